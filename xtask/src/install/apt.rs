@@ -1,0 +1,101 @@
+//! Debian packages.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Run, command, is_root, which};
+
+/// Debian's own switch: while it exists, neither the package nor a boot starts the system's sshd.
+/// No other package that we install starts a server.
+const NO_SSHD: &str = "/etc/ssh/sshd_not_to_be_run";
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    if which("apt-get").is_none() {
+        eprintln!(
+            "This system has no apt. See to these Debian packages' equals yourself: {}.",
+            packages.join(", ")
+        );
+        return Ok(());
+    }
+    let mut missing: Vec<_> = packages.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    missing.sort_unstable();
+    eprintln!("Installing with apt: {}.", missing.join(", "));
+    update()?;
+    for name in &missing {
+        ensure!(
+            is_known(name),
+            "apt has no package {name}\nfix: use Debian 12, Ubuntu 24.04 with `universe`, or later"
+        );
+    }
+    if missing.contains(&"openssh-server") {
+        eprintln!("Only the lab will run sshd. To let this machine run it too, remove {NO_SSHD}.");
+        as_root("install")?.args(["-D", "-m", "644", "/dev/null", NO_SSHD]).run()?;
+    }
+    let mut install = apt_get()?;
+    install.args(["install", "--yes", "--no-install-recommends"]).args(&missing);
+    if missing.contains(&"qemu-system-x86") && qemu_utils_is_too_new() {
+        let release = os_release("VERSION_CODENAME");
+        eprintln!(
+            "The installed qemu-utils does not go with {release}'s QEMU, and gives way to {release}'s own."
+        );
+        install.args(["--allow-downgrades", &format!("qemu-utils/{release}")]);
+    }
+    install.run()
+}
+
+/// Refreshes apt's lists, once in a run.
+pub fn update() -> Result<()> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.swap(true, Ordering::Relaxed) {
+        // One broken third-party source fails the update, and is no reason to stop.
+        if let Err(error) = apt_get()?.arg("update").run() {
+            eprintln!("warning: {error:#}");
+        }
+    }
+    Ok(())
+}
+
+pub fn is_known(package: &str) -> bool {
+    command("apt-cache").args(["show", package]).read().is_ok_and(|record| !record.is_empty())
+}
+
+fn is_installed(package: &str) -> bool {
+    let status =
+        command("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).read();
+    status.is_ok_and(|status| status == "installed")
+}
+
+/// One from backports conflicts with the release's `qemu-system-x86`.
+fn qemu_utils_is_too_new() -> bool {
+    let trial =
+        ["install", "--simulate", "--no-remove", "--no-install-recommends", "qemu-system-x86"];
+    is_installed("qemu-utils") && command("apt-get").args(trial).read().is_err()
+}
+
+fn os_release(key: &str) -> String {
+    let text = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+    value.unwrap_or_default().trim_matches('"').to_owned()
+}
+
+fn apt_get() -> Result<Command> {
+    let mut apt = as_root("env")?;
+    // Ubuntu's needrestart would restart unrelated services.
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"]);
+    apt.args(["apt-get", "--quiet", "-o", "DPkg::Lock::Timeout=600"]);
+    Ok(apt)
+}
+
+fn as_root(program: &str) -> Result<Command> {
+    if is_root() {
+        return Ok(command(program));
+    }
+    let mut sudo = command(which("sudo").context("apt needs root, and there is no sudo\nfix: run `apt-get install` as root, with the packages named above")?);
+    sudo.arg(program);
+    Ok(sudo)
+}

@@ -1,0 +1,76 @@
+//! A small kernel for the lab's QEMU guests. It is only unpacked: installed, it would be what this
+//! machine boots next.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::apt;
+use crate::process::{Run, command};
+use crate::workspace;
+
+/// Debian's, then Ubuntu's. Each only depends on the packages of the current kernel.
+const METAPACKAGES: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-virtual"];
+
+pub fn folder() -> PathBuf {
+    std::env::var_os("PVELINK_TEST_KERNEL")
+        .map_or_else(|| workspace::tools().join("kernel"), PathBuf::from)
+}
+
+pub fn unpack() -> Result<()> {
+    let folder = folder();
+    if folder.exists() {
+        return Ok(());
+    }
+    eprintln!(
+        "Downloading a kernel for the lab's QEMU guests to {}. It is not installed.",
+        folder.display()
+    );
+    // Lists that are new enough spare an ordinary user the sudo.
+    unpack_into(&folder).or_else(|_| apt::update().and_then(|()| unpack_into(&folder)))
+}
+
+fn unpack_into(folder: &Path) -> Result<()> {
+    let metapackage = METAPACKAGES.into_iter().find(|name| apt::is_known(name)).context(
+        "apt has no small x86-64 kernel\n\
+         fix: set PVELINK_TEST_KERNEL to a folder with such a kernel's boot/ and lib/modules/",
+    )?;
+    let parent = folder.parent().context("PVELINK_TEST_KERNEL names no folder")?;
+    std::fs::create_dir_all(parent)?;
+    let scratch = tempfile::tempdir_in(parent)?;
+    let mut pending = vec![metapackage.to_owned()];
+    while let Some(package) = pending.pop() {
+        let record = command("apt-cache").args(["show", "--no-all-versions", &package]).read()?;
+        for part in kernel_parts(&record) {
+            command("apt-get").args(["download", part]).current_dir(&scratch).read()?;
+            pending.push(part.to_owned());
+        }
+    }
+    let unpacked = scratch.path().join("unpacked");
+    for archive in scratch.path().read_dir()?.collect::<Result<Vec<_>, _>>()? {
+        command("dpkg").arg("-x").arg(archive.path()).arg(&unpacked).read()?;
+    }
+    Ok(std::fs::rename(unpacked, folder)?)
+}
+
+/// The dependencies in a package's record that hold the kernel or its modules.
+fn kernel_parts(record: &str) -> Vec<&str> {
+    let depends =
+        record.lines().find_map(|line| line.strip_prefix("Depends: ")).unwrap_or_default();
+    let names = depends.split(',').filter_map(|choice| choice.split_whitespace().next());
+    let kinds = ["linux-image-", "linux-binary-", "linux-modules-"];
+    names.filter(|name| kinds.iter().any(|kind| name.starts_with(kind))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ubuntus_separate_modules_come_with_the_kernel_and_nothing_else_does() {
+        let record = "Package: linux-image-6.8.0-51-generic\n\
+            Depends: kmod, linux-base (>= 4.5ubuntu1~16.04.1), linux-modules-6.8.0-51-generic\n\
+            Suggests: linux-modules-extra-6.8.0-51-generic\n";
+        assert_eq!(kernel_parts(record), ["linux-modules-6.8.0-51-generic"]);
+    }
+}

@@ -1,0 +1,85 @@
+//! Installing what a chore lacks. Nothing is installed before it has been announced.
+
+mod apt;
+pub mod hashicorp;
+pub mod kernel;
+
+use anyhow::{Result, bail};
+
+use crate::process::{Run, command, is_root};
+
+/// What the lab itself runs, and so every chore.
+const LAB_PACKAGES: [&str; 6] =
+    ["busybox-static", "dnsmasq-base", "iproute2", "nftables", "openssh-client", "openssh-server"];
+
+/// What a chore needs beside the lab.
+pub struct Needs {
+    /// Debian packages.
+    pub packages: &'static [&'static str],
+    /// Parts of the Rust toolchain.
+    pub components: &'static [&'static str],
+    pub tools: &'static [hashicorp::Tool],
+    pub guest_kernel: bool,
+}
+
+impl Needs {
+    pub fn install(&self) -> Result<()> {
+        check_namespaces()?;
+        apt::install(&[&LAB_PACKAGES, self.packages].concat())?;
+        for component in self.components {
+            let program = if *component == "clippy" { "cargo-clippy" } else { component };
+            if command(program).arg("--version").read().is_err() {
+                eprintln!("Installing {component} with rustup.");
+                command("rustup").args(["component", "add", component]).run()?;
+            }
+        }
+        self.tools.iter().try_for_each(hashicorp::Tool::install)?;
+        if self.guest_kernel {
+            kernel::unpack()?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails early, before minutes of building, where the lab could not start.
+fn check_namespaces() -> Result<()> {
+    let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
+    let Err(refusal) = command("unshare").args(user).args(["--net", "--mount", "true"]).read()
+    else {
+        return Ok(());
+    };
+    let setting = |name: &str| {
+        std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).unwrap_or_default()
+    };
+    bail!("the lab cannot make its namespaces: {refusal:#}\n{}", namespace_advice(setting))
+}
+
+fn namespace_advice(setting: impl Fn(&str) -> String) -> String {
+    let limits = [
+        ("kernel.apparmor_restrict_unprivileged_userns", "1", "0", "AppArmor"),
+        ("kernel.unprivileged_userns_clone", "0", "1", "The kernel"),
+        ("user.max_user_namespaces", "0", "10000", "The kernel"),
+    ];
+    match limits.into_iter().find(|(name, refusing, ..)| setting(name).trim() == *refusing) {
+        Some((name, _, allowing, who)) => format!(
+            "  {who} keeps user namespaces from ordinary users.\n\
+             fix: sudo sysctl -w {name}={allowing}   (until the next boot), or run this as root"
+        ),
+        None => "fix: run this on Linux, outside a container or in a privileged one".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn apparmors_limit_on_ubuntu_is_named_with_its_setting() {
+        assert_eq!(
+            namespace_advice(|_| "1\n".into()),
+            "  AppArmor keeps user namespaces from ordinary users.\n\
+             fix: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0   \
+             (until the next boot), or run this as root"
+        );
+    }
+}

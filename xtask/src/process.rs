@@ -1,0 +1,82 @@
+//! Running other programs.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::workspace;
+
+/// A command that runs at the top of the checkout and finds the cached tools.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let path = std::env::join_paths(workspace::search_path()).expect("no folder has a colon");
+    let mut command = Command::new(program);
+    command.current_dir(workspace::root()).env("PATH", path).env("CHECKPOINT_DISABLE", "1");
+    command
+}
+
+/// The cargo that started this program, with the blank-separated `arguments`.
+pub fn cargo(arguments: &str) -> Command {
+    let mut cargo = command(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(arguments.split(' '));
+    // `cargo run` describes xtask's package in these. Build scripts that watch them (ring's) would
+    // run again whenever a build by hand follows one by xtask.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+pub fn which(program: &str) -> Option<PathBuf> {
+    let runnable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    };
+    workspace::search_path().into_iter().map(|folder| folder.join(program)).find(runnable)
+}
+
+pub fn is_root() -> bool {
+    Path::new("/proc/self").metadata().is_ok_and(|process| process.uid() == 0)
+}
+
+pub trait Run {
+    /// The command line, for people.
+    fn line(&self) -> String;
+    /// Shows the command line, and runs it on our terminal. It must succeed.
+    fn run(&mut self) -> Result<()>;
+    /// Runs it unseen and returns its output. It must succeed.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn line(&self) -> String {
+        let program = Path::new(self.get_program()).file_name().unwrap_or_default();
+        let words = std::iter::once(program).chain(self.get_args());
+        words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
+    }
+
+    fn run(&mut self) -> Result<()> {
+        eprintln!("$ {}", self.line());
+        let status = self.status().with_context(|| format!("cannot start `{}`", self.line()))?;
+        ensure!(status.success(), "`{}` failed ({status})", self.line());
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stdin(Stdio::null()).output();
+        let output = output.with_context(|| format!("cannot start `{}`", self.line()))?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "`{}` failed ({})\n  {}",
+            self.line(),
+            output.status,
+            said.trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}

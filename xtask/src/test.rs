@@ -1,0 +1,47 @@
+//! `cargo xtask test`: every check, the quickest first.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::install::{self, Needs, hashicorp};
+use crate::process::{Run, cargo, command};
+use crate::workspace;
+
+pub const NEEDS: Needs = Needs {
+    packages: &["curl", "dhcpcd-base", "qemu-system-x86", "shellcheck", "sudo", "systemd", "unzip"],
+    components: &["clippy", "rustfmt"],
+    tools: &[hashicorp::TERRAFORM, hashicorp::EXTERNAL_PROVIDER, hashicorp::VAULT],
+    guest_kernel: true,
+};
+
+pub fn run() -> Result<()> {
+    NEEDS.install()?;
+    cargo("fmt --all --check").run()?;
+    command("shellcheck").args(workspace::files(is_shell)?).run()?;
+    command("terraform").args(["fmt", "-check", "-diff", "-recursive", "examples"]).run()?;
+
+    // Every call takes the whole workspace with its dev-dependencies. Any other choice would give
+    // the dependencies other features, and build them again.
+    cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
+    cargo("check --workspace --all-targets --locked").run()?;
+    cargo("build --workspace --all-targets --locked").run()?;
+    let tests = |filter: &[&str]| {
+        let mut tests = cargo("test --workspace --locked --no-fail-fast");
+        tests.args(filter).env("PVELINK_TEST_KERNEL", install::kernel::folder()).run()
+    };
+    tests(&[])?;
+    if workspace::root().join("../shared").is_dir() {
+        tests(&["--tests", "--", "--ignored", "shared"])?;
+    }
+    Ok(())
+}
+
+fn is_shell(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(80).read_to_end(&mut start));
+    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    path.extension().is_some_and(|extension| extension == "sh")
+        || read.is_ok() && first_line.starts_with(b"#!") && first_line.ends_with(b"sh")
+}
