@@ -1,0 +1,112 @@
+//! Guests as their node sees them: started from a config, stopped and moved.
+
+mod inside;
+mod nic;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use pvelink_scenario::NETWORKS;
+
+pub use self::inside::boot;
+use self::nic::Nic;
+use crate::host::{Holder, Host};
+use crate::lan;
+use crate::node::Node;
+use crate::pve::{self, Place};
+use crate::state::{self, Settings};
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct Start {
+    pub vmid: u32,
+    /// Return once the taps exist, and let the guest stay silent for this long
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    pub boot_delay: u64,
+    /// Run no DHCP client, so that you can run your own with `exec`
+    #[arg(long)]
+    pub no_dhcp: bool,
+}
+
+pub fn is_running(vmid: u32) -> bool {
+    Host::find(&vmid.to_string()).is_ok()
+}
+
+/// Starts the guest of a config. Each NIC takes its configured address, or else a lease.
+pub fn start(start: &Start) -> Result<()> {
+    pve::write_vmlist()?;
+    let mut holder = power_on(start)?;
+    if start.boot_delay == 0 { holder.reached() } else { Ok(()) }
+}
+
+/// The guests get their addresses in this order, so the same lab always has the same truth.
+pub fn start_all(vmids: &[u32]) -> Result<()> {
+    let holders = vmids.iter().map(|&vmid| power_on(&Start { vmid, ..Start::default() }));
+    holders.collect::<Result<Vec<_>>>()?.iter_mut().try_for_each(Holder::reached)
+}
+
+/// Returns when the taps exist. The holder's next stage is that the guest has its addresses.
+fn power_on(start: &Start) -> Result<Holder> {
+    let (vmid, name) = (start.vmid, start.vmid.to_string());
+    let _lock = state::lock(&name)?;
+    ensure!(!is_running(vmid), "guest {vmid} is already running");
+    let nics = Nic::all(&Place::find(vmid)?)?;
+    state::write(nics_file(vmid), serde_json::to_vec(&nics)?)?;
+
+    let delay = format!("--boot-delay={}", start.boot_delay);
+    let mut arguments = vec!["boot", &name, &delay];
+    arguments.extend(start.no_dhcp.then_some("--no-dhcp"));
+    let mut holder = Holder::spawn(&name, &arguments)?;
+    holder.reached().inspect_err(|_| drop(power_off(vmid)))?;
+    Ok(holder)
+}
+
+/// Stops a guest, if it runs. Its config must still exist.
+pub fn stop(vmid: u32) -> Result<()> {
+    let _lock = state::lock(&vmid.to_string())?;
+    power_off(vmid)
+}
+
+fn power_off(vmid: u32) -> Result<()> {
+    let node = Place::find(vmid)?.node.host()?;
+    let Ok(guest) = Host::find(&vmid.to_string()) else { return Ok(()) };
+    guest.destroy()?;
+    for nic in running_nics(vmid)? {
+        nic.remove(&node);
+    }
+    state::set_truth(vmid, None)
+}
+
+pub fn migrate(vmid: u32, target: &Node) -> Result<()> {
+    let _lock = state::lock(&vmid.to_string())?;
+    let from = Place::find(vmid)?;
+    ensure!(from.node != *target, "guest {vmid} is already on {}", target.name);
+    if is_running(vmid) {
+        let (old, new) = (from.node.host()?, target.host()?);
+        for nic in running_nics(vmid)? {
+            old.ip(&format!("link set {} netns {}", nic.tap(), new.pid))?;
+            nic.remove(&old);
+            nic.plug(&new)?;
+        }
+        forget_ports()?;
+    }
+    std::fs::rename(from.file(), Place { node: target.clone(), ..from }.file())?;
+    pve::write_vmlist()
+}
+
+/// Has the effect of the announcement with which QEMU teaches the switches a guest's new place.
+fn forget_ports() -> Result<()> {
+    let bridges = NETWORKS.map(|network| lan::bridge_name(network.bridge, network.tag));
+    let flush = bridges.map(|name| format!("link set {name} type bridge fdb_flush\n")).concat();
+    Host::find(lan::NAME)?.ip(&flush)?;
+    Node::all(&Settings::load()?).iter().try_for_each(|node| node.host()?.ip(&flush))
+}
+
+/// The NICs that the guest was started with, whatever its config says by now.
+fn running_nics(vmid: u32) -> Result<Vec<Nic>> {
+    Ok(serde_json::from_str(&state::read(nics_file(vmid))?)?)
+}
+
+fn nics_file(vmid: u32) -> PathBuf {
+    state::path(format!("nics/{vmid}.json"))
+}

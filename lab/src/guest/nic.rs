@@ -1,0 +1,123 @@
+//! A NIC in a config, and the links that Proxmox makes for it on the node.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use pvelink_scenario::{NETWORKS, Network};
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
+use crate::pve::Place;
+use crate::{lan, state};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch in a config")]
+pub struct Nic {
+    pub vmid: u32,
+    pub container: bool,
+    pub index: u32,
+    pub mac: String,
+    pub bridge: String,
+    pub tag: Option<u16>,
+    pub firewall: bool,
+    pub link_down: bool,
+    /// What the guest sets by itself.
+    pub addresses: Vec<IpNet>,
+    pub gateways: Vec<IpAddr>,
+    pub dhcp: bool,
+}
+
+impl Nic {
+    /// In order of number. A NIC without a bridge has no tap, and is left out.
+    pub fn all(place: &Place) -> Result<Vec<Self>> {
+        let config = place.read()?;
+        let mut nics = Vec::new();
+        for (key, value) in &config {
+            let Some(Ok(index)) = key.strip_prefix("net").map(str::parse) else { continue };
+            let ipconfig = config.get(&format!("ipconfig{index}")).map_or("", String::as_str);
+            let pairs = value.split(',').chain(ipconfig.split(','));
+            let fields: BTreeMap<_, _> = pairs.filter_map(|pair| pair.split_once('=')).collect();
+            let Some(bridge) = fields.get("bridge") else { continue };
+            let is_on = |key| matches!(fields.get(key), Some(&("1" | "on" | "yes" | "true")));
+            let values = |keys: [&str; 2]| keys.map(|key| fields.get(key).copied().unwrap_or(""));
+            let addresses: Vec<IpNet> =
+                values(["ip", "ip6"]).iter().flat_map(|it| it.parse()).collect();
+            // The key is the model's name, `macaddr` or `hwaddr`.
+            let mac =
+                fields.values().find(|it| it.len() == 17 && it.split(':').all(|it| it.len() == 2));
+            nics.push(Self {
+                vmid: place.vmid,
+                container: place.container,
+                index,
+                mac: mac
+                    .with_context(|| format!("{key} of {} has no MAC", place.vmid))?
+                    .to_lowercase(),
+                bridge: (*bridge).into(),
+                tag: fields.get("tag").map(|tag| tag.parse()).transpose()?,
+                firewall: is_on("firewall"),
+                link_down: is_on("link_down"),
+                gateways: values(["gw", "gw6"]).iter().flat_map(|it| it.parse()).collect(),
+                dhcp: !addresses.iter().any(|address| address.addr().is_ipv4()),
+                addresses,
+            });
+        }
+        nics.sort_by_key(|nic| nic.index);
+        Ok(nics)
+    }
+
+    /// `None` for a VLAN that has no router.
+    pub fn network(&self) -> Option<Network> {
+        NETWORKS.into_iter().find(|it| it.bridge == self.bridge && it.tag == self.tag)
+    }
+
+    /// Its name inside the guest.
+    pub fn interface(&self) -> String {
+        format!("eth{}", self.index)
+    }
+
+    pub fn tap(&self) -> String {
+        self.link(if self.container { "veth" } else { "tap" })
+    }
+
+    pub fn link(&self, kind: &str) -> String {
+        format!("{kind}{}{}{}", self.vmid, if kind == "fwpr" { 'p' } else { 'i' }, self.index)
+    }
+
+    /// Joins the tap, which must be on `node`, to its bridge.
+    pub fn plug(&self, node: &Host) -> Result<()> {
+        if self.container && self.link_down {
+            return Ok(());
+        }
+        let exists = |link: &str| {
+            Path::new(&format!("/proc/{}/root/sys/class/net/{link}", node.pid)).exists()
+        };
+        ensure!(exists(&self.bridge), "bridge '{}' does not exist", self.bridge);
+        let (tap, mut bridge) = (self.tap(), lan::bridge_name(&self.bridge, self.tag));
+        let _lock = state::lock("bridges")?;
+        let mut commands =
+            if exists(&bridge) { String::new() } else { lan::add_bridge(&bridge, None) };
+        if self.firewall {
+            let [filter, link, port] = ["fwbr", "fwln", "fwpr"].map(|kind| self.link(kind));
+            commands += &lan::add_bridge(&filter, None);
+            writeln!(commands, "link add {link} master {filter} up type veth peer {port}")?;
+            writeln!(commands, "link set {port} master {bridge} up")?;
+            commands += &lan::settle(&[&link, &port]);
+            bridge = filter;
+        }
+        writeln!(commands, "link set {tap} master {bridge} promisc on up")?;
+        node.ip(&(commands + &lan::settle(&[&tap, &bridge])))
+    }
+
+    /// Removes whichever of its links are on `node`.
+    pub fn remove(&self, node: &Host) {
+        let firewall = ["fwln", "fwbr"].map(|kind| self.link(kind));
+        for link in [self.tap()].iter().chain(firewall.iter().filter(|_| self.firewall)) {
+            // The kernel may have been first: a veth goes with its peer's namespace.
+            let _ = node.ip(&format!("link del {link}"));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Everything beyond the nodes' uplinks: a switch, a router and a DHCP server for each network.
+
+use std::fmt::Write;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use pvelink_scenario::{NETWORKS, Network};
+
+use crate::host::Host;
+use crate::state::{self, Settings};
+
+pub const NAME: &str = "lan";
+
+/// Lower host numbers are the router's and the nodes'.
+const FIRST_LEASE: u32 = 10;
+
+/// The bridge that carries a VLAN, as Proxmox names it beside a plain bridge.
+pub fn bridge_name(bridge: &str, tag: Option<u16>) -> String {
+    tag.map_or_else(|| bridge.into(), |tag| format!("{bridge}v{tag}"))
+}
+
+/// `ip` commands for a bridge that sends nothing by itself.
+pub fn add_bridge(name: &str, mac: Option<&str>) -> String {
+    let address = mac.map(|mac| format!("address {mac}")).unwrap_or_default();
+    format!("link add {name} {address} up type bridge mcast_snooping 0\n")
+}
+
+/// `ip` commands that make links usable now. The kernel takes note of a carrier up to a second
+/// late, unless it is asked about the link.
+pub fn settle(links: &[&str]) -> String {
+    links.iter().flat_map(|link| ["link show dev ", link, "\n"]).collect()
+}
+
+/// The workstation has a subnet of its own, so that it is no neighbour of any guest.
+pub fn build(settings: &Settings) -> Result<()> {
+    let lan = Host::create(NAME)?;
+    let mut links = String::from(
+        "link add office up type veth peer eth0 netns 1\naddr add 198.19.255.1/24 dev office\n",
+    );
+    let mut dnsmasq = format!(
+        "port=0\nno-ping\nleasefile-ro\ndhcp-authoritative\ndhcp-ignore-clid\ndhcp-hostsfile={}\n",
+        state::path("leases").display()
+    );
+    for (index, network) in NETWORKS.iter().enumerate() {
+        let bridge = bridge_name(network.bridge, network.tag);
+        let router = settings.address(network, 1);
+        links += &add_bridge(&bridge, Some(&format!("02:00:00:00:{index:02x}:01")));
+        writeln!(links, "addr add {router} dev {bridge}")?;
+        writeln!(dnsmasq, "dhcp-range={},static,{},12h", network.base, router.netmask())?;
+    }
+    lan.ip(&links)?;
+    Host::workstation().ip(&format!(
+        "addr add 198.19.255.2/24 dev eth0\nlink set eth0 up\nroute add default via 198.19.255.1\n{}",
+        settle(&["eth0"])
+    ))?;
+    lan.ip(&settle(&["office"]))?;
+
+    state::write(state::path("leases"), "")?;
+    state::write(state::path("dnsmasq.conf"), dnsmasq)?;
+    let conf = format!("--conf-file={}/dnsmasq.conf", state::DIR);
+    let command = ["dnsmasq", "--no-daemon", "--log-facility=-", &conf];
+    let pid = lan.serve("dnsmasq", &command, "/leases")?;
+    state::write(state::path("dnsmasq.pid"), pid.to_string())
+}
+
+/// Has the DHCP server give `mac` an address: `wanted`, else the one that it had before, else a
+/// free one that depends only on `seed`. The server ignores every other client.
+pub fn reserve(
+    settings: &Settings,
+    network: &Network,
+    mac: &str,
+    wanted: Option<Ipv4Addr>,
+    seed: u32,
+) -> Result<()> {
+    let _lock = state::lock("leases")?;
+    let text = state::read(state::path("leases"))?;
+    let subnet = settings.address(network, 0);
+    let leases: Vec<(&str, Ipv4Addr)> = (text.lines().filter_map(|line| line.split_once(',')))
+        .filter_map(|(mac, address)| Some((mac, address.parse().ok()?)))
+        .collect();
+    if leases.iter().any(|(owner, address)| *owner == mac && subnet.contains(address)) {
+        return Ok(());
+    }
+    let mut taken: Vec<_> = state::truth()?.into_values().collect();
+    taken.extend(leases.iter().map(|(_, address)| address));
+    let size = (1 << (32 - subnet.prefix_len())) - 1 - FIRST_LEASE;
+    let first = seed.wrapping_mul(0x9E37_79B9) >> 8;
+    let mut free = (0..size)
+        .map(|step| settings.address(network, FIRST_LEASE + (first + step) % size).addr())
+        .filter(|address| !taken.contains(address));
+    let address = wanted.or_else(|| free.next()).with_context(|| {
+        format!("no address is left in {subnet}\nfix: ask for fewer guests or a shorter --prefix")
+    })?;
+    state::write(state::path("leases"), format!("{text}{mac},{address}\n"))?;
+    let dnsmasq = Pid::from_raw(state::read(state::path("dnsmasq.pid"))?.parse()?);
+    Ok(kill(dnsmasq, Signal::SIGHUP)?)
+}

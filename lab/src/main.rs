@@ -1,0 +1,99 @@
+//! A throw-away Proxmox-like cluster in Linux namespaces. `docs/lab.md` is its manual.
+//!
+//! It uses no product crate, so that it cannot share the product's mistakes.
+//!
+//! There is no daemon to talk to. Each machine is a [`host::Host`]: namespaces that one process
+//! holds open. All else that the lab knows is a file below [`state::DIR`], so any process inside
+//! can start or stop a guest. [`run`] builds the whole.
+
+mod guest;
+mod host;
+mod lan;
+mod mounts;
+mod node;
+mod pve;
+mod run;
+mod ssh;
+mod state;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::host::Host;
+use crate::node::Node;
+use crate::state::Settings;
+
+/// The status when the lab itself fails, as with `env` and `timeout`.
+const FAILED: u8 = 125;
+
+/// A throw-away Proxmox-like cluster. Every command but `run` is for use inside a lab.
+#[derive(Parser)]
+enum Cli {
+    /// Run a command on a workstation beside a new lab, and exit with its status
+    Run(run::Arguments),
+    #[command(hide = true)]
+    Init(run::Arguments),
+    #[command(flatten)]
+    Inside(Inside),
+}
+
+#[derive(Subcommand)]
+enum Inside {
+    /// Run a command on a node (by name), a guest (by vmid) or the router (`lan`)
+    Exec {
+        host: String,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Start the guest that a config describes, and wait for its address
+    Start(guest::Start),
+    /// Stop a guest, if it runs
+    Stop { vmid: u32 },
+    /// Stop a guest and start it again, with new taps
+    Reboot(guest::Start),
+    /// Move a guest to another node; a running one keeps its addresses
+    Migrate { vmid: u32, node: String },
+    /// Bring `.vmlist` up to date, after you have made or removed a config
+    Refresh,
+    /// Change who can reach a node
+    Node { name: String, reach: node::Reach },
+    #[command(hide = true)]
+    Build(run::Arguments),
+    #[command(hide = true)]
+    Hold { name: String },
+    #[command(hide = true)]
+    Boot(guest::Start),
+}
+
+fn main() -> ExitCode {
+    let status = match Cli::parse() {
+        Cli::Run(arguments) => run::isolate(&arguments),
+        Cli::Init(arguments) => run::init(&arguments),
+        Cli::Inside(command) => inside(command),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        FAILED
+    }))
+}
+
+fn inside(command: Inside) -> Result<u8> {
+    // Outside a lab, these would act on the real machine.
+    let settings = Settings::load()?;
+    match command {
+        Inside::Build(arguments) => return run::build(&arguments),
+        Inside::Exec { host, command } => Host::find(&host)?.exec(&command),
+        Inside::Start(start) => guest::start(&start),
+        Inside::Stop { vmid } => guest::stop(vmid),
+        Inside::Reboot(start) => guest::stop(start.vmid).and_then(|()| guest::start(&start)),
+        Inside::Migrate { vmid, node } => guest::migrate(vmid, &Node::named(&node)?),
+        Inside::Refresh => pve::write_vmlist(),
+        Inside::Node { name, reach } => Node::named(&name)?.set_reach(reach),
+        Inside::Hold { name } => host::hold(&name),
+        Inside::Boot(start) => guest::boot(&start, &settings),
+    }?;
+    Ok(0)
+}

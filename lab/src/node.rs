@@ -1,0 +1,153 @@
+//! A Proxmox node: its bridges, its private folders, and who can reach it.
+
+use std::fmt::Write;
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use pvelink_scenario::NETWORKS;
+
+use crate::host::Host;
+use crate::state::{self, Settings};
+use crate::{lan, mounts, pve, ssh};
+
+/// The port through which each of [`NETWORKS`] leaves a node.
+const UPLINKS: [&str; 5] = ["eno1", "eno2", "eno1.20", "eno1.30", "ln_vnet1"];
+
+/// What each node has to itself. `/run` is last: the others are mounted from below it.
+const PRIVATE: [&str; 6] = ["/root", "/home", "/var/lib", "/usr/local/sbin", "/etc", "/run"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    /// From 1, as in corosync.
+    pub id: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Reach {
+    /// Everyone reaches it
+    Up,
+    /// Nobody reaches it, and the cluster lists it as offline
+    Down,
+    /// Nobody reaches it, but the cluster has not noticed yet
+    Hung,
+    /// Only the workstation cannot reach it
+    CutOff,
+}
+
+impl Node {
+    pub fn all(settings: &Settings) -> Vec<Self> {
+        let name = |id| if id == 1 { "pve".into() } else { format!("pve{id}") };
+        (1..=settings.nodes).map(|id| Self { name: name(id), id }).collect()
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        let found = Self::all(&Settings::load()?).into_iter().find(|node| node.name == name);
+        found.with_context(|| format!("this lab has no node `{name}`"))
+    }
+
+    /// Its address on `vmbr0`.
+    pub fn address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(NETWORKS[0].base.to_bits() + 1 + u32::from(self.id))
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        Host::find(&self.name)
+    }
+
+    /// Where every host finds this node's `path`, which must be below one of [`PRIVATE`].
+    /// A program in `/usr/local/sbin` is first on root's `PATH`.
+    pub fn file(&self, path: &str) -> PathBuf {
+        state::path(format!("nodes/{}{path}", self.name))
+    }
+
+    pub fn is_online(&self) -> bool {
+        !self.file("/run/offline").exists()
+    }
+
+    pub fn build(&self, settings: &Settings) -> Result<()> {
+        mounts::write_etc(&self.file("/etc"), &self.name, Path::new("/root"), settings)?;
+        for folder in ["snippets", "import", "template/iso"] {
+            fs::create_dir_all(self.file("/var/lib/vz").join(folder))?;
+        }
+        pve::add_node(self)?;
+        self.wire(&Host::create(&self.name)?, settings)?;
+        ssh::serve(self)
+    }
+
+    /// Gives the calling process the node's view of the file system.
+    pub fn mount(&self) -> Result<()> {
+        for folder in PRIVATE {
+            mounts::cover(folder, Some(&self.file(folder)))?;
+        }
+        for folder in pve::SHARED_FOLDERS {
+            mounts::bind(&pve::path(folder), &Path::new("/etc/pve").join(folder))?;
+        }
+        Ok(())
+    }
+
+    fn wire(&self, host: &Host, settings: &Settings) -> Result<()> {
+        let lan = Host::find(lan::NAME)?;
+        let (mut here, mut there, mut settle) = (String::new(), String::new(), String::new());
+        let number = self.id + 1;
+        for (index, (network, uplink)) in NETWORKS.iter().zip(UPLINKS).enumerate() {
+            let bridge = lan::bridge_name(network.bridge, network.tag);
+            let port = self.switch_port(uplink);
+            here +=
+                &lan::add_bridge(&bridge, Some(&format!("02:00:00:00:{index:02x}:{number:02x}")));
+            let peer = format!("peer {port} netns {}", lan.pid);
+            writeln!(here, "link add name {uplink} master {bridge} up type veth {peer}")?;
+            if network.has_node {
+                writeln!(
+                    here,
+                    "addr add {} dev {bridge}",
+                    settings.address(network, number.into())
+                )?;
+            }
+            writeln!(there, "link set {port} master {bridge} up")?;
+            there += &lan::settle(&[&port, &bridge]);
+            settle += &lan::settle(&[uplink, &bridge]);
+        }
+        writeln!(here, "route add default via {}", settings.address(&NETWORKS[0], 1).addr())?;
+        host.ip(&here)?;
+        lan.ip(&there)?;
+        host.ip(&settle)
+    }
+
+    fn switch_port(&self, uplink: &str) -> String {
+        format!("{}-{uplink}", self.name)
+    }
+
+    /// Packets vanish without an error, which is the slow way for a connection to fail.
+    pub fn set_reach(&self, reach: Reach) -> Result<()> {
+        let settings = Settings::load()?;
+        let lan = Host::find(lan::NAME)?;
+        let mut commands = String::new();
+        for (network, uplink) in NETWORKS.iter().zip(UPLINKS) {
+            let bridge = lan::bridge_name(network.bridge, network.tag);
+            let master = match reach {
+                Reach::Up | Reach::CutOff => format!("master {bridge}"),
+                Reach::Down | Reach::Hung => "nomaster".into(),
+            };
+            writeln!(commands, "link set {} {master}", self.switch_port(uplink))?;
+            commands += &lan::settle(&[&bridge]);
+            let address = settings.address(network, u32::from(self.id) + 1).addr();
+            let rule = format!("iif office to {address} blackhole");
+            // There is none to delete if the node was up.
+            let _ = lan.ip(&format!("rule del {rule}"));
+            if reach != Reach::Up && network.has_node {
+                writeln!(commands, "rule add {rule}")?;
+            }
+        }
+        lan.ip(&commands)?;
+        if reach == Reach::Down {
+            state::write(self.file("/run/offline"), "")?;
+        } else if !self.is_online() {
+            fs::remove_file(self.file("/run/offline"))?;
+        }
+        pve::write_members(&settings)
+    }
+}

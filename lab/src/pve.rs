@@ -1,0 +1,163 @@
+//! The cluster's file system, which each node sees as `/etc/pve`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::node::Node;
+use crate::state::{self, Settings};
+
+/// Mounted into each node's `/etc/pve`.
+pub const SHARED_FOLDERS: [&str; 4] = ["nodes", "priv", "firewall", "sdn"];
+
+/// Linked into each node's `/etc/pve`. To replace one, write to its [`path`].
+const SHARED_FILES: [&str; 5] =
+    [".vmlist", "storage.cfg", "user.cfg", "datacenter.cfg", "pve-root-ca.pem"];
+
+const STORAGE: &str = "\
+dir: local\n\tpath /var/lib/vz\n\tcontent iso,import,snippets\n\n\
+lvmthin: local-lvm\n\tthinpool data\n\tvgname pve\n\tcontent rootdir,images\n\n\
+lvmthin: vmdata\n\tthinpool vmdata\n\tvgname vmdata\n\tcontent rootdir,images\n";
+
+const TEMPLATE: &str = "\
+boot: order=scsi0
+cores: 1
+ide2: local-lvm:vm-9000-cloudinit,media=cdrom
+memory: 1024
+name: template
+net0: virtio=BC:24:11:00:23:28,bridge=vmbr0
+ostype: l26
+scsi0: local-lvm:base-9000-disk-0,size=2G
+scsihw: virtio-scsi-single
+smbios1: uuid=00000000-0000-4000-8000-000000009000
+template: 1
+";
+
+/// Where every host finds what the nodes call `/etc/pve/RELATIVE`.
+pub fn path(relative: impl AsRef<Path>) -> PathBuf {
+    state::path("pve").join(relative)
+}
+
+/// Where a guest's config is.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub vmid: u32,
+    pub node: Node,
+    pub container: bool,
+}
+
+impl Place {
+    pub fn find(vmid: u32) -> Result<Self> {
+        let places = Node::all(&Settings::load()?).into_iter().flat_map(|node| {
+            [false, true].map(|container| Self { vmid, node: node.clone(), container })
+        });
+        let found = places.into_iter().find(|place| place.file().exists());
+        found.with_context(|| format!("guest {vmid} has no config on any node"))
+    }
+
+    pub fn file(&self) -> PathBuf {
+        folder(&self.node, self.container).join(format!("{}.conf", self.vmid))
+    }
+
+    pub fn write(&self, config: &str) -> Result<()> {
+        state::write_with_mode(self.file(), config, 0o640)
+    }
+
+    /// The settings in force: those above the first snapshot or pending section.
+    pub fn read(&self) -> Result<BTreeMap<String, String>> {
+        let text = state::read(self.file())?;
+        let current = text.lines().take_while(|line| !line.starts_with('['));
+        let pairs =
+            current.filter(|line| !line.starts_with('#')).filter_map(|it| it.split_once(':'));
+        Ok(pairs.map(|(key, value)| (key.into(), value.trim().into())).collect())
+    }
+}
+
+fn folder(node: &Node, container: bool) -> PathBuf {
+    path("nodes").join(&node.name).join(if container { "lxc" } else { "qemu-server" })
+}
+
+/// Writes the cluster's first state, and returns the guests to start.
+pub fn create(settings: &Settings) -> Result<Vec<u32>> {
+    let nodes = Node::all(settings);
+    for node in &nodes {
+        fs::create_dir_all(folder(node, false))?;
+        fs::create_dir_all(folder(node, true))?;
+    }
+    for shared in SHARED_FOLDERS {
+        fs::create_dir_all(path(shared))?;
+    }
+    fs::set_permissions(path("priv"), fs::Permissions::from_mode(0o700))?;
+    state::write(path("storage.cfg"), STORAGE)?;
+    state::write(path("user.cfg"), "user:root@pam:1:0::::::\n\npool:lab::::\n")?;
+    state::write(path("datacenter.cfg"), "keyboard: en-us\n")?;
+    Place { vmid: 9000, node: nodes[0].clone(), container: false }.write(TEMPLATE)?;
+
+    let vmids: Vec<u32> = (200..200 + settings.guests).collect();
+    for (&vmid, node) in vmids.iter().zip(nodes.iter().cycle()) {
+        let [_, _, high, low] = vmid.to_be_bytes();
+        Place { vmid, node: node.clone(), container: false }.write(&format!(
+            "boot: order=scsi0\ncores: 2\nmemory: 2048\nname: vm-{vmid}\n\
+             net0: virtio=BC:24:11:00:{high:02X}:{low:02X},bridge=vmbr0\nostype: l26\n\
+             scsi0: local-lvm:vm-{vmid}-disk-0,size=10G\nscsihw: virtio-scsi-single\n\
+             smbios1: uuid=00000000-0000-4000-8000-{vmid:012}\n"
+        ))?;
+    }
+    write_members(settings)?;
+    write_vmlist()?;
+    Ok(vmids)
+}
+
+/// Makes the part of `/etc/pve` that differs from node to node.
+pub fn add_node(node: &Node) -> Result<()> {
+    let (own, name) = (node.file("/etc/pve"), &node.name);
+    symlink(format!("nodes/{name}"), own.join("local"))?;
+    for folder in ["qemu-server", "lxc"] {
+        symlink(format!("nodes/{name}/{folder}"), own.join(folder))?;
+    }
+    Ok(SHARED_FILES.iter().try_for_each(|file| symlink(path(file), own.join(file)))?)
+}
+
+/// Brings `.vmlist` up to date. Call it after making, moving or removing a config.
+pub fn write_vmlist() -> Result<()> {
+    let _lock = state::lock("vmlist")?;
+    let before = state::read(path(".vmlist")).unwrap_or_default();
+    let before: serde_json::Value = serde_json::from_str(&before).unwrap_or_default();
+    let version = before["version"].as_u64().unwrap_or(0) + 1;
+    let mut ids = serde_json::Map::new();
+    for node in Node::all(&Settings::load()?) {
+        for (container, kind) in [(false, "qemu"), (true, "lxc")] {
+            for entry in folder(&node, container).read_dir()? {
+                if let Some(vmid) = entry?.file_name().to_string_lossy().strip_suffix(".conf") {
+                    let entry = json!({"node": node.name, "type": kind, "version": version});
+                    ids.insert(vmid.into(), entry);
+                }
+            }
+        }
+    }
+    state::write(path(".vmlist"), format!("{:#}\n", json!({"version": version, "ids": ids})))
+}
+
+pub fn write_members(settings: &Settings) -> Result<()> {
+    let nodes = Node::all(settings);
+    let member = |node: &Node| {
+        let online = u8::from(node.is_online());
+        (node.name.clone(), json!({"id": node.id, "online": online, "ip": node.address()}))
+    };
+    for node in &nodes {
+        let mut members = json!({"nodename": node.name, "version": 0});
+        if nodes.len() > 1 {
+            let count = nodes.len();
+            members["version"] = count.into();
+            members["cluster"] =
+                json!({"name": "lab", "version": count, "nodes": count, "quorate": 1});
+            members["nodelist"] = nodes.iter().map(member).collect();
+        }
+        state::write(node.file("/etc/pve/.members"), format!("{members:#}\n"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! `pvelink-lab run`, in three processes: [`isolate`] stays outside, [`init`] is the first in the
+//! new namespaces, and [`build`] makes the lab and runs the command.
+//!
+//! Nothing needs cleaning up. When the first process of a PID namespace ends, the kernel ends the
+//! others, and the links and mounts go with them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use nix::sys::wait::{WaitStatus, wait};
+use nix::unistd::{geteuid, sethostname};
+
+use crate::node::Node;
+use crate::state::{self, Settings};
+use crate::{guest, host, lan, mounts, pve, ssh};
+
+/// The programs that the lab runs, and their Debian packages.
+const TOOLS: [(&str, &str); 9] = [
+    ("ip", "iproute2"),
+    ("unshare", "util-linux"),
+    ("nsenter", "util-linux"),
+    ("setpriv", "util-linux"),
+    ("dnsmasq", "dnsmasq-base"),
+    ("busybox", "busybox-static"),
+    ("nft", "nftables"),
+    ("sshd", "openssh-server"),
+    ("ssh-keygen", "openssh-client"),
+];
+
+/// Variables that would lead a command to the user's real cluster, keys or settings.
+const FOREIGN: [&str; 6] = ["SSH_AUTH_SOCK", "SSH_AGENT_PID", "PM_", "PVELINK_", "VAULT_", "XDG_"];
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    settings: Settings,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub fn isolate(_: &Arguments) -> Result<u8> {
+    for (tool, package) in TOOLS {
+        ensure!(
+            host::PATH.split(':').any(|folder| Path::new(folder).join(tool).exists()),
+            "the lab needs `{tool}`\nfix: apt-get install {package}"
+        );
+    }
+    let mut namespaces = vec!["--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child"];
+    if !geteuid().is_root() {
+        namespaces.extend(["--user", "--map-current-user", "--keep-caps"]);
+    }
+    host::feed(Command::new("unshare").args(&namespaces).arg("true"), "").map_err(|error| {
+        anyhow::anyhow!(
+            "this user may not make namespaces\n  {}\nfix: run as root, or allow user namespaces \
+             (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
+            error.to_string().trim()
+        )
+    })?;
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(format!(":/usr/sbin:/sbin:{}/bin", state::DIR));
+
+    // unshare ignores SIGTERM, so this process stays, and takes the lab along when it dies.
+    let mut lab = Command::new("setpriv");
+    lab.args(["--pdeathsig", "KILL", "unshare", "--mount-proc"]).args(namespaces);
+    lab.arg(std::env::current_exe()?).arg("init").args(std::env::args_os().skip(2));
+    host::remove_variables(&mut lab, &FOREIGN);
+    Ok(code(lab.env("PATH", path).status()?))
+}
+
+pub fn init(arguments: &Arguments) -> Result<u8> {
+    ensure!(std::process::id() == 1, "`init` is internal\nfix: use `pvelink-lab run`");
+    let settings = &arguments.settings;
+    // Not `cover`, which would keep the files of a lab around this one.
+    mounts::fresh("tmpfs", "/run")?;
+    for folder in ["bin", "home", "hosts", "locks", "log"] {
+        fs::create_dir_all(state::path(folder))?;
+    }
+    settings.save()?;
+    state::write(state::path("path"), std::env::var("PATH")?)?;
+    state::write(state::path("truth.json"), "{}\n")?;
+    symlink(std::env::current_exe()?, state::path("bin/pvelink-lab"))?;
+    mounts::write_etc(&state::path("etc"), "workstation", &state::path("home"), settings)?;
+    mounts::cover("/etc", Some(&state::path("etc")))?;
+    sethostname("workstation")?;
+    host::reset_network()?;
+
+    // Orphans come to this process. Collecting them here would steal the statuses of a
+    // builder's own children, so the builder is another process.
+    let mut builder = Command::new(std::env::current_exe()?);
+    let builder =
+        builder.arg("build").args(std::env::args_os().skip(2)).spawn()?.id().cast_signed();
+    loop {
+        match wait()? {
+            WaitStatus::Exited(pid, code) if pid.as_raw() == builder => return Ok(code.try_into()?),
+            WaitStatus::Signaled(pid, ..) if pid.as_raw() == builder => return Ok(crate::FAILED),
+            _ => {}
+        }
+    }
+}
+
+pub fn build(arguments: &Arguments) -> Result<u8> {
+    let settings = Settings::load()?;
+    let nodes = Node::all(&settings);
+    let guests = pve::create(&settings)?;
+    ssh::admit_administrator()?;
+    lan::build(&settings)?;
+    std::thread::scope(|scope| {
+        let builders: Vec<_> = nodes.iter().map(|it| scope.spawn(|| it.build(&settings))).collect();
+        builders.into_iter().try_for_each(|it| it.join().expect("building does not panic"))
+    })?;
+    guest::start_all(&guests)?;
+
+    let mut command = Command::new(&arguments.command[0]);
+    command.args(&arguments.command[1..]).envs(ssh::variables(&nodes[0])?);
+    command.env("HOME", state::path("home")).env("USER", "root").env("LOGNAME", "root");
+    command.env("LAB_TRUTH", state::path("truth.json"));
+    let status = command.status();
+    Ok(code(status.with_context(|| format!("cannot run {}", arguments.command[0].display()))?))
+}
+
+/// As a shell would report it.
+fn code(status: ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(crate::FAILED)
+}

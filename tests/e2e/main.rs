@@ -1,0 +1,3 @@
+//! End-to-end tests, a module for each topic. `pvelink_tests` says how they are written.
+
+mod the_lab;

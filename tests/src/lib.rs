@@ -1,0 +1,161 @@
+//! What end-to-end tests are written with. Start at [`lab`].
+//!
+//! ```text
+//! lab(&["--guests", "3"], |lab| {
+//!     lab.control(&["stop", "201"]);
+//!     let found = lab.pvelink(&["ip", "--format", "map"]).succeeds().json();
+//!     assert_eq!(found, lab.truth());
+//! });
+//! ```
+//!
+//! The programs under test must be built first: `cargo build -p pvelink -p pvelink-lab`.
+
+mod process;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub use crate::process::{Outcome, Run, Running};
+
+/// Tells the copy of a test that runs inside a lab which of its cases to run.
+const CASE: &str = "LAB_TEST_CASE";
+const FINISHED: &str = "the story in the lab ran to its end";
+
+/// How long anything may take that should happen at once, on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Runs `story` on the workstation of a new lab, made with `pvelink-lab run OPTIONS`.
+///
+/// The calling test is started again inside the lab, so whatever it does before this call is done
+/// twice, and whatever it does after is done only outside. For several labs, see [`try_lab`].
+pub fn lab(options: &[&str], story: impl FnOnce(&Lab)) {
+    if let Err(output) = try_lab("", options, story) {
+        panic!("the test failed in its lab:\n{output}");
+    }
+}
+
+/// Like [`lab`], for a test with several labs, each with its own `case`. An error holds all that
+/// the story printed.
+pub fn try_lab(case: &str, options: &[&str], story: impl FnOnce(&Lab)) -> Result<(), String> {
+    if let Ok(wanted) = std::env::var(CASE) {
+        if wanted == case {
+            story(&Lab(()));
+            println!("{FINISHED}");
+            std::process::exit(0);
+        }
+        return Ok(());
+    }
+    let thread = std::thread::current();
+    let name = thread.name().expect("a lab is started from the test's own thread");
+    let output = (Command::new(program("pvelink-lab")).arg("run").args(options).arg("--"))
+        .arg(std::env::current_exe().expect("the test has a path"))
+        .args([name, "--exact", "--include-ignored", "--nocapture"])
+        .env(CASE, case)
+        .output()
+        .expect("pvelink-lab starts");
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() && text.contains(FINISHED) {
+        print!("{text}");
+        Ok(())
+    } else {
+        Err(format!("{text}\nThe story did not reach its end ({}).", output.status))
+    }
+}
+
+/// A program of this workspace, from the folder that this test was built into.
+pub fn program(name: &str) -> PathBuf {
+    let test = std::env::current_exe().expect("the test has a path");
+    let path = test.ancestors().nth(2).expect("tests are built into deps/").join(name);
+    assert!(path.exists(), "{} is not built\nfix: cargo build -p {name}", path.display());
+    path
+}
+
+/// The root of the repository.
+pub fn checkout() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ has a parent").into()
+}
+
+/// Waits for something that gives no event to wait on.
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !done() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The lab around the running test. A host is a node's name, a vmid or `lan`.
+pub struct Lab(());
+
+impl Lab {
+    /// `pvelink` on the workstation, with the administrator's connection variables.
+    pub fn pvelink(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program("pvelink"));
+        command.args(arguments);
+        command
+    }
+
+    /// `pvelink` on a node, with no connection variables.
+    pub fn pvelink_on(&self, node: &str, arguments: &[&str]) -> Command {
+        let mut command = self.on(node, &[]);
+        command.arg(program("pvelink")).args(arguments);
+        command
+    }
+
+    pub fn on(&self, host: &str, words: &[&str]) -> Command {
+        let mut command = Command::new(program("pvelink-lab"));
+        command.args(["exec", host, "--"]).args(words);
+        command
+    }
+
+    /// Runs a shell script on `host`, and returns what it printed. Every command must succeed.
+    #[track_caller]
+    pub fn sh(&self, host: &str, script: &str) -> String {
+        self.on(host, &["sh", "-ec", script]).succeeds().stdout
+    }
+
+    /// Runs a command of `pvelink-lab`, such as `["stop", "200"]`, which must succeed.
+    #[track_caller]
+    pub fn control(&self, arguments: &[&str]) {
+        Command::new(program("pvelink-lab")).args(arguments).succeeds();
+    }
+
+    /// Each running guest's real address, in the shape of `--format map`.
+    pub fn truth(&self) -> Value {
+        let file = std::env::var("LAB_TRUTH").expect("the lab sets LAB_TRUTH");
+        let text = std::fs::read_to_string(file).expect("the truth is readable");
+        serde_json::from_str(&text).expect("the truth is JSON")
+    }
+
+    /// A guest's real address, once it has one.
+    #[track_caller]
+    pub fn address(&self, vmid: u32) -> String {
+        let mut address = None;
+        wait_until(&format!("guest {vmid} has an address"), || {
+            address = self.truth()[vmid.to_string()].as_str().map(String::from);
+            address.is_some()
+        });
+        address.unwrap_or_default()
+    }
+
+    /// Where the test can read and write a node's `path`, which is below `/etc`, `/root`, `/home`,
+    /// `/run`, `/var/lib` or `/usr/local/sbin`.
+    pub fn file(&self, node: &str, path: &str) -> PathBuf {
+        match path.strip_prefix("/etc/pve/") {
+            Some(shared) => format!("/run/lab/pve/{shared}").into(),
+            None => format!("/run/lab/nodes/{node}{path}").into(),
+        }
+    }
+
+    /// Writes a VM's config on `node`, for `start` to use.
+    #[track_caller]
+    pub fn define(&self, node: &str, vmid: u32, config: &str) {
+        let file = self.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
+        std::fs::write(file, config).expect("the config is writable");
+        self.control(&["refresh"]);
+    }
+}

@@ -1,0 +1,116 @@
+//! Running a program, and saying all that it printed when it disappoints.
+
+use std::fmt;
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+/// Ways to run a [`Command`] in a test.
+pub trait Run {
+    /// Starts it with `input` on stdin, and lets the story go on.
+    fn begin_with(&mut self, input: &str) -> Running;
+
+    fn begin(&mut self) -> Running {
+        self.begin_with("")
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        self.begin().outcome()
+    }
+
+    #[track_caller]
+    fn exits(&mut self, status: i32) -> Outcome {
+        self.outcome().exits(status)
+    }
+
+    #[track_caller]
+    fn succeeds(&mut self) -> Outcome {
+        self.exits(0)
+    }
+}
+
+impl Run for Command {
+    fn begin_with(&mut self, input: &str) -> Running {
+        // Not the command's `Debug`, which would show keys in its environment.
+        let words = std::iter::once(self.get_program()).chain(self.get_args());
+        let command = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        let child =
+            self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = child.unwrap_or_else(|error| panic!("cannot run `{command}`: {error}"));
+        let (mut stdin, input) = (child.stdin.take().expect("stdin is piped"), input.to_owned());
+        // A program may end without reading.
+        std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+        Running { command, child }
+    }
+}
+
+/// A program in the background. One that is never waited for ends with its lab.
+pub struct Running {
+    command: String,
+    child: Child,
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().expect("the child is ours").is_some()
+    }
+
+    pub fn kill(mut self) -> Outcome {
+        self.child.kill().expect("the child is ours");
+        self.outcome()
+    }
+
+    pub fn outcome(self) -> Outcome {
+        let output = self.child.wait_with_output().expect("the child is ours");
+        Outcome {
+            command: self.command,
+            status: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+}
+
+pub struct Outcome {
+    command: String,
+    /// `None` if a signal ended it.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    #[expect(clippy::return_self_not_must_use, reason = "the check is often all that is wanted")]
+    pub fn exits(self, status: i32) -> Self {
+        assert!(self.status == Some(status), "expected status {status} from {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        let parsed = serde_json::from_str(&self.stdout);
+        parsed.unwrap_or_else(|error| panic!("{error} in the output of {self}"))
+    }
+
+    /// One guest of the output of `pvelink ip --format json`.
+    #[track_caller]
+    pub fn guest(&self, vmid: u32) -> Value {
+        let report = self.json();
+        let mut guests = report["guests"].as_array().into_iter().flatten();
+        let guest = guests.find(|guest| guest["vmid"] == vmid);
+        guest.unwrap_or_else(|| panic!("no guest {vmid} in the output of {self}")).clone()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { command, status, stdout, stderr } = self;
+        write!(f, "`{command}`\nstatus: {status:?}\nstdout:\n{stdout}\nstderr:\n{stderr}")
+    }
+}
