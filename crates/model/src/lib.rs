@@ -1,0 +1,35 @@
+//! Proxmox's vocabulary: ids, property strings, guest configs, address reports, and the messages
+//! that pass between `pvelink` and the program on a node.
+//!
+//! Nothing here does I/O. Text from outside is parsed once, into types that cannot hold a bad
+//! value.
+//!
+//! Start at [`GuestConfig`], which is what Proxmox knows, and [`GuestReport`], which is what
+//! pvelink finds out.
+
+pub mod bootstrap;
+mod config;
+mod host_key;
+mod id;
+mod mac;
+pub mod property;
+pub mod protocol;
+mod question;
+mod report;
+mod scope;
+mod select;
+mod subnet;
+pub mod text;
+
+pub use config::{ConfigError, GuestConfig, NicConfig};
+pub use host_key::HostKey;
+pub use id::{GuestKind, NicId, NodeName, PoolName, Vmid};
+pub use mac::Mac;
+pub use question::{Known, Question};
+pub use report::{
+    Address, Code, Guest, GuestReport, NicReport, Primary, Problem, Source, Status, is_reportable,
+};
+pub use scope::{Owner, Scope};
+pub use select::{Pattern, SelectError, Selector};
+pub use subnet::{Segment, Subnet};
+pub use text::Invalid;

@@ -1,0 +1,170 @@
+//! The messages between `pvelink` and the node program: one JSON object a line.
+//!
+//! After the node's [`Greeting`], the client sends [`Call`]s, any number at once, and the node
+//! sends [`Answer`]s with the same id. Fields and requests may be added within a [`VERSION`]: both
+//! sides skip fields that they do not know, and an unknown request gets [`Reply::Unsupported`].
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
+
+/// Raised only by a change that an older peer would misread.
+pub const VERSION: u32 = 1;
+
+/// The longest line that either side reads.
+pub const MAX_LINE: u64 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    /// The release of pvelink that the program came with.
+    pub version: String,
+    pub node: NodeName,
+    /// Absent for an administrator's login.
+    pub scope: Option<Scope>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub id: u64,
+    /// Another member of the cluster, to relay the request to.
+    pub relay: Option<NodeName>,
+    pub request: Request,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// Replies [`Reply::Greeting`]. Through a relay, this shows that the other node is there.
+    Greet,
+    /// Replies [`Reply::Cluster`].
+    Cluster,
+    /// Replies [`Reply::Guests`], with those of every node: all, or only the ones named.
+    Guests { vmids: Option<Vec<Vmid>> },
+    /// Replies [`Reply::Report`] for each guest, then [`Reply::Done`] unless it is to watch.
+    Find { vmids: Vec<Vmid>, question: Question },
+    /// Ends the `Find` that has this call's id. No reply.
+    Cancel,
+    /// Refused to a restricted key.
+    Admin(Admin),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Admin {
+    /// Calls the API as root, through `pvesh`. Replies [`Reply::Text`] with the JSON that it
+    /// prints. The parameters become its arguments, so none may be a secret.
+    Pvesh { method: Method, path: String, params: BTreeMap<String, String> },
+    /// Replies [`Reply::Trust`].
+    Trust,
+    /// Puts the running program at the path that forced commands name. Replies [`Reply::Changed`].
+    Install { dry_run: bool },
+    /// Replies [`Reply::Text`] with root's `authorized_keys`.
+    ReadKeys,
+    /// Removes and adds whole lines of it, in one atomic write. Replies [`Reply::Changed`].
+    EditKeys { remove: Vec<String>, add: Vec<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Get,
+    Create,
+    Set,
+    Delete,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub id: u64,
+    pub reply: Reply,
+}
+
+/// It has no `Debug`, because [`Reply::Text`] may hold a token's secret.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply {
+    Greeting(Greeting),
+    Cluster(Vec<Member>),
+    Guests(Vec<Guest>),
+    Report(GuestReport),
+    Done,
+    Text(String),
+    Trust(Trust),
+    Changed(bool),
+    Failed(String),
+    Unsupported,
+}
+
+/// A node, as the cluster's own files describe it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: NodeName,
+    pub ip: Option<IpAddr>,
+    pub online: bool,
+    pub host_keys: Vec<HostKey>,
+}
+
+/// What to pin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trust {
+    /// The cluster's CA, in PEM.
+    pub ca: String,
+    /// This node's keys.
+    pub host_keys: Vec<HostKey>,
+}
+
+/// `message` as a line of the protocol, with its line end.
+pub fn encode(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect("the messages have only text and numbers as keys") + "\n"
+}
+
+impl Call {
+    /// Reads a line. If that fails, the error is the id to answer [`Reply::Unsupported`] to.
+    pub fn decode(line: &[u8]) -> Result<Self, Option<u64>> {
+        serde_json::from_slice(line).map_err(|_| id_of(line))
+    }
+}
+
+impl Answer {
+    /// Reads a line, or gives `None` for one that is no answer, such as a warning from `sudo`.
+    pub fn decode(line: &[u8]) -> Option<Self> {
+        let unsupported = || Some(Self { id: id_of(line)?, reply: Reply::Unsupported });
+        serde_json::from_slice(line).ok().or_else(unsupported)
+    }
+
+    /// Whether no more answers will come with this id.
+    pub fn is_last(&self) -> bool {
+        !matches!(self.reply, Reply::Report(_))
+    }
+}
+
+fn id_of(line: &[u8]) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Id {
+        id: u64,
+    }
+    serde_json::from_slice(line).ok().map(|Id { id }| id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_from_a_newer_client_can_still_be_answered() {
+        assert_eq!(Call::decode(br#"{"id":7,"request":{"teleport":{}}}"#), Err(Some(7)));
+        assert_eq!(Call::decode(b"ls -l"), Err(None));
+    }
+
+    #[test]
+    fn fields_from_a_newer_client_are_skipped() {
+        let line = br#"{"id":1,"x":1,"request":{"find":{"vmids":[200],"question":{"y":2}}}}"#;
+        let request =
+            Request::Find { vmids: vec!["200".parse().unwrap()], question: Question::default() };
+        assert_eq!(Call::decode(line), Ok(Call { id: 1, relay: None, request }));
+    }
+}

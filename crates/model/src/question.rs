@@ -1,0 +1,49 @@
+//! What a node is asked to find out.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, NicId, Subnet, Vmid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Question {
+    /// The NIC whose address is the guest's. By default, the lowest that is connected.
+    pub nic: Option<NicId>,
+    pub subnets: Vec<Subnet>,
+    pub known: Vec<Known>,
+    /// Look for IPv6 addresses too, and let the answer be one.
+    pub ipv6: bool,
+    /// Give no address until this TCP port accepts on it.
+    pub port: Option<u16>,
+    /// Keep asking, and report every change, until cancelled.
+    pub watch: bool,
+}
+
+impl Question {
+    /// The most ranges that one question may name.
+    pub const MAX_SUBNETS: usize = 256;
+
+    pub fn known_for(&self, vmid: Vmid) -> impl Iterator<Item = IpAddr> {
+        self.known.iter().filter(move |known| known.vmid == vmid).map(|known| known.ip)
+    }
+}
+
+/// The address by which the caller has known a guest. Written `VMID=ADDRESS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Known {
+    pub vmid: Vmid,
+    pub ip: IpAddr,
+}
+
+impl FromStr for Known {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = || Invalid::new(text, "a vmid and an address, such as 200=192.0.2.97");
+        let (vmid, ip) = text.split_once('=').ok_or_else(invalid)?;
+        Ok(Self { vmid: vmid.trim().parse()?, ip: ip.trim().parse().map_err(|_| invalid())? })
+    }
+}

@@ -1,0 +1,258 @@
+//! What pvelink says about a guest's addresses. The JSON of these types is public interface.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid};
+
+/// Enough about a guest to pick it out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guest {
+    pub vmid: Vmid,
+    pub name: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: GuestKind,
+    pub node: NodeName,
+    pub tags: Vec<String>,
+    pub pool: Option<PoolName>,
+    /// Templates are listed only so that naming one can be explained. They are never reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub template: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestReport {
+    #[serde(flatten)]
+    pub guest: Guest,
+    pub status: Status,
+    pub ipv4: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6Addr>,
+    /// Why there is no address of the family that was asked for.
+    pub problem: Option<Problem>,
+    /// The NIC that `ipv4`, `ipv6` and `problem` speak of.
+    pub nic: Option<NicId>,
+    pub nics: Vec<NicReport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    Stopped,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NicReport {
+    pub id: NicId,
+    pub mac: Mac,
+    pub bridge: Option<String>,
+    pub vlan: Option<u16>,
+    /// Whether the segment ends at this node. Its namesake on another node is then another segment.
+    #[serde(default)]
+    pub host_only: bool,
+    /// The primaries first.
+    pub addresses: Vec<Address>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub source: Source,
+    /// Whether, in this run, the guest itself said that it holds the address.
+    pub verified: bool,
+    pub primary: Option<Primary>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Probe,
+    Agent,
+    Container,
+    Ipam,
+    Config,
+}
+
+/// Why an address is its NIC's primary. The strongest reason sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Primary {
+    Dhcp,
+    Config,
+    Known,
+    Preferred,
+    Only,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: Code,
+    /// What was seen, and the next step.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    Stopped,
+    NoNic,
+    LinkDown,
+    Silent,
+    Ambiguous,
+    Conflict,
+    MacMismatch,
+    PortClosed,
+    BadConfig,
+    Moved,
+    NodeUnreachable,
+    Unverified,
+}
+
+/// Shows these enums by the names that they have in JSON.
+macro_rules! display_as_json {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )+};
+}
+
+display_as_json!(Code, GuestKind, Primary, Source, Status);
+
+/// Whether `ip` could be an answer. Link-local never is.
+pub fn is_reportable(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => {
+            (1..224).contains(&ip.octets()[0]) && !ip.is_loopback() && !ip.is_link_local()
+        }
+        IpAddr::V6(ip) => {
+            ip.segments()[0] != 0 && !ip.is_multicast() && !ip.is_unicast_link_local()
+        }
+    }
+}
+
+impl Primary {
+    /// Whether something outside the guest's kernel named the address. The others can name a VIP.
+    pub fn is_strict(self) -> bool {
+        self <= Self::Known
+    }
+}
+
+impl Problem {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl NicReport {
+    fn new(nic: &NicConfig) -> Self {
+        let configured = nic.configured.iter().map(|net| Address {
+            ip: net.addr(),
+            source: Source::Config,
+            verified: false,
+            primary: None,
+        });
+        Self {
+            id: nic.id,
+            mac: nic.mac,
+            bridge: nic.segment.as_ref().map(|segment| segment.bridge.clone()),
+            vlan: nic.segment.as_ref().and_then(|segment| segment.vlan),
+            host_only: false,
+            addresses: configured.filter(|address| is_reportable(address.ip)).collect(),
+        }
+    }
+
+    pub fn segment(&self) -> Option<Segment> {
+        Some(Segment { bridge: self.bridge.clone()?, vlan: self.vlan })
+    }
+
+    /// Lists `address`, unless it is listed already on evidence as good.
+    pub fn add(&mut self, address: Address) {
+        let weight = |address: &Address| (address.primary.is_some(), address.verified);
+        match self.addresses.iter_mut().find(|listed| listed.ip == address.ip) {
+            Some(listed) if weight(listed) < weight(&address) => *listed = address,
+            Some(_) => {}
+            None => self.addresses.push(address),
+        }
+        self.addresses.sort_by_key(|a| (a.primary.is_none(), !a.verified, a.ip));
+    }
+
+    pub fn primary(&self, ipv6: bool) -> Option<&Address> {
+        self.addresses.iter().find(|a| a.primary.is_some() && a.ip.is_ipv6() == ipv6)
+    }
+}
+
+impl GuestReport {
+    /// A report on a guest whose config could not be had.
+    pub fn failed(guest: Guest, problem: Problem) -> Self {
+        let (status, problem) = (Status::Unknown, Some(problem));
+        Self { guest, status, ipv4: None, ipv6: None, problem, nic: None, nics: Vec::new() }
+    }
+
+    /// What the config alone says. It has a problem exactly if asking the guest would be in vain.
+    pub fn new(guest: Guest, config: &GuestConfig, status: Status, wanted: Option<NicId>) -> Self {
+        let nic = match wanted {
+            Some(id) => config.nics.iter().find(|nic| nic.id == id),
+            None => config.nics.iter().find(|nic| nic.is_connected()).or(config.nics.first()),
+        };
+        let vmid = guest.vmid;
+        let problem = match (nic, wanted) {
+            (None, Some(id)) => {
+                Some((Code::NoNic, format!("it has no {id}; choose another with --nic")))
+            }
+            (None, None) => {
+                Some((Code::NoNic, "it has no NIC; add a network device to it".to_owned()))
+            }
+            _ if status == Status::Stopped => {
+                let tool = if guest.kind == GuestKind::Qemu { "qm" } else { "pct" };
+                Some((Code::Stopped, format!("it is not running; start it: {tool} start {vmid}")))
+            }
+            (Some(NicConfig { id, segment: None, .. }), _) => Some((
+                Code::NoNic,
+                format!("{id} is on no bridge, so nothing can reach it; give it one"),
+            )),
+            (Some(NicConfig { id, link_down: true, .. }), _) => {
+                Some((Code::LinkDown, format!("{id} is disconnected; remove link_down=1 from it")))
+            }
+            _ => None,
+        };
+        Self {
+            guest,
+            status,
+            ipv4: None,
+            ipv6: None,
+            problem: problem.map(|(code, message)| Problem { code, message }),
+            nic: nic.map(|nic| nic.id),
+            nics: config.nics.iter().map(NicReport::new).collect(),
+        }
+    }
+
+    pub fn address(&self, ipv6: bool) -> Option<IpAddr> {
+        if ipv6 { self.ipv6.map(IpAddr::V6) } else { self.ipv4.map(IpAddr::V4) }
+    }
+
+    pub fn set_address(&mut self, ip: IpAddr) {
+        match ip {
+            IpAddr::V4(ip) => self.ipv4 = Some(ip),
+            IpAddr::V6(ip) => self.ipv6 = Some(ip),
+        }
+    }
+
+    pub fn clear_address(&mut self, ipv6: bool) {
+        if ipv6 {
+            self.ipv6 = None;
+        } else {
+            self.ipv4 = None;
+        }
+    }
+
+    /// The NIC named by [`Self::nic`].
+    pub fn chosen_nic(&self) -> Option<&NicReport> {
+        self.nics.iter().find(|nic| Some(nic.id) == self.nic)
+    }
+}

@@ -1,0 +1,181 @@
+//! Picking guests by vmid, range, name, glob, tag and pool.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use wildmatch::WildMatch;
+
+use crate::text::{excerpt, listed};
+use crate::{Guest, Invalid, PoolName, Vmid};
+
+/// One way to name guests: `200`, `200-208`, `web-1` or `web-*`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern {
+    text: String,
+    form: Form,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Form {
+    Vmid(Vmid),
+    Range(RangeInclusive<Vmid>),
+    Name,
+    Glob(WildMatch),
+}
+
+impl FromStr for Pattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let ends = text.split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        let form = match (text.parse(), ends) {
+            _ if text.is_empty() || text.len() > 255 => {
+                return Err(Invalid::new(text, "a vmid, a range, a name or a glob"));
+            }
+            (Ok(vmid), _) => Form::Vmid(vmid),
+            (_, Some((first, last))) if first <= last => Form::Range(first..=last),
+            (_, Some(_)) => return Err(Invalid::new(text, "a range: put the lower vmid first")),
+            _ if text.contains(['*', '?']) => Form::Glob(WildMatch::new(&text.to_lowercase())),
+            _ => Form::Name,
+        };
+        Ok(Self { text: text.to_owned(), form })
+    }
+}
+
+impl Pattern {
+    fn matches(&self, guest: &Guest) -> bool {
+        let name = guest.name.as_deref();
+        match &self.form {
+            Form::Vmid(vmid) => guest.vmid == *vmid,
+            Form::Range(range) => range.contains(&guest.vmid),
+            Form::Name => name.is_some_and(|name| name.eq_ignore_ascii_case(&self.text)),
+            Form::Glob(glob) => name.is_some_and(|name| glob.matches(&name.to_lowercase())),
+        }
+    }
+}
+
+/// Guests that match any of the patterns, have all of the tags, and are in the pool.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector {
+    pub patterns: Vec<Pattern>,
+    pub tags: Vec<String>,
+    pub pool: Option<PoolName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SelectError {
+    #[error(
+        "no guest {0}\nfix: run `pvelink ip` with no arguments to list the guests that you can see"
+    )]
+    Unknown(String),
+    #[error("'{0}' is a template, and a template never runs\nfix: name one of its clones")]
+    Template(String),
+    #[error("the name '{0}' belongs to several guests: {1}\nfix: name one by its vmid")]
+    Ambiguous(String, String),
+}
+
+impl Selector {
+    /// The chosen guests, in order of vmid. It is an error for any part to match nothing, since an
+    /// empty answer would hide a misspelling.
+    pub fn select(&self, all: &[Guest]) -> Result<Vec<Guest>, SelectError> {
+        let mut guests: Vec<&Guest> = all.iter().filter(|guest| !guest.template).collect();
+        let mut wanted = Vec::new();
+        if let Some(pool) = &self.pool {
+            guests.retain(|guest| guest.pool.as_ref().is_some_and(|own| pool.covers(own)));
+            wanted.push(format!("is in the pool '{pool}'"));
+        }
+        for tag in &self.tags {
+            guests.retain(|guest| guest.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)));
+            wanted.push(format!("has the tag '{}'", excerpt(tag)));
+        }
+        if guests.is_empty() && !wanted.is_empty() {
+            return Err(SelectError::Unknown(wanted.join(" and ")));
+        }
+        guests.sort_by_key(|guest| guest.vmid);
+        let mut named = BTreeSet::new();
+        for pattern in &self.patterns {
+            let found: Vec<Vmid> = guests
+                .iter()
+                .filter(|guest| pattern.matches(guest))
+                .map(|guest| guest.vmid)
+                .collect();
+            let text = excerpt(&pattern.text);
+            if found.is_empty() {
+                if wanted.is_empty() && all.iter().any(|guest| pattern.matches(guest)) {
+                    return Err(SelectError::Template(text));
+                }
+                wanted.insert(0, format!("matches '{text}'"));
+                return Err(SelectError::Unknown(wanted.join(" and ")));
+            }
+            if pattern.form == Form::Name && found.len() > 1 {
+                return Err(SelectError::Ambiguous(text, listed(found)));
+            }
+            named.extend(found);
+        }
+        guests.retain(|guest| self.patterns.is_empty() || named.contains(&guest.vmid));
+        Ok(guests.into_iter().cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::GuestKind;
+
+    fn select(patterns: &[&str], tags: &[&str]) -> Result<Vec<u32>, String> {
+        let all =
+            [(202, "db", "b"), (200, "Web-1", "a"), (201, "db", "a"), (9000, "web-base", "a")];
+        let all = all.map(|(vmid, name, tag)| Guest {
+            vmid: Vmid::try_from(vmid).unwrap(),
+            name: Some(name.into()),
+            kind: GuestKind::Qemu,
+            node: "pve".parse().unwrap(),
+            tags: vec![tag.into()],
+            pool: None,
+            template: vmid == 9000,
+        });
+        let selector = Selector {
+            patterns: patterns.iter().map(|text| text.parse().unwrap()).collect(),
+            tags: tags.iter().map(ToString::to_string).collect(),
+            pool: None,
+        };
+        let first_line = |error: SelectError| error.to_string().lines().next().unwrap().to_owned();
+        Ok(selector
+            .select(&all)
+            .map_err(first_line)?
+            .iter()
+            .map(|guest| guest.vmid.get())
+            .collect())
+    }
+
+    #[test]
+    fn templates_are_left_out_and_guests_come_once_in_order() {
+        assert_eq!(select(&[], &[]).unwrap(), [200, 201, 202]);
+        assert_eq!(select(&["202", "web-*", "200-9999"], &[]).unwrap(), [200, 201, 202]);
+        assert_eq!(select(&["web-1"], &[]).unwrap(), [200]);
+    }
+
+    #[test]
+    fn a_shared_name_is_refused_unless_a_tag_settles_it() {
+        assert_eq!(
+            select(&["db"], &[]).unwrap_err(),
+            "the name 'db' belongs to several guests: 201, 202"
+        );
+        assert_eq!(select(&["db"], &["B"]).unwrap(), [202]);
+    }
+
+    #[test]
+    fn whatever_matches_nothing_is_named() {
+        assert_eq!(select(&["200", "999"], &[]).unwrap_err(), "no guest matches '999'");
+        assert_eq!(select(&[], &["c"]).unwrap_err(), "no guest has the tag 'c'");
+        assert_eq!(
+            select(&["200"], &["b"]).unwrap_err(),
+            "no guest matches '200' and has the tag 'b'"
+        );
+        assert_eq!(
+            select(&["9000"], &[]).unwrap_err(),
+            "'9000' is a template, and a template never runs"
+        );
+    }
+}
