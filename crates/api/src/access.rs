@@ -1,0 +1,86 @@
+//! Users, tokens, roles and ACLs, as the API and `pvesh` list them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::{Call, Client, Error, loose};
+
+/// An entry of `/access/users?full=1`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct User {
+    #[serde(rename = "userid")]
+    pub id: String,
+    #[serde(deserialize_with = "loose::text")]
+    pub comment: String,
+    #[serde(rename = "enable", deserialize_with = "loose::flag")]
+    pub enabled: bool,
+    /// In seconds since 1970; 0 is never.
+    #[serde(deserialize_with = "loose::optional")]
+    pub expire: Option<u64>,
+    #[serde(deserialize_with = "loose::words")]
+    pub groups: BTreeSet<String>,
+    #[serde(deserialize_with = "loose::list")]
+    pub tokens: Vec<UserToken>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct UserToken {
+    #[serde(rename = "tokenid")]
+    pub name: String,
+    #[serde(deserialize_with = "loose::text")]
+    pub comment: String,
+    #[serde(rename = "privsep", deserialize_with = "loose::flag")]
+    pub separated: bool,
+    /// In seconds since 1970; 0 is never.
+    #[serde(deserialize_with = "loose::optional")]
+    pub expire: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Role {
+    #[serde(rename = "roleid", deserialize_with = "loose::text")]
+    pub id: String,
+    #[serde(rename = "privs", default, deserialize_with = "loose::words")]
+    pub privileges: BTreeSet<String>,
+}
+
+/// One role, given to one user, token or group on one path.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Acl {
+    pub path: String,
+    #[serde(rename = "roleid", deserialize_with = "loose::text")]
+    pub role: String,
+    /// A user's, token's or group's id.
+    #[serde(rename = "ugid", deserialize_with = "loose::text")]
+    pub subject: String,
+    #[serde(deserialize_with = "loose::flag")]
+    pub propagate: bool,
+}
+
+/// Effective privileges by path. The values only say whether a privilege propagates, so a 0 there
+/// is still a grant.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Permissions(BTreeMap<String, BTreeMap<String, serde_json::Value>>);
+
+impl Permissions {
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(BTreeMap::is_empty)
+    }
+
+    /// Every path and privilege. Paths are the top-level ones, those with an ACL, and pool members.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .flat_map(|(path, held)| held.keys().map(move |name| (path.as_str(), name.as_str())))
+    }
+}
+
+impl Client {
+    /// What the login may do.
+    pub async fn permissions(&self) -> Result<Permissions, Error> {
+        self.call(Call::get("/access/permissions")).await
+    }
+}

@@ -1,0 +1,193 @@
+//! Proving who we are: a token, or a ticket got with a password.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use crate::{Call, Client, Error, TokenId, UserId, loose};
+
+/// Tickets last two hours.
+const RENEW_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub id: TokenId,
+    pub secret: SecretString,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credentials {
+    Token(Token),
+    /// `otp` is a TOTP code, or `recovery:KEY` or `yubico:CODE`.
+    Password {
+        user: UserId,
+        password: SecretString,
+        otp: Option<SecretString>,
+    },
+}
+
+impl Credentials {
+    pub fn login(&self) -> Login {
+        match self {
+            Self::Token(token) => Login::Token(token.id.clone()),
+            Self::Password { user, .. } => Login::User(user.clone()),
+        }
+    }
+}
+
+/// Credentials without their secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Login {
+    Token(TokenId),
+    User(UserId),
+}
+
+impl Login {
+    /// Proxmox gives the same answer to all of these.
+    pub fn reasons_for_refusal(&self) -> &'static str {
+        match self {
+            Self::Token(_) => {
+                "Its secret is wrong, it has expired or been removed, or its user is disabled."
+            }
+            Self::User(_) => "The password or the realm is wrong, or the user is disabled.",
+        }
+    }
+}
+
+impl fmt::Display for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(id) => write!(f, "the token {id}"),
+            Self::User(id) => write!(f, "the user {id}"),
+        }
+    }
+}
+
+pub(crate) type Headers = Vec<(&'static str, SecretString)>;
+
+#[derive(Default)]
+pub(crate) enum Session {
+    #[default]
+    None,
+    /// Wall-clock time, because a ticket also ages while this machine sleeps.
+    Open { ticket: Ticket, since: SystemTime },
+    /// Remembered, because repeated failures lock a second factor and trip fail2ban.
+    Refused(Error),
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Ticket {
+    #[serde(rename = "ticket")]
+    value: String,
+    #[serde(rename = "CSRFPreventionToken", default)]
+    csrf: String,
+    #[serde(rename = "NeedTFA", default, deserialize_with = "loose::flag")]
+    needs_second_factor: bool,
+}
+
+impl Ticket {
+    fn headers(&self) -> Headers {
+        let cookie = format!("PVEAuthCookie={}", crate::http::segment(&self.value));
+        vec![("cookie", cookie.into()), ("csrfpreventiontoken", self.csrf.as_str().into())]
+    }
+}
+
+impl Client {
+    /// The headers that authenticate a call, after logging in or renewing if that is due.
+    pub(crate) async fn authenticate(&self) -> Result<Headers, Error> {
+        let (user, password, otp) = match self.credentials() {
+            Credentials::Token(Token { id, secret }) => {
+                let header = format!("PVEAPIToken={id}={}", secret.expose_secret());
+                return Ok(vec![("authorization", header.into())]);
+            }
+            Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
+        };
+        let mut session = self.session().lock().await;
+        let renewed = match &*session {
+            Session::Refused(error) => return Err(error.clone()),
+            Session::Open { ticket, since }
+                if since.elapsed().is_ok_and(|age| age < RENEW_AFTER) =>
+            {
+                return Ok(ticket.headers());
+            }
+            // A ticket serves as the password, and then no second factor is asked for.
+            Session::Open { ticket, .. } => self.ticket(user, &ticket.value, None).await.ok(),
+            Session::None => None,
+        };
+        let outcome = match renewed {
+            Some(ticket) => Ok(ticket),
+            None => self.log_in(user, password, otp).await,
+        };
+        match outcome {
+            Ok(ticket) => {
+                let headers = ticket.headers();
+                *session = Session::Open { ticket, since: SystemTime::now() };
+                Ok(headers)
+            }
+            Err(
+                error @ (Error::NotAccepted(_)
+                | Error::SecondFactorNeeded(_)
+                | Error::SecondFactorRefused(_)),
+            ) => {
+                *session = Session::Refused(error.clone());
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Renews a password login's ticket now. Calls do this by themselves after an hour; a caller
+    /// that may make none for two hours needs it, or the second factor is asked for again.
+    pub async fn renew_ticket(&self) -> Result<(), Error> {
+        if let Session::Open { since, .. } = &mut *self.session().lock().await {
+            *since = SystemTime::UNIX_EPOCH;
+        }
+        self.authenticate().await.map(drop)
+    }
+
+    /// Drops the ticket behind `refused`, unless another call has replaced it already.
+    pub(crate) async fn forget_ticket(&self, refused: &Headers) {
+        let mut session = self.session().lock().await;
+        if let Session::Open { ticket, .. } = &*session
+            && ticket.headers()[0].1.expose_secret() == refused[0].1.expose_secret()
+        {
+            *session = Session::None;
+        }
+    }
+
+    async fn log_in(
+        &self,
+        user: &UserId,
+        password: &SecretString,
+        otp: Option<&SecretString>,
+    ) -> Result<Ticket, Error> {
+        let first = self.ticket(user, password.expose_secret(), None).await?;
+        if !first.needs_second_factor {
+            return Ok(first);
+        }
+        let code = otp.ok_or_else(|| Error::SecondFactorNeeded(user.clone()))?.expose_secret();
+        let response = if code.contains(':') { code.to_owned() } else { format!("totp:{code}") };
+        match self.ticket(user, &response, Some(&first.value)).await {
+            Err(Error::NotAccepted(_)) => Err(Error::SecondFactorRefused(user.clone())),
+            other => other,
+        }
+    }
+
+    async fn ticket(
+        &self,
+        user: &UserId,
+        password: &str,
+        challenge: Option<&str>,
+    ) -> Result<Ticket, Error> {
+        let call = Call::post("/access/ticket").with("username", user).with("password", password);
+        let call = match challenge {
+            Some(challenge) => call.with("tfa-challenge", challenge),
+            None => call.idempotent(),
+        };
+        call.decode(&self.send(&call, &Headers::new()).await?)
+    }
+}

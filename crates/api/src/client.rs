@@ -1,0 +1,109 @@
+//! Sending a call, and knowing when it may be sent again.
+
+use std::{sync::Arc, time::Duration};
+
+use hyper::body::Bytes;
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+
+use crate::{
+    Call, Cause, Credentials, Error, Refusal,
+    auth::{Headers, Session},
+    http::{Failure, Method, Request, Server, Transport},
+};
+
+/// How often an idempotent call is sent when its reply is lost.
+const TRIES: u32 = 3;
+/// How often a call is sent while a lock is busy. Proxmox itself waits up to 10 s each time.
+const LOCK_TRIES: u32 = 6;
+const PAUSE: Duration = Duration::from_millis(100);
+/// pveproxy's status when the daemon behind it did not finish answering. The daemon carries on.
+const NO_REPLY_BEHIND_PROXY: u16 = 596;
+
+/// A cluster's API. Clones share the connections and the login.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    transport: Transport,
+    credentials: Credentials,
+    session: Mutex<Session>,
+}
+
+impl Client {
+    /// `servers` are nodes of one cluster, in order of preference. Nothing is sent yet.
+    pub fn new(servers: Vec<Server>, credentials: Credentials) -> Self {
+        let transport = Transport::new(servers, None);
+        Self(Arc::new(Shared { transport, credentials, session: Mutex::default() }))
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+
+    pub(crate) fn session(&self) -> &Mutex<Session> {
+        &self.0.session
+    }
+
+    /// Makes a call, and reads its `data` as a `T`.
+    ///
+    /// It is repeated only where that is safe: when Proxmox says that it did nothing, or when the
+    /// call is idempotent. Otherwise a lost reply is [`Error::OutcomeUnknown`].
+    pub async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let headers = self.authenticate().await?;
+        let body = match self.send(&call, &headers).await {
+            Err(Error::NotAccepted(crate::Login::User(_))) => {
+                self.forget_ticket(&headers).await;
+                self.send(&call, &self.authenticate().await?).await
+            }
+            other => other,
+        };
+        call.decode(&body?)
+    }
+
+    pub(crate) async fn send(&self, call: &Call, headers: &Headers) -> Result<Bytes, Error> {
+        let mut tried = 0;
+        loop {
+            tried += 1;
+            let outcome = self.send_once(call, headers).await;
+            let limit = match &outcome {
+                Err(Error::NoAnswer { .. } | Error::OutcomeUnknown { .. }) if call.idempotent => {
+                    TRIES
+                }
+                Err(error) if error.cause() == Some(Cause::LockTimeout) => LOCK_TRIES,
+                _ => 1,
+            };
+            if tried >= limit {
+                return outcome;
+            }
+            tokio::time::sleep(PAUSE * (tried - 1)).await;
+        }
+    }
+
+    async fn send_once(&self, call: &Call, headers: &Headers) -> Result<Bytes, Error> {
+        let (target, form) = call.encode();
+        let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
+        let request = Request { method: call.method.clone(), target: &target, headers, body };
+        let lost = |why| match call.method {
+            Method::GET => Error::NoAnswer { request: call.to_string(), why },
+            _ => Error::OutcomeUnknown { request: call.to_string(), why },
+        };
+        let response = self.0.transport.send(&request).await.map_err(|failure| match failure {
+            Failure::Unreachable(obstacles) => Error::Unreachable(obstacles),
+            Failure::Unsendable(_) => Error::Unsendable(call.to_string(), failure.to_string()),
+            Failure::NoReply(why) => lost(why),
+        })?;
+        if response.status == 200 {
+            return Ok(response.body);
+        }
+        let refusal = Refusal::read(call.to_string(), self.credentials().login(), &response);
+        Err(match refusal.status {
+            401 => Error::NotAccepted(refusal.login),
+            // 597 is a reply that broke off; 502 to 504 come from a reverse proxy.
+            NO_REPLY_BEHIND_PROXY | 597 | 502..=504 => {
+                lost(format!("{} {}", refusal.status, refusal.message))
+            }
+            _ => Error::Refused(Box::new(refusal)),
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! The cluster itself: its version, nodes, storages and certificates.
+
+use std::collections::BTreeSet;
+
+use pvelink_model::{NodeName, PoolName, Vmid};
+use serde::{Deserialize, Deserializer};
+
+use crate::{Call, Client, Error, Fingerprint, loose};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Version {
+    /// Such as `9.2.11`.
+    #[serde(rename = "version", deserialize_with = "loose::text")]
+    pub full: String,
+}
+
+impl Version {
+    /// 0 if the version is not a number.
+    pub fn major(&self) -> u32 {
+        self.full.split(['.', '-']).next().and_then(|major| major.parse().ok()).unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Node {
+    #[serde(rename = "node")]
+    pub name: NodeName,
+    /// Known to be down. A node that has not reported lately is `unknown`, and may well be up.
+    #[serde(rename = "status", default, deserialize_with = "is_offline")]
+    pub offline: bool,
+    #[serde(rename = "ssl_fingerprint", default, deserialize_with = "loose::optional")]
+    pub fingerprint: Option<Fingerprint>,
+}
+
+fn is_offline<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    Ok(loose::text(from)? == "offline")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Storage {
+    #[serde(rename = "storage")]
+    pub id: String,
+    /// The plugin, such as `dir` or `lvmthin`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default, deserialize_with = "loose::words")]
+    pub content: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Pool {
+    #[serde(rename = "poolid", default, deserialize_with = "loose::optional")]
+    pub name: Option<PoolName>,
+}
+
+/// An entry of `/nodes/N/certificates/info`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Certificate {
+    #[serde(default)]
+    pub filename: String,
+    #[serde(default, deserialize_with = "loose::optional")]
+    pub fingerprint: Option<Fingerprint>,
+    #[serde(rename = "san", default, deserialize_with = "loose::words")]
+    pub names: BTreeSet<String>,
+}
+
+impl Client {
+    pub async fn version(&self) -> Result<Version, Error> {
+        self.call(Call::get("/version")).await
+    }
+
+    /// In order of name.
+    pub async fn nodes(&self) -> Result<Vec<Node>, Error> {
+        let mut nodes: Vec<Node> = self.call(Call::get("/nodes")).await?;
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(nodes)
+    }
+
+    /// The enabled storages of a node that the login may see, in order of id.
+    pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
+        let call = Call::get(format!("/nodes/{node}/storage")).flag("enabled", true);
+        let mut storages: Vec<Storage> = self.call(call).await?;
+        storages.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(storages)
+    }
+
+    /// A vmid that is free now. Nothing reserves it.
+    pub async fn next_vmid(&self) -> Result<Vmid, Error> {
+        #[derive(Deserialize)]
+        struct Next(#[serde(deserialize_with = "loose::parsed")] Vmid);
+        self.call(Call::get("/cluster/nextid")).await.map(|Next(vmid)| vmid)
+    }
+}

@@ -1,0 +1,200 @@
+//! What can go wrong with a call, sorted by what the caller can do about it.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use pvelink_model::text::printable;
+use serde::Deserialize;
+
+use crate::{
+    Distrust, Login, Upid, UserId,
+    http::{Obstacle, Obstacles, Response},
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error("cannot reach the Proxmox API\n{0}\nfix: {fix}", fix = fix_for(.0))]
+    Unreachable(Obstacles),
+    #[error("Proxmox does not accept {0}\n{why}\nfix: pvelink doctor", why = .0.reasons_for_refusal())]
+    NotAccepted(Login),
+    #[error(
+        "{0} needs a second factor\nfix: set PM_OTP to a current code, or run `pvelink setup` to get a token"
+    )]
+    SecondFactorNeeded(UserId),
+    #[error(
+        "Proxmox does not accept the second factor of {0}\nA code works once, and only for a short time.\n\
+         fix: set PM_OTP to a new code, or run `pvelink setup` to get a token"
+    )]
+    SecondFactorRefused(UserId),
+    /// Proxmox answered, and did not do it.
+    #[error(transparent)]
+    Refused(Box<Refusal>),
+    /// The request may or may not have taken effect.
+    #[error(
+        "{request} may or may not have taken effect\n{why}\nfix: check in Proxmox before trying again"
+    )]
+    OutcomeUnknown { request: String, why: String },
+    /// A read got no answer.
+    #[error("{request} got no answer\n{why}\nfix: pvelink doctor")]
+    NoAnswer { request: String, why: String },
+    #[error(
+        "the answer to {request} is not what Proxmox sends\n{why}\nfix: check that the URL leads to Proxmox VE 8 or 9"
+    )]
+    Unexpected { request: String, why: String },
+    #[error("{0} cannot be sent: {1}")]
+    Unsendable(String, String),
+    #[error(transparent)]
+    Task(Box<TaskFailure>),
+    #[error(
+        "the task {0} has not ended in time, and goes on\nfix: follow it in Proxmox's task list"
+    )]
+    StillRunning(Upid),
+}
+
+impl Error {
+    /// Why Proxmox refused the call or failed its task, if that is what happened.
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Refused(refusal) => {
+                Some(Cause::of(refusal.status, &refusal.message, &refusal.parameters))
+            }
+            Self::Task(failure) => Some(Cause::of(500, &failure.message, &BTreeMap::new())),
+            _ => None,
+        }
+    }
+}
+
+fn fix_for(obstacles: &Obstacles) -> &'static str {
+    let distrust = obstacles.0.iter().find_map(|(_, obstacle)| match obstacle {
+        Obstacle::Certificate(untrusted) => Some(untrusted.why),
+        Obstacle::Network(_) => None,
+    });
+    match distrust {
+        None => "check the address, and on the node run: systemctl restart pveproxy",
+        Some(Distrust::UnknownIssuer) => {
+            "run `pvelink setup root@NODE` to pin the certificates, or give --ca a copy of the node's /etc/pve/pve-root-ca.pem"
+        }
+        Some(Distrust::WrongName) => {
+            "use a name that the certificate has, or run `pvelink setup root@NODE` to pin it for this address"
+        }
+        Some(Distrust::OutOfDate) => {
+            "check this machine's clock, then on the node run: pvecm updatecerts --force && systemctl restart pveproxy"
+        }
+        Some(Distrust::WrongFingerprint) => {
+            "if the certificate was renewed, run `pvelink setup root@NODE` to pin it again"
+        }
+    }
+}
+
+/// Proxmox answers 500 to most things, so only the text tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    BadParameter,
+    /// A privilege is missing, or only root may do this.
+    Denied,
+    Missing,
+    Exists,
+    /// Someone else held a lock for too long. Nothing was done, so trying again is safe.
+    LockTimeout,
+    /// The guest has a `lock` in its config, as during a backup.
+    Locked,
+    /// The config changed after its digest was read.
+    Changed,
+    /// The node that was asked cannot reach the node that was meant.
+    NodeUnreachable,
+    Other,
+}
+
+impl Cause {
+    fn of(status: u16, message: &str, parameters: &BTreeMap<String, String>) -> Self {
+        let says = |words: &str| {
+            message.contains(words) || parameters.values().any(|text| text.contains(words))
+        };
+        match status {
+            595 => Self::NodeUnreachable,
+            _ if status == 403 || says("Permission check failed") || says("only root can") => {
+                Self::Denied
+            }
+            _ if says("already exists") || says("File exists") => Self::Exists,
+            400 => Self::BadParameter,
+            _ if says("can't lock file") && says("got timeout")
+                || says("got lock request timeout") =>
+            {
+                Self::LockTimeout
+            }
+            _ if says(" is locked (") => Self::Locked,
+            _ if says("file change by other user") => Self::Changed,
+            500 if says("does not exist") || says("no such ") => Self::Missing,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Proxmox refused {request}: {message}{}", self.detail())]
+pub struct Refusal {
+    /// The method and the path.
+    pub request: String,
+    pub login: Login,
+    pub status: u16,
+    pub message: String,
+    /// What is wrong with each bad parameter.
+    pub parameters: BTreeMap<String, String>,
+}
+
+impl Refusal {
+    pub(crate) fn read(request: String, login: Login, response: &Response) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Body {
+            message: Option<String>,
+            errors: Option<BTreeMap<String, String>>,
+        }
+        // The body may be empty or plain text, and has had `message` only since early 2025.
+        let body: Body = serde_json::from_slice(&response.body).unwrap_or_default();
+        let message = one_line(body.message.as_deref().unwrap_or(&response.reason));
+        let parameters =
+            body.errors.into_iter().flatten().map(|(k, v)| (one_line(&k), one_line(&v))).collect();
+        Self { request, login, status: response.status, message, parameters }
+    }
+
+    /// The path and the privilege that Proxmox missed. `|` separates alternatives.
+    pub fn missing_privilege(&self) -> Option<(&str, &str)> {
+        let inside = self.message.strip_prefix("Permission check failed (")?.strip_suffix(')')?;
+        inside.split_once(", ").filter(|(path, _)| path.starts_with('/'))
+    }
+
+    fn detail(&self) -> String {
+        let mut detail = String::new();
+        for (name, problem) in &self.parameters {
+            let _ = write!(detail, "\n{name}: {problem}");
+        }
+        if let Some((path, privilege)) = self.missing_privilege() {
+            let _ = write!(detail, "\n{privilege} on {path} is not granted to {}.", self.login);
+        }
+        if self.status == 403 {
+            detail += "\nfix: pvelink doctor";
+        }
+        detail
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the task {} on {} failed: {message}{}", upid.kind(), upid.node(), self.detail())]
+pub struct TaskFailure {
+    pub upid: Upid,
+    pub message: String,
+    /// The last lines of its log.
+    pub log: Vec<String>,
+}
+
+impl TaskFailure {
+    fn detail(&self) -> String {
+        self.log.iter().flat_map(|line| ["\n", line]).collect()
+    }
+}
+
+/// A server's text, unable to drive a terminal or to pose as a `fix:` line.
+pub(crate) fn one_line(text: &str) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    printable(&line.chars().take(1000).collect::<String>())
+}

@@ -1,0 +1,257 @@
+//! Listing guests, and what Proxmox knows of their addresses.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use futures_util::future::join_all;
+use pvelink_model::{Guest, GuestConfig, GuestKind, Mac, NodeName, PoolName, Status, Vmid};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Call, Cause, Client, Error, loose};
+
+/// A guest in a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub guest: Guest,
+    pub status: Status,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    #[serde(deserialize_with = "loose::parsed")]
+    vmid: Vmid,
+    #[serde(default, deserialize_with = "loose::optional")]
+    name: Option<String>,
+    status: Option<Status>,
+    #[serde(default, deserialize_with = "loose::text")]
+    tags: String,
+    #[serde(default, deserialize_with = "loose::optional")]
+    pool: Option<PoolName>,
+    #[serde(default, deserialize_with = "loose::flag")]
+    template: bool,
+}
+
+impl Row {
+    fn listed(self, node: NodeName, kind: GuestKind) -> Listed {
+        // Lists call an unnamed guest "VM 102" or "CT102".
+        let placeholders = [format!("VM {}", self.vmid), format!("CT{}", self.vmid)];
+        let name = self.name.filter(|name| !placeholders.contains(name));
+        let Self { vmid, pool, template, .. } = self;
+        let guest = Guest {
+            vmid,
+            name,
+            kind,
+            node,
+            tags: GuestConfig::split_tags(&self.tags),
+            pool,
+            template,
+        };
+        Listed { guest, status: self.status.unwrap_or(Status::Unknown) }
+    }
+}
+
+/// A network interface, as seen from inside a guest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub name: String,
+    pub mac: Option<Mac>,
+    /// In the guest's own order.
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct InterfaceRow {
+    #[serde(default, deserialize_with = "loose::text")]
+    name: String,
+    #[serde(default, deserialize_with = "loose::optional")]
+    hardware_address: Option<Mac>,
+    #[serde(default, deserialize_with = "loose::list")]
+    ip_addresses: Vec<AddressRow>,
+    // All that older versions give for a container.
+    #[serde(default, deserialize_with = "loose::optional")]
+    hwaddr: Option<Mac>,
+    #[serde(default, deserialize_with = "loose::text")]
+    inet: String,
+    #[serde(default, deserialize_with = "loose::text")]
+    inet6: String,
+}
+
+#[derive(Deserialize)]
+struct AddressRow {
+    #[serde(rename = "ip-address", default, deserialize_with = "loose::text")]
+    text: String,
+}
+
+impl From<InterfaceRow> for Interface {
+    fn from(row: InterfaceRow) -> Self {
+        let mut texts: Vec<_> = row.ip_addresses.into_iter().map(|address| address.text).collect();
+        if texts.is_empty() {
+            texts = vec![row.inet, row.inet6];
+        }
+        // Windows adds a zone, as in fe80::1%12.
+        let addresses =
+            texts.iter().filter_map(|text| text.split(['/', '%']).next()?.parse().ok()).collect();
+        Self { name: row.name, mac: row.hardware_address.or(row.hwaddr), addresses }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Agent {
+    Interfaces(Vec<Interface>),
+    NotConfigured,
+    /// The VM is not running.
+    NotRunning,
+    /// Finding this out holds one of Proxmox's three workers for 3 s.
+    NoAnswer,
+    /// The privilege to ask is missing.
+    Refused,
+}
+
+/// An address that SDN has set aside for a NIC, whether or not the guest uses it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub ip: IpAddr,
+    pub mac: Mac,
+    pub vmid: Option<Vmid>,
+    pub vnet: String,
+}
+
+fn folder(node: &NodeName, kind: GuestKind) -> String {
+    match kind {
+        GuestKind::Qemu => format!("/nodes/{node}/qemu"),
+        GuestKind::Lxc => format!("/nodes/{node}/lxc"),
+    }
+}
+
+impl Client {
+    /// Every guest that the login may see, as it is now, in order of vmid.
+    ///
+    /// The guests of a node that does not answer are as [`Self::resources`] has them, with an
+    /// unknown status.
+    pub async fn guests(&self) -> Result<Vec<Listed>, Error> {
+        let (resources, nodes) = tokio::try_join!(self.resources(), self.nodes())?;
+        let mut all: BTreeMap<_, _> =
+            resources.into_iter().map(|listed| (listed.guest.vmid, listed)).collect();
+        let offline: BTreeSet<_> =
+            nodes.into_iter().filter(|node| node.offline).map(|node| node.name).collect();
+        let mut lists = Vec::new();
+        for Listed { guest, status } in all.values_mut() {
+            *status = Status::Unknown;
+            let list = (guest.node.clone(), guest.kind);
+            if !offline.contains(&guest.node) && !lists.contains(&list) {
+                lists.push(list);
+            }
+        }
+        for list in join_all(lists.iter().map(|(node, kind)| self.guests_on(node, *kind))).await {
+            let list =
+                list.inspect_err(|error| tracing::debug!("a node's guests are unknown: {error}"));
+            for mut fresh in list.unwrap_or_default() {
+                fresh.guest.pool = all.remove(&fresh.guest.vmid).and_then(|old| old.guest.pool);
+                all.insert(fresh.guest.vmid, fresh);
+            }
+        }
+        Ok(all.into_values().collect())
+    }
+
+    /// `/cluster/resources`: one quick call, but names, tags, `template` and status are up to 10 s
+    /// old, and absent for a new guest. Ids, nodes and pools are current.
+    pub async fn resources(&self) -> Result<Vec<Listed>, Error> {
+        #[derive(Deserialize)]
+        struct Resource {
+            node: NodeName,
+            #[serde(rename = "type")]
+            kind: GuestKind,
+            #[serde(flatten)]
+            row: Row,
+        }
+        let rows: Vec<Resource> =
+            self.call(Call::get("/cluster/resources").with("type", "vm")).await?;
+        Ok(rows.into_iter().map(|Resource { node, kind, row }| row.listed(node, kind)).collect())
+    }
+
+    /// One node's VMs or containers as they are now, without their pools.
+    pub async fn guests_on(&self, node: &NodeName, kind: GuestKind) -> Result<Vec<Listed>, Error> {
+        let rows: Vec<Row> = self.call(Call::get(folder(node, kind))).await?;
+        Ok(rows.into_iter().map(|row| row.listed(node.clone(), kind)).collect())
+    }
+
+    /// What the guest runs with now. Without `current`, pending changes would look applied.
+    pub async fn current_config(
+        &self,
+        node: &NodeName,
+        kind: GuestKind,
+        vmid: Vmid,
+    ) -> Result<BTreeMap<String, String>, Error> {
+        let call = Call::get(format!("{}/{vmid}/config", folder(node, kind))).flag("current", true);
+        let keys: BTreeMap<String, Value> = self.call(call).await?;
+        Ok(keys.into_iter().filter_map(|(key, value)| Some((key, loose::scalar(value)?))).collect())
+    }
+
+    pub async fn agent_interfaces(&self, node: &NodeName, vmid: Vmid) -> Result<Agent, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            result: Value,
+        }
+        let call = Call::get(format!("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces"));
+        let refusal = match self.call(call).await {
+            // The guest writes this, and an agent whose command is blocked sends an error object.
+            Ok(Reply { result }) => {
+                let rows = serde_json::from_value::<Vec<InterfaceRow>>(result);
+                return Ok(rows.map_or(Agent::NoAnswer, |rows| {
+                    Agent::Interfaces(rows.into_iter().map(Into::into).collect())
+                }));
+            }
+            Err(Error::Refused(refusal)) => refusal,
+            Err(error) => return Err(error),
+        };
+        let says = |words: &str| refusal.message.contains(words);
+        match refusal.status {
+            403 => Ok(Agent::Refused),
+            500 if says("No QEMU guest agent configured") => Ok(Agent::NotConfigured),
+            500 if says("guest agent is not running") || says("guest-network-get-interfaces") => {
+                Ok(Agent::NoAnswer)
+            }
+            500 if says("not running") => Ok(Agent::NotRunning),
+            _ => Err(Error::Refused(refusal)),
+        }
+    }
+
+    /// `None` when the container is stopped.
+    pub async fn container_interfaces(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+    ) -> Result<Option<Vec<Interface>>, Error> {
+        let rows: Option<Vec<InterfaceRow>> =
+            self.call(Call::get(format!("/nodes/{node}/lxc/{vmid}/interfaces"))).await?;
+        Ok(rows.map(|rows| rows.into_iter().map(Into::into).collect()))
+    }
+
+    /// What Proxmox's own IPAM holds. Empty where SDN is not installed.
+    pub async fn ipam_allocations(&self) -> Result<Vec<Allocation>, Error> {
+        #[derive(Deserialize)]
+        struct Entry {
+            #[serde(default, deserialize_with = "loose::optional")]
+            ip: Option<IpAddr>,
+            #[serde(default, deserialize_with = "loose::optional")]
+            mac: Option<Mac>,
+            #[serde(default, deserialize_with = "loose::optional")]
+            vmid: Option<Vmid>,
+            #[serde(default, deserialize_with = "loose::text")]
+            vnet: String,
+        }
+        let entries: Vec<Entry> = match self.call(Call::get("/cluster/sdn/ipams/pve/status")).await
+        {
+            Err(Error::Refused(refusal)) if refusal.status == 501 => Vec::new(),
+            Err(error) if error.cause() == Some(Cause::Missing) => Vec::new(),
+            other => other?,
+        };
+        let allocation =
+            |Entry { ip, mac, vmid, vnet }| Some(Allocation { ip: ip?, mac: mac?, vmid, vnet });
+        Ok(entries.into_iter().filter_map(allocation).collect())
+    }
+}

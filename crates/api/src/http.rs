@@ -1,0 +1,294 @@
+//! HTTP/1.1 to whichever of several equal servers answers.
+//!
+//! It knows nothing of Proxmox, and serves Vault too. It exists because general clients hide the
+//! two things that matter here: the reason phrase, and whether a failed request was ever sent.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http_body_util::{BodyExt, Full, Limited};
+pub use hyper::Method;
+use hyper::{
+    body::Bytes,
+    client::conn::http1::{self, SendRequest},
+    ext::ReasonPhrase,
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, USER_AGENT},
+};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use rustls::{ClientConfig, pki_types::ServerName};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+use crate::{Identity, Origin, Trust, Untrusted, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a server may stay silent before the next is tried beside it, as in RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(300);
+/// pveproxy gives up on its own handlers after 30 s.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+/// pveproxy closes a connection that has been idle for 5 s.
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
+const BODY_LIMIT: usize = 64 << 20;
+
+/// Percent-encodes text so that it stays one segment of a path.
+pub fn segment(text: &impl ToString) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    percent_encoding::utf8_percent_encode(&text.to_string(), RESERVED).to_string()
+}
+
+/// A server, and the reasons to believe that it is the right one.
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub origin: Origin,
+    pub trust: Vec<Trust>,
+}
+
+pub struct Request<'a> {
+    pub method: Method,
+    /// The path and query.
+    pub target: &'a str,
+    pub headers: &'a [(&'static str, SecretString)],
+    /// The content type and the content.
+    pub body: Option<(&'static str, &'a str)>,
+}
+
+pub struct Response {
+    pub status: u16,
+    pub reason: String,
+    pub body: Bytes,
+}
+
+/// Why one server could not be used. Nothing was sent to it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("{0}")]
+    Network(String),
+    #[error(transparent)]
+    Certificate(Untrusted),
+}
+
+/// Every server, with what stood in its way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacles(pub Vec<(Origin, Obstacle)>);
+
+impl fmt::Display for Obstacles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.0.iter().map(|(origin, why)| format!("{origin}: {why}")).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// Nothing was sent.
+    #[error("{0}")]
+    Unreachable(Obstacles),
+    /// Nothing was sent.
+    #[error("{0} holds characters that HTTP cannot carry")]
+    Unsendable(&'static str),
+    /// The server may have acted on the request.
+    #[error("{0}")]
+    NoReply(String),
+}
+
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    server: usize,
+}
+
+pub struct Transport {
+    servers: Vec<(Origin, Arc<ClientConfig>)>,
+    /// The server that answered last, which is tried first.
+    preferred: AtomicUsize,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+impl Transport {
+    pub fn new(servers: Vec<Server>, identity: Option<&Identity>) -> Self {
+        let servers =
+            servers.into_iter().map(|s| (s.origin, tls::config(s.trust, identity))).collect();
+        Self { servers, preferred: AtomicUsize::new(0), idle: Mutex::default() }
+    }
+
+    /// Sends a request once.
+    pub async fn send(&self, request: &Request<'_>) -> Result<Response, Failure> {
+        let mut message = build(request)?;
+        // A server may close an idle connection just as a request sets out. That is harmless for
+        // a read, but would leave the outcome of a write unknown.
+        let reused = (request.method == Method::GET).then(|| self.take_idle()).flatten();
+        let mut connection = match reused {
+            Some(connection) => connection,
+            None => self.connect().await.map_err(Failure::Unreachable)?,
+        };
+        let origin = &self.servers[connection.server].0;
+        let host = HeaderValue::try_from(origin.authority())
+            .map_err(|_| Failure::Unsendable("the host"))?;
+        message.headers_mut().insert(HOST, host);
+
+        let started = Instant::now();
+        let outcome = timeout(REPLY_TIMEOUT, exchange(&mut connection.sender, message)).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(format!("silent for {} s", REPLY_TIMEOUT.as_secs())));
+        // Headers and bodies hold secrets, and are never logged.
+        let status = outcome.as_ref().map(|response| response.status);
+        tracing::debug!(
+            "{} {origin}{}: {status:?} in {:.0?}",
+            request.method,
+            request.target,
+            started.elapsed()
+        );
+        match outcome {
+            Ok(response) => {
+                // pveproxy closes the connection after an error.
+                if response.status == 200 {
+                    self.idle().push((connection, Instant::now()));
+                }
+                Ok(response)
+            }
+            Err(why) => {
+                self.idle().clear();
+                self.preferred
+                    .store((connection.server + 1) % self.servers.len(), Ordering::Relaxed);
+                Err(Failure::NoReply(format!("{origin}: {why}")))
+            }
+        }
+    }
+
+    /// Connects and checks the certificate, and sends nothing.
+    pub async fn reach(&self) -> Result<(), Obstacles> {
+        self.connect().await.map(drop)
+    }
+
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Connection, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_idle(&self) -> Option<Connection> {
+        let mut idle = self.idle();
+        idle.retain(|(connection, since)| {
+            since.elapsed() < IDLE_LIMIT && !connection.sender.is_closed()
+        });
+        idle.pop().map(|(connection, _)| connection)
+    }
+
+    async fn connect(&self) -> Result<Connection, Obstacles> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut untried = (first..self.servers.len()).chain(0..first);
+        let mut attempts = FuturesUnordered::new();
+        let mut obstacles = Vec::new();
+        loop {
+            attempts.extend(
+                untried.next().map(|server| async move { (server, self.open(server).await) }),
+            );
+            let Ok(finished) = timeout(HEAD_START, attempts.next()).await else { continue };
+            match finished {
+                Some((server, Ok(sender))) => {
+                    self.preferred.store(server, Ordering::Relaxed);
+                    return Ok(Connection { sender, server });
+                }
+                Some((server, Err(why))) => {
+                    tracing::debug!("{}: {why}", self.servers[server].0);
+                    obstacles.push((server, why));
+                }
+                None => break,
+            }
+        }
+        obstacles.sort_by_key(|(server, _)| *server);
+        Err(Obstacles(
+            obstacles.into_iter().map(|(i, why)| (self.servers[i].0.clone(), why)).collect(),
+        ))
+    }
+
+    async fn open(&self, server: usize) -> Result<SendRequest<Full<Bytes>>, Obstacle> {
+        let (origin, config) = &self.servers[server];
+        let open = async {
+            let tcp = TcpStream::connect((origin.host.as_str(), origin.port)).await?;
+            tcp.set_nodelay(true)?;
+            if !origin.tls {
+                return start(tcp).await;
+            }
+            let name = ServerName::try_from(origin.host.clone()).map_err(std::io::Error::other)?;
+            start(tokio_rustls::TlsConnector::from(config.clone()).connect(name, tcp).await?).await
+        };
+        tokio::select! {
+            opened = open => opened.map_err(|error| match Untrusted::within(&error) {
+                Some(untrusted) => Obstacle::Certificate(untrusted),
+                None => Obstacle::Network(describe(&error)),
+            }),
+            () = sleep(CONNECT_TIMEOUT) => Err(Obstacle::Network(format!("silent for {} s", CONNECT_TIMEOUT.as_secs()))),
+        }
+    }
+}
+
+async fn start(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> std::io::Result<SendRequest<Full<Bytes>>> {
+    let (sender, connection) =
+        http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+fn build(request: &Request<'_>) -> Result<hyper::Request<Full<Bytes>>, Failure> {
+    let mut message = hyper::Request::builder()
+        .method(&request.method)
+        .uri(request.target)
+        .header(USER_AGENT, concat!("pvelink/", env!("CARGO_PKG_VERSION")));
+    for (name, value) in request.headers {
+        let mut value =
+            HeaderValue::try_from(value.expose_secret()).map_err(|_| Failure::Unsendable(name))?;
+        value.set_sensitive(true);
+        message = message.header(*name, value);
+    }
+    if let Some((kind, content)) = request.body {
+        message = message.header(CONTENT_TYPE, kind).header(CONTENT_LENGTH, content.len());
+    }
+    let content = request.body.map(|(_, content)| content.to_owned()).unwrap_or_default();
+    message.body(Full::from(content)).map_err(|_| Failure::Unsendable("the path"))
+}
+
+async fn exchange(
+    sender: &mut SendRequest<Full<Bytes>>,
+    message: hyper::Request<Full<Bytes>>,
+) -> Result<Response, String> {
+    let broken = |error: &dyn std::error::Error| {
+        tracing::debug!("no reply: {}", describe(error));
+        "the connection broke before a whole reply came".to_owned()
+    };
+    sender.ready().await.map_err(|error| broken(&error))?;
+    let (head, body) =
+        sender.send_request(message).await.map_err(|error| broken(&error))?.into_parts();
+    // hyper keeps the phrase only where it differs from the standard one.
+    let reason = match head.extensions.get::<ReasonPhrase>() {
+        Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
+        None => head.status.canonical_reason().unwrap_or_default().to_owned(),
+    };
+    let body = Limited::new(body, BODY_LIMIT).collect().await.map_err(|error| {
+        if error.is::<http_body_util::LengthLimitError>() {
+            format!("the reply is larger than {} MiB", BODY_LIMIT >> 20)
+        } else {
+            broken(&*error)
+        }
+    })?;
+    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes() })
+}
+
+/// The innermost cause, without the operating system's error number.
+fn describe(error: &dyn std::error::Error) -> String {
+    match error.source() {
+        Some(source) => describe(source),
+        None => error.to_string().split(" (os error").next().unwrap_or_default().to_owned(),
+    }
+}

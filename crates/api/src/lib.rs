@@ -1,0 +1,32 @@
+//! A client for the Proxmox VE HTTP API: login, TLS, failover between nodes, typed errors, tasks,
+//! and retries where they are safe.
+//!
+//! It does not decide what to change, and does not know where its settings come from.
+//!
+//! Start at [`Client`], which has a method for each thing that pvelink reads, and [`Call`], which
+//! is any other request.
+
+pub mod access;
+mod auth;
+mod call;
+mod client;
+mod cluster;
+mod error;
+mod guests;
+pub mod http;
+mod id;
+mod loose;
+mod origin;
+mod task;
+mod tls;
+
+pub use auth::{Credentials, Login, Token};
+pub use call::Call;
+pub use client::Client;
+pub use cluster::{Certificate, Node, Pool, Storage, Version};
+pub use error::{Cause, Error, Refusal, TaskFailure};
+pub use guests::{Agent, Allocation, Interface, Listed};
+pub use id::{BadId, TokenId, Upid, UserId};
+pub use origin::{ApiUrl, BadUrl, Origin};
+pub use task::Finished;
+pub use tls::{BadCertificate, Ca, Distrust, Fingerprint, Identity, Trust, Untrusted};

@@ -1,0 +1,112 @@
+//! Tasks. A 200 says only that one has started.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+use crate::{Call, Cause, Client, Error, TaskFailure, Upid, error::one_line, http::segment, loose};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Proxmox pages from the start only, so the end is found by reading it all.
+const LOG_LINES: u32 = 50_000;
+const LOG_LINES_SHOWN: usize = 5;
+
+/// A task that succeeded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Finished {
+    pub warnings: Vec<String>,
+}
+
+/// A fifth of the time so far: short tasks are seen to end at once, and long ones cost few calls.
+fn pause_after(waited: Duration) -> Duration {
+    (waited / 5).clamp(FIRST_PAUSE, LONGEST_PAUSE)
+}
+
+impl Client {
+    /// Makes a call, and waits for the task that it starts, if it starts one.
+    pub async fn run(&self, call: Call, patience: Duration) -> Result<Finished, Error> {
+        match self.call::<Option<Upid>>(call).await? {
+            Some(upid) => self.wait(&upid, patience).await,
+            None => Ok(Finished::default()),
+        }
+    }
+
+    /// Waits for a task to end. An API that is away for a while does not end the wait.
+    pub async fn wait(&self, upid: &Upid, patience: Duration) -> Result<Finished, Error> {
+        #[derive(Deserialize)]
+        struct Status {
+            status: String,
+            #[serde(default, deserialize_with = "loose::text")]
+            exitstatus: String,
+        }
+        let started = Instant::now();
+        let exit = loop {
+            match self.call::<Status>(about(upid, "status")).await {
+                Ok(task) if task.status == "stopped" => break task.exitstatus,
+                Ok(_) | Err(Error::Unreachable(_) | Error::NoAnswer { .. }) => {}
+                Err(error) if error.cause() == Some(Cause::NodeUnreachable) => {}
+                Err(error) => {
+                    return Err(Error::OutcomeUnknown {
+                        request: format!("the task {upid}"),
+                        why: headline(&error),
+                    });
+                }
+            }
+            if started.elapsed() >= patience {
+                return Err(Error::StillRunning(upid.clone()));
+            }
+            sleep(pause_after(started.elapsed())).await;
+        };
+        if exit == "OK" {
+            return Ok(Finished::default());
+        }
+        // The outcome is known by now, and a log that cannot be read must not hide it.
+        let mut log = self.task_log(upid).await.unwrap_or_default();
+        if exit.starts_with("WARNINGS: ") {
+            let warnings = log.iter().filter_map(|line| line.strip_prefix("WARN: "));
+            let warnings: Vec<_> = warnings.map(str::to_owned).collect();
+            return Ok(Finished {
+                warnings: if warnings.is_empty() { vec![one_line(&exit)] } else { warnings },
+            });
+        }
+        log.retain(|line| !line.is_empty() && !line.starts_with("TASK ERROR"));
+        log.drain(..log.len().saturating_sub(LOG_LINES_SHOWN));
+        Err(Error::Task(Box::new(TaskFailure {
+            upid: upid.clone(),
+            message: one_line(&exit),
+            log,
+        })))
+    }
+
+    pub async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Line {
+            #[serde(deserialize_with = "loose::text")]
+            t: String,
+        }
+        let lines: Vec<Line> = self.call(about(upid, "log").with("limit", LOG_LINES)).await?;
+        Ok(lines.iter().map(|line| one_line(&line.t)).collect())
+    }
+}
+
+fn about(upid: &Upid, what: &str) -> Call {
+    Call::get(format!("/nodes/{}/tasks/{}/{what}", upid.node(), segment(upid)))
+}
+
+fn headline(error: &Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_is_quick_at_first_and_then_slows_down() {
+        let pauses =
+            [0, 1, 5, 600].map(|seconds| pause_after(Duration::from_secs(seconds)).as_millis());
+        assert_eq!(pauses, [25, 200, 1000, 2000]);
+    }
+}

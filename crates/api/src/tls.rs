@@ -1,0 +1,292 @@
+//! Whose certificate to believe.
+
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{self, WebPkiSupportedAlgorithms},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Read only when needed: a pinned CA is the usual case, and there are well over a hundred.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadCertificate(&'static str);
+
+/// One or more certificate authorities.
+#[derive(Clone, Debug)]
+pub struct Ca {
+    pem: String,
+    certificates: Vec<CertificateDer<'static>>,
+    roots: Arc<RootCertStore>,
+}
+
+impl Ca {
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// Whether all of `other`'s certificates are among these.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.certificates.iter().all(|certificate| self.certificates.contains(certificate))
+    }
+}
+
+impl FromStr for Ca {
+    type Err = BadCertificate;
+
+    fn from_str(text: &str) -> Result<Self, BadCertificate> {
+        // Only certificates are kept: bundles often hold a private key too, and this text is saved.
+        let mut pem = String::new();
+        let mut inside = false;
+        for line in text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()) {
+            inside |= line == "-----BEGIN CERTIFICATE-----";
+            if inside && !line.is_empty() {
+                pem.extend([line, "\n"]);
+            }
+            inside &= line != "-----END CERTIFICATE-----";
+        }
+        let damaged = BadCertificate("a certificate in it is damaged");
+        let certificates: Result<Vec<_>, _> =
+            CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+        let certificates = certificates.map_err(|_| damaged.clone())?;
+        if certificates.is_empty() {
+            return Err(BadCertificate("it holds no certificate in PEM format"));
+        }
+        let mut roots = RootCertStore::empty();
+        for certificate in &certificates {
+            roots.add(certificate.clone()).map_err(|_| damaged.clone())?;
+        }
+        Ok(Self { pem, certificates, roots: Arc::new(roots) })
+    }
+}
+
+/// The SHA-256 hash of a certificate. It prints as Proxmox shows it: `5C:F6:...`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(der: &[u8]) -> Self {
+        Self(Sha256::digest(der).into())
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = BadCertificate;
+
+    fn from_str(text: &str) -> Result<Self, BadCertificate> {
+        let digits =
+            text.trim().chars().filter(|c| *c != ':').map(|c| u8::try_from(c.to_digit(16)?).ok());
+        let digits = digits.collect::<Option<Vec<_>>>().filter(|digits| digits.len() == 64);
+        let digits =
+            digits.ok_or(BadCertificate("a SHA-256 fingerprint is 32 pairs of hex digits"))?;
+        Ok(Self(std::array::from_fn(|i| digits[2 * i] << 4 | digits[2 * i + 1])))
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = BadCertificate;
+
+    fn try_from(text: String) -> Result<Self, BadCertificate> {
+        text.parse()
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02X}")).join(":"))
+    }
+}
+
+/// One reason to believe a server. A server has a list of them, of which one must hold.
+#[derive(Clone, Debug)]
+pub enum Trust {
+    /// Signed by one of the system's roots, for `name` or else for the host in the URL.
+    System { name: Option<String> },
+    /// Signed by this CA, for the host in the URL or for `name`. A node's certificate keeps the
+    /// address that the node had at first, so its name is what still matches after a move.
+    Ca { ca: Ca, name: Option<String> },
+    /// This very certificate, whatever its names and dates.
+    Fingerprint(Fingerprint),
+    /// Anyone at all.
+    Insecure,
+}
+
+/// A client certificate with its key, for servers that ask for one.
+#[derive(Clone)]
+pub struct Identity(Arc<CertifiedKey>);
+
+impl Identity {
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, BadCertificate> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().ok();
+        let pair = chain.zip(PrivateKeyDer::from_pem_slice(key).ok());
+        pair.and_then(|(chain, key)| CertifiedKey::from_der(chain, key, &provider()).ok())
+            .map(|key| Self(Arc::new(key)))
+            .ok_or(BadCertificate("they are not a certificate and its key in PEM format"))
+    }
+}
+
+/// Why a certificate was not believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Distrust {
+    #[error("is not signed by a trusted CA")]
+    UnknownIssuer,
+    #[error("is for another name or address")]
+    WrongName,
+    #[error("has expired, or is not valid yet")]
+    OutOfDate,
+    #[error("is not the pinned one")]
+    WrongFingerprint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its certificate {why} (SHA-256 {fingerprint})")]
+pub struct Untrusted {
+    pub why: Distrust,
+    pub fingerprint: Fingerprint,
+}
+
+impl Untrusted {
+    /// Finds our verifier's verdict inside a failed handshake.
+    pub(crate) fn within(error: &std::io::Error) -> Option<Self> {
+        match error.get_ref()?.downcast_ref()? {
+            rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {
+                other.0.downcast_ref().copied()
+            }
+            _ => None,
+        }
+    }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with no CMake")]
+fn provider() -> crypto::CryptoProvider {
+    crypto::ring::default_provider()
+}
+
+pub(crate) fn config(trust: Vec<Trust>, identity: Option<&Identity>) -> Arc<ClientConfig> {
+    let provider = provider();
+    let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default TLS versions")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Arc::new(match identity {
+        Some(Identity(key)) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
+        }
+        None => builder.with_no_client_auth(),
+    })
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trust: Vec<Trust>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let fingerprint = Fingerprint::of(leaf);
+        let signed = |roots: &RootCertStore, names: &[Option<&str>]| {
+            let leaf = ParsedCertificate::try_from(leaf).map_err(|_| Distrust::UnknownIssuer)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &leaf,
+                roots,
+                chain,
+                now,
+                self.algorithms.all,
+            )
+            .map_err(|error| classify(&error))?;
+            let mut names =
+                names.iter().flatten().filter_map(|name| ServerName::try_from(*name).ok());
+            names
+                .any(|name| verify_server_name(&leaf, &name).is_ok())
+                .then_some(())
+                .ok_or(Distrust::WrongName)
+        };
+        let host = host.to_str();
+        let mut first_refusal = None;
+        for trust in &self.trust {
+            let verdict = match trust {
+                Trust::System { name } => signed(&SYSTEM_ROOTS, &[name.as_deref().or(Some(&host))]),
+                Trust::Ca { ca, name } => signed(&ca.roots, &[Some(&host), name.as_deref()]),
+                Trust::Fingerprint(pinned) if *pinned != fingerprint => {
+                    Err(Distrust::WrongFingerprint)
+                }
+                Trust::Fingerprint(_) | Trust::Insecure => Ok(()),
+            };
+            match verdict {
+                Ok(()) => return Ok(ServerCertVerified::assertion()),
+                Err(why) => first_refusal = first_refusal.or(Some(why)),
+            }
+        }
+        let untrusted =
+            Untrusted { why: first_refusal.unwrap_or(Distrust::UnknownIssuer), fingerprint };
+        Err(CertificateError::Other(rustls::OtherError(Arc::new(untrusted))).into())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+fn classify(error: &rustls::Error) -> Distrust {
+    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    match error {
+        rustls::Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+        ) => Distrust::OutOfDate,
+        _ => Distrust::UnknownIssuer,
+    }
+}

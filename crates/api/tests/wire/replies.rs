@@ -1,0 +1,73 @@
+//! Reading loose types and stale lists.
+
+use pvelink_api::{Agent, Interface};
+use pvelink_model::{GuestKind, NodeName, Status, Vmid};
+
+use crate::server::{Script, data, reply};
+
+fn guest() -> (NodeName, Vmid) {
+    ("pve".parse().unwrap(), "200".parse().unwrap())
+}
+
+fn eth0(addresses: &[&str]) -> Vec<Interface> {
+    let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+    vec![Interface { name: "eth0".into(), mac: "BC:24:11:00:00:C8".parse().ok(), addresses }]
+}
+
+#[tokio::test]
+async fn the_nodes_own_list_corrects_the_stale_cluster_list() {
+    // The first two calls race, so one reply has to serve as both.
+    let stale = data(
+        r#"[{"vmid":200,"node":"pve","type":"qemu","status":"unknown","pool":"lab"},
+            {"vmid":"201","node":"pve2","type":"qemu","status":"offline","name":"VM 201","template":"1"}]"#,
+    );
+    let fresh = data(r#"[{"vmid":"200","name":1234,"status":"running","tags":"a;b"}]"#);
+    let script = Script::play([stale.clone(), stale, fresh]).await;
+    let listed = script.client().guests().await.unwrap();
+    let [new, away] = &listed[..] else { panic!("{listed:?}") };
+    assert_eq!((new.guest.name.as_deref(), new.status), (Some("1234"), Status::Running));
+    assert_eq!((&new.guest.pool, new.guest.tags.join(" ").as_str()), (&"lab".parse().ok(), "a b"));
+    assert_eq!(
+        (away.guest.name.as_deref(), away.status, away.guest.template),
+        (None, Status::Unknown, true)
+    );
+    assert_eq!(script.lines()[2..], ["GET /nodes/pve/qemu"]);
+}
+
+#[tokio::test]
+async fn a_config_is_asked_for_as_it_runs_and_read_as_text() {
+    let script = Script::play([data(r#"{"cores":2,"memory":"128","lxc":[["a","b"]]}"#)]).await;
+    let (node, vmid) = guest();
+    let config = script.client().current_config(&node, GuestKind::Lxc, vmid).await.unwrap();
+    assert_eq!(format!("{config:?}"), r#"{"cores": "2", "memory": "128"}"#);
+    assert_eq!(script.lines(), ["GET /nodes/pve/lxc/200/config?current=1"]);
+}
+
+#[tokio::test]
+async fn each_state_of_an_agent_has_its_own_outcome() {
+    let answer = r#"{"result":[{"name":"eth0","hardware-address":"bc:24:11:00:00:c8",
+        "ip-addresses":[{"ip-address":"192.0.2.7"},{"ip-address":"nonsense"},{"ip-address":"fe80::1%12"}]}]}"#;
+    for (reply, outcome) in [
+        (data(answer), Agent::Interfaces(eth0(&["192.0.2.7", "fe80::1"]))),
+        (data(r#"{"result":{"error":{"class":"CommandNotFound"}}}"#), Agent::NoAnswer),
+        (reply("500 No QEMU guest agent configured", ""), Agent::NotConfigured),
+        (reply("500 VM 200 is not running", ""), Agent::NotRunning),
+        (reply("500 QEMU guest agent is not running", ""), Agent::NoAnswer),
+        (reply("403 Permission check failed (/vms/200, VM.Monitor)", ""), Agent::Refused),
+    ] {
+        let (node, vmid) = guest();
+        assert_eq!(
+            Script::play([reply]).await.client().agent_interfaces(&node, vmid).await.unwrap(),
+            outcome
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_older_containers_interfaces_are_read_too() {
+    let older = data(r#"[{"name":"eth0","hwaddr":"bc:24:11:00:00:c8","inet":"192.0.2.7/24"}]"#);
+    let client = Script::play([older, data("null")]).await.client();
+    let (node, vmid) = guest();
+    assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(eth0(&["192.0.2.7"])));
+    assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), None);
+}
