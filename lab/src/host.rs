@@ -13,7 +13,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, sethostname};
 
 use crate::node::Node;
-use crate::{mounts, state};
+use crate::state::{self, Settings};
+use crate::{lan, mounts};
 
 /// Root's `PATH` on a node.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -160,12 +161,10 @@ impl Holder {
 }
 
 /// The whole life of the process behind [`Host::create`].
-pub fn hold(name: &str) -> Result<()> {
-    Host::become_new(name, name)?;
-    if name == crate::lan::NAME {
-        // One machine plays every router, and each should answer only for itself.
-        sysctl("ipv4/conf/all/arp_ignore", 1)?;
-        sysctl("ipv4/ip_forward", 1)?;
+pub fn hold(name: &str, settings: &Settings) -> Result<()> {
+    let host = Host::become_new(name, name)?;
+    if name == lan::NAME {
+        lan::route(&host, settings)?;
     }
     Holder::announce();
     loop {

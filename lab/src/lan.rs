@@ -8,7 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pvelink_scenario::{NETWORKS, Network};
 
-use crate::host::Host;
+use crate::host::{Host, sysctl};
+use crate::scenario;
 use crate::state::{self, Settings};
 
 pub const NAME: &str = "lan";
@@ -19,6 +20,11 @@ const FIRST_LEASE: u32 = 10;
 /// The bridge that carries a VLAN, as Proxmox names it beside a plain bridge.
 pub fn bridge_name(bridge: &str, tag: Option<u16>) -> String {
     tag.map_or_else(|| bridge.into(), |tag| format!("{bridge}v{tag}"))
+}
+
+/// The MAC of host number `host`, a router or a node, on `NETWORKS[network]`.
+pub fn mac(network: usize, host: u8) -> String {
+    format!("02:00:00:00:{network:02x}:{host:02x}")
 }
 
 /// `ip` commands for a bridge that sends nothing by itself.
@@ -36,21 +42,15 @@ pub fn settle(links: &[&str]) -> String {
 /// The workstation has a subnet of its own, so that it is no neighbour of any guest.
 pub fn build(settings: &Settings) -> Result<()> {
     let lan = Host::create(NAME)?;
-    let mut links = String::from(
-        "link add office up type veth peer eth0 netns 1\naddr add 198.19.255.1/24 dev office\n",
-    );
     let mut dnsmasq = format!(
         "port=0\nno-ping\nleasefile-ro\ndhcp-authoritative\ndhcp-ignore-clid\ndhcp-hostsfile={}\n",
         state::path("leases").display()
     );
-    for (index, network) in NETWORKS.iter().enumerate() {
-        let bridge = bridge_name(network.bridge, network.tag);
-        let router = settings.address(network, 1);
-        links += &add_bridge(&bridge, Some(&format!("02:00:00:00:{index:02x}:01")));
-        writeln!(links, "addr add {router} dev {bridge}")?;
-        writeln!(dnsmasq, "dhcp-range={},static,{},12h", network.base, router.netmask())?;
+    for network in &NETWORKS {
+        let mask = settings.address(network, 0).netmask();
+        writeln!(dnsmasq, "dhcp-range={},static,{mask},12h", network.base)?;
     }
-    lan.ip(&links)?;
+    lan.ip("link add office up type veth peer eth0 netns 1\naddr add 198.19.255.1/24 dev office")?;
     Host::workstation().ip(&format!(
         "addr add 198.19.255.2/24 dev eth0\nlink set eth0 up\nroute add default via 198.19.255.1\n{}",
         settle(&["eth0"])
@@ -63,6 +63,21 @@ pub fn build(settings: &Settings) -> Result<()> {
     let command = ["dnsmasq", "--no-daemon", "--log-facility=-", &conf];
     let pid = lan.serve("dnsmasq", &command, "/leases")?;
     state::write(state::path("dnsmasq.pid"), pid.to_string())
+}
+
+/// Makes the calling process, which holds `lan`, the switch and router of every network.
+pub fn route(lan: &Host, settings: &Settings) -> Result<()> {
+    // Each router answers only for itself.
+    sysctl("ipv4/conf/all/arp_ignore", 1)?;
+    sysctl("ipv4/ip_forward", 1)?;
+    let mut commands = String::new();
+    for (index, network) in NETWORKS.iter().enumerate() {
+        let bridge = bridge_name(network.bridge, network.tag);
+        commands += &add_bridge(&bridge, Some(&mac(index, 1)));
+        writeln!(commands, "addr add {} dev {bridge}", settings.address(network, 1))?;
+    }
+    lan.ip(&commands)?;
+    scenario::chatter(settings)
 }
 
 /// Has the DHCP server give `mac` an address: `wanted`, else the one that it had before, else a

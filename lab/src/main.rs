@@ -6,6 +6,7 @@
 //! holds open. All else that the lab knows is a file below [`state::DIR`], so any process inside
 //! can start or stop a guest. [`run`] builds the whole.
 
+mod frames;
 mod guest;
 mod host;
 mod lan;
@@ -13,11 +14,13 @@ mod mounts;
 mod node;
 mod pve;
 mod run;
+mod scenario;
 mod ssh;
 mod state;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -58,6 +61,16 @@ enum Inside {
     Migrate { vmid: u32, node: String },
     /// Bring `.vmlist` up to date, after you have made or removed a config
     Refresh,
+    /// Start the clock of the scenario's `lease_after_ms`
+    Release,
+    /// Send one ARP frame again and again, until killed
+    Arp {
+        #[arg(long, value_name = "MS")]
+        every: u64,
+        interface: String,
+        #[command(flatten)]
+        arp: frames::Arp,
+    },
     /// Change who can reach a node
     Node { name: String, reach: node::Reach },
     #[command(hide = true)]
@@ -91,8 +104,12 @@ fn inside(command: Inside) -> Result<u8> {
         Inside::Reboot(start) => guest::stop(start.vmid).and_then(|()| guest::start(&start)),
         Inside::Migrate { vmid, node } => guest::migrate(vmid, &Node::named(&node)?),
         Inside::Refresh => pve::write_vmlist(),
+        Inside::Release => scenario::release(),
+        Inside::Arp { every, interface, arp } => {
+            frames::repeat(&interface, &arp.frame()?, Duration::from_millis(every))
+        }
         Inside::Node { name, reach } => Node::named(&name)?.set_reach(reach),
-        Inside::Hold { name } => host::hold(&name),
+        Inside::Hold { name } => host::hold(&name, &settings),
         Inside::Boot(start) => guest::boot(&start, &settings),
     }?;
     Ok(0)

@@ -96,8 +96,7 @@ impl Node {
         for (index, (network, uplink)) in NETWORKS.iter().zip(UPLINKS).enumerate() {
             let bridge = lan::bridge_name(network.bridge, network.tag);
             let port = self.switch_port(uplink);
-            here +=
-                &lan::add_bridge(&bridge, Some(&format!("02:00:00:00:{index:02x}:{number:02x}")));
+            here += &lan::add_bridge(&bridge, Some(&lan::mac(index, number)));
             let peer = format!("peer {port} netns {}", lan.pid);
             writeln!(here, "link add name {uplink} master {bridge} up type veth {peer}")?;
             if network.has_node {

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +18,7 @@ use nix::unistd::{geteuid, sethostname};
 
 use crate::node::Node;
 use crate::state::{self, Settings};
-use crate::{guest, host, lan, mounts, pve, ssh};
+use crate::{guest, host, lan, mounts, pve, scenario, ssh};
 
 /// The programs that the lab runs, and their Debian packages.
 const TOOLS: [(&str, &str); 9] = [
@@ -40,6 +40,9 @@ const FOREIGN: [&str; 6] = ["SSH_AUTH_SOCK", "SSH_AGENT_PID", "PM_", "PVELINK_",
 pub struct Arguments {
     #[command(flatten)]
     settings: Settings,
+    /// Add the guests and the surroundings of a file in lab/scenarios
+    #[arg(long, value_name = "FILE", conflicts_with = "guests")]
+    scenario: Option<PathBuf>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -75,12 +78,14 @@ pub fn isolate(_: &Arguments) -> Result<u8> {
 
 pub fn init(arguments: &Arguments) -> Result<u8> {
     ensure!(std::process::id() == 1, "`init` is internal\nfix: use `pvelink-lab run`");
-    let settings = &arguments.settings;
     // Not `cover`, which would keep the files of a lab around this one.
     mounts::fresh("tmpfs", "/run")?;
     for folder in ["bin", "home", "hosts", "locks", "log"] {
         fs::create_dir_all(state::path(folder))?;
     }
+    let prefix = arguments.scenario.as_deref().map(scenario::adopt).transpose()?.flatten();
+    let prefix = prefix.unwrap_or(arguments.settings.prefix);
+    let settings = &Settings { prefix, ..arguments.settings.clone() };
     settings.save()?;
     state::write(state::path("path"), std::env::var("PATH")?)?;
     state::write(state::path("truth.json"), "{}\n")?;
@@ -114,7 +119,7 @@ pub fn build(arguments: &Arguments) -> Result<u8> {
         let builders: Vec<_> = nodes.iter().map(|it| scope.spawn(|| it.build(&settings))).collect();
         builders.into_iter().try_for_each(|it| it.join().expect("building does not panic"))
     })?;
-    guest::start_all(&guests)?;
+    guest::start_all(&[guests, scenario::build(&settings, &nodes[0])?].concat())?;
 
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]).envs(ssh::variables(&nodes[0])?);

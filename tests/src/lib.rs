@@ -142,6 +142,16 @@ impl Lab {
         address.unwrap_or_default()
     }
 
+    /// Waits until `pvelink` has a packet socket on `node`, and so sees what happens next.
+    #[track_caller]
+    pub fn await_listener(&self, node: &str, pvelink: &mut Running) {
+        let pid = std::fs::read_to_string(format!("/run/lab/hosts/{node}")).expect("it is a node");
+        wait_until("pvelink listens", || {
+            let sockets = std::fs::read_to_string(format!("/proc/{pid}/net/packet"));
+            pvelink.has_ended() || sockets.is_ok_and(|table| table.lines().count() > 1)
+        });
+    }
+
     /// Where the test can read and write a node's `path`, which is below `/etc`, `/root`, `/home`,
     /// `/run`, `/var/lib` or `/usr/local/sbin`.
     pub fn file(&self, node: &str, path: &str) -> PathBuf {

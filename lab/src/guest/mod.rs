@@ -1,12 +1,14 @@
 //! Guests as their node sees them: started from a config, stopped and moved.
 
+mod dhcp;
+mod habits;
 mod inside;
 mod nic;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use pvelink_scenario::NETWORKS;
 
 pub use self::inside::boot;
@@ -23,9 +25,20 @@ pub struct Start {
     /// Return once the taps exist, and let the guest stay silent for this long
     #[arg(long, value_name = "MS", default_value_t = 0)]
     pub boot_delay: u64,
-    /// Run no DHCP client, so that you can run your own with `exec`
-    #[arg(long)]
-    pub no_dhcp: bool,
+    /// How much of the guest the lab provides
+    #[arg(long, value_enum, default_value_t)]
+    pub stack: Stack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Stack {
+    /// NICs, addresses and a DHCP client
+    #[default]
+    Whole,
+    /// NICs without addresses, for a client of your own
+    Bare,
+    /// Only real taps on the node, for a QEMU of your own
+    None,
 }
 
 pub fn is_running(vmid: u32) -> bool {
@@ -50,13 +63,15 @@ fn power_on(start: &Start) -> Result<Holder> {
     let (vmid, name) = (start.vmid, start.vmid.to_string());
     let _lock = state::lock(&name)?;
     ensure!(!is_running(vmid), "guest {vmid} is already running");
-    let nics = Nic::all(&Place::find(vmid)?)?;
+    let mut nics = Nic::all(&Place::find(vmid)?)?;
+    if let Some(guest) = habits::of(vmid)? {
+        habits::correct(&mut nics, &guest);
+    }
     state::write(nics_file(vmid), serde_json::to_vec(&nics)?)?;
 
     let delay = format!("--boot-delay={}", start.boot_delay);
-    let mut arguments = vec!["boot", &name, &delay];
-    arguments.extend(start.no_dhcp.then_some("--no-dhcp"));
-    let mut holder = Holder::spawn(&name, &arguments)?;
+    let stack = format!("--stack={:?}", start.stack).to_lowercase();
+    let mut holder = Holder::spawn(&name, &["boot", &name, &delay, &stack])?;
     holder.reached().inspect_err(|_| drop(power_off(vmid)))?;
     Ok(holder)
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -25,10 +26,21 @@ pub struct Nic {
     pub tag: Option<u16>,
     pub firewall: bool,
     pub link_down: bool,
+    /// Nothing passes between the guest and the tap.
+    pub dead: bool,
     /// What the guest sets by itself.
     pub addresses: Vec<IpNet>,
     pub gateways: Vec<IpAddr>,
-    pub dhcp: bool,
+    pub dhcp: Option<Dhcp>,
+}
+
+/// The default is an ordinary client and server.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Dhcp {
+    pub address: Option<Ipv4Addr>,
+    /// How long the server stays silent after `release`.
+    pub ignored_for: Duration,
+    pub ignores_router: bool,
 }
 
 impl Nic {
@@ -60,8 +72,9 @@ impl Nic {
                 tag: fields.get("tag").map(|tag| tag.parse()).transpose()?,
                 firewall: is_on("firewall"),
                 link_down: is_on("link_down"),
+                dead: is_on("link_down"),
                 gateways: values(["gw", "gw6"]).iter().flat_map(|it| it.parse()).collect(),
-                dhcp: !addresses.iter().any(|address| address.addr().is_ipv4()),
+                dhcp: addresses.iter().all(|it| it.addr().is_ipv6()).then(Dhcp::default),
                 addresses,
             });
         }

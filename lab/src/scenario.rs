@@ -1,0 +1,140 @@
+//! The parts of a scenario file that lie outside its guests. The rest is in `guest::habits`.
+
+use std::fmt::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ipnet::{IpNet, Ipv6Net};
+use pvelink_scenario::{Guest, NETWORKS, Network, Scenario, Stack, State};
+
+use crate::frames::{self, Arp};
+use crate::host::{Host, feed};
+use crate::lan;
+use crate::node::Node;
+use crate::pve::{self, Place};
+use crate::state::{self, Settings};
+
+/// Every router's link-local address.
+pub const ROUTER: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
+
+/// The lab's scenario, which is empty if it was given none.
+pub fn load() -> Result<Scenario> {
+    let file = state::path("scenario.toml");
+    Ok(if file.exists() { Scenario::load(&file)? } else { Scenario::default() })
+}
+
+/// Keeps the file where every host finds it, and returns the prefix that it asks for.
+pub fn adopt(file: &std::path::Path) -> Result<Option<u8>> {
+    state::write(state::path("scenario.toml"), state::read(file)?)?;
+    let prefix = Scenario::load(file)?.prefix;
+    ensure!(prefix.is_none_or(|it| (16..=24).contains(&it)), "`prefix` must be 16 to 24");
+    Ok(prefix)
+}
+
+/// Builds the world around the guests, which all live on `node`, and returns those to start.
+pub fn build(settings: &Settings, node: &Node) -> Result<Vec<u32>> {
+    let scenario = load()?;
+    let lan = Host::find(lan::NAME)?;
+    for guest in &scenario.guests {
+        Place { vmid: guest.vmid, node: node.clone(), container: guest.container }
+            .write(&config(guest)?)?;
+        for nic in &guest.nics {
+            let network = nic.network().with_context(|| {
+                format!("guest {} has a NIC on a network that the lab lacks", guest.vmid)
+            })?;
+            for address in &nic.addresses {
+                if let IpNet::V6(address) = address {
+                    route_ipv6(&lan, &network, *address)?;
+                }
+            }
+        }
+    }
+    pve::write_vmlist()?;
+    for (index, address) in scenario.lan_hosts.iter().enumerate() {
+        let (host, port) = (Host::create(&address.to_string())?, format!("host{index}"));
+        let (prefix, switch) = (settings.prefix, lan.pid);
+        host.ip(&format!("link add eth0 up type veth peer {port} netns {switch}"))?;
+        lan.ip(&format!("link set {port} master vmbr0 up\n{}", lan::settle(&[&port])))?;
+        host.ip(&format!("addr add {address}/{prefix} dev eth0\n{}", lan::settle(&["eth0"])))?;
+    }
+    for (address, mac) in &scenario.neighbours {
+        node.host()?
+            .ip(&format!("neigh replace {address} lladdr {mac} dev vmbr0 nud reachable"))?;
+    }
+    let started = scenario.guests.iter().filter(|guest| guest.state != State::Stopped);
+    Ok(started.map(|guest| guest.vmid).collect())
+}
+
+/// Has each router ask for its share of `chatter`. Call it in the routers' own process.
+pub fn chatter(settings: &Settings) -> Result<()> {
+    for target in load()?.chatter {
+        let (index, network) = network_of(settings, target)?;
+        let (from, sender) = (lan::mac(index, 1), settings.address(&network, 1).addr());
+        let request = Arp { reply: false, from, sender, to: frames::BROADCAST.into(), target };
+        let bridge = lan::bridge_name(network.bridge, network.tag);
+        frames::keep_sending(bridge, request.frame()?, Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+fn network_of(settings: &Settings, address: Ipv4Addr) -> Result<(usize, Network)> {
+    let mut networks = NETWORKS.into_iter().enumerate();
+    let found = networks.find(|(_, network)| settings.address(network, 0).contains(&address));
+    found.with_context(|| format!("{address} is on none of the lab's networks"))
+}
+
+/// Starts the clock of each `lease_after_ms`.
+pub fn release() -> Result<()> {
+    state::write(state::path("released"), "")
+}
+
+pub fn await_release() {
+    while !state::path("released").exists() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Makes the router of `network` host number 1 of the /64 around `address`.
+fn route_ipv6(lan: &Host, network: &Network, address: Ipv6Net) -> Result<()> {
+    let bridge = lan::bridge_name(network.bridge, network.tag);
+    let settings =
+        [("all", "forwarding=1"), (&bridge, "accept_dad=0"), (&bridge, "disable_ipv6=0")];
+    let settings = settings.map(|(link, setting)| format!("net.ipv6.conf.{link}.{setting}"));
+    feed(lan.command("busybox").args(["sysctl", "-w"]).args(settings), "")?;
+    let own = Ipv6Addr::from_bits(address.addr().to_bits() >> 64 << 64 | 1);
+    lan.ip(&[ROUTER, own].map(|it| format!("addr replace {it}/64 dev {bridge} nodad\n")).concat())
+}
+
+fn config(guest: &Guest) -> Result<String> {
+    let vmid = guest.vmid;
+    let mut lines = vec![match (guest.container, guest.stack) {
+        (true, _) => format!("hostname: ct-{vmid}\nostype: debian"),
+        (_, Stack::Linux) => format!("name: vm-{vmid}\nostype: l26"),
+        (_, Stack::Bsd) => format!("name: vm-{vmid}\nostype: other"),
+        (_, Stack::Windows) => format!("name: vm-{vmid}\nostype: win11"),
+    }];
+    for (index, nic) in guest.nics.iter().enumerate() {
+        let (mac, bridge) = (guest.mac(index), nic.bridge.as_deref().unwrap_or("vmbr0"));
+        let mut net = if guest.container {
+            format!("net{index}: name=eth{index},bridge={bridge},hwaddr={mac},type=veth")
+        } else {
+            format!("net{index}: virtio={mac},bridge={bridge}")
+        };
+        net.extend(nic.firewall.then_some(",firewall=1"));
+        net.extend(nic.link_down.then_some(",link_down=1"));
+        net.extend(nic.tag.map(|tag| format!(",tag={tag}")));
+        let claim = nic.configured.map(|address| match address.addr() {
+            IpAddr::V4(_) => format!("ip={address}"),
+            IpAddr::V6(_) => format!("ip6={address}"),
+        });
+        match claim {
+            Some(claim) if guest.container => write!(net, ",{claim}")?,
+            Some(claim) => lines.push(format!("ipconfig{index}: {claim}")),
+            None if guest.container && nic.lease.is_some() => net += ",ip=dhcp",
+            None => {}
+        }
+        lines.push(net);
+    }
+    Ok(lines.join("\n") + "\n")
+}
