@@ -2,7 +2,10 @@
 //!
 //! Each chore names what it needs ([`install::Needs`]), which is installed first if it is missing.
 
+mod bench;
+mod demo;
 mod install;
+mod lab;
 mod process;
 mod test;
 mod workspace;
@@ -12,14 +15,20 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: cargo xtask CHORE
 
-  test          run every check and every test
-  tools         only install what `test` needs
+  demo             find nine agentless guests in the lab, over SSH
+  test             run every check and every test
+  bench [PART...]  time pvelink beside nmap, arp-scan and ssh
+  tools            only install what `test` needs
 
 A chore first installs what it lacks, and says so.";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo::run(),
+        ["bench", ref parts @ ..] => bench::run(parts),
+        ["in-lab", "demo"] => demo::in_lab(),
+        ["in-lab", "bench", part] => bench::in_lab(part),
         ["test"] => test::run(),
         ["tools"] => test::NEEDS.install(),
         [] | ["help" | "--help" | "-h"] => {

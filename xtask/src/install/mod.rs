@@ -23,6 +23,8 @@ pub struct Needs {
 }
 
 impl Needs {
+    pub const LAB: Self = Self { packages: &[], components: &[], tools: &[], guest_kernel: false };
+
     pub fn install(&self) -> Result<()> {
         check_namespaces()?;
         apt::install(&[&LAB_PACKAGES, self.packages].concat())?;

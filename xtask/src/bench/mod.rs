@@ -1,0 +1,141 @@
+//! `cargo xtask bench [PART]`: pvelink beside its peers, each part in a lab of its own.
+//!
+//! A wrong answer from pvelink fails the run. A missed target is only printed, since it may be the
+//! machine's doing.
+
+mod parts;
+mod race;
+mod wait;
+
+use anyhow::{Context, Result};
+
+use crate::install::Needs;
+use crate::lab;
+use crate::process::{Run, cargo};
+
+const NEEDS: Needs = Needs { packages: &["arp-scan", "nmap", "time"], ..Needs::LAB };
+
+struct Part {
+    name: &'static str,
+    title: &'static str,
+    /// The options of `pvelink-lab run`.
+    lab: &'static str,
+    /// Where it runs, if not on the workstation.
+    node: Option<&'static str>,
+    measure: fn() -> Result<()>,
+}
+
+const fn on_node(
+    name: &'static str,
+    title: &'static str,
+    lab: &'static str,
+    measure: fn() -> Result<()>,
+) -> Part {
+    Part { name, title, lab, node: Some("pve"), measure }
+}
+
+const PARTS: [Part; 8] = [
+    on_node("nine", "9 guests on a /24", "--guests 9", parts::nine),
+    Part { node: None, ..on_node("ssh", "9 guests, over SSH", "--guests 9", parts::ssh) },
+    Part {
+        node: None,
+        ..on_node(
+            "wait",
+            "--wait over SSH, from when the guest can answer",
+            "--guests 9",
+            wait::measure,
+        )
+    },
+    on_node("crowd", "200 guests on a /24", "--guests 200", parts::crowd),
+    on_node(
+        "wide",
+        "200 forwarding guests on a /16",
+        "--guests 200 --prefix 16 --forwarding",
+        parts::wide,
+    ),
+    on_node("silent", "one silent guest beside 9, on a /24", "--guests 9", parts::silent),
+    on_node(
+        "silent-wide",
+        "one silent guest beside 9 that forward, on a /16",
+        "--guests 9 --prefix 16 --forwarding",
+        parts::silent_wide,
+    ),
+    on_node(
+        "growth",
+        "from 20 to 200 guests on a /24, and the node program",
+        "--guests 200",
+        parts::growth,
+    ),
+];
+
+pub fn run(names: &[&str]) -> Result<()> {
+    let parts = if names.is_empty() {
+        PARTS.iter().collect()
+    } else {
+        names.iter().map(|name| part(name)).collect::<Result<Vec<_>>>()?
+    };
+    NEEDS.install()?;
+    cargo("build --locked --release -p pvelink").run()?;
+    cargo("build --locked -p pvelink-lab").run()?;
+    let load = std::fs::read_to_string("/proc/loadavg")?;
+    println!(
+        "{} cores, load {}. Times are medians of whole commands, with cold neighbour caches.",
+        std::thread::available_parallelism()?,
+        load.split(' ').next().unwrap_or_default()
+    );
+    parts.into_iter().try_for_each(|part| {
+        println!("\n{}: {}", part.name, part.title);
+        lab::enter(part.lab, part.node, "release", &["bench", part.name])
+    })
+}
+
+pub fn in_lab(name: &str) -> Result<()> {
+    (part(name)?.measure)()
+}
+
+fn part(name: &str) -> Result<&'static Part> {
+    PARTS.iter().find(|part| part.name == name).with_context(|| {
+        let names = PARTS.map(|part| part.name).join(", ");
+        format!("the benchmark has no part `{name}`\nfix: choose from {names}")
+    })
+}
+
+/// What a figure should be.
+#[derive(Clone, Copy)]
+enum Target {
+    None,
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// Prints one line of the results.
+fn figure(what: &str, value: f64, unit: &str, target: Target) {
+    let verdict = |words: &str, limit: f64, met: bool| {
+        format!("target {words} {limit}: {}", if met { "met" } else { "MISSED" })
+    };
+    let verdict = match target {
+        Target::None => String::new(),
+        Target::AtLeast(limit) => verdict("at least", limit, value >= limit),
+        Target::AtMost(limit) => verdict("at most", limit, value <= limit),
+    };
+    let digits = match unit {
+        "s" => 3,
+        "" => 0,
+        _ => 2,
+    };
+    println!("{}", format!("  {what:<52}{value:>9.digits$} {unit:<4}{verdict}").trim_end());
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Starts a guest on `vmbr0` that the lab did not begin with.
+fn start_newcomer(options: &str) -> Result<()> {
+    let config = "name: newcomer\nnet0: virtio=BC:24:11:00:03:84,bridge=vmbr0\nostype: l26\n";
+    std::fs::write(format!("/run/lab/pve/nodes/pve/qemu-server/{NEWCOMER}.conf"), config)?;
+    lab::control(&format!("start {NEWCOMER} {options}"))
+}
+
+const NEWCOMER: u32 = 900;

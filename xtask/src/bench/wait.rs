@@ -1,0 +1,59 @@
+//! How soon `--wait` ends, counted from when the guest's kernel announces its new address.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{NEWCOMER, Target, figure, median, start_newcomer};
+use crate::lab;
+use crate::process::Run;
+
+pub fn measure() -> Result<()> {
+    lab::words("pvelink ip").read()?;
+    for (kind, leased) in [("a lease", true), ("an address set in silence", false)] {
+        // Uneven steps, so that the moments fall in every phase of pvelink's rounds.
+        let delays =
+            (0..9).map(|step| delay(leased, 2000 + 430 * step)).collect::<Result<Vec<_>>>()?;
+        let worst = delays.iter().copied().fold(0.0, f64::max);
+        figure(&format!("{kind}, median of 9"), median(delays), "s", Target::None);
+        figure(&format!("{kind}, worst of 9"), worst, "s", Target::AtMost(0.5));
+    }
+    Ok(())
+}
+
+fn delay(leased: bool, boot_ms: u64) -> Result<f64> {
+    let inside = format!("exec {NEWCOMER} -- ip");
+    start_newcomer(&if leased {
+        format!("--boot-delay {boot_ms}")
+    } else {
+        "--stack bare".into()
+    })?;
+    let mut monitor = lab::words(&format!("pvelink-lab {inside} -o -4 monitor address"))
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut events = BufReader::new(monitor.stdout.take().context("no pipe")?).lines();
+    let watcher = std::thread::spawn(move || (events.next(), Instant::now()));
+    let asker = std::thread::spawn(|| {
+        (lab::words(&format!("pvelink ip {NEWCOMER} --wait=30s -q")).read(), Instant::now())
+    });
+    if !leased {
+        std::thread::sleep(Duration::from_millis(boot_ms));
+        // Below the DHCP pool, and not the last run's, so that no cache points to it.
+        lab::control(&format!(
+            "{inside} address add 198.18.0.{}/24 dev eth0",
+            5 + boot_ms / 430 % 4
+        ))?;
+    }
+    let (answer, answered) = asker.join().expect("it does not panic");
+    lab::control(&format!("stop {NEWCOMER}"))?;
+    monitor.wait()?;
+    let (event, could_answer) = watcher.join().expect("it does not panic");
+    let (answer, event) = (answer?, event.context("the guest took no address")??);
+    ensure!(
+        event.contains(&format!("inet {}/", answer.trim())),
+        "pvelink gave {answer} after: {event}"
+    );
+    Ok(answered.saturating_duration_since(could_answer).as_secs_f64())
+}

@@ -1,0 +1,54 @@
+//! Carrying on inside a lab. xtask starts itself again there, as `xtask in-lab CHORE...`.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Run, command};
+use crate::workspace;
+
+/// Addresses by vmid.
+pub type Map = BTreeMap<String, String>;
+
+/// Runs `chore` in a new lab, on `node` or else on the workstation, with the `pvelink` of cargo's
+/// `profile` folder first on `PATH`.
+pub fn enter(options: &str, node: Option<&str>, profile: &str, chore: &[&str]) -> Result<()> {
+    let path = std::iter::once(workspace::target().join(profile)).chain(workspace::search_path());
+    let mut lab = command(workspace::target().join("debug/pvelink-lab"));
+    lab.env("PATH", std::env::join_paths(path)?).arg("run").args(options.split(' ')).arg("--");
+    lab.args(node.into_iter().flat_map(|node| ["pvelink-lab", "exec", node, "--"]));
+    let status = lab.arg(std::env::current_exe()?).arg("in-lab").args(chore).status()?;
+    ensure!(status.success(), "`{}` failed in the lab", chore.join(" "));
+    Ok(())
+}
+
+/// The command of a blank-separated `line`, with the lab's own `PATH`.
+pub fn words(line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
+}
+
+/// Runs a command of `pvelink-lab`.
+pub fn control(line: &str) -> Result<()> {
+    words(&format!("pvelink-lab {line}")).read().map(drop)
+}
+
+pub fn truth() -> Result<Map> {
+    let file = std::env::var("LAB_TRUTH").context("this runs only inside the lab")?;
+    Ok(serde_json::from_str(&std::fs::read_to_string(file)?)?)
+}
+
+/// Fails unless the output of `pvelink ip --format map` is the whole truth and nothing else.
+pub fn check(output: &str) -> Result<Map> {
+    let (found, truth) = (serde_json::from_str::<Map>(output)?, truth()?);
+    let wrong = found.keys().chain(truth.keys()).find(|vmid| found.get(*vmid) != truth.get(*vmid));
+    if let Some(vmid) = wrong {
+        let [said, real] =
+            [&found, &truth].map(|map| map.get(vmid).map_or("no address", String::as_str));
+        anyhow::bail!("pvelink gave {said} for guest {vmid}, which has {real}");
+    }
+    Ok(found)
+}
