@@ -2,6 +2,7 @@
 //!
 //! Each chore names what it needs ([`install::Needs`]), which is installed first if it is missing.
 
+mod acceptance;
 mod bench;
 mod demo;
 mod install;
@@ -18,6 +19,7 @@ usage: cargo xtask CHORE
   demo             find nine agentless guests in the lab, over SSH
   test             run every check and every test
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
+  acceptance       run the API tests against the Proxmox that PM_API_URL names
   tools            only install what `test` needs
 
 A chore first installs what it lacks, and says so.";
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
         ["in-lab", "demo"] => demo::in_lab(),
         ["in-lab", "bench", part] => bench::in_lab(part),
         ["test"] => test::run(),
+        ["acceptance"] => acceptance::run(),
         ["tools"] => test::NEEDS.install(),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::install::{self, Needs, hashicorp};
-use crate::process::{Run, cargo, command};
+use crate::process::{Run, cargo, command, is_root};
 use crate::workspace;
 
 pub const NEEDS: Needs = Needs {
@@ -31,7 +31,12 @@ pub fn run() -> Result<()> {
         let mut tests = cargo("test --workspace --locked --no-fail-fast");
         tests.args(filter).env("PVELINK_TEST_KERNEL", install::kernel::folder()).run()
     };
-    tests(&[])?;
+    if is_root() {
+        tests(&[])?;
+    } else {
+        tests(&["--", "--skip", "needs_root"])?;
+        eprintln!("The tests named needs_root* were left out: they need a second user in the lab.");
+    }
     if workspace::root().join("../shared").is_dir() {
         tests(&["--tests", "--", "--ignored", "shared"])?;
     }

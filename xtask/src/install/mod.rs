@@ -1,6 +1,6 @@
 //! Installing what a chore lacks. Nothing is installed before it has been announced.
 
-mod apt;
+pub mod apt;
 pub mod hashicorp;
 pub mod kernel;
 
