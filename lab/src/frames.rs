@@ -36,6 +36,7 @@ pub fn keep_sending(interface: String, frame: Vec<u8>, pause: Duration) {
 
 /// An ARP frame. A reply names `to` as its target's MAC.
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arp {
     #[arg(long)]
     pub reply: bool,

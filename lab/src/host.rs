@@ -202,9 +202,11 @@ pub fn feed(command: &mut Command, input: &str) -> Result<()> {
     Ok(())
 }
 
+/// `PVELINK_TEST_*` stay: they tell tests where their tools are.
 pub fn remove_variables(command: &mut Command, prefixes: &[&str]) {
     for (name, _) in std::env::vars_os() {
-        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        let has = |prefix: &&str| name.to_string_lossy().starts_with(prefix);
+        if prefixes.iter().any(has) && !has(&"PVELINK_TEST_") {
             command.env_remove(name);
         }
     }

@@ -1,4 +1,10 @@
 //! End-to-end tests, a module for each topic. `pvelink_tests` says how they are written.
 
+mod cluster;
+mod harm;
+mod ipv6;
+mod lone_guest;
+mod qemu;
 mod scenarios;
 mod the_lab;
+mod waiting;

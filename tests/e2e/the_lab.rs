@@ -1,8 +1,11 @@
 //! The lab keeps its own promises, or the other tests prove nothing.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use pvelink_tests::{Lab, Run, lab, program};
+use pvelink_tests::{Lab, Run, lab, program, wait_until};
 use serde_json::{Value, json};
 
 fn ports(lab: &Lab, node: &str, bridge: &str) -> String {
@@ -81,4 +84,45 @@ fn the_command_gives_its_status_and_inherits_no_credentials() {
         .envs(["PM_PASS", "VAULT_TOKEN", "SSH_AUTH_SOCK"].map(|name| (name, "real")))
         .exits(7);
     assert_eq!(outcome.stdout, "/run/lab/home /run/lab/home\n");
+}
+
+#[test]
+fn a_killed_lab_leaves_no_process_behind() {
+    let mut outer = Command::new(program("pvelink-lab"));
+    outer.args(["run", "--guests", "1", "--", "sh", "-c", "readlink /proc/1/ns/pid; sleep 600"]);
+    let mut outer = outer.stdout(Stdio::piped()).spawn().unwrap();
+    let mut namespace = String::new();
+    BufReader::new(outer.stdout.take().unwrap()).read_line(&mut namespace).unwrap();
+    let is_inside =
+        |link: &PathBuf| link.read_link().is_ok_and(|it| it == Path::new(namespace.trim()));
+    let processes = || -> Vec<PathBuf> {
+        let all = std::fs::read_dir("/proc").unwrap().flatten();
+        let living = all.filter(|it| it.path().join("cwd").read_link().is_ok());
+        living.map(|it| it.path().join("ns/pid")).filter(is_inside).collect()
+    };
+    // Held open, the namespace's number cannot pass to another test's lab.
+    let _held = std::fs::File::open(&processes()[0]).unwrap();
+
+    outer.kill().unwrap();
+    outer.wait().unwrap();
+    wait_until("the lab's processes have ended", || processes().is_empty());
+}
+
+#[test]
+fn an_ordinary_user_finds_guests_over_ssh() {
+    // Root's target folder may be closed to others.
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    for name in ["pvelink", "pvelink-lab"] {
+        Command::new("cp").arg(program(name)).arg(folder.path()).succeeds();
+    }
+    let is_root = Command::new("id").arg("-u").succeeds().stdout == "0\n";
+    let script = r#"echo "[$(id -u), $(./pvelink ip --format map), $(cat "$LAB_TRUTH")]""#;
+    let mut command = Command::new("setpriv");
+    command.args(["--reuid=54321", "--regid=54321", "--clear-groups"].iter().filter(|_| is_root));
+    command.args(["./pvelink-lab", "run", "--guests=3", "--nodes=2", "--", "sh", "-c", script]);
+    let seen = command.current_dir(&folder).env("PATH", "/usr/bin:/bin").succeeds().json();
+    assert_ne!(seen[0], 0);
+    assert_eq!(seen[1], seen[2]);
+    assert_eq!(seen[1].as_object().unwrap().len(), 3);
 }

@@ -142,6 +142,13 @@ impl Lab {
         address.unwrap_or_default()
     }
 
+    /// A statistic of a link on `host`, such as `tx_packets`.
+    #[track_caller]
+    pub fn counter(&self, host: &str, link: &str, name: &str) -> u64 {
+        let text = self.sh(host, &format!("cat /sys/class/net/{link}/statistics/{name}"));
+        text.trim().parse().expect("a counter is a number")
+    }
+
     /// Waits until `pvelink` has a packet socket on `node`, and so sees what happens next.
     #[track_caller]
     pub fn await_listener(&self, node: &str, pvelink: &mut Running) {

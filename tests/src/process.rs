@@ -60,6 +60,12 @@ impl Running {
         self.child.try_wait().expect("the child is ours").is_some()
     }
 
+    /// Waits for its end, and returns what it printed on stderr.
+    pub fn stderr(&mut self) -> String {
+        let text = self.child.stderr.take().map(std::io::read_to_string);
+        text.and_then(Result::ok).unwrap_or_default()
+    }
+
     pub fn kill(mut self) -> Outcome {
         self.child.kill().expect("the child is ours");
         self.outcome()

@@ -1,0 +1,156 @@
+//! Asking costs the guests and the network nothing, and a noisy guest costs the others nothing.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use pvelink_tests::{Lab, Run, Running, lab, wait_until};
+
+const MAC: &str = "bc:24:11:00:00:c8";
+const NODE_MAC: &str = "02:00:00:00:00:02";
+const CLIENT_LOG: &str = "/run/lab/log/client.log";
+const BROADCAST: &str = "ff:ff:ff:ff:ff:ff";
+
+/// It detects conflicts unless told not to.
+const DHCPCD: &str = "mkdir -p /run/dhcpcd /var/lib/dhcpcd
+    exec dhcpcd -4 --nobackground --nodelay --nodev --noipv4ll -f /dev/null -c /bin/true eth0";
+
+/// With `/sys` read-only, it does not wait for udev.
+const NETWORKD: &str = r"mount -o remount,bind,ro /sys
+    mkdir -p /run/systemd/network /run/systemd/netif
+    printf '%s\n' [Match] Name=eth0 [Network] DHCP=ipv4 LinkLocalAddressing=no IPv6AcceptRA=no \
+        [DHCPv4] ClientIdentifier=mac SendDecline=yes >/run/systemd/network/00-lab.network
+    SYSTEMD_LOG_TARGET=console exec /lib/systemd/systemd-networkd";
+
+/// Restarts guest 200 without an address, and returns the one that it will be offered.
+fn without_a_client(lab: &Lab) -> String {
+    let address = lab.address(200);
+    lab.control(&["reboot", "200", "--stack=bare"]);
+    address
+}
+
+fn server_saw(message: &str) -> usize {
+    std::fs::read_to_string("/run/lab/log/dnsmasq.log").unwrap().matches(message).count()
+}
+
+/// networkd drops the lease before it declines, and then has no way to tell the server.
+fn saw_a_conflict() -> bool {
+    let said = std::fs::read_to_string(CLIENT_LOG).unwrap();
+    server_saw("DHCPDECLINE") > 0 || said.contains("address conflict")
+}
+
+fn holds(lab: &Lab, address: &str) -> bool {
+    lab.sh("200", "ip -4 addr show eth0").contains(&format!(" {address}/"))
+}
+
+fn start_client(lab: &Lab, client: &str) -> Running {
+    let before = server_saw("DHCPACK");
+    let mut client = lab.on("200", &["sh", "-ec", &format!("{client} 2>{CLIENT_LOG}")]).begin();
+    wait_until("the client gets a lease", || client.has_ended() || server_saw("DHCPACK") > before);
+    assert!(!client.has_ended(), "the client ended: {:?}", std::fs::read_to_string(CLIENT_LOG));
+    client
+}
+
+fn keeps_its_lease_during_a_wait(client: &str) {
+    lab(&["--guests", "1"], |lab| {
+        let address = without_a_client(lab);
+        let mut pvelink = lab.pvelink(&["ip", "200", "--wait", "--format", "json"]).begin();
+        lab.await_listener("pve", &mut pvelink);
+        let _client = start_client(lab, client);
+
+        let guest = pvelink.outcome().exits(0).guest(200);
+        assert_eq!(guest["ipv4"], address);
+        assert_eq!(guest["nics"][0]["addresses"][0]["primary"], "dhcp");
+        // The client now defends its address, and would give it up at a second conflict.
+        for _ in 0..3 {
+            assert_eq!(lab.pvelink(&["ip", "200", "-q"]).succeeds().stdout.trim(), address);
+        }
+        assert!(holds(lab, &address));
+        assert!(!saw_a_conflict());
+    });
+}
+
+/// The control: it shows that the client, as these tests run it, can be harmed.
+fn loses_its_lease_to_a_plain_probe(client: &str) {
+    lab(&["--guests", "1"], |lab| {
+        let address = without_a_client(lab);
+        let probe =
+            ["pvelink-lab", "arp", "--every=50", "tap200i0", NODE_MAC, "0.0.0.0", BROADCAST];
+        let _probes = lab.on("pve", &probe).arg(&address).begin();
+        let _client = start_client(lab, client);
+        wait_until("the client decides", || saw_a_conflict() || holds(lab, &address));
+        assert!(!holds(lab, &address));
+    });
+}
+
+#[test]
+fn dhcpcd_keeps_its_lease_during_a_wait() {
+    keeps_its_lease_during_a_wait(DHCPCD);
+}
+
+#[test]
+fn dhcpcd_loses_its_lease_to_a_plain_rfc_5227_probe() {
+    loses_its_lease_to_a_plain_probe(DHCPCD);
+}
+
+#[test]
+fn networkd_keeps_its_lease_during_a_wait() {
+    keeps_its_lease_during_a_wait(NETWORKD);
+}
+
+#[test]
+fn networkd_loses_its_lease_to_a_plain_rfc_5227_probe() {
+    loses_its_lease_to_a_plain_probe(NETWORKD);
+}
+
+/// Counts all that leaves the node's uplink, which is the most that any bystander can see.
+fn the_lan_sees_at_most_3_frames_per_guest(options: &[&str]) {
+    lab(&[&["--guests", "9"], options].concat(), |lab| {
+        for host in (200..209).map(|vmid| vmid.to_string()).chain(["pve".into(), "lan".into()]) {
+            lab.sh(&host, "ip neigh flush all");
+        }
+        let before = lab.counter("pve", "eno1", "tx_packets");
+        let found = lab.pvelink_on("pve", &["ip", "--format", "map"]).succeeds().json();
+        assert_eq!(found, lab.truth());
+        // Linux checks a neighbour that it has used five seconds later.
+        sleep(Duration::from_secs(7));
+        let frames = lab.counter("pve", "eno1", "tx_packets") - before;
+        println!("the LAN saw {frames} frames");
+        assert!(frames <= 3 * 9);
+    });
+}
+
+#[test]
+fn a_sweep_shows_the_lan_at_most_3_frames_per_guest() {
+    the_lan_sees_at_most_3_frames_per_guest(&[]);
+}
+
+#[test]
+fn asking_forwarding_guests_shows_the_lan_at_most_3_frames_per_guest() {
+    the_lan_sees_at_most_3_frames_per_guest(&["--forwarding"]);
+}
+
+fn a_flood_hides_no_other_guest(to: &str) {
+    lab(&["--guests", "9"], |lab| {
+        let truth = lab.truth();
+        let flood = ["pvelink-lab", "arp", "--every=0", "--reply", "eth0", MAC];
+        let _flood = lab.on("200", &flood).args([&lab.address(200), to, "198.18.0.2"]).begin();
+        wait_until("the flood is under way", || {
+            lab.counter("pve", "tap200i0", "rx_packets") > 5000
+        });
+
+        let mut found = lab.pvelink(&["ip", "--format", "map"]).succeeds().json();
+        // The flooding guest may go unfound, but not be given a wrong address.
+        found.as_object_mut().unwrap().entry("200").or_insert(truth["200"].clone());
+        assert_eq!(found, truth);
+    });
+}
+
+#[test]
+fn a_unicast_flood_hides_no_other_guest() {
+    a_flood_hides_no_other_guest(NODE_MAC);
+}
+
+#[test]
+fn a_broadcast_flood_hides_no_other_guest() {
+    a_flood_hides_no_other_guest(BROADCAST);
+}
