@@ -2,10 +2,11 @@
 //!
 //! It uses no product crate, so that it cannot share the product's mistakes.
 //!
-//! There is no daemon to talk to. Each machine is a [`host::Host`]: namespaces that one process
+//! Only the API is a daemon. Each machine is a [`host::Host`]: namespaces that one process
 //! holds open. All else that the lab knows is a file below [`state::DIR`], so any process inside
 //! can start or stop a guest. [`run`] builds the whole.
 
+mod api;
 mod frames;
 mod guest;
 mod host;
@@ -73,6 +74,14 @@ enum Inside {
     },
     /// Change who can reach a node
     Node { name: String, reach: node::Reach },
+    /// Throw a switch of the stand-in API; `api help` lists them
+    #[command(disable_help_flag = true)]
+    Api {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+    #[command(hide = true)]
+    Tool { node: String, line: Vec<String> },
     #[command(hide = true)]
     Build(run::Arguments),
     #[command(hide = true)]
@@ -98,6 +107,8 @@ fn inside(command: Inside) -> Result<u8> {
     let settings = Settings::load()?;
     match command {
         Inside::Build(arguments) => return run::build(&arguments),
+        Inside::Api { words } => return api::run("", &[vec!["api".into()], words].concat()),
+        Inside::Tool { node, line } => return api::run(&node, &line),
         Inside::Exec { host, command } => Host::find(&host)?.exec(&command),
         Inside::Start(start) => guest::start(&start),
         Inside::Stop { vmid } => guest::stop(vmid),

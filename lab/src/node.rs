@@ -14,7 +14,7 @@ use crate::state::{self, Settings};
 use crate::{lan, mounts, pve, ssh};
 
 /// The port through which each of [`NETWORKS`] leaves a node.
-const UPLINKS: [&str; 5] = ["eno1", "eno2", "eno1.20", "eno1.30", "ln_vnet1"];
+pub const UPLINKS: [&str; 5] = ["eno1", "eno2", "eno1.20", "eno1.30", "ln_vnet1"];
 
 /// What each node has to itself. `/run` is last: the others are mounted from below it.
 const PRIVATE: [&str; 6] = ["/root", "/home", "/var/lib", "/usr/local/sbin", "/etc", "/run"];
@@ -66,6 +66,10 @@ impl Node {
 
     pub fn is_online(&self) -> bool {
         !self.file("/run/offline").exists()
+    }
+
+    pub fn answers_members(&self) -> bool {
+        !self.file("/run/silent").exists()
     }
 
     pub fn build(&self, settings: &Settings) -> Result<()> {
@@ -142,10 +146,13 @@ impl Node {
             }
         }
         lan.ip(&commands)?;
-        if reach == Reach::Down {
-            state::write(self.file("/run/offline"), "")?;
-        } else if !self.is_online() {
-            fs::remove_file(self.file("/run/offline"))?;
+        let is_silent = matches!(reach, Reach::Down | Reach::Hung);
+        for (mark, holds) in [("/run/offline", reach == Reach::Down), ("/run/silent", is_silent)] {
+            if holds {
+                state::write(self.file(mark), "")?;
+            } else if self.file(mark).exists() {
+                fs::remove_file(self.file(mark))?;
+            }
         }
         pve::write_members(&settings)
     }

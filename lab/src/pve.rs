@@ -18,11 +18,6 @@ pub const SHARED_FOLDERS: [&str; 4] = ["nodes", "priv", "firewall", "sdn"];
 const SHARED_FILES: [&str; 5] =
     [".vmlist", "storage.cfg", "user.cfg", "datacenter.cfg", "pve-root-ca.pem"];
 
-const STORAGE: &str = "\
-dir: local\n\tpath /var/lib/vz\n\tcontent iso,import,snippets\n\n\
-lvmthin: local-lvm\n\tthinpool data\n\tvgname pve\n\tcontent rootdir,images\n\n\
-lvmthin: vmdata\n\tthinpool vmdata\n\tvgname vmdata\n\tcontent rootdir,images\n";
-
 const TEMPLATE: &str = "\
 boot: order=scsi0
 cores: 1
@@ -92,8 +87,6 @@ pub fn create(settings: &Settings) -> Result<Vec<u32>> {
         fs::create_dir_all(path(shared))?;
     }
     fs::set_permissions(path("priv"), fs::Permissions::from_mode(0o700))?;
-    state::write(path("storage.cfg"), STORAGE)?;
-    state::write(path("user.cfg"), "user:root@pam:1:0::::::\n\npool:lab::::\n")?;
     state::write(path("datacenter.cfg"), "keyboard: en-us\n")?;
     Place { vmid: 9000, node: nodes[0].clone(), container: false }.write(TEMPLATE)?;
 

@@ -18,7 +18,7 @@ use nix::unistd::{geteuid, sethostname};
 
 use crate::node::Node;
 use crate::state::{self, Settings};
-use crate::{guest, host, lan, mounts, pve, scenario, ssh};
+use crate::{api, guest, host, lan, mounts, pve, scenario, ssh};
 
 /// The programs that the lab runs, and their Debian packages.
 const TOOLS: [(&str, &str); 9] = [
@@ -124,7 +124,7 @@ pub fn build(arguments: &Arguments) -> Result<u8> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]).envs(ssh::variables(&nodes[0])?);
     command.env("HOME", state::path("home")).env("USER", "root").env("LOGNAME", "root");
-    command.env("LAB_TRUTH", state::path("truth.json"));
+    command.env("LAB_TRUTH", state::path("truth.json")).envs(api::serve(&settings, &nodes)?);
     let status = command.status();
     Ok(code(status.with_context(|| format!("cannot run {}", arguments.command[0].display()))?))
 }

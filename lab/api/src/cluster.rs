@@ -1,0 +1,151 @@
+//! What all nodes share, and what they need from the machine around them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use crate::auth::Secrets;
+use crate::endpoint::Endpoint;
+use crate::endpoints::{self, resources::Statistics};
+use crate::failure::{Result, die};
+use crate::faults::Faults;
+use crate::files::Folder;
+use crate::requests::Requests;
+use crate::slots::Slots;
+use crate::tasks::Task;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    Eight,
+    Nine,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub release: Release,
+    /// Stands for `/etc/pve`.
+    pub folder: PathBuf,
+    pub nodes: Vec<Node>,
+    /// How long the proxy waits for a handler before it answers 596.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    pub address: IpAddr,
+    /// In the order of `/etc/network/interfaces`.
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub name: String,
+    /// Present for a bridge, even if it has no port.
+    pub bridge_ports: Option<String>,
+    pub cidr: Option<String>,
+    pub gateway: Option<String>,
+}
+
+/// The part of a cluster that is no file.
+pub trait Host: Send + Sync {
+    fn is_up(&self, node: &str) -> bool;
+    /// What `.members` says, which is wrong for a while after a node has failed.
+    fn seems_up(&self, node: &str) -> bool {
+        self.is_up(node)
+    }
+    fn is_running(&self, vmid: u32) -> bool;
+    /// Starts a guest as its config file describes it.
+    fn start(&self, node: &str, vmid: u32) -> io::Result<()>;
+    fn stop(&self, vmid: u32) -> io::Result<()>;
+    /// What `ip -json address` prints inside a running guest.
+    fn addresses(&self, vmid: u32) -> io::Result<String>;
+}
+
+pub struct Cluster {
+    pub(crate) release: Release,
+    pub(crate) folder: Folder,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) patience: Duration,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) endpoints: Vec<Arc<Endpoint>>,
+    pub(crate) secrets: Mutex<Secrets>,
+    pub(crate) slots: Slots,
+    pub(crate) tasks: Mutex<BTreeMap<String, Arc<Task>>>,
+    pub(crate) statistics: Mutex<Statistics>,
+    pub(crate) faults: Faults,
+    pub(crate) requests: Requests,
+    pub(crate) dead_agents: Mutex<BTreeSet<u32>>,
+    pub(crate) hurried: AtomicBool,
+}
+
+impl Settings {
+    pub fn new(release: Release, folder: PathBuf, nodes: Vec<Node>) -> Self {
+        Self { release, folder, nodes, patience: Duration::from_secs(30) }
+    }
+}
+
+impl Cluster {
+    /// Call [`Cluster::install`] next, unless the folder is already set up.
+    pub fn new(settings: Settings, host: Arc<dyn Host>) -> Arc<Self> {
+        Arc::new(Self {
+            release: settings.release,
+            folder: Folder::new(settings.folder),
+            nodes: settings.nodes,
+            patience: settings.patience,
+            host,
+            endpoints: endpoints::all(settings.release).into_iter().map(Arc::new).collect(),
+            secrets: Mutex::new(Secrets::new()),
+            slots: Slots::default(),
+            tasks: Mutex::default(),
+            statistics: Mutex::default(),
+            faults: Faults::default(),
+            requests: Requests::new(),
+            dead_agents: Mutex::default(),
+            hurried: AtomicBool::new(false),
+        })
+    }
+
+    /// Does what pvestatd does: collects the status of all guests, now and every ten seconds.
+    pub fn keep_statistics(self: &Arc<Self>) {
+        self.collect_statistics();
+        let cluster = Arc::downgrade(self);
+        thread::spawn(move || {
+            loop {
+                thread::sleep(Duration::from_secs(10));
+                let Some(cluster) = cluster.upgrade() else { return };
+                cluster.collect_statistics();
+            }
+        });
+    }
+
+    /// One of Proxmox's fixed waits, which a test may have shortened.
+    pub(crate) fn wait(&self, seconds: u64) -> Duration {
+        Duration::from_secs(seconds) / if self.hurried.load(Ordering::Relaxed) { 100 } else { 1 }
+    }
+
+    pub(crate) fn node(&self, name: &str) -> Result<&Node> {
+        let Some(node) = self.nodes.iter().find(|node| node.name == name) else {
+            die!(
+                "hostname lookup '{name}' failed - failed to get address info for: {name}: \
+                 Temporary failure in name resolution"
+            );
+        };
+        Ok(node)
+    }
+
+    /// A lone node is in no cluster.
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        (self.nodes.len() > 1).then_some("lab")
+    }
+}
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

@@ -1,0 +1,116 @@
+//! How an endpoint is declared and found.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::call::Call;
+use crate::cluster::Cluster;
+use crate::failure::{Failure, Result};
+use crate::files::user::ROOT;
+use crate::params::{Param, Params, standard};
+use crate::permissions::normalize;
+
+pub type Handler = fn(&Call) -> Result<Value>;
+
+/// Who may call. `root@pam` itself always may; its tokens are held to the rule.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    Root,
+    /// Needs no login.
+    World,
+    /// Any login. The handler filters what it shows.
+    Anyone,
+    /// Any one of the privileges, on a path in which `{name}` stands for a parameter.
+    Holds(&'static str, &'static [&'static str]),
+    Custom(fn(&Call) -> Result<()>),
+}
+
+pub struct Endpoint {
+    pub method: &'static str,
+    pub path: &'static str,
+    pub rule: Rule,
+    pub handler: Handler,
+    pub params: Vec<Param>,
+    /// Runs in pvedaemon, on one of its three workers.
+    pub is_protected: bool,
+    pub allows_tokens: bool,
+}
+
+impl Endpoint {
+    /// `line` is a method and a path, such as `GET /pools/{poolid}`. The path's parameters are
+    /// declared by it, and every write is protected.
+    pub fn new(line: &'static str, handler: Handler) -> Self {
+        let (method, path) = line.split_once(' ').unwrap_or_default();
+        let params = path.split('/').filter_map(placeholder).map(|name| standard(name).required());
+        Self {
+            method,
+            path,
+            rule: Rule::Root,
+            handler,
+            params: params.collect(),
+            is_protected: method != "GET",
+            allows_tokens: true,
+        }
+    }
+
+    pub fn rule(self, rule: Rule) -> Self {
+        Self { rule, ..self }
+    }
+
+    pub fn params(mut self, params: impl IntoIterator<Item = Param>) -> Self {
+        self.params.extend(params);
+        self
+    }
+
+    pub fn protected(self) -> Self {
+        Self { is_protected: true, ..self }
+    }
+
+    pub fn without_tokens(self) -> Self {
+        Self { allows_tokens: false, ..self }
+    }
+
+    /// The parameters in a path, if it is this endpoint's.
+    fn capture(&self, path: &str) -> Option<Params> {
+        let mut given = path.split('/').filter(|part| !part.is_empty());
+        let mut params = Params::new();
+        for expected in self.path.split('/').skip(1) {
+            let part = given.next()?;
+            match placeholder(expected) {
+                Some(name) => drop(params.insert(name.into(), part.into())),
+                None if expected == part => {}
+                None => return None,
+            }
+        }
+        given.next().is_none().then_some(params)
+    }
+}
+
+fn placeholder(part: &str) -> Option<&str> {
+    part.strip_prefix('{')?.strip_suffix('}')
+}
+
+impl Rule {
+    /// Runs before the parameters are verified, which is why some bad ones earn a 403 or a 500.
+    pub fn check(self, call: &Call) -> Result<()> {
+        match self {
+            _ if call.user == ROOT => Ok(()),
+            Self::World | Self::Anyone => Ok(()),
+            Self::Root => Err(Failure::denied("user != root@pam")),
+            Self::Holds(path, privileges) => {
+                let fill = |part| placeholder(part).map_or(part, |name| call.text(name));
+                let path = path.split('/').map(fill).collect::<Vec<_>>().join("/");
+                call.require(&normalize(&path).unwrap_or_default(), privileges)
+            }
+            Self::Custom(check) => check(call),
+        }
+    }
+}
+
+impl Cluster {
+    pub(crate) fn route(&self, method: &str, path: &str) -> Option<(Arc<Endpoint>, Params)> {
+        let mut candidates = self.endpoints.iter().filter(|endpoint| endpoint.method == method);
+        candidates.find_map(|endpoint| Some((endpoint.clone(), endpoint.capture(path)?)))
+    }
+}

@@ -1,0 +1,100 @@
+//! The addresses inside a guest, as its agent or its container reports them.
+
+use std::thread;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Object, guests};
+use crate::Release;
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::slots::locked;
+
+/// An entry of `ip -json address`.
+#[derive(Deserialize)]
+struct Link {
+    ifname: String,
+    address: Option<String>,
+    addr_info: Vec<Address>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    family: String,
+    local: String,
+    prefixlen: u8,
+}
+
+pub fn endpoints(release: Release) -> Vec<Endpoint> {
+    let privileges: &[&str] = match release {
+        Release::Eight => &["VM.Monitor"],
+        Release::Nine => &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
+    };
+    vec![
+        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", ask_agent)
+            .rule(Rule::Holds("/vms/{vmid}", privileges))
+            .protected(),
+        Endpoint::new("GET /nodes/{node}/lxc/{vmid}/interfaces", ask_container)
+            .rule(guests::AUDIT)
+            .protected(),
+    ]
+}
+
+fn links(call: &Call, vmid: u32) -> Result<Vec<Link>> {
+    serde_json::from_str(&call.cluster.host.addresses(vmid)?)
+        .map_err(|error| Failure::new(500, error))
+}
+
+/// `families` are the words for IPv4 and IPv6, on which agent and container differ.
+fn show(link: &Link, families: [&str; 2]) -> Value {
+    let address = |it: &Address| {
+        let family = families[usize::from(it.family == "inet6")];
+        json!({"ip-address": it.local, "ip-address-type": family, "prefix": it.prefixlen})
+    };
+    let addresses: Vec<_> = link.addr_info.iter().map(address).collect();
+    json!({"name": link.ifname, "hardware-address": link.address, "ip-addresses": addresses})
+}
+
+fn ask_agent(call: &Call) -> Result<Value> {
+    let (cluster, guest) = (&call.cluster, guests::named(call));
+    if !guest.read(&cluster.folder)?.has_agent() {
+        die!("No QEMU guest agent configured");
+    }
+    if !cluster.host.is_running(guest.vmid) {
+        die!("VM {} is not running", guest.vmid);
+    }
+    if locked(&cluster.dead_agents).contains(&guest.vmid) {
+        thread::sleep(cluster.wait(3));
+        die!("QEMU guest agent is not running");
+    }
+    let counters = ["bytes", "packets", "errs", "dropped"];
+    let statistics: Value =
+        counters.iter().flat_map(|it| [(format!("rx-{it}"), 0), (format!("tx-{it}"), 0)]).collect();
+    let entry = |link: &Link| {
+        let mut entry = show(link, ["ipv4", "ipv6"]).with("statistics", Some(statistics.clone()));
+        // The agent leaves out what an interface does not have.
+        if let Some(entry) = entry.as_object_mut() {
+            entry.retain(|_, value| !value.is_null() && *value != json!([]));
+        }
+        entry
+    };
+    Ok(json!({"result": links(call, guest.vmid)?.iter().map(entry).collect::<Value>()}))
+}
+
+fn ask_container(call: &Call) -> Result<Value> {
+    let guest = guests::named(call);
+    if guest.read(&call.cluster.folder).is_err() || !call.cluster.host.is_running(guest.vmid) {
+        return Ok(Value::Null);
+    }
+    let entry = |link: &Link| {
+        // `inet` and `inet6` each hold only the last address of their family.
+        let last =
+            link.addr_info.iter().map(|it| (&it.family, format!("{}/{}", it.local, it.prefixlen)));
+        show(link, ["inet", "inet6"])
+            .with_all(last.collect())
+            .with("hwaddr", Some(json!(link.address)))
+    };
+    Ok(links(call, guest.vmid)?.iter().map(entry).collect())
+}

@@ -1,0 +1,141 @@
+//! Logging in, realms and passwords.
+
+use serde_json::{Value, json};
+
+use super::{Object, users};
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::files::user::ROOT;
+use crate::params::{Format, boolean, standard, text};
+use crate::slots::locked;
+
+const CHALLENGE: &str = r#"!tfa!{"totp":true}"#;
+
+pub const REALMS: [(&str, &str); 2] =
+    [("pam", "Linux PAM standard authentication"), ("pve", "Proxmox VE authentication server")];
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new("GET /access/domains", realms).rule(Rule::World),
+        Endpoint::new("POST /access/ticket", log_in).rule(Rule::World).without_tokens().params([
+            text("username").length(0, 64).required(),
+            text("password").required(),
+            text("realm").format(Format::Realm).length(0, 32),
+            text("otp"),
+            text("tfa-challenge"),
+            boolean("new-format"),
+        ]),
+        Endpoint::new("PUT /access/password", change_password)
+            .rule(Rule::Custom(|call| users::is_self(call).or_else(|_| users::may_remove(call))))
+            .without_tokens()
+            .params([
+                standard("userid").required(),
+                text("password").length(8, 64).required(),
+                text("confirmation-password").length(5, 64),
+            ]),
+    ]
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "a handler")]
+fn realms(_: &Call) -> Result<Value> {
+    let show = |(realm, comment)| json!({"realm": realm, "type": realm, "comment": comment});
+    Ok(REALMS.into_iter().map(show).collect())
+}
+
+fn log_in(call: &Call) -> Result<Value> {
+    let realm = call.get("realm").map(|realm| format!("@{realm}")).unwrap_or_default();
+    let user = format!("{}{realm}", call.text("username"));
+    let Some(is_complete) = check_credentials(call, &user) else {
+        return Err(Failure::new(401, "authentication failure"));
+    };
+    let secrets = locked(&call.cluster.secrets);
+    let is_auditor = call.users.privileges(&user, "/").contains_key("Sys.Audit");
+    let reply = json!({"username": user, "CSRFPreventionToken": secrets.csrf_token(&user)});
+    Ok(reply.with("clustername", call.cluster.name().filter(|_| is_auditor)).with_all(
+        if is_complete {
+            json!({"ticket": secrets.ticket(&user, ""), "cap": capabilities(call, &user)})
+        } else {
+            json!({"ticket": secrets.ticket(CHALLENGE, &user), "NeedTFA": 1})
+        },
+    ))
+}
+
+/// `None` for a refusal, and false when a second factor must follow.
+fn check_credentials(call: &Call, user: &str) -> Option<bool> {
+    let (password, otp) = (call.text("password"), call.get("otp"));
+    let mut secrets = locked(&call.cluster.secrets);
+    if !call.users.may_log_in(user) {
+        return None;
+    }
+    if let Some(challenge) = call.get("tfa-challenge") {
+        secrets.subject_of(challenge, user).filter(|_| otp.is_none())?;
+        return secrets.spend_code(user, password).then_some(true);
+    }
+    if secrets.subject_of(password, "").is_some_and(|holder| holder == user || holder == ROOT) {
+        return Some(true);
+    }
+    // A right `otp` is spent here, and Proxmox sends its challenge all the same.
+    let is_known = secrets.passwords.get(user).is_some_and(|known| known == password)
+        && otp.is_none_or(|otp| secrets.spend_code(user, otp));
+    is_known.then(|| !secrets.totp.contains_key(user))
+}
+
+/// Which parts of the web interface to show.
+fn capabilities(call: &Call, user: &str) -> Value {
+    const PARTS: [(&str, &[&str]); 7] = [
+        ("access", &["User.", "Group.", "Permissions."]),
+        ("dc", &["Sys.Audit", "Sys.Modify", "SDN."]),
+        ("mapping", &["Mapping.", "Permissions."]),
+        ("nodes", &["Sys.", "Permissions."]),
+        ("sdn", &["SDN.", "Permissions."]),
+        ("storage", &["Datastore.", "Permissions."]),
+        ("vms", &["VM.", "Permissions."]),
+    ];
+    let fixed = ["/", "/access/groups", "/mapping", "/nodes", "/sdn", "/storage", "/vms"];
+    let part = |(part, prefixes): (&'static str, &[&str])| {
+        let belongs = |path: &&str| match path.split('/').nth(1) {
+            Some("") => part == "dc",
+            Some("pool") => part == "vms" || part == "storage",
+            top => top == Some(part),
+        };
+        let paths = fixed.into_iter().chain(call.users.acl_paths()).filter(belongs);
+        let held = paths.flat_map(|path| call.users.privileges(user, path).into_keys());
+        let held = held.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        (part, held.map(|name| (name, 1)).collect::<Value>())
+    };
+    PARTS.into_iter().map(part).collect()
+}
+
+fn change_password(call: &Call) -> Result<Value> {
+    let user = call.text("userid");
+    call.users.user(user)?;
+    if call.user != ROOT {
+        if user != call.user && users::realm_of(user) == "pam" {
+            return Err(Failure::denied_silently());
+        }
+        let Some(confirmation) = call.get("confirmation-password") else {
+            return Err(Failure::parameter(
+                "confirmation-password",
+                "password is required to modify user",
+            ));
+        };
+        if locked(&call.cluster.secrets)
+            .passwords
+            .get(&call.user)
+            .is_none_or(|it| it != confirmation)
+        {
+            die!("invalid credentials");
+        }
+    }
+    set_password(call, user).map(|()| Value::Null)
+}
+
+pub fn set_password(call: &Call, user: &str) -> Result<()> {
+    let realm = users::realm_of(user);
+    if !REALMS.iter().any(|(known, _)| *known == realm) {
+        die!("auth domain '{realm}' does not exist");
+    }
+    locked(&call.cluster.secrets).passwords.insert(user.into(), call.text("password").into());
+    Ok(())
+}

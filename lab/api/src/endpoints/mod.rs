@@ -1,0 +1,65 @@
+//! The endpoints, a file for each subject. To add one, write its handler and add a line to that
+//! file's `endpoints`: `pvesh`, faults, the log and the recordings' replay then know it too.
+
+mod acl;
+mod guests;
+mod interfaces;
+mod login;
+mod nodes;
+mod pools;
+mod power;
+pub mod resources;
+mod roles;
+pub mod sdn;
+mod storage;
+mod tasks;
+mod tokens;
+mod users;
+
+use serde_json::{Map, Value};
+
+use crate::Release;
+use crate::endpoint::Endpoint;
+
+pub fn all(release: Release) -> Vec<Endpoint> {
+    let subjects = [
+        acl::endpoints(),
+        guests::endpoints(),
+        interfaces::endpoints(release),
+        login::endpoints(),
+        nodes::endpoints(release),
+        pools::endpoints(),
+        power::endpoints(),
+        resources::endpoints(),
+        roles::endpoints(),
+        sdn::endpoints(),
+        storage::endpoints(),
+        tasks::endpoints(),
+        tokens::endpoints(release),
+        users::endpoints(),
+    ];
+    subjects.into_iter().flatten().collect()
+}
+
+/// Building replies, in which Proxmox leaves out what it does not have.
+trait Object: Sized {
+    fn with_all(self, more: Value) -> Value;
+
+    fn with(self, key: &str, value: Option<impl Into<Value>>) -> Value {
+        let entry = value.map(|value| (key.to_owned(), value.into()));
+        self.with_all(entry.into_iter().collect::<Map<_, _>>().into())
+    }
+
+    fn with_comment(self, comment: &str) -> Value {
+        self.with("comment", Some(comment).filter(|comment| !comment.is_empty()))
+    }
+}
+
+impl Object for Value {
+    fn with_all(mut self, mut more: Value) -> Value {
+        if let (Some(own), Some(more)) = (self.as_object_mut(), more.as_object_mut()) {
+            own.append(more);
+        }
+        self
+    }
+}

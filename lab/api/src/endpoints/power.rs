@@ -1,0 +1,124 @@
+//! Starting and stopping guests. Nearly everything that can go wrong does so in the task.
+
+use serde_json::Value;
+
+use super::{guests, sdn};
+use crate::call::Call;
+use crate::cluster::Release;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Config, Guest, Kind, property};
+use crate::files::user::ROOT;
+use crate::params::{boolean, count};
+use crate::tasks::Task;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let (timeout, overrule) = (count("timeout"), boolean("overrule-shutdown"));
+    let endpoints = [
+        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/status/start", start)
+            .params([timeout.clone()]),
+        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/status/stop", stop)
+            .params([timeout, overrule.clone()]),
+        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/start", start),
+        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/stop", stop).params([overrule]),
+    ];
+    let rule = Rule::Holds("/vms/{vmid}", &["VM.PowerMgmt"]);
+    endpoints.map(|endpoint| endpoint.rule(rule).params([boolean("skiplock")])).into()
+}
+
+/// Runs `work` in a task that holds the guest's lock.
+fn locked_task(
+    call: &Call,
+    verb: &str,
+    work: fn(&Task, &Guest, Config) -> Result<()>,
+) -> Result<Value> {
+    let (guest, skips_lock) = (guests::named(call), call.is_set("skiplock"));
+    if skips_lock && call.user != ROOT {
+        return Err(Failure::parameter("skiplock", "Only root may use this option."));
+    }
+    let (kind, vmid) = (guest.kind, guest.vmid);
+    // Containers alone are checked before the task.
+    match (kind, verb, call.cluster.host.is_running(vmid)) {
+        (Kind::Lxc, "start", true) => die!("CT {vmid} already running"),
+        (Kind::Lxc, "stop", false) => die!("CT {vmid} not running"),
+        _ => {}
+    }
+    Ok(call.start_task(&format!("{}{verb}", kind.choose("qm", "vz")), vmid, move |task| {
+        let _lock = task.lock(&kind.choose(
+            format!("/var/lock/qemu-server/lock-{vmid}.conf"),
+            format!("/run/lock/lxc/pve-config-{vmid}.lock"),
+        ))?;
+        let config = guest.read(&task.cluster.folder)?;
+        if let Some(lock) = config.get("lock").filter(|_| !skips_lock) {
+            die!("{} is locked ({lock})", kind.choose("VM", "CT"));
+        }
+        work(task, &guest, config)
+    }))
+}
+
+fn start(call: &Call) -> Result<Value> {
+    locked_task(call, "start", |task, guest, mut config| {
+        if config.is_template() {
+            die!("you can't start a {} if it's a template", guest.kind.choose("vm", "CT"));
+        }
+        if task.cluster.host.is_running(guest.vmid) {
+            die!("VM {} already running", guest.vmid);
+        }
+        apply_pending(task, guest, &mut config)?;
+        if config
+            .values
+            .values()
+            .any(|value| value.contains("-cloudinit") && value.contains("media=cdrom"))
+        {
+            task.log("generating cloud-init ISO");
+        }
+        for (index, nic) in config.numbered("net") {
+            check_nic(task, guest, index, nic)?;
+        }
+        Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
+    })
+}
+
+fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
+    let cluster = &task.cluster;
+    if let Some(mtu) =
+        property(nic, "mtu").filter(|_| guest.kind == Kind::Qemu && !nic.contains("virtio"))
+    {
+        task.log(format!("WARN: netdev net{index}: ignoring MTU '{mtu}', not using VirtIO"));
+    }
+    let Some(bridge) = property(nic, "bridge") else { return Ok(()) };
+    let interfaces = &cluster.node(&guest.node)?.interfaces;
+    if interfaces.iter().any(|interface| interface.name == bridge) || sdn::is_vnet(cluster, bridge)?
+    {
+        return Ok(());
+    }
+    let missing = format!("bridge '{bridge}' does not exist");
+    if cluster.release == Release::Nine {
+        die!("{missing}");
+    }
+    let script = "/usr/libexec/qemu-server/pve-bridge";
+    task.log(missing);
+    task.log(format!(
+        "kvm: -netdev type=tap,id=net{index},ifname=tap{}i{index},script={script},downscript={script}down: \
+         network script {script} failed with status 512",
+        guest.vmid
+    ));
+    die!("start failed: QEMU exited with code 1");
+}
+
+fn stop(call: &Call) -> Result<Value> {
+    locked_task(call, "stop", |task, guest, mut config| {
+        if task.cluster.host.is_running(guest.vmid) {
+            task.cluster.host.stop(guest.vmid)?;
+            apply_pending(task, guest, &mut config)?;
+        }
+        Ok(())
+    })
+}
+
+fn apply_pending(task: &Task, guest: &Guest, config: &mut Config) -> Result<()> {
+    if config.apply_pending() {
+        guest.write(&task.cluster.folder, config)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! SDN zones and vnets, and the addresses that Proxmox's own IPAM has given out.
+
+use std::net::IpAddr;
+
+use serde_json::{Map, Value, json};
+
+use super::{Object, nodes};
+use crate::call::Call;
+use crate::cluster::{Cluster, Release};
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::Guest;
+use crate::files::sections::{Section, Sections};
+use crate::params::{boolean, matches, text};
+
+pub const IPAM_FILE: &str = "sdn/pve-ipam-state.json";
+const READ: &[&str] = &["SDN.Audit", "SDN.Allocate"];
+
+pub fn endpoints() -> Vec<Endpoint> {
+    // Here every change is applied at once, so these two flags make no difference.
+    let states = [boolean("pending"), boolean("running")];
+    let endpoints = [
+        Endpoint::new("GET /cluster/sdn/zones", zones)
+            .params(states.clone())
+            .params([text("type")]),
+        Endpoint::new("GET /cluster/sdn/vnets", vnets).params(states),
+        Endpoint::new("GET /cluster/sdn/ipams/{ipam}/status", allocations).protected(),
+    ];
+    endpoints.map(|endpoint| endpoint.rule(Rule::Anyone)).into()
+}
+
+fn config(cluster: &Cluster, name: &str) -> Result<Sections> {
+    Ok(Sections::read(&cluster.folder, &format!("sdn/{name}.cfg"))?)
+}
+
+fn may_see(call: &Call, zone: &str, vnet: &str) -> bool {
+    call.may(&format!("/sdn/zones/{zone}/{vnet}"), READ)
+}
+
+fn zones(call: &Call) -> Result<Value> {
+    let zones = config(&call.cluster, "zones")?;
+    let is_listed = |it: &&Section| {
+        call.may(&format!("/sdn/zones/{}", it.id), READ) && call.wants("type", &it.kind)
+    };
+    Ok(zones.sections.iter().filter(is_listed).map(|zone| zones.show(zone, "zone")).collect())
+}
+
+fn vnets(call: &Call) -> Result<Value> {
+    let vnets = config(&call.cluster, "vnets")?;
+    let listed = vnets.sections.iter().filter(|vnet| may_see(call, vnet.get("zone"), &vnet.id));
+    Ok(listed.map(|vnet| vnets.show(vnet, "vnet")).collect())
+}
+
+pub fn is_vnet(cluster: &Cluster, name: &str) -> Result<bool> {
+    Ok(config(cluster, "vnets")?.find(name).is_some())
+}
+
+/// The vnets as a node's network list shows them.
+pub fn vnet_interfaces(call: &Call) -> Result<Vec<Value>> {
+    let zones = config(&call.cluster, "zones")?;
+    let entry = |vnet: &Section| {
+        let zone = zones.find(vnet.get("zone")).filter(|zone| zone.is_on(&call.node))?;
+        nodes::may_see_bridge(call, &zone.id, &vnet.id).then(|| {
+            json!({
+                "iface": vnet.id, "type": "vnet", "active": "1", "comments": vnet.values.get("alias"),
+                "ipam": u8::from(!zone.get("ipam").is_empty()),
+                "vlanaware": u8::from(vnet.get("vlanaware") == "1"),
+            })
+        })
+    };
+    Ok(config(&call.cluster, "vnets")?.sections.iter().filter_map(entry).collect())
+}
+
+fn database(cluster: &Cluster) -> Result<Value> {
+    let text = cluster.folder.read(IPAM_FILE)?.unwrap_or_else(|| "{}".into());
+    serde_json::from_str(&text).map_err(|error| Failure::new(500, error))
+}
+
+/// The zone and range in a subnet's id, such as `zone-192.0.2.0-24`.
+fn place(subnet: &Section) -> (&str, String) {
+    let (zone, range) = subnet.id.split_once('-').unwrap_or_default();
+    (zone, range.replace('-', "/"))
+}
+
+fn allocations(call: &Call) -> Result<Value> {
+    if call.text("ipam") != "pve" {
+        die!(
+            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm."
+        );
+    }
+    let (zones, database) = (config(&call.cluster, "zones")?, database(&call.cluster)?);
+    let mut entries = Vec::new();
+    for subnet in config(&call.cluster, "subnets")?.sections {
+        let ((zone, range), vnet) = (place(&subnet), subnet.get("vnet"));
+        let is_managed = zones
+            .find(zone)
+            .is_some_and(|it| it.get("ipam") == "pve" && !it.get("dhcp").is_empty());
+        let addresses = database["zones"][zone]["subnets"][&range]["ips"].as_object();
+        for (ip, entry) in
+            addresses.filter(|_| is_managed && may_see(call, zone, vnet)).into_iter().flatten()
+        {
+            let vmid = entry["vmid"].as_str().and_then(|vmid| vmid.parse::<u32>().ok());
+            let entry =
+                entry.clone().with("vmid", vmid.filter(|_| call.cluster.release == Release::Nine));
+            entries.push(
+                entry.with_all(json!({"ip": ip, "zone": zone, "vnet": vnet, "subnet": range})),
+            );
+        }
+    }
+    Ok(entries.into())
+}
+
+/// Records an address for a guest's NIC in the first subnet, as creating the NIC there would.
+pub fn allocate(cluster: &Cluster, guest: &Guest, nic: &str, ip: IpAddr) -> Result<()> {
+    let guest_config = guest.read(&cluster.folder)?;
+    let mut values = guest_config.get(nic).unwrap_or_default().split([',', '=']);
+    let Some(mac) = values.find(|value| matches("([[:xdigit:]]{2}:){5}[[:xdigit:]]{2}", value))
+    else {
+        die!("guest {} has no {nic}", guest.vmid);
+    };
+    let subnets = config(cluster, "subnets")?;
+    let Some((zone, range)) = subnets.sections.first().map(place) else {
+        die!("there is no subnet")
+    };
+    let name = guest_config.get(guest.kind.choose("name", "hostname"));
+    let entry = json!({"mac": mac, "vmid": guest.vmid.to_string()}).with("hostname", name);
+    let mut database = Value::Object(Map::new()).with_all(database(cluster)?);
+    database["zones"][zone]["subnets"][range]["ips"][ip.to_string()] = entry;
+    Ok(cluster.folder.write(IPAM_FILE, &database.to_string())?)
+}

@@ -1,0 +1,119 @@
+//! Faults that a test has ordered for requests to come.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use crate::params::matches;
+use crate::requests::Request;
+use crate::slots::locked;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kind {
+    /// Close the connection before the request runs
+    Drop,
+    /// Run the request, then close the connection
+    LoseReply,
+    /// Answer 500 and run nothing
+    Error,
+    /// Answer 595 and run nothing
+    Unreachable,
+    /// Answer 596, and still run the request
+    Timeout,
+    /// Let the request or its task wait in vain for its lock
+    LockTimeout,
+    /// Expire every ticket issued so far
+    ExpiredTicket,
+    /// Leave `message` out of an error's body, as releases before 8.4 do
+    OldErrors,
+    /// Occupy a worker for --seconds before running the request
+    Delay,
+    /// Make the request's task take --seconds longer
+    SlowTask,
+    /// Answer 200, and fail the task before it does anything
+    FailedTask,
+    /// End the task with `WARNINGS: 1`
+    TaskWarning,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fault {
+    pub kind: Kind,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Via {
+    Api,
+    Cli,
+}
+
+#[derive(Debug, Args)]
+pub struct Order {
+    kind: Kind,
+    /// Only requests with this HTTP method (`pvesh create` is POST)
+    #[arg(long)]
+    method: Option<String>,
+    /// Only these paths below /api2/json; `*` matches anything
+    #[arg(long, default_value = "*")]
+    path: String,
+    /// Only requests that arrive at this node
+    #[arg(long)]
+    node: Option<String>,
+    /// Only requests over HTTP, or only those of pvesh, pveum and pvesm
+    #[arg(long)]
+    via: Option<Via>,
+    /// Spare this many matching requests first
+    #[arg(long, default_value_t = 0)]
+    skip: u32,
+    /// How many requests to hit
+    #[arg(long, default_value_t = 1)]
+    times: u32,
+    /// Hit every matching request until `clear`
+    #[arg(long, conflicts_with = "times")]
+    always: bool,
+    #[arg(long, default_value = "2", value_parser = seconds)]
+    seconds: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Order {
+    fn covers(&self, request: &Request) -> bool {
+        let pattern = self.path.split('*').map(regex_lite::escape).collect::<Vec<_>>().join(".*");
+        self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&request.method))
+            && self.node.as_ref().is_none_or(|node| *node == request.node)
+            && self.via.is_none_or(|via| (via == Via::Api) == (request.via == "api"))
+            && matches(&pattern, &request.path)
+    }
+}
+
+#[derive(Default)]
+pub struct Faults(Mutex<Vec<Order>>);
+
+impl Faults {
+    pub fn order(&self, order: Order) {
+        locked(&self.0).push(order);
+    }
+
+    pub fn clear(&self) {
+        locked(&self.0).clear();
+    }
+
+    /// The oldest order that is due gets the request.
+    pub fn take(&self, request: &Request) -> Option<Fault> {
+        let mut orders = locked(&self.0);
+        for order in orders.iter_mut().filter(|order| order.times > 0 && order.covers(request)) {
+            if order.skip > 0 {
+                order.skip -= 1;
+                continue;
+            }
+            order.times -= u32::from(!order.always);
+            return Some(Fault { kind: order.kind, duration: order.seconds });
+        }
+        None
+    }
+}

@@ -1,0 +1,33 @@
+//! A stand-in for the Proxmox VE API, and for `pvesh`, `pveum` and `pvesm`, in releases 8 and 9.
+//!
+//! It follows Proxmox's source and recordings of the real daemons, quirks included. It uses no
+//! crate of pvelink's, so that it cannot share their mistakes, and it is no proof that they work.
+//!
+//! A [`Cluster`] keeps its state in a folder laid out like `/etc/pve`, and leaves running guests to
+//! a [`Host`]. [`Loopback`] is a ready-made one for tests that need no lab.
+
+mod auth;
+mod call;
+mod certificates;
+mod cluster;
+mod endpoint;
+mod endpoints;
+mod failure;
+mod faults;
+mod files;
+mod install;
+mod loopback;
+mod params;
+mod permissions;
+mod privileges;
+mod requests;
+mod slots;
+mod tasks;
+mod tools;
+mod wire;
+
+pub use cluster::{Cluster, Host, Interface, Node, Release, Settings};
+pub use install::Administrator;
+pub use loopback::{Loopback, Machines};
+pub use requests::REQUESTS_VARIABLE;
+pub use tools::{Output, run_remotely};

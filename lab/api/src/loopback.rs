@@ -1,0 +1,115 @@
+//! A cluster on loopback, for tests that need no lab.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use tempfile::TempDir;
+
+use crate::slots::locked;
+use crate::{Administrator, Cluster, Host, Interface, Node, Output, Release, Settings};
+
+/// Nodes and guests that are only entries in a list, for a test to change.
+#[derive(Default)]
+pub struct Machines {
+    pub down: Mutex<BTreeSet<String>>,
+    /// What `ip -json address` would print in each running guest.
+    pub running: Mutex<BTreeMap<u32, String>>,
+}
+
+impl Host for Machines {
+    fn is_up(&self, node: &str) -> bool {
+        !locked(&self.down).contains(node)
+    }
+
+    fn is_running(&self, vmid: u32) -> bool {
+        locked(&self.running).contains_key(&vmid)
+    }
+
+    fn start(&self, _node: &str, vmid: u32) -> io::Result<()> {
+        locked(&self.running).insert(vmid, "[]".into());
+        Ok(())
+    }
+
+    fn stop(&self, vmid: u32) -> io::Result<()> {
+        locked(&self.running).remove(&vmid);
+        Ok(())
+    }
+
+    fn addresses(&self, vmid: u32) -> io::Result<String> {
+        locked(&self.running).get(&vmid).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+}
+
+/// It starts with no guests: write their configs into `folder`. `/cluster/resources` moves on only
+/// with `api refresh`.
+pub struct Loopback {
+    /// The first node's, ending in `/api2/json`.
+    pub url: String,
+    /// Each node's port on 127.0.0.1.
+    pub ports: Vec<u16>,
+    pub ca: PathBuf,
+    pub token_id: String,
+    pub token_secret: String,
+    pub root_password: String,
+    pub folder: PathBuf,
+    pub machines: Arc<Machines>,
+    cluster: Arc<Cluster>,
+    _scratch: TempDir,
+}
+
+impl Loopback {
+    /// With the nodes `pve` and `pve2`.
+    pub fn start(release: Release) -> io::Result<Self> {
+        Self::start_with(release, |_| {})
+    }
+
+    pub fn start_with(release: Release, adjust: impl FnOnce(&mut Settings)) -> io::Result<Self> {
+        let scratch = TempDir::new()?;
+        let bridge = Interface {
+            name: "vmbr0".into(),
+            bridge_ports: Some(String::new()),
+            ..Interface::default()
+        };
+        let node = |name: &str| Node {
+            name: name.into(),
+            address: Ipv4Addr::LOCALHOST.into(),
+            interfaces: vec![bridge.clone()],
+        };
+        let mut settings =
+            Settings::new(release, scratch.path().into(), vec![node("pve"), node("pve2")]);
+        adjust(&mut settings);
+        let (folder, machines) = (settings.folder.clone(), Arc::new(Machines::default()));
+        let cluster = Cluster::new(settings, machines.clone());
+        let Administrator { token_id, token_secret, root_password, ca } = cluster.install()?;
+        let mut ports = Vec::new();
+        for node in &cluster.nodes {
+            for kind in ["lxc", "qemu-server"] {
+                std::fs::create_dir_all(folder.join("nodes").join(&node.name).join(kind))?;
+            }
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            ports.push(listener.local_addr()?.port());
+            cluster.serve(&node.name, listener);
+        }
+        let url = format!("https://127.0.0.1:{}/api2/json", ports[0]);
+        Ok(Self {
+            url,
+            ports,
+            ca,
+            token_id,
+            token_secret,
+            root_password,
+            folder,
+            machines,
+            cluster,
+            _scratch: scratch,
+        })
+    }
+
+    /// Runs `api`, `pvesh`, `pveum` or `pvesm` on the first node.
+    pub fn run(&self, line: &[&str]) -> Output {
+        self.cluster.run(&self.cluster.nodes[0].name, line)
+    }
+}

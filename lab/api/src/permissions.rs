@@ -1,0 +1,83 @@
+//! From ACLs to what a user or token may do on a path.
+
+use std::collections::BTreeMap;
+
+use crate::files::user::{ROOT, UserConfig, split_token};
+
+/// Roles or privileges, and whether each propagates.
+pub type Held = BTreeMap<String, bool>;
+
+/// `/`, `/vms` and `/vms/100` for `/vms/100`.
+pub fn ancestry(path: &str) -> impl Iterator<Item = &str> {
+    let parents = path.match_indices('/').map(|(index, _)| &path[..index.max(1)]);
+    parents.chain((path != "/").then_some(path))
+}
+
+pub fn normalize(path: &str) -> Option<String> {
+    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c));
+    let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+    (is_plain && !path.is_empty()).then(|| format!("/{}", parts.join("/")))
+}
+
+impl UserConfig {
+    pub fn privileges(&self, holder: &str, path: &str) -> Held {
+        if holder == ROOT {
+            return self.roles["Administrator"].iter().map(|name| (name.clone(), true)).collect();
+        }
+        let Some((user, name)) = split_token(holder) else { return self.granted(holder, path) };
+        let Ok(token) = self.token(user, name) else { return Held::new() };
+        let of_user = self.privileges(user, path);
+        if !token.privsep {
+            return of_user;
+        }
+        let shared = |(name, propagates): (String, bool)| {
+            let both = *of_user.get(&name)? && propagates;
+            Some((name, both))
+        };
+        self.granted(holder, path).into_iter().filter_map(shared).collect()
+    }
+
+    /// The privileges of the holder's roles on the path, and on any pool that contains it.
+    fn granted(&self, holder: &str, path: &str) -> Held {
+        let mut roles = self.roles_on(holder, path);
+        for (id, pool) in &self.pools {
+            let is_member = path.strip_prefix("/vms/").is_some_and(|id| pool.vms.contains(id))
+                || path.strip_prefix("/storage/").is_some_and(|id| pool.storage.contains(id));
+            if is_member {
+                for role in self.roles_on(holder, &format!("/pool/{id}")).into_keys() {
+                    roles.entry(role).or_insert(false);
+                }
+            }
+        }
+        let mut held = Held::new();
+        if !roles.contains_key("NoAccess") {
+            for (role, propagates) in roles {
+                for privilege in &self.roles[&role] {
+                    *held.entry(privilege.clone()).or_default() |= propagates;
+                }
+            }
+        }
+        held
+    }
+
+    /// The deepest path with a grant decides, and there the holder's own beat its groups'.
+    fn roles_on(&self, holder: &str, path: &str) -> Held {
+        let groups = self.groups_of(holder).map(|group| format!("@{group}")).collect();
+        let candidates: [Vec<String>; 2] = [groups, vec![holder.to_owned()]];
+        let at = |level: &str, holders: &[String]| -> Held {
+            let grants = self.acl.iter().filter(|(grant, propagates)| {
+                grant.path == level
+                    && holders.contains(&grant.holder)
+                    && (**propagates || level == path)
+            });
+            grants.map(|(grant, propagates)| (grant.role.clone(), *propagates)).collect()
+        };
+        let found = ancestry(path).flat_map(|level| candidates.each_ref().map(|it| at(level, it)));
+        found.filter(|roles| !roles.is_empty()).last().unwrap_or_default()
+    }
+
+    /// Every path that has a grant on it or below it.
+    pub fn acl_paths(&self) -> impl Iterator<Item = &str> {
+        self.acl.keys().flat_map(|grant| ancestry(&grant.path))
+    }
+}

@@ -1,0 +1,73 @@
+//! The commands: `pvesh`, `pveum`, `pvesm`, and `api` for the switches.
+//!
+//! All of them run inside the process that holds the cluster. What stands on a node's `PATH` only
+//! carries the arguments there, over a Unix socket, and the output back.
+
+mod commands;
+mod options;
+mod print;
+mod proxmox;
+mod switches;
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Cluster;
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub code: u8,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    fn success(stdout: String) -> Self {
+        Self { stdout, ..Self::default() }
+    }
+
+    fn failure(code: u8, stderr: String) -> Self {
+        Self { code, stderr, ..Self::default() }
+    }
+}
+
+impl Cluster {
+    /// Runs a command line, the tool's name first, as root on a node.
+    pub fn run(self: &Arc<Self>, node: &str, line: &[&str]) -> Output {
+        match line {
+            ["api", ..] => switches::run(self, line),
+            ["pvesh", rest @ ..] => proxmox::pvesh(self, node, rest),
+            ["pveum" | "pvesm", ..] => commands::run(self, node, line),
+            _ => Output::failure(127, format!("no such tool: {}\n", line.join(" "))),
+        }
+    }
+
+    /// Answers [`run_remotely`].
+    pub fn serve_tools(self: &Arc<Self>, listener: UnixListener) {
+        let cluster = self.clone();
+        thread::spawn(move || {
+            while let Ok((socket, _)) = listener.accept() {
+                let cluster = cluster.clone();
+                thread::spawn(move || {
+                    let (node, line): (String, Vec<String>) = serde_json::from_reader(&socket)?;
+                    let line: Vec<_> = line.iter().map(String::as_str).collect();
+                    serde_json::to_writer(&socket, &cluster.run(&node, &line))
+                });
+            }
+        });
+    }
+}
+
+/// [`Cluster::run`], from another process.
+pub fn run_remotely(socket: &Path, node: &str, line: &[String]) -> io::Result<Output> {
+    let socket = UnixStream::connect(socket)?;
+    serde_json::to_writer(&socket, &(node, line))?;
+    socket.shutdown(Shutdown::Write)?;
+    Ok(serde_json::from_reader(io::BufReader::new(socket))?)
+}

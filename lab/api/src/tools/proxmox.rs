@@ -1,0 +1,156 @@
+//! Calling a handler from the command line, and `pvesh`, which can call any.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Output, options, print};
+use crate::call::Call;
+use crate::cluster::Cluster;
+use crate::endpoint::Endpoint;
+use crate::failure::{Failure, Result};
+use crate::faults::Kind;
+use crate::files::user::ROOT;
+use crate::params::{self, Params};
+use crate::requests::Request;
+use crate::slots::locked;
+
+/// The exit code of a Perl program that dies.
+pub const DIED: u8 = 255;
+
+pub struct Invocation<'a> {
+    pub tool: &'static str,
+    /// The words between the tool's name and its options, for the usage line.
+    pub synopsis: String,
+    pub endpoint: Arc<Endpoint>,
+    /// Parameters that the command settles itself.
+    pub fixed: Params,
+    pub positional: &'a [&'a str],
+    pub prints: bool,
+}
+
+pub fn pvesh(cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
+    let methods = [("get", "GET"), ("create", "POST"), ("set", "PUT"), ("delete", "DELETE")];
+    let (Some((verb, method)), Some(path)) =
+        (methods.into_iter().find(|(verb, _)| words.first() == Some(verb)), words.get(1))
+    else {
+        return Output::failure(
+            DIED,
+            format!("ERROR: unknown command 'pvesh {}'\n", words.join(" ")),
+        );
+    };
+    let Some((endpoint, fixed)) = cluster.route(method, path) else {
+        return Output::failure(1, format!("No '{verb}' handler defined for '{path}'\n"));
+    };
+    let synopsis = format!("{verb} <api_path>");
+    Invocation { tool: "pvesh", synopsis, endpoint, fixed, positional: &[], prints: true }.run(
+        cluster,
+        node,
+        &words[2..],
+    )
+}
+
+impl Invocation<'_> {
+    pub fn run(&self, cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
+        let mut declared = self.endpoint.params.clone();
+        declared.retain(|param| !self.fixed.contains_key(param.name));
+        let styles = print::options();
+        declared.extend(styles.iter().filter(|_| self.prints).cloned());
+        let params = match options::parse(&declared, self.positional, words) {
+            Ok(params) => params,
+            Err(misuse) => {
+                return Output::failure(DIED, misuse.warnings + &self.explain(&misuse.failure));
+            }
+        };
+        let (style, mut params): (Params, Params) =
+            params.into_iter().partition(|(name, _)| styles.iter().any(|style| style.name == name));
+        params.extend(self.fixed.clone());
+        let mut output = Output::default();
+        let verified = params::verify(&styles, &style, cluster.release);
+        match verified.and_then(|()| self.call(cluster, node, params, &mut output)) {
+            Ok(data) if self.prints => output.stdout += &print::render(&data, &style),
+            Ok(_) => {}
+            Err(failure) => {
+                output.code = DIED;
+                output.stderr += &self.explain(&failure);
+            }
+        }
+        output
+    }
+
+    fn call(
+        &self,
+        cluster: &Arc<Cluster>,
+        node: &str,
+        params: Params,
+        output: &mut Output,
+    ) -> Result<Value> {
+        let (mut path, mut query) = (self.endpoint.path.to_owned(), params.clone());
+        query.retain(|name, value| {
+            let placeholder = format!("{{{name}}}");
+            path = path.replace(&placeholder, value);
+            !self.endpoint.path.contains(&placeholder)
+        });
+        let (via, method, user) = (self.tool, self.endpoint.method.into(), Some(ROOT.into()));
+        let request =
+            Request { via, node: node.into(), user, method, path, params: query, status: None };
+        let (fault, entry) = (cluster.faults.take(&request), cluster.requests.add(&request));
+        let call = Call::new(cluster, self.endpoint.clone(), node, ROOT, params, fault)?;
+        let address = cluster.node(&call.node)?.address;
+        if call.suffers(Kind::Unreachable) || !cluster.host.is_up(&call.node) {
+            let _ =
+                writeln!(output.stderr, "ssh: connect to host {address} port 22: No route to host");
+            return Err(Failure::new(500, "proxy handler failed"));
+        }
+        let result = (!call.suffers(Kind::Drop)).then(|| call.run());
+        let is_cut_off = call.suffers(Kind::LoseReply) || call.suffers(Kind::Timeout);
+        let Some(result) = result.filter(|_| !is_cut_off) else {
+            output.code = DIED;
+            return Ok(Value::Null);
+        };
+        let status = result.as_ref().map_or_else(|failure| failure.status, |_| 200);
+        cluster.requests.amend(entry, |request| request.status = Some(status));
+        follow_task(cluster, result.as_ref().ok(), output);
+        result
+    }
+
+    fn explain(&self, failure: &Failure) -> String {
+        let mut text = failure.to_string();
+        if failure.status == 400 {
+            let _ = write!(text, "{} {}", self.tool, self.synopsis);
+            let mut params: Vec<_> = self.endpoint.params.iter().collect();
+            params.retain(|it| {
+                !self.fixed.contains_key(it.name) && !self.positional.contains(&it.name)
+            });
+            params.sort_by_key(|param| param.name);
+            for param in params.iter().filter(|param| param.is_required) {
+                let _ = write!(text, " --{} <{}>", param.name, param.type_name());
+            }
+            text.extend(params.iter().any(|param| !param.is_required).then_some(" [OPTIONS]"));
+            text.extend(self.prints.then_some(" [FORMAT_OPTIONS]"));
+            text.push('\n');
+        }
+        text
+    }
+}
+
+/// On the command line a task runs in the foreground, and its log comes before its UPID.
+fn follow_task(cluster: &Cluster, data: Option<&Value>, output: &mut Output) {
+    let task =
+        data.and_then(Value::as_str).and_then(|upid| locked(&cluster.tasks).get(upid).cloned());
+    let Some(task) = task else { return };
+    while task.exit_status.get().is_none() {
+        thread::sleep(Duration::from_millis(10));
+    }
+    for line in task.lines() {
+        let _ = match line.strip_prefix("TASK ") {
+            None => writeln!(output.stdout, "{line}"),
+            Some(end) => {
+                end.strip_prefix("ERROR: ").map_or(Ok(()), |why| writeln!(output.stderr, "{why}"))
+            }
+        };
+    }
+}

@@ -1,0 +1,112 @@
+//! `pvelink-lab api ...`: what a test can do to the cluster that no client can.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+
+use clap::{Parser, ValueEnum};
+
+use super::Output;
+use crate::auth::totp_code;
+use crate::cluster::Cluster;
+use crate::endpoints::sdn;
+use crate::failure::{Failure, Result, die};
+use crate::faults::Order;
+use crate::files::guest::Guest;
+use crate::slots::locked;
+
+/// Switches of the stand-in API
+#[derive(Parser)]
+#[command(bin_name = "pvelink-lab api")]
+enum Switch {
+    /// Make matching requests go wrong
+    Fault(Order),
+    /// Forget all faults
+    Clear,
+    /// Give a VM an agent that answers, one that never does, or none
+    Agent { vmid: u32, state: Agent },
+    /// Record an address for a guest's NIC in the SDN's IPAM
+    Ipam {
+        vmid: u32,
+        ip: IpAddr,
+        #[arg(long, default_value = "net0")]
+        nic: String,
+    },
+    /// Bring /cluster/resources up to date now
+    Refresh,
+    /// Require a second factor of a user, and print an unused code
+    Totp { user: String },
+    /// Give a node a new certificate
+    Renew {
+        node: String,
+        /// As pveproxy-ssl.pem, from another CA, which is printed
+        #[arg(long)]
+        foreign: bool,
+    },
+    /// Shorten the waits for a 401, a 595, a dead agent and a jammed lock a hundredfold
+    Hurry,
+    /// Print the requests so far as JSON lines
+    Log,
+    /// Keep later requests, which are wrong on purpose, out of the schema check
+    Unchecked,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Agent {
+    Alive,
+    Dead,
+    Off,
+}
+
+pub fn run(cluster: &Cluster, line: &[&str]) -> Output {
+    match Switch::try_parse_from(line).map(|switch| throw(cluster, switch)) {
+        Ok(Ok(printed)) => Output::success(printed),
+        Ok(Err(failure)) => Output::failure(1, format!("error: {failure}")),
+        Err(usage) if usage.use_stderr() => Output::failure(2, usage.to_string()),
+        Err(help) => Output::success(help.to_string()),
+    }
+}
+
+fn throw(cluster: &Cluster, switch: Switch) -> Result<String> {
+    match switch {
+        Switch::Fault(order) => cluster.faults.order(order),
+        Switch::Clear => cluster.faults.clear(),
+        Switch::Agent { vmid, state } => set_agent(cluster, &find(cluster, vmid)?, state)?,
+        Switch::Ipam { vmid, ip, nic } => sdn::allocate(cluster, &find(cluster, vmid)?, &nic, ip)?,
+        Switch::Refresh => {
+            locked(&cluster.statistics).clear();
+            cluster.collect_statistics();
+        }
+        Switch::Totp { user } => {
+            let mut secrets = locked(&cluster.secrets);
+            secrets.totp.entry(user.clone()).or_default();
+            // The oldest open step may close before the code is used.
+            let current = crate::cluster::now() / 30;
+            let Some(step) = secrets.open_steps(&user).find(|step| *step >= current) else {
+                die!("{user} has spent every code of this half minute and the next");
+            };
+            return Ok(format!("{}\n", totp_code(step)));
+        }
+        Switch::Renew { node, foreign: true } => {
+            return Ok(cluster.add_foreign_certificate(cluster.node(&node)?)?);
+        }
+        Switch::Renew { node, .. } => cluster.renew_certificate(cluster.node(&node)?)?,
+        Switch::Hurry => cluster.hurried.store(true, Ordering::Relaxed),
+        Switch::Log => return Ok(cluster.requests.lines()),
+        Switch::Unchecked => cluster.requests.keep_from_schema_check(),
+    }
+    Ok(String::new())
+}
+
+fn find(cluster: &Cluster, vmid: u32) -> Result<Guest> {
+    let guest = Guest::all(&cluster.folder)?.into_iter().find(|guest| guest.vmid == vmid);
+    guest.ok_or_else(|| Failure::new(500, format!("there is no guest {vmid}")))
+}
+
+fn set_agent(cluster: &Cluster, guest: &Guest, state: Agent) -> Result<()> {
+    let mut dead = locked(&cluster.dead_agents);
+    dead.remove(&guest.vmid);
+    dead.extend((state == Agent::Dead).then_some(guest.vmid));
+    let mut config = guest.read(&cluster.folder)?;
+    config.values.insert("agent".into(), u8::from(state != Agent::Off).to_string());
+    Ok(guest.write(&cluster.folder, &config)?)
+}

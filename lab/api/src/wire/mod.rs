@@ -1,0 +1,77 @@
+//! pveproxy: HTTP over TLS, with a thread for each connection.
+
+mod proxy;
+mod reply;
+mod request;
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use rustls::{ServerConnection, StreamOwned};
+
+use self::reply::Reply;
+use self::request::HttpRequest;
+use crate::cluster::Cluster;
+
+const IDLE: Duration = Duration::from_secs(5);
+const REQUESTS_PER_CONNECTION: usize = 100;
+const TLS_HANDSHAKE: u8 = 0x16;
+
+impl Cluster {
+    /// Serves a node's API until the listener fails. While the node is down, nothing is answered.
+    pub fn serve(self: &Arc<Self>, node: &str, listener: TcpListener) {
+        let (cluster, node) = (self.clone(), node.to_owned());
+        thread::spawn(move || {
+            while let Ok((socket, _)) = listener.accept() {
+                let (cluster, node) = (cluster.clone(), node.clone());
+                // An error here only means that the client has gone, or has been idle.
+                thread::spawn(move || converse(&cluster, &node, socket).ok());
+            }
+        });
+    }
+}
+
+fn converse(cluster: &Arc<Cluster>, node: &str, socket: TcpStream) -> io::Result<()> {
+    socket.set_read_timeout(Some(IDLE))?;
+    socket.set_nodelay(true)?;
+    let mut first = [0];
+    if socket.peek(&mut first)? == 0 || !cluster.host.is_up(node) {
+        return Ok(());
+    }
+    if first != [TLS_HANDSHAKE] {
+        return redirect(socket);
+    }
+    let session = ServerConnection::new(cluster.tls(node)?).map_err(io::Error::other)?;
+    let mut stream = BufReader::new(StreamOwned::new(session, socket));
+    for served in 1..=REQUESTS_PER_CONNECTION {
+        let request = HttpRequest::read(&mut stream)?;
+        let is_up = || cluster.host.is_up(node);
+        let reply = is_up().then(|| proxy::answer(cluster, node, &request)).flatten();
+        let Some(reply) = reply.filter(|_| is_up()) else { return Ok(()) };
+        let stays = reply.status < 400 && request.keeps_alive() && served < REQUESTS_PER_CONNECTION;
+        stream.get_mut().write_all(&reply.encode(&request, stays)?)?;
+        if !stays {
+            break;
+        }
+    }
+    // An empty reply has no length: the end of the connection is its end.
+    let mut stream = stream.into_inner();
+    stream.conn.send_close_notify();
+    stream.flush()?;
+    // Closing with unread bytes would reset the connection, and the reply with it.
+    stream.sock.shutdown(std::net::Shutdown::Write)?;
+    io::copy(&mut stream.sock.take(1 << 24), &mut io::sink()).map(drop)
+}
+
+fn redirect(socket: TcpStream) -> io::Result<()> {
+    let mut stream = BufReader::new(socket);
+    let request = HttpRequest::read(&mut stream)?;
+    let location =
+        format!("https://{}{}", request.header("host").unwrap_or_default(), request.target);
+    let reply =
+        Reply { header: Some(("Location", location)), ..Reply::empty(301, "Moved Permanently") };
+    stream.get_mut().write_all(&reply.encode(&request, false)?)
+}

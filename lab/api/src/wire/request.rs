@@ -1,0 +1,118 @@
+//! Reading a request and its parameters.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+
+use serde_json::Value;
+
+use crate::files::decode_text;
+use crate::params::Params;
+
+pub const BODY_LIMIT: u64 = 512 * 1024;
+const HEAD_LIMIT: u64 = 8 * 1024;
+const HEADER_LINES: usize = 62;
+
+pub struct HttpRequest {
+    pub method: String,
+    /// The path and query, as sent.
+    pub target: String,
+    pub minor_version: u8,
+    headers: BTreeMap<String, String>,
+    /// What `Content-Length` claims. A body over the limit is left unread.
+    pub length: u64,
+    body: Vec<u8>,
+}
+
+impl HttpRequest {
+    /// Proxmox never answers a request whose headers pass its limits, and neither does this.
+    pub fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+        let (mut head, mut limited) = (Vec::new(), stream.by_ref().take(HEAD_LIMIT));
+        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+            if limited.read_until(b'\n', &mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let mut lines = [httparse::EMPTY_HEADER; HEADER_LINES];
+        let mut parsed = httparse::Request::new(&mut lines);
+        parsed.parse(&head).map_err(io::Error::other)?;
+        let entry = |line: &httparse::Header| {
+            (line.name.to_lowercase(), String::from_utf8_lossy(line.value).into_owned())
+        };
+        let headers: BTreeMap<_, _> = parsed.headers.iter().map(entry).collect();
+        let length = headers.get("content-length").and_then(|it| it.parse().ok()).unwrap_or(0);
+        let mut body = Vec::new();
+        if length <= BODY_LIMIT && stream.take(length).read_to_end(&mut body)? as u64 != length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Self {
+            method: parsed.method.unwrap_or_default().into(),
+            target: parsed.path.unwrap_or_default().into(),
+            minor_version: parsed.version.unwrap_or_default(),
+            headers,
+            length,
+            body,
+        })
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+
+    pub fn keeps_alive(&self) -> bool {
+        let connection = self.header("connection");
+        connection.map_or(self.minor_version > 0, |it| !it.to_lowercase().contains("close"))
+    }
+
+    pub fn content_type(&self) -> Option<&str> {
+        self.header("content-type")?.split(';').next().map(str::trim)
+    }
+
+    /// Decoded before it is split, so an encoded `/` separates too.
+    pub fn path(&self) -> String {
+        decode_text(self.target.split('?').next().unwrap_or_default())
+    }
+
+    /// The value after `key=` or `key ` in a header.
+    pub fn credential(&self, header: &str, key: &str) -> Option<String> {
+        let text = format!(" {}", self.header(header)?);
+        let value = text.split_once(&format!(" {key}"))?.1.strip_prefix(['=', ' '])?;
+        value.split(';').next().filter(|value| !value.is_empty()).map(decode_text)
+    }
+
+    /// `None` for a body that claims to be JSON and is not.
+    pub fn params(&self) -> Option<Params> {
+        let mut params = if !["POST", "PUT"].contains(&self.method.as_str()) {
+            Params::new()
+        } else if self.content_type() == Some("application/json") {
+            let object: BTreeMap<String, Value> = serde_json::from_slice(&self.body).ok()?;
+            object.into_iter().filter_map(|(key, value)| Some((key, flatten(&value)?))).collect()
+        } else {
+            decode_form(&String::from_utf8_lossy(&self.body))
+        };
+        params.append(&mut decode_form(self.target.split_once('?').unwrap_or_default().1));
+        params.remove("_dc");
+        Some(params)
+    }
+}
+
+fn flatten(value: &Value) -> Option<String> {
+    Some(match value {
+        Value::Null => return None,
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().filter_map(flatten).collect::<Vec<_>>().join("\0"),
+        other => other.to_string(),
+    })
+}
+
+/// As Proxmox has it: `;` separates like `&`, and a second `=` ends the value.
+fn decode_form(form: &str) -> Params {
+    let mut params = Params::new();
+    for pair in form.split(['&', ';']) {
+        let mut parts = pair.split('=').map(|part| decode_text(&part.replace('+', " ")));
+        if let (Some(key), Some(value)) = (parts.next(), parts.next()) {
+            params.entry(key).and_modify(|old| *old = format!("{old}\0{value}")).or_insert(value);
+        }
+    }
+    params
+}

@@ -1,0 +1,113 @@
+//! The stand-in API of `pvelink-lab-api`, joined to this lab's nodes and guests.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use anyhow::Result;
+use nix::sched::{CloneFlags, setns};
+use pvelink_lab_api::{self as api, Cluster, Interface, Release};
+use pvelink_scenario::NETWORKS;
+
+use crate::host::Host;
+use crate::node::{Node, UPLINKS};
+use crate::state::{self, Settings};
+use crate::{guest, pve};
+
+const PORT: u16 = 8006;
+const SOCKET: &str = "api.socket";
+
+struct Lab;
+
+impl api::Host for Lab {
+    fn is_up(&self, node: &str) -> bool {
+        Node::named(node).is_ok_and(|node| node.answers_members())
+    }
+
+    fn seems_up(&self, node: &str) -> bool {
+        Node::named(node).is_ok_and(|node| node.is_online())
+    }
+
+    fn is_running(&self, vmid: u32) -> bool {
+        guest::is_running(vmid)
+    }
+
+    /// As on Proxmox, the task ends before the guest has an address.
+    fn start(&self, _node: &str, vmid: u32) -> io::Result<()> {
+        let start = guest::Start { vmid, boot_delay: 1, ..guest::Start::default() };
+        guest::start(&start).map_err(io::Error::other)
+    }
+
+    fn stop(&self, vmid: u32) -> io::Result<()> {
+        guest::stop(vmid).map_err(io::Error::other)
+    }
+
+    fn addresses(&self, vmid: u32) -> io::Result<String> {
+        let guest = Host::find(&vmid.to_string()).map_err(io::Error::other)?;
+        let output = guest.command("ip").args(["-json", "address"]).output()?;
+        String::from_utf8(output.stdout).map_err(io::Error::other)
+    }
+}
+
+/// Serves the API on every node, from threads of this process. Returns the command's variables.
+pub fn serve(settings: &Settings, nodes: &[Node]) -> Result<[(&'static str, String); 5]> {
+    let release = if settings.pve == 8 { Release::Eight } else { Release::Nine };
+    let described = nodes.iter().map(|node| describe(node, settings)).collect();
+    let cluster =
+        Cluster::new(api::Settings::new(release, pve::path(""), described), Arc::new(Lab));
+    let administrator = cluster.install()?;
+    cluster.keep_statistics();
+    cluster.serve_tools(UnixListener::bind(state::path(SOCKET))?);
+    for node in nodes {
+        cluster.serve(&node.name, listen(node)?);
+        for tool in ["pvesh", "pvesm", "pveum"] {
+            let lab = state::path("bin/pvelink-lab");
+            let script =
+                format!("#!/bin/sh\nexec {} tool {} -- {tool} \"$@\"\n", lab.display(), node.name);
+            state::write_with_mode(node.file("/usr/local/sbin").join(tool), script, 0o755)?;
+        }
+    }
+    Ok([
+        ("PM_API_URL", format!("https://{}:{PORT}/api2/json", nodes[0].address())),
+        ("PM_API_TOKEN_ID", administrator.token_id),
+        ("PM_API_TOKEN_SECRET", administrator.token_secret),
+        ("PVELINK_CA", administrator.ca.display().to_string()),
+        ("LAB_ROOT_PASSWORD", administrator.root_password),
+    ])
+}
+
+/// A socket stays in the network namespace that it was made in.
+fn listen(node: &Node) -> Result<TcpListener> {
+    let namespace = File::open(format!("/proc/{}/ns/net", node.host()?.pid))?;
+    let bind = move || {
+        setns(namespace, CloneFlags::CLONE_NEWNET)?;
+        Ok(TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT))?)
+    };
+    std::thread::spawn(bind).join().expect("binding does not panic")
+}
+
+fn describe(node: &Node, settings: &Settings) -> api::Node {
+    let (mut ports, mut bridges) = (Vec::new(), Vec::new());
+    for (network, uplink) in NETWORKS.iter().zip(UPLINKS).filter(|(network, _)| network.has_node) {
+        ports.push(Interface { name: uplink.into(), ..Interface::default() });
+        let gateway = bridges.is_empty().then(|| settings.address(network, 1).addr().to_string());
+        bridges.push(Interface {
+            name: network.bridge.into(),
+            bridge_ports: Some(uplink.into()),
+            cidr: Some(settings.address(network, u32::from(node.id) + 1).to_string()),
+            gateway,
+        });
+    }
+    let interfaces = [ports, bridges].concat();
+    api::Node { name: node.name.clone(), address: node.address().into(), interfaces }
+}
+
+/// Has the serving process run a command line, and ends as that did.
+pub fn run(node: &str, line: &[String]) -> Result<u8> {
+    let output = api::run_remotely(&state::path(SOCKET), node, line)?;
+    io::stderr().write_all(output.stderr.as_bytes())?;
+    io::stdout().write_all(output.stdout.as_bytes())?;
+    Ok(output.code)
+}
