@@ -1,0 +1,61 @@
+//! Why a node could not be reached, or did not do as asked.
+
+use pvelink_model::NodeName;
+
+/// `place` is where the user pointed us. `said` is what `ssh` or the shell printed, as indented
+/// lines that each start with a line end.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot run {program}: {cause}\nfix: install OpenSSH's client, 8.5 or later (Debian: apt install openssh-client)"
+    )]
+    NoProgram { program: String, cause: String },
+    #[error("ssh rejects its configuration for {place}{said}\nfix: mend the file that it names")]
+    SshConfig { place: String, said: String },
+    #[error(
+        "the supplied SSH key cannot be used{said}\nfix: give a whole private key that has no passphrase, as text or base64"
+    )]
+    BadKey { said: String },
+    #[error("{place} refused the login{said}\nfix: {fix}")]
+    LoginRefused { place: String, said: String, fix: String },
+    #[error(
+        "the host key of {place}, or of a jump host before it, is unknown{said}\nfix: run `{ssh}` once and compare the fingerprint, or set PVELINK_SSH_HOST_KEY to the node's /etc/ssh/ssh_host_ed25519_key.pub"
+    )]
+    UnknownHostKey { place: String, said: String, ssh: String },
+    #[error(
+        "the host key of {place} is not the expected one, so this may be another machine{said}\nfix: {fix}"
+    )]
+    WrongHostKey { place: String, said: String, fix: String },
+    #[error("cannot reach {place}{said}\nfix: check the address and port, and that the node is up")]
+    Unreachable { place: String, said: String },
+    #[error(
+        "{place} is not a Proxmox node: it has no /etc/pve\nfix: point --ssh at the hypervisor, not at a guest or a jump host"
+    )]
+    NotProxmox { place: String },
+    #[error(
+        "{place} has a {cpu} processor, and the node program is built for x86_64\nfix: build pvelink with PVELINK_NODE_PROGRAM set to a static build for that processor"
+    )]
+    ForeignCpu { place: String, cpu: String },
+    #[error(
+        "the login on {place} is not root, and {why}{said}\nfix: log in as root, or let this user run sudo with no password"
+    )]
+    Sudo { place: String, why: &'static str, said: String },
+    #[error(
+        "the node program did not start on {place}{said}\nfix: check that the login gives a shell and that /var/lib has room; for a restricted key, run `pvelink setup` again"
+    )]
+    NotStarted { place: String, said: String },
+    #[error(
+        "the node program on {node} is from pvelink {version}, and does not understand this one\nfix: run `pvelink setup` again"
+    )]
+    Outdated { node: NodeName, version: String },
+    #[error(
+        "the connection to {node} was lost{said}\nfix: check that the node is up, and try again"
+    )]
+    Lost { node: NodeName, said: String },
+    #[error(
+        "{node} gave no answer in {seconds} s\nfix: check its load, and `systemctl status pve-cluster` there"
+    )]
+    TimedOut { node: NodeName, seconds: u64 },
+    #[error("{node}: {message}")]
+    Failed { node: NodeName, message: String },
+}

@@ -1,0 +1,104 @@
+//! One connection to a node program, with many calls in flight.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use pvelink_model::NodeName;
+use pvelink_model::protocol::{Answer, Call, Reply, Request, encode};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+use super::start::Process;
+
+/// Dropping it ends the connection.
+pub(super) struct Link {
+    lines: UnboundedSender<String>,
+    state: Arc<Mutex<State>>,
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    waiting: HashMap<u64, UnboundedSender<Reply>>,
+    /// What was printed last, once the connection has ended.
+    ended: Option<String>,
+}
+
+impl Link {
+    pub fn new(mut process: Process, mut stdin: ChildStdin) -> Self {
+        let (lines, mut outbox) = unbounded_channel::<String>();
+        let state = Arc::<Mutex<State>>::default();
+        let shared = Arc::clone(&state);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async move {
+            while let Some(line) = outbox.recv().await
+                && stdin.write_all(line.as_bytes()).await.is_ok()
+            {}
+        });
+        tasks.spawn(async move {
+            process.forget_noise();
+            while let Some(line) = process.line().await {
+                match Answer::decode(&line) {
+                    Some(answer) => lock(&shared).deliver(answer),
+                    // A cut-off answer may hold a secret.
+                    None if line.starts_with(b"{") => {}
+                    None => process.note(&String::from_utf8_lossy(&line)),
+                }
+            }
+            let said = process.last_words().await;
+            let mut state = lock(&shared);
+            state.ended = Some(said.to_string());
+            state.waiting.clear();
+        });
+        Self { lines, state, _tasks: tasks }
+    }
+
+    /// Sends a request. Its replies end early if the connection does.
+    pub fn call(
+        &self,
+        relay: Option<NodeName>,
+        request: Request,
+    ) -> (u64, UnboundedReceiver<Reply>) {
+        let (sender, replies) = unbounded_channel();
+        let mut state = lock(&self.state);
+        state.last_id += 1;
+        let id = state.last_id;
+        if state.ended.is_none() {
+            state.waiting.insert(id, sender);
+            let _ = self.lines.send(encode(&Call { id, relay, request }));
+        }
+        (id, replies)
+    }
+
+    /// Stops a call that is still under way.
+    pub fn cancel(&self, id: u64, relay: Option<NodeName>) {
+        if lock(&self.state).waiting.remove(&id).is_some() {
+            let _ = self.lines.send(encode(&Call { id, relay, request: Request::Cancel }));
+        }
+    }
+
+    /// What was printed last, if the connection has ended.
+    pub fn ended(&self) -> Option<String> {
+        lock(&self.state).ended.clone()
+    }
+}
+
+impl State {
+    fn deliver(&mut self, answer: Answer) {
+        let sender = if answer.is_last() {
+            self.waiting.remove(&answer.id)
+        } else {
+            self.waiting.get(&answer.id).cloned()
+        };
+        if let Some(sender) = sender {
+            let _ = sender.send(answer.reply);
+        }
+    }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().expect("nothing panics while holding it")
+}

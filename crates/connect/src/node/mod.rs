@@ -1,0 +1,161 @@
+//! The client of the node program.
+
+mod link;
+mod start;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pvelink_model::protocol::{self, Admin, Greeting, Member, Reply, Request};
+use pvelink_model::text::printable;
+use pvelink_model::{Guest, GuestReport, NodeName, Question, Vmid};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
+
+use crate::Error;
+use crate::ssh::Ssh;
+use link::Link;
+use start::Process;
+pub use start::Program;
+
+/// How long a node may take to read its own files.
+const READ: Duration = Duration::from_secs(15);
+/// How long it may take over a sweep or a change.
+const WORK: Duration = Duration::from_secs(90);
+
+/// A running node program. Clones share the connection, which ends with the last of them.
+#[derive(Clone)]
+pub struct Node {
+    link: Arc<Link>,
+    relayed: bool,
+    greeting: Greeting,
+}
+
+impl Node {
+    /// Starts the program through `ssh`, or else on this machine.
+    pub async fn start(
+        ssh: Option<&Ssh>,
+        program: Program,
+        interactive: bool,
+    ) -> Result<Self, Error> {
+        let (process, stdin, greeting) = Process::start(ssh, program, interactive).await?;
+        Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
+    }
+
+    /// Another member of the cluster, reached through this one.
+    pub async fn relay_to(&self, name: &NodeName) -> Result<Self, Error> {
+        let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
+        let other = Self { link: Arc::clone(&self.link), relayed: true, greeting };
+        match other.call(Request::Greet, READ).await? {
+            Reply::Greeting(greeting) => Self { greeting, ..other }.checked(),
+            _ => Err(other.outdated()),
+        }
+    }
+
+    pub fn greeting(&self) -> &Greeting {
+        &self.greeting
+    }
+
+    pub fn name(&self) -> &NodeName {
+        &self.greeting.node
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.link.ended().is_none()
+    }
+
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        match self.call(Request::Cluster, READ).await? {
+            Reply::Cluster(members) => Ok(members),
+            _ => Err(self.outdated()),
+        }
+    }
+
+    /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
+    pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, Error> {
+        match self.call(Request::Guests { vmids }, READ).await? {
+            Reply::Guests(guests) => Ok(guests),
+            _ => Err(self.outdated()),
+        }
+    }
+
+    /// Asks about guests of this node.
+    pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> Reports {
+        let limit = (!question.watch).then_some(WORK);
+        Reports { pending: self.send(Request::Find { vmids, question }), limit }
+    }
+
+    /// The reply is never `Failed` or `Unsupported`: those are errors.
+    pub async fn admin(&self, request: Admin) -> Result<Reply, Error> {
+        self.call(Request::Admin(request), WORK).await
+    }
+
+    /// The error for a reply that does not fit its request.
+    pub fn outdated(&self) -> Error {
+        Error::Outdated { node: self.name().clone(), version: printable(&self.greeting.version) }
+    }
+
+    fn checked(self) -> Result<Self, Error> {
+        if self.greeting.protocol == protocol::VERSION { Ok(self) } else { Err(self.outdated()) }
+    }
+
+    async fn call(&self, request: Request, limit: Duration) -> Result<Reply, Error> {
+        self.send(request).reply(Some(limit)).await
+    }
+
+    fn send(&self, request: Request) -> Pending {
+        tracing::trace!("to {}: {request:?}", self.name());
+        let (id, replies) = self.link.call(self.relay(), request);
+        Pending { node: self.clone(), id, replies }
+    }
+
+    fn relay(&self) -> Option<NodeName> {
+        self.relayed.then(|| self.name().clone())
+    }
+}
+
+/// The answers to [`Node::find`]. Dropping this ends the search.
+pub struct Reports {
+    pending: Pending,
+    limit: Option<Duration>,
+}
+
+impl Reports {
+    /// The next report, or `None` once every guest has had one and none is being watched.
+    pub async fn next(&mut self) -> Result<Option<GuestReport>, Error> {
+        match self.pending.reply(self.limit).await? {
+            Reply::Report(report) => Ok(Some(report)),
+            Reply::Done => Ok(None),
+            _ => Err(self.pending.node.outdated()),
+        }
+    }
+}
+
+struct Pending {
+    node: Node,
+    id: u64,
+    replies: UnboundedReceiver<Reply>,
+}
+
+impl Pending {
+    async fn reply(&mut self, limit: Option<Duration>) -> Result<Reply, Error> {
+        let node = self.node.name().clone();
+        let limit = limit.unwrap_or(Duration::MAX);
+        match timeout(limit, self.replies.recv()).await {
+            Err(_) => Err(Error::TimedOut { node, seconds: limit.as_secs() }),
+            Ok(None) => Err(Error::Lost { node, said: self.node.link.ended().unwrap_or_default() }),
+            Ok(Some(Reply::Failed(message))) => {
+                let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
+                Err(Error::Failed { node, message })
+            }
+            Ok(Some(Reply::Unsupported)) => Err(self.node.outdated()),
+            Ok(Some(reply)) => Ok(reply),
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.node.link.cancel(self.id, self.node.relay());
+    }
+}

@@ -1,0 +1,171 @@
+//! From a shell on a node to a running node program.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use pvelink_model::bootstrap::{self, Line};
+use pvelink_model::protocol::{Greeting, MAX_LINE};
+use pvelink_model::text::excerpt;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::Error;
+use crate::ssh::{Said, Ssh, tool};
+
+/// How long a login, and then each step of the start, may take when no person is involved.
+const STEP: Duration = Duration::from_secs(15);
+/// For a person's typing, and for the upload over a slow link.
+const LONG_STEP: Duration = Duration::from_secs(300);
+
+/// The node program, to be uploaded where it is missing.
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub bytes: &'static [u8],
+    pub sha256: &'static str,
+}
+
+/// The `ssh`, or on a node the shell, that the node program runs under.
+pub(super) struct Process {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    said: Arc<Mutex<Said>>,
+    stderr: JoinHandle<()>,
+}
+
+impl Process {
+    pub async fn start(
+        ssh: Option<&Ssh>,
+        program: Program,
+        interactive: bool,
+    ) -> Result<(Self, ChildStdin, Greeting), Error> {
+        let remote = bootstrap::command(program.sha256, program.bytes.len());
+        let mut command = tool("sh");
+        command.args(["-c", &remote]);
+        if let Some(ssh) = ssh {
+            command = ssh.command(&remote, interactive).await?;
+        }
+        let mut child = command.kill_on_drop(true).spawn().map_err(|cause| Error::NoProgram {
+            program: command.as_std().get_program().to_string_lossy().into(),
+            cause: cause.to_string(),
+        })?;
+        let mut stdin = child.stdin.take().expect("piped");
+        let stdout = BufReader::new(child.stdout.take().expect("piped"));
+        let mut errors = BufReader::new(child.stderr.take().expect("piped"));
+        let said = Arc::<Mutex<Said>>::default();
+        let noted = Arc::clone(&said);
+        let stderr = tokio::spawn(async move {
+            while let Some(line) = read_line(&mut errors).await {
+                noted.lock().expect("never poisoned").push(&String::from_utf8_lossy(&line));
+            }
+        });
+        let mut process = Self { child, stdout, said, stderr };
+        let greeting = process.await_greeting(&mut stdin, ssh, program, interactive).await?;
+        Ok((process, stdin, greeting))
+    }
+
+    async fn await_greeting(
+        &mut self,
+        stdin: &mut ChildStdin,
+        ssh: Option<&Ssh>,
+        program: Program,
+        interactive: bool,
+    ) -> Result<Greeting, Error> {
+        let place = ssh.map_or_else(|| "this machine".to_owned(), Ssh::place);
+        let mut deadline = Instant::now() + if interactive { LONG_STEP } else { STEP };
+        let (mut logged_in, mut in_sudo) = (false, false);
+        loop {
+            let line = match timeout_at(deadline, self.line()).await {
+                Ok(Some(line)) => line,
+                Ok(None) => break,
+                Err(_) => {
+                    self.note("nothing more came, though the connection stayed open");
+                    break;
+                }
+            };
+            logged_in = true;
+            // A failed write shows as the end of the output, which has the reason.
+            match Line::parse(&line) {
+                Line::Greeting(greeting) => return Ok(greeting),
+                Line::Upload => {
+                    tracing::info!("uploading the node program to {place}");
+                    in_sudo = false;
+                    deadline = Instant::now() + LONG_STEP;
+                    let _ = timeout_at(deadline, stdin.write_all(program.bytes)).await;
+                }
+                Line::Sudo => in_sudo = true,
+                Line::Password => {
+                    let password = if interactive { ask_password(&place).await } else { None };
+                    let Some(password) = password else {
+                        let why = "sudo wants a password, which is asked for only on a terminal";
+                        return Err(Error::Sudo { place, why, said: String::new() });
+                    };
+                    let _ = stdin.write_all((password + "\n").as_bytes()).await;
+                    deadline = Instant::now() + STEP;
+                }
+                Line::NoSudo => {
+                    return Err(Error::Sudo {
+                        place,
+                        why: "sudo is not installed",
+                        said: String::new(),
+                    });
+                }
+                Line::NotProxmox => return Err(Error::NotProxmox { place }),
+                Line::ForeignCpu(cpu) => {
+                    return Err(Error::ForeignCpu { place, cpu: excerpt(&cpu) });
+                }
+                Line::Other(text) => self.note(&text),
+            }
+        }
+        let said = self.last_words().await;
+        // 255 is ssh's own failure. Any other status is the remote command's.
+        let ssh_failed = self
+            .child
+            .try_wait()
+            .ok()
+            .flatten()
+            .map_or(!logged_in, |status| status.code() == Some(255));
+        Err(match ssh {
+            Some(ssh) if ssh_failed => said.explain(ssh),
+            _ if in_sudo => Error::Sudo {
+                place,
+                why: "sudo did not run the node program",
+                said: said.to_string(),
+            },
+            _ => Error::NotStarted { place, said: said.to_string() },
+        })
+    }
+
+    pub async fn line(&mut self) -> Option<Vec<u8>> {
+        read_line(&mut self.stdout).await
+    }
+
+    pub fn note(&self, text: &str) {
+        self.said.lock().expect("never poisoned").push(text);
+    }
+
+    pub fn forget_noise(&self) {
+        *self.said.lock().expect("never poisoned") = Said::default();
+    }
+
+    /// What was printed, once the process has had a moment to end.
+    pub async fn last_words(&mut self) -> Said {
+        // Bounded, since a proxy command may outlive ssh and keep the pipe open.
+        let ended = async { tokio::join!(self.child.wait(), &mut self.stderr) };
+        let _ = timeout(Duration::from_secs(1), ended).await;
+        self.said.lock().expect("never poisoned").clone()
+    }
+}
+
+/// The next line, or the next piece of one that is too long.
+async fn read_line(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Option<Vec<u8>> {
+    let mut line = Vec::new();
+    let length = reader.take(MAX_LINE).read_until(b'\n', &mut line).await.ok()?;
+    (length > 0).then_some(line)
+}
+
+async fn ask_password(place: &str) -> Option<String> {
+    let prompt = format!("[sudo] password on {place}: ");
+    tokio::task::spawn_blocking(|| rpassword::prompt_password(prompt)).await.ok()?.ok()
+}

@@ -1,0 +1,112 @@
+//! Every node of a cluster, starting from a login on one.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use pvelink_model::NodeName;
+use pvelink_model::protocol::Member;
+use tokio::time::timeout;
+
+use crate::ssh::Ssh;
+use crate::{Error, Node, Program};
+
+/// How long a direct login has to itself before the relay is tried beside it. A route that drops
+/// packets would otherwise cost the whole connect timeout.
+const HEAD_START: Duration = Duration::from_millis(1500);
+/// All that a node gets if the cluster counts it as offline. It may only have lost its quorum.
+const OFFLINE: Duration = Duration::from_secs(2);
+
+type Slot = Arc<tokio::sync::Mutex<Option<Node>>>;
+
+/// At most one connection to each node, opened when first needed. Clones share them.
+#[derive(Clone)]
+pub struct Nodes {
+    first: Node,
+    ssh: Option<Ssh>,
+    program: Program,
+    slots: Arc<Mutex<HashMap<NodeName, Slot>>>,
+}
+
+impl Nodes {
+    /// Logs in through `ssh`, or else starts the node program on this machine.
+    pub async fn open(
+        ssh: Option<Ssh>,
+        program: Program,
+        interactive: bool,
+    ) -> Result<Self, Error> {
+        let first = Node::start(ssh.as_ref(), program, interactive).await?;
+        Ok(Self { first, ssh, program, slots: Arc::default() })
+    }
+
+    pub fn first(&self) -> &Node {
+        &self.first
+    }
+
+    /// A live connection to `name`: direct if that works, else relayed by the first node.
+    pub async fn get(&self, name: &NodeName) -> Result<Node, Error> {
+        let is_first = name == self.first.name();
+        if is_first && self.first.is_alive() {
+            return Ok(self.first.clone());
+        }
+        let slot =
+            Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default());
+        let mut slot = slot.lock().await;
+        if let Some(node) = slot.as_ref().filter(|node| node.is_alive()) {
+            return Ok(node.clone());
+        }
+        let node = if is_first {
+            self.log_in(self.ssh.as_ref(), name).await?
+        } else {
+            self.reach(name).await?
+        };
+        Ok(slot.insert(node).clone())
+    }
+
+    async fn reach(&self, name: &NodeName) -> Result<Node, Error> {
+        let failed =
+            |message: &str| Error::Failed { node: name.clone(), message: message.to_owned() };
+        let members = self.first.members().await?;
+        let member = members.iter().find(|member| &member.name == name);
+        let member = member.ok_or_else(|| failed("it is not a member of the cluster\nfix: move its guests' files out of /etc/pve/nodes"))?;
+        if member.online {
+            return self.race(member).await;
+        }
+        let node = timeout(OFFLINE, self.race(member)).await.ok().and_then(Result::ok);
+        node.ok_or_else(|| failed("it is offline\nfix: start it, or see `pvecm status`"))
+    }
+
+    async fn race(&self, member: &Member) -> Result<Node, Error> {
+        let mut relayed = pin!(self.first.relay_to(&member.name));
+        let can_pin = member.ip.is_some() && !member.host_keys.is_empty();
+        let Some(ssh) = self.ssh.as_ref().filter(|_| can_pin) else { return relayed.await };
+        let ssh = Ssh { address: member.ip, host_keys: member.host_keys.clone(), ..ssh.clone() };
+        let mut direct = pin!(async {
+            let node = self.log_in(Some(&ssh), &member.name).await;
+            node.inspect_err(|error| tracing::info!("no direct login to {}: {error}", member.name))
+        });
+        match timeout(HEAD_START, &mut direct).await {
+            Ok(Ok(node)) => Ok(node),
+            Ok(Err(_)) => relayed.await,
+            Err(_) => tokio::select! {
+                node = &mut direct => if node.is_ok() { node } else { relayed.await },
+                node = &mut relayed => match node {
+                    Ok(node) => Ok(node),
+                    Err(error) => direct.await.or(Err(error)),
+                },
+            },
+        }
+    }
+
+    async fn log_in(&self, ssh: Option<&Ssh>, name: &NodeName) -> Result<Node, Error> {
+        let node = Node::start(ssh, self.program, false).await?;
+        if node.name() == name {
+            return Ok(node);
+        }
+        Err(Error::Failed {
+            node: name.clone(),
+            message: format!("its address leads to {}", node.name()),
+        })
+    }
+}

@@ -1,0 +1,232 @@
+//! Logging in through the user's own `ssh`, so that their config, agent and jump hosts work.
+
+mod key;
+mod said;
+mod target;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use pvelink_model::HostKey;
+use tokio::process::Command;
+use tokio::sync::OnceCell;
+
+use key::Agent;
+pub use key::Key;
+pub(crate) use said::Said;
+pub use target::Target;
+
+use crate::Error;
+
+/// The name under which pinned keys are shown to `ssh`.
+const PINNED_NAME: &str = "pvelink-pinned";
+
+/// For a clean pipe to one command, and a dead connection noticed in ten seconds.
+const ALWAYS: [&str; 11] = [
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "PermitLocalCommand=no",
+    "ControlMaster=no",
+    "NoHostAuthenticationForLocalhost=no",
+    "LogLevel=ERROR",
+    "ServerAliveInterval=3",
+    "ServerAliveCountMax=2",
+];
+
+/// As [`ALWAYS`], but newer than our oldest `ssh`, so set only where it knows them.
+const IF_KNOWN: [(&str, &str); 4] = [
+    ("sessiontype", "default"),
+    ("stdinnull", "no"),
+    ("forkafterauthentication", "no"),
+    ("gssapikeyexchange", "no"),
+];
+
+/// What says how to get to a host and recognise it, as opposed to how to log in.
+const ROUTE: [&str; 13] = [
+    "hostname",
+    "user",
+    "port",
+    "proxycommand",
+    "proxyusefdpass",
+    "addressfamily",
+    "bindaddress",
+    "bindinterface",
+    "hostkeyalias",
+    "userknownhostsfile",
+    "globalknownhostsfile",
+    "knownhostscommand",
+    "revokedhostkeys",
+];
+
+/// One way to log in to a node.
+#[derive(Clone, Debug)]
+pub struct Ssh {
+    pub target: Target,
+    /// In place of `~/.ssh/config`.
+    pub config: Option<PathBuf>,
+    /// If given, no other key and no password is tried.
+    pub key: Option<Key>,
+    /// If given, no other host key is accepted.
+    pub host_keys: Vec<HostKey>,
+    /// Another member of the cluster, reached with the user, port and jump host of `target`.
+    pub address: Option<IpAddr>,
+    pub(crate) agent: Arc<OnceCell<Agent>>,
+}
+
+impl Ssh {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            config: None,
+            key: None,
+            host_keys: Vec::new(),
+            address: None,
+            agent: Arc::default(),
+        }
+    }
+
+    /// Where this goes, for messages.
+    pub(crate) fn place(&self) -> String {
+        self.address.map_or_else(|| self.target.to_string(), |address| address.to_string())
+    }
+
+    /// The `ssh` that runs `remote` on the node.
+    pub(crate) async fn command(&self, remote: &str, interactive: bool) -> Result<Command, Error> {
+        let agent = async {
+            let Some(key) = &self.key else { return Ok(None) };
+            self.agent.get_or_try_init(|| Agent::start(key)).await.map(Some)
+        };
+        let (config, agent) = tokio::try_join!(self.effective_config(), agent)?;
+
+        // Of two values for an option, ssh takes the first.
+        let mut options: Vec<String> = ALWAYS.map(str::to_owned).into();
+        let known = IF_KNOWN.iter().filter(|(name, _)| config.contains_key(*name));
+        options.extend(known.map(|(name, value)| format!("{name}={value}")));
+        options.extend(self.address.map(|address| format!("HostName={address}")));
+        options.extend(self.host_key_options(interactive));
+        // The limit covers a proxy's whole login, in which a person may be typing.
+        let is_proxied = config.contains_key("proxyjump") || config.contains_key("proxycommand");
+        let seconds = match (is_proxied, interactive) {
+            (true, true) => 120,
+            (true, false) => 10,
+            (false, _) => 5,
+        };
+        options.extend([format!("ConnectTimeout={seconds}"), "ConnectionAttempts=1".to_owned()]);
+
+        let mut ssh = tool("ssh");
+        if !interactive {
+            options.push("BatchMode=yes".to_owned());
+            without_prompts(&mut ssh);
+        }
+        if let Some(agent) = agent {
+            // No option takes back an IdentityFile of the user's config, and ssh would fall back
+            // on it if our key were refused. So the config is left out, and its route passed on.
+            ssh.args(["-F", "none"]);
+            options.push(format!("IdentityAgent={}", agent.socket.display()));
+            options.extend(
+                ["IdentityFile=none", "PreferredAuthentications=publickey"].map(str::to_owned),
+            );
+            options.extend(config.get("proxyjump").map(|hops| self.jump_option(hops)));
+            options.extend(
+                ROUTE.iter().filter_map(|name| Some(format!("{name}={}", config.get(*name)?))),
+            );
+            if std::env::var_os("SSH_AUTH_SOCK").is_none() {
+                // For a jump host, in CI, where this may be the only key there is.
+                ssh.env("SSH_AUTH_SOCK", &agent.socket);
+            }
+        } else {
+            ssh.args(self.config_arguments());
+        }
+        tracing::debug!("ssh to {} with {options:?}", self.place());
+        ssh.args(options.iter().flat_map(|option| ["-o", option]));
+        ssh.args(self.target.arguments()).arg(remote);
+        Ok(ssh)
+    }
+
+    fn host_key_options(&self, interactive: bool) -> Vec<String> {
+        if self.host_keys.is_empty() {
+            return vec![format!(
+                "StrictHostKeyChecking={}",
+                if interactive { "ask" } else { "yes" }
+            )];
+        }
+        let lines: Vec<String> =
+            self.host_keys.iter().map(|key| format!("\"{PINNED_NAME} {key}\"")).collect();
+        vec![
+            "StrictHostKeyChecking=yes".to_owned(),
+            format!("HostKeyAlias={PINNED_NAME}"),
+            format!("KnownHostsCommand=/usr/bin/env printf \"%%s\\n\" {}", lines.join(" ")),
+            "UserKnownHostsFile=/dev/null".to_owned(),
+            "GlobalKnownHostsFile=/dev/null".to_owned(),
+            "VerifyHostKeyDNS=no".to_owned(),
+            "UpdateHostKeys=no".to_owned(),
+            "CheckHostIP=no".to_owned(),
+            // An open connection would be used with no look at its host key.
+            "ControlPath=none".to_owned(),
+        ]
+    }
+
+    /// `ProxyJump` as the command that ssh makes of it, but with the user's config for the hops.
+    fn jump_option(&self, hops: &str) -> String {
+        let (before, last) =
+            hops.rsplit_once(',').map_or((None, hops), |(before, last)| (Some(before), last));
+        let mut words: Vec<String> =
+            self.config_arguments().iter().map(|word| word.to_string_lossy().into()).collect();
+        words.extend(before.into_iter().flat_map(|before| ["-J".to_owned(), before.to_owned()]));
+        words.push(format!("ssh://{last}"));
+        let quoted = words
+            .iter()
+            .map(|word| format!("'{}'", word.replace('\'', "'\\''").replace('%', "%%")));
+        format!("ProxyCommand=ssh -W '[%h]:%p' {}", quoted.collect::<Vec<_>>().join(" "))
+    }
+
+    fn config_arguments(&self) -> Vec<OsString> {
+        self.config.iter().flat_map(|path| ["-F".into(), path.into()]).collect()
+    }
+
+    /// The user's config as it applies to the target, by lower-case option name.
+    async fn effective_config(&self) -> Result<BTreeMap<String, String>, Error> {
+        let mut ssh = tool("ssh");
+        let output = ssh
+            .arg("-G")
+            .args(self.config_arguments())
+            .args(self.target.arguments())
+            .output()
+            .await;
+        let output = output.map_err(|cause| Error::NoProgram {
+            program: "ssh".to_owned(),
+            cause: cause.to_string(),
+        })?;
+        if !output.status.success() {
+            return Err(Error::SshConfig {
+                place: self.place(),
+                said: Said::of(&output.stderr).to_string(),
+            });
+        }
+        let lines = String::from_utf8_lossy(&output.stdout);
+        let options = lines.lines().filter_map(|line| line.split_once(' '));
+        Ok(options.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    }
+}
+
+/// A program on pipes, with none of our secrets in its environment.
+pub(crate) fn tool(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    for secret in ["PVELINK_SSH_KEY", "PM_API_TOKEN_SECRET", "PM_PASS", "PM_OTP"] {
+        command.env_remove(secret);
+    }
+    command
+}
+
+/// Makes every prompt fail at once. Unlike `BatchMode`, this reaches the `ssh` of a jump host.
+fn without_prompts(command: &mut Command) -> &mut Command {
+    command.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force")
+}
