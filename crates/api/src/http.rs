@@ -12,7 +12,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use http_body_util::{BodyExt, Full, Limited};
 pub use hyper::Method;
 use hyper::{
@@ -31,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Identity, Origin, Trust, Untrusted, tls};
+use crate::{Identity, Origin, Trust, Untrusted, first_to_succeed, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a server may stay silent before the next is tried beside it, as in RFC 8305.
@@ -185,30 +184,18 @@ impl Transport {
 
     async fn connect(&self) -> Result<Connection, Obstacles> {
         let first = self.preferred.load(Ordering::Relaxed);
-        let mut untried = (first..self.servers.len()).chain(0..first);
-        let mut attempts = FuturesUnordered::new();
-        let mut obstacles = Vec::new();
-        loop {
-            attempts.extend(
-                untried.next().map(|server| async move { (server, self.open(server).await) }),
-            );
-            let Ok(finished) = timeout(HEAD_START, attempts.next()).await else { continue };
-            match finished {
-                Some((server, Ok(sender))) => {
-                    self.preferred.store(server, Ordering::Relaxed);
-                    return Ok(Connection { sender, server });
-                }
-                Some((server, Err(why))) => {
-                    tracing::debug!("{}: {why}", self.servers[server].0);
-                    obstacles.push((server, why));
-                }
-                None => break,
+        let order: Vec<_> = (first..self.servers.len()).chain(0..first).collect();
+        let attempts = order.iter().map(|server| self.open(*server)).collect();
+        match first_to_succeed(attempts, HEAD_START).await {
+            Ok((place, sender)) => {
+                self.preferred.store(order[place], Ordering::Relaxed);
+                Ok(Connection { sender, server: order[place] })
+            }
+            Err(obstacles) => {
+                let origins = order.iter().map(|server| self.servers[*server].0.clone());
+                Err(Obstacles(origins.zip(obstacles).collect()))
             }
         }
-        obstacles.sort_by_key(|(server, _)| *server);
-        Err(Obstacles(
-            obstacles.into_iter().map(|(i, why)| (self.servers[i].0.clone(), why)).collect(),
-        ))
     }
 
     async fn open(&self, server: usize) -> Result<SendRequest<Full<Bytes>>, Obstacle> {
