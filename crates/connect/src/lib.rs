@@ -5,13 +5,23 @@
 //!
 //! Start at [`Settings`], which opens [`Nodes`].
 
+mod access;
 mod error;
 mod node;
 mod nodes;
+mod profile;
 mod settings;
 pub mod ssh;
+mod values;
+pub mod vault;
 
+pub use access::{Access, Contact, ExportFormat};
 pub use error::Error;
 pub use node::{Node, Program, Reports};
 pub use nodes::Nodes;
+pub use profile::{ProfileError, Profiles};
 pub use settings::{Flags, Settings, SettingsError};
+pub use values::{
+    Environment, Field, Source, Values, looks_like_secret, quoted, read_ca, read_text,
+};
+pub use vault::VaultError;

@@ -1,6 +1,8 @@
 //! Logging in through the user's own `ssh`, so that their config, agent and jump hosts work.
 
 mod key;
+mod keygen;
+mod route;
 mod said;
 mod target;
 
@@ -17,6 +19,8 @@ use tokio::sync::OnceCell;
 
 use key::Agent;
 pub use key::Key;
+pub use keygen::PublicKey;
+pub use route::Route;
 pub(crate) use said::Said;
 pub use target::Target;
 
@@ -93,7 +97,7 @@ impl Ssh {
     }
 
     /// Where this goes, for messages.
-    pub(crate) fn place(&self) -> String {
+    pub fn place(&self) -> String {
         self.address.map_or_else(|| self.target.to_string(), |address| address.to_string())
     }
 
@@ -220,7 +224,7 @@ impl Ssh {
 pub(crate) fn tool(program: &str) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    for secret in ["PVELINK_SSH_KEY", "PM_API_TOKEN_SECRET", "PM_PASS", "PM_OTP"] {
+    for secret in ["PVELINK_SSH_KEY", "PM_API_TOKEN_SECRET", "PM_PASS", "PM_OTP", "VAULT_TOKEN"] {
         command.env_remove(secret);
     }
     command

@@ -1,0 +1,271 @@
+//! Which source each setting comes from.
+//!
+//! Flags and the environment combine freely. What is stored is different: its token goes only to
+//! a stored URL, and its key only to a stored login.
+
+use std::path::PathBuf;
+
+use pvelink_api::http::Server;
+use pvelink_api::{ApiUrl, Client, Trust};
+use pvelink_model::Question;
+
+use super::{Flags, Settings, SettingsError};
+use crate::access::same_login;
+use crate::ssh::{Ssh, Target};
+use crate::values::read_ca;
+use crate::{Contact, Field, Source, Values};
+
+/// One source, and the places that it names.
+#[derive(Default)]
+struct Layer {
+    values: Values,
+    url: Option<ApiUrl>,
+    target: Option<Target>,
+    nodes: Vec<Contact>,
+}
+
+impl Layer {
+    fn new(values: Values) -> Result<Self, SettingsError> {
+        let nodes = values.nodes()?;
+        let url = values.get(Field::URL)?.or_else(|| Some(nodes.first()?.api.clone()));
+        let target = values.get(Field::SSH)?.or_else(|| Some(nodes.first()?.ssh.clone()));
+        Ok(Self { values, url, target, nodes })
+    }
+
+    fn has_url(&self, url: &ApiUrl) -> bool {
+        self.url.as_ref() == Some(url) || self.nodes.iter().any(|node| node.api == *url)
+    }
+
+    fn has_login(&self, target: &Target) -> bool {
+        self.target.as_ref().is_some_and(|own| same_login(own, target))
+            || self.nodes.iter().any(|node| node.is_at(target))
+    }
+}
+
+pub(super) struct Layers<'a> {
+    flags: &'a Flags,
+    environment: Layer,
+    stored: Layer,
+    is_named: bool,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(flags: &'a Flags, environment: Values) -> Result<Self, SettingsError> {
+        Ok(Self {
+            flags,
+            environment: Layer::new(environment)?,
+            stored: Layer::default(),
+            is_named: false,
+        })
+    }
+
+    pub fn add_named(&mut self, values: Values) -> Result<(), SettingsError> {
+        (self.stored, self.is_named) = (Layer::new(values)?, true);
+        Ok(())
+    }
+
+    /// Adds the default profile, unless the user points elsewhere: one cluster's API beside
+    /// another's nodes would mix their guests.
+    pub fn add_default(&mut self, values: Values) -> Result<bool, SettingsError> {
+        let layer = Layer::new(values)?;
+        let fits = self.given_url().is_none_or(|url| layer.has_url(url))
+            && self.given_target().is_none_or(|target| layer.has_login(target));
+        self.stored = if fits {
+            layer
+        } else {
+            Layer { values: Values::empty(layer.values.source), ..Layer::default() }
+        };
+        Ok(fits)
+    }
+
+    pub fn has_destination(&self) -> bool {
+        self.given_url().is_some() || self.given_target().is_some()
+    }
+
+    fn given_url(&self) -> Option<&ApiUrl> {
+        self.flags.api.as_ref().or(self.environment.url.as_ref())
+    }
+
+    fn given_target(&self) -> Option<&Target> {
+        self.flags.ssh.as_ref().or(self.environment.target.as_ref())
+    }
+
+    pub fn settings(self) -> Result<Settings, SettingsError> {
+        let in_use = self.is_named || self.stored.url.is_some() || self.stored.target.is_some();
+        let mut settings = Settings {
+            logins: self.logins()?,
+            contacts: if self.environment.nodes.is_empty() {
+                &self.stored
+            } else {
+                &self.environment
+            }
+            .nodes
+            .clone(),
+            stored: in_use.then(|| self.stored.values.source.clone()),
+            subnets: self.flags.subnets.clone(),
+            interactive: self.flags.interactive,
+            ..Settings::default()
+        };
+        for layer in [&self.environment, &self.stored] {
+            if settings.subnets.is_empty() {
+                settings.subnets = layer.values.list(Field::SUBNETS, &[',', ' ', '\n'])?;
+            }
+        }
+        if settings.subnets.len() > Question::MAX_SUBNETS {
+            return Err(SettingsError::TooManySubnets);
+        }
+        if let Some(url) = self.given_url().or(self.stored.url.as_ref()) {
+            self.add_api(url, &mut settings)?;
+        }
+        let overridden =
+            [
+                (
+                    Field::URL,
+                    self.flags.api.is_none()
+                        && self.environment.url.as_ref().is_some_and(|url| {
+                            self.stored.url.is_some() && !self.stored.has_url(url)
+                        }),
+                ),
+                (
+                    Field::SSH,
+                    self.flags.ssh.is_none()
+                        && self.environment.target.as_ref().is_some_and(|target| {
+                            self.stored.target.is_some() && !self.stored.has_login(target)
+                        }),
+                ),
+            ];
+        for (Field { variable, .. }, _) in overridden.iter().filter(|(_, overridden)| *overridden) {
+            let source = &self.stored.values.source;
+            settings.warnings.push(format!(
+                "{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}"
+            ));
+        }
+        Ok(settings)
+    }
+
+    /// The environment, and what is stored if it is for this place.
+    fn sources(&self, stored_fits: bool) -> impl Iterator<Item = &Layer> {
+        [&self.environment].into_iter().chain(stored_fits.then_some(&self.stored))
+    }
+
+    fn add_api(&self, url: &ApiUrl, settings: &mut Settings) -> Result<(), SettingsError> {
+        let sources: Vec<_> = self.sources(self.stored.has_url(url)).collect();
+        let found = first(&sources, |values| {
+            Ok(values.credentials()?.map(|found| (found, values.clone())))
+        })?;
+        let Some((credentials, values)) = found else {
+            let source = &self.stored.values.source;
+            let withheld =
+                (sources.len() == 1 && *source != Source::Environment).then(|| source.clone());
+            let error = SettingsError::NoCredentials { url: url.clone(), withheld };
+            if settings.logins.is_empty() && !std::path::Path::new("/etc/pve").is_dir() {
+                return Err(error);
+            }
+            settings.warnings.push(error.to_string());
+            return Ok(());
+        };
+
+        let ca = self.flags.ca.as_deref().map(read_ca).transpose();
+        let ca = ca.map_err(|why| SettingsError::Value { label: "--ca".to_owned(), why })?;
+        let ca = if ca.is_some() { ca } else { first(&sources, Values::ca)? };
+        let fingerprint =
+            self.flags.fingerprint.or(first(&sources, |values| values.get(Field::FINGERPRINT))?);
+        let mut insecure = self.flags.insecure || first(&sources, Values::insecure)? == Some(true);
+        let is_pinned = values.text(Field::CA).or(values.text(Field::FINGERPRINT)).is_some();
+        if insecure
+            && is_pinned
+            && values.source != Source::Environment
+            && values.insecure()? != Some(true)
+        {
+            // Many shells export PM_TLS_INSECURE for Telmate's provider.
+            insecure = false;
+            if self.flags.insecure {
+                let source = &values.source;
+                settings.warnings.push(format!("--insecure is ignored: the credentials of {source} go only to the cluster pinned there"));
+            }
+        }
+
+        let trust = |node: Option<&Contact>, fingerprint: Option<_>| {
+            let trust = match (insecure, fingerprint, node) {
+                (true, ..) => vec![Trust::Insecure],
+                (_, Some(fingerprint), _) => vec![Trust::Fingerprint(fingerprint)],
+                (_, _, Some(node)) => node.trust(ca.as_ref()),
+                _ => ca.iter().map(|ca| Trust::Ca { ca: ca.clone(), name: None }).collect(),
+            };
+            if trust.is_empty() { vec![Trust::System { name: None }] } else { trust }
+        };
+        let nodes = failover(&sources, &values.source, |layer| layer.has_url(url));
+        let own = nodes.iter().find(|node| node.api == *url);
+        settings
+            .servers
+            .push(Server { origin: url.origin().clone(), trust: trust(own, fingerprint) });
+        let others = nodes.iter().filter(|node| node.api != *url);
+        settings.servers.extend(others.map(|node| Server {
+            origin: node.api.origin().clone(),
+            trust: trust(Some(node), None),
+        }));
+        settings.api = Some(Client::new(settings.servers.clone(), credentials));
+        settings.credentials = values;
+        Ok(())
+    }
+
+    pub fn logins(&self) -> Result<Vec<Ssh>, SettingsError> {
+        let Some(target) = self.given_target().or(self.stored.target.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let sources: Vec<_> = self.sources(self.stored.has_login(target)).collect();
+        let key = first(&sources, |values| {
+            Ok(values.get(Field::SSH_KEY)?.map(|key| (key, values.source.clone())))
+        })?;
+        let (key, owner) = key.unzip();
+        let nodes = failover(&sources, &owner.unwrap_or_default(), |layer| layer.has_login(target));
+        let own = nodes.iter().find(|node| node.is_at(target));
+
+        let mut login = own.map_or_else(|| Ssh::new(target.clone()), Contact::login);
+        for layer in sources.iter().rev() {
+            // A source's host key is that of its own `ssh`, not of the other nodes that it lists.
+            let is_elsewhere = layer.target.as_ref().is_some_and(|own| !same_login(own, target));
+            let host_keys = layer.values.list(Field::SSH_HOST_KEY, &['\n'])?;
+            if !(host_keys.is_empty() || own.is_some() && is_elsewhere) {
+                login.host_keys = host_keys;
+            }
+        }
+        login.config = self
+            .flags
+            .ssh_config
+            .clone()
+            .or(first(&sources, |values| values.get::<PathBuf>(Field::SSH_CONFIG))?);
+        login.key = key;
+
+        let others = nodes.iter().filter(|node| Some(*node) != own).map(Contact::login);
+        let others = others.map(|Ssh { target, host_keys, address, .. }| Ssh {
+            target,
+            host_keys,
+            address,
+            ..login.clone()
+        });
+        Ok([login.clone()].into_iter().chain(others).collect())
+    }
+}
+
+/// A setting from the first source that has it.
+fn first<T>(
+    sources: &[&Layer],
+    get: impl Fn(&Values) -> Result<Option<T>, SettingsError>,
+) -> Result<Option<T>, SettingsError> {
+    sources.iter().find_map(|layer| get(&layer.values).transpose()).transpose()
+}
+
+/// The list of nodes that has the chosen one. Stored credentials fail over only within their own.
+fn failover<'a>(
+    sources: &[&'a Layer],
+    credentials: &Source,
+    has_chosen: impl Fn(&Layer) -> bool,
+) -> &'a [Contact] {
+    let mut lists = sources
+        .iter()
+        .filter(|layer| *credentials == Source::Environment || layer.values.source == *credentials);
+    lists
+        .find(|layer| has_chosen(layer) && !layer.nodes.is_empty())
+        .map_or(&[], |layer| &layer.nodes)
+}
