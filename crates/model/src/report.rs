@@ -147,6 +147,20 @@ impl Problem {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
+
+    /// For a guest that was not where the cluster had just listed it.
+    pub fn moved() -> Self {
+        Self::new(
+            Code::Moved,
+            "it has just left its node or been removed; ask again, or use --wait",
+        )
+    }
+
+    /// `holder` completes the sentence "... answers for it too".
+    pub fn conflict(ip: IpAddr, holder: &str) -> Self {
+        let fix = "give each its own; clones that share /etc/machine-id get the same lease";
+        Self::new(Code::Conflict, format!("it has {ip}, but {holder} answers for that too; {fix}"))
+    }
 }
 
 impl NicReport {

@@ -1,0 +1,278 @@
+//! Runs searches: one thread drives every `probe` on one packet socket.
+
+mod floods;
+mod search;
+mod seen;
+mod survey;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Instant;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use pvelink_model::protocol::{Greeting, Reply};
+use pvelink_model::{Question, Vmid};
+use pvelink_probe::{Direction, Link, Time};
+
+use crate::lines;
+use crate::sys::{self, Device, LinkEvents, PacketSocket};
+use floods::Floods;
+use search::Search;
+use seen::Seen;
+use survey::Survey;
+
+/// `/etc/pve` tells nobody of a change, so a watch reads it this often.
+const RESURVEY: Time = Time::from_secs(1);
+const MAX_SEARCHES: usize = 256;
+/// Frames read in one go, so that no flood keeps the timers from running.
+const MAX_FRAMES: usize = 20_000;
+
+/// A search to start, or `None` to end the one with that id.
+type Order = (u64, Option<Search>);
+
+pub struct Finder {
+    orders: Sender<Order>,
+    bell: UnixStream,
+}
+
+impl Finder {
+    pub fn start(login: Greeting) -> io::Result<Self> {
+        let (orders, inbox) = channel();
+        let (bell, rung) = UnixStream::pair()?;
+        rung.set_nonblocking(true)?;
+        let (opened, result) = channel();
+        std::thread::Builder::new().spawn(move || match Driver::open(login, inbox, rung) {
+            Ok(driver) => {
+                let _ = opened.send(Ok(()));
+                driver.run();
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        })?;
+        let hint = |error: io::Error| {
+            io::Error::other(format!("cannot open a packet socket: {error}\nfix: log in as root"))
+        };
+        result.recv().map_err(io::Error::other)?.map_err(hint)?;
+        Ok(Self { orders, bell })
+    }
+
+    pub fn find(&self, id: u64, vmids: Vec<Vmid>, question: Question) {
+        if question.subnets.len() > Question::MAX_SUBNETS {
+            return lines::answer(id, Err(io::Error::other("too many ranges")));
+        }
+        self.order((id, Some(Search::new(vmids, question))));
+    }
+
+    pub fn cancel(&self, id: u64) {
+        self.order((id, None));
+    }
+
+    fn order(&self, order: Order) {
+        let _ = self.orders.send(order);
+        let _ = (&self.bell).write(&[0]);
+    }
+}
+
+struct Driver {
+    login: Greeting,
+    inbox: Receiver<Order>,
+    rung: UnixStream,
+    socket: PacketSocket,
+    link_events: LinkEvents,
+    start: Instant,
+    searches: BTreeMap<u64, Search>,
+    devices: HashMap<Link, Device>,
+    links_by_name: HashMap<String, Link>,
+    next_survey: Time,
+    seen: Seen,
+    floods: Floods,
+    /// What the socket's filter was made from.
+    filtered: (Vec<(Link, Direction)>, Vec<Link>),
+}
+
+impl Driver {
+    fn open(login: Greeting, inbox: Receiver<Order>, rung: UnixStream) -> io::Result<Self> {
+        Ok(Self {
+            login,
+            inbox,
+            rung,
+            socket: PacketSocket::open()?,
+            link_events: LinkEvents::open()?,
+            start: Instant::now(),
+            searches: BTreeMap::new(),
+            devices: HashMap::new(),
+            links_by_name: HashMap::new(),
+            next_survey: Time::ZERO,
+            seen: Seen::load(),
+            floods: Floods::default(),
+            filtered: (Vec::new(), Vec::new()),
+        })
+    }
+
+    fn run(mut self) -> ! {
+        loop {
+            self.take_orders();
+            let wake = self.turn().unwrap_or_else(|error| {
+                for id in std::mem::take(&mut self.searches).into_keys() {
+                    lines::answer(id, Err(io::Error::other(error.to_string())));
+                }
+                Time::MAX
+            });
+            self.sleep(wake);
+        }
+    }
+
+    fn take_orders(&mut self) {
+        let _ = self.rung.read(&mut [0; 1024]);
+        while let Ok((id, search)) = self.inbox.try_recv() {
+            match search {
+                None => drop(self.searches.remove(&id)),
+                Some(_) if self.searches.len() == MAX_SEARCHES => {
+                    lines::answer(id, Err(io::Error::other("too many searches at once")));
+                }
+                Some(search) => {
+                    // What waits in the socket was heard before this run, so it proves nothing.
+                    self.receive();
+                    self.searches.insert(id, search);
+                    self.next_survey = Time::ZERO;
+                }
+            }
+        }
+    }
+
+    /// Does all that is due, and returns when the next thing is.
+    fn turn(&mut self) -> io::Result<Time> {
+        // Before any frame is read: the lease on a new tap comes only once.
+        let changed = self.link_events.take() || self.now() >= self.next_survey;
+        if changed && self.searches.values().any(Search::follows_changes) {
+            self.survey()?;
+        }
+        self.floods.tick(self.now());
+        self.refilter()?;
+        self.read_counters()?;
+        // Taken first, so that no timeout counts time in which an answer may have come unread.
+        let now = self.now();
+        self.receive();
+        let overflowed = self.socket.has_overflowed();
+        let mut wake = if self.searches.values().any(Search::follows_changes) {
+            self.next_survey
+        } else {
+            Time::MAX
+        };
+        for search in self.searches.values_mut() {
+            if overflowed {
+                search.probe.handle_overflow();
+            }
+            wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
+        }
+        let sent = self.transmit();
+        self.report();
+        Ok(if sent { Time::ZERO } else { wake })
+    }
+
+    fn survey(&mut self) -> io::Result<()> {
+        let survey = Survey::take(&self.login, &self.seen)?;
+        for search in self.searches.values_mut().filter(|search| search.follows_changes()) {
+            search.update(&survey, &self.seen);
+        }
+        self.devices =
+            survey.links.into_devices().map(|device| (device.port.link, device)).collect();
+        self.links_by_name =
+            self.devices.values().map(|device| (device.name.clone(), device.port.link)).collect();
+        self.next_survey = self.now() + RESURVEY;
+        Ok(())
+    }
+
+    fn refilter(&mut self) -> io::Result<()> {
+        let listening =
+            self.searches.values().flat_map(|search| search.probe.listening()).take(64).collect();
+        let wanted = (self.floods.muted.clone(), listening);
+        if wanted != self.filtered {
+            self.socket.set_filter(&wanted.0, &wanted.1)?;
+            self.filtered = wanted;
+        }
+        let incoming =
+            self.floods.muted.iter().filter(|(_, direction)| *direction == Direction::Incoming);
+        let muted: Vec<Link> = incoming.map(|(link, _)| *link).collect();
+        self.searches.values_mut().for_each(|search| search.probe.handle_muted(&muted));
+        Ok(())
+    }
+
+    fn read_counters(&mut self) -> io::Result<()> {
+        sys::counters(|name, counters| {
+            if let Some(link) = self.links_by_name.get(name) {
+                self.searches
+                    .values_mut()
+                    .for_each(|search| search.probe.handle_counters(*link, counters));
+            }
+        })
+    }
+
+    fn receive(&mut self) {
+        let mut buffer = [0; 1600];
+        for _ in 0..MAX_FRAMES {
+            let Some((link, direction, frame)) = self.socket.receive(&mut buffer) else { return };
+            let now = self.now();
+            self.searches
+                .values_mut()
+                .for_each(|search| search.probe.handle_frame(now, link, direction, frame));
+            if self.floods.heard(link, direction) {
+                // If this fails, the next turn fails the same way and says so.
+                let _ = self.refilter();
+            }
+        }
+    }
+
+    /// Sends all that may go, and says whether there was any.
+    fn transmit(&mut self) -> bool {
+        let mut sent_any = false;
+        loop {
+            let now = self.now();
+            let next = self
+                .searches
+                .values_mut()
+                .find_map(|search| Some((search.probe.poll_transmit(now)?, search)));
+            let Some((transmit, search)) = next else { return sent_any };
+            let device = self.devices.get(&transmit.link);
+            let sent =
+                device.map_or(0, |device| self.socket.send(device.address, &transmit.frames));
+            if sent < transmit.frames.len() {
+                search.probe.handle_unsent(transmit.link, transmit.frames.len() - sent);
+            }
+            self.floods.sent(transmit.link, sent);
+            self.receive();
+            sent_any = true;
+        }
+    }
+
+    fn report(&mut self) {
+        self.searches.retain(|&id, search| {
+            let reports = search.take_reports();
+            if !reports.is_empty() {
+                // First, since the client may hang up at the last report.
+                self.seen.record(&reports);
+            }
+            for report in reports {
+                lines::answer(id, Ok(Reply::Report(report)));
+            }
+            if search.is_done() {
+                lines::answer(id, Ok(Reply::Done));
+            }
+            !search.is_done()
+        });
+    }
+
+    fn sleep(&self, until: Time) {
+        let sources = [self.rung.as_fd(), self.socket.as_fd(), self.link_events.as_fd()];
+        let wanted = if self.searches.is_empty() { 1 } else { sources.len() };
+        let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let timeout = (until != Time::MAX).then(|| until.saturating_sub(self.now()).into());
+        let _ = ppoll(&mut sources[..wanted], timeout, None);
+    }
+
+    fn now(&self) -> Time {
+        self.start.elapsed()
+    }
+}

@@ -1,0 +1,22 @@
+//! The protocol's lines, in and out.
+
+use std::io::{self, BufRead, Read, Write};
+
+use pvelink_model::protocol::{Answer, MAX_LINE, Reply, encode};
+
+/// The next line, or the next piece of one that is too long.
+pub fn read(input: &mut impl BufRead) -> Option<Vec<u8>> {
+    let mut line = Vec::new();
+    let length = input.take(MAX_LINE).read_until(b'\n', &mut line).ok()?;
+    (length > 0).then_some(line)
+}
+
+/// Writes a whole line, whichever thread calls. If the client has gone, our input ends too.
+pub fn write(line: &[u8]) {
+    let _ = io::stdout().lock().write_all(line);
+}
+
+pub fn answer(id: u64, result: io::Result<Reply>) {
+    let reply = result.unwrap_or_else(|error| Reply::Failed(error.to_string()));
+    write(encode(&Answer { id, reply }).as_bytes());
+}

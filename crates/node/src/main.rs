@@ -1,0 +1,104 @@
+//! The program that pvelink runs on a Proxmox node, as root.
+//!
+//! It speaks the protocol of `pvelink_model::protocol` on its standard input and output, and ends
+//! when its input does. It is no daemon, and has no TLS and no async runtime.
+//!
+//! [`Server`] takes the calls, and `find` does the work that pvelink exists for.
+
+mod admin;
+mod files;
+mod find;
+mod lines;
+mod pve;
+mod relay;
+mod sys;
+
+use std::process::ExitCode;
+
+use pvelink_model::protocol::{self, Call, Greeting, Reply, Request};
+use pvelink_model::{Scope, bootstrap};
+
+use find::Finder;
+use relay::Relay;
+
+const REFUSAL: &str = "this login can only serve pvelink: it gives no shell and transfers no files";
+
+fn main() -> ExitCode {
+    let Err(error) = serve() else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
+}
+
+fn serve() -> Result<(), Box<dyn std::error::Error>> {
+    let arguments: Vec<String> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let scope = Scope::from_arguments(&arguments.iter().map(String::as_str).collect::<Vec<_>>())?;
+    // As a forced command, we are run in place of whatever the client asked for.
+    let asked_for = std::env::var_os("SSH_ORIGINAL_COMMAND");
+    if scope.is_some()
+        && asked_for.is_some_and(|command| !command.to_string_lossy().contains(bootstrap::FOLDER))
+    {
+        return Err(REFUSAL.into());
+    }
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    let greeting = Greeting { protocol: protocol::VERSION, version, node: pve::own_name()?, scope };
+    lines::write(bootstrap::greet(&greeting).as_bytes());
+
+    let mut server = Server { greeting, finder: None, relay: Relay::default() };
+    let mut input = std::io::stdin().lock();
+    let mut was_called = false;
+    while let Some(line) = lines::read(&mut input) {
+        match Call::decode(&line) {
+            Ok(call) => server.handle(call),
+            Err(Some(id)) => lines::answer(id, Ok(Reply::Unsupported)),
+            Err(None) => return Err(REFUSAL.into()),
+        }
+        was_called = true;
+    }
+    if was_called { Ok(()) } else { Err(REFUSAL.into()) }
+}
+
+struct Server {
+    greeting: Greeting,
+    /// Started by the first search.
+    finder: Option<Finder>,
+    relay: Relay,
+}
+
+impl Server {
+    fn handle(&mut self, call: Call) {
+        let id = call.id;
+        if let Some(result) = self.reply(call).transpose() {
+            lines::answer(id, result);
+        }
+    }
+
+    /// `None` if the reply will come from another thread.
+    fn reply(&mut self, Call { id, relay, request }: Call) -> std::io::Result<Option<Reply>> {
+        let scope = self.greeting.scope.as_ref();
+        match (relay.filter(|node| *node != self.greeting.node), request) {
+            (_, Request::Admin(_)) if scope.is_some() => {
+                return Err(std::io::Error::other(
+                    "a restricted key may not do this\nfix: use an administrator's login",
+                ));
+            }
+            (Some(node), request) => self.relay.forward(&node, id, request, scope)?,
+            (None, Request::Greet) => return Ok(Some(Reply::Greeting(self.greeting.clone()))),
+            (None, Request::Cluster) => return Ok(Some(Reply::Cluster(pve::members()?))),
+            (None, Request::Guests { vmids }) => {
+                let is_wanted = |vmid| vmids.as_ref().is_none_or(|vmids| vmids.contains(&vmid));
+                let guests = pve::guests(None, is_wanted)?.into_iter().map(|entry| entry.guest);
+                let in_scope = guests.filter(|guest| scope.is_none_or(|scope| scope.covers(guest)));
+                return Ok(Some(Reply::Guests(in_scope.collect())));
+            }
+            (None, Request::Find { vmids, question }) => {
+                let finder =
+                    self.finder.take().map_or_else(|| Finder::start(self.greeting.clone()), Ok)?;
+                self.finder.insert(finder).find(id, vmids, question);
+            }
+            (None, Request::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
+            (None, Request::Admin(request)) => return admin::handle(id, request),
+        }
+        Ok(None)
+    }
+}

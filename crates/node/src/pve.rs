@@ -1,0 +1,147 @@
+//! What `/etc/pve` says about the cluster and its guests.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use pvelink_model::protocol::Member;
+use pvelink_model::{Guest, GuestConfig, GuestKind, HostKey, NodeName, PoolName, Vmid};
+use serde::Deserialize;
+
+use crate::files;
+
+/// A guest, and its config or why that cannot be had.
+pub struct Entry {
+    pub guest: Guest,
+    pub config: Result<GuestConfig, String>,
+}
+
+pub fn own_name() -> io::Result<NodeName> {
+    let link = std::fs::read_link("/etc/pve/local").ok();
+    link.and_then(|link| link.file_name()?.to_str()?.parse().ok()).ok_or_else(|| {
+        io::Error::other("/etc/pve is not mounted; see `systemctl status pve-cluster`")
+    })
+}
+
+/// The wanted guests of one node, or of all.
+pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::Result<Vec<Entry>> {
+    // An empty list must mean no guests, not that the cluster's file system has gone.
+    own_name()?;
+    let pools = pools(&files::read("/etc/pve/user.cfg").unwrap_or_default());
+    let nodes = files::names("/etc/pve/nodes").filter_map(|name| name.parse::<NodeName>().ok());
+    let mut entries = BTreeMap::new();
+    for node in nodes.filter(|node| only.is_none_or(|only| only == node)) {
+        for (kind, folder) in [(GuestKind::Qemu, "qemu-server"), (GuestKind::Lxc, "lxc")] {
+            let folder = node_folder(&node).join(folder);
+            let vmids =
+                files::names(&folder).filter_map(|name| name.strip_suffix(".conf")?.parse().ok());
+            for vmid in vmids.filter(|vmid| is_wanted(*vmid)) {
+                let config = read_config(kind, &folder.join(format!("{vmid}.conf")));
+                let GuestConfig { name, tags, template, .. } = config.clone().unwrap_or_default();
+                let guest = Guest {
+                    vmid,
+                    name,
+                    kind,
+                    node: node.clone(),
+                    tags,
+                    pool: pools.get(&vmid).cloned(),
+                    template,
+                };
+                entries.insert(vmid, Entry { guest, config });
+            }
+        }
+    }
+    Ok(entries.into_values().collect())
+}
+
+fn read_config(kind: GuestKind, path: &Path) -> Result<GuestConfig, String> {
+    let text = files::read(path).map_err(|error| error.to_string())?;
+    GuestConfig::parse(kind, &text).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+/// From the lines `pool:NAME:COMMENT:VMIDS:STORAGES:`.
+fn pools(user_cfg: &str) -> BTreeMap<Vmid, PoolName> {
+    let mut pools = BTreeMap::new();
+    for line in user_cfg.lines() {
+        if let ["pool", name, _, vmids, ..] = line.trim().split(':').collect::<Vec<_>>()[..]
+            && let Ok(name) = name.parse::<PoolName>()
+        {
+            pools.extend(
+                vmids.split(',').filter_map(|vmid| Some((vmid.parse().ok()?, name.clone()))),
+            );
+        }
+    }
+    pools
+}
+
+/// Whether QEMU or the container's init is running. For a guest with a tap, that says it sooner.
+pub fn has_process(guest: &Guest) -> bool {
+    let vmid = guest.vmid;
+    match guest.kind {
+        GuestKind::Lxc => Path::new(&format!("/sys/fs/cgroup/lxc/{vmid}")).exists(),
+        GuestKind::Qemu => files::read(format!("/run/qemu-server/{vmid}.pid")).is_ok_and(|pid| {
+            pid.trim().parse::<u32>().is_ok_and(|pid| Path::new(&format!("/proc/{pid}")).exists())
+        }),
+    }
+}
+
+pub fn members() -> io::Result<Vec<Member>> {
+    #[derive(Default, Deserialize)]
+    struct Members {
+        #[serde(default)]
+        nodelist: BTreeMap<NodeName, State>,
+    }
+    #[derive(Deserialize)]
+    struct State {
+        online: u8,
+        ip: Option<IpAddr>,
+    }
+    let Members { mut nodelist } = match files::read("/etc/pve/.members") {
+        Ok(text) => serde_json::from_str(&text)
+            .map_err(|error| io::Error::other(format!("/etc/pve/.members: {error}")))?,
+        Err(_) => Members::default(),
+    };
+    // A node that is in no cluster has no list.
+    nodelist.entry(own_name()?).or_insert(State { online: 1, ip: None });
+    let member = |(name, State { online, ip })| Member {
+        host_keys: host_keys(&name),
+        name,
+        ip,
+        online: online != 0,
+    };
+    Ok(nodelist.into_iter().map(member).collect())
+}
+
+/// The file that has a member's host key under its name. Before pve-cluster 8.0.6, all shared one.
+pub fn known_hosts(node: &NodeName) -> PathBuf {
+    Some(node_folder(node).join("ssh_known_hosts"))
+        .filter(|own| own.exists())
+        .unwrap_or_else(|| "/etc/pve/priv/known_hosts".into())
+}
+
+fn host_keys(node: &NodeName) -> Vec<HostKey> {
+    let text = files::read(known_hosts(node)).unwrap_or_default();
+    let lines = text.lines().filter_map(|line| line.split_once(' '));
+    let own = lines
+        .filter(|(names, _)| names.split(',').any(|name| name.eq_ignore_ascii_case(node.as_str())));
+    own.filter_map(|(_, key)| key.parse().ok()).collect()
+}
+
+fn node_folder(node: &NodeName) -> PathBuf {
+    Path::new("/etc/pve/nodes").join(node.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pools_are_read_from_among_users_and_acls() {
+        let pools =
+            pools("user:pool@pve:1:0:::\npool:empty::::\npool:lab/ci:a%3Ab:200,201:local:\n");
+        let pools: Vec<String> =
+            pools.iter().map(|(vmid, pool)| format!("{vmid} {pool}")).collect();
+        assert_eq!(pools, ["200 lab/ci", "201 lab/ci"]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The packet socket's filter. The socket sees all of the node's traffic, and this keeps all but
+//! the few frames that discovery reads inside the kernel.
+
+use nix::libc;
+use pvelink_probe::{Direction, Link, PING_ID, TCP_PORT};
+use socket2::SockFilter;
+
+const KEEP: u32 = 1600;
+const DROP: u32 = 0;
+
+/// Something to look at: an instruction that loads it, and its offset.
+#[derive(Clone, Copy)]
+struct Field(u16, u32);
+
+const fn byte(offset: u32) -> Field {
+    Field(0x30, offset)
+}
+
+const fn half(offset: u32) -> Field {
+    Field(0x28, offset)
+}
+
+const fn about_the_frame(what: i32) -> Field {
+    Field(0x20, (libc::SKF_AD_OFF + what).cast_unsigned())
+}
+
+/// A field, a value, and whether they must be equal.
+type Test = (Field, u32, bool);
+
+const LINK: Field = about_the_frame(libc::SKF_AD_IFINDEX);
+const TAGGED: Test = (about_the_frame(libc::SKF_AD_VLAN_TAG_PRESENT), 0, false);
+const ARP: Test = (half(12), 0x0806, true);
+const IPV4: Test = (half(12), 0x0800, true);
+const IPV6: Test = (half(12), 0x86dd, true);
+
+fn going(direction: Direction) -> Test {
+    (
+        about_the_frame(libc::SKF_AD_PKTTYPE),
+        libc::PACKET_OUTGOING.into(),
+        direction == Direction::Outgoing,
+    )
+}
+
+/// `muted` are not heard at all. On `listening`, the ARP on its way to the guest is heard too.
+pub fn program(muted: &[(Link, Direction)], listening: &[Link]) -> Vec<SockFilter> {
+    let is = |field: Field, value: u32| (field, value, true);
+    let (ipv4, ipv6) =
+        (|protocol: u32| is(byte(23), protocol), |protocol: u32| is(byte(20), protocol));
+    let mut program = Vec::new();
+    let mut rule = |tests: &[Test], verdict: u32| add_rule(&mut program, tests, verdict);
+
+    for (link, direction) in muted {
+        rule(&[is(LINK, *link), going(*direction)], DROP);
+    }
+    // A trunked VLAN is another segment. But on an uplink, an objection to an address is tagged.
+    rule(&[TAGGED, going(Direction::Incoming), ARP, is(half(20), 2)], KEEP);
+    rule(&[TAGGED], DROP);
+    for link in listening {
+        rule(&[is(LINK, *link), ARP], KEEP);
+    }
+    // DHCP, either way.
+    rule(&[IPV4, ipv4(17), is(half(36), 68)], KEEP);
+    rule(&[IPV6, ipv6(17), is(half(56), 546)], KEEP);
+    rule(&[going(Direction::Outgoing)], DROP);
+    rule(&[IPV4, ipv4(17), is(half(36), 67)], KEEP);
+
+    rule(&[ARP], KEEP);
+    rule(&[IPV4, ipv4(1), is(byte(34), 0), is(half(38), PING_ID.into())], KEEP);
+    for error in [3, 11, 12] {
+        rule(&[IPV4, ipv4(1), is(byte(34), error)], KEEP);
+    }
+    rule(&[IPV4, ipv4(6), is(half(36), TCP_PORT.into())], KEEP);
+    rule(&[IPV6, ipv6(6), is(half(56), TCP_PORT.into())], KEEP);
+    rule(&[IPV6, ipv6(58), is(byte(54), 129), is(half(58), PING_ID.into())], KEEP);
+    for kind in [4, 135, 136] {
+        rule(&[IPV6, ipv6(58), is(byte(54), kind)], KEEP);
+    }
+    // MLD comes behind a hop-by-hop header.
+    rule(&[IPV6, ipv6(0)], KEEP);
+    rule(&[], DROP);
+    program
+}
+
+/// Ends with `verdict` if every test holds, and else goes on to the next rule.
+fn add_rule(program: &mut Vec<SockFilter>, tests: &[Test], verdict: u32) {
+    const JUMP_IF_EQUAL: u16 = 0x15;
+    const RETURN: u16 = 0x06;
+    for (done, &(Field(load, offset), value, equal)) in tests.iter().enumerate() {
+        let rest = u8::try_from(2 * (tests.len() - done) - 1).expect("a rule has a few tests");
+        let (if_equal, if_not) = if equal { (0, rest) } else { (rest, 0) };
+        program.push(SockFilter::new(load, 0, 0, offset));
+        program.push(SockFilter::new(JUMP_IF_EQUAL, if_equal, if_not, value));
+    }
+    program.push(SockFilter::new(RETURN, 0, 0, verdict));
+}

@@ -1,0 +1,188 @@
+//! The node's network devices.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use ipnet::IpNet;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::{
+    self, AddressFamily, LinkAddr, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+    SockaddrStorage,
+};
+use pvelink_model::{Mac, Segment};
+use pvelink_probe::{Counters, Link, NodeAddress, Port};
+
+use crate::files;
+
+/// An Ethernet device that is up.
+#[derive(Clone)]
+pub struct Device {
+    pub name: String,
+    pub port: Port,
+    /// Where to send to.
+    pub address: LinkAddr,
+    networks: Vec<IpNet>,
+}
+
+/// The devices at one moment.
+pub struct Links {
+    by_name: HashMap<String, Device>,
+}
+
+impl Links {
+    pub fn read() -> io::Result<Self> {
+        let ip = |address: Option<SockaddrStorage>| {
+            let address = address?;
+            address
+                .as_sockaddr_in()
+                .map(|v4| IpAddr::V4(v4.ip()))
+                .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+        };
+        let mut by_name = HashMap::<String, Device>::new();
+        // Devices come first, then their addresses.
+        for entry in
+            nix::ifaddrs::getifaddrs()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP))
+        {
+            // An address may bear a label, such as vmbr0:1.
+            let name = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
+            if let Some(&address) = entry.address.as_ref().and_then(SockaddrStorage::as_link_addr)
+                && let (Ok(link), Some(mac)) = (Link::try_from(address.ifindex()), address.addr())
+            {
+                let port = Port { link, mac: Mac(mac), vlan: None };
+                by_name.insert(name.clone(), Device { name, port, address, networks: Vec::new() });
+            } else if let (Some(device), Some(ip), Some(mask)) =
+                (by_name.get_mut(&name), ip(entry.address), ip(entry.netmask))
+            {
+                device.networks.extend(IpNet::with_netmask(ip, mask).ok());
+            }
+        }
+        Ok(Self { by_name })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Device> {
+        self.by_name.get(name)
+    }
+
+    pub fn into_devices(self) -> impl Iterator<Item = Device> {
+        self.by_name.into_values()
+    }
+
+    /// The node's own addresses on `segment`.
+    pub fn addresses_on(&self, segment: &Segment) -> Vec<NodeAddress> {
+        let mut names = vec![segment.to_string()];
+        if let Some(vlan) = segment.vlan {
+            names.push(format!("{}v{vlan}", segment.bridge));
+            // A VLAN device may have any name. These lines read `NAME | TAG | PARENT`.
+            let table = fs::read_to_string("/proc/net/vlan/config").unwrap_or_default();
+            let wanted = [vlan.to_string(), segment.bridge.clone()];
+            let rows = table
+                .lines()
+                .map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect::<Vec<_>>());
+            names.extend(rows.filter(|row| row[1..] == wanted).map(|row| row[0].clone()));
+        }
+        let devices = self.by_name.values().filter(|device| names.contains(&device.name));
+        devices
+            .flat_map(|device| {
+                device.networks.iter().map(|&net| NodeAddress { net, mac: device.port.mac })
+            })
+            .collect()
+    }
+
+    /// The ports by which `segment` leaves the node.
+    pub fn uplinks(&self, segment: &Segment) -> Vec<Port> {
+        // On a bridge that is not VLAN aware, Proxmox makes another bridge for each tag.
+        let own = segment
+            .vlan
+            .map(|vlan| format!("{}v{vlan}", segment.bridge))
+            .filter(|name| self.get(name).is_some());
+        let (bridge, vlan) = own.map_or((segment.bridge.clone(), segment.vlan), |own| (own, None));
+        let folder = Path::new("/sys/class/net").join(&bridge).join("brif");
+        let is_guests = |name: &String| {
+            let mut rests =
+                ["tap", "veth", "fwpr"].into_iter().filter_map(|prefix| name.strip_prefix(prefix));
+            rests.any(|rest| {
+                rest.starts_with(|c: char| c.is_ascii_digit()) && rest.contains(['i', 'p'])
+            })
+        };
+        // Open vSwitch does not list its ports here, so its own device has to do.
+        let names: Vec<String> = if folder.exists() {
+            files::names(folder).filter(|name| !is_guests(name)).collect()
+        } else {
+            vec![bridge]
+        };
+        names
+            .iter()
+            .filter_map(|name| self.get(name))
+            .map(|device| Port { vlan, ..device.port })
+            .collect()
+    }
+}
+
+/// Hands `each` the transmit counters of every device, by name.
+pub fn counters(mut each: impl FnMut(&str, Counters)) -> io::Result<()> {
+    let table = fs::read("/proc/net/dev")?;
+    for (name, columns) in
+        String::from_utf8_lossy(&table).lines().filter_map(|line| line.split_once(':'))
+    {
+        // Eight columns for receiving, then bytes, packets, errors and drops.
+        let mut columns = columns.split_ascii_whitespace();
+        if let (Some(Ok(taken)), Some(Ok(dropped))) =
+            (columns.nth(9).map(str::parse), columns.nth(1).map(str::parse))
+        {
+            each(name.trim(), Counters { taken, dropped });
+        }
+    }
+    Ok(())
+}
+
+/// The node's ARP cache. Its entries may be long out of date.
+pub fn neighbours() -> Vec<(Mac, IpAddr)> {
+    let table = fs::read_to_string("/proc/net/arp").unwrap_or_default();
+    let entry = |line: &str| {
+        let mut columns = line.split_ascii_whitespace();
+        let ip = columns.next()?.parse().ok()?;
+        Some((columns.nth(2)?.parse().ok()?, ip))
+    };
+    table.lines().filter_map(entry).collect()
+}
+
+/// Readable whenever a device comes, goes or changes.
+pub struct LinkEvents(OwnedFd);
+
+impl LinkEvents {
+    pub fn open() -> io::Result<Self> {
+        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
+        let events = socket::socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            flags,
+            SockProtocol::NetlinkRoute,
+        )?;
+        socket::bind(
+            events.as_raw_fd(),
+            &NetlinkAddr::new(0, nix::libc::RTMGRP_LINK.cast_unsigned()),
+        )?;
+        Ok(Self(events))
+    }
+
+    /// Whether anything has happened since the last call.
+    pub fn take(&self) -> bool {
+        let next = || {
+            matches!(
+                socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()),
+                Ok(_) | Err(nix::Error::ENOBUFS)
+            )
+        };
+        std::iter::repeat_with(next).take_while(|happened| *happened).count() > 0
+    }
+}
+
+impl AsFd for LinkEvents {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,289 @@
+//! One IPv4 pass on one NIC: which question comes next.
+
+mod arp;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, Ipv4Addr};
+
+use pvelink_model::is_reportable;
+
+use crate::frame::{Arp, Frame, ask};
+use crate::nic::View;
+use crate::ranges::block_around;
+use crate::world::Sender;
+use crate::{PAUSE, SILENCE, Time};
+use arp::Questions;
+pub(crate) use arp::Style;
+
+/// How often a sweep is repeated after a loss.
+const REPEATS: u8 = 2;
+/// How many of a guest's addresses get a question to themselves.
+const FEW: usize = 8;
+
+/// Whom a source probe claims to be from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Asker {
+    /// A reserved address, which the guest answers through its default route.
+    Far,
+    /// The node, which it answers through its subnet's route.
+    Near,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Pass {
+    pub arp: Questions,
+    started: Time,
+    /// Frames other than ARP questions. They go first.
+    frames: VecDeque<Frame>,
+    nonces: Vec<(u16, Asker)>,
+    far_sent: Option<Time>,
+    near_sent: Option<Time>,
+    /// The addresses that the guest chose for its errors, asked and answered on this tap.
+    pub far: Option<Ipv4Addr>,
+    pub near: Option<Ipv4Addr>,
+    /// Addresses whose answer to a ping left by this NIC.
+    pub echoed: BTreeSet<Ipv4Addr>,
+    fallen_back: bool,
+    rechecked: bool,
+    repeats: u8,
+    /// Whether every range has been swept with nothing lost.
+    pub finished: bool,
+}
+
+impl Pass {
+    pub fn new(now: Time) -> Self {
+        Self { started: now, ..Self::default() }
+    }
+
+    /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
+    pub fn advance(&mut self, now: Time, view: &View, rng: &mut fastrand::Rng) -> Option<Time> {
+        let far_wait = self.ask_from_afar(now, view, rng);
+        let named = self.is_named(view);
+        if named && self.arp.has_long_sweep() {
+            self.arp.start_over();
+        }
+        loop {
+            let style = self.style(view);
+            self.ask_nearby(style, view);
+            let silence =
+                if style == Style::SelfProbe { PAUSE } else { SILENCE.saturating_sub(PAUSE) };
+            if let Some(wake) = self.arp.settle(now, silence) {
+                return Some(wake.min(far_wait.unwrap_or(Time::MAX)));
+            }
+            let is_answering = self.arp.answering_style().is_some();
+            if !is_answering && style == Style::SelfProbe {
+                self.fallen_back = true;
+                continue;
+            }
+            if is_answering && self.needs_repeat(style) {
+                self.arp.start_over();
+                continue;
+            }
+            if self.ask_from_the_node(now, style, view, rng) {
+                continue;
+            }
+            let near_wait = self.near_sent.filter(|_| self.near.is_none()).map(|sent| sent + PAUSE);
+            let far_wait = far_wait
+                .filter(|_| now < self.started + if view.windows { PAUSE } else { SILENCE });
+            if let Some(wake) = near_wait.filter(|end| now < *end).into_iter().chain(far_wait).min()
+            {
+                return Some(wake);
+            }
+            let sweeps_all = view.is_chosen && !named && (is_answering || view.may_sweep_blindly);
+            if sweeps_all && self.sweep_large(style, view) {
+                continue;
+            }
+            self.finished = !self.arp.lossy && (sweeps_all || view.ranges.large.is_empty());
+            return None;
+        }
+    }
+
+    /// Self-probes, unless they are unsafe for this guest or have been met with silence, as on BSD.
+    fn style(&self, view: &View) -> Style {
+        let by_default = if self.fallen_back || !view.may_self_probe() {
+            Style::Ordinary
+        } else {
+            Style::SelfProbe
+        };
+        self.arp.answering_style().unwrap_or(by_default)
+    }
+
+    /// Whether an address has answered that something names as this NIC's primary.
+    fn is_named(&self, view: &View) -> bool {
+        let mut names = view.named().filter_map(only_v4).chain(self.sources());
+        self.arp
+            .answering_style()
+            .is_some_and(|style| names.any(|ip| self.arp.has_answered(style, ip)))
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.far.into_iter().chain(self.near.filter(|near| Some(*near) != self.far))
+    }
+
+    /// Asks about each suggested address, and sweeps the small ranges.
+    fn ask_nearby(&mut self, style: Style, view: &View) {
+        let suggested: Vec<Ipv4Addr> =
+            view.suggested().filter_map(only_v4).chain(self.sources()).collect();
+        for ip in suggested.iter().chain(view.on_other_nics) {
+            self.arp.ask(style, *ip);
+        }
+        view.ranges.always().for_each(|block| self.arp.sweep(style, block));
+        for ip in suggested {
+            if self.arp.has_answered(style, ip)
+                && !view.ranges.always().any(|block| block.contains(&ip))
+            {
+                self.arp.sweep(style, block_around(ip));
+            }
+        }
+        if style == Style::Ordinary && view.may_self_probe() {
+            // It may be a Linux guest that has only just come up, or one that answers by proxy.
+            let answered: Vec<Ipv4Addr> = self.arp.answered(style).take(FEW).collect();
+            for ip in answered {
+                self.arp.ask(Style::SelfProbe, ip);
+            }
+        }
+    }
+
+    /// Ordinary answers are asked for twice in any case, since one counts only if it is alone.
+    fn needs_repeat(&mut self, style: Style) -> bool {
+        if style == Style::Ordinary && !std::mem::replace(&mut self.rechecked, true) {
+            return true;
+        }
+        let repeats = self.arp.lossy && self.repeats < REPEATS;
+        self.repeats += u8::from(repeats);
+        repeats
+    }
+
+    /// Queues the large ranges, and says whether that left anything to ask.
+    fn sweep_large(&mut self, style: Style, view: &View) -> bool {
+        let silent_so_far = self.arp.answering_style().is_none() && view.may_self_probe();
+        for style in silent_so_far.then_some(Style::SelfProbe).into_iter().chain([style]) {
+            view.ranges.large.iter().for_each(|block| self.arp.sweep(style, *block));
+            if self.arp.is_sending() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Sends the source probe until it is answered. Returns when it is next due.
+    fn ask_from_afar(&mut self, now: Time, view: &View, rng: &mut fastrand::Rng) -> Option<Time> {
+        let tap = view.wire.tap;
+        if self.far.is_some() || view.default_route.is_some_and(|link| link != tap.link) {
+            return None;
+        }
+        // Each answer costs the LAN a frame, so a guest's other NICs hold back at first.
+        let goes_first = view.is_chosen || view.default_route.is_some();
+        let due = |sent: Option<Time>| match sent {
+            None if goes_first => self.started,
+            Some(sent) if sent >= self.started + PAUSE => {
+                (sent + SILENCE).max(self.started + SILENCE)
+            }
+            _ => self.started + PAUSE,
+        };
+        if now >= due(self.far_sent) && self.frames.is_empty() {
+            // Linux sends one address only one error a second. All of these are reserved.
+            let sender = Sender { mac: tap.mac, ip: Ipv4Addr::new(192, 0, 0, rng.u8(32..160)) };
+            let nonce = rng.u16(..);
+            self.nonces.push((nonce, Asker::Far));
+            self.frames.push_back(ask::source_probe(view.wire.mac, sender, !view.windows, nonce));
+            self.far_sent = Some(now);
+        }
+        let ends = [self.started + PAUSE, self.started + SILENCE, due(self.far_sent)];
+        Some(ends.into_iter().filter(|end| now < *end).min().unwrap_or(now + PAUSE))
+    }
+
+    /// Asks again as the node, if the first answer is missing or may not be the whole story.
+    fn ask_from_the_node(
+        &mut self,
+        now: Time,
+        style: Style,
+        view: &View,
+        rng: &mut fastrand::Rng,
+    ) -> bool {
+        let network = &view.ranges.network;
+        let on_link =
+            self.arp.answered(style).filter_map(|ip| Some((ip, network.neighbour_of(ip)?)));
+        let on_link: Vec<(Ipv4Addr, Sender)> = on_link.take(FEW).collect();
+        if self.near_sent.is_some() || on_link.iter().all(|(ip, _)| Some(*ip) == self.far) {
+            return false;
+        }
+        let nonce = rng.u16(..);
+        self.nonces.push((nonce, Asker::Near));
+        for (ip, node) in &on_link {
+            // This teaches the guest the node's MAC, so that it need not ask the LAN.
+            self.frames.push_back(ask::ordinary_arp(&view.wire.tap, *node, *ip));
+            self.frames.push_back(ask::echo(view.wire.mac, *node, *ip, nonce));
+        }
+        self.frames.push_back(ask::source_probe(view.wire.mac, on_link[0].1, !view.windows, nonce));
+        self.near_sent = Some(now);
+        self.arp.fence_again();
+        true
+    }
+
+    pub fn is_sending(&self) -> bool {
+        !self.frames.is_empty() || self.arp.is_sending()
+    }
+
+    pub fn next_frame(&mut self, now: Time, view: &View) -> Option<Frame> {
+        let tap = &view.wire.tap;
+        self.frames.pop_front().or_else(|| {
+            self.arp.next(now).map(|(style, ip)| match style {
+                Style::SelfProbe if view.may_self_probe() => ask::self_probe(view.wire, ip),
+                _ => ask::ordinary_arp(tap, view.ranges.network.sender_for(ip, tap), ip),
+            })
+        })
+    }
+
+    /// Takes in ARP that came from the NIC's MAC.
+    pub fn hear_arp(&mut self, arp: Arp, view: &View) {
+        let to = Sender { mac: arp.target_mac, ip: arp.target };
+        if !arp.is_reply || arp.sender_mac != view.wire.mac {
+            return;
+        }
+        if to == (Sender { mac: view.wire.mac, ip: Ipv4Addr::UNSPECIFIED }) {
+            self.arp.hear(Style::SelfProbe, arp.sender);
+        } else if to == view.ranges.network.sender_for(arp.sender, &view.wire.tap) {
+            self.arp.hear(Style::Ordinary, arp.sender);
+        }
+    }
+
+    /// Whose question `nonce` marks, if it was put on this NIC.
+    pub fn asker(&self, nonce: u16) -> Option<Asker> {
+        self.nonces.iter().find(|(sent, _)| *sent == nonce).map(|(_, asker)| *asker)
+    }
+
+    /// Takes in the answer to a ping that was both put and answered on this NIC.
+    pub fn hear_ping(&mut self, asker: Asker, source: Ipv4Addr, is_error: bool) {
+        match (asker, is_error) {
+            _ if !is_reportable(source.into()) => {}
+            (Asker::Far, true) => self.far = Some(source),
+            (Asker::Near, true) => self.near = Some(source),
+            (Asker::Near, false) if self.echoed.len() < FEW => drop(self.echoed.insert(source)),
+            _ => {}
+        }
+    }
+
+    /// The addresses that the guest holds, on this NIC or on another interface.
+    pub fn held(&self, lease: Option<Ipv4Addr>) -> Vec<Ipv4Addr> {
+        let Some(style) = self.arp.answering_style() else { return Vec::new() };
+        let mut held: Vec<Ipv4Addr> = self.arp.answered(style).collect();
+        // An ordinary answer may be proxy ARP, on behalf of another machine.
+        let is_alone = held.len() == 1
+            && self.rechecked
+            && !self.arp.lossy
+            && self.sources().all(|ip| ip == held[0]);
+        if style == Style::Ordinary && !is_alone {
+            held.retain(|ip| {
+                lease == Some(*ip)
+                    || self.echoed.contains(ip)
+                    || self.sources().any(|source| source == *ip)
+            });
+        }
+        held
+    }
+}
+
+fn only_v4(ip: IpAddr) -> Option<Ipv4Addr> {
+    if let IpAddr::V4(ip) = ip { Some(ip) } else { None }
+}

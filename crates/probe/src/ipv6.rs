@@ -1,0 +1,108 @@
+//! One IPv6 pass on one NIC. A subnet is too large to sweep, so it gathers candidates, and puts
+//! each to the guest in a neighbour solicitation.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, Ipv6Addr};
+
+use pvelink_model::is_reportable;
+
+use crate::frame::hear::What;
+use crate::frame::{Frame, ask, eui64, halves, joined};
+use crate::nic::View;
+use crate::{PAUSE, SILENCE, Time};
+
+/// The most of anything that a guest can make us remember or ask.
+const LIMIT: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct Pass {
+    started: Time,
+    /// How often the questions have been put. They go twice, against loss.
+    rounds: u32,
+    ends: Time,
+    nonce: u16,
+    pub frames: VecDeque<Frame>,
+    asked: BTreeSet<Ipv6Addr>,
+    /// The last 24 bits of each address. That is all of a typical DHCPv6 or static one.
+    endings: BTreeSet<u64>,
+    /// The interface id of the link-local address, which some systems use in every prefix.
+    pub link_id: Option<u64>,
+    /// The address from which the guest answered a ping.
+    pub preferred: Option<Ipv6Addr>,
+    pub held: BTreeSet<Ipv6Addr>,
+}
+
+impl Pass {
+    pub fn new(now: Time, nonce: u16) -> Self {
+        Self {
+            started: now,
+            rounds: 0,
+            ends: now + SILENCE,
+            nonce,
+            frames: VecDeque::new(),
+            asked: BTreeSet::new(),
+            endings: BTreeSet::new(),
+            link_id: None,
+            preferred: None,
+            held: BTreeSet::new(),
+        }
+    }
+
+    /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
+    pub fn advance(&mut self, now: Time, view: &View) -> Option<Time> {
+        let from = view.wire.tap.mac;
+        let second_round = self.started + SILENCE / 2;
+        if self.rounds == 0 || self.rounds == 1 && now >= second_round {
+            self.rounds += 1;
+            self.asked.clone_from(&self.held);
+            if self.preferred.is_none() {
+                self.frames.push_back(ask::ping_all_nodes(from, false, self.nonce));
+                self.frames
+                    .extend((!view.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)));
+            }
+            self.frames.extend(self.link_id.is_none().then(|| ask::listener_query(from)));
+        }
+        for ip in self.candidates(view) {
+            if is_reportable(ip.into()) && self.asked.len() < 2 * LIMIT && self.asked.insert(ip) {
+                self.frames.push_back(ask::solicitation(from, ip));
+            }
+        }
+        if !self.frames.is_empty() {
+            self.ends = self.ends.max(now + PAUSE);
+        }
+        Some(if self.rounds == 1 { second_round } else { self.ends }).filter(|wake| now < *wake)
+    }
+
+    fn candidates(&self, view: &View) -> Vec<Ipv6Addr> {
+        let suggested =
+            view.suggested().filter_map(|ip| if let IpAddr::V6(ip) = ip { Some(ip) } else { None });
+        let mut candidates: Vec<Ipv6Addr> = suggested.chain(self.preferred).collect();
+        let prefixes = candidates.iter().map(|ip| halves(*ip).0).chain(view.ranges.ipv6_prefixes());
+        for prefix in prefixes.collect::<BTreeSet<u64>>() {
+            let ids = [eui64(view.wire.mac)]
+                .into_iter()
+                .chain(self.link_id)
+                .chain(self.endings.iter().copied());
+            candidates.extend(ids.filter(|id| *id != 0).map(|id| joined(prefix, id)));
+        }
+        candidates
+    }
+
+    /// Takes in a frame that came from the NIC's MAC.
+    pub fn hear(&mut self, what: &What) {
+        match *what {
+            What::Ping { source: IpAddr::V6(ip), nonce, .. }
+                if nonce == self.nonce && is_reportable(ip.into()) =>
+            {
+                self.preferred = Some(ip);
+            }
+            What::Advertised(ip) if self.asked.contains(&ip) => drop(self.held.insert(ip)),
+            What::Listening { source, ref endings } => {
+                self.link_id =
+                    source.is_unicast_link_local().then_some(halves(source).1).or(self.link_id);
+                self.endings.extend(endings.iter().take(LIMIT - self.endings.len()));
+            }
+            _ => {}
+        }
+    }
+}

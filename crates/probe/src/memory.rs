@@ -1,0 +1,107 @@
+//! What has been overheard on a tap. It outlasts a pass, and it only ever suggests.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use pvelink_model::{Mac, is_reportable};
+
+use crate::Time;
+use crate::frame::hear::{Heard, What};
+
+/// How long after a DHCP message the exchange may still bear fruit. Conflict detection alone takes
+/// up to 9 s (RFC 5227).
+const DHCP_PATIENCE: Time = Time::from_secs(10);
+/// How long IPv6's duplicate check takes, with room to spare.
+const TENTATIVE: Time = Time::from_millis(1500);
+const MAX_HINTS: usize = 16;
+
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    /// The newest last.
+    pub hints: VecDeque<IpAddr>,
+    pub lease: Option<Ipv4Addr>,
+    pub lease6: Option<Ipv6Addr>,
+    /// The first and the latest message of a DHCP exchange whose address has not answered yet.
+    exchange: Option<(Time, Time)>,
+    /// When the guest last began to check an IPv6 address, and which.
+    tentative: VecDeque<(Time, Ipv6Addr)>,
+    own_mac_heard: bool,
+    other_mac: Option<Mac>,
+}
+
+impl Memory {
+    pub fn suggest(&mut self, ip: IpAddr) {
+        if is_reportable(ip) && !self.hints.contains(&ip) {
+            push_bounded(&mut self.hints, ip);
+        }
+    }
+
+    /// Takes in a frame that came from the guest whose config has `mac`.
+    pub fn sent_by_guest(&mut self, mac: Mac, heard: &Heard, now: Time) {
+        if heard.from != mac {
+            self.other_mac = Some(heard.from);
+            return;
+        }
+        self.own_mac_heard = true;
+        match heard.what {
+            What::Arp(arp) if !arp.is_reply => self.suggest(arp.sender.into()),
+            What::LeaseWanted { client } if client == mac => {
+                self.lease = None;
+                self.exchange = Some((self.exchange.map_or(now, |(first, _)| first), now));
+            }
+            What::Tentative(ip) if is_reportable(ip.into()) => {
+                self.suggest(ip.into());
+                push_bounded(&mut self.tentative, (now, ip));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in a lease that a server gave, and says whether it is news.
+    pub fn leased(&mut self, ip: IpAddr, now: Time) -> bool {
+        self.suggest(ip);
+        match ip {
+            IpAddr::V6(ip) => self.lease6.replace(ip) != Some(ip),
+            IpAddr::V4(ip) if self.lease.replace(ip) == Some(ip) => false,
+            IpAddr::V4(_) => {
+                self.exchange = Some((now, now));
+                true
+            }
+        }
+    }
+
+    /// The leased address has answered.
+    pub fn close_exchange(&mut self) {
+        self.exchange = None;
+    }
+
+    pub fn has_open_exchange(&self) -> bool {
+        self.exchange.is_some()
+    }
+
+    /// Whether a lease may be about to arrive.
+    pub fn is_asking_for_lease(&self, now: Time) -> bool {
+        self.exchange.is_some_and(|(_, latest)| now < latest + DHCP_PATIENCE)
+    }
+
+    /// As [`Self::is_asking_for_lease`], but not for a client that has long been asking in vain.
+    pub fn expects_lease(&self, now: Time) -> bool {
+        self.exchange.is_some_and(|(first, _)| now < first + DHCP_PATIENCE)
+    }
+
+    pub fn tentative(&self, now: Time) -> impl Iterator<Item = Ipv6Addr> {
+        self.tentative.iter().filter(move |(since, _)| now < *since + TENTATIVE).map(|(_, ip)| *ip)
+    }
+
+    /// The MAC in use on the tap, if the config's has never been.
+    pub fn mismatch(&self) -> Option<Mac> {
+        self.other_mac.filter(|_| !self.own_mac_heard)
+    }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == MAX_HINTS {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}

@@ -1,0 +1,85 @@
+//! Never more frames in a tap than it can hold.
+//!
+//! A tap queues 1000 frames and then drops without an error, the guest's own traffic too. Its
+//! `tx_packets` counts a frame when QEMU takes it, so that counter is our acknowledgement.
+
+use crate::{SILENCE, Time};
+
+/// A link's transmit counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub taken: u64,
+    pub dropped: u64,
+}
+
+/// Frames that may wait in a tap that is being read, and how often that many may be sent.
+const FLOWING: (u64, Time) = (264, Time::from_millis(1));
+/// The same until it has been seen to be read. A paused or booting guest's is not.
+const UNPROVEN: (u64, Time) = (4, Time::from_millis(20));
+/// How long a tap that was being read may pause, as it does when the node is busy.
+const HICCUP: Time = Time::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Pace {
+    counters: Option<Counters>,
+    unread: u64,
+    flowing: bool,
+    last_sent: Option<Time>,
+    /// Since when we have wanted a frame to be taken, and none was.
+    waiting_since: Option<Time>,
+}
+
+impl Pace {
+    /// Takes in fresh counters, and says whether the tap has dropped something.
+    pub fn update(&mut self, new: Counters) -> bool {
+        let old = self.counters.replace(new).unwrap_or(new);
+        let (taken, dropped) =
+            (new.taken.saturating_sub(old.taken), new.dropped.saturating_sub(old.dropped));
+        self.forget(taken.saturating_add(dropped));
+        if taken > 0 {
+            self.flowing = true;
+            self.waiting_since = None;
+        }
+        dropped > 0
+    }
+
+    /// These frames are not in the queue.
+    pub fn forget(&mut self, frames: u64) {
+        self.unread = self.unread.saturating_sub(frames);
+    }
+
+    /// How many frames may go now.
+    pub fn room(&self, now: Time) -> usize {
+        let (window, interval) = self.limits();
+        let is_due = self.last_sent.is_none_or(|last| now >= last + interval);
+        if is_due { usize::try_from(window.saturating_sub(self.unread)).unwrap_or(0) } else { 0 }
+    }
+
+    pub fn sent(&mut self, frames: usize, now: Time) {
+        self.unread += frames as u64;
+        self.last_sent = Some(now);
+        self.waiting_since.get_or_insert(now);
+    }
+
+    /// When to look at the counters again, if frames are waiting to go.
+    pub fn next_look(&self, now: Time) -> Time {
+        let is_fresh = self.waiting_since.is_none_or(|since| now < since + UNPROVEN.1);
+        now + if is_fresh { FLOWING.1 } else { UNPROVEN.1 / 2 }
+    }
+
+    /// Whether the guest has stopped taking frames.
+    pub fn is_stalled(&self, now: Time) -> bool {
+        let patience = if self.flowing { HICCUP } else { SILENCE };
+        self.waiting_since.is_some_and(|since| now >= since + patience)
+    }
+
+    /// Starts a pass. A stalled tap has to prove itself anew.
+    pub fn restart(&mut self, now: Time) {
+        self.flowing &= !self.is_stalled(now);
+        self.waiting_since = (self.unread > 0).then_some(now);
+    }
+
+    fn limits(&self) -> (u64, Time) {
+        if self.flowing { FLOWING } else { UNPROVEN }
+    }
+}

@@ -1,0 +1,60 @@
+//! Which of a NIC's IPv6 addresses is its primary: a stable one, if one can be told.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use pvelink_model::{Code, Primary, Problem};
+
+use super::{Verdict, Witness};
+use crate::Time;
+use crate::frame::{eui64, halves};
+use crate::ipv6::Pass;
+
+pub(super) fn judge(witness: &Witness, pass: &Pass, now: Time) -> Verdict {
+    let addresses: Vec<IpAddr> = pass.held.iter().copied().map(IpAddr::V6).collect();
+    let wire = witness.view.wire;
+    let primary = if let Some(named) = witness.named(&addresses) {
+        Ok(named)
+    } else if addresses.is_empty() {
+        let seen = if pass.link_id.is_some() {
+            "has only a link-local IPv6 address that can be found"
+        } else {
+            "answered no IPv6 question"
+        };
+        let message = format!(
+            "{} {seen}; use --wait, check the router's advertisements, or add --subnet {}=PREFIX/64",
+            wire.id, wire.segment
+        );
+        Err(witness.obstacle().unwrap_or_else(|| Problem::new(Code::Silent, message)))
+    } else if witness.view.memory.tentative(now).any(|ip| !pass.held.contains(&ip)) {
+        Err(witness
+            .ambiguous(&addresses, "and is about to take another, which --wait would wait for"))
+    } else {
+        let why = |ip: Ipv6Addr| {
+            if pass.preferred == Some(ip) { Primary::Preferred } else { Primary::Only }
+        };
+        let stable = most_stable(pass, eui64(wire.mac)).map(|ip| (ip.into(), why(ip)));
+        stable.ok_or_else(|| witness.ambiguous(&addresses, "and does not show which is stable"))
+    };
+    Verdict { addresses, primary }
+}
+
+fn most_stable(pass: &Pass, own_id: u64) -> Option<Ipv6Addr> {
+    // A guest with a global and a unique local prefix has a set of addresses in each.
+    let preferred = pass.preferred.filter(|ip| pass.held.contains(ip));
+    let held = pass
+        .held
+        .iter()
+        .filter(|ip| preferred.is_none_or(|preferred| halves(preferred).0 == halves(**ip).0));
+    let rank = |ip: &Ipv6Addr| match halves(*ip).1 {
+        // Derived from the NIC, so neither temporary nor a VIP.
+        id if id == own_id || Some(id) == pass.link_id => (0, false),
+        // Too regular to be random: from DHCPv6, or static.
+        id if id < 1 << 32 => (1, Some(*ip) != preferred),
+        // Stable-privacy and temporary addresses look alike, but kernels prefer the temporary.
+        _ => (2, Some(*ip) == preferred),
+    };
+    let best = held.clone().map(rank).min()?;
+    let mut winners = held.filter(|ip| rank(ip) == best);
+    // Several derived from the NIC differ only in prefix, and any will do.
+    winners.next().copied().filter(|_| best.0 == 0 || winners.next().is_none())
+}
