@@ -1,0 +1,140 @@
+//! `pvelink external`: `ip` in the protocol of Terraform's `data "external"`.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Read};
+
+use clap::{Arg, CommandFactory, Parser};
+use pvelink_model::property::is_on;
+use pvelink_model::text::{excerpt, listed, without_bom};
+use serde_json::Value;
+
+use crate::connection::Connection;
+use crate::formats::Format;
+use crate::ip::Search;
+use crate::{Outcome, Usage, terminal};
+
+const MAX_QUERY: u64 = 1 << 20;
+
+/// Answer Terraform's data "external" with a map from vmid to address
+///
+/// The query is a JSON object on stdin. Its keys are the options of `pvelink ip`, and "guests".
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  data \"external\" \"addresses\" {\n    program = [\"pvelink\", \"external\"]\n    \
+                        query   = { ssh = \"root@pve\", guests = \"200-208\", wait = \"2m\" }\n  }"
+)]
+pub struct External {}
+
+/// The query is parsed as the command line that it stands for, so the two cannot drift apart.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, color = clap::ColorChoice::Never)]
+struct Query {
+    #[command(flatten)]
+    search: Search,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl External {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let mut text = Vec::new();
+        if !io::stdin().is_terminal() {
+            io::stdin().take(MAX_QUERY + 1).read_to_end(&mut text)?;
+        }
+        let query = Query::read(&text, connection).map_err(Usage)?;
+        // Terraform would never show a prompt.
+        let found = query.search.run(query.connection, false).await?;
+        terminal::print(&Format::Map.render(&found))?;
+        Ok(found.explain())
+    }
+}
+
+impl Query {
+    /// `connection` has the flags that came with the command. The query's keys replace them.
+    fn read(text: &[u8], connection: Connection) -> Result<Self, String> {
+        if text.len() as u64 > MAX_QUERY {
+            return Err("the query is larger than 1 MiB".to_owned());
+        }
+        let text = str::from_utf8(text).map_err(|_| "the query is not UTF-8 text")?;
+        let keys: Option<BTreeMap<String, Value>> = match without_bom(text).trim() {
+            "" => None,
+            text => serde_json::from_str(text).map_err(|error| {
+                format!("the query is not a JSON object: {error}\nfix: give one such as {{\"guests\": \"200-208\"}}")
+            })?,
+        };
+        let command = Self::command();
+        let (mut arguments, mut guests) = (Vec::new(), vec!["--".to_owned()]);
+        for (key, value) in keys.unwrap_or_default() {
+            let name = key.trim().to_lowercase().replace('-', "_");
+            let names = |option: &&Arg| {
+                [name.clone(), format!("{name}s")].contains(&option.get_id().to_string())
+                    || name.strip_suffix('s') == Some(option.get_id().as_str())
+            };
+            let option = command.get_arguments().find(names).ok_or_else(|| {
+                format!(
+                    "the query has the unknown key '{}'\nfix: use {}",
+                    excerpt(&key),
+                    listed(command.get_arguments().map(Arg::get_id))
+                )
+            })?;
+            let value = match value {
+                Value::Null => continue,
+                Value::String(text) => text,
+                Value::Bool(_) | Value::Number(_) => value.to_string(),
+                _ => {
+                    return Err(format!(
+                        "the query's '{key}' is not text\nfix: write a list as join(\",\", ...)"
+                    ));
+                }
+            };
+            if option.is_positional() { &mut guests } else { &mut arguments }
+                .extend(words(option, value.trim())?);
+        }
+        let mut query = Self::try_parse_from([""; 0]).map_err(|error| error.to_string())?;
+        query.connection = connection;
+        query.try_update_from(arguments.into_iter().chain(guests)).map_err(|error| {
+            format!(
+                "in the query: {}",
+                error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
+            )
+        })?;
+        Ok(query)
+    }
+}
+
+/// The command line's words for one key.
+fn words(option: &Arg, value: &str) -> Result<Vec<String>, String> {
+    let flag = option.get_long().map(|long| format!("--{long}")).unwrap_or_default();
+    let is_off = ["false", "no", "off"].contains(&value.to_lowercase().as_str());
+    let is_switch = !option.get_action().takes_values();
+    // `wait` is a switch too, if its value is no number.
+    let may_be_switch =
+        is_switch || option.is_require_equals_set() && value.parse::<u64>().is_err();
+    let items = value.split([',', ' ', '\n', '\r', '\t']).filter(|item| !item.is_empty());
+    Ok(match value {
+        // An empty list must not turn into every guest.
+        _ if items.clone().next().is_none()
+            && ["guests", "tag", "pool"].contains(&option.get_id().as_str()) =>
+        {
+            return Err(format!(
+                "the query's '{}' is empty\nfix: leave it out to ask about every guest",
+                option.get_id()
+            ));
+        }
+        "" => Vec::new(),
+        _ if may_be_switch && is_on(value) => vec![flag],
+        _ if may_be_switch && (is_off || value == "0") => Vec::new(),
+        _ if is_switch => {
+            return Err(format!(
+                "the query's '{}' is '{}'\nfix: give true or false",
+                option.get_id(),
+                excerpt(value)
+            ));
+        }
+        _ if option.is_positional() => items.map(str::to_owned).collect(),
+        _ if option.get_value_delimiter().is_some() => {
+            items.map(|item| format!("{flag}={item}")).collect()
+        }
+        _ => vec![format!("{flag}={value}")],
+    })
+}

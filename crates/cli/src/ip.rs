@@ -1,0 +1,165 @@
+//! `pvelink ip`.
+
+use std::time::Duration;
+
+use pvelink_cluster::addresses::{self, Request};
+use pvelink_model::text::{listed, printable};
+use pvelink_model::{Code, GuestReport, Known, NicId, Pattern, PoolName, Question, Selector};
+
+use crate::connection::Connection;
+use crate::formats::Format;
+use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
+
+const DEFAULT_WAIT: &str = "2m";
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+/// Show guests' addresses, and why a guest has none
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pvelink ip --ssh root@pve\n  pvelink ip 200-208 --wait --format map\n  \
+                        talosctl apply-config --insecure -n $(pvelink ip talos-cp-1 -q --wait-port 50000) -f cp.yaml"
+)]
+pub struct Ip {
+    #[command(flatten)]
+    search: Search,
+    /// Print bare addresses, one a line
+    #[arg(short, long, conflicts_with = "format")]
+    quiet: bool,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+/// Which guests, and what counts as an address.
+#[derive(clap::Args)]
+pub struct Search {
+    /// A vmid, a range (200-208), a name or a glob ('web-*'); by default, every guest
+    #[arg(value_name = "GUEST", value_delimiter = ',')]
+    guests: Vec<Pattern>,
+    /// Only guests with this tag; if repeated, with all of them
+    #[arg(long, value_delimiter = ',')]
+    tag: Vec<String>,
+    /// Only guests in this pool
+    #[arg(long)]
+    pool: Option<PoolName>,
+    /// The NIC whose address is wanted; by default, the lowest that is connected
+    #[arg(long, value_name = "netN")]
+    nic: Option<NicId>,
+    /// Keep asking until every guest has an address, for 2m unless a time is given
+    #[arg(long, value_name = "TIME", require_equals = true, num_args = 0..=1, default_missing_value = DEFAULT_WAIT, value_parser = parse_wait)]
+    wait: Option<Duration>,
+    /// Also wait until this TCP port accepts connections
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    wait_port: Option<u16>,
+    /// Answer with IPv6 addresses
+    #[arg(short = '6', long)]
+    ipv6: bool,
+    /// Accept only an address that a lease, the config or --known names, never a possible VIP
+    #[arg(long)]
+    strict: bool,
+    /// Fall back on an address that is configured but was not confirmed
+    #[arg(long, conflicts_with = "strict")]
+    unverified: bool,
+    /// The address that you have known a guest by; it stays the primary while it answers
+    #[arg(long, value_name = "VMID=ADDRESS", value_delimiter = ',')]
+    known: Vec<Known>,
+}
+
+/// What a search found.
+pub struct Found {
+    pub reports: Vec<GuestReport>,
+    pub ipv6: bool,
+    /// Whether the guests were named or waited for, so that each must have an address.
+    required: bool,
+    waited: Option<Duration>,
+}
+
+fn parse_wait(text: &str) -> Result<Duration, String> {
+    let time =
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    time.filter(|time| *time <= LONGEST_WAIT)
+        .ok_or_else(|| "give a time such as 90s or 5m, up to 24h".to_owned())
+}
+
+impl Ip {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let found = self.search.run(connection, terminal::is_interactive()).await?;
+        terminal::print(&if self.quiet { Format::Bare } else { self.format }.render(&found))?;
+        Ok(found.explain())
+    }
+}
+
+impl Search {
+    pub async fn run(self, connection: Connection, interactive: bool) -> anyhow::Result<Found> {
+        let settings = connection.settings(interactive).await?;
+        let wait = self.wait.or(self.wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
+        let required = !self.guests.is_empty() || wait.is_some();
+        let question = Question {
+            nic: self.nic,
+            subnets: settings.subnets.clone(),
+            known: self.known,
+            ipv6: self.ipv6,
+            port: self.wait_port,
+            ..Question::default()
+        };
+        let selector = Selector { patterns: self.guests, tags: self.tag, pool: self.pool };
+        let request =
+            Request { selector, question, wait, strict: self.strict, unverified: self.unverified };
+
+        let nodes = settings.nodes(NODE_PROGRAM).await?;
+        let spinner = wait.map(|_| terminal::spinner());
+        let progress = |reports: &[GuestReport]| {
+            let missing = reports
+                .iter()
+                .filter(|report| report.problem.is_some())
+                .map(|report| report.guest.vmid);
+            spinner.iter().for_each(|spinner| {
+                spinner.set_message(format!("waiting for {}", listed(missing.clone().take(12))))
+            });
+        };
+        match addresses::find(&nodes, &request, progress).await {
+            Ok(reports) => Ok(Found { reports, ipv6: self.ipv6, required, waited: wait }),
+            Err(addresses::Error::Select(error)) => Err(Usage(error.to_string()).into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Found {
+    /// Says on stderr why each guest has no address.
+    pub fn explain(&self) -> Outcome {
+        for (mac, vmids) in addresses::shared_macs(&self.reports) {
+            terminal::warn(&format!(
+                "guests {} share the MAC {mac}, so their traffic gets mixed up; give each its own",
+                listed(vmids)
+            ));
+        }
+        let mut outcome = Outcome::Done;
+        for report in &self.reports {
+            let Some(problem) = &report.problem else { continue };
+            let name = report
+                .guest
+                .name
+                .as_deref()
+                .map(|name| format!(" ({})", printable(name)))
+                .unwrap_or_default();
+            let (guest, why) = (
+                format!("{}{name}", report.guest.vmid),
+                format!("{}: {}", problem.code, problem.message),
+            );
+            let is_unverified = report.address(self.ipv6).is_some();
+            if self.waited.is_some() || self.required && !is_unverified {
+                let after = self
+                    .waited
+                    .map(|time| format!(" after {}", humantime::format_duration(time)))
+                    .unwrap_or_default();
+                terminal::error(&format!("{guest} has no address{after}\n  {why}"));
+                outcome = Outcome::NoAddress;
+            } else if is_unverified {
+                terminal::warn(&format!("the address of {guest} is unverified\n  {why}"));
+            } else if problem.code != Code::Stopped {
+                terminal::warn(&format!("{guest} has no address\n  {why}"));
+            }
+        }
+        outcome
+    }
+}

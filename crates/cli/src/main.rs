@@ -1,0 +1,78 @@
+//! The `pvelink` command: arguments in, tables and JSON out. The logic is in `pvelink_cluster`.
+
+mod connection;
+mod external;
+mod formats;
+mod ip;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use pvelink_connect::Program;
+
+const NODE_PROGRAM: Program = Program {
+    bytes: include_bytes!(concat!(env!("OUT_DIR"), "/node")),
+    sha256: env!("NODE_SHA256"),
+};
+
+/// Finds the addresses of Proxmox VE guests, with no guest agent.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  pvelink ip --ssh root@pve\n\n\
+                  Exit status: 0 done, 1 failed, 2 bad usage, 3 a guest that was named or waited for has no address"
+)]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: connection::Connection,
+    /// Log to stderr; repeat for more [env: PVELINK_LOG=info|debug|trace]
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Logging")]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Ip(ip::Ip),
+    External(external::External),
+}
+
+/// How a command ended, if not in failure.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Done = 0,
+    NoAddress = 3,
+}
+
+/// Marks an error as the caller's mistake.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_log(cli.verbose);
+    match run(cli) {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(Cli { command, connection, .. }: Cli) -> anyhow::Result<Outcome> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Ip(ip) => ip.run(connection).await,
+            Command::External(external) => external.run(connection).await,
+        }
+    });
+    // A name lookup that nobody waits for any more must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

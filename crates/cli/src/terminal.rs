@@ -1,0 +1,69 @@
+//! Results on stdout; progress, warnings and errors on stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish};
+use pvelink_model::text::printable;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Whether a person is there to answer a prompt.
+pub fn is_interactive() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Writes a result. A reader that has gone, such as `head`, is no error.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+pub fn warn(message: &impl Display) {
+    say("warning", message);
+}
+
+pub fn error(message: &impl Display) {
+    say("error", message);
+}
+
+fn say(kind: &str, message: &impl Display) {
+    let lines: Vec<String> = message.to_string().lines().map(printable).collect();
+    let _ = writeln!(io::stderr(), "{kind}: {}", lines.join("\n"));
+}
+
+/// A line that shows long work on a terminal, and nothing in a pipe. It clears itself when dropped.
+pub fn spinner() -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(120));
+    }
+    spinner
+}
+
+/// Logs our own crates only: a library's log might hold a header with a secret.
+pub fn start_log(verbosity: u8) {
+    let level = match verbosity {
+        0 => std::env::var("PVELINK_LOG")
+            .ok()
+            .filter(|level| !level.is_empty())
+            .and_then(|level| level.parse().ok()),
+        1 => Some(LevelFilter::INFO),
+        2 => Some(LevelFilter::DEBUG),
+        _ => Some(LevelFilter::TRACE),
+    };
+    if let Some(level) = level {
+        let format = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_timer(tracing_subscriber::fmt::time::uptime());
+        tracing_subscriber::registry()
+            .with(format)
+            .with(Targets::new().with_target("pvelink", level))
+            .init();
+    }
+}

@@ -1,0 +1,7 @@
+//! What pvelink does to a cluster.
+//!
+//! It knows nothing of Terraform or Ansible, and prints nothing: results are plain data.
+//!
+//! Start at [`addresses::find`].
+
+pub mod addresses;
