@@ -76,7 +76,7 @@ impl Endpoint {
         let mut given = path.split('/').filter(|part| !part.is_empty());
         let mut params = Params::new();
         for expected in self.path.split('/').skip(1) {
-            let part = given.next()?;
+            let part = given.next().filter(|part| !part.contains(char::is_whitespace))?;
             match placeholder(expected) {
                 Some(name) => drop(params.insert(name.into(), part.into())),
                 None if expected == part => {}

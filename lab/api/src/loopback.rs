@@ -108,6 +108,11 @@ impl Loopback {
         })
     }
 
+    /// Such as `GET /pools/{poolid}`.
+    pub fn endpoints(&self) -> Vec<String> {
+        self.cluster.endpoints.iter().map(|it| format!("{} {}", it.method, it.path)).collect()
+    }
+
     /// Runs `api`, `pvesh`, `pveum` or `pvesm` on the first node.
     pub fn run(&self, line: &[&str]) -> Output {
         self.cluster.run(&self.cluster.nodes[0].name, line)

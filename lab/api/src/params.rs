@@ -243,7 +243,12 @@ pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()
         };
         errors.extend(param.objection(value, release).map(|why| (param.name.into(), why)));
         if let Some(other) = param.requires.filter(|other| !given.contains_key(*other)) {
-            let why = format!("missing property - '{}' requires this property", param.name);
+            let why = match release {
+                Release::Eight => {
+                    format!("missing property - '{}' requires this property", param.name)
+                }
+                Release::Nine => format!("missing property required by '{}'", param.name),
+            };
             errors.insert(other.into(), why);
         }
     }

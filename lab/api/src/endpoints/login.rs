@@ -17,7 +17,8 @@ pub const REALMS: [(&str, &str); 2] =
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        Endpoint::new("GET /access/domains", realms).rule(Rule::World),
+        Endpoint::new("GET /access/domains", |_| Ok(realms())).rule(Rule::World),
+        Endpoint::new("GET /access/ticket", |_| Ok(Value::Null)).rule(Rule::World),
         Endpoint::new("POST /access/ticket", log_in).rule(Rule::World).without_tokens().params([
             text("username").length(0, 64).required(),
             text("password").required(),
@@ -37,10 +38,9 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "a handler")]
-fn realms(_: &Call) -> Result<Value> {
+fn realms() -> Value {
     let show = |(realm, comment)| json!({"realm": realm, "type": realm, "comment": comment});
-    Ok(REALMS.into_iter().map(show).collect())
+    REALMS.into_iter().map(show).collect()
 }
 
 fn log_in(call: &Call) -> Result<Value> {

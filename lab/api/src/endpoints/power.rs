@@ -29,7 +29,7 @@ pub fn endpoints() -> Vec<Endpoint> {
 /// Runs `work` in a task that holds the guest's lock.
 fn locked_task(
     call: &Call,
-    verb: &str,
+    verb: &'static str,
     work: fn(&Task, &Guest, Config) -> Result<()>,
 ) -> Result<Value> {
     let (guest, skips_lock) = (guests::named(call), call.is_set("skiplock"));
@@ -48,7 +48,12 @@ fn locked_task(
             format!("/var/lock/qemu-server/lock-{vmid}.conf"),
             format!("/run/lock/lxc/pve-config-{vmid}.lock"),
         ))?;
-        let config = guest.read(&task.cluster.folder)?;
+        let config = match guest.read(&task.cluster.folder) {
+            Err(_) if verb == "stop" => {
+                die!("unable to find configuration file for VM {vmid} on node '{}'", guest.node)
+            }
+            config => config?,
+        };
         if let Some(lock) = config.get("lock").filter(|_| !skips_lock) {
             die!("{} is locked ({lock})", kind.choose("VM", "CT"));
         }

@@ -72,6 +72,19 @@ pub fn storage_entry(section: &Section, node: &str) -> Value {
     })
 }
 
+/// The zone that stands for a node's own bridges.
+fn local_zone(release: Release, node: &str) -> Value {
+    json!({"node": node, "status": "ok"}).with_all(match release {
+        Release::Eight => {
+            json!({"id": format!("sdn/{node}/localnetwork"), "type": "sdn", "sdn": "localnetwork"})
+        }
+        Release::Nine => json!({
+            "id": format!("network/{node}/zone/localnetwork"), "type": "network",
+            "network": "localnetwork", "network-type": "zone",
+        }),
+    })
+}
+
 fn index(call: &Call) -> Result<Value> {
     let (cluster, mut entries) = (&call.cluster, Vec::new());
     for id in
@@ -99,6 +112,12 @@ fn index(call: &Call) -> Result<Value> {
                 cluster.nodes.iter().filter(|node| storage::is_enabled(&section, &node.name));
             entries.extend(nodes.map(|node| storage_entry(&section, &node.name)));
         }
+    }
+    if call.may("/sdn/zones/localnetwork", &["SDN.Audit"]) {
+        let zones = cluster.nodes.iter().map(|node| local_zone(cluster.release, &node.name));
+        entries.extend(
+            zones.filter(|zone| call.wants("type", zone["type"].as_str().unwrap_or_default())),
+        );
     }
     Ok(entries.into())
 }

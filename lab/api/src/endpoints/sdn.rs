@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Object, nodes};
 use crate::call::Call;
@@ -85,7 +85,7 @@ fn place(subnet: &Section) -> (&str, String) {
 fn allocations(call: &Call) -> Result<Value> {
     if call.text("ipam") != "pve" {
         die!(
-            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm."
+            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line 319."
         );
     }
     let (zones, database) = (config(&call.cluster, "zones")?, database(&call.cluster)?);
@@ -124,7 +124,7 @@ pub fn allocate(cluster: &Cluster, guest: &Guest, nic: &str, ip: IpAddr) -> Resu
     };
     let name = guest_config.get(guest.kind.choose("name", "hostname"));
     let entry = json!({"mac": mac, "vmid": guest.vmid.to_string()}).with("hostname", name);
-    let mut database = Value::Object(Map::new()).with_all(database(cluster)?);
+    let mut database = database(cluster)?;
     database["zones"][zone]["subnets"][range]["ips"][ip.to_string()] = entry;
     Ok(cluster.folder.write(IPAM_FILE, &database.to_string())?)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Object;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
+use crate::failure::{Failure, Result};
 use crate::files::user::split_token;
 use crate::params::count;
 use crate::slots::locked;
@@ -70,8 +70,8 @@ fn status(call: &Call) -> Result<Value> {
 fn log(call: &Call) -> Result<Value> {
     let (fields, task) = find(call)?;
     require_access(call, &fields)?;
-    let Some(task) = task else { die!("unable to open file - No such file or directory") };
-    let lines = task.lines();
+    let unknown = || vec!["unable to open file - No such file or directory".into()];
+    let lines = task.map_or_else(unknown, |task| task.lines());
     call.total.get_or_init(|| lines.len().max(1));
     if lines.is_empty() {
         return Ok(json!([{"n": 1, "t": "no content"}]));

@@ -26,7 +26,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         text("lastname").length(0, 1024),
     ];
     vec![
-        Endpoint::new("GET /access/users", index)
+        Endpoint::new("GET /access/users", |call| Ok(index(call)))
             .rule(Rule::Anyone)
             .protected()
             .params([boolean("enabled"), boolean("full")]),
@@ -38,7 +38,7 @@ pub fn endpoints() -> Vec<Endpoint> {
             .rule(Rule::Custom(|call| oversees(call, READ))),
         Endpoint::new("PUT /access/users/{userid}", update)
             .rule(Rule::Custom(|call| {
-                call.users.user(call.text("userid"))?;
+                call.users.user(verified_id(call)?)?;
                 may_assign_groups(call).and_then(|()| oversees(call, MODIFY))
             }))
             .params(fields)
@@ -86,7 +86,7 @@ fn has_say_over(call: &Call, user: &str, privileges: &[&str]) -> bool {
 }
 
 pub fn oversees(call: &Call, privileges: &[&str]) -> Result<()> {
-    let user = call.text("userid");
+    let user = verified_id(call)?;
     call.users.user(user)?;
     if has_say_over(call, user, privileges) { Ok(()) } else { Err(Failure::denied_silently()) }
 }
@@ -99,8 +99,7 @@ fn show(user: &User) -> Value {
     json!(user.details).with_all(json!({"enable": u8::from(user.enable), "expire": user.expire}))
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "a handler")]
-fn index(call: &Call) -> Result<Value> {
+fn index(call: &Call) -> Value {
     let is_listed = |(id, user): &(&String, &User)| {
         (**id == call.user || has_say_over(call, id, READ))
             && call.flag("enabled").is_none_or(|wanted| wanted == user.enable)
@@ -115,7 +114,7 @@ fn index(call: &Call) -> Result<Value> {
         let tokens = (!user.tokens.is_empty()).then(|| tokens::show_all(user));
         entry.with_all(json!({"groups": join(call.users.groups_of(id)), "tokens": tokens}))
     };
-    Ok(call.users.users.iter().filter(is_listed).map(entry).collect())
+    call.users.users.iter().filter(is_listed).map(entry).collect()
 }
 
 fn read(call: &Call) -> Result<Value> {

@@ -25,6 +25,8 @@ pub struct UserConfig {
     pub roles: BTreeMap<String, Names>,
     /// Whether each grant propagates.
     pub acl: BTreeMap<Grant, bool>,
+    /// What reading the file has skipped. The tools print it, even when they succeed.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -108,19 +110,28 @@ impl UserConfig {
                 self.pools.insert(id, Pool { comment: text(2), vms: names(3), storage: names(4) });
             }
             "role" => drop(self.roles.insert(id, &names(2) & &privileges::all(release))),
-            "acl" => {
-                // Deleting a role or a token leaves its grants in the file, to be skipped here.
-                for role in names(4).into_iter().filter(|role| self.roles.contains_key(role)) {
-                    for holder in names(3) {
-                        if split_token(&holder).is_none_or(|(u, name)| self.token(u, name).is_ok())
-                        {
-                            let grant = Grant { path: field(2).into(), holder, role: role.clone() };
-                            self.acl.insert(grant, number(1) != 0);
-                        }
-                    }
+            "acl" => self.read_grants(field(2), &names(3), names(4), number(1) != 0),
+            _ => {}
+        }
+    }
+
+    /// Deleting a role or a token leaves its grants in the file, to be skipped here.
+    fn read_grants(&mut self, path: &str, holders: &Names, roles: Names, propagate: bool) {
+        for role in roles {
+            if !self.roles.contains_key(&role) {
+                self.warnings.push(format!("user config - ignore invalid acl role '{role}'"));
+                continue;
+            }
+            for holder in holders {
+                if split_token(holder).is_some_and(|(user, name)| self.token(user, name).is_err()) {
+                    self.warnings
+                        .push(format!("user config - ignore invalid acl token '{holder}'"));
+                } else {
+                    let grant =
+                        Grant { path: path.into(), holder: holder.clone(), role: role.clone() };
+                    self.acl.insert(grant, propagate);
                 }
             }
-            _ => {}
         }
     }
 

@@ -10,7 +10,7 @@ use crate::params::Params;
 const TOKEN: &[&str] = &["userid", "tokenid"];
 
 /// The command, its endpoint, and its positional parameters.
-const COMMANDS: [(&str, &str, &[&str]); 22] = [
+const COMMANDS: [(&str, &str, &[&str]); 23] = [
     ("pvesm set", "PUT /storage/{storage}", &["storage"]),
     ("pveum acl delete", "PUT /access/acl", &["path"]),
     ("pveum acl list", "GET /access/acl", &[]),
@@ -33,6 +33,7 @@ const COMMANDS: [(&str, &str, &[&str]); 22] = [
     ("pveum user token delete", "DELETE /access/users/{userid}/token/{tokenid}", TOKEN),
     ("pveum user token list", "GET /access/users/{userid}/token", &["userid"]),
     ("pveum user token modify", "PUT /access/users/{userid}/token/{tokenid}", TOKEN),
+    ("pveum user token permissions", "GET /access/permissions", &["userid"]),
 ];
 
 const ALIASES: [(&str, &str); 10] = [
@@ -87,9 +88,13 @@ pub fn run(cluster: &Arc<Cluster>, node: &str, line: &[&str]) -> Output {
     let synopsis =
         positional.iter().fold(command.to_owned(), |text, name| format!("{text} <{name}>"));
     let prints = endpoint.method == "GET" || command.starts_with("user token");
-    Invocation { tool, synopsis, endpoint, fixed, positional, prints }.run(
-        cluster,
-        node,
-        &line[length..],
-    )
+    let invocation = Invocation { tool, synopsis, endpoint, fixed, positional, prints };
+    match (command, &line[length..]) {
+        ("user token permissions", [user, token, options @ ..]) => invocation.run(
+            cluster,
+            node,
+            &[&[format!("{user}!{token}").as_str()], options].concat(),
+        ),
+        (_, words) => invocation.run(cluster, node, words),
+    }
 }

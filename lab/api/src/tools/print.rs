@@ -4,48 +4,85 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::endpoint::Endpoint;
 use crate::params::{Param, Params, boolean, text};
+
+/// The columns of the lists that `pveum` prints. Any other list shows the keys that it has.
+const COLUMNS: [(&str, &str); 4] = [
+    ("/access/acl", "path roleid type ugid propagate"),
+    ("/access/roles", "roleid privs special"),
+    (
+        "/access/users",
+        "userid comment email enable expire firstname groups keys lastname realm-type \
+         tfa-locked-until tokens totp-locked",
+    ),
+    ("/access/users/{userid}/token", "tokenid comment expire privsep"),
+];
 
 pub fn options() -> [Param; 5] {
     let format = text("output-format").one_of(&["text", "json", "json-pretty"]);
     [format, boolean("human-readable"), boolean("noborder"), boolean("noheader"), boolean("quiet")]
 }
 
-pub fn render(data: &Value, style: &Params) -> String {
+pub fn render(endpoint: &Endpoint, data: &Value, style: &Params) -> String {
     let is_set = |name: &str| style.get(name).is_some_and(|value| value == "1");
-    let (header, rows) = match (style.get("output-format").map(String::as_str), data) {
-        _ if is_set("quiet") || data.is_null() => return String::new(),
-        (Some("json"), _) => return format!("{data}\n"),
-        (Some("json-pretty"), _) => return pretty(data),
+    let table = |header: &[&str], rows: Vec<Vec<String>>| {
+        Table::new(header, rows).draw(!is_set("noheader"), !is_set("noborder"))
+    };
+    match (style.get("output-format").map(String::as_str), data) {
+        _ if is_set("quiet") || data.is_null() && endpoint.method != "GET" => String::new(),
+        (Some("json"), _) => format!("{data}\n"),
+        (Some("json-pretty"), _) => pretty(data),
+        (_, Value::Object(paths)) if endpoint.path == "/access/permissions" => {
+            let rows = paths.iter().map(|(path, held)| vec![path.clone(), privileges(held)]);
+            table(&["ACL path", "Permissions"], rows.collect())
+                + "Permissions marked with '(*)' have the 'propagate' flag set.\n"
+        }
         (_, Value::Object(fields)) => {
             let fields = fields.iter().filter(|(_, value)| !value.is_null());
-            let rows = fields.map(|(key, value)| vec![key.clone(), cell(value)]);
-            (vec!["key".into(), "value".into()], rows.collect())
+            table(
+                &["key", "value"],
+                fields.map(|(key, value)| vec![key.clone(), cell(value)]).collect(),
+            )
         }
-        (_, Value::Array(items)) if items.is_empty() => return String::new(),
+        (_, Value::Array(items)) if items.is_empty() => String::new(),
         (_, Value::Array(items)) => {
-            let keys =
-                items.iter().filter_map(Value::as_object).flat_map(|item| item.keys().cloned());
-            let keys = Vec::from_iter(keys.collect::<BTreeSet<_>>());
-            let rows = items
+            let keys = items
                 .iter()
-                .map(|item| keys.iter().map(|key| cell(&item[key])).collect())
-                .collect();
-            (keys, rows)
+                .filter_map(Value::as_object)
+                .flat_map(|item| item.keys().map(String::as_str));
+            let columns: Vec<_> = match COLUMNS.iter().find(|(path, _)| *path == endpoint.path) {
+                Some((_, columns)) => columns.split(' ').collect(),
+                None => keys.collect::<BTreeSet<_>>().into_iter().collect(),
+            };
+            table(
+                &columns,
+                items
+                    .iter()
+                    .map(|item| columns.iter().map(|key| cell(&item[key])).collect())
+                    .collect(),
+            )
         }
-        _ => return format!("{}\n", cell(data)),
-    };
-    table(Some(header).filter(|_| !is_set("noheader")), rows, !is_set("noborder"))
+        _ => format!("{}\n", cell(data)),
+    }
 }
 
 /// Perl's JSON indents by three and puts a space before the colon too.
 fn pretty(data: &Value) -> String {
-    let line = |line: &str| {
-        let text = line.trim_start();
-        let indent = " ".repeat((line.len() - text.len()) / 2 * 3);
-        format!("{indent}{}\n", text.replacen("\": ", "\" : ", 1))
-    };
-    format!("{data:#}").lines().map(line).collect()
+    let mut text = String::new();
+    for line in format!("{data:#}").lines() {
+        let indent = (line.len() - line.trim_start().len()) / 2 * 3;
+        text.extend([&" ".repeat(indent), &line.trim_start().replacen("\": ", "\" : ", 1), "\n"]);
+    }
+    text
+}
+
+fn privileges(held: &Value) -> String {
+    let held = held.as_object().into_iter().flatten();
+    held.flat_map(|(name, propagates)| {
+        [name.as_str(), if *propagates == 1 { " (*)\n" } else { "\n" }]
+    })
+    .collect()
 }
 
 fn cell(value: &Value) -> String {
@@ -56,31 +93,51 @@ fn cell(value: &Value) -> String {
     }
 }
 
-fn table(header: Option<Vec<String>>, rows: Vec<Vec<String>>, has_border: bool) -> String {
-    let has_header = header.is_some();
-    let rows: Vec<_> = header.into_iter().chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let rule = |[left, line, cross, right]: [&str; 4]| {
-        let parts: Vec<_> = widths.iter().map(|width| line.repeat(width + 2)).collect();
-        format!("{left}{}{right}\n", parts.join(cross))
-    };
-    let mut text = String::new();
-    for (index, row) in rows.iter().enumerate() {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        if !has_border {
-            text.extend([cells.join(" ").trim_end(), "\n"]);
-            continue;
-        }
-        text += &rule(match index {
-            0 => ["┌", "─", "┬", "┐"],
-            1 if has_header => ["╞", "═", "╪", "╡"],
-            _ => ["├", "─", "┼", "┤"],
-        });
-        text.extend(["│ ", &cells.join(" │ "), " │\n"]);
+struct Table {
+    /// The header first.
+    rows: Vec<Vec<String>>,
+    widths: Vec<usize>,
+}
+
+impl Table {
+    fn new(header: &[&str], mut rows: Vec<Vec<String>>) -> Self {
+        rows.insert(0, header.iter().map(ToString::to_string).collect());
+        let width = |column: usize| {
+            rows.iter().flat_map(|row| row[column].lines()).map(|line| line.chars().count()).max()
+        };
+        let widths = (0..header.len()).filter_map(width).collect();
+        Self { rows, widths }
     }
-    text.extend(has_border.then(|| rule(["└", "─", "┴", "┘"])));
-    text
+
+    /// The borders are those for a UTF-8 locale.
+    fn draw(&self, has_header: bool, has_border: bool) -> String {
+        let rule = |[left, line, cross, right]: [&str; 4]| {
+            let parts: Vec<_> = self.widths.iter().map(|width| line.repeat(width + 2)).collect();
+            has_border.then(|| format!("{left}{}{right}\n", parts.join(cross)))
+        };
+        let [left, between, right] =
+            if has_border { ["│ ", " │ ", " │\n"] } else { ["", " ", "\n"] };
+        let mut text = String::new();
+        for (index, row) in self.rows.iter().skip(usize::from(!has_header)).enumerate() {
+            text.extend(rule(match index {
+                0 => ["┌", "─", "┬", "┐"],
+                1 if has_header => ["╞", "═", "╪", "╡"],
+                _ => ["├", "─", "┼", "┤"],
+            }));
+            for line in 0..row.iter().map(|cell| cell.lines().count()).max().unwrap_or(1) {
+                let cells = row.iter().enumerate().map(|(column, cell)| {
+                    let (cell, width) =
+                        (cell.lines().nth(line).unwrap_or_default(), self.widths[column]);
+                    match self.rows[0][column].as_str() {
+                        "expire" => format!("{cell:>width$}"),
+                        _ if !has_border && column + 1 == row.len() => cell.to_owned(),
+                        _ => format!("{cell:width$}"),
+                    }
+                });
+                text.extend([left, &cells.collect::<Vec<_>>().join(between), right]);
+            }
+        }
+        text.extend(rule(["└", "─", "┴", "┘"]));
+        text
+    }
 }

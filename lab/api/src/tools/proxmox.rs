@@ -39,7 +39,7 @@ pub fn pvesh(cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
     else {
         return Output::failure(
             DIED,
-            format!("ERROR: unknown command 'pvesh {}'\n", words.join(" ")),
+            "USAGE: pvesh get|create|set|delete <api_path> [OPTIONS]\n".into(),
         );
     };
     let Some((endpoint, fixed)) = cluster.route(method, path) else {
@@ -71,10 +71,12 @@ impl Invocation<'_> {
         let mut output = Output::default();
         let verified = params::verify(&styles, &style, cluster.release);
         match verified.and_then(|()| self.call(cluster, node, params, &mut output)) {
-            Ok(data) if self.prints => output.stdout += &print::render(&data, &style),
+            Ok(data) if self.prints && output.code == 0 => {
+                output.stdout += &print::render(&self.endpoint, &data, &style);
+            }
             Ok(_) => {}
             Err(failure) => {
-                output.code = DIED;
+                output.code = exit_code(&failure);
                 output.stderr += &self.explain(&failure);
             }
         }
@@ -99,6 +101,7 @@ impl Invocation<'_> {
             Request { via, node: node.into(), user, method, path, params: query, status: None };
         let (fault, entry) = (cluster.faults.take(&request), cluster.requests.add(&request));
         let call = Call::new(cluster, self.endpoint.clone(), node, ROOT, params, fault)?;
+        output.stderr.extend(call.users.warnings.iter().map(|warning| format!("{warning}\n")));
         let address = cluster.node(&call.node)?.address;
         if call.suffers(Kind::Unreachable) || !cluster.host.is_up(&call.node) {
             let _ =
@@ -129,12 +132,19 @@ impl Invocation<'_> {
             for param in params.iter().filter(|param| param.is_required) {
                 let _ = write!(text, " --{} <{}>", param.name, param.type_name());
             }
-            text.extend(params.iter().any(|param| !param.is_required).then_some(" [OPTIONS]"));
+            let has_options = self.tool == "pvesh" || params.iter().any(|param| !param.is_required);
+            text.extend(has_options.then_some(" [OPTIONS]"));
             text.extend(self.prints.then_some(" [FORMAT_OPTIONS]"));
             text.push('\n');
         }
         text
     }
+}
+
+/// Perl's `die` exits with `errno` if that is set, and these two failures leave `ENOENT` in it.
+fn exit_code(failure: &Failure) -> u8 {
+    let starts = ["Configuration file '", "create user failed: user '"];
+    if starts.iter().any(|start| failure.message.starts_with(start)) { 2 } else { DIED }
 }
 
 /// On the command line a task runs in the foreground, and its log comes before its UPID.

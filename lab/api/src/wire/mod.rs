@@ -27,7 +27,7 @@ impl Cluster {
         thread::spawn(move || {
             while let Ok((socket, _)) = listener.accept() {
                 let (cluster, node) = (cluster.clone(), node.clone());
-                // An error here only means that the client has gone, or has been idle.
+                // An error here only means that the client has gone.
                 thread::spawn(move || converse(&cluster, &node, socket).ok());
             }
         });
@@ -47,7 +47,7 @@ fn converse(cluster: &Arc<Cluster>, node: &str, socket: TcpStream) -> io::Result
     let session = ServerConnection::new(cluster.tls(node)?).map_err(io::Error::other)?;
     let mut stream = BufReader::new(StreamOwned::new(session, socket));
     for served in 1..=REQUESTS_PER_CONNECTION {
-        let request = HttpRequest::read(&mut stream)?;
+        let Ok(request) = HttpRequest::read(&mut stream) else { break };
         let is_up = || cluster.host.is_up(node);
         let reply = is_up().then(|| proxy::answer(cluster, node, &request)).flatten();
         let Some(reply) = reply.filter(|_| is_up()) else { return Ok(()) };

@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Release};
 use crate::endpoint::Rule;
 use crate::failure::{Failure, Result};
 use crate::faults::{Fault, Kind};
-use crate::files::user::{UserConfig, split_token};
+use crate::files::user::UserConfig;
 use crate::requests::Request;
 use crate::slots::locked;
 
@@ -45,7 +45,7 @@ pub fn answer(cluster: &Arc<Cluster>, node: &str, http: &HttpRequest) -> Option<
         (Some(Kind::Drop), _) => return None,
         (_, Err(reason)) => Reply::empty(401, reason),
         _ => refuse_body(cluster, http).unwrap_or_else(|| {
-            let reply = dispatch(cluster, request, fault);
+            let reply = dispatch(cluster, request, http.token().is_some(), fault);
             reply.unwrap_or_else(|failure| Reply::failure(&failure, kind != Some(Kind::OldErrors)))
         }),
     };
@@ -71,10 +71,8 @@ fn authenticate(
         return Ok(None);
     }
     let users = UserConfig::read(&cluster.folder, cluster.release).map_err(|_| FAILED)?;
-    let ticket =
-        ["cookie", "authorization"].iter().find_map(|it| http.credential(it, "PVEAuthCookie"));
-    let Some(ticket) = ticket else {
-        let token = http.credential("authorization", "PVEAPIToken").ok_or("No ticket")?;
+    let Some(ticket) = http.ticket() else {
+        let token = http.token().ok_or("No ticket")?;
         return cluster.check_token(&users, &token).map(Some).ok_or(FAILED);
     };
     let user = cluster.check_ticket(&users, &ticket).ok_or(FAILED)?;
@@ -109,7 +107,12 @@ fn refuse_body(cluster: &Cluster, http: &HttpRequest) -> Option<Reply> {
     })
 }
 
-fn dispatch(cluster: &Arc<Cluster>, request: Request, fault: Option<Fault>) -> Result<Reply> {
+fn dispatch(
+    cluster: &Arc<Cluster>,
+    request: Request,
+    has_token: bool,
+    fault: Option<Fault>,
+) -> Result<Reply> {
     let Request { node, user, method, path, params: given, .. } = request;
     let Some((endpoint, mut params)) = cluster.route(&method, &path) else {
         let message = format!("Method '{method} {path}' not implemented");
@@ -121,12 +124,11 @@ fn dispatch(cluster: &Arc<Cluster>, request: Request, fault: Option<Fault>) -> R
             return Err(Failure::parameter(&name, why));
         }
     }
-    let user = user.unwrap_or_default();
-    if split_token(&user).is_some() && !endpoint.allows_tokens {
+    if has_token && !endpoint.allows_tokens {
         let why = format!("URI '{path}' not available with API token, need proper ticket.\n");
         return Err(Failure::denied(why));
     }
-    let call = Call::new(cluster, endpoint, &node, &user, params, fault)?;
+    let call = Call::new(cluster, endpoint, &node, &user.unwrap_or_default(), params, fault)?;
     call.endpoint.rule.check(&call)?;
     cluster.node(&call.node)?;
     if call.suffers(Kind::Unreachable) || !cluster.host.is_up(&call.node) {

@@ -72,8 +72,19 @@ impl HttpRequest {
         decode_text(self.target.split('?').next().unwrap_or_default())
     }
 
+    pub fn ticket(&self) -> Option<String> {
+        ["cookie", "authorization"]
+            .iter()
+            .find_map(|header| self.credential(header, "PVEAuthCookie"))
+    }
+
+    /// A ticket beats a token.
+    pub fn token(&self) -> Option<String> {
+        self.credential("authorization", "PVEAPIToken").filter(|_| self.ticket().is_none())
+    }
+
     /// The value after `key=` or `key ` in a header.
-    pub fn credential(&self, header: &str, key: &str) -> Option<String> {
+    fn credential(&self, header: &str, key: &str) -> Option<String> {
         let text = format!(" {}", self.header(header)?);
         let value = text.split_once(&format!(" {key}"))?.1.strip_prefix(['=', ' '])?;
         value.split(';').next().filter(|value| !value.is_empty()).map(decode_text)

@@ -1,0 +1,61 @@
+//! Comparing two replies, when order is random and some values differ on every run.
+
+use serde_json::{Value, json};
+
+/// Secrets, clocks, load, sizes of the machine, and the makings of certificates.
+const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart starttime uptime cpu mem \
+    netin netout rx-bytes rx-packets tx-bytes tx-packets avail used used_fraction ssl_fingerprint \
+    fingerprint issuer pem notafter notbefore public-key-bits public-key-type";
+
+/// Lists are sorted, and only the type remains of what varies, or of the keys in `loose`.
+pub fn canonical(value: &Value, loose: &[&str]) -> Value {
+    match value {
+        Value::Array(items) => {
+            let mut items: Vec<_> = items.iter().map(|item| canonical(item, loose)).collect();
+            items.sort_by_key(Value::to_string);
+            items.into()
+        }
+        Value::Object(fields) => {
+            let field = |key: &str, field: &Value| {
+                let varies = VARYING.split(' ').chain(loose.iter().copied()).any(|it| it == key)
+                    || value["type"] == "node" && ["maxmem", "disk", "maxdisk"].contains(&key)
+                    || key == "total" && fields.contains_key("storage")
+                    || key == "subject" && value["filename"] == "pve-root-ca.pem";
+                match field {
+                    Value::String(_) if varies => json!("<string>"),
+                    Value::Number(_) if varies => json!("<number>"),
+                    Value::String(list) if key == "content" => {
+                        canonical(&list.split(',').collect(), loose)
+                    }
+                    other => canonical(other, loose),
+                }
+            };
+            fields.iter().map(|(key, value)| (key, field(key, value))).collect()
+        }
+        // Three numbers in the middle differ from run to run.
+        Value::String(text) if text.starts_with("UPID:") => {
+            let parts = text.split(':').enumerate().filter(|(index, _)| !(2..5).contains(index));
+            parts.map(|(_, part)| part).collect::<Vec<_>>().join(":").into()
+        }
+        other => other.clone(),
+    }
+}
+
+/// The smallest part in which two values differ.
+pub fn difference(recorded: &Value, ours: &Value) -> Option<String> {
+    let within = match (recorded, ours) {
+        _ if recorded == ours => return None,
+        (Value::Object(a), Value::Object(b)) => a
+            .keys()
+            .chain(b.keys())
+            .find_map(|key| Some(format!("{key}: {}", difference(&recorded[key], &ours[key])?))),
+        (Value::Array(a), Value::Array(b)) => {
+            let only = |a: &[Value], b: &[Value]| {
+                a.iter().filter(|it| !b.contains(it)).cloned().collect::<Value>()
+            };
+            Some(format!("only recorded {}\n    only ours {}", only(a, b), only(b, a)))
+        }
+        _ => None,
+    };
+    within.or_else(|| Some(format!("recorded {recorded}, ours {ours}")))
+}

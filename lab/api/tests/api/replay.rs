@@ -1,0 +1,222 @@
+//! Sends the recorded requests to the stand-in, in order, and compares the replies.
+//!
+//! A request for an endpoint that the stand-in lacks is passed over, and `scenes` makes up for what
+//! it would have changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pvelink_lab_api::Release;
+use serde_json::{Value, json};
+
+use crate::client::{Pve, Reply, encode, shared, ticket_headers, token_header};
+use crate::compare::{canonical, difference};
+use crate::scenes;
+use crate::schema::Schema;
+
+/// Steps that are not compared, with their tasks, and why.
+const LEFT_OUT: [(&str, &str); 6] = [
+    ("extjs.error", "only /api2/json is served"),
+    ("get /nodes", "recorded before pvestatd's first cycle; later steps cover /nodes"),
+    ("start.missing-snippet", "storages hold no volumes"),
+    ("start.no-kvm", "a fault of the recording's machine"),
+    ("stop.overrule-shutdown.task-log", "there is no shutdown to overrule"),
+    ("task.running-log", "the log of a clone"),
+];
+
+/// The stand-in's endpoints of which there is no recording.
+const UNRECORDED: [&str; 8] = [
+    "GET /access/ticket",
+    "GET /cluster/sdn/vnets",
+    "GET /cluster/sdn/zones",
+    "GET /nodes/{node}/lxc/{vmid}/status/current",
+    "POST /access/groups",
+    "POST /nodes/{node}/lxc/{vmid}/status/start",
+    "POST /nodes/{node}/lxc/{vmid}/status/stop",
+    "PUT /pools/{poolid}",
+];
+
+pub struct Replay {
+    pub pve: Pve,
+    pub release: Release,
+    /// The headers for each user's ticket and each token.
+    pub credentials: BTreeMap<String, String>,
+    /// Our task for each recorded UPID as a path has it, or for a step that needs its own.
+    pub tasks: BTreeMap<String, String>,
+    root_ticket: String,
+    /// The first stand-in, once another has taken over its folder.
+    pub folder_owner: Option<Pve>,
+}
+
+pub fn version(release: Release) -> &'static str {
+    if release == Release::Eight { "8.4" } else { "9.2" }
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn replies_match_the_shared_recordings_of_proxmox_8() {
+    replay(Release::Eight);
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn replies_match_the_shared_recordings_of_proxmox_9() {
+    replay(Release::Nine);
+}
+
+fn recordings(release: Release) -> Vec<Value> {
+    let files = shared("transcripts").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let prefix = format!("/pve{}-", version(release));
+    let files: BTreeSet<_> =
+        files.filter(|path| path.to_string_lossy().contains(&prefix)).collect();
+    let text: String = files.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn replay(release: Release) {
+    let (pve, schema) = (scenes::start(release, None), Schema::load(release));
+    let mut unseen: BTreeSet<_> = pve.api.endpoints().into_iter().collect();
+    let (credentials, tasks) =
+        ([("root@pam!full".into(), pve.admin.clone())].into(), BTreeMap::new());
+    let mut replay =
+        Replay { pve, release, credentials, tasks, root_ticket: String::new(), folder_owner: None };
+    let (mut compared, mut differences) = (0, Vec::new());
+    for record in recordings(release) {
+        let step = record["step"].as_str().unwrap();
+        scenes::prepare(&mut replay, &record);
+        let is_left_out =
+            |(name, _): &(&str, &str)| step == *name || step.starts_with(&format!("{name}.task-"));
+        let (Some(method), Some(path)) = (record["method"].as_str(), record["path"].as_str())
+        else {
+            continue;
+        };
+        let path = path.trim_start_matches("/api2/json");
+        // A path that Proxmox itself lacks is replayed, for its 501.
+        let endpoint = schema.find(method, path);
+        if LEFT_OUT.iter().any(is_left_out)
+            || endpoint.as_ref().is_some_and(|it| !replay.pve.api.endpoints().contains(it))
+        {
+            continue;
+        }
+        if let Some(reply) = replay.send(&record, method, path) {
+            compared += 1;
+            unseen.remove(&endpoint.unwrap_or_default());
+            differences.extend(judge(&record, &reply).map(|how| format!("{step} ({path}): {how}")));
+            replay.remember(&record, &reply.body["data"]);
+        }
+    }
+    println!("{compared} replies compared");
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    assert_eq!(Vec::from_iter(unseen), UNRECORDED);
+}
+
+fn judge(record: &Value, reply: &Reply) -> Option<String> {
+    let step = record["step"].as_str().unwrap();
+    // Another task stands in for the clone that these steps watched, and the SDN's MAC was random.
+    let loose: &[&str] = if step.starts_with("task.") {
+        &["id", "t", "total", "type"]
+    } else if step.starts_with("sdn.") {
+        &["mac"]
+    } else {
+        &[]
+    };
+    let mut body = record["body"].clone();
+    if step == "get /storage" || step == "storage.default" {
+        // Only a node without a storage.cfg shows this key.
+        body = serde_json::from_str(&body.to_string().replace(r#""priority":0,"#, "")).unwrap();
+    }
+    let show = |status: Value, reason: Value, body: &Value, mut headers: Value| {
+        for name in ["Date", "Expires"] {
+            headers[name] = headers[name].is_string().into();
+        }
+        // One recording had a path in its body shortened after the length was noted.
+        let headers =
+            record.get("response_headers").filter(|_| step != "post.bad-json").map(|_| headers);
+        json!({"status": status, "reason": reason, "headers": headers, "body": canonical(body, loose)})
+    };
+    difference(
+        &show(
+            record["status"].clone(),
+            record["reason"].clone(),
+            &body,
+            record["response_headers"].clone(),
+        ),
+        &show(reply.status.into(), reply.reason.clone().into(), &reply.body, json!(reply.headers)),
+    )
+}
+
+impl Replay {
+    /// `None` for a question about a task that the stand-in did not run.
+    fn send(&self, record: &Value, method: &str, path: &str) -> Option<Reply> {
+        let (step, mut path) = (record["step"].as_str().unwrap(), path.to_owned());
+        if let Some(recorded) = path.split('/').find(|part| part.starts_with("UPID%3A")) {
+            let ours = self.tasks.get(step).or(self.tasks.get(recorded))?;
+            path = path.replace(recorded, &encode(ours));
+        }
+        let params = record["params"].as_object().into_iter().flatten();
+        let form = params.map(|(key, value)| format!("{key}={}", encode(&self.text(value))));
+        let form = form.collect::<Vec<_>>().join("&");
+        let json = "Content-Type: application/json\r\n";
+        // The recordings do not hold the bodies that were malformed on purpose.
+        let (header, body) = match step {
+            "delete.with-body" => ("", "x=1".into()),
+            "post.chunked" => ("Transfer-Encoding: chunked\r\n", String::new()),
+            "post.bad-json" => (json, "{".into()),
+            "post.json-charset" => (
+                "Content-Type: application/json; charset=utf-8\r\n",
+                json!({"poolid": "viajson2"}).to_string(),
+            ),
+            "post.too-large-600KiB" => ("", "x".repeat(600 << 10)),
+            _ if record["encoding"] == "json" => (json, record["params"].to_string()),
+            _ if method == "POST" || method == "PUT" => ("", form),
+            _ => {
+                path = format!("{path}?{form}");
+                ("", String::new())
+            }
+        };
+        let headers = self.headers(record["auth"].as_str().unwrap()) + header;
+        Some(self.pve.send_as(&headers, &format!("{method} {path}"), &body))
+    }
+
+    fn text(&self, value: &Value) -> String {
+        match value.as_str() {
+            Some("test-root-pw") => self.pve.api.root_password.clone(),
+            Some(ticket) if ticket.starts_with("PVE:") => self.root_ticket.clone(),
+            Some(text) => text.into(),
+            None => value.to_string(),
+        }
+    }
+
+    fn headers(&self, auth: &str) -> String {
+        let token = &self.credentials["root@pam!full"];
+        let ticket = || self.credentials["root@pam"].clone();
+        match auth {
+            "none" => String::new(),
+            "ticket (garbage)" => "Cookie: PVEAuthCookie=garbage\r\n".into(),
+            "ticket root@pam, no CSRF header" => ticket().replace("CSRFPreventionToken", "Other"),
+            "ticket root@pam, wrong CSRF header" => ticket().replace("Token: ", "Token: 0"),
+            "token (Bearer scheme)" => token.replace("PVEAPIToken=", "Bearer "),
+            "token (space after PVEAPIToken)" => token.replace("PVEAPIToken=", "PVEAPIToken "),
+            "token (no secret part)" => "Authorization: PVEAPIToken=root@pam!full\r\n".into(),
+            "token (unknown id)" => token.replace("!full", "!other"),
+            "token (wrong secret)" => token_header("root@pam!full", "wrong"),
+            named => self.credentials[named.split(' ').nth(1).unwrap()].clone(),
+        }
+    }
+
+    fn remember(&mut self, record: &Value, data: &Value) {
+        if let (Some(id), Some(secret)) = (data["full-tokenid"].as_str(), data["value"].as_str()) {
+            self.credentials.insert(id.into(), token_header(id, secret));
+        }
+        if let (Some(user), Some(ticket)) = (data["username"].as_str(), data["ticket"].as_str()) {
+            self.credentials.insert(user.into(), ticket_headers(data));
+            if user == "root@pam" {
+                self.root_ticket = ticket.into();
+            }
+        }
+        if let Some(ours) = data.as_str().filter(|text| text.starts_with("UPID:")) {
+            self.pve.finish(ours);
+            self.tasks
+                .insert(encode(record["body"]["data"].as_str().unwrap_or_default()), ours.into());
+        }
+    }
+}
