@@ -6,5 +6,6 @@ mod ipv6;
 mod lone_guest;
 mod qemu;
 mod scenarios;
+mod the_api;
 mod the_lab;
 mod waiting;

@@ -13,6 +13,9 @@ use crate::privileges;
 /// A request's parameters. A key sent more than once has its values joined by NUL.
 pub type Params = BTreeMap<String, String>;
 
+/// Stands for a JSON object, which no parameter may be.
+pub const OBJECT: &str = "\0HASH";
+
 /// The pattern of a realm, and of a token's name.
 pub const REALM: &str = r"[A-Za-z][A-Za-z0-9._-]+";
 
@@ -139,7 +142,9 @@ impl Param {
         let malformed =
             self.format.and_then(|it| items.iter().find_map(|item| it.objection(item, release)));
         let ((least, most), length) = (self.lengths, value.chars().count());
-        Some(if value.contains('\0') && !self.is_list {
+        Some(if value == OBJECT {
+            format!("type check ('{}') failed - got HASH", self.type_name())
+        } else if value.contains('\0') && !self.is_list {
             format!("type check ('{}') failed - got ARRAY", self.type_name())
         } else if !has_type {
             format!("type check ('{}') failed - got '{value}'", self.type_name())

@@ -84,8 +84,9 @@ fn place(subnet: &Section) -> (&str, String) {
 
 fn allocations(call: &Call) -> Result<Value> {
     if call.text("ipam") != "pve" {
+        let line = if call.cluster.release == Release::Eight { 302 } else { 319 };
         die!(
-            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line 319."
+            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line {line}."
         );
     }
     let (zones, database) = (config(&call.cluster, "zones")?, database(&call.cluster)?);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Object;
+use crate::Release;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result};
@@ -70,10 +71,13 @@ fn status(call: &Call) -> Result<Value> {
 fn log(call: &Call) -> Result<Value> {
     let (fields, task) = find(call)?;
     require_access(call, &fields)?;
-    let unknown = || vec!["unable to open file - No such file or directory".into()];
-    let lines = task.map_or_else(unknown, |task| task.lines());
+    let lines = task.as_ref().map(|task| task.lines()).unwrap_or_default();
     call.total.get_or_init(|| lines.len().max(1));
-    if lines.is_empty() {
+    if task.is_none() {
+        // A success, and on 8 not even a list.
+        let line = json!({"n": 1, "t": "unable to open file - No such file or directory"});
+        return Ok(if call.cluster.release == Release::Eight { line } else { json!([line]) });
+    } else if lines.is_empty() {
         return Ok(json!([{"n": 1, "t": "no content"}]));
     }
     let limit = Some(call.number("limit").unwrap_or(50)).filter(|limit| *limit > 0);

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use serde_json::Value;
 
 use crate::files::decode_text;
-use crate::params::Params;
+use crate::params::{OBJECT, Params};
 
 pub const BODY_LIMIT: u64 = 512 * 1024;
 const HEAD_LIMIT: u64 = 8 * 1024;
@@ -112,7 +112,8 @@ fn flatten(value: &Value) -> Option<String> {
         Value::Bool(flag) => u8::from(*flag).to_string(),
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().filter_map(flatten).collect::<Vec<_>>().join("\0"),
-        other => other.to_string(),
+        Value::Object(_) => OBJECT.into(),
+        Value::Number(number) => number.to_string(),
     })
 }
 
