@@ -62,7 +62,8 @@ fn index(call: &Call) -> Value {
             Some(group) => ("group", group),
             None => (split_token(holder).map_or("user", |_| "token"), holder.as_str()),
         };
-        json!({"path": path, "type": kind, "ugid": id, "roleid": role, "propagate": u8::from(*propagate)})
+        let propagate = u8::from(*propagate);
+        json!({"path": path, "type": kind, "ugid": id, "roleid": role, "propagate": propagate})
     };
     let grants = call.users.acl.iter();
     grants

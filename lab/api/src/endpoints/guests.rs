@@ -130,7 +130,8 @@ pub fn status(cluster: &Cluster, guest: &Guest, config: &Config) -> Value {
             "type": "lxc", "name": config.get("hostname").map_or(format!("CT{vmid}"), String::from),
             "cpus": config.number("cores").unwrap_or(nodes::CPUS),
             "maxdisk": config.get("rootfs").and_then(disk_size).unwrap_or(4 << 30),
-            "swap": 0, "maxswap": config.number("swap").unwrap_or(0) << 20, "diskread": 0, "diskwrite": 0,
+            "swap": 0, "maxswap": config.number("swap").unwrap_or(0) << 20,
+            "diskread": 0, "diskwrite": 0,
         }),
     };
     (status.with_all(own).with("pid", is_running.then_some(vmid)))
@@ -147,7 +148,8 @@ fn vm_status(vmid: u32, config: &Config) -> Value {
     let balloon = config.number("balloon").filter(|least| *least > 0);
     json!({
         "name": config.get("name").map_or(format!("VM {vmid}"), String::from),
-        "cpus": config.number("vcpus").unwrap_or(cpus.min(nodes::CPUS)), "maxdisk": size.unwrap_or(0),
+        "cpus": config.number("vcpus").unwrap_or(cpus.min(nodes::CPUS)),
+        "maxdisk": size.unwrap_or(0),
     })
     .with("serial", config.numbered("serial").next().map(|_| 1))
     .with("balloon_min", balloon.map(|least| least << 20))

@@ -106,7 +106,8 @@ fn show_interface(interface: &Interface, priority: u32) -> Value {
     });
     if let Some(ports) = &interface.bridge_ports {
         entry = entry.with_all(json!({
-            "type": "bridge", "autostart": 1, "bridge_ports": ports, "bridge_stp": "off", "bridge_fd": "0",
+            "type": "bridge", "autostart": 1, "bridge_ports": ports,
+            "bridge_stp": "off", "bridge_fd": "0",
         }));
     }
     if let Some((address, prefix)) = interface.cidr.as_ref().and_then(|cidr| cidr.split_once('/')) {

@@ -104,8 +104,9 @@ fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
     let script = "/usr/libexec/qemu-server/pve-bridge";
     task.log(missing);
     task.log(format!(
-        "kvm: -netdev type=tap,id=net{index},ifname=tap{}i{index},script={script},downscript={script}down: \
-         network script {script} failed with status 512",
+        "kvm: -netdev type=tap,id=net{index},ifname=tap{}i{index},\
+         script={script},downscript={script}down: network script {script} \
+         failed with status 512",
         guest.vmid
     ));
     die!("start failed: QEMU exited with code 1");

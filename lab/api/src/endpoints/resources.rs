@@ -59,7 +59,8 @@ impl Cluster {
 
 pub fn guest_entry(call: &Call, Guest { node, kind, vmid }: &Guest) -> Value {
     let (kind, report) = (kind.name(), locked(&call.cluster.statistics).get(vmid).cloned());
-    json!({"id": format!("{kind}/{vmid}"), "vmid": vmid, "node": node, "type": kind, "status": "unknown"})
+    let id = format!("{kind}/{vmid}");
+    json!({"id": id, "vmid": vmid, "node": node, "type": kind, "status": "unknown"})
         .with_all(report.map(|(_, report)| report).unwrap_or_default())
 }
 
@@ -128,13 +129,15 @@ fn status(call: &Call) -> Value {
     if let Some(name) = cluster.name() {
         // The lab's clusters keep their quorum however many nodes are down.
         entries.push(json!({
-            "type": "cluster", "id": "cluster", "name": name, "nodes": size, "version": size, "quorate": 1,
+            "type": "cluster", "id": "cluster", "name": name,
+            "nodes": size, "version": size, "quorate": 1,
         }));
     }
     for (node, number) in cluster.nodes.iter().zip(usize::from(size > 1)..) {
         entries.push(json!({
-            "type": "node", "id": format!("node/{}", node.name), "name": node.name, "nodeid": number,
-            "ip": node.address, "level": "", "local": u8::from(node.name == call.node),
+            "type": "node", "id": format!("node/{}", node.name), "name": node.name,
+            "nodeid": number, "ip": node.address, "level": "",
+            "local": u8::from(node.name == call.node),
             "online": u8::from(cluster.host.seems_up(&node.name)),
         }));
     }

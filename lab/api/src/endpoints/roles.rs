@@ -31,7 +31,10 @@ pub fn missing(role: &str) -> Failure {
 }
 
 fn index(call: &Call) -> Value {
-    let entry = |(id, role): (&String, &Names)| json!({"roleid": id, "privs": join(role), "special": u8::from(is_built_in(id))});
+    let entry = |(id, role): (&String, &Names)| {
+        let special = u8::from(is_built_in(id));
+        json!({"roleid": id, "privs": join(role), "special": special})
+    };
     call.users.roles.iter().map(entry).collect()
 }
 

@@ -62,7 +62,8 @@ pub fn vnet_interfaces(call: &Call) -> Result<Vec<Value>> {
         let zone = zones.find(vnet.get("zone")).filter(|zone| zone.is_on(&call.node))?;
         nodes::may_see_bridge(call, &zone.id, &vnet.id).then(|| {
             json!({
-                "iface": vnet.id, "type": "vnet", "active": "1", "comments": vnet.values.get("alias"),
+                "iface": vnet.id, "type": "vnet", "active": "1",
+                "comments": vnet.values.get("alias"),
                 "ipam": u8::from(!zone.get("ipam").is_empty()),
                 "vlanaware": u8::from(vnet.get("vlanaware") == "1"),
             })
@@ -86,7 +87,8 @@ fn allocations(call: &Call) -> Result<Value> {
     if call.text("ipam") != "pve" {
         let line = if call.cluster.release == Release::Eight { 302 } else { 319 };
         die!(
-            "Currently only PVE IPAM is supported! at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line {line}."
+            "Currently only PVE IPAM is supported! \
+             at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line {line}."
         );
     }
     let (zones, database) = (config(&call.cluster, "zones")?, database(&call.cluster)?);

@@ -52,7 +52,7 @@ impl Cluster {
     pub fn serve_tools(self: &Arc<Self>, listener: UnixListener) {
         let cluster = self.clone();
         thread::spawn(move || {
-            while let Ok((socket, _)) = listener.accept() {
+            for socket in listener.incoming().flatten() {
                 let cluster = cluster.clone();
                 thread::spawn(move || {
                     let (node, line): (String, Vec<String>) = serde_json::from_reader(&socket)?;

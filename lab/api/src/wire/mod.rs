@@ -21,11 +21,11 @@ const REQUESTS_PER_CONNECTION: usize = 100;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Cluster {
-    /// Serves a node's API until the listener fails. While the node is down, nothing is answered.
+    /// Serves a node's API from now on. While the node is down, nothing is answered.
     pub fn serve(self: &Arc<Self>, node: &str, listener: TcpListener) {
         let (cluster, node) = (self.clone(), node.to_owned());
         thread::spawn(move || {
-            while let Ok((socket, _)) = listener.accept() {
+            for socket in listener.incoming().flatten() {
                 let (cluster, node) = (cluster.clone(), node.clone());
                 // An error here only means that the client has gone.
                 thread::spawn(move || converse(&cluster, &node, socket).ok());

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 /// Secrets, clocks, load, sizes of the machine, and the makings of certificates.
-const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart starttime uptime cpu mem \
+const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart starttime uptime \
+    cpu mem \
     netin netout rx-bytes rx-packets tx-bytes tx-packets avail used used_fraction ssl_fingerprint \
     fingerprint issuer pem notafter notbefore public-key-bits public-key-type";
 

@@ -110,14 +110,13 @@ fn the_log_has_every_request_and_no_secret() {
     pve.log_in("ann@pve", "anns-password", "").data();
     pve.run("api fault drop");
     pve.connect().send("GET /pools?poolid=lab", &pve.admin, "");
-    let entry = |via: &str,
-                 user: Option<&str>,
-                 method: &str,
-                 path: &str,
-                 params,
-                 status: Option<u16>| {
-        json!({"via": via, "node": "pve", "user": user, "method": method, "path": path, "params": params, "status": status})
-    };
+    let entry =
+        |via: &str, user: Option<&str>, method: &str, path: &str, params, status: Option<u16>| {
+            json!({
+                "via": via, "node": "pve", "user": user,
+                "method": method, "path": path, "params": params, "status": status,
+            })
+        };
     let expected = [
         entry(
             "pveum",

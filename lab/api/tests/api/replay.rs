@@ -131,7 +131,8 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
         // One recording had a path in its body shortened after the length was noted.
         let headers =
             record.get("response_headers").filter(|_| step != "post.bad-json").map(|_| headers);
-        json!({"status": status, "reason": reason, "headers": headers, "body": canonical(body, loose)})
+        let body = canonical(body, loose);
+        json!({"status": status, "reason": reason, "headers": headers, "body": body})
     };
     difference(
         &show(
