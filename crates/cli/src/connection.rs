@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use pvelink_api::{ApiUrl, Fingerprint};
 use pvelink_connect::ssh::Target;
-use pvelink_connect::{Flags, Settings};
+use pvelink_connect::{Flags, Settings, SettingsError};
 use pvelink_model::Subnet;
 
 use crate::Usage;
@@ -18,6 +19,24 @@ pub struct Connection {
     /// An SSH config to use in place of your own [env: PVELINK_SSH_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     pub ssh_config: Option<PathBuf>,
+    /// A node's API [env: PM_API_URL, with PM_API_TOKEN_ID and PM_API_TOKEN_SECRET, or PM_USER, PM_PASS and PM_OTP]
+    #[arg(long, global = true, value_name = "URL")]
+    pub api: Option<ApiUrl>,
+    /// The CA that signed the API's certificate [env: PVELINK_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// Trust only the certificate with this fingerprint [env: PVELINK_FINGERPRINT]
+    #[arg(long, global = true, value_name = "SHA256")]
+    pub fingerprint: Option<Fingerprint>,
+    /// Do not check the API's certificate [env: PM_TLS_INSECURE]
+    #[arg(long, global = true)]
+    pub insecure: bool,
+    /// A profile in ~/.config/pvelink/config.toml [env: PVELINK_PROFILE]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// A secret in Vault's KV v2, in place of a profile [env: PVELINK_VAULT]
+    #[arg(long, global = true, value_name = "MOUNT/PATH")]
+    pub vault: Option<String>,
     /// A range to ask about, where the node has no address of its own [env: PVELINK_SUBNETS]
     #[arg(long, global = true, value_name = "[BRIDGE[.VLAN]=]CIDR", value_delimiter = ',')]
     pub subnet: Vec<Subnet>,
@@ -25,15 +44,29 @@ pub struct Connection {
 
 impl Connection {
     /// `interactive` says whether a person may be asked for a password.
-    pub async fn settings(self, interactive: bool) -> anyhow::Result<Settings> {
-        let flags = Flags {
-            ssh: self.ssh,
-            ssh_config: self.ssh_config,
-            subnets: self.subnet,
+    pub fn flags(self, interactive: bool) -> Flags {
+        let Self { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } = self;
+        Flags {
+            ssh,
+            ssh_config,
+            api,
+            ca,
+            fingerprint,
+            insecure,
+            profile,
+            vault,
+            subnets: subnet,
             interactive,
-            ..Flags::default()
-        };
-        let settings = Settings::resolve(flags).await.map_err(|error| Usage(error.to_string()))?;
+        }
+    }
+
+    pub async fn settings(self, interactive: bool) -> anyhow::Result<Settings> {
+        // Vault being away, or a damaged file, is not a mistake in the command.
+        let settings =
+            Settings::resolve(self.flags(interactive)).await.map_err(|error| match error {
+                SettingsError::Vault(_) | SettingsError::Profile(_) => anyhow::Error::from(error),
+                _ => Usage(error.to_string()).into(),
+            })?;
         settings.warnings.iter().for_each(crate::terminal::warn);
         Ok(settings)
     }

@@ -1,9 +1,11 @@
 //! The `pvelink` command: arguments in, tables and JSON out. The logic is in `pvelink_cluster`.
 
 mod connection;
+mod doctor;
 mod external;
 mod formats;
 mod ip;
+mod setup;
 mod terminal;
 
 use std::process::ExitCode;
@@ -38,6 +40,8 @@ struct Cli {
 enum Command {
     Ip(ip::Ip),
     External(external::External),
+    Setup(setup::Setup),
+    Doctor(doctor::Doctor),
 }
 
 /// How a command ended, if not in failure.
@@ -70,6 +74,8 @@ fn run(Cli { command, connection, .. }: Cli) -> anyhow::Result<Outcome> {
         match command {
             Command::Ip(ip) => ip.run(connection).await,
             Command::External(external) => external.run(connection).await,
+            Command::Setup(setup) => setup.run(connection).await,
+            Command::Doctor(doctor) => doctor.run(connection).await,
         }
     });
     // A name lookup that nobody waits for any more must not hold up the exit.

@@ -32,9 +32,22 @@ pub fn error(message: &impl Display) {
     say("error", message);
 }
 
+/// Progress that is worth keeping in a log.
+pub fn note(message: &impl Display) {
+    let _ = writeln!(io::stderr(), "{}", laid_out(&message.to_string()));
+}
+
 fn say(kind: &str, message: &impl Display) {
-    let lines: Vec<String> = message.to_string().lines().map(printable).collect();
-    let _ = writeln!(io::stderr(), "{kind}: {}", lines.join("\n"));
+    note(&format!("{kind}: {message}"));
+}
+
+/// A message made safe to show, with its details indented between the first line and the fix.
+pub fn laid_out(message: &str) -> String {
+    let line = |(index, line): (usize, &str)| {
+        let is_placed = index == 0 || line.starts_with(' ') || line.starts_with("fix: ");
+        format!("{}{}", if is_placed { "" } else { "  " }, printable(line))
+    };
+    message.lines().enumerate().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// A line that shows long work on a terminal, and nothing in a pipe. It clears itself when dropped.

@@ -4,4 +4,6 @@
 //!
 //! Start at [`addresses::find`].
 
+pub mod access;
 pub mod addresses;
+pub mod doctor;

@@ -62,6 +62,8 @@ pub enum Admin {
     Trust,
     /// Puts the running program at the path that forced commands name. Replies [`Reply::Changed`].
     Install { dry_run: bool },
+    /// Removes it from there. Replies [`Reply::Changed`].
+    Uninstall { dry_run: bool },
     /// Replies [`Reply::Text`] with root's `authorized_keys`.
     ReadKeys,
     /// Removes and adds whole lines of it, in one atomic write. Replies [`Reply::Changed`].

@@ -14,6 +14,7 @@ use crate::files::{self, Durable};
 use crate::lines;
 
 const AUTHORIZED_KEYS: &str = "/root/.ssh/authorized_keys";
+const SHARED_KEYS: &str = "/etc/pve/priv/authorized_keys";
 
 /// `None` if the reply will come from another thread. Files are written on this one, so that the
 /// end of the connection cannot cut a write short.
@@ -26,6 +27,13 @@ pub fn handle(id: u64, request: Admin) -> io::Result<Option<Reply>> {
         }
         Admin::Trust => Reply::Trust(trust()?),
         Admin::Install { dry_run } => Reply::Changed(install(dry_run)?),
+        Admin::Uninstall { dry_run } => {
+            let present = Path::new(INSTALLED_PATH).exists();
+            if present && !dry_run {
+                fs::remove_file(INSTALLED_PATH).map_err(files::about(Path::new(INSTALLED_PATH)))?;
+            }
+            Reply::Changed(present)
+        }
         Admin::ReadKeys => Reply::Text(
             String::from_utf8_lossy(&read_keys(Path::new(AUTHORIZED_KEYS))?).into_owned(),
         ),
@@ -33,7 +41,10 @@ pub fn handle(id: u64, request: Admin) -> io::Result<Option<Reply>> {
             // Against another run on this node.
             let lock = File::open(FOLDER)?;
             lock.lock()?;
-            Reply::Changed(edit_keys(Path::new(AUTHORIZED_KEYS), &remove, &add)?)
+            let changed = edit_keys(Path::new(AUTHORIZED_KEYS), &remove, &add)?;
+            // If the link has become a file, Proxmox merges the two at its next start, and a key
+            // left in the shared one would come back.
+            Reply::Changed(edit_keys(Path::new(SHARED_KEYS), &remove, &[])? || changed)
         }
     }))
 }

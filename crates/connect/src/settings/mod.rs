@@ -89,7 +89,11 @@ impl Settings {
         Ok(settings)
     }
 
-    async fn resolve_in(flags: Flags, environment: &Environment) -> Result<Self, SettingsError> {
+    /// As [`Self::resolve`], with these variables in place of the process's own.
+    pub async fn resolve_in(
+        flags: Flags,
+        environment: &Environment,
+    ) -> Result<Self, SettingsError> {
         let (vault, profile) = flags.places(environment);
         let mut layers = Layers::new(&flags, environment.values())?;
         let mut warnings = Vec::new();

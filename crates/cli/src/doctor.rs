@@ -1,0 +1,39 @@
+//! `pvelink doctor`.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::bail;
+use pvelink_cluster::doctor::{Finding, Verdict, examine};
+
+use crate::connection::Connection;
+use crate::{NODE_PROGRAM, Outcome, terminal};
+
+/// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
+#[derive(clap::Args)]
+pub struct Doctor;
+
+impl Doctor {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let flags = connection.flags(terminal::is_interactive());
+        let findings = examine(flags, NODE_PROGRAM, Path::new(".")).await;
+        let mut report = String::new();
+        for Finding { topic, verdict, text } in &findings {
+            let mark = match verdict {
+                Verdict::Pass => "ok",
+                Verdict::Advice => "note",
+                Verdict::Fail => "FAIL",
+            };
+            writeln!(
+                report,
+                "{mark:<4}  {topic}: {}",
+                terminal::laid_out(text).replace('\n', "\n      ")
+            )?;
+        }
+        terminal::print(&report)?;
+        match findings.iter().filter(|finding| finding.verdict == Verdict::Fail).count() {
+            0 => Ok(Outcome::Done),
+            failed => bail!("{failed} of {} checks failed", findings.len()),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The administrator's login, through which every change is made or, in a dry run, shown.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::try_join_all;
+use pvelink_connect::ssh::Ssh;
+use pvelink_connect::{Node, Program};
+use pvelink_model::Scope;
+use pvelink_model::protocol::Admin;
+use pvelink_model::text::printable;
+
+use super::survey::Survey;
+use super::{Error, Holder, Name, State, Step, keys, state};
+
+/// Where a run's words go.
+pub trait Report: Sync {
+    fn progress(&self, text: &str);
+    fn warning(&self, text: &str);
+    /// The result: exports, or a dry run's script.
+    fn output(&self, text: &str) -> std::io::Result<()>;
+}
+
+pub struct Administrator<'a> {
+    pub(super) node: Node,
+    pub(super) ssh: Option<Ssh>,
+    pub(super) program: Program,
+    pub(super) dry_run: bool,
+    pub(super) report: &'a dyn Report,
+    changed: AtomicBool,
+}
+
+impl<'a> Administrator<'a> {
+    /// Logs in through `ssh`, or else uses this machine.
+    pub async fn log_in(
+        ssh: Option<Ssh>,
+        program: Program,
+        interactive: bool,
+        dry_run: bool,
+        report: &'a dyn Report,
+    ) -> Result<Self, Error> {
+        let node = Node::start(ssh.as_ref(), program, interactive).await?;
+        if node.greeting().scope.is_some() {
+            return Err(Error::Restricted(node.name().clone()));
+        }
+        Ok(Self { node, ssh, program, dry_run, report, changed: AtomicBool::new(false) })
+    }
+
+    pub async fn holders(&self) -> Result<Vec<Holder>, Error> {
+        let users = state::get(&self.node, "/access/users", &[("full", "1")]).await?;
+        Ok(State { users, ..State::default() }.holders())
+    }
+
+    /// Whether anything was changed, or in a dry run would be.
+    pub fn has_changed(&self) -> bool {
+        self.changed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_change(&self) {
+        self.changed.store(true, Ordering::Relaxed);
+    }
+
+    /// Tells of a change that has no `pveum` command.
+    pub(super) fn announce(&self, change: &str) -> Result<(), Error> {
+        self.show("# ", change)
+    }
+
+    fn show(&self, prefix: &str, change: &str) -> Result<(), Error> {
+        self.note_change();
+        if self.dry_run {
+            return self
+                .report
+                .output(&format!("{prefix}{}\n", printable(change)))
+                .map_err(Error::Output);
+        }
+        self.report.progress(&printable(change));
+        Ok(())
+    }
+
+    /// Gives what the step that adds a token printed, if there is one.
+    pub(super) async fn apply(&self, steps: Vec<Step>) -> Result<Option<String>, Error> {
+        let mut token = None;
+        for step in steps {
+            self.show("", &step.to_string())?;
+            if self.dry_run {
+                continue;
+            }
+            match state::text(&self.node, step.request()).await {
+                Ok(text) if matches!(step, Step::AddToken { .. }) => token = Some(text),
+                Ok(_) => {}
+                Err(cause) => return Err(Error::Step { step, cause: Box::new(cause) }),
+            }
+        }
+        Ok(token)
+    }
+
+    /// Each reachable node's `authorized_keys`.
+    pub(super) async fn key_files(survey: &Survey) -> Result<Vec<String>, Error> {
+        Ok(try_join_all(survey.reached().map(|node| state::text(node, Admin::ReadKeys))).await?)
+    }
+
+    /// Makes `wanted`, by token, the holder's only keys.
+    ///
+    /// The nodes share one file, so the first edit is usually the only one. But a node whose link
+    /// someone has replaced by a file has keys of its own.
+    pub(super) async fn set_keys(
+        &self,
+        survey: &Survey,
+        name: &Name,
+        scope: &Scope,
+        wanted: &BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        let mut shown = Vec::new();
+        for node in survey.reached() {
+            let edit = keys::edit(&state::text(node, Admin::ReadKeys).await?, name, scope, wanted);
+            if edit == keys::Edit::default() || self.dry_run && shown.contains(&edit) {
+                continue;
+            }
+            for (verb, lines) in [("remove", &edit.remove), ("add", &edit.add)] {
+                for line in lines {
+                    let comment = line.split_whitespace().last().unwrap_or_default();
+                    self.announce(&format!(
+                        "{verb} the restricted key {comment} in root's authorized_keys on {}",
+                        node.name()
+                    ))?;
+                }
+            }
+            shown.push(edit.clone());
+            if !self.dry_run {
+                state::changed(node, Admin::EditKeys { remove: edit.remove, add: edit.add })
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends `request` to every reachable node, and tells where it changed something.
+    pub(super) async fn on_every_node(
+        &self,
+        survey: &Survey,
+        request: Admin,
+        change: &str,
+    ) -> Result<(), Error> {
+        let changed =
+            try_join_all(survey.reached().map(|node| state::changed(node, request.clone())))
+                .await?;
+        for (node, _) in survey.reached().zip(changed).filter(|(_, changed)| *changed) {
+            self.announce(&format!("{change} on {}", node.name()))?;
+        }
+        for (name, error) in survey.missed() {
+            let why = error.to_string();
+            self.report.warning(&format!(
+                "{name} was left out\n{}\nfix: run this again when it is back",
+                super::without_fix(&why)
+            ));
+        }
+        Ok(())
+    }
+}

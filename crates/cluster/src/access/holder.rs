@@ -1,0 +1,162 @@
+//! A holder, and how everything that `setup` made for it is recognised.
+//!
+//! Each holder has a user and roles of its own, so that no holder's rights can widen another's.
+//! The cluster itself is the record: comments on the user, the tokens and the keys.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use pvelink_api::TokenId;
+use pvelink_api::access::{User, UserToken};
+use pvelink_connect::ssh::Key;
+use pvelink_model::{Invalid, Scope};
+
+use super::{Grant, Rights};
+
+const USER_MARK: &str = "Made by pvelink setup";
+const TOKEN_MARK: &str = "Made by pvelink setup. Kept in:";
+const KEY_MARK: &str = "pvelink:";
+const NOWHERE: &str = "nothing yet";
+
+/// Lower case and without dots, so that no two holders' roles can have the same name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(String);
+
+impl Default for Name {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
+
+impl FromStr for Name {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let valid = text.len() <= 32
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        let expected = "a holder's name (up to 32 letters, digits, '-' and '_')";
+        valid.then(|| Self(text.to_ascii_lowercase())).ok_or_else(|| Invalid::new(text, expected))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Name {
+    pub fn of_user(user: &str) -> Option<Self> {
+        let name: Self = user.strip_prefix("pvelink-")?.strip_suffix("@pve")?.parse().ok()?;
+        (name.user() == user).then_some(name)
+    }
+
+    pub fn of_token(token: &TokenId) -> Option<Self> {
+        Self::of_user(&token.user().to_string())
+    }
+
+    pub fn user(&self) -> String {
+        format!("pvelink-{self}@pve")
+    }
+
+    pub fn token(&self, token: &str) -> String {
+        format!("{}!{token}", self.user())
+    }
+
+    /// Proxmox keeps role names that start with `pve` for itself.
+    pub fn role(&self, suffix: &str) -> String {
+        format!("Link.{self}{suffix}")
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        Grant::SUFFIXES.iter().any(|suffix| self.role(suffix) == role)
+    }
+
+    pub fn scope(&self, rights: &Rights) -> Scope {
+        let owner = self.0.parse().expect("a holder's name is a valid owner");
+        Scope { owner, read_only: rights.read_only, pool: rights.pool.clone() }
+    }
+
+    /// The comment of the key that goes with a token.
+    pub fn key_comment(&self, token: &str) -> String {
+        format!("{KEY_MARK}{self}:{token}")
+    }
+}
+
+/// Whether `setup` made this key, which is then no use to an administrator.
+pub fn is_restricted(key: &Key) -> bool {
+    key.public().is_some_and(|public| public.comment.starts_with(KEY_MARK))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub name: Name,
+    /// An error if a newer pvelink, or a person, wrote the comment.
+    pub rights: Result<Rights, Invalid>,
+    /// Oldest first. There are several during a rotation.
+    pub tokens: Vec<Issued>,
+}
+
+impl Holder {
+    /// `None` for a user that `setup` did not make.
+    pub fn of(user: &User) -> Option<Self> {
+        let rights = user.comment.strip_prefix(USER_MARK)?.parse();
+        let mut tokens: Vec<_> = user.tokens.iter().filter_map(Issued::of).collect();
+        tokens.sort();
+        Some(Self { name: Name::of_user(&user.id)?, rights, tokens })
+    }
+
+    pub(super) fn comment(rights: &Rights) -> String {
+        format!("{USER_MARK} {rights}").trim_end().to_owned()
+    }
+}
+
+/// A token and the key that goes with it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Issued {
+    pub generation: u32,
+    /// `k2-1a2b3c4d`. The random end keeps a removed token from passing for its successor.
+    pub name: String,
+    /// Where its secret was put. None: the run that made it was cut short, and nobody has it.
+    pub places: BTreeSet<String>,
+}
+
+impl Issued {
+    /// Copies that `setup` cannot replace.
+    pub const EXPORTS: &str = "exports";
+
+    pub(super) fn after(tokens: &[Self], random: u32) -> Self {
+        let generation = tokens.last().map_or(1, |newest| newest.generation.saturating_add(1));
+        Self { generation, name: format!("k{generation}-{random:08x}"), places: BTreeSet::new() }
+    }
+
+    fn of(token: &UserToken) -> Option<Self> {
+        let places = token.comment.strip_prefix(TOKEN_MARK)?.split(';').map(str::trim);
+        let places = places.filter(|place| *place != NOWHERE).map(str::to_owned).collect();
+        let generation = token.name.strip_prefix('k')?.split_once('-')?.0.parse().ok()?;
+        Some(Self { generation, name: token.name.clone(), places })
+    }
+
+    /// Text that comes back from a comment as it went in.
+    pub(super) fn place(text: &str) -> String {
+        text.chars()
+            .map(|c| if c == ' ' || c.is_ascii_graphic() && !";%".contains(c) { c } else { '_' })
+            .collect()
+    }
+
+    pub fn kept_in(&self) -> String {
+        let places: Vec<_> = self.places.iter().map(String::as_str).collect();
+        if places.is_empty() { NOWHERE.to_owned() } else { places.join("; ") }
+    }
+
+    pub(super) fn comment(&self) -> String {
+        format!("{TOKEN_MARK} {}", self.kept_in())
+    }
+
+    /// Whether every copy of this has been overwritten by `newer`.
+    pub(super) fn is_replaced_by(&self, newer: &Self) -> bool {
+        !self.places.contains(Self::EXPORTS) && self.places.is_subset(&newer.places)
+    }
+}

@@ -1,0 +1,35 @@
+//! Giving a holder least-privilege access over one administrator login, and taking it back.
+//!
+//! Start at [`Administrator::set_up`]. `rights` says which privileges, `holder` how things are
+//! named and recognised, and `plan` what to change.
+
+mod administrator;
+mod error;
+mod holder;
+mod keys;
+mod plan;
+mod proof;
+mod remove;
+mod rights;
+mod setup;
+mod state;
+mod step;
+mod store;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use administrator::{Administrator, Report};
+pub use error::Error;
+pub use holder::{Holder, Issued, Name, is_restricted};
+pub use rights::{Extra, Grant, Rights};
+pub use setup::{Old, Outcome, Wish};
+pub use state::State;
+pub(crate) use state::permissions_of;
+pub use step::Step;
+pub use store::{Destinations, Store};
+
+/// An error's text up to its `fix:` line.
+pub(crate) fn without_fix(text: &str) -> &str {
+    text.split_once("\nfix: ").map_or(text, |(cause, _)| cause)
+}

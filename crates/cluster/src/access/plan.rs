@@ -1,0 +1,161 @@
+//! From what is wanted and what exists to the steps between. Each plan is ordered so that a run
+//! may stop after any step: the marked user comes first and goes last, and is what makes the rest
+//! recognisable.
+
+use pvelink_api::access::Acl;
+
+use super::{Error, Grant, Holder, Issued, Name, Rights, State, Step};
+
+/// What a holder should have once the run is over.
+pub(super) struct Wanted<'a> {
+    pub name: &'a Name,
+    pub rights: &'a Rights,
+    pub grants: &'a [Grant],
+    /// The tokens that exist and stay, oldest first.
+    pub kept: &'a [Issued],
+    pub new: Option<&'a Issued>,
+}
+
+/// Refuses to take over a user or a role that only shares our name.
+pub(super) fn check_ownership(state: &State, name: &Name) -> Result<(), Error> {
+    let taken = |what: String, step: Step| Err(Error::Taken { what, step });
+    match state.user(&name.user()) {
+        Some(user) if Holder::of(user).is_none() => {
+            taken(format!("user {}", user.id), Step::DeleteUser { user: user.id.clone() })
+        }
+        Some(_) => Ok(()),
+        None => match state.roles.iter().find(|role| name.has_role(&role.id)) {
+            Some(role) => {
+                taken(format!("role {}", role.id), Step::DeleteRole { role: role.id.clone() })
+            }
+            None => Ok(()),
+        },
+    }
+}
+
+pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
+    let Wanted { name, grants, .. } = *wanted;
+    let (user, comment) = (name.user(), Holder::comment(wanted.rights));
+    let mut steps = Vec::from_iter(match state.user(&user) {
+        None => Some(Step::AddUser { user: user.clone(), comment }),
+        Some(existing) => {
+            (existing.comment != comment).then(|| Step::ModifyUser { user: user.clone(), comment })
+        }
+    });
+
+    // A token has only what both it and its user are granted.
+    let mut subjects = vec![user.clone()];
+    subjects.extend(wanted.kept.iter().chain(wanted.new).map(|token| name.token(&token.name)));
+    let mut acls = Vec::new();
+    for Grant { suffix, paths, propagate, .. } in grants {
+        for path in paths {
+            let acl = |subject: &String| Acl {
+                path: path.clone(),
+                role: name.role(suffix),
+                subject: subject.clone(),
+                propagate: *propagate,
+            };
+            acls.extend(subjects.iter().map(acl));
+        }
+    }
+    // What an administrator gave the old token by hand must not lapse with a rotation.
+    if let (Some(old), Some(new)) = (wanted.kept.last(), wanted.new) {
+        let added = state
+            .acls
+            .iter()
+            .filter(|acl| acl.subject == name.token(&old.name) && !name.has_role(&acl.role));
+        acls.extend(added.map(|acl| Acl { subject: name.token(&new.name), ..acl.clone() }));
+    }
+
+    // Take away first, so that there is never more than the old or the new rights.
+    let is_stale = |acl: &&Acl| {
+        name.has_role(&acl.role) && subjects.contains(&acl.subject) && !acls.contains(acl)
+    };
+    steps.extend(Step::grouped(state.acls.iter().filter(is_stale).cloned(), Step::DeleteAcl));
+    let in_use = |role: &str| grants.iter().any(|grant| name.role(grant.suffix) == role);
+    steps.extend(
+        unused_roles(state, name, &subjects)
+            .filter(|role| !in_use(role))
+            .map(|role| Step::DeleteRole { role }),
+    );
+
+    for grant in grants {
+        let (role, privileges) =
+            (name.role(grant.suffix), Vec::from_iter(grant.privileges.clone()).join(","));
+        match state.roles.iter().find(|existing| existing.id == role) {
+            None => steps.push(Step::AddRole { role, privileges }),
+            Some(existing) if existing.privileges.iter().ne(grant.privileges.iter()) => {
+                steps.push(Step::ModifyRole { role, privileges });
+            }
+            Some(_) => {}
+        }
+    }
+    steps.extend(wanted.new.map(|new| Step::AddToken {
+        user,
+        token: new.name.clone(),
+        comment: new.comment(),
+    }));
+    steps.extend(Step::grouped(
+        acls.into_iter().filter(|acl| !state.acls.contains(acl)),
+        Step::AddAcl,
+    ));
+    steps
+}
+
+/// Removes tokens. Proxmox would leave their ACLs behind, and warn of them at every command.
+pub(super) fn revoke(state: &State, name: &Name, tokens: &[Issued]) -> Vec<Step> {
+    let is_theirs = |acl: &&Acl| tokens.iter().any(|token| name.token(&token.name) == acl.subject);
+    let acls = Step::grouped(state.acls.iter().filter(is_theirs).cloned(), Step::DeleteAcl);
+    acls.chain(
+        tokens
+            .iter()
+            .map(|token| Step::DeleteToken { user: name.user(), token: token.name.clone() }),
+    )
+    .collect()
+}
+
+/// Removes a holder. The second part names what stays because something else depends on it.
+pub(super) fn removal(state: &State, holder: &Holder) -> (Vec<Step>, Vec<String>) {
+    let (name, user) = (&holder.name, holder.name.user());
+    let mut subjects = vec![user.clone()];
+    subjects.extend(holder.tokens.iter().map(|token| name.token(&token.name)));
+    let mut steps = revoke(state, name, &holder.tokens);
+
+    let (ours, added): (Vec<_>, Vec<_>) = state
+        .acls
+        .iter()
+        .filter(|acl| acl.subject == user)
+        .partition(|acl| name.has_role(&acl.role));
+    steps.extend(Step::grouped(ours.into_iter().cloned(), Step::DeleteAcl));
+    let unused: Vec<_> = unused_roles(state, name, &subjects).collect();
+    let shared =
+        state.roles.iter().filter(|role| name.has_role(&role.id) && !unused.contains(&role.id));
+    let mut staying: Vec<_> = shared
+        .map(|role| format!("the role {} stays: it has been given to someone else", role.id))
+        .collect();
+    steps.extend(unused.into_iter().map(|role| Step::DeleteRole { role }));
+
+    let has_more = state
+        .user(&user)
+        .is_some_and(|entry| entry.tokens.len() > holder.tokens.len() || !entry.groups.is_empty());
+    if has_more || !added.is_empty() {
+        staying.push(format!(
+            "the user {user} stays: it has a token, a group or an ACL that setup did not make"
+        ));
+    } else {
+        steps.push(Step::DeleteUser { user });
+    }
+    (steps, staying)
+}
+
+/// The holder's roles that nobody but `subjects` has. Deleting a role deletes its ACLs.
+fn unused_roles(state: &State, name: &Name, subjects: &[String]) -> impl Iterator<Item = String> {
+    let is_shared = |role: &String| {
+        state.acls.iter().any(|acl| acl.role == *role && !subjects.contains(&acl.subject))
+    };
+    state
+        .roles
+        .iter()
+        .map(|role| role.id.clone())
+        .filter(move |role| name.has_role(role) && !is_shared(role))
+}

@@ -1,0 +1,70 @@
+//! Showing that new credentials work with nothing else, before anyone relies on them.
+
+use futures_util::future::try_join_all;
+use pvelink_connect::{Access, Program, Settings};
+use pvelink_model::{NodeName, Scope};
+
+use super::{Error, Grant};
+
+pub(super) async fn prove(
+    access: &Access,
+    grants: &[Grant],
+    scope: &Scope,
+    nodes: &[NodeName],
+    program: Program,
+) -> Result<(), Error> {
+    let settings = Settings::of_access(access)?;
+    let (token, key) =
+        tokio::join!(token_works(&settings, grants), key_works(&settings, scope, nodes, program));
+    token.and(key)
+}
+
+async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error> {
+    let failed = |why: &dyn ToString, fix| unproven("token", why, fix);
+    let api = settings.api().expect("an Access has a URL and a token");
+    let held = api.permissions().await.map_err(|error| {
+        let fix = match error {
+            pvelink_api::Error::NotAccepted(_) => "add --rotate to make a new one",
+            _ => "add --api URL with an address that this machine can reach, and --ca FILE if a proxy there has a private CA",
+        };
+        failed(&error, fix)
+    })?;
+    for Grant { privileges, paths, .. } in grants {
+        for wanted in paths
+            .iter()
+            .flat_map(|path| privileges.iter().map(move |privilege| (path.as_str(), *privilege)))
+        {
+            if !held.iter().any(|held| held == wanted) {
+                let why = format!("It lacks {} on {}.", wanted.1, wanted.0);
+                return Err(failed(&why, "look in `pveum acl list` for a NoAccess on its user"));
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn key_works(
+    settings: &Settings,
+    scope: &Scope,
+    nodes: &[NodeName],
+    program: Program,
+) -> Result<(), Error> {
+    let fix = "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, and a permitrootlogin other than no (forced-commands-only will do)";
+    let login = settings.nodes(program).await.map_err(|error| unproven("SSH key", &error, fix))?;
+    let reached = try_join_all(nodes.iter().map(|name| login.get(name)))
+        .await
+        .map_err(|error| unproven("SSH key", &error, fix))?;
+    match reached.iter().find(|node| node.greeting().scope.as_ref() != Some(scope)) {
+        Some(node) => Err(unproven(
+            "SSH key",
+            &format!("{} does not restrict it as asked.", node.name()),
+            "remove ForceCommand from that node's sshd_config",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The cause's own fix is for someone who has finished `setup`, so it is replaced.
+fn unproven(what: &'static str, why: &dyn ToString, fix: &'static str) -> Error {
+    Error::Unproven { what, why: super::without_fix(&why.to_string()).to_owned(), fix }
+}

@@ -1,0 +1,44 @@
+//! Taking back what `setup` made for a holder, and nothing else.
+
+use std::collections::BTreeMap;
+
+use pvelink_model::protocol::Admin;
+
+use super::survey::Survey;
+use super::{Administrator, Error, Name, Rights, State, Store, keys, plan};
+
+impl Administrator<'_> {
+    pub async fn remove(&self, name: &Name, store: &Store) -> Result<(), Error> {
+        let (state, survey) = tokio::try_join!(State::read(&self.node), Survey::take(&self.node))?;
+        let holder = state.holder(name);
+        let files = Self::key_files(&survey).await?;
+
+        // Keys are recognised by themselves, so they go even if the user was deleted by hand.
+        let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
+        self.set_keys(&survey, name, &scope, &none).await?;
+        if let Some(holder) = &holder {
+            let (steps, staying) = plan::removal(&state, holder);
+            self.apply(steps).await?;
+            for what in staying {
+                self.report.warning(&what);
+            }
+        }
+        let others_need_program = files.iter().any(|file| {
+            let ours = keys::edit(file, name, &scope, &none).remove;
+            file.lines()
+                .any(|line| keys::needs_program(line) && !ours.iter().any(|own| own == line))
+        });
+        if !others_need_program {
+            self.on_every_node(
+                &survey,
+                Admin::Uninstall { dry_run: self.dry_run },
+                "remove the node program",
+            )
+            .await?;
+        }
+        for source in store.forget(name, holder.as_ref(), &survey.ca, self.dry_run).await? {
+            self.announce(&format!("delete the secrets in {source}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! What a holder may do, and the privileges that this takes on each version of Proxmox.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use pvelink_model::{Invalid, PoolName, Vmid};
+
+/// Cloning, configuring, running and destroying guests, and making templates.
+const MANAGE_GUESTS: [&str; 12] = [
+    "VM.Allocate",
+    "VM.Clone",
+    "VM.Config.CDROM",
+    "VM.Config.CPU",
+    "VM.Config.Cloudinit",
+    "VM.Config.Disk",
+    "VM.Config.HWType",
+    "VM.Config.Memory",
+    "VM.Config.Network",
+    "VM.Config.Options",
+    "VM.Migrate",
+    "VM.PowerMgmt",
+];
+/// Giving a guest disks and NICs.
+const USE_RESOURCES: [&str; 3] = ["Datastore.AllocateSpace", "Datastore.Audit", "SDN.Use"];
+/// Uploading and downloading images. An upload replaces a file that others may use.
+const ADD_IMAGES: [&str; 2] = ["Datastore.AllocateTemplate", "Sys.AccessNetwork"];
+
+/// Something that is left out unless asked for, because it opens more than it is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extra {
+    Ha,
+    Startup,
+    DeleteFiles,
+    Agent,
+}
+
+impl Extra {
+    const ALL: [Self; 4] = [Self::Ha, Self::Startup, Self::DeleteFiles, Self::Agent];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ha => "ha",
+            Self::Startup => "startup",
+            Self::DeleteFiles => "delete-files",
+            Self::Agent => "agent",
+        }
+    }
+
+    /// What it grants on that major version, and what else that opens.
+    pub fn consequence(self, major: u32) -> &'static str {
+        match self {
+            Self::Ha => {
+                "grants Sys.Console and Sys.Audit on /. That also lets the token change HA for every guest in the cluster, and so stop or move any of them."
+            }
+            Self::Startup => {
+                "grants Sys.Modify on /. That also lets the token change the datacenter's options, its firewall and its backup jobs."
+            }
+            Self::DeleteFiles => {
+                "grants Datastore.Allocate on the storages that hold ISOs, imports or snippets. That also lets the token read and delete every volume on them, backups and other guests' disks included."
+            }
+            Self::Agent if major < 9 => {
+                "grants VM.Monitor. On Proxmox 8 that also lets the token run commands and write files as root in every guest that has an agent."
+            }
+            Self::Agent => {
+                "adds nothing: on Proxmox 9, asking an agent for addresses is harmless, and always granted."
+            }
+        }
+    }
+}
+
+impl FromStr for Extra {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let extra =
+            Self::ALL.into_iter().find(|extra| extra.name().eq_ignore_ascii_case(text.trim()));
+        extra.ok_or_else(|| Invalid::new(text, "one of ha, startup, delete-files, agent"))
+    }
+}
+
+impl fmt::Display for Extra {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// It prints as the options that give it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rights {
+    pub read_only: bool,
+    pub pool: Option<PoolName>,
+    /// Templates outside the pool that may be cloned.
+    pub templates: BTreeSet<Vmid>,
+    pub allow: BTreeSet<Extra>,
+}
+
+/// One role, and where it applies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// One of [`Grant::SUFFIXES`], which ends the role's name.
+    pub suffix: &'static str,
+    pub privileges: BTreeSet<&'static str>,
+    pub paths: Vec<String>,
+    pub propagate: bool,
+}
+
+impl Grant {
+    pub const SUFFIXES: [&str; 5] = ["", ".shared", ".templates", ".datacenter", ".files"];
+}
+
+impl Rights {
+    /// These with `given` on top. Leaving an option out never widens what a holder has.
+    #[must_use]
+    pub fn updated(mut self, given: &Self) -> Self {
+        self.read_only |= given.read_only;
+        if given.read_only {
+            self.allow.clear();
+            self.templates.clear();
+        }
+        self.pool = given.pool.clone().or(self.pool);
+        self.templates.extend(&given.templates);
+        self.allow.extend(&given.allow);
+        self
+    }
+
+    /// Why these cannot go together, if they cannot.
+    pub fn contradiction(&self, major: u32) -> Option<String> {
+        let writes = |extra: &&Extra| **extra != Extra::Agent || major < 9;
+        if let Some(extra) = self.allow.iter().find(writes).filter(|_| self.read_only) {
+            return Some(format!(
+                "a read-only holder cannot have --allow {extra}\nIt {}",
+                extra.consequence(major)
+            ));
+        }
+        (!self.templates.is_empty() && (self.read_only || self.pool.is_none()))
+            .then(|| "--template is for a holder that is held to a pool and may write".to_owned())
+    }
+
+    /// `file_storages` are the ids of the storages that hold files.
+    pub fn grants(&self, major: u32, file_storages: &[String]) -> Vec<Grant> {
+        let allows = |extra| self.allow.contains(&extra);
+        let mut guests = BTreeSet::from(["Pool.Audit", "VM.Audit"]);
+        if major >= 9 {
+            guests.insert("VM.GuestAgent.Audit");
+        } else if allows(Extra::Agent) {
+            guests.insert("VM.Monitor");
+        }
+        let mut shared = BTreeSet::new();
+        if !self.read_only {
+            guests.extend(MANAGE_GUESTS);
+            shared.extend(USE_RESOURCES);
+        }
+        // IPAM shows every pool's addresses, and images are everybody's.
+        if self.pool.is_none() {
+            shared.insert("SDN.Audit");
+            shared.extend(ADD_IMAGES.into_iter().filter(|_| !self.read_only));
+        }
+
+        let root = || vec!["/".to_owned()];
+        let grant =
+            |suffix, privileges, paths| Grant { suffix, privileges, paths, propagate: true };
+        let mut grants = match &self.pool {
+            None => vec![grant("", &guests | &shared, root())],
+            Some(pool) => vec![
+                grant("", guests, vec![format!("/pool/{pool}")]),
+                grant(".shared", shared.clone(), root()),
+            ],
+        };
+        let templates = self.templates.iter().map(|vmid| format!("/vms/{vmid}")).collect();
+        grants.push(grant(".templates", ["VM.Audit", "VM.Clone"].into(), templates));
+
+        // Proxmox checks these on `/` itself. Passed down, they would open each node's shell
+        // prompt and network settings.
+        let mut datacenter = BTreeSet::new();
+        datacenter.extend(["Sys.Audit", "Sys.Console"].into_iter().filter(|_| allows(Extra::Ha)));
+        datacenter.extend(allows(Extra::Startup).then_some("Sys.Modify"));
+        grants.push(Grant { propagate: false, ..grant(".datacenter", datacenter, root()) });
+
+        if allows(Extra::DeleteFiles) {
+            // Not on /storage, where it lets one define a storage on any folder of the node. An
+            // ACL on a deeper path replaces the inherited one, so those privileges are repeated.
+            let inherited =
+                shared.into_iter().filter(|privilege| privilege.starts_with("Datastore."));
+            let paths = file_storages.iter().map(|id| format!("/storage/{id}")).collect();
+            grants.push(grant(".files", inherited.chain(["Datastore.Allocate"]).collect(), paths));
+        }
+        grants.retain(|grant| !grant.privileges.is_empty() && !grant.paths.is_empty());
+        grants
+    }
+}
+
+impl fmt::Display for Rights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = Vec::from_iter(self.read_only.then(|| "--read-only".to_owned()));
+        options.extend(self.pool.iter().map(|pool| format!("--pool {pool}")));
+        options.extend(self.templates.iter().map(|vmid| format!("--template {vmid}")));
+        options.extend(self.allow.iter().map(|extra| format!("--allow {extra}")));
+        f.write_str(&options.join(" "))
+    }
+}
+
+impl FromStr for Rights {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mut rights = Self::default();
+        let mut words = text.split_whitespace();
+        while let Some(option) = words.next() {
+            let mut value = || words.next().unwrap_or_default();
+            match option {
+                "--read-only" => rights.read_only = true,
+                "--pool" => rights.pool = Some(value().parse()?),
+                "--template" => rights.templates.extend([value().parse::<Vmid>()?]),
+                "--allow" => rights.allow.extend([value().parse::<Extra>()?]),
+                _ => return Err(Invalid::new(option, "an option of `pvelink setup`")),
+            }
+        }
+        Ok(rights)
+    }
+}

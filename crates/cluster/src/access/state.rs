@@ -1,0 +1,111 @@
+//! The cluster's users, roles and ACLs, as an administrator's login reads them.
+
+use pvelink_api::access::{Acl, Permissions, Role, User};
+use pvelink_api::{Pool, Storage, Version};
+use pvelink_connect::Node;
+use pvelink_model::protocol::{Admin, Method, Reply};
+use serde::de::DeserializeOwned;
+
+use super::{Error, Holder, Name, Step};
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub users: Vec<User>,
+    pub roles: Vec<Role>,
+    pub acls: Vec<Acl>,
+}
+
+impl State {
+    pub async fn read(node: &Node) -> Result<Self, Error> {
+        let (users, roles, acls) = tokio::try_join!(
+            get(node, "/access/users", &[("full", "1")]),
+            get(node, "/access/roles", &[]),
+            get(node, "/access/acl", &[]),
+        )?;
+        Ok(Self { users, roles, acls })
+    }
+
+    /// For a diagnosis, which can do without.
+    pub(crate) async fn read_if_possible(administrator: Option<&Node>) -> Option<Self> {
+        Self::read(administrator?).await.inspect_err(|error| tracing::info!("{error}")).ok()
+    }
+
+    pub fn user(&self, id: &str) -> Option<&User> {
+        self.users.iter().find(|user| user.id == id)
+    }
+
+    pub fn holder(&self, name: &Name) -> Option<Holder> {
+        self.user(&name.user()).and_then(Holder::of)
+    }
+
+    /// Keeps the ACLs in step with what has been done, for the next plan of the same run.
+    pub(super) fn note_acls(&mut self, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::AddAcl(added) => self.acls.extend(added.iter().cloned()),
+                Step::DeleteAcl(deleted) => self.acls.retain(|acl| !deleted.contains(acl)),
+                _ => {}
+            }
+        }
+    }
+
+    /// In order of name.
+    pub fn holders(&self) -> Vec<Holder> {
+        let mut holders: Vec<_> = self.users.iter().filter_map(Holder::of).collect();
+        holders.sort_by(|a, b| a.name.cmp(&b.name));
+        holders
+    }
+}
+
+pub(crate) async fn permissions_of(node: &Node, user: &str) -> Result<Permissions, Error> {
+    get(node, "/access/permissions", &[("userid", user)]).await
+}
+
+pub(super) async fn version(node: &Node) -> Result<Version, Error> {
+    get(node, "/version", &[]).await
+}
+
+pub(super) async fn pools(node: &Node) -> Result<Vec<Pool>, Error> {
+    get(node, "/pools", &[]).await
+}
+
+/// The ids of the storages that hold files which pvelink may put there.
+pub(super) async fn file_storages(node: &Node) -> Result<Vec<String>, Error> {
+    let mut storages: Vec<Storage> = get(node, "/storage", &[]).await?;
+    storages.retain(|storage| {
+        ["iso", "import", "snippets"].iter().any(|kind| storage.content.contains(*kind))
+    });
+    Ok(storages.into_iter().map(|storage| storage.id).collect())
+}
+
+pub(super) async fn get<T: DeserializeOwned>(
+    node: &Node,
+    path: &str,
+    params: &[(&str, &str)],
+) -> Result<T, Error> {
+    let params =
+        params.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+    decode(
+        &text(node, Admin::Pvesh { method: Method::Get, path: path.to_owned(), params }).await?,
+        path,
+    )
+}
+
+/// The error does not quote the text, which may hold a secret.
+pub(super) fn decode<T: DeserializeOwned>(text: &str, path: &str) -> Result<T, Error> {
+    serde_json::from_str(text).map_err(|_| Error::Unreadable(path.to_owned()))
+}
+
+pub(super) async fn text(node: &Node, request: Admin) -> Result<String, pvelink_connect::Error> {
+    match node.admin(request).await? {
+        Reply::Text(text) => Ok(text),
+        _ => Err(node.outdated()),
+    }
+}
+
+pub(super) async fn changed(node: &Node, request: Admin) -> Result<bool, pvelink_connect::Error> {
+    match node.admin(request).await? {
+        Reply::Changed(changed) => Ok(changed),
+        _ => Err(node.outdated()),
+    }
+}

@@ -1,0 +1,277 @@
+//! The places that a holder's secrets go to, and come back from.
+
+use pvelink_api::{Ca, Credentials, Token};
+use pvelink_connect::ssh::Key;
+use pvelink_connect::{
+    Access, Contact, Environment, ExportFormat, Field, Profiles, Source, Values, vault,
+};
+
+use super::{Error, Holder, Issued, Name, Report};
+
+/// Where the user wants the secrets. With none of these, the profile named like the holder.
+#[derive(Clone, Debug, Default)]
+pub struct Destinations {
+    pub profile: Option<String>,
+    pub vault: Option<String>,
+    pub export: Option<ExportFormat>,
+}
+
+/// Secrets from an earlier run.
+pub(super) struct Held {
+    pub issued: Issued,
+    pub token: Token,
+    pub key: Key,
+}
+
+/// Everything is read before the cluster is touched, so that a sealed Vault or a damaged file
+/// stops the run while there is nothing to lose.
+pub struct Store {
+    destinations: Destinations,
+    environment: Environment,
+    profiles: Vec<Values>,
+    secret: Option<vault::Secret>,
+}
+
+impl Store {
+    pub async fn open(destinations: Destinations, environment: Environment) -> Result<Self, Error> {
+        let profiles = match Profiles::locate(&environment).and_then(|file| file.all()) {
+            Err(error) if destinations.profile.is_some() || destinations.is_default() => {
+                return Err(error.into());
+            }
+            profiles => profiles.unwrap_or_default(),
+        };
+        let secret = match &destinations.vault {
+            Some(path) => Some(vault::Secret::read(path, &environment).await?),
+            None => None,
+        };
+        Ok(Self { destinations, environment, profiles, secret })
+    }
+
+    /// The holder that was named, else the one whose secrets the destination has, else `default`.
+    pub fn holder(&self, named: Option<Name>) -> Name {
+        let present = || {
+            self.targets(&Name::default())
+                .iter()
+                .find_map(|values| Name::of_token(&token(values)?.id))
+        };
+        named.or_else(present).unwrap_or_default()
+    }
+
+    pub(super) fn only_exports(&self) -> bool {
+        self.destinations.profile.is_none()
+            && self.destinations.vault.is_none()
+            && self.destinations.export.is_some()
+    }
+
+    fn profile(&self, name: &Name) -> Option<String> {
+        self.destinations
+            .profile
+            .clone()
+            .or(self.destinations.is_default().then(|| name.to_string()))
+    }
+
+    /// What the profile and the Vault secret that are to be written hold now.
+    fn targets(&self, name: &Name) -> Vec<Values> {
+        let profile = self.profile(name).map(Source::Profile).map(|source| {
+            let existing = self.profiles.iter().find(|values| values.source == source).cloned();
+            existing.unwrap_or_else(|| Values::empty(source))
+        });
+        profile.into_iter().chain(self.secret.as_ref().map(vault::Secret::values)).collect()
+    }
+
+    /// Every source at hand, the destinations first.
+    fn sources(&self, name: &Name) -> impl Iterator<Item = Values> {
+        self.targets(name)
+            .into_iter()
+            .chain(self.profiles.clone())
+            .chain([self.environment.values()])
+    }
+
+    /// Refuses to overwrite what may be the only copy of other credentials.
+    pub(super) fn check_room(
+        &self,
+        name: &Name,
+        holder: Option<&Holder>,
+        ca: &Ca,
+    ) -> Result<(), Error> {
+        let has_secret = |values: &Values| {
+            [Field::TOKEN_SECRET, Field::PASSWORD, Field::SSH_KEY]
+                .iter()
+                .any(|field| values.text(*field).is_some())
+        };
+        match self
+            .targets(name)
+            .into_iter()
+            .find(|values| has_secret(values) && !belongs(values, name, holder, ca))
+        {
+            Some(values) => Err(Error::Occupied(values.source)),
+            None => Ok(()),
+        }
+    }
+
+    /// The newest of the holder's tokens whose secrets are at hand.
+    pub(super) fn held(&self, holder: &Holder) -> Option<Held> {
+        let held = self.sources(&holder.name).filter_map(|values| {
+            let (token, key) = (token(&values)?, values.get::<Key>(Field::SSH_KEY).ok()??);
+            let issued = holder
+                .tokens
+                .iter()
+                .find(|issued| holder.name.token(&issued.name) == token.id.to_string())?;
+            // The environment may pair our token with the administrator's own key.
+            (key.public()?.comment == holder.name.key_comment(&issued.name)).then(|| Held {
+                issued: issued.clone(),
+                token,
+                key,
+            })
+        });
+        held.reduce(|best, next| if next.issued > best.issued { next } else { best })
+    }
+
+    /// The nodes and the CAs that an earlier run saved for this holder.
+    pub(super) fn earlier(
+        &self,
+        name: &Name,
+        holder: Option<&Holder>,
+        ca: &Ca,
+    ) -> (Vec<Contact>, Option<Ca>) {
+        let values =
+            self.sources(name).find(|values| belongs(values, name, holder, ca)).unwrap_or_default();
+        (
+            values.nodes().unwrap_or_default(),
+            values.ca().ok().flatten().filter(|saved| saved.includes(ca)),
+        )
+    }
+
+    /// The places that [`Self::save`] writes to.
+    pub(super) fn places(&self, name: &Name) -> Vec<String> {
+        let stored = self.targets(name).into_iter().map(|values| self.place(&values.source));
+        stored.chain(self.destinations.export.map(|_| Issued::EXPORTS.to_owned())).collect()
+    }
+
+    fn place(&self, source: &Source) -> String {
+        let host = rustix::system::uname();
+        Issued::place(&match (source, Profiles::locate(&self.environment)) {
+            (Source::Profile(name), Ok(file)) => {
+                format!(
+                    "profile {name} at {}:{}",
+                    host.nodename().to_string_lossy(),
+                    file.path().display()
+                )
+            }
+            (Source::Vault(path), _) => format!("Vault {path}"),
+            _ => source.to_string(),
+        })
+    }
+
+    /// The destinations that do not hold `access` yet.
+    pub(super) fn outdated(&self, name: &Name, access: &Access) -> Vec<Source> {
+        let differing =
+            self.targets(name).into_iter().filter(|values| !values.has_all(&access.fields()));
+        differing.map(|values| values.source).collect()
+    }
+
+    pub(super) async fn save(
+        &self,
+        name: &Name,
+        access: &Access,
+        report: &dyn Report,
+    ) -> Result<(), Error> {
+        let fields = access.fields();
+        for source in &self.outdated(name, access) {
+            match (source, &self.secret) {
+                (Source::Profile(profile), _) => {
+                    Profiles::locate(&self.environment)?.save(profile, &fields)?;
+                }
+                (_, Some(secret)) => secret.write(&fields).await?,
+                _ => continue,
+            }
+            report.progress(&format!("saved to {}", self.place(source)));
+        }
+        if let Some(format) = self.destinations.export {
+            report.output(&access.exports(format)).map_err(Error::Output)?;
+        }
+        Ok(())
+    }
+
+    fn rescue_profile(access: &Access) -> String {
+        format!("unsaved-{}", access.token.id.name())
+    }
+
+    /// Keeps secrets that could not be put where they belong, and names the profile.
+    pub(super) fn rescue(&self, access: &Access) -> Option<String> {
+        let profile = Self::rescue_profile(access);
+        Profiles::locate(&self.environment)
+            .ok()?
+            .save(&profile, &access.fields())
+            .ok()
+            .map(|()| profile)
+    }
+
+    pub(super) fn end_rescue(&self, access: &Access) -> Result<(), Error> {
+        let profile = Self::rescue_profile(access);
+        if self.profiles.iter().any(|values| values.source == Source::Profile(profile.clone())) {
+            Profiles::locate(&self.environment)?.remove(&profile)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the holder's secrets from every profile, and from the Vault secret if one was named.
+    pub(super) async fn forget(
+        &self,
+        name: &Name,
+        holder: Option<&Holder>,
+        ca: &Ca,
+        dry_run: bool,
+    ) -> Result<Vec<Source>, Error> {
+        let stored =
+            self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
+        let sources: Vec<_> = stored
+            .filter(|values| belongs(values, name, holder, ca))
+            .map(|values| values.source)
+            .collect();
+        for source in sources.iter().filter(|_| !dry_run) {
+            match (source, &self.secret) {
+                (Source::Profile(profile), _) => {
+                    Profiles::locate(&self.environment)?.remove(profile)?;
+                }
+                (_, Some(secret)) => {
+                    secret
+                        .write(
+                            &Field::ALL
+                                .iter()
+                                .filter(|field| **field != Field::SUBNETS)
+                                .map(|field| (*field, String::new()))
+                                .collect::<Vec<_>>(),
+                        )
+                        .await?;
+                }
+                _ => {}
+            }
+        }
+        Ok(sources)
+    }
+}
+
+impl Destinations {
+    fn is_default(&self) -> bool {
+        self.profile.is_none() && self.vault.is_none() && self.export.is_none()
+    }
+}
+
+fn token(values: &Values) -> Option<Token> {
+    match values.credentials() {
+        Ok(Some(Credentials::Token(token))) => Some(token),
+        _ => None,
+    }
+}
+
+/// Whether `values` are of this holder on this cluster. A token's name is as good a sign as the CA.
+fn belongs(values: &Values, name: &Name, holder: Option<&Holder>, ca: &Ca) -> bool {
+    let Some(Token { id, .. }) =
+        token(values).filter(|token| Name::of_token(&token.id).as_ref() == Some(name))
+    else {
+        return false;
+    };
+    holder.is_some_and(|holder| holder.tokens.iter().any(|issued| issued.name == id.name()))
+        || values.ca().is_ok_and(|saved| saved.is_some_and(|saved| saved.includes(ca)))
+}

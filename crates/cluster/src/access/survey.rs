@@ -1,0 +1,190 @@
+//! Finding out how each node is reached and recognised, over the administrator's login.
+
+use std::net::ToSocketAddrs;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use pvelink_api::http::{Server, Transport};
+use pvelink_api::{ApiUrl, Ca, Certificate, Trust};
+use pvelink_connect::ssh::{Route, Ssh, Target};
+use pvelink_connect::{Contact, Node};
+use pvelink_model::protocol::{self, Admin, Member, Reply};
+use pvelink_model::{HostKey, NodeName};
+
+use super::{Error, state};
+
+/// A node that does not show its certificate in this time is pinned by fingerprint alone.
+const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
+
+/// Every member of the cluster, the one that was logged in to first.
+pub(super) struct Survey {
+    pub members: Vec<(Member, Result<Node, pvelink_connect::Error>)>,
+    pub ca: Ca,
+}
+
+/// How the administrator came in, and what is known from an earlier run.
+pub(super) struct Approach<'a> {
+    pub ssh: Option<&'a Ssh>,
+    pub route: Option<Route>,
+    pub api: Option<&'a ApiUrl>,
+    pub earlier: &'a [Contact],
+}
+
+impl Survey {
+    pub async fn take(first: &Node) -> Result<Self, Error> {
+        let (mut members, trust) = tokio::try_join!(first.members(), trust(first))?;
+        members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
+        // Relayed, so that a password is asked for once and only one address need be reachable.
+        let reached = members.into_iter().map(|member| async move {
+            let node = if member.name == *first.name() {
+                Ok(first.clone())
+            } else if member.online {
+                first.relay_to(&member.name).await
+            } else {
+                Err(pvelink_connect::Error::Failed {
+                    node: member.name.clone(),
+                    message: "it is offline".to_owned(),
+                })
+            };
+            (member, node)
+        });
+        let ca = trust.ca.parse().map_err(|_| Error::Unreadable("the cluster's CA".to_owned()))?;
+        Ok(Self { members: join_all(reached).await, ca })
+    }
+
+    pub fn reached(&self) -> impl Iterator<Item = &Node> {
+        self.members.iter().filter_map(|(_, node)| node.as_ref().ok())
+    }
+
+    pub fn missed(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::Error)> {
+        self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
+    }
+
+    /// In the order of the earlier run, so that it makes no difference which node is logged in to.
+    pub async fn contacts(&self, approach: &Approach<'_>) -> Result<Vec<Contact>, Error> {
+        let members = self.members.iter().enumerate();
+        let contacts = members.map(|(index, (member, node))| {
+            approach.contact(member, node.as_ref().ok(), index == 0)
+        });
+        let contacts: Result<Vec<_>, _> = join_all(contacts).await.into_iter().collect();
+        let mut contacts: Vec<_> = contacts?.into_iter().flatten().collect();
+        let place = |contact: &Contact| {
+            approach.earlier.iter().position(|earlier| earlier.name == contact.name)
+        };
+        contacts.sort_by_key(|contact| place(contact).unwrap_or(usize::MAX));
+        Ok(contacts)
+    }
+}
+
+impl Approach<'_> {
+    async fn contact(
+        &self,
+        member: &Member,
+        node: Option<&Node>,
+        is_first: bool,
+    ) -> Result<Option<Contact>, Error> {
+        let earlier = self.earlier.iter().find(|contact| contact.name == member.name);
+        let Some(node) = node else {
+            let from_cluster = || self.locate(member, false, best(&member.host_keys)?);
+            return Ok(earlier.cloned().or_else(from_cluster));
+        };
+        let path = format!("/nodes/{}/certificates/info", member.name);
+        let (trust, certificates) = tokio::try_join!(
+            async { Ok(trust(node).await?) },
+            state::get::<Vec<Certificate>>(node, &path, &[])
+        )?;
+        let contact =
+            best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
+        let mut contact = contact.ok_or_else(|| {
+            Error::Unreadable(format!("the address and host key of {}", member.name))
+        })?;
+
+        // The cluster's address for a node may be one that the user cannot reach, so an address
+        // that was given before stays until that node is logged in to by another.
+        if let Some(earlier) = earlier.filter(|earlier| !is_first || earlier.ssh == contact.ssh) {
+            contact = Contact { host_key: contact.host_key, ..earlier.clone() };
+        }
+        let given = self.api.filter(|_| is_first);
+        contact.api = given.cloned().unwrap_or(contact.api);
+
+        let custom =
+            certificates.iter().find(|certificate| certificate.filename == "pveproxy-ssl.pem");
+        contact.fingerprint = custom.and_then(|certificate| certificate.fingerprint);
+        let names = custom.into_iter().flat_map(|certificate| &certificate.names);
+        let mut names = given
+            .map(|url| url.origin().host().to_owned())
+            .into_iter()
+            .chain(names.map(|name| name.replace('*', member.name.as_str())));
+        let is_dns = |name: &String| {
+            name.parse::<NodeName>().is_ok() && name.parse::<std::net::IpAddr>().is_err()
+        };
+        if let Some(name) = names.find(is_dns)
+            && Self::is_vouched_for(&contact.api, &name).await
+        {
+            contact.certificate_name = Some(name);
+        }
+        Ok(Some(contact))
+    }
+
+    fn locate(&self, member: &Member, is_first: bool, host_key: HostKey) -> Option<Contact> {
+        let route = self.route.as_ref().filter(|_| is_first);
+        // A node that is in no cluster lists no address. On the node itself, its name gives it.
+        let own = || {
+            self.ssh.is_none().then(|| (member.name.as_str(), 0).to_socket_addrs().ok()?.next())?
+        };
+        let ip = member.ip.or_else(|| Some(own()?.ip()));
+        let host = route.map(|route| route.host.clone()).or(ip.map(|ip| ip.to_string()));
+        let host = host.unwrap_or_else(|| member.name.to_string());
+        let (ssh, address) = match self.ssh.zip(self.route.as_ref()) {
+            Some((ssh, way)) if way.proxied && is_first => {
+                (root_at(ssh.target.host(), way.port)?, None)
+            }
+            Some((ssh, way)) if way.proxied => {
+                (root_at(ssh.target.host(), way.port)?, Some(member.ip?))
+            }
+            _ => (root_at(&host, route.map_or(22, |route| route.port))?, None),
+        };
+        let api = ApiUrl::of_host(&host).ok()?;
+        Some(Contact {
+            name: member.name.clone(),
+            api,
+            ssh,
+            address,
+            host_key,
+            fingerprint: None,
+            certificate_name: None,
+        })
+    }
+
+    /// A self-signed certificate may bear a name that is somebody else's on the Internet. So the
+    /// system's roots may speak for a name only if they already do.
+    async fn is_vouched_for(url: &ApiUrl, name: &str) -> bool {
+        let name = Some(name.to_owned());
+        let server = Server { origin: url.origin().clone(), trust: vec![Trust::System { name }] };
+        matches!(
+            tokio::time::timeout(CERTIFICATE_CHECK, Transport::new(vec![server], None).reach())
+                .await,
+            Ok(Ok(()))
+        )
+    }
+}
+
+fn root_at(host: &str, port: u16) -> Option<Target> {
+    let target = if port == 22 { format!("root@{host}") } else { format!("root@[{host}]:{port}") };
+    target.parse().ok()
+}
+
+fn best(host_keys: &[HostKey]) -> Option<HostKey> {
+    host_keys
+        .iter()
+        .find(|key| key.to_string().starts_with("ssh-ed25519"))
+        .or(host_keys.first())
+        .cloned()
+}
+
+async fn trust(node: &Node) -> Result<protocol::Trust, pvelink_connect::Error> {
+    match node.admin(Admin::Trust).await? {
+        Reply::Trust(trust) => Ok(trust),
+        _ => Err(node.outdated()),
+    }
+}

@@ -1,0 +1,105 @@
+//! Explaining what is wrong with the user's access. It changes nothing that it finds.
+//!
+//! Start at [`examine`].
+
+mod api;
+mod nodes;
+mod privileges;
+mod storage;
+mod terraform;
+
+use std::path::Path;
+
+use pvelink_api::Login;
+use pvelink_connect::{Environment, Flags, Program, Settings, Source, quoted};
+
+use crate::access::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    /// Worth knowing, but what is set up works.
+    Advice,
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub topic: &'static str,
+    pub verdict: Verdict,
+    /// A line, then details, then `fix:` lines unless it passed.
+    pub text: String,
+}
+
+impl Verdict {
+    fn on(self, topic: &'static str, text: impl Into<String>) -> Finding {
+        Finding { topic, verdict: self, text: text.into() }
+    }
+}
+
+/// Runs every check that the ones before it allow. `project` is the Terraform folder.
+pub async fn examine(flags: Flags, program: Program, project: &Path) -> Vec<Finding> {
+    let environment = Environment::current();
+    let mut findings = match Settings::resolve(flags).await {
+        Ok(settings) => cluster(&settings, program).await,
+        Err(error) => vec![Verdict::Fail.on("settings", error.to_string())],
+    };
+    findings.extend(terraform::misspelt_variables(
+        &environment,
+        &terraform::declared_variables(project),
+    ));
+    findings.push(terraform::installed(&environment));
+    findings
+}
+
+async fn cluster(settings: &Settings, program: Program) -> Vec<Finding> {
+    let source = settings
+        .stored
+        .as_ref()
+        .map_or("flags and the environment".to_owned(), ToString::to_string);
+    let is_mixed = settings.stored.is_some()
+        && settings.api().is_some()
+        && settings.credentials.source == Source::Environment;
+    let but = if is_mixed { ", but with the API credentials in the environment" } else { "" };
+    let mut findings = vec![Verdict::Pass.on("settings", format!("from {source}{but}"))];
+    findings
+        .extend(settings.warnings.iter().map(|warning| Verdict::Advice.on("settings", warning)));
+
+    let setup = setup_command(settings);
+    let (reach, (over_ssh, node)) =
+        tokio::join!(api::reach(settings, &setup), nodes::examine(settings, program, &setup));
+    let is_reachable = reach
+        .iter()
+        .any(|finding| finding.topic == "certificate" && finding.verdict != Verdict::Fail);
+    findings.extend(reach);
+    if let Some(client) = settings.api().filter(|_| is_reachable) {
+        findings.extend(api::examine(&client, settings, node.as_ref(), &setup).await);
+    }
+    findings.extend(over_ssh);
+    findings
+}
+
+/// The `setup` that would bring these very settings up to date.
+fn setup_command(settings: &Settings) -> String {
+    let by_api = settings.servers.first().map(|server| format!("root@{}", server.origin.host()));
+    let login = settings.logins.first().map(|ssh| ssh.target.to_string()).or(by_api);
+    let holder = match settings.api().map(|client| client.credentials().login()) {
+        Some(Login::Token(token)) => Name::of_token(&token),
+        _ => None,
+    };
+    let setup = format!(
+        "pvelink setup{}",
+        login.map(|login| format!(" {}", quoted(&login))).unwrap_or_default()
+    );
+    match (holder, &settings.credentials.source) {
+        (None, _) => setup,
+        (Some(_), Source::Profile(name)) => format!("{setup} --profile {}", quoted(name)),
+        (Some(_), Source::Vault(path)) => format!("{setup} --vault {}", quoted(path)),
+        (Some(holder), Source::Environment) => format!("{setup} --name {holder} --export"),
+    }
+}
+
+/// An error's text with a fix that knows the settings.
+fn with_fix(error: &impl ToString, fix: &str) -> String {
+    format!("{}\nfix: {fix}", crate::access::without_fix(&error.to_string()))
+}

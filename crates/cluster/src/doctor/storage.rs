@@ -1,0 +1,90 @@
+//! Whether every node has somewhere to put disks, images and snippets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+use pvelink_api::{Client, Storage};
+use pvelink_connect::quoted;
+use pvelink_model::NodeName;
+use pvelink_model::text::{listed, printable};
+
+use super::Finding;
+use super::Verdict::{Advice, Fail, Pass};
+
+/// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
+const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
+/// The kinds of storage that hold files.
+const FOLDERS: [&str; 5] = ["dir", "nfs", "cifs", "cephfs", "btrfs"];
+
+pub(super) async fn examine(client: &Client) -> Vec<Finding> {
+    let nodes = match client.nodes().await {
+        Ok(nodes) => nodes,
+        Err(error) => return vec![Fail.on("storage", error.to_string())],
+    };
+    let lists = nodes
+        .into_iter()
+        .filter(|node| !node.offline)
+        .map(|node| async { (client.storages(&node.name).await, node.name) });
+    let (mut findings, mut seen) = (Vec::new(), Vec::new());
+    for (storages, node) in join_all(lists).await {
+        match storages {
+            Ok(storages) => seen.push((node, storages)),
+            Err(error) => {
+                findings.push(Fail.on(
+                    "storage",
+                    super::with_fix(&error, &format!("on {node}, see: pvesm status")),
+                ));
+            }
+        }
+    }
+    findings.extend(judge(&seen));
+    findings
+}
+
+fn judge(nodes: &[(NodeName, Vec<Storage>)]) -> Vec<Finding> {
+    // Storages are defined for the whole cluster, so one command usually mends every node.
+    let mut gaps = BTreeMap::<_, Vec<_>>::new();
+    for (node, storages) in nodes {
+        let missing: Vec<_> = NEEDED
+            .into_iter()
+            .filter(|kind| storages.iter().all(|storage| !storage.content.contains(*kind)))
+            .collect();
+        let folders = storages.iter().filter(|storage| FOLDERS.contains(&storage.kind.as_str()));
+        let fix = match folders.min_by_key(|storage| storage.id != "local") {
+            Some(storage) => {
+                // The option replaces the list.
+                let content: BTreeSet<_> =
+                    storage.content.iter().map(String::as_str).chain(missing.clone()).collect();
+                format!(
+                    "pvesm set {} --content {}",
+                    quoted(&storage.id),
+                    quoted(&Vec::from_iter(content).join(","))
+                )
+            }
+            None => {
+                format!("pvesm add dir files --path /var/lib/files --content {}", missing.join(","))
+            }
+        };
+        if !missing.is_empty() {
+            gaps.entry((missing, printable(&fix))).or_default().push(node);
+        }
+    }
+    if gaps.is_empty() && !nodes.is_empty() {
+        return vec![Pass.on(
+            "storage",
+            format!(
+                "{} can be stored on {}",
+                listed(NEEDED),
+                listed(nodes.iter().map(|(node, _)| node))
+            ),
+        )];
+    }
+    let finding = |((missing, fix), nodes): ((Vec<&str>, String), Vec<&NodeName>)| {
+        let verdict = if missing.contains(&"images") { Fail } else { Advice };
+        verdict.on(
+            "storage",
+            format!("no storage on {} takes {}\nfix: {fix}", listed(nodes), listed(missing)),
+        )
+    };
+    gaps.into_iter().map(finding).collect()
+}
