@@ -1,5 +1,7 @@
 //! End-to-end tests, a module for each topic. `pvelink_tests` says how they are written.
 
+mod acceptance;
+mod access;
 mod cluster;
 mod harm;
 mod ipv6;

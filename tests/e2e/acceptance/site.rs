@@ -1,0 +1,234 @@
+//! The Proxmox under test, and the objects that a test has made there.
+
+use std::cell::RefCell;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use pvelink_api::{Call, Client, Credentials, Error, Finished, Token};
+use pvelink_connect::{Environment, Field, Flags, Profiles, Settings, Values};
+use pvelink_model::{NodeName, Vmid};
+use pvelink_tests::{Outcome, PATIENCE, Run, program, try_lab};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::access::without_variables;
+
+pub fn on_proxmox(story: impl Fn(&Site)) {
+    if std::env::var_os("PVELINK_ACCEPTANCE").is_some() {
+        return story(&Site::new());
+    }
+    for major in ["8", "9"] {
+        let outcome = try_lab(major, &["--pve", major], |lab| {
+            lab.control(&["api", "hurry"]);
+            story(&Site::new());
+        });
+        outcome.unwrap_or_else(|output| panic!("on Proxmox {major}:\n{output}"));
+    }
+}
+
+pub struct Site {
+    /// With an administrator's token.
+    pub api: Client,
+    pub settings: Settings,
+    pub node: NodeName,
+    /// The name of whatever this test makes: holder, user, pool, VM.
+    pub name: String,
+    pub major: u32,
+    runtime: Runtime,
+    folder: TempDir,
+    vms: RefCell<Vec<Vmid>>,
+    others: RefCell<Vec<String>>,
+}
+
+impl Site {
+    fn new() -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let settings = runtime.block_on(Settings::resolve(Flags::default())).unwrap();
+        let api = settings.api().expect("PM_API_URL and an administrator's token are set");
+        let node = runtime
+            .block_on(api.nodes())
+            .unwrap()
+            .into_iter()
+            .find(|node| !node.offline)
+            .unwrap()
+            .name;
+        let major = runtime.block_on(api.version()).unwrap().major();
+        let name = format!(
+            "accept{:x}",
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros()
+        );
+        let (folder, vms, others) =
+            (tempfile::tempdir().unwrap(), RefCell::default(), RefCell::default());
+        Self { api, settings, node, name, major, runtime, folder, vms, others }
+    }
+
+    pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    #[track_caller]
+    pub fn call(&self, call: Call) -> Value {
+        self.wait(self.api.call(call)).unwrap()
+    }
+
+    pub fn run(&self, client: &Client, call: Call) -> Result<Finished, Error> {
+        self.wait(client.run(call, PATIENCE))
+    }
+
+    pub fn client(&self, credentials: Credentials) -> Client {
+        Client::new(self.settings.servers.clone(), credentials)
+    }
+
+    /// Deletes `path` when the test ends.
+    pub fn own(&self, path: String) {
+        self.others.borrow_mut().push(path);
+    }
+
+    pub fn user(&self, password: &str) -> String {
+        let user = format!("{}@pve", self.name);
+        self.call(Call::post("/access/users").with("userid", &user).with("password", password));
+        self.own(format!("/access/users/{user}"));
+        user
+    }
+
+    pub fn token(&self, user: &str, name: &str) -> Token {
+        let made = self.call(Call::post(format!("/access/users/{user}/token/{name}")));
+        self.own(format!("/access/users/{user}/token/{name}"));
+        Token {
+            id: format!("{user}!{name}").parse().unwrap(),
+            secret: made["value"].as_str().unwrap().into(),
+        }
+    }
+
+    pub fn pool(&self) -> &str {
+        self.call(Call::post("/pools").with("poolid", &self.name));
+        self.own(format!("/pools/{}", self.name));
+        &self.name
+    }
+
+    pub fn vm_path(&self, vmid: Vmid, rest: &str) -> String {
+        format!("/nodes/{}/qemu/{vmid}{rest}", self.node)
+    }
+
+    /// Runs the call that `make` builds for a free vmid. The VM is ours only if that succeeds.
+    pub fn make_vm(&self, client: &Client, make: impl FnOnce(Vmid) -> Call) -> Result<Vmid, Error> {
+        let vmid = self.wait(client.next_vmid())?;
+        self.run(client, make(vmid).with("name", &self.name))?;
+        self.vms.borrow_mut().push(vmid);
+        Ok(vmid)
+    }
+
+    pub fn create(&self, vmid: Vmid) -> Call {
+        Call::post(format!("/nodes/{}/qemu", self.node))
+            .with("vmid", vmid)
+            .with("memory", 64)
+            .flag("kvm", false)
+    }
+
+    pub fn disk_storage(&self) -> String {
+        let storages = self.wait(self.api.storages(&self.node)).unwrap();
+        storages.into_iter().find(|storage| storage.content.contains("images")).unwrap().id
+    }
+
+    /// `pvelink` with the administrator's variables, and profiles of this test's own.
+    pub fn pvelink(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program("pvelink"));
+        command
+            .args(arguments)
+            .env("XDG_CONFIG_HOME", self.folder.path())
+            .current_dir(self.folder.path());
+        command
+    }
+
+    /// `pvelink` with nothing but the profile.
+    pub fn as_holder(&self, arguments: &[&str]) -> Command {
+        without_variables(self.pvelink(arguments))
+    }
+
+    #[track_caller]
+    pub fn set_up(&self, options: &[&str]) -> Outcome {
+        self.pvelink(&["setup", "--name", &self.name]).args(options).succeeds()
+    }
+
+    pub fn profile(&self) -> Values {
+        let environment =
+            Environment::from_iter([("XDG_CONFIG_HOME", self.folder.path().to_str().unwrap())]);
+        Profiles::locate(&environment).unwrap().get(None).unwrap().unwrap()
+    }
+
+    pub fn holder(&self) -> Client {
+        self.client(self.profile().credentials().unwrap().unwrap())
+    }
+
+    /// A plain `ssh`, `scp` or `sftp` that offers only the key in `values`, and knows the node as `node`.
+    pub fn openssh(&self, tool: &str, values: &Values) -> Command {
+        let folder = tempfile::tempdir_in(self.folder.path()).unwrap().keep();
+        let write = |name: &str, text: &str| {
+            std::fs::write(folder.join(name), text).unwrap();
+            std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o600)).unwrap();
+        };
+        let key: pvelink_connect::ssh::Key =
+            values.get(Field::SSH_KEY).unwrap().expect("PVELINK_SSH_KEY is set");
+        write("key", key.expose());
+        write(
+            "known",
+            &format!(
+                "node {}",
+                values.text(Field::SSH_HOST_KEY).expect("PVELINK_SSH_HOST_KEY is set")
+            ),
+        );
+        let route = self.wait(self.settings.logins[0].route()).unwrap();
+        let (host, port, at) = (route.host, route.port, folder.display());
+        write(
+            "config",
+            &format!(
+                "HostName {host}\nPort {port}\nUser root\nHostKeyAlias node\nUserKnownHostsFile {at}/known\n\
+                 IdentityFile {at}/key\nIdentitiesOnly yes\nBatchMode yes\nExitOnForwardFailure yes\n"
+            ),
+        );
+        let mut command = Command::new(tool);
+        command.arg("-F").arg(folder.join("config")).current_dir(folder);
+        command
+    }
+
+    /// Runs a script on the node as its administrator.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        self.openssh("ssh", &Environment::current().values())
+            .args(["node", script])
+            .succeeds()
+            .stdout
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let mut calls = Vec::new();
+        for vmid in self.vms.take().into_iter().rev() {
+            // The test may have destroyed it, and the id may be somebody else's by now.
+            let config =
+                self.wait(self.api.call::<Value>(Call::get(self.vm_path(vmid, "/config"))));
+            if config.is_ok_and(|config| config["name"] == *self.name) {
+                calls.extend([
+                    Call::post(self.vm_path(vmid, "/status/stop")),
+                    Call::delete(self.vm_path(vmid, "")),
+                ]);
+            }
+        }
+        for call in calls.into_iter().chain(self.others.take().into_iter().rev().map(Call::delete))
+        {
+            let _ = self
+                .run(&self.api, call)
+                .inspect_err(|error| eprintln!("while cleaning up: {error}"));
+        }
+        let holder = Call::get(format!("/access/users/pvelink-{}@pve", self.name));
+        if self.wait(self.api.call::<Value>(holder)).is_ok() {
+            eprintln!(
+                "{}",
+                self.pvelink(&["setup", "--name", &self.name, "--remove", "--yes"]).outcome()
+            );
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `setup`, `doctor` and the places for secrets, in what only a lab can stage: several nodes,
+//! faults, and a workstation with nothing on it. The acceptance suite has the rest.
+
+mod doctor;
+mod living;
+mod secrets;
+mod trust;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use pvelink_connect::{Environment, Field, Profiles, Values};
+use pvelink_tests::{Lab, Outcome, Run, try_lab};
+
+pub fn without_variables(mut command: Command) -> Command {
+    for field in Field::ALL {
+        command.env_remove(field.variable);
+    }
+    command
+}
+
+/// The commands that `doctor` prescribes for a topic.
+pub fn fixes(report: &Outcome, topic: &str) -> Vec<String> {
+    let mut on_topic = false;
+    let lines = report.stdout.lines().filter(|line| {
+        if !line.starts_with(' ') {
+            on_topic = line[6..].starts_with(&format!("{topic}:"));
+        }
+        on_topic
+    });
+    lines.filter_map(|line| line.trim().strip_prefix("fix: ")).map(str::to_owned).collect()
+}
+
+pub fn vmids(report: &Outcome) -> Vec<u64> {
+    report.json()["guests"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|guest| guest["vmid"].as_u64().unwrap())
+        .collect()
+}
+
+/// A lab whose API does not make a refused login wait.
+fn lab(options: &[&str], story: impl FnOnce(&Lab)) {
+    case("", options, story);
+}
+
+fn case(name: &str, options: &[&str], story: impl FnOnce(&Lab)) {
+    let outcome = try_lab(name, options, |lab| {
+        lab.control(&["api", "hurry"]);
+        story(lab);
+    });
+    outcome.unwrap_or_else(|output| panic!("the test failed in its lab {name}:\n{output}"));
+}
+
+#[track_caller]
+fn set_up(lab: &Lab, options: &[&str]) -> Outcome {
+    lab.pvelink(&["setup"]).args(options).succeeds()
+}
+
+/// `pvelink` with none of the administrator's variables.
+fn holder(lab: &Lab, arguments: &[&str]) -> Command {
+    without_variables(lab.pvelink(arguments))
+}
+
+#[track_caller]
+fn finds_every_guest(lab: &Lab, mut pvelink: Command) {
+    assert_eq!(pvelink.args(["ip", "--format", "map"]).succeeds().json(), lab.truth());
+}
+
+/// A shell on the workstation, in which `pvelink` is the one under test.
+fn shell(script: &str) -> Command {
+    let mut shell = Command::new("bash");
+    shell.args([
+        "-ec",
+        &format!(
+            "pvelink() {{ '{}' \"$@\"; }}\n{script}",
+            pvelink_tests::program("pvelink").display()
+        ),
+    ]);
+    shell
+}
+
+fn profiles() -> Profiles {
+    Profiles::locate(&Environment::current()).unwrap()
+}
+
+fn profile(name: &str) -> Values {
+    profiles().get(Some(name)).unwrap().unwrap()
+}
+
+fn empty_home() -> PathBuf {
+    tempfile::tempdir_in(std::env::var("HOME").unwrap()).unwrap().keep()
+}
+
+fn records(lab: &Lab) -> String {
+    lab.sh(
+        "pve",
+        "cat /etc/pve/user.cfg /root/.ssh/authorized_keys; readlink /root/.ssh/authorized_keys",
+    )
+}
+
+/// The names of the tokens and of the keys that `setup` has made, without their random ends.
+fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
+    let records = records(lab);
+    let after = |mark: &str| {
+        let ends = records
+            .lines()
+            .filter_map(|line| line.split_once(mark)?.1.split_once(['!', ':'])?.1.split_once('-'));
+        ends.map(|(generation, _)| generation.to_owned()).collect()
+    };
+    (after("token:pvelink-"), after(" pvelink:"))
+}
+
+fn only(generations: &[&str]) -> (Vec<String>, Vec<String>) {
+    let generations: Vec<_> = generations.iter().map(|name| (*name).to_owned()).collect();
+    (generations.clone(), generations)
+}
