@@ -57,8 +57,10 @@ enum Outcome {
 struct Usage(String);
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    terminal::start_log(cli.verbose);
+    // What a provider runs inherits its environment, as `pvelink external` does.
+    let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;
+    let cli = (!is_provider).then(Cli::parse);
+    terminal::start_log(cli.as_ref().map_or(0, |cli| cli.verbose));
     match run(cli) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
@@ -68,9 +70,14 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { command, connection, .. }: Cli) -> anyhow::Result<Outcome> {
+/// With no command line, it is the Terraform provider.
+fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        let Some(Cli { command, connection, .. }) = cli else {
+            pvelink_provider::plugin(NODE_PROGRAM).serve().await?;
+            return Ok(Outcome::Done);
+        };
         match command {
             Command::Ip(ip) => ip.run(connection).await,
             Command::External(external) => external.run(connection).await,

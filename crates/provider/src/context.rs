@@ -1,0 +1,82 @@
+//! What all resources share during one plan or apply.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use pvelink_api::Client;
+use pvelink_connect::{Nodes, Program, Settings};
+use pvelink_tfplugin::Diagnostic;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+
+/// Clones share the settings and the connections.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    program: Program,
+    configured: OnceLock<Configured>,
+    /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
+    nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
+}
+
+pub(crate) struct Configured {
+    pub settings: Settings,
+    pub timeout: Duration,
+    pub slots: Option<Semaphore>,
+}
+
+impl Context {
+    pub fn new(program: Program) -> Self {
+        Self(Arc::new(Shared { program, configured: OnceLock::new(), nodes: OnceCell::new() }))
+    }
+
+    pub(crate) fn configure(&self, configured: Configured) {
+        // Terraform configures each process once.
+        let _ = self.0.configured.set(configured);
+    }
+
+    /// False during a plan in which the provider block has unknown values. A resource then keeps
+    /// its state and skips the checks that need the cluster. It is always true during an apply.
+    pub fn is_known(&self) -> bool {
+        self.0.configured.get().is_some()
+    }
+
+    fn configured(&self) -> Result<&Configured, Diagnostic> {
+        self.0.configured.get().ok_or_else(|| {
+            Diagnostic::error(
+                "the provider block has values that are known only after apply\n\
+                 fix: add `depends_on` here, naming the resource that they come from",
+            )
+        })
+    }
+
+    pub fn settings(&self) -> Result<&Settings, Diagnostic> {
+        Ok(&self.configured()?.settings)
+    }
+
+    pub fn api(&self) -> Result<Client, Diagnostic> {
+        self.settings()?.api().ok_or_else(|| {
+            Diagnostic::error(
+                "there are no credentials for the Proxmox API\nfix: run `pvelink setup root@NODE`, \
+                 or set pm_api_url, pm_api_token_id and pm_api_token_secret",
+            )
+        })
+    }
+
+    /// The nodes, logged in to at first use. `None` if there is no SSH login to use.
+    pub async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::Error>> {
+        let settings = self.settings().ok().filter(|settings| settings.has_node())?;
+        Some(self.0.nodes.get_or_init(|| settings.nodes(self.0.program)).await.clone())
+    }
+
+    /// How long one Proxmox task may take: `pm_timeout`.
+    pub fn task_timeout(&self) -> Result<Duration, Diagnostic> {
+        Ok(self.configured()?.timeout)
+    }
+
+    /// Waits for one of `pm_parallel` turns. Hold it while changing a guest, not while waiting
+    /// for its address.
+    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.configured().ok()?.slots.as_ref()?.acquire().await.ok()
+    }
+}

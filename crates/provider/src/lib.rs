@@ -1,0 +1,21 @@
+//! The Terraform and OpenTofu provider `pvelink/proxmox`: its schemas, and the mapping between
+//! Terraform's values and `pvelink_cluster`.
+//!
+//! It makes no HTTP request of its own, and does not know the plugin protocol.
+//!
+//! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
+
+mod context;
+mod settings;
+
+use pvelink_connect::Program;
+use pvelink_tfplugin::Plugin;
+
+pub use context::Context;
+pub use pvelink_tfplugin::was_started_as_plugin;
+
+/// `program` is the node program.
+pub fn plugin(program: Program) -> Plugin {
+    let context = Context::new(program);
+    Plugin::new(settings::ProviderBlock(context))
+}

@@ -1,0 +1,136 @@
+//! What a provider implements.
+#![expect(async_fn_in_trait, reason = "calls stay on one thread, so no future has to be Send")]
+
+use std::sync::Mutex;
+
+use tokio::sync::watch;
+
+use crate::{Block, Diagnostic, Path, Severity, Value};
+
+pub trait Provider: 'static {
+    fn schema(&self) -> Block;
+
+    fn validate(&self, _config: &Value, _call: &Call) {}
+
+    /// During a plan, any part of `config` may be unknown.
+    async fn configure(&self, config: Value, call: &Call) -> Result<(), Diagnostic>;
+}
+
+/// Plans and results are sent with `legacy_type_system`, as those of Terraform's older SDK are.
+/// So they may differ from the configuration, and Terraform does not check that they agree.
+pub trait Resource: 'static {
+    fn schema(&self) -> Block;
+
+    /// Runs before the provider is configured, and again as unknown values become known.
+    fn validate(&self, _config: &Value, _call: &Call) {}
+
+    /// Converts a stored state of any shape. [`Block::conform`] then does the rest.
+    fn upgrade(&self, stored: Value) -> Result<Value, Diagnostic> {
+        Ok(stored)
+    }
+
+    /// Terraform reads what this returns before it plans.
+    async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic>;
+
+    /// A null value says that the resource is gone. An error leaves the state as it was.
+    async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic>;
+
+    /// Not called to destroy. A replacement is planned a second time, with a null `prior`.
+    async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic>;
+
+    /// Returns what now exists, even after reporting an error to `call`: a new resource is then
+    /// stored as tainted. Whatever is still unknown becomes null.
+    async fn apply(&self, change: Change, call: &Call) -> State;
+}
+
+pub trait DataSource: 'static {
+    fn schema(&self) -> Block;
+
+    fn validate(&self, _config: &Value, _call: &Call) {}
+
+    /// Returns `config`, with the computed attributes filled in.
+    async fn read(&self, config: Value, call: &Call) -> Result<Value, Diagnostic>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub value: Value,
+    /// Stored with the value, and hidden from the user.
+    pub private: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    /// Null to create.
+    pub prior: Value,
+    /// To plan: `config`, with computed attributes from `prior`. To apply: the plan, or null to
+    /// destroy.
+    pub planned: Value,
+    pub config: Value,
+    /// To plan: that of the state. To apply: that of the plan.
+    pub private: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub state: State,
+    /// The attributes whose change replaces the resource.
+    pub replace: Vec<Path>,
+}
+
+/// One call from Terraform: where its warnings and errors go, and whether it is to stop.
+#[derive(Debug, Default)]
+pub struct Call {
+    pub stop: Stop,
+    diagnostics: Mutex<Vec<Diagnostic>>,
+}
+
+impl Call {
+    pub fn new(stop: Stop) -> Self {
+        Self { stop, diagnostics: Mutex::default() }
+    }
+
+    pub fn report(&self, diagnostic: impl Into<Diagnostic>) {
+        self.diagnostics.lock().expect("never poisoned").push(diagnostic.into());
+    }
+
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        self.diagnostics.lock().expect("never poisoned").clone()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.diagnostics().iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+    }
+
+    /// Reports the error, if there is one.
+    pub fn check<T>(&self, result: Result<T, impl Into<Diagnostic>>) -> Option<T> {
+        result.map_err(|error| self.report(error)).ok()
+    }
+}
+
+/// Ctrl-C. Nothing is cancelled by force, so that a resource can still return what it has made.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(watch::Sender<bool>);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub async fn requested(&self) {
+        let _ = self.0.subscribe().wait_for(|stop| *stop).await;
+    }
+
+    /// Runs `work`, or drops it when asked to stop.
+    pub async fn or<T>(&self, work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+        tokio::select! {
+            biased;
+            () = self.requested() => Err(Diagnostic::error("interrupted")),
+            done = work => Ok(done),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The plugin's life: the handshake, the socket, signals, and the end.
+
+use std::error::Error;
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::parent_id;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use tempfile::TempDir;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Plugin, Stop, grpc, tls};
+
+/// Not a secret: it only tells a plugin that Terraform, and not a person, has started it.
+const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
+const ORPHAN_CHECK: Duration = Duration::from_millis(100);
+/// Wide enough that no request has to wait for a window update.
+const WINDOW: u32 = 4 << 20;
+
+pub fn was_started_as_plugin() -> bool {
+    std::env::var("TF_PLUGIN_MAGIC_COOKIE").is_ok_and(|cookie| cookie == COOKIE)
+}
+
+impl Plugin {
+    /// Answers Terraform until it says to end, or has itself gone.
+    pub async fn serve(self) -> io::Result<()> {
+        let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
+            io::Error::other("the caller gave no certificate\nfix: unset TF_DISABLE_PLUGIN_TLS")
+        })?;
+        let (acceptor, certificate) = tls::acceptor(&client)
+            .map_err(|error| io::Error::other(format!("cannot set up TLS: {error}")))?;
+        // A socket's path has room for about 100 bytes, and TMPDIR may be longer.
+        let (folder, listener) =
+            listen(&std::env::temp_dir()).or_else(|_| listen(Path::new("/tmp")))?;
+        // Ctrl-C reaches us too. To die of it would lose what has been created and not yet
+        // returned, so we wait for Terraform's StopProvider.
+        let _ignored = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let parent = parent_id();
+
+        let (socket, certificate) = (folder.path().join("s"), STANDARD_NO_PAD.encode(certificate));
+        writeln!(io::stdout(), "1|6|unix|{}|grpc|{certificate}", socket.display())?;
+
+        let (plugin, end) = (Rc::new(self), Stop::default());
+        let serving = async {
+            let mut check = tokio::time::interval(ORPHAN_CHECK);
+            loop {
+                tokio::select! {
+                    accepted = listener.accept() => {
+                        let talk = talk(accepted?.0, acceptor.clone(), plugin.clone(), end.clone());
+                        spawn_local(async {
+                            talk.await.inspect_err(|error| tracing::debug!("connection: {error}"))
+                        });
+                    }
+                    _ = terminate.recv() => plugin.stop.request(),
+                    // Nobody would store what we did, and the next run must not meet us at work.
+                    _ = check.tick() => if parent_id() != parent { return Ok(()) },
+                    () = end.requested() => return Ok(()),
+                }
+            }
+        };
+        LocalSet::new().run_until(serving).await
+    }
+}
+
+fn listen(within: &Path) -> io::Result<(TempDir, UnixListener)> {
+    let mut folder = tempfile::Builder::new();
+    let folder = folder.prefix("plugin").permissions(Permissions::from_mode(0o700));
+    let folder = folder.tempdir_in(within)?;
+    let listener = UnixListener::bind(folder.path().join("s"))?;
+    Ok((folder, listener))
+}
+
+async fn talk(
+    stream: UnixStream,
+    acceptor: TlsAcceptor,
+    plugin: Rc<Plugin>,
+    end: Stop,
+) -> Result<(), Box<dyn Error>> {
+    let mut settings = h2::server::Builder::new();
+    settings.initial_window_size(WINDOW).initial_connection_window_size(WINDOW);
+    let mut connection = settings.handshake(acceptor.accept(stream).await?).await?;
+    while let Some(request) = connection.accept().await {
+        let (request, sender) = request?;
+        let (head, body) = request.into_parts();
+        if let Some(method) = head.uri.path().strip_prefix("/tfplugin6.Provider/") {
+            let (plugin, method) = (plugin.clone(), method.to_owned());
+            spawn_local(async move {
+                let request = grpc::receive(body).await?;
+                grpc::send(sender, plugin.answer(&method, &request).await).ok()
+            });
+        } else if head.uri.path() == "/plugin.GRPCController/Shutdown" {
+            // Terraform takes the closed connection as the answer.
+            end.request();
+        } else {
+            let _ = grpc::send(sender, None);
+        }
+    }
+    Ok(())
+}
