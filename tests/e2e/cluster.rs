@@ -85,7 +85,8 @@ fn a_dead_node_costs_only_its_own_guests() {
 fn a_node_that_dies_during_a_wait_costs_only_its_own_guests() {
     lab(&THREE, |lab| {
         lab.control(&["reboot", "201", NEVER_BOOTS]);
-        let mut pvelink = lab.pvelink(&JSON).args(["200-202", "--wait=10s"]).begin();
+        // ssh takes about ten seconds to give up on a silent peer.
+        let mut pvelink = lab.pvelink(&JSON).args(["200-202", "--wait=25s"]).begin();
         lab.await_listener("pve2", &mut pvelink);
         lab.control(&["node", "pve2", "hung"]);
         assert_only_201_is_lost(lab, &pvelink.outcome().exits(3));

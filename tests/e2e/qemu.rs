@@ -74,7 +74,7 @@ impl Vm {
         );
         let mut qemu = lab.on("pve", &["qemu-system-x86_64"]);
         qemu.args(options.split(' '))
-            .args(["-append", "console=ttyS0 quiet panic=-1 ipv6.disable=1"]);
+            .args(["-append", "console=ttyS0 no_timer_check quiet panic=-1 ipv6.disable=1"]);
         Self { vmid, folder: folder.into(), qemu: qemu.current_dir(folder).begin() }
     }
 
