@@ -43,7 +43,7 @@ fn build(out: &Path) -> Result<PathBuf, String> {
     let (target, flags) = if is_installed(MUSL) {
         (MUSL, "-Clinker=rust-lld")
     } else if variable("HOST") == GLIBC {
-        (GLIBC, "-Ctarget-feature=+crt-static")
+        (GLIBC, "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
     } else {
         return Err(format!(
             "pvelink carries a Linux program, and Rust here cannot build one\nfix: rustup target add {MUSL}"

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{self, Request};
+use pvelink_cluster::addresses::{self, Request, Sources};
 use pvelink_model::text::{listed, printable};
 use pvelink_model::{Code, GuestReport, Known, NicId, Pattern, PoolName, Question, Selector};
 
@@ -105,7 +105,7 @@ impl Search {
         let request =
             Request { selector, question, wait, strict: self.strict, unverified: self.unverified };
 
-        let nodes = settings.nodes(NODE_PROGRAM).await?;
+        let sources = Sources::open(&settings, NODE_PROGRAM).await?;
         let spinner = wait.map(|_| terminal::spinner());
         let progress = |reports: &[GuestReport]| {
             let missing = reports
@@ -116,7 +116,7 @@ impl Search {
                 spinner.set_message(format!("waiting for {}", listed(missing.clone().take(12))))
             });
         };
-        match addresses::find(&nodes, &request, progress).await {
+        match addresses::find(&sources, &request, progress).await {
             Ok(reports) => Ok(Found { reports, ipv6: self.ipv6, required, waited: wait }),
             Err(addresses::Error::Select(error)) => Err(Usage(error.to_string()).into()),
             Err(error) => Err(error.into()),

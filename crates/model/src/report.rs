@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::listed;
 use crate::{GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid};
 
 /// Enough about a guest to pick it out.
@@ -101,6 +102,7 @@ pub enum Code {
     NoNic,
     LinkDown,
     Silent,
+    NoLease,
     Ambiguous,
     Conflict,
     MacMismatch,
@@ -153,6 +155,19 @@ impl Problem {
         Self::new(
             Code::Moved,
             "it has just left its node or been removed; ask again, or use --wait",
+        )
+    }
+
+    /// `why` goes on from "net0 answers for A, B, ".
+    pub fn ambiguous(nic: NicId, addresses: &[IpAddr], why: &str) -> Self {
+        let shown =
+            listed(addresses.iter().take(8)) + if addresses.len() > 8 { ", ..." } else { "" };
+        Self::new(
+            Code::Ambiguous,
+            format!(
+                "{nic} answers for {shown}, {why}; name its address in ipconfig{} or with --known",
+                nic.0
+            ),
         )
     }
 

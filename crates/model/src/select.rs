@@ -76,6 +76,13 @@ pub enum SelectError {
 }
 
 impl Selector {
+    /// The only guests that can be chosen, if each is named by its vmid.
+    pub fn vmids(&self) -> Option<Vec<Vmid>> {
+        let vmid =
+            |pattern: &Pattern| if let Form::Vmid(vmid) = pattern.form { Some(vmid) } else { None };
+        self.patterns.iter().map(vmid).collect::<Option<Vec<_>>>().filter(|vmids| !vmids.is_empty())
+    }
+
     /// The chosen guests, in order of vmid. It is an error for any part to match nothing, since an
     /// empty answer would hide a misspelling.
     pub fn select(&self, all: &[Guest]) -> Result<Vec<Guest>, SelectError> {

@@ -32,10 +32,14 @@ pub(super) fn judge(witness: &Witness, all: &[Witness], now: Time) -> Verdict {
         .into_iter()
         .partition(|ip| tie(witness, *ip) >= best_elsewhere(*ip).max(Some(Tie::InRange)));
     let addresses: Vec<IpAddr> = own.iter().copied().map(IpAddr::V4).collect();
+    let memory = witness.view.memory;
     let primary = match (witness.named(&addresses), &own[..]) {
         (Some(named), _) => Ok(named),
         (None, []) => Err(nothing(witness, &foreign)),
-        (None, _) => match by_the_guests_word(witness, &others, &own, now) {
+        (None, _) => match by_the_guests_word(witness, &others, &own) {
+            // The one address that it has so far may be a VIP.
+            Ok((_, Primary::Only)) if memory.is_asking_for_lease(now) => Err(no_lease(witness)),
+            _ if memory.expects_lease(now) => Err(no_lease(witness)),
             Ok((ip, why)) => Ok((ip.into(), why)),
             Err(why) => Err(witness.ambiguous(&addresses, &why)),
         },
@@ -71,12 +75,9 @@ fn by_the_guests_word(
     witness: &Witness,
     others: &[&Witness],
     own: &[Ipv4Addr],
-    now: Time,
 ) -> Result<(Ipv4Addr, Primary), String> {
-    const LEASE_PENDING: &str = "but is still asking for a DHCP lease, which --wait would wait for";
     let (pass, view) = (&witness.nic.ipv4, &witness.view);
     match pass.sources().collect::<Vec<_>>()[..] {
-        _ if view.memory.expects_lease(now) => return Err(LEASE_PENDING.to_owned()),
         [] => {}
         [source] if own.contains(&source) => return Ok((source, Primary::Preferred)),
         ref sources => return Err(format!("and sends from {}", listed(sources))),
@@ -92,7 +93,6 @@ fn by_the_guests_word(
     let should_echo = pass.arp.answering_style() == Some(Style::SelfProbe)
         && view.ranges.network.neighbour_of(only).is_some();
     match rival {
-        _ if view.memory.is_asking_for_lease(now) => Err(LEASE_PENDING.to_owned()),
         _ if !pass.finished => {
             Err("but the search for other addresses lost frames or ran out of time".to_owned())
         }
@@ -122,12 +122,10 @@ fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
         );
         return Problem::new(Code::Ambiguous, message);
     }
-    let message = if let Some(lease) = view.memory.lease.filter(|_| view.memory.has_open_exchange())
-    {
-        format!("{id} was leased {lease}, but does not answer for it yet; wait longer")
-    } else if view.memory.has_open_exchange() {
-        format!("{id} asks for a DHCP lease and gets none; check the DHCP server on {segment}")
-    } else if !foreign.is_empty() {
+    if view.memory.has_open_exchange() {
+        return no_lease(witness);
+    }
+    let message = if !foreign.is_empty() {
         format!(
             "{id} shows no address of its own, only {} of another NIC; use --wait, choose that NIC with --nic, or add {setting}",
             listed(foreign.iter().take(8))
@@ -147,4 +145,17 @@ fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
         )
     };
     Problem::new(Code::Silent, message)
+}
+
+fn no_lease(witness: &Witness) -> Problem {
+    let (id, segment) = (witness.view.wire.id, &witness.view.wire.segment);
+    let message = match witness.view.memory.lease {
+        Some(lease) => {
+            format!("{id} was leased {lease}, but does not answer for it yet; wait longer")
+        }
+        None => format!(
+            "{id} asks for a DHCP lease and has got none; wait longer, or check the DHCP server on {segment}"
+        ),
+    };
+    Problem::new(Code::NoLease, message)
 }

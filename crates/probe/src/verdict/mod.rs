@@ -5,7 +5,6 @@ mod ipv6;
 
 use std::net::IpAddr;
 
-use pvelink_model::text::listed;
 use pvelink_model::{Address, Code, GuestReport, Primary, Problem, Source};
 
 use crate::Time;
@@ -91,13 +90,6 @@ impl Witness<'_> {
     }
 
     fn ambiguous(&self, addresses: &[IpAddr], why: &str) -> Problem {
-        let id = self.view.wire.id;
-        let shown =
-            listed(addresses.iter().take(8)) + if addresses.len() > 8 { ", ..." } else { "" };
-        let message = format!(
-            "{id} answers for {shown}, {why}; name its address in ipconfig{} or with --known",
-            id.0
-        );
-        Problem::new(Code::Ambiguous, message)
+        Problem::ambiguous(self.view.wire.id, addresses, why)
     }
 }

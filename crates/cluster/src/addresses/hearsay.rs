@@ -1,0 +1,264 @@
+//! What the API knows of a guest's addresses: its agent, its container, IPAM and its config.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use pvelink_api::{Agent, Allocation, Client, Interface};
+use pvelink_model::text::listed;
+use pvelink_model::{
+    Address, Code, Guest, GuestConfig, GuestKind, GuestReport, NicReport, Primary, Problem,
+    Question, Source, Status, is_reportable,
+};
+use tokio::net::TcpStream;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::timeout;
+
+use super::answer;
+
+/// Proxmox has three workers, and a dead agent holds one for 3 s. One is left for everything else,
+/// however many searches this process runs.
+static AGENT_CALLS: Semaphore = Semaphore::const_new(2);
+static OTHER_CALLS: Semaphore = Semaphore::const_new(6);
+
+const USE_SSH: &str = "to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE";
+
+pub(super) struct Hearsay {
+    pub report: GuestReport,
+    /// False while the agent is still being asked.
+    pub is_complete: bool,
+    /// Whether the API could ever verify an address of this guest.
+    pub has_source: bool,
+}
+
+pub(super) struct Informant {
+    api: Client,
+    question: Question,
+    allocations: OnceCell<Vec<Allocation>>,
+}
+
+impl Informant {
+    pub fn new(api: Client, question: Question) -> Self {
+        Self { api, question, allocations: OnceCell::new() }
+    }
+
+    /// Tells what is known at once, and again when the guest itself has been asked.
+    pub async fn ask(&self, guest: Guest, status: Status, tell: impl Fn(Hearsay)) {
+        let (mut report, has_agent) = match self.configured(&guest, status).await {
+            Ok(configured) => configured,
+            Err(problem) => {
+                return tell(Hearsay {
+                    report: GuestReport::failed(guest, problem),
+                    is_complete: true,
+                    has_source: true,
+                });
+            }
+        };
+        let mut has_source = has_agent || guest.kind == GuestKind::Lxc;
+        let outcome = if report.problem.is_some() {
+            Ok(())
+        } else if has_source {
+            let problem = Some(self.unanswered(&report, "its agent did not answer in time"));
+            tell(Hearsay {
+                report: GuestReport { problem, ..report.clone() },
+                is_complete: false,
+                has_source,
+            });
+            match self.interfaces(&guest).await {
+                Ok((source, interfaces)) => self.judge(&mut report, source, &interfaces).await,
+                Err((why, may_change)) => {
+                    has_source = may_change;
+                    Err(self.unanswered(&report, &why))
+                }
+            }
+        } else {
+            Err(self.unanswered(&report, "it has no guest agent"))
+        };
+        report.problem = report.problem.or(outcome.err());
+        tell(Hearsay { report, is_complete: true, has_source });
+    }
+
+    /// The report that config and IPAM give, and whether the guest is said to have an agent.
+    async fn configured(
+        &self,
+        guest: &Guest,
+        status: Status,
+    ) -> Result<(GuestReport, bool), Problem> {
+        let _turn = OTHER_CALLS.acquire().await;
+        // IPAM needs a privilege of its own, and most clusters do not use it.
+        let allocations = self
+            .allocations
+            .get_or_init(|| async { self.api.ipam_allocations().await.unwrap_or_default() });
+        let (keys, allocations) =
+            tokio::join!(self.api.current_config(&guest.node, guest.kind, guest.vmid), allocations);
+        let config =
+            GuestConfig::from_keys(guest.kind, &keys.map_err(|error| answer::unreachable(&error))?);
+        let config = config
+            .map_err(|error| Problem::new(Code::BadConfig, format!("{error}; mend its config")))?;
+        let mut report = GuestReport::new(guest.clone(), &config, status, self.question.nic);
+        for nic in &mut report.nics {
+            for allocation in allocations {
+                if (allocation.mac, Some(&allocation.vnet)) == (nic.mac, nic.bridge.as_ref())
+                    && is_reportable(allocation.ip)
+                {
+                    nic.add(Address {
+                        ip: allocation.ip,
+                        source: Source::Ipam,
+                        verified: false,
+                        primary: None,
+                    });
+                }
+            }
+        }
+        Ok((report, config.agent))
+    }
+
+    /// The error says why there are none, and whether waiting could change that.
+    async fn interfaces(&self, guest: &Guest) -> Result<(Source, Vec<Interface>), (String, bool)> {
+        let failed = |error: pvelink_api::Error| (answer::unreachable(&error).message, true);
+        if guest.kind == GuestKind::Lxc {
+            let _turn = OTHER_CALLS.acquire().await;
+            let interfaces =
+                self.api.container_interfaces(&guest.node, guest.vmid).await.map_err(failed)?;
+            return Ok((
+                Source::Container,
+                interfaces.ok_or(("it is not running".to_owned(), true))?,
+            ));
+        }
+        let _turn = AGENT_CALLS.acquire().await;
+        let (why, may_change) =
+            match self.api.agent_interfaces(&guest.node, guest.vmid).await.map_err(failed)? {
+                Agent::Interfaces(interfaces) => return Ok((Source::Agent, interfaces)),
+                Agent::NotConfigured => ("it has no guest agent", false),
+                Agent::NotRunning => ("it is not running", true),
+                Agent::NoAnswer => ("its agent is not running", true),
+                Agent::Refused => (
+                    "the token may not ask its agent (`pvelink setup --allow agent` lets it)",
+                    false,
+                ),
+            };
+        Err((why.to_owned(), may_change))
+    }
+
+    async fn judge(
+        &self,
+        report: &mut GuestReport,
+        source: Source,
+        interfaces: &[Interface],
+    ) -> Result<(), Problem> {
+        let known: Vec<IpAddr> = self.question.known_for(report.guest.vmid).collect();
+        for nic in &mut report.nics {
+            credit(nic, source, interfaces, if Some(nic.id) == report.nic { &known } else { &[] });
+        }
+        let wants_ipv6 = self.question.ipv6;
+        let Some(nic) = report.chosen_nic().cloned() else { return Ok(()) };
+        let Some(ip) = nic.primary(wants_ipv6).map(|address| address.ip) else {
+            let held =
+                nic.addresses.iter().filter(|it| it.verified && it.ip.is_ipv6() == wants_ipv6);
+            let held: Vec<IpAddr> = held.map(|address| address.ip).collect();
+            return Err(if held.is_empty() {
+                self.unanswered(report, &format!("it reports no address for the MAC of {}", nic.id))
+            } else {
+                Problem::ambiguous(nic.id, &held, "and its agent does not say which is its own")
+            });
+        };
+        // With no node to knock on the guest's own wire, this has to go through the network.
+        if let Some(port) = self.question.port
+            && !matches!(
+                timeout(Duration::from_secs(1), TcpStream::connect((ip, port))).await,
+                Ok(Ok(_))
+            )
+        {
+            return Err(Problem::new(
+                Code::PortClosed,
+                format!("it has {ip}, but port {port} cannot be reached from here"),
+            ));
+        }
+        report.set_address(ip);
+        if let Some(ipv4) = nic.primary(false) {
+            report.set_address(ipv4.ip);
+        }
+        Ok(())
+    }
+
+    fn unanswered(&self, report: &GuestReport, why: &str) -> Problem {
+        let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
+        let wished = listed(
+            addresses.map(|address| address.ip).filter(|ip| ip.is_ipv6() == self.question.ipv6),
+        );
+        if wished.is_empty() {
+            return Problem::new(Code::Silent, format!("{why}; {USE_SSH}"));
+        }
+        Problem::new(
+            Code::Unverified,
+            format!(
+                "{why}, so {wished} is unconfirmed; accept that with --unverified, or {USE_SSH}"
+            ),
+        )
+    }
+}
+
+/// Lists the addresses of the interfaces that have the NIC's MAC, and marks a primary of each family.
+fn credit(nic: &mut NicReport, source: Source, interfaces: &[Interface], known: &[IpAddr]) {
+    let own = interfaces.iter().filter(|interface| interface.mac == Some(nic.mac));
+    let mut held: Vec<IpAddr> = own
+        .flat_map(|interface| interface.addresses.iter().copied())
+        .filter(|ip| is_reportable(*ip))
+        .take(256)
+        .collect();
+    held.sort();
+    held.dedup();
+    for family in held.chunk_by(|a, b| a.is_ipv6() == b.is_ipv6()) {
+        let reason = |ip: &IpAddr| {
+            let is_wished = nic.addresses.iter().any(|address| address.ip == *ip);
+            let reasons = [
+                (is_wished, Primary::Config),
+                (known.contains(ip), Primary::Known),
+                (family.len() == 1, Primary::Only),
+            ];
+            reasons.into_iter().find(|(applies, _)| *applies).map(|(_, why)| (why, *ip))
+        };
+        let best = family.iter().filter_map(reason).min();
+        for &ip in family {
+            nic.add(Address {
+                ip,
+                source,
+                verified: true,
+                primary: best.filter(|(_, best)| *best == ip).map(|(why, _)| why),
+            });
+        }
+    }
+}
+
+/// Whether the probe's problem is a lack of knowledge, rather than a finding.
+pub(super) fn could_help(probed: &GuestReport) -> bool {
+    let code = probed.problem.as_ref().map(|problem| problem.code);
+    matches!(code, Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable))
+}
+
+/// The probe's report, with what the API can add to it.
+pub(super) fn merge(probed: &GuestReport, told: &GuestReport, ipv6: bool) -> GuestReport {
+    let mut report = probed.clone();
+    if !could_help(probed) {
+        return report;
+    }
+    if probed.nics.is_empty() {
+        report = GuestReport { problem: report.problem, ..told.clone() };
+    }
+    for (nic, other) in
+        report.nics.iter_mut().zip(&told.nics).filter(|(nic, other)| nic.mac == other.mac)
+    {
+        let has_primary = [false, true].map(|ipv6| nic.primary(ipv6).is_some());
+        for address in &other.addresses {
+            let primary =
+                address.primary.filter(|_| !has_primary[usize::from(address.ip.is_ipv6())]);
+            nic.add(Address { primary, ..*address });
+        }
+    }
+    let is_same_nic =
+        report.chosen_nic().map(|nic| nic.mac) == told.chosen_nic().map(|nic| nic.mac);
+    if let Some(ip) = told.address(ipv6).filter(|_| is_same_nic) {
+        report.set_address(ip);
+        report.problem = None;
+    }
+    report
+}
