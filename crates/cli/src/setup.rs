@@ -23,6 +23,7 @@ use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
 #[command(
     after_help = "Examples:\n  pvelink setup root@pve\n  pvelink setup root@pve --name ci --pool ci --export\n  pvelink setup root@pve --vault secret/proxmox/terraform"
 )]
+#[command(group = clap::ArgGroup::new("change").multiple(true))]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Setup {
     /// The administrator's login on any node; not needed on a node itself

@@ -184,14 +184,12 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
         };
 
         let touch = format!("touch {target}\n");
-        for shell in
-            [try_with("ssh", &["node", &touch], ""), try_with("ssh", &["-T", "node"], &touch)]
-        {
-            assert!(shell.stdout.trim_start().starts_with("@pvelink:greeting"), "{shell}");
-        }
+        let no_shell = "it gives no shell and transfers no files";
         let remote = format!("node:{target}");
         for (tool, arguments, input, refusal) in [
-            ("ssh", &["-tt", "node"][..], "", "PTY allocation request failed"),
+            ("ssh", &["node", &touch][..], "", no_shell),
+            ("ssh", &["-T", "node"], &touch, no_shell),
+            ("ssh", &["-tt", "node"], "", "PTY allocation request failed"),
             ("ssh", &["-W", "127.0.0.1:22", "node"], "", "administratively prohibited"),
             (
                 "ssh",
@@ -205,9 +203,9 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
                 "",
                 "remote port forwarding failed",
             ),
-            ("scp", &["known", &remote], "", "message too long"),
-            ("scp", &["-O", "known", &remote], "", "@pvelink:greeting"),
-            ("sftp", &["-b", "-", "node"], &format!("put known {target}\n"), "message too long"),
+            ("scp", &["known", &remote], "", no_shell),
+            ("scp", &["-O", "known", &remote], "", no_shell),
+            ("sftp", &["-b", "-", "node"], &format!("put known {target}\n"), no_shell),
         ] {
             let outcome = try_with(tool, arguments, input);
             assert!(outcome.status != Some(0) && outcome.stderr.contains(refusal), "{outcome}");

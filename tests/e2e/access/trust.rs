@@ -62,7 +62,7 @@ fn a_changed_host_key_is_refused() {
 fn an_alias_is_saved_as_its_address_and_a_jump_host_is_kept() {
     lab(&["--guests", "3", "--nodes", "3"], |lab| {
         let config = empty_home().join("config");
-        let aliases = "Host near\n HostName 198.18.0.2\n User root\nHost far\n HostName 198.18.0.2\n User root\n ProxyJump pve3\n";
+        let aliases = "Host near\n HostName 198.18.0.2\n User root\nHost far\n HostName 198.18.0.2\n User root\n ProxyJump pve3\nHost pve3\n IdentitiesOnly yes\n";
         std::fs::write(&config, format!("{aliases}Host *\nInclude /run/lab/ssh_config\n")).unwrap();
         let config = config.to_str().unwrap();
         let logins = |name| {

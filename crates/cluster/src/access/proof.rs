@@ -49,11 +49,17 @@ async fn key_works(
     nodes: &[NodeName],
     program: Program,
 ) -> Result<(), Error> {
-    let fix = "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, and a permitrootlogin other than no (forced-commands-only will do)";
-    let login = settings.nodes(program).await.map_err(|error| unproven("SSH key", &error, fix))?;
-    let reached = try_join_all(nodes.iter().map(|name| login.get(name)))
-        .await
-        .map_err(|error| unproven("SSH key", &error, fix))?;
+    let failed = |error| {
+        let fix = match error {
+            pvelink_connect::Error::LoginRefused { .. } => {
+                "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, and a permitrootlogin other than no (forced-commands-only will do)"
+            }
+            _ => "mend that, and run this again",
+        };
+        unproven("SSH key", &error, fix)
+    };
+    let login = settings.nodes(program).await.map_err(failed)?;
+    let reached = try_join_all(nodes.iter().map(|name| login.get(name))).await.map_err(failed)?;
     match reached.iter().find(|node| node.greeting().scope.as_ref() != Some(scope)) {
         Some(node) => Err(unproven(
             "SSH key",
