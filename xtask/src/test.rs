@@ -27,9 +27,12 @@ pub fn run() -> Result<()> {
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     cargo("check --workspace --all-targets --locked").run()?;
     cargo("build --workspace --all-targets --locked").run()?;
+    // Every lab records its API requests here, for the last test to hold against Proxmox's schemas.
+    let requests = tempfile::tempdir_in(workspace::target())?;
     let tests = |filter: &[&str]| {
         let mut tests = cargo("test --workspace --locked --no-fail-fast");
-        tests.args(filter).env("PVELINK_TEST_KERNEL", install::kernel::folder()).run()
+        tests.env("PVELINK_TEST_KERNEL", install::kernel::folder());
+        tests.env("LAB_REQUESTS", requests.path()).args(filter).run()
     };
     if is_root() {
         tests(&[])?;
@@ -38,7 +41,8 @@ pub fn run() -> Result<()> {
         eprintln!("The tests named needs_root* were left out: they need a second user in the lab.");
     }
     if workspace::root().join("../shared").is_dir() {
-        tests(&["--tests", "--", "--ignored", "shared"])?;
+        tests(&["--tests", "--", "--ignored", "shared", "--skip", "every_request"])?;
+        tests(&["--tests", "--", "--ignored", "every_request"])?;
     }
     Ok(())
 }

@@ -79,7 +79,7 @@ pub fn run(names: &[&str]) -> Result<()> {
     cargo("build --locked -p pvelink-lab").run()?;
     let load = std::fs::read_to_string("/proc/loadavg")?;
     println!(
-        "{} cores, load {}. Times are medians of whole commands, with cold neighbour caches.",
+        "{} cores, load {}. Times are medians of whole commands, with cold caches.",
         std::thread::available_parallelism()?,
         load.split(' ').next().unwrap_or_default()
     );
@@ -129,6 +129,11 @@ fn figure(what: &str, value: f64, unit: &str, target: Target) {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// Takes away the addresses that the node program remembers, which would spare it the search.
+fn forget_addresses() {
+    let _ = std::fs::remove_file("/run/lab/nodes/pve/var/lib/pvelink/seen.json");
 }
 
 /// Starts a guest on `vmbr0` that the lab did not begin with.

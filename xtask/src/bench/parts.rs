@@ -79,7 +79,9 @@ fn cost_of_silence(runs: usize, target: Target) -> Result<()> {
 
 pub fn growth() -> Result<()> {
     let [slow] = race([Runner::pvelink("pvelink ip, 200 guests", 7)])?;
-    let program = fs::read_dir("/var/lib/pvelink")?.next().context("no node program")??.path();
+    let mut files = fs::read_dir("/var/lib/pvelink")?.flatten().map(|file| file.path());
+    let program = files.find(|path| path.to_string_lossy().contains("/node-"));
+    let program = program.context("no node program was installed")?;
     let large = peak_megabytes(&program)?;
     for vmid in 220..400 {
         lab::control(&format!("stop {vmid}"))?;

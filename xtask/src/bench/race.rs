@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Target, figure, median};
+use super::{Target, figure, forget_addresses, median};
 use crate::lab::{self, Map};
 use crate::process::Run;
 
@@ -43,6 +43,7 @@ impl Runner {
         for host in lab::truth()?.into_keys().chain(["pve".into(), "lan".into()]) {
             lab::control(&format!("exec {host} -- ip neigh flush all"))?;
         }
+        forget_addresses();
         std::thread::sleep(REST);
         let start = Instant::now();
         let output = self.command.read()?;

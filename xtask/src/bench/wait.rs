@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{NEWCOMER, Target, figure, median, start_newcomer};
+use super::{NEWCOMER, Target, figure, forget_addresses, median, start_newcomer};
 use crate::lab;
 use crate::process::Run;
 
@@ -24,6 +24,7 @@ pub fn measure() -> Result<()> {
 }
 
 fn delay(leased: bool, boot_ms: u64) -> Result<f64> {
+    forget_addresses();
     let inside = format!("exec {NEWCOMER} -- ip");
     start_newcomer(&if leased {
         format!("--boot-delay {boot_ms}")
@@ -40,11 +41,7 @@ fn delay(leased: bool, boot_ms: u64) -> Result<f64> {
     });
     if !leased {
         std::thread::sleep(Duration::from_millis(boot_ms));
-        // Below the DHCP pool, and not the last run's, so that no cache points to it.
-        lab::control(&format!(
-            "{inside} address add 198.18.0.{}/24 dev eth0",
-            5 + boot_ms / 430 % 4
-        ))?;
+        lab::control(&format!("{inside} address add 198.18.0.7/24 dev eth0"))?;
     }
     let (answer, answered) = asker.join().expect("it does not panic");
     lab::control(&format!("stop {NEWCOMER}"))?;
