@@ -74,7 +74,7 @@ impl Process {
     ) -> Result<Greeting, Error> {
         let place = ssh.map_or_else(|| "this machine".to_owned(), Ssh::place);
         let mut deadline = Instant::now() + if interactive { LONG_STEP } else { STEP };
-        let (mut logged_in, mut in_sudo) = (false, false);
+        let mut in_sudo = false;
         loop {
             let line = match timeout_at(deadline, self.line()).await {
                 Ok(Some(line)) => line,
@@ -84,7 +84,6 @@ impl Process {
                     break;
                 }
             };
-            logged_in = true;
             // A failed write shows as the end of the output, which has the reason.
             match Line::parse(&line) {
                 Line::Greeting(greeting) => return Ok(greeting),
@@ -120,12 +119,8 @@ impl Process {
         }
         let said = self.last_words().await;
         // 255 is ssh's own failure. Any other status is the remote command's.
-        let ssh_failed = self
-            .child
-            .try_wait()
-            .ok()
-            .flatten()
-            .map_or(!logged_in, |status| status.code() == Some(255));
+        let ssh_failed =
+            self.child.try_wait().ok().flatten().is_some_and(|status| status.code() == Some(255));
         Err(match ssh {
             Some(ssh) if ssh_failed => said.explain(ssh),
             _ if in_sudo => Error::Sudo {

@@ -39,7 +39,8 @@ const ALWAYS: [&str; 11] = [
     "PermitLocalCommand=no",
     "ControlMaster=no",
     "NoHostAuthenticationForLocalhost=no",
-    "LogLevel=ERROR",
+    // Below this, ssh does not say why a server hung up.
+    "LogLevel=INFO",
     "ServerAliveInterval=3",
     "ServerAliveCountMax=2",
 ];
@@ -114,7 +115,8 @@ impl Ssh {
         let known = IF_KNOWN.iter().filter(|(name, _)| config.contains_key(*name));
         options.extend(known.map(|(name, value)| format!("{name}={value}")));
         options.extend(self.address.map(|address| format!("HostName={address}")));
-        options.extend(self.host_key_options(interactive));
+        let is_strict = config.get("stricthostkeychecking").is_some_and(|value| value == "true");
+        options.extend(self.host_key_options(interactive && !is_strict));
         // The limit covers a proxy's whole login, in which a person may be typing.
         let is_proxied = config.contains_key("proxyjump") || config.contains_key("proxycommand");
         let seconds = match (is_proxied, interactive) {
@@ -154,17 +156,20 @@ impl Ssh {
         Ok(ssh)
     }
 
-    fn host_key_options(&self, interactive: bool) -> Vec<String> {
+    fn host_key_options(&self, may_ask: bool) -> Vec<String> {
         if self.host_keys.is_empty() {
-            return vec![format!(
-                "StrictHostKeyChecking={}",
-                if interactive { "ask" } else { "yes" }
-            )];
+            return vec![format!("StrictHostKeyChecking={}", if may_ask { "ask" } else { "yes" })];
         }
         let lines: Vec<String> =
             self.host_keys.iter().map(|key| format!("\"{PINNED_NAME} {key}\"")).collect();
+        // A node has keys of several kinds, and ssh would not ask for the pinned kind by itself.
+        let algorithms = self.host_keys.iter().map(|key| match key.to_string().split(' ').next() {
+            Some("ssh-rsa") => "rsa-sha2-512,rsa-sha2-256".to_owned(),
+            kind => kind.unwrap_or_default().to_owned(),
+        });
         vec![
             "StrictHostKeyChecking=yes".to_owned(),
+            format!("HostKeyAlgorithms={}", algorithms.collect::<Vec<_>>().join(",")),
             format!("HostKeyAlias={PINNED_NAME}"),
             format!("KnownHostsCommand=/usr/bin/env printf \"%%s\\n\" {}", lines.join(" ")),
             "UserKnownHostsFile=/dev/null".to_owned(),

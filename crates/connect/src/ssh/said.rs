@@ -6,7 +6,7 @@ use std::fmt;
 use pvelink_model::text::printable;
 
 use super::Ssh;
-use crate::Error;
+use crate::{Error, quoted};
 
 /// The last lines of output that were not the protocol's.
 #[derive(Clone, Debug, Default)]
@@ -40,30 +40,40 @@ impl Said {
     /// Why `ssh` ended before the remote command had printed anything.
     pub fn explain(&self, ssh: &Ssh) -> Error {
         let (place, said) = (ssh.place(), self.to_string());
-        let by_hand = format!("ssh {}", ssh.target.arguments().join(" "));
-        let pinned = !ssh.host_keys.is_empty();
-        let pin_failed =
-            pinned && (self.has(super::PINNED_NAME) || self.has("no matching host key type"));
-        if pin_failed || self.has("IDENTIFICATION HAS CHANGED") || self.has("REVOKED HOST KEY") {
-            let fix = if pin_failed {
-                "if the node was reinstalled, pin its new key: set PVELINK_SSH_HOST_KEY, or run `pvelink setup` again".to_owned()
-            } else {
-                format!(
-                    "if the host was reinstalled, run `{by_hand}`, which says how to remove the old key"
-                )
-            };
+        let config =
+            ssh.config.iter().map(|path| format!("-F {} ", quoted(&path.to_string_lossy())));
+        let by_hand =
+            format!("ssh {}{}", config.collect::<String>(), ssh.target.arguments().join(" "));
+        // A proxy that ends before the node has spoken leaves ssh with no address to name.
+        let at_jump_host = self.has("Connection closed by UNKNOWN");
+        let culprit =
+            if at_jump_host { format!("a jump host before {place}") } else { place.clone() };
+        let pin_failed = self.has(super::PINNED_NAME) || self.has("no matching host key type");
+        if pin_failed && !ssh.host_keys.is_empty() && !at_jump_host {
+            // ssh's own advice is about a known_hosts file, and there is none.
+            let mut lines = self.0.iter();
+            let shown = lines.find(|line| line.starts_with("SHA256:"));
+            let said = shown.map_or(said, |key| format!("\n  Its key is {key}"));
+            let fix = "if the node was reinstalled, pin its new key: set PVELINK_SSH_HOST_KEY, or run `pvelink setup` again".to_owned();
             Error::WrongHostKey { place, said, fix }
+        } else if self.has("IDENTIFICATION HAS CHANGED") || self.has("REVOKED HOST KEY") {
+            let fix = format!(
+                "if the host was reinstalled, run `{by_hand}`, which says how to remove the old key"
+            );
+            Error::WrongHostKey { place: culprit, said, fix }
         } else if self.has("Host key verification failed") {
             Error::UnknownHostKey { place, said, ssh: by_hand }
         } else if self.has("Permission denied (") || self.has("Too many authentication failures") {
-            let fix = if ssh.key.is_some() {
+            let fix = if at_jump_host {
+                "give the jump host a key in your SSH config or agent; a password is asked for only on a terminal".to_owned()
+            } else if ssh.key.is_some() {
                 "only the supplied key was offered: add its public half to that user's authorized_keys, or run `pvelink setup` again".to_owned()
             } else {
                 format!(
                     "make `{by_hand} true` work with a key (ssh-copy-id does that), or set PVELINK_SSH_KEY; a password is asked for only on a terminal"
                 )
             };
-            Error::LoginRefused { place, said, fix }
+            Error::LoginRefused { place: culprit, said, fix }
         } else {
             Error::Unreachable { place, said }
         }
