@@ -3,11 +3,16 @@
 mod acceptance;
 mod access;
 mod cluster;
+mod configs;
+mod external;
 mod harm;
+mod ip;
 mod ipv6;
 mod lone_guest;
 mod qemu;
 mod scenarios;
+mod ssh;
+mod terminal;
 mod the_api;
 mod the_lab;
 mod waiting;

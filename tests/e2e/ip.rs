@@ -1,0 +1,185 @@
+//! `pvelink ip`: what it prints, and for which guests.
+
+use std::fs;
+
+use pvelink_tests::{Lab, Run, lab};
+use serde_json::json;
+
+const TABLE: &str = "\
+VMID  NAME            NODE  IPV4          WHY      OTHER ADDRESSES
+200   talos-cp-1      pve   198.18.0.97   config
+201   talos-worker-1  pve   198.18.0.98   config
+300   db              pve   198.18.0.108  config
+301   spare           pve   -             stopped  198.18.0.109 (unverified)
+";
+
+const MAP: &str = r#"{
+  "200": "198.18.0.97",
+  "201": "198.18.0.98",
+  "300": "198.18.0.108"
+}
+"#;
+
+pub const SPARE_IS_STOPPED: &str =
+    "error: 301 (spare) has no address\n  stopped: it is not running; start it: qm start 301\n";
+
+/// Four guests and the lab's template. The last one is stopped.
+pub fn populate(lab: &Lab) {
+    for (vmid, name, tags, host) in [
+        (200, "talos-cp-1", "control;talos", 97),
+        (201, "talos-worker-1", "talos", 98),
+        (300, "db", "", 108),
+        (301, "spare", "", 109),
+    ] {
+        let config = format!(
+            "name: {name}\ntags: {tags}\nostype: l26\nipconfig0: ip=198.18.0.{host}/24\n\
+             net0: virtio=BC:24:11:0A:00:{host:02X},bridge=vmbr0\n"
+        );
+        lab.define("pve", vmid, &config);
+    }
+    for vmid in ["200", "201", "300"] {
+        lab.control(&["start", vmid]);
+    }
+    fs::write(lab.file("pve", "/etc/pve/user.cfg"), "pool:lab::201,300::\n").unwrap();
+}
+
+#[test]
+fn nine_leased_guests_are_found_on_the_node_and_over_ssh() {
+    lab(&["--guests", "9"], |lab| {
+        let arguments = ["ip", "--format", "map"];
+        assert_eq!(lab.truth().as_object().unwrap().len(), 9);
+        assert_eq!(lab.pvelink_on("pve", &arguments).succeeds().json(), lab.truth());
+        assert_eq!(lab.pvelink(&arguments).succeeds().json(), lab.truth());
+    });
+}
+
+#[test]
+fn every_format_is_the_same_on_the_node_and_over_ssh() {
+    lab(&[], |lab| {
+        populate(lab);
+        for (option, expected) in [
+            ("--format=table", TABLE),
+            ("--format=map", MAP),
+            (
+                "--format=hosts",
+                "198.18.0.97\ttalos-cp-1\n198.18.0.98\ttalos-worker-1\n198.18.0.108\tdb\n",
+            ),
+            ("-q", "198.18.0.97\n198.18.0.98\n198.18.0.108\n"),
+        ] {
+            assert_eq!(lab.pvelink(&["ip", option]).succeeds().stdout, expected);
+            assert_eq!(lab.pvelink_on("pve", &["ip", option]).succeeds().stdout, expected);
+        }
+    });
+}
+
+#[test]
+fn json_has_every_documented_field() {
+    lab(&[], |lab| {
+        populate(lab);
+        let outcome = lab.pvelink(&["ip", "--format", "json"]).succeeds();
+        let address =
+            json!({"ip": "198.18.0.97", "source": "probe", "verified": true, "primary": "config"});
+        let nic = json!({"id": "net0", "mac": "BC:24:11:0A:00:61", "bridge": "vmbr0", "vlan": null, "host_only": false, "addresses": [address]});
+        assert_eq!(
+            outcome.guest(200),
+            json!({
+                "vmid": 200, "name": "talos-cp-1", "type": "qemu", "node": "pve", "status": "running",
+                "tags": ["control", "talos"], "ipv4": "198.18.0.97", "ipv6": null, "problem": null,
+                "pool": null, "nic": "net0", "nics": [nic],
+            })
+        );
+        let stopped = outcome.guest(301);
+        assert_eq!([&stopped["status"], &stopped["problem"]["code"]], ["stopped", "stopped"]);
+        assert_eq!(stopped["ipv4"], json!(null));
+        assert_eq!(outcome.json()["guests"].as_array().unwrap().len(), 4, "a template is listed");
+    });
+}
+
+#[test]
+fn guests_are_picked_by_vmid_range_name_glob_tag_and_pool() {
+    lab(&[], |lab| {
+        populate(lab);
+        for (words, hosts) in [
+            ("300", &[108][..]),
+            ("200-300", &[97, 98, 108]),
+            ("DB", &[108]),
+            ("talos-*", &[97, 98]),
+            ("talos-cp-? 200", &[97]),
+            ("--tag talos", &[97, 98]),
+            ("--tag talos --tag control", &[97]),
+            ("--pool lab", &[98, 108]),
+            ("--pool lab --tag talos", &[98]),
+        ] {
+            let found = lab.pvelink(&["ip", "-q"]).args(words.split(' ')).succeeds().stdout;
+            let expected: Vec<_> = hosts.iter().map(|host| format!("198.18.0.{host}")).collect();
+            assert_eq!(found.lines().collect::<Vec<_>>(), expected, "{words}");
+        }
+    });
+}
+
+#[test]
+fn a_named_guest_with_no_address_gives_status_3_and_the_others_addresses() {
+    lab(&[], |lab| {
+        populate(lab);
+        let outcome = lab.pvelink(&["ip", "-q", "db", "spare"]).exits(3);
+        assert_eq!([outcome.stdout, outcome.stderr], ["198.18.0.108\n", SPARE_IS_STOPPED]);
+    });
+}
+
+#[test]
+fn a_bad_argument_is_named() {
+    lab(&[], |lab| {
+        populate(lab);
+        lab.define("pve", 302, "name: db\n");
+        for (words, error) in [
+            ("999", "no guest matches '999'"),
+            ("tallos-*", "no guest matches 'tallos-*'"),
+            ("--tag tallos", "no guest has the tag 'tallos'"),
+            ("--pool prod", "no guest is in the pool 'prod'"),
+            ("template", "'template' is a template, and a template never runs"),
+            ("db", "the name 'db' belongs to several guests: 300, 302"),
+            ("300-200", "'300-200' is not a range: put the lower vmid first"),
+            ("--subnet 198.18.0.0/33", "'198.18.0.0/33' is not"),
+            ("--subnet vmbr0.5000=198.18.0.0/24", "5000"),
+            ("--subnet 0.0.0.0/0", "'0.0.0.0/0' is not"),
+            ("--nic eth0", "'eth0' is not"),
+            ("--wait=soon", "'soon'"),
+            ("--wait-port 70000", "'70000'"),
+            ("--format yaml", "'yaml'"),
+            ("--ssh pve:ssh", "'pve:ssh' is not an SSH destination"),
+        ] {
+            let outcome = lab.pvelink(&["ip"]).args(words.split(' ')).exits(2);
+            let first = outcome.stderr.lines().next().unwrap();
+            assert!(first.starts_with("error: ") && first.contains(error), "{outcome}");
+            assert_eq!(outcome.stdout, "");
+        }
+    });
+}
+
+#[test]
+fn a_bad_variable_is_named() {
+    lab(&[], |lab| {
+        for (name, value) in [
+            ("PVELINK_SUBNETS", "198.18.0/24"),
+            ("PVELINK_SSH", "pve:0"),
+            ("PVELINK_SSH_HOST_KEY", "SHA256:abc"),
+        ] {
+            let outcome = lab.pvelink(&["ip"]).env(name, value).exits(2);
+            assert!(
+                outcome.stderr.starts_with(&format!("error: {name}: '{value}' is not ")),
+                "{outcome}"
+            );
+        }
+    });
+}
+
+#[test]
+fn with_no_node_named_it_says_how_to_name_one() {
+    lab(&[], |lab| {
+        assert_eq!(
+            lab.pvelink(&["ip"]).env_clear().exits(2).stderr,
+            "error: no node to ask: this machine is not a Proxmox node\n\
+             fix: run `pvelink setup root@NODE` once, or name a node with --ssh root@NODE\n"
+        );
+    });
+}
