@@ -44,6 +44,24 @@ impl api::Host for Lab {
         guest::stop(vmid).map_err(io::Error::other)
     }
 
+    /// A guest's stack cannot take a new NIC, so it starts anew.
+    fn rewire(&self, node: &str, vmid: u32) -> io::Result<()> {
+        self.stop(vmid)?;
+        self.start(node, vmid)
+    }
+
+    fn migrate(&self, vmid: u32, node: &str) -> io::Result<()> {
+        Node::named(node).and_then(|node| guest::migrate(vmid, &node)).map_err(io::Error::other)
+    }
+
+    fn list_guests(&self) -> io::Result<()> {
+        pve::write_vmlist().map_err(io::Error::other)
+    }
+
+    fn files(&self, node: &str) -> Option<std::path::PathBuf> {
+        Node::named(node).ok().map(|node| node.file("/"))
+    }
+
     fn addresses(&self, vmid: u32) -> io::Result<String> {
         let guest = Host::find(&vmid.to_string()).map_err(io::Error::other)?;
         let output = guest.command("ip").args(["-json", "address"]).output()?;

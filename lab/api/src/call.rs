@@ -12,9 +12,10 @@ use crate::failure::{Failure, Result, die};
 use crate::faults::{Fault, Kind};
 use crate::files::split_list;
 use crate::files::user::UserConfig;
-use crate::params::{self, Params};
+use crate::params::Params;
 use crate::slots::Slot;
 
+#[derive(Clone)]
 pub struct Call {
     pub cluster: Arc<Cluster>,
     pub endpoint: Arc<Endpoint>,
@@ -53,7 +54,7 @@ impl Call {
         if self.suffers(Kind::Error) {
             die!("ipcc_send_rec[1] failed: Connection refused");
         }
-        params::verify(&self.endpoint.params, &self.params, self.cluster.release)?;
+        (self.endpoint.verify)(&self.endpoint.params, &self.params, self.cluster.release)?;
         (self.endpoint.handler)(self)
     }
 

@@ -65,6 +65,22 @@ pub trait Host: Send + Sync {
     fn stop(&self, vmid: u32) -> io::Result<()>;
     /// What `ip -json address` prints inside a running guest.
     fn addresses(&self, vmid: u32) -> io::Result<String>;
+    /// Gives a running guest the NICs that its config now has.
+    fn rewire(&self, _node: &str, _vmid: u32) -> io::Result<()> {
+        Ok(())
+    }
+    /// Moves a guest, running or not. It may leave the config file to the caller.
+    fn migrate(&self, _vmid: u32, _node: &str) -> io::Result<()> {
+        Ok(())
+    }
+    /// Called when a config file has been made, moved or removed.
+    fn list_guests(&self) -> io::Result<()> {
+        Ok(())
+    }
+    /// The folder that stands for a node's `/`. By default it is `files/NODE` in the cluster's.
+    fn files(&self, _node: &str) -> Option<PathBuf> {
+        None
+    }
 }
 
 pub struct Cluster {
@@ -81,6 +97,7 @@ pub struct Cluster {
     pub(crate) faults: Faults,
     pub(crate) requests: Requests,
     pub(crate) dead_agents: Mutex<BTreeSet<u32>>,
+    pub(crate) vms: Mutex<crate::vm::Memory>,
     pub(crate) hurried: AtomicBool,
 }
 
@@ -107,6 +124,7 @@ impl Cluster {
             faults: Faults::default(),
             requests: Requests::new(),
             dead_agents: Mutex::default(),
+            vms: Mutex::default(),
             hurried: AtomicBool::new(false),
         })
     }
@@ -127,6 +145,10 @@ impl Cluster {
     /// One of Proxmox's fixed waits, which a test may have shortened.
     pub(crate) fn wait(&self, seconds: u64) -> Duration {
         Duration::from_secs(seconds) / if self.hurried.load(Ordering::Relaxed) { 100 } else { 1 }
+    }
+
+    pub(crate) fn by_release<T>(&self, eight: T, nine: T) -> T {
+        if self.release == Release::Eight { eight } else { nine }
     }
 
     pub(crate) fn node(&self, name: &str) -> Result<&Node> {

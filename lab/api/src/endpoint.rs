@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Release};
 use crate::failure::{Failure, Result};
 use crate::files::user::ROOT;
-use crate::params::{Param, Params, standard};
+use crate::params::{Param, Params, standard, verify};
 use crate::permissions::normalize;
 
 pub type Handler = fn(&Call) -> Result<Value>;
@@ -32,6 +32,7 @@ pub struct Endpoint {
     pub rule: Rule,
     pub handler: Handler,
     pub params: Vec<Param>,
+    pub verify: fn(&[Param], &Params, Release) -> Result<()>,
     /// Runs in pvedaemon, on one of its three workers.
     pub is_protected: bool,
     pub allows_tokens: bool,
@@ -49,6 +50,7 @@ impl Endpoint {
             rule: Rule::Root,
             handler,
             params: params.collect(),
+            verify,
             is_protected: method != "GET",
             allows_tokens: true,
         }

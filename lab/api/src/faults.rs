@@ -23,6 +23,8 @@ pub enum Kind {
     Timeout,
     /// Let the request or its task wait in vain for its lock
     LockTimeout,
+    /// Let a task wait in vain for the lock on a storage
+    StorageLock,
     /// Expire every ticket issued so far
     ExpiredTicket,
     /// Leave `message` out of an error's body, as releases before 8.4 do

@@ -24,6 +24,7 @@ mod requests;
 mod slots;
 mod tasks;
 mod tools;
+mod vm;
 mod wire;
 
 pub use cluster::{Cluster, Host, Interface, Node, Release, Settings};

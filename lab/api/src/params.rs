@@ -16,6 +16,9 @@ pub type Params = BTreeMap<String, String>;
 /// Stands for a JSON object, which no parameter may be.
 pub const OBJECT: &str = "\0HASH";
 
+pub const UNKNOWN: &str =
+    "property is not defined in schema and the schema does not allow additional properties";
+
 /// The pattern of a realm, and of a token's name.
 pub const REALM: &str = r"[A-Za-z][A-Za-z0-9._-]+";
 
@@ -232,8 +235,6 @@ pub fn user_objection(id: &str) -> Option<String> {
 
 /// Names every offender at once, as Proxmox does.
 pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
-    const UNKNOWN: &str =
-        "property is not defined in schema and the schema does not allow additional properties";
     let mut errors = BTreeMap::new();
     for name in given.keys().filter(|name| !declared.iter().any(|param| param.name == *name)) {
         errors.insert(name.clone(), UNKNOWN.into());

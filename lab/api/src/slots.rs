@@ -31,6 +31,23 @@ impl Slots {
         *taken.entry(name.to_owned()).or_default() += 1;
         Some(Slot { slots: self, name: name.to_owned() })
     }
+
+    /// Holds a lock together with others who share it, and against anyone who takes it.
+    pub fn share(&self, name: &str, patience: Duration) -> Option<[Slot<'_>; 2]> {
+        let names = [format!("{name} shared"), name.to_owned()];
+        let is_taken = |taken: &mut HashMap<String, usize>| {
+            let [sharers, holders] = names.each_ref().map(|it| taken.get(it).unwrap_or(&0));
+            holders > sharers
+        };
+        let waited = self.freed.wait_timeout_while(locked(&self.taken), patience, is_taken);
+        let (mut taken, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        (!wait.timed_out()).then(|| {
+            names.map(|name| {
+                *taken.entry(name.clone()).or_default() += 1;
+                Slot { slots: self, name }
+            })
+        })
+    }
 }
 
 impl Drop for Slot<'_> {

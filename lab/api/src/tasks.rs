@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -53,22 +54,52 @@ impl Task {
         locked(&self.lines).clone()
     }
 
+    pub fn suffers(&self, kind: Kind) -> bool {
+        self.fault.is_some_and(|fault| fault.kind == kind)
+    }
+
     /// Takes a guest's lock file. An ordered fault strikes here, so a slow task holds the lock.
     pub fn lock(&self, file: &str) -> Result<Slot<'_>> {
-        let is_jammed = self.fault.is_some_and(|fault| fault.kind == Kind::LockTimeout);
-        let at_once = self.cluster.slots.take(file, 1, std::time::Duration::ZERO);
-        let lock = at_once.filter(|_| !is_jammed).or_else(|| {
+        let lock = self.acquire(file, Duration::from_secs(10))?;
+        self.suffer().map(|()| lock)
+    }
+
+    pub fn acquire(&self, file: &str, patience: Duration) -> Result<Slot<'_>> {
+        self.wait_for(file, patience, |patience| self.cluster.slots.take(file, 1, patience))
+    }
+
+    pub fn share(&self, file: &str, patience: Duration) -> Result<[Slot<'_>; 2]> {
+        self.wait_for(file, patience, |patience| self.cluster.slots.share(file, patience))
+    }
+
+    fn wait_for<T>(
+        &self,
+        file: &str,
+        patience: Duration,
+        take: impl Fn(Duration) -> Option<T>,
+    ) -> Result<T> {
+        let is_jammed = self.suffers(Kind::LockTimeout);
+        let lock = take(Duration::ZERO).filter(|_| !is_jammed).or_else(|| {
             self.log("trying to acquire lock...");
-            self.cluster.lock(file, is_jammed).inspect(|_| self.log(" OK"))
+            if is_jammed {
+                thread::sleep(self.cluster.wait(patience.as_secs()));
+                return None;
+            }
+            take(patience).inspect(|_| self.log(" OK"))
         });
         let Some(lock) = lock else { die!("can't lock file '{file}' - got timeout") };
+        Ok(lock)
+    }
+
+    /// Lets an ordered fault slow the task, fail it or add a warning.
+    pub fn suffer(&self) -> Result<()> {
         match self.fault {
             Some(Fault { kind: Kind::SlowTask, duration }) => thread::sleep(duration),
             Some(Fault { kind: Kind::FailedTask, .. }) => die!("received interrupt"),
             Some(Fault { kind: Kind::TaskWarning, .. }) => self.log("WARN: a test asked for this"),
             _ => {}
         }
-        Ok(lock)
+        Ok(())
     }
 
     fn finish(&self, result: Result<()>) {

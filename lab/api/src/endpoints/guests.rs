@@ -79,21 +79,26 @@ fn config(call: &Call) -> Result<Value> {
     } else if !call.is_set("current") {
         config.apply_pending();
     }
-    let numbers = guest.kind.choose(QEMU_NUMBERS, LXC_NUMBERS);
-    let show = |key: &str, value: &str| match (key, value.parse::<i64>()) {
+    let values = config.values.iter().map(|(key, value)| (key, show(guest.kind, key, value)));
+    Ok(values.collect::<Value>().with("digest", Some(config.digest.as_str())))
+}
+
+/// A config's value as the API gives it.
+pub fn show(kind: Kind, key: &str, value: &str) -> Value {
+    let numbers = kind.choose(QEMU_NUMBERS, LXC_NUMBERS);
+    match (key, value.parse::<i64>()) {
         ("cipassword", _) => json!("**********"),
-        ("description", _) => json!(guest.kind.choose(value.trim_end(), value)),
+        ("description", _) => json!(kind.choose(value.trim_end(), value)),
         (_, Ok(number)) if numbers.split(' ').any(|it| it == key) => json!(number),
         _ => json!(value),
-    };
-    let values = config.values.iter().map(|(key, value)| (key, show(key, value)));
-    Ok(values.collect::<Value>().with("digest", Some(config.digest.as_str())))
+    }
 }
 
 fn current(call: &Call) -> Result<Value> {
     let guest = named(call);
     let config = guest.read(&call.cluster.folder)?;
-    let status = status(&call.cluster, &guest, &config).with("ha", Some(json!({"managed": 0})));
+    let status = status(&call.cluster, &guest, &config)
+        .with("ha", Some(crate::vm::ha::status(&call.cluster, guest.vmid)));
     if guest.kind == Kind::Lxc {
         return Ok(status);
     }

@@ -2,12 +2,12 @@
 //! file's `endpoints`: `pvesh`, faults, the log and the recordings' replay then know it too.
 
 mod acl;
-mod guests;
+pub mod guests;
 mod interfaces;
 mod login;
 mod nodes;
 mod pools;
-mod power;
+pub mod power;
 pub mod resources;
 mod roles;
 pub mod sdn;
@@ -37,6 +37,7 @@ pub fn all(release: Release) -> Vec<Endpoint> {
         tasks::endpoints(),
         tokens::endpoints(release),
         users::endpoints(),
+        crate::vm::endpoints(release),
     ];
     subjects.into_iter().flatten().collect()
 }

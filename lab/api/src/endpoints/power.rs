@@ -4,13 +4,15 @@ use serde_json::Value;
 
 use super::{guests, sdn};
 use crate::call::Call;
-use crate::cluster::Release;
+use crate::cluster::{Cluster, Release};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Config, Guest, Kind, property};
 use crate::files::user::ROOT;
 use crate::params::{boolean, count};
+use crate::slots::locked;
 use crate::tasks::Task;
+use crate::vm::{Vm, ha};
 
 pub fn endpoints() -> Vec<Endpoint> {
     let (timeout, overrule) = (count("timeout"), boolean("overrule-shutdown"));
@@ -37,6 +39,9 @@ fn locked_task(
         return Err(Failure::parameter("skiplock", "Only root may use this option."));
     }
     let (kind, vmid) = (guest.kind, guest.vmid);
+    if ha::manages(&call.cluster, vmid) {
+        return Ok(ha::request(call, verb));
+    }
     // Containers alone are checked before the task.
     match (kind, verb, call.cluster.host.is_running(vmid)) {
         (Kind::Lxc, "start", true) => die!("CT {vmid} already running"),
@@ -62,26 +67,31 @@ fn locked_task(
 }
 
 fn start(call: &Call) -> Result<Value> {
-    locked_task(call, "start", |task, guest, mut config| {
-        if config.is_template() {
-            die!("you can't start a {} if it's a template", guest.kind.choose("vm", "CT"));
-        }
-        if task.cluster.host.is_running(guest.vmid) {
-            die!("VM {} already running", guest.vmid);
-        }
-        apply_pending(task, guest, &mut config)?;
-        if config
-            .values
-            .values()
-            .any(|value| value.contains("-cloudinit") && value.contains("media=cdrom"))
-        {
-            task.log("generating cloud-init ISO");
-        }
-        for (index, nic) in config.numbered("net") {
-            check_nic(task, guest, index, nic)?;
-        }
-        Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
-    })
+    locked_task(call, "start", boot)
+}
+
+pub fn boot(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
+    if config.is_template() {
+        die!("you can't start a {} if it's a template", guest.kind.choose("vm", "CT"));
+    }
+    if task.cluster.host.is_running(guest.vmid) {
+        die!("VM {} already running", guest.vmid);
+    }
+    apply_pending(task, guest, &mut config)?;
+    let vm = Vm::of(&task.cluster, guest);
+    if vm.generate_cloudinit(&mut config)? {
+        task.log("generating cloud-init ISO");
+    }
+    vm.check_hardware(&config)?;
+    for (index, nic) in config.numbered("net") {
+        check_nic(task, guest, index, nic)?;
+    }
+    Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
+}
+
+pub fn has_bridge(cluster: &Cluster, node: &str, bridge: &str) -> Result<bool> {
+    let interfaces = &cluster.node(node)?.interfaces;
+    Ok(interfaces.iter().any(|it| it.name == bridge) || sdn::is_vnet(cluster, bridge)?)
 }
 
 fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
@@ -92,9 +102,7 @@ fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
         task.log(format!("WARN: netdev net{index}: ignoring MTU '{mtu}', not using VirtIO"));
     }
     let Some(bridge) = property(nic, "bridge") else { return Ok(()) };
-    let interfaces = &cluster.node(&guest.node)?.interfaces;
-    if interfaces.iter().any(|interface| interface.name == bridge) || sdn::is_vnet(cluster, bridge)?
-    {
+    if has_bridge(cluster, &guest.node, bridge)? {
         return Ok(());
     }
     let missing = format!("bridge '{bridge}' does not exist");
@@ -113,17 +121,24 @@ fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
 }
 
 fn stop(call: &Call) -> Result<Value> {
-    locked_task(call, "stop", |task, guest, mut config| {
-        if task.cluster.host.is_running(guest.vmid) {
-            task.cluster.host.stop(guest.vmid)?;
-            apply_pending(task, guest, &mut config)?;
-        }
-        Ok(())
-    })
+    if call.is_set("overrule-shutdown") {
+        locked(&call.cluster.vms).shutting_down.remove(&guests::named(call).vmid);
+    }
+    locked_task(call, "stop", halt)
+}
+
+pub fn halt(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
+    if task.cluster.host.is_running(guest.vmid) {
+        task.cluster.host.stop(guest.vmid)?;
+        apply_pending(task, guest, &mut config)?;
+    }
+    Ok(())
 }
 
 fn apply_pending(task: &Task, guest: &Guest, config: &mut Config) -> Result<()> {
-    if config.apply_pending() {
+    if guest.kind == Kind::Qemu {
+        Vm::of(&task.cluster, guest).apply_pending(config)?;
+    } else if config.apply_pending() {
         guest.write(&task.cluster.folder, config)?;
     }
     Ok(())

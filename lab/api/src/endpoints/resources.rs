@@ -98,7 +98,8 @@ fn index(call: &Call) -> Result<Value> {
             let Ok(config) = guest.read(&cluster.folder) else { continue };
             let pool =
                 call.users.pool_of(&guest.vmid.to_string()).filter(|id| pools::may_see(call, id));
-            let entry = guest_entry(call, &guest).with("pool", pool);
+            let hastate = crate::vm::ha::state(cluster, guest.vmid);
+            let entry = guest_entry(call, &guest).with("pool", pool).with("hastate", hastate);
             entries.push(entry.with("lock", config.get("lock")).with("tags", config.get("tags")));
         }
     }

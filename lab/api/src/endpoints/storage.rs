@@ -1,4 +1,4 @@
-//! Storages, as `storage.cfg` defines them. They hold no volumes.
+//! Storages, as `storage.cfg` defines them.
 
 use serde_json::{Value, json};
 

@@ -16,7 +16,7 @@ pub const DETAILS: [&str; 5] = ["firstname", "lastname", "email", "comment", "ke
 
 pub type Names = BTreeSet<String>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct UserConfig {
     pub users: BTreeMap<String, User>,
     pub groups: BTreeMap<String, Group>,
@@ -29,7 +29,7 @@ pub struct UserConfig {
     pub warnings: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct User {
     pub enable: bool,
     pub expire: u64,
@@ -44,13 +44,13 @@ pub struct Token {
     pub comment: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub users: Names,
     pub comment: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pool {
     pub comment: String,
     pub vms: Names,

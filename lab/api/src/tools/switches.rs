@@ -24,6 +24,10 @@ enum Switch {
     Clear,
     /// Give a VM an agent that answers, one that never does, or none
     Agent { vmid: u32, state: Agent },
+    /// Make a VM ignore requests to shut down
+    Deaf { vmid: u32 },
+    /// Print every disk as JSON, with a name for its contents that follows them when they move
+    Disks,
     /// Record an address for a guest's NIC in the SDN's IPAM
     Ipam {
         vmid: u32,
@@ -72,6 +76,8 @@ fn throw(cluster: &Cluster, switch: Switch) -> Result<String> {
         Switch::Clear => cluster.faults.clear(),
         Switch::Agent { vmid, state } => set_agent(cluster, &find(cluster, vmid)?, state)?,
         Switch::Ipam { vmid, ip, nic } => sdn::allocate(cluster, &find(cluster, vmid)?, &nic, ip)?,
+        Switch::Deaf { vmid } => drop(locked(&cluster.vms).deaf.insert(vmid)),
+        Switch::Disks => return Ok(format!("{}\n", cluster.describe_disks()?)),
         Switch::Refresh => {
             locked(&cluster.statistics).clear();
             cluster.collect_statistics();

@@ -1,12 +1,20 @@
 //! Comparing two replies, when order is random and some values differ on every run.
 
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 use serde_json::{Value, json};
+
+/// UUIDs, the stamp of a VM's creation, and MACs other than the chosen ones, whose fifth byte is 3.
+static RANDOM: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|creation-qemu=.*|BC:24:11:(0[2-9A-F]:..|[^0].:..|..:[^0].|..:0[^3]):..").unwrap()
+});
 
 /// Secrets, clocks, load, sizes of the machine, and the makings of certificates.
 const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart starttime uptime \
     cpu mem \
     netin netout rx-bytes rx-packets tx-bytes tx-packets avail used used_fraction ssl_fingerprint \
-    fingerprint issuer pem notafter notbefore public-key-bits public-key-type";
+    fingerprint issuer pem notafter notbefore public-key-bits public-key-type ctime snaptime";
 
 /// Lists are sorted, and only the type remains of what varies, or of the keys in `loose`.
 pub fn canonical(value: &Value, loose: &[&str]) -> Value {
@@ -18,7 +26,10 @@ pub fn canonical(value: &Value, loose: &[&str]) -> Value {
         }
         Value::Object(fields) => {
             let field = |key: &str, field: &Value| {
-                let varies = VARYING.split(' ').chain(loose.iter().copied()).any(|it| it == key)
+                let is_setting =
+                    key == "value" && value.get("key").is_some_and(|it| it != "digest");
+                let varies = !is_setting
+                    && VARYING.split(' ').chain(loose.iter().copied()).any(|it| it == key)
                     || value["type"] == "node" && ["maxmem", "disk", "maxdisk"].contains(&key)
                     || key == "total" && fields.contains_key("storage")
                     || key == "subject" && value["filename"] == "pve-root-ca.pem";
@@ -38,6 +49,7 @@ pub fn canonical(value: &Value, loose: &[&str]) -> Value {
             let parts = text.split(':').enumerate().filter(|(index, _)| !(2..5).contains(index));
             parts.map(|(_, part)| part).collect::<Vec<_>>().join(":").into()
         }
+        Value::String(text) => RANDOM.replace_all(text, "<random>").into(),
         other => other.clone(),
     }
 }

@@ -5,6 +5,7 @@ mod client;
 mod compare;
 mod faults;
 mod guests;
+mod lifecycle;
 mod replay;
 mod scenes;
 mod schema;

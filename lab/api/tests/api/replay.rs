@@ -13,27 +13,46 @@ use crate::compare::{canonical, difference};
 use crate::scenes;
 use crate::schema::Schema;
 
-/// Steps that are not compared, with their tasks, and why.
-const LEFT_OUT: [(&str, &str); 6] = [
+/// Steps that are not compared, with their tasks, and why. A name may be only the start of some.
+const LEFT_OUT: [(&str, &str); 14] = [
     ("extjs.error", "only /api2/json is served"),
     ("get /nodes", "recorded before pvestatd's first cycle; later steps cover /nodes"),
-    ("start.missing-snippet", "storages hold no volumes"),
+    ("json.null", "a null in a JSON body is dropped"),
+    ("clone.slow.put-source", "8.4 broke its pipe, once"),
+    ("content.list", "files are not uploaded"),
+    ("content.images", "a file's size on disk is not known"),
+    ("clone.same-id-race-", "a replay has no races; `lifecycle` has this one"),
+    ("create.same-id-race-", "a replay has no races"),
+    ("clone.slow.config-immediately", "a replay lets each task end"),
+    ("shutdown.long", "a replay lets each task end"),
+    ("sync-put.", "the copy was slowed down"),
     ("start.no-kvm", "a fault of the recording's machine"),
     ("stop.overrule-shutdown.task-log", "there is no shutdown to overrule"),
     ("task.running-log", "the log of a clone"),
 ];
 
 /// The stand-in's endpoints of which there is no recording.
-const UNRECORDED: [&str; 8] = [
+const UNRECORDED: [&str; 15] = [
+    "DELETE /cluster/ha/resources/{sid}",
     "GET /access/ticket",
+    "GET /cluster/ha/resources",
+    "GET /cluster/ha/resources/{sid}",
     "GET /cluster/sdn/vnets",
     "GET /cluster/sdn/zones",
     "GET /nodes/{node}/lxc/{vmid}/status/current",
     "POST /access/groups",
+    "POST /cluster/ha/resources",
     "POST /nodes/{node}/lxc/{vmid}/status/start",
     "POST /nodes/{node}/lxc/{vmid}/status/stop",
+    "POST /nodes/{node}/qemu/{vmid}/migrate",
+    "POST /nodes/{node}/qemu/{vmid}/move_disk",
+    "PUT /cluster/ha/resources/{sid}",
     "PUT /pools/{poolid}",
 ];
+
+/// Tasks whose logs are mostly the output of other programs. Only the last line is compared.
+const DISK_TASKS: [&str; 7] =
+    ["qmclone", "qmconfig", "qmcreate", "qmdestroy", "qmshutdown", "qmtemplate", "resize"];
 
 pub struct Replay {
     pub pve: Pve,
@@ -83,8 +102,11 @@ fn replay(release: Release) {
     for record in recordings(release) {
         let step = record["step"].as_str().unwrap();
         scenes::prepare(&mut replay, &record);
-        let is_left_out =
-            |(name, _): &(&str, &str)| step == *name || step.starts_with(&format!("{name}.task-"));
+        let is_left_out = |(name, _): &(&str, &str)| {
+            step == *name
+                || step.starts_with(&format!("{name}.task-"))
+                || name.ends_with(['-', '.']) && step.starts_with(name)
+        };
         let (Some(method), Some(path)) = (record["method"].as_str(), record["path"].as_str())
         else {
             continue;
@@ -119,7 +141,19 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
     } else {
         &[]
     };
-    let mut body = record["body"].clone();
+    let (mut body, mut ours) = (record["body"].clone(), reply.body.clone());
+    let path = record["path"].as_str().unwrap();
+    if step.ends_with(".task-log")
+        && DISK_TASKS.iter().any(|kind| path.contains(&format!("%3A{kind}%3A")))
+    {
+        for log in [&mut body, &mut ours] {
+            *log = log["data"]
+                .as_array()
+                .and_then(|lines| lines.last())
+                .map(|it| it["t"].clone())
+                .into();
+        }
+    }
     if step == "get /storage" || step == "storage.default" {
         // Only a node without a storage.cfg shows this key.
         body = serde_json::from_str(&body.to_string().replace(r#""priority":0,"#, "")).unwrap();
@@ -141,7 +175,7 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
             &body,
             record["response_headers"].clone(),
         ),
-        &show(reply.status.into(), reply.reason.clone().into(), &reply.body, json!(reply.headers)),
+        &show(reply.status.into(), reply.reason.clone().into(), &ours, json!(reply.headers)),
     )
 }
 
@@ -154,7 +188,12 @@ impl Replay {
             path = path.replace(recorded, &encode(ours));
         }
         let params = record["params"].as_object().into_iter().flatten();
-        let form = params.map(|(key, value)| format!("{key}={}", encode(&self.text(value))));
+        let form = params.map(|(key, value)| match (step, key.as_str()) {
+            ("digest.ok", "digest") => {
+                format!("digest={}", self.text(&self.pve.get(&path)["digest"]))
+            }
+            _ => format!("{key}={}", encode(&self.text(value))),
+        });
         let form = form.collect::<Vec<_>>().join("&");
         let json = "Content-Type: application/json\r\n";
         // The recordings do not hold the bodies that were malformed on purpose.

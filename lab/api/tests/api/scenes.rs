@@ -1,12 +1,11 @@
 //! The state in which the recordings found their node, where no replayed request brings it about.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use pvelink_lab_api::{Interface, Node, Release};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::client::{Pve, encode, shared};
+use crate::client::{Pve, shared};
 use crate::replay::{Replay, version};
 
 const LOCAL: &str = "dir: local\n\tpath /var/lib/vz\n\tprune-backups keep-all=1\n\
@@ -71,17 +70,7 @@ fn define(pve: &Pve, vmid: u32, config: &str) {
 
 /// Runs before each step.
 pub fn prepare(replay: &mut Replay, record: &Value) {
-    let (step, pve) = (record["step"].as_str().unwrap(), &replay.pve);
-    // A config that is read back is first written as the recording shows it, all in text, so the
-    // stand-in still has to find each value's type. Real files replace it where there are any.
-    if let Some(vmid) = vmid_in(record)
-        .filter(|_| record["path"].as_str().is_some_and(|it| it.ends_with("/config")))
-    {
-        match &record["body"]["data"] {
-            Value::Object(config) if vmid != "300" => pve.write(&file(vmid), &config_text(config)),
-            _ => {}
-        }
-    }
+    let step = record["step"].as_str().unwrap();
     for scene in [making_guests, running_guests, least_privilege] {
         scene(replay, step);
     }
@@ -99,30 +88,32 @@ fn making_guests(replay: &mut Replay, step: &str) {
     let pve = &replay.pve;
     match step {
         "storage.node-list" => pve.write("storage.cfg", &(pve.read("storage.cfg") + DATA)),
-        "nextid.taken" | "config.get" => pve.write(&file("100"), &recorded_file(replay, "created")),
-        "pool.get" => {
-            // The status is from before the disk was resized.
-            let config = pve.read(&file("100"));
-            pve.write(&file("100"), &config.replace("size=2560M", "size=1G"));
-            pve.run("pveum pool modify lab --vms 100");
-            pve.run("api refresh");
-            pve.write(&file("100"), &config);
+        "content.snippets" => store(pve, "/var/lib/vz/snippets/u.yaml", 29),
+        "create" => {
+            store(pve, "/var/lib/vz/template/iso/seed.iso", 364 << 10);
+            store(pve, "/var/lib/vz/import/cloud.qcow2", 64 << 20);
+            store(pve, "/srv/www/cloud.img", 64 << 20);
         }
-        "template.config" => pve.write(&file("9000"), &recorded_file(replay, "template")),
-        "resources.right-after-clone" => {
-            // On 9, pvestatd last saw the template while it was being made.
-            if replay.release == Release::Nine {
-                define(pve, 9000, "lock: create");
-            }
+        // When pvestatd last looked.
+        "resize.grow" => drop(pve.run("api refresh")),
+        "template.convert" if replay.release == Release::Nine => {
+            let config = pve.read(&file("9000"));
+            define(pve, 9000, "lock: create");
             pve.run("api refresh");
-            pve.write(&file("9000"), &recorded_file(replay, "template"));
-            pve.write(&file("200"), &recorded_file(replay, "linked-clone"));
+            pve.write(&file("9000"), &config);
         }
-        "clone.full-config" => drop(pve.run("pveum pool modify lab --vms 201")),
-        "clone.slow.config" => pve.write(&file("230"), &recorded_file(replay, "during-clone")),
-        "clone.slow.start-target" | "stop.while-shutdown-runs" => {
+        "clone.linked" if replay.release == Release::Eight => drop(pve.run("api refresh")),
+        "clone.slow.config" => {
+            pve.write("finished-clone", &pve.read(&file("230")));
+            pve.write(&file("230"), &recorded_file(replay, "during-clone"));
+        }
+        "clone.slow.start-target" | "clone.slow.destroy-target" | "clone.slow.put-source" => {
             drop(pve.run("api fault lock-timeout"));
         }
+        "clone.slow.put-target" if replay.release == Release::Eight => {
+            drop(pve.run("api fault lock-timeout"));
+        }
+        "lock.set" => pve.write(&file("230"), &pve.read("finished-clone")),
         "task.running-status" => {
             pve.run("api fault slow-task --seconds 3600");
             replay.tasks.insert(step.into(), start_vm(pve, 298));
@@ -130,8 +121,6 @@ fn making_guests(replay: &mut Replay, step: &str) {
         "task.log-paging" | "task.log-past-end" | "task.of-another-user" => {
             replay.tasks.insert(step.into(), substitute_task(pve));
         }
-        "lock.start" => define(pve, 210, "lock: backup"),
-        "status.missing" => remove(pve, &["210", "230"]),
         _ => {}
     }
 }
@@ -140,15 +129,30 @@ fn running_guests(replay: &mut Replay, step: &str) {
     let pve = &replay.pve;
     match step {
         "agent.off-stopped" => {
-            define(
-                pve,
-                300,
-                "name: guest300|memory: 192|boot: order=scsi0|scsi0: data:x,size=1G|\
-                ide2: data:vm-300-cloudinit,media=cdrom|net0: bridge=vmbr0|net1: bridge=vmbr1",
-            );
-            define(pve, 301, "name: guest301|memory: 192|agent: 1");
-            define(pve, 302, "name: guest302|memory: 192|agent: 1");
-            pve.run("api agent 301 dead");
+            remove(pve, &["211", "213", "214", "230"]);
+            let common = "memory=192&kvm=0&ostype=l26&scsihw=virtio-scsi-single";
+            let mac = "virtio%3DBC:24:11:0";
+            let own = [
+                format!(
+                    "net0={mac}0:03:00,bridge%3Dvmbr0&net1={mac}1:03:00,bridge%3Dvmbr1,link_down%3D1\
+                     &scsi0=data:1,format%3Dqcow2&ide2=data:cloudinit&ciuser=dev&ipconfig0=ip%3Ddhcp"
+                ),
+                format!("agent=1&net0={mac}0:03:01,bridge%3Dvmbr0,firewall%3D1"),
+                format!("agent=1&net0={mac}0:03:02,bridge%3Dvmbr0"),
+            ];
+            for (vmid, own) in (300..).zip(own) {
+                perform(pve, "POST ", &format!("vmid={vmid}&name=guest{vmid}&{common}&{own}"));
+                let name = file(&vmid.to_string());
+                pve.write(&name, &with_args(&pve.read(&name)));
+            }
+            for switch in ["agent 301 dead", "deaf 300", "deaf 301"] {
+                pve.run(&format!("api {switch}"));
+            }
+        }
+        "snapshot.create" => {
+            let config = pve.read(&file("300"));
+            let snapshot = format!("#first\n{config}snaptime: 1\n");
+            pve.write(&file("300"), &format!("{config}parent: before\n\n[before]\n{snapshot}"));
         }
         // pvestatd ran between the starts on 8, and after them on 9.
         "start.302" => drop(pve.run("api refresh")),
@@ -156,16 +160,17 @@ fn running_guests(replay: &mut Replay, step: &str) {
             drop(pve.run("api refresh"));
         }
         "agent.ok" => pve.boot(302, AGENT_SEES),
-        "pending.config-default" => {
-            pve.write(&file("300"), &with_args(&recorded_file(replay, "running-pending-snapshot")));
+        "stop.while-shutdown-runs" => drop(pve.run("api fault lock-timeout")),
+        "start.missing-snippet" => {
+            pve.send("PUT /nodes/pve1/qemu/100/config", "cicustom=user%3Dlocal:snippets/none.yaml")
+                .data();
         }
-        "pending.net-default" => {
-            pve.write(&file("300"), &with_args(&recorded_file(replay, "pending-net")));
+        "start.no-kvm" => {
+            drop(pve.send("PUT /nodes/pve1/qemu/100/config", "delete=cicustom").data())
         }
-        "resize.running" => {
-            pve.write(&file("300"), &pve.read(&file("300")).replace("size=1G", "size=2G"));
+        "destroy.storage-gone" => {
+            define(pve, 304, "scsi0: data:304/vm-304-disk-0.raw|scsi1: gone:304/vm-304-disk-1.raw");
         }
-        "shutdown.via-agent" => pve.api.machines.running.lock().unwrap().clear(),
         "start.with-warning" => define(pve, 305, "net0: e1000=BC:24:11:00:03:05,mtu=1400"),
         _ => {}
     }
@@ -175,26 +180,44 @@ fn least_privilege(replay: &mut Replay, step: &str) {
     let pve = &replay.pve;
     match step {
         "host.links-after-stop" => {
-            remove(pve, &["302", "303", "305"]);
+            remove(pve, &["303", "305"]);
+            if replay.release == Release::Eight {
+                remove(pve, &["304"]);
+            }
             pve.run("api refresh");
             pve.write("nodes/pve1/lxc/500.conf", &recorded_file(replay, "lxc"));
             pve.run("pveum user add min@pve");
             replay.credentials.insert("min@pve!tok".into(), pve.add_token("min@pve tok"));
         }
-        "lifecycle-pool.read" => drop(pve.run("pveum pool modify lab --vms 400")),
-        "lifecycle-pool.read-after-destroy" => {
-            drop(pve.run("pveum pool modify lab --vms 400 --delete"));
+        "template.download" => {
+            store(pve, "/var/lib/vz/import/min.qcow2", 64 << 20);
         }
-        "cicustom.start" => define(pve, 400, "ide2: data:vm-400-cloudinit,media=cdrom"),
-        "cicustom.result" => {
-            remove(pve, &["400"]);
-            pve.api.machines.running.lock().unwrap().clear();
+        "snippets.list-without-Datastore.Allocate" => {
+            grant(
+                pve,
+                &json!({"/storage/local": ["Datastore.AllocateTemplate", "Datastore.Audit"]}),
+            );
+        }
+        "seed-iso.attach" => store(pve, "/var/lib/vz/template/iso/min.iso", 364 << 10),
+        // Each flow cleared up after itself.
+        _ if step.ends_with(".result") => {
+            destroy(pve, 400);
+            destroy(pve, 401);
         }
         "acl.after-vm-destroy" => {
             pve.run("pveum user delete made@pve");
             grant(pve, &json!({"/access": ["Sys.Modify"]}));
         }
-        "sdn.ipam-status" => add_sdn(pve),
+        "vlan-tag" => {
+            perform(pve, "POST ", "vmid=400");
+            let on_vms = ["VM.Config.Network", "VM.Config.Options"];
+            grant(pve, &json!({"/vms": on_vms, "/sdn/zones/localnetwork/vmbr0": ["SDN.Use"]}));
+        }
+        "sdn.vm-create" => {
+            destroy(pve, 400);
+            add_sdn(pve);
+        }
+        "sdn.ipam-status" => drop(pve.run("api ipam 400 198.51.100.100")),
         "sdn.ipam-status-SDN.Audit" => grant(pve, &json!({"/sdn": ["SDN.Audit"]})),
         "sdn.ipam-status-VM.Audit-only" => grant(pve, &json!({"/": ["VM.Audit"]})),
         "other-node.unreachable" => {
@@ -209,29 +232,30 @@ fn least_privilege(replay: &mut Replay, step: &str) {
     }
 }
 
-/// The recorded files leave out a key that the recorded replies only mask.
+/// Adds a key that the recorded replies mask.
 fn with_args(config: &str) -> String {
     config.replace("boot:", "args: <root-only QEMU arguments>\nboot:")
 }
 
-fn vmid_in(record: &Value) -> Option<&str> {
-    record["path"].as_str()?.split_once("/pve1/qemu/")?.1.split('/').next()
+/// A file on the node, of which only the size matters.
+fn store(pve: &Pve, path: &str, size: u64) {
+    let file = pve.api.folder.join(format!("files/pve1{path}"));
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::File::create(file).unwrap().set_len(size).unwrap();
 }
 
-fn config_text(config: &Map<String, Value>) -> String {
-    let mut text = String::new();
-    for (key, value) in config {
-        let _ = match (key.as_str(), value.as_str()) {
-            ("digest", _) => Ok(()),
-            ("cipassword", _) => writeln!(text, "cipassword: $5$a-hash"),
-            ("description", Some(lines)) => {
-                lines.lines().try_for_each(|line| writeln!(text, "#{}", encode(line)))
-            }
-            (_, Some(value)) => writeln!(text, "{key}: {value}"),
-            (_, None) => writeln!(text, "{key}: {value}"),
-        };
+/// Runs a task to its end, as root's token.
+fn perform(pve: &Pve, line: &str, body: &str) {
+    let upid = pve.send(&line.replacen(' ', " /nodes/pve1/qemu", 1), body).data();
+    assert_eq!(pve.finish(upid.as_str().unwrap()), "OK");
+}
+
+/// Removes a VM as the recording did between its steps, if there is one.
+fn destroy(pve: &Pve, vmid: u32) {
+    if pve.api.folder.join(file(&vmid.to_string())).exists() {
+        pve.api.machines.running.lock().unwrap().remove(&vmid);
+        perform(pve, &format!("DELETE /{vmid}"), "");
     }
-    text
 }
 
 fn remove(pve: &Pve, vmids: &[&str]) {
@@ -282,6 +306,4 @@ fn add_sdn(pve: &Pve) {
         "sdn/pve-ipam-state.json",
         &json!({"zones": {"z1": {"subnets": subnets}}}).to_string(),
     );
-    define(pve, 400, "name: sdnvm|net0: virtio=BC:24:11:88:FF:F7,bridge=vnet1");
-    pve.run("api ipam 400 198.51.100.100");
 }

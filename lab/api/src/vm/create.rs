@@ -1,0 +1,118 @@
+//! Creating a VM. Its id is taken before the reply, and its disks are made in the task.
+
+use serde_json::Value;
+
+use super::{Vm, drives, family, options, properties};
+use crate::auth::uuid;
+use crate::call::Call;
+use crate::cluster::now;
+use crate::endpoint::{Endpoint, Rule};
+use crate::endpoints::power;
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Config, Values};
+use crate::params::{Format, boolean, count, standard, text};
+use crate::tasks::Task;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let pool = text("pool").format(Format::Pool);
+    let params = [standard("vmid").required(), pool, boolean("start"), count("bwlimit")];
+    let endpoint = Endpoint::new("POST /nodes/{node}/qemu", create).rule(Rule::Anyone);
+    vec![Endpoint { verify: options::verify, ..endpoint.params(params) }]
+}
+
+fn create(call: &Call) -> Result<Value> {
+    let (vm, values) = (call.vm(), options::given(call)?);
+    call.check_pool()?;
+    call.require_on_vm(&["VM.Allocate"]).map_err(|_| Failure::denied_silently())?;
+    if call.is_set("start") {
+        call.require_on_vm(&["VM.PowerMgmt"])?;
+    }
+    call.require_storages(&values)?;
+    values.keys().try_for_each(|key| call.require_key(key))?;
+    values.iter().try_for_each(|(key, value)| call.require_device(key, value, "set"))?;
+    call.require_bridges(&values)?;
+    let vmid = vm.vmid;
+    if let Some(holder) = vm.reserve("create")? {
+        let (kind, node) = (holder.kind.choose("VM", "CT"), holder.node);
+        die!("unable to create VM {vmid} - {kind} {vmid} already exists on node '{node}'");
+    }
+    Ok(call.fork("qmcreate", move |call, task| {
+        let (vm, mut made) = (call.vm(), Vec::new());
+        let built = task.lock(&vm.lock_file()).and_then(|_lock| {
+            build(call, task, values, &mut made).map_err(|failure| {
+                Failure::new(500, format!("unable to create VM {vmid} - {failure}"))
+            })
+        });
+        if built.is_err() {
+            made.iter().try_for_each(|volid| vm.free(volid).map(drop))?;
+            vm.remove()?;
+            return built;
+        }
+        call.join_pool(vmid)?;
+        if call.is_set("start")
+            && let Err(failure) = power::boot(task, &vm.guest(), vm.load()?)
+        {
+            task.log(failure.reason());
+        }
+        Ok(())
+    }))
+}
+
+fn build(call: &Call, task: &Task, mut values: Values, made: &mut Vec<String>) -> Result<()> {
+    let (vm, mut realized) = (call.vm(), Values::new());
+    for (key, asked) in drives::all(&values) {
+        task.lock_storage(vm, asked.storage())?;
+        let drive = vm.realize(&key, asked.clone(), &realized)?;
+        if drive.file != asked.file {
+            task.log(format!("{key}: successfully created disk '{drive}'"));
+            made.push(drive.file.clone());
+        }
+        realized.insert(key, drive.to_string());
+    }
+    values.append(&mut realized);
+    if let Some(tags) = values.get_mut("tags") {
+        // The VM is not in its pool yet, and only 9 checks.
+        if call.cluster.by_release(false, true) {
+            call.require(&format!("/vms/{}", vm.vmid), &["VM.Config.Options"])?;
+        }
+        *tags = properties::tidy_tags(tags);
+    }
+    if let Some(password) = values.get("cipassword") {
+        let stored = stored_password(password, values.get("ostype").map(String::as_str));
+        values.insert("cipassword".into(), stored);
+    }
+    add_defaults(vm, &mut values);
+    vm.save(&mut Config::from(values))
+}
+
+/// Windows needs the password itself. For others this stands for a salted hash.
+pub fn stored_password(password: &str, ostype: Option<&str>) -> String {
+    if properties::is_windows(ostype) || password.starts_with('$') {
+        return password.into();
+    }
+    format!("$5${}${}", &uuid()[..8], crate::files::digest_of(password))
+}
+
+fn add_defaults(vm: Vm, values: &mut Values) {
+    let mut drives = drives::all(values);
+    let buses = ["ide", "scsi", "virtio", "sata"];
+    drives.retain(|(key, _)| buses.contains(&family(key)));
+    drives.sort_by_key(|(key, _)| (buses.iter().position(|bus| *bus == family(key)), key.len()));
+    let first = |wants_cdrom: bool| {
+        let found =
+            drives.iter().find(|(_, it)| (it.is_cdrom() || it.is_cloudinit()) == wants_cdrom);
+        found.map(|(key, _)| key.clone())
+    };
+    let nic = (0..32).map(|number| format!("net{number}")).find(|key| values.contains_key(key));
+    let order: Vec<_> = [first(false), first(true), nic].into_iter().flatten().collect();
+    values.entry("boot".into()).or_insert(properties::boot_order(&order));
+    values.entry("smbios1".into()).or_insert(format!("uuid={}", uuid()));
+    if values.get("vmgenid").is_none_or(|it| it == "1") {
+        values.insert("vmgenid".into(), uuid());
+    }
+    let get = |key| values.get(key).map(String::as_str);
+    let pinned = properties::pinned_machine(vm.cluster.release, get("machine"));
+    let pinned = pinned.filter(|_| properties::is_windows(get("ostype")));
+    values.extend(pinned.map(|machine| ("machine".into(), machine)));
+    values.insert("meta".into(), format!("creation-qemu=10.0.0,ctime={}", now()));
+}

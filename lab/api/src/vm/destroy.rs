@@ -1,0 +1,81 @@
+//! Removing a VM, with its disks and its place in pools and ACLs.
+
+use serde_json::Value;
+
+use super::volumes::base_of;
+use super::{drives, ha, pending};
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Result, die};
+use crate::files::guest::Config;
+use crate::params::boolean;
+use crate::tasks::Task;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let flags = ["destroy-unreferenced-disks", "purge", "skiplock"].map(boolean);
+    let rule = Rule::Holds("/vms/{vmid}", &["VM.Allocate"]);
+    vec![Endpoint::new("DELETE /nodes/{node}/qemu/{vmid}", destroy).rule(rule).params(flags)]
+}
+
+fn check(call: &Call) -> Result<Config> {
+    let (config, vmid) = (call.vm().load()?, call.vm().vmid);
+    config.check_protection(&format!("can't remove VM {vmid}"))?;
+    if !call.is_set("purge") && ha::resource(&call.cluster, vmid).is_some() {
+        die!("unable to remove VM {vmid} - used in HA resources and purge parameter not set.");
+    } else if call.vm().is_running() {
+        die!("VM {vmid} is running - destroy failed");
+    }
+    Ok(config)
+}
+
+fn destroy(call: &Call) -> Result<Value> {
+    call.refuse_unless_root("skiplock")?;
+    check(call)?;
+    Ok(call.fork("qmdestroy", |call, task| {
+        let (vm, vmid) = (call.vm(), call.vm().vmid);
+        let _lock = task.lock(&vm.lock_file())?;
+        let config = check(call)?;
+        call.check_lock(&config)?;
+        free_disks(call, task, &config)?;
+        call.change_users(&format!("access permissions cleanup for VM {vmid} failed"), |users| {
+            users.acl.retain(|grant, _| grant.path != format!("/vms/{vmid}"));
+            for pool in users.pools.values_mut() {
+                pool.vms.remove(&vmid.to_string());
+            }
+            Ok(())
+        })?;
+        if call.is_set("purge") {
+            task.log(format!("purging VM {vmid} from related configurations.."));
+            ha::forget(&call.cluster, vmid)?;
+        }
+        vm.remove()
+    }))
+}
+
+fn free_disks(call: &Call, task: &Task, config: &Config) -> Result<()> {
+    let (vm, sections) = (call.vm(), [config.values.clone(), config.section(pending::SECTION)]);
+    let drives = sections.iter().flat_map(drives::volumes).filter(|(_, it)| it.is_stored());
+    let mut volids: Vec<_> = drives.map(|(_, drive)| drive.file).collect();
+    let all =
+        call.cluster.disks()?.into_keys().filter(|(node, _)| node.is_empty() || node == vm.node);
+    for (_, other) in all {
+        if let Some(base) = base_of(&other).filter(|base| vm.owns(base)) {
+            die!("base volume '{base}' is still in use by linked cloned");
+        }
+        volids.extend(call.is_set("destroy-unreferenced-disks").then_some(other));
+    }
+    for volid in volids {
+        if let Err(why) = call.cluster.storage(volid.split(':').next().unwrap_or_default()) {
+            if call.cluster.by_release(true, false) {
+                return Err(why);
+            }
+            task.log(format!(
+                "WARN: failed to get path and owner of volume '{volid}': {}",
+                why.reason()
+            ));
+        } else if vm.owns(&volid) {
+            vm.free(&volid)?;
+        }
+    }
+    Ok(())
+}

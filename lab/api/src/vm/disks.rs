@@ -1,0 +1,201 @@
+//! Growing and moving disks, making templates, and listing what a storage holds.
+
+use serde_json::{Value, json};
+
+use super::Vm;
+use super::drives::{self, Drive};
+use super::properties::parse_size;
+use super::volumes::{Disk, Name, base_of};
+use crate::call::Call;
+use crate::cluster::now;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Result, die};
+use crate::files::guest::Config;
+use crate::params::{Format, boolean, count, standard, text};
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let rule = Rule::Holds("/vms/{vmid}", &["VM.Config.Disk"]);
+    let disk = [text("disk").required(), text("digest").length(0, 40)];
+    vec![
+        Endpoint::new("PUT /nodes/{node}/qemu/{vmid}/resize", resize)
+            .rule(rule)
+            .params(disk.clone())
+            .params([
+                text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required(),
+                boolean("skiplock"),
+            ]),
+        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/move_disk", move_disk)
+            .rule(rule)
+            .params(disk)
+            .params([
+                standard("storage").required(),
+                text("format").one_of(&["raw", "qcow2", "vmdk"]),
+                boolean("delete"),
+                count("bwlimit"),
+            ]),
+        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/template", template)
+            .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"])),
+        Endpoint::new("GET /nodes/{node}/storage/{storage}/content", content)
+            .rule(Rule::Holds(
+                "/storage/{storage}",
+                &["Datastore.Audit", "Datastore.AllocateSpace"],
+            ))
+            .protected()
+            .params([text("content").format(Format::Content), standard("vmid")]),
+    ]
+}
+
+/// The config, and the drive that the request names.
+fn named_drive(call: &Call) -> Result<(Config, Drive)> {
+    let (config, key) = (call.vm().load()?, call.text("disk"));
+    call.check_digest(&config)?;
+    call.check_lock(&config)?;
+    let Some(drive) = config.get(key).map(Drive::parse) else {
+        die!("disk '{key}' does not exist")
+    };
+    Ok((config, drive))
+}
+
+fn resize(call: &Call) -> Result<Value> {
+    call.refuse_unless_root("skiplock")?;
+    Ok(call.fork("resize", |call, task| {
+        let (vm, asked) = (call.vm(), call.text("size"));
+        let _lock = task.lock(&vm.lock_file())?;
+        let (mut config, mut drive) = named_drive(call)?;
+        if drive.is_cdrom() || drive.is_cloudinit() {
+            die!("you can't resize a cdrom");
+        }
+        call.require_space(&Name::parse(vm.cluster, &drive.file)?.storage.id)?;
+        let disk = vm.volume(&drive.file)?;
+        let size = parse_size(asked).unwrap_or_default()
+            + if asked.starts_with('+') { disk.size } else { 0 };
+        if size < disk.size {
+            die!("shrinking disks is not supported");
+        } else if size == disk.size {
+            return Ok(());
+        }
+        vm.put(&drive.file, Disk { size, ..disk })?;
+        drive.set_size(size);
+        config.values.insert(call.text("disk").into(), drive.to_string());
+        vm.save(&mut config)
+    }))
+}
+
+fn check_move(call: &Call) -> Result<(Config, Drive)> {
+    let ((config, drive), storage) = (named_drive(call)?, call.text("storage"));
+    if drive.is_cdrom() {
+        die!("you can't move a cdrom");
+    }
+    let name = Name::parse(&call.cluster, &drive.file)?;
+    if name.storage.id == storage && call.wants("format", &name.format) {
+        die!("you can't move to the same storage with same format");
+    }
+    call.cluster.enabled_storage(storage, &call.node)?.check_images()?;
+    Ok((config, drive))
+}
+
+fn move_disk(call: &Call) -> Result<Value> {
+    call.require_space(call.text("storage"))?;
+    check_move(call)?;
+    Ok(call.fork("qmmove", |call, task| {
+        let (vm, key) = (call.vm(), call.text("disk"));
+        let _lock = task.lock(&vm.lock_file())?;
+        let (mut config, old) = check_move(call)?;
+        if key == "tpmstate0" && vm.is_running() {
+            die!("storage migration failed: cannot move TPM state while VM is running");
+        }
+        task.lock_storage(vm, call.text("storage"))?;
+        let new =
+            vm.copy(old.clone(), call.get("storage"), call.get("format"), vm.volume(&old.file)?)?;
+        config.values.insert(key.into(), new.to_string());
+        if call.is_set("delete") {
+            vm.free(&old.file).map(drop)
+        } else {
+            vm.park(&mut config, &old)
+        }?;
+        vm.save(&mut config)
+    }))
+}
+
+fn check_template(call: &Call) -> Result<Config> {
+    let config = call.vm().load()?;
+    call.check_lock(&config)?;
+    if config.is_template() {
+        die!("you can't convert a template to a template");
+    } else if call.vm().is_running() {
+        die!("you can't convert a VM to template if VM is running");
+    }
+    Ok(config)
+}
+
+fn template(call: &Call) -> Result<Value> {
+    check_template(call)?;
+    Ok(call.fork("qmtemplate", |call, task| {
+        let vm = call.vm();
+        let _lock = task.lock(&vm.lock_file())?;
+        let mut config = check_template(call)?;
+        for (key, mut drive) in drives::all(&config.values) {
+            if drive.is_stored() && !drive.is_cloudinit() {
+                drive.file = vm.make_base(&drive.file)?;
+                config.values.insert(key, drive.to_string());
+            }
+        }
+        config.values.insert("template".into(), "1".into());
+        vm.save(&mut config)
+    }))
+}
+
+impl Vm<'_> {
+    fn make_base(self, volid: &str) -> Result<String> {
+        let (leaf, disk) = (Name::parse(self.cluster, volid)?.leaf, self.volume(volid)?);
+        let base = volid.replace(&leaf, &leaf.replacen("vm-", "base-", 1));
+        self.free(volid)?;
+        self.put(&base, disk)?;
+        Ok(base)
+    }
+}
+
+/// What the caller may not use is left out, without a word.
+fn content(call: &Call) -> Result<Value> {
+    let (cluster, mut entries) = (&call.cluster, Vec::new());
+    let storage = cluster.enabled_storage(call.text("storage"), &call.node)?;
+    let is_listed = |content: &str| storage.holds(content) && call.wants("content", content);
+    for ((node, volid), Disk { size, .. }) in cluster.disks()? {
+        let name = Name::parse(cluster, &volid)?;
+        let is_here = name.storage.id == storage.id && (node.is_empty() || node == call.node);
+        let is_wanted = call.number("vmid").is_none_or(|vmid| name.owner == Some(vmid));
+        if is_here && is_wanted && is_listed("images") {
+            let mut entry = json!({
+                "volid": volid, "content": "images", "format": name.format, "size": size,
+                "vmid": name.owner, "ctime": now(),
+            });
+            if storage.holds_files() {
+                entry["used"] = 0.into();
+                entry["parent"] = json!(
+                    base_of(&volid)
+                        .and_then(|it| it.split_once(':'))
+                        .map(|(_, it)| format!("../{it}"))
+                );
+            }
+            entries.push(entry);
+        }
+    }
+    for content in ["import", "iso", "snippets"].into_iter().filter(|it| is_listed(it)) {
+        let files = cluster.content_folder(&storage, &call.node, content).read_dir();
+        for file in files.into_iter().flatten().flatten().filter(|_| call.get("vmid").is_none()) {
+            let name = file.file_name().to_string_lossy().into_owned();
+            let format = match content {
+                "snippets" => "snippet",
+                "iso" => "iso",
+                _ => name.rsplit('.').next().unwrap_or_default(),
+            };
+            entries.push(json!({
+                "volid": format!("{}:{content}/{name}", storage.id), "content": content,
+                "format": format, "size": file.metadata()?.len(), "ctime": now(),
+            }));
+        }
+    }
+    entries
+        .retain(|it| call.require_volume(it["volid"].as_str().unwrap_or_default(), None).is_ok());
+    Ok(entries.into())
+}

@@ -1,0 +1,184 @@
+//! The drives of a config: making, copying and detaching their volumes.
+
+use std::fmt;
+
+use super::properties::{self, parse_size, print_size};
+use super::volumes::{Disk, Layout, Name};
+use super::{Vm, family, is_among};
+use crate::failure::{Result, die};
+use crate::files::guest::{Config, Values};
+
+/// The size of a cloud-init drive, and of a TPM's state.
+pub const SMALL_DISK: u64 = 4 << 20;
+
+const SWITCHES: &str =
+    "backup detect_zeroes iothread pre-enrolled-keys replicate ro scsiblock shared snapshot ssd";
+
+#[derive(Clone)]
+pub struct Drive {
+    pub file: String,
+    pub options: Values,
+}
+
+pub fn is_drive(key: &str) -> bool {
+    is_among(family(key), "efidisk ide sata scsi tpmstate virtio")
+}
+
+/// Without the unused ones.
+pub fn all(values: &Values) -> Vec<(String, Drive)> {
+    let drives = values.iter().filter(|(key, _)| is_drive(key));
+    drives.map(|(key, value)| (key.clone(), Drive::parse(value))).collect()
+}
+
+/// With the unused ones.
+pub fn volumes(values: &Values) -> Vec<(String, Drive)> {
+    let unused = values.iter().filter(|(key, _)| family(key) == "unused");
+    all(values).into_iter().chain(unused.map(|(key, it)| (key.clone(), Drive::parse(it)))).collect()
+}
+
+impl Drive {
+    pub fn parse(text: &str) -> Self {
+        let mut options = properties::parse(text, "file");
+        let file = options.remove("file").or_else(|| options.remove("volume"));
+        Self { file: file.unwrap_or_default(), options }
+    }
+
+    pub fn is_cloudinit(&self) -> bool {
+        self.file.ends_with(":cloudinit")
+            || self.file.contains("-cloudinit") && !self.file.contains(":iso/")
+    }
+
+    /// Other than the cloud-init drive.
+    pub fn is_cdrom(&self) -> bool {
+        self.options.get("media").is_some_and(|it| it == "cdrom") && !self.is_cloudinit()
+    }
+
+    /// Whether it is a disk on one of Proxmox's storages.
+    pub fn is_stored(&self) -> bool {
+        !self.is_cdrom() && self.file.contains(':') && !self.file.starts_with('/')
+    }
+
+    pub fn storage(&self) -> &str {
+        self.file.split(':').next().unwrap_or_default()
+    }
+
+    /// The storage and the bytes that `storage:GiB` asks for.
+    pub fn wanted(&self) -> Option<(&str, u64)> {
+        let (storage, size) = self.file.split_once(':').filter(|_| !self.is_cdrom())?;
+        size.parse::<f64>().ok()?;
+        Some((storage, parse_size(&format!("{size}G"))? / 1024 * 1024))
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        parse_size(self.options.get("size")?)
+    }
+
+    pub fn set_size(&mut self, bytes: u64) {
+        self.options.insert("size".into(), print_size(bytes));
+    }
+}
+
+impl fmt::Display for Drive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&properties::print(&self.file, &self.options, SWITCHES))
+    }
+}
+
+impl Vm<'_> {
+    /// Makes the volume that a drive asks for, or measures the one that it names. `others` are the
+    /// VM's other drives.
+    pub(super) fn realize(self, key: &str, mut drive: Drive, others: &Values) -> Result<Drive> {
+        let is_rival = |(other, it): &(String, Drive)| other != key && it.is_cloudinit();
+        if let Some((other, _)) =
+            all(others).into_iter().find(is_rival).filter(|_| drive.is_cloudinit())
+        {
+            die!("{key} - cloud-init drive is already attached at '{other}'");
+        }
+        if is_among(&drive.file, "none cdrom") {
+            drive.options.remove("size");
+        } else if drive.file.ends_with(":cloudinit") {
+            let in_files = self.cluster.storage(drive.storage())?.holds_files();
+            let format = drive.options.remove("format");
+            let format = format.as_deref().unwrap_or(if in_files { "qcow2" } else { "raw" });
+            let disk = Disk { size: SMALL_DISK, data: self.new_data(None) };
+            let layout = Layout { format, is_cloudinit: true, base: None };
+            drive.file = self.allocate(drive.storage(), layout, disk)?;
+            drive.options.insert("media".into(), "cdrom".into());
+        } else if let Some(source) = drive.options.remove("import-from") {
+            let Ok(origin) = self.volume(&source) else {
+                let Ok(Name { storage, leaf, .. }) = Name::parse(self.cluster, &source) else {
+                    die!("unable to find file '{source}'");
+                };
+                die!("failed to stat '{}/import/{leaf}'", storage.get("path"));
+            };
+            let (storage, format) = (drive.storage().to_owned(), drive.options.remove("format"));
+            let disk = Disk { data: self.new_data(Some(&origin)), ..origin };
+            drive.file = source;
+            drive = self.copy(drive, Some(&storage), format.as_deref(), disk)?;
+        } else if let Some((_, size)) = drive.wanted() {
+            drive = self.new_disk(key, drive, size)?;
+        } else {
+            let name = Name::parse(self.cluster, &drive.file);
+            if let (Ok(Name { format, .. }), Some(given)) = (name, drive.options.get("format"))
+                && format != *given
+            {
+                let file = &drive.file;
+                die!(
+                    "drive '{key}' - volume '{file}' - 'format={given}' option different from storage format '{format}'"
+                );
+            }
+            let Ok(Disk { size, .. }) = self.volume(&drive.file) else {
+                die!("volume {} does not exist", drive.file);
+            };
+            drive.set_size(size);
+        }
+        Ok(drive)
+    }
+
+    fn new_disk(self, key: &str, mut drive: Drive, wanted: u64) -> Result<Drive> {
+        let size = match (key, drive.options.get("efitype").map(String::as_str)) {
+            ("efidisk0", Some("4m")) => 528 << 10,
+            ("efidisk0", _) => 128 << 10,
+            ("tpmstate0", _) => SMALL_DISK,
+            _ => wanted,
+        };
+        let format = drive.options.remove("format").unwrap_or("raw".into());
+        let layout = Layout { format: &format, is_cloudinit: false, base: None };
+        drive.file =
+            self.allocate(drive.storage(), layout, Disk { size, data: self.new_data(None) })?;
+        drive.set_size(if key == "efidisk0" { self.volume(&drive.file)?.size } else { size });
+        Ok(drive)
+    }
+
+    /// A full copy for this VM, with the contents `disk`. A format that the storage cannot hold
+    /// gives way to raw.
+    pub(super) fn copy(
+        self,
+        mut drive: Drive,
+        storage: Option<&str>,
+        format: Option<&str>,
+        disk: Disk,
+    ) -> Result<Drive> {
+        let storage = self.cluster.storage(storage.unwrap_or(drive.storage()))?;
+        let old = Name::parse(self.cluster, &drive.file).map_or("raw".into(), |it| it.format);
+        let format = if storage.holds_files() { format.unwrap_or(&old) } else { "raw" };
+        let layout = Layout { format, is_cloudinit: drive.is_cloudinit(), base: None };
+        drive.file = self.allocate(&storage.id, layout, disk)?;
+        drive.options.remove("format");
+        drive.set_size(self.volume(&drive.file)?.size);
+        Ok(drive)
+    }
+
+    /// Keeps a disk that has left its slot as `unusedN`. A cloud-init drive is destroyed.
+    pub(super) fn park(self, config: &mut Config, drive: &Drive) -> Result<()> {
+        if drive.is_cloudinit() {
+            self.free(&drive.file)?;
+        } else if drive.is_stored() && self.owns(&drive.file) {
+            let mut keys = (0..256).map(|number| format!("unused{number}"));
+            let is_parked = keys.clone().any(|key| config.get(&key) == Some(&drive.file));
+            let free = keys.find(|key| config.get(key).is_none()).filter(|_| !is_parked);
+            config.values.extend(free.map(|key| (key, drive.file.clone())));
+        }
+        Ok(())
+    }
+}

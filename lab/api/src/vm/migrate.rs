@@ -1,0 +1,142 @@
+//! Moving a VM to another node, with its local disks.
+
+use serde_json::Value;
+
+use super::volumes::{Name, base_of};
+use super::{Vm, drives, family, ha, is_among};
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Config, property};
+use crate::params::{Format, boolean, count, text};
+use crate::tasks::Task;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let endpoint = Endpoint::new("POST /nodes/{node}/qemu/{vmid}/migrate", migrate)
+        .rule(Rule::Holds("/vms/{vmid}", &["VM.Migrate"]))
+        .params(["force", "online", "with-local-disks"].map(boolean))
+        .params([
+            text("target").format(Format::Node).required(),
+            text("targetstorage"),
+            count("bwlimit"),
+        ]);
+    vec![endpoint]
+}
+
+/// Where `targetstorage` sends a storage's disks. It holds `FROM:TO` pairs, a default, or `1`.
+fn destination<'a>(call: &'a Call, from: &'a str) -> &'a str {
+    let paired = call.list("targetstorage").find_map(|it| it.strip_prefix(from)?.strip_prefix(':'));
+    let default = call.list("targetstorage").find(|it| !it.contains(':') && *it != "1");
+    paired.or(default).unwrap_or(from)
+}
+
+fn migrate(call: &Call) -> Result<Value> {
+    let (vm, target) = (call.vm(), call.text("target"));
+    if target == vm.node {
+        return Err(Failure::parameter("target", "target is local node."));
+    }
+    call.check_node(target)?;
+    call.refuse_unless_root("force")?;
+    let config = vm.load()?;
+    call.check_lock(&config)?;
+    if vm.is_running() && !call.is_set("online") {
+        die!("can't migrate running VM without --online");
+    }
+    for named in call.list("targetstorage").filter(|it| *it != "1") {
+        call.require_on_vm(&["VM.Config.Disk"])?;
+        call.require_space(named.rsplit(':').next().unwrap_or(named))?;
+    }
+    for (_, drive) in drives::all(&config.values).iter().filter(|(_, it)| it.is_stored()) {
+        call.cluster.enabled_storage(destination(call, drive.storage()), target)?;
+    }
+    if ha::manages(&call.cluster, vm.vmid) {
+        return Ok(call.fork("hamigrate", |call, task| {
+            task.log(format!(
+                "Requesting HA migration for VM {} to node {}",
+                call.vm().vmid,
+                call.text("target")
+            ));
+            ha::later(call, "qmigrate", |call, task| carry(call, task, true));
+            Ok(())
+        }));
+    }
+    Ok(call.fork("qmigrate", |call, task| carry(call, task, call.is_set("with-local-disks"))))
+}
+
+fn carry(call: &Call, task: &Task, with_local_disks: bool) -> Result<()> {
+    let (vm, target) = (call.vm(), Vm { node: call.text("target"), ..call.vm() });
+    let _lock = task.acquire(&vm.lock_file(), std::time::Duration::from_secs(10))?;
+    let mut config = vm.load()?;
+    check_devices(call, &config)?;
+    if !vm.cluster.host.is_up(target.node) {
+        die!("Can't connect to destination address using public key");
+    }
+    let local = local_disks(vm, &config, with_local_disks).or_else(|why| {
+        task.log(format!("ERROR: Problem found while scanning volumes - {}", why.reason()));
+        die!("migration aborted")
+    })?;
+    config.values.insert("lock".into(), "migrate".into());
+    vm.save(&mut config)?;
+    let copied = task.suffer();
+    config.values.remove("lock");
+    for (key, old) in local.into_iter().filter(|_| copied.is_ok()) {
+        let storage = destination(call, old.storage());
+        let new = target.copy(old.clone(), Some(storage), None, vm.volume(&old.file)?)?;
+        vm.free(&old.file)?;
+        let value = if family(&key) == "unused" { new.file } else { new.to_string() };
+        config.values.insert(key, value);
+    }
+    // Until the file has moved, the new names are not to be taken for disks on the old node.
+    vm.disown(&config.values);
+    vm.save(&mut config)?;
+    copied?;
+    vm.cluster.host.migrate(vm.vmid, target.node)?;
+    if vm.file().exists() {
+        std::fs::rename(vm.file(), target.file())?;
+    }
+    Ok(())
+}
+
+fn check_devices(call: &Call, config: &Config) -> Result<()> {
+    let is_local = |(key, value): &(&String, &String)| {
+        is_among(family(key), "hostpci parallel serial usb")
+            && !is_among(value, "socket spice host=spice")
+            && (property(value, "mapping").is_none() || call.vm().is_running())
+    };
+    let keys: Vec<_> = config.values.iter().filter(is_local).map(|(key, _)| key.as_str()).collect();
+    if !keys.is_empty() && (call.vm().is_running() || !call.is_set("force")) {
+        die!("can't migrate VM which uses local devices: {}", keys.join(", "));
+    }
+    Ok(())
+}
+
+fn local_disks(
+    vm: Vm,
+    config: &Config,
+    with_local_disks: bool,
+) -> Result<Vec<(String, drives::Drive)>> {
+    let mut local = Vec::new();
+    for (key, drive) in drives::volumes(&config.values) {
+        let file = &drive.file;
+        if file == "none" || Name::parse(vm.cluster, file).is_ok_and(|it| it.storage.is_shared()) {
+            continue;
+        }
+        if drive.is_cdrom() {
+            die!("can't migrate local disk '{file}': local cdrom image");
+        } else if !drive.is_stored() {
+            die!("can't migrate local disk '{file}': local file/device");
+        } else if !vm.owns(file) {
+            die!("can't migrate local disk '{file}': owned by other VM");
+        } else if let Some(base) = base_of(file) {
+            die!("can't migrate '{file}' as it's a clone of '{base}'");
+        } else if vm.is_running()
+            && !with_local_disks
+            && !drive.is_cloudinit()
+            && drives::is_drive(&key)
+        {
+            die!("can't live migrate attached local disks without with-local-disks option");
+        }
+        local.push((key, drive));
+    }
+    Ok(local)
+}

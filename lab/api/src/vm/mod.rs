@@ -1,0 +1,215 @@
+//! The life of a VM, from its creation to its removal, after qemu-server's `PVE::API2::Qemu`.
+
+mod clone;
+mod create;
+mod destroy;
+mod disks;
+mod drives;
+pub mod ha;
+mod migrate;
+mod options;
+pub mod pending;
+mod properties;
+mod rights;
+mod shutdown;
+mod update;
+pub mod volumes;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::call::Call;
+use crate::cluster::{Cluster, Release};
+use crate::endpoint::Endpoint;
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Config, Guest, Kind, Values};
+use crate::files::user::ROOT;
+use crate::tasks::Task;
+
+pub fn endpoints(release: Release) -> Vec<Endpoint> {
+    let subjects = [
+        clone::endpoints(),
+        create::endpoints(),
+        destroy::endpoints(),
+        disks::endpoints(),
+        ha::endpoints(release),
+        migrate::endpoints(),
+        pending::endpoints(),
+        shutdown::endpoints(),
+        update::endpoints(),
+    ];
+    subjects.into_iter().flatten().collect()
+}
+
+/// What the stand-in knows of VMs beyond their config files.
+#[derive(Default)]
+pub struct Memory {
+    pub volumes: volumes::Ledger,
+    /// Guests that ignore a request to shut down.
+    pub deaf: BTreeSet<u32>,
+    /// Guests whose shutdown task is waiting. To leave this set is to be overruled.
+    pub shutting_down: BTreeSet<u32>,
+}
+
+/// A VM's place. It need not exist.
+#[derive(Clone, Copy)]
+pub struct Vm<'a> {
+    pub cluster: &'a Cluster,
+    pub node: &'a str,
+    pub vmid: u32,
+}
+
+impl Call {
+    fn vm(&self) -> Vm<'_> {
+        let vmid = self.number("vmid").unwrap_or_default();
+        Vm { cluster: &self.cluster, node: &self.node, vmid }
+    }
+
+    /// Goes on with the request in a task.
+    fn fork(
+        &self,
+        kind: &str,
+        work: impl FnOnce(&Self, &Task) -> Result<()> + Send + 'static,
+    ) -> Value {
+        let call = self.clone();
+        self.start_task(kind, self.vm().vmid, move |task| work(&call, task))
+    }
+
+    fn refuse_unless_root(&self, flag: &str) -> Result<()> {
+        if self.get(flag).is_some_and(|it| it != "0") && self.user != ROOT {
+            return Err(Failure::parameter(flag, "Only root may use this option."));
+        }
+        Ok(())
+    }
+
+    fn check_lock(&self, config: &Config) -> Result<()> {
+        match config.get("lock") {
+            Some(lock) if !self.is_set("skiplock") => die!("VM is locked ({lock})"),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_digest(&self, config: &Config) -> Result<()> {
+        if self.get("digest").is_some_and(|digest| digest != config.digest) {
+            die!("checksum mismatch (file change by other user?)");
+        }
+        Ok(())
+    }
+
+    fn check_pool(&self) -> Result<()> {
+        match self.get("pool") {
+            Some(pool) if !self.users.pools.contains_key(pool) => {
+                Err(Failure::denied(format!("pool '{pool}' does not exist")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn join_pool(&self, vmid: u32) -> Result<()> {
+        let Some(pool) = self.get("pool") else { return Ok(()) };
+        let joined =
+            self.change_users(&format!("add VM {vmid} to pool '{pool}' failed"), |users| {
+                users.pools.get_mut(pool).map(|pool| pool.vms.insert(vmid.to_string()));
+                Ok(())
+            });
+        joined.map(drop)
+    }
+
+    fn check_node(&self, name: &str) -> Result<()> {
+        if self.cluster.node(name).is_err() {
+            die!("no such cluster node '{name}'");
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Vm<'a> {
+    pub fn of(cluster: &'a Cluster, guest: &'a Guest) -> Self {
+        Self { cluster, node: &guest.node, vmid: guest.vmid }
+    }
+
+    fn guest(self) -> Guest {
+        Guest { node: self.node.into(), kind: Kind::Qemu, vmid: self.vmid }
+    }
+
+    fn file(self) -> std::path::PathBuf {
+        self.cluster.folder.path(&format!("nodes/{}/qemu-server/{}.conf", self.node, self.vmid))
+    }
+
+    pub fn lock_file(self) -> String {
+        format!("/var/lock/qemu-server/lock-{}.conf", self.vmid)
+    }
+
+    fn is_running(self) -> bool {
+        self.cluster.host.is_running(self.vmid)
+    }
+
+    fn load(self) -> Result<Config> {
+        let config = self.guest().read(&self.cluster.folder)?;
+        self.adopt_volumes(&config.values);
+        Ok(config)
+    }
+
+    /// A volume that is attached again stops being unused.
+    fn save(self, config: &mut Config) -> Result<()> {
+        let sections = [config.values.clone(), config.section(pending::SECTION)];
+        let used: Vec<_> = sections.iter().flat_map(drives::all).map(|(_, it)| it.file).collect();
+        config.values.retain(|key, value| !key.starts_with("unused") || !used.contains(value));
+        config.sections.retain(|(_, values)| !values.is_empty());
+        Ok(self.guest().write(&self.cluster.folder, config)?)
+    }
+
+    /// Makes the config file, unless any node has a guest with this id, which is returned.
+    fn reserve(self, lock: &str) -> Result<Option<Guest>> {
+        let _turn = self.cluster.lock("vmlist", false);
+        let holder = Guest::all(&self.cluster.folder)?.into_iter().find(|it| it.vmid == self.vmid);
+        if holder.is_none() {
+            self.save(&mut Config::from(Values::from([("lock".into(), lock.into())])))?;
+            self.cluster.host.list_guests()?;
+        }
+        Ok(holder)
+    }
+
+    fn remove(self) -> Result<()> {
+        std::fs::remove_file(self.file())?;
+        Ok(self.cluster.host.list_guests()?)
+    }
+}
+
+impl From<Values> for Config {
+    fn from(values: Values) -> Self {
+        Self { values, sections: Vec::new(), digest: String::new() }
+    }
+}
+
+impl Config {
+    fn section(&self, name: &str) -> Values {
+        let found = self.sections.iter().find(|(it, _)| it == name);
+        found.map(|(_, values)| values.clone()).unwrap_or_default()
+    }
+
+    fn section_mut(&mut self, name: &str) -> &mut Values {
+        let index = self.sections.iter().position(|(it, _)| it == name).unwrap_or_else(|| {
+            self.sections.insert(0, (name.into(), Values::new()));
+            0
+        });
+        &mut self.sections[index].1
+    }
+
+    fn check_protection(&self, action: &str) -> Result<()> {
+        if self.number("protection") == Some(1) {
+            die!("{action} - protection mode enabled");
+        }
+        Ok(())
+    }
+}
+
+/// `net` for `net0`, and any other key as it is.
+fn family(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+fn is_among(word: &str, words: &str) -> bool {
+    words.split_whitespace().any(|it| it == word)
+}

@@ -1,0 +1,361 @@
+//! The keys of a VM's config, and the values that each takes.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use self::Shape::{Choice, Flag, Like, List, Number, Pattern, Properties, Text, Valid, Whole};
+use super::{family, is_among, properties};
+use crate::call::Call;
+use crate::cluster::Release;
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::Values;
+use crate::files::{decode_text, split_list};
+use crate::params::{self, Param, Params, matches};
+
+pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 \
+    i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
+
+/// Keys, separated by spaces, and their shape.
+type Table = &'static [(&'static str, Shape)];
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Text,
+    Flag,
+    Whole(i64, i64),
+    Number,
+    Choice(&'static str),
+    Pattern(&'static str),
+    /// A pattern, and the complaint, in which `{}` is the value.
+    Like(&'static str, &'static str),
+    /// A test, and what a value that fails it does not look like.
+    Valid(fn(&str) -> bool, &'static str),
+    List(&'static Shape),
+    /// The key that may be left out, and the tables of all keys.
+    Properties(&'static str, &'static [Table]),
+}
+
+const ANY: i64 = i64::MAX;
+const DNS_NAME: &str =
+    r"([a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?\.)*[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?";
+const VOLUME: Shape = Like(r"(?i)[a-z][\w.-]*[a-z0-9]:.+", "unable to parse volume ID '{}'");
+const ID: Shape = Like(r"(?i)[a-z][a-z0-9_-]+", "invalid configuration ID '{}'");
+
+/// How many there are of each numbered key.
+const COUNTS: [(&str, u32); 12] = [
+    ("hostpci", 16),
+    ("ide", 4),
+    ("ipconfig", 32),
+    ("net", 32),
+    ("numa", 8),
+    ("parallel", 3),
+    ("sata", 6),
+    ("scsi", 31),
+    ("serial", 4),
+    ("unused", 256),
+    ("usb", 14),
+    ("virtio", 16),
+];
+
+/// A numbered key ends in `#`.
+const OPTIONS: Table = &[
+    ("acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection", Flag),
+    ("reboot tablet tdf template", Flag),
+    ("args cipassword ciuser description searchdomain startdate vmgenid vmstatestorage", Text),
+    ("audio0 ivshmem keyboard numa# parallel# spice_enhancements watchdog", Text),
+    ("cores smp sockets vcpus", Whole(1, ANY)),
+    ("balloon migrate_speed", Whole(0, ANY)),
+    ("cpuunits", Whole(1, 262_144)),
+    ("shares", Whole(0, 50_000)),
+    ("cpulimit migrate_downtime", Number),
+    ("affinity", Like(r"\d+(-\d+)?(,\d+(-\d+)?)*", "invalid cpuset '{}'")),
+    ("arch", Choice("x86_64 aarch64")),
+    ("bios", Choice("seabios ovmf")),
+    ("bootdisk", Pattern(r"(ide|sata|scsi|virtio)\d+")),
+    ("citype", Choice("configdrive2 nocloud opennebula")),
+    ("hookscript", VOLUME),
+    ("hugepages", Choice("any 2 1024")),
+    ("lock", Choice("backup clone create migrate rollback snapshot suspending suspended")),
+    ("name", Like(DNS_NAME, "value does not look like a valid DNS name")),
+    ("nameserver", List(&Valid(|it| it.parse::<IpAddr>().is_ok() || is_name(it), "address"))),
+    ("ostype", Choice("other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris")),
+    ("scsihw", Choice("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi")),
+    ("serial#", Pattern("/dev/[^,]+|socket")),
+    ("sshkeys", Like(r"[-%a-zA-Z0-9_.!~*'()]*", "invalid urlencoded string: {}")),
+    ("tags", List(&Like(r"(?i)[a-z0-9_][a-z0-9_+.-]*", "invalid characters in tag"))),
+    (
+        "hotplug",
+        List(&Like("[01]|network|disk|cpu|memory|usb|cloudinit", "invalid hotplug feature '{}'")),
+    ),
+    ("startup", Like(r"(((order=|up=|down=)?\d+)?,?)*", "unable to parse startup options")),
+    ("agent", Properties("enabled", &[AGENT])),
+    ("boot", Properties("legacy", &[&[("legacy", Pattern("[acdn]{1,4}")), ("order", Text)]])),
+    ("cicustom", Properties("", &[&[("meta network user vendor", VOLUME)]])),
+    ("cpu", Properties("cputype", &[CPU])),
+    ("hostpci#", Properties("host", &[PCI])),
+    ("ipconfig#", Properties("", &[IPCONFIG])),
+    ("machine", Properties("type", &[MACHINE])),
+    ("memory", Properties("current", &[&[("current", Whole(16, ANY))]])),
+    ("net#", Properties("model", &[NIC])),
+    ("rng0", Properties("source", &[RNG])),
+    ("smbios1", Properties("", &[SMBIOS])),
+    ("usb#", Properties("host", &[USB])),
+    ("vga", Properties("type", &[VGA])),
+    ("efidisk0", Properties("file", &[STORED, EFI])),
+    ("tpmstate0", Properties("file", &[STORED, &[("version", Choice("v1.2 v2.0"))]])),
+    ("ide#", Properties("file", &[STORED, DRIVE, SOLID, &[("model", Text)]])),
+    ("sata#", Properties("file", &[STORED, DRIVE, SOLID])),
+    ("scsi#", Properties("file", &[STORED, DRIVE, SOLID, THREADED, SCSI])),
+    ("virtio#", Properties("file", &[STORED, DRIVE, THREADED])),
+    ("unused#", Properties("file", &[&[("file volume", VOLUME)]])),
+];
+
+const AGENT: Table =
+    &[("enabled freeze-fs-on-backup fstrim_cloned_disks", Flag), ("type", Choice("virtio isa"))];
+const CPU: Table = &[
+    ("cputype hv-vendor-id phys-bits reported-model", Text),
+    ("flags", Pattern(r"[+-][\w.-]+(;[+-][\w.-]+)*")),
+    ("hidden", Flag),
+];
+const PCI: Table = &[
+    ("host", Pattern(r"(?i)(([0-9a-f]{4,}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.[0-9a-f])?;?)+")),
+    ("mapping", ID),
+    ("legacy-igd pcie rombar x-vga", Flag),
+    ("mdev romfile", Text),
+    ("device-id sub-device-id sub-vendor-id vendor-id", Pattern("0x[0-9a-fA-F]{4}")),
+];
+const IPCONFIG: Table = &[
+    (
+        "ip",
+        Valid(
+            |it| is_among(it, "dhcp manual") || is_cidr::<Ipv4Addr>(it, 32),
+            "ipv4 network configuration",
+        ),
+    ),
+    (
+        "ip6",
+        Valid(
+            |it| is_among(it, "auto dhcp manual") || is_cidr::<Ipv6Addr>(it, 128),
+            "ipv6 network configuration",
+        ),
+    ),
+    ("gw", Valid(|it| it.parse::<Ipv4Addr>().is_ok(), "IPv4 address")),
+    ("gw6", Valid(|it| it.parse::<Ipv6Addr>().is_ok(), "IPv6 address")),
+];
+const MACHINE: Table = &[
+    ("type", Pattern(r"pc|q35|virt|(pc(-i440fx|-q35)?|virt)-\d+(\.\d+)+(\+pve\d+)?(\.pxe)?")),
+    ("viommu", Choice("intel virtio")),
+    ("enable-s3 enable-s4", Flag),
+];
+const NIC: Table = &[
+    ("model", Choice(NIC_MODELS)),
+    (
+        "macaddr",
+        Valid(|it| matches("(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}", it), "unicast MAC address"),
+    ),
+    ("bridge", Like(r"[-_.\w]+", "invalid bridge id '{}'")),
+    ("firewall link_down", Flag),
+    ("mtu", Whole(1, 65_520)),
+    ("queues", Whole(0, 64)),
+    ("rate", Number),
+    ("tag", Whole(1, 4094)),
+    ("trunks", Pattern(r"\d+(-\d+)?(;\d+(-\d+)?)*")),
+];
+const RNG: Table = &[
+    ("source", Choice("/dev/urandom /dev/random /dev/hwrng")),
+    ("max_bytes period", Whole(0, ANY)),
+];
+const SMBIOS: Table = &[
+    ("uuid", Pattern("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}")),
+    ("family manufacturer product serial sku version", Pattern("[A-Za-z0-9+/]+={0,2}")),
+    ("base64", Flag),
+];
+const USB: Table = &[
+    ("host", Pattern(r"(?i)(0x)?[0-9a-f]{4}:(0x)?[0-9a-f]{4}|\d+-\d+(\.\d+)*|spice")),
+    ("mapping", ID),
+    ("usb3", Flag),
+];
+const VGA: Table = &[
+    (
+        "type",
+        Choice(
+            "cirrus qxl qxl2 qxl3 qxl4 none serial0 serial1 serial2 serial3 std virtio virtio-gl vmware",
+        ),
+    ),
+    ("memory", Whole(4, 512)),
+    ("clipboard", Choice("vnc")),
+];
+const STORED: Table = &[
+    ("file volume import-from", Text),
+    ("format", Choice("raw qcow qed qcow2 vmdk cloop")),
+    ("size", Like(r"\d+(\.\d+)?[KMGT]?", "value does not look like a valid disk size: {}")),
+];
+const EFI: Table = &[("efitype", Choice("2m 4m")), ("pre-enrolled-keys", Flag), ("ms-cert", Text)];
+const DRIVE: Table = &[
+    ("aio", Choice("native threads io_uring")),
+    ("backup detect_zeroes replicate shared snapshot", Flag),
+    ("bps bps_rd bps_wr iops iops_max iops_rd iops_rd_max iops_wr iops_wr_max", Whole(0, ANY)),
+    ("bps_max_length bps_rd_max_length bps_wr_max_length", Whole(1, ANY)),
+    ("iops_max_length iops_rd_max_length iops_wr_max_length", Whole(1, ANY)),
+    ("mbps mbps_max mbps_rd mbps_rd_max mbps_wr mbps_wr_max", Number),
+    ("cache", Choice("none writethrough writeback unsafe directsync")),
+    ("discard", Choice("ignore on")),
+    ("media", Choice("cdrom disk")),
+    ("rerror werror", Choice("enospc ignore report stop")),
+    ("serial", Like(r"[-%a-zA-Z0-9_.!~*'()]{1,60}", "invalid urlencoded string: {}")),
+];
+const SOLID: Table = &[("ssd", Flag), ("wwn", Pattern("0x[0-9a-fA-F]{16}"))];
+const THREADED: Table = &[("iothread ro", Flag)];
+const SCSI: Table = &[("product vendor", Text), ("queues", Whole(2, ANY)), ("scsiblock", Flag)];
+
+fn is_name(text: &str) -> bool {
+    matches(DNS_NAME, text)
+}
+
+fn is_cidr<Address: std::str::FromStr>(text: &str, longest: u8) -> bool {
+    text.split_once('/').is_some_and(|(address, prefix)| {
+        address.parse::<Address>().is_ok()
+            && prefix.parse().is_ok_and(|it| (8..=longest).contains(&it))
+    })
+}
+
+fn find(table: Table, key: &str) -> Option<Shape> {
+    table.iter().find(|(keys, _)| is_among(key, keys)).map(|(_, shape)| *shape)
+}
+
+fn shape(key: &str) -> Option<Shape> {
+    let name = family(key);
+    match (COUNTS.iter().find(|(it, _)| *it == name), key[name.len()..].parse::<u32>()) {
+        (Some((_, count)), Ok(index)) if index < *count => find(OPTIONS, &format!("{name}#")),
+        _ => find(OPTIONS, key).filter(|_| !key.ends_with('#')),
+    }
+}
+
+pub fn exists(key: &str) -> bool {
+    shape(key).is_some()
+}
+
+impl Shape {
+    /// `path` names the value, for the lines about its properties, if it is not itself one.
+    fn objection(self, value: &str, path: Option<&str>) -> Option<String> {
+        let wrong_type = |name| Some(format!("type check ('{name}') failed - got '{value}'"));
+        match self {
+            Text => None,
+            Flag if is_among(value, "0 1") => None,
+            Flag if path.is_none() && matches("(?i)on|off|yes|no|true|false", value) => None,
+            Flag => wrong_type("boolean"),
+            Number if value.parse::<f64>().is_ok() => None,
+            Number => wrong_type("number"),
+            Whole(least, most) => match value.parse::<i64>() {
+                Err(_) => wrong_type("integer"),
+                Ok(it) if it < least => Some(format!("value must have a minimum value of {least}")),
+                Ok(it) => (it > most).then(|| format!("value must have a maximum value of {most}")),
+            },
+            Choice(all) => (!is_among(value, all)).then(|| {
+                let all = all.replace(' ', ", ");
+                format!("value '{value}' does not have a value in the enumeration '{all}'")
+            }),
+            Pattern(pattern) => {
+                (!matches(pattern, value)).then(|| "value does not match the regex pattern".into())
+            }
+            Like(pattern, why) => (!matches(pattern, value))
+                .then(|| format!("invalid format - {}\n", why.replace("{}", value))),
+            Valid(test, what) => (!test(value))
+                .then(|| format!("invalid format - value does not look like a valid {what}\n")),
+            List(shape) => split_list(value).find_map(|item| shape.objection(item, path)),
+            Properties(main, tables) => {
+                let why = property_objection(value, path.unwrap_or_default(), main, tables)?;
+                Some(format!("invalid format - {why}"))
+            }
+        }
+    }
+}
+
+fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> Option<String> {
+    let mut seen = Vec::new();
+    for part in text.split(',').filter(|part| !part.trim().is_empty()) {
+        let (key, value) = part.split_once('=').unwrap_or((main, part));
+        if value.is_empty() {
+            return Some("missing key in comma-separated list property\n".into());
+        } else if key.is_empty() {
+            return Some("value without key, but schema does not define a default key\n".into());
+        } else if seen.contains(&key) {
+            return Some(format!("duplicate key in comma-separated list property: {key}\n"));
+        }
+        seen.push(key);
+    }
+    let given =
+        if main == "model" { properties::parse_nic(text) } else { properties::parse(text, main) };
+    let mut errors = BTreeMap::new();
+    for (key, value) in &given {
+        let why = match tables.iter().find_map(|table| find(table, key)) {
+            Some(shape) => shape.objection(value, None),
+            None => Some(params::UNKNOWN.into()),
+        };
+        errors.extend(why.map(|why| (key.as_str(), why)));
+    }
+    let needs = [("gw", "ip"), ("gw6", "ip6")];
+    for (key, other) in
+        needs.iter().filter(|(a, b)| given.contains_key(*a) && !given.contains_key(*b))
+    {
+        errors.insert(other, format!("missing property - '{key}' requires this property"));
+    }
+    if is_among(main, "file model current")
+        && !given.contains_key(main)
+        && !seen.contains(&"volume")
+    {
+        errors.insert(main, "property is missing and it is not optional".into());
+    }
+    let lines: Vec<_> = errors.iter().map(|(key, why)| format!("{path}.{key}: {why}\n")).collect();
+    (!lines.is_empty()).then(|| format!("format error\n{}", lines.concat()))
+}
+
+/// Verifies a request that takes the keys of a config beside its `declared` parameters.
+pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
+    let (options, own): (Params, Params) =
+        given.clone().into_iter().partition(|(key, _)| exists(key));
+    let mut errors =
+        params::verify(declared, &own, release).err().map(|it| it.errors).unwrap_or_default();
+    for (key, value) in options {
+        let why = shape(&key).and_then(|shape| shape.objection(&value, Some(&key)));
+        errors.extend(why.map(|why| (key, why)));
+    }
+    if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+}
+
+/// The keys of a config in a request, with each NIC as it will be stored.
+pub fn given(call: &Call) -> Result<Values> {
+    let mut options = call.params.clone();
+    options.retain(|key, _| exists(key));
+    for (key, value) in &mut options {
+        if family(key) == "net" {
+            *value = properties::print_nic(properties::parse_nic(value));
+        }
+    }
+    let keys = decode_text(call.text("sshkeys"));
+    if !keys.lines().all(|line| line.trim().is_empty() || line.starts_with('#') || is_key(line)) {
+        die!("SSH public key validation error");
+    }
+    Ok(options)
+}
+
+/// Whether a type is followed by a blob of that type, made of whole fields.
+fn is_key(line: &str) -> bool {
+    let words: Vec<_> = line.split_whitespace().collect();
+    words.windows(2).any(|pair| {
+        let blob = STANDARD.decode(pair[1]).unwrap_or_default();
+        let (mut rest, mut fields) = (blob.as_slice(), Vec::new());
+        while let Some((length, tail)) = rest.split_first_chunk() {
+            let Some((field, tail)) = tail.split_at_checked(u32::from_be_bytes(*length) as usize)
+            else {
+                return false;
+            };
+            fields.push(field);
+            rest = tail;
+        }
+        rest.is_empty() && fields.len() > 1 && fields[0] == pair[0].as_bytes()
+    })
+}

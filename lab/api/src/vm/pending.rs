@@ -1,0 +1,312 @@
+//! Pending changes: which of them a running VM takes at once, and what applying one does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::drives::{self, Drive};
+use super::properties::{parse, parse_nic};
+use super::{Vm, family, is_among};
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::endpoints::{guests, power};
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Config, Kind, Values, property};
+use crate::files::{join, split_list};
+
+pub const SECTION: &str = "PENDING";
+/// The values with which the cloud-init drive was last made, where they have changed since.
+const OLD_CLOUDINIT: &str = "special:cloudinit";
+
+const CLOUDINIT: &str =
+    "cicustom cipassword citype ciupgrade ciuser nameserver searchdomain sshkeys";
+const AT_ONCE: &str = "cpulimit cpuunits description hookscript ipconfig lock migrate_downtime \
+    migrate_speed name onboot protection shares startup tags vmstatestorage";
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/pending", list).rule(guests::AUDIT),
+        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/cloudinit", list_cloudinit)
+            .rule(guests::AUDIT),
+        Endpoint::new("PUT /nodes/{node}/qemu/{vmid}/cloudinit", regenerate)
+            .rule(Rule::Holds("/vms/{vmid}", &["VM.Config.Cloudinit"])),
+    ]
+}
+
+impl Config {
+    /// The keys to delete, and whether each one's disk is to be destroyed.
+    fn deletions(&self) -> BTreeMap<String, bool> {
+        let list = self.section(SECTION).remove("delete").unwrap_or_default();
+        split_list(&list)
+            .map(|it| (it.trim_start_matches('!').into(), it.starts_with('!')))
+            .collect()
+    }
+
+    fn set_deletion(&mut self, key: &str, force: Option<bool>) {
+        let mut deletions = self.deletions();
+        deletions.remove(key);
+        deletions.extend(force.map(|force| (key.into(), force)));
+        let list = join(
+            deletions.iter().map(|(key, force)| format!("{}{key}", if *force { "!" } else { "" })),
+        );
+        let pending = self.section_mut(SECTION);
+        pending.remove("delete");
+        pending.extend((!list.is_empty()).then(|| ("delete".into(), list)));
+    }
+
+    /// A change to what is already so is none.
+    pub(super) fn set_pending(&mut self, key: &str, value: String) {
+        self.set_deletion(key, None);
+        self.section_mut(SECTION).remove(key);
+        if self.get(key) != Some(&value) {
+            self.section_mut(SECTION).insert(key.into(), value);
+        }
+    }
+
+    pub(super) fn delete_pending(&mut self, key: &str, force: bool) {
+        self.set_deletion(key, self.get(key).map(|_| force));
+    }
+
+    /// Deletions come first, and have no value.
+    fn changes(&self) -> Vec<(String, Option<String>)> {
+        let values = self.section(SECTION).into_iter().filter(|(key, _)| key != "delete");
+        let deletions = self.deletions().into_keys().map(|key| (key, None));
+        deletions.chain(values.map(|(key, value)| (key, Some(value)))).collect()
+    }
+
+    fn note_for_cloudinit(&mut self, key: &str, new: Option<&str>) {
+        if !is_among(key, CLOUDINIT) && !is_among(family(key), "ipconfig name net") {
+            return;
+        }
+        let old = self.get(key).map(String::from);
+        let noted = self.section_mut(OLD_CLOUDINIT);
+        let added = noted.remove("added").unwrap_or_default();
+        let mut added: BTreeSet<_> = split_list(&added).collect();
+        match (noted.get(key), old) {
+            (Some(first), _) if Some(first.as_str()) == new => drop(noted.remove(key)),
+            (Some(_), _) => {}
+            (None, _) if added.contains(key) => added.retain(|it| *it != key || new.is_some()),
+            (None, Some(old)) => drop(noted.insert(key.into(), old)),
+            (None, None) => added.extend(new.map(|_| key)),
+        }
+        noted.extend((!added.is_empty()).then(|| ("added".into(), join(added))));
+    }
+}
+
+impl Vm<'_> {
+    fn apply(self, config: &mut Config, key: &str, new: Option<String>) -> Result<()> {
+        let is_forced = config.deletions().get(key) == Some(&true);
+        let old = config.values.remove(key).filter(|_| drives::is_drive(key));
+        match old.map(|old| Drive::parse(&old)) {
+            Some(old) if new.as_ref().is_some_and(|new| Drive::parse(new).file == old.file) => {}
+            Some(old) if is_forced && old.is_stored() && self.owns(&old.file) => {
+                self.free(&old.file)?;
+            }
+            Some(old) => self.park(config, &old)?,
+            None => {}
+        }
+        config.set_deletion(key, None);
+        config.section_mut(SECTION).remove(key);
+        config.values.extend(new.map(|value| (key.into(), value)));
+        Ok(())
+    }
+
+    /// For a VM that is not running.
+    pub fn apply_pending(self, config: &mut Config) -> Result<()> {
+        let changes = config.changes();
+        self.adopt_volumes(&config.values);
+        changes.iter().try_for_each(|(key, new)| self.apply(config, key, new.clone()))?;
+        if changes.is_empty() { Ok(()) } else { self.save(config) }
+    }
+
+    /// Applies what can be applied, after a request has `touched` some keys.
+    pub(super) fn settle(self, config: &mut Config, touched: &BTreeSet<&str>) -> Result<()> {
+        if !self.is_running() {
+            return self.apply_pending(config);
+        }
+        let (before, mut errors) = (Config::from(config.values.clone()), BTreeMap::new());
+        for (key, new) in config.changes().into_iter().filter(|(key, _)| touched.contains(&**key)) {
+            match self.can_hotplug(&before, &key, new.as_deref()) {
+                Ok(true) => {
+                    config.note_for_cloudinit(&key, new.as_deref());
+                    self.apply(config, &key, new)?;
+                }
+                Ok(false) => {}
+                Err(why) => drop(errors.insert(key, format!("hotplug problem - {why}"))),
+            }
+        }
+        self.save(config)?;
+        if wiring(&before) != wiring(config) {
+            self.cluster.host.rewire(self.node, self.vmid)?;
+        }
+        if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+    }
+
+    fn can_hotplug(self, config: &Config, key: &str, new: Option<&str>) -> Result<bool> {
+        let features = config.get("hotplug").filter(|it| *it != "1").unwrap_or("network,disk,usb");
+        let (has, old) = (|feature| split_list(features).any(|it| it == feature), config.get(key));
+        Ok(match family(key) {
+            name if is_among(name, AT_ONCE) || is_among(name, CLOUDINIT) => true,
+            "hotplug" => {
+                ![old, new].iter().flatten().any(|it| it.contains("cpu") || it.contains("memory"))
+            }
+            "tablet" => has("usb"),
+            "usb" => {
+                has("usb")
+                    && config.get("ostype").is_some_and(|it| is_among(it, "l26 win8 win10 win11"))
+            }
+            "vcpus" => has("cpu"),
+            "memory" => has("memory"),
+            "balloon" => (old == Some("0")) == (new == Some("0")),
+            "agent" => old.zip(new).is_some_and(|(old, new)| {
+                agree(
+                    &parse(old, "enabled"),
+                    &parse(new, "enabled"),
+                    "enabled freeze-fs-on-backup type",
+                )
+            }),
+            "net" => {
+                let is_same_card = old.zip(new).is_some_and(|(old, new)| {
+                    let are_bridged = [old, new].iter().all(|it| property(it, "bridge").is_some());
+                    are_bridged
+                        && agree(&parse_nic(old), &parse_nic(new), "macaddr model mtu queues")
+                });
+                let can = is_same_card || has("network");
+                if let Some(bridge) = new.and_then(|it| property(it, "bridge")).filter(|_| can)
+                    && !power::has_bridge(self.cluster, self.node, bridge)?
+                {
+                    die!("bridge '{bridge}' does not exist");
+                }
+                can
+            }
+            "ide" | "sata" | "scsi" | "virtio" => {
+                let can_plug = has("disk") && is_among(family(key), "scsi virtio");
+                let Some((old, new)) =
+                    old.zip(new).map(|(a, b)| (Drive::parse(a), Drive::parse(b)))
+                else {
+                    return Ok(can_plug);
+                };
+                let is_medium = |drive: &Drive| drive.is_cdrom() || drive.is_cloudinit();
+                if is_medium(&old) != is_medium(&new) {
+                    die!("unable to change media type");
+                }
+                let fixed = "aio cache discard iothread product queues ro ssd vendor";
+                is_medium(&old)
+                    || if old.file == new.file {
+                        agree(&old.options, &new.options, fixed)
+                    } else {
+                        can_plug
+                    }
+            }
+            _ => false,
+        })
+    }
+
+    /// Makes the cloud-init drive anew, if there is one, and says whether there is.
+    pub fn generate_cloudinit(self, config: &mut Config) -> Result<bool> {
+        if !drives::all(&config.values).iter().any(|(_, drive)| drive.is_cloudinit()) {
+            return Ok(false);
+        }
+        let snippets = parse(config.get("cicustom").unwrap_or_default(), "");
+        snippets.values().try_for_each(|snippet| self.volume(snippet).map(drop))?;
+        if !std::mem::take(config.section_mut(OLD_CLOUDINIT)).is_empty() {
+            self.save(config)?;
+        }
+        Ok(true)
+    }
+
+    /// What keeps QEMU from starting.
+    pub fn check_hardware(self, config: &Config) -> Result<()> {
+        for (_, drive) in drives::all(&config.values) {
+            if drive.file.contains(':') && !drive.is_cloudinit() {
+                self.volume(&drive.file)?;
+            }
+        }
+        let most = config.number("sockets").unwrap_or(1) * config.number("cores").unwrap_or(1);
+        if config.number("vcpus").is_some_and(|vcpus| vcpus > most) {
+            die!("start failed: QEMU exited with code 1");
+        }
+        if config.get("hotplug").is_some_and(|it| it.contains("memory"))
+            && config.number("numa") != Some(1)
+        {
+            die!("NUMA needs to be enabled for memory hotplug");
+        }
+        Ok(())
+    }
+}
+
+fn agree(a: &Values, b: &Values, keys: &str) -> bool {
+    keys.split(' ').all(|key| a.get(key) == b.get(key))
+}
+
+/// What the host needs to know of the NICs.
+fn wiring(config: &Config) -> Vec<(u32, Values)> {
+    let wires = |(index, nic)| {
+        let mut nic = parse_nic(nic);
+        nic.retain(|key, value| {
+            is_among(key, "bridge firewall link_down macaddr tag") && value != "0"
+        });
+        (index, nic)
+    };
+    config.numbered("net").map(wires).collect()
+}
+
+fn shown(key: &str, value: &str) -> Value {
+    guests::show(Kind::Qemu, key, value)
+}
+
+fn list(call: &Call) -> Result<Value> {
+    let config = call.vm().load()?;
+    let mut entries = BTreeMap::from([("digest".into(), json!({"value": config.digest}))]);
+    entries.extend(
+        config.values.iter().map(|(key, it)| (key.clone(), json!({"value": shown(key, it)}))),
+    );
+    for (key, new) in config.changes() {
+        let is_forced = config.deletions().get(&key) == Some(&true);
+        let (field, value) = match new {
+            Some(new) => ("pending", shown(&key, &new)),
+            None => ("delete", json!(1 + u8::from(is_forced))),
+        };
+        entries.entry(key).or_default()[field] = value;
+    }
+    let keyed = |(key, mut entry): (String, Value)| {
+        entry["key"] = key.into();
+        entry
+    };
+    Ok(entries.into_iter().map(keyed).collect())
+}
+
+/// A changed `ipconfigN` is not listed, unless it is new or gone.
+fn list_cloudinit(call: &Call) -> Result<Value> {
+    let config = call.vm().load()?;
+    let mut old = config.section(OLD_CLOUDINIT);
+    let added = old.remove("added").unwrap_or_default();
+    let entry = |(key, value): (&String, &String)| {
+        let value = shown(key, value);
+        match old.get(key) {
+            _ if split_list(&added).any(|it| it == key) => {
+                Some(json!({"key": key, "pending": value}))
+            }
+            _ if !is_among(key, CLOUDINIT) || value == 0 => None,
+            Some(old) => Some(json!({"key": key, "value": shown(key, old), "pending": value})),
+            None => Some(json!({"key": key, "value": value})),
+        }
+    };
+    let gone = old.keys().filter(|key| config.get(key).is_none());
+    Ok(config
+        .values
+        .iter()
+        .filter_map(entry)
+        .chain(gone.map(|key| json!({"key": key, "delete": 1})))
+        .collect())
+}
+
+fn regenerate(call: &Call) -> Result<Value> {
+    let (vm, file) = (call.vm(), call.vm().lock_file());
+    let Some(_lock) = call.cluster.lock(&file, false) else {
+        die!("can't lock file '{file}' - got timeout");
+    };
+    let mut config = vm.load()?;
+    call.check_lock(&config)?;
+    vm.generate_cloudinit(&mut config).map(|_| Value::Null)
+}

@@ -1,0 +1,97 @@
+//! Property strings, such as `virtio=MAC,bridge=vmbr0`, and how Proxmox writes them anew.
+
+use std::collections::BTreeSet;
+
+use super::{is_among, options};
+use crate::auth::uuid;
+use crate::cluster::Release;
+use crate::files::guest::Values;
+use crate::files::split_list;
+
+/// The value without a key goes under `main`.
+pub fn parse(text: &str, main: &str) -> Values {
+    let parts = text.split(',').filter(|part| !part.trim().is_empty());
+    let pairs = parts.map(|part| part.split_once('=').unwrap_or((main, part)));
+    pairs.map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+/// `first`, and then the others in order of key. The `switches` become 0 or 1.
+pub fn print(first: &str, others: &Values, switches: &str) -> String {
+    let others = others.iter().map(|(key, value)| {
+        if is_among(key, switches) {
+            format!("{key}={}", u8::from(is_on(value)))
+        } else {
+            format!("{key}={value}")
+        }
+    });
+    std::iter::once(first.to_owned()).chain(others).collect::<Vec<_>>().join(",")
+}
+
+pub fn is_on(value: &str) -> bool {
+    is_among(&value.to_lowercase(), "1 on yes true")
+}
+
+/// With the keys `model` and `macaddr`, however they were written.
+pub fn parse_nic(text: &str) -> Values {
+    let mut nic = parse(text, "model");
+    for model in options::NIC_MODELS.split(' ') {
+        if let Some(mac) = nic.remove(model) {
+            nic.extend([("model".into(), model.into()), ("macaddr".into(), mac)]);
+        }
+    }
+    nic
+}
+
+/// A NIC without a MAC gets a new one.
+pub fn print_nic(mut nic: Values) -> String {
+    let mac = nic.remove("macaddr").unwrap_or_else(|| {
+        let random = uuid().to_uppercase();
+        format!("BC:24:11:{}:{}:{}", &random[..2], &random[2..4], &random[4..6])
+    });
+    let model = nic.remove("model").unwrap_or_default();
+    print(&format!("{model}={mac}"), &nic, "firewall link_down")
+}
+
+pub fn tidy_tags(tags: &str) -> String {
+    let tags: BTreeSet<_> = split_list(tags).map(str::to_lowercase).collect();
+    Vec::from_iter(tags).join(";")
+}
+
+/// One space stands for nothing to boot from.
+pub fn boot_order(devices: &[String]) -> String {
+    if devices.is_empty() { " ".into() } else { format!("order={}", devices.join(";")) }
+}
+
+pub fn boot_devices(boot: &str) -> Vec<String> {
+    let order = parse(boot, "legacy").remove("order").unwrap_or_default();
+    split_list(&order).map(String::from).collect()
+}
+
+pub fn is_windows(ostype: Option<&str>) -> bool {
+    ostype.is_some_and(|it| it.starts_with('w'))
+}
+
+/// The machine type with a version, to which Proxmox pins a Windows guest that has none.
+pub fn pinned_machine(release: Release, machine: Option<&str>) -> Option<String> {
+    let version = if release == Release::Nine { "10.0" } else { "9.2" };
+    match machine {
+        None | Some("pc") => Some(format!("pc-i440fx-{version}")),
+        Some("q35") => Some(format!("pc-q35-{version}")),
+        Some(_) => None,
+    }
+}
+
+/// In bytes, which is also the unit of a bare number.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "as Perl's int")]
+pub fn parse_size(text: &str) -> Option<u64> {
+    let unit = ["K", "M", "G", "T"].into_iter().zip(1..).find(|(unit, _)| text.ends_with(unit));
+    let number: f64 = text.trim_end_matches(['K', 'M', 'G', 'T']).parse().ok()?;
+    Some((number * 1024_f64.powi(unit.map_or(0, |(_, power)| power))) as u64)
+}
+
+/// In the largest unit that is exact.
+pub fn print_size(bytes: u64) -> String {
+    let units = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
+    let exact = units.into_iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift);
+    exact.map_or(bytes.to_string(), |(unit, shift)| format!("{}{unit}", bytes >> shift))
+}

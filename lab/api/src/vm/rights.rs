@@ -1,0 +1,168 @@
+//! The privileges that each key of a config takes.
+
+use super::drives::{self, Drive};
+use super::volumes::Name;
+use super::{family, is_among, properties};
+use crate::call::Call;
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Values, property};
+use crate::files::sections::Sections;
+use crate::files::user::ROOT;
+
+const PRIVILEGES: [(&[&str], &str); 8] = [
+    (&["VM.Config.CPU"], "cores cpu cpulimit cpuunits numa smp sockets vcpus"),
+    (&["VM.Config.Memory"], "balloon memory shares"),
+    (&["VM.Config.HWType"], "acpi audio hotplug kvm machine rng scsihw smbios tablet vga watchdog"),
+    (
+        &["VM.Config.Options"],
+        "agent autostart bios description keyboard localtime migrate_downtime migrate_speed name \
+         onboot ostype protection reboot startdate startup tdf template",
+    ),
+    (&["VM.PowerMgmt"], "freeze"),
+    (&["VM.Config.Disk"], "boot bootdisk vmstatestorage"),
+    (&["VM.Config.Network"], "net"),
+    (
+        &["VM.Config.Cloudinit", "VM.Config.Network"],
+        "cicustom cipassword citype ciupgrade ciuser ipconfig nameserver searchdomain sshkeys",
+    ),
+];
+
+impl Call {
+    /// Any one of the privileges on the VM, or on the pool that it is being made in.
+    pub(super) fn require_on_vm(&self, privileges: &[&str]) -> Result<()> {
+        if self.get("pool").is_some_and(|pool| self.may(&format!("/pool/{pool}"), privileges)) {
+            return Ok(());
+        }
+        self.require(&format!("/vms/{}", self.vm().vmid), privileges)
+    }
+
+    pub(super) fn require_space(&self, storage: &str) -> Result<()> {
+        self.require(&format!("/storage/{storage}"), &["Datastore.AllocateSpace"])
+    }
+
+    /// Drives, devices and tags are judged by their values, elsewhere.
+    pub(super) fn require_key(&self, key: &str) -> Result<()> {
+        let is_special = is_among(family(key), "hostpci serial tags unused usb");
+        if self.user == ROOT || is_special || drives::is_drive(key) {
+            return Ok(());
+        }
+        let Some((privileges, _)) = PRIVILEGES.iter().find(|(_, it)| is_among(family(key), it))
+        else {
+            die!("only root can set '{key}' config");
+        };
+        self.require_on_vm(privileges)?;
+        if key == "startup" { self.require("/", &["Sys.Modify"]) } else { Ok(()) }
+    }
+
+    /// For a serial port, or a USB or PCI device. `verb` is for the refusal of a serial port.
+    pub(super) fn require_device(&self, key: &str, value: &str, verb: &str) -> Result<()> {
+        if self.user == ROOT || !is_among(family(key), "hostpci serial usb") {
+            return Ok(());
+        }
+        if family(key) == "serial" && value != "socket" {
+            die!("only root can {verb} '{key}' config for real devices");
+        }
+        self.require_mapping(key, value)?;
+        self.require_on_vm(&["VM.Config.HWType"])
+    }
+
+    pub(super) fn require_mapping(&self, key: &str, value: &str) -> Result<()> {
+        let (kind, refused) = match family(key) {
+            "usb" if self.user != ROOT => ("usb", "real"),
+            "hostpci" if self.user != ROOT => ("pci", "non-mapped"),
+            _ => return Ok(()),
+        };
+        let device = properties::parse(value, "host");
+        match (device.get("host"), device.get("mapping")) {
+            (Some(host), _) if host.eq_ignore_ascii_case("spice") => Ok(()),
+            (Some(_), _) => die!("only root can set '{key}' config for {refused} devices"),
+            (_, Some(id)) => self.require(&format!("/mapping/{kind}/{id}"), &["Mapping.Use"]),
+            _ => die!("either 'host' or 'mapping' must be set."),
+        }
+    }
+
+    pub(super) fn require_bridges(&self, values: &Values) -> Result<()> {
+        values.iter().try_for_each(|(key, value)| self.require_bridge(key, value))
+    }
+
+    pub(super) fn require_bridge(&self, key: &str, nic: &str) -> Result<()> {
+        let Some(bridge) = property(nic, "bridge").filter(|_| family(key) == "net") else {
+            return Ok(());
+        };
+        let vnets = Sections::read(&self.cluster.folder, "sdn/vnets.cfg")?;
+        let zone = vnets.find(bridge).map_or("localnetwork", |vnet| vnet.get("zone"));
+        let tag = property(nic, "tag").map(|tag| format!("/{tag}")).unwrap_or_default();
+        self.require(&format!("/sdn/zones/{zone}/{bridge}{tag}"), &["SDN.Use"])
+    }
+
+    pub(super) fn require_drive(&self, drive: &Drive) -> Result<()> {
+        if drive.is_cloudinit() {
+            self.require_on_vm(&["VM.Config.Cloudinit"])?;
+        }
+        let is_medium = drive.is_cloudinit() || drive.is_cdrom();
+        self.require_on_vm(&[if is_medium { "VM.Config.CDROM" } else { "VM.Config.Disk" }])
+    }
+
+    /// For a volume that exists already. A list of volumes passes no `user`.
+    pub(super) fn require_volume(&self, volid: &str, user: Option<u32>) -> Result<()> {
+        if !volid.contains(':') || volid.starts_with('/') {
+            if self.user == ROOT {
+                return Ok(());
+            }
+            let line = self.cluster.by_release(581, 651);
+            die!(
+                "Only root can pass arbitrary filesystem paths. at /usr/share/perl5/PVE/Storage.pm line {line}."
+            );
+        }
+        let name = Name::parse(self.cluster.as_ref(), volid)?;
+        let path = format!("/storage/{}", name.storage.id);
+        match (name.content, name.owner) {
+            _ if self.may(&path, &["Datastore.Allocate"]) => Ok(()),
+            ("iso" | "vztmpl" | "import", _) => {
+                self.require(&path, &["Datastore.AllocateSpace", "Datastore.Audit"])
+            }
+            (_, Some(owner)) if Some(owner) == user => Ok(()),
+            (_, Some(owner)) => {
+                self.require(&path, &["Datastore.Audit"])?;
+                self.require(&format!("/vms/{owner}"), &["VM.Config.Disk"])
+            }
+            _ => die!("missing privileges to access {volid}"),
+        }
+    }
+
+    /// Checks the drives of a request, and access to their storages.
+    pub(super) fn require_storages(&self, values: &Values) -> Result<()> {
+        let vmid = Some(self.vm().vmid);
+        for (key, drive) in drives::all(values) {
+            let refuse = |why: &str| Err(Failure::parameter(&key, why));
+            let source = drive.options.get("import-from");
+            if source.is_some() && drive.wanted().is_none_or(|(_, size)| size > 0) {
+                return refuse(
+                    "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>",
+                );
+            }
+            if drive.file == "cdrom" {
+                self.require("/", &["Sys.Console"])?;
+            } else if let Some((storage, _)) = drive.wanted() {
+                self.require_space(storage)?;
+                self.cluster.storage(storage)?.check_images()?;
+            } else if drive.file != "none" && !drive.file.ends_with(":cloudinit") {
+                if drive.file.contains(":iso/") && !drive.is_cdrom() {
+                    return refuse("explicit 'media=cdrom' is required for iso images");
+                }
+                self.require_volume(&drive.file, vmid)?;
+            }
+            let Some(source) = source else { continue };
+            if source.contains(":iso/") {
+                return refuse(&format!(
+                    "{source} has wrong type 'iso' - needs to be 'images' or 'import'"
+                ));
+            }
+            match Name::parse(&self.cluster, source).ok().and_then(|name| name.owner) {
+                Some(owner) => self.require(&format!("/vms/{owner}"), &["VM.Clone"])?,
+                None => self.require_volume(source, vmid)?,
+            }
+        }
+        Ok(())
+    }
+}

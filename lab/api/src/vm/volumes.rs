@@ -1,0 +1,282 @@
+//! Volumes. A disk is an entry in a ledger; an ISO, a snippet or an image to import is a real file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Vm, drives, is_among};
+use crate::cluster::Cluster;
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::{Guest, Kind, Values};
+use crate::files::sections::{Section, Sections};
+use crate::files::split_list;
+use crate::slots::locked;
+use crate::tasks::Task;
+
+/// A node, which is empty on shared storage, and a volume's id.
+type Place = (String, String);
+
+#[derive(Default)]
+pub struct Ledger {
+    disks: BTreeMap<Place, Disk>,
+    /// Every place that has ever held a disk.
+    known: BTreeSet<Place>,
+    made: u64,
+}
+
+/// What a test needs in order to tell that no data was lost.
+#[derive(Clone, Serialize)]
+pub struct Disk {
+    pub size: u64,
+    /// Stands for the contents: `blank-N`, or the name of what the disk first was, with `+N` for
+    /// each cloning. Moving, migrating and growing keep it.
+    pub data: String,
+}
+
+/// A volume's id, taken apart.
+pub struct Name {
+    pub storage: Section,
+    pub content: &'static str,
+    pub owner: Option<u32>,
+    pub format: String,
+    /// The last part, such as `vm-100-disk-0.raw`.
+    pub leaf: String,
+}
+
+impl Cluster {
+    pub(super) fn storage(&self, id: &str) -> Result<Section> {
+        let all = Sections::read(&self.folder, "storage.cfg")?.sections;
+        let Some(storage) = all.into_iter().find(|it| it.id == id) else {
+            die!("storage '{id}' does not exist");
+        };
+        Ok(storage)
+    }
+
+    pub(super) fn enabled_storage(&self, id: &str, node: &str) -> Result<Section> {
+        let storage = self.storage(id)?;
+        if storage.get("disable") == "1" {
+            die!("storage '{id}' is disabled");
+        } else if !storage.is_on(node) {
+            die!("storage '{id}' is not available on node '{node}'");
+        }
+        Ok(storage)
+    }
+
+    /// Where a node's absolute path is. The first node's files stand for those of a shared storage.
+    pub(super) fn node_file(&self, node: &str, path: &str) -> PathBuf {
+        let root = self.host.files(node).unwrap_or_else(|| self.folder.path("files").join(node));
+        root.join(path.trim_start_matches('/'))
+    }
+
+    pub(super) fn content_folder(&self, storage: &Section, node: &str, content: &str) -> PathBuf {
+        let node = if storage.is_shared() { &self.nodes[0].name } else { node };
+        let folder = if content == "iso" { "template/iso" } else { content };
+        self.node_file(node, storage.get("path")).join(folder)
+    }
+
+    /// Every disk, by its node and id.
+    pub(super) fn disks(&self) -> Result<BTreeMap<Place, Disk>> {
+        for guest in Guest::all(&self.folder)?.iter().filter(|it| it.kind == Kind::Qemu) {
+            // A config may go while it is listed.
+            let _ = Vm::of(self, guest).load();
+        }
+        Ok(locked(&self.vms).volumes.disks.clone())
+    }
+
+    pub(crate) fn describe_disks(&self) -> Result<Value> {
+        let entry = |((node, volid), disk): (Place, Disk)| json!({"node": node, "volid": volid, "size": disk.size, "data": disk.data});
+        Ok(self.disks()?.into_iter().map(entry).collect())
+    }
+}
+
+impl Section {
+    pub(super) fn is_shared(&self) -> bool {
+        self.get("shared") == "1" || is_among(&self.kind, "cephfs cifs nfs rbd")
+    }
+
+    pub(super) fn holds_files(&self) -> bool {
+        !self.get("path").is_empty()
+    }
+
+    pub(super) fn holds(&self, content: &str) -> bool {
+        split_list(self.get("content")).any(|it| it == content)
+    }
+
+    pub(super) fn check_images(&self) -> Result<()> {
+        if self.holds("images") {
+            return Ok(());
+        }
+        let why = format!("storage '{}' does not support vm images", self.id);
+        Err(Failure::parameter("storage", why))
+    }
+}
+
+impl Name {
+    pub fn parse(cluster: &Cluster, volid: &str) -> Result<Self> {
+        let Some((id, name)) = volid.split_once(':') else {
+            die!("unable to parse volume ID '{volid}'");
+        };
+        let (storage, leaf) = (cluster.storage(id)?, name.rsplit('/').next().unwrap_or(name));
+        let mut contents = ["import", "iso", "snippets", "vztmpl"].into_iter();
+        let content = contents.find(|it| name.starts_with(&format!("{it}/"))).unwrap_or("images");
+        let owner = leaf.split('-').nth(1).and_then(|it| it.parse().ok());
+        let owner = owner.filter(|_| content == "images");
+        if storage.holds_files() && (!name.contains('/') || content == "images" && owner.is_none())
+        {
+            die!("unable to parse directory volume name '{name}'");
+        } else if !storage.holds_files() && owner.is_none() {
+            die!("unable to parse lvm volume name '{name}'");
+        }
+        let format = leaf.rsplit_once('.').map_or("raw", |(_, format)| format).into();
+        Ok(Self { storage, content, owner, format, leaf: leaf.into() })
+    }
+
+    pub fn is_base(&self) -> bool {
+        self.leaf.starts_with("base-")
+    }
+}
+
+/// The id of the base that a linked clone depends on, where its own id names one.
+pub fn base_of(volid: &str) -> Option<&str> {
+    let end = volid.find("base-").and_then(|start| Some(start + volid[start..].find('/')?))?;
+    Some(&volid[..end])
+}
+
+impl Vm<'_> {
+    fn place(self, volid: &str) -> Result<Place> {
+        let is_shared = Name::parse(self.cluster, volid)?.storage.is_shared();
+        Ok((if is_shared { "" } else { self.node }.into(), volid.into()))
+    }
+
+    /// The disks of a config that was written by hand exist from when it is first read.
+    pub(super) fn adopt_volumes(self, values: &Values) {
+        for (_, drive) in drives::all(values).into_iter().filter(|(_, it)| it.is_stored()) {
+            let Ok(place) = self.place(&drive.file) else { continue };
+            let ledger = &mut locked(&self.cluster.vms).volumes;
+            if ledger.known.insert(place.clone()) {
+                let size = drive.size().unwrap_or(drives::SMALL_DISK);
+                ledger.disks.insert(place, Disk { size, data: drive.file });
+            }
+        }
+    }
+
+    /// Keeps [`Vm::adopt_volumes`] from these drives.
+    pub(super) fn disown(self, values: &Values) {
+        let places = drives::all(values).into_iter().flat_map(|(_, it)| self.place(&it.file));
+        let places: Vec<_> = places.collect();
+        locked(&self.cluster.vms).volumes.known.extend(places);
+    }
+
+    /// A disk, or a file seen as one.
+    pub fn volume(self, volid: &str) -> Result<Disk> {
+        let found = if volid.starts_with("/dev/") {
+            Some(Disk { size: 1 << 40, data: volid.into() })
+        } else if let Some(file) = self.file_of(volid)? {
+            file.metadata().ok().map(|file| Disk { size: file.len(), data: volid.into() })
+        } else {
+            let place = self.place(volid)?;
+            locked(&self.cluster.vms).volumes.disks.get(&place).cloned()
+        };
+        found.ok_or_else(|| Failure::new(500, format!("volume '{volid}' does not exist")))
+    }
+
+    fn file_of(self, volid: &str) -> Result<Option<PathBuf>> {
+        if volid.starts_with('/') {
+            return Ok(Some(self.cluster.node_file(self.node, volid)));
+        }
+        let Name { storage, content, leaf, .. } = Name::parse(self.cluster, volid)?;
+        let folder = self.cluster.content_folder(&storage, self.node, content);
+        Ok((content != "images").then(|| folder.join(leaf)))
+    }
+
+    pub(super) fn put(self, volid: &str, disk: Disk) -> Result<()> {
+        let (place, ledger) = (self.place(volid)?, &mut locked(&self.cluster.vms).volumes);
+        ledger.known.insert(place.clone());
+        ledger.disks.insert(place, disk);
+        Ok(())
+    }
+
+    pub(super) fn free(self, volid: &str) -> Result<Option<Disk>> {
+        let place = self.place(volid)?;
+        Ok(locked(&self.cluster.vms).volumes.disks.remove(&place))
+    }
+
+    pub(super) fn owns(self, volid: &str) -> bool {
+        Name::parse(self.cluster, volid).is_ok_and(|name| name.owner == Some(self.vmid))
+    }
+
+    /// Contents that no other disk has, which start as those of `origin`.
+    pub(super) fn new_data(self, origin: Option<&Disk>) -> String {
+        let ledger = &mut locked(&self.cluster.vms).volumes;
+        ledger.made += 1;
+        origin.map_or(format!("blank-{}", ledger.made), |it| format!("{}+{}", it.data, ledger.made))
+    }
+
+    /// Stores a new disk under the lowest free number, and returns its id. `base` is the name on
+    /// the storage of the volume that it is a linked clone of.
+    pub(super) fn allocate(self, id: &str, layout: Layout, mut disk: Disk) -> Result<String> {
+        let Layout { format, is_cloudinit, base } = layout;
+        let (storage, vmid) = (self.cluster.enabled_storage(id, self.node)?, self.vmid);
+        if format != "raw" && !storage.holds_files() {
+            die!("unsupported format '{format}'");
+        }
+        if storage.kind.starts_with("lvm") {
+            disk.size = disk.size.next_multiple_of(4 << 20);
+        }
+        let node = if storage.is_shared() { "" } else { self.node };
+        let ledger = &mut locked(&self.cluster.vms).volumes;
+        let is_taken = |tail: &str| {
+            let here = ledger
+                .disks
+                .keys()
+                .filter(|(at, it)| at == node && it.starts_with(&format!("{id}:")));
+            here.map(|(_, it)| it.rsplit(['/', ':']).next().unwrap_or(it)).any(|leaf| {
+                leaf.split('.').next().is_some_and(|it| it.ends_with(&format!("-{vmid}-{tail}")))
+            })
+        };
+        let free = (0..u16::MAX).map(|number| format!("disk-{number}")).find(|it| !is_taken(it));
+        let mut name =
+            format!("vm-{vmid}-{}", free.filter(|_| !is_cloudinit).unwrap_or("cloudinit".into()));
+        if storage.holds_files() {
+            name = format!("{vmid}/{name}.{format}");
+        }
+        if is_cloudinit && is_taken("cloudinit") {
+            if storage.holds_files() {
+                die!("disk image '{}/images/{name}' already exists", storage.get("path"));
+            }
+            let group = storage.get("vgname");
+            die!(
+                "lvcreate '{group}/{name}' error:   Logical Volume \"{name}\" already exists in volume group \"{group}\""
+            );
+        }
+        // A thin volume does not depend on the one that it was cloned from.
+        let base = base.filter(|_| storage.kind != "lvmthin").map(|base| format!("{base}/"));
+        let place = (node.to_owned(), format!("{id}:{}{name}", base.unwrap_or_default()));
+        ledger.known.insert(place.clone());
+        ledger.disks.insert(place.clone(), disk);
+        Ok(place.1)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pub format: &'a str,
+    pub is_cloudinit: bool,
+    pub base: Option<&'a str>,
+}
+
+impl Task {
+    /// Allocation takes a lock on its storage, which a fault may have jammed.
+    pub(super) fn lock_storage(&self, vm: Vm, id: &str) -> Result<()> {
+        if !self.suffers(crate::faults::Kind::StorageLock) {
+            return Ok(());
+        }
+        std::thread::sleep(vm.cluster.wait(10));
+        if vm.cluster.storage(id)?.is_shared() {
+            die!("cfs-lock 'storage-{id}' error: got lock request timeout");
+        }
+        die!("can't lock file '/var/lock/pve-manager/pve-storage-{id}' - got timeout");
+    }
+}
