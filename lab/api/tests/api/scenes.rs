@@ -166,7 +166,7 @@ fn running_guests(replay: &mut Replay, step: &str) {
                 .data();
         }
         "start.no-kvm" => {
-            drop(pve.send("PUT /nodes/pve1/qemu/100/config", "delete=cicustom").data())
+            drop(pve.send("PUT /nodes/pve1/qemu/100/config", "delete=cicustom").data());
         }
         "destroy.storage-gone" => {
             define(pve, 304, "scsi0: data:304/vm-304-disk-0.raw|scsi1: gone:304/vm-304-disk-1.raw");
