@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use pvelink_api::{Call, Cause, Client, Error};
+use pvelink_connect::Environment;
 use pvelink_model::Vmid;
 use pvelink_tests::Run;
 use secrecy::ExposeSecret;
@@ -203,14 +204,18 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
                 "",
                 "remote port forwarding failed",
             ),
-            ("scp", &["known", &remote], "", no_shell),
+            // sshd discards what a subsystem says.
+            ("scp", &["known", &remote], "", "Connection closed"),
             ("scp", &["-O", "known", &remote], "", no_shell),
-            ("sftp", &["-b", "-", "node"], &format!("put known {target}\n"), no_shell),
+            ("sftp", &["-b", "-", "node"], &format!("put known {target}\n"), "Connection closed"),
         ] {
             let outcome = try_with(tool, arguments, input);
             assert!(outcome.status != Some(0) && outcome.stderr.contains(refusal), "{outcome}");
         }
         site.shell(&format!("test ! -e {target}"));
+        // The same transfer is no trouble for the administrator's key.
+        site.openssh("scp", &Environment::current().values()).args(["known", &remote]).succeeds();
+        site.shell(&format!("rm {target}"));
         // sshd says what it will allow: agent, X11 and port forwarding would be in this list.
         let told = try_with("ssh", &["-v", "node"], "").stderr;
         assert!(

@@ -47,6 +47,8 @@ pub enum Old {
 pub struct Outcome {
     pub token: String,
     pub rights: Rights,
+    /// Whether the destinations now hold the secrets.
+    pub has_secrets: bool,
 }
 
 /// Which token the run is about.
@@ -65,10 +67,13 @@ impl Current {
         // Running an unfinished rotation again finishes it.
         let is_unfinished = held.as_ref().is_some_and(|held| held.issued.places.is_empty());
         match (held, handed_out) {
-            (Some(held), _) if !wish.rotate || is_unfinished => Ok(Self::Held(held)),
-            (None, Some(token))
-                if !wish.rotate && (store.only_exports() || wish.old == Old::Drop) =>
-            {
+            (Some(held), _) if is_unfinished => Ok(Self::Held(held)),
+            // The secrets at hand may be the very ones to drop.
+            (_, Some(token)) if !wish.rotate && wish.old == Old::Drop => {
+                Ok(Self::Elsewhere(token.clone()))
+            }
+            (Some(held), _) if !wish.rotate => Ok(Self::Held(held)),
+            (None, Some(token)) if !wish.rotate && store.only_exports() => {
                 Ok(Self::Elsewhere(token.clone()))
             }
             (None, Some(token)) if !wish.rotate => {
@@ -110,10 +115,11 @@ impl Administrator<'_> {
         check_user(&state, name)?;
         let holder = state.holder(name);
         let (rights, grants) = self.settle_rights(wish, holder.as_ref(), &version, &state).await?;
-        if !wish.overwrite {
+        let current = Current::choose(wish, holder.as_ref(), store)?;
+        let has_secrets = current.key().is_some();
+        if has_secrets && !wish.overwrite {
             store.check_room(name, holder.as_ref(), &survey.ca)?;
         }
-        let current = Current::choose(wish, holder.as_ref(), store)?;
         let mut issued = current.issued().clone();
 
         // A token whose secret nobody has is what an interrupted run leaves.
@@ -186,7 +192,7 @@ impl Administrator<'_> {
             self.set_keys(&survey, name, &scope, &public).await?;
             self.apply(plan::revoke(&state, name, &retired)).await?;
         }
-        Ok(Outcome { token: name.token(&issued.name), rights })
+        Ok(Outcome { token: name.token(&issued.name), rights, has_secrets })
     }
 
     /// The holder's rights from now on, checked against the cluster, and the roles that they take.
