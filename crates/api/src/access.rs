@@ -1,6 +1,7 @@
 //! Users, tokens, roles and ACLs, as the API and `pvesh` list them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 
@@ -25,6 +26,12 @@ pub struct User {
     pub tokens: Vec<UserToken>,
 }
 
+impl User {
+    pub fn is_locked_out(&self) -> bool {
+        !self.enabled || has_passed(self.expire)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct UserToken {
@@ -37,6 +44,17 @@ pub struct UserToken {
     /// In seconds since 1970; 0 is never.
     #[serde(deserialize_with = "loose::optional")]
     pub expire: Option<u64>,
+}
+
+impl UserToken {
+    pub fn has_expired(&self) -> bool {
+        has_passed(self.expire)
+    }
+}
+
+fn has_passed(expire: Option<u64>) -> bool {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    expire.is_some_and(|expire| (1..now).contains(&expire))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -1,6 +1,9 @@
 //! Sending a call, and knowing when it may be sent again.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
@@ -9,13 +12,15 @@ use tokio::sync::Mutex;
 use crate::{
     Call, Cause, Credentials, Error, Refusal,
     auth::{Headers, Session},
-    http::{Failure, Method, Request, Server, Transport},
+    http::{Failure, Method, Request, Response, Server, Transport},
 };
 
 /// How often an idempotent call is sent when its reply is lost.
 const TRIES: u32 = 3;
 /// How often a call is sent while a lock is busy. Proxmox itself waits up to 10 s each time.
 const LOCK_TRIES: u32 = 6;
+/// Just short of the 30 s after which pveproxy gives up on a handler.
+const TOO_SLOW: Duration = Duration::from_secs(25);
 const PAUSE: Duration = Duration::from_millis(100);
 /// pveproxy's status when the daemon behind it did not finish answering. The daemon carries on.
 const NO_REPLY_BEHIND_PROXY: u16 = 596;
@@ -65,9 +70,15 @@ impl Client {
         let mut tried = 0;
         loop {
             tried += 1;
-            let outcome = self.send_once(call, headers).await;
+            let started = Instant::now();
+            let reply = self.send_once(call, headers).await;
+            // What was too slow for Proxmox once will be again, and holds one of its three workers.
+            let was_too_slow = reply.is_ok() && started.elapsed() > TOO_SLOW;
+            let outcome = reply.and_then(|response| self.judge(call, response));
             let limit = match &outcome {
-                Err(Error::NoAnswer { .. } | Error::OutcomeUnknown { .. }) if call.idempotent => {
+                Err(Error::NoAnswer { .. } | Error::OutcomeUnknown { .. })
+                    if call.idempotent && !was_too_slow =>
+                {
                     TRIES
                 }
                 Err(error) if error.cause() == Some(Cause::LockTimeout) => LOCK_TRIES,
@@ -80,19 +91,18 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, call: &Call, headers: &Headers) -> Result<Bytes, Error> {
+    async fn send_once(&self, call: &Call, headers: &Headers) -> Result<Response, Error> {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = Request { method: call.method.clone(), target: &target, headers, body };
-        let lost = |why| match call.method {
-            Method::GET => Error::NoAnswer { request: call.to_string(), why },
-            _ => Error::OutcomeUnknown { request: call.to_string(), why },
-        };
-        let response = self.0.transport.send(&request).await.map_err(|failure| match failure {
+        self.0.transport.send(&request).await.map_err(|failure| match failure {
             Failure::Unreachable(obstacles) => Error::Unreachable(obstacles),
             Failure::Unsendable(_) => Error::Unsendable(call.to_string(), failure.to_string()),
-            Failure::NoReply(why) => lost(why),
-        })?;
+            Failure::NoReply(why) => lost(call, why),
+        })
+    }
+
+    fn judge(&self, call: &Call, response: Response) -> Result<Bytes, Error> {
         if response.status == 200 {
             return Ok(response.body);
         }
@@ -101,9 +111,16 @@ impl Client {
             401 => Error::NotAccepted(refusal.login),
             // 597 is a reply that broke off; 502 to 504 come from a reverse proxy.
             NO_REPLY_BEHIND_PROXY | 597 | 502..=504 => {
-                lost(format!("{} {}", refusal.status, refusal.message))
+                lost(call, format!("{} {}", refusal.status, refusal.message))
             }
             _ => Error::Refused(Box::new(refusal)),
         })
+    }
+}
+
+fn lost(call: &Call, why: String) -> Error {
+    match call.method {
+        Method::GET => Error::NoAnswer { request: call.to_string(), why },
+        _ => Error::OutcomeUnknown { request: call.to_string(), why },
     }
 }

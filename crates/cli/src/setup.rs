@@ -174,11 +174,9 @@ impl Setup {
         match (administrator.has_changed(), self.dry_run) {
             (false, _) => terminal::note(&format!("Nothing to change: {summary}.")),
             (true, false) => {
-                terminal::note(&format!(
-                    "Done: {summary}.{}",
-                    next_step(&destinations, &wish.name)
-                ));
-                if destinations.export.is_none() {
+                terminal::note(&format!("Done: {summary}."));
+                if outcome.has_secrets && destinations.export.is_none() {
+                    terminal::note(&next_step(&destinations, &wish.name));
                     warn_of_variables(&environment);
                 }
             }
@@ -264,13 +262,13 @@ fn scope(rights: &Rights) -> String {
 }
 
 fn next_step(destinations: &Destinations, name: &Name) -> String {
-    let profile = destinations.profile.clone().unwrap_or_else(|| name.to_string());
-    let option = match destinations {
-        Destinations { vault: Some(path), .. } => format!(" --vault {}", quoted(path)),
-        Destinations { profile: None, export: Some(_), .. } => return String::new(),
-        _ => format!(" --profile {}", quoted(&profile)),
+    let (option, place) = match destinations {
+        Destinations { vault: Some(path), .. } => ("--vault", path.clone()),
+        Destinations { profile, .. } => {
+            ("--profile", profile.clone().unwrap_or_else(|| name.to_string()))
+        }
     };
-    format!("\nCheck it with: pvelink doctor{option}")
+    format!("Check it with: pvelink doctor {option} {}", quoted(&place))
 }
 
 fn table<'a>(holders: impl Iterator<Item = &'a Holder>) -> String {

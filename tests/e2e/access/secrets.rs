@@ -103,8 +103,12 @@ fn exported_credentials_outlive_a_rotation_until_they_are_dropped() {
         let new = set_up(lab, &["--name", "ci", "--export", "--rotate"]);
         doctor(&old).succeeds();
         doctor(&new.stdout).succeeds();
-        shell(new.stderr.split_once("once nothing uses them: ").unwrap().1.lines().next().unwrap())
-            .succeeds();
+        let drop_old =
+            new.stderr.split_once("once nothing uses them: ").unwrap().1.lines().next().unwrap();
+        // The old token is still in this shell, beside the administrator's key.
+        let old_token: Vec<_> = old.lines().filter(|line| line.contains(" PM_")).collect();
+        shell(&format!("{}\n{drop_old}", old_token.join("\n"))).succeeds();
+        assert!(!profiles().path().exists());
         doctor(&old).exits(1);
         doctor(&new.stdout).succeeds();
         assert_eq!(generations(lab), only(&["k2"]));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use pvelink_api::{ApiUrl, Ca, Token, Version};
 use pvelink_connect::Access;
@@ -353,14 +352,9 @@ impl Administrator<'_> {
 
 fn check_user(state: &State, name: &Name) -> Result<(), Error> {
     plan::check_ownership(state, name)?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     // Somebody did that on purpose, and it is not ours to undo.
     match state.user(&name.user()) {
-        Some(user)
-            if !user.enabled || user.expire.is_some_and(|expire| (1..now).contains(&expire)) =>
-        {
-            Err(Error::Disabled(user.id.clone()))
-        }
+        Some(user) if user.is_locked_out() => Err(Error::Disabled(user.id.clone())),
         _ => Ok(()),
     }
 }

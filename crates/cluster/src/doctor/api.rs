@@ -1,7 +1,5 @@
 //! Reachability, certificates and the login.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use futures_util::future::join_all;
 use pvelink_api::http::{Obstacle, Server, Transport};
 use pvelink_api::{Client, Distrust, Error, Login, Trust};
@@ -92,8 +90,6 @@ fn refusal(login: &Login, values: &Values, state: Option<&State>, setup: &str) -
     };
     let user = state.and_then(|state| state.user(&user_id.to_string()));
     let shown = quoted(&user_id.to_string());
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let has_passed = |expire: Option<u64>| expire.is_some_and(|expire| (1..now).contains(&expire));
     let is_ours = token_id.and_then(Name::of_token).is_some();
     let anew = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
 
@@ -113,7 +109,7 @@ fn refusal(login: &Login, values: &Values, state: Option<&State>, setup: &str) -
             if state.is_some() { "There is no such user." } else { login.reasons_for_refusal() };
         return format!("Proxmox does not accept {login}\n{why}\nfix: {anew}");
     };
-    if !user.enabled || has_passed(user.expire) {
+    if user.is_locked_out() {
         return format!(
             "the user {user_id} is disabled or has expired\nfix: pveum user modify {shown} --enable 1 --expire 0"
         );
@@ -123,7 +119,7 @@ fn refusal(login: &Login, values: &Values, state: Option<&State>, setup: &str) -
     };
     match user.tokens.iter().find(|token| token.name == token_id.name()) {
         None => format!("there is no token {token_id}\nfix: {anew}"),
-        Some(token) if has_passed(token.expire) => {
+        Some(token) if token.has_expired() => {
             format!(
                 "{login} has expired\nfix: pveum user token modify {shown} {} --expire 0",
                 token_id.name()
