@@ -1,10 +1,14 @@
 //! `pvelink ip`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use indicatif::ProgressBar;
 use pvelink_cluster::addresses::{self, Request, Sources};
 use pvelink_model::text::{listed, printable};
-use pvelink_model::{Code, GuestReport, Known, NicId, Pattern, PoolName, Question, Selector};
+use pvelink_model::{
+    Code, GuestReport, Known, NicId, NodeName, Pattern, PoolName, Question, Selector,
+};
 
 use crate::connection::Connection;
 use crate::formats::Format;
@@ -106,20 +110,42 @@ impl Search {
             Request { selector, question, wait, strict: self.strict, unverified: self.unverified };
 
         let sources = Sources::open(&settings, NODE_PROGRAM).await?;
-        let spinner = wait.map(|_| terminal::spinner());
-        let progress = |reports: &[GuestReport]| {
-            let missing = reports
-                .iter()
-                .filter(|report| report.problem.is_some())
-                .map(|report| report.guest.vmid);
-            spinner.iter().for_each(|spinner| {
-                spinner.set_message(format!("waiting for {}", listed(missing.clone().take(12))))
-            });
-        };
+        let mut waiting =
+            wait.map(|_| Waiting { spinner: terminal::spinner(), lost_nodes: BTreeSet::new() });
+        let progress =
+            |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
         match addresses::find(&sources, &request, progress).await {
             Ok(reports) => Ok(Found { reports, ipv6: self.ipv6, required, waited: wait }),
             Err(addresses::Error::Select(error)) => Err(Usage(error.to_string()).into()),
             Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// What is shown during a wait.
+struct Waiting {
+    spinner: ProgressBar,
+    lost_nodes: BTreeSet<NodeName>,
+}
+
+impl Waiting {
+    fn show(&mut self, reports: &[GuestReport]) {
+        let missing =
+            reports.iter().filter_map(|report| Some((&report.guest, report.problem.as_ref()?)));
+        self.spinner.set_message(format!(
+            "waiting for {}",
+            listed(missing.clone().take(12).map(|(guest, _)| guest.vmid))
+        ));
+        for (guest, problem) in missing.filter(|(_, problem)| problem.code == Code::NodeUnreachable)
+        {
+            if self.lost_nodes.insert(guest.node.clone()) {
+                self.spinner.suspend(|| {
+                    terminal::warn(&format!(
+                        "still trying to reach {}\n  {}",
+                        guest.node, problem.message
+                    ))
+                });
+            }
         }
     }
 }

@@ -59,7 +59,8 @@ struct Usage(String);
 fn main() -> ExitCode {
     // What a provider runs inherits its environment, as `pvelink external` does.
     let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;
-    let cli = (!is_provider).then(Cli::parse);
+    let cli =
+        (!is_provider).then(|| Cli::try_parse().unwrap_or_else(|error| terminal::refuse(&error)));
     terminal::start_log(cli.as_ref().map_or(0, |cli| cli.verbose));
     match run(cli) {
         Ok(outcome) => ExitCode::from(outcome as u8),

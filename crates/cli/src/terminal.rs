@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish};
-use pvelink_model::text::printable;
+use pvelink_model::text::{drives_terminal, printable};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -22,6 +22,18 @@ pub fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+/// Ends the program as clap would, but an argument that it quotes cannot drive the terminal.
+pub fn refuse(error: &clap::Error) -> ! {
+    if std::env::args_os().any(|word| word.to_string_lossy().contains(drives_terminal))
+        && error.use_stderr()
+    {
+        let lines: Vec<String> = error.to_string().lines().map(printable).collect();
+        let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
+        std::process::exit(error.exit_code());
+    }
+    error.exit()
 }
 
 pub fn warn(message: &impl Display) {

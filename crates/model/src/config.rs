@@ -76,6 +76,19 @@ impl GuestConfig {
         Self::from_keys(kind, &keys)
     }
 
+    /// The name, tags and template flag of a file that [`Self::parse`] refuses. A broken guest must
+    /// still be found by its name, or a namesake would be taken for it.
+    pub fn salvage(kind: GuestKind, text: &str) -> Self {
+        let is_wanted = |line: &&str| {
+            let line = line.trim_start().to_ascii_lowercase();
+            ["[", "name:", "hostname:", "tags:", "template:"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let lines: Vec<&str> = without_bom(text).lines().filter(is_wanted).collect();
+        Self::parse(kind, &lines.join("\n")).unwrap_or_default()
+    }
+
     /// Reads the same keys as the API gives them.
     pub fn from_keys(
         kind: GuestKind,

@@ -46,6 +46,8 @@ pub enum Request {
     Guests { vmids: Option<Vec<Vmid>> },
     /// Replies [`Reply::Report`] for each guest, then [`Reply::Done`] unless it is to watch.
     Find { vmids: Vec<Vmid>, question: Question },
+    /// Replies [`Reply::Exists`], for a volume such as `local:snippets/user.yml`.
+    HasSnippet { volume: String },
     /// Ends the `Find` that has this call's id. No reply.
     Cancel,
     /// Refused to a restricted key.
@@ -97,6 +99,8 @@ pub enum Reply {
     Text(String),
     Trust(Trust),
     Changed(bool),
+    /// `None` if the node cannot tell.
+    Exists(Option<bool>),
     Failed(String),
     Unsupported,
 }

@@ -81,6 +81,12 @@ fn a_broken_nic_is_an_error_so_that_the_next_cannot_pass_for_it() {
     }
 }
 
+#[test]
+fn a_broken_file_still_gives_its_name_and_tags() {
+    let config = GuestConfig::salvage(GuestKind::Qemu, &format!("rubbish\n{CONF}name: older\n"));
+    assert_eq!((config.name.as_deref(), config.tags.len(), config.nics.len()), (Some("web"), 2, 0));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -11,6 +11,7 @@ mod find;
 mod lines;
 mod pve;
 mod relay;
+mod snippets;
 mod sys;
 
 use std::process::ExitCode;
@@ -95,6 +96,9 @@ impl Server {
                 let finder =
                     self.finder.take().map_or_else(|| Finder::start(self.greeting.clone()), Ok)?;
                 self.finder.insert(finder).find(id, vmids, question);
+            }
+            (None, Request::HasSnippet { volume }) => {
+                return Ok(Some(Reply::Exists(snippets::exists(&volume))));
             }
             (None, Request::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
             (None, Request::Admin(request)) => return admin::handle(id, request),

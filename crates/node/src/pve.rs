@@ -37,8 +37,8 @@ pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::
             let vmids =
                 files::names(&folder).filter_map(|name| name.strip_suffix(".conf")?.parse().ok());
             for vmid in vmids.filter(|vmid| is_wanted(*vmid)) {
-                let config = read_config(kind, &folder.join(format!("{vmid}.conf")));
-                let GuestConfig { name, tags, template, .. } = config.clone().unwrap_or_default();
+                let (labels, config) = read_config(kind, &folder.join(format!("{vmid}.conf")));
+                let GuestConfig { name, tags, template, .. } = labels;
                 let guest = Guest {
                     vmid,
                     name,
@@ -55,9 +55,15 @@ pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::
     Ok(entries.into_values().collect())
 }
 
-fn read_config(kind: GuestKind, path: &Path) -> Result<GuestConfig, String> {
-    let text = files::read(path).map_err(|error| error.to_string())?;
-    GuestConfig::parse(kind, &text).map_err(|error| format!("{}: {error}", path.display()))
+/// As much of a config as can be read, and the whole of it or why that cannot be had.
+fn read_config(kind: GuestKind, path: &Path) -> (GuestConfig, Result<GuestConfig, String>) {
+    match files::read(path).map(|text| (GuestConfig::parse(kind, &text), text)) {
+        Ok((Ok(config), _)) => (config.clone(), Ok(config)),
+        Ok((Err(error), text)) => {
+            (GuestConfig::salvage(kind, &text), Err(format!("{}: {error}", path.display())))
+        }
+        Err(error) => (GuestConfig::default(), Err(error.to_string())),
+    }
 }
 
 /// From the lines `pool:NAME:COMMENT:VMIDS:STORAGES:`.

@@ -1,13 +1,13 @@
 //! One guest that is being asked: a pass on all its NICs, a verdict, and a last check.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
-use pvelink_model::{Code, GuestReport, Problem, Question, Segment};
+use pvelink_model::{Code, GuestReport, Mac, Problem, Question, Segment};
 
 use crate::frame::hear::{Heard, What};
 use crate::frame::{Frame, ask};
-use crate::ipv4::Asker;
+use crate::ipv4::{Asker, only_v4};
 use crate::nic::{Nic, Shared};
 use crate::ranges::Ranges;
 use crate::verdict::{self, Witness};
@@ -37,6 +37,9 @@ pub(crate) enum Phase {
 #[derive(Debug)]
 pub(crate) struct Check {
     pub report: GuestReport,
+    /// The address that the rest of the segment is asked about: the guest's, or else the one that
+    /// the caller knows it by and that it no longer answers for.
+    pub claim: Option<Ipv4Addr>,
     /// When its questions went out.
     pub since: Option<Time>,
     sequence: u32,
@@ -101,8 +104,12 @@ impl Inquiry {
             Phase::Checking(_) | Phase::Done => return None,
         }
         if self.nics.len() > 1 {
-            self.shared.answered =
-                self.nics.iter().flat_map(Nic::held).take(CROSS_CHECKED).collect();
+            self.shared.answered = self
+                .nics
+                .iter()
+                .flat_map(|nic| nic.held(self.shared.windows))
+                .take(CROSS_CHECKED)
+                .collect();
         }
         let mut wake: Option<Time> = None;
         for nic in &mut self.nics {
@@ -116,8 +123,11 @@ impl Inquiry {
             self.phase = Phase::Done;
         } else if wake.is_none() {
             let report = self.verdict(now, question, segments);
+            let claim =
+                report.ipv4.or_else(|| self.lost_address(&report).filter(|_| !question.watch));
             self.phase = Phase::Checking(Box::new(Check {
                 report,
+                claim,
                 since: None,
                 sequence: rng.u32(..),
                 port_accepted: None,
@@ -140,7 +150,8 @@ impl Inquiry {
             self.next_blind_sweep = now + BLIND_SWEEP;
         }
         for nic in &mut self.nics {
-            if nic.memory.lease.is_some_and(|lease| nic.held().contains(&lease)) {
+            if nic.memory.lease.is_some_and(|lease| nic.held(self.shared.windows).contains(&lease))
+            {
                 nic.memory.close_exchange();
             }
         }
@@ -158,6 +169,36 @@ impl Inquiry {
                 .for_each(|ip| nic.memory.suggest(ip));
         }
         report
+    }
+
+    fn lost_address(&self, report: &GuestReport) -> Option<Ipv4Addr> {
+        let listed = &report.chosen_nic()?.addresses;
+        let lost = self
+            .shared
+            .known
+            .iter()
+            .filter(|ip| !listed.iter().any(|it| it.verified && it.ip == **ip));
+        lost.copied().find_map(only_v4)
+    }
+
+    /// Takes the claimed address from the verdict, because `holder` answers for it.
+    pub fn object(&mut self, holder: Mac, wants_ipv6: bool) {
+        let Phase::Checking(check) = &mut self.phase else { return };
+        let Some(ip) = check.claim.take() else { return };
+        let holder = format!("the machine with MAC {holder}");
+        let problem = if check.report.ipv4.take().is_some() {
+            Problem::conflict(ip.into(), &holder)
+        } else {
+            Problem::new(
+                Code::Conflict,
+                format!(
+                    "it shows no address, and {holder} now answers for {ip}; stop using that one for it"
+                ),
+            )
+        };
+        if !wants_ipv6 {
+            check.report.problem = Some(problem);
+        }
     }
 
     /// The frames that open a connection to the port asked for, or reset it.
@@ -190,7 +231,7 @@ impl Inquiry {
         let awaits_port =
             question.port.is_some() && address.is_some() && check.port_accepted.is_none();
         let patience =
-            if awaits_port { SILENCE } else { report.ipv4.map_or(Time::ZERO, |_| OBJECTION) };
+            if awaits_port { SILENCE } else { check.claim.map_or(Time::ZERO, |_| OBJECTION) };
         let end = check.since.unwrap_or(now) + patience;
         if now < end {
             return Err(Some(end));

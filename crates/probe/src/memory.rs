@@ -19,6 +19,8 @@ const MAX_HINTS: usize = 16;
 pub(crate) struct Memory {
     /// The newest last.
     pub hints: VecDeque<IpAddr>,
+    /// The senders of its own ARP requests. Even a router names only itself there.
+    announced: VecDeque<Ipv4Addr>,
     pub lease: Option<Ipv4Addr>,
     pub lease6: Option<Ipv6Addr>,
     /// The first and the latest message of a DHCP exchange whose address has not answered yet.
@@ -44,7 +46,12 @@ impl Memory {
         }
         self.own_mac_heard = true;
         match heard.what {
-            What::Arp(arp) if !arp.is_reply => self.suggest(arp.sender.into()),
+            What::Arp(arp) if !arp.is_reply && arp.sender_mac == mac => {
+                self.suggest(arp.sender.into());
+                if !self.announced.contains(&arp.sender) {
+                    push_bounded(&mut self.announced, arp.sender);
+                }
+            }
             What::LeaseWanted { client } if client == mac => {
                 self.lease = None;
                 self.exchange = Some((self.exchange.map_or(now, |(first, _)| first), now));
@@ -68,6 +75,11 @@ impl Memory {
                 true
             }
         }
+    }
+
+    /// Whether the guest has taken `ip` for its own.
+    pub fn has_used(&self, ip: Ipv4Addr) -> bool {
+        self.lease == Some(ip) || self.announced.contains(&ip)
     }
 
     /// The leased address has answered.

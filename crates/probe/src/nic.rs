@@ -206,7 +206,7 @@ impl Nic {
         (holds || is_settled).then_some(holds)
     }
 
-    pub fn held(&self) -> Vec<Ipv4Addr> {
-        self.ipv4.held(self.memory.lease)
+    pub fn held(&self, windows: bool) -> Vec<Ipv4Addr> {
+        self.ipv4.held(&self.memory, windows)
     }
 }

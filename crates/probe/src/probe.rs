@@ -1,9 +1,8 @@
 //! The state machine that a driver runs: every guest asked about, and what they have in common.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr};
 
-use pvelink_model::{GuestReport, Mac, Problem, Question, Segment, Vmid};
+use pvelink_model::{GuestReport, Question, Segment, Vmid};
 
 use crate::Time;
 use crate::frame::hear::{Heard, What};
@@ -222,7 +221,7 @@ impl Probe {
         if !knock.is_empty() {
             self.checks.entry(own.wire.tap.link).or_default().extend(knock);
         }
-        let Some(ip) = check.report.ipv4 else { return };
+        let Some(ip) = check.claim else { return };
         let network = &self.segments[&own.wire.segment].network;
         let mut holder =
             network.node.iter().find(|node| node.net.addr() == ip).map(|node| node.mac);
@@ -245,7 +244,7 @@ impl Probe {
             }
         }
         if let Some((holder, inquiry)) = holder.zip(self.inquiries.get_mut(&vmid)) {
-            object(inquiry, ip, holder, self.question.ipv6);
+            inquiry.object(holder, self.question.ipv6);
         }
     }
 
@@ -254,7 +253,8 @@ impl Probe {
             return;
         }
         for (vmid, inquiry) in &mut self.inquiries {
-            let is_claimed = matches!(&inquiry.phase, Phase::Checking(check) if check.report.ipv4 == Some(arp.sender));
+            let is_claimed =
+                matches!(&inquiry.phase, Phase::Checking(check) if check.claim == Some(arp.sender));
             let is_same_segment = || {
                 inquiry.chosen().is_some_and(|nic| {
                     self.segments[&nic.wire.segment]
@@ -265,7 +265,7 @@ impl Probe {
                 })
             };
             if is_claimed && self.taps.get(&link) != Some(vmid) && is_same_segment() {
-                object(inquiry, arp.sender, arp.sender_mac, self.question.ipv6);
+                inquiry.object(arp.sender_mac, self.question.ipv6);
             }
         }
     }
@@ -277,16 +277,5 @@ impl Probe {
     fn nic_mut(&mut self, link: Link) -> Option<&mut Nic> {
         let inquiry = self.inquiries.get_mut(self.taps.get(&link)?)?;
         inquiry.nics.iter_mut().find(|nic| nic.wire.tap.link == link)
-    }
-}
-
-/// Takes the address from a verdict, because `holder` answers for it too.
-fn object(inquiry: &mut Inquiry, ip: Ipv4Addr, holder: Mac, wants_ipv6: bool) {
-    if let Phase::Checking(check) = &mut inquiry.phase {
-        check.report.ipv4 = None;
-        if !wants_ipv6 {
-            check.report.problem =
-                Some(Problem::conflict(IpAddr::V4(ip), &format!("the machine with MAC {holder}")));
-        }
     }
 }

@@ -104,7 +104,8 @@ pub async fn find(
         if is_settled || is_over || now >= limit {
             return Ok(answer::finish(reports, request));
         }
-        progress(&reports);
+        let heard = reports.into_iter().filter(|report| search.has_heard_of(report.guest.vmid));
+        progress(&heard.collect::<Vec<_>>());
         tokio::select! {
             () = search.hear() => {}
             () = sleep_until(if now < end { end } else { limit }) => {}

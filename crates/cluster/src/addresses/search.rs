@@ -85,6 +85,10 @@ impl<'a> Search<'a> {
         self.entries.values().map(report).collect()
     }
 
+    pub fn has_heard_of(&self, vmid: Vmid) -> bool {
+        self.entries.get(&vmid).is_some_and(|entry| entry.probed.is_some() || entry.told.is_some())
+    }
+
     pub fn awaits_probe(&self) -> bool {
         self.entries.values().any(|entry| entry.is_being_probed && entry.probed.is_none())
     }

@@ -79,6 +79,14 @@ impl Node {
         }
     }
 
+    /// Whether this node has a snippet, or `None` if it cannot tell.
+    pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, Error> {
+        match self.call(Request::HasSnippet { volume: volume.to_owned() }, READ).await? {
+            Reply::Exists(exists) => Ok(exists),
+            _ => Err(self.outdated()),
+        }
+    }
+
     /// Asks about guests of this node.
     pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> Reports {
         let limit = (!question.watch).then_some(WORK);

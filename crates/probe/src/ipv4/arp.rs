@@ -35,12 +35,12 @@ struct Record {
 /// silence about every other address is an answer too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Fence {
+    #[default]
     Due,
     Out {
         key: (Style, Ipv4Addr),
         tries: u8,
     },
-    #[default]
     Back,
 }
 
@@ -51,12 +51,16 @@ pub(crate) struct Questions {
     swept: BTreeSet<(Style, Ipv4Net)>,
     records: BTreeMap<(Style, Ipv4Addr), Record>,
     fence: Fence,
-    pub last_sent: Time,
+    last_sent: Time,
     /// Whether a question or an answer may have gone missing.
     pub lossy: bool,
 }
 
 impl Questions {
+    pub fn new(now: Time) -> Self {
+        Self { last_sent: now, ..Self::default() }
+    }
+
     /// Asks about one address, unless that has been done or it has answered.
     pub fn ask(&mut self, style: Style, ip: Ipv4Addr) {
         if self.records.get(&(style, ip)).is_none_or(|record| !record.asked && !record.answered) {

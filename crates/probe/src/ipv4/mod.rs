@@ -8,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use pvelink_model::is_reportable;
 
 use crate::frame::{Arp, Frame, ask};
+use crate::memory::Memory;
 use crate::nic::View;
 use crate::ranges::block_around;
 use crate::world::Sender;
@@ -52,7 +53,7 @@ pub(crate) struct Pass {
 
 impl Pass {
     pub fn new(now: Time) -> Self {
-        Self { started: now, ..Self::default() }
+        Self { arp: Questions::new(now), started: now, ..Self::default() }
     }
 
     /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
@@ -128,7 +129,7 @@ impl Pass {
             self.arp.ask(style, *ip);
         }
         view.ranges.always().for_each(|block| self.arp.sweep(style, block));
-        for ip in suggested {
+        for &ip in &suggested {
             if self.arp.has_answered(style, ip)
                 && !view.ranges.always().any(|block| block.contains(&ip))
             {
@@ -137,14 +138,14 @@ impl Pass {
         }
         if style == Style::Ordinary && view.may_self_probe() {
             // It may be a Linux guest that has only just come up, or one that answers by proxy.
-            let answered: Vec<Ipv4Addr> = self.arp.answered(style).take(FEW).collect();
-            for ip in answered {
+            let late: Vec<Ipv4Addr> = self.arp.answered(style).take(FEW).chain(suggested).collect();
+            for ip in late {
                 self.arp.ask(Style::SelfProbe, ip);
             }
         }
     }
 
-    /// Ordinary answers are asked for twice in any case, since one counts only if it is alone.
+    /// Ordinary answers are asked for twice in any case, since it matters whether one is alone.
     fn needs_repeat(&mut self, style: Style) -> bool {
         if style == Style::Ordinary && !std::mem::replace(&mut self.rechecked, true) {
             return true;
@@ -185,8 +186,11 @@ impl Pass {
             // Linux sends one address only one error a second. All of these are reserved.
             let sender = Sender { mac: tap.mac, ip: Ipv4Addr::new(192, 0, 0, rng.u8(32..160)) };
             let nonce = rng.u16(..);
+            // The second goes without the option, for firewalls that drop those, as pf does.
+            let with_option = !view.windows
+                && self.nonces.iter().filter(|(_, asker)| *asker == Asker::Far).count() != 1;
             self.nonces.push((nonce, Asker::Far));
-            self.frames.push_back(ask::source_probe(view.wire.mac, sender, !view.windows, nonce));
+            self.frames.push_back(ask::source_probe(view.wire.mac, sender, with_option, nonce));
             self.far_sent = Some(now);
         }
         let ends = [self.started + PAUSE, self.started + SILENCE, due(self.far_sent)];
@@ -201,21 +205,26 @@ impl Pass {
         view: &View,
         rng: &mut fastrand::Rng,
     ) -> bool {
-        let network = &view.ranges.network;
-        let on_link =
-            self.arp.answered(style).filter_map(|ip| Some((ip, network.neighbour_of(ip)?)));
-        let on_link: Vec<(Ipv4Addr, Sender)> = on_link.take(FEW).collect();
-        if self.near_sent.is_some() || on_link.iter().all(|(ip, _)| Some(*ip) == self.far) {
+        let (network, guest, tap) = (&view.ranges.network, view.wire.mac, &view.wire.tap);
+        // An ordinary answer needs a ping to back it up, even where the node has no address.
+        let can_ask = |ip: &Ipv4Addr| {
+            style == Style::Ordinary && !view.windows || network.neighbour_of(*ip).is_some()
+        };
+        let mut targets: Vec<Ipv4Addr> = self.arp.answered(style).filter(can_ask).collect();
+        if self.near_sent.is_some() || targets.iter().all(|ip| Some(*ip) == self.far) {
             return false;
         }
+        targets.sort_by_key(|ip| !view.suggested().any(|suggested| suggested == *ip));
         let nonce = rng.u16(..);
         self.nonces.push((nonce, Asker::Near));
-        for (ip, node) in &on_link {
+        for &ip in targets.iter().take(FEW) {
             // This teaches the guest the node's MAC, so that it need not ask the LAN.
-            self.frames.push_back(ask::ordinary_arp(&view.wire.tap, *node, *ip));
-            self.frames.push_back(ask::echo(view.wire.mac, *node, *ip, nonce));
+            self.frames.push_back(ask::ordinary_arp(tap, network.sender_for(ip, tap), ip));
+            self.frames.push_back(ask::echo(guest, network.sender_for(ip, tap), ip, nonce));
         }
-        self.frames.push_back(ask::source_probe(view.wire.mac, on_link[0].1, !view.windows, nonce));
+        if let Some(node) = targets.iter().find_map(|ip| network.neighbour_of(*ip)) {
+            self.frames.push_back(ask::source_probe(guest, node, style == Style::SelfProbe, nonce));
+        }
         self.near_sent = Some(now);
         self.arp.fence_again();
         true
@@ -265,17 +274,18 @@ impl Pass {
     }
 
     /// The addresses that the guest holds, on this NIC or on another interface.
-    pub fn held(&self, lease: Option<Ipv4Addr>) -> Vec<Ipv4Addr> {
+    pub fn held(&self, memory: &Memory, windows: bool) -> Vec<Ipv4Addr> {
         let Some(style) = self.arp.answering_style() else { return Vec::new() };
         let mut held: Vec<Ipv4Addr> = self.arp.answered(style).collect();
-        // An ordinary answer may be proxy ARP, on behalf of another machine.
+        // Windows gives nothing but ARP, so a lone answer has to do. It has no proxy ARP by default.
         let is_alone = held.len() == 1
             && self.rechecked
             && !self.arp.lossy
             && self.sources().all(|ip| ip == held[0]);
-        if style == Style::Ordinary && !is_alone {
+        if style == Style::Ordinary && !(windows && is_alone) {
+            // An ordinary answer may be proxy ARP, on behalf of another machine.
             held.retain(|ip| {
-                lease == Some(*ip)
+                memory.has_used(*ip)
                     || self.echoed.contains(ip)
                     || self.sources().any(|source| source == *ip)
             });
@@ -284,6 +294,6 @@ impl Pass {
     }
 }
 
-fn only_v4(ip: IpAddr) -> Option<Ipv4Addr> {
+pub(crate) fn only_v4(ip: IpAddr) -> Option<Ipv4Addr> {
     if let IpAddr::V4(ip) = ip { Some(ip) } else { None }
 }

@@ -28,7 +28,7 @@ pub(super) fn judge(witness: &Witness, all: &[Witness], now: Time) -> Verdict {
     let best_elsewhere = |ip: Ipv4Addr| others.iter().filter_map(|other| tie(other, ip)).max();
     let (own, foreign): (Vec<Ipv4Addr>, Vec<Ipv4Addr>) = witness
         .nic
-        .held()
+        .held(witness.view.windows)
         .into_iter()
         .partition(|ip| tie(witness, *ip) >= best_elsewhere(*ip).max(Some(Tie::InRange)));
     let addresses: Vec<IpAddr> = own.iter().copied().map(IpAddr::V4).collect();
@@ -116,9 +116,8 @@ fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
     }
     if foreign.is_empty() && !unsure.is_empty() {
         let message = format!(
-            "{id} answers for {} addresses, such as {}, in a way that may be proxy ARP; let it answer the node's ping, or use --wait as it boots",
-            unsure.len(),
-            unsure[0]
+            "{id} answers for {}, but so would proxy ARP; let it answer ping, or use --wait as it boots",
+            listed(unsure.iter().take(8))
         );
         return Problem::new(Code::Ambiguous, message);
     }
