@@ -67,7 +67,9 @@ fn live_and_die(site: &Site, client: &Client, vmid: Vmid) {
 #[test]
 fn setup_then_doctor_then_ip_work_and_removal_leaves_no_trace() {
     on_proxmox(|site| {
-        let vmid = site.make_vm(&site.api, |vmid| site.create(vmid)).unwrap();
+        let vmid = site
+            .make_vm(&site.api, |vmid| site.create(vmid).with("net0", "virtio,bridge=vmbr0"))
+            .unwrap();
         let before = records(site);
         site.set_up(&[]);
 
@@ -168,7 +170,7 @@ fn a_pool_holds_for_the_token_and_the_key_and_so_does_read_only() {
             vmids(&site.as_holder(&["ip", "--format", "json"]).succeeds()),
             [u64::from(inside.get())]
         );
-        let greeting = site.openssh("ssh", &site.profile()).arg("node").succeeds().stdout;
+        let greeting = site.openssh("ssh", &site.profile()).arg("node").exits(1).stdout;
         assert!(greeting.contains(&format!(r#""read_only":true,"pool":"{pool}""#)), "{greeting}");
         site.as_holder(&["doctor"]).succeeds();
     });
