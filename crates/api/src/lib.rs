@@ -20,6 +20,7 @@ mod loose;
 mod origin;
 mod task;
 mod tls;
+mod vm;
 
 pub use auth::{Credentials, Login, Token};
 pub use call::Call;
@@ -32,3 +33,4 @@ pub use id::{BadId, TokenId, Upid, UserId};
 pub use origin::{ApiUrl, BadUrl, Origin};
 pub use task::Finished;
 pub use tls::{BadCertificate, Ca, Distrust, Fingerprint, Identity, Trust, Untrusted};
+pub use vm::{Ha, Keys, VmConfig, VmPath, VmStatus};

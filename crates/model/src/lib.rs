@@ -9,6 +9,7 @@
 
 pub mod bootstrap;
 mod config;
+mod disk;
 mod host_key;
 mod id;
 mod mac;
@@ -22,6 +23,7 @@ mod subnet;
 pub mod text;
 
 pub use config::{ConfigError, GuestConfig, NicConfig};
+pub use disk::{DiskSize, Slot, StorageId, VolumeId};
 pub use host_key::HostKey;
 pub use id::{GuestKind, NicId, NodeName, PoolName, Vmid};
 pub use mac::Mac;
