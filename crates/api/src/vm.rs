@@ -253,7 +253,7 @@ impl Client {
 
     /// Whether the login has `privilege` on the ACL path `path`.
     pub async fn may(&self, privilege: &str, path: &str) -> Result<bool, Error> {
-        let granted: BTreeMap<String, BTreeMap<String, IgnoredAny>> =
+        let granted: BTreeMap<String, BTreeMap<String, serde_json::Value>> =
             self.call(Call::get("/access/permissions").with("path", path)).await?;
         Ok(granted.get(path).is_some_and(|privileges| privileges.contains_key(privilege)))
     }

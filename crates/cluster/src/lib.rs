@@ -7,3 +7,4 @@
 pub mod access;
 pub mod addresses;
 pub mod doctor;
+pub mod vm;

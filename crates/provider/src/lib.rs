@@ -7,6 +7,7 @@
 
 mod context;
 mod settings;
+mod vm;
 
 use pvelink_connect::Program;
 use pvelink_tfplugin::Plugin;
@@ -17,5 +18,6 @@ pub use pvelink_tfplugin::was_started_as_plugin;
 /// `program` is the node program.
 pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
-    Plugin::new(settings::ProviderBlock(context))
+    Plugin::new(settings::ProviderBlock(context.clone()))
+        .resource("proxmox_vm_qemu", vm::VmQemu::new(context))
 }

@@ -1,0 +1,232 @@
+//! Carrying out steps. After an attempt of unknown outcome the VM is read again, and only what is
+//! still to do is sent.
+
+use std::collections::BTreeMap;
+
+use pvelink_api::Call;
+use pvelink_model::NodeName;
+
+use super::lists::Age;
+use super::{
+    Attempts, Drive, Error, Found, Identity, Notice, Power, Progress, Proof, Spec, Step, Vm, Vms,
+    plan,
+};
+
+impl Vms {
+    /// Takes a VM from `before` to `wanted`.
+    pub async fn update(
+        &self,
+        identity: &Identity,
+        wanted: &Spec,
+        before: &Spec,
+        progress: &mut Progress,
+    ) -> Result<Vm, Error> {
+        progress.identity = Some(identity.clone());
+        let vm = self.own(identity, wanted.ha.is_some() || before.ha.is_some()).await?;
+        self.converge(vm, wanted, Some(before), progress).await
+    }
+
+    pub(super) async fn converge(
+        &self,
+        mut vm: Vm,
+        wanted: &Spec,
+        before: Option<&Spec>,
+        progress: &mut Progress,
+    ) -> Result<Vm, Error> {
+        let with_ha = wanted.ha.is_some() || before.is_some_and(|before| before.ha.is_some());
+        let mut planned = plan(wanted, before, &vm)?;
+        let stays = wanted.nodes.is_empty() || wanted.nodes.contains(&vm.path.node);
+        let node =
+            if stays { vm.path.node.clone() } else { self.choose_node(wanted, Age::Fresh).await? };
+        if let Some(before) = before {
+            let nothing = Spec::default();
+            self.check_needs(&node, wanted, if stays { before } else { &nothing }, Age::Fresh)
+                .await?;
+        }
+        let mut work = Work { vms: self, is_current: true, with_ha, vm: &mut vm, progress };
+        if !stays {
+            if wanted.power == Power::Stopped && work.vm.running {
+                work.step(Step::ShutDown).await?;
+            }
+            work.migrate(&node, wanted).await?;
+            planned = plan(wanted, before, work.vm)?;
+        }
+        work.progress.notices.append(&mut planned.notices);
+        work.steps(planned.steps).await?;
+        Ok(vm)
+    }
+
+    /// Stops and removes a VM with its disks. `false` if the vmid is another guest's by now.
+    pub async fn destroy(&self, identity: &Identity) -> Result<bool, Error> {
+        let mut attempts = Attempts::default();
+        loop {
+            let vm = match self.settled(identity, false).await? {
+                Found::Vm(vm) => vm,
+                other => return Ok(matches!(other, Found::Nothing)),
+            };
+            if vm.is_protected() {
+                return Err(Error::Protected(vm.path.vmid));
+            }
+            if let Some(lock) = vm.get("lock") {
+                return Err(Error::Locked(vm.path.vmid, lock.to_owned()));
+            }
+            let removal = async {
+                if vm.running {
+                    self.api.run(vm.path.stop(), self.patience).await?;
+                }
+                let under_ha = self.reach_power(&vm, false).await?;
+                // Only HA demands a purge, which would also take a replacement out of its backup job.
+                Ok(self.api.run(vm.path.destroy(under_ha), self.patience).await?)
+            };
+            match removal.await {
+                Ok(_) => return Ok(true),
+                Err(error) => attempts.after(error).await?,
+            }
+        }
+    }
+
+    /// Under HA a task only passes the request on. Says whether that is so.
+    async fn reach_power(&self, vm: &Vm, running: bool) -> Result<bool, Error> {
+        let late = Error::Late(vm.path.vmid, if running { "started" } else { "stopped" });
+        self.until(late, async || {
+            let status = self.api.vm_status(&vm.path).await?;
+            Ok((!status.under_ha || status.running == running).then_some(status.under_ha))
+        })
+        .await
+    }
+}
+
+struct Work<'a> {
+    vms: &'a Vms,
+    vm: &'a mut Vm,
+    /// Whether nothing has been sent since `vm` was read.
+    is_current: bool,
+    with_ha: bool,
+    progress: &'a mut Progress,
+}
+
+impl Work<'_> {
+    async fn steps(&mut self, steps: Vec<Step>) -> Result<(), Error> {
+        let restarts = steps.contains(&Step::ShutDown) && steps.contains(&Step::Start);
+        for step in steps {
+            let is_start = step == Step::Start;
+            if let Err(error) = self.step(step).await {
+                // A VM that was only to be rebooted is not left off.
+                if restarts && !is_start && self.read().await.is_ok() && !self.vm.running {
+                    let _ = self.step(Step::Start).await;
+                }
+                return Err(error);
+            }
+        }
+        if self.is_current { Ok(()) } else { self.read().await }
+    }
+
+    async fn step(&mut self, mut step: Step) -> Result<(), Error> {
+        let mut attempts = Attempts::default();
+        let keys = if let Step::Configure(keys) = &step { keys.clone() } else { BTreeMap::new() };
+        let uuid =
+            keys.get("smbios1").and_then(|v| super::setting::parts("smbios1", v).remove("uuid"));
+        loop {
+            // The digest makes a write count once, and only for the VM that was read.
+            if !self.is_current && !keys.is_empty() {
+                self.read().await?;
+            }
+            let outcome = self.attempt(&step).await;
+            if let Some(uuid) = &uuid {
+                self.follow_uuid(uuid).await?;
+            }
+            let Err(error) = outcome else { break };
+            attempts.after(error).await?;
+            self.read().await?;
+            let Some(remaining) = step.remaining(self.vm) else { break };
+            step = remaining;
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, step: &Step) -> Result<(), Error> {
+        let Vm { path, pool, ha, .. } = &*self.vm;
+        let call = match step {
+            Step::Configure(keys) => path.configure(keys, self.vm.get("digest")),
+            Step::Move { slot, storage, format } => {
+                path.move_disk(*slot, storage, format.as_deref())
+            }
+            Step::Grow { slot, size } => path.resize(*slot, *size),
+            Step::Pool(wanted) => match (wanted, pool) {
+                (Some(wanted), _) => path.join_pool(wanted),
+                (None, Some(pool)) => path.leave_pool(pool),
+                (None, None) => return Ok(()),
+            },
+            Step::Ha(wanted) => path.set_ha(ha.as_ref(), wanted.as_ref()),
+            Step::ShutDown => path.shut_down(),
+            Step::Start => path.start(),
+        };
+        let is_relayed = self.run(call).await?;
+        if is_relayed {
+            self.vms.reach_power(self.vm, *step == Step::Start).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the task was the HA manager's, which only passes a request on.
+    async fn run(&mut self, call: Call) -> Result<bool, Error> {
+        self.is_current = false;
+        let api = &self.vms.api;
+        let Some(upid) = api.call::<Option<pvelink_api::Upid>>(call).await? else {
+            return Ok(false);
+        };
+        let finished = api.wait(&upid, self.vms.patience).await?;
+        self.progress.notices.extend(finished.warnings.into_iter().map(Notice::Task));
+        Ok(upid.kind().starts_with("ha"))
+    }
+
+    fn identity(&self) -> Identity {
+        self.progress.identity.clone().unwrap_or_else(|| self.vm.identity())
+    }
+
+    async fn read(&mut self) -> Result<(), Error> {
+        *self.vm = self.vms.own(&self.identity(), self.with_ha).await?;
+        self.is_current = true;
+        Ok(())
+    }
+
+    /// Knows the VM by `uuid` from now on, if a write has given it that.
+    async fn follow_uuid(&mut self, uuid: &str) -> Result<(), Error> {
+        let identity = Identity { path: self.vm.path.clone(), proof: Proof::Uuid(uuid.to_owned()) };
+        if let Found::Vm(_) = self.vms.look(&identity, false).await? {
+            self.progress.identity = Some(identity);
+        }
+        Ok(())
+    }
+
+    /// Disks that are to change their storage go straight there.
+    async fn migrate(&mut self, node: &NodeName, wanted: &Spec) -> Result<(), Error> {
+        let mut storages = BTreeMap::new();
+        for (slot, drive) in self.vm.drives().filter(|(_, drive)| drive.holds_data()) {
+            let target = wanted.drives.get(&slot).map_or(wanted.storage.as_ref(), Drive::storage);
+            if let Some((from, to)) = drive.storage().zip(target) {
+                storages.entry(from.clone()).or_insert_with(|| to.clone());
+            }
+        }
+        storages.retain(|from, to| from != to);
+        let mut attempts = Attempts::default();
+        loop {
+            if !self.is_current {
+                self.read().await?;
+            }
+            if self.vm.path.node == *node {
+                return Ok(());
+            }
+            match self.run(self.vm.path.migrate(node, self.vm.running, &storages)).await {
+                Ok(_) => break,
+                Err(error) => attempts.after(error).await?,
+            }
+        }
+        let (vms, late) = (self.vms, Error::Late(self.vm.path.vmid, "reached its node"));
+        vms.until(late, async || {
+            self.read().await?;
+            Ok((self.vm.path.node == *node).then_some(()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,82 @@
+//! Which changes a running VM can take. These are qemu-server's rules, so that a plan can foretell
+//! a reboot.
+
+use pvelink_model::Slot;
+
+use super::setting::{self, Parts, family};
+use super::{Attached, Medium, Vm};
+
+/// Whether cloud-init reads `key`. It does so only at boot.
+pub(super) fn is_cloud_init(key: &str) -> bool {
+    matches!(
+        family(key),
+        "ciuser" | "cipassword" | "sshkeys" | "ciupgrade" | "cicustom" | "ipconfig"
+    ) || matches!(key, "nameserver" | "searchdomain")
+}
+
+/// Whether writing `value` changes the user or network data, whose hash is the instance id.
+pub(super) fn renews_instance(vm: &Vm, key: &str, value: &str) -> bool {
+    let mac = |text| setting::parts(key, text).remove("macaddr").map(|mac| mac.to_lowercase());
+    match key.strip_prefix("net") {
+        Some(number) if vm.get(&format!("ipconfig{number}")).is_some() => {
+            mac(vm.get(key).unwrap_or_default()) != mac(value)
+        }
+        _ => key == "name" || is_cloud_init(key),
+    }
+}
+
+/// Whether writing `value` to `key` of the running `vm` takes effect at once. Empty deletes.
+pub(super) fn is_live(vm: &Vm, key: &str, value: &str) -> bool {
+    let features = |stored| match setting::whole("hotplug", stored) {
+        all if all == "1" => setting::whole("hotplug", None),
+        some => some,
+    };
+    let running_with = vm.config.pending.get("hotplug").map_or(vm.get("hotplug"), Option::as_deref);
+    let enabled = features(running_with);
+    let allows = |feature| enabled.contains(feature);
+    let old = vm.get(key).unwrap_or_default();
+    let only_changes = |names: &[&str]| only_changes(key, old, value, names);
+    if let Ok(slot) = key.parse::<Slot>() {
+        let is_disc = |text| !Attached::parse(slot, text).holds_data();
+        let is_pluggable = allows("disk") && matches!(slot.bus(), "scsi" | "virtio");
+        return if old.is_empty() || value.is_empty() {
+            // The guest looks for cloud-init's drive only when it boots.
+            is_pluggable && Attached::parse(slot, value).medium != Medium::CloudInit
+        } else {
+            let is_tuned = only_changes(&["backup", "replicate", "mbps", "iops"]);
+            is_disc(old) && is_disc(value) || is_tuned && allows("disk") && !slot.is_firmware()
+        };
+    }
+    match family(key) {
+        "name" | "description" | "tags" | "onboot" | "startup" | "protection" | "cpuunits"
+        | "cpulimit" => true,
+        "hotplug" => ["cpu", "memory"]
+            .iter()
+            .all(|feature| allows(feature) == features(Some(value)).contains(feature)),
+        "tablet" | "usb" => allows("usb") && (key == "tablet" || has_xhci(vm)),
+        "vcpus" => allows("cpu"),
+        "memory" => allows("memory"),
+        "balloon" => (old == "0") == (value == "0"),
+        "net" => {
+            let is_rewired = !old.is_empty() && !value.is_empty();
+            allows("network")
+                || is_rewired && only_changes(&["bridge", "tag", "firewall", "rate", "link_down"])
+        }
+        _ if is_cloud_init(key) => !vm.has_cloud_init(),
+        _ => false,
+    }
+}
+
+/// Whether `old` and `new` differ in no part but those whose names start with one of `names`.
+fn only_changes(key: &str, old: &str, new: &str, names: &[&str]) -> bool {
+    let (old, new) = (setting::parts(key, old), setting::parts(key, new));
+    let differing = |a: &Parts, b: &Parts| {
+        setting::unmet(key, a, b).iter().any(|part| !names.iter().any(|n| part.starts_with(n)))
+    };
+    !differing(&old, &new) && !differing(&new, &old)
+}
+
+/// USB devices are hot-plugged only into guests that are known to cope.
+fn has_xhci(vm: &Vm) -> bool {
+    matches!(vm.get("ostype"), Some("l26" | "win8" | "win10" | "win11"))
+}

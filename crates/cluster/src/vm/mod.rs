@@ -1,0 +1,92 @@
+//! Making, changing and removing VMs.
+//!
+//! [`plan`] decides, from plain data. [`Vms`] reads a cluster and carries plans out. Dropping one
+//! of its futures cancels it, and leaves at most a task of Proxmox running.
+
+mod apply;
+mod create;
+mod drive;
+mod error;
+mod hotplug;
+mod lists;
+mod plan;
+mod preflight;
+mod read;
+pub mod setting;
+mod spec;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use pvelink_api::Client;
+use tokio::time::{Instant, sleep};
+
+pub use drive::{Attached, Disk, Drive, Medium};
+pub use error::{Error, Notice, Subject};
+pub use plan::{Plan, Step, is_rounded_up, plan};
+pub use pvelink_api::{Ha, VmPath};
+pub use read::Found;
+pub use spec::{Identity, Origin, Power, Proof, Reboot, Source, Spec, Vm};
+
+/// A cluster's VMs. Work that runs at the same time must share one, so as not to race for vmids.
+pub struct Vms {
+    api: Client,
+    /// How long one task may take.
+    patience: Duration,
+    lists: lists::Lists,
+    claims: Mutex<create::Claims>,
+}
+
+/// What a piece of work has to report, whether it ends, fails or is dropped.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// The VM, from the moment that it may exist.
+    pub identity: Option<Identity>,
+    pub notices: Vec<Notice>,
+}
+
+impl Vms {
+    pub fn new(api: Client, patience: Duration) -> Self {
+        Self { api, patience, lists: lists::Lists::default(), claims: Mutex::default() }
+    }
+
+    /// Asks until `condition` has an answer: at once, then less and less often.
+    async fn until<T>(
+        &self,
+        late: Error,
+        mut condition: impl AsyncFnMut() -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        loop {
+            if let Some(answer) = condition().await? {
+                return Ok(answer);
+            }
+            if started.elapsed() >= self.patience {
+                return Err(late);
+            }
+            let pause = started.elapsed() / 5;
+            sleep(pause.clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+        }
+    }
+}
+
+/// Counts the attempts at something that lost its reply or a race for a lock.
+#[derive(Default)]
+struct Attempts(u32);
+
+impl Attempts {
+    const MOST: u32 = 8;
+
+    /// Passes `error` on if it is final. Else pauses, at random so that rivals do not meet again.
+    async fn after(&mut self, error: Error) -> Result<(), Error> {
+        use pvelink_api::{Cause, Error::OutcomeUnknown};
+        let is_passing = matches!(&error, Error::Api(error) if matches!(error, OutcomeUnknown { .. })
+            || matches!(error.cause(), Some(Cause::LockTimeout | Cause::Changed | Cause::Locked)));
+        self.0 += 1;
+        if !is_passing || self.0 >= Self::MOST {
+            return Err(error);
+        }
+        sleep(Duration::from_millis(fastrand::u64(25 << self.0..50 << self.0))).await;
+        Ok(())
+    }
+}

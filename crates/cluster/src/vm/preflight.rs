@@ -1,0 +1,278 @@
+//! What can be known to fail before anything is changed.
+
+use pvelink_api::{Listed, VmConfig, VmPath};
+use pvelink_model::text::{excerpt, listed};
+use pvelink_model::{NodeName, StorageId, VolumeId};
+
+use super::lists::Age;
+use super::setting::{self, family};
+use super::{Drive, Error, Found, Identity, Notice, Origin, Source, Spec, Subject, Vm, Vms, plan};
+
+/// What a new VM is cloned from, and what will be said about it.
+pub(super) struct Prepared {
+    pub source: Option<Vm>,
+    pub notices: Vec<Notice>,
+}
+
+impl Vms {
+    /// What creating this VM would come to. Nothing is changed, and the vmid is not checked: it may
+    /// belong to the VM that this one replaces.
+    pub async fn preview_create(&self, origin: &Origin, spec: &Spec) -> Result<Vec<Notice>, Error> {
+        self.claims().reserved.extend(origin.vmid);
+        Ok(self.prepare(origin, spec).await?.notices)
+    }
+
+    /// What this change would come to. Nothing is changed.
+    pub async fn preview_update(
+        &self,
+        identity: &Identity,
+        wanted: &Spec,
+        before: &Spec,
+    ) -> Result<Vec<Notice>, Error> {
+        let Found::Vm(vm) = self.glance(identity, false).await? else { return Ok(Vec::new()) };
+        Ok(plan(wanted, Some(before), &vm)?.notices)
+    }
+
+    pub(super) async fn prepare(&self, origin: &Origin, spec: &Spec) -> Result<Prepared, Error> {
+        match self.prepare_from(origin, spec, Age::Recent).await {
+            Err(Error::Missing { .. } | Error::Ambiguous { .. }) => {
+                self.prepare_from(origin, spec, Age::Fresh).await
+            }
+            other => other,
+        }
+    }
+
+    async fn prepare_from(
+        &self,
+        origin: &Origin,
+        spec: &Spec,
+        age: Age,
+    ) -> Result<Prepared, Error> {
+        let node = self.choose_node(spec, age).await?;
+        let source = async {
+            let Some(source) = &origin.source else { return Ok(None) };
+            self.source(source, &node, age).await.map(Some)
+        };
+        let nothing = Spec::default();
+        let (source, ()) = tokio::try_join!(source, self.check_needs(&node, spec, &nothing, age))?;
+        let notices = match &source {
+            Some(source) => {
+                self.check_inherited(&node, spec, source, age).await?;
+                plan(spec, None, &Vm::stopped(source.path.clone(), source.config.clone()))?.notices
+            }
+            None => plan(spec, None, &blank(&node))?.notices,
+        };
+        Ok(Prepared { source, notices })
+    }
+
+    /// Of the wanted nodes that are up, the one with most free memory.
+    pub(super) async fn choose_node(&self, spec: &Spec, age: Age) -> Result<NodeName, Error> {
+        let nodes = self.nodes(age).await?;
+        let promised = self.claims().memory.clone();
+        let spare = |node: &NodeName, free: u64| {
+            i128::from(free) - i128::from(promised.get(node).copied().unwrap_or(0))
+        };
+        let wanted = nodes.iter().filter(|(n, _)| spec.nodes.is_empty() || spec.nodes.contains(n));
+        let best = wanted.rev().max_by_key(|(node, free)| spare(node, **free));
+        best.map(|(node, _)| node.clone()).ok_or_else(|| Error::Missing {
+            subject: Subject::Node,
+            message: format!(
+                "the node {} does not exist, or is offline\nfix: name one of: {}",
+                listed(&spec.nodes),
+                listed(nodes.keys())
+            ),
+        })
+    }
+
+    async fn source(&self, source: &Source, node: &NodeName, age: Age) -> Result<Vm, Error> {
+        let all = self.all(age).await?;
+        let (name, mut found): (String, Vec<&Listed>) = match source {
+            Source::Name(name) => {
+                let is_named = |vm: &&Listed| vm.guest.name.as_ref() == Some(name);
+                (excerpt(name), all.iter().filter(is_named).collect())
+            }
+            Source::Vmid(vmid) => {
+                (vmid.to_string(), all.iter().filter(|vm| vm.guest.vmid == *vmid).collect())
+            }
+        };
+        let rank = |vm: &Listed| (vm.guest.template, vm.guest.node == *node);
+        let best = found.iter().map(|vm| rank(vm)).max();
+        found.retain(|vm| Some(rank(vm)) == best);
+        let guest = match found[..] {
+            [only] => &only.guest,
+            [] => {
+                let templates = all.iter().filter(|vm| vm.guest.template);
+                let seen = choice(templates.filter_map(|vm| vm.guest.name.as_ref()));
+                let what = format!("the template {name}");
+                return Err(self.missing(Subject::Source, &what, "VM.Audit on /vms", &seen));
+            }
+            _ => {
+                let vmids = found.iter().map(|vm| vm.guest.vmid).collect();
+                return Err(Error::Ambiguous { name, vmids });
+            }
+        };
+        let path = VmPath { node: guest.node.clone(), vmid: guest.vmid };
+        let mut config = VmConfig::clone(&*self.config(&path, age).await?);
+        // A clone gets nothing that is pending.
+        for (key, value) in std::mem::take(&mut config.pending) {
+            config.keys.remove(&key);
+            config.keys.extend(value.map(|value| (key, value)));
+        }
+        Ok(Vm::stopped(path, config))
+    }
+
+    /// Checks that `node` has the bridges, storages and files that `spec` names and `before` did not.
+    pub(super) async fn check_needs(
+        &self,
+        node: &NodeName,
+        spec: &Spec,
+        before: &Spec,
+        age: Age,
+    ) -> Result<(), Error> {
+        for key in spec.settings.keys().filter(|key| family(key) == "net") {
+            let bridge = spec.part(key, "bridge");
+            if let Some(bridge) = bridge.filter(|_| bridge != before.part(key, "bridge")) {
+                self.check_bridge(node, key, bridge, age).await?;
+            }
+        }
+        if let Some(storage) = spec.storage.as_ref().filter(|_| spec.storage != before.storage) {
+            self.check_storage(node, storage, "images", Subject::Storage, age).await?;
+        }
+        for (slot, drive) in &spec.drives {
+            let subject = |part| Subject::Key(slot.to_string(), part);
+            if before.drives.get(slot) == Some(drive) {
+                continue;
+            }
+            if let Some(storage) = drive.storage() {
+                self.check_storage(node, storage, "images", subject("storage"), age).await?;
+            }
+            if let Drive::Cdrom(file) = drive
+                && let Ok(volume) = file.parse()
+            {
+                self.check_file(node, &volume, "iso", subject("file"), age).await?;
+            }
+        }
+        if spec.whole("cicustom") != before.whole("cicustom") {
+            for volume in spec.snippets() {
+                let subject = Subject::Key("cicustom".to_owned(), "");
+                self.check_file(node, &volume, "snippets", subject, age).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the bridges of the NICs that a clone takes over from its source.
+    async fn check_inherited(
+        &self,
+        node: &NodeName,
+        spec: &Spec,
+        source: &Vm,
+        age: Age,
+    ) -> Result<(), Error> {
+        let is_nic = |key: &String| family(key) == "net";
+        let inherits = !spec.settings.keys().any(is_nic);
+        for (key, value) in source.config.keys.iter().filter(|(key, _)| inherits && is_nic(key)) {
+            if let Some(bridge) = setting::parts(key, value).get("bridge") {
+                self.check_bridge(node, key, bridge, age).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_bridge(
+        &self,
+        node: &NodeName,
+        key: &str,
+        bridge: &str,
+        age: Age,
+    ) -> Result<(), Error> {
+        let bridges = self.bridges(node, age).await?;
+        if bridges.contains(bridge) {
+            return Ok(());
+        }
+        let (subject, bridge) = (Subject::Key(key.to_owned(), "bridge"), excerpt(bridge));
+        let right = format!("SDN.Use on /sdn/zones/localnetwork/{bridge}");
+        let what = format!("the bridge {bridge} on {node}");
+        Err(self.missing(subject, &what, &right, &choice(bridges.iter())))
+    }
+
+    async fn check_storage(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        content: &str,
+        subject: Subject,
+        age: Age,
+    ) -> Result<(), Error> {
+        let storages = self.storages(node, age).await?;
+        match storages.iter().find(|found| found.id == storage.as_str()) {
+            Some(found) if found.content.contains(content) => Ok(()),
+            Some(found) => {
+                let all = listed(found.content.iter().map(String::as_str).chain([content]));
+                let message = format!(
+                    "the storage {storage} does not hold {content}\n\
+                     fix: choose another, or run: pvesm set {storage} --content {}",
+                    all.replace(' ', "")
+                );
+                Err(Error::Missing { subject, message })
+            }
+            // A snippet is read as root, so its storage need not be visible.
+            None if content == "snippets" && !self.sees_snippets(storage).await? => Ok(()),
+            None => {
+                let fit = storages.iter().filter(|found| found.content.contains(content));
+                let right = format!("Datastore.AllocateSpace on /storage/{storage}");
+                let what = format!("the storage {storage} on {node}");
+                Err(self.missing(subject, &what, &right, &choice(fit.map(|found| &found.id))))
+            }
+        }
+    }
+
+    async fn check_file(
+        &self,
+        node: &NodeName,
+        volume: &VolumeId,
+        content: &'static str,
+        subject: Subject,
+        age: Age,
+    ) -> Result<(), Error> {
+        self.check_storage(node, &volume.storage, content, subject.clone(), age).await?;
+        if content == "snippets" && !self.sees_snippets(&volume.storage).await? {
+            return Ok(());
+        }
+        let files = self.volumes(node, &volume.storage, content, age).await?;
+        if files.contains(&volume.to_string()) {
+            return Ok(());
+        }
+        let (volume, seen) = (excerpt(&volume.to_string()), choice(files.iter()));
+        let message = format!("{volume} does not exist on {node}\nfix: put it there{seen}");
+        Err(Error::Missing { subject, message })
+    }
+
+    async fn sees_snippets(&self, storage: &StorageId) -> Result<bool, Error> {
+        Ok(self.api.may("Datastore.Allocate", &format!("/storage/{storage}")).await?)
+    }
+
+    /// Proxmox hides what a login has no right to, so that cannot be told from its absence.
+    fn missing(&self, subject: Subject, what: &str, right: &str, seen: &str) -> Error {
+        let login = self.api.credentials().login();
+        let message = format!(
+            "{what} does not exist\nOr else it is hidden from {login}, for want of {right}.\n\
+             fix: make it, or run `pvelink doctor` to check the rights{seen}"
+        );
+        Error::Missing { subject, message }
+    }
+}
+
+/// The end of a `fix:` line that offers the first few of `names`.
+fn choice<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    match listed(names.take(10).map(|name| excerpt(name))) {
+        names if names.is_empty() => names,
+        names => format!(", or use one of: {names}"),
+    }
+}
+
+/// A VM with nothing in it, under a vmid that does not matter.
+pub(super) fn blank(node: &NodeName) -> Vm {
+    let vmid = 100.try_into().expect("the lowest vmid");
+    Vm::stopped(VmPath { node: node.clone(), vmid }, VmConfig::default())
+}

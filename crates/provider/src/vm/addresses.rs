@@ -1,0 +1,214 @@
+//! The resource's addresses: when to wait for them, and what a refresh keeps.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use pvelink_cluster::addresses::{Request, Sources, find};
+use pvelink_cluster::vm::Vm;
+use pvelink_cluster::vm::setting::parts;
+use pvelink_model::{Code, GuestConfig, GuestKind, GuestReport, Known, Question, Selector};
+use pvelink_tfplugin::{Call, Diagnostic, Value};
+use tokio::time::Instant;
+
+use super::spec::{argument, is_on, parsed};
+use crate::Context;
+
+pub const ADDRESSES: [&str; 4] =
+    ["default_ipv4_address", "default_ipv6_address", "ssh_host", "ssh_port"];
+
+/// A search for one VM's addresses.
+pub struct Search<'a> {
+    pub context: &'a Context,
+    pub vm: &'a Vm,
+    pub arguments: &'a Value,
+    pub call: &'a Call,
+}
+
+/// What a search said: a report, or why there is none.
+type Answer = Result<GuestReport, String>;
+
+pub fn store(value: &mut Value, [ipv4, ipv6]: [Option<IpAddr>; 2]) {
+    let text = |ip: Option<IpAddr>| ip.map(|ip| ip.to_string()).unwrap_or_default();
+    let port = if ipv4.or(ipv6).is_some() { "22" } else { "" };
+    let texts = [text(ipv4), text(ipv6), text(ipv4.or(ipv6)), port.to_owned()];
+    for (name, text) in ADDRESSES.into_iter().zip(texts) {
+        // Telmate stores null for some of these, and a refresh should not show that as a change.
+        if !(text.is_empty() && value[name].is_null()) {
+            value.set(name, text);
+        }
+    }
+}
+
+impl Search<'_> {
+    fn is_on(&self, name: &str) -> bool {
+        is_on(self.arguments, name)
+    }
+
+    fn is_skipped(&self, ipv6: bool) -> bool {
+        !self.vm.running
+            || !self.is_on("define_connection_info")
+            || self.is_on(if ipv6 { "skip_ipv6" } else { "skip_ipv4" })
+    }
+
+    /// What cloud-init is told for the first NIC, if Proxmox does the telling.
+    fn ipconfig(&self, ipv6: bool) -> Option<String> {
+        let vm = self.vm;
+        let is_custom = parts("cicustom", vm.get("cicustom").unwrap_or("")).contains_key("network");
+        let text = vm.get("ipconfig0").filter(|_| vm.has_cloud_init() && !is_custom)?;
+        vm.get("net0")?;
+        Some(parts("ipconfig0", text).remove(if ipv6 { "ip6" } else { "ip" }).unwrap_or_default())
+    }
+
+    fn configured(&self, ipv6: bool) -> Option<IpAddr> {
+        self.ipconfig(ipv6)?.parse::<IpNet>().ok().map(|net| net.addr())
+    }
+
+    /// Whether an address of this family is asked for, or else only taken if it is there.
+    fn is_wanted(&self, ipv6: bool) -> bool {
+        let says = |ipv6| self.ipconfig(ipv6).is_some_and(|ip| !ip.is_empty());
+        let is_ipv6_only =
+            self.is_on("skip_ipv4") || says(true) && !says(false) && !self.is_on("skip_ipv6");
+        if ipv6 { is_ipv6_only || self.is_on("wait_for_ipv6") } else { !is_ipv6_only }
+    }
+
+    /// Whether to look for an address that nobody waits for: not if `ipconfig0` leaves it out.
+    fn is_likely(&self, ipv6: bool) -> bool {
+        self.ipconfig(ipv6).is_none_or(|ip| !ip.is_empty())
+    }
+
+    /// For a VM that has just been made or changed. It waits only for a source that can answer.
+    pub async fn wait(&self) -> [Option<IpAddr>; 2] {
+        let seconds = parsed(argument(self.arguments, "agent_timeout")).unwrap_or(0);
+        let end = Instant::now() + Duration::from_secs(seconds);
+        let mut port = parsed(&self.arguments["wait_for_port"]);
+        let mut found = [None, None];
+        for ipv6 in [false, true].into_iter().filter(|ipv6| !self.is_skipped(*ipv6)) {
+            let configured = self.configured(ipv6);
+            let question = Question { ipv6, ..Question::default() };
+            found[usize::from(ipv6)] = if !self.is_wanted(ipv6) {
+                let looks = configured.is_none() && self.is_likely(ipv6) && found[0].is_some();
+                if looks { address(&self.ask(question, None).await, ipv6) } else { configured }
+            } else if configured.is_some() && port.is_none() {
+                configured
+            } else {
+                let question = Question { port: port.take(), ..question };
+                let left = end.saturating_duration_since(Instant::now());
+                let answer = self.ask(question, Some(left).filter(|_| self.is_connected())).await;
+                let address = address(&answer, ipv6);
+                if address.is_none() {
+                    self.complain(&answer, ipv6);
+                }
+                configured.or(address)
+            };
+        }
+        found
+    }
+
+    fn complain(&self, answer: &Answer, ipv6: bool) {
+        let is_closed = code(answer) == Some(Code::PortClosed);
+        let what = match (is_closed || self.configured(ipv6).is_some(), ipv6) {
+            (true, _) => "does not accept on its port",
+            (false, true) => "has no IPv6 address",
+            (false, false) => "has no address",
+        };
+        let message = format!("VM {} {what}\n{}", self.vm.path.vmid, reason(answer));
+        let is_required = self.is_on("require_address");
+        self.call.report(if is_required {
+            Diagnostic::error(message)
+        } else {
+            Diagnostic::warning(message)
+        });
+    }
+
+    /// For a refresh, which asks once and does not wait.
+    pub async fn check(&self) -> [Option<IpAddr>; 2] {
+        let (ipv4, ipv6) = tokio::join!(self.check_family(false), self.check_family(true));
+        [ipv4, ipv6]
+    }
+
+    async fn check_family(&self, ipv6: bool) -> Option<IpAddr> {
+        if self.is_skipped(ipv6) {
+            return None;
+        }
+        let vmid = self.vm.path.vmid;
+        let last: Option<IpAddr> = parsed(&self.arguments[ADDRESSES[usize::from(ipv6)]]);
+        let configured = self.configured(ipv6);
+        if configured.is_some() || last.is_none() && !self.is_wanted(ipv6) && !self.is_likely(ipv6)
+        {
+            return configured;
+        }
+        let known = last.into_iter().map(|ip| Known { vmid, ip }).collect();
+        let answer = self.ask(Question { ipv6, known, ..Question::default() }, None).await;
+        let (None, Some(last)) = (address(&answer, ipv6), last) else {
+            return address(&answer, ipv6);
+        };
+        let nic = answer.as_ref().ok().and_then(GuestReport::chosen_nic);
+        let held = nic.iter().flat_map(|nic| &nic.addresses);
+        let held: Vec<IpAddr> =
+            held.filter(|a| a.verified && a.ip.is_ipv6() == ipv6).map(|a| a.ip).collect();
+        let why_gone = match code(&answer) {
+            Some(Code::Conflict | Code::Stopped | Code::NoNic) => Some(reason(&answer)),
+            _ if held.contains(&last) => return Some(last),
+            _ if !held.is_empty() => Some(reason(&answer)),
+            _ => None,
+        };
+        let message = match &why_gone {
+            Some(why) => format!("VM {vmid} no longer has the address {last}\n{why}"),
+            None => {
+                format!("VM {vmid} keeps its last address, {last}, unchecked\n{}", reason(&answer))
+            }
+        };
+        self.call.report(Diagnostic::warning(message));
+        why_gone.is_none().then_some(last)
+    }
+
+    fn config(&self) -> GuestConfig {
+        GuestConfig::from_keys(GuestKind::Qemu, &self.vm.config.keys).unwrap_or_default()
+    }
+
+    fn is_connected(&self) -> bool {
+        self.config().nics.iter().any(pvelink_model::NicConfig::is_connected)
+    }
+
+    async fn ask(&self, mut question: Question, wait: Option<Duration>) -> Answer {
+        let headline = |diagnostic: Diagnostic| diagnostic.summary;
+        question.subnets.clone_from(&self.context.settings().map_err(headline)?.subnets);
+        let agent = self.context.api().ok().filter(|_| self.config().agent);
+        let sources = match (self.context.nodes().await, agent) {
+            (Some(Ok(nodes)), agent) => Sources::Probe(nodes, agent),
+            (_, Some(api)) => Sources::Api(api),
+            (Some(Err(error)), None) => return Err(error.to_string()),
+            (None, None) => return Err(NO_SOURCE.to_owned()),
+        };
+        let patterns = self.vm.path.vmid.to_string().parse().into_iter().collect();
+        let request = Request {
+            selector: Selector { patterns, ..Selector::default() },
+            question,
+            wait,
+            strict: self.is_on("strict_address"),
+            unverified: false,
+        };
+        let mut reports = find(&sources, &request, |_| {}).await.map_err(|e| e.to_string())?;
+        reports.pop().ok_or_else(|| "It is not in the list of guests.".to_owned())
+    }
+}
+
+const NO_SOURCE: &str = "It has no guest agent, and the provider has no SSH login to its node.\n\
+    fix: run `pvelink setup root@NODE`; or install the agent and set agent = 1; or set a static ipconfig0";
+
+fn address(answer: &Answer, ipv6: bool) -> Option<IpAddr> {
+    answer.as_ref().ok()?.address(ipv6)
+}
+
+fn code(answer: &Answer) -> Option<Code> {
+    Some(answer.as_ref().ok()?.problem.as_ref()?.code)
+}
+
+fn reason(answer: &Answer) -> String {
+    match answer.as_ref().map(|report| &report.problem) {
+        Ok(Some(problem)) => format!("{}: {}", problem.code, problem.message),
+        Ok(None) => String::new(),
+        Err(why) => why.clone(),
+    }
+}

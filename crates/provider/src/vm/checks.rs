@@ -1,0 +1,210 @@
+//! What is wrong with a single value. Each message is a headline, and perhaps a `fix:` line.
+
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ipnet::{Ipv4Net, Ipv6Net};
+use pvelink_cluster::vm::setting::parts;
+use pvelink_model::text::{excerpt, without_bom};
+use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
+
+type Verdict = Result<(), String>;
+
+fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
+    text.parse::<T>().map(drop).map_err(|error| error.to_string())
+}
+
+fn expect(is_valid: bool, text: &str, what: &str) -> Verdict {
+    if is_valid { Ok(()) } else { Err(format!("'{}' is not {what}", excerpt(text))) }
+}
+
+fn is_made_of(text: &str, punctuation: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn is_hex(text: &str, length: usize) -> bool {
+    text.len() == length && text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', ';']).flat_map(str::split_whitespace)
+}
+
+pub fn node(text: &str) -> Verdict {
+    parses::<NodeName>(text)
+}
+
+pub fn pool(text: &str) -> Verdict {
+    parses::<PoolName>(text)
+}
+
+pub fn storage(text: &str) -> Verdict {
+    parses::<StorageId>(text)
+}
+
+pub fn size(text: &str) -> Verdict {
+    parses::<DiskSize>(text)
+}
+
+pub fn volume(text: &str) -> Verdict {
+    parses::<VolumeId>(text)
+}
+
+pub fn device_or_volume(text: &str) -> Verdict {
+    if text.starts_with('/') { Ok(()) } else { volume(text) }
+}
+
+pub fn slot(text: &str) -> Verdict {
+    parses::<Slot>(text)?;
+    expect(text.parse().is_ok_and(|slot: Slot| !slot.is_firmware()), text, "a drive's slot")
+}
+
+pub fn duration(text: &str) -> Verdict {
+    expect(humantime::parse_duration(text).is_ok(), text, "a duration, such as 90s or 1h30m")
+}
+
+pub fn mac(text: &str) -> Verdict {
+    let is_unicast = text.parse().is_ok_and(|mac: Mac| mac.0[0] & 1 == 0) && !text.contains('-');
+    expect(is_unicast, text, "a unicast MAC address, such as BC:24:11:00:00:01")
+}
+
+pub fn mtu(text: &str) -> Verdict {
+    expect(matches!(text.parse(), Ok(1 | 576..=65_520u32)), text, "an MTU: 1, or 576 to 65520")
+}
+
+pub fn nic_model(text: &str) -> Verdict {
+    const FAMILIES: [&str; 7] =
+        ["virtio", "e1000", "rtl8139", "vmxnet3", "i8255", "ne2k_", "pcnet"];
+    let is_known = FAMILIES.iter().any(|family| text.starts_with(family));
+    expect(is_known, text, "a NIC model, such as virtio, e1000, e1000e, rtl8139 or vmxnet3")
+}
+
+pub fn machine(text: &str) -> Verdict {
+    let is_known = ["pc", "q35", "virt"].iter().any(|family| text.starts_with(family));
+    expect(is_known, text, "a machine type, such as pc, q35 or pc-q35-9.0")
+}
+
+pub fn hotplug(text: &str) -> Verdict {
+    const FEATURES: [&str; 8] = ["0", "1", "network", "disk", "cpu", "memory", "usb", "cloudinit"];
+    let what = "network, disk, cpu, memory, usb, cloudinit or 0";
+    words(text).try_for_each(|word| expect(FEATURES.contains(&word), word, what))
+}
+
+pub fn serial(text: &str) -> Verdict {
+    let what = "a serial number: up to 20 letters, digits, '-', '.' and '_'";
+    expect(text.len() <= 20 && is_made_of(text, "-._"), text, what)
+}
+
+pub fn serial_port(text: &str) -> Verdict {
+    expect(text == "socket" || text.starts_with("/dev/"), text, "socket, or a path under /dev")
+}
+
+pub fn wwn(text: &str) -> Verdict {
+    let is_valid = text.strip_prefix("0x").is_some_and(|digits| is_hex(digits, 16));
+    expect(is_valid, text, "0x and 16 hexadecimal digits")
+}
+
+pub fn uuid(text: &str) -> Verdict {
+    let groups: Vec<&str> = text.split('-').collect();
+    let is_valid =
+        groups.len() == 5 && groups.iter().zip([8, 4, 4, 4, 12]).all(|(g, n)| is_hex(g, n));
+    expect(is_valid, text, "a UUID")
+}
+
+pub fn tags(text: &str) -> Verdict {
+    words(text).try_for_each(|tag| {
+        let is_valid = is_made_of(tag, "-._+") && !tag.starts_with(['-', '.', '+']);
+        expect(is_valid, tag, "a tag: a letter, digit or '_', then those, '-', '.' or '+'")
+    })
+}
+
+pub fn name_servers(text: &str) -> Verdict {
+    let is_host = |word: &str| word.parse::<IpAddr>().is_ok() || dns_name(word).is_ok();
+    words(text).try_for_each(|word| expect(is_host(word), word, "a name server's address"))
+}
+
+pub fn dns_name(text: &str) -> Verdict {
+    let label = |label: &str| {
+        let pieces = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        pieces.filter(|p| !p.is_empty()).collect::<Vec<_>>().join("-").trim_matches('-').to_owned()
+    };
+    let labels: Vec<String> =
+        text.split('.').map(label).filter(|label| !label.is_empty()).collect();
+    let mended = labels.join(".");
+    expect(mended == text, text, "a valid name").map_err(|headline| {
+        let fix = if mended.is_empty() { "vm".to_owned() } else { excerpt(&mended) };
+        format!("{headline}\nProxmox wants a DNS name: letters, digits, inner hyphens and dots.\nfix: name = \"{fix}\"")
+    })
+}
+
+pub fn cicustom(text: &str) -> Verdict {
+    parts("cicustom", text).iter().try_for_each(|(kind, file)| {
+        let is_known = matches!(&**kind, "user" | "network" | "meta" | "vendor");
+        let what = "user=, network=, meta= or vendor= and a snippet, such as local:snippets/a.yml";
+        expect(is_known && file.contains(":snippets/") && volume(file).is_ok(), text, what)
+    })
+}
+
+pub fn ipconfig(text: &str) -> Verdict {
+    let parts = parts("ipconfig", text);
+    for (name, value) in &parts {
+        let (is_valid, what) = match &**name {
+            "ip" => (
+                value == "dhcp" || value.parse::<Ipv4Net>().is_ok(),
+                "dhcp, or an address with its prefix, such as 192.0.2.9/24",
+            ),
+            "ip6" => (
+                matches!(&**value, "dhcp" | "auto") || value.parse::<Ipv6Net>().is_ok(),
+                "dhcp, auto, or an address with its prefix, such as 2001:db8::9/64",
+            ),
+            "gw" => (value.parse::<Ipv4Addr>().is_ok(), "an IPv4 address"),
+            "gw6" => (value.parse::<Ipv6Addr>().is_ok(), "an IPv6 address"),
+            _ => return expect(false, text, "a list of ip=, gw=, ip6= and gw6="),
+        };
+        expect(is_valid, value, what)?;
+    }
+    for (ip, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
+        if parts.contains_key(gateway) && !parts.get(ip).is_some_and(|ip| ip.contains('/')) {
+            return Err(format!(
+                "{gateway}= needs a static address in {ip}=\n\
+                 Proxmox would accept it beside dhcp, and then give the NIC no address at all.\n\
+                 fix: remove {gateway}=, as DHCP supplies the gateway"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// It never quotes the text, which may be a private key given by mistake.
+pub fn ssh_keys(text: &str) -> Verdict {
+    for (index, line) in without_bom(text).lines().map(str::trim).enumerate() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let has_key = words.windows(2).any(|pair| is_public_key(pair[0], pair[1]));
+        if !has_key && !line.is_empty() && !line.starts_with('#') {
+            return Err(format!(
+                "line {} of sshkeys is not an SSH public key\n\
+                 fix: give the whole of a .pub file on one line, as in \"ssh-ed25519 AAAA... user@host\"",
+                index + 1
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// RFC 4253, section 6.6: strings with their lengths before them, of which the first is the type.
+fn is_public_key(kind: &str, encoded: &str) -> bool {
+    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+    let (mut rest, mut strings) = (&bytes[..], Vec::new());
+    while let Some((length, after)) = rest.split_first_chunk() {
+        let Some((string, after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
+        else {
+            return false;
+        };
+        strings.push(string);
+        rest = after;
+    }
+    let least = if kind == "ssh-ed25519" { 2 } else { 3 };
+    rest.is_empty() && strings.len() >= least && strings[0] == kind.as_bytes()
+}

@@ -1,0 +1,311 @@
+//! The resource `proxmox_vm_qemu`.
+//!
+//! [`table`] says what each attribute is. [`spec`] and [`refresh`] map between Terraform's values
+//! and `pvelink_cluster::vm` by it, and [`plan`] decides what a configuration changes.
+
+mod addresses;
+mod checks;
+mod field;
+mod plan;
+mod refresh;
+mod spec;
+mod table;
+mod validate;
+mod walk;
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use pvelink_cluster::vm::{
+    Error, Found, Identity, Notice, Progress, Proof, Spec, Subject, Vm, Vms,
+};
+use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
+use tokio::time::timeout;
+
+use crate::Context;
+use addresses::Search;
+use plan::Imported;
+
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+/// How long a creation that has failed or been interrupted may take to tidy up.
+const TIDYING: Duration = Duration::from_secs(3);
+
+pub struct VmQemu {
+    context: Context,
+    vms: OnceLock<Vms>,
+}
+
+impl Resource for VmQemu {
+    fn schema(&self) -> Block {
+        table::VM.block()
+    }
+
+    fn validate(&self, config: &Value, call: &Call) {
+        for finding in validate::validate(config) {
+            call.report(finding);
+        }
+    }
+
+    async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
+        let identity = Identity { path: spec::path(id)?, proof: Proof::None };
+        let vms = self.vms()?;
+        // Reading HA takes a privilege that the rest does not.
+        let found = match vms.look(&identity, true).await {
+            Ok(found) => found,
+            Err(_) => vms.look(&identity, false).await?,
+        };
+        let Found::Vm(vm) = found else {
+            let vmid = identity.path.vmid;
+            return Err(Diagnostic::error(format!("there is no VM {vmid}\nfix: check the id")));
+        };
+        Ok(State { value: refresh::import(&vm), private: Imported::fresh().write() })
+    }
+
+    async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic> {
+        if !self.context.is_known() {
+            return Ok(state);
+        }
+        let stored = &state.value;
+        let read = async {
+            let identity = spec::identity(stored)?;
+            let with_ha = !field::is_zero(&stored["hastate"]);
+            Ok(match self.vms()?.glance(&identity, with_ha).await? {
+                Found::Vm(vm) => {
+                    let mut value = refresh::refresh(stored, &vm);
+                    addresses::store(&mut value, self.search(&vm, stored, call).check().await);
+                    value
+                }
+                Found::Unfinished => stored.clone(),
+                Found::Stranger => {
+                    call.report(stranger(&identity));
+                    Value::Null
+                }
+                Found::Nothing => Value::Null,
+            })
+        };
+        let value = within(stored, "read", call, read).await?;
+        Ok(State { value, ..state })
+    }
+
+    async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic> {
+        let Change { prior, config, private, .. } = &change;
+        let plan::Planned { value, replace, imported } =
+            plan::plan(config, prior, &Imported::read(private));
+        if self.context.is_known() && replace.is_empty() && value != *prior {
+            self.preview(&change, &value, &imported, call).await?;
+        }
+        Ok(Plan { state: State { value, private: imported.write() }, replace })
+    }
+
+    async fn apply(&self, change: Change, call: &Call) -> State {
+        let value = if change.planned.is_null() {
+            let outcome = within(&change.prior, "delete", call, self.destroy(&change.prior, call));
+            call.check(outcome.await).map_or(change.prior.clone(), |()| Value::Null)
+        } else {
+            self.change(&change, call).await
+        };
+        State { value, private: change.private }
+    }
+}
+
+impl VmQemu {
+    pub fn new(context: Context) -> Self {
+        Self { context, vms: OnceLock::new() }
+    }
+
+    fn vms(&self) -> Result<&Vms, Diagnostic> {
+        let (api, patience) = (self.context.api()?, self.context.task_timeout()?);
+        Ok(self.vms.get_or_init(|| Vms::new(api, patience)))
+    }
+
+    fn search<'a>(&'a self, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Search<'a> {
+        Search { context: &self.context, vm, arguments, call }
+    }
+
+    /// Says what applying `planned` would do to the VM, and refuses what cannot be done.
+    async fn preview(
+        &self,
+        Change { prior, config, .. }: &Change,
+        planned: &Value,
+        imported: &Imported,
+        call: &Call,
+    ) -> Result<(), Diagnostic> {
+        let (wanted, before) = imported.specs(planned, prior);
+        let is_known = config.is_wholly_known();
+        let outcome = if prior.is_null() {
+            let origin = spec::origin(planned);
+            if config["clone"].is_unknown() || config["clone_id"].is_unknown() {
+                return Ok(());
+            }
+            self.vms()?.preview_create(&origin, &wanted).await
+        } else {
+            self.vms()?.preview_update(&spec::identity(prior)?, &wanted, &before).await
+        };
+        match self.check_snippets(&wanted, &before).await.and(outcome) {
+            Ok(notices) => tell(call, planned, notices),
+            Err(error @ Error::Shrink { .. }) => return Err(pointed(&error, planned)),
+            // An unknown value can look like a change, or like a name that does not exist.
+            Err(_) if !is_known => {}
+            // Another resource of this plan may yet make it.
+            Err(error @ (Error::Missing { .. } | Error::Api(_))) => {
+                let Diagnostic { summary, detail, path, .. } = pointed(&error, planned);
+                call.report(Diagnostic::warning(format!("{summary}\n{detail}")).at(path));
+            }
+            Err(error) => return Err(pointed(&error, planned)),
+        }
+        Ok(())
+    }
+
+    /// The API hides snippets from a token that may not delete them, but a node will tell.
+    async fn check_snippets(&self, wanted: &Spec, before: &Spec) -> Result<(), Error> {
+        let snippets = wanted.snippets();
+        let ([name], false) =
+            (&wanted.nodes[..], snippets.is_empty() || snippets == before.snippets())
+        else {
+            return Ok(());
+        };
+        let Some(Ok(nodes)) = self.context.nodes().await else { return Ok(()) };
+        let Ok(node) = nodes.get(name).await else { return Ok(()) };
+        for snippet in snippets {
+            if let Ok(Some(false)) = node.has_snippet(&snippet.to_string()).await {
+                return Err(Error::Missing {
+                    subject: Subject::Key("cicustom".to_owned(), ""),
+                    message: format!("{snippet} does not exist on {name}\nfix: put it there"),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates or updates. Whatever happens, the result is a state that holds the VM if it exists.
+    async fn change(&self, change: &Change, call: &Call) -> Value {
+        let Change { prior, planned, private, .. } = change;
+        let (wanted, before) = Imported::read(private).specs(planned, prior);
+        let is_new = prior.is_null();
+        let mut progress = Progress::default();
+        let mut state = prior.clone();
+        let work = async {
+            let vms = self.vms()?;
+            self.check_snippets(&wanted, &before)
+                .await
+                .map_err(|error| pointed(&error, planned))?;
+            let turn = self.context.turn().await;
+            let vm = if is_new {
+                Box::pin(vms.create(&spec::origin(planned), &wanted, &mut progress)).await
+            } else {
+                vms.update(&spec::identity(prior)?, &wanted, &before, &mut progress).await
+            };
+            drop(turn);
+            let vm = vm.map_err(|error| pointed(&error, planned))?;
+            state = refresh::complete(planned, &vm);
+            if planned["ssh_host"].is_unknown() {
+                addresses::store(&mut state, self.search(&vm, planned, call).wait().await);
+            }
+            Ok(())
+        };
+        let outcome = within(planned, if is_new { "create" } else { "update" }, call, work).await;
+        // The plan has said the rest.
+        progress.notices.retain(Notice::is_news);
+        tell(call, planned, std::mem::take(&mut progress.notices));
+        let is_done = call.check(outcome).is_some();
+        let Some(identity) = progress.identity else { return state };
+        if state.is_null() {
+            state = planned.clone();
+        }
+        if !is_done {
+            remember(&mut state, &identity);
+        }
+        if is_new {
+            self.finish(&identity, &wanted, is_done, call).await;
+        }
+        state
+    }
+
+    /// Takes the mark off a new VM, now that it is about to be in the state.
+    async fn finish(&self, identity: &Identity, wanted: &Spec, is_done: bool, call: &Call) {
+        let (Ok(vms), Proof::Uuid(_)) = (self.vms(), &identity.proof) else { return };
+        if !is_done {
+            let _ = timeout(TIDYING, vms.finish(identity, wanted)).await;
+        } else if let Err(error) = vms.finish(identity, wanted).await {
+            call.report(Diagnostic::warning(format!("the description is not set yet\n{error}")));
+        }
+    }
+
+    async fn destroy(&self, prior: &Value, call: &Call) -> Result<(), Diagnostic> {
+        let identity = spec::identity(prior)?;
+        let _turn = self.context.turn().await;
+        if !self.vms()?.destroy(&identity).await? {
+            call.report(stranger(&identity));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` until it ends, its `timeouts` entry runs out, or Ctrl-C.
+async fn within<T>(
+    value: &Value,
+    operation: &str,
+    call: &Call,
+    work: impl Future<Output = Result<T, Diagnostic>>,
+) -> Result<T, Diagnostic> {
+    let given = |name: &str| humantime::parse_duration(value["timeouts"][name].as_str()?).ok();
+    let limit = given(operation).or_else(|| given("default")).unwrap_or(TIME_LIMIT);
+    call.stop.or(timeout(limit, Box::pin(work))).await?.unwrap_or_else(|_| {
+        Err(Diagnostic::error(format!(
+            "the {operation} timed out after {}\nA task that Proxmox has started goes on.\n\
+             fix: allow more in the timeouts block",
+            humantime::format_duration(limit)
+        )))
+    })
+}
+
+/// Puts into `state` what it takes to find the VM again. The next refresh reads the rest.
+fn remember(state: &mut Value, identity: &Identity) {
+    for (name, value) in refresh::place(&identity.path) {
+        state.set(name, value);
+    }
+    let uuid = match &identity.proof {
+        Proof::Uuid(uuid) => Value::from(uuid.as_str()),
+        Proof::Mark(mark) => {
+            state.set("description", mark.as_str());
+            Value::Null
+        }
+        Proof::None => return,
+    };
+    match state.entry("smbios").items_mut() {
+        [smbios] => smbios.set("uuid", uuid),
+        _ => state.set("smbios", refresh::block([("uuid", uuid)])),
+    }
+}
+
+/// Terraform shows only one of the warnings that start alike, so each starts with its VM.
+fn tell(call: &Call, planned: &Value, notices: Vec<Notice>) {
+    let vmid = planned["vmid"].as_i64().map(|vmid| format!("VM {vmid}"));
+    let label = spec::parsed(&planned["name"]).or(vmid).unwrap_or_else(|| "new VM".to_owned());
+    for notice in notices {
+        call.report(Diagnostic::warning(format!("{label}: {notice}")));
+    }
+}
+
+fn pointed(error: &Error, planned: &Value) -> Diagnostic {
+    let first_set = |names: [&str; 2]| {
+        names.into_iter().find(|name| !field::is_zero(&planned[*name])).map(Path::from)
+    };
+    let path = error.subject().and_then(|subject| match subject {
+        Subject::Key(key, part) => walk::path_to(planned, &key, part),
+        Subject::Source => first_set(["clone", "clone_id"]),
+        Subject::Node => first_set(["target_node", "target_nodes"]),
+        Subject::Vmid => Some("vmid".into()),
+        Subject::Storage => Some("storage".into()),
+    });
+    Diagnostic::error(error).at(path.unwrap_or_default())
+}
+
+fn stranger(identity: &Identity) -> Diagnostic {
+    Diagnostic::warning(format!(
+        "the vmid {} now belongs to another guest\n\
+         Its SMBIOS UUID is not that of the VM in the state. It is left alone, and that VM counts as gone.\n\
+         fix: if it is the same VM after all, import it",
+        identity.path.vmid
+    ))
+}

@@ -1,0 +1,107 @@
+//! Attributes that are no setting of the VM: how it is made, where it goes, and what is found out.
+
+use pvelink_tfplugin::{Nesting, Type};
+
+use crate::vm::checks;
+use crate::vm::field::Codec::{Count, Flag, Int, Other, Text};
+use crate::vm::field::Trait::{GuidesRefresh, Replaces, Sensitive};
+use crate::vm::field::{Field, Group, field, group};
+
+pub fn fields() -> impl Iterator<Item = Field> {
+    [origin(), addresses(), results(), unused()].into_iter().flatten()
+}
+
+fn origin() -> Vec<Field> {
+    // These have a default so that null is left to mean "unknown, since the VM was imported".
+    let fixed = |field: Field| field.with(Replaces);
+    vec![
+        fixed(field("vmid", Count, "If unset or 0, the next that is free.").or_computed())
+            .between(100, 999_999_999),
+        fixed(field("clone", Text, "The name of the template or VM to clone.").default("")),
+        fixed(field("clone_id", Count, "Its vmid, in place of `clone`.").default(0))
+            .between(100, 999_999_999),
+        fixed(field("full_clone", Flag, "False makes a linked clone.").default(true)),
+        fixed(field("pxe", Flag, "Boots from the network. `boot` must name a NIC.").default(false)),
+        fixed(field("force_recreate_on_change_of", Text, "Any text.").default("")),
+        field("storage", Text, "Where a full clone's disks go, unless they are declared.")
+            .check(checks::storage),
+        field("force_create", Flag, "Makes the VM with no word about another of the same name.")
+            .default(false),
+        field("target_node", Text, "The node. A change migrates the VM.").check(checks::node),
+        field(
+            "target_nodes",
+            Other(Type::set(Type::String)),
+            "Nodes to choose from, by free memory. The VM stays while it is on one of them.",
+        )
+        .check(checks::node),
+        field("automatic_reboot", Flag, "Reboots the VM when a change needs it.").default(true),
+        field(
+            "automatic_reboot_severity",
+            Text,
+            "What a change that needs a reboot gives when `automatic_reboot` is false. If unset, a warning.",
+        )
+        .one_of(&["error", "warning"]),
+    ]
+}
+
+fn addresses() -> Vec<Field> {
+    let switch = |name, about| field(name, Flag, about).default(false);
+    vec![
+        field("define_connection_info", Flag, "False turns the search for addresses off.")
+            .default(true)
+            .with(GuidesRefresh),
+        field("agent_timeout", Int, "Seconds to wait for an address, from the agent or not.")
+            .default(90)
+            .between(1, 86_400),
+        switch("skip_ipv4", "Looks for no IPv4 address, and waits for an IPv6 one."),
+        switch("skip_ipv6", "Looks for no IPv6 address."),
+        switch("wait_for_ipv6", "Waits for an IPv6 address too."),
+        switch("require_address", "Makes it an error if the wait ends with no address."),
+        switch(
+            "strict_address",
+            "Accepts only an address that a lease or `ipconfigN` names, and so never a VIP.",
+        )
+        .with(GuidesRefresh),
+        field("wait_for_port", Count, "Waits until this TCP port accepts on the address.")
+            .between(1, 65_535),
+    ]
+}
+
+fn results() -> Vec<Field> {
+    let unused = [("file", Type::String), ("slot", Type::Number), ("storage", Type::String)];
+    let computed = [
+        field("current_node", Text, "The node that the VM is on."),
+        field("default_ipv4_address", Text, "Of the first connected NIC. Empty if there is none."),
+        field("default_ipv6_address", Text, "Likewise. It is never link-local."),
+        field("ssh_host", Text, "The IPv4 address, or else the IPv6 one."),
+        field("ssh_port", Text, "`22`, if there is an address."),
+        field("linked_vmid", Int, "The template that a linked clone rests on, or 0."),
+        field("reboot_required", Flag, "Whether a change waits for a reboot."),
+        field("unused_disk", Other(Type::list(Type::object(unused))), "Detached disks."),
+    ];
+    let id = field("id", Text, "`NODE/qemu/VMID`.").or_computed();
+    computed.into_iter().map(Field::computed).chain([id]).collect()
+}
+
+fn unused() -> Vec<Field> {
+    let sleep = |name, seconds| field(name, Int, "Ignored: nothing sleeps.").default(seconds);
+    let ignored = |name| field(name, Text, "Ignored, as it is by Telmate.");
+    vec![
+        sleep("additional_wait", 5),
+        sleep("clone_wait", 10),
+        sleep("ci_wait", 30),
+        ignored("bootdisk").or_computed(),
+        ignored("os_type"),
+        ignored("os_network_config"),
+        ignored("ssh_forward_ip"),
+        ignored("ssh_user"),
+        ignored("ssh_private_key").with(Sensitive),
+    ]
+}
+
+pub fn timeouts() -> Group {
+    let limit = |name| field(name, Text, "Such as `90s` or `1h`.").check(checks::duration);
+    group("timeouts", "How long each operation may take. If unset, `default`, or else 20 minutes.")
+        .repeated(Nesting::Single, 0)
+        .fields(["create", "read", "update", "delete", "default"].map(limit))
+}
