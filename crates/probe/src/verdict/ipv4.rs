@@ -77,7 +77,12 @@ fn by_the_guests_word(
     own: &[Ipv4Addr],
 ) -> Result<(Ipv4Addr, Primary), String> {
     let (pass, view) = (&witness.nic.ipv4, &witness.view);
-    match pass.sources().collect::<Vec<_>>()[..] {
+    let mut sources: Vec<Ipv4Addr> = pass.sources().collect();
+    if let (None, Some(near)) = (pass.far, pass.near) {
+        // If its gateway is dead, its ARP for that gateway is all we see of its default route.
+        sources.extend(own.iter().filter(|ip| **ip != near && view.memory.has_used(**ip)));
+    }
+    match sources[..] {
         [] => {}
         [source] if own.contains(&source) => return Ok((source, Primary::Preferred)),
         ref sources => return Err(format!("and sends from {}", listed(sources))),

@@ -1,0 +1,8 @@
+//! The probe against modelled guests, in simulated time. The lab runs the same scenario files
+//! against the real kernel, which keeps the model honest.
+
+mod guest;
+mod hazards;
+mod network;
+mod scenarios;
+mod waiting;

@@ -1,0 +1,41 @@
+//! Every file in `lab/scenarios`.
+
+use pvelink_model::GuestReport;
+use pvelink_scenario::{Expect, Scenario};
+
+use crate::network::{Simulation, Weather};
+
+#[test]
+fn every_scenario_gets_its_expected_answer() {
+    let files = Scenario::files().unwrap();
+    assert!(files.len() > 20);
+    let mut failures = Vec::new();
+    for file in files {
+        let scenario = Scenario::load(&file).unwrap();
+        let mut simulation = Simulation::new(&scenario, Weather::default());
+        for host in &simulation.run().hosts {
+            assert_eq!(host.harm, 0, "{}", file.display());
+        }
+        for guest in &scenario.guests {
+            let Some(expect) = &guest.expect else { continue };
+            let report = &simulation.reports[&guest.vmid];
+            if !fulfils(report, expect, scenario.ask.ipv6) {
+                failures.push(format!("{}: wanted {expect:?}\n  got {report:?}", file.display()));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn fulfils(report: &GuestReport, expect: &Expect, ipv6: bool) -> bool {
+    let answer = report.address(ipv6);
+    let why = answer.and_then(|_| report.chosen_nic()?.primary(ipv6)?.primary);
+    let listed =
+        report.nics.iter().flat_map(|nic| &nic.addresses).filter(|address| address.verified);
+    let message = report.problem.as_ref().map_or("", |problem| &problem.message);
+    answer == expect.address
+        && why.map(|why| why.to_string()) == expect.primary
+        && report.problem.as_ref().map(|problem| problem.code.to_string()) == expect.problem
+        && expect.also.iter().all(|ip| listed.clone().any(|address| address.ip == *ip))
+        && expect.says.iter().all(|words| message.contains(words))
+}
