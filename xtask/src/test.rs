@@ -10,7 +10,16 @@ use crate::process::{Run, cargo, command, is_root};
 use crate::workspace;
 
 pub const NEEDS: Needs = Needs {
-    packages: &["curl", "dhcpcd-base", "qemu-system-x86", "shellcheck", "sudo", "systemd", "unzip"],
+    packages: &[
+        "curl",
+        "dhcpcd-base",
+        "qemu-system-x86",
+        "shellcheck",
+        "sudo",
+        "systemd",
+        "unzip",
+        "zstd",
+    ],
     components: &["clippy", "rustfmt"],
     tools: &[hashicorp::TERRAFORM, hashicorp::EXTERNAL_PROVIDER, hashicorp::VAULT],
     guest_kernel: true,
