@@ -2,7 +2,7 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use pvelink_model::serde_as_text;
 
 /// A scheme, a host and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,8 +77,7 @@ impl fmt::Display for Origin {
 }
 
 /// The address of one node's API. It prints as `https://host:8006/api2/json`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiUrl(Origin);
 
 impl ApiUrl {
@@ -110,19 +109,7 @@ impl FromStr for ApiUrl {
     }
 }
 
-impl TryFrom<String> for ApiUrl {
-    type Error = BadUrl;
-
-    fn try_from(text: String) -> Result<Self, BadUrl> {
-        text.parse()
-    }
-}
-
-impl From<ApiUrl> for String {
-    fn from(url: ApiUrl) -> Self {
-        url.to_string()
-    }
-}
+serde_as_text!(ApiUrl);
 
 impl fmt::Display for ApiUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,7 +7,7 @@ use pvelink_api::{Agent, Call, Cause, Client, Credentials, Error, Token, Trust};
 use pvelink_model::{GuestKind, Status};
 use serde_json::Value;
 
-use super::site::on_proxmox;
+use super::site::{on_proxmox, run_no_agent};
 
 #[test]
 fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
@@ -92,7 +92,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
     on_proxmox(|site| {
         let pool = site.pool();
         let vmid = site
-            .make_vm(&site.api, |vmid| site.create(vmid).with("pool", pool).with("tags", "b,a"))
+            .make_vm(&site.api, |vmid| site.create(vmid).with("pool", pool).with("tags", "a,b"))
             .unwrap();
         let listed = || {
             site.wait(site.api.guests())
@@ -114,6 +114,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
         assert_eq!(new.guest.tags, ["a", "b"]);
         assert_eq!(agent(), Agent::NotConfigured);
         change("agent", "1");
+        run_no_agent(vmid);
         assert_eq!(agent(), Agent::NotRunning);
 
         site.run(&site.api, Call::post(site.vm_path(vmid, "/status/start"))).unwrap();

@@ -15,8 +15,21 @@ use tokio::runtime::Runtime;
 
 use crate::access::without_variables;
 
+fn is_real() -> bool {
+    std::env::var_os("PVELINK_ACCEPTANCE").is_some()
+}
+
+/// A real VM with no disk runs no agent. A lab guest always boots, and has to be told.
+pub fn run_no_agent(vmid: Vmid) {
+    if !is_real() {
+        Command::new(program("pvelink-lab"))
+            .args(["api", "agent", &vmid.to_string(), "dead"])
+            .succeeds();
+    }
+}
+
 pub fn on_proxmox(story: impl Fn(&Site)) {
-    if std::env::var_os("PVELINK_ACCEPTANCE").is_some() {
+    if is_real() {
         return story(&Site::new());
     }
     for major in ["8", "9"] {
