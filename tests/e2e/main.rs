@@ -9,6 +9,7 @@ mod harm;
 mod ip;
 mod ipv6;
 mod lone_guest;
+mod provider;
 mod qemu;
 mod scenarios;
 mod ssh;

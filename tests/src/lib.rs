@@ -11,6 +11,7 @@
 //! The programs under test must be built first: `cargo build -p pvelink -p pvelink-lab`.
 
 mod process;
+pub mod terraform;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use crate::{
-    Call, Cause, Credentials, Error, Refusal,
+    Call, Cause, Credentials, Detour, Error, Refusal,
     auth::{Headers, Session},
     http::{Failure, Method, Request, Response, Server, Transport},
 };
@@ -38,7 +38,12 @@ struct Shared {
 impl Client {
     /// `servers` are nodes of one cluster, in order of preference. Nothing is sent yet.
     pub fn new(servers: Vec<Server>, credentials: Credentials) -> Self {
-        let transport = Transport::new(servers, None);
+        Self::by_detour(servers, credentials, Detour::default())
+    }
+
+    pub fn by_detour(servers: Vec<Server>, credentials: Credentials, detour: Detour) -> Self {
+        let mut transport = Transport::new(servers, None);
+        transport.detour = detour;
         Self(Arc::new(Shared { transport, credentials, session: Mutex::default() }))
     }
 

@@ -170,11 +170,42 @@ impl Refusal {
         }
         if let Some((path, privilege)) = self.missing_privilege() {
             let _ = write!(detail, "\n{privilege} on {path} is not granted to {}.", self.login);
-        }
-        if self.status == 403 {
+            let _ = write!(detail, "\nfix: {}", self.how_to_grant(path, privilege));
+        } else if self.status == 403 {
             detail += "\nfix: pvelink doctor";
         }
         detail
+    }
+
+    fn how_to_grant(&self, path: &str, privileges: &str) -> String {
+        let privilege = privileges.split('|').next().unwrap_or(privileges);
+        let (user, token) = match &self.login {
+            Login::Token(token) => (token.user().to_string(), Some(token)),
+            Login::User(user) => (user.to_string(), None),
+        };
+        // `setup` would take back what is granted to its users by hand.
+        if let Some(holder) = user.strip_prefix("pvelink-").and_then(|it| it.strip_suffix("@pve")) {
+            let setup = format!("pvelink setup root@NODE --name {holder}");
+            return match (privilege, path) {
+                ("Sys.Console" | "Sys.Audit", "/") => format!("{setup} --allow ha"),
+                ("Sys.Modify", "/") => format!("{setup} --allow startup"),
+                ("Datastore.Allocate", _) => format!("{setup} --allow delete-files"),
+                ("VM.Monitor", _) => format!("{setup} --allow agent"),
+                _ => format!(
+                    "if --pool or --read-only keeps it out, widen that: {setup} --reset-scope"
+                ),
+            };
+        }
+        let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let (role, path) = (quoted(&format!("Only.{privilege}")), quoted(path));
+        // A token with privilege separation has only what both it and its user have.
+        let token = token.map(|token| format!(" --tokens {}", quoted(&token.to_string())));
+        format!(
+            "pveum role add {role} --privs {}; pveum acl modify {path} --roles {role} --users {}{}",
+            quoted(privilege),
+            quoted(&user),
+            token.unwrap_or_default()
+        )
     }
 }
 

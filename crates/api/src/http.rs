@@ -30,7 +30,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Identity, Origin, Trust, Untrusted, first_to_succeed, tls};
+use crate::{Detour, Identity, Origin, Trust, Untrusted, first_to_succeed, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a server may stay silent before the next is tried beside it, as in RFC 8305.
@@ -112,18 +112,27 @@ pub struct Transport {
     /// The server that answered last, which is tried first.
     preferred: AtomicUsize,
     idle: Mutex<Vec<(Connection, Instant)>>,
+    pub(crate) detour: Detour,
 }
 
 impl Transport {
     pub fn new(servers: Vec<Server>, identity: Option<&Identity>) -> Self {
         let servers =
             servers.into_iter().map(|s| (s.origin, tls::config(s.trust, identity))).collect();
-        Self { servers, preferred: AtomicUsize::new(0), idle: Mutex::default() }
+        Self {
+            servers,
+            preferred: AtomicUsize::new(0),
+            idle: Mutex::default(),
+            detour: Detour::default(),
+        }
     }
 
     /// Sends a request once.
     pub async fn send(&self, request: &Request<'_>) -> Result<Response, Failure> {
         let mut message = build(request)?;
+        // The request's own headers carry the login, so they win.
+        let own = std::mem::replace(message.headers_mut(), self.detour.headers.0.clone());
+        message.headers_mut().extend(own);
         // A server may close an idle connection just as a request sets out. That is harmless for
         // a read, but would leave the outcome of a write unknown.
         let reused = (request.method == Method::GET).then(|| self.take_idle()).flatten();
@@ -201,7 +210,10 @@ impl Transport {
     async fn open(&self, server: usize) -> Result<SendRequest<Full<Bytes>>, Obstacle> {
         let (origin, config) = &self.servers[server];
         let open = async {
-            let tcp = TcpStream::connect((origin.host.as_str(), origin.port)).await?;
+            let tcp = match &self.detour.proxy {
+                Some(proxy) => proxy.connect(origin).await?,
+                None => TcpStream::connect((origin.host.as_str(), origin.port)).await?,
+            };
             tcp.set_nodelay(true)?;
             if !origin.tls {
                 return start(tcp).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use pvelink_cluster::addresses::{self, Request, Sources};
+use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, Sources, parse_wait};
 use pvelink_model::text::{listed, printable};
 use pvelink_model::{
     Code, GuestReport, Known, NicId, NodeName, Pattern, PoolName, Question, Selector,
@@ -13,9 +13,6 @@ use pvelink_model::{
 use crate::connection::Connection;
 use crate::formats::Format;
 use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
-
-const DEFAULT_WAIT: &str = "2m";
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// Show guests' addresses, and why a guest has none
 #[derive(clap::Args)]
@@ -75,13 +72,6 @@ pub struct Found {
     /// Whether the guests were named or waited for, so that each must have an address.
     required: bool,
     waited: Option<Duration>,
-}
-
-fn parse_wait(text: &str) -> Result<Duration, String> {
-    let time =
-        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
-    time.filter(|time| *time <= LONGEST_WAIT)
-        .ok_or_else(|| "give a time such as 90s or 5m, up to 24h".to_owned())
 }
 
 impl Ip {

@@ -5,6 +5,7 @@ mod doctor;
 mod external;
 mod formats;
 mod ip;
+mod provider;
 mod setup;
 mod terminal;
 
@@ -42,6 +43,8 @@ enum Command {
     External(external::External),
     Setup(setup::Setup),
     Doctor(doctor::Doctor),
+    #[command(subcommand)]
+    Provider(provider::Provider),
 }
 
 /// How a command ended, if not in failure.
@@ -84,6 +87,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::External(external) => external.run(connection).await,
             Command::Setup(setup) => setup.run(connection).await,
             Command::Doctor(doctor) => doctor.run(connection).await,
+            Command::Provider(provider) => provider.run(),
         }
     });
     // A name lookup that nobody waits for any more must not hold up the exit.

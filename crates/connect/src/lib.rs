@@ -22,6 +22,6 @@ pub use nodes::Nodes;
 pub use profile::{ProfileError, Profiles};
 pub use settings::{Flags, Settings, SettingsError};
 pub use values::{
-    Environment, Field, Source, Values, looks_like_secret, quoted, read_ca, read_text,
+    Environment, Field, Source, Values, looks_like_secret, quoted, read_ca, read_text, switch,
 };
 pub use vault::VaultError;

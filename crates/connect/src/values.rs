@@ -53,7 +53,10 @@ fields! {
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>);
+pub struct Environment(BTreeMap<String, String>, Arguments);
+
+/// By variable, the provider argument that was given in its place.
+type Arguments = BTreeMap<&'static str, &'static str>;
 
 impl Environment {
     pub fn current() -> Self {
@@ -66,6 +69,12 @@ impl Environment {
         self.0.get(name).map(|value| without_bom(value).trim()).filter(|value| !value.is_empty())
     }
 
+    /// Lets a provider argument take the place of a variable. Errors then name the argument.
+    pub fn set_from_argument(&mut self, variable: &'static str, name: &'static str, value: String) {
+        self.0.insert(variable.to_owned(), value);
+        self.1.insert(variable, name);
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
@@ -73,13 +82,16 @@ impl Environment {
     pub fn values(&self) -> Values {
         let pairs =
             Field::ALL.iter().filter_map(|field| Some((field.key, self.0.get(field.variable)?)));
-        Values::new(Source::Environment, pairs)
+        Values { arguments: self.1.clone(), ..Values::new(Source::Environment, pairs) }
     }
 }
 
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            Arguments::new(),
+        )
     }
 }
 
@@ -106,6 +118,7 @@ impl Display for Source {
 pub struct Values {
     pub source: Source,
     by_key: BTreeMap<String, SecretString>,
+    arguments: Arguments,
 }
 
 impl Values {
@@ -116,11 +129,11 @@ impl Values {
         let pairs = pairs
             .into_iter()
             .map(|(key, value)| (key.as_ref().to_ascii_lowercase(), value.as_ref().into()));
-        Self { source, by_key: pairs.collect() }
+        Self { by_key: pairs.collect(), ..Self::empty(source) }
     }
 
     pub fn empty(source: Source) -> Self {
-        Self { source, by_key: BTreeMap::new() }
+        Self { source, ..Self::default() }
     }
 
     pub fn text(&self, field: Field) -> Option<&str> {
@@ -146,7 +159,9 @@ impl Values {
     /// How the user knows this setting.
     pub fn label(&self, field: Field) -> String {
         match &self.source {
-            Source::Environment => field.variable.to_owned(),
+            Source::Environment => {
+                (*self.arguments.get(field.variable).unwrap_or(&field.variable)).to_owned()
+            }
             source => format!("`{}` in {source}", field.key),
         }
     }
@@ -217,6 +232,10 @@ impl Values {
     /// How to turn a password login that really holds a token's secret into a token login.
     pub fn token_instead(&self, id: &str) -> String {
         match self.source {
+            _ if self.arguments.contains_key(Field::PASSWORD.variable) => format!(
+                "set pm_api_token_id to {}, and rename pm_password to pm_api_token_secret",
+                quoted(id)
+            ),
             Source::Environment => format!(
                 "export PM_API_TOKEN_ID={} PM_API_TOKEN_SECRET=\"$PM_PASS\"; unset PM_USER PM_PASS",
                 quoted(id)
@@ -270,7 +289,9 @@ impl Values {
             excerpt(token)
         ));
         let fix = match self.source {
-            Source::Environment => format!("export {}={mended}", field.variable),
+            Source::Environment if !self.arguments.contains_key(field.variable) => {
+                format!("export {}={mended}", field.variable)
+            }
             _ => format!("set it to {mended}"),
         };
         let detail = "Users made in Proxmox end in @pve, and the node's Linux users in @pam.";
@@ -297,7 +318,7 @@ pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-pub(crate) fn switch(text: &str) -> Result<bool, &'static str> {
+pub fn switch(text: &str) -> Result<bool, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "t" | "true" | "yes" => Ok(true),
         "0" | "f" | "false" | "no" => Ok(false),

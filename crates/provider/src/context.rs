@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pvelink_api::Client;
+use pvelink_cluster::addresses::Sources;
 use pvelink_connect::{Nodes, Program, Settings};
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -21,6 +22,8 @@ struct Shared {
 
 pub(crate) struct Configured {
     pub settings: Settings,
+    /// Unlike that of `settings`, it uses the proxy and the extra headers.
+    pub api: Option<Client>,
     pub timeout: Duration,
     pub slots: Option<Semaphore>,
 }
@@ -55,7 +58,7 @@ impl Context {
     }
 
     pub fn api(&self) -> Result<Client, Diagnostic> {
-        self.settings()?.api().ok_or_else(|| {
+        self.configured()?.api.clone().ok_or_else(|| {
             Diagnostic::error(
                 "there are no credentials for the Proxmox API\nfix: run `pvelink setup root@NODE`, \
                  or set pm_api_url, pm_api_token_id and pm_api_token_secret",
@@ -67,6 +70,14 @@ impl Context {
     pub async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::Error>> {
         let settings = self.settings().ok().filter(|settings| settings.has_node())?;
         Some(self.0.nodes.get_or_init(|| settings.nodes(self.0.program)).await.clone())
+    }
+
+    /// Whom to ask for addresses.
+    pub async fn sources(&self) -> Result<Sources, Diagnostic> {
+        Ok(match self.nodes().await {
+            Some(nodes) => Sources::Probe(nodes.map_err(crate::wording::error)?, self.api().ok()),
+            None => Sources::Api(self.api()?),
+        })
     }
 
     /// How long one Proxmox task may take: `pm_timeout`.

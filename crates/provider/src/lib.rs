@@ -5,9 +5,12 @@
 //!
 //! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
 
+mod addresses;
 mod context;
+pub mod install;
 mod settings;
 mod vm;
+mod wording;
 
 use pvelink_connect::Program;
 use pvelink_tfplugin::Plugin;
@@ -19,5 +22,8 @@ pub use pvelink_tfplugin::was_started_as_plugin;
 pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
     Plugin::new(settings::ProviderBlock(context.clone()))
-        .resource("proxmox_vm_qemu", vm::VmQemu::new(context))
+        .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone()))
+        .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
+        // For projects in which `proxmox` is another provider.
+        .data_source("pvelink_addresses", addresses::Addresses(context))
 }

@@ -89,7 +89,11 @@ impl Plugin {
             }
             _ => self.resources.get(&Named::decode(request).ok()?.name)?,
         };
-        (part.handler)(method, request, &part.schema, &Call::new(self.stop.clone())).await
+        let (call, start) = (Call::new(self.stop.clone()), std::time::Instant::now());
+        let reply = (part.handler)(method, request, &part.schema, &call).await;
+        let outcome = if call.has_failed() { "failed" } else { "done" };
+        tracing::info!("{method}: {outcome} in {:.0?}", start.elapsed());
+        reply
     }
 
     fn schemas(&self) -> wire::Schemas {

@@ -22,6 +22,17 @@ const GRACE: Duration = Duration::from_secs(25);
 /// How long the API gets once the probe has answers to give. A live agent takes a fraction of it.
 const API_GRACE: Duration = Duration::from_secs(1);
 
+pub const DEFAULT_WAIT: &str = "2m";
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+/// A time to wait, in seconds or with its unit.
+pub fn parse_wait(text: &str) -> Result<Duration, String> {
+    let time =
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    time.filter(|time| *time <= LONGEST_WAIT)
+        .ok_or_else(|| "give a time such as 90s or 5m, up to 24h".to_owned())
+}
+
 /// Whom to ask.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "a run has one")]

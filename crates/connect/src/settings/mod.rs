@@ -82,7 +82,15 @@ pub struct Settings {
 impl Settings {
     /// Reads the environment, and the profile or Vault. It does not contact the cluster.
     pub async fn resolve(flags: Flags) -> Result<Self, SettingsError> {
-        let settings = Self::resolve_in(flags, &Environment::current()).await?;
+        Self::resolve_with(flags, &Environment::current()).await
+    }
+
+    /// Like [`Self::resolve`], for a caller that has added to the environment.
+    pub async fn resolve_with(
+        flags: Flags,
+        environment: &Environment,
+    ) -> Result<Self, SettingsError> {
+        let settings = Self::resolve_in(flags, environment).await?;
         if settings.logins.is_empty() && settings.api.is_none() && !Path::new("/etc/pve").is_dir() {
             return Err(SettingsError::NoNode);
         }

@@ -1,0 +1,64 @@
+//! `pvelink provider`.
+
+use std::path::PathBuf;
+
+use pvelink_connect::Environment;
+use pvelink_provider::install::{Installation, Platform, Release};
+
+use crate::{Outcome, terminal};
+
+/// Manage the Terraform and OpenTofu provider pvelink/proxmox
+#[derive(clap::Subcommand)]
+pub enum Provider {
+    Install(Install),
+}
+
+/// Let `terraform init` and `tofu init` find pvelink/proxmox, with no registry
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pvelink provider install\n  pvelink provider install --project\n  \
+                  pvelink provider install --project infra --platform linux_amd64 --from ~/Downloads"
+)]
+pub struct Install {
+    /// Copy the program into a project, to commit for CI, in place of installing it for you
+    #[arg(long, value_name = "FOLDER", num_args = 0..=1, default_missing_value = ".")]
+    project: Option<PathBuf>,
+    /// Also add the program for this platform, such as `linux_amd64`
+    #[arg(long, value_name = "OS_ARCH", value_delimiter = ',', requires = "project")]
+    platform: Vec<Platform>,
+    /// Where this release's provider archives and SHA256SUMS are
+    #[arg(long, value_name = "FOLDER|URL", requires = "platform")]
+    from: Option<Release>,
+    /// List the files that would be written, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Provider {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let Self::Install(Install { project, platform, from, dry_run }) = self;
+        let (program, environment) = (std::env::current_exe()?, Environment::current());
+        let installation = match project {
+            Some(project) => Installation::for_project(
+                &project,
+                &program,
+                &platform,
+                from.as_ref(),
+                &environment,
+            )?,
+            None => Installation::for_user(&program, &environment)?,
+        };
+        let root = installation.root.display();
+        if installation.paths().next().is_none() {
+            terminal::print(&format!("pvelink/proxmox is up to date in {root}\n"))?;
+        } else if dry_run {
+            let mut paths = installation.paths();
+            paths.try_for_each(|path| terminal::print(&format!("write {}\n", path.display())))?;
+        } else {
+            installation.apply()?;
+            terminal::print(&format!("installed pvelink/proxmox in {root}\n"))?;
+        }
+        installation.warnings.iter().for_each(terminal::warn);
+        Ok(Outcome::Done)
+    }
+}

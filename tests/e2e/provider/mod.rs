@@ -1,0 +1,9 @@
+//! The provider's installation, its block and its data source, under Terraform and OpenTofu.
+
+mod addresses;
+
+/// A configuration whose output `addresses` is the map of every guest.
+const ALL: &str = r#"
+data "proxmox_addresses" "all" {}
+output "addresses" { value = data.proxmox_addresses.all.addresses }
+"#;

@@ -1,0 +1,175 @@
+//! Real Terraform and OpenTofu, with the provider under test.
+//!
+//! ```text
+//! under_both(&["--guests", "1"], |lab, project| {
+//!     project.write(r#"data "proxmox_addresses" "all" {} ..."#);
+//!     project.apply();
+//!     assert_eq!(project.output("addresses"), lab.truth());
+//!     project.destroy();
+//! });
+//! ```
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Lab, Outcome, Run, try_lab};
+
+pub const TOOLS: [&str; 2] = ["terraform", "tofu"];
+
+const REQUIREMENT: &str =
+    "terraform {\n  required_providers {\n    proxmox = { source = \"pvelink/proxmox\" }\n  }\n}\n";
+
+/// Runs `story` under each tool, each in a new lab after `pvelink setup`.
+pub fn under_both(options: &[&str], story: impl Fn(&Lab, &Project)) {
+    for tool in TOOLS {
+        under(tool, options, &story);
+    }
+}
+
+pub fn under(tool: &'static str, options: &[&str], story: impl FnOnce(&Lab, &Project)) {
+    let outcome = try_lab(tool, options, |lab| {
+        lab.control(&["api", "hurry"]);
+        lab.pvelink(&["setup"]).succeeds();
+        lab.pvelink(&["provider", "install"]).succeeds();
+        story(lab, &Project::new(tool, "project"));
+    });
+    outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
+}
+
+pub fn home() -> PathBuf {
+    std::env::var_os("HOME").expect("the lab sets HOME").into()
+}
+
+/// A root module. Its commands get none of the administrator's variables, only the profile.
+pub struct Project {
+    pub tool: &'static str,
+    pub folder: PathBuf,
+    /// Set for every command.
+    pub variables: Vec<(String, String)>,
+    is_initialised: Cell<bool>,
+}
+
+impl Project {
+    /// A folder in the lab's `HOME`, whose `versions.tf` requires `pvelink/proxmox`.
+    pub fn new(tool: &'static str, name: &str) -> Self {
+        let project = Self::at(tool, home().join(name));
+        std::fs::create_dir_all(&project.folder).expect("HOME is writable");
+        project.write_file("versions.tf", REQUIREMENT);
+        project
+    }
+
+    pub fn at(tool: &'static str, folder: PathBuf) -> Self {
+        Self { tool, folder, variables: Vec::new(), is_initialised: Cell::new(false) }
+    }
+
+    /// Replaces `main.tf`.
+    pub fn write(&self, configuration: &str) {
+        self.write_file("main.tf", configuration);
+    }
+
+    pub fn write_file(&self, name: &str, text: &str) {
+        std::fs::write(self.folder.join(name), text).expect("the project is writable");
+    }
+
+    /// Lets `init` find HashiCorp's provider `name`, whose program is on `PATH`.
+    pub fn add_provider(&self, name: &str) {
+        let file = format!("terraform-provider-{name}");
+        let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+        for host in ["registry.terraform.io", "registry.opentofu.org"] {
+            let folder = format!("terraform.d/plugins/{host}/hashicorp/{name}/99.0.0/{platform}");
+            let script = self.folder.join(folder).join(&file);
+            // A script, because every command would otherwise hash some 100 MB.
+            write_script(&script, &format!("exec '{}'", on_path(&file).display()));
+        }
+    }
+
+    /// The tool in this folder, whether or not `init` has run.
+    pub fn bare(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(on_path(self.tool));
+        command.args(arguments).current_dir(&self.folder);
+        for (name, _) in std::env::vars() {
+            if ["PM_", "PVELINK_", "TF_"].iter().any(|prefix| name.starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.envs([
+            ("CHECKPOINT_DISABLE", "1"),
+            ("TF_INPUT", "0"),
+            ("TF_CLI_ARGS", "-no-color"),
+        ]);
+        command.envs(self.variables.clone());
+        command
+    }
+
+    /// The tool in this folder, after `init`.
+    #[track_caller]
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        if !self.is_initialised.replace(true) {
+            self.bare(&["init"]).succeeds();
+        }
+        self.bare(arguments)
+    }
+
+    /// Applies, and checks that a second plan is empty.
+    #[track_caller]
+    pub fn apply(&self) -> Outcome {
+        let applied = self.command(&["apply", "-auto-approve"]).succeeds();
+        self.plans_nothing();
+        applied
+    }
+
+    #[track_caller]
+    pub fn plans_nothing(&self) -> Outcome {
+        self.command(&["plan", "-detailed-exitcode"]).succeeds()
+    }
+
+    /// Destroys, and checks that the state is empty.
+    #[track_caller]
+    pub fn destroy(&self) -> Outcome {
+        let destroyed = self.command(&["destroy", "-auto-approve"]).succeeds();
+        assert_eq!(self.state()["resources"], Value::Array(Vec::new()));
+        destroyed
+    }
+
+    /// The state file. Reading it is much quicker than starting the tool.
+    #[track_caller]
+    pub fn state(&self) -> Value {
+        let text = std::fs::read(self.folder.join("terraform.tfstate")).expect("there is a state");
+        serde_json::from_slice(&text).expect("the state is JSON")
+    }
+
+    #[track_caller]
+    pub fn output(&self, name: &str) -> Value {
+        self.state()["outputs"][name]["value"].clone()
+    }
+}
+
+impl Outcome {
+    /// Asserts that it printed `words`, wherever the tool broke its lines.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> &Self {
+        let flat = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = flat(&format!("{} {}", self.stdout, self.stderr));
+        assert!(said.contains(&flat(words)), "expected `{words}` from {self}");
+        self
+    }
+}
+
+#[track_caller]
+pub fn on_path(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|it| it.join(name)).find(|it| it.is_file());
+    found.unwrap_or_else(|| {
+        panic!("{name} is not on PATH\nfix: cargo xtask tools, and add target/tools/bin")
+    })
+}
+
+pub fn write_script(path: &Path, body: &str) {
+    use std::os::unix::fs::PermissionsExt;
+    std::fs::create_dir_all(path.parent().expect("it is in a folder")).expect("it is writable");
+    std::fs::write(path, format!("#!/bin/sh\n{body}\n")).expect("it is writable");
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).expect("it is ours");
+}
