@@ -1,24 +1,31 @@
-//! `cargo xtask demo`: nine guests with DHCP addresses and no agent, found over SSH.
+//! `cargo xtask demo`: from an empty node to nine VMs with DHCP, no agent, and known addresses.
 
 use anyhow::Result;
 
-use crate::install::Needs;
+use crate::install::{Needs, hashicorp};
 use crate::lab;
 use crate::process::{Run, cargo};
+use crate::terraform::Project;
 
 pub fn run() -> Result<()> {
-    Needs::LAB.install()?;
+    Needs { tools: &[hashicorp::TERRAFORM], ..Needs::LAB }.install()?;
     cargo("build --locked -p pvelink -p pvelink-lab").run()?;
-    eprintln!("Starting a lab: a node with sshd, and nine guests that have leases and no agent.");
-    lab::enter("--guests 9", None, "debug", &["demo"])
+    eprintln!("Starting a lab: a node with sshd, a stand-in for its API, and one template.");
+    lab::enter("--guests 0", None, "debug", &["demo"])
 }
 
 pub fn in_lab() -> Result<()> {
     eprintln!("\n$ export PVELINK_SSH={}", std::env::var("PVELINK_SSH")?);
-    lab::words("pvelink ip").run()?;
-    eprintln!("\n$ pvelink ip --format map");
-    let map = lab::words("pvelink ip --format map").read()?;
-    println!("{map}");
-    println!("All {} addresses are the ones that the guests really hold.", lab::check(&map)?.len());
+    lab::words("pvelink setup").run()?;
+    let project = Project::clones()?;
+    project.command("pvelink provider install").run()?;
+    eprintln!("\n$ cd examples/clones; terraform init; terraform apply");
+    project.terraform("init")?;
+    let applied = project.terraform("apply -auto-approve -no-color")?;
+    let results = applied.lines().skip_while(|line| !line.contains("Creation complete"));
+    results.for_each(|line| println!("{line}"));
+    project.command("pvelink ip").run()?;
+    let checked = lab::check(&project.terraform("output -json addresses")?)?;
+    println!("All {} addresses are the ones that the guests really hold.", checked.len());
     Ok(())
 }

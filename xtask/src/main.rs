@@ -8,6 +8,7 @@ mod demo;
 mod install;
 mod lab;
 mod process;
+mod terraform;
 mod test;
 mod workspace;
 
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: cargo xtask CHORE
 
-  demo             find nine agentless guests in the lab, over SSH
+  demo             set up access in the lab, create nine VMs and get their addresses
   test             run every check and every test
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names

@@ -21,7 +21,13 @@ pub const NEEDS: Needs = Needs {
         "zstd",
     ],
     components: &["clippy", "rustfmt"],
-    tools: &[hashicorp::TERRAFORM, hashicorp::EXTERNAL_PROVIDER, hashicorp::VAULT],
+    tools: &[
+        hashicorp::TERRAFORM,
+        hashicorp::EXTERNAL_PROVIDER,
+        hashicorp::VAULT,
+        hashicorp::VAULT_PROVIDER,
+        hashicorp::TOFU,
+    ],
     guest_kernel: true,
 };
 

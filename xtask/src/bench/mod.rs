@@ -4,16 +4,21 @@
 //! machine's doing.
 
 mod parts;
+mod provider;
 mod race;
 mod wait;
 
 use anyhow::{Context, Result};
 
-use crate::install::Needs;
+use crate::install::{Needs, hashicorp};
 use crate::lab;
 use crate::process::{Run, cargo};
 
-const NEEDS: Needs = Needs { packages: &["arp-scan", "nmap", "time"], ..Needs::LAB };
+const NEEDS: Needs = Needs {
+    packages: &["arp-scan", "curl", "nmap", "time"],
+    tools: &[hashicorp::TERRAFORM],
+    ..Needs::LAB
+};
 
 struct Part {
     name: &'static str,
@@ -34,7 +39,7 @@ const fn on_node(
     Part { name, title, lab, node: Some("pve"), measure }
 }
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 10] = [
     on_node("nine", "9 guests on a /24", "--guests 9", parts::nine),
     Part { node: None, ..on_node("ssh", "9 guests, over SSH", "--guests 9", parts::ssh) },
     Part {
@@ -66,6 +71,11 @@ const PARTS: [Part; 8] = [
         "--guests 200",
         parts::growth,
     ),
+    Part { node: None, ..on_node("create", "9 linked clones", "--guests 0", provider::create) },
+    Part {
+        node: None,
+        ..on_node("refresh", "a refresh of 100 VMs", "--guests 0", provider::refresh)
+    },
 ];
 
 pub fn run(names: &[&str]) -> Result<()> {

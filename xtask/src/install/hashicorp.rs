@@ -9,6 +9,7 @@ use crate::process::{Run, command, which};
 use crate::workspace;
 
 const RELEASES: &str = "https://releases.hashicorp.com";
+const TOFU_RELEASES: &str = "https://github.com/opentofu/opentofu/releases/download";
 
 pub struct Tool {
     /// Of the program, of its conda package and of its release.
@@ -20,6 +21,9 @@ pub struct Tool {
 pub const TERRAFORM: Tool = Tool { name: "terraform", version: "1.11.4" };
 pub const EXTERNAL_PROVIDER: Tool = Tool { name: "terraform-provider-external", version: "2.3.5" };
 pub const VAULT: Tool = Tool { name: "vault", version: "1.20.4" };
+pub const VAULT_PROVIDER: Tool = Tool { name: "terraform-provider-vault", version: "5.9.0" };
+/// Not HashiCorp's, but its release has the same files.
+pub const TOFU: Tool = Tool { name: "tofu", version: "1.11.5" };
 
 impl Tool {
     pub fn install(&self) -> Result<()> {
@@ -34,9 +38,10 @@ impl Tool {
             eprintln!("Installing {name} from conda-forge into {}.", bin.display());
             self.unpack_conda(scratch.path())?
         } else {
-            eprintln!("Installing {name} {version} from {RELEASES} into {}.", bin.display());
+            let releases = if *name == TOFU.name { TOFU_RELEASES } else { RELEASES };
+            eprintln!("Installing {name} {version} from {releases} into {}.", bin.display());
             apt::install(&["ca-certificates", "curl", "unzip"])?;
-            self.unpack_release(RELEASES, scratch.path())?
+            self.unpack_release(releases, scratch.path())?
         };
         // Each is one self-contained Go program, so the rest of its package can go.
         Ok(std::fs::rename(program, bin.join(name))?)
@@ -44,22 +49,24 @@ impl Tool {
 
     fn unpack_conda(&self, scratch: &Path) -> Result<PathBuf> {
         let prefix = scratch.join("conda");
+        let package = if self.name == TOFU.name { "opentofu" } else { self.name };
         command("micromamba")
             .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
             .args(["--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
-            .arg(format!("{}>={}", self.name, self.version))
+            .arg(format!("{package}>={}", self.version))
             .read()?;
         self.find_in(&prefix)
     }
 
     fn unpack_release(&self, releases: &str, scratch: &Path) -> Result<PathBuf> {
         let Self { name, version } = self;
+        let folder =
+            if *name == TOFU.name { format!("v{version}") } else { format!("{name}/{version}") };
         let curl = |file: &str| {
             let mut curl = command("curl");
             curl.args(["--fail", "--silent", "--show-error", "--location", "--retry", "2"]);
-            curl.args(["--connect-timeout", "30"])
-                .arg(format!("{releases}/{name}/{version}/{file}"));
+            curl.args(["--connect-timeout", "30"]).arg(format!("{releases}/{folder}/{file}"));
             curl.current_dir(scratch);
             curl
         };

@@ -1,0 +1,14 @@
+resource "proxmox_virtual_environment_vm" "web" {
+  count     = 2
+  name      = "web-${count.index + 1}"
+  node_name = "pve"
+
+  clone {
+    vm_id = 9000
+  }
+}
+
+locals {
+  # With Telmate's provider: proxmox_vm_qemu.web[*].vmid
+  vmids = proxmox_virtual_environment_vm.web[*].vm_id
+}

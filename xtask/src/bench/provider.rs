@@ -1,0 +1,164 @@
+//! The parts that time the provider.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::Target::{self, AtMost};
+use super::{figure, median};
+use crate::lab;
+use crate::process::Run;
+use crate::terraform::Project;
+
+const RUNS: usize = 3;
+
+/// With static addresses, so that neither side waits for a lease.
+const NINE: &str = r#"
+variable "vms" {}
+resource "proxmox_vm_qemu" "web" {
+  count       = var.vms
+  name        = "web-${count.index}"
+  vmid        = 200 + count.index
+  target_node = "pve"
+  clone       = "template"
+  full_clone  = false
+  ipconfig0   = "ip=198.18.0.${20 + count.index}/24"
+}
+"#;
+
+pub fn create() -> Result<()> {
+    let project = prepare()?;
+    fs::write(project.0.join("main.tf"), NINE)?;
+    let apply = |vms: u32| {
+        seconds(|| project.terraform(&format!("apply -auto-approve -var vms={vms}")).map(drop))
+    };
+    let mut times = [const { Vec::new() }; 3];
+    for _ in 0..RUNS {
+        times[0].push(apply(0)?);
+        let before = requests()?.len();
+        times[1].push(apply(9)?);
+        let made = requests()?.split_off(before);
+        ensure!(lab::truth()?.len() == 9, "the provider did not start nine VMs");
+        apply(0)?;
+        times[2].push(seconds(|| replay(&made))?);
+        for vmid in 200..209 {
+            call("POST", &format!("/nodes/pve/qemu/{vmid}/status/stop"), &Value::Null)?;
+            call("DELETE", &format!("/nodes/pve/qemu/{vmid}"), &Value::Null)?;
+        }
+    }
+    let [start, ours, bare] = times.map(median);
+    figure("terraform apply, with no VM", start, "s", Target::None);
+    figure("terraform apply, with nine", ours, "s", Target::None);
+    figure("the same writes by curl, nine at a time", bare, "s", Target::None);
+    figure("time of the script, after Terraform's start", (ours - start) / bare, "x", AtMost(1.25));
+    Ok(())
+}
+
+pub fn refresh() -> Result<()> {
+    const VMS: u32 = 100;
+    let project = prepare()?;
+    project.terraform(&format!("apply -auto-approve -var vms={VMS}"))?;
+    // The launcher prefers a program in the project.
+    let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+    let wrapper = project.0.join(format!("terraform.d/pvelink/{platform}/pvelink"));
+    fs::create_dir_all(wrapper.parent().context("it has a folder")?)?;
+    fs::write(&wrapper, "#!/bin/sh\nexec /usr/bin/time -q -a -f %M -o peaks pvelink\n")?;
+    fs::set_permissions(wrapper, PermissionsExt::from_mode(0o755))?;
+
+    let counts = || {
+        let logins = fs::read_to_string("/run/lab/log/sshd-pve.log")?.matches("Accepted ").count();
+        anyhow::Ok([u32::try_from(requests()?.len())?, u32::try_from(logins)?].map(f64::from))
+    };
+    let before = counts()?;
+    let time = seconds(|| {
+        project.terraform(&format!("plan -detailed-exitcode -var vms={VMS}")).map(drop)
+    })?;
+    let after = counts()?;
+    lab::check(&project.terraform("output -json addresses")?)?;
+    let peaks = fs::read_to_string(project.0.join("peaks"))?;
+    let kibibytes = peaks.lines().filter_map(|line| line.parse().ok()).fold(0.0, f64::max);
+    figure("terraform plan", time, "s", Target::None);
+    figure("API calls for each VM", (after[0] - before[0]) / f64::from(VMS), "x", AtMost(3.0));
+    figure("logins", after[1] - before[1], "", AtMost(1.0));
+    figure("provider, peak resident", kibibytes * 1024.0 / 1e6, "MB", AtMost(100.0));
+    Ok(())
+}
+
+fn prepare() -> Result<Project> {
+    lab::words("pvelink setup").read()?;
+    let project = Project::clones()?;
+    project.command("pvelink provider install").read()?;
+    project.terraform("init")?;
+    Ok(project)
+}
+
+fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
+fn requests() -> Result<Vec<Value>> {
+    let log = lab::words("pvelink-lab api log").read()?;
+    Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}
+
+/// Makes the writes of `requests` again, each VM's in a thread. The script is spared the reads.
+fn replay(requests: &[Value]) -> Result<()> {
+    let one = |vmid: u32| {
+        for request in requests.iter().filter(|request| request["method"] != "GET") {
+            let [method, path] =
+                ["method", "path"].map(|key| request[key].as_str().unwrap_or_default());
+            let vmid = vmid.to_string();
+            if path.split('/').any(|part| part == vmid) || request["params"]["newid"] == vmid {
+                call(method, path, &request["params"])?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (200..209).map(|vmid| scope.spawn(move || one(vmid))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+    })
+}
+
+/// One call, and the wait for its task.
+fn call(method: &str, path: &str, parameters: &Value) -> Result<Value> {
+    let variable = std::env::var;
+    let mut curl = lab::words("curl --fail --silent --show-error --noproxy * --config -");
+    let mut config = format!(
+        "request = {method}\nurl = {}{path}\ncacert = {}\nheader = \"Authorization: PVEAPIToken={}={}\"\n",
+        variable("PM_API_URL")?,
+        variable("PVELINK_CA")?,
+        variable("PM_API_TOKEN_ID")?,
+        variable("PM_API_TOKEN_SECRET")?
+    );
+    for (name, value) in parameters.as_object().into_iter().flatten() {
+        if !["digest", "node", "vmid"].contains(&name.as_str()) {
+            let pair = Value::from(format!("{name}={}", value.as_str().unwrap_or_default()));
+            config.extend(["data-urlencode = ", &pair.to_string(), "\n"]);
+        }
+    }
+    let (reader, mut writer) = std::io::pipe()?;
+    std::io::Write::write_all(&mut writer, config.as_bytes())?;
+    drop(writer);
+    let output = curl.stdin(reader).output()?;
+    ensure!(
+        output.status.success(),
+        "{method} {path}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let data = serde_json::from_slice::<Value>(&output.stdout)?["data"].take();
+    while let Some(task) = data.as_str().filter(|text| text.starts_with("UPID:")) {
+        let status = call("GET", &format!("/nodes/pve/tasks/{task}/status"), &Value::Null)?;
+        if status["status"] == "stopped" {
+            ensure!(status["exitstatus"] == "OK", "{method} {path}: {}", status["exitstatus"]);
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(data)
+}
