@@ -6,6 +6,7 @@ mod cluster;
 mod configs;
 mod external;
 mod harm;
+mod hearsay;
 mod ip;
 mod ipv6;
 mod lone_guest;

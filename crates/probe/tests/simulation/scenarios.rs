@@ -1,7 +1,7 @@
 //! Every file in `lab/scenarios`.
 
 use pvelink_model::GuestReport;
-use pvelink_scenario::{Expect, Scenario};
+use pvelink_scenario::{Expect, Guest, Nic, Scenario};
 
 use crate::network::{Simulation, Weather};
 
@@ -38,4 +38,19 @@ fn fulfils(report: &GuestReport, expect: &Expect, ipv6: bool) -> bool {
         && report.problem.as_ref().map(|problem| problem.code.to_string()) == expect.problem
         && expect.also.iter().all(|ip| listed.clone().any(|address| address.ip == *ip))
         && expect.says.iter().all(|words| message.contains(words))
+}
+
+/// No file, since a real kernel sends that ARP only for the first of two quick questions.
+#[test]
+fn a_guests_arp_for_its_dead_gateway_keeps_a_vip_from_passing_for_its_address() {
+    let addresses = ["10.8.0.79/24", "198.18.0.52/24"].map(|net| net.parse().unwrap()).into();
+    let guest =
+        Guest { vmid: 200, nics: vec![Nic { addresses, ..Nic::default() }], ..Guest::default() };
+    let scenario = Scenario { guests: vec![guest], ..Scenario::default() };
+    let mut simulation = Simulation::new(&scenario, Weather::default());
+    assert_eq!(
+        simulation.run().reports[&200].problem.as_ref().unwrap().message,
+        "net0 answers for 10.8.0.79, 198.18.0.52, and sends from 198.18.0.52, 10.8.0.79; \
+         name its address in ipconfig0 or with --known"
+    );
 }

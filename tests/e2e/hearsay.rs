@@ -1,0 +1,136 @@
+//! `pvelink ip` with the API: agents, containers, IPAM and static configs.
+
+use std::process::Command;
+
+use pvelink_tests::{Lab, Run, lab};
+use serde_json::{Value, json};
+
+fn with_only_a_token(lab: &Lab, arguments: &[&str]) -> Command {
+    let mut command = lab.pvelink(&[&["ip", "--format", "json"], arguments].concat());
+    for variable in ["PVELINK_SSH", "PVELINK_SSH_KEY", "PVELINK_SSH_HOST_KEY"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// A VM that the probe cannot find: alone on its VLAN, and with no default route.
+fn start_hidden(lab: &Lab, vmid: u32, tag: u16) -> String {
+    lab.define("pve", vmid, &format!("net0: virtio=BC:24:11:00:00:{tag},bridge=vmbr0,tag={tag}\n"));
+    lab.control(&["start", &vmid.to_string()]);
+    lab.sh(&vmid.to_string(), "ip route del default");
+    lab.address(vmid)
+}
+
+fn api_requests() -> String {
+    let mut log = Command::new(pvelink_tests::program("pvelink-lab"));
+    log.args(["api", "log"]).succeeds().stdout
+}
+
+fn addresses(report: &Value) -> &Value {
+    &report["nics"][0]["addresses"]
+}
+
+#[test]
+fn a_token_alone_gives_what_the_api_knows_and_says_how_to_get_the_rest() {
+    for version in ["8", "9"] {
+        pvelink_tests::try_lab(version, &["--guests", "2", "--pve", version], token_alone).unwrap();
+    }
+}
+
+fn token_alone(lab: &Lab) {
+    lab.control(&["api", "agent", "200", "alive"]);
+    lab.define(
+        "pve",
+        202,
+        "ipconfig0: ip=198.18.0.22/24\nnet0: virtio=BC:24:11:00:00:22,bridge=vmbr0\n",
+    );
+    lab.define("pve", 203, "net0: virtio=BC:24:11:00:00:23,bridge=vnet1\n");
+    let container =
+        "hostname: ct\nnet0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:24,ip=dhcp,type=veth\n";
+    std::fs::write(lab.file("pve", "/etc/pve/nodes/pve/lxc/204.conf"), container).unwrap();
+    lab.control(&["refresh"]);
+    lab.control(&["api", "ipam", "203", "198.19.40.23"]);
+    for vmid in ["202", "203", "204"] {
+        lab.control(&["start", vmid]);
+    }
+
+    let found = with_only_a_token(lab, &[]).succeeds();
+    for (vmid, source) in [(200, "agent"), (204, "container")] {
+        let (report, ip) = (found.guest(vmid), lab.address(vmid));
+        assert_eq!(report["ipv4"], ip);
+        assert_eq!(
+            addresses(&report),
+            &json!([{"ip": ip, "source": source, "verified": true, "primary": "only"}])
+        );
+    }
+    for (vmid, source, ip) in [(202, "config", "198.18.0.22"), (203, "ipam", "198.19.40.23")] {
+        let report = found.guest(vmid);
+        assert_eq!(
+            (&report["ipv4"], &report["problem"]["code"]),
+            (&Value::Null, &json!("unverified"))
+        );
+        assert_eq!(
+            addresses(&report),
+            &json!([{"ip": ip, "source": source, "verified": false, "primary": null}])
+        );
+        assert_eq!(
+            with_only_a_token(lab, &[&vmid.to_string(), "--unverified"]).succeeds().guest(vmid)["ipv4"],
+            ip
+        );
+    }
+    assert_eq!(
+        found.guest(201)["problem"]["message"],
+        "it has no guest agent; to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE"
+    );
+    // No wait could help, so there is none. An unverified address does not make it a success.
+    with_only_a_token(lab, &["202", "--unverified", "--wait=24h"]).exits(3);
+}
+
+#[test]
+fn an_agent_that_reports_a_vip_too_gives_no_answer_unless_the_address_is_known() {
+    lab(&["--guests", "1"], |lab| {
+        let own = lab.address(200);
+        lab.control(&["api", "agent", "200", "alive"]);
+        lab.sh("200", "ip address add 198.18.0.9/32 dev eth0");
+        let report = with_only_a_token(lab, &["200"]).exits(3).guest(200);
+        assert_eq!(report["problem"]["code"], "ambiguous");
+        let known = with_only_a_token(lab, &["200", "--strict", "--known", &format!("200={own}")])
+            .succeeds();
+        assert_eq!(known.guest(200)["ipv4"], own);
+    });
+}
+
+#[test]
+fn an_agent_finds_a_guest_that_the_probe_cannot() {
+    lab(&[], |lab| {
+        let ip = start_hidden(lab, 200, 20);
+        let ask = || lab.pvelink(&["ip", "200", "--format", "json"]);
+        assert_eq!(ask().exits(3).guest(200)["problem"]["code"], "silent");
+        lab.control(&["api", "agent", "200", "alive"]);
+        let report = ask().succeeds().guest(200);
+        assert_eq!(
+            (&report["ipv4"], &addresses(&report)[0]["source"]),
+            (&json!(ip), &json!("agent"))
+        );
+    });
+}
+
+#[test]
+fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
+    lab(&["--guests", "4"], |lab| {
+        let truth = lab.truth();
+        for vmid in ["200", "201", "202", "203"] {
+            lab.control(&["api", "agent", vmid, "dead"]);
+        }
+        assert_eq!(lab.pvelink(&["ip", "--format", "map"]).succeeds().json(), truth);
+        assert_eq!(api_requests(), "");
+
+        // Nor does that of a guest which it has not found, even if the call would never return.
+        start_hidden(lab, 204, 20);
+        lab.control(&["api", "agent", "204", "dead"]);
+        lab.control(&["api", "fault", "delay", "--seconds", "600", "--path", "*/agent/*"]);
+        let found = lab.pvelink(&["ip", "--format", "map", "-vv"]).succeeds();
+        assert_eq!(found.json(), truth);
+        assert!(!found.stderr.contains("596"), "it waited for the API to give up:\n{found}");
+    });
+}
