@@ -1,5 +1,7 @@
 //! What the API knows of a guest's addresses: its agent, its container, IPAM and its config.
 
+pub(super) mod agent;
+
 use std::net::IpAddr;
 use std::time::Duration;
 

@@ -15,6 +15,7 @@ use pvelink_model::{Guest, GuestReport, Question, SelectError, Selector, Status,
 use tokio::time::{Instant, sleep_until};
 
 pub use answer::shared_macs;
+pub use hearsay::agent::ask_agent;
 use search::Search;
 
 /// How long past the end of a wait a source may take over its first answer.

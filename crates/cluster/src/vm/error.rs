@@ -18,6 +18,10 @@ pub enum Error {
          fix: allow the reboot, or stop the VM first", keys = listed(.1)
     )]
     NeedsReboot(Vmid, Vec<String>),
+    #[error(
+        "what {wanted} is to hold is in {ignored}, which is to be left alone\nfix: stop ignoring {ignored}"
+    )]
+    Ignored { ignored: Slot, wanted: Slot },
     /// Something that the VM needs does not exist, or is hidden from the login.
     #[error("{message}")]
     Missing { subject: Subject, message: String },

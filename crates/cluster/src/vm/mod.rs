@@ -72,7 +72,11 @@ impl Vms {
 
 /// Counts the attempts at something that lost its reply or a race for a lock.
 #[derive(Default)]
-struct Attempts(u32);
+struct Attempts {
+    failed: u32,
+    /// Whether an attempt may have taken effect, or may yet, though nobody saw it end.
+    is_in_doubt: bool,
+}
 
 impl Attempts {
     const MOST: u32 = 8;
@@ -82,11 +86,17 @@ impl Attempts {
         use pvelink_api::{Cause, Error::OutcomeUnknown};
         let is_passing = matches!(&error, Error::Api(error) if matches!(error, OutcomeUnknown { .. })
             || matches!(error.cause(), Some(Cause::LockTimeout | Cause::Changed | Cause::Locked)));
-        self.0 += 1;
-        if !is_passing || self.0 >= Self::MOST {
+        self.failed += 1;
+        self.is_in_doubt |= matches!(error, Error::Api(OutcomeUnknown { .. }));
+        // After a lost reply, a refusal may only mean that the first attempt has got there.
+        let is_passing = is_passing || std::mem::take(&mut self.is_in_doubt);
+        if !is_passing || self.failed >= Self::MOST {
             return Err(error);
         }
-        sleep(Duration::from_millis(fastrand::u64(25 << self.0..50 << self.0))).await;
+        sleep(Duration::from_millis(fastrand::u64(25 << self.failed..50 << self.failed))).await;
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

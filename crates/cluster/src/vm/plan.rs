@@ -43,8 +43,12 @@ impl Step {
                 // `storage:8` makes another disk each time, and a NIC with no MAC gets another.
                 let is_done = |key: &str, value: &str| match (vm.get(key), key.parse::<Slot>()) {
                     (None, _) => value.is_empty(),
-                    (Some(_), Ok(slot)) => Attached::parse(slot, value).is_request(),
-                    (Some(_), Err(_)) => {
+                    (Some(found), Ok(slot)) if !value.is_empty() => {
+                        let [found, written] = [found, value].map(|it| Attached::parse(slot, it));
+                        // Nor may a disk that has been moved meanwhile be exchanged for its old name.
+                        written.is_request() || found.holds_data() && found.file() != written.file()
+                    }
+                    (Some(_), _) => {
                         family(key) == "net"
                             && !value.is_empty()
                             && !setting::parts(key, value).contains_key("macaddr")
@@ -133,6 +137,11 @@ impl Draft<'_> {
             self.emptied.insert(slot.to_string(), String::new());
             if drive.holds_data() && self.new_slot_of(&drive).is_none() {
                 self.notices.push(Notice::Detach(slot, drive.file().to_owned()));
+            }
+        }
+        for (&ignored, drive) in &attached {
+            if let Some(wanted) = self.new_slot_of(drive).filter(|slot| *slot != ignored) {
+                return Err(Error::Ignored { ignored, wanted });
             }
         }
         for (&slot, drive) in &wanted.drives {

@@ -1,6 +1,6 @@
 //! What can be known to fail before anything is changed.
 
-use pvelink_api::{Listed, VmConfig, VmPath};
+use pvelink_api::{Listed, Login, VmConfig, VmPath};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{NodeName, StorageId, VolumeId};
 
@@ -104,7 +104,9 @@ impl Vms {
                 let templates = all.iter().filter(|vm| vm.guest.template);
                 let seen = choice(templates.filter_map(|vm| vm.guest.name.as_ref()));
                 let what = format!("the template {name}");
-                return Err(self.missing(Subject::Source, &what, "VM.Audit on /vms", &seen));
+                let right =
+                    Right { privilege: "VM.Audit", path: "/vms".into(), role: "PVETemplateUser" };
+                return Err(self.missing(Subject::Source, &what, &right, &seen));
             }
             _ => {
                 let vmids = found.iter().map(|vm| vm.guest.vmid).collect();
@@ -191,7 +193,7 @@ impl Vms {
             return Ok(());
         }
         let (subject, bridge) = (Subject::Key(key.to_owned(), "bridge"), excerpt(bridge));
-        let right = format!("SDN.Use on /sdn/zones/localnetwork/{bridge}");
+        let right = Right { privilege: "SDN.Use", path: "/sdn/zones".into(), role: "PVESDNUser" };
         let what = format!("the bridge {bridge} on {node}");
         Err(self.missing(subject, &what, &right, &choice(bridges.iter())))
     }
@@ -220,7 +222,8 @@ impl Vms {
             None if content == "snippets" && !self.sees_snippets(storage).await? => Ok(()),
             None => {
                 let fit = storages.iter().filter(|found| found.content.contains(content));
-                let right = format!("Datastore.AllocateSpace on /storage/{storage}");
+                let (privilege, path) = ("Datastore.AllocateSpace", format!("/storage/{storage}"));
+                let right = Right { privilege, path, role: "PVEDatastoreUser" };
                 let what = format!("the storage {storage} on {node}");
                 Err(self.missing(subject, &what, &right, &choice(fit.map(|found| &found.id))))
             }
@@ -253,14 +256,26 @@ impl Vms {
     }
 
     /// Proxmox hides what a login has no right to, so that cannot be told from its absence.
-    fn missing(&self, subject: Subject, what: &str, right: &str, seen: &str) -> Error {
+    fn missing(&self, subject: Subject, what: &str, right: &Right, seen: &str) -> Error {
+        let Right { privilege, path, role } = right;
         let login = self.api.credentials().login();
+        let grantee = match &login {
+            Login::Token(token) => format!("--tokens '{token}'"),
+            Login::User(user) => format!("--users '{user}'"),
+        };
         let message = format!(
-            "{what} does not exist\nOr else it is hidden from {login}, for want of {right}.\n\
-             fix: make it, or run `pvelink doctor` to check the rights{seen}"
+            "{what} does not exist\nOr else {login} lacks {privilege} on {path}, which this would grant: \
+             pveum acl modify {path} --roles {role} {grantee}\nfix: make it{seen}"
         );
         Error::Missing { subject, message }
     }
+}
+
+/// What it takes to see something, and a role of Proxmox's own that has it.
+struct Right {
+    privilege: &'static str,
+    path: String,
+    role: &'static str,
 }
 
 /// The end of a `fix:` line that offers the first few of `names`.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use pvelink_model::{Mac, Slot, property::is_on};
 
 /// The parts of a property string by name. In a wish, an empty value asks for the default.
@@ -17,6 +17,9 @@ pub enum Wish {
     /// Some of its parts. The others stay as they are, which is how a NIC keeps its MAC.
     Parts(Parts),
 }
+
+/// What is percent-encoded inside `sshkeys`.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// How Proxmox shows any password.
 const HIDDEN: &str = "**********";
@@ -225,7 +228,7 @@ impl Wish {
             .then(|| text.clone()),
             Self::Whole(text) if satisfies(key, "", text, &whole(key, stored)) => None,
             Self::Whole(text) if key == "sshkeys" => {
-                Some(utf8_percent_encode(&tidy(key, text), NON_ALPHANUMERIC).to_string())
+                Some(utf8_percent_encode(&tidy(key, text), ESCAPED).to_string())
             }
             Self::Whole(text) => Some(tidy(key, text)),
             Self::Parts(wished) => {

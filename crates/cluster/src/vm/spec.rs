@@ -140,7 +140,7 @@ impl Vm {
 
     /// Whether a task that will end by itself holds it.
     pub(super) fn is_busy(&self) -> bool {
-        matches!(self.get("lock"), Some("clone" | "create" | "migrate"))
+        matches!(self.get("lock"), Some("clone" | "create" | "migrate" | "destroyed"))
     }
 
     /// `None` while it is being made, and does not show yet.

@@ -4,11 +4,15 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use pvelink_cluster::addresses::{Request, Sources, find};
-use pvelink_cluster::vm::Vm;
+use pvelink_api::Client;
+use pvelink_cluster::addresses::{Request, Sources, ask_agent, find};
 use pvelink_cluster::vm::setting::parts;
-use pvelink_model::{Code, GuestConfig, GuestKind, GuestReport, Known, Question, Selector};
+use pvelink_cluster::vm::{Vm, VmPath};
+use pvelink_model::{
+    Code, Guest, GuestConfig, GuestKind, GuestReport, Known, Primary, Question, Selector,
+};
 use pvelink_tfplugin::{Call, Diagnostic, Value};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::spec::{argument, is_on, parsed};
@@ -19,10 +23,12 @@ pub const ADDRESSES: [&str; 4] =
 
 /// A search for one VM's addresses.
 pub struct Search<'a> {
-    pub context: &'a Context,
-    pub vm: &'a Vm,
-    pub arguments: &'a Value,
-    pub call: &'a Call,
+    context: &'a Context,
+    vm: &'a Vm,
+    arguments: &'a Value,
+    call: &'a Call,
+    /// One answer of the agent serves both families.
+    told: OnceCell<GuestReport>,
 }
 
 /// What a search said: a report, or why there is none.
@@ -40,7 +46,11 @@ pub fn store(value: &mut Value, [ipv4, ipv6]: [Option<IpAddr>; 2]) {
     }
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(context: &'a Context, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
+        Self { context, vm, arguments, call, told: OnceCell::new() }
+    }
+
     fn is_on(&self, name: &str) -> bool {
         is_on(self.arguments, name)
     }
@@ -85,16 +95,17 @@ impl Search<'_> {
         let mut found = [None, None];
         for ipv6 in [false, true].into_iter().filter(|ipv6| !self.is_skipped(*ipv6)) {
             let configured = self.configured(ipv6);
-            let question = Question { ipv6, ..Question::default() };
             found[usize::from(ipv6)] = if !self.is_wanted(ipv6) {
                 let looks = configured.is_none() && self.is_likely(ipv6) && found[0].is_some();
-                if looks { address(&self.ask(question, None).await, ipv6) } else { configured }
+                if looks { address(&self.ask_once(ipv6, false).await, ipv6) } else { configured }
             } else if configured.is_some() && port.is_none() {
                 configured
             } else {
-                let question = Question { port: port.take(), ..question };
+                let question = Question { ipv6, port: port.take(), ..Question::default() };
                 let left = end.saturating_duration_since(Instant::now());
-                let answer = self.ask(question, Some(left).filter(|_| self.is_connected())).await;
+                let answer = self
+                    .search(question, self.agent(), Some(left).filter(|_| self.is_connected()))
+                    .await;
                 let address = address(&answer, ipv6);
                 if address.is_none() {
                     self.complain(&answer, ipv6);
@@ -138,8 +149,7 @@ impl Search<'_> {
         {
             return configured;
         }
-        let known = last.into_iter().map(|ip| Known { vmid, ip }).collect();
-        let answer = self.ask(Question { ipv6, known, ..Question::default() }, None).await;
+        let answer = self.ask_once(ipv6, last.is_some() || self.is_wanted(ipv6)).await;
         let (None, Some(last)) = (address(&answer, ipv6), last) else {
             return address(&answer, ipv6);
         };
@@ -171,10 +181,47 @@ impl Search<'_> {
         self.config().nics.iter().any(pvelink_model::NicConfig::is_connected)
     }
 
-    async fn ask(&self, mut question: Question, wait: Option<Duration>) -> Answer {
+    /// Asks the node, and the agent only if that leaves a doubt: a dead one takes 3 s to find out.
+    /// An address that does not `matter` is not worth that, unless there is no node to ask.
+    async fn ask_once(&self, ipv6: bool, matters: bool) -> Answer {
+        let VmPath { node, vmid } = self.vm.path.clone();
+        let last = ADDRESSES[..2].iter().filter_map(|name| parsed(&self.arguments[*name]));
+        let known: Vec<Known> = last.map(|ip| Known { vmid, ip }).collect();
+        let question = Question { ipv6, known, ..Question::default() };
+        let probed = self.search(question.clone(), None, None).await;
+        let is_open = matters
+            && matches!(
+                code(&probed),
+                Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable)
+            );
+        let Some(api) = self.agent().filter(|_| is_open || probed.is_err()) else { return probed };
+        let (kind, tags) = (GuestKind::Qemu, Vec::new());
+        let guest = Guest { vmid, name: None, kind, node, tags, pool: None, template: false };
+        let (config, question) = (self.config(), Question { ipv6: false, ..question });
+        let mut told =
+            self.told.get_or_init(|| ask_agent(api, guest, &config, question)).await.clone();
+        let is_enough = |why: Primary| why.is_strict() || !self.is_on("strict_address");
+        let primary = told.chosen_nic().and_then(|nic| nic.primary(ipv6)).copied();
+        match primary.filter(|address| address.primary.is_some_and(is_enough)) {
+            Some(address) => told.set_address(address.ip),
+            None if probed.is_ok() => return probed,
+            None => told.clear_address(ipv6),
+        }
+        Ok(told)
+    }
+
+    fn agent(&self) -> Option<Client> {
+        self.context.api().ok().filter(|_| self.config().agent)
+    }
+
+    async fn search(
+        &self,
+        mut question: Question,
+        agent: Option<Client>,
+        wait: Option<Duration>,
+    ) -> Answer {
         let headline = |diagnostic: Diagnostic| diagnostic.summary;
         question.subnets.clone_from(&self.context.settings().map_err(headline)?.subnets);
-        let agent = self.context.api().ok().filter(|_| self.config().agent);
         let sources = match (self.context.nodes().await, agent) {
             (Some(Ok(nodes)), agent) => Sources::Probe(nodes, agent),
             (_, Some(api)) => Sources::Api(api),

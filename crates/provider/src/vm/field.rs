@@ -229,7 +229,8 @@ impl Field {
     }
 
     fn is_inherited(&self) -> bool {
-        !self.is_computed() && self.target.as_ref().is_some_and(|(key, _)| key != "name")
+        !self.is_computed()
+            && self.target.as_ref().is_some_and(|(key, _)| key != "name" && !is_derived(key))
     }
 
     fn description(&self) -> String {

@@ -119,7 +119,7 @@ impl VmQemu {
     }
 
     fn search<'a>(&'a self, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Search<'a> {
-        Search { context: &self.context, vm, arguments, call }
+        Search::new(&self.context, vm, arguments, call)
     }
 
     /// Says what applying `planned` would do to the VM, and refuses what cannot be done.
@@ -132,6 +132,15 @@ impl VmQemu {
     ) -> Result<(), Diagnostic> {
         let (wanted, before) = imported.specs(planned, prior);
         let is_known = config.is_wholly_known();
+        if !walk::has_known_shape(config) {
+            if !prior.is_null() {
+                call.report(Diagnostic::warning(
+                    "some of a VM's blocks are known only after apply\n\
+                     So this plan cannot say whether it will be rebooted, or a disk detached.",
+                ));
+            }
+            return Ok(());
+        }
         let outcome = if prior.is_null() {
             let origin = spec::origin(planned);
             if config["clone"].is_unknown() || config["clone_id"].is_unknown() {
@@ -146,8 +155,8 @@ impl VmQemu {
             Err(error @ Error::Shrink { .. }) => return Err(pointed(&error, planned)),
             // An unknown value can look like a change, or like a name that does not exist.
             Err(_) if !is_known => {}
-            // Another resource of this plan may yet make it.
-            Err(error @ (Error::Missing { .. } | Error::Api(_))) => {
+            // Another resource of this plan may yet mend it.
+            Err(error @ (Error::Missing { .. } | Error::Ambiguous { .. } | Error::Api(_))) => {
                 let Diagnostic { summary, detail, path, .. } = pointed(&error, planned);
                 call.report(Diagnostic::warning(format!("{summary}\n{detail}")).at(path));
             }
@@ -309,3 +318,6 @@ fn stranger(identity: &Identity) -> Diagnostic {
         identity.path.vmid
     ))
 }
+
+#[cfg(test)]
+mod tests;

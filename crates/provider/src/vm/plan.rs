@@ -275,8 +275,11 @@ fn follows(target: &Target, wanted: &str, stored: &str) -> bool {
 
 /// The plan for an attribute that does not apply where it stands.
 fn idle(item: &Item, field: &Field, stored: Option<Value>) -> Value {
+    let is_open = ["slot", "type", "passthrough"].iter().any(|name| item.value[*name].is_unknown());
     match (item.get(field), &field.unset) {
         (Value::Null, _) if item.is_root() => stored.filter(is_zero).into(),
+        // Terraform plans again once the device is known, and then only an unknown may differ.
+        (Value::Null, _) if is_open || item.device.is_none() => Value::Unknown,
         (Value::Null, Unset::Default(default)) => default.clone(),
         (Value::Null, _) => field.decode(""),
         (given, _) => given.clone(),
@@ -286,7 +289,6 @@ fn idle(item: &Item, field: &Field, stored: Option<Value>) -> Value {
 /// The plan for an attribute that the configuration leaves out.
 fn unset(field: &Field, stored: Option<Value>, is_found: bool) -> Value {
     match (&field.unset, stored) {
-        (Unset::Alternative, Some(stored)) if is_found && field.name.starts_with("ha") => stored,
         (Unset::Alternative, _) => Value::Null,
         (Unset::Keep, Some(stored)) => stored,
         (Unset::Keep, None) if field.is_computed() => Value::Unknown,
@@ -299,8 +301,6 @@ fn unset(field: &Field, stored: Option<Value>, is_found: bool) -> Value {
             stored
         }
         (Unset::Default(default), _) => default.clone(),
-        (_, stored) => {
-            stored.filter(|stored| field.encode(stored) == field.encode(&Value::Null)).into()
-        }
+        (_, stored) => stored.filter(is_zero).into(),
     }
 }

@@ -184,10 +184,6 @@ pub fn import(vm: &Vm) -> Value {
     if vm.get("cpu").is_some_and(|cpu| cpu.contains("flags=")) {
         inside(cpu, "flags");
     }
-    if vm.ha.is_some() {
-        shape.set("hastate", PICKED);
-        shape.set("hagroup", PICKED);
-    }
     for (key, text) in &vm.config.keys {
         let id = ("id", key[family(key).len()..].parse::<u32>().ok().into());
         let (name, attributes) = match family(key) {

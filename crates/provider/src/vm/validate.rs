@@ -10,13 +10,12 @@ use super::field::{Codec, Field, Kind, Rule, Unset, is_zero};
 use super::walk::{Item, items};
 
 /// Top-level names of which only one may be set.
-const EXCLUSIVE: [&[&str]; 7] = [
+const EXCLUSIVE: [&[&str]; 6] = [
     &["clone", "clone_id", "pxe"],
     &["disk", "disks"],
     &["hostpci", "pci", "pcis"],
     &["usb", "usbs"],
     &["target_node", "target_nodes"],
-    &["skip_ipv4", "skip_ipv6"],
     &["skip_ipv6", "wait_for_ipv6"],
 ];
 

@@ -116,6 +116,15 @@ pub fn items(value: &Value) -> Vec<Item<'_>> {
     items
 }
 
+/// Whether it is known which blocks there are, and which device each declares.
+pub fn has_known_shape(value: &Value) -> bool {
+    items(value).iter().all(|item| {
+        let blocks = item.group.groups.iter().map(|group| group.name.as_str());
+        let mut names = blocks.chain(["id", "slot"].into_iter().filter(|_| !item.is_root()));
+        names.all(|name| !item.value[name].is_unknown())
+    })
+}
+
 /// A copy of `value`, with the attributes that `edit` gives for each block. `None` drops the block.
 pub fn rewrite(value: &Value, edit: &mut dyn FnMut(&Item) -> Option<Value>) -> Value {
     fn copy(item: &Item, edit: &mut dyn FnMut(&Item) -> Option<Value>) -> Option<Value> {

@@ -79,6 +79,7 @@ fn rng() -> Group {
 fn smbios() -> Group {
     let names = ["family", "manufacturer", "product", "serial", "sku", "version"];
     group("smbios", "What the firmware says about the machine. It is always in the state.")
+        .repeated(Nesting::List, 0)
         .device(Key::Fixed("smbios1".into()))
         .kept()
         .fields(names.map(|name| field(name, Text, "Any text.").part(name)))

@@ -47,11 +47,11 @@ fn general() -> Vec<Field> {
             .default(false),
         field("hastate", Text, "Puts the VM under the HA manager, with this requested state.")
             .key("@ha-state")
-            .unset(Alternative)
+            .unset(Inherit)
             .one_of(HA_STATES),
         field("hagroup", Text, "The HA group (Proxmox 8). It needs `hastate`.")
             .key("@ha-group")
-            .unset(Alternative),
+            .unset(Inherit),
         field("vm_state", Text, "`started` starts a new VM, and leaves it alone from then on.")
             .key("@power")
             .default("running")

@@ -1,0 +1,267 @@
+//! The planner, against a VM that follows Proxmox's rules for config writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use pvelink_api::{Keys, VmConfig};
+use pvelink_model::{DiskSize, Slot};
+
+use super::setting::{Parts, Wish, join, parts};
+use super::*;
+
+const TEMPLATE: &str = "name: web|boot: order=scsi0|scsi0: a:vm-100-disk-0,size=2G|ciuser: baked|\
+    ide2: a:vm-100-cloudinit,media=cdrom|net0: virtio=BC:24:11:00:00:00,bridge=vmbr0,trunks=5";
+
+fn vm(config: &str, running: bool) -> Vm {
+    let pair = |line: &str| line.split_once(": ").map(|(k, v)| (k.to_owned(), v.to_owned()));
+    let keys = config.split('|').filter_map(pair).collect();
+    let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
+    Vm { running, ..Vm::stopped(path, VmConfig { keys, ..VmConfig::default() }) }
+}
+
+fn disk(storage: &str, gib: u32, options: &str) -> Drive {
+    let (storage, size) = (storage.parse().unwrap(), gib.to_string().parse().ok());
+    Drive::Disk(Disk { storage, size, format: None, options: parts("", options) })
+}
+
+fn drives<const N: usize>(drives: [(&str, Drive); N]) -> Spec {
+    Spec { drives: drives.map(|(s, drive)| (s.parse().unwrap(), drive)).into(), ..Spec::default() }
+}
+
+fn whole(key: &str, value: &str) -> Spec {
+    Spec { settings: [(key.to_owned(), Wish::Whole(value.to_owned()))].into(), ..Spec::default() }
+}
+
+fn configure(key: &str, value: &str) -> Step {
+    Step::Configure(Keys::from([(key.to_owned(), value.to_owned())]))
+}
+
+/// A VM whose volumes and MACs are numbered, so that each can be followed.
+struct Simulated {
+    vm: Vm,
+    made: u32,
+}
+
+impl Simulated {
+    fn take(&mut self, step: &Step) {
+        match step {
+            Step::Configure(keys) => keys.iter().for_each(|(key, value)| self.write(key, value)),
+            Step::Move { slot, storage, .. } => self.edit(*slot, |parts| {
+                let name = parts["file"].split_once(':').unwrap().1;
+                parts.insert("file".into(), format!("{storage}:{name}"));
+            }),
+            Step::Grow { slot, size } => self.edit(*slot, |parts| {
+                assert!(DiskSize::from_config(&parts["size"]).unwrap() < *size);
+                parts.insert("size".into(), size.to_string());
+            }),
+            Step::Pool(pool) => self.vm.pool.clone_from(pool),
+            Step::Ha(ha) => self.vm.ha.clone_from(ha),
+            Step::ShutDown => assert!(std::mem::replace(&mut self.vm.running, false)),
+            Step::Start => assert!(!std::mem::replace(&mut self.vm.running, true)),
+        }
+    }
+
+    fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut Parts)) {
+        let mut parts = self.vm.drive(slot).unwrap().parts;
+        edit(&mut parts);
+        self.vm.config.keys.insert(slot.to_string(), join(&slot.to_string(), parts));
+    }
+
+    fn write(&mut self, key: &str, value: &str) {
+        assert!(!key.starts_with("unused"), "deleting {key} would destroy it");
+        self.made += 1;
+        let mut new = parts(key, value);
+        if let Ok(slot) = key.parse() {
+            let old = self.vm.drive(slot).filter(|old| old.medium == Medium::Disk);
+            if let Some(old) = old.filter(|old| new.get("file").is_none_or(|f| f != old.file())) {
+                self.vm.config.keys.insert(format!("unused{}", self.made), old.file().to_owned());
+            }
+            if let Some((storage, name)) = new.get("file").and_then(|f| f.split_once(':')) {
+                let (storage, name) = (storage.to_owned(), name.to_owned());
+                if name == "cloudinit" {
+                    assert!(!self.vm.has_cloud_init(), "its volume exists already");
+                    new.insert("file".into(), format!("{storage}:vm-100-cloudinit"));
+                } else if name.parse::<u32>().is_ok() {
+                    new.insert("file".into(), format!("{storage}:vm-100-disk-{}", self.made));
+                    new.insert("size".into(), format!("{name}G"));
+                }
+            }
+        } else if key.starts_with("net") && !value.is_empty() {
+            new.entry("macaddr".into())
+                .or_insert(format!("BC:24:11:00:00:{:02X}", self.made % 256));
+        }
+        let is_device = key.starts_with("net") || key.parse::<Slot>().is_ok();
+        let value = if is_device { join(key, new) } else { value.to_owned() };
+        self.vm.config.keys.insert(key.to_owned(), value);
+        self.vm.config.keys.retain(|_, value| !value.is_empty());
+    }
+
+    /// Where each volume of data is, by a name that a move does not change.
+    fn disks(&self) -> BTreeMap<String, String> {
+        let name = |text: &str| Some(text.split(',').next()?.split_once("-disk-")?.1.to_owned());
+        self.vm.config.keys.iter().filter_map(|(k, v)| Some((name(v)?, k.clone()))).collect()
+    }
+
+    fn macs(&self) -> BTreeMap<String, String> {
+        let mac = |(k, v): (&String, &String)| Some((k.clone(), parts(k, v).remove("macaddr")?));
+        self.vm.config.keys.iter().filter_map(mac).collect()
+    }
+}
+
+fn any_spec() -> impl Strategy<Value = Spec> {
+    let pick = |words: &'static [&'static str]| proptest::sample::select(words);
+    let drive = prop_oneof![
+        6 => (pick(&["a", "b"]), 2..6u32, pick(&["ssd=1", "ssd=0", "backup=0,ssd=0"]))
+            .prop_map(|(storage, gib, options)| disk(storage, gib, options)),
+        1 => pick(&["none", "a:iso/x.iso"]).prop_map(|iso| Drive::Cdrom(iso.to_owned())),
+        1 => pick(&["a", "b"]).prop_map(|storage| Drive::CloudInit(storage.parse().unwrap())),
+        1 => Just(Drive::Ignored),
+    ];
+    let slot = pick(&["scsi0", "scsi1", "ide2", "sata0"]).prop_map(|s| s.parse::<Slot>().unwrap());
+    let nic = (pick(&["virtio", "e1000"]), pick(&["vmbr0", "vmbr1"]), pick(&["", "20"])).prop_map(
+        |(model, bridge, tag)| {
+            Wish::Parts(parts("", &format!("model={model},bridge={bridge},tag={tag}")))
+        },
+    );
+    let nics =
+        prop::collection::btree_map(pick(&["net0", "net1"]).prop_map(String::from), nic, 0..3);
+    let text = pick(&["", "a", "b"]).prop_map(|text| Wish::Whole(text.to_owned()));
+    let keys = pick(&["ciuser", "tags", "description", "searchdomain"]).prop_map(String::from);
+    let texts = prop::collection::btree_map(keys, text, 0..4);
+    let power = prop_oneof![Just(Power::Running), Just(Power::Stopped), Just(Power::StartedOnce)];
+    (prop::collection::btree_map(slot, drive, 0..4), nics, texts, power).prop_map(
+        |(mut drives, mut settings, texts, power)| {
+            let mut seen = false;
+            drives.retain(|_, d| {
+                !matches!(d, Drive::CloudInit(_)) || !std::mem::replace(&mut seen, true)
+            });
+            settings.extend(texts);
+            Spec { settings, drives, power, ..Spec::default() }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_changes_lose_no_disk_renew_no_mac_and_leave_nothing_to_do(
+        specs in prop::collection::vec(any_spec(), 1..8),
+    ) {
+        let mut world = Simulated { vm: vm(TEMPLATE, false), made: 0 };
+        let mut before = None;
+        for wanted in specs {
+            let Plan { steps, notices } = match plan(&wanted, before.as_ref(), &world.vm) {
+                Err(Error::Shrink { .. } | Error::Ignored { .. }) => continue,
+                other => other.unwrap(),
+            };
+            let (disks, macs, was_running) = (world.disks(), world.macs(), world.vm.running);
+            for step in &steps {
+                world.take(step);
+            }
+            for (name, key) in &disks {
+                let now = world.disks().remove(name);
+                let is_told = |n: &Notice| matches!(n, Notice::Detach(s, _) if s.to_string() == *key);
+                prop_assert!(now.is_some(), "disk {name} is lost");
+                prop_assert_eq!(now.as_ref() != Some(key), notices.iter().any(is_told));
+            }
+            for (key, mac) in world.macs() {
+                prop_assert_eq!(macs.get(&key).unwrap_or(&mac), &mac);
+            }
+            let reboots = was_running && steps.contains(&Step::Start);
+            prop_assert_eq!(reboots, notices.iter().any(|n| matches!(n, Notice::Reboot(_))));
+            // With nothing declared before, every wish is compared with the VM itself.
+            prop_assert_eq!(plan(&wanted, Some(&Spec::default()), &world.vm).unwrap().steps, []);
+            before = Some(wanted);
+        }
+    }
+
+    #[test]
+    fn a_step_whose_reply_was_lost_makes_nothing_twice(wanted in any_spec()) {
+        let mut world = Simulated { vm: vm(TEMPLATE, false), made: 0 };
+        for step in plan(&wanted, None, &world.vm).map(|plan| plan.steps).unwrap_or_default() {
+            world.take(&step);
+            let once = world.vm.clone();
+            step.remaining(&world.vm).inspect(|rest| world.take(rest));
+            prop_assert_eq!(&world.vm, &once);
+        }
+    }
+}
+
+#[test]
+fn a_clone_that_declares_nothing_is_only_started() {
+    assert_eq!(plan(&Spec::default(), None, &vm(TEMPLATE, false)).unwrap().steps, [Step::Start]);
+}
+
+#[test]
+fn a_rewired_nic_keeps_its_mac_and_the_parts_that_nobody_declared() {
+    let wish = Wish::Parts(parts("", "model=e1000,bridge=vmbr1,firewall=0"));
+    let wanted = Spec { settings: [("net0".to_owned(), wish)].into(), ..Spec::default() };
+    let planned = plan(&wanted, Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
+    assert_eq!(planned.steps, [configure("net0", "e1000=BC:24:11:00:00:00,bridge=vmbr1,trunks=5")]);
+}
+
+#[test]
+fn a_cloud_init_drive_moves_while_the_vm_is_off() {
+    let wanted = drives([("scsi5", Drive::CloudInit("b".parse().unwrap()))]);
+    let planned = plan(&wanted, Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
+    let moves = [configure("ide2", ""), configure("scsi5", "b:cloudinit")];
+    assert_eq!(planned.steps, [&[Step::ShutDown][..], &moves, &[Step::Start]].concat());
+}
+
+#[test]
+fn a_disk_is_not_moved_under_a_pending_change_that_names_its_old_volume() {
+    let wanted = Spec { reboot: Reboot::Later, ..drives([("scsi0", disk("b", 2, "ssd=1"))]) };
+    let refusal = plan(&wanted, Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap_err();
+    assert!(matches!(refusal, Error::NeedsReboot(_, keys) if keys == ["scsi0"]));
+}
+
+#[test]
+fn a_volume_that_is_declared_elsewhere_leaves_its_slot_and_takes_the_boot_order_along() {
+    let file = "a:vm-100-disk-0".to_owned();
+    let wanted = drives([("ide3", Drive::Passthrough { file, options: Parts::new() })]);
+    let planned = plan(&wanted, None, &vm(TEMPLATE, false)).unwrap();
+    let written = [("scsi0", ""), ("ide3", "a:vm-100-disk-0"), ("boot", "order=ide3")];
+    assert_eq!(planned.steps[..3], written.map(|(key, value)| configure(key, value)));
+    assert_eq!(planned.notices, []);
+}
+
+#[test]
+fn a_smaller_disk_is_refused_but_one_that_the_storage_rounded_up_is_not() {
+    let sized = |size: &str| {
+        let Drive::Disk(disk) = disk("a", 1, "") else { unreachable!() };
+        let wanted = drives([("scsi0", Drive::Disk(Disk { size: size.parse().ok(), ..disk }))]);
+        plan(&wanted, None, &vm(TEMPLATE, true)).map(|plan| plan.steps).map_err(|e| e.to_string())
+    };
+    assert_eq!(sized("2046M"), Ok(vec![]));
+    assert!(sized("1G").unwrap_err().starts_with("scsi0 cannot shrink from 2G to 1G\n"));
+}
+
+#[test]
+fn only_what_a_running_vm_cannot_take_reboots_it() {
+    let changes = [("tags", "a"), ("onboot", "1"), ("name", "x"), ("cores", "2"), ("ciuser", "x")];
+    let reboots = |(key, value)| {
+        let planned = plan(&whole(key, value), Some(&Spec::default()), &vm(TEMPLATE, true));
+        planned.unwrap().steps.contains(&Step::ShutDown)
+    };
+    assert_eq!(changes.map(reboots), [false, false, false, true, true]);
+}
+
+#[test]
+fn other_spellings_of_a_value_are_no_change() {
+    let spellings = [
+        ("tags", "b,A", "a;b"),
+        ("nameserver", "192.0.2.53, 192.0.2.54", "192.0.2.53 192.0.2.54"),
+        ("ipconfig0", "gw=192.0.2.1, ip=192.0.2.9/24", "ip=192.0.2.9/24,gw=192.0.2.1"),
+        ("sshkeys", "\u{feff}  ssh-rsa  AA+/ me\r\n\r\n", "ssh-rsa%20AA%2B%2F%20me%0A"),
+        ("hotplug", "usb,disk,network", "1"),
+        ("description", "One \r\nTwo\n", "One\nTwo"),
+        ("machine", "q35", "pc-q35-9.0"),
+    ];
+    let changed: BTreeSet<_> = spellings
+        .iter()
+        .filter_map(|(key, wish, stored)| Wish::Whole((*wish).into()).change(key, Some(stored)))
+        .collect();
+    assert_eq!(changed, BTreeSet::new());
+}
