@@ -86,9 +86,9 @@ impl Proxy {
         let tunnel = async {
             let mut tcp = TcpStream::connect((self.origin.host.as_str(), self.origin.port)).await?;
             if self.is_socks {
-                self.socks(&mut tcp, to).await?
+                self.socks(&mut tcp, to).await?;
             } else {
-                self.http(&mut tcp, to).await?
+                self.http(&mut tcp, to).await?;
             }
             Ok(tcp)
         };

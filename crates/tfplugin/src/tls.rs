@@ -95,3 +95,50 @@ impl ClientCertVerifier for Pinned {
         schemes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertifiedKey, KeyPair};
+    use rustls::sign::SingleCertAndKey;
+    use rustls::{ClientConfig, RootCertStore};
+    use tokio::net::UnixStream;
+    use tokio_rustls::TlsConnector;
+
+    use super::*;
+
+    type Identity = CertifiedKey<KeyPair>;
+
+    /// `shown` is whose certificate the client shows, and whose key it signs with.
+    async fn is_served(pinned: &Identity, shown: Option<(&Identity, &Identity)>) -> bool {
+        let (acceptor, own) = acceptor(&pinned.cert.pem()).unwrap();
+        let provider = acceptor.config().crypto_provider().clone();
+        let mut roots = RootCertStore::empty();
+        roots.add(own).unwrap();
+        let config = ClientConfig::builder_with_provider(provider.clone());
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let config = match shown {
+            None => config.with_no_client_auth(),
+            Some((holder, signer)) => {
+                let key = PrivatePkcs8KeyDer::from(signer.signing_key.serialize_der());
+                let key = provider.key_provider.load_private_key(key.into()).unwrap();
+                let key = rustls::sign::CertifiedKey::new(vec![holder.cert.der().clone()], key);
+                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
+            }
+        };
+        let (near, far) = UnixStream::pair().unwrap();
+        let client =
+            TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), far);
+        tokio::join!(acceptor.accept(near), client).0.is_ok()
+    }
+
+    #[tokio::test]
+    async fn only_the_holder_of_the_pinned_certificate_is_served() {
+        let [ours, other] =
+            [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+        assert!(is_served(&ours, Some((&ours, &ours))).await);
+        assert!(!is_served(&ours, Some((&other, &other))).await);
+        assert!(!is_served(&ours, Some((&ours, &other))).await);
+        assert!(!is_served(&ours, None).await);
+    }
+}

@@ -3,7 +3,7 @@
 
 mod doctor;
 mod living;
-mod secrets;
+pub mod secrets;
 mod trust;
 
 use std::path::PathBuf;

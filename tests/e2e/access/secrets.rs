@@ -12,13 +12,13 @@ const PATH: &str = "secret/proxmox/terraform";
 const ROOT_TOKEN: &str = "the-vault-root-token";
 
 /// `vault server -dev`, on the lab's own loopback.
-struct Vault {
-    variables: Vec<(&'static str, String)>,
+pub struct Vault {
+    pub variables: Vec<(&'static str, String)>,
     _server: Running,
 }
 
 impl Vault {
-    fn start(tls: bool) -> Self {
+    pub fn start(tls: bool) -> Self {
         let folder = empty_home();
         let mut server = Command::new("vault");
         server
@@ -41,12 +41,12 @@ impl Vault {
         vault
     }
 
-    fn with(&self, mut command: Command) -> Command {
+    pub fn with(&self, mut command: Command) -> Command {
         command.envs(self.variables.clone());
         command
     }
 
-    fn cli(&self, arguments: &[&str]) -> Command {
+    pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut command = self.with(Command::new("vault"));
         command.args(arguments);
         command

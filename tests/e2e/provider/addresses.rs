@@ -1,15 +1,58 @@
 //! `proxmox_addresses`.
 
+use pvelink_tests::Run;
 use pvelink_tests::terraform::under_both;
-
-use super::ALL;
+use serde_json::json;
 
 #[test]
-fn after_setup_a_project_needs_no_provider_block() {
+fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for() {
     under_both(&["--guests", "3"], |lab, project| {
-        project.write(ALL);
-        project.apply();
-        assert_eq!(project.output("addresses"), lab.truth());
-        project.destroy();
+        let config = "name: db\ntags: a;b\nnet0: virtio=BC:24:11:00:03:00,bridge=vmbr0\n\
+                      net1: virtio=BC:24:11:00:03:01,bridge=vmbr1\n";
+        lab.define("pve", 300, config);
+        lab.control(&["start", "300"]);
+        lab.sh("pve", "pvesh set /pools/lab --vms 201");
+        lab.control(&["stop", "202"]);
+        project.write(
+            r#"
+            data "proxmox_addresses" "some" {
+              for_each = {
+                all = {}, vmid = { vmids = [200] }, name = { names = ["vm-201", "d*"] }
+                tag = { tags = ["b"] }, pool = { pool = "lab" }, none = { vmids = [] }
+              }
+              vmids = try(each.value.vmids, null)
+              names = try(each.value.names, null)
+              tags  = try(each.value.tags, null)
+              pool  = try(each.value.pool, null)
+            }
+            output "vmids" { value = { for key, it in data.proxmox_addresses.some : key => keys(it.guests) } }
+            output "all" { value = data.proxmox_addresses.some["all"] }
+            "#,
+        );
+        let applied = project.command(&["apply", "-auto-approve"]).succeeds();
+        applied.says("Warning: guest 202 has no address").says("202 (vm-202): stopped:");
+        let vmids = json!({
+            "all": ["200", "201", "202", "300"], "vmid": ["200"], "name": ["201", "300"],
+            "tag": ["300"], "pool": ["201"], "none": [],
+        });
+        assert_eq!(project.output("vmids"), vmids);
+        let all = project.output("all");
+        assert_eq!(all["addresses"], lab.truth());
+        assert_eq!(all["guests"]["202"]["problem"]["code"], "stopped");
+        let nics = &all["guests"]["300"]["nics"];
+        assert_eq!(nics[0]["addresses"][0]["ip"], lab.address(300));
+        assert_eq!([&nics[1]["mac"], &nics[1]["bridge"]], ["BC:24:11:00:03:01", "vmbr1"]);
+
+        project.write(
+            r#"
+            data "proxmox_addresses" "waited" {
+              vmids = [202]
+              wait  = "1s"
+            }
+            data "proxmox_addresses" "misspelt" { names = ["bd"] }
+            "#,
+        );
+        let refused = project.command(&["plan"]).exits(1);
+        refused.says("Error: guest 202 has no address within 1s").says("no guest matches 'bd'");
     });
 }

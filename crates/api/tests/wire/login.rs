@@ -92,3 +92,15 @@ async fn a_reply_of_the_wrong_shape_is_not_quoted() {
     let error = client(&script, None).version().await.unwrap_err();
     assert!(!format!("{error} {error:?}").contains("secret"), "{error}");
 }
+
+#[tokio::test]
+async fn extra_headers_go_with_every_request_and_never_replace_the_login() {
+    let script = Script::play([version()]).await;
+    let headers = "X-Gate, open ,Authorization,other".parse().unwrap();
+    let detour = pvelink_api::Detour { headers, proxy: None };
+    let credentials = script.client().credentials().clone();
+    Client::by_detour(vec![script.server()], credentials, detour).version().await.unwrap();
+    let sent = &script.seen()[0].headers;
+    assert!(sent.contains("x-gate: open\r\n") && sent.contains("authorization: PVEAPIToken="));
+    assert!(!sent.contains("other"));
+}

@@ -66,9 +66,9 @@ fn without_comments(text: &str) -> String {
     let mut in_comment = false;
     let is_code = |line: &&str| {
         in_comment |= line.starts_with("/*");
-        let is_comment = in_comment || line.starts_with('#') || line.starts_with("//");
+        let skipped = in_comment || line.starts_with('#') || line.starts_with("//");
         in_comment &= !line.contains("*/");
-        !is_comment
+        !skipped
     };
     text.lines().map(str::trim).filter(is_code).collect()
 }
@@ -93,7 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn a_block_that_is_commented_out_or_has_our_folder_is_no_obstacle() {
+    fn a_block_that_skippeded_out_or_has_our_folder_is_no_obstacle() {
         assert_eq!(warnings(".terraformrc", "# provider_installation {}"), 0);
         assert_eq!(warnings(".terraformrc", "/*\nprovider_installation {}\n*/"), 0);
         assert_eq!(warnings(".tofurc", "provider_installation {\npath = \"/plugins\"\n}"), 0);

@@ -70,7 +70,7 @@ impl Installation {
     /// For all of the user's projects. It links to `program`, and so follows its upgrades.
     pub fn for_user(program: &Path, environment: &Environment) -> Result<Self, Error> {
         let home = Path::new(environment.get("HOME").ok_or(Error::NoHome)?);
-        let mut installation = Self::new(home.join(".terraform.d"), environment)?;
+        let mut installation = Self::new(&home.join(".terraform.d"), environment)?;
         installation.warnings.extend(cli_config::hidden_by(&installation.root, environment));
         let link = installation.folder_of(Platform::OWN).join("pvelink");
         // Someone may keep the program itself there.
@@ -93,7 +93,7 @@ impl Installation {
         if !project.is_dir() {
             return Err(Error::NoProject(project.to_owned()));
         }
-        let mut installation = Self::new(project.join("terraform.d"), environment)?;
+        let mut installation = Self::new(&project.join("terraform.d"), environment)?;
         for platform in Platform::ALL {
             let folder = installation.folder_of(platform);
             let bytes = match (release, platforms.contains(&platform)) {
@@ -115,8 +115,8 @@ impl Installation {
         Ok(installation)
     }
 
-    fn new(root: PathBuf, environment: &Environment) -> Result<Self, Error> {
-        let root = std::path::absolute(&root).map_err(at(&root))?;
+    fn new(root: &Path, environment: &Environment) -> Result<Self, Error> {
+        let root = std::path::absolute(root).map_err(at(root))?;
         let warnings = cli_config::overriding(&root.join("plugins"), environment);
         Ok(Self { root, warnings, files: Vec::new() })
     }

@@ -1,0 +1,72 @@
+//! The folders of `examples/` that use the provider.
+
+use pvelink_tests::terraform::{Project, under, under_both};
+use pvelink_tests::{Run, checkout};
+use serde_json::Value;
+
+fn copy(project: &Project, example: &str, files: &[&str]) {
+    for file in files {
+        let path = checkout().join("examples").join(example).join(file);
+        project.write_file(file, &std::fs::read_to_string(path).unwrap());
+    }
+}
+
+#[test]
+fn the_data_source_serves_under_its_own_name_beside_another_provider() {
+    under_both(&["--guests", "2"], |lab, project| {
+        // Its `main.tf` needs a provider from the registry. This stands for its VMs.
+        let example = checkout().join("examples/beside-another-provider/addresses.tf");
+        let example = std::fs::read_to_string(example).unwrap();
+        project.write_file(
+            "versions.tf",
+            &example.replace("proxmox = { source = \"bpg/proxmox\" }", ""),
+        );
+        project.write(
+            r#"
+            resource "terraform_data" "vms" { input = [200, 201] }
+            locals { vmids = terraform_data.vms.output }
+            "#,
+        );
+        project.apply();
+        assert_eq!(project.output("addresses"), lab.truth());
+    });
+}
+
+#[test]
+fn the_clones_come_back_with_their_leases() {
+    under("tofu", &[], |lab, project| {
+        copy(project, "clones", &["main.tf", "versions.tf"]);
+        project.write_file("terraform.tfvars", "vms = 2");
+        project.apply();
+        assert_eq!(project.output("addresses"), lab.truth());
+        assert_eq!(lab.truth().as_object().unwrap().len(), 2);
+        project.destroy();
+    });
+}
+
+#[test]
+fn a_talos_node_that_leaves_its_lease_for_a_static_address_changes_no_vm() {
+    under("terraform", &[], |lab, project| {
+        // `talos.tf` needs real Talos nodes.
+        copy(project, "talos", &["vms.tf"]);
+        let iso = lab.file("pve", "/var/lib/vz/template/iso/metal-amd64.iso");
+        std::fs::create_dir_all(iso.parent().unwrap()).unwrap();
+        std::fs::write(iso, "an image").unwrap();
+        project.command(&["apply", "-auto-approve"]).succeeds();
+        let mut addresses = lab.truth();
+        assert_eq!(addresses.as_object().unwrap().len(), 9);
+        assert_eq!(project.output("addresses"), addresses);
+
+        let free = (200..250).map(|host| format!("198.18.0.{host}"));
+        let address = free.into_iter().find(|ip| !addresses.to_string().contains(ip)).unwrap();
+        lab.sh("200", &format!("ip addr flush dev eth0; ip addr add {address}/24 dev eth0"));
+        project.command(&["plan", "-out=plan"]).succeeds();
+        let plan = project.command(&["show", "-json", "plan"]).succeeds().json();
+        let changes = plan["resource_changes"].as_array().unwrap();
+        let actions: Vec<&Value> = changes.iter().map(|it| &it["change"]["actions"][0]).collect();
+        assert_eq!(actions, ["no-op"; 9]);
+        addresses["200"] = address.into();
+        assert_eq!(plan["output_changes"]["addresses"]["after"], addresses);
+        project.destroy();
+    });
+}

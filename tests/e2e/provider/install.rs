@@ -1,0 +1,165 @@
+//! `pvelink provider install`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use pvelink_tests::terraform::{Project, TOOLS, home, write_script};
+use pvelink_tests::{Run, lab, program};
+
+use super::ALL;
+use crate::access::secrets::Vault;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn install(pvelink: &Path, options: &[&str]) -> Command {
+    let mut command = Command::new(pvelink);
+    command.args(["provider", "install"]).args(options).current_dir(home());
+    command.env_remove("TF_CLI_CONFIG_FILE");
+    command
+}
+
+fn sh(script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(home());
+    command
+}
+
+#[test]
+fn telmates_pins_are_found_and_their_lock_files_outlive_an_upgrade() {
+    lab(&[], |_| {
+        let (root, old) = (home().join(".terraform.d"), home().join("old"));
+        fs::copy(program("pvelink"), &old).unwrap();
+        sh("echo another build >> old").succeeds();
+        install(&old, &["--dry-run"]).succeeds().says("terraform-provider-proxmox_v3.0.2-rc09");
+        assert!(!root.exists());
+        install(&old, &[]).succeeds().says("installed pvelink/proxmox");
+        install(&old, &[]).succeeds().says("is up to date");
+
+        let projects = [(TOOLS[0], "3.0.2-rc01"), (TOOLS[1], "3.0.2-rc09")].map(|(tool, pin)| {
+            let project = Project::new(tool, tool);
+            let entry =
+                format!("proxmox = {{ source = \"pvelink/proxmox\", version = \"{pin}\" }}");
+            let versions = format!("terraform {{\nrequired_providers {{\n{entry}\n}}\n}}");
+            project.write_file("versions.tf", &versions);
+            project.write(ALL);
+            project.bare(&["init"]).succeeds().says(&format!("Installed pvelink/proxmox v{pin}"));
+            project
+        });
+        fs::remove_file(&old).unwrap();
+        let mut orphaned = projects[0].bare(&["validate"]);
+        orphaned.env("PATH", "/nowhere").exits(1).says("run: pvelink provider install");
+
+        install(&program("pvelink"), &[]).succeeds().says("installed pvelink/proxmox");
+        for project in projects {
+            project.bare(&["init", "-lockfile=readonly"]).succeeds();
+            project.bare(&["validate"]).succeeds();
+        }
+    });
+}
+
+#[test]
+fn a_provider_installation_block_is_named_with_a_fix_that_works() {
+    lab(&[], |lab| {
+        let settings = home().join(".terraformrc");
+        let block =
+            |inner: &str| fs::write(&settings, format!("provider_installation {{\n{inner}\n}}"));
+        block("filesystem_mirror { path = \"/var/empty\" }").unwrap();
+        let warned = install(&program("pvelink"), &[]).succeeds();
+        warned.says(".terraformrc has a provider_installation block");
+        block(&warned.stderr[warned.stderr.find("filesystem_mirror").unwrap()..]).unwrap();
+        assert_eq!(install(&program("pvelink"), &[]).succeeds().stderr, "");
+        for tool in TOOLS {
+            Project::new(tool, tool).bare(&["init"]).succeeds().says("Installed pvelink/proxmox");
+        }
+        lab.pvelink(&["provider", "install", "--platform", "linux_arm64"])
+            .exits(2)
+            .says("--project");
+    });
+}
+
+#[test]
+fn a_fresh_clone_applies_with_an_empty_home_no_pvelink_on_path_and_one_vault_path() {
+    lab(&[], |lab| {
+        let vault = Vault::start(false);
+        vault.with(lab.pvelink(&["setup", "--vault", "secret/proxmox/terraform"])).succeeds();
+        Project::new("terraform", "origin").write(
+            r#"
+            provider "proxmox" { vault = "secret/proxmox/terraform" }
+            resource "proxmox_vm_qemu" "web" {
+              name        = "web"
+              target_node = "pve"
+              clone       = "template"
+              full_clone  = false
+              ipconfig0   = "ip=dhcp"
+            }
+            output "addresses" {
+              value = { (proxmox_vm_qemu.web.vmid) = proxmox_vm_qemu.web.default_ipv4_address }
+            }
+            "#,
+        );
+        install(&program("pvelink"), &["--project", "origin"]).succeeds();
+        // A link would still work here, and nowhere else.
+        assert_eq!(sh("find origin -type l").succeeds().stdout, "");
+        sh("mv origin clone").succeeds();
+        for tool in TOOLS {
+            let mut project = Project::at(tool, home().join("clone"));
+            let empty = tempfile::tempdir_in(home()).unwrap();
+            let own =
+                [("HOME", empty.path().display().to_string()), ("PATH", "/usr/bin:/bin".into())];
+            let variables = own.into_iter().chain(vault.variables.clone());
+            project.variables = variables.map(|(name, value)| (name.into(), value)).collect();
+            project.apply();
+            assert_eq!(project.output("addresses"), lab.truth());
+            assert_eq!(lab.truth().as_object().unwrap().len(), 1);
+            project.destroy();
+            sh("cd clone; rm -r .terraform* terraform.tfstate*").succeeds();
+        }
+    });
+}
+
+#[test]
+fn another_platforms_program_comes_from_its_archive_if_the_checksum_matches() {
+    lab(&[], |_| {
+        let stem = format!("terraform-provider-proxmox_{VERSION}");
+        let name = format!("terraform-provider-proxmox_v{VERSION}");
+        write_script(&home().join("release").join(&name), "echo the program for a Mac");
+        let archive = home().join(format!("release/{stem}_darwin_arm64.zip"));
+        let mut zip = zip::ZipWriter::new(fs::File::create(&archive).unwrap());
+        zip.start_file(&name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::copy(&mut fs::File::open(home().join("release").join(&name)).unwrap(), &mut zip)
+            .unwrap();
+        zip.finish().unwrap();
+        sh(&format!(
+            "mkdir project; cd release; sha256sum -b *.zip | sed 's/$/\\r/' > {stem}_SHA256SUMS"
+        ))
+        .succeeds();
+        let _server = sh("exec busybox httpd -f -p 127.0.0.1:8080 -h release").begin();
+        pvelink_tests::wait_until("the server listens", || {
+            std::net::TcpStream::connect("127.0.0.1:8080").is_ok()
+        });
+        let add = |platform, from: &[&str]| {
+            let mut command =
+                install(&program("pvelink"), &["--project", "project", "--platform", platform]);
+            command.args(from).outcome()
+        };
+
+        add("darwin_arm64", &[]).exits(1).says("has to come from a release");
+        add("windows_amd64", &[])
+            .exits(2)
+            .says("linux_amd64, linux_arm64, darwin_amd64 or darwin_arm64");
+        add("darwin_amd64", &["--from", "release"]).exits(1).says("has no checksum for it");
+        let good = fs::read(&archive).unwrap();
+        fs::write(&archive, &good[1..]).unwrap();
+        add("darwin_arm64", &["--from", "release"]).exits(1).says("does not match its checksum");
+        assert!(!home().join("project/terraform.d").exists());
+
+        fs::write(&archive, good).unwrap();
+        add("darwin_arm64", &["--from", "http://127.0.0.1:8080/"]).exits(0).says("installed");
+        add("darwin_arm64", &["--from", "release"]).exits(0).says("is up to date");
+        let launcher = format!(
+            "project/terraform.d/plugins/registry.terraform.io/pvelink/proxmox/{VERSION}/darwin_arm64/{name}"
+        );
+        assert_eq!(sh(&launcher).succeeds().stdout, "the program for a Mac\n");
+    });
+}
