@@ -340,15 +340,22 @@ impl Draft<'_> {
         let halts = vm.running && (reboots || !runs);
         let halts_first = halts && (needs_stop || !runs);
 
+        // Cloud-init's keys never show as pending. Written before a failure, they would lose their reboot.
+        let (once_off, written): (Keys, Keys) = self
+            .written
+            .into_iter()
+            .partition(|(key, _)| halts && !halts_first && hotplug::is_cloud_init(key));
+
         let mut steps = Vec::from_iter(unprotect);
         steps.extend((is_new_ha && wanted.ha.is_none()).then_some(Step::Ha(None)));
         steps.extend(halts_first.then_some(Step::ShutDown));
         steps.extend(configure(self.emptied));
-        steps.extend(configure(self.written));
+        steps.extend(configure(written));
         steps.extend(boot.map(|(boot, _)| one("boot", boot)));
         steps.append(&mut self.reshaped);
         steps.extend(is_new_pool.then(|| Step::Pool(wanted.pool.clone())));
         steps.extend((halts && !halts_first).then_some(Step::ShutDown));
+        steps.extend(configure(once_off));
         steps.extend((runs && (halts || !vm.running)).then_some(Step::Start));
         steps.extend(wanted.ha.clone().filter(|_| is_new_ha).map(|ha| Step::Ha(Some(ha))));
         steps.extend(protect);

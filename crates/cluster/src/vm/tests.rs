@@ -249,6 +249,12 @@ fn only_what_a_running_vm_cannot_take_reboots_it() {
 }
 
 #[test]
+fn cloud_init_is_changed_only_once_its_reboot_has_begun() {
+    let planned = plan(&whole("ciuser", "x"), Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
+    assert_eq!(planned.steps, [Step::ShutDown, configure("ciuser", "x"), Step::Start]);
+}
+
+#[test]
 fn other_spellings_of_a_value_are_no_change() {
     let spellings = [
         ("tags", "b,A", "a;b"),

@@ -13,13 +13,16 @@ use pvelink_model::{
 };
 use pvelink_tfplugin::{Call, Diagnostic, Value};
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::spec::{argument, is_on, parsed};
+use super::spec::{argument, is_on, parsed, spec};
 use crate::Context;
 
 pub const ADDRESSES: [&str; 4] =
     ["default_ipv4_address", "default_ipv6_address", "ssh_host", "ssh_port"];
+
+/// How long a guest that has moved to another network gets to give up its old address.
+const RENEWAL: Duration = Duration::from_secs(10);
 
 /// A search for one VM's addresses.
 pub struct Search<'a> {
@@ -88,7 +91,7 @@ impl<'a> Search<'a> {
     }
 
     /// For a VM that has just been made or changed. It waits only for a source that can answer.
-    pub async fn wait(&self) -> [Option<IpAddr>; 2] {
+    pub async fn wait(&self, prior: &Value) -> [Option<IpAddr>; 2] {
         let seconds = parsed(argument(self.arguments, "agent_timeout")).unwrap_or(0);
         let end = Instant::now() + Duration::from_secs(seconds);
         let mut port = parsed(&self.arguments["wait_for_port"]);
@@ -102,10 +105,8 @@ impl<'a> Search<'a> {
                 configured
             } else {
                 let question = Question { ipv6, port: port.take(), ..Question::default() };
-                let left = end.saturating_duration_since(Instant::now());
-                let answer = self
-                    .search(question, self.agent(), Some(left).filter(|_| self.is_connected()))
-                    .await;
+                let stale = self.address_elsewhere(prior, ipv6).filter(|_| configured.is_none());
+                let answer = self.wait_until(end, question, stale).await;
                 let address = address(&answer, ipv6);
                 if address.is_none() {
                     self.complain(&answer, ipv6);
@@ -114,6 +115,37 @@ impl<'a> Search<'a> {
             };
         }
         found
+    }
+
+    /// The address in `prior`, if the first NIC has moved to another bridge or VLAN since.
+    fn address_elsewhere(&self, prior: &Value, ipv6: bool) -> Option<IpAddr> {
+        let key = self.config().nics.iter().find(|nic| nic.is_connected())?.id.to_string();
+        let (now, then) = (spec(self.arguments), spec(prior));
+        let differs = |part: &&str| now.part(&key, part) != then.part(&key, part);
+        let has_moved = then.declares(&key) && ["bridge", "tag"].iter().any(differs);
+        parsed(&prior[ADDRESSES[usize::from(ipv6)]]).filter(|_| has_moved)
+    }
+
+    /// A guest answers for its `stale` address until it notices that its network is another.
+    async fn wait_until(&self, end: Instant, question: Question, stale: Option<IpAddr>) -> Answer {
+        let believed = end.min(Instant::now() + RENEWAL);
+        loop {
+            let left = Some(end.saturating_duration_since(Instant::now()));
+            let wait = left.filter(|_| self.is_connected());
+            let answer = self.search(question.clone(), self.agent(), wait).await;
+            let Some(ip) = address(&answer, question.ipv6).filter(|ip| Some(*ip) == stale) else {
+                return answer;
+            };
+            if Instant::now() >= believed {
+                self.call.report(Diagnostic::warning(format!(
+                    "VM {} has kept the address {ip} on its new network\n\
+                     fix: if it belongs to the old one, renew the guest's lease or reboot it",
+                    self.vm.path.vmid
+                )));
+                return answer;
+            }
+            sleep(RENEWAL / 40).await;
+        }
     }
 
     fn complain(&self, answer: &Answer, ipv6: bool) {

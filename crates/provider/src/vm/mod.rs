@@ -208,7 +208,7 @@ impl VmQemu {
             let vm = vm.map_err(|error| pointed(&error, planned))?;
             state = refresh::complete(planned, &vm);
             if planned["ssh_host"].is_unknown() {
-                addresses::store(&mut state, self.search(&vm, planned, call).wait().await);
+                addresses::store(&mut state, self.search(&vm, planned, call).wait(prior).await);
             }
             Ok(())
         };
