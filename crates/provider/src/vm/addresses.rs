@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
 use super::spec::{argument, is_on, parsed, spec};
-use crate::Context;
+use crate::{Context, wording::reworded};
 
 pub const ADDRESSES: [&str; 4] =
     ["default_ipv4_address", "default_ipv6_address", "ssh_host", "ssh_port"];
@@ -285,9 +285,10 @@ fn code(answer: &Answer) -> Option<Code> {
 }
 
 fn reason(answer: &Answer) -> String {
-    match answer.as_ref().map(|report| &report.problem) {
+    let reason = match answer.as_ref().map(|report| &report.problem) {
         Ok(Some(problem)) => format!("{}: {}", problem.code, problem.message),
         Ok(None) => String::new(),
         Err(why) => why.clone(),
-    }
+    };
+    reworded(reason.replace("--strict", "`strict_address`"))
 }

@@ -307,7 +307,7 @@ fn pointed(error: &Error, planned: &Value) -> Diagnostic {
         Subject::Vmid => Some("vmid".into()),
         Subject::Storage => Some("storage".into()),
     });
-    Diagnostic::error(error).at(path.unwrap_or_default())
+    crate::wording::error(error).at(path.unwrap_or_default())
 }
 
 fn stranger(identity: &Identity) -> Diagnostic {
