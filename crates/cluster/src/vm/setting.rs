@@ -207,6 +207,10 @@ pub(super) fn unmet<'a>(key: &str, wished: &'a Parts, found: &Parts) -> Vec<&'a 
 /// `found`, changed as far as `wished` asks. Defaults are left out, as Proxmox's own forms do.
 pub(super) fn merge(key: &str, wished: &Parts, mut found: Parts) -> Parts {
     for (name, value) in wished {
+        // Proxmox compares text: a MAC in another case would make it unplug the NIC.
+        if found.get(name).is_some_and(|found| satisfies(key, name, value, found)) {
+            continue;
+        }
         if name != unnamed_part(key) && satisfies(key, name, value, "") {
             found.remove(name);
         } else {

@@ -195,8 +195,9 @@ fn a_clone_that_declares_nothing_is_only_started() {
 }
 
 #[test]
-fn a_rewired_nic_keeps_its_mac_and_the_parts_that_nobody_declared() {
-    let wish = Wish::Parts(parts("", "model=e1000,bridge=vmbr1,firewall=0"));
+fn a_rewired_nic_keeps_its_mac_as_spelled_and_the_parts_that_nobody_declared() {
+    let wish =
+        Wish::Parts(parts("", "model=e1000,macaddr=bc:24:11:00:00:00,bridge=vmbr1,firewall=0"));
     let wanted = Spec { settings: [("net0".to_owned(), wish)].into(), ..Spec::default() };
     let planned = plan(&wanted, Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
     assert_eq!(planned.steps, [configure("net0", "e1000=BC:24:11:00:00:00,bridge=vmbr1,trunks=5")]);
