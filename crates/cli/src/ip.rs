@@ -129,12 +129,9 @@ impl Waiting {
         for (guest, problem) in missing.filter(|(_, problem)| problem.code == Code::NodeUnreachable)
         {
             if self.lost_nodes.insert(guest.node.clone()) {
-                self.spinner.suspend(|| {
-                    terminal::warn(&format!(
-                        "still trying to reach {}\n  {}",
-                        guest.node, problem.message
-                    ))
-                });
+                let warning =
+                    format!("still trying to reach {}\n  {}", guest.node, problem.message);
+                self.spinner.suspend(|| terminal::warn(&warning));
             }
         }
     }
