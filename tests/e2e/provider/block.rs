@@ -2,10 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 
 use pvelink_tests::terraform::{Project, TOOLS, under, under_both};
-use pvelink_tests::{Lab, Outcome, Run, try_lab};
+use pvelink_tests::{Lab, Outcome, Run, try_lab, wait_until};
 
 use super::{ALL, variable};
 use crate::access::secrets::Vault;
@@ -224,4 +226,23 @@ fn the_proxy_the_log_and_the_list_of_privileges_take_effect() {
         assert!(log.contains("/qemu/200/agent/network-get-interfaces"), "{log}");
         assert!(!log.contains(&variable("PM_API_TOKEN_SECRET")));
     });
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_reaches_the_provider_too_and_it_still_answers() {
+    for tool in TOOLS {
+        with_only_the_api(tool, |lab, mut project| {
+            let names = ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_CA"];
+            project.variables = names.map(|name| (name.to_owned(), variable(name))).into();
+            project.write(ALL);
+            lab.control(&["api", "fault", "delay", "--seconds", "600", "--via", "api", "--always"]);
+            let plan = project.command(&["plan"]).process_group(0).begin();
+            wait_until("the provider asks the API", || {
+                let log = lab.on("pve", &["pvelink-lab", "api", "log"]).succeeds();
+                log.stdout.contains("/cluster/resources")
+            });
+            Command::new("bash").args(["-c", &format!("kill -INT -- -{}", plan.id())]).succeeds();
+            plan.outcome().exits(1).says("Error: interrupted");
+        });
+    }
 }
