@@ -190,6 +190,8 @@ impl Refusal {
                 ("Sys.Console" | "Sys.Audit", "/") => format!("{setup} --allow ha"),
                 ("Sys.Modify", "/") => format!("{setup} --allow startup"),
                 ("Datastore.Allocate", _) => format!("{setup} --allow delete-files"),
+                ("Pool.Allocate", _) => format!("{setup} --allow pools"),
+                ("Mapping.Use", _) => format!("{setup} --allow devices"),
                 ("VM.Monitor", _) => format!("{setup} --allow agent"),
                 _ => format!(
                     "if --pool or --read-only keeps it out, widen that: {setup} --reset-scope"

@@ -54,7 +54,7 @@ pub struct Setup {
         value_delimiter = ','
     )]
     template: Vec<Vmid>,
-    /// Add privileges that open more than they are for: ha, startup, delete-files, agent
+    /// Add privileges that open more than they are for: ha, startup, delete-files, agent, pools, devices
     #[arg(
         long,
         help_heading = "Scope",

@@ -82,6 +82,11 @@ impl Secret {
         &self.vault.path
     }
 
+    /// Which Vault this is in: its address, and the namespace if any.
+    pub fn server(&self) -> &str {
+        &self.vault.name
+    }
+
     pub fn exists(&self) -> bool {
         !self.data.is_empty()
     }
@@ -117,6 +122,7 @@ impl Secret {
 }
 
 struct Vault {
+    name: String,
     path: String,
     transport: Transport,
     /// What a reverse proxy puts before `/v1`.
@@ -156,9 +162,10 @@ impl Vault {
             Identity::from_pem(chain.as_bytes(), key.as_bytes())
                 .map_err(bad("VAULT_CLIENT_CERT and VAULT_CLIENT_KEY"))
         });
+        let name = format!("{origin}{prefix}/{}", get("VAULT_NAMESPACE").unwrap_or_default());
         let server = Server { origin, trust: trust(environment)? };
         let transport = Transport::new(vec![server], identity.transpose()?.as_ref());
-        Ok(Self { path: path.to_owned(), transport, prefix: prefix.to_owned(), headers })
+        Ok(Self { name, path: path.to_owned(), transport, prefix: prefix.to_owned(), headers })
     }
 
     async fn send(

@@ -328,3 +328,21 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
         }
     });
 }
+
+#[test]
+fn a_rotation_into_another_vault_and_a_removal_take_only_what_they_replace() {
+    lab(&[], |lab| {
+        let vault = Vault::start(false);
+        let setup = |address: &str, options: &[&str]| {
+            let arguments = [&["setup", "--vault", "secret/pve"], options].concat();
+            vault.with(lab.pvelink(&arguments)).env("VAULT_ADDR", address).succeeds()
+        };
+        setup("http://127.0.0.1:8200", &[]);
+        setup("http://localhost:8200", &["--rotate"]);
+        assert_eq!(generations(lab), only(&["k1", "k2"]));
+
+        vault.cli(&["kv", "patch", "secret/pve", "password=mine"]).succeeds();
+        setup("http://localhost:8200", &["--remove", "--yes"]);
+        assert_eq!(vault.secret("secret/pve")["data"], serde_json::json!({"password": "mine"}));
+    });
+}

@@ -33,10 +33,13 @@ pub enum Extra {
     Startup,
     DeleteFiles,
     Agent,
+    Pools,
+    Devices,
 }
 
 impl Extra {
-    const ALL: [Self; 4] = [Self::Ha, Self::Startup, Self::DeleteFiles, Self::Agent];
+    const ALL: [Self; 6] =
+        [Self::Ha, Self::Startup, Self::DeleteFiles, Self::Agent, Self::Pools, Self::Devices];
 
     fn name(self) -> &'static str {
         match self {
@@ -44,6 +47,8 @@ impl Extra {
             Self::Startup => "startup",
             Self::DeleteFiles => "delete-files",
             Self::Agent => "agent",
+            Self::Pools => "pools",
+            Self::Devices => "devices",
         }
     }
 
@@ -58,6 +63,12 @@ impl Extra {
             }
             Self::DeleteFiles => {
                 "grants Datastore.Allocate on the storages that hold ISOs, imports or snippets. That also lets the token read and delete every volume on them, backups and other guests' disks included."
+            }
+            Self::Pools => {
+                "grants Pool.Allocate, to move a VM between pools. That also lets the token make and remove pools, and so change who else has rights on a guest."
+            }
+            Self::Devices => {
+                "grants Mapping.Use. That also lets the token give a guest any mapped device or folder of the host."
             }
             Self::Agent if major < 9 => {
                 "grants VM.Monitor. On Proxmox 8 that also lets the token run commands and write files as root in every guest that has an agent."
@@ -75,7 +86,9 @@ impl FromStr for Extra {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let extra =
             Self::ALL.into_iter().find(|extra| extra.name().eq_ignore_ascii_case(text.trim()));
-        extra.ok_or_else(|| Invalid::new(text, "one of ha, startup, delete-files, agent"))
+        extra.ok_or_else(|| {
+            Invalid::new(text, "one of ha, startup, delete-files, agent, pools, devices")
+        })
     }
 }
 
@@ -151,6 +164,8 @@ impl Rights {
             guests.extend(MANAGE_GUESTS);
             shared.extend(USE_RESOURCES);
         }
+        guests.extend(allows(Extra::Pools).then_some("Pool.Allocate"));
+        shared.extend(allows(Extra::Devices).then_some("Mapping.Use"));
         // IPAM shows every pool's addresses, and images are everybody's.
         if self.pool.is_none() {
             shared.insert("SDN.Audit");

@@ -158,7 +158,11 @@ impl Store {
                     file.path().display()
                 )
             }
-            (Source::Vault(path), _) => format!("Vault {path}"),
+            (Source::Vault(path), _) => {
+                // The same path in another Vault is another copy, which a rotation here leaves in use.
+                let server = self.secret.as_ref().map_or("", vault::Secret::server);
+                format!("Vault {path} at {server}")
+            }
             _ => source.to_string(),
         })
     }
@@ -225,30 +229,24 @@ impl Store {
     ) -> Result<Vec<Source>, Error> {
         let stored =
             self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
-        let sources: Vec<_> = stored
-            .filter(|values| belongs(values, name, holder, ca))
-            .map(|values| values.source)
-            .collect();
-        for source in sources.iter().filter(|_| !dry_run) {
-            match (source, &self.secret) {
+        let own: Vec<_> = stored.filter(|values| belongs(values, name, holder, ca)).collect();
+        // `setup` never writes these.
+        let by_hand = [Field::USER, Field::PASSWORD, Field::OTP, Field::SUBNETS];
+        let ours = Field::ALL.iter().filter(|field| !by_hand.contains(field));
+        let blank: Vec<_> = ours.map(|field| (*field, String::new())).collect();
+        for values in own.iter().filter(|_| !dry_run) {
+            match (&values.source, &self.secret) {
+                (Source::Profile(profile), _) if values.text(Field::PASSWORD).is_some() => {
+                    Profiles::locate(&self.environment)?.save(profile, &blank)?;
+                }
                 (Source::Profile(profile), _) => {
                     Profiles::locate(&self.environment)?.remove(profile)?;
                 }
-                (_, Some(secret)) => {
-                    secret
-                        .write(
-                            &Field::ALL
-                                .iter()
-                                .filter(|field| **field != Field::SUBNETS)
-                                .map(|field| (*field, String::new()))
-                                .collect::<Vec<_>>(),
-                        )
-                        .await?;
-                }
+                (_, Some(secret)) => secret.write(&blank).await?,
                 _ => {}
             }
         }
-        Ok(sources)
+        Ok(own.into_iter().map(|values| values.source).collect())
     }
 }
 

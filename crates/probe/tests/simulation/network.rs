@@ -118,7 +118,7 @@ impl Simulation {
                     Event::ToNode(link, Direction::Outgoing, dhcp(mac, Some(lease))),
                 );
                 self.at(millis(spec.lease_after_ms + 20), move |this| {
-                    this.hosts[host].addresses[nic].push(address)
+                    this.hosts[host].addresses[nic].push(address);
                 });
             }
         }
@@ -193,7 +193,7 @@ impl Simulation {
                 match entry.remove() {
                     Event::ToGuest(link, frame) => self.deliver(link, &frame),
                     Event::ToNode(link, direction, frame) => {
-                        probe.handle_frame(self.now, link, direction, &frame)
+                        probe.handle_frame(self.now, link, direction, &frame);
                     }
                     Event::Change(change) => change(self),
                 }
