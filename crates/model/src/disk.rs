@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Invalid, checked_name};
+use crate::{Invalid, Vmid, checked_name};
 
 checked_name!(
     /// An entry of `storage.cfg`.
@@ -87,6 +87,13 @@ impl VolumeId {
     /// Block storages hold only raw images, and give them no extension.
     pub fn format(&self) -> &str {
         self.file().rsplit_once('.').map_or("raw", |(_, extension)| extension)
+    }
+
+    /// The guest whose destruction removes it: the folder that it lies in, or the N of `vm-N-`.
+    pub fn owner(&self) -> Option<Vmid> {
+        let folder = self.name.rsplit('/').nth(1).and_then(|folder| folder.parse().ok());
+        let named = self.file().strip_prefix("vm-").or(self.file().strip_prefix("base-"));
+        folder.or_else(|| named?.split_once('-')?.0.parse().ok())
     }
 
     /// The N of `vm-100-disk-N`.
@@ -201,6 +208,14 @@ mod tests {
         );
         assert!("local-lvm:vm-100-cloudinit".parse::<VolumeId>().unwrap().is_cloud_init());
         assert!(!"local:iso/my-cloudinit.iso".parse::<VolumeId>().unwrap().is_cloud_init());
+    }
+
+    #[test]
+    fn a_volume_belongs_to_the_vm_in_its_folder_or_name() {
+        let owner = |text: &str| text.parse::<VolumeId>().unwrap().owner().map(Vmid::get);
+        let volumes =
+            ["a:base-9000-disk-0/vm-100-disk-0", "a:101/vm-7000-disk-0.raw", "a:0.0.1.scsi-36"];
+        assert_eq!(volumes.map(owner), [Some(100), Some(101), None]);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use pvelink_api::Call;
-use pvelink_model::NodeName;
+use pvelink_model::{NodeName, StorageId};
 
 use super::lists::Age;
 use super::{
@@ -75,8 +75,13 @@ impl Vms {
                     self.api.run(vm.path.stop(), self.patience).await?;
                 }
                 let under_ha = self.reach_power(&vm, false).await?;
-                // Only HA demands a purge, which would also take a replacement out of its backup job.
-                Ok(self.api.run(vm.path.destroy(under_ha), self.patience).await?)
+                // A purge would also take a replacement out of its backup job, so only on demand.
+                Ok(match self.api.run(vm.path.destroy(under_ha), self.patience).await {
+                    Err(error) if !under_ha && demands_purge(&error) => {
+                        self.api.run(vm.path.destroy(true), self.patience).await?
+                    }
+                    other => other?,
+                })
             };
             match removal.await {
                 Ok(_) => return Ok(true),
@@ -94,6 +99,28 @@ impl Vms {
         })
         .await
     }
+}
+
+/// HA, even where it ignores the VM, and replication keep a VM from being destroyed.
+fn demands_purge(error: &pvelink_api::Error) -> bool {
+    let text = error.to_string();
+    text.contains("purge parameter not set") || text.contains("is a replication job")
+}
+
+/// The storages whose disks a migration can take straight to another. It moves all of them or none.
+pub(super) fn storage_map(vm: &Vm, wanted: &Spec) -> BTreeMap<StorageId, StorageId> {
+    let mut map = BTreeMap::new();
+    for (slot, drive) in vm.drives().filter(|(_, drive)| drive.holds_data()) {
+        let Some(from) = drive.storage() else { continue };
+        let target = wanted.drives.get(&slot).map_or(wanted.storage.as_ref(), Drive::storage);
+        let to = target.filter(|_| vm.owns(&drive)).unwrap_or(from);
+        let agreed = map.entry(from.clone()).or_insert_with(|| to.clone());
+        if agreed != to {
+            agreed.clone_from(from);
+        }
+    }
+    map.retain(|from, to| from != to);
+    map
 }
 
 struct Work<'a> {
@@ -199,16 +226,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Disks that are to change their storage go straight there.
     async fn migrate(&mut self, node: &NodeName, wanted: &Spec) -> Result<(), Error> {
-        let mut storages = BTreeMap::new();
-        for (slot, drive) in self.vm.drives().filter(|(_, drive)| drive.holds_data()) {
-            let target = wanted.drives.get(&slot).map_or(wanted.storage.as_ref(), Drive::storage);
-            if let Some((from, to)) = drive.storage().zip(target) {
-                storages.entry(from.clone()).or_insert_with(|| to.clone());
-            }
-        }
-        storages.retain(|from, to| from != to);
+        let storages = storage_map(self.vm, wanted);
         let mut attempts = Attempts::default();
         loop {
             if !self.is_current {

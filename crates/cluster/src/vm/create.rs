@@ -60,9 +60,10 @@ impl Vms {
         spec.settings.remove("description");
         let (Prepared { source, .. }, ()) =
             tokio::try_join!(self.prepare(origin, &spec), vmid_is_free)?;
-        if !origin.namesakes {
-            self.check_namesakes(&spec, source.as_ref(), progress).await?;
-        }
+        self.check_namesakes(&spec, source.as_ref(), progress).await?;
+        progress
+            .notices
+            .retain(|notice| !origin.namesakes || !matches!(notice, Notice::Namesake(_)));
         let mut options = Keys::new();
         options.extend(spec.whole("name").map(|name| ("name".to_owned(), name.to_owned())));
         options.extend(spec.pool.as_ref().map(|pool| ("pool".to_owned(), pool.to_string())));
@@ -219,10 +220,22 @@ impl Vms {
             let found = if is_in_doubt {
                 self.settled(&identity, false).await?
             } else {
-                progress.identity = None;
                 let is_race = matches!(error.cause(), Some(Cause::Exists | Cause::LockTimeout));
-                let is_lost = is_race && !self.api.is_vmid_free(vmid).await?;
-                if is_lost { Found::Stranger } else { Found::Nothing }
+                let has_run = matches!(error, pvelink_api::Error::Task(_));
+                let is_taken = (is_race || has_run) && !self.api.is_vmid_free(vmid).await?;
+                // A task that dies, or cannot tidy up, leaves its VM behind.
+                let is_left = is_taken
+                    && has_run
+                    && match self.look(&identity, false).await? {
+                        Found::Vm(_) => true,
+                        Found::Unfinished => !is_race,
+                        Found::Stranger | Found::Nothing => false,
+                    };
+                if is_left {
+                    return Err(error.into());
+                }
+                progress.identity = None;
+                if is_taken && is_race { Found::Stranger } else { Found::Nothing }
             };
             match found {
                 Found::Vm(vm) => {

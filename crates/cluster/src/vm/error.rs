@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pvelink_model::{DiskSize, NodeName, Slot, Vmid, text::listed};
+use pvelink_model::{DiskSize, NodeName, Slot, StorageId, Vmid, text::listed};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -22,6 +22,17 @@ pub enum Error {
         "what {wanted} is to hold is in {ignored}, which is to be left alone\nfix: stop ignoring {ignored}"
     )]
     Ignored { ignored: Slot, wanted: Slot },
+    #[error(
+        "{0} holds {1}, which is not this VM's own\nIt is never moved or grown. Nothing was changed.\n\
+         fix: declare it as a passthrough"
+    )]
+    Foreign(Slot, String),
+    #[error(
+        "the vmid {0} is held by a guest that does not show whose it is\n\
+         It is being cloned, or is hidden from this login, and may be a stranger's.\n\
+         fix: look at it in Proxmox; if it is not this VM, drop this one with `terraform state rm`"
+    )]
+    Unidentified(Vmid),
     /// Something that the VM needs does not exist, or is hidden from the login.
     #[error("{message}")]
     Missing { subject: Subject, message: String },
@@ -73,6 +84,7 @@ impl Error {
     pub fn subject(&self) -> Option<Subject> {
         match self {
             Self::Shrink { slot, .. } => Some(Subject::Key(slot.to_string(), "size")),
+            Self::Foreign(slot, _) => Some(Subject::Key(slot.to_string(), "storage")),
             Self::Missing { subject, .. } => Some(subject.clone()),
             Self::Ambiguous { .. } => Some(Subject::Source),
             Self::Taken(_) => Some(Subject::Vmid),
@@ -91,6 +103,7 @@ pub enum Notice {
     Reboot(Vec<String>),
     RebootLater(Vec<String>),
     Detach(Slot, String),
+    Move(Slot, StorageId),
     /// A disk is made empty on a clone that has disks of its own.
     EmptyDisk(Slot, Vec<Slot>),
     CloudInitAgain(Vec<String>),
@@ -129,6 +142,10 @@ impl fmt::Display for Notice {
                 f,
                 "the disk {slot} will be detached\n{file} keeps its data. A volume of the VM's own \
                  stays as an unused disk until the VM is destroyed."
+            ),
+            Self::Move(slot, storage) => write!(
+                f,
+                "the disk {slot} will be moved\nIt is copied in full to {storage}, and the old volume is then removed."
             ),
             Self::EmptyDisk(slot, own) => write!(
                 f,

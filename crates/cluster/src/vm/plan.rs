@@ -85,6 +85,7 @@ pub fn plan(wanted: &Spec, before: Option<&Spec>, vm: &Vm) -> Result<Plan, Error
     };
     draft.settings();
     draft.drives()?;
+    draft.tell_of_moves();
     draft.cloud_init();
     draft.order()
 }
@@ -170,12 +171,17 @@ impl Draft<'_> {
         if let Some(storage) = wanted.storage.as_ref().filter(is_new) {
             for (&slot, drive) in &attached {
                 let is_elsewhere = drive.medium == Medium::Disk && drive.storage() != Some(storage);
-                if is_elsewhere && !wanted.drives.contains_key(&slot) {
+                if is_elsewhere && self.may_reshape(drive) && !wanted.drives.contains_key(&slot) {
                     self.reshaped.push(Step::Move { slot, storage: storage.clone(), format: None });
                 }
             }
         }
         Ok(())
+    }
+
+    /// A move removes the old volume, whoever owns it. A clone owns a copy of all its source's.
+    fn may_reshape(&self, drive: &Attached) -> bool {
+        self.before.is_none() || self.vm.owns(drive)
     }
 
     fn is_as_before(&self, slot: Slot) -> bool {
@@ -205,6 +211,7 @@ impl Draft<'_> {
 
     fn reshape(&mut self, slot: Slot, disk: &Disk, attached: &Attached) -> Result<(), Error> {
         let Disk { storage, format, .. } = disk.clone();
+        let earlier = self.reshaped.len();
         if attached.storage() != Some(&storage)
             || format.as_ref().is_some_and(|format| format != attached.format())
         {
@@ -217,7 +224,19 @@ impl Draft<'_> {
             (has, Some(size)) if has < Some(size) => self.reshaped.push(Step::Grow { slot, size }),
             _ => {}
         }
+        if self.reshaped.len() > earlier && !self.may_reshape(attached) {
+            return Err(Error::Foreign(slot, attached.file().to_owned()));
+        }
         Ok(())
+    }
+
+    /// A move takes as long as a copy, and makes a linked disk a full one.
+    fn tell_of_moves(&mut self) {
+        for step in self.reshaped.iter().filter(|_| self.before.is_some()) {
+            if let Step::Move { slot, storage, .. } = step {
+                self.notices.push(Notice::Move(*slot, storage.clone()));
+            }
+        }
     }
 
     fn will_have(&self, key: &str) -> bool {

@@ -1,5 +1,7 @@
 //! What can be known to fail before anything is changed.
 
+use std::cmp::Reverse;
+
 use pvelink_api::{Listed, Login, VmConfig, VmPath};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{NodeName, StorageId, VolumeId};
@@ -65,15 +67,18 @@ impl Vms {
         Ok(Prepared { source, notices })
     }
 
-    /// Of the wanted nodes that are up, the one with most free memory.
+    /// Of the wanted nodes that are up, the one with most free memory. Without Sys.Audit that is
+    /// hidden, and the one with fewest guests wins.
     pub(super) async fn choose_node(&self, spec: &Spec, age: Age) -> Result<NodeName, Error> {
-        let nodes = self.nodes(age).await?;
+        let (nodes, guests) = tokio::try_join!(self.nodes(age), self.resources(age))?;
+        let crowd = |node: &NodeName| guests.iter().filter(|it| it.guest.node == *node).count();
         let promised = self.claims().memory.clone();
         let spare = |node: &NodeName, free: u64| {
             i128::from(free) - i128::from(promised.get(node).copied().unwrap_or(0))
         };
         let wanted = nodes.iter().filter(|(n, _)| spec.nodes.is_empty() || spec.nodes.contains(n));
-        let best = wanted.rev().max_by_key(|(node, free)| spare(node, **free));
+        let best =
+            wanted.rev().max_by_key(|(node, free)| (spare(node, **free), Reverse(crowd(node))));
         best.map(|(node, _)| node.clone()).ok_or_else(|| Error::Missing {
             subject: Subject::Node,
             message: format!(

@@ -36,13 +36,25 @@ impl Vms {
 
     /// As it is once no clone or migration holds it. It is never [`Found::Unfinished`].
     pub(super) async fn settled(&self, identity: &Identity, with_ha: bool) -> Result<Found, Error> {
-        let late = Error::Late(identity.path.vmid, "been unlocked");
+        let late = match identity.proof {
+            Proof::Mark(_) => Error::Unidentified(identity.path.vmid),
+            _ => Error::Late(identity.path.vmid, "been unlocked"),
+        };
         let is_busy = |found: &Found| match found {
             Found::Vm(vm) => vm.is_busy(),
             other => matches!(other, Found::Unfinished),
         };
         let look = async || Ok(Some(self.look(identity, with_ha).await?).filter(|f| !is_busy(f)));
         self.until(late, look).await
+    }
+
+    /// Waits for the VM at `path` to have `uuid`, as it will if a write of that is under way.
+    pub async fn await_uuid(&self, path: &VmPath, uuid: String) -> Result<Identity, Error> {
+        let identity = Identity { path: path.clone(), proof: Proof::Uuid(uuid) };
+        let has_it =
+            async || Ok(matches!(self.look(&identity, false).await?, Found::Vm(_)).then_some(()));
+        self.until(Error::Late(path.vmid, "got its UUID"), has_it).await?;
+        Ok(identity)
     }
 
     /// The VM, ready to be changed.

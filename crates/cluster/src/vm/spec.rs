@@ -122,6 +122,11 @@ impl Vm {
         self.get(&slot.to_string()).map(|value| Attached::parse(slot, value))
     }
 
+    /// Whether `drive` is a volume of this VM, and not one that is only attached to it.
+    pub fn owns(&self, drive: &Attached) -> bool {
+        drive.volume.as_ref().and_then(VolumeId::owner) == Some(self.path.vmid)
+    }
+
     pub fn has_cloud_init(&self) -> bool {
         self.drives().any(|(_, drive)| drive.medium == Medium::CloudInit)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use pvelink_api::{Keys, VmConfig};
-use pvelink_model::{DiskSize, Slot};
+use pvelink_model::{DiskSize, Slot, StorageId};
 
 use super::setting::{Parts, Wish, join, parts};
 use super::*;
@@ -253,6 +253,27 @@ fn only_what_a_running_vm_cannot_take_reboots_it() {
 fn cloud_init_is_changed_only_once_its_reboot_has_begun() {
     let planned = plan(&whole("ciuser", "x"), Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
     assert_eq!(planned.steps, [Step::ShutDown, configure("ciuser", "x"), Step::Start]);
+}
+
+#[test]
+fn another_vms_volume_is_never_moved_or_grown() {
+    let vm = vm("scsi0: a:vm-100-disk-0,size=2G|scsi1: a:vm-9999-disk-0,size=2G", true);
+    let planned = |wanted: &Spec| plan(wanted, Some(&Spec::default()), &vm);
+    for declared in [disk("b", 2, ""), disk("a", 3, "")] {
+        assert!(matches!(planned(&drives([("scsi1", declared)])), Err(Error::Foreign(..))));
+    }
+    let (slot, storage) = ("scsi0".parse().unwrap(), "b".parse::<StorageId>().unwrap());
+    let moved = planned(&Spec { storage: Some(storage.clone()), ..Spec::default() }).unwrap();
+    assert_eq!(moved.notices, [Notice::Move(slot, storage.clone())]);
+    assert_eq!(moved.steps, [Step::Move { slot, storage, format: None }]);
+}
+
+#[test]
+fn a_migration_maps_a_storage_only_if_all_its_disks_go_to_one_place() {
+    let vm = vm("scsi0: a:vm-100-disk-0|scsi1: a:vm-100-disk-1|scsi2: c:vm-100-disk-2", true);
+    let wanted = drives([("scsi0", disk("b", 2, "")), ("scsi2", disk("b", 2, ""))]);
+    let mapped = [("c".parse().unwrap(), "b".parse().unwrap())];
+    assert_eq!(super::apply::storage_map(&vm, &wanted), mapped.into());
 }
 
 #[test]

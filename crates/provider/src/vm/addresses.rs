@@ -6,10 +6,10 @@ use std::time::Duration;
 use ipnet::IpNet;
 use pvelink_api::Client;
 use pvelink_cluster::addresses::{Request, Sources, ask_agent, find};
-use pvelink_cluster::vm::setting::parts;
+use pvelink_cluster::vm::setting::{family, parts};
 use pvelink_cluster::vm::{Vm, VmPath};
 use pvelink_model::{
-    Code, Guest, GuestConfig, GuestKind, GuestReport, Known, Primary, Question, Selector,
+    Code, Guest, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
 };
 use pvelink_tfplugin::{Call, Diagnostic, Value};
 use tokio::sync::OnceCell;
@@ -269,9 +269,27 @@ impl<'a> Search<'a> {
             unverified: false,
         };
         let mut reports = find(&sources, &request, |_| {}).await.map_err(|e| e.to_string())?;
-        reports.pop().ok_or_else(|| "It is not in the list of guests.".to_owned())
+        let report = reports.pop().ok_or("It is not in the list of guests.")?;
+        if is_of(self.vm, &report) { Ok(report) } else { Err(OTHER_GUEST.to_owned()) }
     }
 }
+
+/// Whether `report` can be about `vm`. A node is asked by vmid, and may be of another cluster.
+pub fn is_of(vm: &Vm, report: &GuestReport) -> bool {
+    let until_restart = vm.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
+    let nics = vm.config.keys.iter().chain(until_restart).filter(|(key, _)| family(key) == "net");
+    let mut macs =
+        nics.filter_map(|(key, nic)| parts(key, nic).get("macaddr")?.parse::<Mac>().ok());
+    match report.chosen_nic() {
+        Some(nic) => macs.any(|mac| mac == nic.mac),
+        None => {
+            report.problem.as_ref().is_none_or(|it| it.code != Code::NoNic) || macs.next().is_none()
+        }
+    }
+}
+
+const OTHER_GUEST: &str = "The node knows another guest by this vmid: its MAC address is not this VM's.\n\
+    fix: check that the SSH login and the API URL lead to the same cluster";
 
 const NO_SOURCE: &str = "It has no guest agent, and the provider has no SSH login to its node.\n\
     fix: run `pvelink setup root@NODE`; or install the agent and set agent = 1; or set a static ipconfig0";

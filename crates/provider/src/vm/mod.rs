@@ -75,7 +75,10 @@ impl Resource for VmQemu {
                     addresses::store(&mut value, self.search(&vm, stored, call).check().await);
                     value
                 }
-                Found::Unfinished => stored.clone(),
+                Found::Unfinished => {
+                    call.report(Diagnostic::warning(Error::Unidentified(identity.path.vmid)));
+                    stored.clone()
+                }
                 Found::Stranger => {
                     call.report(stranger(&identity));
                     Value::Null
@@ -152,7 +155,9 @@ impl VmQemu {
         };
         match self.check_snippets(&wanted, &before).await.and(outcome) {
             Ok(notices) => tell(call, planned, notices),
-            Err(error @ Error::Shrink { .. }) => return Err(pointed(&error, planned)),
+            Err(error @ (Error::Shrink { .. } | Error::Foreign(..))) => {
+                return Err(pointed(&error, planned));
+            }
             // An unknown value can look like a change, or like a name that does not exist.
             Err(_) if !is_known => {}
             // Another resource of this plan may yet mend it.
@@ -217,17 +222,32 @@ impl VmQemu {
         progress.notices.retain(Notice::is_news);
         tell(call, planned, std::mem::take(&mut progress.notices));
         let is_done = call.check(outcome).is_some();
-        let Some(identity) = progress.identity else { return state };
+        let Some(mut identity) = progress.identity else { return state };
         if state.is_null() {
             state = planned.clone();
         }
         if !is_done {
+            identity = self.after_failure(identity, &wanted).await;
             remember(&mut state, &identity);
         }
         if is_new {
             self.finish(&identity, &wanted, is_done, call).await;
         }
         state
+    }
+
+    /// The write of a declared UUID may outlast the work. By its old one, the VM would be a stranger.
+    async fn after_failure(&self, identity: Identity, wanted: &Spec) -> Identity {
+        let (Ok(vms), Proof::Uuid(old), Some(new)) =
+            (self.vms(), &identity.proof, wanted.part("smbios1", "uuid"))
+        else {
+            return identity;
+        };
+        if old.eq_ignore_ascii_case(new) {
+            return identity;
+        }
+        let renamed = timeout(TIDYING, vms.await_uuid(&identity.path, new.to_owned())).await;
+        renamed.ok().and_then(Result::ok).unwrap_or(identity)
     }
 
     /// Takes the mark off a new VM, now that it is about to be in the state.

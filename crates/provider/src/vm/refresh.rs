@@ -208,8 +208,8 @@ pub fn import(vm: &Vm) -> Value {
     }
     for (slot, drive) in vm.drives().filter(|(slot, _)| !Slot::is_firmware(*slot)) {
         let kind = match drive.medium {
-            Medium::Disk => "disk",
-            Medium::Device => "passthrough",
+            Medium::Disk if vm.owns(&drive) => "disk",
+            Medium::Disk | Medium::Device => "passthrough",
             Medium::Cdrom => "cdrom",
             Medium::CloudInit => "cloudinit",
         };

@@ -81,6 +81,19 @@ fn a_refresh_shows_drift_and_keeps_the_spelling_of_the_rest() {
 }
 
 #[test]
+fn a_report_on_another_clusters_guest_of_the_same_vmid_is_not_believed() {
+    let report = |mac| {
+        let nic = json!({"id": "net0", "mac": mac, "addresses": []});
+        let guest = json!({"vmid": 120, "type": "qemu", "node": "pve", "tags": [], "status": "running", "nic": "net0", "nics": [nic]});
+        super::addresses::is_of(
+            &vm("pve/qemu/120", MADE_BY_HAND),
+            &serde_json::from_value(guest).unwrap(),
+        )
+    };
+    assert_eq!(["bc:24:11:00:00:01", "BC:24:11:00:00:02"].map(report), [true, false]);
+}
+
+#[test]
 fn a_mistake_is_named_at_its_attribute() {
     let nic = |bridge| json!({"id": 0, "model": "virtio", "bridge": bridge});
     let mistakes = [
