@@ -173,6 +173,9 @@ impl Refusal {
             let _ = write!(detail, "\nfix: {}", self.how_to_grant(path, privilege));
         } else if self.status == 403 {
             detail += "\nfix: pvelink doctor";
+        } else if self.message.starts_with("only root can") {
+            detail += "\nNo token may do this, not even one of root's.\n\
+                fix: leave the setting out, or log in as root@pam with its password";
         }
         detail
     }
