@@ -17,4 +17,5 @@ mod ssh;
 mod terminal;
 mod the_api;
 mod the_lab;
+mod vm;
 mod waiting;

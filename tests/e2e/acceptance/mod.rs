@@ -2,5 +2,6 @@
 //! variables name, where it changes only objects that it made. Otherwise it runs in two labs.
 
 mod client;
+mod provider;
 mod setup;
 mod site;

@@ -28,7 +28,7 @@ fn is_denied<T>(outcome: Result<T, Error>) {
     assert_eq!(outcome.err().and_then(|error| error.cause()), Some(Cause::Denied));
 }
 
-fn template(site: &Site, client: &Client) -> Vmid {
+pub fn template(site: &Site, client: &Client) -> Vmid {
     let storage = site.disk_storage();
     let make = |vmid| {
         let disks = site

@@ -77,6 +77,10 @@ impl Site {
         Self { api, settings, node, name, major, runtime, folder, vms, others }
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
     }

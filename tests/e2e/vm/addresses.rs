@@ -1,0 +1,159 @@
+//! Addresses on create and on refresh.
+
+use pvelink_tests::{Run, checkout, wait_until};
+
+use super::report::Report;
+use super::story::{Story, api, guests, requests, story};
+
+/// No create that waits for nothing may take this long.
+const LONG: u64 = 100;
+
+fn nic(more: &str) -> String {
+    format!(r#"network {{ id = 0; model = "virtio"; bridge = "vmbr0"; {more} }}"#)
+}
+
+#[track_caller]
+fn has_no_address(s: &Story, name: &str) {
+    for attribute in ["default_ipv4_address", "ssh_host"] {
+        assert_eq!(s.get(name, attribute).as_str().unwrap_or_default(), "", "{name}");
+    }
+}
+
+#[test]
+fn create_returns_the_address_and_waits_only_for_what_can_answer() {
+    story("tofu", "--pve 9", "", |s| {
+        s.upload("template/iso/talos.iso");
+        s.upload("template/iso/cidata.iso");
+        // The agent that VM 110 will have never answers.
+        s.define("pve", 110, "name: placeholder");
+        api("agent 110 dead");
+        s.remove_by_hand(110);
+
+        let patient = |name, more: &str| s.clone(name, &format!("agent_timeout = {LONG}; {more}"));
+        let record = r#"provisioner "local-exec" { command = "echo ${self.ssh_host}:${self.ssh_port} >reached" }"#;
+        patient("dhcp", &format!(r#"ipconfig0 = "ip=dhcp"; agent = 0; {record}"#));
+        patient("dead-agent", "vmid = 110; agent = 1");
+        patient("live-agent", "vmid = 111; agent = 1");
+        patient(
+            "own-seed",
+            r#"agent = 1; disk { slot = "ide2"; type = "cdrom"; iso = "local:iso/cidata.iso" }"#,
+        );
+        patient("vlan", &nic("tag = 20; firewall = true"));
+        patient("both", r#"ipconfig0 = "ip=dhcp,ip6=2001:db8::7/64"; wait_for_ipv6 = true"#);
+        patient("unplugged", &nic("link_down = true"));
+        patient("stopped", r#"vm_state = "stopped""#);
+        patient("unasked", "define_connection_info = false");
+        s.vm(
+            "talos",
+            &format!(
+                r#"agent_timeout = {LONG}; {}; disk {{ slot = "ide2"; type = "cdrom"; iso = "local:iso/talos.iso" }}
+                disk {{ slot = "scsi0"; storage = "local-lvm"; size = "10G" }}"#,
+                nic("")
+            ),
+        );
+        // This VLAN has no DHCP server.
+        s.clone("no-lease", &format!("agent_timeout = 2; {}", nic("tag = 99")));
+        let applied = s.apply();
+        assert!(applied.longest_seconds() < LONG, "{applied}");
+
+        for name in ["dhcp", "dead-agent", "live-agent", "own-seed", "vlan", "both", "talos"] {
+            s.knows_address(name);
+        }
+        for name in
+            ["dhcp", "dead-agent", "live-agent", "vlan", "both", "talos", "stopped", "unasked"]
+        {
+            applied.is_silent_on(name);
+        }
+        assert_eq!(s.get("both", "default_ipv6_address"), "2001:db8::7");
+        assert_eq!(s.get("live-agent", "default_ipv6_address").as_str().unwrap_or_default(), "");
+        let reached = std::fs::read_to_string(s.project.folder.join("reached")).unwrap();
+        assert_eq!(reached, format!("{}:22\n", s.get("dhcp", "ssh_host").as_str().unwrap()));
+        applied.warns("unplugged", &["address", "link"]);
+        applied.warns("no-lease", &["address"]);
+        for name in ["unplugged", "no-lease", "stopped", "unasked"] {
+            has_no_address(s, name);
+        }
+        let asked = format!("/{}/agent/", s.vmid("talos"));
+        assert!(!requests().iter().any(|it| it["path"].as_str().unwrap().contains(&asked)));
+    });
+}
+
+#[test]
+fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
+    let scenario = checkout().join("lab/scenarios/vip-added-later.toml");
+    story("terraform", &format!("--pve 8 --scenario {}", scenario.display()), "", |s| {
+        // Whatever gets this vmid has two addresses, and nothing shows which is its own.
+        s.remove_by_hand(200);
+        let required = "require_address = true; agent_timeout = 2";
+        s.clone("doubtful", &format!("vmid = 200; strict_address = true; {required}"));
+        s.clone("no-lease", &format!("vmid = 301; {required}; {}", nic("tag = 99")));
+        s.clone("closed", &format!("vmid = 302; wait_for_port = 22; {required}"));
+        let failed = s.apply_fails();
+        failed.refuses("doubtful", &["address"]);
+        failed.refuses("no-lease", &["address"]);
+        failed.refuses("closed", &["22"]);
+        assert_eq!(["doubtful", "no-lease", "closed"].map(|name| s.vmid(name)), [200, 301, 302]);
+
+        s.forget("no-lease closed");
+        s.clone("doubtful", "vmid = 200; require_address = true");
+        s.clone(
+            "opens",
+            &format!(
+                "vmid = 303; wait_for_port = 8080; require_address = true; agent_timeout = {LONG}"
+            ),
+        );
+        let mut apply = s.command("apply -auto-approve").begin();
+        s.lab.address(303);
+        wait_until("the others are done", || {
+            !guests().contains_key(&301) && !guests().contains_key(&302)
+        });
+        assert!(!apply.has_ended());
+        let server = s.lab.on("303", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
+        Report::from(apply.outcome()).exits(0);
+        drop(server);
+        s.knows_address("opens");
+        assert_eq!(s.get("doubtful", "ssh_host"), "198.18.0.97");
+    });
+}
+
+#[test]
+fn a_refresh_keeps_follows_or_clears_an_address_and_never_waits() {
+    story("terraform", "--pve 9", "", |s| {
+        let names = ["vip", "moved", "robbed", "thief", "silent"];
+        for (name, vmid) in names.into_iter().zip(100..) {
+            s.clone(name, &format!("vmid = {vmid}; full_clone = false; agent_timeout = 3600"));
+        }
+        s.apply();
+        let address = |name| s.get(name, "default_ipv4_address").as_str().unwrap().to_owned();
+        let [vip, _, robbed, thief, silent] = names.map(address);
+
+        s.lab.sh("100", "ip address add 198.18.0.9/24 dev eth0");
+        s.lab.sh("101", "ip address flush dev eth0; ip address add 198.18.0.21/24 dev eth0");
+        s.lab.sh("102", "ip address flush dev eth0");
+        s.lab.sh("103", &format!("ip address add {robbed}/24 dev eth0"));
+        s.lab.sh("104", "ip link set eth0 down");
+        let refresh = || {
+            let mut refresh = s.command("apply -refresh-only -auto-approve").begin();
+            wait_until("the refresh ends", || refresh.has_ended());
+            Report::from(refresh.outcome()).exits(0)
+        };
+        let refreshed = refresh();
+        assert_eq!(
+            ["vip", "moved", "thief", "silent"].map(address),
+            [&*vip, "198.18.0.21", &thief, &silent]
+        );
+        has_no_address(s, "robbed");
+        for name in ["vip", "moved"] {
+            refreshed.is_silent_on(name);
+        }
+        refreshed.warns("silent", &[&silent]);
+
+        // The node no longer takes the key, so nothing can be checked.
+        let keys = s.lab.file("pve", "/etc/pve/priv/authorized_keys");
+        let authorized = std::fs::read(&keys).unwrap();
+        std::fs::write(&keys, "").unwrap();
+        refresh().warns("vip", &[&vip]);
+        assert_eq!(["vip", "moved"].map(address), [&*vip, "198.18.0.21"]);
+        std::fs::write(&keys, authorized).unwrap();
+    });
+}

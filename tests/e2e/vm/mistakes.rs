@@ -1,0 +1,81 @@
+//! Mistakes are named before anything is made.
+
+use super::story::{Story, api, config_text, story, writes};
+
+#[test]
+fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
+    story("tofu", "--pve 9", "", |s| {
+        s.define("pve", 150, "name: taken");
+        s.template("pve", 9001, "twice", "local-lvm");
+        s.template("pve", 9002, "twice", "local-lvm");
+        let done = writes().len();
+
+        s.clone("new_vm", "");
+        s.clone("gateway", r#"ipconfig0 = "ip=dhcp,gw=198.18.0.1""#);
+        s.clone("prefix", r#"ipconfig1 = "ip=198.18.0.5""#);
+        s.clone("key", r#"sshkeys = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgME me@laptop""#);
+        s.clone("mac", r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; macaddr = "01:00:00:00:00:01" }"#);
+        s.clone("size", r#"disk { slot = "scsi0"; storage = "local-lvm"; size = "8GB" }"#);
+        let planned = s.run("plan").exits(1);
+        planned.refuses_at("new_vm", "name", &["new-vm"]);
+        planned.refuses_at("gateway", "ipconfig0", &["gw"]);
+        planned.refuses_at("prefix", "ipconfig1", &["198.18.0.5"]);
+        planned.refuses_at("key", "sshkeys", &["key"]);
+        planned.refuses_at("mac", "macaddr", &["01:00:00:00:00:01"]);
+        planned.refuses_at("size", "size", &["8GB"]);
+        s.forget("new_vm gateway prefix key mac size");
+
+        s.vm("template", r#"clone = "tempalte""#);
+        s.vm("ambiguous", r#"clone = "twice""#);
+        s.clone("bridge", r#"network { id = 0; model = "virtio"; bridge = "vmbr9" }"#);
+        s.clone("snippet", r#"cicustom = "user=local:snippets/none.yaml""#);
+        s.clone("iso", r#"disk { slot = "ide0"; type = "cdrom"; iso = "local:iso/none.iso" }"#);
+        s.clone("storage", r#"storage = "nowhere""#);
+        s.clone("taken", "vmid = 150");
+        let failed = s.apply_fails();
+        failed.refuses_at("template", "clone", &["tempalte"]);
+        failed.refuses_at("ambiguous", "clone", &["9001", "9002"]);
+        failed.refuses_at("bridge", "bridge", &["vmbr9"]);
+        failed.refuses_at("snippet", "cicustom", &["none.yaml"]);
+        failed.refuses_at("iso", "iso", &["none.iso"]);
+        failed.refuses_at("storage", "storage", &["nowhere"]);
+        failed.refuses_at("taken", "vmid", &["150"]);
+        assert_eq!(writes()[done..], [""; 0]);
+        s.forget("template ambiguous bridge snippet iso storage");
+
+        // A VM of the same name is never taken over.
+        let stranger = config_text(150);
+        s.clone("taken", "");
+        s.clone("boot-order", r#"startup = "order=1""#);
+        s.clone("root-only", r#"args = "-no-reboot""#);
+        api("refresh");
+        let applied = s.apply_fails();
+        applied.warns("taken", &["150"]);
+        assert_eq!(Story::named("taken"), [s.vmid("taken"), 150]);
+        assert_eq!(config_text(150), stranger);
+        applied.refuses("boot-order", &["pvelink-default@pve!", "Sys.Modify", "--allow startup"]);
+        applied.refuses("root-only", &["args", "root@pam"]);
+        s.forget("boot-order root-only");
+        s.apply();
+    });
+}
+
+#[test]
+fn a_separated_token_without_an_acl_is_told_what_it_lacks() {
+    story("terraform", "--pve 9", "", |s| {
+        let made = s.lab.sh(
+            "pve",
+            "pveum user add terraform@pve; pveum acl modify / --roles Administrator --users terraform@pve
+            pveum user token add terraform@pve ci --output-format json",
+        );
+        let secret = &serde_json::from_str::<serde_json::Value>(&made).unwrap()["value"];
+        let url = std::env::var("PM_API_URL").unwrap();
+        s.project.write(&super::hcl(&format!(
+            r#"provider "proxmox" {{ pm_api_url = "{url}"; pm_api_token_id = "terraform@pve!ci"; pm_api_token_secret = {secret} }}"#
+        )));
+        s.clone("vm", "");
+        s.apply_fails().refuses("vm", &["terraform@pve!ci", "VM.", "/vms", "pveum acl modify"]);
+        s.project.write("");
+        s.apply();
+    });
+}

@@ -1,0 +1,15 @@
+//! The resource `proxmox_vm_qemu`. Starting the tool is what costs, so a test holds several cases.
+
+mod addresses;
+mod arguments;
+mod changes;
+mod clones;
+mod examples;
+mod faults;
+mod mistakes;
+mod nodes;
+mod random;
+mod report;
+mod story;
+
+pub use self::story::{KEY, hcl};

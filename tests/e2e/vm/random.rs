@@ -1,0 +1,189 @@
+//! Random sequences of changes. `PVELINK_TEST_SEED` chooses another than the usual one.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use fastrand::Rng;
+
+use super::story::{Story, config, config_text, disk, disks, guests, has, story};
+
+const VMS: u64 = 5;
+const ROUNDS: usize = 6;
+const STORAGES: [&str; 2] = ["local-lvm", "vmdata"];
+
+#[derive(Clone)]
+struct Drive {
+    storage: &'static str,
+    gib: u64,
+    discard: bool,
+}
+
+#[derive(Default)]
+struct Wish {
+    vmid: u64,
+    is_on_second_node: bool,
+    is_stopped: bool,
+    is_tree: bool,
+    /// Arguments, as they are written.
+    arguments: BTreeMap<&'static str, &'static str>,
+    drives: BTreeMap<&'static str, Drive>,
+    cloudinit: Option<(&'static str, &'static str)>,
+    /// The bridge of each NIC.
+    nics: Vec<&'static str>,
+    /// The contents of each slot that has held a disk since it was last declared.
+    contents: BTreeMap<&'static str, String>,
+}
+
+fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    choices[rng.usize(..N)]
+}
+
+impl Wish {
+    fn change(&mut self, rng: &mut Rng) {
+        let slot = pick(rng, ["scsi0", "scsi1", "virtio0", "sata0"]);
+        let storage = pick(rng, STORAGES);
+        match rng.u8(..14) {
+            0 => self.is_on_second_node ^= true,
+            1 => self.is_stopped ^= true,
+            2 => self.is_tree ^= true,
+            3 => {
+                self.cloudinit = Some((pick(rng, ["ide0", "ide2", "scsi5"]), storage))
+                    .filter(|_| rng.u8(..4) > 0);
+            }
+            4 => self.nics = (0..rng.usize(1..4)).map(|_| pick(rng, ["vmbr0", "vmbr1"])).collect(),
+            5 if slot != "scsi0" => {
+                self.drives.remove(slot);
+                self.contents.remove(slot);
+            }
+            5..10 => {
+                let drive =
+                    self.drives.entry(slot).or_insert(Drive { storage, gib: 2, discard: false });
+                *drive = Drive { storage, gib: drive.gib + rng.u64(..2), discard: rng.bool() };
+            }
+            _ => {
+                let (name, values) = pick(
+                    rng,
+                    [
+                        ("memory", ["768", "1024"]),
+                        ("cores", ["2", "3"]),
+                        ("tags", [r#""b;a""#, r#""web""#]),
+                        ("description", [r#""One""#, r#""Two\n""#]),
+                        ("ciuser", [r#""me""#, r#""you""#]),
+                        ("hotplug", [r#""0""#, r#""disk""#]),
+                        ("pool", [r#""lab""#; 2]),
+                        ("onboot", ["true", "false"]),
+                    ],
+                );
+                self.arguments.insert(name, pick(rng, values));
+                self.arguments.retain(|_, _| rng.u8(..8) > 0);
+            }
+        }
+    }
+
+    fn node(&self) -> &'static str {
+        if self.is_on_second_node { "pve2" } else { "pve" }
+    }
+
+    fn text(&self) -> String {
+        let (vmid, node) = (self.vmid, self.node());
+        let state = if self.is_stopped { "stopped" } else { "running" };
+        let mut text = format!(
+            r#"name = "vm{vmid}"; vmid = {vmid}; clone = "template"; target_node = "{node}"; vm_state = "{state}"; "#
+        );
+        for (name, value) in &self.arguments {
+            write!(text, "{name} = {value}; ").unwrap();
+        }
+        for (id, bridge) in self.nics.iter().enumerate() {
+            write!(text, r#"network {{ id = {id}; model = "virtio"; bridge = "{bridge}" }}; "#)
+                .unwrap();
+        }
+        let drives = self.drives.iter().map(|(slot, Drive { storage, gib, discard })| {
+            (
+                *slot,
+                "disk",
+                format!(r#"storage = "{storage}"; size = "{gib}G"; discard = {discard}"#),
+            )
+        });
+        let cloudinit = self
+            .cloudinit
+            .map(|(slot, storage)| (slot, "cloudinit", format!(r#"storage = "{storage}""#)));
+        let mut buses = BTreeMap::<_, String>::new();
+        for (slot, kind, body) in drives.chain(cloudinit) {
+            if self.is_tree {
+                let bus = buses.entry(slot.trim_end_matches(char::is_numeric)).or_default();
+                write!(bus, "{slot} {{ {kind} {{ {body} }} }}; ").unwrap();
+            } else {
+                write!(text, r#"disk {{ slot = "{slot}"; type = "{kind}"; {body} }}; "#).unwrap();
+            }
+        }
+        let buses: Vec<_> =
+            buses.iter().map(|(bus, slots)| format!("{bus} {{ {slots} }}")).collect();
+        text.extend((!buses.is_empty()).then(|| format!("disks {{ {} }}", buses.join("; "))));
+        text
+    }
+
+    /// Asserts that the VM is as wished, and that no declared slot has had its contents swapped.
+    fn check(&mut self) {
+        let (vmid, text) = (self.vmid, config_text(self.vmid));
+        assert!(!text.contains("[PENDING]"), "{text}");
+        assert_eq!((&*guests()[&vmid].0, Story::is_running(vmid)), (self.node(), !self.is_stopped));
+        let wished = |name, default| self.arguments.get(name).copied().unwrap_or(default);
+        has(vmid, &format!("memory: {}|cores: {}", wished("memory", "512"), wished("cores", "1")));
+        for (id, bridge) in self.nics.iter().enumerate() {
+            has(vmid, &format!("net{id}: *,bridge={bridge}*|net{}: -", self.nics.len()));
+        }
+        if let Some((slot, storage)) = self.cloudinit {
+            has(vmid, &format!("{slot}: {storage}:vm-{vmid}-cloudinit,*"));
+        }
+        for (slot, drive) in &self.drives {
+            let found = disk(vmid, slot);
+            assert!(found.volid.starts_with(&format!("{}:", drive.storage)), "{slot}: {text}");
+            assert_eq!(found.size, drive.gib << 30, "{slot}: {text}");
+            assert_eq!(config(vmid)[*slot].contains("discard=on"), drive.discard, "{slot}: {text}");
+            assert_eq!(*self.contents.entry(slot).or_insert(found.data.clone()), found.data);
+        }
+        assert!(disk(vmid, "scsi0").data.contains("base-9000-disk-0"), "{text}");
+    }
+}
+
+#[test]
+fn after_any_change_the_plan_is_empty_and_no_disk_is_lost() {
+    let seed = std::env::var("PVELINK_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (tool, pve) = if seed % 2 == 1 { ("terraform", 9) } else { ("tofu", 8) };
+    story(tool, &format!("--pve {pve} --nodes 2"), "--allow pools", |s| {
+        let mut rng = Rng::with_seed(seed);
+        let mut wishes: Vec<_> =
+            (100..100 + VMS).map(|vmid| Wish { vmid, ..Wish::default() }).collect();
+        let mut known = Vec::new();
+        for round in 0..ROUNDS {
+            for wish in &mut wishes {
+                (0..rng.u8(2..7)).for_each(|_| wish.change(&mut rng));
+                println!("seed {seed}, round {round}: {}", wish.text());
+                s.declare(&format!("vm{}", wish.vmid), &wish.text());
+            }
+            let changes = s.apply().changes();
+            assert!(
+                round == 0 || changes.iter().all(|it| it.starts_with("update ")),
+                "{changes:?}"
+            );
+            wishes.iter_mut().for_each(Wish::check);
+
+            // Every disk that ever was is still there once, and its VM's config names it.
+            let all = disks();
+            for disk in &all {
+                assert_eq!(guests()[&disk.owner()].0, disk.node, "{disk:?}");
+                assert!(config_text(disk.owner()).contains(&disk.volid), "{disk:?} is an orphan");
+            }
+            known.extend(
+                all.iter().filter(|it| !it.volid.ends_with("cloudinit")).map(|it| it.data.clone()),
+            );
+            for data in &known {
+                assert_eq!(all.iter().filter(|it| it.data == *data).count(), 1, "{data}: {all:#?}");
+            }
+            // The story's end checks the last round's.
+            if round + 1 < ROUNDS {
+                s.plans_nothing();
+            }
+        }
+    });
+}
