@@ -124,3 +124,23 @@ fn one_address_on_two_nodes_is_a_conflict() {
         assert_eq!(alone["problem"]["code"], "conflict");
     });
 }
+
+#[test]
+fn a_wait_reaches_a_relayed_node_again_after_the_first_connection_drops() {
+    lab(&["--nodes", "2", "--guests", "2"], |lab| {
+        lab.control(&["stop", "201"]);
+        lab.control(&["node", "pve2", "cut-off"]);
+        let mut pvelink = lab.pvelink(&JSON).args(["201", "--wait"]).begin();
+        lab.await_listener("pve2", &mut pvelink);
+        let children =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", pvelink.id())).unwrap();
+        let is_ssh = |pid: &&str| {
+            std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"ssh\n")
+        };
+        let logins: Vec<&str> = children.split_whitespace().filter(is_ssh).collect();
+        assert!(!logins.is_empty());
+        std::process::Command::new("sh").args(["-c", "kill \"$@\"", "sh"]).args(logins).outcome();
+        lab.control(&["start", "201"]);
+        assert_eq!(pvelink.outcome().exits(0).guest(201)["ipv4"], lab.address(201));
+    });
+}

@@ -154,3 +154,21 @@ fn a_unicast_flood_hides_no_other_guest() {
 fn a_broadcast_flood_hides_no_other_guest() {
     a_flood_hides_no_other_guest(BROADCAST);
 }
+
+#[test]
+fn a_guest_that_uses_another_mac_keeps_the_lease_that_it_is_checking() {
+    lab(&["--guests", "1"], |lab| {
+        let address = without_a_client(lab);
+        lab.sh(
+            "pve",
+            "sed -i --follow-symlinks s/00:00:C8/00:99:99/ /etc/pve/qemu-server/200.conf",
+        );
+        let _client = start_client(lab, NETWORKD);
+        wait_until("the client decides", || {
+            let guest = lab.pvelink(&["ip", "200", "--format", "json"]).exits(3).guest(200);
+            assert_eq!(guest["problem"]["code"], "mac-mismatch");
+            saw_a_conflict() || holds(lab, &address)
+        });
+        assert!(!saw_a_conflict());
+    });
+}

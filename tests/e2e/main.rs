@@ -4,6 +4,7 @@ mod acceptance;
 mod access;
 mod cluster;
 mod configs;
+mod conflicts;
 mod external;
 mod harm;
 mod hearsay;

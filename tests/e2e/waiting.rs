@@ -90,3 +90,19 @@ fn a_wait_that_runs_out_gives_status_3_and_what_was_seen() {
         assert!(quiet.stderr.contains("201"), "{quiet}");
     });
 }
+
+#[test]
+fn an_address_that_was_given_up_while_another_guest_was_waited_for_is_not_the_answer() {
+    lab(&["--guests", "2"], |lab| {
+        lab.control(&["reboot", "201", "--stack=bare"]);
+        let mut pvelink = lab.pvelink(&["ip", "--wait", "--format", "map"]).begin();
+        lab.await_listener("pve", &mut pvelink);
+        assert_keeps_waiting(&mut pvelink);
+        lab.sh("200", "ip addr flush dev eth0; ip addr add 198.18.0.8/24 dev eth0");
+        lab.sh("201", "ip addr add 198.18.0.9/24 dev eth0");
+        assert_eq!(
+            pvelink.outcome().exits(0).json(),
+            serde_json::json!({"200": "198.18.0.8", "201": "198.18.0.9"})
+        );
+    });
+}

@@ -46,39 +46,61 @@ impl Nodes {
 
     /// A live connection to `name`: direct if that works, else relayed by the first node.
     pub async fn get(&self, name: &NodeName) -> Result<Node, Error> {
-        let is_first = name == self.first.name();
-        if is_first && self.first.is_alive() {
-            return Ok(self.first.clone());
+        if let Some(node) = self.live(name) {
+            return Ok(node);
         }
+        let first = if self.first.is_alive() {
+            self.first.clone()
+        } else {
+            self.cached(
+                self.first.name(),
+                Box::pin(self.log_in(self.ssh.as_ref(), self.first.name())),
+            )
+            .await?
+        };
+        if name == first.name() {
+            Ok(first)
+        } else {
+            self.cached(name, Box::pin(self.reach(&first, name))).await
+        }
+    }
+
+    /// A direct connection outlives the first one.
+    fn live(&self, name: &NodeName) -> Option<Node> {
+        let slots = self.slots.lock().expect("never poisoned");
+        slots.get(name)?.try_lock().ok()?.clone().filter(Node::is_alive)
+    }
+
+    /// The live connection to `name`, or else the one that `open` makes.
+    async fn cached(
+        &self,
+        name: &NodeName,
+        open: impl Future<Output = Result<Node, Error>>,
+    ) -> Result<Node, Error> {
         let slot =
             Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default());
         let mut slot = slot.lock().await;
         if let Some(node) = slot.as_ref().filter(|node| node.is_alive()) {
             return Ok(node.clone());
         }
-        let node = if is_first {
-            self.log_in(self.ssh.as_ref(), name).await?
-        } else {
-            self.reach(name).await?
-        };
-        Ok(slot.insert(node).clone())
+        Ok(slot.insert(open.await?).clone())
     }
 
-    async fn reach(&self, name: &NodeName) -> Result<Node, Error> {
+    async fn reach(&self, first: &Node, name: &NodeName) -> Result<Node, Error> {
         let failed =
             |message: &str| Error::Failed { node: name.clone(), message: message.to_owned() };
-        let members = self.first.members().await?;
+        let members = first.members().await?;
         let member = members.iter().find(|member| &member.name == name);
         let member = member.ok_or_else(|| failed("it is not a member of the cluster\nfix: move its guests' files out of /etc/pve/nodes"))?;
         if member.online {
-            return self.race(member).await;
+            return self.race(first, member).await;
         }
-        let node = timeout(OFFLINE, self.race(member)).await.ok().and_then(Result::ok);
+        let node = timeout(OFFLINE, self.race(first, member)).await.ok().and_then(Result::ok);
         node.ok_or_else(|| failed("it is offline\nfix: start it, or see `pvecm status`"))
     }
 
-    async fn race(&self, member: &Member) -> Result<Node, Error> {
-        let mut relayed = pin!(self.first.relay_to(&member.name));
+    async fn race(&self, first: &Node, member: &Member) -> Result<Node, Error> {
+        let mut relayed = pin!(first.relay_to(&member.name));
         let can_pin = member.ip.is_some() && !member.host_keys.is_empty();
         let Some(ssh) = self.ssh.as_ref().filter(|_| can_pin) else { return relayed.await };
         let ssh = Ssh { address: member.ip, host_keys: member.host_keys.clone(), ..ssh.clone() };

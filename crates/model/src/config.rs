@@ -54,6 +54,9 @@ impl GuestConfig {
     /// Proxmox skips a line that it cannot read. Here it is an error: the line may be `net0`, and
     /// `net1`'s address would then pass for the guest's.
     pub fn parse(kind: GuestKind, text: &str) -> Result<Self, ConfigError> {
+        if text.contains('\r') && !text.contains('\n') {
+            return Self::parse(kind, &text.replace('\r', "\n"));
+        }
         let mut keys = BTreeMap::new();
         for (index, line) in without_bom(text).lines().map(str::trim).enumerate() {
             // Snapshots and pending changes follow, with other MACs under the same keys.

@@ -43,6 +43,7 @@ fn only_the_current_section_counts_and_nics_sort_by_number() {
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
     let saved = format!("\u{feff}{}", CONF.replace("net2: ", " Net2 :").replace('\n', " \r\n\r\n"));
     assert_eq!(qemu(&saved), qemu(CONF));
+    assert_eq!(qemu(&CONF.replace('\n', "\r")), qemu(CONF));
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use pvelink_model::{Code, GuestReport, Mac, Problem, Question, Segment};
+use pvelink_model::{GuestReport, Question, Segment};
 
+use crate::check::{Check, Claims};
 use crate::frame::hear::{Heard, What};
 use crate::frame::{Frame, ask};
 use crate::ipv4::{Asker, only_v4};
@@ -16,8 +17,6 @@ use crate::{SILENCE, Time};
 
 pub(crate) type Segments = BTreeMap<Segment, Ranges>;
 
-/// How long another holder of an address gets to speak up. A wired LAN needs under a millisecond.
-const OBJECTION: Time = Time::from_millis(10);
 /// While watching: how often a guest that has an address is asked again.
 const RECHECK: Time = Time::from_secs(2);
 /// While watching: how often a silent guest gets a sweep of a large range.
@@ -33,25 +32,13 @@ pub(crate) enum Phase {
     Done,
 }
 
-/// A verdict that waits for objections, and for the port if one was asked for.
-#[derive(Debug)]
-pub(crate) struct Check {
-    pub report: GuestReport,
-    /// The address that the rest of the segment is asked about: the guest's, or else the one that
-    /// the caller knows it by and that it no longer answers for.
-    pub claim: Option<Ipv4Addr>,
-    /// When its questions went out.
-    pub since: Option<Time>,
-    sequence: u32,
-    port_accepted: Option<bool>,
-}
-
 #[derive(Debug)]
 pub(crate) struct Inquiry {
     pub subject: Subject,
     pub nics: Vec<Nic>,
     pub shared: Shared,
     pub phase: Phase,
+    pub claims: Claims,
     next_blind_sweep: Time,
 }
 
@@ -75,12 +62,16 @@ impl Inquiry {
             chosen: chosen.map_or(0, |wire| wire.tap.link),
             ..Shared::default()
         };
-        let nics = nics.collect();
+        let mut nics: Vec<Nic> = nics.collect();
+        for nic in &mut nics {
+            nic.memory.other_mac = nic.memory.other_mac.or(nic.wire.other_mac);
+        }
         Self {
             subject,
             nics,
             shared,
             phase: Phase::Resting { until: Time::ZERO },
+            claims: Claims::default(),
             next_blind_sweep: Time::ZERO,
         }
     }
@@ -123,15 +114,22 @@ impl Inquiry {
             self.phase = Phase::Done;
         } else if wake.is_none() {
             let report = self.verdict(now, question, segments);
-            let claim =
-                report.ipv4.or_else(|| self.lost_address(&report).filter(|_| !question.watch));
-            self.phase = Phase::Checking(Box::new(Check {
-                report,
-                claim,
-                since: None,
-                sequence: rng.u32(..),
-                port_accepted: None,
-            }));
+            let lost = self.lost_address(&report).filter(|_| !question.watch).map(IpAddr::V4);
+            self.claims.set(
+                &report
+                    .address(false)
+                    .or(lost)
+                    .into_iter()
+                    .chain(report.address(true))
+                    .collect::<Vec<_>>(),
+            );
+            let on_link = self
+                .chosen()
+                .zip(report.ipv4)
+                .and_then(|(nic, ip)| segments[&nic.wire.segment].network.neighbour_of(ip));
+            let can_answer =
+                question.ipv6 || on_link.is_some() || self.shared.default_route.is_some();
+            self.phase = Phase::Checking(Box::new(Check::new(report, rng.u32(..), can_answer)));
         }
         wake
     }
@@ -181,26 +179,6 @@ impl Inquiry {
         lost.copied().find_map(only_v4)
     }
 
-    /// Takes the claimed address from the verdict, because `holder` answers for it.
-    pub fn object(&mut self, holder: Mac, wants_ipv6: bool) {
-        let Phase::Checking(check) = &mut self.phase else { return };
-        let Some(ip) = check.claim.take() else { return };
-        let holder = format!("the machine with MAC {holder}");
-        let problem = if check.report.ipv4.take().is_some() {
-            Problem::conflict(ip.into(), &holder)
-        } else {
-            Problem::new(
-                Code::Conflict,
-                format!(
-                    "it shows no address, and {holder} now answers for {ip}; stop using that one for it"
-                ),
-            )
-        };
-        if !wants_ipv6 {
-            check.report.problem = Some(problem);
-        }
-    }
-
     /// The frames that open a connection to the port asked for, or reset it.
     pub fn knock(&self, question: &Question, segments: &Segments, reset: bool) -> Vec<Frame> {
         let (Phase::Checking(check), Some(nic), Some(port)) =
@@ -226,30 +204,7 @@ impl Inquiry {
         question: &Question,
     ) -> Result<GuestReport, Option<Time>> {
         let Phase::Checking(check) = &self.phase else { return Err(None) };
-        let mut report = check.report.clone();
-        let address = report.address(question.ipv6);
-        let awaits_port =
-            question.port.is_some() && address.is_some() && check.port_accepted.is_none();
-        let patience =
-            if awaits_port { SILENCE } else { check.claim.map_or(Time::ZERO, |_| OBJECTION) };
-        let end = check.since.unwrap_or(now) + patience;
-        if now < end {
-            return Err(Some(end));
-        }
-        if let (Some(ip), Some(port), None | Some(false)) =
-            (address, question.port, check.port_accepted)
-        {
-            let seen = if awaits_port {
-                "does not answer; check its firewall"
-            } else {
-                "is closed; check that the service starts"
-            };
-            report.clear_address(question.ipv6);
-            report.problem = Some(Problem::new(
-                Code::PortClosed,
-                format!("it has {ip}, but port {port} {seen}"),
-            ));
-        }
+        let report = check.conclude(now, &self.claims, question).map_err(Some)?;
         let started = self.chosen().map_or(now, |nic| nic.started);
         let until = if report.problem.is_none() { now + RECHECK } else { started + SILENCE };
         self.phase = if question.watch { Phase::Resting { until } } else { Phase::Done };

@@ -6,6 +6,7 @@
 //!
 //! Describe the guests as [`Subject`]s, and run a [`Probe`].
 
+mod check;
 mod frame;
 mod inquiry;
 mod ipv4;

@@ -28,7 +28,7 @@ pub(crate) struct Memory {
     /// When the guest last began to check an IPv6 address, and which.
     tentative: VecDeque<(Time, Ipv6Addr)>,
     own_mac_heard: bool,
-    other_mac: Option<Mac>,
+    pub other_mac: Option<Mac>,
 }
 
 impl Memory {

@@ -1,13 +1,15 @@
 //! The state machine that a driver runs: every guest asked about, and what they have in common.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::{IpAddr, Ipv4Addr};
 
 use pvelink_model::{GuestReport, Question, Segment, Vmid};
 
 use crate::Time;
+use crate::frame::ask;
 use crate::frame::hear::{Heard, What};
-use crate::frame::{Arp, ask};
 use crate::inquiry::{Inquiry, Phase, Segments};
+use crate::ipv4::only_v4;
 use crate::nic::Nic;
 use crate::pace::Counters;
 use crate::world::{Link, Network, Subject};
@@ -103,6 +105,13 @@ impl Probe {
         nics.map(|nic| nic.wire.tap.link).collect()
     }
 
+    /// The addresses for which an objection is awaited. It must be heard even on a muted link.
+    pub fn claimed(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let checking =
+            self.inquiries.values().filter(|inquiry| matches!(inquiry.phase, Phase::Checking(_)));
+        checking.flat_map(|inquiry| inquiry.claims.addresses()).filter_map(only_v4)
+    }
+
     pub fn handle_counters(&mut self, link: Link, counters: Counters) {
         if let Some(nic) = self.nic_mut(link) {
             nic.ipv4.arp.lossy |= nic.pace.update(counters);
@@ -119,6 +128,11 @@ impl Probe {
 
     /// The driver's socket has dropped frames, from who knows whom.
     pub fn handle_overflow(&mut self) {
+        for inquiry in self.inquiries.values_mut() {
+            if let Phase::Checking(check) = &mut inquiry.phase {
+                check.repeat();
+            }
+        }
         let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
         nics.for_each(|nic| nic.ipv4.arp.lossy = true);
     }
@@ -131,8 +145,8 @@ impl Probe {
 
     pub fn handle_frame(&mut self, now: Time, link: Link, direction: Direction, frame: &[u8]) {
         let Some(heard) = Heard::parse(frame) else { return };
-        if let (Direction::Incoming, What::Arp(arp)) = (direction, &heard.what) {
-            self.hear_objection(link, arp);
+        if direction == Direction::Incoming {
+            self.hear_objection(link, &heard, now);
         }
         let Some(inquiry) = self.taps.get(&link).and_then(|vmid| self.inquiries.get_mut(vmid))
         else {
@@ -211,61 +225,61 @@ impl Probe {
         self.reports.pop_front()
     }
 
-    /// Asks the rest of the segment who else holds the guest's address.
+    /// Knocks on the guest's port, and asks the rest of the segment who else holds its address.
     fn start_check(&mut self, vmid: Vmid, now: Time) {
-        let inquiry = &self.inquiries[&vmid];
-        let (Phase::Checking(check), Some(own)) = (&inquiry.phase, inquiry.chosen()) else {
+        let Some(inquiry) = self.inquiries.get_mut(&vmid) else { return };
+        let is_repeat = matches!(&inquiry.phase, Phase::Checking(check) if check.repeats > 0);
+        let due = inquiry.claims.take_due(now, is_repeat);
+        let knock = inquiry.knock(&self.question, &self.segments, false);
+        let Some((tap, segment)) =
+            inquiry.chosen().map(|nic| (nic.wire.tap.link, nic.wire.segment.clone()))
+        else {
             return;
         };
-        let knock = inquiry.knock(&self.question, &self.segments, false);
         if !knock.is_empty() {
-            self.checks.entry(own.wire.tap.link).or_default().extend(knock);
+            self.checks.entry(tap).or_default().extend(knock);
         }
-        let Some(ip) = check.claim else { return };
-        let network = &self.segments[&own.wire.segment].network;
-        let mut holder =
-            network.node.iter().find(|node| node.net.addr() == ip).map(|node| node.mac);
-        for port in &network.ports {
-            let other = self.taps.get(&port.link).and_then(|vmid| self.inquiries.get(vmid));
-            let nic = other
-                .and_then(|other| other.nics.iter().find(|nic| nic.wire.tap.link == port.link));
-            match nic
-                .filter(|nic| now < nic.started + FRESH)
-                .and_then(|nic| Some((nic, nic.says(ip)?)))
+        for ip in due {
+            let network = &self.segments[&segment].network;
+            let mut holder =
+                network.node.iter().find(|node| node.net.addr() == ip).map(|node| node.mac);
+            for port in network.ports.iter().filter(|port| self.taps.get(&port.link) != Some(&vmid))
             {
-                _ if other.is_some_and(|other| std::ptr::eq(other, inquiry)) => {}
-                Some((nic, true)) => holder = Some(nic.wire.mac),
-                Some((_, false)) => {}
-                None => self.checks.entry(port.link).or_default().push(ask::ordinary_arp(
-                    port,
-                    network.sender_for(ip, port),
-                    ip,
-                )),
+                let other = self.taps.get(&port.link).and_then(|vmid| self.inquiries.get(vmid));
+                let nic = other
+                    .and_then(|other| other.nics.iter().find(|nic| nic.wire.tap.link == port.link));
+                let fresh = nic.filter(|nic| now < nic.started + FRESH && !nic.muted);
+                match fresh.and_then(|nic| Some((nic, nic.says(only_v4(ip)?)?))) {
+                    Some((nic, true)) => holder = Some(nic.wire.mac),
+                    Some((_, false)) => {}
+                    None => self.checks.entry(port.link).or_default().push(match ip {
+                        IpAddr::V4(ip) => ask::ordinary_arp(port, network.sender_for(ip, port), ip),
+                        IpAddr::V6(ip) => ask::tagged(ask::solicitation(port.mac, ip), port.vlan),
+                    }),
+                }
             }
-        }
-        if let Some((holder, inquiry)) = holder.zip(self.inquiries.get_mut(&vmid)) {
-            inquiry.object(holder, self.question.ipv6);
+            if let Some((holder, inquiry)) = holder.zip(self.inquiries.get_mut(&vmid)) {
+                inquiry.claims.object(ip, holder, now);
+            }
         }
     }
 
-    fn hear_objection(&mut self, link: Link, arp: &Arp) {
-        if !arp.is_reply || arp.target.is_unspecified() {
-            return;
-        }
+    fn hear_objection(&mut self, link: Link, heard: &Heard, now: Time) {
+        let ip: IpAddr = match heard.what {
+            What::Arp(arp) if arp.is_reply && !arp.target.is_unspecified() => arp.sender.into(),
+            What::Advertised(ip) => ip.into(),
+            _ => return,
+        };
         for (vmid, inquiry) in &mut self.inquiries {
-            let is_claimed =
-                matches!(&inquiry.phase, Phase::Checking(check) if check.claim == Some(arp.sender));
-            let is_same_segment = || {
-                inquiry.chosen().is_some_and(|nic| {
-                    self.segments[&nic.wire.segment]
-                        .network
-                        .ports
-                        .iter()
-                        .any(|port| port.link == link)
-                })
+            let is_claimed = inquiry.claims.addresses().any(|claimed| claimed == ip);
+            let is_on_segment = |nic: &Nic| {
+                self.segments[&nic.wire.segment].network.ports.iter().any(|port| port.link == link)
             };
-            if is_claimed && self.taps.get(&link) != Some(vmid) && is_same_segment() {
-                inquiry.object(arp.sender_mac, self.question.ipv6);
+            if is_claimed
+                && self.taps.get(&link) != Some(vmid)
+                && inquiry.chosen().is_some_and(is_on_segment)
+            {
+                inquiry.claims.object(ip, heard.from, now);
             }
         }
     }

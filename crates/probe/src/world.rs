@@ -27,6 +27,8 @@ pub struct Wire {
     pub mac: Mac,
     pub segment: Segment,
     pub tap: Port,
+    /// A MAC that the bridge has learnt on the tap, if it has not learnt the configured one there.
+    pub other_mac: Option<Mac>,
     pub configured: Vec<IpAddr>,
     /// From caches. They only suggest what to ask.
     pub hints: Vec<IpAddr>,

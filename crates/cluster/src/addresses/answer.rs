@@ -16,10 +16,10 @@ fn place(report: &GuestReport, nic: &NicReport) -> Place {
     (nic.segment(), nic.host_only.then(|| report.guest.node.clone()))
 }
 
-/// Applies conflicts and `strict`. A report then has a problem exactly if it has no answer.
-pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
+/// The guests that have answered for each address.
+fn holders(reports: &[GuestReport]) -> BTreeMap<(Place, IpAddr), Vec<Vmid>> {
     let mut holders = BTreeMap::<(Place, IpAddr), Vec<Vmid>>::new();
-    for report in &reports {
+    for report in reports {
         for nic in &report.nics {
             for address in nic.addresses.iter().filter(|address| address.verified) {
                 holders
@@ -29,6 +29,12 @@ pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<G
             }
         }
     }
+    holders
+}
+
+/// Applies conflicts and `strict`. A report then has a problem exactly if it has no answer.
+pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
+    let holders = holders(&reports);
     for report in &mut reports {
         for ipv6 in [false, true] {
             let Some(problem) = objection(report, ipv6, &holders, request.strict) else { continue };
@@ -66,6 +72,7 @@ fn objection(
 
 /// Fills in unverified addresses, if they were asked for. This comes last: they never end a wait.
 pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
+    let holders = holders(&reports);
     let has_nothing_better = |report: &&mut GuestReport| {
         let code = report.problem.as_ref().map(|problem| problem.code);
         request.unverified
@@ -79,7 +86,18 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
         let mut candidates =
             addresses.filter(|address| address.ip.is_ipv6() == request.question.ipv6);
         if let (Some(&only), None) = (candidates.next(), candidates.next()) {
-            report.set_address(only.ip);
+            let segment = report.chosen_nic().and_then(NicReport::segment);
+            match holders.iter().find(|(((own, _), ip), _)| (own, *ip) == (&segment, only.ip)) {
+                None => report.set_address(only.ip),
+                Some((_, vmids)) => {
+                    let message = format!(
+                        "it should have {}, but guest {} answers for that; give each its own",
+                        only.ip,
+                        listed(vmids)
+                    );
+                    report.problem = Some(Problem::new(Code::Conflict, message));
+                }
+            }
         }
     }
     reports

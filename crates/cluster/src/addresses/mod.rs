@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_connect::{Nodes, Program, Settings};
-use pvelink_model::{Guest, GuestReport, Question, SelectError, Selector, Status, Vmid};
-use tokio::time::{Instant, sleep_until};
+use pvelink_model::{
+    Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
+};
+use tokio::time::{Instant, sleep_until, timeout};
 
 pub use answer::shared_macs;
 pub use hearsay::agent::ask_agent;
@@ -33,6 +35,9 @@ pub fn parse_wait(text: &str) -> Result<Duration, String> {
     time.filter(|time| *time <= LONGEST_WAIT)
         .ok_or_else(|| "give a time such as 90s or 5m, up to 24h".to_owned())
 }
+
+/// A wait that has lasted longer asks once more before it ends.
+const FRESH: Duration = Duration::from_millis(500);
 
 /// Whom to ask.
 #[derive(Clone)]
@@ -95,7 +100,8 @@ pub async fn find(
     request: &Request,
     mut progress: impl FnMut(&[GuestReport]),
 ) -> Result<Vec<GuestReport>, Error> {
-    let end = Instant::now() + request.wait.unwrap_or_default();
+    let start = Instant::now();
+    let end = start + request.wait.unwrap_or_default();
     let mut listed = sources.list(request.selector.vmids()).await?;
     let guests: Vec<Guest> = listed.iter().map(|(guest, _)| guest.clone()).collect();
     let selected = request.selector.select(&guests)?;
@@ -105,7 +111,11 @@ pub async fn find(
     let mut limit = end + GRACE;
     loop {
         let now = Instant::now();
-        let reports = answer::compose(search.reports(), request);
+        let mut reports = answer::compose(search.reports(), request);
+        let may_be_stale = reports.len() > 1 && request.wait.is_some() && now > start + FRESH;
+        if may_be_stale && reports.iter().all(|report| report.problem.is_none()) {
+            confirm(sources, request, &mut reports).await;
+        }
         if !search.awaits_probe() && (request.wait.is_some() || search.has_probed_address()) {
             limit = limit.min(now.max(end) + API_GRACE);
         }
@@ -120,7 +130,38 @@ pub async fn find(
         progress(&heard.collect::<Vec<_>>());
         tokio::select! {
             () = search.hear() => {}
-            () = sleep_until(if now < end { end } else { limit }) => {}
+            () = sleep_until(if now < end { end.min(now + API_GRACE) } else { limit }) => {}
+        }
+    }
+}
+
+/// Replaces the report of each guest that has given up its address while others were waited for.
+async fn confirm(sources: &Sources, request: &Request, reports: &mut [GuestReport]) {
+    let Sources::Probe(nodes, _) = sources else { return };
+    let (sources, ipv6) = (Sources::Probe(nodes.clone(), None), request.question.ipv6);
+    let mut request = Request { wait: None, ..request.clone() };
+    let mut guests = Vec::new();
+    request.question.known.clear();
+    for report in &*reports {
+        let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
+        if let Some(address) = primary.filter(|address| address.source == Source::Probe) {
+            request.question.known.push(Known { vmid: report.guest.vmid, ip: address.ip });
+            guests.push((report.guest.clone(), report.status));
+        }
+    }
+    let mut search = Search::start(&sources, &request, guests);
+    let _ = timeout(GRACE, async {
+        while search.awaits_probe() {
+            search.hear().await;
+        }
+    })
+    .await;
+    for fresh in answer::compose(search.reports(), &request) {
+        let is_outdated = |old: &&mut GuestReport| {
+            old.guest.vmid == fresh.guest.vmid && old.address(ipv6) != fresh.address(ipv6)
+        };
+        if let Some(old) = reports.iter_mut().find(is_outdated) {
+            *old = fresh;
         }
     }
 }

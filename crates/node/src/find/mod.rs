@@ -18,7 +18,7 @@ use pvelink_model::{Question, Vmid};
 use pvelink_probe::{Direction, Link, Time};
 
 use crate::lines;
-use crate::sys::{self, Device, LinkEvents, PacketSocket};
+use crate::sys::{self, Device, Filter, LinkEvents, PacketSocket};
 use floods::Floods;
 use search::Search;
 use seen::Seen;
@@ -26,6 +26,8 @@ use survey::Survey;
 
 /// `/etc/pve` tells nobody of a change, so a watch reads it this often.
 const RESURVEY: Time = Time::from_secs(1);
+/// A filter is limited to 20 kB on older kernels.
+const MAX_CLAIMED: usize = 64;
 const MAX_SEARCHES: usize = 256;
 /// Frames read in one go, so that no flood keeps the timers from running.
 const MAX_FRAMES: usize = 20_000;
@@ -88,8 +90,7 @@ struct Driver {
     next_survey: Time,
     seen: Seen,
     floods: Floods,
-    /// What the socket's filter was made from.
-    filtered: (Vec<(Link, Direction)>, Vec<Link>),
+    filtered: Filter,
 }
 
 impl Driver {
@@ -107,7 +108,7 @@ impl Driver {
             next_survey: Time::ZERO,
             seen: Seen::load(),
             floods: Floods::default(),
-            filtered: (Vec::new(), Vec::new()),
+            filtered: Filter::default(),
         })
     }
 
@@ -167,6 +168,7 @@ impl Driver {
             }
             wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
         }
+        self.refilter()?;
         let sent = self.transmit();
         self.report();
         Ok(if sent { Time::ZERO } else { wake })
@@ -188,9 +190,12 @@ impl Driver {
     fn refilter(&mut self) -> io::Result<()> {
         let listening =
             self.searches.values().flat_map(|search| search.probe.listening()).take(64).collect();
-        let wanted = (self.floods.muted.clone(), listening);
+        let claimed = self.searches.values().flat_map(|search| search.probe.claimed());
+        let claimed =
+            claimed.take(if self.floods.muted.is_empty() { 0 } else { MAX_CLAIMED }).collect();
+        let wanted = Filter { muted: self.floods.muted.clone(), claimed, listening };
         if wanted != self.filtered {
-            self.socket.set_filter(&wanted.0, &wanted.1)?;
+            self.socket.set_filter(&wanted)?;
             self.filtered = wanted;
         }
         let incoming =

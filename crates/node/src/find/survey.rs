@@ -12,7 +12,7 @@ use pvelink_probe::{Network, Subject, Wire};
 
 use super::seen::Seen;
 use crate::pve::{self, Entry};
-use crate::sys::{self, Links};
+use crate::sys::{self, Learnt, Links, Members};
 
 /// How many guests are asked unbidden, on a segment whose range nobody has named.
 const NEIGHBOURS: usize = 8;
@@ -46,6 +46,7 @@ impl Survey {
         for (mac, ip) in sys::neighbours() {
             cached.entry(mac).or_default().push(ip);
         }
+        let mut learnt = Learnt::default();
         let local = |entry: Entry| {
             let prefix = if entry.guest.kind == GuestKind::Qemu { "tap" } else { "veth" };
             let nics = entry
@@ -58,11 +59,14 @@ impl Survey {
                 // about, but teaches nothing about the segment's range.
                 let hints =
                     seen.of(nic.mac).iter().chain(cached.get(&nic.mac).into_iter().flatten());
+                let tap = links.get(&format!("{prefix}{}i{}", entry.guest.vmid, nic.id.0))?;
+                let macs = learnt.on(&tap.name).unwrap_or_default();
                 Some(Wire {
+                    other_mac: macs.iter().min().copied().filter(|_| !macs.contains(&nic.mac)),
                     id: nic.id,
                     mac: nic.mac,
                     segment: nic.segment.clone()?,
-                    tap: links.get(&format!("{prefix}{}i{}", entry.guest.vmid, nic.id.0))?.port,
+                    tap: tap.port,
                     configured: nic.configured.iter().map(ipnet::IpNet::addr).collect(),
                     hints: hints.copied().take(MAX_HINTS).collect(),
                 })
@@ -91,16 +95,19 @@ impl Survey {
             work.subjects.iter().flat_map(|s| &s.wires).map(|wire| wire.segment.clone()).collect();
         let mut neighbours = BTreeMap::new();
         for segment in segments {
-            let uplinks = self.links.uplinks(&segment);
+            let Members { uplinks, mut taps, is_vlan_aware } = self.links.members(&segment);
+            // The bridge also has guests whose config is broken, or names it in another way.
+            let all_wires = || self.guests.iter().flat_map(|local| &local.wires);
+            taps.retain(|tap| {
+                all_wires()
+                    .find(|wire| wire.tap == *tap)
+                    .is_none_or(|wire| wire.segment != segment && !is_vlan_aware)
+            });
             let nics = work.subjects.iter_mut().flat_map(|subject| &mut subject.report.nics);
             nics.filter(|nic| nic.segment().as_ref() == Some(&segment))
                 .for_each(|nic| nic.host_only = uplinks.is_empty());
 
-            let wires = self
-                .guests
-                .iter()
-                .flat_map(|local| &local.wires)
-                .filter(|wire| wire.segment == segment);
+            let wires = all_wires().filter(|wire| wire.segment == segment);
             let network = Network {
                 node: self.links.addresses_on(&segment),
                 hints: wires
@@ -108,7 +115,7 @@ impl Survey {
                     .flat_map(|wire| seen.of(wire.mac).iter().chain(&wire.configured))
                     .copied()
                     .collect(),
-                ports: wires.map(|wire| wire.tap).chain(uplinks).collect(),
+                ports: wires.map(|wire| wire.tap).chain(taps).chain(uplinks).collect(),
             };
             let given = question.subnets.iter().filter_map(|subnet| subnet.range_on(&segment));
             if !given

@@ -1,6 +1,8 @@
 //! The packet socket's filter. The socket sees all of the node's traffic, and this keeps all but
 //! the few frames that discovery reads inside the kernel.
 
+use std::net::Ipv4Addr;
+
 use nix::libc;
 use pvelink_probe::{Direction, Link, PING_ID, TCP_PORT};
 use socket2::SockFilter;
@@ -20,8 +22,12 @@ const fn half(offset: u32) -> Field {
     Field(0x28, offset)
 }
 
+const fn word(offset: u32) -> Field {
+    Field(0x20, offset)
+}
+
 const fn about_the_frame(what: i32) -> Field {
-    Field(0x20, (libc::SKF_AD_OFF + what).cast_unsigned())
+    word((libc::SKF_AD_OFF + what).cast_unsigned())
 }
 
 /// A field, a value, and whether they must be equal.
@@ -41,19 +47,32 @@ fn going(direction: Direction) -> Test {
     )
 }
 
-/// `muted` are not heard at all. On `listening`, the ARP on its way to the guest is heard too.
-pub fn program(muted: &[(Link, Direction)], listening: &[Link]) -> Vec<SockFilter> {
+/// What the filter depends on.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Filter {
+    /// Not heard at all, but for ARP replies that name a `claimed` address.
+    pub muted: Vec<(Link, Direction)>,
+    pub claimed: Vec<Ipv4Addr>,
+    /// Here the ARP on its way to the guest is heard too.
+    pub listening: Vec<Link>,
+}
+
+pub fn program(Filter { muted, claimed, listening }: &Filter) -> Vec<SockFilter> {
     let is = |field: Field, value: u32| (field, value, true);
     let (ipv4, ipv6) =
         (|protocol: u32| is(byte(23), protocol), |protocol: u32| is(byte(20), protocol));
     let mut program = Vec::new();
     let mut rule = |tests: &[Test], verdict: u32| add_rule(&mut program, tests, verdict);
 
+    for ip in claimed {
+        rule(&[is(word(28), ip.to_bits()), ARP, is(half(20), 2), going(Direction::Incoming)], KEEP);
+    }
     for (link, direction) in muted {
         rule(&[is(LINK, *link), going(*direction)], DROP);
     }
     // A trunked VLAN is another segment. But on an uplink, an objection to an address is tagged.
     rule(&[TAGGED, going(Direction::Incoming), ARP, is(half(20), 2)], KEEP);
+    rule(&[TAGGED, going(Direction::Incoming), IPV6, ipv6(58), is(byte(54), 136)], KEEP);
     rule(&[TAGGED], DROP);
     for link in listening {
         rule(&[is(LINK, *link), ARP], KEEP);

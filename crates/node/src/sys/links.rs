@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use nix::net::if_::InterfaceFlags;
@@ -92,33 +92,78 @@ impl Links {
             .collect()
     }
 
-    /// The ports by which `segment` leaves the node.
-    pub fn uplinks(&self, segment: &Segment) -> Vec<Port> {
+    /// The ports of the bridge that carries `segment`.
+    pub fn members(&self, segment: &Segment) -> Members {
         // On a bridge that is not VLAN aware, Proxmox makes another bridge for each tag.
         let own = segment
             .vlan
             .map(|vlan| format!("{}v{vlan}", segment.bridge))
             .filter(|name| self.get(name).is_some());
         let (bridge, vlan) = own.map_or((segment.bridge.clone(), segment.vlan), |own| (own, None));
-        let folder = Path::new("/sys/class/net").join(&bridge).join("brif");
-        let is_guests = |name: &String| {
-            let mut rests =
-                ["tap", "veth", "fwpr"].into_iter().filter_map(|prefix| name.strip_prefix(prefix));
-            rests.any(|rest| {
-                rest.starts_with(|c: char| c.is_ascii_digit()) && rest.contains(['i', 'p'])
-            })
-        };
+        let folder = Path::new("/sys/class/net").join(&bridge);
+        let is_vlan_aware =
+            fs::read(folder.join("bridge/vlan_filtering")).is_ok_and(|on| on.starts_with(b"1"));
+        let mut members = Members { is_vlan_aware, ..Members::default() };
         // Open vSwitch does not list its ports here, so its own device has to do.
-        let names: Vec<String> = if folder.exists() {
-            files::names(folder).filter(|name| !is_guests(name)).collect()
+        let names: Vec<String> = if folder.join("brif").exists() {
+            files::names(folder.join("brif")).collect()
         } else {
             vec![bridge]
         };
-        names
-            .iter()
-            .filter_map(|name| self.get(name))
-            .map(|device| Port { vlan, ..device.port })
-            .collect()
+        for name in names {
+            let rest =
+                ["tap", "veth", "fwpr"].into_iter().find_map(|prefix| name.strip_prefix(prefix));
+            match rest.filter(|rest| {
+                rest.starts_with(|c: char| c.is_ascii_digit()) && rest.contains(['i', 'p'])
+            }) {
+                // fwpr200p0 leads, through a firewall's bridge, to tap200i0.
+                Some(rest) => {
+                    let tap = ["tap", "veth"].iter().find_map(|prefix| {
+                        self.get(&format!("{prefix}{}", rest.replace('p', "i")))
+                    });
+                    members.taps.extend(tap.map(|device| device.port));
+                }
+                None => members
+                    .uplinks
+                    .extend(self.get(&name).map(|device| Port { vlan, ..device.port })),
+            }
+        }
+        members
+    }
+}
+
+#[derive(Default)]
+pub struct Members {
+    /// By these the segment leaves the node.
+    pub uplinks: Vec<Port>,
+    pub taps: Vec<Port>,
+    /// Whether the taps may be of other VLANs.
+    pub is_vlan_aware: bool,
+}
+
+/// The bridges' forwarding tables, each read when first needed.
+#[derive(Default)]
+pub struct Learnt(HashMap<PathBuf, Vec<u8>>);
+
+impl Learnt {
+    /// The MACs that have lately come out of `tap`.
+    pub fn on(&mut self, tap: &str) -> Option<Vec<Mac>> {
+        let port = Path::new("/sys/class/net").join(tap).join("brport");
+        let number = u16::from_str_radix(
+            fs::read_to_string(port.join("port_no")).ok()?.trim().strip_prefix("0x")?,
+            16,
+        )
+        .ok()?;
+        let table = self
+            .0
+            .entry(fs::read_link(port.join("bridge")).ok()?)
+            .or_insert_with(|| fs::read(port.join("bridge/brforward")).unwrap_or_default());
+        // The kernel's `struct __fdb_entry`: the MAC, the port's low byte, whether the MAC is the
+        // bridge's own, an age, and the port's high byte.
+        let entries = table
+            .chunks_exact(16)
+            .filter(|entry| u16::from_le_bytes([entry[6], entry[12]]) == number && entry[7] == 0);
+        Some(entries.filter_map(|entry| entry.first_chunk().copied().map(Mac)).collect())
     }
 }
 

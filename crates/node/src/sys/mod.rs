@@ -4,5 +4,6 @@ mod filter;
 mod links;
 mod socket;
 
-pub use links::{Device, LinkEvents, Links, counters, neighbours};
+pub use filter::Filter;
+pub use links::{Device, Learnt, LinkEvents, Links, Members, counters, neighbours};
 pub use socket::PacketSocket;

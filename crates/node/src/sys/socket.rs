@@ -8,7 +8,7 @@ use nix::sys::socket::{self, LinkAddr, MsgFlags, MultiHeaders, sockopt};
 use pvelink_probe::{Direction, Link};
 use socket2::{Domain, Socket, Type};
 
-use super::filter;
+use super::filter::{self, Filter};
 
 const BUFFER: usize = 2 << 20;
 const BATCH: usize = 512;
@@ -25,7 +25,7 @@ impl PacketSocket {
         let protocol = i32::from(EVERYTHING.to_be()).into();
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
         let this = Self { socket, headers: MultiHeaders::preallocate(BATCH, None) };
-        this.set_filter(&[], &[])?;
+        this.set_filter(&Filter::default())?;
         // Root may go past the system's limit. Otherwise the limit has to do.
         socket::setsockopt(&this.socket, sockopt::RcvBufForce, &BUFFER)
             .or_else(|_| this.socket.set_recv_buffer_size(BUFFER))?;
@@ -35,8 +35,8 @@ impl PacketSocket {
         Ok(this)
     }
 
-    pub fn set_filter(&self, muted: &[(Link, Direction)], listening: &[Link]) -> io::Result<()> {
-        self.socket.attach_filter(&filter::program(muted, listening))
+    pub fn set_filter(&self, filter: &Filter) -> io::Result<()> {
+        self.socket.attach_filter(&filter::program(filter))
     }
 
     /// Returns how many of the frames the device took.

@@ -44,13 +44,16 @@ fn arp(to: Mac, from: &Port, sender: Sender, target: Ipv4Addr) -> Frame {
     let mut frame = Vec::with_capacity(SHORTEST);
     frame.extend(to.0);
     frame.extend(from.mac.0);
-    if let Some(vlan) = from.vlan {
-        frame.extend([0x81, 0x00]);
-        frame.extend(vlan.to_be_bytes());
-    }
     frame.extend([0x08, 0x06]);
     frame.extend(request.to_bytes());
     frame.resize(SHORTEST, 0);
+    tagged(frame, from.vlan)
+}
+
+pub(crate) fn tagged(mut frame: Frame, vlan: Option<u16>) -> Frame {
+    if let Some([high, low]) = vlan.map(u16::to_be_bytes) {
+        frame.splice(12..12, [0x81, 0x00, high, low]);
+    }
     frame
 }
 

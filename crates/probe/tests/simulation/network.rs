@@ -281,6 +281,7 @@ impl Simulation {
             let wires = nics.map(|nic| Wire {
                 id: nic.id,
                 mac: nic.mac,
+                other_mac: None,
                 segment: nic.segment.clone().unwrap(),
                 tap: port(tap(host, nic.id.0 as usize)),
                 configured: nic.configured.iter().map(IpNet::addr).collect(),

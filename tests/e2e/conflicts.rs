@@ -1,0 +1,65 @@
+//! An address that another machine also holds is never the answer, however that one is hidden.
+
+use pvelink_tests::{Lab, Run, lab};
+use serde_json::Value;
+
+fn problem(lab: &Lab, arguments: &[&str]) -> Value {
+    let outcome = lab.pvelink(&["ip", "200", "--format", "json"]).args(arguments).exits(3);
+    outcome.guest(200)["problem"]["code"].take()
+}
+
+#[test]
+fn a_holder_is_found_although_its_config_is_broken() {
+    lab(&["--guests", "2"], |lab| {
+        lab.sh("201", &format!("ip addr add {}/32 dev eth0", lab.address(200)));
+        lab.sh("pve", "echo rubbish >>/etc/pve/qemu-server/201.conf");
+        assert_eq!(problem(lab, &[]), "conflict");
+    });
+}
+
+#[test]
+fn a_holder_is_found_although_it_names_the_bridge_in_another_way() {
+    lab(&[], |lab| {
+        for (vmid, place) in [("200", "vmbr0,tag=30"), ("201", "vmbr0v30")] {
+            let nic =
+                format!("net0: virtio=BC:24:11:00:0{}:{},bridge={place}", &vmid[..1], &vmid[1..]);
+            lab.define(
+                "pve",
+                vmid.parse().unwrap(),
+                &format!("ipconfig0: ip=198.19.30.50/24\n{nic}\n"),
+            );
+            lab.control(&["start", vmid]);
+        }
+        assert_eq!(problem(lab, &[]), "conflict");
+    });
+}
+
+#[test]
+fn a_holder_is_heard_through_a_storm_of_arp_for_as_long_as_the_wait_lasts() {
+    lab(&["--guests", "1"], |lab| {
+        lab.sh("lan", &format!("ip addr add {}/32 dev vmbr0", lab.address(200)));
+        let frame = ["vmbr0", "02:00:00:00:00:77", "198.18.0.7", "ff:ff:ff:ff:ff:ff", "198.18.0.8"];
+        let _storm = lab.on("lan", &["pvelink-lab", "arp", "--every=0"]).args(frame).begin();
+        assert_eq!(problem(lab, &["--wait=3s"]), "conflict");
+    });
+}
+
+#[test]
+fn a_holder_of_an_ipv6_address_is_found_although_it_is_not_asked_about() {
+    lab(&["--guests", "2"], |lab| {
+        for vmid in ["200", "201"] {
+            lab.sh(vmid, "echo 0 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip addr add fd00::70/64 dev eth0 nodad");
+        }
+        assert_eq!(problem(lab, &["-6", "--known=200=fd00::70"]), "conflict");
+    });
+}
+
+#[test]
+fn an_unverified_address_that_another_guest_holds_is_refused() {
+    lab(&["--guests", "2"], |lab| {
+        lab.control(&["stop", "200"]);
+        let line = format!("ipconfig0: ip={}/24", lab.address(201));
+        lab.sh("pve", &format!("echo '{line}' >>/etc/pve/qemu-server/200.conf"));
+        assert_eq!(problem(lab, &["201", "--unverified"]), "conflict");
+    });
+}
