@@ -102,13 +102,15 @@ pub fn growth() -> Result<()> {
 /// Runs one pass with the installed node program wrapped in GNU time.
 fn peak_megabytes(program: &Path) -> Result<f64> {
     let (real, report) = ("/var/lib/pvelink/measured", "/run/peak");
-    fs::copy(program, real)?;
+    // It may still be running, and cannot be written to then.
+    fs::rename(program, real)?;
     fs::write(report, "")?;
     // No `exec`: pvelink kills the process that it started, and time must outlive that.
     fs::write(
         program,
         format!("#!/bin/sh\n/usr/bin/time -q -f %M -o {report} {real} \"$@\"\nexit\n"),
     )?;
+    fs::set_permissions(program, fs::metadata(real)?.permissions())?;
     Runner::pvelink("", 1).once()?;
     let start = Instant::now();
     loop {

@@ -15,7 +15,7 @@ use std::time::Instant;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use pvelink_model::protocol::{Greeting, Reply};
 use pvelink_model::{Question, Vmid};
-use pvelink_probe::{Direction, Link, Time};
+use pvelink_probe::{Direction, Link, Time, Transmit};
 
 use crate::lines;
 use crate::sys::{self, Device, Filter, LinkEvents, PacketSocket};
@@ -28,6 +28,8 @@ use survey::Survey;
 const RESURVEY: Time = Time::from_secs(1);
 /// A filter is limited to 20 kB on older kernels.
 const MAX_CLAIMED: usize = 64;
+/// How many links are written to before their answers are read.
+const ROUND: usize = 20;
 const MAX_SEARCHES: usize = 256;
 /// Frames read in one go, so that no flood keeps the timers from running.
 const MAX_FRAMES: usize = 20_000;
@@ -235,21 +237,48 @@ impl Driver {
         let mut sent_any = false;
         loop {
             let now = self.now();
-            let next = self
-                .searches
-                .values_mut()
-                .find_map(|search| Some((search.probe.poll_transmit(now)?, search)));
-            let Some((transmit, search)) = next else { return sent_any };
-            let device = self.devices.get(&transmit.link);
-            let sent =
-                device.map_or(0, |device| self.socket.send(device.address, &transmit.frames));
-            if sent < transmit.frames.len() {
-                search.probe.handle_unsent(transmit.link, transmit.frames.len() - sent);
+            let waiting = self.searches.iter_mut().flat_map(|(&id, search)| {
+                std::iter::from_fn(move || Some((id, search.probe.poll_transmit(now)?)))
+            });
+            let round: Vec<(u64, Transmit)> = waiting.take(ROUND).collect();
+            if round.is_empty() {
+                return sent_any;
             }
-            self.floods.sent(transmit.link, sent);
+            for ((id, transmit), sent) in round.iter().zip(self.send(&round)) {
+                if let Some(search) =
+                    self.searches.get_mut(id).filter(|_| sent < transmit.frames.len())
+                {
+                    search.probe.handle_unsent(transmit.link, transmit.frames.len() - sent);
+                }
+                self.floods.sent(transmit.link, sent);
+            }
             self.receive();
             sent_any = true;
         }
+    }
+
+    /// Returns how many frames of each were taken. A container's kernel answers on the sender's
+    /// processor, so a full round is shared with a second thread, unless that could reorder a link.
+    fn send(&self, round: &[(u64, Transmit)]) -> Vec<usize> {
+        let (socket, devices) = (&self.socket, &self.devices);
+        let send = |part: &[(u64, Transmit)]| -> Vec<usize> {
+            let send =
+                |it: &Transmit| Some(socket.send(devices.get(&it.link)?.address, &it.frames));
+            part.iter().map(|(_, transmit)| send(transmit).unwrap_or(0)).collect()
+        };
+        let (first, second) = round.split_at(round.len() / 2);
+        let shares_link = first.iter().any(|(_, a)| second.iter().any(|(_, b)| a.link == b.link));
+        if round.len() < ROUND || shares_link {
+            return send(round);
+        }
+        std::thread::scope(|scope| {
+            match std::thread::Builder::new().spawn_scoped(scope, || send(second)) {
+                Ok(helper) => {
+                    [send(first), helper.join().expect("a panic aborts this program")].concat()
+                }
+                Err(_) => send(round),
+            }
+        })
     }
 
     fn report(&mut self) {

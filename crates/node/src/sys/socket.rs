@@ -15,7 +15,6 @@ const BATCH: usize = 512;
 
 pub struct PacketSocket {
     socket: Socket,
-    headers: MultiHeaders<LinkAddr>,
 }
 
 impl PacketSocket {
@@ -24,7 +23,7 @@ impl PacketSocket {
         const EVERYTHING: u16 = 0x0003;
         let protocol = i32::from(EVERYTHING.to_be()).into();
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(protocol))?;
-        let this = Self { socket, headers: MultiHeaders::preallocate(BATCH, None) };
+        let this = Self { socket };
         this.set_filter(&Filter::default())?;
         // Root may go past the system's limit. Otherwise the limit has to do.
         socket::setsockopt(&this.socket, sockopt::RcvBufForce, &BUFFER)
@@ -40,7 +39,8 @@ impl PacketSocket {
     }
 
     /// Returns how many of the frames the device took.
-    pub fn send(&mut self, to: LinkAddr, frames: &[Vec<u8>]) -> usize {
+    pub fn send(&self, to: LinkAddr, frames: &[Vec<u8>]) -> usize {
+        let mut headers = MultiHeaders::preallocate(frames.len().min(BATCH), None);
         let mut sent = 0;
         while sent < frames.len() {
             let slices: Vec<[IoSlice; 1]> =
@@ -48,7 +48,7 @@ impl PacketSocket {
             let addresses = vec![Some(to); slices.len()];
             match socket::sendmmsg(
                 self.socket.as_raw_fd(),
-                &mut self.headers,
+                &mut headers,
                 &slices,
                 addresses,
                 [],
