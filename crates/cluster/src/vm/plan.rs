@@ -357,7 +357,8 @@ impl Draft<'_> {
         let is_new_ha = wanted.ha != vm.ha && before.is_none_or(|before| before.ha != wanted.ha);
         let is_new_pool = wanted.pool != vm.pool && before.is_none_or(|b| b.pool != wanted.pool);
         let halts = vm.running && (reboots || !runs);
-        let halts_first = halts && (needs_stop || !runs);
+        // A guest may refuse to let a drive go, so none is asked to if it is stopped anyway.
+        let halts_first = halts && (needs_stop || !runs || !self.emptied.is_empty());
 
         // Cloud-init's keys never show as pending. Written before a failure, they would lose their reboot.
         let (once_off, written): (Keys, Keys) = self
