@@ -1,14 +1,14 @@
 //! One guest that is being asked: a pass on all its NICs, a verdict, and a last check.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Question, Segment};
 
 use crate::check::{Check, Claims};
 use crate::frame::hear::{Heard, What};
 use crate::frame::{Frame, ask};
-use crate::ipv4::{Asker, only_v4};
+use crate::ipv4::Asker;
 use crate::nic::{Nic, Shared};
 use crate::ranges::Ranges;
 use crate::verdict::{self, Witness};
@@ -114,15 +114,12 @@ impl Inquiry {
             self.phase = Phase::Done;
         } else if wake.is_none() {
             let report = self.verdict(now, question, segments);
-            let lost = self.lost_address(&report).filter(|_| !question.watch).map(IpAddr::V4);
-            self.claims.set(
-                &report
-                    .address(false)
-                    .or(lost)
-                    .into_iter()
-                    .chain(report.address(true))
-                    .collect::<Vec<_>>(),
-            );
+            let claim = |ipv6: bool| {
+                let is_asked = !question.watch && (question.ipv6 || !ipv6);
+                report.address(ipv6).or(self.lost_address(&report, ipv6).filter(|_| is_asked))
+            };
+            let claims: Vec<IpAddr> = [false, true].into_iter().filter_map(claim).collect();
+            self.claims.set(&claims);
             let on_link = self
                 .chosen()
                 .zip(report.ipv4)
@@ -169,14 +166,14 @@ impl Inquiry {
         report
     }
 
-    fn lost_address(&self, report: &GuestReport) -> Option<Ipv4Addr> {
+    fn lost_address(&self, report: &GuestReport, ipv6: bool) -> Option<IpAddr> {
         let listed = &report.chosen_nic()?.addresses;
         let lost = self
             .shared
             .known
             .iter()
             .filter(|ip| !listed.iter().any(|it| it.verified && it.ip == **ip));
-        lost.copied().find_map(only_v4)
+        lost.copied().find(|ip| ip.is_ipv6() == ipv6)
     }
 
     /// The frames that open a connection to the port asked for, or reset it.

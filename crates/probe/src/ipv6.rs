@@ -29,6 +29,8 @@ pub(crate) struct Pass {
     pub link_id: Option<u64>,
     /// The address from which the guest answered a ping.
     pub preferred: Option<Ipv6Addr>,
+    /// Whether to ping again: the guest may have come to prefer an address that it took since.
+    is_ping_due: bool,
     pub held: BTreeSet<Ipv6Addr>,
 }
 
@@ -44,6 +46,8 @@ impl Pass {
             endings: BTreeSet::new(),
             link_id: None,
             preferred: None,
+            is_ping_due: false,
+
             held: BTreeSet::new(),
         }
     }
@@ -55,12 +59,13 @@ impl Pass {
         if self.rounds == 0 || self.rounds == 1 && now >= second_round {
             self.rounds += 1;
             self.asked.clone_from(&self.held);
-            if self.preferred.is_none() {
-                self.frames.push_back(ask::ping_all_nodes(from, false, self.nonce));
-                self.frames
-                    .extend((!view.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)));
-            }
+            self.is_ping_due = self.preferred.is_none();
             self.frames.extend(self.link_id.is_none().then(|| ask::listener_query(from)));
+        }
+        if std::mem::take(&mut self.is_ping_due) {
+            self.frames.push_back(ask::ping_all_nodes(from, false, self.nonce));
+            self.frames
+                .extend((!view.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)));
         }
         for ip in self.candidates(view) {
             if is_reportable(ip.into()) && self.asked.len() < 2 * LIMIT && self.asked.insert(ip) {
@@ -96,7 +101,12 @@ impl Pass {
             {
                 self.preferred = Some(ip);
             }
-            What::Advertised(ip) if self.asked.contains(&ip) => drop(self.held.insert(ip)),
+            What::Advertised(ip) if self.asked.contains(&ip) => {
+                let is_new = self.held.insert(ip);
+                if is_new && self.held.len() > 1 {
+                    (self.preferred, self.is_ping_due) = (None, true);
+                }
+            }
             What::Listening { source, ref endings } => {
                 self.link_id =
                     source.is_unicast_link_local().then_some(halves(source).1).or(self.link_id);

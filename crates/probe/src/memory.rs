@@ -11,8 +11,8 @@ use crate::frame::hear::{Heard, What};
 /// How long after a DHCP message the exchange may still bear fruit. Conflict detection alone takes
 /// up to 9 s (RFC 5227).
 const DHCP_PATIENCE: Time = Time::from_secs(10);
-/// How long IPv6's duplicate check takes, with room to spare.
-const TENTATIVE: Time = Time::from_millis(1500);
+/// How long IPv6's duplicate check may take: one second, and more on a busy guest.
+const TENTATIVE: Time = Time::from_secs(5);
 const MAX_HINTS: usize = 16;
 
 #[derive(Debug, Default)]

@@ -53,9 +53,8 @@ fn tie(Witness { nic, view }: &Witness, ip: Ipv4Addr) -> Option<Tie> {
     if !pass.arp.has_answered(pass.arp.answering_style()?, ip) {
         return None;
     }
-    let is_close = |own: IpAddr| {
-        block_around(ip).contains(&if let IpAddr::V4(own) = own { own } else { return false })
-    };
+    let is_close =
+        |own| crate::ipv4::only_v4(own).is_some_and(|own| block_around(ip).contains(&own));
     let mut own = view.suggested().chain(pass.sources().map(IpAddr::V4));
     Some(if view.memory.lease == Some(ip) {
         Tie::Leased

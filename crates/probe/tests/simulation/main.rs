@@ -3,6 +3,7 @@
 
 mod guest;
 mod hazards;
+mod ipv6;
 mod network;
 mod scenarios;
 mod waiting;
