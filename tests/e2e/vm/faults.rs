@@ -102,6 +102,34 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
 }
 
 #[test]
+fn a_kill_during_the_copy_is_not_followed_by_a_silent_duplicate() {
+    story("terraform", "--pve 9", "", |s| {
+        api("fault slow-task --path */clone --seconds 4 --times 2");
+        s.clone("numbered", "vmid = 150");
+        s.clone("unnumbered", "force_create = true");
+        let apply = s.command("apply -auto-approve").process_group(0).begin();
+        let both = |state: bool| {
+            [100, 150].iter().all(|it| guests().contains_key(it) && is_being_cloned(*it) == state)
+        };
+        wait_until("both are asked for", || count("/clone") == 2);
+        signal("KILL", &format!("-{}", apply.id()));
+        assert_eq!(apply.outcome().status, None);
+        wait_until("both copies have ended", || both(false));
+
+        let failed = s.apply_fails();
+        failed.refuses("numbered", &["vmid 150 is taken"]);
+        failed.refuses("unnumbered", &["VM 100", "unfinished", "pve/qemu/100"]);
+        assert_eq!(guests().into_keys().collect::<Vec<_>>(), [100, 150, 9000]);
+
+        s.project
+            .write("import {\n  to = proxmox_vm_qemu.unnumbered\n  id = \"pve/qemu/100\"\n}\n");
+        s.remove_by_hand(150);
+        s.apply();
+        assert_eq!(["numbered", "unnumbered"].map(Story::named), [[150], [100]]);
+    });
+}
+
+#[test]
 fn a_lost_reply_makes_nothing_twice() {
     story("terraform", "--pve 8", "", |s| {
         let kinds = ["lose-reply", "timeout", "drop"];

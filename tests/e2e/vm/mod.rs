@@ -1,6 +1,7 @@
 //! The resource `proxmox_vm_qemu`. Starting the tool is what costs, so a test holds several cases.
 
 mod addresses;
+mod agents;
 mod arguments;
 mod changes;
 mod clones;
@@ -11,5 +12,6 @@ mod nodes;
 mod random;
 mod report;
 mod story;
+mod switches;
 
 pub use self::story::{KEY, hcl};

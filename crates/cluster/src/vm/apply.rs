@@ -107,6 +107,15 @@ fn demands_purge(error: &pvelink_api::Error) -> bool {
     text.contains("purge parameter not set") || text.contains("is a replication job")
 }
 
+/// A change that the guest refuses stays pending. The plan has promised no reboot, so none is made.
+fn name_hotplug(error: Error, vm: &Vm) -> Error {
+    let text = error.to_string();
+    match text.lines().find(|line| line.contains("hotplug problem - error on hot")) {
+        Some(line) => Error::NotPlugged(vm.path.vmid, line.trim().to_owned()),
+        None => error,
+    }
+}
+
 /// The storages whose disks a migration can take straight to another. It moves all of them or none.
 pub(super) fn storage_map(vm: &Vm, wanted: &Spec) -> BTreeMap<StorageId, StorageId> {
     let mut map = BTreeMap::new();
@@ -163,7 +172,7 @@ impl Work<'_> {
                 self.follow_uuid(uuid).await?;
             }
             let Err(error) = outcome else { break };
-            attempts.after(error).await?;
+            attempts.after(error).await.map_err(|error| name_hotplug(error, self.vm))?;
             self.read().await?;
             let Some(remaining) = step.remaining(self.vm) else { break };
             step = remaining;

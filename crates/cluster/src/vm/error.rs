@@ -19,6 +19,11 @@ pub enum Error {
     )]
     NeedsReboot(Vmid, Vec<String>),
     #[error(
+        "VM {0} would not take a change while it runs\n{1}\n\
+         fix: apply again, which reboots it; or reboot it from Proxmox"
+    )]
+    NotPlugged(Vmid, String),
+    #[error(
         "what {wanted} is to hold is in {ignored}, which is to be left alone\nfix: stop ignoring {ignored}"
     )]
     Ignored { ignored: Slot, wanted: Slot },

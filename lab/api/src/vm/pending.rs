@@ -13,6 +13,7 @@ use crate::endpoints::{guests, power};
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Config, Kind, Values, property};
 use crate::files::{join, split_list};
+use crate::slots::locked;
 
 pub const SECTION: &str = "PENDING";
 /// The values with which the cloud-init drive was last made, where they have changed since.
@@ -127,6 +128,10 @@ impl Vm<'_> {
         let (before, mut errors) = (Config::from(config.values.clone()), BTreeMap::new());
         for (key, new) in config.changes().into_iter().filter(|(key, _)| touched.contains(&**key)) {
             match self.can_hotplug(&before, &key, new.as_deref()) {
+                Ok(true) if new.is_none() && self.holds_on_to(&key) => {
+                    let why = format!("hotplug problem - error on hot-unplugging device '{key}'");
+                    errors.insert(key, why);
+                }
                 Ok(true) => {
                     config.note_for_cloudinit(&key, new.as_deref());
                     self.apply(config, &key, new)?;
@@ -140,6 +145,11 @@ impl Vm<'_> {
             self.cluster.host.rewire(self.node, self.vmid)?;
         }
         if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+    }
+
+    /// A PCI device goes only if the guest lets it.
+    fn holds_on_to(self, key: &str) -> bool {
+        is_among(family(key), "virtio net") && locked(&self.cluster.vms).deaf.contains(&self.vmid)
     }
 
     fn can_hotplug(self, config: &Config, key: &str, new: Option<&str>) -> Result<bool> {

@@ -122,3 +122,26 @@ fn a_mistake_is_named_at_its_attribute() {
         assert_eq!(found, [expected]);
     }
 }
+
+/// An attribute with a target is written by the one mapping, which end-to-end tests cover.
+#[test]
+fn every_argument_is_a_setting_steers_the_provider_or_is_ignored_by_telmate_too() {
+    fn unmapped(group: &super::field::Group, names: &mut std::collections::BTreeSet<String>) {
+        let is_unmapped = |field: &&super::field::Field| {
+            field.target.is_none() && field.mode != pvelink_tfplugin::Mode::Computed
+        };
+        names.extend(group.fields.iter().filter(is_unmapped).map(|field| field.name.clone()));
+        group.groups.iter().for_each(|inner| unmapped(inner, names));
+    }
+    let steering = "vmid clone clone_id full_clone pxe force_recreate_on_change_of storage \
+        force_create target_node target_nodes automatic_reboot automatic_reboot_severity \
+        define_connection_info agent_timeout skip_ipv4 skip_ipv6 wait_for_ipv6 require_address \
+        strict_address wait_for_port create read update delete default";
+    let naming_a_device = "id slot type passthrough ignore";
+    let sleeps = "additional_wait clone_wait ci_wait";
+    let ignored = "bootdisk os_type os_network_config ssh_forward_ip ssh_user ssh_private_key";
+    let mut found = std::collections::BTreeSet::new();
+    unmapped(&VM, &mut found);
+    let expected = [steering, naming_a_device, sleeps, ignored].join(" ");
+    assert_eq!(found, expected.split(' ').map(str::to_owned).collect());
+}
