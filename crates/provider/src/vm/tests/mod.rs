@@ -137,7 +137,7 @@ fn every_argument_is_a_setting_steers_the_provider_or_is_ignored_by_telmate_too(
         force_create target_node target_nodes automatic_reboot automatic_reboot_severity \
         define_connection_info agent_timeout skip_ipv4 skip_ipv6 wait_for_ipv6 require_address \
         strict_address wait_for_port create read update delete default";
-    let naming_a_device = "id slot type passthrough ignore";
+    let naming_a_device = "id slot type ignore";
     let sleeps = "additional_wait clone_wait ci_wait";
     let ignored = "bootdisk os_type os_network_config ssh_forward_ip ssh_user ssh_private_key";
     let mut found = std::collections::BTreeSet::new();
