@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod access;
+mod as_code;
 mod cluster;
 mod configs;
 mod conflicts;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::{Call, Client, Error, loose};
+use crate::{Call, Client, Credentials, Error, Token, UserId, loose};
 
 /// An entry of `/access/users?full=1`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -30,6 +31,42 @@ impl User {
     pub fn is_locked_out(&self) -> bool {
         !self.enabled || has_passed(self.expire)
     }
+}
+
+/// `/access/users/ID`, which has another shape than an entry of the list.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    #[serde(deserialize_with = "loose::text")]
+    pub comment: String,
+    #[serde(deserialize_with = "loose::text")]
+    pub email: String,
+    #[serde(rename = "firstname", deserialize_with = "loose::text")]
+    pub first_name: String,
+    #[serde(rename = "lastname", deserialize_with = "loose::text")]
+    pub last_name: String,
+    #[serde(rename = "enable", deserialize_with = "loose::flag")]
+    pub enabled: bool,
+    /// In seconds since 1970; 0 is never.
+    #[serde(deserialize_with = "loose::optional")]
+    pub expire: Option<u64>,
+    #[serde(deserialize_with = "loose::words")]
+    pub groups: BTreeSet<String>,
+    /// By name, which the entries themselves lack.
+    pub tokens: Option<BTreeMap<String, UserToken>>,
+}
+
+impl Account {
+    pub fn is_locked_out(&self) -> bool {
+        !self.enabled || has_passed(self.expire)
+    }
+}
+
+/// An entry of `/pools`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct PoolDetails {
+    #[serde(default, deserialize_with = "loose::text")]
+    pub comment: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -100,5 +137,32 @@ impl Client {
     /// What the login may do.
     pub async fn permissions(&self) -> Result<Permissions, Error> {
         self.call(Call::get("/access/permissions")).await
+    }
+
+    /// Whether Proxmox accepts another token than the login. A refusal takes it three seconds.
+    pub async fn accepts(&self, token: &Token) -> Result<bool, Error> {
+        match self.send(&Call::get("/version"), &token.headers()).await {
+            Ok(_) => Ok(true),
+            Err(Error::NotAccepted(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Credentials {
+    /// The call that sets a user's password. `None` for a token, which may not make it.
+    pub fn password_change(&self, user: &UserId, new: &str) -> Option<Call> {
+        let Self::Password { password, .. } = self else { return None };
+        let call = Call::put("/access/password").with("userid", user).with("password", new);
+        Some(if self.is_root() {
+            call.idempotent()
+        } else {
+            call.with("confirmation-password", password.expose_secret())
+        })
+    }
+
+    /// Whether this is what Proxmox means by root: `root@pam` itself, and no token of its.
+    pub fn is_root(&self) -> bool {
+        matches!(self, Self::Password { user, .. } if user.is_root())
     }
 }

@@ -19,6 +19,13 @@ pub struct Token {
     pub secret: SecretString,
 }
 
+impl Token {
+    pub(crate) fn headers(&self) -> Headers {
+        let header = format!("PVEAPIToken={}={}", self.id, self.secret.expose_secret());
+        vec![("authorization", header.into())]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Credentials {
     Token(Token),
@@ -100,10 +107,7 @@ impl Client {
     /// The headers that authenticate a call, after logging in or renewing if that is due.
     pub(crate) async fn authenticate(&self) -> Result<Headers, Error> {
         let (user, password, otp) = match self.credentials() {
-            Credentials::Token(Token { id, secret }) => {
-                let header = format!("PVEAPIToken={id}={}", secret.expose_secret());
-                return Ok(vec![("authorization", header.into())]);
-            }
+            Credentials::Token(token) => return Ok(token.headers()),
             Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
         };
         let mut session = self.session().lock().await;

@@ -19,6 +19,16 @@ pub enum BadId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UserId(String);
 
+impl UserId {
+    pub fn root() -> Self {
+        Self("root@pam".to_owned())
+    }
+
+    pub fn is_root(&self) -> bool {
+        *self == Self::root()
+    }
+}
+
 /// Proxmox's rule for the name of a realm or a token.
 fn is_label(text: &str) -> bool {
     text.len() >= 2

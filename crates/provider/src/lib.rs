@@ -5,6 +5,7 @@
 //!
 //! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
 
+mod access;
 mod addresses;
 mod context;
 pub mod install;
@@ -21,7 +22,7 @@ pub use pvelink_tfplugin::was_started_as_plugin;
 /// `program` is the node program.
 pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
-    Plugin::new(settings::ProviderBlock(context.clone()))
+    access::add_resources(Plugin::new(settings::ProviderBlock(context.clone())), &context)
         .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone()))
         .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
         // For projects in which `proxmox` is another provider.

@@ -14,4 +14,5 @@ mod report;
 mod story;
 mod switches;
 
-pub use self::story::{KEY, hcl};
+pub use self::report::Report;
+pub use self::story::{KEY, api, hcl, writes};

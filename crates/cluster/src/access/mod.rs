@@ -9,6 +9,7 @@ mod holder;
 mod keys;
 mod plan;
 mod proof;
+pub mod records;
 mod remove;
 mod rights;
 mod setup;

@@ -48,10 +48,11 @@ fn names(call: &Call) -> (&str, &str, String) {
 }
 
 fn changed(call: &Call, old: &Token) -> Token {
+    let is_heeded = |comment: &&str| call.cluster.release == Release::Nine || !comment.is_empty();
     Token {
         expire: call.number("expire").unwrap_or(old.expire),
         privsep: call.flag("privsep").unwrap_or(old.privsep),
-        comment: call.get("comment").unwrap_or(&old.comment).into(),
+        comment: call.get("comment").filter(is_heeded).unwrap_or(&old.comment).into(),
     }
 }
 

@@ -1,0 +1,200 @@
+//! One role, given to one user, token or group on one path.
+
+use std::fmt;
+use std::str::FromStr;
+
+use pvelink_api::access::{self, Permissions};
+use pvelink_api::{Call, Client, Credentials, TokenId, UserId};
+use pvelink_model::Invalid;
+
+use super::{Error, GroupName, Record, RoleName};
+
+/// Where the right to create an object is also the right to see and change its ACLs.
+const OWNERS: [(&str, &str); 3] =
+    [("/storage/", "Datastore.Allocate"), ("/vms/", "VM.Allocate"), ("/pool/", "Pool.Allocate")];
+
+#[derive(PartialEq)]
+pub struct Acl {
+    pub id: AclId,
+    pub propagate: bool,
+}
+
+/// Written `PATH?SUBJECT?ROLE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AclId {
+    pub path: AclPath,
+    pub subject: Subject,
+    pub role: RoleName,
+}
+
+/// In the one spelling that Proxmox lists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AclPath(String);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    User(UserId),
+    Token(TokenId),
+    Group(GroupName),
+}
+
+impl Record for Acl {
+    type Id = AclId;
+
+    fn id(&self) -> &AclId {
+        &self.id
+    }
+
+    async fn read(api: &Client, id: &AclId) -> Result<Option<Self>, Error> {
+        let listed: Vec<access::Acl> = api.call(Call::get("/access/acl")).await?;
+        let (subject, role) = (id.subject.to_string(), id.role.as_str());
+        let mut here = listed.iter().filter(|acl| acl.path == id.path.0).peekable();
+        // The list is filtered without a word, and an ACL taken for gone would outlive `destroy`.
+        if here.peek().is_none() && !id.path.is_visible(api).await? {
+            return Err(Error::Hidden { path: id.path.clone(), login: api.credentials().login() });
+        }
+        let found = here.find(|acl| acl.subject == subject && acl.role == role);
+        Ok(found.map(|acl| Self { id: id.clone(), propagate: acl.propagate }))
+    }
+
+    fn creation(&self) -> Call {
+        self.id.call().flag("propagate", self.propagate)
+    }
+
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
+        Ok(vec![self.creation().idempotent()])
+    }
+
+    fn deletion(id: &AclId) -> Call {
+        id.call().flag("delete", true)
+    }
+}
+
+impl AclId {
+    fn call(&self) -> Call {
+        let list = match self.subject {
+            Subject::User(_) => "users",
+            Subject::Token(_) => "tokens",
+            Subject::Group(_) => "groups",
+        };
+        let call = Call::put("/access/acl").with("path", &self.path).with("roles", &self.role);
+        call.with(list, &self.subject)
+    }
+}
+
+impl AclPath {
+    async fn is_visible(&self, api: &Client) -> Result<bool, Error> {
+        let on = |path: &str| {
+            api.call::<Permissions>(Call::get("/access/permissions").with("path", path))
+        };
+        let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix)).map(|it| it.1);
+        let may_change =
+            |(_, held): (&str, &str)| held == "Permissions.Modify" || Some(held) == owner;
+        Ok(on(&self.0).await?.iter().any(may_change)
+            || on("/access").await?.iter().any(|(_, held)| held == "Sys.Audit"))
+    }
+}
+
+impl FromStr for AclPath {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if !text.starts_with('/')
+            || !text.chars().all(|c| c.is_ascii_alphanumeric() || "/-._".contains(c))
+        {
+            return Err(Invalid::new(text, "an ACL's path, such as /, /vms/100 or /pool/ci"));
+        }
+        let parts: Vec<_> = text.split('/').filter(|part| !part.is_empty()).collect();
+        Ok(Self(format!("/{}", parts.join("/"))))
+    }
+}
+
+impl FromStr for Subject {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let subject = (text.parse().map(Self::Token).ok())
+            .or_else(|| text.parse().map(Self::User).ok())
+            .or_else(|| text.parse().map(Self::Group).ok());
+        // Proxmox takes a list, and would grant the role to each part. The text may be a secret.
+        subject.filter(|_| !text.contains([',', ';'])).ok_or_else(|| {
+            Invalid::new("(hidden)", "one user (name@realm), token (name@realm!token) or group")
+        })
+    }
+}
+
+impl FromStr for AclId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // Of the three, only a user's name may hold a question mark.
+        let parts =
+            text.split_once('?').and_then(|(path, rest)| Some((path, rest.rsplit_once('?')?)));
+        let (path, (subject, role)) = parts
+            .ok_or_else(|| Invalid::new(text, "an ACL's id, such as /vms?ci@pve?PVEAuditor"))?;
+        Ok(Self { path: path.parse()?, subject: subject.parse()?, role: role.parse()? })
+    }
+}
+
+impl fmt::Display for AclPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(id) => id.fmt(f),
+            Self::Token(id) => id.fmt(f),
+            Self::Group(name) => name.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for AclId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}?{}?{}", self.path, self.subject, self.role)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn an_id_names_a_user_a_token_or_a_group() {
+        for (text, form) in [
+            ("//vms/?who?@pve?Role", "path=/vms roles=Role users=who?@pve"),
+            ("/?ci@pve!tf?Role", "path=/ roles=Role tokens=ci@pve!tf"),
+            ("/pool/a/b?ops?Role", "path=/pool/a/b roles=Role groups=ops"),
+        ] {
+            let AclId { path, subject, role } = text.parse().unwrap();
+            let list = match subject {
+                Subject::User(_) => "users",
+                Subject::Token(_) => "tokens",
+                Subject::Group(_) => "groups",
+            };
+            assert_eq!(format!("path={path} roles={role} {list}={subject}"), form);
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_become_a_list() {
+        for bad in ["/?a@pve,b@pve?Role", "/?a@pve;b@pve?Role", "/?a b?Role", "/?ops?Role,Other"] {
+            assert!(bad.parse::<AclId>().is_err(), "{bad}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+        #[test]
+        fn what_parses_prints_as_itself(text in "/[a/.]{0,4}\\?[ab?!é,]{1,3}(@pve(!tf)?)?\\?[R?.]{1,2}") {
+            if let Ok(id) = text.parse::<AclId>() {
+                proptest::prop_assert_eq!(id.to_string().parse(), Ok(id));
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Roles, users, tokens, ACLs and pools, one at a time and through the API.
+//!
+//! A [`Record`] says how it is read and written. [`create`], [`update`] and [`delete`] add what
+//! holds for all of them: nothing is taken over, and a lost reply is looked into.
+
+mod acl;
+mod pool;
+mod role;
+mod token;
+mod user;
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use pvelink_api::{Call, Cause, Client, Credentials, Login};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+pub use acl::{Acl, AclId, AclPath, Subject};
+pub use pool::Pool;
+pub use role::{Privilege, Role, RoleName};
+pub use token::Token;
+pub use user::{GroupName, User};
+
+/// How often a change is tried while its replies get lost.
+const TRIES: u32 = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] pvelink_api::Error),
+    #[error("it exists already")]
+    Taken,
+    #[error("it is root@pam, or the login that is making this change")]
+    Indispensable,
+    #[error(
+        "no token may change a password\nfix: log in with a user and a password for this change"
+    )]
+    PasswordByToken,
+    #[error(
+        "Proxmox hides the ACLs of {path} from {login}\nfix: grant it Sys.Audit on /access, or Permissions.Modify on {path}"
+    )]
+    Hidden { path: AclPath, login: Login },
+}
+
+#[expect(async_fn_in_trait, reason = "no caller needs the future to be Send")]
+pub trait Record: PartialEq + Sized {
+    type Id: Display + FromStr<Err: Display>;
+
+    /// Whether the reply to its creation holds a secret that Proxmox never shows again.
+    const HAS_SECRET: bool = false;
+
+    fn id(&self) -> &Self::Id;
+
+    async fn read(api: &Client, id: &Self::Id) -> Result<Option<Self>, Error>;
+
+    fn creation(&self) -> Call;
+
+    /// The calls that turn `before`, which differs, into this.
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<Call>, Error>;
+
+    fn deletion(id: &Self::Id) -> Call;
+
+    /// Whether deleting it would lock out root or `login`.
+    fn is_indispensable(_id: &Self::Id, _login: &Login) -> bool {
+        false
+    }
+}
+
+/// Gives the secret, if there is one. Two creations of one record must not overlap.
+pub async fn create<R: Record>(api: &Client, wanted: &R) -> Result<Option<String>, Error> {
+    #[derive(Deserialize)]
+    struct Made {
+        value: String,
+    }
+    // Proxmox adds an ACL that exists without a word, and a lost reply needs the answer too.
+    if R::read(api, wanted.id()).await?.is_some() {
+        return Err(Error::Taken);
+    }
+    let mut tried = 0;
+    loop {
+        tried += 1;
+        let error = match api.call::<Option<Made>>(wanted.creation()).await {
+            Ok(made) => return Ok(made.map(|made| made.value)),
+            Err(error) => error,
+        };
+        match error.cause() {
+            Some(Cause::Exists) if tried == 1 => return Err(Error::Taken),
+            // An earlier try has come through late.
+            Some(Cause::Exists) => {}
+            _ if is_lost(&error) => {}
+            _ => return Err(error.into()),
+        }
+        match R::read(api, wanted.id()).await? {
+            Some(_) if !R::HAS_SECRET => return Ok(None),
+            // Its secret went with the reply, so nobody can be using it.
+            Some(_) => delete::<R>(api, wanted.id()).await?,
+            None => {}
+        }
+        if tried == TRIES {
+            return Err(error.into());
+        }
+    }
+}
+
+/// What [`update`] would send.
+pub fn changes<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<Vec<Call>, Error> {
+    if wanted == before { Ok(Vec::new()) } else { wanted.changes(before, api.credentials()) }
+}
+
+pub async fn update<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<(), Error> {
+    for call in changes(api, before, wanted)? {
+        api.call::<IgnoredAny>(call).await?;
+    }
+    Ok(())
+}
+
+/// One that is gone already is no error.
+pub async fn delete<R: Record>(api: &Client, id: &R::Id) -> Result<(), Error> {
+    if R::is_indispensable(id, &api.credentials().login()) {
+        return Err(Error::Indispensable);
+    }
+    let mut tried = 0;
+    while R::read(api, id).await?.is_some() {
+        tried += 1;
+        match api.call::<IgnoredAny>(R::deletion(id)).await {
+            Ok(_) => break,
+            Err(error) if is_lost(&error) && tried < TRIES => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// A comment or a name as Proxmox gives it back: without outer spaces, and to Perl "0" is nothing.
+pub fn as_stored(text: &str) -> &str {
+    Some(text.trim_matches(' ')).filter(|text| *text != "0").unwrap_or_default()
+}
+
+fn is_lost(error: &pvelink_api::Error) -> bool {
+    matches!(error, pvelink_api::Error::OutcomeUnknown { .. })
+}
+
+/// `None` if Proxmox says that there is no such thing.
+async fn find<T: DeserializeOwned>(api: &Client, call: Call) -> Result<Option<T>, Error> {
+    match api.call(call).await {
+        Err(error) if error.cause() == Some(Cause::Missing) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+fn joined(names: impl IntoIterator<Item = impl ToString>) -> String {
+    names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,53 @@
+//! A role.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pvelink_api::{Call, Client, Credentials};
+use pvelink_model::checked_name;
+use serde::de::IgnoredAny;
+
+use super::{Error, Record, find, joined};
+
+checked_name!(RoleName, "-._", "a role's name (a letter or digit, then those, '-', '.' or '_')");
+checked_name!(Privilege, ".", "one privilege, such as VM.Audit");
+
+#[derive(PartialEq)]
+pub struct Role {
+    pub name: RoleName,
+    pub privileges: BTreeSet<Privilege>,
+}
+
+impl Record for Role {
+    type Id = RoleName;
+
+    fn id(&self) -> &RoleName {
+        &self.name
+    }
+
+    async fn read(api: &Client, name: &RoleName) -> Result<Option<Self>, Error> {
+        let found: Option<BTreeMap<_, IgnoredAny>> = find(api, Call::get(path(name))).await?;
+        Ok(found.map(|held| Self { name: name.clone(), privileges: held.into_keys().collect() }))
+    }
+
+    fn creation(&self) -> Call {
+        self.fill(Call::post("/access/roles").with("roleid", &self.name))
+    }
+
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
+        Ok(vec![self.fill(Call::put(path(&self.name))).idempotent()])
+    }
+
+    fn deletion(name: &RoleName) -> Call {
+        Call::delete(path(name))
+    }
+}
+
+impl Role {
+    fn fill(&self, call: Call) -> Call {
+        call.with("privs", joined(&self.privileges))
+    }
+}
+
+fn path(name: &RoleName) -> String {
+    format!("/access/roles/{name}")
+}

@@ -1,0 +1,76 @@
+//! An API token.
+
+use pvelink_api::{Call, Client, Credentials, Login, TokenId};
+
+use super::{Error, Record, user};
+
+#[derive(PartialEq)]
+pub struct Token {
+    pub id: TokenId,
+    pub comment: String,
+    /// Whether it has only what is granted to both it and its user.
+    pub separated: bool,
+    /// In seconds since 1970; 0 is never.
+    pub expire: u64,
+}
+
+impl Record for Token {
+    type Id = TokenId;
+
+    const HAS_SECRET: bool = true;
+
+    fn id(&self) -> &TokenId {
+        &self.id
+    }
+
+    /// Through its user: asked for the token of a missing user, Proxmox says that it is forbidden.
+    async fn read(api: &Client, id: &TokenId) -> Result<Option<Self>, Error> {
+        let account = user::account(api, id.user()).await?;
+        Ok(account.and_then(|account| account.tokens?.remove(id.name())).map(|found| Self {
+            id: id.clone(),
+            comment: found.comment,
+            separated: found.separated,
+            expire: found.expire.unwrap_or_default(),
+        }))
+    }
+
+    fn creation(&self) -> Call {
+        self.fill(Call::post(path(&self.id))).with("comment", &self.comment)
+    }
+
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
+        // Proxmox 8 ignores an empty comment. A space is stored, and read back as nothing.
+        let comment = if self.comment.is_empty() { " " } else { &self.comment };
+        Ok(vec![self.fill(Call::put(path(&self.id))).with("comment", comment).idempotent()])
+    }
+
+    fn deletion(id: &TokenId) -> Call {
+        Call::delete(path(id))
+    }
+
+    fn is_indispensable(id: &TokenId, login: &Login) -> bool {
+        matches!(login, Login::Token(own) if own == id)
+    }
+}
+
+impl Token {
+    /// Whether the token has been given another secret than this. Only a login can tell, so the
+    /// answer is no while the token could not log in anyway.
+    pub async fn has_other_secret(&self, api: &Client, secret: &str) -> Result<bool, Error> {
+        let account = user::account(api, self.id.user()).await?;
+        let is_live = account.is_some_and(|account| {
+            let token = account.tokens.as_ref().and_then(|tokens| tokens.get(self.id.name()));
+            !account.is_locked_out() && token.is_some_and(|token| !token.has_expired())
+        });
+        let token = pvelink_api::Token { id: self.id.clone(), secret: secret.into() };
+        Ok(is_live && !api.accepts(&token).await?)
+    }
+
+    fn fill(&self, call: Call) -> Call {
+        call.flag("privsep", self.separated).with("expire", self.expire)
+    }
+}
+
+fn path(id: &TokenId) -> String {
+    format!("{}/token/{}", user::path(id.user()), id.name())
+}

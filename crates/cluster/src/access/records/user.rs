@@ -1,0 +1,99 @@
+//! A user.
+
+use std::collections::BTreeSet;
+
+use pvelink_api::access::Account;
+use pvelink_api::http::segment;
+use pvelink_api::{Call, Client, Credentials, Login, UserId};
+use pvelink_model::checked_name;
+
+use super::{Error, Record, find, joined};
+
+checked_name!(GroupName, "-._", "a group's name (a letter or digit, then those, '-', '.' or '_')");
+
+#[derive(Clone, PartialEq)]
+pub struct User {
+    pub id: UserId,
+    pub comment: String,
+    pub email: String,
+    pub first_name: String,
+    pub last_name: String,
+    pub enabled: bool,
+    /// In seconds since 1970; 0 is never.
+    pub expire: u64,
+    /// As Proxmox lists them, which for a directory's groups is not always a [`GroupName`].
+    pub groups: BTreeSet<String>,
+    /// `None` leaves it as it is. It cannot be read.
+    pub password: Option<String>,
+}
+
+impl Record for User {
+    type Id = UserId;
+
+    fn id(&self) -> &UserId {
+        &self.id
+    }
+
+    async fn read(api: &Client, id: &UserId) -> Result<Option<Self>, Error> {
+        Ok(account(api, id).await?.map(|found| Self {
+            id: id.clone(),
+            comment: found.comment,
+            email: found.email,
+            first_name: found.first_name,
+            last_name: found.last_name,
+            enabled: found.enabled,
+            expire: found.expire.unwrap_or_default(),
+            groups: found.groups,
+            password: None,
+        }))
+    }
+
+    fn creation(&self) -> Call {
+        let call = self.fill(Call::post("/access/users").with("userid", &self.id));
+        self.password.iter().fold(call, |call, password| call.with("password", password))
+    }
+
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<Call>, Error> {
+        let mut calls = Vec::new();
+        if *self != (Self { password: self.password.clone(), ..before.clone() }) {
+            calls.push(self.fill(Call::put(path(&self.id))).idempotent());
+        }
+        if let Some(new) = self.password.as_ref().filter(|_| self.password != before.password) {
+            calls.push(login.password_change(&self.id, new).ok_or(Error::PasswordByToken)?);
+        }
+        Ok(calls)
+    }
+
+    fn deletion(id: &UserId) -> Call {
+        Call::delete(path(id))
+    }
+
+    /// Proxmox would bring root@pam back, but without its tokens and its second factors.
+    fn is_indispensable(id: &UserId, login: &Login) -> bool {
+        id.is_root()
+            || match login {
+                Login::Token(token) => token.user() == id,
+                Login::User(user) => user == id,
+            }
+    }
+}
+
+impl User {
+    fn fill(&self, call: Call) -> Call {
+        call.with("comment", &self.comment)
+            .with("email", &self.email)
+            .with("firstname", &self.first_name)
+            .with("lastname", &self.last_name)
+            .flag("enable", self.enabled)
+            .with("expire", self.expire)
+            .with("groups", joined(&self.groups))
+    }
+}
+
+pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<Account>, Error> {
+    find(api, Call::get(path(id))).await
+}
+
+pub(super) fn path(id: &UserId) -> String {
+    format!("/access/users/{}", segment(id))
+}

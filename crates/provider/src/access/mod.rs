@@ -1,0 +1,22 @@
+//! Access as code: roles, users, tokens, ACLs, pools and node keys.
+//!
+//! [`kinds`] says what the arguments of each record are, and [`record`] is their life cycle.
+
+mod field;
+mod kinds;
+mod record;
+
+use pvelink_cluster::access::records::{Acl, Pool, Role, Token, User};
+use pvelink_tfplugin::Plugin;
+
+use crate::Context;
+use record::{Kind, Managed};
+
+pub fn add_resources(plugin: Plugin, context: &Context) -> Plugin {
+    plugin
+        .resource(Acl::RESOURCE, Managed::<Acl>::new(context))
+        .resource(Pool::RESOURCE, Managed::<Pool>::new(context))
+        .resource(Role::RESOURCE, Managed::<Role>::new(context))
+        .resource(Token::RESOURCE, Managed::<Token>::new(context))
+        .resource(User::RESOURCE, Managed::<User>::new(context))
+}
