@@ -17,7 +17,8 @@ use crate::{
 
 /// How often an idempotent call is sent when its reply is lost.
 const TRIES: u32 = 3;
-/// How often a call is sent while a lock is busy. Proxmox itself waits up to 10 s each time.
+/// How often a call is sent while a lock is busy or its task fails to start. Proxmox itself waits
+/// up to 10 s for a lock each time.
 const LOCK_TRIES: u32 = 6;
 /// Just short of the 30 s after which pveproxy gives up on a handler.
 const TOO_SLOW: Duration = Duration::from_secs(25);
@@ -87,6 +88,8 @@ impl Client {
                     TRIES
                 }
                 Err(error) if error.cause() == Some(Cause::LockTimeout) => LOCK_TRIES,
+                Err(Error::Refused(refusal)) if refusal.is_false_start() => LOCK_TRIES,
+
                 _ => 1,
             };
             if tried >= limit {

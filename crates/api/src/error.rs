@@ -157,6 +157,17 @@ impl Refusal {
         Self { request, login, status: response.status, message, parameters }
     }
 
+    /// Whether the task was dropped before it did anything, as happens when another one of the
+    /// same daemon ends just as it starts.
+    fn has_no_worker(&self) -> bool {
+        self.message.starts_with("got no worker upid")
+    }
+
+    /// Whether a task failed to start and left no trace. A new guest's config is written earlier.
+    pub(crate) fn is_false_start(&self) -> bool {
+        self.has_no_worker() && !["/qemu", "/lxc"].iter().any(|end| self.request.ends_with(end))
+    }
+
     /// The path and the privilege that Proxmox missed. `|` separates alternatives.
     pub fn missing_privilege(&self) -> Option<(&str, &str)> {
         let inside = self.message.strip_prefix("Permission check failed (")?.strip_suffix(')')?;
@@ -173,6 +184,9 @@ impl Refusal {
             let _ = write!(detail, "\nfix: {}", self.how_to_grant(path, privilege));
         } else if self.status == 403 {
             detail += "\nfix: pvelink doctor";
+        } else if self.has_no_worker() && !self.is_false_start() {
+            detail += "\nProxmox has left an empty, locked guest under the vmid.\n\
+                fix: remove it (qm or pct: unlock VMID, then destroy VMID), and try again";
         } else if self.message.starts_with("only root can") {
             detail += "\nNo token may do this, not even one of root's.\n\
                 fix: leave the setting out, or log in as root@pam with its password";

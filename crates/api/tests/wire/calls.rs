@@ -118,6 +118,16 @@ async fn a_lock_timeout_is_retried_six_times_and_a_config_lock_never() {
 }
 
 #[tokio::test]
+async fn a_task_that_failed_to_start_is_asked_for_again_unless_it_was_to_make_a_guest() {
+    let refusal = reply("500 got no worker upid - start worker failed", "");
+    let script = Script::play([refusal.clone(), data("null"), refusal]).await;
+    script.client().call::<()>(Call::delete("/nodes/pve/qemu/102")).await.unwrap();
+    let error = script.client().call::<()>(Call::post("/nodes/pve/qemu")).await.unwrap_err();
+    assert_eq!(script.lines().len(), 3);
+    assert!(error.to_string().contains("left an empty, locked guest"), "{error}");
+}
+
+#[tokio::test]
 async fn a_node_that_is_down_or_silent_is_passed_over_even_for_a_write() {
     // One port refuses, and one accepts and then says nothing.
     let (down, silent) = (
