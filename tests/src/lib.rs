@@ -10,7 +10,9 @@
 //!
 //! The programs under test must be built first: `cargo build -p pvelink -p pvelink-lab`.
 
+pub mod ansible;
 mod process;
+pub mod sshd;
 pub mod terraform;
 
 use std::path::PathBuf;

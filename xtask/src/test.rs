@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::install::{self, Needs, hashicorp};
+use crate::install::{self, Needs, ansible, hashicorp};
 use crate::process::{Run, cargo, command, is_root};
 use crate::workspace;
 
@@ -28,6 +28,7 @@ pub const NEEDS: Needs = Needs {
         hashicorp::VAULT_PROVIDER,
         hashicorp::TOFU,
     ],
+    ansibles: &[ansible::OLDEST, ansible::NEWEST],
     guest_kernel: true,
 };
 

@@ -1,5 +1,6 @@
 //! Installing what a chore lacks. Nothing is installed before it has been announced.
 
+pub mod ansible;
 pub mod apt;
 pub mod hashicorp;
 pub mod kernel;
@@ -19,11 +20,13 @@ pub struct Needs {
     /// Parts of the Rust toolchain.
     pub components: &'static [&'static str],
     pub tools: &'static [hashicorp::Tool],
+    pub ansibles: &'static [ansible::Ansible],
     pub guest_kernel: bool,
 }
 
 impl Needs {
-    pub const LAB: Self = Self { packages: &[], components: &[], tools: &[], guest_kernel: false };
+    pub const LAB: Self =
+        Self { packages: &[], components: &[], tools: &[], ansibles: &[], guest_kernel: false };
 
     pub fn install(&self) -> Result<()> {
         check_namespaces()?;
@@ -36,6 +39,7 @@ impl Needs {
             }
         }
         self.tools.iter().try_for_each(hashicorp::Tool::install)?;
+        self.ansibles.iter().try_for_each(ansible::Ansible::install)?;
         if self.guest_kernel {
             kernel::unpack()?;
         }

@@ -1,0 +1,69 @@
+//! Real SSH servers on a lab's guests.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::{Lab, Run, Running, wait_until};
+
+/// Makes a new Ed25519 key in `file`, and returns its public half as `TYPE BASE64`.
+pub fn keygen(file: &Path) -> String {
+    let _ = fs::remove_file(file);
+    Command::new("ssh-keygen")
+        .args(["-q", "-t", "ed25519", "-N", "", "-C", "", "-f"])
+        .arg(file)
+        .succeeds();
+    let public = fs::read_to_string(format!("{}.pub", file.display()));
+    public.expect("ssh-keygen wrote it").trim().to_owned()
+}
+
+/// Drops what comes to port 22 of `host` from anywhere but `address`.
+pub fn admit_only(lab: &Lab, host: &str, address: &str) {
+    let rule = format!("tcp dport 22 ip saddr != {address} reject with tcp reset");
+    let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
+    lab.sh(host, &format!("nft 'table ip only_jump {{ {chain}; }}'"));
+}
+
+/// It ends with its guest, if not before.
+pub struct Sshd {
+    /// As `TYPE BASE64`.
+    pub host_key: String,
+    server: Running,
+}
+
+impl Sshd {
+    /// Starts one with a new host key. Its files, `log` among them, go into `folder`, which must not
+    /// be below `/run`. Lines of `config` beat the defaults.
+    pub fn start(
+        lab: &Lab,
+        host: &str,
+        folder: &Path,
+        authorized_keys: &str,
+        config: &str,
+    ) -> Self {
+        let write =
+            |name: &str, text: &str| fs::write(folder.join(name), text).expect("it is ours");
+        fs::create_dir_all(folder).expect("it is ours");
+        let (host_key, at) = (keygen(&folder.join("host_key")), folder.display());
+        write("authorized_keys", &format!("{authorized_keys}\n"));
+        write("log", "");
+        let defaults = format!(
+            "HostKey {at}/host_key\nAuthorizedKeysFile {at}/authorized_keys\nPidFile none\n\
+             PermitRootLogin yes\nUsePAM no\nStrictModes no\nKbdInteractiveAuthentication no\n\
+             PrintMotd no\nPrintLastLog no\nKexAlgorithms curve25519-sha256\n\
+             Subsystem sftp internal-sftp\n"
+        );
+        write("sshd_config", &format!("{config}\n{defaults}"));
+        let script =
+            format!("mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f {at}/sshd_config -E {at}/log");
+        let mut server = lab.on(host, &["sh", "-ec", &script]).begin();
+        let log = || fs::read_to_string(folder.join("log")).unwrap_or_default();
+        wait_until("sshd listens", || server.has_ended() || log().contains("Server listening"));
+        assert!(!server.has_ended(), "sshd ended: {}{}", log(), server.stderr());
+        Self { host_key, server }
+    }
+
+    pub fn stop(self) {
+        self.server.kill();
+    }
+}

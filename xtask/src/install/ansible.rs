@@ -1,0 +1,55 @@
+//! The oldest ansible-core that pvelink supports and the newest, each with ansible-runner.
+
+use anyhow::Result;
+
+use super::apt;
+use crate::process::{Run, command, which};
+use crate::workspace;
+
+pub struct Ansible {
+    /// Its folder among the tools, where the tests look for it.
+    folder: &'static str,
+    /// Each ansible-core runs on only a few releases of Python.
+    python: &'static str,
+    core: &'static str,
+}
+
+pub const OLDEST: Ansible =
+    Ansible { folder: "ansible-oldest", python: "python=3.11", core: "ansible-core==2.14.*" };
+pub const NEWEST: Ansible =
+    Ansible { folder: "ansible-newest", python: "python>=3.13", core: "ansible-core" };
+
+impl Ansible {
+    pub fn install(&self) -> Result<()> {
+        // Python's scripts name their own folder, so it cannot be made elsewhere and renamed.
+        let folder = workspace::tools().join(self.folder);
+        let finished = folder.join("installed");
+        if finished.exists() {
+            return Ok(());
+        }
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder)?;
+        }
+        eprintln!("Installing {} and ansible-runner into {}.", self.core, folder.display());
+        if which("micromamba").is_some() {
+            command("micromamba")
+                .args(["create", "--yes", "--quiet", "--no-pyc", "--override-channels"])
+                .args(["--channel", "conda-forge", "--prefix"])
+                .arg(&folder)
+                .args([self.python, "pip"])
+                .read()?;
+        } else {
+            eprintln!("There is no micromamba, so it gets this system's Python, whatever its age.");
+            apt::install(&["python3-venv"])?;
+            command("/usr/bin/python3").args(["-m", "venv"]).arg(&folder).read()?;
+        }
+        command(folder.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--no-compile", self.core, "ansible-runner"])
+            .read()?;
+        // Compiles what tests load, and only that: some run as a user who cannot write here.
+        command(folder.join("bin/python"))
+            .args(["-c", "import ansible_runner, ansible.executor.playbook_executor"])
+            .read()?;
+        Ok(std::fs::write(finished, "")?)
+    }
+}
