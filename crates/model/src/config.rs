@@ -1,4 +1,4 @@
-//! A guest's configuration, as far as finding its addresses needs it.
+//! A guest's configuration, as far as finding and reaching the guest needs it.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::property::{Properties, is_on};
 use crate::text::{excerpt, without_bom};
-use crate::{GuestKind, Invalid, Mac, NicId, Segment};
+use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment, details};
 
 /// What a guest is running with now: no snapshot, and nothing pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct GuestConfig {
     pub agent: bool,
     /// In order of number.
     pub nics: Vec<NicConfig>,
+    pub details: Details,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,11 +58,15 @@ impl GuestConfig {
         if text.contains('\r') && !text.contains('\n') {
             return Self::parse(kind, &text.replace('\r', "\n"));
         }
-        let mut keys = BTreeMap::new();
+        let (mut keys, mut description) = (BTreeMap::new(), String::new());
         for (index, line) in without_bom(text).lines().map(str::trim).enumerate() {
             // Snapshots and pending changes follow, with other MACs under the same keys.
             if line.starts_with('[') {
                 break;
+            }
+            if let Some(comment) = line.strip_prefix('#') {
+                description += &details::decode(comment);
+                description.push('\n');
             }
             if line.is_empty() || line.starts_with('#') {
                 continue;
@@ -76,6 +81,7 @@ impl GuestConfig {
             }
             keys.insert(key.to_ascii_lowercase(), value.trim_start().to_owned());
         }
+        keys.insert("description".to_owned(), description);
         Self::from_keys(kind, &keys)
     }
 
@@ -123,6 +129,7 @@ impl GuestConfig {
             // wxp, w2k8, wvista, win11 and their kin; no other OS type starts with a w.
             windows: get("ostype").starts_with(['w', 'W']),
             agent: agent.get("enabled").or(agent.get("")).is_some_and(is_on),
+            details: Details::from_keys(keys, nics.first().map(|nic| nic.mac)),
             nics,
         })
     }

@@ -9,6 +9,7 @@
 
 pub mod bootstrap;
 mod config;
+mod details;
 mod disk;
 mod host_key;
 mod id;
@@ -23,6 +24,7 @@ mod subnet;
 pub mod text;
 
 pub use config::{ConfigError, GuestConfig, NicConfig};
+pub use details::Details;
 pub use disk::{DiskSize, Slot, StorageId, VolumeId};
 pub use host_key::HostKey;
 pub use id::{GuestKind, NicId, NodeName, PoolName, Vmid};

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
+use crate::{Details, Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
 
 /// Raised only by a change that an older peer would misread.
 pub const VERSION: u32 = 1;
@@ -44,6 +44,8 @@ pub enum Request {
     Cluster,
     /// Replies [`Reply::Guests`], with those of every node: all, or only the ones named.
     Guests { vmids: Option<Vec<Vmid>> },
+    /// Replies [`Reply::Details`], for guests of any node. One whose config is broken is left out.
+    Details { vmids: Vec<Vmid> },
     /// Replies [`Reply::Report`] for each guest, then [`Reply::Done`] unless it is to watch.
     Find { vmids: Vec<Vmid>, question: Question },
     /// Replies [`Reply::Exists`], for a volume such as `local:snippets/user.yml`.
@@ -94,6 +96,7 @@ pub enum Reply {
     Greeting(Greeting),
     Cluster(Vec<Member>),
     Guests(Vec<Guest>),
+    Details(Vec<(Vmid, Details)>),
     Report(GuestReport),
     Done,
     Text(String),

@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::text::listed;
-use crate::{GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid};
+use crate::{
+    Details, GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid,
+};
 
 /// Enough about a guest to pick it out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,9 @@ pub struct GuestReport {
     /// The NIC that `ipv4`, `ipv6` and `problem` speak of.
     pub nic: Option<NicId>,
     pub nics: Vec<NicReport>,
+    /// Only where the caller has asked for them, or the config had to be read anyway.
+    #[serde(skip)]
+    pub details: Option<Box<Details>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,7 +225,16 @@ impl GuestReport {
     /// A report on a guest whose config could not be had.
     pub fn failed(guest: Guest, problem: Problem) -> Self {
         let (status, problem) = (Status::Unknown, Some(problem));
-        Self { guest, status, ipv4: None, ipv6: None, problem, nic: None, nics: Vec::new() }
+        Self {
+            guest,
+            status,
+            ipv4: None,
+            ipv6: None,
+            problem,
+            nic: None,
+            nics: Vec::new(),
+            details: None,
+        }
     }
 
     /// What the config alone says. It has a problem exactly if asking the guest would be in vain.
@@ -258,6 +272,7 @@ impl GuestReport {
             problem: problem.map(|(code, message)| Problem { code, message }),
             nic: nic.map(|nic| nic.id),
             nics: config.nics.iter().map(NicReport::new).collect(),
+            details: None,
         }
     }
 

@@ -47,6 +47,16 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
 }
 
 #[test]
+fn the_details_are_decoded_and_hold_no_password_and_nothing_of_a_snapshot() {
+    let text = "#a%3A 100% %C3%BC%+1%4\n#\n# b\ncipassword: $5$hash\nciuser: ubuntu\n\
+        smbios1: uuid=0a-1b,serial=c2VjcmV0\n[old]\n#other\nciuser: debian\n";
+    assert_eq!(
+        serde_json::to_string(&qemu(text).unwrap().details).unwrap(),
+        r#"{"user":"ubuntu","uuid":"0a-1b","mac":null,"description":"a: 100% ü%+1%4\n\n b"}"#
+    );
+}
+
+#[test]
 fn the_mac_is_found_in_every_spelling() {
     for nic in
         ["vmxnet3=MAC", "model=rtl8139,macaddr=MAC", "e1000,macaddr=MAC", "mtu=1, ne2k_pci=MAC"]

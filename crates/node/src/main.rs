@@ -92,6 +92,13 @@ impl Server {
                 let in_scope = guests.filter(|guest| scope.is_none_or(|scope| scope.covers(guest)));
                 return Ok(Some(Reply::Guests(in_scope.collect())));
             }
+            (None, Request::Details { vmids }) => {
+                let guests = pve::guests(None, |vmid| vmids.contains(&vmid))?.into_iter();
+                let details = guests
+                    .filter(|entry| scope.is_none_or(|scope| scope.covers(&entry.guest)))
+                    .filter_map(|entry| Some((entry.guest.vmid, entry.config.ok()?.details)));
+                return Ok(Some(Reply::Details(details.collect())));
+            }
             (None, Request::Find { vmids, question }) => {
                 let finder =
                     self.finder.take().map_or_else(|| Finder::start(self.greeting.clone()), Ok)?;

@@ -111,6 +111,7 @@ impl Informant {
                 }
             }
         }
+        report.details = Some(config.details.into());
         Ok((report, config.agent))
     }
 

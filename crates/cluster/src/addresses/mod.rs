@@ -4,6 +4,7 @@
 //! without an address, so a dead agent cannot hold up a guest that the probe has found.
 
 mod answer;
+mod details;
 mod hearsay;
 mod search;
 
@@ -80,7 +81,7 @@ impl Sources {
     }
 
     /// All guests, or at least those of `vmids`. Only the API gives a status here.
-    async fn list(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<(Guest, Status)>, Error> {
+    pub async fn list(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<(Guest, Status)>, Error> {
         Ok(match self {
             Self::Probe(nodes, _) => {
                 let guests = nodes.get(nodes.first().name()).await?.guests(vmids).await?;
@@ -98,11 +99,20 @@ impl Sources {
 pub async fn find(
     sources: &Sources,
     request: &Request,
+    progress: impl FnMut(&[GuestReport]),
+) -> Result<Vec<GuestReport>, Error> {
+    find_among(sources, request, sources.list(request.selector.vmids()).await?, progress).await
+}
+
+/// As [`find`], for a caller that has the list of guests already.
+pub async fn find_among(
+    sources: &Sources,
+    request: &Request,
+    mut listed: Vec<(Guest, Status)>,
     mut progress: impl FnMut(&[GuestReport]),
 ) -> Result<Vec<GuestReport>, Error> {
     let start = Instant::now();
     let end = start + request.wait.unwrap_or_default();
-    let mut listed = sources.list(request.selector.vmids()).await?;
     let guests: Vec<Guest> = listed.iter().map(|(guest, _)| guest.clone()).collect();
     let selected = request.selector.select(&guests)?;
     listed.retain(|(guest, _)| selected.binary_search_by_key(&guest.vmid, |it| it.vmid).is_ok());

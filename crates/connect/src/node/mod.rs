@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pvelink_model::protocol::{self, Admin, Greeting, Member, Reply, Request};
 use pvelink_model::text::printable;
-use pvelink_model::{Guest, GuestReport, NodeName, Question, Vmid};
+use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
@@ -75,6 +75,13 @@ impl Node {
     pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, Error> {
         match self.call(Request::Guests { vmids }, READ).await? {
             Reply::Guests(guests) => Ok(guests),
+            _ => Err(self.outdated()),
+        }
+    }
+
+    pub async fn details(&self, vmids: Vec<Vmid>) -> Result<Vec<(Vmid, Details)>, Error> {
+        match self.call(Request::Details { vmids }, READ).await? {
+            Reply::Details(details) => Ok(details),
             _ => Err(self.outdated()),
         }
     }

@@ -19,8 +19,16 @@ impl Target {
         &self.host
     }
 
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
     /// The arguments that make `ssh` go here.
-    pub(super) fn arguments(&self) -> Vec<String> {
+    pub fn arguments(&self) -> Vec<String> {
         let user = self.user.iter().flat_map(|user| ["-l".to_owned(), user.clone()]);
         let port = self.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]);
         user.chain(port).chain([self.host.clone()]).collect()

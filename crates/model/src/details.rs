@@ -1,0 +1,46 @@
+//! What SSH and Ansible need to know of a guest, beside its address.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Mac;
+use crate::property::Properties;
+
+/// A restricted key may read these, so none may be a secret. The texts are as a user typed them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// `ciuser`.
+    pub user: Option<String>,
+    /// From `smbios1`. Proxmox gives each new VM and each clone its own.
+    pub uuid: Option<String>,
+    /// That of the lowest-numbered NIC.
+    pub mac: Option<Mac>,
+    pub description: Option<String>,
+}
+
+impl Details {
+    pub(crate) fn from_keys(keys: &BTreeMap<String, String>, mac: Option<Mac>) -> Self {
+        let get = |key: &str| keys.get(key).map_or("", String::as_str);
+        let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        Self {
+            user: text(get("ciuser")),
+            uuid: Properties::parse(get("smbios1")).get("uuid").and_then(text),
+            mac,
+            description: text(get("description").trim_end()),
+        }
+    }
+}
+
+/// Reads a comment in a `.conf` file, where `%` and two hex digits stand for a byte.
+pub(crate) fn decode(comment: &str) -> String {
+    let mut bytes = Vec::with_capacity(comment.len());
+    let mut rest = comment.as_bytes();
+    while let [first, after @ ..] = rest {
+        let digit = |index: usize| u8::try_from(char::from(*after.get(index)?).to_digit(16)?).ok();
+        let escaped = digit(0).zip(digit(1)).filter(|_| *first == b'%');
+        bytes.push(escaped.map_or(*first, |(high, low)| high * 16 + low));
+        rest = if escaped.is_some() { &after[2..] } else { after };
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
