@@ -5,8 +5,9 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use comfy_table::{Table, presets};
+use pvelink_ansible::names::host_names;
+use pvelink_model::Vmid;
 use pvelink_model::text::{drives_terminal, listed, printable};
-use pvelink_model::{GuestReport, Vmid};
 use serde::Serialize;
 
 use crate::ip::Found;
@@ -39,8 +40,10 @@ impl Format {
                     .collect::<BTreeMap<Vmid, IpAddr>>(),
             ),
             Self::Hosts => {
-                let names = host_names(&found.reports);
-                lines(answers.map(|(report, ip)| format!("{ip}\t{}", names[&report.guest.vmid])))
+                let names = host_names(found.reports.iter().map(|report| &report.guest), &[]);
+                lines(answers.map(|(report, ip)| {
+                    format!("{ip}\t{}", names[&report.guest.vmid].to_lowercase())
+                }))
             }
             Self::Bare => lines(answers.map(|(_, ip)| ip.to_string())),
         }
@@ -62,30 +65,6 @@ pub fn json(value: &impl Serialize) -> String {
         }
     }
     safe + "\n"
-}
-
-/// A name for each guest that leads to it alone.
-fn host_names(reports: &[GuestReport]) -> BTreeMap<Vmid, String> {
-    let is_host_name =
-        |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    let name = |report: &GuestReport| {
-        report.guest.name.as_deref().filter(is_host_name).map(str::to_lowercase)
-    };
-    let mut uses = BTreeMap::<String, usize>::new();
-    reports.iter().filter_map(name).for_each(|name| *uses.entry(name).or_default() += 1);
-    let unique = |report: &GuestReport| match name(report) {
-        Some(name) if uses[&name] == 1 => name,
-        name => {
-            let mut name = name.unwrap_or_else(|| "guest".to_owned());
-            loop {
-                let _ = write!(name, "-{}", report.guest.vmid);
-                if !uses.contains_key(&name) {
-                    break name;
-                }
-            }
-        }
-    };
-    reports.iter().map(|report| (report.guest.vmid, unique(report))).collect()
 }
 
 fn table(found: &Found) -> String {

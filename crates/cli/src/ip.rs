@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, Sources, parse_wait};
+use pvelink_connect::Settings;
 use pvelink_model::text::{listed, printable};
 use pvelink_model::{
-    Code, GuestReport, Known, NicId, NodeName, Pattern, PoolName, Question, Selector,
+    Code, Guest, GuestReport, Known, NicId, NodeName, Pattern, PoolName, Question, Selector,
+    Status, Vmid,
 };
 
 use crate::connection::Connection;
@@ -35,34 +37,41 @@ pub struct Ip {
 pub struct Search {
     /// A vmid, a range (200-208), a name or a glob ('web-*'); by default, every guest
     #[arg(value_name = "GUEST", value_delimiter = ',')]
-    guests: Vec<Pattern>,
+    pub guests: Vec<Pattern>,
     /// Only guests with this tag; if repeated, with all of them
     #[arg(long, value_delimiter = ',')]
-    tag: Vec<String>,
+    pub tag: Vec<String>,
     /// Only guests in this pool
     #[arg(long)]
-    pool: Option<PoolName>,
+    pub pool: Option<PoolName>,
+    #[command(flatten)]
+    pub rules: Rules,
+}
+
+/// What counts as an address.
+#[derive(clap::Args)]
+pub struct Rules {
     /// The NIC whose address is wanted; by default, the lowest that is connected
     #[arg(long, value_name = "netN")]
-    nic: Option<NicId>,
+    pub nic: Option<NicId>,
     /// Keep asking until every guest has an address, for 2m unless a time is given
     #[arg(long, value_name = "TIME", require_equals = true, num_args = 0..=1, default_missing_value = DEFAULT_WAIT, value_parser = parse_wait)]
-    wait: Option<Duration>,
+    pub wait: Option<Duration>,
     /// Also wait until this TCP port accepts connections
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    wait_port: Option<u16>,
+    pub wait_port: Option<u16>,
     /// Answer with IPv6 addresses
     #[arg(short = '6', long)]
-    ipv6: bool,
+    pub ipv6: bool,
     /// Accept only an address that a lease, the config or --known names, never a possible VIP
     #[arg(long)]
-    strict: bool,
+    pub strict: bool,
     /// Fall back on an address that is configured but was not confirmed
     #[arg(long, conflicts_with = "strict")]
-    unverified: bool,
+    pub unverified: bool,
     /// The address that you have known a guest by; it stays the primary while it answers
     #[arg(long, value_name = "VMID=ADDRESS", value_delimiter = ',')]
-    known: Vec<Known>,
+    pub known: Vec<Known>,
 }
 
 /// What a search found.
@@ -82,30 +91,72 @@ impl Ip {
     }
 }
 
-impl Search {
-    pub async fn run(self, connection: Connection, interactive: bool) -> anyhow::Result<Found> {
-        let settings = connection.settings(interactive).await?;
-        let wait = self.wait.or(self.wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
-        let required = !self.guests.is_empty() || wait.is_some();
-        let question = Question {
-            nic: self.nic,
-            subnets: settings.subnets.clone(),
-            known: self.known,
-            ipv6: self.ipv6,
-            port: self.wait_port,
-            ..Question::default()
-        };
-        let selector = Selector { patterns: self.guests, tags: self.tag, pool: self.pool };
-        let request =
-            Request { selector, question, wait, strict: self.strict, unverified: self.unverified };
+/// A cluster that has answered, and its guests.
+pub struct Listing {
+    pub settings: Settings,
+    pub sources: Sources,
+    listed: Vec<(Guest, Status)>,
+}
 
+impl Listing {
+    /// Lists all guests, or at least those of `vmids`.
+    pub async fn open(
+        connection: Connection,
+        interactive: bool,
+        vmids: Option<Vec<Vmid>>,
+    ) -> anyhow::Result<Self> {
+        let settings = connection.settings(interactive).await?;
         let sources = Sources::open(&settings, NODE_PROGRAM).await?;
+        Ok(Self { listed: sources.list(vmids).await?, settings, sources })
+    }
+
+    pub fn guests(&self) -> Vec<Guest> {
+        self.listed.iter().map(|(guest, _)| guest.clone()).collect()
+    }
+}
+
+impl Rules {
+    /// The command line's words for these rules.
+    pub fn options(&self) -> Vec<String> {
+        let Self { nic, wait, wait_port, ipv6, strict, unverified, known } = self;
+        let switches = [(ipv6, "--ipv6"), (strict, "--strict"), (unverified, "--unverified")];
+        let mut words: Vec<String> =
+            switches.iter().filter(|(on, _)| **on).map(|(_, flag)| (*flag).to_owned()).collect();
+        words.extend(nic.map(|nic| format!("--nic={nic}")));
+        words.extend(wait.map(|time| format!("--wait={}", humantime::format_duration(time))));
+        words.extend(wait_port.map(|port| format!("--wait-port={port}")));
+        words.extend(known.iter().map(|Known { vmid, ip }| format!("--known={vmid}={ip}")));
+        words
+    }
+}
+
+impl Search {
+    pub fn selector(&self) -> Selector {
+        Selector { patterns: self.guests.clone(), tags: self.tag.clone(), pool: self.pool.clone() }
+    }
+
+    pub async fn run(self, connection: Connection, interactive: bool) -> anyhow::Result<Found> {
+        let listing = Listing::open(connection, interactive, self.selector().vmids()).await?;
+        self.among(&listing).await
+    }
+
+    pub async fn among(self, listing: &Listing) -> anyhow::Result<Found> {
+        let selector = self.selector();
+        let Rules { nic, wait, wait_port: port, ipv6, strict, unverified, known } = self.rules;
+        let wait = wait.or(port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
+        let required = !self.guests.is_empty() || wait.is_some();
+        let subnets = listing.settings.subnets.clone();
+        let question = Question { nic, subnets, known, ipv6, port, ..Question::default() };
+        let request = Request { selector, question, wait, strict, unverified };
+
         let mut waiting =
             wait.map(|_| Waiting { spinner: terminal::spinner(), lost_nodes: BTreeSet::new() });
         let progress =
             |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
-        match addresses::find(&sources, &request, progress).await {
-            Ok(reports) => Ok(Found { reports, ipv6: self.ipv6, required, waited: wait }),
+        match addresses::find_among(&listing.sources, &request, listing.listed.clone(), progress)
+            .await
+        {
+            Ok(reports) => Ok(Found { reports, ipv6, required, waited: wait }),
             Err(addresses::Error::Select(error)) => Err(Usage(error.to_string()).into()),
             Err(error) => Err(error.into()),
         }

@@ -4,9 +4,12 @@ mod connection;
 mod doctor;
 mod external;
 mod formats;
+mod inventory;
 mod ip;
 mod provider;
+mod selection;
 mod setup;
+mod ssh;
 mod terminal;
 
 use std::process::ExitCode;
@@ -43,6 +46,11 @@ enum Command {
     External(external::External),
     Setup(setup::Setup),
     Doctor(doctor::Doctor),
+    Ssh(ssh::Ssh),
+    SshConfig(ssh::SshConfig),
+    SshProxy(ssh::SshProxy),
+    SshHostKey(ssh::SshHostKey),
+    Inventory(inventory::Inventory),
     #[command(subcommand)]
     Provider(provider::Provider),
 }
@@ -62,8 +70,10 @@ struct Usage(String);
 fn main() -> ExitCode {
     // What a provider runs inherits its environment, as `pvelink external` does.
     let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;
-    let cli =
-        (!is_provider).then(|| Cli::try_parse().unwrap_or_else(|error| terminal::refuse(&error)));
+    let cli = (!is_provider).then(|| {
+        Cli::try_parse_from(inventory::command_line())
+            .unwrap_or_else(|error| terminal::refuse(&error))
+    });
     terminal::start_log(cli.as_ref().map_or(0, |cli| cli.verbose));
     match run(cli) {
         Ok(outcome) => ExitCode::from(outcome as u8),
@@ -87,6 +97,11 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::External(external) => external.run(connection).await,
             Command::Setup(setup) => setup.run(connection).await,
             Command::Doctor(doctor) => doctor.run(connection).await,
+            Command::Ssh(ssh) => ssh.run(connection).await,
+            Command::SshConfig(config) => config.run(connection).await,
+            Command::SshProxy(proxy) => proxy.run(connection).await,
+            Command::SshHostKey(check) => check.run(),
+            Command::Inventory(inventory) => inventory.run(connection).await,
             Command::Provider(provider) => provider.run(),
         }
     });

@@ -1,0 +1,83 @@
+//! An inventory as a script prints it, and as a static file.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::variable::quoted;
+use super::{Inventory, KIND_GROUPS, Variable};
+use crate::Jump;
+
+type Variables = BTreeMap<&'static str, Variable>;
+
+#[derive(Serialize)]
+struct Script<'a> {
+    /// Without this, Ansible would run the script again for each host.
+    #[serde(rename = "_meta")]
+    meta: Meta<'a>,
+    #[serde(flatten)]
+    groups: BTreeMap<&'a str, Group<'a>>,
+}
+
+#[derive(Serialize)]
+struct Meta<'a> {
+    hostvars: BTreeMap<&'a str, &'a Variables>,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    /// Even if empty: `{}` would make a host of the group's name.
+    hosts: Vec<&'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    vars: Variables,
+}
+
+/// The jump is a group's variable, so that `group_vars` can replace it. It is not one of `all`,
+/// which would reach the hosts of other inventories.
+fn group_variables(group: &str, jump: Option<&Jump>) -> Variables {
+    let option = |jump| ("ansible_ssh_common_args", Variable::Text(format!("-o ProxyJump={jump}")));
+    jump.filter(|_| KIND_GROUPS.contains(&group)).map(option).into_iter().collect()
+}
+
+impl Inventory {
+    /// What `--list` prints, as JSON.
+    pub fn script(&self, jump: Option<&Jump>) -> impl Serialize {
+        let hostvars = self.hosts.iter().map(|host| (host.name.as_str(), &host.variables));
+        let groups = self.groups().into_iter();
+        Script {
+            meta: Meta { hostvars: hostvars.collect() },
+            groups: groups
+                .map(|(name, hosts)| (name, Group { hosts, vars: group_variables(name, jump) }))
+                .collect(),
+        }
+    }
+
+    pub fn yaml(&self, jump: Option<&Jump>) -> String {
+        let mut yaml = String::from("# Made by `pvelink inventory`.\nall:\n  hosts:\n");
+        let mut line = |depth: usize, key: &str, value: Option<&Variable>| {
+            let value = value.map(|value| format!(" {}", value.yaml())).unwrap_or_default();
+            let _ = writeln!(yaml, "{}{key}:{value}", "  ".repeat(depth));
+        };
+        for host in &self.hosts {
+            line(2, &quoted(&host.name), None);
+            host.variables.iter().for_each(|(name, value)| line(3, name, Some(value)));
+        }
+        line(1, "children", None);
+        for (group, hosts) in self.groups() {
+            line(2, group, None);
+            line(3, "hosts", None);
+            for host in hosts {
+                line(4, &quoted(host), None);
+            }
+            let variables = group_variables(group, jump);
+            if !variables.is_empty() {
+                line(3, "vars", None);
+                for (name, value) in &variables {
+                    line(4, name, Some(value));
+                }
+            }
+        }
+        yaml
+    }
+}

@@ -1,0 +1,68 @@
+//! Values that Ansible takes as they are. Left to itself, it evaluates any text as a template.
+
+use std::fmt::{Display, Write};
+
+use serde::{Serialize, Serializer};
+
+/// It serializes as the JSON of a script inventory, which AWX's API takes too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Text(String),
+    Number(u32),
+    Switch(bool),
+    List(Vec<Variable>),
+}
+
+/// Jinja's delimiters all start with a brace, unless a `#jinja2:` line picks others.
+///
+/// Other text is left unmarked, because since 2.19 Ansible reads `!unsafe "12"` as a number.
+fn could_be_template(text: &str) -> bool {
+    text.contains(['{', '#'])
+}
+
+impl Variable {
+    pub fn text(text: impl Display) -> Self {
+        Self::Text(text.to_string())
+    }
+
+    /// On one line. In YAML only the tag makes text inert: JSON's wrapper does not.
+    pub(super) fn yaml(&self) -> String {
+        match self {
+            Self::Text(text) if could_be_template(text) => format!("!unsafe {}", quoted(text)),
+            Self::Text(text) => quoted(text),
+            Self::Number(number) => number.to_string(),
+            Self::Switch(switch) => switch.to_string(),
+            Self::List(items) => {
+                format!("[{}]", items.iter().map(Self::yaml).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+/// In ASCII, since YAML forbids some characters and takes others for line ends.
+pub(super) fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        let _ = match c {
+            '"' | '\\' | '\n' | '\t' => write!(quoted, "{}", c.escape_default()),
+            ' '..='~' => quoted.write_char(c),
+            '\0'..='\u{ffff}' => write!(quoted, "\\u{:04x}", u32::from(c)),
+            _ => write!(quoted, "\\U{:08x}", u32::from(c)),
+        };
+    }
+    quoted + "\""
+}
+
+impl Serialize for Variable {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Text(text) if could_be_template(text) => {
+                serializer.collect_map([("__ansible_unsafe", text)])
+            }
+            Self::Text(text) => text.serialize(serializer),
+            Self::Number(number) => number.serialize(serializer),
+            Self::Switch(switch) => switch.serialize(serializer),
+            Self::List(items) => items.serialize(serializer),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! An SSH config that holds no address and no identity, so that only a new name outdates it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::str::FromStr;
+
+use pvelink_connect::quoted;
+use pvelink_model::{Details, Guest, Invalid, Vmid};
+
+use super::{OwnPath, cloud_init_user};
+use crate::names;
+
+const HEADER: &str = "\
+# Made by `pvelink ssh-config`. Each connection looks up its guest's address and host key.
+# Include this file at the top of ~/.ssh/config, and make it again when there are new guests.
+";
+
+/// An ending for every host name, such as `.lab`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Suffix(String);
+
+impl Suffix {
+    /// `host` without this ending, if it has it.
+    pub fn strip<'a>(&self, host: &'a str) -> Option<&'a str> {
+        host.strip_suffix(&self.0)
+    }
+}
+
+impl FromStr for Suffix {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() > 128 || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+        {
+            return Err(Invalid::new(text, "the end of a host name, such as .lab"));
+        }
+        Ok(Self(text.to_lowercase()))
+    }
+}
+
+pub struct Config<'a> {
+    pub pvelink: &'a OwnPath,
+    /// The options with which `pvelink ssh-proxy` finds the same cluster and takes the same route.
+    pub arguments: &'a [String],
+    pub suffix: &'a Suffix,
+    /// The hosts on the way to a guest. A guest that took over such a name would lead to itself.
+    pub on_the_way: &'a [&'a str],
+    pub all: &'a [Guest],
+    pub selected: &'a [Guest],
+    pub details: &'a BTreeMap<Vmid, Details>,
+}
+
+impl Config<'_> {
+    /// The file, and warnings.
+    pub fn render(&self) -> Result<(String, Vec<String>), Invalid> {
+        let taken: Vec<&str> =
+            self.on_the_way.iter().filter_map(|host| self.suffix.strip(host)).collect();
+        let names = names::host_names(self.all, &taken);
+        let (mut file, mut every, mut warnings) = (HEADER.to_owned(), Vec::new(), Vec::new());
+        for guest in self.selected {
+            let Some(name) = names.get(&guest.vmid) else { continue };
+            warnings.extend(names::renamed(guest, name));
+            // ssh matches a name in the case that it was typed in.
+            let host = format!("{name}{}", self.suffix.0);
+            let mut spellings = vec![host.clone(), host.to_lowercase()];
+            spellings.dedup();
+            let _ = writeln!(file, "\nHost {}", spellings.join(" "));
+            match cloud_init_user(guest, self.details.get(&guest.vmid)) {
+                Ok(None) => {}
+                Ok(Some(user)) => _ = writeln!(file, "  User {user}"),
+                Err(why) => warnings.push(format!("{name} gets no User\n  Its ciuser {why}.")),
+            }
+            every.extend(spellings);
+        }
+        if !every.is_empty() {
+            let _ = writeln!(file, "\nHost {}\n  ProxyCommand {}", every.join(" "), self.proxy()?);
+            for (name, value) in self.pvelink.host_key_options() {
+                let _ = writeln!(file, "  {name} {value}");
+            }
+        }
+        Ok((file, warnings))
+    }
+
+    /// `%n` needs no quotes: it is one of the names above.
+    fn proxy(&self) -> Result<String, Invalid> {
+        let is_unsafe = |word: &&String| word.contains(|c: char| c.is_control() || c == '\\');
+        if let Some(word) = self.arguments.iter().find(is_unsafe) {
+            return Err(Invalid::new(word, "text that an SSH config can hold"));
+        }
+        let word = |word: &str| quoted(word).replace('%', "%%");
+        let mut words = vec![word(&self.pvelink.0), "ssh-proxy".to_owned()];
+        words.extend(self.arguments.iter().map(|it| word(it)));
+        if !self.suffix.0.is_empty() {
+            words.push(format!("--suffix={}", self.suffix.0));
+        }
+        Ok(words.join(" ") + " %n %p")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::inventory::tests::guest;
+
+    fn render(argument: &str, suffix: &str) -> Result<(String, Vec<String>), Invalid> {
+        let guests = [guest(200, "Web"), guest(201, "gate")];
+        let users = ["ubuntu", "x\nProxyCommand id"]
+            .map(|user| Details { user: Some(user.to_owned()), ..Details::default() });
+        let config = Config {
+            pvelink: &OwnPath::new(Path::new("/opt/100% mine/pvelink"))?,
+            arguments: &["--profile".to_owned(), argument.to_owned()],
+            suffix: &suffix.parse()?,
+            on_the_way: &["gate"],
+            all: &guests,
+            selected: &guests,
+            details: &guests.iter().map(|guest| guest.vmid).zip(users).collect(),
+        };
+        config.render()
+    }
+
+    #[test]
+    fn text_from_outside_stays_text_and_the_jump_host_keeps_its_name() {
+        let (file, warnings) = render("it's $(id) %h", "").unwrap();
+        assert_eq!(
+            file.lines().skip(2).filter(|line| !line.is_empty()).take(6).collect::<Vec<_>>(),
+            [
+                "Host Web web",
+                "  User ubuntu",
+                "Host gate-201",
+                "Host Web web gate-201",
+                r"  ProxyCommand '/opt/100%% mine/pvelink' ssh-proxy --profile 'it'\''s $(id) %%h' %n %p",
+                "  KnownHostsCommand '/opt/100% mine/pvelink' ssh-host-key %n %I %t %K %f",
+            ]
+        );
+        assert_eq!(
+            warnings.iter().map(|it| it.lines().next().unwrap()).collect::<Vec<_>>(),
+            [
+                "guest 201 is called gate-201, because 'gate' is not its alone",
+                "gate-201 gets no User"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_suffix_frees_a_name() {
+        assert!(render("a", ".Lab").unwrap().0.contains("\nHost Web.lab web.lab gate.lab\n"));
+    }
+
+    #[test]
+    fn nothing_can_start_a_line_or_a_pattern_of_its_own() {
+        assert!(render("a\nHost *", "").is_err());
+        assert!(render("a", " *").is_err());
+    }
+}

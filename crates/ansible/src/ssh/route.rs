@@ -1,0 +1,63 @@
+//! Getting to a guest's port, straight or through jump hosts.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::Jump;
+
+const CONNECT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    pub jump: Option<Jump>,
+    /// In place of `~/.ssh/config`.
+    pub config: Option<PathBuf>,
+}
+
+impl Route {
+    pub(super) fn ssh(&self) -> Command {
+        let mut ssh = Command::new("ssh");
+        if let Some(config) = &self.config {
+            ssh.arg("-F").arg(config);
+        }
+        ssh
+    }
+
+    /// The `ssh` that joins its stdin and stdout to `guest`, if there is a jump host.
+    pub fn tunnel(&self, guest: SocketAddr) -> Option<Command> {
+        let (before, last) = self.jump.as_ref()?.split_last();
+        let mut ssh = self.ssh();
+        ssh.args(before.map(|before| format!("-oProxyJump={before}")));
+        ssh.arg("-W").arg(guest.to_string()).args(last.arguments());
+        Some(ssh)
+    }
+}
+
+/// Joins stdin and stdout to `guest`, until the guest hangs up.
+pub fn relay(guest: SocketAddr) -> io::Result<()> {
+    let socket = TcpStream::connect_timeout(&guest, CONNECT)?;
+    socket.set_nodelay(true)?;
+    // Stdout itself would hold bytes back until a line end.
+    let (stdout, outward) =
+        (File::from(io::stdout().as_fd().try_clone_to_owned()?), socket.try_clone()?);
+    std::thread::spawn(move || {
+        copy(io::stdin().lock(), &outward);
+        outward.shutdown(Shutdown::Write)
+    });
+    copy(&socket, stdout);
+    Ok(())
+}
+
+/// Not `io::copy`, whose `splice` can keep a pipe locked while it waits for a socket. A broken
+/// connection is for ssh to report.
+fn copy(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(length @ 1..) = from.read(&mut buffer)
+        && to.write_all(&buffer[..length]).is_ok()
+    {}
+}

@@ -1,0 +1,77 @@
+//! `pvelink inventory`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+
+use pvelink_ansible::Jump;
+use pvelink_model::text::excerpt;
+
+use crate::connection::Connection;
+use crate::selection::{self, Selection};
+use crate::{Outcome, Usage, formats, terminal};
+
+/// Print an Ansible inventory, as a static YAML file or as a script does
+#[derive(clap::Args)]
+#[command(after_help = format!(
+    "{}\n\nExamples:\n  pvelink inventory --tag web --jump ops@bastion > hosts.yml\n  \
+     PVELINK_TAG=web ansible-playbook -i \"$(command -v pvelink)\" site.yml",
+    selection::VARIABLES
+))]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+pub struct Inventory {
+    #[command(flatten)]
+    selection: Selection,
+    /// Have Ansible pass this SSH host, or a chain of them with commas [env: PVELINK_JUMP]
+    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
+    jump: Option<Jump>,
+    /// Set ansible_user to each guest's cloud-init user, which beats -u [env: PVELINK_CLOUD_INIT_USER]
+    #[arg(long)]
+    cloud_init_user: bool,
+    /// Print the JSON of a script inventory
+    #[arg(long)]
+    list: bool,
+    /// Print one host's variables, as a script inventory does
+    #[arg(long, value_name = "NAME", conflicts_with = "list")]
+    host: Option<String>,
+}
+
+/// The command line. Ansible gives a script `--list` or `--host` and nothing else, so those stand
+/// for this command, and pvelink itself can be the script.
+pub fn command_line() -> Vec<OsString> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|word| word == "--list" || word == "--host") {
+        words.insert(1, "inventory".into());
+    }
+    words
+}
+
+impl Inventory {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let jump = selection::or(self.jump, || selection::variable("PVELINK_JUMP"))?;
+        let sets_users = self.cloud_init_user || selection::switch("PVELINK_CLOUD_INIT_USER")?;
+        let (mut inventory, found) =
+            self.selection.inventory(connection, terminal::is_interactive()).await?;
+        if sets_users {
+            inventory.use_cloud_init_users(&found.reports);
+        }
+        terminal::print(&match &self.host {
+            Some(name) => {
+                let host = inventory.hosts.iter().find(|host| host.name == *name);
+                let fix = "fix: see the names in `pvelink inventory`";
+                let unknown = || Usage(format!("there is no host '{}'\n{fix}", excerpt(name)));
+                formats::json(&host.ok_or_else(unknown)?.variables)
+            }
+            None if self.list => formats::json(&inventory.script(jump.as_ref())),
+            None => inventory.yaml(jump.as_ref()),
+        })?;
+        // Ansible shows a script's stderr as an error, and drops all hosts if its status is not 0.
+        // The variables have every warning.
+        let is_script = self.list || self.host.is_some();
+        if is_script && !io::stderr().is_terminal() {
+            return Ok(Outcome::Done);
+        }
+        inventory.warnings().for_each(|warning| terminal::warn(&warning));
+        let outcome = found.explain();
+        Ok(if is_script { Outcome::Done } else { outcome })
+    }
+}

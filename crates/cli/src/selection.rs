@@ -1,0 +1,119 @@
+//! `ip`'s selectors for the commands that make an inventory. Ansible and AWX pass no arguments, so
+//! each can come from the environment too.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use pvelink_ansible::Inventory;
+use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
+use pvelink_connect::Environment;
+
+use crate::Usage;
+use crate::connection::Connection;
+use crate::ip::{Found, Listing, Rules, Search};
+
+pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
+    PVELINK_TAG, PVELINK_POOL, PVELINK_NIC, PVELINK_WAIT, PVELINK_WAIT_PORT, PVELINK_IPV6, \
+    PVELINK_STRICT, PVELINK_UNVERIFIED, PVELINK_KNOWN.";
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    search: Search,
+}
+
+impl Selection {
+    pub async fn inventory(
+        self,
+        connection: Connection,
+        interactive: bool,
+    ) -> anyhow::Result<(Inventory, Found)> {
+        let search = self.with_environment()?;
+        let listing = Listing::open(connection, interactive, None).await?;
+        let mut found = search.among(&listing).await?;
+        listing.sources.describe(&mut found.reports).await?;
+        Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found))
+    }
+
+    fn with_environment(self) -> Result<Search, Usage> {
+        let Search { guests, tag, pool, rules } = self.search;
+        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known } = rules;
+        let narrowing = [
+            ("PVELINK_GUESTS", guests.is_empty()),
+            ("PVELINK_TAG", tag.is_empty()),
+            ("PVELINK_POOL", pool.is_none()),
+        ];
+        // A list that came out empty must not turn a playbook loose on every guest.
+        for (name, _) in narrowing.iter().filter(|(_, counts)| *counts) {
+            if std::env::var_os(name).is_some() && list::<String>(name, Vec::new())?.is_empty() {
+                return Err(Usage(format!("{name} is empty\nfix: unset it to take every guest")));
+            }
+        }
+        let (strict, unverified) = match (strict, unverified) {
+            (false, false) => (switch("PVELINK_STRICT")?, switch("PVELINK_UNVERIFIED")?),
+            given => given,
+        };
+        if strict && unverified {
+            let message = "PVELINK_STRICT and PVELINK_UNVERIFIED are both on\nfix: unset one";
+            return Err(Usage(message.to_owned()));
+        }
+        let time = |text: &str| match pvelink_connect::switch(text) {
+            Ok(on) if text.parse::<u64>().is_err() => {
+                on.then(|| parse_wait(DEFAULT_WAIT)).transpose()
+            }
+            _ => parse_wait(text).map(Some),
+        };
+        let port = || Ok(variable::<std::num::NonZeroU16>("PVELINK_WAIT_PORT")?.map(u16::from));
+        let rules = Rules {
+            nic: or(nic, || variable("PVELINK_NIC"))?,
+            wait: or(wait, || Ok(read("PVELINK_WAIT", time)?.flatten()))?,
+            wait_port: or(wait_port, port)?,
+            ipv6: ipv6 || switch("PVELINK_IPV6")?,
+            strict,
+            unverified,
+            known: list("PVELINK_KNOWN", known)?,
+        };
+        Ok(Search {
+            guests: list("PVELINK_GUESTS", guests)?,
+            tag: list("PVELINK_TAG", tag)?,
+            pool: or(pool, || variable("PVELINK_POOL"))?,
+            rules,
+        })
+    }
+}
+
+/// The flag's value, or else the variable's.
+pub fn or<T>(
+    given: Option<T>,
+    variable: impl FnOnce() -> Result<Option<T>, Usage>,
+) -> Result<Option<T>, Usage> {
+    if given.is_some() { Ok(given) } else { variable() }
+}
+
+/// `None` if it is unset or empty.
+pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Usage> {
+    read(name, str::parse)
+}
+
+pub fn switch(name: &str) -> Result<bool, Usage> {
+    Ok(read(name, pvelink_connect::switch)?.unwrap_or_default())
+}
+
+fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T>, Usage> {
+    if !given.is_empty() {
+        return Ok(given);
+    }
+    let items = |text: &str| {
+        let items = text.split(|c: char| c == ',' || c.is_whitespace());
+        items.filter(|item| !item.is_empty()).map(str::parse).collect::<Result<Vec<T>, _>>()
+    };
+    Ok(read(name, items)?.unwrap_or_default())
+}
+
+fn read<T, E: Display>(
+    name: &str,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<Option<T>, Usage> {
+    let value = Environment::current().get(name).map(parse);
+    value.transpose().map_err(|why| Usage(format!("{name}: {why}")))
+}

@@ -1,0 +1,120 @@
+//! What `ssh` runs. Users' SSH configs name these commands, so their arguments are a promise.
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::Command;
+
+use anyhow::{anyhow, bail};
+use pvelink_ansible::Jump;
+use pvelink_ansible::ssh::{self, HostKeys, Suffix, Verdict};
+use pvelink_connect::Environment;
+use pvelink_model::HostKey;
+
+use super::become_ssh;
+use super::way::{Call, Way};
+use crate::connection::Connection;
+use crate::ip::Rules;
+use crate::{Outcome, terminal};
+
+/// The proxies that this process is, or was started under, each as `PID:HOST`.
+const PROXIES: &str = "PVELINK_SSH_PROXIES";
+
+/// Join stdin and stdout to a guest's port, for the config that `ssh-config` prints
+#[derive(clap::Args)]
+#[command(hide = true)]
+pub struct SshProxy {
+    host: String,
+    port: u16,
+    #[arg(long)]
+    jump: Option<Jump>,
+    #[arg(long)]
+    suffix: Option<Suffix>,
+    #[command(flatten)]
+    rules: Rules,
+}
+
+impl SshProxy {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        refuse_loop(&self.host)?;
+        // Stdin is ssh's pipe, and prompts go to the terminal by themselves.
+        let way = Way::open(connection, self.jump, io::stderr().is_terminal()).await?;
+        let route = way.route.clone();
+        let name = self.suffix.unwrap_or_default().strip(&self.host).unwrap_or(&self.host);
+        let call = Call { port: Some(self.port), rules: self.rules, accept_new_key: false };
+        let Some(met) = way.meet(name, call).await? else { return Ok(Outcome::NoAddress) };
+        met.announce(parent_id(), &self.host)?;
+        let guest = SocketAddr::new(met.address, self.port);
+        if let Some(tunnel) = route.tunnel(guest) {
+            return Err(become_ssh(tunnel));
+        }
+        tokio::task::spawn_blocking(move || ssh::relay(guest)).await?.map_err(|cause| {
+            anyhow!(
+                "cannot reach {} at {guest}: {cause}\nfix: check that its SSH server runs; if only a jump host can reach it, run `pvelink ssh-config --jump HOST`",
+                met.visit.label
+            )
+        })?;
+        Ok(Outcome::Done)
+    }
+}
+
+/// The user's config may lead to a node through one of its own guests, and each lookup would then
+/// start another for ever. This process starts afresh to hand a mark down to its children.
+fn refuse_loop(host: &str) -> anyhow::Result<()> {
+    let marks = std::env::var(PROXIES).unwrap_or_default();
+    let own = format!("{}:{host}", std::process::id());
+    if marks.split(' ').any(|mark| mark == own) {
+        return Ok(());
+    }
+    if marks.split(' ').any(|mark| mark.split_once(':').is_some_and(|(_, its)| its == host)) {
+        bail!(
+            "the way to {host} leads through {host} itself\nfix: give the guests names of their own: pvelink ssh-config --suffix .pve"
+        );
+    }
+    let mut again = Command::new(std::env::current_exe()?);
+    Err(again
+        .args(std::env::args_os().skip(1))
+        .env(PROXIES, format!("{marks} {own}"))
+        .exec()
+        .into())
+}
+
+/// Check a guest's host key, for the ssh that runs this
+#[derive(clap::Args)]
+#[command(hide = true)]
+pub struct SshHostKey {
+    destination: String,
+    reason: String,
+    kind: String,
+    key: String,
+    fingerprint: String,
+}
+
+impl SshHostKey {
+    /// Prints the keys that ssh may accept. A failure stops ssh, whatever its options say.
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let Self { destination, reason, kind, key, fingerprint } = self;
+        let keys = HostKeys::locate(&Environment::current())?;
+        let visit = keys.visit(parent_id(), &destination)?;
+        // Before the guest has offered a key, ssh asks in order to prefer a kind that is known.
+        let accepted = if reason == "HOSTNAME" {
+            keys.end_visit(parent_id(), &destination);
+            let key: HostKey = format!("{kind} {key}").parse()?;
+            let news = match keys.check(&visit, &key, &fingerprint)? {
+                Verdict::Known => None,
+                Verdict::First => Some("Remembered the host key"),
+                Verdict::Replaced => Some("Accepted the new host key"),
+            };
+            if let Some(news) = news {
+                terminal::note(&format!("{news} of {}: {fingerprint}", visit.label));
+            }
+            vec![key]
+        } else {
+            keys.known(&visit)?
+        };
+        for key in accepted {
+            terminal::print(&format!("* {key}\n"))?;
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,151 @@
+//! From the name of one guest to its address and identity.
+
+use std::net::IpAddr;
+use std::path::{Path, absolute};
+
+use anyhow::Context;
+use pvelink_ansible::ssh::{HostKeys, Route, Visit};
+use pvelink_ansible::{Identity, Jump, names};
+use pvelink_cluster::addresses::Sources;
+use pvelink_connect::{Environment, Field, Source, quoted};
+use pvelink_model::text::{excerpt, listed};
+use pvelink_model::{Guest, GuestReport, Selector};
+
+use crate::connection::Connection;
+use crate::ip::{Listing, Rules, Search};
+use crate::{Usage, selection};
+
+/// A cluster, and the route to its guests.
+pub struct Way {
+    pub listing: Listing,
+    pub route: Route,
+    connection: Connection,
+}
+
+pub struct Call {
+    pub port: Option<u16>,
+    pub rules: Rules,
+    pub accept_new_key: bool,
+}
+
+/// A guest that has been found.
+pub struct Met {
+    pub report: GuestReport,
+    pub address: IpAddr,
+    pub visit: Visit,
+}
+
+impl Way {
+    pub async fn open(
+        connection: Connection,
+        jump: Option<Jump>,
+        interactive: bool,
+    ) -> anyhow::Result<Self> {
+        let listing = Listing::open(connection.clone(), interactive, None).await?;
+        let config = match listing.settings.logins.first() {
+            Some(login) => login.config.clone(),
+            None => selection::or(connection.ssh_config.clone(), || {
+                selection::variable(Field::SSH_CONFIG.variable)
+            })?,
+        };
+        // As in ssh, `none` takes back what the environment says.
+        let jump = jump.filter(|jump| jump.to_string() != "none");
+        Ok(Self { listing, route: Route { jump, config }, connection })
+    }
+
+    /// The options that lead to this cluster and along this route from any shell and folder,
+    /// whichever profile is the default by then. None is a secret.
+    pub fn lasting_options(&self) -> Vec<String> {
+        let (settings, mut connection) = (&self.listing.settings, self.connection.clone());
+        // These have been read once already, so they are valid.
+        let variable = |field: Field| Environment::current().get(field.variable).map(str::to_owned);
+        connection.ssh = connection.ssh.or_else(|| variable(Field::SSH)?.parse().ok());
+        if settings.logins.is_empty() {
+            connection.api = connection.api.or_else(|| variable(Field::URL)?.parse().ok());
+        }
+        match settings.stored.clone() {
+            Some(Source::Profile(name)) => connection.profile = Some(name),
+            Some(Source::Vault(path)) => connection.vault = Some(path),
+            _ => {}
+        }
+        connection.ssh_config.clone_from(&self.route.config);
+        connection.subnet.clone_from(&settings.subnets);
+        options(&connection, self.route.jump.as_ref())
+    }
+
+    /// `None` if the guest has no address, which has then been explained. It hangs up on the nodes.
+    pub async fn meet(self, name: &str, call: Call) -> anyhow::Result<Option<Met>> {
+        let Call { port, mut rules, accept_new_key } = call;
+        let vmid = one(&self.listing.guests(), name)?.vmid;
+        let mut fix = vec![format!("pvelink ssh {vmid} --accept-new-key")];
+        fix.extend(port.filter(|port| *port != 22).map(|port| format!("--port {port}")));
+        let given = [options(&self.connection, self.route.jump.as_ref()), rules.options()].concat();
+        fix.extend(given.iter().map(|word| quoted(word)));
+
+        // With no node to knock from, the port is tried from here, which a jump host rules out.
+        let can_knock =
+            matches!(self.listing.sources, Sources::Probe(..)) || self.route.jump.is_none();
+        if rules.wait.is_some() && can_knock {
+            rules.wait_port = rules.wait_port.or(port).or(Some(22));
+        }
+        let guests = vec![vmid.to_string().parse()?];
+        let search = Search { guests, tag: Vec::new(), pool: None, rules };
+        let mut found = search.among(&self.listing).await?;
+        found.explain();
+        self.listing.sources.describe(&mut found.reports).await?;
+        let Some(report) = found.reports.pop() else { return Ok(None) };
+        let Some(address) = report.address(found.ipv6) else { return Ok(None) };
+        let label = match &report.guest.name {
+            Some(name) => format!("{vmid} ({})", excerpt(name)),
+            None => vmid.to_string(),
+        };
+        let identity = Identity::of(&report)
+            .with_context(|| format!("the config of {label} has just changed\nfix: try again"))?;
+        let visit = Visit { identity, label, accept_new_key, fix: fix.join(" ") };
+        Ok(Some(Met { report, address, visit }))
+    }
+}
+
+impl Met {
+    pub fn announce(&self, ssh: u32, destination: &str) -> anyhow::Result<()> {
+        Ok(HostKeys::locate(&Environment::current())?.announce(ssh, destination, &self.visit)?)
+    }
+}
+
+/// The guest with this host name, or else the only one that `ip` would take it for.
+fn one(all: &[Guest], name: &str) -> Result<Guest, Usage> {
+    if let Some(guest) = names::named(all, name) {
+        return Ok(guest.clone());
+    }
+    let patterns = vec![name.parse().map_err(|why| Usage(format!("{why}")))?];
+    let guests = Selector { patterns, ..Selector::default() }.select(all);
+    match &guests.map_err(|error| Usage(error.to_string()))?[..] {
+        [guest] => Ok(guest.clone()),
+        several => Err(Usage(format!(
+            "'{}' matches several guests: {}\nfix: name one by its vmid",
+            excerpt(name),
+            listed(several.iter().map(|guest| guest.vmid))
+        ))),
+    }
+}
+
+/// The flags again, with whole paths.
+fn options(connection: &Connection, jump: Option<&Jump>) -> Vec<String> {
+    let Connection { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } =
+        connection;
+    let whole = |path: &Path| absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
+    let subnets = subnet.iter().map(|subnet| ("--subnet", Some(subnet.to_string())));
+    let values = [
+        ("--profile", profile.clone()),
+        ("--vault", vault.clone()),
+        ("--ssh", ssh.as_ref().map(ToString::to_string)),
+        ("--ssh-config", ssh_config.as_deref().map(whole)),
+        ("--api", api.as_ref().map(ToString::to_string)),
+        ("--ca", ca.as_deref().map(whole)),
+        ("--fingerprint", fingerprint.as_ref().map(ToString::to_string)),
+        ("--jump", jump.map(ToString::to_string)),
+    ];
+    let given = values.into_iter().chain(subnets);
+    let pairs = given.filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+    pairs.flatten().chain(insecure.then(|| "--insecure".to_owned())).collect()
+}
