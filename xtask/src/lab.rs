@@ -12,7 +12,7 @@ use crate::workspace;
 pub type Map = BTreeMap<String, String>;
 
 /// Runs `chore` in a new lab, on `node` or else on the workstation, with the `pvelink` of cargo's
-/// `profile` folder first on `PATH`.
+/// `profile` folder (or of any absolute one) first on `PATH`.
 pub fn enter(options: &str, node: Option<&str>, profile: &str, chore: &[&str]) -> Result<()> {
     let path = std::iter::once(workspace::target().join(profile)).chain(workspace::search_path());
     let mut lab = command(workspace::target().join("debug/pvelink-lab"));

@@ -5,6 +5,7 @@
 mod acceptance;
 mod bench;
 mod demo;
+mod dist;
 mod install;
 mod lab;
 mod process;
@@ -21,7 +22,11 @@ usage: cargo xtask CHORE
   test             run every check and every test
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
-  tools            only install what `test` needs
+    dist             build a release's archives and checksums in target/dist
+  dist sums        only write the manifest and the checksums
+  dist try         install in each way, and do the main job with each
+  dist mac         type-check the client for Apple silicon
+  tools             only install what `test` needs
 
 A chore first installs what it lacks, and says so.";
 
@@ -34,6 +39,11 @@ fn main() -> ExitCode {
         ["in-lab", "bench", part] => bench::in_lab(part),
         ["test"] => test::run(),
         ["acceptance"] => acceptance::run(),
+        ["dist"] => dist::run(),
+        ["dist", "sums"] => dist::sums(),
+        ["dist", "try"] => dist::trial::run(),
+        ["dist", "mac"] => dist::check_mac(),
+        ["in-lab", "dist", what] => dist::trial::in_lab(what),
         ["tools"] => test::NEEDS.install(),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

@@ -18,6 +18,7 @@ pub const NEEDS: Needs = Needs {
         "sudo",
         "systemd",
         "unzip",
+        "zip",
         "zstd",
     ],
     components: &["clippy", "rustfmt"],

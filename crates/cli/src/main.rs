@@ -6,6 +6,7 @@ mod external;
 mod formats;
 mod inventory;
 mod ip;
+mod manual;
 mod provider;
 mod selection;
 mod setup;
@@ -53,6 +54,8 @@ enum Command {
     Inventory(inventory::Inventory),
     #[command(subcommand)]
     Provider(provider::Provider),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// How a command ended, if not in failure.
@@ -103,6 +106,8 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::SshHostKey(check) => check.run(),
             Command::Inventory(inventory) => inventory.run(connection).await,
             Command::Provider(provider) => provider.run(),
+            Command::Completions(completions) => completions.run(),
+            Command::Man(man) => man.run(),
         }
     });
     // A name lookup that nobody waits for any more must not hold up the exit.

@@ -1,0 +1,45 @@
+//! Shell completions and manual pages, both made from the command line's own definition.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::{Cli, Outcome, terminal};
+
+/// Print a shell's completions for pvelink
+#[derive(Args)]
+#[command(after_help = "Example:\n  source <(pvelink completions bash)")]
+pub struct Completions {
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "pvelink", &mut script);
+        terminal::print(&String::from_utf8_lossy(&script))?;
+        Ok(Outcome::Done)
+    }
+}
+
+/// Write a manual page for each command
+#[derive(Args)]
+#[command(after_help = "Example:\n  pvelink man ~/.local/share/man/man1")]
+pub struct Man {
+    /// Where to put them
+    folder: PathBuf,
+}
+
+impl Man {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let Self { folder } = self;
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .map_err(|error| {
+                anyhow!("{}: {error}\nfix: name a folder that you can write", folder.display())
+            })?;
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,76 @@
+//! `cargo xtask dist try`: installs pvelink in each way, and does the main job with it in a lab.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::{folder, pack};
+use crate::install::{Needs, hashicorp};
+use crate::process::{Run, cargo, command};
+use crate::terraform::Project;
+use crate::{lab, workspace};
+
+pub fn run() -> Result<()> {
+    Needs { packages: &["git", "unzip"], tools: &[hashicorp::TERRAFORM], ..Needs::LAB }
+        .install()?;
+    ensure!(folder().join(pack::deb()).exists(), "nothing is packed\nfix: cargo xtask dist");
+    cargo("build --locked -p pvelink-lab").run()?;
+    let outside = tempfile::tempdir()?;
+    let place = |way: &str| outside.path().join(way);
+    let unpack = |program: &str, option: &str, file: String| {
+        let mut unpack = command(program);
+        unpack.arg(option).arg(folder().join(file)).current_dir(outside.path());
+        unpack
+    };
+
+    fs::create_dir(place("archive"))?;
+    unpack("tar", "-xf", pack::archive()).args(["-C", "archive"]).run()?;
+    attempt(&place("archive/bin"), "program")?;
+
+    unpack("dpkg-deb", "-x", pack::deb()).arg("deb").run()?;
+    attempt(&place("deb/usr/bin"), "program")?;
+
+    attempt(outside.path(), "provider")?;
+
+    let url = format!("file://{}", workspace::root().display());
+    let mut install = cargo("install --locked pvelink --git");
+    install.arg(url).arg("--root").arg(place("cargo")).current_dir(outside.path()).run()?;
+    attempt(&place("cargo/bin"), "program")?;
+    println!("The archive, the .deb, the provider's zip and `cargo install --git` all work.");
+    Ok(())
+}
+
+fn attempt(bin: &Path, what: &str) -> Result<()> {
+    lab::enter("--guests 2", None, &bin.to_string_lossy(), &["dist", what])
+}
+
+pub fn in_lab(what: &str) -> Result<()> {
+    let project = Project::clones()?;
+    let terraform = |line: &str| {
+        let mut terraform = project.command(&format!("terraform {line}"));
+        // With no `setup`, the provider needs the administrator's variables.
+        let variables = std::env::vars().filter(|(name, _)| {
+            what == "provider" && (name.starts_with("PM_") || name.starts_with("PVELINK_"))
+        });
+        terraform.envs(variables).read()
+    };
+    if what == "provider" {
+        let mirror = project.0.join("terraform.d/plugins/registry.terraform.io/pvelink/proxmox");
+        fs::create_dir_all(&mirror)?;
+        fs::copy(folder().join(pack::provider_zip()), mirror.join(pack::provider_zip()))?;
+    } else {
+        lab::words("pvelink setup").current_dir(&project.0).read()?;
+        lab::check(&project.command("pvelink ip --format map").read()?)?;
+        project.command("pvelink provider install").read()?;
+    }
+    for vmid in lab::truth()?.keys() {
+        lab::control(&format!("stop {vmid}"))?;
+    }
+    terraform("init")?;
+    terraform("apply -auto-approve")?;
+    let found = lab::check(&terraform("output -json addresses")?)?;
+    ensure!(found.len() == 9, "{} VMs have an address, not nine", found.len());
+    println!("Nine VMs were made, and came back with the addresses that they hold.");
+    Ok(())
+}
