@@ -22,11 +22,11 @@ usage: cargo xtask CHORE
   test             run every check and every test
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
-    dist             build a release's archives and checksums in target/dist
+  dist             build a release's archives and checksums in target/dist
   dist sums        only write the manifest and the checksums
   dist try         install in each way, and do the main job with each
   dist mac         type-check the client for Apple silicon
-  tools             only install what `test` needs
+  tools            only install what `test` needs
 
 A chore first installs what it lacks, and says so.";
 
