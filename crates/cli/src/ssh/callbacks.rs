@@ -87,6 +87,7 @@ pub struct SshHostKey {
     reason: String,
     kind: String,
     key: String,
+    #[arg(id = "key_fingerprint")]
     fingerprint: String,
 }
 

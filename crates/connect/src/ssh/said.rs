@@ -24,7 +24,8 @@ impl Said {
 
     pub fn push(&mut self, line: &str) {
         let line = printable(&line.trim().chars().take(300).collect::<String>());
-        if !line.is_empty() && self.0.back() != Some(&line) {
+        // Each hop of a chain repeats the same last words, which would crowd out the cause.
+        if !line.is_empty() && !self.0.contains(&line) {
             tracing::debug!("said: {line}");
             self.0.push_back(line);
         }
