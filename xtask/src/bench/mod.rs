@@ -3,6 +3,7 @@
 //! A wrong answer from pvelink fails the run. A missed target is only printed, since it may be the
 //! machine's doing.
 
+mod inventory;
 mod parts;
 mod provider;
 mod race;
@@ -39,7 +40,7 @@ const fn on_node(
     Part { name, title, lab, node: Some("pve"), measure }
 }
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     on_node("nine", "9 guests on a /24", "--guests 9", parts::nine),
     Part { node: None, ..on_node("ssh", "9 guests, over SSH", "--guests 9", parts::ssh) },
     Part {
@@ -52,6 +53,7 @@ const PARTS: [Part; 10] = [
         )
     },
     on_node("crowd", "200 guests on a /24", "--guests 200", parts::crowd),
+    on_node("inventory", "an inventory of 200 guests", "--guests 200", inventory::measure),
     on_node(
         "wide",
         "200 forwarding guests on a /16",
