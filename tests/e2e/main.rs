@@ -9,6 +9,7 @@ mod conflicts;
 mod external;
 mod harm;
 mod hearsay;
+mod hosts;
 mod ip;
 mod ipv6;
 mod lone_guest;

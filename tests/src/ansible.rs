@@ -27,6 +27,8 @@ impl Ansible {
             std::env::join_paths([self.bin()].into_iter().chain(std::env::split_paths(&rest)));
         let mut command = Command::new(self.bin().join(program));
         command.env("PATH", path.expect("no folder has a colon")).env("LC_ALL", "C.UTF-8");
+        // Its libraries' deprecations would pass for warnings about our files.
+        command.env("PYTHONWARNINGS", "ignore");
         command
     }
 }

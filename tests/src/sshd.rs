@@ -17,7 +17,7 @@ pub fn keygen(file: &Path) -> String {
     public.expect("ssh-keygen wrote it").trim().to_owned()
 }
 
-/// Drops what comes to port 22 of `host` from anywhere but `address`.
+/// Refuses what comes to port 22 of `host` from anywhere but `address`.
 pub fn admit_only(lab: &Lab, host: &str, address: &str) {
     let rule = format!("tcp dport 22 ip saddr != {address} reject with tcp reset");
     let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
@@ -32,8 +32,8 @@ pub struct Sshd {
 }
 
 impl Sshd {
-    /// Starts one with a new host key. Its files, `log` among them, go into `folder`, which must not
-    /// be below `/run`. Lines of `config` beat the defaults.
+    /// Starts one with a new host key. Its files, `log` among them, go into `folder`. Lines
+    /// of `config` beat the defaults.
     pub fn start(
         lab: &Lab,
         host: &str,

@@ -49,6 +49,11 @@ async fn each_state_of_an_agent_has_its_own_outcome() {
         "ip-addresses":[{"ip-address":"192.0.2.7"},{"ip-address":"nonsense"},{"ip-address":"fe80::1%12"}]}]}"#;
     for (reply, outcome) in [
         (data(answer), Agent::Interfaces(eth0(&["192.0.2.7", "fe80::1"]))),
+        // Just after boot.
+        (
+            data(r#"{"result":[{"name":"eth0","hardware-address":"bc:24:11:00:00:c8"}]}"#),
+            Agent::Interfaces(eth0(&[])),
+        ),
         (data(r#"{"result":{"error":{"class":"CommandNotFound"}}}"#), Agent::NoAnswer),
         (reply("500 No QEMU guest agent configured", ""), Agent::NotConfigured),
         (reply("500 VM 200 is not running", ""), Agent::NotRunning),

@@ -1,0 +1,178 @@
+//! Logging in, by `pvelink ssh` and by a plain `ssh` with the config.
+
+use std::fs;
+use std::process::Command;
+
+use pvelink_tests::sshd::admit_only;
+use pvelink_tests::{Run, ansible, lab};
+
+use super::{Person, WHO, configure, home, include_config, ssh, start_container};
+use crate::terminal::Terminal;
+
+fn fingerprint(vmid: u32) -> String {
+    let key = home(&format!("sshd-{vmid}/host_key.pub"));
+    let line = Command::new("ssh-keygen").arg("-lf").arg(key).succeeds().stdout;
+    line.split(' ').nth(1).unwrap().to_owned()
+}
+
+#[test]
+fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
+    lab(&["--guests", "3"], |lab| {
+        let person = Person::new(lab);
+        let (outer, inner) = (person.serve_jump(200, 2222), person.serve_jump(201, 22));
+        person.serve(202, "");
+        admit_only(lab, "201", &outer);
+        admit_only(lab, "202", &inner);
+        configure(lab, "pve", 202, "name: web\nciuser: ubuntu");
+        let (first, chain) = (format!("root@{outer}:2222"), format!("root@{outer}:2222,{inner}"));
+
+        let refused = lab.pvelink(&["ssh", "web", "--", "true"]).exits(255);
+        assert!(refused.stderr.contains("Connection refused"), "{refused}");
+        let one_hop =
+            lab.pvelink(&["ssh", "201", "--", WHO]).env("PVELINK_JUMP", &first).succeeds();
+        assert_eq!(one_hop.stdout, "root@vm-201\n");
+        let script = format!("{WHO}; cat; exit 7");
+        let mut login = lab.pvelink(&["ssh", "web", "--jump", &chain, "--", &script]);
+        let login = login.begin_with("typed").outcome().exits(7);
+        assert_eq!(login.stdout, "ubuntu@vm-202\ntyped");
+        let remembered = format!("Remembered the host key of 202 (web): {}\n", fingerprint(202));
+        assert_eq!(login.stderr, remembered);
+
+        let mut inventory = lab.pvelink(&["inventory", "web", "--cloud-init-user", "-J", &chain]);
+        fs::write(home("hosts.yml"), inventory.succeeds().stdout).unwrap();
+        let mut play = ansible::NEWEST.command("ansible");
+        play.args(["web", "-m", "raw", "-a", WHO, "-i"]).arg(home("hosts.yml"));
+        play.env("ANSIBLE_SSH_ARGS", "-o StrictHostKeyChecking=accept-new");
+        let played = play.succeeds();
+        assert!(played.stdout.contains("\nubuntu@vm-202"), "{played}");
+
+        include_config(&mut lab.pvelink(&["ssh-config", "web"]), "");
+        let refused = ssh(&["web", "true"]).exits(255);
+        let advice = "if only a jump host can reach it, run `pvelink ssh-config --jump HOST`";
+        assert!(refused.stderr.contains(advice), "{refused}");
+
+        // An alias for a hop, which is also the name of its guest.
+        let alias = format!("Host vm-200\n  HostName {outer}\n  Port 2222\n");
+        include_config(&mut lab.pvelink(&["ssh-config", "-J", &format!("vm-200,{inner}")]), &alias);
+        let login = ssh(&["web", WHO]).succeeds();
+        assert_eq!((login.stdout.as_str(), login.stderr.as_str()), ("ubuntu@vm-202\n", ""));
+
+        let other_proxy = format!("ProxyCommand=ssh -J vm-200 -W {}:22 {inner}", lab.address(202));
+        let unchecked = ssh(&["-o", &other_proxy, "web", "true"]).exits(255);
+        assert!(unchecked.stderr.starts_with("error: pvelink did not look up web"), "{unchecked}");
+    });
+}
+
+#[test]
+fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
+    lab(&["--guests", "1"], |lab| {
+        let person = Person::new(lab);
+        person.serve(200, "");
+        // None of these may weaken the check.
+        let lax = "Host *\n  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n";
+        let config = include_config(&mut lab.pvelink(&["ssh-config"]), lax);
+        let (address, first_key) = (lab.address(200), fingerprint(200));
+        assert!(!config.contains(&format!("{address} ")) && !config.contains("-4000-"), "{config}");
+        let by_config = || ssh(&["-o", "StrictHostKeyChecking=no", "vm-200", WHO]);
+        let by_command = || lab.pvelink(&["ssh", "vm-200", "--", WHO]);
+        assert_eq!(
+            by_config().succeeds().stderr,
+            format!("Remembered the host key of 200 (vm-200): {first_key}\n")
+        );
+
+        fs::copy(home("sshd-200/host_key"), home("kept_key")).unwrap();
+        lab.control(&["stop", "200"]);
+        configure(lab, "pve", 200, "net0: virtio=BC:24:11:00:77:01,bridge=vmbr0");
+        lab.control(&["start", "200"]);
+        assert_ne!(lab.address(200), address);
+        let sshd = person.serve(200, &format!("HostKey {}", home("kept_key").display()));
+        for mut login in [by_config(), by_command()] {
+            let login = login.succeeds();
+            assert_eq!((login.stdout.as_str(), login.stderr.as_str()), ("root@vm-200\n", ""));
+        }
+
+        sshd.stop();
+        person.serve(200, "");
+        let error = format!(
+            "error: the host key of 200 (vm-200) has changed, though it is the same guest\n  \
+             The usual cause is a changed cloud-init setting (name, user, keys, network), after \
+             which cloud-init makes new host keys.\n  \
+             Otherwise another machine may be answering for it. The key is now {}.\n\
+             fix: if you expected this, accept the new key: pvelink ssh 200 --accept-new-key",
+            fingerprint(200)
+        );
+        for mut login in [by_config(), by_command()] {
+            let login = login.exits(255);
+            assert!(login.stderr.starts_with(&error) && login.stdout.is_empty(), "{login}");
+        }
+        assert_eq!(
+            lab.pvelink(&["ssh", "200", "--accept-new-key", "--", "true"]).succeeds().stderr,
+            format!("Accepted the new host key of 200 (vm-200): {}\n", fingerprint(200))
+        );
+        assert_eq!(by_config().succeeds().stderr, "");
+
+        // The same vmid, name, MAC and address.
+        lab.control(&["stop", "200"]);
+        configure(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
+        lab.control(&["start", "200"]);
+        person.serve(200, "");
+        assert_eq!(
+            by_config().succeeds().stderr,
+            format!("Remembered the host key of 200 (vm-200): {}\n", fingerprint(200))
+        );
+        assert_eq!(by_command().succeeds().stderr, "");
+        assert_eq!(fs::read_dir(home(".local/state/pvelink/visits")).unwrap().count(), 0);
+    });
+}
+
+#[test]
+fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
+    lab(&["--guests", "3"], |lab| {
+        let person = Person::new(lab);
+        start_container(lab, 203, "ct");
+        configure(lab, "pve", 200, "name: db\nciuser: -oProxyCommand=id");
+        configure(lab, "pve", 201, "name: db\nciuser: ubuntu");
+        lab.control(&["stop", "202"]);
+        let first_line = |arguments: &[&str], status| {
+            let outcome = lab.pvelink(&["ssh"]).args(arguments).exits(status);
+            outcome.stderr.lines().next().unwrap().to_owned()
+        };
+        assert_eq!(
+            first_line(&["db"], 2),
+            "error: the name 'db' belongs to several guests: 200, 201"
+        );
+        assert_eq!(first_line(&["d*"], 2), "error: 'd*' matches several guests: 200, 201");
+        assert_eq!(first_line(&["202"], 3), "error: 202 (vm-202) has no address");
+        assert_eq!(
+            first_line(&["200"], 1),
+            "error: the cloud-init user of 200 (db) cannot be used"
+        );
+
+        let mut waiting =
+            lab.pvelink(&["ssh", "db-201", "--wait", "-p", "2200", "--", WHO]).begin();
+        lab.await_listener("pve", &mut waiting);
+        person.serve(201, "Port 2200");
+        assert_eq!(waiting.outcome().exits(0).stdout, "ubuntu@vm-201\n");
+
+        person.serve(203, "");
+        let mut shell = Terminal::run("pvelink ssh ubuntu@ct");
+        shell.answer("Remembered the host key", "test -t 0 && echo $USER-$((6 * 7)); exit");
+        assert!(shell.ends(0).contains("ubuntu-42\n"));
+
+        let config = include_config(&mut lab.pvelink(&["ssh-config", "--suffix", ".lab"]), "");
+        let stanzas = "\nHost db-200.lab\n\nHost db-201.lab\n  User ubuntu\n\nHost vm-202.lab\n\n\
+                       Host ct.lab\n  User root\n";
+        assert!(config.contains(stanzas), "{config}");
+        let text: String = (0..500_000).map(|number: u32| number.to_string()).collect();
+        let echoed = ssh(&["ct.lab", "cat"]).begin_with(&text).outcome().exits(0);
+        assert!(echoed.stdout == text, "{} of {} bytes came back", echoed.stdout.len(), text.len());
+        let stopped = ssh(&["vm-202.lab", "true"]).exits(255);
+        assert!(stopped.stderr.contains("start it: qm start 202"), "{stopped}");
+
+        let node = std::env::var("PVELINK_SSH").unwrap().replace("root@", "");
+        let circle = format!("Include pvelink\nHost {node}\n  ProxyJump ct.lab\n");
+        fs::write(home(".ssh/config"), circle).unwrap();
+        let looped = ssh(&["ct.lab", "true"]).exits(255);
+        assert!(looped.stderr.contains("--suffix .pve"), "{looped}");
+    });
+}

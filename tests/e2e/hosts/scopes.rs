@@ -1,0 +1,97 @@
+//! The three commands with each way of reaching a cluster.
+
+use std::fs;
+use std::process::Command;
+
+use pvelink_connect::{Environment, Field, Flags, Program, Settings};
+use pvelink_tests::{Run, lab};
+use serde_json::{Value, json};
+
+use super::{Person, WHO, configure, home, include_config, ssh};
+use crate::access::without_variables;
+
+fn variables(inventory: &mut Command) -> Value {
+    inventory.succeeds().json()["_meta"]["hostvars"].take()
+}
+
+#[test]
+fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
+    lab(&["--guests", "2", "--nodes", "2"], |lab| {
+        Person::new(lab).serve(201, "");
+        configure(lab, "pve", 200, "#of another team");
+        configure(lab, "pve2", 201, "#caf%C3%A9%3A\n#two\nciuser: ubuntu\ncipassword: hunter2");
+        lab.sh("pve", "pvesh set /pools/lab --vms 201");
+        lab.pvelink(&["setup", "--name", "ci", "--read-only", "--pool", "lab"]).succeeds();
+        let holder = |arguments: &[&str]| without_variables(lab.pvelink(arguments));
+        let mut expected = json!({"vm-201": {
+            "ansible_host": lab.address(201), "proxmox_ciuser": "ubuntu",
+            "proxmox_description": "café:\ntwo", "proxmox_name": "vm-201", "proxmox_node": "pve2",
+            "proxmox_status": "running", "proxmox_template": false, "proxmox_vmid": 201,
+            "proxmox_vmtype": "qemu", "pvelink_source": "probe",
+            "pvelink_identity": "pvelink-201-00000000-0000-4000-8000-000000000201",
+        }});
+        let logs_in = |mut login: Command| assert_eq!(login.succeeds().stdout, "ubuntu@vm-201\n");
+
+        assert_eq!(variables(&mut holder(&["--list"])), expected);
+        logs_in(holder(&["ssh", "201", "--", WHO]));
+        let config = include_config(&mut holder(&["ssh-config"]), "");
+        assert!(config.contains(" ssh-proxy --profile ci %n %p\n"), "{config}");
+        logs_in(without_variables(ssh(&["vm-201", WHO])));
+        holder(&["ssh", "200"]).exits(2);
+        assert_eq!(described_to_the_holder(), [201]);
+
+        // The config must not depend on the folder that it was made in.
+        let only_ssh = |arguments: &[&str]| {
+            let mut pvelink = holder(&["--ssh", "pve", "--ssh-config", "ssh_config"]);
+            pvelink.args(arguments).current_dir("/run/lab");
+            pvelink
+        };
+        let key = home(".ssh/id_ed25519").display().to_string();
+        assert_eq!(variables(&mut only_ssh(&["inventory", "201", "--list"])), expected);
+        logs_in(only_ssh(&["ssh", "201", "-i", &key, "--", WHO]));
+        include_config(&mut only_ssh(&["ssh-config"]), "");
+        logs_in(without_variables(ssh(&["vm-201", WHO])));
+
+        assert_eq!(variables(&mut lab.pvelink_on("pve", &["--list", "201"])), expected);
+        logs_in(lab.pvelink_on("pve", &["ssh", "201", "-i", &key, "--", WHO]));
+        let config = lab.pvelink_on("pve", &["ssh-config"]).succeeds().stdout;
+        fs::write(lab.file("pve", "/root/.ssh/config"), config).unwrap();
+        logs_in(lab.on("pve", &["ssh", "-i", &key, "vm-201", WHO]));
+
+        lab.control(&["api", "agent", "201", "alive"]);
+        let only_api = |mut command: Command| {
+            for field in [Field::SSH, Field::SSH_KEY, Field::SSH_HOST_KEY] {
+                command.env_remove(field.variable);
+            }
+            command.env("XDG_CONFIG_HOME", home("no-profiles"));
+            command
+        };
+        expected["vm-201"]["pvelink_source"] = "agent".into();
+        assert_eq!(variables(&mut only_api(lab.pvelink(&["--list", "201"]))), expected);
+        include_config(&mut only_api(lab.pvelink(&["ssh-config"])), "");
+        logs_in(only_api(ssh(&["vm-201", WHO])));
+
+        lab.control(&["api", "hurry"]);
+        lab.control(&["node", "pve2", "down"]);
+        let lost = variables(&mut holder(&["--list"]))["vm-201"].take();
+        assert_eq!(
+            (lost.get("ansible_host"), &lost["pvelink_problem"]),
+            (None, &json!("node-unreachable"))
+        );
+        assert_eq!(lost["pvelink_identity"], expected["vm-201"]["pvelink_identity"]);
+    });
+}
+
+/// Asks the node itself about a guest in the holder's pool, and one outside it.
+fn described_to_the_holder() -> Vec<u32> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let environment = Environment::from_iter([("HOME", home("").display().to_string())]);
+        let settings = Settings::resolve_in(Flags::default(), &environment).await.unwrap();
+        // A restricted key runs the installed program, whichever is asked for.
+        let nodes = settings.nodes(Program { bytes: &[], sha256: "0" }).await.unwrap();
+        let vmids = ["200", "201"].map(|vmid| vmid.parse().unwrap());
+        let details = nodes.first().details(vmids.into()).await.unwrap();
+        details.iter().map(|(vmid, _)| vmid.get()).collect()
+    })
+}
