@@ -58,6 +58,10 @@ impl api::Host for Lab {
         pve::write_vmlist().map_err(io::Error::other)
     }
 
+    fn command(&self, node: &str, program: &str) -> io::Result<std::process::Command> {
+        Ok(Host::find(node).map_err(io::Error::other)?.command(program))
+    }
+
     fn files(&self, node: &str) -> Option<std::path::PathBuf> {
         Node::named(node).ok().map(|node| node.file("/"))
     }

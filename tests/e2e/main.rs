@@ -17,6 +17,7 @@ mod provider;
 mod qemu;
 mod scenarios;
 mod ssh;
+mod templates;
 mod terminal;
 mod the_api;
 mod the_lab;

@@ -19,6 +19,8 @@ pub const NEEDS: Needs = Needs {
         "systemd",
         "unzip",
         "zip",
+        "wget",
+        "xz-utils",
         "zstd",
     ],
     components: &["clippy", "rustfmt"],

@@ -52,6 +52,10 @@ impl Client {
         &self.0.credentials
     }
 
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.0.transport
+    }
+
     pub(crate) fn session(&self) -> &Mutex<Session> {
         &self.0.session
     }
@@ -103,14 +107,10 @@ impl Client {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = Request { method: call.method.clone(), target: &target, headers, body };
-        self.0.transport.send(&request).await.map_err(|failure| match failure {
-            Failure::Unreachable(obstacles) => Error::Unreachable(obstacles),
-            Failure::Unsendable(_) => Error::Unsendable(call.to_string(), failure.to_string()),
-            Failure::NoReply(why) => lost(call, why),
-        })
+        self.0.transport.send(&request).await.map_err(|failure| failed(call, failure))
     }
 
-    fn judge(&self, call: &Call, response: Response) -> Result<Bytes, Error> {
+    pub(crate) fn judge(&self, call: &Call, response: Response) -> Result<Bytes, Error> {
         if response.status == 200 {
             return Ok(response.body);
         }
@@ -123,6 +123,14 @@ impl Client {
             }
             _ => Error::Refused(Box::new(refusal)),
         })
+    }
+}
+
+pub(crate) fn failed(call: &Call, failure: Failure) -> Error {
+    match failure {
+        Failure::Unreachable(obstacles) => Error::Unreachable(obstacles),
+        Failure::Unsendable(_) => Error::Unsendable(call.to_string(), failure.to_string()),
+        Failure::NoReply(why) => lost(call, why),
     }
 }
 

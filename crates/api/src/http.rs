@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
 pub use hyper::Method;
 use hyper::{
     body::Bytes,
@@ -102,8 +102,10 @@ pub enum Failure {
     NoReply(String),
 }
 
+type Body = BoxBody<Bytes, std::convert::Infallible>;
+
 struct Connection {
-    sender: SendRequest<Full<Bytes>>,
+    sender: SendRequest<Body>,
     server: usize,
 }
 
@@ -129,10 +131,6 @@ impl Transport {
 
     /// Sends a request once.
     pub async fn send(&self, request: &Request<'_>) -> Result<Response, Failure> {
-        let mut message = build(request)?;
-        // The request's own headers carry the login, so they win.
-        let own = std::mem::replace(message.headers_mut(), self.detour.headers.0.clone());
-        message.headers_mut().extend(own);
         // A server may close an idle connection just as a request sets out. That is harmless for
         // a read, but would leave the outcome of a write unknown.
         let reused = (request.method == Method::GET).then(|| self.take_idle()).flatten();
@@ -141,9 +139,7 @@ impl Transport {
             None => self.connect().await.map_err(Failure::Unreachable)?,
         };
         let origin = &self.servers[connection.server].0;
-        let host = HeaderValue::try_from(origin.authority())
-            .map_err(|_| Failure::Unsendable("the host"))?;
-        message.headers_mut().insert(HOST, host);
+        let message = self.address(request, origin)?;
 
         let started = Instant::now();
         let outcome = timeout(REPLY_TIMEOUT, exchange(&mut connection.sender, message)).await;
@@ -172,6 +168,30 @@ impl Transport {
                 Err(Failure::NoReply(format!("{origin}: {why}")))
             }
         }
+    }
+
+    /// A new connection and the message for it, for a body that is streamed either way.
+    pub(crate) async fn open_for(
+        &self,
+        request: &Request<'_>,
+    ) -> Result<(SendRequest<Body>, hyper::Request<Body>), Failure> {
+        let Connection { sender, server } = self.connect().await.map_err(Failure::Unreachable)?;
+        Ok((sender, self.address(request, &self.servers[server].0)?))
+    }
+
+    fn address(
+        &self,
+        request: &Request<'_>,
+        origin: &Origin,
+    ) -> Result<hyper::Request<Body>, Failure> {
+        let mut message = build(request)?;
+        // The request's own headers carry the login, so they win.
+        let own = std::mem::replace(message.headers_mut(), self.detour.headers.0.clone());
+        message.headers_mut().extend(own);
+        let host = HeaderValue::try_from(origin.authority())
+            .map_err(|_| Failure::Unsendable("the host"))?;
+        message.headers_mut().entry(HOST).or_insert(host);
+        Ok(message)
     }
 
     /// Connects and checks the certificate, and sends nothing.
@@ -207,7 +227,7 @@ impl Transport {
         }
     }
 
-    async fn open(&self, server: usize) -> Result<SendRequest<Full<Bytes>>, Obstacle> {
+    async fn open(&self, server: usize) -> Result<SendRequest<Body>, Obstacle> {
         let (origin, config) = &self.servers[server];
         let open = async {
             let tcp = match &self.detour.proxy {
@@ -233,14 +253,14 @@ impl Transport {
 
 async fn start(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> std::io::Result<SendRequest<Full<Bytes>>> {
+) -> std::io::Result<SendRequest<Body>> {
     let (sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)
 }
 
-fn build(request: &Request<'_>) -> Result<hyper::Request<Full<Bytes>>, Failure> {
+fn build(request: &Request<'_>) -> Result<hyper::Request<Body>, Failure> {
     let mut message = hyper::Request::builder()
         .method(&request.method)
         .uri(request.target)
@@ -255,12 +275,12 @@ fn build(request: &Request<'_>) -> Result<hyper::Request<Full<Bytes>>, Failure> 
         message = message.header(CONTENT_TYPE, kind).header(CONTENT_LENGTH, content.len());
     }
     let content = request.body.map(|(_, content)| content.to_owned()).unwrap_or_default();
-    message.body(Full::from(content)).map_err(|_| Failure::Unsendable("the path"))
+    message.body(Full::from(content).boxed()).map_err(|_| Failure::Unsendable("the path"))
 }
 
-async fn exchange(
-    sender: &mut SendRequest<Full<Bytes>>,
-    message: hyper::Request<Full<Bytes>>,
+pub(crate) async fn exchange(
+    sender: &mut SendRequest<Body>,
+    message: hyper::Request<Body>,
 ) -> Result<Response, String> {
     let broken = |error: &dyn std::error::Error| {
         tracing::debug!("no reply: {}", describe(error));

@@ -100,6 +100,11 @@ impl VmPath {
         if online { call.flag("online", true).flag("with-local-disks", true) } else { call }
     }
 
+    /// Makes the disks bases for linked clones, which `template=1` in a config does not.
+    pub fn make_template(&self) -> Call {
+        Call::post(self.path("/template"))
+    }
+
     pub fn start(&self) -> Call {
         Call::post(self.path("/status/start"))
     }

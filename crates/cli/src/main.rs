@@ -11,6 +11,7 @@ mod provider;
 mod selection;
 mod setup;
 mod ssh;
+mod template;
 mod terminal;
 
 use std::process::ExitCode;
@@ -52,6 +53,8 @@ enum Command {
     SshProxy(ssh::SshProxy),
     SshHostKey(ssh::SshHostKey),
     Inventory(inventory::Inventory),
+    #[command(subcommand)]
+    Template(template::Template),
     #[command(subcommand)]
     Provider(provider::Provider),
     Completions(manual::Completions),
@@ -105,6 +108,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::SshProxy(proxy) => proxy.run(connection).await,
             Command::SshHostKey(check) => check.run(),
             Command::Inventory(inventory) => inventory.run(connection).await,
+            Command::Template(template) => template.run(connection).await,
             Command::Provider(provider) => provider.run(),
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),

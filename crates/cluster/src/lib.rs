@@ -7,4 +7,6 @@
 pub mod access;
 pub mod addresses;
 pub mod doctor;
+pub mod files;
+pub mod template;
 pub mod vm;

@@ -21,6 +21,8 @@ pub struct Call {
     pub endpoint: Arc<Endpoint>,
     /// Where the handler runs.
     pub node: String,
+    /// Where the request arrived.
+    pub reached: String,
     /// A user or a token, or empty before a login.
     pub user: String,
     pub params: Params,
@@ -44,7 +46,8 @@ impl Call {
         let node = named.filter(|node| *node != "localhost").map_or(reached, String::as_str).into();
         let users = UserConfig::read(&cluster.folder, cluster.release)?;
         let (cluster, user, total) = (cluster.clone(), user.into(), OnceLock::new());
-        Ok(Self { cluster, endpoint, node, user, params, users, fault, total })
+        let reached = reached.into();
+        Ok(Self { cluster, endpoint, node, reached, user, params, users, fault, total })
     }
 
     pub fn run(&self) -> Result<Value> {

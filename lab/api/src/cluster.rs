@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -76,6 +77,10 @@ pub trait Host: Send + Sync {
     /// Called when a config file has been made, moved or removed.
     fn list_guests(&self) -> io::Result<()> {
         Ok(())
+    }
+    /// A program that will run on a node.
+    fn command(&self, _node: &str, program: &str) -> io::Result<Command> {
+        Ok(Command::new(program))
     }
     /// The folder that stands for a node's `/`. By default it is `files/NODE` in the cluster's.
     fn files(&self, _node: &str) -> Option<PathBuf> {

@@ -80,6 +80,11 @@ impl Endpoint {
         for expected in self.path.split('/').skip(1) {
             let part = given.next().filter(|part| !part.contains(char::is_whitespace))?;
             match placeholder(expected) {
+                // A volume's name may have slashes in it.
+                Some("volume") => {
+                    let parts: Vec<_> = [part].into_iter().chain(given.by_ref()).collect();
+                    params.insert("volume".into(), parts.join("/"));
+                }
                 Some(name) => drop(params.insert(name.into(), part.into())),
                 None if expected == part => {}
                 None => return None,

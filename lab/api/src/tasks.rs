@@ -26,7 +26,7 @@ impl Call {
     pub fn start_task(
         &self,
         kind: &str,
-        id: u32,
+        id: impl std::fmt::Display,
         work: impl FnOnce(&Task) -> Result<()> + Send + 'static,
     ) -> Value {
         static NEXT_PID: AtomicU32 = AtomicU32::new(1000);

@@ -1,17 +1,16 @@
-//! Growing and moving disks, making templates, and listing what a storage holds.
+//! Growing and moving disks, and making templates.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Vm;
 use super::drives::{self, Drive};
 use super::properties::parse_size;
-use super::volumes::{Disk, Name, base_of};
+use super::volumes::{Disk, Name};
 use crate::call::Call;
-use crate::cluster::now;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Result, die};
 use crate::files::guest::Config;
-use crate::params::{Format, boolean, count, standard, text};
+use crate::params::{boolean, count, standard, text};
 
 pub fn endpoints() -> Vec<Endpoint> {
     let rule = Rule::Holds("/vms/{vmid}", &["VM.Config.Disk"]);
@@ -35,13 +34,6 @@ pub fn endpoints() -> Vec<Endpoint> {
             ]),
         Endpoint::new("POST /nodes/{node}/qemu/{vmid}/template", template)
             .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"])),
-        Endpoint::new("GET /nodes/{node}/storage/{storage}/content", content)
-            .rule(Rule::Holds(
-                "/storage/{storage}",
-                &["Datastore.Audit", "Datastore.AllocateSpace"],
-            ))
-            .protected()
-            .params([text("content").format(Format::Content), standard("vmid")]),
     ]
 }
 
@@ -153,49 +145,4 @@ impl Vm<'_> {
         self.put(&base, disk)?;
         Ok(base)
     }
-}
-
-/// What the caller may not use is left out, without a word.
-fn content(call: &Call) -> Result<Value> {
-    let (cluster, mut entries) = (&call.cluster, Vec::new());
-    let storage = cluster.enabled_storage(call.text("storage"), &call.node)?;
-    let is_listed = |content: &str| storage.holds(content) && call.wants("content", content);
-    for ((node, volid), Disk { size, .. }) in cluster.disks()? {
-        let name = Name::parse(cluster, &volid)?;
-        let is_here = name.storage.id == storage.id && (node.is_empty() || node == call.node);
-        let is_wanted = call.number("vmid").is_none_or(|vmid| name.owner == Some(vmid));
-        if is_here && is_wanted && is_listed("images") {
-            let mut entry = json!({
-                "volid": volid, "content": "images", "format": name.format, "size": size,
-                "vmid": name.owner, "ctime": now(),
-            });
-            if storage.holds_files() {
-                entry["used"] = 0.into();
-                entry["parent"] = json!(
-                    base_of(&volid)
-                        .and_then(|it| it.split_once(':'))
-                        .map(|(_, it)| format!("../{it}"))
-                );
-            }
-            entries.push(entry);
-        }
-    }
-    for content in ["import", "iso", "snippets"].into_iter().filter(|it| is_listed(it)) {
-        let files = cluster.content_folder(&storage, &call.node, content).read_dir();
-        for file in files.into_iter().flatten().flatten().filter(|_| call.get("vmid").is_none()) {
-            let name = file.file_name().to_string_lossy().into_owned();
-            let format = match content {
-                "snippets" => "snippet",
-                "iso" => "iso",
-                _ => name.rsplit('.').next().unwrap_or_default(),
-            };
-            entries.push(json!({
-                "volid": format!("{}:{content}/{name}", storage.id), "content": content,
-                "format": format, "size": file.metadata()?.len(), "ctime": now(),
-            }));
-        }
-    }
-    entries
-        .retain(|it| call.require_volume(it["volid"].as_str().unwrap_or_default(), None).is_ok());
-    Ok(entries.into())
 }

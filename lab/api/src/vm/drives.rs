@@ -100,7 +100,7 @@ impl Vm<'_> {
             let in_files = self.cluster.storage(drive.storage())?.holds_files();
             let format = drive.options.remove("format");
             let format = format.as_deref().unwrap_or(if in_files { "qcow2" } else { "raw" });
-            let disk = Disk { size: SMALL_DISK, data: self.new_data(None) };
+            let disk = Disk::new(SMALL_DISK, self.new_data(None));
             let layout = Layout { format, is_cloudinit: true, base: None };
             drive.file = self.allocate(drive.storage(), layout, disk)?;
             drive.options.insert("media".into(), "cdrom".into());
@@ -112,7 +112,7 @@ impl Vm<'_> {
                 die!("failed to stat '{}/import/{leaf}'", storage.get("path"));
             };
             let (storage, format) = (drive.storage().to_owned(), drive.options.remove("format"));
-            let disk = Disk { data: self.new_data(Some(&origin)), ..origin };
+            let disk = self.import(&source, origin)?;
             drive.file = source;
             drive = self.copy(drive, Some(&storage), format.as_deref(), disk)?;
         } else if let Some((_, size)) = drive.wanted() {
@@ -145,7 +145,7 @@ impl Vm<'_> {
         let format = drive.options.remove("format").unwrap_or("raw".into());
         let layout = Layout { format: &format, is_cloudinit: false, base: None };
         drive.file =
-            self.allocate(drive.storage(), layout, Disk { size, data: self.new_data(None) })?;
+            self.allocate(drive.storage(), layout, Disk::new(size, self.new_data(None)))?;
         drive.set_size(if key == "efidisk0" { self.volume(&drive.file)?.size } else { size });
         Ok(drive)
     }

@@ -1,6 +1,7 @@
 //! The life of a VM, from its creation to its removal, after qemu-server's `PVE::API2::Qemu`.
 
 mod clone;
+mod content;
 mod create;
 mod destroy;
 mod disks;
@@ -12,6 +13,7 @@ pub mod pending;
 mod properties;
 mod rights;
 mod shutdown;
+mod transfer;
 mod update;
 pub mod volumes;
 
@@ -30,6 +32,7 @@ use crate::tasks::Task;
 pub fn endpoints(release: Release) -> Vec<Endpoint> {
     let subjects = [
         clone::endpoints(),
+        content::endpoints(),
         create::endpoints(),
         destroy::endpoints(),
         disks::endpoints(),
@@ -37,6 +40,7 @@ pub fn endpoints(release: Release) -> Vec<Endpoint> {
         migrate::endpoints(),
         pending::endpoints(),
         shutdown::endpoints(),
+        transfer::endpoints(),
         update::endpoints(),
     ];
     subjects.into_iter().flatten().collect()

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::transfer::Qcow2;
 use super::{Vm, drives, is_among};
 use crate::cluster::Cluster;
 use crate::failure::{Failure, Result, die};
@@ -33,6 +34,23 @@ pub struct Disk {
     /// Stands for the contents: `blank-N`, or the name of what the disk first was, with `+N` for
     /// each cloning. Moving, migrating and growing keep it.
     pub data: String,
+    /// A file with the bytes that it was imported from.
+    pub image: Option<PathBuf>,
+}
+
+impl Disk {
+    pub fn new(size: u64, data: impl Into<String>) -> Self {
+        Self { size, data: data.into(), image: None }
+    }
+}
+
+/// Where a directory storage keeps a content type.
+pub fn folder(content: &str) -> &str {
+    match content {
+        "iso" => "template/iso",
+        "vztmpl" => "template/cache",
+        other => other,
+    }
 }
 
 /// A volume's id, taken apart.
@@ -65,15 +83,14 @@ impl Cluster {
     }
 
     /// Where a node's absolute path is. The first node's files stand for those of a shared storage.
-    pub(super) fn node_file(&self, node: &str, path: &str) -> PathBuf {
+    pub(crate) fn node_file(&self, node: &str, path: &str) -> PathBuf {
         let root = self.host.files(node).unwrap_or_else(|| self.folder.path("files").join(node));
         root.join(path.trim_start_matches('/'))
     }
 
     pub(super) fn content_folder(&self, storage: &Section, node: &str, content: &str) -> PathBuf {
         let node = if storage.is_shared() { &self.nodes[0].name } else { node };
-        let folder = if content == "iso" { "template/iso" } else { content };
-        self.node_file(node, storage.get("path")).join(folder)
+        self.node_file(node, storage.get("path")).join(folder(content))
     }
 
     /// Every disk, by its node and id.
@@ -86,7 +103,7 @@ impl Cluster {
     }
 
     pub(crate) fn describe_disks(&self) -> Result<Value> {
-        let entry = |((node, volid), disk): (Place, Disk)| json!({"node": node, "volid": volid, "size": disk.size, "data": disk.data});
+        let entry = |((node, volid), disk): (Place, Disk)| json!({"node": node, "volid": volid, "size": disk.size, "data": disk.data, "image": disk.image});
         Ok(self.disks()?.into_iter().map(entry).collect())
     }
 }
@@ -157,7 +174,7 @@ impl Vm<'_> {
             let ledger = &mut locked(&self.cluster.vms).volumes;
             if ledger.known.insert(place.clone()) {
                 let size = drive.size().unwrap_or(drives::SMALL_DISK);
-                ledger.disks.insert(place, Disk { size, data: drive.file });
+                ledger.disks.insert(place, Disk::new(size, drive.file));
             }
         }
     }
@@ -172,9 +189,9 @@ impl Vm<'_> {
     /// A disk, or a file seen as one.
     pub fn volume(self, volid: &str) -> Result<Disk> {
         let found = if volid.starts_with("/dev/") {
-            Some(Disk { size: 1 << 40, data: volid.into() })
+            Some(Disk::new(1 << 40, volid))
         } else if let Some(file) = self.file_of(volid)? {
-            file.metadata().ok().map(|file| Disk { size: file.len(), data: volid.into() })
+            file.metadata().ok().map(|file| Disk::new(file.len(), volid))
         } else {
             let place = self.place(volid)?;
             locked(&self.cluster.vms).volumes.disks.get(&place).cloned()
@@ -182,7 +199,21 @@ impl Vm<'_> {
         found.ok_or_else(|| Failure::new(500, format!("volume '{volid}' does not exist")))
     }
 
-    fn file_of(self, volid: &str) -> Result<Option<PathBuf>> {
+    /// What importing `source` makes. A file's bytes are kept, whatever becomes of the file.
+    pub(super) fn import(self, source: &str, origin: Disk) -> Result<Disk> {
+        let mut disk = Disk { data: self.new_data(Some(&origin)), ..origin };
+        if let Some(file) = self.file_of(source)? {
+            let folder = self.cluster.node_file(self.node, "/var/lib/imported");
+            let kept = folder.join(crate::auth::uuid());
+            std::fs::create_dir_all(folder)?;
+            std::fs::hard_link(&file, &kept).or_else(|_| std::fs::copy(&file, &kept).map(drop))?;
+            disk.size = Qcow2::read(&file).map_or(disk.size, |image| image.size);
+            disk.image = Some(kept);
+        }
+        Ok(disk)
+    }
+
+    pub(super) fn file_of(self, volid: &str) -> Result<Option<PathBuf>> {
         if volid.starts_with('/') {
             return Ok(Some(self.cluster.node_file(self.node, volid)));
         }

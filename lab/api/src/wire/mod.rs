@@ -3,6 +3,7 @@
 mod proxy;
 mod reply;
 mod request;
+mod upload;
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -49,7 +50,7 @@ fn converse(cluster: &Arc<Cluster>, node: &str, socket: TcpStream) -> io::Result
     for served in 1..=REQUESTS_PER_CONNECTION {
         let Ok(request) = HttpRequest::read(&mut stream) else { break };
         let is_up = || cluster.host.is_up(node);
-        let reply = is_up().then(|| proxy::answer(cluster, node, &request)).flatten();
+        let reply = is_up().then(|| proxy::answer(cluster, node, &request, &mut stream)).flatten();
         let Some(reply) = reply.filter(|_| is_up()) else { return Ok(()) };
         let stays = reply.status < 400 && request.keeps_alive() && served < REQUESTS_PER_CONNECTION;
         stream.get_mut().write_all(&reply.encode(&request, stays)?)?;

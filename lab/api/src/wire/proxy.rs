@@ -1,5 +1,6 @@
 //! From a request to its reply, with the checks in Proxmox's order.
 
+use std::io::BufRead;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use serde_json::json;
 
 use super::reply::Reply;
 use super::request::{BODY_LIMIT, HttpRequest};
+use super::upload;
 use crate::call::Call;
 use crate::cluster::{Cluster, Release};
 use crate::endpoint::Rule;
@@ -20,7 +22,12 @@ use crate::slots::locked;
 const WORKERS: usize = 3;
 
 /// `None` when a fault takes the connection instead.
-pub fn answer(cluster: &Arc<Cluster>, node: &str, http: &HttpRequest) -> Option<Reply> {
+pub fn answer(
+    cluster: &Arc<Cluster>,
+    node: &str,
+    http: &HttpRequest,
+    stream: &mut dyn BufRead,
+) -> Option<Reply> {
     if !["GET", "POST", "PUT", "DELETE"].contains(&http.method.as_str()) {
         return Some(Reply::empty(501, &format!("method '{}' not available", http.method)));
     }
@@ -40,11 +47,18 @@ pub fn answer(cluster: &Arc<Cluster>, node: &str, http: &HttpRequest) -> Option<
     }
     let caller = authenticate(cluster, http, &request);
     request.user = caller.clone().ok().flatten();
+    let is_upload = caller.is_ok() && upload::storage_of(&request).is_some();
+    let received = is_upload.then(|| upload::receive(cluster, http, &mut request, stream));
+    let (refusal, _file) = match received {
+        Some(Ok(file)) => (None, Some(file)),
+        Some(Err(refusal)) => (Some(refusal), None),
+        None => (refuse_body(cluster, http), None),
+    };
     let entry = cluster.requests.add(&request);
     let reply = match (kind, caller) {
         (Some(Kind::Drop), _) => return None,
         (_, Err(reason)) => Reply::empty(401, reason),
-        _ => refuse_body(cluster, http).unwrap_or_else(|| {
+        _ => refusal.unwrap_or_else(|| {
             let reply = dispatch(cluster, request, http.token().is_some(), fault);
             reply.unwrap_or_else(|failure| Reply::failure(&failure, kind != Some(Kind::OldErrors)))
         }),

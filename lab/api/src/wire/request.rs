@@ -9,6 +9,7 @@ use crate::files::decode_text;
 use crate::params::{OBJECT, Params};
 
 pub const BODY_LIMIT: u64 = 512 * 1024;
+const MULTIPART: &str = "multipart/form-data";
 const HEAD_LIMIT: u64 = 8 * 1024;
 const HEADER_LINES: usize = 62;
 
@@ -18,7 +19,7 @@ pub struct HttpRequest {
     pub target: String,
     pub minor_version: u8,
     headers: BTreeMap<String, String>,
-    /// What `Content-Length` claims. A body over the limit is left unread.
+    /// What `Content-Length` claims. An upload, or a body over the limit, is left unread.
     pub length: u64,
     body: Vec<u8>,
 }
@@ -41,7 +42,11 @@ impl HttpRequest {
         let headers: BTreeMap<_, _> = parsed.headers.iter().map(entry).collect();
         let length = headers.get("content-length").and_then(|it| it.parse().ok()).unwrap_or(0);
         let mut body = Vec::new();
-        if length <= BODY_LIMIT && stream.take(length).read_to_end(&mut body)? as u64 != length {
+        let is_upload = headers.get("content-type").is_some_and(|it| it.starts_with(MULTIPART));
+        if length <= BODY_LIMIT
+            && !is_upload
+            && stream.take(length).read_to_end(&mut body)? as u64 != length
+        {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(Self {
@@ -61,6 +66,7 @@ impl HttpRequest {
     pub fn keeps_alive(&self) -> bool {
         let connection = self.header("connection");
         connection.map_or(self.minor_version > 0, |it| !it.to_lowercase().contains("close"))
+            && self.content_type() != Some(MULTIPART)
     }
 
     pub fn content_type(&self) -> Option<&str> {

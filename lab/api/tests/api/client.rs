@@ -54,10 +54,16 @@ impl Connection {
     }
 
     /// `line` is a method and a path below `/api2/json`. `None` if no reply comes.
-    pub fn send(&mut self, line: &str, headers: &str, body: &str) -> Option<Reply> {
+    pub fn send(
+        &mut self,
+        line: &str,
+        headers: &str,
+        body: &(impl AsRef<[u8]> + ?Sized),
+    ) -> Option<Reply> {
+        let body = body.as_ref();
         let (line, length) = (line.replacen(' ', " /api2/json", 1), body.len());
-        let request = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
-        self.0.get_mut().write_all(request.as_bytes()).ok()?;
+        let head = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n");
+        self.0.get_mut().write_all(&[head.as_bytes(), body].concat()).ok()?;
         let mut lines =
             self.0.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty());
         let first = lines.next()?;

@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-/// UUIDs, the stamp of a VM's creation, and MACs other than the chosen ones, whose fifth byte is 3.
+/// Checksums, uploads' names, UUIDs, the stamp of a VM's creation, and MACs other than the chosen
+/// ones, whose fifth byte is 3.
 static RANDOM: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|creation-qemu=.*|BC:24:11:(0[2-9A-F]:..|[^0].:..|..:[^0].|..:0[^3]):..").unwrap()
+    Regex::new(r"[0-9a-f]{64}|(<upload-dir>|/var/tmp)/pveupload-\w+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|creation-qemu=.*|BC:24:11:(0[2-9A-F]:..|[^0].:..|..:[^0].|..:0[^3]):..").unwrap()
 });
 
 /// Secrets, clocks, load, sizes of the machine, and the makings of certificates.

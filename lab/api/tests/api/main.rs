@@ -10,4 +10,5 @@ mod replay;
 mod scenes;
 mod schema;
 mod tools;
+mod transfers;
 mod wire;

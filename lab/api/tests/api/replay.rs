@@ -10,16 +10,15 @@ use serde_json::{Value, json};
 
 use crate::client::{Pve, Reply, encode, shared, ticket_headers, token_header};
 use crate::compare::{canonical, difference};
-use crate::scenes;
 use crate::schema::Schema;
+use crate::{scenes, transfers};
 
 /// Steps that are not compared, with their tasks, and why. A name may be only the start of some.
-const LEFT_OUT: [(&str, &str); 14] = [
+const LEFT_OUT: [(&str, &str); 13] = [
     ("extjs.error", "only /api2/json is served"),
     ("get /nodes", "recorded before pvestatd's first cycle; later steps cover /nodes"),
     ("json.null", "a null in a JSON body is dropped"),
     ("clone.slow.put-source", "8.4 broke its pipe, once"),
-    ("content.list", "files are not uploaded"),
     ("content.images", "a file's size on disk is not known"),
     ("clone.same-id-race-", "a replay has no races; `lifecycle` has this one"),
     ("create.same-id-race-", "a replay has no races"),
@@ -51,8 +50,18 @@ const UNRECORDED: [&str; 15] = [
 ];
 
 /// Tasks whose logs are mostly the output of other programs. Only the last line is compared.
-const DISK_TASKS: [&str; 7] =
-    ["qmclone", "qmconfig", "qmcreate", "qmdestroy", "qmshutdown", "qmtemplate", "resize"];
+const DISK_TASKS: [&str; 10] = [
+    "download",
+    "imgcopy",
+    "imgdel",
+    "qmclone",
+    "qmconfig",
+    "qmcreate",
+    "qmdestroy",
+    "qmshutdown",
+    "qmtemplate",
+    "resize",
+];
 
 pub struct Replay {
     pub pve: Pve,
@@ -162,9 +171,11 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
         for name in ["Date", "Expires"] {
             headers[name] = headers[name].is_string().into();
         }
-        // One recording had a path in its body shortened after the length was noted.
-        let headers =
-            record.get("response_headers").filter(|_| step != "post.bad-json").map(|_| headers);
+        // Two recordings had a path in the body shortened after the length was noted.
+        let headers = record
+            .get("response_headers")
+            .filter(|_| !["post.bad-json", "upload.wrong-field"].contains(&step))
+            .map(|_| headers);
         let body = canonical(body, loose);
         json!({"status": status, "reason": reason, "headers": headers, "body": body})
     };
@@ -187,11 +198,23 @@ impl Replay {
             let ours = self.tasks.get(step).or(self.tasks.get(recorded))?;
             path = path.replace(recorded, &encode(ours));
         }
+        if path.ends_with("/upload") {
+            let headers = self.headers(record["auth"].as_str().unwrap()) + transfers::MULTIPART;
+            return self.pve.connect().send(
+                &format!("POST {path}"),
+                &headers,
+                &transfers::form(record),
+            );
+        }
         let params = record["params"].as_object().into_iter().flatten();
         let form = params.map(|(key, value)| match (step, key.as_str()) {
             ("digest.ok", "digest") => {
                 format!("digest={}", self.text(&self.pve.get(&path)["digest"]))
             }
+            ("download.exists-same-checksum", "checksum") => {
+                format!("checksum={}", transfers::checksum())
+            }
+            (_, "url") => format!("url={}", encode(&transfers::served(&self.text(value)))),
             _ => format!("{key}={}", encode(&self.text(value))),
         });
         let form = form.collect::<Vec<_>>().join("&");

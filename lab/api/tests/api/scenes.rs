@@ -88,12 +88,8 @@ fn making_guests(replay: &mut Replay, step: &str) {
     let pve = &replay.pve;
     match step {
         "storage.node-list" => pve.write("storage.cfg", &(pve.read("storage.cfg") + DATA)),
-        "content.snippets" => store(pve, "/var/lib/vz/snippets/u.yaml", 29),
-        "create" => {
-            store(pve, "/var/lib/vz/template/iso/seed.iso", 364 << 10);
-            store(pve, "/var/lib/vz/import/cloud.qcow2", 64 << 20);
-            store(pve, "/srv/www/cloud.img", 64 << 20);
-        }
+        "content.list" => store(pve, "/var/lib/vz/snippets/u.yaml", 29),
+        "create" => store(pve, "/srv/www/cloud.img", 64 << 20),
         // When pvestatd last looked.
         "resize.grow" => drop(pve.run("api refresh")),
         "template.convert" if replay.release == Release::Nine => {
@@ -189,20 +185,18 @@ fn least_privilege(replay: &mut Replay, step: &str) {
             pve.run("pveum user add min@pve");
             replay.credentials.insert("min@pve!tok".into(), pve.add_token("min@pve tok"));
         }
-        "template.download" => {
-            store(pve, "/var/lib/vz/import/min.qcow2", 64 << 20);
-        }
         "snippets.list-without-Datastore.Allocate" => {
             grant(
                 pve,
                 &json!({"/storage/local": ["Datastore.AllocateTemplate", "Datastore.Audit"]}),
             );
         }
-        "seed-iso.attach" => store(pve, "/var/lib/vz/template/iso/min.iso", 364 << 10),
         // Each flow cleared up after itself.
         _ if step.ends_with(".result") => {
             destroy(pve, 400);
             destroy(pve, 401);
+            let _ =
+                std::fs::remove_file(pve.api.folder.join("files/pve1/var/lib/vz/import/min.qcow2"));
         }
         "acl.after-vm-destroy" => {
             pve.run("pveum user delete made@pve");

@@ -1,0 +1,80 @@
+//! Files on a storage: listing them, having the node download one, and deleting one.
+
+use std::fmt;
+
+use pvelink_model::{NodeName, StorageId, VolumeId};
+use serde::Deserialize;
+
+use crate::{Call, Client, Error, http::segment, loose};
+
+/// Where a file is, or is to be. Its methods make calls for [`Client::run`], and send nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FilePath {
+    pub node: NodeName,
+    pub storage: StorageId,
+    /// Proxmox's content type, such as `iso` or `import`.
+    pub content: &'static str,
+    pub name: String,
+}
+
+/// What Proxmox is to check a file against.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    /// As Proxmox names it, such as `sha256`.
+    pub algorithm: &'static str,
+    pub hex: String,
+}
+
+impl FilePath {
+    pub(crate) fn endpoint(&self, rest: &str) -> String {
+        format!("/nodes/{}/storage/{}/{rest}", self.node, self.storage)
+    }
+
+    /// The task fails if the file exists, unless it has `checksum`.
+    pub fn download(&self, url: &str, checksum: Option<&Checksum>) -> Call {
+        let call = Call::post(self.endpoint("download-url"))
+            .with("url", url)
+            .with("content", self.content)
+            .with("filename", &self.name);
+        checksum.into_iter().fold(call, |call, Checksum { algorithm, hex }| {
+            call.with("checksum-algorithm", algorithm).with("checksum", hex)
+        })
+    }
+
+    /// A file that is missing is no error.
+    pub fn delete(&self) -> Call {
+        Call::delete(self.endpoint(&format!("content/{}", segment(self)))).idempotent()
+    }
+}
+
+/// The id of its volume.
+impl fmt::Display for FilePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}/{}", self.storage, self.content, self.name)
+    }
+}
+
+impl Client {
+    /// In bytes. `None` if there is no such file.
+    pub async fn file_size(&self, file: &FilePath) -> Result<Option<u64>, Error> {
+        #[derive(Deserialize)]
+        struct Row {
+            volid: String,
+            #[serde(default, deserialize_with = "loose::optional")]
+            size: Option<u64>,
+        }
+        let call = Call::get(file.endpoint("content")).with("content", file.content);
+        let (rows, id): (Vec<Row>, _) = (self.call(call).await?, file.to_string());
+        Ok(rows.iter().find(|row| row.volid == id).map(|row| row.size.unwrap_or(0)))
+    }
+
+    /// The disks on a storage that the login may see.
+    pub async fn disks(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+    ) -> Result<Vec<VolumeId>, Error> {
+        let ids = self.volumes(node, storage, "images").await?;
+        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+    }
+}

@@ -1,0 +1,127 @@
+//! Checksums, as people give them and as distributions publish them.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use pvelink_api::{Checksum, Download, Url};
+use pvelink_model::text::{excerpt, listed};
+
+use super::Error;
+
+/// Proxmox's algorithms, with the number of hex digits that tells them apart.
+const ALGORITHMS: [(&str, usize); 6] =
+    [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
+const LARGEST_LIST: usize = 1 << 20;
+
+/// A checksum, or a list that holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Expected {
+    Given(Checksum),
+    Url(Url),
+    File(PathBuf),
+}
+
+/// `None` unless `hex` is a checksum, and one of `algorithm` if that is named.
+fn checksum(algorithm: Option<&str>, hex: &str) -> Option<Checksum> {
+    let (known, _) = ALGORITHMS.into_iter().find(|(_, digits)| *digits == hex.len())?;
+    (is_hex(hex) && algorithm.is_none_or(|name| plain(name) == known))
+        .then(|| Checksum { algorithm: known, hex: hex.to_ascii_lowercase() })
+}
+
+fn plain(algorithm: &str) -> String {
+    algorithm.trim().to_ascii_lowercase().replace("2-", "").replace('-', "")
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+impl FromStr for Expected {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if Url::is_meant(text) {
+            return Ok(Self::Url(text.parse()?));
+        }
+        let is_algorithm = |name: &str| ALGORITHMS.iter().any(|(known, _)| plain(name) == *known);
+        let (algorithm, hex) = match text.split_once([':', '=']) {
+            Some((name, hex)) if is_algorithm(name) => (Some(name), hex.trim()),
+            _ if is_hex(text) => (None, text),
+            _ => return Ok(Self::File(text.into())),
+        };
+        checksum(algorithm, hex).map(Self::Given).ok_or_else(|| {
+            let kind =
+                algorithm.map_or("a whole checksum".to_owned(), |it| format!("a {}", plain(it)));
+            format!(
+                "'{}' is not {kind}: SHA-256 has 64 hex digits, and SHA-512 has 128",
+                excerpt(hex)
+            )
+        })
+    }
+}
+
+impl Expected {
+    /// The checksum of the file called `name`.
+    pub async fn resolve(&self, name: &str) -> Result<Checksum, Error> {
+        let (list, text) = match self {
+            Self::Given(checksum) => return Ok(checksum.clone()),
+            Self::Url(url) => {
+                let text = fetch(url).await.map_err(|why| Error::Download(url.clone(), why))?;
+                (url.to_string(), text)
+            }
+            Self::File(path) => {
+                let shown = excerpt(&path.to_string_lossy());
+                let text = pvelink_connect::read_text(path);
+                (shown.clone(), text.map_err(|why| Error::Unreadable(shown, why.to_string()))?)
+            }
+        };
+        find(&text, name).map_err(|why| Error::List { list, why })
+    }
+}
+
+async fn fetch(url: &Url) -> Result<String, String> {
+    let (mut download, mut bytes) = (Download::start(url).await?, Vec::new());
+    while let Some(piece) = download.piece().await? {
+        bytes.extend_from_slice(&piece);
+        if bytes.len() > LARGEST_LIST {
+            return Err("it is larger than 1 MiB, and so no list of checksums".to_owned());
+        }
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// A line of `sha256sum`, with or without `--tag`. A checksum by itself has an empty name.
+fn entry(line: &str) -> Option<(&str, Checksum)> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    if let Some(checksum) = checksum(None, first) {
+        return Some((rest.trim_start().trim_start_matches('*'), checksum));
+    }
+    let (algorithm, rest) = line.split_once('(')?;
+    let (name, hex) = rest.rsplit_once(')')?;
+    Some((name, checksum(Some(algorithm), hex.trim_start().strip_prefix('=')?.trim())?))
+}
+
+/// The strongest checksum that a list has for `name`. Comments and signatures are passed over.
+pub(super) fn find(list: &str, name: &str) -> Result<Checksum, String> {
+    let entries: Vec<_> = list.split(['\n', '\r']).filter_map(entry).collect();
+    let is_it = |listed: &str| {
+        listed.rsplit(['/', '\\']).next() == Some(name) || listed.is_empty() && entries.len() == 1
+    };
+    let found: Vec<_> = entries.iter().filter(|(it, _)| is_it(it)).map(|(_, sum)| sum).collect();
+    let Some(best) = found.iter().max_by_key(|checksum| checksum.hex.len()) else {
+        if entries.is_empty() {
+            return Err("holds no checksum".to_owned());
+        }
+        let names: BTreeSet<_> = entries.iter().map(|(name, _)| excerpt(name)).collect();
+        let more = if names.len() > 5 { ", ..." } else { "" };
+        let some = listed(names.iter().take(5));
+        return Err(format!("does not list {}\nIt has: {some}{more}", excerpt(name)));
+    };
+    if found.iter().any(|other| other.algorithm == best.algorithm && other != best) {
+        return Err(format!("has several checksums for {}", excerpt(name)));
+    }
+    Ok((*best).clone())
+}

@@ -1,0 +1,70 @@
+//! An ISO from a URL, under a name of the user's choice.
+
+use pvelink_api::{Cause, Checksum, FilePath, Url};
+
+use super::{Error, Files, Local, Watcher};
+
+/// How a file came to be on its storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Put {
+    Made,
+    /// The very same file was there already, and may be someone else's.
+    Found,
+}
+
+impl Files {
+    /// Another file of that name is an error, unless the caller knows it to be its `own`.
+    pub async fn put_iso(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        to: &FilePath,
+        own: bool,
+        watcher: &dyn Watcher,
+    ) -> Result<Put, Error> {
+        self.storage(&to.node, to.content, Some(&to.storage), &[]).await?;
+        self.check_may_add(&to.storage).await?;
+        let mut by_node = None;
+        match self.size(to).await? {
+            Some(size) if !own => {
+                return self.compare(url, checksum, to, size, watcher).await.map(|()| Put::Found);
+            }
+            // Only an upload overwrites.
+            Some(_) => {}
+            None => match self.download(url, checksum, to, watcher).await {
+                Err(error @ Error::NodeDownload { .. }) => by_node = Some(error),
+                Err(Error::Api(error)) if error.cause() == Some(Cause::Denied) => {}
+                other => return other.map(|()| Put::Made),
+            },
+        }
+        // Telmate's provider always downloads here, so a URL may be one that only we can reach.
+        let local = match (Local::download(url, checksum, watcher).await, by_node) {
+            (Err(Error::Download(..)), Some(error)) => return Err(error),
+            (local, _) => local?,
+        };
+        if !own && let Some(size) = self.size(to).await? {
+            let same = self.compare(url, Some(&local.sha256), to, size, watcher).await;
+            return same.map(|()| Put::Found);
+        }
+        self.upload(&local, to, watcher).await.map(|()| Put::Made)
+    }
+
+    /// The API gives no checksum of a file, but asking to download over it compares one.
+    async fn compare(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        to: &FilePath,
+        size: u64,
+        watcher: &dyn Watcher,
+    ) -> Result<(), Error> {
+        let checksum = match checksum {
+            Some(checksum) => checksum.clone(),
+            None => match Local::download(url, None, watcher).await? {
+                local if local.size == size => local.sha256,
+                _ => return Err(Error::Occupied(to.clone())),
+            },
+        };
+        self.download(url, Some(&checksum), to, watcher).await
+    }
+}

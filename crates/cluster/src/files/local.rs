@@ -1,0 +1,286 @@
+//! A file on this machine, checked and ready to be uploaded. It is never held in memory.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pvelink_api::{Checksum, Download, Url};
+use pvelink_model::text::excerpt;
+use ring::digest::{self, Context};
+
+use super::{Error, Watcher, unpack};
+
+const PIECE: u64 = 1 << 20;
+const SECTOR: u64 = 512;
+/// Enough to hold the mark of an ISO.
+const HEAD: u64 = 33 << 10;
+
+/// What is often taken for a disk image: where its mark is, the mark, and what it is.
+const IMPOSTORS: [(usize, &[u8], &str); 9] = [
+    (0, b"BZh", "packed with bzip2"),
+    (0, b"PK\x03\x04", "a zip archive"),
+    (0, b"vhdxfile", "a VHDX file"),
+    (0, b"conectix", "a VHD file"),
+    (0, b"<<< ", "a VDI file"),
+    (0, b"<!", "a web page"),
+    (0, b"<html", "a web page"),
+    (257, b"ustar", "a tar archive"),
+    (32769, b"CD001", "an ISO"),
+];
+
+/// What Proxmox imports. It goes by the file's extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Qcow2,
+    Raw,
+    Vmdk,
+}
+
+impl Format {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Qcow2 => "qcow2",
+            Self::Raw => "raw",
+            Self::Vmdk => "vmdk",
+        }
+    }
+
+    /// Anything passes for a raw image, but a disk is at least made of whole sectors.
+    pub fn raw(name: &str, size: u64) -> Result<Self, Error> {
+        if size > 0 && size.is_multiple_of(SECTOR) {
+            return Ok(Self::Raw);
+        }
+        Err(Error::NoImage(name.to_owned(), "cut short or of an unknown kind"))
+    }
+}
+
+pub struct Local {
+    /// For messages.
+    name: String,
+    pub(super) file: Arc<File>,
+    pub size: u64,
+    pub sha256: Checksum,
+}
+
+impl Local {
+    pub async fn open(
+        path: &Path,
+        expected: Option<&Checksum>,
+        watcher: &dyn Watcher,
+    ) -> Result<Self, Error> {
+        let name = excerpt(&path.to_string_lossy());
+        // Asked first, because opening a pipe would wait.
+        let file = path.metadata().and_then(|metadata| {
+            if metadata.is_file() {
+                File::open(path)
+            } else {
+                Err(io::Error::other("it is no file"))
+            }
+        });
+        let file = file.map_err(|why| Error::Unreadable(name.clone(), why.to_string()))?;
+        Self::check(name, file, expected, watcher).await
+    }
+
+    pub async fn download(
+        url: &Url,
+        expected: Option<&Checksum>,
+        watcher: &dyn Watcher,
+    ) -> Result<Self, Error> {
+        expected.map(hasher).transpose()?;
+        let failed = |why| Error::Download(url.clone(), why);
+        let mut download = Download::start(url).await.map_err(failed)?;
+        watcher.step(&format!("downloading {url}"), download.size);
+        let (mut file, mut size) = (scratch()?, 0);
+        while let Some(piece) = download.piece().await.map_err(failed)? {
+            file.write_all(&piece).map_err(|error| no_room(&error))?;
+            size += piece.len() as u64;
+            watcher.advance(size);
+        }
+        Self::check(url.to_string(), file, expected, watcher).await
+    }
+
+    pub async fn of_bytes(name: &str, bytes: &[u8], watcher: &dyn Watcher) -> Result<Self, Error> {
+        let mut file = scratch()?;
+        file.write_all(bytes).map_err(|error| no_room(&error))?;
+        Self::check(name.to_owned(), file, None, watcher).await
+    }
+
+    async fn check(
+        name: String,
+        file: File,
+        expected: Option<&Checksum>,
+        watcher: &dyn Watcher,
+    ) -> Result<Self, Error> {
+        let file = Arc::new(file);
+        rewind(&name, &file)?;
+        let mut pass = Pass::new(Box::new(Arc::clone(&file)), None);
+        pass.hashers
+            .extend(expected.filter(|it| it.algorithm != "sha256").map(hasher).transpose()?);
+        let pass = pass.run(&format!("checking {name}"), &file, watcher).await;
+        let (size, sums) = pass.map_err(|why| why.about(&name, Error::Unreadable))?;
+        if let Some((Checksum { hex, .. }, found)) = expected.zip(sums.last())
+            && hex != found
+        {
+            return Err(Error::Mismatch { name, expected: hex.clone(), found: found.clone() });
+        }
+        Ok(Self { name, file, size, sha256: sha256(&sums[0]) })
+    }
+
+    /// What it unpacks to, in a temporary file, if it is compressed.
+    pub async fn unpacked(&self, watcher: &dyn Watcher) -> Result<Option<Self>, Error> {
+        rewind(&self.name, &self.file)?;
+        let Some(reader) = unpack::reader(&self.head()?, Arc::clone(&self.file)) else {
+            return Ok(None);
+        };
+        let (file, name) = (Arc::new(scratch()?), &self.name);
+        let pass = Pass::new(reader, Some(Arc::clone(&file)));
+        let pass = pass.run(&format!("unpacking {name}"), &self.file, watcher).await;
+        let (size, sums) = pass.map_err(|why| why.about(name, Error::Damaged))?;
+        file.set_len(size).map_err(|error| no_room(&error))?;
+        Ok(Some(Self {
+            name: format!("what is packed in {name}"),
+            file,
+            size,
+            sha256: sha256(&sums[0]),
+        }))
+    }
+
+    pub fn is_packed(&self) -> Result<bool, Error> {
+        Ok(unpack::reader(&self.head()?, io::empty()).is_some())
+    }
+
+    /// By its bytes: Ubuntu's `.img` is a qcow2 image, and others' is a raw one.
+    pub fn format(&self) -> Result<Format, Error> {
+        let head = self.head()?;
+        let has = |at: usize, mark: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(mark));
+        if has(0, b"QFI\xfb") {
+            Ok(Format::Qcow2)
+        } else if has(0, b"KDMV") {
+            Ok(Format::Vmdk)
+        } else if let Some((_, _, kind)) = IMPOSTORS.iter().find(|(at, mark, _)| has(*at, mark)) {
+            Err(Error::NoImage(self.name.clone(), kind))
+        } else {
+            Format::raw(&self.name, self.size)
+        }
+    }
+
+    fn head(&self) -> Result<Vec<u8>, Error> {
+        let mut head = vec![0; usize::try_from(HEAD.min(self.size)).expect("it is small")];
+        let read = self.file.read_exact_at(&mut head, 0);
+        read.map(|()| head).map_err(|why| Error::Unreadable(self.name.clone(), why.to_string()))
+    }
+}
+
+/// One reading of a file, from its start to its end.
+struct Pass {
+    reader: Box<dyn Read + Send>,
+    copy: Option<Arc<File>>,
+    /// The first is SHA-256.
+    hashers: Vec<Context>,
+    piece: Vec<u8>,
+    size: u64,
+}
+
+enum Fault {
+    Reading(io::Error),
+    Writing(io::Error),
+}
+
+impl Fault {
+    fn about(self, name: &str, unreadable: fn(String, String) -> Error) -> Error {
+        match self {
+            Self::Reading(error) => unreadable(name.to_owned(), excerpt(&error.to_string())),
+            Self::Writing(error) => no_room(&error),
+        }
+    }
+}
+
+impl Pass {
+    fn new(reader: Box<dyn Read + Send>, copy: Option<Arc<File>>) -> Self {
+        let hashers = vec![Context::new(&digest::SHA256)];
+        Self { reader, copy, hashers, piece: Vec::new(), size: 0 }
+    }
+
+    /// Gives the size and the checksums. `source` is the file beneath the reader.
+    async fn run(
+        mut self,
+        what: &str,
+        mut source: &File,
+        watcher: &dyn Watcher,
+    ) -> Result<(u64, Vec<String>), Fault> {
+        watcher.step(what, source.metadata().ok().map(|file| file.len()));
+        loop {
+            // A piece at a time, so that other work goes on and this can be dropped.
+            let step = tokio::task::spawn_blocking(move || self.step()).await;
+            self = step.map_err(|panic| Fault::Reading(panic.into()))??;
+            if self.piece.is_empty() {
+                let sums = self.hashers.into_iter().map(|hasher| hex(hasher.finish().as_ref()));
+                return Ok((self.size, sums.collect()));
+            }
+            watcher.advance(source.stream_position().unwrap_or(0));
+        }
+    }
+
+    fn step(mut self) -> Result<Self, Fault> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        self.piece.clear();
+        self.reader.by_ref().take(PIECE).read_to_end(&mut self.piece).map_err(Fault::Reading)?;
+        self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.piece));
+        // Most of a raw image is zeros, which stay holes.
+        let is_hole = || self.piece.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
+        if let Some(copy) = self.copy.as_ref().filter(|_| !is_hole()) {
+            copy.write_all_at(&self.piece, self.size).map_err(Fault::Writing)?;
+        }
+        self.size += self.piece.len() as u64;
+        Ok(self)
+    }
+}
+
+fn rewind(name: &str, mut file: &File) -> Result<(), Error> {
+    file.rewind().map_err(|why| Error::Unreadable(name.to_owned(), why.to_string()))
+}
+
+fn hasher(checksum: &Checksum) -> Result<Context, Error> {
+    Ok(Context::new(match checksum.algorithm {
+        "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        "sha256" => &digest::SHA256,
+        "sha384" => &digest::SHA384,
+        "sha512" => &digest::SHA512,
+        other => return Err(Error::Algorithm(other)),
+    }))
+}
+
+fn sha256(hex: &str) -> Checksum {
+    Checksum { algorithm: "sha256", hex: hex.to_owned() }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// A short name for `text` that is the same on every run.
+pub fn fingerprint(text: &str) -> String {
+    hex(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..8])
+}
+
+/// `/tmp` is often memory.
+fn scratch_folder() -> PathBuf {
+    let is_unset = std::env::var_os("TMPDIR").is_none();
+    let on_disk = Some(PathBuf::from("/var/tmp")).filter(|folder| is_unset && folder.is_dir());
+    on_disk.unwrap_or_else(std::env::temp_dir)
+}
+
+/// It has no name, so nothing is left of it however the program ends.
+fn scratch() -> Result<File, Error> {
+    tempfile::tempfile_in(scratch_folder()).map_err(|error| no_room(&error))
+}
+
+fn no_room(error: &io::Error) -> Error {
+    Error::Scratch(excerpt(&scratch_folder().to_string_lossy()), error.to_string())
+}

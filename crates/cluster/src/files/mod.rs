@@ -1,0 +1,130 @@
+//! Getting images and ISOs onto a storage, and off it again.
+//!
+//! Dropping a future cancels it. A download that the node has begun goes on, and its file appears
+//! only when it is whole.
+
+mod checksum;
+mod error;
+mod iso;
+mod local;
+pub mod nocloud;
+mod unpack;
+
+use std::time::Duration;
+
+use pvelink_api::{Checksum, Client, Storage, Upload, Url};
+use pvelink_model::text::listed;
+use pvelink_model::{NodeName, StorageId};
+
+pub use checksum::Expected;
+pub use error::Error;
+pub use iso::Put;
+pub use local::{Format, Local, fingerprint};
+pub use pvelink_api::FilePath;
+
+/// Where the news of long work goes.
+pub trait Watcher {
+    /// A step begins. `bytes` is how many it takes, if that is known.
+    fn step(&self, _what: &str, _bytes: Option<u64>) {}
+    /// How many bytes of the step are done.
+    fn advance(&self, _bytes: u64) {}
+    fn warning(&self, text: &str);
+}
+
+pub struct Files {
+    api: Client,
+    /// How long one task may take.
+    patience: Duration,
+}
+
+impl Files {
+    pub fn new(api: Client, patience: Duration) -> Self {
+        Self { api, patience }
+    }
+
+    /// `None` if there is no such file.
+    pub async fn size(&self, file: &FilePath) -> Result<Option<u64>, Error> {
+        Ok(self.api.file_size(file).await?)
+    }
+
+    /// The storage `wanted`, or else the first of `usual`, or else any, that takes `content`.
+    pub async fn storage(
+        &self,
+        node: &NodeName,
+        content: &'static str,
+        wanted: Option<&StorageId>,
+        usual: &[&str],
+    ) -> Result<Storage, Error> {
+        let all = self.api.storages(node).await?;
+        let mut fit: Vec<_> = all.iter().filter(|it| it.content.contains(content)).collect();
+        // Thick LVM has no linked clones.
+        fit.sort_by_key(|it| (!usual.contains(&it.id.as_str()), it.kind == "lvm"));
+        let found = fit.iter().find(|it| wanted.is_none_or(|id| id.as_str() == it.id));
+        found.map(|it| (*it).clone()).ok_or_else(|| Error::NoStorage {
+            node: node.clone(),
+            content,
+            wanted: wanted.cloned(),
+            others: listed(fit.iter().map(|it| &it.id)),
+        })
+    }
+
+    /// Proxmox may refuse an upload only when all of it has been sent, so this is asked first.
+    pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), Error> {
+        if self.api.may("Datastore.AllocateTemplate", &format!("/storage/{storage}")).await? {
+            return Ok(());
+        }
+        Err(Error::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
+    }
+
+    /// Overwrites what is there. The node checks that every byte has arrived.
+    pub async fn upload(
+        &self,
+        local: &Local,
+        to: &FilePath,
+        watcher: &dyn Watcher,
+    ) -> Result<(), Error> {
+        watcher.step(&format!("uploading to {}", to.node), Some(local.size));
+        let upload = Upload { to, file: &local.file, size: local.size, checksum: &local.sha256 };
+        let task = self.api.upload(&upload, |bytes| watcher.advance(bytes)).await?;
+        watcher.step(&format!("{} checks the upload", to.node), None);
+        self.api.wait(&task, self.patience).await?;
+        Ok(())
+    }
+
+    /// Has the node download `url`. A file that is there is only checked against `checksum`.
+    pub async fn download(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        to: &FilePath,
+        watcher: &dyn Watcher,
+    ) -> Result<(), Error> {
+        watcher.step(&format!("{} downloads {url}", to.node), None);
+        match self.api.run(to.download(url.expose(), checksum), self.patience).await {
+            Ok(_) => Ok(()),
+            Err(pvelink_api::Error::Task(failure)) => Err(Error::of_download(url, to, &failure)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// `false` if the login may not delete files, so that this one stays.
+    pub async fn delete(&self, file: &FilePath) -> Result<bool, Error> {
+        if !self.api.may("Datastore.Allocate", &format!("/storage/{}", file.storage)).await? {
+            return Ok(false);
+        }
+        self.api.run(file.delete(), self.patience).await?;
+        Ok(true)
+    }
+}
+
+/// What to say of a file that [`Files::delete`] had to leave.
+pub fn left_behind(file: &FilePath) -> String {
+    format!(
+        "{file} stays on {}\nThis login may not delete files.\n\
+         fix: on that node run `pvesm free {file}`, or widen the token: pvelink setup root@NODE --allow delete-files",
+        file.node
+    )
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,168 @@
+//! From a cloud image to a template on each node that is to have one.
+//!
+//! [`Templates::plan`] only reads, and [`Templates::create`] carries a plan out. Until every copy
+//! is whole, each has a name and a description that mark it as unfinished: nothing clones it, and
+//! the next run knows what a killed one left.
+
+mod build;
+mod error;
+mod plan;
+mod recipe;
+mod settings;
+mod source;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use pvelink_api::Client;
+use pvelink_model::property::is_on;
+use pvelink_model::{GuestKind, NodeName, Vmid};
+use serde::Serialize;
+
+use crate::files::Files;
+use crate::vm::{self, Found, Identity, Medium, Progress, Spec, Step, Vm, Vms};
+
+pub use build::Made;
+pub use error::Error;
+pub use plan::{Place, Plan};
+pub use recipe::{Image, Name, Placement, Recipe};
+pub use settings::{Setting, Settings};
+
+/// How the lines of a template's description start.
+const MADE_FROM: &str = "Made by pvelink from ";
+const RECIPE: &str = "Recipe: ";
+
+/// A cluster's templates.
+pub struct Templates {
+    api: Client,
+    files: Files,
+    vms: Vms,
+    /// How long one task may take.
+    patience: Duration,
+}
+
+/// A line of `template list`. What only the config tells is absent if the node does not answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Listed {
+    pub vmid: Vmid,
+    pub name: Option<String>,
+    pub node: NodeName,
+    pub storage: Option<String>,
+    pub disk_size: Option<String>,
+    /// What pvelink made it from.
+    pub image: Option<String>,
+}
+
+impl Templates {
+    pub fn new(api: Client, patience: Duration) -> Self {
+        let (files, vms) = (Files::new(api.clone(), patience), Vms::new(api.clone(), patience));
+        Self { api, files, vms, patience }
+    }
+
+    /// Every VM template that the login may see, whoever made it, in order of vmid.
+    pub async fn list(&self) -> Result<Vec<Listed>, Error> {
+        let guests = self.api.guests().await?.into_iter();
+        let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
+        let describe = async |pvelink_api::Listed { guest, status }| {
+            let path = vm::VmPath { node: guest.node.clone(), vmid: guest.vmid };
+            let is_silent = status == pvelink_model::Status::Unknown;
+            let vm = if is_silent { None } else { self.read(path).await.ok() };
+            let disk = vm.iter().flat_map(Vm::drives);
+            let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);
+            let disk = { disk }.find(|drive| drive.medium == Medium::Disk);
+            Listed {
+                vmid: guest.vmid,
+                name: guest.name,
+                node: guest.node,
+                storage: disk.as_ref().and_then(|it| it.storage()).map(ToString::to_string),
+                disk_size: disk.and_then(|it| it.size()).map(|size| size.to_string()),
+                image: vm.as_ref().and_then(|vm| noted(vm, MADE_FROM)).map(str::to_owned),
+            }
+        };
+        Ok(join_all(templates.map(describe)).await)
+    }
+
+    async fn read(&self, path: vm::VmPath) -> Result<Vm, Error> {
+        let config = self.api.vm_config(&path).await?;
+        Ok(Vm { path, config, running: false, pool: None, ha: None })
+    }
+
+    /// `None` if it is gone, is no template any more, or its vmid is another guest's.
+    pub async fn find(&self, identity: &Identity) -> Result<Option<Vm>, Error> {
+        Ok(match self.vms.look(identity, false).await? {
+            Found::Vm(vm) if is_template(&vm) => Some(*vm),
+            _ => None,
+        })
+    }
+
+    /// Writes the settings that differ, and deletes those that only `before` has. Clones that
+    /// exist keep theirs.
+    pub async fn adjust(
+        &self,
+        template: &Vm,
+        wanted: &Settings,
+        before: Option<&Settings>,
+    ) -> Result<(), Error> {
+        let (wanted, before) = specs(wanted, before);
+        self.vms.update(&template.identity(), &wanted, &before, &mut Progress::default()).await?;
+        Ok(())
+    }
+
+    /// Removes templates with their disks, or none of them if one has linked clones.
+    pub async fn remove(&self, templates: &[Vm]) -> Result<(), Error> {
+        for template in templates {
+            self.check_unused(template).await?;
+        }
+        for template in templates {
+            self.vms.destroy(&template.identity()).await?;
+        }
+        Ok(())
+    }
+
+    /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
+    async fn check_unused(&self, template: &Vm) -> Result<(), Error> {
+        let vm::VmPath { node, vmid } = &template.path;
+        let disks = template.drives().filter(|(_, drive)| drive.medium == Medium::Disk);
+        let storages: BTreeSet<_> = disks.filter_map(|(_, it)| it.storage().cloned()).collect();
+        let mut clones = BTreeSet::new();
+        for storage in storages {
+            let disks = self.api.disks(node, &storage).await?.into_iter();
+            let linked =
+                disks.filter(|disk| disk.base().is_some_and(|(base, _)| base == vmid.get()));
+            clones.extend(linked.filter_map(|disk| disk.owner()));
+        }
+        if clones.is_empty() { Ok(()) } else { Err(Error::InUse(*vmid, clones)) }
+    }
+}
+
+/// The config keys that [`Templates::adjust`] would change.
+pub fn differences(template: &Vm, wanted: &Settings, before: Option<&Settings>) -> Vec<String> {
+    let (wanted, before) = specs(wanted, before);
+    let steps = vm::plan(&wanted, Some(&before), template).into_iter().flat_map(|plan| plan.steps);
+    let keys = |step| match step {
+        Step::Configure(keys) => keys.into_keys().collect(),
+        Step::Pool(_) => vec!["pool".to_owned()],
+        _ => Vec::new(),
+    };
+    steps.flat_map(keys).collect()
+}
+
+/// The planner leaves alone what has not changed since `before`. Here that is only the password,
+/// which cannot be read back.
+fn specs(wanted: &Settings, before: Option<&Settings>) -> (Spec, Spec) {
+    let (wanted, mut before) = (wanted.spec(), before.map(Settings::spec).unwrap_or_default());
+    before.settings.retain(|key, _| key == "cipassword" || !wanted.settings.contains_key(key));
+    before.power = wanted.power;
+    before.pool.take_if(|pool| wanted.pool.as_ref() == Some(pool));
+    (wanted, before)
+}
+
+fn is_template(vm: &Vm) -> bool {
+    vm.get("template").is_some_and(is_on)
+}
+
+/// The rest of the description's line that starts with `start`.
+fn noted<'a>(vm: &'a Vm, start: &str) -> Option<&'a str> {
+    vm.get("description")?.lines().find_map(|line| line.strip_prefix(start)).map(str::trim)
+}

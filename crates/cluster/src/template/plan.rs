@@ -1,0 +1,174 @@
+//! What making a template comes to on this cluster. Nothing here changes anything.
+
+use pvelink_api::VmPath;
+use pvelink_model::text::listed;
+use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
+
+use super::recipe::content_of;
+use super::source::Source;
+use super::{Error, Image, Placement, RECIPE, Recipe, Templates, noted};
+use crate::files::Watcher;
+use crate::vm::{self, Origin, Proof, Spec, Vm};
+
+/// The kinds of storage whose disks are files, and have snapshots only as qcow2.
+const FOLDERS: [&str; 3] = ["dir", "nfs", "cifs"];
+
+pub struct Plan {
+    pub(super) recipe: Recipe,
+    pub(super) source: Source,
+    pub(super) fingerprint: String,
+    /// Copies that exist, made from the same image and with the same disks.
+    pub existing: Vec<Vm>,
+    /// What a killed run left unfinished, which goes first.
+    pub leftovers: Vec<Vm>,
+    pub new: Vec<Place>,
+}
+
+/// Where a copy is to be made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub node: NodeName,
+    /// If absent, the next that is free.
+    pub vmid: Option<Vmid>,
+    pub storage: StorageId,
+    pub(super) as_qcow2: bool,
+    pub image_storage: StorageId,
+}
+
+impl Templates {
+    /// The nodes that `placement` means now, and those of them that are offline.
+    pub async fn nodes(&self, placement: &Placement) -> Result<[Vec<NodeName>; 2], Error> {
+        let (offline, online): (Vec<_>, Vec<_>) =
+            self.api.nodes().await?.into_iter().partition(|node| node.offline);
+        let [online, offline] = [online, offline]
+            .map(|nodes| nodes.into_iter().map(|node| node.name).collect::<Vec<_>>());
+        match placement {
+            Placement::First => Ok([online.into_iter().take(1).collect(), Vec::new()]),
+            Placement::All => Ok([online, offline]),
+            Placement::Named(names) => match names.iter().find(|name| !online.contains(name)) {
+                Some(name) => Err(Error::NoNode(name.to_string(), listed(online))),
+                None => Ok([names.clone(), Vec::new()]),
+            },
+        }
+    }
+
+    /// `served` are nodes on which the caller knows of a copy.
+    pub async fn plan(
+        &self,
+        recipe: &Recipe,
+        served: &[NodeName],
+        watcher: &dyn Watcher,
+    ) -> Result<Plan, Error> {
+        recipe.check()?;
+        let [nodes, offline] = self.nodes(&recipe.nodes).await?;
+        for node in offline.iter().filter(|node| !served.contains(node)) {
+            watcher.warning(&format!(
+                "{node} is offline, and gets no template\nfix: run this again when it is back"
+            ));
+        }
+        let source = Source::of(recipe, watcher).await?;
+        let fingerprint = recipe.fingerprint(&source.identity());
+        let (existing, leftovers, new) = Default::default();
+        let mut plan =
+            Plan { recipe: recipe.clone(), source, fingerprint, existing, leftovers, new };
+        for node in nodes.iter().filter(|node| !served.contains(node)) {
+            if !self.survey(node, &mut plan).await? {
+                plan.new.push(self.place(recipe, node, watcher).await?);
+            }
+        }
+        self.number(&mut plan, nodes.len() == 1 && served.is_empty()).await?;
+        if let (Image::Url(url), None, false) =
+            (&recipe.image, &recipe.checksum, plan.new.is_empty())
+        {
+            watcher.warning(&format!(
+                "{url} is not checked\nfix: give its checksum, or the URL of the list that comes with it"
+            ));
+        }
+        Ok(plan)
+    }
+
+    /// Notes what the node has of this template. Says whether it has a whole copy.
+    async fn survey(&self, node: &NodeName, plan: &mut Plan) -> Result<bool, Error> {
+        let name = &plan.recipe.name;
+        let (unfinished, mut has_copy) = (name.unfinished(node), false);
+        for listed in self.api.guests_on(node, GuestKind::Qemu).await? {
+            let (guest, vmid) = (&listed.guest, listed.guest.vmid);
+            let path = VmPath { node: node.clone(), vmid };
+            if guest.template && guest.name.as_deref() == Some(name.as_str()) {
+                let vm = self.find(&vm::Identity { path, proof: Proof::None }).await?;
+                let vm = vm.filter(|vm| noted(vm, RECIPE) == Some(&plan.fingerprint));
+                let other = || Error::Exists { name: name.clone(), node: node.clone(), vmid };
+                plan.existing.push(vm.ok_or_else(other)?);
+                has_copy = true;
+            } else if guest.name.as_ref() == Some(&unfinished) {
+                let vm = self.read(path).await?;
+                if vm.get("name") == Some(&unfinished)
+                    && vm.get("description").is_some_and(Proof::is_mark)
+                {
+                    plan.leftovers.push(vm);
+                }
+            }
+        }
+        Ok(has_copy)
+    }
+
+    async fn place(
+        &self,
+        recipe: &Recipe,
+        node: &NodeName,
+        watcher: &dyn Watcher,
+    ) -> Result<Place, Error> {
+        let id = |storage: &pvelink_api::Storage| {
+            storage.id.parse::<StorageId>().map_err(|why| pvelink_api::Error::Unexpected {
+                request: "the list of storages".to_owned(),
+                why: why.to_string(),
+            })
+        };
+        let usual = ["local-lvm", "local-zfs", "local-btrfs"];
+        let disks = self.files.storage(node, "images", recipe.storage.as_ref(), &usual).await?;
+        if disks.kind == "lvm" {
+            watcher.warning(&format!(
+                "{} on {node} is thick LVM, which has no linked clones\nfix: make full clones, or choose another storage",
+                id(&disks)?
+            ));
+        }
+        let image_storage = if let Image::Volume(volume) = &recipe.image {
+            let content = content_of(volume).unwrap_or_default();
+            if !self
+                .api
+                .volumes(node, &volume.storage, content)
+                .await?
+                .contains(&volume.to_string())
+            {
+                return Err(Error::NoVolume(volume.clone(), node.clone()));
+            }
+            volume.storage.clone()
+        } else {
+            let wanted = recipe.image_storage.as_ref();
+            let storage = id(&self.files.storage(node, "import", wanted, &["local"]).await?)?;
+            self.files.check_may_add(&storage).await?;
+            storage
+        };
+        // The agent's snippet is not there yet.
+        let settings = super::Settings { agent: None, ..recipe.settings.clone() };
+        let spec = Spec { nodes: vec![node.clone()], ..settings.spec() };
+        self.vms.preview_create(&Origin::default(), &spec).await?;
+        let as_qcow2 = FOLDERS.contains(&disks.kind.as_str());
+        Ok(Place { node: node.clone(), vmid: None, storage: id(&disks)?, as_qcow2, image_storage })
+    }
+
+    /// Gives each new copy the next free vmid from the recipe's on, or if `is_exact` that very one.
+    async fn number(&self, plan: &mut Plan, is_exact: bool) -> Result<(), Error> {
+        let Some(first) = plan.recipe.vmid else { return Ok(()) };
+        let candidates = (first.get()..).map_while(|number| Vmid::try_from(number).ok());
+        let mut candidates = candidates.take(if is_exact { 1 } else { 1000 });
+        for place in &mut plan.new {
+            while place.vmid.is_none() {
+                let vmid = candidates.next().ok_or(vm::Error::Taken(first))?;
+                let is_left = plan.leftovers.iter().any(|vm| vm.path.vmid == vmid);
+                place.vmid = (is_left || self.api.is_vmid_free(vmid).await?).then_some(vmid);
+            }
+        }
+        Ok(())
+    }
+}

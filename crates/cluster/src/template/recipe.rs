@@ -1,0 +1,241 @@
+//! A template as it is wanted.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use pvelink_api::Url;
+use pvelink_model::text::printable;
+use pvelink_model::{DiskSize, Invalid, NodeName, Slot, StorageId, Vmid, VolumeId};
+
+use super::{Error, Settings};
+use crate::files::{Expected, fingerprint};
+
+/// The slot of the imported disk.
+pub(super) const DISK: &str = "scsi0";
+
+#[derive(Clone)]
+pub struct Recipe {
+    pub name: Name,
+    pub image: Image,
+    pub checksum: Option<Expected>,
+    pub nodes: Placement,
+    /// With several nodes, the lowest that a copy may have.
+    pub vmid: Option<Vmid>,
+    /// For the disks.
+    pub storage: Option<StorageId>,
+    /// For the image, until it is imported.
+    pub image_storage: Option<StorageId>,
+    pub disk_size: Option<DiskSize>,
+    pub uefi: bool,
+    /// The slot of the cloud-init drive.
+    pub cloud_init: Option<Slot>,
+    pub settings: Settings,
+}
+
+impl Recipe {
+    /// The usual slot of the cloud-init drive.
+    pub const CLOUD_INIT: &str = "ide2";
+
+    /// A slot for the cloud-init drive, or `none`.
+    pub fn cloud_init_slot(text: &str) -> Result<Option<Slot>, Invalid> {
+        let name = text.trim().to_ascii_lowercase();
+        let fits = |slot: &Slot| ["ide", "sata", "scsi"].contains(&slot.bus()) && name != DISK;
+        match name.parse().ok().filter(fits) {
+            None if name != "none" => {
+                Err(Invalid::new(text, "none, or a free IDE, SATA or SCSI slot"))
+            }
+            slot => Ok(slot),
+        }
+    }
+
+    /// What is wrong with it on any cluster.
+    pub fn check(&self) -> Result<(), Error> {
+        let Settings { ciuser, cipassword, sshkeys, agent, .. } = &self.settings;
+        let needs_drive =
+            agent.is_some() || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
+        match &self.image {
+            Image::Volume(_) if self.checksum.is_some() => Err(Error::Contradiction(
+                "Proxmox cannot check a volume's checksum\nfix: leave it out, or give the image's URL or file",
+            )),
+            Image::Volume(volume) if content_of(volume).is_none() => {
+                Err(Error::NotImportable(volume.clone()))
+            }
+            _ if needs_drive && self.cloud_init.is_none() => Err(Error::Contradiction(
+                "the user, the password, the keys and the agent all need a cloud-init drive\nfix: keep the drive, or leave them out",
+            )),
+            _ if agent.is_some() && self.settings.has_vendor_data() => Err(Error::Contradiction(
+                "the agent's snippet would replace the vendor data in cicustom\nfix: install the agent from your own snippet, and set agent=1",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stands for all that cannot be changed later. `image` stands for the image's bytes.
+    pub(super) fn fingerprint(&self, image: &str) -> String {
+        let size = self.disk_size.map(|size| size.to_string()).unwrap_or_default();
+        let slot = self.cloud_init.map(|slot| slot.to_string()).unwrap_or_default();
+        let storage = self.storage.as_ref().map_or("", StorageId::as_str);
+        fingerprint(&format!("{image} {storage} {size} {} {slot}", self.uefi))
+    }
+}
+
+/// The content type of a volume that can be imported.
+pub(super) fn content_of(volume: &VolumeId) -> Option<&'static str> {
+    let id = volume.to_string();
+    let is_image = ["qcow2", "raw", "vmdk"].contains(&volume.format());
+    match id.split_once(':')?.1.split_once('/') {
+        Some(("import", name)) if is_image && !name.contains('/') => Some("import"),
+        Some(("import" | "iso" | "vztmpl" | "snippets" | "backup", _)) => None,
+        _ => Some("images"),
+    }
+}
+
+/// A template's name, which Proxmox wants to be a DNS name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name(String);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// What the copy on `node` is called until it is whole.
+    pub(super) fn unfinished(&self, node: &NodeName) -> String {
+        format!("{self}.unfinished-on-{node}")
+    }
+}
+
+impl FromStr for Name {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let is_label = |label: &str| {
+            label.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
+                && !label.is_empty()
+                && label.trim_matches('-') == label
+        };
+        (text.len() <= 100 && text.split('.').all(is_label))
+            .then(|| Self(text.to_owned()))
+            .ok_or_else(|| {
+                Invalid::new(
+                    text,
+                    "a name (up to 100 letters and digits, with '-' or '.' between them)",
+                )
+            })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Image {
+    Url(Url),
+    File(PathBuf),
+    Volume(VolumeId),
+}
+
+impl Image {
+    /// What a list of checksums calls it.
+    pub(super) fn file_name(&self) -> String {
+        match self {
+            Self::Url(url) => url.file_name(),
+            Self::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Self::Volume(volume) => volume.to_string(),
+        }
+    }
+}
+
+/// By its spelling alone, so that it means the same in every folder.
+impl FromStr for Image {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().parse() {
+            _ if Url::is_meant(text) => text.parse().map(Self::Url),
+            _ if text.trim().is_empty() => Err("it is empty"),
+            Ok(volume) => Ok(Self::Volume(volume)),
+            Err(_) => Ok(Self::File(text.into())),
+        }
+    }
+}
+
+/// Without a URL's secrets or a file's folder: others read this in the description.
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url(url) => url.fmt(f),
+            _ => f.write_str(&printable(&self.file_name())),
+        }
+    }
+}
+
+/// The nodes that are to have a copy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// The first by name that is online.
+    First,
+    All,
+    Named(Vec<NodeName>),
+}
+
+impl Placement {
+    pub fn new(mut names: Vec<NodeName>) -> Self {
+        names.sort();
+        names.dedup();
+        match &names[..] {
+            [] => Self::First,
+            _ if names.iter().any(|name| name.as_str().eq_ignore_ascii_case("all")) => Self::All,
+            _ => Self::Named(names),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_a_url_a_volume_or_a_file_by_its_spelling() {
+        let kind = |text: &str| match text.parse() {
+            Ok(Image::Url(_)) => "url",
+            Ok(Image::File(_)) => "file",
+            Ok(Image::Volume(volume)) => content_of(&volume).unwrap_or("unusable"),
+            Err(_) => "bad",
+        };
+        for (text, expected) in [
+            ("HTTPS://example.org/a.img", "url"),
+            ("ftp://example.org/a.img", "bad"),
+            (" ", "bad"),
+            ("a.img", "file"),
+            ("./local:import/a.qcow2", "file"),
+            ("local:import/a.qcow2", "import"),
+            ("local-lvm:vm-100-disk-0", "images"),
+            ("data:100/vm-100-disk-0.qcow2", "images"),
+            ("local:iso/a.img", "unusable"),
+            ("local:import/a.ova", "unusable"),
+        ] {
+            assert_eq!(kind(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_name_is_a_dns_name() {
+        assert!("Ubuntu-24.04".parse::<Name>().is_ok());
+        for bad in ["", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
+            assert!(bad.parse::<Name>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_cloud_init_drive_cannot_take_the_disks_place() {
+        let slots = ["SCSI1", "none", "scsi0", "virtio1", "efidisk0"];
+        let parsed =
+            slots.map(|text| Recipe::cloud_init_slot(text).ok().map(|slot| slot.is_some()));
+        assert_eq!(parsed, [Some(true), Some(false), None, None, None]);
+    }
+}

@@ -1,0 +1,203 @@
+//! Bringing an image to where Proxmox can import it.
+//!
+//! Its file there is named for the template and for its bytes. So it is known for ours, and a login
+//! that may not delete it need not send it again.
+
+use std::time::SystemTime;
+
+use pvelink_api::{Checksum, FilePath, Url};
+use pvelink_model::VolumeId;
+
+use super::{Error, Image, Place, Recipe, Templates};
+use crate::files::{self, Format, Local, Watcher, fingerprint};
+
+const PACKED: [&str; 4] = ["gz", "xz", "zst", "zstd"];
+/// What the node would take for a raw image, by a part of its name.
+const IMPOSTORS: [(&str, &str); 9] = [
+    ("tar", "a tar archive"),
+    ("tgz", "a tar archive"),
+    ("ova", "an appliance"),
+    ("zip", "a zip archive"),
+    ("bz2", "packed with bzip2"),
+    ("iso", "an ISO"),
+    ("vhd", "a VHD file"),
+    ("vhdx", "a VHDX file"),
+    ("vdi", "a VDI file"),
+];
+
+/// An image, as far as it can be known without fetching it.
+pub(super) enum Source {
+    /// For the node to download, in the first of these formats that fits.
+    Url(Url, Option<Checksum>, &'static [Format]),
+    /// To be downloaded and unpacked here.
+    Packed(Url, Option<Checksum>),
+    Local(Local),
+    Volume(VolumeId),
+}
+
+impl Source {
+    pub async fn of(recipe: &Recipe, watcher: &dyn Watcher) -> Result<Self, Error> {
+        let checksum = match &recipe.checksum {
+            Some(expected) => Some(expected.resolve(&recipe.image.file_name()).await?),
+            None => None,
+        };
+        Ok(match &recipe.image {
+            Image::Volume(volume) => Self::Volume(volume.clone()),
+            Image::File(path) => {
+                let local = Local::open(path, checksum.as_ref(), watcher).await?;
+                if !local.is_packed()? {
+                    local.format()?;
+                }
+                Self::Local(local)
+            }
+            Image::Url(url) => Self::of_url(url.clone(), checksum)?,
+        })
+    }
+
+    fn of_url(url: Url, checksum: Option<Checksum>) -> Result<Self, files::Error> {
+        let name = url.file_name().to_ascii_lowercase();
+        let mut endings = name.rsplit('.').peekable();
+        let is_packed = endings.next_if(|ending| PACKED.contains(ending)).is_some();
+        let ending = endings.next().unwrap_or_default();
+        if let Some((_, kind)) = IMPOSTORS.iter().find(|(it, _)| *it == ending) {
+            return Err(files::Error::NoImage(url.to_string(), kind));
+        }
+        Ok(match ending {
+            _ if is_packed => Self::Packed(url, checksum),
+            "qcow2" => Self::Url(url, checksum, &[Format::Qcow2]),
+            "raw" => Self::Url(url, checksum, &[Format::Raw]),
+            "vmdk" => Self::Url(url, checksum, &[Format::Vmdk]),
+            // Proxmox can tell that a file is no qcow2 image, but not that it is no raw one.
+            _ => Self::Url(url, checksum, &[Format::Qcow2, Format::Raw]),
+        })
+    }
+
+    /// Stands for its bytes, or where they are unknown for their place.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Url(_, Some(checksum), _) | Self::Packed(_, Some(checksum)) => {
+                checksum.hex.clone()
+            }
+            Self::Url(url, None, _) | Self::Packed(url, None) => url.expose().to_owned(),
+            Self::Local(local) => local.sha256.hex.clone(),
+            Self::Volume(volume) => volume.to_string(),
+        }
+    }
+
+    /// Does this machine's part. What comes out is never [`Self::Packed`].
+    pub async fn unpacked(self, watcher: &dyn Watcher) -> Result<Self, Error> {
+        let local = match self {
+            Self::Packed(url, checksum) => {
+                Local::download(&url, checksum.as_ref(), watcher).await?
+            }
+            Self::Local(local) => local,
+            other => return Ok(other),
+        };
+        Ok(Self::Local(local.unpacked(watcher).await?.unwrap_or(local)))
+    }
+}
+
+impl Templates {
+    /// Gives the volume to import on that node. A file joins `staged` before it may exist.
+    pub(super) async fn stage(
+        &self,
+        recipe: &Recipe,
+        source: &Source,
+        place: &Place,
+        staged: &mut Vec<FilePath>,
+        watcher: &dyn Watcher,
+    ) -> Result<String, Error> {
+        let mut identity = source.identity();
+        if let Source::Url(_, None, _) = source {
+            // What a URL such as `latest` held yesterday is not what was asked for.
+            let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
+            identity = format!("{identity} {days}");
+        }
+        let mut named = |format: Format| {
+            let name = format!(
+                "pvelink-{}-{}.{}",
+                recipe.name,
+                fingerprint(&identity),
+                format.extension()
+            );
+            let (node, storage) = (place.node.clone(), place.image_storage.clone());
+            let file = FilePath { node, storage, content: "import", name };
+            staged.push(file.clone());
+            file
+        };
+        match source {
+            Source::Volume(volume) => Ok(volume.to_string()),
+            Source::Packed(..) => unreachable!("it has been unpacked"),
+            Source::Local(local) => {
+                let file = named(local.format()?);
+                if self.files.size(&file).await? != Some(local.size) {
+                    self.files.upload(local, &file, watcher).await?;
+                }
+                Ok(file.to_string())
+            }
+            Source::Url(url, checksum, formats) => {
+                let files: Vec<_> = formats.iter().map(|format| named(*format)).collect();
+                let file = self.download(url, checksum.as_ref(), &files, watcher).await?;
+                if file.name.ends_with(Format::Raw.extension()) {
+                    Format::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
+                }
+                Ok(file.to_string())
+            }
+        }
+    }
+
+    /// Gives the one of `files` that holds the image.
+    async fn download<'a>(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        files: &'a [FilePath],
+        watcher: &dyn Watcher,
+    ) -> Result<&'a FilePath, files::Error> {
+        for file in files {
+            if self.files.size(file).await?.is_some() {
+                if checksum.is_some() {
+                    self.files.download(url, checksum, file, watcher).await?;
+                }
+                return Ok(file);
+            }
+        }
+        match (self.files.download(url, checksum, &files[0], watcher).await, files.get(1)) {
+            (Err(files::Error::NodeDownload { why, .. }), Some(raw))
+                if why.contains("not in qcow2 format") =>
+            {
+                self.files.download(url, checksum, raw, watcher).await.map(|()| raw)
+            }
+            (outcome, _) => outcome.map(|()| &files[0]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_urls_name_says_who_downloads_it_and_as_what() {
+        let way = |name: &str| match Source::of_url(
+            format!("https://example.org/{name}").parse().unwrap(),
+            None,
+        ) {
+            Ok(Source::Url(_, _, formats)) => format!("{formats:?}"),
+            Ok(_) => "here".to_owned(),
+            Err(_) => "refused".to_owned(),
+        };
+        for (name, expected) in [
+            ("a.QCOW2?b.xz", "[Qcow2]"),
+            ("noble.img", "[Qcow2, Raw]"),
+            ("download", "[Qcow2, Raw]"),
+            ("a.raw", "[Raw]"),
+            ("nocloud-amd64.raw.xz", "here"),
+            ("metal-amd64.raw.zst", "here"),
+            ("debian.tar.xz", "refused"),
+            ("a.iso", "refused"),
+        ] {
+            assert_eq!(way(name), expected, "{name}");
+        }
+    }
+}
