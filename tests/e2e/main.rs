@@ -16,6 +16,7 @@ mod lone_guest;
 mod provider;
 mod qemu;
 mod scenarios;
+mod snippets;
 mod ssh;
 mod templates;
 mod terminal;

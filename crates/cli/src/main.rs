@@ -10,6 +10,7 @@ mod manual;
 mod provider;
 mod selection;
 mod setup;
+mod snippet;
 mod ssh;
 mod template;
 mod terminal;
@@ -53,6 +54,7 @@ enum Command {
     SshProxy(ssh::SshProxy),
     SshHostKey(ssh::SshHostKey),
     Inventory(inventory::Inventory),
+    Snippet(snippet::Snippet),
     #[command(subcommand)]
     Template(template::Template),
     #[command(subcommand)]
@@ -109,6 +111,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::SshHostKey(check) => check.run(),
             Command::Inventory(inventory) => inventory.run(connection).await,
             Command::Template(template) => template.run(connection).await,
+            Command::Snippet(snippet) => snippet.run(connection).await,
             Command::Provider(provider) => provider.run(),
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),

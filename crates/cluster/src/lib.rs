@@ -8,5 +8,6 @@ pub mod access;
 pub mod addresses;
 pub mod doctor;
 pub mod files;
+pub mod snippet;
 pub mod template;
 pub mod vm;

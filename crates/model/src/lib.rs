@@ -20,6 +20,7 @@ mod question;
 mod report;
 mod scope;
 mod select;
+pub mod snippet;
 mod subnet;
 pub mod text;
 

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::snippet::{Found, Listed, SnippetRequest, Storage};
 use crate::{Details, Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
 
 /// Raised only by a change that an older peer would misread.
@@ -50,6 +51,8 @@ pub enum Request {
     Find { vmids: Vec<Vmid>, question: Question },
     /// Replies [`Reply::Exists`], for a volume such as `local:snippets/user.yml`.
     HasSnippet { volume: String },
+    /// Lists, reads, writes or removes snippets, within the login's scope.
+    Snippet(SnippetRequest),
     /// Ends the `Find` that has this call's id. No reply.
     Cancel,
     /// Refused to a restricted key.
@@ -104,6 +107,9 @@ pub enum Reply {
     Changed(bool),
     /// `None` if the node cannot tell.
     Exists(Option<bool>),
+    Storages(Vec<Storage>),
+    Snippets(Vec<Listed>),
+    Snippet(Found),
     Failed(String),
     Unsupported,
 }

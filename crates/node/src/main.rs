@@ -107,6 +107,9 @@ impl Server {
             (None, Request::HasSnippet { volume }) => {
                 return Ok(Some(Reply::Exists(snippets::exists(&volume))));
             }
+            (None, Request::Snippet(request)) => {
+                return snippets::handle(request, &self.greeting.node, scope).map(Some);
+            }
             (None, Request::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
             (None, Request::Admin(request)) => return admin::handle(id, request),
         }

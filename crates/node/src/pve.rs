@@ -32,8 +32,8 @@ pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::
     let nodes = files::names("/etc/pve/nodes").filter_map(|name| name.parse::<NodeName>().ok());
     let mut entries = BTreeMap::new();
     for node in nodes.filter(|node| only.is_none_or(|only| only == node)) {
-        for (kind, folder) in [(GuestKind::Qemu, "qemu-server"), (GuestKind::Lxc, "lxc")] {
-            let folder = node_folder(&node).join(folder);
+        for kind in [GuestKind::Qemu, GuestKind::Lxc] {
+            let folder = config_folder(&node, kind);
             let vmids =
                 files::names(&folder).filter_map(|name| name.strip_suffix(".conf")?.parse().ok());
             for vmid in vmids.filter(|vmid| is_wanted(*vmid)) {
@@ -53,6 +53,17 @@ pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::
         }
     }
     Ok(entries.into_values().collect())
+}
+
+pub fn config_file(guest: &Guest) -> PathBuf {
+    config_folder(&guest.node, guest.kind).join(format!("{}.conf", guest.vmid))
+}
+
+fn config_folder(node: &NodeName, kind: GuestKind) -> PathBuf {
+    node_folder(node).join(match kind {
+        GuestKind::Qemu => "qemu-server",
+        GuestKind::Lxc => "lxc",
+    })
 }
 
 /// As much of a config as can be read, and the whole of it or why that cannot be had.

@@ -1,6 +1,7 @@
 //! What all resources share during one plan or apply.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use pvelink_api::Client;
@@ -18,6 +19,7 @@ struct Shared {
     configured: OnceLock<Configured>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
     nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
+    expected_snippets: Mutex<BTreeSet<String>>,
 }
 
 pub(crate) struct Configured {
@@ -30,7 +32,12 @@ pub(crate) struct Configured {
 
 impl Context {
     pub fn new(program: Program) -> Self {
-        Self(Arc::new(Shared { program, configured: OnceLock::new(), nodes: OnceCell::new() }))
+        Self(Arc::new(Shared {
+            program,
+            configured: OnceLock::new(),
+            nodes: OnceCell::new(),
+            expected_snippets: Mutex::default(),
+        }))
     }
 
     pub(crate) fn configure(&self, configured: Configured) {
@@ -78,6 +85,15 @@ impl Context {
             Some(nodes) => Sources::Probe(nodes.map_err(crate::wording::error)?, self.api().ok()),
             None => Sources::Api(self.api()?),
         })
+    }
+
+    /// Notes that this plan writes a snippet, so that its VMs do not warn that it is missing.
+    pub(crate) fn expect_snippet(&self, id: String) {
+        self.0.expected_snippets.lock().expect("never poisoned").insert(id);
+    }
+
+    pub(crate) fn expects_snippet(&self, id: &str) -> bool {
+        self.0.expected_snippets.lock().expect("never poisoned").contains(id)
     }
 
     /// How long one Proxmox task may take: `pm_timeout`.

@@ -10,6 +10,7 @@ mod addresses;
 mod context;
 pub mod install;
 mod settings;
+mod snippet;
 mod vm;
 mod wording;
 
@@ -23,6 +24,7 @@ pub use pvelink_tfplugin::was_started_as_plugin;
 pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
     access::add_resources(Plugin::new(settings::ProviderBlock(context.clone())), &context)
+        .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
         .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone()))
         .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
         // For projects in which `proxmox` is another provider.

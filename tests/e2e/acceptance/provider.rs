@@ -11,13 +11,13 @@ use super::site::{Site, on_proxmox};
 use crate::vm::{KEY, hcl};
 
 /// Destroys what it has made, also when its test fails.
-struct Stack<'a> {
+pub struct Stack<'a> {
     site: &'a Site,
-    project: Project,
+    pub project: Project,
 }
 
 impl<'a> Stack<'a> {
-    fn new(site: &'a Site) -> Self {
+    pub fn new(site: &'a Site) -> Self {
         site.set_up(&[]);
         let home = site.folder().display().to_string();
         site.pvelink(&["provider", "install"])
@@ -35,7 +35,7 @@ impl<'a> Stack<'a> {
     }
 
     /// A VM that any host can run, with or without KVM.
-    fn declare(&self, resource: &str, more: &str) {
+    pub fn declare(&self, resource: &str, more: &str) {
         let (name, node) = (&self.site.name, &self.site.node);
         let text = format!(
             r#"resource "proxmox_vm_qemu" "{resource}" {{ name = "{name}-{resource}"; target_node = "{node}"
@@ -55,7 +55,7 @@ impl<'a> Stack<'a> {
             .collect()
     }
 
-    fn vmid(&self, resource: &str) -> Vmid {
+    pub fn vmid(&self, resource: &str) -> Vmid {
         self.instances(resource)[0]["vmid"].to_string().parse().unwrap()
     }
 

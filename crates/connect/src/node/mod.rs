@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pvelink_model::protocol::{self, Admin, Greeting, Member, Reply, Request};
+use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::text::printable;
 use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -92,6 +93,11 @@ impl Node {
             Reply::Exists(exists) => Ok(exists),
             _ => Err(self.outdated()),
         }
+    }
+
+    /// The reply is never `Failed` or `Unsupported`: those are errors.
+    pub async fn snippet(&self, request: SnippetRequest) -> Result<Reply, Error> {
+        self.call(Request::Snippet(request), WORK).await
     }
 
     /// Asks about guests of this node.

@@ -160,6 +160,12 @@ impl VmQemu {
             }
             // An unknown value can look like a change, or like a name that does not exist.
             Err(_) if !is_known => {}
+            Err(Error::Missing { subject: Subject::Key(key, _), .. })
+                if key == "cicustom"
+                    && wanted
+                        .snippets()
+                        .iter()
+                        .any(|it| self.context.expects_snippet(&it.to_string())) => {}
             // Another resource of this plan may yet mend it.
             Err(error @ (Error::Missing { .. } | Error::Ambiguous { .. } | Error::Api(_))) => {
                 let Diagnostic { summary, detail, path, .. } = pointed(&error, planned);

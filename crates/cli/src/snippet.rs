@@ -1,0 +1,219 @@
+//! `pvelink snippet`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, bail};
+use comfy_table::{Table, presets};
+use pvelink_cluster::access::is_restricted;
+use pvelink_cluster::snippet::{self, Content, Done, Snippets};
+use pvelink_connect::{Environment, Nodes, read_text};
+use pvelink_model::snippet::{Existing, SnippetId, SnippetName};
+use pvelink_model::text::listed;
+use pvelink_model::{Invalid, NodeName, Owner, StorageId};
+
+use crate::connection::Connection;
+use crate::{NODE_PROGRAM, Outcome, Usage, formats, terminal};
+
+/// Put cloud-init snippets on the nodes, list them and remove them
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pvelink snippet put vendor.yml")]
+pub struct Snippet {
+    #[command(subcommand)]
+    command: Command,
+    /// Use your own SSH login to the node of --ssh, in place of the key that setup made
+    #[arg(long, global = true)]
+    as_admin: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Put(Put),
+    List(List),
+    Rm(Rm),
+}
+
+/// Write a snippet on every node that has the storage, and print its id for cicustom
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pvelink snippet put vendor.yml\n  ./make-config | pvelink snippet put - --name web.yml --storage nas"
+)]
+struct Put {
+    /// The file, or - for standard input
+    file: PathBuf,
+    /// Its name on the storage [default: that of the file]
+    #[arg(long)]
+    name: Option<SnippetName>,
+    #[command(flatten)]
+    place: Place,
+    /// With an administrator's login: replace a file that someone else wrote
+    #[arg(long)]
+    overwrite: bool,
+    /// With an administrator's login: give it to this holder, whose key may then change it
+    #[arg(long, value_name = "HOLDER")]
+    owner: Option<Owner>,
+}
+
+/// List your snippets, where they are and which guests use them
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pvelink snippet list --format json")]
+struct List {
+    /// Only those on this storage
+    #[arg(long)]
+    storage: Option<StorageId>,
+    /// How to print them
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+/// Remove a snippet, unless a guest uses it
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pvelink snippet rm local:snippets/vendor.yml")]
+struct Rm {
+    /// Its id, or its name on --storage
+    snippet: String,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// A storage that takes snippets
+    #[arg(long, default_value = "local")]
+    storage: StorageId,
+    /// Only these nodes' copies. A shared storage has one copy for all
+    #[arg(long, value_name = "NODE,...", value_delimiter = ',')]
+    nodes: Vec<NodeName>,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Snippet {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        // Each command checks its input before it awaits this.
+        let snippets = Box::pin(log_in(connection, self.as_admin));
+        match self.command {
+            Command::Put(put) => {
+                let put = put.request()?;
+                let done = snippets.await?.put(&put).await?;
+                report(&done, &put.id, ["Wrote", "Would write", "is up to date"], put.dry_run);
+                terminal::print(&format!("{}\n", put.id))?;
+            }
+            Command::Rm(rm) => {
+                let remove = rm.request().map_err(|why| Usage(why.to_string()))?;
+                let done = snippets.await?.remove(&remove).await?;
+                report(
+                    &done,
+                    &remove.id,
+                    ["Removed", "Would remove", "was not found"],
+                    remove.dry_run,
+                );
+            }
+            Command::List(List { storage, format }) => {
+                let (found, warnings) = snippets.await?.list(storage.as_ref()).await?;
+                warnings.iter().for_each(terminal::warn);
+                terminal::print(&match format {
+                    Format::Table => table(&found),
+                    Format::Json => formats::json(&BTreeMap::from([("snippets", found)])),
+                })?;
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+impl Put {
+    fn request(self) -> anyhow::Result<snippet::Put> {
+        let Self { file, name, place: Place { storage, nodes, dry_run }, overwrite, owner } = self;
+        let is_piped = file == Path::new("-");
+        let label = if is_piped { "standard input".into() } else { file.to_string_lossy() };
+        let Some(name) = name.or_else(|| file.file_name()?.to_str()?.parse().ok()) else {
+            bail!(Usage(format!(
+                "{label} has no name that a snippet can have\nfix: give --name, of letters, digits, '-', '.' and '_'"
+            )));
+        };
+        let text =
+            read_text(if is_piped { Path::new("/dev/stdin") } else { &file }).map_err(|why| {
+                anyhow!("cannot read {label}: {why}\nfix: name a UTF-8 text file of up to 1 MiB")
+            })?;
+        let content: Content = text.parse().map_err(|why| anyhow!("{label}: {why}"))?;
+        let existing = if overwrite { Existing::ReplaceAny } else { Existing::ReplaceOwn };
+        Ok(snippet::Put {
+            id: SnippetId { storage, name },
+            content,
+            nodes,
+            existing,
+            owner,
+            dry_run,
+        })
+    }
+}
+
+impl Rm {
+    fn request(self) -> Result<snippet::Remove, Invalid> {
+        let Self { snippet, place: Place { storage, nodes, dry_run } } = self;
+        let id = if snippet.contains(':') {
+            snippet.parse()?
+        } else {
+            SnippetId { storage, name: snippet.parse()? }
+        };
+        Ok(snippet::Remove { id, nodes, keep: Vec::new(), dry_run })
+    }
+}
+
+async fn log_in(connection: Connection, as_admin: bool) -> anyhow::Result<Snippets> {
+    let interactive = terminal::is_interactive();
+    let nodes = if as_admin {
+        let login =
+            connection.flags(interactive).administrator(&Environment::current(), is_restricted);
+        let login = login.map_err(|error| Usage(error.to_string()))?;
+        if login.is_none() && !Path::new("/etc/pve").is_dir() {
+            bail!(Usage("no node to log in to\nfix: add --ssh root@NODE".to_owned()));
+        }
+        Nodes::open(login, NODE_PROGRAM, interactive).await?
+    } else {
+        let settings = connection.settings(interactive).await?;
+        if !settings.has_node() {
+            bail!(snippet::Error::NoLogin);
+        }
+        settings.nodes(NODE_PROGRAM).await?
+    };
+    Ok(Snippets::new(nodes))
+}
+
+fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_run: bool) {
+    done.warnings.iter().for_each(terminal::warn);
+    let place = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
+    terminal::note(&if done.changed.is_empty() {
+        format!("Nothing to change: {id} {unchanged}.")
+    } else {
+        format!("{} {id} on {place}.", if dry_run { would } else { did })
+    });
+}
+
+fn table(snippets: &[snippet::Snippet]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(["ID", "BYTES", "OWNER", "NODES", "USED BY"]);
+    for it in snippets {
+        let nodes = if it.shared { "shared".to_owned() } else { listed(&it.nodes) };
+        table.add_row([
+            it.id.to_string(),
+            it.bytes.to_string(),
+            listed(&it.owner),
+            nodes,
+            listed(&it.used_by),
+        ]);
+    }
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt() + "\n"
+}

@@ -1,0 +1,254 @@
+//! Cloud-init snippets, on every node that needs them.
+//!
+//! The API cannot write a snippet, so this goes through the node program, which also decides what
+//! the login may touch. Start at [`Snippets`].
+
+mod content;
+mod places;
+
+use std::collections::BTreeMap;
+
+use pvelink_connect::{Node, Nodes};
+use pvelink_model::protocol::Reply;
+use pvelink_model::snippet::{
+    Existing, Found, Listed, SnippetId, SnippetName, SnippetRequest, Storage, Text,
+};
+use pvelink_model::text::listed;
+use pvelink_model::{NodeName, Owner, StorageId, Vmid};
+use serde::Serialize;
+
+pub use content::{Content, ContentError};
+
+/// Vendor data that installs the guest agent. Debian's family and Red Hat's give the package and
+/// the service the same name, and on later boots start it when they see its port.
+pub const AGENT: &str = "\
+#cloud-config
+packages:
+  - qemu-guest-agent
+runcmd:
+  - [systemctl, start, --no-block, qemu-guest-agent]
+";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Node(#[from] pvelink_connect::Error),
+    #[error(transparent)]
+    Content(#[from] ContentError),
+    #[error(
+        "there is no enabled storage {storage} that takes snippets\n{}\n\
+         fix: choose such a storage, or add the content type `snippets` under Datacenter > Storage",
+        if others.is_empty() { "No storage does.".to_owned() } else { format!("These do: {}.", listed(others)) }
+    )]
+    NoStorage { storage: StorageId, others: Vec<StorageId> },
+    #[error(
+        "there is no node {node} with the storage {storage}\nfix: choose among {}",
+        listed(others)
+    )]
+    NotOn { storage: StorageId, node: NodeName, others: Vec<NodeName> },
+    #[error(
+        "{0} is offline, so its snippets are out of reach\nfix: run this again when it is back"
+    )]
+    Offline(NodeName),
+    #[error(
+        "snippets need an SSH login, since Proxmox's API cannot write them\n\
+         fix: run `pvelink setup root@NODE`, or use proxmox_cloud_init_disk, which needs only a token"
+    )]
+    NoLogin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Put {
+    pub id: SnippetId,
+    pub content: Content,
+    /// Empty for every node that has the storage.
+    pub nodes: Vec<NodeName>,
+    pub existing: Existing,
+    /// The holder that an administrator gives it to.
+    pub owner: Option<Owner>,
+    pub dry_run: bool,
+}
+
+impl Put {
+    pub fn new(id: SnippetId, content: Content) -> Self {
+        let existing = Existing::ReplaceOwn;
+        Self { id, content, nodes: Vec::new(), existing, owner: None, dry_run: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Remove {
+    pub id: SnippetId,
+    /// Empty for every node that has the storage.
+    pub nodes: Vec<NodeName>,
+    /// Those whose copies stay all the same.
+    pub keep: Vec<NodeName>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Done {
+    /// For a shared storage, this and `changed` have at most one node.
+    pub asked: Vec<NodeName>,
+    pub changed: Vec<NodeName>,
+    pub shared: bool,
+    pub warnings: Vec<String>,
+}
+
+/// What each node has under one id.
+#[derive(Clone, Debug)]
+pub struct Copies {
+    pub found: Vec<(NodeName, Found)>,
+    pub warnings: Vec<String>,
+}
+
+/// The copies of a snippet that are alike. Where nodes differ, an id has several.
+#[derive(Clone, Debug, Serialize)]
+pub struct Snippet {
+    pub id: SnippetId,
+    pub bytes: u64,
+    pub owner: Option<Owner>,
+    pub shared: bool,
+    /// Empty if it is shared.
+    pub nodes: Vec<NodeName>,
+    pub used_by: Vec<Vmid>,
+}
+
+#[derive(Clone)]
+pub struct Snippets {
+    nodes: Nodes,
+}
+
+impl Snippets {
+    pub fn new(nodes: Nodes) -> Self {
+        Self { nodes }
+    }
+
+    /// The holder of the key. `None` for an administrator's login.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.nodes.first().greeting().scope.as_ref().map(|scope| &scope.owner)
+    }
+
+    /// The name for [`AGENT`]. Each holder has its own, since whoever can edit a snippet is root in
+    /// the guests that use it.
+    pub fn agent_name(&self) -> SnippetName {
+        let holder = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
+        let name = format!("pvelink-agent{}.yml", holder.unwrap_or_default());
+        name.parse().expect("a holder's name fits into a snippet's")
+    }
+
+    /// The enabled storages that take snippets.
+    pub async fn storages(&self) -> Result<Vec<Storage>, Error> {
+        let first = self.first().await?;
+        match first.snippet(SnippetRequest::Storages).await? {
+            Reply::Storages(storages) => Ok(storages),
+            _ => Err(first.outdated().into()),
+        }
+    }
+
+    pub async fn put(&self, put: &Put) -> Result<Done, Error> {
+        let storage = self.storage(&put.id.storage).await?;
+        let places = self.places(&storage, &put.nodes).await?;
+        if let Some(error) = places.left_out.first()
+            && (!put.nodes.is_empty() || places.nodes.is_empty())
+        {
+            return Err(error.clone());
+        }
+        let request = |dry_run| SnippetRequest::Put {
+            id: put.id.clone(),
+            text: Text(put.content.as_str().to_owned()),
+            existing: put.existing,
+            owner: put.owner.clone(),
+            dry_run,
+        };
+        Ok(Done::new(&storage, &places, places.change(request, put.dry_run).await?))
+    }
+
+    /// Refused while a guest uses a copy that would go.
+    pub async fn remove(&self, remove: &Remove) -> Result<Done, Error> {
+        let Remove { id, nodes, keep, dry_run } = remove;
+        let storage = self.storage(&id.storage).await?;
+        let mut places = self.places(&storage, nodes).await?;
+        places
+            .nodes
+            .retain(|node| keep.is_empty() || !storage.shared && !keep.contains(node.name()));
+        let only_here = !nodes.is_empty() || !keep.is_empty();
+        let request = |dry_run| SnippetRequest::Remove { id: id.clone(), only_here, dry_run };
+        Ok(Done::new(&storage, &places, places.change(request, *dry_run).await?))
+    }
+
+    /// From `nodes`, or else from all that have the storage.
+    pub async fn read(&self, id: &SnippetId, nodes: &[NodeName]) -> Result<Copies, Error> {
+        let places = self.places(&self.storage(&id.storage).await?, nodes).await?;
+        let found = |reply| if let Reply::Snippet(found) = reply { Some(found) } else { None };
+        let found = places.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
+        Ok(Copies { found, warnings: places.warnings() })
+    }
+
+    /// What the login may see on one storage or all, in order, and warnings.
+    pub async fn list(
+        &self,
+        only: Option<&StorageId>,
+    ) -> Result<(Vec<Snippet>, Vec<String>), Error> {
+        let storages = match only {
+            Some(id) => vec![self.storage(id).await?],
+            None => self.storages().await?,
+        };
+        let (mut snippets, mut warnings) = (BTreeMap::new(), Vec::new());
+        for storage in storages {
+            let places = self.places(&storage, &[]).await?;
+            warnings.extend(places.warnings());
+            let files = |reply| if let Reply::Snippets(files) = reply { Some(files) } else { None };
+            let lists =
+                match places.ask(SnippetRequest::List { storage: storage.id.clone() }, files).await
+                {
+                    // One share that is not mounted must not hide the rest.
+                    Err(error @ Error::Node(pvelink_connect::Error::Failed { .. }))
+                        if only.is_none() =>
+                    {
+                        warnings.push(error.to_string());
+                        continue;
+                    }
+                    lists => lists?,
+                };
+            for (node, files) in lists {
+                for Listed { name, bytes, owner, checksum, used_by } in files {
+                    let (id, shared) =
+                        (SnippetId { storage: storage.id.clone(), name }, storage.shared);
+                    let key = (id.clone(), checksum, owner.clone());
+                    let new = Snippet { id, bytes, owner, shared, nodes: Vec::new(), used_by };
+                    snippets
+                        .entry(key)
+                        .or_insert(new)
+                        .nodes
+                        .extend((!shared).then(|| node.clone()));
+                }
+            }
+        }
+        let mut snippets: Vec<Snippet> = snippets.into_values().collect();
+        snippets.sort_by(|a, b| (&a.id, &a.nodes).cmp(&(&b.id, &b.nodes)));
+        warnings.sort();
+        warnings.dedup();
+        Ok((snippets, warnings))
+    }
+
+    /// Logs in again if the connection has been lost.
+    async fn first(&self) -> Result<Node, Error> {
+        Ok(self.nodes.get(self.nodes.first().name()).await?)
+    }
+
+    async fn storage(&self, id: &StorageId) -> Result<Storage, Error> {
+        let all = self.storages().await?;
+        all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| Error::NoStorage {
+            storage: id.clone(),
+            others: all.iter().map(|it| it.id.clone()).collect(),
+        })
+    }
+}
+
+impl Done {
+    fn new(storage: &Storage, places: &places::Places, changed: Vec<NodeName>) -> Self {
+        let asked = places.nodes.iter().map(|node| node.name().clone()).collect();
+        Self { asked, changed, shared: storage.shared, warnings: places.warnings() }
+    }
+}

@@ -1,0 +1,90 @@
+//! Which nodes to ask about a storage's snippets.
+
+use futures_util::future::{join_all, try_join_all};
+use pvelink_connect::Node;
+use pvelink_model::NodeName;
+use pvelink_model::protocol::{Member, Reply};
+use pvelink_model::snippet::{SnippetRequest, Storage};
+
+use super::{Error, Snippets};
+
+#[derive(Default)]
+pub(super) struct Places {
+    /// One for each copy: for a shared storage, a single node.
+    pub nodes: Vec<Node>,
+    /// Why others were left out.
+    pub left_out: Vec<Error>,
+}
+
+impl Snippets {
+    /// The nodes that have `storage`: all, or those of `named`. One that the cluster counts as
+    /// offline is left out. One that should answer and does not is an error.
+    pub(super) async fn places(
+        &self,
+        storage: &Storage,
+        named: &[NodeName],
+    ) -> Result<Places, Error> {
+        let first = self.first().await?;
+        let mut members = first.members().await?;
+        members.retain(|it| storage.nodes.is_empty() || storage.nodes.contains(&it.name));
+        let mut places = Places::default();
+        for node in named.iter().filter(|name| !members.iter().any(|it| it.name == **name)) {
+            let others = members.iter().map(|it| it.name.clone()).collect();
+            places.left_out.push(Error::NotOn {
+                storage: storage.id.clone(),
+                node: node.clone(),
+                others,
+            });
+        }
+        if storage.shared {
+            members.sort_by_key(|it| (it.name != *first.name(), !it.online));
+            members.truncate(1);
+        } else {
+            members.retain(|it| named.is_empty() || named.contains(&it.name));
+        }
+        let reached = join_all(members.iter().map(|it| self.nodes.get(&it.name))).await;
+        for (Member { name, online, .. }, node) in members.into_iter().zip(reached) {
+            match node {
+                Ok(node) => places.nodes.push(node),
+                Err(_) if !online => places.left_out.push(Error::Offline(name)),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(places)
+    }
+}
+
+impl Places {
+    /// Each node's reply, as `expected` takes it apart.
+    pub async fn ask<T>(
+        &self,
+        request: SnippetRequest,
+        expected: impl Fn(Reply) -> Option<T>,
+    ) -> Result<Vec<(NodeName, T)>, Error> {
+        let ask = async |node: &Node| {
+            let reply = node.snippet(request.clone()).await?;
+            Ok((node.name().clone(), expected(reply).ok_or_else(|| node.outdated())?))
+        };
+        try_join_all(self.nodes.iter().map(ask)).await
+    }
+
+    /// The nodes that `request` changes. All are first asked for a dry run, so that one node's
+    /// refusal does not leave the others changed.
+    pub async fn change(
+        &self,
+        request: impl Fn(bool) -> SnippetRequest,
+        dry_run: bool,
+    ) -> Result<Vec<NodeName>, Error> {
+        let changed =
+            |reply| if let Reply::Changed(changed) = reply { Some(changed) } else { None };
+        let mut replies = self.ask(request(true), changed).await?;
+        if !dry_run && replies.iter().any(|(_, changed)| *changed) {
+            replies = self.ask(request(false), changed).await?;
+        }
+        Ok(replies.into_iter().filter_map(|(node, changed)| changed.then_some(node)).collect())
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.left_out.iter().map(Error::to_string).collect()
+    }
+}

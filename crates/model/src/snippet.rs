@@ -1,0 +1,133 @@
+//! Snippets, and what is said about them to the node program.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, NodeName, Owner, StorageId, Vmid, checked_name, serde_as_text};
+
+/// The most that Proxmox reads of a cloud-init snippet.
+pub const MAX_BYTES: usize = 1 << 20;
+
+checked_name!(
+    /// A file in a storage's folder of snippets.
+    SnippetName,
+    "-._+@",
+    "a snippet's name (a letter or digit, then those, '-', '.', '_', '+' or '@')"
+);
+
+/// Such as `local:snippets/user.yml`, as it stands in `cicustom`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SnippetId {
+    pub storage: StorageId,
+    pub name: SnippetName,
+}
+
+impl FromStr for SnippetId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (storage, name) = text
+            .split_once(":snippets/")
+            .ok_or_else(|| Invalid::new(text, "a snippet's id, such as local:snippets/user.yml"))?;
+        Ok(Self { storage: storage.parse()?, name: name.parse()? })
+    }
+}
+
+impl fmt::Display for SnippetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:snippets/{}", self.storage, self.name)
+    }
+}
+
+serde_as_text!(SnippetId);
+
+/// What a snippet holds. It often has passwords, so `Debug` shows only its length.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Text(pub String);
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
+}
+
+/// Each is about the files that one node sees.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SnippetRequest {
+    /// Replies `Storages`.
+    Storages,
+    /// Replies `Snippets`: for a restricted key, only its holder's.
+    List { storage: StorageId },
+    /// Replies `Snippet`.
+    Read { id: SnippetId },
+    /// Replies `Changed`. Only an administrator may name an `owner` other than itself.
+    Put { id: SnippetId, text: Text, existing: Existing, owner: Option<Owner>, dry_run: bool },
+    /// Replies `Changed`. With `only_here`, other nodes keep their copies, so that only guests of
+    /// this one stand in the way.
+    Remove { id: SnippetId, only_here: bool, dry_run: bool },
+}
+
+/// What to do about a file that is there with other content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Existing {
+    Refuse,
+    ReplaceOwn,
+    /// For a restricted key, this is no more than [`Self::ReplaceOwn`].
+    ReplaceAny,
+}
+
+/// An enabled storage that takes snippets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    pub id: StorageId,
+    /// Whether every node sees the same files.
+    pub shared: bool,
+    /// The nodes that have it. Empty for all.
+    pub nodes: Vec<NodeName>,
+}
+
+/// A file in a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    pub name: SnippetName,
+    pub bytes: u64,
+    /// The holder whose key may change it.
+    pub owner: Option<Owner>,
+    /// Tells copies apart. It is no defence against a forger.
+    pub checksum: u64,
+    /// Those that the login may see.
+    pub used_by: Vec<Vmid>,
+}
+
+/// What a node has under a snippet's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Found {
+    Nothing,
+    /// Something that this login may not read, and why.
+    Foreign(String),
+    File(Text),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_cannot_leave_its_folder_or_add_to_cicustom() {
+        let good = "nfs-1:snippets/web_1+a@b.yml";
+        assert_eq!(good.parse::<SnippetId>().unwrap().to_string(), good);
+        for name in ["../x", "a/b", ".pvelink", "", "a,user=b", "a b", "a\n"] {
+            assert!(format!("local:snippets/{name}").parse::<SnippetId>().is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_log_never_shows_the_content() {
+        assert_eq!(format!("{:?}", Text("password: x".into())), "<11 bytes>");
+    }
+}

@@ -1,0 +1,323 @@
+//! One folder of snippets, as one login may see and change it.
+//!
+//! Who wrote a file is recorded beside it, in `.pvelink/NAME`, so that the record is shared exactly
+//! when the file is. Proxmox does not list that folder, and no snippet's name starts with a dot.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use pvelink_model::snippet::{Existing, Found, Listed, MAX_BYTES, SnippetName, Text};
+use pvelink_model::text::listed;
+use pvelink_model::{NodeName, Owner, Scope, StorageId, Vmid};
+
+use super::uses::Use;
+use crate::files::{self, about};
+
+const RECORDS: &str = ".pvelink";
+/// The record of a file that an administrator wrote. No holder can have this name.
+const ADMINISTRATOR: &str = "@administrator";
+/// With [`MAX_BYTES`], this keeps a key from filling the node's disk.
+const MAX_FILES: usize = 2000;
+
+pub struct Folder {
+    pub storage: StorageId,
+    pub path: PathBuf,
+    pub scope: Option<Scope>,
+    pub uses: Vec<Use>,
+}
+
+/// What lies under a name.
+struct Entry {
+    /// `None` if pvelink did not write it.
+    writer: Option<String>,
+    /// Why no login may touch it.
+    taboo: Option<&'static str>,
+    size: u64,
+}
+
+impl Folder {
+    pub fn list(&self) -> Vec<Listed> {
+        let describe = |name: String| {
+            let name: SnippetName = name.parse().ok()?;
+            let entry = self.entry(&name).ok()??;
+            let is_shown = self.scope.is_none() || self.is_own(&entry);
+            let bytes = is_shown.then(|| content(&self.path.join(name.as_str())).ok())??;
+            Some(Listed {
+                bytes: entry.size,
+                owner: entry.writer.and_then(|writer| writer.parse().ok()),
+                checksum: fnv1a(&bytes),
+                used_by: vmids(self.uses_of(&name).filter(|it| it.is_visible)),
+                name,
+            })
+        };
+        files::names(&self.path).filter_map(describe).collect()
+    }
+
+    pub fn read(&self, name: &SnippetName) -> io::Result<Found> {
+        let Some(entry) = self.entry(name)? else { return Ok(Found::Nothing) };
+        if let Err(refusal) = self.check_access(name, &entry) {
+            return Ok(Found::Foreign(refusal.to_string()));
+        }
+        let bytes = content(&self.path.join(name.as_str()))?;
+        Ok(Found::File(Text(String::from_utf8_lossy(&bytes).into_owned())))
+    }
+
+    pub fn put(
+        &self,
+        name: &SnippetName,
+        text: &str,
+        existing: Existing,
+        owner: Option<&Owner>,
+        dry_run: bool,
+    ) -> io::Result<bool> {
+        if text.len() > MAX_BYTES {
+            return Err(self.refusal(name, "would be larger than 1 MiB"));
+        }
+        if self.scope.is_some() && owner.is_some_and(|owner| owner.as_str() != self.login()) {
+            return Err(self
+                .refusal(name, "can be given away only by an administrator\nfix: add --as-admin"));
+        }
+        let _lock = self.begin_change(dry_run)?;
+        let (file, entry) = (self.path.join(name.as_str()), self.entry(name)?);
+        let (mut is_same, mut writer) = (false, owner.map(Owner::as_str));
+        if let Some(entry) = &entry {
+            self.check_access(name, entry)?;
+            is_same = content(&file)? == text.as_bytes();
+            writer = writer.filter(|new| Some(*new) != entry.writer.as_deref());
+            match existing {
+                _ if is_same => {}
+                Existing::Refuse => {
+                    return Err(self.refusal(
+                        name,
+                        "exists, with other content\nfix: choose another name, or import it",
+                    ));
+                }
+                Existing::ReplaceOwn if !self.is_own(entry) => {
+                    let whose = whose(entry);
+                    return Err(self.refusal(
+                        name,
+                        &format!("{whose}\nfix: choose another name, or add --overwrite"),
+                    ));
+                }
+                _ => {}
+            }
+        } else {
+            self.check_new(name)?;
+            writer = writer.or(Some(self.login()));
+        }
+        // The record comes first: cut short, this must not leave a file that is nobody's.
+        if let Some(writer) = writer.filter(|_| !dry_run) {
+            self.write(&self.record(name.as_str()), &format!("{writer}\n"))?;
+        }
+        if !is_same && !dry_run {
+            self.write(&file, text)?;
+        }
+        Ok(!is_same || writer.is_some())
+    }
+
+    /// With `only_for`, guests of other nodes have copies of their own.
+    pub fn remove(
+        &self,
+        name: &SnippetName,
+        only_for: Option<&NodeName>,
+        dry_run: bool,
+    ) -> io::Result<bool> {
+        if self.entry(name)?.is_none() {
+            return Ok(false);
+        }
+        let _lock = self.begin_change(dry_run)?;
+        let Some(entry) = self.entry(name)? else { return Ok(false) };
+        self.check_access(name, &entry)?;
+        let uses = || self.uses_of(name).filter(|it| only_for.is_none_or(|node| it.node == *node));
+        let mut guests: Vec<String> = vmids(uses().filter(|it| it.is_visible))
+            .iter()
+            .map(|vmid| format!("VM {vmid}"))
+            .collect();
+        guests
+            .extend(uses().any(|it| !it.is_visible).then(|| "a VM outside this key's pool".into()));
+        if !guests.is_empty() {
+            return Err(self.refusal(name, &format!(
+                "is in use by {}\nA VM does not start without its snippets. Templates, snapshots and pending changes count too.\n\
+                 fix: take it out of `cicustom` there first, or remove what uses it",
+                listed(guests)
+            )));
+        }
+        if !dry_run {
+            let file = self.path.join(name.as_str());
+            fs::remove_file(&file).map_err(about(&file))?;
+            let _ = fs::remove_file(self.record(name.as_str()));
+        }
+        Ok(true)
+    }
+
+    fn login(&self) -> &str {
+        self.scope.as_ref().map_or(ADMINISTRATOR, |scope| scope.owner.as_str())
+    }
+
+    fn is_own(&self, entry: &Entry) -> bool {
+        entry.writer.as_deref() == Some(self.login())
+    }
+
+    fn uses_of(&self, name: &SnippetName) -> impl Iterator<Item = &Use> {
+        self.uses.iter().filter(move |it| it.file == name.as_str())
+    }
+
+    fn record(&self, name: &str) -> PathBuf {
+        self.path.join(RECORDS).join(name)
+    }
+
+    fn refusal(&self, name: &SnippetName, why: &str) -> io::Error {
+        io::Error::other(format!("{}:snippets/{name} {why}", self.storage))
+    }
+
+    /// Whether there is a folder of records. A link in its place is an error.
+    fn has_records(&self) -> io::Result<bool> {
+        let records = self.path.join(RECORDS);
+        match metadata(&records)? {
+            Some(found) if !found.is_dir() => {
+                Err(about(&records)(io::Error::other("not a plain folder\nfix: remove it")))
+            }
+            found => Ok(found.is_some()),
+        }
+    }
+
+    fn entry(&self, name: &SnippetName) -> io::Result<Option<Entry>> {
+        let Some(file) = metadata(&self.path.join(name.as_str()))? else { return Ok(None) };
+        let record = self.record(name.as_str());
+        let recorded = if self.has_records()? { metadata(&record)? } else { None };
+        let is_executable = |file: &fs::Metadata| file.mode() & 0o111 != 0;
+        let taboo = if !file.is_file() {
+            Some("a link or a folder")
+        } else if self.uses_of(name).any(|it| it.is_hook) {
+            Some("a guest's hook script")
+        // On CIFS every file looks executable, and then so does the record.
+        } else if is_executable(&file) && !recorded.as_ref().is_some_and(is_executable) {
+            Some("executable, and may be a hook script")
+        } else {
+            None
+        };
+        let writer = recorded.map(|_| content(&record)).transpose()?;
+        let writer = writer.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+        Ok(Some(Entry { writer, taboo, size: file.len() }))
+    }
+
+    fn check_access(&self, name: &SnippetName, entry: &Entry) -> io::Result<()> {
+        let why = match entry.taboo {
+            Some(what) => {
+                format!("is {what}, so pvelink leaves it alone\nfix: choose another name")
+            }
+            None if self.scope.is_none() || self.is_own(entry) => return Ok(()),
+            None => format!(
+                "{}, so this key may not touch it\n\
+                 fix: choose another name, or take it over: pvelink snippet put FILE --name {name} --storage {} --as-admin --owner {}",
+                whose(entry),
+                self.storage,
+                self.login()
+            ),
+        };
+        Err(self.refusal(name, &why))
+    }
+
+    /// A guest may name a file that is missing here, and would take whatever appears.
+    fn check_new(&self, name: &SnippetName) -> io::Result<()> {
+        let is_own = |file: &String| {
+            content(&self.record(file))
+                .is_ok_and(|writer| writer.trim_ascii() == self.login().as_bytes())
+        };
+        let why = if self.uses_of(name).any(|it| it.is_hook) {
+            "is named as a guest's hook script, so pvelink leaves it alone\nfix: choose another name"
+        } else if self.uses_of(name).any(|it| !it.is_visible) {
+            "is named by a VM outside this key's pool\nfix: choose another name"
+        } else if self.scope.is_some()
+            && files::names(&self.path).filter(is_own).count() >= MAX_FILES
+        {
+            "would be one too many: a holder may have 2000 snippets on a storage\nfix: remove some"
+        } else {
+            return Ok(());
+        };
+        Err(self.refusal(name, why))
+    }
+
+    /// Keeps other runs out, also those on other nodes of a share, until the result is dropped.
+    fn begin_change(&self, dry_run: bool) -> io::Result<Option<File>> {
+        if self.scope.as_ref().is_some_and(|scope| scope.read_only) {
+            return Err(io::Error::other(
+                "this key is read-only\nfix: use a holder that `pvelink setup` made without --read-only",
+            ));
+        }
+        let has_records = self.has_records()?;
+        if dry_run {
+            return Ok(None);
+        }
+        let lock = || {
+            if !self.path.exists() {
+                fs::create_dir_all(&self.path)?;
+                fs::set_permissions(&self.path, Permissions::from_mode(0o755))?;
+            }
+            if !has_records {
+                DirBuilder::new().recursive(true).mode(0o700).create(self.path.join(RECORDS))?;
+            }
+            let mut options = OpenOptions::new();
+            options.write(true).create(true).custom_flags(O_NOFOLLOW | O_NONBLOCK);
+            let lock = options.open(self.record(".lock"))?;
+            lock.lock().map(|()| Some(lock))
+        };
+        lock().map_err(about(&self.path))
+    }
+
+    /// In one step. The draft is out of Proxmox's sight, and the next write clears up a lost one.
+    fn write(&self, path: &Path, text: &str) -> io::Result<()> {
+        let draft = self.record(".draft");
+        let write = || {
+            let _ = fs::remove_file(&draft);
+            let mut file = File::create_new(&draft)?;
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(about(path))
+    }
+}
+
+fn whose(entry: &Entry) -> String {
+    match entry.writer.as_deref() {
+        None => "was not written by pvelink".to_owned(),
+        Some(ADMINISTRATOR) => "was written by an administrator".to_owned(),
+        Some(holder) => format!("belongs to the holder {holder}"),
+    }
+}
+
+fn vmids<'a>(uses: impl Iterator<Item = &'a Use>) -> Vec<Vmid> {
+    let mut vmids: Vec<Vmid> = uses.map(|it| it.vmid).collect();
+    vmids.dedup();
+    vmids
+}
+
+/// Of a link itself, not of what it leads to.
+fn metadata(path: &Path) -> io::Result<Option<fs::Metadata>> {
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some).map_err(about(path)),
+    }
+}
+
+/// Enough of a file to tell it from any snippet. It follows no link, and waits for no pipe.
+fn content(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path);
+    file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(about(path))?;
+    Ok(bytes)
+}
+
+fn fnv1a(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+#[cfg(test)]
+mod tests;

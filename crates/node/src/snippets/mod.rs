@@ -1,0 +1,66 @@
+//! Snippets on this node's storages. The API cannot write them, and hides them from all but a
+//! storage's administrator.
+//!
+//! [`storage`] finds the folder, [`uses`] the guests that name a file in it, and [`folder`] decides
+//! who may do what there.
+
+mod folder;
+mod storage;
+mod uses;
+
+use std::io;
+
+use pvelink_model::protocol::Reply;
+use pvelink_model::snippet::SnippetRequest;
+use pvelink_model::{NodeName, Scope, StorageId};
+
+use folder::Folder;
+
+pub fn handle(
+    request: SnippetRequest,
+    node: &NodeName,
+    scope: Option<&Scope>,
+) -> io::Result<Reply> {
+    let storages = storage::read()?;
+    let open = |id: &StorageId| -> io::Result<Folder> {
+        let path = storage::find(&storages, id)?.usable_folder()?;
+        // Two storages may be two names for one folder.
+        let names: Vec<&StorageId> = storages
+            .iter()
+            .filter(|it| it.folder().as_ref() == Some(&path))
+            .map(|it| &it.id)
+            .collect();
+        Ok(Folder {
+            storage: id.clone(),
+            path,
+            scope: scope.cloned(),
+            uses: uses::read(&names, scope)?,
+        })
+    };
+    Ok(match request {
+        SnippetRequest::Storages => {
+            Reply::Storages(storages.iter().filter_map(storage::Section::for_snippets).collect())
+        }
+        SnippetRequest::List { storage } => Reply::Snippets(open(&storage)?.list()),
+        SnippetRequest::Read { id } => Reply::Snippet(open(&id.storage)?.read(&id.name)?),
+        SnippetRequest::Put { id, text, existing, owner, dry_run } => Reply::Changed(
+            open(&id.storage)?.put(&id.name, &text.0, existing, owner.as_ref(), dry_run)?,
+        ),
+        SnippetRequest::Remove { id, only_here, dry_run } => {
+            let is_local = only_here && !storage::find(&storages, &id.storage)?.is_shared();
+            Reply::Changed(open(&id.storage)?.remove(
+                &id.name,
+                is_local.then_some(node),
+                dry_run,
+            )?)
+        }
+    })
+}
+
+/// Whether a volume such as `local:snippets/user.yml` exists, or `None` if that cannot be told.
+pub fn exists(volume: &str) -> Option<bool> {
+    let (id, name) = volume.split_once(":snippets/").filter(|(_, name)| !name.contains('/'))?;
+    let storages = storage::read().ok()?;
+    let folder = storage::find(&storages, &id.parse().ok()?).ok()?.usable_folder().ok()?;
+    Some(folder.join(name).is_file())
+}
