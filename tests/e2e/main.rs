@@ -7,6 +7,7 @@ mod cluster;
 mod configs;
 mod conflicts;
 mod external;
+mod faults;
 mod harm;
 mod hearsay;
 mod hosts;

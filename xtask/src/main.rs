@@ -6,6 +6,7 @@ mod acceptance;
 mod bench;
 mod demo;
 mod dist;
+mod faults;
 mod install;
 mod lab;
 mod process;
@@ -22,6 +23,7 @@ usage: cargo xtask CHORE
   test             run every check and every test
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
+  faults           try every fault at every step, which `test` only samples
   dist             build a release's archives and checksums in target/dist
   dist sums        only write the manifest and the checksums
   dist try         install in each way, and do the main job with each
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
         ["dist", "try"] => dist::trial::run(),
         ["dist", "mac"] => dist::check_mac(),
         ["in-lab", "dist", what] => dist::trial::in_lab(what),
+        ["faults"] => faults::run(),
         ["tools"] => test::NEEDS.install(),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

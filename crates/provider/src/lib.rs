@@ -9,6 +9,7 @@ mod access;
 mod addresses;
 mod context;
 pub mod install;
+mod journal;
 mod settings;
 mod snippet;
 mod vm;

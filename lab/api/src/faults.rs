@@ -1,6 +1,6 @@
 //! Faults that a test has ordered for requests to come.
 
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -31,6 +31,8 @@ pub enum Kind {
     OldErrors,
     /// Occupy a worker for --seconds before running the request
     Delay,
+    /// Keep the request waiting until `clear`, then run it
+    Hold,
     /// Make the request's task take --seconds longer
     SlowTask,
     /// Answer 200, and fail the task before it does anything
@@ -66,6 +68,9 @@ pub struct Order {
     /// Only requests over HTTP, or only those of pvesh, pveum and pvesm
     #[arg(long)]
     via: Option<Via>,
+    /// Spare every request until this many writes have come, matching or not
+    #[arg(long, default_value_t = 0)]
+    after: u32,
     /// Spare this many matching requests first
     #[arg(long, default_value_t = 0)]
     skip: u32,
@@ -94,26 +99,44 @@ impl Order {
 }
 
 #[derive(Default)]
-pub struct Faults(Mutex<Vec<Order>>);
+pub struct Faults {
+    orders: Mutex<Vec<Order>>,
+    cleared: Condvar,
+}
 
 impl Faults {
     pub fn order(&self, order: Order) {
-        locked(&self.0).push(order);
+        locked(&self.orders).push(order);
     }
 
     pub fn clear(&self) {
-        locked(&self.0).clear();
+        locked(&self.orders).clear();
+        self.cleared.notify_all();
+    }
+
+    /// Returns at once, unless `fault` holds its request.
+    pub fn await_release(&self, fault: Option<Fault>) {
+        if fault.is_some_and(|fault| fault.kind == Kind::Hold) {
+            let is_held = |orders: &mut Vec<Order>| orders.iter().any(|it| it.kind == Kind::Hold);
+            drop(self.cleared.wait_while(locked(&self.orders), is_held));
+        }
     }
 
     /// The oldest order that is due gets the request.
-    pub fn take(&self, request: &Request) -> Option<Fault> {
-        let mut orders = locked(&self.0);
-        for order in orders.iter_mut().filter(|order| order.times > 0 && order.covers(request)) {
-            if order.skip > 0 {
+    pub fn take(&self, request: &mut Request) -> Option<Fault> {
+        let is_write = request.method != "GET" && !request.path.ends_with("/ticket");
+        for order in locked(&self.orders).iter_mut() {
+            if order.after > 0 {
+                order.after -= u32::from(is_write);
+                continue;
+            } else if order.times == 0 || !order.covers(request) {
+                continue;
+            } else if order.skip > 0 {
                 order.skip -= 1;
                 continue;
             }
             order.times -= u32::from(!order.always);
+            request.fault = true;
             return Some(Fault { kind: order.kind, duration: order.seconds });
         }
         None

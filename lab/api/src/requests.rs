@@ -28,6 +28,8 @@ pub struct Request {
     pub params: Params,
     /// Absent until it is answered, and for good if it never is.
     pub status: Option<u16>,
+    /// Whether a fault has hit it.
+    pub fault: bool,
 }
 
 pub struct Requests {

@@ -93,7 +93,7 @@ fn empty_home() -> PathBuf {
     tempfile::tempdir_in(std::env::var("HOME").unwrap()).unwrap().keep()
 }
 
-fn records(lab: &Lab) -> String {
+pub fn records(lab: &Lab) -> String {
     lab.sh(
         "pve",
         "cat /etc/pve/user.cfg /root/.ssh/authorized_keys; readlink /root/.ssh/authorized_keys",
@@ -101,7 +101,7 @@ fn records(lab: &Lab) -> String {
 }
 
 /// The names of the tokens and of the keys that `setup` has made, without their random ends.
-fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
+pub fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
     let records = records(lab);
     let after = |mark: &str| {
         let ends = records

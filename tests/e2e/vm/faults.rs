@@ -71,6 +71,9 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
         assert_eq!(apply.outcome().status, None);
         wait_until("both run", || Story::is_running(100) && Story::is_running(150));
 
+        // As in a fresh checkout, nothing shows that they are this project's.
+        std::fs::remove_dir_all(s.project.folder.join(".terraform/pvelink-unfinished")).unwrap();
+
         let failed = s.apply_fails();
         failed.refuses("numbered", &["150"]);
         failed.refuses("unnumbered", &["100"]);
@@ -116,16 +119,20 @@ fn a_kill_during_the_copy_is_not_followed_by_a_silent_duplicate() {
         assert_eq!(apply.outcome().status, None);
         wait_until("both copies have ended", || both(false));
 
+        // With another configuration, a VM is not the one that is wanted.
+        s.edit("unnumbered", "clone =", "memory = 1024; clone =");
         let failed = s.apply_fails();
-        failed.refuses("numbered", &["vmid 150 is taken"]);
+        failed.warns("numbered", &["guest 150", "killed run"]);
         failed.refuses("unnumbered", &["VM 100", "unfinished", "pve/qemu/100"]);
         assert_eq!(guests().into_keys().collect::<Vec<_>>(), [100, 150, 9000]);
 
+        // Once it is imported, no other resource takes it.
         s.project
             .write("import {\n  to = proxmox_vm_qemu.unnumbered\n  id = \"pve/qemu/100\"\n}\n");
-        s.remove_by_hand(150);
         s.apply();
         assert_eq!(["numbered", "unnumbered"].map(Story::named), [[150], [100]]);
+        let notes = s.project.folder.join(".terraform/pvelink-unfinished").read_dir().unwrap();
+        assert_eq!(notes.count(), 0);
     });
 }
 

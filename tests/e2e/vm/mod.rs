@@ -11,7 +11,7 @@ mod mistakes;
 mod nodes;
 mod random;
 mod report;
-mod story;
+pub mod story;
 mod switches;
 
 pub use self::report::Report;

@@ -87,6 +87,27 @@ impl Vms {
         self.converge(vm, &spec, None, progress).await
     }
 
+    /// Goes on where a killed [`Self::create`] for the same `spec` stopped. `None` if it left no VM.
+    pub async fn resume(
+        &self,
+        attempt: &Identity,
+        spec: &Spec,
+        progress: &mut Progress,
+    ) -> Result<Option<Vm>, Error> {
+        let vmid = attempt.path.vmid;
+        // Its namesakes of this run must not take it for a stray.
+        let is_first = self.claims().used.insert(vmid);
+        let Found::Vm(vm) = self.settled(attempt, spec.ha.is_some()).await? else {
+            self.claims().used.retain(|used| *used != vmid || !is_first);
+            return Ok(None);
+        };
+        progress.identity = Some(vm.identity());
+        progress.notices.push(Notice::Resumed(vmid));
+        let mut spec = spec.clone();
+        spec.settings.remove("description");
+        self.converge(*vm, &spec, None, progress).await.map(Some)
+    }
+
     /// Replaces the mark by the description that is wanted.
     pub async fn finish(&self, identity: &Identity, spec: &Spec) -> Result<(), Error> {
         let description = spec.whole("description").unwrap_or_default().trim();
@@ -200,6 +221,7 @@ impl Vms {
             let path = VmPath { node: node.clone(), vmid };
             let identity = Identity { path: path.clone(), proof: Proof::Mark(mark.clone()) };
             progress.identity = Some(identity.clone());
+            progress.on_attempt.iter().for_each(|tell| tell(&identity));
             let outcome = self.api.run(request(&path, &options), self.patience).await;
             let error = match outcome {
                 Ok(finished) => {

@@ -118,6 +118,7 @@ pub enum Notice {
     /// Guests that are being cloned, and have no name yet.
     Unnamed(Vec<Vmid>),
     NotLinked(NodeName),
+    Resumed(Vmid),
     /// From a task of Proxmox.
     Task(String),
 }
@@ -125,7 +126,14 @@ pub enum Notice {
 impl Notice {
     /// Whether it comes to light only when the work is done, and so was in no preview.
     pub fn is_news(&self) -> bool {
-        matches!(self, Self::Namesake(_) | Self::Unnamed(_) | Self::NotLinked(_) | Self::Task(_))
+        matches!(
+            self,
+            Self::Namesake(_)
+                | Self::Unnamed(_)
+                | Self::NotLinked(_)
+                | Self::Resumed(_)
+                | Self::Task(_)
+        )
     }
 }
 
@@ -189,6 +197,10 @@ impl fmt::Display for Notice {
                 f,
                 "the clone is a full one\nA linked clone cannot leave the local storage of {node}.\n\
                  fix: put a template of the same name on the target node, or on shared storage"
+            ),
+            Self::Resumed(vmid) => write!(
+                f,
+                "this is guest {vmid}, which a killed run of this project began\nNo second one was made."
             ),
             Self::Task(warning) => write!(f, "Proxmox warns: {warning}"),
         }

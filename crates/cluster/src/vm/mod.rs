@@ -38,12 +38,16 @@ pub struct Vms {
 }
 
 /// What a piece of work has to report, whether it ends, fails or is dropped.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Progress {
     /// The VM, from the moment that it may exist.
     pub identity: Option<Identity>,
     pub notices: Vec<Notice>,
+    /// Is told of each attempt to make a guest before it is sent, for [`Vms::resume`].
+    pub on_attempt: Option<Witness>,
 }
+
+type Witness = Box<dyn Fn(&Identity) + Send + Sync>;
 
 impl Vms {
     pub fn new(api: Client, patience: Duration) -> Self {

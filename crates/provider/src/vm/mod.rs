@@ -23,6 +23,7 @@ use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, St
 use tokio::time::timeout;
 
 use crate::Context;
+use crate::journal::{Journal, Note};
 use addresses::Search;
 use plan::Imported;
 
@@ -71,6 +72,7 @@ impl Resource for VmQemu {
             let with_ha = !field::is_zero(&stored["hastate"]);
             Ok(match self.vms()?.glance(&identity, with_ha).await? {
                 Found::Vm(vm) => {
+                    Journal::of_project().forget(&vm.path);
                     let mut value = refresh::refresh(stored, &vm);
                     addresses::store(&mut value, self.search(&vm, stored, call).check().await);
                     value
@@ -202,7 +204,9 @@ impl VmQemu {
         let Change { prior, planned, private, .. } = change;
         let (wanted, before) = Imported::read(private).specs(planned, prior);
         let is_new = prior.is_null();
-        let mut progress = Progress::default();
+        let note = is_new.then(|| Journal::of_project().open(&change.config)).flatten();
+        let mut begun = note.as_ref().and_then(Note::read);
+        let mut progress = note.as_ref().map(Note::progress).unwrap_or_default();
         let mut state = prior.clone();
         let work = async {
             let vms = self.vms()?;
@@ -211,7 +215,7 @@ impl VmQemu {
                 .map_err(|error| pointed(&error, planned))?;
             let turn = self.context.turn().await;
             let vm = if is_new {
-                Box::pin(vms.create(&spec::origin(planned), &wanted, &mut progress)).await
+                Box::pin(create(vms, &mut begun, planned, &wanted, &mut progress)).await
             } else {
                 vms.update(&spec::identity(prior)?, &wanted, &before, &mut progress).await
             };
@@ -228,7 +232,10 @@ impl VmQemu {
         progress.notices.retain(Notice::is_news);
         tell(call, planned, std::mem::take(&mut progress.notices));
         let is_done = call.check(outcome).is_some();
-        let Some(mut identity) = progress.identity else { return state };
+        let Some(mut identity) = progress.identity else {
+            note.into_iter().filter(|_| begun.is_none()).for_each(Note::close);
+            return state;
+        };
         if state.is_null() {
             state = planned.clone();
         }
@@ -237,7 +244,11 @@ impl VmQemu {
             remember(&mut state, &identity);
         }
         if is_new {
+            if let Some(note) = &note {
+                note.write(&identity);
+            }
             self.finish(&identity, &wanted, is_done, call).await;
+            note.into_iter().for_each(Note::close);
         }
         state
     }
@@ -274,6 +285,23 @@ impl VmQemu {
         }
         Ok(())
     }
+}
+
+/// Finishes the VM that a killed run has `begun`, or clears that if there is none and makes one.
+async fn create(
+    vms: &Vms,
+    begun: &mut Option<Identity>,
+    planned: &Value,
+    wanted: &Spec,
+    progress: &mut Progress,
+) -> Result<Vm, Error> {
+    if let Some(attempt) = begun
+        && let Some(vm) = vms.resume(attempt, wanted, progress).await?
+    {
+        return Ok(vm);
+    }
+    *begun = None;
+    Box::pin(vms.create(&spec::origin(planned), wanted, progress)).await
 }
 
 /// Runs `work` until it ends, its `timeouts` entry runs out, or Ctrl-C.

@@ -97,9 +97,17 @@ impl Invocation<'_> {
             !self.endpoint.path.contains(&placeholder)
         });
         let (via, method, user) = (self.tool, self.endpoint.method.into(), Some(ROOT.into()));
-        let request =
-            Request { via, node: node.into(), user, method, path, params: query, status: None };
-        let (fault, entry) = (cluster.faults.take(&request), cluster.requests.add(&request));
+        let mut request = Request {
+            via,
+            node: node.into(),
+            user,
+            method,
+            path,
+            params: query,
+            ..Request::default()
+        };
+        let (fault, entry) = (cluster.faults.take(&mut request), cluster.requests.add(&request));
+        cluster.faults.await_release(fault);
         let call = Call::new(cluster, self.endpoint.clone(), node, ROOT, params, fault)?;
         output.stderr.extend(call.users.warnings.iter().map(|warning| format!("{warning}\n")));
         let address = cluster.node(&call.node)?.address;

@@ -40,7 +40,7 @@ pub fn answer(
     let (node, method, params) =
         (node.into(), http.method.clone(), http.params().unwrap_or_default());
     let mut request = Request { via: "api", node, method, path, params, ..Request::default() };
-    let fault = cluster.faults.take(&request);
+    let fault = cluster.faults.take(&mut request);
     let kind = fault.map(|fault| fault.kind);
     if kind == Some(Kind::ExpiredTicket) {
         locked(&cluster.secrets).expire_tickets();
@@ -55,6 +55,7 @@ pub fn answer(
         None => (refuse_body(cluster, http), None),
     };
     let entry = cluster.requests.add(&request);
+    cluster.faults.await_release(fault);
     let reply = match (kind, caller) {
         (Some(Kind::Drop), _) => return None,
         (_, Err(reason)) => Reply::empty(401, reason),
