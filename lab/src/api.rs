@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::net::UnixListener;
+use std::process::Child;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use pvelink_scenario::NETWORKS;
 use crate::host::Host;
 use crate::node::{Node, UPLINKS};
 use crate::state::{self, Settings};
-use crate::{guest, pve};
+use crate::{guest, pve, terminal};
 
 const PORT: u16 = 8006;
 const SOCKET: &str = "api.socket";
@@ -52,6 +53,10 @@ impl api::Host for Lab {
 
     fn migrate(&self, vmid: u32, node: &str) -> io::Result<()> {
         Node::named(node).and_then(|node| guest::migrate(vmid, &node)).map_err(io::Error::other)
+    }
+
+    fn terminal(&self, node: &str, is_root: bool) -> io::Result<(File, Child)> {
+        Node::named(node).and_then(|node| terminal::open(&node, is_root)).map_err(io::Error::other)
     }
 
     fn list_guests(&self) -> io::Result<()> {

@@ -7,7 +7,13 @@ use crate::install::apt;
 use crate::process::{Run, cargo};
 
 pub fn run() -> Result<()> {
-    let needed = ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_SSH"];
+    let needed = [
+        "PM_API_URL",
+        "PM_API_TOKEN_ID",
+        "PM_API_TOKEN_SECRET",
+        "PVELINK_SSH",
+        "LAB_ROOT_PASSWORD",
+    ];
     let unset: Vec<_> =
         needed.into_iter().filter(|name| std::env::var_os(name).is_none()).collect();
     ensure!(

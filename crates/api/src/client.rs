@@ -103,7 +103,11 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, call: &Call, headers: &Headers) -> Result<Response, Error> {
+    pub(crate) async fn send_once(
+        &self,
+        call: &Call,
+        headers: &Headers,
+    ) -> Result<Response, Error> {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = Request { method: call.method.clone(), target: &target, headers, body };

@@ -67,6 +67,8 @@ pub struct Response {
     pub status: u16,
     pub reason: String,
     pub body: Bytes,
+    /// The connection itself, if the server has switched protocols.
+    pub(crate) upgrade: Option<hyper::upgrade::OnUpgrade>,
 }
 
 /// Why one server could not be used. Nothing was sent to it.
@@ -150,7 +152,8 @@ impl Transport {
         tracing::debug!(
             "{} {origin}{}: {status:?} in {:.0?}",
             request.method,
-            request.target,
+            // The one secret that Proxmox wants in a URL.
+            request.target.split("&vncticket=").next().unwrap_or_default(),
             started.elapsed()
         );
         match outcome {
@@ -256,7 +259,7 @@ async fn start(
 ) -> std::io::Result<SendRequest<Body>> {
     let (sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }
 
@@ -287,7 +290,7 @@ pub(crate) async fn exchange(
         "the connection broke before a whole reply came".to_owned()
     };
     sender.ready().await.map_err(|error| broken(&error))?;
-    let (head, body) =
+    let (mut head, body) =
         sender.send_request(message).await.map_err(|error| broken(&error))?.into_parts();
     // hyper keeps the phrase only where it differs from the standard one.
     let reason = match head.extensions.get::<ReasonPhrase>() {
@@ -301,7 +304,8 @@ pub(crate) async fn exchange(
             broken(&*error)
         }
     })?;
-    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes() })
+    let upgrade = head.extensions.remove();
+    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes(), upgrade })
 }
 
 /// The innermost cause, without the operating system's error number.

@@ -19,6 +19,7 @@ pub mod http;
 mod id;
 mod loose;
 mod origin;
+mod shell;
 mod storage;
 mod task;
 mod tls;

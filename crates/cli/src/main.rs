@@ -14,6 +14,7 @@ mod snippet;
 mod ssh;
 mod template;
 mod terminal;
+mod web_shell;
 
 use std::process::ExitCode;
 

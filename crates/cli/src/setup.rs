@@ -3,17 +3,18 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use pvelink_cluster::access::{
-    Administrator, Destinations, Extra, Holder, Name, Old, Report, Rights, Store, Wish,
+    Administrator, Destinations, Error, Extra, Holder, Name, Old, Report, Rights, Store, Wish,
     is_restricted,
 };
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::{Ssh, Target};
 use pvelink_connect::{Environment, ExportFormat, Field, Flags, quoted, read_ca};
 use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Vmid};
 
 use crate::connection::Connection;
+use crate::web_shell::{self, Place};
 use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
 
 /// Make a least-privilege token and a restricted SSH key, over one administrator login
@@ -21,7 +22,7 @@ use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
 /// It can be run again at any time, to finish an interrupted run, cover a new node or change a holder's scope.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  pvelink setup root@pve\n  pvelink setup root@pve --name ci --pool ci --export\n  pvelink setup root@pve --vault secret/proxmox/terraform"
+    after_help = "Examples:\n  pvelink setup root@pve\n  pvelink setup root@pve --name ci --pool ci --export\n  pvelink setup root@pve --vault secret/proxmox/terraform\n  pvelink setup pve --web-shell"
 )]
 #[command(group = clap::ArgGroup::new("change").multiple(true))]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
@@ -29,6 +30,9 @@ pub struct Setup {
     /// The administrator's login on any node; not needed on a node itself
     #[arg(value_name = "[USER@]HOST[:PORT]")]
     login: Option<Target>,
+    /// Log in with root@pam's password, through the shell of the web interface, in place of SSH
+    #[arg(long)]
+    web_shell: bool,
     /// The holder: each has its own token and key [default: default]
     #[arg(long)]
     name: Option<Name>,
@@ -99,6 +103,13 @@ enum Format {
     Env,
 }
 
+/// How the administrator gets to a node.
+enum Way {
+    /// `None` on the node itself.
+    Ssh(Option<Ssh>),
+    WebShell(Place),
+}
+
 struct Terminal;
 
 impl Report for Terminal {
@@ -122,19 +133,8 @@ impl Setup {
         let environment = Environment::current();
         let mut flags = connection.flags(terminal::is_interactive());
         flags.ssh = self.login.clone().or(flags.ssh);
-        if flags.insecure || flags.fingerprint.is_some() {
-            bail!(Usage("setup pins the certificates that it reads on the nodes\nfix: leave out --insecure and --fingerprint".to_owned()));
-        }
-        let ssh = flags
-            .administrator(&environment, is_restricted)
-            .map_err(|error| Usage(error.to_string()))?;
-        if ssh.is_none() && !Path::new("/etc/pve").is_dir() {
-            bail!(Usage(
-                "no node to log in to\nfix: name one, as in `pvelink setup root@pve`".to_owned()
-            ));
-        }
-        let log_in =
-            Administrator::log_in(ssh, NODE_PROGRAM, flags.interactive, self.dry_run, &Terminal);
+        let way = self.way_in(&mut flags, &environment).await?;
+        let log_in = Box::pin(self.log_in(way, &flags, &environment));
         if self.list {
             let holders = log_in.await?.holders().await?;
             terminal::print(&table(
@@ -183,6 +183,57 @@ impl Setup {
             (true, true) => {}
         }
         Ok(Outcome::Done)
+    }
+
+    async fn way_in(&self, flags: &mut Flags, environment: &Environment) -> anyhow::Result<Way> {
+        let variables = environment.values();
+        let ssh = flags
+            .administrator(environment, is_restricted)
+            .map_err(|error| Usage(error.to_string()))?;
+        let has_no_login = ssh.is_none() && !Path::new("/etc/pve").is_dir();
+        let has_password = web_shell::root_password(&variables).is_some()
+            && (flags.api.is_some() || variables.text(Field::URL).is_some());
+        if self.web_shell || has_no_login && has_password {
+            if flags.insecure {
+                bail!(Usage("root's password goes only to a certificate that is trusted\nfix: leave out --insecure, and confirm the certificate or give --fingerprint".to_owned()));
+            }
+            let place = Place::find(flags, &variables).await?;
+            flags.api = Some(place.url.clone());
+            return Ok(Way::WebShell(place));
+        }
+        if flags.insecure || flags.fingerprint.is_some() {
+            bail!(Usage("setup pins the certificates that it reads on the nodes\nfix: leave out --insecure and --fingerprint".to_owned()));
+        }
+        if has_no_login {
+            bail!(Usage(
+                "no node to log in to\nfix: name one, as in `pvelink setup root@pve`".to_owned()
+            ));
+        }
+        Ok(Way::Ssh(ssh))
+    }
+
+    async fn log_in(
+        &self,
+        way: Way,
+        flags: &Flags,
+        environment: &Environment,
+    ) -> anyhow::Result<Administrator<'static>> {
+        let (program, dry_run) = (NODE_PROGRAM, self.dry_run);
+        let opened = match way {
+            Way::Ssh(ssh) => {
+                Administrator::log_in(ssh, program, flags.interactive, dry_run, &Terminal).await
+            }
+            Way::WebShell(place) => {
+                let api = place.log_in(flags, &environment.values()).await?;
+                Administrator::through_shell(&api, place.ssh, program, dry_run, &Terminal).await
+            }
+        };
+        opened.map_err(|error| match error {
+            Error::Connect(pvelink_connect::Error::LoginRefused { .. }) => {
+                anyhow!("{error}\nfix: or add --web-shell, to start from the password of root@pam")
+            }
+            _ => error.into(),
+        })
     }
 
     fn destinations(&self, flags: &Flags, environment: &Environment) -> Destinations {

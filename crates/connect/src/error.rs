@@ -56,6 +56,12 @@ pub enum Error {
         "{node} gave no answer in {seconds} s\nfix: check its load, and `systemctl status pve-cluster` there"
     )]
     TimedOut { node: NodeName, seconds: u64 },
+    #[error(transparent)]
+    Api(#[from] pvelink_api::Error),
+    #[error(
+        "the node's shell took no command{said}\nfix: open Shell in the web interface, and see that it gives root a prompt"
+    )]
+    NoShell { said: String },
     #[error("{node}: {message}")]
     Failed { node: NodeName, message: String },
 }

@@ -9,7 +9,7 @@ use pvelink_model::text::listed;
 use pvelink_model::{GuestReport, Pattern, Question, Selector, Vmid};
 use pvelink_tfplugin::{Attribute, Block, Call, DataSource, Diagnostic, Mode, Type, Value};
 
-use crate::{Context, wording};
+use crate::{Context, access, wording};
 
 pub struct Addresses(pub Context);
 
@@ -18,7 +18,7 @@ impl DataSource for Addresses {
         use Type::{Bool, Number, String};
         let given = |kind, description| Attribute::new(kind, Mode::Optional, description);
         let found = |kind, description| Attribute::new(kind, Mode::Computed, description);
-        Block::new("The addresses of VMs and containers, whoever manages them. With no `vmids`, `names`, `tags` or `pool`, those of every guest. It is an error for any of these to match nothing.")
+        access::with_login(Block::new("The addresses of VMs and containers, whoever manages them. With no `vmids`, `names`, `tags` or `pool`, those of every guest. It is an error for any of these to match nothing."))
             .attribute("vmids", given(Type::list(Number), "Guests by vmid. An empty list selects none."))
             .attribute("names", given(Type::list(String), "Guests by name, glob (`web-*`) or range (`200-208`), beside those of `vmids`."))
             .attribute("tags", given(Type::list(String), "Only guests that have all of these tags."))
@@ -44,8 +44,8 @@ impl DataSource for Addresses {
         let reports = if is_listed && request.selector.patterns.is_empty() {
             Vec::new()
         } else {
-            let found = addresses::find(&self.0.sources().await?, &request, |_| {}).await;
-            found.map_err(wording::error)?
+            let sources = access::sources(&self.0, &config).await?;
+            addresses::find(&sources, &request, |_| {}).await.map_err(wording::error)?
         };
         explain(&reports, request.wait, call)?;
 

@@ -60,6 +60,10 @@ impl Context {
         })
     }
 
+    pub(crate) fn program(&self) -> Program {
+        self.0.program
+    }
+
     pub fn settings(&self) -> Result<&Settings, Diagnostic> {
         Ok(&self.configured()?.settings)
     }

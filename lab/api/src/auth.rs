@@ -14,6 +14,7 @@ use crate::files::user::{UserConfig, split_token};
 use crate::slots::locked;
 
 const TICKET_SECONDS: u64 = 2 * 3600;
+const VNC_TICKET_SECONDS: u64 = 40;
 const TOKEN_FILE: &str = "priv/token.cfg";
 
 /// Proxmox keeps these in PAM and in files that no client reads, so here they stay in memory.
@@ -67,6 +68,20 @@ impl Secrets {
         let (subject, made) = plain.strip_prefix("PVE:")?.rsplit_once(':')?;
         let is_signed = signature == self.sign(&format!("{plain}:{bound_to}"));
         (is_signed && is_fresh(made)).then(|| subject.to_owned())
+    }
+
+    pub fn vnc_ticket(&self, bound_to: &str) -> String {
+        self.vnc_ticket_at(now(), bound_to)
+    }
+
+    fn vnc_ticket_at(&self, made: u64, bound_to: &str) -> String {
+        let plain = format!("PVEVNC:{made:08X}");
+        format!("{plain}::+/{}", self.sign(&format!("{plain}:{bound_to}")))
+    }
+
+    pub fn is_vnc_ticket(&self, ticket: &str, bound_to: &str) -> bool {
+        (now() - VNC_TICKET_SECONDS..=now())
+            .any(|made| ticket == self.vnc_ticket_at(made, bound_to))
     }
 
     pub fn csrf_token(&self, user: &str) -> String {

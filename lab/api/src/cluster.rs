@@ -1,10 +1,11 @@
 //! What all nodes share, and what they need from the machine around them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -74,6 +75,10 @@ pub trait Host: Send + Sync {
     fn migrate(&self, _vmid: u32, _node: &str) -> io::Result<()> {
         Ok(())
     }
+    /// The master of a new terminal on a node, and what runs on it: root's shell, or a login prompt.
+    fn terminal(&self, _node: &str, _is_root: bool) -> io::Result<(File, Child)> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Called when a config file has been made, moved or removed.
     fn list_guests(&self) -> io::Result<()> {
         Ok(())
@@ -96,6 +101,7 @@ pub struct Cluster {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) endpoints: Vec<Arc<Endpoint>>,
     pub(crate) secrets: Mutex<Secrets>,
+    pub(crate) proxies: Mutex<endpoints::shell::Proxies>,
     pub(crate) slots: Slots,
     pub(crate) tasks: Mutex<BTreeMap<String, Arc<Task>>>,
     pub(crate) statistics: Mutex<Statistics>,
@@ -123,6 +129,7 @@ impl Cluster {
             host,
             endpoints: endpoints::all(settings.release).into_iter().map(Arc::new).collect(),
             secrets: Mutex::new(Secrets::new()),
+            proxies: Mutex::default(),
             slots: Slots::default(),
             tasks: Mutex::default(),
             statistics: Mutex::default(),

@@ -13,8 +13,15 @@ use crate::slots::locked;
 /// Names a folder. Each cluster appends its requests to a file there, for the schema check.
 pub const REQUESTS_VARIABLE: &str = "LAB_REQUESTS";
 
-const SECRET_PARAMS: [&str; 6] =
-    ["cipassword", "confirmation-password", "keys", "otp", "password", "tfa-challenge"];
+const SECRET_PARAMS: [&str; 7] = [
+    "cipassword",
+    "confirmation-password",
+    "keys",
+    "otp",
+    "password",
+    "tfa-challenge",
+    "vncticket",
+];
 
 #[derive(Clone, Default, Serialize)]
 pub struct Request {

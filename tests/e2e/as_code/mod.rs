@@ -1,11 +1,15 @@
 //! Access as code, in what only a lab can stage. The acceptance suite has the ordinary life cycle.
 
+mod node_key;
 mod records;
+mod web_shell;
 
 use pvelink_tests::terraform::Project;
 use pvelink_tests::{Lab, Run, try_lab};
 
 use crate::vm::{Report, hcl};
+
+pub const APPLY: &str = "apply -auto-approve";
 
 /// A lab in which `pvelink setup` has not run, and a project with only the variables named.
 fn story(tool: &'static str, options: &[&str], story: impl FnOnce(&Lab, &mut Project)) {
@@ -20,8 +24,16 @@ fn story(tool: &'static str, options: &[&str], story: impl FnOnce(&Lab, &mut Pro
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
+/// Those of these that are set.
 pub fn variables(names: &[&str]) -> Vec<(String, String)> {
-    names.iter().map(|name| ((*name).to_owned(), std::env::var(name).unwrap())).collect()
+    names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
+}
+
+/// The variables of someone who has root's password, and neither a token nor an SSH login.
+pub fn root_password() -> Vec<(String, String)> {
+    let password = std::env::var("LAB_ROOT_PASSWORD").expect("LAB_ROOT_PASSWORD is root@pam's");
+    let login = [("PM_USER".into(), "root@pam".into()), ("PM_PASS".into(), password)];
+    [variables(&["PM_API_URL", "PVELINK_CA"]), login.into()].concat()
 }
 
 /// One resource, in a file named like it.
@@ -35,9 +47,12 @@ pub fn report(project: &Project, line: &str) -> Report {
     project.command(&line.split(' ').collect::<Vec<_>>()).arg("-json").outcome().into()
 }
 
-/// An attribute in the state. Null if there is no such resource.
+/// An attribute of a resource such as `pool.ci`. Null if the state has no such resource.
 pub fn attribute(project: &Project, resource: &str, name: &str) -> serde_json::Value {
     let state = project.state();
-    let found = state["resources"].as_array().unwrap().iter().find(|it| it["name"] == resource);
+    let (kind, label) = resource.split_once('.').unwrap();
+    let is_it =
+        |it: &&serde_json::Value| it["type"] == format!("proxmox_{kind}") && it["name"] == label;
+    let found = state["resources"].as_array().unwrap().iter().find(is_it);
     found.map(|it| it["instances"][0]["attributes"][name].clone()).unwrap_or_default()
 }

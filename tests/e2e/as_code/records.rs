@@ -1,12 +1,12 @@
 //! Roles, users, tokens, ACLs and pools, when things go wrong.
 
-use pvelink_tests::{Lab, Run};
+use std::process::Command;
+
+use pvelink_tests::{Lab, Run, wait_until};
 use serde_json::json;
 
-use super::{attribute, declare, report, story};
+use super::{APPLY, attribute, declare, report, story};
 use crate::vm::{api, writes};
-
-const APPLY: &str = "apply -auto-approve";
 
 fn records(lab: &Lab) -> String {
     lab.sh("pve", "cat /etc/pve/user.cfg")
@@ -38,19 +38,26 @@ fn a_pool_in_a_state_of_telmates_plans_nothing_and_writes_nothing() {
         let destroyed = project.command(&["destroy", "-auto-approve"]).exits(1);
         destroyed.says("pool 'old' is not empty (contains storage 'local')");
         assert_eq!(
-            [attribute(project, "new", "id"), attribute(project, "old", "id")],
+            [attribute(project, "pool.new", "id"), attribute(project, "pool.old", "id")],
             [json!(null), json!("pools/old")]
         );
     });
 }
 
 #[test]
-fn lost_replies_lose_no_secret_and_leave_nothing_behind() {
+fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
     story("tofu", &[], |lab, project| {
+        lab.sh("pve", "pvesh create /access/groups --groupid ops");
         let before = records(lab);
+        declare(
+            project,
+            "acl",
+            "group",
+            r#"path = "/vms"; role_id = "PVEAuditor"; group_id = "ops""#,
+        );
         declare(project, "pool", "pool", r#"poolid = "lab/ci""#);
         declare(project, "role", "role", r#"role_id = "Reader"; privileges = ["VM.Audit"]"#);
-        declare(project, "user", "user", r#"user_id = "ci@pve""#);
+        declare(project, "user", "user", r#"user_id = "ci@pve"; groups = ["ops"]"#);
         declare(
             project,
             "user_token",
@@ -70,18 +77,34 @@ fn lost_replies_lose_no_secret_and_leave_nothing_behind() {
             api(&format!("fault {fault}"));
         }
         report(project, APPLY).exits(0).is_silent_on("token");
-        let secret = attribute(project, "token", "secret");
-        let stored = lab.sh("pve", "grep ^ci@ /etc/pve/priv/token.cfg");
-        assert_eq!(stored, format!("ci@pve!tf {}\n", secret.as_str().unwrap()));
+        let has_the_secret = || {
+            let secret = attribute(project, "user_token.token", "secret");
+            let stored = lab.sh("pve", "grep ^ci@ /etc/pve/priv/token.cfg");
+            assert_eq!(stored, format!("ci@pve!tf {}\n", secret.as_str().unwrap()));
+        };
+        has_the_secret();
+        for line in
+            ["group:ops:ci@pve:", "acl:1:/vms:@ops:PVEAuditor:", "acl:1:/:ci@pve!tf:Reader:"]
+        {
+            assert!(records(lab).contains(line), "{}", records(lab));
+        }
 
         // Somebody else gives the token a new secret, and is using that.
         lab.sh("pve", "pvesh set /access/users/ci@pve/token/tf --regenerate 1");
         let planned = report(project, "plan -detailed-exitcode").exits(0);
         planned.warns("token", &["the secret of the token ci@pve!tf no longer works", "-replace"]);
-        let replaced =
-            report(project, &format!("{APPLY} -replace=proxmox_user_token.token")).exits(0);
-        assert_eq!(replaced.changes(), ["replace acl", "replace token"]);
-        assert_ne!(attribute(project, "token", "secret"), secret);
+
+        api("fault delay --seconds 2 --method POST --path /access/users/*/token/*");
+        let creations = || {
+            writes().iter().filter(|line| line.starts_with("POST") && line.ends_with("/tf")).count()
+        };
+        let (earlier, replace) = (creations(), "-replace=proxmox_user_token.token");
+        let replacing = project.command(&["apply", "-auto-approve", replace]).begin();
+        wait_until("the token is being made", || creations() > earlier);
+        Command::new("sh").args(["-c", &format!("kill -INT {}", replacing.id())]).succeeds();
+        replacing.outcome().says("proxmox_acl.acl must be replaced");
+        has_the_secret();
+        report(project, APPLY).exits(0);
         report(project, "plan -detailed-exitcode").exits(0).is_silent_on("token");
 
         api("fault lose-reply --method DELETE --times 3");

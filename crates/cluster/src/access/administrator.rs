@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
+use pvelink_api::Client;
 use pvelink_connect::ssh::Ssh;
 use pvelink_connect::{Node, Program};
-use pvelink_model::Scope;
 use pvelink_model::protocol::Admin;
 use pvelink_model::text::printable;
+use pvelink_model::{PoolName, Scope};
 
 use super::survey::Survey;
-use super::{Error, Holder, Name, State, Step, keys, state};
+use super::{Error, Holder, State, Step, keys, state};
 
 /// Where a run's words go.
 pub trait Report: Sync {
@@ -44,6 +45,19 @@ impl<'a> Administrator<'a> {
             return Err(Error::Restricted(node.name().clone()));
         }
         Ok(Self { node, ssh, program, dry_run, report, changed: AtomicBool::new(false) })
+    }
+
+    /// Uses the shell of the node that answers `api`, whose login is root's. `ssh` is not tried: it
+    /// says how keys will reach that node.
+    pub async fn through_shell(
+        api: &Client,
+        ssh: Ssh,
+        program: Program,
+        dry_run: bool,
+        report: &'a dyn Report,
+    ) -> Result<Self, Error> {
+        let node = Node::start_in_shell(api, program).await?;
+        Ok(Self { node, ssh: Some(ssh), program, dry_run, report, changed: AtomicBool::new(false) })
     }
 
     pub async fn holders(&self) -> Result<Vec<Holder>, Error> {
@@ -94,6 +108,18 @@ impl<'a> Administrator<'a> {
         Ok(token)
     }
 
+    pub(super) async fn check_pool(&self, pool: Option<&PoolName>) -> Result<(), Error> {
+        let Some(pool) = pool else { return Ok(()) };
+        let pools = state::pools(&self.node).await?;
+        let exists = pools.iter().any(|other| other.name.as_ref() == Some(pool));
+        if exists { Ok(()) } else { Err(Error::NoPool(pool.clone())) }
+    }
+
+    pub(super) async fn install_program(&self, survey: &Survey) -> Result<(), Error> {
+        let request = Admin::Install { dry_run: self.dry_run };
+        self.on_every_node(survey, request, "install the node program").await
+    }
+
     /// Each reachable node's `authorized_keys`.
     pub(super) async fn key_files(survey: &Survey) -> Result<Vec<String>, Error> {
         Ok(try_join_all(survey.reached().map(|node| state::text(node, Admin::ReadKeys))).await?)
@@ -106,13 +132,13 @@ impl<'a> Administrator<'a> {
     pub(super) async fn set_keys(
         &self,
         survey: &Survey,
-        name: &Name,
+        mark: &str,
         scope: &Scope,
         wanted: &BTreeMap<String, String>,
     ) -> Result<(), Error> {
         let mut shown = Vec::new();
         for node in survey.reached() {
-            let edit = keys::edit(&state::text(node, Admin::ReadKeys).await?, name, scope, wanted);
+            let edit = keys::edit(&state::text(node, Admin::ReadKeys).await?, mark, scope, wanted);
             if edit == keys::Edit::default() || self.dry_run && shown.contains(&edit) {
                 continue;
             }

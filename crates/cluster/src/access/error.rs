@@ -43,6 +43,10 @@ pub enum Error {
     Contradiction(String),
     #[error("there is no pool '{0}'\nfix: pveum pool add {0}")]
     NoPool(PoolName),
+    #[error(
+        "that key is in root's authorized_keys already, so it would not be restricted as asked\nfix: use a key that is for nothing else"
+    )]
+    KeyInUse,
     #[error("{0} is not a template\nfix: give --template the vmid of one")]
     NoTemplate(Vmid),
     #[error(

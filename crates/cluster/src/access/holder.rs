@@ -81,7 +81,17 @@ impl Name {
 
     /// The comment of the key that goes with a token.
     pub fn key_comment(&self, token: &str) -> String {
-        format!("{KEY_MARK}{self}:{token}")
+        self.key_mark() + token
+    }
+
+    /// How the comments of the holder's keys start.
+    pub(super) fn key_mark(&self) -> String {
+        format!("{KEY_MARK}{self}:")
+    }
+
+    /// How the comment of the node key with this name starts.
+    pub(super) fn node_key_mark(&self) -> String {
+        format!("{KEY_MARK}{self}@")
     }
 }
 

@@ -1,11 +1,9 @@
-//! A holder's lines in root's `authorized_keys`.
+//! A holder's lines in root's `authorized_keys`, known by the `mark` that starts their comments.
 
 use std::collections::BTreeMap;
 
 use pvelink_model::Scope;
 use pvelink_model::bootstrap::INSTALLED_PATH;
-
-use super::Name;
 
 /// `restrict` turns off forwarding, terminals and whatever OpenSSH adds later. The command
 /// replaces a shell, and also scp and sftp.
@@ -22,22 +20,42 @@ struct Line<'a> {
     whole: &'a str,
     /// Options that an administrator put in front, such as `from="..."` and its comma.
     added: &'a str,
+    arguments: &'a str,
     key: &'a str,
     token: &'a str,
 }
 
-fn lines<'a>(file: &'a str, name: &Name) -> impl Iterator<Item = Line<'a>> {
-    let comment = format!(" {}", name.key_comment(""));
-    file.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(move |whole| {
+fn in_force(file: &str) -> impl Iterator<Item = &str> {
+    file.lines().filter(|line| !line.trim_start().starts_with('#'))
+}
+
+fn lines<'a>(file: &'a str, mark: &str) -> impl Iterator<Item = Line<'a>> {
+    let comment = format!(" {mark}");
+    in_force(file).filter_map(move |whole| {
         let (added, rest) = whole.trim().split_once(&format!("{OPTIONS}{INSTALLED_PATH} "))?;
-        let (key, token) = rest.split_once("\" ")?.1.split_once(&comment)?;
-        Some(Line { whole, added, key, token })
+        let (arguments, rest) = rest.split_once("\" ")?;
+        let (key, token) = rest.split_once(&comment)?;
+        Some(Line { whole, added, arguments, key, token })
     })
 }
 
 /// The holder's public keys in `file`, by token.
-pub(super) fn found(file: &str, name: &Name) -> BTreeMap<String, String> {
-    lines(file, name).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
+pub(super) fn found(file: &str, mark: &str) -> BTreeMap<String, String> {
+    lines(file, mark).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
+}
+
+/// The first of them, with its scope if that can be read.
+pub(super) fn first(file: &str, mark: &str) -> Option<(String, Option<Scope>)> {
+    let line = lines(file, mark).next()?;
+    let scope = Scope::from_arguments(&line.arguments.split(' ').collect::<Vec<_>>());
+    Some((line.key.to_owned(), scope.ok().flatten()))
+}
+
+/// Whether `key`, as `TYPE BASE64`, stands on a line that is not the holder's.
+pub(super) fn is_elsewhere(file: &str, mark: &str, key: &str) -> bool {
+    let has_key =
+        |line: &&str| line.split_whitespace().any(|word| key.split(' ').nth(1) == Some(word));
+    in_force(file).filter(has_key).any(|line| lines(line, mark).next().is_none())
 }
 
 /// Whether this line, whoever put it there, starts the node program.
@@ -46,17 +64,12 @@ pub(super) fn needs_program(line: &str) -> bool {
 }
 
 /// What makes `keys`, by token, the holder's only lines in `file`.
-pub(super) fn edit(
-    file: &str,
-    name: &Name,
-    scope: &Scope,
-    keys: &BTreeMap<String, String>,
-) -> Edit {
-    let present: Vec<_> = lines(file, name).collect();
+pub(super) fn edit(file: &str, mark: &str, scope: &Scope, keys: &BTreeMap<String, String>) -> Edit {
+    let present: Vec<_> = lines(file, mark).collect();
     let added =
         present.iter().map(|line| line.added).find(|added| !added.is_empty()).unwrap_or_default();
     let line = |(token, key): (&String, &String)| {
-        format!("{added}{OPTIONS}{}\" {key} {}", scope.command(), name.key_comment(token))
+        format!("{added}{OPTIONS}{}\" {key} {mark}{token}", scope.command())
     };
     let wanted: Vec<_> = keys.iter().map(line).collect();
     let stale =

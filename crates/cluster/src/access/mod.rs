@@ -1,12 +1,14 @@
 //! Giving a holder least-privilege access over one administrator login, and taking it back.
 //!
 //! Start at [`Administrator::set_up`]. `rights` says which privileges, `holder` how things are
-//! named and recognised, and `plan` what to change.
+//! named and recognised, and `plan` what to change. For access as code, [`records`] are the single
+//! objects, and a [`NodeKey`] is a key with no holder.
 
 mod administrator;
 mod error;
 mod holder;
 mod keys;
+mod node_key;
 mod plan;
 mod proof;
 pub mod records;
@@ -23,6 +25,7 @@ mod tests;
 pub use administrator::{Administrator, Report};
 pub use error::Error;
 pub use holder::{Holder, Issued, Name, is_restricted};
+pub use node_key::{KeyRing, NodeKey};
 pub use rights::{Extra, Grant, Rights};
 pub use setup::{Old, Outcome, Wish};
 pub use state::State;

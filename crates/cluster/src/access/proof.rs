@@ -1,7 +1,7 @@
 //! Showing that new credentials work with nothing else, before anyone relies on them.
 
 use futures_util::future::try_join_all;
-use pvelink_connect::{Access, Program, Settings};
+use pvelink_connect::{Access, Nodes, Program, Settings};
 use pvelink_model::{NodeName, Scope};
 
 use super::{Error, Grant};
@@ -14,8 +14,8 @@ pub(super) async fn prove(
     program: Program,
 ) -> Result<(), Error> {
     let settings = Settings::of_access(access)?;
-    let (token, key) =
-        tokio::join!(token_works(&settings, grants), key_works(&settings, scope, nodes, program));
+    let key = async { key_works(settings.nodes(program).await, scope, nodes).await };
+    let (token, key) = tokio::join!(token_works(&settings, grants), key);
     token.and(key)
 }
 
@@ -43,11 +43,10 @@ async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error>
     Ok(())
 }
 
-async fn key_works(
-    settings: &Settings,
+pub(super) async fn key_works(
+    login: Result<Nodes, pvelink_connect::Error>,
     scope: &Scope,
     nodes: &[NodeName],
-    program: Program,
 ) -> Result<(), Error> {
     let failed = |error| {
         let fix = match error {
@@ -58,7 +57,7 @@ async fn key_works(
         };
         unproven("SSH key", &error, fix)
     };
-    let login = settings.nodes(program).await.map_err(failed)?;
+    let login = login.map_err(failed)?;
     let reached = try_join_all(nodes.iter().map(|name| login.get(name))).await.map_err(failed)?;
     match reached.iter().find(|node| node.greeting().scope.as_ref() != Some(scope)) {
         Some(node) => Err(unproven(

@@ -11,11 +11,8 @@ impl Administrator<'_> {
     pub async fn remove(&self, name: &Name, store: &Store) -> Result<(), Error> {
         let (state, survey) = tokio::try_join!(State::read(&self.node), Survey::take(&self.node))?;
         let holder = state.holder(name);
-        let files = Self::key_files(&survey).await?;
-
         // Keys are recognised by themselves, so they go even if the user was deleted by hand.
-        let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
-        self.set_keys(&survey, name, &scope, &none).await?;
+        self.remove_keys(&survey, name, &name.key_mark()).await?;
         if let Some(holder) = &holder {
             let (steps, staying) = plan::removal(&state, holder);
             self.apply(steps).await?;
@@ -23,22 +20,31 @@ impl Administrator<'_> {
                 self.report.warning(&what);
             }
         }
-        let others_need_program = files.iter().any(|file| {
-            let ours = keys::edit(file, name, &scope, &none).remove;
-            file.lines()
-                .any(|line| keys::needs_program(line) && !ours.iter().any(|own| own == line))
-        });
-        if !others_need_program {
-            self.on_every_node(
-                &survey,
-                Admin::Uninstall { dry_run: self.dry_run },
-                "remove the node program",
-            )
-            .await?;
-        }
         for source in store.forget(name, holder.as_ref(), &survey.ca, self.dry_run).await? {
             self.announce(&format!("delete the secrets in {source}"))?;
         }
         Ok(())
+    }
+
+    /// Removes the keys that have `mark`, and with the last of all keys the node program.
+    pub(super) async fn remove_keys(
+        &self,
+        survey: &Survey,
+        name: &Name,
+        mark: &str,
+    ) -> Result<(), Error> {
+        let files = Self::key_files(survey).await?;
+        let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
+        self.set_keys(survey, mark, &scope, &none).await?;
+        let others_need_program = files.iter().any(|file| {
+            let ours = keys::edit(file, mark, &scope, &none).remove;
+            file.lines()
+                .any(|line| keys::needs_program(line) && !ours.iter().any(|own| own == line))
+        });
+        if others_need_program {
+            return Ok(());
+        }
+        let request = Admin::Uninstall { dry_run: self.dry_run };
+        self.on_every_node(survey, request, "remove the node program").await
     }
 }

@@ -6,7 +6,6 @@ use std::hash::{BuildHasher, RandomState};
 use pvelink_api::{ApiUrl, Ca, Token, Version};
 use pvelink_connect::Access;
 use pvelink_connect::ssh::Key;
-use pvelink_model::protocol::Admin;
 use serde::Deserialize;
 
 use super::plan::{self, Wanted};
@@ -136,22 +135,17 @@ impl Administrator<'_> {
         state.note_acls(&steps);
         let made = self.apply(steps).await?;
 
-        self.on_every_node(
-            &survey,
-            Admin::Install { dry_run: self.dry_run },
-            "install the node program",
-        )
-        .await?;
-        let scope = name.scope(&rights);
+        self.install_program(&survey).await?;
+        let (scope, mark) = (name.scope(&rights), name.key_mark());
         let mut public: BTreeMap<_, _> = Self::key_files(&survey)
             .await?
             .iter()
-            .flat_map(|file| keys::found(file, name))
+            .flat_map(|file| keys::found(file, &mark))
             .collect();
         public.retain(|token, _| kept.iter().any(|kept| kept.name == *token));
         public
             .extend(current.key().and_then(Key::public).map(|key| (issued.name.clone(), key.key)));
-        self.set_keys(&survey, name, &scope, &public).await?;
+        self.set_keys(&survey, &mark, &scope, &public).await?;
 
         let secrets = match (current, made) {
             (Current::Elsewhere(_), _) => {
@@ -188,7 +182,7 @@ impl Administrator<'_> {
         let retired = self.retire(wish, older, &issued);
         if !retired.is_empty() {
             public.retain(|token, _| retired.iter().all(|retired| retired.name != *token));
-            self.set_keys(&survey, name, &scope, &public).await?;
+            self.set_keys(&survey, &mark, &scope, &public).await?;
             self.apply(plan::revoke(&state, name, &retired)).await?;
         }
         Ok(Outcome { token: name.token(&issued.name), rights, has_secrets })
@@ -215,11 +209,7 @@ impl Administrator<'_> {
         if let Some(contradiction) = rights.contradiction(version.major()) {
             return Err(Error::Contradiction(contradiction));
         }
-        if let Some(pool) = &rights.pool
-            && state::pools(&self.node).await?.iter().all(|other| other.name.as_ref() != Some(pool))
-        {
-            return Err(Error::NoPool(pool.clone()));
-        }
+        self.check_pool(rights.pool.as_ref()).await?;
         for vmid in rights.templates.clone() {
             if self.node.guests(Some(vec![vmid])).await?.iter().any(|guest| guest.template) {
                 continue;

@@ -60,6 +60,19 @@ impl Survey {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
+    /// The node that was logged in to, with nothing about its certificate.
+    pub async fn first_contact(&self, ssh: Option<&Ssh>) -> Result<Contact, Error> {
+        let route = match ssh {
+            Some(ssh) => Some(ssh.route().await?),
+            None => None,
+        };
+        let approach = Approach { ssh, route, api: None, earlier: &[] };
+        let Some((member, Ok(node))) = self.members.first() else {
+            return Err(Error::Unreadable("the list of members".to_owned()));
+        };
+        approach.identify(member, true, &trust(node).await?)
+    }
+
     /// In the order of the earlier run, so that it makes no difference which node is logged in to.
     pub async fn contacts(&self, approach: &Approach<'_>) -> Result<Vec<Contact>, Error> {
         let members = self.members.iter().enumerate();
@@ -93,11 +106,7 @@ impl Approach<'_> {
             async { Ok(trust(node).await?) },
             state::get::<Vec<Certificate>>(node, &path, &[])
         )?;
-        let contact =
-            best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
-        let mut contact = contact.ok_or_else(|| {
-            Error::Unreadable(format!("the address and host key of {}", member.name))
-        })?;
+        let mut contact = self.identify(member, is_first, &trust)?;
 
         // The cluster's address for a node may be one that the user cannot reach, so an address
         // that was given before stays until that node is logged in to by another.
@@ -124,6 +133,19 @@ impl Approach<'_> {
             contact.certificate_name = Some(name);
         }
         Ok(Some(contact))
+    }
+
+    fn identify(
+        &self,
+        member: &Member,
+        is_first: bool,
+        trust: &protocol::Trust,
+    ) -> Result<Contact, Error> {
+        let contact =
+            best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
+        contact.ok_or_else(|| {
+            Error::Unreadable(format!("the address and host key of {}", member.name))
+        })
     }
 
     fn locate(&self, member: &Member, is_first: bool, host_key: HostKey) -> Option<Contact> {

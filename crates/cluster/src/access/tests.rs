@@ -187,7 +187,7 @@ fn only_the_holders_own_lines_are_edited_and_added_options_stay() {
     let file = format!("{}\r\n{old}\r\n", others.join("\r\n"));
     let wanted = BTreeMap::from([("k2-b".to_owned(), "ssh-ed25519 NEW".to_owned())]);
     assert_eq!(
-        keys::edit(&file, &ci(), &ci().scope(&"--read-only".parse().unwrap()), &wanted),
+        keys::edit(&file, &ci().key_mark(), &ci().scope(&"--read-only".parse().unwrap()), &wanted),
         keys::Edit {
             remove: vec![old],
             add: vec![line("from=\"192.0.2.1\",", "ci --read-only", "NEW", "pvelink:ci:k2-b")]

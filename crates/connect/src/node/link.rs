@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use pvelink_model::NodeName;
 use pvelink_model::protocol::{Answer, Call, Reply, Request, encode};
 use tokio::io::AsyncWriteExt;
-use tokio::process::ChildStdin;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::start::Process;
+use super::start::{Input, Process};
 
 /// Dropping it ends the connection.
 pub(super) struct Link {
@@ -28,7 +27,7 @@ struct State {
 }
 
 impl Link {
-    pub fn new(mut process: Process, mut stdin: ChildStdin) -> Self {
+    pub fn new(mut process: Process, mut stdin: Input) -> Self {
         let (lines, mut outbox) = unbounded_channel::<String>();
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);

@@ -1,6 +1,7 @@
 //! The client of the node program.
 
 mod link;
+mod shell;
 mod start;
 
 use std::sync::Arc;
@@ -40,6 +41,15 @@ impl Node {
         interactive: bool,
     ) -> Result<Self, Error> {
         let (process, stdin, greeting) = Process::start(ssh, program, interactive).await?;
+        Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
+    }
+
+    /// Starts the program in the shell of the node that answers `api`, whose login is root's.
+    pub async fn start_in_shell(
+        api: &pvelink_api::Client,
+        program: Program,
+    ) -> Result<Self, Error> {
+        let (process, stdin, greeting) = Process::start_in_shell(api, program).await?;
         Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
     }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 use pvelink_model::bootstrap::{self, Line};
 use pvelink_model::protocol::{Greeting, MAX_LINE};
 use pvelink_model::text::excerpt;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::process::Child;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::shell;
 use crate::Error;
 use crate::ssh::{Said, Ssh, tool};
 
@@ -26,12 +27,15 @@ pub struct Program {
     pub sha256: &'static str,
 }
 
-/// The `ssh`, or on a node the shell, that the node program runs under.
+pub(super) type Input = Box<dyn AsyncWrite + Send + Unpin>;
+type Output = Box<dyn AsyncRead + Send + Sync + Unpin>;
+
+/// The `ssh` or the shell that the node program runs under.
 pub(super) struct Process {
-    child: Child,
-    stdout: BufReader<ChildStdout>,
+    /// With the task that reads its errors. `None` for a shell behind the API.
+    child: Option<(Child, JoinHandle<()>)>,
+    stdout: BufReader<Output>,
     said: Arc<Mutex<Said>>,
-    stderr: JoinHandle<()>,
 }
 
 impl Process {
@@ -39,7 +43,7 @@ impl Process {
         ssh: Option<&Ssh>,
         program: Program,
         interactive: bool,
-    ) -> Result<(Self, ChildStdin, Greeting), Error> {
+    ) -> Result<(Self, Input, Greeting), Error> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
         let mut command = tool("sh");
         command.args(["-c", &remote]);
@@ -50,8 +54,8 @@ impl Process {
             program: command.as_std().get_program().to_string_lossy().into(),
             cause: cause.to_string(),
         })?;
-        let mut stdin = child.stdin.take().expect("piped");
-        let stdout = BufReader::new(child.stdout.take().expect("piped"));
+        let mut stdin: Input = Box::new(child.stdin.take().expect("piped"));
+        let stdout = BufReader::<Output>::new(Box::new(child.stdout.take().expect("piped")));
         let mut errors = BufReader::new(child.stderr.take().expect("piped"));
         let said = Arc::<Mutex<Said>>::default();
         let noted = Arc::clone(&said);
@@ -60,19 +64,38 @@ impl Process {
                 noted.lock().expect("never poisoned").push(&String::from_utf8_lossy(&line));
             }
         });
-        let mut process = Self { child, stdout, said, stderr };
+        let mut process = Self { child: Some((child, stderr)), stdout, said };
         let greeting = process.await_greeting(&mut stdin, ssh, program, interactive).await?;
+        Ok((process, stdin, greeting))
+    }
+
+    /// pveproxy has no flow control, and hangs up when 640 KiB wait in it. The upload cannot bring
+    /// that about, since the kernel takes more than the whole program off its hands.
+    pub async fn start_in_shell(
+        api: &pvelink_api::Client,
+        program: Program,
+    ) -> Result<(Self, Input, Greeting), Error> {
+        let (screen, keyboard) = tokio::io::split(api.terminal().await?);
+        let (stdout, mut stdin): (Output, Input) = (Box::new(screen), Box::new(keyboard));
+        let mut process =
+            Self { child: None, stdout: BufReader::new(stdout), said: Arc::default() };
+        let command = bootstrap::command(program.sha256, program.bytes.len());
+        if !shell::run(&mut process, &mut stdin, &command).await {
+            return Err(Error::NoShell { said: process.last_words().await.to_string() });
+        }
+        let greeting = process.await_greeting(&mut stdin, None, program, false).await?;
         Ok((process, stdin, greeting))
     }
 
     async fn await_greeting(
         &mut self,
-        stdin: &mut ChildStdin,
+        stdin: &mut Input,
         ssh: Option<&Ssh>,
         program: Program,
         interactive: bool,
     ) -> Result<Greeting, Error> {
-        let place = ssh.map_or_else(|| "this machine".to_owned(), Ssh::place);
+        let without_ssh = if self.child.is_some() { "this machine" } else { "the API's node" };
+        let place = ssh.map_or_else(|| without_ssh.to_owned(), Ssh::place);
         let mut deadline = Instant::now() + if interactive { LONG_STEP } else { STEP };
         let mut in_sudo = false;
         loop {
@@ -119,8 +142,8 @@ impl Process {
         }
         let said = self.last_words().await;
         // 255 is ssh's own failure. Any other status is the remote command's.
-        let ssh_failed =
-            self.child.try_wait().ok().flatten().is_some_and(|status| status.code() == Some(255));
+        let status = self.child.as_mut().and_then(|(child, _)| child.try_wait().ok()?);
+        let ssh_failed = status.is_some_and(|status| status.code() == Some(255));
         Err(match ssh {
             Some(ssh) if ssh_failed => said.explain(ssh),
             _ if in_sudo => Error::Sudo {
@@ -147,8 +170,10 @@ impl Process {
     /// What was printed, once the process has had a moment to end.
     pub async fn last_words(&mut self) -> Said {
         // Bounded, since a proxy command may outlive ssh and keep the pipe open.
-        let ended = async { tokio::join!(self.child.wait(), &mut self.stderr) };
-        let _ = timeout(Duration::from_secs(1), ended).await;
+        if let Some((child, stderr)) = &mut self.child {
+            let ended = async { tokio::join!(child.wait(), stderr) };
+            let _ = timeout(Duration::from_secs(1), ended).await;
+        }
         self.said.lock().expect("never poisoned").clone()
     }
 }

@@ -11,6 +11,7 @@ pub mod power;
 pub mod resources;
 mod roles;
 pub mod sdn;
+pub mod shell;
 mod storage;
 mod tasks;
 mod tokens;
@@ -33,6 +34,7 @@ pub fn all(release: Release) -> Vec<Endpoint> {
         resources::endpoints(),
         roles::endpoints(),
         sdn::endpoints(),
+        shell::endpoints(),
         storage::endpoints(),
         tasks::endpoints(),
         tokens::endpoints(release),

@@ -3,6 +3,7 @@
 mod proxy;
 mod reply;
 mod request;
+mod terminal;
 mod upload;
 
 use std::io::{self, BufReader, Read, Write};
@@ -52,6 +53,9 @@ fn converse(cluster: &Arc<Cluster>, node: &str, socket: TcpStream) -> io::Result
         let is_up = || cluster.host.is_up(node);
         let reply = is_up().then(|| proxy::answer(cluster, node, &request, &mut stream)).flatten();
         let Some(reply) = reply.filter(|_| is_up()) else { return Ok(()) };
+        if reply.status == 200 && terminal::is_asked_for(&request) {
+            return terminal::serve(cluster, &request, stream.into_inner());
+        }
         let stays = reply.status < 400 && request.keeps_alive() && served < REQUESTS_PER_CONNECTION;
         stream.get_mut().write_all(&reply.encode(&request, stays)?)?;
         if !stays {

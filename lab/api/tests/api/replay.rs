@@ -31,7 +31,7 @@ const LEFT_OUT: [(&str, &str); 13] = [
 ];
 
 /// The stand-in's endpoints of which there is no recording.
-const UNRECORDED: [&str; 15] = [
+const UNRECORDED: &[&str] = &[
     "DELETE /cluster/ha/resources/{sid}",
     "GET /access/ticket",
     "GET /cluster/ha/resources",
@@ -39,6 +39,7 @@ const UNRECORDED: [&str; 15] = [
     "GET /cluster/sdn/vnets",
     "GET /cluster/sdn/zones",
     "GET /nodes/{node}/lxc/{vmid}/status/current",
+    "GET /nodes/{node}/vncwebsocket",
     "POST /access/groups",
     "POST /cluster/ha/resources",
     "POST /nodes/{node}/lxc/{vmid}/status/start",
@@ -145,6 +146,9 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
     // Another task stands in for the clone that these steps watched, and the SDN's MAC was random.
     let loose: &[&str] = if step.starts_with("task.") {
         &["id", "t", "total", "type"]
+    } else if step.starts_with("termproxy.") {
+        // Which ports are free depends on the time between the steps.
+        &["port"]
     } else if step.starts_with("sdn.") {
         &["mac"]
     } else {

@@ -1,0 +1,119 @@
+//! `pvelink setup --web-shell`: from nothing but root@pam's password to a login at the API.
+
+use std::io;
+
+use anyhow::{Context, bail};
+use pvelink_api::http::{Obstacle, Server, Transport};
+use pvelink_api::{ApiUrl, Client, Credentials, Error, Trust, Untrusted, UserId};
+use pvelink_connect::ssh::{Ssh, Target};
+use pvelink_connect::{Field, Flags, Values, read_ca};
+
+use crate::Usage;
+
+/// The API, and the SSH login that the new key will use.
+pub struct Place {
+    pub url: ApiUrl,
+    pub ssh: Ssh,
+}
+
+impl Place {
+    /// Each follows from the other where only one is given.
+    pub async fn find(flags: &Flags, variables: &Values) -> anyhow::Result<Self> {
+        let login = |target: Target| {
+            let mut ssh = Ssh::new(target);
+            let from_variable = variables.text(Field::SSH_CONFIG).map(Into::into);
+            ssh.config = flags.ssh_config.clone().or(from_variable);
+            ssh
+        };
+        let ssh = flags.ssh.clone().map(login);
+        let url = match (&flags.api, &ssh) {
+            (Some(url), _) => url.clone(),
+            (None, Some(ssh)) => ApiUrl::of_host(&ssh.route().await?.host)?,
+            (None, None) => variables.get(Field::URL)?.ok_or_else(|| {
+                Usage(
+                    "no node to log in to\nfix: name one, as in `pvelink setup pve --web-shell`"
+                        .into(),
+                )
+            })?,
+        };
+        let at_api = || format!("root@{}", url.origin().host()).parse().map(login);
+        Ok(Self { ssh: ssh.map_or_else(at_api, Ok)?, url })
+    }
+
+    /// The password is not asked for, let alone sent, before the certificate is trusted.
+    pub async fn log_in(&self, flags: &Flags, variables: &Values) -> anyhow::Result<Client> {
+        let server = self.server(flags, variables).await?;
+        let password = match root_password(variables) {
+            Some(password) => password.to_owned(),
+            None if flags.interactive => rpassword::prompt_password("The password of root@pam: ")?,
+            None => bail!(Usage(
+                "the password of root@pam is asked for only on a terminal\nfix: set PM_USER to root@pam, and PM_PASS".into()
+            )),
+        };
+        let mut code = variables.text(Field::OTP).map(str::to_owned);
+        loop {
+            let (password, otp) = (password.as_str().into(), code.as_deref().map(Into::into));
+            let credentials = Credentials::Password { user: UserId::root(), password, otp };
+            let api = Client::new(vec![server.clone()], credentials);
+            match api.version().await {
+                Ok(_) => return Ok(api),
+                Err(Error::SecondFactorNeeded(_)) if flags.interactive => {
+                    code = Some(ask("The code of its second factor: ")?);
+                }
+                Err(Error::NotAccepted(_)) => bail!(
+                    "Proxmox does not accept that password of root@pam\nfix: give the one that opens {}",
+                    self.url.origin()
+                ),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    async fn server(&self, flags: &Flags, variables: &Values) -> anyhow::Result<Server> {
+        let pinned = flags.fingerprint.or(variables.get(Field::FINGERPRINT)?);
+        let ca = match &flags.ca {
+            Some(path) => Some(read_ca(path).map_err(|why| Usage(format!("--ca: {why}")))?),
+            None => variables.ca()?,
+        };
+        let trust = match (pinned, ca) {
+            (Some(fingerprint), _) => Trust::Fingerprint(fingerprint),
+            (None, Some(ca)) => Trust::Ca { ca, name: None },
+            (None, None) => Trust::System { name: None },
+        };
+        let trusting = |trust| Server { origin: self.url.origin().clone(), trust: vec![trust] };
+        let server = trusting(trust);
+        let Err(obstacles) = Transport::new(vec![server.clone()], None).reach().await else {
+            return Ok(server);
+        };
+        let [(origin, Obstacle::Certificate(Untrusted { why, fingerprint }))] = &obstacles.0[..]
+        else {
+            return Err(Error::Unreachable(obstacles).into());
+        };
+        let shown = format!(
+            "the certificate of {origin} {why}\nIts SHA-256 fingerprint is {fingerprint}\n\
+             Compare that with `pvenode cert info` on the node's console."
+        );
+        if pinned.is_some() || !flags.interactive {
+            bail!("{shown}\nfix: if they are the same, give that fingerprint to --fingerprint");
+        }
+        crate::terminal::warn(&shown);
+        let answer = ask("Are they the same? [y/N] ")?.to_lowercase();
+        if !["y", "yes"].contains(&answer.as_str()) {
+            bail!("the certificate was not confirmed, and nothing was sent");
+        }
+        Ok(trusting(Trust::Fingerprint(*fingerprint)))
+    }
+}
+
+/// Another user's password is not tried for root.
+pub fn root_password(variables: &Values) -> Option<&str> {
+    let is_root = |user: &str| user.parse::<UserId>().is_ok_and(|user| user.is_root());
+    variables.text(Field::PASSWORD).filter(|_| variables.text(Field::USER).is_none_or(is_root))
+}
+
+fn ask(question: &str) -> anyhow::Result<String> {
+    eprint!("{question}");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(answer.trim().to_owned())
+}
