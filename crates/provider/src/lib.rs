@@ -8,6 +8,7 @@
 mod access;
 mod addresses;
 mod context;
+mod dialect;
 pub mod install;
 mod journal;
 mod settings;
@@ -26,7 +27,7 @@ pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
     access::add_resources(Plugin::new(settings::ProviderBlock(context.clone())), &context)
         .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
-        .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone()))
+        .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone(), dialect::Dialect::pinned()))
         .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
         // For projects in which `proxmox` is another provider.
         .data_source("pvelink_addresses", addresses::Addresses(context))

@@ -9,10 +9,12 @@ mod examples;
 mod faults;
 mod mistakes;
 mod nodes;
+mod older;
 mod random;
 mod report;
 pub mod story;
 mod switches;
+pub mod telmate;
 
 pub use self::report::Report;
 pub use self::story::{KEY, api, hcl, writes};

@@ -74,8 +74,9 @@ impl Step {
 
 /// Plans all but the choice of node. `before` is absent for a VM that has just been made.
 pub fn plan(wanted: &Spec, before: Option<&Spec>, vm: &Vm) -> Result<Plan, Error> {
+    let placed = place_cloud_init(wanted, before, vm);
     let mut draft = Draft {
-        wanted,
+        wanted: placed.as_ref().unwrap_or(wanted),
         before,
         vm,
         emptied: Keys::new(),
@@ -88,6 +89,20 @@ pub fn plan(wanted: &Spec, before: Option<&Spec>, vm: &Vm) -> Result<Plan, Error
     draft.tell_of_moves();
     draft.cloud_init();
     draft.order()
+}
+
+/// `wanted`, with a slot for its `cloud_init` if that is new: the drive's own, or an empty one.
+fn place_cloud_init(wanted: &Spec, before: Option<&Spec>, vm: &Vm) -> Option<Spec> {
+    let is_new = before.is_none_or(|before| before.cloud_init != wanted.cloud_init);
+    let has_slot = wanted.drives.values().any(|drive| matches!(drive, Drive::CloudInit(_)));
+    let storage = wanted.cloud_init.clone().filter(|_| is_new && !has_slot)?;
+    let own = vm.drives().filter(|(_, it)| it.medium == Medium::CloudInit).map(|(slot, _)| slot);
+    let usual = ["ide2", "ide3", "ide1", "ide0", "sata5"].into_iter();
+    let empty = usual.filter(|key| vm.get(key).is_none()).filter_map(|key| key.parse().ok());
+    let slot = own.chain(empty).find(|slot| !wanted.drives.contains_key(slot))?;
+    let mut placed = wanted.clone();
+    placed.drives.insert(slot, Drive::CloudInit(storage));
+    Some(placed)
 }
 
 struct Draft<'a> {

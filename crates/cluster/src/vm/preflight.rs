@@ -145,6 +145,12 @@ impl Vms {
         if let Some(storage) = spec.storage.as_ref().filter(|_| spec.storage != before.storage) {
             self.check_storage(node, storage, "images", Subject::Storage, age).await?;
         }
+        if let Some(storage) =
+            spec.cloud_init.as_ref().filter(|_| spec.cloud_init != before.cloud_init)
+        {
+            let subject = Subject::Key("cloudinit".to_owned(), "storage");
+            self.check_storage(node, storage, "images", subject, age).await?;
+        }
         for (slot, drive) in &spec.drives {
             let subject = |part| Subject::Key(slot.to_string(), part);
             if before.drives.get(slot) == Some(drive) {

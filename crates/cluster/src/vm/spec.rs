@@ -16,6 +16,8 @@ pub struct Spec {
     pub drives: BTreeMap<Slot, Drive>,
     /// Where the disks go that `drives` does not name.
     pub storage: Option<StorageId>,
+    /// Where the cloud-init drive is, in whichever slot, unless `drives` has one.
+    pub cloud_init: Option<StorageId>,
     /// The nodes that it may be on. Empty means any.
     pub nodes: Vec<NodeName>,
     pub pool: Option<PoolName>,

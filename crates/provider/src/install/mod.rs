@@ -28,8 +28,9 @@ const HOSTS: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
 const RELEASES: [&str; 1] = ["0.1.0"];
 
 /// Our releases, and those of Telmate's that a configuration may be pinned to.
-fn versions() -> impl Iterator<Item = String> {
-    RELEASES.map(str::to_owned).into_iter().chain((1..=9).map(|rc| format!("3.0.2-rc{rc:02}")))
+pub fn versions() -> impl Iterator<Item = String> {
+    let telmates = crate::dialect::releases().map(|(version, _)| version);
+    RELEASES.map(str::to_owned).into_iter().chain(telmates)
 }
 
 #[derive(Debug, thiserror::Error)]

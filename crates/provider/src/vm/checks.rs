@@ -61,6 +61,10 @@ pub fn slot(text: &str) -> Verdict {
     expect(text.parse().is_ok_and(|slot: Slot| !slot.is_firmware()), text, "a drive's slot")
 }
 
+pub fn slot_or_number(text: &str) -> Verdict {
+    if text.parse::<u32>().is_ok() { Ok(()) } else { slot(text) }
+}
+
 pub fn duration(text: &str) -> Verdict {
     expect(humantime::parse_duration(text).is_ok(), text, "a duration, such as 90s or 1h30m")
 }

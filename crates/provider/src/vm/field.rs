@@ -23,6 +23,11 @@ pub enum Codec {
     Flag,
     /// True is this word, and false is none.
     Word(&'static str),
+    /// A string that spells a boolean in any of Telmate's ways. Its `0` asks for nothing.
+    Switch {
+        on: &'static str,
+        off: &'static str,
+    },
     /// Never sent to Proxmox as it is.
     Other(Type),
 }
@@ -54,6 +59,10 @@ pub enum Trait {
     OfVolume,
     /// A refresh reads it from the state, so it has to be stored even after an import.
     GuidesRefresh,
+    /// It applies only to a `disk` whose slot is a number.
+    Numbered,
+    /// It applies only to a `disk` whose slot is a name.
+    Named,
 }
 
 /// Says what is wrong with a value that is known and not blank.
@@ -166,6 +175,11 @@ impl Field {
         self
     }
 
+    pub fn without(mut self, feature: Trait) -> Self {
+        self.traits.retain(|it| *it != feature);
+        self
+    }
+
     pub fn has(&self, feature: Trait) -> bool {
         self.traits.contains(&feature)
     }
@@ -188,6 +202,11 @@ impl Field {
         match (&self.codec, value) {
             (_, Value::Unknown) => "(unknown)".to_owned(),
             (Codec::TextOr(none), Value::String(text)) if text == none => String::new(),
+            (Codec::Switch { on, off }, Value::String(text)) => match &**text {
+                "true" | "1" | "on" => (*on).to_owned(),
+                "false" | "ignore" => (*off).to_owned(),
+                _ => String::new(),
+            },
             (_, Value::String(text)) => text.clone(),
             (Codec::Count | Codec::Rate, Value::Number(number)) if *number <= 0.0 => String::new(),
             (Codec::Signed, Value::Number(number)) if *number < 0.0 => String::new(),
@@ -210,13 +229,14 @@ impl Field {
                 number.unwrap_or_else(|| u8::from(is_on(text)).into()).into()
             }
             Codec::Flag => is_on(text).into(),
+            Codec::Switch { .. } => is_on(text).to_string().into(),
             Codec::Word(word) => (text == *word).into(),
         }
     }
 
     fn attribute(&self) -> Attribute {
         let kind = match &self.codec {
-            Codec::Text | Codec::TextOr(_) | Codec::Mac => Type::String,
+            Codec::Text | Codec::TextOr(_) | Codec::Mac | Codec::Switch { .. } => Type::String,
             Codec::Int | Codec::Count | Codec::Signed | Codec::Rate => Type::Number,
             Codec::Flag | Codec::Word(_) => Type::Bool,
             Codec::Other(kind) => kind.clone(),
@@ -281,6 +301,7 @@ pub enum Key {
     ById(&'static str),
     /// This prefix, and the block's place in its list.
     ByPosition(&'static str),
+    /// The block's `slot`, after its `type` if the slot is a number.
     BySlot,
 }
 
@@ -329,13 +350,20 @@ pub fn group(name: impl Into<String>, about: &'static str) -> Group {
 }
 
 impl Group {
+    /// Adds `fields`, each in place of any other of its name.
     pub fn fields(mut self, fields: impl IntoIterator<Item = Field>) -> Self {
-        self.fields.extend(fields);
+        for field in fields {
+            self.fields.retain(|it| it.name != field.name);
+            self.fields.push(field);
+        }
         self
     }
 
     pub fn groups(mut self, groups: impl IntoIterator<Item = Self>) -> Self {
-        self.groups.extend(groups);
+        for group in groups {
+            self.groups.retain(|it| it.name != group.name);
+            self.groups.push(group);
+        }
         self
     }
 

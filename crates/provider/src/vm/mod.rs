@@ -2,30 +2,37 @@
 //!
 //! [`table`] says what each attribute is. [`spec`] and [`refresh`] map between Terraform's values
 //! and `pvelink_cluster::vm` by it, and [`plan`] decides what a configuration changes.
+//! The older dialect is a second table, and [`older`] spells out what it leaves unsaid.
 
 mod addresses;
 mod checks;
 mod field;
+mod imported;
+mod older;
 mod plan;
 mod refresh;
 mod spec;
 mod table;
+mod upgrade;
 mod validate;
 mod walk;
 
+use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use pvelink_cluster::vm::{
     Error, Found, Identity, Notice, Progress, Proof, Spec, Subject, Vm, Vms,
 };
+use pvelink_model::text::listed;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 use tokio::time::timeout;
 
 use crate::Context;
+use crate::dialect::Dialect;
 use crate::journal::{Journal, Note};
 use addresses::Search;
-use plan::Imported;
+use imported::Imported;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// How long a creation that has failed or been interrupted may take to tidy up.
@@ -33,18 +40,28 @@ const TIDYING: Duration = Duration::from_secs(3);
 
 pub struct VmQemu {
     context: Context,
+    dialect: Dialect,
     vms: OnceLock<Vms>,
 }
 
 impl Resource for VmQemu {
     fn schema(&self) -> Block {
-        table::VM.block()
+        if self.dialect == Dialect::Current {
+            table::VM.block()
+        } else {
+            table::older::OLDER.block()
+        }
     }
 
     fn validate(&self, config: &Value, call: &Call) {
-        for finding in validate::validate(config) {
+        let config = older::spell_out(self.dialect, config, &Value::Null, &Imported::default());
+        for finding in validate::validate(&config) {
             call.report(finding);
         }
+    }
+
+    fn upgrade(&self, stored: Value) -> Result<Value, Diagnostic> {
+        Ok(upgrade::upgrade(self.dialect, stored))
     }
 
     async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
@@ -59,7 +76,8 @@ impl Resource for VmQemu {
             let vmid = identity.path.vmid;
             return Err(Diagnostic::error(format!("there is no VM {vmid}\nfix: check the id")));
         };
-        Ok(State { value: refresh::import(&vm), private: Imported::fresh().write() })
+        let value = upgrade::upgrade(self.dialect, refresh::import(&vm));
+        Ok(State { value, private: Imported::fresh().write() })
     }
 
     async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic> {
@@ -93,11 +111,21 @@ impl Resource for VmQemu {
     }
 
     async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic> {
-        let Change { prior, config, private, .. } = &change;
-        let plan::Planned { value, replace, imported } =
-            plan::plan(config, prior, &Imported::read(private));
-        if self.context.is_known() && replace.is_empty() && value != *prior {
-            self.preview(&change, &value, &imported, call).await?;
+        let Change { prior, config: given, private, .. } = &change;
+        let stored = Imported::read(prior, private);
+        let config = &older::spell_out(self.dialect, given, prior, &stored);
+        let plan::Planned { mut value, replace, imported } = plan::plan(config, prior, &stored);
+        if replace.is_empty() {
+            if value != *prior {
+                older::check_positions(given, config, prior)?;
+                if self.context.is_known() {
+                    self.preview(config, prior, &value, &imported, call).await?;
+                }
+            }
+            if walk::has_known_shape(config) {
+                tell(call, &value, left_alone(&stored.left_alone(config, prior)));
+            }
+            value = plan::allow_for_unknowns(value, config, prior, &stored);
         }
         Ok(Plan { state: State { value, private: imported.write() }, replace })
     }
@@ -114,8 +142,8 @@ impl Resource for VmQemu {
 }
 
 impl VmQemu {
-    pub fn new(context: Context) -> Self {
-        Self { context, vms: OnceLock::new() }
+    pub fn new(context: Context, dialect: Dialect) -> Self {
+        Self { context, dialect, vms: OnceLock::new() }
     }
 
     fn vms(&self) -> Result<&Vms, Diagnostic> {
@@ -130,7 +158,8 @@ impl VmQemu {
     /// Says what applying `planned` would do to the VM, and refuses what cannot be done.
     async fn preview(
         &self,
-        Change { prior, config, .. }: &Change,
+        config: &Value,
+        prior: &Value,
         planned: &Value,
         imported: &Imported,
         call: &Call,
@@ -202,7 +231,7 @@ impl VmQemu {
     /// Creates or updates. Whatever happens, the result is a state that holds the VM if it exists.
     async fn change(&self, change: &Change, call: &Call) -> Value {
         let Change { prior, planned, private, .. } = change;
-        let (wanted, before) = Imported::read(private).specs(planned, prior);
+        let (wanted, before) = Imported::read(prior, private).specs(planned, prior);
         let is_new = prior.is_null();
         let note = is_new.then(|| Journal::of_project().open(&change.config)).flatten();
         let mut begun = note.as_ref().and_then(Note::read);
@@ -342,12 +371,23 @@ fn remember(state: &mut Value, identity: &Identity) {
 }
 
 /// Terraform shows only one of the warnings that start alike, so each starts with its VM.
-fn tell(call: &Call, planned: &Value, notices: Vec<Notice>) {
+fn tell(call: &Call, planned: &Value, notices: impl IntoIterator<Item: Display>) {
     let vmid = planned["vmid"].as_i64().map(|vmid| format!("VM {vmid}"));
     let label = spec::parsed(&planned["name"]).or(vmid).unwrap_or_else(|| "new VM".to_owned());
     for notice in notices {
         call.report(Diagnostic::warning(format!("{label}: {notice}")));
     }
+}
+
+fn left_alone(devices: &[String]) -> Option<String> {
+    (!devices.is_empty()).then(|| {
+        format!(
+            "Telmate's state has {}, and the configuration does not\n\
+         What may have come from a template is left on the VM.\n\
+         fix: to keep it, declare it; else remove it in Proxmox",
+            listed(devices)
+        )
+    })
 }
 
 fn pointed(error: &Error, planned: &Value) -> Diagnostic {

@@ -1,79 +1,18 @@
 //! From a configuration and a state to the planned state. It needs no cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use pvelink_cluster::vm::setting::Wish;
-use pvelink_cluster::vm::{Reboot, Spec};
+use pvelink_cluster::vm::setting::{Wish, satisfies};
+use pvelink_cluster::vm::{Drive, Reboot, Spec};
 use pvelink_tfplugin::{Path, Value};
 
 use super::addresses::ADDRESSES;
 use super::field::{Field, Kind, Trait, Unset, is_zero};
+use super::imported::{Imported, MIGRATED_FROM};
 use super::refresh::{means, place};
-use super::spec::{declares, identity, spec};
-use super::table::VM;
-use super::walk::{Item, Target, attributes, items, rewrite};
-
-/// What the configuration of an imported VM has named so far. The rest of its state was found, not
-/// declared, so leaving it out of the configuration changes nothing. It is the private state.
-#[derive(Clone, Default)]
-pub struct Imported(Option<BTreeSet<String>>);
-
-impl Imported {
-    const HEADING: &str = "imported";
-
-    pub fn fresh() -> Self {
-        Self(Some(BTreeSet::new()))
-    }
-
-    pub fn read(private: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(private);
-        let mut words = text.split(' ');
-        Self((words.next() == Some(Self::HEADING)).then(|| words.map(str::to_owned).collect()))
-    }
-
-    pub fn write(&self) -> Vec<u8> {
-        let add = |text: String, word: &String| format!("{text} {word}");
-        let text = self.0.as_ref().map(|named| named.iter().fold(Self::HEADING.to_owned(), add));
-        text.unwrap_or_default().into_bytes()
-    }
-
-    fn is_found(&self, key: &str, part: Option<&str>) -> bool {
-        let name = part.map_or_else(|| key.to_owned(), |part| format!("{key}.{part}"));
-        self.0.as_ref().is_some_and(|named| !named.contains(&name))
-    }
-
-    fn with(mut self, config: &Value) -> Self {
-        let Some(named) = &mut self.0 else { return self };
-        for item in items(config) {
-            named.extend(item.device.as_ref().map(|(key, _)| key.clone()));
-            for (_, (key, part)) in item.mapped().filter(|(f, _)| !f.is_unset(item.get(f))) {
-                let part = if key == "cpu" && part != "cputype" { "flags" } else { part };
-                named.extend([format!("{key}.{part}"), key]);
-            }
-        }
-        self
-    }
-
-    /// What is wanted, and what was declared before.
-    pub fn specs(&self, planned: &Value, prior: &Value) -> (Spec, Spec) {
-        let (mut wanted, mut before) = (spec(planned), spec(prior));
-        let counts = |key: &str| wanted.declares(key) || !self.is_found(key, None);
-        before.settings.retain(|key, _| counts(key));
-        before.drives.retain(|slot, _| counts(&slot.to_string()));
-        // A part that was declared, and no longer is, goes back to its default.
-        for (key, wish) in &mut wanted.settings {
-            if let (Wish::Parts(now), Some(Wish::Parts(then))) = (wish, before.settings.get(key)) {
-                let is_dropped = |part: &&String| {
-                    !matches!(&***part, "macaddr" | "uuid") && !self.is_found(key, Some(part))
-                };
-                for part in then.keys().filter(is_dropped) {
-                    now.entry(part.clone()).or_default();
-                }
-            }
-        }
-        (wanted, before)
-    }
-}
+use super::spec::{argument, declares, identity, spec};
+use super::table;
+use super::walk::{Item, Target, attributes, has_known_shape, items, rewrite};
 
 pub struct Planned {
     pub value: Value,
@@ -91,7 +30,8 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
         is_open || path.as_ref().is_some_and(|p| !nodes.is_empty() && !nodes.contains(&p.node));
     let mut planner = Planner { prior, stored, imported, migrates, replace: Vec::new() };
     let mut value = rewrite(config, &mut |item| Some(planner.block(item)));
-    for group in VM.groups.iter().filter(|group| group.is_kept) {
+    value.set(MIGRATED_FROM, prior[MIGRATED_FROM].clone());
+    for group in table::of(config).groups.iter().filter(|group| group.is_kept) {
         let name = group.name.as_str();
         if is_zero(&config[name]) {
             let is_found_later = prior.is_null() && name == "smbios";
@@ -103,7 +43,7 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
         return Planned { value, replace, imported: Imported::default() };
     };
 
-    let named = imported.clone().with(config);
+    let named = imported.clone().with(config, prior);
     let (wanted, before) = named.specs(&value, prior);
     let owes_reboot = !is_zero(&prior["reboot_required"]) && wanted.reboot == Reboot::Allowed;
     let is_known = config.is_wholly_known();
@@ -148,6 +88,53 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
     Planned { value, replace, imported: named }
 }
 
+/// `planned`, with all that depends on the unknown values of `config` unknown too.
+///
+/// Terraform plans again when it applies, and demands that what was known stays the same. If the
+/// values turn out as they are stored, that plan may be the state as it stands, in another form.
+pub fn allow_for_unknowns(
+    planned: Value,
+    config: &Value,
+    prior: &Value,
+    imported: &Imported,
+) -> Value {
+    fn blur(one: Value, other: &Value) -> Value {
+        match (one, other) {
+            (Value::Map(entries), Value::Map(_)) => {
+                Value::object(entries.into_iter().map(|(name, value)| {
+                    let value = blur(value, &other[&*name]);
+                    (name, value)
+                }))
+            }
+            (Value::List(items), Value::List(others)) if items.len() == others.len() => {
+                items.into_iter().zip(others).map(|(item, other)| blur(item, other)).collect()
+            }
+            (one, other) if one == *other => one,
+            _ => Value::Unknown,
+        }
+    }
+    if prior.is_null() || config.is_wholly_known() {
+        return planned;
+    }
+    let mut unchanged = config.clone();
+    for name in table::of(config).groups.iter().map(|group| group.name.as_str()) {
+        let alone = Value::object([(name, config[name].clone())]);
+        if !has_known_shape(&alone) {
+            unchanged.set(name, prior[name].clone());
+        }
+    }
+    let stored = Stored::new(prior);
+    let unchanged = rewrite(&unchanged, &mut |item| {
+        Some(attributes(item, |field| match (item.get(field), item.target(field)) {
+            (given, _) if given.is_wholly_known() => given.clone(),
+            (_, Some(target)) => stored.get(field, &target).into(),
+            _ if item.is_root() => prior[&*field.name].clone(),
+            _ => Value::Null,
+        }))
+    });
+    blur(planned, &plan(&unchanged, prior, imported).value)
+}
+
 /// Whether the step from `before` to `wanted` asks anything of the VM.
 fn differs(wanted: &Spec, before: &Spec) -> bool {
     let follows = |key: &String, wish: &Wish| {
@@ -157,25 +144,46 @@ fn differs(wanted: &Spec, before: &Spec) -> bool {
     let mut dropped = before.settings.keys().filter(|key| !wanted.declares(key));
     !wanted.settings.iter().all(|(key, wish)| follows(key, wish))
         || !dropped.all(|key| follows(key, &nothing))
-        || (&wanted.drives, &wanted.pool, &wanted.ha) != (&before.drives, &before.pool, &before.ha)
-        || wanted.power != before.power
+        || !wanted.drives.keys().eq(before.drives.keys())
+        || !wanted.drives.values().zip(before.drives.values()).all(is_same_drive)
+        || (&wanted.pool, &wanted.ha, wanted.power) != (&before.pool, &before.ha, before.power)
+}
+
+/// The forms of a disk have different options, and different words for an option's default.
+fn is_same_drive(drives: (&Drive, &Drive)) -> bool {
+    let (now, then) = match drives {
+        (Drive::Disk(now), Drive::Disk(then))
+            if (&now.storage, now.size, &now.format)
+                == (&then.storage, then.size, &then.format) =>
+        {
+            (&now.options, &then.options)
+        }
+        (Drive::Passthrough { file, options }, Drive::Passthrough { file: was, options: had })
+            if file == was =>
+        {
+            (options, had)
+        }
+        (now, then) => return now == then,
+    };
+    now.iter()
+        .all(|(name, value)| satisfies("", name, value, then.get(name).map_or("", String::as_str)))
 }
 
 /// Whether the state must take up something that does not change the VM.
 fn needs_storing(config: &Value, planned: &Value, prior: &Value, imported: &Imported) -> bool {
-    let is_imported = imported.0.is_some();
-    let is_new = |field: &&Field| {
+    let is_new = |field: &Field| {
         let name = field.name.as_str();
-        let is_spared = is_imported && prior[name].is_null() && !field.has(Trait::GuidesRefresh)
-            || is_imported && name == "target_node"
-            || field.has(Trait::Replaces);
-        field.target.is_none() && planned[name] != prior[name] && !is_spared
+        let (now, then) = (argument(planned, name), argument(prior, name));
+        let is_spared = field.has(Trait::Replaces) || imported.need_not_store(field, &prior[name]);
+        field.target.is_none() && now != then && !(is_zero(now) && is_zero(then)) && !is_spared
     };
     // Expressions may refer to a block, so one that stands for another form has to be stored.
-    let mut blocks = VM.groups.iter().map(|group| group.name.as_str());
-    VM.fields.iter().any(|field| is_new(&field))
-        || !is_imported && planned["timeouts"] != prior["timeouts"]
-        || !is_imported && blocks.any(|name| !is_zero(&config[name]) && is_zero(&prior[name]))
+    let table = table::of(config);
+    let mut blocks = table.groups.iter().map(|group| group.name.as_str());
+    table.fields.iter().any(is_new)
+        || !imported.is_import() && planned["timeouts"] != prior["timeouts"]
+        || !imported.has_any_form()
+            && blocks.any(|name| !is_zero(&config[name]) && is_zero(&prior[name]))
 }
 
 /// The state by what it stands for, whatever form it has.
@@ -237,14 +245,15 @@ impl Planner<'_> {
                 None => None,
             };
             let given = item.get(field);
-            let is_found = target.as_ref().is_some_and(|(k, p)| self.imported.is_found(k, Some(p)));
+            let is_found = self.imported.keeps(field, target.as_ref());
             let planned = match (&target, &stored) {
                 (None, _) if field.target.is_some() && !given.is_unknown() => {
                     return idle(item, field, stored);
                 }
                 (Some(target), Some(stored)) if !field.is_unset(given) => {
                     let (wanted, found) = (field.encode(given), field.encode(stored));
-                    let is_same = declares(field, stored) && follows(target, &wanted, &found);
+                    let is_same = declares(field, stored) && follows(target, &wanted, &found)
+                        || self.imported.has_rate_of(target, &wanted, &found);
                     if is_same { stored.clone() } else { given.clone() }
                 }
                 _ if !field.is_unset(given) => given.clone(),
@@ -253,7 +262,7 @@ impl Planner<'_> {
             // Null is what an import leaves where it cannot know how the VM was made.
             let was_set = |stored: &Value| target.is_some() || !stored.is_null();
             if field.has(Trait::Replaces)
-                && !is_found
+                && !(is_found && self.imported.is_import())
                 && stored.is_some_and(|stored| was_set(&stored) && stored != planned)
             {
                 self.replace.push(item.path_of(&field.name));
@@ -277,6 +286,9 @@ fn follows(target: &Target, wanted: &str, stored: &str) -> bool {
 fn idle(item: &Item, field: &Field, stored: Option<Value>) -> Value {
     let is_open = ["slot", "type", "passthrough"].iter().any(|name| item.value[*name].is_unknown());
     match (item.get(field), &field.unset) {
+        (Value::Null, _) if field.yields_to.is_some_and(|it| item.value[it].is_unknown()) => {
+            Value::Unknown
+        }
         (Value::Null, _) if item.is_root() => stored.filter(is_zero).into(),
         // Terraform plans again once the device is known, and then only an unknown may differ.
         (Value::Null, _) if is_open || item.device.is_none() => Value::Unknown,

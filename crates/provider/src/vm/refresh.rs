@@ -22,6 +22,8 @@ fn observed(vm: &Vm, (key, part): &Target) -> String {
         return match *part {
             "@storage" => text(drive.storage().map(pvelink_model::StorageId::as_str)),
             "@iso" => text(Some(drive.file()).filter(|file| !matches!(*file, "none" | "cdrom"))),
+            "@volume" => drive.file().to_owned(),
+            "@file" => text(drive.file().split_once(':').map(|(_, name)| name)),
             "@host" => u8::from(drive.file() == "cdrom").to_string(),
             "@number" => number(volume.and_then(VolumeId::number)),
             "@base" => number(volume.and_then(VolumeId::base).map(|(_, number)| number)),

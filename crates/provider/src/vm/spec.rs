@@ -74,6 +74,7 @@ pub fn spec(value: &Value) -> Spec {
         }
     }
     spec.storage = parsed(&value["storage"]);
+    spec.cloud_init = parsed(&value["cloudinit_cdrom_storage"]);
     let nodes = value["target_nodes"].items().iter().chain([&value["target_node"]]);
     spec.nodes = nodes.filter_map(parsed).collect();
     spec.reboot = match value["automatic_reboot_severity"].as_str() {
@@ -116,6 +117,8 @@ fn wish(key: &str, mut parts: Parts) -> Wish {
 }
 
 fn drive(slot: Slot, kind: Kind, mut parts: Parts) -> Option<Drive> {
+    // These only report which volume it is.
+    parts.retain(|part, _| part != "@volume" && part != "@file");
     let mut take = |part: &str| parts.remove(part).filter(|text| !text.is_empty());
     Some(match kind {
         Kind::Disk => {

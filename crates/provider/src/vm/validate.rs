@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use pvelink_cluster::vm::setting::{boot_order, family};
-use pvelink_model::text::excerpt;
+use pvelink_model::{Slot, text::excerpt};
 use pvelink_tfplugin::{Diagnostic, Mode, Path, Value};
 
 use super::field::{Codec, Field, Kind, Rule, Unset, is_zero};
-use super::walk::{Item, items};
+use super::walk::{Item, items, slot_number};
 
 /// Top-level names of which only one may be set.
-const EXCLUSIVE: [&[&str]; 6] = [
+const EXCLUSIVE: [&[&str]; 7] = [
     &["clone", "clone_id", "pxe"],
+    &["clone", "iso"],
     &["disk", "disks"],
     &["hostpci", "pci", "pcis"],
     &["usb", "usbs"],
@@ -36,6 +37,9 @@ pub fn validate(config: &Value) -> Vec<Diagnostic> {
             found.error(item.path(), "a VM has only one cloud-init drive\nfix: remove one");
         }
         found.device(&item, key, *kind);
+    }
+    if keys.contains("ide2") && is_set(&config["iso"]) {
+        found.error("iso", "iso goes into ide2, which is declared too\nfix: use another slot");
     }
     found.resource(config);
     found.0
@@ -76,6 +80,8 @@ impl Findings {
         if let Some((key, _)) = item.device.as_ref().filter(|_| is_idle)
             && field.unset != Unset::Default(value.clone())
             && item.value.is_wholly_known()
+            // Telmate 2.9 demanded these of every drive.
+            && !(slot_number(item.value).is_some() && ["size", "storage", "volume", "file"].contains(&&**name))
         {
             let message =
                 format!("{name} does not apply to this kind of drive on {}", excerpt(key));
@@ -85,6 +91,16 @@ impl Findings {
 
     fn device(&mut self, item: &Item, key: &str, kind: Kind) {
         let value = item.value;
+        if item.group.field("media").is_some()
+            && slot_number(value).is_some()
+            && key.parse::<Slot>().is_err()
+        {
+            let message = format!(
+                "{} is not a slot\nfix: set type to ide, sata, scsi or virtio, and slot to a number that this bus has",
+                excerpt(key)
+            );
+            return self.error(item.path(), message);
+        }
         let is_sure = !value["type"].is_unknown() && !value["passthrough"].is_unknown();
         let needed: &[&str] = match kind {
             _ if item.group.field("slot").is_none() || !is_sure => &[],

@@ -3,8 +3,8 @@
 use pvelink_model::Slot;
 use pvelink_tfplugin::{Nesting, Path, Value};
 
-use super::field::{Field, Group, Key, Kind, is_zero};
-use super::table::VM;
+use super::field::{Field, Group, Key, Kind, Trait, is_zero};
+use super::table;
 
 /// A config key, and its part. An empty part is the whole key.
 pub type Target = (String, &'static str);
@@ -27,9 +27,15 @@ pub fn fits_bus(bus: &str, part: &str) -> bool {
     }
 }
 
+/// The `slot` of a `disk` block, if it is a number and not a name.
+pub fn slot_number(disk: &Value) -> Option<u32> {
+    let slot = &disk["slot"];
+    slot.as_str().map_or_else(|| slot.as_i64()?.try_into().ok(), |text| text.parse().ok())
+}
+
 impl<'a> Item<'a> {
     fn root(value: &'a Value) -> Self {
-        Self { group: &VM, value, path: Path::default(), device: None }
+        Self { group: table::of(value), value, path: Path::default(), device: None }
     }
 
     fn child(&self, group: &'static Group, index: usize, value: &'a Value) -> Self {
@@ -39,7 +45,10 @@ impl<'a> Item<'a> {
                 Key::Fixed(key) => key.clone(),
                 Key::ById(prefix) => format!("{prefix}{}", value["id"].as_i64()?),
                 Key::ByPosition(prefix) => format!("{prefix}{index}"),
-                Key::BySlot => value["slot"].as_str()?.to_owned(),
+                Key::BySlot => match slot_number(value) {
+                    Some(number) => format!("{}{number}", value["type"].as_str().unwrap_or("disk")),
+                    None => value["slot"].as_str()?.to_owned(),
+                },
             };
             Some((key, kind(value)?))
         });
@@ -81,7 +90,14 @@ impl<'a> Item<'a> {
     pub fn target(&self, field: &Field) -> Option<Target> {
         let (key, part) = field.target.as_ref().filter(|_| !self.is_overruled(field))?;
         if !key.is_empty() {
-            return Some((key.clone(), part));
+            // The older dialect's `cpu` may have options after the model.
+            let is_whole = field.name == "cpu"
+                && self.get(field).as_str().is_some_and(|it| it.contains([',', '=']));
+            return Some((key.clone(), if is_whole { "" } else { part }));
+        }
+        if field.has(if slot_number(self.value).is_some() { Trait::Named } else { Trait::Numbered })
+        {
+            return None;
         }
         let (key, kind) = self.device.as_ref()?;
         let fits = key.parse().is_ok_and(|slot: Slot| fits_bus(slot.bus(), part));

@@ -48,17 +48,21 @@ fn slot(bus: &'static str, index: u32) -> Group {
         .groups((bus != "virtio").then_some(cloud_init))
 }
 
+/// What a block of the list `disk` declares.
+pub fn kind(disk: &Value) -> Kind {
+    match disk["type"].as_str() {
+        Some("cdrom") => Kind::Cdrom,
+        Some("cloudinit") => Kind::CloudInit,
+        Some("ignore") => Kind::Ignored,
+        _ if disk["passthrough"] == Value::Bool(true) => Kind::Passthrough,
+        _ => Kind::Disk,
+    }
+}
+
 fn list() -> Group {
-    let kind = |disk: &Value| match disk["type"].as_str() {
-        Some("cdrom") => Some(Kind::Cdrom),
-        Some("cloudinit") => Some(Kind::CloudInit),
-        Some("ignore") => Some(Kind::Ignored),
-        _ if disk["passthrough"] == Value::Bool(true) => Some(Kind::Passthrough),
-        _ => Some(Kind::Disk),
-    };
     group("disk", "A drive: `disks` as a list, in any order.")
         .repeated(Nesting::List, 0)
-        .drive(Key::BySlot, kind)
+        .drive(Key::BySlot, |disk| Some(kind(disk)))
         .fields([
             field("slot", Text, "Such as `scsi0`.").required().check(checks::slot),
             field("type", Text, "What the slot holds.").default("disk").one_of(&[

@@ -6,6 +6,7 @@ use crate::vm::checks;
 use crate::vm::field::Codec::{Count, Flag, Int, Other, Text};
 use crate::vm::field::Trait::{GuidesRefresh, Replaces, Sensitive};
 use crate::vm::field::{Field, Group, field, group};
+use crate::vm::imported::MIGRATED_FROM;
 
 pub fn fields() -> impl Iterator<Item = Field> {
     [origin(), addresses(), results(), unused()].into_iter().flatten()
@@ -76,6 +77,11 @@ fn results() -> Vec<Field> {
         field("ssh_host", Text, "The IPv4 address, or else the IPv6 one."),
         field("ssh_port", Text, "`22`, if there is an address."),
         field("linked_vmid", Int, "The template that a linked clone rests on, or 0."),
+        field(
+            MIGRATED_FROM,
+            Text,
+            "`2.9`, `3.0.1` or `3.0.2`, if the state has come from that series of Telmate's.",
+        ),
         field("reboot_required", Flag, "Whether a change waits for a reboot."),
         field("unused_disk", Other(Type::list(Type::object(unused))), "Detached disks."),
     ];

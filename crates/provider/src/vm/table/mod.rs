@@ -4,8 +4,11 @@
 mod devices;
 mod drives;
 mod lifecycle;
+pub mod older;
 
 use std::sync::LazyLock;
+
+use pvelink_tfplugin::Value;
 
 use super::checks;
 use super::field::Codec::{Count, Flag, Int, Signed, Text};
@@ -23,6 +26,15 @@ pub static VM: LazyLock<Group> = LazyLock::new(|| {
         .groups(drives::groups())
         .groups(devices::groups())
 });
+
+/// Every value from Terraform has all of its schema's attributes, and so shows its dialect.
+pub fn is_older(value: &Value) -> bool {
+    value.entries().any(|(name, _)| name == "oncreate")
+}
+
+pub fn of(value: &Value) -> &'static Group {
+    if is_older(value) { &older::OLDER } else { &VM }
+}
 
 fn general() -> Vec<Field> {
     const HA_STATES: &[&str] = &["started", "stopped", "enabled", "disabled", "ignored"];

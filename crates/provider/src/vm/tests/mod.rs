@@ -1,5 +1,6 @@
 //! The mapping, with no cluster: what is planned, refreshed and refused.
 
+mod older;
 mod telmate;
 
 use pvelink_api::VmConfig;
@@ -7,7 +8,8 @@ use pvelink_cluster::vm::Vm;
 use pvelink_tfplugin::Value;
 use serde_json::json;
 
-use super::plan::{Imported, plan};
+use super::imported::Imported;
+use super::plan::plan;
 use super::table::VM;
 use super::{refresh, spec, validate};
 

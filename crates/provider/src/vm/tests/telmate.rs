@@ -106,7 +106,14 @@ fn the_schema_differs_from_the_shared_record_of_telmates_only_on_purpose() {
     let added: Vec<_> = found.keys().filter(|path| !expected.contains_key(*path)).collect();
     assert_eq!(
         added,
-        ["require_address", "storage", "strict_address", "wait_for_ipv6", "wait_for_port"]
+        [
+            "migrated_from",
+            "require_address",
+            "storage",
+            "strict_address",
+            "wait_for_ipv6",
+            "wait_for_port"
+        ]
     );
 
     let mut defaults = Vec::new();
