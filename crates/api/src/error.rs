@@ -123,7 +123,9 @@ impl Cause {
                 Self::LockTimeout
             }
             _ if says(" is locked (") => Self::Locked,
-            _ if says("file change by other user") => Self::Changed,
+            _ if says("file change by other user") || says("file changed by other user") => {
+                Self::Changed
+            }
             500 if says("does not exist") || says("no such ") => Self::Missing,
             _ => Self::Other,
         }

@@ -37,11 +37,11 @@ pub struct Ha {
     pub group: Option<String>,
 }
 
-fn with_some(call: Call, name: &str, value: Option<impl std::fmt::Display>) -> Call {
+pub(crate) fn with_some(call: Call, name: &str, value: Option<impl std::fmt::Display>) -> Call {
     value.into_iter().fold(call, |call, value| call.with(name, value))
 }
 
-fn with_keys(call: Call, keys: &Keys) -> Call {
+pub(crate) fn with_keys(call: Call, keys: &Keys) -> Call {
     keys.iter().fold(call, |call, (key, value)| call.with(key, value))
 }
 
@@ -70,7 +70,7 @@ impl VmPath {
         Self::writing(Call::put(self.path("/config")), &keys).idempotent()
     }
 
-    fn writing(call: Call, keys: &Keys) -> Call {
+    pub(crate) fn writing(call: Call, keys: &Keys) -> Call {
         let (deleted, set): (Keys, Keys) =
             keys.clone().into_iter().partition(|(_, value)| value.is_empty());
         let deleted = deleted.into_keys().reduce(|list, key| format!("{list},{key}"));
@@ -136,7 +136,12 @@ impl VmPath {
     }
 
     pub fn set_ha(&self, from: Option<&Ha>, to: Option<&Ha>) -> Call {
-        let (all, sid) = ("/cluster/ha/resources", format!("vm:{}", self.vmid));
+        self.set_ha_as("vm", from, to)
+    }
+
+    /// `kind` is `vm` or `ct`.
+    pub(crate) fn set_ha_as(&self, kind: &str, from: Option<&Ha>, to: Option<&Ha>) -> Call {
+        let (all, sid) = ("/cluster/ha/resources", format!("{kind}:{}", self.vmid));
         let Some(to) = to else { return Call::delete(format!("{all}/{sid}")) };
         let call = match from {
             None => Call::post(all).with("sid", sid),
@@ -152,6 +157,10 @@ impl VmPath {
 
 impl Client {
     pub async fn vm_config(&self, vm: &VmPath) -> Result<VmConfig, Error> {
+        self.config_below(&vm.path("")).await
+    }
+
+    pub(crate) async fn config_below(&self, guest: &str) -> Result<VmConfig, Error> {
         #[derive(Deserialize)]
         struct Row {
             key: String,
@@ -162,7 +171,7 @@ impl Client {
             #[serde(default, deserialize_with = "loose::flag")]
             delete: bool,
         }
-        let rows: Vec<Row> = self.call(Call::get(vm.path("/pending"))).await?;
+        let rows: Vec<Row> = self.call(Call::get(format!("{guest}/pending"))).await?;
         let mut config = VmConfig::default();
         for Row { key, value, pending, delete } in rows {
             if delete || pending.is_some() {
@@ -174,6 +183,10 @@ impl Client {
     }
 
     pub async fn vm_status(&self, vm: &VmPath) -> Result<VmStatus, Error> {
+        self.status_below(&vm.path("")).await
+    }
+
+    pub(crate) async fn status_below(&self, guest: &str) -> Result<VmStatus, Error> {
         #[derive(Default, Deserialize)]
         struct Service {
             #[serde(default, deserialize_with = "loose::flag")]
@@ -185,7 +198,7 @@ impl Client {
             #[serde(default)]
             ha: Service,
         }
-        let Reply { status, ha } = self.call(Call::get(vm.path("/status/current"))).await?;
+        let Reply { status, ha } = self.call(Call::get(format!("{guest}/status/current"))).await?;
         Ok(VmStatus { running: status == Status::Running, under_ha: ha.managed })
     }
 
@@ -207,7 +220,7 @@ impl Client {
         let rows: Vec<Row> = self.call(Call::get("/cluster/ha/resources")).await?;
         let entry = |Row { sid, state, group }| {
             let state = state.unwrap_or_else(|| "started".to_owned());
-            Some((sid.strip_prefix("vm:")?.parse().ok()?, Ha { state, group }))
+            Some((sid.split_once(':')?.1.parse().ok()?, Ha { state, group }))
         };
         Ok(rows.into_iter().filter_map(entry).collect())
     }

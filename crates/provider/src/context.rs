@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_cluster::addresses::Sources;
+use pvelink_cluster::vm::Vms;
 use pvelink_connect::{Nodes, Program, Settings};
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -17,6 +18,7 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     program: Program,
     configured: OnceLock<Configured>,
+    vms: OnceLock<Vms>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
     nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
     expected_snippets: Mutex<BTreeSet<String>>,
@@ -35,6 +37,7 @@ impl Context {
         Self(Arc::new(Shared {
             program,
             configured: OnceLock::new(),
+            vms: OnceLock::new(),
             nodes: OnceCell::new(),
             expected_snippets: Mutex::default(),
         }))
@@ -75,6 +78,12 @@ impl Context {
                  or set pm_api_url, pm_api_token_id and pm_api_token_secret",
             )
         })
+    }
+
+    /// One for all kinds of guest, so that they do not race for vmids.
+    pub fn vms(&self) -> Result<&Vms, Diagnostic> {
+        let (api, patience) = (self.api()?, self.task_timeout()?);
+        Ok(self.0.vms.get_or_init(|| Vms::new(api, patience)))
     }
 
     /// The nodes, logged in to at first use. `None` if there is no SSH login to use.

@@ -7,8 +7,10 @@
 
 mod access;
 mod addresses;
+mod container;
 mod context;
 mod dialect;
+mod ha_groups;
 pub mod install;
 mod journal;
 mod settings;
@@ -28,6 +30,8 @@ pub fn plugin(program: Program) -> Plugin {
     access::add_resources(Plugin::new(settings::ProviderBlock(context.clone())), &context)
         .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
         .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone(), dialect::Dialect::pinned()))
+        .resource("proxmox_lxc", container::Lxc(context.clone()))
+        .data_source("proxmox_ha_groups", ha_groups::HaGroups(context.clone()))
         .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
         // For projects in which `proxmox` is another provider.
         .data_source("pvelink_addresses", addresses::Addresses(context))

@@ -5,6 +5,7 @@ mod agents;
 mod arguments;
 mod changes;
 mod clones;
+mod containers;
 mod examples;
 mod faults;
 mod mistakes;

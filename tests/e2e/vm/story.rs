@@ -38,11 +38,12 @@ pub fn hcl(text: &str) -> String {
     text.replace("; ", "\n").replace("{ ", "{\n").replace(" }", "\n}") + "\n"
 }
 
-/// The node and the config file of every VM.
+/// The node and the config file of every VM and container.
 pub fn guests() -> BTreeMap<u64, (String, PathBuf)> {
     let mut guests = BTreeMap::new();
     for node in std::fs::read_dir("/run/lab/pve/nodes").unwrap().flatten() {
-        for file in node.path().join("qemu-server").read_dir().unwrap().flatten() {
+        let folders = ["qemu-server", "lxc"].map(|kind| node.path().join(kind).read_dir().unwrap());
+        for file in folders.into_iter().flatten().flatten() {
             let name = file.file_name().into_string().unwrap();
             if let Some(vmid) = name.strip_suffix(".conf") {
                 let node = node.file_name().into_string().unwrap();

@@ -102,7 +102,7 @@ impl Vms {
 }
 
 /// HA, even where it ignores the VM, and replication keep a VM from being destroyed.
-fn demands_purge(error: &pvelink_api::Error) -> bool {
+pub(super) fn demands_purge(error: &pvelink_api::Error) -> bool {
     let text = error.to_string();
     text.contains("purge parameter not set") || text.contains("is a replication job")
 }

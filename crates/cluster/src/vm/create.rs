@@ -26,7 +26,7 @@ pub(super) struct Claims {
     /// Vmids that were asked for by number.
     pub reserved: BTreeSet<Vmid>,
     /// Vmids that were tried.
-    used: BTreeSet<Vmid>,
+    pub used: BTreeSet<Vmid>,
     /// Bytes that new VMs will take on each node.
     pub memory: BTreeMap<NodeName, u64>,
     copies: BTreeMap<String, Arc<Semaphore>>,
@@ -35,6 +35,12 @@ pub(super) struct Claims {
 impl Vms {
     pub(super) fn claims(&self) -> MutexGuard<'_, Claims> {
         self.claims.lock().expect("never poisoned")
+    }
+
+    /// The queue of that name, in which `width` copies run at once.
+    pub(super) fn queue(&self, name: String, width: usize) -> Arc<Semaphore> {
+        let new_queue = || Arc::new(Semaphore::new(width));
+        Arc::clone(self.claims().copies.entry(name).or_insert_with(new_queue))
     }
 
     /// Makes a VM and brings it to `spec`, but for its description. That holds the mark until
@@ -177,8 +183,7 @@ impl Vms {
             _ if !is_template => (source.path.vmid.to_string(), 1),
             storage => (format!("{from}/{storage:?}"), COPIES_PER_STORAGE),
         };
-        let new_queue = || Arc::new(Semaphore::new(width));
-        let queue = Arc::clone(self.claims().copies.entry(queue).or_insert_with(new_queue));
+        let queue = self.queue(queue, width);
         let mut turn = if origin.linked { None } else { Some(queue.acquire().await) };
 
         let mut direct = options.clone();
@@ -277,7 +282,7 @@ impl Vms {
     }
 
     /// `nextid` reserves nothing, and gives every caller the same answer.
-    async fn claim_vmid(&self, origin: &Origin) -> Result<Vmid, Error> {
+    pub(super) async fn claim_vmid(&self, origin: &Origin) -> Result<Vmid, Error> {
         if let Some(vmid) = origin.vmid {
             self.claims().used.insert(vmid);
             return Ok(vmid);
@@ -297,9 +302,9 @@ impl Vms {
     }
 }
 
-fn is_bound_to_node(error: &pvelink_api::Error) -> bool {
+pub(super) fn is_bound_to_node(error: &pvelink_api::Error) -> bool {
     let pvelink_api::Error::Refused(refusal) = error else { return false };
-    ["VM uses local storage", "non-shared storage", "is not available on node"]
+    ["uses local storage", "non-shared storage", "is not available on node"]
         .iter()
         .any(|words| refusal.message.contains(words))
 }

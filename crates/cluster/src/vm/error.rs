@@ -8,6 +8,8 @@ use pvelink_model::{DiskSize, NodeName, Slot, StorageId, Vmid, text::listed};
 pub enum Error {
     #[error(transparent)]
     Api(#[from] pvelink_api::Error),
+    #[error(transparent)]
+    Container(#[from] super::container::Obstacle),
     #[error(
         "{slot} cannot shrink from {has} to {wanted}\nProxmox only grows disks. Nothing was changed.\n\
          fix: ask for {has} or more"

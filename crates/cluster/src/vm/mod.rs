@@ -4,6 +4,7 @@
 //! of its futures cancels it, and leaves at most a task of Proxmox running.
 
 mod apply;
+pub mod container;
 mod create;
 mod drive;
 mod error;

@@ -192,7 +192,7 @@ impl Vms {
         Ok(())
     }
 
-    async fn check_bridge(
+    pub(super) async fn check_bridge(
         &self,
         node: &NodeName,
         key: &str,
@@ -209,7 +209,7 @@ impl Vms {
         Err(self.missing(subject, &what, &right, &choice(bridges.iter())))
     }
 
-    async fn check_storage(
+    pub(super) async fn check_storage(
         &self,
         node: &NodeName,
         storage: &StorageId,

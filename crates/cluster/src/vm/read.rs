@@ -1,7 +1,7 @@
 //! Finding a VM again, and making sure that it is the same one.
 
 use pvelink_api::{Cause, VmPath};
-use pvelink_model::{GuestKind, Status};
+use pvelink_model::{GuestKind, Status, Vmid};
 
 use super::lists::Age;
 use super::{Error, Identity, Proof, Vm, Vms};
@@ -69,18 +69,28 @@ impl Vms {
         }
     }
 
+    /// What has a vmid that is in no list. Lists leave out what the login may not see.
+    pub(super) async fn unlisted(
+        &self,
+        vmid: Vmid,
+        age: Age,
+        is_new: bool,
+    ) -> Result<Found, Error> {
+        if age == Age::Recent || self.api.is_vmid_free(vmid).await? {
+            Ok(Found::Nothing)
+        } else if is_new {
+            // A clone joins its pool, and so comes into view, only when it ends.
+            Ok(Found::Unfinished)
+        } else {
+            Err(Error::Hidden(vmid, self.api.credentials().login().to_string()))
+        }
+    }
+
     async fn find(&self, identity: &Identity, with_ha: bool, age: Age) -> Result<Found, Error> {
         let vmid = identity.path.vmid;
         let resources = self.resources(age).await?;
         let Some(listed) = resources.iter().find(|listed| listed.guest.vmid == vmid) else {
-            // Lists leave out what the login may not see.
-            return match (age, &identity.proof) {
-                (Age::Recent, _) => Ok(Found::Nothing),
-                _ if self.api.is_vmid_free(vmid).await? => Ok(Found::Nothing),
-                // A clone joins its pool, and so comes into view, only when it ends.
-                (_, Proof::Mark(_)) => Ok(Found::Unfinished),
-                _ => Err(Error::Hidden(vmid, self.api.credentials().login().to_string())),
-            };
+            return self.unlisted(vmid, age, matches!(identity.proof, Proof::Mark(_))).await;
         };
         if listed.guest.kind != GuestKind::Qemu {
             return Ok(Found::Stranger);
@@ -107,6 +117,6 @@ impl Vms {
 }
 
 /// Whether a VM may have moved or gone since it was listed. A pool's token reads that as a refusal.
-fn has_left(error: &Error) -> bool {
+pub(super) fn has_left(error: &Error) -> bool {
     matches!(error, Error::Api(error) if matches!(error.cause(), Some(Cause::Missing | Cause::Denied)))
 }

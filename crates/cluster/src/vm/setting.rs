@@ -150,7 +150,7 @@ fn sorted<T: Ord + AsRef<str>>(words: impl Iterator<Item = T>) -> String {
 }
 
 /// Drops the separators and indentation that Proxmox would refuse or misread.
-fn tidy(key: &str, text: &str) -> String {
+pub(super) fn tidy(key: &str, text: &str) -> String {
     let spaced = |words: &mut dyn Iterator<Item = &str>| words.collect::<Vec<_>>().join(" ");
     match family(key) {
         "nameserver" | "searchdomain" => spaced(&mut words(text)),

@@ -24,10 +24,11 @@ pub const ADDRESSES: [&str; 4] =
 /// How long a guest that has moved to another network gets to give up its old address.
 const RENEWAL: Duration = Duration::from_secs(10);
 
-/// A search for one VM's addresses.
+/// A search for the addresses of one VM or container.
 pub struct Search<'a> {
     context: &'a Context,
     vm: &'a Vm,
+    kind: GuestKind,
     arguments: &'a Value,
     call: &'a Call,
     /// One answer of the agent serves both families.
@@ -51,7 +52,16 @@ pub fn store(value: &mut Value, [ipv4, ipv6]: [Option<IpAddr>; 2]) {
 
 impl<'a> Search<'a> {
     pub fn new(context: &'a Context, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
-        Self { context, vm, arguments, call, told: OnceCell::new() }
+        Self { context, vm, kind: GuestKind::Qemu, arguments, call, told: OnceCell::new() }
+    }
+
+    pub fn in_container(self) -> Self {
+        Self { kind: GuestKind::Lxc, ..self }
+    }
+
+    fn guest(&self) -> String {
+        let noun = if self.kind == GuestKind::Lxc { "container" } else { "VM" };
+        format!("{noun} {}", self.vm.path.vmid)
     }
 
     fn is_on(&self, name: &str) -> bool {
@@ -64,12 +74,15 @@ impl<'a> Search<'a> {
             || self.is_on(if ipv6 { "skip_ipv6" } else { "skip_ipv4" })
     }
 
-    /// What cloud-init is told for the first NIC, if Proxmox does the telling.
+    /// What cloud-init or a container is told for the first NIC, if Proxmox does the telling.
     fn ipconfig(&self, ipv6: bool) -> Option<String> {
         let vm = self.vm;
         let is_custom = parts("cicustom", vm.get("cicustom").unwrap_or("")).contains_key("network");
-        let text = vm.get("ipconfig0").filter(|_| vm.has_cloud_init() && !is_custom)?;
-        vm.get("net0")?;
+        let (nic, told) = (vm.get("net0")?, vm.get("ipconfig0"));
+        let text = match self.kind {
+            GuestKind::Qemu => told.filter(|_| vm.has_cloud_init() && !is_custom)?,
+            GuestKind::Lxc => nic,
+        };
         Some(parts("ipconfig0", text).remove(if ipv6 { "ip6" } else { "ip" }).unwrap_or_default())
     }
 
@@ -120,9 +133,14 @@ impl<'a> Search<'a> {
     /// The address in `prior`, if the first NIC has moved to another bridge or VLAN since.
     fn address_elsewhere(&self, prior: &Value, ipv6: bool) -> Option<IpAddr> {
         let key = self.config().nics.iter().find(|nic| nic.is_connected())?.id.to_string();
-        let (now, then) = (spec(self.arguments), spec(prior));
-        let differs = |part: &&str| now.part(&key, part) != then.part(&key, part);
-        let has_moved = then.declares(&key) && ["bridge", "tag"].iter().any(differs);
+        let has_moved = if self.kind == GuestKind::Lxc {
+            let (now, then) = (&self.arguments["network"][0], &prior["network"][0]);
+            !then.is_null() && ["bridge", "tag"].into_iter().any(|part| now[part] != then[part])
+        } else {
+            let (now, then) = (spec(self.arguments), spec(prior));
+            let differs = |part: &&str| now.part(&key, part) != then.part(&key, part);
+            then.declares(&key) && ["bridge", "tag"].iter().any(differs)
+        };
         parsed(&prior[ADDRESSES[usize::from(ipv6)]]).filter(|_| has_moved)
     }
 
@@ -138,9 +156,9 @@ impl<'a> Search<'a> {
             };
             if Instant::now() >= believed {
                 self.call.report(Diagnostic::warning(format!(
-                    "VM {} has kept the address {ip} on its new network\n\
+                    "{} has kept the address {ip} on its new network\n\
                      fix: if it belongs to the old one, renew the guest's lease or reboot it",
-                    self.vm.path.vmid
+                    self.guest()
                 )));
                 return answer;
             }
@@ -155,7 +173,7 @@ impl<'a> Search<'a> {
             (false, true) => "has no IPv6 address",
             (false, false) => "has no address",
         };
-        let message = format!("VM {} {what}\n{}", self.vm.path.vmid, reason(answer));
+        let message = format!("{} {what}\n{}", self.guest(), reason(answer));
         let is_required = self.is_on("require_address");
         self.call.report(if is_required {
             Diagnostic::error(message)
@@ -174,7 +192,7 @@ impl<'a> Search<'a> {
         if self.is_skipped(ipv6) {
             return None;
         }
-        let vmid = self.vm.path.vmid;
+        let guest = self.guest();
         let last: Option<IpAddr> = parsed(&self.arguments[ADDRESSES[usize::from(ipv6)]]);
         let configured = self.configured(ipv6);
         if configured.is_some() || last.is_none() && !self.is_wanted(ipv6) && !self.is_likely(ipv6)
@@ -196,9 +214,9 @@ impl<'a> Search<'a> {
             _ => None,
         };
         let message = match &why_gone {
-            Some(why) => format!("VM {vmid} no longer has the address {last}\n{why}"),
+            Some(why) => format!("{guest} no longer has the address {last}\n{why}"),
             None => {
-                format!("VM {vmid} keeps its last address, {last}, unchecked\n{}", reason(&answer))
+                format!("{guest} keeps its last address, {last}, unchecked\n{}", reason(&answer))
             }
         };
         self.call.report(Diagnostic::warning(message));
@@ -206,7 +224,7 @@ impl<'a> Search<'a> {
     }
 
     fn config(&self) -> GuestConfig {
-        GuestConfig::from_keys(GuestKind::Qemu, &self.vm.config.keys).unwrap_or_default()
+        GuestConfig::from_keys(self.kind, &self.vm.config.keys).unwrap_or_default()
     }
 
     fn is_connected(&self) -> bool {
@@ -227,7 +245,7 @@ impl<'a> Search<'a> {
                 Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable)
             );
         let Some(api) = self.agent().filter(|_| is_open || probed.is_err()) else { return probed };
-        let (kind, tags) = (GuestKind::Qemu, Vec::new());
+        let (kind, tags) = (self.kind, Vec::new());
         let guest = Guest { vmid, name: None, kind, node, tags, pool: None, template: false };
         let (config, question) = (self.config(), Question { ipv6: false, ..question });
         let mut told =
@@ -242,8 +260,9 @@ impl<'a> Search<'a> {
         Ok(told)
     }
 
+    /// Proxmox can look into a container itself.
     fn agent(&self) -> Option<Client> {
-        self.context.api().ok().filter(|_| self.config().agent)
+        self.context.api().ok().filter(|_| self.kind == GuestKind::Lxc || self.config().agent)
     }
 
     async fn search(

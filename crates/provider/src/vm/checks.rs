@@ -16,7 +16,7 @@ fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
     text.parse::<T>().map(drop).map_err(|error| error.to_string())
 }
 
-fn expect(is_valid: bool, text: &str, what: &str) -> Verdict {
+pub fn expect(is_valid: bool, text: &str, what: &str) -> Verdict {
     if is_valid { Ok(()) } else { Err(format!("'{}' is not {what}", excerpt(text))) }
 }
 

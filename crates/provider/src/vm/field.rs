@@ -275,7 +275,7 @@ impl Field {
             let _ = write!(text, " Not with `{sibling}`.");
         }
         if self.has(Trait::Replaces) {
-            text += " A change replaces the VM.";
+            text += " A change replaces the guest.";
         }
         let _ = match self.target.as_ref().map(|(key, part)| (key.as_str(), *part)) {
             Some((key, part)) if is_derived(key) || is_derived(part) => Ok(()),

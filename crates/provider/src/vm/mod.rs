@@ -4,21 +4,20 @@
 //! and `pvelink_cluster::vm` by it, and [`plan`] decides what a configuration changes.
 //! The older dialect is a second table, and [`older`] spells out what it leaves unsaid.
 
-mod addresses;
-mod checks;
-mod field;
+pub(crate) mod addresses;
+pub(crate) mod checks;
+pub(crate) mod field;
 mod imported;
 mod older;
 mod plan;
 mod refresh;
-mod spec;
-mod table;
+pub(crate) mod spec;
+pub(crate) mod table;
 mod upgrade;
-mod validate;
+pub(crate) mod validate;
 mod walk;
 
 use std::fmt::Display;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use pvelink_cluster::vm::{
@@ -36,12 +35,11 @@ use imported::Imported;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// How long a creation that has failed or been interrupted may take to tidy up.
-const TIDYING: Duration = Duration::from_secs(3);
+pub(crate) const TIDYING: Duration = Duration::from_secs(3);
 
 pub struct VmQemu {
     context: Context,
     dialect: Dialect,
-    vms: OnceLock<Vms>,
 }
 
 impl Resource for VmQemu {
@@ -143,12 +141,11 @@ impl Resource for VmQemu {
 
 impl VmQemu {
     pub fn new(context: Context, dialect: Dialect) -> Self {
-        Self { context, dialect, vms: OnceLock::new() }
+        Self { context, dialect }
     }
 
     fn vms(&self) -> Result<&Vms, Diagnostic> {
-        let (api, patience) = (self.context.api()?, self.context.task_timeout()?);
-        Ok(self.vms.get_or_init(|| Vms::new(api, patience)))
+        self.context.vms()
     }
 
     fn search<'a>(&'a self, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Search<'a> {
@@ -334,7 +331,7 @@ async fn create(
 }
 
 /// Runs `work` until it ends, its `timeouts` entry runs out, or Ctrl-C.
-async fn within<T>(
+pub(crate) async fn within<T>(
     value: &Value,
     operation: &str,
     call: &Call,

@@ -201,7 +201,7 @@ impl Findings {
 }
 
 /// `is_part` says that the value goes into a property string, where it must stay one part.
-fn fault(field: &Field, value: &Value, is_part: bool) -> Option<String> {
+pub fn fault(field: &Field, value: &Value, is_part: bool) -> Option<String> {
     let name = &field.name;
     let is_whole = matches!(field.codec, Codec::Int | Codec::Count | Codec::Signed);
     let text = match value {

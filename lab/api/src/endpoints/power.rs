@@ -12,6 +12,7 @@ use crate::files::user::ROOT;
 use crate::params::{boolean, count};
 use crate::slots::locked;
 use crate::tasks::Task;
+use crate::vm::container::Container;
 use crate::vm::{Vm, ha};
 
 pub fn endpoints() -> Vec<Endpoint> {
@@ -24,8 +25,11 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/start", start),
         Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/stop", stop).params([overrule]),
     ];
+    let shutdown = Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/shutdown", stop)
+        .params([count("timeout"), boolean("forceStop")]);
     let rule = Rule::Holds("/vms/{vmid}", &["VM.PowerMgmt"]);
-    endpoints.map(|endpoint| endpoint.rule(rule).params([boolean("skiplock")])).into()
+    let endpoints = endpoints.into_iter().map(|endpoint| endpoint.params([boolean("skiplock")]));
+    endpoints.chain([shutdown]).map(|endpoint| endpoint.rule(rule)).collect()
 }
 
 /// Runs `work` in a task that holds the guest's lock.
@@ -138,8 +142,8 @@ pub fn halt(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
 fn apply_pending(task: &Task, guest: &Guest, config: &mut Config) -> Result<()> {
     if guest.kind == Kind::Qemu {
         Vm::of(&task.cluster, guest).apply_pending(config)?;
-    } else if config.apply_pending() {
-        guest.write(&task.cluster.folder, config)?;
+    } else {
+        Container(Vm::of(&task.cluster, guest)).apply_pending(config)?;
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint { verify, ..endpoint.rule(Rule::Custom(may_clone)) }]
 }
 
-fn may_clone(call: &Call) -> Result<()> {
+pub(super) fn may_clone(call: &Call) -> Result<()> {
     call.require(&format!("/vms/{}", call.text("vmid")), &["VM.Clone"])?;
     let pool = call.get("pool").map(|pool| format!("/pool/{pool}"));
     let mut paths = pool.into_iter().chain([format!("/vms/{}", call.text("newid"))]);

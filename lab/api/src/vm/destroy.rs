@@ -32,27 +32,34 @@ fn destroy(call: &Call) -> Result<Value> {
     call.refuse_unless_root("skiplock")?;
     check(call)?;
     Ok(call.fork("qmdestroy", |call, task| {
-        let (vm, vmid) = (call.vm(), call.vm().vmid);
+        let vm = call.vm();
         let _lock = task.lock(&vm.lock_file())?;
         let config = check(call)?;
         call.check_lock(&config)?;
         free_disks(call, task, &config)?;
-        call.change_users(&format!("access permissions cleanup for VM {vmid} failed"), |users| {
-            users.acl.retain(|grant, _| grant.path != format!("/vms/{vmid}"));
-            for pool in users.pools.values_mut() {
-                pool.vms.remove(&vmid.to_string());
-            }
-            Ok(())
-        })?;
-        if call.is_set("purge") {
-            task.log(format!("purging VM {vmid} from related configurations.."));
-            ha::forget(&call.cluster, vmid)?;
-        }
+        forget(call, task, "VM")?;
         vm.remove()
     }))
 }
 
-fn free_disks(call: &Call, task: &Task, config: &Config) -> Result<()> {
+/// Takes a guest out of pools and ACLs, and on a purge out of HA.
+pub(super) fn forget(call: &Call, task: &Task, noun: &str) -> Result<()> {
+    let vmid = call.vm().vmid;
+    call.change_users(&format!("access permissions cleanup for VM {vmid} failed"), |users| {
+        users.acl.retain(|grant, _| grant.path != format!("/vms/{vmid}"));
+        for pool in users.pools.values_mut() {
+            pool.vms.remove(&vmid.to_string());
+        }
+        Ok(())
+    })?;
+    if call.is_set("purge") {
+        task.log(format!("purging {noun} {vmid} from related configurations.."));
+        ha::forget(&call.cluster, vmid)?;
+    }
+    Ok(())
+}
+
+pub(super) fn free_disks(call: &Call, task: &Task, config: &Config) -> Result<()> {
     let (vm, sections) = (call.vm(), [config.values.clone(), config.section(pending::SECTION)]);
     let drives = sections.iter().flat_map(drives::volumes).filter(|(_, it)| it.is_stored());
     let mut volids: Vec<_> = drives.map(|(_, drive)| drive.file).collect();

@@ -138,7 +138,7 @@ fn template(call: &Call) -> Result<Value> {
 }
 
 impl Vm<'_> {
-    fn make_base(self, volid: &str) -> Result<String> {
+    pub(super) fn make_base(self, volid: &str) -> Result<String> {
         let (leaf, disk) = (Name::parse(self.cluster, volid)?.leaf, self.volume(volid)?);
         let base = volid.replace(&leaf, &leaf.replacen("vm-", "base-", 1));
         self.free(volid)?;

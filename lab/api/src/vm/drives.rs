@@ -21,7 +21,7 @@ pub struct Drive {
 }
 
 pub fn is_drive(key: &str) -> bool {
-    is_among(family(key), "efidisk ide sata scsi tpmstate virtio")
+    is_among(family(key), "efidisk ide mp rootfs sata scsi tpmstate virtio")
 }
 
 /// Without the unused ones.

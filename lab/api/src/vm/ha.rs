@@ -126,8 +126,10 @@ fn enforce(call: &Call, vmid: u32) {
         let guest = find(call, vmid)?;
         let vm = Vm::of(&call.cluster, &guest);
         match (state(vm.cluster, vmid).as_deref(), vm.is_running()) {
-            (Some("started"), false) => power::boot(task, &guest, vm.load()?),
-            (Some("stopped" | "disabled"), true) => power::halt(task, &guest, vm.load()?),
+            (Some("started"), false) => power::boot(task, &guest, vm.load_as(guest.kind)?),
+            (Some("stopped" | "disabled"), true) => {
+                power::halt(task, &guest, vm.load_as(guest.kind)?)
+            }
             _ => Ok(()),
         }
     });
@@ -141,7 +143,7 @@ fn find(call: &Call, vmid: u32) -> Result<Guest> {
 
 fn named(call: &Call) -> Result<u32> {
     let sid = call.text("sid");
-    let Ok(vmid) = sid.trim_start_matches("vm:").parse() else {
+    let Ok(vmid) = sid.trim_start_matches("vm:").trim_start_matches("ct:").parse() else {
         die!("unable to parse service id '{sid}'");
     };
     Ok(vmid)
@@ -186,13 +188,13 @@ fn check_group(call: &Call, must_exist: bool) -> Result<()> {
 fn create(call: &Call) -> Result<Value> {
     let vmid = named(call)?;
     check_group(call, false)?;
-    find(call, vmid)?;
+    let kind = find(call, vmid)?.kind.choose("vm", "ct");
     change(&call.cluster, |all| {
         if all.iter().any(|it| it.id == vmid.to_string()) {
-            die!("create resource failed: resource ID 'vm:{vmid}' already defined");
+            die!("create resource failed: resource ID '{kind}:{vmid}' already defined");
         }
         all.push(Section {
-            kind: "vm".into(),
+            kind: kind.into(),
             id: vmid.to_string(),
             values: settings(call).collect(),
         });

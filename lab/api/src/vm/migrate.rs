@@ -110,7 +110,7 @@ fn check_devices(call: &Call, config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn local_disks(
+pub(super) fn local_disks(
     vm: Vm,
     config: &Config,
     with_local_disks: bool,

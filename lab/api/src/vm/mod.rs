@@ -1,12 +1,14 @@
 //! The life of a VM, from its creation to its removal, after qemu-server's `PVE::API2::Qemu`.
 
 mod clone;
+pub mod container;
 mod content;
 mod create;
 mod destroy;
 mod disks;
 mod drives;
 pub mod ha;
+mod ha_groups;
 mod migrate;
 mod options;
 pub mod pending;
@@ -33,10 +35,12 @@ pub fn endpoints(release: Release) -> Vec<Endpoint> {
     let subjects = [
         clone::endpoints(),
         content::endpoints(),
+        container::endpoints(),
         create::endpoints(),
         destroy::endpoints(),
         disks::endpoints(),
         ha::endpoints(release),
+        ha_groups::endpoints(release),
         migrate::endpoints(),
         pending::endpoints(),
         shutdown::endpoints(),
@@ -150,7 +154,11 @@ impl<'a> Vm<'a> {
     }
 
     fn load(self) -> Result<Config> {
-        let config = self.guest().read(&self.cluster.folder)?;
+        self.load_as(Kind::Qemu)
+    }
+
+    fn load_as(self, kind: Kind) -> Result<Config> {
+        let config = Guest { kind, ..self.guest() }.read(&self.cluster.folder)?;
         self.adopt_volumes(&config.values);
         Ok(config)
     }

@@ -19,10 +19,10 @@ pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1
     i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
 
 /// Keys, separated by spaces, and their shape.
-type Table = &'static [(&'static str, Shape)];
+pub(super) type Table = &'static [(&'static str, Shape)];
 
 #[derive(Clone, Copy)]
-enum Shape {
+pub(super) enum Shape {
     Text,
     Flag,
     Whole(i64, i64),
@@ -38,10 +38,11 @@ enum Shape {
     Properties(&'static str, &'static [Table]),
 }
 
-const ANY: i64 = i64::MAX;
-const DNS_NAME: &str =
+pub(super) const ANY: i64 = i64::MAX;
+pub(super) const DNS_NAME: &str =
     r"([a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?\.)*[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?";
-const VOLUME: Shape = Like(r"(?i)[a-z][\w.-]*[a-z0-9]:.+", "unable to parse volume ID '{}'");
+pub(super) const VOLUME: Shape =
+    Like(r"(?i)[a-z][\w.-]*[a-z0-9]:.+", "unable to parse volume ID '{}'");
 const ID: Shape = Like(r"(?i)[a-z][a-z0-9_-]+", "invalid configuration ID '{}'");
 
 /// How many there are of each numbered key.
@@ -127,7 +128,7 @@ const PCI: Table = &[
     ("mdev romfile", Text),
     ("device-id sub-device-id sub-vendor-id vendor-id", Pattern("0x[0-9a-fA-F]{4}")),
 ];
-const IPCONFIG: Table = &[
+pub(super) const IPCONFIG: Table = &[
     (
         "ip",
         Valid(
@@ -222,11 +223,11 @@ fn is_cidr<Address: std::str::FromStr>(text: &str, longest: u8) -> bool {
     })
 }
 
-fn find(table: Table, key: &str) -> Option<Shape> {
+pub(super) fn find(table: Table, key: &str) -> Option<Shape> {
     table.iter().find(|(keys, _)| is_among(key, keys)).map(|(_, shape)| *shape)
 }
 
-fn shape(key: &str) -> Option<Shape> {
+pub(super) fn shape(key: &str) -> Option<Shape> {
     let name = family(key);
     match (COUNTS.iter().find(|(it, _)| *it == name), key[name.len()..].parse::<u32>()) {
         (Some((_, count)), Ok(index)) if index < *count => find(OPTIONS, &format!("{name}#")),
@@ -315,8 +316,17 @@ fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> O
 
 /// Verifies a request that takes the keys of a config beside its `declared` parameters.
 pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
+    verify_by(shape, declared, given, release)
+}
+
+pub(super) fn verify_by(
+    shape: fn(&str) -> Option<Shape>,
+    declared: &[Param],
+    given: &Params,
+    release: Release,
+) -> Result<()> {
     let (options, own): (Params, Params) =
-        given.clone().into_iter().partition(|(key, _)| exists(key));
+        given.clone().into_iter().partition(|(key, _)| shape(key).is_some());
     let mut errors =
         params::verify(declared, &own, release).err().map(|it| it.errors).unwrap_or_default();
     for (key, value) in options {
@@ -335,11 +345,15 @@ pub fn given(call: &Call) -> Result<Values> {
             *value = properties::print_nic(properties::parse_nic(value));
         }
     }
-    let keys = decode_text(call.text("sshkeys"));
+    check_keys(&decode_text(call.text("sshkeys")))?;
+    Ok(options)
+}
+
+pub(super) fn check_keys(keys: &str) -> Result<()> {
     if !keys.lines().all(|line| line.trim().is_empty() || line.starts_with('#') || is_key(line)) {
         die!("SSH public key validation error");
     }
-    Ok(options)
+    Ok(())
 }
 
 /// Whether a type is followed by a blob of that type, made of whole fields.

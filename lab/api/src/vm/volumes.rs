@@ -10,7 +10,7 @@ use super::transfer::Qcow2;
 use super::{Vm, drives, is_among};
 use crate::cluster::Cluster;
 use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Guest, Kind, Values};
+use crate::files::guest::{Guest, Values};
 use crate::files::sections::{Section, Sections};
 use crate::files::split_list;
 use crate::slots::locked;
@@ -95,9 +95,9 @@ impl Cluster {
 
     /// Every disk, by its node and id.
     pub(super) fn disks(&self) -> Result<BTreeMap<Place, Disk>> {
-        for guest in Guest::all(&self.folder)?.iter().filter(|it| it.kind == Kind::Qemu) {
+        for guest in &Guest::all(&self.folder)? {
             // A config may go while it is listed.
-            let _ = Vm::of(self, guest).load();
+            let _ = Vm::of(self, guest).load_as(guest.kind);
         }
         Ok(locked(&self.vms).volumes.disks.clone())
     }

@@ -33,20 +33,31 @@ const LEFT_OUT: [(&str, &str); 13] = [
 /// The stand-in's endpoints of which there is no recording.
 const UNRECORDED: &[&str] = &[
     "DELETE /cluster/ha/resources/{sid}",
+    "DELETE /nodes/{node}/lxc/{vmid}",
     "GET /access/ticket",
+    "GET /cluster/ha/groups",
     "GET /cluster/ha/resources",
     "GET /cluster/ha/resources/{sid}",
     "GET /cluster/sdn/vnets",
     "GET /cluster/sdn/zones",
+    "GET /nodes/{node}/lxc/{vmid}/pending",
     "GET /nodes/{node}/lxc/{vmid}/status/current",
     "GET /nodes/{node}/vncwebsocket",
     "POST /access/groups",
     "POST /cluster/ha/resources",
+    "POST /nodes/{node}/lxc",
+    "POST /nodes/{node}/lxc/{vmid}/clone",
+    "POST /nodes/{node}/lxc/{vmid}/migrate",
+    "POST /nodes/{node}/lxc/{vmid}/move_volume",
+    "POST /nodes/{node}/lxc/{vmid}/status/shutdown",
     "POST /nodes/{node}/lxc/{vmid}/status/start",
     "POST /nodes/{node}/lxc/{vmid}/status/stop",
+    "POST /nodes/{node}/lxc/{vmid}/template",
     "POST /nodes/{node}/qemu/{vmid}/migrate",
     "POST /nodes/{node}/qemu/{vmid}/move_disk",
     "PUT /cluster/ha/resources/{sid}",
+    "PUT /nodes/{node}/lxc/{vmid}/config",
+    "PUT /nodes/{node}/lxc/{vmid}/resize",
     "PUT /pools/{poolid}",
 ];
 
@@ -138,6 +149,8 @@ fn replay(release: Release) {
     }
     println!("{compared} replies compared");
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+    // Only 9 has it.
+    unseen.remove("GET /cluster/ha/rules");
     assert_eq!(Vec::from_iter(unseen), UNRECORDED);
 }
 

@@ -45,7 +45,7 @@ fn origin() -> Vec<Field> {
     ]
 }
 
-fn addresses() -> Vec<Field> {
+pub fn addresses() -> Vec<Field> {
     let switch = |name, about| field(name, Flag, about).default(false);
     vec![
         field("define_connection_info", Flag, "False turns the search for addresses off.")
@@ -60,7 +60,7 @@ fn addresses() -> Vec<Field> {
         switch("require_address", "Makes it an error if the wait ends with no address."),
         switch(
             "strict_address",
-            "Accepts only an address that a lease or `ipconfigN` names, and so never a VIP.",
+            "Accepts only an address that a lease or the guest's config names, and so never a VIP.",
         )
         .with(GuidesRefresh),
         field("wait_for_port", Count, "Waits until this TCP port accepts on the address.")

@@ -3,7 +3,7 @@
 
 mod devices;
 mod drives;
-mod lifecycle;
+pub mod lifecycle;
 pub mod older;
 
 use std::sync::LazyLock;

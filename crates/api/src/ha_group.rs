@@ -1,0 +1,76 @@
+//! HA groups, and the rules that have taken their place in Proxmox 9.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::{Call, Client, Error, loose};
+
+/// The nodes that the HA manager prefers for some guests.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct HaGroup {
+    #[serde(rename = "group", deserialize_with = "loose::text")]
+    pub name: String,
+    /// Each `NODE` or `NODE:PRIORITY`.
+    #[serde(default, deserialize_with = "loose::words")]
+    pub nodes: BTreeSet<String>,
+    #[serde(default, deserialize_with = "loose::flag")]
+    pub restricted: bool,
+    #[serde(default, deserialize_with = "loose::flag")]
+    pub nofailback: bool,
+    #[serde(default, deserialize_with = "loose::text")]
+    pub comment: String,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    #[serde(rename = "rule", deserialize_with = "loose::text")]
+    id: String,
+    #[serde(default, deserialize_with = "loose::words")]
+    nodes: BTreeSet<String>,
+    #[serde(default, deserialize_with = "loose::words")]
+    resources: BTreeSet<String>,
+    #[serde(default, deserialize_with = "loose::flag")]
+    strict: bool,
+    #[serde(default, deserialize_with = "loose::text")]
+    comment: String,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    sid: String,
+    #[serde(default, deserialize_with = "loose::optional")]
+    failback: Option<u8>,
+}
+
+impl Client {
+    /// Where there are only rules, each node affinity rule as the group that it stands for.
+    pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, Error> {
+        match self.call(Call::get("/cluster/ha/groups")).await {
+            Err(Error::Refused(refusal)) if refusal.message.contains("migrated to rules") => {}
+            other => return other,
+        }
+        let (rules, resources) = tokio::try_join!(
+            self.call::<Vec<Rule>>(Call::get("/cluster/ha/rules").with("type", "node-affinity")),
+            self.call::<Vec<Resource>>(Call::get("/cluster/ha/resources"))
+        )?;
+        Ok(rules.into_iter().map(|rule| rule.into_group(&resources)).collect())
+    }
+}
+
+impl Rule {
+    /// Undoes Proxmox's own conversion, which moves `nofailback` to each of the group's guests.
+    fn into_group(self, resources: &[Resource]) -> HaGroup {
+        let name = self.id.strip_prefix("ha-group-").unwrap_or(&self.id).to_owned();
+        let stays =
+            |sid: &String| resources.iter().any(|it| it.sid == *sid && it.failback == Some(0));
+        let is_generated = self.comment == format!("Generated from HA group '{name}'.");
+        HaGroup {
+            name,
+            nodes: self.nodes,
+            restricted: self.strict,
+            nofailback: !self.resources.is_empty() && self.resources.iter().all(stays),
+            comment: if is_generated { String::new() } else { self.comment },
+        }
+    }
+}

@@ -1,0 +1,167 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use pvelink_api::{Keys, VmConfig, VmPath};
+
+use super::keys::parts;
+use super::{Backing, Identity, Mount, Notice, Obstacle, Spec, Step, plan};
+use crate::vm::Vm;
+
+/// `lines` are `key: value`, separated by `|`.
+fn keys(lines: &str) -> Keys {
+    let pairs = lines.split('|').filter_map(|line| line.split_once(':'));
+    pairs.map(|(key, value)| (key.to_owned(), value.trim().to_owned())).collect()
+}
+
+fn stopped(lines: &str) -> Vm {
+    let path = VmPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
+    Vm::stopped(path, VmConfig { keys: keys(lines), ..VmConfig::default() })
+}
+
+fn running(lines: &str) -> Vm {
+    Vm { running: true, ..stopped(lines) }
+}
+
+fn mount(storage: &str, size: &str, path: &str) -> Mount {
+    Mount {
+        backing: Backing::Storage(storage.parse().unwrap()),
+        size: size.parse().ok(),
+        path: Some(path.to_owned()),
+        earlier_key: None,
+        options: [].into(),
+    }
+}
+
+fn mounting<const N: usize>(mounts: [(&str, Mount); N]) -> Spec {
+    let mounts = mounts.into_iter().map(|(key, mount)| (key.to_owned(), mount)).collect();
+    Spec { mounts, may_reboot: true, ..Spec::default() }
+}
+
+fn setting(lines: &str) -> Spec {
+    let wish = |(key, text): (String, String)| {
+        (key, if text.contains('=') { parts(&text) } else { [(String::new(), text)].into() })
+    };
+    Spec { settings: keys(lines).into_iter().map(wish).collect(), ..mounting([]) }
+}
+
+fn steps(wanted: &Spec, container: &Vm) -> Vec<Step> {
+    plan(wanted, container).unwrap().steps
+}
+
+const TWO: &str = "mp0: lvm:vm-100-disk-1,mp=/a,size=1G|mp1: lvm:vm-100-disk-2,mp=/b,size=2G";
+
+#[test]
+fn data_stays_at_its_path_when_the_slots_are_renumbered() {
+    let wanted =
+        Spec { removed: ["mp1".into()].into(), ..mounting([("mp0", mount("lvm", "2G", "/b"))]) };
+    let planned = plan(&wanted, &stopped(TWO)).unwrap();
+    assert_eq!(planned.steps, [Step::Configure(keys("mp0: lvm:vm-100-disk-2,mp=/b,size=2G|mp1:"))]);
+    assert_eq!(planned.notices, [Notice::Detach("mp0".into(), "lvm:vm-100-disk-1".into())]);
+}
+
+#[test]
+fn a_volume_follows_its_block_to_another_slot_and_path() {
+    let moved = Mount { earlier_key: Some("mp0".into()), ..mount("lvm", "1G", "/c") };
+    assert_eq!(
+        steps(&mounting([("mp5", moved)]), &stopped(TWO)),
+        [Step::Configure(keys("mp0:|mp5: lvm:vm-100-disk-1,mp=/c,size=1G"))]
+    );
+}
+
+#[test]
+fn a_volume_is_never_shrunk_and_a_strangers_is_never_moved_or_grown() {
+    let refusal = |storage, size, lines| {
+        plan(&mounting([("mp0", mount(storage, size, "/a"))]), &stopped(lines)).unwrap_err()
+    };
+    assert!(matches!(refusal("lvm", "512M", TWO), Obstacle::Shrink { .. }));
+    let theirs = "mp0: zfs:subvol-101-disk-1,mp=/a,size=1G";
+    let foreign = Obstacle::Foreign("mp0".into(), "zfs:subvol-101-disk-1".into());
+    assert_eq!(refusal("zfs", "2G", theirs), foreign);
+    assert_eq!(refusal("lvm", "1G", theirs), foreign);
+}
+
+#[test]
+fn only_what_proxmox_cannot_change_at_once_reboots() {
+    let container = running("memory: 512|net0: name=eth0,hwaddr=BC:24:11:00:00:01,tag=20");
+    assert_eq!(
+        steps(&setting("memory: 1024|net0: hwaddr=bc:24:11:00:00:01,tag="), &container),
+        [Step::Configure(keys("memory: 1024|net0: hwaddr=BC:24:11:00:00:01,name=eth0"))]
+    );
+    let cold = setting("nameserver: 192.0.2.1, 192.0.2.2");
+    let write = Step::Configure(keys("nameserver: 192.0.2.1 192.0.2.2"));
+    assert_eq!(steps(&cold, &container), [Step::ShutDown, write, Step::Start]);
+    assert_eq!(
+        plan(&Spec { may_reboot: false, ..cold }, &container).unwrap_err(),
+        Obstacle::NeedsReboot(container.path.vmid, vec!["nameserver".into()])
+    );
+}
+
+#[test]
+fn protection_is_lifted_before_a_mount_point_changes_or_else_forbids_it() {
+    let (container, wanted) =
+        (running("protection: 1"), mounting([("mp0", mount("lvm", "1G", "/a"))]));
+    assert_eq!(plan(&wanted, &container).unwrap_err(), Obstacle::Protected(container.path.vmid));
+    assert_eq!(
+        steps(&Spec { settings: setting("protection: 0").settings, ..wanted }, &container),
+        ["protection: 0", "mp0: lvm:1,mp=/a"].map(|lines| Step::Configure(keys(lines)))
+    );
+}
+
+#[test]
+fn a_container_is_known_by_a_mac_or_by_its_name_if_it_has_none() {
+    let web = "hostname: web|rootfs: lvm:vm-100-disk-0";
+    let with_mac =
+        |last: u8| stopped(&format!("{web}|net0: name=eth0,hwaddr=BC:24:11:00:00:0{last}"));
+    let identity = Identity::of(&with_mac(1));
+    assert_eq!(
+        [with_mac(1), with_mac(2), stopped("lock: create")].map(|it| identity.fits(&it)),
+        [Some(true), Some(false), None]
+    );
+    let identity = Identity::of(&stopped(web));
+    assert_eq!(
+        [web, "hostname: db"].map(|it| identity.fits(&stopped(it))),
+        [Some(true), Some(false)]
+    );
+}
+
+/// Some of four slots, each with another of five paths.
+fn layout() -> impl Strategy<Value = Vec<(String, String)>> {
+    let paths = Just(vec!["/a", "/b", "/c", "/d", "/e"]).prop_shuffle();
+    (proptest::sample::subsequence(vec![0, 1, 2, 3], 0..=4), paths).prop_map(|(slots, paths)| {
+        slots.iter().zip(paths).map(|(slot, path)| (format!("mp{slot}"), path.to_owned())).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn one_write_settles_any_layout_and_no_volume_leaves_unannounced(then in layout(), now in layout()) {
+        let volume = |path: &str| format!("lvm:vm-100-disk-{}", path.as_bytes()[1]);
+        let mut container = stopped("");
+        for (key, path) in &then {
+            container.config.keys.insert(key.clone(), format!("{},mp={path},size=1G", volume(path)));
+        }
+        let mut wanted = mounting([]);
+        wanted.mounts.extend(now.iter().map(|(key, path)| (key.clone(), mount("lvm", "1G", path))));
+        wanted.removed.extend(then.iter().map(|(key, _)| key.clone()).filter(|key| !wanted.mounts.contains_key(key)));
+
+        let planned = plan(&wanted, &container).unwrap();
+        for step in planned.steps {
+            let Step::Configure(keys) = step else { panic!("{step:?}") };
+            container.config.keys.extend(keys);
+        }
+        container.config.keys.retain(|_, text| !text.is_empty());
+        prop_assert_eq!(steps(&wanted, &container), []);
+        let at = |path: &str| {
+            let mut mounted = container.config.keys.values().map(|text| parts(text));
+            mounted.find(|it| it["mp"] == path).map(|it| it["volume"].clone())
+        };
+        let held: BTreeSet<_> = now.iter().filter_map(|(_, path)| at(path)).collect();
+        for (key, path) in &then {
+            prop_assert!(at(path).is_none_or(|found| found == volume(path)));
+            let is_announced = planned.notices.contains(&Notice::Detach(key.clone(), volume(path)));
+            prop_assert_ne!(held.contains(&volume(path)), is_announced);
+        }
+    }
+}

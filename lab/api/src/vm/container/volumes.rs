@@ -1,0 +1,166 @@
+//! Growing and moving a container's volumes, making a template of them, and migrating with them.
+
+use serde_json::Value;
+
+use super::{Container, print_mount};
+use crate::call::Call;
+use crate::endpoint::{Endpoint, Rule};
+use crate::failure::{Failure, Result, die};
+use crate::files::guest::Config;
+use crate::params::{Format, boolean, count, standard, text};
+use crate::tasks::Task;
+use crate::vm::drives::{self, Drive};
+use crate::vm::volumes::{Disk, Name};
+use crate::vm::{Vm, family, ha, migrate, properties};
+
+pub fn endpoints() -> Vec<Endpoint> {
+    let (rule, digest) =
+        (Rule::Holds("/vms/{vmid}", &["VM.Config.Disk"]), text("digest").length(0, 40));
+    let mount = |name| text(name).pattern(r"rootfs|mp\d+").required();
+    vec![
+        Endpoint::new("PUT /nodes/{node}/lxc/{vmid}/resize", resize).rule(rule).params([
+            mount("disk"),
+            text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required(),
+            digest.clone(),
+        ]),
+        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/move_volume", move_volume).rule(rule).params(
+            [
+                mount("volume"),
+                standard("storage").required(),
+                boolean("delete"),
+                count("bwlimit"),
+                digest,
+            ],
+        ),
+        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/template", template)
+            .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"])),
+        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/migrate", migrate)
+            .rule(Rule::Holds("/vms/{vmid}", &["VM.Migrate"]))
+            .params([
+                text("target").format(Format::Node).required(),
+                text("target-storage"),
+                count("bwlimit"),
+            ]),
+    ]
+}
+
+/// The config, the mount point, and its volume at the size that is asked for.
+fn check_resize(call: &Call) -> Result<(Config, Drive, Disk)> {
+    let (config, asked) = (call.container().load_unlocked()?, call.text("size"));
+    call.check_container_digest(&config)?;
+    let mount = Drive::parse(config.get(call.text("disk")).unwrap_or_default());
+    let name = Name::parse(&call.cluster, &mount.file)?;
+    if let Some(owner) = name.owner.filter(|owner| *owner != call.vm().vmid) {
+        die!("can't resize mount point owned by another container ({owner})");
+    }
+    call.require_space(mount.storage())?;
+    let disk = call.vm().volume(&mount.file)?;
+    let size = properties::parse_size(asked).unwrap_or_default()
+        + if asked.starts_with('+') { disk.size } else { 0 };
+    match size.cmp(&disk.size) {
+        std::cmp::Ordering::Less => die!("unable to shrink disk size"),
+        std::cmp::Ordering::Equal => die!("disk is already at specified size"),
+        std::cmp::Ordering::Greater => Ok((config, mount, Disk { size, ..disk })),
+    }
+}
+
+fn resize(call: &Call) -> Result<Value> {
+    check_resize(call)?;
+    Ok(call.fork("resize", |call, task| {
+        let _lock = task.lock(&call.container().lock_file())?;
+        let (mut config, mut mount, disk) = check_resize(call)?;
+        mount.set_size(disk.size);
+        call.vm().put(&mount.file, disk)?;
+        config.values.insert(call.text("disk").into(), print_mount(mount));
+        call.container().save(&mut config)
+    }))
+}
+
+fn move_volume(call: &Call) -> Result<Value> {
+    call.require_space(call.text("storage"))?;
+    call.check_container_digest(&call.container().load_unlocked()?)?;
+    if call.vm().is_running() {
+        die!("cannot move volumes of a running container");
+    }
+    let mut config = call.container().set_lock(Some("disk"))?;
+    Ok(call.fork("move_volume", move |call, task| {
+        let (vm, key) = (call.vm(), call.text("volume"));
+        let old = Drive::parse(config.get(key).unwrap_or_default());
+        let moved = task.suffer().and_then(|()| {
+            call.check_rootdir(call.text("storage"))?;
+            let new = vm.copy(old.clone(), call.get("storage"), None, vm.volume(&old.file)?)?;
+            config.values.insert(key.into(), print_mount(new));
+            if call.is_set("delete") {
+                vm.free(&old.file).map(drop)
+            } else {
+                vm.park(&mut config, &old)
+            }
+        });
+        config.values.remove("lock");
+        call.container().save(&mut config).and(moved)
+    }))
+}
+
+/// It does not answer with its task.
+fn template(call: &Call) -> Result<Value> {
+    let mut config = call.container().load_unlocked()?;
+    if config.is_template() {
+        die!("you can't convert a template to a template");
+    } else if call.vm().is_running() {
+        die!("you can't convert a CT to template if the CT is running");
+    }
+    call.fork("vztemplate", move |call, task| {
+        task.suffer()?;
+        for (key, mut mount) in
+            drives::all(&config.values).into_iter().filter(|(_, it)| it.is_stored())
+        {
+            mount.file = call.vm().make_base(&mount.file)?;
+            config.values.insert(key, print_mount(mount));
+        }
+        config.values.insert("template".into(), "1".into());
+        call.container().save(&mut config)
+    });
+    Ok(Value::Null)
+}
+
+fn migrate(call: &Call) -> Result<Value> {
+    if call.text("target") == call.node {
+        return Err(Failure::parameter("target", "target is local node."));
+    }
+    call.check_node(call.text("target"))?;
+    call.container().load()?;
+    if call.vm().is_running() {
+        die!("can't migrate running container without --online or --restart");
+    } else if !ha::manages(&call.cluster, call.vm().vmid) {
+        return Ok(call.fork("vzmigrate", carry));
+    }
+    Ok(call.fork("hamigrate", |call, _| {
+        ha::later(call, "vzmigrate", carry);
+        Ok(())
+    }))
+}
+
+fn carry(call: &Call, task: &Task) -> Result<()> {
+    let (here, there) =
+        (call.container(), Container(Vm { node: call.text("target"), ..call.vm() }));
+    let _lock = task.lock(&here.lock_file())?;
+    let mut config = here.load_unlocked()?;
+    let local = migrate::local_disks(here.0, &config, true).or_else(|why| {
+        task.log(format!("ERROR: {}", why.reason()));
+        die!("migration aborted")
+    })?;
+    for (key, old) in local {
+        let paired = call
+            .list("target-storage")
+            .find_map(|it| it.strip_prefix(old.storage())?.strip_prefix(':'));
+        let new = there.0.copy(old.clone(), paired, None, here.0.volume(&old.file)?)?;
+        here.0.free(&old.file)?;
+        let value = if family(&key) == "unused" { new.file } else { print_mount(new) };
+        config.values.insert(key, value);
+    }
+    // Until the file has moved, the new names are not to be taken for volumes on the old node.
+    here.0.disown(&config.values);
+    here.save(&mut config)?;
+    std::fs::rename(here.file(), there.file())?;
+    Ok(call.cluster.host.list_guests()?)
+}
