@@ -7,6 +7,7 @@ mod formats;
 mod inventory;
 mod ip;
 mod manual;
+mod migrate;
 mod provider;
 mod selection;
 mod setup;

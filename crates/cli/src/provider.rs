@@ -11,6 +11,7 @@ use crate::{Outcome, terminal};
 #[derive(clap::Subcommand)]
 pub enum Provider {
     Install(Install),
+    Migrate(crate::migrate::Migrate),
 }
 
 /// Let `terraform init` and `tofu init` find pvelink/proxmox, with no registry
@@ -36,7 +37,10 @@ pub struct Install {
 
 impl Provider {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let Self::Install(Install { project, platform, from, dry_run }) = self;
+        let Install { project, platform, from, dry_run } = match self {
+            Self::Install(install) => install,
+            Self::Migrate(migrate) => return migrate.run(),
+        };
         let (program, environment) = (std::env::current_exe()?, Environment::current());
         let installation = match project {
             Some(project) => Installation::for_project(

@@ -13,6 +13,7 @@ mod dialect;
 mod ha_groups;
 pub mod install;
 mod journal;
+pub mod migrate;
 mod settings;
 mod snippet;
 mod vm;

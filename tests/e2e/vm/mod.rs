@@ -8,6 +8,7 @@ mod clones;
 mod containers;
 mod examples;
 mod faults;
+mod migration;
 mod mistakes;
 mod nodes;
 mod older;

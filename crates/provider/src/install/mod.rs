@@ -23,7 +23,7 @@ pub use release::{Platform, Release};
 
 const LAUNCHER: &[u8] = include_bytes!("launcher.sh");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const HOSTS: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
+pub(crate) const HOSTS: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
 /// Every release so far, since a lock file may name any of them.
 const RELEASES: [&str; 1] = ["0.1.0"];
 

@@ -1,0 +1,85 @@
+//! `pvelink provider migrate`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use pvelink_connect::{Environment, quoted};
+use pvelink_provider::migrate::{Direction, Migration, Request};
+
+use crate::{Outcome, terminal};
+
+/// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pvelink provider migrate --dry-run\n  \
+                  pvelink provider migrate infra -- -var-file=prod.tfvars\n  pvelink provider migrate --back")]
+pub struct Migrate {
+    /// The folder in which you run terraform or tofu
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// The program to run. By default, the one that wrote the lock file
+    #[arg(long, value_name = "terraform|tofu|PATH")]
+    tool: Option<PathBuf>,
+    /// Go back to telmate/proxmox
+    #[arg(long)]
+    back: bool,
+    /// Check the project and list the steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Arguments for the plan
+    #[arg(last = true, value_name = "PLAN_ARGUMENTS")]
+    plan: Vec<OsString>,
+}
+
+impl Migrate {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let direction = if self.back { Direction::Back } else { Direction::Over };
+        let request = Request {
+            folder: self.folder.clone(),
+            tool: self.tool.clone(),
+            direction,
+            program: std::env::current_exe()?,
+            environment: Environment::current(),
+            is_dry_run: self.dry_run,
+        };
+        let spinner = terminal::spinner();
+        spinner.set_message("checking the project");
+        let migration = Migration::check(request)?;
+        drop(spinner);
+        migration.warnings.iter().for_each(terminal::warn);
+        let say = |line: &str| terminal::print(&format!("{}\n", terminal::laid_out(line)));
+        if migration.steps.is_empty() {
+            say(&format!("the project already uses {}", direction.to()))?;
+        }
+        if self.dry_run {
+            migration.steps.iter().try_for_each(|step| say(&step.to_string()))?;
+            return Ok(Outcome::Done);
+        }
+        for step in &migration.steps {
+            say(&step.to_string())?;
+            migration.take(step).map_err(|error| {
+                anyhow!("{error}\nThe move is unfinished, and no guest was touched.\nfix: mend that, and run this again")
+            })?;
+        }
+        let plan = migration.show_plan(&self.plan, terminal::is_interactive());
+        if !self.back {
+            say(&format!("the way back: {}", self.way_back()))?;
+        }
+        if plan? {
+            terminal::warn(
+                &"the plan is not empty, and nothing was applied\nfix: read it before you apply",
+            );
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn way_back(&self) -> String {
+        let word = |path: &PathBuf| format!(" {}", quoted(&path.to_string_lossy()));
+        let tool = self.tool.iter().map(|tool| format!(" --tool{}", word(tool)));
+        let folder = (self.folder.as_os_str() != ".").then(|| word(&self.folder));
+        std::iter::once("pvelink provider migrate --back".to_owned())
+            .chain(tool)
+            .chain(folder)
+            .collect()
+    }
+}

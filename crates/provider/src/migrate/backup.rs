@@ -1,0 +1,64 @@
+//! What a move replaces, kept in the project. No backup is ever overwritten.
+//!
+//! ```text
+//! .pvelink-backup/TIME/WORKSPACE.tfstate
+//! .pvelink-backup/TIME/before/FILE
+//! .pvelink-backup/TIME/after/FILE
+//! ```
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::modules::Edit;
+use super::relative;
+use super::tool::State;
+
+const FOLDER: &str = ".pvelink-backup";
+
+/// A folder that does not exist yet, relative to the project.
+pub fn next() -> PathBuf {
+    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    Path::new(FOLDER).join(time.replace(':', ""))
+}
+
+fn name(project: &Path, file: &Path) -> String {
+    relative(project, file).to_string_lossy().replace('%', "%25").replace('/', "%2F")
+}
+
+pub fn write(project: &Path, folder: &Path, states: &[State], edits: &[Edit]) -> io::Result<()> {
+    let folder = project.join(folder);
+    // A state holds secrets.
+    for part in ["before", "after"] {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part))?;
+    }
+    fs::write(project.join(FOLDER).join(".gitignore"), "*\n")?;
+    let keep = |path: PathBuf, text: &str| {
+        let mut file = File::create_new(path)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+    };
+    for State { workspace, text, .. } in states {
+        let workspace = workspace.as_deref().unwrap_or("default").replace('/', "%2F");
+        keep(folder.join(format!("{workspace}.tfstate")), text)?;
+    }
+    edits.iter().try_for_each(|Edit { path, before, after, .. }| {
+        keep(folder.join("before").join(name(project, path)), before)?;
+        keep(folder.join("after").join(name(project, path)), after)
+    })
+}
+
+/// What earlier moves made of `file`, as before and after, the latest first.
+pub fn history(project: &Path, file: &Path) -> Vec<(String, String)> {
+    let entries = project.join(FOLDER).read_dir().into_iter().flatten().flatten();
+    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    folders.sort();
+    let read =
+        |folder: &Path, part| fs::read_to_string(folder.join(part).join(name(project, file))).ok();
+    folders
+        .iter()
+        .rev()
+        .filter_map(|folder| read(folder, "before").zip(read(folder, "after")))
+        .collect()
+}

@@ -1,0 +1,118 @@
+//! Running Terraform or OpenTofu. Only it reads and writes the state, so any backend will do.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+use super::Error;
+
+#[derive(Clone)]
+pub struct Tool {
+    pub program: PathBuf,
+    pub folder: PathBuf,
+}
+
+pub struct State {
+    /// `None` where the backend has no workspaces.
+    pub workspace: Option<String>,
+    pub text: String,
+    pub resources: Vec<Resource>,
+}
+
+pub struct Resource {
+    pub address: String,
+    pub kind: String,
+    /// With its host.
+    pub provider: String,
+}
+
+impl Tool {
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).current_dir(&self.folder);
+        command
+    }
+
+    /// In a workspace, without selecting it.
+    pub fn command_in(&self, workspace: Option<&str>, arguments: &[&str]) -> Command {
+        let mut command = self.command(arguments);
+        command.envs(workspace.map(|name| ("TF_WORKSPACE", name)));
+        command
+    }
+
+    pub fn no_tool(&self) -> impl Fn(std::io::Error) -> Error {
+        |cause| Error::NoTool { program: self.program.clone(), cause }
+    }
+
+    pub fn output(&self, command: &mut Command) -> Result<Output, Error> {
+        command.env("TF_INPUT", "0").stdin(Stdio::null()).output().map_err(self.no_tool())
+    }
+
+    /// What it printed. An error quotes only stderr, as stdout may be a state.
+    pub fn run(&self, command: &mut Command) -> Result<String, Error> {
+        let output = self.output(command)?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        let words = command.get_args().map(|word| word.to_string_lossy());
+        let words: Vec<_> = words.take_while(|word| !word.starts_with('-')).collect();
+        let said = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).take(40).collect();
+        Err(Error::Tool {
+            command: format!("{} {}", self.program.display(), words.join(" ")),
+            said: lines.join("\n"),
+        })
+    }
+
+    /// Installs providers, and leaves the backend and the modules as they are.
+    pub fn init(&self) -> Command {
+        self.command(&["init", "-no-color", "-input=false", "-backend=false", "-get=false"])
+    }
+
+    /// The state of every workspace that has one.
+    pub fn states(&self) -> Result<Vec<State>, Error> {
+        let workspaces: BTreeSet<_> =
+            match self.run(&mut self.command(&["workspace", "list", "-no-color"])) {
+                // Blank lines set warnings off from the list, whose own lines are indented or starred.
+                Ok(list) => (list
+                    .lines()
+                    .filter_map(|line| line.strip_prefix("* ").or(line.strip_prefix("  "))))
+                .filter(|name| !name.is_empty() && !name.contains(' '))
+                .map(|name| Some(name.to_owned()))
+                .collect(),
+                Err(Error::Tool { said, .. }) if said.contains("workspaces not supported") => {
+                    [None].into()
+                }
+                Err(error) => return Err(error),
+            };
+        let mut states = Vec::new();
+        for workspace in workspaces {
+            let text = self
+                .run(&mut self.command_in(workspace.as_deref(), &["state", "pull", "-no-color"]))?;
+            if !text.trim().is_empty() {
+                states.push(State { resources: self.resources(&text)?, workspace, text });
+            }
+        }
+        Ok(states)
+    }
+
+    fn resources(&self, state: &str) -> Result<Vec<Resource>, Error> {
+        let state: Value = serde_json::from_str(state).map_err(|_| Error::Tool {
+            command: format!("{} state pull", self.program.display()),
+            said: "It printed something that is not a state.\nfix: name the program itself, not a wrapper, with --tool".into(),
+        })?;
+        let resource = |it: &Value| {
+            let (_, provider) = it["provider"].as_str()?.rsplit_once("provider[\"")?;
+            let mode = (it["mode"] == "data").then_some("data");
+            let words = [it["module"].as_str(), mode, it["type"].as_str(), it["name"].as_str()];
+            Some(Resource {
+                address: words.into_iter().flatten().collect::<Vec<_>>().join("."),
+                kind: it["type"].as_str()?.to_owned(),
+                provider: provider.split('"').next()?.to_owned(),
+            })
+        };
+        Ok(state["resources"].as_array().into_iter().flatten().filter_map(resource).collect())
+    }
+}

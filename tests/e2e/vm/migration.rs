@@ -1,0 +1,365 @@
+//! `pvelink provider migrate`. Telmate's provider does not run here: its states and guests are
+//! written as it leaves them, and ours is installed under its address.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use pvelink_tests::terraform::{Project, home, on_path, write_script};
+use pvelink_tests::{Lab, Outcome, Run, lab, program};
+use serde_json::{Value, json};
+
+use super::story::{hcl, writes};
+use super::telmate::{Made, made, state};
+
+const OURS: &str = "pvelink/proxmox";
+
+fn requirement(source: &str, version: &str) -> String {
+    format!(
+        "# Was: source = \"telmate/proxmox\"\r\nterraform {{\r\n\trequired_providers {{\r\n\
+         \t\tproxmox={{ source=\"{source}\", version = \"{version}\" }} /* pinned */\r\n\t}}\r\n}}\r\n"
+    )
+}
+
+fn put(path: &Path, text: &str) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, text).unwrap();
+}
+
+fn text(path: &Path) -> String {
+    std::fs::read_to_string(path).unwrap()
+}
+
+/// An empty project, for which `init` finds a telmate/proxmox of this version.
+fn project(lab: &Lab, tool: &'static str, version: &str) -> Project {
+    lab.control(&["api", "hurry"]);
+    lab.pvelink(&["setup"]).succeeds();
+    let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+    for host in ["registry.terraform.io", "registry.opentofu.org"] {
+        let file = format!(
+            ".terraform.d/plugins/{host}/telmate/proxmox/{version}/{platform}/terraform-provider-proxmox_v{version}"
+        );
+        let script =
+            format!("PVELINK_PROVIDER_VERSION={version} exec '{}'", program("pvelink").display());
+        write_script(&home().join(file), &script);
+    }
+    let project = Project::at(tool, home().join("infra/prod"));
+    std::fs::create_dir_all(&project.folder).unwrap();
+    project
+}
+
+fn resource(kind: &str, name: &str, body: &str, attributes: &Value) -> Made {
+    let resource = json!({
+        "mode": "managed", "type": kind, "name": name,
+        "provider": r#"provider["registry.terraform.io/telmate/proxmox"]"#,
+        "instances": [{"schema_version": 0, "attributes": attributes, "private": "bnVsbA=="}],
+    });
+    Made { configuration: hcl(&format!(r#"resource "{kind}" "{name}" {{ {body} }}"#)), resource }
+}
+
+fn container(lab: &Lab) -> Made {
+    let config = "#Web|arch: amd64|cmode: tty|console: 1|cpulimit: 0|cpuunits: 1024|features: nesting=1|\
+        hostname: web|memory: 512|mp0: local-lvm:vm-310-disk-1,mp=/data,backup=0,size=1G|onboot: 0|\
+        net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:7E:01:36,ip=dhcp,type=veth|ostype: debian|\
+        protection: 0|rootfs: local-lvm:vm-310-disk-0,size=4G|swap: 0|tty: 2|unprivileged: 1|";
+    put(&lab.file("pve", "/etc/pve/nodes/pve/lxc/310.conf"), &config.replace('|', "\n"));
+    lab.control(&["refresh"]);
+    lab.control(&["start", "310"]);
+    let body = r#"hostname = "web"; target_node = "pve"; ostemplate = "local:vztmpl/debian.tar.zst"
+        password = "hunter22"; unprivileged = true; start = true; description = "Web"
+        pool = proxmox_pool.team.poolid; features { nesting = true }
+        rootfs { storage = "local-lvm"; size = "4G" }; network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" }
+        mountpoint { key = "0"; slot = 0; mp = "/data"; storage = "local-lvm"; size = "1G" }"#;
+    let mut attributes = json!({
+        "id": "pve/lxc/310", "vmid": 310, "hostname": "web", "target_node": "pve", "current_node": "pve",
+        "ostemplate": "local:vztmpl/debian.tar.zst", "password": "hunter22", "unprivileged": true,
+        "start": true, "description": "Web\n", "pool": "team", "arch": "amd64", "bwlimit": 0, "cmode": "tty",
+        "console": true, "cores": 0, "cpulimit": 0, "cpuunits": 1024, "force": false, "hagroup": "",
+        "hastate": "", "lock": "", "memory": 512, "nameserver": "", "onboot": false, "ostype": "debian",
+        "protection": false, "swap": 0, "tags": "", "template": false, "tty": 2, "unused": [],
+    });
+    attributes["features"] =
+        json!([{"fuse": false, "keyctl": false, "mknod": false, "mount": "", "nesting": true}]);
+    attributes["rootfs"] =
+        json!([{"storage": "local-lvm", "size": "4G", "volume": "local-lvm:vm-310-disk-0"}]);
+    attributes["network"] = json!([{"id": 0, "name": "eth0", "bridge": "vmbr0", "firewall": false, "gw": "", "ip": "dhcp",
+        "hwaddr": "BC:24:11:7E:01:36", "mtu": 0, "rate": 0, "tag": 0, "trunks": "", "type": "veth"}]);
+    attributes["mountpoint"] = json!([{"key": "0", "slot": 0, "mp": "/data", "storage": "local-lvm", "size": "1G",
+        "file": "vm-310-disk-1", "volume": "local-lvm:vm-310-disk-1", "acl": false, "backup": false, "replicate": false}]);
+    resource("proxmox_lxc", "web", body, &attributes)
+}
+
+/// A container, and the pool that it is in.
+fn others(lab: &Lab) -> [Made; 2] {
+    let container = container(lab);
+    lab.sh("pve", "pvesh create /pools --poolid team --comment Ours; pvesh set /pools --poolid team --vms 310");
+    let pool = json!({"id": "pools/team", "poolid": "team", "comment": "Ours"});
+    [container, resource("proxmox_pool", "team", r#"poolid = "team"; comment = "Ours""#, &pool)]
+}
+
+/// In the project, with the environment that its tool gets.
+fn migrate(project: &Project, arguments: &[&str]) -> Outcome {
+    let mut command = Command::new(program("pvelink"));
+    command.args(["provider", "migrate"]).args(arguments).current_dir(&project.folder);
+    for (name, value) in project.bare(&[]).get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command.outcome()
+}
+
+/// Every file below `folder`.
+fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let below = |path: PathBuf| match std::fs::read(&path) {
+        _ if path.is_dir() && !path.is_symlink() => files(&path),
+        bytes => [(path, bytes.unwrap_or_default())].into(),
+    };
+    folder.read_dir().unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+}
+
+/// What a person has written, and the lock file.
+fn written() -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = files(&home().join("infra"));
+    files.retain(|path, _| {
+        let path = path.to_string_lossy();
+        [".tf", ".tf.json", ".hcl"].iter().any(|end| path.ends_with(end))
+            && !path.contains("backup")
+    });
+    files
+}
+
+/// Takes the way back that `moved` has printed.
+fn go_back(project: &Project, moved: &Outcome) {
+    let line = moved
+        .stdout
+        .lines()
+        .find_map(|it| it.strip_prefix("the way back: pvelink provider migrate "));
+    migrate(project, &line.unwrap().split(' ').collect::<Vec<_>>()).exits(0).says("No changes.");
+}
+
+fn resources(state: &str) -> Value {
+    let mut resources = serde_json::from_str::<Value>(state).unwrap()["resources"].take();
+    let brief = |it: &Value| {
+        json!([it["type"], it["name"], it["provider"], it["instances"][0]["attributes"]])
+    };
+    resources = resources.as_array().unwrap().iter().map(brief).collect();
+    resources.as_array_mut().unwrap().sort_by_key(Value::to_string);
+    resources
+}
+
+#[test]
+fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no_write() {
+    lab(&[], |lab| {
+        let version = "3.0.1-rc8";
+        let project = project(lab, "terraform", version);
+        let at = |name: &str| project.folder.join(name);
+        let [mut old, mut newer, mut newest] =
+            [("2.9.14", "old", 301), (version, "newer", 302), ("3.0.2-rc04", "newest", 303)]
+                .map(|(version, name, vmid)| made(lab, version, name, vmid));
+        newest.configuration =
+            newest.configuration.replace(&hcl("cpu { cores = 2 }"), "cores = 2\n");
+        let calls =
+            hcl(r#"module "near" { source = "./near" }; module "far" { source = "../shared" }"#);
+        for (made, module, folder) in [(&mut old, "near", "near"), (&mut newer, "far", "../shared")]
+        {
+            put(&at(folder).join("main.tf"), &std::mem::take(&mut made.configuration));
+            made.resource["module"] = format!("module.{module}").into();
+        }
+        put(&at("versions.tf"), &requirement("Telmate/proxmox", version));
+        symlink("../versions.tf", at("near/versions.tf")).unwrap();
+        let json =
+            r#"{"terraform": {"required_providers": {"proxmox": {"source": "telmate/proxmox"}}}}"#;
+        put(&at("../shared/versions.tf.json"), json);
+        let all: Vec<_> = [old, newer, newest].into_iter().chain(others(lab)).collect();
+        project.write(&all.iter().fold(calls, |text, made| text + &made.configuration));
+        let stored = state(&all.iter().map(|made| made.resource.clone()).collect::<Vec<_>>());
+        let states = [at("terraform.tfstate"), at("terraform.tfstate.d/staging/terraform.tfstate")];
+        put(&states[0], &stored);
+        put(&states[1], &stored);
+        project.bare(&["init"]).succeeds();
+        let (before, quiet) = (written(), writes());
+
+        nothing_changes_unless_all_can_move(&project);
+
+        // It is cut short in the state of the second workspace, and again before `init`.
+        let tool = home().join("flaky");
+        let fails = |pattern: &str| {
+            let real = on_path("terraform");
+            write_script(
+                &tool,
+                &format!(
+                    "case $TF_DATA_DIR$TF_WORKSPACE$1$2 in {pattern}) exit 1;; esac\nexec '{}' \"$@\"",
+                    real.display()
+                ),
+            );
+            migrate(&project, &["--tool", tool.to_str().unwrap()]).exits(1).says("run this again");
+        };
+        fails("stagingstatereplace-provider");
+        fails("init*");
+        let moved = migrate(&project, &[]).exits(0);
+        moved.says("No changes.");
+        assert_eq!(text(&at("versions.tf")), requirement(OURS, version));
+        assert_eq!(text(&at("../shared/versions.tf.json")), json.replace("telmate", "pvelink"));
+        assert!(at("near/versions.tf").is_symlink());
+        let lock = text(&at(".terraform.lock.hcl"));
+        assert!(
+            !lock.contains("telmate") && lock.contains("h1:") && lock.contains(version),
+            "{lock}"
+        );
+        for file in &states {
+            assert_eq!(resources(&text(file)), resources(&stored.replace("telmate/", "pvelink/")));
+        }
+        let backups = files(&at(".pvelink-backup"));
+        let kept = backups.iter().find(|(path, _)| path.ends_with("default.tfstate")).unwrap();
+        assert_eq!(resources(&String::from_utf8_lossy(kept.1)), resources(&stored));
+        assert_eq!(
+            kept.0.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777,
+            0o700
+        );
+        project.bare(&["plan", "-detailed-exitcode"]).env("TF_WORKSPACE", "staging").succeeds();
+
+        go_back(&project, &moved);
+        assert_eq!(written(), before);
+        assert_eq!(
+            states.map(|file| resources(&text(&file))),
+            [resources(&stored), resources(&stored)]
+        );
+        assert_eq!(writes(), quiet);
+    });
+}
+
+fn nothing_changes_unless_all_can_move(project: &Project) {
+    let at = |name: &str| project.folder.join(name);
+    let leaves_all = |arguments: &[&str]| {
+        let before = files(&home());
+        let outcome = migrate(project, arguments);
+        assert!(files(&home()) == before, "something has changed: {outcome}");
+        outcome
+    };
+    let listed = leaves_all(&["--dry-run"]).exits(0);
+    listed.says("../shared/versions.tf.json is outside the project").says(
+        "replace registry.terraform.io/telmate/proxmox in the state of workspace staging
+         edit versions.tf edit ../shared/versions.tf.json edit .terraform.lock.hcl run init",
+    );
+
+    let spare = at("terraform.tfstate.d/spare/terraform.tfstate");
+    put(&spare, &state(&[resource("proxmox_lxc_disk", "logs", "", &json!({"id": "1"})).resource]));
+    leaves_all(&[])
+        .exits(1)
+        .says("does not serve")
+        .says("proxmox_lxc_disk.logs, in workspace spare");
+    std::fs::remove_dir_all(spare.parent().unwrap()).unwrap();
+
+    put(&at("near/more.tf"), &hcl(r#"resource "proxmox_lxc_guest" "new" { name = "a" }"#));
+    leaves_all(&[])
+        .exits(1)
+        .says("near/more.tf:1: Invalid resource type")
+        .says("proxmox_lxc_guest");
+    std::fs::remove_file(at("near/more.tf")).unwrap();
+
+    // `init` downloads a module whose path is absolute, and goes on listing it once it is not called.
+    let theirs = home().join("theirs");
+    put(&theirs.join("main.tf"), &requirement("telmate/proxmox", "3.0.1-rc8"));
+    put(
+        &at("more.tf"),
+        &format!("module \"theirs\" {{\n  source = \"{}\"\n}}\n", theirs.display()),
+    );
+    project.bare(&["get"]).succeeds();
+    leaves_all(&[]).exits(1).says("a module that cannot be edited: module.theirs");
+    std::fs::remove_file(at("more.tf")).unwrap();
+}
+
+/// Terraform's `http` backend, on the lab's loopback. Returns its URL.
+fn serve(state: Arc<Mutex<String>>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/state", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> = (&mut reader)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|it| !it.is_empty())
+                .collect();
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+            let body = std::io::read_to_string(reader.take(length.unwrap_or(0))).unwrap();
+            let mut state = state.lock().unwrap();
+            if head.first().is_some_and(|line| line.starts_with("POST")) {
+                *state = body;
+            }
+            let _ = write!(
+                &stream,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{state}",
+                state.len()
+            );
+        }
+    });
+    url
+}
+
+#[test]
+fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
+    lab(&[], |lab| {
+        let version = "3.0.2-rc04";
+        let project = project(lab, "tofu", version);
+        let all: Vec<_> = others(lab).into_iter().chain([made(lab, version, "vm", 301)]).collect();
+        let stored = state(&all.iter().map(|made| made.resource.clone()).collect::<Vec<_>>());
+        let remote = Arc::new(Mutex::new(stored.clone()));
+        let address = format!("-backend-config=address={}", serve(Arc::clone(&remote)));
+        project.write_file("versions.tf", &requirement("telmate/proxmox", version));
+        let more = "terraform {\n  backend \"http\" {}\n}\nvariable \"needed\" { default = 1 }\n";
+        project.write(&all.iter().fold(more.to_owned(), |text, made| text + &made.configuration));
+        project.bare(&["init", &address]).succeeds();
+        let (before, quiet) = (written(), writes());
+
+        let moved = migrate(&project, &["--", "-out=saved", "-var=needed=2"]).exits(0);
+        moved.says("No changes.");
+        assert_eq!(
+            resources(&remote.lock().unwrap()),
+            resources(&stored.replace("telmate/", "pvelink/"))
+        );
+        let plan = project.bare(&["show", "-json", "saved"]).succeeds().json();
+        let mut refreshed =
+            plan["prior_state"]["values"]["root_module"]["resources"].as_array().unwrap().iter();
+        let web = refreshed.find(|it| it["name"] == "web").unwrap();
+        assert_eq!(web["values"]["ssh_host"], lab.address(310));
+
+        go_back(&project, &moved);
+        assert_eq!((written(), resources(&remote.lock().unwrap())), (before, resources(&stored)));
+        assert_eq!(writes(), quiet);
+    });
+}
+
+#[test]
+fn a_project_that_names_no_version_is_held_to_its_dialect() {
+    lab(&[], |lab| {
+        let project = project(lab, "tofu", "2.9.14");
+        let vm = made(lab, "2.9.14", "vm", 301);
+        let required = |entry: &str| {
+            hcl(&format!("terraform {{ required_providers {{ proxmox = {{ {entry} }} }} }}"))
+        };
+        project.write_file("versions.tf", &required(r#"source = "telmate/proxmox""#));
+        project.write(&vm.configuration);
+        let stored = state(&[vm.resource]).replace("terraform.io", "opentofu.org");
+        put(&project.folder.join("terraform.tfstate.d/blue/terraform.tfstate"), &stored);
+        put(&project.folder.join(".terraform/environment"), "blue");
+        migrate(&project, &[]).exits(1).says("is not an initialised project");
+        project.bare(&["init"]).succeeds();
+
+        migrate(&project, &[]).exits(0).says("in the state of workspace blue").says("No changes.");
+        assert_eq!(
+            text(&project.folder.join("versions.tf")),
+            required(r#"source  = "pvelink/proxmox"; version = "2.9.14""#)
+        );
+        let before = files(&home());
+        migrate(&project, &[]).exits(0).says("already uses pvelink/proxmox").says("No changes.");
+        assert!(files(&home()) == before);
+    });
+}
