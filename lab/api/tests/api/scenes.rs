@@ -71,7 +71,7 @@ fn define(pve: &Pve, vmid: u32, config: &str) {
 /// Runs before each step.
 pub fn prepare(replay: &mut Replay, record: &Value) {
     let step = record["step"].as_str().unwrap();
-    for scene in [making_guests, running_guests, least_privilege] {
+    for scene in [making_guests, running_guests, least_privilege, terminals] {
         scene(replay, step);
     }
     if record["acl"].is_object() {
@@ -256,6 +256,17 @@ fn remove(pve: &Pve, vmids: &[&str]) {
     for vmid in vmids {
         std::fs::remove_file(pve.api.folder.join(file(vmid))).unwrap();
     }
+}
+
+/// The recordings leave out the grants that let others than root open a terminal.
+fn terminals(replay: &mut Replay, step: &str) {
+    let verb = match step {
+        "termproxy.other-token" => "modify",
+        "vm-serial-console.token" => "delete",
+        _ => return,
+    };
+    let holders = "--users min@pve,pw@pve --tokens min@pve!tok";
+    replay.pve.run(&format!("pveum acl {verb} /nodes/pve1 --roles PVESysAdmin {holders}"));
 }
 
 /// Gives `min@pve` and its token exactly these privileges on these paths.
