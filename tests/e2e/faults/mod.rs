@@ -5,6 +5,7 @@
 
 mod provider;
 mod setup;
+mod template;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::access::without_variables;
 
 /// A lab after `setup`, with the scratch `HOME` as the current folder.
-fn set_up(options: &[&str], story: impl FnOnce(&Lab)) {
+pub fn set_up(options: &[&str], story: impl FnOnce(&Lab)) {
     lab(options, |lab| {
         lab.control(&["api", "hurry"]);
         lab.pvelink(&["setup"]).succeeds();
@@ -23,7 +23,7 @@ fn set_up(options: &[&str], story: impl FnOnce(&Lab)) {
 }
 
 /// `pvelink template create WORDS`, with nothing but the profile.
-fn create(lab: &Lab, words: &str) -> Command {
+pub fn create(lab: &Lab, words: &str) -> Command {
     let mut command = lab.pvelink(&["template", "create"]);
     command.args(words.split_whitespace());
     without_variables(command)
@@ -47,7 +47,7 @@ fn count(end: &str) -> usize {
 }
 
 /// The vmids that have a config or a disk, but for the lab's own template.
-fn vmids(lab: &Lab) -> Vec<u32> {
+pub fn vmids(lab: &Lab) -> Vec<u32> {
     let list = std::fs::read(lab.file("pve", "/etc/pve/.vmlist")).unwrap();
     let list: Value = serde_json::from_slice(&list).unwrap();
     let disks: Vec<Value> = serde_json::from_str(&api("disks")).unwrap();
@@ -66,7 +66,7 @@ fn config_file(lab: &Lab, node: &str, vmid: u32) -> std::path::PathBuf {
 
 /// Asserts lines of a config, with `|` between them. One that starts with `!` starts no line.
 #[track_caller]
-fn has(lab: &Lab, node: &str, vmid: u32, lines: &str) {
+pub fn has(lab: &Lab, node: &str, vmid: u32, lines: &str) {
     let config = std::fs::read_to_string(config_file(lab, node, vmid)).unwrap();
     for line in lines.split('|').map(str::trim) {
         let fits = match (line.strip_prefix('!'), line.split_once('*')) {
@@ -82,7 +82,7 @@ fn has(lab: &Lab, node: &str, vmid: u32, lines: &str) {
 
 /// The bytes that a VM's disk was imported from.
 #[track_caller]
-fn imported(vmid: u32) -> Vec<u8> {
+pub fn imported(vmid: u32) -> Vec<u8> {
     let disks: Vec<Value> = serde_json::from_str(&api("disks")).unwrap();
     let is_its =
         |disk: &&Value| disk["volid"].as_str().unwrap().contains(&format!("-{vmid}-disk-"));
