@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::variable::quoted;
+use super::variable::yaml_string;
 use super::{Inventory, KIND_GROUPS, Variable};
 use crate::Jump;
 
@@ -60,7 +60,7 @@ impl Inventory {
             let _ = writeln!(yaml, "{}{key}:{value}", "  ".repeat(depth));
         };
         for host in &self.hosts {
-            line(2, &quoted(&host.name), None);
+            line(2, &yaml_string(&host.name), None);
             host.variables.iter().for_each(|(name, value)| line(3, name, Some(value)));
         }
         line(1, "children", None);
@@ -68,7 +68,7 @@ impl Inventory {
             line(2, group, None);
             line(3, "hosts", None);
             for host in hosts {
-                line(4, &quoted(host), None);
+                line(4, &yaml_string(host), None);
             }
             let variables = group_variables(group, jump);
             if !variables.is_empty() {

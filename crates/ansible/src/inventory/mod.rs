@@ -58,8 +58,10 @@ impl Inventory {
     /// Sets `ansible_user` to each guest's cloud-init user. That beats `-u` and `remote_user`, so it
     /// is not the default.
     pub fn use_cloud_init_users(&mut self, reports: &[GuestReport]) {
-        for (host, report) in self.hosts.iter_mut().zip(reports) {
-            if let Ok(Some(user)) = cloud_init_user(&report.guest, report.details.as_deref()) {
+        for host in &mut self.hosts {
+            let report = reports.iter().find(|report| report.guest.vmid == host.guest.vmid);
+            let details = report.and_then(|report| report.details.as_deref());
+            if let Ok(Some(user)) = cloud_init_user(&host.guest, details) {
                 host.variables.insert("ansible_user", Variable::text(user));
             }
         }

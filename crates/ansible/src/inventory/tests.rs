@@ -88,3 +88,12 @@ fn only_a_plain_cloud_init_user_becomes_ansible_user() {
     let users = inventory.hosts.iter().map(|host| host.variables.get("ansible_user"));
     assert_eq!(json!(users.collect::<Vec<_>>()), json!(["ubuntu", null, null]));
 }
+
+#[test]
+fn a_guest_that_has_just_become_a_template_lends_nobody_its_user() {
+    let template = Guest { template: true, ..guest(200, "base") };
+    let reports = [running(template, "ciuser: a"), running(guest(201, "web"), "ciuser: b")];
+    let mut inventory = Inventory::new(&[], &reports, false);
+    inventory.use_cloud_init_users(&reports);
+    assert_eq!(inventory.hosts[0].variables["ansible_user"], Variable::text("b"));
+}

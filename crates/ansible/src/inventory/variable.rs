@@ -28,8 +28,8 @@ impl Variable {
     /// On one line. In YAML only the tag makes text inert: JSON's wrapper does not.
     pub(super) fn yaml(&self) -> String {
         match self {
-            Self::Text(text) if could_be_template(text) => format!("!unsafe {}", quoted(text)),
-            Self::Text(text) => quoted(text),
+            Self::Text(text) if could_be_template(text) => format!("!unsafe {}", yaml_string(text)),
+            Self::Text(text) => yaml_string(text),
             Self::Number(number) => number.to_string(),
             Self::Switch(switch) => switch.to_string(),
             Self::List(items) => {
@@ -40,7 +40,7 @@ impl Variable {
 }
 
 /// In ASCII, since YAML forbids some characters and takes others for line ends.
-pub(super) fn quoted(text: &str) -> String {
+pub(super) fn yaml_string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         let _ = match c {

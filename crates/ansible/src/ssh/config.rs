@@ -7,7 +7,7 @@ use std::str::FromStr;
 use pvelink_connect::quoted;
 use pvelink_model::{Details, Guest, Invalid, Vmid};
 
-use super::{OwnPath, cloud_init_user};
+use super::{OwnPath, cloud_init_user, fits_a_config};
 use crate::names;
 
 const HEADER: &str = "\
@@ -83,8 +83,7 @@ impl Config<'_> {
 
     /// `%n` needs no quotes: it is one of the names above.
     fn proxy(&self) -> Result<String, Invalid> {
-        let is_unsafe = |word: &&String| word.contains(|c: char| c.is_control() || c == '\\');
-        if let Some(word) = self.arguments.iter().find(is_unsafe) {
+        if let Some(word) = self.arguments.iter().find(|word| !fits_a_config(word)) {
             return Err(Invalid::new(word, "text that an SSH config can hold"));
         }
         let word = |word: &str| quoted(word).replace('%', "%%");

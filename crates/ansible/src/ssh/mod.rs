@@ -34,16 +34,25 @@ pub fn cloud_init_user(guest: &Guest, details: Option<&Details>) -> Result<Optio
     details.and_then(|details| details.user.as_deref()).or(root).map(str::parse).transpose()
 }
 
+/// A line end cannot be quoted, and ssh and the shell read a quoted backslash in different ways.
+fn fits_a_config(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() || c == '\\')
+}
+
 /// The path by which ssh runs pvelink.
 pub struct OwnPath(String);
 
 impl OwnPath {
     pub fn new(path: &Path) -> Result<Self, Invalid> {
-        // ssh and the shell read a backslash between quotes in different ways.
-        let is_plain = |text: &&str| !text.contains(|c: char| c.is_control() || c == '\\');
-        path.to_str().filter(is_plain).map(|text| Self(text.to_owned())).ok_or_else(|| {
-            Invalid::new(&path.to_string_lossy(), "a path that ssh can run; move pvelink elsewhere")
-        })
+        path.to_str()
+            .filter(|text| fits_a_config(text))
+            .map(|text| Self(text.to_owned()))
+            .ok_or_else(|| {
+                Invalid::new(
+                    &path.to_string_lossy(),
+                    "a path that ssh can run; move pvelink elsewhere",
+                )
+            })
     }
 
     /// The options that leave the host key to pvelink.
