@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
-use pvelink_ansible::Jump;
 use pvelink_model::text::excerpt;
 
 use crate::connection::Connection;
+use crate::jump::JumpOption;
 use crate::selection::{self, Selection};
 use crate::{Outcome, Usage, formats, terminal};
 
@@ -21,9 +21,8 @@ use crate::{Outcome, Usage, formats, terminal};
 pub struct Inventory {
     #[command(flatten)]
     selection: Selection,
-    /// Have Ansible pass this SSH host, or a chain of them with commas [env: PVELINK_JUMP]
-    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
-    jump: Option<Jump>,
+    #[command(flatten)]
+    jump: JumpOption,
     /// Set ansible_user to each guest's cloud-init user, which beats -u [env: PVELINK_CLOUD_INIT_USER]
     #[arg(long)]
     cloud_init_user: bool,
@@ -47,7 +46,7 @@ pub fn command_line() -> Vec<OsString> {
 
 impl Inventory {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
-        let jump = selection::or(self.jump, || selection::variable("PVELINK_JUMP"))?;
+        let jump = self.jump.get()?;
         let sets_users = self.cloud_init_user || selection::switch("PVELINK_CLOUD_INIT_USER")?;
         let (mut inventory, found) =
             self.selection.inventory(connection, terminal::is_interactive()).await?;

@@ -6,6 +6,7 @@ mod external;
 mod formats;
 mod inventory;
 mod ip;
+mod jump;
 mod manual;
 mod migrate;
 mod provider;

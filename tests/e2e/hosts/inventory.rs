@@ -118,6 +118,8 @@ fn every_setting_can_come_from_the_environment(lab: &Lab) {
         all_set["proxmox_all_qemu"]["vars"],
         json!({"ansible_ssh_common_args": "-o ProxyJump=a,b:2"})
     );
+    let direct = list(&[("PVELINK_JUMP", "a")], &["200", "--jump", "none"]);
+    assert_eq!(direct["proxmox_all_qemu"], json!({"hosts": ["web"]}));
     for (variables, code) in [
         (&[("PVELINK_NIC", "net1")][..], "no-nic"),
         (&[("PVELINK_STRICT", "1")], "ambiguous"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use pvelink_tests::sshd::admit_only;
-use pvelink_tests::{Run, ansible, lab};
+use pvelink_tests::{Run, ansible, lab, wait_until};
 
 use super::{Person, WHO, configure, home, include_config, ssh, start_container};
 use crate::terminal::Terminal;
@@ -20,7 +20,7 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
     lab(&["--guests", "3"], |lab| {
         let person = Person::new(lab);
         let (outer, inner) = (person.serve_jump(200, 2222), person.serve_jump(201, 22));
-        person.serve(202, "");
+        let web = person.serve(202, "");
         admit_only(lab, "201", &outer);
         admit_only(lab, "202", &inner);
         configure(lab, "pve", 202, "name: web\nciuser: ubuntu");
@@ -60,6 +60,16 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         let other_proxy = format!("ProxyCommand=ssh -J vm-200 -W {}:22 {inner}", lab.address(202));
         let unchecked = ssh(&["-o", &other_proxy, "web", "true"]).exits(255);
         assert!(unchecked.stderr.starts_with("error: pvelink did not look up web"), "{unchecked}");
+
+        // The node cannot see this port open, so it is waited for from the last hop.
+        web.stop();
+        let mut waiting = lab.pvelink(&["ssh", "web", "-J", &chain, "--wait", "--accept-new-key"]);
+        let mut waiting = waiting.args(["--", WHO]).begin();
+        let was_refused =
+            || fs::read_to_string(home("sshd-201/log")).unwrap().contains("connect_to");
+        wait_until("the last hop is refused", || waiting.has_ended() || was_refused());
+        person.serve(202, "");
+        assert_eq!(waiting.outcome().exits(0).stdout, "ubuntu@vm-202\n");
     });
 }
 

@@ -14,6 +14,13 @@ fn variables(inventory: &mut Command) -> Value {
     inventory.succeeds().json()["_meta"]["hostvars"].take()
 }
 
+/// Nothing listens there, so a login that heeds these variables fails.
+fn set_up_for_another_cluster(mut login: Command) -> Command {
+    login.env(Field::SSH.variable, "root@127.0.0.1:1").env(Field::SSH_KEY.variable, "another's");
+    login.env("PVELINK_PROFILE", "another");
+    login
+}
+
 #[test]
 fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
@@ -37,6 +44,7 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
         let config = include_config(&mut holder(&["ssh-config"]), "");
         assert!(config.contains(" ssh-proxy --profile ci %n %p\n"), "{config}");
         logs_in(without_variables(ssh(&["vm-201", WHO])));
+        logs_in(set_up_for_another_cluster(without_variables(ssh(&["vm-201", WHO]))));
         holder(&["ssh", "200"]).exits(2);
         assert_eq!(described_to_the_holder(), [201]);
 
@@ -68,8 +76,10 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
         };
         expected["vm-201"]["pvelink_source"] = "agent".into();
         assert_eq!(variables(&mut only_api(lab.pvelink(&["--list", "201"]))), expected);
-        include_config(&mut only_api(lab.pvelink(&["ssh-config"])), "");
+        let config = include_config(&mut only_api(lab.pvelink(&["ssh-config"])), "");
+        assert!(!config.contains(&std::env::var(Field::TOKEN_SECRET.variable).unwrap()));
         logs_in(only_api(ssh(&["vm-201", WHO])));
+        logs_in(set_up_for_another_cluster(only_api(ssh(&["vm-201", WHO]))));
 
         lab.control(&["api", "hurry"]);
         lab.control(&["node", "pve2", "down"]);

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{anyhow, bail};
 use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, HostKeys, Suffix, Verdict};
-use pvelink_connect::Environment;
+use pvelink_connect::{Environment, Field};
 use pvelink_model::HostKey;
 
 use super::become_ssh;
@@ -36,7 +36,7 @@ pub struct SshProxy {
 
 impl SshProxy {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
-        refuse_loop(&self.host)?;
+        start_afresh(&self.host, &connection)?;
         // Stdin is ssh's pipe, and prompts go to the terminal by themselves.
         let way = Way::open(connection, self.jump, io::stderr().is_terminal()).await?;
         let route = way.route.clone();
@@ -58,9 +58,11 @@ impl SshProxy {
     }
 }
 
-/// The user's config may lead to a node through one of its own guests, and each lookup would then
-/// start another for ever. This process starts afresh to hand a mark down to its children.
-fn refuse_loop(host: &str) -> anyhow::Result<()> {
+/// Runs this command again, once, without [`misleading_variables`] and with a mark for its children.
+///
+/// The user's config may lead to a node through one of its own guests, and without the mark each
+/// lookup would start another for ever.
+fn start_afresh(host: &str, connection: &Connection) -> anyhow::Result<()> {
     let marks = std::env::var(PROXIES).unwrap_or_default();
     let own = format!("{}:{host}", std::process::id());
     if marks.split(' ').any(|mark| mark == own) {
@@ -72,11 +74,26 @@ fn refuse_loop(host: &str) -> anyhow::Result<()> {
         );
     }
     let mut again = Command::new(std::env::current_exe()?);
-    Err(again
-        .args(std::env::args_os().skip(1))
-        .env(PROXIES, format!("{marks} {own}"))
-        .exec()
-        .into())
+    again.args(std::env::args_os().skip(1)).env(PROXIES, format!("{marks} {own}"));
+    for name in misleading_variables(connection, &Environment::current()) {
+        again.env_remove(name);
+    }
+    Err(again.exec().into())
+}
+
+/// A shell may be set up for another cluster than the config's, with guests of the same names.
+fn misleading_variables(connection: &Connection, environment: &Environment) -> Vec<&'static str> {
+    // Guests are listed by the node, and this flag beats every variable.
+    if connection.ssh.is_some() {
+        return Vec::new();
+    }
+    let places = [Field::SSH, Field::NODES, Field::URL].map(|field| field.variable);
+    let mut names = [&places[..], &["PVELINK_PROFILE", "PVELINK_VAULT"]].concat();
+    // Credentials belong to the place that they were exported with.
+    if connection.api.is_none() && places.iter().any(|name| environment.get(name).is_some()) {
+        names.extend(Field::ALL.iter().map(|field| field.variable));
+    }
+    names
 }
 
 /// Check a guest's host key, for the ssh that runs this

@@ -15,23 +15,10 @@ use pvelink_model::Invalid;
 
 use crate::connection::Connection;
 use crate::ip::{Rules, Search};
-use crate::{Outcome, Usage, selection, terminal};
+use crate::jump::JumpOption;
+use crate::{Outcome, Usage, terminal};
 pub use callbacks::{SshHostKey, SshProxy};
 use way::{Call, Way};
-
-#[derive(clap::Args)]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
-struct JumpOption {
-    /// An SSH host to pass on the way, or a chain of them with commas [env: PVELINK_JUMP]
-    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
-    jump: Option<Jump>,
-}
-
-impl JumpOption {
-    fn get(self) -> Result<Option<Jump>, Usage> {
-        selection::or(self.jump, || selection::variable("PVELINK_JUMP"))
-    }
-}
 
 /// Log in to a guest, or run a command there
 #[derive(clap::Args)]

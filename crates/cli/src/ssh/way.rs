@@ -1,19 +1,24 @@
 //! From the name of one guest to its address and identity.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, absolute};
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::Context;
 use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump, names};
-use pvelink_cluster::addresses::Sources;
 use pvelink_connect::{Environment, Field, Source, quoted};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{Guest, GuestReport, Selector};
+use tokio::time::{Instant, timeout_at};
 
 use crate::connection::Connection;
 use crate::ip::{Listing, Rules, Search};
-use crate::{Usage, selection};
+use crate::{Usage, selection, terminal};
+
+/// Each try is a login on the jump host.
+const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
 
 /// A cluster, and the route to its guests.
 pub struct Way {
@@ -48,8 +53,6 @@ impl Way {
                 selection::variable(Field::SSH_CONFIG.variable)
             })?,
         };
-        // As in ssh, `none` takes back what the environment says.
-        let jump = jump.filter(|jump| jump.to_string() != "none");
         Ok(Self { listing, route: Route { jump, config }, connection })
     }
 
@@ -59,7 +62,9 @@ impl Way {
         let (settings, mut connection) = (&self.listing.settings, self.connection.clone());
         // These have been read once already, so they are valid.
         let variable = |field: Field| Environment::current().get(field.variable).map(str::to_owned);
-        connection.ssh = connection.ssh.or_else(|| variable(Field::SSH)?.parse().ok());
+        if variable(Field::SSH).or(variable(Field::NODES)).is_some() {
+            connection.ssh = settings.logins.first().map(|login| login.target.clone());
+        }
         if settings.logins.is_empty() {
             connection.api = connection.api.or_else(|| variable(Field::URL)?.parse().ok());
         }
@@ -82,11 +87,10 @@ impl Way {
         let given = [options(&self.connection, self.route.jump.as_ref()), rules.options()].concat();
         fix.extend(given.iter().map(|word| quoted(word)));
 
-        // With no node to knock from, the port is tried from here, which a jump host rules out.
-        let can_knock =
-            matches!(self.listing.sources, Sources::Probe(..)) || self.route.jump.is_none();
-        if rules.wait.is_some() && can_knock {
-            rules.wait_port = rules.wait_port.or(port).or(Some(22));
+        let port = port.unwrap_or(22);
+        let deadline = rules.wait.and_then(|time| Instant::now().checked_add(time));
+        if rules.wait.is_some() && self.route.jump.is_none() {
+            rules.wait_port = rules.wait_port.or(Some(port));
         }
         let guests = vec![vmid.to_string().parse()?];
         let search = Search { guests, tag: Vec::new(), pool: None, rules };
@@ -95,6 +99,9 @@ impl Way {
         self.listing.sources.describe(&mut found.reports).await?;
         let Some(report) = found.reports.pop() else { return Ok(None) };
         let Some(address) = report.address(found.ipv6) else { return Ok(None) };
+        if let Some(deadline) = deadline {
+            let _ = timeout_at(deadline, await_tunnel(&self.route, (address, port).into())).await;
+        }
         let label = match &report.guest.name {
             Some(name) => format!("{vmid} ({})", excerpt(name)),
             None => vmid.to_string(),
@@ -109,6 +116,25 @@ impl Way {
 impl Met {
     pub fn announce(&self, ssh: u32, destination: &str) -> anyhow::Result<()> {
         Ok(HostKeys::locate(&Environment::current())?.announce(ssh, destination, &self.visit)?)
+    }
+}
+
+/// Waits while the last jump host cannot connect to `guest`, whose firewall may admit nobody else.
+/// The login that follows reports whatever is still wrong.
+async fn await_tunnel(route: &Route, guest: SocketAddr) {
+    while let Some(tunnel) = route.tunnel(guest) {
+        let mut ssh = tokio::process::Command::from(tunnel);
+        // Below this level, ssh does not say why a tunnel failed.
+        ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
+        let said = ssh.output().await.map(|output| output.stderr).unwrap_or_default();
+        let said = String::from_utf8_lossy(&said);
+        // The second is all that a shared connection passes on.
+        if !["connect failed", "Session open refused"].iter().any(|words| said.contains(words)) {
+            break;
+        }
+        // Not during a try, in which ssh may be asking for a password.
+        let _spinner = terminal::spinner().with_message(format!("waiting for {guest}"));
+        tokio::time::sleep(TUNNEL_PAUSE).await;
     }
 }
 

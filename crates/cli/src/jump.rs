@@ -1,0 +1,21 @@
+//! The `--jump` of the commands that lead `ssh` to a guest.
+
+use pvelink_ansible::Jump;
+
+use crate::{Usage, selection};
+
+#[derive(clap::Args)]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+pub struct JumpOption {
+    /// An SSH host to pass on the way, a chain of them with commas, or none [env: PVELINK_JUMP]
+    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
+    jump: Option<Jump>,
+}
+
+impl JumpOption {
+    /// `none` takes back what the environment says.
+    pub fn get(self) -> Result<Option<Jump>, Usage> {
+        let jump = selection::or(self.jump, || selection::variable("PVELINK_JUMP"))?;
+        Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
+    }
+}
