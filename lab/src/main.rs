@@ -81,6 +81,11 @@ enum Inside {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         words: Vec<String>,
     },
+    /// Run a command beside a stand-in for AWX, which has the job template `deploy`
+    Awx {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
     #[command(hide = true)]
     Tool { node: String, line: Vec<String> },
     #[command(hide = true)]
@@ -109,6 +114,7 @@ fn inside(command: Inside) -> Result<u8> {
     match command {
         Inside::Build(arguments) => return run::build(&arguments),
         Inside::Api { words } => return api::run("", &[vec!["api".into()], words].concat()),
+        Inside::Awx { command } => return run::beside_awx(&command),
         Inside::Tool { node, line } => return api::run(&node, &line),
         Inside::Exec { host, command } => Host::find(&host)?.exec(&command),
         Inside::Start(start) => guest::start(&start),

@@ -34,7 +34,16 @@ const TOOLS: [(&str, &str); 9] = [
 ];
 
 /// Variables that would lead a command to the user's real cluster, keys or settings.
-const FOREIGN: [&str; 6] = ["SSH_AUTH_SOCK", "SSH_AGENT_PID", "PM_", "PVELINK_", "VAULT_", "XDG_"];
+const FOREIGN: [&str; 8] = [
+    "CONTROLLER_",
+    "TOWER_",
+    "SSH_AUTH_SOCK",
+    "SSH_AGENT_PID",
+    "PM_",
+    "PVELINK_",
+    "VAULT_",
+    "XDG_",
+];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -127,6 +136,13 @@ pub fn build(arguments: &Arguments) -> Result<u8> {
     command.env("LAB_TRUTH", state::path("truth.json")).envs(api::serve(&settings, &nodes)?);
     let status = command.status();
     Ok(code(status.with_context(|| format!("cannot run {}", arguments.command[0].display()))?))
+}
+
+pub fn beside_awx(command: &[OsString]) -> Result<u8> {
+    let awx = pvelink_lab_awx::Awx::start()?;
+    awx.job_template("deploy", None, None);
+    let status = Command::new(&command[0]).args(&command[1..]).envs(awx.variables()).status();
+    Ok(code(status.with_context(|| format!("cannot run {}", command[0].display()))?))
 }
 
 /// As a shell would report it.

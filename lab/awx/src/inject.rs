@@ -1,0 +1,72 @@
+//! What a custom credential gives a job, as in `CredentialType.inject_credential`.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::checks::{entries, fields, type_of};
+use crate::store::{Store, id, text};
+
+#[derive(Debug, Default)]
+pub struct Injected {
+    /// By path. AWX makes each with the mode 0600.
+    pub files: BTreeMap<String, String>,
+    pub environment: BTreeMap<String, String>,
+    pub extra_variables: BTreeMap<String, String>,
+}
+
+/// Of Jinja, only `{{ name }}` and `{{ name | default('text') }}`. An error holds the name that has
+/// no value, or `None` for bad syntax.
+pub fn render(
+    template: &str,
+    value: impl Fn(&str) -> Option<String>,
+) -> Result<String, Option<String>> {
+    let mut parts = template.strip_suffix('\n').unwrap_or(template).split("{{");
+    let mut rendered = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (expression, rest) = part.split_once("}}").ok_or(None)?;
+        let (name, filter) = expression.split_once('|').unwrap_or((expression, ""));
+        let default = filter.trim().strip_prefix("default('").and_then(|it| it.strip_suffix("')"));
+        let text = value(name.trim()).or(default.map(str::to_owned));
+        rendered += &(text.ok_or(Some(name.trim().to_owned()))? + rest);
+    }
+    Ok(rendered)
+}
+
+pub fn inject(store: &Store, template: u64, folder: &str) -> Injected {
+    let mut injected = Injected::default();
+    for credential in store.linked(&format!("job_templates/{template}/credentials"), "credentials")
+    {
+        let kind = type_of(store, credential);
+        let mut values = BTreeMap::new();
+        for field in fields(kind) {
+            let mut value = text(&credential["inputs"], text(field, "id")).to_owned();
+            if value.is_empty() {
+                continue;
+            }
+            if field["format"] == "ssh_private_key" && !value.ends_with('\n') {
+                value.push('\n');
+            }
+            values.insert(text(field, "id").to_owned(), value);
+        }
+        let fill = |template: &Value, values: &BTreeMap<String, String>| {
+            let filled =
+                render(template.as_str().unwrap_or_default(), |it| values.get(it).cloned());
+            filled.unwrap_or_else(|name| panic!("an injector cannot have {name:?}"))
+        };
+        // No file sees another's path, as in the releases of AWX where that was broken.
+        let inputs = values.clone();
+        for (number, (label, template)) in entries(&kind["injectors"]["file"]).enumerate() {
+            let path = format!("{folder}/tmp{}x{number}", id(credential));
+            injected.files.insert(path.clone(), fill(template, &inputs));
+            values.insert(label.replacen("template", "tower.filename", 1), path);
+        }
+        let section = |name: &str| {
+            let templates = entries(&kind["injectors"][name]);
+            templates.map(|(name, it)| (name.clone(), fill(it, &values))).collect::<Vec<_>>()
+        };
+        injected.environment.extend(section("env"));
+        injected.extra_variables.extend(section("extra_vars"));
+    }
+    injected
+}

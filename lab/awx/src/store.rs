@@ -1,0 +1,223 @@
+//! The database: a table of JSON objects for each kind, and the links between them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::routes::{Refusal, bad};
+
+/// A model of AWX's, with those of its fields that the stand-in has.
+pub struct Kind {
+    /// As in paths.
+    pub plural: &'static str,
+    /// As in the field `type`.
+    pub name: &'static str,
+    /// As in messages.
+    pub model: &'static str,
+    /// With their defaults, as JSON. All have a `name` too.
+    fields: &'static str,
+    /// The fields that are unique together, and the error.
+    unique: (&'static [&'static str], &'static str, &'static str),
+}
+
+const NOT_UNIQUE: (&[&str], &str, &str) = (&["id"], "", "");
+
+pub const KINDS: [Kind; 9] = [
+    Kind {
+        plural: "organizations",
+        name: "organization",
+        model: "Organization",
+        fields: r#"{"description": ""}"#,
+        unique: (&["name"], "name", "Organization with this Name already exists."),
+    },
+    Kind {
+        plural: "credential_types",
+        name: "credential_type",
+        model: "CredentialType",
+        fields: r#"{"description": "", "kind": "", "namespace": null, "managed": false, "inputs": {}, "injectors": {}}"#,
+        unique: (
+            &["name", "kind"],
+            "__all__",
+            "Credential type with this Name and Kind already exists.",
+        ),
+    },
+    Kind {
+        plural: "credentials",
+        name: "credential",
+        model: "Credential",
+        fields: r#"{"description": "", "organization": null, "credential_type": null, "inputs": {}}"#,
+        unique: (
+            &["organization", "name", "credential_type"],
+            "__all__",
+            "Credential with this Organization, Name and Credential type already exists.",
+        ),
+    },
+    Kind {
+        plural: "inventories",
+        name: "inventory",
+        model: "Inventory",
+        fields: r#"{"description": "", "organization": null, "kind": "", "variables": ""}"#,
+        unique: (
+            &["name", "organization"],
+            "__all__",
+            "Inventory with this Name and Organization already exists.",
+        ),
+    },
+    Kind {
+        plural: "hosts",
+        name: "host",
+        model: "Host",
+        fields: r#"{"description": "", "inventory": null, "enabled": true, "instance_id": "", "variables": ""}"#,
+        unique: (
+            &["name", "inventory"],
+            "__all__",
+            "Host with this Name and Inventory already exists.",
+        ),
+    },
+    Kind {
+        plural: "groups",
+        name: "group",
+        model: "Group",
+        fields: r#"{"description": "", "inventory": null, "variables": ""}"#,
+        unique: (
+            &["name", "inventory"],
+            "__all__",
+            "Group with this Name and Inventory already exists.",
+        ),
+    },
+    Kind {
+        plural: "instance_groups",
+        name: "instance_group",
+        model: "InstanceGroup",
+        fields: r#"{"is_container_group": false, "pod_spec_override": ""}"#,
+        unique: (&["name"], "name", "Instance group with this Name already exists."),
+    },
+    Kind {
+        plural: "job_templates",
+        name: "job_template",
+        model: "JobTemplate",
+        fields: r#"{"description": "", "organization": 1, "inventory": null, "project": null, "playbook": "", "extra_vars": ""}"#,
+        unique: NOT_UNIQUE,
+    },
+    Kind {
+        plural: "ad_hoc_commands",
+        name: "ad_hoc_command",
+        model: "AdHocCommand",
+        fields: "{}",
+        unique: NOT_UNIQUE,
+    },
+];
+
+impl Kind {
+    pub fn of(plural: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.plural == plural)
+    }
+
+    pub fn blank(&self) -> Value {
+        let mut object: Value = serde_json::from_str(self.fields).expect("the defaults are JSON");
+        (object["name"], object["id"], object["type"]) = ("".into(), 0.into(), self.name.into());
+        object
+    }
+}
+
+pub fn id(object: &Value) -> u64 {
+    object["id"].as_u64().unwrap_or_default()
+}
+
+pub fn text<'a>(object: &'a Value, field: &str) -> &'a str {
+    object[field].as_str().unwrap_or_default()
+}
+
+/// `object` with those fields of `body` that it has. Django REST framework ignores the others.
+pub fn merged(object: &Value, body: &Value) -> Value {
+    let mut merged = object.clone();
+    for (field, value) in body.as_object().into_iter().flatten() {
+        if object.get(field).is_some()
+            && !["id", "type", "url", "managed"].contains(&field.as_str())
+        {
+            merged[field] = value.clone();
+        }
+    }
+    merged
+}
+
+/// A relation, as in `groups/1/hosts`, and the id at its far end.
+pub type Link = (String, u64);
+
+#[derive(Default)]
+pub struct Store {
+    tables: BTreeMap<&'static str, BTreeMap<u64, Value>>,
+    last_ids: BTreeMap<&'static str, u64>,
+    /// In the order in which they were made.
+    pub links: Vec<Link>,
+    /// Each token's user, and whether it may write.
+    pub tokens: BTreeMap<String, (u64, bool)>,
+}
+
+impl Store {
+    pub fn new() -> Self {
+        let mut store = Self::default();
+        let field = |id: &str, secret: bool| json!({"id": id, "secret": secret});
+        let fields =
+            [field("username", false), field("password", true), field("ssh_key_data", true)];
+        for (plural, body) in [
+            ("organizations", json!({"name": "Default"})),
+            ("instance_groups", json!({"name": "controlplane"})),
+            ("instance_groups", json!({"name": "default", "is_container_group": true})),
+            (
+                "credential_types",
+                json!({"name": "Machine", "kind": "ssh", "namespace": "ssh", "inputs": {"fields": fields}}),
+            ),
+        ] {
+            let kind = Kind::of(plural).expect("it is listed");
+            let mut object = merged(&kind.blank(), &body);
+            if plural == "credential_types" {
+                object["managed"] = true.into();
+            }
+            store.save(kind, object).expect("they differ");
+        }
+        // AWX has 30 types of its own, and numbers projects and templates together.
+        store.last_ids.extend([("credential_types", 30), ("job_templates", 6)]);
+        store
+    }
+
+    pub fn all(&self, plural: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.tables.get(plural).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn get(&self, plural: &str, id: u64) -> Option<&Value> {
+        self.tables.get(plural)?.get(&id)
+    }
+
+    /// The hosts or the groups of an inventory.
+    pub fn within(&self, plural: &str, inventory: u64) -> Vec<&Value> {
+        self.all(plural).filter(|object| object["inventory"] == inventory).collect()
+    }
+
+    pub fn linked(&self, relation: &str, plural: &str) -> Vec<&Value> {
+        let links = self.links.iter().filter(|(own, _)| own == relation);
+        links.filter_map(|(_, id)| self.get(plural, *id)).collect()
+    }
+
+    /// An object with no id gets the next.
+    pub fn save(&mut self, kind: &'static Kind, mut object: Value) -> Result<Value, Refusal> {
+        let (fields, place, message) = kind.unique;
+        let is_twin = |other: &Value| fields.iter().all(|field| other[field] == object[field]);
+        if self.all(kind.plural).any(|other| id(other) != id(&object) && is_twin(other)) {
+            return Err(bad(place, message));
+        }
+        if id(&object) == 0 {
+            let last = self.last_ids.entry(kind.plural).or_default();
+            *last += 1;
+            object["id"] = (*last).into();
+            object["url"] = format!("/api/v2/{}/{last}/", kind.plural).into();
+        }
+        self.tables.entry(kind.plural).or_default().insert(id(&object), object.clone());
+        Ok(object)
+    }
+
+    /// Its links stay, and lead nowhere: no id is used twice.
+    pub fn remove(&mut self, plural: &str, id: u64) -> Option<Value> {
+        self.tables.get_mut(plural)?.remove(&id)
+    }
+}

@@ -1,0 +1,79 @@
+//! HTTP/1.1 with no TLS, a thread for each connection, and the faults.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use serde_json::Value;
+
+use crate::routes::html;
+use crate::{Fault, Server};
+
+pub fn serve(listener: TcpListener, server: Arc<Mutex<Server>>) {
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let server = server.clone();
+            // An error here only means that the client has gone.
+            thread::spawn(move || converse(&server, &socket).ok());
+        }
+    });
+}
+
+fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        let Some((request, _)) = head.first().and_then(|line| line.rsplit_once(' ')) else {
+            return Ok(());
+        };
+        let header = |name: &str| {
+            let mut headers = head.iter().filter_map(|line| line.split_once(": "));
+            headers.find(|(own, _)| own.eq_ignore_ascii_case(name)).unwrap_or_default().1
+        };
+        let mut body = Vec::new();
+        let length = header("content-length").parse().unwrap_or(0);
+        reader.by_ref().take(length).read_to_end(&mut body)?;
+        let is_json = header("content-type") == "application/json";
+        let body = serde_json::from_slice(&body).ok().filter(|_| is_json).unwrap_or_default();
+
+        let mut server = server.lock().unwrap_or_else(PoisonError::into_inner);
+        server.log.push(request.to_owned());
+        let fault = server.take_fault(request);
+        let (status, body) = match fault {
+            Some(Fault::Drop) => return Ok(()),
+            Some(Fault::Status(status)) => html(status),
+            _ => server.answer(request, header("authorization"), &body),
+        };
+        drop(server);
+        if fault == Some(Fault::LoseReply) {
+            return Ok(());
+        }
+        let (kind, text) = match body {
+            Value::Null => ("text/html", String::new()),
+            Value::String(page) => ("text/html", page),
+            json => ("application/json", json.to_string()),
+        };
+        let reply = format!(
+            "HTTP/1.1 {status} \r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\r\n{text}",
+            text.len()
+        );
+        socket.write_all(reply.as_bytes())?;
+    }
+}
+
+impl Server {
+    /// The oldest order that is due gets the request.
+    fn take_fault(&mut self, request: &str) -> Option<Fault> {
+        for (place, order) in self.orders.iter_mut().enumerate() {
+            if request.starts_with(&order.start) {
+                match order.skip.checked_sub(1) {
+                    Some(rest) => order.skip = rest,
+                    None => return Some(self.orders.remove(place).fault),
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,146 @@
+//! The stand-in against the recordings of a real AWX 24.6.1.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use pvelink_lab_awx::{Awx, PASSWORD, TOKEN};
+use serde_json::{Value, json};
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/awx/transcripts");
+const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\\nAAAA\\n-----END OPENSSH PRIVATE KEY-----";
+
+/// The records of the files whose names have this start, in order.
+fn records(start: &str) -> Vec<Value> {
+    let files = std::fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap());
+    let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(start));
+    let mut files: Vec<_> = files.map(|file| file.path()).collect();
+    files.sort();
+    let text: String = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    let text = text.replace("<private key>", KEY);
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn send(awx: &Awx, record: &Value) -> (u16, Value) {
+    let text = |field: &str| record[field].as_str().unwrap_or_default();
+    let basic = |user, password| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
+    let authorization = match (text("step"), text("auth")) {
+        ("basic, wrong password", _) => basic("admin", "wrong"),
+        ("bad token", _) => "Bearer wrong".into(),
+        ("write with a read token", _) => format!("Bearer {TOKEN}-2"),
+        (step, _) if step.starts_with("organization admin") => basic("orgadmin", PASSWORD),
+        (_, "basic") => basic("admin", PASSWORD),
+        (_, "token") => format!("Bearer {TOKEN}-1"),
+        _ => "none".into(),
+    };
+    let (method, path, body) = (text("method"), text("path"), record["request"].to_string());
+    let mut socket = TcpStream::connect(awx.url.trim_start_matches("http://")).unwrap();
+    let head = format!("Authorization: {authorization}\r\nContent-Type: application/json");
+    write!(
+        socket,
+        "{method} {path} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).unwrap();
+    let body = reply.split_once("\r\n\r\n").unwrap().1;
+    let page = || if body.is_empty() { Value::Null } else { body.into() };
+    (reply[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_else(|_| page()))
+}
+
+/// What was done between the records, and not recorded.
+fn prepare(awx: &Awx, step: &str) {
+    let credential = |name: &str, kind: u64| {
+        awx.create(
+            "credentials/",
+            &json!({"name": name, "organization": 1, "credential_type": kind}),
+        )
+    };
+    match step {
+        "two keys in one machine credential" => _ = (credential("six", 1), credential("seven", 31)),
+        "bulk create 3" => {
+            _ = awx.create("inventories/", &json!({"name": "bulk", "organization": 1}));
+        }
+        _ if step.starts_with("page_size=1000") => {
+            let hosts: Vec<_> = (103..203).map(|n| json!({"name": format!("vm{n}")})).collect();
+            awx.call("POST", "bulk/host_create/", &json!({"inventory": 2, "hosts": hosts}));
+        }
+        _ => {}
+    }
+}
+
+/// Drops from `real` what the stand-in does not imitate: the fields of an object that it lacks, the
+/// wording of HTML, tokens, and the inputs of AWX's own credential types. All else must be equal.
+fn narrow(real: &mut Value, own: &Value) {
+    match (real, own) {
+        (Value::Object(real), Value::Object(own)) => {
+            if own.contains_key("type") && own.contains_key("id") || own.contains_key("ha") {
+                real.retain(|field, _| own.contains_key(field));
+            }
+            let is_managed = own.get("managed") == Some(&json!(true));
+            for (field, value) in real.iter_mut() {
+                match own.get(field) {
+                    Some(own) if field == "token" || field == "inputs" && is_managed => {
+                        *value = own.clone();
+                    }
+                    Some(own) => narrow(value, own),
+                    None => {}
+                }
+            }
+        }
+        (Value::Array(real), Value::Array(own)) => {
+            real.iter_mut().zip(own).for_each(|(real, own)| narrow(real, own));
+        }
+        (Value::String(real), Value::String(own))
+            if real.contains("<!doctype") && own.contains("<!doctype") =>
+        {
+            real.clone_from(own);
+        }
+        _ => {}
+    }
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn every_shared_recording_of_the_api_gets_the_same_answer() {
+    let mut records = records("awx-");
+    assert_eq!(records.len(), 114);
+    // These were recorded once the type had a credential.
+    records.sort_by_key(|record| record["step"].as_str().unwrap().starts_with("in use"));
+    let awx = Awx::start().unwrap();
+    for record in records {
+        let step = record["step"].as_str().unwrap();
+        prepare(&awx, step);
+        let (status, mut own) = send(&awx, &record);
+        if step.contains("200 results, left out") {
+            assert_eq!(own["results"].take().as_array().unwrap().len(), 200);
+            own["results"] = json!([]);
+        }
+        let mut real = record["response"].clone();
+        narrow(&mut real, &own);
+        assert_eq!((json!(status), own), (record["status"].clone(), real), "{step}");
+    }
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn a_credential_yields_the_files_of_the_shared_recording_of_a_job() {
+    let awx = Awx::start().unwrap();
+    awx.create("credential_types/", &records("awx-03")[1]["request"]);
+    let credential = awx.create("credentials/", &records("awx-04")[0]["request"]);
+    let mut inputs = records("awx-04")[0]["request"]["inputs"].clone();
+    inputs.as_object_mut().unwrap().remove("targets");
+    awx.call("PATCH", &format!("credentials/{credential}/"), &json!({"inputs": inputs}));
+    let template = awx.job_template("site", None, None);
+    awx.call("POST", &format!("job_templates/{template}/credentials/"), &json!({"id": credential}));
+
+    let (injected, job) = (awx.inject(template, "/env"), &records("job-01")[1]);
+    assert_eq!(injected.environment.len(), 3);
+    for (variable, path) in &injected.environment {
+        let real = &job["injected_files"][job["job_env"][variable].as_str().unwrap()];
+        assert_eq!(real["content"], injected.files[path], "{variable}");
+    }
+}
