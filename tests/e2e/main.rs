@@ -3,6 +3,7 @@
 mod acceptance;
 mod access;
 mod as_code;
+mod awx;
 mod cluster;
 mod configs;
 mod conflicts;

@@ -54,8 +54,10 @@ impl Sshd {
              Subsystem sftp internal-sftp\n"
         );
         write("sshd_config", &format!("{config}\n{defaults}"));
-        let script =
-            format!("mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f {at}/sshd_config -E {at}/log");
+        // A session that outlives the server would hold our pipes open, and `stop` with them.
+        let script = format!(
+            "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f {at}/sshd_config -E {at}/log >>{at}/log 2>&1"
+        );
         let mut server = lab.on(host, &["sh", "-ec", &script]).begin();
         let log = || fs::read_to_string(folder.join("log")).unwrap_or_default();
         wait_until("sshd listens", || server.has_ended() || log().contains("Server listening"));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::install::{self, Needs, ansible, hashicorp};
-use crate::process::{Run, cargo, command, is_root};
+use crate::process::{Run, cargo, command, is_root, which};
 use crate::workspace;
 
 pub const NEEDS: Needs = Needs {
@@ -15,6 +15,7 @@ pub const NEEDS: Needs = Needs {
         "dhcpcd-base",
         "qemu-system-x86",
         "shellcheck",
+        "sshpass",
         "sudo",
         "systemd",
         "unzip",
@@ -30,6 +31,8 @@ pub const NEEDS: Needs = Needs {
         hashicorp::VAULT,
         hashicorp::VAULT_PROVIDER,
         hashicorp::TOFU,
+        hashicorp::ETCD,
+        hashicorp::KUBE_APISERVER,
     ],
     ansibles: &[ansible::OLDEST, ansible::NEWEST],
     guest_kernel: true,
@@ -53,11 +56,16 @@ pub fn run() -> Result<()> {
         tests.env("PVELINK_TEST_KERNEL", install::kernel::folder());
         tests.env("LAB_REQUESTS", requests.path()).args(filter).run()
     };
-    if is_root() {
-        tests(&[])?;
-    } else {
-        tests(&["--", "--skip", "needs_root"])?;
-        eprintln!("The tests named needs_root* were left out: they need a second user in the lab.");
+    let has_kubernetes = which("etcd").is_some() && which("kube-apiserver").is_some();
+    let wants = [
+        ("needs_root", is_root(), "a second user in the lab"),
+        ("needs_root_kubernetes", has_kubernetes, "etcd and kube-apiserver"),
+    ];
+    let unmet = wants.iter().filter(|(_, is_met, _)| !is_met);
+    let skips = unmet.clone().flat_map(|(name, ..)| ["--skip", name]);
+    tests(&["--"].into_iter().chain(skips).collect::<Vec<_>>())?;
+    for (name, _, what) in unmet {
+        eprintln!("The tests named {name}* were left out: they need {what}.");
     }
     if workspace::root().join("../shared").is_dir() {
         tests(&["--tests", "--", "--ignored", "shared", "--skip", "every_request"])?;

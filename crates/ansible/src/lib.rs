@@ -4,6 +4,7 @@
 //!
 //! Start at [`Inventory`], and at [`ssh`] for a login.
 
+pub mod awx;
 mod identity;
 mod inventory;
 mod jump;

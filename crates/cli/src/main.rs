@@ -1,5 +1,6 @@
 //! The `pvelink` command: arguments in, tables and JSON out. The logic is in `pvelink_cluster`.
 
+mod awx;
 mod connection;
 mod doctor;
 mod external;
@@ -50,6 +51,8 @@ struct Cli {
 enum Command {
     Ip(ip::Ip),
     External(external::External),
+    #[command(subcommand)]
+    Awx(awx::Awx),
     Setup(setup::Setup),
     Doctor(doctor::Doctor),
     Ssh(ssh::Ssh),
@@ -106,6 +109,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
         match command {
             Command::Ip(ip) => ip.run(connection).await,
             Command::External(external) => external.run(connection).await,
+            Command::Awx(awx) => awx.run(connection).await,
             Command::Setup(setup) => setup.run(connection).await,
             Command::Doctor(doctor) => doctor.run(connection).await,
             Command::Ssh(ssh) => ssh.run(connection).await,

@@ -35,6 +35,19 @@ impl Selection {
         Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found))
     }
 
+    /// Which guests it chooses, in words that are the same whenever the selectors are.
+    pub fn describe(&self) -> Result<String, Usage> {
+        let Search { guests, tag, pool, .. } = &self.search;
+        let (guests, tags) =
+            (list("PVELINK_GUESTS", guests.clone())?, list("PVELINK_TAG", tag.clone())?);
+        let pool = or(pool.clone(), || variable("PVELINK_POOL"))?;
+        let guests = guests.iter().map(|guest| guest.as_str().to_owned());
+        let mut words: Vec<_> = guests.chain(tags.iter().map(|tag| format!("tag={tag}"))).collect();
+        words.extend(pool.map(|pool| format!("pool={pool}")));
+        words.sort();
+        Ok(words.join(" "))
+    }
+
     fn with_environment(self) -> Result<Search, Usage> {
         let Search { guests, tag, pool, rules } = self.search;
         let Rules { nic, wait, wait_port, ipv6, strict, unverified, known } = rules;

@@ -44,6 +44,10 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     fn matches(&self, guest: &Guest) -> bool {
         let name = guest.name.as_deref();
         match &self.form {

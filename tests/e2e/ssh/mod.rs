@@ -16,8 +16,8 @@ use pvelink_tests::{Lab, Outcome, Run, Running, wait_until};
 
 const ONE_GUEST: &[&str] = &["--guests", "1"];
 const KNOWN_HOSTS: &str = "/run/lab/known_hosts";
-const PASSWORD: &str = "open sesame";
-const PASSWORD_HASH: &str =
+pub const PASSWORD: &str = "open sesame";
+pub const PASSWORD_HASH: &str =
     "$6$lab$I.0i8Ksc.lN9iVs/m3SmK/rBaLctOcxVSFdJpteYBvbhDjbBu2bI8xm1BMSPnLWqqnOzOivwtNbs5ux7crNka0";
 
 const NOT_STARTED_FIX: &str = "check that the login gives a shell and that /var/lib has room; for a restricted key, run `pvelink setup` again";

@@ -25,6 +25,10 @@ pub const VAULT_PROVIDER: Tool = Tool { name: "terraform-provider-vault", versio
 /// Not HashiCorp's, but its release has the same files.
 pub const TOFU: Tool = Tool { name: "tofu", version: "1.11.5" };
 
+/// These two come from conda-forge or not at all.
+pub const ETCD: Tool = Tool { name: "etcd", version: "3.4.16" };
+pub const KUBE_APISERVER: Tool = Tool { name: "kube-apiserver", version: "1.34" };
+
 impl Tool {
     pub fn install(&self) -> Result<()> {
         let Self { name, version } = self;
@@ -37,6 +41,11 @@ impl Tool {
         let program = if which("micromamba").is_some() {
             eprintln!("Installing {name} from conda-forge into {}.", bin.display());
             self.unpack_conda(scratch.path())?
+        } else if [ETCD.name, KUBE_APISERVER.name].contains(name) {
+            eprintln!(
+                "warning: there is no micromamba to install {name} with, and it is not on PATH."
+            );
+            return Ok(());
         } else {
             let releases = if *name == TOFU.name { TOFU_RELEASES } else { RELEASES };
             eprintln!("Installing {name} {version} from {releases} into {}.", bin.display());
@@ -49,7 +58,11 @@ impl Tool {
 
     fn unpack_conda(&self, scratch: &Path) -> Result<PathBuf> {
         let prefix = scratch.join("conda");
-        let package = if self.name == TOFU.name { "opentofu" } else { self.name };
+        let package = match self.name {
+            "tofu" => "opentofu",
+            "kube-apiserver" => "kubernetes-server",
+            name => name,
+        };
         command("micromamba")
             .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
             .args(["--channel", "conda-forge", "--prefix"])
@@ -94,7 +107,8 @@ impl Tool {
 
     /// A provider's file name goes on with its version, and conda puts it deep in a plugin folder.
     fn find_in(&self, folder: &Path) -> Result<PathBuf> {
-        let pattern = format!("{}*", self.name);
+        let pattern =
+            format!("{}{}", self.name, if self.name.contains("provider") { "*" } else { "" });
         let found = command("find")
             .arg(folder)
             .args(["-type", "f", "-perm", "-100", "-name", &pattern])

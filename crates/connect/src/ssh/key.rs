@@ -62,7 +62,7 @@ impl FromStr for Key {
 
 /// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.
 #[derive(Debug)]
-pub(crate) struct Agent {
+pub struct Agent {
     pub socket: PathBuf,
     _keeper: Child,
 }

@@ -17,11 +17,10 @@ use pvelink_model::HostKey;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use key::Agent;
-pub use key::Key;
+pub use key::{Agent, Key};
 pub use keygen::PublicKey;
 pub use route::Route;
-pub(crate) use said::Said;
+pub use said::Said;
 pub use target::Target;
 
 use crate::Error;
@@ -226,12 +225,16 @@ impl Ssh {
 }
 
 /// A program on pipes, with none of our secrets in its environment.
-pub(crate) fn tool(program: &str) -> Command {
+pub fn tool(program: &str) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     for secret in ["PVELINK_SSH_KEY", "PM_API_TOKEN_SECRET", "PM_PASS", "PM_OTP", "VAULT_TOKEN"] {
         command.env_remove(secret);
     }
+    for secret in ["OAUTH_TOKEN", "TOKEN", "PASSWORD"] {
+        command.env_remove(format!("CONTROLLER_{secret}")).env_remove(format!("TOWER_{secret}"));
+    }
+    command.env_remove("PVELINK_AWX_JUMP_KEY");
     command
 }
 

@@ -10,7 +10,7 @@ use crate::{Error, quoted};
 
 /// The last lines of output that were not the protocol's.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Said(VecDeque<String>);
+pub struct Said(VecDeque<String>);
 
 impl Said {
     const KEPT: usize = 30;

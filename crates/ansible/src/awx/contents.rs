@@ -1,0 +1,175 @@
+//! An inventory as AWX holds it, and the changes that can be made to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use pvelink_model::Vmid;
+use pvelink_model::text::{excerpt, listed};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Error;
+use super::client::{Client, Id};
+
+/// The description of what sync makes. A group that has another is a person's.
+pub const MADE_BY: &str = "Made by pvelink awx sync";
+
+pub type Variables = Map<String, Value>;
+
+/// Hosts and groups are by name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Contents {
+    pub variables: Variables,
+    pub hosts: BTreeMap<String, Entry>,
+    pub groups: BTreeMap<String, Group>,
+}
+
+/// A host.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Entry {
+    pub id: Id,
+    pub name: String,
+    pub enabled: bool,
+    /// For a host of ours, the guest's identity, or `pvelink-VMID` until that is known.
+    pub instance_id: String,
+    #[serde(skip)]
+    pub variables: Variables,
+}
+
+impl Entry {
+    /// `None` for a host that a person or an inventory source made.
+    pub fn vmid(&self) -> Option<Vmid> {
+        self.instance_id.strip_prefix("pvelink-")?.split('-').next()?.parse().ok()
+    }
+
+    pub fn text(&self, variable: &str) -> Option<&str> {
+        self.variables.get(variable)?.as_str()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    pub id: Id,
+    pub description: String,
+    pub vars: Variables,
+    pub hosts: BTreeSet<String>,
+    pub children: BTreeSet<String>,
+}
+
+impl Contents {
+    pub async fn read(awx: &Client, inventory: Id) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Script {
+            #[serde(rename = "_meta")]
+            meta: Meta,
+            #[serde(flatten)]
+            groups: BTreeMap<String, Group>,
+        }
+        #[derive(Deserialize)]
+        struct Meta {
+            hostvars: BTreeMap<String, Variables>,
+        }
+        #[derive(Deserialize)]
+        struct Listed {
+            id: Id,
+            name: String,
+            description: String,
+        }
+        // The lists have the ids. Only the script has members, and variables parsed from YAML.
+        let (path, order) = (format!("inventories/{inventory}"), [("order_by", "id")]);
+        let hosts: Vec<Entry> = awx.list(&format!("{path}/hosts/"), &order).await?;
+        let groups: Vec<Listed> = awx.list(&format!("{path}/groups/"), &order).await?;
+        let mut script: Script = awx.get(&format!("{path}/script/?hostvars=1&all=1")).await?;
+        let hosts = hosts.into_iter().filter_map(|host| {
+            let variables = script.meta.hostvars.remove(&host.name)?;
+            Some((host.name.clone(), Entry { variables, ..host }))
+        });
+        let hosts = hosts.collect();
+        let variables = script.groups.remove("all").unwrap_or_default().vars;
+        let groups = groups.into_iter().map(|Listed { id, name, description }| {
+            let group = script.groups.remove(&name).unwrap_or_default();
+            (name, Group { id, description, ..group })
+        });
+        Ok(Self { variables, hosts, groups: groups.collect() })
+    }
+
+    /// Does here what AWX will do.
+    pub fn edit(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Remove(names) => {
+                self.hosts.retain(|name, _| !names.contains(name));
+                for group in self.groups.values_mut() {
+                    group.hosts.retain(|name| !names.contains(name));
+                }
+            }
+            Edit::Update { from, to } => {
+                self.hosts.remove(&from.name);
+                self.hosts.insert(to.name.clone(), to.clone());
+                for group in self.groups.values_mut() {
+                    if group.hosts.remove(&from.name) {
+                        group.hosts.insert(to.name.clone());
+                    }
+                }
+            }
+            Edit::Add(hosts) => {
+                self.hosts.extend(hosts.iter().map(|it| (it.name.clone(), it.clone())));
+            }
+            Edit::AddGroup(name) => {
+                let group = Group { description: MADE_BY.to_owned(), ..Group::default() };
+                self.groups.insert(name.clone(), group);
+            }
+            Edit::Join { group, hosts } => {
+                self.groups.entry(group.clone()).or_default().hosts.extend(hosts.iter().cloned());
+            }
+            Edit::Leave { group, hosts } => {
+                let group = self.groups.entry(group.clone()).or_default();
+                group.hosts.retain(|name| !hosts.contains(name));
+            }
+            Edit::RemoveGroup(name) => drop(self.groups.remove(name)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Remove(BTreeSet<String>),
+    Update { from: Entry, to: Entry },
+    Add(Vec<Entry>),
+    AddGroup(String),
+    Join { group: String, hosts: BTreeSet<String> },
+    Leave { group: String, hosts: BTreeSet<String> },
+    RemoveGroup(String),
+}
+
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines = |lines: &mut dyn Iterator<Item = String>| lines.collect::<Vec<_>>().join("\n");
+        let address = |host: &Entry| excerpt(host.text("ansible_host").unwrap_or("no address"));
+        f.write_str(&match self {
+            Self::Remove(names) => lines(&mut names.iter().map(|it| format!("- host {it}"))),
+            Self::Add(hosts) => {
+                lines(&mut hosts.iter().map(|it| format!("+ host {}: {}", it.name, address(it))))
+            }
+            Self::Update { from, to } => {
+                let names: BTreeSet<_> = from.variables.keys().chain(to.variables.keys()).collect();
+                let differs = |name: &&String| from.variables.get(*name) != to.variables.get(*name);
+                let parts = names.into_iter().filter(differs).map(|name| match name.as_str() {
+                    "ansible_host" => format!("{} -> {}", address(from), address(to)),
+                    _ => name.clone(),
+                });
+                let renamed = (from.name != to.name).then(|| format!("named {}", to.name));
+                let rebuilt = (from.instance_id != to.instance_id).then(|| "new identity".into());
+                format!(
+                    "~ host {}: {}",
+                    from.name,
+                    listed(renamed.into_iter().chain(rebuilt).chain(parts))
+                )
+            }
+            Self::AddGroup(name) => format!("+ group {name}"),
+            Self::Join { group, hosts } => format!("~ group {group}: with {}", listed(hosts)),
+            Self::Leave { group, hosts } => format!("~ group {group}: without {}", listed(hosts)),
+            Self::RemoveGroup(name) => format!("- group {name}"),
+        })
+    }
+}

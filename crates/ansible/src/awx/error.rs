@@ -1,0 +1,77 @@
+//! Why a sync stopped.
+
+use pvelink_model::text::excerpt;
+
+/// `said` is what `ssh` printed, as indented lines that each start with a line end.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}: {1}")]
+    Variable(&'static str, String),
+    #[error(
+        "there is no login to AWX\nfix: set CONTROLLER_OAUTH_TOKEN, or CONTROLLER_USERNAME and CONTROLLER_PASSWORD"
+    )]
+    NoLogin,
+    #[error("cannot reach AWX\n{0}\nfix: check CONTROLLER_HOST")]
+    Unreachable(String),
+    #[error(
+        "cannot trust AWX\n{0}\nfix: set PVELINK_AWX_CA to the file of its CA, or CONTROLLER_VERIFY_SSL=false to do without"
+    )]
+    Certificate(String),
+    #[error(
+        "{origin} does not answer as AWX does\n{request}: {why}\nfix: set CONTROLLER_HOST to the address of AWX's web interface, with https:// if it redirects there"
+    )]
+    Unexpected { origin: String, request: String, why: String },
+    #[error(
+        "AWX does not accept the login in {0}\nIt gives no reason: the secret may be wrong or expired, or that kind of login turned off.\nfix: make a token with the scope Write, and set CONTROLLER_OAUTH_TOKEN to it"
+    )]
+    NotAccepted(&'static str),
+    #[error("AWX gave no answer to {request}\n{why}\nfix: run this again, which does what is left")]
+    NoReply { request: String, why: String },
+    #[error("AWX refused {request} with {status}: {said}\nfix: {}", fix_for(request, *status))]
+    Refused { request: String, status: u16, said: String },
+    #[error("AWX has no {kind} '{}' that this login can see\nfix: {fix}", excerpt(name))]
+    Missing { kind: &'static str, name: String, fix: String },
+    /// Something that people made in AWX, and that sync will not change.
+    #[error("{what}\nfix: {fix}")]
+    InTheWay { what: String, fix: &'static str },
+
+    /// A mistake in the command.
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot use the jump key in {place}: {why}\nfix: {fix}")]
+    Key { place: String, why: String, fix: &'static str },
+    #[error("first hop: cannot reach the jump host {jump}{said}\nfix: check its address and port")]
+    JumpUnreachable { jump: String, said: String },
+    #[error(
+        "first hop: the jump host {jump} does not accept the jump key{said}\nfix: add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {line}"
+    )]
+    JumpRefused { jump: String, said: String, line: String },
+    #[error(
+        "first hop: the host key of the jump host {jump} is not the expected one, so this may be another machine\nIts key is {shown}.\nfix: {fix}"
+    )]
+    JumpChanged { jump: String, shown: String, fix: &'static str },
+    #[error("second hop: the jump host cannot reach {host}{said}\nfix: {fix}")]
+    SecondHop { host: String, said: String, fix: &'static str },
+    #[error(
+        "second hop: a host key has changed, so this may be another machine{hosts}\nThe usual cause on a VM is a changed cloud-init setting, which makes new host keys.\nfix: {fix}"
+    )]
+    HostsChanged { hosts: String, fix: String },
+
+    #[error(transparent)]
+    Ssh(#[from] pvelink_connect::Error),
+    #[error("cannot {0}: {1}")]
+    Io(&'static str, std::io::Error),
+}
+
+fn fix_for(request: &str, status: u16) -> &'static str {
+    let is_global = request.contains("/credential_types/")
+        || request.contains("/instance_groups/") && !request.contains("/inventories/");
+    match status {
+        403 if is_global => {
+            "run this once as a system administrator, with a token whose scope is Write: nobody else may make credential types and container groups"
+        }
+        403 => "log in as an administrator of the organization, with a token whose scope is Write",
+        409 => "wait until the inventory's jobs have ended, and run this again",
+        _ => "run this again, which does what is left; if it fails again, see AWX's log",
+    }
+}

@@ -1,0 +1,227 @@
+//! The jump host, and the SSH config and credential type that lead a job through it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use pvelink_connect::ssh::Ssh;
+use pvelink_model::Invalid;
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::Jump;
+
+/// The jump host's name in the SSH config and in `known_hosts`.
+pub const ALIAS: &str = "pvelink-jump";
+/// The inputs of a type that is in use cannot change, so other inputs need another name.
+pub const TYPE_NAME: &str = "pvelink SSH jump host v1";
+
+/// A jump host as a job can reach it: with no alias, and each part safe in an SSH config.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JumpHost {
+    pub(super) user: String,
+    pub(super) host: String,
+    pub(super) port: u16,
+}
+
+impl JumpHost {
+    /// Looks the host up in the user's SSH config, which a job will not have.
+    pub async fn resolve(jump: &Jump, config: Option<PathBuf>) -> Result<Self, Error> {
+        let one_only = || {
+            Error::Usage(format!(
+                "{jump} lies behind another jump host or a proxy, and a job can pass only one\n\
+                 fix: give --jump the USER@ADDRESS of a host that AWX reaches directly"
+            ))
+        };
+        let [target] = jump.hops() else { return Err(one_only()) };
+        let mut ssh = Ssh::new(target.clone());
+        ssh.config = config;
+        let route = ssh.route().await?;
+        if route.proxied {
+            return Err(one_only());
+        }
+        Self::new(&route.user, &route.host, route.port).map_err(|why| {
+            Error::Usage(format!("{why}\nfix: mend what your SSH config says about {jump}"))
+        })
+    }
+
+    fn new(user: &str, host: &str, port: u16) -> Result<Self, Invalid> {
+        if !is_plain(user, "-._+@") {
+            return Err(Invalid::new(user, "a user name"));
+        }
+        Ok(Self { user: user.to_owned(), host: address(host)?, port })
+    }
+
+    pub fn credential_name(&self) -> String {
+        format!("pvelink jump {}", self.host)
+    }
+
+    /// `login` is how ssh finds the jump key, and `files` where it finds `known_hosts`.
+    pub(super) fn config(&self, targets: &Targets, login: &str, files: &str) -> String {
+        let place = [self.host.as_str(), &self.port.to_string(), &self.user];
+        config(place, login, &targets.0, &format!("ProxyJump {ALIAS}"))
+            + &format!("  UserKnownHostsFile {files}\n")
+    }
+}
+
+impl fmt::Display for JumpHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            22 => write!(f, "{}@{}", self.user, self.host),
+            port => write!(f, "{}@{}", self.user, with_port(&self.host, port)),
+        }
+    }
+}
+
+pub fn with_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// A host's name or address, in lower case as ssh has it.
+pub fn address(text: &str) -> Result<String, Invalid> {
+    if is_plain(text, "-._") || text.parse::<std::net::Ipv6Addr>().is_ok() {
+        return Ok(text.to_ascii_lowercase());
+    }
+    Err(Invalid::new(text, "a host name or an address"))
+}
+
+fn is_plain(word: &str, more: &str) -> bool {
+    (1..=253).contains(&word.len())
+        && !word.starts_with('-')
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
+}
+
+/// The patterns of an SSH config's `Host` line: which addresses lie behind the jump host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Targets(pub(super) String);
+
+impl FromStr for Targets {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let patterns: Vec<&str> = text.split([' ', ',']).filter(|it| !it.is_empty()).collect();
+        let is_pattern = |word: &&str| is_plain(word.strip_prefix('!').unwrap_or(word), "-._:*?");
+        if patterns.len() > 200
+            || !patterns.iter().all(is_pattern)
+            || patterns.iter().all(|pattern| pattern.starts_with('!'))
+        {
+            return Err(Invalid::new(
+                text,
+                "a list of SSH host patterns, such as '10.0.* !10.0.0.1'",
+            ));
+        }
+        Ok(Self(patterns.join(" ").to_ascii_lowercase()))
+    }
+}
+
+fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: &str) -> String {
+    let login: String = login.lines().flat_map(|line| ["  ", line, "\n"]).collect();
+    format!(
+        "Host {ALIAS}\n  HostName {host}\n  Port {port}\n  User {user}\n  HostKeyAlias {ALIAS}\n\
+         {login}  BatchMode yes\n  ConnectTimeout 10\n  ProxyCommand none\n\
+         Host {targets}\n  {proxy}\n\
+         Host *\n  StrictHostKeyChecking yes\n  GlobalKnownHostsFile /dev/null\n  \
+         UpdateHostKeys no\n  ForwardAgent no\n"
+    )
+}
+
+/// What to offer when the key is a file: that file, and nothing of the Machine credential's agent.
+pub const FILE_ONLY: &str = "IdentitiesOnly yes\nIdentityAgent none";
+
+pub fn credential_type() -> Value {
+    let field = |id: &str, label: &str, more: Value| {
+        let mut field = more;
+        (field["id"], field["label"], field["type"]) = (id.into(), label.into(), "string".into());
+        field
+    };
+    let fields = [
+        field("jump_host", "Jump host address", json!({})),
+        field("jump_port", "Jump host port", json!({"help_text": "22 if empty."})),
+        field("jump_user", "Jump host user", json!({})),
+        // The format makes AWX end the key with the line end that ssh insists on.
+        field(
+            "jump_key",
+            "Jump host private key",
+            json!({"format": "ssh_private_key", "secret": true, "multiline": true,
+                   "help_text": "Must have no passphrase."}),
+        ),
+        field(
+            "known_hosts",
+            "Known hosts",
+            json!({"multiline": true,
+                   "help_text": "pvelink awx sync keeps its own lines here, and leaves yours alone."}),
+        ),
+        field(
+            "targets",
+            "Hosts behind the jump host",
+            json!({"help_text": "ssh_config Host patterns, separated by spaces. Every host if empty."}),
+        ),
+    ];
+    // In AWX one injected file cannot rely on naming another, so the paths travel in variables.
+    // They do not reach the hop of a ProxyJump, hence the command.
+    let proxy = format!(
+        "ProxyCommand ssh -F \"$PVELINK_JUMP_CONFIG\" -i \"$PVELINK_JUMP_KEY\" \
+         -o UserKnownHostsFile=\"$PVELINK_JUMP_KNOWN_HOSTS\" -W '[%h]:%p' {ALIAS}"
+    );
+    let place = ["{{ jump_host }}", "{{ jump_port | default('22') }}", "{{ jump_user }}"];
+    let ssh_config = config(place, FILE_ONLY, "{{ targets | default('*') }}", &proxy);
+    json!({
+        "name": TYPE_NAME,
+        "description": "Reach hosts through an SSH jump host that has its own key; host keys are checked on both hops.",
+        "kind": "cloud",
+        "inputs": {
+            "fields": fields,
+            "required": ["jump_host", "jump_user", "jump_key", "known_hosts"],
+        },
+        "injectors": {
+            // Jinja drops a template's last line end.
+            "file": {
+                "template.key": "{{ jump_key }}",
+                "template.known_hosts": "{{ known_hosts }}\n\n",
+                "template.ssh_config": ssh_config + "\n",
+            },
+            "env": {
+                "PVELINK_JUMP_CONFIG": "{{ tower.filename.ssh_config }}",
+                "PVELINK_JUMP_KEY": "{{ tower.filename.key }}",
+                "PVELINK_JUMP_KNOWN_HOSTS": "{{ tower.filename.known_hosts }}",
+            },
+            "extra_vars": {
+                "ansible_ssh_common_args": "-F {{ tower.filename.ssh_config }} -o UserKnownHostsFile={{ tower.filename.known_hosts }}",
+                // AWX turns the check off in the environment, which beats any SSH config.
+                "ansible_ssh_host_key_checking": "true",
+            },
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_field_can_add_a_line_or_a_word_to_the_config() {
+        for bad in ["a\n  ProxyCommand x", "a b", "a\"", "%h", "$(id)", "-oX", "a#", "é", ""] {
+            assert!(JumpHost::new(bad, "bastion", 22).is_err(), "{bad}");
+            assert!(JumpHost::new("ops", bad, 22).is_err(), "{bad}");
+        }
+        for bad in ["a\nMatch exec x", "10.0.0.0/24", "!10.0.0.1", "a\"", "", "!!a b"] {
+            assert!(bad.parse::<Targets>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn patterns_may_be_parted_by_commas() {
+        assert_eq!(
+            "10.0.*, !10.0.0.1 *.LAN".parse::<Targets>().unwrap().0,
+            "10.0.* !10.0.0.1 *.lan"
+        );
+    }
+
+    #[test]
+    fn no_injected_file_names_another_and_no_variable_is_the_command_lines() {
+        let injectors = &credential_type()["injectors"];
+        assert!(!injectors["file"].to_string().contains("tower."));
+        let names: Vec<_> = injectors["env"].as_object().unwrap().keys().collect();
+        assert_eq!(names, ["PVELINK_JUMP_CONFIG", "PVELINK_JUMP_KEY", "PVELINK_JUMP_KNOWN_HOSTS"]);
+    }
+}

@@ -1,0 +1,174 @@
+//! The key with which a job logs in to the jump host.
+
+use std::collections::BTreeSet;
+use std::fs::DirBuilder;
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use pvelink_connect::ssh::{Agent, Key, tool};
+use pvelink_connect::{Environment, Profiles, read_text};
+use pvelink_model::HostKey;
+use pvelink_model::text::excerpt;
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+
+use super::jump::with_port;
+use super::{Error, JumpHost};
+
+const VARIABLE: &str = "PVELINK_AWX_JUMP_KEY";
+const MAKE_ONE: &str = "leave it out, and pvelink makes a key for this alone";
+
+/// Where the jump key is.
+pub enum KeySource {
+    /// A file that the user named.
+    File(PathBuf),
+    /// pvelink's own file for this jump host, which need not exist yet.
+    Own(PathBuf),
+    Variable(SecretString),
+}
+
+impl KeySource {
+    pub fn choose(
+        file: Option<PathBuf>,
+        jump: &JumpHost,
+        environment: &Environment,
+    ) -> Result<Self, Error> {
+        Ok(match (file, environment.get(VARIABLE)) {
+            (Some(file), _) => Self::File(file),
+            (None, Some(text)) => Self::Variable(text.into()),
+            (None, None) => {
+                let profiles = Profiles::locate(environment).map_err(|_| {
+                    Error::Usage("HOME is not set\nfix: name a key with --jump-key".to_owned())
+                })?;
+                Self::Own(profiles.path().with_file_name("jump-keys").join(jump.to_string()))
+            }
+        })
+    }
+
+    /// The file, if there is none yet.
+    pub fn missing_file(&self) -> Option<&Path> {
+        match self {
+            Self::File(file) | Self::Own(file) if file.symlink_metadata().is_err() => Some(file),
+            _ => None,
+        }
+    }
+
+    pub async fn read(&self) -> Result<JumpKey, Error> {
+        let (place, text) = match self {
+            Self::Variable(text) => (VARIABLE.to_owned(), Ok(text.expose_secret().to_owned())),
+            // Someone may have given the key in place of its path.
+            Self::File(file) if file.to_string_lossy().contains("PRIVATE KEY") => {
+                ("--jump-key".to_owned(), Err(std::io::Error::other("it takes a file's path")))
+            }
+            Self::File(file) | Self::Own(file) => (shown(file), read_text(file)),
+        };
+        let bad = |why: &str, fix| Error::Key { place: place.clone(), why: why.to_owned(), fix };
+        let text = text.map_err(|cause| {
+            bad(&cause.to_string(), "check the path, or make the key with `pvelink awx key`")
+        })?;
+        let key: Key = text.parse().map_err(|_| bad("it is not one private key", MAKE_ONE))?;
+        if has_passphrase(&key) {
+            return Err(bad("it has a passphrase, which a job cannot type", MAKE_ONE));
+        }
+        JumpKey::load(key).await.map_err(|error| match error {
+            Error::Ssh(pvelink_connect::Error::BadKey { .. }) => {
+                bad("it is damaged, or needs a hardware token", MAKE_ONE)
+            }
+            other => other,
+        })
+    }
+}
+
+fn shown(file: &Path) -> String {
+    excerpt(&file.to_string_lossy())
+}
+
+fn has_passphrase(key: &Key) -> bool {
+    let body = key.expose().lines().nth(1).unwrap_or_default();
+    // OpenSSH's own format starts with its name and then the cipher's.
+    let bytes = STANDARD.decode(body).unwrap_or_default();
+    let cipher = bytes.strip_prefix(b"openssh-key-v1\0");
+    key.expose().contains("ENCRYPTED")
+        || cipher.is_some_and(|it| !it.starts_with(b"\0\0\0\x04none"))
+}
+
+/// A key that OpenSSH has read, held by an agent of its own.
+pub struct JumpKey {
+    private: Key,
+    public: HostKey,
+    pub(super) agent: Agent,
+}
+
+impl JumpKey {
+    /// A new key, which is saved in `file` unless that is `None`. No file is ever replaced.
+    pub async fn generate(file: Option<&Path>) -> Result<Self, Error> {
+        let key = Self::load(Key::generate("pvelink-awx")).await?;
+        let Some(file) = file else { return Ok(key) };
+        let save = || {
+            let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(key.text().as_bytes())?;
+            draft.as_file().sync_all()?;
+            draft.persist_noclobber(file).map_err(|failure| failure.error)
+        };
+        save().map_err(|cause| Error::Key {
+            place: shown(file),
+            why: cause.to_string(),
+            fix: "give --jump-key a path that you can write",
+        })?;
+        Ok(key)
+    }
+
+    async fn load(private: Key) -> Result<Self, Error> {
+        let agent = Agent::start(&private).await?;
+        let listing = tool("ssh-add").arg("-L").env("SSH_AUTH_SOCK", &agent.socket).output().await;
+        let listing = listing.map_err(|cause| Error::Io("run ssh-add", cause))?;
+        // A hardware token's key has another type's name, and does not parse.
+        let public = String::from_utf8_lossy(&listing.stdout).parse();
+        let public = public.map_err(|_| pvelink_connect::Error::BadKey { said: String::new() })?;
+        Ok(Self { private, public, agent })
+    }
+
+    /// The key's file as OpenSSH would write it, whatever line ends it came with.
+    pub(super) fn text(&self) -> String {
+        let mut text = String::new();
+        for line in self.private.expose().lines() {
+            for part in line.as_bytes().chunks(64) {
+                text.extend([&*String::from_utf8_lossy(part), "\n"]);
+            }
+        }
+        text
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        fingerprint(&self.public)
+    }
+
+    /// A line for `authorized_keys` that allows nothing but connections to these hosts and ports, or
+    /// with none, to port 22 anywhere.
+    pub fn authorization<'a>(&self, places: impl Iterator<Item = (&'a str, u16)>) -> String {
+        let places = places.map(|(host, port)| with_port(&host.to_ascii_lowercase(), port));
+        let mut places: BTreeSet<String> = places.collect();
+        if places.is_empty() {
+            places.insert("*:22".to_owned());
+        }
+        // `restrict` alone leaves commands, and `port-forwarding` brings listening with it. sshd
+        // refuses `permitlisten="none"`, so it names a port that only root could bind.
+        let open: String = places.iter().flat_map(|it| ["permitopen=\"", it, "\","]).collect();
+        format!(
+            "restrict,port-forwarding,command=\"/bin/false\",{open}permitlisten=\"localhost:1\" {} pvelink-awx",
+            self.public
+        )
+    }
+}
+
+/// As `ssh-keygen -l` shows it.
+pub fn fingerprint(key: &HostKey) -> String {
+    let key = key.to_string();
+    let blob = STANDARD.decode(key.split(' ').nth(1).unwrap_or_default()).unwrap_or_default();
+    format!("SHA256:{}", STANDARD_NO_PAD.encode(Sha256::digest(blob)))
+}

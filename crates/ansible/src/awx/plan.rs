@@ -1,0 +1,188 @@
+//! The changes that a sync makes, as data, and deciding on those that concern the jump host.
+
+use std::fmt;
+
+use pvelink_model::text::{excerpt, listed};
+
+use super::client::Id;
+use super::contents::Edit;
+use super::jump::{self, TYPE_NAME, Targets};
+use super::known_hosts::KnownHosts;
+use super::kubernetes::ContainerGroup;
+use super::survey::{Survey, Template};
+use super::{Error, JumpWish};
+
+/// An `id` of `None` means that the thing is made.
+pub enum Change {
+    CredentialType {
+        id: Option<Id>,
+    },
+    /// `inputs` lacks the key, and `differs` names those that are new.
+    Credential {
+        id: Option<Id>,
+        name: String,
+        inputs: Inputs,
+        differs: Vec<&'static str>,
+    },
+    AddInventory(String),
+    Inventory(Edit),
+    Attach {
+        template: Id,
+        name: String,
+    },
+    ContainerGroup {
+        id: Option<Id>,
+        group: ContainerGroup,
+    },
+    RunInContainerGroup {
+        inventory: String,
+    },
+}
+
+pub type Inputs = [(&'static str, String); 5];
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sign = |id: &Option<Id>| if id.is_some() { '~' } else { '+' };
+        match self {
+            Self::CredentialType { id } => write!(f, "{} credential type '{TYPE_NAME}'", sign(id)),
+            Self::Credential { id: None, name, .. } => write!(f, "+ credential '{name}'"),
+            Self::Credential { name, differs, .. } => {
+                write!(f, "~ credential '{name}': {}", listed(differs))
+            }
+            Self::AddInventory(name) => write!(f, "+ inventory '{name}'"),
+            Self::Inventory(edit) => edit.fmt(f),
+            Self::Attach { name, .. } => write!(f, "~ job template '{name}': with the credential"),
+            Self::ContainerGroup { id, group } => {
+                write!(f, "{} container group '{}'", sign(id), group.name())
+            }
+            Self::RunInContainerGroup { inventory } => {
+                write!(f, "~ inventory '{inventory}': runs in the container group")
+            }
+        }
+    }
+}
+
+pub fn credential(
+    wish: &JumpWish,
+    survey: &Survey,
+    targets: &Targets,
+    known: &KnownHosts,
+) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let kind = survey.credential_type.as_ref();
+    if kind.is_none_or(|it| it.injectors != jump::credential_type()["injectors"]) {
+        changes.push(Change::CredentialType { id: kind.map(|it| it.id) });
+    }
+    let inputs = [
+        ("jump_host", wish.host.host.clone()),
+        ("jump_port", wish.host.port.to_string()),
+        ("jump_user", wish.host.user.clone()),
+        ("known_hosts", known.to_string()),
+        ("targets", targets.0.clone()),
+    ];
+    let mut differs = Vec::new();
+    if let Some(old) = &survey.credential {
+        let old_known = KnownHosts::parse(old.input("known_hosts"));
+        let is_same = |id: &str, text: &str| match id {
+            "known_hosts" => old_known == *known,
+            _ => old.input(id) == text,
+        };
+        differs.extend(inputs.iter().filter(|(id, text)| !is_same(id, text)).map(|(id, _)| *id));
+        if old_known.jump_key != known.jump_key || old.input("jump_key").is_empty() {
+            differs.push("jump_key");
+        }
+        if differs.is_empty() {
+            return changes;
+        }
+    }
+    let (id, name) = (survey.credential.as_ref().map(|it| it.id), wish.credential.clone());
+    changes.push(Change::Credential { id, name, inputs, differs });
+    changes
+}
+
+/// `pushed` is the name of the inventory that guests go to.
+pub fn templates(
+    survey: &Survey,
+    pushed: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Change>, Error> {
+    let mut changes = Vec::new();
+    for Template { id, name, inventory, extra_vars, credentials, .. } in &survey.templates {
+        let template = format!("the job template '{}'", excerpt(name));
+        let kind = survey.credential_type.as_ref().map(|it| it.id);
+        match credentials.iter().find(|it| Some(it.type_id) == kind) {
+            None => changes.push(Change::Attach { template: *id, name: name.clone() }),
+            Some(own) if survey.credential.as_ref().is_some_and(|it| it.id == own.id) => {}
+            Some(other) => {
+                return Err(Error::InTheWay {
+                    what: format!(
+                        "{template} has the jump credential '{}', and can have only one",
+                        excerpt(&other.name)
+                    ),
+                    fix: "remove it from the template in AWX, or update it by giving its name to --credential",
+                });
+            }
+        }
+        if !credentials.iter().any(|it| it.kind.as_deref() == Some("ssh")) {
+            warnings.push(format!(
+                "{template} has no Machine credential\nThe jump key opens only the jump host.\n\
+                 fix: add one with the user and the key or password of the hosts"
+            ));
+        }
+        for variable in ["ansible_ssh_common_args", "ansible_ssh_host_key_checking"] {
+            if extra_vars.contains(variable) {
+                warnings.push(format!(
+                    "{template} sets {variable}, which overrides the credential's\n\
+                     fix: remove it from the template's variables"
+                ));
+            }
+        }
+        let uses_it = survey.inventory.as_ref().is_some_and(|it| Some(it.id) == *inventory);
+        if let Some(pushed) = pushed.filter(|_| !uses_it) {
+            warnings.push(format!(
+                "{template} does not use the inventory '{}', which the guests go to\n\
+                 fix: choose that one in the template, or give its own to --inventory",
+                excerpt(pushed)
+            ));
+        }
+    }
+    Ok(changes)
+}
+
+pub fn container_group(
+    group: &ContainerGroup,
+    inventory: Option<&str>,
+    survey: &Survey,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Change>, Error> {
+    let write = |id| Change::ContainerGroup { id, group: group.clone() };
+    let old = survey.container_group.as_ref();
+    let mut changes = match old.map(|it| (it, it.pod_spec_override.trim())) {
+        None => vec![write(None)],
+        Some((old, pod)) if !old.is_container_group || !group.is_mounted_by(pod) => {
+            return Err(Error::InTheWay {
+                what: format!("AWX has an instance group '{}' that is not pvelink's", group.name()),
+                fix: "give --container-group another name",
+            });
+        }
+        Some((old, pod)) if group.wrote(pod) && pod != group.pod().trim() => {
+            vec![write(Some(old.id))]
+        }
+        // Either right, or adapted by a person.
+        Some(_) => Vec::new(),
+    };
+    let Some(inventory) = inventory else { return Ok(changes) };
+    if !survey.inventory_runs_in.iter().any(|it| it.name == group.name()) {
+        changes.push(Change::RunInContainerGroup { inventory: inventory.to_owned() });
+    }
+    if let Some(first) = survey.inventory_runs_in.first().filter(|it| it.name != group.name()) {
+        warnings.push(format!(
+            "the inventory runs its commands in '{}' first, whose pods lack the Secret\n\
+             fix: put '{}' first among its instance groups",
+            excerpt(&first.name),
+            group.name()
+        ));
+    }
+    Ok(changes)
+}

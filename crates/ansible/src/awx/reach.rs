@@ -1,0 +1,190 @@
+//! Where the jobs of an inventory will connect to, and which of its variables get in the way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use pvelink_api::http::segment;
+use pvelink_connect::ssh::Target;
+use pvelink_model::Invalid;
+use pvelink_model::text::excerpt;
+use serde_json::Value;
+
+use super::contents::{Contents, Entry, Variables};
+use super::jump::{address, with_port};
+use super::push::{EXTRA_ARGS, has_own_address};
+use crate::Inventory;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// What people call it.
+    pub label: String,
+    pub address: String,
+    pub port: u16,
+    /// What ssh looks for in `known_hosts`.
+    pub name: String,
+    /// The owner of its line there.
+    pub owner: String,
+    /// Whether the user named it, so that it must answer.
+    pub is_named: bool,
+}
+
+impl Destination {
+    fn new(label: &str, host: &str, port: u16, owner: &str) -> Result<Self, Invalid> {
+        let address = address(host)?;
+        let name = if port == 22 { address.clone() } else { format!("[{address}]:{port}") };
+        let (label, owner) = (label.to_owned(), owner.to_owned());
+        Ok(Self { label, address, port, name, is_named: owner.is_empty(), owner })
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = if self.port == 22 {
+            self.address.clone()
+        } else {
+            with_port(&self.address, self.port)
+        };
+        if self.label.eq_ignore_ascii_case(&self.address) {
+            return f.write_str(&place);
+        }
+        write!(f, "{} ({place})", excerpt(&self.label))
+    }
+}
+
+#[derive(Default)]
+pub struct Reach {
+    pub destinations: Vec<Destination>,
+    /// By owner, the names whose keys are needed, whether or not they can be tried now.
+    pub needed: BTreeMap<String, BTreeSet<String>>,
+    pub warnings: Vec<String>,
+}
+
+impl Reach {
+    pub fn add_host(&mut self, host: &Target) -> Result<(), Invalid> {
+        let destination =
+            Destination::new(host.host(), host.host(), host.port().unwrap_or(22), "")?;
+        self.needed.entry(String::new()).or_default().insert(destination.name.clone());
+        self.destinations.push(destination);
+        Ok(())
+    }
+
+    pub fn add_inventory(&mut self, name: &str, contents: &Contents, guests: Option<&Inventory>) {
+        let owner = segment(&name);
+        let mut needed = BTreeSet::new();
+        for host in contents.hosts.values() {
+            let to = match destination(contents, host, &owner) {
+                Ok(Some(to)) => to,
+                Ok(None) => continue,
+                Err(why) => {
+                    let host = excerpt(&host.name);
+                    self.warnings.push(format!(
+                        "the host key of {host} cannot be collected: {why}\nfix: name it with --host"
+                    ));
+                    continue;
+                }
+            };
+            needed.insert(to.name.clone());
+            // A key is pinned to a guest's identity only at an address that it has just confirmed.
+            let is_confirmed = guests.iter().flat_map(|it| &it.hosts).any(|guest| {
+                guest.identity.as_ref().is_some_and(|it| it.as_str() == to.name)
+                    && guest.problem.is_none()
+                    && (guest.address.is_some_and(|it| it.to_string() == to.address)
+                        || has_own_address(host))
+            });
+            let has_place = host.vmid().is_none() || host.variables.contains_key("ansible_host");
+            let is_new = !self.destinations.iter().any(|it| it.name == to.name);
+            if host.enabled && has_place && is_new && (to.name != host.instance_id || is_confirmed)
+            {
+                self.destinations.push(to);
+            }
+        }
+        self.needed.insert(owner, needed);
+        self.warn_of_variables(name, contents);
+    }
+
+    fn warn_of_variables(&mut self, name: &str, contents: &Contents) {
+        let shared = || contents.groups.values().map(|it| &it.vars).chain([&contents.variables]);
+        let all = || shared().chain(contents.hosts.values().map(|it| &it.variables));
+        let mut warn = |what: &str| {
+            self.warnings.push(format!("the inventory '{}' {what}", excerpt(name)));
+        };
+        if all().any(|it| it.contains_key("ansible_ssh_common_args")) {
+            warn(
+                "sets ansible_ssh_common_args, which the credential replaces\n\
+                 fix: move what is still needed to each host's ansible_ssh_extra_args",
+            );
+        }
+        let is_lax = |args: &str| {
+            option(args, "stricthostkeychecking").is_some_and(|it| !["yes", "true"].contains(&&*it))
+                || option(args, "userknownhostsfile").is_some()
+        };
+        if all().filter_map(|it| it.get("ansible_ssh_args")?.as_str()).any(is_lax) {
+            warn(
+                "overrides the check of host keys in ansible_ssh_args\n\
+                 fix: remove StrictHostKeyChecking and UserKnownHostsFile there",
+            );
+        }
+        let has_guests = contents.hosts.values().any(|host| host.vmid().is_some());
+        let hidden = EXTRA_ARGS.iter().find(|name| shared().any(|it| it.contains_key(**name)));
+        if let Some(variable) = hidden.filter(|_| has_guests) {
+            warn(&format!(
+                "sets {variable} for a group, which does not reach guests: each has its own\n\
+                 fix: add the options to those"
+            ));
+        }
+    }
+}
+
+/// `None` for a host that is not reached by SSH.
+fn destination(
+    contents: &Contents,
+    host: &Entry,
+    owner: &str,
+) -> Result<Option<Destination>, Invalid> {
+    let layers = layers(contents, host);
+    // Of two names for one setting, Ansible prefers the longer.
+    let get = |names: &[&str]| {
+        let value = names.iter().find_map(|name| layers.iter().find_map(|it| it.get(*name)))?;
+        Some(match value {
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        })
+    };
+    let connection = get(&["ansible_connection"]).unwrap_or("ssh".into());
+    if !["ssh", "smart", "ansible.builtin.ssh"].contains(&connection.as_str()) {
+        return Ok(None);
+    }
+    let port = get(&["ansible_ssh_port", "ansible_port"]).unwrap_or("22".into());
+    let port =
+        port.parse().ok().filter(|it| *it != 0).ok_or_else(|| Invalid::new(&port, "a port"))?;
+    let place = get(&["ansible_ssh_host", "ansible_host"]).unwrap_or(host.name.clone());
+    let mut destination = Destination::new(&host.name, &place, port, owner)?;
+    if let Some(alias) = get(&EXTRA_ARGS[..1]).and_then(|args| option(&args, "hostkeyalias")) {
+        destination.name = address(&alias)?;
+    }
+    Ok(Some(destination))
+}
+
+/// The host's variables, then its groups' from the nearest up, then the inventory's.
+fn layers<'a>(contents: &'a Contents, host: &'a Entry) -> Vec<&'a Variables> {
+    let groups = || contents.groups.iter().rev();
+    let mut above: Vec<_> = groups().filter(|(_, it)| it.hosts.contains(&host.name)).collect();
+    let mut next = 0;
+    while let Some(&(child, _)) = above.get(next) {
+        for parent in groups().filter(|(_, it)| it.children.contains(child)) {
+            if !above.iter().any(|(name, _)| *name == parent.0) {
+                above.push(parent);
+            }
+        }
+        next += 1;
+    }
+    let above = above.into_iter().map(|(_, group)| &group.vars);
+    [&host.variables].into_iter().chain(above).chain([&contents.variables]).collect()
+}
+
+/// The first value of an option among ssh's arguments, in lower case.
+fn option(arguments: &str, name: &str) -> Option<String> {
+    let arguments = arguments.to_ascii_lowercase();
+    let mut words = arguments.split_once(name)?.1.split([' ', '=', '\'', '"']);
+    words.find(|word| !word.is_empty()).map(str::to_owned)
+}

@@ -1,0 +1,166 @@
+//! Reading what AWX has of the things that a sync concerns.
+
+use pvelink_model::text::{excerpt, listed};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::client::{Client, Id};
+use super::contents::Contents;
+use super::jump::TYPE_NAME;
+use super::{Error, JumpWish, Wish};
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub id: Id,
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct CredentialType {
+    pub id: Id,
+    pub injectors: Value,
+}
+
+#[derive(Deserialize)]
+pub struct Credential {
+    pub id: Id,
+    pub name: String,
+    #[serde(rename = "credential_type")]
+    pub type_id: Id,
+    /// `ssh` for a Machine credential.
+    pub kind: Option<String>,
+    #[serde(default)]
+    inputs: Value,
+}
+
+impl Credential {
+    pub fn input(&self, id: &str) -> &str {
+        self.inputs[id].as_str().unwrap_or_default()
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Template {
+    pub id: Id,
+    pub name: String,
+    pub inventory: Option<Id>,
+    pub extra_vars: String,
+    organization: Option<Id>,
+    #[serde(skip)]
+    pub credentials: Vec<Credential>,
+}
+
+#[derive(Deserialize)]
+pub struct AwxInventory {
+    pub id: Id,
+    pub name: String,
+    /// Empty for one that holds hosts of its own.
+    pub kind: String,
+    #[serde(skip)]
+    pub contents: Contents,
+}
+
+#[derive(Deserialize)]
+pub struct InstanceGroup {
+    pub id: Id,
+    pub is_container_group: bool,
+    pub pod_spec_override: String,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub organization: Id,
+    pub inventory: Option<AwxInventory>,
+    pub credential_type: Option<CredentialType>,
+    pub credential: Option<Credential>,
+    pub templates: Vec<Template>,
+    /// Those of the templates, but for `inventory`.
+    pub other_inventories: Vec<AwxInventory>,
+    pub container_group: Option<InstanceGroup>,
+    /// The instance groups of `inventory`, in the order that AWX tries them.
+    pub inventory_runs_in: Vec<Named>,
+}
+
+impl Survey {
+    pub async fn take(awx: &Client, wish: &Wish) -> Result<Self, Error> {
+        let organization = organization(awx, wish.organization.as_deref()).await?;
+        let mut survey = Self { organization, ..Self::default() };
+        if let Some(name) = &wish.inventory {
+            let filters = [("name", name.as_str()), ("organization", &organization.to_string())];
+            survey.inventory = awx.list("inventories/", &filters).await?.pop();
+        }
+        if let Some(jump) = &wish.jump {
+            survey.read_route(awx, jump).await?;
+        }
+        for inventory in survey.inventory.iter_mut().chain(&mut survey.other_inventories) {
+            inventory.contents = Contents::read(awx, inventory.id).await?;
+        }
+        Ok(survey)
+    }
+
+    async fn read_route(&mut self, awx: &Client, jump: &JumpWish) -> Result<(), Error> {
+        let filters = [("name", TYPE_NAME), ("kind", "cloud")];
+        self.credential_type = awx.list("credential_types/", &filters).await?.pop();
+        if let Some(kind) = &self.credential_type {
+            let filters = [
+                ("name", jump.credential.as_str()),
+                ("credential_type", &kind.id.to_string()),
+                ("organization", &self.organization.to_string()),
+            ];
+            self.credential = awx.list("credentials/", &filters).await?.pop();
+        }
+        for name in &jump.job_templates {
+            let template = template(awx, name, self.organization).await?;
+            let mut read = self.inventory.iter().chain(&self.other_inventories);
+            if let Some(id) = template.inventory.filter(|id| !read.any(|it| it.id == *id)) {
+                self.other_inventories.push(awx.get(&format!("inventories/{id}/")).await?);
+            }
+            self.templates.push(template);
+        }
+        if let Some(group) = &jump.container_group {
+            let filters = [("name", group.name())];
+            self.container_group = awx.list("instance_groups/", &filters).await?.pop();
+            if let Some(AwxInventory { id, .. }) = &self.inventory {
+                let path = format!("inventories/{id}/instance_groups/");
+                self.inventory_runs_in = awx.list(&path, &[]).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With no name: the only one, or else `Default`.
+async fn organization(awx: &Client, name: Option<&str>) -> Result<Id, Error> {
+    let all: Vec<Named> = awx.list("organizations/", &[]).await?;
+    let name = match (name, &all[..]) {
+        (None, [only]) => return Ok(only.id),
+        (name, _) => name.unwrap_or("Default"),
+    };
+    all.iter().find(|it| it.name == name).map(|it| it.id).ok_or_else(|| {
+        let fix = if all.is_empty() {
+            "make the user an administrator of an organization".to_owned()
+        } else {
+            let names = listed(all.iter().take(20).map(|it| excerpt(&it.name)));
+            format!("give --organization one of: {names}")
+        };
+        Error::Missing { kind: "organization", name: name.to_owned(), fix }
+    })
+}
+
+async fn template(awx: &Client, name: &str, organization: Id) -> Result<Template, Error> {
+    let mut found: Vec<Template> = awx.list("job_templates/", &[("name", name)]).await?;
+    // Another organization's users must not get this jump key by a clash of names.
+    found.retain(|it| it.organization.is_none_or(|own| own == organization));
+    if found.len() > 1 {
+        let what = format!("several job templates are named '{}'", excerpt(name));
+        return Err(Error::InTheWay { what, fix: "rename one in AWX" });
+    }
+    let mut template = found.pop().ok_or_else(|| Error::Missing {
+        kind: "job template",
+        name: name.to_owned(),
+        fix: "check the name, whose letter case counts, and --organization".to_owned(),
+    })?;
+    let path = format!("job_templates/{}/credentials/", template.id);
+    template.credentials = awx.list(&path, &[]).await?;
+    Ok(template)
+}

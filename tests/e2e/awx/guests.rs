@@ -1,0 +1,269 @@
+//! The inventory follows the guests.
+
+use std::fs;
+use std::process::Command;
+
+use pvelink_lab_awx::{Fault, TOKEN};
+use pvelink_tests::{Lab, Run, checkout, lab, program};
+use serde_json::{Value, json};
+
+use super::{CREDENTIAL, JUMP, Site, lines};
+
+const DEPLOY: [&str; 2] = ["--job-template", "deploy"];
+
+fn edit_config(lab: &Lab, vmid: u32, edit: impl FnOnce(String) -> String) {
+    let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+    fs::write(&file, edit(fs::read_to_string(&file).unwrap())).unwrap();
+}
+
+fn destroy(lab: &Lab, vmids: impl IntoIterator<Item = u32>) {
+    for vmid in vmids {
+        let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+        fs::remove_file(file).unwrap();
+    }
+    lab.control(&["refresh"]);
+}
+
+fn known_hosts(site: &Site) -> String {
+    let credential = site.get("credentials/?credential_type=31");
+    credential["results"][0]["inputs"]["known_hosts"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn the_inventory_follows_the_guests_and_keeps_what_people_added() {
+    lab(&["--guests", "3", "--nodes", "2"], |lab| {
+        let site = Site::new(lab);
+        site.deploy();
+        let _servers = [site.serve(200, "web"), site.serve(201, "db")];
+        edit_config(lab, 200, |it| format!("#{{{{ lookup('pipe', 'id') }}}}\ntags: web\n{it}"));
+        first_runs(&site);
+
+        let post = |path: &str, body: Value| site.awx.call("POST", path, &body);
+        let mut variables = site.variables("vm-200");
+        variables["role"] = "front".into();
+        site.awx.call("PATCH", "hosts/1/", &json!({"variables": variables.to_string()}));
+        post(
+            "inventories/1/hosts/",
+            json!({"name": "own", "variables": "ansible_connection: local"}),
+        );
+        let group = post("inventories/1/groups/", json!({"name": "front"}));
+        post(&format!("groups/{}/hosts/", group["id"]), json!({"id": 1}));
+        let mut inputs = site.get("credentials/2/")["inputs"].take();
+        inputs["known_hosts"] =
+            format!("{}old.example.com ssh-ed25519 AAAA", known_hosts(&site)).into();
+        site.awx.call("PATCH", "credentials/2/", &json!({"inputs": inputs}));
+        site.changes_nothing(&mut site.sync(&DEPLOY));
+        site.changes_nothing(&mut site.sync(&["vm-202"]));
+
+        let before = site.script();
+        lab.control(&["reboot", "200", "--stack=bare"]);
+        lab.control(&["node", "pve2", "down"]);
+        let warnings = site.changes_nothing(&mut site.sync(&DEPLOY)).stderr;
+        assert!(
+            warnings.contains("silent: ") && warnings.contains("node-unreachable: "),
+            "{warnings}"
+        );
+        assert_eq!(site.script(), before);
+        lab.control(&["node", "pve2", "up"]);
+
+        // 200 is rebuilt with no tag, and 202 is destroyed.
+        edit_config(lab, 200, |it| it.replace("tags: web\n", "").replace("-4000-", "-4111-"));
+        lab.control(&["reboot", "200"]);
+        let _rebuilt = site.serve(200, "rebuilt");
+        lab.control(&["stop", "202"]);
+        destroy(lab, [202]);
+        assert_eq!(
+            lines(&site.sync(&DEPLOY).succeeds().stdout),
+            [
+                &format!("~ {CREDENTIAL}: known_hosts"),
+                "- host vm-202",
+                "~ group proxmox_tag_web: without vm-200",
+                "~ host vm-200: new identity, ansible_scp_extra_args, ansible_sftp_extra_args, \
+                 ansible_ssh_extra_args, proxmox_tags, proxmox_tags_parsed, pvelink_identity, pvelink_sync",
+                "- group proxmox_tag_web",
+            ]
+        );
+        let script = site.script();
+        assert_eq!(
+            (&script["front"]["hosts"], &script["all"]["hosts"]),
+            (&json!(["vm-200"]), &json!(["own"]))
+        );
+        assert_eq!(site.variables("vm-200")["role"], "front");
+        let known = known_hosts(&site);
+        assert_eq!(
+            known.lines().skip(1).filter_map(|line| line.split(' ').next()).collect::<Vec<_>>(),
+            [
+                "pvelink-200-00000000-0000-4111-8000-000000000200",
+                "pvelink-201-00000000-0000-4000-8000-000000000201",
+                "pvelink-jump",
+                "old.example.com"
+            ]
+        );
+    });
+}
+
+/// A dry run, the run itself, and one more.
+fn first_runs(site: &Site) {
+    let [web, db, talos] = [200, 201, 202].map(|vmid| site.lab.address(vmid));
+    let changes = format!(
+        "+ credential type 'pvelink SSH jump host v1'\n+ {CREDENTIAL}\n\
+         + host vm-200: {web}\n+ host vm-201: {db}\n+ host vm-202: {talos}\n\
+         + group proxmox_all_lxc\n\
+         + group proxmox_all_qemu\n~ group proxmox_all_qemu: with vm-200, vm-201, vm-202\n\
+         + group proxmox_all_running\n~ group proxmox_all_running: with vm-200, vm-201, vm-202\n\
+         + group proxmox_all_stopped\n\
+         + group proxmox_pve2_qemu\n~ group proxmox_pve2_qemu: with vm-201\n\
+         + group proxmox_pve_qemu\n~ group proxmox_pve_qemu: with vm-200, vm-202\n\
+         + group proxmox_tag_web\n~ group proxmox_tag_web: with vm-200\n\
+         + group pvelink_no_address\n\
+         ~ job template 'deploy': with the credential\n"
+    );
+    let [jump_key, web_key, db_key] = ["jump/host_key", "web", "db"].map(|it| site.fingerprint(it));
+    let notes = format!(
+        "New host key of the jump host {JUMP}: ssh-ed25519 {jump_key}\n\
+         New host key of vm-200 ({web}): ssh-ed25519 {web_key}\n\
+         New host key of vm-201 ({db}): ssh-ed25519 {db_key}\n\
+         vm-202 ({talos}) has no SSH server, so jobs cannot reach it.\n"
+    );
+    let dry = site.sync(&DEPLOY).arg("--dry-run").succeeds();
+    assert_eq!((&dry.stdout, site.writes()), (&changes, vec![]));
+    assert_eq!(dry.stderr, notes.clone() + "Nothing was changed: this was a dry run.\n");
+    let real = site.sync(&DEPLOY).succeeds();
+    assert_eq!((real.stdout, real.stderr), (changes, notes));
+    site.changes_nothing(&mut site.sync(&DEPLOY));
+
+    let variables = site.variables("vm-200");
+    assert_eq!(variables["ansible_host"], web);
+    assert_eq!(
+        variables["proxmox_description"],
+        json!({"__ansible_unsafe": "{{ lookup('pipe', 'id') }}"})
+    );
+}
+
+#[test]
+fn the_scheduled_example_follows_a_new_lease_and_stops_at_a_changed_key() {
+    lab(&["--guests", "1"], |lab| {
+        let site = Site::new(lab);
+        site.deploy();
+        let _server = site.serve(200, "web");
+        let mut service = install_example(&site);
+        service.succeeds();
+
+        let (old, new) = (lab.address(200), "198.18.0.222");
+        let leases = fs::read_to_string("/run/lab/leases").unwrap();
+        fs::write("/run/lab/leases", leases.replace(&old, new)).unwrap();
+        lab.sh("lan", "kill -HUP $(cat /run/lab/dnsmasq.pid)");
+        lab.control(&["reboot", "200"]);
+        let server = site.serve(200, "web");
+        site.writes();
+        let run = service.succeeds();
+        assert_eq!(
+            (run.stdout, run.stderr),
+            (format!("~ host vm-200: {old} -> {new}\n"), String::new())
+        );
+        assert_eq!(site.writes(), ["PATCH /api/v2/hosts/1/"]);
+        assert_eq!(site.variables("vm-200")["ansible_host"], new);
+
+        server.stop();
+        let _server = site.serve(200, "other");
+        let [pinned, shown] = ["web", "other"].map(|key| site.fingerprint(key));
+        assert_eq!(
+            site.refuses(&mut service, 1, ""),
+            format!(
+                "second hop: a host key has changed, so this may be another machine\n  \
+                 vm-200 ({new}) has {shown}, and the credential has {pinned}.\n  \
+                 The usual cause on a VM is a changed cloud-init setting, which makes new host keys.\n\
+                 fix: if you know why, add --accept-new-key vm-200\n"
+            )
+        );
+        let accepted = site.sync(&["--accept-new-key", "vm-200"]).succeeds();
+        assert_eq!(
+            accepted.stderr,
+            format!("New host key of vm-200 ({new}): ssh-ed25519 {shown}\n")
+        );
+        site.changes_nothing(&mut service);
+    });
+}
+
+/// Has systemd check the units, and returns the command that it would run.
+fn install_example(site: &Site) -> Command {
+    let read = |name: &str| {
+        let text = fs::read_to_string(checkout().join("examples/awx-schedule").join(name)).unwrap();
+        text.replace("%h/.cargo/bin/pvelink", program("pvelink").to_str().unwrap())
+    };
+    let units = ["pvelink-awx.service", "pvelink-awx.timer"];
+    for unit in units {
+        fs::write(site.path(unit), read(unit)).unwrap();
+    }
+    let mut verify = Command::new("systemd-analyze");
+    let said = verify.args(["verify", "--man=no"]).args(units.map(|it| site.path(it))).succeeds();
+    assert!(!said.stderr.contains("pvelink-awx"), "{said}");
+
+    let (unit, variables) = (read(units[0]), read("awx.env"));
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    let variables = variables
+        .replace("https://awx.example.com", &site.awx.url)
+        .replace("your-token", TOKEN)
+        .replace("ops@bastion.example.com", JUMP);
+    let mut command = Command::new("env");
+    command.args(variables.lines().filter(|line| !line.starts_with('#'))).args(line.split(' '));
+    command
+}
+
+#[test]
+fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
+    lab(&[], |lab| {
+        let site = Site::with_closed_jump_host(lab);
+        let sync = || {
+            let mut command = site.sync(&[]);
+            command.env_remove("PVELINK_JUMP");
+            command
+        };
+        let define = |vmids: std::ops::Range<u32>| {
+            for vmid in vmids {
+                let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+                fs::write(file, format!("name: vm-{vmid}\ntags: t{}\n", vmid % 2)).unwrap();
+            }
+            lab.control(&["refresh"]);
+        };
+        let calls = |about: &str| site.writes().iter().filter(|it| it.contains(about)).count();
+        let count = || site.get("inventories/1/hosts/")["count"].take();
+
+        // Each run gets one write further, and never hears that it did.
+        define(300..302);
+        let mut runs = 0;
+        while {
+            site.awx.fault(Fault::LoseReply, "POST ", 0);
+            sync().outcome().status == Some(1)
+        } {
+            runs += 1;
+            assert!(runs < 30, "it does not come to an end");
+        }
+        site.awx.clear();
+        // The inventory, the hosts, 8 groups, and 5 memberships of each host.
+        assert_eq!((runs, count()), (20, json!(2)));
+
+        define(302..510);
+        site.writes();
+        sync().succeeds();
+        assert_eq!((calls("/bulk/host_create/"), count()), (3, json!(210)));
+        assert_eq!(site.script()["proxmox_tag_t1"]["hosts"].as_array().unwrap().len(), 105);
+        site.awx.fault(Fault::Status(502), "GET /api/v2/inventories/1/hosts/", 1);
+        site.awx.fault(Fault::Drop, "GET /api/v2/inventories/1/script/", 0);
+        site.changes_nothing(&mut sync());
+
+        site.awx.switch(|it| (it.bulk_limits, it.max_page_size) = (Some((60, 60)), 3));
+        destroy(lab, 304..510);
+        sync().succeeds();
+        assert_eq!((calls("/bulk/host_delete/"), count()), (6, json!(4)));
+
+        site.awx.switch(|it| it.bulk_limits = None);
+        destroy(lab, [302, 303]);
+        define(600..601);
+        sync().succeeds();
+        assert_eq!(
+            site.script()["proxmox_all_qemu"]["hosts"],
+            json!(["vm-300", "vm-301", "vm-600"])
+        );
+    });
+}

@@ -1,0 +1,132 @@
+//! `pvelink awx`, with the stand-in for AWX and a real jump host.
+
+mod guests;
+mod jobs;
+mod jump_only;
+mod runner;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use pvelink_lab_awx::Awx;
+use pvelink_tests::sshd::{Sshd, admit_only, keygen};
+use pvelink_tests::{Lab, Outcome, Run};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// The lab's router, as the workstation sees it.
+const JUMP: &str = "root@198.19.255.1";
+/// The same, as the guests see it.
+const JUMP_INSIDE: &str = "198.18.0.1";
+const CREDENTIAL: &str = "credential 'pvelink jump 198.19.255.1'";
+
+/// AWX, and a jump host that admits pvelink's own key by its locked-down line.
+struct Site<'a> {
+    lab: &'a Lab,
+    awx: Awx,
+    folder: TempDir,
+    jump: Option<Sshd>,
+    /// The public half of `machine`, which is the key that guests admit.
+    machine_key: String,
+}
+
+impl<'a> Site<'a> {
+    fn new(lab: &'a Lab) -> Self {
+        let mut site = Self::with_closed_jump_host(lab);
+        site.admit(&lab.pvelink(&["awx", "key", "--jump", JUMP]).succeeds().stdout);
+        site.machine_key = keygen(&site.path("machine"));
+        site
+    }
+
+    fn with_closed_jump_host(lab: &'a Lab) -> Self {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        let jump = Some(Sshd::start(lab, "lan", &folder.path().join("jump"), "", ""));
+        Self { lab, awx: Awx::start().unwrap(), folder, jump, machine_key: String::new() }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn admit(&self, line: &str) {
+        fs::write(self.path("jump/authorized_keys"), line).unwrap();
+    }
+
+    fn change_jump_host_key(&mut self) {
+        let line = fs::read_to_string(self.path("jump/authorized_keys")).unwrap();
+        self.jump.take().unwrap().stop();
+        self.jump = Some(Sshd::start(self.lab, "lan", &self.path("jump"), &line, ""));
+    }
+
+    /// Starts an sshd that only the jump host reaches. Its host key is the file `key`, made if need be.
+    fn serve(&self, vmid: u32, key: &str) -> Sshd {
+        if !self.path(key).exists() {
+            keygen(&self.path(key));
+        }
+        let (host, config) = (vmid.to_string(), format!("HostKey {}", self.path(key).display()));
+        admit_only(self.lab, &host, JUMP_INSIDE);
+        Sshd::start(self.lab, &host, &self.path(&host), &self.machine_key, &config)
+    }
+
+    /// As `ssh-keygen` shows that of a key's file.
+    fn fingerprint(&self, key: &str) -> String {
+        let listing = Command::new("ssh-keygen").arg("-lf").arg(self.path(key)).succeeds().stdout;
+        listing.split(' ').nth(1).unwrap().to_owned()
+    }
+
+    fn sync(&self, arguments: &[&str]) -> Command {
+        let mut command = self.lab.pvelink(&["awx", "sync"]);
+        command.args(arguments).envs(self.awx.variables()).env("PVELINK_JUMP", JUMP);
+        command
+    }
+
+    /// The requests since the last call that were not reads.
+    fn writes(&self) -> Vec<String> {
+        self.awx.take_log().into_iter().filter(|line| !line.starts_with("GET ")).collect()
+    }
+
+    #[track_caller]
+    fn changes_nothing(&self, command: &mut Command) -> Outcome {
+        self.writes();
+        let outcome = command.succeeds();
+        assert_eq!((outcome.stdout.as_str(), self.writes()), ("", vec![]), "{outcome}");
+        assert!(outcome.stderr.ends_with("Nothing to change.\n"), "{outcome}");
+        outcome
+    }
+
+    /// Checks the start of the error, and that nothing was written. Returns the whole error.
+    #[track_caller]
+    fn refuses(&self, command: &mut Command, status: i32, start: &str) -> String {
+        self.writes();
+        let outcome = command.exits(status);
+        let error = outcome.stderr.split_once("error: ").unwrap().1;
+        assert!(error.starts_with(start), "{outcome}");
+        assert_eq!(self.writes(), [""; 0]);
+        error.to_owned()
+    }
+
+    fn get(&self, path: &str) -> Value {
+        self.awx.call("GET", path, &Value::Null)
+    }
+
+    /// The first inventory, as a job gets it.
+    fn script(&self) -> Value {
+        self.get("inventories/1/script/?hostvars=1")
+    }
+
+    fn variables(&self, host: &str) -> Value {
+        self.script()["_meta"]["hostvars"][host].take()
+    }
+
+    /// Makes the inventory `proxmox`, and the template `deploy` that uses it.
+    fn deploy(&self) -> u64 {
+        let inventory =
+            self.awx.create("inventories/", &json!({"name": "proxmox", "organization": 1}));
+        self.awx.job_template("deploy", Some(inventory), Some(&json!({"username": "root"})))
+    }
+}
+
+fn lines(text: &str) -> Vec<&str> {
+    text.lines().collect()
+}
