@@ -71,7 +71,7 @@ fn mistake(Mark { line, column, .. }: Mark, why: impl Into<String>) -> ContentEr
 /// indentation that cloud-init takes. Aliases are not expanded, so no input takes long.
 fn check_yaml(text: &str) -> Result<(), ContentError> {
     check_characters(text)?;
-    let text = format!("{}\n", text.strip_suffix('\n').unwrap_or(text));
+    let text = for_parser(text);
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let (mut depth, mut documents, mut anchors) = (0, 0, BTreeSet::new());
@@ -88,6 +88,9 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
             }
             EventData::Alias { anchor } if !anchors.contains(&anchor) => {
                 return Err(mistake(at, "A value that starts with * needs quotes, or an anchor."));
+            }
+            EventData::Scalar { tag: Some(tag), value, .. } if tag == "!" && value.is_empty() => {
+                return Err(mistake(at, "A lone ! needs quotes."));
             }
             EventData::Scalar { anchor, tag, value, .. } => (anchor, tag, value.is_empty()),
             EventData::SequenceStart { anchor, tag, .. } => {
@@ -116,6 +119,20 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
         anchors.extend(anchor);
     }
     Ok(())
+}
+
+/// The parser panics on a last line with no end, and on a tag that ends at a comma, as in
+/// `[test, !, -f]`. A space before a comma never makes valid YAML invalid.
+fn for_parser(text: &str) -> String {
+    let (mut safe, mut may_be_tag) = (String::new(), false);
+    for c in text.strip_suffix('\n').unwrap_or(text).chars() {
+        if c == ',' && may_be_tag {
+            safe.push(' ');
+        }
+        may_be_tag = c == '!' || may_be_tag && c != ',' && !c.is_whitespace();
+        safe.push(c);
+    }
+    safe + "\n"
 }
 
 /// The parser refuses these too, but gives no line.
@@ -172,6 +189,7 @@ mod tests {
             ("a: 1\n---\nb: 2\n", 3),
             ("a:\n  - *star\n", 3),
             ("password: !secret\n", 2),
+            ("runcmd:\n  - [test, !, -f, x]\n", 3),
             ("- a\n", 2),
             ("\njust words", 3),
             ("a: 1\nb: \x1b\n", 3),
@@ -188,6 +206,7 @@ mod tests {
             super::super::AGENT,
             "#cloud-config",
             "#cloud-config\n---\n",
+            "#cloud-config\na: [hi!, '!', \"!,\"]\n",
             "#cloud-config\npackages: [\n  a,\n]\nb: \"two\nlines\"\na: 1\na: 2",
             "#cloud-config\na: &x {b: !!binary aGk=}\nc:\n  <<: *x\nd: |\n  ü",
             "#cloud-config-archive\n- type: text/cloud-config\n",
