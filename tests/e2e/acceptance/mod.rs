@@ -6,3 +6,4 @@ mod client;
 mod provider;
 mod setup;
 mod site;
+mod snippets;

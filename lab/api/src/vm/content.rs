@@ -53,8 +53,8 @@ fn list(call: &Call) -> Result<Value> {
         let files = cluster.content_folder(&storage, &call.node, content).read_dir();
         for file in files.into_iter().flatten().flatten().filter(|_| call.get("vmid").is_none()) {
             let name = file.file_name().to_string_lossy().into_owned();
-            // Proxmox lists only names with a known extension, and so no unfinished download.
-            if name.starts_with(".tmp") {
+            // Proxmox lists no hidden name, and no unfinished download.
+            if name.starts_with('.') {
                 continue;
             }
             let format = match content {
