@@ -41,12 +41,23 @@ impl api::Host for Lab {
         guest::start(&start).map_err(io::Error::other)
     }
 
+    fn runs_qemu(&self) -> bool {
+        Settings::load().is_ok_and(|settings| settings.qemu)
+    }
+
+    fn boot(&self, vmid: u32, machine: &api::Machine) -> io::Result<()> {
+        guest::qemu::start(vmid, machine).map_err(|error| io::Error::other(format!("{error:#}")))
+    }
+
     fn stop(&self, vmid: u32) -> io::Result<()> {
         guest::stop(vmid).map_err(io::Error::other)
     }
 
     /// A guest's stack cannot take a new NIC, so it starts anew.
     fn rewire(&self, node: &str, vmid: u32) -> io::Result<()> {
+        if guest::qemu::is_running(vmid) {
+            return Err(io::Error::other("the lab cannot hot-plug a NIC under QEMU"));
+        }
         self.stop(vmid)?;
         self.start(node, vmid)
     }

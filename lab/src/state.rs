@@ -33,6 +33,9 @@ pub struct Settings {
     /// Guests forward IP packets, as Talos and Kubernetes nodes do
     #[arg(long)]
     pub forwarding: bool,
+    /// A VM whose disk was imported from a real image boots it under QEMU, when the API starts it
+    #[arg(long)]
+    pub qemu: bool,
 }
 
 impl Settings {

@@ -4,6 +4,7 @@ mod acceptance;
 mod access;
 mod as_code;
 mod awx;
+mod boot;
 mod cluster;
 mod configs;
 mod conflicts;

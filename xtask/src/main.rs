@@ -4,6 +4,7 @@
 
 mod acceptance;
 mod bench;
+mod boot;
 mod demo;
 mod dist;
 mod faults;
@@ -21,6 +22,7 @@ usage: cargo xtask CHORE
 
   demo             set up access in the lab, create nine VMs and get their addresses
   test             run every check and every test
+  boot             make a template from a real cloud image, boot its clones and log in
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
   faults           try every fault at every step, which `test` only samples
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
         ["in-lab", "demo"] => demo::in_lab(),
         ["in-lab", "bench", part] => bench::in_lab(part),
         ["test"] => test::run(),
+        ["boot"] => boot::run(),
         ["acceptance"] => acceptance::run(),
         ["dist"] => dist::run(),
         ["dist", "sums"] => dist::sums(),

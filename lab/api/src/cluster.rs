@@ -64,6 +64,13 @@ pub trait Host: Send + Sync {
     fn is_running(&self, vmid: u32) -> bool;
     /// Starts a guest as its config file describes it.
     fn start(&self, node: &str, vmid: u32) -> io::Result<()>;
+    /// Whether a VM whose disk comes from a real image gets [`Self::boot`] in place of `start`.
+    fn runs_qemu(&self) -> bool {
+        false
+    }
+    fn boot(&self, _vmid: u32, _machine: &crate::Machine) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     fn stop(&self, vmid: u32) -> io::Result<()>;
     /// What `ip -json address` prints inside a running guest.
     fn addresses(&self, vmid: u32) -> io::Result<String>;

@@ -32,3 +32,4 @@ pub use install::Administrator;
 pub use loopback::{Loopback, Machines};
 pub use requests::REQUESTS_VARIABLE;
 pub use tools::{Output, run_remotely};
+pub use vm::machine::{Attachment, Machine, Medium};

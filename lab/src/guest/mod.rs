@@ -4,6 +4,7 @@ mod dhcp;
 mod habits;
 mod inside;
 mod nic;
+pub mod qemu;
 
 use std::path::PathBuf;
 
@@ -85,6 +86,7 @@ pub fn stop(vmid: u32) -> Result<()> {
 fn power_off(vmid: u32) -> Result<()> {
     let node = Place::find(vmid)?.node.host()?;
     let Ok(guest) = Host::find(&vmid.to_string()) else { return Ok(()) };
+    qemu::stop(vmid)?;
     guest.destroy()?;
     for nic in running_nics(vmid)? {
         nic.remove(&node);
@@ -96,6 +98,7 @@ pub fn migrate(vmid: u32, target: &Node) -> Result<()> {
     let _lock = state::lock(&vmid.to_string())?;
     let from = Place::find(vmid)?;
     ensure!(from.node != *target, "guest {vmid} is already on {}", target.name);
+    ensure!(!qemu::is_running(vmid), "the lab cannot move a VM that runs under QEMU");
     if is_running(vmid) {
         let (old, new) = (from.node.host()?, target.host()?);
         for nic in running_nics(vmid)? {

@@ -17,9 +17,17 @@ fn template_create_ends_with_one_whole_template() {
         };
         let check = || {
             let [vmid] = vmids(lab)[..] else { panic!("there are {:?}", vmids(lab)) };
-            has(lab, "pve", vmid, "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|!unused|!lock");
+            has(
+                lab,
+                "pve",
+                vmid,
+                "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|!unused|!lock",
+            );
             assert_eq!(imported(vmid), qcow2(1));
-            lab.sh("pve", &format!("pvesh delete /nodes/pve/qemu/{vmid}; rm -f /var/lib/vz/import/*"));
+            lab.sh(
+                "pve",
+                &format!("pvesh delete /nodes/pve/qemu/{vmid}; rm -f /var/lib/vz/import/*"),
+            );
             assert_eq!(vmids(lab), [0; 0]);
         };
         let steps = PROXMOX.steps(command(""));

@@ -91,7 +91,7 @@ fn apt_get() -> Result<Command> {
     Ok(apt)
 }
 
-fn as_root(program: &str) -> Result<Command> {
+pub fn as_root(program: &str) -> Result<Command> {
     if is_root() {
         return Ok(command(program));
     }

@@ -2,6 +2,7 @@
 
 pub mod ansible;
 pub mod apt;
+pub mod cloud_image;
 pub mod hashicorp;
 pub mod kernel;
 

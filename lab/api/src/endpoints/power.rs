@@ -90,6 +90,11 @@ pub fn boot(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
     for (index, nic) in config.numbered("net") {
         check_nic(task, guest, index, nic)?;
     }
+    if let Some(machine) = vm.machine(&config)? {
+        // The stand-in does not speak to a real agent.
+        locked(&task.cluster.dead_agents).insert(guest.vmid);
+        return Ok(task.cluster.host.boot(guest.vmid, &machine)?);
+    }
     Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
 }
 

@@ -1,6 +1,7 @@
 //! The life of a VM, from its creation to its removal, after qemu-server's `PVE::API2::Qemu`.
 
 mod clone;
+mod cloudinit;
 pub mod container;
 mod content;
 mod create;
@@ -9,6 +10,7 @@ mod disks;
 mod drives;
 pub mod ha;
 mod ha_groups;
+pub mod machine;
 mod migrate;
 mod options;
 pub mod pending;

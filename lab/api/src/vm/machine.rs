@@ -1,0 +1,73 @@
+//! A VM as hardware, for a host that boots real disks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::properties::boot_devices;
+use super::{Vm, drives, family};
+use crate::failure::Result;
+use crate::files::guest::Config;
+
+pub struct Machine {
+    /// In MiB.
+    pub memory: u64,
+    /// Whether it has the port that a guest agent listens on.
+    pub agent_port: bool,
+    pub drives: Vec<Attachment>,
+}
+
+pub struct Attachment {
+    /// `ide`, `sata`, `scsi` or `virtio`.
+    pub bus: String,
+    pub index: u32,
+    /// Its place in the boot order.
+    pub boot: Option<usize>,
+    pub medium: Medium,
+}
+
+pub enum Medium {
+    /// `data` names the contents, which start as those of `image`, or else blank.
+    Disk {
+        data: String,
+        image: Option<PathBuf>,
+        size: u64,
+    },
+    Iso(PathBuf),
+    /// The files of the cloud-init drive, by name.
+    Seed(BTreeMap<&'static str, String>),
+}
+
+impl Vm<'_> {
+    /// `None` unless the host runs QEMU and one of the disks comes from a real image.
+    pub fn machine(self, config: &Config) -> Result<Option<Machine>> {
+        if !self.cluster.host.runs_qemu() {
+            return Ok(None);
+        }
+        let order = boot_devices(config.get("boot").unwrap_or_default());
+        let mut attached = Vec::new();
+        for (key, drive) in drives::all(&config.values) {
+            let medium = if drive.is_cloudinit() {
+                Medium::Seed(self.seed(config)?)
+            } else if !drive.file.contains(':') || ["efidisk", "tpmstate"].contains(&family(&key)) {
+                continue;
+            } else if let Some(file) = self.file_of(&drive.file)? {
+                Medium::Iso(file)
+            } else {
+                let disk = self.volume(&drive.file)?;
+                Medium::Disk { data: disk.data, image: disk.image, size: disk.size }
+            };
+            let bus = family(&key).to_owned();
+            let index = key[bus.len()..].parse().unwrap_or_default();
+            attached.push(Attachment {
+                bus,
+                index,
+                boot: order.iter().position(|it| *it == key),
+                medium,
+            });
+        }
+        let is_real =
+            attached.iter().any(|it| matches!(it.medium, Medium::Disk { image: Some(_), .. }));
+        let memory = config.number("memory").unwrap_or(512);
+        Ok(is_real.then(|| Machine { memory, agent_port: config.has_agent(), drives: attached }))
+    }
+}

@@ -1,0 +1,122 @@
+//! A VM that boots its own disk under QEMU, without KVM.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use pvelink_lab_api::{Attachment, Machine, Medium};
+
+use super::{Stack, Start, running_nics};
+use crate::host::feed;
+use crate::pve::Place;
+use crate::state;
+
+const BASICS: &str = "-nodefaults -display none -daemonize -device virtio-scsi-pci,id=scsi \
+    -device virtio-rng-pci";
+
+/// Returns once QEMU runs. The serial console goes to `log/VMID.console`.
+pub fn start(vmid: u32, machine: &Machine) -> Result<()> {
+    super::start(&Start { vmid, boot_delay: 1, stack: Stack::None })?;
+    launch(vmid, machine).inspect_err(|_| drop(super::stop(vmid)))
+}
+
+pub fn is_running(vmid: u32) -> bool {
+    pid_file(vmid).exists()
+}
+
+/// Pulls the plug, if there is one.
+pub fn stop(vmid: u32) -> Result<()> {
+    let Ok(pid) = state::read(pid_file(vmid)) else { return Ok(()) };
+    let pid = Pid::from_raw(pid.trim().parse()?);
+    let _ = kill(pid, Signal::SIGKILL);
+    // Until then it holds the locks on its disks.
+    state::wait_until("QEMU's end", || !Path::new(&format!("/proc/{pid}/exe")).exists())?;
+    Ok(std::fs::remove_file(pid_file(vmid))?)
+}
+
+fn launch(vmid: u32, machine: &Machine) -> Result<()> {
+    std::fs::create_dir_all(file(""))?;
+    let mut options = vec![
+        BASICS.to_owned(),
+        format!("-m {} -pidfile {}", machine.memory, pid_file(vmid).display()),
+        format!("-serial file:{}", state::path(format!("log/{vmid}.console")).display()),
+    ];
+    for drive in &machine.drives {
+        options.push(attach(vmid, drive)?);
+    }
+    for nic in running_nics(vmid)? {
+        let (id, tap, mac) = (nic.index, nic.tap(), nic.mac);
+        options.push(format!(
+            "-netdev tap,id=net{id},ifname={tap},script=no,downscript=no \
+             -device virtio-net-pci,netdev=net{id},mac={mac},romfile="
+        ));
+    }
+    if machine.agent_port {
+        options.push(format!(
+            "-chardev socket,id=agent,path={},server=on,wait=off -device virtio-serial \
+             -device virtserialport,chardev=agent,name=org.qemu.guest_agent.0",
+            file(&format!("{vmid}.qga")).display()
+        ));
+    }
+    let mut qemu = Place::find(vmid)?.node.host()?.command("qemu-system-x86_64");
+    feed(qemu.args(options.iter().flat_map(|it| it.split_whitespace())), "")
+}
+
+/// Makes the drive's file, and returns QEMU's options for it.
+fn attach(vmid: u32, Attachment { bus, index, boot, medium }: &Attachment) -> Result<String> {
+    let (path, kind, format) = match medium {
+        Medium::Disk { data, image, size } => {
+            (disk(data, image.as_deref(), *size)?, "hd", "qcow2,cache=unsafe")
+        }
+        Medium::Iso(path) => (path.clone(), "cd", "raw,media=cdrom"),
+        Medium::Seed(files) => (seed(vmid, files)?, "cd", "raw,media=cdrom"),
+    };
+    let device = match bus.as_str() {
+        "ide" => format!("ide-{kind},bus=ide.{},unit={}", index / 2, index % 2),
+        "scsi" => format!("scsi-{kind},bus=scsi.0,lun={index}"),
+        "virtio" => "virtio-blk-pci".to_owned(),
+        _ => bail!("the lab's QEMU has no {bus} bus"),
+    };
+    let boot = boot.map(|place| format!(",bootindex={place}")).unwrap_or_default();
+    Ok(format!(
+        "-drive if=none,id={bus}{index},file={},format={format} -device {device},drive={bus}{index}{boot}",
+        path.display()
+    ))
+}
+
+/// What the VM writes goes into a layer over the image, which lasts from one start to the next.
+fn disk(data: &str, image: Option<&Path>, size: u64) -> Result<PathBuf> {
+    let path = file(&format!("{}.qcow2", data.replace(['/', ':'], "_")));
+    if !path.exists() {
+        let mut create = Command::new("qemu-img");
+        create.args(["create", "-f", "qcow2"]);
+        if let Some(image) = image {
+            let mut magic = [0; 3];
+            std::io::Read::read_exact(&mut std::fs::File::open(image)?, &mut magic)?;
+            create.args(["-F", if magic == *b"QFI" { "qcow2" } else { "raw" }, "-b"]).arg(image);
+        }
+        feed(create.arg(&path).arg(size.to_string()), "")?;
+    }
+    Ok(path)
+}
+
+/// With the program and the options that Proxmox uses.
+fn seed(vmid: u32, files: &BTreeMap<&str, String>) -> Result<PathBuf> {
+    let (folder, iso) = (file(&format!("{vmid}.seed")), file(&format!("{vmid}.iso")));
+    files.iter().try_for_each(|(name, text)| state::write(folder.join(name), text))?;
+    let mut make = Command::new("genisoimage");
+    make.args(["-quiet", "-iso-level", "3", "-J", "-R", "-V", "cidata", "-o"]);
+    feed(make.arg(&iso).arg(folder), "")?;
+    Ok(iso)
+}
+
+fn pid_file(vmid: u32) -> PathBuf {
+    file(&format!("{vmid}.pid"))
+}
+
+fn file(name: &str) -> PathBuf {
+    state::path("machines").join(name)
+}

@@ -1,0 +1,27 @@
+//! `cargo xtask boot`: the slow test, from a cloud image to a login in a real guest.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::install::{Needs, cloud_image, hashicorp};
+use crate::process::{Run, cargo};
+
+const NEEDS: Needs = Needs {
+    packages: &["genisoimage", "qemu-system-x86", "qemu-utils"],
+    tools: &[hashicorp::TERRAFORM],
+    ..Needs::LAB
+};
+
+pub fn run() -> Result<()> {
+    NEEDS.install()?;
+    let image = cloud_image::build()?;
+    // The same choice of packages as in `test`, so that neither undoes the other's build.
+    cargo("build --workspace --locked --bins --test e2e").run()?;
+    let start = Instant::now();
+    cargo("test --workspace --locked --test e2e -- --ignored --nocapture boot::")
+        .env("PVELINK_TEST_IMAGE", image)
+        .run()?;
+    eprintln!("The test took {} s.", start.elapsed().as_secs());
+    Ok(())
+}
