@@ -47,6 +47,13 @@ pub struct Storage {
     pub content: BTreeSet<String>,
 }
 
+impl Storage {
+    /// Whether it is of a kind that can take ISOs, imports and snippets.
+    pub fn holds_files(&self) -> bool {
+        ["dir", "nfs", "cifs", "cephfs", "btrfs"].contains(&self.kind.as_str())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Pool {
     #[serde(rename = "poolid", default, deserialize_with = "loose::optional")]

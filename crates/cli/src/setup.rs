@@ -39,7 +39,7 @@ pub struct Setup {
     /// Print the equivalent pveum commands, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before removing
+    /// Do not ask before removing, or before adding a content type to a storage
     #[arg(long)]
     yes: bool,
 
@@ -165,6 +165,9 @@ impl Setup {
         let wish = self.wish(name, &flags)?;
         let administrator = log_in.await?;
         let outcome = administrator.set_up(&wish, &store).await?;
+        if !outcome.rights.read_only {
+            self.offer_content(&administrator, flags.interactive).await?;
+        }
         let summary = format!(
             "the holder '{}' has the token {}, with {}",
             wish.name,
@@ -274,6 +277,27 @@ impl Setup {
         })
     }
 
+    /// Unlike the rest, this changes something that is not ours, so it is asked.
+    async fn offer_content(
+        &self,
+        administrator: &Administrator<'_>,
+        interactive: bool,
+    ) -> anyhow::Result<()> {
+        let Some(addition) = administrator.missing_content().await? else { return Ok(()) };
+        let (missing, storage) = (addition.missing.join(", "), printable(&addition.storage.id));
+        let question =
+            format!("Templates and snippets need a place. Add {missing} to the storage {storage}?");
+        if self.yes || interactive && !self.dry_run && agrees(&question)? {
+            administrator.add_content(&addition).await?;
+        } else {
+            terminal::warn(&format!(
+                "no storage takes {missing}\nTemplates need import, and snippets need snippets.\n\
+                 fix: run this again with --yes, or on a node: {addition}"
+            ));
+        }
+        Ok(())
+    }
+
     fn confirm_removal(&self, name: &Name, interactive: bool) -> anyhow::Result<()> {
         if self.yes || self.dry_run {
             return Ok(());
@@ -285,14 +309,18 @@ impl Setup {
                 "{consequence}\nfix: add --yes to go ahead, or --dry-run to see what would go"
             )));
         }
-        eprint!("If you go on, {consequence}. Remove it? [y/N] ");
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        if !agrees(&format!("If you go on, {consequence}. Remove it?"))? {
             bail!("nothing was removed");
         }
         Ok(())
     }
+}
+
+fn agrees(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 /// People come to `setup` with an administrator's token in their shell's start-up file.

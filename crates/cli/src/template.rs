@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressStyle};
 use pvelink_cluster::files::{Expected, Watcher};
+use pvelink_cluster::snippet::{self, Snippets};
 use pvelink_cluster::template::{
-    Error, Image, Listed, Made, Name, Placement, Plan, Recipe, Setting, Settings, Templates,
+    Agent, Error, Image, Listed, Made, Name, Placement, Plan, Recipe, Setting, Settings, Templates,
     differences,
 };
 use pvelink_model::text::{excerpt, listed, printable};
@@ -16,7 +17,7 @@ use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::connection::Connection;
-use crate::{Outcome, Usage, terminal};
+use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
 
 /// How long one task may take. The longest is a node's download.
 const PATIENCE: Duration = Duration::from_secs(6 * 3600);
@@ -54,6 +55,7 @@ type CloudInit = Option<Slot>;
   pvelink template create rocky-10 --image $BASE/Rocky-10-GenericCloud-Base.latest.x86_64.qcow2 --checksum $BASE/CHECKSUM
   pvelink template create noble --image noble-server-cloudimg-amd64.img --disk-size 20G --agent --nodes all
   pvelink template create talos --image nocloud-amd64.raw.xz")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Create {
     /// The template's name
     name: Name,
@@ -76,7 +78,7 @@ pub struct Create {
         value_delimiter = ','
     )]
     nodes: Vec<NodeName>,
-    /// With several nodes, the lowest vmid to use [default: the next free]
+    /// The vmid of the first copy; others get the next free above it [default: the next free]
     #[arg(long, help_heading = "Where")]
     vmid: Option<Vmid>,
     /// The storage for its disks [default: local-lvm, local-zfs, or the first that fits]
@@ -132,6 +134,12 @@ pub struct Create {
     /// A file with that user's public SSH keys
     #[arg(long, help_heading = "Cloud-init", value_name = "FILE")]
     sshkeys: Option<PathBuf>,
+    /// Add a snippet that installs the QEMU guest agent at a clone's first boot
+    #[arg(long, help_heading = "Cloud-init")]
+    agent: bool,
+    /// The storage for that snippet [default: a shared one, or the first that fits]
+    #[arg(long, help_heading = "Cloud-init", value_name = "STORAGE", requires = "agent")]
+    snippet_storage: Option<StorageId>,
 }
 
 impl Template {
@@ -162,18 +170,26 @@ fn open(settings: &pvelink_connect::Settings) -> Result<Templates, Usage> {
 
 impl Create {
     async fn run(self, connection: Connection) -> anyhow::Result<()> {
-        let recipe = self.recipe()?;
-        recipe.check().map_err(|error| Usage(error.to_string()))?;
+        let mut recipe = self.recipe()?;
+        recipe.check(self.agent).map_err(|error| Usage(error.to_string()))?;
         let settings = connection.settings(terminal::is_interactive()).await?;
         let templates = open(&settings)?;
+        let agent = self.agent(&settings).await?;
+        recipe.settings.agent = agent.as_ref().map(|agent| agent.id.to_string());
         let bar = Bar(terminal::spinner());
         let plan = templates.plan(&recipe, &[], &bar).await?;
+        let mut snippet = String::new();
+        if let Some(agent) = agent {
+            for node in agent.put(self.dry_run, &bar).await? {
+                writeln!(snippet, "put {} on {node}", agent.id)?;
+            }
+        }
         if self.dry_run {
             drop(bar);
-            return Ok(terminal::print(&describe(&recipe, &plan))?);
+            return Ok(terminal::print(&(snippet + &describe(&recipe, &plan)))?);
         }
         let mut copies = plan.existing.clone();
-        let mut is_changed = !plan.leftovers.is_empty();
+        let mut is_changed = !plan.leftovers.is_empty() || !snippet.is_empty();
         let Made { templates: made, left } =
             templates.create(plan, interruption(&bar)?, &bar).await?;
         drop(bar);
@@ -181,7 +197,7 @@ impl Create {
             let keys = differences(copy, &recipe.settings, None);
             if !keys.is_empty() {
                 templates.adjust(copy, &recipe.settings, None).await?;
-                terminal::note(&format!("Template {} has a new {}.", copy.path.vmid, listed(keys)));
+                terminal::note(&format!("Set {} of template {}.", listed(keys), copy.path.vmid));
                 is_changed = true;
             }
         }
@@ -198,6 +214,15 @@ impl Create {
         let mut rows = templates.list().await?;
         rows.retain(|row| copies.iter().any(|copy| copy.path.vmid == row.vmid));
         Ok(terminal::print(&table(&rows))?)
+    }
+
+    async fn agent(&self, settings: &pvelink_connect::Settings) -> anyhow::Result<Option<Agent>> {
+        if !self.agent {
+            return Ok(None);
+        }
+        anyhow::ensure!(settings.has_node(), snippet::Error::NoLogin);
+        let snippets = Snippets::new(settings.nodes(NODE_PROGRAM).await?);
+        Ok(Some(Agent::choose(snippets, self.snippet_storage.clone()).await?))
     }
 
     /// What may hold a secret is parsed here, because clap would quote it in an error.

@@ -22,6 +22,7 @@ struct Shared {
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
     nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
     expected_snippets: Mutex<BTreeSet<String>>,
+    expected_templates: Mutex<BTreeSet<String>>,
 }
 
 pub(crate) struct Configured {
@@ -40,6 +41,7 @@ impl Context {
             vms: OnceLock::new(),
             nodes: OnceCell::new(),
             expected_snippets: Mutex::default(),
+            expected_templates: Mutex::default(),
         }))
     }
 
@@ -107,6 +109,15 @@ impl Context {
 
     pub(crate) fn expects_snippet(&self, id: &str) -> bool {
         self.0.expected_snippets.lock().expect("never poisoned").contains(id)
+    }
+
+    /// The same for a template.
+    pub(crate) fn expect_template(&self, name: &str) {
+        self.0.expected_templates.lock().expect("never poisoned").insert(name.to_owned());
+    }
+
+    pub(crate) fn expects_template(&self, name: &str) -> bool {
+        self.0.expected_templates.lock().expect("never poisoned").contains(name)
     }
 
     /// How long one Proxmox task may take: `pm_timeout`.

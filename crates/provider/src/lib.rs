@@ -11,6 +11,7 @@ mod container;
 mod context;
 mod dialect;
 mod ha_groups;
+mod images;
 pub mod install;
 mod journal;
 pub mod migrate;
@@ -28,7 +29,8 @@ pub use pvelink_tfplugin::was_started_as_plugin;
 /// `program` is the node program.
 pub fn plugin(program: Program) -> Plugin {
     let context = Context::new(program);
-    access::add_resources(Plugin::new(settings::ProviderBlock(context.clone())), &context)
+    let plugin = Plugin::new(settings::ProviderBlock(context.clone()));
+    access::add_resources(images::add_resources(plugin, &context), &context)
         .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
         .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone(), dialect::Dialect::pinned()))
         .resource("proxmox_lxc", container::Lxc(context.clone()))

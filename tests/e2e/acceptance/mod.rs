@@ -3,6 +3,7 @@
 
 mod as_code;
 mod client;
+mod images;
 mod provider;
 mod setup;
 mod site;

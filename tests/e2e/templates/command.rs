@@ -45,7 +45,7 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
 
         create(lab, &format!("{line} --vmid 8000 --nodes all --memory 1024"))
             .succeeds()
-            .says("Template 8000 has a new memory.");
+            .says("Set memory of template 8000.");
         has(lab, "pve", 8000, "memory: 1024");
         has(lab, "pve2", 8001, "name: noble|template: 1|memory: 1024");
         assert_eq!((imported(8001), count("/upload")), (qcow2(1), 2));
@@ -136,6 +136,10 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
             (files(lab, "pve", "import"), imported(104), imported(105)),
             (before, qcow2(1), qcow2(1))
         );
+
+        fs::write("page.img", raw()).unwrap();
+        create(lab, &format!("bad --image {base}/page.img")).succeeds();
+        assert_eq!(imported(106), raw());
     });
 }
 

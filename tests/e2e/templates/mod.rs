@@ -3,6 +3,8 @@
 mod command;
 mod faults;
 pub mod images;
+mod isos;
+mod resource;
 
 use std::process::Command;
 

@@ -7,6 +7,7 @@ mod inventory;
 mod parts;
 mod provider;
 mod race;
+mod upload;
 mod wait;
 
 use anyhow::{Context, Result};
@@ -40,7 +41,7 @@ const fn on_node(
     Part { name, title, lab, node: Some("pve"), measure }
 }
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 12] = [
     on_node("nine", "9 guests on a /24", "--guests 9", parts::nine),
     Part { node: None, ..on_node("ssh", "9 guests, over SSH", "--guests 9", parts::ssh) },
     Part {
@@ -77,6 +78,10 @@ const PARTS: [Part; 11] = [
     Part {
         node: None,
         ..on_node("refresh", "a refresh of 100 VMs", "--guests 0", provider::refresh)
+    },
+    Part {
+        node: None,
+        ..on_node("upload", "a template from a file", "--guests 0", upload::measure)
     },
 ];
 

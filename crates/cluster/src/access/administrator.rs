@@ -79,7 +79,7 @@ impl<'a> Administrator<'a> {
         self.show("# ", change)
     }
 
-    fn show(&self, prefix: &str, change: &str) -> Result<(), Error> {
+    pub(super) fn show(&self, prefix: &str, change: &str) -> Result<(), Error> {
         self.note_change();
         if self.dry_run {
             return self

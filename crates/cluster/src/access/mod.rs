@@ -5,6 +5,7 @@
 //! objects, and a [`NodeKey`] is a key with no holder.
 
 mod administrator;
+mod content;
 mod error;
 mod holder;
 mod keys;
@@ -23,6 +24,7 @@ mod survey;
 mod tests;
 
 pub use administrator::{Administrator, Report};
+pub use content::Addition;
 pub use error::Error;
 pub use holder::{Holder, Issued, Name, is_restricted};
 pub use node_key::{KeyRing, NodeKey};

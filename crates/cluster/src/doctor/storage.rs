@@ -13,8 +13,6 @@ use super::Verdict::{Advice, Fail, Pass};
 
 /// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
 const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
-/// The kinds of storage that hold files.
-const FOLDERS: [&str; 5] = ["dir", "nfs", "cifs", "cephfs", "btrfs"];
 
 pub(super) async fn examine(client: &Client) -> Vec<Finding> {
     let nodes = match client.nodes().await {
@@ -49,7 +47,7 @@ fn judge(nodes: &[(NodeName, Vec<Storage>)]) -> Vec<Finding> {
             .into_iter()
             .filter(|kind| storages.iter().all(|storage| !storage.content.contains(*kind)))
             .collect();
-        let folders = storages.iter().filter(|storage| FOLDERS.contains(&storage.kind.as_str()));
+        let folders = storages.iter().filter(|storage| storage.holds_files());
         let fix = match folders.min_by_key(|storage| storage.id != "local") {
             Some(storage) => {
                 // The option replaces the list.

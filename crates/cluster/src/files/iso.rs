@@ -22,8 +22,7 @@ impl Files {
         own: bool,
         watcher: &dyn Watcher,
     ) -> Result<Put, Error> {
-        self.storage(&to.node, to.content, Some(&to.storage), &[]).await?;
-        self.check_may_add(&to.storage).await?;
+        self.check_room(to).await?;
         let mut by_node = None;
         match self.size(to).await? {
             Some(size) if !own => {

@@ -76,6 +76,12 @@ impl Files {
         Err(Error::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
     }
 
+    /// Checks that the file's storage takes it, and from this login.
+    pub async fn check_room(&self, file: &FilePath) -> Result<(), Error> {
+        self.storage(&file.node, file.content, Some(&file.storage), &[]).await?;
+        self.check_may_add(&file.storage).await
+    }
+
     /// Overwrites what is there. The node checks that every byte has arrived.
     pub async fn upload(
         &self,

@@ -16,6 +16,12 @@ pub enum Error {
     File(#[from] files::Error),
     #[error(transparent)]
     Vm(#[from] vm::Error),
+    #[error(transparent)]
+    Snippet(#[from] crate::snippet::Error),
+    #[error(
+        "no storage takes snippets\nfix: run `pvelink setup root@NODE`, which offers to add that"
+    )]
+    NoSnippets,
     #[error("{0}")]
     Contradiction(&'static str),
     #[error("the node {0} does not exist, or is offline\nfix: name one of: {1}")]

@@ -4,6 +4,7 @@
 //! is whole, each has a name and a description that mark it as unfinished: nothing clones it, and
 //! the next run knows what a killed one left.
 
+mod agent;
 mod build;
 mod error;
 mod plan;
@@ -23,6 +24,7 @@ use serde::Serialize;
 use crate::files::Files;
 use crate::vm::{self, Found, Identity, Medium, Progress, Spec, Step, Vm, Vms};
 
+pub use agent::Agent;
 pub use build::Made;
 pub use error::Error;
 pub use plan::{Place, Plan};
@@ -104,8 +106,15 @@ impl Templates {
         wanted: &Settings,
         before: Option<&Settings>,
     ) -> Result<(), Error> {
+        let had_agent = before.is_some_and(|before| before.agent.is_some());
         let (wanted, before) = specs(wanted, before);
-        self.vms.update(&template.identity(), &wanted, &before, &mut Progress::default()).await?;
+        let identity = template.identity();
+        let vm = self.vms.update(&identity, &wanted, &before, &mut Progress::default()).await?;
+        // The planner keeps the agent's snippet, as a clone should.
+        if had_agent && wanted.whole("cicustom").is_none() && vm.get("cicustom").is_some() {
+            let keys = [("cicustom".to_owned(), String::new())].into();
+            self.api.run(vm.path.configure(&keys, None), self.patience).await?;
+        }
         Ok(())
     }
 
@@ -121,7 +130,7 @@ impl Templates {
     }
 
     /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
-    async fn check_unused(&self, template: &Vm) -> Result<(), Error> {
+    pub async fn check_unused(&self, template: &Vm) -> Result<(), Error> {
         let vm::VmPath { node, vmid } = &template.path;
         let disks = template.drives().filter(|(_, drive)| drive.medium == Medium::Disk);
         let storages: BTreeSet<_> = disks.filter_map(|(_, it)| it.storage().cloned()).collect();

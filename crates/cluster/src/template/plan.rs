@@ -59,7 +59,7 @@ impl Templates {
         served: &[NodeName],
         watcher: &dyn Watcher,
     ) -> Result<Plan, Error> {
-        recipe.check()?;
+        recipe.check(recipe.settings.agent.is_some())?;
         let [nodes, offline] = self.nodes(&recipe.nodes).await?;
         for node in offline.iter().filter(|node| !served.contains(node)) {
             watcher.warning(&format!(
@@ -76,7 +76,8 @@ impl Templates {
                 plan.new.push(self.place(recipe, node, watcher).await?);
             }
         }
-        self.number(&mut plan, nodes.len() == 1 && served.is_empty()).await?;
+        let is_first = served.is_empty() && plan.existing.is_empty();
+        self.number(&mut plan, is_first).await?;
         if let (Image::Url(url), None, false) =
             (&recipe.image, &recipe.checksum, plan.new.is_empty())
         {
@@ -157,17 +158,18 @@ impl Templates {
         Ok(Place { node: node.clone(), vmid: None, storage: id(&disks)?, as_qcow2, image_storage })
     }
 
-    /// Gives each new copy the next free vmid from the recipe's on, or if `is_exact` that very one.
-    async fn number(&self, plan: &mut Plan, is_exact: bool) -> Result<(), Error> {
-        let Some(first) = plan.recipe.vmid else { return Ok(()) };
-        let candidates = (first.get()..).map_while(|number| Vmid::try_from(number).ok());
-        let mut candidates = candidates.take(if is_exact { 1 } else { 1000 });
+    /// The template's first copy gets the recipe's vmid, and the others the next that are free.
+    async fn number(&self, plan: &mut Plan, mut is_first: bool) -> Result<(), Error> {
+        let Some(wanted) = plan.recipe.vmid else { return Ok(()) };
+        let mut candidates = (wanted.get()..).map_while(|number| Vmid::try_from(number).ok());
         for place in &mut plan.new {
             while place.vmid.is_none() {
-                let vmid = candidates.next().ok_or(vm::Error::Taken(first))?;
+                let vmid = candidates.next().filter(|vmid| !is_first || *vmid == wanted);
+                let vmid = vmid.ok_or(vm::Error::Taken(wanted))?;
                 let is_left = plan.leftovers.iter().any(|vm| vm.path.vmid == vmid);
                 place.vmid = (is_left || self.api.is_vmid_free(vmid).await?).then_some(vmid);
             }
+            is_first = false;
         }
         Ok(())
     }

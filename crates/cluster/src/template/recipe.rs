@@ -20,7 +20,7 @@ pub struct Recipe {
     pub image: Image,
     pub checksum: Option<Expected>,
     pub nodes: Placement,
-    /// With several nodes, the lowest that a copy may have.
+    /// That of the first copy. The others get the next that are free.
     pub vmid: Option<Vmid>,
     /// For the disks.
     pub storage: Option<StorageId>,
@@ -49,11 +49,10 @@ impl Recipe {
         }
     }
 
-    /// What is wrong with it on any cluster.
-    pub fn check(&self) -> Result<(), Error> {
-        let Settings { ciuser, cipassword, sshkeys, agent, .. } = &self.settings;
-        let needs_drive =
-            agent.is_some() || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
+    /// What is wrong with it on any cluster. `agent` says whether it is to get the agent's snippet.
+    pub fn check(&self, agent: bool) -> Result<(), Error> {
+        let Settings { ciuser, cipassword, sshkeys, .. } = &self.settings;
+        let needs_drive = agent || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
         match &self.image {
             Image::Volume(_) if self.checksum.is_some() => Err(Error::Contradiction(
                 "Proxmox cannot check a volume's checksum\nfix: leave it out, or give the image's URL or file",
@@ -64,7 +63,7 @@ impl Recipe {
             _ if needs_drive && self.cloud_init.is_none() => Err(Error::Contradiction(
                 "the user, the password, the keys and the agent all need a cloud-init drive\nfix: keep the drive, or leave them out",
             )),
-            _ if agent.is_some() && self.settings.has_vendor_data() => Err(Error::Contradiction(
+            _ if agent && self.settings.has_vendor_data() => Err(Error::Contradiction(
                 "the agent's snippet would replace the vendor data in cicustom\nfix: install the agent from your own snippet, and set agent=1",
             )),
             _ => Ok(()),

@@ -113,17 +113,22 @@ impl Templates {
             let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
             identity = format!("{identity} {days}");
         }
-        let mut named = |format: Format| {
-            let name = format!(
-                "pvelink-{}-{}.{}",
-                recipe.name,
-                fingerprint(&identity),
-                format.extension()
-            );
+        let at = |identity: &str, format: Format| {
+            let (hash, extension) = (fingerprint(identity), format.extension());
             let (node, storage) = (place.node.clone(), place.image_storage.clone());
-            let file = FilePath { node, storage, content: "import", name };
-            staged.push(file.clone());
-            file
+            let name = format!("pvelink-{}-{hash}.{extension}", recipe.name);
+            FilePath { node, storage, content: "import", name }
+        };
+        // A server's error page, which the login could not delete, must not stand in for the image.
+        if let Source::Url(_, None, _) = source {
+            let is_junk = |size| Format::raw("", size).is_err();
+            while self.files.size(&at(&identity, Format::Raw)).await?.is_some_and(is_junk) {
+                identity += " again";
+            }
+        }
+        let mut named = |format: Format| {
+            staged.push(at(&identity, format));
+            at(&identity, format)
         };
         match source {
             Source::Volume(volume) => Ok(volume.to_string()),

@@ -194,6 +194,9 @@ impl VmQemu {
                         .snippets()
                         .iter()
                         .any(|it| self.context.expects_snippet(&it.to_string())) => {}
+            Err(Error::Missing { subject: Subject::Source, .. })
+                if config["clone"].as_str().is_some_and(|it| self.context.expects_template(it)) => {
+            }
             // Another resource of this plan may yet mend it.
             Err(error @ (Error::Missing { .. } | Error::Ambiguous { .. } | Error::Api(_))) => {
                 let Diagnostic { summary, detail, path, .. } = pointed(&error, planned);

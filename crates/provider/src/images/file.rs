@@ -1,0 +1,182 @@
+//! The life of a resource that is one file on a storage.
+
+use pvelink_cluster::files::{FilePath, Files, Local, Put, Watcher, left_behind};
+use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
+
+use super::file_kinds::{Kind, seed, size, source};
+use super::{Reporter, Turns, check};
+use crate::vm::within;
+use crate::{Context, wording};
+
+/// The private state of a file that was there before its resource.
+const FOUND: &[u8] = br#"{"found":true}"#;
+
+/// What this apply has done to a file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Fate {
+    #[default]
+    Untouched,
+    /// Its resource is destroyed, but the token may not delete it. A replacement overwrites it.
+    Left,
+    /// With `create_before_destroy`, the old resource must not take the new one's file.
+    Written,
+}
+
+pub struct File {
+    kind: Kind,
+    context: Context,
+    fates: Turns<FilePath, Fate>,
+}
+
+impl Resource for File {
+    fn schema(&self) -> Block {
+        self.kind.schema()
+    }
+
+    fn validate(&self, config: &Value, call: &Call) {
+        check(config, self.kind.path(config), call);
+        for (name, limit) in config["timeouts"].entries() {
+            if limit.as_str().is_some_and(|text| humantime::parse_duration(text).is_err()) {
+                let message =
+                    format!("the timeout `{name}` is no duration\nfix: write it as 90s or 1h");
+                call.report(Diagnostic::error(message).at("timeouts"));
+            }
+        }
+    }
+
+    async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
+        if self.kind == Kind::CloudInitDisk {
+            return Err(Diagnostic::error(
+                "a cloud-init disk cannot be imported\nfix: apply it, which writes the file anew",
+            ));
+        }
+        let parts =
+            id.split_once('/').and_then(|(node, rest)| Some((node, rest.split_once(":iso/")?)));
+        let (node, (storage, name)) = parts.ok_or_else(|| {
+            Diagnostic::error("that is no ISO's id\nfix: write it as pve/local:iso/debian.iso")
+        })?;
+        let parts = [("pve_node", node), ("storage", storage), ("filename", name)];
+        let mut value = Value::object(parts.map(|(name, text)| (name, text.into())));
+        value.set("id", self.kind.path(&value)?.to_string());
+        Ok(State { value, private: Vec::new() })
+    }
+
+    async fn read(&self, mut state: State, call: &Call) -> Result<State, Diagnostic> {
+        if !self.context.is_known() {
+            return Ok(state);
+        }
+        let file = self.kind.path(&state.value)?;
+        let read = async { self.files()?.size(&file).await.map_err(wording::error) };
+        match within(&state.value, "read", call, read).await? {
+            Some(bytes) => state.value.set("size", size(bytes)),
+            None => state.value = Value::Null,
+        }
+        Ok(state)
+    }
+
+    async fn plan(&self, change: Change, _: &Call) -> Result<Plan, Diagnostic> {
+        let Change { prior, planned: mut value, config, private } = change;
+        let (mut replace, schema) = (Vec::new(), self.schema());
+        let is_imported = self.kind == Kind::Iso && prior["url"].is_null();
+        let is_blank = |value: &Value| value.is_null() || value.as_str() == Some("");
+        for (name, attribute) in &schema.attributes {
+            let (was, wanted) = (&prior[name.as_str()], &config[name.as_str()]);
+            if attribute.mode == pvelink_tfplugin::Mode::Computed {
+                value.set(name, if prior.is_null() { Value::Unknown } else { was.clone() });
+            } else if !prior.is_null() && is_blank(was) && is_blank(wanted) {
+                value.set(name, was.clone());
+            } else if !prior.is_null() && was != wanted && !(is_imported && was.is_null()) {
+                replace.push(name.as_str().into());
+            }
+        }
+        // Only now, so that a file that exists is not refused for what Telmate's provider took.
+        if prior.is_null() {
+            match self.kind {
+                Kind::Iso if config["url"].is_unknown() => {}
+                Kind::Iso => drop(source(&config)?),
+                Kind::CloudInitDisk => drop(seed(&config)?),
+            }
+        }
+        Ok(Plan { state: State { value, private }, replace })
+    }
+
+    async fn apply(&self, change: Change, call: &Call) -> State {
+        let Change { prior, planned, private, .. } = change;
+        if planned.is_null() {
+            let gone =
+                within(&prior, "delete", call, self.destroy(&prior, private == FOUND, call)).await;
+            State { value: call.check(gone).map_or(prior, |()| Value::Null), private }
+        } else if prior.is_null() {
+            let made = within(&planned, "create", call, self.create(&planned, call)).await;
+            call.check(made).unwrap_or_default()
+        } else {
+            State { value: planned, private }
+        }
+    }
+}
+
+impl File {
+    pub fn new(kind: Kind, context: &Context) -> Self {
+        Self { kind, context: context.clone(), fates: Turns::new() }
+    }
+
+    fn files(&self) -> Result<Files, Diagnostic> {
+        Ok(Files::new(self.context.api()?, self.context.task_timeout()?))
+    }
+
+    async fn create(&self, planned: &Value, call: &Call) -> Result<State, Diagnostic> {
+        let (file, files, reporter) = (self.kind.path(planned)?, self.files()?, Reporter(call));
+        let fate = self.fates.at(file.clone());
+        let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
+        let mut state = State { value: planned.clone(), private: Vec::new() };
+        state.value.set("id", file.to_string());
+        if self.kind == Kind::Iso {
+            let (url, checksum) = source(planned)?;
+            let checksum = match checksum {
+                Some(expected) => Some(expected.resolve(&url.file_name()).await?),
+                None => None,
+            };
+            let put = files.put_iso(&url, checksum.as_ref(), &file, *fate == Fate::Left, &reporter);
+            if put.await.map_err(wording::error)? == Put::Found {
+                state.private = FOUND.to_vec();
+            }
+        } else {
+            if *fate == Fate::Written {
+                return Err(Diagnostic::error(format!(
+                    "two cloud-init disks are both {file}\nfix: give each its own `name`"
+                )));
+            }
+            let local = Local::of_bytes(&file.name, &seed(planned)?, &reporter).await?;
+            files.check_room(&file).await?;
+            if *fate == Fate::Untouched && files.size(&file).await?.is_some() {
+                reporter.warning(&format!(
+                    "{file} existed, and is overwritten\nAn earlier apply left it, or another project uses the same name."
+                ));
+            }
+            files.upload(&local, &file, &reporter).await.map_err(wording::error)?;
+            state.value.set("sha256", local.sha256.hex);
+            state.value.set("size", size(local.size));
+        }
+        *fate = Fate::Written;
+        Ok(state)
+    }
+
+    async fn destroy(&self, prior: &Value, was_found: bool, call: &Call) -> Result<(), Diagnostic> {
+        let file = self.kind.path(prior)?;
+        let fate = self.fates.at(file.clone());
+        let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
+        if *fate == Fate::Written {
+            return Ok(());
+        }
+        if was_found {
+            call.report(Diagnostic::warning(format!(
+                "{file} stays on {}\nIt was there before this resource.\nfix: on that node run: pvesm free {file}",
+                file.node
+            )));
+        } else if !self.files()?.delete(&file).await.map_err(wording::error)? {
+            call.report(Diagnostic::warning(left_behind(&file)));
+            *fate = Fate::Left;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,286 @@
+//! The resource `proxmox_template`.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use pvelink_cluster::files::{Watcher, left_behind};
+use pvelink_cluster::snippet::{self, Snippets};
+use pvelink_cluster::template::{self, Agent, Placement, Recipe, Templates, differences};
+use pvelink_cluster::vm::{Identity, Proof, Vm, VmPath};
+use pvelink_model::NodeName;
+use pvelink_model::text::{excerpt, listed};
+use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
+
+use super::recipe::{FIXED, placement, recipe, replaces, schema, settings};
+use super::{Reporter, Turns, check, given};
+use crate::{Context, wording};
+
+pub struct Template {
+    context: Context,
+    templates: OnceCell<Templates>,
+    /// Templates of one name share the file that they are imported from.
+    turns: Turns<String, ()>,
+}
+
+impl Resource for Template {
+    fn schema(&self) -> Block {
+        schema()
+    }
+
+    fn validate(&self, config: &Value, call: &Call) {
+        check(config, recipe(config), call);
+    }
+
+    async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
+        let (templates, mut copies) = (self.templates()?, Vec::new());
+        for row in templates.list().await?.into_iter().filter(|row| row.name.as_deref() == Some(id))
+        {
+            let path = VmPath { node: row.node, vmid: row.vmid };
+            copies.extend(templates.find(&Identity { path, proof: Proof::None }).await?);
+        }
+        if copies.is_empty() {
+            let name = excerpt(id);
+            let message = format!("there is no template called {name}\nfix: pvelink template list");
+            return Err(Diagnostic::error(message));
+        }
+        let mut value = Value::object([("name", id.into())]);
+        store(&mut value, &copies);
+        Ok(State { value, private: Vec::new() })
+    }
+
+    async fn read(&self, mut state: State, call: &Call) -> Result<State, Diagnostic> {
+        if !self.context.is_known() {
+            return Ok(state);
+        }
+        let (copies, wanted) = (self.copies(&state.value, call).await?, settings(&state.value)?);
+        store(&mut state.value, &copies);
+        let known = copies.iter().filter(|_| !state.value["image"].is_null());
+        let drift: BTreeSet<_> =
+            known.flat_map(|vm| differences(vm, &wanted, Some(&wanted))).collect();
+        state.value.set("drift", Value::from_iter(drift));
+        Ok(if copies.is_empty() { State::default() } else { state })
+    }
+
+    async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic> {
+        let Change { prior, planned: mut value, config, private } = change;
+        let fixed =
+            FIXED.into_iter().filter(|name| !prior.is_null() && replaces(name, &prior, &config));
+        let replace: Vec<_> = fixed.map(Into::into).collect();
+        value.set("id", config["name"].clone());
+        value.set("drift", Value::List(Vec::new()));
+        let is_same = |name| prior[name] == config[name];
+        if matches!(config["agent"], Value::Null | Value::Bool(false)) {
+            value.set("agent_snippet", Value::Null);
+        } else if !is_same("agent") || !is_same("snippet_storage") {
+            // Known if at all possible: a VM whose `cicustom` is unknown is replaced.
+            value.set("agent_snippet", Value::Unknown);
+            if self.context.is_known()
+                && !config["snippet_storage"].is_unknown()
+                && let Ok(Some(agent)) = self.agent(&value).await
+            {
+                self.context.expect_snippet(agent.id.to_string());
+                value.set("agent_snippet", agent.id.to_string());
+            }
+        }
+        if prior.is_null() || self.moves(&prior, &config).await? {
+            value.set("vmids", Value::Unknown);
+            value.set("uuids", Value::Unknown);
+            self.context.expect_template(config["name"].as_str().unwrap_or_default());
+        }
+        if self.context.is_known()
+            && !prior.is_null()
+            && (!replace.is_empty() || prior["image"].is_null())
+        {
+            self.preview(&prior, &value, !replace.is_empty(), call).await?;
+        }
+        Ok(Plan { state: State { value, private }, replace })
+    }
+
+    async fn apply(&self, change: Change, call: &Call) -> State {
+        let Change { prior, planned, private, .. } = change;
+        let name = prior["name"].as_str().or(planned["name"].as_str()).unwrap_or_default();
+        let turn = self.turns.at(name.to_owned());
+        let _turns = (turn.lock().await, self.context.turn().await);
+        let Some(mut copies) = call.check(self.copies(&prior, call).await) else {
+            return State { value: prior, private };
+        };
+        let outcome = if planned.is_null() {
+            let removal = async { self.templates()?.remove(&copies).await.map_err(wording::error) };
+            call.stop.or(removal).await.flatten().map(|()| Value::Null)
+        } else {
+            Box::pin(self.converge(&prior, planned, &mut copies, call)).await
+        };
+        let mut value = call.check(outcome).unwrap_or(prior);
+        if !value.is_null() {
+            store(&mut value, &copies);
+        }
+        State { value, private }
+    }
+}
+
+impl Template {
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), templates: OnceCell::new(), turns: Turns::new() }
+    }
+
+    fn templates(&self) -> Result<&Templates, Diagnostic> {
+        let (api, patience) = (self.context.api()?, self.context.task_timeout()?);
+        Ok(self.templates.get_or_init(|| Templates::new(api, patience)))
+    }
+
+    /// The copies in `state` that still are what they were. Any other is left alone from now on.
+    async fn copies(&self, state: &Value, call: &Call) -> Result<Vec<Vm>, Diagnostic> {
+        let mut copies = Vec::new();
+        for (vmid, uuid) in state["uuids"].entries() {
+            // The vmid finds it, on whichever node it is by now.
+            let path = VmPath { node: "localhost".parse()?, vmid: vmid.parse()? };
+            let uuid = uuid.as_str().filter(|uuid| !uuid.is_empty());
+            let proof = uuid.map_or(Proof::None, |uuid| Proof::Uuid(uuid.to_owned()));
+            match self.templates()?.find(&Identity { path, proof }).await.map_err(wording::error)? {
+                Some(vm) if vm.get("name") == state["name"].as_str() => copies.push(vm),
+                Some(_) => call.report(Diagnostic::warning(format!(
+                    "template {vmid} has been renamed\nIt is left alone, and counts as gone."
+                ))),
+                None => {}
+            }
+        }
+        Ok(copies)
+    }
+
+    /// Whether a node is to gain or lose a copy.
+    async fn moves(&self, prior: &Value, config: &Value) -> Result<bool, Diagnostic> {
+        let has = prior["vmids"].entries().filter_map(|(node, _)| node.parse().ok());
+        let has: Vec<NodeName> = has.collect();
+        Ok(match placement(config)? {
+            _ if !config["nodes"].is_wholly_known() => true,
+            Placement::Named(nodes) => nodes != has,
+            Placement::All if self.context.is_known() => {
+                let [online, _] = self.templates()?.nodes(&Placement::All).await?;
+                online.iter().any(|node| !has.contains(node))
+            }
+            Placement::All | Placement::First => false,
+        })
+    }
+
+    /// Says what the plan's own lines do not show.
+    async fn preview(
+        &self,
+        prior: &Value,
+        planned: &Value,
+        is_replaced: bool,
+        call: &Call,
+    ) -> Result<(), Diagnostic> {
+        for vm in self.copies(prior, call).await? {
+            let (vmid, keys) = (vm.path.vmid, differences(&vm, &settings(planned)?, None));
+            if is_replaced {
+                if let Err(template::Error::InUse(_, clones)) =
+                    self.templates()?.check_unused(&vm).await
+                {
+                    call.report(Diagnostic::warning(format!(
+                        "template {vmid} cannot be replaced while it has linked clones: {}\n\
+                         Unless this plan destroys them first, the apply stops there.\n\
+                         fix: keep it, and declare the new template beside it under another name",
+                        listed(clones)
+                    )));
+                }
+            } else if !keys.is_empty() {
+                call.report(Diagnostic::warning(format!(
+                    "this changes the imported template {vmid}: {}\nfix: to keep a value, declare it",
+                    listed(keys)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings `copies` to `planned`, and keeps them current whatever happens.
+    async fn converge(
+        &self,
+        prior: &Value,
+        mut planned: Value,
+        copies: &mut Vec<Vm>,
+        call: &Call,
+    ) -> Result<Value, Diagnostic> {
+        let templates = self.templates()?;
+        let agent = call.stop.or(self.agent(&planned)).await??;
+        planned.set("agent_snippet", agent.as_ref().map(|agent| agent.id.to_string()));
+        let wanted = recipe(&planned)?;
+        if let Some(agent) = &agent {
+            call.stop.or(agent.put(false, &Reporter(call))).await?.map_err(wording::error)?;
+        }
+        let existing = copies.clone();
+        if planned["vmids"].is_unknown() {
+            Box::pin(self.add(&wanted, copies, call)).await?;
+        }
+        let before = settings(prior)?;
+        for vm in existing {
+            if matches!(&wanted.nodes, Placement::Named(nodes) if !nodes.contains(&vm.path.node)) {
+                // Not if it has only been moved since the plan.
+                if planned["vmids"].is_unknown() {
+                    templates.remove(std::slice::from_ref(&vm)).await.map_err(wording::error)?;
+                    copies.retain(|copy| copy.path != vm.path);
+                }
+            } else {
+                templates
+                    .adjust(&vm, &wanted.settings, Some(&before))
+                    .await
+                    .map_err(wording::error)?;
+            }
+        }
+        Ok(planned)
+    }
+
+    async fn add(
+        &self,
+        wanted: &Recipe,
+        copies: &mut Vec<Vm>,
+        call: &Call,
+    ) -> Result<(), Diagnostic> {
+        let (templates, reporter) = (self.templates()?, Reporter(call));
+        let served: Vec<_> = copies.iter().map(|vm| vm.path.node.clone()).collect();
+        let is_served = match &wanted.nodes {
+            Placement::First => !served.is_empty(),
+            Placement::Named(nodes) => nodes.iter().all(|node| served.contains(node)),
+            Placement::All => false,
+        };
+        if is_served {
+            return Ok(());
+        }
+        let plan = call.stop.or(Box::pin(templates.plan(wanted, &served, &reporter))).await?;
+        let plan = plan.map_err(wording::error)?;
+        // To take it over would let a destroy remove what somebody else made.
+        if let Some(VmPath { node, vmid }) = plan.existing.first().map(|vm| &vm.path) {
+            let name = &wanted.name;
+            return Err(Diagnostic::error(format!(
+                "{node} has the template {name} already: {vmid}\nIt was not touched.\n\
+                 fix: import it with the id {name}, or choose another name"
+            )));
+        }
+        let made = templates.create(plan, call.stop.requested(), &reporter).await;
+        let made = made.map_err(wording::error)?;
+        made.left.iter().for_each(|file| reporter.warning(&left_behind(file)));
+        copies.extend(made.templates);
+        Ok(())
+    }
+
+    async fn agent(&self, planned: &Value) -> Result<Option<Agent>, Diagnostic> {
+        if planned["agent"] != Value::Bool(true) {
+            return Ok(None);
+        }
+        let nodes = self.context.nodes().await.ok_or(snippet::Error::NoLogin)?;
+        let snippets = Snippets::new(nodes.map_err(wording::error)?);
+        let agent = match given(planned, "agent_snippet", str::parse)? {
+            Some(id) => Agent { snippets, id },
+            None => Agent::choose(snippets, given(planned, "snippet_storage", str::parse)?).await?,
+        };
+        Ok(Some(agent))
+    }
+}
+
+fn store(state: &mut Value, copies: &[Vm]) {
+    let vmid = |vm: &Vm| (vm.path.node.to_string(), vm.path.vmid.get().into());
+    let uuid = |vm: &Vm| (vm.path.vmid.to_string(), vm.uuid().unwrap_or_default().into());
+    state.set("id", state["name"].clone());
+    state.set("vmids", Value::object(copies.iter().map(vmid)));
+    state.set("uuids", Value::object(copies.iter().map(uuid)));
+}

@@ -1,0 +1,5 @@
+terraform {
+  required_providers {
+    proxmox = { source = "pvelink/proxmox" }
+  }
+}

@@ -1,0 +1,154 @@
+//! The resources `proxmox_storage_iso` and `proxmox_cloud_init_disk`.
+
+use std::fs;
+
+use pvelink_tests::Run;
+use pvelink_tests::terraform::{home, under};
+
+use super::images::{WORKSTATION, Web, sh};
+use super::{api, files, has};
+use crate::vm::hcl;
+
+const FOLDER: &str = "template/iso";
+
+#[test]
+fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_delete() {
+    under("tofu", &[], |lab, project| {
+        let declare = |user_data: &str| {
+            project.write_file("user-data", user_data);
+            project.write(&hcl(
+                r#"resource "proxmox_cloud_init_disk" "ci" { name = "web"; pve_node = "pve"; storage = "local"
+                  user_data = file("user-data"); network_config = "version: 2" }
+                resource "proxmox_vm_qemu" "web" { name = "web"; target_node = "pve"; vm_state = "stopped"
+                  disks { ide { ide2 { cdrom { iso = proxmox_cloud_init_disk.ci.id } } } } }
+                output "sha256" { value = proxmox_cloud_init_disk.ci.sha256 }"#,
+            ));
+        };
+        let folder = lab.file("pve", "/var/lib/vz/template/iso");
+        let isoinfo = |words: &str| sh(&folder, &format!("isoinfo -i tf-ci-web.iso {words}"));
+
+        declare("#cloud-config\nusers: [\n");
+        project.command(&["plan"]).exits(1).says("not valid YAML at line");
+        declare("\u{feff}#cloud-config\r\nhostname: één\r\n");
+        project.apply();
+        has(lab, "pve", 100, "ide2: local:iso/tf-ci-web.iso,media=cdrom*");
+        let probed = sh(&folder, "blkid -p -o value -s LABEL -s TYPE tf-ci-web.iso");
+        assert_eq!(probed, "cidata\niso9660\n");
+        assert_eq!(isoinfo("-J -f"), "/meta-data\n/network-config\n/user-data\n");
+        assert_eq!(isoinfo("-J -x /user-data"), "#cloud-config\nhostname: één\n");
+        assert_eq!(isoinfo("-x '/NETWORK-CONFIG.;1'"), "version: 2");
+        assert_eq!(project.output("sha256"), sh(&folder, "sha256sum tf-ci-web.iso")[..64]);
+
+        let long = format!("#!/bin/sh\n{}", "echo again\n".repeat(1000));
+        declare(&long);
+        project.apply();
+        assert_eq!(isoinfo("-J -x /user-data"), long);
+        project.destroy().says("local:iso/tf-ci-web.iso stays on pve").says("--allow delete-files");
+        assert_eq!(files(lab, "pve", FOLDER), ["tf-ci-web.iso"]);
+
+        lab.pvelink(&["setup", "--allow", "delete-files"]).succeeds();
+        project.command(&["apply", "-auto-approve"]).succeeds().says("existed, and is overwritten");
+        project.destroy();
+        assert_eq!(files(lab, "pve", FOLDER), [""; 0]);
+    });
+}
+
+#[test]
+fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_place() {
+    under("terraform", &[], |lab, project| {
+        for name in ["one", "two"] {
+            fs::write(home().join(format!("{name}.iso")), name).unwrap();
+        }
+        let web = Web::serve(WORKSTATION, &home());
+        let declare = |name: &str, more: &str| {
+            project.write(&hcl(&format!(
+                r#"resource "proxmox_storage_iso" "it" {{ url = "{}/{name}.iso"; filename = "it.iso"
+                storage = "local"; pve_node = "pve"; {more} }}"#,
+                web.base
+            )));
+        };
+        let file = lab.file("pve", "/var/lib/vz/template/iso/it.iso");
+        let content = || fs::read_to_string(&file).unwrap();
+        let apply = || project.command(&["apply", "-auto-approve"]);
+        let md5 = |name: &str| {
+            let sum = sh(&home(), &format!("md5sum {name}.iso"));
+            format!(r#"checksum = "{}"; checksum_algorithm = "md5""#, &sum[..32])
+        };
+
+        declare("one", &md5("two"));
+        apply().exits(1).says("does not have the expected checksum");
+        assert_eq!(files(lab, "pve", FOLDER), [""; 0]);
+        web.sent();
+        declare("one", &md5("one"));
+        project.apply();
+        assert_eq!((content(), web.sent()), ("one".into(), vec!["one.iso to 198.18.0.2".into()]));
+
+        // The token may not delete the old file, so the new one is written over it.
+        declare("two", "");
+        apply().succeeds();
+        assert_eq!(content(), "two");
+        fs::remove_file(&file).unwrap();
+        web.sent();
+        api("fault failed-task --path */download-url");
+        apply().succeeds();
+        assert_eq!(
+            (content(), web.sent()),
+            ("two".into(), vec![format!("two.iso to {WORKSTATION}")])
+        );
+
+        lab.pvelink(&["setup", "--allow", "delete-files"]).succeeds();
+        fs::remove_file(project.folder.join("terraform.tfstate")).unwrap();
+        declare("one", "");
+        apply().exits(1).says("local:iso/it.iso exists on pve, and is another file");
+        declare("two", "");
+        apply().succeeds();
+        project.destroy().says("It was there before this resource.");
+        assert_eq!(content(), "two");
+
+        project.command(&["import", "proxmox_storage_iso.it", "pve/local:iso/it.iso"]).succeeds();
+        project.apply().says("0 added, 1 changed, 0 destroyed");
+        project.destroy();
+        assert_eq!(files(lab, "pve", FOLDER), [""; 0]);
+    });
+}
+
+#[test]
+fn the_state_that_telmates_provider_wrote_plans_no_change() {
+    under("terraform", &[], |lab, project| {
+        let folder = lab.file("pve", "/var/lib/vz/template/iso");
+        fs::create_dir_all(&folder).unwrap();
+        for name in ["tf-ci-web.iso", "it.iso"] {
+            fs::write(folder.join(name), [0; 44 << 10]).unwrap();
+        }
+        // Telmate's provider checks neither the YAML nor the checksum.
+        project.write(&hcl(
+            r##"resource "proxmox_cloud_init_disk" "it" { name = "web"; pve_node = "pve"; storage = "local"
+              user_data = "#cloud-config\na: b: c"; vendor_data = "" }
+            resource "proxmox_storage_iso" "it" { url = "https://example.org/a.iso"; filename = "it.iso"
+              storage = "local"; pve_node = "pve"; checksum = "abc" }"##,
+        ));
+        let resource = |kind: &str, attributes| {
+            let instances = serde_json::json!([{"schema_version": 0, "attributes": attributes}]);
+            serde_json::json!({
+                "mode": "managed", "type": kind, "name": "it", "instances": instances,
+                "provider": "provider[\"registry.terraform.io/pvelink/proxmox\"]",
+            })
+        };
+        let disk = serde_json::json!({
+            "id": "local:iso/tf-ci-web.iso", "name": "web", "pve_node": "pve", "storage": "local",
+            "user_data": "#cloud-config\na: b: c", "meta_data": "", "vendor_data": null,
+            "network_config": null, "sha256": "1f".repeat(32), "size": "44K",
+        });
+        let iso = serde_json::json!({
+            "id": "local:iso/it.iso", "filename": "it.iso", "pve_node": "pve", "storage": "local",
+            "url": "https://example.org/a.iso", "checksum": "abc", "checksum_algorithm": null,
+            "timeouts": null,
+        });
+        let both =
+            [resource("proxmox_cloud_init_disk", disk), resource("proxmox_storage_iso", iso)];
+        let state = serde_json::json!({"version": 4, "serial": 1, "resources": both});
+        project.write_file("terraform.tfstate", &state.to_string());
+        project.plans_nothing();
+        assert_eq!(super::writes(), [""; 0]);
+    });
+}

@@ -1,0 +1,130 @@
+//! The resource `proxmox_template`.
+
+use std::fs;
+
+use pvelink_tests::terraform::{home, under, under_both};
+use pvelink_tests::{Run, checkout};
+use serde_json::json;
+
+use super::images::{WORKSTATION, Web, qcow2, sh};
+use super::{api, config_file, count, create, files, has, imported, vmids};
+use crate::terminal::Terminal;
+use crate::vm::{KEY, hcl};
+
+#[test]
+fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost() {
+    under_both(&["--nodes", "2"], |lab, project| {
+        // On a folder, unlike on LVM-thin, a linked clone needs its template.
+        lab.sh("pve", "pvesm set local --content images,import,iso,snippets");
+        fs::write(home().join("debian-13-genericcloud-amd64.qcow2"), qcow2(1)).unwrap();
+        sh(&home(), "sha512sum *.qcow2 >SHA512SUMS");
+        let web = Web::serve(WORKSTATION, &home());
+        let example = fs::read_to_string(checkout().join("examples/cloud-image/main.tf")).unwrap();
+        project.write(&example);
+        let variables =
+            json!({"images": web.base, "node": "pve2", "storage": "local", "ssh_key": KEY});
+        project.write_file("terraform.tfvars.json", &variables.to_string());
+
+        let applied = project.apply();
+        assert!(!applied.stdout.contains("does not exist"), "{applied}");
+        let snippet = "cicustom: vendor=local:snippets/pvelink-agent-default.yml";
+        for (node, vmid) in [("pve", 100), ("pve2", 101)] {
+            has(lab, node, vmid, &format!("name: debian-13|template: 1|agent: 1|{snippet}"));
+            assert!(files(lab, node, "snippets").contains(&"pvelink-agent-default.yml".into()));
+        }
+        has(lab, "pve2", 102, &format!("scsi0: local:101/base-101-disk-0.qcow2/102/*|{snippet}"));
+        assert_eq!((project.output("address"), imported(102)), (lab.address(102).into(), qcow2(1)));
+
+        project.write(&example.replace("agent    = true", "agent = true\ndisk_size = \"1G\""));
+        let refused = project.command(&["apply", "-auto-approve"]).exits(1);
+        refused.says("template 101 cannot be replaced while it has linked clones: 102");
+        refused.says("They need its disk. Nothing was removed.");
+        assert_eq!(vmids(lab), [100, 101, 102]);
+
+        project.destroy();
+        assert_eq!(vmids(lab), [0; 0]);
+    });
+}
+
+#[test]
+fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
+    under("terraform", &["--nodes", "2"], |lab, project| {
+        fs::write(project.folder.join("a.img"), qcow2(1)).unwrap();
+        let declare = |more: &str| {
+            project.write(&hcl(&format!(
+                r#"resource "proxmox_template" "it" {{ name = "noble"; image = "a.img"; {more} }}
+                output "vmids" {{ value = proxmox_template.it.vmids }}"#
+            )));
+        };
+        let apply = || project.command(&["apply", "-auto-approve"]);
+        create(lab, "noble --image a.img --agent").current_dir(&project.folder).succeeds();
+        has(lab, "pve", 100, "agent: 1|cicustom: vendor=local:snippets/pvelink-agent-default.yml");
+        declare(r#"agent = true; memory = 512; ciuser = "me"; cipassword = "pw"; vlan = 20"#);
+        apply().exits(1).says("pve has the template noble already: 100");
+        project.command(&["import", "proxmox_template.it", "noble"]).succeeds();
+        project
+            .apply()
+            .says("this changes the imported template 100: cipassword, ciuser, memory, net0");
+        has(lab, "pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
+
+        // An edit by hand is set back, and what is no longer declared goes.
+        let file = config_file(lab, "pve", 100);
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace("cores: 2", "cores: 8"))
+            .unwrap();
+        declare(r#"nodes = ["pve", "pve2"]"#);
+        api("fault failed-task --path /nodes/pve2/qemu/*/template");
+        apply().exits(1);
+        assert_eq!((vmids(lab), project.output("vmids")), (vec![100], json!({"pve": 100})));
+        project.apply();
+        has(
+            lab,
+            "pve",
+            100,
+            "cores: 2|memory: 2048|!ciuser|!cipassword|!cicustom|net0: *,bridge=vmbr0",
+        );
+        assert_eq!(
+            (project.output("vmids"), count("/pve/qemu")),
+            (json!({"pve": 100, "pve2": 101}), 1)
+        );
+
+        // Somebody else's template has taken the place of one copy.
+        lab.define(
+            "pve2",
+            101,
+            "name: theirs\ntemplate: 1\nsmbios1: uuid=00000000-0000-4000-8000-000000000000\n",
+        );
+        declare(r#"nodes = ["pve2"]"#);
+        project.apply();
+        assert_eq!((vmids(lab), project.output("vmids")), (vec![101, 102], json!({"pve2": 102})));
+        project.destroy();
+        has(lab, "pve2", 101, "name: theirs");
+        assert_eq!(vmids(lab), [101]);
+    });
+}
+
+#[test]
+fn setup_offers_the_content_types_that_a_new_install_lacks() {
+    super::set_up(&[], |lab| {
+        lab.sh("pve", "pvesm set local --content backup,iso,vztmpl");
+        fs::write("a.img", qcow2(1)).unwrap();
+        create(lab, "a --image a.img").exits(1).says("no storage on pve takes import");
+        let command = "pvesm set local --content backup,iso,vztmpl,import,snippets";
+        lab.pvelink(&["setup"]).succeeds().says("no storage takes import, snippets").says(command);
+        assert_eq!(lab.pvelink(&["setup", "--yes", "--dry-run"]).succeeds().stdout.trim(), command);
+        create(lab, "a --image a.img").exits(1);
+
+        let answer = |line: &str| {
+            let mut terminal = Terminal::run("pvelink setup");
+            terminal.answer("Add import, snippets to the storage local? [y/N]", line);
+            terminal.ends(0)
+        };
+        answer("");
+        create(lab, "a --image a.img").exits(1);
+        assert!(answer("y").contains(command));
+        // So that the step outlasts the pause between two drawings of the bar.
+        api("fault delay --seconds 1 --path */upload");
+        let screen = Terminal::run("pvelink template create a --image a.img --agent").ends(0);
+        assert!(screen.contains("uploading to pve") && screen.contains("/256.00 KiB"), "{screen}");
+        assert!(!lab.pvelink(&["setup", "--yes"]).succeeds().stderr.contains("pvesm"));
+    });
+}
