@@ -93,12 +93,23 @@ fn container(lab: &Lab) -> Made {
     resource("proxmox_lxc", "web", body, &attributes)
 }
 
-/// A container, and the pool that it is in.
-fn others(lab: &Lab) -> [Made; 2] {
+/// A container, the pool that it is in, and a cloud-init disk.
+fn others(lab: &Lab) -> [Made; 3] {
     let container = container(lab);
     lab.sh("pve", "pvesh create /pools --poolid team --comment Ours; pvesh set /pools --poolid team --vms 310");
+    put(&lab.file("pve", "/var/lib/vz/template/iso/tf-ci-seed.iso"), "Telmate's own bytes");
     let pool = json!({"id": "pools/team", "poolid": "team", "comment": "Ours"});
-    [container, resource("proxmox_pool", "team", r#"poolid = "team"; comment = "Ours""#, &pool)]
+    let disk = json!({
+        "id": "local:iso/tf-ci-seed.iso", "name": "seed", "pve_node": "pve", "storage": "local",
+        "user_data": "#cloud-config\n", "sha256": "ab".repeat(32), "size": "19 B",
+    });
+    let body =
+        r##"name = "seed"; pve_node = "pve"; storage = "local"; user_data = "#cloud-config\n""##;
+    [
+        container,
+        resource("proxmox_pool", "team", r#"poolid = "team"; comment = "Ours""#, &pool),
+        resource("proxmox_cloud_init_disk", "seed", body, &disk),
+    ]
 }
 
 /// In the project, with the environment that its tool gets.
