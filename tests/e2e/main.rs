@@ -13,6 +13,7 @@ mod faults;
 mod harm;
 mod hearsay;
 mod hosts;
+mod interface;
 mod ip;
 mod ipv6;
 mod lone_guest;

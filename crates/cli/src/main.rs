@@ -29,7 +29,7 @@ const NODE_PROGRAM: Program = Program {
     sha256: env!("NODE_SHA256"),
 };
 
-/// Finds the addresses of Proxmox VE guests, with no guest agent.
+/// From an empty Proxmox VE host to VMs that Terraform, SSH, Ansible and AWX can reach.
 #[derive(Parser)]
 #[command(
     version,
