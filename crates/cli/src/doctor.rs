@@ -11,6 +11,7 @@ use crate::{NODE_PROGRAM, Outcome, terminal};
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  pvelink doctor --profile ci")]
 pub struct Doctor;
 
 impl Doctor {

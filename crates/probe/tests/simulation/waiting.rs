@@ -114,3 +114,11 @@ fn a_port_must_accept_and_a_closed_one_is_told_from_a_filtered_one() {
         "port-closed: it has 198.18.0.97, but port 22 does not answer; check its firewall"
     );
 }
+
+/// No question can tell this from a static address, so the docs warn of it.
+#[test]
+fn a_guest_is_believed_about_an_address_that_nothing_on_its_segment_disputes() {
+    let mut simulation = one_guest(Guest::default(), 24, None);
+    simulation.hosts[0].addresses[0] = vec!["203.0.113.9/24".parse().unwrap()];
+    assert_eq!(answer(simulation.run()).as_deref(), Ok("203.0.113.9/24"));
+}
