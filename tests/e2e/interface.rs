@@ -54,8 +54,8 @@ fn describe(command: &str, lines: &mut Lines) {
             words.filter(is_ours).filter(|_| !flag.is_empty()).map(|name| format!("${name}")),
         );
     }
-    let flat = options.split_whitespace().collect::<Vec<_>>().join(" ");
-    for values in flat.split("[possible values: ").skip(1) {
+    let unwrapped = options.split_whitespace().collect::<Vec<_>>().join(" ");
+    for values in unwrapped.split("[possible values: ").skip(1) {
         own.extend(values.split(']').next().unwrap().split(", ").map(|value| format!("={value}")));
     }
     // Every command has the program's own.

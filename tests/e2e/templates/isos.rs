@@ -118,7 +118,7 @@ fn the_state_that_telmates_provider_wrote_plans_no_change() {
         let folder = lab.file("pve", "/var/lib/vz/template/iso");
         fs::create_dir_all(&folder).unwrap();
         for name in ["tf-ci-web.iso", "it.iso"] {
-            fs::write(folder.join(name), [0; 44 << 10]).unwrap();
+            fs::write(folder.join(name), vec![0; 44 << 10]).unwrap();
         }
         // Telmate's provider checks neither the YAML nor the checksum.
         project.write(&hcl(
