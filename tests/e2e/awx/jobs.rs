@@ -57,8 +57,9 @@ fn needs_root_a_job_passes_the_jump_host_and_fails_on_a_wrong_key_at_either_hop(
         let _server = site.serve(200, "web");
         site.change_jump_host_key();
         says(job(&site, OLDEST, Login::Key), UNREACHABLE, "UNREACHABLE!");
-        let log = fs::read_to_string(site.path("jump/log")).unwrap();
-        assert!(log.contains("[preauth]") && !log.contains("Accepted"), "{log}");
+        let log = || fs::read_to_string(site.path("jump/log")).unwrap();
+        wait_until("the jump host logs the visit", || log().contains("[preauth]"));
+        assert!(!log().contains("Accepted"), "{}", log());
     });
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use pvelink_lab_awx::{Fault, PASSWORD};
+use pvelink_tests::sshd::Sshd;
 use pvelink_tests::{Run, lab};
 use serde_json::json;
 
@@ -109,6 +110,31 @@ fn the_route_is_tried_before_anything_is_uploaded_and_each_hop_is_named() {
             1,
             &format!("cannot use the jump key in {key_file}: there is none"),
         );
+    });
+}
+
+#[test]
+fn neither_a_banner_nor_a_firewalls_limit_is_taken_for_another_fault() {
+    lab(&["--guests", "1"], |lab| {
+        let mut site = Site::new(lab);
+        fs::write(site.path("banner"), "No line end follows.").unwrap();
+        let banner = format!("Banner {}", site.path("banner").display());
+        let line = fs::read_to_string(site.path("jump/authorized_keys")).unwrap();
+        site.jump.take().unwrap().stop();
+        site.jump = Some(Sshd::start(lab, "lan", &site.path("jump"), &line, &banner));
+        let (address, _server) =
+            (lab.address(200), Sshd::start(lab, "200", &site.path("200"), "", &banner));
+        site.deploy();
+        site.awx.create("inventories/1/hosts/", &json!({"name": address}));
+        let deploy = || sync(&site, &["--job-template", "deploy"]);
+        deploy().succeeds().says(&format!("New host key of {address}: "));
+
+        let rules = "tcp dport 22 tcp flags syn limit rate 1/day burst 1 packets accept; \
+                     tcp dport 22 tcp flags syn reject with tcp reset";
+        let chain = format!("chain input {{ type filter hook input priority 0; {rules}; }}");
+        lab.sh("lan", &format!("nft 'table ip one_login {{ {chain}; }}'"));
+        let limited = format!("first hop: the jump host {JUMP} took no further connection");
+        site.refuses(&mut deploy(), 1, &limited);
     });
 }
 

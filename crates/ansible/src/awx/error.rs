@@ -50,6 +50,10 @@ pub enum Error {
         "first hop: the host key of the jump host {jump} is not the expected one, so this may be another machine\nIts key is {shown}.\nfix: {fix}"
     )]
     JumpChanged { jump: String, shown: String, fix: &'static str },
+    #[error(
+        "first hop: the jump host {jump} took no further connection, so {host} was not tried{said}\nfix: exempt this machine from its limit on connections, such as `ufw limit`: each host takes one"
+    )]
+    JumpLimits { jump: String, host: String, said: String },
     #[error("second hop: the jump host cannot reach {host}{said}\nfix: {fix}")]
     SecondHop { host: String, said: String, fix: &'static str },
     #[error(

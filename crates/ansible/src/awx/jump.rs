@@ -77,12 +77,13 @@ pub fn with_port(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-/// A host's name or address, in lower case as ssh has it.
+/// A host's name or address, spelt as ssh has it.
 pub fn address(text: &str) -> Result<String, Invalid> {
-    if is_plain(text, "-._") || text.parse::<std::net::Ipv6Addr>().is_ok() {
+    if is_plain(text, "-._") {
         return Ok(text.to_ascii_lowercase());
     }
-    Err(Invalid::new(text, "a host name or an address"))
+    let address = text.parse::<std::net::Ipv6Addr>().map(|it| it.to_string());
+    address.map_err(|_| Invalid::new(text, "a host name or an address"))
 }
 
 fn is_plain(word: &str, more: &str) -> bool {

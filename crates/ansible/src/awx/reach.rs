@@ -145,7 +145,8 @@ fn destination(
     // Of two names for one setting, Ansible prefers the longer.
     let get = |names: &[&str]| {
         let value = names.iter().find_map(|name| layers.iter().find_map(|it| it.get(*name)))?;
-        Some(match value {
+        // An inventory plugin's text comes wrapped, so that it is not taken for a template.
+        Some(match value.get("__ansible_unsafe").unwrap_or(value) {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         })

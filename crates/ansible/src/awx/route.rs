@@ -13,7 +13,7 @@ use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::jump::{ALIAS, Targets};
+use super::jump::{ALIAS, JumpHost, Targets};
 use super::key::{JumpKey, fingerprint};
 use super::known_hosts::KnownHosts;
 use super::reach::Destination;
@@ -118,6 +118,12 @@ impl Route<'_> {
         }
     }
 
+    /// Whether it was the connection to the jump host that failed, which says nothing of `to`.
+    fn is_turned_away(&self, to: &Destination, text: &str) -> bool {
+        let JumpHost { host, port, .. } = &self.wish.host;
+        to.address != *host && text.contains(&format!("connect to host {host} port {port}: "))
+    }
+
     /// A guest may well have no SSH server, or a firewall. The route is broken only if nothing
     /// answers at all, or a host that the user named does not.
     fn judge(&self, findings: Vec<Finding>, known: &mut KnownHosts) -> Result<(), Error> {
@@ -129,6 +135,9 @@ impl Route<'_> {
                     key.inspect(|key| self.learn(known, &to.to_string(), &to.name, &to.owner, key));
                 }
                 Finding::Changed(shown) => changed.push((to, shown)),
+                Finding::Failed(text) if self.is_turned_away(to, &text) => {
+                    failures.push((to, text));
+                }
                 Finding::Failed(text) if text.contains("Connection refused") && !to.is_named => {
                     has_answer = true;
                     self.report.note(&format!("{to} has no SSH server, so jobs cannot reach it."));
@@ -146,7 +155,12 @@ impl Route<'_> {
             } else {
                 "check that the host runs an SSH server, and the routes and firewalls from the jump host to it"
             };
-            let error = Error::SecondHop { host: to.to_string(), said: said(&text), fix };
+            let (host, said) = (to.to_string(), said(&text));
+            let error = if self.is_turned_away(to, &text) {
+                Error::JumpLimits { jump: self.wish.host.to_string(), host, said }
+            } else {
+                Error::SecondHop { host, said, fix }
+            };
             if fatal.is_none() && (to.is_named || !has_answer) {
                 fatal = Some(error);
             } else if has_answer {
@@ -178,7 +192,7 @@ async fn second_hop(folder: &Path, number: usize, to: &Destination) -> Result<Fi
     connect(folder, &number.to_string(), &arguments, &at_login).await
 }
 
-/// Runs `ssh` until it prints a line that starts with `goal`. It reads no config but ours, so no
+/// Runs `ssh` until it prints `goal`. It reads no config but ours, so no
 /// open connection of the user's can stand in for this one.
 async fn connect(
     folder: &Path,
@@ -201,10 +215,12 @@ async fn connect(
     let mut text = String::new();
     let listen = async {
         while let Ok(Some(line)) = lines.next_segment().await {
-            if line.starts_with(goal.as_bytes()) {
+            let line = String::from_utf8_lossy(&line);
+            // A server's banner comes first, and need not end its line.
+            if line.contains(goal) {
                 return true;
             }
-            text.extend([&*String::from_utf8_lossy(&line), "\n"]);
+            text.extend([&*line, "\n"]);
         }
         ssh.wait().await.is_ok_and(|status| status.success())
     };

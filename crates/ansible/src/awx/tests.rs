@@ -213,7 +213,8 @@ fn hosts_are_tried_where_ansible_would_connect() {
             "aliased",
             json!({"ansible_host": "192.0.2.1", "ansible_ssh_extra_args": "-o 'HostKeyAlias Old'"}),
         ),
-        ("grouped", json!({"ansible_host": "2001:db8::1"})),
+        ("grouped", json!({"ansible_host": "2001:0DB8:0::1"})),
+        ("imported", json!({"ansible_host": {"__ansible_unsafe": "192.0.2.2"}})),
         ("local", json!({"ansible_connection": "local"})),
         ("templated", json!({"ansible_host": "{{ address }}"})),
     ] {
@@ -228,7 +229,7 @@ fn hosts_are_tried_where_ansible_would_connect() {
     let mut reach = Reach::default();
     reach.add_inventory("site", &awx.contents, None);
     let names: Vec<_> = reach.destinations.iter().map(|it| &it.name).collect();
-    assert_eq!(names, ["plain.example.com", "old", "[2001:db8::1]:2222"]);
+    assert_eq!(names, ["plain.example.com", "old", "[2001:db8::1]:2222", "192.0.2.2"]);
     assert_eq!(
         reach.warnings.iter().filter_map(|it| it.lines().next()).collect::<Vec<_>>(),
         [
