@@ -74,10 +74,17 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
     let text = for_parser(text);
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
-    let (mut depth, mut documents, mut anchors) = (0, 0, BTreeSet::new());
+    let (mut documents, mut anchors) = (0, BTreeSet::new());
+    // For each level that is open, if it is a mapping: whether a key comes next.
+    let mut levels: Vec<Option<bool>> = Vec::new();
     for event in parser {
         let Event { data, start_mark: at, .. } = event.map_err(|error| explain(&error))?;
-        let is_top = depth == 0;
+        let (is_top, is_key) = (levels.is_empty(), levels.last() == Some(&Some(true)));
+        if !matches!(data, EventData::SequenceEnd | EventData::MappingEnd)
+            && let Some(Some(key_is_next)) = levels.last_mut()
+        {
+            *key_is_next = !is_key;
+        }
         let (anchor, tag, fits_top) = match data {
             EventData::DocumentStart { .. } if documents > 0 => {
                 return Err(mistake(at, "A second document starts here."));
@@ -92,17 +99,23 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
             EventData::Scalar { tag: Some(tag), value, .. } if tag == "!" && value.is_empty() => {
                 return Err(mistake(at, "A lone ! needs quotes."));
             }
+            EventData::Scalar { value, plain_implicit: true, .. } if value == "=" && !is_key => {
+                return Err(mistake(at, "A lone = needs quotes."));
+            }
+            EventData::SequenceStart { .. } | EventData::MappingStart { .. } if is_key => {
+                return Err(mistake(at, "Text that starts with [ or {{ needs quotes."));
+            }
             EventData::Scalar { anchor, tag, value, .. } => (anchor, tag, value.is_empty()),
             EventData::SequenceStart { anchor, tag, .. } => {
-                depth += 1;
+                levels.push(None);
                 (anchor, tag, false)
             }
             EventData::MappingStart { anchor, tag, .. } => {
-                depth += 1;
+                levels.push(Some(true));
                 (anchor, tag, true)
             }
             EventData::SequenceEnd | EventData::MappingEnd => {
-                depth -= 1;
+                levels.pop();
                 continue;
             }
             _ => continue,
@@ -113,10 +126,12 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
         if tag.is_some_and(|tag| tag != "!" && !tag.starts_with("tag:yaml.org,2002:")) {
             return Err(mistake(at, "A value that starts with ! needs quotes."));
         }
-        if depth > MAX_DEPTH {
+        if levels.len() > MAX_DEPTH {
             return Err(mistake(at, format!("It is nested more than {MAX_DEPTH} levels deep.")));
         }
-        anchors.extend(anchor);
+        if anchor.is_some_and(|anchor| !anchors.insert(anchor)) {
+            return Err(mistake(at, "An earlier anchor has the same name."));
+        }
     }
     Ok(())
 }
@@ -190,6 +205,9 @@ mod tests {
             ("a:\n  - *star\n", 3),
             ("password: !secret\n", 2),
             ("runcmd:\n  - [test, !, -f, x]\n", 3),
+            ("a: [b]\npassword: {{ secret }}\n", 3),
+            ("runcmd:\n  - [test, a, =, b]\n", 3),
+            ("a: &x 1\nb: &x 2\n", 3),
             ("- a\n", 2),
             ("\njust words", 3),
             ("a: 1\nb: \x1b\n", 3),
@@ -206,6 +224,7 @@ mod tests {
             super::super::AGENT,
             "#cloud-config",
             "#cloud-config\n---\n",
+            "#cloud-config\n=: '='\na: &x\nb: *x\nc: [{d: [e]}, f: {}]\ng: {h, i: []}\n",
             "#cloud-config\na: [hi!, '!', \"!,\"]\n",
             "#cloud-config\npackages: [\n  a,\n]\nb: \"two\nlines\"\na: 1\na: 2",
             "#cloud-config\na: &x {b: !!binary aGk=}\nc:\n  <<: *x\nd: |\n  ü",
