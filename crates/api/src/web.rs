@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_LENGTH, LOCATION};
@@ -41,6 +43,19 @@ impl Url {
         let (scheme, rest) = self.0.split_once("://").unwrap_or_default();
         let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         (scheme, authority, target)
+    }
+
+    /// With the port, if it has one.
+    fn host(&self) -> &str {
+        self.parts().1.rsplit('@').next().unwrap_or_default()
+    }
+
+    /// The header for its login. A redirect to a whole URL does not take it along.
+    fn authorization(&self) -> Option<String> {
+        let (login, _) = self.parts().1.rsplit_once('@')?;
+        let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
+        bytes.extend((!login.contains(':')).then_some(b':'));
+        Some(format!("Basic {}", STANDARD.encode(bytes)))
     }
 
     fn path(&self) -> &str {
@@ -88,8 +103,7 @@ impl FromStr for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, authority, _) = self.parts();
-        let host = authority.rsplit('@').next().unwrap_or_default();
+        let (scheme, host) = (self.parts().0, self.host());
         write!(f, "{scheme}://{host}{}", pvelink_model::text::printable(self.path()))
     }
 }
@@ -141,15 +155,17 @@ fn silent() -> String {
 }
 
 async fn get(url: &Url) -> Result<hyper::Response<Incoming>, String> {
-    let (origin, _) = Origin::split(url.expose(), 443).map_err(|why| why.to_string())?;
+    let server = format!("{}://{}", url.parts().0, url.host());
+    let (origin, _) = Origin::split(&server, 443).map_err(|why| why.to_string())?;
     let proxy = proxy_for(&origin, |name| std::env::var(name).ok())?;
     // Servers that sign their URLs take a usual port in `Host` for another name.
-    let host = [("host", url.parts().1.into())];
+    let mut headers = vec![("host", url.host().into())];
+    headers.extend(url.authorization().map(|value| ("authorization", value.into())));
     let trust = vec![Trust::System { name: None }];
     let mut transport = Transport::new(vec![Server { origin, trust }], None);
     transport.detour.proxy = proxy;
     let target = format!("/{}", url.parts().2.strip_prefix('/').unwrap_or(url.parts().2));
-    let request = Request { method: Method::GET, target: &target, headers: &host, body: None };
+    let request = Request { method: Method::GET, target: &target, headers: &headers, body: None };
     let opened = transport.open_for(&request).await;
     let (mut sender, message) = opened.map_err(|failure| failure.to_string())?;
     let reply = async {
@@ -191,6 +207,15 @@ mod tests {
         assert_eq!(url.to_string(), "https://example.org/a%20b/c%2B.img");
         assert_eq!(url.file_name(), "c+.img");
         assert_eq!(url.expose(), "https://me:hunter2@example.org/a%20b/c%2B.img?signature=secret");
+    }
+
+    #[test]
+    fn a_login_is_sent_only_to_its_own_server() {
+        let from = url("https://me:a%40b@example.org/a");
+        assert_eq!(from.join("/b").unwrap().authorization().unwrap(), "Basic bWU6YUBi");
+        for location in ["//example.net/b", "https://example.net/b"] {
+            assert_eq!(from.join(location).unwrap().authorization(), None);
+        }
     }
 
     #[test]

@@ -96,9 +96,9 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
         checked("talos", "talos.raw.xz").succeeds();
         assert_eq!(web.sent(), [list, format!("talos.raw.xz to {WORKSTATION}")]);
         assert_eq!(imported(102), raw());
-        create(lab, &format!("coreos --image {base}/coreos.qcow2.zst"))
-            .succeeds()
-            .says("is not checked");
+        let private = base.replace("://", "://me:hunter2@") + "/private";
+        let made = create(lab, &format!("coreos --image {private}/coreos.qcow2.zst")).succeeds();
+        assert!(!made.says("is not checked").stderr.contains("hunter2"), "{made}");
         assert_eq!(imported(103), qcow2(1));
         let kinds: Vec<_> = files(lab, "pve", "import")
             .iter()

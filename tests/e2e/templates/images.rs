@@ -43,7 +43,8 @@ pub fn sh(folder: &Path, script: &str) -> String {
     Command::new("sh").args(["-ec", script]).current_dir(folder).succeeds().stdout
 }
 
-/// Serves the files of a folder until the test ends. `/moved/NAME` redirects to `/NAME`.
+/// Serves the files of a folder until the test ends. `/moved/NAME` redirects to `/NAME`, and
+/// `/private/NAME` needs the login `me:hunter2`.
 pub struct Web {
     pub base: String,
     /// Each file that was sent, and to which address.
@@ -68,6 +69,11 @@ impl Web {
                 let (status, body) = match std::fs::read(folder.join(name)) {
                     _ if path.starts_with("/moved/") => {
                         (format!("302 Found\r\nLocation: /{name}"), Vec::new())
+                    }
+                    _ if path.starts_with("/private/")
+                        && !head.iter().any(|line| line.ends_with(": Basic bWU6aHVudGVyMg==")) =>
+                    {
+                        ("401 Unauthorized".to_owned(), Vec::new())
                     }
                     Ok(bytes) => {
                         log.lock()
