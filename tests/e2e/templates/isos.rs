@@ -83,7 +83,11 @@ fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_plac
         project.apply();
         assert_eq!((content(), web.sent()), ("one".into(), vec!["one.iso to 198.18.0.2".into()]));
 
-        // The token may not delete the old file, so the new one is written over it.
+        // The token may not delete the old file, so the new one is written over it, even at a
+        // second attempt.
+        declare("mistyped", "");
+        apply().exits(1).says("404 Not Found");
+        assert_eq!(content(), "one");
         declare("two", "");
         apply().succeeds();
         assert_eq!(content(), "two");

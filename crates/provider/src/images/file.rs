@@ -108,7 +108,10 @@ impl Resource for File {
             State { value: call.check(gone).map_or(prior, |()| Value::Null), private }
         } else if prior.is_null() {
             let made = within(&planned, "create", call, self.create(&planned, call)).await;
-            call.check(made).unwrap_or_default()
+            match call.check(made) {
+                Some(state) => state,
+                None => self.failed(planned).await.unwrap_or_default(),
+            }
         } else {
             State { value: planned, private }
         }
@@ -159,6 +162,16 @@ impl File {
         }
         *fate = Fate::Written;
         Ok(state)
+    }
+
+    /// The state after a failed create. An old ISO that is left stays in it, tainted: the next apply
+    /// would else take the file for somebody else's, and refuse to overwrite it.
+    async fn failed(&self, mut value: Value) -> Option<State> {
+        let file = self.kind.path(&value).ok()?;
+        value.set("id", file.to_string());
+        let fate = self.fates.at(file);
+        let is_left = self.kind == Kind::Iso && *fate.lock().await == Fate::Left;
+        is_left.then_some(State { value, private: Vec::new() })
     }
 
     async fn destroy(&self, prior: &Value, was_found: bool, call: &Call) -> Result<(), Diagnostic> {
