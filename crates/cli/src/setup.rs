@@ -288,7 +288,14 @@ impl Setup {
         let question =
             format!("Templates and snippets need a place. Add {missing} to the storage {storage}?");
         if self.yes || interactive && !self.dry_run && agrees(&question)? {
-            administrator.add_content(&addition).await?;
+            // The token and the key are made by now, and serve all else without it.
+            if let Err(error) = administrator.add_content(&addition).await {
+                terminal::warn(&format!(
+                    "{missing} could not be added to the storage {storage}\n{}\n\
+                     fix: add them under Datacenter > Storage; templates need Proxmox 8.4 or later",
+                    error.to_string().lines().next().unwrap_or_default()
+                ));
+            }
         } else {
             terminal::warn(&format!(
                 "no storage takes {missing}\nTemplates need import, and snippets need snippets.\n\

@@ -103,6 +103,25 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
 }
 
 #[test]
+fn importing_a_template_costs_no_other_of_the_same_name() {
+    under("terraform", &["--nodes", "2"], |lab, project| {
+        for (node, vmid) in [("pve", 200), ("pve2", 201), ("pve", 202)] {
+            lab.define(node, vmid, "name: noble\ntemplate: 1\n");
+        }
+        project.write(&hcl(
+            r#"resource "proxmox_template" "it" { name = "noble"; image = "a.img"; nodes = ["pve"] }"#,
+        ));
+        let import = || project.command(&["import", "proxmox_template.it", "noble"]);
+        import().exits(1).says("pve has several templates called noble: 200, 202");
+        lab.define("pve", 202, "name: older\ntemplate: 1\n");
+        import().succeeds();
+        project.apply().says("the imported template 201 is left alone");
+        project.destroy();
+        assert_eq!(vmids(lab), [201, 202]);
+    });
+}
+
+#[test]
 fn setup_offers_the_content_types_that_a_new_install_lacks() {
     super::set_up(&[], |lab| {
         lab.sh("pve", "pvesm set local --content backup,iso,vztmpl");
@@ -113,6 +132,10 @@ fn setup_offers_the_content_types_that_a_new_install_lacks() {
         assert_eq!(lab.pvelink(&["setup", "--yes", "--dry-run"]).succeeds().stdout.trim(), command);
         create(lab, "a --image a.img").exits(1);
 
+        // As before Proxmox 8.3, whose folders take no `import`.
+        api("fault error --method PUT --path /storage/local");
+        lab.pvelink(&["setup", "--yes"]).succeeds().says("could not be added to the storage local");
+
         let answer = |line: &str| {
             let mut terminal = Terminal::run("pvelink setup");
             terminal.answer("Add import, snippets to the storage local? [y/N]", line);
@@ -122,7 +145,7 @@ fn setup_offers_the_content_types_that_a_new_install_lacks() {
         create(lab, "a --image a.img").exits(1);
         assert!(answer("y").contains(command));
         // So that the step outlasts the pause between two drawings of the bar.
-        api("fault delay --seconds 1 --path */upload");
+        api("fault delay --seconds 3 --path */upload");
         let screen = Terminal::run("pvelink template create a --image a.img --agent").ends(0);
         assert!(screen.contains("uploading to pve") && screen.contains("/256.00 KiB"), "{screen}");
         assert!(!lab.pvelink(&["setup", "--yes"]).succeeds().stderr.contains("pvesm"));

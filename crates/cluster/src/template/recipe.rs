@@ -192,6 +192,10 @@ impl Placement {
             _ => Self::Named(names),
         }
     }
+
+    pub fn excludes(&self, node: &NodeName) -> bool {
+        matches!(self, Self::Named(nodes) if !nodes.contains(node))
+    }
 }
 
 #[cfg(test)]

@@ -43,6 +43,18 @@ impl Resource for Template {
             let message = format!("there is no template called {name}\nfix: pvelink template list");
             return Err(Diagnostic::error(message));
         }
+        // Names need not be unique, and `vmids` would show only one of what a destroy removes.
+        let twin_of = |vm: &Vm| copies.iter().rfind(|other| other.path.node == vm.path.node);
+        if let Some((one, other)) = copies
+            .iter()
+            .filter_map(|vm| Some((&vm.path, &twin_of(vm)?.path)))
+            .find(|(one, other)| one != other)
+        {
+            return Err(Diagnostic::error(format!(
+                "{} has several templates called {id}: {}, {}\nfix: rename all but one",
+                one.node, one.vmid, other.vmid
+            )));
+        }
         let mut value = Value::object([("name", id.into())]);
         store(&mut value, &copies);
         Ok(State { value, private: Vec::new() })
@@ -183,6 +195,13 @@ impl Template {
                         listed(clones)
                     )));
                 }
+            } else if planned["nodes"].is_wholly_known()
+                && placement(planned)?.excludes(&vm.path.node)
+            {
+                call.report(Diagnostic::warning(format!(
+                    "the imported template {vmid} is left alone, as `nodes` lacks {}",
+                    vm.path.node
+                )));
             } else if !keys.is_empty() {
                 call.report(Diagnostic::warning(format!(
                     "this changes the imported template {vmid}: {}\nfix: to keep a value, declare it",
@@ -214,10 +233,16 @@ impl Template {
         }
         let before = settings(prior)?;
         for vm in existing {
-            if matches!(&wanted.nodes, Placement::Named(nodes) if !nodes.contains(&vm.path.node)) {
+            if wanted.nodes.excludes(&vm.path.node) {
                 // Not if it has only been moved since the plan.
                 if planned["vmids"].is_unknown() {
-                    templates.remove(std::slice::from_ref(&vm)).await.map_err(wording::error)?;
+                    // An import goes by the name alone, and may have found somebody else's.
+                    if !prior["image"].is_null() {
+                        templates
+                            .remove(std::slice::from_ref(&vm))
+                            .await
+                            .map_err(wording::error)?;
+                    }
                     copies.retain(|copy| copy.path != vm.path);
                 }
             } else {
