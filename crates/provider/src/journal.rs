@@ -19,7 +19,11 @@ const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 const RECORD: usize = 256;
 const SECRETS: [&str; 3] = ["cipassword", "password", "ssh_private_key"];
 
-pub struct Journal(PathBuf);
+pub struct Journal {
+    folder: PathBuf,
+    /// Workspaces share the folder, and may well share a configuration.
+    workspace: String,
+}
 
 pub struct Note {
     file: Arc<File>,
@@ -29,14 +33,21 @@ pub struct Note {
 impl Journal {
     /// Terraform starts a provider in the root module's folder.
     pub fn of_project() -> Self {
-        let data = std::env::var_os("TF_DATA_DIR").filter(|folder| !folder.is_empty());
-        Self(Path::new(&data.unwrap_or(".terraform".into())).join("pvelink-unfinished"))
+        let given = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+        let data = given("TF_DATA_DIR");
+        Self::at(Path::new(data.as_deref().unwrap_or(".terraform")), given("TF_WORKSPACE"))
+    }
+
+    fn at(data: &Path, workspace: Option<String>) -> Self {
+        let workspace = workspace.or_else(|| fs::read_to_string(data.join("environment")).ok());
+        let workspace = workspace.as_deref().map_or("default", str::trim).to_owned();
+        Self { folder: data.join("pvelink-unfinished"), workspace }
     }
 
     /// The note that a killed run left for the very same `config`, or else a blank one. `None` if
     /// the folder cannot be written, which is no reason not to create the guest.
     pub fn open(&self, config: &Value) -> Option<Note> {
-        let mut hash = Sha256::new();
+        let mut hash = Sha256::new_with_prefix(&self.workspace);
         digest(config, &mut hash);
         let prefix = format!("{:x}", hash.finalize());
         let is_for_it = |note: &Note| {
@@ -44,8 +55,8 @@ impl Journal {
         };
         // Those with a guest go first, before a namesake takes that for a stray.
         self.abandoned().filter(is_for_it).max_by_key(|note| note.read().is_some()).or_else(|| {
-            fs::create_dir_all(&self.0).ok()?;
-            let file = tempfile::Builder::new().prefix(&prefix).tempfile_in(&self.0).ok()?;
+            fs::create_dir_all(&self.folder).ok()?;
+            let file = tempfile::Builder::new().prefix(&prefix).tempfile_in(&self.folder).ok()?;
             Note::lock(file.into_temp_path().keep().ok()?)
         })
     }
@@ -57,7 +68,7 @@ impl Journal {
     }
 
     fn abandoned(&self) -> impl Iterator<Item = Note> {
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         files.filter_map(|file| {
             let age = file.metadata().and_then(|it| it.modified()).ok()?.elapsed();
             let note = Note::lock(file.path())?;
@@ -100,6 +111,8 @@ impl Note {
 
     /// For when the guest goes into the state, or does not exist.
     pub fn close(self) {
+        // Another provider block's process may have it open already, and lock it next.
+        let _ = self.file.set_len(0);
         let _ = fs::remove_file(&self.path);
     }
 }
@@ -140,21 +153,49 @@ mod tests {
 
     use super::*;
 
+    fn identity() -> Identity {
+        let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
+        Identity { path, proof: Proof::Uuid("1-2".into()) }
+    }
+
+    #[test]
+    fn a_note_stays_in_its_workspace_but_any_workspace_drops_it() {
+        let data = tempfile::tempdir().unwrap();
+        let journal = |name: Option<&str>| Journal::at(data.path(), name.map(str::to_owned));
+        let found = |name| journal(name).open(&Value::Null).unwrap().read();
+        journal(None).open(&Value::Null).unwrap().write(&identity());
+        fs::write(data.path().join("environment"), "blue").unwrap();
+        assert_eq!([None, Some("red"), Some("default")].map(found), [None, None, Some(identity())]);
+
+        journal(None).forget(&identity().path);
+        assert_eq!(found(Some("default")), None);
+    }
+
+    #[test]
+    fn a_note_that_is_closed_is_blank_to_whoever_has_it_open() {
+        let data = tempfile::tempdir().unwrap();
+        let note = Journal::at(data.path(), None).open(&Value::Null).unwrap();
+        note.write(&identity());
+        let file = Arc::new(File::open(&note.path).unwrap());
+        let other = Note { file, path: note.path.clone() };
+        assert_eq!(other.read(), Some(identity()));
+        note.close();
+        assert_eq!(other.read(), None);
+    }
+
     #[test]
     fn a_note_goes_only_to_the_same_configuration_and_only_once_its_run_has_ended() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal(folder.path().join("notes"));
+        let journal = Journal::at(folder.path(), None);
         let open = |memory: u32| journal.open(&json!({"memory": memory}).into()).unwrap();
-        let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
-        let identity = Identity { path: path.clone(), proof: Proof::Uuid("1-2".into()) };
-        let living = open(1);
+        let (identity, living) = (identity(), open(1));
         living.write(&identity);
         assert_eq!(open(1).read(), None);
         open(1).close();
         drop(living);
         assert_eq!([open(2).read(), open(1).read()], [None, Some(identity.clone())]);
 
-        journal.forget(&path);
+        journal.forget(&identity.path);
         assert_eq!(open(1).read(), None);
 
         let old = open(3);

@@ -157,6 +157,7 @@ fn a_container_is_made_cloned_changed_and_imported_with_no_volume_lost() {
 
         a_plan_refuses_what_cannot_be_done(s);
         an_import_and_a_rule_are_only_read(s);
+        an_unknown_value_may_turn_out_to_be_what_an_import_has(s);
     });
 }
 
@@ -192,6 +193,19 @@ fn an_import_and_a_rule_are_only_read(s: &Story) {
     assert_eq!(s.apply().changes(), ["import kept"]);
     assert_eq!((writes(), s.get("kept", "memory")), (before, json!(2048)));
     s.has_read_ha_group();
+}
+
+fn an_unknown_value_may_turn_out_to_be_what_an_import_has(s: &Story) {
+    let more = r#"memory = terraform_data.late.output; timeouts { delete = "5m" }"#;
+    s.container("kept", &format!(r#"ostemplate = "local:vztmpl/lost.tar.zst"; {more}"#));
+    s.define("pve", 301, "name: found|memory: 2048|scsi0: local-lvm:vm-301-disk-0,size=1G");
+    s.strangers.borrow_mut().remove(&301);
+    s.clone("found", more);
+    s.project.write(&hcl(r#"resource "terraform_data" "late" { input = 2048 }
+        import { to = proxmox_vm_qemu.found; id = "pve/qemu/301" }"#));
+    let before = writes();
+    s.apply();
+    assert_eq!((writes(), s.vmid("found")), (before, 301));
 }
 
 #[test]
@@ -278,6 +292,14 @@ fn one_that_a_killed_run_began_is_finished(s: &Story) {
             .sh("pve", "pvesh get /nodes/pve/lxc/155/status/current --output-format json")
             .contains("running")
     });
+    let notes = s.project.folder.join(".terraform/pvelink-unfinished");
+    let note = notes.read_dir().unwrap().next().unwrap().unwrap().path();
+    let record = std::fs::read(&note).unwrap();
     s.apply().warns("late", &["guest 155", "killed run"]);
     has(155, "#: -|hostname: late");
+
+    // As after an import: a container that is in the state is no other resource's to finish.
+    std::fs::write(&note, record).unwrap();
+    s.plans_nothing();
+    assert!(!note.exists());
 }

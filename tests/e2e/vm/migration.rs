@@ -342,6 +342,14 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
         let web = refreshed.find(|it| it["name"] == "web").unwrap();
         assert_eq!(web["values"]["ssh_host"], lab.address(310));
 
+        let whole = remote.lock().unwrap().clone();
+        let mut slow: Value = serde_json::from_str(&whole).unwrap();
+        let vm = slow["resources"].as_array_mut().unwrap().iter_mut().find(|it| it["name"] == "vm");
+        vm.unwrap()["instances"][0]["attributes"]["network"][0]["rate"] = json!(0.1);
+        *remote.lock().unwrap() = slow.to_string();
+        migrate(&project, &["--back"]).exits(1).says("crash on the state of proxmox_vm_qemu.vm");
+        assert_eq!(std::mem::replace(&mut *remote.lock().unwrap(), whole), slow.to_string());
+
         go_back(&project, &moved);
         assert_eq!((written(), resources(&remote.lock().unwrap())), (before, resources(&stored)));
         assert_eq!(writes(), quiet);

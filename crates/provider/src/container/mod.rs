@@ -61,6 +61,7 @@ impl Resource for Lxc {
             let identity = spec::identity(stored)?;
             Ok(match self.containers()?.glance(&identity, !is_zero(&stored["hastate"])).await? {
                 Found::Vm(container) => {
+                    Journal::of_project().forget(&container.path);
                     let mut value = refresh::refresh(stored, &container);
                     addresses::store(
                         &mut value,

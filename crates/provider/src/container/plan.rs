@@ -11,6 +11,7 @@ use super::blocks::{Item, blocks, devices, encode, has_three_states, items, mean
 use super::spec::{Asked, asked, identity};
 use super::table::{CONTAINER, PASSIVE};
 use crate::vm::addresses::ADDRESSES;
+use crate::vm::blur;
 use crate::vm::field::{Field, Trait, Unset, is_zero};
 use crate::vm::spec::parsed;
 
@@ -152,10 +153,26 @@ pub fn plan(config: &Value, prior: &Value, declared: &Declared) -> Planned {
     if is_known && asked.is_nothing() && !needs_storing {
         return Planned { value: prior.clone(), replace, declared: declared.clone() };
     }
+    // Terraform plans again when it applies, and demands that what was known stays the same. That
+    // plan may be the state as it stands, which can differ in what asks nothing.
+    if !is_known
+        && own.iter().all(|field| value[field.name.as_str()].is_unknown())
+        && may_ask_nothing(&value, prior)
+    {
+        value = blur(value, prior);
+    }
     for name in results_in_doubt(config, &asked) {
         value.set(name, Value::Unknown);
     }
     Planned { value, replace, declared: declared.with(config) }
+}
+
+/// Whether `planned` asks nothing if its unknown values turn out as they are stored.
+fn may_ask_nothing(planned: &Value, prior: &Value) -> bool {
+    let settled = planned
+        .entries()
+        .map(|(name, value)| (name, if value.is_unknown() { &prior[name] } else { value }.clone()));
+    asked(&Value::object(settled), prior).is_nothing()
 }
 
 /// The configuration, with the stored value wherever that is the same or is to stay.

@@ -140,6 +140,18 @@ fn an_import_plans_no_change_for_all_of_its_configuration_or_none() {
 }
 
 #[test]
+fn a_plan_with_an_unknown_value_promises_only_what_holds_if_that_is_as_stored() {
+    let planned = |more: Json| {
+        let mut config = shaped(&with(&config(), &more));
+        config.set("swap", Value::Unknown);
+        let value = plan(&config, &migrated(), &Declared::default()).value;
+        ["force", "memory", "hostname"].map(|name| value[name].clone())
+    };
+    assert_eq!(planned(json!({})), [Value::Unknown, 512.into(), "web".into()]);
+    assert_eq!(planned(json!({"memory": 64})), [true.into(), 64.into(), "web".into()]);
+}
+
+#[test]
 fn a_value_cannot_add_a_part_and_an_idle_argument_is_pointed_out() {
     let findings = |config: &Json| {
         let found = validate::validate(&shaped(config));

@@ -30,6 +30,12 @@ pub enum Error {
     )]
     Unserved { provider: &'static str, resources: Vec<String> },
     #[error(
+        "Telmate's provider would crash on the state of {0}\n\
+         A NIC's rate has a fraction there, as when Telmate has written a thousandth of it. Nothing was changed.\n\
+         fix: remove that `rate` or give it another whole number, apply, and run this again"
+    )]
+    Fraction(String),
+    #[error(
         "the configuration is not valid under {provider}\n{}\nNothing was changed.\nfix: mend that, and run this again",
         problems.join("\n")
     )]

@@ -148,7 +148,7 @@ impl Migration {
         {
             return Err(Error::Version { provider: direction.to(), version });
         }
-        let is_tofu = modules::read(&lock_file)?.contains("tofu");
+        let is_tofu = modules::read(&lock_file)?.contains("\"tofu init\"");
         let tool = tool.unwrap_or_else(|| if is_tofu { "tofu" } else { "terraform" }.into());
         // A path is the caller's, and the tool runs in the project.
         let tool = if tool.components().count() > 1 {
@@ -228,6 +228,11 @@ impl Migration {
                 .map(|name| format!(", in workspace {name}"))
                 .collect::<Vec<_>>()
                 .concat();
+            if let Some(it) = moving.iter().find(|it| it.has_fraction)
+                && direction == Direction::Back
+            {
+                return Err(Error::Fraction(format!("{}{place}", it.address)));
+            }
             let kinds: BTreeSet<_> = moving.iter().map(|it| it.kind.as_str()).collect();
             let refused: Vec<_> =
                 kinds.into_iter().filter(|kind| !direction.serves(kind)).collect();

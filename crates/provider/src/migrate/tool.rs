@@ -26,6 +26,8 @@ pub struct Resource {
     pub kind: String,
     /// With its host.
     pub provider: String,
+    /// Whether a NIC's `rate` is no whole number.
+    pub has_fraction: bool,
 }
 
 impl Tool {
@@ -107,7 +109,12 @@ impl Tool {
             let (_, provider) = it["provider"].as_str()?.rsplit_once("provider[\"")?;
             let mode = (it["mode"] == "data").then_some("data");
             let words = [it["module"].as_str(), mode, it["type"].as_str(), it["name"].as_str()];
+            let instances = it["instances"].as_array().into_iter().flatten();
+            let nics = instances.filter_map(|it| it["attributes"]["network"].as_array()).flatten();
             Some(Resource {
+                has_fraction: nics
+                    .filter_map(|nic| nic["rate"].as_f64())
+                    .any(|it| it.fract() > 0.0),
                 address: words.into_iter().flatten().collect::<Vec<_>>().join("."),
                 kind: it["type"].as_str()?.to_owned(),
                 provider: provider.split('"').next()?.to_owned(),

@@ -32,6 +32,7 @@ use crate::dialect::Dialect;
 use crate::journal::{Journal, Note};
 use addresses::Search;
 use imported::Imported;
+pub(crate) use plan::blur;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// How long a creation that has failed or been interrupted may take to tidy up.

@@ -98,21 +98,6 @@ pub fn allow_for_unknowns(
     prior: &Value,
     imported: &Imported,
 ) -> Value {
-    fn blur(one: Value, other: &Value) -> Value {
-        match (one, other) {
-            (Value::Map(entries), Value::Map(_)) => {
-                Value::object(entries.into_iter().map(|(name, value)| {
-                    let value = blur(value, &other[&*name]);
-                    (name, value)
-                }))
-            }
-            (Value::List(items), Value::List(others)) if items.len() == others.len() => {
-                items.into_iter().zip(others).map(|(item, other)| blur(item, other)).collect()
-            }
-            (one, other) if one == *other => one,
-            _ => Value::Unknown,
-        }
-    }
     if prior.is_null() || config.is_wholly_known() {
         return planned;
     }
@@ -133,6 +118,23 @@ pub fn allow_for_unknowns(
         }))
     });
     blur(planned, &plan(&unchanged, prior, imported).value)
+}
+
+/// `one`, unknown wherever `other` differs from it.
+pub fn blur(one: Value, other: &Value) -> Value {
+    match (one, other) {
+        (Value::Map(entries), Value::Map(_)) => {
+            Value::object(entries.into_iter().map(|(name, value)| {
+                let value = blur(value, &other[&*name]);
+                (name, value)
+            }))
+        }
+        (Value::List(items), Value::List(others)) if items.len() == others.len() => {
+            items.into_iter().zip(others).map(|(item, other)| blur(item, other)).collect()
+        }
+        (one, other) if one == *other => one,
+        _ => Value::Unknown,
+    }
 }
 
 /// Whether the step from `before` to `wanted` asks anything of the VM.
