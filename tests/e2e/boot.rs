@@ -106,7 +106,7 @@ fn a_cloud_image_becomes_a_vm_that_takes_its_snippet_and_lets_its_user_in() {
             "luser\ncloudinit-test\nthe snippet ran\n0\n"
         );
         reached("the snippet has run");
-        let script = "hostname; timeout 300 sh -c 'until systemctl -q is-active qemu-guest-agent; do sleep 1; done'";
+        let script = "hostname; timeout 300 sh -c 'until grep -qsx qemu-ga /proc/[0-9]*/comm; do sleep 1; done'";
         assert_eq!(log_in("other", &project.output("iso"), script), "from-iso\n");
         reached("the ISO has been read, and the agent runs");
 

@@ -102,8 +102,11 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn descriptions_and_later_sections_change_nothing(before in "[^\n]*", after in any::<String>()) {
-        prop_assert_eq!(qemu(&format!("#{before}\n{CONF}{after}")), qemu(CONF));
+    fn descriptions_and_later_sections_change_nothing_else(before in "[^\n]*", after in any::<String>()) {
+        let mut found = qemu(&format!("#{before}\n{CONF}{after}")).unwrap();
+        let expected = qemu(CONF).unwrap();
+        found.details.description.clone_from(&expected.details.description);
+        prop_assert_eq!(found, expected);
     }
 
     #[test]

@@ -115,6 +115,7 @@ fn the_log_has_every_request_and_no_secret() {
             json!({
                 "via": via, "node": "pve", "user": user,
                 "method": method, "path": path, "params": params, "status": status,
+                "fault": status.is_none(),
             })
         };
     let expected = [
