@@ -26,7 +26,7 @@ fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for
               pool  = try(each.value.pool, null)
             }
             output "vmids" { value = { for key, it in data.proxmox_addresses.some : key => keys(it.guests) } }
-            output "all" { value = data.proxmox_addresses.some["all"] }
+            output "all" { value = { for it in ["addresses", "guests"] : it => data.proxmox_addresses.some["all"][it] } }
             "#,
         );
         let applied = project.command(&["apply", "-auto-approve"]).succeeds();
