@@ -10,7 +10,7 @@ pub fn run() -> Result<()> {
     cargo("build --workspace --all-targets --locked").run()?;
     let mut tests =
         cargo("test --workspace --locked --test e2e -- --skip vm:: --nocapture faults::");
-    eprintln!("This takes about half an hour.");
+    eprintln!("This is slow, and prints only at the end.");
     let output = tests.env("PVELINK_TEST_EVERY_FAULT", "1").read()?;
     output.lines().filter_map(|line| line.strip_prefix("faults: ")).for_each(|it| println!("{it}"));
     Ok(())

@@ -52,9 +52,15 @@ pub fn run() -> Result<()> {
     cargo("build --workspace --all-targets --locked").run()?;
     // Every lab records its API requests here, for the last test to hold against Proxmox's schemas.
     let requests = tempfile::tempdir_in(workspace::target())?;
+    // Tests in a lab spend much of their time waiting.
+    let threads = std::thread::available_parallelism()?.get() * 3 / 2;
+    let threads = std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string());
     let tests = |filter: &[&str]| {
         let mut tests = cargo("test --workspace --locked --no-fail-fast");
-        tests.env("PVELINK_TEST_KERNEL", install::kernel::folder());
+        tests
+            .env("PVELINK_TEST_KERNEL", install::kernel::folder())
+            .env("RUST_TEST_THREADS", &threads);
+
         tests.env("LAB_REQUESTS", requests.path()).args(filter).run()
     };
     let has_kubernetes = which("etcd").is_some() && which("kube-apiserver").is_some();

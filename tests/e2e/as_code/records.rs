@@ -90,6 +90,8 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
         }
 
         // Somebody else gives the token a new secret, and is using that.
+        // Only Proxmox 9 can, so the request is not held against the schema of 8.
+        api("unchecked");
         lab.sh("pve", "pvesh set /access/users/ci@pve/token/tf --regenerate 1");
         let planned = report(project, "plan -detailed-exitcode").exits(0);
         planned.warns("token", &["the secret of the token ci@pve!tf no longer works", "-replace"]);
