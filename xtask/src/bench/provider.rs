@@ -13,7 +13,7 @@ use crate::lab;
 use crate::process::Run;
 use crate::terraform::Project;
 
-const RUNS: usize = 3;
+const RUNS: usize = 9;
 
 /// With static addresses, so that neither side waits for a lease.
 const NINE: &str = r#"
