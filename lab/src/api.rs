@@ -18,7 +18,7 @@ use crate::state::{self, Settings};
 use crate::{guest, pve, terminal};
 
 const PORT: u16 = 8006;
-const SOCKET: &str = "api.socket";
+pub const SOCKET: &str = "api.socket";
 
 struct Lab;
 

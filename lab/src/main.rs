@@ -14,6 +14,7 @@ mod lan;
 mod mounts;
 mod node;
 mod pve;
+mod relay;
 mod run;
 mod scenario;
 mod ssh;
@@ -86,6 +87,11 @@ enum Inside {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    /// Run ssh, and let the faults of `api fault --via ssh` hit its session
+    Ssh {
+        #[arg(last = true, required = true)]
+        arguments: Vec<String>,
+    },
     #[command(hide = true)]
     Tool { node: String, line: Vec<String> },
     #[command(hide = true)]
@@ -115,6 +121,7 @@ fn inside(command: Inside) -> Result<u8> {
         Inside::Build(arguments) => return run::build(&arguments),
         Inside::Api { words } => return api::run("", &[vec!["api".into()], words].concat()),
         Inside::Awx { command } => return run::beside_awx(&command),
+        Inside::Ssh { arguments } => return relay::run(&arguments),
         Inside::Tool { node, line } => return api::run(&node, &line),
         Inside::Exec { host, command } => Host::find(&host)?.exec(&command),
         Inside::Start(start) => guest::start(&start),

@@ -1,17 +1,41 @@
 //! `cargo xtask faults`: every kind of fault at every step of each command that changes something.
 
-use anyhow::Result;
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
 
 use crate::process::{Run, cargo};
-use crate::test;
+use crate::{test, workspace};
 
-pub fn run() -> Result<()> {
+/// The modules of `tests/e2e/faults`.
+const PARTS: [&str; 4] = ["setup", "template", "provider", "awx"];
+
+/// `words` are a part, and then perhaps text that a case's name must hold.
+pub fn run(words: &[&str]) -> Result<()> {
+    let (parts, text) = match words {
+        [] => (&PARTS[..], String::new()),
+        [part, text @ ..] if PARTS.contains(part) => (&words[..1], text.join(" ")),
+        [part, ..] => bail!("there is no part `{part}`\nfix: give one of {}", PARTS.join(", ")),
+    };
     test::NEEDS.install()?;
     cargo("build --workspace --all-targets --locked").run()?;
-    let mut tests =
-        cargo("test --workspace --locked --test e2e -- --skip vm:: --nocapture faults::");
-    eprintln!("This is slow, and prints only at the end.");
-    let output = tests.env("PVELINK_TEST_EVERY_FAULT", "1").read()?;
-    output.lines().filter_map(|line| line.strip_prefix("faults: ")).for_each(|it| println!("{it}"));
-    Ok(())
+
+    // A lab shows what it printed only once it has ended.
+    let path = workspace::target().join("faults.log");
+    std::fs::write(&path, "")?;
+    let mut log = File::open(&path)?;
+    let mut tests = cargo("test --workspace --locked --test e2e -- --quiet --test-threads 4");
+    tests.args(parts.iter().map(|part| format!("faults::{part}::")));
+    tests.env("PVELINK_TEST_EVERY_FAULT", text).env("PVELINK_TEST_FAULT_LOG", &path);
+    let mut tests = tests.spawn()?;
+    loop {
+        let status = tests.try_wait()?;
+        std::io::copy(&mut log, &mut std::io::stdout())?;
+        if let Some(status) = status {
+            ensure!(status.success(), "not every fault was recovered from: see {}", path.display());
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(500));
+    }
 }

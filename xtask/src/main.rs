@@ -25,7 +25,7 @@ usage: cargo xtask CHORE
   boot             make a template from a real cloud image, boot its clones and log in
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
-  faults           try every fault at every step, which `test` only samples
+  faults [PART]    try every fault at every step, which `test` only samples
   dist             build a release's archives and checksums in target/dist
   dist sums        only write the manifest and the checksums
   dist try         install in each way, and do the main job with each
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
         ["dist", "try"] => dist::trial::run(),
         ["dist", "mac"] => dist::check_mac(),
         ["in-lab", "dist", what] => dist::trial::in_lab(what),
-        ["faults"] => faults::run(),
+        ["faults", ref words @ ..] => faults::run(words),
         ["tools"] => test::NEEDS.install(),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

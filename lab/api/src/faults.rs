@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use crate::params::matches;
-use crate::requests::Request;
+use crate::requests::{Request, SSH};
 use crate::slots::locked;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -51,6 +51,17 @@ pub struct Fault {
 enum Via {
     Api,
     Cli,
+    Ssh,
+}
+
+impl Via {
+    fn of(request: &Request) -> Self {
+        match request.via {
+            "api" => Self::Api,
+            SSH => Self::Ssh,
+            _ => Self::Cli,
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -65,7 +76,7 @@ pub struct Order {
     /// Only requests that arrive at this node
     #[arg(long)]
     node: Option<String>,
-    /// Only requests over HTTP, or only those of pvesh, pveum and pvesm
+    /// Only requests over HTTP, those of pvesh, pveum and pvesm, or the steps of `pvelink-lab ssh`
     #[arg(long)]
     via: Option<Via>,
     /// Spare every request until this many writes have come, matching or not
@@ -93,7 +104,7 @@ impl Order {
         let pattern = self.path.split('*').map(regex_lite::escape).collect::<Vec<_>>().join(".*");
         self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&request.method))
             && self.node.as_ref().is_none_or(|node| *node == request.node)
-            && self.via.is_none_or(|via| (via == Via::Api) == (request.via == "api"))
+            && self.via.is_none_or(|via| via == Via::of(request))
             && matches(&pattern, &request.path)
     }
 }
@@ -124,7 +135,8 @@ impl Faults {
 
     /// The oldest order that is due gets the request.
     pub fn take(&self, request: &mut Request) -> Option<Fault> {
-        let is_write = request.method != "GET" && !request.path.ends_with("/ticket");
+        let is_write =
+            request.via != SSH && request.method != "GET" && !request.path.ends_with("/ticket");
         for order in locked(&self.orders).iter_mut() {
             if order.after > 0 {
                 order.after -= u32::from(is_write);

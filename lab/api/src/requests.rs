@@ -13,6 +13,9 @@ use crate::slots::locked;
 /// Names a folder. Each cluster appends its requests to a file there, for the schema check.
 pub const REQUESTS_VARIABLE: &str = "LAB_REQUESTS";
 
+/// The `via` of a step of an SSH session, which is no request to Proxmox.
+pub const SSH: &str = "ssh";
+
 const SECRET_PARAMS: [&str; 7] = [
     "cipassword",
     "confirmation-password",
@@ -25,7 +28,7 @@ const SECRET_PARAMS: [&str; 7] = [
 
 #[derive(Clone, Default, Serialize)]
 pub struct Request {
-    /// `api`, or the name of a tool.
+    /// `api`, [`SSH`], or the name of a tool.
     pub via: &'static str,
     /// Where it arrived.
     pub node: String,
@@ -61,7 +64,7 @@ impl Requests {
                 *value = "REDACTED".into();
             }
         }
-        if let Some(path) = &*locked(&self.file) {
+        if let Some(path) = locked(&self.file).as_ref().filter(|_| request.via != SSH) {
             let file = File::options().append(true).create(true).open(path);
             if let Err(error) = file.and_then(|mut file| file.write_all(line(&request).as_bytes()))
             {
@@ -81,8 +84,8 @@ impl Requests {
         locked(&self.file).take();
     }
 
-    pub fn lines(&self) -> String {
-        locked(&self.seen).iter().map(line).collect()
+    pub fn lines(&self, skip: usize) -> String {
+        locked(&self.seen).iter().skip(skip).map(line).collect()
     }
 }
 

@@ -44,7 +44,14 @@ pub enum Fault {
     LoseReply,
     /// Answer with this status and a page of HTML, and run nothing.
     Status(u16),
+    /// Run the request, and answer 504 as a proxy does that has given up on it.
+    Timeout,
+    /// Run the request, and say nothing until the client hangs up.
+    Hang,
 }
+
+/// All that the database held at one time.
+pub struct Snapshot(Store);
 
 struct Order {
     fault: Fault,
@@ -124,6 +131,19 @@ impl Awx {
     /// Forgets the faults that have not struck yet.
     pub fn clear(&self) {
         self.lock().orders.clear();
+    }
+
+    /// Whether a fault has yet to strike.
+    pub fn has_faults(&self) -> bool {
+        !self.lock().orders.is_empty()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.lock().store.clone())
+    }
+
+    pub fn restore(&self, Snapshot(store): &Snapshot) {
+        self.lock().store = store.clone();
     }
 
     /// The requests since the last call, as `METHOD /path?query`.

@@ -144,7 +144,7 @@ pub fn merged(object: &Value, body: &Value) -> Value {
 /// A relation, as in `groups/1/hosts`, and the id at its far end.
 pub type Link = (String, u64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
     tables: BTreeMap<&'static str, BTreeMap<u64, Value>>,
     last_ids: BTreeMap<&'static str, u64>,

@@ -41,15 +41,18 @@ fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
         let mut server = server.lock().unwrap_or_else(PoisonError::into_inner);
         server.log.push(request.to_owned());
         let fault = server.take_fault(request);
-        let (status, body) = match fault {
+        let reply = match fault {
             Some(Fault::Drop) => return Ok(()),
             Some(Fault::Status(status)) => html(status),
             _ => server.answer(request, header("authorization"), &body),
         };
         drop(server);
-        if fault == Some(Fault::LoseReply) {
-            return Ok(());
-        }
+        let (status, body) = match fault {
+            Some(Fault::LoseReply) => return Ok(()),
+            Some(Fault::Hang) => return io::copy(&mut reader, &mut io::sink()).map(drop),
+            Some(Fault::Timeout) => html(504),
+            _ => reply,
+        };
         let (kind, text) = match body {
             Value::Null => ("text/html", String::new()),
             Value::String(page) => ("text/html", page),

@@ -22,9 +22,9 @@ const JUMP_INSIDE: &str = "198.18.0.1";
 const CREDENTIAL: &str = "credential 'pvelink jump 198.19.255.1'";
 
 /// AWX, and a jump host that admits pvelink's own key by its locked-down line.
-struct Site<'a> {
+pub struct Site<'a> {
     lab: &'a Lab,
-    awx: Awx,
+    pub awx: Awx,
     folder: TempDir,
     jump: Option<Sshd>,
     /// The public half of `machine`, which is the key that guests admit.
@@ -32,7 +32,7 @@ struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    fn new(lab: &'a Lab) -> Self {
+    pub fn new(lab: &'a Lab) -> Self {
         let mut site = Self::with_closed_jump_host(lab);
         site.admit(&lab.pvelink(&["awx", "key", "--jump", JUMP]).succeeds().stdout);
         site.machine_key = keygen(&site.path("machine"));
@@ -60,7 +60,7 @@ impl<'a> Site<'a> {
     }
 
     /// Starts an sshd that only the jump host reaches. Its host key is the file `key`, made if need be.
-    fn serve(&self, vmid: u32, key: &str) -> Sshd {
+    pub fn serve(&self, vmid: u32, key: &str) -> Sshd {
         if !self.path(key).exists() {
             keygen(&self.path(key));
         }
@@ -75,7 +75,7 @@ impl<'a> Site<'a> {
         listing.split(' ').nth(1).unwrap().to_owned()
     }
 
-    fn sync(&self, arguments: &[&str]) -> Command {
+    pub fn sync(&self, arguments: &[&str]) -> Command {
         let mut command = self.lab.pvelink(&["awx", "sync"]);
         command.args(arguments).envs(self.awx.variables()).env("PVELINK_JUMP", JUMP);
         command
@@ -106,7 +106,7 @@ impl<'a> Site<'a> {
         error.to_owned()
     }
 
-    fn get(&self, path: &str) -> Value {
+    pub fn get(&self, path: &str) -> Value {
         self.awx.call("GET", path, &Value::Null)
     }
 

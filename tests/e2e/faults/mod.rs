@@ -1,127 +1,238 @@
 //! Every kind of fault at every step of a command. Running it again must end in the right state.
 //!
-//! A clean run shows the steps. The suite tries each kind at one of them, and `cargo xtask faults`
-//! at all.
+//! A clean run shows the steps and the right state. The suite tries each trial's sample, and
+//! `cargo xtask faults` all that there is. `docs/faults.md` has the counts.
 
+mod awx;
 mod provider;
 mod setup;
+mod step;
 mod template;
 
+use std::cell::LazyCell;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pvelink_tests::{Outcome, Run, program, wait_until};
-use serde_json::Value;
+use pvelink_lab_awx::Awx;
+use pvelink_tests::terraform::{home, on_path, write_script};
+use pvelink_tests::{Outcome, PATIENCE, Run, Running, wait_until};
 
-/// The stand-ins' faults, then signals, which arrive while the step's request is on its way.
-const KINDS: [&str; 8] =
-    ["drop", "lose-reply", "error", "timeout", "lock-timeout", "expired-ticket", "INT", "KILL"];
+use self::step::{Kind, Servers, Step};
+use crate::vm::story::{Story, config_text, guests};
 
-/// The first request of its method and path after so many writes.
-#[derive(Clone, Debug, PartialEq)]
-struct Step {
-    writes: usize,
-    method: String,
-    path: String,
+/// Asks for every case whose name holds its value, in place of the sample.
+const EVERY: &str = "PVELINK_TEST_EVERY_FAULT";
+/// A file for progress, failures and counts.
+const LOG: &str = "PVELINK_TEST_FAULT_LOG";
+
+/// A command, and what it must come to.
+struct Trial<'a> {
+    name: &'a str,
+    /// Brings about the state that it starts from, whatever the last case has left.
+    prepare: &'a dyn Fn(),
+    command: &'a dyn Fn() -> Command,
+    /// Asserts what must hold even between the two runs.
+    meanwhile: &'a dyn Fn(),
+    /// Asserts the right state, and describes what of it must be as after a clean run.
+    check: &'a dyn Fn() -> String,
+    awx: Option<&'a Awx>,
+    /// Each fault hits the first step whose name holds the text.
+    sample: &'a [(Kind, &'a str)],
 }
 
-/// The stand-in that a command talks to, as `pvelink-lab` calls it.
-#[derive(Clone, Copy)]
-struct Server(&'static str);
+/// What became of a fault.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    /// Its request is made only at times, and did not come.
+    Unmet,
+    RiddenOut,
+    Mended,
+    Failed,
+}
 
-const PROXMOX: Server = Server("api");
-
-impl Server {
-    fn switch(self, line: &str) -> String {
-        Command::new(program("pvelink-lab")).arg(self.0).args(line.split(' ')).succeeds().stdout
+impl Trial<'_> {
+    fn run(&self) {
+        // `ssh -G` only prints the config.
+        let script = r#"[ "$1" = -G ] && exec SSH "$@"; exec pvelink-lab ssh -- "$@""#;
+        write_script(
+            &home().join("relay/ssh"),
+            &script.replace("SSH", &on_path("ssh").to_string_lossy()),
+        );
+        let servers = Servers::new(self.awx);
+        let (steps, clean) = (self.steps(&servers, Kind::Drop), (self.check)());
+        // Only a password login has a ticket, and root's steps may differ.
+        let with_ticket = LazyCell::new(|| {
+            let steps = self.steps(&servers, Kind::ExpiredTicket);
+            (self.check)();
+            steps
+        });
+        let (every, mut fates, mut counts) = (std::env::var(EVERY).ok(), Vec::new(), Vec::new());
+        for kind in Kind::ALL {
+            let samples = self.sample.iter().filter(|(own, _)| *own == kind);
+            if every.is_none() && samples.clone().count() == 0 {
+                continue;
+            }
+            let steps = if kind == Kind::ExpiredTicket { &*with_ticket } else { &steps };
+            let steps = steps.iter().filter(|step| step.can_meet(kind));
+            let is_named = |step: &Step, text: &str| self.case(kind, step).contains(text);
+            let cases: Vec<_> = match &every {
+                Some(text) => steps.filter(|step| is_named(step, text)).collect(),
+                None => samples
+                    .map(|(_, text)| steps.clone().find(|step| is_named(step, text)).expect(text))
+                    .collect(),
+            };
+            let new = cases.iter().map(|step| self.judge(&servers, kind, step, &clean));
+            let new: Vec<_> = new.collect();
+            let met = new.iter().filter(|fate| **fate != Fate::Unmet).count();
+            tell(&format!("{}: {kind} at {met} steps", self.name));
+            counts.push(met);
+            fates.extend(new);
+        }
+        let [unmet, ridden, mended, failed] =
+            [Fate::Unmet, Fate::RiddenOut, Fate::Mended, Fate::Failed]
+                .map(|fate| fates.iter().filter(|it| **it == fate).count());
+        tell(&format!(
+            "{}: {} steps, faults {counts:?}: {ridden} ridden out, {mended} mended by the next run, \
+             {failed} failed, and {unmet} not met",
+            self.name,
+            steps.len()
+        ));
+        assert!(failed == 0 && unmet * 10 <= fates.len(), "see the cases above");
     }
 
-    fn requests(self, skipped: usize) -> Vec<Value> {
-        let log = self.switch("log");
-        log.lines().skip(skipped).map(|line| serde_json::from_str(line).unwrap()).collect()
+    fn case(&self, kind: Kind, step: &Step) -> String {
+        format!("{}: {kind} at {step}", self.name)
     }
 
-    fn count(self) -> usize {
-        self.switch("log").lines().count()
+    fn steps(&self, servers: &Servers, kind: Kind) -> Vec<Step> {
+        (self.prepare)();
+        servers.clear();
+        finish(self.start(kind)).exits(0);
+        servers.steps()
     }
 
-    /// Runs `command` with no fault.
-    fn steps(self, mut command: Command) -> Vec<Step> {
-        let (earlier, mut writes, mut steps) = (self.count(), 0, Vec::new());
-        command.succeeds();
-        for request in self.requests(earlier) {
-            let [method, path] = ["method", "path"].map(|it| request[it].as_str().unwrap());
-            // Ids differ from run to run.
-            let is_id = |part: &&str| part.contains(|c: char| c.is_ascii_digit()) && *part != "v2";
-            let parts = path.split('/').map(|part| if is_id(&part) { "*" } else { part });
-            let path = parts.collect::<Vec<_>>().join("/");
-            let step = Step { writes, method: method.into(), path };
-            writes += usize::from(method != "GET" && !step.path.ends_with("/ticket"));
-            if !steps.contains(&step) {
-                steps.push(step);
+    /// A case that fails does not stop the others.
+    fn judge(&self, servers: &Servers, kind: Kind, step: &Step, clean: &str) -> Fate {
+        let (case, mut story) = (self.case(kind, step), String::new());
+        println!("{case}");
+        (self.prepare)();
+        let fate = catch_unwind(AssertUnwindSafe(|| {
+            let (first, is_met) = self.suffer(servers, kind, step);
+            story = format!("first {first}");
+            assert!(!first.stderr.contains("panicked") && !first.stderr.contains("crashed"));
+            (self.meanwhile)();
+            let again = finish(self.start(kind));
+            story = format!("{story}\nthen {again}");
+            assert_eq!(again.status, Some(0), "the second run failed");
+            let state = (self.check)();
+            assert!(state == clean, "it ended with\n{state}\nand a clean run with\n{clean}");
+            match first.status {
+                _ if !is_met => Fate::Unmet,
+                Some(0) => Fate::RiddenOut,
+                _ => Fate::Mended,
+            }
+        }));
+        servers.clear();
+        match fate {
+            Ok(Fate::Unmet) => tell(&format!("not met: {case}")),
+            Ok(_) => {}
+            Err(ref why) => {
+                let why = why.downcast_ref::<String>().map_or("", String::as_str);
+                tell(&format!("FAILED: {case}\n{why}\n{story}"));
             }
         }
-        steps
+        fate.unwrap_or(Fate::Failed)
     }
 
-    /// Runs the command with the fault and then, if that has failed, with none. Says whether the
-    /// fault was met: a request that is made only at times may not come.
-    fn suffer(self, kind: &str, step: &Step, command: impl Fn() -> Command) -> bool {
-        println!("{kind} at {step:?}");
-        let is_signal = kind.chars().all(|c| c.is_ascii_uppercase());
-        let (fault, earlier) = (if is_signal { "hold" } else { kind }, self.count());
-        let Step { writes, method, path } = step;
-        self.switch(&format!("fault {fault} --after {writes} --method {method} --path {path}"));
-        let mut running = command().process_group(0).begin();
-        let hit = || self.requests(earlier).into_iter().find(|it| it["fault"] == true);
-        if is_signal {
-            wait_until("the step is reached", || hit().is_some() || running.has_ended());
-            let kill = format!("kill -{kind} -{}", running.id());
-            Command::new("sh").args(["-c", &kill]).outcome();
+    /// Runs the command with the fault, and says whether it met that.
+    fn suffer(&self, servers: &Servers, kind: Kind, step: &Step) -> (Outcome, bool) {
+        servers.order(kind, step);
+        let mut running = self.start(kind);
+        if let Some(name) = kind.signal() {
+            wait_until("the step is reached", || servers.is_met(kind, step) || running.has_ended());
+            signal(&mut running, name);
             // One that tidies up may need the answer.
-            let signalled = Instant::now();
-            wait_until("it has taken the signal", || {
-                running.has_ended() || signalled.elapsed() > Duration::from_millis(500)
-            });
-            self.switch("clear");
-            wait_until("the request has run", || hit().is_none_or(|it| !it["status"].is_null()));
+            has_ended_within(&mut running, Duration::from_millis(500));
+            servers.release();
         }
-        let first: Outcome = running.outcome();
-        self.switch("clear");
-        assert!(!first.stderr.contains("panicked"), "{first}");
-        let was_hit = hit().is_some();
-        let again = command().outcome();
-        assert!(again.status == Some(0), "after {first}\nthe next run failed: {again}");
-        was_hit
+        let outcome = finish(running);
+        let is_met = servers.is_met(kind, step);
+        servers.clear();
+        (outcome, is_met)
+    }
+
+    fn start(&self, kind: Kind) -> Running {
+        let (mut command, lab) = ((self.command)(), |name| std::env::var(name).unwrap());
+        if kind == Kind::ExpiredTicket {
+            log_in_as_root(&mut command);
+        }
+        command.env("PATH", format!("{}/relay:{}", lab("HOME"), lab("PATH")));
+        command.process_group(0).begin()
     }
 }
 
-/// The faults to try. `kinds` leaves out those that the command cannot meet.
-fn cases<'a>(steps: &'a [Step], kinds: &[&'static str]) -> Vec<(&'static str, &'a Step)> {
-    if std::env::var_os("PVELINK_TEST_EVERY_FAULT").is_some() {
-        return kinds.iter().flat_map(|kind| steps.iter().map(|step| (*kind, step))).collect();
+/// With the password. SSH settings come along, as the profile's would now be left out.
+fn log_in_as_root(command: &mut Command) {
+    let lab = |name| std::env::var(name).unwrap();
+    if command.get_envs().all(|(name, value)| name != "PM_PASS" || value.is_none()) {
+        let names =
+            ["PM_API_URL", "PVELINK_CA", "PVELINK_SSH", "PVELINK_SSH_KEY", "PVELINK_SSH_HOST_KEY"];
+        command.envs(names.map(|name| (name, lab(name))));
+        command.env_remove("PM_API_TOKEN_ID").env_remove("PM_API_TOKEN_SECRET");
+        command.env("PM_USER", "root@pam").env("PM_PASS", lab("LAB_ROOT_PASSWORD"));
     }
-    let writes = steps.iter().filter(|it| it.method != "GET" && !it.path.ends_with("/ticket"));
-    kinds.iter().rev().copied().zip(writes.cycle()).collect()
 }
 
-/// `cargo xtask faults` shows these lines.
-fn report(command: &str, steps: &[Step], hits: &[bool]) {
-    let met = hits.iter().filter(|hit| **hit).count();
-    println!("faults: {command}: {} steps, {met} faults met and recovered from", steps.len());
-    assert!(met * 10 >= hits.len() * 9, "only {met} of {} faults were met", hits.len());
+/// To its whole group, as from a terminal.
+fn signal(running: &mut Running, name: &str) {
+    if !running.has_ended() {
+        Command::new("sh").args(["-c", &format!("kill -{name} -{}", running.id())]).outcome();
+    }
 }
 
-/// Only a password login has a ticket that can expire.
-fn log_in_for(kind: &str, command: &mut Command) {
-    if kind == "expired-ticket" {
-        for name in
-            ["PM_API_URL", "PVELINK_CA", "PVELINK_SSH", "PVELINK_SSH_KEY", "PVELINK_SSH_HOST_KEY"]
-        {
-            command.env(name, std::env::var(name).unwrap());
+fn has_ended_within(running: &mut Running, limit: Duration) -> bool {
+    let start = Instant::now();
+    while !running.has_ended() && start.elapsed() < limit {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    running.has_ended()
+}
+
+fn finish(mut running: Running) -> Outcome {
+    if !has_ended_within(&mut running, PATIENCE) {
+        signal(&mut running, "KILL");
+        panic!("it hangs: {}", running.outcome());
+    }
+    running.outcome()
+}
+
+fn tell(text: &str) {
+    println!("{text}");
+    if let Some(path) = std::env::var_os(LOG) {
+        let mut log = std::fs::File::options().append(true).create(true).open(path).unwrap();
+        log.write_all(format!("{text}\n").as_bytes()).unwrap();
+    }
+}
+
+/// The lines of a guest's config that are the same whenever it is made.
+fn settings(vmid: u64) -> String {
+    let config = config_text(vmid).replace(&format!("-{vmid}-"), "-VMID-");
+    let is_random =
+        |line: &&str| ["meta", "net0", "smbios1", "vmgenid"].iter().any(|it| line.starts_with(it));
+    config.lines().filter(|line| !is_random(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// Removes every guest but the lab's template, as an administrator would.
+fn remove_guests() {
+    for (vmid, (node, file)) in guests().into_iter().filter(|(it, _)| *it != 9000) {
+        let kind = if file.parent().unwrap().ends_with("lxc") { "lxc" } else { "qemu" };
+        let path = format!("/nodes/{node}/{kind}/{vmid}");
+        if Story::is_running(vmid) {
+            step::on_node(&format!("pvesh create {path}/status/stop"));
         }
-        let password = std::env::var("LAB_ROOT_PASSWORD").unwrap();
-        command.envs([("PM_USER", "root@pam"), ("PM_PASS", &password)]);
+        step::on_node(&format!("pvesh delete {path}"));
     }
 }

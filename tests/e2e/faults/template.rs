@@ -2,41 +2,49 @@
 
 use std::fs;
 
-use super::{KINDS, PROXMOX, cases, log_in_for, report};
+use super::step::Kind::{
+    Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply, Timeout,
+};
+use super::{Trial, remove_guests, settings};
 use crate::templates::images::qcow2;
 use crate::templates::{create, has, imported, set_up, vmids};
+use crate::vm::story::disks;
 
 #[test]
 fn template_create_ends_with_one_whole_template() {
     set_up(&[], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
-        let command = |kind: &str| {
-            let mut command = create(lab, "noble --image a.img --disk-size 1G");
-            log_in_for(kind, &mut command);
-            command
+        let trial = Trial {
+            name: "template create",
+            prepare: &|| {
+                remove_guests();
+                let images = fs::read_dir(lab.file("pve", "/var/lib/vz/import"));
+                images
+                    .into_iter()
+                    .flatten()
+                    .for_each(|it| fs::remove_file(it.unwrap().path()).unwrap());
+            },
+            command: &|| create(lab, "noble --image a.img --disk-size 1G"),
+            meanwhile: &|| {},
+            check: &|| {
+                let [vmid] = vmids(lab)[..] else { panic!("there are {:?}", vmids(lab)) };
+                let lines = "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|!unused|!lock";
+                has(lab, "pve", vmid, lines);
+                assert!(imported(vmid) == qcow2(1), "its disk is not the image");
+                format!("{}\n{} disks", settings(vmid.into()), disks().len())
+            },
+            awx: None,
+            sample: &[
+                (Drop, "/template"),
+                (LoseReply, "POST /nodes/pve/qemu/100/config"),
+                (Error, "/resize"),
+                (Timeout, "POST /nodes/pve/qemu after"),
+                (LockTimeout, "/template"),
+                (ExpiredTicket, "/upload"),
+                (Interrupt, "POST /nodes/pve/qemu after"),
+                (Kill, "POST /nodes/pve/qemu/100/config"),
+            ],
         };
-        let check = || {
-            let [vmid] = vmids(lab)[..] else { panic!("there are {:?}", vmids(lab)) };
-            has(
-                lab,
-                "pve",
-                vmid,
-                "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|!unused|!lock",
-            );
-            assert_eq!(imported(vmid), qcow2(1));
-            lab.sh(
-                "pve",
-                &format!("pvesh delete /nodes/pve/qemu/{vmid}; rm -f /var/lib/vz/import/*"),
-            );
-            assert_eq!(vmids(lab), [0; 0]);
-        };
-        let steps = PROXMOX.steps(command(""));
-        check();
-        let hits = cases(&steps, &KINDS).into_iter().map(|(kind, step)| {
-            let was_hit = PROXMOX.suffer(kind, step, || command(kind));
-            check();
-            was_hit
-        });
-        report("template create", &steps, &hits.collect::<Vec<_>>());
+        trial.run();
     });
 }

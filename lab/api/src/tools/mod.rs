@@ -9,7 +9,7 @@ mod print;
 mod proxmox;
 mod switches;
 
-use std::io;
+use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -55,9 +55,10 @@ impl Cluster {
             for socket in listener.incoming().flatten() {
                 let cluster = cluster.clone();
                 thread::spawn(move || {
-                    let (node, line): (String, Vec<String>) = serde_json::from_reader(&socket)?;
+                    let (node, line): (String, Vec<String>) =
+                        serde_json::from_reader(BufReader::new(&socket))?;
                     let line: Vec<_> = line.iter().map(String::as_str).collect();
-                    serde_json::to_writer(&socket, &cluster.run(&node, &line))
+                    send(&socket, &cluster.run(&node, &line))
                 });
             }
         });
@@ -67,7 +68,12 @@ impl Cluster {
 /// [`Cluster::run`], from another process.
 pub fn run_remotely(socket: &Path, node: &str, line: &[String]) -> io::Result<Output> {
     let socket = UnixStream::connect(socket)?;
-    serde_json::to_writer(&socket, &(node, line))?;
+    send(&socket, &(node, line))?;
     socket.shutdown(Shutdown::Write)?;
-    Ok(serde_json::from_reader(io::BufReader::new(socket))?)
+    Ok(serde_json::from_reader(BufReader::new(socket))?)
+}
+
+/// In one write: serde would make one for each quote in a log.
+fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all(&serde_json::to_vec(message)?)
 }

@@ -12,6 +12,7 @@ use crate::endpoints::sdn;
 use crate::failure::{Failure, Result, die};
 use crate::faults::Order;
 use crate::files::guest::Guest;
+use crate::requests::{Request, SSH};
 use crate::slots::locked;
 
 /// Switches of the stand-in API
@@ -49,7 +50,14 @@ enum Switch {
     /// Shorten the waits for a 401, a 595, a dead agent and a jammed lock a hundredfold
     Hurry,
     /// Print the requests so far as JSON lines
-    Log,
+    Log {
+        /// Leave out this many
+        #[arg(long, default_value_t = 0)]
+        skip: usize,
+    },
+    /// For `pvelink-lab ssh`: log a step, and print the fault that it meets
+    #[command(hide = true)]
+    SshStep { method: String, path: String },
     /// Keep later requests, which are wrong on purpose, out of the schema check
     Unchecked,
 }
@@ -97,10 +105,20 @@ fn throw(cluster: &Cluster, switch: Switch) -> Result<String> {
         }
         Switch::Renew { node, .. } => cluster.renew_certificate(cluster.node(&node)?)?,
         Switch::Hurry => cluster.hurried.store(true, Ordering::Relaxed),
-        Switch::Log => return Ok(cluster.requests.lines()),
+        Switch::Log { skip } => return Ok(cluster.requests.lines(skip)),
+        Switch::SshStep { method, path } => return Ok(ssh_step(cluster, method, path)),
         Switch::Unchecked => cluster.requests.keep_from_schema_check(),
     }
     Ok(String::new())
+}
+
+fn ssh_step(cluster: &Cluster, method: String, path: String) -> String {
+    let mut request = Request { via: SSH, method, path, ..Request::default() };
+    let (fault, entry) = (cluster.faults.take(&mut request), cluster.requests.add(&request));
+    cluster.faults.await_release(fault);
+    cluster.requests.amend(entry, |request| request.status = Some(200));
+    let kind = fault.and_then(|fault| fault.kind.to_possible_value());
+    kind.map(|kind| kind.get_name().to_owned()).unwrap_or_default()
 }
 
 fn find(cluster: &Cluster, vmid: u32) -> Result<Guest> {

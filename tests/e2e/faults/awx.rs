@@ -1,0 +1,79 @@
+//! `pvelink awx sync`: one that makes all that it can, and one that follows changed guests.
+
+use std::fs;
+
+use pvelink_tests::lab;
+use serde_json::json;
+
+use super::Trial;
+use super::step::Kind::{
+    Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply, Timeout,
+};
+use super::step::on_node;
+use crate::awx::Site;
+
+const KINDS: [&str; 6] =
+    ["credential_types", "credentials", "inventories", "hosts", "groups", "instance_groups"];
+
+#[test]
+fn sync_ends_with_each_object_once_and_the_key_in_the_job() {
+    lab(&["--guests", "2"], |lab| {
+        on_node("api hurry");
+        let (site, config) = (Site::new(lab), |vmid: u32| {
+            lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"))
+        });
+        let _servers = [site.serve(200, "web"), site.serve(201, "db")];
+        let template = site.awx.job_template("deploy", None, Some(&json!({"username": "root"})));
+        let web = fs::read_to_string(config(200)).unwrap();
+        fs::write(config(200), format!("tags: old\n{web}")).unwrap();
+
+        let empty = site.awx.snapshot();
+        let first = Trial {
+            name: "awx sync, first",
+            prepare: &|| site.awx.restore(&empty),
+            command: &|| site.sync(&["--job-template", "deploy", "--container-group", "pvelink"]),
+            meanwhile: &|| {},
+            check: &|| {
+                let script = site.get("inventories/1/script/?hostvars=1&all=1");
+                let host = &script["_meta"]["hostvars"]["vm-200"];
+                assert_eq!(host["ansible_host"], lab.address(200));
+                let job = site.awx.inject(template, "");
+                assert!(job.files[&job.environment["PVELINK_JUMP_KEY"]].contains("PRIVATE KEY"));
+                let counts = KINDS.map(|kind| site.get(&format!("{kind}/"))["count"].take());
+                let runs_in = site.get("inventories/1/instance_groups/");
+                format!("{script}\n{job:?}\n{counts:?}\n{runs_in}")
+            },
+            awx: Some(&site.awx),
+            sample: &[
+                (Drop, "SSH find"),
+                (LoseReply, "POST /api/v2/credentials/"),
+                (Error, "POST /api/v2/groups/"),
+                (Timeout, "/host_create/"),
+                (LockTimeout, "POST /api/v2/inventories/ "),
+                (ExpiredTicket, "POST /api/v2/job_templates/"),
+                (Kill, "POST /api/v2/credential_types/"),
+            ],
+        };
+        first.run();
+
+        // 200 gets another tag, 201 is destroyed, and 202 is new. What a person added must stay.
+        let group = site.awx.create("inventories/1/groups/", &json!({"name": "front"}));
+        site.awx.call("POST", &format!("groups/{group}/hosts/"), &json!({"id": 1}));
+        fs::write(config(200), format!("tags: new\n{web}")).unwrap();
+        lab.control(&["stop", "201"]);
+        fs::remove_file(config(201)).unwrap();
+        lab.define("pve", 202, "name: spare\n");
+        let synced = site.awx.snapshot();
+        let later = Trial {
+            name: "awx sync, later",
+            prepare: &|| site.awx.restore(&synced),
+            sample: &[(LoseReply, "/host_delete/"), (Interrupt, "PATCH /api/v2/hosts/")],
+            ..first
+        };
+        later.run();
+        let script = site.get("inventories/1/script/");
+        let members =
+            ["front", "proxmox_tag_new", "proxmox_all_qemu"].map(|it| &script[it]["hosts"]);
+        assert_eq!(json!(members), json!([["vm-200"], ["vm-200"], ["spare", "vm-200"]]));
+    });
+}
