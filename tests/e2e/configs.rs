@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use pvelink_tests::{Lab, Run, checkout, lab};
 use serde_json::{Value, json};
@@ -178,5 +180,40 @@ fn every_shared_config_from_real_proxmox_gives_its_current_macs() {
             checked += 1;
         }
         assert!(checked >= 16, "only {checked} configs were found");
+    });
+}
+
+/// A refresh makes many searches on one connection, and they share a survey of the node.
+#[test]
+fn a_search_sees_what_has_changed_since_the_one_just_before() {
+    lab(&["--guests", "2"], |lab| {
+        map(lab, &[]);
+        let mut node = lab.on("pve", &["sh", "-c", "exec /var/lib/pvelink/node-*"]);
+        let mut node = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut calls = node.stdin.take().unwrap();
+        let mut lines = BufReader::new(node.stdout.take().unwrap()).lines().skip(1);
+        let mut find = |vmid: u32| {
+            let call = json!({"id": 1, "request": {"find": {"vmids": [vmid], "question": {}}}});
+            std::io::Write::write_all(&mut calls, format!("{call}\n").as_bytes()).unwrap();
+            let answers = lines.by_ref().map(|line| line.unwrap().parse::<Value>().unwrap());
+            let reports: Vec<Value> = answers.take_while(|it| it["reply"] != "done").collect();
+            let report = &reports.first()?["reply"]["report"];
+            report["ipv4"].as_str().or(report["problem"]["code"].as_str()).map(String::from)
+        };
+        let config = fs::read_to_string(file(lab, 201)).unwrap();
+        assert_eq!(find(201), Some(lab.address(201)));
+        fs::write(file(lab, 201), config.replace("vmbr0", "vmbr0,link_down=1")).unwrap();
+        assert_eq!(find(201).unwrap(), "link-down");
+        fs::remove_file(file(lab, 201)).unwrap();
+        assert_eq!(find(201), None);
+        fs::write(file(lab, 201), config).unwrap();
+        assert_eq!(find(201), Some(lab.address(201)));
+
+        // Another guest's new tap, and what is behind it.
+        lab.control(&["reboot", "200"]);
+        lab.sh("200", &format!("ip addr add {}/32 dev eth0", lab.address(201)));
+        assert_eq!(find(201).unwrap(), "conflict");
+        drop(calls);
+        node.wait().unwrap();
     });
 }

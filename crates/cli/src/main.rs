@@ -81,6 +81,11 @@ enum Outcome {
 #[error("{0}")]
 struct Usage(String);
 
+/// musl's own allocator is several times slower.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 fn main() -> ExitCode {
     // What a provider runs inherits its environment, as `pvelink external` does.
     let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;

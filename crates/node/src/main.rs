@@ -22,6 +22,11 @@ use pvelink_model::{Scope, bootstrap};
 use find::Finder;
 use relay::Relay;
 
+/// musl's own allocator is several times slower.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 const REFUSAL: &str = "this login can only serve pvelink: it gives no shell and transfers no files";
 
 fn main() -> ExitCode {

@@ -10,11 +10,11 @@ use super::survey::Survey;
 
 pub struct Search {
     pub probe: Probe,
-    vmids: BTreeSet<Vmid>,
+    pub vmids: BTreeSet<Vmid>,
     question: Question,
     /// The guests that were here at the last survey.
     present: BTreeMap<Vmid, Guest>,
-    surveyed: bool,
+    is_new: bool,
     unsent: Vec<GuestReport>,
     /// Each guest's last report, so that a watch sends only changes.
     sent: BTreeMap<Vmid, GuestReport>,
@@ -27,7 +27,7 @@ impl Search {
             vmids: vmids.into_iter().collect(),
             question,
             present: BTreeMap::new(),
-            surveyed: false,
+            is_new: true,
             unsent: Vec::new(),
             sent: BTreeMap::new(),
         }
@@ -35,7 +35,12 @@ impl Search {
 
     /// A single pass keeps the view of the node that it began with.
     pub fn follows_changes(&self) -> bool {
-        self.question.watch || !self.surveyed
+        self.question.watch || self.is_new
+    }
+
+    /// Whether it has yet to see a survey.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     pub fn update(&mut self, survey: &Survey, seen: &Seen) {
@@ -56,7 +61,7 @@ impl Search {
         }
         self.unsent.extend(work.reports);
         self.probe.set_world(work.subjects, work.networks);
-        self.surveyed = true;
+        self.is_new = false;
     }
 
     /// The reports that are news.

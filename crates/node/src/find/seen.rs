@@ -13,7 +13,7 @@ use crate::files::{self, Durable};
 /// Past this, the file starts again, so that guests long gone do not pile up.
 const MAX_MACS: usize = 8192;
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Default)]
 pub struct Seen(BTreeMap<Mac, Vec<IpAddr>>);
 
 impl Seen {
@@ -32,21 +32,20 @@ impl Seen {
 
     /// A failure to write costs only the hints, so it is no error.
     pub fn record(&mut self, reports: &[GuestReport]) {
-        let before = self.clone();
+        let mut is_news = false;
         if self.0.len() > MAX_MACS {
             self.0.clear();
         }
         for nic in reports.iter().flat_map(|report| &report.nics) {
             for ip in [false, true].into_iter().filter_map(|ipv6| Some(nic.primary(ipv6)?.ip)) {
                 let addresses = self.0.entry(nic.mac).or_default();
+                is_news |= !addresses.contains(&ip);
                 addresses.retain(|old| old.is_ipv6() != ip.is_ipv6());
                 addresses.push(ip);
                 addresses.sort();
             }
         }
-        if *self != before
-            && let Ok(json) = serde_json::to_vec(&self.0)
-        {
+        if is_news && let Ok(json) = serde_json::to_vec(&self.0) {
             let _ = files::replace(&path(), &json, 0o600, Durable::No);
         }
     }

@@ -8,7 +8,7 @@ use pvelink_model::protocol::Greeting;
 use pvelink_model::{
     Code, GuestConfig, GuestKind, GuestReport, Mac, Problem, Question, Segment, Status, Vmid,
 };
-use pvelink_probe::{Network, Subject, Wire};
+use pvelink_probe::{Link, Network, Subject, Wire};
 
 use super::seen::Seen;
 use crate::pve::{self, Entry};
@@ -19,9 +19,10 @@ const NEIGHBOURS: usize = 8;
 const MAX_HINTS: usize = 8;
 
 /// The node at one moment.
+#[derive(Default)]
 pub struct Survey {
     pub links: Links,
-    guests: Vec<Local>,
+    guests: BTreeMap<Vmid, Local>,
 }
 
 struct Local {
@@ -41,7 +42,19 @@ pub struct Work {
 
 impl Survey {
     pub fn take(login: &Greeting, seen: &Seen) -> io::Result<Self> {
-        let links = Links::read()?;
+        let mut survey = Self { links: Links::read()?, guests: BTreeMap::new() };
+        survey.read(login, seen, |_| true)?;
+        Ok(survey)
+    }
+
+    /// Brings some guests up to date.
+    pub fn read(
+        &mut self,
+        login: &Greeting,
+        seen: &Seen,
+        is_wanted: impl Fn(Vmid) -> bool,
+    ) -> io::Result<()> {
+        let links = &self.links;
         let mut cached = BTreeMap::<Mac, Vec<IpAddr>>::new();
         for (mac, ip) in sys::neighbours() {
             cached.entry(mac).or_default().push(ip);
@@ -72,17 +85,19 @@ impl Survey {
                 })
             });
             let in_scope = login.scope.as_ref().is_none_or(|scope| scope.covers(&entry.guest));
-            Local { wires: wires.collect(), in_scope, entry }
+            (entry.guest.vmid, Local { wires: wires.collect(), in_scope, entry })
         };
-        let guests = pve::guests(Some(&login.node), |_| true)?.into_iter().map(local).collect();
-        Ok(Self { links, guests })
+        let entries = pve::guests(Some(&login.node), &is_wanted)?;
+        self.guests.retain(|vmid, _| !is_wanted(*vmid));
+        self.guests.extend(entries.into_iter().map(local));
+        Ok(())
     }
 
     /// Guests that are not here, or are out of scope, are left out.
     pub fn work(&self, vmids: &BTreeSet<Vmid>, question: &Question, seen: &Seen) -> Work {
         let mut work = Work::default();
         let visible =
-            self.guests.iter().filter(|local| local.in_scope && !local.entry.guest.template);
+            self.guests.values().filter(|local| local.in_scope && !local.entry.guest.template);
         let (asked, others): (Vec<&Local>, Vec<&Local>) =
             visible.partition(|local| vmids.contains(&local.entry.guest.vmid));
         for local in asked {
@@ -94,14 +109,13 @@ impl Survey {
         let segments: BTreeSet<Segment> =
             work.subjects.iter().flat_map(|s| &s.wires).map(|wire| wire.segment.clone()).collect();
         let mut neighbours = BTreeMap::new();
+        let all_wires = || self.guests.values().flat_map(|local| &local.wires);
+        let by_tap: BTreeMap<Link, &Wire> = all_wires().map(|wire| (wire.tap.link, wire)).collect();
         for segment in segments {
             let Members { uplinks, mut taps, is_vlan_aware } = self.links.members(&segment);
             // The bridge also has guests whose config is broken, or names it in another way.
-            let all_wires = || self.guests.iter().flat_map(|local| &local.wires);
             taps.retain(|tap| {
-                all_wires()
-                    .find(|wire| wire.tap == *tap)
-                    .is_none_or(|wire| wire.segment != segment && !is_vlan_aware)
+                by_tap.get(&tap.link).is_none_or(|wire| wire.segment != segment && !is_vlan_aware)
             });
             let nics = work.subjects.iter_mut().flat_map(|subject| &mut subject.report.nics);
             nics.filter(|nic| nic.segment().as_ref() == Some(&segment))

@@ -14,23 +14,23 @@ use nix::sys::socket::{
     SockaddrStorage,
 };
 use pvelink_model::{Mac, Segment};
-use pvelink_probe::{Counters, Link, NodeAddress, Port};
+use pvelink_probe::{Link, NodeAddress, Port};
 
 use crate::files;
 
 /// An Ethernet device that is up.
-#[derive(Clone)]
 pub struct Device {
     pub name: String,
     pub port: Port,
-    /// Where to send to.
-    pub address: LinkAddr,
     networks: Vec<IpNet>,
 }
 
 /// The devices at one moment.
+#[derive(Default)]
 pub struct Links {
     by_name: HashMap<String, Device>,
+    /// The name, and where to send to.
+    by_link: HashMap<Link, (String, LinkAddr)>,
 }
 
 impl Links {
@@ -42,7 +42,7 @@ impl Links {
                 .map(|v4| IpAddr::V4(v4.ip()))
                 .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
         };
-        let mut by_name = HashMap::<String, Device>::new();
+        let Self { mut by_name, mut by_link } = Self::default();
         // Devices come first, then their addresses.
         for entry in
             nix::ifaddrs::getifaddrs()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP))
@@ -53,22 +53,27 @@ impl Links {
                 && let (Ok(link), Some(mac)) = (Link::try_from(address.ifindex()), address.addr())
             {
                 let port = Port { link, mac: Mac(mac), vlan: None };
-                by_name.insert(name.clone(), Device { name, port, address, networks: Vec::new() });
+                by_link.insert(link, (name.clone(), address));
+                by_name.insert(name.clone(), Device { name, port, networks: Vec::new() });
             } else if let (Some(device), Some(ip), Some(mask)) =
                 (by_name.get_mut(&name), ip(entry.address), ip(entry.netmask))
             {
                 device.networks.extend(IpNet::with_netmask(ip, mask).ok());
             }
         }
-        Ok(Self { by_name })
+        Ok(Self { by_name, by_link })
     }
 
     pub fn get(&self, name: &str) -> Option<&Device> {
         self.by_name.get(name)
     }
 
-    pub fn into_devices(self) -> impl Iterator<Item = Device> {
-        self.by_name.into_values()
+    pub fn name(&self, link: Link) -> Option<&str> {
+        Some(&self.by_link.get(&link)?.0)
+    }
+
+    pub fn address(&self, link: Link) -> Option<LinkAddr> {
+        Some(self.by_link.get(&link)?.1)
     }
 
     /// The node's own addresses on `segment`.
@@ -165,23 +170,6 @@ impl Learnt {
             .filter(|entry| u16::from_le_bytes([entry[6], entry[12]]) == number && entry[7] == 0);
         Some(entries.filter_map(|entry| entry.first_chunk().copied().map(Mac)).collect())
     }
-}
-
-/// Hands `each` the transmit counters of every device, by name.
-pub fn counters(mut each: impl FnMut(&str, Counters)) -> io::Result<()> {
-    let table = fs::read("/proc/net/dev")?;
-    for (name, columns) in
-        String::from_utf8_lossy(&table).lines().filter_map(|line| line.split_once(':'))
-    {
-        // Eight columns for receiving, then bytes, packets, errors and drops.
-        let mut columns = columns.split_ascii_whitespace();
-        if let (Some(Ok(taken)), Some(Ok(dropped))) =
-            (columns.nth(9).map(str::parse), columns.nth(1).map(str::parse))
-        {
-            each(name.trim(), Counters { taken, dropped });
-        }
-    }
-    Ok(())
 }
 
 /// The node's ARP cache. Its entries may be long out of date.

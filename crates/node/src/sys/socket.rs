@@ -4,14 +4,13 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::libc;
-use nix::sys::socket::{self, LinkAddr, MsgFlags, MultiHeaders, sockopt};
+use nix::sys::socket::{self, LinkAddr, SockaddrLike, sockopt};
 use pvelink_probe::{Direction, Link};
 use socket2::{Domain, Socket, Type};
 
 use super::filter::{self, Filter};
 
 const BUFFER: usize = 2 << 20;
-const BATCH: usize = 512;
 
 pub struct PacketSocket {
     socket: Socket,
@@ -40,27 +39,31 @@ impl PacketSocket {
 
     /// Returns how many of the frames the device took.
     pub fn send(&self, to: LinkAddr, frames: &[Vec<u8>]) -> usize {
-        let mut headers = MultiHeaders::preallocate(frames.len().min(BATCH), None);
+        let frames: Vec<IoSlice> = frames.iter().map(|frame| IoSlice::new(frame)).collect();
         let mut sent = 0;
-        while sent < frames.len() {
-            let slices: Vec<[IoSlice; 1]> =
-                frames[sent..].iter().take(BATCH).map(|frame| [IoSlice::new(frame)]).collect();
-            let addresses = vec![Some(to); slices.len()];
-            match socket::sendmmsg(
-                self.socket.as_raw_fd(),
-                &mut headers,
-                &slices,
-                addresses,
-                [],
-                MsgFlags::empty(),
-            )
-            .map(Iterator::count)
-            {
-                Ok(count @ 1..) => sent += count,
-                _ => break,
-            }
+        while sent < frames.len()
+            && let Ok(count @ 1..) = usize::try_from(self.send_some(&to, &frames[sent..]))
+        {
+            sent += count;
         }
         sent
+    }
+
+    #[expect(unsafe_code, reason = "musl's sendmmsg makes a system call for each frame")]
+    fn send_some(&self, to: &LinkAddr, frames: &[IoSlice]) -> libc::c_long {
+        let header = |frame: &IoSlice| {
+            // SAFETY: it has only numbers and pointers. Zero also suits musl's padding fields.
+            let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
+            header.msg_hdr.msg_name = to.as_ptr().cast_mut().cast();
+            header.msg_hdr.msg_namelen = to.len();
+            header.msg_hdr.msg_iov = std::ptr::from_ref(frame).cast_mut().cast();
+            header.msg_hdr.msg_iovlen = 1;
+            header
+        };
+        let mut headers: Vec<libc::mmsghdr> = frames.iter().map(header).collect();
+        let socket = self.socket.as_raw_fd();
+        // SAFETY: an `IoSlice` is an `iovec`, and all that the headers point to outlives the call.
+        unsafe { libc::syscall(libc::SYS_sendmmsg, socket, headers.as_mut_ptr(), headers.len(), 0) }
     }
 
     /// The next frame that is waiting, if any.

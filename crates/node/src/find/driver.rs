@@ -1,0 +1,268 @@
+//! The one thread that drives every search's `probe`, on one packet socket.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use pvelink_model::protocol::{Greeting, Reply};
+use pvelink_probe::{Direction, Link, Time, Transmit};
+
+use super::Order;
+use super::floods::Floods;
+use super::search::Search;
+use super::seen::Seen;
+use super::survey::Survey;
+use crate::lines;
+use crate::sys::{self, Filter, LinkEvents, PacketSocket};
+
+/// `/etc/pve` tells nobody of a change, so a survey stands no longer than this.
+const RESURVEY: Time = Time::from_secs(1);
+/// A filter is limited to 20 kB on older kernels.
+const MAX_FILTERED: usize = 64;
+/// How many links are written to before their answers are read.
+const ROUND: usize = 20;
+const MAX_SEARCHES: usize = 256;
+/// Frames read in one go, so that no flood keeps the timers from running.
+const MAX_FRAMES: usize = 20_000;
+
+pub struct Driver {
+    login: Greeting,
+    inbox: Receiver<Order>,
+    rung: UnixStream,
+    socket: PacketSocket,
+    link_events: LinkEvents,
+    start: Instant,
+    searches: BTreeMap<u64, Search>,
+    survey: Survey,
+    next_survey: Time,
+    seen: Seen,
+    floods: Floods,
+    filtered: Filter,
+}
+
+impl Driver {
+    pub fn open(login: Greeting, inbox: Receiver<Order>, rung: UnixStream) -> io::Result<Self> {
+        Ok(Self {
+            login,
+            inbox,
+            rung,
+            socket: PacketSocket::open()?,
+            link_events: LinkEvents::open()?,
+            start: Instant::now(),
+            searches: BTreeMap::new(),
+            survey: Survey::default(),
+            next_survey: Time::ZERO,
+            seen: Seen::load(),
+            floods: Floods::default(),
+            filtered: Filter::default(),
+        })
+    }
+
+    pub fn run(mut self) -> ! {
+        loop {
+            self.take_orders();
+            let wake = self.turn().unwrap_or_else(|error| {
+                for id in std::mem::take(&mut self.searches).into_keys() {
+                    lines::answer(id, Err(io::Error::other(error.to_string())));
+                }
+                Time::MAX
+            });
+            self.sleep(wake);
+        }
+    }
+
+    fn take_orders(&mut self) {
+        let _ = self.rung.read(&mut [0; 1024]);
+        while let Ok((id, search)) = self.inbox.try_recv() {
+            match search {
+                None => drop(self.searches.remove(&id)),
+                Some(_) if self.searches.len() == MAX_SEARCHES => {
+                    lines::answer(id, Err(io::Error::other("too many searches at once")));
+                }
+                Some(search) => {
+                    // What waits in the socket was heard before this run, so it proves nothing.
+                    self.receive();
+                    self.searches.insert(id, search);
+                }
+            }
+        }
+    }
+
+    /// Does all that is due, and returns when the next thing is.
+    fn turn(&mut self) -> io::Result<Time> {
+        // Before any frame is read: the lease on a new tap comes only once.
+        if self.link_events.take() {
+            self.next_survey = Time::ZERO;
+        }
+        if self.searches.values().any(Search::follows_changes) {
+            self.survey()?;
+        }
+        self.floods.tick(self.now());
+        // Before the probes move on, since they must know who is muted, and after, for their claims.
+        self.refilter()?;
+        self.read_counters()?;
+        // Taken first, so that no timeout counts time in which an answer may have come unread.
+        let now = self.now();
+        self.receive();
+        let overflowed = self.socket.has_overflowed();
+        let mut wake = if self.searches.values().any(Search::follows_changes) {
+            self.next_survey
+        } else {
+            Time::MAX
+        };
+        for search in self.searches.values_mut() {
+            if overflowed {
+                search.probe.handle_overflow();
+            }
+            wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
+        }
+        self.refilter()?;
+        let sent = self.transmit();
+        self.report();
+        Ok(if sent { Time::ZERO } else { wake })
+    }
+
+    /// A refresh starts a search for each VM, so those share a survey but for their own guests.
+    fn survey(&mut self) -> io::Result<()> {
+        let is_due = self.now() >= self.next_survey;
+        if is_due {
+            self.survey = Survey::take(&self.login, &self.seen)?;
+            self.next_survey = self.now() + RESURVEY;
+        }
+        for search in self.searches.values_mut() {
+            if is_due && search.follows_changes() {
+                search.update(&self.survey, &self.seen);
+            } else if search.is_new() {
+                self.survey.read(&self.login, &self.seen, |vmid| search.vmids.contains(&vmid))?;
+                search.update(&self.survey, &self.seen);
+            }
+        }
+        Ok(())
+    }
+
+    fn refilter(&mut self) -> io::Result<()> {
+        let listening = self
+            .searches
+            .values()
+            .flat_map(|search| search.probe.listening())
+            .take(MAX_FILTERED)
+            .collect();
+        let claimed = self.searches.values().flat_map(|search| search.probe.claimed());
+        let claimed =
+            claimed.take(if self.floods.muted.is_empty() { 0 } else { MAX_FILTERED }).collect();
+        let wanted = Filter { muted: self.floods.muted.clone(), claimed, listening };
+        if wanted != self.filtered {
+            self.socket.set_filter(&wanted)?;
+            self.filtered = wanted;
+        }
+        let incoming =
+            self.floods.muted.iter().filter(|(_, direction)| *direction == Direction::Incoming);
+        let muted: Vec<Link> = incoming.map(|(link, _)| *link).collect();
+        self.searches.values_mut().for_each(|search| search.probe.handle_muted(&muted));
+        Ok(())
+    }
+
+    fn read_counters(&mut self) -> io::Result<()> {
+        let taps: Vec<Link> = self.searches.values().flat_map(|it| it.probe.taps()).collect();
+        for (link, counters) in sys::counters(&self.survey.links, &taps)? {
+            self.searches.values_mut().for_each(|it| it.probe.handle_counters(link, counters));
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self) {
+        let mut buffer = [0; 1600];
+        for _ in 0..MAX_FRAMES {
+            let Some((link, direction, frame)) = self.socket.receive(&mut buffer) else { return };
+            let now = self.now();
+            self.searches
+                .values_mut()
+                .for_each(|search| search.probe.handle_frame(now, link, direction, frame));
+            if self.floods.heard(link, direction) {
+                // If this fails, the next turn fails the same way and says so.
+                let _ = self.refilter();
+            }
+        }
+    }
+
+    /// Sends all that may go, and says whether there was any.
+    fn transmit(&mut self) -> bool {
+        let mut sent_any = false;
+        loop {
+            let now = self.now();
+            let waiting = self.searches.iter_mut().flat_map(|(&id, search)| {
+                std::iter::from_fn(move || Some((id, search.probe.poll_transmit(now)?)))
+            });
+            let round: Vec<(u64, Transmit)> = waiting.take(ROUND).collect();
+            if round.is_empty() {
+                return sent_any;
+            }
+            for ((id, transmit), sent) in round.iter().zip(self.send(&round)) {
+                if let Some(search) =
+                    self.searches.get_mut(id).filter(|_| sent < transmit.frames.len())
+                {
+                    search.probe.handle_unsent(transmit.link, transmit.frames.len() - sent);
+                }
+                self.floods.sent(transmit.link, sent);
+            }
+            self.receive();
+            sent_any = true;
+        }
+    }
+
+    /// Returns how many frames of each were taken. A container's kernel answers on the sender's
+    /// processor, so a full round is shared with a second thread, unless that could reorder a link.
+    fn send(&self, round: &[(u64, Transmit)]) -> Vec<usize> {
+        let (socket, links) = (&self.socket, &self.survey.links);
+        let send = |part: &[(u64, Transmit)]| -> Vec<usize> {
+            let send = |it: &Transmit| Some(socket.send(links.address(it.link)?, &it.frames));
+            part.iter().map(|(_, transmit)| send(transmit).unwrap_or(0)).collect()
+        };
+        let (first, second) = round.split_at(round.len() / 2);
+        let shares_link = first.iter().any(|(_, a)| second.iter().any(|(_, b)| a.link == b.link));
+        if round.len() < ROUND || shares_link {
+            return send(round);
+        }
+        std::thread::scope(|scope| {
+            match std::thread::Builder::new().spawn_scoped(scope, || send(second)) {
+                Ok(helper) => {
+                    [send(first), helper.join().expect("a panic aborts this program")].concat()
+                }
+                Err(_) => send(round),
+            }
+        })
+    }
+
+    fn report(&mut self) {
+        self.searches.retain(|&id, search| {
+            let reports = search.take_reports();
+            if !reports.is_empty() {
+                // First, since the client may hang up at the last report.
+                self.seen.record(&reports);
+            }
+            for report in reports {
+                lines::answer(id, Ok(Reply::Report(report)));
+            }
+            if search.is_done() {
+                lines::answer(id, Ok(Reply::Done));
+            }
+            !search.is_done()
+        });
+    }
+
+    fn sleep(&self, until: Time) {
+        let sources = [self.rung.as_fd(), self.socket.as_fd(), self.link_events.as_fd()];
+        let wanted = if self.searches.is_empty() { 1 } else { sources.len() };
+        let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let timeout = (until != Time::MAX).then(|| until.saturating_sub(self.now()).into());
+        let _ = ppoll(&mut sources[..wanted], timeout, None);
+    }
+
+    fn now(&self) -> Time {
+        self.start.elapsed()
+    }
+}
