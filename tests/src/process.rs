@@ -66,6 +66,14 @@ impl Running {
         text.and_then(Result::ok).unwrap_or_default()
     }
 
+    /// Sends the signal `name`, such as `INT`. A leader's whole group gets it, as from a terminal.
+    pub fn signal(&self, name: &str) {
+        let id = self.id();
+        // It may have ended already.
+        let kill = format!("kill -{name} -{id} || kill -{name} {id}");
+        Command::new("sh").args(["-c", &kill]).outcome();
+    }
+
     pub fn kill(mut self) -> Outcome {
         self.child.kill().expect("the child is ours");
         self.outcome()
