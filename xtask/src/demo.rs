@@ -3,15 +3,15 @@
 use anyhow::Result;
 
 use crate::install::{Needs, hashicorp};
-use crate::lab;
 use crate::process::{Run, cargo};
 use crate::terraform::Project;
+use crate::{lab, workspace};
 
 pub fn run() -> Result<()> {
     Needs { tools: &[hashicorp::TERRAFORM], ..Needs::LAB }.install()?;
     cargo("build --locked -p pvelink -p pvelink-lab").run()?;
     eprintln!("Starting a lab: a node with sshd, a stand-in for its API, and one template.");
-    lab::enter("--guests 0", None, "debug", &["demo"])
+    lab::enter("--guests 0", None, &workspace::target().join("debug"), &["demo"])
 }
 
 pub fn in_lab() -> Result<()> {

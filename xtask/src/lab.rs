@@ -1,6 +1,7 @@
 //! Carrying on inside a lab. xtask starts itself again there, as `xtask in-lab CHORE...`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -11,10 +12,10 @@ use crate::workspace;
 /// Addresses by vmid.
 pub type Map = BTreeMap<String, String>;
 
-/// Runs `chore` in a new lab, on `node` or else on the workstation, with the `pvelink` of cargo's
-/// `profile` folder (or of any absolute one) first on `PATH`.
-pub fn enter(options: &str, node: Option<&str>, profile: &str, chore: &[&str]) -> Result<()> {
-    let path = std::iter::once(workspace::target().join(profile)).chain(workspace::search_path());
+/// Runs `chore` in a new lab, on `node` or else on the workstation, with `programs` first on
+/// `PATH`.
+pub fn enter(options: &str, node: Option<&str>, programs: &Path, chore: &[&str]) -> Result<()> {
+    let path = std::iter::once(programs.to_owned()).chain(workspace::search_path());
     let mut lab = command(workspace::target().join("debug/pvelink-lab"));
     lab.env("PATH", std::env::join_paths(path)?).arg("run").args(options.split(' ')).arg("--");
     lab.args(node.into_iter().flat_map(|node| ["pvelink-lab", "exec", node, "--"]));

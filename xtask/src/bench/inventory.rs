@@ -16,7 +16,7 @@ pub fn measure() -> Result<()> {
     Ok(())
 }
 
-fn check(output: &str) -> Result<()> {
+pub fn check(output: &str) -> Result<()> {
     let inventory: Value = serde_json::from_str(output)?;
     let hosts = inventory["_meta"]["hostvars"].as_object().context("it has no hosts")?;
     let address = |host: &Value| (host["proxmox_vmid"].to_string(), host["ansible_host"].clone());

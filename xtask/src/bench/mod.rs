@@ -7,14 +7,15 @@ mod inventory;
 mod parts;
 mod provider;
 mod race;
+mod scale;
 mod upload;
 mod wait;
 
 use anyhow::{Context, Result};
 
 use crate::install::{Needs, hashicorp};
-use crate::lab;
 use crate::process::{Run, cargo};
+use crate::{dist, lab};
 
 const NEEDS: Needs = Needs {
     packages: &["arp-scan", "curl", "nmap", "time"],
@@ -22,67 +23,53 @@ const NEEDS: Needs = Needs {
     ..Needs::LAB
 };
 
+type Text = &'static str;
+type Measure = fn() -> Result<()>;
+
 struct Part {
-    name: &'static str,
-    title: &'static str,
-    /// The options of `pvelink-lab run`.
-    lab: &'static str,
+    name: Text,
+    title: Text,
+    /// The options of `pvelink-lab run`, for each lab that it runs in.
+    labs: &'static [Text],
     /// Where it runs, if not on the workstation.
-    node: Option<&'static str>,
-    measure: fn() -> Result<()>,
+    node: Option<Text>,
+    measure: Measure,
 }
 
-const fn on_node(
-    name: &'static str,
-    title: &'static str,
-    lab: &'static str,
-    measure: fn() -> Result<()>,
-) -> Part {
-    Part { name, title, lab, node: Some("pve"), measure }
+impl Part {
+    const fn new(name: Text, title: Text, labs: &'static [Text], measure: Measure) -> Self {
+        Self { name, title, labs, node: None, measure }
+    }
+
+    const fn on_node(name: Text, title: Text, labs: &'static [Text], measure: Measure) -> Self {
+        Self { name, title, labs, node: Some("pve"), measure }
+    }
 }
 
-const PARTS: [Part; 12] = [
-    on_node("nine", "9 guests on a /24", "--guests 9", parts::nine),
-    Part { node: None, ..on_node("ssh", "9 guests, over SSH", "--guests 9", parts::ssh) },
-    Part {
-        node: None,
-        ..on_node(
-            "wait",
-            "--wait over SSH, from when the guest can answer",
-            "--guests 9",
-            wait::measure,
-        )
-    },
-    on_node("crowd", "200 guests on a /24", "--guests 200", parts::crowd),
-    on_node("inventory", "an inventory of 200 guests", "--guests 200", inventory::measure),
-    on_node(
+const PARTS: [Part; 13] = [
+    Part::on_node("nine", "9 guests on a /24", &["--guests 9"], parts::nine),
+    Part::new("ssh", "9 guests, over SSH", &["--guests 9"], parts::ssh),
+    Part::new("wait", "--wait, from when the guest can answer", &["--guests 9"], wait::measure),
+    Part::on_node("crowd", "200 guests on a /24", &["--guests 200"], parts::crowd),
+    Part::on_node("inventory", "an inventory of 200 guests", &["--guests 200"], inventory::measure),
+    Part::on_node(
         "wide",
         "200 forwarding guests on a /16",
-        "--guests 200 --prefix 16 --forwarding",
+        &["--guests 200 --prefix 16 --forwarding"],
         parts::wide,
     ),
-    on_node("silent", "one silent guest beside 9, on a /24", "--guests 9", parts::silent),
-    on_node(
+    Part::on_node("silent", "one silent guest beside 9, on a /24", &["--guests 9"], parts::silent),
+    Part::on_node(
         "silent-wide",
         "one silent guest beside 9 that forward, on a /16",
-        "--guests 9 --prefix 16 --forwarding",
+        &["--guests 9 --prefix 16 --forwarding"],
         parts::silent_wide,
     ),
-    on_node(
-        "growth",
-        "from 20 to 200 guests on a /24, and the node program",
-        "--guests 200",
-        parts::growth,
-    ),
-    Part { node: None, ..on_node("create", "9 linked clones", "--guests 0", provider::create) },
-    Part {
-        node: None,
-        ..on_node("refresh", "a refresh of 100 VMs", "--guests 0", provider::refresh)
-    },
-    Part {
-        node: None,
-        ..on_node("upload", "a template from a file", "--guests 0", upload::measure)
-    },
+    Part::on_node("growth", "from 20 to 200 guests on one node", &["--guests 200"], parts::growth),
+    Part::new("create", "9 linked clones", &["--guests 0"], provider::create),
+    Part::new("refresh", "a refresh of 100 VMs", &["--guests 0"], provider::refresh),
+    Part::new("upload", "a template from a file", &["--guests 0"], upload::measure),
+    Part::new("scale", "from 100 to 1,000 guests on 5 nodes", scale::LABS, scale::measure),
 ];
 
 pub fn run(names: &[&str]) -> Result<()> {
@@ -92,7 +79,8 @@ pub fn run(names: &[&str]) -> Result<()> {
         names.iter().map(|name| part(name)).collect::<Result<Vec<_>>>()?
     };
     NEEDS.install()?;
-    cargo("build --locked --release -p pvelink").run()?;
+    let program = dist::build()?;
+    let folder = program.parent().context("it has a folder")?;
     cargo("build --locked -p pvelink-lab").run()?;
     let load = std::fs::read_to_string("/proc/loadavg")?;
     println!(
@@ -102,7 +90,8 @@ pub fn run(names: &[&str]) -> Result<()> {
     );
     parts.into_iter().try_for_each(|part| {
         println!("\n{}: {}", part.name, part.title);
-        lab::enter(part.lab, part.node, "release", &["bench", part.name])
+        let chore = ["bench", part.name];
+        part.labs.iter().try_for_each(|options| lab::enter(options, part.node, folder, &chore))
     })
 }
 
@@ -150,7 +139,9 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 /// Takes away the addresses that the node program remembers, which would spare it the search.
 fn forget_addresses() {
-    let _ = std::fs::remove_file("/run/lab/nodes/pve/var/lib/pvelink/seen.json");
+    for node in std::fs::read_dir("/run/lab/nodes").into_iter().flatten().flatten() {
+        let _ = std::fs::remove_file(node.path().join("var/lib/pvelink/seen.json"));
+    }
 }
 
 /// Starts a guest on `vmbr0` that the lab did not begin with.

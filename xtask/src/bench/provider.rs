@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::Target::{self, AtMost};
@@ -61,13 +61,7 @@ pub fn refresh() -> Result<()> {
     const VMS: u32 = 100;
     let project = prepare()?;
     project.terraform(&format!("apply -auto-approve -var vms={VMS}"))?;
-    // The launcher prefers a program in the project.
-    let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
-    let wrapper = project.0.join(format!("terraform.d/pvelink/{platform}/pvelink"));
-    fs::create_dir_all(wrapper.parent().context("it has a folder")?)?;
-    fs::write(&wrapper, "#!/bin/sh\nexec /usr/bin/time -q -a -f %M -o peaks pvelink\n")?;
-    fs::set_permissions(wrapper, PermissionsExt::from_mode(0o755))?;
-
+    let provider = time_the_provider(&project)?;
     let counts = || {
         let logins = fs::read_to_string("/run/lab/log/sshd-pve.log")?.matches("Accepted ").count();
         anyhow::Ok([u32::try_from(requests()?.len())?, u32::try_from(logins)?].map(f64::from))
@@ -78,16 +72,36 @@ pub fn refresh() -> Result<()> {
     })?;
     let after = counts()?;
     lab::check(&project.terraform("output -json addresses")?)?;
-    let peaks = fs::read_to_string(project.0.join("peaks"))?;
-    let kibibytes = peaks.lines().filter_map(|line| line.parse().ok()).fold(0.0, f64::max);
+    let [cpu, megabytes] = provider()?;
     figure("terraform plan", time, "s", Target::None);
     figure("API calls for each VM", (after[0] - before[0]) / f64::from(VMS), "x", AtMost(3.0));
     figure("logins", after[1] - before[1], "", AtMost(1.0));
-    figure("provider, peak resident", kibibytes * 1024.0 / 1e6, "MB", AtMost(100.0));
+    figure("provider, CPU", cpu, "s", Target::None);
+    figure("provider, peak resident", megabytes, "MB", AtMost(100.0));
     Ok(())
 }
 
-fn prepare() -> Result<Project> {
+/// Wraps the provider in GNU time. The result gives its CPU seconds and its peak in megabytes.
+pub fn time_the_provider(project: &Project) -> Result<impl Fn() -> Result<[f64; 2]>> {
+    // The launcher prefers a program in the project.
+    let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+    let wrapper = project.0.join(format!("terraform.d/pvelink/{platform}/pvelink"));
+    fs::create_dir_all(wrapper.parent().context("it has a folder")?)?;
+    fs::write(&wrapper, "#!/bin/sh\nexec /usr/bin/time -q -a -f %U,%S,%M -o provider pvelink\n")?;
+    fs::set_permissions(wrapper, PermissionsExt::from_mode(0o755))?;
+    Ok(|| {
+        let (mut cpu, mut peak) = (0.0, 0.0);
+        // Terraform starts it several times.
+        for line in fs::read_to_string(project.0.join("provider"))?.lines() {
+            let figures = line.split(',').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+            let [user, system, kibibytes] = figures[..] else { bail!("GNU time said {line}") };
+            (cpu, peak) = (cpu + user + system, kibibytes.max(peak));
+        }
+        Ok([cpu, peak * 1024.0 / 1e6])
+    })
+}
+
+pub fn prepare() -> Result<Project> {
     lab::words("pvelink setup").read()?;
     let project = Project::clones()?;
     project.command("pvelink provider install").read()?;

@@ -18,6 +18,16 @@ pub fn folder() -> PathBuf {
 }
 
 pub fn run() -> Result<()> {
+    let program = build()?;
+    if folder().exists() {
+        std::fs::remove_dir_all(folder())?;
+    }
+    pack::all(&program, &folder())?;
+    sums()
+}
+
+/// Returns the program as it is released.
+pub fn build() -> Result<PathBuf> {
     let target = format!(
         "{}-{}",
         std::env::consts::ARCH,
@@ -31,12 +41,7 @@ pub fn run() -> Result<()> {
     let mut build = cargo(&format!("build --release --locked -p pvelink --target {target}"));
     build.env(format!("CC_{}", target.replace('-', "_")), if IS_LINUX { "musl-gcc" } else { "cc" });
     build.run()?;
-    let program = workspace::target().join(&target).join("release/pvelink");
-    if folder().exists() {
-        std::fs::remove_dir_all(folder())?;
-    }
-    pack::all(&program, &folder())?;
-    sums()
+    Ok(workspace::target().join(&target).join("release/pvelink"))
 }
 
 /// Also for a folder that holds several platforms' files.

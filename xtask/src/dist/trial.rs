@@ -42,7 +42,7 @@ pub fn run() -> Result<()> {
 }
 
 fn attempt(bin: &Path, what: &str) -> Result<()> {
-    lab::enter("--guests 2", None, &bin.to_string_lossy(), &["dist", what])
+    lab::enter("--guests 2", None, bin, &["dist", what])
 }
 
 pub fn in_lab(what: &str) -> Result<()> {

@@ -1,0 +1,113 @@
+//! How each command grows from 100 guests to 1,000, on five nodes. Each size has a lab of its own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Target::{self, AtMost};
+use super::provider::{prepare, time_the_provider};
+use super::{figure, forget_addresses, inventory, median};
+use crate::process::Run;
+use crate::{lab, workspace};
+
+pub const LABS: &[&str] =
+    &["--nodes 5 --prefix 20 --guests 100", "--nodes 5 --prefix 20 --guests 1000"];
+
+/// Appends the seconds and the peak in KiB to `usage`.
+const TIME: &str = "/usr/bin/time -q -a -o usage -f %e,%M";
+
+const VMS: &str = r#"
+variable "nodes" { default = ["pve", "pve2", "pve3", "pve4", "pve5"] }
+variable "vms" {}
+resource "proxmox_vm_qemu" "web" {
+  count       = var.vms
+  name        = "vm-${200 + count.index}"
+  target_node = var.nodes[count.index % 5]
+  lifecycle { ignore_changes = all }
+}
+output "addresses" {
+  value = zipmap(proxmox_vm_qemu.web[*].vmid, proxmox_vm_qemu.web[*].default_ipv4_address)
+}
+"#;
+
+/// Seconds and megabytes, by what was run.
+type Usages = BTreeMap<String, [f64; 2]>;
+
+pub fn measure() -> Result<()> {
+    let (project, guests) = (prepare()?, lab::truth()?.len());
+    let run = |mut command: Command| {
+        forget_addresses();
+        command.read()
+    };
+    // The medians of the runs since the last call.
+    let usage = |file: &str| {
+        let text = fs::read_to_string(project.0.join(file))?;
+        fs::remove_file(project.0.join(file))?;
+        let column = |index: usize| {
+            let cell = |line: &str| line.split(',').nth(index)?.parse::<f64>().ok();
+            text.lines().map(cell).collect::<Option<_>>().map(median).context("GNU time's figures")
+        };
+        anyhow::Ok([column(0)?, column(1)? * 1024.0 / 1e6])
+    };
+    let timed = |line: &str| project.command(&format!("{TIME} {line}"));
+    let mut usages = Usages::new();
+
+    for _ in 0..5 {
+        lab::check(&run(timed("pvelink ip --format map"))?)?;
+    }
+    usages.insert("ip".into(), usage("usage")?);
+    for _ in 0..5 {
+        inventory::check(&run(timed("pvelink inventory --list"))?)?;
+    }
+    usages.insert("inventory".into(), usage("usage")?);
+
+    let mut syncs = project.command("pvelink-lab awx -- sh -ec");
+    let sync = format!("{TIME} pvelink awx sync");
+    syncs.arg(format!("{sync}; mv usage first; echo ===; {sync}"));
+    let said = run(syncs)?;
+    let (first, second) = said.split_once("===").context("both syncs ran")?;
+    ensure!(first.matches("+ host ").count() == guests, "the first sync said:\n{first}");
+    ensure!(second.trim().is_empty(), "the second sync said:\n{second}");
+    usages.insert("awx sync, the first".into(), usage("first")?);
+    usages.insert("awx sync, the second".into(), usage("usage")?);
+
+    let import = |index: usize| {
+        format!(
+            "import {{\n  to = proxmox_vm_qemu.web[{index}]\n  id = \"${{var.nodes[{}]}}/qemu/{}\"\n}}\n",
+            index % 5,
+            200 + index
+        )
+    };
+    fs::write(project.0.join("main.tf"), VMS)?;
+    fs::write(project.0.join("imports.tf"), (0..guests).map(import).collect::<String>())?;
+    project.terraform(&format!("apply -auto-approve -var vms={guests}"))?;
+    fs::remove_file(project.0.join("imports.tf"))?;
+    let provider = time_the_provider(&project)?;
+    let refresh =
+        format!("terraform apply -refresh-only -auto-approve -no-color -var vms={guests}");
+    let said = run(timed(&refresh))?;
+    ensure!(!said.contains("Warning"), "the refresh said:\n{said}");
+    lab::check(&project.terraform("output -json addresses")?)?;
+    usages.insert("refresh, Terraform".into(), usage("usage")?);
+    usages.insert("refresh, the provider's CPU".into(), provider()?);
+    show(guests, &usages)
+}
+
+fn show(guests: usize, usages: &Usages) -> Result<()> {
+    for (what, [seconds, megabytes]) in usages {
+        figure(&format!("{guests} guests: {what}"), *seconds, "s", Target::None);
+        figure("  peak resident", *megabytes, "MB", Target::None);
+    }
+    let file = workspace::target().join("scale.json");
+    if guests == 100 {
+        return Ok(fs::write(file, serde_json::to_vec(usages)?)?);
+    }
+    let before: Usages = serde_json::from_slice(&fs::read(file)?)?;
+    for ((what, large), small) in usages.iter().zip(before.values()) {
+        figure(&format!("growth of time: {what}"), large[0] / small[0], "x", AtMost(10.0));
+        figure("  of memory", large[1] / small[1], "x", AtMost(10.0));
+    }
+    Ok(())
+}
