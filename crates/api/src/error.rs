@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use pvelink_model::text::printable;
+use pvelink_model::text::{printable, quoted};
 use serde::Deserialize;
 
 use crate::{
@@ -217,7 +217,6 @@ impl Refusal {
                 ),
             };
         }
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let (role, path) = (quoted(&format!("Only.{privilege}")), quoted(path));
         // A token with privilege separation has only what both it and its user have.
         let token = token.map(|token| format!(" --tokens {}", quoted(&token.to_string())));

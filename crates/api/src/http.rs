@@ -18,7 +18,7 @@ use hyper::{
     body::Bytes,
     client::conn::http1::{self, SendRequest},
     ext::ReasonPhrase,
-    header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, USER_AGENT},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, LOCATION, USER_AGENT},
 };
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
@@ -67,6 +67,8 @@ pub struct Response {
     pub status: u16,
     pub reason: String,
     pub body: Bytes,
+    /// Where a redirect leads.
+    pub location: Option<String>,
     /// The connection itself, if the server has switched protocols.
     pub(crate) upgrade: Option<hyper::upgrade::OnUpgrade>,
 }
@@ -116,7 +118,7 @@ pub struct Transport {
     /// The server that answered last, which is tried first.
     preferred: AtomicUsize,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    pub(crate) detour: Detour,
+    pub detour: Detour,
 }
 
 impl Transport {
@@ -305,7 +307,8 @@ pub(crate) async fn exchange(
         }
     })?;
     let upgrade = head.extensions.remove();
-    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes(), upgrade })
+    let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).map(str::to_owned);
+    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes(), location, upgrade })
 }
 
 /// The innermost cause, without the operating system's error number.

@@ -61,6 +61,10 @@ impl Origin {
         &self.host
     }
 
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
     pub(crate) fn authority(&self) -> String {
         if self.host.contains(':') {
             format!("[{}]:{}", self.host, self.port)

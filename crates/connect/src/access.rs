@@ -9,11 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pvelink_api::{ApiUrl, Ca, Fingerprint, Token, Trust};
 use pvelink_model::property::Properties;
+use pvelink_model::text::quoted;
 use pvelink_model::{HostKey, NodeName};
 use secrecy::ExposeSecret;
 
 use crate::ssh::{Key, Ssh, Target};
-use crate::{Field, Source, Values, quoted};
+use crate::{Field, Source, Values};
 
 /// How to reach and recognise one node. It is written as a Proxmox property string.
 #[derive(Clone, Debug, PartialEq, Eq)]

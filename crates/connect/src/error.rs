@@ -29,6 +29,10 @@ pub enum Error {
     #[error("cannot reach {place}{said}\nfix: check the address and port, and that the node is up")]
     Unreachable { place: String, said: String },
     #[error(
+        "{place} hung up before the login{said}\nfix: wait a minute: sshd turns logins away when many are under way (MaxStartups), and after failed ones (PerSourcePenalties)"
+    )]
+    HungUp { place: String, said: String },
+    #[error(
         "{place} is not a Proxmox node: it has no /etc/pve\nfix: point --ssh at the hypervisor, not at a guest or a jump host"
     )]
     NotProxmox { place: String },
@@ -64,4 +68,10 @@ pub enum Error {
     NoShell { said: String },
     #[error("{node}: {message}")]
     Failed { node: NodeName, message: String },
+}
+
+impl Error {
+    pub fn no_program(program: &str, cause: &impl ToString) -> Self {
+        Self::NoProgram { program: program.to_owned(), cause: cause.to_string() }
+    }
 }

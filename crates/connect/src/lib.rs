@@ -6,22 +6,29 @@
 //! Start at [`Settings`], which opens [`Nodes`].
 
 mod access;
+mod environment;
 mod error;
+mod field;
+mod files;
 mod node;
 mod nodes;
 mod profile;
+mod retry;
 mod settings;
 pub mod ssh;
 mod values;
 pub mod vault;
 
 pub use access::{Access, Contact, ExportFormat};
+pub use environment::{Environment, switch};
 pub use error::Error;
+pub use field::Field;
+pub use files::{draft, read_ca, read_text};
 pub use node::{Node, Program, Reports};
 pub use nodes::Nodes;
 pub use profile::{ProfileError, Profiles};
+pub use pvelink_model::text::quoted;
+pub use retry::thrice;
 pub use settings::{Flags, Settings, SettingsError};
-pub use values::{
-    Environment, Field, Source, Values, looks_like_secret, quoted, read_ca, read_text, switch,
-};
+pub use values::{Source, Values, looks_like_secret};
 pub use vault::VaultError;

@@ -1,16 +1,16 @@
 //! The file of named profiles.
 
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use pvelink_model::text::{excerpt, listed};
 use rustix::fs::{FlockOperation, flock};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
-use crate::values::read_text;
-use crate::{Environment, Field, Source, Values};
+use crate::files::make_folder_of;
+use crate::{Environment, Field, Source, Values, draft, read_text};
 
 /// Raised only by a change that an older pvelink would misread.
 const FORMAT: i64 = 1;
@@ -39,10 +39,8 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn locate(environment: &Environment) -> Result<Self, ProfileError> {
-        let chosen =
-            environment.get("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let folder = chosen.or_else(|| Some(Path::new(environment.get("HOME")?).join(".config")));
-        Ok(Self { path: folder.ok_or(ProfileError::NoHome)?.join("pvelink/config.toml") })
+        let folder = environment.folder("XDG_CONFIG_HOME", ".config");
+        Ok(Self { path: folder.ok_or(ProfileError::NoHome)?.join("config.toml") })
     }
 
     pub fn path(&self) -> &Path {
@@ -174,10 +172,8 @@ impl Profiles {
     fn change(&self, edit: impl FnOnce(&mut DocumentMut)) -> Result<(), ProfileError> {
         // People link the file into their dotfiles.
         let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
-        let folder = path.parent().unwrap_or(Path::new("/"));
         let lock = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let lock = File::open(folder)?;
+            let lock = File::open(make_folder_of(&path)?)?;
             flock(&lock, FlockOperation::LockExclusive)?;
             Ok(lock)
         };
@@ -185,9 +181,7 @@ impl Profiles {
         let mut document = self.read()?;
         edit(&mut document);
         let write = || {
-            // Made with mode 0600.
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(document.to_string().as_bytes())?;
+            let file = draft(&path, &document.to_string())?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             lock.sync_all()

@@ -51,6 +51,15 @@ pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// `text` as one word of a shell command. `!` is quoted too, for interactive shells.
+pub fn quoted(text: &str) -> String {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./@,:+".contains(c))
+    {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// Makes serde read and write types through their `FromStr` and `Display`.
 #[macro_export]
 macro_rules! serde_as_text {
@@ -118,5 +127,14 @@ mod tests {
     #[test]
     fn a_long_value_is_cut_at_a_character() {
         assert_eq!(excerpt(&"ü".repeat(500)), "ü".repeat(120) + "...");
+    }
+
+    #[test]
+    fn a_quoted_word_reaches_the_shell_as_it_is() {
+        for text in ["", "a b", "it's", "$(id)`id`;\n#", "a!b", "~", "*", "\\"] {
+            let script = format!("printf %s {}", quoted(text));
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout), text);
+        }
     }
 }

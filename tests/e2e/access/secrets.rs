@@ -320,7 +320,7 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
         for values in holders {
             let key: pvelink_connect::ssh::Key = values.get(Field::SSH_KEY).unwrap().unwrap();
             // This much of the file is the private half of an Ed25519 key.
-            secrets.push(key.expose().lines().nth(1).unwrap()[220..250].to_owned());
+            secrets.push(key.expose().lines().nth(4).unwrap()[28..58].to_owned());
             secrets.push(values.text(Field::TOKEN_SECRET).unwrap().to_owned());
         }
         for secret in secrets {

@@ -171,13 +171,23 @@ fn a_connection_that_dies_during_a_wait_is_noticed_and_made_again() {
 }
 
 #[test]
-fn a_server_that_hangs_up_is_quoted() {
-    lab(&[], |lab| {
+fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
+    lab(ONE_GUEST, |lab| {
         let server = TcpListener::bind("127.0.0.1:2222").unwrap();
         std::thread::spawn(move || server.incoming().take(5).for_each(drop));
-        let outcome =
-            fails(&mut ask(lab, "127.0.0.1:2222"), "cannot reach 127.0.0.1:2222", UNREACHABLE_FIX);
+        let outcome = fails(
+            &mut ask(lab, "127.0.0.1:2222"),
+            "127.0.0.1:2222 hung up before the login",
+            "wait a minute: sshd turns logins away when many are under way (MaxStartups), and after failed ones (PerSourcePenalties)",
+        );
         assert!(outcome.stderr.contains("by 127.0.0.1 port 2222"), "{outcome}");
+
+        // Only the first login goes there, as when sshd is past MaxStartups for a moment.
+        let once = r#"[ "$1" != -G ] && mkdir /run/lab/tried 2>/dev/null &&
+            set -- -oHostName=127.0.0.1 -oPort=2222 "$@"; exec /usr/bin/ssh "$@""#;
+        write_script("/run/lab/spies/ssh", once);
+        finds_all(lab, ask(lab, "root@pve").env("PATH", "/run/lab/spies:/usr/bin"));
+        assert!(fs::exists("/run/lab/tried").unwrap());
     });
 }
 

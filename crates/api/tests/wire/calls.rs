@@ -52,8 +52,8 @@ async fn a_refusal_names_the_token_the_privilege_and_the_path() {
         script.client().call::<()>(Call::get("/x")).await.unwrap_err().to_string(),
         "Proxmox refused GET /x: Permission check failed (/vms/100, VM.Audit)\n\
          VM.Audit on /vms/100 is not granted to the token link@pve!ci.\n\
-         fix: pveum role add 'Only.VM.Audit' --privs 'VM.Audit'; pveum acl modify '/vms/100' \
-         --roles 'Only.VM.Audit' --users 'link@pve' --tokens 'link@pve!ci'"
+         fix: pveum role add Only.VM.Audit --privs VM.Audit; pveum acl modify /vms/100 \
+         --roles Only.VM.Audit --users link@pve --tokens 'link@pve!ci'"
     );
 }
 

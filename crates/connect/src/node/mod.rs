@@ -14,11 +14,11 @@ use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use crate::Error;
 use crate::ssh::Ssh;
+use crate::{Error, thrice};
 use link::Link;
-use start::Process;
 pub use start::Program;
+use start::{Input, Process};
 
 /// How long a node may take to read its own files.
 const READ: Duration = Duration::from_secs(15);
@@ -40,8 +40,9 @@ impl Node {
         program: Program,
         interactive: bool,
     ) -> Result<Self, Error> {
-        let (process, stdin, greeting) = Process::start(ssh, program, interactive).await?;
-        Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
+        // sshd drops logins at random once ten are under way, as with Terraform's or Ansible's forks.
+        let start = || Process::start(ssh, program, interactive);
+        Self::over(thrice(start, |outcome| matches!(outcome, Err(Error::HungUp { .. }))).await?)
     }
 
     /// Starts the program in the shell of the node that answers `api`, whose login is root's.
@@ -49,7 +50,10 @@ impl Node {
         api: &pvelink_api::Client,
         program: Program,
     ) -> Result<Self, Error> {
-        let (process, stdin, greeting) = Process::start_in_shell(api, program).await?;
+        Self::over(Process::start_in_shell(api, program).await?)
+    }
+
+    fn over((process, stdin, greeting): (Process, Input, Greeting)) -> Result<Self, Error> {
         Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
     }
 

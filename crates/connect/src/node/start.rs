@@ -50,10 +50,9 @@ impl Process {
         if let Some(ssh) = ssh {
             command = ssh.command(&remote, interactive).await?;
         }
-        let mut child = command.kill_on_drop(true).spawn().map_err(|cause| Error::NoProgram {
-            program: command.as_std().get_program().to_string_lossy().into(),
-            cause: cause.to_string(),
-        })?;
+        let name = if ssh.is_some() { "ssh" } else { "sh" };
+        let child = command.kill_on_drop(true).spawn();
+        let mut child = child.map_err(|cause| Error::no_program(name, &cause))?;
         let mut stdin: Input = Box::new(child.stdin.take().expect("piped"));
         let stdout = BufReader::<Output>::new(Box::new(child.stdout.take().expect("piped")));
         let mut errors = BufReader::new(child.stderr.take().expect("piped"));

@@ -12,8 +12,7 @@ use pvelink_model::Question;
 use super::{Flags, Settings, SettingsError};
 use crate::access::same_login;
 use crate::ssh::{Ssh, Target};
-use crate::values::read_ca;
-use crate::{Contact, Field, Source, Values};
+use crate::{Contact, Field, Source, Values, read_ca};
 
 /// One source, and the places that it names.
 #[derive(Default)]
@@ -117,30 +116,21 @@ impl<'a> Layers<'a> {
         if let Some(url) = self.given_url().or(self.stored.url.as_ref()) {
             self.add_api(url, &mut settings)?;
         }
-        let overridden =
-            [
-                (
-                    Field::URL,
-                    self.flags.api.is_none()
-                        && self.environment.url.as_ref().is_some_and(|url| {
-                            self.stored.url.is_some() && !self.stored.has_url(url)
-                        }),
-                ),
-                (
-                    Field::SSH,
-                    self.flags.ssh.is_none()
-                        && self.environment.target.as_ref().is_some_and(|target| {
-                            self.stored.target.is_some() && !self.stored.has_login(target)
-                        }),
-                ),
-            ];
-        for (Field { variable, .. }, _) in overridden.iter().filter(|(_, overridden)| *overridden) {
+        settings.warnings.extend(self.overruling_variables().map(|Field { variable, .. }| {
             let source = &self.stored.values.source;
-            settings.warnings.push(format!(
-                "{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}"
-            ));
-        }
+            format!("{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}")
+        }));
         Ok(settings)
+    }
+
+    /// Unlike a flag, a variable may have been forgotten.
+    fn overruling_variables(&self) -> impl Iterator<Item = Field> {
+        let Self { flags, environment, stored, .. } = self;
+        let url = environment.url.as_ref().filter(|_| flags.api.is_none() && stored.url.is_some());
+        let target = environment.target.as_ref();
+        let target = target.filter(|_| flags.ssh.is_none() && stored.target.is_some());
+        let url = url.filter(|url| !stored.has_url(url)).map(|_| Field::URL);
+        url.into_iter().chain(target.filter(|it| !stored.has_login(it)).map(|_| Field::SSH))
     }
 
     /// The environment, and what is stored if it is for this place.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pvelink_api::http::Server;
 use pvelink_api::{ApiUrl, Client, Fingerprint, first_to_succeed};
-use pvelink_model::text::excerpt;
+use pvelink_model::text::{excerpt, quoted};
 use pvelink_model::{Question, Subnet};
 
 use crate::ssh::{Ssh, Target};
@@ -106,11 +106,7 @@ impl Settings {
         let mut layers = Layers::new(&flags, environment.values())?;
         let mut warnings = Vec::new();
         if let Some(path) = vault {
-            let secret = vault::Secret::read(&path, environment).await?;
-            if !secret.exists() {
-                return Err(VaultError::Missing(excerpt(secret.path())).into());
-            }
-            layers.add_named(secret.values())?;
+            layers.add_named(vault::Secret::read(&path, environment).await?.required()?)?;
         } else if let Some(name) = profile {
             let profiles = Profiles::locate(environment)?;
             let values = profiles.get(Some(&name))?.unwrap_or_default();
@@ -211,8 +207,7 @@ fn profile_warnings(profiles: &Profiles, values: &Values) -> Vec<String> {
     };
     let mut warnings: Vec<_> = values.unknown_keys().map(unknown).collect();
     if profiles.others_can_read() {
-        warnings
-            .push(format!("other users can read {path}\nfix: chmod 600 {}", crate::quoted(&path)));
+        warnings.push(format!("other users can read {path}\nfix: chmod 600 {}", quoted(&path)));
     }
     warnings
 }

@@ -226,12 +226,3 @@ fn writers_at_the_same_time_lose_nothing() {
     });
     assert_eq!(home.profiles().all().unwrap().len(), 8);
 }
-
-#[test]
-fn a_quoted_word_reaches_the_shell_as_it_is() {
-    for text in ["", "a b", "it's", "$(id)`id`;\n#", "a!b", "~", "*", "\\"] {
-        let script = format!("printf %s {}", crate::quoted(text));
-        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout), text);
-    }
-}

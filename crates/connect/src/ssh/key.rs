@@ -1,19 +1,22 @@
-//! A private key that reaches `ssh` without touching the disk or a command line.
+//! Private keys: reading one however it was pasted, and making one.
 
-use std::path::PathBuf;
-use std::process::Stdio;
 use std::str::FromStr;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use pvelink_model::Invalid;
 use pvelink_model::text::without_bom;
 use secrecy::{ExposeSecret, SecretString};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::Child;
+use ssh_key::rand_core::OsRng;
+use ssh_key::{Algorithm, LineEnding, PrivateKey};
 
-use super::{Said, tool, without_prompts};
-use crate::Error;
+/// The parts of an `authorized_keys` line after its options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey {
+    /// `TYPE BASE64`.
+    pub key: String,
+    pub comment: String,
+}
 
 /// A private key in PEM, with the line ends that OpenSSH insists on.
 #[derive(Clone, Debug)]
@@ -25,6 +28,35 @@ impl Key {
 
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
+    }
+
+    /// A new Ed25519 key, which exists only in memory.
+    pub fn generate(comment: &str) -> Self {
+        let mut key =
+            PrivateKey::random(&mut OsRng, Algorithm::Ed25519).expect("Ed25519 is built in");
+        key.set_comment(comment);
+        key.to_openssh(LineEnding::LF).expect("a new key encodes").parse().expect("it is PEM")
+    }
+
+    /// `None` for a key that is not in OpenSSH's own format.
+    pub fn public(&self) -> Option<PublicKey> {
+        let private = PrivateKey::from_bytes(&self.bytes()?).ok()?;
+        let key =
+            ssh_key::PublicKey::from(private.public_key().key_data().clone()).to_openssh().ok()?;
+        Some(PublicKey { key, comment: private.comment().to_owned() })
+    }
+
+    pub fn has_passphrase(&self) -> bool {
+        // OpenSSH's own format starts with its name and then the cipher's. The others use words.
+        let bytes = self.bytes().unwrap_or_default();
+        let cipher = bytes.strip_prefix(b"openssh-key-v1\0");
+        self.expose().contains("ENCRYPTED")
+            || cipher.is_some_and(|it| !it.starts_with(b"\0\0\0\x04none"))
+    }
+
+    fn bytes(&self) -> Option<Vec<u8>> {
+        let body: String = self.expose().lines().filter(|line| !line.starts_with('-')).collect();
+        STANDARD.decode(body).ok()
     }
 }
 
@@ -53,56 +85,14 @@ impl FromStr for Key {
         let text = text.replace("\\r", " ").replace("\\n", " ");
         match text.split("-----").collect::<Vec<_>>()[..] {
             [_, begin, body, end, _] if begin.ends_with("PRIVATE KEY") => {
-                Ok(Self(format!("-----{begin}-----\n{}\n-----{end}-----\n", squeezed(body)).into()))
+                // LibreSSL, which macOS's ssh uses, takes no line of more than 80 characters.
+                let body: Vec<char> = squeezed(body).chars().collect();
+                let lines: String =
+                    body.chunks(64).flat_map(|it| it.iter().chain(&['\n'])).collect();
+                Ok(Self(format!("-----{begin}-----\n{lines}-----{end}-----\n").into()))
             }
             _ => Err(invalid()),
         }
-    }
-}
-
-/// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.
-#[derive(Debug)]
-pub struct Agent {
-    pub socket: PathBuf,
-    _keeper: Child,
-}
-
-impl Agent {
-    pub async fn start(key: &Key) -> Result<Self, Error> {
-        // The shell waits for its input to close, which even SIGKILL of pvelink brings about.
-        const KEEPER: &str = r#"trap "" PIPE; echo; read -r _; kill "$SSH_AGENT_PID"; rm -rf "$0""#;
-        let failed = |program: &str, cause: std::io::Error| Error::NoProgram {
-            program: program.to_owned(),
-            cause: cause.to_string(),
-        };
-        // Not TMPDIR: a socket's path is limited to about 100 bytes.
-        let folder = tempfile::Builder::new().prefix("pvelink-").tempdir_in("/tmp");
-        let folder = folder.map_err(|cause| failed("ssh-agent", cause))?;
-        let socket = folder.path().join("agent");
-        let mut agent = tool("ssh-agent");
-        agent.arg("-a").arg(&socket).args(["sh", "-c", KEEPER]).arg(folder.path());
-        // In a group of its own, so that Ctrl-C does not end it before it has cleaned up.
-        let mut keeper = agent
-            .process_group(0)
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(|cause| failed("ssh-agent", cause))?;
-        let mut ready = BufReader::new(keeper.stdout.take().expect("piped"));
-        ready.read_line(&mut String::new()).await.map_err(|cause| failed("ssh-agent", cause))?;
-        let _ = folder.keep();
-
-        let mut add = tool("ssh-add");
-        without_prompts(&mut add).args(["-q", "-"]).env("SSH_AUTH_SOCK", &socket);
-        let added = async {
-            let mut add = add.spawn()?;
-            add.stdin.take().expect("piped").write_all(key.expose().as_bytes()).await?;
-            add.wait_with_output().await
-        };
-        let added = added.await.map_err(|cause| failed("ssh-add", cause))?;
-        if !added.status.success() {
-            return Err(Error::BadKey { said: Said::of(&added.stderr).to_string() });
-        }
-        Ok(Self { socket, _keeper: keeper })
     }
 }
 
@@ -114,12 +104,19 @@ mod tests {
 
     #[test]
     fn a_key_reads_the_same_however_it_was_pasted() {
-        let base64 = base64::engine::general_purpose::STANDARD.encode(PEM.replace('\n', "\r\n"));
+        let base64 = STANDARD.encode(PEM.replace('\n', "\r\n"));
         let wrapped = format!("{}\n{}\n", &base64[..76], &base64[76..]);
         let forms = ["\r\n", "\\n", " "].map(|end| PEM.replace('\n', end));
         for form in forms.into_iter().chain([format!("\u{feff}{}", PEM.trim()), base64, wrapped]) {
             assert_eq!(form.parse::<Key>().unwrap().expose(), PEM.replace("Nz\n", "Nz"));
         }
+    }
+
+    #[test]
+    fn a_key_has_the_short_lines_of_pem() {
+        let key = Key::generate("ci");
+        assert_eq!(key.expose().lines().map(str::len).max(), Some(64));
+        assert_eq!(key.public().unwrap().comment, "ci");
     }
 
     #[test]

@@ -1,13 +1,11 @@
 //! Logging in through the user's own `ssh`, so that their config, agent and jump hosts work.
 
+mod agent;
+mod config;
 mod key;
-mod keygen;
-mod route;
 mod said;
 mod target;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -17,13 +15,14 @@ use pvelink_model::HostKey;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-pub use key::{Agent, Key};
-pub use keygen::PublicKey;
-pub use route::Route;
+pub use agent::Agent;
+pub use config::{Route, proxy_word};
+pub use key::{Key, PublicKey};
 pub use said::Said;
 pub use target::Target;
 
 use crate::Error;
+use config::Config;
 
 /// The name under which pinned keys are shown to `ssh`.
 const PINNED_NAME: &str = "pvelink-pinned";
@@ -44,29 +43,14 @@ const ALWAYS: [&str; 11] = [
     "ServerAliveCountMax=2",
 ];
 
-/// As [`ALWAYS`], but newer than our oldest `ssh`, so set only where it knows them.
-const IF_KNOWN: [(&str, &str); 4] = [
+/// As [`ALWAYS`], but not in every `ssh`, so set only where it knows them.
+const IF_KNOWN: [(&str, &str); 5] = [
     ("sessiontype", "default"),
     ("stdinnull", "no"),
     ("forkafterauthentication", "no"),
+    // Debian's and Apple's. Either would do without the host key.
     ("gssapikeyexchange", "no"),
-];
-
-/// What says how to get to a host and recognise it, as opposed to how to log in.
-const ROUTE: [&str; 13] = [
-    "hostname",
-    "user",
-    "port",
-    "proxycommand",
-    "proxyusefdpass",
-    "addressfamily",
-    "bindaddress",
-    "bindinterface",
-    "hostkeyalias",
-    "userknownhostsfile",
-    "globalknownhostsfile",
-    "knownhostscommand",
-    "revokedhostkeys",
+    ("nohostauthenticationforproxycommand", "no"),
 ];
 
 /// One way to log in to a node.
@@ -107,18 +91,17 @@ impl Ssh {
             let Some(key) = &self.key else { return Ok(None) };
             self.agent.get_or_try_init(|| Agent::start(key)).await.map(Some)
         };
-        let (config, agent) = tokio::try_join!(self.effective_config(), agent)?;
+        let (config, agent) = tokio::try_join!(Config::of(self), agent)?;
 
         // Of two values for an option, ssh takes the first.
         let mut options: Vec<String> = ALWAYS.map(str::to_owned).into();
-        let known = IF_KNOWN.iter().filter(|(name, _)| config.contains_key(*name));
+        let known = IF_KNOWN.iter().filter(|(name, _)| config.get(name).is_some());
         options.extend(known.map(|(name, value)| format!("{name}={value}")));
         options.extend(self.address.map(|address| format!("HostName={address}")));
-        let is_strict = config.get("stricthostkeychecking").is_some_and(|value| value == "true");
+        let is_strict = config.get("stricthostkeychecking") == Some("true");
         options.extend(self.host_key_options(interactive && !is_strict));
         // The limit covers a proxy's whole login, in which a person may be typing.
-        let is_proxied = config.contains_key("proxyjump") || config.contains_key("proxycommand");
-        let seconds = match (is_proxied, interactive) {
+        let seconds = match (config.is_proxied(), interactive) {
             (true, true) => 120,
             (true, false) => 10,
             (false, _) => 5,
@@ -138,16 +121,13 @@ impl Ssh {
             options.extend(
                 ["IdentityFile=none", "PreferredAuthentications=publickey"].map(str::to_owned),
             );
-            options.extend(config.get("proxyjump").map(|hops| self.jump_option(hops)));
-            options.extend(
-                ROUTE.iter().filter_map(|name| Some(format!("{name}={}", config.get(*name)?))),
-            );
+            options.extend(config.route_options());
             if std::env::var_os("SSH_AUTH_SOCK").is_none() {
                 // For a jump host, in CI, where this may be the only key there is.
                 ssh.env("SSH_AUTH_SOCK", &agent.socket);
             }
         } else {
-            ssh.args(self.config_arguments());
+            ssh.args(config.arguments());
         }
         tracing::debug!("ssh to {} with {options:?}", self.place());
         ssh.args(options.iter().flat_map(|option| ["-o", option]));
@@ -179,48 +159,6 @@ impl Ssh {
             // An open connection would be used with no look at its host key.
             "ControlPath=none".to_owned(),
         ]
-    }
-
-    /// `ProxyJump` as the command that ssh makes of it, but with the user's config for the hops.
-    fn jump_option(&self, hops: &str) -> String {
-        let (before, last) =
-            hops.rsplit_once(',').map_or((None, hops), |(before, last)| (Some(before), last));
-        let mut words: Vec<String> =
-            self.config_arguments().iter().map(|word| word.to_string_lossy().into()).collect();
-        words.extend(before.into_iter().flat_map(|before| ["-J".to_owned(), before.to_owned()]));
-        words.push(format!("ssh://{last}"));
-        let quoted = words
-            .iter()
-            .map(|word| format!("'{}'", word.replace('\'', "'\\''").replace('%', "%%")));
-        format!("ProxyCommand=ssh -W '[%h]:%p' {}", quoted.collect::<Vec<_>>().join(" "))
-    }
-
-    fn config_arguments(&self) -> Vec<OsString> {
-        self.config.iter().flat_map(|path| ["-F".into(), path.into()]).collect()
-    }
-
-    /// The user's config as it applies to the target, by lower-case option name.
-    async fn effective_config(&self) -> Result<BTreeMap<String, String>, Error> {
-        let mut ssh = tool("ssh");
-        let output = ssh
-            .arg("-G")
-            .args(self.config_arguments())
-            .args(self.target.arguments())
-            .output()
-            .await;
-        let output = output.map_err(|cause| Error::NoProgram {
-            program: "ssh".to_owned(),
-            cause: cause.to_string(),
-        })?;
-        if !output.status.success() {
-            return Err(Error::SshConfig {
-                place: self.place(),
-                said: Said::of(&output.stderr).to_string(),
-            });
-        }
-        let lines = String::from_utf8_lossy(&output.stdout);
-        let options = lines.lines().filter_map(|line| line.split_once(' '));
-        Ok(options.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use pvelink_model::text::printable;
+use pvelink_model::text::{printable, quoted};
 
 use super::Ssh;
-use crate::{Error, quoted};
+use crate::Error;
 
 /// The last lines of output that were not the protocol's.
 #[derive(Clone, Debug, Default)]
@@ -24,8 +24,9 @@ impl Said {
 
     pub fn push(&mut self, line: &str) {
         let line = printable(&line.trim().chars().take(300).collect::<String>());
-        // Each hop of a chain repeats the same last words, which would crowd out the cause.
-        if !line.is_empty() && !self.0.contains(&line) {
+        // Each hop of a chain repeats the same last words, which would crowd out the cause. So
+        // would the three starred lines on post-quantum key exchange, since OpenSSH 10.1.
+        if !line.is_empty() && !self.0.contains(&line) && !line.starts_with("** ") {
             tracing::debug!("said: {line}");
             self.0.push_back(line);
         }
@@ -36,6 +37,13 @@ impl Said {
 
     fn has(&self, words: &str) -> bool {
         self.0.iter().any(|line| line.contains(words))
+    }
+
+    /// Whether a server, and not just a proxy, ended the connection.
+    fn has_hung_up(&self) -> bool {
+        let starts = ["Connection closed by ", "Connection reset by "];
+        let mut who = self.0.iter().filter_map(|it| starts.iter().find_map(|s| it.strip_prefix(s)));
+        who.any(|who| !who.starts_with("UNKNOWN"))
     }
 
     /// Why `ssh` ended before the remote command had printed anything.
@@ -75,6 +83,8 @@ impl Said {
                 )
             };
             Error::LoginRefused { place: culprit, said, fix }
+        } else if self.has_hung_up() {
+            Error::HungUp { place: culprit, said }
         } else {
             Error::Unreachable { place, said }
         }
@@ -85,5 +95,16 @@ impl fmt::Display for Said {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut last = self.0.iter().skip(self.0.len().saturating_sub(Self::SHOWN));
         last.try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_sshs_advice_on_key_exchange_does_not_hide_the_cause() {
+        let said = Said::of(b"** WARNING: one\r\n** two\r\n** three\r\nPermission denied (a).\r\n");
+        assert_eq!(said.to_string(), "\n  Permission denied (a).");
     }
 }

@@ -1,0 +1,67 @@
+//! The process's variables.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use pvelink_model::text::without_bom;
+
+use crate::{Field, Source, Values};
+
+/// The environment's variables, read once so that nothing else needs to.
+#[derive(Clone, Default)]
+pub struct Environment(BTreeMap<String, String>, Arguments);
+
+/// By variable, the provider argument that was given in its place.
+pub(crate) type Arguments = BTreeMap<&'static str, &'static str>;
+
+impl Environment {
+    pub fn current() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+    }
+
+    /// CI systems set the variables that they lack to nothing, so that means unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| without_bom(value).trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Lets a provider argument take the place of a variable. Errors then name the argument.
+    pub fn set_from_argument(&mut self, variable: &'static str, name: &'static str, value: String) {
+        self.0.insert(variable.to_owned(), value);
+        self.1.insert(variable, name);
+    }
+
+    /// pvelink's folder below the XDG folder in `variable`, which is `usual` in the home if unset.
+    pub fn folder(&self, variable: &str, usual: &str) -> Option<PathBuf> {
+        let chosen = self.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        Some(chosen.or_else(|| Some(Path::new(self.get("HOME")?).join(usual)))?.join("pvelink"))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn values(&self) -> Values {
+        let pairs =
+            Field::ALL.iter().filter_map(|field| Some((field.key, self.0.get(field.variable)?)));
+        Values::new(Source::Environment, pairs).given_as(self.1.clone())
+    }
+}
+
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self(
+            pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            Arguments::new(),
+        )
+    }
+}
+
+/// Takes every spelling that the tools of Terraform, Vault or AWX take.
+pub fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
+        "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),
+        _ => Err("it is neither true nor false"),
+    }
+}

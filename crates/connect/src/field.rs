@@ -1,0 +1,35 @@
+//! The settings that the environment, a profile and a Vault secret can all hold.
+
+/// A setting's key in a profile or in Vault, and its environment variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub key: &'static str,
+    pub variable: &'static str,
+}
+
+macro_rules! fields {
+    ($($name:ident $key:literal $variable:literal,)+) => {
+        impl Field {
+            $(pub const $name: Self = Self { key: $key, variable: $variable };)+
+            pub const ALL: &[Self] = &[$(Self::$name),+];
+        }
+    };
+}
+
+fields! {
+    URL "url" "PM_API_URL",
+    TOKEN_ID "token_id" "PM_API_TOKEN_ID",
+    TOKEN_SECRET "token_secret" "PM_API_TOKEN_SECRET",
+    USER "user" "PM_USER",
+    PASSWORD "password" "PM_PASS",
+    OTP "otp" "PM_OTP",
+    CA "ca" "PVELINK_CA",
+    FINGERPRINT "fingerprint" "PVELINK_FINGERPRINT",
+    INSECURE "insecure" "PM_TLS_INSECURE",
+    SSH "ssh" "PVELINK_SSH",
+    SSH_CONFIG "ssh_config" "PVELINK_SSH_CONFIG",
+    SSH_KEY "ssh_key" "PVELINK_SSH_KEY",
+    SSH_HOST_KEY "ssh_host_key" "PVELINK_SSH_HOST_KEY",
+    NODES "nodes" "PVELINK_NODES",
+    SUBNETS "subnets" "PVELINK_SUBNETS",
+}

@@ -1,0 +1,109 @@
+//! The login to the API that a source holds, and advice on the usual mistakes in one.
+
+use pvelink_api::{BadId, Credentials, Token};
+use pvelink_model::text::{excerpt, quoted};
+
+use super::{Source, Values};
+use crate::{Field, SettingsError};
+
+impl Values {
+    /// Given both a token and a password, the token wins.
+    pub fn credentials(&self) -> Result<Option<Credentials>, SettingsError> {
+        if let Some((id, secret)) = self.pair(Field::TOKEN_ID, Field::TOKEN_SECRET)? {
+            let id = id.parse().map_err(|why| self.bad_id(Field::TOKEN_ID, id, why))?;
+            if !secret.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+                let why = "it holds more than the secret\nfix: give the 36 characters that Proxmox showed as `value`, with no quotes and no id";
+                return Err(self.bad(Field::TOKEN_SECRET, why));
+            }
+            return Ok(Some(Credentials::Token(Token { id, secret: secret.into() })));
+        }
+        let Some((user, password)) = self.pair(Field::USER, Field::PASSWORD)? else {
+            return Ok(None);
+        };
+        if user.parse::<pvelink_api::TokenId>().is_ok() {
+            return Err(self
+                .bad(Field::USER, format!("it names a token\nfix: {}", self.token_instead(user))));
+        }
+        let user = user.parse().map_err(|why| self.bad_id(Field::USER, user, why))?;
+        Ok(Some(Credentials::Password {
+            user,
+            password: password.into(),
+            otp: self.text(Field::OTP).map(Into::into),
+        }))
+    }
+
+    /// How to turn a password login that really holds a token's secret into a token login.
+    pub fn token_instead(&self, id: &str) -> String {
+        match self.source {
+            _ if self.arguments.contains_key(Field::PASSWORD.variable) => format!(
+                "set pm_api_token_id to {}, and rename pm_password to pm_api_token_secret",
+                quoted(id)
+            ),
+            Source::Environment => format!(
+                "export PM_API_TOKEN_ID={} PM_API_TOKEN_SECRET=\"$PM_PASS\"; unset PM_USER PM_PASS",
+                quoted(id)
+            ),
+            _ => format!(
+                "in {}, set `token_id` to {}, and rename `password` to `token_secret`",
+                self.source,
+                quoted(id)
+            ),
+        }
+    }
+
+    fn pair(&self, name: Field, secret: Field) -> Result<Option<(&str, &str)>, SettingsError> {
+        let lacks =
+            |field| format!("it is set, but {0} is not\nfix: set {0} too", self.label(field));
+        match (self.text(name), self.text(secret)) {
+            (Some(id), None)
+                if name == Field::TOKEN_ID
+                    && self.text(Field::PASSWORD).is_some_and(looks_like_secret) =>
+            {
+                let why = format!(
+                    "it holds a token's secret, which is no password\nfix: {}",
+                    self.token_instead(id)
+                );
+                Err(self.bad(Field::PASSWORD, why))
+            }
+            // Telmate's users often keep the name here and the secret in a Terraform variable.
+            (_, None) => Ok(None),
+            (None, Some(_)) => Err(self.bad(secret, lacks(name))),
+            (Some(name), Some(secret)) => Ok(Some((name, secret))),
+        }
+    }
+
+    fn bad_id(&self, field: Field, text: &str, why: BadId) -> SettingsError {
+        if why != BadId::NoRealm || text.contains('=') || looks_like_secret(text) {
+            let example =
+                if field == Field::USER { "terraform@pve" } else { "terraform@pve!tf-token" };
+            return self.bad(
+                field,
+                format!(
+                    "it {}\nfix: give one such as '{example}', in single quotes",
+                    if field == Field::USER { BadId::User } else { BadId::Token }
+                ),
+            );
+        }
+        let (user, token) = text.split_at(text.find('!').unwrap_or(text.len()));
+        let mended = quoted(&format!(
+            "{}@{}{}",
+            excerpt(user),
+            if user == "root" { "pam" } else { "pve" },
+            excerpt(token)
+        ));
+        let fix = match self.source {
+            Source::Environment if !self.arguments.contains_key(field.variable) => {
+                format!("export {}={mended}", field.variable)
+            }
+            _ => format!("set it to {mended}"),
+        };
+        let detail = "Users made in Proxmox end in @pve, and the node's Linux users in @pam.";
+        self.bad(field, format!("the user has no realm\n{detail}\nfix: {fix}"))
+    }
+}
+
+/// Whether `text` is a UUID, as the secret of a token is.
+pub fn looks_like_secret(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}

@@ -1,0 +1,136 @@
+//! Settings as text. The environment, a profile and a Vault secret all hold the same ones.
+
+mod credentials;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use pvelink_api::Ca;
+use pvelink_model::text::{excerpt, without_bom};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::environment::Arguments;
+use crate::{Contact, Field, SettingsError, read_ca, switch};
+pub use credentials::looks_like_secret;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    Environment,
+    Profile(String),
+    Vault(String),
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Environment => f.write_str("the environment"),
+            Self::Profile(name) => write!(f, "the profile '{}'", excerpt(name)),
+            Self::Vault(path) => write!(f, "Vault's {}", excerpt(path)),
+        }
+    }
+}
+
+/// What one source holds.
+#[derive(Clone, Debug, Default)]
+pub struct Values {
+    pub source: Source,
+    by_key: BTreeMap<String, SecretString>,
+    arguments: Arguments,
+}
+
+impl Values {
+    pub fn new(
+        source: Source,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Self {
+        let pairs = pairs
+            .into_iter()
+            .map(|(key, value)| (key.as_ref().to_ascii_lowercase(), value.as_ref().into()));
+        Self { by_key: pairs.collect(), ..Self::empty(source) }
+    }
+
+    pub fn empty(source: Source) -> Self {
+        Self { source, ..Self::default() }
+    }
+
+    pub(crate) fn given_as(self, arguments: Arguments) -> Self {
+        Self { arguments, ..self }
+    }
+
+    pub fn text(&self, field: Field) -> Option<&str> {
+        let text = without_bom(self.by_key.get(field.key)?.expose_secret());
+        // A password may end in a space, but not in the line end of the file that it came from.
+        let text = if field == Field::PASSWORD {
+            text.trim_end_matches(['\r', '\n'])
+        } else {
+            text.trim()
+        };
+        (!text.is_empty()).then_some(text)
+    }
+
+    /// Whether writing `pairs` here would change nothing.
+    pub fn has_all(&self, pairs: &[(Field, String)]) -> bool {
+        pairs.iter().all(|(field, value)| self.text(*field).unwrap_or_default() == value.trim())
+    }
+
+    pub(crate) fn unknown_keys(&self) -> impl Iterator<Item = &String> {
+        self.by_key.keys().filter(|key| Field::ALL.iter().all(|field| field.key != *key))
+    }
+
+    /// How the user knows this setting.
+    pub fn label(&self, field: Field) -> String {
+        match &self.source {
+            Source::Environment => {
+                (*self.arguments.get(field.variable).unwrap_or(&field.variable)).to_owned()
+            }
+            source => format!("`{}` in {source}", field.key),
+        }
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, field: Field) -> Result<Option<T>, SettingsError> {
+        self.text(field).map(str::parse).transpose().map_err(|why| self.bad(field, why))
+    }
+
+    pub(crate) fn list<T: FromStr<Err: Display>>(
+        &self,
+        field: Field,
+        by: &[char],
+    ) -> Result<Vec<T>, SettingsError> {
+        let items = self.text(field).unwrap_or_default().split(by).map(str::trim);
+        let items = items.filter(|item| !item.is_empty() && !item.starts_with('#'));
+        items.map(str::parse).collect::<Result<_, _>>().map_err(|why| self.bad(field, why))
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Contact>, SettingsError> {
+        self.list(Field::NODES, &['\n', ';'])
+    }
+
+    pub(crate) fn insecure(&self) -> Result<Option<bool>, SettingsError> {
+        let text = self.text(Field::INSECURE);
+        text.map(switch).transpose().map_err(|why| self.bad(Field::INSECURE, why))
+    }
+
+    /// A path, the PEM text, or base64 of it for places that hold one line only.
+    pub fn ca(&self) -> Result<Option<Ca>, SettingsError> {
+        let Some(text) = self.text(Field::CA) else { return Ok(None) };
+        let decoded =
+            STANDARD.decode(text.split_whitespace().collect::<String>()).unwrap_or_default();
+        let ca = match [text, &String::from_utf8_lossy(&decoded)]
+            .iter()
+            .find(|text| text.contains("-----BEGIN"))
+        {
+            Some(pem) => pem.replace("\\n", "\n").parse::<Ca>().map_err(|why| why.to_string()),
+            None => read_ca(Path::new(text)),
+        };
+        ca.map(Some).map_err(|why| self.bad(Field::CA, why))
+    }
+
+    fn bad(&self, field: Field, why: impl Display) -> SettingsError {
+        SettingsError::Value { label: self.label(field), why: why.to_string() }
+    }
+}

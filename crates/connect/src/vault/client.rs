@@ -1,0 +1,193 @@
+//! Vault's HTTP API, reached as Vault's own command line reaches it.
+
+use std::path::Path;
+
+use pvelink_api::http::{Failure, Method, Request, Response, Server, Transport, segment};
+use pvelink_api::{Identity, Origin, Proxy, Trust};
+use pvelink_model::text::excerpt;
+use secrecy::SecretString;
+use serde_json::Value;
+
+use super::VaultError;
+use crate::{Environment, read_ca, read_text, switch, thrice};
+
+const TOKEN: &str = "x-vault-token";
+
+pub(super) struct Vault {
+    /// Its address, and the namespace if any.
+    pub name: String,
+    server: Server,
+    /// What a reverse proxy puts before `/v1`.
+    prefix: String,
+    identity: Option<Identity>,
+    proxy: Option<Proxy>,
+    follows_redirects: bool,
+    headers: Vec<(&'static str, SecretString)>,
+}
+
+pub(super) struct Reply {
+    pub status: u16,
+    pub body: Value,
+    /// Why, if it is a refusal.
+    said: String,
+}
+
+impl From<Response> for Reply {
+    fn from(response: Response) -> Self {
+        let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        let said = body["errors"][0].as_str().unwrap_or(&response.reason);
+        // Vault lists its causes under a line that counts them.
+        let said = said.rsplit_once("occurred:").map_or(said, |(_, causes)| causes);
+        let said: Vec<_> = said.split('*').map(str::trim).filter(|it| !it.is_empty()).collect();
+        let said = said.join(", ");
+        Self { status: response.status, body, said }
+    }
+}
+
+impl Reply {
+    /// A replica that lags, a rate limit, an election, or a mount that is not ready yet.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.status, 412 | 429 | 500 | 502..) || self.said.contains("a brief period")
+    }
+}
+
+impl Vault {
+    pub fn new(environment: &Environment) -> Result<Self, VaultError> {
+        let get = |name| environment.get(name);
+        let first = |names: [&'static str; 2]| names.iter().find_map(|it| Some((*it, get(*it)?)));
+        let (variable, address) = first(["VAULT_AGENT_ADDR", "VAULT_ADDR"])
+            .ok_or("it is not set\nfix: export VAULT_ADDR=https://HOST:8200")
+            .map_err(bad("VAULT_ADDR"))?;
+        let (origin, prefix) = Origin::split(address, 8200).map_err(bad(variable))?;
+        let proxy = first(["VAULT_PROXY_ADDR", "VAULT_HTTP_PROXY"]);
+        let proxy = proxy.map(|(name, text)| text.parse::<Proxy>().map_err(bad(name)));
+
+        // There may be none: an agent or a proxy can add its own.
+        let saved =
+            get("HOME").and_then(|home| read_text(&Path::new(home).join(".vault-token")).ok());
+        let token = get("VAULT_TOKEN").or(saved.as_deref().map(str::trim));
+        let headers = [
+            ("x-vault-request", Some("true")),
+            (TOKEN, token.filter(|token| !token.is_empty())),
+            ("x-vault-namespace", get("VAULT_NAMESPACE")),
+        ];
+        let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?.into())));
+        Ok(Self {
+            name: format!("{origin}{prefix}/{}", get("VAULT_NAMESPACE").unwrap_or_default()),
+            server: Server { origin, trust: trust(environment)? },
+            prefix: prefix.to_owned(),
+            identity: identity(environment)?,
+            proxy: proxy.transpose()?,
+            follows_redirects: !is_on(environment, "VAULT_DISABLE_REDIRECTS")?,
+            headers: headers.collect(),
+        })
+    }
+
+    /// A request may be sent up to three times, so a write needs check-and-set.
+    pub async fn send(
+        &self,
+        method: Method,
+        location: &str,
+        content: Option<&str>,
+    ) -> Result<Reply, VaultError> {
+        let location: Vec<_> = location.split('/').map(|part| segment(&part)).collect();
+        let target = format!("{}/v1/{}", self.prefix, location.join("/"));
+        let body = content.map(|content| ("application/json", content));
+        let request = Request { method, target: &target, headers: &self.headers, body };
+        let is_passing = |outcome: &Result<Reply, Failure>| match outcome {
+            Ok(reply) => reply.is_passing(),
+            Err(failure) => matches!(failure, Failure::NoReply(_)),
+        };
+        let outcome = thrice(|| self.send_once(&request), is_passing).await;
+        outcome.map_err(|failure| VaultError::Unreachable(failure.to_string()))
+    }
+
+    /// A standby may name the active server. That is followed once, and never out of TLS.
+    async fn send_once(&self, request: &Request<'_>) -> Result<Reply, Failure> {
+        let own = &self.server.origin;
+        let response = self.transport(own.clone()).send(request).await?;
+        let is_redirect = self.follows_redirects && matches!(response.status, 301 | 302 | 307);
+        let location = response.location.as_deref().filter(|it| is_redirect && it.contains("://"));
+        match location.and_then(|location| Origin::split(location, 8200).ok()) {
+            Some((active, target)) if active.is_tls() || !own.is_tls() => {
+                let request = Request { method: request.method.clone(), target, ..*request };
+                Ok(self.transport(active).send(&request).await?.into())
+            }
+            _ => Ok(response.into()),
+        }
+    }
+
+    fn transport(&self, origin: Origin) -> Transport {
+        let server = Server { origin, trust: self.server.trust.clone() };
+        let mut transport = Transport::new(vec![server], self.identity.as_ref());
+        transport.detour.proxy.clone_from(&self.proxy);
+        transport
+    }
+
+    pub fn refusal(
+        &self,
+        action: &'static str,
+        path: &str,
+        location: &str,
+        reply: &Reply,
+    ) -> VaultError {
+        let fix = match reply.status {
+            400 | 403
+                if self.headers.iter().all(|(name, _)| *name != TOKEN) && action == "read" =>
+            {
+                return VaultError::NoToken;
+            }
+            403 => format!(
+                "use a token whose policy has read, and for `setup` create and update, on {}",
+                excerpt(location)
+            ),
+            404 => "see the mounts with `vault secrets list`".to_owned(),
+            301 | 302 | 307 => "point VAULT_ADDR at the active server".to_owned(),
+            412 | 429 => "run this again".to_owned(),
+            400 if action == "write" => "run this again".to_owned(),
+            _ => "see `vault status`".to_owned(),
+        };
+        VaultError::Refused { action, path: excerpt(path), said: excerpt(&reply.said), fix }
+    }
+}
+
+fn identity(environment: &Environment) -> Result<Option<Identity>, VaultError> {
+    const BOTH: &str = "VAULT_CLIENT_CERT and VAULT_CLIENT_KEY";
+    let read = |name: &'static str| {
+        environment.get(name).map(|file| read_text(Path::new(file)).map_err(bad(name))).transpose()
+    };
+    match (read("VAULT_CLIENT_CERT")?, read("VAULT_CLIENT_KEY")?) {
+        (None, None) => Ok(None),
+        (Some(chain), Some(key)) => {
+            Identity::from_pem(chain.as_bytes(), key.as_bytes()).map(Some).map_err(bad(BOTH))
+        }
+        _ => Err(bad(BOTH)("only one is set\nfix: set both, or neither")),
+    }
+}
+
+fn is_on(environment: &Environment, variable: &'static str) -> Result<bool, VaultError> {
+    environment.get(variable).map_or(Ok(false), switch).map_err(bad(variable))
+}
+
+fn trust(environment: &Environment) -> Result<Vec<Trust>, VaultError> {
+    let get = |name| environment.get(name);
+    if is_on(environment, "VAULT_SKIP_VERIFY")? {
+        return Ok(vec![Trust::Insecure]);
+    }
+    let name = get("VAULT_TLS_SERVER_NAME").map(str::to_owned);
+    let authorities = if let Some(file) = get("VAULT_CACERT") {
+        vec![read_ca(Path::new(file)).map_err(bad("VAULT_CACERT"))?]
+    } else if let Some(text) = get("VAULT_CACERT_BYTES") {
+        vec![text.parse().map_err(bad("VAULT_CACERT_BYTES"))?]
+    } else if let Some(folder) = get("VAULT_CAPATH") {
+        let files = std::fs::read_dir(folder).map_err(bad("VAULT_CAPATH"))?;
+        files.flatten().filter_map(|file| read_ca(&file.path()).ok()).collect()
+    } else {
+        return Ok(vec![Trust::System { name }]);
+    };
+    Ok(authorities.into_iter().map(|ca| Trust::Ca { ca, name: name.clone() }).collect())
+}
+
+fn bad<E: ToString>(variable: &'static str) -> impl Fn(E) -> VaultError {
+    move |why| VaultError::Variable(variable, why.to_string())
+}
