@@ -7,15 +7,17 @@ use anyhow::bail;
 use indicatif::ProgressBar;
 use pvelink_ansible::Jump;
 use pvelink_ansible::awx::{
-    self, ContainerGroup, Controller, Guests, JumpHost, JumpKey, JumpWish, KeySource, Label,
-    Report, Targets, Wish,
+    self, Cluster, ContainerGroup, Controller, Guests, JumpHost, JumpKey, JumpWish, KeySource,
+    Label, Report, Targets, Wish,
 };
+use pvelink_cluster::addresses::Sources;
 use pvelink_connect::Environment;
 use pvelink_connect::ssh::Target;
 use pvelink_model::HostKey;
 use pvelink_model::text::{drives_terminal, printable};
 
 use crate::connection::Connection;
+use crate::ip::Listing;
 use crate::selection::{self, Selection, or, variable};
 use crate::{Outcome, Usage, terminal};
 
@@ -52,6 +54,9 @@ pub struct Synchronize {
     /// Where the guests go; one for each cluster [default: proxmox] [env: PVELINK_AWX_INVENTORY]
     #[arg(long, help_heading = "AWX", value_name = "NAME")]
     inventory: Option<Name>,
+    /// Let the guests take the place of another cluster's in that inventory
+    #[arg(long, help_heading = "AWX", conflicts_with = "jump_only")]
+    replace_cluster: bool,
     /// Leave Proxmox out, and change no host: the inventories are only read
     #[arg(long, help_heading = "AWX", conflicts_with_all = ["guests", "tag", "pool"])]
     jump_only: bool,
@@ -207,6 +212,7 @@ impl Synchronize {
         let wish = Wish {
             organization: name(self.organization, "PVELINK_AWX_ORGANIZATION")?,
             inventory: inventory.or_else(|| (!self.jump_only).then(|| "proxmox".to_owned())),
+            replace_cluster: self.replace_cluster,
             jump: self.route.wish(self.login.resolve(&connection).await?)?,
             dry_run: self.dry_run,
         };
@@ -220,11 +226,17 @@ impl Synchronize {
         if !self.jump_only {
             let selection = self.selection.describe()?;
             let interactive = terminal::is_interactive();
-            let (inventory, found) = self.selection.inventory(connection, interactive).await?;
+            let (inventory, found, source) =
+                self.selection.inventory(connection, interactive).await?;
             inventory.warnings().for_each(|warning| terminal::warn(&warning));
-            (outcome, listing) = (found.explain(), Some((inventory, selection)));
+            (outcome, listing) =
+                (found.explain(), Some((inventory, selection, identify(source).await?)));
         }
-        let guests = listing.as_ref().map(|(inventory, selection)| Guests { inventory, selection });
+        let guests = listing.as_ref().map(|(inventory, selection, cluster)| Guests {
+            inventory,
+            selection,
+            cluster,
+        });
         let has_secret = wish.jump.as_ref().is_some_and(|jump| jump.container_group.is_some());
         let report = Terminal { spinner: terminal::spinner(), has_secret };
         let has_changes =
@@ -257,6 +269,14 @@ impl Key {
         terminal::print(&(key.authorization(places) + "\n"))?;
         Ok(Outcome::Done)
     }
+}
+
+async fn identify(listing: Listing) -> anyhow::Result<Cluster> {
+    let members = match &listing.sources {
+        Sources::Probe(nodes, _) => nodes.get(nodes.first().name()).await?.members().await?,
+        Sources::Api(_) => Vec::new(),
+    };
+    Ok(Cluster::new(&members, listing.settings.servers.iter().map(|server| &server.origin)))
 }
 
 /// Marks the errors that are mistakes in the command.

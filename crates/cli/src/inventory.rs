@@ -48,7 +48,7 @@ impl Inventory {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
         let jump = self.jump.get()?;
         let sets_users = self.cloud_init_user || selection::switch("PVELINK_CLOUD_INIT_USER")?;
-        let (mut inventory, found) =
+        let (mut inventory, found, _) =
             self.selection.inventory(connection, terminal::is_interactive()).await?;
         if sets_users {
             inventory.use_cloud_init_users(&found.reports);

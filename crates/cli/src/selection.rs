@@ -27,12 +27,12 @@ impl Selection {
         self,
         connection: Connection,
         interactive: bool,
-    ) -> anyhow::Result<(Inventory, Found)> {
+    ) -> anyhow::Result<(Inventory, Found, Listing)> {
         let search = self.with_environment()?;
         let listing = Listing::open(connection, interactive, None).await?;
         let mut found = search.among(&listing).await?;
         listing.sources.describe(&mut found.reports).await?;
-        Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found))
+        Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found, listing))
     }
 
     /// Which guests it chooses, in words that are the same whenever the selectors are.

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use pvelink_lab_awx::{Fault, TOKEN};
+use pvelink_tests::sshd::keygen;
 use pvelink_tests::{Lab, Run, checkout, lab, program};
 use serde_json::{Value, json};
 
@@ -245,11 +246,14 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
 
         define(302..510);
         site.writes();
+        // The second hundred is too large for a proxy, and the rest goes in fifties.
+        site.awx.fault(Fault::Status(413), "POST /api/v2/bulk/", 1);
         sync().succeeds();
-        assert_eq!((calls("/bulk/host_create/"), count()), (3, json!(210)));
+        assert_eq!((calls("/bulk/host_create/"), count()), (5, json!(210)));
         assert_eq!(site.script()["proxmox_tag_t1"]["hosts"].as_array().unwrap().len(), 105);
         site.awx.fault(Fault::Status(502), "GET /api/v2/inventories/1/hosts/", 1);
         site.awx.fault(Fault::Drop, "GET /api/v2/inventories/1/script/", 0);
+        site.awx.fault(Fault::Status(429), "GET /api/", 0);
         site.changes_nothing(&mut sync());
 
         site.awx.switch(|it| (it.bulk_limits, it.max_page_size) = (Some((60, 60)), 3));
@@ -265,5 +269,29 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
             site.script()["proxmox_all_qemu"]["hosts"],
             json!(["vm-300", "vm-301", "vm-600"])
         );
+    });
+}
+
+#[test]
+fn another_clusters_hosts_are_replaced_only_on_request() {
+    lab(&["--guests", "1"], |lab| {
+        let site = Site::with_closed_jump_host(lab);
+        let sync = |arguments: &[&str]| {
+            let mut command = site.sync(arguments);
+            command.env_remove("PVELINK_JUMP");
+            command
+        };
+        sync(&[]).succeeds();
+        site.changes_nothing(sync(&[]).env_remove("PM_API_URL"));
+
+        // Another node, with the same name, address and vmid.
+        let key = format!("pve {}\n", keygen(&site.path("other")));
+        fs::write(lab.file("pve", "/etc/pve/nodes/pve/ssh_known_hosts"), key).unwrap();
+        edit_config(lab, 200, |it| it.replace("-4000-", "-4111-").replace("vm-200", "web"));
+        let refusal = "the inventory 'proxmox' holds the guests of another cluster";
+        site.refuses(&mut sync(&[]), 1, refusal);
+        sync(&["--inventory", "second"]).succeeds();
+        assert_eq!(lines(&sync(&["--replace-cluster"]).succeeds().stdout)[0], "- host vm-200");
+        site.changes_nothing(&mut sync(&[]));
     });
 }

@@ -48,8 +48,12 @@ fn needs_root_a_job_passes_the_jump_host_and_fails_on_a_wrong_key_at_either_hop(
 
         server.stop();
         let impostor = site.serve(200, "impostor");
-        // The password is not sent, for which Ansible has its own words and status.
-        says(job(&site, NEWEST, Login::Password), 2, "because Host Key checking is enabled");
+        // Each release of Ansible has its own words and status for a password that it withholds.
+        let withheld = job(&site, NEWEST, Login::Password);
+        assert!(withheld.status != Some(0) && !withheld.stdout.contains(&success), "{withheld}");
+        let visits = || fs::read_to_string(site.path("200/log")).unwrap();
+        wait_until("the impostor logs the visit", || visits().contains("[preauth]"));
+        assert!(!visits().contains("password"), "{}", visits());
         says(job(&site, OLDEST, Login::Key), UNREACHABLE, "Host key verification failed");
         assert_eq!(logins(&site, "200", "publickey") + logins(&site, "200", "password"), 0);
 

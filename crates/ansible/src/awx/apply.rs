@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 
 use super::client::{Client, Id};
 use super::contents::{Edit, Entry, MADE_BY};
+use super::credential_type::credential_type;
 use super::key::JumpKey;
 use super::plan::Change;
 use super::survey::{Named, Survey};
-use super::{Error, Report, jump};
+use super::{Error, Report};
 
 /// AWX's default limit on a bulk call that makes hosts. The one on removing them is higher.
 const BATCH: usize = 100;
@@ -58,16 +59,16 @@ impl<'a> Applier<'a> {
         let awx = self.awx;
         match change {
             Change::CredentialType { id: None } => {
-                let id = awx.create("credential_types/", &jump::credential_type()).await?;
+                let id = awx.create("credential_types/", &credential_type()).await?;
                 self.credential_type = Some(id);
             }
             Change::CredentialType { id: Some(id) } => {
-                let body = json!({"injectors": jump::credential_type()["injectors"]});
+                let body = json!({"injectors": credential_type()["injectors"]});
                 awx.patch(&format!("credential_types/{id}/"), &body).await?;
             }
             Change::Credential { id, name, inputs, .. } => {
                 // AWX replaces all inputs at once, so the key always goes along.
-                let key = self.key.map(|key| ("jump_key", key.text()));
+                let key = self.key.map(|key| ("jump_key", key.text().to_owned()));
                 let inputs = inputs.iter().cloned().chain(key);
                 let inputs: Map<_, _> = inputs.map(|(id, text)| (id.into(), text.into())).collect();
                 if let Some(id) = id {
@@ -205,11 +206,33 @@ fn fields(host: &Entry) -> Value {
 }
 
 /// The size to try after a batch was refused, or 0 for single calls. The limit may have been
-/// lowered, and only a system administrator can read it. An older AWX has no bulk calls.
+/// lowered, and only a system administrator can read it. A proxy may limit a request's size.
 fn smaller(size: usize, error: Error) -> Result<usize, Error> {
     match error {
         Error::Refused { status: 400, said, .. } if said.contains("BULK_HOST_MAX") => Ok(size / 2),
+        Error::Refused { status: 413, .. } => Ok(size / 2),
+        // One host that is gone already fails the whole batch.
+        Error::Refused { status: 400, said, .. } if said.contains("Hosts do not exist") => Ok(0),
+        // An older AWX has no bulk calls.
         Error::Refused { status: 404, .. } => Ok(0),
         other => Err(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_batch_is_split_only_where_that_can_help() {
+        let after = |status, said: &str| {
+            smaller(100, Error::Refused { request: String::new(), status, said: said.into() }).ok()
+        };
+        assert_eq!(after(413, "Request Entity Too Large"), Some(50));
+        assert_eq!(
+            after(400, "7: Hosts do not exist or you lack permission to delete it"),
+            Some(0)
+        );
+        assert_eq!(after(400, "Hostnames must be unique in an inventory."), None);
     }
 }

@@ -106,7 +106,7 @@ impl Contents {
             Edit::Update { from, to } => {
                 self.hosts.remove(&from.name);
                 self.hosts.insert(to.name.clone(), to.clone());
-                for group in self.groups.values_mut() {
+                for group in self.groups.values_mut().filter(|_| from.name != to.name) {
                     if group.hosts.remove(&from.name) {
                         group.hosts.insert(to.name.clone());
                     }

@@ -2,6 +2,8 @@
 
 use pvelink_model::text::excerpt;
 
+use super::refusal::fix_for;
+
 /// `said` is what `ssh` printed, as indented lines that each start with a line end.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,7 +29,7 @@ pub enum Error {
     NotAccepted(&'static str),
     #[error("AWX gave no answer to {request}\n{why}\nfix: run this again, which does what is left")]
     NoReply { request: String, why: String },
-    #[error("AWX refused {request} with {status}: {said}\nfix: {}", fix_for(request, *status))]
+    #[error("AWX refused {request} with {status}: {said}\nfix: {}", fix_for(request, *status, said))]
     Refused { request: String, status: u16, said: String },
     #[error("AWX has no {kind} '{}' that this login can see\nfix: {fix}", excerpt(name))]
     Missing { kind: &'static str, name: String, fix: String },
@@ -65,17 +67,4 @@ pub enum Error {
     Ssh(#[from] pvelink_connect::Error),
     #[error("cannot {0}: {1}")]
     Io(&'static str, std::io::Error),
-}
-
-fn fix_for(request: &str, status: u16) -> &'static str {
-    let is_global = request.contains("/credential_types/")
-        || request.contains("/instance_groups/") && !request.contains("/inventories/");
-    match status {
-        403 if is_global => {
-            "run this once as a system administrator, with a token whose scope is Write: nobody else may make credential types and container groups"
-        }
-        403 => "log in as an administrator of the organization, with a token whose scope is Write",
-        409 => "wait until the inventory's jobs have ended, and run this again",
-        _ => "run this again, which does what is left; if it fails again, see AWX's log",
-    }
 }

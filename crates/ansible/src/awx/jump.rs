@@ -1,4 +1,4 @@
-//! The jump host, and the SSH config and credential type that lead a job through it.
+//! The jump host, and the SSH config that leads a job through it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,15 +6,12 @@ use std::str::FromStr;
 
 use pvelink_connect::ssh::Ssh;
 use pvelink_model::Invalid;
-use serde_json::{Value, json};
 
 use super::Error;
 use crate::Jump;
 
 /// The jump host's name in the SSH config and in `known_hosts`.
 pub const ALIAS: &str = "pvelink-jump";
-/// The inputs of a type that is in use cannot change, so other inputs need another name.
-pub const TYPE_NAME: &str = "pvelink SSH jump host v1";
 
 /// A jump host as a job can reach it: with no alias, and each part safe in an SSH config.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,7 +112,7 @@ impl FromStr for Targets {
     }
 }
 
-fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: &str) -> String {
+pub fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: &str) -> String {
     let login: String = login.lines().flat_map(|line| ["  ", line, "\n"]).collect();
     format!(
         "Host {ALIAS}\n  HostName {host}\n  Port {port}\n  User {user}\n  HostKeyAlias {ALIAS}\n\
@@ -128,72 +125,6 @@ fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: &str
 
 /// What to offer when the key is a file: that file, and nothing of the Machine credential's agent.
 pub const FILE_ONLY: &str = "IdentitiesOnly yes\nIdentityAgent none";
-
-pub fn credential_type() -> Value {
-    let field = |id: &str, label: &str, more: Value| {
-        let mut field = more;
-        (field["id"], field["label"], field["type"]) = (id.into(), label.into(), "string".into());
-        field
-    };
-    let fields = [
-        field("jump_host", "Jump host address", json!({})),
-        field("jump_port", "Jump host port", json!({"help_text": "22 if empty."})),
-        field("jump_user", "Jump host user", json!({})),
-        // The format makes AWX end the key with the line end that ssh insists on.
-        field(
-            "jump_key",
-            "Jump host private key",
-            json!({"format": "ssh_private_key", "secret": true, "multiline": true,
-                   "help_text": "Must have no passphrase."}),
-        ),
-        field(
-            "known_hosts",
-            "Known hosts",
-            json!({"multiline": true,
-                   "help_text": "pvelink awx sync keeps its own lines here, and leaves yours alone."}),
-        ),
-        field(
-            "targets",
-            "Hosts behind the jump host",
-            json!({"help_text": "ssh_config Host patterns, separated by spaces. Every host if empty."}),
-        ),
-    ];
-    // In AWX one injected file cannot rely on naming another, so the paths travel in variables.
-    // They do not reach the hop of a ProxyJump, hence the command.
-    let proxy = format!(
-        "ProxyCommand ssh -F \"$PVELINK_JUMP_CONFIG\" -i \"$PVELINK_JUMP_KEY\" \
-         -o UserKnownHostsFile=\"$PVELINK_JUMP_KNOWN_HOSTS\" -W '[%h]:%p' {ALIAS}"
-    );
-    let place = ["{{ jump_host }}", "{{ jump_port | default('22') }}", "{{ jump_user }}"];
-    let ssh_config = config(place, FILE_ONLY, "{{ targets | default('*') }}", &proxy);
-    json!({
-        "name": TYPE_NAME,
-        "description": "Reach hosts through an SSH jump host that has its own key; host keys are checked on both hops.",
-        "kind": "cloud",
-        "inputs": {
-            "fields": fields,
-            "required": ["jump_host", "jump_user", "jump_key", "known_hosts"],
-        },
-        "injectors": {
-            // Jinja drops a template's last line end.
-            "file": {
-                "template.key": "{{ jump_key }}",
-                "template.known_hosts": "{{ known_hosts }}\n\n",
-                "template.ssh_config": ssh_config + "\n",
-            },
-            "env": {
-                "PVELINK_JUMP_CONFIG": "{{ tower.filename.ssh_config }}",
-                "PVELINK_JUMP_KEY": "{{ tower.filename.key }}",
-                "PVELINK_JUMP_KNOWN_HOSTS": "{{ tower.filename.known_hosts }}",
-            },
-            "extra_vars": {
-                "ansible_ssh_common_args": "-F {{ tower.filename.ssh_config }} -o UserKnownHostsFile={{ tower.filename.known_hosts }}",
-                // AWX turns the check off in the environment, which beats any SSH config.
-                "ansible_ssh_host_key_checking": "true",
-            },
-        },
-    })
-}
 
 #[cfg(test)]
 mod tests {
@@ -216,13 +147,5 @@ mod tests {
             "10.0.*, !10.0.0.1 *.LAN".parse::<Targets>().unwrap().0,
             "10.0.* !10.0.0.1 *.lan"
         );
-    }
-
-    #[test]
-    fn no_injected_file_names_another_and_no_variable_is_the_command_lines() {
-        let injectors = &credential_type()["injectors"];
-        assert!(!injectors["file"].to_string().contains("tower."));
-        let names: Vec<_> = injectors["env"].as_object().unwrap().keys().collect();
-        assert_eq!(names, ["PVELINK_JUMP_CONFIG", "PVELINK_JUMP_KEY", "PVELINK_JUMP_KNOWN_HOSTS"]);
     }
 }

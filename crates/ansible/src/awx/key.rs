@@ -1,15 +1,12 @@
 //! The key with which a job logs in to the jump host.
 
 use std::collections::BTreeSet;
-use std::fs::DirBuilder;
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use pvelink_connect::ssh::{Agent, Key, tool};
-use pvelink_connect::{Environment, Profiles, read_text};
+use pvelink_connect::{Environment, draft, read_text};
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
@@ -40,10 +37,10 @@ impl KeySource {
             (Some(file), _) => Self::File(file),
             (None, Some(text)) => Self::Variable(text.into()),
             (None, None) => {
-                let profiles = Profiles::locate(environment).map_err(|_| {
+                let folder = environment.folder("XDG_CONFIG_HOME", ".config").ok_or_else(|| {
                     Error::Usage("HOME is not set\nfix: name a key with --jump-key".to_owned())
                 })?;
-                Self::Own(profiles.path().with_file_name("jump-keys").join(jump.to_string()))
+                Self::Own(folder.join("jump-keys").join(jump.to_string()))
             }
         })
     }
@@ -70,7 +67,7 @@ impl KeySource {
             bad(&cause.to_string(), "check the path, or make the key with `pvelink awx key`")
         })?;
         let key: Key = text.parse().map_err(|_| bad("it is not one private key", MAKE_ONE))?;
-        if has_passphrase(&key) {
+        if key.has_passphrase() {
             return Err(bad("it has a passphrase, which a job cannot type", MAKE_ONE));
         }
         JumpKey::load(key).await.map_err(|error| match error {
@@ -86,15 +83,6 @@ fn shown(file: &Path) -> String {
     excerpt(&file.to_string_lossy())
 }
 
-fn has_passphrase(key: &Key) -> bool {
-    let body = key.expose().lines().nth(1).unwrap_or_default();
-    // OpenSSH's own format starts with its name and then the cipher's.
-    let bytes = STANDARD.decode(body).unwrap_or_default();
-    let cipher = bytes.strip_prefix(b"openssh-key-v1\0");
-    key.expose().contains("ENCRYPTED")
-        || cipher.is_some_and(|it| !it.starts_with(b"\0\0\0\x04none"))
-}
-
 /// A key that OpenSSH has read, held by an agent of its own.
 pub struct JumpKey {
     private: Key,
@@ -108,10 +96,7 @@ impl JumpKey {
         let key = Self::load(Key::generate("pvelink-awx")).await?;
         let Some(file) = file else { return Ok(key) };
         let save = || {
-            let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(key.text().as_bytes())?;
+            let draft = draft(file, key.text())?;
             draft.as_file().sync_all()?;
             draft.persist_noclobber(file).map_err(|failure| failure.error)
         };
@@ -133,15 +118,8 @@ impl JumpKey {
         Ok(Self { private, public, agent })
     }
 
-    /// The key's file as OpenSSH would write it, whatever line ends it came with.
-    pub(super) fn text(&self) -> String {
-        let mut text = String::new();
-        for line in self.private.expose().lines() {
-            for part in line.as_bytes().chunks(64) {
-                text.extend([&*String::from_utf8_lossy(part), "\n"]);
-            }
-        }
-        text
+    pub(super) fn text(&self) -> &str {
+        self.private.expose()
     }
 
     pub(super) fn fingerprint(&self) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 
 use pvelink_model::HostKey;
 
@@ -40,8 +41,13 @@ impl KnownHosts {
     }
 
     pub fn key(&self, name: &str) -> Option<&HostKey> {
-        let mut from_name = self.pins.range((name.to_owned(), String::new())..);
-        from_name.next().filter(|((own, _), _)| own == name).map(|(_, key)| key)
+        self.pins.range(lines_of(name)).next().map(|(_, key)| key)
+    }
+
+    /// A file with all that could concern `name`. ssh reads the whole of it for each connection.
+    pub fn file_for(&self, name: &str) -> String {
+        let own = self.key(name).map(|key| format!("{name} {key}"));
+        own.iter().chain(&self.by_hand).flat_map(|line| [line.as_str(), "\n"]).collect()
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -50,7 +56,7 @@ impl KnownHosts {
 
     /// Makes `key` the only key of `name`, for every owner.
     pub fn pin(&mut self, name: &str, owner: &str, key: &HostKey) {
-        for (_, old) in self.pins.iter_mut().filter(|((own, _), _)| own == name) {
+        for (_, old) in self.pins.range_mut(lines_of(name)) {
             old.clone_from(key);
         }
         self.pins.insert((name.to_owned(), owner.to_owned()), key.clone());
@@ -65,6 +71,10 @@ impl KnownHosts {
             self.pins.extend(known.map(|(name, key)| ((name.clone(), owner.clone()), key.clone())));
         }
     }
+}
+
+fn lines_of(name: &str) -> Range<(String, String)> {
+    (name.to_owned(), String::new())..(format!("{name}\0"), String::new())
 }
 
 impl fmt::Display for KnownHosts {
@@ -109,6 +119,14 @@ mod tests {
         let mut known = KnownHosts::parse(TEXT);
         known.pin("web", "one", &"ssh-ed25519 AAAAnew".parse().unwrap());
         assert_eq!(known.to_string(), TEXT.replace("AAAAweb", "AAAAnew"));
+    }
+
+    #[test]
+    fn a_connection_gets_its_own_line_and_those_written_by_hand() {
+        let by_hand = &TEXT[TEXT.find('@').unwrap()..];
+        let known = KnownHosts::parse(TEXT);
+        assert_eq!(known.file_for("web"), format!("web ssh-ed25519 AAAAweb\n{by_hand}"));
+        assert_eq!(known.file_for("we"), by_hand);
     }
 
     proptest::proptest! {

@@ -5,16 +5,23 @@
 
 mod apply;
 mod client;
+mod cluster;
 mod contents;
+mod controller;
+mod credential_type;
 mod error;
 mod jump;
 mod key;
 mod known_hosts;
 mod kubernetes;
+mod pairing;
 mod plan;
 mod push;
 mod reach;
+mod record;
+mod refusal;
 mod route;
+mod scout;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -26,8 +33,10 @@ use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 
 use self::apply::Applier;
-pub use self::client::{Client, Controller};
+pub use self::client::Client;
+pub use self::cluster::Cluster;
 use self::contents::Contents;
+pub use self::controller::Controller;
 pub use self::error::Error;
 pub use self::jump::{JumpHost, Targets};
 pub use self::key::{JumpKey, KeySource};
@@ -44,6 +53,8 @@ pub struct Wish {
     pub organization: Option<String>,
     /// The inventory that guests go to. Without guests, it is only read.
     pub inventory: Option<String>,
+    /// Whether the guests may take the place of another cluster's there.
+    pub replace_cluster: bool,
     pub jump: Option<JumpWish>,
     pub dry_run: bool,
 }
@@ -142,7 +153,17 @@ fn plan_inventory(
             format!("'{}' is a {kind} inventory, and holds no hosts of its own", excerpt(&name));
         return Err(Error::InTheWay { what, fix: "give --inventory another name" });
     }
-    let push = Push::plan(guests, &before.unwrap_or_default(), wish.jump.as_ref().map(|_| known));
+    let before = before.unwrap_or_default();
+    if !wish.replace_cluster && guests.cluster.is_stranger_to(&before) {
+        return Err(Error::InTheWay {
+            what: format!(
+                "the inventory '{}' holds the guests of another cluster, which this would remove",
+                excerpt(&name)
+            ),
+            fix: "give each cluster an --inventory of its own; if this one has taken the other's place, as after a reinstall, add --replace-cluster",
+        });
+    }
+    let push = Push::plan(guests, &before, wish.jump.as_ref().map(|_| known));
     push.warnings.iter().for_each(|warning| report.warning(warning));
     let made = old.is_none().then_some(Change::AddInventory(name));
     Ok((
@@ -232,7 +253,7 @@ async fn prove(
 
     // First, because a pod that names a Secret which is not there waits for two hours.
     if let Some(group) = jump.container_group.as_ref().filter(|_| !dry_run) {
-        let secret = group.secret(&jump.host, &targets, &key.text(), &known.to_string());
+        let secret = group.secret(&jump.host, &targets, key.text(), &known.to_string());
         report.secret(&secret).map_err(|cause| Error::Io("print the Secret", cause))?;
     }
     let changes = plan::credential(jump, survey, &targets, &known);

@@ -6,7 +6,8 @@ use pvelink_model::text::{excerpt, listed};
 
 use super::client::Id;
 use super::contents::Edit;
-use super::jump::{self, TYPE_NAME, Targets};
+use super::credential_type::{TYPE_NAME, credential_type};
+use super::jump::Targets;
 use super::known_hosts::KnownHosts;
 use super::kubernetes::ContainerGroup;
 use super::survey::{Survey, Template};
@@ -71,7 +72,7 @@ pub fn credential(
 ) -> Vec<Change> {
     let mut changes = Vec::new();
     let kind = survey.credential_type.as_ref();
-    if kind.is_none_or(|it| it.injectors != jump::credential_type()["injectors"]) {
+    if kind.is_none_or(|it| it.injectors != credential_type()["injectors"]) {
         changes.push(Change::CredentialType { id: kind.map(|it| it.id) });
     }
     let inputs = [

@@ -1,44 +1,24 @@
 //! Deciding how to make an AWX inventory follow the guests, and leave alone what people added.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use pvelink_api::http::segment;
-use pvelink_model::Code;
-use pvelink_model::text::listed;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use pvelink_model::{Code, Vmid};
 
-use super::contents::{Contents, Edit, Entry, MADE_BY, Variables};
+use super::Cluster;
+use super::contents::{Contents, Edit, Entry, MADE_BY};
 use super::known_hosts::KnownHosts;
+use super::pairing::{Pair, is_same_guest, pair};
+use super::record::{Record, entry, groups};
 use crate::{Host, Inventory};
-
-/// The variable that holds a [`Record`].
-const RECORD: &str = "pvelink_sync";
-/// The credential replaces `ansible_ssh_common_args`, so a host's own options go in these.
-pub const EXTRA_ARGS: [&str; 3] =
-    ["ansible_ssh_extra_args", "ansible_sftp_extra_args", "ansible_scp_extra_args"];
-const ALIAS_OPTION: &str = "-oHostKeyAlias=";
-
-/// What sync has given a host. All else on it is a person's.
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
-    /// The selectors of the run that added it, encoded so that they hold no Jinja.
-    selection: String,
-    variables: BTreeSet<String>,
-    groups: BTreeSet<String>,
-}
-
-impl Record {
-    fn of(entry: &Entry) -> Option<Self> {
-        Self::deserialize(entry.variables.get(RECORD)?).ok()
-    }
-}
 
 /// The guests to push.
 pub struct Guests<'a> {
     pub inventory: &'a Inventory,
     /// The selectors, as any text that is the same whenever they are.
     pub selection: &'a str,
+    pub cluster: &'a Cluster,
 }
 
 #[derive(Default)]
@@ -53,10 +33,13 @@ impl Push {
     /// `known` is `None` if there is no jump host.
     pub fn plan(guests: &Guests, before: &Contents, known: Option<&KnownHosts>) -> Self {
         let mut push = Self { after: before.clone(), ..Self::default() };
-        let (pairs, unmatched) = pair(guests.inventory, before);
-        push.remove(guests, &unmatched);
+        let Inventory { hosts, unselected } = guests.inventory;
+        let unselected = unselected.iter().map(|guest| guest.vmid).collect();
+        let in_use = hosts.iter().filter_map(|host| host.address).collect();
+        let (pairs, unmatched) = pair(hosts, &unselected, before);
+        push.remove(guests, &unselected, &unmatched);
         let updates: Vec<_> = (push.name(pairs).into_iter())
-            .filter(|(host, _, old)| !old.is_some_and(|old| is_left(host, old, guests, known)))
+            .filter(|(host, _, old)| !old.is_some_and(|old| is_left(host, old, &in_use, known)))
             .map(|(host, name, old)| {
                 let new = entry(host, name, old, guests, known.is_some(), &mut push.warnings);
                 (old, new)
@@ -76,15 +59,14 @@ impl Push {
 
     /// A host goes when its guest does, or when the selectors that added it no longer choose it.
     /// So a run for one guest does not empty the inventory.
-    fn remove(&mut self, guests: &Guests, unmatched: &[&Entry]) {
-        let Inventory { hosts, unselected, .. } = guests.inventory;
-        if hosts.is_empty() && unselected.is_empty() && !unmatched.is_empty() {
+    fn remove(&mut self, guests: &Guests, unselected: &BTreeSet<Vmid>, unmatched: &[&Entry]) {
+        if guests.inventory.hosts.is_empty() && unselected.is_empty() && !unmatched.is_empty() {
             let warning =
                 "Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor";
             return self.warnings.push(warning.to_owned());
         }
         let is_gone = |old: &&&Entry| {
-            !unselected.iter().any(|guest| Some(guest.vmid) == old.vmid())
+            old.vmid().is_none_or(|vmid| !unselected.contains(&vmid))
                 || Record::of(old).is_some_and(|it| it.selection == segment(&guests.selection))
         };
         let gone: BTreeSet<_> =
@@ -139,6 +121,7 @@ impl Push {
     }
 
     fn write_hosts(&mut self, updates: &[Update]) {
+        let parked = |host: &Entry| format!("pvelink-renaming-{}", host.id);
         for (old, new) in updates {
             // Two guests may have swapped names.
             if let Some(from) = self
@@ -147,10 +130,16 @@ impl Push {
                 .get(&new.name)
                 .filter(|holder| old.is_some_and(|old| old.id != holder.id))
             {
-                let to = Entry { name: format!("pvelink-renaming-{}", from.id), ..from.clone() };
+                let to = Entry { name: parked(from), ..from.clone() };
                 self.edit(Edit::Update { from: from.clone(), to });
             }
-            let from = old.and_then(|old| self.after.hosts.values().find(|it| it.id == old.id));
+            let from = old.and_then(|old| {
+                let names = [old.name.clone(), parked(old)];
+                names
+                    .iter()
+                    .filter_map(|name| self.after.hosts.get(name))
+                    .find(|it| it.id == old.id)
+            });
             if let Some(from) = from.filter(|from| *from != new) {
                 self.edit(Edit::Update { from: from.clone(), to: new.clone() });
             }
@@ -201,50 +190,17 @@ impl Push {
     }
 }
 
-type Pair<'a> = (&'a Host, Option<&'a Entry>);
 /// A host as it is, and as it should be.
 type Update<'a> = (Option<&'a Entry>, Entry);
 
-fn groups(entry: &Entry) -> BTreeSet<String> {
-    Record::of(entry).unwrap_or_default().groups
-}
-
-/// Whether a person has set the host's `ansible_host`.
-pub fn has_own_address(entry: &Entry) -> bool {
-    Record::of(entry).is_some_and(|record| !record.variables.contains("ansible_host"))
-}
-
-fn nameless(host: &Host) -> String {
-    format!("pvelink-{}", host.guest.vmid)
-}
-
-fn is_same_guest(host: &Host, old: &Entry) -> bool {
-    match &host.identity {
-        Some(identity) => old.instance_id == identity.as_str() || old.instance_id == nameless(host),
-        None => old.vmid() == Some(host.guest.vmid),
-    }
-}
-
-/// Each guest with its host, and the hosts of ours that have no guest. A guest that was rebuilt
-/// under its old name gets the old host, with what people added to it. One that only has an old
-/// vmid does not.
-fn pair<'a>(inventory: &'a Inventory, before: &'a Contents) -> (Vec<Pair<'a>>, Vec<&'a Entry>) {
-    let mut free: Vec<&Entry> = before.hosts.values().filter(|it| it.vmid().is_some()).collect();
-    let mut pairs: Vec<Pair> = inventory.hosts.iter().map(|host| (host, None)).collect();
-    let is_successor = |host: &Host, old: &Entry| {
-        old.name == host.name && !inventory.unselected.iter().any(|it| Some(it.vmid) == old.vmid())
-    };
-    for fits in [&is_same_guest as &dyn Fn(&Host, &Entry) -> bool, &is_successor] {
-        for (host, old) in pairs.iter_mut().filter(|(_, old)| old.is_none()) {
-            *old = free.iter().position(|it| fits(host, it)).map(|place| free.remove(place));
-        }
-    }
-    (pairs, free)
-}
-
 /// Whether a guest that gave no answer keeps its host as it is, last address and all. If it was
 /// asked in vain, that takes a pinned host key, which makes a job fail on any other machine.
-fn is_left(host: &Host, old: &Entry, guests: &Guests, known: Option<&KnownHosts>) -> bool {
+fn is_left(
+    host: &Host,
+    old: &Entry,
+    in_use: &BTreeSet<IpAddr>,
+    known: Option<&KnownHosts>,
+) -> bool {
     let Some(address) = old.text("ansible_host").and_then(|text| text.parse().ok()) else {
         return false;
     };
@@ -258,73 +214,5 @@ fn is_left(host: &Host, old: &Entry, guests: &Guests, known: Option<&KnownHosts>
         && host.address.is_none()
         && host.name == old.name
         && is_same_guest(host, old)
-        && !guests.inventory.hosts.iter().any(|other| other.address == Some(address))
-}
-
-fn entry(
-    host: &Host,
-    name: &str,
-    old: Option<&Entry>,
-    guests: &Guests,
-    has_jump: bool,
-    warnings: &mut Vec<String>,
-) -> Entry {
-    let blank = Entry { enabled: true, ..Entry::default() };
-    let mut new = Entry { name: name.to_owned(), ..old.unwrap_or(&blank).clone() };
-    match &host.identity {
-        Some(identity) => new.instance_id = identity.to_string(),
-        None if is_same_guest(host, &new) => {}
-        None => new.instance_id = nameless(host),
-    }
-
-    let before = Record::of(&new);
-    let selection = before.as_ref().map_or(segment(&guests.selection), |it| it.selection.clone());
-    let mut record = Record { selection, groups: host.groups.clone(), ..Record::default() };
-    // With no record, there is no telling ours from a person's, and Proxmox knows better.
-    let ours = before.map_or_else(
-        || {
-            host.variables
-                .keys()
-                .map(|it| (*it).to_owned())
-                .chain(["ansible_host".into()])
-                .collect()
-        },
-        |record| record.variables,
-    );
-    new.variables.retain(|name, _| !ours.contains(name));
-    let mut overruled = Vec::new();
-    for (&variable, value) in &host.variables {
-        let value = json!(value);
-        if let Some(theirs) = new.variables.get(variable) {
-            overruled.extend((*theirs != value).then_some(variable));
-        } else {
-            new.variables.insert(variable.to_owned(), value);
-            record.variables.insert(variable.to_owned());
-        }
-    }
-    if !overruled.is_empty() {
-        let overruled = listed(overruled);
-        warnings.push(format!("{name} keeps what was set by hand, though it differs: {overruled}"));
-    }
-    if has_jump && new.instance_id != nameless(host) {
-        set_alias(&mut new.variables, &new.instance_id);
-    }
-    new.variables.insert(RECORD.to_owned(), json!(record));
-    new
-}
-
-/// Has ssh look the host key up by the guest's identity. A new lease then changes no host key, and
-/// a job whose address is out of date fails, even where another guest has that address now.
-fn set_alias(variables: &mut Variables, identity: &str) {
-    let option = format!("{ALIAS_OPTION}{identity}");
-    for name in EXTRA_ARGS {
-        if let Value::String(text) = variables.entry(name).or_insert_with(|| "".into()) {
-            let ours = format!("{ALIAS_OPTION}pvelink-");
-            *text = match text.split_whitespace().find(|word| word.starts_with(&ours)) {
-                Some(old) => text.replace(old, &option),
-                // Last, because of two values ssh takes the first.
-                None => format!("{text} {option}").trim_start().to_owned(),
-            };
-        }
-    }
+        && !in_use.contains(&address)
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::contents::{Contents, Entry, Variables};
 use super::jump::{address, with_port};
-use super::push::{EXTRA_ARGS, has_own_address};
+use super::record::{EXTRA_ARGS, has_own_address};
 use crate::Inventory;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +71,10 @@ impl Reach {
     pub fn add_inventory(&mut self, name: &str, contents: &Contents, guests: Option<&Inventory>) {
         let owner = segment(&name);
         let mut needed = BTreeSet::new();
+        let mut tried: BTreeSet<_> = self.destinations.iter().map(|it| it.name.clone()).collect();
+        let guests = guests.iter().flat_map(|it| &it.hosts);
+        let guests: BTreeMap<_, _> =
+            guests.filter_map(|it| Some((it.identity.as_ref()?.as_str(), it))).collect();
         for host in contents.hosts.values() {
             let to = match destination(contents, host, &owner) {
                 Ok(Some(to)) => to,
@@ -85,16 +89,14 @@ impl Reach {
             };
             needed.insert(to.name.clone());
             // A key is pinned to a guest's identity only at an address that it has just confirmed.
-            let is_confirmed = guests.iter().flat_map(|it| &it.hosts).any(|guest| {
-                guest.identity.as_ref().is_some_and(|it| it.as_str() == to.name)
-                    && guest.problem.is_none()
+            let is_confirmed = guests.get(to.name.as_str()).is_some_and(|guest| {
+                guest.problem.is_none()
                     && (guest.address.is_some_and(|it| it.to_string() == to.address)
                         || has_own_address(host))
             });
             let has_place = host.vmid().is_none() || host.variables.contains_key("ansible_host");
-            let is_new = !self.destinations.iter().any(|it| it.name == to.name);
-            if host.enabled && has_place && is_new && (to.name != host.instance_id || is_confirmed)
-            {
+            let may_try = to.name != host.instance_id || is_confirmed;
+            if host.enabled && has_place && may_try && tried.insert(to.name.clone()) {
                 self.destinations.push(to);
             }
         }

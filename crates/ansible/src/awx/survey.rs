@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::client::{Client, Id};
 use super::contents::Contents;
-use super::jump::TYPE_NAME;
+use super::credential_type::TYPE_NAME;
 use super::{Error, JumpWish, Wish};
 
 #[derive(Deserialize)]

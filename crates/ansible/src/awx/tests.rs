@@ -1,9 +1,12 @@
 //! Plans for an inventory, with no server.
 
 use proptest::prelude::*;
+use pvelink_api::Origin;
+use pvelink_model::protocol::Member;
 use pvelink_model::{Code, Details, Guest, GuestReport, Problem, Status};
 use serde_json::{Value, json};
 
+use super::Cluster;
 use super::contents::{Contents, Edit, Entry, Group};
 use super::known_hosts::KnownHosts;
 use super::push::{Guests, Push};
@@ -34,6 +37,8 @@ fn tagged(mut report: GuestReport, tag: &str) -> GuestReport {
 struct Awx {
     contents: Contents,
     known: Option<KnownHosts>,
+    /// The one that syncs.
+    cluster: Cluster,
     last_id: u64,
     warnings: Vec<String>,
 }
@@ -47,7 +52,8 @@ impl Awx {
 
     fn plan(&self, all: &[Guest], reports: &[GuestReport], selection: &str) -> Push {
         let inventory = &Inventory::new(all, reports, false);
-        Push::plan(&Guests { inventory, selection }, &self.contents, self.known.as_ref())
+        let guests = Guests { inventory, selection, cluster: &self.cluster };
+        Push::plan(&guests, &self.contents, self.known.as_ref())
     }
 
     /// Makes an edit, and refuses what AWX would.
@@ -185,6 +191,31 @@ fn credentials_that_see_no_guest_do_not_empty_the_inventory() {
         awx.warnings,
         ["Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor"]
     );
+}
+
+#[test]
+fn a_cluster_is_known_by_any_of_its_host_keys_or_else_of_its_addresses() {
+    let cluster = |keys: &str, apis: &str| {
+        let key = |key| format!("ssh-rsa AAAA{key}").parse().unwrap();
+        let (name, host_keys) = ("pve".parse().unwrap(), keys.chars().map(key).collect());
+        let apis: Vec<_> =
+            apis.split_whitespace().map(|it| Origin::split(it, 1).unwrap().0).collect();
+        Cluster::new(&[Member { name, ip: None, online: true, host_keys }], apis.iter())
+    };
+    let web = [running(200, "web", "a", 1)];
+    let mut awx = Awx::with(&web);
+    awx.cluster = cluster("ab", "one two");
+    assert!(!awx.cluster.is_stranger_to(&awx.contents));
+    assert_eq!(awx.sync(&web), ["~ host web: pvelink_sync"]);
+
+    for (keys, apis) in [("bc", "tunnel"), ("", "two"), ("a", ""), ("", "")] {
+        awx.cluster = cluster(keys, apis);
+        assert!(!awx.cluster.is_stranger_to(&awx.contents), "{keys} {apis}");
+        assert_eq!(awx.sync(&web), [""; 0]);
+    }
+    for (keys, apis) in [("x", "one"), ("", "other")] {
+        assert!(cluster(keys, apis).is_stranger_to(&awx.contents), "{keys} {apis}");
+    }
 }
 
 #[test]

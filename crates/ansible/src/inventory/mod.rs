@@ -58,9 +58,10 @@ impl Inventory {
     /// Sets `ansible_user` to each guest's cloud-init user. That beats `-u` and `remote_user`, so it
     /// is not the default.
     pub fn use_cloud_init_users(&mut self, reports: &[GuestReport]) {
+        let details: BTreeMap<_, _> =
+            reports.iter().filter_map(|it| Some((it.guest.vmid, it.details.as_deref()?))).collect();
         for host in &mut self.hosts {
-            let report = reports.iter().find(|report| report.guest.vmid == host.guest.vmid);
-            let details = report.and_then(|report| report.details.as_deref());
+            let details = details.get(&host.guest.vmid).copied();
             if let Ok(Some(user)) = cloud_init_user(&host.guest, details) {
                 host.variables.insert("ansible_user", Variable::text(user));
             }

@@ -1,16 +1,14 @@
 //! Guests' host keys, remembered by identity: one file for each, so that no writer needs a lock.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use pvelink_connect::{Environment, read_text};
+use pvelink_connect::{Environment, draft, read_text};
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use crate::Identity;
 
@@ -60,10 +58,8 @@ pub struct HostKeys {
 
 impl HostKeys {
     pub fn locate(environment: &Environment) -> Result<Self, Error> {
-        let chosen = environment.get("XDG_STATE_HOME").map(PathBuf::from);
-        let usual = || Some(Path::new(environment.get("HOME")?).join(".local/state"));
-        let folder = chosen.filter(|path| path.is_absolute()).or_else(usual);
-        Ok(Self { folder: folder.ok_or(Error::NoHome)?.join("pvelink") })
+        let folder = environment.folder("XDG_STATE_HOME", ".local/state");
+        Ok(Self { folder: folder.ok_or(Error::NoHome)? })
     }
 
     /// Leaves word for the key check of the ssh that has this process id and destination.
@@ -139,15 +135,6 @@ impl HostKeys {
     fn visit_file(&self, ssh: u32, destination: &str) -> PathBuf {
         self.folder.join("visits").join(format!("{ssh}-{}", destination.replace('/', "_")))
     }
-}
-
-/// A file with `text`, ready to be renamed to `path`.
-fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    Ok(file)
 }
 
 #[cfg(test)]

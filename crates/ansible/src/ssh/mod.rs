@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
-use pvelink_connect::quoted;
+use pvelink_model::text::quoted;
 use pvelink_model::{Details, Guest, GuestKind, Invalid, checked_name};
 
 pub use config::{Config, Suffix};

@@ -140,6 +140,5 @@ fn own_path() -> anyhow::Result<OwnPath> {
 /// Gives this process to `ssh`, with its terminal, its signals and its exit status.
 fn become_ssh(mut ssh: Command) -> anyhow::Error {
     tracing::debug!("running {ssh:?}");
-    let cause = ssh.exec().to_string();
-    pvelink_connect::Error::NoProgram { program: "ssh".to_owned(), cause }.into()
+    pvelink_connect::Error::no_program("ssh", &ssh.exec()).into()
 }

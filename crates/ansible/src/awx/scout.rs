@@ -1,0 +1,120 @@
+//! One connection along the route.
+//!
+//! `ssh` itself compares the keys, so lines that people wrote count as they will in a job. It reads
+//! no config but ours, so no open connection of the user's can stand in for a new one.
+
+use std::time::Duration;
+
+use pvelink_connect::ssh::tool;
+use pvelink_model::HostKey;
+use pvelink_model::text::excerpt;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use super::Error;
+use super::jump::{ALIAS, JumpHost, Targets};
+use super::key::JumpKey;
+use super::known_hosts::KnownHosts;
+use super::reach::Destination;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What came of one connection.
+pub enum Finding {
+    /// With the host's key, if it was not known.
+    Reached(Option<HostKey>),
+    /// With the fingerprint of the key that the host has now.
+    Changed(String),
+    /// With all that ssh printed.
+    Failed(String),
+}
+
+pub struct Scout {
+    /// No secret is written here.
+    folder: TempDir,
+}
+
+impl Scout {
+    pub fn new(jump: &JumpHost, targets: &Targets, key: &JumpKey) -> Result<Self, Error> {
+        // Not TMPDIR, whose name would need quoting.
+        let folder = tempfile::Builder::new().prefix("pvelink-").tempdir_in("/tmp");
+        let scout = Self { folder: folder.map_err(unwritable)? };
+        let login = format!("IdentityAgent {}\nIdentityFile none", key.agent.socket.display());
+        scout.write("config", &jump.config(targets, &login, &scout.path("known-jump")))?;
+        Ok(scout)
+    }
+
+    /// Says which key the jump host must have from now on.
+    pub fn trust_jump_host(&self, trusted: &KnownHosts) -> Result<(), Error> {
+        self.write("known-jump", &trusted.file_for(ALIAS))
+    }
+
+    pub async fn first_hop(&self, trusted: &KnownHosts) -> Result<Finding, Error> {
+        self.trust_jump_host(trusted)?;
+        self.connect("jump", &["-o", "LogLevel=VERBOSE", ALIAS], "Authenticated to ").await
+    }
+
+    /// It goes as far as the login, for which only the job has a key.
+    pub async fn second_hop(
+        &self,
+        number: usize,
+        to: &Destination,
+        trusted: &KnownHosts,
+    ) -> Result<Finding, Error> {
+        self.write(&format!("known-{number}"), &trusted.file_for(&to.name))?;
+        let (alias, port) = (format!("HostKeyAlias={}", to.name), to.port.to_string());
+        // A user that does not exist would look like an attack in the host's log.
+        let mut arguments = vec!["-o", "PreferredAuthentications=none", "-l", "root", "-p", &port];
+        arguments.extend(["-o", &alias, "-o", "ConnectTimeout=20", &to.address]);
+        let at_login = format!("root@{}: Permission denied", to.address);
+        self.connect(&number.to_string(), &arguments, &at_login).await
+    }
+
+    /// Runs `ssh` until it prints `goal`.
+    async fn connect(&self, id: &str, arguments: &[&str], goal: &str) -> Result<Finding, Error> {
+        // ssh adds a new key to the first of its files.
+        let [new, known] = ["new", "known"].map(|kind| self.path(&format!("{kind}-{id}")));
+        let files = format!("UserKnownHostsFile={new} {known}");
+        let options =
+            ["StrictHostKeyChecking=accept-new", "BatchMode=yes", "CheckHostIP=no", &files];
+        let mut ssh = tool("ssh");
+        ssh.arg("-F").arg(self.path("config")).args(options.iter().flat_map(|it| ["-o", it]));
+        ssh.args(arguments).arg("exit").kill_on_drop(true);
+        let mut ssh = ssh.spawn().map_err(|why| pvelink_connect::Error::no_program("ssh", &why))?;
+        let mut lines =
+            BufReader::new(ssh.stderr.take().expect("piped").take(1 << 20)).split(b'\n');
+        let mut text = String::new();
+        let listen = async {
+            while let Ok(Some(line)) = lines.next_segment().await {
+                let line = String::from_utf8_lossy(&line);
+                // A server's banner comes first, and need not end its line.
+                if line.contains(goal) {
+                    return true;
+                }
+                text.extend([&*line, "\n"]);
+            }
+            ssh.wait().await.is_ok_and(|status| status.success())
+        };
+        let is_reached = tokio::time::timeout(PATIENCE, listen).await.unwrap_or(false);
+        Ok(if is_reached {
+            Finding::Reached(std::fs::read_to_string(new).ok().and_then(|line| line.parse().ok()))
+        } else if text.contains("IDENTIFICATION HAS CHANGED") {
+            let shown = text.lines().find(|it| it.starts_with("SHA256:")).unwrap_or("another key");
+            Finding::Changed(excerpt(shown.trim_end().trim_end_matches('.')))
+        } else {
+            Finding::Failed(text)
+        })
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<(), Error> {
+        std::fs::write(self.path(name), text).map_err(unwritable)
+    }
+}
+
+fn unwritable(cause: std::io::Error) -> Error {
+    Error::Io("write to /tmp", cause)
+}
