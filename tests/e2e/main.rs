@@ -20,6 +20,7 @@ mod lone_guest;
 mod provider;
 mod qemu;
 mod scenarios;
+mod security;
 mod snippets;
 mod ssh;
 mod templates;

@@ -5,6 +5,7 @@ mod as_code;
 mod client;
 mod images;
 mod provider;
+mod security;
 mod setup;
 mod site;
 mod snippets;

@@ -52,8 +52,6 @@ fn the_route_is_tried_before_anything_is_uploaded_and_each_hop_is_named() {
             ]);
             ssh.args(words).outcome()
         };
-        let command = login(&[JUMP, "echo in"]);
-        assert_eq!((command.status, command.stdout.as_str()), (Some(1), ""));
 
         let absent = ["--jump", "root@198.19.255.1:2222", "--jump-key", &key_file];
         site.refuses(

@@ -2,6 +2,7 @@
 
 mod guests;
 mod jobs;
+mod jump_key;
 mod jump_only;
 mod runner;
 
