@@ -139,6 +139,13 @@ impl Client {
         self.call(Call::get("/access/permissions")).await
     }
 
+    /// Whether the login has `privilege` on the ACL path `path`.
+    pub async fn may(&self, privilege: &str, path: &str) -> Result<bool, Error> {
+        let held: Permissions =
+            self.call(Call::get("/access/permissions").with("path", path)).await?;
+        Ok(held.iter().any(|held| held == (path, privilege)))
+    }
+
     /// Whether Proxmox accepts another token than the login. A refusal takes it three seconds.
     pub async fn accepts(&self, token: &Token) -> Result<bool, Error> {
         match self.send(&Call::get("/version"), &token.headers()).await {

@@ -23,8 +23,6 @@ const LOCK_TRIES: u32 = 6;
 /// Just short of the 30 s after which pveproxy gives up on a handler.
 const TOO_SLOW: Duration = Duration::from_secs(25);
 const PAUSE: Duration = Duration::from_millis(100);
-/// pveproxy's status when the daemon behind it did not finish answering. The daemon carries on.
-const NO_REPLY_BEHIND_PROXY: u16 = 596;
 
 /// A cluster's API. Clones share the connections and the login.
 #[derive(Clone)]
@@ -93,7 +91,6 @@ impl Client {
                 }
                 Err(error) if error.cause() == Some(Cause::LockTimeout) => LOCK_TRIES,
                 Err(Error::Refused(refusal)) if refusal.is_false_start() => LOCK_TRIES,
-
                 _ => 1,
             };
             if tried >= limit {
@@ -121,10 +118,9 @@ impl Client {
         let refusal = Refusal::read(call.to_string(), self.credentials().login(), &response);
         Err(match refusal.status {
             401 => Error::NotAccepted(refusal.login),
-            // 597 is a reply that broke off; 502 to 504 come from a reverse proxy.
-            NO_REPLY_BEHIND_PROXY | 597 | 502..=504 => {
-                lost(call, format!("{} {}", refusal.status, refusal.message))
-            }
+            // pveproxy, or a reverse proxy, got no whole reply from the daemon behind it, which
+            // carries on. Only with a 595 was nothing passed on.
+            596..=599 | 502..=504 => lost(call, format!("{} {}", refusal.status, refusal.message)),
             _ => Error::Refused(Box::new(refusal)),
         })
     }

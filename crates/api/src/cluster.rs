@@ -1,11 +1,11 @@
-//! The cluster itself: its version, nodes, storages and certificates.
+//! The cluster itself: its version, nodes, storages, bridges and certificates.
 
 use std::collections::BTreeSet;
 
 use pvelink_model::{NodeName, PoolName, Vmid};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use crate::{Call, Client, Error, Fingerprint, loose};
+use crate::{Call, Cause, Client, Error, Fingerprint, loose};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Version {
@@ -30,6 +30,17 @@ pub struct Node {
     pub offline: bool,
     #[serde(rename = "ssl_fingerprint", default, deserialize_with = "loose::optional")]
     pub fingerprint: Option<Fingerprint>,
+    #[serde(default, deserialize_with = "loose::optional")]
+    mem: Option<u64>,
+    #[serde(default, deserialize_with = "loose::optional")]
+    maxmem: Option<u64>,
+}
+
+impl Node {
+    /// In bytes. 0 without Sys.Audit.
+    pub fn free_memory(&self) -> u64 {
+        self.maxmem.unwrap_or(0).saturating_sub(self.mem.unwrap_or(0))
+    }
 }
 
 fn is_offline<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
@@ -45,12 +56,24 @@ pub struct Storage {
     pub kind: String,
     #[serde(default, deserialize_with = "loose::words")]
     pub content: BTreeSet<String>,
+    /// A node also lists the storages that only other nodes have, even if asked for enabled ones.
+    #[serde(rename = "enabled", default, deserialize_with = "is_off")]
+    pub is_elsewhere: bool,
+}
+
+fn is_off<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    Ok(!loose::flag(from)?)
 }
 
 impl Storage {
     /// Whether it is of a kind that can take ISOs, imports and snippets.
     pub fn holds_files(&self) -> bool {
-        ["dir", "nfs", "cifs", "cephfs", "btrfs"].contains(&self.kind.as_str())
+        ["dir", "nfs", "cifs", "cephfs", "glusterfs", "btrfs"].contains(&self.kind.as_str())
+    }
+
+    /// Whether it is of a kind whose disks are always raw.
+    pub fn is_raw_only(&self) -> bool {
+        ["lvmthin", "zfspool", "zfs", "rbd", "btrfs"].contains(&self.kind.as_str())
     }
 }
 
@@ -87,8 +110,27 @@ impl Client {
     pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
         let call = Call::get(format!("/nodes/{node}/storage")).flag("enabled", true);
         let mut storages: Vec<Storage> = self.call(call).await?;
+        storages.retain(|storage| !storage.is_elsewhere);
         storages.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(storages)
+    }
+
+    /// The bridges and vnets of a node that the login may see.
+    pub async fn bridges(&self, node: &NodeName) -> Result<BTreeSet<String>, Error> {
+        #[derive(Deserialize)]
+        struct Row {
+            iface: String,
+        }
+        let call = Call::get(format!("/nodes/{node}/network")).with("type", "any_bridge");
+        Ok(self.call::<Vec<Row>>(call).await?.into_iter().map(|row| row.iface).collect())
+    }
+
+    /// Unlike a list, this also knows of guests that the login may not see.
+    pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool, Error> {
+        match self.call::<IgnoredAny>(Call::get("/cluster/nextid").with("vmid", vmid)).await {
+            Err(error) if error.cause() == Some(Cause::Exists) => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
     /// A vmid that is free now. Nothing reserves it.

@@ -165,9 +165,13 @@ impl Refusal {
         self.message.starts_with("got no worker upid")
     }
 
-    /// Whether a task failed to start and left no trace. A new guest's config is written earlier.
+    /// Whether a task failed to start and left no trace. A new guest's config is written earlier,
+    /// unless it is a VM's clone.
     pub(crate) fn is_false_start(&self) -> bool {
-        self.has_no_worker() && !["/qemu", "/lxc"].iter().any(|end| self.request.ends_with(end))
+        let ends = |end| self.request.ends_with(end);
+        let takes_vmid =
+            ends("/qemu") || ends("/lxc") || ends("/clone") && self.request.contains("/lxc/");
+        self.has_no_worker() && !takes_vmid
     }
 
     /// The path and the privilege that Proxmox missed. `|` separates alternatives.
@@ -240,7 +244,13 @@ pub struct TaskFailure {
 
 impl TaskFailure {
     fn detail(&self) -> String {
-        self.log.iter().flat_map(|line| ["\n", line]).collect()
+        let mut detail: String = self.log.iter().flat_map(|line| ["\n", line]).collect();
+        // Proxmox's words for a log that does not end in a result.
+        if self.message == "unexpected status" {
+            detail += "\nIt was killed, or its node went down, and it may have left work half done.\n\
+                fix: see the node's system log, and run this again";
+        }
+        detail
     }
 }
 

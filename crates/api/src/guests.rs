@@ -120,7 +120,7 @@ pub struct Allocation {
     pub vnet: String,
 }
 
-fn folder(node: &NodeName, kind: GuestKind) -> String {
+pub(crate) fn folder(node: &NodeName, kind: GuestKind) -> String {
     match kind {
         GuestKind::Qemu => format!("/nodes/{node}/qemu"),
         GuestKind::Lxc => format!("/nodes/{node}/lxc"),

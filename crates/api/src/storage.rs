@@ -1,5 +1,6 @@
 //! Files on a storage: listing them, having the node download one, and deleting one.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use pvelink_model::{NodeName, StorageId, VolumeId};
@@ -54,18 +55,40 @@ impl fmt::Display for FilePath {
     }
 }
 
+#[derive(Deserialize)]
+struct Volume {
+    volid: String,
+    #[serde(default, deserialize_with = "loose::optional")]
+    size: Option<u64>,
+}
+
 impl Client {
+    /// A storage's volumes of one content type, less those that the login may not see.
+    async fn content(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        content: &str,
+    ) -> Result<Vec<Volume>, Error> {
+        let call = Call::get(format!("/nodes/{node}/storage/{storage}/content"));
+        self.call(call.with("content", content)).await
+    }
+
+    /// The ids of a storage's volumes of one content type that the login may see.
+    pub async fn volumes(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        content: &str,
+    ) -> Result<BTreeSet<String>, Error> {
+        Ok(self.content(node, storage, content).await?.into_iter().map(|it| it.volid).collect())
+    }
+
     /// In bytes. `None` if there is no such file.
     pub async fn file_size(&self, file: &FilePath) -> Result<Option<u64>, Error> {
-        #[derive(Deserialize)]
-        struct Row {
-            volid: String,
-            #[serde(default, deserialize_with = "loose::optional")]
-            size: Option<u64>,
-        }
-        let call = Call::get(file.endpoint("content")).with("content", file.content);
-        let (rows, id): (Vec<Row>, _) = (self.call(call).await?, file.to_string());
-        Ok(rows.iter().find(|row| row.volid == id).map(|row| row.size.unwrap_or(0)))
+        let (volumes, id) =
+            (self.content(&file.node, &file.storage, file.content).await?, file.to_string());
+        Ok(volumes.iter().find(|it| it.volid == id).map(|it| it.size.unwrap_or(0)))
     }
 
     /// The disks on a storage that the login may see.

@@ -9,8 +9,6 @@ use crate::{Call, Cause, Client, Error, TaskFailure, Upid, error::one_line, http
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// Proxmox pages from the start only, so the end is found by reading it all.
-const LOG_LINES: u32 = 50_000;
 const LOG_LINES_SHOWN: usize = 5;
 
 /// A task that succeeded.
@@ -80,13 +78,14 @@ impl Client {
         })))
     }
 
-    pub async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
+    /// All of it, which a limit of 0 means: Proxmox pages from the start only.
+    async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
         #[derive(Deserialize)]
         struct Line {
             #[serde(deserialize_with = "loose::text")]
             t: String,
         }
-        let lines: Vec<Line> = self.call(about(upid, "log").with("limit", LOG_LINES)).await?;
+        let lines: Vec<Line> = self.call(about(upid, "log").with("limit", 0)).await?;
         Ok(lines.iter().map(|line| one_line(&line.t)).collect())
     }
 }

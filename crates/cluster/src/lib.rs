@@ -6,6 +6,7 @@
 
 pub mod access;
 pub mod addresses;
+pub mod content;
 pub mod doctor;
 pub mod files;
 pub mod snippet;

@@ -79,9 +79,12 @@ pub struct VolumeId {
 }
 
 impl VolumeId {
+    /// By Proxmox's own rule, to which `cloudinit.iso` is a disc like any other.
     pub fn is_cloud_init(&self) -> bool {
-        let stem = self.file().split('.').next().unwrap_or_default();
-        stem == "cloudinit" || stem.starts_with("vm-") && stem.ends_with("-cloudinit")
+        let stem = self.file().rsplit_once('.').map_or(self.file(), |(stem, _)| stem);
+        let owner = stem.strip_prefix("vm-").and_then(|rest| rest.strip_suffix("-cloudinit"));
+        (stem == "cloudinit" || owner.is_some_and(|owner| owner.parse::<u32>().is_ok()))
+            && ["raw", "qcow", "qcow2", "qed", "vmdk", "cloop"].contains(&self.format())
     }
 
     /// Block storages hold only raw images, and give them no extension.
@@ -92,7 +95,8 @@ impl VolumeId {
     /// The guest whose destruction removes it: the folder that it lies in, or the N of `vm-N-`.
     pub fn owner(&self) -> Option<Vmid> {
         let folder = self.name.rsplit('/').nth(1).and_then(|folder| folder.parse().ok());
-        let named = self.file().strip_prefix("vm-").or(self.file().strip_prefix("base-"));
+        let kinds = ["vm-", "base-", "subvol-", "basevol-"];
+        let named = kinds.iter().find_map(|kind| self.file().strip_prefix(kind));
         folder.or_else(|| named?.split_once('-')?.0.parse().ok())
     }
 
@@ -207,7 +211,9 @@ mod tests {
             ("qcow2", Some(2), Some((9000, 1)))
         );
         assert!("local-lvm:vm-100-cloudinit".parse::<VolumeId>().unwrap().is_cloud_init());
-        assert!(!"local:iso/my-cloudinit.iso".parse::<VolumeId>().unwrap().is_cloud_init());
+        for other in ["iso/my-cloudinit.iso", "iso/cloudinit.iso", "vm-100-old-cloudinit"] {
+            assert!(!format!("a:{other}").parse::<VolumeId>().unwrap().is_cloud_init(), "{other}");
+        }
     }
 
     #[test]
@@ -216,6 +222,7 @@ mod tests {
         let volumes =
             ["a:base-9000-disk-0/vm-100-disk-0", "a:101/vm-7000-disk-0.raw", "a:0.0.1.scsi-36"];
         assert_eq!(volumes.map(owner), [Some(100), Some(101), None]);
+        assert_eq!(owner("a:basevol-900-disk-0/subvol-100-disk-0"), Some(100));
     }
 
     #[test]

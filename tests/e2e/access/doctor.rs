@@ -167,7 +167,7 @@ fn a_missing_content_type_comes_with_the_command_that_adds_it() {
         );
         assert_eq!(
             fixes(&report, "storage"),
-            ["pvesm set local --content backup,import,iso,snippets"]
+            ["pvesm set local --content backup,iso,import,snippets"]
         );
         lab.sh("pve", &fixes(&report, "storage")[0]);
         assert!(holder(lab, &["doctor"]).succeeds().stdout.contains("ok    storage: "));

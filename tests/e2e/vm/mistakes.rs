@@ -31,6 +31,10 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
         s.clone("snippet", r#"cicustom = "user=local:snippets/none.yaml""#);
         s.clone("iso", r#"disk { slot = "ide0"; type = "cdrom"; iso = "local:iso/none.iso" }"#);
         s.clone("storage", r#"storage = "nowhere""#);
+        s.clone(
+            "qcow",
+            r#"disk { slot = "scsi0"; storage = "vmdata"; size = "2G"; format = "qcow2" }"#,
+        );
         s.clone("taken", "vmid = 150");
         let failed = s.apply_fails();
         failed.refuses_at("template", "clone", &["tempalte"]);
@@ -39,9 +43,10 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
         failed.refuses_at("snippet", "cicustom", &["none.yaml"]);
         failed.refuses_at("iso", "iso", &["none.iso"]);
         failed.refuses_at("storage", "storage", &["nowhere"]);
+        failed.refuses_at("qcow", "format", &["only raw"]);
         failed.refuses_at("taken", "vmid", &["150"]);
         assert_eq!(writes()[done..], [""; 0]);
-        s.forget("template ambiguous bridge snippet iso storage");
+        s.forget("template ambiguous bridge snippet iso storage qcow");
 
         // A VM of the same name is never taken over.
         let stranger = config_text(150);

@@ -12,6 +12,7 @@ mod migration;
 mod mistakes;
 mod nodes;
 mod older;
+mod quirks;
 mod random;
 mod report;
 pub mod story;

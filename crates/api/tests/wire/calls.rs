@@ -87,7 +87,12 @@ async fn a_write_never_risks_an_idle_connection() {
 
 #[tokio::test]
 async fn a_write_whose_reply_is_lost_is_not_repeated_here_or_on_another_node() {
-    for lost in [HANG_UP, reply("596 Connection timed out", ""), reply("200 OK", "{\"da")] {
+    for lost in [
+        HANG_UP,
+        reply("596 Connection timed out", ""),
+        reply("599 Too many redirections", ""),
+        reply("200 OK", "{\"da"),
+    ] {
         let (first, second) =
             (Script::play([lost, data("null")]).await, Script::play([data("null")]).await);
         let client = Client::new(vec![first.server(), second.server()], token());
@@ -120,11 +125,13 @@ async fn a_lock_timeout_is_retried_six_times_and_a_config_lock_never() {
 #[tokio::test]
 async fn a_task_that_failed_to_start_is_asked_for_again_unless_it_was_to_make_a_guest() {
     let refusal = reply("500 got no worker upid - start worker failed", "");
-    let script = Script::play([refusal.clone(), data("null"), refusal]).await;
-    script.client().call::<()>(Call::delete("/nodes/pve/qemu/102")).await.unwrap();
-    let error = script.client().call::<()>(Call::post("/nodes/pve/qemu")).await.unwrap_err();
-    assert_eq!(script.lines().len(), 3);
-    assert!(error.to_string().contains("left an empty, locked guest"), "{error}");
+    let script = Script::play([refusal.clone(), data("null"), refusal.clone(), refusal]).await;
+    script.client().call::<()>(Call::post("/nodes/pve/qemu/102/clone")).await.unwrap();
+    for path in ["/nodes/pve/qemu", "/nodes/pve/lxc/102/clone"] {
+        let error = script.client().call::<()>(Call::post(path)).await.unwrap_err();
+        assert!(error.to_string().contains("left an empty, locked guest"), "{error}");
+    }
+    assert_eq!(script.lines().len(), 4);
 }
 
 #[tokio::test]
@@ -156,6 +163,15 @@ async fn a_task_that_fails_after_a_200_is_an_error_with_the_end_of_its_log() {
         script.lines()[1],
         "GET /nodes/pve2/tasks/UPID%3Apve2%3A00000434%3A00029550%3A6B2E41F5%3Aqmclone%3A9000%3Alink%40pve%21ci%3A/status"
     );
+}
+
+#[tokio::test]
+async fn a_task_that_was_killed_is_named_as_such_with_the_very_end_of_its_log() {
+    let log = data(r#"[{"n":1,"t":"transferred 1.0 GiB"}]"#);
+    let script = Script::play([data(UPID), stopped("unexpected status"), log]).await;
+    let error = script.client().run(Call::post("/clone"), PATIENCE).await.unwrap_err();
+    assert!(error.to_string().contains("1.0 GiB\nIt was killed, or its node went down"), "{error}");
+    assert!(script.lines()[2].ends_with("/log?limit=0"));
 }
 
 #[tokio::test]

@@ -76,3 +76,12 @@ async fn an_older_containers_interfaces_are_read_too() {
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(eth0(&["192.0.2.7"])));
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), None);
 }
+
+#[tokio::test]
+async fn a_storage_that_only_other_nodes_have_is_left_out() {
+    let listed = data(
+        r#"[{"storage":"here","type":"dir","enabled":1},{"storage":"there","type":"zfspool","enabled":0}]"#,
+    );
+    let storages = Script::play([listed]).await.client().storages(&guest().0).await.unwrap();
+    assert_eq!(storages.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["here"]);
+}

@@ -7,6 +7,7 @@
 mod administrator;
 mod content;
 mod error;
+mod handover;
 mod holder;
 mod keys;
 mod node_key;
@@ -22,18 +23,19 @@ mod store;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod wish;
 
 pub use administrator::{Administrator, Report};
-pub use content::Addition;
 pub use error::Error;
 pub use holder::{Holder, Issued, Name, is_restricted};
 pub use node_key::{KeyRing, NodeKey};
 pub use rights::{Extra, Grant, Rights};
-pub use setup::{Old, Outcome, Wish};
+pub use setup::Outcome;
 pub use state::State;
 pub(crate) use state::permissions_of;
 pub use step::Step;
 pub use store::{Destinations, Store};
+pub use wish::{Old, Wish};
 
 /// An error's text up to its `fix:` line.
 pub(crate) fn without_fix(text: &str) -> &str {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use pvelink_api::access::Acl;
-use pvelink_connect::quoted;
 use pvelink_model::protocol::{Admin, Method};
+use pvelink_model::text::quoted;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {

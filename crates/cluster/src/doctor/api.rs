@@ -3,7 +3,8 @@
 use futures_util::future::join_all;
 use pvelink_api::http::{Obstacle, Server, Transport};
 use pvelink_api::{Client, Distrust, Error, Login, Trust};
-use pvelink_connect::{Field, Node, Settings, Values, looks_like_secret, quoted};
+use pvelink_connect::{Field, Node, Settings, Values, looks_like_secret};
+use pvelink_model::text::quoted;
 
 use super::Verdict::{Advice, Fail, Pass};
 use super::{Finding, privileges, storage, with_fix};

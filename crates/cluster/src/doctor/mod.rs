@@ -11,7 +11,8 @@ mod terraform;
 use std::path::Path;
 
 use pvelink_api::Login;
-use pvelink_connect::{Environment, Flags, Program, Settings, Source, quoted};
+use pvelink_connect::{Environment, Flags, Program, Settings, Source};
+use pvelink_model::text::quoted;
 
 use crate::access::Name;
 

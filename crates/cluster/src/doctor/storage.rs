@@ -1,15 +1,15 @@
 //! Whether every node has somewhere to put disks, images and snippets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use pvelink_api::{Client, Storage};
-use pvelink_connect::quoted;
 use pvelink_model::NodeName;
 use pvelink_model::text::{listed, printable};
 
 use super::Finding;
 use super::Verdict::{Advice, Fail, Pass};
+use crate::content::{self, Addition};
 
 /// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
 const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
@@ -43,26 +43,11 @@ fn judge(nodes: &[(NodeName, Vec<Storage>)]) -> Vec<Finding> {
     // Storages are defined for the whole cluster, so one command usually mends every node.
     let mut gaps = BTreeMap::<_, Vec<_>>::new();
     for (node, storages) in nodes {
-        let missing: Vec<_> = NEEDED
-            .into_iter()
-            .filter(|kind| storages.iter().all(|storage| !storage.content.contains(*kind)))
-            .collect();
-        let folders = storages.iter().filter(|storage| storage.holds_files());
-        let fix = match folders.min_by_key(|storage| storage.id != "local") {
-            Some(storage) => {
-                // The option replaces the list.
-                let content: BTreeSet<_> =
-                    storage.content.iter().map(String::as_str).chain(missing.clone()).collect();
-                format!(
-                    "pvesm set {} --content {}",
-                    quoted(&storage.id),
-                    quoted(&Vec::from_iter(content).join(","))
-                )
-            }
-            None => {
-                format!("pvesm add dir files --path /var/lib/files --content {}", missing.join(","))
-            }
-        };
+        let missing = content::missing(storages, &NEEDED);
+        let fix = Addition::among(storages, missing.clone()).map_or_else(
+            || format!("pvesm add dir files --path /var/lib/files --content {}", missing.join(",")),
+            |addition| addition.to_string(),
+        );
         if !missing.is_empty() {
             gaps.entry((missing, printable(&fix))).or_default().push(node);
         }

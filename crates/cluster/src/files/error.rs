@@ -52,6 +52,11 @@ pub enum Error {
          fix: choose another name, or on that node run: pvesm free {0}", node = .0.node
     )]
     Occupied(FilePath),
+    #[error(
+        "{0} takes no disk image for import\nThat needs Proxmox 8.4 or later.\n\
+         fix: upgrade the node, or give a guest's disk as the image"
+    )]
+    TooOld(NodeName),
 }
 
 fn storage_fix(content: &str, others: &str) -> String {
@@ -63,6 +68,18 @@ fn storage_fix(content: &str, others: &str) -> String {
 }
 
 impl Error {
+    /// Why `to` was not taken. Proxmox 8.3 has the content type `import`, but only for appliances.
+    pub(super) fn of_refusal(to: &FilePath, error: pvelink_api::Error) -> Self {
+        match &error {
+            pvelink_api::Error::Refused(refusal)
+                if to.content == "import" && refusal.parameters.contains_key("filename") =>
+            {
+                Self::TooOld(to.node.clone())
+            }
+            _ => error.into(),
+        }
+    }
+
     /// The task's log repeats the URL with its secrets, so only some of it is shown.
     pub(super) fn of_download(url: &Url, to: &FilePath, failure: &TaskFailure) -> Self {
         let TaskFailure { message, log, .. } = failure;

@@ -91,7 +91,8 @@ impl Files {
     ) -> Result<(), Error> {
         watcher.step(&format!("uploading to {}", to.node), Some(local.size));
         let upload = Upload { to, file: &local.file, size: local.size, checksum: &local.sha256 };
-        let task = self.api.upload(&upload, |bytes| watcher.advance(bytes)).await?;
+        let task = self.api.upload(&upload, |bytes| watcher.advance(bytes)).await;
+        let task = task.map_err(|error| Error::of_refusal(to, error))?;
         watcher.step(&format!("{} checks the upload", to.node), None);
         self.api.wait(&task, self.patience).await?;
         Ok(())
@@ -109,7 +110,7 @@ impl Files {
         match self.api.run(to.download(url.expose(), checksum), self.patience).await {
             Ok(_) => Ok(()),
             Err(pvelink_api::Error::Task(failure)) => Err(Error::of_download(url, to, &failure)),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(Error::of_refusal(to, error)),
         }
     }
 

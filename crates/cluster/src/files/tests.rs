@@ -119,6 +119,21 @@ fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
     );
 }
 
+#[test]
+fn a_node_that_imports_only_appliances_is_told_to_be_too_old() {
+    let (node, storage) = ("pve".parse().unwrap(), "local".parse().unwrap());
+    let file = FilePath { node, storage, content: "import", name: "a.qcow2".into() };
+    let refusal = pvelink_api::Refusal {
+        request: "POST /nodes/pve/storage/local/upload".into(),
+        login: pvelink_api::Login::User(pvelink_api::UserId::root()),
+        status: 400,
+        message: "Parameter verification failed.".into(),
+        parameters: [("filename".into(), "invalid filename or wrong extension".into())].into(),
+    };
+    let error = Error::of_refusal(&file, pvelink_api::Error::Refused(refusal.into()));
+    assert!(error.to_string().contains("That needs Proxmox 8.4 or later."), "{error}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
     #[test]

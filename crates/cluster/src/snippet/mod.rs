@@ -3,6 +3,7 @@
 //! The API cannot write a snippet, so this goes through the node program, which also decides what
 //! the login may touch. Start at [`Snippets`].
 
+mod agent;
 mod content;
 mod places;
 
@@ -10,24 +11,14 @@ use std::collections::BTreeMap;
 
 use pvelink_connect::{Node, Nodes};
 use pvelink_model::protocol::Reply;
-use pvelink_model::snippet::{
-    Existing, Found, Listed, SnippetId, SnippetName, SnippetRequest, Storage, Text,
-};
+use pvelink_model::snippet::{Existing, Found, Listed, SnippetId, SnippetRequest, Storage, Text};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, StorageId, Vmid};
 use serde::Serialize;
 
+pub use agent::AGENT;
+pub(crate) use agent::is_only_agent;
 pub use content::{Content, ContentError};
-
-/// Vendor data that installs the guest agent. Debian's family and Red Hat's give the package and
-/// the service the same name, and on later boots start it when they see its port.
-pub const AGENT: &str = "\
-#cloud-config
-packages:
-  - qemu-guest-agent
-runcmd:
-  - [systemctl, start, --no-block, qemu-guest-agent]
-";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -127,14 +118,6 @@ impl Snippets {
     /// The holder of the key. `None` for an administrator's login.
     pub fn owner(&self) -> Option<&Owner> {
         self.nodes.first().greeting().scope.as_ref().map(|scope| &scope.owner)
-    }
-
-    /// The name for [`AGENT`]. Each holder has its own, since whoever can edit a snippet is root in
-    /// the guests that use it.
-    pub fn agent_name(&self) -> SnippetName {
-        let holder = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
-        let name = format!("pvelink-agent{}.yml", holder.unwrap_or_default());
-        name.parse().expect("a holder's name fits into a snippet's")
     }
 
     /// The enabled storages that take snippets.

@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use pvelink_api::{Cause, FilePath, Keys};
+use pvelink_model::GuestKind;
 use tokio::time::Instant;
 
 use super::recipe::DISK;
@@ -46,7 +47,7 @@ impl Templates {
             let stage = async {
                 for vm in leftovers {
                     watcher.step(&format!("removing the unfinished VM {}", vm.path.vmid), None);
-                    self.discard(&vm.identity()).await?;
+                    self.discard(&vm.identity(), watcher).await?;
                 }
                 let mut volumes = Vec::new();
                 if !new.is_empty() {
@@ -81,7 +82,7 @@ impl Templates {
     }
 
     /// Removes a VM that is ours and unfinished, once no task holds it.
-    async fn discard(&self, identity: &Identity) -> Result<(), Error> {
+    async fn discard(&self, identity: &Identity, watcher: &dyn Watcher) -> Result<(), Error> {
         let started = Instant::now();
         if let Found::Vm(vm) = self.vms.look(identity, false).await? {
             if vm.running {
@@ -90,11 +91,11 @@ impl Templates {
             self.check_unused(&vm).await?;
         }
         loop {
-            match self.vms.destroy(identity).await {
+            match self.destroy(identity, watcher).await {
                 Err(vm::Error::Api(error))
                     if error.cause() == Some(Cause::LockTimeout)
                         && started.elapsed() < self.patience => {}
-                other => return Ok(other.map(drop)?),
+                other => return Ok(other?),
             }
         }
     }
@@ -138,7 +139,7 @@ impl Work<'_> {
             }
         }
         go_on()?;
-        self.run(self.own(&identity).await?.path.make_template()).await
+        self.run(self.own(&identity).await?.path.make_template(GuestKind::Qemu)).await
     }
 
     /// Gives every copy its name, in one write with the description that replaces the mark.
@@ -180,7 +181,7 @@ impl Work<'_> {
         for identity in &self.begun {
             let vmid = identity.path.vmid;
             self.watcher.step(&format!("removing the unfinished VM {vmid}"), None);
-            if let Err(error) = self.templates.discard(identity).await {
+            if let Err(error) = self.templates.discard(identity, self.watcher).await {
                 let why = error.to_string();
                 self.watcher.warning(&format!(
                     "the unfinished VM {vmid} could not be removed\n{}\nfix: run this again, which removes it",

@@ -17,12 +17,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pvelink_api::Client;
-use pvelink_model::property::is_on;
 use pvelink_model::{GuestKind, NodeName, Vmid};
 use serde::Serialize;
 
-use crate::files::Files;
-use crate::vm::{self, Found, Identity, Medium, Progress, Spec, Step, Vm, Vms};
+use crate::files::{Files, Watcher};
+use crate::vm::{self, Found, Identity, Medium, Progress, Removal, Spec, Step, Vm, Vms};
 
 pub use agent::Agent;
 pub use build::Made;
@@ -87,13 +86,13 @@ impl Templates {
 
     async fn read(&self, path: vm::VmPath) -> Result<Vm, Error> {
         let config = self.api.vm_config(&path).await?;
-        Ok(Vm { path, config, running: false, pool: None, ha: None })
+        Ok(Vm::stopped(path, config))
     }
 
     /// `None` if it is gone, is no template any more, or its vmid is another guest's.
     pub async fn find(&self, identity: &Identity) -> Result<Option<Vm>, Error> {
         Ok(match self.vms.look(identity, false).await? {
-            Found::Vm(vm) if is_template(&vm) => Some(*vm),
+            Found::Vm(vm) if vm.is_set("template") => Some(*vm),
             _ => None,
         })
     }
@@ -119,12 +118,21 @@ impl Templates {
     }
 
     /// Removes templates with their disks, or none of them if one has linked clones.
-    pub async fn remove(&self, templates: &[Vm]) -> Result<(), Error> {
+    pub async fn remove(&self, templates: &[Vm], watcher: &dyn Watcher) -> Result<(), Error> {
         for template in templates {
             self.check_unused(template).await?;
         }
         for template in templates {
-            self.vms.destroy(&template.identity()).await?;
+            self.destroy(&template.identity(), watcher).await?;
+        }
+        Ok(())
+    }
+
+    async fn destroy(&self, identity: &Identity, watcher: &dyn Watcher) -> Result<(), vm::Error> {
+        if let Removal::Done(notices) = self.vms.destroy(identity).await? {
+            for notice in notices {
+                watcher.warning(&notice.to_string());
+            }
         }
         Ok(())
     }
@@ -165,10 +173,6 @@ fn specs(wanted: &Settings, before: Option<&Settings>) -> (Spec, Spec) {
     before.power = wanted.power;
     before.pool.take_if(|pool| wanted.pool.as_ref() == Some(pool));
     (wanted, before)
-}
-
-fn is_template(vm: &Vm) -> bool {
-    vm.get("template").is_some_and(is_on)
 }
 
 /// The rest of the description's line that starts with `start`.

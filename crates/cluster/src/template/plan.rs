@@ -11,7 +11,7 @@ use crate::files::Watcher;
 use crate::vm::{self, Origin, Proof, Spec, Vm};
 
 /// The kinds of storage whose disks are files, and have snapshots only as qcow2.
-const FOLDERS: [&str; 3] = ["dir", "nfs", "cifs"];
+const FOLDERS: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
 
 pub struct Plan {
     pub(super) recipe: Recipe,

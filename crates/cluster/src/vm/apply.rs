@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use pvelink_api::Call;
+use pvelink_model::GuestKind::Qemu;
 use pvelink_model::{NodeName, StorageId};
 
 use super::lists::Age;
@@ -55,56 +56,6 @@ impl Vms {
         work.steps(planned.steps).await?;
         Ok(vm)
     }
-
-    /// Stops and removes a VM with its disks. `false` if the vmid is another guest's by now.
-    pub async fn destroy(&self, identity: &Identity) -> Result<bool, Error> {
-        let mut attempts = Attempts::default();
-        loop {
-            let vm = match self.settled(identity, false).await? {
-                Found::Vm(vm) => vm,
-                other => return Ok(matches!(other, Found::Nothing)),
-            };
-            if vm.is_protected() {
-                return Err(Error::Protected(vm.path.vmid));
-            }
-            if let Some(lock) = vm.get("lock") {
-                return Err(Error::Locked(vm.path.vmid, lock.to_owned()));
-            }
-            let removal = async {
-                if vm.running {
-                    self.api.run(vm.path.stop(), self.patience).await?;
-                }
-                let under_ha = self.reach_power(&vm, false).await?;
-                // A purge would also take a replacement out of its backup job, so only on demand.
-                Ok(match self.api.run(vm.path.destroy(under_ha), self.patience).await {
-                    Err(error) if !under_ha && demands_purge(&error) => {
-                        self.api.run(vm.path.destroy(true), self.patience).await?
-                    }
-                    other => other?,
-                })
-            };
-            match removal.await {
-                Ok(_) => return Ok(true),
-                Err(error) => attempts.after(error).await?,
-            }
-        }
-    }
-
-    /// Under HA a task only passes the request on. Says whether that is so.
-    async fn reach_power(&self, vm: &Vm, running: bool) -> Result<bool, Error> {
-        let late = Error::Late(vm.path.vmid, if running { "started" } else { "stopped" });
-        self.until(late, async || {
-            let status = self.api.vm_status(&vm.path).await?;
-            Ok((!status.under_ha || status.running == running).then_some(status.under_ha))
-        })
-        .await
-    }
-}
-
-/// HA, even where it ignores the VM, and replication keep a VM from being destroyed.
-pub(super) fn demands_purge(error: &pvelink_api::Error) -> bool {
-    let text = error.to_string();
-    text.contains("purge parameter not set") || text.contains("is a replication job")
 }
 
 /// A change that the guest refuses stays pending. The plan has promised no reboot, so none is made.
@@ -163,8 +114,9 @@ impl Work<'_> {
         let uuid =
             keys.get("smbios1").and_then(|v| super::setting::parts("smbios1", v).remove("uuid"));
         loop {
-            // The digest makes a write count once, and only for the VM that was read.
-            if !self.is_current && !keys.is_empty() {
+            // The digest makes a write count once, and only for the VM that was read. A move has
+            // one too, as it removes whichever volume is in the slot.
+            if !self.is_current && matches!(step, Step::Configure(_) | Step::Move { .. }) {
                 self.read().await?;
             }
             let outcome = self.attempt(&step).await;
@@ -185,7 +137,7 @@ impl Work<'_> {
         let call = match step {
             Step::Configure(keys) => path.configure(keys, self.vm.get("digest")),
             Step::Move { slot, storage, format } => {
-                path.move_disk(*slot, storage, format.as_deref())
+                path.move_disk(*slot, storage, format.as_deref(), self.vm.get("digest"))
             }
             Step::Grow { slot, size } => path.resize(*slot, *size),
             Step::Pool(wanted) => match (wanted, pool) {
@@ -193,13 +145,13 @@ impl Work<'_> {
                 (None, Some(pool)) => path.leave_pool(pool),
                 (None, None) => return Ok(()),
             },
-            Step::Ha(wanted) => path.set_ha(ha.as_ref(), wanted.as_ref()),
-            Step::ShutDown => path.shut_down(),
-            Step::Start => path.start(),
+            Step::Ha(wanted) => path.set_ha(Qemu, ha.as_ref(), wanted.as_ref()),
+            Step::ShutDown => path.shut_down(Qemu),
+            Step::Start => path.start(Qemu),
         };
         let is_relayed = self.run(call).await?;
         if is_relayed {
-            self.vms.reach_power(self.vm, *step == Step::Start).await?;
+            self.vms.reach_power::<Identity>(self.vm, *step == Step::Start).await?;
         }
         Ok(())
     }

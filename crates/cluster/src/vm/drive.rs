@@ -156,3 +156,8 @@ impl Drive {
         }
     }
 }
+
+/// Whether `has` is what a storage makes of `wanted`: LVM rounds up to its extents of 4 MiB.
+pub fn is_rounded_up(wanted: DiskSize, has: DiskSize) -> bool {
+    (wanted.bytes()..=wanted.bytes().next_multiple_of(4 << 20)).contains(&has.bytes())
+}

@@ -44,23 +44,25 @@ pub(super) fn is_live(vm: &Vm, key: &str, value: &str) -> bool {
             is_pluggable && Attached::parse(slot, value).medium != Medium::CloudInit
         } else {
             let is_tuned = only_changes(&["backup", "replicate", "mbps", "iops"]);
-            is_disc(old) && is_disc(value) || is_tuned && allows("disk") && !slot.is_firmware()
+            is_disc(old) && is_disc(value) || is_tuned && !slot.is_firmware()
         };
     }
     match family(key) {
         "name" | "description" | "tags" | "onboot" | "startup" | "protection" | "cpuunits"
-        | "cpulimit" => true,
-        "hotplug" => ["cpu", "memory"]
-            .iter()
-            .all(|feature| allows(feature) == features(Some(value)).contains(feature)),
+        | "cpulimit" | "shares" | "hookscript" => true,
+        "hotplug" => {
+            let wanted = features(Some(value));
+            !["cpu", "memory"].into_iter().any(|it| allows(it) || wanted.contains(it))
+        }
+        "agent" => !old.is_empty() && !value.is_empty() && only_changes(&["fstrim_cloned_disks"]),
         "tablet" | "usb" => allows("usb") && (key == "tablet" || has_xhci(vm)),
         "vcpus" => allows("cpu"),
         "memory" => allows("memory"),
         "balloon" => (old == "0") == (value == "0"),
         "net" => {
-            let is_rewired = !old.is_empty() && !value.is_empty();
-            allows("network")
-                || is_rewired && only_changes(&["bridge", "tag", "firewall", "rate", "link_down"])
+            let is_bridged = |text| setting::parts(key, text).contains_key("bridge");
+            let wiring = ["bridge", "tag", "trunks", "firewall", "rate", "link_down"];
+            allows("network") || is_bridged(old) && is_bridged(value) && only_changes(&wiring)
         }
         _ if is_cloud_init(key) => !vm.has_cloud_init(),
         _ => false,
@@ -76,7 +78,13 @@ fn only_changes(key: &str, old: &str, new: &str, names: &[&str]) -> bool {
     !differing(&old, &new) && !differing(&new, &old)
 }
 
-/// USB devices are hot-plugged only into guests that are known to cope.
+/// USB devices are hot-plugged only into guests that are known to cope, on a machine of 7.1 or later.
 fn has_xhci(vm: &Vm) -> bool {
-    matches!(vm.get("ostype"), Some("l26" | "win8" | "win10" | "win11"))
+    let machine = setting::parts("machine", vm.get("machine").unwrap_or_default()).remove("type");
+    let version = machine.and_then(|machine| {
+        let mut numbers = machine.rsplit('-').next()?.split(['.', '+']).map(str::parse::<u32>);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    });
+    version.is_none_or(|version| version >= (7, 1))
+        && matches!(vm.get("ostype"), Some("l26" | "win8" | "win10" | "win11"))
 }

@@ -78,7 +78,11 @@ impl Vms {
 
     /// The nodes that are up, with their free memory.
     pub(super) async fn nodes(&self, age: Age) -> List<BTreeMap<NodeName, u64>> {
-        self.lists.nodes.get((), age, self.api.free_memory()).await
+        let fetch = async {
+            let up = self.api.nodes().await?.into_iter().filter(|node| !node.offline);
+            Ok(up.map(|node| (node.name.clone(), node.free_memory())).collect())
+        };
+        self.lists.nodes.get((), age, fetch).await
     }
 
     pub(super) async fn config(&self, vm: &VmPath, age: Age) -> List<VmConfig> {

@@ -4,17 +4,21 @@
 //! of its futures cancels it, and leaves at most a task of Proxmox running.
 
 mod apply;
+mod clone;
 pub mod container;
 mod create;
+mod destroy;
 mod drive;
 mod error;
 mod hotplug;
 mod lists;
+mod make;
 mod plan;
 mod preflight;
 mod read;
 pub mod setting;
 mod spec;
+mod step;
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -22,12 +26,14 @@ use std::time::Duration;
 use pvelink_api::Client;
 use tokio::time::{Instant, sleep};
 
-pub use drive::{Attached, Disk, Drive, Medium};
+pub use destroy::Removal;
+pub use drive::{Attached, Disk, Drive, Medium, is_rounded_up};
 pub use error::{Error, Notice, Subject};
-pub use plan::{Plan, Step, is_rounded_up, plan};
+pub use plan::{Plan, plan};
 pub use pvelink_api::{Ha, VmPath};
-pub use read::Found;
+pub use read::{Found, Sought};
 pub use spec::{Identity, Origin, Power, Proof, Reboot, Source, Spec, Vm};
+pub use step::Step;
 
 /// A cluster's VMs. Work that runs at the same time must share one, so as not to race for vmids.
 pub struct Vms {
@@ -35,17 +41,22 @@ pub struct Vms {
     /// How long one task may take.
     patience: Duration,
     lists: lists::Lists,
-    claims: Mutex<create::Claims>,
+    claims: Mutex<make::Claims>,
 }
 
 /// What a piece of work has to report, whether it ends, fails or is dropped.
-#[derive(Default)]
-pub struct Progress {
-    /// The VM, from the moment that it may exist.
-    pub identity: Option<Identity>,
+pub struct Progress<I = Identity> {
+    /// The guest, from the moment that it may exist.
+    pub identity: Option<I>,
     pub notices: Vec<Notice>,
     /// Is told of each attempt to make a guest before it is sent, for [`Vms::resume`].
     pub on_attempt: Option<Witness>,
+}
+
+impl<I> Default for Progress<I> {
+    fn default() -> Self {
+        Self { identity: None, notices: Vec::new(), on_attempt: None }
+    }
 }
 
 type Witness = Box<dyn Fn(&Identity) + Send + Sync>;

@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 
-use pvelink_api::{Listed, Login, VmConfig, VmPath};
+use pvelink_api::{Login, VmConfig, VmPath};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{NodeName, StorageId, VolumeId};
 
 use super::lists::Age;
 use super::setting::{self, family};
-use super::{Drive, Error, Found, Identity, Notice, Origin, Source, Spec, Subject, Vm, Vms, plan};
+use super::{
+    Disk, Drive, Error, Found, Identity, Notice, Origin, Source, Spec, Subject, Vm, Vms, plan,
+};
+use crate::content::Addition;
 
 /// What a new VM is cloned from, and what will be said about it.
 pub(super) struct Prepared {
@@ -91,34 +94,14 @@ impl Vms {
 
     async fn source(&self, source: &Source, node: &NodeName, age: Age) -> Result<Vm, Error> {
         let all = self.all(age).await?;
-        let (name, mut found): (String, Vec<&Listed>) = match source {
-            Source::Name(name) => {
-                let is_named = |vm: &&Listed| vm.guest.name.as_ref() == Some(name);
-                (excerpt(name), all.iter().filter(is_named).collect())
-            }
-            Source::Vmid(vmid) => {
-                (vmid.to_string(), all.iter().filter(|vm| vm.guest.vmid == *vmid).collect())
-            }
+        let Some(path) = source.among(&all, node)? else {
+            let templates = all.iter().filter(|vm| vm.guest.template);
+            let seen = choice(templates.filter_map(|vm| vm.guest.name.as_ref()));
+            let what = format!("the template {}", source.shown());
+            let right =
+                Right { privilege: "VM.Audit", path: "/vms".into(), role: "PVETemplateUser" };
+            return Err(self.missing(Subject::Source, &what, &right, &seen));
         };
-        let rank = |vm: &Listed| (vm.guest.template, vm.guest.node == *node);
-        let best = found.iter().map(|vm| rank(vm)).max();
-        found.retain(|vm| Some(rank(vm)) == best);
-        let guest = match found[..] {
-            [only] => &only.guest,
-            [] => {
-                let templates = all.iter().filter(|vm| vm.guest.template);
-                let seen = choice(templates.filter_map(|vm| vm.guest.name.as_ref()));
-                let what = format!("the template {name}");
-                let right =
-                    Right { privilege: "VM.Audit", path: "/vms".into(), role: "PVETemplateUser" };
-                return Err(self.missing(Subject::Source, &what, &right, &seen));
-            }
-            _ => {
-                let vmids = found.iter().map(|vm| vm.guest.vmid).collect();
-                return Err(Error::Ambiguous { name, vmids });
-            }
-        };
-        let path = VmPath { node: guest.node.clone(), vmid: guest.vmid };
         let mut config = VmConfig::clone(&*self.config(&path, age).await?);
         // A clone gets nothing that is pending.
         for (key, value) in std::mem::take(&mut config.pending) {
@@ -158,6 +141,9 @@ impl Vms {
             }
             if let Some(storage) = drive.storage() {
                 self.check_storage(node, storage, "images", subject("storage"), age).await?;
+            }
+            if let Drive::Disk(Disk { storage, format: Some(format), .. }) = drive {
+                self.check_format(node, storage, format, subject("format"), age).await?;
             }
             if let Drive::Cdrom(file) = drive
                 && let Ok(volume) = file.parse()
@@ -213,7 +199,7 @@ impl Vms {
         &self,
         node: &NodeName,
         storage: &StorageId,
-        content: &str,
+        content: &'static str,
         subject: Subject,
         age: Age,
     ) -> Result<(), Error> {
@@ -221,11 +207,9 @@ impl Vms {
         match storages.iter().find(|found| found.id == storage.as_str()) {
             Some(found) if found.content.contains(content) => Ok(()),
             Some(found) => {
-                let all = listed(found.content.iter().map(String::as_str).chain([content]));
+                let addition = Addition { storage: found.clone(), missing: vec![content] };
                 let message = format!(
-                    "the storage {storage} does not hold {content}\n\
-                     fix: choose another, or run: pvesm set {storage} --content {}",
-                    all.replace(' ', "")
+                    "the storage {storage} does not hold {content}\nfix: choose another, or run: {addition}"
                 );
                 Err(Error::Missing { subject, message })
             }
@@ -239,6 +223,28 @@ impl Vms {
                 Err(self.missing(subject, &what, &right, &choice(fit.map(|found| &found.id))))
             }
         }
+    }
+
+    /// Proxmox makes a copy raw where it must, so every apply would move the disk again.
+    async fn check_format(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        format: &str,
+        subject: Subject,
+        age: Age,
+    ) -> Result<(), Error> {
+        let storages = self.storages(node, age).await?;
+        if format == "raw"
+            || !storages.iter().any(|it| it.id == storage.as_str() && it.is_raw_only())
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "the storage {storage} holds only raw disks, and no {format}\n\
+             fix: leave the format out, or choose a storage of files"
+        );
+        Err(Error::Missing { subject, message })
     }
 
     async fn check_file(

@@ -194,16 +194,10 @@ pub fn satisfies(key: &str, name: &str, wanted: &str, found: &str) -> bool {
     let is_pinned = |prefix| key == "machine" && found.starts_with(prefix);
     canonical(key, name, wanted) == canonical(key, name, found)
         || key == "cipassword" && found == HIDDEN && !wanted.is_empty()
-        || key == "cicustom" && wanted.is_empty() && is_agent_snippet(found)
+        // A clone keeps what installs its agent, unless it has snippets of its own.
+        || key == "cicustom" && wanted.is_empty() && crate::snippet::is_only_agent(found)
         || wanted == "q35" && is_pinned("pc-q35-")
         || wanted == "pc" && is_pinned("pc-i440fx-")
-}
-
-/// What `template create --agent` leaves in `cicustom`, and a clone keeps unless it has its own.
-fn is_agent_snippet(cicustom: &str) -> bool {
-    cicustom.starts_with("vendor=")
-        && cicustom.contains(":snippets/pvelink-agent")
-        && !cicustom.contains(',')
 }
 
 /// The names of the wished parts that `found` does not satisfy.

@@ -106,7 +106,7 @@ pub struct Vm {
 }
 
 impl Vm {
-    pub(super) fn stopped(path: VmPath, config: VmConfig) -> Self {
+    pub(crate) fn stopped(path: VmPath, config: VmConfig) -> Self {
         Self { path, config, running: false, pool: None, ha: None }
     }
 
@@ -133,8 +133,12 @@ impl Vm {
         self.drives().any(|(_, drive)| drive.medium == Medium::CloudInit)
     }
 
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.get(flag).is_some_and(is_on)
+    }
+
     pub fn is_protected(&self) -> bool {
-        self.get("protection").is_some_and(is_on)
+        self.is_set("protection")
     }
 
     pub fn uuid(&self) -> Option<String> {
@@ -143,28 +147,6 @@ impl Vm {
 
     pub fn identity(&self) -> Identity {
         Identity { path: self.path.clone(), proof: self.uuid().map_or(Proof::None, Proof::Uuid) }
-    }
-
-    /// Whether a task that will end by itself holds it.
-    pub(super) fn is_busy(&self) -> bool {
-        matches!(self.get("lock"), Some("clone" | "create" | "migrate" | "destroyed"))
-    }
-
-    /// `None` while it is being made, and does not show yet.
-    pub(super) fn meets(&self, proof: &Proof) -> Option<bool> {
-        let is_met = match proof {
-            Proof::None => true,
-            Proof::Mark(mark) => self.get("description").is_some_and(|text| text.trim() == mark),
-            Proof::Uuid(uuid) => {
-                let until_restart = self.config.pending.get("smbios1").and_then(Option::as_deref);
-                self.get("smbios1").into_iter().chain(until_restart).any(|smbios| {
-                    let parts = setting::parts("smbios1", smbios);
-                    parts.get("uuid").is_some_and(|found| found.eq_ignore_ascii_case(uuid))
-                })
-            }
-        };
-        let is_blank = self.is_busy() && self.get("smbios1").is_none();
-        (is_met || !is_blank).then_some(is_met)
     }
 
     /// The keys that `spec` speaks of, and whose change waits for a reboot.

@@ -250,6 +250,24 @@ fn only_what_a_running_vm_cannot_take_reboots_it() {
 }
 
 #[test]
+fn hot_plugging_follows_proxmoxs_rules() {
+    let nic = "hotplug: 0|net0: virtio=BC:24:11:00:00:00,bridge=vmbr0";
+    for (config, key, value, is_live) in [
+        ("hotplug: network,cpu", "hotplug", "network,disk,cpu", false),
+        ("hotplug: network", "hotplug", "network,disk", true),
+        (nic, "net0", "virtio=BC:24:11:00:00:00,bridge=vmbr0,trunks=5", true),
+        (nic, "net0", "virtio=BC:24:11:00:00:00", false),
+        ("hotplug: 0|scsi0: a:vm-100-disk-0", "scsi0", "a:vm-100-disk-0,backup=0,mbps=9", true),
+        ("agent: 1", "agent", "1,fstrim_cloned_disks=1", true),
+        ("agent: 1", "agent", "0", false),
+        ("ostype: win10|machine: pc-q35-7.1+pve0", "usb0", "spice", true),
+        ("ostype: win10|machine: pc-i440fx-6.2", "usb0", "spice", false),
+    ] {
+        assert_eq!(hotplug::is_live(&vm(config, true), key, value), is_live, "{config}: {value}");
+    }
+}
+
+#[test]
 fn cloud_init_is_changed_only_once_its_reboot_has_begun() {
     let planned = plan(&whole("ciuser", "x"), Some(&Spec::default()), &vm(TEMPLATE, true)).unwrap();
     assert_eq!(planned.steps, [Step::ShutDown, configure("ciuser", "x"), Step::Start]);

@@ -10,8 +10,8 @@ mod spec;
 mod table;
 mod validate;
 
-use pvelink_cluster::vm::container::{Containers, Identity, Notice, Obstacle, Progress, Spec};
-use pvelink_cluster::vm::{Error, Found, Subject, Vm};
+use pvelink_cluster::vm::container::{Containers, Identity, Obstacle, Progress, Spec};
+use pvelink_cluster::vm::{Error, Found, Removal, Subject, Vm};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 use tokio::time::timeout;
 
@@ -39,9 +39,9 @@ impl Resource for Lxc {
     async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
         let identity = Identity { path: spec::path(id)?, signs: [].into() };
         // Reading HA takes a privilege that the rest does not.
-        let found = match self.containers()?.look(&identity, true).await {
+        let found = match self.0.vms()?.look(&identity, true).await {
             Ok(found) => found,
-            Err(_) => self.containers()?.look(&identity, false).await?,
+            Err(_) => self.0.vms()?.look(&identity, false).await?,
         };
         let Found::Vm(container) = found else {
             let vmid = identity.path.vmid;
@@ -59,7 +59,7 @@ impl Resource for Lxc {
         let stored = &state.value;
         let read = async {
             let identity = spec::identity(stored)?;
-            Ok(match self.containers()?.glance(&identity, !is_zero(&stored["hastate"])).await? {
+            Ok(match self.0.vms()?.glance(&identity, !is_zero(&stored["hastate"])).await? {
                 Found::Vm(container) => {
                     Journal::of_project().forget(&container.path);
                     let mut value = refresh::refresh(stored, &container);
@@ -201,8 +201,9 @@ impl Lxc {
     async fn destroy(&self, prior: &Value, call: &Call) -> Result<(), Diagnostic> {
         let identity = spec::identity(prior)?;
         let _turn = self.0.turn().await;
-        if !self.containers()?.destroy(&identity).await.map_err(wording::error)? {
-            call.report(stranger(&identity));
+        match self.0.vms()?.destroy(&identity).await.map_err(wording::error)? {
+            Removal::Done(notices) => tell(call, prior, notices),
+            Removal::Stranger => call.report(stranger(&identity)),
         }
         Ok(())
     }
@@ -234,7 +235,7 @@ fn expects_address(container: &Vm, planned: &Value) -> bool {
 }
 
 /// Terraform shows only one of the warnings that start alike, so each starts with its container.
-fn tell(call: &Call, planned: &Value, notices: Vec<Notice>) {
+fn tell(call: &Call, planned: &Value, notices: Vec<impl std::fmt::Display>) {
     let vmid = planned["vmid"].as_i64().map(|vmid| format!("container {vmid}"));
     let label = parsed(&planned["hostname"]).or(vmid).unwrap_or_else(|| "new container".to_owned());
     for notice in notices {

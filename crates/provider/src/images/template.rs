@@ -117,7 +117,9 @@ impl Resource for Template {
             return State { value: prior, private };
         };
         let outcome = if planned.is_null() {
-            let removal = async { self.templates()?.remove(&copies).await.map_err(wording::error) };
+            let removal = async {
+                self.templates()?.remove(&copies, &Reporter(call)).await.map_err(wording::error)
+            };
             call.stop.or(removal).await.flatten().map(|()| Value::Null)
         } else {
             Box::pin(self.converge(&prior, planned, &mut copies, call)).await
@@ -239,7 +241,7 @@ impl Template {
                     // An import goes by the name alone, and may have found somebody else's.
                     if !prior["image"].is_null() {
                         templates
-                            .remove(std::slice::from_ref(&vm))
+                            .remove(std::slice::from_ref(&vm), &Reporter(call))
                             .await
                             .map_err(wording::error)?;
                     }

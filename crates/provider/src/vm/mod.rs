@@ -21,7 +21,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use pvelink_cluster::vm::{
-    Error, Found, Identity, Notice, Progress, Proof, Spec, Subject, Vm, Vms,
+    Error, Found, Identity, Notice, Progress, Proof, Removal, Spec, Subject, Vm, Vms,
 };
 use pvelink_model::text::listed;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
@@ -310,8 +310,9 @@ impl VmQemu {
     async fn destroy(&self, prior: &Value, call: &Call) -> Result<(), Diagnostic> {
         let identity = spec::identity(prior)?;
         let _turn = self.context.turn().await;
-        if !self.vms()?.destroy(&identity).await? {
-            call.report(stranger(&identity));
+        match self.vms()?.destroy(&identity).await? {
+            Removal::Done(notices) => tell(call, prior, notices),
+            Removal::Stranger => call.report(stranger(&identity)),
         }
         Ok(())
     }

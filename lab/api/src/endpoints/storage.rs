@@ -98,7 +98,8 @@ fn on_node(call: &Call) -> Result<Value> {
     let mut sections = config(call)?.sections;
     if call.get("content").is_some() {
         sections.retain(|it| {
-            split_list(it.get("content")).any(|has| call.list("content").any(|it| it == has))
+            is_enabled(it, &call.node)
+                && split_list(it.get("content")).any(|has| call.list("content").any(|it| it == has))
         });
     }
     sections.retain(|section| call.wants("storage", &section.id));

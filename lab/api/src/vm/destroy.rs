@@ -35,7 +35,9 @@ fn destroy(call: &Call) -> Result<Value> {
         let vm = call.vm();
         let _lock = task.lock(&vm.lock_file())?;
         let config = check(call)?;
-        call.check_lock(&config)?;
+        if config.get("lock") != Some("suspended") {
+            call.check_lock(&config)?;
+        }
         free_disks(call, task, &config)?;
         forget(call, task, "VM")?;
         vm.remove()

@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use self::Shape::{Choice, Flag, Like, List, Number, Pattern, Properties, Text, Valid, Whole};
+use self::Shape::{
+    Choice, Flag, Like, List, Number, Pattern, Properties, Short, Text, Valid, Whole,
+};
 use super::{family, is_among, properties};
 use crate::call::Call;
 use crate::cluster::Release;
@@ -24,6 +26,8 @@ pub(super) type Table = &'static [(&'static str, Shape)];
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
     Text,
+    /// Text of at most so many characters.
+    Short(usize),
     Flag,
     Whole(i64, i64),
     Number,
@@ -65,7 +69,8 @@ const COUNTS: [(&str, u32); 12] = [
 const OPTIONS: Table = &[
     ("acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection", Flag),
     ("reboot tablet tdf template", Flag),
-    ("args cipassword ciuser description searchdomain startdate vmgenid vmstatestorage", Text),
+    ("args cipassword ciuser searchdomain startdate vmgenid vmstatestorage", Text),
+    ("description", Short(8192)),
     ("audio0 ivshmem keyboard numa# parallel# spice_enhancements watchdog", Text),
     ("cores smp sockets vcpus", Whole(1, ANY)),
     ("balloon migrate_speed", Whole(0, ANY)),
@@ -245,6 +250,8 @@ impl Shape {
         let wrong_type = |name| Some(format!("type check ('{name}') failed - got '{value}'"));
         match self {
             Text => None,
+            Short(most) => (value.chars().count() > most)
+                .then(|| format!("value may only be {most} characters long")),
             Flag if is_among(value, "0 1") => None,
             Flag if path.is_none() && matches("(?i)on|off|yes|no|true|false", value) => None,
             Flag => wrong_type("boolean"),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use pvelink_api::access::{self, Permissions};
+use pvelink_api::access;
 use pvelink_api::{Call, Client, Credentials, TokenId, UserId};
 use pvelink_model::Invalid;
 
@@ -84,14 +84,13 @@ impl AclId {
 
 impl AclPath {
     async fn is_visible(&self, api: &Client) -> Result<bool, Error> {
-        let on = |path: &str| {
-            api.call::<Permissions>(Call::get("/access/permissions").with("path", path))
-        };
-        let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix)).map(|it| it.1);
-        let may_change =
-            |(_, held): (&str, &str)| held == "Permissions.Modify" || Some(held) == owner;
-        Ok(on(&self.0).await?.iter().any(may_change)
-            || on("/access").await?.iter().any(|(_, held)| held == "Sys.Audit"))
+        let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix));
+        if let Some((_, privilege)) = owner
+            && api.may(privilege, &self.0).await?
+        {
+            return Ok(true);
+        }
+        Ok(api.may("Permissions.Modify", &self.0).await? || api.may("Sys.Audit", "/access").await?)
     }
 }
 

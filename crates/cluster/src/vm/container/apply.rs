@@ -2,18 +2,18 @@
 //! unknown outcome is never simply repeated.
 
 use pvelink_api::{ContainerPath, Upid};
+use pvelink_model::GuestKind::Lxc;
 use pvelink_model::NodeName;
 
-use super::keys::is_set;
+use super::identity::check_lock;
 use super::{Backing, Containers, Identity, Notice, Obstacle, Progress, Spec, Step, plan};
-use crate::vm::apply::demands_purge;
 use crate::vm::lists::Age;
-use crate::vm::{Attempts, Error, Found, Subject, Vm};
+use crate::vm::{self, Attempts, Error, Found, Subject, Vm};
 
 impl Containers<'_> {
     /// What this change would come to. Nothing is changed.
     pub async fn preview(self, identity: &Identity, wanted: &Spec) -> Result<Vec<Notice>, Error> {
-        let Found::Vm(found) = self.glance(identity, false).await? else { return Ok(Vec::new()) };
+        let Found::Vm(found) = self.0.glance(identity, false).await? else { return Ok(Vec::new()) };
         Ok(plan(wanted, &found)?.notices)
     }
 
@@ -23,7 +23,7 @@ impl Containers<'_> {
         wanted: &Spec,
         progress: &mut Progress,
     ) -> Result<Vm, Error> {
-        let container = self.own(identity, wanted.ha.is_some()).await?;
+        let container = self.0.present(identity, wanted.ha.is_some()).await?;
         self.check_needs(wanted.node.as_ref().unwrap_or(&container.path.node), wanted, &container)
             .await?;
         progress.identity = Some(identity.clone());
@@ -73,55 +73,6 @@ impl Containers<'_> {
         }
         outcome.map(|()| work.container)
     }
-
-    /// Stops and removes a container with its volumes. `false` if the vmid is another guest's.
-    pub async fn destroy(self, identity: &Identity) -> Result<bool, Error> {
-        let (api, patience) = (&self.0.api, self.0.patience);
-        let mut attempts = Attempts::default();
-        loop {
-            let container = match self.settled(identity, false).await? {
-                Found::Vm(container) => container,
-                other => return Ok(matches!(other, Found::Nothing)),
-            };
-            if container.is_protected() {
-                return Err(Obstacle::Protected(container.path.vmid).into());
-            }
-            check_lock(&container)?;
-            let path = ContainerPath(&container.path);
-            let removal = async {
-                if container.running {
-                    api.run(path.stop(), patience).await?;
-                    self.reach_power(&container, false).await?;
-                }
-                // A purge would also take a replacement out of its backup job, so only on demand.
-                Ok(match api.run(path.destroy(false), patience).await {
-                    Err(error) if demands_purge(&error) => {
-                        api.run(path.destroy(true), patience).await?
-                    }
-                    other => other?,
-                })
-            };
-            match removal.await {
-                Ok(_) => return Ok(true),
-                Err(error) => attempts.after(error).await?,
-            }
-        }
-    }
-
-    /// Under HA a task only passes the request on.
-    async fn reach_power(self, container: &Vm, running: bool) -> Result<(), Error> {
-        let late = Obstacle::Late(container.path.vmid, if running { "started" } else { "stopped" });
-        let has_obeyed = async || {
-            let status = self.0.api.container_status(&container.path).await?;
-            Ok((!status.under_ha || status.running == running).then_some(()))
-        };
-        self.0.until(late.into(), has_obeyed).await
-    }
-}
-
-fn check_lock(container: &Vm) -> Result<(), Obstacle> {
-    let lock = container.get("lock");
-    lock.map_or(Ok(()), |lock| Err(Obstacle::Locked(container.path.vmid, lock.to_owned())))
 }
 
 struct Work<'a> {
@@ -156,11 +107,11 @@ impl Work<'_> {
     async fn attempt(&mut self, step: &Step) -> Result<(), Error> {
         let (vms, bwlimit) = (self.containers.0, self.wanted.bwlimit);
         let Vm { path: place, pool, ha, .. } = &self.container;
-        let path = ContainerPath(place);
+        let (path, digest) = (ContainerPath(place), self.container.get("digest"));
         let call = match step {
             // The digest makes a write count once, and only for the container that was read.
-            Step::Configure(keys) => path.configure(keys, self.container.get("digest")),
-            Step::Move { key, storage } => path.move_volume(key, storage, bwlimit),
+            Step::Configure(keys) => path.configure(keys, digest),
+            Step::Move { key, storage } => path.move_volume(key, storage, bwlimit, digest),
             Step::Grow { key, size } => path.resize(key, *size),
             Step::Migrate(node, storages) => path.migrate(node, storages, bwlimit),
             Step::Pool(wanted) => match (wanted, pool) {
@@ -168,25 +119,23 @@ impl Work<'_> {
                 (None, Some(pool)) => place.leave_pool(pool),
                 (None, None) => return Ok(()),
             },
-            Step::Ha(wanted) => path.set_ha(ha.as_ref(), wanted.as_ref()),
-            Step::MakeTemplate => path.make_template(),
-            Step::ShutDown => path.shut_down(),
-            Step::Start => path.start(),
+            Step::Ha(wanted) => place.set_ha(Lxc, ha.as_ref(), wanted.as_ref()),
+            Step::MakeTemplate => place.make_template(Lxc),
+            Step::ShutDown => place.shut_down(Lxc),
+            Step::Start => place.start(Lxc),
         };
         if let Some(upid) = vms.api.call::<Option<Upid>>(call).await? {
             let finished = vms.api.wait(&upid, vms.patience).await?;
-            self.progress.notices.extend(finished.warnings.into_iter().map(Notice::Task));
+            self.progress.notices.extend(finished.warnings.into_iter().map(vm::Notice::Task));
         }
         match step {
             Step::ShutDown | Step::Start => {
-                self.containers.reach_power(&self.container, *step == Step::Start).await
+                vms.reach_power::<Identity>(&self.container, *step == Step::Start).await.map(drop)
             }
             Step::Migrate(node, _) => {
                 self.until("reached its node", |it| it.path.node == *node).await
             }
-            Step::MakeTemplate => {
-                self.until("become a template", |it| is_set(it, "template")).await
-            }
+            Step::MakeTemplate => self.until("become a template", |it| it.is_set("template")).await,
             _ => Ok(()),
         }
     }
@@ -206,7 +155,7 @@ impl Work<'_> {
 
     async fn read(&mut self) -> Result<(), Error> {
         let identity = self.progress.identity.get_or_insert_with(|| Identity::of(&self.container));
-        self.container = self.containers.own(identity, self.wanted.ha.is_some()).await?;
+        self.container = self.containers.0.present(identity, self.wanted.ha.is_some()).await?;
         Ok(())
     }
 }

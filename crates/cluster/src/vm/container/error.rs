@@ -60,10 +60,6 @@ pub enum Notice {
     Reboot(Vec<String>),
     Detach(String, String),
     Move(String, StorageId),
-    NotLinked(NodeName),
-    Resumed(Vmid),
-    /// From a task of Proxmox.
-    Task(String),
 }
 
 impl fmt::Display for Notice {
@@ -83,12 +79,6 @@ impl fmt::Display for Notice {
                 f,
                 "the volume of {key} will be moved\nIt is copied in full to {storage}, and the old volume is then removed."
             ),
-            Self::NotLinked(node) => write!(
-                f,
-                "the clone is a full one\nA linked clone cannot leave the local storage of {node}."
-            ),
-            Self::Resumed(vmid) => crate::vm::Notice::Resumed(*vmid).fmt(f),
-            Self::Task(warning) => write!(f, "Proxmox warns: {warning}"),
         }
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use pvelink_model::{DiskSize, property::is_on};
 
-use crate::vm::Vm;
 use crate::vm::setting::{self, Parts, family};
 
 /// The keys that a VM has too, and that Proxmox spells in its own way.
@@ -74,8 +73,4 @@ pub fn satisfies(key: &str, part: &str, wanted: &str, found: &str) -> bool {
             _ if wanted == "1" => is_on(found),
             _ => wanted.trim() == found.trim(),
         }
-}
-
-pub(super) fn is_set(container: &Vm, flag: &str) -> bool {
-    container.get(flag).is_some_and(is_on)
 }

@@ -6,10 +6,10 @@
 mod apply;
 mod create;
 mod error;
+mod identity;
 pub mod keys;
 mod mounts;
 mod plan;
-mod read;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,8 +20,8 @@ use super::setting::Parts;
 use super::{Ha, Vms};
 
 pub use error::{Notice, Obstacle};
+pub use identity::Identity;
 pub use plan::{Plan, Step, plan};
-pub use read::Identity;
 
 /// A cluster's containers.
 #[derive(Clone, Copy)]
@@ -81,16 +81,8 @@ pub struct Origin {
     pub options: Keys,
 }
 
-/// What a piece of work has to report, whether it ends, fails or is dropped.
-#[derive(Default)]
-pub struct Progress {
-    /// The container, from the moment that it may exist.
-    pub identity: Option<Identity>,
-    /// Only what no preview could have said.
-    pub notices: Vec<Notice>,
-    /// Is told of each attempt to make it before that is sent, for [`Containers::resume`].
-    pub on_attempt: Option<super::Witness>,
-}
+/// Its notices are only those that no preview could have given.
+pub type Progress = super::Progress<Identity>;
 
 impl Spec {
     fn whole(&self, key: &str) -> Option<&str> {

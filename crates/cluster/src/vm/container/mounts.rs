@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use pvelink_api::Keys;
-use pvelink_model::{DiskSize, StorageId};
+use pvelink_model::{DiskSize, StorageId, VolumeId};
 
 use super::keys::{is_host_path, is_mount, join, merge, parts};
 use super::{Backing, Mount, Notice, Obstacle, Spec, Step};
@@ -114,14 +114,12 @@ impl Changes {
         container: &Vm,
     ) -> Result<(), Obstacle> {
         let volume = held.volume();
-        let Some((from, name)) = volume.split_once(':').filter(|_| !is_host_path(volume)) else {
-            return Ok(());
-        };
+        let Ok(id) = volume.parse::<VolumeId>() else { return Ok(()) };
         let mut steps = Vec::new();
         if let Backing::Storage(storage) = &mount.backing
-            && storage.as_str() != from
+            && *storage != id.storage
         {
-            self.storages.extend(from.parse().ok().map(|from| (from, storage.clone())));
+            self.storages.insert(id.storage.clone(), storage.clone());
             self.notices.push(Notice::Move(key.to_owned(), storage.clone()));
             steps.push(Step::Move { key: key.to_owned(), storage: storage.clone() });
         }
@@ -133,9 +131,7 @@ impl Changes {
             Some((size, _)) => steps.push(Step::Grow { key: key.to_owned(), size }),
             None => {}
         }
-        // Such as `subvol-100-disk-0`, or `base-900-disk-0/vm-100-disk-0`.
-        let owner = name.rsplit('/').next().and_then(|file| file.split('-').nth(1)?.parse().ok());
-        if !steps.is_empty() && owner != Some(container.path.vmid) {
+        if !steps.is_empty() && id.owner() != Some(container.path.vmid) {
             return Err(Obstacle::Foreign(key.to_owned(), volume.to_owned()));
         }
         self.steps.extend(steps);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pvelink_api::Keys;
 use pvelink_model::{DiskSize, NodeName, PoolName, StorageId, property::is_on};
 
-use super::keys::{is_mount, is_set, join, merge, parts, satisfies, tidy};
+use super::keys::{is_mount, join, merge, parts, satisfies, tidy};
 use super::{Membership, Notice, Obstacle, Spec, mounts};
 use crate::vm::setting::{Parts, family};
 use crate::vm::{Ha, Vm};
@@ -54,8 +54,8 @@ pub struct Plan {
 
 pub fn plan(wanted: &Spec, container: &Vm) -> Result<Plan, Obstacle> {
     let vmid = container.path.vmid;
-    let flag = |key: &str| wanted.whole(key).map_or(is_set(container, key), is_on);
-    let changes = |key: &str| flag(key) != is_set(container, key);
+    let flag = |key: &str| wanted.whole(key).map_or(container.is_set(key), is_on);
+    let changes = |key: &str| flag(key) != container.is_set(key);
     if changes("unprivileged") {
         return Err(Obstacle::Privilege(!flag("unprivileged")));
     } else if changes("template") && !flag("template") {

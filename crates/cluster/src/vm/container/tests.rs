@@ -5,7 +5,7 @@ use pvelink_api::{Keys, VmConfig, VmPath};
 
 use super::keys::parts;
 use super::{Backing, Identity, Mount, Notice, Obstacle, Spec, Step, plan};
-use crate::vm::Vm;
+use crate::vm::{Sought, Vm};
 
 /// `lines` are `key: value`, separated by `|`.
 fn keys(lines: &str) -> Keys {
@@ -78,6 +78,9 @@ fn a_volume_is_never_shrunk_and_a_strangers_is_never_moved_or_grown() {
     let foreign = Obstacle::Foreign("mp0".into(), "zfs:subvol-101-disk-1".into());
     assert_eq!(refusal("zfs", "2G", theirs), foreign);
     assert_eq!(refusal("lvm", "1G", theirs), foreign);
+    // On a folder, the name of a file does not say whose it is.
+    let in_their_folder = "mp0: dir:101/vm-100-disk-1.raw,mp=/a,size=1G";
+    assert!(matches!(refusal("lvm", "1G", in_their_folder), Obstacle::Foreign(..)));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::files::user::ROOT;
 use crate::params::{Param, Params};
 use crate::vm::drives::Drive;
 use crate::vm::options::Shape::{
-    self, Choice, Flag, Like, List, Number, Pattern, Properties, Text, Valid, Whole,
+    self, Choice, Flag, Like, List, Number, Pattern, Properties, Short, Text, Valid, Whole,
 };
 use crate::vm::options::{self, ANY, DNS_NAME, IPCONFIG, Table};
 use crate::vm::{family, is_among, properties};
@@ -20,7 +20,8 @@ const NAME: Shape = Like(DNS_NAME, "value does not look like a valid DNS name");
 /// A numbered key ends in `#`.
 const OPTIONS: Table = &[
     ("console debug onboot protection template unprivileged", Flag),
-    ("description timezone", Text),
+    ("description", Short(8192)),
+    ("timezone", Text),
     ("arch", Choice("amd64 i386 arm64 armhf riscv32 riscv64")),
     ("cmode", Choice("shell console tty")),
     ("cores", Whole(1, 8192)),

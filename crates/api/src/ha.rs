@@ -1,10 +1,21 @@
-//! HA groups, and the rules that have taken their place in Proxmox 9.
+//! High availability: its guests, its groups, and the rules that replace those in Proxmox 9.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use pvelink_model::{GuestKind, Vmid};
 use serde::Deserialize;
 
-use crate::{Call, Client, Error, loose};
+use crate::vm::with_some;
+use crate::{Call, Client, Error, VmPath, loose};
+
+const RESOURCES: &str = "/cluster/ha/resources";
+
+/// What the HA manager is asked to do with a guest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ha {
+    pub state: String,
+    pub group: Option<String>,
+}
 
 /// The nodes that the HA manager prefers for some guests.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -39,11 +50,38 @@ struct Rule {
 #[derive(Deserialize)]
 struct Resource {
     sid: String,
+    state: Option<String>,
+    group: Option<String>,
     #[serde(default, deserialize_with = "loose::optional")]
     failback: Option<u8>,
 }
 
+impl VmPath {
+    pub fn set_ha(&self, kind: GuestKind, from: Option<&Ha>, to: Option<&Ha>) -> Call {
+        let sid = format!("{}:{}", if kind == GuestKind::Lxc { "ct" } else { "vm" }, self.vmid);
+        let Some(to) = to else { return Call::delete(format!("{RESOURCES}/{sid}")) };
+        let call = match from {
+            None => Call::post(RESOURCES).with("sid", sid),
+            Some(from) => {
+                let leaves_group = from.group.is_some() && to.group.is_none();
+                let call = Call::put(format!("{RESOURCES}/{sid}"));
+                with_some(call, "delete", leaves_group.then_some("group"))
+            }
+        };
+        with_some(call.with("state", &to.state), "group", to.group.as_ref())
+    }
+}
+
 impl Client {
+    pub async fn ha_resources(&self) -> Result<BTreeMap<Vmid, Ha>, Error> {
+        let resources: Vec<Resource> = self.call(Call::get(RESOURCES)).await?;
+        let entry = |Resource { sid, state, group, .. }| {
+            let state = state.unwrap_or_else(|| "started".to_owned());
+            Some((sid.split_once(':')?.1.parse().ok()?, Ha { state, group }))
+        };
+        Ok(resources.into_iter().filter_map(entry).collect())
+    }
+
     /// Where there are only rules, each node affinity rule as the group that it stands for.
     pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, Error> {
         match self.call(Call::get("/cluster/ha/groups")).await {
@@ -52,7 +90,7 @@ impl Client {
         }
         let (rules, resources) = tokio::try_join!(
             self.call::<Vec<Rule>>(Call::get("/cluster/ha/rules").with("type", "node-affinity")),
-            self.call::<Vec<Resource>>(Call::get("/cluster/ha/resources"))
+            self.call::<Vec<Resource>>(Call::get(RESOURCES))
         )?;
         Ok(rules.into_iter().map(|rule| rule.into_group(&resources)).collect())
     }

@@ -1,0 +1,100 @@
+//! One request and its reply, on a connection that is open.
+
+use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
+use hyper::{
+    body::Bytes,
+    client::conn::http1::{self, SendRequest},
+    ext::ReasonPhrase,
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, USER_AGENT},
+};
+use hyper_util::rt::TokioIo;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{Failure, Method};
+
+const BODY_LIMIT: usize = 64 << 20;
+
+pub(super) type Body = BoxBody<Bytes, std::convert::Infallible>;
+
+pub struct Request<'a> {
+    pub method: Method,
+    /// The path and query.
+    pub target: &'a str,
+    pub headers: &'a [(&'static str, SecretString)],
+    /// The content type and the content.
+    pub body: Option<(&'static str, &'a str)>,
+}
+
+pub struct Response {
+    pub status: u16,
+    pub reason: String,
+    pub body: Bytes,
+    /// Where a redirect leads.
+    pub location: Option<String>,
+    /// The connection itself, if the server has switched protocols.
+    pub(crate) upgrade: Option<hyper::upgrade::OnUpgrade>,
+}
+
+pub(super) async fn start(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> std::io::Result<SendRequest<Body>> {
+    let (sender, connection) =
+        http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+pub(super) fn build(request: &Request<'_>) -> Result<hyper::Request<Body>, Failure> {
+    let mut message = hyper::Request::builder()
+        .method(&request.method)
+        .uri(request.target)
+        .header(USER_AGENT, concat!("pvelink/", env!("CARGO_PKG_VERSION")));
+    for (name, value) in request.headers {
+        let mut value =
+            HeaderValue::try_from(value.expose_secret()).map_err(|_| Failure::Unsendable(name))?;
+        value.set_sensitive(true);
+        message = message.header(*name, value);
+    }
+    if let Some((kind, content)) = request.body {
+        message = message.header(CONTENT_TYPE, kind).header(CONTENT_LENGTH, content.len());
+    }
+    let content = request.body.map(|(_, content)| content.to_owned()).unwrap_or_default();
+    message.body(Full::from(content).boxed()).map_err(|_| Failure::Unsendable("the path"))
+}
+
+pub(crate) async fn exchange(
+    sender: &mut SendRequest<Body>,
+    message: hyper::Request<Body>,
+) -> Result<Response, String> {
+    let broken = |error: &dyn std::error::Error| {
+        tracing::debug!("no reply: {}", describe(error));
+        "the connection broke before a whole reply came".to_owned()
+    };
+    sender.ready().await.map_err(|error| broken(&error))?;
+    let (mut head, body) =
+        sender.send_request(message).await.map_err(|error| broken(&error))?.into_parts();
+    // hyper keeps the phrase only where it differs from the standard one.
+    let reason = match head.extensions.get::<ReasonPhrase>() {
+        Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
+        None => head.status.canonical_reason().unwrap_or_default().to_owned(),
+    };
+    let body = Limited::new(body, BODY_LIMIT).collect().await.map_err(|error| {
+        if error.is::<http_body_util::LengthLimitError>() {
+            format!("the reply is larger than {} MiB", BODY_LIMIT >> 20)
+        } else {
+            broken(&*error)
+        }
+    })?;
+    let upgrade = head.extensions.remove();
+    let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).map(str::to_owned);
+    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes(), location, upgrade })
+}
+
+/// The innermost cause, without the operating system's error number.
+pub(super) fn describe(error: &dyn std::error::Error) -> String {
+    match error.source() {
+        Some(source) => describe(source),
+        None => error.to_string().split(" (os error").next().unwrap_or_default().to_owned(),
+    }
+}

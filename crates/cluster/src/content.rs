@@ -1,0 +1,54 @@
+//! The content types that a node's storages lack, and how they are added.
+
+use std::fmt;
+
+use pvelink_api::Storage;
+use pvelink_model::text::quoted;
+
+/// Those of `needed` that none of `storages` takes.
+pub(crate) fn missing(storages: &[Storage], needed: &[&'static str]) -> Vec<&'static str> {
+    let lacks = |kind: &&str| storages.iter().all(|storage| !storage.content.contains(*kind));
+    needed.iter().copied().filter(lacks).collect()
+}
+
+/// Content types to add to a storage. It prints as the command that does that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Addition {
+    pub storage: Storage,
+    pub missing: Vec<&'static str>,
+}
+
+impl Addition {
+    /// To `local` if that fits. `None` if nothing is missing, or if no storage holds files.
+    pub(crate) fn among(storages: &[Storage], missing: Vec<&'static str>) -> Option<Self> {
+        let folders = storages.iter().filter(|storage| storage.holds_files());
+        let storage = folders.min_by_key(|storage| (storage.id != "local", &storage.id))?.clone();
+        (!missing.is_empty()).then_some(Self { storage, missing })
+    }
+
+    /// The option replaces the list, and Proxmox refuses `none` beside anything else.
+    pub(crate) fn content(&self) -> String {
+        let kept = self.storage.content.iter().map(String::as_str).filter(|kind| *kind != "none");
+        kept.chain(self.missing.iter().copied()).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl fmt::Display for Addition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pvesm set {} --content {}", quoted(&self.storage.id), quoted(&self.content()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storage_that_takes_nothing_gets_only_what_is_missing() {
+        let listed = r#"[{"storage":"a","type":"lvm","content":"images"},
+            {"storage":"local","type":"dir","content":"none"}]"#;
+        let storages: Vec<Storage> = serde_json::from_str(listed).unwrap();
+        let addition = Addition::among(&storages, missing(&storages, &["images", "iso"]));
+        assert_eq!(addition.unwrap().to_string(), "pvesm set local --content iso");
+    }
+}
