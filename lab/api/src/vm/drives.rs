@@ -44,8 +44,14 @@ impl Drive {
     }
 
     pub fn is_cloudinit(&self) -> bool {
-        self.file.ends_with(":cloudinit")
-            || self.file.contains("-cloudinit") && !self.file.contains(":iso/")
+        let leaf = self.file.rsplit([':', '/']).next().unwrap_or_default();
+        let stem = [".raw", ".qcow2", ".vmdk"].iter().find_map(|end| leaf.strip_suffix(end));
+        let owner = stem.unwrap_or(leaf).strip_suffix("cloudinit");
+        let is_vmid = |text: &str| text.parse::<u32>().is_ok();
+        owner.is_some_and(|it| {
+            it.is_empty()
+                || it.strip_prefix("vm-").and_then(|it| it.strip_suffix('-')).is_some_and(is_vmid)
+        })
     }
 
     /// Other than the cloud-init drive.
