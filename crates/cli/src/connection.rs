@@ -1,10 +1,11 @@
 //! The flags that say which cluster to reach.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pvelink_api::{ApiUrl, Fingerprint};
-use pvelink_connect::ssh::Target;
-use pvelink_connect::{Flags, Settings, SettingsError};
+use pvelink_cluster::access::is_restricted;
+use pvelink_connect::ssh::{Ssh, Target};
+use pvelink_connect::{Environment, Flags, Settings, SettingsError};
 use pvelink_model::Subnet;
 
 use crate::Usage;
@@ -70,4 +71,14 @@ impl Connection {
         settings.warnings.iter().for_each(crate::terminal::warn);
         Ok(settings)
     }
+}
+
+/// The administrator's own login. With none, the work is done here, if this [`is_node`].
+pub fn administrator(flags: &Flags) -> Result<Option<Ssh>, Usage> {
+    let login = flags.administrator(&Environment::current(), is_restricted);
+    login.map_err(|error| Usage(error.to_string()))
+}
+
+pub fn is_node() -> bool {
+    Path::new("/etc/pve").is_dir()
 }

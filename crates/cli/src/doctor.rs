@@ -7,6 +7,7 @@ use anyhow::bail;
 use pvelink_cluster::doctor::{Finding, Verdict, examine};
 
 use crate::connection::Connection;
+use crate::progress::Progress;
 use crate::{NODE_PROGRAM, Outcome, terminal};
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
@@ -17,7 +18,9 @@ pub struct Doctor;
 impl Doctor {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
         let flags = connection.flags(terminal::is_interactive());
+        let progress = Progress::still("checking...");
         let findings = examine(flags, NODE_PROGRAM, Path::new(".")).await;
+        drop(progress);
         let mut report = String::new();
         for Finding { topic, verdict, text } in &findings {
             let mark = match verdict {

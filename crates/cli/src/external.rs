@@ -9,8 +9,8 @@ use pvelink_model::text::{excerpt, listed, without_bom};
 use serde_json::Value;
 
 use crate::connection::Connection;
-use crate::formats::Format;
-use crate::ip::Search;
+use crate::ip::Format;
+use crate::search::Search;
 use crate::{Outcome, Usage, terminal};
 
 const MAX_QUERY: u64 = 1 << 20;

@@ -1,57 +1,39 @@
-//! The ways to print addresses.
+//! Tables and JSON, in which no text from outside can drive the terminal.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::net::IpAddr;
 
 use comfy_table::{Table, presets};
-use pvelink_ansible::names::host_names;
-use pvelink_model::Vmid;
-use pvelink_model::text::{drives_terminal, listed, printable};
+use pvelink_model::text::{drives_terminal, printable};
 use serde::Serialize;
 
-use crate::ip::Found;
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Format {
-    /// For people
-    #[default]
-    Table,
-    /// Every guest, NIC and address
-    Json,
-    /// JSON, from vmid to address
-    Map,
-    /// Lines for /etc/hosts
-    Hosts,
-    #[value(skip)]
-    Bare,
+/// The `--format` of a `list` command.
+#[derive(clap::Args)]
+pub struct ListFormat {
+    /// How to print them
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
 }
 
-impl Format {
-    pub fn render(self, found: &Found) -> String {
-        let answers =
-            found.reports.iter().filter_map(|report| Some((report, report.address(found.ipv6)?)));
-        match self {
-            Self::Table => table(found),
-            Self::Json => json(&BTreeMap::from([("guests", &found.reports)])),
-            Self::Map => json(
-                &answers
-                    .map(|(report, ip)| (report.guest.vmid, ip))
-                    .collect::<BTreeMap<Vmid, IpAddr>>(),
-            ),
-            Self::Hosts => {
-                let names = host_names(found.reports.iter().map(|report| &report.guest), &[]);
-                lines(answers.map(|(report, ip)| {
-                    format!("{ip}\t{}", names[&report.guest.vmid].to_lowercase())
-                }))
-            }
-            Self::Bare => lines(answers.map(|(_, ip)| ip.to_string())),
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+impl ListFormat {
+    /// `name` is the list's key in JSON.
+    pub fn render<T: Serialize>(
+        &self,
+        name: &str,
+        items: &[T],
+        table: fn(&[T]) -> String,
+    ) -> String {
+        match self.format {
+            Format::Table => table(items),
+            Format::Json => json(&BTreeMap::from([(name, items)])),
         }
     }
-}
-
-fn lines(lines: impl Iterator<Item = String>) -> String {
-    lines.map(|line| line + "\n").collect()
 }
 
 /// JSON that is safe on a terminal too: `serde_json` escapes only the ASCII controls.
@@ -67,48 +49,10 @@ pub fn json(value: &impl Serialize) -> String {
     safe + "\n"
 }
 
-fn table(found: &Found) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header([
-        "VMID",
-        "NAME",
-        "NODE",
-        if found.ipv6 { "IPV6" } else { "IPV4" },
-        "WHY",
-        "OTHER ADDRESSES",
-    ]);
-    for report in &found.reports {
-        let answer = report.address(found.ipv6);
-        let primary = report.chosen_nic().and_then(|nic| nic.primary(found.ipv6)?.primary);
-        let why = match (&report.problem, answer) {
-            (Some(_), Some(_)) => "unverified".to_owned(),
-            (Some(problem), None) => problem.code.to_string(),
-            (None, _) => listed(primary),
-        };
-        let addresses = report
-            .nics
-            .iter()
-            .flat_map(|nic| nic.addresses.iter().map(move |address| (nic.id, address)));
-        let others = addresses
-            .filter(|(nic, address)| (Some(*nic), Some(address.ip)) != (report.nic, answer))
-            .map(|(nic, address)| {
-                let nic = if Some(nic) == report.nic { String::new() } else { format!("{nic}=") };
-                format!(
-                    "{nic}{}{}",
-                    address.ip,
-                    if address.verified { "" } else { " (unverified)" }
-                )
-            });
-        table.add_row([
-            report.guest.vmid.to_string(),
-            printable(report.guest.name.as_deref().unwrap_or("-")),
-            report.guest.node.to_string(),
-            answer.map_or_else(|| "-".to_owned(), |ip| ip.to_string()),
-            why,
-            listed(others),
-        ]);
-    }
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt() + "\n"
 }

@@ -8,7 +8,7 @@ use pvelink_model::text::excerpt;
 use crate::connection::Connection;
 use crate::jump::JumpOption;
 use crate::selection::{self, Selection};
-use crate::{Outcome, Usage, formats, terminal};
+use crate::{Outcome, Usage, formats, terminal, variables};
 
 /// Print an Ansible inventory, as a static YAML file or as a script does
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn command_line() -> Vec<OsString> {
 impl Inventory {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
         let jump = self.jump.get()?;
-        let sets_users = self.cloud_init_user || selection::switch("PVELINK_CLOUD_INIT_USER")?;
+        let sets_users = self.cloud_init_user || variables::switch("PVELINK_CLOUD_INIT_USER")?;
         let (mut inventory, found, _) =
             self.selection.inventory(connection, terminal::is_interactive()).await?;
         if sets_users {

@@ -2,7 +2,7 @@
 
 use pvelink_ansible::Jump;
 
-use crate::{Usage, selection};
+use crate::{Usage, variables};
 
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
@@ -15,7 +15,7 @@ pub struct JumpOption {
 impl JumpOption {
     /// `none` takes back what the environment says.
     pub fn get(self) -> Result<Option<Jump>, Usage> {
-        let jump = selection::or(self.jump, || selection::variable("PVELINK_JUMP"))?;
+        let jump = variables::or(self.jump, || variables::variable("PVELINK_JUMP"))?;
         Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
     }
 }

@@ -10,14 +10,16 @@ mod ip;
 mod jump;
 mod manual;
 mod migrate;
+mod progress;
 mod provider;
+mod search;
 mod selection;
 mod setup;
 mod snippet;
 mod ssh;
 mod template;
 mod terminal;
-mod web_shell;
+mod variables;
 
 use std::process::ExitCode;
 
@@ -33,7 +35,7 @@ const NODE_PROGRAM: Program = Program {
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Example:\n  pvelink ip --ssh root@pve\n\n\
+    after_help = "Examples:\n  pvelink ip --ssh root@pve\n  pvelink setup root@pve\n\n\
                   Exit status: 0 done, 1 failed, 2 bad usage, 3 a guest that was named or waited for has no address"
 )]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
@@ -50,21 +52,21 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Ip(ip::Ip),
-    External(external::External),
-    #[command(subcommand)]
-    Awx(awx::Awx),
     Setup(setup::Setup),
     Doctor(doctor::Doctor),
+    #[command(subcommand)]
+    Template(template::Template),
+    Snippet(snippet::Snippet),
+    #[command(subcommand)]
+    Provider(provider::Provider),
+    External(external::External),
     Ssh(ssh::Ssh),
     SshConfig(ssh::SshConfig),
     SshProxy(ssh::SshProxy),
     SshHostKey(ssh::SshHostKey),
     Inventory(inventory::Inventory),
-    Snippet(snippet::Snippet),
     #[command(subcommand)]
-    Template(template::Template),
-    #[command(subcommand)]
-    Provider(provider::Provider),
+    Awx(awx::Awx),
     Completions(manual::Completions),
     Man(manual::Man),
 }

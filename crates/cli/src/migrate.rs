@@ -7,6 +7,7 @@ use anyhow::anyhow;
 use pvelink_connect::{Environment, quoted};
 use pvelink_provider::migrate::{Direction, Migration, Request};
 
+use crate::progress::{self, Progress};
 use crate::{Outcome, terminal};
 
 /// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
@@ -42,10 +43,8 @@ impl Migrate {
             environment: Environment::current(),
             is_dry_run: self.dry_run,
         };
-        let spinner = terminal::spinner();
-        spinner.set_message("checking the project");
+        let progress = Progress::start("checking the project");
         let migration = Migration::check(request)?;
-        drop(spinner);
         migration.warnings.iter().for_each(terminal::warn);
         let say = |line: &str| terminal::print(&format!("{}\n", terminal::laid_out(line)));
         if migration.steps.is_empty() {
@@ -55,13 +54,18 @@ impl Migrate {
             migration.steps.iter().try_for_each(|step| say(&step.to_string()))?;
             return Ok(Outcome::Done);
         }
+        progress::step("moving the project", None);
         for step in &migration.steps {
             say(&step.to_string())?;
             migration.take(step).map_err(|error| {
                 anyhow!("{error}\nThe move is unfinished, and no guest was touched.\nfix: mend that, and run this again")
             })?;
         }
-        let plan = migration.show_plan(&self.plan, terminal::is_interactive());
+        drop(progress);
+        // Neither tool heeds NO_COLOR, or sees that it writes to a pipe.
+        let no_colour = (!terminal::takes_colour()).then(|| "-no-color".into());
+        let arguments: Vec<_> = no_colour.into_iter().chain(self.plan.clone()).collect();
+        let plan = migration.show_plan(&arguments, terminal::is_interactive(), terminal::show);
         if !self.back {
             say(&format!("the way back: {}", self.way_back()))?;
         }

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_provider::install::{Installation, Platform, Release};
 
+use crate::progress::Progress;
 use crate::{Outcome, terminal};
 
 /// Manage the Terraform and OpenTofu provider pvelink/proxmox
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  pvelink provider install")]
 pub enum Provider {
     Install(Install),
     Migrate(crate::migrate::Migrate),
@@ -18,7 +20,7 @@ pub enum Provider {
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  pvelink provider install\n  pvelink provider install --project\n  \
-                  pvelink provider install --project infra --platform linux_amd64 --from ~/Downloads"
+                  pvelink provider install --project infra \\\n    --platform linux_amd64 --from ~/Downloads"
 )]
 pub struct Install {
     /// Copy the program into a project, to commit for CI, in place of installing it for you
@@ -42,6 +44,7 @@ impl Provider {
             Self::Migrate(migrate) => return migrate.run(),
         };
         let (program, environment) = (std::env::current_exe()?, Environment::current());
+        let _progress = Progress::start("installing the provider");
         let installation = match project {
             Some(project) => Installation::for_project(
                 &project,

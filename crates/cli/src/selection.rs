@@ -1,16 +1,13 @@
 //! `ip`'s selectors for the commands that make an inventory. Ansible and AWX pass no arguments, so
 //! each can come from the environment too.
 
-use std::fmt::Display;
-use std::str::FromStr;
-
 use pvelink_ansible::Inventory;
 use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
-use pvelink_connect::Environment;
 
 use crate::Usage;
 use crate::connection::Connection;
-use crate::ip::{Found, Listing, Rules, Search};
+use crate::search::{Found, Listing, Rules, Search};
+use crate::variables::{list, or, read, switch, variable};
 
 pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
     PVELINK_TAG, PVELINK_POOL, PVELINK_NIC, PVELINK_WAIT, PVELINK_WAIT_PORT, PVELINK_IPV6, \
@@ -93,40 +90,4 @@ impl Selection {
             rules,
         })
     }
-}
-
-/// The flag's value, or else the variable's.
-pub fn or<T>(
-    given: Option<T>,
-    variable: impl FnOnce() -> Result<Option<T>, Usage>,
-) -> Result<Option<T>, Usage> {
-    if given.is_some() { Ok(given) } else { variable() }
-}
-
-/// `None` if it is unset or empty.
-pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Usage> {
-    read(name, str::parse)
-}
-
-pub fn switch(name: &str) -> Result<bool, Usage> {
-    Ok(read(name, pvelink_connect::switch)?.unwrap_or_default())
-}
-
-fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T>, Usage> {
-    if !given.is_empty() {
-        return Ok(given);
-    }
-    let items = |text: &str| {
-        let items = text.split(|c: char| c == ',' || c.is_whitespace());
-        items.filter(|item| !item.is_empty()).map(str::parse).collect::<Result<Vec<T>, _>>()
-    };
-    Ok(read(name, items)?.unwrap_or_default())
-}
-
-fn read<T, E: Display>(
-    name: &str,
-    parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<Option<T>, Usage> {
-    let value = Environment::current().get(name).map(parse);
-    value.transpose().map_err(|why| Usage(format!("{name}: {why}")))
 }

@@ -1,18 +1,17 @@
 //! `pvelink snippet`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
-use comfy_table::{Table, presets};
-use pvelink_cluster::access::is_restricted;
 use pvelink_cluster::snippet::{self, Content, Done, Snippets};
-use pvelink_connect::{Environment, Nodes, read_text};
+use pvelink_connect::{Nodes, Settings, read_text};
 use pvelink_model::snippet::{Existing, SnippetId, SnippetName};
 use pvelink_model::text::listed;
 use pvelink_model::{Invalid, NodeName, Owner, StorageId};
 
-use crate::connection::Connection;
+use crate::connection::{self, Connection};
+use crate::formats::ListFormat;
+use crate::progress::{Progress, during};
 use crate::{NODE_PROGRAM, Outcome, Usage, formats, terminal};
 
 /// Put cloud-init snippets on the nodes, list them and remove them
@@ -61,15 +60,8 @@ struct List {
     /// Only those on this storage
     #[arg(long)]
     storage: Option<StorageId>,
-    /// How to print them
-    #[arg(long, value_enum, default_value = "table")]
-    format: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    #[command(flatten)]
+    format: ListFormat,
 }
 
 /// Remove a snippet, unless a guest uses it
@@ -98,17 +90,17 @@ struct Place {
 impl Snippet {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
         // Each command checks its input before it awaits this.
-        let snippets = Box::pin(log_in(connection, self.as_admin));
+        let log_in = Box::pin(log_in(connection, self.as_admin));
         match self.command {
             Command::Put(put) => {
                 let put = put.request()?;
-                let done = snippets.await?.put(&put).await?;
+                let done = during("writing the snippet", log_in.await?.put(&put)).await?;
                 report(&done, &put.id, ["Wrote", "Would write", "is up to date"], put.dry_run);
                 terminal::print(&format!("{}\n", put.id))?;
             }
             Command::Rm(rm) => {
                 let remove = rm.request().map_err(|why| Usage(why.to_string()))?;
-                let done = snippets.await?.remove(&remove).await?;
+                let done = during("removing the snippet", log_in.await?.remove(&remove)).await?;
                 report(
                     &done,
                     &remove.id,
@@ -117,12 +109,10 @@ impl Snippet {
                 );
             }
             Command::List(List { storage, format }) => {
-                let (found, warnings) = snippets.await?.list(storage.as_ref()).await?;
+                let (found, warnings) =
+                    during("asking the nodes", log_in.await?.list(storage.as_ref())).await?;
                 warnings.iter().for_each(terminal::warn);
-                terminal::print(&match format {
-                    Format::Table => table(&found),
-                    Format::Json => formats::json(&BTreeMap::from([("snippets", found)])),
-                })?;
+                terminal::print(&format.render("snippets", &found, table))?;
             }
         }
         Ok(Outcome::Done)
@@ -170,22 +160,21 @@ impl Rm {
 
 async fn log_in(connection: Connection, as_admin: bool) -> anyhow::Result<Snippets> {
     let interactive = terminal::is_interactive();
-    let nodes = if as_admin {
-        let login =
-            connection.flags(interactive).administrator(&Environment::current(), is_restricted);
-        let login = login.map_err(|error| Usage(error.to_string()))?;
-        if login.is_none() && !Path::new("/etc/pve").is_dir() {
+    let _progress = Progress::still("logging in");
+    if as_admin {
+        let login = connection::administrator(&connection.flags(interactive))?;
+        if login.is_none() && !connection::is_node() {
             bail!(Usage("no node to log in to\nfix: add --ssh root@NODE".to_owned()));
         }
-        Nodes::open(login, NODE_PROGRAM, interactive).await?
+        Ok(Snippets::new(Nodes::open(login, NODE_PROGRAM, interactive).await?))
     } else {
-        let settings = connection.settings(interactive).await?;
-        if !settings.has_node() {
-            bail!(snippet::Error::NoLogin);
-        }
-        settings.nodes(NODE_PROGRAM).await?
-    };
-    Ok(Snippets::new(nodes))
+        open(&connection.settings(interactive).await?).await
+    }
+}
+
+pub async fn open(settings: &Settings) -> anyhow::Result<Snippets> {
+    anyhow::ensure!(settings.has_node(), snippet::Error::NoLogin);
+    Ok(Snippets::new(settings.nodes(NODE_PROGRAM).await?))
 }
 
 fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_run: bool) {
@@ -199,21 +188,9 @@ fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_r
 }
 
 fn table(snippets: &[snippet::Snippet]) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(["ID", "BYTES", "OWNER", "NODES", "USED BY"]);
-    for it in snippets {
+    let rows = snippets.iter().map(|it| {
         let nodes = if it.shared { "shared".to_owned() } else { listed(&it.nodes) };
-        table.add_row([
-            it.id.to_string(),
-            it.bytes.to_string(),
-            listed(&it.owner),
-            nodes,
-            listed(&it.used_by),
-        ]);
-    }
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
+        [it.id.to_string(), it.bytes.to_string(), listed(&it.owner), nodes, listed(&it.used_by)]
     });
-    table.trim_fmt() + "\n"
+    formats::table(["ID", "BYTES", "OWNER", "NODES", "USED BY"], rows)
 }

@@ -1,27 +1,74 @@
-//! Results on stdout; progress, warnings and errors on stderr.
+//! Results on stdout; questions, notes, warnings and errors on stderr.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::io::{self, IsTerminal, Read, Write};
+use std::process::{Command, ExitStatus, Stdio};
 
-use indicatif::{ProgressBar, ProgressFinish};
 use pvelink_model::text::{drives_terminal, printable};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::progress;
 
 /// Whether a person is there to answer a prompt.
 pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// Whether a program that we start may colour what it prints.
+pub fn takes_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+}
+
 /// Writes a result. A reader that has gone, such as `head`, is no error.
 pub fn print(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match deliver(text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+/// Writes a secret. Here a reader that has gone is an error, since the secret went nowhere.
+pub fn deliver(text: &str) -> io::Result<()> {
+    progress::aside(|| {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+    })
+}
+
+/// Runs a program to its end, even if its reader leaves. SIGPIPE would end Terraform with the
+/// state still locked.
+pub fn show(command: &mut Command) -> io::Result<ExitStatus> {
+    fn pass_on(from: Option<impl Read>, mut to: impl Write) {
+        if let Some(mut from) = from {
+            let _ = io::copy(&mut from, &mut to);
+            let _ = io::copy(&mut from, &mut io::sink());
+        }
+    }
+    let way = |is_terminal| if is_terminal { Stdio::inherit() } else { Stdio::piped() };
+    command.stdout(way(io::stdout().is_terminal())).stderr(way(io::stderr().is_terminal()));
+    let mut child = command.spawn()?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    std::thread::scope(|threads| {
+        threads.spawn(|| pass_on(stderr, io::stderr()));
+        pass_on(stdout, io::stdout());
+    });
+    child.wait()
+}
+
+pub fn ask(question: &str) -> io::Result<String> {
+    progress::aside(|| {
+        write!(io::stderr(), "{question} ")?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        Ok(answer.trim().to_owned())
+    })
+}
+
+pub fn agrees(question: &str) -> io::Result<bool> {
+    let answer = ask(&format!("{question} [y/N]"))?;
+    Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
 /// Ends the program as clap would, but an argument that it quotes cannot drive the terminal.
@@ -46,7 +93,7 @@ pub fn error(message: &impl Display) {
 
 /// Progress that is worth keeping in a log.
 pub fn note(message: &impl Display) {
-    let _ = writeln!(io::stderr(), "{}", laid_out(&message.to_string()));
+    let _ = progress::aside(|| writeln!(io::stderr(), "{}", laid_out(&message.to_string())));
 }
 
 fn say(kind: &str, message: &impl Display) {
@@ -60,15 +107,6 @@ pub fn laid_out(message: &str) -> String {
         format!("{}{}", if is_placed { "" } else { "  " }, printable(line))
     };
     message.lines().enumerate().map(line).collect::<Vec<_>>().join("\n")
-}
-
-/// A line that shows long work on a terminal, and nothing in a pipe. It clears itself when dropped.
-pub fn spinner() -> ProgressBar {
-    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-    if !spinner.is_hidden() {
-        spinner.enable_steady_tick(Duration::from_millis(120));
-    }
-    spinner
 }
 
 /// Logs our own crates only: a library's log might hold a header with a secret.

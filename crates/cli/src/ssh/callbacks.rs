@@ -14,7 +14,7 @@ use pvelink_model::HostKey;
 use super::become_ssh;
 use super::way::{Call, Way};
 use crate::connection::Connection;
-use crate::ip::Rules;
+use crate::search::Rules;
 use crate::{Outcome, terminal};
 
 /// The proxies that this process is, or was started under, each as `PID:HOST`.

@@ -14,15 +14,15 @@ use pvelink_connect::ssh::Target;
 use pvelink_model::Invalid;
 
 use crate::connection::Connection;
-use crate::ip::{Rules, Search};
 use crate::jump::JumpOption;
+use crate::search::{Rules, Search};
 use crate::{Outcome, Usage, terminal};
 pub use callbacks::{SshHostKey, SshProxy};
 use way::{Call, Way};
 
 /// Log in to a guest, or run a command there
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pvelink ssh web-1\n  \
+#[command(after_help = "Examples:\n  pvelink ssh web-1\n  pvelink ssh web-1 df -h\n  \
                         pvelink ssh root@200 --jump ops@bastion --wait -- uptime\n\n\
                         Once the guest is found, the exit status is that of ssh.")]
 pub struct Ssh {
@@ -30,7 +30,7 @@ pub struct Ssh {
     #[arg(value_name = "[USER@]GUEST", value_parser = user_and_guest)]
     guest: (Option<User>, String),
     /// What to run there, in place of a shell
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     jump: JumpOption,

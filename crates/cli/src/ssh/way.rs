@@ -14,8 +14,9 @@ use pvelink_model::{Guest, GuestReport, Selector};
 use tokio::time::{Instant, timeout_at};
 
 use crate::connection::Connection;
-use crate::ip::{Listing, Rules, Search};
-use crate::{Usage, selection, terminal};
+use crate::progress::Progress;
+use crate::search::{Listing, Rules, Search};
+use crate::{Usage, variables};
 
 /// Each try is a login on the jump host.
 const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
@@ -49,8 +50,8 @@ impl Way {
         let listing = Listing::open(connection.clone(), interactive, None).await?;
         let config = match listing.settings.logins.first() {
             Some(login) => login.config.clone(),
-            None => selection::or(connection.ssh_config.clone(), || {
-                selection::variable(Field::SSH_CONFIG.variable)
+            None => variables::or(connection.ssh_config.clone(), || {
+                variables::variable(Field::SSH_CONFIG.variable)
             })?,
         };
         Ok(Self { listing, route: Route { jump, config }, connection })
@@ -133,7 +134,7 @@ async fn await_tunnel(route: &Route, guest: SocketAddr) {
             break;
         }
         // Not during a try, in which ssh may be asking for a password.
-        let _spinner = terminal::spinner().with_message(format!("waiting for {guest}"));
+        let _progress = Progress::start(&format!("waiting for {guest}"));
         tokio::time::sleep(TUNNEL_PAUSE).await;
     }
 }

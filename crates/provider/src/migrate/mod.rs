@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
 
 use pvelink_connect::{Environment, Program};
 
@@ -337,10 +338,15 @@ impl Migration {
     }
 
     /// Lets the tool print the plan of the selected workspace. Says whether that has changes.
-    pub fn show_plan(&self, arguments: &[OsString], may_ask: bool) -> Result<bool, Error> {
+    pub fn show_plan(
+        &self,
+        arguments: &[OsString],
+        may_ask: bool,
+        run: fn(&mut Command) -> std::io::Result<ExitStatus>,
+    ) -> Result<bool, Error> {
         let mut plan = self.tool.command(&["plan", "-detailed-exitcode"]);
         plan.args((!may_ask).then_some("-input=false")).args(arguments);
-        match plan.status().map_err(self.tool.no_tool())?.code() {
+        match run(&mut plan).map_err(self.tool.no_tool())?.code() {
             Some(0) => Ok(false),
             Some(2) => Ok(true),
             _ => Err(Error::Plan),

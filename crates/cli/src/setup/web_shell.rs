@@ -1,14 +1,13 @@
 //! `pvelink setup --web-shell`: from nothing but root@pam's password to a login at the API.
 
-use std::io;
-
-use anyhow::{Context, bail};
+use anyhow::bail;
 use pvelink_api::http::{Obstacle, Server, Transport};
 use pvelink_api::{ApiUrl, Client, Credentials, Error, Trust, Untrusted, UserId};
 use pvelink_connect::ssh::{Ssh, Target};
-use pvelink_connect::{Field, Flags, Values, read_ca};
+use pvelink_connect::{Field, Flags, Values};
 
-use crate::Usage;
+use super::arguments::given_ca;
+use crate::{Usage, terminal};
 
 /// The API, and the SSH login that the new key will use.
 pub struct Place {
@@ -58,7 +57,7 @@ impl Place {
             match api.version().await {
                 Ok(_) => return Ok(api),
                 Err(Error::SecondFactorNeeded(_)) if flags.interactive => {
-                    code = Some(ask("The code of its second factor: ")?);
+                    code = Some(terminal::ask("The code of its second factor:")?);
                 }
                 Err(Error::NotAccepted(_)) => bail!(
                     "Proxmox does not accept that password of root@pam\nfix: give the one that opens {}",
@@ -71,9 +70,9 @@ impl Place {
 
     async fn server(&self, flags: &Flags, variables: &Values) -> anyhow::Result<Server> {
         let pinned = flags.fingerprint.or(variables.get(Field::FINGERPRINT)?);
-        let ca = match &flags.ca {
-            Some(path) => Some(read_ca(path).map_err(|why| Usage(format!("--ca: {why}")))?),
+        let ca = match given_ca(flags)? {
             None => variables.ca()?,
+            given => given,
         };
         let trust = match (pinned, ca) {
             (Some(fingerprint), _) => Trust::Fingerprint(fingerprint),
@@ -96,9 +95,8 @@ impl Place {
         if pinned.is_some() || !flags.interactive {
             bail!("{shown}\nfix: if they are the same, give that fingerprint to --fingerprint");
         }
-        crate::terminal::warn(&shown);
-        let answer = ask("Are they the same? [y/N] ")?.to_lowercase();
-        if !["y", "yes"].contains(&answer.as_str()) {
+        terminal::warn(&shown);
+        if !terminal::agrees("Are they the same?")? {
             bail!("the certificate was not confirmed, and nothing was sent");
         }
         Ok(trusting(Trust::Fingerprint(*fingerprint)))
@@ -109,11 +107,4 @@ impl Place {
 pub fn root_password(variables: &Values) -> Option<&str> {
     let is_root = |user: &str| user.parse::<UserId>().is_ok_and(|user| user.is_root());
     variables.text(Field::PASSWORD).filter(|_| variables.text(Field::USER).is_none_or(is_root))
-}
-
-fn ask(question: &str) -> anyhow::Result<String> {
-    eprint!("{question}");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    Ok(answer.trim().to_owned())
 }

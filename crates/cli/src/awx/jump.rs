@@ -1,0 +1,151 @@
+//! The options that describe AWX's jump host, and `pvelink awx key`.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use pvelink_ansible::Jump;
+use pvelink_ansible::awx::{
+    ContainerGroup, JumpHost, JumpKey, JumpWish, KeySource, Label, Targets,
+};
+use pvelink_connect::Environment;
+use pvelink_connect::ssh::Target;
+use pvelink_model::HostKey;
+
+use super::{Name, blame};
+use crate::connection::Connection;
+use crate::variables::{or, variable};
+use crate::{Outcome, Usage, terminal};
+
+/// Make the jump key if there is none, and print its locked-down line for authorized_keys
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  pvelink awx key --jump ops@bastion |\n    ssh ops@bastion 'cat >> .ssh/authorized_keys'"
+)]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+pub struct Key {
+    #[command(flatten)]
+    login: Login,
+    /// Let the key reach only this host; if repeated, these [default: port 22 of any host]
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    host: Vec<Target>,
+    /// Say which file would be made, and make none
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Jump host")]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+pub struct Login {
+    /// As AWX reaches it, or an alias from your SSH config [env: PVELINK_JUMP]
+    #[arg(long, value_name = "[USER@]HOST[:PORT]")]
+    jump: Option<Jump>,
+    /// Its private key, with no passphrase [default: one that pvelink generates] [env: PVELINK_AWX_JUMP_KEY, the key's text]
+    #[arg(long, value_name = "FILE")]
+    jump_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Jump host")]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
+pub struct Route {
+    /// Its host key, so that the first contact is not taken on trust [env: PVELINK_AWX_JUMP_HOST_KEY]
+    #[arg(long, value_name = "'TYPE BASE64'")]
+    jump_host_key: Option<HostKey>,
+    /// A job template that gets the credential; may be repeated
+    #[arg(long, value_name = "NAME")]
+    job_template: Vec<Name>,
+    /// The credential's name [default: pvelink jump HOST]
+    #[arg(long, value_name = "NAME")]
+    credential: Option<Name>,
+    /// A host behind it that no inventory names; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    host: Vec<Target>,
+    /// The addresses behind it, as SSH patterns; jobs reach others directly [default: *]
+    #[arg(long, value_name = "PATTERNS")]
+    targets: Option<Targets>,
+    /// Accept a changed host key of this host, or of pvelink-jump; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    accept_new_key: Vec<String>,
+    /// For ad hoc commands: make this container group, and print its Secret
+    #[arg(long, value_name = "NAME")]
+    container_group: Option<Label>,
+    /// Where that group's pods run [default: awx]
+    #[arg(long, value_name = "NAME", requires = "container_group")]
+    namespace: Option<Label>,
+}
+
+pub fn needs_jump(what: &str) -> Usage {
+    Usage(format!("{what} needs a jump host\nfix: add --jump USER@HOST"))
+}
+
+impl Login {
+    pub async fn resolve(
+        self,
+        connection: &Connection,
+    ) -> anyhow::Result<Option<(JumpHost, KeySource)>> {
+        let Some(jump) = or(self.jump, || variable("PVELINK_JUMP"))? else {
+            return if self.jump_key.is_some() {
+                bail!(needs_jump("--jump-key"))
+            } else {
+                Ok(None)
+            };
+        };
+        let config = or(connection.ssh_config.clone(), || variable("PVELINK_SSH_CONFIG"))?;
+        let host = JumpHost::resolve(&jump, config).await.map_err(blame)?;
+        let key =
+            KeySource::choose(self.jump_key, &host, &Environment::current()).map_err(blame)?;
+        Ok(Some((host, key)))
+    }
+}
+
+impl Route {
+    pub fn wish(self, login: Option<(JumpHost, KeySource)>) -> anyhow::Result<Option<JumpWish>> {
+        let Some((host, key)) = login else {
+            let given = [
+                ("--jump-host-key", self.jump_host_key.is_some()),
+                ("--job-template", !self.job_template.is_empty()),
+                ("--credential", self.credential.is_some()),
+                ("--host", !self.host.is_empty()),
+                ("--targets", self.targets.is_some()),
+                ("--accept-new-key", !self.accept_new_key.is_empty()),
+                ("--container-group", self.container_group.is_some()),
+            ];
+            let flag = given.iter().find(|(_, is_given)| *is_given);
+            return flag.map_or(Ok(None), |(flag, _)| bail!(needs_jump(flag)));
+        };
+        let namespace = self.namespace.map_or_else(|| "awx".parse(), Ok)?;
+        Ok(Some(JumpWish {
+            host_key: or(self.jump_host_key, || variable("PVELINK_AWX_JUMP_HOST_KEY"))?,
+            credential: self.credential.map_or_else(|| host.credential_name(), |name| name.0),
+            targets: self.targets,
+            hosts: self.host,
+            job_templates: self.job_template.into_iter().map(|name| name.0).collect(),
+            accept_new_keys: self.accept_new_key,
+            container_group: self.container_group.map(|name| ContainerGroup { name, namespace }),
+            host,
+            key,
+        }))
+    }
+}
+
+impl Key {
+    pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
+        let (_, source) = self.login.resolve(connection).await?.ok_or(needs_jump("a key"))?;
+        let key = match source.missing_file() {
+            None => source.read().await?,
+            Some(file) if self.dry_run => {
+                terminal::note(&format!("It would make a key in {}.", file.display()));
+                return Ok(Outcome::Done);
+            }
+            Some(file) => {
+                let key = JumpKey::generate(Some(file)).await?;
+                terminal::note(&format!("Made a key in {}.", file.display()));
+                key
+            }
+        };
+        let places = self.host.iter().map(|host| (host.host(), host.port().unwrap_or(22)));
+        terminal::print(&(key.authorization(places) + "\n"))?;
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,134 @@
+//! The arguments of `pvelink setup`, and the wish that they come to.
+
+use pvelink_api::Ca;
+use pvelink_cluster::access::{Destinations, Extra, Name, Old, Rights, Wish};
+use pvelink_connect::ssh::Target;
+use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
+use pvelink_model::{PoolName, Vmid};
+
+use crate::Usage;
+
+/// Make a least-privilege token and a restricted SSH key, over one administrator login
+///
+/// It can be run again at any time, to finish an interrupted run, cover a new node or change a holder's scope.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pvelink setup root@pve\n  pvelink setup root@pve --name ci --pool ci --export\n  pvelink setup root@pve --vault secret/proxmox/terraform\n  pvelink setup pve --web-shell"
+)]
+#[command(group = clap::ArgGroup::new("change").multiple(true))]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub struct Setup {
+    /// The administrator's login on any node; not needed on a node itself
+    #[arg(value_name = "[USER@]HOST[:PORT]")]
+    pub(super) login: Option<Target>,
+    /// Log in with root@pam's password, through the shell of the web interface, in place of SSH
+    #[arg(long)]
+    pub(super) web_shell: bool,
+    /// The holder: each has its own token and key [default: default]
+    #[arg(long)]
+    pub(super) name: Option<Name>,
+    /// Print the equivalent pveum commands, and change nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// Do not ask before removing, or before adding a content type to a storage
+    #[arg(long)]
+    pub(super) yes: bool,
+
+    /// Only list guests and find their addresses
+    #[arg(long, help_heading = "Scope", group = "change")]
+    read_only: bool,
+    /// Only the guests in this pool
+    #[arg(long, help_heading = "Scope", group = "change")]
+    pool: Option<PoolName>,
+    /// A template outside that pool which may be cloned
+    #[arg(
+        long,
+        help_heading = "Scope",
+        group = "change",
+        value_name = "VMID",
+        value_delimiter = ','
+    )]
+    template: Vec<Vmid>,
+    /// Add privileges that open more than they are for: ha, startup, delete-files, agent, pools, devices
+    #[arg(
+        long,
+        help_heading = "Scope",
+        group = "change",
+        value_name = "LIST",
+        value_delimiter = ','
+    )]
+    allow: Vec<Extra>,
+    /// Forget the scope of earlier runs, which is otherwise kept
+    #[arg(long, help_heading = "Scope", group = "change")]
+    reset_scope: bool,
+
+    /// Print the secrets as variables, in place of saving a profile
+    #[arg(long, help_heading = "Secrets", group = "change", value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "shell")]
+    export: Option<Format>,
+    /// Replace other credentials in the profile or in Vault
+    #[arg(long, help_heading = "Secrets", group = "change")]
+    overwrite: bool,
+    /// Make a new token and key, and remove the old ones if no copy of them is left in use
+    #[arg(long, help_heading = "Secrets", group = "change")]
+    rotate: bool,
+    /// Leave older tokens and keys working, until the next run
+    #[arg(long, help_heading = "Secrets", group = "change")]
+    keep_old: bool,
+    /// Remove older tokens and keys, wherever they were put
+    #[arg(long, help_heading = "Secrets", group = "change", conflicts_with = "keep_old")]
+    drop_old: bool,
+
+    /// List the holders
+    #[arg(long, help_heading = "Holders", conflicts_with_all = ["change", "remove"])]
+    pub(super) list: bool,
+    /// Remove all that setup made for the holder
+    #[arg(long, help_heading = "Holders", conflicts_with = "change")]
+    pub(super) remove: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// export NAME='value', for eval
+    Shell,
+    /// NAME=value, for a CI system's environment file
+    Env,
+}
+
+impl Setup {
+    pub(super) fn destinations(&self, flags: &Flags, environment: &Environment) -> Destinations {
+        let export = self.export.map(|format| match format {
+            Format::Shell => ExportFormat::Shell,
+            Format::Env => ExportFormat::Env,
+        });
+        // Like the other two flags, --export beats the variables.
+        let (vault, profile) = flags.places(&if export.is_some() {
+            Environment::default()
+        } else {
+            environment.clone()
+        });
+        Destinations { profile, vault, export }
+    }
+
+    pub(super) fn wish(&self, name: Name, flags: &Flags) -> Result<Wish, Usage> {
+        let (templates, allow) =
+            (self.template.iter().copied().collect(), self.allow.iter().copied().collect());
+        Ok(Wish {
+            name,
+            rights: Rights { read_only: self.read_only, pool: self.pool.clone(), templates, allow },
+            reset_scope: self.reset_scope,
+            rotate: self.rotate,
+            old: match (self.keep_old, self.drop_old) {
+                (true, _) => Old::Keep,
+                (_, true) => Old::Drop,
+                _ => Old::DropReplaced,
+            },
+            overwrite: self.overwrite,
+            api: flags.api.clone(),
+            ca: given_ca(flags)?,
+        })
+    }
+}
+
+pub fn given_ca(flags: &Flags) -> Result<Option<Ca>, Usage> {
+    flags.ca.as_deref().map(read_ca).transpose().map_err(|why| Usage(format!("--ca: {why}")))
+}

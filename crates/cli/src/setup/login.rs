@@ -1,0 +1,75 @@
+//! The administrator's one login, over SSH or through the web interface's shell.
+
+use anyhow::{anyhow, bail};
+use pvelink_cluster::access::{Administrator, Error};
+use pvelink_connect::ssh::Ssh;
+use pvelink_connect::{Environment, Field, Flags};
+
+use super::web_shell::{self, Place};
+use super::{Setup, Terminal};
+use crate::progress::Progress;
+use crate::{NODE_PROGRAM, Usage, connection};
+
+/// How the administrator gets to a node.
+pub enum Way {
+    /// `None` on the node itself.
+    Ssh(Option<Ssh>),
+    WebShell(Place),
+}
+
+impl Setup {
+    pub(super) async fn way_in(
+        &self,
+        flags: &mut Flags,
+        environment: &Environment,
+    ) -> anyhow::Result<Way> {
+        let variables = environment.values();
+        let ssh = connection::administrator(flags)?;
+        let has_no_login = ssh.is_none() && !connection::is_node();
+        let has_password = web_shell::root_password(&variables).is_some()
+            && (flags.api.is_some() || variables.text(Field::URL).is_some());
+        if self.web_shell || has_no_login && has_password {
+            if flags.insecure {
+                bail!(Usage("root's password goes only to a certificate that is trusted\nfix: leave out --insecure, and confirm the certificate or give --fingerprint".to_owned()));
+            }
+            let place = Place::find(flags, &variables).await?;
+            flags.api = Some(place.url.clone());
+            return Ok(Way::WebShell(place));
+        }
+        if flags.insecure || flags.fingerprint.is_some() {
+            bail!(Usage("setup pins the certificates that it reads on the nodes\nfix: leave out --insecure and --fingerprint".to_owned()));
+        }
+        if has_no_login {
+            bail!(Usage(
+                "no node to log in to\nfix: name one, as in `pvelink setup root@pve`".to_owned()
+            ));
+        }
+        Ok(Way::Ssh(ssh))
+    }
+
+    pub(super) async fn log_in(
+        &self,
+        way: Way,
+        flags: &Flags,
+        environment: &Environment,
+    ) -> anyhow::Result<Administrator<'static>> {
+        let (program, dry_run) = (NODE_PROGRAM, self.dry_run);
+        let report = if dry_run { &Terminal::Script } else { &Terminal::Secrets };
+        let _progress = Progress::still("logging in");
+        let opened = match way {
+            Way::Ssh(ssh) => {
+                Administrator::log_in(ssh, program, flags.interactive, dry_run, report).await
+            }
+            Way::WebShell(place) => {
+                let api = place.log_in(flags, &environment.values()).await?;
+                Administrator::through_shell(&api, place.ssh, program, dry_run, report).await
+            }
+        };
+        opened.map_err(|error| match error {
+            Error::Connect(pvelink_connect::Error::LoginRefused { .. }) => {
+                anyhow!("{error}\nfix: or add --web-shell, to start from the password of root@pam")
+            }
+            _ => error.into(),
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! `pvelink setup`.
+
+mod arguments;
+mod login;
+mod web_shell;
+
+use std::io;
+
+use anyhow::bail;
+use pvelink_cluster::access::{Administrator, Destinations, Holder, Name, Report, Rights, Store};
+use pvelink_connect::{Environment, Field, quoted};
+use pvelink_model::text::printable;
+
+use crate::connection::Connection;
+use crate::progress::{Progress, during};
+use crate::{Outcome, Usage, formats, terminal};
+pub use arguments::Setup;
+
+/// A report, by what it has for stdout.
+enum Terminal {
+    Script,
+    Secrets,
+}
+
+impl Report for Terminal {
+    fn progress(&self, text: &str) {
+        terminal::note(&text);
+    }
+
+    fn warning(&self, text: &str) {
+        terminal::warn(&text);
+    }
+
+    fn output(&self, text: &str) -> io::Result<()> {
+        match self {
+            Self::Script => terminal::print(text),
+            Self::Secrets => terminal::deliver(text),
+        }
+    }
+}
+
+impl Setup {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let environment = Environment::current();
+        let mut flags = connection.flags(terminal::is_interactive());
+        flags.ssh = self.login.clone().or(flags.ssh);
+        let way = self.way_in(&mut flags, &environment).await?;
+        let log_in = Box::pin(self.log_in(way, &flags, &environment));
+        if self.list {
+            let holders = during("reading the holders", log_in.await?.holders()).await?;
+            terminal::print(&table(
+                holders
+                    .iter()
+                    .filter(|holder| self.name.as_ref().is_none_or(|name| *name == holder.name)),
+            ))?;
+            return Ok(Outcome::Done);
+        }
+
+        let destinations = self.destinations(&flags, &environment);
+        let store = during(
+            "reading what is stored",
+            Store::open(destinations.clone(), environment.clone()),
+        )
+        .await?;
+        let name = store.holder(self.name.clone());
+        if self.remove {
+            self.confirm_removal(&name, flags.interactive)?;
+            let administrator = log_in.await?;
+            during("removing the holder", administrator.remove(&name, &store)).await?;
+            match (administrator.has_changed(), self.dry_run) {
+                (false, _) => {
+                    terminal::note(&format!("Nothing to change: there is no holder '{name}'."));
+                }
+                (true, false) => terminal::note(&format!("The holder '{name}' is removed.")),
+                (true, true) => {}
+            }
+            return Ok(Outcome::Done);
+        }
+
+        let wish = self.wish(name, &flags)?;
+        let administrator = log_in.await?;
+        let _progress = Progress::start("setting up access");
+        let outcome = administrator.set_up(&wish, &store).await?;
+        if !outcome.rights.read_only {
+            self.offer_content(&administrator, flags.interactive).await?;
+        }
+        let summary = format!(
+            "the holder '{}' has the token {}, with {}",
+            wish.name,
+            outcome.token,
+            scope(&outcome.rights)
+        );
+        match (administrator.has_changed(), self.dry_run) {
+            (false, _) => terminal::note(&format!("Nothing to change: {summary}.")),
+            (true, false) => {
+                terminal::note(&format!("Done: {summary}."));
+                if outcome.has_secrets && destinations.export.is_none() {
+                    terminal::note(&next_step(&destinations, &wish.name));
+                    warn_of_variables(&environment);
+                }
+            }
+            (true, true) => {}
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Unlike the rest, this changes something that is not ours, so it is asked.
+    async fn offer_content(
+        &self,
+        administrator: &Administrator<'_>,
+        interactive: bool,
+    ) -> anyhow::Result<()> {
+        let Some(addition) = administrator.missing_content().await? else { return Ok(()) };
+        let (missing, storage) = (addition.missing.join(", "), printable(&addition.storage.id));
+        let question =
+            format!("Templates and snippets need a place. Add {missing} to the storage {storage}?");
+        if self.yes || interactive && !self.dry_run && terminal::agrees(&question)? {
+            // The token and the key are made by now, and serve all else without it.
+            if let Err(error) = administrator.add_content(&addition).await {
+                terminal::warn(&format!(
+                    "{missing} could not be added to the storage {storage}\n{}\n\
+                     fix: add them under Datacenter > Storage; templates need Proxmox 8.4 or later",
+                    error.to_string().lines().next().unwrap_or_default()
+                ));
+            }
+        } else {
+            terminal::warn(&format!(
+                "no storage takes {missing}\nTemplates need import, and snippets need snippets.\n\
+                 fix: run this again with --yes, or on a node: {addition}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn confirm_removal(&self, name: &Name, interactive: bool) -> anyhow::Result<()> {
+        if self.yes || self.dry_run {
+            return Ok(());
+        }
+        let consequence =
+            format!("whatever uses the token or the key of the holder '{name}' will stop working");
+        if !interactive {
+            bail!(Usage(format!(
+                "{consequence}\nfix: add --yes to go ahead, or --dry-run to see what would go"
+            )));
+        }
+        if !terminal::agrees(&format!("If you go on, {consequence}. Remove it?"))? {
+            bail!("nothing was removed");
+        }
+        Ok(())
+    }
+}
+
+/// People come to `setup` with an administrator's token in their shell's start-up file.
+fn warn_of_variables(environment: &Environment) {
+    let secrets =
+        [Field::TOKEN_SECRET, Field::PASSWORD, Field::SSH_KEY].map(|field| field.variable);
+    let set: Vec<_> = secrets.into_iter().filter(|name| environment.get(name).is_some()).collect();
+    if !set.is_empty() {
+        terminal::warn(&format!(
+            "credentials in the environment win over the new ones\nfix: unset {}",
+            set.join(" ")
+        ));
+    }
+}
+
+fn scope(rights: &Rights) -> String {
+    if *rights == Rights::default() { "the standard scope".to_owned() } else { rights.to_string() }
+}
+
+fn next_step(destinations: &Destinations, name: &Name) -> String {
+    let (option, place) = match destinations {
+        Destinations { vault: Some(path), .. } => ("--vault", path.clone()),
+        Destinations { profile, .. } => {
+            ("--profile", profile.clone().unwrap_or_else(|| name.to_string()))
+        }
+    };
+    format!("Check it with: pvelink doctor {option} {}", quoted(&place))
+}
+
+fn table<'a>(holders: impl Iterator<Item = &'a Holder>) -> String {
+    let rows = holders.flat_map(|Holder { name, rights, tokens }| {
+        let scope = match rights {
+            Err(_) => "unknown".to_owned(),
+            Ok(rights) if *rights == Rights::default() => "standard".to_owned(),
+            Ok(rights) => rights.to_string(),
+        };
+        let mut rows: Vec<_> =
+            tokens.iter().map(|token| (name.token(&token.name), token.kept_in())).collect();
+        if rows.is_empty() {
+            rows.push(("-".to_owned(), "-".to_owned()));
+        }
+        rows.into_iter()
+            .map(move |(token, places)| [name.to_string(), scope.clone(), token, places])
+    });
+    formats::table(["HOLDER", "SCOPE", "TOKEN", "KEPT IN"], rows)
+}

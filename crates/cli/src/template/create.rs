@@ -1,0 +1,130 @@
+//! `pvelink template create`.
+
+use std::fmt::Write;
+
+use anyhow::anyhow;
+use pvelink_cluster::files::Watcher;
+use pvelink_cluster::template::{Agent, Error, Image, Made, Plan, Recipe, differences};
+use pvelink_model::text::listed;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Create, open, table};
+use crate::connection::Connection;
+use crate::progress::{self, Progress};
+use crate::{Usage, snippet, terminal};
+
+impl Create {
+    pub(super) async fn run(self, connection: Connection) -> anyhow::Result<()> {
+        let mut recipe = self.recipe()?;
+        recipe.check(self.agent).map_err(|error| Usage(error.to_string()))?;
+        let settings = connection.settings(terminal::is_interactive()).await?;
+        let templates = open(&settings)?;
+        let agent = self.agent(&settings).await?;
+        recipe.settings.agent = agent.as_ref().map(|agent| agent.id.to_string());
+        let _progress = Progress::start("looking at the cluster");
+        let plan = templates.plan(&recipe, &[], &Terminal).await?;
+        let mut snippet = String::new();
+        if let Some(agent) = agent {
+            for node in agent.put(self.dry_run, &Terminal).await? {
+                writeln!(snippet, "put {} on {node}", agent.id)?;
+            }
+        }
+        if self.dry_run {
+            return Ok(terminal::print(&(snippet + &describe(&recipe, &plan)))?);
+        }
+        let mut copies = plan.existing.clone();
+        let mut is_changed = !plan.leftovers.is_empty() || !snippet.is_empty();
+        let Made { templates: made, left } =
+            templates.create(plan, interruption()?, &Terminal).await?;
+        progress::step("reading the template back", None);
+        for copy in &copies {
+            let keys = differences(copy, &recipe.settings, None);
+            if !keys.is_empty() {
+                templates.adjust(copy, &recipe.settings, None).await?;
+                terminal::note(&format!("Set {} of template {}.", listed(keys), copy.path.vmid));
+                is_changed = true;
+            }
+        }
+        for file in left {
+            let node = &file.node;
+            terminal::note(&format!(
+                "The image stays on {node}, as this login may not delete files. To remove it there: pvesm free {file}"
+            ));
+        }
+        if made.is_empty() && !is_changed {
+            terminal::note(&format!("Nothing to change: the template {} exists.", recipe.name));
+        }
+        copies.extend(made);
+        let mut rows = templates.list().await?;
+        rows.retain(|row| copies.iter().any(|copy| copy.path.vmid == row.vmid));
+        Ok(terminal::print(&table(&rows))?)
+    }
+
+    async fn agent(&self, settings: &pvelink_connect::Settings) -> anyhow::Result<Option<Agent>> {
+        if !self.agent {
+            return Ok(None);
+        }
+        let _progress = Progress::still("logging in");
+        let snippets = snippet::open(settings).await?;
+        Ok(Some(Agent::choose(snippets, self.snippet_storage.clone()).await?))
+    }
+}
+
+/// Ends at the first Ctrl-C or `kill`. The second ends the program.
+fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).map_err(|error| anyhow!("cannot catch Ctrl-C: {error}"));
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        terminal::note(&"Tidying up. Press Ctrl-C again to leave that to the next run.");
+        let _ = stop.send(());
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        progress::clear();
+        terminal::error(&Error::Interrupted);
+        std::process::exit(1);
+    });
+    Ok(async { _ = stopped.await })
+}
+
+struct Terminal;
+
+impl Watcher for Terminal {
+    fn step(&self, what: &str, bytes: Option<u64>) {
+        tracing::info!("{what}");
+        progress::step(what, bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        progress::advance(bytes);
+    }
+
+    fn warning(&self, text: &str) {
+        terminal::warn(&text);
+    }
+}
+
+fn describe(recipe: &Recipe, plan: &Plan) -> String {
+    let (mut text, Recipe { name, image, .. }) = (String::new(), recipe);
+    for vm in &plan.leftovers {
+        let _ = writeln!(text, "remove the unfinished VM {} on {}", vm.path.vmid, vm.path.node);
+    }
+    for vm in &plan.existing {
+        let (vmid, node) = (vm.path.vmid, &vm.path.node);
+        let _ = match &differences(vm, &recipe.settings, None)[..] {
+            [] => writeln!(text, "keep template {vmid} on {node}"),
+            keys => writeln!(text, "set {} of template {vmid} on {node}", listed(keys)),
+        };
+    }
+    for place in &plan.new {
+        let (node, storage) = (&place.node, &place.storage);
+        if !matches!(image, Image::Volume(_)) {
+            let _ = writeln!(text, "put {image} in {} on {node}", place.image_storage);
+        }
+        let vmid = place.vmid.map(|vmid| format!(" as {vmid}")).unwrap_or_default();
+        let _ =
+            writeln!(text, "make the template {name}{vmid} on {node}, with its disk in {storage}");
+    }
+    text
+}
