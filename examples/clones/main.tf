@@ -1,8 +1,10 @@
-# Linked clones with DHCP and no guest agent. Run `pvelink setup` and `pvelink provider install` first.
+# Linked clones with DHCP and no guest agent. The README's commands make what they need: access,
+# the template, the snippet and the provider.
 
 variable "vms" { default = 9 }
-variable "node" { default = "pve" }
-variable "template" { default = "template" }
+variable "node" { default = null } # any
+variable "template" { default = "debian-13" }
+variable "cicustom" { default = "vendor=local:snippets/vendor.yml" }
 
 resource "proxmox_vm_qemu" "web" {
   count       = var.vms
@@ -12,6 +14,7 @@ resource "proxmox_vm_qemu" "web" {
   full_clone  = false
   memory      = 1024
   ipconfig0   = "ip=dhcp"
+  cicustom    = var.cicustom
 }
 
 output "addresses" {

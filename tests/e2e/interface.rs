@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
+use pvelink_model::{Code, GuestKind, Primary, Source};
 use pvelink_tests::terraform::{Project, home};
 use pvelink_tests::{Run, checkout, lab, program};
-use serde_json::Value;
+use serde_json::{Value, from_value};
 
 type Lines = BTreeSet<String>;
 
@@ -24,53 +25,109 @@ fn holds(name: &str, found: &Lines) {
     }
 }
 
-/// The flags, their fixed values and the variables that the help of `command` names.
-fn describe(command: &str, lines: &mut Lines) {
-    let mut help = Command::new(program("pvelink"));
-    let help = help.args(command.split(' ').skip(1)).arg("-h").succeeds().stdout;
-    let section = help.split_once("\nCommands:\n").map_or("", |(_, rest)| rest);
-    let entries = section.lines().take_while(|line| !line.is_empty());
-    let names = entries.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let names: Vec<_> = names.filter(|name| !["", "help"].contains(name)).collect();
-    assert!(!names.is_empty() || help.contains("\nExample"), "`{command}` has no example");
-    for name in names {
-        describe(&format!("{command} {name}"), lines);
-    }
+/// `ssh` runs these, as the configs that users have saved tell it to.
+const HIDDEN: [&str; 2] = ["pvelink ssh-proxy", "pvelink ssh-host-key"];
 
-    let (options, mut flag) = (help.split("\nExample").next().unwrap(), "");
-    let mut own = vec![String::new()];
-    for line in options.lines().skip_while(|line| !line.starts_with("Usage:")) {
-        if line.starts_with("  -") || line.starts_with("      --") {
-            let words = line.split_whitespace().take_while(|word| word.starts_with('-'));
-            for word in words {
-                flag = word.split(['[', ',', '.', '=']).next().unwrap();
-                own.push(flag.into());
-            }
+/// The short help, with no line wrapped.
+fn help(command: &str) -> String {
+    let mut help = Command::new(program("pvelink"));
+    help.args(command.split(' ').skip(1)).arg("-h").env("COLUMNS", "9999").succeeds().stdout
+}
+
+fn subcommands(command: &str, help: &str) -> Vec<String> {
+    let section = help.split_once("\nCommands:\n").map_or("", |(_, rest)| rest);
+    let names = section.lines().map_while(|line| line.strip_prefix("  ")?.split(' ').next());
+    names
+        .filter(|name| !["", "help"].contains(name))
+        .map(|name| format!("{command} {name}"))
+        .collect()
+}
+
+/// Each command that a help lists, with its own help.
+fn helps(command: &str) -> Vec<(String, String)> {
+    let help = help(command);
+    let below = subcommands(command, &help).into_iter().flat_map(|command| helps(&command));
+    [(command.to_owned(), help)].into_iter().chain(below).collect()
+}
+
+/// The commands that have none below them.
+pub fn leaves() -> Lines {
+    let all = helps("pvelink").into_iter();
+    all.filter(|(command, help)| subcommands(command, help).is_empty()).map(|it| it.0).collect()
+}
+
+/// The arguments and flags that a help names, their fixed values and defaults, and its variables.
+fn promises(help: &str) -> Lines {
+    let mut lines = Lines::new();
+    let entries = help.split("\nExample").next().unwrap().lines();
+    let entries = entries.filter_map(|line| Some(line.strip_prefix("  ")?.trim_start()));
+    let mut arguments = 0;
+    for entry in entries.filter(|entry| entry.starts_with(['-', '<', '['])) {
+        let form = entry.split("  ").next().unwrap();
+        let flags = form.split(' ').take_while(|word| word.starts_with('-'));
+        let mut names: Vec<_> =
+            flags.map(|word| word.split(['[', ',', '.', '=']).next().unwrap().to_owned()).collect();
+        if names.is_empty() {
+            arguments += 1;
+            names.push(format!("#{arguments}"));
+            lines.extend(form.starts_with('[').then(|| format!("#{arguments} optional")));
+            lines.extend(form.ends_with("...").then(|| format!("#{arguments} repeats")));
         }
-        let words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let is_ours =
-            |word: &&str| ["PM_", "PVELINK_", "CONTROLLER_"].iter().any(|it| word.starts_with(it));
-        own.extend(
-            words.filter(is_ours).filter(|_| !flag.is_empty()).map(|name| format!("${name}")),
-        );
+        let name = names.last().unwrap();
+        let after = |label: &str| Some(entry.split_once(label)?.1.split_once(']')?.0);
+        let values = after("[possible values: ").into_iter().flat_map(|list| list.split(", "));
+        lines.extend(values.map(|value| format!("{name}={value}")));
+        // One of several words is a description, which may be reworded.
+        let default = after("[default: ").filter(|default| !default.contains(' '));
+        lines.extend(default.map(|default| format!("{name} defaults to {default}")));
+        lines.extend(names);
     }
-    let unwrapped = options.split_whitespace().collect::<Vec<_>>().join(" ");
-    for values in unwrapped.split("[possible values: ").skip(1) {
-        own.extend(values.split(']').next().unwrap().split(", ").map(|value| format!("={value}")));
-    }
-    // Every command has the program's own.
-    own.retain(|word| word.is_empty() || !lines.contains(&format!("pvelink {word}")));
-    lines.extend(own.iter().map(|word| format!("{command} {word}").trim_end().to_owned()));
+    let words = help.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let is_ours =
+        |word: &&str| ["PM_", "PVELINK_", "CONTROLLER_"].iter().any(|it| word.starts_with(it));
+    lines.extend(words.filter(is_ours).map(|name| format!("${name}")));
+    lines
 }
 
 #[test]
-fn no_command_flag_or_variable_has_gone_and_each_command_has_an_example() {
-    let mut lines = Lines::new();
-    // The first pass is only to learn the flags that every command shares.
-    describe("pvelink", &mut lines);
-    lines.retain(|line| line.split(' ').count() <= 2);
-    describe("pvelink", &mut lines);
+fn no_command_argument_default_or_variable_has_gone() {
+    let (mut lines, shared) = (Lines::new(), promises(&help("pvelink")));
+    let hidden = HIDDEN.map(|command| (command.to_owned(), help(command)));
+    for (command, help) in helps("pvelink").into_iter().chain(hidden) {
+        let own = promises(&help).into_iter();
+        let own = own.filter(|promise| command == "pvelink" || !shared.contains(promise));
+        lines.extend(own.map(|promise| format!("{command} {promise}")));
+        lines.insert(command);
+    }
     holds("commands", &lines);
+}
+
+#[test]
+fn each_command_has_an_example_that_a_terminal_of_80_columns_does_not_break() {
+    for (command, help) in helps("pvelink") {
+        let (_, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("{command}"));
+        let lines: Vec<_> = examples.lines().skip(1).take_while(|line| !line.is_empty()).collect();
+        let last = command.rsplit(' ').next().unwrap();
+        assert!(lines.iter().any(|line| line.contains(last)), "{command}: {lines:#?}");
+        assert!(lines.iter().all(|line| line.len() <= 80), "{command}: {lines:#?}");
+    }
+}
+
+#[test]
+fn no_word_that_the_json_explains_itself_with_has_gone() {
+    /// serde names them all when it refuses another.
+    fn words<T>(field: &str, refusal: serde_json::Result<T>) -> Vec<String> {
+        let refusal = refusal.err().unwrap().to_string();
+        refusal.split('`').skip(3).step_by(2).map(|word| format!("{field} {word}")).collect()
+    }
+    let unknown = || Value::from("?");
+    let all = [
+        words("code", from_value::<Code>(unknown())),
+        words("primary", from_value::<Primary>(unknown())),
+        words("source", from_value::<Source>(unknown())),
+        words("type", from_value::<GuestKind>(unknown())),
+    ];
+    holds("words", &all.into_iter().flatten().collect());
 }
 
 /// Numbered siblings, such as `scsi0` to `scsi30`, share their lines.
@@ -142,13 +199,16 @@ fn shape(path: &str, value: &Value, lines: &mut Lines) {
 }
 
 #[test]
-fn no_field_of_the_json_or_of_a_profile_has_gone_or_changed() {
+fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed() {
     lab(&["--guests", "2"], |lab| {
         lab.control(&["stop", "201"]);
         lab.pvelink(&["setup"]).succeeds();
         let snippet = home().join("a.yml");
         fs::write(&snippet, "#cloud-config\nhostname: a\n").unwrap();
         lab.pvelink(&["snippet", "put"]).arg(snippet).succeeds();
+        let config = lab.file("pve", "/etc/pve/nodes/pve/qemu-server/201.conf");
+        let more = "tags: web\ncicustom: vendor=local:snippets/a.yml\n";
+        lab.define("pve", 201, &(fs::read_to_string(config).unwrap() + more));
         let mut lines = Lines::new();
         for command in [
             "ip --format json",
@@ -169,5 +229,31 @@ fn no_field_of_the_json_or_of_a_profile_has_gone_or_changed() {
             None => line.starts_with('[').then_some(line),
         });
         holds("profile", &keys.map(Into::into).collect());
+
+        let exports = lab.pvelink(&["setup", "--name", "ci", "--export=env"]).succeeds().stdout;
+        let names = exports.lines().filter_map(|line| Some(line.split_once('=')?.0.to_owned()));
+        holds("exports", &names.collect());
+
+        let refusal = lab.pvelink(&["external"]).begin_with(r#"{"?": ""}"#).outcome().stderr;
+        let keys = refusal.trim().split_once("\nfix: use ").unwrap().1.split(", ");
+        holds("query", &keys.map(Into::into).collect());
+
+        let statuses = [
+            "ip",
+            "ip 200",
+            "ip 201",
+            "ip 999",
+            "ip --no-such-flag",
+            "ip --ssh root@pve:1",
+            "inventory 201",
+            "inventory 201 --list",
+            "ssh 201",
+            "snippet rm a.yml",
+        ]
+        .map(|command| {
+            let outcome = lab.pvelink(&command.split(' ').collect::<Vec<_>>()).outcome();
+            format!("{command}: {}", outcome.status.unwrap())
+        });
+        holds("statuses", &statuses.into());
     });
 }

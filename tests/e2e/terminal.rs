@@ -6,6 +6,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 
 use pvelink_tests::{PATIENCE, program};
 
+/// A shell's command that removes each variable with one of these beginnings.
+pub fn unset(starts: &[&str]) -> String {
+    let names = std::env::vars().map(|(name, _)| name);
+    let names = names.filter(|name| starts.iter().any(|start| name.starts_with(start)));
+    names.fold("unset NO_COLOR".to_owned(), |command, name| command + " " + &name)
+}
+
 /// A link to the newest terminal.
 const DEVICE: &str = "/run/lab/terminal";
 
@@ -38,12 +45,18 @@ impl Terminal {
         Self { script, output, screen: Vec::new(), seen: 0 }
     }
 
+    /// Waits until `words` have been shown, since the last answer.
+    #[track_caller]
+    pub fn shows(&mut self, words: &str) {
+        while !String::from_utf8_lossy(&self.screen[self.seen..]).contains(words) {
+            assert!(self.read(), "it never showed `{words}`:\n{}", self.text());
+        }
+    }
+
     /// Waits for `prompt`, and types a line.
     #[track_caller]
     pub fn answer(&mut self, prompt: &str, line: &str) {
-        while !String::from_utf8_lossy(&self.screen[self.seen..]).contains(prompt) {
-            assert!(self.read(), "there was no prompt `{prompt}`:\n{}", self.text());
-        }
+        self.shows(prompt);
         self.seen = self.screen.len();
         // A program may print its prompt first, and then turn off the echo and drop what is typed.
         if prompt.contains("password") {

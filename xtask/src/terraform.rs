@@ -12,13 +12,15 @@ use crate::{lab, workspace};
 pub struct Project(pub PathBuf);
 
 impl Project {
-    /// A copy of `examples/clones` in the lab's `HOME`.
+    /// A copy of `examples/clones` in the lab's `HOME`, for the lab's own template.
     pub fn clones() -> Result<Self> {
         let folder = PathBuf::from(std::env::var("HOME")?).join("clones");
         fs::create_dir(&folder)?;
         for name in ["main.tf", "versions.tf"] {
             fs::copy(workspace::root().join("examples/clones").join(name), folder.join(name))?;
         }
+        let variables = "node = \"pve\"\ntemplate = \"template\"\ncicustom = null\n";
+        fs::write(folder.join("terraform.tfvars"), variables)?;
         Ok(Self(folder))
     }
 

@@ -36,7 +36,7 @@ fn the_data_source_serves_under_its_own_name_beside_another_provider() {
 fn the_clones_come_back_with_their_leases() {
     under("tofu", &[], |lab, project| {
         copy(project, "clones", &["main.tf", "versions.tf"]);
-        project.write_file("terraform.tfvars", "vms = 2");
+        project.write_file("terraform.tfvars", "vms = 2\ntemplate = \"template\"\ncicustom = null");
         project.apply();
         assert_eq!(project.output("addresses"), lab.truth());
         assert_eq!(lab.truth().as_object().unwrap().len(), 2);

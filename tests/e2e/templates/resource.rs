@@ -144,10 +144,7 @@ fn setup_offers_the_content_types_that_a_new_install_lacks() {
         answer("");
         create(lab, "a --image a.img").exits(1);
         assert!(answer("y").contains(command));
-        // So that the step outlasts the pause between two drawings of the bar.
-        api("fault delay --seconds 3 --path */upload");
-        let screen = Terminal::run("pvelink template create a --image a.img --agent").ends(0);
-        assert!(screen.contains("uploading to pve") && screen.contains("/256.00 KiB"), "{screen}");
+        create(lab, "a --image a.img --agent").succeeds();
         assert!(!lab.pvelink(&["setup", "--yes"]).succeeds().stderr.contains("pvesm"));
     });
 }

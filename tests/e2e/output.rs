@@ -1,0 +1,148 @@
+//! How every command treats a terminal, a pipe, a closed pipe and `NO_COLOR`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::{Command, Stdio};
+
+use pvelink_lab_awx::Awx;
+use pvelink_tests::terraform::{Project, home};
+use pvelink_tests::{Run, lab, program};
+
+use crate::interface::leaves;
+use crate::templates::images::{WORKSTATION, Web, qcow2};
+use crate::terminal::{Terminal, unset};
+
+/// Each command, its arguments, the progress that it shows, and how its stderr starts once its
+/// change is made.
+const COMMANDS: [[&str; 4]; 21] = [
+    ["setup", "--name ci --dry-run", "logging in", ""],
+    ["setup", "", "setting up access", "Nothing to change"],
+    ["doctor", "", "checking...", ""],
+    ["ip", "--wait", "asking the guests", ""],
+    ["external", "", "", ""],
+    ["inventory", "", "", ""],
+    ["ssh-config", "", "", ""],
+    [
+        "template create",
+        "rocky-cloudinit-template --image a.img",
+        "looking at the cluster",
+        "Nothing to change",
+    ],
+    ["template list", "", "reading the templates", ""],
+    ["snippet put", "a.yml", "writing the snippet", "Nothing to change"],
+    ["snippet list", "", "asking the nodes", ""],
+    ["snippet rm", "a.yml", "removing the snippet", "Nothing to change"],
+    ["provider install", "", "installing the provider", ""],
+    ["provider migrate", "project", "checking the project", ""],
+    ["awx key", "--jump root@198.19.255.1", "", ""],
+    ["awx sync", "", "reading AWX", "Nothing to change"],
+    ["setup", "--list", "reading the holders", ""],
+    ["setup", "--remove --yes", "removing the holder", "Nothing to change"],
+    ["completions", "bash", "", ""],
+    ["man", "pages", "", ""],
+    // From here on, the terminal and the pipes are ssh's own.
+    ["ssh", "--help", "", ""],
+];
+
+fn closed() -> Stdio {
+    std::io::pipe().unwrap().1.into()
+}
+
+/// Whether it sets a colour or a weight. A progress line only moves the cursor and erases.
+fn is_styled(screen: &str) -> bool {
+    let mut sequences = screen.split("\x1b[").skip(1);
+    sequences
+        .any(|it| it.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').starts_with('m'))
+}
+
+#[test]
+fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_without_colour() {
+    let covered = COMMANDS.map(|[command, ..]| format!("pvelink {command}"));
+    assert_eq!(BTreeSet::from(covered), leaves());
+    lab(&["--guests", "1"], |lab| {
+        lab.control(&["api", "hurry"]);
+        std::env::set_current_dir(home()).unwrap();
+        fs::write("a.img", qcow2(1)).unwrap();
+        fs::write("a.yml", "#cloud-config\nhostname: a\n").unwrap();
+        let (awx, project) = (Awx::start().unwrap(), Project::new("terraform", "project"));
+        let exports = awx.variables().map(|(name, value)| format!("{name}='{value}'")).join(" ");
+        let preamble = format!("{}; export CHECKPOINT_DISABLE=1 {exports}", unset(&["TF_"]));
+        for [command, arguments, progress, settled] in COMMANDS {
+            if command == "provider migrate" {
+                project.bare(&["init"]).succeeds();
+            }
+            let run = |more: &str, stderr: Stdio| {
+                let pvelink = program("pvelink");
+                let line =
+                    format!("{preamble}; '{}' {command} {arguments} {more}", pvelink.display());
+                let mut sh = Command::new("sh");
+                let output =
+                    sh.args(["-c", &line]).stdout(closed()).stderr(stderr).output().unwrap();
+                let said = String::from_utf8(output.stderr).unwrap();
+                assert_eq!(output.status.code(), Some(0), "{command} {arguments} {more}: {said}");
+                said
+            };
+            run("-vvv", closed());
+            let said = run("", Stdio::piped());
+            let is_quiet = said.lines().count() == usize::from(!settled.is_empty());
+            assert!(is_quiet && said.starts_with(settled), "{command} {arguments}: {said}");
+            assert!(!said.contains(['\r', '\x1b']), "{command} {arguments}: {said:?}");
+
+            let line = format!("{preamble}; NO_COLOR=1 pvelink {command} {arguments}");
+            let screen = Terminal::run(&line).ends(0);
+            assert!(screen.contains(progress) && !is_styled(&screen), "{line}: {screen:?}");
+        }
+
+        // What does use colour, unless it is told not to or writes to a pipe.
+        for (words, status) in
+            [("--help", 0), ("ip --no-such-flag", 2), ("provider migrate project", 0)]
+        {
+            let shown = |line: String| {
+                is_styled(&Terminal::run(&format!("{preamble}; {line}")).ends(status))
+            };
+            assert!(shown(format!("pvelink {words}")), "{words}");
+            assert!(!shown(format!("NO_COLOR=1 pvelink {words}")), "{words}");
+            assert!(
+                !shown(format!("pvelink {words} >log 2>&1; status=$?; cat log; exit $status")),
+                "{words}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_transfer_and_a_wait_say_what_they_are_at_for_as_long_as_they_last() {
+    crate::templates::set_up(&["--guests", "1"], |lab| {
+        fs::write("a.img", qcow2(1)).unwrap();
+        let web = Web::serve(WORKSTATION, &home());
+        for (name, image, path, shown) in [
+            ("a", "a.img".to_owned(), "*/upload", ["uploading to pve", "/256.00 KiB"]),
+            ("b", format!("{}/a.img", web.base), "*/download-url", ["pve downloads", "/a.img  "]),
+        ] {
+            lab.control(&["api", "fault", "hold", "--path", path]);
+            let mut terminal =
+                Terminal::run(&format!("pvelink template create {name} --image {image}"));
+            terminal.shows(shown[0]);
+            terminal.shows(shown[1]);
+            lab.control(&["api", "clear"]);
+            terminal.ends(0);
+        }
+
+        lab.control(&["stop", "200"]);
+        let mut terminal = Terminal::run("pvelink ip 200 -q --wait");
+        terminal.shows("waiting for 200");
+        lab.control(&["start", "200"]);
+        let screen = terminal.ends(0);
+        assert!(screen.ends_with(&format!("\x1b[2K{}\n", lab.address(200))), "{screen:?}");
+    });
+}
+
+#[test]
+fn the_slips_of_a_first_day_are_named() {
+    lab(&[], |lab| {
+        lab.pvelink(&["ip", "root@pve"]).exits(2).says("not a guest\nfix: put --ssh before it");
+        lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says("if it is a time, write --wait=30s");
+        let screen = Terminal::run("pvelink ip").ends(0);
+        assert!(screen.ends_with("\nNo guest was found. Templates are left out.\n"), "{screen}");
+    });
+}
