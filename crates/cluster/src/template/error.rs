@@ -37,7 +37,7 @@ pub enum Error {
     NotImportable(VolumeId),
     #[error(
         "{node} has another template called {name}: {vmid}\n\
-         It is made from another image, or has other disks. It was not touched.\n\
+         It is made from another image or with another checksum, or has other disks. It was not touched.\n\
          fix: choose another name, or remove that template"
     )]
     Exists { name: Name, node: NodeName, vmid: Vmid },
