@@ -47,10 +47,11 @@ impl Sshd {
         let (host_key, at) = (keygen(&folder.join("host_key")), folder.display());
         write("authorized_keys", &format!("{authorized_keys}\n"));
         write("log", "");
+        // sntrup is slow. Newer servers keep ML-KEM, without which newer clients warn.
         let defaults = format!(
             "HostKey {at}/host_key\nAuthorizedKeysFile {at}/authorized_keys\nPidFile none\n\
              PermitRootLogin yes\nUsePAM no\nStrictModes no\nKbdInteractiveAuthentication no\n\
-             PrintMotd no\nPrintLastLog no\nKexAlgorithms curve25519-sha256\n\
+             PrintMotd no\nPrintLastLog no\nKexAlgorithms -sntrup*\n\
              Subsystem sftp internal-sftp\n"
         );
         write("sshd_config", &format!("{config}\n{defaults}"));

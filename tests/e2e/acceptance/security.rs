@@ -30,7 +30,6 @@ fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
         }
         for (call, refusal) in [
             (set("args", "-no-reboot"), "only root can set"),
-            (set("hookscript", "local:snippets/none.sh"), "only root can set"),
             (set("usb0", "host=1234:5678"), "only root can set"),
             (set("scsi1", "/dev/null"), "Only root can pass arbitrary filesystem paths"),
             (grant(&guest, "Administrator"), "Cannot add role 'Administrator'"),
@@ -38,6 +37,13 @@ fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
             let error = run(call).expect_err(refusal).to_string();
             assert!(error.contains(refusal), "{error}");
         }
+        // Proxmox looks for the script before it looks at the login.
+        let script = format!("/var/lib/vz/snippets/{}.sh", site.name);
+        site.shell(&format!("install -D /dev/null {script}"));
+        let hooked = run(set("hookscript", &script.replace("/var/lib/vz/", "local:")));
+        site.shell(&format!("rm {script}"));
+        let error = hooked.unwrap_err().to_string();
+        assert!(error.contains("only root can set 'hookscript'"), "{error}");
 
         run(set("ciuser", "me").with("cipassword", "mine")).unwrap();
         run(set("net0", "virtio,bridge=vmbr0,tag=20,link_down=1")).unwrap();

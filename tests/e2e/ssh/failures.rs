@@ -207,10 +207,14 @@ fn a_broken_ssh_config_is_named() {
 #[test]
 fn a_workstation_without_ssh_is_told_what_to_install() {
     lab(&[], |lab| {
+        let fix = "install OpenSSH's client, 8.5 or later (Debian: apt install openssh-client)";
         fails(
             ask_as_user(lab, "pve").env("PATH", "/nowhere"),
             "cannot run ssh: No such file or directory (os error 2)",
-            "install OpenSSH's client, 8.5 or later (Debian: apt install openssh-client)",
+            fix,
         );
+        write_script("/run/lab/broken/ssh-agent", "exit 1");
+        let error = "cannot run ssh-agent: it ended at once";
+        fails(ask(lab, "pve").env("PATH", "/run/lab/broken:/usr/bin"), error, fix);
     });
 }

@@ -134,6 +134,14 @@ fn a_wrong_pin_stops_a_login_that_the_user_trusts() {
             assert!(outcome.stderr.contains(&format!("\n  Its key is {real}.\nfix")), "{outcome}");
         }
         assert_eq!(logins().len(), 1);
+
+        // Apple's ssh has an option of its own that skips the check behind any proxy.
+        let apples = r#"[ "$1" = -G ] && echo nohostauthenticationforproxycommand yes ||
+            { echo "$*" >/run/lab/arguments; exit 255; }"#;
+        write_script("/run/lab/spies/ssh", apples);
+        ask(lab, "pve").env("PATH", "/run/lab/spies:/usr/bin").exits(1);
+        let arguments = fs::read_to_string("/run/lab/arguments").unwrap();
+        assert!(arguments.contains(" nohostauthenticationforproxycommand=no "), "{arguments}");
     });
 }
 

@@ -102,18 +102,18 @@ impl Vault {
         outcome.map_err(|failure| VaultError::Unreachable(failure.to_string()))
     }
 
-    /// A standby may name the active server. That is followed once, and never out of TLS.
+    /// A standby may name the active server. That is followed once.
     async fn send_once(&self, request: &Request<'_>) -> Result<Reply, Failure> {
         let own = &self.server.origin;
         let response = self.transport(own.clone()).send(request).await?;
         let is_redirect = self.follows_redirects && matches!(response.status, 301 | 302 | 307);
-        let location = response.location.as_deref().filter(|it| is_redirect && it.contains("://"));
-        match location.and_then(|location| Origin::split(location, 8200).ok()) {
-            Some((active, target)) if active.is_tls() || !own.is_tls() => {
+        let location = response.location.as_deref().filter(|_| is_redirect);
+        match location.and_then(|location| onward(own, location)) {
+            Some((active, target)) => {
                 let request = Request { method: request.method.clone(), target, ..*request };
                 Ok(self.transport(active).send(&request).await?.into())
             }
-            _ => Ok(response.into()),
+            None => Ok(response.into()),
         }
     }
 
@@ -149,6 +149,12 @@ impl Vault {
         };
         VaultError::Refused { action, path: excerpt(path), said: excerpt(&reply.said), fix }
     }
+}
+
+/// The server and the path that a redirect names, unless the token would travel there in clear.
+pub(super) fn onward<'a>(from: &Origin, location: &'a str) -> Option<(Origin, &'a str)> {
+    let (to, target) = Origin::split(location, 8200).ok().filter(|_| location.contains("://"))?;
+    (to.is_tls() || !from.is_tls()).then_some((to, target))
 }
 
 fn identity(environment: &Environment) -> Result<Option<Identity>, VaultError> {
