@@ -126,7 +126,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::Inventory(inventory) => inventory.run(connection).await,
             Command::Template(template) => template.run(connection).await,
             Command::Snippet(snippet) => snippet.run(connection).await,
-            Command::Provider(provider) => provider.run(),
+            Command::Provider(provider) => provider.run().await,
             Command::Completions(completions) => completions.run(),
             Command::Man(man) => man.run(),
         }

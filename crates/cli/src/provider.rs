@@ -38,7 +38,7 @@ pub struct Install {
 }
 
 impl Provider {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub async fn run(self) -> anyhow::Result<Outcome> {
         let Install { project, platform, from, dry_run } = match self {
             Self::Install(install) => install,
             Self::Migrate(migrate) => return migrate.run(),
@@ -46,13 +46,16 @@ impl Provider {
         let (program, environment) = (std::env::current_exe()?, Environment::current());
         let _progress = Progress::start("installing the provider");
         let installation = match project {
-            Some(project) => Installation::for_project(
-                &project,
-                &program,
-                &platform,
-                from.as_ref(),
-                &environment,
-            )?,
+            Some(project) => {
+                Installation::for_project(
+                    &project,
+                    &program,
+                    &platform,
+                    from.as_ref(),
+                    &environment,
+                )
+                .await?
+            }
             None => Installation::for_user(&program, &environment)?,
         };
         let root = installation.root.display();

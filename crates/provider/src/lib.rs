@@ -10,13 +10,14 @@ mod addresses;
 mod container;
 mod context;
 mod dialect;
+mod guest;
 mod ha_groups;
 mod images;
 pub mod install;
-mod journal;
 pub mod migrate;
 mod settings;
 mod snippet;
+mod timeouts;
 mod vm;
 mod wording;
 

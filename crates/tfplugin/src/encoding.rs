@@ -82,7 +82,6 @@ fn describe(block: &Block) -> messages::Block {
             Nesting::List => 2,
             Nesting::Set => 3,
         },
-        min_items: nested.min_items.into(),
         max_items: nested.max_items.into(),
     });
     messages::Block {

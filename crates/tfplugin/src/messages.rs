@@ -67,8 +67,6 @@ pub struct NestedBlock {
     pub block: Option<Block>,
     #[prost(int32, tag = "3")]
     pub nesting: i32,
-    #[prost(int64, tag = "4")]
-    pub min_items: i64,
     #[prost(int64, tag = "5")]
     pub max_items: i64,
 }
@@ -129,18 +127,6 @@ pub struct Named {
 #[derive(Message)]
 pub struct Checked {
     #[prost(message, repeated, tag = "1")]
-    pub diagnostics: Vec<Diagnostic>,
-}
-
-#[derive(Message)]
-pub struct ValidateProvider {
-    #[prost(message, optional, tag = "1")]
-    pub config: Option<DynamicValue>,
-}
-
-#[derive(Message)]
-pub struct ProviderValidated {
-    #[prost(message, repeated, tag = "2")]
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -9,7 +9,7 @@ use prost::Message;
 
 use crate::encoding::{self, decode, diagnostics, encode};
 use crate::messages::{self as wire, Named, NamedSchema};
-use crate::{Block, Call, Change, DataSource, Plan, Provider, Resource, State, Stop};
+use crate::{Block, Call, Change, DataSource, Plan, Provider, Resource, State, Stop, Value};
 
 /// An encoded reply, or `None` for a call that we do not have or cannot read.
 type Reply<'a> = Pin<Box<dyn Future<Output = Option<Vec<u8>>> + 'a>>;
@@ -64,16 +64,9 @@ impl Plugin {
         self
     }
 
-    pub fn provider_schema(&self) -> &Block {
-        &self.provider.schema
-    }
-
-    pub fn resource_schemas(&self) -> impl Iterator<Item = (&str, &Block)> {
-        self.resources.iter().map(|(name, part)| (name.as_str(), &*part.schema))
-    }
-
-    pub fn data_source_schemas(&self) -> impl Iterator<Item = (&str, &Block)> {
-        self.data_sources.iter().map(|(name, part)| (name.as_str(), &*part.schema))
+    /// Whether it has a resource or a data source of that name.
+    pub fn serves(&self, name: &str) -> bool {
+        self.resources.contains_key(name) || self.data_sources.contains_key(name)
     }
 
     pub(crate) async fn answer(&self, method: &str, request: &[u8]) -> Option<Vec<u8>> {
@@ -83,7 +76,8 @@ impl Plugin {
                 self.stop.request();
                 return Some(Vec::new());
             }
-            "ValidateProviderConfig" | "ConfigureProvider" => &self.provider,
+            "ValidateProviderConfig" => return Some(Vec::new()),
+            "ConfigureProvider" => &self.provider,
             "ValidateDataResourceConfig" | "ReadDataSource" => {
                 self.data_sources.get(&Named::decode(request).ok()?.name)?
             }
@@ -97,14 +91,14 @@ impl Plugin {
     }
 
     fn schemas(&self) -> wire::Schemas {
-        let named = |(name, block): (&str, &Block)| NamedSchema {
-            name: name.to_owned(),
-            schema: Some(encoding::schema(block)),
+        let named = |(name, part): (&String, &Part)| NamedSchema {
+            name: name.clone(),
+            schema: Some(encoding::schema(&part.schema)),
         };
         wire::Schemas {
-            provider: Some(encoding::schema(self.provider_schema())),
-            resources: self.resource_schemas().map(named).collect(),
-            data_sources: self.data_source_schemas().map(named).collect(),
+            provider: Some(encoding::schema(&self.provider.schema)),
+            resources: self.resources.iter().map(named).collect(),
+            data_sources: self.data_sources.iter().map(named).collect(),
             // Terraform starts us several times in a run, and now asks only once.
             capabilities: Some(wire::Capabilities { schema_is_optional: true }),
         }
@@ -113,16 +107,11 @@ impl Plugin {
 
 async fn answer_provider(
     provider: &impl Provider,
-    method: &str,
+    _: &str,
     request: &[u8],
     block: &Block,
     call: &Call,
 ) -> Option<Vec<u8>> {
-    if method == "ValidateProviderConfig" {
-        let config = wire::ValidateProvider::decode(request).ok()?.config;
-        call.check(decode(block, config).map(|config| provider.validate(&config, call)));
-        return Some(wire::ProviderValidated { diagnostics: diagnostics(call) }.encode_to_vec());
-    }
     let config = wire::Config::decode(request).ok()?.config;
     call.check(async { provider.configure(decode(block, config)?, call).await }.await);
     Some(checked(call))
@@ -159,8 +148,8 @@ async fn answer_resource(
         }
         "UpgradeResourceState" => {
             let stored = wire::Upgrade::decode(request).ok()?.stored?.json;
-            let stored = serde_json::from_slice::<serde_json::Value>(&stored).map_err(Into::into);
-            let value = call.check(stored.and_then(|stored| resource.upgrade(stored.into())));
+            let stored = call.check(serde_json::from_slice::<serde_json::Value>(&stored));
+            let value = stored.map(|stored| resource.upgrade(stored.into()));
             answer(block, State { value: value.unwrap_or_default(), private: Vec::new() }, call)
         }
         "ImportResourceState" => {
@@ -199,7 +188,14 @@ async fn answer_resource(
             planned.encode_to_vec()
         }
         "ApplyResourceChange" => {
-            let State { mut value, private } = resource.apply(change(block, request)?, call).await;
+            let change = change(block, request)?;
+            let doomed = change.planned.is_null().then(|| change.prior.clone());
+            let State { mut value, private } = resource.apply(change, call).await;
+            // Null beside an error makes Terraform keep what it has. Any other value it would store
+            // with `private`, which in a replacement is that of the successor.
+            if call.has_failed() && doomed.is_some_and(|prior| prior == value) {
+                value = Value::Null;
+            }
             value.forget_unknowns();
             let (state, diagnostics) = (Some(encode(block, value)), diagnostics(call));
             wire::Applied { state, private, diagnostics, legacy_type_system: true }.encode_to_vec()

@@ -10,8 +10,6 @@ use crate::{Block, Diagnostic, Path, Severity, Value};
 pub trait Provider: 'static {
     fn schema(&self) -> Block;
 
-    fn validate(&self, _config: &Value, _call: &Call) {}
-
     /// During a plan, any part of `config` may be unknown.
     async fn configure(&self, config: Value, call: &Call) -> Result<(), Diagnostic>;
 }
@@ -24,9 +22,10 @@ pub trait Resource: 'static {
     /// Runs before the provider is configured, and again as unknown values become known.
     fn validate(&self, _config: &Value, _call: &Call) {}
 
-    /// Converts a stored state of any shape. [`Block::conform`] then does the rest.
-    fn upgrade(&self, stored: Value) -> Result<Value, Diagnostic> {
-        Ok(stored)
+    /// Converts a stored state of any shape, from which Terraform has removed the attributes that
+    /// the schema lacks. [`Block::conform`] then does the rest.
+    fn upgrade(&self, stored: Value) -> Value {
+        stored
     }
 
     /// Terraform reads what this returns before it plans.
@@ -35,7 +34,8 @@ pub trait Resource: 'static {
     /// A null value says that the resource is gone. An error leaves the state as it was.
     async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic>;
 
-    /// Not called to destroy. A replacement is planned a second time, with a null `prior`.
+    /// Not called to destroy. A replacement is planned a second time, with a null `prior` and the
+    /// first plan's `private`. Terraform shows none of that second plan's warnings.
     async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic>;
 
     /// Returns what now exists, even after reporting an error to `call`: a new resource is then
@@ -67,7 +67,8 @@ pub struct Change {
     /// destroy.
     pub planned: Value,
     pub config: Value,
-    /// To plan: that of the state. To apply: that of the plan.
+    /// To plan: that of the state. To apply: that of the plan, which for the destroy of a
+    /// replacement is the plan of the new resource.
     pub private: Vec<u8>,
 }
 
@@ -115,10 +116,6 @@ pub struct Stop(watch::Sender<bool>);
 impl Stop {
     pub fn request(&self) {
         self.0.send_replace(true);
-    }
-
-    pub fn is_requested(&self) -> bool {
-        *self.0.borrow()
     }
 
     pub async fn requested(&self) {

@@ -98,14 +98,13 @@ pub enum Nesting {
 pub struct Nested {
     pub block: Block,
     pub nesting: Nesting,
-    pub min_items: u32,
     /// 0 for no limit.
     pub max_items: u32,
 }
 
 impl Nested {
     pub fn new(nesting: Nesting, block: Block) -> Self {
-        Self { block, nesting, min_items: 0, max_items: 0 }
+        Self { block, nesting, max_items: 0 }
     }
 }
 

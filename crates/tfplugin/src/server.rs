@@ -32,22 +32,16 @@ pub fn was_started_as_plugin() -> bool {
 impl Plugin {
     /// Answers Terraform until it says to end, or has itself gone.
     pub async fn serve(self) -> io::Result<()> {
-        let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
-            io::Error::other("the caller gave no certificate\nfix: unset TF_DISABLE_PLUGIN_TLS")
-        })?;
-        let (acceptor, certificate) = tls::acceptor(&client)
-            .map_err(|error| io::Error::other(format!("cannot set up TLS: {error}")))?;
-        // A socket's path has room for about 100 bytes, and TMPDIR may be longer.
-        let (folder, listener) =
-            listen(&std::env::temp_dir()).or_else(|_| listen(Path::new("/tmp")))?;
+        // Terraform shows a first line that is no handshake, and nothing of stderr.
+        let (acceptor, _folder, listener, handshake) =
+            prepare().inspect_err(|error| drop(writeln!(io::stdout(), "{error}")))?;
         // Ctrl-C reaches us too. To die of it would lose what has been created and not yet
         // returned, so we wait for Terraform's StopProvider.
         let _ignored = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let parent = parent_id();
 
-        let (socket, certificate) = (folder.path().join("s"), STANDARD_NO_PAD.encode(certificate));
-        writeln!(io::stdout(), "1|6|unix|{}|grpc|{certificate}", socket.display())?;
+        writeln!(io::stdout(), "{handshake}")?;
 
         let (plugin, end) = (Rc::new(self), Stop::default());
         let serving = async {
@@ -69,6 +63,23 @@ impl Plugin {
         };
         LocalSet::new().run_until(serving).await
     }
+}
+
+/// All that can fail before the handshake, and its line.
+fn prepare() -> io::Result<(TlsAcceptor, TempDir, UnixListener, String)> {
+    let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
+        io::Error::other("the caller gave no certificate; unset TF_DISABLE_PLUGIN_TLS")
+    })?;
+    let (acceptor, certificate) = tls::acceptor(&client)
+        .map_err(|error| io::Error::other(format!("cannot set up TLS: {error}")))?;
+    // A socket's path has room for about 100 bytes, and TMPDIR may be longer.
+    let (folder, listener) =
+        listen(&std::env::temp_dir()).or_else(|_| listen(Path::new("/tmp"))).map_err(|error| {
+            io::Error::other(format!("cannot make a socket in /tmp: {error}; set TMPDIR"))
+        })?;
+    let (socket, certificate) = (folder.path().join("s"), STANDARD_NO_PAD.encode(certificate));
+    let handshake = format!("1|6|unix|{}|grpc|{certificate}", socket.display());
+    Ok((acceptor, folder, listener, handshake))
 }
 
 fn listen(within: &Path) -> io::Result<(TempDir, UnixListener)> {

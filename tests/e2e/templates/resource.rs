@@ -41,6 +41,12 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
         refused.says("They need its disk. Nothing was removed.");
         assert_eq!(vmids(lab), [100, 101, 102]);
 
+        // Nor is it lost to a successor that cannot be made.
+        project.write(&example);
+        fs::remove_file(home().join("debian-13-genericcloud-amd64.qcow2")).unwrap();
+        let replace = ["plan", "-replace=proxmox_template.debian"];
+        project.command(&replace).exits(1).says("the server says 404").says("is kept");
+
         project.destroy();
         assert_eq!(vmids(lab), [0; 0]);
     });
@@ -86,6 +92,11 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
             (project.output("vmids"), count("/pve/qemu")),
             (json!({"pve": 100, "pve2": 101}), 1)
         );
+
+        let typo = hcl(r#"resource "proxmox_template" "it" { name = "noble"; image = "b.img" }"#);
+        project.write(&typo);
+        apply().exits(1).says("cannot read b.img");
+        assert_eq!(vmids(lab), [100, 101]);
 
         // Somebody else's template has taken the place of one copy.
         lab.define(

@@ -281,16 +281,25 @@ fn a_container_is_made_once_and_a_strangers_is_never_touched() {
 
 fn one_that_a_killed_run_began_is_finished(s: &Story) {
     s.container("late", &format!("{FRESH}; vmid = 155; start = true"));
-    api("fault hold --path /nodes/pve/lxc/155/status/start");
-    let apply = s.command("apply -auto-approve").process_group(0).begin();
-    wait_until("it is being started", || count("155/status/start") == 1);
-    Command::new("sh").args(["-c", &format!("kill -KILL -{}", apply.id())]).succeeds();
-    assert_eq!(apply.outcome().status, None);
-    api("clear");
+    let kill_at = |method: &str, call: &str| {
+        let before = count(call);
+        api(&format!("fault hold --method {method} --path /nodes/pve/lxc/{call}"));
+        let apply = s.command("apply -auto-approve").process_group(0).begin();
+        wait_until(call, || count(call) > before);
+        Command::new("sh").args(["-c", &format!("kill -KILL -{}", apply.id())]).succeeds();
+        assert_eq!(apply.outcome().status, None);
+        api("clear");
+    };
+    kill_at("POST", "155/status/start");
     wait_until("it runs", || {
         s.lab
             .sh("pve", "pvesh get /nodes/pve/lxc/155/status/current --output-format json")
             .contains("running")
+    });
+    // The next run is killed as it takes the mark off.
+    kill_at("PUT", "155/config");
+    wait_until("the mark is off", || {
+        config(155).contains_key("hostname") && !config(155).contains_key("#")
     });
     let notes = s.project.folder.join(".terraform/pvelink-unfinished");
     let note = notes.read_dir().unwrap().next().unwrap().unwrap().path();

@@ -1,5 +1,7 @@
 //! Mistakes are named before anything is made.
 
+use pvelink_tests::Run;
+
 use super::story::{Story, api, config_text, story, writes};
 
 #[test]
@@ -63,6 +65,30 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
         s.forget("boot-order root-only");
         s.apply();
     });
+}
+
+#[test]
+fn a_replacement_warns_of_its_successor_and_one_that_fails_changes_nothing() {
+    for tool in pvelink_tests::terraform::TOOLS {
+        story(tool, "", "", |s| {
+            s.define("pve", 150, "name: kept|protection: 1|scsi0: local-lvm:vm-150-disk-0,size=1G");
+            s.vm("kept", r#"vmid = 150; clone = "tempalte""#);
+            s.project.command(&["import", "proxmox_vm_qemu.kept", "pve/qemu/150"]).succeeds();
+            s.edit("kept", "150", "151");
+            let failed = s.apply_fails();
+            failed.warns("kept", &["tempalte", "does not exist"]);
+            assert_eq!(
+                (failed.changes(), Story::named("kept")),
+                (vec!["replace kept".into()], vec![150])
+            );
+
+            // It still counts as imported, so the disk that is not declared is not to be detached.
+            s.edit("kept", "151", "150");
+            s.plans_nothing();
+            s.forget("kept");
+            std::fs::remove_file(s.project.folder.join("terraform.tfstate")).unwrap();
+        });
+    }
 }
 
 #[test]

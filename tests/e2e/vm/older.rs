@@ -99,6 +99,20 @@ fn each_of_telmates_states_plans_nothing_and_then_changes_only_what_is_asked() {
     });
 }
 
+#[test]
+fn what_a_clone_inherited_under_the_older_dialect_stays_under_the_current_one() {
+    story("terraform", "", "", |s| {
+        s.upload("snippets/a.yml");
+        let inherited = "tags: a|cicustom: user=local:snippets/a.yml";
+        s.define("pve", 9001, &format!("name: rich|template: 1|{inherited}"));
+        pin(s, "3.0.1-rc8");
+        s.vm("web", r#"clone = "rich"; cores = 2; vm_state = "stopped""#);
+        s.apply();
+        has(s.vmid("web"), inherited);
+        pin(s, "3.0.2");
+    });
+}
+
 /// Applies files of the corpus under `version`, each as a module.
 fn corpus(s: &Story, version: &str, numbers: &str) {
     s.lab.sh("pve", "pvesm set local --content images,iso,snippets");

@@ -6,6 +6,7 @@
 
 mod agent;
 mod build;
+mod check;
 mod error;
 mod plan;
 mod recipe;

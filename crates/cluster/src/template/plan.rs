@@ -113,7 +113,7 @@ impl Templates {
         Ok(has_copy)
     }
 
-    async fn place(
+    pub(super) async fn place(
         &self,
         recipe: &Recipe,
         node: &NodeName,

@@ -59,7 +59,7 @@ impl<I> Default for Progress<I> {
     }
 }
 
-type Witness = Box<dyn Fn(&Identity) + Send + Sync>;
+pub type Witness = Box<dyn Fn(&Identity) + Send + Sync>;
 
 impl Vms {
     pub fn new(api: Client, patience: Duration) -> Self {

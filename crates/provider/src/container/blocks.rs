@@ -4,7 +4,8 @@ use pvelink_cluster::vm::container::keys;
 use pvelink_tfplugin::{Nesting, Path, Value};
 
 use super::table::CONTAINER;
-use crate::vm::field::{Codec, Field, Group, Unset, is_zero};
+use crate::guest::field::{Codec, Field, Unset, is_zero};
+use crate::guest::group::Group;
 
 #[derive(Clone)]
 pub struct Item<'a> {

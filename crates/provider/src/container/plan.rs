@@ -10,10 +10,9 @@ use serde_json::json;
 use super::blocks::{Item, blocks, devices, encode, has_three_states, items, means, root};
 use super::spec::{Asked, asked, identity};
 use super::table::{CONTAINER, PASSIVE};
-use crate::vm::addresses::ADDRESSES;
-use crate::vm::blur;
-use crate::vm::field::{Field, Trait, Unset, is_zero};
-use crate::vm::spec::parsed;
+use crate::guest::addresses::ADDRESSES;
+use crate::guest::blur;
+use crate::guest::field::{Field, Trait, Unset, is_zero, parsed};
 
 /// What the configuration named at the last apply. The state shows all that the container has, so
 /// only this tells an argument that was removed from one that was never there.

@@ -6,9 +6,11 @@ use pvelink_cluster::vm::container::keys::{is_host_path, parts};
 use pvelink_cluster::vm::setting::family;
 use pvelink_tfplugin::Value;
 
+use super::Lxc;
 use super::blocks::{Item, Target, blocks, devices, encode, means, root};
 use super::table::assumed;
-use crate::vm::field::{Field, is_zero};
+use crate::guest::Guest;
+use crate::guest::field::{Field, is_zero};
 
 /// What the container has for a key's part. `None` where it has no say.
 fn observed(container: &Vm, (key, part): Target) -> Option<String> {
@@ -114,8 +116,8 @@ fn store_results(value: &mut Value, container: &Vm) {
 
 /// Puts into `state` what it takes to find the container again.
 pub fn remember(state: &mut Value, Identity { path, signs }: &Identity) {
-    state.set("id", format!("{}/lxc/{}", path.node, path.vmid));
-    state.set("vmid", path.vmid.get());
-    state.set("current_node", path.node.as_str());
+    for (name, value) in Lxc::place(path) {
+        state.set(name, value);
+    }
     state.set("known_by", signs.iter().map(String::as_str).collect::<Value>());
 }

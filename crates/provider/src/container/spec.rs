@@ -1,16 +1,18 @@
 //! From a plan to what is asked of the container: only where it differs from the state, so that an
 //! update touches nothing that the plan does not show.
 
+use pvelink_cluster::vm::Ha;
 use pvelink_cluster::vm::container::keys::{self, is_host_path, is_mount};
 use pvelink_cluster::vm::container::{Backing, Identity, Mount, Origin, Spec};
 use pvelink_cluster::vm::setting::Parts;
-use pvelink_cluster::vm::{Ha, VmPath};
-use pvelink_model::text::{excerpt, without_bom};
+use pvelink_model::text::without_bom;
 use pvelink_tfplugin::{Diagnostic, Mode, Value};
 
+use super::Lxc;
 use super::blocks::{Item, encode, items};
-use crate::vm::field::{Unset, is_derived};
-use crate::vm::spec::{is_on, parsed};
+use super::table::CONTAINER;
+use crate::guest::Guest;
+use crate::guest::field::{Unset, is_derived, parsed};
 
 pub struct Asked {
     pub spec: Spec,
@@ -59,14 +61,15 @@ pub fn asked(planned: &Value, prior: &Value) -> Asked {
     let pool = |value: &Value| parsed(&value["pool"]);
     spec.ha = Some(ha(planned)).filter(|wanted| *wanted != ha(prior));
     spec.pool = Some(pool(planned)).filter(|wanted| *wanted != pool(prior));
-    spec.running = Some(is_on(planned, "start")).filter(|starts| *starts != is_on(prior, "start"));
+    spec.running = Some(CONTAINER.is_on(planned, "start"))
+        .filter(|starts| *starts != CONTAINER.is_on(prior, "start"));
     // The HA manager would start it a moment later, too late for its address.
     if spec.ha.iter().flatten().any(|ha| ha.state == "started") {
         spec.running = Some(true);
     }
     let node = identity(prior).ok().map(|identity| identity.path.node);
     spec.node = parsed(&planned["target_node"]).filter(|wanted| Some(wanted) != node.as_ref());
-    spec.may_reboot = is_on(planned, "automatic_reboot");
+    spec.may_reboot = CONTAINER.is_on(planned, "automatic_reboot");
     spec.bwlimit = parsed(&planned["bwlimit"]);
     Asked { spec, changes_mounts }
 }
@@ -108,7 +111,7 @@ fn mount(item: &Item, stored: Option<&Value>, prior: &Value, mut options: Parts)
 
 pub fn origin(value: &Value) -> Origin {
     let text = |name: &str| parsed::<String>(&value[name]);
-    let flag = |name: &str| is_on(value, name).then(|| "1".to_owned());
+    let flag = |name: &str| CONTAINER.is_on(value, name).then(|| "1".to_owned());
     let source = text("clone").map(|source| source.trim().to_owned());
     let options = if source.is_some() {
         let full = value["full"].as_bool().or(text("clone_storage").map(|_| true));
@@ -132,23 +135,10 @@ pub fn origin(value: &Value) -> Origin {
     Origin { vmid: parsed(&value["vmid"]), source, options: options.collect() }
 }
 
-/// Reads `NODE/lxc/VMID`.
-pub fn path(id: &str) -> Result<VmPath, Diagnostic> {
-    let path = id.trim().split_once("/lxc/").and_then(|(node, vmid)| {
-        Some(VmPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
-    });
-    path.ok_or_else(|| {
-        let id = excerpt(id);
-        Diagnostic::error(format!(
-            "'{id}' is not a container's id\nfix: write it as in pve/lxc/100"
-        ))
-    })
-}
-
 /// It is kept in the state, since Terraform drops a tainted resource's private data. A state of
 /// Telmate's has the same in its own attributes.
 pub fn identity(state: &Value) -> Result<Identity, Diagnostic> {
-    let path = path(state["id"].as_str().unwrap_or_default())?;
+    let path = Lxc::stored_path(state)?;
     if !state["known_by"].is_null() {
         return Ok(Identity {
             path,

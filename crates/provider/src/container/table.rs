@@ -1,4 +1,4 @@
-//! Every attribute of `proxmox_lxc`, once, in the vocabulary of the VM's table.
+//! Every attribute of `proxmox_lxc`, once.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
@@ -7,21 +7,23 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use pvelink_cluster::vm::container::keys;
 use pvelink_tfplugin::{Nesting, Type};
 
-use crate::vm::checks::{self, expect};
-use crate::vm::field::Codec::{Count, Flag, Int, Other, Rate, Text};
-use crate::vm::field::Trait::{Replaces, Sensitive};
-use crate::vm::field::Unset::{Inherit, Keep};
-use crate::vm::field::{Field, Group, field, group};
-use crate::vm::table::lifecycle;
+use crate::guest::addresses;
+use crate::guest::checks::{self, expect};
+use crate::guest::field::Codec::{Count, Flag, Int, Other, Rate, Text};
+use crate::guest::field::Trait::{Replaces, Sensitive};
+use crate::guest::field::Unset::{Inherit, Keep};
+use crate::guest::field::{Field, field};
+use crate::guest::group::{Group, group};
+use crate::timeouts;
 
 pub static CONTAINER: LazyLock<Group> = LazyLock::new(|| {
     group("", "A container: made from an OS template or a backup, or cloned.")
         .fields(origin())
         .fields(settings())
         .fields(placement())
-        .fields(lifecycle::addresses())
+        .fields(addresses::fields())
         .fields(results())
-        .groups([features(), rootfs(), mountpoint(), network(), lifecycle::timeouts()])
+        .groups([features(), rootfs(), mountpoint(), network(), timeouts::block()])
 });
 
 /// Arguments whose change alone asks nothing of a container that exists.
@@ -130,10 +132,6 @@ fn results() -> Vec<Field> {
     let texts = || Other(Type::list(Type::String));
     let computed = [
         field("current_node", Text, "The node that it is on."),
-        field("default_ipv4_address", Text, "Of the first connected NIC. Empty if there is none."),
-        field("default_ipv6_address", Text, "Likewise. It is never link-local."),
-        field("ssh_host", Text, "The IPv4 address, or else the IPv6 one."),
-        field("ssh_port", Text, "`22`, if there is an address."),
         field("unused", texts(), "The keys of its detached volumes, such as `unused0`."),
         field(
             "known_by",
@@ -145,7 +143,7 @@ fn results() -> Vec<Field> {
     computed.into_iter().map(Field::computed).chain([id]).collect()
 }
 
-fn part(name: &'static str, codec: crate::vm::field::Codec, about: &'static str) -> Field {
+fn part(name: &'static str, codec: crate::guest::field::Codec, about: &'static str) -> Field {
     field(name, codec, about).part(name)
 }
 

@@ -7,21 +7,13 @@ use pvelink_cluster::vm::container::keys::is_host_path;
 use pvelink_tfplugin::{Diagnostic, Value};
 
 use super::blocks::{Item, items};
-use super::table::CONTAINER;
-use crate::vm::field::{Field, is_zero};
-use crate::vm::validate::fault;
-
-fn is_set(value: &Value) -> bool {
-    !is_zero(value) && !value.is_unknown()
-}
+use crate::guest::checks::fault;
+use crate::guest::field::{Field, is_set, is_zero};
 
 pub fn validate(config: &Value) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     let mut keys = BTreeSet::new();
-    let limits = CONTAINER.groups.iter().filter(|group| group.name == "timeouts").map(|group| {
-        Item { group, key: String::new(), value: &config["timeouts"], path: "timeouts".into() }
-    });
-    for item in items(config).into_iter().chain(limits) {
+    for item in items(config) {
         let problem = |field: &Field| {
             let value = Some(item.get(field)).filter(|value| is_set(value))?;
             Some(

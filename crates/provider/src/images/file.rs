@@ -5,7 +5,7 @@ use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, V
 
 use super::file_kinds::{Kind, seed, size, source};
 use super::{Reporter, Turns, check};
-use crate::vm::within;
+use crate::timeouts::{self, within};
 use crate::{Context, wording};
 
 /// The private state of a file that was there before its resource.
@@ -35,13 +35,7 @@ impl Resource for File {
 
     fn validate(&self, config: &Value, call: &Call) {
         check(config, self.kind.path(config), call);
-        for (name, limit) in config["timeouts"].entries() {
-            if limit.as_str().is_some_and(|text| humantime::parse_duration(text).is_err()) {
-                let message =
-                    format!("the timeout `{name}` is no duration\nfix: write it as 90s or 1h");
-                call.report(Diagnostic::error(message).at("timeouts"));
-            }
-        }
+        timeouts::validate(config, call);
     }
 
     async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {

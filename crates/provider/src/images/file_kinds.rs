@@ -21,20 +21,13 @@ impl Kind {
     pub fn schema(self) -> Block {
         use Mode::{Computed, Optional, Required};
         let text = |mode, description| Attribute::new(Type::String, mode, description);
-        let limit =
-            |block: Block, name| block.attribute(name, text(Optional, "Such as `90s` or `1h`."));
-        let timeouts = Block::new(
-            "How long each operation may take. If unset, `default`, or else 20 minutes.",
-        );
-        let timeouts =
-            ["create", "read", "update", "delete", "default"].into_iter().fold(timeouts, limit);
         match self {
             Self::Iso => Block::new("An ISO from a URL. The node downloads it, and if it cannot, this machine does. Any change replaces it. Import it as `NODE/STORAGE:iso/FILE`.")
                 .attribute("url", text(Required, "Where it comes from."))
                 .attribute("filename", text(Required, "Its name on the storage, which ends in `.iso` or `.img`."))
                 .attribute("checksum", text(Optional, "Its checksum, or the URL or path of a list such as `SHA256SUMS`."))
                 .attribute("checksum_algorithm", text(Optional, "`md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`. By default, the checksum's length tells."))
-                .block("timeouts", Nested::new(Nesting::Single, timeouts)),
+                .block("timeouts", Nested::new(Nesting::Single, crate::timeouts::block().block())),
             Self::CloudInitDisk => Block::new("A NoCloud ISO for cloud-init, which needs only a token. Attach it as a CD-ROM, in place of a cloud-init drive. Any change replaces it.")
                 .attribute("name", text(Required, "The file is called `tf-ci-NAME.iso`."))
                 .attribute("user_data", text(Optional, "The file `user-data`."))

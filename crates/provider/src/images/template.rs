@@ -15,6 +15,10 @@ use super::recipe::{FIXED, placement, recipe, replaces, schema, settings};
 use super::{Reporter, Turns, check, given};
 use crate::{Context, wording};
 
+/// The private state of a plan for a template that exists. A plan with no `prior` is given it only
+/// in a replacement, whether an argument asks for that or `-replace` does.
+const EXISTS: &[u8] = br#"{"exists":true}"#;
+
 pub struct Template {
     context: Context,
     templates: OnceCell<Templates>,
@@ -105,6 +109,10 @@ impl Resource for Template {
         {
             self.preview(&prior, &value, !replace.is_empty(), call).await?;
         }
+        if self.context.is_known() && prior.is_null() && private == EXISTS {
+            Box::pin(self.check_successor(&config, call)).await?;
+        }
+        let private = if prior.is_null() { Vec::new() } else { EXISTS.to_vec() };
         Ok(Plan { state: State { value, private }, replace })
     }
 
@@ -173,6 +181,20 @@ impl Template {
                 online.iter().any(|node| !has.contains(node))
             }
             Placement::All | Placement::First => false,
+        })
+    }
+
+    /// Terraform destroys the old template first, so what can be known to fail must fail now.
+    async fn check_successor(&self, config: &Value, call: &Call) -> Result<(), Diagnostic> {
+        let is_placed = config["nodes"].is_wholly_known();
+        let (Ok(mut wanted), true) = (recipe(config), is_placed) else { return Ok(()) };
+        // A `proxmox_pool` of this plan may yet make it.
+        wanted.settings.pool = None;
+        self.templates()?.check(&wanted, &Reporter(call)).await.map_err(|error| {
+            wording::error(format!(
+                "{error}\nThe template that it was to replace is kept. If another resource makes \
+                 what is missing, apply that one first, with -target."
+            ))
         })
     }
 

@@ -84,7 +84,7 @@ impl Installation {
 
     /// For one project, wherever it is checked out: a copy of `program`, and for each of
     /// `platforms` the program of `release`.
-    pub fn for_project(
+    pub async fn for_project(
         project: &Path,
         program: &Path,
         platforms: &[Platform],
@@ -98,7 +98,7 @@ impl Installation {
         for platform in Platform::ALL {
             let folder = installation.folder_of(platform);
             let bytes = match (release, platforms.contains(&platform)) {
-                (Some(release), true) => release.program(platform)?,
+                (Some(release), true) => release.program(platform).await?,
                 _ if platform == Platform::OWN => fs::read(program).map_err(at(program))?,
                 (None, true) => return Err(Error::NoRelease(platform)),
                 (_, false) => {

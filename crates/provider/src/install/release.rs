@@ -4,17 +4,18 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::str::FromStr;
 
+use pvelink_api::{Download, Url};
+use pvelink_cluster::files::{self, Expected};
 use pvelink_model::Invalid;
-use pvelink_model::text::{excerpt, without_bom};
 use sha2::{Digest, Sha256};
 
 use super::{Error, VERSION};
 
 const NAME: &str = "terraform-provider-proxmox";
 const MAX_FILE: u64 = 512 << 20;
+const TOO_LARGE: &str = "it is larger than 512 MiB";
 
 /// As Terraform names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,41 +72,46 @@ impl FromStr for Release {
 }
 
 impl Release {
-    pub(super) fn program(&self, platform: Platform) -> Result<Vec<u8>, Error> {
-        let failed = |name: &str, why: String| Error::Fetch { name: name.to_owned(), why };
-        let get = |name: &str| self.get(name).map_err(|error| failed(name, error.to_string()));
+    pub(super) async fn program(&self, platform: Platform) -> Result<Vec<u8>, Error> {
         let name = format!("{NAME}_{VERSION}_{platform}.zip");
-        let sums = get(&format!("{NAME}_{VERSION}_SHA256SUMS"))?;
-        let sums = String::from_utf8_lossy(&sums);
-        let mut lines = without_bom(&sums).lines().filter_map(|line| line.trim().split_once(' '));
-        let (sum, _) = lines
-            .find(|(_, file)| file.trim_start_matches([' ', '*']) == name)
-            .ok_or_else(|| failed(&name, "the release has no checksum for it".to_owned()))?;
-        let archive = get(&name)?;
-        if !format!("{:x}", Sha256::digest(&archive)).eq_ignore_ascii_case(sum) {
+        let failed = |why: String| Error::Fetch { name: name.clone(), why };
+        let sums = format!("{NAME}_{VERSION}_SHA256SUMS");
+        let list = match self {
+            Self::Folder(folder) => Expected::File(folder.join(sums)),
+            Self::Url(base) => Expected::Url(below(base, &sums).map_err(failed)?),
+        };
+        // The advice that follows its first line is about images.
+        let headline = |error: files::Error| failed(error.to_string().lines().take(1).collect());
+        let sum = list.resolve(&name).await.map_err(headline)?;
+        let archive = self.get(&name).await.map_err(failed)?;
+        if format!("{:x}", Sha256::digest(&archive)) != sum.hex {
             return Err(Error::Checksum(name));
         }
-        unpack(archive).map_err(|error| failed(&name, error.to_string()))
+        unpack(archive).map_err(|error| failed(error.to_string()))
     }
 
-    fn get(&self, name: &str) -> io::Result<Vec<u8>> {
-        let url = match self {
-            Self::Folder(folder) => return read_all(File::open(folder.join(name))?),
-            Self::Url(url) => format!("{url}/{name}"),
+    async fn get(&self, name: &str) -> Result<Vec<u8>, String> {
+        let mut download = match self {
+            Self::Folder(folder) => {
+                return File::open(folder.join(name))
+                    .and_then(read_all)
+                    .map_err(|error| error.to_string());
+            }
+            Self::Url(base) => Download::start(&below(base, name)?).await?,
         };
-        // The user's own curl knows their proxy and their CAs, as their ssh knows their keys.
-        let output = Command::new("curl")
-            .args(["--fail", "--silent", "--show-error", "--globoff", "--location"])
-            .args(["--proto-redir", "=https", "--connect-timeout", "30", "--speed-time", "60"])
-            .args(["--max-filesize", &MAX_FILE.to_string(), "--url", &url])
-            .stdin(Stdio::null())
-            .output()
-            .map_err(|error| io::Error::other(format!("cannot run curl: {error}")))?;
-        if !output.status.success() {
-            return Err(io::Error::other(excerpt(String::from_utf8_lossy(&output.stderr).trim())));
+        let mut bytes = Vec::new();
+        while let Some(piece) = download.piece().await? {
+            bytes.extend_from_slice(&piece);
+            if bytes.len() as u64 > MAX_FILE {
+                return Err(TOO_LARGE.to_owned());
+            }
         }
-        Ok(output.stdout)
+        Ok(bytes)
     }
+}
+
+fn below(base: &str, name: &str) -> Result<Url, String> {
+    Ok(format!("{base}/{name}").parse()?)
 }
 
 fn unpack(archive: Vec<u8>) -> io::Result<Vec<u8>> {
@@ -115,7 +121,7 @@ fn unpack(archive: Vec<u8>) -> io::Result<Vec<u8>> {
 fn read_all(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
-        return Err(io::Error::other("it is larger than 512 MiB"));
+        return Err(io::Error::other(TOO_LARGE));
     }
     Ok(bytes)
 }

@@ -55,8 +55,7 @@ impl Direction {
         if self == Self::Back {
             return TELMATES_TYPES.contains(&kind);
         }
-        let ours = crate::plugin(Program { bytes: &[], sha256: "" });
-        ours.resource_schemas().chain(ours.data_source_schemas()).any(|(name, _)| name == kind)
+        crate::plugin(Program { bytes: &[], sha256: "" }).serves(kind)
     }
 }
 

@@ -9,11 +9,11 @@ use pvelink_cluster::vm::setting::{Wish, family};
 use pvelink_cluster::vm::{Drive, Spec};
 use pvelink_tfplugin::Value;
 
-use super::field::{Field, Trait, is_zero};
 use super::older::equip;
 use super::spec::spec;
 use super::table;
 use super::walk::{Target, items};
+use crate::guest::field::{Field, Trait, is_zero};
 
 pub const MIGRATED_FROM: &str = "migrated_from";
 

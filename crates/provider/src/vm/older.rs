@@ -7,12 +7,12 @@ use pvelink_cluster::vm::{Drive, Spec, is_rounded_up};
 use pvelink_model::{Slot, VolumeId};
 use pvelink_tfplugin::{Diagnostic, Path, Value};
 
-use super::field::{Kind, is_zero};
 use super::imported::Imported;
-use super::spec::parsed;
 use super::table::{is_older, older::kind};
 use super::walk::{has_known_shape, items, slot_number};
 use crate::dialect::Dialect;
+use crate::guest::field::{is_zero, parsed};
+use crate::guest::group::Kind;
 
 pub fn volume_of(disk: &Value) -> Option<VolumeId> {
     parsed(&disk["volume"])

@@ -6,13 +6,16 @@ use pvelink_cluster::vm::setting::{Wish, satisfies};
 use pvelink_cluster::vm::{Drive, Reboot, Spec};
 use pvelink_tfplugin::{Path, Value};
 
-use super::addresses::ADDRESSES;
-use super::field::{Field, Kind, Trait, Unset, is_zero};
+use super::VmQemu;
 use super::imported::{Imported, MIGRATED_FROM};
-use super::refresh::{means, place};
-use super::spec::{argument, declares, identity, spec};
-use super::table;
+use super::refresh::means;
+use super::spec::{declares, identity, spec};
+use super::table::{self, VM};
 use super::walk::{Item, Target, attributes, has_known_shape, items, rewrite};
+use crate::guest::addresses::ADDRESSES;
+use crate::guest::field::{Field, Trait, Unset, is_zero};
+use crate::guest::group::Kind;
+use crate::guest::{Guest, blur};
 
 pub struct Planned {
     pub value: Value,
@@ -56,7 +59,7 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
         _ if !migrates => {}
         [node] if !is_open => {
             path.node = node.clone();
-            place(&path)
+            VmQemu::place(&path)
                 .into_iter()
                 .filter(|(n, _)| *n != "vmid")
                 .for_each(|(n, v)| value.set(n, v));
@@ -120,23 +123,6 @@ pub fn allow_for_unknowns(
     blur(planned, &plan(&unchanged, prior, imported).value)
 }
 
-/// `one`, unknown wherever `other` differs from it.
-pub fn blur(one: Value, other: &Value) -> Value {
-    match (one, other) {
-        (Value::Map(entries), Value::Map(_)) => {
-            Value::object(entries.into_iter().map(|(name, value)| {
-                let value = blur(value, &other[&*name]);
-                (name, value)
-            }))
-        }
-        (Value::List(items), Value::List(others)) if items.len() == others.len() => {
-            items.into_iter().zip(others).map(|(item, other)| blur(item, other)).collect()
-        }
-        (one, other) if one == *other => one,
-        _ => Value::Unknown,
-    }
-}
-
 /// Whether the step from `before` to `wanted` asks anything of the VM.
 fn differs(wanted: &Spec, before: &Spec) -> bool {
     let follows = |key: &String, wish: &Wish| {
@@ -175,7 +161,7 @@ fn is_same_drive(drives: (&Drive, &Drive)) -> bool {
 fn needs_storing(config: &Value, planned: &Value, prior: &Value, imported: &Imported) -> bool {
     let is_new = |field: &Field| {
         let name = field.name.as_str();
-        let (now, then) = (argument(planned, name), argument(prior, name));
+        let (now, then) = (VM.argument(planned, name), VM.argument(prior, name));
         let is_spared = field.has(Trait::Replaces) || imported.need_not_store(field, &prior[name]);
         field.target.is_none() && now != then && !(is_zero(now) && is_zero(then)) && !is_spared
     };

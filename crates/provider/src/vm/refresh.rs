@@ -4,13 +4,16 @@
 //! clone has from its template stays out of it, and so out of every plan.
 
 use pvelink_cluster::vm::setting::{self, family};
-use pvelink_cluster::vm::{Medium, Vm, VmPath, is_rounded_up};
+use pvelink_cluster::vm::{Medium, Vm, is_rounded_up};
 use pvelink_model::{DiskSize, Slot, VolumeId};
 use pvelink_tfplugin::Value;
 
-use super::field::{Field, Kind, Unset};
-use super::spec::{declares, parsed, spec};
+use super::VmQemu;
+use super::spec::{declares, spec};
 use super::walk::{Target, attributes, rewrite};
+use crate::guest::Guest;
+use crate::guest::field::{Field, Unset, parsed};
+use crate::guest::group::Kind;
 
 /// What the VM has for a key's part.
 fn observed(vm: &Vm, (key, part): &Target) -> String {
@@ -134,14 +137,6 @@ pub fn complete(planned: &Value, vm: &Vm) -> Value {
     value
 }
 
-pub fn place(path: &VmPath) -> [(&'static str, Value); 3] {
-    [
-        ("id", format!("{}/qemu/{}", path.node, path.vmid).into()),
-        ("vmid", path.vmid.get().into()),
-        ("current_node", path.node.as_str().into()),
-    ]
-}
-
 fn results(vm: &Vm, reboot_required: bool) -> Vec<(&'static str, Value)> {
     let base = vm.drives().find_map(|(_, drive)| drive.volume?.base());
     let unused = vm.config.keys.iter().filter_map(|(key, volume)| {
@@ -153,7 +148,7 @@ fn results(vm: &Vm, reboot_required: bool) -> Vec<(&'static str, Value)> {
             ("file", file.into()),
         ]))
     });
-    let mut results = Vec::from(place(&vm.path));
+    let mut results = Vec::from(VmQemu::place(&vm.path));
     results.extend([
         ("linked_vmid", base.map_or(0, |(vmid, _)| vmid).into()),
         ("unused_disk", unused.collect()),

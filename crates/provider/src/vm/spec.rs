@@ -1,36 +1,18 @@
 //! From Terraform's values to what is wanted of the VM.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use pvelink_cluster::vm::setting::{Parts, Wish, family};
-use pvelink_cluster::vm::{
-    Disk, Drive, Ha, Identity, Origin, Power, Proof, Reboot, Source, Spec, VmPath,
-};
-use pvelink_model::{Slot, text::excerpt};
+use pvelink_cluster::vm::{Disk, Drive, Ha, Identity, Origin, Power, Proof, Reboot, Source, Spec};
+use pvelink_model::Slot;
 use pvelink_tfplugin::{Diagnostic, Mode, Value};
 
-use super::field::{Field, Kind, Unset, is_derived};
+use super::VmQemu;
 use super::table::VM;
 use super::walk::{Item, items};
-
-/// A top-level attribute, or its default where an import or an older state has left it null.
-pub fn argument<'a>(value: &'a Value, name: &str) -> &'a Value {
-    match (&value[name], VM.field(name).map(|field| &field.unset)) {
-        (Value::Null, Some(Unset::Default(default))) => default,
-        (given, _) => given,
-    }
-}
-
-pub fn is_on(value: &Value, name: &str) -> bool {
-    argument(value, name).as_bool().unwrap_or(false)
-}
-
-/// A text or a number as a `T`. `None` if it is unset, unknown, or has failed validation.
-pub fn parsed<T: FromStr>(value: &Value) -> Option<T> {
-    let number = value.as_i64().filter(|number| *number > 0).map(|number| number.to_string());
-    number.as_deref().or(value.as_str().filter(|text| !text.is_empty()))?.parse().ok()
-}
+use crate::guest::Guest;
+use crate::guest::field::{Field, Unset, is_derived, parsed};
+use crate::guest::group::Kind;
 
 /// Whether `value` of `field` asks for anything.
 pub fn declares(field: &Field, value: &Value) -> bool {
@@ -78,7 +60,7 @@ pub fn spec(value: &Value) -> Spec {
     let nodes = value["target_nodes"].items().iter().chain([&value["target_node"]]);
     spec.nodes = nodes.filter_map(parsed).collect();
     spec.reboot = match value["automatic_reboot_severity"].as_str() {
-        _ if is_on(value, "automatic_reboot") => Reboot::Allowed,
+        _ if VM.is_on(value, "automatic_reboot") => Reboot::Allowed,
         Some("error") => Reboot::Refused,
         _ => Reboot::Later,
     };
@@ -144,26 +126,15 @@ pub fn origin(value: &Value) -> Origin {
     Origin {
         vmid: parsed(&value["vmid"]),
         source: parsed(&value["clone_id"]).map(Source::Vmid).or(by_name),
-        linked: !is_on(value, "full_clone"),
-        namesakes: is_on(value, "force_create"),
+        linked: !VM.is_on(value, "full_clone"),
+        namesakes: VM.is_on(value, "force_create"),
     }
-}
-
-/// Reads `NODE/qemu/VMID`.
-pub fn path(id: &str) -> Result<VmPath, Diagnostic> {
-    let path = id.trim().split_once("/qemu/").and_then(|(node, vmid)| {
-        Some(VmPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
-    });
-    path.ok_or_else(|| {
-        let id = excerpt(id);
-        Diagnostic::error(format!("'{id}' is not a VM's id\nfix: write it as in pve/qemu/100"))
-    })
 }
 
 /// The proof is kept in the state, since Terraform drops a tainted resource's private data.
 pub fn identity(state: &Value) -> Result<Identity, Diagnostic> {
     let mark = parsed(&state["description"]).filter(|text: &String| Proof::is_mark(text));
     let proof = parsed(&state["smbios"][0]["uuid"]).map(Proof::Uuid).or(mark.map(Proof::Mark));
-    let path = path(state["id"].as_str().unwrap_or_default())?;
+    let path = VmQemu::stored_path(state)?;
     Ok(Identity { path, proof: proof.unwrap_or(Proof::None) })
 }

@@ -1,34 +1,38 @@
 //! A state that any release wrote, in the shape of the pinned one. All have schema version 0.
+//!
+//! Terraform takes out of it every attribute that the pinned schema lacks, before we see it. So a
+//! shape is told only by attributes that both dialects have.
 
 use pvelink_cluster::vm::setting::parts;
 use pvelink_model::Slot;
 use pvelink_tfplugin::Value;
 
-use super::field::{Kind, is_zero};
+use super::VmQemu;
 use super::imported::{MIGRATED_FROM, Source};
 use super::older::{is_owned, name_medium, number_by_position};
 use super::refresh::block;
-use super::spec::path;
-use super::table::is_older;
-use super::table::older::{RENAMED, kind};
 use super::walk::slot_number;
 use crate::dialect::Dialect;
+use crate::guest::Guest;
+use crate::guest::field::is_zero;
 
 pub fn upgrade(dialect: Dialect, mut state: Value) -> Value {
-    let has = |name| state.entries().any(|(key, _)| key == name);
-    let source = match &state["cpu"] {
-        _ if has("preprovision") => Source::Telmate2,
-        Value::List(_) => Source::Telmate302,
-        _ => Source::Telmate301,
+    let has_block = matches!(state["cpu"], Value::List(_));
+    let source = match has(&state, "skip_ipv4") {
+        _ if has_block => Source::Telmate302,
+        true => Source::Telmate301,
+        false => Source::Telmate2,
     };
     // Only we write this attribute.
-    if !has(MIGRATED_FROM) {
+    if !has(&state, MIGRATED_FROM) {
         adopt(&mut state);
         state.set(MIGRATED_FROM, source.name());
     }
     if dialect == Dialect::Current {
-        // Its clone may have what the older dialect inherits, and this one would clear.
-        if is_older(&state) && state[MIGRATED_FROM].is_null() {
+        let is_made_here =
+            state[MIGRATED_FROM].is_null() && !state["force_recreate_on_change_of"].is_null();
+        // A clone may have what the older dialect inherits, and this one would clear.
+        if !has_block && is_made_here {
             state.set(MIGRATED_FROM, source.name());
         }
         to_current(&mut state);
@@ -38,18 +42,25 @@ pub fn upgrade(dialect: Dialect, mut state: Value) -> Value {
     state
 }
 
+/// A state has every attribute of the schema that it was written under, even those that are null.
+fn has(value: &Value, name: &str) -> bool {
+    value.entries().any(|(key, _)| key == name)
+}
+
 /// Gives Telmate's values the meaning that they have here.
 fn adopt(state: &mut Value) {
     for name in ["network", "usb"] {
         number_by_position(state, name);
     }
-    let vmid = state["id"].as_str().and_then(|id| path(id).ok()).map(|it| it.vmid.get()).into();
+    let vmid = VmQemu::stored_path(state).ok().map(|it| it.vmid.get()).into();
     for (position, disk) in (0u32..).zip(state.entry("disk").items_mut()) {
         if Slot::BUSES.iter().all(|(bus, _)| disk["type"].as_str() != Some(bus)) {
             continue;
         }
         // Where Telmate failed to read the disks back, it stored the configuration's, all in slot 0.
-        let read = slot_number(disk).filter(|_| !is_zero(&disk["volume"]));
+        let was_read =
+            |slot: &u32| if has(disk, "volume") { !is_zero(&disk["volume"]) } else { *slot > 0 };
+        let read = slot_number(disk).filter(was_read);
         disk.set("slot", read.unwrap_or(position).to_string());
         name_medium(disk, is_owned(disk, &vmid));
     }
@@ -93,8 +104,10 @@ fn to_current(state: &mut Value) {
         state.set("cpu", cpu);
     }
     for disk in state.entry("disk").items_mut() {
+        // The refresh reads the options that were renamed, and drops a block that holds no disk.
         if let Some(number) = slot_number(disk) {
-            name_slot(disk, number);
+            disk.set("slot", format!("{}{number}", disk["type"].as_str().unwrap_or_default()));
+            disk.set("type", "disk");
         }
         for name in ["backup", "discard", "emulatessd", "iothread", "replicate"] {
             let is_on = match &disk[name] {
@@ -104,19 +117,5 @@ fn to_current(state: &mut Value) {
             };
             disk.set(name, is_on);
         }
-    }
-}
-
-fn name_slot(disk: &mut Value, number: u32) {
-    let slot = format!("{}{number}", disk["type"].as_str().unwrap_or_default());
-    let holds = match kind(disk) {
-        Kind::Cdrom => "cdrom",
-        Kind::CloudInit => "cloudinit",
-        _ => "disk",
-    };
-    disk.set("slot", slot);
-    disk.set("type", holds);
-    for (old, new) in RENAMED {
-        disk.set(new, disk[old].clone());
     }
 }

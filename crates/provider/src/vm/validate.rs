@@ -6,8 +6,10 @@ use pvelink_cluster::vm::setting::{boot_order, family};
 use pvelink_model::{Slot, text::excerpt};
 use pvelink_tfplugin::{Diagnostic, Mode, Path, Value};
 
-use super::field::{Codec, Field, Kind, Rule, Unset, is_zero};
 use super::walk::{Item, items, slot_number};
+use crate::guest::checks::fault;
+use crate::guest::field::{Field, Unset, is_set, is_zero};
+use crate::guest::group::Kind;
 
 /// Top-level names of which only one may be set.
 const EXCLUSIVE: [&[&str]; 7] = [
@@ -43,10 +45,6 @@ pub fn validate(config: &Value) -> Vec<Diagnostic> {
     }
     found.resource(config);
     found.0
-}
-
-fn is_set(value: &Value) -> bool {
-    !is_zero(value) && !value.is_unknown()
 }
 
 #[derive(Default)]
@@ -197,35 +195,5 @@ impl Findings {
         {
             self.error(*name, message);
         }
-    }
-}
-
-/// `is_part` says that the value goes into a property string, where it must stay one part.
-pub fn fault(field: &Field, value: &Value, is_part: bool) -> Option<String> {
-    let name = &field.name;
-    let is_whole = matches!(field.codec, Codec::Int | Codec::Count | Codec::Signed);
-    let text = match value {
-        Value::Number(_) if is_whole && value.as_i64().is_none() => {
-            return Some(format!("{name} must be a whole number"));
-        }
-        Value::Number(number) if *number < 0.0 && matches!(field.rule, Rule::Any) => {
-            return (field.codec != Codec::Signed).then(|| format!("{name} cannot be negative"));
-        }
-        Value::Number(number) => number.to_string(),
-        Value::String(text) => text.clone(),
-        _ => return None,
-    };
-    match field.rule {
-        Rule::OneOf(words) if !words.contains(&&*text) => Some(format!(
-            "{name} cannot be '{}'\nfix: use one of: {}",
-            excerpt(&text),
-            words.join(", ")
-        )),
-        Rule::Between(least, most) if !(least..=most).contains(&value.as_i64()?) => {
-            Some(format!("{name} must be from {least} to {most}, not {text}"))
-        }
-        Rule::Passes(check) if check(&text).is_err() => check(&text).err(),
-        _ => (is_part && text.contains([',', '\n']))
-            .then(|| format!("{name} cannot hold a comma or a line break")),
     }
 }

@@ -3,8 +3,9 @@
 use pvelink_model::Slot;
 use pvelink_tfplugin::{Nesting, Path, Value};
 
-use super::field::{Field, Group, Key, Kind, Trait, is_zero};
 use super::table;
+use crate::guest::field::{Field, Trait, is_zero};
+use crate::guest::group::{Group, Key, Kind};
 
 /// A config key, and its part. An empty part is the whole key.
 pub type Target = (String, &'static str);

@@ -70,17 +70,14 @@ impl Containers<'_> {
     }
 
     /// Goes on where a killed [`Self::create`] for the same `wanted` stopped. `None` if it left no
-    /// container that still has its mark.
+    /// container that fits `attempt`.
     pub async fn resume(
         self,
-        attempt: &vm::Identity,
+        attempt: &Identity,
         wanted: &Spec,
         progress: &mut Progress,
     ) -> Result<Option<Vm>, Error> {
-        let (Proof::Mark(mark), vmid) = (&attempt.proof, attempt.path.vmid) else {
-            return Ok(None);
-        };
-        let identity = Identity { path: attempt.path.clone(), signs: [mark.clone()].into() };
+        let (identity, vmid) = (attempt.clone(), attempt.path.vmid);
         // Its namesakes of this run must not take it for a stray.
         self.0.claims().used.insert(vmid);
         let Found::Vm(container) = self.0.settled(&identity, wanted.ha.is_some()).await? else {

@@ -2,11 +2,12 @@
 
 use pvelink_tfplugin::Nesting;
 
-use crate::vm::checks;
-use crate::vm::field::Codec::{Count, Flag, Int, Mac, Rate, Text, TextOr};
-use crate::vm::field::Trait::Deprecated;
-use crate::vm::field::Unset::{Alternative, Inherit};
-use crate::vm::field::{Field, Group, Key, field, group};
+use crate::guest::checks;
+use crate::guest::field::Codec::{Count, Flag, Int, Mac, Rate, Text, TextOr};
+use crate::guest::field::Trait::Deprecated;
+use crate::guest::field::Unset::{Alternative, Inherit};
+use crate::guest::field::{Field, field};
+use crate::guest::group::{Group, Key, group};
 
 pub fn groups() -> impl Iterator<Item = Group> {
     [network(), serial(), vga(), rng(), smbios()].into_iter().chain(pci()).chain(usb())

@@ -3,11 +3,12 @@
 use pvelink_model::Slot;
 use pvelink_tfplugin::{Nesting, Value};
 
-use crate::vm::checks;
-use crate::vm::field::Codec::{Count, Flag, Int, Rate, Signed, Text, Word};
-use crate::vm::field::Trait::{OfVolume, Replaces};
-use crate::vm::field::Unset::Keep;
-use crate::vm::field::{Field, Group, Key, Kind, field, group};
+use crate::guest::checks;
+use crate::guest::field::Codec::{Count, Flag, Int, Rate, Signed, Text, Word};
+use crate::guest::field::Trait::{OfVolume, Replaces};
+use crate::guest::field::Unset::Keep;
+use crate::guest::field::{Field, field};
+use crate::guest::group::{Group, Key, Kind, group};
 use crate::vm::walk::fits_bus;
 
 pub fn groups() -> [Group; 4] {

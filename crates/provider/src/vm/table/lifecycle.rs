@@ -1,15 +1,15 @@
 //! Attributes that are no setting of the VM: how it is made, where it goes, and what is found out.
 
-use pvelink_tfplugin::{Nesting, Type};
+use pvelink_tfplugin::Type;
 
-use crate::vm::checks;
-use crate::vm::field::Codec::{Count, Flag, Int, Other, Text};
-use crate::vm::field::Trait::{GuidesRefresh, Replaces, Sensitive};
-use crate::vm::field::{Field, Group, field, group};
+use crate::guest::field::Codec::{Count, Flag, Int, Other, Text};
+use crate::guest::field::Trait::{Replaces, Sensitive};
+use crate::guest::field::{Field, field};
+use crate::guest::{addresses, checks};
 use crate::vm::imported::MIGRATED_FROM;
 
 pub fn fields() -> impl Iterator<Item = Field> {
-    [origin(), addresses(), results(), unused()].into_iter().flatten()
+    [origin(), addresses::fields(), results(), unused()].into_iter().flatten()
 }
 
 fn origin() -> Vec<Field> {
@@ -45,37 +45,10 @@ fn origin() -> Vec<Field> {
     ]
 }
 
-pub fn addresses() -> Vec<Field> {
-    let switch = |name, about| field(name, Flag, about).default(false);
-    vec![
-        field("define_connection_info", Flag, "False turns the search for addresses off.")
-            .default(true)
-            .with(GuidesRefresh),
-        field("agent_timeout", Int, "Seconds to wait for an address, from the agent or not.")
-            .default(90)
-            .between(1, 86_400),
-        switch("skip_ipv4", "Looks for no IPv4 address, and waits for an IPv6 one."),
-        switch("skip_ipv6", "Looks for no IPv6 address."),
-        switch("wait_for_ipv6", "Waits for an IPv6 address too."),
-        switch("require_address", "Makes it an error if the wait ends with no address."),
-        switch(
-            "strict_address",
-            "Accepts only an address that a lease or the guest's config names, and so never a VIP.",
-        )
-        .with(GuidesRefresh),
-        field("wait_for_port", Count, "Waits until this TCP port accepts on the address.")
-            .between(1, 65_535),
-    ]
-}
-
 fn results() -> Vec<Field> {
     let unused = [("file", Type::String), ("slot", Type::Number), ("storage", Type::String)];
     let computed = [
         field("current_node", Text, "The node that the VM is on."),
-        field("default_ipv4_address", Text, "Of the first connected NIC. Empty if there is none."),
-        field("default_ipv6_address", Text, "Likewise. It is never link-local."),
-        field("ssh_host", Text, "The IPv4 address, or else the IPv6 one."),
-        field("ssh_port", Text, "`22`, if there is an address."),
         field("linked_vmid", Int, "The template that a linked clone rests on, or 0."),
         field(
             MIGRATED_FROM,
@@ -103,11 +76,4 @@ fn unused() -> Vec<Field> {
         ignored("ssh_user"),
         ignored("ssh_private_key").with(Sensitive),
     ]
-}
-
-pub fn timeouts() -> Group {
-    let limit = |name| field(name, Text, "Such as `90s` or `1h`.").check(checks::duration);
-    group("timeouts", "How long each operation may take. If unset, `default`, or else 20 minutes.")
-        .repeated(Nesting::Single, 0)
-        .fields(["create", "read", "update", "delete", "default"].map(limit))
 }

@@ -3,18 +3,19 @@
 
 mod devices;
 mod drives;
-pub mod lifecycle;
+mod lifecycle;
 pub mod older;
 
 use std::sync::LazyLock;
 
 use pvelink_tfplugin::Value;
 
-use super::checks;
-use super::field::Codec::{Count, Flag, Int, Signed, Text};
-use super::field::Trait::{BlankClears, Deprecated, Replaces, Sensitive};
-use super::field::Unset::{Alternative, Inherit, Keep};
-use super::field::{Field, Group, Key, field, group};
+use crate::guest::checks;
+use crate::guest::field::Codec::{Count, Flag, Int, Signed, Text};
+use crate::guest::field::Trait::{BlankClears, Deprecated, Replaces, Sensitive};
+use crate::guest::field::Unset::{Alternative, Inherit, Keep};
+use crate::guest::field::{Field, field};
+use crate::guest::group::{Group, Key, group};
 
 pub static VM: LazyLock<Group> = LazyLock::new(|| {
     group("", "A virtual machine: cloned, or made empty to boot from an ISO image or the network.")
@@ -22,7 +23,7 @@ pub static VM: LazyLock<Group> = LazyLock::new(|| {
         .fields(machine())
         .fields(cloud_init())
         .fields(lifecycle::fields())
-        .groups([cpu(), startup(), lifecycle::timeouts()])
+        .groups([cpu(), startup(), crate::timeouts::block()])
         .groups(drives::groups())
         .groups(devices::groups())
 });

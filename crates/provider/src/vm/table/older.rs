@@ -5,15 +5,16 @@ use std::sync::LazyLock;
 use pvelink_tfplugin::Value;
 
 use super::{VM, processor};
-use crate::vm::checks;
-use crate::vm::field::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
-use crate::vm::field::Trait::{Deprecated, Named, Numbered, OfVolume, Replaces};
-use crate::vm::field::Unset::{Alternative, Inherit};
-use crate::vm::field::{Field, Group, Key, Kind, field};
+use crate::guest::checks;
+use crate::guest::field::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
+use crate::guest::field::Trait::{Deprecated, Named, Numbered, OfVolume, Replaces};
+use crate::guest::field::Unset::{Alternative, Inherit};
+use crate::guest::field::{Field, field};
+use crate::guest::group::{Group, Key, Kind};
 use crate::vm::older::volume_of;
 
 /// The options of a `disk` that were renamed when it got a slot's name, as (old, new).
-pub const RENAMED: [(&str, &str); 12] = [
+const RENAMED: [(&str, &str); 12] = [
     ("aio", "asyncio"),
     ("ssd", "emulatessd"),
     ("iops_rd", "iops_r_concurrent"),

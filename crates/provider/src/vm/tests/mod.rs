@@ -11,7 +11,8 @@ use serde_json::json;
 use super::imported::Imported;
 use super::plan::plan;
 use super::table::VM;
-use super::{refresh, spec, validate};
+use super::{VmQemu, refresh, validate};
+use crate::guest::Guest;
 
 const MADE_BY_HAND: &str = "name: web|memory: 4096|cores: 4|cpu: x86-64-v2-AES,flags=+aes|agent: 1|\
     scsihw: virtio-scsi-single|tags: a;b|description: Mine|boot: order=scsi0|ciuser: me|onboot: 1|\
@@ -24,11 +25,11 @@ fn value(json: serde_json::Value) -> Value {
     VM.block().conform(json.into())
 }
 
-fn vm(id: &str, config: &str) -> Vm {
+pub fn vm(id: &str, config: &str) -> Vm {
     let pair = |line: &str| line.split_once(": ").map(|(k, v)| (k.to_owned(), v.to_owned()));
     let config =
         VmConfig { keys: config.split('|').filter_map(pair).collect(), ..VmConfig::default() };
-    Vm { path: spec::path(id).unwrap(), config, running: true, pool: None, ha: None }
+    Vm { path: VmQemu::path(id).unwrap(), config, running: true, pool: None, ha: None }
 }
 
 /// The top-level names whose values differ.
@@ -83,19 +84,6 @@ fn a_refresh_shows_drift_and_keeps_the_spelling_of_the_rest() {
 }
 
 #[test]
-fn a_report_on_another_clusters_guest_of_the_same_vmid_is_not_believed() {
-    let report = |mac| {
-        let nic = json!({"id": "net0", "mac": mac, "addresses": []});
-        let guest = json!({"vmid": 120, "type": "qemu", "node": "pve", "tags": [], "status": "running", "nic": "net0", "nics": [nic]});
-        super::addresses::is_of(
-            &vm("pve/qemu/120", MADE_BY_HAND),
-            &serde_json::from_value(guest).unwrap(),
-        )
-    };
-    assert_eq!(["bc:24:11:00:00:01", "BC:24:11:00:00:02"].map(report), [true, false]);
-}
-
-#[test]
 fn a_mistake_is_named_at_its_attribute() {
     let nic = |bridge| json!({"id": 0, "model": "virtio", "bridge": bridge});
     let mistakes = [
@@ -128,8 +116,11 @@ fn a_mistake_is_named_at_its_attribute() {
 /// An attribute with a target is written by the one mapping, which end-to-end tests cover.
 #[test]
 fn every_argument_is_a_setting_steers_the_provider_or_is_ignored_by_telmate_too() {
-    fn unmapped(group: &super::field::Group, names: &mut std::collections::BTreeSet<String>) {
-        let is_unmapped = |field: &&super::field::Field| {
+    fn unmapped(
+        group: &crate::guest::group::Group,
+        names: &mut std::collections::BTreeSet<String>,
+    ) {
+        let is_unmapped = |field: &&crate::guest::field::Field| {
             field.target.is_none() && field.mode != pvelink_tfplugin::Mode::Computed
         };
         names.extend(group.fields.iter().filter(is_unmapped).map(|field| field.name.clone()));

@@ -1,7 +1,9 @@
 //! The older dialect, and Telmate's states.
 
+use std::sync::LazyLock;
+
 use pvelink_cluster::vm::{Step, Vm};
-use pvelink_tfplugin::Value;
+use pvelink_tfplugin::{Block, Value};
 use serde_json::{Value as Json, json};
 
 use super::{Imported, VM, plan, refresh, validate, vm};
@@ -18,10 +20,28 @@ struct Managed {
     vm: Vm,
 }
 
+fn schema(dialect: Dialect) -> &'static Block {
+    static BLOCKS: LazyLock<[Block; 2]> = LazyLock::new(|| [OLDER.block(), VM.block()]);
+    &BLOCKS[usize::from(dialect == Current)]
+}
+
 fn shaped(dialect: Dialect, value: impl Into<Value>) -> Value {
-    static BLOCKS: std::sync::LazyLock<[pvelink_tfplugin::Block; 2]> =
-        std::sync::LazyLock::new(|| [OLDER.block(), VM.block()]);
-    BLOCKS[usize::from(dialect == Current)].conform(value.into())
+    schema(dialect).conform(value.into())
+}
+
+/// As Terraform hands a state over: without what the schema lacks.
+fn stripped(block: &Block, state: &Value) -> Value {
+    let kept = |(name, value): (&str, &Value)| {
+        let value = match (block.blocks.get(name), value) {
+            (Some(nested), Value::List(items)) => {
+                items.iter().map(|item| stripped(&nested.block, item)).collect()
+            }
+            (None, _) if !block.attributes.contains_key(name) => return None,
+            _ => value.clone(),
+        };
+        Some((name.to_owned(), value))
+    };
+    Value::object(state.entries().filter_map(kept))
 }
 
 fn joined(mut one: Json, other: &Json) -> Json {
@@ -32,7 +52,7 @@ fn joined(mut one: Json, other: &Json) -> Json {
 impl Managed {
     fn open(dialect: Dialect, state: impl Into<Value>, config: &str) -> Self {
         let vm = vm("pve/qemu/120", config);
-        let opened = shaped(dialect, upgrade(dialect, state.into()));
+        let opened = shaped(dialect, upgrade(dialect, stripped(schema(dialect), &state.into())));
         let state = shaped(dialect, refresh::refresh(&opened, &vm));
         Self { dialect, state, private: b"null".to_vec(), vm }
     }
@@ -127,6 +147,16 @@ fn a_state_opens_under_the_other_dialect() {
     let mut imported = Managed::open(Older, refresh::import(&vm("pve/qemu/120", config)), config);
     imported.private = Imported::fresh().write();
     assert_eq!(imported.apply(older), Ok(None));
+}
+
+#[test]
+fn a_state_of_2_9_is_known_by_what_the_current_schema_leaves_of_it() {
+    let disk = json!({"type": "scsi", "slot": 1, "storage": "a", "size": "8G", "volume": "a:vm-120-disk-0"});
+    let it = Managed::of_2_9(Current, &json!({"disk": [disk]}), "scsi1: a:vm-120-disk-0,size=8G");
+    assert_eq!(
+        [&it.state["migrated_from"], &it.state["disk"][0]["slot"]].map(Value::as_str),
+        [Some("2.9"), Some("scsi1")]
+    );
 }
 
 #[test]

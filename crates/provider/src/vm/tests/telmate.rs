@@ -6,7 +6,8 @@ use pvelink_tfplugin::{Block, Mode, Nesting, Type, Value};
 use serde_json::Value as Json;
 
 use super::{Imported, VM, changed, plan, refresh, value, vm};
-use crate::vm::field::{Group, Unset};
+use crate::guest::field::Unset;
+use crate::guest::group::Group;
 
 fn interface() -> Json {
     let path =
@@ -56,7 +57,7 @@ fn theirs(all: &Json, fields: &Json, without: &Json, prefix: &str, facts: &mut F
 }
 
 fn line(kind: &str, mode: &str, sensitive: bool, default: &Value) -> String {
-    let default = if crate::vm::field::is_zero(default) { &Value::Null } else { default };
+    let default = if crate::guest::field::is_zero(default) { &Value::Null } else { default };
     format!("{kind} {mode} {sensitive} {default:?}")
 }
 

@@ -1,25 +1,25 @@
-//! The resource's addresses: when to wait for them, and what a refresh keeps.
+//! When to wait for a guest's addresses, and what a refresh keeps.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use pvelink_api::Client;
-use pvelink_cluster::addresses::{Request, Sources, ask_agent, find};
+use pvelink_cluster::addresses::{Request, Sources, ask_agent, find, find_among};
 use pvelink_cluster::vm::setting::{family, parts};
 use pvelink_cluster::vm::{Vm, VmPath};
 use pvelink_model::{
-    Code, Guest, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
+    Code, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector, Status,
 };
 use pvelink_tfplugin::{Call, Diagnostic, Value};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
-use super::spec::{argument, is_on, parsed, spec};
+use super::ADDRESSES;
+use crate::guest::field::parsed;
+use crate::guest::group::Group;
+use crate::guest::{Guest, noun};
 use crate::{Context, wording::reworded};
-
-pub const ADDRESSES: [&str; 4] =
-    ["default_ipv4_address", "default_ipv6_address", "ssh_host", "ssh_port"];
 
 /// How long a guest that has moved to another network gets to give up its old address.
 const RENEWAL: Duration = Duration::from_secs(10);
@@ -29,6 +29,8 @@ pub struct Search<'a> {
     context: &'a Context,
     vm: &'a Vm,
     kind: GuestKind,
+    table: &'static Group,
+    config: GuestConfig,
     arguments: &'a Value,
     call: &'a Call,
     /// One answer of the agent serves both families.
@@ -38,34 +40,19 @@ pub struct Search<'a> {
 /// What a search said: a report, or why there is none.
 type Answer = Result<GuestReport, String>;
 
-pub fn store(value: &mut Value, [ipv4, ipv6]: [Option<IpAddr>; 2]) {
-    let text = |ip: Option<IpAddr>| ip.map(|ip| ip.to_string()).unwrap_or_default();
-    let port = if ipv4.or(ipv6).is_some() { "22" } else { "" };
-    let texts = [text(ipv4), text(ipv6), text(ipv4.or(ipv6)), port.to_owned()];
-    for (name, text) in ADDRESSES.into_iter().zip(texts) {
-        // Telmate stores null for some of these, and a refresh should not show that as a change.
-        if !(text.is_empty() && value[name].is_null()) {
-            value.set(name, text);
-        }
-    }
-}
-
 impl<'a> Search<'a> {
-    pub fn new(context: &'a Context, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
-        Self { context, vm, kind: GuestKind::Qemu, arguments, call, told: OnceCell::new() }
-    }
-
-    pub fn in_container(self) -> Self {
-        Self { kind: GuestKind::Lxc, ..self }
+    pub fn of<G: Guest>(guest: &'a G, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
+        let (context, kind, table) = (guest.context(), G::KIND, G::table());
+        let config = GuestConfig::from_keys(kind, &vm.config.keys).unwrap_or_default();
+        Self { context, vm, kind, table, config, arguments, call, told: OnceCell::new() }
     }
 
     fn guest(&self) -> String {
-        let noun = if self.kind == GuestKind::Lxc { "container" } else { "VM" };
-        format!("{noun} {}", self.vm.path.vmid)
+        format!("{} {}", noun(self.kind), self.vm.path.vmid)
     }
 
     fn is_on(&self, name: &str) -> bool {
-        is_on(self.arguments, name)
+        self.table.is_on(self.arguments, name)
     }
 
     fn is_skipped(&self, ipv6: bool) -> bool {
@@ -103,9 +90,15 @@ impl<'a> Search<'a> {
         self.ipconfig(ipv6).is_none_or(|ip| !ip.is_empty())
     }
 
-    /// For a VM that has just been made or changed. It waits only for a source that can answer.
-    pub async fn wait(&self, prior: &Value) -> [Option<IpAddr>; 2] {
-        let seconds = parsed(argument(self.arguments, "agent_timeout")).unwrap_or(0);
+    /// For a guest that has just been made or changed. It waits only for a source that can answer.
+    /// `has_moved` says whether the NIC of that key was on another bridge or VLAN in `prior`.
+    pub async fn wait(
+        &self,
+        prior: &Value,
+        has_moved: impl Fn(&str) -> bool,
+    ) -> [Option<IpAddr>; 2] {
+        let seconds = parsed(self.table.argument(self.arguments, "agent_timeout")).unwrap_or(0);
+        let has_moved = self.first_nic().is_some_and(|key| has_moved(&key));
         let end = Instant::now() + Duration::from_secs(seconds);
         let mut port = parsed(&self.arguments["wait_for_port"]);
         let mut found = [None, None];
@@ -118,7 +111,8 @@ impl<'a> Search<'a> {
                 configured
             } else {
                 let question = Question { ipv6, port: port.take(), ..Question::default() };
-                let stale = self.address_elsewhere(prior, ipv6).filter(|_| configured.is_none());
+                let last = parsed(&prior[ADDRESSES[usize::from(ipv6)]]);
+                let stale = last.filter(|_| has_moved && configured.is_none());
                 let answer = self.wait_until(end, question, stale).await;
                 let address = address(&answer, ipv6);
                 if address.is_none() {
@@ -130,26 +124,12 @@ impl<'a> Search<'a> {
         found
     }
 
-    /// The address in `prior`, if the first NIC has moved to another bridge or VLAN since.
-    fn address_elsewhere(&self, prior: &Value, ipv6: bool) -> Option<IpAddr> {
-        let key = self.config().nics.iter().find(|nic| nic.is_connected())?.id.to_string();
-        let has_moved = if self.kind == GuestKind::Lxc {
-            let (now, then) = (&self.arguments["network"][0], &prior["network"][0]);
-            !then.is_null() && ["bridge", "tag"].into_iter().any(|part| now[part] != then[part])
-        } else {
-            let (now, then) = (spec(self.arguments), spec(prior));
-            let differs = |part: &&str| now.part(&key, part) != then.part(&key, part);
-            then.declares(&key) && ["bridge", "tag"].iter().any(differs)
-        };
-        parsed(&prior[ADDRESSES[usize::from(ipv6)]]).filter(|_| has_moved)
-    }
-
     /// A guest answers for its `stale` address until it notices that its network is another.
     async fn wait_until(&self, end: Instant, question: Question, stale: Option<IpAddr>) -> Answer {
         let believed = end.min(Instant::now() + RENEWAL);
         loop {
             let left = Some(end.saturating_duration_since(Instant::now()));
-            let wait = left.filter(|_| self.is_connected());
+            let wait = left.filter(|_| self.first_nic().is_some());
             let answer = self.search(question.clone(), self.agent(), wait).await;
             let Some(ip) = address(&answer, question.ipv6).filter(|ip| Some(*ip) == stale) else {
                 return answer;
@@ -223,18 +203,20 @@ impl<'a> Search<'a> {
         why_gone.is_none().then_some(last)
     }
 
-    fn config(&self) -> GuestConfig {
-        GuestConfig::from_keys(self.kind, &self.vm.config.keys).unwrap_or_default()
+    /// The key of the lowest that is connected.
+    fn first_nic(&self) -> Option<String> {
+        self.config.nics.iter().find(|nic| nic.is_connected()).map(|nic| nic.id.to_string())
     }
 
-    fn is_connected(&self) -> bool {
-        self.config().nics.iter().any(pvelink_model::NicConfig::is_connected)
+    fn listed(&self) -> pvelink_model::Guest {
+        let (VmPath { node, vmid }, kind, tags) = (self.vm.path.clone(), self.kind, Vec::new());
+        pvelink_model::Guest { vmid, name: None, kind, node, tags, pool: None, template: false }
     }
 
     /// Asks the node, and the agent only if that leaves a doubt: a dead one takes 3 s to find out.
     /// An address that does not `matter` is not worth that, unless there is no node to ask.
     async fn ask_once(&self, ipv6: bool, matters: bool) -> Answer {
-        let VmPath { node, vmid } = self.vm.path.clone();
+        let vmid = self.vm.path.vmid;
         let last = ADDRESSES[..2].iter().filter_map(|name| parsed(&self.arguments[*name]));
         let known: Vec<Known> = last.map(|ip| Known { vmid, ip }).collect();
         let question = Question { ipv6, known, ..Question::default() };
@@ -245,11 +227,9 @@ impl<'a> Search<'a> {
                 Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable)
             );
         let Some(api) = self.agent().filter(|_| is_open || probed.is_err()) else { return probed };
-        let (kind, tags) = (self.kind, Vec::new());
-        let guest = Guest { vmid, name: None, kind, node, tags, pool: None, template: false };
-        let (config, question) = (self.config(), Question { ipv6: false, ..question });
-        let mut told =
-            self.told.get_or_init(|| ask_agent(api, guest, &config, question)).await.clone();
+        let ask =
+            || ask_agent(api, self.listed(), &self.config, Question { ipv6: false, ..question });
+        let mut told = self.told.get_or_init(ask).await.clone();
         let is_enough = |why: Primary| why.is_strict() || !self.is_on("strict_address");
         let primary = told.chosen_nic().and_then(|nic| nic.primary(ipv6)).copied();
         match primary.filter(|address| address.primary.is_some_and(is_enough)) {
@@ -262,7 +242,7 @@ impl<'a> Search<'a> {
 
     /// Proxmox can look into a container itself.
     fn agent(&self) -> Option<Client> {
-        self.context.api().ok().filter(|_| self.kind == GuestKind::Lxc || self.config().agent)
+        self.context.api().ok().filter(|_| self.kind == GuestKind::Lxc || self.config.agent)
     }
 
     async fn search(
@@ -287,14 +267,22 @@ impl<'a> Search<'a> {
             strict: self.is_on("strict_address"),
             unverified: false,
         };
-        let mut reports = find(&sources, &request, |_| {}).await.map_err(|e| e.to_string())?;
-        let report = reports.pop().ok_or("It is not in the list of guests.")?;
+        // The API has just said where it is. To list the guests for each of them would be quadratic.
+        let mut found = None;
+        if wait.is_none() && matches!(sources, Sources::Probe(..)) {
+            let listed = vec![(self.listed(), Status::Unknown)];
+            found = Some(only(find_among(&sources, &request, listed, |_| {}).await));
+        }
+        let report = match found.filter(|answer| code(answer) != Some(Code::Moved)) {
+            Some(answer) => answer?,
+            None => only(find(&sources, &request, |_| {}).await)?,
+        };
         if is_of(self.vm, &report) { Ok(report) } else { Err(OTHER_GUEST.to_owned()) }
     }
 }
 
 /// Whether `report` can be about `vm`. A node is asked by vmid, and may be of another cluster.
-pub fn is_of(vm: &Vm, report: &GuestReport) -> bool {
+fn is_of(vm: &Vm, report: &GuestReport) -> bool {
     let until_restart = vm.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
     let nics = vm.config.keys.iter().chain(until_restart).filter(|(key, _)| family(key) == "net");
     let mut macs =
@@ -313,6 +301,11 @@ const OTHER_GUEST: &str = "The node knows another guest by this vmid: its MAC ad
 const NO_SOURCE: &str = "It has no guest agent, and the provider has no SSH login to its node.\n\
     fix: run `pvelink setup root@NODE`; or install the agent and set agent = 1; or set a static ipconfig0";
 
+fn only(reports: Result<Vec<GuestReport>, impl ToString>) -> Answer {
+    let mut reports = reports.map_err(|error| error.to_string())?;
+    reports.pop().ok_or_else(|| "It is not in the list of guests.".to_owned())
+}
+
 fn address(answer: &Answer, ipv6: bool) -> Option<IpAddr> {
     answer.as_ref().ok()?.address(ipv6)
 }
@@ -328,4 +321,20 @@ fn reason(answer: &Answer) -> String {
         Err(why) => why.clone(),
     };
     reworded(reason.replace("--strict", "`strict_address`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_report_on_another_clusters_guest_of_the_same_vmid_is_not_believed() {
+        let vm = crate::vm::tests::vm("pve/qemu/120", "net0: virtio=BC:24:11:00:00:01");
+        let is_believed = |mac| {
+            let nic = json!({"id": "net0", "mac": mac, "addresses": []});
+            let guest = json!({"vmid": 120, "type": "qemu", "node": "pve", "tags": [], "status": "running", "nic": "net0", "nics": [nic]});
+            super::is_of(&vm, &serde_json::from_value(guest).unwrap())
+        };
+        assert_eq!(["bc:24:11:00:00:01", "BC:24:11:00:00:02"].map(is_believed), [true, false]);
+    }
 }

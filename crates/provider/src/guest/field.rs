@@ -1,9 +1,9 @@
-//! The vocabulary of the table: an attribute with all that is to be said about it, and a block.
+//! The vocabulary of the tables: an attribute, with all that is to be said about it.
 
-use std::fmt::Write;
+use std::str::FromStr;
 
 use pvelink_model::property::is_on;
-use pvelink_tfplugin::{Attribute, Block, Mode, Nested, Nesting, Type, Value};
+use pvelink_tfplugin::{Mode, Type, Value};
 
 /// How a value is spelled in Proxmox, where an empty text stands for "absent".
 #[derive(Clone, Debug, PartialEq)]
@@ -88,7 +88,7 @@ pub struct Field {
     /// A sibling that says the same in another way. Both may not be set.
     pub yields_to: Option<&'static str>,
     traits: Vec<Trait>,
-    about: &'static str,
+    pub(super) about: &'static str,
 }
 
 /// An optional attribute that only the provider reads, until it is given a key or a part.
@@ -115,6 +115,17 @@ pub fn is_zero(value: &Value) -> bool {
         Value::List(items) => items.is_empty(),
         _ => false,
     }
+}
+
+/// Whether `value` is known, and neither null nor zero.
+pub fn is_set(value: &Value) -> bool {
+    !is_zero(value) && !value.is_unknown()
+}
+
+/// A text or a number as a `T`. `None` if it is unset, unknown, or has failed validation.
+pub fn parsed<T: FromStr>(value: &Value) -> Option<T> {
+    let number = value.as_i64().filter(|number| *number > 0).map(|number| number.to_string());
+    number.as_deref().or(value.as_str().filter(|text| !text.is_empty()))?.parse().ok()
 }
 
 impl Field {
@@ -233,170 +244,10 @@ impl Field {
             Codec::Word(word) => (text == *word).into(),
         }
     }
-
-    fn attribute(&self) -> Attribute {
-        let kind = match &self.codec {
-            Codec::Text | Codec::TextOr(_) | Codec::Mac | Codec::Switch { .. } => Type::String,
-            Codec::Int | Codec::Count | Codec::Signed | Codec::Rate => Type::Number,
-            Codec::Flag | Codec::Word(_) => Type::Bool,
-            Codec::Other(kind) => kind.clone(),
-        };
-        Attribute {
-            sensitive: self.has(Trait::Sensitive),
-            deprecated: self.has(Trait::Deprecated),
-            ..Attribute::new(kind, self.mode, self.description())
-        }
-    }
-
-    fn is_inherited(&self) -> bool {
-        !self.is_computed()
-            && self.target.as_ref().is_some_and(|(key, _)| key != "name" && !is_derived(key))
-    }
-
-    fn description(&self) -> String {
-        let mut text = self.about.to_owned();
-        let _ = match self.rule {
-            Rule::OneOf(words) => write!(text, " One of `{}`.", words.join("`, `")),
-            Rule::Between(least, most) => write!(text, " From {least} to {most}."),
-            Rule::Any | Rule::Passes(_) => Ok(()),
-        };
-        let _ = match &self.unset {
-            Unset::Default(Value::Bool(flag)) => write!(text, " Default: `{flag}`."),
-            Unset::Default(Value::Number(number)) => write!(text, " Default: `{number}`."),
-            Unset::Default(Value::String(word)) if !word.is_empty() => {
-                write!(text, " Default: `{word}`.")
-            }
-            Unset::Inherit | Unset::Keep if self.is_inherited() => {
-                write!(text, " If unset, a clone keeps its template's.")
-            }
-            _ => Ok(()),
-        };
-        if let Some(sibling) = self.yields_to {
-            let _ = write!(text, " Not with `{sibling}`.");
-        }
-        if self.has(Trait::Replaces) {
-            text += " A change replaces the guest.";
-        }
-        let _ = match self.target.as_ref().map(|(key, part)| (key.as_str(), *part)) {
-            Some((key, part)) if is_derived(key) || is_derived(part) => Ok(()),
-            Some(("", "")) | None => Ok(()),
-            Some(("", name) | (name, "")) => write!(text, " Proxmox: `{name}`."),
-            Some((key, part)) => write!(text, " Proxmox: `{part}` of `{key}`."),
-        };
-        text
-    }
 }
 
 /// A key or part that starts with `@` is not in Proxmox's config as such. `spec` and `refresh`
 /// know how it comes about.
 pub fn is_derived(name: &str) -> bool {
     name.starts_with('@')
-}
-
-/// How a block names its config key.
-#[derive(Clone, Debug)]
-pub enum Key {
-    Fixed(String),
-    /// This prefix, and the block's `id`.
-    ById(&'static str),
-    /// This prefix, and the block's place in its list.
-    ByPosition(&'static str),
-    /// The block's `slot`, after its `type` if the slot is a number.
-    BySlot,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// Anything but a drive.
-    Setting,
-    Disk,
-    Passthrough,
-    Cdrom,
-    CloudInit,
-    Ignored,
-}
-
-/// What a block declares, given its attributes. `None` if it only holds other blocks.
-pub type KindOf = fn(&Value) -> Option<Kind>;
-
-#[derive(Clone, Debug)]
-pub struct Group {
-    pub name: String,
-    pub fields: Vec<Field>,
-    pub groups: Vec<Group>,
-    pub device: Option<(Key, KindOf)>,
-    pub nesting: Nesting,
-    /// Whether the stored block stays when the configuration has none.
-    pub is_kept: bool,
-    pub is_deprecated: bool,
-    /// 0 for any number.
-    most: u32,
-    about: &'static str,
-}
-
-/// A block that may be given once.
-pub fn group(name: impl Into<String>, about: &'static str) -> Group {
-    Group {
-        name: name.into(),
-        fields: Vec::new(),
-        groups: Vec::new(),
-        device: None,
-        nesting: Nesting::List,
-        is_kept: false,
-        is_deprecated: false,
-        most: 1,
-        about,
-    }
-}
-
-impl Group {
-    /// Adds `fields`, each in place of any other of its name.
-    pub fn fields(mut self, fields: impl IntoIterator<Item = Field>) -> Self {
-        for field in fields {
-            self.fields.retain(|it| it.name != field.name);
-            self.fields.push(field);
-        }
-        self
-    }
-
-    pub fn groups(mut self, groups: impl IntoIterator<Item = Self>) -> Self {
-        for group in groups {
-            self.groups.retain(|it| it.name != group.name);
-            self.groups.push(group);
-        }
-        self
-    }
-
-    pub fn device(self, key: Key) -> Self {
-        self.drive(key, |_| Some(Kind::Setting))
-    }
-
-    pub fn drive(self, key: Key, kind: KindOf) -> Self {
-        Self { device: Some((key, kind)), ..self }
-    }
-
-    pub fn repeated(self, nesting: Nesting, most: u32) -> Self {
-        Self { nesting, most, ..self }
-    }
-
-    pub fn kept(self) -> Self {
-        Self { is_kept: true, ..self }
-    }
-
-    pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.iter().find(|field| field.name == name)
-    }
-
-    pub fn block(&self) -> Block {
-        let nested = |group: &Self| Nested {
-            max_items: group.most,
-            ..Nested::new(group.nesting, group.block())
-        };
-        Block {
-            attributes: self.fields.iter().map(|f| (f.name.clone(), f.attribute())).collect(),
-            blocks: self.groups.iter().map(|group| (group.name.clone(), nested(group))).collect(),
-            deprecated: self.is_deprecated,
-            ..Block::new(self.about)
-        }
-    }
 }

@@ -9,8 +9,41 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use pvelink_cluster::vm::setting::parts;
 use pvelink_model::text::{excerpt, without_bom};
 use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
+use pvelink_tfplugin::Value;
+
+use super::field::{Codec, Field, Rule};
 
 type Verdict = Result<(), String>;
+
+/// `is_part` says that the value goes into a property string, where it must stay one part.
+pub fn fault(field: &Field, value: &Value, is_part: bool) -> Option<String> {
+    let name = &field.name;
+    let is_whole = matches!(field.codec, Codec::Int | Codec::Count | Codec::Signed);
+    let text = match value {
+        Value::Number(_) if is_whole && value.as_i64().is_none() => {
+            return Some(format!("{name} must be a whole number"));
+        }
+        Value::Number(number) if *number < 0.0 && matches!(field.rule, Rule::Any) => {
+            return (field.codec != Codec::Signed).then(|| format!("{name} cannot be negative"));
+        }
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => text.clone(),
+        _ => return None,
+    };
+    match field.rule {
+        Rule::OneOf(words) if !words.contains(&&*text) => Some(format!(
+            "{name} cannot be '{}'\nfix: use one of: {}",
+            excerpt(&text),
+            words.join(", ")
+        )),
+        Rule::Between(least, most) if !(least..=most).contains(&value.as_i64()?) => {
+            Some(format!("{name} must be from {least} to {most}, not {text}"))
+        }
+        Rule::Passes(check) if check(&text).is_err() => check(&text).err(),
+        _ => (is_part && text.contains([',', '\n']))
+            .then(|| format!("{name} cannot hold a comma or a line break")),
+    }
+}
 
 fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
     text.parse::<T>().map(drop).map_err(|error| error.to_string())
@@ -63,10 +96,6 @@ pub fn slot(text: &str) -> Verdict {
 
 pub fn slot_or_number(text: &str) -> Verdict {
     if text.parse::<u32>().is_ok() { Ok(()) } else { slot(text) }
-}
-
-pub fn duration(text: &str) -> Verdict {
-    expect(humantime::parse_duration(text).is_ok(), text, "a duration, such as 90s or 1h30m")
 }
 
 pub fn mac(text: &str) -> Verdict {

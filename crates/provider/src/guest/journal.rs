@@ -4,19 +4,21 @@
 //! then, the note lets the next one finish that guest. A note is locked while its run lives.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use pvelink_cluster::vm::{Identity, Progress, Proof, VmPath};
-use pvelink_tfplugin::Value;
+use pvelink_cluster::vm::container::Identity;
+use pvelink_cluster::vm::{self, Error, Proof, VmPath};
+use pvelink_tfplugin::{Call, Change, Diagnostic, Value};
 use sha2::{Digest, Sha256};
 
 /// After this long, somebody may have put the guest to use.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-/// Every record has this length, so that one write replaces it.
-const RECORD: usize = 256;
+/// How long a creation that has failed or been interrupted may take to tidy up.
+pub const TIDYING: Duration = Duration::from_secs(3);
 const SECRETS: [&str; 3] = ["cipassword", "password", "ssh_private_key"];
 
 pub struct Journal {
@@ -25,9 +27,86 @@ pub struct Journal {
     workspace: String,
 }
 
-pub struct Note {
+struct Note {
     file: Arc<File>,
     path: PathBuf,
+}
+
+/// A change's part in the journal. That of an update does nothing.
+///
+/// A guest is noted as a container is known: by signs, of which any will do. A VM has only one.
+pub struct Entry {
+    note: Option<Note>,
+    /// What a killed run noted, until that turns out to be gone.
+    begun: Option<Identity>,
+}
+
+impl Entry {
+    pub fn open(change: &Change) -> Self {
+        let note =
+            change.prior.is_null().then(|| Journal::of_project().open(&change.config)).flatten();
+        Self { begun: note.as_ref().and_then(Note::read), note }
+    }
+
+    /// For a `Progress`, so that each attempt is noted before it is sent.
+    pub fn witness(&self) -> Option<vm::Witness> {
+        let file = Arc::clone(&self.note.as_ref()?.file);
+        Some(Box::new(move |attempt| write(&file, &noted(attempt))))
+    }
+
+    /// Lets `resume` finish the guest that a killed run began. `None` if there is none.
+    pub async fn resume<T>(
+        &mut self,
+        resume: impl AsyncFnOnce(Identity) -> Result<Option<T>, Error>,
+    ) -> Result<Option<T>, Error> {
+        let Some(begun) = self.begun.clone() else { return Ok(None) };
+        let guest = resume(begun).await?;
+        self.begun.take_if(|_| guest.is_none());
+        Ok(guest)
+    }
+
+    /// For when no guest goes into the state. The note stays while a killed run's guest may exist.
+    pub fn abandon(self) {
+        self.note.into_iter().filter(|_| self.begun.is_none()).for_each(Note::close);
+    }
+
+    /// Runs `unmark` for a new guest that is about to go into the state. The mark is all that the
+    /// note knows it by so far, so `identity` is noted first.
+    pub async fn finish(
+        self,
+        identity: &Identity,
+        is_done: bool,
+        call: &Call,
+        unmark: Option<impl Future<Output = Result<(), Error>>>,
+    ) {
+        self.note.iter().for_each(|note| write(&note.file, identity));
+        match unmark {
+            Some(unmark) if is_done => {
+                if let Err(error) = unmark.await {
+                    call.report(Diagnostic::warning(format!(
+                        "the description is not set yet\n{error}"
+                    )));
+                }
+            }
+            Some(unmark) => drop(tokio::time::timeout(TIDYING, unmark).await),
+            None => {}
+        }
+        self.note.into_iter().for_each(Note::close);
+    }
+}
+
+/// A VM as it is noted.
+pub fn noted(vm::Identity { path, proof }: &vm::Identity) -> Identity {
+    let sign =
+        if let Proof::Mark(sign) | Proof::Uuid(sign) = proof { Some(sign.clone()) } else { None };
+    Identity { path: path.clone(), signs: sign.into_iter().collect() }
+}
+
+/// The reverse of [`noted`].
+pub fn noted_vm(Identity { path, mut signs }: Identity) -> vm::Identity {
+    let proof =
+        |sign: String| if Proof::is_mark(&sign) { Proof::Mark(sign) } else { Proof::Uuid(sign) };
+    vm::Identity { path, proof: signs.pop_first().map_or(Proof::None, proof) }
 }
 
 impl Journal {
@@ -46,7 +125,7 @@ impl Journal {
 
     /// The note that a killed run left for the very same `config`, or else a blank one. `None` if
     /// the folder cannot be written, which is no reason not to create the guest.
-    pub fn open(&self, config: &Value) -> Option<Note> {
+    fn open(&self, config: &Value) -> Option<Note> {
         let mut hash = Sha256::new_with_prefix(&self.workspace);
         digest(config, &mut hash);
         let prefix = format!("{:x}", hash.finalize());
@@ -88,29 +167,19 @@ impl Note {
         Some(Self { file: Arc::new(file), path })
     }
 
-    pub fn read(&self) -> Option<Identity> {
-        let mut record = [0; RECORD];
-        self.file.read_exact_at(&mut record, 0).ok()?;
-        let mut words = str::from_utf8(&record).ok()?.trim_end().splitn(3, ' ');
+    /// A note with no sign would fit any guest, and so counts as blank.
+    fn read(&self) -> Option<Identity> {
+        let mut reader = BufReader::new(&*self.file);
+        reader.rewind().ok()?;
+        let line = reader.lines().next()?.ok()?;
+        let mut words = line.split('\t');
         let path = VmPath { node: words.next()?.parse().ok()?, vmid: words.next()?.parse().ok()? };
-        let proof = words.next()?.to_owned();
-        let proof = if Proof::is_mark(&proof) { Proof::Mark(proof) } else { Proof::Uuid(proof) };
-        Some(Identity { path, proof })
-    }
-
-    pub fn write(&self, identity: &Identity) {
-        write(&self.file, identity);
-    }
-
-    /// A [`Progress`] that notes each attempt here before it is sent.
-    pub fn progress(&self) -> Progress {
-        let file = Arc::clone(&self.file);
-        let on_attempt = Box::new(move |identity: &Identity| write(&file, identity));
-        Progress { on_attempt: Some(on_attempt), ..Progress::default() }
+        let signs = words.map(str::to_owned).collect();
+        Some(Identity { path, signs }).filter(|identity| !identity.signs.is_empty())
     }
 
     /// For when the guest goes into the state, or does not exist.
-    pub fn close(self) {
+    fn close(self) {
         // Another provider block's process may have it open already, and lock it next.
         let _ = self.file.set_len(0);
         let _ = fs::remove_file(&self.path);
@@ -124,10 +193,11 @@ impl Drop for Note {
     }
 }
 
-fn write(file: &File, Identity { path, proof }: &Identity) {
-    if let Proof::Mark(proof) | Proof::Uuid(proof) = proof {
-        let record = format!("{} {} {proof}", path.node, path.vmid);
-        let _ = file.write_all_at(format!("{record:RECORD$}").as_bytes(), 0);
+/// Only the first line counts, so one write replaces it.
+fn write(file: &File, Identity { path, signs }: &Identity) {
+    if !signs.is_empty() {
+        let signs = signs.iter().map(String::as_str).collect::<Vec<_>>().join("\t");
+        let _ = file.write_all_at(format!("{}\t{}\t{signs}\n", path.node, path.vmid).as_bytes(), 0);
     }
 }
 
@@ -155,7 +225,23 @@ mod tests {
 
     fn identity() -> Identity {
         let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
-        Identity { path, proof: Proof::Uuid("1-2".into()) }
+        Identity { path, signs: ["bc:24:11:00:00:01".into(), "hostname a".into()].into() }
+    }
+
+    impl Note {
+        fn write(&self, identity: &Identity) {
+            write(&self.file, identity);
+        }
+    }
+
+    #[test]
+    fn a_shorter_record_replaces_a_longer_one() {
+        let data = tempfile::tempdir().unwrap();
+        let note = Journal::at(data.path(), None).open(&Value::Null).unwrap();
+        let vm = vm::Identity { path: identity().path, proof: Proof::Uuid("1-2".into()) };
+        note.write(&identity());
+        note.write(&noted(&vm));
+        assert_eq!(note.read().map(noted_vm), Some(vm));
     }
 
     #[test]
