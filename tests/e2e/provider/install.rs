@@ -54,6 +54,8 @@ fn telmates_pins_are_found_and_their_lock_files_outlive_an_upgrade() {
         for project in projects {
             project.bare(&["init", "-lockfile=readonly"]).succeeds();
             project.bare(&["validate"]).succeeds();
+            let mut plain = project.bare(&["validate"]);
+            plain.env("TF_DISABLE_PLUGIN_TLS", "1").exits(1).says("unset TF_DISABLE_PLUGIN_TLS");
         }
     });
 }

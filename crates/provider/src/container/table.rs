@@ -105,7 +105,7 @@ fn settings() -> Vec<Field> {
         inherited("hookscript", Text, "A snippet that the node runs. Only root@pam may set it.").check(checks::volume),
         keyed("protection", Flag, "Forbids removing it, and changing its mount points.").default(false),
         keyed("tags", Text, "Separated by `;` or `,`.").check(checks::tags),
-        field("description", Text, "Notes, in Markdown. A clone does not keep its source's.").key("description").unset(Inherit),
+        field("description", Text, "Notes, in Markdown. A clone does not keep its source's.").key("description").unset(Inherit).check(checks::description),
         inherited("lock", Text, "Locks it, last of all. Only `pct unlock` lifts that."),
         keyed("template", Flag, "Makes it a template, for good.").unset(Keep),
     ]

@@ -98,6 +98,14 @@ pub fn slot_or_number(text: &str) -> Verdict {
     if text.parse::<u32>().is_ok() { Ok(()) } else { slot(text) }
 }
 
+pub fn description(text: &str) -> Verdict {
+    let length = text.trim().chars().count();
+    let message = || {
+        format!("the description has {length} characters, and Proxmox takes 8192\nfix: shorten it")
+    };
+    (length <= 8192).then_some(()).ok_or_else(message)
+}
+
 pub fn mac(text: &str) -> Verdict {
     let is_unicast = text.parse().is_ok_and(|mac: Mac| mac.0[0] & 1 == 0) && !text.contains('-');
     expect(is_unicast, text, "a unicast MAC address, such as BC:24:11:00:00:01")

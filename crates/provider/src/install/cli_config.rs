@@ -46,11 +46,15 @@ fn files(environment: &Environment) -> Vec<PathBuf> {
     {
         return vec![file.into()];
     }
-    let mut files = Vec::from_iter(tofu_folder(environment).map(|folder| folder.join("tofurc")));
-    if let Some(home) = environment.get("HOME").map(Path::new) {
-        files.extend([home.join(".terraformrc"), home.join(".tofurc")]);
-        files.extend(fragments(&home.join(".terraform.d")));
+    let Some(home) = environment.get("HOME").map(Path::new) else { return Vec::new() };
+    let (mut files, folder) =
+        (vec![home.join(".terraformrc"), home.join(".tofurc")], home.join(".terraform.d"));
+    // OpenTofu looks below `XDG_CONFIG_HOME` only for what `HOME` lacks.
+    let other = tofu_folder(environment);
+    if !files.iter().any(|file| file.exists()) {
+        files.extend(other.as_ref().map(|other| other.join("tofurc")));
     }
+    files.extend(fragments(&other.filter(|_| !folder.exists()).unwrap_or(folder)));
     files
 }
 
@@ -93,7 +97,24 @@ mod tests {
     }
 
     #[test]
-    fn a_block_that_skippeded_out_or_has_our_folder_is_no_obstacle() {
+    fn opentofus_own_folder_counts_only_while_home_has_no_settings() {
+        let home = tempfile::tempdir().unwrap();
+        let (at, path) = (|name| home.path().join(name), home.path().to_str().unwrap());
+        std::fs::create_dir(at("opentofu")).unwrap();
+        for name in ["opentofu/tofurc", "opentofu/mirror.tfrc"] {
+            std::fs::write(at(name), "provider_installation {}").unwrap();
+        }
+        let environment = [("HOME", path), ("XDG_CONFIG_HOME", path)].into_iter().collect();
+        let count = || overriding(Path::new("/plugins"), &environment).len();
+        assert_eq!(count(), 2);
+        std::fs::write(at(".terraformrc"), "").unwrap();
+        assert_eq!(count(), 1);
+        std::fs::create_dir(at(".terraform.d")).unwrap();
+        assert_eq!(count(), 0);
+    }
+
+    #[test]
+    fn a_block_that_is_commented_out_or_has_our_folder_is_no_obstacle() {
         assert_eq!(warnings(".terraformrc", "# provider_installation {}"), 0);
         assert_eq!(warnings(".terraformrc", "/*\nprovider_installation {}\n*/"), 0);
         assert_eq!(warnings(".tofurc", "provider_installation {\npath = \"/plugins\"\n}"), 0);

@@ -10,7 +10,7 @@ pub enum Error {
     #[error(
         "{} has no {}, so it is not an initialised project\n\
          fix: run `terraform init` or `tofu init` there, or name the folder in which you do",
-        .0.display(), super::LOCK_FILE
+        .0.display(), super::lock::LOCK_FILE
     )]
     NotInitialised(PathBuf),
     #[error(

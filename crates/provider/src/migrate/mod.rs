@@ -5,7 +5,9 @@
 //! while the provider in the lock file is installed, so that file changes last.
 
 mod backup;
+mod direction;
 mod error;
+mod lock;
 mod modules;
 mod text;
 mod tool;
@@ -17,53 +19,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use pvelink_connect::{Environment, Program};
+use pvelink_connect::Environment;
 
-use crate::install::{self, HOSTS, Installation};
+use crate::install::{self, Installation};
+pub use direction::Direction;
+use direction::is_address_of;
 pub use error::Error;
 use error::at;
+use lock::LockFile;
 use modules::Edit;
-use text::Locked;
 use tool::{State, Tool};
-
-const LOCK_FILE: &str = ".terraform.lock.hcl";
-const TELMATES_TYPES: [&str; 6] = [
-    "proxmox_cloud_init_disk",
-    "proxmox_ha_groups",
-    "proxmox_lxc",
-    "proxmox_pool",
-    "proxmox_storage_iso",
-    "proxmox_vm_qemu",
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Over,
-    Back,
-}
-
-impl Direction {
-    pub fn from(self) -> &'static str {
-        if self == Self::Over { "telmate/proxmox" } else { "pvelink/proxmox" }
-    }
-
-    pub fn to(self) -> &'static str {
-        if self == Self::Over { "pvelink/proxmox" } else { "telmate/proxmox" }
-    }
-
-    fn serves(self, kind: &str) -> bool {
-        if self == Self::Back {
-            return TELMATES_TYPES.contains(&kind);
-        }
-        crate::plugin(Program { bytes: &[], sha256: "" }).serves(kind)
-    }
-}
-
-/// Whether `address` is `provider`, alone or in one of the two public registries.
-fn is_address_of(address: &str, provider: &str) -> bool {
-    let address = address.to_ascii_lowercase();
-    address == provider || HOSTS.iter().any(|host| address == format!("{host}/{provider}"))
-}
 
 /// `path` as it is reached from `folder`. Both are absolute.
 fn relative(folder: &Path, path: &Path) -> PathBuf {
@@ -131,16 +96,10 @@ impl Migration {
     pub fn check(request: Request) -> Result<Self, Error> {
         let Request { folder, tool, direction, program, environment, is_dry_run } = request;
         let folder = folder.canonicalize().map_err(at(&folder))?;
-        let lock_file = folder.join(LOCK_FILE);
-        if !lock_file.is_file() {
-            return Err(Error::NotInitialised(folder));
-        }
+        let lock = LockFile::read(&folder)?;
         let data = folder.join(environment.get("TF_DATA_DIR").unwrap_or(".terraform"));
-        let locked = |provider| {
-            text::locked(&modules::read(&lock_file)?, provider)
-                .map_err(modules::unparsed(&lock_file))
-        };
-        let (old, new) = (locked(direction.from())?.pop(), locked(direction.to())?.pop());
+        let (old, new) =
+            (lock.entries(direction.from())?.pop(), lock.entries(direction.to())?.pop());
         let entry = old.as_ref().or(new.as_ref()).ok_or(Error::Unused(direction.from()))?;
         let version = entry.version.clone();
         if !install::versions().any(|it| it == version)
@@ -148,15 +107,14 @@ impl Migration {
         {
             return Err(Error::Version { provider: direction.to(), version });
         }
-        let is_tofu = modules::read(&lock_file)?.contains("\"tofu init\"");
-        let tool = tool.unwrap_or_else(|| if is_tofu { "tofu" } else { "terraform" }.into());
+        let tool = tool.unwrap_or_else(|| lock.writer().into());
         // A path is the caller's, and the tool runs in the project.
         let tool = if tool.components().count() > 1 {
             std::path::absolute(&tool).map_err(at(&tool))?
         } else {
             tool
         };
-        let address = entry.address.replace(direction.from(), direction.to());
+        let address = direction.successor(&entry.address);
         let is_below = |root: PathBuf| root.join(&address).join(&version).is_dir();
         let (is_vendored, is_cached) =
             (is_below(folder.join("terraform.d/plugins")), is_below(data.join("providers")));
@@ -242,12 +200,11 @@ impl Migration {
                     .filter(|it| refused.contains(&it.kind.as_str()))
                     .map(|it| format!("{}{place}", it.address)),
             );
-            // The host stays: OpenTofu finds a provider only under the one that the state names.
             let addresses: BTreeSet<_> = moving.iter().map(|it| it.provider.clone()).collect();
             self.steps.extend(addresses.iter().map(|from| Step::Replace {
                 workspace: state.workspace.clone(),
                 from: from.clone(),
-                to: from.replace(direction.from(), direction.to()),
+                to: direction.successor(from),
             }));
             self.states.extend((!addresses.is_empty()).then_some(state));
         }
@@ -276,47 +233,12 @@ impl Migration {
                 ));
             }
         }
-        self.edits.extend(self.lock_edit()?);
+        let lock = LockFile::read(&project)?.edit(self.direction, !self.edits.is_empty())?;
+        self.edits.extend(lock);
         let edits = self.edits.iter().enumerate();
         self.steps
             .extend(edits.map(|(index, edit)| Step::Edit(relative(&project, &edit.path), index)));
         Ok(())
-    }
-
-    /// The other provider takes the old one's version, which chooses among Telmate's dialects.
-    /// `init` adds the checksums, unless a backup has them.
-    fn lock_edit(&self) -> Result<Option<Edit>, Error> {
-        let (direction, seen) = (self.direction, self.tool.folder.join(LOCK_FILE));
-        let (path, before) = (seen.canonicalize().map_err(at(&seen))?, modules::read(&seen)?);
-        let locked =
-            |lock: &str, provider| text::locked(lock, provider).map_err(modules::unparsed(&seen));
-        let (old, new) = (locked(&before, direction.from())?, locked(&before, direction.to())?);
-        // With no source left to edit, the old one is there only for the state's sake.
-        let keeps_new = self.edits.is_empty() && !new.is_empty();
-        if old.is_empty() || keeps_new && direction == Direction::Back {
-            return Ok(None);
-        }
-        let successor = |old: &Locked| {
-            let address = old.address.replace(direction.from(), direction.to());
-            let earlier =
-                backup::history(&self.tool.folder, &path).into_iter().find_map(|(lock, _)| {
-                    let is_it = |it: &Locked| it.address == address && it.version == old.version;
-                    Some(
-                        lock[locked(&lock, direction.to()).ok()?.into_iter().find(is_it)?.span]
-                            .to_owned(),
-                    )
-                });
-            earlier.unwrap_or_else(|| {
-                format!("provider {address:?} {{\n  version = {:?}\n}}", old.version)
-            })
-        };
-        let mut changes: Vec<_> = old
-            .iter()
-            .map(|it| (it.span.clone(), if keeps_new { String::new() } else { successor(it) }))
-            .collect();
-        changes.extend(new.into_iter().filter(|_| !keeps_new).map(|it| (it.span, String::new())));
-        let after = text::spliced(&before, changes);
-        Ok(Some(Edit { path, seen_at: vec![seen], before, after }))
     }
 
     pub fn take(&self, step: &Step) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Editing configuration and lock files. They are parsed only to find the place, so that every
+//! Editing configuration files. They are parsed only to find the place, so that every
 //! other byte stays.
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ struct Requirement {
 }
 
 /// As long as `text`, but with no byte order mark for the parser to stumble on.
-fn parsable(text: &str) -> String {
+pub fn parsable(text: &str) -> String {
     text.strip_prefix('\u{feff}').map_or(text.to_owned(), |rest| format!("   {rest}"))
 }
 
@@ -135,46 +135,6 @@ pub fn may_call(text: &str, is_json: bool, module: &str) -> bool {
     text.contains(module) && (is_json || parse_body(&parsable(text)).ok().is_none_or(calls))
 }
 
-/// A provider's block in a lock file.
-pub struct Locked {
-    /// With its host.
-    pub address: String,
-    pub version: String,
-    constraints: String,
-    pub span: Range<usize>,
-}
-
-pub fn locked(lock: &str, provider: &str) -> Result<Vec<Locked>, Error> {
-    let entry = |block: &hcl_edit::structure::Block| {
-        let string = |key| Some(block.body.get_attribute(key)?.value.as_str()?.to_owned());
-        let address = block.labels.first().filter(|it| is_address_of(it.as_str(), provider))?;
-        Some(Locked {
-            address: address.as_str().to_owned(),
-            version: string("version")?,
-            constraints: string("constraints").unwrap_or_default(),
-            span: block.span()?,
-        })
-    };
-    Ok(parse_body(&parsable(lock))?.get_blocks("provider").filter_map(entry).collect())
-}
-
-impl Locked {
-    /// Whether only the lock file keeps the project on 2.9. Telmate has no later version that is
-    /// not a pre-release, but we have, and it takes other arguments.
-    pub fn needs_pin(&self) -> bool {
-        let bounds = |clause: &str| {
-            let (operator, version) =
-                clause.split_at(clause.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-            let is_below_three =
-                version.starts_with('2') || "3.0.0".starts_with(version) && operator.trim() == "<";
-            !version.is_empty()
-                && is_below_three
-                && ["", "=", "~>", "<", "<="].contains(&operator.trim())
-        };
-        self.version.starts_with("2.") && !self.constraints.split(',').map(str::trim).any(bounds)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -241,18 +201,6 @@ mod tests {
             pinned(r#"{ version = ">= 2.9", source = "telmate/proxmox" }"#),
             required(r#"{ version = ">= 2.9, < 3.0.0", source = "pvelink/proxmox" }"#)
         );
-    }
-
-    #[test]
-    fn a_pin_is_needed_only_where_no_constraint_keeps_version_3_out() {
-        let needs = |constraints: &str| {
-            let lock = format!(
-                "provider \"registry.terraform.io/telmate/proxmox\" {{\n version = \"2.9.14\"\n constraints = \"{constraints}\"\n}}\n"
-            );
-            locked(&lock, "telmate/proxmox").unwrap()[0].needs_pin()
-        };
-        assert_eq!(["", ">= 2.9.0", "< 4.0.0", "!= 2.9.13"].map(needs), [true; 4]);
-        assert_eq!(["2.9.14", "~> 2.9", ">= 2.9.0, < 3.0.0", "<= 2.9.14"].map(needs), [false; 4]);
     }
 
     #[test]

@@ -106,7 +106,9 @@ impl Tool {
             said: "It printed something that is not a state.\nfix: name the program itself, not a wrapper, with --tool".into(),
         })?;
         let resource = |it: &Value| {
-            let (_, provider) = it["provider"].as_str()?.rsplit_once("provider[\"")?;
+            // OpenTofu names a provider that has `for_each` in each instance.
+            let provider = it["provider"].as_str().or(it["instances"][0]["provider"].as_str())?;
+            let (_, provider) = provider.split_once("provider[\"")?;
             let mode = (it["mode"] == "data").then_some("data");
             let words = [it["module"].as_str(), mode, it["type"].as_str(), it["name"].as_str()];
             let instances = it["instances"].as_array().into_iter().flatten();

@@ -11,9 +11,10 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::error::at;
+use super::lock::{LOCK_FILE, LockFile};
 use super::modules::{self, Edit};
 use super::tool::Tool;
-use super::{Direction, Error, LOCK_FILE, text};
+use super::{Direction, Error};
 use crate::install::Installation;
 
 /// `data` is the project's `.terraform`. Other providers come from there, and none is downloaded.
@@ -53,9 +54,7 @@ pub fn run(
         Err(Error::Tool { said, .. }) => return Err(invalid(vec![said])),
         other => other?,
     };
-    let lock = tool.folder.join(LOCK_FILE);
-    let left =
-        text::locked(&modules::read(&lock)?, direction.from()).map_err(modules::unparsed(&lock))?;
+    let left = LockFile::read(&tool.folder)?.entries(direction.from())?;
     if !left.is_empty() && direction == Direction::Over {
         return Err(invalid(vec![format!(
             "{} is still required, in a way that was not found.",

@@ -123,6 +123,10 @@ impl Findings {
                 format!("{key} names no device\nfix: add mapping_id or raw_id"),
             );
         }
+        if key == "smbios1" && smbios_length(value) > 512 {
+            let message = "smbios is too long: Proxmox takes 512 characters in all, in base64\nfix: shorten its texts";
+            self.error(item.path(), message);
+        }
         if family(key) == "virtio" && matches!(kind, Kind::Cdrom | Kind::CloudInit) {
             let message =
                 format!("{key} cannot hold a CD drive\nfix: use an ide, sata or scsi slot");
@@ -196,4 +200,12 @@ impl Findings {
             self.error(*name, message);
         }
     }
+}
+
+/// That of Proxmox's `smbios1`, which always has a UUID.
+fn smbios_length(block: &Value) -> usize {
+    let texts = block.entries().filter(|(name, value)| *name != "uuid" && is_set(value));
+    let parts = texts
+        .filter_map(|(name, value)| Some(name.len() + 2 + value.as_str()?.len().div_ceil(3) * 4));
+    "base64=1,uuid=00000000-0000-0000-0000-000000000000".len() + parts.sum::<usize>()
 }

@@ -47,10 +47,12 @@ fn general() -> Vec<Field> {
         field("description", Text, "Notes, in Markdown.")
             .key("description")
             .default("Managed by Terraform.")
+            .check(checks::description)
             .with(BlankClears)
             .yields_to("desc"),
         field("desc", Text, "The old name of `description`.")
             .key("description")
+            .check(checks::description)
             .unset(Alternative)
             .with(Deprecated),
         field("tags", Text, "Separated by `;` or `,`.").key("tags").check(checks::tags),

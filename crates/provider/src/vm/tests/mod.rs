@@ -104,6 +104,14 @@ fn a_mistake_is_named_at_its_attribute() {
         (json!({"disk": [{"slot": "scsi0", "size": "1G"}]}), "disk[0]: scsi0 needs storage"),
         (json!({"cores": 2, "cpu": [{}]}), "cores: cores conflicts with cpu"),
         (json!({"memory": 1.5}), "memory: memory must be a whole number"),
+        (
+            json!({"description": "é".repeat(8193)}),
+            "description: the description has 8193 characters, and Proxmox takes 8192",
+        ),
+        (
+            json!({"smbios": [{"serial": "a".repeat(340)}]}),
+            "smbios[0]: smbios is too long: Proxmox takes 512 characters in all, in base64",
+        ),
         (json!({"pxe": true}), "pxe: pxe needs a NIC in the boot order"),
     ];
     for (config, expected) in mistakes {

@@ -1,9 +1,10 @@
 //! `pvelink provider migrate`. Telmate's provider does not run here: its states and guests are
 //! written as it leaves them, and ours is installed under its address.
 
+mod backend;
+mod telmate;
+
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,7 +15,9 @@ use pvelink_tests::{Lab, Outcome, Run, lab, program};
 use serde_json::{Value, json};
 
 use super::story::{hcl, writes};
-use super::telmate::{Made, made, state};
+use super::telmate::{made, state};
+use backend::serve;
+use telmate::{others, resource};
 
 const OURS: &str = "pvelink/proxmox";
 
@@ -50,66 +53,6 @@ fn project(lab: &Lab, tool: &'static str, version: &str) -> Project {
     let project = Project::at(tool, home().join("infra/prod"));
     std::fs::create_dir_all(&project.folder).unwrap();
     project
-}
-
-fn resource(kind: &str, name: &str, body: &str, attributes: &Value) -> Made {
-    let resource = json!({
-        "mode": "managed", "type": kind, "name": name,
-        "provider": r#"provider["registry.terraform.io/telmate/proxmox"]"#,
-        "instances": [{"schema_version": 0, "attributes": attributes, "private": "bnVsbA=="}],
-    });
-    Made { configuration: hcl(&format!(r#"resource "{kind}" "{name}" {{ {body} }}"#)), resource }
-}
-
-fn container(lab: &Lab) -> Made {
-    let config = "#Web|arch: amd64|cmode: tty|console: 1|cpulimit: 0|cpuunits: 1024|features: nesting=1|\
-        hostname: web|memory: 512|mp0: local-lvm:vm-310-disk-1,mp=/data,backup=0,size=1G|onboot: 0|\
-        net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:7E:01:36,ip=dhcp,type=veth|ostype: debian|\
-        protection: 0|rootfs: local-lvm:vm-310-disk-0,size=4G|swap: 0|tty: 2|unprivileged: 1|";
-    put(&lab.file("pve", "/etc/pve/nodes/pve/lxc/310.conf"), &config.replace('|', "\n"));
-    lab.control(&["refresh"]);
-    lab.control(&["start", "310"]);
-    let body = r#"hostname = "web"; target_node = "pve"; ostemplate = "local:vztmpl/debian.tar.zst"
-        password = "hunter22"; unprivileged = true; start = true; description = "Web"
-        pool = proxmox_pool.team.poolid; features { nesting = true }
-        rootfs { storage = "local-lvm"; size = "4G" }; network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" }
-        mountpoint { key = "0"; slot = 0; mp = "/data"; storage = "local-lvm"; size = "1G" }"#;
-    let mut attributes = json!({
-        "id": "pve/lxc/310", "vmid": 310, "hostname": "web", "target_node": "pve", "current_node": "pve",
-        "ostemplate": "local:vztmpl/debian.tar.zst", "password": "hunter22", "unprivileged": true,
-        "start": true, "description": "Web\n", "pool": "team", "arch": "amd64", "bwlimit": 0, "cmode": "tty",
-        "console": true, "cores": 0, "cpulimit": 0, "cpuunits": 1024, "force": false, "hagroup": "",
-        "hastate": "", "lock": "", "memory": 512, "nameserver": "", "onboot": false, "ostype": "debian",
-        "protection": false, "swap": 0, "tags": "", "template": false, "tty": 2, "unused": [],
-    });
-    attributes["features"] =
-        json!([{"fuse": false, "keyctl": false, "mknod": false, "mount": "", "nesting": true}]);
-    attributes["rootfs"] =
-        json!([{"storage": "local-lvm", "size": "4G", "volume": "local-lvm:vm-310-disk-0"}]);
-    attributes["network"] = json!([{"id": 0, "name": "eth0", "bridge": "vmbr0", "firewall": false, "gw": "", "ip": "dhcp",
-        "hwaddr": "BC:24:11:7E:01:36", "mtu": 0, "rate": 0, "tag": 0, "trunks": "", "type": "veth"}]);
-    attributes["mountpoint"] = json!([{"key": "0", "slot": 0, "mp": "/data", "storage": "local-lvm", "size": "1G",
-        "file": "vm-310-disk-1", "volume": "local-lvm:vm-310-disk-1", "acl": false, "backup": false, "replicate": false}]);
-    resource("proxmox_lxc", "web", body, &attributes)
-}
-
-/// A container, the pool that it is in, and a cloud-init disk.
-fn others(lab: &Lab) -> [Made; 3] {
-    let container = container(lab);
-    lab.sh("pve", "pvesh create /pools --poolid team --comment Ours; pvesh set /pools --poolid team --vms 310");
-    put(&lab.file("pve", "/var/lib/vz/template/iso/tf-ci-seed.iso"), "Telmate's own bytes");
-    let pool = json!({"id": "pools/team", "poolid": "team", "comment": "Ours"});
-    let disk = json!({
-        "id": "local:iso/tf-ci-seed.iso", "name": "seed", "pve_node": "pve", "storage": "local",
-        "user_data": "#cloud-config\n", "sha256": "ab".repeat(32), "size": "19 B",
-    });
-    let body =
-        r##"name = "seed"; pve_node = "pve"; storage = "local"; user_data = "#cloud-config\n""##;
-    [
-        container,
-        resource("proxmox_pool", "team", r#"poolid = "team"; comment = "Ours""#, &pool),
-        resource("proxmox_cloud_init_disk", "seed", body, &disk),
-    ]
 }
 
 /// In the project, with the environment that its tool gets.
@@ -286,35 +229,6 @@ fn nothing_changes_unless_all_can_move(project: &Project) {
     std::fs::remove_file(at("more.tf")).unwrap();
 }
 
-/// Terraform's `http` backend, on the lab's loopback. Returns its URL.
-fn serve(state: Arc<Mutex<String>>) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/state", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<_> = (&mut reader)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|it| !it.is_empty())
-                .collect();
-            let length =
-                head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
-            let body = std::io::read_to_string(reader.take(length.unwrap_or(0))).unwrap();
-            let mut state = state.lock().unwrap();
-            if head.first().is_some_and(|line| line.starts_with("POST")) {
-                *state = body;
-            }
-            let _ = write!(
-                &stream,
-                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{state}",
-                state.len()
-            );
-        }
-    });
-    url
-}
-
 #[test]
 fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
     lab(&[], |lab| {
@@ -360,12 +274,19 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
 fn a_project_that_names_no_version_is_held_to_its_dialect() {
     lab(&[], |lab| {
         let project = project(lab, "tofu", "2.9.14");
-        let vm = made(lab, "2.9.14", "vm", 301);
+        let mut vm = made(lab, "2.9.14", "vm", 301);
         let required = |entry: &str| {
             hcl(&format!("terraform {{ required_providers {{ proxmox = {{ {entry} }} }} }}"))
         };
         project.write_file("versions.tf", &required(r#"source = "telmate/proxmox""#));
-        project.write(&vm.configuration);
+        // With OpenTofu's `for_each` on a provider, it is each instance that names it.
+        let each = hcl(r#"provider "proxmox" { alias = "each"; for_each = toset(["a"]) }"#);
+        project.write(
+            &(each + &vm.configuration.replacen('{', "{\nprovider = proxmox.each[\"a\"]", 1)),
+        );
+        let provider = vm.resource.as_object_mut().unwrap().remove("provider").unwrap();
+        vm.resource["instances"][0]["provider"] =
+            format!("{}.each[\"a\"]", provider.as_str().unwrap()).into();
         let stored = state(&[vm.resource]).replace("terraform.io", "opentofu.org");
         put(&project.folder.join("terraform.tfstate.d/blue/terraform.tfstate"), &stored);
         put(&project.folder.join(".terraform/environment"), "blue");

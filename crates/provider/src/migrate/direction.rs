@@ -1,0 +1,49 @@
+//! The two providers, and which of them a project leaves.
+
+use pvelink_connect::Program;
+
+use crate::install::HOSTS;
+
+const TELMATES_TYPES: [&str; 6] = [
+    "proxmox_cloud_init_disk",
+    "proxmox_ha_groups",
+    "proxmox_lxc",
+    "proxmox_pool",
+    "proxmox_storage_iso",
+    "proxmox_vm_qemu",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Over,
+    Back,
+}
+
+impl Direction {
+    pub fn from(self) -> &'static str {
+        if self == Self::Over { "telmate/proxmox" } else { "pvelink/proxmox" }
+    }
+
+    pub fn to(self) -> &'static str {
+        if self == Self::Over { "pvelink/proxmox" } else { "telmate/proxmox" }
+    }
+
+    /// `address` with the other provider. The host stays: OpenTofu finds a provider only under the
+    /// one that the state names.
+    pub(super) fn successor(self, address: &str) -> String {
+        address.replace(self.from(), self.to())
+    }
+
+    pub(super) fn serves(self, kind: &str) -> bool {
+        if self == Self::Back {
+            return TELMATES_TYPES.contains(&kind);
+        }
+        crate::plugin(Program { bytes: &[], sha256: "" }).serves(kind)
+    }
+}
+
+/// Whether `address` is `provider`, alone or in one of the two public registries.
+pub fn is_address_of(address: &str, provider: &str) -> bool {
+    let address = address.to_ascii_lowercase();
+    address == provider || HOSTS.iter().any(|host| address == format!("{host}/{provider}"))
+}

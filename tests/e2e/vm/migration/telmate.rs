@@ -1,0 +1,68 @@
+//! What Telmate's provider leaves of resources other than VMs.
+
+use pvelink_tests::Lab;
+use serde_json::{Value, json};
+
+use super::put;
+use crate::vm::story::hcl;
+use crate::vm::telmate::Made;
+
+pub fn resource(kind: &str, name: &str, body: &str, attributes: &Value) -> Made {
+    let resource = json!({
+        "mode": "managed", "type": kind, "name": name,
+        "provider": r#"provider["registry.terraform.io/telmate/proxmox"]"#,
+        "instances": [{"schema_version": 0, "attributes": attributes, "private": "bnVsbA=="}],
+    });
+    Made { configuration: hcl(&format!(r#"resource "{kind}" "{name}" {{ {body} }}"#)), resource }
+}
+
+fn container(lab: &Lab) -> Made {
+    let config = "#Web|arch: amd64|cmode: tty|console: 1|cpulimit: 0|cpuunits: 1024|features: nesting=1|\
+        hostname: web|memory: 512|mp0: local-lvm:vm-310-disk-1,mp=/data,backup=0,size=1G|onboot: 0|\
+        net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:7E:01:36,ip=dhcp,type=veth|ostype: debian|\
+        protection: 0|rootfs: local-lvm:vm-310-disk-0,size=4G|swap: 0|tty: 2|unprivileged: 1|";
+    put(&lab.file("pve", "/etc/pve/nodes/pve/lxc/310.conf"), &config.replace('|', "\n"));
+    lab.control(&["refresh"]);
+    lab.control(&["start", "310"]);
+    let body = r#"hostname = "web"; target_node = "pve"; ostemplate = "local:vztmpl/debian.tar.zst"
+        password = "hunter22"; unprivileged = true; start = true; description = "Web"
+        pool = proxmox_pool.team.poolid; features { nesting = true }
+        rootfs { storage = "local-lvm"; size = "4G" }; network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" }
+        mountpoint { key = "0"; slot = 0; mp = "/data"; storage = "local-lvm"; size = "1G" }"#;
+    let mut attributes = json!({
+        "id": "pve/lxc/310", "vmid": 310, "hostname": "web", "target_node": "pve", "current_node": "pve",
+        "ostemplate": "local:vztmpl/debian.tar.zst", "password": "hunter22", "unprivileged": true,
+        "start": true, "description": "Web\n", "pool": "team", "arch": "amd64", "bwlimit": 0, "cmode": "tty",
+        "console": true, "cores": 0, "cpulimit": 0, "cpuunits": 1024, "force": false, "hagroup": "",
+        "hastate": "", "lock": "", "memory": 512, "nameserver": "", "onboot": false, "ostype": "debian",
+        "protection": false, "swap": 0, "tags": "", "template": false, "tty": 2, "unused": [],
+    });
+    attributes["features"] =
+        json!([{"fuse": false, "keyctl": false, "mknod": false, "mount": "", "nesting": true}]);
+    attributes["rootfs"] =
+        json!([{"storage": "local-lvm", "size": "4G", "volume": "local-lvm:vm-310-disk-0"}]);
+    attributes["network"] = json!([{"id": 0, "name": "eth0", "bridge": "vmbr0", "firewall": false, "gw": "", "ip": "dhcp",
+        "hwaddr": "BC:24:11:7E:01:36", "mtu": 0, "rate": 0, "tag": 0, "trunks": "", "type": "veth"}]);
+    attributes["mountpoint"] = json!([{"key": "0", "slot": 0, "mp": "/data", "storage": "local-lvm", "size": "1G",
+        "file": "vm-310-disk-1", "volume": "local-lvm:vm-310-disk-1", "acl": false, "backup": false, "replicate": false}]);
+    resource("proxmox_lxc", "web", body, &attributes)
+}
+
+/// A container, the pool that it is in, and a cloud-init disk.
+pub fn others(lab: &Lab) -> [Made; 3] {
+    let container = container(lab);
+    lab.sh("pve", "pvesh create /pools --poolid team --comment Ours; pvesh set /pools --poolid team --vms 310");
+    put(&lab.file("pve", "/var/lib/vz/template/iso/tf-ci-seed.iso"), "Telmate's own bytes");
+    let pool = json!({"id": "pools/team", "poolid": "team", "comment": "Ours"});
+    let disk = json!({
+        "id": "local:iso/tf-ci-seed.iso", "name": "seed", "pve_node": "pve", "storage": "local",
+        "user_data": "#cloud-config\n", "sha256": "ab".repeat(32), "size": "19 B",
+    });
+    let body =
+        r##"name = "seed"; pve_node = "pve"; storage = "local"; user_data = "#cloud-config\n""##;
+    [
+        container,
+        resource("proxmox_pool", "team", r#"poolid = "team"; comment = "Ours""#, &pool),
+        resource("proxmox_cloud_init_disk", "seed", body, &disk),
+    ]
+}
