@@ -27,9 +27,10 @@ fn template_create_ends_with_one_whole_template() {
             command: &|| create(lab, "noble --image a.img --disk-size 1G"),
             meanwhile: &|| {},
             check: &|| {
-                let [vmid] = vmids(lab)[..] else { panic!("there are {:?}", vmids(lab)) };
-                let lines = "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|!unused|!lock";
-                has(lab, "pve", vmid, lines);
+                let [vmid] = vmids()[..] else { panic!("there are {:?}", vmids()) };
+                let lines =
+                    "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|unused0: -|lock: -";
+                has("pve", vmid, lines);
                 assert!(imported(vmid) == qcow2(1), "its disk is not the image");
                 format!("{}\n{} disks", settings(vmid.into()), disks().len())
             },

@@ -29,13 +29,11 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
             "VMID  NAME   NODE  STORAGE    DISK  IMAGE\n8000  noble  pve   local-lvm  64M   noble.img\n"
         );
         made.says("The image stays on pve").says("pvesm free local:import/pvelink-noble-");
-        has(
-            lab,
-            "pve",
+        has("pve",
             8000,
             "name: noble|template: 1|cpu: x86-64-v3|scsihw: virtio-scsi-single|serial0: socket|vga: serial0
             |scsi0: local-lvm:base-8000-disk-0,discard=on,size=64M|boot: order=scsi0|ipconfig0: ip=dhcp
-            |ide2: local-lvm:vm-8000-cloudinit,media=cdrom|net0: virtio=*,bridge=vmbr0|!agent|!ciuser",
+            |ide2: local-lvm:vm-8000-cloudinit,media=cdrom|net0: virtio=*,bridge=vmbr0|agent: -|ciuser: -",
         );
         assert_eq!(imported(8000), qcow2(1));
 
@@ -46,8 +44,8 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
         create(lab, &format!("{line} --vmid 8000 --nodes all --memory 1024"))
             .succeeds()
             .says("Set memory of template 8000.");
-        has(lab, "pve", 8000, "memory: 1024");
-        has(lab, "pve2", 8001, "name: noble|template: 1|memory: 1024");
+        has("pve", 8000, "memory: 1024");
+        has("pve2", 8001, "name: noble|template: 1|memory: 1024");
         assert_eq!((imported(8001), count("/upload")), (qcow2(1), 2));
 
         fs::write("noble.img", qcow2(2)).unwrap();
@@ -56,7 +54,7 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
             .exits(1)
             .says("pve has another template called noble: 8000");
         create(lab, "other --image noble.img --vmid 9000").exits(1).says("the vmid 9000 is taken");
-        assert_eq!((vmids(lab), imported(8000)), (vec![8000, 8001], qcow2(1)));
+        assert_eq!((vmids(), imported(8000)), (vec![8000, 8001], qcow2(1)));
 
         let listed = lab.pvelink(&["template", "list", "--format", "json"]).succeeds().json();
         assert_eq!(
@@ -124,7 +122,7 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
             let refused = create(lab, &format!("bad --image {words}")).exits(1);
             assert!(!refused.says(why).stderr.contains("hunter2"), "{refused}");
         }
-        assert_eq!(vmids(lab), [100, 101, 102, 103]);
+        assert_eq!(vmids(), [100, 101, 102, 103]);
 
         // An administrator may delete what was downloaded, and deletes nothing else.
         let before = files(lab, "pve", "import");
@@ -150,6 +148,7 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
         fs::write("password", "\u{feff}p&ss word\r\n").unwrap();
         fs::write("keys", format!("\u{feff}{KEY} me\r\n\r\n")).unwrap();
         fs::write("private", "-----BEGIN OPENSSH PRIVATE KEY-----\n").unwrap();
+        let before = writes();
         for (words, status, why) in [
             ("a_b --image a.qcow2", 2, "'a_b' is not a name"),
             ("a --image none.img", 1, "cannot read none.img: No such file"),
@@ -165,7 +164,7 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
         ] {
             create(lab, words).exits(status).says(why);
         }
-        assert_eq!(writes(), [""; 0]);
+        assert_eq!(writes(), before);
 
         create(
             lab,
@@ -174,12 +173,10 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
             --cipassword-file password --sshkeys keys --set machine=q35 --set ipconfig0= --set tags=base --set protection=1",
         )
         .succeeds();
-        has(
-            lab,
-            "pve",
+        has("pve",
             100,
             "scsi0: vmdata:base-100-*size=3G|cpu: host|cores: 4|memory: 512|scsihw: virtio-scsi-pci|bios: ovmf
-            |net0: virtio=*,bridge=vmbr1,tag=20|efidisk0: vmdata:base-100-*|!serial0|!vga|!ide2|!ipconfig0
+            |net0: virtio=*,bridge=vmbr1,tag=20|efidisk0: vmdata:base-100-*|serial0: -|vga: -|ide2: -|ipconfig0: -
             |scsi1: vmdata:vm-100-cloudinit*|ciuser: luser|cipassword: $5$*|sshkeys: ssh-ed25519%20*%20me%0A
             |machine: q35|tags: base|protection: 1",
         );
@@ -189,6 +186,6 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
                 .contains("pool:lab::100:")
         );
         create(lab, "bare --image a.qcow2 --cloud-init none").succeeds();
-        has(lab, "pve", 101, "template: 1|!ide2");
+        has("pve", 101, "template: 1|ide2: -");
     });
 }

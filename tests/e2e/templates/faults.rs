@@ -1,7 +1,6 @@
 //! Whatever goes wrong while a template is made, no half-made VM stays.
 
 use std::fs;
-use std::process::Command;
 
 use pvelink_tests::{Run, wait_until};
 
@@ -26,14 +25,14 @@ fn a_failure_at_any_step_on_the_second_node_leaves_no_vm_on_either() {
         ] {
             api(&format!("fault {fault}"));
             create(lab, LINE).exits(1);
-            assert_eq!(vmids(lab), [0; 0], "{fault}");
+            assert_eq!(vmids(), [0; 0], "{fault}");
         }
         create(lab, "noble --image a.img --disk-size 1M").exits(1).says("the image's disk has 64M");
-        assert_eq!(vmids(lab), [0; 0]);
+        assert_eq!(vmids(), [0; 0]);
 
         let uploads = count("/upload");
         create(lab, LINE).succeeds();
-        assert_eq!((vmids(lab), count("/upload")), (vec![100, 101], uploads));
+        assert_eq!((vmids(), count("/upload")), (vec![100, 101], uploads));
         assert_eq!(["pve", "pve2"].map(|node| files(lab, node, "import").len()), [1, 1]);
     });
 }
@@ -60,19 +59,19 @@ fn ctrl_c_removes_the_unfinished_vm_and_after_a_kill_the_next_run_does() {
         };
 
         let running = begin();
-        Command::new("sh").args(["-c", &format!("kill -INT {}", running.id())]).succeeds();
+        running.signal("INT");
         running.outcome().exits(1).says("error: interrupted");
-        assert_eq!(vmids(lab), [300, 301]);
+        assert_eq!(vmids(), [300, 301]);
 
         api("clear");
         begin().kill();
         api("clear");
-        has(lab, "pve", 100, "name: noble.unfinished-on-pve|!template");
+        has("pve", 100, "name: noble.unfinished-on-pve|template: -");
         create(lab, &format!("{LINE} --dry-run"))
             .succeeds()
             .says("remove the unfinished VM 100 on pve");
         create(lab, LINE).succeeds();
-        assert_eq!((vmids(lab), imported(100)), (vec![100, 300, 301], qcow2(1)));
-        has(lab, "pve", 100, "name: noble|template: 1");
+        assert_eq!((vmids(), imported(100)), (vec![100, 300, 301], qcow2(1)));
+        has("pve", 100, "name: noble|template: 1");
     });
 }

@@ -31,7 +31,7 @@ fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_de
         project.command(&["plan"]).exits(1).says("not valid YAML at line");
         declare("\u{feff}#cloud-config\r\nhostname: één\r\n");
         project.apply();
-        has(lab, "pve", 100, "ide2: local:iso/tf-ci-web.iso,media=cdrom*");
+        has("pve", 100, "ide2: local:iso/tf-ci-web.iso,media=cdrom*");
         let probed = sh(&folder, "blkid -p -o value -s LABEL -s TYPE tf-ci-web.iso");
         assert_eq!(probed, "cidata\niso9660\n");
         assert_eq!(isoinfo("-J -f"), "/meta-data\n/network-config\n/user-data\n");
@@ -152,7 +152,8 @@ fn the_state_that_telmates_provider_wrote_plans_no_change() {
             [resource("proxmox_cloud_init_disk", disk), resource("proxmox_storage_iso", iso)];
         let state = serde_json::json!({"version": 4, "serial": 1, "resources": both});
         project.write_file("terraform.tfstate", &state.to_string());
+        let before = super::writes();
         project.plans_nothing();
-        assert_eq!(super::writes(), [""; 0]);
+        assert_eq!(super::writes(), before);
     });
 }

@@ -6,13 +6,15 @@ pub mod images;
 mod isos;
 mod resource;
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use pvelink_tests::terraform::home;
-use pvelink_tests::{Lab, Run, lab, program};
+use pvelink_tests::{Lab, Run, lab};
 use serde_json::Value;
 
 use crate::access::without_variables;
+use crate::vm::story::{self, api, count, disks, guests, writes};
 
 /// A lab after `setup`, with the scratch `HOME` as the current folder.
 pub fn set_up(options: &[&str], story: impl FnOnce(&Lab)) {
@@ -31,55 +33,18 @@ pub fn create(lab: &Lab, words: &str) -> Command {
     without_variables(command)
 }
 
-#[track_caller]
-fn api(words: &str) -> String {
-    Command::new(program("pvelink-lab")).arg("api").args(words.split(' ')).succeeds().stdout
-}
-
-/// The requests so far that change something, each as its method and path.
-fn writes() -> Vec<String> {
-    let log = api("log");
-    let requests = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let writes = requests.filter(|it| it["method"] != "GET" && it["via"] == "api");
-    writes.map(|it| format!("{} {}", it["method"], it["path"]).replace('"', "")).collect()
-}
-
-fn count(end: &str) -> usize {
-    writes().iter().filter(|write| write.ends_with(end)).count()
-}
-
 /// The vmids that have a config or a disk, but for the lab's own template.
-pub fn vmids(lab: &Lab) -> Vec<u32> {
-    let list = std::fs::read(lab.file("pve", "/etc/pve/.vmlist")).unwrap();
-    let list: Value = serde_json::from_slice(&list).unwrap();
-    let disks: Vec<Value> = serde_json::from_str(&api("disks")).unwrap();
-    let owners = disks.iter().map(|disk| {
-        let volume: pvelink_model::VolumeId = disk["volid"].as_str().unwrap().parse().unwrap();
-        volume.owner().unwrap().get()
-    });
-    let listed = list["ids"].as_object().unwrap().keys().map(|vmid| vmid.parse().unwrap());
-    let all: std::collections::BTreeSet<u32> = listed.chain(owners).collect();
-    all.into_iter().filter(|vmid| *vmid != 9000).collect()
+pub fn vmids() -> Vec<u32> {
+    let owners = disks().into_iter().map(|disk| disk.owner());
+    let all: BTreeSet<u64> = guests().into_keys().chain(owners).collect();
+    all.into_iter().filter(|vmid| *vmid != 9000).map(|vmid| vmid.try_into().unwrap()).collect()
 }
 
-fn config_file(lab: &Lab, node: &str, vmid: u32) -> std::path::PathBuf {
-    lab.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"))
-}
-
-/// Asserts lines of a config, with `|` between them. One that starts with `!` starts no line.
+/// Asserts a guest's node, and lines of its config as [`story::has`] does.
 #[track_caller]
-pub fn has(lab: &Lab, node: &str, vmid: u32, lines: &str) {
-    let config = std::fs::read_to_string(config_file(lab, node, vmid)).unwrap();
-    for line in lines.split('|').map(str::trim) {
-        let fits = match (line.strip_prefix('!'), line.split_once('*')) {
-            (Some(start), _) => !config.lines().any(|it| it.starts_with(start)),
-            (_, Some((start, end))) => {
-                config.lines().any(|it| it.starts_with(start) && it.ends_with(end))
-            }
-            _ => config.lines().any(|it| it == line),
-        };
-        assert!(fits, "`{line}` does not fit:\n{config}");
-    }
+pub fn has(node: &str, vmid: u32, lines: &str) {
+    story::has(vmid.into(), lines);
+    assert_eq!(guests()[&vmid.into()].0, node);
 }
 
 /// The bytes that a VM's disk was imported from.

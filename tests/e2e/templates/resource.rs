@@ -7,7 +7,7 @@ use pvelink_tests::{Run, checkout};
 use serde_json::json;
 
 use super::images::{WORKSTATION, Web, qcow2, sh};
-use super::{api, config_file, count, create, files, has, imported, vmids};
+use super::{api, count, create, files, guests, has, imported, vmids};
 use crate::terminal::Terminal;
 use crate::vm::{KEY, hcl};
 
@@ -29,17 +29,17 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
         assert!(!applied.stdout.contains("does not exist"), "{applied}");
         let snippet = "cicustom: vendor=local:snippets/pvelink-agent-default.yml";
         for (node, vmid) in [("pve", 100), ("pve2", 101)] {
-            has(lab, node, vmid, &format!("name: debian-13|template: 1|agent: 1|{snippet}"));
+            has(node, vmid, &format!("name: debian-13|template: 1|agent: 1|{snippet}"));
             assert!(files(lab, node, "snippets").contains(&"pvelink-agent-default.yml".into()));
         }
-        has(lab, "pve2", 102, &format!("scsi0: local:101/base-101-disk-0.qcow2/102/*|{snippet}"));
+        has("pve2", 102, &format!("scsi0: local:101/base-101-disk-0.qcow2/102/*|{snippet}"));
         assert_eq!((project.output("address"), imported(102)), (lab.address(102).into(), qcow2(1)));
 
         project.write(&example.replace("agent    = true", "agent = true\ndisk_size = \"1G\""));
         let refused = project.command(&["apply", "-auto-approve"]).exits(1);
         refused.says("template 101 cannot be replaced while it has linked clones: 102");
         refused.says("They need its disk. Nothing was removed.");
-        assert_eq!(vmids(lab), [100, 101, 102]);
+        assert_eq!(vmids(), [100, 101, 102]);
 
         // Nor is it lost to a successor that cannot be made.
         project.write(&example);
@@ -48,7 +48,7 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
         project.command(&replace).exits(1).says("the server says 404").says("is kept");
 
         project.destroy();
-        assert_eq!(vmids(lab), [0; 0]);
+        assert_eq!(vmids(), [0; 0]);
     });
 }
 
@@ -64,29 +64,28 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         };
         let apply = || project.command(&["apply", "-auto-approve"]);
         create(lab, "noble --image a.img --agent").current_dir(&project.folder).succeeds();
-        has(lab, "pve", 100, "agent: 1|cicustom: vendor=local:snippets/pvelink-agent-default.yml");
+        has("pve", 100, "agent: 1|cicustom: vendor=local:snippets/pvelink-agent-default.yml");
         declare(r#"agent = true; memory = 512; ciuser = "me"; cipassword = "pw"; vlan = 20"#);
         apply().exits(1).says("pve has the template noble already: 100");
         project.command(&["import", "proxmox_template.it", "noble"]).succeeds();
         project
             .apply()
             .says("this changes the imported template 100: cipassword, ciuser, memory, net0");
-        has(lab, "pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
+        has("pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
 
         // An edit by hand is set back, and what is no longer declared goes.
-        let file = config_file(lab, "pve", 100);
+        let file = guests()[&100].1.clone();
         fs::write(&file, fs::read_to_string(&file).unwrap().replace("cores: 2", "cores: 8"))
             .unwrap();
         declare(r#"nodes = ["pve", "pve2"]"#);
         api("fault failed-task --path /nodes/pve2/qemu/*/template");
         apply().exits(1);
-        assert_eq!((vmids(lab), project.output("vmids")), (vec![100], json!({"pve": 100})));
+        assert_eq!((vmids(), project.output("vmids")), (vec![100], json!({"pve": 100})));
         project.apply();
         has(
-            lab,
             "pve",
             100,
-            "cores: 2|memory: 2048|!ciuser|!cipassword|!cicustom|net0: *,bridge=vmbr0",
+            "cores: 2|memory: 2048|ciuser: -|cipassword: -|cicustom: -|net0: *,bridge=vmbr0",
         );
         assert_eq!(
             (project.output("vmids"), count("/pve/qemu")),
@@ -96,7 +95,7 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         let typo = hcl(r#"resource "proxmox_template" "it" { name = "noble"; image = "b.img" }"#);
         project.write(&typo);
         apply().exits(1).says("cannot read b.img");
-        assert_eq!(vmids(lab), [100, 101]);
+        assert_eq!(vmids(), [100, 101]);
 
         // Somebody else's template has taken the place of one copy.
         lab.define(
@@ -106,10 +105,10 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         );
         declare(r#"nodes = ["pve2"]"#);
         project.apply();
-        assert_eq!((vmids(lab), project.output("vmids")), (vec![101, 102], json!({"pve2": 102})));
+        assert_eq!((vmids(), project.output("vmids")), (vec![101, 102], json!({"pve2": 102})));
         project.destroy();
-        has(lab, "pve2", 101, "name: theirs");
-        assert_eq!(vmids(lab), [101]);
+        has("pve2", 101, "name: theirs");
+        assert_eq!(vmids(), [101]);
     });
 }
 
@@ -128,7 +127,7 @@ fn importing_a_template_costs_no_other_of_the_same_name() {
         import().succeeds();
         project.apply().says("the imported template 201 is left alone");
         project.destroy();
-        assert_eq!(vmids(lab), [201, 202]);
+        assert_eq!(vmids(), [201, 202]);
     });
 }
 

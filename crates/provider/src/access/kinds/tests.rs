@@ -1,4 +1,3 @@
-
 use serde_json::json;
 
 use pvelink_cluster::access::records::{Acl, Pool, Role, Token};
