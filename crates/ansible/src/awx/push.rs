@@ -34,12 +34,17 @@ impl Push {
     pub fn plan(guests: &Guests, before: &Contents, known: Option<&KnownHosts>) -> Self {
         let mut push = Self { after: before.clone(), ..Self::default() };
         let Inventory { hosts, unselected } = guests.inventory;
-        let unselected = unselected.iter().map(|guest| guest.vmid).collect();
+        // A host that is spared for its vmid's sake would keep the other cluster's address, and its
+        // marks would let that cluster's next sync through.
+        let may_spare = !guests.cluster.is_stranger_to(before);
+        let unselected = unselected.iter().filter(|_| may_spare).map(|guest| guest.vmid).collect();
         let in_use = hosts.iter().filter_map(|host| host.address).collect();
         let (pairs, unmatched) = pair(hosts, &unselected, before);
         push.remove(guests, &unselected, &unmatched);
         let updates: Vec<_> = (push.name(pairs).into_iter())
-            .filter(|(host, _, old)| !old.is_some_and(|old| is_left(host, old, &in_use, known)))
+            .filter(|(host, _, old)| {
+                !old.is_some_and(|old| may_spare && is_left(host, old, &in_use, known))
+            })
             .map(|(host, name, old)| {
                 let new = entry(host, name, old, guests, known.is_some(), &mut push.warnings);
                 (old, new)
@@ -60,7 +65,8 @@ impl Push {
     /// A host goes when its guest does, or when the selectors that added it no longer choose it.
     /// So a run for one guest does not empty the inventory.
     fn remove(&mut self, guests: &Guests, unselected: &BTreeSet<Vmid>, unmatched: &[&Entry]) {
-        if guests.inventory.hosts.is_empty() && unselected.is_empty() && !unmatched.is_empty() {
+        let is_empty = guests.inventory.hosts.is_empty() && guests.inventory.unselected.is_empty();
+        if is_empty && !unmatched.is_empty() {
             let warning =
                 "Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor";
             return self.warnings.push(warning.to_owned());

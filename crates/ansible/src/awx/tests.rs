@@ -193,28 +193,43 @@ fn credentials_that_see_no_guest_do_not_empty_the_inventory() {
     );
 }
 
+/// With one host key for each letter of `keys`.
+fn known_by(keys: &str, apis: &str) -> Cluster {
+    let key = |key| format!("ssh-rsa AAAA{key}").parse().unwrap();
+    let (name, host_keys) = ("pve".parse().unwrap(), keys.chars().map(key).collect());
+    let apis: Vec<_> = apis.split_whitespace().map(|it| Origin::split(it, 1).unwrap().0).collect();
+    Cluster::new(&[Member { name, ip: None, online: true, host_keys }], apis.iter())
+}
+
+#[test]
+fn a_cluster_that_is_replaced_leaves_no_host_and_no_address_behind() {
+    let mut awx = Awx { cluster: known_by("a", ""), ..Awx::default() };
+    awx.sync(&[running(200, "web", "a", 1), running(201, "db", "b", 2)]);
+    awx.cluster = known_by("b", "");
+    // The new 200 cannot be asked, and the new 201 is not selected.
+    let web = GuestReport { details: None, ..running(200, "web", "c", 3) };
+    let all = [guest(200, "web"), guest(201, "mail")];
+    awx.select(&all, &[lost(&web, Code::NodeUnreachable)], "web");
+    assert_eq!(awx.names(), ["web"]);
+    assert_eq!(awx.contents.hosts["web"].text("ansible_host"), None);
+    assert!(known_by("a", "").is_stranger_to(&awx.contents));
+}
+
 #[test]
 fn a_cluster_is_known_by_any_of_its_host_keys_or_else_of_its_addresses() {
-    let cluster = |keys: &str, apis: &str| {
-        let key = |key| format!("ssh-rsa AAAA{key}").parse().unwrap();
-        let (name, host_keys) = ("pve".parse().unwrap(), keys.chars().map(key).collect());
-        let apis: Vec<_> =
-            apis.split_whitespace().map(|it| Origin::split(it, 1).unwrap().0).collect();
-        Cluster::new(&[Member { name, ip: None, online: true, host_keys }], apis.iter())
-    };
     let web = [running(200, "web", "a", 1)];
     let mut awx = Awx::with(&web);
-    awx.cluster = cluster("ab", "one two");
+    awx.cluster = known_by("ab", "one two");
     assert!(!awx.cluster.is_stranger_to(&awx.contents));
     assert_eq!(awx.sync(&web), ["~ host web: pvelink_sync"]);
 
     for (keys, apis) in [("bc", "tunnel"), ("", "two"), ("a", ""), ("", "")] {
-        awx.cluster = cluster(keys, apis);
+        awx.cluster = known_by(keys, apis);
         assert!(!awx.cluster.is_stranger_to(&awx.contents), "{keys} {apis}");
         assert_eq!(awx.sync(&web), [""; 0]);
     }
     for (keys, apis) in [("x", "one"), ("", "other")] {
-        assert!(cluster(keys, apis).is_stranger_to(&awx.contents), "{keys} {apis}");
+        assert!(known_by(keys, apis).is_stranger_to(&awx.contents), "{keys} {apis}");
     }
 }
 
