@@ -89,7 +89,7 @@ fn control() -> String {
     format!(
         "Package: pvelink\nVersion: {}\nArchitecture: {PROCESSOR}\nSection: admin\nPriority: optional\n\
          Maintainer: The pvelink maintainers\nDepends: openssh-client (>= 1:8.5)\n\
-         Recommends: ca-certificates, curl\n\
+         Recommends: ca-certificates\n\
          Description: addresses, access and templates for Proxmox VE guests\n \
          Finds the addresses of guests that have no agent, and hands them to\n \
          Terraform, SSH, Ansible and AWX. It is also a Terraform provider.\n",
