@@ -40,6 +40,7 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
         s.clone("taken", "vmid = 150");
         let failed = s.apply_fails();
         failed.refuses_at("template", "clone", &["tempalte"]);
+        assert!(!failed.to_string().contains("Or else"), "the token sees all:\n{failed}");
         failed.refuses_at("ambiguous", "clone", &["9001", "9002"]);
         failed.refuses_at("bridge", "bridge", &["vmbr9"]);
         failed.refuses_at("snippet", "cicustom", &["none.yaml"]);

@@ -100,7 +100,7 @@ impl Vms {
             let what = format!("the template {}", source.shown());
             let right =
                 Right { privilege: "VM.Audit", path: "/vms".into(), role: "PVETemplateUser" };
-            return Err(self.missing(Subject::Source, &what, &right, &seen));
+            return Err(self.missing(Subject::Source, &what, &right, &seen).await);
         };
         let mut config = VmConfig::clone(&*self.config(&path, age).await?);
         // A clone gets nothing that is pending.
@@ -192,7 +192,7 @@ impl Vms {
         let (subject, bridge) = (Subject::Key(key.to_owned(), "bridge"), excerpt(bridge));
         let right = Right { privilege: "SDN.Use", path: "/sdn/zones".into(), role: "PVESDNUser" };
         let what = format!("the bridge {bridge} on {node}");
-        Err(self.missing(subject, &what, &right, &choice(bridges.iter())))
+        Err(self.missing(subject, &what, &right, &choice(bridges.iter())).await)
     }
 
     pub(super) async fn check_storage(
@@ -220,7 +220,7 @@ impl Vms {
                 let (privilege, path) = ("Datastore.AllocateSpace", format!("/storage/{storage}"));
                 let right = Right { privilege, path, role: "PVEDatastoreUser" };
                 let what = format!("the storage {storage} on {node}");
-                Err(self.missing(subject, &what, &right, &choice(fit.map(|found| &found.id))))
+                Err(self.missing(subject, &what, &right, &choice(fit.map(|found| &found.id))).await)
             }
         }
     }
@@ -273,8 +273,12 @@ impl Vms {
     }
 
     /// Proxmox hides what a login has no right to, so that cannot be told from its absence.
-    fn missing(&self, subject: Subject, what: &str, right: &Right, seen: &str) -> Error {
+    async fn missing(&self, subject: Subject, what: &str, right: &Right, seen: &str) -> Error {
         let Right { privilege, path, role } = right;
+        if self.api.may(privilege, path).await.unwrap_or(false) {
+            let message = format!("{what} does not exist\nfix: make it{seen}");
+            return Error::Missing { subject, message };
+        }
         let login = self.api.credentials().login();
         let grantee = match &login {
             Login::Token(token) => format!("--tokens '{token}'"),
