@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
 
 use crate::property::{Properties, is_on};
 use crate::text::{excerpt, without_bom};
-use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment, details};
+use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment};
 
 /// What a guest is running with now: no snapshot, and nothing pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,7 +66,7 @@ impl GuestConfig {
                 break;
             }
             if let Some(comment) = line.strip_prefix('#') {
-                description += &details::decode(comment);
+                description += &percent_decode_str(comment).decode_utf8_lossy();
                 description.push('\n');
             }
             if line.is_empty() || line.starts_with('#') {

@@ -31,16 +31,3 @@ impl Details {
         }
     }
 }
-
-/// Reads a comment in a `.conf` file, where `%` and two hex digits stand for a byte.
-pub(crate) fn decode(comment: &str) -> String {
-    let mut bytes = Vec::with_capacity(comment.len());
-    let mut rest = comment.as_bytes();
-    while let [first, after @ ..] = rest {
-        let digit = |index: usize| u8::try_from(char::from(*after.get(index)?).to_digit(16)?).ok();
-        let escaped = digit(0).zip(digit(1)).filter(|_| *first == b'%');
-        bytes.push(escaped.map_or(*first, |(high, low)| high * 16 + low));
-        rest = if escaped.is_some() { &after[2..] } else { after };
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}

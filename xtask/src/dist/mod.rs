@@ -50,10 +50,11 @@ pub fn sums() -> Result<()> {
     Ok(())
 }
 
-/// A check links nothing, so the C parts of the dependencies need not really be compiled.
+/// With xtask, which packs the release there. A check links nothing,
+/// so the C parts of the dependencies need not really be compiled.
 pub fn check_mac() -> Result<()> {
     const TARGET: &str = "aarch64-apple-darwin";
     command("rustup").args(["target", "add", TARGET]).run()?;
-    let mut check = cargo(&format!("check --locked -p pvelink --target {TARGET}"));
+    let mut check = cargo(&format!("check --locked -p pvelink -p xtask --target {TARGET}"));
     check.envs([("CC_aarch64_apple_darwin", "true"), ("AR_aarch64_apple_darwin", "true")]).run()
 }
