@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
-use pvelink_connect::{Environment, quoted};
+use pvelink_connect::Environment;
+use pvelink_model::text::quoted;
 use pvelink_provider::migrate::{Direction, Migration, Request};
 
 use crate::progress::{self, Progress};

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::Jump;
@@ -35,6 +35,19 @@ impl Route {
         ssh.args(before.map(|before| format!("-oProxyJump={before}")));
         ssh.arg("-W").arg(guest.to_string()).args(last.arguments());
         Some(ssh)
+    }
+
+    /// Whether the last jump host is reached, and says that it cannot connect to `guest`.
+    pub async fn ends_short_of(&self, guest: SocketAddr) -> bool {
+        let Some(mut ssh) = self.tunnel(guest).map(tokio::process::Command::from) else {
+            return false;
+        };
+        // Below this level, ssh does not say why a tunnel failed.
+        ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
+        let said = ssh.output().await.map(|output| output.stderr).unwrap_or_default();
+        let said = String::from_utf8_lossy(&said);
+        // The second is all that a shared connection passes on.
+        ["connect failed", "Session open refused"].iter().any(|words| said.contains(words))
     }
 }
 

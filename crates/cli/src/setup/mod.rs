@@ -8,8 +8,8 @@ use std::io;
 
 use anyhow::bail;
 use pvelink_cluster::access::{Administrator, Destinations, Holder, Name, Report, Rights, Store};
-use pvelink_connect::{Environment, Field, quoted};
-use pvelink_model::text::printable;
+use pvelink_connect::{Environment, Field};
+use pvelink_model::text::{printable, quoted};
 
 use crate::connection::Connection;
 use crate::progress::{Progress, during};

@@ -2,14 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, absolute};
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Context;
 use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump, names};
-use pvelink_connect::{Environment, Field, Source, quoted};
-use pvelink_model::text::{excerpt, listed};
+use pvelink_connect::{Environment, Field, Source};
+use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, Selector};
 use tokio::time::{Instant, timeout_at};
 
@@ -123,16 +122,7 @@ impl Met {
 /// Waits while the last jump host cannot connect to `guest`, whose firewall may admit nobody else.
 /// The login that follows reports whatever is still wrong.
 async fn await_tunnel(route: &Route, guest: SocketAddr) {
-    while let Some(tunnel) = route.tunnel(guest) {
-        let mut ssh = tokio::process::Command::from(tunnel);
-        // Below this level, ssh does not say why a tunnel failed.
-        ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
-        let said = ssh.output().await.map(|output| output.stderr).unwrap_or_default();
-        let said = String::from_utf8_lossy(&said);
-        // The second is all that a shared connection passes on.
-        if !["connect failed", "Session open refused"].iter().any(|words| said.contains(words)) {
-            break;
-        }
+    while route.ends_short_of(guest).await {
         // Not during a try, in which ssh may be asking for a password.
         let _progress = Progress::start(&format!("waiting for {guest}"));
         tokio::time::sleep(TUNNEL_PAUSE).await;
