@@ -1,5 +1,6 @@
 //! Ask one node, and get every guest. Guests 200, 201 and 202 live on `pve`, `pve2` and `pve3`.
 
+use crate::terminal::Terminal;
 use pvelink_tests::{Lab, Outcome, Run, lab};
 use serde_json::{Value, json};
 
@@ -75,6 +76,7 @@ fn a_dead_node_costs_only_its_own_guests() {
             lab.control(&["node", "pve2", state]);
             assert_only_201_is_lost(lab, &lab.pvelink(&JSON).succeeds());
         }
+        Terminal::run("pvelink inventory").shows("asking the guests");
         lab.pvelink(&["ip", "200", "202"]).succeeds();
         lab.control(&["node", "pve2", "up"]);
         assert_eq!(lab.pvelink(&MAP).succeeds().json(), lab.truth());

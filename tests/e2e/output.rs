@@ -142,6 +142,7 @@ fn the_slips_of_a_first_day_are_named() {
     lab(&[], |lab| {
         lab.pvelink(&["ip", "root@pve"]).exits(2).says("not a guest\nfix: put --ssh before it");
         lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says("if it is a time, write --wait=30s");
+        lab.pvelink(&["ssh", "a", "--wait", "30s"]).exits(2).says("write --wait=30s");
         let screen = Terminal::run("pvelink ip").ends(0);
         assert!(screen.ends_with("\nNo guest was found. Templates are left out.\n"), "{screen}");
     });

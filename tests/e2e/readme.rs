@@ -69,7 +69,8 @@ fn the_readme_leads_from_a_root_login_to_awx() {
             .split_once('\n')
             .map(|(command, output)| (command[2..].to_owned(), output.to_owned()))
             .unwrap();
-        assert_eq!(typed(&command).ends(0), output);
+        // On a busy machine, a progress line comes first, and is erased.
+        assert_eq!(typed(&command).ends(0).rsplit("\x1b[2K").next().unwrap(), output);
         let screen = typed(&blocks("## On your own node")[0]).ends(0);
         assert!(screen.ends_with(&format!("{}\n", lab.address(200))), "{screen}");
 

@@ -48,8 +48,11 @@ impl Terminal {
     /// Waits until `words` have been shown, since the last answer.
     #[track_caller]
     pub fn shows(&mut self, words: &str) {
+        // A spinner never falls silent.
+        let end = std::time::Instant::now() + PATIENCE;
         while !String::from_utf8_lossy(&self.screen[self.seen..]).contains(words) {
-            assert!(self.read(), "it never showed `{words}`:\n{}", self.text());
+            let has_time = std::time::Instant::now() < end;
+            assert!(has_time && self.read(), "it never showed `{words}`:\n{}", self.text());
         }
     }
 

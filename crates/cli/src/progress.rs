@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use pvelink_model::text::printable;
 
 const TICK: Duration = Duration::from_millis(120);
+const SLOW: Duration = Duration::from_secs(1);
 
 static LINE: Mutex<Option<Line>> = Mutex::new(None);
 
@@ -67,6 +68,15 @@ pub fn clear() {
 pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
     let _progress = Progress::start(what);
     work.await
+}
+
+/// For work that is mostly over at once, and should then leave the cursor's line as it is.
+pub async fn if_slow<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    match tokio::time::timeout(SLOW, &mut work).await {
+        Ok(result) => result,
+        Err(_) => during(what, work).await,
+    }
 }
 
 /// Replaces the cursor's line, and leaves the cursor at its start.

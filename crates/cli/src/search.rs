@@ -12,7 +12,7 @@ use pvelink_model::{
 };
 
 use crate::connection::Connection;
-use crate::progress::{self, Progress};
+use crate::progress;
 use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
 
 /// Which guests, and what counts as an address.
@@ -132,16 +132,19 @@ impl Search {
         let question = Question { nic, subnets, known, ipv6, port, ..Question::default() };
         let request = Request { selector, question, wait, strict, unverified };
 
-        let _progress = wait.map(|_| Progress::start("asking the guests"));
         let mut waiting = wait.map(|_| Waiting::default());
         let progress =
             |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
-        match addresses::find_among(&listing.sources, &request, listing.listed.clone(), progress)
-            .await
-        {
+        let search =
+            addresses::find_among(&listing.sources, &request, listing.listed.clone(), progress);
+        let found = match wait {
+            Some(_) => progress::during("asking the guests", search).await,
+            None => progress::if_slow("asking the guests", search).await,
+        };
+        match found {
             Ok(reports) => Ok(Found { reports, ipv6, required, waited: wait }),
             Err(addresses::Error::Select(error)) => {
-                let stray = wait.and_then(|_| stray_time(&self.guests));
+                let stray = wait.and_then(|_| stray_time(self.guests.iter().map(Pattern::as_str)));
                 Err(Usage(format!("{error}{}", stray.unwrap_or_default())).into())
             }
             Err(error) => Err(error.into()),
@@ -149,11 +152,10 @@ impl Search {
     }
 }
 
-/// In `--wait 30s`, the time is taken for a guest.
-fn stray_time(guests: &[Pattern]) -> Option<String> {
-    let mut words = guests.iter().map(Pattern::as_str);
+/// In `--wait 30s`, the time is taken for a guest or a command.
+pub fn stray_time<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
     let time = words.find(|word| word.parse::<Vmid>().is_err() && parse_wait(word).is_ok())?;
-    Some(format!("\nfix: or, if it is a time, write --wait={time}"))
+    Some(format!("\nfix: if it is a time, write --wait={time}"))
 }
 
 /// What is shown during a wait.

@@ -12,10 +12,11 @@ use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, Config, Login, OwnPath, Suffix, User};
 use pvelink_connect::ssh::Target;
 use pvelink_model::Invalid;
+use pvelink_model::text::excerpt;
 
 use crate::connection::Connection;
 use crate::jump::JumpOption;
-use crate::search::{Rules, Search};
+use crate::search::{Rules, Search, stray_time};
 use crate::{Outcome, Usage, terminal};
 pub use callbacks::{SshHostKey, SshProxy};
 use way::{Call, Way};
@@ -65,6 +66,11 @@ fn user_and_guest(text: &str) -> Result<(Option<User>, String), Invalid> {
 
 impl Ssh {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let program = self.command.first().and_then(|word| word.to_str());
+        if let Some(fix) = self.rules.wait.and_then(|_| stray_time(program.into_iter())) {
+            let program = excerpt(program.unwrap_or_default());
+            return Err(Usage(format!("'{program}' would be run on the guest{fix}")).into());
+        }
         let (pvelink, (user, guest)) = (own_path()?, self.guest);
         let way = Way::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
         let route = way.route.clone();
