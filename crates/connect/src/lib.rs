@@ -27,7 +27,6 @@ pub use files::{draft, read_ca, read_text};
 pub use node::{Node, Program, Reports};
 pub use nodes::Nodes;
 pub use profile::{ProfileError, Profiles};
-pub use pvelink_model::text::quoted;
 pub use retry::thrice;
 pub use settings::{Flags, Settings, SettingsError};
 pub use values::{Source, Values, looks_like_secret};

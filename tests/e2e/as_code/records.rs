@@ -1,7 +1,5 @@
 //! Roles, users, tokens, ACLs and pools, when things go wrong.
 
-use std::process::Command;
-
 use pvelink_tests::{Lab, Run, wait_until};
 use serde_json::json;
 
@@ -103,7 +101,7 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
         let (earlier, replace) = (creations(), "-replace=proxmox_user_token.token");
         let replacing = project.command(&["apply", "-auto-approve", replace]).begin();
         wait_until("the token is being made", || creations() > earlier);
-        Command::new("sh").args(["-c", &format!("kill -INT {}", replacing.id())]).succeeds();
+        replacing.signal("INT");
         replacing.outcome().says("proxmox_acl.acl must be replaced");
         has_the_secret();
         report(project, APPLY).exits(0);

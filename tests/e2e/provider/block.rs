@@ -3,7 +3,6 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 
 use pvelink_tests::terraform::{Project, TOOLS, under, under_both};
@@ -241,7 +240,7 @@ fn ctrl_c_at_a_terminal_reaches_the_provider_too_and_it_still_answers() {
                 let log = lab.on("pve", &["pvelink-lab", "api", "log"]).succeeds();
                 log.stdout.contains("/cluster/resources")
             });
-            Command::new("bash").args(["-c", &format!("kill -INT -- -{}", plan.id())]).succeeds();
+            plan.signal("INT");
             plan.outcome().exits(1).says("Error: interrupted");
         });
     }

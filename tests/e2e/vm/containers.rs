@@ -1,7 +1,6 @@
 //! The resource `proxmox_lxc`, and the data source `proxmox_ha_groups`.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use pvelink_tests::{Run, wait_until};
 use serde_json::json;
@@ -286,7 +285,7 @@ fn one_that_a_killed_run_began_is_finished(s: &Story) {
         api(&format!("fault hold --method {method} --path /nodes/pve/lxc/{call}"));
         let apply = s.command("apply -auto-approve").process_group(0).begin();
         wait_until(call, || count(call) > before);
-        Command::new("sh").args(["-c", &format!("kill -KILL -{}", apply.id())]).succeeds();
+        apply.signal("KILL");
         assert_eq!(apply.outcome().status, None);
         api("clear");
     };

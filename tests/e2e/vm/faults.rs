@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use pvelink_tests::{Run, wait_until};
 
@@ -11,10 +10,6 @@ use super::story::{Story, api, config, config_text, count, disks, guests, has, r
 
 fn is_being_cloned(vmid: u64) -> bool {
     config(vmid).get("lock").is_some_and(|lock| lock == "clone")
-}
-
-fn signal(name: &str, target: &str) {
-    Command::new("sh").args(["-c", &format!("kill -{name} {target}")]).succeeds();
 }
 
 #[test]
@@ -46,7 +41,7 @@ fn a_vm_is_in_the_state_after_an_error_a_timeout_or_an_interrupt() {
         api("fault slow-task --path */9002/clone --seconds 6");
         let apply = s.command("apply -auto-approve -target proxmox_vm_qemu.interrupted").begin();
         wait_until("the clone is under way", || is_being_cloned(104));
-        signal("INT", &apply.id().to_string());
+        apply.signal("INT");
         Report::from(apply.outcome()).exits(1);
         assert_eq!(s.vmid("interrupted"), 104);
 
@@ -67,7 +62,7 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
         s.clone("unnumbered", "");
         let apply = s.command("apply -auto-approve").process_group(0).begin();
         wait_until("both are starting", || count("/status/start") == 2);
-        signal("KILL", &format!("-{}", apply.id()));
+        apply.signal("KILL");
         assert_eq!(apply.outcome().status, None);
         wait_until("both run", || Story::is_running(100) && Story::is_running(150));
 
@@ -115,7 +110,7 @@ fn a_kill_during_the_copy_is_not_followed_by_a_silent_duplicate() {
             [100, 150].iter().all(|it| guests().contains_key(it) && is_being_cloned(*it) == state)
         };
         wait_until("both are asked for", || count("/clone") == 2);
-        signal("KILL", &format!("-{}", apply.id()));
+        apply.signal("KILL");
         assert_eq!(apply.outcome().status, None);
         wait_until("both copies have ended", || both(false));
 

@@ -4,8 +4,7 @@ use std::marker::PhantomData;
 
 use pvelink_api::Client;
 use pvelink_cluster::access::records::{self, Error, Record};
-use pvelink_connect::quoted;
-use pvelink_model::text::printable;
+use pvelink_model::text::{printable, quoted};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Mode, Plan, Resource, State, Value};
 use tokio::sync::Mutex;
 
