@@ -25,7 +25,7 @@ pub fn run(words: &[&str]) -> Result<()> {
     let path = workspace::target().join("faults.log");
     std::fs::write(&path, "")?;
     let mut log = File::open(&path)?;
-    let mut tests = cargo("test --workspace --locked --test e2e -- --quiet --test-threads 4");
+    let mut tests = cargo("test --workspace --locked --test e2e -- --quiet --test-threads 6");
     tests.args(parts.iter().map(|part| format!("faults::{part}::")));
     tests.env("PVELINK_TEST_EVERY_FAULT", text).env("PVELINK_TEST_FAULT_LOG", &path);
     let mut tests = tests.spawn()?;

@@ -1,5 +1,7 @@
 //! What only inventories have: the script, the bulk calls, and removing a group.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Map, Value, json};
 
 use crate::Server;
@@ -44,12 +46,12 @@ impl Server {
         let is_listed = |host: &&Value| query.contains_key("all") || host["enabled"] == true;
         let mut hosts = self.store.within("hosts", inventory);
         hosts.retain(is_listed);
-        let (groups, mut ungrouped) = (self.store.within("groups", inventory), hosts.clone());
+        let (groups, mut grouped) = (self.store.within("groups", inventory), BTreeSet::new());
         let mut script = json!({});
         for group in &groups {
             let mut members = self.members(group, "hosts");
             members.retain(is_listed);
-            ungrouped.retain(|host| !members.iter().any(|member| id(member) == id(host)));
+            grouped.extend(members.iter().map(|member| id(member)));
             let children = names(&self.members(group, "children"));
             let entry = filled([
                 ("hosts", names(&members)),
@@ -62,6 +64,8 @@ impl Server {
         }
         let own = self.store.get("inventories", inventory).map(variables).unwrap_or_default();
         script["all"] = filled([("vars", own), ("children", names(&groups))]).into();
+        let ungrouped: Vec<_> =
+            hosts.iter().copied().filter(|it| !grouped.contains(&id(it))).collect();
         script["all"]["hosts"] = names(&ungrouped);
         if query.contains_key("hostvars") {
             script["_meta"] = json!({"hostvars": {}});
@@ -120,11 +124,11 @@ impl Server {
     }
 
     fn make_hosts(&mut self, inventory: u64, hosts: &[Value]) -> Outcome {
-        let old = self.store.within("hosts", inventory);
-        let count = |name: &Value| {
-            old.iter().copied().chain(hosts).filter(|it| it["name"] == *name).count()
-        };
-        let twins = hosts.iter().filter(|host| count(&host["name"]) > 1);
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for host in self.store.within("hosts", inventory).into_iter().chain(hosts) {
+            *counts.entry(text(host, "name")).or_default() += 1;
+        }
+        let twins = hosts.iter().filter(|host| counts[text(host, "name")] > 1);
         let twins: Vec<_> = twins.map(|host| format!("'{}'", text(host, "name"))).collect();
         if !twins.is_empty() {
             let message = "Hostnames must be unique in an inventory. Duplicates found:";

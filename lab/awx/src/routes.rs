@@ -121,8 +121,10 @@ impl Server {
     }
 
     fn find(&self, kind: &Kind, key: &str) -> Result<Value, Refusal> {
-        let mut all = self.store.all(kind.plural);
-        let found = all.find(|object| key.parse() == Ok(id(object)) || object["name"] == key);
+        let found = match key.parse() {
+            Ok(id) => self.store.get(kind.plural, id),
+            Err(_) => self.store.all(kind.plural).find(|object| object["name"] == key),
+        };
         let message = format!("No {} matches the given query.", kind.model);
         found.cloned().ok_or_else(|| detail(404, &message))
     }
@@ -179,17 +181,16 @@ impl Server {
             _ => {
                 let missing = format!("{} matching query does not exist.", kind.model);
                 let other = self.store.get(kind.plural, id(body)).ok_or(detail(400, &missing))?;
-                let link = (name, id(other));
                 // Its value is not looked at.
-                if body.get("disassociate").is_some() {
-                    self.store.links.retain(|own| *own != link);
-                    return Ok((204, Value::Null));
+                let is_removal = body.get("disassociate").is_some();
+                if relation == "credentials" && !is_removal {
+                    checks::attachable(&self.store, &name, other)?;
                 }
-                if relation == "credentials" {
-                    checks::attachable(&self.store, &link.0, other)?;
-                }
-                if !self.store.links.contains(&link) {
-                    self.store.links.push(link);
+                let (other, links) = (id(other), self.store.links.entry(name).or_default());
+                if is_removal {
+                    links.retain(|own| *own != other);
+                } else if !links.contains(&other) {
+                    links.push(other);
                 }
                 Ok((204, Value::Null))
             }

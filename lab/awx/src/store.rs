@@ -141,15 +141,14 @@ pub fn merged(object: &Value, body: &Value) -> Value {
     merged
 }
 
-/// A relation, as in `groups/1/hosts`, and the id at its far end.
-pub type Link = (String, u64);
-
 #[derive(Clone, Default)]
 pub struct Store {
     tables: BTreeMap<&'static str, BTreeMap<u64, Value>>,
     last_ids: BTreeMap<&'static str, u64>,
-    /// In the order in which they were made.
-    pub links: Vec<Link>,
+    /// The id of each object, by its kind and the fields that are unique together.
+    ids: BTreeMap<String, u64>,
+    /// The ids at the far end of each relation, such as `groups/1/hosts`, oldest first.
+    pub links: BTreeMap<String, Vec<u64>>,
     /// Each token's user, and whether it may write.
     pub tokens: BTreeMap<String, (u64, bool)>,
 }
@@ -195,15 +194,20 @@ impl Store {
     }
 
     pub fn linked(&self, relation: &str, plural: &str) -> Vec<&Value> {
-        let links = self.links.iter().filter(|(own, _)| own == relation);
-        links.filter_map(|(_, id)| self.get(plural, *id)).collect()
+        let ids = self.links.get(relation).into_iter().flatten();
+        ids.filter_map(|id| self.get(plural, *id)).collect()
     }
 
     /// An object with no id gets the next.
     pub fn save(&mut self, kind: &'static Kind, mut object: Value) -> Result<Value, Refusal> {
         let (fields, place, message) = kind.unique;
-        let is_twin = |other: &Value| fields.iter().all(|field| other[field] == object[field]);
-        if self.all(kind.plural).any(|other| id(other) != id(&object) && is_twin(other)) {
+        let key = |object: &Value| {
+            json!([kind.plural, fields.iter().map(|it| &object[it]).collect::<Vec<_>>()])
+                .to_string()
+        };
+        // The one that had this key may since have been renamed or removed.
+        let last = self.ids.get(&key(&object)).and_then(|id| self.get(kind.plural, *id));
+        if last.is_some_and(|other| id(other) != id(&object) && key(other) == key(&object)) {
             return Err(bad(place, message));
         }
         if id(&object) == 0 {
@@ -212,6 +216,7 @@ impl Store {
             object["id"] = (*last).into();
             object["url"] = format!("/api/v2/{}/{last}/", kind.plural).into();
         }
+        self.ids.insert(key(&object), id(&object));
         self.tables.entry(kind.plural).or_default().insert(id(&object), object.clone());
         Ok(object)
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pvelink_tests::lab;
+use pvelink_tests::{Run, lab};
 use serde_json::json;
 
 use super::Trial;
@@ -26,6 +26,9 @@ fn sync_ends_with_each_object_once_and_the_key_in_the_job() {
         let template = site.awx.job_template("deploy", None, Some(&json!({"username": "root"})));
         let web = fs::read_to_string(config(200)).unwrap();
         fs::write(config(200), format!("tags: old\n{web}")).unwrap();
+
+        // Only the first login uploads the node program, and `setup` has that step.
+        lab.pvelink(&["ip"]).succeeds();
 
         let empty = site.awx.snapshot();
         let first = Trial {

@@ -55,12 +55,7 @@ enum Fate {
 
 impl Trial<'_> {
     fn run(&self) {
-        // `ssh -G` only prints the config.
-        let script = r#"[ "$1" = -G ] && exec SSH "$@"; exec pvelink-lab ssh -- "$@""#;
-        write_script(
-            &home().join("relay/ssh"),
-            &script.replace("SSH", &on_path("ssh").to_string_lossy()),
-        );
+        install_relay();
         let servers = Servers::new(self.awx);
         let (steps, clean) = (self.steps(&servers, Kind::Drop), (self.check)());
         // Only a password login has a ticket, and root's steps may differ.
@@ -165,13 +160,27 @@ impl Trial<'_> {
     }
 
     fn start(&self, kind: Kind) -> Running {
-        let (mut command, lab) = ((self.command)(), |name| std::env::var(name).unwrap());
+        let mut command = relayed((self.command)());
         if kind == Kind::ExpiredTicket {
             log_in_as_root(&mut command);
         }
-        command.env("PATH", format!("{}/relay:{}", lab("HOME"), lab("PATH")));
         command.process_group(0).begin()
     }
+}
+
+/// `ssh -G` only prints the config. OpenSSH's default key exchange would take a third of the time.
+fn install_relay() {
+    let script = format!(
+        r#"[ "$1" = -G ] && exec '{}' "$@"
+        exec pvelink-lab ssh -- -oKexAlgorithms=curve25519-sha256 "$@""#,
+        on_path("ssh").display()
+    );
+    write_script(&home().join("relay/ssh"), &script);
+}
+
+fn relayed(mut command: Command) -> Command {
+    command.env("PATH", format!("{}/relay:{}", home().display(), std::env::var("PATH").unwrap()));
+    command
 }
 
 /// With the password. SSH settings come along, as the profile's would now be left out.

@@ -11,7 +11,7 @@ use super::step::Kind::{
     Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply, Timeout,
 };
 use super::step::{Kind, Servers, on_node};
-use super::{Trial, remove_guests, settings};
+use super::{Trial, relayed, remove_guests, settings};
 use crate::vm::hcl;
 use crate::vm::story::{Disk, Story, disk, disks, guests, has, is_cloned, story};
 
@@ -54,7 +54,7 @@ fn destroy(s: &Story, name: &str, sample: &[(Kind, &str)]) {
         prepare: &|| {
             // The trial before this has left a guest.
             if guests().len() == 1 {
-                s.apply();
+                relayed(s.command("apply -auto-approve")).succeeds();
             }
         },
         command: &|| s.project.command(&["destroy", "-auto-approve"]),

@@ -5,9 +5,9 @@ use std::fs;
 use pvelink_tests::terraform::home;
 use pvelink_tests::{Lab, Run, lab, wait_until};
 
-use super::Trial;
 use super::step::Kind::{Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply};
 use super::step::on_node;
+use super::{Trial, relayed};
 use crate::access::{generations, without_variables};
 
 /// All that `setup` changes of `/etc/pve`.
@@ -76,7 +76,7 @@ fn read(name: &str) -> String {
 
 /// `doctor` logs in with the saved token, and with the saved key.
 fn saved_secrets_work(lab: &Lab) {
-    without_variables(lab.pvelink(&["doctor"])).succeeds();
+    relayed(without_variables(lab.pvelink(&["doctor"]))).succeeds();
 }
 
 fn check(lab: &Lab) -> String {
