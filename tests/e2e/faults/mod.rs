@@ -148,7 +148,9 @@ impl Trial<'_> {
         let mut running = self.start(kind);
         if let Some(name) = kind.signal() {
             wait_until("the step is reached", || servers.is_met(kind, step) || running.has_ended());
-            signal(&mut running, name);
+            if !running.has_ended() {
+                running.signal(name);
+            }
             // One that tidies up may need the answer.
             has_ended_within(&mut running, Duration::from_millis(500));
             servers.release();
@@ -195,13 +197,6 @@ fn log_in_as_root(command: &mut Command) {
     }
 }
 
-/// To its whole group, as from a terminal.
-fn signal(running: &mut Running, name: &str) {
-    if !running.has_ended() {
-        Command::new("sh").args(["-c", &format!("kill -{name} -{}", running.id())]).outcome();
-    }
-}
-
 fn has_ended_within(running: &mut Running, limit: Duration) -> bool {
     let start = Instant::now();
     while !running.has_ended() && start.elapsed() < limit {
@@ -212,7 +207,7 @@ fn has_ended_within(running: &mut Running, limit: Duration) -> bool {
 
 fn finish(mut running: Running) -> Outcome {
     if !has_ended_within(&mut running, PATIENCE) {
-        signal(&mut running, "KILL");
+        running.signal("KILL");
         panic!("it hangs: {}", running.outcome());
     }
     running.outcome()

@@ -147,7 +147,12 @@ fn apply_ends_with_one_whole_container_in_the_state_and_destroy_with_none() {
             has(vmid, "hostname: web|rootfs: local-lvm:*size=4G|#: -|lock: -");
             settings(vmid)
         };
-        apply(s, "apply, new container", &check, &[(Kill, "POST /nodes/pve/lxc after")]);
+        // The third write takes the mark off.
+        let sample = [
+            (Error, "PUT /nodes/pve/lxc/100/config after 2"),
+            (Kill, "PUT /nodes/pve/lxc/100/config after 2"),
+        ];
+        apply(s, "apply, new container", &check, &sample);
         destroy(s, "destroy, container", &[]);
     });
 }

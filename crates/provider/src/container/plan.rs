@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use pvelink_cluster::vm::Proof;
 use pvelink_cluster::vm::container::keys::is_mount;
 use pvelink_cluster::vm::setting::family;
 use pvelink_tfplugin::{Path, Value};
@@ -79,7 +80,10 @@ impl Declared {
             return stored.filter(is_same).unwrap_or(given).clone();
         }
         let was_named = self.names.contains(&Self::name(item, field));
-        let is_found = !was_named && (self.is_imported || field.unset == Unset::Inherit);
+        // A creation whose last write failed has left its mark, which is nobody's description.
+        let is_mark = stored.and_then(Value::as_str).is_some_and(Proof::is_mark);
+        let is_found =
+            !was_named && !is_mark && (self.is_imported || field.unset == Unset::Inherit);
         match (&field.unset, stored) {
             (Unset::Keep, None) if field.is_computed() => Value::Unknown,
             (Unset::Keep, Some(stored)) => stored.clone(),
