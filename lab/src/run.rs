@@ -77,8 +77,10 @@ pub fn isolate(_: &Arguments) -> Result<u8> {
     let mut path = std::env::var_os("PATH").unwrap_or_default();
     path.push(format!(":/usr/sbin:/sbin:{}/bin", state::DIR));
 
+    // A script's background job ignores SIGINT, and so would every program that a test interrupts.
+    let mut lab = Command::new("env");
+    lab.args(["--default-signal=INT", "setpriv"]);
     // unshare ignores SIGTERM, so this process stays, and takes the lab along when it dies.
-    let mut lab = Command::new("setpriv");
     lab.args(["--pdeathsig", "KILL", "unshare", "--mount-proc"]).args(namespaces);
     lab.arg(std::env::current_exe()?).arg("init").args(std::env::args_os().skip(2));
     host::remove_variables(&mut lab, &FOREIGN);
