@@ -60,6 +60,8 @@ pub struct Interface {
     pub mac: Option<Mac>,
     /// In the guest's own order.
     pub addresses: Vec<IpAddr>,
+    /// Before 8.4, Proxmox gives only a container's last address of each family, which a VIP is.
+    pub may_have_more: bool,
 }
 
 #[derive(Deserialize)]
@@ -89,13 +91,14 @@ struct AddressRow {
 impl From<InterfaceRow> for Interface {
     fn from(row: InterfaceRow) -> Self {
         let mut texts: Vec<_> = row.ip_addresses.into_iter().map(|address| address.text).collect();
-        if texts.is_empty() {
+        let may_have_more = texts.is_empty() && !(row.inet.is_empty() && row.inet6.is_empty());
+        if may_have_more {
             texts = vec![row.inet, row.inet6];
         }
         // Windows adds a zone, as in fe80::1%12.
         let addresses =
             texts.iter().filter_map(|text| text.split(['/', '%']).next()?.parse().ok()).collect();
-        Self { name: row.name, mac: row.hardware_address.or(row.hwaddr), addresses }
+        Self { name: row.name, mac: row.hardware_address.or(row.hwaddr), addresses, may_have_more }
     }
 }
 

@@ -11,7 +11,8 @@ fn guest() -> (NodeName, Vmid) {
 
 fn eth0(addresses: &[&str]) -> Vec<Interface> {
     let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
-    vec![Interface { name: "eth0".into(), mac: "BC:24:11:00:00:C8".parse().ok(), addresses }]
+    let mac = "BC:24:11:00:00:C8".parse().ok();
+    vec![Interface { name: "eth0".into(), mac, addresses, may_have_more: false }]
 }
 
 #[tokio::test]
@@ -73,7 +74,8 @@ async fn an_older_containers_interfaces_are_read_too() {
     let older = data(r#"[{"name":"eth0","hwaddr":"bc:24:11:00:00:c8","inet":"192.0.2.7/24"}]"#);
     let client = Script::play([older, data("null")]).await.client();
     let (node, vmid) = guest();
-    assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(eth0(&["192.0.2.7"])));
+    let last = Interface { may_have_more: true, ..eth0(&["192.0.2.7"]).remove(0) };
+    assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(vec![last]));
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), None);
 }
 

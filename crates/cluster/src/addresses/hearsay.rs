@@ -161,7 +161,12 @@ impl Informant {
             return Err(if held.is_empty() {
                 self.unanswered(report, &format!("it reports no address for the MAC of {}", nic.id))
             } else {
-                Problem::ambiguous(nic.id, &held, "and its agent does not say which is its own")
+                let why = if interfaces.iter().any(|interface| interface.may_have_more) {
+                    "and maybe others, which Proxmox shows only from 8.4"
+                } else {
+                    "and its agent does not say which is its own"
+                };
+                Problem::ambiguous(nic.id, &held, why)
             });
         };
         // With no node to knock on the guest's own wire, this has to go through the network.
@@ -203,6 +208,7 @@ impl Informant {
 /// Lists the addresses of the interfaces that have the NIC's MAC, and marks a primary of each family.
 fn credit(nic: &mut NicReport, source: Source, interfaces: &[Interface], known: &[IpAddr]) {
     let own = interfaces.iter().filter(|interface| interface.mac == Some(nic.mac));
+    let is_all = own.clone().all(|interface| !interface.may_have_more);
     let mut held: Vec<IpAddr> = own
         .flat_map(|interface| interface.addresses.iter().copied())
         .filter(|ip| is_reportable(*ip))
@@ -216,7 +222,7 @@ fn credit(nic: &mut NicReport, source: Source, interfaces: &[Interface], known: 
             let reasons = [
                 (is_wished, Primary::Config),
                 (known.contains(ip), Primary::Known),
-                (family.len() == 1, Primary::Only),
+                (is_all && family.len() == 1, Primary::Only),
             ];
             reasons.into_iter().find(|(applies, _)| *applies).map(|(_, why)| (why, *ip))
         };
@@ -264,4 +270,28 @@ pub(super) fn merge(probed: &GuestReport, told: &GuestReport, ipv6: bool) -> Gue
         report.problem = None;
     }
     report
+}
+
+#[cfg(test)]
+mod tests {
+    use pvelink_model::{Mac, NicId};
+
+    use super::*;
+
+    #[test]
+    fn the_last_of_a_containers_addresses_counts_only_if_something_names_it() {
+        let (mac, ip) = (Mac([2; 6]), IpAddr::from([192, 0, 2, 7]));
+        let primary = |may_have_more, known: &[IpAddr]| {
+            let (id, addresses) = (NicId(0), Vec::new());
+            let mut nic =
+                NicReport { id, mac, bridge: None, vlan: None, host_only: false, addresses };
+            let (name, mac) = ("eth0".to_owned(), Some(mac));
+            let interface = Interface { name, mac, addresses: vec![ip], may_have_more };
+            credit(&mut nic, Source::Container, &[interface], known);
+            nic.addresses[0].primary
+        };
+        assert_eq!(primary(false, &[]), Some(Primary::Only));
+        assert_eq!(primary(true, &[]), None);
+        assert_eq!(primary(true, &[ip]), Some(Primary::Known));
+    }
 }
