@@ -57,6 +57,10 @@ impl Schema {
             self.endpoint(request["method"].as_str().unwrap(), request["path"].as_str().unwrap());
         let Some((endpoint, mut params)) = found else { return vec!["no such endpoint".into()] };
         params.extend(request["params"].as_object().unwrap().clone());
+        // The fields of an upload are in its body, which is not read if it is refused or cut off.
+        if name(endpoint).ends_with("/upload") && !params.contains_key("tmpfilename") {
+            return Vec::new();
+        }
         let declared = &endpoint["parameters"]["properties"];
         let mut objections = Vec::new();
         for (key, value) in &params {
