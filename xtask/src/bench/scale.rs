@@ -81,6 +81,7 @@ pub fn measure() -> Result<()> {
         )
     };
     fs::write(project.0.join("main.tf"), VMS)?;
+    fs::remove_file(project.0.join("terraform.tfvars"))?;
     fs::write(project.0.join("imports.tf"), (0..guests).map(import).collect::<String>())?;
     project.terraform(&format!("apply -auto-approve -var vms={guests}"))?;
     fs::remove_file(project.0.join("imports.tf"))?;
