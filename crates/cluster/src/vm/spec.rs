@@ -133,6 +133,13 @@ impl Vm {
         self.drives().any(|(_, drive)| drive.medium == Medium::CloudInit)
     }
 
+    /// Each NIC's key and value, and then the values that stay in force until a restart.
+    pub fn nics(&self) -> impl Iterator<Item = (&String, &String)> {
+        let until_restart = self.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
+        let keys = self.config.keys.iter().chain(until_restart);
+        keys.filter(|(key, _)| setting::family(key) == "net")
+    }
+
     pub fn is_set(&self, flag: &str) -> bool {
         self.get(flag).is_some_and(is_on)
     }

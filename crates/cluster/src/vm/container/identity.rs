@@ -20,9 +20,8 @@ pub struct Identity {
 }
 
 fn macs(container: &Vm) -> impl Iterator<Item = &str> {
-    let until_restart = container.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
-    let nics = container.config.keys.iter().chain(until_restart);
-    nics.filter(|(key, _)| family(key) == "net")
+    container
+        .nics()
         .filter_map(|(_, nic)| nic.split(',').find_map(|part| part.strip_prefix("hwaddr=")))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use pvelink_api::Client;
 use pvelink_cluster::addresses::{Request, Sources, ask_agent, find, find_among};
-use pvelink_cluster::vm::setting::{family, parts};
+use pvelink_cluster::vm::setting::parts;
 use pvelink_cluster::vm::{Vm, VmPath};
 use pvelink_model::{
     Code, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector, Status,
@@ -283,10 +283,8 @@ impl<'a> Search<'a> {
 
 /// Whether `report` can be about `vm`. A node is asked by vmid, and may be of another cluster.
 fn is_of(vm: &Vm, report: &GuestReport) -> bool {
-    let until_restart = vm.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
-    let nics = vm.config.keys.iter().chain(until_restart).filter(|(key, _)| family(key) == "net");
     let mut macs =
-        nics.filter_map(|(key, nic)| parts(key, nic).get("macaddr")?.parse::<Mac>().ok());
+        vm.nics().filter_map(|(key, nic)| parts(key, nic).get("macaddr")?.parse::<Mac>().ok());
     match report.chosen_nic() {
         Some(nic) => macs.any(|mac| mac == nic.mac),
         None => {
