@@ -134,10 +134,14 @@ impl Project {
         destroyed
     }
 
-    /// The state file. Reading it is much quicker than starting the tool.
+    /// The state file of the selected workspace. Reading it is much quicker than starting the tool.
     #[track_caller]
     pub fn state(&self) -> Value {
-        let text = std::fs::read(self.folder.join("terraform.tfstate")).expect("there is a state");
+        let folder = match std::fs::read_to_string(self.folder.join(".terraform/environment")) {
+            Ok(name) if name != "default" => self.folder.join("terraform.tfstate.d").join(name),
+            _ => self.folder.clone(),
+        };
+        let text = std::fs::read(folder.join("terraform.tfstate")).expect("there is a state");
         serde_json::from_slice(&text).expect("the state is JSON")
     }
 

@@ -18,6 +18,7 @@ mod report;
 pub mod story;
 mod switches;
 pub mod telmate;
+mod unstored;
 
 pub use self::report::Report;
 pub use self::story::{KEY, api, hcl, writes};

@@ -12,6 +12,7 @@ use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
 use tokio::sync::Semaphore;
 
 use crate::context::{Configured, Context};
+use crate::guest::journal::Journal;
 use crate::wording;
 use arguments::Arguments;
 
@@ -25,6 +26,7 @@ impl Provider for ProviderBlock {
     }
 
     async fn configure(&self, config: Value, call: &Call) -> Result<(), Diagnostic> {
+        Journal::of_project().recover();
         // To go on with the rest might reach another cluster than the apply will.
         if !config.is_wholly_known() {
             return Ok(());

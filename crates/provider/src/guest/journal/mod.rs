@@ -1,7 +1,13 @@
 //! Guests that are being created, noted in the project's `.terraform` folder.
 //!
 //! Terraform stores a guest only once the provider has returned it. If the run is killed before
-//! then, the note lets the next one finish that guest. A note is locked while its run lives.
+//! then, the note lets the next one finish that guest. A note is locked while it is in use.
+//!
+//! A guest that has been returned may still be unstored: OpenTofu writes its state only every 20
+//! seconds. But to finish one that a state has, or had, would give it to a second resource. So its
+//! note is set aside, and counts again only if a later run finds the [`StateFile`] unwritten since.
+
+mod state_file;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek};
@@ -14,14 +20,18 @@ use pvelink_cluster::vm::container::Identity;
 use pvelink_cluster::vm::{self, Error, Proof, VmPath};
 use pvelink_tfplugin::{Call, Change, Diagnostic, Value};
 use sha2::{Digest, Sha256};
+use state_file::StateFile;
 
 /// After this long, somebody may have put the guest to use.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a creation that has failed or been interrupted may take to tidy up.
 pub const TIDYING: Duration = Duration::from_secs(3);
 const SECRETS: [&str; 3] = ["cipassword", "password", "ssh_private_key"];
+/// Starts the name of a note that is set aside: `returned WORKSPACE VERSION RUN NAME`.
+const RETURNED: &str = "returned";
 
 pub struct Journal {
+    project: PathBuf,
     folder: PathBuf,
     /// Workspaces share the folder, and may well share a configuration.
     workspace: String,
@@ -39,13 +49,15 @@ pub struct Entry {
     note: Option<Note>,
     /// What a killed run noted, until that turns out to be gone.
     begun: Option<Identity>,
+    /// Asked at the start, since Terraform may be dead by the end.
+    run: Option<String>,
 }
 
 impl Entry {
     pub fn open(change: &Change) -> Self {
-        let note =
-            change.prior.is_null().then(|| Journal::of_project().open(&change.config)).flatten();
-        Self { begun: note.as_ref().and_then(Note::read), note }
+        let journal = Journal::of_project();
+        let note = change.prior.is_null().then(|| journal.open(&change.config)).flatten();
+        Self { begun: note.as_ref().and_then(Note::read), note, run: journal.state().run() }
     }
 
     /// For a `Progress`, so that each attempt is noted before it is sent.
@@ -91,7 +103,9 @@ impl Entry {
             Some(unmark) => drop(tokio::time::timeout(TIDYING, unmark).await),
             None => {}
         }
-        self.note.into_iter().for_each(Note::close);
+        if let Some(note) = self.note {
+            Journal::of_project().set_aside(note, self.run);
+        }
     }
 }
 
@@ -114,13 +128,18 @@ impl Journal {
     pub fn of_project() -> Self {
         let given = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
         let data = given("TF_DATA_DIR");
-        Self::at(Path::new(data.as_deref().unwrap_or(".terraform")), given("TF_WORKSPACE"))
+        let data = Path::new(data.as_deref().unwrap_or(".terraform"));
+        Self::at(Path::new("."), data, given("TF_WORKSPACE"))
     }
 
-    fn at(data: &Path, workspace: Option<String>) -> Self {
+    fn at(project: &Path, data: &Path, workspace: Option<String>) -> Self {
         let workspace = workspace.or_else(|| fs::read_to_string(data.join("environment")).ok());
         let workspace = workspace.as_deref().map_or("default", str::trim).to_owned();
-        Self { folder: data.join("pvelink-unfinished"), workspace }
+        Self { project: project.to_owned(), folder: data.join("pvelink-unfinished"), workspace }
+    }
+
+    fn state(&self) -> StateFile {
+        StateFile::of(&self.project, &self.workspace)
     }
 
     /// The note that a killed run left for the very same `config`, or else a blank one. `None` if
@@ -129,11 +148,9 @@ impl Journal {
         let mut hash = Sha256::new_with_prefix(&self.workspace);
         digest(config, &mut hash);
         let prefix = format!("{:x}", hash.finalize());
-        let is_for_it = |note: &Note| {
-            note.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
-        };
+
         // Those with a guest go first, before a namesake takes that for a stray.
-        self.abandoned().filter(is_for_it).max_by_key(|note| note.read().is_some()).or_else(|| {
+        self.abandoned(&prefix).max_by_key(|note| note.read().is_some()).or_else(|| {
             fs::create_dir_all(&self.folder).ok()?;
             let file = tempfile::Builder::new().prefix(&prefix).tempfile_in(&self.folder).ok()?;
             Note::lock(file.into_temp_path().keep().ok()?)
@@ -143,11 +160,39 @@ impl Journal {
     /// Drops any note of a guest that a state has, so that no other resource takes it.
     pub fn forget(&self, stored: &VmPath) {
         let is_of_it = |note: &Note| note.read().is_some_and(|it| it.path.vmid == stored.vmid);
-        self.abandoned().filter(is_of_it).for_each(Note::close);
+        self.abandoned("").filter(is_of_it).for_each(Note::close);
     }
 
-    fn abandoned(&self) -> impl Iterator<Item = Note> {
+    /// For a guest that is about to be returned. Of any state but the local one, nothing is known.
+    fn set_aside(&self, note: Note, run: Option<String>) {
+        let Some((version, run)) = self.state().version().zip(run) else { return note.close() };
+        let name = [RETURNED, &self.workspace, &version, &run, &note.name()].join(" ");
+        note.rename(&name);
+    }
+
+    /// Takes up the notes of guests that were returned and never stored, and drops those of the
+    /// others. It must come before this run writes its state.
+    pub fn recover(&self) {
+        let this_run = self.state().run();
+        for note in self.abandoned(RETURNED) {
+            let name = note.name();
+            let [RETURNED, workspace, version, run, name] = name.split(' ').collect::<Vec<_>>()[..]
+            else {
+                continue;
+            };
+            if StateFile::of(&self.project, workspace).version().as_deref() != Some(version) {
+                note.close();
+            } else if workspace == self.workspace && this_run.as_ref().is_some_and(|it| it != run) {
+                note.rename(name);
+            }
+        }
+    }
+
+    /// The notes that are not in use, and whose names start with `prefix`.
+    fn abandoned(&self, prefix: &str) -> impl Iterator<Item = Note> {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let files =
+            files.filter(move |file| file.file_name().to_string_lossy().starts_with(prefix));
         files.filter_map(|file| {
             let age = file.metadata().and_then(|it| it.modified()).ok()?.elapsed();
             let note = Note::lock(file.path())?;
@@ -162,9 +207,13 @@ impl Journal {
 
 impl Note {
     fn lock(path: PathBuf) -> Option<Self> {
-        let file = File::options().read(true).write(true).open(&path).ok()?;
+        Self::lock_open(File::options().read(true).write(true).open(&path).ok()?, path)
+    }
+
+    fn lock_open(file: File, path: PathBuf) -> Option<Self> {
         file.try_lock().ok()?;
-        Some(Self { file: Arc::new(file), path })
+        // Another provider block's process may have closed it, or set it aside, since it was opened.
+        Some(Self { file: Arc::new(file), path }).filter(|note| note.path.exists())
     }
 
     /// A note with no sign would fit any guest, and so counts as blank.
@@ -178,10 +227,18 @@ impl Note {
         Some(Identity { path, signs }).filter(|identity| !identity.signs.is_empty())
     }
 
-    /// For when the guest goes into the state, or does not exist.
+    fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn rename(self, name: &str) {
+        if fs::rename(&self.path, self.path.with_file_name(name)).is_err() {
+            self.close();
+        }
+    }
+
+    /// For when the guest may be in a state, or does not exist.
     fn close(self) {
-        // Another provider block's process may have it open already, and lock it next.
-        let _ = self.file.set_len(0);
         let _ = fs::remove_file(&self.path);
     }
 }
@@ -237,7 +294,7 @@ mod tests {
     #[test]
     fn a_shorter_record_replaces_a_longer_one() {
         let data = tempfile::tempdir().unwrap();
-        let note = Journal::at(data.path(), None).open(&Value::Null).unwrap();
+        let note = Journal::at(data.path(), data.path(), None).open(&Value::Null).unwrap();
         let vm = vm::Identity { path: identity().path, proof: Proof::Uuid("1-2".into()) };
         note.write(&identity());
         note.write(&noted(&vm));
@@ -247,7 +304,8 @@ mod tests {
     #[test]
     fn a_note_stays_in_its_workspace_but_any_workspace_drops_it() {
         let data = tempfile::tempdir().unwrap();
-        let journal = |name: Option<&str>| Journal::at(data.path(), name.map(str::to_owned));
+        let journal =
+            |name: Option<&str>| Journal::at(data.path(), data.path(), name.map(str::to_owned));
         let found = |name| journal(name).open(&Value::Null).unwrap().read();
         journal(None).open(&Value::Null).unwrap().write(&identity());
         fs::write(data.path().join("environment"), "blue").unwrap();
@@ -258,21 +316,20 @@ mod tests {
     }
 
     #[test]
-    fn a_note_that_is_closed_is_blank_to_whoever_has_it_open() {
+    fn a_note_that_is_closed_or_set_aside_is_lost_to_whoever_has_it_open() {
         let data = tempfile::tempdir().unwrap();
-        let note = Journal::at(data.path(), None).open(&Value::Null).unwrap();
-        note.write(&identity());
-        let file = Arc::new(File::open(&note.path).unwrap());
-        let other = Note { file, path: note.path.clone() };
-        assert_eq!(other.read(), Some(identity()));
-        note.close();
-        assert_eq!(other.read(), None);
+        for end in [Note::close, |note: Note| note.rename("aside")] {
+            let note = Journal::at(data.path(), data.path(), None).open(&Value::Null).unwrap();
+            let (file, path) = (File::open(&note.path).unwrap(), note.path.clone());
+            end(note);
+            assert!(Note::lock_open(file, path).is_none());
+        }
     }
 
     #[test]
     fn a_note_goes_only_to_the_same_configuration_and_only_once_its_run_has_ended() {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::at(folder.path(), None);
+        let journal = Journal::at(folder.path(), folder.path(), None);
         let open = |memory: u32| journal.open(&json!({"memory": memory}).into()).unwrap();
         let (identity, living) = (identity(), open(1));
         living.write(&identity);
