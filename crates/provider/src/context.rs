@@ -11,6 +11,8 @@ use pvelink_connect::{Nodes, Program, Settings};
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
+use crate::guest::addresses::Census;
+
 /// Clones share the settings and the connections.
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
@@ -21,6 +23,7 @@ struct Shared {
     vms: OnceLock<Vms>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
     nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
+    census: Census,
     expected_snippets: Mutex<BTreeSet<String>>,
     expected_templates: Mutex<BTreeSet<String>>,
 }
@@ -40,6 +43,7 @@ impl Context {
             configured: OnceLock::new(),
             vms: OnceLock::new(),
             nodes: OnceCell::new(),
+            census: Census::default(),
             expected_snippets: Mutex::default(),
             expected_templates: Mutex::default(),
         }))
@@ -100,6 +104,10 @@ impl Context {
             Some(nodes) => Sources::Probe(nodes.map_err(crate::wording::error)?, self.api().ok()),
             None => Sources::Api(self.api()?),
         })
+    }
+
+    pub(crate) fn census(&self) -> &Census {
+        &self.0.census
     }
 
     /// Notes that this plan writes a snippet, so that its VMs do not warn that it is missing.

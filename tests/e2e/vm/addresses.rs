@@ -3,7 +3,7 @@
 use pvelink_tests::{Run, checkout, wait_until};
 
 use super::report::Report;
-use super::story::{Story, api, guests, requests, story};
+use super::story::{Story, api, guests, hcl, requests, story};
 
 /// No create that waits for nothing may take this long.
 const LONG: u64 = 100;
@@ -118,22 +118,39 @@ fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
 
 #[test]
 fn a_refresh_keeps_follows_or_clears_an_address_and_never_waits() {
+    refresh_after(0, [1, 1, 2, 1, 2, 2, 2]);
+}
+
+#[test]
+fn a_large_refresh_searches_only_for_the_guests_that_its_census_does_not_confirm() {
+    refresh_after(20, [0, 1, 2, 0, 2, 2, 2]);
+}
+
+/// Refreshes seven troubled VMs after a `crowd` of others. Each must take so many `searches`.
+fn refresh_after(crowd: u32, searches: [usize; 7]) {
     story("terraform", "--pve 9", "", |s| {
-        let names = ["vip", "moved", "robbed", "thief", "silent"];
+        let quick = "full_clone = false; agent_timeout = 3600";
+        let each = format!("count = {crowd}; vmid = 300 + count.index; force_create = true");
+        s.clone("crowd", &format!("{each}; {quick}"));
+        let names = ["vip", "moved", "robbed", "thief", "silent", "copied", "copy"];
         for (name, vmid) in names.into_iter().zip(100..) {
-            s.clone(name, &format!("vmid = {vmid}; full_clone = false; agent_timeout = 3600"));
+            s.clone(name, &format!("vmid = {vmid}; {quick}; depends_on = [proxmox_vm_qemu.crowd]"));
         }
         s.apply();
         let address = |name| s.get(name, "default_ipv4_address").as_str().unwrap().to_owned();
-        let [vip, _, robbed, thief, silent] = names.map(address);
+        let [vip, _, robbed, thief, silent, copied, _] = names.map(address);
 
         s.lab.sh("100", "ip address add 198.18.0.9/24 dev eth0");
         s.lab.sh("101", "ip address flush dev eth0; ip address add 198.18.0.21/24 dev eth0");
         s.lab.sh("102", "ip address flush dev eth0");
         s.lab.sh("103", &format!("ip address add {robbed}/24 dev eth0"));
         s.lab.sh("104", "ip link set eth0 down");
+        s.lab.sh("106", &format!("ip address flush dev eth0; ip address add {copied}/24 dev eth0"));
+        s.project.write(&hcl(
+            r#"provider "proxmox" { pm_log_enable = true; pm_log_levels = { _default = "trace" } }"#,
+        ));
         let refresh = || {
-            let mut refresh = s.command("apply -refresh-only -auto-approve").begin();
+            let mut refresh = s.command("apply -refresh-only -auto-approve -parallelism=1").begin();
             wait_until("the refresh ends", || refresh.has_ended());
             Report::from(refresh.outcome()).exits(0)
         };
@@ -142,11 +159,17 @@ fn a_refresh_keeps_follows_or_clears_an_address_and_never_waits() {
             ["vip", "moved", "thief", "silent"].map(address),
             [&*vip, "198.18.0.21", &thief, &silent]
         );
-        has_no_address(s, "robbed");
+        for name in ["robbed", "copied", "copy"] {
+            has_no_address(s, name);
+        }
         for name in ["vip", "moved"] {
             refreshed.is_silent_on(name);
         }
         refreshed.warns("silent", &[&silent]);
+        let log = s.project.folder.join("terraform-plugin-proxmox.log");
+        let log = std::fs::read_to_string(log).unwrap();
+        let made = (100..107).map(|vmid| log.matches(&format!("vmids: [Vmid({vmid})]")).count());
+        assert_eq!(made.collect::<Vec<_>>(), searches);
 
         // The node no longer takes the key, so nothing can be checked.
         let keys = s.lab.file("pve", "/etc/pve/priv/authorized_keys");

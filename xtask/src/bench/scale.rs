@@ -15,6 +15,8 @@ use crate::{lab, workspace};
 pub const LABS: &[&str] =
     &["--nodes 5 --prefix 20 --guests 100", "--nodes 5 --prefix 20 --guests 1000"];
 
+const RUNS: u32 = 5;
+
 /// Appends the seconds and the peak in KiB to `usage`.
 const TIME: &str = "/usr/bin/time -q -a -o usage -f %e,%M";
 
@@ -54,11 +56,11 @@ pub fn measure() -> Result<()> {
     let timed = |line: &str| project.command(&format!("{TIME} {line}"));
     let mut usages = Usages::new();
 
-    for _ in 0..5 {
+    for _ in 0..RUNS {
         lab::check(&run(timed("pvelink ip --format map"))?)?;
     }
     usages.insert("ip".into(), usage("usage")?);
-    for _ in 0..5 {
+    for _ in 0..RUNS {
         inventory::check(&run(timed("pvelink inventory --list"))?)?;
     }
     usages.insert("inventory".into(), usage("usage")?);
@@ -88,11 +90,14 @@ pub fn measure() -> Result<()> {
     let provider = time_the_provider(&project)?;
     let refresh =
         format!("terraform apply -refresh-only -auto-approve -no-color -var vms={guests}");
-    let said = run(timed(&refresh))?;
-    ensure!(!said.contains("Warning"), "the refresh said:\n{said}");
+    for _ in 0..RUNS {
+        let said = run(timed(&refresh))?;
+        ensure!(!said.contains("Warning"), "the refresh said:\n{said}");
+    }
     lab::check(&project.terraform("output -json addresses")?)?;
     usages.insert("refresh, Terraform".into(), usage("usage")?);
-    usages.insert("refresh, the provider's CPU".into(), provider()?);
+    let [cpu, megabytes] = provider()?;
+    usages.insert("refresh, the provider's CPU".into(), [cpu / f64::from(RUNS), megabytes]);
     show(guests, &usages)
 }
 

@@ -1,5 +1,6 @@
 //! The attributes that have to do with a guest's addresses.
 
+mod census;
 mod search;
 
 use std::net::IpAddr;
@@ -9,6 +10,7 @@ use pvelink_tfplugin::Value;
 use super::field::Codec::{Count, Flag, Int, Text};
 use super::field::Trait::GuidesRefresh;
 use super::field::{Field, field};
+pub use census::Census;
 pub use search::Search;
 
 pub const ADDRESSES: [&str; 4] =

@@ -35,6 +35,9 @@ pub struct Search<'a> {
     call: &'a Call,
     /// One answer of the agent serves both families.
     told: OnceCell<GuestReport>,
+    /// So does the census, and so may the probe's answer on IPv6.
+    counted: OnceCell<Option<GuestReport>>,
+    probed: OnceCell<GuestReport>,
 }
 
 /// What a search said: a report, or why there is none.
@@ -44,7 +47,8 @@ impl<'a> Search<'a> {
     pub fn of<G: Guest>(guest: &'a G, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
         let (context, kind, table) = (guest.context(), G::KIND, G::table());
         let config = GuestConfig::from_keys(kind, &vm.config.keys).unwrap_or_default();
-        Self { context, vm, kind, table, config, arguments, call, told: OnceCell::new() }
+        let (told, counted, probed) = Default::default();
+        Self { context, vm, kind, table, config, arguments, call, told, counted, probed }
     }
 
     fn guest(&self) -> String {
@@ -164,8 +168,9 @@ impl<'a> Search<'a> {
 
     /// For a refresh, which asks once and does not wait.
     pub async fn check(&self) -> [Option<IpAddr>; 2] {
-        let (ipv4, ipv6) = tokio::join!(self.check_family(false), self.check_family(true));
-        [ipv4, ipv6]
+        // A search for IPv6 finds the IPv4 address on its way.
+        let ipv6 = self.check_family(true).await;
+        [self.check_family(false).await, ipv6]
     }
 
     async fn check_family(&self, ipv6: bool) -> Option<IpAddr> {
@@ -179,7 +184,15 @@ impl<'a> Search<'a> {
         {
             return configured;
         }
-        let answer = self.ask_once(ipv6, last.is_some() || self.is_wanted(ipv6)).await;
+        let matters = last.is_some() || self.is_wanted(ipv6);
+        // It was taken without the last address in mind, so it may only confirm the state.
+        let counted = self.counted.get_or_init(|| self.ask_census()).await;
+        if counted.as_ref().is_some_and(|report| report.address(ipv6) == last)
+            && (last.is_some() || !matters)
+        {
+            return last;
+        }
+        let answer = self.ask_once(ipv6, matters).await;
         let (None, Some(last)) = (address(&answer, ipv6), last) else {
             return address(&answer, ipv6);
         };
@@ -213,14 +226,27 @@ impl<'a> Search<'a> {
         pvelink_model::Guest { vmid, name: None, kind, node, tags, pool: None, template: false }
     }
 
+    /// `None` unless the guest showed an address.
+    async fn ask_census(&self) -> Option<GuestReport> {
+        let (nodes, settings) = (self.context.nodes().await?.ok()?, self.context.settings().ok()?);
+        let report = self.context.census().report(&self.vm.path, nodes, &settings.subnets)?;
+        Some(report).filter(|it| is_of(self.vm, it) && (it.ipv4.is_some() || it.ipv6.is_some()))
+    }
+
     /// Asks the node, and the agent only if that leaves a doubt: a dead one takes 3 s to find out.
     /// An address that does not `matter` is not worth that, unless there is no node to ask.
     async fn ask_once(&self, ipv6: bool, matters: bool) -> Answer {
+        if let Some(report) = self.probed.get().filter(|it| it.address(ipv6).is_some()) {
+            return Ok(report.clone());
+        }
         let vmid = self.vm.path.vmid;
         let last = ADDRESSES[..2].iter().filter_map(|name| parsed(&self.arguments[*name]));
         let known: Vec<Known> = last.map(|ip| Known { vmid, ip }).collect();
         let question = Question { ipv6, known, ..Question::default() };
         let probed = self.search(question.clone(), None, None).await;
+        if let Ok(report) = &probed {
+            let _ = self.probed.set(report.clone());
+        }
         let is_open = matters
             && matches!(
                 code(&probed),
