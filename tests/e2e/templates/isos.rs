@@ -106,6 +106,8 @@ fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_plac
         apply().exits(1).says("local:iso/it.iso exists on pve, and is another file");
         declare("two", "");
         apply().succeeds();
+        project.command(&["taint", "proxmox_storage_iso.it"]).succeeds();
+        apply().succeeds().says("It was there before this resource.");
         project.destroy().says("It was there before this resource.");
         assert_eq!(content(), "two");
 

@@ -8,9 +8,6 @@ use super::{Reporter, Turns, check};
 use crate::timeouts::{self, within};
 use crate::{Context, wording};
 
-/// The private state of a file that was there before its resource.
-const FOUND: &[u8] = br#"{"found":true}"#;
-
 /// What this apply has done to a file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Fate {
@@ -96,19 +93,19 @@ impl Resource for File {
 
     async fn apply(&self, change: Change, call: &Call) -> State {
         let Change { prior, planned, private, .. } = change;
-        if planned.is_null() {
-            let gone =
-                within(&prior, "delete", call, self.destroy(&prior, private == FOUND, call)).await;
-            State { value: call.check(gone).map_or(prior, |()| Value::Null), private }
+        let value = if planned.is_null() {
+            let gone = within(&prior, "delete", call, self.destroy(&prior, call)).await;
+            call.check(gone).map_or(prior, |()| Value::Null)
         } else if prior.is_null() {
             let made = within(&planned, "create", call, self.create(&planned, call)).await;
             match call.check(made) {
-                Some(state) => state,
+                Some(value) => value,
                 None => self.failed(planned).await.unwrap_or_default(),
             }
         } else {
-            State { value: planned, private }
-        }
+            planned
+        };
+        State { value, private }
     }
 }
 
@@ -121,12 +118,12 @@ impl File {
         Ok(Files::new(self.context.api()?, self.context.task_timeout()?))
     }
 
-    async fn create(&self, planned: &Value, call: &Call) -> Result<State, Diagnostic> {
+    async fn create(&self, planned: &Value, call: &Call) -> Result<Value, Diagnostic> {
         let (file, files, reporter) = (self.kind.path(planned)?, self.files()?, Reporter(call));
         let fate = self.fates.at(file.clone());
         let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
-        let mut state = State { value: planned.clone(), private: Vec::new() };
-        state.value.set("id", file.to_string());
+        let mut value = planned.clone();
+        value.set("id", file.to_string());
         if self.kind == Kind::Iso {
             let (url, checksum) = source(planned)?;
             let checksum = match checksum {
@@ -134,9 +131,8 @@ impl File {
                 None => None,
             };
             let put = files.put_iso(&url, checksum.as_ref(), &file, *fate == Fate::Left, &reporter);
-            if put.await.map_err(wording::error)? == Put::Found {
-                state.private = FOUND.to_vec();
-            }
+            // Not in the private state, which Terraform withholds when it replaces a tainted resource.
+            value.set("was_there", put.await.map_err(wording::error)? == Put::Found);
         } else {
             if *fate == Fate::Written {
                 return Err(Diagnostic::error(format!(
@@ -151,31 +147,31 @@ impl File {
                 ));
             }
             files.upload(&local, &file, &reporter).await.map_err(wording::error)?;
-            state.value.set("sha256", local.sha256.hex);
-            state.value.set("size", size(local.size));
+            value.set("sha256", local.sha256.hex);
+            value.set("size", size(local.size));
         }
         *fate = Fate::Written;
-        Ok(state)
+        Ok(value)
     }
 
     /// The state after a failed create. An old ISO that is left stays in it, tainted: the next apply
     /// would else take the file for somebody else's, and refuse to overwrite it.
-    async fn failed(&self, mut value: Value) -> Option<State> {
+    async fn failed(&self, mut value: Value) -> Option<Value> {
         let file = self.kind.path(&value).ok()?;
         value.set("id", file.to_string());
         let fate = self.fates.at(file);
         let is_left = self.kind == Kind::Iso && *fate.lock().await == Fate::Left;
-        is_left.then_some(State { value, private: Vec::new() })
+        is_left.then_some(value)
     }
 
-    async fn destroy(&self, prior: &Value, was_found: bool, call: &Call) -> Result<(), Diagnostic> {
+    async fn destroy(&self, prior: &Value, call: &Call) -> Result<(), Diagnostic> {
         let file = self.kind.path(prior)?;
         let fate = self.fates.at(file.clone());
         let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
         if *fate == Fate::Written {
             return Ok(());
         }
-        if was_found {
+        if prior["was_there"] == true.into() {
             call.report(Diagnostic::warning(format!(
                 "{file} stays on {}\nIt was there before this resource.\nfix: on that node run: pvesm free {file}",
                 file.node

@@ -27,6 +27,7 @@ impl Kind {
                 .attribute("filename", text(Required, "Its name on the storage, which ends in `.iso` or `.img`."))
                 .attribute("checksum", text(Optional, "Its checksum, or the URL or path of a list such as `SHA256SUMS`."))
                 .attribute("checksum_algorithm", text(Optional, "`md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`. By default, the checksum's length tells."))
+                .attribute("was_there", Attribute::new(Type::Bool, Computed, "Whether the same file was there before this resource. If so, it is never deleted."))
                 .block("timeouts", Nested::new(Nesting::Single, crate::timeouts::block().block())),
             Self::CloudInitDisk => Block::new("A NoCloud ISO for cloud-init, which needs only a token. Attach it as a CD-ROM, in place of a cloud-init drive. Any change replaces it.")
                 .attribute("name", text(Required, "The file is called `tf-ci-NAME.iso`."))
