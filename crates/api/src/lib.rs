@@ -46,4 +46,4 @@ pub use task::Finished;
 pub use tls::{BadCertificate, Ca, Distrust, Fingerprint, Identity, Trust, Untrusted};
 pub use upload::Upload;
 pub use vm::{Keys, VmConfig, VmPath, VmStatus};
-pub use web::{Download, Url};
+pub use web::{Download, NotStarted, Url};

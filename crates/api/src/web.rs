@@ -7,6 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_LENGTH, LOCATION};
 use pvelink_model::text::excerpt;
@@ -114,6 +115,28 @@ impl fmt::Debug for Url {
     }
 }
 
+/// Why a download did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum NotStarted {
+    #[error("the server says {0}")]
+    Status(StatusCode),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl NotStarted {
+    /// Whether the server has no such file, whoever asks.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Status(StatusCode::NOT_FOUND | StatusCode::GONE))
+    }
+}
+
+impl From<String> for NotStarted {
+    fn from(why: String) -> Self {
+        Self::Other(why)
+    }
+}
+
 /// A file on its way here. An error completes "cannot download URL: ...".
 pub struct Download {
     /// If the server says.
@@ -123,7 +146,7 @@ pub struct Download {
 
 impl Download {
     /// Trusts the system's roots, follows redirects, and obeys `https_proxy` and `no_proxy`.
-    pub async fn start(url: &Url) -> Result<Self, String> {
+    pub async fn start(url: &Url) -> Result<Self, NotStarted> {
         let mut url = url.clone();
         for _ in 0..=REDIRECTS {
             let reply = timeout(STALL, get(&url)).await.map_err(|_| silent())??;
@@ -134,10 +157,10 @@ impl Download {
                     return Ok(Self { size, body: reply.into_body() });
                 }
                 (status, Some(location)) if status.is_redirection() => url = url.join(location)?,
-                (status, _) => return Err(format!("the server says {status}")),
+                (status, _) => return Err(NotStarted::Status(status)),
             }
         }
-        Err(format!("it redirects more than {REDIRECTS} times"))
+        Err(format!("it redirects more than {REDIRECTS} times").into())
     }
 
     /// `None` at the end.

@@ -82,7 +82,8 @@ impl Expected {
 }
 
 async fn fetch(url: &Url) -> Result<String, String> {
-    let (mut download, mut bytes) = (Download::start(url).await?, Vec::new());
+    let (mut download, mut bytes) =
+        (Download::start(url).await.map_err(|why| why.to_string())?, Vec::new());
     while let Some(piece) = download.piece().await? {
         bytes.extend_from_slice(&piece);
         if bytes.len() > LARGEST_LIST {

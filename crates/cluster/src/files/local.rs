@@ -91,7 +91,7 @@ impl Local {
     ) -> Result<Self, Error> {
         expected.map(hasher).transpose()?;
         let failed = |why| Error::Download(url.clone(), why);
-        let mut download = Download::start(url).await.map_err(failed)?;
+        let mut download = Download::start(url).await.map_err(|why| failed(why.to_string()))?;
         watcher.step(&format!("downloading {url}"), download.size);
         let (mut file, mut size) = (scratch()?, 0);
         while let Some(piece) = download.piece().await.map_err(failed)? {

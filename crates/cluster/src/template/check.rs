@@ -14,11 +14,8 @@ impl Templates {
             && let Err(why) = Download::start(url).await
         {
             // The node may have a way to the server that this machine lacks.
-            let is_gone = ["404", "410"]
-                .iter()
-                .any(|code| why.starts_with(&format!("the server says {code}")));
-            if is_gone || matches!(source, Source::Packed(..)) {
-                return Err(files::Error::Download(url.clone(), why).into());
+            if why.is_gone() || matches!(source, Source::Packed(..)) {
+                return Err(files::Error::Download(url.clone(), why.to_string()).into());
             }
         }
         let [nodes, _] = self.nodes(&recipe.nodes).await?;

@@ -97,7 +97,9 @@ impl Release {
                     .and_then(read_all)
                     .map_err(|error| error.to_string());
             }
-            Self::Url(base) => Download::start(&below(base, name)?).await?,
+            Self::Url(base) => {
+                Download::start(&below(base, name)?).await.map_err(|why| why.to_string())?
+            }
         };
         let mut bytes = Vec::new();
         while let Some(piece) = download.piece().await? {
