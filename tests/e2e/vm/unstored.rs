@@ -50,7 +50,7 @@ fn guests_that_tofu_had_not_yet_written_down_are_not_made_again() {
         s.project.write(&hcl(
             r#"resource "proxmox_lxc" "box" { hostname = "box"; target_node = "pve"
             ostemplate = "local:vztmpl/debian.tar.zst"; unprivileged = true
-            rootfs { storage = "local-lvm"; size = "4G" } }
+            rootfs { storage = "local-lvm"; size = "4G" }; network { name = "eth0"; bridge = "vmbr0" } }
             resource "terraform_data" "last" { depends_on = [proxmox_lxc.box, proxmox_vm_qemu.twin]
             provisioner "local-exec" { command = "if mkdir killed\nthen kill -9 $PPID\nfi" } }"#,
         ));
@@ -96,4 +96,48 @@ fn a_vm_that_a_state_has_or_had_goes_to_no_other_resource() {
             assert_eq!(vmids(), [100, 101, 102, 104]);
         });
     }
+}
+
+#[test]
+fn no_note_is_kept_of_a_guest_that_another_could_pass_for() {
+    story("tofu", "--pve 9", "", |s| {
+        s.upload("template/cache/debian.tar.zst");
+        let container = |name: &str, more: &str| {
+            format!(
+                r#"resource "proxmox_lxc" "{name}" {{ hostname = "{name}"; target_node = "pve"
+                ostemplate = "local:vztmpl/debian.tar.zst"; unprivileged = true
+                rootfs {{ storage = "local-lvm"; size = "4G" }}; {more} }}; "#
+            )
+        };
+        let nic = r#"network { name = "eth0"; bridge = "vmbr0"; hwaddr = "BC:24:11:00:00:77" }"#;
+        s.project.write(&hcl(&(container("bare", "") + &container("wired", nic))));
+        let uuid = r#"smbios { uuid = "00000000-0000-4000-8000-000000000077" }"#;
+        s.clone("pinned", &format!("{CLONE}; {uuid}"));
+        s.apply();
+        assert_eq!((guests().len(), notes(s)), (4, vec![]));
+    });
+}
+
+#[test]
+fn selecting_another_workspace_during_an_apply_frees_no_vm() {
+    story("terraform", "--pve 9", "", |s| {
+        let select = |name| s.project.command(&["workspace", "select", name]).succeeds();
+        s.project.command(&["workspace", "new", "blue"]).succeeds();
+        s.apply();
+        select("default");
+        s.clone("web", &format!("{CLONE}; force_create = true"));
+        api("fault hold --method POST --path */100/status/start");
+        let apply = s.command("apply -auto-approve").begin();
+        wait_until("it is to start", || count("/status/start") == 1);
+        select("blue");
+        api("clear");
+        apply.outcome().exits(0);
+        s.run("plan").exits(0);
+        select("default");
+
+        s.project.command(&["state", "rm", "proxmox_vm_qemu.web"]).succeeds();
+        s.strangers.borrow_mut().insert(100);
+        s.apply();
+        assert_eq!(s.vmid("web"), 101);
+    });
 }

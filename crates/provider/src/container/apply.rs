@@ -49,6 +49,9 @@ impl Lxc {
             return prior.clone();
         };
         if is_new {
+            if !identity.is_unique(&wanted) {
+                entry.close_on_return();
+            }
             // The mark stays while it is all that the container is known by.
             let is_known = identity.signs.len() > 1;
             let unmark = is_known.then(|| Box::pin(containers.finish(&identity, &wanted, is_done)));

@@ -56,6 +56,9 @@ impl VmQemu {
             remember(&mut state, &identity);
         }
         if is_new {
+            if wanted.part("smbios1", "uuid").is_some_and(|uuid| !uuid.is_empty()) {
+                entry.close_on_return();
+            }
             // The mark stays while it is all that the VM is known by.
             let is_known = matches!(identity.proof, Proof::Uuid(_));
             let unmark = is_known.then(|| Box::pin(vms.finish(&identity, &wanted)));

@@ -25,6 +25,11 @@ fn macs(container: &Vm) -> impl Iterator<Item = &str> {
         .filter_map(|(_, nic)| nic.split(',').find_map(|part| part.strip_prefix("hwaddr=")))
 }
 
+fn declared_macs(wanted: &Spec) -> impl Iterator<Item = String> {
+    let declared = wanted.settings.values().filter_map(|parts| parts.get("hwaddr"));
+    declared.filter(|mac| !mac.is_empty()).map(|mac| mac.to_lowercase())
+}
+
 fn named(hostname: &str) -> String {
     format!("hostname {hostname}")
 }
@@ -46,13 +51,18 @@ impl Identity {
         Self::new(container.path.clone(), macs(container), container.get("hostname"))
     }
 
+    /// Whether another container that is made as `wanted` would have none of these signs.
+    pub fn is_unique(&self, wanted: &Spec) -> bool {
+        let is_named = self.signs.iter().any(|sign| sign.starts_with(&named("")));
+        !is_named && declared_macs(wanted).next().is_none()
+    }
+
     /// Adds what `container` is known by now, and once it is as `wanted`: a write of that may take
     /// effect unseen.
     pub(super) fn follow(&mut self, container: &Vm, wanted: &Spec) {
         self.path.clone_from(&container.path);
         self.signs.extend(Self::of(container).signs);
-        let declared = wanted.settings.values().filter_map(|parts| parts.get("hwaddr"));
-        self.signs.extend(declared.filter(|mac| !mac.is_empty()).map(|mac| mac.to_lowercase()));
+        self.signs.extend(declared_macs(wanted));
         let keeps_a_nic = container.config.keys.iter().any(|(key, nic)| {
             family(key) == "net"
                 && !wanted.removed.contains(key)

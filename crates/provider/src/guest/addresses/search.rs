@@ -35,9 +35,10 @@ pub struct Search<'a> {
     call: &'a Call,
     /// One answer of the agent serves both families.
     told: OnceCell<GuestReport>,
-    /// So does the census, and so may the probe's answer on IPv6.
+    /// Its report in the census, looked up once for both families.
     counted: OnceCell<Option<GuestReport>>,
-    probed: OnceCell<GuestReport>,
+    /// The node's first answer, which may do for the other family too.
+    probed: OnceCell<Answer>,
 }
 
 /// What a search said: a report, or why there is none.
@@ -236,17 +237,16 @@ impl<'a> Search<'a> {
     /// Asks the node, and the agent only if that leaves a doubt: a dead one takes 3 s to find out.
     /// An address that does not `matter` is not worth that, unless there is no node to ask.
     async fn ask_once(&self, ipv6: bool, matters: bool) -> Answer {
-        if let Some(report) = self.probed.get().filter(|it| it.address(ipv6).is_some()) {
-            return Ok(report.clone());
-        }
         let vmid = self.vm.path.vmid;
         let last = ADDRESSES[..2].iter().filter_map(|name| parsed(&self.arguments[*name]));
         let known: Vec<Known> = last.map(|ip| Known { vmid, ip }).collect();
         let question = Question { ipv6, known, ..Question::default() };
-        let probed = self.search(question.clone(), None, None).await;
-        if let Ok(report) = &probed {
-            let _ = self.probed.set(report.clone());
-        }
+        let probed = match self.probed.get() {
+            Some(first) if address(first, ipv6).is_some() => return first.clone(),
+            Some(first) if code(first) == Some(Code::NodeUnreachable) => first.clone(),
+            _ => self.search(question.clone(), None, None).await,
+        };
+        let _ = self.probed.set(probed.clone());
         let is_open = matters
             && matches!(
                 code(&probed),

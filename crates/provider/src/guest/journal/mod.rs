@@ -11,9 +11,9 @@ mod state_file;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use pvelink_cluster::vm::container::Identity;
@@ -82,6 +82,11 @@ impl Entry {
         self.note.into_iter().filter(|_| self.begun.is_none()).for_each(Note::close);
     }
 
+    /// For a guest whose signs another could have too: its note must not outlast this run.
+    pub fn close_on_return(&mut self) {
+        self.run = None;
+    }
+
     /// Runs `unmark` for a new guest that is about to go into the state. The mark is all that the
     /// note knows it by so far, so `identity` is noted first.
     pub async fn finish(
@@ -124,12 +129,16 @@ pub fn noted_vm(Identity { path, mut signs }: Identity) -> vm::Identity {
 }
 
 impl Journal {
-    /// Terraform starts a provider in the root module's folder.
-    pub fn of_project() -> Self {
-        let given = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
-        let data = given("TF_DATA_DIR");
-        let data = Path::new(data.as_deref().unwrap_or(".terraform"));
-        Self::at(Path::new("."), data, given("TF_WORKSPACE"))
+    /// Terraform starts a provider in the root module's folder. The workspace is read only once,
+    /// since the user may select another while this run goes on.
+    pub fn of_project() -> &'static Self {
+        static JOURNAL: LazyLock<Journal> = LazyLock::new(|| {
+            let given = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+            let data = given("TF_DATA_DIR");
+            let data = Path::new(data.as_deref().unwrap_or(".terraform"));
+            Journal::at(Path::new("."), data, given("TF_WORKSPACE"))
+        });
+        &JOURNAL
     }
 
     fn at(project: &Path, data: &Path, workspace: Option<String>) -> Self {
@@ -145,13 +154,15 @@ impl Journal {
     /// The note that a killed run left for the very same `config`, or else a blank one. `None` if
     /// the folder cannot be written, which is no reason not to create the guest.
     fn open(&self, config: &Value) -> Option<Note> {
-        let mut hash = Sha256::new_with_prefix(&self.workspace);
+        fs::create_dir_all(&self.folder).ok()?;
+        // A copy of the project has the same notes, and only one of the two may finish their guests.
+        let folder = fs::metadata(&self.folder).ok()?.ino();
+        let mut hash = Sha256::new_with_prefix(format!("{folder} {}", self.workspace));
         digest(config, &mut hash);
         let prefix = format!("{:x}", hash.finalize());
 
         // Those with a guest go first, before a namesake takes that for a stray.
         self.abandoned(&prefix).max_by_key(|note| note.read().is_some()).or_else(|| {
-            fs::create_dir_all(&self.folder).ok()?;
             let file = tempfile::Builder::new().prefix(&prefix).tempfile_in(&self.folder).ok()?;
             Note::lock(file.into_temp_path().keep().ok()?)
         })
@@ -313,6 +324,19 @@ mod tests {
 
         journal(None).forget(&identity().path);
         assert_eq!(found(Some("default")), None);
+    }
+
+    #[test]
+    fn a_copy_of_the_project_does_not_get_its_notes() {
+        let data = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [own, copy] = data.each_ref().map(|it| Journal::at(it.path(), it.path(), None));
+        let note = own.open(&Value::Null).unwrap();
+        note.write(&identity());
+        fs::create_dir(&copy.folder).unwrap();
+        fs::copy(&note.path, copy.folder.join(note.name())).unwrap();
+        drop(note);
+        let found = [own, copy].map(|journal| journal.open(&Value::Null).unwrap().read());
+        assert_eq!(found, [Some(identity()), None]);
     }
 
     #[test]
