@@ -131,6 +131,6 @@ fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
         lab.control(&["api", "fault", "delay", "--seconds", "600", "--path", "*/agent/*"]);
         let found = lab.pvelink(&["ip", "--format", "map", "-vv"]).succeeds();
         assert_eq!(found.json(), truth);
-        assert!(!found.stderr.contains("596"), "it waited for the API to give up:\n{found}");
+        assert!(!found.stderr.contains("(596)"), "it waited for the API to give up:\n{found}");
     });
 }
