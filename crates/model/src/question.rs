@@ -9,6 +9,7 @@ use crate::{Invalid, NicId, Subnet, Vmid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an option of the caller")]
 pub struct Question {
     /// The NIC whose address is the guest's. By default, the lowest that is connected.
     pub nic: Option<NicId>,
@@ -20,6 +21,11 @@ pub struct Question {
     pub port: Option<u16>,
     /// Keep asking, and report every change, until cancelled.
     pub watch: bool,
+    /// Do not ask whether another machine also holds the address.
+    pub skip_conflict_check: bool,
+    /// The caller reads only `ipv4`, `ipv6` and `problem`. A guest's other addresses are then
+    /// searched for only where they could change those.
+    pub primary_only: bool,
 }
 
 impl Question {

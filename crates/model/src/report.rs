@@ -66,6 +66,10 @@ pub struct NicReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub ip: IpAddr,
+    /// The VLAN tag that the guest itself puts on this address's frames, as `eth0.20` does.
+    /// Absent for an untagged address, which is on the NIC's own VLAN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vlan: Option<u16>,
     pub source: Source,
     /// Whether, in this run, the guest itself said that it holds the address.
     pub verified: bool,
@@ -187,6 +191,7 @@ impl NicReport {
     fn new(nic: &NicConfig) -> Self {
         let configured = nic.configured.iter().map(|net| Address {
             ip: net.addr(),
+            vlan: None,
             source: Source::Config,
             verified: false,
             primary: None,

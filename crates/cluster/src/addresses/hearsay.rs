@@ -104,6 +104,7 @@ impl Informant {
                 {
                     nic.add(Address {
                         ip: allocation.ip,
+                        vlan: None,
                         source: Source::Ipam,
                         verified: false,
                         primary: None,
@@ -230,6 +231,7 @@ fn credit(nic: &mut NicReport, source: Source, interfaces: &[Interface], known: 
         for &ip in family {
             nic.add(Address {
                 ip,
+                vlan: None,
                 source,
                 verified: true,
                 primary: best.filter(|(_, best)| *best == ip).map(|(why, _)| why),

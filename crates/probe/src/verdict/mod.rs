@@ -33,7 +33,13 @@ pub(crate) fn fill(report: &mut GuestReport, witnesses: &[Witness], wants_ipv6: 
             for nic in report.nics.iter_mut().filter(|nic| nic.id == witness.view.wire.id) {
                 for &ip in &verdict.addresses {
                     let primary = primary.filter(|(primary, _)| *primary == ip).map(|(_, why)| why);
-                    nic.add(Address { ip, source: Source::Probe, verified: true, primary });
+                    nic.add(Address {
+                        ip,
+                        vlan: None,
+                        source: Source::Probe,
+                        verified: true,
+                        primary,
+                    });
                 }
             }
             match verdict.primary {

@@ -73,8 +73,8 @@ impl Simulation {
                 .map(|(vmid, ip)| format!("{vmid}={ip}").parse().unwrap())
                 .collect(),
             ipv6: ask.ipv6,
-            port: None,
             watch: ask.wait_ms.is_some(),
+            ..Question::default()
         };
         let mut this = Self {
             scenario: scenario.clone(),
