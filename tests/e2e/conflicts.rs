@@ -1,7 +1,10 @@
 //! An address that another machine also holds is never the answer, however that one is hidden.
 
+use pvelink_tests::terraform::under;
 use pvelink_tests::{Lab, Run, lab};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::vm::hcl;
 
 fn problem(lab: &Lab, arguments: &[&str]) -> Value {
     let outcome = lab.pvelink(&["ip", "200", "--format", "json"]).args(arguments).exits(3);
@@ -61,5 +64,27 @@ fn an_unverified_address_that_another_guest_holds_is_refused() {
         let line = format!("ipconfig0: ip={}/24", lab.address(201));
         lab.sh("pve", &format!("echo '{line}' >>/etc/pve/qemu-server/200.conf"));
         assert_eq!(problem(lab, &["201", "--unverified"]), "conflict");
+    });
+}
+
+#[test]
+fn the_check_can_be_turned_off_on_the_command_line_and_in_the_provider() {
+    under("tofu", &["--guests", "2"], |lab, project| {
+        let ip = lab.address(200);
+        lab.sh("201", &format!("ip addr flush dev eth0; ip addr add {ip}/24 dev eth0"));
+        let (both, map) = (json!({"200": ip, "201": ip}), ["ip", "--format", "map"]);
+        assert_eq!(lab.pvelink(&map).succeeds().json(), json!({}));
+        assert_eq!(lab.pvelink(&map).arg("--no-conflict-check").succeeds().json(), both);
+        assert_eq!(lab.pvelink(&map).env("PVELINK_NO_CONFLICT_CHECK", "1").succeeds().json(), both);
+        lab.pvelink(&["ssh-config", "--no-conflict-check"])
+            .succeeds()
+            .says("--no-conflict-check %n %p");
+
+        project.write(&hcl(
+            r#"provider "proxmox" { skip_conflict_check = true }; data "proxmox_addresses" "all" {}
+            output "all" { value = data.proxmox_addresses.all.addresses }"#,
+        ));
+        project.command(&["apply", "-auto-approve"]).succeeds();
+        assert_eq!(project.output("all"), both);
     });
 }

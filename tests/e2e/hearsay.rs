@@ -134,3 +134,38 @@ fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
         assert!(!found.stderr.contains("(596)"), "it waited for the API to give up:\n{found}");
     });
 }
+
+#[test]
+fn guests_that_a_token_cannot_ask_are_not_called_silent_and_their_cause_is_said_once() {
+    lab(&["--guests", "6"], |lab| {
+        for vmid in [202, 203] {
+            lab.sh(
+                "pve",
+                &format!(
+                    "echo 'ipconfig0: ip=198.18.0.{vmid}/24' >>/etc/pve/qemu-server/{vmid}.conf"
+                ),
+            );
+        }
+        lab.control(&["stop", "204"]);
+        lab.control(&["stop", "205"]);
+        let found = with_only_a_token(lab, &["200-205"]).exits(3);
+        assert_eq!(
+            [200, 201].map(|vmid| found.guest(vmid)["problem"]["code"].take()),
+            ["not-asked"; 2]
+        );
+        let fix = "to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE";
+        assert_eq!(
+            found.stderr.lines().collect::<Vec<_>>(),
+            [
+                "error: 200 (vm-200), 201 (vm-201) have no address",
+                &format!("  not-asked: it has no guest agent; {fix}"),
+                "error: 202 (vm-202), 203 (vm-203) have no address",
+                &format!(
+                    "  unverified: it has no guest agent, so its configured address is unconfirmed; accept that with --unverified, or {fix}"
+                ),
+                "error: 204 (vm-204), 205 (vm-205) have no address",
+                "  stopped: it is not running; start it: qm start VMID",
+            ]
+        );
+    });
+}

@@ -183,3 +183,42 @@ fn with_no_node_named_it_says_how_to_name_one() {
         );
     });
 }
+
+#[test]
+fn only_a_command_that_shows_other_addresses_has_the_node_look_for_them() {
+    lab(&["--guests", "1"], |lab| {
+        for (command, primary_only) in [
+            ("ip", false),
+            ("ip --format json", false),
+            ("ip -q", true),
+            ("ip --format map", true),
+            ("ip --format hosts", true),
+            ("external", true),
+            ("inventory", true),
+        ] {
+            let log = lab.pvelink(&["-vvv"]).args(command.split(' ')).succeeds();
+            log.says(&format!("primary_only: {primary_only}"));
+        }
+    });
+}
+
+#[test]
+fn a_name_means_one_guest_in_every_format_whichever_guests_are_selected() {
+    lab(&["--guests", "3"], |lab| {
+        for (vmid, name) in [(200, "db"), (201, "db"), (202, "200")] {
+            lab.sh(
+                "pve",
+                &format!("sed -i 's/^name: .*/name: {name}/' /etc/pve/qemu-server/{vmid}.conf"),
+            );
+        }
+        for (vmid, name) in [(200, "db-200"), (201, "db-201"), (202, "guest-202")] {
+            let ip = lab.address(vmid);
+            for guest in [&vmid.to_string(), name] {
+                let print = |words: &[&str]| lab.pvelink(words).arg(guest).succeeds();
+                assert_eq!(print(&["ip", "--format", "hosts"]).stdout, format!("{ip}\t{name}\n"));
+                assert_eq!(print(&["inventory", "--host", name]).json()["ansible_host"], ip);
+                print(&["ssh-config"]).says(&format!("Host {name} ProxyCommand"));
+            }
+        }
+    });
+}

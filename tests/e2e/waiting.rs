@@ -106,3 +106,19 @@ fn an_address_that_was_given_up_while_another_guest_was_waited_for_is_not_the_an
         );
     });
 }
+
+#[test]
+fn a_number_after_wait_is_a_guest_and_that_is_said() {
+    lab(&["--guests", "2"], |lab| {
+        let run = |line: &str| lab.pvelink(&line.split(' ').collect::<Vec<_>>()).outcome();
+        let warning = "warning: 200 was taken for a guest, not for the time to wait\n\
+                       fix: write --wait=200 for the time, or put the guest before --wait\n";
+        for command in ["ip", "inventory", "ssh-config"] {
+            assert_eq!(run(&format!("{command} vm-201 --wait 200")).exits(0).stderr, warning);
+        }
+        assert_eq!(run("ip 200 --wait").exits(0).stderr, "");
+        run("ip vm-201 --wait 120").exits(2).says("write --wait=120");
+        run("ssh --wait 120 vm-201").exits(2).says("write --wait=120");
+        run("ssh vm-201 --wait 120").exits(2).says("'120' would be run on the guest");
+    });
+}

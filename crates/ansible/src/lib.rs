@@ -8,7 +8,6 @@ pub mod awx;
 mod identity;
 mod inventory;
 mod jump;
-pub mod names;
 pub mod ssh;
 
 pub use identity::Identity;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::connection::Connection;
 use crate::ip::Format;
-use crate::search::Search;
+use crate::search::{Listing, Search, Wanted};
 use crate::{Outcome, Usage, terminal};
 
 const MAX_QUERY: u64 = 1 << 20;
@@ -43,8 +43,10 @@ impl External {
         }
         let query = Query::read(&text, connection).map_err(Usage)?;
         // Terraform would never show a prompt.
-        let found = query.search.run(query.connection, false).await?;
-        terminal::print(&Format::Map.render(&found))?;
+        let listing =
+            Listing::open(query.connection, false, query.search.selector().vmids()).await?;
+        let found = query.search.among(&listing, Wanted::Primary).await?;
+        terminal::print(&Format::Map.render(&found, &listing))?;
         Ok(found.explain())
     }
 }

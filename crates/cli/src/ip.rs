@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use pvelink_ansible::names::host_names;
-use pvelink_model::Vmid;
+use pvelink_model::names::host_names;
 use pvelink_model::text::listed;
+use pvelink_model::{Address, GuestReport, Vmid};
 
 use crate::connection::Connection;
 use crate::formats::{self, json};
-use crate::search::{Found, Search};
+use crate::search::{Found, Listing, Search, Wanted};
 use crate::{Outcome, terminal};
 
 /// Show guests' addresses, and why a guest has none
@@ -32,8 +32,17 @@ pub struct Ip {
 
 impl Ip {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
-        let found = self.search.run(connection, terminal::is_interactive()).await?;
-        terminal::print(&if self.quiet { Format::Bare } else { self.format }.render(&found))?;
+        self.search.warn_of_time_as_vmid();
+        let format = if self.quiet { Format::Bare } else { self.format };
+        let (vmids, wanted) = match format {
+            Format::Table | Format::Json => (self.search.selector().vmids(), Wanted::All),
+            Format::Map | Format::Bare => (self.search.selector().vmids(), Wanted::Primary),
+            // A host name must be unique among all guests, selected or not.
+            Format::Hosts => (None, Wanted::Primary),
+        };
+        let listing = Listing::open(connection, terminal::is_interactive(), vmids).await?;
+        let found = self.search.among(&listing, wanted).await?;
+        terminal::print(&format.render(&found, &listing))?;
         if found.reports.is_empty() && terminal::is_interactive() {
             terminal::note(&"No guest was found. Templates are left out.");
         }
@@ -57,11 +66,11 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn render(self, found: &Found) -> String {
+    pub fn render(self, found: &Found, listing: &Listing) -> String {
         let answers =
             found.reports.iter().filter_map(|report| Some((report, report.address(found.ipv6)?)));
         match self {
-            Self::Table => table(found),
+            Self::Table => table(&found.reports, found.ipv6),
             Self::Json => json(&BTreeMap::from([("guests", &found.reports)])),
             Self::Map => json(
                 &answers
@@ -69,7 +78,7 @@ impl Format {
                     .collect::<BTreeMap<Vmid, IpAddr>>(),
             ),
             Self::Hosts => {
-                let names = host_names(found.reports.iter().map(|report| &report.guest), &[]);
+                let names = host_names(&listing.guests(), &[]);
                 lines(answers.map(|(report, ip)| {
                     format!("{ip}\t{}", names[&report.guest.vmid].to_lowercase())
                 }))
@@ -83,15 +92,22 @@ fn lines(lines: impl Iterator<Item = String>) -> String {
     lines.map(|line| line + "\n").collect()
 }
 
-fn table(found: &Found) -> String {
-    let family = if found.ipv6 { "IPV6" } else { "IPV4" };
-    let rows = found.reports.iter().map(|report| {
-        let answer = report.address(found.ipv6);
-        let primary = report.chosen_nic().and_then(|nic| nic.primary(found.ipv6)?.primary);
+/// The note that follows an address on a VLAN interface of the guest's own.
+fn vlan(address: &Address) -> String {
+    address.vlan.map(|vlan| format!(" (VLAN {vlan})")).unwrap_or_default()
+}
+
+fn table(reports: &[GuestReport], ipv6: bool) -> String {
+    let family = if ipv6 { "IPV6" } else { "IPV4" };
+    let rows = reports.iter().map(|report| {
+        let answer = report.address(ipv6);
+        let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
         let why = match (&report.problem, answer) {
             (Some(_), Some(_)) => "unverified".to_owned(),
             (Some(problem), None) => problem.code.to_string(),
-            (None, _) => listed(primary),
+            (None, _) => {
+                listed(primary.and_then(|it| Some(format!("{}{}", it.primary?, vlan(it)))))
+            }
         };
         let addresses = report
             .nics
@@ -102,8 +118,9 @@ fn table(found: &Found) -> String {
             .map(|(nic, address)| {
                 let nic = if Some(nic) == report.nic { String::new() } else { format!("{nic}=") };
                 format!(
-                    "{nic}{}{}",
+                    "{nic}{}{}{}",
                     address.ip,
+                    vlan(address),
                     if address.verified { "" } else { " (unverified)" }
                 )
             });
@@ -117,4 +134,23 @@ fn table(found: &Found) -> String {
         ]
     });
     formats::table(["VMID", "NAME", "NODE", family, "WHY", "OTHER ADDRESSES"], rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_table_shows_the_vlan_that_a_guest_tags_an_address_with() {
+        let addresses = json!([
+            {"ip": "192.0.2.7", "vlan": 20, "source": "probe", "verified": true, "primary": "only"},
+            {"ip": "198.51.100.7", "vlan": 30, "source": "probe", "verified": true},
+        ]);
+        let nic = json!({"id": "net0", "mac": "BC:24:11:00:00:01", "addresses": addresses});
+        let report = json!({"vmid": 200, "type": "qemu", "node": "pve", "tags": [], "status": "running", "ipv4": "192.0.2.7", "nic": "net0", "nics": [nic]});
+        assert_eq!(
+            super::table(&[serde_json::from_value(report).unwrap()], false).lines().nth(1),
+            Some("200   -     pve   192.0.2.7  only (VLAN 20)  198.51.100.7 (VLAN 30)")
+        );
+    }
 }

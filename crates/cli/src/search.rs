@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, Sources, parse_wait};
 use pvelink_connect::Settings;
-use pvelink_model::text::{listed, printable};
+use pvelink_model::text::listed;
 use pvelink_model::{
-    Code, Guest, GuestReport, Invalid, Known, NicId, NodeName, Pattern, PoolName, Question,
-    Selector, Status, Vmid,
+    Code, Guest, GuestReport, Invalid, Known, NicId, NodeName, Pattern, PoolName, Problem,
+    Question, Selector, Status, Vmid,
 };
 
 use crate::connection::Connection;
 use crate::progress;
-use crate::{NODE_PROGRAM, Outcome, Usage, terminal};
+use crate::{NODE_PROGRAM, Outcome, Usage, terminal, variables};
 
 /// Which guests, and what counts as an address.
 #[derive(clap::Args)]
@@ -41,6 +41,8 @@ fn guest(text: &str) -> Result<Pattern, String> {
 
 /// What counts as an address.
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct Rules {
     /// The NIC whose address is wanted; by default, the lowest that is connected
     #[arg(long, value_name = "netN")]
@@ -63,6 +65,16 @@ pub struct Rules {
     /// The address that you have known a guest by; it stays the primary while it answers
     #[arg(long, value_name = "VMID=ADDRESS", value_delimiter = ',')]
     pub known: Vec<Known>,
+    /// Give an address even if another machine also answers for it [env: PVELINK_NO_CONFLICT_CHECK]
+    #[arg(long)]
+    pub no_conflict_check: bool,
+}
+
+/// Which of a guest's addresses a command uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Primary,
+    All,
 }
 
 /// What a search found.
@@ -96,13 +108,41 @@ impl Listing {
     pub fn guests(&self) -> Vec<Guest> {
         self.listed.iter().map(|(guest, _)| guest.clone()).collect()
     }
+
+    pub async fn find(&self, request: &Request) -> anyhow::Result<Found> {
+        let Request { selector, question, wait, .. } = request;
+        let mut waiting = wait.map(|_| Waiting::default());
+        let progress =
+            |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
+        let search = addresses::find_among(&self.sources, request, self.listed.clone(), progress);
+        let found = match wait {
+            Some(_) => progress::during("asking the guests", search).await,
+            None => progress::if_slow("asking the guests", search).await,
+        };
+        let required = !selector.patterns.is_empty() || wait.is_some();
+        match found {
+            Ok(reports) => Ok(Found { reports, ipv6: question.ipv6, required, waited: *wait }),
+            Err(addresses::Error::Select(error)) => {
+                let stray =
+                    wait.and_then(|_| stray_time(selector.patterns.iter().map(Pattern::as_str)));
+                Err(Usage(format!("{error}{}", stray.unwrap_or_default())).into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
 }
 
 impl Rules {
     /// The command line's words for these rules.
     pub fn options(&self) -> Vec<String> {
-        let Self { nic, wait, wait_port, ipv6, strict, unverified, known } = self;
-        let switches = [(ipv6, "--ipv6"), (strict, "--strict"), (unverified, "--unverified")];
+        let Self { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
+            self;
+        let switches = [
+            (ipv6, "--ipv6"),
+            (strict, "--strict"),
+            (unverified, "--unverified"),
+            (no_conflict_check, "--no-conflict-check"),
+        ];
         let mut words: Vec<String> =
             switches.iter().filter(|(on, _)| **on).map(|(_, flag)| (*flag).to_owned()).collect();
         words.extend(nic.map(|nic| format!("--nic={nic}")));
@@ -118,44 +158,51 @@ impl Search {
         Selector { patterns: self.guests.clone(), tags: self.tag.clone(), pool: self.pool.clone() }
     }
 
-    pub async fn run(self, connection: Connection, interactive: bool) -> anyhow::Result<Found> {
-        let listing = Listing::open(connection, interactive, self.selector().vmids()).await?;
-        self.among(&listing).await
+    pub fn warn_of_time_as_vmid(&self) {
+        warn_of_time_as_vmid(self.guests.iter().map(Pattern::as_str));
     }
 
-    pub async fn among(self, listing: &Listing) -> anyhow::Result<Found> {
+    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<Request, Usage> {
         let selector = self.selector();
-        let Rules { nic, wait, wait_port: port, ipv6, strict, unverified, known } = self.rules;
-        let wait = wait.or(port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
-        let required = !self.guests.is_empty() || wait.is_some();
-        let subnets = listing.settings.subnets.clone();
-        let question = Question { nic, subnets, known, ipv6, port, ..Question::default() };
-        let request = Request { selector, question, wait, strict, unverified };
-
-        let mut waiting = wait.map(|_| Waiting::default());
-        let progress =
-            |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
-        let search =
-            addresses::find_among(&listing.sources, &request, listing.listed.clone(), progress);
-        let found = match wait {
-            Some(_) => progress::during("asking the guests", search).await,
-            None => progress::if_slow("asking the guests", search).await,
+        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
+            self.rules;
+        let wait = wait.or(wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
+        let question = Question {
+            nic,
+            subnets: settings.subnets.clone(),
+            known,
+            ipv6,
+            port: wait_port,
+            skip_conflict_check: no_conflict_check
+                || variables::switch("PVELINK_NO_CONFLICT_CHECK")?,
+            primary_only: wanted == Wanted::Primary,
+            ..Question::default()
         };
-        match found {
-            Ok(reports) => Ok(Found { reports, ipv6, required, waited: wait }),
-            Err(addresses::Error::Select(error)) => {
-                let stray = wait.and_then(|_| stray_time(self.guests.iter().map(Pattern::as_str)));
-                Err(Usage(format!("{error}{}", stray.unwrap_or_default())).into())
-            }
-            Err(error) => Err(error.into()),
-        }
+        Ok(Request { selector, question, wait, strict, unverified })
+    }
+
+    pub async fn among(self, listing: &Listing, wanted: Wanted) -> anyhow::Result<Found> {
+        listing.find(&self.request(&listing.settings, wanted)?).await
     }
 }
 
-/// In `--wait 30s`, the time is taken for a guest or a command.
-pub fn stray_time<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
+/// In `--wait 30s`, the time is taken for a guest.
+fn stray_time<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
     let time = words.find(|word| word.parse::<Vmid>().is_err() && parse_wait(word).is_ok())?;
     Some(format!("\nfix: if it is a time, write --wait={time}"))
+}
+
+/// In `--wait 120`, the number is taken for a vmid. That may be what was meant, so it is no error.
+pub fn warn_of_time_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) {
+    let mut words = std::env::args_os().skip_while(|word| word != "--wait");
+    let Some(next) = words.nth(1) else { return };
+    let vmid = guests.into_iter().find(|guest| next == *guest && guest.parse::<Vmid>().is_ok());
+    if let Some(vmid) = vmid {
+        terminal::warn(&format!(
+            "{vmid} was taken for a guest, not for the time to wait\n\
+             fix: write --wait={vmid} for the time, or put the guest before --wait"
+        ));
+    }
 }
 
 /// What is shown during a wait.
@@ -192,31 +239,30 @@ impl Found {
                 listed(vmids)
             ));
         }
-        let mut outcome = Outcome::Done;
-        for report in &self.reports {
-            let Some(problem) = &report.problem else { continue };
-            let name = report
-                .guest
-                .name
-                .as_deref()
-                .map(|name| format!(" ({})", printable(name)))
-                .unwrap_or_default();
-            let (guest, why) = (
-                format!("{}{name}", report.guest.vmid),
-                format!("{}: {}", problem.code, problem.message),
-            );
-            let is_unverified = report.address(self.ipv6).is_some();
-            if self.waited.is_some() || self.required && !is_unverified {
-                let after = self
-                    .waited
-                    .map(|time| format!(" after {}", humantime::format_duration(time)))
-                    .unwrap_or_default();
-                terminal::error(&format!("{guest} has no address{after}\n  {why}"));
+        let (unverified, missing): (Vec<_>, Vec<_>) = self
+            .reports
+            .iter()
+            .partition(|report| self.waited.is_none() && report.address(self.ipv6).is_some());
+        for cause in addresses::causes(unverified) {
+            let (noun, verb) =
+                if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };
+            let Problem { code, message } = &cause.problem;
+            terminal::warn(&format!(
+                "the {noun} of {} {verb} unverified\n  {code}: {message}",
+                cause.labels()
+            ));
+        }
+        let after = self.waited.map(|time| format!(" after {}", humantime::format_duration(time)));
+        let (after, mut outcome) = (after.unwrap_or_default(), Outcome::Done);
+        for cause in addresses::causes(missing) {
+            let verb = if cause.guests.len() == 1 { "has" } else { "have" };
+            let Problem { code, message } = &cause.problem;
+            let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
+            if self.required {
+                terminal::error(&text);
                 outcome = Outcome::NoAddress;
-            } else if is_unverified {
-                terminal::warn(&format!("the address of {guest} is unverified\n  {why}"));
-            } else if problem.code != Code::Stopped {
-                terminal::warn(&format!("{guest} has no address\n  {why}"));
+            } else if *code != Code::Stopped {
+                terminal::warn(&text);
             }
         }
         outcome

@@ -6,7 +6,7 @@ use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
 
 use crate::Usage;
 use crate::connection::Connection;
-use crate::search::{Found, Listing, Rules, Search};
+use crate::search::{Found, Listing, Rules, Search, Wanted};
 use crate::variables::{list, or, read, switch, variable};
 
 pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
@@ -25,9 +25,10 @@ impl Selection {
         connection: Connection,
         interactive: bool,
     ) -> anyhow::Result<(Inventory, Found, Listing)> {
+        self.search.warn_of_time_as_vmid();
         let search = self.with_environment()?;
         let listing = Listing::open(connection, interactive, None).await?;
-        let mut found = search.among(&listing).await?;
+        let mut found = search.among(&listing, Wanted::Primary).await?;
         listing.sources.describe(&mut found.reports).await?;
         Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found, listing))
     }
@@ -47,7 +48,8 @@ impl Selection {
 
     fn with_environment(self) -> Result<Search, Usage> {
         let Search { guests, tag, pool, rules } = self.search;
-        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known } = rules;
+        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
+            rules;
         let narrowing = [
             ("PVELINK_GUESTS", guests.is_empty()),
             ("PVELINK_TAG", tag.is_empty()),
@@ -82,6 +84,7 @@ impl Selection {
             strict,
             unverified,
             known: list("PVELINK_KNOWN", known)?,
+            no_conflict_check,
         };
         Ok(Search {
             guests: list("PVELINK_GUESTS", guests)?,

@@ -14,6 +14,7 @@ mod disk;
 mod host_key;
 mod id;
 mod mac;
+pub mod names;
 pub mod property;
 pub mod protocol;
 mod question;

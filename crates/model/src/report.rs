@@ -120,6 +120,8 @@ pub enum Code {
     Moved,
     NodeUnreachable,
     Unverified,
+    NotAsked,
+    Replaced,
 }
 
 /// Shows these enums by the names that they have in JSON.

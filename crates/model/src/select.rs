@@ -7,7 +7,7 @@ use std::str::FromStr;
 use wildmatch::WildMatch;
 
 use crate::text::{excerpt, listed};
-use crate::{Guest, Invalid, PoolName, Vmid};
+use crate::{Guest, Invalid, PoolName, Vmid, names};
 
 /// One way to name guests: `200`, `200-208`, `web-1` or `web-*`.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,15 @@ impl FromStr for Pattern {
 impl Pattern {
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// Itself, or the vmid that it stands for if it is a host name such as `db-201`.
+    fn resolved(&self, all: &[Guest]) -> Self {
+        let is_own_name = || all.iter().any(|guest| !guest.template && self.matches(guest));
+        let host =
+            (self.form == Form::Name && !is_own_name()).then(|| names::named(all, &self.text));
+        let form = host.flatten().map_or_else(|| self.form.clone(), |guest| Form::Vmid(guest.vmid));
+        Self { text: self.text.clone(), form }
     }
 
     fn matches(&self, guest: &Guest) -> bool {
@@ -105,7 +114,7 @@ impl Selector {
         }
         guests.sort_by_key(|guest| guest.vmid);
         let mut named = BTreeSet::new();
-        for pattern in &self.patterns {
+        for pattern in self.patterns.iter().map(|pattern| pattern.resolved(all)) {
             let found: Vec<Vmid> = guests
                 .iter()
                 .filter(|guest| pattern.matches(guest))
@@ -174,6 +183,7 @@ mod tests {
             "the name 'db' belongs to several guests: 201, 202"
         );
         assert_eq!(select(&["db"], &["B"]).unwrap(), [202]);
+        assert_eq!(select(&["db-201"], &[]).unwrap(), [201]);
     }
 
     #[test]

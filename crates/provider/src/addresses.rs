@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, parse_wait};
 use pvelink_model::text::listed;
-use pvelink_model::{GuestReport, Pattern, Question, Selector, Vmid};
+use pvelink_model::{GuestReport, Pattern, Problem, Question, Selector, Vmid};
 use pvelink_tfplugin::{Attribute, Block, Call, DataSource, Diagnostic, Mode, Type, Value};
 
 use crate::{Context, access, wording};
@@ -38,7 +38,7 @@ impl DataSource for Addresses {
 
     async fn read(&self, mut config: Value, call: &Call) -> Result<Value, Diagnostic> {
         let mut request = request(&config)?;
-        request.question.subnets.clone_from(&self.0.settings()?.subnets);
+        request.question = self.0.question(request.question)?;
         // A list made from no resources must not turn into every guest.
         let is_listed = !config["vmids"].is_null() || !config["names"].is_null();
         let reports = if is_listed && request.selector.patterns.is_empty() {
@@ -115,11 +115,10 @@ fn explain(reports: &[GuestReport], wait: Option<Duration>, call: &Call) -> Resu
         )));
     }
     let (mut missing, mut reasons) = (Vec::new(), String::new());
-    for (guest, problem) in reports.iter().filter_map(|it| Some((&it.guest, it.problem.as_ref()?)))
-    {
-        let name = guest.name.iter().map(|name| format!(" ({name})")).collect::<Vec<_>>().concat();
-        let _ = write!(reasons, "\n{}{name}: {}: {}", guest.vmid, problem.code, problem.message);
-        missing.push(guest.vmid);
+    for cause in addresses::causes(reports) {
+        let Problem { code, message } = &cause.problem;
+        let _ = write!(reasons, "\n{}: {code}: {message}", cause.labels());
+        missing.extend(cause.guests.iter().map(|guest| guest.vmid));
     }
     let summary = match &missing[..] {
         [] => return Ok(()),

@@ -8,6 +8,7 @@ use pvelink_api::Client;
 use pvelink_cluster::addresses::Sources;
 use pvelink_cluster::vm::Vms;
 use pvelink_connect::{Nodes, Program, Settings};
+use pvelink_model::Question;
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
@@ -32,6 +33,7 @@ pub(crate) struct Configured {
     pub settings: Settings,
     /// Unlike that of `settings`, it uses the proxy and the extra headers.
     pub api: Option<Client>,
+    pub skip_conflict_check: bool,
     pub timeout: Duration,
     pub slots: Option<Semaphore>,
 }
@@ -104,6 +106,13 @@ impl Context {
             Some(nodes) => Sources::Probe(nodes.map_err(crate::wording::error)?, self.api().ok()),
             None => Sources::Api(self.api()?),
         })
+    }
+
+    /// `question`, with what the provider block says about every search for addresses.
+    pub(crate) fn question(&self, question: Question) -> Result<Question, Diagnostic> {
+        let Configured { settings, skip_conflict_check, .. } = self.configured()?;
+        let (subnets, skip_conflict_check) = (settings.subnets.clone(), *skip_conflict_check);
+        Ok(Question { subnets, skip_conflict_check, ..question })
     }
 
     pub(crate) fn census(&self) -> &Census {

@@ -8,10 +8,10 @@ mod variable;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use pvelink_model::{Guest, GuestReport, Problem, Status};
+use pvelink_model::{Guest, GuestReport, Problem, Status, names};
 
+use crate::Identity;
 use crate::ssh::cloud_init_user;
-use crate::{Identity, names};
 pub use variable::Variable;
 
 /// Every host is in one of these.

@@ -5,10 +5,9 @@ use std::fmt::Write;
 use std::str::FromStr;
 
 use pvelink_connect::ssh::proxy_word;
-use pvelink_model::{Details, Guest, Invalid, Vmid};
+use pvelink_model::{Details, Guest, Invalid, Vmid, names};
 
 use super::{OwnPath, cloud_init_user, fits_a_config};
-use crate::names;
 
 const HEADER: &str = "\
 # Made by `pvelink ssh-config`. Each connection looks up its guest's address and host key.

@@ -10,13 +10,14 @@ use std::process::Command;
 
 use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, Config, Login, OwnPath, Suffix, User};
+use pvelink_cluster::addresses::parse_wait;
 use pvelink_connect::ssh::Target;
 use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 
 use crate::connection::Connection;
 use crate::jump::JumpOption;
-use crate::search::{Rules, Search, stray_time};
+use crate::search::{Rules, Search, warn_of_time_as_vmid};
 use crate::{Outcome, Usage, terminal};
 pub use callbacks::{SshHostKey, SshProxy};
 use way::{Call, Way};
@@ -67,10 +68,13 @@ fn user_and_guest(text: &str) -> Result<(Option<User>, String), Invalid> {
 impl Ssh {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
         let program = self.command.first().and_then(|word| word.to_str());
-        if let Some(fix) = self.rules.wait.and_then(|_| stray_time(program.into_iter())) {
-            let program = excerpt(program.unwrap_or_default());
-            return Err(Usage(format!("'{program}' would be run on the guest{fix}")).into());
+        if let Some(time) = program.filter(|it| self.rules.wait.is_some() && parse_wait(it).is_ok())
+        {
+            let time = excerpt(time);
+            let fix = format!("fix: if it is a time, write --wait={time}");
+            return Err(Usage(format!("'{time}' would be run on the guest\n{fix}")).into());
         }
+        warn_of_time_as_vmid([self.guest.1.as_str()]);
         let (pvelink, (user, guest)) = (own_path()?, self.guest);
         let way = Way::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
         let route = way.route.clone();
@@ -112,6 +116,7 @@ pub struct SshConfig {
 
 impl SshConfig {
     pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        self.search.warn_of_time_as_vmid();
         let way = Way::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
         let all = way.listing.guests();
         let selected = self.search.selector().select(&all).map_err(|it| Usage(it.to_string()))?;

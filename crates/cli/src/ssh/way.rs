@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use pvelink_ansible::ssh::{HostKeys, Route, Visit};
-use pvelink_ansible::{Identity, Jump, names};
+use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, Field, Source};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, Selector};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::connection::Connection;
 use crate::progress::Progress;
-use crate::search::{Listing, Rules, Search};
+use crate::search::{Listing, Rules, Search, Wanted};
 use crate::{Usage, variables};
 
 /// Each try is a login on the jump host.
@@ -94,7 +94,7 @@ impl Way {
         }
         let guests = vec![vmid.to_string().parse()?];
         let search = Search { guests, tag: Vec::new(), pool: None, rules };
-        let mut found = search.among(&self.listing).await?;
+        let mut found = search.among(&self.listing, Wanted::Primary).await?;
         found.explain();
         self.listing.sources.describe(&mut found.reports).await?;
         let Some(report) = found.reports.pop() else { return Ok(None) };
@@ -129,11 +129,8 @@ async fn await_tunnel(route: &Route, guest: SocketAddr) {
     }
 }
 
-/// The guest with this host name, or else the only one that `ip` would take it for.
+/// The only guest that `ip` would take `name` for.
 fn one(all: &[Guest], name: &str) -> Result<Guest, Usage> {
-    if let Some(guest) = names::named(all, name) {
-        return Ok(guest.clone());
-    }
     let patterns = vec![name.parse().map_err(|why| Usage(format!("{why}")))?];
     let guests = Selector { patterns, ..Selector::default() }.select(all);
     match &guests.map_err(|error| Usage(error.to_string()))?[..] {

@@ -1,41 +1,61 @@
 //! From each node's reports to the answer: what only the whole cluster shows, and the caller's rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
 
 use pvelink_model::text::listed;
-use pvelink_model::{Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Segment, Vmid};
+use pvelink_model::{
+    Address, Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Question, Segment, Vmid,
+};
 
 use super::Request;
 
 /// A segment, with its node if it does not leave that node.
 type Place = (Option<Segment>, Option<NodeName>);
 
-fn place(report: &GuestReport, nic: &NicReport) -> Place {
-    (nic.segment(), nic.host_only.then(|| report.guest.node.clone()))
+/// Where the frames of `nic` go if the guest gives them the VLAN tag `tag`.
+fn place(report: &GuestReport, nic: &NicReport, tag: Option<u16>) -> Place {
+    let segment = nic.segment().map(|segment| Segment { vlan: tag.or(segment.vlan), ..segment });
+    (segment, nic.host_only.then(|| report.guest.node.clone()))
 }
 
-/// The guests that have answered for each address.
-fn holders(reports: &[GuestReport]) -> BTreeMap<(Place, IpAddr), Vec<Vmid>> {
-    let mut holders = BTreeMap::<(Place, IpAddr), Vec<Vmid>>::new();
-    for report in reports {
-        for nic in &report.nics {
-            for address in nic.addresses.iter().filter(|address| address.verified) {
-                holders
-                    .entry((place(report, nic), address.ip))
-                    .or_default()
-                    .push(report.guest.vmid);
+/// The guests that have answered for each address. Empty if the conflict check is off.
+struct Holders(BTreeMap<(IpAddr, Place), BTreeSet<Vmid>>);
+
+impl Holders {
+    fn among(reports: &[GuestReport], question: &Question) -> Self {
+        let mut holders = BTreeMap::<_, BTreeSet<Vmid>>::new();
+        for report in reports.iter().filter(|_| !question.skip_conflict_check) {
+            for nic in &report.nics {
+                for address in nic.addresses.iter().filter(|address| address.verified) {
+                    let key = (address.ip, place(report, nic, address.vlan));
+                    holders.entry(key).or_default().insert(report.guest.vmid);
+                }
             }
         }
+        Self(holders)
     }
-    holders
+
+    /// The other guests that hold an address of the chosen NIC, such as "guest 201, 202".
+    fn others(&self, report: &GuestReport, address: &Address) -> Option<String> {
+        let (segment, node) = place(report, report.chosen_nic()?, address.vlan);
+        // A report that no node made does not say whether its segment leaves the node.
+        let places = [node, Some(report.guest.node.clone())].map(|node| (segment.clone(), node));
+        let holders = places.into_iter().filter_map(|place| self.0.get(&(address.ip, place)));
+        let others: BTreeSet<_> =
+            holders.flatten().filter(|vmid| **vmid != report.guest.vmid).collect();
+        (!others.is_empty()).then(|| format!("guest {}", listed(others)))
+    }
 }
 
 /// Applies conflicts and `strict`. A report then has a problem exactly if it has no answer.
 pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
-    let holders = holders(&reports);
+    let holders = Holders::among(&reports, &request.question);
     for report in &mut reports {
+        if request.question.skip_conflict_check {
+            ignore_conflict(report, &request.question);
+        }
         for ipv6 in [false, true] {
             let Some(problem) = objection(report, ipv6, &holders, request.strict) else { continue };
             report.clear_address(ipv6);
@@ -47,18 +67,36 @@ pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<G
     reports
 }
 
-fn objection(
-    report: &GuestReport,
-    ipv6: bool,
-    holders: &BTreeMap<(Place, IpAddr), Vec<Vmid>>,
-    strict: bool,
-) -> Option<Problem> {
+/// Gives back the addresses that a node withheld. An older node program always checks for conflicts.
+fn ignore_conflict(report: &mut GuestReport, question: &Question) {
+    for ipv6 in [false, true] {
+        let Some(&primary) = report.chosen_nic().and_then(|nic| nic.primary(ipv6)) else {
+            continue;
+        };
+        let conflict = report.problem.as_mut().filter(|problem| problem.code == Code::Conflict);
+        match conflict {
+            _ if ipv6 != question.ipv6 => report.set_address(primary.ip),
+            // The conflict has taken the place of whatever the node found out about the port.
+            Some(conflict) if question.port.is_some() => {
+                conflict.message = format!(
+                    "another machine also answers for {}, and the node program is too old to check a port in spite of that; run `pvelink setup` again",
+                    primary.ip
+                );
+            }
+            Some(_) => {
+                report.problem = None;
+                report.set_address(primary.ip);
+            }
+            None => {}
+        }
+    }
+}
+
+fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) -> Option<Problem> {
     let nic = report.chosen_nic()?;
     let primary = nic.primary(ipv6)?;
-    let holders = holders.get(&(place(report, nic), primary.ip)).into_iter().flatten();
-    let others: Vec<&Vmid> = holders.filter(|vmid| **vmid != report.guest.vmid).collect();
-    if !others.is_empty() {
-        return Some(Problem::conflict(primary.ip, &format!("guest {}", listed(others))));
+    if let Some(others) = holders.others(report, primary) {
+        return Some(Problem::conflict(primary.ip, &others));
     }
     let is_refused = strict
         && report.address(ipv6).is_some()
@@ -72,13 +110,19 @@ fn objection(
 
 /// Fills in unverified addresses, if they were asked for. This comes last: they never end a wait.
 pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
-    let holders = holders(&reports);
+    let holders = Holders::among(&reports, &request.question);
     let has_nothing_better = |report: &&mut GuestReport| {
         let code = report.problem.as_ref().map(|problem| problem.code);
         request.unverified
             && matches!(
                 code,
-                Some(Code::Stopped | Code::Silent | Code::Unverified | Code::NodeUnreachable)
+                Some(
+                    Code::Stopped
+                        | Code::Silent
+                        | Code::NotAsked
+                        | Code::Unverified
+                        | Code::NodeUnreachable
+                )
             )
     };
     for report in reports.iter_mut().filter(has_nothing_better) {
@@ -86,14 +130,12 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
         let mut candidates =
             addresses.filter(|address| address.ip.is_ipv6() == request.question.ipv6);
         if let (Some(&only), None) = (candidates.next(), candidates.next()) {
-            let segment = report.chosen_nic().and_then(NicReport::segment);
-            match holders.iter().find(|(((own, _), ip), _)| (own, *ip) == (&segment, only.ip)) {
+            match holders.others(report, &only) {
                 None => report.set_address(only.ip),
-                Some((_, vmids)) => {
+                Some(others) => {
                     let message = format!(
-                        "it should have {}, but guest {} answers for that; give each its own",
-                        only.ip,
-                        listed(vmids)
+                        "it should have {}, but {others} answers for that; give each its own",
+                        only.ip
                     );
                     report.problem = Some(Problem::new(Code::Conflict, message));
                 }
@@ -113,15 +155,18 @@ pub(super) fn unreachable(error: &impl Display) -> Problem {
 /// Running guests that have one MAC on one segment. Each still gets its own address, but the
 /// bridge will deliver their traffic to either.
 pub fn shared_macs(reports: &[GuestReport]) -> Vec<(Mac, Vec<Vmid>)> {
-    let mut users = BTreeMap::<(Place, Mac), Vec<Vmid>>::new();
+    let mut users = BTreeMap::<(Place, Mac), BTreeSet<Vmid>>::new();
     for report in reports.iter().filter(|report| report.status == pvelink_model::Status::Running) {
         for nic in &report.nics {
-            users.entry((place(report, nic), nic.mac)).or_default().push(report.guest.vmid);
+            users.entry((place(report, nic, None), nic.mac)).or_default().insert(report.guest.vmid);
         }
     }
     users
         .into_iter()
         .filter(|(_, vmids)| vmids.len() > 1)
-        .map(|((_, mac), vmids)| (mac, vmids))
+        .map(|((_, mac), vmids)| (mac, Vec::from_iter(vmids)))
         .collect()
 }
+
+#[cfg(test)]
+mod tests;

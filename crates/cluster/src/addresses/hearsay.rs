@@ -160,7 +160,8 @@ impl Informant {
                 nic.addresses.iter().filter(|it| it.verified && it.ip.is_ipv6() == wants_ipv6);
             let held: Vec<IpAddr> = held.map(|address| address.ip).collect();
             return Err(if held.is_empty() {
-                self.unanswered(report, &format!("it reports no address for the MAC of {}", nic.id))
+                let why = format!("it reports no address for the MAC of {}", nic.id);
+                self.no_address(report, Code::Silent, &why)
             } else {
                 let why = if interfaces.iter().any(|interface| interface.may_have_more) {
                     "and maybe others, which Proxmox shows only from 8.4"
@@ -189,13 +190,19 @@ impl Informant {
         Ok(())
     }
 
+    /// For a guest that the API has no way to ask.
     fn unanswered(&self, report: &GuestReport, why: &str) -> Problem {
+        self.no_address(report, Code::NotAsked, why)
+    }
+
+    /// A problem with `code`, unless the guest has an address that is only configured or allocated.
+    fn no_address(&self, report: &GuestReport, code: Code, why: &str) -> Problem {
         let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
         let wished = listed(
             addresses.map(|address| address.ip).filter(|ip| ip.is_ipv6() == self.question.ipv6),
         );
         if wished.is_empty() {
-            return Problem::new(Code::Silent, format!("{why}; {USE_SSH}"));
+            return Problem::new(code, format!("{why}; {USE_SSH}"));
         }
         Problem::new(
             Code::Unverified,
@@ -262,7 +269,9 @@ pub(super) fn merge(probed: &GuestReport, told: &GuestReport, ipv6: bool) -> Gue
         for address in &other.addresses {
             let primary =
                 address.primary.filter(|_| !has_primary[usize::from(address.ip.is_ipv6())]);
-            nic.add(Address { primary, ..*address });
+            // Only the probe sees which VLAN an address is on.
+            let vlan = nic.addresses.iter().find(|it| it.ip == address.ip).and_then(|it| it.vlan);
+            nic.add(Address { primary, vlan, ..*address });
         }
     }
     let is_same_nic =

@@ -4,6 +4,7 @@
 //! without an address, so a dead agent cannot hold up a guest that the probe has found.
 
 mod answer;
+mod causes;
 mod details;
 mod hearsay;
 mod search;
@@ -18,6 +19,7 @@ use pvelink_model::{
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use answer::shared_macs;
+pub use causes::{Cause, causes};
 pub use hearsay::agent::ask_agent;
 use search::Search;
 

@@ -28,6 +28,7 @@ const ARGUMENTS: &[(&str, &str, Kind, &str)] = &[
     ("ca", Field::CA.variable, Text, "The CA of the API's certificate: a path, or the PEM text."),
     ("fingerprint", Field::FINGERPRINT.variable, Text, "The SHA-256 fingerprint of the API's certificate, in place of a CA."),
     ("subnets", Field::SUBNETS.variable, List, "Ranges to ask about where the node has no address, each `[BRIDGE[.VLAN]=]CIDR`."),
+    ("skip_conflict_check", "PVELINK_NO_CONFLICT_CHECK", Switch, "Accept a guest's address even if another machine also answers for it. Default: false."),
     ("pm_api_url", Field::URL.variable, Text, "Such as `https://pve:8006/api2/json`."),
     ("pm_api_token_id", Field::TOKEN_ID.variable, Text, "Such as `terraform@pve!tf`. A token wins over a password."),
     ("pm_api_token_secret", Field::TOKEN_SECRET.variable, Secret, "The token's secret."),

@@ -35,6 +35,8 @@ impl Provider for ProviderBlock {
         call.check(log::start(&arguments));
         let timeout = arguments.get("pm_timeout", positive)?.unwrap_or(DEFAULT_TIMEOUT);
         let parallel = arguments.get("pm_parallel", positive)?;
+        let skip_conflict_check =
+            arguments.get("skip_conflict_check", pvelink_connect::switch)?.unwrap_or_default();
         let detour = Detour {
             proxy: arguments.get("pm_proxy_server", str::parse)?,
             headers: arguments.get("pm_http_headers", str::parse)?.unwrap_or_default(),
@@ -53,6 +55,7 @@ impl Provider for ProviderBlock {
         self.0.configure(Configured {
             settings,
             api,
+            skip_conflict_check,
             timeout: Duration::from_secs(timeout.into()),
             slots: parallel.map(|turns| Semaphore::new(turns as usize)),
         });

@@ -11,7 +11,7 @@ use std::time::Duration;
 use pvelink_cluster::addresses::{Request, Sources, find_among};
 use pvelink_cluster::vm::VmPath;
 use pvelink_connect::Nodes;
-use pvelink_model::{GuestReport, NodeName, Question, Subnet, Vmid};
+use pvelink_model::{GuestReport, NodeName, Question, Vmid};
 use tokio::time::Instant;
 
 /// Terraform refreshes this many at once, so a census would come too late for them.
@@ -38,13 +38,13 @@ struct Tally {
 
 impl Census {
     /// What the probe has lately said of a guest, in both families and without its known address.
-    pub fn report(&self, guest: &VmPath, nodes: Nodes, subnets: &[Subnet]) -> Option<GuestReport> {
+    pub fn report(&self, guest: &VmPath, nodes: Nodes, question: Question) -> Option<GuestReport> {
         let mut tally = self.tally();
         let report = tally.look_up(guest, Instant::now());
         if tally.is_due() && !std::mem::replace(&mut tally.is_under_way, true) {
-            let (census, subnets) = (self.clone(), subnets.to_vec());
+            let census = self.clone();
             tokio::spawn(async move {
-                census.take(&Sources::Probe(nodes, None), subnets).await;
+                census.take(&Sources::Probe(nodes, None), question).await;
                 census.tally().is_under_way = false;
             });
         }
@@ -52,7 +52,7 @@ impl Census {
     }
 
     /// A failure leaves each guest to its own search, which will name the cause.
-    async fn take(&self, sources: &Sources, subnets: Vec<Subnet>) {
+    async fn take(&self, sources: &Sources, question: Question) {
         let (began, mut guests) = (Instant::now(), sources.list(None).await.unwrap_or_default());
         {
             let mut tally = self.tally();
@@ -62,7 +62,7 @@ impl Census {
             }
             guests.retain(|(guest, _)| tally.nodes.contains(&guest.node));
         }
-        let question = Question { subnets, ipv6: true, ..Question::default() };
+        let question = Question { ipv6: true, primary_only: true, ..question };
         let request = Request { question, ..Request::default() };
         let reports = find_among(sources, &request, guests, |_| {}).await.unwrap_or_default();
         self.tally().record(reports, began);

@@ -229,8 +229,9 @@ impl<'a> Search<'a> {
 
     /// `None` unless the guest showed an address.
     async fn ask_census(&self) -> Option<GuestReport> {
-        let (nodes, settings) = (self.context.nodes().await?.ok()?, self.context.settings().ok()?);
-        let report = self.context.census().report(&self.vm.path, nodes, &settings.subnets)?;
+        let nodes = self.context.nodes().await?.ok()?;
+        let question = self.context.question(Question::default()).ok()?;
+        let report = self.context.census().report(&self.vm.path, nodes, question)?;
         Some(report).filter(|it| is_of(self.vm, it) && (it.ipv4.is_some() || it.ipv6.is_some()))
     }
 
@@ -273,12 +274,13 @@ impl<'a> Search<'a> {
 
     async fn search(
         &self,
-        mut question: Question,
+        question: Question,
         agent: Option<Client>,
         wait: Option<Duration>,
     ) -> Answer {
         let headline = |diagnostic: Diagnostic| diagnostic.summary;
-        question.subnets.clone_from(&self.context.settings().map_err(headline)?.subnets);
+        let question =
+            Question { primary_only: true, ..self.context.question(question).map_err(headline)? };
         let sources = match (self.context.nodes().await, agent) {
             (Some(Ok(nodes)), agent) => Sources::Probe(nodes, agent),
             (_, Some(api)) => Sources::Api(api),

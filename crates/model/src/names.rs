@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pvelink_model::text::excerpt;
-use pvelink_model::{Guest, Vmid};
+use crate::text::excerpt;
+use crate::{Guest, Vmid};
 
 /// Ansible's own groups, and its name for the controller.
 const RESERVED: [&str; 3] = ["all", "ungrouped", "localhost"];
@@ -49,14 +49,14 @@ pub fn host_names<'a>(
 }
 
 /// A warning, if `name` is not the one that the guest was given.
-pub(crate) fn renamed(guest: &Guest, name: &str) -> Option<String> {
+pub fn renamed(guest: &Guest, name: &str) -> Option<String> {
     let own = guest.name.as_deref().filter(|own| *own != name)?;
     let why = if usable(guest).is_some() { "is not its alone" } else { "is not a host name" };
     Some(format!("guest {} is called {name}, because '{}' {why}", guest.vmid, excerpt(own)))
 }
 
 /// The guest that has, or had, this host name: `db-201` still leads to 201 once its twin is gone.
-pub fn named<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
+pub(crate) fn named<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
     let names = host_names(guests, &[]);
     let candidates = || guests.iter().filter(|guest| !guest.template);
     let now = candidates().find(|guest| names[&guest.vmid].eq_ignore_ascii_case(name));
@@ -71,10 +71,19 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::inventory::tests::guest;
+    use crate::GuestKind;
 
     fn guests(names: &[impl AsRef<str>]) -> Vec<Guest> {
-        (200..).zip(names).map(|(vmid, name)| guest(vmid, name.as_ref())).collect()
+        let guest = |(vmid, name): (u32, &str)| Guest {
+            vmid: vmid.try_into().unwrap(),
+            name: Some(name.to_owned()),
+            kind: GuestKind::Qemu,
+            node: "pve".parse().unwrap(),
+            tags: Vec::new(),
+            pool: None,
+            template: false,
+        };
+        (200..).zip(names.iter().map(AsRef::as_ref)).map(guest).collect()
     }
 
     #[test]

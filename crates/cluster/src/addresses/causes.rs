@@ -1,0 +1,53 @@
+//! Guests' problems, gathered so that a cause which several share is said once.
+
+use pvelink_model::text::{listed, printable};
+use pvelink_model::{Code, Guest, GuestReport, Problem};
+
+/// A problem, and the guests that have it.
+pub struct Cause<'a> {
+    pub problem: Problem,
+    pub guests: Vec<&'a Guest>,
+}
+
+impl Cause<'_> {
+    /// Such as "200 (web), 201".
+    pub fn labels(&self) -> String {
+        listed(self.guests.iter().map(|guest| match &guest.name {
+            Some(name) => format!("{} ({})", guest.vmid, printable(name)),
+            None => guest.vmid.to_string(),
+        }))
+    }
+}
+
+/// The problems of `reports`, in the order of each one's first guest.
+pub fn causes<'a>(reports: impl IntoIterator<Item = &'a GuestReport>) -> Vec<Cause<'a>> {
+    let mut causes: Vec<(Problem, Cause)> = Vec::new();
+    for report in reports {
+        let Some(problem) = report.problem.clone() else { continue };
+        let general = in_general(report, &problem);
+        match causes.iter_mut().find(|(other, _)| *other == general) {
+            Some((_, cause)) => {
+                cause.problem = general;
+                cause.guests.push(&report.guest);
+            }
+            None => causes.push((general, Cause { problem, guests: vec![&report.guest] })),
+        }
+    }
+    causes.into_iter().map(|(_, cause)| cause).collect()
+}
+
+/// The problem without the words that fit only this guest.
+fn in_general(report: &GuestReport, problem: &Problem) -> Problem {
+    let message = &problem.message;
+    let message = match problem.code {
+        Code::Stopped => message.replace(&report.guest.vmid.to_string(), "VMID"),
+        Code::Unverified => {
+            let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
+            addresses.fold(message.clone(), |message, address| {
+                message.replace(&format!("so {} is", address.ip), "so its configured address is")
+            })
+        }
+        _ => message.clone(),
+    };
+    Problem::new(problem.code, message)
+}
