@@ -37,7 +37,7 @@ pub fn serve(node: &Node) -> Result<()> {
         "Include /etc/ssh/sshd_config.d/*.conf\n\
          HostKey /etc/ssh/ssh_host_ed25519_key\nHostKey /etc/ssh/ssh_host_rsa_key\n\
          PermitRootLogin yes\nUsePAM no\nStrictModes no\nKbdInteractiveAuthentication no\n\
-         PrintMotd no\nPrintLastLog no\nMaxStartups 100\nSubsystem sftp internal-sftp\n\
+         PrintMotd no\nPrintLastLog no\nMaxStartups 10:30:100\nSubsystem sftp internal-sftp\n\
          SetEnv PATH={}\n",
         host::PATH
     );

@@ -63,6 +63,7 @@ enum Command {
     Ssh(ssh::Ssh),
     SshConfig(ssh::SshConfig),
     SshProxy(ssh::SshProxy),
+    SshTunnel(ssh::SshTunnel),
     SshHostKey(ssh::SshHostKey),
     Inventory(inventory::Inventory),
     #[command(subcommand)]
@@ -122,6 +123,7 @@ fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
             Command::Ssh(ssh) => ssh.run(connection).await,
             Command::SshConfig(config) => config.run(connection).await,
             Command::SshProxy(proxy) => proxy.run(connection).await,
+            Command::SshTunnel(tunnel) => tunnel.run(connection).await,
             Command::SshHostKey(check) => check.run(),
             Command::Inventory(inventory) => inventory.run(connection).await,
             Command::Template(template) => template.run(connection).await,

@@ -9,6 +9,7 @@ use pvelink_model::NodeName;
 use pvelink_model::protocol::Member;
 use tokio::time::timeout;
 
+use crate::slot::Slot;
 use crate::ssh::Ssh;
 use crate::{Error, Node, Program};
 
@@ -18,15 +19,13 @@ const HEAD_START: Duration = Duration::from_millis(1500);
 /// All that a node gets if the cluster counts it as offline. It may only have lost its quorum.
 const OFFLINE: Duration = Duration::from_secs(2);
 
-type Slot = Arc<tokio::sync::Mutex<Option<Node>>>;
-
 /// At most one connection to each node, opened when first needed. Clones share them.
 #[derive(Clone)]
 pub struct Nodes {
     first: Node,
     ssh: Option<Ssh>,
     program: Program,
-    slots: Arc<Mutex<HashMap<NodeName, Slot>>>,
+    slots: Arc<Mutex<HashMap<NodeName, Arc<Slot>>>>,
 }
 
 impl Nodes {
@@ -46,44 +45,26 @@ impl Nodes {
 
     /// A live connection to `name`: direct if that works, else relayed by the first node.
     pub async fn get(&self, name: &NodeName) -> Result<Node, Error> {
-        if let Some(node) = self.live(name) {
+        // A direct connection outlives the first one.
+        if let Some(node) = self.slot(name).live() {
             return Ok(node);
         }
         let first = if self.first.is_alive() {
             self.first.clone()
         } else {
-            self.cached(
-                self.first.name(),
-                Box::pin(self.log_in(self.ssh.as_ref(), self.first.name())),
-            )
-            .await?
+            let nodes = self.clone();
+            let open = async move { nodes.log_in(nodes.ssh.as_ref(), nodes.first.name()).await };
+            self.slot(self.first.name()).get(Box::pin(open)).await?
         };
         if name == first.name() {
-            Ok(first)
-        } else {
-            self.cached(name, Box::pin(self.reach(&first, name))).await
+            return Ok(first);
         }
+        let (slot, nodes, name) = (self.slot(name), self.clone(), name.clone());
+        slot.get(Box::pin(async move { nodes.reach(&first, &name).await })).await
     }
 
-    /// A direct connection outlives the first one.
-    fn live(&self, name: &NodeName) -> Option<Node> {
-        let slots = self.slots.lock().expect("never poisoned");
-        slots.get(name)?.try_lock().ok()?.clone().filter(Node::is_alive)
-    }
-
-    /// The live connection to `name`, or else the one that `open` makes.
-    async fn cached(
-        &self,
-        name: &NodeName,
-        open: impl Future<Output = Result<Node, Error>>,
-    ) -> Result<Node, Error> {
-        let slot =
-            Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default());
-        let mut slot = slot.lock().await;
-        if let Some(node) = slot.as_ref().filter(|node| node.is_alive()) {
-            return Ok(node.clone());
-        }
-        Ok(slot.insert(open.await?).clone())
+    fn slot(&self, name: &NodeName) -> Arc<Slot> {
+        Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default())
     }
 
     async fn reach(&self, first: &Node, name: &NodeName) -> Result<Node, Error> {

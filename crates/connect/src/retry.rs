@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// The second outlasts the one-second window of Vault's rate limits.
 const PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(2)];
+/// In milliseconds, on average.
+const LOGIN_PAUSES: [u64; 10] = [250, 500, 1000, 2000, 3000, 4000, 4000, 5000, 5000, 5000];
 
 /// The first outcome that is not `passing`, or else the third.
 pub async fn thrice<T, F: Future<Output = T>>(
@@ -19,4 +21,24 @@ pub async fn thrice<T, F: Future<Output = T>>(
         tokio::time::sleep(pause).await;
     }
     attempt().await
+}
+
+/// The first outcome of `log_in` that sshd did not turn away, or the last in about half a minute.
+///
+/// By default, sshd drops new connections at random once ten have yet to log in (`MaxStartups`).
+/// The pauses are random, so that logins which began together do not come back together.
+pub async fn until_admitted<T, F: Future<Output = T>>(
+    log_in: impl Fn() -> F,
+    was_turned_away: impl Fn(&T) -> bool,
+) -> T {
+    for mean in LOGIN_PAUSES {
+        match log_in().await {
+            outcome if was_turned_away(&outcome) => {}
+            outcome => return outcome,
+        }
+        let pause = Duration::from_millis(fastrand::u64(mean / 2..mean * 3 / 2));
+        tracing::info!("sshd hung up; trying again in {pause:?}");
+        tokio::time::sleep(pause).await;
+    }
+    log_in().await
 }

@@ -1,5 +1,6 @@
 //! `pvelink ssh`, `ssh-config` and `inventory`, with real SSH servers and real Ansible.
 
+mod crowds;
 mod inventory;
 mod login;
 mod scopes;

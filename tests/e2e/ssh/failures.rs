@@ -174,7 +174,7 @@ fn a_connection_that_dies_during_a_wait_is_noticed_and_made_again() {
 fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
     lab(ONE_GUEST, |lab| {
         let server = TcpListener::bind("127.0.0.1:2222").unwrap();
-        std::thread::spawn(move || server.incoming().take(5).for_each(drop));
+        std::thread::spawn(move || server.incoming().for_each(drop));
         let outcome = fails(
             &mut ask(lab, "127.0.0.1:2222"),
             "127.0.0.1:2222 hung up before the login",

@@ -8,18 +8,21 @@
 mod config;
 mod host_keys;
 mod route;
+mod tunnel;
 
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
+use pvelink_connect::ssh::proxy_word;
 use pvelink_model::text::quoted;
 use pvelink_model::{Details, Guest, GuestKind, Invalid, checked_name};
 
 pub use config::{Config, Suffix};
 pub use host_keys::{Error, HostKeys, Verdict, Visit};
 pub use route::{Route, relay};
+pub use tunnel::run_tunnel;
 
 checked_name!(
     /// An account on a guest.
@@ -91,7 +94,14 @@ impl Login {
         ssh.args(pvelink.host_key_options().map(|(name, value)| format!("-o{name}={value}")));
         // An open connection to this address may be to the guest that had it before.
         ssh.arg("-oControlPath=none");
-        ssh.args(self.route.jump.iter().map(|jump| format!("-oProxyJump={jump}")));
+        if let Some(jump) = &self.route.jump {
+            // Not ProxyJump, which gives up on a jump host that is busy for a moment.
+            let config =
+                self.route.config.iter().map(|it| format!("--ssh-config={}", it.display()));
+            let words = [pvelink.0.clone(), "ssh-tunnel".to_owned(), format!("--jump={jump}")];
+            let words: Vec<_> = words.into_iter().chain(config).map(|it| proxy_word(&it)).collect();
+            ssh.arg(format!("-oProxyCommand={} '[%h]:%p'", words.join(" ")));
+        }
         // Of two values for an option, ssh takes the first.
         ssh.args(&self.options).args(self.user.iter().map(|user| format!("-oUser={user}")));
         ssh.arg("--").arg(self.address.to_string()).args(&self.command);

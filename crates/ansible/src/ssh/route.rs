@@ -28,18 +28,19 @@ impl Route {
         ssh
     }
 
-    /// The `ssh` that joins its stdin and stdout to `guest`, if there is a jump host.
-    pub fn tunnel(&self, guest: SocketAddr) -> Option<Command> {
+    /// The `ssh` that joins its stdin and stdout to `guest`, a `HOST:PORT`, if there is a jump host.
+    pub fn tunnel(&self, guest: &str) -> Option<Command> {
         let (before, last) = self.jump.as_ref()?.split_last();
         let mut ssh = self.ssh();
         ssh.args(before.map(|before| format!("-oProxyJump={before}")));
-        ssh.arg("-W").arg(guest.to_string()).args(last.arguments());
+        ssh.arg("-W").arg(guest).args(last.arguments());
         Some(ssh)
     }
 
     /// Whether the last jump host is reached, and says that it cannot connect to `guest`.
     pub async fn ends_short_of(&self, guest: SocketAddr) -> bool {
-        let Some(mut ssh) = self.tunnel(guest).map(tokio::process::Command::from) else {
+        let Some(mut ssh) = self.tunnel(&guest.to_string()).map(tokio::process::Command::from)
+        else {
             return false;
         };
         // Below this level, ssh does not say why a tunnel failed.

@@ -7,11 +7,10 @@ use std::process::Command;
 
 use anyhow::{anyhow, bail};
 use pvelink_ansible::Jump;
-use pvelink_ansible::ssh::{self, HostKeys, Suffix, Verdict};
+use pvelink_ansible::ssh::{self, HostKeys, Route, Suffix, Verdict};
 use pvelink_connect::{Environment, Field};
 use pvelink_model::HostKey;
 
-use super::become_ssh;
 use super::way::{Call, Way};
 use crate::connection::Connection;
 use crate::search::Rules;
@@ -45,8 +44,8 @@ impl SshProxy {
         let Some(met) = way.meet(name, call).await? else { return Ok(Outcome::NoAddress) };
         met.announce(parent_id(), &self.host)?;
         let guest = SocketAddr::new(met.address, self.port);
-        if let Some(tunnel) = route.tunnel(guest) {
-            return Err(become_ssh(tunnel));
+        if let Some(tunnel) = route.tunnel(&guest.to_string()) {
+            return run_tunnel(&tunnel).await;
         }
         tokio::task::spawn_blocking(move || ssh::relay(guest)).await?.map_err(|cause| {
             anyhow!(
@@ -56,6 +55,28 @@ impl SshProxy {
         })?;
         Ok(Outcome::Done)
     }
+}
+
+/// Join stdin and stdout to a port behind jump hosts, for the ssh that `pvelink ssh` runs
+#[derive(clap::Args)]
+#[command(hide = true)]
+pub struct SshTunnel {
+    destination: String,
+    #[arg(long)]
+    jump: Jump,
+}
+
+impl SshTunnel {
+    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+        let route = Route { jump: Some(self.jump), config: connection.ssh_config };
+        run_tunnel(&route.tunnel(&self.destination).expect("it has a jump host")).await
+    }
+}
+
+async fn run_tunnel(tunnel: &Command) -> anyhow::Result<Outcome> {
+    tracing::debug!("running {tunnel:?}");
+    ssh::run_tunnel(tunnel).await.map_err(|why| pvelink_connect::Error::no_program("ssh", &why))?;
+    Ok(Outcome::Done)
 }
 
 /// Runs this command again, once, without [`misleading_variables`] and with a mark for its children.

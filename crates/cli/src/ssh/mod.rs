@@ -1,4 +1,4 @@
-//! `pvelink ssh` and `pvelink ssh-config`, and the two commands that they have `ssh` run.
+//! `pvelink ssh` and `pvelink ssh-config`, and the commands that they have `ssh` run.
 
 mod callbacks;
 mod way;
@@ -19,7 +19,7 @@ use crate::connection::Connection;
 use crate::jump::JumpOption;
 use crate::search::{Rules, Search, warn_of_time_as_vmid};
 use crate::{Outcome, Usage, terminal};
-pub use callbacks::{SshHostKey, SshProxy};
+pub use callbacks::{SshHostKey, SshProxy, SshTunnel};
 use way::{Call, Way};
 
 /// Log in to a guest, or run a command there

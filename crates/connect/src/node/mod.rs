@@ -5,6 +5,7 @@ mod shell;
 mod start;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use pvelink_model::protocol::{self, Admin, Greeting, Member, Reply, Request};
@@ -14,8 +15,8 @@ use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use crate::ssh::Ssh;
-use crate::{Error, thrice};
+use crate::ssh::{Said, Ssh};
+use crate::{Error, until_admitted};
 use link::Link;
 pub use start::Program;
 use start::{Input, Process};
@@ -30,6 +31,8 @@ const WORK: Duration = Duration::from_secs(90);
 pub struct Node {
     link: Arc<Link>,
     relayed: bool,
+    /// Set once the node stops answering, although the connection that leads to it stays open.
+    is_lost: Arc<AtomicBool>,
     greeting: Greeting,
 }
 
@@ -40,9 +43,10 @@ impl Node {
         program: Program,
         interactive: bool,
     ) -> Result<Self, Error> {
-        // sshd drops logins at random once ten are under way, as with Terraform's or Ansible's forks.
         let start = || Process::start(ssh, program, interactive);
-        Self::over(thrice(start, |outcome| matches!(outcome, Err(Error::HungUp { .. }))).await?)
+        Self::over(
+            until_admitted(start, |outcome| matches!(outcome, Err(Error::HungUp { .. }))).await?,
+        )
     }
 
     /// Starts the program in the shell of the node that answers `api`, whose login is root's.
@@ -54,14 +58,24 @@ impl Node {
     }
 
     fn over((process, stdin, greeting): (Process, Input, Greeting)) -> Result<Self, Error> {
-        Self { link: Arc::new(Link::new(process, stdin)), relayed: false, greeting }.checked()
+        Self {
+            link: Arc::new(Link::new(process, stdin)),
+            relayed: false,
+            is_lost: Arc::default(),
+            greeting,
+        }
+        .checked()
     }
 
     /// Another member of the cluster, reached through this one.
     pub async fn relay_to(&self, name: &NodeName) -> Result<Self, Error> {
         let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
-        let other = Self { link: Arc::clone(&self.link), relayed: true, greeting };
-        match other.call(Request::Greet, READ).await? {
+        let other =
+            Self { link: Arc::clone(&self.link), relayed: true, is_lost: Arc::default(), greeting };
+        let greet = || other.call(Request::Greet, READ);
+        match until_admitted(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
+            .await?
+        {
             Reply::Greeting(greeting) => Self { greeting, ..other }.checked(),
             _ => Err(other.outdated()),
         }
@@ -76,7 +90,7 @@ impl Node {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.link.ended().is_none()
+        self.link.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
     }
 
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
@@ -149,6 +163,15 @@ impl Node {
     }
 }
 
+/// The first node quotes the last line of its own `ssh`. A newer `ssh` says nothing of a hang-up.
+fn was_relay_turned_away(error: &Error) -> bool {
+    let Error::Failed { message, .. } = error else { return false };
+    message
+        .lines()
+        .map(str::trim)
+        .any(|line| Said::is_hang_up(line) || line == "the connection ended")
+}
+
 /// The answers to [`Node::find`]. Dropping this ends the search.
 pub struct Reports {
     pending: Pending,
@@ -158,7 +181,12 @@ pub struct Reports {
 impl Reports {
     /// The next report, or `None` once every guest has had one and none is being watched.
     pub async fn next(&mut self) -> Result<Option<GuestReport>, Error> {
-        match self.pending.reply(self.limit).await? {
+        let reply = self.pending.reply(self.limit).await;
+        // Otherwise each further search would have the first node wait for this one again.
+        if reply.is_err() && self.pending.node.relayed {
+            self.pending.node.is_lost.store(true, Ordering::Relaxed);
+        }
+        match reply? {
             Reply::Report(report) => Ok(Some(report)),
             Reply::Done => Ok(None),
             _ => Err(self.pending.node.outdated()),
@@ -177,7 +205,10 @@ impl Pending {
         let node = self.node.name().clone();
         let limit = limit.unwrap_or(Duration::MAX);
         match timeout(limit, self.replies.recv()).await {
-            Err(_) => Err(Error::TimedOut { node, seconds: limit.as_secs() }),
+            Err(_) => {
+                self.node.is_lost.store(true, Ordering::Relaxed);
+                Err(Error::TimedOut { node, seconds: limit.as_secs() })
+            }
             Ok(None) => Err(Error::Lost { node, said: self.node.link.ended().unwrap_or_default() }),
             Ok(Some(Reply::Failed(message))) => {
                 let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");

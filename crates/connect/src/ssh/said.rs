@@ -8,6 +8,21 @@ use pvelink_model::text::{printable, quoted};
 use super::Ssh;
 use crate::Error;
 
+/// Words that tell a complaint of `ssh` or of a proxy from a jump host's banner.
+const FAILURES: [&str; 11] = [
+    "cannot",
+    "could not",
+    "denied",
+    "error",
+    "fail",
+    "no route",
+    "not found",
+    "refused",
+    "timed out",
+    "unknown",
+    "unreachable",
+];
+
 /// The last lines of output that were not the protocol's.
 #[derive(Clone, Debug, Default)]
 pub struct Said(VecDeque<String>);
@@ -39,11 +54,31 @@ impl Said {
         self.0.iter().any(|line| line.contains(words))
     }
 
-    /// Whether a server, and not just a proxy, ended the connection.
-    fn has_hung_up(&self) -> bool {
-        let starts = ["Connection closed by ", "Connection reset by "];
-        let mut who = self.0.iter().filter_map(|it| starts.iter().find_map(|s| it.strip_prefix(s)));
-        who.any(|who| !who.starts_with("UNKNOWN"))
+    /// Whether `line` is one of those in which `ssh` says that a server hung up before the login.
+    pub fn is_hang_up(line: &str) -> bool {
+        let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));
+        let is_cut = ["Connection reset by peer", "Broken pipe"].iter().any(|it| line.contains(it));
+        starts(&["Connection closed by ", "Connection reset by ", "kex_exchange_identification: "])
+            || is_cut && starts(&["ssh: connect to host ", "banner exchange: "])
+    }
+
+    /// Whether a server hung up for no reason given. A proxy that fails looks the same to `ssh`,
+    /// but says why.
+    pub fn was_turned_away(&self) -> bool {
+        let (hang_ups, others): (Vec<_>, Vec<_>) =
+            self.0.iter().partition(|it| Self::is_hang_up(it));
+        let is_reason = |line: &&String| {
+            let line = line.to_lowercase();
+            FAILURES.iter().any(|word| line.contains(word))
+        };
+        !hang_ups.is_empty() && !others.iter().any(is_reason)
+    }
+
+    /// Whether `ssh` could name a host that hung up. Behind a proxy it cannot.
+    fn names_who_hung_up(&self) -> bool {
+        self.0
+            .iter()
+            .any(|it| Self::is_hang_up(it) && it.contains(" port ") && !it.contains("UNKNOWN"))
     }
 
     /// Why `ssh` ended before the remote command had printed anything.
@@ -83,8 +118,8 @@ impl Said {
                 )
             };
             Error::LoginRefused { place: culprit, said, fix }
-        } else if self.has_hung_up() {
-            Error::HungUp { place: culprit, said }
+        } else if self.was_turned_away() {
+            Error::HungUp { place: if self.names_who_hung_up() { culprit } else { place }, said }
         } else {
             Error::Unreachable { place, said }
         }
@@ -101,6 +136,22 @@ impl fmt::Display for Said {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hang_up_is_told_from_a_proxy_that_fails() {
+        let behind_proxy = "kex_exchange_identification: Connection closed by remote host\n\
+                            Connection closed by UNKNOWN port 65535";
+        for (said, was_turned_away) in [
+            ("Connection reset by 192.0.2.1 port 22".to_owned(), true),
+            ("ssh: connect to host pve port 22: Connection reset by peer".to_owned(), true),
+            ("ssh: connect to host pve port 22: Connection refused".to_owned(), false),
+            (format!("Welcome to the bastion\n{behind_proxy}"), true),
+            (format!("stdio forwarding failed\n{behind_proxy}"), false),
+            (format!("ops@bastion: Permission denied (publickey).\n{behind_proxy}"), false),
+        ] {
+            assert_eq!(Said::of(said.as_bytes()).was_turned_away(), was_turned_away, "{said}");
+        }
+    }
 
     #[test]
     fn a_newer_sshs_advice_on_key_exchange_does_not_hide_the_cause() {

@@ -1,0 +1,68 @@
+//! The connection to one node, or the news that it has just timed out.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Error, Node};
+
+/// A failure that comes sooner costs nothing to repeat.
+const SLOW: Duration = Duration::from_secs(1);
+/// How long a slow failure is the answer, if no attempt has ended since.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Slot {
+    /// Locked for as long as an attempt lasts.
+    node: Arc<tokio::sync::Mutex<Option<Node>>>,
+    failure: Mutex<Option<(Instant, Error)>>,
+}
+
+impl Slot {
+    /// The connection, if it is open and no other is being made.
+    pub fn live(&self) -> Option<Node> {
+        self.node.try_lock().ok()?.clone().filter(Node::is_alive)
+    }
+
+    /// The live connection, or else the one that `open` makes.
+    ///
+    /// Only the first callers wait for a node that is dead. Later ones get their error at once,
+    /// while `open` runs in the background, so that the node is used again when it is back.
+    pub async fn get(
+        self: Arc<Self>,
+        open: impl Future<Output = Result<Node, Error>> + Send + 'static,
+    ) -> Result<Node, Error> {
+        if let Some(error) = self.recent_failure() {
+            if let Ok(mut node) = Arc::clone(&self.node).try_lock_owned() {
+                tokio::spawn(async move { self.attempt(&mut node, open).await.map(drop) });
+            }
+            return Err(error);
+        }
+        let mut node = self.node.lock().await;
+        match (node.as_ref().filter(|node| node.is_alive()), self.recent_failure()) {
+            (Some(node), _) => Ok(node.clone()),
+            (None, Some(error)) => Err(error),
+            (None, None) => self.attempt(&mut node, open).await,
+        }
+    }
+
+    async fn attempt(
+        &self,
+        node: &mut Option<Node>,
+        open: impl Future<Output = Result<Node, Error>>,
+    ) -> Result<Node, Error> {
+        let started = Instant::now();
+        let outcome = open.await;
+        let failure = outcome.as_ref().err().filter(|_| started.elapsed() >= SLOW);
+        *self.failure.lock().expect("never poisoned") =
+            failure.map(|error| (Instant::now(), error.clone()));
+        *node = outcome.as_ref().ok().cloned();
+        outcome
+    }
+
+    fn recent_failure(&self) -> Option<Error> {
+        let failure = self.failure.lock().expect("never poisoned").clone();
+        failure.filter(|(since, _)| since.elapsed() < LIFETIME).map(|(_, error)| error)
+    }
+}
