@@ -21,6 +21,11 @@ impl Call {
         Self::new(Method::GET, path).idempotent()
     }
 
+    /// The node that this call is passed on to.
+    pub(crate) fn node(&self) -> Option<&str> {
+        self.path.strip_prefix("/nodes/")?.split('/').next()
+    }
+
     pub fn post(path: impl Into<String>) -> Self {
         Self::new(Method::POST, path)
     }

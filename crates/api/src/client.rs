@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use crate::{
     Call, Cause, Credentials, Detour, Error, Refusal,
     auth::{Headers, Session},
+    dead_nodes::DeadNodes,
     http::{Failure, Method, Request, Response, Server, Transport},
 };
 
@@ -26,12 +27,16 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// A cluster's API. Clones share the connections and the login.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client {
+    shared: Arc<Shared>,
+    skips_dead_nodes: bool,
+}
 
 struct Shared {
     transport: Transport,
     credentials: Credentials,
     session: Mutex<Session>,
+    dead_nodes: DeadNodes,
 }
 
 impl Client {
@@ -43,19 +48,28 @@ impl Client {
     pub fn by_detour(servers: Vec<Server>, credentials: Credentials, detour: Detour) -> Self {
         let mut transport = Transport::new(servers, None);
         transport.detour = detour;
-        Self(Arc::new(Shared { transport, credentials, session: Mutex::default() }))
+        let (session, dead_nodes) = Default::default();
+        let shared = Arc::new(Shared { transport, credentials, session, dead_nodes });
+        Self { shared, skips_dead_nodes: false }
+    }
+
+    /// A clone whose calls fail at once if their node has timed out in the last minute. It is for
+    /// reads that are made for each of many guests.
+    #[must_use]
+    pub fn skipping_dead_nodes(&self) -> Self {
+        Self { skips_dead_nodes: true, ..self.clone() }
     }
 
     pub fn credentials(&self) -> &Credentials {
-        &self.0.credentials
+        &self.shared.credentials
     }
 
     pub(crate) fn transport(&self) -> &Transport {
-        &self.0.transport
+        &self.shared.transport
     }
 
     pub(crate) fn session(&self) -> &Mutex<Session> {
-        &self.0.session
+        &self.shared.session
     }
 
     /// Makes a call, and reads its `data` as a `T`.
@@ -63,7 +77,11 @@ impl Client {
     /// It is repeated only where that is safe: when Proxmox says that it did nothing, or when the
     /// call is idempotent. Otherwise a lost reply is [`Error::OutcomeUnknown`].
     pub async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        if self.skips_dead_nodes {
+            self.shared.dead_nodes.check(&call)?;
+        }
         let headers = self.authenticate().await?;
+        let started = Instant::now();
         let body = match self.send(&call, &headers).await {
             Err(Error::NotAccepted(crate::Login::User(_))) => {
                 self.forget_ticket(&headers).await;
@@ -71,6 +89,7 @@ impl Client {
             }
             other => other,
         };
+        self.shared.dead_nodes.record(&call, body.as_ref().err(), started.elapsed());
         call.decode(&body?)
     }
 
@@ -108,7 +127,7 @@ impl Client {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = Request { method: call.method.clone(), target: &target, headers, body };
-        self.0.transport.send(&request).await.map_err(|failure| failed(call, failure))
+        self.shared.transport.send(&request).await.map_err(|failure| failed(call, failure))
     }
 
     pub(crate) fn judge(&self, call: &Call, response: Response) -> Result<Bytes, Error> {

@@ -12,6 +12,7 @@ mod call;
 mod client;
 mod cluster;
 mod container;
+mod dead_nodes;
 mod detour;
 mod error;
 mod failover;

@@ -83,7 +83,7 @@ pub struct Found {
     pub ipv6: bool,
     /// Whether the guests were named or waited for, so that each must have an address.
     required: bool,
-    waited: Option<Duration>,
+    pub waited: Option<Duration>,
 }
 
 /// A cluster that has answered, and its guests.
@@ -178,7 +178,7 @@ impl Search {
             primary_only: wanted == Wanted::Primary,
             ..Question::default()
         };
-        Ok(Request { selector, question, wait, strict, unverified })
+        Ok(Request { selector, question, wait, strict, unverified, ..Request::default() })
     }
 
     pub async fn among(self, listing: &Listing, wanted: Wanted) -> anyhow::Result<Found> {

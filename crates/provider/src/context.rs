@@ -1,12 +1,13 @@
 //! What all resources share during one plan or apply.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_cluster::addresses::Sources;
 use pvelink_cluster::vm::Vms;
+use pvelink_connect::ssh::Ssh;
 use pvelink_connect::{Nodes, Program, Settings};
 use pvelink_model::Question;
 use pvelink_tfplugin::Diagnostic;
@@ -18,12 +19,16 @@ use crate::guest::addresses::Census;
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
 
+type Login = OnceCell<Result<Nodes, pvelink_connect::Error>>;
+
 struct Shared {
     program: Program,
     configured: OnceLock<Configured>,
     vms: OnceLock<Vms>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
-    nodes: OnceCell<Result<Nodes, pvelink_connect::Error>>,
+    nodes: Login,
+    /// The same for the logins that data sources bring, by their arguments.
+    other_logins: Mutex<BTreeMap<[String; 3], Arc<Login>>>,
     census: Census,
     expected_snippets: Mutex<BTreeSet<String>>,
     expected_templates: Mutex<BTreeSet<String>>,
@@ -45,6 +50,7 @@ impl Context {
             configured: OnceLock::new(),
             vms: OnceLock::new(),
             nodes: OnceCell::new(),
+            other_logins: Mutex::default(),
             census: Census::default(),
             expected_snippets: Mutex::default(),
             expected_templates: Mutex::default(),
@@ -98,6 +104,18 @@ impl Context {
     pub async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::Error>> {
         let settings = self.settings().ok().filter(|settings| settings.has_node())?;
         Some(self.0.nodes.get_or_init(|| settings.nodes(self.0.program)).await.clone())
+    }
+
+    /// The nodes behind another login than the provider's. All that give the same `arguments` share it.
+    pub(crate) async fn nodes_behind(
+        &self,
+        ssh: Ssh,
+        arguments: [String; 3],
+    ) -> Result<Nodes, pvelink_connect::Error> {
+        let login = Arc::clone(
+            self.0.other_logins.lock().expect("never poisoned").entry(arguments).or_default(),
+        );
+        login.get_or_init(|| Nodes::open(Some(ssh), self.0.program, false)).await.clone()
     }
 
     /// Whom to ask for addresses.

@@ -3,6 +3,7 @@
 mod crowds;
 mod inventory;
 mod login;
+mod replaced;
 mod scopes;
 
 use std::fs;

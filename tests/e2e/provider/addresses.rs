@@ -1,8 +1,10 @@
 //! `proxmox_addresses`.
 
-use pvelink_tests::Run;
-use pvelink_tests::terraform::under_both;
-use serde_json::json;
+use pvelink_tests::terraform::{Project, under_both};
+use pvelink_tests::{Run, lab};
+use serde_json::{Value, json};
+
+use crate::vm::story::{hcl, requests};
 
 #[test]
 fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for() {
@@ -54,5 +56,26 @@ fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for
         );
         let refused = project.command(&["plan"]).exits(1);
         refused.says("Error: guest 202 has no address within 1s").says("no guest matches 'bd'");
+    });
+}
+
+#[test]
+fn a_dead_node_is_waited_for_once_and_not_for_each_of_its_guests() {
+    // Not `under`, in whose lab the API gives up on a node at once.
+    lab(&["--guests", "12", "--nodes", "2"], |lab| {
+        lab.pvelink(&["setup"]).succeeds();
+        lab.pvelink(&["provider", "install"]).succeeds();
+        let project = Project::new("tofu", "project");
+        project.write(&hcl(r#"provider "proxmox" { pm_log_enable = true }
+            data "proxmox_addresses" "each" { count = 6; vmids = [201 + 2 * count.index] }"#));
+        lab.control(&["node", "pve2", "hung"]);
+        let before = requests().len();
+        project.command(&["plan", "-parallelism=1"]).succeeds().says("node-unreachable");
+        let log = std::fs::read_to_string(project.folder.join("terraform-plugin-proxmox.log"));
+        // One more may have ended in the background.
+        let logins = log.unwrap().matches("no direct login to pve2").count();
+        assert!((1..=2).contains(&logins), "{logins} logins were tried");
+        let is_passed_on = |it: &&Value| it["path"].as_str().unwrap().starts_with("/nodes/pve2/");
+        assert_eq!(requests()[before..].iter().filter(is_passed_on).count(), 1);
     });
 }

@@ -3,7 +3,7 @@
 use pvelink_tests::{Run, checkout, wait_until};
 
 use super::report::Report;
-use super::story::{Story, api, guests, hcl, requests, story};
+use super::story::{Story, api, config, guests, hcl, requests, story};
 
 /// No create that waits for nothing may take this long.
 const LONG: u64 = 100;
@@ -113,6 +113,42 @@ fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
         drop(server);
         s.knows_address("opens");
         assert_eq!(s.get("doubtful", "ssh_host"), "198.18.0.97");
+    });
+}
+
+#[test]
+fn a_lease_that_comes_before_the_start_has_ended_counts_as_strict() {
+    story("tofu", "--pve 9", "", |s| {
+        let strict = "strict_address = true; require_address = true; agent_timeout = 20";
+        s.clone("quick", &format!("vmid = 300; {strict}"));
+        api("fault hold --path */tasks/*start*/status");
+        let apply = s.command("apply -auto-approve").begin();
+        s.lab.address(300);
+        api("clear");
+        Report::from(apply.outcome()).exits(0);
+        s.knows_address("quick");
+    });
+}
+
+#[test]
+fn a_guest_that_takes_over_the_vmid_and_the_mac_during_a_create_gives_it_no_address() {
+    story("tofu", "--pve 9", "", |s| {
+        s.clone("taken", &format!("vmid = 300; wait_for_port = 8080; agent_timeout = {LONG}"));
+        let apply = s.command("apply -auto-approve").begin();
+        s.lab.address(300);
+        wait_until("the start is over", || {
+            let paths: Vec<_> = requests().iter().map(|it| it["path"].to_string()).collect();
+            paths.iter().skip_while(|it| !it.contains("/start")).any(|it| it.contains("/pending"))
+        });
+        s.lab.control(&["stop", "300"]);
+        s.define("pve", 300, &format!("name: other|net0: {}", config(300)["net0"]));
+        s.lab.control(&["start", "300"]);
+        let _server = s.lab.on("300", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
+        Report::from(apply.outcome()).warns("taken", &["another guest"]);
+        has_no_address(s, "taken");
+        s.forget("taken");
+        s.project.write("");
+        s.apply();
     });
 }
 

@@ -10,7 +10,7 @@ use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, Field, Source};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, Selector};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::Connection;
 use crate::progress::Progress;
@@ -94,14 +94,23 @@ impl Way {
         }
         let guests = vec![vmid.to_string().parse()?];
         let search = Search { guests, tag: Vec::new(), pool: None, rules };
-        let mut found = search.among(&self.listing, Wanted::Primary).await?;
-        found.explain();
-        self.listing.sources.describe(&mut found.reports).await?;
-        let Some(report) = found.reports.pop() else { return Ok(None) };
-        let Some(address) = report.address(found.ipv6) else { return Ok(None) };
-        if let Some(deadline) = deadline {
-            let _ = timeout_at(deadline, await_tunnel(&self.route, (address, port).into())).await;
-        }
+        let mut request = search.request(&self.listing.settings, Wanted::Primary)?;
+        let wait = request.wait;
+        let (report, address) = loop {
+            let mut found = self.listing.find(&request).await?;
+            found.waited = wait;
+            found.explain();
+            self.listing.sources.describe(&mut found.reports).await?;
+            let Some(report) = found.reports.pop() else { return Ok(None) };
+            let Some(address) = report.address(found.ipv6) else { return Ok(None) };
+            let Some(deadline) = deadline else { break (report, address) };
+            if !pause_if_closed(&self.route, (address, port).into(), deadline).await {
+                break (report, address);
+            }
+            // By the time that the port opens, the address may be another guest's.
+            request.expected.extend(report.details.map(|details| (vmid, *details)));
+            request.wait = Some(deadline.saturating_duration_since(Instant::now()));
+        };
         let label = match &report.guest.name {
             Some(name) => format!("{vmid} ({})", excerpt(name)),
             None => vmid.to_string(),
@@ -119,14 +128,17 @@ impl Met {
     }
 }
 
-/// Waits while the last jump host cannot connect to `guest`, whose firewall may admit nobody else.
-/// The login that follows reports whatever is still wrong.
-async fn await_tunnel(route: &Route, guest: SocketAddr) {
-    while route.ends_short_of(guest).await {
+/// Pauses, and says so, if there is time left and the last jump host cannot connect to `guest`, whose
+/// firewall may admit nobody else. The login that follows reports whatever is still wrong.
+async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) -> bool {
+    let is_closed = Instant::now() < deadline
+        && timeout_at(deadline, route.ends_short_of(guest)).await != Ok(false);
+    if is_closed {
         // Not during a try, in which ssh may be asking for a password.
         let _progress = Progress::start(&format!("waiting for {guest}"));
-        tokio::time::sleep(TUNNEL_PAUSE).await;
+        sleep_until(deadline.min(Instant::now() + TUNNEL_PAUSE)).await;
     }
+    is_closed
 }
 
 /// The only guest that `ip` would take `name` for.

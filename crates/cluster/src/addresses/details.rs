@@ -20,11 +20,13 @@ impl Sources {
                 Ok(node.details(vmids).await?.into_iter().collect())
             }
             Self::Api(api) => {
-                let calls = stream::iter(guests).map(|guest| async {
+                let calls = guests.iter().map(|guest| async {
                     let keys =
                         api.current_config(&guest.node, guest.kind, guest.vmid).await.ok()?;
                     Some((guest.vmid, GuestConfig::from_keys(guest.kind, &keys).ok()?.details))
                 });
+                // With the closure still in its type, this future could not be sent to a task.
+                let calls = stream::iter(calls.collect::<Vec<_>>());
                 let found: Vec<_> = calls.buffer_unordered(CALLS_AT_ONCE).collect().await;
                 Ok(found.into_iter().flatten().collect())
             }
@@ -33,11 +35,12 @@ impl Sources {
 
     /// Fills in the details of a search's reports.
     pub async fn describe(&self, reports: &mut [GuestReport]) -> Result<(), Error> {
-        // A search through the API has read every config already.
-        if matches!(self, Self::Probe(..)) {
-            let guests: Vec<&Guest> = reports.iter().map(|report| &report.guest).collect();
+        // A wait, or a search through the API, has read every config already.
+        let mut lacking: Vec<_> = reports.iter_mut().filter(|it| it.details.is_none()).collect();
+        if matches!(self, Self::Probe(..)) && !lacking.is_empty() {
+            let guests: Vec<&Guest> = lacking.iter().map(|report| &report.guest).collect();
             let mut details = self.details(&guests).await?;
-            for report in reports {
+            for report in &mut lacking {
                 report.details = details.remove(&report.guest.vmid).map(Box::new);
             }
         }

@@ -5,7 +5,7 @@ pub(super) mod agent;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvelink_api::{Agent, Allocation, Client, Interface};
+use pvelink_api::{Agent, Allocation, Cause, Client, Interface};
 use pvelink_model::text::listed;
 use pvelink_model::{
     Address, Code, Guest, GuestConfig, GuestKind, GuestReport, NicReport, Primary, Problem,
@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
-use super::answer;
+use super::{answer, identity};
 
 /// Proxmox has three workers, and a dead agent holds one for 3 s. One is left for everything else,
 /// however many searches this process runs.
@@ -40,6 +40,8 @@ pub(super) struct Informant {
 
 impl Informant {
     pub fn new(api: Client, question: Question) -> Self {
+        // A wait must notice when a node comes back.
+        let api = if question.watch { api } else { api.skipping_dead_nodes() };
         Self { api, question, allocations: OnceCell::new() }
     }
 
@@ -76,7 +78,22 @@ impl Informant {
             Err(self.unanswered(&report, "it has no guest agent"))
         };
         report.problem = report.problem.or(outcome.err());
+        // The agent's turn may have been long in coming, and another guest may have the same MAC.
+        if self.question.watch && report.problem.is_none() {
+            let _turn = OTHER_CALLS.acquire().await;
+            identity::attach(&mut report, self.config(&guest).await.ok().map(|it| it.details));
+        }
         tell(Hearsay { report, is_complete: true, has_source });
+    }
+
+    async fn config(&self, guest: &Guest) -> Result<GuestConfig, Problem> {
+        let keys = self.api.current_config(&guest.node, guest.kind, guest.vmid).await;
+        let keys = keys.map_err(|error| match error.cause() {
+            Some(Cause::Missing) => Problem::moved(),
+            _ => answer::unreachable(&error),
+        })?;
+        GuestConfig::from_keys(guest.kind, &keys)
+            .map_err(|error| Problem::new(Code::BadConfig, format!("{error}; mend its config")))
     }
 
     /// The report that config and IPAM give, and whether the guest is said to have an agent.
@@ -90,12 +107,8 @@ impl Informant {
         let allocations = self
             .allocations
             .get_or_init(|| async { self.api.ipam_allocations().await.unwrap_or_default() });
-        let (keys, allocations) =
-            tokio::join!(self.api.current_config(&guest.node, guest.kind, guest.vmid), allocations);
-        let config =
-            GuestConfig::from_keys(guest.kind, &keys.map_err(|error| answer::unreachable(&error))?);
-        let config = config
-            .map_err(|error| Problem::new(Code::BadConfig, format!("{error}; mend its config")))?;
+        let (config, allocations) = tokio::join!(self.config(guest), allocations);
+        let config = config?;
         let mut report = GuestReport::new(guest.clone(), &config, status, self.question.nic);
         for nic in &mut report.nics {
             for allocation in allocations {

@@ -7,14 +7,17 @@ mod answer;
 mod causes;
 mod details;
 mod hearsay;
+mod identity;
 mod search;
+mod watch;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_connect::{Nodes, Program, Settings};
 use pvelink_model::{
-    Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
+    Details, Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -22,6 +25,7 @@ pub use answer::shared_macs;
 pub use causes::{Cause, causes};
 pub use hearsay::agent::ask_agent;
 use search::Search;
+pub use watch::Watch;
 
 /// How long past the end of a wait a source may take over its first answer.
 const GRACE: Duration = Duration::from_secs(25);
@@ -61,6 +65,9 @@ pub struct Request {
     pub strict: bool,
     /// Where there is no verified address, accept one that is only configured or allocated.
     pub unverified: bool,
+    /// The guests that the caller has seen before. For any other vmid, the guest that has it when
+    /// the search begins is meant. A guest that takes a vmid later is never reported.
+    pub expected: BTreeMap<Vmid, Details>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,9 +96,13 @@ impl Sources {
                 let guests = nodes.get(nodes.first().name()).await?.guests(vmids).await?;
                 guests.into_iter().map(|guest| (guest, Status::Unknown)).collect()
             }
-            Self::Api(api) => {
-                api.guests().await?.into_iter().map(|it| (it.guest, it.status)).collect()
-            }
+            Self::Api(api) => api
+                .skipping_dead_nodes()
+                .guests()
+                .await?
+                .into_iter()
+                .map(|it| (it.guest, it.status))
+                .collect(),
         })
     }
 }
@@ -111,15 +122,32 @@ pub async fn find_among(
     sources: &Sources,
     request: &Request,
     mut listed: Vec<(Guest, Status)>,
-    mut progress: impl FnMut(&[GuestReport]),
+    progress: impl FnMut(&[GuestReport]),
 ) -> Result<Vec<GuestReport>, Error> {
-    let start = Instant::now();
-    let end = start + request.wait.unwrap_or_default();
     let guests: Vec<Guest> = listed.iter().map(|(guest, _)| guest.clone()).collect();
     let selected = request.selector.select(&guests)?;
     listed.retain(|(guest, _)| selected.binary_search_by_key(&guest.vmid, |it| it.vmid).is_ok());
 
-    let mut search = Search::start(sources, request, listed);
+    let mut request = request.clone();
+    // A guest's own node may be out of reach at first. The API's first report has the details.
+    if request.wait.is_some()
+        && request.expected.is_empty()
+        && matches!(sources, Sources::Probe(..))
+    {
+        request.expected = sources.details(&Vec::from_iter(&selected)).await?;
+    }
+    Ok(conclude(sources, &request, Search::start(sources, &request, listed), progress).await)
+}
+
+/// Listens until every guest has its answer, or the wait is over.
+async fn conclude(
+    sources: &Sources,
+    request: &Request,
+    mut search: Search,
+    mut progress: impl FnMut(&[GuestReport]),
+) -> Vec<GuestReport> {
+    let start = Instant::now();
+    let end = start + request.wait.unwrap_or_default();
     let mut limit = end + GRACE;
     loop {
         let now = Instant::now();
@@ -136,7 +164,7 @@ pub async fn find_among(
             .all(|report| report.problem.is_none() || search.is_hopeless(report.guest.vmid));
         let is_over = now >= end && !search.awaits_probe() && !search.awaits_api();
         if is_settled || is_over || now >= limit {
-            return Ok(answer::finish(reports, request));
+            return answer::finish(reports, request);
         }
         let heard = reports.into_iter().filter(|report| search.has_heard_of(report.guest.vmid));
         progress(&heard.collect::<Vec<_>>());
@@ -158,16 +186,12 @@ async fn confirm(sources: &Sources, request: &Request, reports: &mut [GuestRepor
         let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
         if let Some(address) = primary.filter(|address| address.source == Source::Probe) {
             request.question.known.push(Known { vmid: report.guest.vmid, ip: address.ip });
+            request.expected.extend(report.details.clone().map(|it| (report.guest.vmid, *it)));
             guests.push((report.guest.clone(), report.status));
         }
     }
     let mut search = Search::start(&sources, &request, guests);
-    let _ = timeout(GRACE, async {
-        while search.awaits_probe() {
-            search.hear().await;
-        }
-    })
-    .await;
+    let _ = timeout(GRACE, search.await_probe()).await;
     for fresh in answer::compose(search.reports(), &request) {
         let is_outdated = |old: &&mut GuestReport| {
             old.guest.vmid == fresh.guest.vmid && old.address(ipv6) != fresh.address(ipv6)

@@ -1,15 +1,19 @@
 //! The tasks of one search, and the latest word on each guest.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::{self, StreamExt, TryReadyChunksError, TryStreamExt};
+use pvelink_connect::Node;
 use pvelink_model::{Code, Guest, GuestReport, NodeName, Problem, Question, Status, Vmid};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::hearsay::{self, Hearsay, Informant};
+use super::identity::{Identity, identify};
 use super::{Request, Sources, answer};
 
 /// While waiting: how often to look for guests that have moved, and to retry a node that failed.
@@ -17,13 +21,19 @@ const RELIST: Duration = Duration::from_millis(500);
 /// While waiting with a probe: the rest before each question to the API. The guest is probably
 /// booting, and each question to its agent then holds one of Proxmox's three workers for 3 s.
 const API_REST: Duration = Duration::from_secs(3);
+/// The most reports that are identified together.
+const BATCH: usize = 256;
 
-pub(super) struct Search<'a> {
-    sources: &'a Sources,
+pub(super) struct Search {
+    sources: Sources,
     informant: Option<Arc<Informant>>,
     question: Question,
     api_rest: Duration,
     entries: BTreeMap<Vmid, Entry>,
+    identities: BTreeMap<Vmid, Identity>,
+    /// Whether each report of a node is checked against the guest's config. That takes a round
+    /// trip, which a single pass right after the listing can do without.
+    identifies: bool,
     sender: UnboundedSender<Event>,
     events: UnboundedReceiver<Event>,
     /// Dropping these ends every watch.
@@ -48,8 +58,8 @@ enum Event {
     Told(Hearsay),
 }
 
-impl<'a> Search<'a> {
-    pub fn start(sources: &'a Sources, request: &Request, guests: Vec<(Guest, Status)>) -> Self {
+impl Search {
+    pub fn start(sources: &Sources, request: &Request, guests: Vec<(Guest, Status)>) -> Self {
         let question = Question { watch: request.wait.is_some(), ..request.question.clone() };
         let (api, api_rest) = match sources {
             Sources::Probe(_, api) => {
@@ -60,8 +70,21 @@ impl<'a> Search<'a> {
         let informant = api.map(|api| Arc::new(Informant::new(api.clone(), question.clone())));
         let (sender, events) = unbounded_channel();
         let (entries, tasks) = Default::default();
-        let mut search =
-            Self { sources, informant, question, api_rest, entries, sender, events, tasks };
+        let identity = |(guest, _): &(Guest, Status)| {
+            (guest.vmid, Identity::new(guest.clone(), request.expected.get(&guest.vmid).cloned()))
+        };
+        let mut search = Self {
+            sources: sources.clone(),
+            identities: guests.iter().map(identity).collect(),
+            identifies: question.watch || !request.expected.is_empty(),
+            informant,
+            question,
+            api_rest,
+            entries,
+            sender,
+            events,
+            tasks,
+        };
         if search.question.watch {
             search.keep_listing(guests.iter().map(|(guest, _)| guest.vmid).collect());
         }
@@ -82,7 +105,9 @@ impl<'a> Search<'a> {
                 )
             }
         };
-        self.entries.values().map(report).collect()
+        let own =
+            |(vmid, entry)| self.identities[vmid].final_report().unwrap_or_else(|| report(entry));
+        self.entries.iter().map(own).collect()
     }
 
     pub fn has_heard_of(&self, vmid: Vmid) -> bool {
@@ -91,6 +116,13 @@ impl<'a> Search<'a> {
 
     pub fn awaits_probe(&self) -> bool {
         self.entries.values().any(|entry| entry.is_being_probed && entry.probed.is_none())
+    }
+
+    /// Waits until every guest's node has spoken of it, or has failed.
+    pub async fn await_probe(&mut self) {
+        while self.awaits_probe() {
+            self.hear().await;
+        }
     }
 
     /// Whether the API has yet to say its first whole word on a guest.
@@ -109,15 +141,22 @@ impl<'a> Search<'a> {
     /// Whether no wait could bring this guest an address.
     pub fn is_hopeless(&self, vmid: Vmid) -> bool {
         let told = self.entries.get(&vmid).and_then(|entry| entry.told.as_ref());
-        matches!(self.sources, Sources::Api(_)) && told.is_some_and(|told| !told.has_source)
+        self.identities.get(&vmid).is_some_and(Identity::is_replaced)
+            || matches!(self.sources, Sources::Api(_)) && told.is_some_and(|told| !told.has_source)
     }
 
     /// Waits for news, and takes in all that has come.
     pub async fn hear(&mut self) {
-        let mut event = self.events.recv().await;
-        while let Some(next) = event {
-            self.handle(next);
-            event = self.events.try_recv().ok();
+        if let Some(event) = self.events.recv().await {
+            self.handle(event);
+        }
+        self.catch_up();
+    }
+
+    /// Takes in all the news that has come.
+    pub fn catch_up(&mut self) {
+        while let Ok(event) = self.events.try_recv() {
+            self.handle(event);
         }
         while self.tasks.try_join_next().is_some() {}
     }
@@ -127,8 +166,13 @@ impl<'a> Search<'a> {
             Event::Listed(mut guests) => {
                 guests.retain(|(guest, _)| self.entries.contains_key(&guest.vmid));
                 self.follow(guests);
+                // What the API last said of a guest that is no longer listed must not stand.
+                for vmid in self.entries.keys().copied().collect::<Vec<_>>() {
+                    self.consult(vmid);
+                }
             }
             Event::Probed(report) => {
+                self.check_identity(&report);
                 let vmid = report.guest.vmid;
                 if let Some(entry) = self.entry_on(&report.guest.node, vmid) {
                     entry.probed = Some(report);
@@ -148,6 +192,7 @@ impl<'a> Search<'a> {
                 }
             }
             Event::Told(told) => {
+                self.check_identity(&told.report);
                 if let Some(entry) = self.entry_on(&told.report.guest.node, told.report.guest.vmid)
                 {
                     entry.is_being_told = !told.is_complete;
@@ -156,6 +201,12 @@ impl<'a> Search<'a> {
                     }
                 }
             }
+        }
+    }
+
+    fn check_identity(&mut self, report: &GuestReport) {
+        if let Some(identity) = self.identities.get_mut(&report.guest.vmid) {
+            identity.check(report);
         }
     }
 
@@ -189,17 +240,15 @@ impl<'a> Search<'a> {
             self.entries.insert(vmid, entry);
             self.consult(vmid);
         }
-        let Sources::Probe(nodes, _) = self.sources else { return };
+        let Sources::Probe(nodes, _) = &self.sources else { return };
+        let identifies = self.identifies;
         for (name, vmids) in unprobed {
             let (nodes, question, events) =
                 (nodes.clone(), self.question.clone(), self.sender.clone());
             self.tasks.spawn(async move {
                 let asked = async {
-                    let mut reports = nodes.get(&name).await?.find(vmids.clone(), question);
-                    while let Some(report) = reports.next().await? {
-                        let _ = events.send(Event::Probed(report));
-                    }
-                    Ok(())
+                    probe(&nodes.get(&name).await?, vmids.clone(), question, identifies, &events)
+                        .await
                 };
                 let error = asked.await.err();
                 let _ = events.send(Event::Ended(name, vmids, error));
@@ -239,6 +288,31 @@ impl<'a> Search<'a> {
             }
         });
     }
+}
+
+/// Passes on what `node` reports, until it has no more to say.
+async fn probe(
+    node: &Node,
+    vmids: Vec<Vmid>,
+    question: Question,
+    identifies: bool,
+    events: &UnboundedSender<Event>,
+) -> Result<(), pvelink_connect::Error> {
+    let reports = stream::try_unfold(node.find(vmids, question), |mut reports| async move {
+        reports.next().await.map(|next| Some((next?, reports)))
+    });
+    // Reports that come together share one reading of the configs.
+    let mut batches = pin!(reports.try_ready_chunks(BATCH));
+    while let Some(batch) = batches.next().await {
+        let mut batch = batch.map_err(|TryReadyChunksError(_, error)| error)?;
+        if identifies {
+            identify(node, &mut batch).await?;
+        }
+        for report in batch {
+            let _ = events.send(Event::Probed(report));
+        }
+    }
+    Ok(())
 }
 
 impl Entry {

@@ -97,6 +97,9 @@ impl Work<'_> {
         let restarts = steps.contains(&Step::ShutDown) && steps.contains(&Step::Start);
         for step in steps {
             let is_start = step == Step::Start;
+            if is_start {
+                self.announce_start().await;
+            }
             if let Err(error) = self.step(step).await {
                 // A VM that was only to be rebooted is not left off.
                 if restarts && !is_start && self.read().await.is_ok() && !self.vm.running {
@@ -106,6 +109,15 @@ impl Work<'_> {
             }
         }
         if self.is_current { Ok(()) } else { self.read().await }
+    }
+
+    /// A failure to read the VM does not keep it from being started.
+    async fn announce_start(&mut self) {
+        let is_ready =
+            self.progress.before_start.is_some() && (self.is_current || self.read().await.is_ok());
+        if let Some(hook) = self.progress.before_start.as_ref().filter(|_| is_ready) {
+            hook(self.vm.clone()).await;
+        }
     }
 
     async fn step(&mut self, mut step: Step) -> Result<(), Error> {

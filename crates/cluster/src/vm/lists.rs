@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pvelink_api::{Error, Ha, Listed, Storage, VmConfig, VmPath};
+use pvelink_api::{Client, Error, Ha, Listed, Storage, VmConfig, VmPath};
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 use tokio::time::Instant;
 
@@ -68,12 +68,20 @@ pub(super) struct Lists {
 type List<T> = Result<Arc<T>, Error>;
 
 impl Vms {
+    /// Where a recent answer will do, so will a node's recent failure.
+    pub(super) fn api_for(&self, age: Age) -> Client {
+        if age == Age::Recent { self.api.skipping_dead_nodes() } else { self.api.clone() }
+    }
+
     pub(super) async fn resources(&self, age: Age) -> List<Vec<Listed>> {
         self.lists.resources.get((), age, self.api.resources()).await
     }
 
     pub(super) async fn on_node(&self, node: &NodeName, age: Age) -> List<Vec<Listed>> {
-        self.lists.on_node.get(node.clone(), age, self.api.guests_on(node, GuestKind::Qemu)).await
+        self.lists
+            .on_node
+            .get(node.clone(), age, self.api_for(age).guests_on(node, GuestKind::Qemu))
+            .await
     }
 
     /// The nodes that are up, with their free memory.
@@ -86,7 +94,10 @@ impl Vms {
     }
 
     pub(super) async fn config(&self, vm: &VmPath, age: Age) -> List<VmConfig> {
-        self.lists.configs.get((vm.node.clone(), vm.vmid), age, self.api.vm_config(vm)).await
+        self.lists
+            .configs
+            .get((vm.node.clone(), vm.vmid), age, self.api_for(age).vm_config(vm))
+            .await
     }
 
     pub(super) async fn ha(&self, age: Age) -> List<BTreeMap<Vmid, Ha>> {
@@ -94,11 +105,11 @@ impl Vms {
     }
 
     pub(super) async fn bridges(&self, node: &NodeName, age: Age) -> List<BTreeSet<String>> {
-        self.lists.bridges.get(node.clone(), age, self.api.bridges(node)).await
+        self.lists.bridges.get(node.clone(), age, self.api_for(age).bridges(node)).await
     }
 
     pub(super) async fn storages(&self, node: &NodeName, age: Age) -> List<Vec<Storage>> {
-        self.lists.storages.get(node.clone(), age, self.api.storages(node)).await
+        self.lists.storages.get(node.clone(), age, self.api_for(age).storages(node)).await
     }
 
     pub(super) async fn volumes(
@@ -109,7 +120,7 @@ impl Vms {
         age: Age,
     ) -> List<BTreeSet<String>> {
         let key = (node.clone(), storage.clone(), content);
-        self.lists.volumes.get(key, age, self.api.volumes(node, storage, content)).await
+        self.lists.volumes.get(key, age, self.api_for(age).volumes(node, storage, content)).await
     }
 
     /// Every VM, with its name as it is now: the cluster's own list lags by up to 10 s.

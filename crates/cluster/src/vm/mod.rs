@@ -23,6 +23,7 @@ mod step;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use pvelink_api::Client;
 use tokio::time::{Instant, sleep};
 
@@ -51,15 +52,18 @@ pub struct Progress<I = Identity> {
     pub notices: Vec<Notice>,
     /// Is told of each attempt to make a guest before it is sent, for [`Vms::resume`].
     pub on_attempt: Option<Witness>,
+    /// Is given the guest as it is about to be started. The start waits for it.
+    pub before_start: Option<StartHook>,
 }
 
 impl<I> Default for Progress<I> {
     fn default() -> Self {
-        Self { identity: None, notices: Vec::new(), on_attempt: None }
+        Self { identity: None, notices: Vec::new(), on_attempt: None, before_start: None }
     }
 }
 
 pub type Witness = Box<dyn Fn(&Identity) + Send + Sync>;
+pub type StartHook = Box<dyn Fn(Vm) -> BoxFuture<'static, ()> + Send + Sync>;
 
 impl Vms {
     pub fn new(api: Client, patience: Duration) -> Self {

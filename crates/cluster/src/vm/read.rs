@@ -206,6 +206,7 @@ impl Vms {
             return Ok(Found::Stranger);
         }
         let path = VmPath { node: listed.guest.node.clone(), vmid };
+        let api = self.api_for(age);
         let running = async {
             if age == Age::Recent && I::KIND == GuestKind::Qemu {
                 let vms = self.on_node(&path.node, age).await?;
@@ -213,9 +214,9 @@ impl Vms {
                     return Ok(vm.status == Status::Running);
                 }
             }
-            self.api.guest_status(I::KIND, &path).await.map(|status| status.running)
+            api.guest_status(I::KIND, &path).await.map(|status| status.running)
         };
-        let (config, running) = tokio::try_join!(self.api.guest_config(I::KIND, &path), running)?;
+        let (config, running) = tokio::try_join!(api.guest_config(I::KIND, &path), running)?;
         let ha = if with_ha { self.ha(age).await?.get(&vmid).cloned() } else { None };
         let vm = Vm { path, config, running, pool: listed.guest.pool.clone(), ha };
         Ok(match identity.fits(&vm) {

@@ -2,7 +2,6 @@
 
 use pvelink_cluster::access::{Administrator, Error, Report};
 use pvelink_cluster::addresses::Sources;
-use pvelink_connect::Nodes;
 use pvelink_connect::ssh::{Key, Ssh, Target};
 use pvelink_model::HostKey;
 use pvelink_tfplugin::{Attribute, Block, Call, Diagnostic, Mode, Type, Value};
@@ -94,6 +93,7 @@ pub async fn sources(context: &Context, config: &Value) -> Result<Sources, Diagn
     let host_key = is_set("ssh_host_key").then(|| parsed(config, "ssh_host_key")).transpose()?;
     let key = is_set("ssh_key").then(|| parsed(config, "ssh_key")).transpose()?;
     let ssh = with_key(context, parsed(config, "ssh")?, host_key, key)?;
-    let nodes = Nodes::open(Some(ssh), context.program(), false).await.map_err(wording::error)?;
+    let arguments = ["ssh", "ssh_key", "ssh_host_key"].map(|name| text(config, name));
+    let nodes = context.nodes_behind(ssh, arguments).await.map_err(wording::error)?;
     Ok(Sources::Probe(nodes, context.api().ok()))
 }

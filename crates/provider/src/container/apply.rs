@@ -6,7 +6,7 @@ use pvelink_tfplugin::{Call, Change, Value};
 
 use super::{Lxc, pointed, refresh, spec};
 use crate::guest::Guest;
-use crate::guest::addresses::{self, Search};
+use crate::guest::addresses::{self, Listener, Search};
 use crate::guest::field::is_zero;
 use crate::guest::journal::Entry;
 use crate::timeouts::within;
@@ -20,7 +20,10 @@ impl Lxc {
         };
         let (wanted, is_new) = (spec::asked(planned, prior).spec, prior.is_null());
         let (mut entry, mut state) = (Entry::open(change), None);
-        let mut progress = Progress { on_attempt: entry.witness(), ..Progress::default() };
+        let listener = Listener::default();
+        let before_start = listener.hook(self, planned);
+        let mut progress =
+            Progress { on_attempt: entry.witness(), before_start, ..Progress::default() };
         let work = async {
             let turn = self.0.turn().await;
             let container = if is_new {
@@ -34,8 +37,9 @@ impl Lxc {
             if planned["ssh_host"].is_unknown() {
                 let mut found = [None; 2];
                 if expects_address(&container, planned) {
-                    let search = Search::of(self, &container, planned, call);
-                    found = search.wait(prior, |_| has_moved(planned, prior)).await;
+                    let search = Search::of(self, &container, planned);
+                    found =
+                        search.wait(prior, |_| has_moved(planned, prior), &listener, call).await;
                 }
                 addresses::store(state, found);
             }

@@ -107,7 +107,7 @@ pub trait Guest: Sized {
                     let mut value = Self::corrected(stored, &guest);
                     addresses::store(
                         &mut value,
-                        Search::of(self, &guest, stored, call).check().await,
+                        Search::of(self, &guest, stored).check(call).await,
                     );
                     value
                 }

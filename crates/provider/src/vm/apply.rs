@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::imported::Imported;
 use super::{VmQemu, pointed, refresh, spec};
 use crate::guest::Guest;
-use crate::guest::addresses::{self, Search};
+use crate::guest::addresses::{self, Listener, Search};
 use crate::guest::journal::{Entry, TIDYING, noted, noted_vm};
 use crate::timeouts::within;
 
@@ -18,7 +18,10 @@ impl VmQemu {
         let Some(vms) = call.check(self.context.vms()) else { return prior.clone() };
         let (wanted, before) = Imported::read(prior, private).specs(planned, prior);
         let (is_new, mut entry) = (prior.is_null(), Entry::open(change));
-        let mut progress = Progress { on_attempt: entry.witness(), ..Progress::default() };
+        let listener = Listener::default();
+        let before_start = listener.hook(self, planned);
+        let mut progress =
+            Progress { on_attempt: entry.witness(), before_start, ..Progress::default() };
         let mut state = prior.clone();
         let work = async {
             self.check_snippets(&wanted, &before)
@@ -34,8 +37,9 @@ impl VmQemu {
             let vm = vm.map_err(|error| pointed(&error, planned))?;
             state = refresh::complete(planned, &vm);
             if planned["ssh_host"].is_unknown() {
-                let search = Search::of(self, &vm, planned, call);
-                let found = search.wait(prior, |nic| has_moved(nic, planned, prior)).await;
+                let search = Search::of(self, &vm, planned);
+                let found =
+                    search.wait(prior, |nic| has_moved(nic, planned, prior), &listener, call).await;
                 addresses::store(&mut state, found);
             }
             Ok(())

@@ -93,6 +93,9 @@ impl Work<'_> {
             let mut steps = plan(self.wanted, &self.container)?.steps.into_iter();
             let Some(step) = steps.find(|step| !done.contains(step)) else { return Ok(()) };
             check_lock(&self.container)?;
+            if let (Step::Start, Some(hook)) = (&step, &self.progress.before_start) {
+                hook(self.container.clone()).await;
+            }
             match self.attempt(&step).await {
                 Ok(()) => {
                     done.push(step);

@@ -1,6 +1,7 @@
 //! The attributes that have to do with a guest's addresses.
 
 mod census;
+mod listener;
 mod search;
 
 use std::net::IpAddr;
@@ -11,6 +12,7 @@ use super::field::Codec::{Count, Flag, Int, Text};
 use super::field::Trait::GuidesRefresh;
 use super::field::{Field, field};
 pub use census::Census;
+pub use listener::Listener;
 pub use search::Search;
 
 pub const ADDRESSES: [&str; 4] =

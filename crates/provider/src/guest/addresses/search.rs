@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use pvelink_api::Client;
-use pvelink_cluster::addresses::{Request, Sources, ask_agent, find, find_among};
+use pvelink_cluster::addresses::{Error, Request, Sources, Watch, ask_agent, find, find_among};
 use pvelink_cluster::vm::setting::parts;
 use pvelink_cluster::vm::{Vm, VmPath};
 use pvelink_model::{
-    Code, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector, Status,
+    Code, Details, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
+    Status,
 };
 use pvelink_tfplugin::{Call, Diagnostic, Value};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
-use super::ADDRESSES;
+use super::{ADDRESSES, Listener};
 use crate::guest::field::parsed;
 use crate::guest::group::Group;
 use crate::guest::{Guest, noun};
@@ -32,7 +33,6 @@ pub struct Search<'a> {
     table: &'static Group,
     config: GuestConfig,
     arguments: &'a Value,
-    call: &'a Call,
     /// One answer of the agent serves both families.
     told: OnceCell<GuestReport>,
     /// Its report in the census, looked up once for both families.
@@ -45,11 +45,20 @@ pub struct Search<'a> {
 type Answer = Result<GuestReport, String>;
 
 impl<'a> Search<'a> {
-    pub fn of<G: Guest>(guest: &'a G, vm: &'a Vm, arguments: &'a Value, call: &'a Call) -> Self {
-        let (context, kind, table) = (guest.context(), G::KIND, G::table());
+    pub fn of<G: Guest>(guest: &'a G, vm: &'a Vm, arguments: &'a Value) -> Self {
+        Self::new(guest.context(), G::KIND, G::table(), vm, arguments)
+    }
+
+    pub(super) fn new(
+        context: &'a Context,
+        kind: GuestKind,
+        table: &'static Group,
+        vm: &'a Vm,
+        arguments: &'a Value,
+    ) -> Self {
         let config = GuestConfig::from_keys(kind, &vm.config.keys).unwrap_or_default();
         let (told, counted, probed) = Default::default();
-        Self { context, vm, kind, table, config, arguments, call, told, counted, probed }
+        Self { context, vm, kind, table, config, arguments, told, counted, probed }
     }
 
     fn guest(&self) -> String {
@@ -61,8 +70,7 @@ impl<'a> Search<'a> {
     }
 
     fn is_skipped(&self, ipv6: bool) -> bool {
-        !self.vm.running
-            || !self.is_on("define_connection_info")
+        !self.is_on("define_connection_info")
             || self.is_on(if ipv6 { "skip_ipv6" } else { "skip_ipv4" })
     }
 
@@ -95,52 +103,92 @@ impl<'a> Search<'a> {
         self.ipconfig(ipv6).is_none_or(|ip| !ip.is_empty())
     }
 
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(
+            parsed(self.table.argument(self.arguments, "agent_timeout")).unwrap_or(0),
+        )
+    }
+
+    /// What is waited for, in order: one question for each family at most.
+    fn awaited(&self) -> Vec<Question> {
+        let mut port = parsed(&self.arguments["wait_for_port"]);
+        let wanted =
+            [false, true].into_iter().filter(|it| !self.is_skipped(*it) && self.is_wanted(*it));
+        let questions =
+            wanted.map(|ipv6| Question { ipv6, port: port.take(), ..Question::default() });
+        questions.filter(|it| it.port.is_some() || self.configured(it.ipv6).is_none()).collect()
+    }
+
+    /// For a guest that is about to be started. A failure is left for [`Self::wait`] to name.
+    pub(super) async fn listen(&self) -> Vec<Watch> {
+        let mut watches = Vec::new();
+        for question in self.awaited().into_iter().filter(|_| self.first_nic().is_some()) {
+            let Some(Ok(nodes)) = self.context.nodes().await else { break };
+            let Ok(request) = self.request(question, Some(self.timeout())) else { break };
+            watches.extend(
+                Watch::begin(Sources::Probe(nodes, self.agent()), request, self.listed()).await,
+            );
+        }
+        watches
+    }
+
     /// For a guest that has just been made or changed. It waits only for a source that can answer.
     /// `has_moved` says whether the NIC of that key was on another bridge or VLAN in `prior`.
     pub async fn wait(
         &self,
         prior: &Value,
         has_moved: impl Fn(&str) -> bool,
+        listener: &Listener,
+        call: &Call,
     ) -> [Option<IpAddr>; 2] {
-        let seconds = parsed(self.table.argument(self.arguments, "agent_timeout")).unwrap_or(0);
         let has_moved = self.first_nic().is_some_and(|key| has_moved(&key));
-        let end = Instant::now() + Duration::from_secs(seconds);
-        let mut port = parsed(&self.arguments["wait_for_port"]);
+        let end = Instant::now() + self.timeout();
         let mut found = [None, None];
-        for ipv6 in [false, true].into_iter().filter(|ipv6| !self.is_skipped(*ipv6)) {
+        for ipv6 in
+            [false, true].into_iter().filter(|ipv6| self.vm.running && !self.is_skipped(*ipv6))
+        {
             let configured = self.configured(ipv6);
-            found[usize::from(ipv6)] = if !self.is_wanted(ipv6) {
-                let looks = configured.is_none() && self.is_likely(ipv6) && found[0].is_some();
-                if looks { address(&self.ask_once(ipv6, false).await, ipv6) } else { configured }
-            } else if configured.is_some() && port.is_none() {
-                configured
-            } else {
-                let question = Question { ipv6, port: port.take(), ..Question::default() };
+            let question = self.awaited().into_iter().find(|question| question.ipv6 == ipv6);
+            found[usize::from(ipv6)] = if let Some(question) = question {
                 let last = parsed(&prior[ADDRESSES[usize::from(ipv6)]]);
                 let stale = last.filter(|_| has_moved && configured.is_none());
-                let answer = self.wait_until(end, question, stale).await;
+                let answer = self.wait_until(end, question, stale, listener, call).await;
                 let address = address(&answer, ipv6);
                 if address.is_none() {
-                    self.complain(&answer, ipv6);
+                    self.complain(&answer, ipv6, call);
                 }
                 configured.or(address)
+            } else if configured.is_none() && self.is_likely(ipv6) && found[0].is_some() {
+                address(&self.ask_once(ipv6, false).await, ipv6)
+            } else {
+                configured
             };
         }
         found
     }
 
     /// A guest answers for its `stale` address until it notices that its network is another.
-    async fn wait_until(&self, end: Instant, question: Question, stale: Option<IpAddr>) -> Answer {
+    async fn wait_until(
+        &self,
+        end: Instant,
+        question: Question,
+        stale: Option<IpAddr>,
+        listener: &Listener,
+        call: &Call,
+    ) -> Answer {
         let believed = end.min(Instant::now() + RENEWAL);
         loop {
-            let left = Some(end.saturating_duration_since(Instant::now()));
-            let wait = left.filter(|_| self.first_nic().is_some());
-            let answer = self.search(question.clone(), self.agent(), wait).await;
+            let left = end.saturating_duration_since(Instant::now());
+            let answer = if let Some(watch) = listener.take(&question) {
+                self.own(Ok(watch.finish(left).await))
+            } else {
+                self.search(question.clone(), self.agent(), self.first_nic().map(|_| left)).await
+            };
             let Some(ip) = address(&answer, question.ipv6).filter(|ip| Some(*ip) == stale) else {
                 return answer;
             };
             if Instant::now() >= believed {
-                self.call.report(Diagnostic::warning(format!(
+                call.report(Diagnostic::warning(format!(
                     "{} has kept the address {ip} on its new network\n\
                      fix: if it belongs to the old one, renew the guest's lease or reboot it",
                     self.guest()
@@ -151,7 +199,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn complain(&self, answer: &Answer, ipv6: bool) {
+    fn complain(&self, answer: &Answer, ipv6: bool, call: &Call) {
         let is_closed = code(answer) == Some(Code::PortClosed);
         let what = match (is_closed || self.configured(ipv6).is_some(), ipv6) {
             (true, _) => "does not accept on its port",
@@ -160,7 +208,7 @@ impl<'a> Search<'a> {
         };
         let message = format!("{} {what}\n{}", self.guest(), reason(answer));
         let is_required = self.is_on("require_address");
-        self.call.report(if is_required {
+        call.report(if is_required {
             Diagnostic::error(message)
         } else {
             Diagnostic::warning(message)
@@ -168,14 +216,14 @@ impl<'a> Search<'a> {
     }
 
     /// For a refresh, which asks once and does not wait.
-    pub async fn check(&self) -> [Option<IpAddr>; 2] {
+    pub async fn check(&self, call: &Call) -> [Option<IpAddr>; 2] {
         // A search for IPv6 finds the IPv4 address on its way.
-        let ipv6 = self.check_family(true).await;
-        [self.check_family(false).await, ipv6]
+        let ipv6 = self.check_family(true, call).await;
+        [self.check_family(false, call).await, ipv6]
     }
 
-    async fn check_family(&self, ipv6: bool) -> Option<IpAddr> {
-        if self.is_skipped(ipv6) {
+    async fn check_family(&self, ipv6: bool, call: &Call) -> Option<IpAddr> {
+        if !self.vm.running || self.is_skipped(ipv6) {
             return None;
         }
         let guest = self.guest();
@@ -213,7 +261,7 @@ impl<'a> Search<'a> {
                 format!("{guest} keeps its last address, {last}, unchecked\n{}", reason(&answer))
             }
         };
-        self.call.report(Diagnostic::warning(message));
+        call.report(Diagnostic::warning(message));
         why_gone.is_none().then_some(last)
     }
 
@@ -264,12 +312,36 @@ impl<'a> Search<'a> {
             None if probed.is_ok() => return probed,
             None => told.clear_address(ipv6),
         }
-        Ok(told)
+        self.blame_login(Ok(told)).await
     }
 
     /// Proxmox can look into a container itself.
     fn agent(&self) -> Option<Client> {
         self.context.api().ok().filter(|_| self.kind == GuestKind::Lxc || self.config.agent)
+    }
+
+    /// What shows that a guest is this one, as its node has it: without changes that are pending.
+    fn details(&self) -> Option<Details> {
+        let mut keys = self.vm.config.keys.clone();
+        for (key, current) in self.vm.config.pending.clone() {
+            keys.remove(&key);
+            keys.extend(current.map(|value| (key, value)));
+        }
+        Some(GuestConfig::from_keys(self.kind, &keys).ok()?.details)
+    }
+
+    fn request(&self, question: Question, wait: Option<Duration>) -> Result<Request, String> {
+        let vmid = self.vm.path.vmid;
+        let question = self.context.question(question).map_err(|error| error.summary)?;
+        let patterns = vmid.to_string().parse().into_iter().collect();
+        Ok(Request {
+            selector: Selector { patterns, ..Selector::default() },
+            question: Question { primary_only: true, ..question },
+            wait,
+            strict: self.is_on("strict_address"),
+            unverified: false,
+            expected: wait.and_then(|_| Some((vmid, self.details()?))).into_iter().collect(),
+        })
     }
 
     async fn search(
@@ -278,34 +350,38 @@ impl<'a> Search<'a> {
         agent: Option<Client>,
         wait: Option<Duration>,
     ) -> Answer {
-        let headline = |diagnostic: Diagnostic| diagnostic.summary;
-        let question =
-            Question { primary_only: true, ..self.context.question(question).map_err(headline)? };
+        let request = self.request(question, wait)?;
         let sources = match (self.context.nodes().await, agent) {
             (Some(Ok(nodes)), agent) => Sources::Probe(nodes, agent),
             (_, Some(api)) => Sources::Api(api),
             (Some(Err(error)), None) => return Err(error.to_string()),
             (None, None) => return Err(NO_SOURCE.to_owned()),
         };
-        let patterns = self.vm.path.vmid.to_string().parse().into_iter().collect();
-        let request = Request {
-            selector: Selector { patterns, ..Selector::default() },
-            question,
-            wait,
-            strict: self.is_on("strict_address"),
-            unverified: false,
-        };
         // The API has just said where it is. To list the guests for each of them would be quadratic.
         let mut found = None;
         if wait.is_none() && matches!(sources, Sources::Probe(..)) {
             let listed = vec![(self.listed(), Status::Unknown)];
-            found = Some(only(find_among(&sources, &request, listed, |_| {}).await));
+            found = Some(self.own(find_among(&sources, &request, listed, |_| {}).await));
         }
-        let report = match found.filter(|answer| code(answer) != Some(Code::Moved)) {
-            Some(answer) => answer?,
-            None => only(find(&sources, &request, |_| {}).await)?,
-        };
+        match found.filter(|answer| code(answer) != Some(Code::Moved)) {
+            Some(answer) => answer,
+            None => self.blame_login(self.own(find(&sources, &request, |_| {}).await)).await,
+        }
+    }
+
+    /// The one report of a search, if it is about this guest.
+    fn own(&self, reports: Result<Vec<GuestReport>, Error>) -> Answer {
+        let mut reports = reports.map_err(|error| error.to_string())?;
+        let report = reports.pop().ok_or("It is not in the list of guests.")?;
         if is_of(self.vm, &report) { Ok(report) } else { Err(OTHER_GUEST.to_owned()) }
+    }
+
+    /// A guest that was not asked because the login failed needs that mended, not a login added.
+    async fn blame_login(&self, answer: Answer) -> Answer {
+        match self.context.nodes().await {
+            Some(Err(error)) if code(&answer) == Some(Code::NotAsked) => Err(error.to_string()),
+            _ => answer,
+        }
     }
 }
 
@@ -315,22 +391,18 @@ fn is_of(vm: &Vm, report: &GuestReport) -> bool {
         vm.nics().filter_map(|(key, nic)| parts(key, nic).get("macaddr")?.parse::<Mac>().ok());
     match report.chosen_nic() {
         Some(nic) => macs.any(|mac| mac == nic.mac),
-        None => {
-            report.problem.as_ref().is_none_or(|it| it.code != Code::NoNic) || macs.next().is_none()
-        }
+        None => match report.problem.as_ref().map(|problem| problem.code) {
+            Some(Code::NoNic) => macs.next().is_none(),
+            code => code != Some(Code::Replaced),
+        },
     }
 }
 
-const OTHER_GUEST: &str = "The node knows another guest by this vmid: its MAC address is not this VM's.\n\
-    fix: check that the SSH login and the API URL lead to the same cluster";
+const OTHER_GUEST: &str = "The node knows another guest by this vmid: its UUID or MAC address is not this one's.\n\
+    fix: unless it has just been replaced, check that the SSH login and the API URL lead to the same cluster";
 
 const NO_SOURCE: &str = "It has no guest agent, and the provider has no SSH login to its node.\n\
     fix: run `pvelink setup root@NODE`; or install the agent and set agent = 1; or set a static ipconfig0";
-
-fn only(reports: Result<Vec<GuestReport>, impl ToString>) -> Answer {
-    let mut reports = reports.map_err(|error| error.to_string())?;
-    reports.pop().ok_or_else(|| "It is not in the list of guests.".to_owned())
-}
 
 fn address(answer: &Answer, ipv6: bool) -> Option<IpAddr> {
     answer.as_ref().ok()?.address(ipv6)

@@ -1,0 +1,44 @@
+//! The nodes that Proxmox has lately tried in vain to pass a call on to.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::{Call, Cause, Error, Refusal};
+
+/// A failure that comes sooner costs nothing to repeat, and may be only a daemon that restarts.
+const SLOW: Duration = Duration::from_secs(1);
+/// How long a node counts as dead, unless it answers another call first.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct DeadNodes(Mutex<BTreeMap<String, (Instant, Refusal)>>);
+
+impl DeadNodes {
+    /// The refusal that `call` would get in the end, if it is for a dead node.
+    pub fn check(&self, call: &Call) -> Result<(), Error> {
+        let nodes = self.lock();
+        let failure = call.node().and_then(|node| nodes.get(node));
+        let Some((_, refusal)) = failure.filter(|(since, _)| since.elapsed() < LIFETIME) else {
+            return Ok(());
+        };
+        Err(Error::Refused(Box::new(Refusal { request: call.to_string(), ..refusal.clone() })))
+    }
+
+    pub fn record(&self, call: &Call, error: Option<&Error>, took: Duration) {
+        let Some(node) = call.node() else { return };
+        match error {
+            None => drop(self.lock().remove(node)),
+            Some(error @ Error::Refused(refusal))
+                if error.cause() == Some(Cause::NodeUnreachable) && took >= SLOW =>
+            {
+                self.lock().insert(node.to_owned(), (Instant::now(), (**refusal).clone()));
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, (Instant, Refusal)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

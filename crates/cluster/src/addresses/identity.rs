@@ -1,0 +1,119 @@
+//! Telling the guest that was asked about from one that takes its vmid later.
+
+use pvelink_connect::Node;
+use pvelink_model::text::excerpt;
+use pvelink_model::{Code, Details, Guest, GuestReport, Problem};
+
+/// The guest that had a vmid when the search began.
+pub(super) struct Identity {
+    guest: Guest,
+    /// Absent until its config has been read. A clone's is blank while it is being made.
+    details: Option<Details>,
+    /// The guest that has the vmid now, if that is another.
+    successor: Option<Guest>,
+}
+
+/// A VM's SMBIOS UUID. A container has none, so its first MAC stands in.
+fn mark(details: &Details) -> Option<String> {
+    let uuid = details.uuid.as_deref().map(str::to_lowercase);
+    uuid.or_else(|| Some(details.mac?.to_string()))
+}
+
+impl Identity {
+    pub fn new(guest: Guest, details: Option<Details>) -> Self {
+        Self { guest, details: details.filter(|it| mark(it).is_some()), successor: None }
+    }
+
+    /// Notes whether `report` is about another guest. Until there is a mark, the name decides.
+    pub fn check(&mut self, report: &GuestReport) {
+        let shown = report.details.as_deref().filter(|it| mark(it).is_some());
+        let is_another = match (&self.details, shown) {
+            (Some(own), Some(shown)) => mark(own) != mark(shown),
+            (Some(_), None) => false,
+            (None, _) => {
+                let is_readable = shown.is_some() || !report.nics.is_empty();
+                is_readable && self.guest.name.is_some() && self.guest.name != report.guest.name
+            }
+        };
+        if is_another {
+            self.successor = Some(report.guest.clone());
+        } else if self.details.is_none() {
+            self.details = shown.cloned();
+        }
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.successor.is_some()
+    }
+
+    /// All that is left to say of a guest once another has its vmid.
+    pub fn final_report(&self) -> Option<GuestReport> {
+        let name = self.successor.as_ref()?.name.as_deref();
+        let name = name.map(|name| format!(" ({})", excerpt(name))).unwrap_or_default();
+        let message =
+            format!("another guest{name} has taken its vmid; if you mean that one, ask again");
+        let report = GuestReport::failed(self.guest.clone(), Problem::new(Code::Replaced, message));
+        Some(GuestReport { details: self.details.clone().map(Box::new), ..report })
+    }
+}
+
+/// Gives each report the details that its vmid has now. A node is asked by vmid, so only a config
+/// that is read after the report shows which guest answered.
+pub(super) async fn identify(
+    node: &Node,
+    reports: &mut [GuestReport],
+) -> Result<(), pvelink_connect::Error> {
+    let all = node.details(reports.iter().map(|report| report.guest.vmid).collect()).await?;
+    for report in reports {
+        let details = all.iter().find(|(vmid, _)| *vmid == report.guest.vmid);
+        attach(report, details.map(|(_, details)| details.clone()));
+    }
+    Ok(())
+}
+
+/// Addresses that cannot be tied to a guest any more are dropped.
+pub(super) fn attach(report: &mut GuestReport, details: Option<Details>) {
+    if !report.nics.is_empty() && details.as_ref().and_then(mark).is_none() {
+        *report = GuestReport::failed(report.guest.clone(), Problem::moved());
+    }
+    report.details = details.map(Box::new);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A report with a name, a UUID and the last byte of a MAC. An empty text is none.
+    fn report((name, uuid, mac): (&str, &str, u8)) -> GuestReport {
+        let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let mac = (mac > 0).then_some(pvelink_model::Mac([2, 0, 0, 0, 0, mac]));
+        let details = Details { uuid: text(uuid), mac, ..Details::default() };
+        let report = json!({"vmid": 200, "name": text(name), "type": "qemu", "node": "pve", "tags": [], "status": "stopped", "nics": []});
+        GuestReport { details: Some(details.into()), ..serde_json::from_value(report).unwrap() }
+    }
+
+    #[test]
+    fn a_guest_is_known_by_its_uuid_else_by_its_mac_else_by_its_name() {
+        let blank = ("", "", 0);
+        for (history, is_replaced) in [
+            (&[("web", "a", 1), ("renamed", "A", 2)][..], false),
+            (&[("web", "a", 1), ("web", "b", 1)], true),
+            (&[("web", "a", 1), blank, ("web", "a", 1)], false),
+            (&[("ct", "", 1), ("renamed", "", 1)], false),
+            (&[("ct", "", 1), ("ct", "", 2)], true),
+            (&[("ct", "", 0), ("ct", "", 1)], false),
+            (&[("ct", "", 0), ("other", "", 1)], true),
+            (&[blank, ("clone", "a", 1)], false),
+            (&[blank, ("clone", "a", 1), ("clone", "b", 1)], true),
+        ] {
+            let first = report(history[0]);
+            let mut identity = Identity::new(first.guest, first.details.map(|it| *it));
+            for state in history {
+                identity.check(&report(*state));
+            }
+            assert_eq!(identity.is_replaced(), is_replaced, "{history:?}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! A wait is for a guest, not for whichever guest has its vmid.
+
+use std::fs;
+
+use pvelink_tests::{Lab, Run, lab, wait_until};
+use serde_json::json;
+
+use super::{Person, WHO, configure, home, include_config, ssh};
+use crate::vm::story::requests;
+
+const REPLACED: &str = "replaced: another guest (vm-200) has taken its vmid";
+
+/// Starts another guest with the vmid, the name and the MAC, and so with the address, of guest 200.
+fn rebuild(lab: &Lab) {
+    lab.control(&["stop", "200"]);
+    configure(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
+    lab.control(&["start", "200"]);
+}
+
+#[test]
+fn no_command_uses_the_guest_that_takes_over_a_vmid_during_a_wait() {
+    lab(&["--guests", "1"], |lab| {
+        let person = Person::new(lab);
+        lab.control(&["stop", "200"]);
+        include_config(&mut lab.pvelink(&["ssh-config", "--wait"]), "");
+        let [ip, inventory, command, proxy] = [
+            lab.pvelink(&["ip", "vm-200", "--wait", "-q"]),
+            lab.pvelink(&["inventory", "--wait", "--host", "vm-200"]),
+            lab.pvelink(&["ssh", "vm-200", "--wait", "--", WHO]),
+            ssh(&["vm-200", WHO]),
+        ]
+        .map(|mut command| command.begin());
+        wait_until("all four listen", || lab.sh("pve", "cat /proc/net/packet").lines().count() > 4);
+        rebuild(lab);
+        person.serve(200, "");
+        for (running, status) in [(ip, 3), (command, 3), (proxy, 255)] {
+            assert_eq!(running.outcome().exits(status).says(REPLACED).stdout, "");
+        }
+        let host = inventory.outcome().exits(0).json();
+        assert_eq!(
+            [&host["ansible_host"], &host["pvelink_problem"]],
+            [&json!(null), &json!("replaced")]
+        );
+        assert!(!host["pvelink_identity"].as_str().unwrap().contains("11111111"), "{host}");
+    });
+}
+
+#[test]
+fn with_only_a_token_a_wait_follows_a_guest_that_moves_and_not_one_that_takes_its_vmid() {
+    lab(&["--guests", "3", "--nodes", "2"], |lab| {
+        for vmid in ["200", "202"] {
+            lab.control(&["api", "agent", vmid, "alive"]);
+            lab.control(&["stop", vmid]);
+        }
+        let mut pvelink = lab.pvelink(&["ip", "200", "202", "--wait", "--format", "map"]);
+        for variable in ["PVELINK_SSH", "PVELINK_SSH_KEY", "PVELINK_SSH_HOST_KEY"] {
+            pvelink.env_remove(variable);
+        }
+        let pvelink = pvelink.begin();
+        let reads =
+            || requests().iter().filter(|it| it["path"] == "/nodes/pve/qemu/200/config").count();
+        wait_until("it has read the config", || reads() > 1);
+        rebuild(lab);
+        lab.control(&["migrate", "202", "pve2"]);
+        configure(lab, "pve2", 202, "name: renamed");
+        lab.control(&["start", "202"]);
+        let found = pvelink.outcome().exits(3);
+        assert_eq!(found.says(REPLACED).json(), json!({"202": lab.address(202)}));
+    });
+}
+
+#[test]
+fn a_wait_for_the_port_behind_a_jump_host_does_not_end_at_another_guest() {
+    lab(&["--guests", "2"], |lab| {
+        let person = Person::new(lab);
+        let jump = person.serve_jump(201, 22);
+        let waiting = lab.pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", WHO]).begin();
+        let log = || fs::read_to_string(home("sshd-201/log")).unwrap();
+        wait_until("the jump host is refused", || log().contains("connect_to"));
+        rebuild(lab);
+        person.serve(200, "");
+        assert_eq!(waiting.outcome().exits(3).says(REPLACED).stdout, "");
+    });
+}
