@@ -10,6 +10,7 @@ mod dist;
 mod faults;
 mod install;
 mod lab;
+mod networks;
 mod process;
 mod terraform;
 mod test;
@@ -23,6 +24,8 @@ usage: cargo xtask CHORE
   demo             set up access in the lab, create nine VMs and get their addresses
   test             run every check and every test
   boot             make a template from a real cloud image, boot its clones and log in
+  networks [-v] [GLOB...]
+                   run the cases of lab/networks under a real kernel; see `networks --help`
   bench [PART...]  time pvelink beside nmap, arp-scan and ssh
   acceptance       run the API tests against the Proxmox that PM_API_URL names
   faults [PART]    try every fault at every step, which `test` only samples
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         ["in-lab", "bench", part] => bench::in_lab(part),
         ["test"] => test::run(),
         ["boot"] => boot::run(),
+        ["networks", ref arguments @ ..] => networks::run(arguments),
         ["acceptance"] => acceptance::run(),
         ["dist"] => dist::run(),
         ["dist", "sums"] => dist::sums(),

@@ -37,6 +37,7 @@ pub const NEEDS: Needs = Needs {
     ],
     ansibles: &[ansible::OLDEST, ansible::NEWEST],
     guest_kernel: true,
+    vm: true,
 };
 
 pub fn run() -> Result<()> {

@@ -1,5 +1,6 @@
 //! Debian packages.
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -46,6 +47,25 @@ pub fn install(packages: &[&str]) -> Result<()> {
         install.args(["--allow-downgrades", &format!("qemu-utils/{release}")]);
     }
     install.run()
+}
+
+/// Extracts the files of `packages` into `folder`. None of their scripts runs, so no server starts.
+pub fn unpack(packages: &[String], folder: &Path) -> Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let archives = tempfile::tempdir_in(folder)?;
+    command("apt-get").arg("download").args(packages).current_dir(&archives).read()?;
+    for archive in archives.path().read_dir()? {
+        command("dpkg").arg("-x").arg(archive?.path()).arg(folder).read()?;
+    }
+    Ok(())
+}
+
+/// `packages`, and those of their dependencies that this machine lacks.
+pub fn with_missing_dependencies(packages: &[&str]) -> Result<Vec<String>> {
+    let trial = ["install", "--simulate", "--reinstall", "--no-install-recommends"];
+    let plan = command("apt-get").args(trial).args(packages).read()?;
+    let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    Ok(names.map(str::to_owned).collect())
 }
 
 /// Refreshes apt's lists, once in a run.

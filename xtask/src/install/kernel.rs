@@ -38,19 +38,22 @@ fn unpack_into(folder: &Path) -> Result<()> {
     let parent = folder.parent().context("PVELINK_TEST_KERNEL names no folder")?;
     std::fs::create_dir_all(parent)?;
     let scratch = tempfile::tempdir_in(parent)?;
-    let mut pending = vec![metapackage.to_owned()];
+    let unpacked = scratch.path().join("unpacked");
+    apt::unpack(&packages(metapackage)?, &unpacked)?;
+    Ok(std::fs::rename(unpacked, folder)?)
+}
+
+/// The packages that hold the current kernel of `metapackage`, and its modules.
+pub fn packages(metapackage: &str) -> Result<Vec<String>> {
+    let (mut pending, mut packages) = (vec![metapackage.to_owned()], Vec::new());
     while let Some(package) = pending.pop() {
         let record = command("apt-cache").args(["show", "--no-all-versions", &package]).read()?;
         for part in kernel_parts(&record) {
-            command("apt-get").args(["download", part]).current_dir(&scratch).read()?;
+            packages.push(part.to_owned());
             pending.push(part.to_owned());
         }
     }
-    let unpacked = scratch.path().join("unpacked");
-    for archive in scratch.path().read_dir()?.collect::<Result<Vec<_>, _>>()? {
-        command("dpkg").arg("-x").arg(archive.path()).arg(&unpacked).read()?;
-    }
-    Ok(std::fs::rename(unpacked, folder)?)
+    Ok(packages)
 }
 
 /// The dependencies in a package's record that hold the kernel or its modules.

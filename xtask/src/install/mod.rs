@@ -5,6 +5,7 @@ pub mod apt;
 pub mod cloud_image;
 pub mod hashicorp;
 pub mod kernel;
+pub mod vm;
 
 use anyhow::{Result, bail};
 
@@ -23,11 +24,19 @@ pub struct Needs {
     pub tools: &'static [hashicorp::Tool],
     pub ansibles: &'static [ansible::Ansible],
     pub guest_kernel: bool,
+    /// The kernel and programs of the VM in `lab/vm`.
+    pub vm: bool,
 }
 
 impl Needs {
-    pub const LAB: Self =
-        Self { packages: &[], components: &[], tools: &[], ansibles: &[], guest_kernel: false };
+    pub const LAB: Self = Self {
+        packages: &[],
+        components: &[],
+        tools: &[],
+        ansibles: &[],
+        guest_kernel: false,
+        vm: false,
+    };
 
     pub fn install(&self) -> Result<()> {
         check_namespaces()?;
@@ -43,6 +52,9 @@ impl Needs {
         self.ansibles.iter().try_for_each(ansible::Ansible::install)?;
         if self.guest_kernel {
             kernel::unpack()?;
+        }
+        if self.vm {
+            vm::unpack()?;
         }
         Ok(())
     }

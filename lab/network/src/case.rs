@@ -1,0 +1,267 @@
+//! The format of `lab/networks/*.toml`: a node, its guests, the LAN, and the right answer.
+//!
+//! Network N has the subnets `198.18.N.0/24` and `2001:db8:N::/64`. The router is host 1, and the
+//! node is host 2 of its management network. These networks exist:
+//!
+//! | N | On the node's uplink |
+//! |---|---|
+//! | 1 | Untagged |
+//! | 10, 20, 30 | Tagged with N |
+//! | 40 | Tagged with 100 and then 40 (QinQ) |
+//! | 50 | VXLAN 50, over network 1 |
+//! | 60 | Not there: the node is its router, in a simple SDN zone |
+//!
+//! Any other tag leads nowhere. Start at [`Case`].
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// `cargo xtask test` runs only the cases that have this.
+    #[serde(default)]
+    pub sample: bool,
+    /// Arguments for `pvelink ip`, beside `--format json` and `--wait`.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    pub node: Node,
+    #[serde(default)]
+    pub lan: Lan,
+    #[serde(rename = "guest")]
+    pub guests: Vec<Guest>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    /// The kind of `vmbr0`.
+    pub bridge: BridgeKind,
+    /// Makes the uplink a bond of two ports.
+    pub bond: Option<BondMode>,
+    /// The VLAN of the node's own address. By default the address is untagged, on `vmbr0` itself.
+    pub management_vlan: Option<u16>,
+    /// `bridge-vids`: the VLANs that a VLAN-aware bridge's uplink carries. By default `2-4094`.
+    pub bridge_vids: Option<String>,
+    /// Leaves the device of an Open vSwitch bridge down. It forwards all the same.
+    #[serde(default)]
+    pub bridge_down: bool,
+    /// `bridge-disable-mac-learning`.
+    #[serde(default)]
+    pub disable_mac_learning: bool,
+    /// Adds `vmbr1`, and says how it reaches the LAN.
+    pub second_bridge: Option<SecondBridge>,
+    /// Adds the SDN vnet `vnetN` for network N.
+    pub vnet: Option<Vnet>,
+    /// Turns on the firewall for NICs with `firewall=1`: input policy DROP, MAC filter and IP
+    /// filter. Without it, such a NIC gets a firewall bridge and no rules.
+    pub firewall: Option<Firewall>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum BridgeKind {
+    Plain,
+    VlanAware,
+    Ovs,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum BondMode {
+    ActiveBackup,
+    Lacp,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum SecondBridge {
+    /// A plain bridge with its own cable to the same switch.
+    OwnUplink,
+    /// An Open vSwitch bridge, joined to `vmbr0` by a pair of patch ports.
+    Patch,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vnet {
+    /// It sets the kind of zone: VLAN for 10 to 30, QinQ for 40, VXLAN for 50, simple for 60.
+    pub network: u16,
+    #[serde(default)]
+    pub isolate_ports: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Firewall {
+    /// `pve-firewall`.
+    Iptables,
+    /// `proxmox-firewall`, which needs no firewall bridge on a Linux bridge.
+    Nftables,
+}
+
+/// What is beyond the node's uplink.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lan {
+    /// The router answers ARP at once for every address of its subnets (local proxy ARP).
+    pub proxy_arp: bool,
+    /// Addresses that the router holds beside its own.
+    pub router_also_holds: Vec<IpAddr>,
+    /// QinQ's outer tag is 802.1ad, not 802.1Q. The node's zone is set to match.
+    pub qinq_802_1ad: bool,
+    pub machines: Vec<Machine>,
+}
+
+/// A physical machine on the switch.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    pub ip: IpAddr,
+    /// By default, the network that `ip` belongs to.
+    pub network: Option<u16>,
+    /// It uses the MAC of this guest's `net0`.
+    pub mac_of: Option<u32>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch in a data file")]
+pub struct Guest {
+    pub vmid: u32,
+    /// The options of `net0`, `net1` and so on, without the MAC. Inside they are `eth0`, `eth1`.
+    pub net: Vec<String>,
+    /// Further lines of its config, such as `lock: migrate`.
+    pub config: Vec<String>,
+    /// It has the MACs of this other guest, as a careless copy does.
+    pub mac_of: Option<u32>,
+    pub kind: GuestKind,
+    pub addresses: Vec<Address>,
+    /// Where its default route leads. By default, to the router of its first address.
+    pub gateway: Option<IpAddr>,
+    pub no_default_route: bool,
+    pub forwarding: bool,
+    pub arp_ignore: u8,
+    /// It accepts TCP connections on this port.
+    pub listens: Option<u16>,
+    /// It has a config from the start, and its NICs appear one second into the wait.
+    pub starts_late: bool,
+    /// Its boot ROM leases this address on `eth0` and holds it for 3 s, before the system starts.
+    pub boot_rom_lease: Option<Ipv4Addr>,
+    /// A DHCP client on `eth0` keeps asking, and no server answers.
+    pub asks_for_lease_in_vain: bool,
+    /// Skips the check that the network is as the case means it. Say why in a comment.
+    pub skip_wiring_check: bool,
+    /// Absent for a guest that `arguments` leave out.
+    pub expect: Option<Expect>,
+}
+
+/// A guest is always a network namespace.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum GuestKind {
+    /// A VM whose tap is a veth.
+    #[default]
+    Vm,
+    /// A VM whose tap is a real one, read by a process as QEMU reads it.
+    VmOnRealTap,
+    /// An unprivileged LXC container.
+    Container,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Address {
+    pub ip: IpAddr,
+    /// The guest's interface, `eth0` by default. On `eth0.20` the guest itself tags with 20.
+    #[serde(default = "first_interface")]
+    pub on: String,
+    #[serde(default)]
+    pub from: Origin,
+}
+
+fn first_interface() -> String {
+    "eth0".to_owned()
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    #[default]
+    Static,
+    Dhcp,
+    /// The DHCP client starts one second into the wait.
+    LateDhcp,
+    /// From the router's advertisement and the MAC. `ip` must be what that gives.
+    Slaac,
+}
+
+/// Whatever is expected, each address that pvelink calls verified must be one that the guest holds,
+/// with the `vlan` of the interface that it is on.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    /// The answer: `ipv4`, or with `-6`, `ipv6`.
+    pub address: Option<IpAddr>,
+    /// Other addresses that must be listed as verified.
+    pub also: Vec<IpAddr>,
+    /// There is no answer, and the problem is a `conflict` about this address.
+    pub conflict: Option<IpAddr>,
+    /// There is no answer, and the problem has this code.
+    pub problem: Option<String>,
+    /// Words that the problem's message must contain.
+    pub says: Vec<String>,
+}
+
+impl Case {
+    /// Every case file, in order of name.
+    pub fn files() -> Result<Vec<PathBuf>> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../networks");
+        let entries = folder.read_dir()?.map(|entry| Ok(entry?.path()));
+        let mut files = entries.collect::<Result<Vec<_>>>()?;
+        files.sort_by(|a, b| a.file_stem().cmp(&b.file_stem()));
+        Ok(files)
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path)?;
+        toml::from_str(&text).with_context(|| format!("{} is not a valid case", path.display()))
+    }
+
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.guests.iter().flat_map(|guest| &guest.addresses)
+    }
+
+    /// Whether something happens during the wait.
+    pub(crate) fn has_late_events(&self) -> bool {
+        self.guests.iter().any(|guest| guest.starts_late)
+            || self.addresses().any(|address| address.from == Origin::LateDhcp)
+    }
+}
+
+impl Guest {
+    /// The MAC of NIC number `index`.
+    pub(crate) fn mac(&self, index: usize) -> String {
+        mac(self.mac_of.unwrap_or(self.vmid), index)
+    }
+}
+
+pub(crate) fn mac(vmid: u32, index: usize) -> String {
+    let [_, _, high, low] = vmid.to_be_bytes();
+    format!("BC:24:11:{index:02X}:{high:02X}:{low:02X}")
+}
+
+impl Address {
+    /// The tag that the guest itself puts on this address's frames.
+    pub(crate) fn vlan(&self) -> Option<u16> {
+        self.on.split_once('.')?.1.parse().ok()
+    }
+
+    /// The number of the NIC that it is on.
+    pub(crate) fn nic(&self) -> Option<usize> {
+        self.on.split('.').next()?.strip_prefix("eth")?.parse().ok()
+    }
+}

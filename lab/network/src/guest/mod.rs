@@ -1,0 +1,85 @@
+//! A guest as the node sees it: its config, and its taps.
+
+mod container;
+pub mod system;
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use crate::case::{Guest, GuestKind, Node};
+use crate::host::{Host, NODE, wait_for};
+use crate::node::firewall;
+use crate::node::plug::Nic;
+
+/// The inside of a guest that has been started.
+pub fn host(guest: &Guest) -> Host {
+    Host::named(&namespace(guest))
+}
+
+fn namespace(guest: &Guest) -> String {
+    format!("guest{}", guest.vmid)
+}
+
+pub fn write_config(guest: &Guest) -> Result<()> {
+    let (vmid, is_container) = (guest.vmid, guest.kind == GuestKind::Container);
+    let (folder, mut config) = if is_container {
+        ("lxc", format!("hostname: ct-{vmid}\nostype: debian\nunprivileged: 1\n"))
+    } else {
+        let uuid = format!("00000000-0000-4000-8000-{vmid:012}");
+        ("qemu-server", format!("name: vm-{vmid}\nostype: l26\nsmbios1: uuid={uuid}\n"))
+    };
+    for (index, options) in guest.net.iter().enumerate() {
+        let mac = guest.mac(index);
+        if is_container {
+            writeln!(
+                config,
+                "net{index}: name=eth{index},{options},hwaddr={mac},ip=dhcp,type=veth"
+            )?;
+        } else {
+            writeln!(config, "net{index}: virtio={mac},{options}")?;
+        }
+    }
+    for line in &guest.config {
+        writeln!(config, "{line}")?;
+    }
+    Ok(std::fs::write(format!("/etc/pve/{folder}/{vmid}.conf"), config)?)
+}
+
+/// Makes the guest and its taps, plugs them in, and boots it.
+pub fn start(guest: &Guest, node: &Node) -> Result<()> {
+    let (namespace, nics) = (namespace(guest), Nic::all(guest)?);
+    if guest.kind == GuestKind::Container {
+        container::start(&namespace, &nics)?;
+    } else {
+        // Without IPv6 a guest sends nothing unasked, so no case passes by luck.
+        Host::create(&namespace, guest.addresses.iter().any(|address| address.ip.is_ipv6()))?;
+    }
+    for (index, nic) in nics.iter().enumerate() {
+        let Nic { tap, mac, .. } = nic;
+        match guest.kind {
+            GuestKind::Container => {}
+            GuestKind::Vm => NODE.ip(&format!(
+                "link add {tap} type veth peer eth{index} address {mac} netns {namespace}"
+            ))?,
+            GuestKind::VmOnRealTap => add_real_tap(nic, &namespace, index)?,
+        }
+        nic.plug(node)?;
+        if let Some(kind) = node.firewall.filter(|_| nic.firewall) {
+            let own = guest.addresses.iter().filter(|address| address.nic() == Some(index));
+            firewall::protect(kind, nic, &own.map(|address| address.ip).collect::<Vec<_>>())?;
+        }
+    }
+    system::boot(guest)
+}
+
+/// socat stands for QEMU: it copies frames between the tap and the guest's NIC, which is a tap too.
+fn add_real_tap(Nic { tap, mac, .. }: &Nic, namespace: &str, index: usize) -> Result<()> {
+    let (inner, log) = (format!("in-{tap}"), format!("/run/{tap}.log"));
+    let end = |name| format!("TUN,tun-type=tap,tun-name={name},iff-no-pi,iff-up");
+    NODE.start(&format!("socat -s -d -d -lf {log} {} {}", end(tap), end(&inner)))?;
+    // socat fails if the NIC moves away before it has been set up.
+    let is_ready = || std::fs::read_to_string(&log).is_ok_and(|it| it.contains("transfer loop"));
+    wait_for("socat's taps", is_ready)?;
+    NODE.ip(&format!("link set {inner} netns {namespace} name eth{index} address {mac} up"))
+}

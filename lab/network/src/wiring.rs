@@ -1,0 +1,58 @@
+//! Checking, without pvelink, that a case's network is what its expectations assume.
+//!
+//! Otherwise a case that expects no conflict would also pass with its cable pulled.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::case::{Case, Guest};
+use crate::guest;
+use crate::subnet::{self, ROUTER};
+
+/// The first host number that a guest borrows to look for another holder of its own address.
+const FIRST_SPARE: u8 = 240;
+
+/// It changes the guests' addresses and routes, so it comes after all questions.
+pub fn check(case: &Case) -> Result<()> {
+    for (spare, guest) in (FIRST_SPARE..).zip(&case.guests) {
+        let Some(expect) = guest.expect.as_ref().filter(|_| !guest.skip_wiring_check) else {
+            continue;
+        };
+        for &ip in expect.address.iter().chain(&expect.also) {
+            let (router, device) = (subnet::neighbour(ip, ROUTER), interface(guest, ip)?);
+            ensure!(
+                guest::host(guest).reaches(&format!("-I {device} {router}")),
+                "guest {} does not reach {router} from {device}",
+                guest.vmid
+            );
+        }
+        if let Some(ip) = expect.conflict {
+            ensure!(
+                has_another_holder(guest, ip, spare)?,
+                "nothing else that guest {} can reach holds {ip}",
+                guest.vmid
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Moves the guest to a spare address for a moment, and pings its own from there.
+fn has_another_holder(guest: &Guest, ip: IpAddr, spare: u8) -> Result<bool> {
+    let (host, device) = (guest::host(guest), interface(guest, ip)?);
+    let replace = |old, new| {
+        let (old, add) = (subnet::with_prefix(old), subnet::add_address(new, device));
+        host.ip(&format!("address del {old} dev {device}\n{add}"))
+    };
+    let spare = subnet::neighbour(ip, spare);
+    replace(ip, spare)?;
+    let answered = host.reaches(&format!("-I {device} {ip}"));
+    replace(spare, ip)?;
+    Ok(answered)
+}
+
+fn interface(guest: &Guest, ip: IpAddr) -> Result<&str> {
+    let address = guest.addresses.iter().find(|address| address.ip == ip);
+    Ok(&address.with_context(|| format!("guest {} does not have {ip}", guest.vmid))?.on)
+}

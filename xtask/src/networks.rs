@@ -1,0 +1,29 @@
+//! `cargo xtask networks`: the cases of `lab/networks`, under a real kernel.
+
+use anyhow::Result;
+
+use crate::install::Needs;
+use crate::process::{Run, cargo, command};
+use crate::workspace;
+
+const NEEDS: Needs = Needs { vm: true, ..Needs::LAB };
+
+pub fn run(arguments: &[&str]) -> Result<()> {
+    NEEDS.install()?;
+    // With one test among the targets, the dependencies get the same features as in `test`, so
+    // that neither chore undoes the other's build.
+    let mut build = cargo("build --workspace --locked --bin pvelink-networks --test case_files");
+    if !arguments.iter().any(|argument| argument.starts_with("--pvelink")) {
+        build.args(["--bin", "pvelink"]);
+    }
+    build.run()?;
+    run_cases(arguments)
+}
+
+/// The workspace must be built, and the VM installed.
+pub fn run_cases(arguments: &[&str]) -> Result<()> {
+    command(workspace::target().join("debug/pvelink-networks"))
+        .current_dir(std::env::current_dir()?)
+        .args(arguments)
+        .run()
+}
