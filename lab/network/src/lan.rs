@@ -72,6 +72,8 @@ fn build_router(case: &Case) -> Result<()> {
         writeln!(commands, "{}", subnet::add_address(ip, &interface(subnet::network_of(ip))))?;
     }
     router.ip(&commands)?;
+    // Otherwise its neighbour advertisements deny that it is a router, and guests drop the route.
+    router.set("ipv6/conf/all/forwarding", 1)?;
     // Like a hardware router, it answers for an address only on that address's own VLAN.
     router.set("ipv4/conf/all/arp_ignore", 1)?;
     if case.lan.proxy_arp {
