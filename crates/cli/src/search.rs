@@ -257,6 +257,8 @@ impl Found {
         for cause in addresses::causes(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
             let Problem { code, message } = &cause.problem;
+            // That ends the wait for a guest early.
+            let after = if *code == Code::Replaced { "" } else { &after };
             let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
             if self.required {
                 terminal::error(&text);

@@ -33,12 +33,13 @@ fn once_turned_away(lab: &Lab, address: &str, log: &str, command: &mut Command) 
     let mut running = command.begin();
     wait_until("it is turned away", || running.has_ended() || drops() > before);
     holder.kill();
+    assert!(drops() > before, "sshd turned nobody away");
     running.outcome()
 }
 
 fn admit_one_at_a_time(lab: &Lab, node: &str) -> String {
     let log = format!("/run/lab/log/sshd-{node}.log");
-    fs::write(lab.file(node, "/etc/ssh/sshd_config.d/one.conf"), "MaxStartups 1\n").unwrap();
+    lab.sh(node, "sed -i 's/^MaxStartups.*/MaxStartups 1/' /etc/ssh/sshd_config");
     lab.sh(node, "kill -HUP $(cat /run/sshd.pid)");
     wait_until("sshd listens again", || {
         fs::read_to_string(&log).unwrap().matches("Server listening on 0.0.0.0").count() > 1

@@ -7,6 +7,7 @@ use std::time::Duration;
 use pvelink_connect::ssh::Said;
 use pvelink_connect::until_admitted;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 /// How long stderr is read after `ssh` has ended. A `ControlPersist` master keeps it open.
@@ -23,14 +24,20 @@ struct Ended {
 pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
     let is_turned_away =
         |ended: &io::Result<Ended>| ended.as_ref().is_ok_and(|it| it.was_turned_away);
-    let ended = until_admitted(|| attempt(tunnel), is_turned_away).await?;
-    let _ = io::stderr().write_all(&ended.hang_ups);
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        ended = until_admitted(|| attempt(tunnel), is_turned_away) => {
+            let _ = io::stderr().write_all(&ended?.hang_ups);
+        }
+        // This is how ssh ends its proxy. The tunnel must not outlive us.
+        _ = hangup.recv() => {}
+    }
     Ok(())
 }
 
 async fn attempt(tunnel: &Command) -> io::Result<Ended> {
     let mut ssh = tokio::process::Command::new(tunnel.get_program());
-    let mut ssh = ssh.args(tunnel.get_args()).stderr(Stdio::piped()).spawn()?;
+    let mut ssh = ssh.args(tunnel.get_args()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut lines = BufReader::new(ssh.stderr.take().expect("piped")).split(b'\n');
     let (mut said, mut hang_ups) = (Said::default(), Vec::new());
     let pass_on = async {
