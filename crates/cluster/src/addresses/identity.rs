@@ -28,6 +28,13 @@ impl Identity {
     pub fn check(&mut self, report: &GuestReport) {
         let shown = report.details.as_deref().filter(|it| mark(it).is_some());
         let is_another = match (&self.details, shown) {
+            // Proxmox gives a new VM a UUID, so one that has lost its own was most likely edited.
+            (Some(own), Some(shown)) if own.uuid.is_some() && shown.uuid.is_none() => {
+                let Guest { kind, name, .. } = &report.guest;
+                own.mac != shown.mac
+                    || *kind != self.guest.kind
+                    || name.is_some() && *name != self.guest.name
+            }
             (Some(own), Some(shown)) => mark(own) != mark(shown),
             (Some(_), None) => false,
             (None, _) => {
@@ -101,6 +108,10 @@ mod tests {
             (&[("web", "a", 1), ("renamed", "A", 2)][..], false),
             (&[("web", "a", 1), ("web", "b", 1)], true),
             (&[("web", "a", 1), blank, ("web", "a", 1)], false),
+            (&[("web", "a", 1), ("web", "", 1)], false),
+            (&[("web", "a", 1), ("web", "", 2)], true),
+            (&[("web", "a", 1), ("other", "", 1)], true),
+            (&[("web", "", 1), ("web", "b", 1)], true),
             (&[("ct", "", 1), ("renamed", "", 1)], false),
             (&[("ct", "", 1), ("ct", "", 2)], true),
             (&[("ct", "", 0), ("ct", "", 1)], false),
