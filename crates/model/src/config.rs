@@ -11,6 +11,7 @@ use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment};
 
 /// What a guest is running with now: no snapshot, and nothing pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of the guest")]
 pub struct GuestConfig {
     pub name: Option<String>,
     pub tags: Vec<String>,
@@ -18,6 +19,8 @@ pub struct GuestConfig {
     pub windows: bool,
     /// Whether Proxmox has been told that the guest runs an agent.
     pub agent: bool,
+    /// Whether it has `lock: migrate`.
+    pub is_migrating: bool,
     /// In order of number.
     pub nics: Vec<NicConfig>,
     pub details: Details,
@@ -130,6 +133,7 @@ impl GuestConfig {
             // wxp, w2k8, wvista, win11 and their kin; no other OS type starts with a w.
             windows: get("ostype").starts_with(['w', 'W']),
             agent: agent.get("enabled").or(agent.get("")).is_some_and(is_on),
+            is_migrating: get("lock") == "migrate",
             details: Details::from_keys(keys, nics.first().map(|nic| nic.mac)),
             nics,
         })

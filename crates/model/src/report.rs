@@ -36,6 +36,10 @@ pub struct GuestReport {
     /// The NIC that `ipv4`, `ipv6` and `problem` speak of.
     pub nic: Option<NicId>,
     pub nics: Vec<NicReport>,
+    /// From a node, during a wait: a better answer may be about to come, such as the untagged
+    /// address of a trunk guest that is booting. The wait goes on, and ends with this if none does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
     /// Only where the caller has asked for them, or the config had to be read anyway.
     #[serde(skip)]
     pub details: Option<Box<Details>>,
@@ -59,6 +63,10 @@ pub struct NicReport {
     /// Whether the segment ends at this node. Its namesake on another node is then another segment.
     #[serde(default)]
     pub host_only: bool,
+    /// From a node: the NIC's VLAN leads nowhere. The client turns this into [`Code::Isolated`],
+    /// which the node cannot send because older clients would not read the report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub isolated: bool,
     /// The primaries first.
     pub addresses: Vec<Address>,
 }
@@ -112,6 +120,7 @@ pub enum Code {
     LinkDown,
     Silent,
     NoLease,
+    Isolated,
     Ambiguous,
     Conflict,
     MacMismatch,
@@ -204,6 +213,7 @@ impl NicReport {
             bridge: nic.segment.as_ref().map(|segment| segment.bridge.clone()),
             vlan: nic.segment.as_ref().and_then(|segment| segment.vlan),
             host_only: false,
+            isolated: false,
             addresses: configured.filter(|address| is_reportable(address.ip)).collect(),
         }
     }
@@ -240,6 +250,7 @@ impl GuestReport {
             problem,
             nic: None,
             nics: Vec::new(),
+            provisional: false,
             details: None,
         }
     }
@@ -279,6 +290,7 @@ impl GuestReport {
             problem: problem.map(|(code, message)| Problem { code, message }),
             nic: nic.map(|nic| nic.id),
             nics: config.nics.iter().map(NicReport::new).collect(),
+            provisional: false,
             details: None,
         }
     }

@@ -46,6 +46,11 @@ impl Subnet {
     /// The prefix of the largest IPv4 range that is ever swept.
     pub const WIDEST: u8 = 16;
 
+    /// The segment that it is meant for, unless it is meant for all.
+    pub fn segment(&self) -> Option<&Segment> {
+        self.segment.as_ref()
+    }
+
     /// The range, if it is meant for `segment`.
     pub fn range_on(&self, segment: &Segment) -> Option<IpNet> {
         // By name, since a bridge's own name may end in a dot and a number.

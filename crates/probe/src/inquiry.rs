@@ -1,27 +1,28 @@
 //! One guest that is being asked: a pass on all its NICs, a verdict, and a last check.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use pvelink_model::{GuestReport, Question, Segment};
+use pvelink_model::{GuestReport, Question};
 
-use crate::check::{Check, Claims};
-use crate::frame::hear::{Heard, What};
-use crate::frame::{Frame, ask};
+use crate::check::{Check, PortCheck};
+use crate::conflict::Claims;
+use crate::frame::hear::{Frame, Payload};
+use crate::interface::Shared;
 use crate::ipv4::Asker;
-use crate::nic::{Nic, Shared};
-use crate::ranges::Ranges;
-use crate::verdict::{self, Witness};
-use crate::world::{Link, Sender, Subject};
+use crate::nic::Nic;
+use crate::segments::Segments;
+use crate::topology::Link;
+use crate::verdict::{self, Evidence};
+use crate::world::Subject;
 use crate::{SILENCE, Time};
-
-pub(crate) type Segments = BTreeMap<Segment, Ranges>;
 
 /// While watching: how often a guest that has an address is asked again.
 const RECHECK: Time = Time::from_secs(2);
-/// While watching: how often a silent guest gets a sweep of a large range.
+/// The same, while its answer is provisional.
+const RECHECK_PROVISIONAL: Time = Time::from_millis(500);
+/// While watching: how often a silent guest gets a sweep of a large range, or of every VLAN.
 const BLIND_SWEEP: Time = Time::from_secs(5);
-/// How many of a guest's addresses are also asked about on its other NICs.
+/// How many of a guest's addresses are also asked about on its other interfaces.
 const CROSS_CHECKED: usize = 64;
 
 #[derive(Debug)]
@@ -40,32 +41,39 @@ pub(crate) struct Inquiry {
     pub phase: Phase,
     pub claims: Claims,
     next_blind_sweep: Time,
+    /// The guest's answer, and since when it has been that.
+    answer: Option<(IpAddr, Time)>,
 }
 
 impl Inquiry {
     /// Keeps what `earlier` remembers of the NICs that are still the same.
-    pub fn new(subject: Subject, question: &Question, earlier: Option<Self>) -> Self {
+    pub fn new(
+        subject: Subject,
+        question: &Question,
+        earlier: Option<Self>,
+        segments: &mut Segments,
+    ) -> Self {
+        let answer = earlier.as_ref().and_then(|inquiry| inquiry.answer);
         let mut earlier = earlier.map(|inquiry| inquiry.nics).unwrap_or_default();
-        let nics = subject.wires.iter().map(|wire| {
-            let same = earlier
-                .iter()
-                .position(|nic| (nic.wire.tap.link, nic.wire.mac) == (wire.tap.link, wire.mac));
-            same.map_or_else(
-                || Nic::new(wire.clone()),
-                |at| Nic { wire: wire.clone(), ..earlier.swap_remove(at) },
-            )
+        let nics = subject.wires.iter().map(|(wire, fdb)| {
+            let same =
+                earlier.iter().position(|nic| (nic.wire.tap, nic.wire.mac) == (wire.tap, wire.mac));
+            let mut nic =
+                same.map_or_else(|| Nic::new(wire.clone(), segments), |at| earlier.swap_remove(at));
+            nic.take_hints(wire, fdb, segments);
+            nic
         });
-        let chosen = subject.wires.iter().find(|wire| Some(wire.id) == subject.report.nic);
+        let nics: Vec<Nic> = nics.collect();
+        let chosen = nics.iter().find(|nic| Some(nic.wire.id) == subject.report.nic);
         let shared = Shared {
             known: question.known_for(subject.report.guest.vmid).take(8).collect(),
             windows: subject.windows,
-            chosen: chosen.map_or(0, |wire| wire.tap.link),
+            chosen: chosen.map_or(0, |nic| nic.wire.tap),
+            wants_ipv6: question.ipv6,
+            primary_only: question.primary_only || subject.is_neighbour,
+            is_watch: question.watch,
             ..Shared::default()
         };
-        let mut nics: Vec<Nic> = nics.collect();
-        for nic in &mut nics {
-            nic.memory.other_mac = nic.memory.other_mac.or(nic.wire.other_mac);
-        }
         Self {
             subject,
             nics,
@@ -73,11 +81,16 @@ impl Inquiry {
             phase: Phase::Resting { until: Time::ZERO },
             claims: Claims::default(),
             next_blind_sweep: Time::ZERO,
+            answer,
         }
     }
 
+    pub fn nic(&self, tap: Link) -> Option<&Nic> {
+        self.nics.iter().find(|nic| nic.wire.tap == tap)
+    }
+
     pub fn chosen(&self) -> Option<&Nic> {
-        self.nics.iter().find(|nic| nic.wire.tap.link == self.shared.chosen)
+        self.nic(self.shared.chosen)
     }
 
     /// Moves on as far as [`Phase::Checking`], and returns when to come back.
@@ -90,156 +103,160 @@ impl Inquiry {
     ) -> Option<Time> {
         match self.phase {
             Phase::Resting { until } if now < until => return Some(until),
-            Phase::Resting { .. } => self.start_pass(now, question, rng),
+            Phase::Resting { .. } => self.start_pass(now),
             Phase::Asking => {}
             Phase::Checking(_) | Phase::Done => return None,
         }
-        if self.nics.len() > 1 {
-            self.shared.answered = self
-                .nics
-                .iter()
-                .flat_map(|nic| nic.held(self.shared.windows))
-                .take(CROSS_CHECKED)
-                .collect();
+        let interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
+        if interfaces.clone().nth(1).is_some() {
+            let mut held: Vec<_> = interfaces.flat_map(|it| it.held(self.shared.windows)).collect();
+            held.sort_unstable();
+            held.dedup();
+            held.truncate(CROSS_CHECKED);
+            self.shared.answered = held;
         }
         let mut wake: Option<Time> = None;
         for nic in &mut self.nics {
-            let ranges = segments.entry(nic.wire.segment.clone()).or_default();
-            wake = wake.into_iter().chain(nic.advance(now, &self.shared, ranges, rng)).min();
+            wake = wake.into_iter().chain(nic.advance(now, &self.shared, segments, rng)).min();
             // Its silent neighbours are probably in the same subnet.
-            let own = nic.memory.lease.into_iter().chain(nic.ipv4.far);
-            own.for_each(|ip| ranges.learn(ip.into()));
+            for interface in &nic.interfaces {
+                let ranges = &mut segments[interface.segment];
+                for ip in interface.memory.lease.into_iter().chain(interface.ipv4.far) {
+                    ranges.learn(ip.into());
+                }
+                ranges.has_traffic |= interface.memory.lease.is_some()
+                    || interface.ipv4.arp.answering_style().is_some();
+            }
         }
         if wake.is_none() && self.subject.is_neighbour {
             self.phase = Phase::Done;
         } else if wake.is_none() {
-            let report = self.verdict(now, question, segments);
-            let claim = |ipv6: bool| {
-                let is_asked = !question.watch && (question.ipv6 || !ipv6);
-                report.address(ipv6).or(self.lost_address(&report, ipv6).filter(|_| is_asked))
-            };
-            let claims: Vec<IpAddr> = [false, true].into_iter().filter_map(claim).collect();
-            self.claims.set(&claims);
-            let on_link = self
-                .chosen()
-                .zip(report.ipv4)
-                .and_then(|(nic, ip)| segments[&nic.wire.segment].network.neighbour_of(ip));
-            let can_answer =
-                question.ipv6 || on_link.is_some() || self.shared.default_route.is_some();
-            self.phase = Phase::Checking(Box::new(Check::new(report, rng.u32(..), can_answer)));
+            self.start_check(now, question, segments, rng);
         }
         wake
     }
 
-    fn start_pass(&mut self, now: Time, question: &Question, rng: &mut fastrand::Rng) {
-        self.nics
-            .iter_mut()
-            .for_each(|nic| nic.start_pass(now, question.ipv6.then(|| rng.u16(..))));
+    fn start_pass(&mut self, now: Time) {
+        self.nics.iter_mut().for_each(|nic| nic.start_pass(now));
         self.shared.default_route = None;
         self.shared.may_sweep_blindly = now >= self.next_blind_sweep;
         self.phase = Phase::Asking;
+    }
+
+    fn start_check(
+        &mut self,
+        now: Time,
+        question: &Question,
+        segments: &Segments,
+        rng: &mut fastrand::Rng,
+    ) {
+        let report = self.verdict(now, question, segments);
+        let claim = |ipv6: bool| {
+            let is_asked = !question.watch && (question.ipv6 || !ipv6);
+            let lost = || self.lost_address(&report, ipv6).filter(|_| is_asked);
+            answer_in(&report, ipv6).or_else(lost).filter(|_| !question.skip_conflict_check)
+        };
+        let claims: Vec<_> = [false, true].into_iter().filter_map(claim).collect();
+        self.claims.set(&claims);
+        let port_check = question.port.and_then(|port| {
+            let (nic, (ip, vlan)) = (self.chosen()?, answer_in(&report, question.ipv6)?);
+            let network = &segments[nic.interface(vlan)?.segment].network;
+            let has_default_route = self.shared.default_route.is_some();
+            Some(PortCheck::new(&nic.wire, vlan, network, (ip, port), has_default_route, rng))
+        });
+        self.phase = Phase::Checking(Box::new(Check::new(report, port_check)));
     }
 
     fn verdict(&mut self, now: Time, question: &Question, segments: &Segments) -> GuestReport {
         if self.shared.may_sweep_blindly {
             self.next_blind_sweep = now + BLIND_SWEEP;
         }
-        for nic in &mut self.nics {
-            if nic.memory.lease.is_some_and(|lease| nic.held(self.shared.windows).contains(&lease))
-            {
-                nic.memory.close_exchange();
+        for Nic { interfaces, wire, .. } in &mut self.nics {
+            for interface in interfaces {
+                interface.end_pass(&self.shared, wire);
             }
         }
-        let witnesses = self
-            .nics
-            .iter()
-            .map(|nic| Witness { nic, view: nic.view(&self.shared, &segments[&nic.wire.segment]) });
+        let evidence = self.nics.iter().flat_map(|nic| Evidence::of(nic, &self.shared, segments));
         let mut report = self.subject.report.clone();
-        verdict::fill(&mut report, &witnesses.collect::<Vec<_>>(), question.ipv6, now);
-        if let Some(nic) = self.nics.iter_mut().find(|nic| nic.wire.tap.link == self.shared.chosen)
-        {
-            [false, true]
-                .into_iter()
-                .filter_map(|ipv6| report.address(ipv6))
-                .for_each(|ip| nic.memory.suggest(ip));
+        let delay = verdict::fill(&mut report, &evidence.collect::<Vec<_>>(), now);
+        for (listed, nic) in report.nics.iter_mut().filter_map(|listed| {
+            let nic = self.nics.iter().find(|nic| nic.wire.id == listed.id)?;
+            Some((listed, nic))
+        }) {
+            listed.host_only = !segments[nic.native()].network.has_uplink;
+        }
+        let unchanged = |ip| self.answer.filter(|(earlier, _)| *earlier == ip);
+        self.answer = report.address(question.ipv6).map(|ip| unchanged(ip).unwrap_or((ip, now)));
+        report.provisional = question.watch
+            && self.answer.is_some_and(|(_, since)| now < since.saturating_add(delay));
+        let chosen = self.nics.iter_mut().find(|nic| nic.wire.tap == self.shared.chosen);
+        if let Some(nic) = chosen {
+            for (ip, vlan) in [false, true].into_iter().filter_map(|v6| answer_in(&report, v6)) {
+                nic.interface_mut(vlan).into_iter().for_each(|it| it.memory.suggest(ip));
+            }
         }
         report
     }
 
-    fn lost_address(&self, report: &GuestReport, ipv6: bool) -> Option<IpAddr> {
+    /// The address that the caller knows the guest by, if the guest no longer answers for it.
+    fn lost_address(&self, report: &GuestReport, ipv6: bool) -> Option<(IpAddr, Option<u16>)> {
         let listed = &report.chosen_nic()?.addresses;
-        let lost = self
-            .shared
-            .known
-            .iter()
-            .filter(|ip| !listed.iter().any(|it| it.verified && it.ip == **ip));
-        lost.copied().find(|ip| ip.is_ipv6() == ipv6)
+        let is_lost = |ip: &IpAddr| !listed.iter().any(|it| it.verified && it.ip == *ip);
+        let ip =
+            self.shared.known.iter().copied().find(|ip| ip.is_ipv6() == ipv6 && is_lost(ip))?;
+        let last_found = self.chosen()?.wire.last_found.iter().find(|(_, found)| *found == ip);
+        Some((ip, last_found.and_then(|(vlan, _)| *vlan)))
     }
 
-    /// The frames that open a connection to the port asked for, or reset it.
-    pub fn knock(&self, question: &Question, segments: &Segments, reset: bool) -> Vec<Frame> {
-        let (Phase::Checking(check), Some(nic), Some(port)) =
-            (&self.phase, self.chosen(), question.port)
+    /// Ends this round of questions, with `report` as its result.
+    pub fn finish(&mut self, now: Time, report: &GuestReport) {
+        let until = match (&report.problem, report.provisional) {
+            (None, false) => now + RECHECK,
+            (None, true) => now + RECHECK_PROVISIONAL,
+            (Some(_), _) => self.chosen().map_or(now, |nic| nic.started) + SILENCE,
+        };
+        self.phase = if self.shared.is_watch { Phase::Resting { until } } else { Phase::Done };
+    }
+
+    /// Takes in a frame that came out of the guest.
+    pub fn hear(&mut self, tap: Link, frame: &Frame, now: Time, segments: &mut Segments) {
+        let (Some(at), Ok(vlan)) =
+            (self.nics.iter().position(|nic| nic.wire.tap == tap), frame.tags.guest_vlan())
         else {
-            return Vec::new();
+            return;
         };
-        let (tap, mut frames) = (&nic.wire.tap, Vec::new());
-        let Some(ip) = check.report.address(question.ipv6) else { return frames };
-        let mut sender = Sender { mac: tap.mac, ip: 0.into() };
-        if let IpAddr::V4(ip) = ip {
-            sender = segments[&nic.wire.segment].network.sender_for(ip, tap);
-            frames.extend((!reset).then(|| ask::ordinary_arp(tap, sender, ip)));
-        }
-        frames.push(ask::tcp(nic.wire.mac, sender, (ip, port), check.sequence, reset));
-        frames
-    }
-
-    /// Ends the check and gives the report, or says when to come back.
-    pub fn conclude(
-        &mut self,
-        now: Time,
-        question: &Question,
-    ) -> Result<GuestReport, Option<Time>> {
-        let Phase::Checking(check) = &self.phase else { return Err(None) };
-        let report = check.conclude(now, &self.claims, question).map_err(Some)?;
-        let started = self.chosen().map_or(now, |nic| nic.started);
-        let until = if report.problem.is_none() { now + RECHECK } else { started + SILENCE };
-        self.phase = if question.watch { Phase::Resting { until } } else { Phase::Done };
-        Ok(report)
-    }
-
-    /// Takes in a frame that came out of the guest. Says whether it accepted our connection.
-    pub fn hear(&mut self, link: Link, heard: &Heard, now: Time, segments: &Segments) -> bool {
-        let far_nonce =
-            |nonce: u16| self.nics.iter().any(|nic| nic.ipv4.asker(nonce) == Some(Asker::Far));
-        let left_by_default_route = matches!(heard.what, What::Ping { nonce, is_error: true, source } if source.is_ipv4() && far_nonce(nonce));
-        let Some(nic) = self.nics.iter_mut().find(|nic| nic.wire.tap.link == link) else {
-            return false;
-        };
-        nic.hear(heard, now, &self.shared, &segments[&nic.wire.segment]);
-        if left_by_default_route {
-            self.shared.default_route = Some(link);
-        }
-        match (&heard.what, &mut self.phase) {
-            (What::Tcp { sequence, accepted }, Phase::Checking(check))
-                if *sequence == check.sequence =>
-            {
-                check.port_accepted.replace(*accepted).is_none() && *accepted
+        self.nics[at].hear(frame, now, &self.shared, segments);
+        match (&frame.payload, &mut self.phase) {
+            (&Payload::Ping { nonce, is_error: true, source: IpAddr::V4(_) }, _) => {
+                let mut interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
+                if interfaces.any(|it| it.ipv4.asker(nonce) == Some(Asker::Far)) {
+                    self.shared.default_route = Some((tap, vlan));
+                }
             }
-            _ => false,
+            (&Payload::Tcp { sequence, accepted }, Phase::Checking(check)) => {
+                check.port.iter_mut().for_each(|port| port.hear(sequence, accepted));
+            }
+            _ => {}
         }
     }
 
     /// Takes in a lease on its way to the guest. Whatever was found before it is out of date.
-    pub fn hear_lease(&mut self, link: Link, heard: &Heard, now: Time, watching: bool) {
-        let What::Leased { client, ip } = heard.what else { return };
-        let nic =
-            self.nics.iter_mut().find(|nic| (nic.wire.tap.link, nic.wire.mac) == (link, client));
+    pub fn hear_lease(&mut self, tap: Link, frame: &Frame, now: Time) {
+        let (&Payload::Leased { client, ip }, Ok(vlan)) = (&frame.payload, frame.tags.guest_vlan())
+        else {
+            return;
+        };
+        let nic = self.nics.iter_mut().find(|nic| (nic.wire.tap, nic.wire.mac) == (tap, client));
+        let Some(nic) = nic else { return };
+        let is_news = nic.interface_mut(vlan).is_some_and(|it| it.memory.leased(ip, now));
         // Not more than once a pause, or forged leases could keep a pass from ever ending.
-        if nic.is_some_and(|nic| nic.memory.leased(ip, now) && now >= nic.started + crate::PAUSE)
-            && watching
-        {
+        if is_news && self.shared.is_watch && now >= nic.started + crate::PAUSE {
             self.phase = Phase::Resting { until: now + crate::PAUSE };
         }
     }
+}
+
+/// The report's address of one family, and the VLAN that the guest tags it with.
+fn answer_in(report: &GuestReport, ipv6: bool) -> Option<(IpAddr, Option<u16>)> {
+    Some((report.address(ipv6)?, report.chosen_nic()?.primary(ipv6)?.vlan))
 }

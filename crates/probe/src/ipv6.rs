@@ -1,4 +1,4 @@
-//! One IPv6 pass on one NIC. A subnet is too large to sweep, so it gathers candidates, and puts
+//! One IPv6 pass on one interface. A subnet is too large to sweep, so it gathers candidates, and puts
 //! each to the guest in a neighbour solicitation.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use pvelink_model::is_reportable;
 
-use crate::frame::hear::What;
-use crate::frame::{Frame, ask, eui64, halves, joined};
-use crate::nic::View;
+use crate::frame::hear::Payload;
+use crate::frame::{RawFrame, ask, eui64, halves, joined};
+use crate::interface::View;
 use crate::{PAUSE, SILENCE, Time};
 
 /// The most of anything that a guest can make us remember or ask.
@@ -21,7 +21,7 @@ pub(crate) struct Pass {
     rounds: u32,
     ends: Time,
     nonce: u16,
-    pub frames: VecDeque<Frame>,
+    pub frames: VecDeque<RawFrame>,
     asked: BTreeSet<Ipv6Addr>,
     /// The last 24 bits of each address. That is all of a typical DHCPv6 or static one.
     endings: BTreeSet<u64>,
@@ -54,7 +54,7 @@ impl Pass {
 
     /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
     pub fn advance(&mut self, now: Time, view: &View) -> Option<Time> {
-        let from = view.wire.tap.mac;
+        let from = view.wire.tap_mac;
         let second_round = self.started + SILENCE / 2;
         if self.rounds == 0 || self.rounds == 1 && now >= second_round {
             self.rounds += 1;
@@ -64,8 +64,9 @@ impl Pass {
         }
         if std::mem::take(&mut self.is_ping_due) {
             self.frames.push_back(ask::ping_all_nodes(from, false, self.nonce));
-            self.frames
-                .extend((!view.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)));
+            self.frames.extend(
+                (!view.shared.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)),
+            );
         }
         for ip in self.candidates(view) {
             if is_reportable(ip.into()) && self.asked.len() < 2 * LIMIT && self.asked.insert(ip) {
@@ -94,20 +95,20 @@ impl Pass {
     }
 
     /// Takes in a frame that came from the NIC's MAC.
-    pub fn hear(&mut self, what: &What) {
-        match *what {
-            What::Ping { source: IpAddr::V6(ip), nonce, .. }
+    pub fn hear(&mut self, payload: &Payload) {
+        match *payload {
+            Payload::Ping { source: IpAddr::V6(ip), nonce, .. }
                 if nonce == self.nonce && is_reportable(ip.into()) =>
             {
                 self.preferred = Some(ip);
             }
-            What::Advertised(ip) if self.asked.contains(&ip) => {
+            Payload::Advertised(ip) if self.asked.contains(&ip) => {
                 let is_new = self.held.insert(ip);
                 if is_new && self.held.len() > 1 {
                     (self.preferred, self.is_ping_due) = (None, true);
                 }
             }
-            What::Listening { source, ref endings } => {
+            Payload::Listening { source, ref endings } => {
                 self.link_id =
                     source.is_unicast_link_local().then_some(halves(source).1).or(self.link_id);
                 self.endings.extend(endings.iter().take(LIMIT - self.endings.len()));

@@ -4,11 +4,14 @@
 //! only what it answers there counts. This crate has no socket, clock or file: a driver supplies
 //! those, and tests supply a simulation. `docs/discovery.md` explains the questions.
 //!
-//! Describe the guests as [`Subject`]s, and run a [`Probe`].
+//! Describe the node's devices as a [`Topology`] and the guests as [`Subject`]s, and run a [`Probe`].
 
+mod boot_rom;
 mod check;
+mod conflict;
 mod frame;
 mod inquiry;
+mod interface;
 mod ipv4;
 mod ipv6;
 mod memory;
@@ -16,13 +19,22 @@ mod nic;
 mod pace;
 mod probe;
 mod ranges;
+mod segments;
+mod topology;
 mod verdict;
 mod world;
 
 pub use frame::{PING_ID, TCP_PORT};
 pub use pace::Counters;
 pub use probe::{Direction, Probe, Transmit};
-pub use world::{Link, Network, NodeAddress, Port, Subject, Wire};
+pub use topology::{
+    Device, DeviceKind, Link, Network, NodeAddress, Port, PortVlans, Switch, Tag, Tags, Topology,
+    Untagged,
+};
+pub use world::{BridgeFdb, Subject, Wire, World};
+
+/// Frames that are too few to need pacing, by the link that they are for.
+type Outbox = std::collections::BTreeMap<Link, Vec<frame::RawFrame>>;
 
 /// Time since any fixed start.
 pub type Time = std::time::Duration;

@@ -1,12 +1,13 @@
-//! What has been overheard on a tap. It outlasts a pass, and it only ever suggests.
+//! What has been overheard on one interface of a guest. It outlasts a pass, and it only ever suggests.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use pvelink_model::{Mac, is_reportable};
+use pvelink_model::is_reportable;
 
 use crate::Time;
-use crate::frame::hear::{Heard, What};
+use crate::boot_rom::BootRom;
+use crate::frame::hear::{Frame, Payload};
 
 /// How long after a DHCP message the exchange may still bear fruit. Conflict detection alone takes
 /// up to 9 s (RFC 5227).
@@ -27,8 +28,7 @@ pub(crate) struct Memory {
     exchange: Option<(Time, Time)>,
     /// When the guest last began to check an IPv6 address, and which.
     tentative: VecDeque<(Time, Ipv6Addr)>,
-    own_mac_heard: bool,
-    pub other_mac: Option<Mac>,
+    pub boot_rom: BootRom,
 }
 
 impl Memory {
@@ -38,25 +38,23 @@ impl Memory {
         }
     }
 
-    /// Takes in a frame that came from the guest whose config has `mac`.
-    pub fn sent_by_guest(&mut self, mac: Mac, heard: &Heard, now: Time) {
-        if heard.from != mac {
-            self.other_mac = Some(heard.from);
-            return;
-        }
-        self.own_mac_heard = true;
-        match heard.what {
-            What::Arp(arp) if !arp.is_reply && arp.sender_mac == mac => {
+    /// Takes in a frame that came from the guest's configured MAC.
+    pub fn sent_by_guest(&mut self, frame: &Frame, now: Time) {
+        let mac = frame.from;
+        match frame.payload {
+            Payload::Arp(arp) if !arp.is_reply && arp.sender_mac == mac => {
                 self.suggest(arp.sender.into());
                 if !self.announced.contains(&arp.sender) {
                     push_bounded(&mut self.announced, arp.sender);
                 }
             }
-            What::LeaseWanted { client } if client == mac => {
+            Payload::LeaseWanted { client, is_boot_rom } if client == mac => {
+                self.boot_rom.heard_request(is_boot_rom);
                 self.lease = None;
                 self.exchange = Some((self.exchange.map_or(now, |(first, _)| first), now));
             }
-            What::Tentative(ip) if is_reportable(ip.into()) => {
+            Payload::Lease6Wanted { is_boot_rom } => self.boot_rom.heard_request(is_boot_rom),
+            Payload::Tentative(ip) if is_reportable(ip.into()) => {
                 self.suggest(ip.into());
                 push_bounded(&mut self.tentative, (now, ip));
             }
@@ -67,6 +65,10 @@ impl Memory {
     /// Takes in a lease that a server gave, and says whether it is news.
     pub fn leased(&mut self, ip: IpAddr, now: Time) -> bool {
         self.suggest(ip);
+        if self.boot_rom.heard_lease(ip, now) {
+            self.exchange = None;
+            return false;
+        }
         match ip {
             IpAddr::V6(ip) => self.lease6.replace(ip) != Some(ip),
             IpAddr::V4(ip) if self.lease.replace(ip) == Some(ip) => false,
@@ -103,11 +105,6 @@ impl Memory {
 
     pub fn tentative(&self, now: Time) -> impl Iterator<Item = Ipv6Addr> {
         self.tentative.iter().filter(move |(since, _)| now < *since + TENTATIVE).map(|(_, ip)| *ip)
-    }
-
-    /// The MAC in use on the tap, if the config's has never been.
-    pub fn mismatch(&self) -> Option<Mac> {
-        self.other_mac.filter(|_| !self.own_mac_heard)
     }
 }
 

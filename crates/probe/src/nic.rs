@@ -1,85 +1,27 @@
-//! One NIC that is being asked: its tap, what it remembers, and its current pass.
+//! One NIC that is being asked: its tap, and the guest's interfaces on it.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::VecDeque;
 
-use pvelink_model::is_reportable;
+use pvelink_model::Mac;
 
-use crate::frame::Frame;
-use crate::frame::hear::{Heard, What};
-use crate::memory::Memory;
+use crate::frame::hear::{Frame, Payload};
+use crate::frame::{RawFrame, ask};
+use crate::interface::{Context, Interface, Shared};
+use crate::ipv4::Style;
 use crate::pace::Pace;
-use crate::ranges::Ranges;
-use crate::world::{Link, Wire};
-use crate::{Time, ipv4, ipv6};
+use crate::segments::{SegmentId, Segments};
+use crate::topology::Tags;
+use crate::world::{BridgeFdb, Wire};
+use crate::{PAUSE, Time};
 
 /// The longest that one pass may take, however large the ranges and slow the guest.
 const LONGEST_PASS: Time = Time::from_secs(20);
-
-/// What a pass may look at.
-pub(crate) struct View<'a> {
-    pub wire: &'a Wire,
-    pub memory: &'a Memory,
-    pub ranges: &'a Ranges,
-    pub known: &'a [IpAddr],
-    pub windows: bool,
-    /// Whether this is the NIC that the guest's answer comes from.
-    pub is_chosen: bool,
-    /// The tap by which the guest answers outsiders, once that has been seen.
-    pub default_route: Option<Link>,
-    /// What the guest has answered for elsewhere.
-    pub on_other_nics: &'a [Ipv4Addr],
-    /// Whether large ranges are swept even for a guest that gives no sign of life.
-    pub may_sweep_blindly: bool,
-}
-
-impl View<'_> {
-    /// Windows takes any ARP from 0.0.0.0 for a conflict. And to a guest that uses another MAC, a
-    /// self-probe is the very RFC 5227 probe that costs it its lease.
-    pub fn may_self_probe(&self) -> bool {
-        !self.windows && self.memory.mismatch().is_none()
-    }
-
-    /// The addresses that a lease, the config or the caller name.
-    pub fn named(&self) -> impl Iterator<Item = IpAddr> {
-        let leases =
-            self.memory.lease.map(IpAddr::V4).into_iter().chain(self.memory.lease6.map(IpAddr::V6));
-        let known = if self.is_chosen { self.known } else { &[] };
-        leases.chain(self.wire.configured.iter().chain(known).copied())
-    }
-
-    /// Every address that there is a reason to think is this NIC's.
-    pub fn suggested(&self) -> impl Iterator<Item = IpAddr> {
-        let hints = self.wire.hints.iter().chain(&self.memory.hints).copied();
-        self.named().chain(hints).filter(|ip| is_reportable(*ip))
-    }
-}
-
-/// The part of a [`View`] that all NICs of a guest share.
-#[derive(Debug, Default)]
-pub(crate) struct Shared {
-    pub known: Vec<IpAddr>,
-    pub windows: bool,
-    pub chosen: Link,
-    pub default_route: Option<Link>,
-    pub answered: Vec<Ipv4Addr>,
-    pub may_sweep_blindly: bool,
-}
-
-impl Shared {
-    fn view<'a>(&'a self, wire: &'a Wire, memory: &'a Memory, ranges: &'a Ranges) -> View<'a> {
-        View {
-            wire,
-            memory,
-            ranges,
-            known: &self.known,
-            windows: self.windows,
-            is_chosen: wire.tap.link == self.chosen,
-            default_route: self.default_route,
-            on_other_nics: &self.answered,
-            may_sweep_blindly: self.may_sweep_blindly,
-        }
-    }
-}
+/// The most VLANs of one NIC that get a pass, apart from those that we try.
+const MAX_CONFIRMED_VLANS: usize = 64;
+/// The most VLANs that get a pass although the guest has not shown that it uses them.
+const MAX_TRIED_VLANS: usize = 32;
+/// The most VLANs on which a guest is tested for an interface, with two frames each.
+const MAX_TESTED_VLANS: usize = 128;
 
 /// Why a pass was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,42 +31,112 @@ pub(crate) enum Cut {
     OutOfTime,
 }
 
+/// Which MACs have been heard on a tap.
+#[derive(Clone, Copy, Debug, Default)]
+struct Macs {
+    has_configured: bool,
+    other: Option<Mac>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Nic {
     pub wire: Wire,
     pub pace: Pace,
-    pub memory: Memory,
-    pub ipv4: ipv4::Pass,
-    pub ipv6: Option<ipv6::Pass>,
+    /// The untagged one is first.
+    pub interfaces: Vec<Interface>,
     pub cut: Option<Cut>,
     /// Whether the driver has stopped listening to the tap.
     pub muted: bool,
     pub started: Time,
+    macs: Macs,
+    vlan_search: VlanSearch,
+}
+
+/// One pass's search for VLAN interfaces that the guest has not shown by itself.
+#[derive(Debug, Default)]
+struct VlanSearch {
+    has_begun: bool,
+    frames: VecDeque<RawFrame>,
+    /// The nonce of the source probe that went to each VLAN.
+    nonces: Vec<(u16, u16)>,
 }
 
 impl Nic {
-    pub fn new(wire: Wire) -> Self {
+    pub fn new(wire: Wire, segments: &mut Segments) -> Self {
+        let untagged = Interface::new(None, segments.of(wire.tap, None), Time::ZERO);
         Self {
             wire,
             pace: Pace::default(),
-            memory: Memory::default(),
-            ipv4: ipv4::Pass::default(),
-            ipv6: None,
+            interfaces: vec![untagged],
             cut: None,
             muted: false,
             started: Time::ZERO,
+            macs: Macs::default(),
+            vlan_search: VlanSearch::default(),
         }
     }
 
-    pub fn view<'a>(&'a self, shared: &'a Shared, ranges: &'a Ranges) -> View<'a> {
-        shared.view(&self.wire, &self.memory, ranges)
+    /// Takes in what the node knew of this NIC before we listened.
+    pub fn take_hints(&mut self, wire: &Wire, fdb: &BridgeFdb, segments: &mut Segments) {
+        self.wire = wire.clone();
+        self.macs.other = self.macs.other.or(fdb.other_mac);
+        for vlan in wire.last_found.iter().filter_map(|(vlan, _)| *vlan).chain(fdb.vlans.clone()) {
+            self.confirm_vlan(vlan, self.started, segments);
+        }
+    }
+
+    /// Looks its segments up again in a new view of the node, and keeps what was learnt about them.
+    pub fn move_to(&mut self, segments: &mut Segments, earlier: &Segments) {
+        for interface in &mut self.interfaces {
+            let segment = segments.of(self.wire.tap, interface.vlan);
+            segments[segment].learn_from(&earlier[interface.segment]);
+            interface.segment = segment;
+        }
+    }
+
+    pub fn interface(&self, vlan: Option<u16>) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.vlan == vlan)
+    }
+
+    pub fn interface_mut(&mut self, vlan: Option<u16>) -> Option<&mut Interface> {
+        self.interfaces.iter_mut().find(|interface| interface.vlan == vlan)
+    }
+
+    pub fn native(&self) -> SegmentId {
+        self.interfaces[0].segment
+    }
+
+    pub fn context<'a>(&'a self, shared: &'a Shared, segments: &'a Segments) -> Context<'a> {
+        Context {
+            shared,
+            segments,
+            wire: &self.wire,
+            native: self.native(),
+            mismatch: self.macs.mismatch(),
+        }
+    }
+
+    /// The interfaces, to be changed while their context is read.
+    fn split<'a>(
+        &'a mut self,
+        shared: &'a Shared,
+        segments: &'a Segments,
+    ) -> (&'a mut [Interface], Context<'a>) {
+        let (native, mismatch) = (self.native(), self.macs.mismatch());
+        (&mut self.interfaces, Context { shared, segments, wire: &self.wire, native, mismatch })
+    }
+
+    /// A question or an answer may have gone missing.
+    pub fn note_loss(&mut self) {
+        self.interfaces.iter_mut().for_each(|interface| interface.ipv4.arp.lossy = true);
     }
 
     /// Forgets every answer, since the guest may have rebooted.
-    pub fn start_pass(&mut self, now: Time, ipv6_nonce: Option<u16>) {
+    pub fn start_pass(&mut self, now: Time) {
         self.pace.restart(now);
-        self.ipv4 = ipv4::Pass::new(now);
-        self.ipv6 = ipv6_nonce.map(|nonce| ipv6::Pass::new(now, nonce));
+        self.interfaces.retain(|interface| interface.is_confirmed);
+        self.interfaces.iter_mut().for_each(|interface| interface.start_pass(now));
+        self.vlan_search = VlanSearch::default();
         self.cut = None;
         self.started = now;
     }
@@ -134,7 +146,7 @@ impl Nic {
         &mut self,
         now: Time,
         shared: &Shared,
-        ranges: &Ranges,
+        segments: &mut Segments,
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
         let cuts = [
@@ -144,33 +156,98 @@ impl Nic {
         ];
         self.cut = self.cut.or(cuts.into_iter().find(|(applies, _)| *applies).map(|(_, cut)| cut));
         if self.cut.is_some() {
-            self.ipv4.finished = false;
+            self.interfaces.iter_mut().for_each(|interface| interface.ipv4.finished = false);
             return None;
         }
-        let view = shared.view(&self.wire, &self.memory, ranges);
-        let ipv4 = self.ipv4.advance(now, &view, rng);
-        let ipv6 = self.ipv6.as_mut().and_then(|pass| pass.advance(now, &view));
-        let pace = self.is_sending().then(|| self.pace.next_look(now));
-        ipv4.into_iter().chain(ipv6).min().map(|wake| wake.min(pace.unwrap_or(Time::MAX)))
+        self.search_vlans(now, shared, segments, rng);
+        let (interfaces, context) = self.split(shared, segments);
+        let wakes = interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng));
+        let wake = wakes.min()?;
+        Some(if self.is_sending() { wake.min(self.pace.next_look(now)) } else { wake })
+    }
+
+    /// Looks for VLAN interfaces, once it is clear whether the guest answers untagged.
+    ///
+    /// A guest that does gets two frames on each VLAN, and a pass only where those draw an answer.
+    /// Most guests on a VLAN-aware bridge tag nothing, and this costs them no time. A silent guest
+    /// has to be waited for anyway, so it gets a pass on each VLAN.
+    fn search_vlans(
+        &mut self,
+        now: Time,
+        shared: &Shared,
+        segments: &mut Segments,
+        rng: &mut fastrand::Rng,
+    ) {
+        let untagged = &self.interfaces[0].ipv4.arp;
+        let style = untagged.answering_style();
+        if self.vlan_search.has_begun || style.is_none() && now < self.started + PAUSE {
+            return;
+        }
+        self.vlan_search.has_begun = true;
+        let own = untagged.answered(Style::SelfProbe).next();
+        let mut candidates = segments.candidates(&self.wire);
+        let mut tried = Vec::new();
+        if style.is_none() || !shared.primary_only {
+            tried.append(&mut candidates.explicit);
+        }
+        if style.is_none() && shared.may_sweep_blindly {
+            tried.append(&mut candidates.others);
+        }
+        let rest = tried.split_off(tried.len().min(MAX_TRIED_VLANS));
+        for vlan in tried {
+            if self.interface(Some(vlan)).is_none() {
+                let segment = segments.of(self.wire.tap, Some(vlan));
+                self.interfaces.push(Interface::new(Some(vlan), segment, now));
+            }
+        }
+        // Windows' drivers take the tag off any frame, so it would seem to be on every VLAN.
+        if shared.windows || style.is_none() && !shared.may_sweep_blindly {
+            return;
+        }
+        let tested = candidates.explicit.into_iter().chain(rest).chain(candidates.others);
+        for vlan in tested.take(MAX_TESTED_VLANS) {
+            if self.interface(Some(vlan)).is_some() {
+                continue;
+            }
+            // Linux answers ARP on any interface for any of its addresses. With `arp_ignore` it
+            // does not, but the source probe still draws an error if the interface exists.
+            let nonce = rng.u16(..);
+            let arp = own.map(|ip| ask::self_probe(&self.wire, ip));
+            let frames = arp.into_iter().chain([ask::far_probe(&self.wire, true, nonce, rng)]);
+            self.vlan_search.frames.extend(frames.map(|it| Tags::of_guest(Some(vlan)).put_on(it)));
+            self.vlan_search.nonces.push((nonce, vlan));
+            self.interfaces[0].ipv4.arp.fence_again();
+        }
+    }
+
+    /// Notes that the guest has an interface on `vlan`.
+    fn confirm_vlan(&mut self, vlan: u16, now: Time, segments: &mut Segments) {
+        if self.interfaces.iter().filter(|it| it.is_confirmed).count() > MAX_CONFIRMED_VLANS {
+            return;
+        }
+        if self.interface(Some(vlan)).is_none() {
+            let segment = segments.of(self.wire.tap, Some(vlan));
+            self.interfaces.push(Interface::new(Some(vlan), segment, now));
+        }
+        self.interface_mut(Some(vlan)).into_iter().for_each(|it| it.is_confirmed = true);
     }
 
     fn is_sending(&self) -> bool {
-        self.ipv4.is_sending() || self.ipv6.as_ref().is_some_and(|pass| !pass.frames.is_empty())
+        !self.vlan_search.frames.is_empty() || self.interfaces.iter().any(Interface::is_sending)
     }
 
     /// As many of the waiting frames as the tap has room for.
-    pub fn frames(&mut self, now: Time, shared: &Shared, ranges: &Ranges) -> Vec<Frame> {
+    pub fn frames(&mut self, now: Time, shared: &Shared, segments: &Segments) -> Vec<RawFrame> {
         if self.cut.is_some() || !self.is_sending() {
             return Vec::new();
         }
-        let view = shared.view(&self.wire, &self.memory, ranges);
-        let next = || {
-            self.ipv6
-                .as_mut()
-                .and_then(|pass| pass.frames.pop_front())
-                .or_else(|| self.ipv4.next_frame(now, &view))
-        };
-        let frames: Vec<Frame> = std::iter::from_fn(next).take(self.pace.room(now)).collect();
+        let room = self.pace.room(now);
+        let tests = &mut self.vlan_search.frames;
+        let mut frames: Vec<RawFrame> = tests.drain(..room.min(tests.len())).collect();
+        let (interfaces, context) = self.split(shared, segments);
+        for interface in interfaces {
+            frames.extend(interface.frames(now, context).take(room - frames.len()));
+        }
         if !frames.is_empty() {
             self.pace.sent(frames.len(), now);
         }
@@ -178,35 +255,28 @@ impl Nic {
     }
 
     /// Takes in a frame that came out of the guest on this tap.
-    pub fn hear(&mut self, heard: &Heard, now: Time, shared: &Shared, ranges: &Ranges) {
-        self.memory.sent_by_guest(self.wire.mac, heard, now);
-        if heard.from != self.wire.mac {
+    pub fn hear(&mut self, frame: &Frame, now: Time, shared: &Shared, segments: &mut Segments) {
+        let Ok(vlan) = frame.tags.guest_vlan() else { return };
+        if frame.from != self.wire.mac {
+            self.macs.other = Some(frame.from);
             return;
         }
-        match heard.what {
-            What::Arp(arp) => {
-                self.ipv4.hear_arp(arp, &shared.view(&self.wire, &self.memory, ranges));
-            }
-            What::Ping { source: IpAddr::V4(source), nonce, is_error } => {
-                if let Some(asker) = self.ipv4.asker(nonce) {
-                    self.ipv4.hear_ping(asker, source, is_error);
-                }
-            }
-            ref what => self.ipv6.iter_mut().for_each(|pass| pass.hear(what)),
+        self.macs.has_configured = true;
+        let tested = self.vlan_search.nonces.iter().find(
+            |(sent, _)| matches!(frame.payload, Payload::Ping { nonce, .. } if nonce == *sent),
+        );
+        for vlan in vlan.into_iter().chain(tested.map(|(_, vlan)| *vlan)) {
+            self.confirm_vlan(vlan, now, segments);
+        }
+        let (interfaces, context) = self.split(shared, segments);
+        if let Some(interface) = interfaces.iter_mut().find(|it| it.vlan == vlan) {
+            interface.hear(frame, now, context);
         }
     }
+}
 
-    /// Whether the guest holds `ip`, if this pass has settled that.
-    pub fn says(&self, ip: Ipv4Addr) -> Option<bool> {
-        let arp = &self.ipv4.arp;
-        let style = ipv4::Style::SelfProbe;
-        let is_settled =
-            arp.answering_style() == Some(style) && arp.is_settled() && arp.was_asked(style, ip);
-        let holds = arp.has_answered(style, ip);
-        (holds || is_settled).then_some(holds)
-    }
-
-    pub fn held(&self, windows: bool) -> Vec<Ipv4Addr> {
-        self.ipv4.held(&self.memory, windows)
+impl Macs {
+    fn mismatch(self) -> Option<Mac> {
+        self.other.filter(|_| !self.has_configured)
     }
 }

@@ -1,18 +1,20 @@
 //! The state machine that a driver runs: every guest asked about, and what they have in common.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
 
-use pvelink_model::{GuestReport, Question, Segment, Vmid};
+use pvelink_model::{Code, GuestReport, Question, Vmid};
 
-use crate::Time;
-use crate::frame::ask;
-use crate::frame::hear::{Heard, What};
-use crate::inquiry::{Inquiry, Phase, Segments};
+use crate::conflict::{self, Answer, Claimant, ProxyTests};
+use crate::frame::hear::{Frame, Payload};
+use crate::inquiry::{Inquiry, Phase};
 use crate::ipv4::only_v4;
 use crate::nic::Nic;
 use crate::pace::Counters;
-use crate::world::{Link, Network, Subject};
+use crate::segments::{SegmentId, Segments};
+use crate::topology::{Link, Network, Port};
+use crate::world::{Subject, Wire, World};
+use crate::{Outbox, Time};
 
 /// For how long another guest's sweep stands in for asking it about an address.
 const FRESH: Time = Time::from_millis(500);
@@ -45,8 +47,10 @@ pub struct Probe {
     segments: Segments,
     inquiries: BTreeMap<Vmid, Inquiry>,
     taps: BTreeMap<Link, Vmid>,
-    /// Frames that are too few to need pacing.
-    checks: BTreeMap<Link, Vec<Vec<u8>>>,
+    outbox: Outbox,
+    proxies: ProxyTests,
+    /// The segments for which the driver has been asked for neighbours.
+    has_neighbours: BTreeSet<SegmentId>,
     /// The guest whose turn it is to send.
     turn: Option<Vmid>,
     reports: VecDeque<GuestReport>,
@@ -54,40 +58,39 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(question: Question, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
         Self {
             question,
-            rng: fastrand::Rng::with_seed(seed),
-            segments: Segments::new(),
+            proxies: ProxyTests::new(rng.fork()),
+            rng,
+            segments: Segments::default(),
             inquiries: BTreeMap::new(),
             taps: BTreeMap::new(),
-            checks: BTreeMap::new(),
+            outbox: Outbox::new(),
+            has_neighbours: BTreeSet::new(),
             turn: None,
             reports: VecDeque::new(),
         }
     }
 
     /// Sets whom to ask. A guest that is as it was carries on undisturbed.
-    pub fn set_world(&mut self, subjects: Vec<Subject>, mut networks: BTreeMap<Segment, Network>) {
+    pub fn set_world(&mut self, subjects: Vec<Subject>, world: World) {
+        let segments = Segments::new(world, &self.question.subnets);
+        let earlier_segments = std::mem::replace(&mut self.segments, segments);
         let mut earlier = std::mem::take(&mut self.inquiries);
+        for nic in earlier.values_mut().flat_map(|inquiry| &mut inquiry.nics) {
+            nic.move_to(&mut self.segments, &earlier_segments);
+        }
         self.taps.clear();
+        self.has_neighbours.clear();
         for subject in subjects {
             let vmid = subject.report.guest.vmid;
-            for wire in &subject.wires {
-                self.taps.insert(wire.tap.link, vmid);
-                networks.entry(wire.segment.clone()).or_default();
-            }
+            self.taps.extend(subject.wires.iter().map(|(wire, _)| (wire.tap, vmid)));
             let inquiry = match earlier.remove(&vmid) {
                 Some(inquiry) if inquiry.subject == subject => inquiry,
-                earlier => Inquiry::new(subject, &self.question, earlier),
+                earlier => Inquiry::new(subject, &self.question, earlier, &mut self.segments),
             };
             self.inquiries.insert(vmid, inquiry);
-        }
-        for (segment, network) in networks {
-            self.segments.entry(segment.clone()).or_default().update(
-                &segment,
-                network,
-                &self.question.subnets,
-            );
         }
     }
 
@@ -96,25 +99,61 @@ impl Probe {
         self.taps.keys().copied()
     }
 
-    /// The taps on which the segment's broadcast ARP is worth hearing too, to learn its range.
-    pub fn listening(&self) -> Vec<Link> {
-        let uncharted = self.segments.iter().filter(|(_, ranges)| ranges.is_uncharted());
-        let nics = uncharted.flat_map(|(segment, _)| {
-            self.nics().filter(move |nic| &nic.wire.segment == segment).take(2)
-        });
-        nics.map(|nic| nic.wire.tap.link).collect()
+    /// The segments that a guest is asked on, and whose range nobody has named.
+    fn unknown_ranges(&self) -> BTreeSet<SegmentId> {
+        let asked = self.inquiries.values().filter(|inquiry| !inquiry.subject.is_neighbour);
+        let interfaces = asked.flat_map(|inquiry| &inquiry.nics).flat_map(|nic| &nic.interfaces);
+        let segments = interfaces.map(|interface| interface.segment);
+        segments.filter(|segment| self.segments[*segment].is_unknown()).collect()
     }
 
-    /// The addresses for which an objection is awaited. It must be heard even on a muted link.
-    pub fn claimed(&self) -> impl Iterator<Item = Ipv4Addr> {
+    /// For each segment whose range nobody has named, the taps of the guests on it. Asking some of
+    /// them, as [`Subject::is_neighbour`], would show the range. A segment is given once for a world.
+    pub fn take_wanted_neighbours(&mut self) -> Vec<Vec<Link>> {
+        let new = self.unknown_ranges().into_iter().filter(|it| self.has_neighbours.insert(*it));
+        let taps = |segment: SegmentId| {
+            let ports = self.segments[segment].network.ports.iter();
+            ports.filter(|port| port.is_tap && port.tags.is_empty()).map(|port| port.link).collect()
+        };
+        new.map(taps).collect()
+    }
+
+    /// The taps on which the segment's broadcast ARP is worth hearing too, to learn its range.
+    pub fn listening(&self) -> Vec<Link> {
+        let taps = self.unknown_ranges().into_iter().flat_map(|segment| {
+            let is_on = move |nic: &&Nic| nic.interfaces.iter().any(|it| it.segment == segment);
+            self.nics().filter(is_on).take(2).map(|nic| nic.wire.tap)
+        });
+        taps.collect::<BTreeSet<Link>>().into_iter().collect()
+    }
+
+    /// The addresses that the conflict check awaits an answer for. It must be heard on a muted link too.
+    pub fn claimed(&self) -> impl Iterator<Item = IpAddr> {
         let checking =
             self.inquiries.values().filter(|inquiry| matches!(inquiry.phase, Phase::Checking(_)));
-        checking.flat_map(|inquiry| inquiry.claims.addresses()).filter_map(only_v4)
+        let claims = checking.flat_map(|inquiry| &inquiry.claims.0).map(|claim| claim.ip);
+        claims.chain(self.proxies.samples())
+    }
+
+    /// The segment of a guest that shows no address, if nothing else has shown a sign of life there
+    /// either. The caller can then ask the bridge whether that VLAN leads anywhere.
+    pub fn lifeless_segment(&self, report: &GuestReport) -> Option<(&Wire, &Network)> {
+        let code = report.problem.as_ref()?.code;
+        let nic = self.inquiries.get(&report.guest.vmid)?.chosen()?;
+        let ranges = &self.segments[nic.native()];
+        let is_unexplained = matches!(code, Code::Silent | Code::NoLease)
+            && nic.cut.is_none()
+            && nic.interfaces.iter().filter(|it| it.is_confirmed).count() == 1
+            && nic.interfaces.iter().all(|it| it.ipv4.arp.answering_style().is_none());
+        let is_lifeless = ranges.network.node.is_empty() && !ranges.has_traffic;
+        (is_unexplained && is_lifeless).then_some((&nic.wire, &ranges.network))
     }
 
     pub fn handle_counters(&mut self, link: Link, counters: Counters) {
-        if let Some(nic) = self.nic_mut(link) {
-            nic.ipv4.arp.lossy |= nic.pace.update(counters);
+        if let Some(nic) = self.nic_mut(link)
+            && nic.pace.update(counters)
+        {
+            nic.note_loss();
         }
     }
 
@@ -122,7 +161,7 @@ impl Probe {
     pub fn handle_unsent(&mut self, link: Link, frames: usize) {
         if let Some(nic) = self.nic_mut(link) {
             nic.pace.forget(frames as u64);
-            nic.ipv4.arp.lossy = true;
+            nic.note_loss();
         }
     }
 
@@ -132,71 +171,55 @@ impl Probe {
             if let Phase::Checking(check) = &mut inquiry.phase {
                 check.repeat();
             }
+            inquiry.nics.iter_mut().for_each(Nic::note_loss);
         }
-        let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
-        nics.for_each(|nic| nic.ipv4.arp.lossy = true);
     }
 
     /// The links that the driver no longer listens to, because they flood it.
     pub fn handle_muted(&mut self, links: &[Link]) {
         let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
-        nics.for_each(|nic| nic.muted = links.contains(&nic.wire.tap.link));
+        nics.for_each(|nic| nic.muted = links.contains(&nic.wire.tap));
     }
 
+    /// `frame` has all its VLAN tags, also one that the kernel keeps apart from the data.
     pub fn handle_frame(&mut self, now: Time, link: Link, direction: Direction, frame: &[u8]) {
-        let Some(heard) = Heard::parse(frame) else { return };
-        if direction == Direction::Incoming {
-            self.hear_objection(link, &heard, now);
+        let Some(frame) = Frame::parse(frame) else { return };
+        if let (Direction::Incoming, Some(answer)) = (direction, Answer::of(&frame)) {
+            self.hear_answer(link, &frame, answer, now);
         }
         let Some(inquiry) = self.taps.get(&link).and_then(|vmid| self.inquiries.get_mut(vmid))
         else {
             return;
         };
-        match (direction, &heard.what) {
-            (Direction::Incoming, _) => {
-                if inquiry.hear(link, &heard, now, &self.segments) {
-                    let reset = inquiry.knock(&self.question, &self.segments, true);
-                    self.checks.entry(inquiry.shared.chosen).or_default().extend(reset);
-                }
-            }
+        match (direction, &frame.payload) {
+            (Direction::Incoming, _) => inquiry.hear(link, &frame, now, &mut self.segments),
             // Two hosts of the segment in one /24. A stray address from inside a guest has no peer.
-            (Direction::Outgoing, What::Arp(arp))
+            (Direction::Outgoing, Payload::Arp(arp))
                 if arp.sender != arp.target
                     && arp.sender.octets()[..3] == arp.target.octets()[..3] =>
             {
-                let nic = inquiry.nics.iter().find(|nic| nic.wire.tap.link == link);
-                if let Some(ranges) = nic.and_then(|nic| self.segments.get_mut(&nic.wire.segment)) {
+                let nic = inquiry.nic(link).zip(frame.tags.guest_vlan().ok());
+                if let Some(interface) = nic.and_then(|(nic, vlan)| nic.interface(vlan)) {
+                    let ranges = &mut self.segments[interface.segment];
                     ranges.learn(arp.sender.into());
+                    ranges.has_traffic = true;
                 }
             }
-            (Direction::Outgoing, _) => inquiry.hear_lease(link, &heard, now, self.question.watch),
+            (Direction::Outgoing, _) => inquiry.hear_lease(link, &frame, now),
         }
     }
 
     /// Does what is due. Returns when to call again, or `None` once every guest has its report.
     pub fn advance(&mut self, now: Time) -> Option<Time> {
         let mut wakes = Vec::new();
-        let mut unchecked = Vec::new();
+        let mut checking = Vec::new();
         for (vmid, inquiry) in &mut self.inquiries {
             wakes.extend(inquiry.advance(now, &self.question, &mut self.segments, &mut self.rng));
-            if let Phase::Checking(check) = &mut inquiry.phase
-                && check.since.is_none()
-            {
-                check.since = Some(now);
-                unchecked.push(*vmid);
-            }
+            checking.extend(matches!(inquiry.phase, Phase::Checking(_)).then_some(*vmid));
         }
-        for vmid in unchecked {
-            self.start_check(vmid, now);
-        }
-        for inquiry in self.inquiries.values_mut() {
-            match inquiry.conclude(now, &self.question) {
-                Ok(report) => {
-                    self.reports.push_back(report);
-                    wakes.extend(self.question.watch.then_some(now));
-                }
-                Err(wake) => wakes.extend(wake),
-            }
+        for vmid in checking {
+            self.ask_for_conflicts(vmid, now);
+            wakes.extend(self.advance_check(vmid, now));
         }
         self.turn = self.inquiries.keys().next().copied();
         wakes.into_iter().min().or(self.question.watch.then_some(Time::MAX))
@@ -204,15 +227,15 @@ impl Probe {
 
     /// The next frames to send. Between two calls, the driver should hand in what has arrived.
     pub fn poll_transmit(&mut self, now: Time) -> Option<Transmit> {
-        if let Some((link, frames)) = self.checks.pop_first() {
+        if let Some((link, frames)) = self.outbox.pop_first() {
             return Some(Transmit { link, frames });
         }
         let mut rest = self.inquiries.range_mut(self.turn?..).peekable();
         while let Some((_, inquiry)) = rest.next() {
             for nic in inquiry.nics.iter_mut().filter(|_| matches!(inquiry.phase, Phase::Asking)) {
-                let frames = nic.frames(now, &inquiry.shared, &self.segments[&nic.wire.segment]);
+                let frames = nic.frames(now, &inquiry.shared, &self.segments);
                 if !frames.is_empty() {
-                    return Some(Transmit { link: nic.wire.tap.link, frames });
+                    return Some(Transmit { link: nic.wire.tap, frames });
                 }
             }
             self.turn = rest.peek().map(|(vmid, _)| **vmid);
@@ -225,61 +248,104 @@ impl Probe {
         self.reports.pop_front()
     }
 
-    /// Knocks on the guest's port, and asks the rest of the segment who else holds its address.
-    fn start_check(&mut self, vmid: Vmid, now: Time) {
+    /// Asks the rest of the segment who else holds the guest's address, unless that has been done.
+    fn ask_for_conflicts(&mut self, vmid: Vmid, now: Time) {
         let Some(inquiry) = self.inquiries.get_mut(&vmid) else { return };
-        let is_repeat = matches!(&inquiry.phase, Phase::Checking(check) if check.repeats > 0);
-        let due = inquiry.claims.take_due(now, is_repeat);
-        let knock = inquiry.knock(&self.question, &self.segments, false);
-        let Some((tap, segment)) =
-            inquiry.chosen().map(|nic| (nic.wire.tap.link, nic.wire.segment.clone()))
-        else {
+        let Phase::Checking(check) = &mut inquiry.phase else { return };
+        if check.since.is_some() {
             return;
-        };
-        if !knock.is_empty() {
-            self.checks.entry(tap).or_default().extend(knock);
         }
-        for ip in due {
-            let network = &self.segments[&segment].network;
-            let mut holder =
-                network.node.iter().find(|node| node.net.addr() == ip).map(|node| node.mac);
-            for port in network.ports.iter().filter(|port| self.taps.get(&port.link) != Some(&vmid))
-            {
-                let other = self.taps.get(&port.link).and_then(|vmid| self.inquiries.get(vmid));
-                let nic = other
-                    .and_then(|other| other.nics.iter().find(|nic| nic.wire.tap.link == port.link));
-                let fresh = nic.filter(|nic| now < nic.started + FRESH && !nic.muted);
-                match fresh.and_then(|nic| Some((nic, nic.says(only_v4(ip)?)?))) {
-                    Some((nic, true)) => holder = Some(nic.wire.mac),
+        check.since = Some(now);
+        let (is_repeat, tap) = (check.repeats > 0, inquiry.shared.chosen);
+        let mut claims = std::mem::take(&mut inquiry.claims);
+        for claim in &mut claims.0 {
+            if !claim.take_if_due(now, is_repeat, &self.proxies) {
+                continue;
+            }
+            let segment = self.segments.of(tap, claim.vlan);
+            let (network, ip) = (&self.segments[segment].network, claim.ip);
+            if let Some(node) = network.node.iter().find(|node| node.net.addr() == ip) {
+                claim.add_holder(node.mac, now);
+            }
+            for port in network.ports.iter().filter(|port| !port.is_standby) {
+                let asked = self.taps.get(&port.link);
+                if asked == Some(&vmid) {
+                    continue;
+                }
+                let nic = asked.and_then(|other| self.inquiries.get(other)?.nic(port.link));
+                match nic.and_then(|nic| Some((nic, has_just_said(nic, port, ip, now)?))) {
+                    Some((nic, true)) => claim.add_holder(nic.wire.mac, now),
                     Some((_, false)) => {}
-                    None => self.checks.entry(port.link).or_default().push(match ip {
-                        IpAddr::V4(ip) => ask::ordinary_arp(port, network.sender_for(ip, port), ip),
-                        IpAddr::V6(ip) => ask::tagged(ask::solicitation(port.mac, ip), port.vlan),
-                    }),
+                    None => {
+                        let question = conflict::question(network, port, ip);
+                        self.outbox.entry(port.link).or_default().push(question);
+                    }
                 }
             }
-            if let Some((holder, inquiry)) = holder.zip(self.inquiries.get_mut(&vmid)) {
-                inquiry.claims.object(ip, holder, now);
-            }
+        }
+        if let Some(inquiry) = self.inquiries.get_mut(&vmid) {
+            inquiry.claims = claims;
         }
     }
 
-    fn hear_objection(&mut self, link: Link, heard: &Heard, now: Time) {
-        let ip: IpAddr = match heard.what {
-            What::Arp(arp) if arp.is_reply && !arp.target.is_unspecified() => arp.sender.into(),
-            What::Advertised(ip) => ip.into(),
-            _ => return,
-        };
-        for (vmid, inquiry) in &mut self.inquiries {
-            let is_claimed = inquiry.claims.addresses().any(|claimed| claimed == ip);
-            let is_on_segment = |nic: &Nic| {
-                self.segments[&nic.wire.segment].network.ports.iter().any(|port| port.link == link)
-            };
-            if is_claimed
-                && self.taps.get(&link) != Some(vmid)
-                && inquiry.chosen().is_some_and(is_on_segment)
-            {
-                inquiry.claims.object(ip, heard.from, now);
+    /// Gives the guest's report once its checks are over. Returns when to come back.
+    fn advance_check(&mut self, vmid: Vmid, now: Time) -> Option<Time> {
+        let inquiry = self.inquiries.get_mut(&vmid)?;
+        let Phase::Checking(check) = &mut inquiry.phase else { return None };
+        let (tap, ipv6) = (inquiry.shared.chosen, self.question.ipv6);
+        let ends = inquiry.claims.0.iter_mut().map(|claim| {
+            let segment = self.segments.of(tap, claim.vlan);
+            claim.test_holders(&self.segments[segment], &mut self.proxies, now, &mut self.outbox)
+        });
+        if let Some(end) = ends.max().filter(|end| now < *end) {
+            return Some(end);
+        }
+        let mut report = check.report.clone();
+        inquiry.claims.apply(&mut report, ipv6, now, &self.proxies);
+        // Only now, or the guest's answer to its ARP could pass for that of a clone.
+        if let Some(port) = check.port.as_mut().filter(|_| report.problem.is_none()) {
+            let mut frames = Vec::new();
+            let wake = port.advance(now, &mut frames);
+            if !frames.is_empty() {
+                self.outbox.entry(tap).or_default().extend(frames);
+            }
+            if wake.is_some() {
+                return wake;
+            }
+            report.problem = port.problem();
+        }
+        if report.problem.is_some() {
+            report.clear_address(ipv6);
+            report.provisional = false;
+        }
+        inquiry.finish(now, &report);
+        self.reports.push_back(report);
+        self.question.watch.then_some(now)
+    }
+
+    /// Shows an answer for an address to each guest that claims the address.
+    fn hear_answer(&mut self, link: Link, frame: &Frame, answer: Answer, now: Time) {
+        // The answer to a self-probe, by far the most common frame. It says nothing new here.
+        if answer.is_for_probe && answer.to == answer.from {
+            return;
+        }
+        self.proxies.hear(frame.tags, answer);
+        let owner = self.taps.get(&link);
+        for (vmid, Inquiry { claims, nics, shared, subject, .. }) in &mut self.inquiries {
+            for claim in claims.0.iter_mut().filter(|claim| claim.ip == answer.ip) {
+                if owner == Some(vmid) {
+                    claim.hear_own(answer);
+                    continue;
+                }
+                let segment = self.segments.of(shared.chosen, claim.vlan);
+                let ranges = &self.segments[segment];
+                let mut ports = ranges.network.ports.iter();
+                let port = ports.find(|port| (port.link, port.tags) == (link, frame.tags));
+                let nic = nics.iter().find(|nic| nic.wire.tap == shared.chosen);
+                if let Some((port, Nic { wire, .. })) = port.zip(nic) {
+                    let claimant = Claimant { wire, ranges, is_migrating: subject.is_migrating };
+                    claim.hear_other(answer, *port, &claimant, now, &mut self.outbox);
+                }
             }
         }
     }
@@ -290,6 +356,13 @@ impl Probe {
 
     fn nic_mut(&mut self, link: Link) -> Option<&mut Nic> {
         let inquiry = self.inquiries.get_mut(self.taps.get(&link)?)?;
-        inquiry.nics.iter_mut().find(|nic| nic.wire.tap.link == link)
+        inquiry.nics.iter_mut().find(|nic| nic.wire.tap == link)
     }
+}
+
+/// Whether the guest on `port` holds `ip`, if its own pass has just settled that.
+fn has_just_said(nic: &Nic, port: &Port, ip: IpAddr, now: Time) -> Option<bool> {
+    let interface = nic.interface(port.tags.guest_vlan().ok()?)?;
+    let is_fresh = now < nic.started + FRESH && !nic.muted;
+    interface.says(only_v4(ip).filter(|_| is_fresh)?)
 }

@@ -1,12 +1,21 @@
 //! What the driver knows before anything is asked.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use pvelink_model::{GuestReport, Mac, NicId, Segment};
 
-/// A network device of the node, by its interface index.
-pub type Link = u32;
+use crate::topology::{Link, Network, Topology};
+
+/// The node at one moment. Clones share the data.
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub topology: Arc<Topology>,
+    /// The NICs of all running guests, asked about or not, by their taps.
+    pub wires: Arc<BTreeMap<Link, Wire>>,
+}
 
 /// A running guest to ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,9 +23,11 @@ pub struct Subject {
     /// What its config says. Its `nic` must be one of the wires.
     pub report: GuestReport,
     pub windows: bool,
+    /// Whether Proxmox is moving it, so that it may already answer from another node.
+    pub is_migrating: bool,
     /// Asked only because its address shows the range of its segment. It gets no report.
     pub is_neighbour: bool,
-    pub wires: Vec<Wire>,
+    pub wires: Vec<(Wire, BridgeFdb)>,
 }
 
 /// A connected NIC.
@@ -25,40 +36,26 @@ pub struct Wire {
     pub id: NicId,
     /// The guest's, from its config.
     pub mac: Mac,
+    /// As the config has it.
     pub segment: Segment,
-    pub tap: Port,
-    /// A MAC that the bridge has learnt on the tap, if it has not learnt the configured one there.
-    pub other_mac: Option<Mac>,
+    pub tap: Link,
+    /// The tap device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
+    pub tap_mac: Mac,
     pub configured: Vec<IpAddr>,
-    /// From caches. They only suggest what to ask.
-    pub hints: Vec<IpAddr>,
+    /// The addresses that it was last found with, and the VLAN that the guest tagged each with.
+    pub last_found: Vec<(Option<u16>, IpAddr)>,
+    /// What the node's ARP cache has for its MAC. Under a router's MAC that includes other machines'
+    /// addresses, so these are asked about but say nothing of the segment's range.
+    pub arp_cache: Vec<IpAddr>,
 }
 
-/// A way into a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Port {
-    pub link: Link,
-    /// The device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
-    pub mac: Mac,
-    /// The tag that the segment's frames carry on this device.
-    pub vlan: Option<u16>,
-}
-
-/// A segment, as the node sees it.
+/// What the bridge has learnt from the frames that came out of a tap before we listened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Network {
-    pub node: Vec<NodeAddress>,
-    /// Every uplink, and the tap of every running guest, asked about or not.
-    pub ports: Vec<Port>,
-    /// Addresses that the segment's guests have had, or are configured to have.
-    pub hints: Vec<IpAddr>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NodeAddress {
-    pub net: IpNet,
-    /// Of the device that has the address.
-    pub mac: Mac,
+pub struct BridgeFdb {
+    /// A MAC that it has learnt there, if it has not learnt the configured one.
+    pub other_mac: Option<Mac>,
+    /// The VLANs that the guest has tagged.
+    pub vlans: Vec<u16>,
 }
 
 /// Who a question comes from.
@@ -66,6 +63,17 @@ pub struct NodeAddress {
 pub(crate) struct Sender {
     pub mac: Mac,
     pub ip: Ipv4Addr,
+}
+
+impl Wire {
+    /// What a user would call the segment that the guest reaches when it tags `vlan`.
+    pub(crate) fn segment_name(&self, vlan: Option<u16>) -> Segment {
+        Segment { bridge: self.segment.bridge.clone(), vlan: vlan.or(self.segment.vlan) }
+    }
+
+    pub(crate) fn last_found_on(&self, vlan: Option<u16>) -> impl Iterator<Item = IpAddr> {
+        self.last_found.iter().filter(move |(own, _)| *own == vlan).map(|(_, ip)| *ip)
+    }
 }
 
 impl Network {
@@ -79,10 +87,14 @@ impl Network {
         })
     }
 
-    /// The sender of ordinary ARP. The guest will cache it, so it is the truth or is nobody's: the
-    /// dummy address of RFC 7600.
-    pub(crate) fn sender_for(&self, target: Ipv4Addr, port: &Port) -> Sender {
-        self.neighbour_of(target)
-            .unwrap_or(Sender { mac: port.mac, ip: Ipv4Addr::new(192, 0, 0, 8) })
+    /// The sender of ordinary ARP on the device that has `mac`. The receiver will cache the sender,
+    /// so it is the node's real address or one that nobody has: the dummy address of RFC 7600.
+    pub(crate) fn sender_for(&self, target: Ipv4Addr, mac: Mac) -> Sender {
+        self.neighbour_of(target).unwrap_or(Sender { mac, ip: Ipv4Addr::new(192, 0, 0, 8) })
+    }
+
+    /// How many IPv4 addresses the node has here.
+    pub(crate) fn node_ipv4_count(&self) -> usize {
+        self.node.iter().filter(|address| address.net.addr().is_ipv4()).count()
     }
 }

@@ -16,8 +16,9 @@ use super::floods::Floods;
 use super::search::Search;
 use super::seen::Seen;
 use super::survey::Survey;
+use super::tables::Tables;
 use crate::lines;
-use crate::sys::{self, Filter, LinkEvents, PacketSocket};
+use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
 /// `/etc/pve` tells nobody of a change, so a survey stands no longer than this.
 const RESURVEY: Time = Time::from_secs(1);
@@ -34,10 +35,13 @@ pub struct Driver {
     inbox: Receiver<Order>,
     rung: UnixStream,
     socket: PacketSocket,
+    netlink: Netlink,
     link_events: LinkEvents,
     start: Instant,
     searches: BTreeMap<u64, Search>,
     survey: Survey,
+    /// As old as the survey, at most.
+    fdb: Fdb,
     next_survey: Time,
     seen: Seen,
     floods: Floods,
@@ -51,10 +55,12 @@ impl Driver {
             inbox,
             rung,
             socket: PacketSocket::open()?,
+            netlink: Netlink::open()?,
             link_events: LinkEvents::open()?,
             start: Instant::now(),
             searches: BTreeMap::new(),
             survey: Survey::default(),
+            fdb: Fdb::default(),
             next_survey: Time::ZERO,
             seen: Seen::load(),
             floods: Floods::default(),
@@ -114,11 +120,15 @@ impl Driver {
         } else {
             Time::MAX
         };
+        let tables = &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb);
         for search in self.searches.values_mut() {
             if overflowed {
                 search.probe.handle_overflow();
             }
             wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
+            if search.add_neighbours(&self.survey, tables) {
+                wake = Time::ZERO;
+            }
         }
         self.refilter()?;
         let sent = self.transmit();
@@ -130,15 +140,19 @@ impl Driver {
     fn survey(&mut self) -> io::Result<()> {
         let is_due = self.now() >= self.next_survey;
         if is_due {
-            self.survey = Survey::take(&self.login, &self.seen)?;
+            self.survey = Survey::take(&mut self.netlink, &self.login, &self.seen)?;
+            self.fdb = Fdb::default();
             self.next_survey = self.now() + RESURVEY;
         }
         for search in self.searches.values_mut() {
-            if is_due && search.follows_changes() {
-                search.update(&self.survey, &self.seen);
-            } else if search.is_new() {
+            if !is_due && search.is_new() {
                 self.survey.read(&self.login, &self.seen, |vmid| search.vmids.contains(&vmid))?;
-                search.update(&self.survey, &self.seen);
+            }
+            if search.is_new() || is_due && search.follows_changes() {
+                search.update(
+                    &self.survey,
+                    &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb),
+                );
             }
         }
         Ok(())
@@ -168,7 +182,7 @@ impl Driver {
 
     fn read_counters(&mut self) -> io::Result<()> {
         let taps: Vec<Link> = self.searches.values().flat_map(|it| it.probe.taps()).collect();
-        for (link, counters) in sys::counters(&self.survey.links, &taps)? {
+        for (link, counters) in sys::counters(&mut self.netlink, &taps)? {
             self.searches.values_mut().for_each(|it| it.probe.handle_counters(link, counters));
         }
         Ok(())
@@ -217,10 +231,9 @@ impl Driver {
     /// Returns how many frames of each were taken. A container's kernel answers on the sender's
     /// processor, so a full round is shared with a second thread, unless that could reorder a link.
     fn send(&self, round: &[(u64, Transmit)]) -> Vec<usize> {
-        let (socket, links) = (&self.socket, &self.survey.links);
+        let socket = &self.socket;
         let send = |part: &[(u64, Transmit)]| -> Vec<usize> {
-            let send = |it: &Transmit| Some(socket.send(links.address(it.link)?, &it.frames));
-            part.iter().map(|(_, transmit)| send(transmit).unwrap_or(0)).collect()
+            part.iter().map(|(_, it)| socket.send(it.link, &it.frames)).collect()
         };
         let (first, second) = round.split_at(round.len() / 2);
         let shares_link = first.iter().any(|(_, a)| second.iter().any(|(_, b)| a.link == b.link));
@@ -238,8 +251,9 @@ impl Driver {
     }
 
     fn report(&mut self) {
+        let tables = &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb);
         self.searches.retain(|&id, search| {
-            let reports = search.take_reports();
+            let reports = search.take_reports(tables);
             if !reports.is_empty() {
                 // First, since the client may hang up at the last report.
                 self.seen.record(&reports);

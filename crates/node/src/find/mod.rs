@@ -5,6 +5,7 @@ mod floods;
 mod search;
 mod seen;
 mod survey;
+mod tables;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvelink_model::{Guest, GuestReport, Problem, Question, Vmid};
-use pvelink_probe::Probe;
+use pvelink_probe::{BridgeFdb, Link, Probe, Subject};
 
-use super::seen::Seen;
 use super::survey::Survey;
+use super::tables::Tables;
+
+/// How many other guests are asked, on a segment whose range nobody has named.
+const NEIGHBOURS: usize = 8;
 
 pub struct Search {
     pub probe: Probe,
@@ -15,6 +18,10 @@ pub struct Search {
     /// The guests that were here at the last survey.
     present: BTreeMap<Vmid, Guest>,
     is_new: bool,
+    /// Whom the probe asks, with the neighbours.
+    subjects: Vec<Subject>,
+    /// Read once for each tap. From then on, we hear what the bridge does.
+    learnt: BTreeMap<Link, BridgeFdb>,
     unsent: Vec<GuestReport>,
     /// Each guest's last report, so that a watch sends only changes.
     sent: BTreeMap<Vmid, GuestReport>,
@@ -28,6 +35,8 @@ impl Search {
             question,
             present: BTreeMap::new(),
             is_new: true,
+            subjects: Vec::new(),
+            learnt: BTreeMap::new(),
             unsent: Vec::new(),
             sent: BTreeMap::new(),
         }
@@ -43,31 +52,73 @@ impl Search {
         self.is_new
     }
 
-    pub fn update(&mut self, survey: &Survey, seen: &Seen) {
-        let work = survey.work(&self.vmids, &self.question, seen);
-        let asked = work
-            .subjects
-            .iter()
-            .filter(|subject| !subject.is_neighbour)
-            .map(|subject| &subject.report);
-        let present = asked
-            .chain(&work.reports)
-            .map(|report| (report.guest.vmid, report.guest.clone()))
-            .collect();
+    pub fn update(&mut self, survey: &Survey, tables: &mut Tables) {
+        let (mut subjects, mut present) = (Vec::new(), BTreeMap::new());
+        for subject in survey.subjects(&self.vmids, &self.question) {
+            let guest = &subject.as_ref().map_or_else(|report| &**report, |it| &it.report).guest;
+            present.insert(guest.vmid, guest.clone());
+            match subject {
+                Ok(subject) => subjects.push(subject),
+                Err(report) => self.unsent.push(*report),
+            }
+        }
         for (vmid, guest) in std::mem::replace(&mut self.present, present) {
             if !self.present.contains_key(&vmid) {
                 self.unsent.push(GuestReport::failed(guest, Problem::moved()));
             }
         }
-        self.unsent.extend(work.reports);
-        self.probe.set_world(work.subjects, work.networks);
+        let neighbours = self.subjects.iter().filter(|subject| subject.is_neighbour);
+        let taps = neighbours.flat_map(|subject| &subject.wires).map(|(wire, _)| wire.tap);
+        subjects.extend(taps.filter_map(|tap| survey.neighbour(tap, &self.vmids)));
+        self.subjects = subjects;
+        self.set_world(survey, tables);
         self.is_new = false;
     }
 
+    /// Also asks other guests of each segment whose range nobody has named. Says whether it has
+    /// added any.
+    pub fn add_neighbours(&mut self, survey: &Survey, tables: &mut Tables) -> bool {
+        let before = self.subjects.len();
+        for taps in self.probe.take_wanted_neighbours() {
+            let neighbours = taps.into_iter().filter_map(|tap| survey.neighbour(tap, &self.vmids));
+            for neighbour in neighbours.take(NEIGHBOURS) {
+                let vmid = neighbour.report.guest.vmid;
+                if self.subjects.iter().all(|subject| subject.report.guest.vmid != vmid) {
+                    self.subjects.push(neighbour);
+                }
+            }
+        }
+        let has_added = self.subjects.len() > before;
+        if has_added {
+            self.set_world(survey, tables);
+        }
+        has_added
+    }
+
+    fn set_world(&mut self, survey: &Survey, tables: &mut Tables) {
+        // A range that names no VLAN can find an address without showing which VLAN it is on.
+        let wants_vlans = !self.question.subnets.is_empty();
+        for (wire, fdb) in self.subjects.iter_mut().flat_map(|subject| &mut subject.wires) {
+            fdb.clone_from(
+                self.learnt.entry(wire.tap).or_insert_with(|| tables.of(wire, wants_vlans)),
+            );
+        }
+        self.probe.set_world(self.subjects.clone(), survey.world());
+    }
+
     /// The reports that are news.
-    pub fn take_reports(&mut self) -> Vec<GuestReport> {
+    pub fn take_reports(&mut self, tables: &mut Tables) -> Vec<GuestReport> {
         let mut reports = std::mem::take(&mut self.unsent);
-        reports.extend(std::iter::from_fn(|| self.probe.poll_report()));
+        while let Some(mut report) = self.probe.poll_report() {
+            let lifeless = self.probe.lifeless_segment(&report);
+            if let Some(problem) =
+                lifeless.and_then(|(wire, network)| tables.isolation(wire, network))
+            {
+                report.problem = Some(problem);
+                report.nics.iter_mut().for_each(|nic| nic.isolated = Some(nic.id) == report.nic);
+            }
+            reports.push(report);
+        }
         reports.retain(|report| {
             self.sent.insert(report.guest.vmid, report.clone()).as_ref() != Some(report)
         });

@@ -6,15 +6,16 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use pvelink_model::bootstrap::FOLDER;
-use pvelink_model::{GuestReport, Mac};
+use pvelink_model::{GuestReport, Mac, NicReport};
 
 use crate::files::{self, Durable};
 
 /// Past this, the file starts again, so that guests long gone do not pile up.
 const MAX_MACS: usize = 8192;
 
+/// By `MAC` for untagged addresses, and by `MAC.VLAN` for those that the guest tags.
 #[derive(Default)]
-pub struct Seen(BTreeMap<Mac, Vec<IpAddr>>);
+pub struct Seen(BTreeMap<String, Vec<IpAddr>>);
 
 impl Seen {
     pub fn load() -> Self {
@@ -26,8 +27,14 @@ impl Seen {
         )
     }
 
-    pub fn of(&self, mac: Mac) -> &[IpAddr] {
-        self.0.get(&mac).map_or(&[], Vec::as_slice)
+    /// Each address, with the VLAN that the guest tagged it with.
+    pub fn of(&self, mac: Mac) -> Vec<(Option<u16>, IpAddr)> {
+        let mac = mac.to_string();
+        let entries = self.0.range(mac.clone()..).map_while(|(key, addresses)| {
+            let vlan = key.strip_prefix(&mac)?.strip_prefix('.').and_then(|it| it.parse().ok());
+            Some(addresses.iter().map(move |ip| (vlan, *ip)))
+        });
+        entries.flatten().collect()
     }
 
     /// A failure to write costs only the hints, so it is no error.
@@ -37,17 +44,38 @@ impl Seen {
             self.0.clear();
         }
         for nic in reports.iter().flat_map(|report| &report.nics) {
-            for ip in [false, true].into_iter().filter_map(|ipv6| Some(nic.primary(ipv6)?.ip)) {
-                let addresses = self.0.entry(nic.mac).or_default();
-                is_news |= !addresses.contains(&ip);
-                addresses.retain(|old| old.is_ipv6() != ip.is_ipv6());
-                addresses.push(ip);
-                addresses.sort();
+            for ipv6 in [false, true].into_iter().filter(|ipv6| nic.primary(*ipv6).is_some()) {
+                is_news |= self.replace(nic, ipv6);
             }
         }
         if is_news && let Ok(json) = serde_json::to_vec(&self.0) {
             let _ = files::replace(&path(), &json, 0o600, Durable::No);
         }
+    }
+
+    /// Keeps, of one family, the NIC's primary address and one address of each other VLAN that the
+    /// guest tags. Says whether that changed anything.
+    fn replace(&mut self, nic: &NicReport, ipv6: bool) -> bool {
+        let mut new = BTreeMap::new();
+        let found = nic.addresses.iter().filter(|it| it.verified && it.ip.is_ipv6() == ipv6);
+        for address in found.filter(|it| it.primary.is_some() || it.vlan.is_some()) {
+            new.entry(address.vlan).or_insert(address.ip);
+        }
+        let old = self.of(nic.mac).into_iter().filter(|(_, ip)| ip.is_ipv6() == ipv6);
+        let old: BTreeMap<Option<u16>, IpAddr> = old.collect();
+        if old == new {
+            return false;
+        }
+        for vlan in old.keys().chain(new.keys()) {
+            let key =
+                vlan.map_or_else(|| nic.mac.to_string(), |vlan| format!("{}.{vlan}", nic.mac));
+            let mut addresses = self.0.remove(&key).unwrap_or_default();
+            addresses.retain(|ip| ip.is_ipv6() != ipv6);
+            addresses.extend(new.get(vlan));
+            addresses.sort();
+            self.0.extend((!addresses.is_empty()).then_some((key, addresses)));
+        }
+        true
     }
 }
 

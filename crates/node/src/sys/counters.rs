@@ -1,34 +1,43 @@
 //! How many frames each tap has handed to its guest, and how many it has dropped.
 
-use std::fs;
 use std::io;
 
 use pvelink_probe::{Counters, Link};
 
-use super::Links;
+use super::netlink::{Netlink, Request, attribute, field};
 
-/// Up to this many taps, their own files are quicker to read than the table of every device.
+// From the kernel's `if_link.h` and `rtnetlink.h`.
+const RTM_GETSTATS: u16 = 94;
+const IFLA_STATS_LINK_64: u16 = 1;
+
+/// Up to this many taps, it is quicker to ask about each than to list every device.
 const FEW: usize = 10;
 
 /// Has those of `taps` that still exist, and maybe other devices.
-pub fn counters(links: &Links, taps: &[Link]) -> io::Result<Vec<(Link, Counters)>> {
-    if taps.len() <= FEW {
-        return Ok(taps.iter().filter_map(|&tap| Some((tap, own(links.name(tap)?)?))).collect());
+pub fn counters(netlink: &mut Netlink, taps: &[Link]) -> io::Result<Vec<(Link, Counters)>> {
+    // `struct if_stats_msg`: a family, the device, and a bit for each kind of statistics.
+    let header =
+        |link: Link| [0, link, 1 << (IFLA_STATS_LINK_64 - 1)].map(u32::to_ne_bytes).concat();
+    let mut all = Vec::new();
+    let mut add = |message: &[u8]| all.extend(parse(message));
+    if taps.len() > FEW {
+        netlink.dump(&Request { kind: RTM_GETSTATS, fixed: &header(0), attributes: &[] }, add)?;
+    } else {
+        for &tap in taps {
+            let request = Request { kind: RTM_GETSTATS, fixed: &header(tap), attributes: &[] };
+            // It fails if the guest has just stopped.
+            let _ = netlink.get(&request, &mut add);
+        }
     }
-    let row = |line: &str| {
-        let (name, columns) = line.split_once(':')?;
-        // Eight columns for receiving, then bytes, packets, errors and drops.
-        let mut columns = columns.split_ascii_whitespace();
-        let (taken, dropped) = (columns.nth(9)?.parse().ok()?, columns.nth(1)?.parse().ok()?);
-        Some((links.get(name.trim())?.port.link, Counters { taken, dropped }))
-    };
-    Ok(String::from_utf8_lossy(&fs::read("/proc/net/dev")?).lines().filter_map(row).collect())
+    Ok(all)
 }
 
-fn own(name: &str) -> Option<Counters> {
-    let read = |counter: &str| {
-        let path = format!("/sys/class/net/{name}/statistics/{counter}");
-        fs::read_to_string(path).ok()?.trim().parse().ok()
-    };
-    Some(Counters { taken: read("tx_packets")?, dropped: read("tx_dropped")? })
+fn parse(message: &[u8]) -> Option<(Link, Counters)> {
+    // Places in `struct rtnl_link_stats64`.
+    const TX_PACKETS: usize = 1;
+    const TX_DROPPED: usize = 7;
+    let statistics = attribute(message.get(12..)?, IFLA_STATS_LINK_64)?;
+    let counter = |place: usize| field(statistics, place * 8).map(u64::from_ne_bytes);
+    let counters = Counters { taken: counter(TX_PACKETS)?, dropped: counter(TX_DROPPED)? };
+    Some((Link::from_ne_bytes(field(message, 4)?), counters))
 }

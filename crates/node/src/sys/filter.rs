@@ -1,40 +1,44 @@
 //! The packet socket's filter. The socket sees all of the node's traffic, and this keeps all but
 //! the few frames that discovery reads inside the kernel.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use nix::libc;
-use pvelink_probe::{Direction, Link, PING_ID, TCP_PORT};
+use pvelink_probe::{Direction, Link, PING_ID, TCP_PORT, Tag};
 use socket2::SockFilter;
 
 const KEEP: u32 = 1600;
 const DROP: u32 = 0;
 
+const JUMP_IF_EQUAL: u16 = 0x15;
+const SET_X: u16 = 0x01;
+const RETURN: u16 = 0x06;
+
 /// Something to look at: an instruction that loads it, and its offset.
+/// Offsets are those of an untagged frame. Register X holds the length of the tags to skip.
 #[derive(Clone, Copy)]
 struct Field(u16, u32);
 
 const fn byte(offset: u32) -> Field {
-    Field(0x30, offset)
+    Field(0x50, offset)
 }
 
 const fn half(offset: u32) -> Field {
-    Field(0x28, offset)
+    Field(0x48, offset)
 }
 
 const fn word(offset: u32) -> Field {
-    Field(0x20, offset)
+    Field(0x40, offset)
 }
 
 const fn about_the_frame(what: i32) -> Field {
-    word((libc::SKF_AD_OFF + what).cast_unsigned())
+    Field(0x20, (libc::SKF_AD_OFF + what).cast_unsigned())
 }
 
 /// A field, a value, and whether they must be equal.
 type Test = (Field, u32, bool);
 
 const LINK: Field = about_the_frame(libc::SKF_AD_IFINDEX);
-const TAGGED: Test = (about_the_frame(libc::SKF_AD_VLAN_TAG_PRESENT), 0, false);
 const ARP: Test = (half(12), 0x0806, true);
 const IPV4: Test = (half(12), 0x0800, true);
 const IPV6: Test = (half(12), 0x86dd, true);
@@ -50,9 +54,9 @@ fn going(direction: Direction) -> Test {
 /// What the filter depends on.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Filter {
-    /// Not heard at all, but for ARP replies that name a `claimed` address.
+    /// Not heard at all, but for answers that name a `claimed` address.
     pub muted: Vec<(Link, Direction)>,
-    pub claimed: Vec<Ipv4Addr>,
+    pub claimed: Vec<IpAddr>,
     /// Here the ARP on its way to the guest is heard too.
     pub listening: Vec<Link>,
 }
@@ -61,19 +65,23 @@ pub fn program(Filter { muted, claimed, listening }: &Filter) -> Vec<SockFilter>
     let is = |field: Field, value: u32| (field, value, true);
     let (ipv4, ipv6) =
         (|protocol: u32| is(byte(23), protocol), |protocol: u32| is(byte(20), protocol));
-    let mut program = Vec::new();
+    let mut program = skip_tags();
     let mut rule = |tests: &[Test], verdict: u32| add_rule(&mut program, tests, verdict);
 
     for ip in claimed {
-        rule(&[is(word(28), ip.to_bits()), ARP, is(half(20), 2), going(Direction::Incoming)], KEEP);
+        match ip {
+            IpAddr::V4(ip) => rule(&[ARP, is(word(28), ip.to_bits()), is(half(20), 2)], KEEP),
+            // The last four bytes of a neighbour advertisement's target are enough.
+            IpAddr::V6(ip) => {
+                let [.., a, b, c, d] = ip.octets();
+                let target = is(word(74), u32::from_be_bytes([a, b, c, d]));
+                rule(&[IPV6, ipv6(58), is(byte(54), 136), target], KEEP);
+            }
+        }
     }
     for (link, direction) in muted {
         rule(&[is(LINK, *link), going(*direction)], DROP);
     }
-    // A trunked VLAN is another segment. But on an uplink, an objection to an address is tagged.
-    rule(&[TAGGED, going(Direction::Incoming), ARP, is(half(20), 2)], KEEP);
-    rule(&[TAGGED, going(Direction::Incoming), IPV6, ipv6(58), is(byte(54), 136)], KEEP);
-    rule(&[TAGGED], DROP);
     for link in listening {
         rule(&[is(LINK, *link), ARP], KEEP);
     }
@@ -82,6 +90,7 @@ pub fn program(Filter { muted, claimed, listening }: &Filter) -> Vec<SockFilter>
     rule(&[IPV6, ipv6(17), is(half(56), 546)], KEEP);
     rule(&[going(Direction::Outgoing)], DROP);
     rule(&[IPV4, ipv4(17), is(half(36), 67)], KEEP);
+    rule(&[IPV6, ipv6(17), is(half(56), 547)], KEEP);
 
     rule(&[ARP], KEEP);
     rule(&[IPV4, ipv4(1), is(byte(34), 0), is(half(38), PING_ID.into())], KEEP);
@@ -100,10 +109,23 @@ pub fn program(Filter { muted, claimed, listening }: &Filter) -> Vec<SockFilter>
     program
 }
 
+/// Sets X to the length of the VLAN tags in the frame's data. The kernel usually keeps the outermost
+/// tag apart from the data, but not a second one, and not on every device.
+fn skip_tags() -> Vec<SockFilter> {
+    let Field(load, offset) = half(12);
+    let skip_one = |length: u32| {
+        [
+            SockFilter::new(load, 0, 0, offset),
+            SockFilter::new(JUMP_IF_EQUAL, 1, 0, Tag::DOT1Q.into()),
+            SockFilter::new(JUMP_IF_EQUAL, 0, 1, Tag::DOT1AD.into()),
+            SockFilter::new(SET_X, 0, 0, length),
+        ]
+    };
+    [SockFilter::new(SET_X, 0, 0, 0)].into_iter().chain(skip_one(4)).chain(skip_one(8)).collect()
+}
+
 /// Ends with `verdict` if every test holds, and else goes on to the next rule.
 fn add_rule(program: &mut Vec<SockFilter>, tests: &[Test], verdict: u32) {
-    const JUMP_IF_EQUAL: u16 = 0x15;
-    const RETURN: u16 = 0x06;
     for (done, &(Field(load, offset), value, equal)) in tests.iter().enumerate() {
         let rest = u8::try_from(2 * (tests.len() - done) - 1).expect("a rule has a few tests");
         let (if_equal, if_not) = if equal { (0, rest) } else { (rest, 0) };

@@ -1,221 +1,251 @@
-//! The node's network devices.
+//! Reading the node's network devices and Linux bridges from the kernel.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ipnet::IpNet;
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::{
-    self, AddressFamily, LinkAddr, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
-    SockaddrStorage,
-};
-use pvelink_model::{Mac, Segment};
-use pvelink_probe::{Link, NodeAddress, Port};
+use nix::libc;
+use pvelink_model::Mac;
+use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Topology, Untagged};
 
-use crate::files;
+use super::netlink::{Netlink, Request, attribute, attributes, field, link_header};
+use super::ovs::{self, OvsPort};
 
-/// An Ethernet device that is up.
-pub struct Device {
-    pub name: String,
-    pub port: Port,
-    networks: Vec<IpNet>,
-}
+// From the kernel's `if_link.h` and `if_bridge.h`.
+pub(super) const AF_BRIDGE: u8 = 7;
+const IFLA_VLAN_ID: u16 = 1;
+const IFLA_VLAN_PROTOCOL: u16 = 5;
+const IFLA_BR_VLAN_FILTERING: u16 = 7;
+const IFLA_BR_VLAN_PROTOCOL: u16 = 8;
+const IFLA_BRPORT_STATE: u16 = 1;
+const BR_STATE_BLOCKING: u8 = 4;
+const IFLA_BRIDGE_VLAN_INFO: u16 = 2;
+const RTEXT_FILTER_BRVLAN_COMPRESSED: u32 = 1 << 2;
+const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
 /// The devices at one moment.
 #[derive(Default)]
 pub struct Links {
-    by_name: HashMap<String, Device>,
-    /// The name, and where to send to.
-    by_link: HashMap<Link, (String, LinkAddr)>,
+    pub topology: Arc<Topology>,
+    /// The devices that are up.
+    by_name: HashMap<String, Link>,
+    /// The Linux bridge that each port is in.
+    pub(super) bridges: HashMap<Link, Link>,
+    pub(super) ovs_ports: HashMap<Link, OvsPort>,
+}
+
+/// A device, with what else the kernel says about it.
+struct Entry {
+    device: Device,
+    master: Option<Link>,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// With the kinds of tag that it looks at. It looks at none unless it is VLAN aware.
+    Bridge(&'static [u16]),
+    OpenVswitch,
+    Other,
 }
 
 impl Links {
-    pub fn read() -> io::Result<Self> {
-        let ip = |address: Option<SockaddrStorage>| {
-            let address = address?;
-            address
-                .as_sockaddr_in()
-                .map(|v4| IpAddr::V4(v4.ip()))
-                .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
-        };
-        let Self { mut by_name, mut by_link } = Self::default();
-        // Devices come first, then their addresses.
-        for entry in
-            nix::ifaddrs::getifaddrs()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP))
-        {
-            // An address may bear a label, such as vmbr0:1.
-            let name = entry.interface_name.split(':').next().unwrap_or_default().to_owned();
-            if let Some(&address) = entry.address.as_ref().and_then(SockaddrStorage::as_link_addr)
-                && let (Ok(link), Some(mac)) = (Link::try_from(address.ifindex()), address.addr())
-            {
-                let port = Port { link, mac: Mac(mac), vlan: None };
-                by_link.insert(link, (name.clone(), address));
-                by_name.insert(name.clone(), Device { name, port, networks: Vec::new() });
-            } else if let (Some(device), Some(ip), Some(mask)) =
-                (by_name.get_mut(&name), ip(entry.address), ip(entry.netmask))
-            {
-                device.networks.extend(IpNet::with_netmask(ip, mask).ok());
+    pub fn read(netlink: &mut Netlink) -> io::Result<Self> {
+        let mut entries = BTreeMap::new();
+        dump_links(netlink, 0, RTEXT_FILTER_SKIP_STATS, |message| {
+            entries.extend(entry(message).map(|entry| (entry.device.link, entry)));
+        })?;
+        let request = Request { kind: libc::RTM_GETADDR, fixed: &[0; 8], attributes: &[] };
+        netlink.dump(&request, |message| {
+            if let Some((link, net)) = address(message) {
+                entries.entry(link).and_modify(|entry| entry.device.addresses.push(net));
             }
-        }
-        Ok(Self { by_name, by_link })
+        })?;
+        let role = |link: Link| entries.get(&link).map(|entry| entry.role);
+        let bridges: HashMap<Link, Link> = entries
+            .iter()
+            .filter_map(|(link, entry)| Some((*link, entry.master?)))
+            .filter(|(_, master)| matches!(role(*master), Some(Role::Bridge(_))))
+            .collect();
+        let mut switches = linux_bridges(netlink, &entries)?;
+        // A device that Open vSwitch has left behind, with nothing attached, is no reason to ask it.
+        let uses_ovs = entries.values().any(|entry| {
+            let is_ovs = |link| role(link) == Some(Role::OpenVswitch);
+            entry.master.is_some_and(|master| is_ovs(master) || entry.role == Role::OpenVswitch)
+        });
+        let mut devices: Vec<Device> = entries.into_values().map(|entry| entry.device).collect();
+        let by_name = devices.iter().filter(|it| it.is_up).map(|it| (it.name.clone(), it.link));
+        let by_name = by_name.collect();
+        let ovs_ports =
+            if uses_ovs { ovs::add_switches(&mut devices, &mut switches)? } else { HashMap::new() };
+        Ok(Self {
+            topology: Arc::new(Topology::new(devices, switches)),
+            by_name,
+            bridges,
+            ovs_ports,
+        })
     }
 
+    /// The device of that name, if it is up.
     pub fn get(&self, name: &str) -> Option<&Device> {
-        self.by_name.get(name)
+        self.topology.device(*self.by_name.get(name)?)
     }
+}
 
-    pub fn name(&self, link: Link) -> Option<&str> {
-        Some(&self.by_link.get(&link)?.0)
+fn dump_links(
+    netlink: &mut Netlink,
+    family: u8,
+    mask: u32,
+    each: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    let attributes = &[(libc::IFLA_EXT_MASK, &mask.to_ne_bytes()[..])];
+    netlink.dump(
+        &Request { kind: libc::RTM_GETLINK, fixed: &link_header(family, 0), attributes },
+        each,
+    )
+}
+
+/// `None` for a device that is not Ethernet.
+fn entry(message: &[u8]) -> Option<Entry> {
+    if u16::from_ne_bytes(field(message, 2)?) != libc::ARPHRD_ETHER {
+        return None;
     }
-
-    pub fn address(&self, link: Link) -> Option<LinkAddr> {
-        Some(self.by_link.get(&link)?.1)
-    }
-
-    /// The node's own addresses on `segment`.
-    pub fn addresses_on(&self, segment: &Segment) -> Vec<NodeAddress> {
-        let mut names = vec![segment.to_string()];
-        if let Some(vlan) = segment.vlan {
-            names.push(format!("{}v{vlan}", segment.bridge));
-            // A VLAN device may have any name. These lines read `NAME | TAG | PARENT`.
-            let table = fs::read_to_string("/proc/net/vlan/config").unwrap_or_default();
-            let wanted = [vlan.to_string(), segment.bridge.clone()];
-            let rows = table
-                .lines()
-                .map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect::<Vec<_>>());
-            names.extend(rows.filter(|row| row[1..] == wanted).map(|row| row[0].clone()));
+    let (mut name, mut mac, mut parent, mut master, mut info) = (None, None, None, None, &[][..]);
+    let mut is_parent_here = true;
+    for (kind, value) in attributes(message.get(16..)?) {
+        match kind {
+            libc::IFLA_IFNAME => name = value.strip_suffix(&[0]),
+            libc::IFLA_ADDRESS => mac = field(value, 0).map(Mac),
+            libc::IFLA_LINK => parent = field(value, 0).map(Link::from_ne_bytes),
+            libc::IFLA_LINK_NETNSID => is_parent_here = false,
+            libc::IFLA_MASTER => master = field(value, 0).map(Link::from_ne_bytes),
+            libc::IFLA_LINKINFO => info = value,
+            _ => {}
         }
-        let devices = self.by_name.values().filter(|device| names.contains(&device.name));
-        devices
-            .flat_map(|device| {
-                device.networks.iter().map(|&net| NodeAddress { net, mac: device.port.mac })
-            })
-            .collect()
     }
+    let name = String::from_utf8_lossy(name?).into_owned();
+    let (kind, role) = if is_guest_tap(&name) {
+        (DeviceKind::Tap, Role::Other)
+    } else {
+        classify(info, parent.filter(|parent| is_parent_here && *parent != 0))?
+    };
+    let port = attribute(info, libc::IFLA_INFO_SLAVE_DATA)
+        .filter(|_| attribute(info, libc::IFLA_INFO_SLAVE_KIND) == Some(b"bridge\0"));
+    let device = Device {
+        link: Link::from_ne_bytes(field(message, 4)?),
+        name,
+        mac: mac?,
+        kind,
+        is_up: i32::from_ne_bytes(field(message, 8)?) & libc::IFF_UP != 0,
+        is_standby: port.and_then(|it| attribute(it, IFLA_BRPORT_STATE))
+            == Some(&[BR_STATE_BLOCKING]),
+        addresses: Vec::new(),
+    };
+    Some(Entry { device, master, role })
+}
 
-    /// The ports of the bridge that carries `segment`.
-    pub fn members(&self, segment: &Segment) -> Members {
-        // On a bridge that is not VLAN aware, Proxmox makes another bridge for each tag.
-        let own = segment
-            .vlan
-            .map(|vlan| format!("{}v{vlan}", segment.bridge))
-            .filter(|name| self.get(name).is_some());
-        let (bridge, vlan) = own.map_or((segment.bridge.clone(), segment.vlan), |own| (own, None));
-        let folder = Path::new("/sys/class/net").join(&bridge);
-        let is_vlan_aware =
-            fs::read(folder.join("bridge/vlan_filtering")).is_ok_and(|on| on.starts_with(b"1"));
-        let mut members = Members { is_vlan_aware, ..Members::default() };
-        // Open vSwitch does not list its ports here, so its own device has to do.
-        let names: Vec<String> = if folder.join("brif").exists() {
-            files::names(folder.join("brif")).collect()
-        } else {
-            vec![bridge]
-        };
-        for name in names {
-            let rest =
-                ["tap", "veth", "fwpr"].into_iter().find_map(|prefix| name.strip_prefix(prefix));
-            match rest.filter(|rest| {
-                rest.starts_with(|c: char| c.is_ascii_digit()) && rest.contains(['i', 'p'])
-            }) {
-                // fwpr200p0 leads, through a firewall's bridge, to tap200i0.
-                Some(rest) => {
-                    let tap = ["tap", "veth"].iter().find_map(|prefix| {
-                        self.get(&format!("{prefix}{}", rest.replace('p', "i")))
-                    });
-                    members.taps.extend(tap.map(|device| device.port));
-                }
-                None => members
-                    .uplinks
-                    .extend(self.get(&name).map(|device| Port { vlan, ..device.port })),
+/// Whether Proxmox named it for a guest's NIC: `tap200i0`, or `veth200i0` for a container.
+fn is_guest_tap(name: &str) -> bool {
+    let numbers =
+        name.strip_prefix("tap").or(name.strip_prefix("veth")).and_then(|it| it.split_once('i'));
+    numbers.is_some_and(|(vmid, nic)| vmid.parse::<u32>().is_ok() && nic.parse::<u32>().is_ok())
+}
+
+/// `parent` is the device that this one is on, or its peer, if that is in our network namespace.
+fn classify(info: &[u8], parent: Option<Link>) -> Option<(DeviceKind, Role)> {
+    let data = attribute(info, libc::IFLA_INFO_DATA).unwrap_or_default();
+    let two_bytes = |kind: u16| field(attribute(data, kind)?, 0);
+    Some(match (attribute(info, libc::IFLA_INFO_KIND).unwrap_or_default(), parent) {
+        (b"bridge\0", _) => {
+            let is_vlan_aware = attribute(data, IFLA_BR_VLAN_FILTERING) == Some(&[1]);
+            let protocols: &[u16] = match two_bytes(IFLA_BR_VLAN_PROTOCOL).map(u16::from_be_bytes) {
+                _ if !is_vlan_aware => &[],
+                Some(Tag::DOT1AD) => &[Tag::DOT1AD],
+                _ => &[Tag::DOT1Q],
+            };
+            (DeviceKind::Internal, Role::Bridge(protocols))
+        }
+        (b"openvswitch\0", _) => (DeviceKind::Internal, Role::OpenVswitch),
+        (b"dummy\0", _) => (DeviceKind::Internal, Role::Other),
+        (b"veth\0" | b"macvlan\0", Some(other)) => (DeviceKind::Joined(other), Role::Other),
+        (b"vlan\0", Some(parent)) => {
+            let protocol = two_bytes(IFLA_VLAN_PROTOCOL).map_or(Tag::DOT1Q, u16::from_be_bytes);
+            let tag = Tag { protocol, vlan: u16::from_ne_bytes(two_bytes(IFLA_VLAN_ID)?) };
+            (DeviceKind::Vlan { parent, tag }, Role::Other)
+        }
+        _ => (DeviceKind::Uplink, Role::Other),
+    })
+}
+
+fn address(message: &[u8]) -> Option<(Link, IpNet)> {
+    let rest = message.get(8..)?;
+    // On a point-to-point address, `IFA_ADDRESS` is the peer's.
+    let bytes = attribute(rest, libc::IFA_LOCAL).or(attribute(rest, libc::IFA_ADDRESS))?;
+    let ip: IpAddr = netlink_packet_core::parse_ip(bytes).ok()?;
+    Some((Link::from_ne_bytes(field(message, 4)?), IpNet::new(ip, *message.get(1)?).ok()?))
+}
+
+fn linux_bridges(
+    netlink: &mut Netlink,
+    entries: &BTreeMap<Link, Entry>,
+) -> io::Result<Vec<Switch>> {
+    let mut vlans = HashMap::new();
+    if entries.values().any(|entry| matches!(entry.role, Role::Bridge([_, ..]))) {
+        dump_links(netlink, AF_BRIDGE, RTEXT_FILTER_BRVLAN_COMPRESSED, |message| {
+            let list = message.get(16..).and_then(|rest| attribute(rest, libc::IFLA_AF_SPEC));
+            // A NIC with a switch of its own answers a second time, without VLANs.
+            if let Some((link, list)) = field(message, 4).map(Link::from_ne_bytes).zip(list) {
+                vlans.entry(link).or_insert_with(|| list.to_vec());
             }
+        })?;
+    }
+    let mut switches = BTreeMap::new();
+    for (link, entry) in entries {
+        // A bridge's own device is a port of it.
+        for bridge in [Some(*link), entry.master].into_iter().flatten() {
+            let Some(Entry { device, role: Role::Bridge(protocols), .. }) = entries.get(&bridge)
+            else {
+                continue;
+            };
+            let new = || Switch { name: device.name.clone(), ports: Vec::new() };
+            let port = port_vlans(vlans.get(link).map_or(&[], Vec::as_slice), protocols);
+            switches.entry(bridge).or_insert_with(new).ports.push((*link, port));
         }
-        members
     }
+    Ok(switches.into_values().collect())
 }
 
-#[derive(Default)]
-pub struct Members {
-    /// By these the segment leaves the node.
-    pub uplinks: Vec<Port>,
-    pub taps: Vec<Port>,
-    /// Whether the taps may be of other VLANs.
-    pub is_vlan_aware: bool,
-}
-
-/// The bridges' forwarding tables, each read when first needed.
-#[derive(Default)]
-pub struct Learnt(HashMap<PathBuf, Vec<u8>>);
-
-impl Learnt {
-    /// The MACs that have lately come out of `tap`.
-    pub fn on(&mut self, tap: &str) -> Option<Vec<Mac>> {
-        let port = Path::new("/sys/class/net").join(tap).join("brport");
-        let number = u16::from_str_radix(
-            fs::read_to_string(port.join("port_no")).ok()?.trim().strip_prefix("0x")?,
-            16,
-        )
-        .ok()?;
-        let table = self
-            .0
-            .entry(fs::read_link(port.join("bridge")).ok()?)
-            .or_insert_with(|| fs::read(port.join("bridge/brforward")).unwrap_or_default());
-        // The kernel's `struct __fdb_entry`: the MAC, the port's low byte, whether the MAC is the
-        // bridge's own, an age, and the port's high byte.
-        let entries = table
-            .chunks_exact(16)
-            .filter(|entry| u16::from_le_bytes([entry[6], entry[12]]) == number && entry[7] == 0);
-        Some(entries.filter_map(|entry| entry.first_chunk().copied().map(Mac)).collect())
+/// From a list of the kernel's `struct bridge_vlan_info`, as `bridge vlan show` prints it.
+fn port_vlans(list: &[u8], protocols: &'static [u16]) -> PortVlans {
+    const PVID_AND_UNTAGGED: u16 = 2 | 4;
+    const RANGE_BEGIN: u16 = 8;
+    let &[protocol] = protocols else { return PortVlans::PLAIN };
+    let mut port = PortVlans { untagged: Untagged::Drop, protocols, tagged: Vec::new() };
+    let mut first = None;
+    for (_, info) in attributes(list).filter(|(kind, _)| *kind == IFLA_BRIDGE_VLAN_INFO) {
+        let Some([a, b, c, d]) = field(info, 0) else { continue };
+        let (flags, vlan) = (u16::from_ne_bytes([a, b]), u16::from_ne_bytes([c, d]));
+        if flags & RANGE_BEGIN != 0 {
+            first = Some(vlan);
+            continue;
+        }
+        port.tagged.push(first.take().unwrap_or(vlan)..=vlan);
+        if flags & PVID_AND_UNTAGGED == PVID_AND_UNTAGGED {
+            port.untagged = Untagged::Native(Tag { protocol, vlan });
+        }
     }
+    port
 }
 
 /// The node's ARP cache. Its entries may be long out of date.
-pub fn neighbours() -> Vec<(Mac, IpAddr)> {
-    let table = fs::read_to_string("/proc/net/arp").unwrap_or_default();
+pub fn arp_cache() -> Vec<(Mac, IpAddr)> {
+    let table = std::fs::read_to_string("/proc/net/arp").unwrap_or_default();
     let entry = |line: &str| {
         let mut columns = line.split_ascii_whitespace();
         let ip = columns.next()?.parse().ok()?;
         Some((columns.nth(2)?.parse().ok()?, ip))
     };
     table.lines().filter_map(entry).collect()
-}
-
-/// Readable whenever a device comes, goes or changes.
-pub struct LinkEvents(OwnedFd);
-
-impl LinkEvents {
-    pub fn open() -> io::Result<Self> {
-        let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
-        let events = socket::socket(
-            AddressFamily::Netlink,
-            SockType::Raw,
-            flags,
-            SockProtocol::NetlinkRoute,
-        )?;
-        socket::bind(
-            events.as_raw_fd(),
-            &NetlinkAddr::new(0, nix::libc::RTMGRP_LINK.cast_unsigned()),
-        )?;
-        Ok(Self(events))
-    }
-
-    /// Whether anything has happened since the last call.
-    pub fn take(&self) -> bool {
-        let next = || {
-            matches!(
-                socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()),
-                Ok(_) | Err(nix::Error::ENOBUFS)
-            )
-        };
-        std::iter::repeat_with(next).take_while(|happened| *happened).count() > 0
-    }
-}
-
-impl AsFd for LinkEvents {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
 }

@@ -1,4 +1,4 @@
-//! Every frame that pvelink can send.
+//! Every frame that pvelink can send. The caller adds any VLAN tags.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -8,8 +8,8 @@ use etherparse::{
 };
 use pvelink_model::Mac;
 
-use super::{Frame, PING_ID, SOLICITED_NODE, TCP_PORT, eui64, joined};
-use crate::world::{Port, Sender, Wire};
+use super::{PING_ID, RawFrame, SOLICITED_NODE, TCP_PORT, eui64, joined};
+use crate::world::{Sender, Wire};
 
 const FITS: &str = "a probe is far smaller than a packet may be";
 
@@ -22,17 +22,21 @@ const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 /// With any other MAC this would be an RFC 5227 probe, and a guest that is checking its new lease
 /// would give the lease up. Linux answers for its own addresses only, never by proxy, and the
 /// answer goes to the guest's own MAC, so the bridge drops it.
-pub(crate) fn self_probe(wire: &Wire, target: Ipv4Addr) -> Frame {
-    let tap = Port { vlan: None, ..wire.tap };
-    arp(wire.mac, &tap, Sender { mac: wire.mac, ip: Ipv4Addr::UNSPECIFIED }, target)
+pub(crate) fn self_probe(wire: &Wire, target: Ipv4Addr) -> RawFrame {
+    arp(wire.mac, wire.tap_mac, Sender { mac: wire.mac, ip: Ipv4Addr::UNSPECIFIED }, target)
 }
 
 /// ARP as any host sends it. As a broadcast, it also reaches a guest that has changed its MAC.
-pub(crate) fn ordinary_arp(port: &Port, sender: Sender, target: Ipv4Addr) -> Frame {
-    arp(Mac::BROADCAST, &Port { mac: sender.mac, ..*port }, sender, target)
+pub(crate) fn ordinary_arp(sender: Sender, target: Ipv4Addr) -> RawFrame {
+    unicast_arp(Mac::BROADCAST, sender, target)
 }
 
-fn arp(to: Mac, from: &Port, sender: Sender, target: Ipv4Addr) -> Frame {
+/// ARP for one machine only. Linux delays its proxy ARP for a broadcast, but not for this.
+pub(crate) fn unicast_arp(to: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame {
+    arp(to, sender.mac, sender, target)
+}
+
+fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame {
     const SHORTEST: usize = 60;
     let request = ArpEthIpv4Packet {
         operation: ArpOperation::REQUEST,
@@ -43,17 +47,10 @@ fn arp(to: Mac, from: &Port, sender: Sender, target: Ipv4Addr) -> Frame {
     };
     let mut frame = Vec::with_capacity(SHORTEST);
     frame.extend(to.0);
-    frame.extend(from.mac.0);
+    frame.extend(from.0);
     frame.extend([0x08, 0x06]);
     frame.extend(request.to_bytes());
     frame.resize(SHORTEST, 0);
-    tagged(frame, from.vlan)
-}
-
-pub(crate) fn tagged(mut frame: Frame, vlan: Option<u16>) -> Frame {
-    if let Some([high, low]) = vlan.map(u16::to_be_bytes) {
-        frame.splice(12..12, [0x81, 0x00, high, low]);
-    }
     frame
 }
 
@@ -63,12 +60,24 @@ pub(crate) fn tagged(mut frame: Frame, vlan: Option<u16>) -> Frame {
 /// Its TTL of 1 draws that error from a guest that forwards. `with_option` draws it from one that
 /// does not: a record-route option whose pointer is 3, where RFC 791 allows no less than 4, is
 /// found wrong before the kernel asks whose packet this is.
-pub(crate) fn source_probe(guest: Mac, sender: Sender, with_option: bool, nonce: u16) -> Frame {
+pub(crate) fn source_probe(guest: Mac, sender: Sender, with_option: bool, nonce: u16) -> RawFrame {
     ping(guest, sender, NOWHERE, with_option.then_some([7, 3, 3, 0]), nonce)
 }
 
+/// A source probe from a reserved address, which a guest answers by its default route. The address
+/// is random because Linux sends any one address only one error a second.
+pub(crate) fn far_probe(
+    wire: &Wire,
+    with_option: bool,
+    nonce: u16,
+    rng: &mut fastrand::Rng,
+) -> RawFrame {
+    let sender = Sender { mac: wire.tap_mac, ip: Ipv4Addr::new(192, 0, 0, rng.u8(32..160)) };
+    source_probe(wire.mac, sender, with_option, nonce)
+}
+
 /// A ping that the guest cannot forward.
-pub(crate) fn echo(guest: Mac, sender: Sender, target: Ipv4Addr, nonce: u16) -> Frame {
+pub(crate) fn echo(guest: Mac, sender: Sender, target: Ipv4Addr, nonce: u16) -> RawFrame {
     ping(guest, sender, target, None, nonce)
 }
 
@@ -78,7 +87,7 @@ fn ping(
     target: Ipv4Addr,
     option: Option<[u8; 4]>,
     nonce: u16,
-) -> Frame {
+) -> RawFrame {
     let mut header =
         Ipv4Header::new(0, 1, IpNumber::ICMP, sender.ip.octets(), target.octets()).expect(FITS);
     header.options = option.map(Into::into).unwrap_or_default();
@@ -96,7 +105,7 @@ pub(crate) fn tcp(
     to: (IpAddr, u16),
     sequence: u32,
     reset: bool,
-) -> Frame {
+) -> RawFrame {
     let packet = PacketBuilder::ethernet2(sender.mac.0, guest.0);
     let packet = match to.0 {
         IpAddr::V4(ip) => packet.ipv4(sender.ip.octets(), ip.octets(), 1),
@@ -109,7 +118,7 @@ pub(crate) fn tcp(
 }
 
 /// Asks whether the guest holds `target`. Never from `::`, which would fail its duplicate check.
-pub(crate) fn solicitation(from: Mac, target: Ipv6Addr) -> Frame {
+pub(crate) fn solicitation(from: Mac, target: Ipv6Addr) -> RawFrame {
     let group = Ipv6Addr::from_bits(SOLICITED_NODE | target.to_bits() & 0xff_ffff);
     let body = [&target.octets()[..], &[1, 1], &from.0].concat();
     icmpv6(from, (link_local(from), group, 255), None, (135, [0; 4]), &body)
@@ -118,7 +127,7 @@ pub(crate) fn solicitation(from: Mac, target: Ipv6Addr) -> Frame {
 /// A ping of all nodes from the discard prefix (RFC 6666), which a guest answers from a global
 /// address. `with_option` adds one that no host knows (RFC 4727), and whose number demands an
 /// error: that is answered even behind an input firewall.
-pub(crate) fn ping_all_nodes(from: Mac, with_option: bool, nonce: u16) -> Frame {
+pub(crate) fn ping_all_nodes(from: Mac, with_option: bool, nonce: u16) -> RawFrame {
     let ([a, b], [c, d]) = (PING_ID.to_be_bytes(), nonce.to_be_bytes());
     let source = joined(0x0100 << 48, nonce.into());
     icmpv6(
@@ -131,7 +140,7 @@ pub(crate) fn ping_all_nodes(from: Mac, with_option: bool, nonce: u16) -> Frame 
 }
 
 /// An MLDv2 query, to be answered within a millisecond. It shows the last 24 bits of each address.
-pub(crate) fn listener_query(from: Mac) -> Frame {
+pub(crate) fn listener_query(from: Mac) -> RawFrame {
     const ROUTER_ALERT: [u8; 6] = [5, 2, 0, 0, 1, 0];
     // No group, then the default robustness and interval, since hosts adopt a querier's.
     let body = [&[0; 16][..], &[2, 125, 0, 0]].concat();
@@ -144,7 +153,7 @@ fn icmpv6(
     option: Option<[u8; 6]>,
     (kind, rest): (u8, [u8; 4]),
     body: &[u8],
-) -> Frame {
+) -> RawFrame {
     let header = Ipv6Header {
         hop_limit,
         source: source.octets(),

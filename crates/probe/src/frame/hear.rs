@@ -1,21 +1,23 @@
 //! Reading frames. Any guest can write any bytes here.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
-use etherparse::{ArpOperation, LaxNetSlice, LaxSlicedPacket, TransportSlice};
+use etherparse::{ArpOperation, EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pvelink_model::Mac;
 
-use super::{Arp, PING_ID, SOLICITED_NODE, TCP_PORT};
+use super::{Arp, PING_ID, SOLICITED_NODE, TCP_PORT, bytes, dhcp, number};
+use crate::topology::Tags;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Heard {
+pub(crate) struct Frame {
     pub to: Mac,
     pub from: Mac,
-    pub what: What,
+    pub tags: Tags,
+    pub payload: Payload,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum What {
+pub(crate) enum Payload {
     Arp(Arp),
     /// The answer to one of our pings, or an error that quotes one.
     Ping {
@@ -26,6 +28,11 @@ pub(crate) enum What {
     /// A DHCP client that has no address is asking for one.
     LeaseWanted {
         client: Mac,
+        is_boot_rom: bool,
+    },
+    /// A request of a `DHCPv6` client.
+    Lease6Wanted {
+        is_boot_rom: bool,
     },
     Leased {
         client: Mac,
@@ -47,11 +54,11 @@ pub(crate) enum What {
     },
 }
 
-impl Heard {
+impl Frame {
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let (to, from) = (Mac(bytes(frame, 0)?), Mac(bytes(frame, 6)?));
-        let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
-        // A tagged frame is from a trunked VLAN, which is another segment.
+        let (tags, rest) = Tags::read(frame)?;
+        let packet = LaxSlicedPacket::from_ether_type(EtherType(number(rest, 0)?), rest.get(2..)?);
         if !packet.link_exts.is_empty() {
             return None;
         }
@@ -64,46 +71,44 @@ impl Heard {
                     target_mac: Mac(arp.target_hw_addr().try_into().ok()?),
                     target: <[u8; 4]>::try_from(arp.target_protocol_addr()).ok()?.into(),
                 };
-                return Some(Self { to, from, what: What::Arp(arp) });
+                return Some(Self { to, from, tags, payload: Payload::Arp(arp) });
             }
             LaxNetSlice::Ipv4(ip) => ip.header().source_addr().into(),
             LaxNetSlice::Ipv6(ip) => ip.header().source_addr().into(),
         };
-        let what = match (packet.transport?, source) {
+        let payload = match (packet.transport?, source) {
             (TransportSlice::Icmpv4(icmp), IpAddr::V4(_)) => icmpv4(source, icmp.slice())?,
             (TransportSlice::Icmpv6(icmp), IpAddr::V6(source)) => icmpv6(source, icmp.slice())?,
             (TransportSlice::Udp(udp), _) => match udp.destination_port() {
-                67 | 68 => dhcp(udp.payload())?,
-                546 => What::Leased { client: to, ip: dhcpv6_lease(udp.payload())?.into() },
+                67 | 68 => match dhcp::v4(udp.payload())? {
+                    dhcp::Message::Request { client, is_boot_rom } => {
+                        Payload::LeaseWanted { client, is_boot_rom }
+                    }
+                    dhcp::Message::Ack { client, ip } => Payload::Leased { client, ip: ip.into() },
+                },
+                547 => Payload::Lease6Wanted { is_boot_rom: dhcp::is_v6_boot_rom(udp.payload()) },
+                546 => Payload::Leased { client: to, ip: dhcp::v6_lease(udp.payload())?.into() },
                 _ => return None,
             },
             (TransportSlice::Tcp(tcp), _) if tcp.destination_port() == TCP_PORT && tcp.ack() => {
-                What::Tcp {
+                Payload::Tcp {
                     sequence: tcp.acknowledgment_number().wrapping_sub(1),
                     accepted: tcp.syn(),
                 }
             }
             _ => return None,
         };
-        Some(Self { to, from, what })
+        Some(Self { to, from, tags, payload })
     }
 }
 
-fn bytes<const N: usize>(data: &[u8], at: usize) -> Option<[u8; N]> {
-    data.get(at..)?.first_chunk().copied()
-}
-
-fn number(data: &[u8], at: usize) -> Option<u16> {
-    bytes(data, at).map(u16::from_be_bytes)
-}
-
 /// `at` is where the ping's header is: at the start of a reply, or in the quote of an error.
-fn ping(source: IpAddr, icmp: &[u8], at: usize) -> Option<What> {
+fn ping(source: IpAddr, icmp: &[u8], at: usize) -> Option<Payload> {
     let nonce = number(icmp, at + 6)?;
-    (number(icmp, at + 4)? == PING_ID).then_some(What::Ping { source, nonce, is_error: at > 0 })
+    (number(icmp, at + 4)? == PING_ID).then_some(Payload::Ping { source, nonce, is_error: at > 0 })
 }
 
-fn icmpv4(source: IpAddr, icmp: &[u8]) -> Option<What> {
+fn icmpv4(source: IpAddr, icmp: &[u8]) -> Option<Payload> {
     match icmp.first()? {
         0 => ping(source, icmp, 0),
         // Unreachable, time exceeded, parameter problem.
@@ -112,21 +117,21 @@ fn icmpv4(source: IpAddr, icmp: &[u8]) -> Option<What> {
     }
 }
 
-fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<What> {
+fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<Payload> {
     const SOLICITED_AND_OVERRIDE: u8 = 0x60;
     let address = |at: usize| bytes::<16>(icmp, at).map(Ipv6Addr::from);
     let listening = |groups: Vec<Ipv6Addr>| {
         let groups = groups.into_iter().map(Ipv6Addr::to_bits);
         let endings = groups.filter_map(|group| u64::try_from(group ^ SOLICITED_NODE).ok());
-        What::Listening { source, endings: endings.filter(|ending| *ending < 1 << 24).collect() }
+        Payload::Listening { source, endings: endings.filter(|ending| *ending < 1 << 24).collect() }
     };
     match icmp.first()? {
         129 => ping(source.into(), icmp, 0),
         // A parameter problem quotes our IPv6 header and its eight bytes of options.
         4 => ping(source.into(), icmp, 8 + 40 + 8),
-        135 if source.is_unspecified() => address(8).map(What::Tentative),
+        135 if source.is_unspecified() => address(8).map(Payload::Tentative),
         136 if icmp.get(4)? & SOLICITED_AND_OVERRIDE == SOLICITED_AND_OVERRIDE => {
-            address(8).map(What::Advertised)
+            address(8).map(Payload::Advertised)
         }
         131 => Some(listening(vec![address(8)?])),
         143 => {
@@ -143,45 +148,4 @@ fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<What> {
         }
         _ => None,
     }
-}
-
-/// RFC 2131, section 2.
-fn dhcp(message: &[u8]) -> Option<What> {
-    const DISCOVER: u8 = 1;
-    const REQUEST: u8 = 3;
-    const ACK: u8 = 5;
-    let client = Mac(bytes(message, 28)?);
-    let (held, given) =
-        (Ipv4Addr::from(bytes::<4>(message, 12)?), Ipv4Addr::from(bytes::<4>(message, 16)?));
-    let mut options = message.get(236..)?.strip_prefix(&[99, 130, 83, 99])?;
-    let kind = loop {
-        options = match options {
-            [53, 1, kind, ..] => break *kind,
-            [0, rest @ ..] => rest,
-            [1..=254, length, rest @ ..] => rest.get(usize::from(*length)..)?,
-            _ => return None,
-        };
-    };
-    match kind {
-        DISCOVER | REQUEST if held.is_unspecified() => Some(What::LeaseWanted { client }),
-        ACK if !given.is_unspecified() => Some(What::Leased { client, ip: given.into() }),
-        _ => None,
-    }
-}
-
-/// The first live address in a Reply's `IA_NA` (RFC 8415, section 21).
-fn dhcpv6_lease(message: &[u8]) -> Option<Ipv6Addr> {
-    fn options(mut rest: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
-        let all = std::iter::from_fn(move || {
-            let code = number(rest, 0)?;
-            let (value, after) = rest.get(4..)?.split_at_checked(number(rest, 2)?.into())?;
-            rest = after;
-            Some((code, value))
-        });
-        all.filter(move |(code, _)| *code == wanted).map(|(_, value)| value)
-    }
-    let association = options(message.strip_prefix(&[7])?.get(3..)?, 3).next()?;
-    let mut leases = options(association.get(12..)?, 5);
-    bytes::<16>(leases.find(|lease| bytes(lease, 20).is_some_and(|valid| valid != [0; 4]))?, 0)
-        .map(Ipv6Addr::from)
 }

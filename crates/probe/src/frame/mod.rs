@@ -1,6 +1,7 @@
 //! Frames: the questions that we write, and what we make of those that we read.
 
 pub(crate) mod ask;
+mod dhcp;
 pub(crate) mod hear;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -13,7 +14,7 @@ pub const TCP_PORT: u16 = 61_999;
 /// Marks our pings, and the errors that quote them.
 pub const PING_ID: u16 = 0x7076;
 
-pub(crate) type Frame = Vec<u8>;
+pub(crate) type RawFrame = Vec<u8>;
 
 /// An ARP packet for IPv4 over Ethernet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,14 @@ pub(crate) struct Arp {
     pub sender: Ipv4Addr,
     pub target_mac: Mac,
     pub target: Ipv4Addr,
+}
+
+fn bytes<const N: usize>(data: &[u8], at: usize) -> Option<[u8; N]> {
+    data.get(at..)?.first_chunk().copied()
+}
+
+fn number(data: &[u8], at: usize) -> Option<u16> {
+    bytes(data, at).map(u16::from_be_bytes)
 }
 
 /// The low half of the address that SLAAC derives from a MAC (RFC 4291, appendix A).

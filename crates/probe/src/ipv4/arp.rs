@@ -1,4 +1,4 @@
-//! The ARP questions of one pass on one NIC: what is to be asked, what has answered, and when the
+//! The ARP questions of one pass on one interface: what is to be asked, what has answered, and when the
 //! guest has had its say.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

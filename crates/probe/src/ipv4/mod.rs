@@ -1,4 +1,4 @@
-//! One IPv4 pass on one NIC: which question comes next.
+//! One IPv4 pass on one interface: which question comes next.
 
 mod arp;
 
@@ -7,9 +7,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use pvelink_model::is_reportable;
 
-use crate::frame::{Arp, Frame, ask};
+use crate::frame::{Arp, RawFrame, ask};
+use crate::interface::View;
 use crate::memory::Memory;
-use crate::nic::View;
 use crate::ranges::block_around;
 use crate::world::Sender;
 use crate::{PAUSE, SILENCE, Time};
@@ -33,9 +33,9 @@ pub(crate) enum Asker {
 #[derive(Debug, Default)]
 pub(crate) struct Pass {
     pub arp: Questions,
-    started: Time,
+    pub started: Time,
     /// Frames other than ARP questions. They go first.
-    frames: VecDeque<Frame>,
+    frames: VecDeque<RawFrame>,
     nonces: Vec<(u16, Asker)>,
     far_sent: Option<Time>,
     near_sent: Option<Time>,
@@ -85,12 +85,15 @@ impl Pass {
             }
             let near_wait = self.near_sent.filter(|_| self.near.is_none()).map(|sent| sent + PAUSE);
             let far_wait = far_wait
-                .filter(|_| now < self.started + if view.windows { PAUSE } else { SILENCE });
+                .filter(|_| now < self.started + if view.shared.windows { PAUSE } else { SILENCE });
             if let Some(wake) = near_wait.filter(|end| now < *end).into_iter().chain(far_wait).min()
             {
                 return Some(wake);
             }
-            let sweeps_all = view.is_chosen && !named && (is_answering || view.may_sweep_blindly);
+            let sweeps_all = view.is_chosen()
+                && view.is_confirmed
+                && !named
+                && (is_answering || view.shared.may_sweep_blindly);
             if sweeps_all && self.sweep_large(style, view) {
                 continue;
             }
@@ -125,13 +128,13 @@ impl Pass {
     fn ask_nearby(&mut self, style: Style, view: &View) {
         let suggested: Vec<Ipv4Addr> =
             view.suggested().filter_map(only_v4).chain(self.sources()).collect();
-        for ip in suggested.iter().chain(view.on_other_nics) {
+        for ip in suggested.iter().chain(&view.shared.answered) {
             self.arp.ask(style, *ip);
         }
-        view.ranges.always().for_each(|block| self.arp.sweep(style, block));
+        view.small_blocks().for_each(|block| self.arp.sweep(style, block));
         for &ip in &suggested {
             if self.arp.has_answered(style, ip)
-                && !view.ranges.always().any(|block| block.contains(&ip))
+                && !view.small_blocks().any(|block| block.contains(&ip))
             {
                 self.arp.sweep(style, block_around(ip));
             }
@@ -169,12 +172,12 @@ impl Pass {
 
     /// Sends the source probe until it is answered. Returns when it is next due.
     fn ask_from_afar(&mut self, now: Time, view: &View, rng: &mut fastrand::Rng) -> Option<Time> {
-        let tap = view.wire.tap;
-        if self.far.is_some() || view.default_route.is_some_and(|link| link != tap.link) {
+        let default_route = view.shared.default_route;
+        if self.far.is_some() || default_route.is_some_and(|interface| interface != view.id()) {
             return None;
         }
-        // Each answer costs the LAN a frame, so a guest's other NICs hold back at first.
-        let goes_first = view.is_chosen || view.default_route.is_some();
+        // Each answer costs the LAN a frame, so a guest's other interfaces hold back at first.
+        let goes_first = view.is_chosen() && view.vlan.is_none() || default_route.is_some();
         let due = |sent: Option<Time>| match sent {
             None if goes_first => self.started,
             Some(sent) if sent >= self.started + PAUSE => {
@@ -183,14 +186,12 @@ impl Pass {
             _ => self.started + PAUSE,
         };
         if now >= due(self.far_sent) && self.frames.is_empty() {
-            // Linux sends one address only one error a second. All of these are reserved.
-            let sender = Sender { mac: tap.mac, ip: Ipv4Addr::new(192, 0, 0, rng.u8(32..160)) };
             let nonce = rng.u16(..);
             // The second goes without the option, for firewalls that drop those, as pf does.
-            let with_option = !view.windows
+            let with_option = !view.shared.windows
                 && self.nonces.iter().filter(|(_, asker)| *asker == Asker::Far).count() != 1;
             self.nonces.push((nonce, Asker::Far));
-            self.frames.push_back(ask::source_probe(view.wire.mac, sender, with_option, nonce));
+            self.frames.push_back(ask::far_probe(view.wire, with_option, nonce, rng));
             self.far_sent = Some(now);
         }
         let ends = [self.started + PAUSE, self.started + SILENCE, due(self.far_sent)];
@@ -205,10 +206,10 @@ impl Pass {
         view: &View,
         rng: &mut fastrand::Rng,
     ) -> bool {
-        let (network, guest, tap) = (&view.ranges.network, view.wire.mac, &view.wire.tap);
+        let (network, guest, tap) = (&view.ranges.network, view.wire.mac, view.wire.tap_mac);
         // An ordinary answer needs a ping to back it up, even where the node has no address.
         let can_ask = |ip: &Ipv4Addr| {
-            style == Style::Ordinary && !view.windows || network.neighbour_of(*ip).is_some()
+            style == Style::Ordinary && !view.shared.windows || network.neighbour_of(*ip).is_some()
         };
         let mut targets: Vec<Ipv4Addr> = self.arp.answered(style).filter(can_ask).collect();
         if self.near_sent.is_some() || targets.iter().all(|ip| Some(*ip) == self.far) {
@@ -219,7 +220,7 @@ impl Pass {
         self.nonces.push((nonce, Asker::Near));
         for &ip in targets.iter().take(FEW) {
             // This teaches the guest the node's MAC, so that it need not ask the LAN.
-            self.frames.push_back(ask::ordinary_arp(tap, network.sender_for(ip, tap), ip));
+            self.frames.push_back(ask::ordinary_arp(network.sender_for(ip, tap), ip));
             self.frames.push_back(ask::echo(guest, network.sender_for(ip, tap), ip, nonce));
         }
         if let Some(node) = targets.iter().find_map(|ip| network.neighbour_of(*ip)) {
@@ -234,12 +235,12 @@ impl Pass {
         !self.frames.is_empty() || self.arp.is_sending()
     }
 
-    pub fn next_frame(&mut self, now: Time, view: &View) -> Option<Frame> {
-        let tap = &view.wire.tap;
+    pub fn next_frame(&mut self, now: Time, view: &View) -> Option<RawFrame> {
+        let tap = view.wire.tap_mac;
         self.frames.pop_front().or_else(|| {
             self.arp.next(now).map(|(style, ip)| match style {
                 Style::SelfProbe if view.may_self_probe() => ask::self_probe(view.wire, ip),
-                _ => ask::ordinary_arp(tap, view.ranges.network.sender_for(ip, tap), ip),
+                _ => ask::ordinary_arp(view.ranges.network.sender_for(ip, tap), ip),
             })
         })
     }
@@ -252,7 +253,7 @@ impl Pass {
         }
         if to == (Sender { mac: view.wire.mac, ip: Ipv4Addr::UNSPECIFIED }) {
             self.arp.hear(Style::SelfProbe, arp.sender);
-        } else if to == view.ranges.network.sender_for(arp.sender, &view.wire.tap) {
+        } else if to == view.ranges.network.sender_for(arp.sender, view.wire.tap_mac) {
             self.arp.hear(Style::Ordinary, arp.sender);
         }
     }

@@ -1,11 +1,12 @@
-//! Which IPv4 addresses are a NIC's, and which of them is its primary.
+//! Which IPv4 addresses are an interface's, and which of them is its primary.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use pvelink_model::text::listed;
 use pvelink_model::{Code, Primary, Problem};
 
-use super::{Verdict, Witness};
+use super::placement::{self, Placement};
+use super::{Evidence, Verdict};
 use crate::Time;
 use crate::ipv4::Style;
 use crate::nic::Cut;
@@ -22,34 +23,46 @@ enum Tie {
     Leased,
 }
 
-pub(super) fn judge(witness: &Witness, all: &[Witness], now: Time) -> Verdict {
-    let others: Vec<&Witness> =
-        all.iter().filter(|other| other.view.wire.id != witness.view.wire.id).collect();
-    let best_elsewhere = |ip: Ipv4Addr| others.iter().filter_map(|other| tie(other, ip)).max();
-    let (own, foreign): (Vec<Ipv4Addr>, Vec<Ipv4Addr>) = witness
-        .nic
-        .held(witness.view.windows)
+pub(super) fn judge(evidence: &Evidence, all: &[Evidence], now: Time) -> Verdict {
+    let (same_nic, others): (Vec<&Evidence>, Vec<&Evidence>) =
+        all.iter().partition(|other| other.view.wire.id == evidence.view.wire.id);
+    let best = |among: &[&Evidence], ip| among.iter().filter_map(|it| tie(it, ip)).max();
+    let memory = evidence.view.memory;
+    let mut held = evidence.interface.held(evidence.view.shared.windows);
+    held.retain(|ip| memory.boot_rom.lease(false) != Some((*ip).into()));
+    let (on_nic, foreign): (Vec<Ipv4Addr>, Vec<Ipv4Addr>) = held
         .into_iter()
-        .partition(|ip| tie(witness, *ip) >= best_elsewhere(*ip).max(Some(Tie::InRange)));
+        .partition(|ip| best(&same_nic, *ip) >= best(&others, *ip).max(Some(Tie::InRange)));
+    let placed = |wanted: Placement| -> Vec<Ipv4Addr> {
+        let placement = |ip: Ipv4Addr| {
+            let is_rival =
+                |it: &&Evidence| it.view.vlan != evidence.view.vlan && tie(it, ip).is_some();
+            placement::of(ip, evidence, same_nic.iter().copied().filter(is_rival))
+        };
+        on_nic.iter().copied().filter(|ip| placement(*ip) == wanted).collect()
+    };
+    let own = placed(Placement::Here);
     let addresses: Vec<IpAddr> = own.iter().copied().map(IpAddr::V4).collect();
-    let memory = witness.view.memory;
-    let primary = match (witness.named(&addresses), &own[..]) {
+    let primary = match (evidence.named(&addresses), &own[..]) {
         (Some(named), _) => Ok(named),
-        (None, []) => Err(nothing(witness, &foreign)),
-        (None, _) => match by_the_guests_word(witness, &others, &own) {
+        (None, []) => match evidence.still_booting(false) {
+            Some(verdict) => return verdict,
+            None => Err(nothing(evidence, &foreign, &placed(Placement::Unknown))),
+        },
+        (None, _) => match by_the_guests_word(evidence, &others, &own) {
             // The one address that it has so far may be a VIP.
-            Ok((_, Primary::Only)) if memory.is_asking_for_lease(now) => Err(no_lease(witness)),
-            _ if memory.expects_lease(now) => Err(no_lease(witness)),
+            Ok((_, Primary::Only)) if memory.is_asking_for_lease(now) => Err(no_lease(evidence)),
+            _ if memory.expects_lease(now) => Err(no_lease(evidence)),
             Ok((ip, why)) => Ok((ip.into(), why)),
-            Err(why) => Err(witness.ambiguous(&addresses, &why)),
+            Err(why) => Err(evidence.ambiguous(&addresses, &why)),
         },
     };
     Verdict { addresses, primary }
 }
 
-/// `None` if the guest did not answer for `ip` on this NIC.
-fn tie(Witness { nic, view }: &Witness, ip: Ipv4Addr) -> Option<Tie> {
-    let pass = &nic.ipv4;
+/// `None` if the guest did not answer for `ip` on this interface.
+fn tie(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<Tie> {
+    let pass = &interface.ipv4;
     if !pass.arp.has_answered(pass.arp.answering_style()?, ip) {
         return None;
     }
@@ -62,7 +75,7 @@ fn tie(Witness { nic, view }: &Witness, ip: Ipv4Addr) -> Option<Tie> {
         Tie::SentFrom
     } else if view.wire.configured.contains(&ip.into()) {
         Tie::Configured
-    } else if view.ranges.contains(ip) || own.any(is_close) {
+    } else if view.is_in_range(ip) || own.any(is_close) {
         Tie::InRange
     } else {
         Tie::Answered
@@ -71,11 +84,11 @@ fn tie(Witness { nic, view }: &Witness, ip: Ipv4Addr) -> Option<Tie> {
 
 /// The primary when nothing outside the guest names one, or the end of a sentence on why not.
 fn by_the_guests_word(
-    witness: &Witness,
-    others: &[&Witness],
+    evidence: &Evidence,
+    others: &[&Evidence],
     own: &[Ipv4Addr],
 ) -> Result<(Ipv4Addr, Primary), String> {
-    let (pass, view) = (&witness.nic.ipv4, &witness.view);
+    let (pass, view) = (&evidence.interface.ipv4, &evidence.view);
     let mut sources: Vec<Ipv4Addr> = pass.sources().collect();
     if let (None, Some(near)) = (pass.far, pass.near) {
         // If its gateway is dead, its ARP for that gateway is all we see of its default route.
@@ -89,7 +102,8 @@ fn by_the_guests_word(
     let [only] = own[..] else { return Err("and does not show which is its own".to_owned()) };
     let rival = others.iter().find(|other| match tie(other, only) {
         Some(Tie::Answered) => {
-            other.view.ranges.ipv4().next().is_none() && other.nic.ipv4.sources().next().is_none()
+            other.view.ranges.ipv4().next().is_none()
+                && other.interface.ipv4.sources().next().is_none()
         }
         tie => tie.is_some(),
     });
@@ -109,14 +123,25 @@ fn by_the_guests_word(
     }
 }
 
-/// Why a NIC has no address at all. `foreign` are those that it answered for on another's behalf.
-fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
-    let (pass, view) = (&witness.nic.ipv4, &witness.view);
-    let (id, segment) = (view.wire.id, &view.wire.segment);
+/// Why an interface has no address at all. It answered for `foreign` on behalf of another NIC, and
+/// `unplaced` may be on it or on another interface of its NIC.
+fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> Problem {
+    let (pass, view) = (&evidence.interface.ipv4, &evidence.view);
+    let (id, segment) = (evidence.name(), view.segment_name());
     let setting = format!("--subnet {segment}=CIDR (or PVELINK_SUBNETS)");
-    let unsure: Vec<IpAddr> = pass.arp.answered(Style::Ordinary).map(IpAddr::V4).collect();
-    if let Some(obstacle) = witness.obstacle() {
+    let is_unsure = |ip: &Ipv4Addr| !view.shared.answered.contains(ip);
+    let unsure: Vec<Ipv4Addr> = pass.arp.answered(Style::Ordinary).filter(is_unsure).collect();
+    if let Some(obstacle) = evidence.obstacle() {
         return obstacle;
+    }
+    if !unplaced.is_empty() {
+        let message = format!(
+            "{} answers for {} on several VLANs, and does not show which one it is on; add --subnet {}.VLAN=CIDR",
+            view.wire.id,
+            listed(unplaced.iter().take(8)),
+            segment.bridge
+        );
+        return Problem::new(Code::Ambiguous, message);
     }
     if foreign.is_empty() && !unsure.is_empty() {
         let message = format!(
@@ -125,8 +150,9 @@ fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
         );
         return Problem::new(Code::Ambiguous, message);
     }
-    if view.memory.has_open_exchange() {
-        return no_lease(witness);
+    // A single pass would hear a DHCP request only by chance, and so call one guest two things.
+    if view.memory.has_open_exchange() && (view.shared.is_watch || view.memory.lease.is_some()) {
+        return no_lease(evidence);
     }
     let message = if !foreign.is_empty() {
         format!(
@@ -135,29 +161,31 @@ fn nothing(witness: &Witness, foreign: &[Ipv4Addr]) -> Problem {
         )
     } else if let Some(source) = pass.sources().next() {
         format!("{id} sends from {source}, but answers no ARP for it; check its ARP filter")
-    } else if witness.nic.cut == Some(Cut::OutOfTime) {
+    } else if evidence.cut == Some(Cut::OutOfTime) {
         format!(
             "{id} did not answer before the sweep ran out of time; name a smaller range with {setting}"
         )
     } else if view.ranges.ipv4().next().is_none() {
-        format!("{id} did not answer, and no range is known for {segment}; add {setting}")
+        let advice = evidence.vlan_advice();
+        format!("{id} did not answer, and no range is known for {segment}; add {setting}{advice}")
     } else {
-        let ranges = listed(view.ranges.ipv4().take(8));
+        let (ranges, advice) = (listed(view.ranges.ipv4().take(8)), evidence.vlan_advice());
         format!(
-            "{id} did not answer in {ranges}; if it is booting use --wait, and if its address is elsewhere add {setting}"
+            "{id} did not answer in {ranges}; if it is booting use --wait, and if its address is elsewhere add {setting}{advice}"
         )
     };
     Problem::new(Code::Silent, message)
 }
 
-fn no_lease(witness: &Witness) -> Problem {
-    let (id, segment) = (witness.view.wire.id, &witness.view.wire.segment);
-    let message = match witness.view.memory.lease {
+fn no_lease(evidence: &Evidence) -> Problem {
+    let (id, segment) = (evidence.name(), evidence.view.segment_name());
+    let message = match evidence.view.memory.lease {
         Some(lease) => {
             format!("{id} was leased {lease}, but does not answer for it yet; wait longer")
         }
         None => format!(
-            "{id} asks for a DHCP lease and has got none; wait longer, or check the DHCP server on {segment}"
+            "{id} asks for a DHCP lease and has got none; wait longer, or check the DHCP server on {segment}{}",
+            evidence.tag_advice()
         ),
     };
     Problem::new(Code::NoLease, message)

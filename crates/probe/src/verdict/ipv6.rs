@@ -1,18 +1,24 @@
-//! Which of a NIC's IPv6 addresses is its primary: a stable one, if one can be told.
+//! Which of an interface's IPv6 addresses is its primary: a stable one, if one can be told.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use pvelink_model::{Code, Primary, Problem};
 
-use super::{Verdict, Witness};
+use super::{Evidence, Verdict};
 use crate::Time;
 use crate::frame::{eui64, halves};
 use crate::ipv6::Pass;
 
-pub(super) fn judge(witness: &Witness, pass: &Pass, now: Time) -> Verdict {
+pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
+    // A pass that was cut short at once has not begun.
+    let unbegun = Pass::new(now, 0);
+    let pass = evidence.interface.ipv6.as_ref().unwrap_or(&unbegun);
     let addresses: Vec<IpAddr> = pass.held.iter().copied().map(IpAddr::V6).collect();
-    let wire = witness.view.wire;
-    let primary = if let Some(named) = witness.named(&addresses) {
+    if let Some(booting) = evidence.still_booting(true) {
+        return booting;
+    }
+    let wire = evidence.view.wire;
+    let primary = if let Some(named) = evidence.named(&addresses) {
         Ok(named)
     } else if addresses.is_empty() {
         let seen = if pass.link_id.is_some() {
@@ -22,18 +28,19 @@ pub(super) fn judge(witness: &Witness, pass: &Pass, now: Time) -> Verdict {
         };
         let message = format!(
             "{} {seen}; use --wait, check the router's advertisements, or add --subnet {}=PREFIX/64",
-            wire.id, wire.segment
+            evidence.name(),
+            evidence.view.segment_name()
         );
-        Err(witness.obstacle().unwrap_or_else(|| Problem::new(Code::Silent, message)))
-    } else if witness.view.memory.tentative(now).any(|ip| !pass.held.contains(&ip)) {
-        Err(witness
+        Err(evidence.obstacle().unwrap_or_else(|| Problem::new(Code::Silent, message)))
+    } else if evidence.view.memory.tentative(now).any(|ip| !pass.held.contains(&ip)) {
+        Err(evidence
             .ambiguous(&addresses, "and is about to take another, which --wait would wait for"))
     } else {
         let why = |ip: Ipv6Addr| {
             if pass.preferred == Some(ip) { Primary::Preferred } else { Primary::Only }
         };
         let stable = most_stable(pass, eui64(wire.mac)).map(|ip| (ip.into(), why(ip)));
-        stable.ok_or_else(|| witness.ambiguous(&addresses, "and does not show which is stable"))
+        stable.ok_or_else(|| evidence.ambiguous(&addresses, "and does not show which is stable"))
     };
     Verdict { addresses, primary }
 }

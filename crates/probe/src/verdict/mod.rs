@@ -2,58 +2,102 @@
 
 mod ipv4;
 mod ipv6;
+mod placement;
+mod trunk;
 
 use std::net::IpAddr;
 
 use pvelink_model::{Address, Code, GuestReport, Primary, Problem, Source};
 
 use crate::Time;
-use crate::nic::{Cut, Nic, View};
+use crate::interface::{Interface, Shared, View};
+use crate::nic::{Cut, Nic};
+use crate::segments::Segments;
 
-/// A NIC at the end of a pass.
-pub(crate) struct Witness<'a> {
-    pub nic: &'a Nic,
-    pub view: View<'a>,
+/// One of a guest's interfaces at the end of a pass.
+pub(crate) struct Evidence<'a> {
+    interface: &'a Interface,
+    view: View<'a>,
+    cut: Option<Cut>,
+    /// Whether the bridge lets in this interface's frames.
+    is_carried: bool,
+    /// Whether the NIC's bridge port is set up to carry tagged VLANs.
+    is_trunk: bool,
 }
 
-/// One NIC's addresses of one family, and its primary or why it has none.
+/// One interface's addresses of one family, and its primary or why it has none.
 struct Verdict {
     addresses: Vec<IpAddr>,
     primary: Result<(IpAddr, Primary), Problem>,
 }
 
-/// Fills `report` in. Its problem is that of the family asked for.
-pub(crate) fn fill(report: &mut GuestReport, witnesses: &[Witness], wants_ipv6: bool, now: Time) {
-    for witness in witnesses {
-        let ipv6 = witness.nic.ipv6.as_ref().map(|pass| (true, ipv6::judge(witness, pass, now)));
-        for (is_ipv6, verdict) in
-            [(false, ipv4::judge(witness, witnesses, now))].into_iter().chain(ipv6)
-        {
-            let primary = verdict.primary.as_ref().ok().copied();
-            for nic in report.nics.iter_mut().filter(|nic| nic.id == witness.view.wire.id) {
+/// Fills `report` in. Its problem is that of the family asked for. Returns for how long a wait
+/// should go on after it first gets this answer, in case a better one comes.
+pub(crate) fn fill(report: &mut GuestReport, all: &[Evidence], now: Time) -> Time {
+    let mut delay = Time::ZERO;
+    for nic in all.chunk_by(|a, b| a.view.wire.id == b.view.wire.id) {
+        let view = &nic[0].view;
+        for is_ipv6 in [false, true].into_iter().filter(|ipv6| !ipv6 || view.shared.wants_ipv6) {
+            let judge = |it| if is_ipv6 { ipv6::judge(it, now) } else { ipv4::judge(it, all, now) };
+            let verdicts: Vec<(&Evidence, Verdict)> =
+                nic.iter().map(|it| (it, judge(it))).collect();
+            let (source, answer) = trunk::choose(&verdicts);
+            let listed = report.nics.iter_mut().find(|listed| listed.id == view.wire.id);
+            let Some(listed) = listed else { continue };
+            for (evidence, verdict) in verdicts.iter().filter(|(it, _)| it.is_carried) {
+                let vlan = evidence.view.vlan;
+                let primary = answer.as_ref().ok().filter(|_| vlan == source.view.vlan);
                 for &ip in &verdict.addresses {
-                    let primary = primary.filter(|(primary, _)| *primary == ip).map(|(_, why)| why);
-                    nic.add(Address {
+                    let primary = primary.filter(|(own, _)| *own == ip).map(|(_, why)| *why);
+                    listed.add(Address {
                         ip,
-                        vlan: None,
+                        vlan,
                         source: Source::Probe,
                         verified: true,
                         primary,
                     });
                 }
             }
-            match verdict.primary {
-                Ok((ip, _)) if witness.view.is_chosen => report.set_address(ip),
-                Err(problem) if witness.view.is_chosen && is_ipv6 == wants_ipv6 => {
-                    report.problem = Some(problem);
+            let is_asked_for = is_ipv6 == view.shared.wants_ipv6;
+            match answer {
+                _ if !view.is_chosen() => {}
+                Ok((ip, why)) => {
+                    report.set_address(ip);
+                    if is_asked_for {
+                        delay = trunk::delay(source, &nic[0], (ip, why), now);
+                    }
                 }
-                _ => {}
+                Err(problem) if is_asked_for => report.problem = Some(problem),
+                Err(_) => {}
             }
         }
     }
+    delay
 }
 
-impl Witness<'_> {
+impl<'a> Evidence<'a> {
+    /// For each interface on `nic`, the untagged one first.
+    pub fn of(
+        nic: &'a Nic,
+        shared: &'a Shared,
+        segments: &'a Segments,
+    ) -> impl Iterator<Item = Self> {
+        let is_trunk = segments.is_trunk(nic.wire.tap);
+        nic.interfaces.iter().filter(|it| it.is_confirmed).map(move |interface| Self {
+            interface,
+            view: interface.view(nic.context(shared, segments)),
+            cut: nic.cut,
+            is_carried: interface.vlan.is_none_or(|vlan| segments.carries(nic.wire.tap, vlan)),
+            is_trunk,
+        })
+    }
+
+    /// `net0`, or `net0 on VLAN 20`.
+    fn name(&self) -> String {
+        let id = self.view.wire.id;
+        self.view.vlan.map_or_else(|| id.to_string(), |vlan| format!("{id} on VLAN {vlan}"))
+    }
+
     /// The first of `addresses` that its lease, its config or the caller names.
     fn named(&self, addresses: &[IpAddr]) -> Option<(IpAddr, Primary)> {
         let View { memory, wire, .. } = self.view;
@@ -71,7 +115,7 @@ impl Witness<'_> {
     /// Why nothing could have answered, if that is known.
     fn obstacle(&self) -> Option<Problem> {
         let (id, mac) = (self.view.wire.id, self.view.wire.mac);
-        let (code, message) = match (self.nic.cut, self.view.memory.mismatch()) {
+        let (code, message) = match (self.cut, self.view.mismatch) {
             (Some(Cut::Flooding), _) => (
                 Code::Silent,
                 format!(
@@ -95,7 +139,31 @@ impl Witness<'_> {
         Some(Problem::new(code, message))
     }
 
+    /// The verdict for as long as the guest's boot ROM has the only lease.
+    fn still_booting(&self, ipv6: bool) -> Option<Verdict> {
+        let (name, lease) = (self.name(), self.view.memory.boot_rom.lease(ipv6)?);
+        let message = format!(
+            "the boot ROM of {name} was leased {lease}, but the operating system has no address yet; wait longer, or look at its console"
+        );
+        Some(Verdict { addresses: Vec::new(), primary: Err(Problem::new(Code::NoLease, message)) })
+    }
+
     fn ambiguous(&self, addresses: &[IpAddr], why: &str) -> Problem {
         Problem::ambiguous(self.view.wire.id, addresses, why)
+    }
+
+    /// The end of a message that the guest is silent, for a NIC where VLANs may be the cause.
+    fn vlan_advice(&self) -> String {
+        if self.view.vlan.is_none() && self.is_trunk {
+            let bridge = &self.view.wire.segment.bridge;
+            format!("; if the guest tags a VLAN itself, add --subnet {bridge}.VLAN=CIDR")
+        } else {
+            self.tag_advice()
+        }
+    }
+
+    fn tag_advice(&self) -> String {
+        let tag = self.view.wire.segment.vlan.filter(|_| self.view.vlan.is_none());
+        tag.map(|tag| format!("; check also that tag={tag} is the right VLAN")).unwrap_or_default()
     }
 }

@@ -7,7 +7,8 @@ use std::net::Ipv4Addr;
 use ipnet::{IpNet, Ipv4Net};
 use pvelink_model::{Guest, GuestConfig, GuestKind, GuestReport, Mac, Question, Segment, Status};
 use pvelink_probe::{
-    Counters, Direction, Link, Network, NodeAddress, Port, Probe, Subject, Time, Wire,
+    BridgeFdb, Counters, Device, DeviceKind, Direction, Link, PortVlans, Probe, Subject, Switch,
+    Time, Topology, Wire, World,
 };
 use pvelink_scenario::{NETWORKS, Scenario, Stack, State};
 
@@ -52,9 +53,10 @@ pub fn tap(host: usize, nic: usize) -> Link {
     Link::try_from(100 + host * 10 + nic).unwrap()
 }
 
-fn port(link: Link) -> Port {
+pub fn device(link: Link, kind: DeviceKind) -> Device {
     let [a, b, c, d] = link.to_be_bytes();
-    Port { link, mac: Mac([0xfe, 0, a, b, c, d]), vlan: None }
+    let (name, mac) = (format!("device{link}"), Mac([0xfe, 0, a, b, c, d]));
+    Device { link, name, mac, kind, is_up: true, is_standby: false, addresses: Vec::new() }
 }
 
 fn segment(network: pvelink_scenario::Network) -> Segment {
@@ -255,23 +257,22 @@ impl Simulation {
 
     /// Tells the probe what a node would, and returns how many guests are asked about.
     fn describe(&mut self, probe: &mut Probe) -> usize {
-        let mut networks = BTreeMap::new();
+        let (mut devices, mut bridges, mut all_wires) =
+            (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for (uplink, network) in (UPLINK..).zip(NETWORKS) {
             let own = IpNet::new(
                 Ipv4Addr::from_bits(network.base.to_bits() + 2).into(),
                 self.subnet(network).prefix_len(),
             );
-            let node = network
-                .has_node
-                .then_some(NodeAddress { net: own.unwrap(), mac: Mac([2, 0, 0, 0, 0, 2]) });
-            networks.insert(
-                segment(network),
-                Network {
-                    node: node.into_iter().collect(),
-                    ports: vec![port(uplink)],
-                    hints: Vec::new(),
-                },
-            );
+            let addresses = network.has_node.then_some(own.unwrap()).into_iter().collect();
+            let own = Device {
+                addresses,
+                mac: Mac([2, 0, 0, 0, 0, 2]),
+                ..device(uplink + 50, DeviceKind::Internal)
+            };
+            let ports = vec![(own.link, PortVlans::PLAIN), (uplink, PortVlans::PLAIN)];
+            bridges.insert(segment(network), Switch { name: segment(network).to_string(), ports });
+            devices.extend([own, device(uplink, DeviceKind::Uplink)]);
         }
         let (mut subjects, mut asked, mut flooding) = (Vec::new(), 0, Vec::new());
         for (host, spec) in self.scenario.guests.iter().enumerate() {
@@ -281,11 +282,12 @@ impl Simulation {
             let wires = nics.map(|nic| Wire {
                 id: nic.id,
                 mac: nic.mac,
-                other_mac: None,
+                last_found: Vec::new(),
                 segment: nic.segment.clone().unwrap(),
-                tap: port(tap(host, nic.id.0 as usize)),
+                tap: tap(host, nic.id.0 as usize),
+                tap_mac: device(tap(host, nic.id.0 as usize), DeviceKind::Tap).mac,
                 configured: nic.configured.iter().map(IpNet::addr).collect(),
-                hints: self
+                arp_cache: self
                     .scenario
                     .neighbours
                     .iter()
@@ -295,26 +297,28 @@ impl Simulation {
             });
             let wires: Vec<Wire> = wires.collect();
             for wire in &wires {
-                let network = networks.get_mut(&wire.segment).unwrap();
-                network.ports.push(wire.tap);
-                network.hints.extend(&wire.configured);
-                flooding.extend(spec.floods.then_some(wire.tap.link));
+                bridges.get_mut(&wire.segment).unwrap().ports.push((wire.tap, PortVlans::PLAIN));
+                devices.push(device(wire.tap, DeviceKind::Tap));
+                all_wires.insert(wire.tap, wire.clone());
+                flooding.extend(spec.floods.then_some(wire.tap));
             }
             let is_asked = self.scenario.ask.guests.is_empty()
                 || self.scenario.ask.guests.contains(&spec.vmid);
             asked += usize::from(is_asked);
             if report.problem.is_some() {
                 self.reports.extend(is_asked.then_some((spec.vmid, report)));
-            } else if is_asked || networks[&wires[0].segment].node.is_empty() {
+            } else if is_asked || !spec.nics[0].network().unwrap().has_node {
                 subjects.push(Subject {
                     report,
                     windows: config.windows,
+                    is_migrating: false,
                     is_neighbour: !is_asked,
-                    wires,
+                    wires: wires.into_iter().map(|wire| (wire, BridgeFdb::default())).collect(),
                 });
             }
         }
-        probe.set_world(subjects, networks);
+        let topology = Topology::new(devices, bridges.into_values().collect());
+        probe.set_world(subjects, World { topology: topology.into(), wires: all_wires.into() });
         probe.handle_muted(&flooding);
         asked
     }

@@ -1,0 +1,100 @@
+//! Which MACs the bridges have learnt on their ports.
+//!
+//! A VLAN-aware bridge has thousands of entries for each trunk port, and the kernel is slow to list
+//! them. So we look a MAC up where that is enough, and list one port at a time where it is not.
+
+use std::collections::HashMap;
+
+use nix::libc;
+use pvelink_model::Mac;
+use pvelink_probe::Link;
+
+use super::links::{AF_BRIDGE, Links};
+use super::netlink::{Netlink, Request, attribute, field, link_header};
+use super::ovs;
+
+#[derive(Clone, Copy)]
+pub struct FdbEntry {
+    pub mac: Mac,
+    pub vlan: Option<u16>,
+    /// Set by Proxmox where learning is off, so it does not show that the MAC has sent anything.
+    pub is_static: bool,
+}
+
+/// Each table is read when first needed, and then kept.
+#[derive(Default)]
+pub struct Fdb {
+    ports: HashMap<Link, Option<Vec<FdbEntry>>>,
+    /// What `ovs-appctl fdb/show` printed for each bridge.
+    ovs: HashMap<String, Option<String>>,
+}
+
+impl Fdb {
+    /// Whether a Linux bridge has `mac` on `port`, in `vlan` if it is VLAN aware.
+    pub fn has(
+        netlink: &mut Netlink,
+        links: &Links,
+        port: Link,
+        mac: Mac,
+        vlan: Option<u16>,
+    ) -> bool {
+        let Some(bridge) = links.bridges.get(&port).map(|bridge| bridge.to_ne_bytes()) else {
+            return false;
+        };
+        let vlan = vlan.map(u16::to_ne_bytes);
+        let mut attributes = vec![(NDA_MASTER, &bridge[..]), (libc::NDA_LLADDR, &mac.0)];
+        attributes.extend(vlan.as_ref().map(|vlan| (libc::NDA_VLAN, &vlan[..])));
+        let fixed = &link_header(AF_BRIDGE, 0)[..NDMSG];
+        let mut found = None;
+        let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes: &attributes };
+        let _ = netlink.get(&request, |message| found = field(message, 4).map(Link::from_ne_bytes));
+        found == Some(port)
+    }
+
+    /// The entries of one port, or `None` if they cannot be read.
+    pub fn on(&mut self, netlink: &mut Netlink, links: &Links, port: Link) -> Option<&[FdbEntry]> {
+        let read = || {
+            if let Some(port) = links.ovs_ports.get(&port) {
+                let show = || ovs::run("ovs-appctl", &["fdb/show", &port.bridge]).ok();
+                let table = self.ovs.entry(port.bridge.clone()).or_insert_with(show).as_ref()?;
+                return Some(table.lines().filter_map(|line| ovs_entry(line, port.number)).collect());
+            }
+            let mut entries = Vec::new();
+            let fixed = &link_header(AF_BRIDGE, port);
+            let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes: &[] };
+            netlink.dump(&request, |message| entries.extend(linux_entry(message))).ok()?;
+            Some(entries)
+        };
+        self.ports.entry(port).or_insert_with(read).as_deref()
+    }
+}
+
+/// The size of the kernel's `struct ndmsg`.
+const NDMSG: usize = 12;
+const NDA_MASTER: u16 = 9;
+
+/// `None` for the addresses of the bridge and of its ports themselves.
+fn linux_entry(message: &[u8]) -> Option<FdbEntry> {
+    let (state, rest) = (u16::from_ne_bytes(field(message, 8)?), message.get(NDMSG..)?);
+    if state & libc::NUD_PERMANENT != 0 {
+        return None;
+    }
+    attribute(rest, NDA_MASTER)?;
+    Some(FdbEntry {
+        mac: Mac(field(attribute(rest, libc::NDA_LLADDR)?, 0)?),
+        vlan: attribute(rest, libc::NDA_VLAN).and_then(|it| field(it, 0)).map(u16::from_ne_bytes),
+        is_static: state & libc::NUD_NOARP != 0,
+    })
+}
+
+/// A line has the port, the VLAN, the MAC and its age.
+fn ovs_entry(line: &str, port: u32) -> Option<FdbEntry> {
+    let mut columns = line.split_ascii_whitespace();
+    columns.next()?.parse().ok().filter(|number: &u32| *number == port)?;
+    let vlan = Some(columns.next()?.parse().ok()?).filter(|vlan| *vlan != 0);
+    Some(FdbEntry {
+        vlan,
+        mac: columns.next()?.parse().ok()?,
+        is_static: columns.next()? == "static",
+    })
+}

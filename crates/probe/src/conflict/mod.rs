@@ -1,0 +1,279 @@
+//! The conflict check: does another machine on the segment answer for the guest's address?
+//!
+//! Three kinds of answer look like that and are not:
+//! - The guest's own, when our question left by one uplink and reached the guest another way, such
+//!   as by a second NIC on the same LAN. We saw that answer leave the guest's tap first.
+//! - The guest's own from another node, during or just after a migration.
+//! - That of a gateway whose proxy ARP answers for every address.
+
+mod proxy;
+
+use std::net::IpAddr;
+
+use pvelink_model::{Code, GuestReport, Mac, Problem};
+
+use crate::frame::hear::{Frame, Payload};
+use crate::frame::{RawFrame, ask};
+use crate::ranges::Ranges;
+use crate::topology::{Link, Network, Port, Tags};
+use crate::world::Wire;
+use crate::{Outbox, PAUSE, Time};
+pub(crate) use proxy::ProxyTests;
+
+/// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.
+const ANSWER_TIME: Time = Time::from_millis(10);
+/// How long its answer counts. A wait asks again and again, and one lost answer must not end it.
+const ANSWER_STANDS: Time = Time::from_secs(3);
+/// How long silence counts, so that a wait for a port does not keep asking the whole segment.
+const SILENCE_STANDS: Time = Time::from_secs(1);
+/// Any guest can forge any number of answers.
+const MAX_HOLDERS: usize = 16;
+
+/// A frame that says "I have this address".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Answer {
+    pub ip: IpAddr,
+    pub from: Mac,
+    pub to: Mac,
+    /// Whether it answers ARP from 0.0.0.0, which Linux never answers by proxy.
+    pub is_for_probe: bool,
+}
+
+impl Answer {
+    pub fn of(frame: &Frame) -> Option<Self> {
+        let (ip, is_for_probe) = match frame.payload {
+            Payload::Arp(arp) if arp.is_reply => (arp.sender.into(), arp.target.is_unspecified()),
+            Payload::Advertised(ip) => (ip.into(), false),
+            _ => return None,
+        };
+        Some(Self { ip, from: frame.from, to: frame.to, is_for_probe })
+    }
+}
+
+/// Asks the machines behind `port` who has `ip`.
+pub(crate) fn question(network: &Network, port: &Port, ip: IpAddr) -> RawFrame {
+    port.tags.put_on(match ip {
+        IpAddr::V4(ip) => ask::ordinary_arp(network.sender_for(ip, port.mac), ip),
+        IpAddr::V6(ip) => ask::solicitation(port.mac, ip),
+    })
+}
+
+/// An address that the rest of the segment is asked about: the guest's, or else the one that the
+/// caller knows it by and that it no longer answers for.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub ip: IpAddr,
+    /// The VLAN that the guest tags it with.
+    pub vlan: Option<u16>,
+    asked: Option<Time>,
+    holders: Vec<Holder>,
+    /// Since it was last asked about: the answers that left the guest's own taps.
+    own_answers: Vec<Answer>,
+    /// Those of them that have come back in by an uplink.
+    returned: Vec<(Link, Answer)>,
+}
+
+/// A machine that has answered for a claimed address.
+#[derive(Debug)]
+struct Holder {
+    mac: Mac,
+    heard: Time,
+    doubt: Doubt,
+    /// When the latest question about that doubt went out.
+    tested: Time,
+}
+
+/// Why a holder may not be a second machine with the address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Doubt {
+    None,
+    /// It has the guest's MAC and is beyond an uplink. It is the guest, unless the guest is still here.
+    Migrated,
+    /// It may answer by proxy ARP.
+    Proxy {
+        port: Port,
+        is_probed: bool,
+        has_answered_probe: bool,
+    },
+}
+
+/// What a claim needs to know of the guest that makes it.
+pub(crate) struct Claimant<'a> {
+    pub wire: &'a Wire,
+    pub ranges: &'a Ranges,
+    pub is_migrating: bool,
+}
+
+impl Claim {
+    /// Says whether the segment must be asked now, and if so notes that it is.
+    pub fn take_if_due(&mut self, now: Time, is_repeat: bool, proxies: &ProxyTests) -> bool {
+        let is_due = is_repeat
+            || self.other_holder(now, proxies).is_some()
+            || self.asked.is_none_or(|asked| now >= asked + SILENCE_STANDS);
+        if is_due {
+            self.asked = Some(now);
+            self.holders.retain(|holder| now < holder.heard + ANSWER_STANDS);
+            self.own_answers.clear();
+            self.returned.clear();
+        }
+        is_due
+    }
+
+    /// Notes a holder that there is no doubt about, such as the node.
+    pub fn add_holder(&mut self, mac: Mac, now: Time) {
+        self.note(mac, Doubt::None, now);
+    }
+
+    /// Says whether the holder is new.
+    fn note(&mut self, mac: Mac, doubt: Doubt, now: Time) -> bool {
+        if let Some(holder) = self.holders.iter_mut().find(|holder| holder.mac == mac) {
+            holder.heard = now;
+            if doubt == Doubt::None {
+                holder.doubt = doubt;
+            }
+            return false;
+        }
+        let has_room = self.holders.len() < MAX_HOLDERS;
+        self.holders.extend(has_room.then_some(Holder { mac, heard: now, doubt, tested: now }));
+        has_room
+    }
+
+    /// Takes in an answer for the address that came out of one of the guest's own taps.
+    pub fn hear_own(&mut self, answer: Answer) {
+        if answer.is_for_probe {
+            return;
+        }
+        if self.own_answers.len() < MAX_HOLDERS {
+            self.own_answers.push(answer);
+        }
+        for holder in self.holders.iter_mut().filter(|holder| holder.mac == answer.from) {
+            if holder.doubt == Doubt::Migrated {
+                holder.doubt = Doubt::None;
+            }
+        }
+    }
+
+    /// Takes in an answer for the address that came in by another port of its segment.
+    pub fn hear_other(
+        &mut self,
+        answer: Answer,
+        port: Port,
+        claimant: &Claimant,
+        now: Time,
+        outbox: &mut Outbox,
+    ) {
+        if answer.is_for_probe {
+            for holder in self.holders.iter_mut().filter(|holder| holder.mac == answer.from) {
+                if let Doubt::Proxy { has_answered_probe, .. } = &mut holder.doubt {
+                    *has_answered_probe = true;
+                }
+            }
+            return;
+        }
+        // Clones can share a MAC, so an answer from another tap is never the guest's own.
+        if !port.is_tap && self.is_own_returning(answer, port.link) {
+            return;
+        }
+        let Claimant { wire, ranges, is_migrating } = *claimant;
+        if port.is_tap || answer.from != wire.mac {
+            let proxy = Doubt::Proxy { port, is_probed: false, has_answered_probe: false };
+            // An IPv6 proxy leaves out the override flag, so its answer was not read as one.
+            self.note(answer.from, if self.ip.is_ipv4() { proxy } else { Doubt::None }, now);
+        } else if !is_migrating && self.note(answer.from, Doubt::Migrated, now) {
+            let tags = Tags::of_guest(self.vlan);
+            let own = Port { link: wire.tap, mac: wire.tap_mac, tags, ..port };
+            outbox.entry(wire.tap).or_default().push(question(&ranges.network, &own, self.ip));
+        }
+    }
+
+    /// Each answer that left the guest's tap can come back once by each uplink.
+    fn is_own_returning(&mut self, answer: Answer, uplink: Link) -> bool {
+        let left = self.own_answers.iter().filter(|own| **own == answer).count();
+        let returned = self.returned.iter().filter(|it| **it == (uplink, answer)).count();
+        self.returned.extend((returned < left).then_some((uplink, answer)));
+        returned < left
+    }
+
+    /// Sends the questions that tell a proxy from a holder. Returns when the last answer is due.
+    pub fn test_holders(
+        &mut self,
+        ranges: &Ranges,
+        proxies: &mut ProxyTests,
+        now: Time,
+        outbox: &mut Outbox,
+    ) -> Time {
+        for holder in &mut self.holders {
+            let (Doubt::Proxy { port, is_probed, .. }, IpAddr::V4(ip)) =
+                (&mut holder.doubt, self.ip)
+            else {
+                continue;
+            };
+            let mut frames = proxies.start((*port, holder.mac), ip, ranges, now);
+            if proxies.answers_for_any(port, holder.mac) && !std::mem::replace(is_probed, true) {
+                frames.extend(proxies.probe(port, holder.mac, ip));
+            }
+            if !frames.is_empty() {
+                holder.tested = now;
+                outbox.entry(port.link).or_default().extend(frames);
+            }
+        }
+        let doubted = self.holders.iter().filter(|holder| holder.doubt != Doubt::None);
+        let ends = doubted.map(|holder| holder.tested + PAUSE);
+        ends.chain(self.asked.map(|asked| asked + ANSWER_TIME)).max().unwrap_or(now)
+    }
+
+    fn other_holder(&self, now: Time, proxies: &ProxyTests) -> Option<Mac> {
+        let is_real = |holder: &&Holder| match holder.doubt {
+            Doubt::None => true,
+            Doubt::Migrated => false,
+            Doubt::Proxy { port, has_answered_probe, .. } => {
+                !proxies.answers_for_any(&port, holder.mac)
+                    || has_answered_probe && !proxies.answers_any_probe(&port, holder.mac)
+            }
+        };
+        let recent = self.holders.iter().filter(|holder| now < holder.heard + ANSWER_STANDS);
+        recent.filter(is_real).map(|holder| holder.mac).next()
+    }
+}
+
+/// A guest's claims, one for each family at most. They outlast a pass.
+#[derive(Debug, Default)]
+pub(crate) struct Claims(pub Vec<Claim>);
+
+impl Claims {
+    pub fn set(&mut self, addresses: &[(IpAddr, Option<u16>)]) {
+        self.0.retain(|claim| addresses.contains(&(claim.ip, claim.vlan)));
+        for &(ip, vlan) in addresses {
+            if !self.0.iter().any(|claim| claim.ip == ip) {
+                let (holders, own_answers, returned) = Default::default();
+                self.0.push(Claim { ip, vlan, asked: None, holders, own_answers, returned });
+            }
+        }
+    }
+
+    /// Takes each address that another machine holds out of `report`.
+    pub fn apply(
+        &self,
+        report: &mut GuestReport,
+        wants_ipv6: bool,
+        now: Time,
+        proxies: &ProxyTests,
+    ) {
+        for claim in &self.0 {
+            let (ip, Some(holder)) = (claim.ip, claim.other_holder(now, proxies)) else { continue };
+            let holder = format!("the machine with MAC {holder}");
+            let problem = if report.address(ip.is_ipv6()).is_some() {
+                Problem::conflict(ip, &holder)
+            } else {
+                let message = format!(
+                    "it shows no address, and {holder} now answers for {ip}; stop using that one for it"
+                );
+                Problem::new(Code::Conflict, message)
+            };
+            report.clear_address(ip.is_ipv6());
+            if ip.is_ipv6() == wants_ipv6 {
+                report.problem = Some(problem);
+            }
+        }
+    }
+}

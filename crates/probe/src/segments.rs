@@ -1,0 +1,115 @@
+//! The segments that a probe has needed so far, each worked out when it is first needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+
+use pvelink_model::Subnet;
+
+use crate::ranges::Ranges;
+use crate::topology::{Link, PortVlans, Tags};
+use crate::world::{Wire, World};
+
+/// Valid until the world changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentId(usize);
+
+#[derive(Debug, Default)]
+pub(crate) struct Segments {
+    world: World,
+    subnets: Vec<Subnet>,
+    ranges: Vec<Ranges>,
+    /// By tap, and the VLAN that its guest tags.
+    ids: BTreeMap<(Link, Option<u16>), SegmentId>,
+    /// The VLANs that the node and its guests name, the likeliest to be in use first.
+    named_vlans: Vec<u16>,
+}
+
+/// The VLANs that a guest might tag on one NIC.
+#[derive(Debug, Default)]
+pub(crate) struct Candidates {
+    /// Named for this NIC, by `trunks=` or by `--subnet BRIDGE.VLAN=`.
+    pub explicit: Vec<u16>,
+    /// Named by the node or by another guest.
+    pub others: Vec<u16>,
+}
+
+impl Segments {
+    pub fn new(world: World, subnets: &[Subnet]) -> Self {
+        let of_guests = world.wires.values().flat_map(|wire| {
+            wire.last_found.iter().filter_map(|(vlan, _)| *vlan).chain(wire.segment.vlan)
+        });
+        let of_subnets = subnets.iter().filter_map(|subnet| subnet.segment()?.vlan);
+        let mut seen = BTreeSet::new();
+        let all = of_subnets.chain(of_guests).chain(world.topology.named_vlans());
+        let named_vlans = all.filter(|vlan| seen.insert(*vlan)).collect();
+        Self { world, subnets: subnets.to_vec(), named_vlans, ..Self::default() }
+    }
+
+    /// The segment that the guest on `tap` is on when it tags `vlan`, or tags nothing.
+    pub fn of(&mut self, tap: Link, vlan: Option<u16>) -> SegmentId {
+        if let Some(id) = self.ids.get(&(tap, vlan)) {
+            return *id;
+        }
+        let id = SegmentId(self.ranges.len());
+        self.ids.insert((tap, vlan), id);
+        let mut network = self.world.topology.network(tap, Tags::of_guest(vlan));
+        let mut in_use = Vec::new();
+        for port in network.ports.iter().filter(|port| port.is_tap) {
+            let Ok(vlan) = port.tags.guest_vlan() else { continue };
+            self.ids.entry((port.link, vlan)).or_insert(id);
+            let Some(wire) = self.world.wires.get(&port.link) else { continue };
+            network.names.insert(wire.segment_name(vlan));
+            in_use.extend(wire.last_found_on(vlan));
+            in_use.extend(wire.configured.iter().filter(|_| vlan.is_none()));
+        }
+        let mut ranges = Ranges::new(network, &self.subnets);
+        for ip in in_use {
+            ranges.learn(ip);
+        }
+        self.ranges.push(ranges);
+        id
+    }
+
+    /// Whether the bridge lets in the frames that the guest on `tap` tags with `vlan`.
+    pub fn carries(&self, tap: Link, vlan: u16) -> bool {
+        self.world.topology.vlan_port(tap).is_none_or(|port| port.allows(vlan))
+    }
+
+    /// Whether `tap` is on a port that is set up to carry tagged VLANs.
+    pub fn is_trunk(&self, tap: Link) -> bool {
+        let port = self.world.topology.vlan_port(tap);
+        port.is_some_and(|port| {
+            port.tagged.iter().cloned().flatten().any(|vlan| Some(vlan) != port.native())
+        })
+    }
+
+    pub fn candidates(&self, wire: &Wire) -> Candidates {
+        let port = self.world.topology.vlan_port(wire.tap);
+        // On a plain bridge, `tag=` already is the VLAN. A second tag inside it is too rare to try.
+        let is_possible = |vlan: &u16| match port {
+            Some(port) => port.allows(*vlan) && port.native() != Some(*vlan),
+            None => wire.segment.vlan.is_none(),
+        };
+        let for_bridge = self.subnets.iter().filter_map(Subnet::segment);
+        let for_bridge = for_bridge.filter(|segment| segment.bridge == wire.segment.bridge);
+        let listed = port.into_iter().flat_map(PortVlans::listed);
+        let explicit = for_bridge.filter_map(|segment| segment.vlan).chain(listed);
+        let explicit: Vec<u16> = explicit.filter(is_possible).collect();
+        let others = self.named_vlans.iter().copied().filter(is_possible);
+        Candidates { others: others.filter(|vlan| !explicit.contains(vlan)).collect(), explicit }
+    }
+}
+
+impl Index<SegmentId> for Segments {
+    type Output = Ranges;
+
+    fn index(&self, SegmentId(index): SegmentId) -> &Ranges {
+        &self.ranges[index]
+    }
+}
+
+impl IndexMut<SegmentId> for Segments {
+    fn index_mut(&mut self, SegmentId(index): SegmentId) -> &mut Ranges {
+        &mut self.ranges[index]
+    }
+}

@@ -1,0 +1,69 @@
+//! Which of a NIC's interfaces an IPv4 address is on.
+//!
+//! Linux answers ARP on `eth0` and on `eth0.20` alike, for the addresses of both. So the VLAN that
+//! an answer came on does not settle it, and other signs have to.
+
+use std::net::Ipv4Addr;
+
+use super::Evidence;
+use crate::ranges::block_around;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Placement {
+    Here,
+    Elsewhere,
+    /// The signs are as good for another interface as for this one.
+    Unknown,
+}
+
+/// A sign that an address is on an interface. The weakest sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    /// The interface, or the node on its segment, is in another subnet.
+    OtherSubnet,
+    None,
+    /// Other addresses of that /24 were seen on the segment.
+    InUse,
+    /// The guest sent ARP from it there. With uneven routes it does so for any of its addresses.
+    Announced,
+    /// It is in the node's subnet there, or in a range that the user gave for that VLAN.
+    InSubnet,
+    SentFrom,
+    Leased,
+}
+
+/// `rivals` are the NIC's other interfaces that have answered for `ip`.
+pub(super) fn of<'a, 'b: 'a>(
+    ip: Ipv4Addr,
+    own: &Evidence,
+    rivals: impl Iterator<Item = &'a Evidence<'b>>,
+) -> Placement {
+    let Some(best) = rivals.map(|rival| best_sign(rival, ip)).max() else { return Placement::Here };
+    match best_sign(own, ip).cmp(&best) {
+        std::cmp::Ordering::Greater => Placement::Here,
+        std::cmp::Ordering::Less => Placement::Elsewhere,
+        std::cmp::Ordering::Equal => Placement::Unknown,
+    }
+}
+
+fn best_sign(evidence: &Evidence, ip: Ipv4Addr) -> Sign {
+    let is_in_other_subnet = || {
+        let held = evidence.interface.held(evidence.view.shared.windows);
+        let mut others = held.into_iter().filter(|other| !block_around(ip).contains(other));
+        evidence.view.ranges.network.node_ipv4_count() > 0
+            || others.any(|other| sign_for(evidence, other).is_some())
+    };
+    sign_for(evidence, ip)
+        .unwrap_or_else(|| if is_in_other_subnet() { Sign::OtherSubnet } else { Sign::None })
+}
+
+fn sign_for(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<Sign> {
+    let signs = [
+        (view.memory.lease == Some(ip), Sign::Leased),
+        (interface.ipv4.sources().any(|source| source == ip), Sign::SentFrom),
+        (view.ranges.surely_contains(ip), Sign::InSubnet),
+        (view.memory.has_used(ip), Sign::Announced),
+        (view.ranges.is_in_use(ip), Sign::InUse),
+    ];
+    signs.into_iter().find(|(applies, _)| *applies).map(|(_, sign)| sign)
+}
