@@ -213,7 +213,7 @@ fn is_left(
     let is_pinned = known.is_some_and(|known| known.key(&old.instance_id).is_some());
     let may_stay = match host.problem.as_ref().map(|problem| problem.code) {
         Some(Code::NodeUnreachable | Code::Moved) => true,
-        Some(Code::Silent | Code::NotAsked) => is_pinned,
+        Some(Code::Silent | Code::Isolated | Code::NotAsked) => is_pinned,
         _ => false,
     };
     may_stay

@@ -142,7 +142,20 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
             }
         }
     }
+    reports.iter_mut().for_each(resolve_node_flags);
     reports
+}
+
+/// Clears the flags that are meant for the client only, and gives an isolated VLAN its own code.
+fn resolve_node_flags(report: &mut GuestReport) {
+    report.provisional = false;
+    for nic in &mut report.nics {
+        if std::mem::take(&mut nic.isolated)
+            && let Some(Problem { code: code @ Code::Silent, .. }) = &mut report.problem
+        {
+            *code = Code::Isolated;
+        }
+    }
 }
 
 /// An error of several lines, as the one line of a guest's problem.

@@ -307,8 +307,15 @@ mod tests {
         let (mac, ip) = (Mac([2; 6]), IpAddr::from([192, 0, 2, 7]));
         let primary = |may_have_more, known: &[IpAddr]| {
             let (id, addresses) = (NicId(0), Vec::new());
-            let mut nic =
-                NicReport { id, mac, bridge: None, vlan: None, host_only: false, addresses };
+            let mut nic = NicReport {
+                id,
+                mac,
+                bridge: None,
+                vlan: None,
+                host_only: false,
+                isolated: false,
+                addresses,
+            };
             let (name, mac) = ("eth0".to_owned(), Some(mac));
             let interface = Interface { name, mac, addresses: vec![ip], may_have_more };
             credit(&mut nic, Source::Container, &[interface], known);

@@ -153,15 +153,14 @@ async fn conclude(
         let now = Instant::now();
         let mut reports = answer::compose(search.reports(), request);
         let may_be_stale = reports.len() > 1 && request.wait.is_some() && now > start + FRESH;
-        if may_be_stale && reports.iter().all(|report| report.problem.is_none()) {
+        if may_be_stale && reports.iter().all(is_final) {
             confirm(sources, request, &mut reports).await;
         }
         if !search.awaits_probe() && (request.wait.is_some() || search.has_probed_address()) {
             limit = limit.min(now.max(end) + API_GRACE);
         }
-        let is_settled = reports
-            .iter()
-            .all(|report| report.problem.is_none() || search.is_hopeless(report.guest.vmid));
+        let is_settled =
+            reports.iter().all(|report| is_final(report) || search.is_hopeless(report.guest.vmid));
         let is_over = now >= end && !search.awaits_probe() && !search.awaits_api();
         if is_settled || is_over || now >= limit {
             return answer::finish(reports, request);
@@ -173,6 +172,11 @@ async fn conclude(
             () = sleep_until(if now < end { end.min(now + API_GRACE) } else { limit }) => {}
         }
     }
+}
+
+/// Whether a wait may end with this report before its time is up.
+fn is_final(report: &GuestReport) -> bool {
+    report.problem.is_none() && !report.provisional
 }
 
 /// Replaces the report of each guest that has given up its address while others were waited for.

@@ -57,7 +57,9 @@ impl Fdb {
             if let Some(port) = links.ovs_ports.get(&port) {
                 let show = || ovs::run("ovs-appctl", &["fdb/show", &port.bridge]).ok();
                 let table = self.ovs.entry(port.bridge.clone()).or_insert_with(show).as_ref()?;
-                return Some(table.lines().filter_map(|line| ovs_entry(line, port.number)).collect());
+                return Some(
+                    table.lines().filter_map(|line| ovs_entry(line, port.number)).collect(),
+                );
             }
             let mut entries = Vec::new();
             let fixed = &link_header(AF_BRIDGE, port);

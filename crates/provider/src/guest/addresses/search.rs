@@ -299,7 +299,7 @@ impl<'a> Search<'a> {
         let is_open = matters
             && matches!(
                 code(&probed),
-                Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable)
+                Some(Code::Silent | Code::Isolated | Code::Ambiguous | Code::NodeUnreachable)
             );
         let Some(api) = self.agent().filter(|_| is_open || probed.is_err()) else { return probed };
         let ask =
