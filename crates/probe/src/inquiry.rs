@@ -70,7 +70,7 @@ impl Inquiry {
             windows: subject.windows,
             chosen: chosen.map_or(0, |nic| nic.wire.tap),
             wants_ipv6: question.ipv6,
-            primary_only: question.primary_only || subject.is_neighbour,
+            primary_only: question.primary_only,
             is_watch: question.watch,
             ..Shared::default()
         };
@@ -108,7 +108,8 @@ impl Inquiry {
             Phase::Checking(_) | Phase::Done => return None,
         }
         let interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
-        if interfaces.clone().nth(1).is_some() {
+        self.shared.has_one_interface = interfaces.clone().nth(1).is_none();
+        if !self.shared.has_one_interface {
             let mut held: Vec<_> = interfaces.flat_map(|it| it.held(self.shared.windows)).collect();
             held.sort_unstable();
             held.dedup();

@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub answered: Vec<Ipv4Addr>,
     /// Whether large ranges are swept even for a guest that gives no sign of life.
     pub may_sweep_blindly: bool,
+    pub has_one_interface: bool,
     pub wants_ipv6: bool,
     pub primary_only: bool,
     pub is_watch: bool,

@@ -51,7 +51,7 @@ pub(crate) struct Questions {
     swept: BTreeSet<(Style, Ipv4Net)>,
     records: BTreeMap<(Style, Ipv4Addr), Record>,
     fence: Fence,
-    last_sent: Time,
+    pub last_sent: Time,
     /// Whether a question or an answer may have gone missing.
     pub lossy: bool,
 }
@@ -164,6 +164,15 @@ impl Questions {
     /// Whether all that was asked has been answered or let pass, with nothing lost.
     pub fn is_settled(&self) -> bool {
         self.fence == Fence::Back && !self.lossy
+    }
+
+    /// Whether the closing question has come back, or has been given up on.
+    pub fn has_had_its_say(&self) -> bool {
+        self.fence == Fence::Back
+    }
+
+    pub fn has_swept(&self) -> bool {
+        !self.swept.is_empty()
     }
 
     pub fn has_long_sweep(&self) -> bool {

@@ -21,6 +21,17 @@ const REPEATS: u8 = 2;
 /// How many of a guest's addresses get a question to themselves.
 const FEW: usize = 8;
 
+/// How long a guest gets to show its primary address, before the sweep starts after all.
+const QUICK_ANSWER: Time = Time::from_millis(10);
+const MOMENT: Time = Time::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sweep {
+    Yes,
+    No,
+    Undecided { until: Time },
+}
+
 /// Whom a source probe claims to be from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Asker {
@@ -65,7 +76,11 @@ impl Pass {
         }
         loop {
             let style = self.style(view);
-            self.ask_nearby(style, view);
+            let sweep = self.sweep_decision(now, style, view);
+            self.ask_nearby(style, sweep == Sweep::Yes, view);
+            if let Sweep::Undecided { until } = sweep {
+                return Some(until);
+            }
             let silence =
                 if style == Style::SelfProbe { PAUSE } else { SILENCE.saturating_sub(PAUSE) };
             if let Some(wake) = self.arp.settle(now, silence) {
@@ -80,10 +95,15 @@ impl Pass {
                 self.arp.start_over();
                 continue;
             }
-            if self.ask_from_the_node(now, style, view, rng) {
+            if self.ask_from_the_node(now, style, sweep == Sweep::No, view, rng) {
                 continue;
             }
-            let near_wait = self.near_sent.filter(|_| self.near.is_none()).map(|sent| sent + PAUSE);
+            if sweep == Sweep::No && self.sweep_decision(now, style, view) != Sweep::No {
+                continue;
+            }
+            let has_rival = self.arp.answered(style).any(|ip| Some(ip) != self.far);
+            let near_wait = self.near_sent.filter(|_| has_rival && self.near.is_none());
+            let near_wait = near_wait.map(|sent| sent + PAUSE);
             let far_wait = far_wait
                 .filter(|_| now < self.started + if view.shared.windows { PAUSE } else { SILENCE });
             if let Some(wake) = near_wait.filter(|end| now < *end).into_iter().chain(far_wait).min()
@@ -97,8 +117,47 @@ impl Pass {
             if sweeps_all && self.sweep_large(style, view) {
                 continue;
             }
-            self.finished = !self.arp.lossy && (sweeps_all || view.ranges.large.is_empty());
+            self.finished = sweep == Sweep::Yes
+                && !self.arp.lossy
+                && (sweeps_all || view.ranges.large.is_empty());
             return None;
+        }
+    }
+
+    /// Whether to search for the guest's other addresses. A caller that wants only the primary does
+    /// without them if they cannot change it: the primary is named, or the guest sends from it both
+    /// to the world and to the node.
+    fn sweep_decision(&self, now: Time, style: Style, view: &View) -> Sweep {
+        let is_simple =
+            view.shared.has_one_interface && view.memory.boot_rom.lease(false).is_none();
+        if !view.shared.primary_only
+            || !is_simple
+            || style != Style::SelfProbe
+            || self.arp.has_swept()
+        {
+            return Sweep::Yes;
+        }
+        let has_answered = |ip: &Ipv4Addr| self.arp.has_answered(style, *ip);
+        if self.has_named_answer(style, view) {
+            return Sweep::No;
+        }
+        let network = &view.ranges.network;
+        let Some(far) = self.far.filter(has_answered) else {
+            let is_unasked = self.far.is_some_and(|far| !self.arp.was_asked(style, far));
+            let until = self.arp.last_sent + QUICK_ANSWER;
+            let is_pending = is_unasked || self.is_sending() || now < until;
+            return if is_pending {
+                Sweep::Undecided { until: until.max(now + MOMENT) }
+            } else {
+                Sweep::Yes
+            };
+        };
+        let node_disagrees =
+            self.near_sent.is_some() && self.arp.has_had_its_say() && self.near != Some(far);
+        match network.node_ipv4_count() {
+            0 => Sweep::No,
+            1 if network.neighbour_of(far).is_some() && !node_disagrees => Sweep::No,
+            _ => Sweep::Yes,
         }
     }
 
@@ -114,22 +173,29 @@ impl Pass {
 
     /// Whether an address has answered that something names as this NIC's primary.
     fn is_named(&self, view: &View) -> bool {
-        let mut names = view.named().filter_map(only_v4).chain(self.sources());
-        self.arp
-            .answering_style()
-            .is_some_and(|style| names.any(|ip| self.arp.has_answered(style, ip)))
+        self.arp.answering_style().is_some_and(|style| {
+            self.has_named_answer(style, view)
+                || self.sources().any(|ip| self.arp.has_answered(style, ip))
+        })
+    }
+
+    fn has_named_answer(&self, style: Style, view: &View) -> bool {
+        view.named().filter_map(only_v4).any(|ip| self.arp.has_answered(style, ip))
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Ipv4Addr> {
         self.far.into_iter().chain(self.near.filter(|near| Some(*near) != self.far))
     }
 
-    /// Asks about each suggested address, and sweeps the small ranges.
-    fn ask_nearby(&mut self, style: Style, view: &View) {
+    /// Asks about each suggested address, and sweeps the small ranges if `sweeps`.
+    fn ask_nearby(&mut self, style: Style, sweeps: bool, view: &View) {
         let suggested: Vec<Ipv4Addr> =
             view.suggested().filter_map(only_v4).chain(self.sources()).collect();
         for ip in suggested.iter().chain(&view.shared.answered) {
             self.arp.ask(style, *ip);
+        }
+        if !sweeps {
+            return;
         }
         view.small_blocks().for_each(|block| self.arp.sweep(style, block));
         for &ip in &suggested {
@@ -203,6 +269,7 @@ impl Pass {
         &mut self,
         now: Time,
         style: Style,
+        is_unswept: bool,
         view: &View,
         rng: &mut fastrand::Rng,
     ) -> bool {
@@ -212,7 +279,13 @@ impl Pass {
             style == Style::Ordinary && !view.shared.windows || network.neighbour_of(*ip).is_some()
         };
         let mut targets: Vec<Ipv4Addr> = self.arp.answered(style).filter(can_ask).collect();
-        if self.near_sent.is_some() || targets.iter().all(|ip| Some(*ip) == self.far) {
+        // Without a sweep, the guest may have another address that it prefers towards the node.
+        let is_needed = if is_unswept {
+            !targets.is_empty() && !self.has_named_answer(style, view)
+        } else {
+            targets.iter().any(|ip| Some(*ip) != self.far)
+        };
+        if self.near_sent.is_some() || !is_needed {
             return false;
         }
         targets.sort_by_key(|ip| !view.suggested().any(|suggested| suggested == *ip));

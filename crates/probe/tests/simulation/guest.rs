@@ -45,25 +45,13 @@ pub fn arp_request(frame: &[u8]) -> Option<(Mac, Ipv4Addr, Ipv4Addr)> {
         .then(|| (Mac(arp.sender_mac), arp.sender_ipv4_addr(), arp.target_ipv4_addr()))
 }
 
-/// A DISCOVER, or the ACK of `lease`.
-pub fn dhcp(client: Mac, lease: Option<Ipv4Addr>) -> Vec<u8> {
+/// A DISCOVER, or the ACK of `lease`, with further `options`.
+pub fn dhcp(client: Mac, lease: Option<Ipv4Addr>, options: &[u8]) -> Vec<u8> {
     let mut message = vec![0; 236];
     message[16..20].copy_from_slice(&lease.unwrap_or(Ipv4Addr::UNSPECIFIED).octets());
     message[28..34].copy_from_slice(&client.0);
-    message.extend([
-        99,
-        130,
-        83,
-        99,
-        0,
-        12,
-        1,
-        b'x',
-        53,
-        1,
-        if lease.is_some() { 5 } else { 1 },
-        255,
-    ]);
+    message.extend([99, 130, 83, 99, 0, 12, 1, b'x', 53, 1, if lease.is_some() { 5 } else { 1 }]);
+    message.extend(options.iter().chain(&[255]));
     let (from, ports) = if lease.is_some() { ([2; 6], (67, 68)) } else { (client.0, (68, 67)) };
     let mut frame = Vec::new();
     let packet =

@@ -95,7 +95,7 @@ fn assert_nothing_is_wrongly_credited(simulation: &Simulation) {
     }
 }
 
-fn config(cases: u32) -> ProptestConfig {
+pub fn config(cases: u32) -> ProptestConfig {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
     ProptestConfig {
         cases,
@@ -112,7 +112,27 @@ proptest! {
     #[test]
     fn no_address_is_credited_to_a_guest_that_does_not_hold_it(seed: u64, loss in 0.0..0.3, jitter_us in 0..80_000u64) {
         let scenario = scenario(&mut Rng::with_seed(seed));
-        assert_nothing_is_wrongly_credited(Simulation::new(&scenario, Weather { loss, jitter_us, seed }).run());
+        let mut simulation = Simulation::new(&scenario, Weather { loss, jitter_us, seed });
+        simulation.question.primary_only = seed % 2 == 0;
+        assert_nothing_is_wrongly_credited(simulation.run());
+    }
+
+    #[test]
+    fn asking_only_for_the_primary_address_changes_no_answer(seed: u64) {
+        let mut scenario = scenario(&mut Rng::with_seed(seed));
+        scenario.ask.wait_ms = None;
+        for guest in &mut scenario.guests {
+            // Whether these are heard in time is a matter of chance.
+            guest.proxy_arp.clear();
+            guest.nics.iter_mut().for_each(|nic| nic.lease_after_ms = 0);
+        }
+        let [whole, quick] = [false, true].map(|primary_only| {
+            let mut simulation = Simulation::new(&scenario, Weather { seed, ..Weather::default() });
+            simulation.question.primary_only = primary_only;
+            let reports = simulation.run().reports.values();
+            reports.map(|it| (it.ipv4, it.problem.as_ref().map(|problem| problem.code))).collect::<Vec<_>>()
+        });
+        prop_assert_eq!(whole, quick, "{:?}", scenario);
     }
 
     #[test]
@@ -150,7 +170,7 @@ proptest! {
         let weather = Weather { seed, ..Weather::default() };
         let mut samples: Vec<Vec<u8>> = Simulation::new(&scenario, weather).run().heard.iter().map(|(_, frame)| frame.clone()).collect();
         let mut simulation = Simulation::new(&scenario, weather);
-        samples.extend([None, Some(Ipv4Addr::new(198, 18, 0, 21))].map(|lease| dhcp(simulation.hosts[0].mac(0), lease)));
+        samples.extend([None, Some(Ipv4Addr::new(198, 18, 0, 21))].map(|lease| dhcp(simulation.hosts[0].mac(0), lease, &[])));
 
         let mut rng = Rng::with_seed(seed);
         for _ in 0..2000 {

@@ -14,8 +14,8 @@ use pvelink_scenario::{NETWORKS, Scenario, Stack, State};
 
 use crate::guest::{Host, arp, arp_request, dhcp};
 
-const UPLINK: Link = 1;
-const LAN_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+pub const UPLINK: Link = 1;
+pub const LAN_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
 /// What happens to frames on their way. Unequal delays reorder them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +42,9 @@ pub struct Simulation {
     pub unread: BTreeMap<Link, Vec<Vec<u8>>>,
     /// Every frame that a guest has sent.
     pub heard: Vec<(Link, Vec<u8>)>,
+    /// What else happens to each frame that leaves by the first uplink.
+    pub lan: fn(&mut Self, &[u8]),
+    pub is_migrating: bool,
     weather: Weather,
     rng: fastrand::Rng,
     events: BTreeMap<(Time, u64), Event>,
@@ -86,6 +89,8 @@ impl Simulation {
             reports: BTreeMap::new(),
             unread: BTreeMap::new(),
             heard: Vec::new(),
+            lan: |_, _| {},
+            is_migrating: false,
             weather,
             rng: fastrand::Rng::with_seed(weather.seed),
             events: BTreeMap::new(),
@@ -112,12 +117,12 @@ impl Simulation {
                 for at in (250..spec.lease_after_ms.min(10_000)).step_by(1000) {
                     self.carry(
                         millis(at),
-                        Event::ToNode(link, Direction::Incoming, dhcp(mac, None)),
+                        Event::ToNode(link, Direction::Incoming, dhcp(mac, None, &[])),
                     );
                 }
                 self.carry(
                     millis(spec.lease_after_ms),
-                    Event::ToNode(link, Direction::Outgoing, dhcp(mac, Some(lease))),
+                    Event::ToNode(link, Direction::Outgoing, dhcp(mac, Some(lease), &[])),
                 );
                 self.at(millis(spec.lease_after_ms + 20), move |this| {
                     this.hosts[host].addresses[nic].push(address);
@@ -229,6 +234,9 @@ impl Simulation {
     }
 
     fn deliver(&mut self, link: Link, frame: &[u8]) {
+        if link == UPLINK {
+            (self.lan)(self, frame);
+        }
         if link < 100 {
             let request = arp_request(frame)
                 .filter(|(.., target)| link == UPLINK && self.scenario.lan_hosts.contains(target));
@@ -311,7 +319,7 @@ impl Simulation {
                 subjects.push(Subject {
                     report,
                     windows: config.windows,
-                    is_migrating: false,
+                    is_migrating: self.is_migrating,
                     is_neighbour: !is_asked,
                     wires: wires.into_iter().map(|wire| (wire, BridgeFdb::default())).collect(),
                 });

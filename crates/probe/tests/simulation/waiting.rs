@@ -6,9 +6,9 @@ use pvelink_scenario::{Guest, Nic, Scenario, Stack, State};
 
 use crate::network::{Simulation, Weather, tap};
 
-const ADDRESS: &str = "198.18.0.97/24";
+pub const ADDRESS: &str = "198.18.0.97/24";
 
-fn one_guest(guest: Guest, prefix: u8, wait_ms: Option<u64>) -> Simulation {
+pub fn one_guest(guest: Guest, prefix: u8, wait_ms: Option<u64>) -> Simulation {
     let guest = Guest { vmid: 200, nics: vec![Nic::default()], ..guest };
     let mut scenario =
         Scenario { guests: vec![guest], prefix: Some(prefix), ..Scenario::default() };
@@ -16,11 +16,11 @@ fn one_guest(guest: Guest, prefix: u8, wait_ms: Option<u64>) -> Simulation {
     Simulation::new(&scenario, Weather::default())
 }
 
-fn configure(simulation: &mut Simulation) {
+pub fn configure(simulation: &mut Simulation) {
     simulation.hosts[0].addresses[0] = vec![ADDRESS.parse().unwrap()];
 }
 
-fn answer(simulation: &Simulation) -> Result<String, (Code, &str)> {
+pub fn answer(simulation: &Simulation) -> Result<String, (Code, &str)> {
     let report = &simulation.reports[&200];
     match &report.problem {
         Some(problem) => Err((problem.code, &problem.message)),
