@@ -82,3 +82,24 @@ impl Seen {
 fn path() -> PathBuf {
     Path::new(FOLDER).join("seen.json")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tagged_addresses_are_kept_beside_those_of_an_older_file() {
+        let mut seen = Seen(
+            serde_json::from_str(r#"{"BC:24:11:00:00:C8":["192.0.2.9","2001:db8::9"]}"#).unwrap(),
+        );
+        let nic = serde_json::json!({"id": "net0", "mac": "BC:24:11:00:00:C8", "addresses": [
+            {"ip": "192.0.2.10", "source": "probe", "verified": true, "primary": "preferred"},
+            {"ip": "192.0.2.11", "source": "probe", "verified": true},
+            {"ip": "198.51.100.7", "vlan": 20, "source": "probe", "verified": true},
+        ]});
+        let nic: NicReport = serde_json::from_value(nic).unwrap();
+        assert_eq!([seen.replace(&nic, false), seen.replace(&nic, false)], [true, false]);
+        let expected = [(None, "192.0.2.10"), (None, "2001:db8::9"), (Some(20), "198.51.100.7")];
+        assert_eq!(seen.of(nic.mac), expected.map(|(vlan, ip)| (vlan, ip.parse().unwrap())));
+    }
+}

@@ -11,11 +11,11 @@ use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Untagged};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-const TABLES: [(&str, &str); 3] = [
-    ("Bridge", "name,ports"),
-    ("Port", "_uuid,interfaces,vlan_mode,tag,trunks,other_config,bond_active_slave"),
-    ("Interface", "_uuid,name,type,options,ofport"),
-];
+/// Lists three tables, each as one line of JSON.
+const QUERY: &str = "--format=json \
+    -- --columns=name,ports list Bridge \
+    -- --columns=_uuid,interfaces,vlan_mode,tag,trunks,other_config,bond_active_slave list Port \
+    -- --columns=_uuid,name,type,options,ofport list Interface";
 
 /// Where a device is in Open vSwitch.
 pub struct OvsPort {
@@ -24,7 +24,7 @@ pub struct OvsPort {
     pub number: u32,
 }
 
-/// Rows, with the columns of [`TABLES`] in that order.
+/// Rows, with the columns of [`QUERY`] in that order.
 #[derive(Deserialize)]
 struct Table<Row> {
     data: Vec<Row>,
@@ -88,9 +88,7 @@ pub fn add_switches(
     devices: &mut Vec<Device>,
     switches: &mut Vec<Switch>,
 ) -> io::Result<HashMap<Link, OvsPort>> {
-    let lists =
-        TABLES.iter().flat_map(|(table, columns)| ["--", "--columns", columns, "list", table]);
-    let arguments: Vec<&str> = ["--format=json"].into_iter().chain(lists).collect();
+    let arguments: Vec<&str> = QUERY.split(' ').collect();
     run("ovs-vsctl", &arguments).and_then(|json| parse(&json, devices, switches)).map_err(|error| {
         io::Error::other(format!(
             "cannot read Open vSwitch's ports with ovs-vsctl: {error}\nfix: see `systemctl status openvswitch-switch` on the node"
@@ -198,4 +196,67 @@ fn port_vlans(PortRow(_, _, mode, tag, trunks, other_config, _): &PortRow) -> Po
         _ => (Untagged::Drop, ANY, trunks),
     };
     PortVlans { untagged, protocols, tagged }
+}
+
+#[cfg(test)]
+mod tests {
+    use pvelink_probe::{Tags, Topology};
+
+    use super::*;
+
+    /// `vmbr0` has a bond, an access port on VLAN 20 and a patch port to `vmbr1`. That has a trunk
+    /// with native VLAN 30, and the row of a tap that is gone.
+    const JSON: &str = concat!(
+        r#"{"data":[["vmbr0",["set",[["uuid","b"],["uuid","t"],["uuid","p"]]]],"#,
+        r#"["vmbr1",["set",[["uuid","q"],["uuid","u"],["uuid","g"]]]]]}"#,
+        "\n",
+        r#"{"data":[[["uuid","b"],["set",[["uuid","1"],["uuid","2"]]],["set",[]],["set",[]],["set",[]],["map",[]],"00:00:00:00:00:02"],"#,
+        r#"[["uuid","t"],["uuid","3"],["set",[]],20,["set",[]],["map",[]],["set",[]]],"#,
+        r#"[["uuid","u"],["uuid","4"],"native-untagged",30,["set",[19,20]],["map",[]],["set",[]]],"#,
+        r#"[["uuid","p"],["uuid","5"],["set",[]],["set",[]],20,["map",[]],["set",[]]],"#,
+        r#"[["uuid","q"],["uuid","6"],["set",[]],["set",[]],["set",[]],["map",[]],["set",[]]],"#,
+        r#"[["uuid","g"],["uuid","7"],["set",[]],20,["set",[]],["map",[]],["set",[]]]]}"#,
+        "\n",
+        r#"{"data":[[["uuid","1"],"eno1","",["map",[]],1],[["uuid","2"],"eno2","",["map",[]],2],"#,
+        r#"[["uuid","3"],"tap200i0","",["map",[]],3],[["uuid","4"],"tap201i0","",["map",[]],1],"#,
+        r#"[["uuid","5"],"to1","patch",["map",[["peer","to0"]]],4],"#,
+        r#"[["uuid","6"],"to0","patch",["map",[["peer","to1"]]],2],"#,
+        r#"[["uuid","7"],"tap202i0","",["map",[]],-1]]}"#,
+    );
+
+    /// Each port of the segment that the untagged frames of `link` are on.
+    fn ports(link: Link) -> Vec<String> {
+        let names = ["eno1", "eno2", "tap200i0", "tap201i0", "tap202i0"];
+        let device = |(number, name): (u8, &str)| {
+            let kind = if name.starts_with("tap") { DeviceKind::Tap } else { DeviceKind::Uplink };
+            Device {
+                mac: Mac([0, 0, 0, 0, 0, number]),
+                ..virtual_device(number.into(), name, kind)
+            }
+        };
+        let (mut devices, mut switches) = ((1..).zip(names).map(device).collect(), Vec::new());
+        parse(JSON, &mut devices, &mut switches).unwrap();
+        let network = Topology::new(devices, switches).network(link, Tags::default());
+        let describe = |port: &pvelink_probe::Port| {
+            let tag = port.tags.outer().map(|tag| format!(".{}", tag.vlan)).unwrap_or_default();
+            let standby = if port.is_standby { " standby" } else { "" };
+            format!("{}{tag}{standby}", names[port.link as usize - 1])
+        };
+        network.ports.iter().map(describe).collect()
+    }
+
+    #[test]
+    fn a_vlan_is_followed_through_a_bond_and_a_patch_port() {
+        assert_eq!(ports(3), ["eno1.20 standby", "eno2.20", "tap200i0", "tap201i0.20"]);
+    }
+
+    #[test]
+    fn a_vlan_that_the_patch_port_does_not_carry_stays_on_its_bridge() {
+        assert_eq!(ports(4), ["tap201i0"]);
+    }
+
+    #[test]
+    fn output_that_is_cut_short_is_an_error() {
+        assert!(parse(&JSON[..200], &mut Vec::new(), &mut Vec::new()).is_err());
+    }
 }
