@@ -15,16 +15,16 @@ pub fn nine() -> Result<()> {
     let [ours, nmap, arp_scan] =
         race([Runner::pvelink("pvelink ip", 9), Runner::nmap(5), Runner::arp_scan(9)])?;
     figure("faster than nmap", nmap / ours, "x", AtLeast(30.0));
-    figure("faster than arp-scan", arp_scan / ours, "x", AtLeast(3.0));
+    figure("faster than arp-scan", arp_scan / ours, "x", AtLeast(7.0));
     Ok(())
 }
 
 pub fn crowd() -> Result<()> {
-    beside_arp_scan(7, 1.0)
+    beside_arp_scan(7, 2.0)
 }
 
 pub fn wide() -> Result<()> {
-    beside_arp_scan(1, 50.0)
+    beside_arp_scan(1, 70.0)
 }
 
 fn beside_arp_scan(its_runs: usize, target: f64) -> Result<()> {
