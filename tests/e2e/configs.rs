@@ -107,7 +107,6 @@ fn a_broken_config_is_only_its_own_guests_problem() {
             (203, "not UTF-8 text"),
             (204, "larger than 1 MiB"),
             (205, "not a plain file"),
-            (206, "Too many levels of symbolic links (os error 40)"),
         ] {
             let message =
                 format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf: {cause}; mend that file");
@@ -116,6 +115,11 @@ fn a_broken_config_is_only_its_own_guests_problem() {
                 json!({"code": "bad-config", "message": message})
             );
         }
+        // The words for a loop of links depend on the C library that the node program was built with.
+        let message = outcome.guest(206)["problem"]["message"].to_string();
+        assert!(
+            message.contains("/206.conf: ") && message.contains("(os error 40); mend that file")
+        );
         lab.pvelink(&["ip", "201"]).exits(3);
     });
 }

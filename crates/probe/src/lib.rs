@@ -22,6 +22,7 @@ mod ranges;
 mod segments;
 mod topology;
 mod verdict;
+mod vlan_search;
 mod world;
 
 pub use frame::{PING_ID, TCP_PORT};

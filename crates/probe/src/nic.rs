@@ -1,16 +1,13 @@
 //! One NIC that is being asked: its tap, and the guest's interfaces on it.
 
-use std::collections::VecDeque;
-
 use pvelink_model::Mac;
 
+use crate::frame::RawFrame;
 use crate::frame::hear::{Frame, Payload};
-use crate::frame::{RawFrame, ask};
 use crate::interface::{Context, Interface, Shared};
-use crate::ipv4::Style;
 use crate::pace::Pace;
 use crate::segments::{SegmentId, Segments};
-use crate::topology::Tags;
+use crate::vlan_search::VlanSearch;
 use crate::world::{BridgeFdb, Wire};
 use crate::{PAUSE, Time};
 
@@ -18,10 +15,6 @@ use crate::{PAUSE, Time};
 const LONGEST_PASS: Time = Time::from_secs(20);
 /// The most VLANs of one NIC that get a pass, apart from those that we try.
 const MAX_CONFIRMED_VLANS: usize = 64;
-/// The most VLANs that get a pass although the guest has not shown that it uses them.
-const MAX_TRIED_VLANS: usize = 32;
-/// The most VLANs on which a guest is tested for an interface, with two frames each.
-const MAX_TESTED_VLANS: usize = 128;
 
 /// Why a pass was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,15 +43,6 @@ pub(crate) struct Nic {
     pub started: Time,
     macs: Macs,
     vlan_search: VlanSearch,
-}
-
-/// One pass's search for VLAN interfaces that the guest has not shown by itself.
-#[derive(Debug, Default)]
-struct VlanSearch {
-    has_begun: bool,
-    frames: VecDeque<RawFrame>,
-    /// The nonce of the source probe that went to each VLAN.
-    nonces: Vec<(u16, u16)>,
 }
 
 impl Nic {
@@ -159,65 +143,39 @@ impl Nic {
             self.interfaces.iter_mut().for_each(|interface| interface.ipv4.finished = false);
             return None;
         }
-        self.search_vlans(now, shared, segments, rng);
-        let (interfaces, context) = self.split(shared, segments);
-        let wakes = interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng));
-        let wake = wakes.min()?;
+        let mut search = std::mem::take(&mut self.vlan_search);
+        let has_answered = self.interfaces[0].ipv4.arp.answering_style().is_some();
+        if !search.has_begun && (has_answered || now >= self.started + PAUSE) {
+            for vlan in search.begin(&self.interfaces, self.context(shared, segments), rng) {
+                self.add_vlan(vlan, now, segments);
+            }
+        }
+        let mut wake = self.advance_passes(now, shared, segments, &search, rng);
+        if wake.is_none() {
+            search.follow_up(&self.interfaces, self.context(shared, segments), rng);
+            if !search.frames.is_empty() {
+                wake = self.advance_passes(now, shared, segments, &search, rng);
+            }
+        }
+        self.vlan_search = search;
+        let wake = wake?;
         Some(if self.is_sending() { wake.min(self.pace.next_look(now)) } else { wake })
     }
 
-    /// Looks for VLAN interfaces, once it is clear whether the guest answers untagged.
-    ///
-    /// A guest that does gets two frames on each VLAN, and a pass only where those draw an answer.
-    /// Most guests on a VLAN-aware bridge tag nothing, and this costs them no time. A silent guest
-    /// has to be waited for anyway, so it gets a pass on each VLAN.
-    fn search_vlans(
+    fn advance_passes(
         &mut self,
         now: Time,
         shared: &Shared,
-        segments: &mut Segments,
+        segments: &Segments,
+        search: &VlanSearch,
         rng: &mut fastrand::Rng,
-    ) {
-        let untagged = &self.interfaces[0].ipv4.arp;
-        let style = untagged.answering_style();
-        if self.vlan_search.has_begun || style.is_none() && now < self.started + PAUSE {
-            return;
-        }
-        self.vlan_search.has_begun = true;
-        let own = untagged.answered(Style::SelfProbe).next();
-        let mut candidates = segments.candidates(&self.wire);
-        let mut tried = Vec::new();
-        if style.is_none() || !shared.primary_only {
-            tried.append(&mut candidates.explicit);
-        }
-        if style.is_none() && shared.may_sweep_blindly {
-            tried.append(&mut candidates.others);
-        }
-        let rest = tried.split_off(tried.len().min(MAX_TRIED_VLANS));
-        for vlan in tried {
-            if self.interface(Some(vlan)).is_none() {
-                let segment = segments.of(self.wire.tap, Some(vlan));
-                self.interfaces.push(Interface::new(Some(vlan), segment, now));
-            }
-        }
-        // Windows' drivers take the tag off any frame, so it would seem to be on every VLAN.
-        if shared.windows || style.is_none() && !shared.may_sweep_blindly {
-            return;
-        }
-        let tested = candidates.explicit.into_iter().chain(rest).chain(candidates.others);
-        for vlan in tested.take(MAX_TESTED_VLANS) {
-            if self.interface(Some(vlan)).is_some() {
-                continue;
-            }
-            // Linux answers ARP on any interface for any of its addresses. With `arp_ignore` it
-            // does not, but the source probe still draws an error if the interface exists.
-            let nonce = rng.u16(..);
-            let arp = own.map(|ip| ask::self_probe(&self.wire, ip));
-            let frames = arp.into_iter().chain([ask::far_probe(&self.wire, true, nonce, rng)]);
-            self.vlan_search.frames.extend(frames.map(|it| Tags::of_guest(Some(vlan)).put_on(it)));
-            self.vlan_search.nonces.push((nonce, vlan));
+    ) -> Option<Time> {
+        // The untagged pass ends with a question that is put after all others, so also after these.
+        if !search.frames.is_empty() {
             self.interfaces[0].ipv4.arp.fence_again();
         }
+        let (interfaces, context) = self.split(shared, segments);
+        interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng)).min()
     }
 
     /// Notes that the guest has an interface on `vlan`.
@@ -225,11 +183,15 @@ impl Nic {
         if self.interfaces.iter().filter(|it| it.is_confirmed).count() > MAX_CONFIRMED_VLANS {
             return;
         }
+        self.add_vlan(vlan, now, segments);
+        self.interface_mut(Some(vlan)).into_iter().for_each(|it| it.is_confirmed = true);
+    }
+
+    fn add_vlan(&mut self, vlan: u16, now: Time, segments: &mut Segments) {
         if self.interface(Some(vlan)).is_none() {
             let segment = segments.of(self.wire.tap, Some(vlan));
             self.interfaces.push(Interface::new(Some(vlan), segment, now));
         }
-        self.interface_mut(Some(vlan)).into_iter().for_each(|it| it.is_confirmed = true);
     }
 
     fn is_sending(&self) -> bool {
@@ -262,10 +224,11 @@ impl Nic {
             return;
         }
         self.macs.has_configured = true;
-        let tested = self.vlan_search.nonces.iter().find(
-            |(sent, _)| matches!(frame.payload, Payload::Ping { nonce, .. } if nonce == *sent),
-        );
-        for vlan in vlan.into_iter().chain(tested.map(|(_, vlan)| *vlan)) {
+        let tested = match frame.payload {
+            Payload::Ping { nonce, .. } => self.vlan_search.vlan_of(nonce),
+            _ => None,
+        };
+        for vlan in vlan.into_iter().chain(tested) {
             self.confirm_vlan(vlan, now, segments);
         }
         let (interfaces, context) = self.split(shared, segments);
