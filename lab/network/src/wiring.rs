@@ -19,6 +19,8 @@ pub fn check(case: &Case) -> Result<()> {
         let Some(expect) = guest.expect.as_ref().filter(|_| !guest.skip_wiring_check) else {
             continue;
         };
+        // The guest's next ARP request then points the router at it, and not at a second holder.
+        guest::host(guest).ip("neighbour flush all")?;
         for &ip in expect.address.iter().chain(&expect.also) {
             let (router, device) = (subnet::neighbour(ip, ROUTER), interface(guest, ip)?);
             ensure!(
