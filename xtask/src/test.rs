@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::install::{self, Needs, ansible, hashicorp};
 use crate::process::{Run, cargo, command, is_root, which};
-use crate::workspace;
+use crate::{networks, workspace};
 
 pub const NEEDS: Needs = Needs {
     packages: &[
@@ -75,6 +75,7 @@ pub fn run() -> Result<()> {
     for (name, _, what) in unmet {
         eprintln!("The tests named {name}* were left out: they need {what}.");
     }
+    networks::run_cases(&["--sample"])?;
     if workspace::root().join("../shared").is_dir() {
         tests(&["--tests", "--", "--ignored", "shared", "--skip", "every_request"])?;
         tests(&["--tests", "--", "--ignored", "every_request"])?;

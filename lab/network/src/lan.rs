@@ -15,7 +15,7 @@ const ROUTED: [u16; 6] = [UNTAGGED, 10, 20, 30, QINQ, VXLAN];
 /// The host number that the first machine has on network 1, if it needs one to end a VXLAN tunnel.
 const FIRST_MACHINE: u8 = 10;
 
-/// Builds the LAN, and gives the node its cables: `eno1`, `eno2` for a bond, and `eno3` for `vmbr1`.
+/// Builds the LAN, and the node's cables: `eno1`, `eno2` for a bond, and `eno3` for `vmbr1`.
 pub fn build(case: &Case) -> Result<()> {
     // The switch passes every tag through unchanged.
     let switch = Host::create("switch", false)?;

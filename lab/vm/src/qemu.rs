@@ -12,8 +12,8 @@ const TIME_LIMIT: &str = "1800";
 
 /// The options after `panic` only save time under emulation. With `norandmaps`, a program has
 /// the same addresses at each start, so QEMU translates its code only once.
-const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 \
-                              cryptomgr.notests no_timer_check tsc=reliable apparmor=0 audit=0";
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off norandmaps \
+    init_on_alloc=0 cryptomgr.notests no_timer_check tsc=reliable apparmor=0 audit=0";
 
 /// A packed [`Image`](crate::Image). It can be booted many times, also at once.
 pub struct Vm {

@@ -7,7 +7,7 @@ use super::{apt, kernel};
 use crate::process::{Run, command};
 use crate::workspace;
 
-/// The first that apt knows is used. Debian 12's default kernel is older than that of any Proxmox 8.
+/// The first that apt knows is used. Debian 12's default kernel is older than Proxmox 8's.
 const KERNELS: [&str; 3] = ["linux-image-6.12-amd64", "linux-image-amd64", "linux-image-generic"];
 
 /// What a VM can be given beside this machine's own programs.
