@@ -82,3 +82,40 @@ fn a_wait_for_the_port_behind_a_jump_host_does_not_end_at_another_guest() {
         assert_eq!(waiting.outcome().exits(3).says(REPLACED).stdout, "");
     });
 }
+
+#[test]
+fn a_try_that_hangs_until_another_guest_has_the_address_does_not_end_the_wait() {
+    lab(&["--guests", "2"], |lab| {
+        let person = Person::new(lab);
+        let jump = person.serve_jump(201, 22);
+        let chain = "chain output { type filter hook output priority 0; tcp dport 22 drop; }";
+        lab.sh("201", &format!("nft 'table ip hang {{ {chain}; }}'"));
+        include_config(&mut lab.pvelink(&["ssh-config", "vm-200", "-J", &jump, "--wait"]), "");
+        let command = lab.pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", WHO]).begin();
+        let proxy = ssh(&["vm-200", WHO]).begin();
+        // Port 22, in the state SYN-SENT.
+        let tries = || lab.sh("201", "cat /proc/net/tcp").matches(":0016 02 ").count();
+        wait_until("both tries hang", || tries() == 2);
+        rebuild(lab);
+        person.serve(200, "");
+        lab.sh("201", "nft delete table ip hang");
+        for (running, status) in [(command, 3), (proxy, 255)] {
+            assert_eq!(running.outcome().exits(status).says(REPLACED).stdout, "");
+        }
+    });
+}
+
+#[test]
+fn a_lease_that_a_strict_wait_has_seen_still_counts_after_a_try_from_the_jump_host() {
+    lab(&["--guests", "2"], |lab| {
+        let person = Person::new(lab);
+        let jump = person.serve_jump(201, 22);
+        lab.control(&["stop", "200"]);
+        let login = ["ssh", "vm-200", "-J", &jump, "--wait=30s", "--strict", "--", WHO];
+        let mut waiting = lab.pvelink(&login).begin();
+        lab.await_listener("pve", &mut waiting);
+        lab.control(&["start", "200", "--boot-delay=1000"]);
+        person.serve(200, "");
+        assert_eq!(waiting.outcome().exits(0).stdout, "root@vm-200\n");
+    });
+}

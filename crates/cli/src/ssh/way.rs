@@ -9,7 +9,7 @@ use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, Field, Source};
 use pvelink_model::text::{excerpt, listed, quoted};
-use pvelink_model::{Guest, GuestReport, Selector};
+use pvelink_model::{Guest, GuestReport, Known, Selector};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::Connection;
@@ -96,21 +96,31 @@ impl Way {
         let search = Search { guests, tag: Vec::new(), pool: None, rules };
         let mut request = search.request(&self.listing.settings, Wanted::Primary)?;
         let wait = request.wait;
-        let (report, address) = loop {
-            let mut found = self.listing.find(&request).await?;
-            found.waited = wait;
-            found.explain();
-            self.listing.sources.describe(&mut found.reports).await?;
-            let Some(report) = found.reports.pop() else { return Ok(None) };
-            let Some(address) = report.address(found.ipv6) else { return Ok(None) };
-            let Some(deadline) = deadline else { break (report, address) };
-            if !pause_if_closed(&self.route, (address, port).into(), deadline).await {
-                break (report, address);
-            }
-            // By the time that the port opens, the address may be another guest's.
-            request.expected.extend(report.details.map(|details| (vmid, *details)));
+        let mut reached = None;
+        let mut found = loop {
+            let found = self.listing.find(&request).await?;
+            let Some(report) = found.reports.last() else { break found };
+            let Some(address) = report.address(found.ipv6) else { break found };
+            let try_until = deadline.filter(|end| {
+                self.route.jump.is_some() && reached != Some(address) && Instant::now() < *end
+            });
+            let Some(deadline) = try_until else { break found };
+            let is_closed = pause_if_closed(&self.route, (address, port).into(), deadline).await;
+            reached = (!is_closed).then_some(address);
+            // Look again even after a try that succeeds. It may have hung in SYN retries until
+            // another guest had the address.
+            request.expected.extend(report.details.clone().map(|details| (vmid, *details)));
             request.wait = Some(deadline.saturating_duration_since(Instant::now()));
+            // The next search will not see the lease that made this address the primary.
+            if report.problem.is_none() {
+                request.question.known = vec![Known { vmid, ip: address }];
+            }
         };
+        found.waited = wait;
+        found.explain();
+        self.listing.sources.describe(&mut found.reports).await?;
+        let Some(report) = found.reports.pop() else { return Ok(None) };
+        let Some(address) = report.address(found.ipv6) else { return Ok(None) };
         let label = match &report.guest.name {
             Some(name) => format!("{vmid} ({})", excerpt(name)),
             None => vmid.to_string(),
@@ -128,11 +138,10 @@ impl Met {
     }
 }
 
-/// Pauses, and says so, if there is time left and the last jump host cannot connect to `guest`, whose
-/// firewall may admit nobody else. The login that follows reports whatever is still wrong.
+/// Pauses, and says so, if the last jump host cannot connect to `guest`, whose firewall may admit
+/// nobody else. The login that follows reports whatever is still wrong.
 async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) -> bool {
-    let is_closed = Instant::now() < deadline
-        && timeout_at(deadline, route.ends_short_of(guest)).await != Ok(false);
+    let is_closed = timeout_at(deadline, route.ends_short_of(guest)).await != Ok(false);
     if is_closed {
         // Not during a try, in which ssh may be asking for a password.
         let _progress = Progress::start(&format!("waiting for {guest}"));
