@@ -28,12 +28,14 @@ impl Identity {
     pub fn check(&mut self, report: &GuestReport) {
         let shown = report.details.as_deref().filter(|it| mark(it).is_some());
         let is_another = match (&self.details, shown) {
-            // Proxmox gives a new VM a UUID, so one that has lost its own was most likely edited.
-            (Some(own), Some(shown)) if own.uuid.is_some() && shown.uuid.is_none() => {
+            // A container has no UUID, and a VM may have had its own edited away. A MAC alone is
+            // not enough, since a config can give the same one to the next guest.
+            (Some(own), Some(shown)) if shown.uuid.is_none() => {
                 let Guest { kind, name, .. } = &report.guest;
+                let names = name.as_ref().zip(self.guest.name.as_ref());
                 own.mac != shown.mac
                     || *kind != self.guest.kind
-                    || name.is_some() && *name != self.guest.name
+                    || names.is_some_and(|(shown, own)| shown != own)
             }
             (Some(own), Some(shown)) => mark(own) != mark(shown),
             (Some(_), None) => false,
@@ -102,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn a_guest_is_known_by_its_uuid_else_by_its_mac_else_by_its_name() {
+    fn a_guest_is_known_by_its_uuid_or_else_by_its_mac_and_name() {
         let blank = ("", "", 0);
         for (history, is_replaced) in [
             (&[("web", "a", 1), ("renamed", "A", 2)][..], false),
@@ -112,7 +114,11 @@ mod tests {
             (&[("web", "a", 1), ("web", "", 2)], true),
             (&[("web", "a", 1), ("other", "", 1)], true),
             (&[("web", "", 1), ("web", "b", 1)], true),
-            (&[("ct", "", 1), ("renamed", "", 1)], false),
+            (&[("ct", "", 1), ("other", "", 1)], true),
+            (&[("ct", "", 1), ("ct", "", 1)], false),
+            (&[("", "", 1), ("ct", "", 1)], false),
+            (&[("", "a", 1), ("web", "", 1)], false),
+            (&[blank, ("clone", "", 1), ("clone", "", 1)], false),
             (&[("ct", "", 1), ("ct", "", 2)], true),
             (&[("ct", "", 0), ("ct", "", 1)], false),
             (&[("ct", "", 0), ("other", "", 1)], true),
@@ -126,5 +132,14 @@ mod tests {
             }
             assert_eq!(identity.is_replaced(), is_replaced, "{history:?}");
         }
+    }
+
+    #[test]
+    fn a_container_does_not_pass_for_a_vm_with_the_same_mac_and_name() {
+        let mut report = report(("web", "", 1));
+        let mut identity = Identity::new(report.guest.clone(), report.details.as_deref().cloned());
+        report.guest.kind = pvelink_model::GuestKind::Lxc;
+        identity.check(&report);
+        assert!(identity.is_replaced());
     }
 }
