@@ -1,10 +1,11 @@
 //! Logging in, by `pvelink ssh` and by a plain `ssh` with the config.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use pvelink_tests::sshd::admit_only;
-use pvelink_tests::{Run, ansible, lab, wait_until};
+use pvelink_tests::{Run, ansible, lab, program, wait_until};
 
 use super::{Person, WHO, configure, home, include_config, ssh, start_container};
 use crate::terminal::Terminal;
@@ -184,5 +185,23 @@ fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
         fs::write(home(".ssh/config"), circle).unwrap();
         let looped = ssh(&["ct.lab", "true"]).exits(255);
         assert!(looped.stderr.contains("--suffix .pve"), "{looped}");
+    });
+}
+
+#[test]
+fn a_login_through_a_jump_host_survives_a_logout_under_nohup() {
+    lab(&["--guests", "2"], |lab| {
+        let person = Person::new(lab);
+        let jump = person.serve_jump(201, 22);
+        person.serve(200, "");
+        let mark = home("running");
+        let job = format!("touch {0}; while [ -e {0} ]; do sleep 0.1; done; {WHO}", mark.display());
+        let mut nohup = Command::new("nohup");
+        nohup.arg(program("pvelink")).args(["ssh", "200", "-J", &jump, "--", &job]);
+        let mut login = nohup.process_group(0).begin();
+        wait_until("the job runs", || login.has_ended() || mark.exists());
+        login.signal("HUP");
+        fs::remove_file(&mark).unwrap();
+        assert_eq!(login.outcome().exits(0).stdout, "root@vm-200\n");
     });
 }

@@ -24,15 +24,22 @@ struct Ended {
 pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
     let is_turned_away =
         |ended: &io::Result<Ended>| ended.as_ref().is_ok_and(|it| it.was_turned_away);
-    let mut hangup = signal(SignalKind::hangup())?;
+    // A handler would undo `nohup`, for this process and for the tunnel.
+    let mut hangup = (!is_sighup_ignored()).then(|| signal(SignalKind::hangup())).transpose()?;
     tokio::select! {
         ended = until_admitted(|| attempt(tunnel), is_turned_away) => {
             let _ = io::stderr().write_all(&ended?.hang_ups);
         }
         // This is how ssh ends its proxy. The tunnel must not outlive us.
-        _ = hangup.recv() => {}
+        Some(()) = async { hangup.as_mut()?.recv().await } => {}
     }
     Ok(())
+}
+
+/// Asking `sigaction` would take unsafe code. A child inherits an ignored signal, and so survives it.
+fn is_sighup_ignored() -> bool {
+    let shell = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).output();
+    shell.is_ok_and(|shell| shell.status.success())
 }
 
 async fn attempt(tunnel: &Command) -> io::Result<Ended> {
