@@ -69,6 +69,26 @@ fn a_busy_jump_host_is_tried_again() {
 }
 
 #[test]
+fn a_busy_jump_host_does_not_end_the_wait_for_a_port() {
+    lab(&["--guests", "2"], |lab| {
+        let person = Person::new(lab);
+        let (sshd, jump) = (person.serve(201, "MaxStartups 1"), lab.address(201));
+        fs::write(home(".ssh/known_hosts"), format!("{jump} {}\n", sshd.host_key)).unwrap();
+        let log = home("sshd-201/log").display().to_string();
+        let mut login = lab.pvelink(&["ssh", "200", "-J", &jump, "--wait", "--", WHO]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let was_refused = || fs::read_to_string(&log).unwrap().contains("connect_to");
+                wait_until("the jump host is refused", was_refused);
+                person.serve(200, "");
+            });
+            let login = once_turned_away(lab, &jump, &log, &mut login);
+            assert_eq!(login.exits(0).stdout, "root@vm-200\n");
+        });
+    });
+}
+
+#[test]
 fn a_busy_node_is_tried_again_behind_a_jump_host_and_behind_a_relay() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         let jump = Person::new(lab).serve_jump(200, 22);

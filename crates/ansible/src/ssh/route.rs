@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use pvelink_connect::ssh::Said;
+
 use crate::Jump;
 
 const CONNECT: Duration = Duration::from_secs(10);
@@ -37,7 +39,8 @@ impl Route {
         Some(ssh)
     }
 
-    /// Whether the last jump host is reached, and says that it cannot connect to `guest`.
+    /// Whether the last jump host says that it cannot connect to `guest`, or a jump host is too busy
+    /// for a login. Waiting can mend either.
     pub async fn ends_short_of(&self, guest: SocketAddr) -> bool {
         let Some(mut ssh) = self.tunnel(&guest.to_string()).map(tokio::process::Command::from)
         else {
@@ -45,10 +48,11 @@ impl Route {
         };
         // Below this level, ssh does not say why a tunnel failed.
         ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
-        let said = ssh.output().await.map(|output| output.stderr).unwrap_or_default();
-        let said = String::from_utf8_lossy(&said);
+        let Ok(output) = ssh.output().await else { return false };
+        let said = String::from_utf8_lossy(&output.stderr);
         // The second is all that a shared connection passes on.
         ["connect failed", "Session open refused"].iter().any(|words| said.contains(words))
+            || output.status.code() == Some(255) && Said::of(&output.stderr).was_turned_away()
     }
 }
 
