@@ -55,14 +55,23 @@ pub fn renamed(guest: &Guest, name: &str) -> Option<String> {
     Some(format!("guest {} is called {name}, because '{}' {why}", guest.vmid, excerpt(own)))
 }
 
-/// The guest that has, or had, this host name: `db-201` still leads to 201 once its twin is gone.
+/// The guest that has this host name now.
 pub(crate) fn named<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
     let names = host_names(guests, &[]);
+    guests
+        .iter()
+        .find(|guest| names.get(&guest.vmid).is_some_and(|it| it.eq_ignore_ascii_case(name)))
+}
+
+/// The guest that has this host name, or may have had it when an SSH config was printed: `db-201`
+/// still leads to 201 once its twin is gone.
+pub fn named_now_or_before<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
     let candidates = || guests.iter().filter(|guest| !guest.template);
-    let now = candidates().find(|guest| names[&guest.vmid].eq_ignore_ascii_case(name));
     // Twins of this very name are for the caller to refuse.
     let is_own = candidates().filter_map(usable).any(|own| own.eq_ignore_ascii_case(name));
-    now.or_else(|| candidates().find(|guest| !is_own && numbered(guest).eq_ignore_ascii_case(name)))
+    named(guests, name).or_else(|| {
+        candidates().find(|guest| !is_own && numbered(guest).eq_ignore_ascii_case(name))
+    })
 }
 
 #[cfg(test)]
@@ -99,7 +108,8 @@ mod tests {
     #[test]
     fn a_numbered_name_outlives_the_twin_but_not_the_guests_own_name() {
         let guests = guests(&["db", "web"]);
-        let found = ["db", "db-200", "db-201"].map(|name| Some(named(&guests, name)?.vmid.get()));
+        let found = ["db", "db-200", "db-201"]
+            .map(|name| Some(named_now_or_before(&guests, name)?.vmid.get()));
         assert_eq!(found, [Some(200), Some(200), None]);
     }
 

@@ -187,6 +187,11 @@ mod tests {
     }
 
     #[test]
+    fn a_name_with_the_vmid_selects_only_a_guest_that_has_it_as_its_host_name() {
+        assert_eq!(select(&["web-1-200"], &[]).unwrap_err(), "no guest matches 'web-1-200'");
+    }
+
+    #[test]
     fn whatever_matches_nothing_is_named() {
         assert_eq!(select(&["200", "999"], &[]).unwrap_err(), "no guest matches '999'");
         assert_eq!(select(&[], &["c"]).unwrap_err(), "no guest has the tag 'c'");

@@ -205,3 +205,15 @@ fn a_login_through_a_jump_host_survives_a_logout_under_nohup() {
         assert_eq!(login.outcome().exits(0).stdout, "root@vm-200\n");
     });
 }
+
+#[test]
+fn a_saved_config_still_leads_to_a_guest_whose_twin_is_gone() {
+    lab(&["--guests", "2"], |lab| {
+        Person::new(lab).serve(200, "");
+        configure(lab, "pve", 201, "name: vm-200");
+        include_config(&mut lab.pvelink(&["ssh-config"]), "");
+        configure(lab, "pve", 201, "name: vm-201");
+        assert_eq!(ssh(&["vm-200-200", WHO]).succeeds().stdout, "root@vm-200\n");
+        lab.pvelink(&["ip", "vm-200-200"]).exits(2).says("no guest matches 'vm-200-200'");
+    });
+}

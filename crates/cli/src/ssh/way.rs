@@ -9,7 +9,7 @@ use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, Field, Source};
 use pvelink_model::text::{excerpt, listed, quoted};
-use pvelink_model::{Guest, GuestReport, Known, Selector};
+use pvelink_model::{Guest, GuestReport, Known, Selector, names};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::Connection;
@@ -150,8 +150,11 @@ async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) ->
     is_closed
 }
 
-/// The only guest that `ip` would take `name` for.
+/// The guest with this host name, or else the only one that `ip` would take it for.
 fn one(all: &[Guest], name: &str) -> Result<Guest, Usage> {
+    if let Some(guest) = names::named_now_or_before(all, name) {
+        return Ok(guest.clone());
+    }
     let patterns = vec![name.parse().map_err(|why| Usage(format!("{why}")))?];
     let guests = Selector { patterns, ..Selector::default() }.select(all);
     match &guests.map_err(|error| Usage(error.to_string()))?[..] {
