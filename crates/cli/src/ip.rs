@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use pvelink_model::names::host_names;
+use pvelink_ansible::Inventory;
 use pvelink_model::text::listed;
 use pvelink_model::{Address, GuestReport, Vmid};
 
@@ -78,9 +78,9 @@ impl Format {
                     .collect::<BTreeMap<Vmid, IpAddr>>(),
             ),
             Self::Hosts => {
-                let names = host_names(&listing.guests(), &[]);
-                lines(answers.map(|(report, ip)| {
-                    format!("{ip}\t{}", names[&report.guest.vmid].to_lowercase())
+                let hosts = Inventory::new(&listing.guests(), &found.reports, found.ipv6).hosts;
+                lines(hosts.iter().filter_map(|host| {
+                    Some(format!("{}\t{}", host.address?, host.name.to_lowercase()))
                 }))
             }
             Self::Bare => lines(answers.map(|(_, ip)| ip.to_string())),

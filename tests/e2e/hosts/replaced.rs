@@ -119,3 +119,18 @@ fn a_lease_that_a_strict_wait_has_seen_still_counts_after_a_try_from_the_jump_ho
         assert_eq!(waiting.outcome().exits(0).stdout, "root@vm-200\n");
     });
 }
+
+#[test]
+fn a_guest_that_is_renamed_during_a_wait_has_one_host_name_in_every_format() {
+    lab(&["--guests", "2"], |lab| {
+        lab.control(&["stop", "200"]);
+        let hosts = lab.pvelink(&["ip", "200", "--wait", "--format", "hosts"]).begin();
+        let inventory = lab.pvelink(&["inventory", "200", "--wait", "--list"]).begin();
+        wait_until("both listen", || lab.sh("pve", "cat /proc/net/packet").lines().count() > 2);
+        configure(lab, "pve", 200, "name: vm-201");
+        lab.control(&["start", "200"]);
+        assert_eq!(hosts.outcome().exits(0).stdout, lab.address(200) + "\tvm-201-200\n");
+        let inventory = inventory.outcome().exits(0).json();
+        assert_eq!(inventory["proxmox_all_qemu"]["hosts"], json!(["vm-201-200"]));
+    });
+}
