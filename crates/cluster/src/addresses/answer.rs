@@ -6,7 +6,8 @@ use std::net::IpAddr;
 
 use pvelink_model::text::listed;
 use pvelink_model::{
-    Address, Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Question, Segment, Vmid,
+    Address, Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Question, Segment,
+    Source, Vmid,
 };
 
 use super::Request;
@@ -70,9 +71,9 @@ pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<G
 /// Gives back the addresses that a node withheld. An older node program always checks for conflicts.
 fn ignore_conflict(report: &mut GuestReport, question: &Question) {
     for ipv6 in [false, true] {
-        let Some(&primary) = report.chosen_nic().and_then(|nic| nic.primary(ipv6)) else {
-            continue;
-        };
+        // A node gives each primary that it has found as the answer, unless there is a conflict.
+        let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
+        let Some(&primary) = primary.filter(|it| it.source == Source::Probe) else { continue };
         let conflict = report.problem.as_mut().filter(|problem| problem.code == Code::Conflict);
         match conflict {
             _ if ipv6 != question.ipv6 => report.set_address(primary.ip),

@@ -62,3 +62,16 @@ fn with_the_check_off_an_older_nodes_conflict_is_ignored_unless_it_may_hide_a_cl
     assert_eq!(ask(Some(22), false), [IP, "conflict"]);
     assert_eq!(ask(None, true), ["ambiguous"; 2]);
 }
+
+#[test]
+fn with_the_check_off_the_other_family_gets_only_what_a_node_withheld() {
+    let ipv6 = |source| {
+        let mut nic = nic(0, None, None);
+        let address =
+            json!({"ip": "2001:db8::7", "source": source, "verified": true, "primary": "only"});
+        nic["addresses"].as_array_mut().unwrap().push(address);
+        let question = Question { skip_conflict_check: true, ..Question::default() };
+        compose(vec![guest(200, &[nic])], &Request { question, ..Request::default() })[0].ipv6
+    };
+    assert_eq!(["agent", "probe"].map(ipv6), [None, "2001:db8::7".parse().ok()]);
+}
