@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{Person, WHO, configure, home, include_config, ssh};
 use crate::vm::story::requests;
+use crate::waiting::assert_keeps_waiting;
 
 const REPLACED: &str = "replaced: another guest (vm-200) has taken its vmid";
 
@@ -132,5 +133,21 @@ fn a_guest_that_is_renamed_during_a_wait_has_one_host_name_in_every_format() {
         assert_eq!(hosts.outcome().exits(0).stdout, lab.address(200) + "\tvm-201-200\n");
         let inventory = inventory.outcome().exits(0).json();
         assert_eq!(inventory["proxmox_all_qemu"]["hosts"], json!(["vm-201-200"]));
+    });
+}
+
+#[test]
+fn the_other_guests_addresses_are_confirmed_when_one_has_been_replaced() {
+    lab(&["--guests", "3"], |lab| {
+        lab.control(&["stop", "200"]);
+        lab.control(&["reboot", "202", "--stack=bare"]);
+        let mut pvelink = lab.pvelink(&["ip", "--wait", "--format", "map"]).begin();
+        lab.await_listener("pve", &mut pvelink);
+        rebuild(lab);
+        assert_keeps_waiting(&mut pvelink);
+        lab.sh("201", "ip addr flush dev eth0; ip addr add 198.18.0.8/24 dev eth0");
+        lab.sh("202", "ip addr add 198.18.0.9/24 dev eth0");
+        let found = pvelink.outcome().exits(3);
+        assert_eq!(found.says(REPLACED).json(), json!({"201": "198.18.0.8", "202": "198.18.0.9"}));
     });
 }

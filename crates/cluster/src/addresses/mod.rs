@@ -153,16 +153,17 @@ async fn conclude(
         let now = Instant::now();
         let mut reports = answer::compose(search.reports(), request);
         let may_be_stale = reports.len() > 1 && request.wait.is_some() && now > start + FRESH;
-        if may_be_stale && reports.iter().all(is_final) {
+        let is_settled = |reports: &[GuestReport]| {
+            reports.iter().all(|report| is_final(report) || search.is_hopeless(report.guest.vmid))
+        };
+        if may_be_stale && is_settled(&reports) {
             confirm(sources, request, &mut reports).await;
         }
         if !search.awaits_probe() && (request.wait.is_some() || search.has_probed_address()) {
             limit = limit.min(now.max(end) + API_GRACE);
         }
-        let is_settled =
-            reports.iter().all(|report| is_final(report) || search.is_hopeless(report.guest.vmid));
         let is_over = now >= end && !search.awaits_probe() && !search.awaits_api();
-        if is_settled || is_over || now >= limit {
+        if is_settled(&reports) || is_over || now >= limit {
             return answer::finish(reports, request);
         }
         let heard = reports.into_iter().filter(|report| search.has_heard_of(report.guest.vmid));
@@ -201,7 +202,10 @@ async fn confirm(sources: &Sources, request: &Request, reports: &mut [GuestRepor
             old.guest.vmid == fresh.guest.vmid && old.address(ipv6) != fresh.address(ipv6)
         };
         if let Some(old) = reports.iter_mut().find(is_outdated) {
-            *old = fresh;
+            // Only the watch can tell whether a new address is final, and it will soon have seen it.
+            let mut addresses = fresh.nics.iter().flat_map(|nic| &nic.addresses);
+            let provisional = !addresses.any(|it| it.verified && Some(it.ip) == old.address(ipv6));
+            *old = GuestReport { provisional, ..fresh };
         }
     }
 }

@@ -75,3 +75,15 @@ fn with_the_check_off_the_other_family_gets_only_what_a_node_withheld() {
     };
     assert_eq!(["agent", "probe"].map(ipv6), [None, "2001:db8::7".parse().ok()]);
 }
+
+#[test]
+fn a_provisional_answer_ends_no_wait_and_the_nodes_flags_are_not_printed() {
+    let plain = guest(200, &[nic(0, None, Some(20))]);
+    let mut flagged = plain.clone();
+    (flagged.provisional, flagged.nics[0].isolated) = (true, true);
+    let reports = compose(vec![flagged], &Request::default());
+    assert_eq!([&plain, &reports[0]].map(crate::addresses::is_final), [true, false]);
+    let printed = json!(finish(reports, &Request::default()));
+    assert_eq!(printed, json!([plain]));
+    assert_eq!([printed[0].get("provisional"), printed[0]["nics"][0].get("isolated")], [None; 2]);
+}
