@@ -125,8 +125,7 @@ impl Inquiry {
                 for ip in interface.memory.lease.into_iter().chain(interface.ipv4.far) {
                     ranges.learn(ip.into());
                 }
-                ranges.has_traffic |= interface.memory.lease.is_some()
-                    || interface.ipv4.arp.answering_style().is_some();
+                ranges.has_dhcp_server |= interface.memory.lease.is_some();
             }
         }
         if wake.is_none() && self.subject.is_neighbour {

@@ -189,13 +189,12 @@ impl Interface {
         }
     }
 
-    /// Whether the guest holds `ip`, if this pass has settled that.
+    /// Whether the guest holds `ip`, if this pass's self-probes have settled that.
     pub fn says(&self, ip: Ipv4Addr) -> Option<bool> {
         let arp = &self.ipv4.arp;
         let style = ipv4::Style::SelfProbe;
         let holds = arp.has_answered(style, ip);
-        let is_settled =
-            || arp.is_settled() && arp.answering_style() == Some(style) && arp.was_asked(style, ip);
+        let is_settled = || arp.is_settled() && arp.was_asked(style, ip);
         (holds || is_settled()).then_some(holds)
     }
 

@@ -42,6 +42,7 @@ pub(crate) struct Nic {
     pub muted: bool,
     pub started: Time,
     macs: Macs,
+    has_been_silent: bool,
     vlan_search: VlanSearch,
 }
 
@@ -56,6 +57,7 @@ impl Nic {
             muted: false,
             started: Time::ZERO,
             macs: Macs::default(),
+            has_been_silent: false,
             vlan_search: VlanSearch::default(),
         }
     }
@@ -178,8 +180,15 @@ impl Nic {
         interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng)).min()
     }
 
+    /// True once: when the guest has first had its time, and has given no untagged answer.
+    pub fn take_first_silence(&mut self) -> bool {
+        let is_silent =
+            self.vlan_search.has_begun && self.interfaces[0].ipv4.arp.answering_style().is_none();
+        is_silent && !std::mem::replace(&mut self.has_been_silent, true)
+    }
+
     /// Notes that the guest has an interface on `vlan`.
-    fn confirm_vlan(&mut self, vlan: u16, now: Time, segments: &mut Segments) {
+    pub fn confirm_vlan(&mut self, vlan: u16, now: Time, segments: &mut Segments) {
         if self.interfaces.iter().filter(|it| it.is_confirmed).count() > MAX_CONFIRMED_VLANS {
             return;
         }

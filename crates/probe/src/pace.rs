@@ -16,6 +16,7 @@ pub struct Counters {
 const FLOWING: (u64, Time) = (264, Time::from_millis(1));
 /// The same until it has been seen to be read. A paused or booting guest's is not.
 const UNPROVEN: (u64, Time) = (4, Time::from_millis(20));
+const FEW: usize = 4;
 /// How long a tap that was being read may pause, as it does when the node is busy.
 const HICCUP: Time = Time::from_secs(1);
 
@@ -24,7 +25,8 @@ pub(crate) struct Pace {
     counters: Option<Counters>,
     unread: u64,
     flowing: bool,
-    last_sent: Option<Time>,
+    /// When frames were last sent, and how many.
+    last_sent: Option<(Time, usize)>,
     /// Since when we have wanted a frame to be taken, and none was.
     waiting_since: Option<Time>,
 }
@@ -51,13 +53,16 @@ impl Pace {
     /// How many frames may go now.
     pub fn room(&self, now: Time) -> usize {
         let (window, interval) = self.limits();
-        let is_due = self.last_sent.is_none_or(|last| now >= last + interval);
+        // A few questions need no pause after them. It is sweeps that must leave the guest time.
+        let is_due = self
+            .last_sent
+            .is_none_or(|(last, frames)| now >= last + interval || self.flowing && frames <= FEW);
         if is_due { usize::try_from(window.saturating_sub(self.unread)).unwrap_or(0) } else { 0 }
     }
 
     pub fn sent(&mut self, frames: usize, now: Time) {
         self.unread += frames as u64;
-        self.last_sent = Some(now);
+        self.last_sent = Some((now, frames));
         self.waiting_since.get_or_insert(now);
     }
 

@@ -6,9 +6,11 @@ use std::net::IpAddr;
 use pvelink_model::{Code, GuestReport, Question, Vmid};
 
 use crate::conflict::{self, Answer, Claimant, ProxyTests};
+use crate::frame::ask;
 use crate::frame::hear::{Frame, Payload};
 use crate::inquiry::{Inquiry, Phase};
-use crate::ipv4::only_v4;
+use crate::interface::Interface;
+use crate::ipv4::{Style, only_v4};
 use crate::nic::Nic;
 use crate::pace::Counters;
 use crate::segments::{SegmentId, Segments};
@@ -118,6 +120,24 @@ impl Probe {
         new.map(taps).collect()
     }
 
+    /// The taps on which a guest has given no untagged answer, each given once. The bridge may know
+    /// which VLANs those guests tag: see [`Self::handle_vlans`].
+    pub fn take_silent_taps(&mut self) -> Vec<Link> {
+        let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
+        nics.filter_map(|nic| nic.take_first_silence().then_some(nic.wire.tap)).collect()
+    }
+
+    /// The guest on `tap` has tagged these VLANs lately.
+    pub fn handle_vlans(&mut self, now: Time, tap: Link, vlans: &[u16]) {
+        let inquiry = self.taps.get(&tap).and_then(|vmid| self.inquiries.get_mut(vmid));
+        let nics = inquiry.into_iter().flat_map(|inquiry| &mut inquiry.nics);
+        for nic in nics.filter(|nic| nic.wire.tap == tap) {
+            for vlan in vlans {
+                nic.confirm_vlan(*vlan, now, &mut self.segments);
+            }
+        }
+    }
+
     /// The taps on which the segment's broadcast ARP is worth hearing too, to learn its range.
     pub fn listening(&self) -> Vec<Link> {
         let taps = self.unknown_ranges().into_iter().flat_map(|segment| {
@@ -135,8 +155,8 @@ impl Probe {
         claims.chain(self.proxies.samples())
     }
 
-    /// The segment of a guest that shows no address, if nothing else has shown a sign of life there
-    /// either. The caller can then ask the bridge whether that VLAN leads anywhere.
+    /// The segment of a guest that shows no address, if neither the node nor a DHCP server is known
+    /// to be there. The caller can then ask the bridge whether that VLAN leads anywhere.
     pub fn lifeless_segment(&self, report: &GuestReport) -> Option<(&Wire, &Network)> {
         let code = report.problem.as_ref()?.code;
         let nic = self.inquiries.get(&report.guest.vmid)?.chosen()?;
@@ -145,7 +165,7 @@ impl Probe {
             && nic.cut.is_none()
             && nic.interfaces.iter().filter(|it| it.is_confirmed).count() == 1
             && nic.interfaces.iter().all(|it| it.ipv4.arp.answering_style().is_none());
-        let is_lifeless = ranges.network.node.is_empty() && !ranges.has_traffic;
+        let is_lifeless = ranges.network.node.is_empty() && !ranges.has_dhcp_server;
         (is_unexplained && is_lifeless).then_some((&nic.wire, &ranges.network))
     }
 
@@ -200,9 +220,7 @@ impl Probe {
             {
                 let nic = inquiry.nic(link).zip(frame.tags.guest_vlan().ok());
                 if let Some(interface) = nic.and_then(|(nic, vlan)| nic.interface(vlan)) {
-                    let ranges = &mut self.segments[interface.segment];
-                    ranges.learn(arp.sender.into());
-                    ranges.has_traffic = true;
+                    self.segments[interface.segment].learn(arp.sender.into());
                 }
             }
             (Direction::Outgoing, _) => inquiry.hear_lease(link, &frame, now),
@@ -217,8 +235,8 @@ impl Probe {
             wakes.extend(inquiry.advance(now, &self.question, &mut self.segments, &mut self.rng));
             checking.extend(matches!(inquiry.phase, Phase::Checking(_)).then_some(*vmid));
         }
+        self.ask_for_conflicts(now);
         for vmid in checking {
-            self.ask_for_conflicts(vmid, now);
             wakes.extend(self.advance_check(vmid, now));
         }
         self.turn = self.inquiries.keys().next().copied();
@@ -248,43 +266,53 @@ impl Probe {
         self.reports.pop_front()
     }
 
-    /// Asks the rest of the segment who else holds the guest's address, unless that has been done.
-    fn ask_for_conflicts(&mut self, vmid: Vmid, now: Time) {
-        let Some(inquiry) = self.inquiries.get_mut(&vmid) else { return };
-        let Phase::Checking(check) = &mut inquiry.phase else { return };
-        if check.since.is_some() {
-            return;
-        }
-        check.since = Some(now);
-        let (is_repeat, tap) = (check.repeats > 0, inquiry.shared.chosen);
-        let mut claims = std::mem::take(&mut inquiry.claims);
-        for claim in &mut claims.0 {
-            if !claim.take_if_due(now, is_repeat, &self.proxies) {
+    /// Asks each segment who else holds the addresses of the guests whose check has just begun.
+    fn ask_for_conflicts(&mut self, now: Time) {
+        let mut due = BTreeMap::<SegmentId, Vec<(Vmid, IpAddr)>>::new();
+        for (vmid, inquiry) in &mut self.inquiries {
+            let Phase::Checking(check) = &mut inquiry.phase else { continue };
+            if check.since.is_some() {
                 continue;
             }
-            let segment = self.segments.of(tap, claim.vlan);
-            let (network, ip) = (&self.segments[segment].network, claim.ip);
-            if let Some(node) = network.node.iter().find(|node| node.net.addr() == ip) {
-                claim.add_holder(node.mac, now);
-            }
-            for port in network.ports.iter().filter(|port| !port.is_standby) {
-                let asked = self.taps.get(&port.link);
-                if asked == Some(&vmid) {
-                    continue;
-                }
-                let nic = asked.and_then(|other| self.inquiries.get(other)?.nic(port.link));
-                match nic.and_then(|nic| Some((nic, has_just_said(nic, port, ip, now)?))) {
-                    Some((nic, true)) => claim.add_holder(nic.wire.mac, now),
-                    Some((_, false)) => {}
-                    None => {
-                        let question = conflict::question(network, port, ip);
-                        self.outbox.entry(port.link).or_default().push(question);
-                    }
+            check.since = Some(now);
+            for claim in &mut inquiry.claims.0 {
+                if claim.take_if_due(now, check.repeats > 0, &self.proxies) {
+                    let segment = self.segments.of(inquiry.shared.chosen, claim.vlan);
+                    due.entry(segment).or_default().push((*vmid, claim.ip));
                 }
             }
         }
-        if let Some(inquiry) = self.inquiries.get_mut(&vmid) {
-            inquiry.claims = claims;
+        for (segment, claims) in due {
+            let network = &self.segments[segment].network;
+            let mut holders = Vec::new();
+            for node in &network.node {
+                let held = claims.iter().filter(|(_, ip)| node.net.addr() == *ip);
+                holders.extend(held.map(|claim| (*claim, node.mac)));
+            }
+            for port in network.ports.iter().filter(|port| !port.is_standby) {
+                let owner = self.taps.get(&port.link);
+                let nic = owner.and_then(|vmid| self.inquiries.get(vmid)?.nic(port.link));
+                let responder = nic.and_then(|nic| Responder::of(nic, port, now));
+                let mut frames = Vec::with_capacity(claims.len());
+                for &(vmid, ip) in claims.iter().filter(|(vmid, _)| owner != Some(vmid)) {
+                    match responder.as_ref().zip(only_v4(ip)) {
+                        Some((Responder { wire, interface }, v4)) => match interface.says(v4) {
+                            Some(true) => holders.push(((vmid, ip), wire.mac)),
+                            Some(false) => {}
+                            None => frames.push(port.tags.put_on(ask::self_probe(wire, v4))),
+                        },
+                        None => frames.push(conflict::question(network, port, ip)),
+                    }
+                }
+                if !frames.is_empty() {
+                    self.outbox.entry(port.link).or_default().append(&mut frames);
+                }
+            }
+            for ((vmid, ip), mac) in holders {
+                let claims =
+                    self.inquiries.get_mut(&vmid).into_iter().flat_map(|it| &mut it.claims.0);
+                claims.filter(|claim| claim.ip == ip).for_each(|claim| claim.add_holder(mac, now));
+            }
         }
     }
 
@@ -325,10 +353,6 @@ impl Probe {
 
     /// Shows an answer for an address to each guest that claims the address.
     fn hear_answer(&mut self, link: Link, frame: &Frame, answer: Answer, now: Time) {
-        // The answer to a self-probe, by far the most common frame. It says nothing new here.
-        if answer.is_for_probe && answer.to == answer.from {
-            return;
-        }
         self.proxies.hear(frame.tags, answer);
         let owner = self.taps.get(&link);
         for (vmid, Inquiry { claims, nics, shared, subject, .. }) in &mut self.inquiries {
@@ -360,9 +384,18 @@ impl Probe {
     }
 }
 
-/// Whether the guest on `port` holds `ip`, if its own pass has just settled that.
-fn has_just_said(nic: &Nic, port: &Port, ip: IpAddr, now: Time) -> Option<bool> {
-    let interface = nic.interface(port.tags.guest_vlan().ok()?)?;
-    let is_fresh = now < nic.started + FRESH && !nic.muted;
-    interface.says(only_v4(ip).filter(|_| is_fresh)?)
+/// A guest that has just answered our self-probes. Its pass may have settled already whether it holds
+/// an address. If not, one more self-probe does, and costs its kernel less than ordinary ARP.
+struct Responder<'a> {
+    wire: &'a Wire,
+    interface: &'a Interface,
+}
+
+impl<'a> Responder<'a> {
+    fn of(nic: &'a Nic, port: &Port, now: Time) -> Option<Self> {
+        let interface = nic.interface(port.tags.guest_vlan().ok()?)?;
+        let is_fresh = now < nic.started + FRESH && !nic.muted;
+        let answers = interface.ipv4.arp.answering_style() == Some(Style::SelfProbe);
+        (is_fresh && answers).then_some(Self { wire: &nic.wire, interface })
+    }
 }

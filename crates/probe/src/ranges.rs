@@ -28,13 +28,13 @@ pub(crate) struct Ranges {
     certain: Vec<IpNet>,
     /// The /24 around each address that was seen on the segment.
     in_use: Vec<Ipv4Net>,
-    /// Those of `in_use` that no given range covers.
+    /// The /24s to sweep that no given range covers.
     learnt: Vec<Ipv4Net>,
     pub small: Vec<Ipv4Net>,
     /// Swept only for a guest that nothing else has found.
     pub large: Vec<Ipv4Net>,
-    /// Whether, in this run, a guest here has answered or had a lease, or two machines have talked.
-    pub has_traffic: bool,
+    /// Whether a guest here has been given a lease in this run.
+    pub has_dhcp_server: bool,
 }
 
 impl Ranges {
@@ -72,7 +72,16 @@ impl Ranges {
         if !self.is_in_use(ip) && self.in_use.len() < MAX_IN_USE {
             self.in_use.push(block_around(ip));
         }
-        if !self.contains(ip) && self.learnt.len() < MAX_LEARNT {
+        self.search_around(ip.into());
+    }
+
+    /// Has the /24 around `ip` swept, although nothing shows that it is on this very VLAN.
+    pub fn search_around(&mut self, ip: IpAddr) {
+        if let IpAddr::V4(ip) = ip
+            && is_reportable(ip.into())
+            && !self.contains(ip)
+            && self.learnt.len() < MAX_LEARNT
+        {
             self.learnt.push(block_around(ip));
         }
     }
@@ -80,7 +89,7 @@ impl Ranges {
     /// Keeps what was learnt about the same segment before the node's devices changed.
     pub fn learn_from(&mut self, earlier: &Self) {
         earlier.in_use.iter().for_each(|block| self.learn(block.addr().into()));
-        self.has_traffic |= earlier.has_traffic;
+        self.has_dhcp_server |= earlier.has_dhcp_server;
     }
 
     /// Whether the node's own subnet, or a range that the user gave for this very VLAN, has `ip`.

@@ -53,26 +53,33 @@ impl Segments {
         let id = SegmentId(self.ranges.len());
         self.ids.insert((tap, vlan), id);
         let mut network = self.world.topology.network(tap, Tags::of_guest(vlan));
-        let mut in_use = Vec::new();
+        let (mut in_use, mut configured) = (Vec::new(), Vec::new());
         for port in network.ports.iter().filter(|port| port.is_tap) {
             let Ok(vlan) = port.tags.guest_vlan() else { continue };
             self.ids.entry((port.link, vlan)).or_insert(id);
             let Some(wire) = self.world.wires.get(&port.link) else { continue };
             network.names.insert(wire.segment_name(vlan));
             in_use.extend(wire.last_found_on(vlan));
-            in_use.extend(wire.configured.iter().filter(|_| vlan.is_none()));
+            // A user may name a tagged address in `ipconfigN`, to make it the answer.
+            configured.extend(wire.configured.iter().filter(|_| vlan.is_none()));
         }
         let mut ranges = Ranges::new(network, &self.subnets);
         for ip in in_use {
             ranges.learn(ip);
         }
+        for ip in configured {
+            ranges.search_around(ip);
+        }
         self.ranges.push(ranges);
         id
     }
 
-    /// Whether the bridge lets in the frames that the guest on `tap` tags with `vlan`.
+    /// Whether `vlan` is tagged on the bridge port of `tap`, so that a guest can tag it itself.
     pub fn carries(&self, tap: Link, vlan: u16) -> bool {
-        self.world.topology.vlan_port(tap).is_none_or(|port| port.allows(vlan))
+        self.world
+            .topology
+            .vlan_port(tap)
+            .is_none_or(|port| port.allows(vlan) && port.native() != Some(vlan))
     }
 
     /// Whether `tap` is on a port that is set up to carry tagged VLANs.

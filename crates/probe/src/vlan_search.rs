@@ -92,7 +92,8 @@ impl VlanSearch {
                 self.send_source_probe(context.wire, vlan, rng);
             }
         }
-        if context.segments.is_trunk(context.wire.tap) {
+        let has_tagged = interfaces[1..].iter().any(|interface| interface.is_confirmed);
+        if has_tagged || context.segments.is_trunk(context.wire.tap) {
             self.trace_subnets(interfaces, context);
         }
     }

@@ -126,7 +126,8 @@ impl Driver {
                 search.probe.handle_overflow();
             }
             wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
-            if search.add_neighbours(&self.survey, tables) {
+            let has_new_vlans = search.add_vlans(now, &self.survey, tables);
+            if search.add_neighbours(&self.survey, tables) || has_new_vlans {
                 wake = Time::ZERO;
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvelink_model::{Guest, GuestReport, Problem, Question, Vmid};
-use pvelink_probe::{BridgeFdb, Link, Probe, Subject};
+use pvelink_probe::{BridgeFdb, Link, Probe, Subject, Time};
 
 use super::survey::Survey;
 use super::tables::Tables;
@@ -91,6 +91,19 @@ impl Search {
         let has_added = self.subjects.len() > before;
         if has_added {
             self.set_world(survey, tables);
+        }
+        has_added
+    }
+
+    /// Tells the probe which VLANs the bridge has heard each silent guest on. Says whether there
+    /// were any.
+    pub fn add_vlans(&mut self, now: Time, survey: &Survey, tables: &mut Tables) -> bool {
+        let mut has_added = false;
+        for tap in self.probe.take_silent_taps() {
+            let vlans =
+                survey.wire(tap).map(|wire| tables.of(wire, true).vlans).unwrap_or_default();
+            self.probe.handle_vlans(now, tap, &vlans);
+            has_added |= !vlans.is_empty();
         }
         has_added
     }

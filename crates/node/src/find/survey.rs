@@ -85,6 +85,10 @@ impl Survey {
         Ok(())
     }
 
+    pub fn wire(&self, tap: Link) -> Option<&Wire> {
+        self.wires.get(&tap)
+    }
+
     pub fn world(&self) -> World {
         World { topology: self.links.topology.clone(), wires: self.wires.clone() }
     }

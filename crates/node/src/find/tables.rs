@@ -1,6 +1,6 @@
 //! What the bridges' forwarding tables say about a guest's NIC.
 
-use pvelink_model::{Code, Problem};
+use pvelink_model::{Code, Mac, Problem};
 use pvelink_probe::{BridgeFdb, DeviceKind, Link, Network, Switch, Wire};
 
 use crate::sys::{Fdb, Links, Netlink};
@@ -41,57 +41,53 @@ impl<'a> Tables<'a> {
     /// The problem of a guest that shows no address, if its VLAN leads nowhere: it has no uplink, or
     /// the guest has sent frames and none has come in from outside.
     pub fn isolation(&mut self, wire: &Wire, network: &Network) -> Option<Problem> {
-        let on_uplink =
-            network.ports.iter().filter(|port| !port.is_tap).find_map(|it| it.tags.outer());
-        let vlan = wire.segment.vlan.or(on_uplink.map(|tag| tag.vlan))?;
-        let (id, bridge) = (wire.id, &wire.segment.bridge);
-        let (cause, carrier) = if !network.has_uplink {
-            ("no uplink of the node carries", "the bridge")
-        } else if self.is_unanswered(wire)? {
-            ("nothing from outside the node has been heard on", "the switch port")
-        } else {
+        let mut uplinks = network.ports.iter().filter(|port| !port.is_tap);
+        let vlan = wire.segment.vlan.or(uplinks.find_map(|port| Some(port.tags.outer()?.vlan)))?;
+        let (own, switch, vlans) = self.links.topology.bridge_port(wire.tap)?;
+        let native = vlans.native();
+        if network.has_uplink && !self.senders(own, native)?.contains(&wire.mac) {
             return None;
+        }
+        for port in ports_with_routers(self.links, switch, native) {
+            if !self.senders(port, native)?.is_empty() {
+                return None;
+            }
+        }
+        let (id, segment) = (wire.id, &wire.segment);
+        let place = format!("VLAN {vlan} of {}", segment.bridge);
+        let message = if network.has_uplink {
+            format!(
+                "{id} shows no address, and nothing from outside the node has been heard on {place}; check the VLAN tag of {id}, and that the switch port carries that VLAN; if both are right and its address is static, add --subnet {segment}=CIDR"
+            )
+        } else {
+            format!(
+                "{id} shows no address, and no uplink of the node carries {place}; check the VLAN tag of {id}, and that the bridge carries that VLAN"
+            )
         };
-        let message = format!(
-            "{id} shows no address, and {cause} VLAN {vlan} of {bridge}; check the VLAN tag of {id}, and that {carrier} carries that VLAN"
-        );
         // Older clients know no better code. See `NicReport::isolated`.
         Some(Problem::new(Code::Silent, message))
     }
 
-    /// `None` if the tables cannot be read.
-    fn is_unanswered(&mut self, wire: &Wire) -> Option<bool> {
-        let Self { netlink, links, fdb } = self;
-        let (own, switch, vlans) = links.topology.bridge_port(wire.tap)?;
-        let vlan = vlans.native();
-        let mut senders = |port: Link| {
-            let entries = fdb.on(netlink, links, port)?.iter();
-            Some(
-                entries
-                    .filter(|it| it.vlan == vlan && !it.is_static)
-                    .map(|it| it.mac)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        if !senders(own)?.contains(&wire.mac) {
-            return Some(false);
-        }
-        for port in outside_ports(links, switch) {
-            if !senders(port)?.is_empty() {
-                return Some(false);
-            }
-        }
-        Some(true)
+    /// The MACs that have lately sent into `port` on `vlan`, or `None` if that cannot be read.
+    fn senders(&mut self, port: Link, vlan: Option<u16>) -> Option<Vec<Mac>> {
+        let entries = self.fdb.on(self.netlink, self.links, port)?.iter();
+        Some(entries.filter(|it| it.vlan == vlan && !it.is_static).map(|it| it.mac).collect())
     }
 }
 
-/// The ports of `switch` that lead to no guest.
-fn outside_ports(links: &Links, switch: &Switch) -> impl Iterator<Item = Link> {
-    let devices = switch.ports.iter().filter_map(|(link, _)| links.topology.device(*link));
-    let is_guests = |name: &str| name.starts_with("fwpr") || name.starts_with("fwln");
-    devices
-        .filter(move |it| {
-            it.kind != DeviceKind::Tap && !is_guests(&it.name) && it.name != switch.name
-        })
-        .map(|device| device.link)
+/// The ports of `switch` behind which the router of `vlan` may be: those that lead to no guest, and
+/// those of guests that can tag `vlan` themselves. Other guests with the same wrong tag prove nothing.
+/// The uplinks tend to come first, so on a VLAN that works, few ports have to be listed.
+fn ports_with_routers(
+    links: &Links,
+    switch: &Switch,
+    vlan: Option<u16>,
+) -> impl Iterator<Item = Link> {
+    switch.ports.iter().filter_map(move |(link, vlans)| {
+        let device = links.topology.device(*link).filter(|device| device.name != switch.name)?;
+        let is_guests = device.kind == DeviceKind::Tap
+            || ["fwpr", "fwln"].iter().any(|it| device.name.starts_with(it));
+        let can_tag = vlan.is_some_and(|vlan| vlans.allows(vlan) && vlans.native() != Some(vlan));
+        (!is_guests || can_tag).then_some(*link)
+    })
 }

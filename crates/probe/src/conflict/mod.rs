@@ -162,6 +162,13 @@ impl Claim {
         now: Time,
         outbox: &mut Outbox,
     ) {
+        // A self-probe's answer goes to the guest's own MAC, and is never given by proxy.
+        if answer.is_for_probe && answer.to == answer.from {
+            if port.is_tap {
+                self.add_holder(answer.from, now);
+            }
+            return;
+        }
         if answer.is_for_probe {
             for holder in self.holders.iter_mut().filter(|holder| holder.mac == answer.from) {
                 if let Doubt::Proxy { has_answered_probe, .. } = &mut holder.doubt {

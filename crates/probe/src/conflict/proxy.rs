@@ -1,13 +1,16 @@
 //! Recognising a gateway whose proxy ARP answers for every address of the subnet.
 //!
 //! We ask the machine about two random addresses, and take it for such a gateway if it answers for
-//! both. It may still really have the guest's address. ARP from 0.0.0.0 shows that, because Linux
+//! both. The subnet may be smaller than we think, so two of the guest's /29 count too.
+//!
+//! The gateway may still really have the guest's address. ARP from 0.0.0.0 shows that, because Linux
 //! answers it for its own addresses only. A gateway that answers even that for a random address
 //! cannot be told from a holder, and counts as a proxy.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
+use ipnet::Ipv4Net;
 use pvelink_model::Mac;
 
 use super::Answer;
@@ -30,15 +33,22 @@ pub(crate) struct ProxyTests {
 #[derive(Debug)]
 struct Test {
     started: Time,
-    /// The random addresses, and whether the machine has answered for each.
-    samples: Vec<(Ipv4Addr, bool)>,
+    /// Two from the whole subnet, and two from the guest's /29.
+    samples: [Samples; 2],
     is_probed: bool,
     has_answered_probe: bool,
 }
 
+/// Random addresses, and whether the machine has answered for each.
+type Samples = Vec<(Ipv4Addr, bool)>;
+
+fn are_all_answered(samples: &Samples) -> bool {
+    samples.len() == 2 && samples.iter().all(|(_, has_answered)| *has_answered)
+}
+
 impl Test {
     fn answers_for_any(&self) -> bool {
-        self.samples.len() == 2 && self.samples.iter().all(|(_, has_answered)| *has_answered)
+        self.samples.iter().any(are_all_answered)
     }
 }
 
@@ -64,13 +74,17 @@ impl ProxyTests {
             return Vec::new();
         }
         let sender = ranges.network.sender_for(ip, port.mac);
-        let others = ranges.subnet_around(ip).hosts().filter(|it| ![ip, sender.ip].contains(it));
-        let mut samples: Vec<Ipv4Addr> = others.collect();
-        self.rng.shuffle(&mut samples);
-        samples.truncate(2);
-        let frames = samples.iter().map(|it| port.tags.put_on(ask::unicast_arp(mac, sender, *it)));
-        let frames = frames.collect();
-        let samples = samples.into_iter().map(|sample| (sample, false)).collect();
+        let samples = [ranges.subnet_around(ip), Ipv4Net::new_assert(ip, 29)].map(|subnet| {
+            let others = subnet.hosts().filter(|other| ![ip, sender.ip].contains(other));
+            let mut samples: Samples = others.map(|other| (other, false)).collect();
+            self.rng.shuffle(&mut samples);
+            samples.truncate(2);
+            samples
+        });
+        let ask = |(sample, _): &(Ipv4Addr, bool)| {
+            port.tags.put_on(ask::unicast_arp(mac, sender, *sample))
+        };
+        let frames = samples.iter().flatten().map(ask).collect();
         let test = Test { started: now, samples, is_probed: false, has_answered_probe: false };
         self.tests.insert((port.link, port.tags, mac), test);
         frames
@@ -81,7 +95,9 @@ impl ProxyTests {
         let test = self.tests.get_mut(&(port.link, port.tags, mac));
         let sample = test.filter(|test| !test.is_probed).and_then(|test| {
             test.is_probed = true;
-            Some(test.samples.first()?.0)
+            // A real holder may well have its neighbours' addresses too, so those prove nothing here.
+            let [wide, _] = &test.samples;
+            Some(wide.first().filter(|_| are_all_answered(wide))?.0)
         });
         let sender = Sender { mac: port.mac, ip: Ipv4Addr::UNSPECIFIED };
         let targets = sample.into_iter().chain([ip]);
@@ -93,7 +109,9 @@ impl ProxyTests {
         let tests =
             self.tests.iter_mut().filter(|((_, own, mac), _)| (*own, *mac) == (tags, answer.from));
         for (_, test) in tests {
-            for (_, has_answered) in test.samples.iter_mut().filter(|(ip, _)| *ip == answer.ip) {
+            for (_, has_answered) in
+                test.samples.iter_mut().flatten().filter(|(ip, _)| *ip == answer.ip)
+            {
                 *has_answered |= !answer.is_for_probe;
                 test.has_answered_probe |= answer.is_for_probe;
             }
@@ -102,7 +120,10 @@ impl ProxyTests {
 
     /// The addresses that an answer is awaited for.
     pub fn samples(&self) -> impl Iterator<Item = IpAddr> {
-        self.tests.values().flat_map(|test| &test.samples).map(|(ip, _)| (*ip).into())
+        self.tests
+            .values()
+            .flat_map(|test| test.samples.iter().flatten())
+            .map(|(ip, _)| (*ip).into())
     }
 
     pub fn answers_for_any(&self, port: &Port, mac: Mac) -> bool {

@@ -45,12 +45,11 @@ fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame {
         target_mac: [0; 6],
         target_ipv4: target.octets(),
     };
-    let mut frame = Vec::with_capacity(SHORTEST);
-    frame.extend(to.0);
-    frame.extend(from.0);
-    frame.extend([0x08, 0x06]);
-    frame.extend(request.to_bytes());
-    frame.resize(SHORTEST, 0);
+    let mut frame = vec![0; SHORTEST];
+    frame[..6].copy_from_slice(&to.0);
+    frame[6..12].copy_from_slice(&from.0);
+    frame[12..14].copy_from_slice(&[0x08, 0x06]);
+    frame[14..42].copy_from_slice(&request.to_bytes());
     frame
 }
 

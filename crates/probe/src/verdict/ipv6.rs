@@ -14,7 +14,9 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
     let unbegun = Pass::new(now, 0);
     let pass = evidence.interface.ipv6.as_ref().unwrap_or(&unbegun);
     let addresses: Vec<IpAddr> = pass.held.iter().copied().map(IpAddr::V6).collect();
-    if let Some(booting) = evidence.still_booting(true) {
+    let rom_lease = evidence.view.memory.boot_rom.lease(true);
+    let is_booting = addresses.is_empty() || rom_lease.is_some_and(|ip| addresses.contains(&ip));
+    if let Some(booting) = evidence.still_booting(true).filter(|_| is_booting) {
         return booting;
     }
     let wire = evidence.view.wire;

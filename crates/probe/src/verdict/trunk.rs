@@ -35,9 +35,15 @@ pub(super) fn choose<'a, 'b>(
     let has_untagged = !own.addresses.is_empty()
         || own.primary.as_ref().is_err_and(|problem| problem.code == Code::Ambiguous);
     let is_untagged_named = own.primary.as_ref().is_ok_and(|(_, why)| why.is_strict());
+    let is_doubtful = own
+        .primary
+        .as_ref()
+        .is_ok_and(|(ip, why)| *why == Primary::Only && may_be_tagged(untagged, *ip));
     match best {
         Some((evidence, (ip, why)))
-            if !has_untagged || is_users_choice(why) && !is_untagged_named =>
+            if !has_untagged
+                || is_users_choice(why) && !is_untagged_named
+                || is_doubtful && has_default_route(evidence) =>
         {
             (evidence, Ok((ip, why)))
         }
@@ -76,9 +82,15 @@ fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem 
         [] => format!("tags frames with VLAN {vlan}"),
         _ => format!("has {} on VLAN {vlan}", listed(addresses.iter().take(8))),
     };
-    let message = format!(
-        "{id} {seen}, but its bridge port does not carry that VLAN; add {vlan} to trunks= in {id}, or stop tagging in the guest"
-    );
+    let message = if evidence.view.wire.segment.vlan == Some(vlan) {
+        format!(
+            "{id} {seen}, but Proxmox tags that VLAN too; remove tag={vlan} from {id}, or stop tagging in the guest"
+        )
+    } else {
+        format!(
+            "{id} {seen}, but its bridge port does not carry that VLAN tagged; add {vlan} to trunks= in {id}, or stop tagging in the guest"
+        )
+    };
     Problem::new(Code::Silent, message)
 }
 
