@@ -145,6 +145,9 @@ pub struct Guest {
     pub no_default_route: bool,
     pub forwarding: bool,
     pub arp_ignore: u8,
+    pub rp_filter: u8,
+    /// It runs a container that has this address, on a macvlan of `eth0` with a MAC of its own.
+    pub nested: Option<Ipv4Addr>,
     /// It accepts TCP connections on this port.
     pub listens: Option<u16>,
     /// It has a config from the start, and its NICs appear one second into the wait.

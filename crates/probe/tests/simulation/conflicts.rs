@@ -39,6 +39,11 @@ fn machine(
     }
 }
 
+/// Whether `ip` is in the guest's /29.
+fn is_near(ip: Ipv4Addr) -> bool {
+    ip.to_bits() >> 3 == OWN.to_bits() >> 3
+}
+
 fn proxy(simulation: &mut Simulation, frame: &[u8]) {
     machine(simulation, frame, LAN_MAC, |sender, _| !sender.is_unspecified());
 }
@@ -70,6 +75,20 @@ fn assert_conflict_with(simulation: &mut Simulation, mac: Mac) {
 fn a_gateway_that_answers_for_every_address_is_no_second_holder() {
     assert_found(&mut on_lan(proxy));
     assert_found(&mut on_lan(|lan, frame| machine(lan, frame, LAN_MAC, |_, _| true)));
+}
+
+#[test]
+fn nor_is_one_whose_subnet_is_smaller_than_we_know() {
+    assert_found(&mut on_lan(|lan, frame| {
+        machine(lan, frame, LAN_MAC, |sender, target| !sender.is_unspecified() && is_near(target));
+    }));
+}
+
+#[test]
+fn a_machine_that_really_has_a_block_of_addresses_is_a_conflict() {
+    let mut simulation =
+        on_lan(|lan, frame| machine(lan, frame, OTHER_MAC, |_, target| is_near(target)));
+    assert_conflict_with(&mut simulation, OTHER_MAC);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod container;
 pub mod system;
 
 use std::fmt::Write;
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
@@ -70,7 +71,16 @@ pub fn start(guest: &Guest, node: &Node) -> Result<()> {
             firewall::protect(kind, nic, &own.map(|address| address.ip).collect::<Vec<_>>())?;
         }
     }
-    system::boot(guest)
+    system::boot(guest)?;
+    guest.nested.map_or(Ok(()), |ip| start_nested(guest, ip))
+}
+
+fn start_nested(guest: &Guest, ip: Ipv4Addr) -> Result<()> {
+    let name = format!("nested{}", guest.vmid);
+    let nested = Host::create(&name, false)?;
+    host(guest)
+        .ip(&format!("link add link eth0 name inner netns {name} type macvlan mode bridge"))?;
+    nested.ip(&format!("link set inner up\naddress add {ip}/24 dev inner"))
 }
 
 /// socat stands for QEMU: it copies frames between the tap and the guest's NIC, which is a tap too.

@@ -25,6 +25,7 @@ pub fn boot(guest: &Guest) -> Result<()> {
     let host = super::host(guest);
     host.set("ipv4/ip_forward", guest.forwarding.into())?;
     host.set("ipv4/conf/all/arp_ignore", guest.arp_ignore)?;
+    host.set("ipv4/conf/all/rp_filter", guest.rp_filter)?;
     let mut commands = "link set lo up\n".to_owned();
     for index in 0..guest.net.len() {
         writeln!(commands, "link set eth{index} up")?;
