@@ -2,6 +2,7 @@
 
 use pvelink_model::Mac;
 
+use crate::conflict::{Answer, Batch};
 use crate::frame::RawFrame;
 use crate::frame::hear::{Frame, Payload};
 use crate::interface::{Context, Interface, Shared};
@@ -29,6 +30,8 @@ pub(crate) enum Cut {
 struct Macs {
     has_configured: bool,
     other: Option<Mac>,
+    /// Whether the bridge is known to have learnt no MAC there but the configured one.
+    is_alone_in_fdb: bool,
 }
 
 #[derive(Debug)]
@@ -41,6 +44,8 @@ pub(crate) struct Nic {
     /// Whether the driver has stopped listening to the tap.
     pub muted: bool,
     pub started: Time,
+    /// Questions about other guests' addresses.
+    pub batch: Option<Batch>,
     macs: Macs,
     has_been_silent: bool,
     vlan_search: VlanSearch,
@@ -56,6 +61,7 @@ impl Nic {
             cut: None,
             muted: false,
             started: Time::ZERO,
+            batch: None,
             macs: Macs::default(),
             has_been_silent: false,
             vlan_search: VlanSearch::default(),
@@ -66,6 +72,7 @@ impl Nic {
     pub fn take_hints(&mut self, wire: &Wire, fdb: &BridgeFdb, segments: &mut Segments) {
         self.wire = wire.clone();
         self.macs.other = self.macs.other.or(fdb.other_mac);
+        self.macs.is_alone_in_fdb = fdb.is_alone;
         for vlan in wire.last_found.iter().filter_map(|(vlan, _)| *vlan).chain(fdb.vlans.clone()) {
             self.confirm_vlan(vlan, self.started, segments);
         }
@@ -225,6 +232,29 @@ impl Nic {
         frames
     }
 
+    pub fn has_only_its_own_mac(&self) -> bool {
+        self.macs.is_alone_in_fdb && self.macs.other.is_none()
+    }
+
+    /// Gives up on a batch whose time is over. Returns when to come back, if it goes on.
+    pub fn advance_batch(&mut self, now: Time) -> Option<Time> {
+        // A driver that was busy with other taps has not given this one its turn yet.
+        let is_our_delay = |batch: &Batch| batch.is_sending() && self.pace.room(now) > 0;
+        self.batch.take_if(|batch| now >= batch.deadline() && !is_our_delay(batch));
+        let batch = self.batch.as_ref()?;
+        Some(if batch.is_sending() { self.pace.next_look(now) } else { batch.deadline() })
+    }
+
+    /// As many of the batch's frames as the tap has room for.
+    pub fn batch_frames(&mut self, now: Time) -> Vec<RawFrame> {
+        let Some(batch) = &mut self.batch else { return Vec::new() };
+        let frames = batch.take(self.pace.room(now), now);
+        if !frames.is_empty() {
+            self.pace.sent(frames.len(), now);
+        }
+        frames
+    }
+
     /// Takes in a frame that came out of the guest on this tap.
     pub fn hear(&mut self, frame: &Frame, now: Time, shared: &Shared, segments: &mut Segments) {
         let Ok(vlan) = frame.tags.guest_vlan() else { return };
@@ -233,6 +263,9 @@ impl Nic {
             return;
         }
         self.macs.has_configured = true;
+        let answer = Answer::of(frame).filter(|answer| answer.is_for_probe);
+        self.batch
+            .take_if(|batch| !batch.is_sending() && answer.is_some_and(|it| it.ip == batch.own));
         let tested = match frame.payload {
             Payload::Ping { nonce, .. } => self.vlan_search.vlan_of(nonce),
             _ => None,

@@ -54,6 +54,8 @@ pub struct Wire {
 pub struct BridgeFdb {
     /// A MAC that it has learnt there, if it has not learnt the configured one.
     pub other_mac: Option<Mac>,
+    /// Whether it is known to have learnt no MAC there but the configured one.
+    pub is_alone: bool,
     /// The VLANs that the guest has tagged.
     pub vlans: Vec<u16>,
 }

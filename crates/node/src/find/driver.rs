@@ -9,14 +9,14 @@ use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use pvelink_model::protocol::{Greeting, Reply};
-use pvelink_probe::{Direction, Link, Time, Transmit};
+use pvelink_probe::{Direction, Link, Time};
 
-use super::Order;
 use super::floods::Floods;
 use super::search::Search;
 use super::seen::Seen;
 use super::survey::Survey;
 use super::tables::Tables;
+use super::{Order, sending};
 use crate::lines;
 use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
@@ -24,8 +24,9 @@ use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 const RESURVEY: Time = Time::from_secs(1);
 /// A filter is limited to 20 kB on older kernels.
 const MAX_FILTERED: usize = 64;
-/// How many links are written to before their answers are read.
-const ROUND: usize = 20;
+/// How many links are written to, and about how many frames, before their answers are read.
+const ROUND_LINKS: usize = 256;
+const ROUND_FRAMES: usize = 5000;
 const MAX_SEARCHES: usize = 256;
 /// Frames read in one go, so that no flood keeps the timers from running.
 const MAX_FRAMES: usize = 20_000;
@@ -160,7 +161,7 @@ impl Driver {
     }
 
     fn refilter(&mut self) -> io::Result<()> {
-        let listening = self
+        let listening: Vec<Link> = self
             .searches
             .values()
             .flat_map(|search| search.probe.listening())
@@ -169,7 +170,10 @@ impl Driver {
         let claimed = self.searches.values().flat_map(|search| search.probe.claimed());
         let claimed =
             claimed.take(if self.floods.muted.is_empty() { 0 } else { MAX_FILTERED }).collect();
-        let wanted = Filter { muted: self.floods.muted.clone(), claimed, listening };
+        // Leases matter to a wait only. Outgoing frames are most of what a busy node has.
+        let hears_outgoing = !listening.is_empty() || self.searches.values().any(Search::is_watch);
+        let wanted =
+            Filter { muted: self.floods.muted.clone(), claimed, listening, hears_outgoing };
         if wanted != self.filtered {
             self.socket.set_filter(&wanted)?;
             self.filtered = wanted;
@@ -212,11 +216,18 @@ impl Driver {
             let waiting = self.searches.iter_mut().flat_map(|(&id, search)| {
                 std::iter::from_fn(move || Some((id, search.probe.poll_transmit(now)?)))
             });
-            let round: Vec<(u64, Transmit)> = waiting.take(ROUND).collect();
+            let (mut round, mut frames) = (Vec::new(), 0);
+            for (id, transmit) in waiting {
+                frames += transmit.frames.len();
+                round.push((id, transmit));
+                if round.len() == ROUND_LINKS || frames >= ROUND_FRAMES {
+                    break;
+                }
+            }
             if round.is_empty() {
                 return sent_any;
             }
-            for ((id, transmit), sent) in round.iter().zip(self.send(&round)) {
+            for ((id, transmit), sent) in round.iter().zip(sending::send(&self.socket, &round)) {
                 if let Some(search) =
                     self.searches.get_mut(id).filter(|_| sent < transmit.frames.len())
                 {
@@ -227,28 +238,6 @@ impl Driver {
             self.receive();
             sent_any = true;
         }
-    }
-
-    /// Returns how many frames of each were taken. A container's kernel answers on the sender's
-    /// processor, so a full round is shared with a second thread, unless that could reorder a link.
-    fn send(&self, round: &[(u64, Transmit)]) -> Vec<usize> {
-        let socket = &self.socket;
-        let send = |part: &[(u64, Transmit)]| -> Vec<usize> {
-            part.iter().map(|(_, it)| socket.send(it.link, &it.frames)).collect()
-        };
-        let (first, second) = round.split_at(round.len() / 2);
-        let shares_link = first.iter().any(|(_, a)| second.iter().any(|(_, b)| a.link == b.link));
-        if round.len() < ROUND || shares_link {
-            return send(round);
-        }
-        std::thread::scope(|scope| {
-            match std::thread::Builder::new().spawn_scoped(scope, || send(second)) {
-                Ok(helper) => {
-                    [send(first), helper.join().expect("a panic aborts this program")].concat()
-                }
-                Err(_) => send(round),
-            }
-        })
     }
 
     fn report(&mut self) {

@@ -4,6 +4,7 @@ mod driver;
 mod floods;
 mod search;
 mod seen;
+mod sending;
 mod survey;
 mod tables;
 

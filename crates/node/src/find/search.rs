@@ -47,6 +47,10 @@ impl Search {
         self.question.watch || self.is_new
     }
 
+    pub fn is_watch(&self) -> bool {
+        self.question.watch
+    }
+
     /// Whether it has yet to see a survey.
     pub fn is_new(&self) -> bool {
         self.is_new

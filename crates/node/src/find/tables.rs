@@ -17,7 +17,7 @@ impl<'a> Tables<'a> {
         Self { netlink, links, fdb }
     }
 
-    /// What the guest has sent on `wire` lately. Listing a trunk port's entries is slow, so unless
+    /// What the guest has sent on `wire` lately. Listing a VLAN-aware bridge's port is slow, so unless
     /// `wants_vlans`, that is done only for a guest that has sent nothing untagged.
     pub fn of(&mut self, wire: &Wire, wants_vlans: bool) -> BridgeFdb {
         let Self { netlink, links, fdb } = self;
@@ -25,17 +25,18 @@ impl<'a> Tables<'a> {
             return BridgeFdb::default();
         };
         let (native, vlan_port) = (vlans.native(), vlans.is_vlan_aware().then_some(port));
-        let must_list = wants_vlans && vlan_port.is_some();
-        if !must_list && Fdb::has(netlink, links, port, wire.mac, native) {
+        if vlan_port.is_some() && !wants_vlans && Fdb::has(netlink, links, port, wire.mac, native) {
             return BridgeFdb::default();
         }
-        let on_tap = fdb.on(netlink, links, wire.tap).unwrap_or_default();
-        let macs = on_tap.iter().map(|entry| entry.mac);
-        let other_mac = macs.clone().min().filter(|_| macs.clone().all(|mac| mac != wire.mac));
+        let Some(on_tap) = fdb.on(netlink, links, wire.tap) else { return BridgeFdb::default() };
+        let others = on_tap.iter().map(|entry| entry.mac).filter(|mac| *mac != wire.mac).min();
+        let other_mac = others.filter(|_| on_tap.iter().all(|entry| entry.mac != wire.mac));
+        // With learning turned off, the table shows nothing of what is behind the tap.
+        let is_alone = others.is_none() && on_tap.iter().all(|entry| !entry.is_static);
         let tagged = vlan_port.and_then(|port| fdb.on(netlink, links, port)).unwrap_or_default();
         let tagged =
             tagged.iter().filter(|it| it.mac == wire.mac && !it.is_static && it.vlan != native);
-        BridgeFdb { other_mac, vlans: tagged.filter_map(|entry| entry.vlan).collect() }
+        BridgeFdb { other_mac, is_alone, vlans: tagged.filter_map(|entry| entry.vlan).collect() }
     }
 
     /// The problem of a guest that shows no address, if its VLAN leads nowhere: it has no uplink, or

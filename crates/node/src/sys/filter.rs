@@ -59,9 +59,11 @@ pub struct Filter {
     pub claimed: Vec<IpAddr>,
     /// Here the ARP on its way to the guest is heard too.
     pub listening: Vec<Link>,
+    /// If not, the kernel does not even copy outgoing frames for the filter to look at.
+    pub hears_outgoing: bool,
 }
 
-pub fn program(Filter { muted, claimed, listening }: &Filter) -> Vec<SockFilter> {
+pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFilter> {
     let is = |field: Field, value: u32| (field, value, true);
     let (ipv4, ipv6) =
         (|protocol: u32| is(byte(23), protocol), |protocol: u32| is(byte(20), protocol));

@@ -49,13 +49,14 @@ impl PacketSocket {
         socket::setsockopt(&this.socket, sockopt::SndBufForce, &BUFFER)
             .or_else(|_| this.socket.set_send_buffer_size(BUFFER))?;
         // Frames go straight to the tap, past the traffic shaping of a NIC that has a `rate`.
-        this.turn_on(libc::PACKET_QDISC_BYPASS)?;
+        this.set_option(libc::PACKET_QDISC_BYPASS, true)?;
         // Each frame comes with the VLAN tag that the kernel has taken off it.
-        this.turn_on(libc::PACKET_AUXDATA)?;
+        this.set_option(libc::PACKET_AUXDATA, true)?;
         Ok(this)
     }
 
     pub fn set_filter(&self, filter: &Filter) -> io::Result<()> {
+        self.set_option(libc::PACKET_IGNORE_OUTGOING, !filter.hears_outgoing)?;
         self.socket.attach_filter(&filter::program(filter))
     }
 
@@ -148,8 +149,8 @@ impl PacketSocket {
     }
 
     #[expect(unsafe_code, reason = "no crate wraps these options")]
-    fn turn_on(&self, option: libc::c_int) -> io::Result<()> {
-        let on: libc::c_int = 1;
+    fn set_option(&self, option: libc::c_int, is_on: bool) -> io::Result<()> {
+        let on = libc::c_int::from(is_on);
         // SAFETY: the kernel reads four bytes, which is the size of `on`.
         let status = unsafe {
             libc::setsockopt(

@@ -6,6 +6,7 @@
 //! - The guest's own from another node, during or just after a migration.
 //! - That of a gateway whose proxy ARP answers for every address.
 
+mod batch;
 mod proxy;
 
 use std::net::IpAddr;
@@ -18,6 +19,7 @@ use crate::ranges::Ranges;
 use crate::topology::{Link, Network, Port, Tags};
 use crate::world::Wire;
 use crate::{Outbox, PAUSE, Time};
+pub(crate) use batch::Batch;
 pub(crate) use proxy::ProxyTests;
 
 /// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.

@@ -99,9 +99,11 @@ impl ProxyTests {
             let [wide, _] = &test.samples;
             Some(wide.first().filter(|_| are_all_answered(wide))?.0)
         });
-        let sender = Sender { mac: port.mac, ip: Ipv4Addr::UNSPECIFIED };
+        // On a tap we also hear an answer to the guest's own MAC, so this can be a self-probe.
+        let sender =
+            Sender { mac: if port.is_tap { mac } else { port.mac }, ip: Ipv4Addr::UNSPECIFIED };
         let targets = sample.into_iter().chain([ip]);
-        targets.map(|target| port.tags.put_on(ask::unicast_arp(mac, sender, target))).collect()
+        targets.map(|target| port.tags.put_on(ask::arp(mac, port.mac, sender, target))).collect()
     }
 
     /// A bond may get the answer on any of its links, so only the tags and the MAC must match.

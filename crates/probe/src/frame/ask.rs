@@ -36,7 +36,7 @@ pub(crate) fn unicast_arp(to: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame
     arp(to, sender.mac, sender, target)
 }
 
-fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame {
+pub(crate) fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFrame {
     const SHORTEST: usize = 60;
     let request = ArpEthIpv4Packet {
         operation: ArpOperation::REQUEST,

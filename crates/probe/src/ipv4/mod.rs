@@ -81,6 +81,9 @@ impl Pass {
             if let Sweep::Undecided { until } = sweep {
                 return Some(until);
             }
+            if sweep == Sweep::No {
+                self.ask_from_the_node(now, style, true, view, rng);
+            }
             let silence =
                 if style == Style::SelfProbe { PAUSE } else { SILENCE.saturating_sub(PAUSE) };
             if let Some(wake) = self.arp.settle(now, silence) {
@@ -95,7 +98,7 @@ impl Pass {
                 self.arp.start_over();
                 continue;
             }
-            if self.ask_from_the_node(now, style, sweep == Sweep::No, view, rng) {
+            if sweep == Sweep::Yes && self.ask_from_the_node(now, style, false, view, rng) {
                 continue;
             }
             if sweep == Sweep::No && self.sweep_decision(now, style, view) != Sweep::No {
@@ -294,7 +297,9 @@ impl Pass {
         for &ip in targets.iter().take(FEW) {
             // This teaches the guest the node's MAC, so that it need not ask the LAN.
             self.frames.push_back(ask::ordinary_arp(network.sender_for(ip, tap), ip));
-            self.frames.push_back(ask::echo(guest, network.sender_for(ip, tap), ip, nonce));
+            if !is_unswept {
+                self.frames.push_back(ask::echo(guest, network.sender_for(ip, tap), ip, nonce));
+            }
         }
         if let Some(node) = targets.iter().find_map(|ip| network.neighbour_of(*ip)) {
             self.frames.push_back(ask::source_probe(guest, node, style == Style::SelfProbe, nonce));

@@ -1,25 +1,21 @@
 //! The state machine that a driver runs: every guest asked about, and what they have in common.
 
+mod checks;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
 use pvelink_model::{Code, GuestReport, Question, Vmid};
 
-use crate::conflict::{self, Answer, Claimant, ProxyTests};
-use crate::frame::ask;
+use crate::conflict::{Answer, ProxyTests};
 use crate::frame::hear::{Frame, Payload};
 use crate::inquiry::{Inquiry, Phase};
-use crate::interface::Interface;
-use crate::ipv4::{Style, only_v4};
 use crate::nic::Nic;
 use crate::pace::Counters;
 use crate::segments::{SegmentId, Segments};
-use crate::topology::{Link, Network, Port};
+use crate::topology::{Link, Network};
 use crate::world::{Subject, Wire, World};
 use crate::{Outbox, Time};
-
-/// For how long another guest's sweep stands in for asking it about an address.
-const FRESH: Time = Time::from_millis(500);
 
 /// Which way a frame was going, as the node sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +46,8 @@ pub struct Probe {
     inquiries: BTreeMap<Vmid, Inquiry>,
     taps: BTreeMap<Link, Vmid>,
     outbox: Outbox,
+    /// The addresses that have been checked for a conflict. An answer for any other is passed over.
+    claims: BTreeSet<IpAddr>,
     proxies: ProxyTests,
     /// The segments for which the driver has been asked for neighbours.
     has_neighbours: BTreeSet<SegmentId>,
@@ -69,6 +67,7 @@ impl Probe {
             inquiries: BTreeMap::new(),
             taps: BTreeMap::new(),
             outbox: Outbox::new(),
+            claims: BTreeSet::new(),
             has_neighbours: BTreeSet::new(),
             turn: None,
             reports: VecDeque::new(),
@@ -236,8 +235,14 @@ impl Probe {
             checking.extend(matches!(inquiry.phase, Phase::Checking(_)).then_some(*vmid));
         }
         self.ask_for_conflicts(now);
+        let mut oldest_batch: Option<Time> = None;
+        for nic in self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics) {
+            wakes.extend(nic.advance_batch(now));
+            oldest_batch =
+                oldest_batch.into_iter().chain(nic.batch.as_ref().map(|it| it.since)).min();
+        }
         for vmid in checking {
-            wakes.extend(self.advance_check(vmid, now));
+            wakes.extend(self.advance_check(vmid, oldest_batch, now));
         }
         self.turn = self.inquiries.keys().next().copied();
         wakes.into_iter().min().or(self.question.watch.then_some(Time::MAX))
@@ -250,8 +255,11 @@ impl Probe {
         }
         let mut rest = self.inquiries.range_mut(self.turn?..).peekable();
         while let Some((_, inquiry)) = rest.next() {
-            for nic in inquiry.nics.iter_mut().filter(|_| matches!(inquiry.phase, Phase::Asking)) {
-                let frames = nic.frames(now, &inquiry.shared, &self.segments);
+            for nic in &mut inquiry.nics {
+                let mut frames = nic.batch_frames(now);
+                if frames.is_empty() && matches!(inquiry.phase, Phase::Asking) {
+                    frames = nic.frames(now, &inquiry.shared, &self.segments);
+                }
                 if !frames.is_empty() {
                     return Some(Transmit { link: nic.wire.tap, frames });
                 }
@@ -266,114 +274,6 @@ impl Probe {
         self.reports.pop_front()
     }
 
-    /// Asks each segment who else holds the addresses of the guests whose check has just begun.
-    fn ask_for_conflicts(&mut self, now: Time) {
-        let mut due = BTreeMap::<SegmentId, Vec<(Vmid, IpAddr)>>::new();
-        for (vmid, inquiry) in &mut self.inquiries {
-            let Phase::Checking(check) = &mut inquiry.phase else { continue };
-            if check.since.is_some() {
-                continue;
-            }
-            check.since = Some(now);
-            for claim in &mut inquiry.claims.0 {
-                if claim.take_if_due(now, check.repeats > 0, &self.proxies) {
-                    let segment = self.segments.of(inquiry.shared.chosen, claim.vlan);
-                    due.entry(segment).or_default().push((*vmid, claim.ip));
-                }
-            }
-        }
-        for (segment, claims) in due {
-            let network = &self.segments[segment].network;
-            let mut holders = Vec::new();
-            for node in &network.node {
-                let held = claims.iter().filter(|(_, ip)| node.net.addr() == *ip);
-                holders.extend(held.map(|claim| (*claim, node.mac)));
-            }
-            for port in network.ports.iter().filter(|port| !port.is_standby) {
-                let owner = self.taps.get(&port.link);
-                let nic = owner.and_then(|vmid| self.inquiries.get(vmid)?.nic(port.link));
-                let responder = nic.and_then(|nic| Responder::of(nic, port, now));
-                let mut frames = Vec::with_capacity(claims.len());
-                for &(vmid, ip) in claims.iter().filter(|(vmid, _)| owner != Some(vmid)) {
-                    match responder.as_ref().zip(only_v4(ip)) {
-                        Some((Responder { wire, interface }, v4)) => match interface.says(v4) {
-                            Some(true) => holders.push(((vmid, ip), wire.mac)),
-                            Some(false) => {}
-                            None => frames.push(port.tags.put_on(ask::self_probe(wire, v4))),
-                        },
-                        None => frames.push(conflict::question(network, port, ip)),
-                    }
-                }
-                if !frames.is_empty() {
-                    self.outbox.entry(port.link).or_default().append(&mut frames);
-                }
-            }
-            for ((vmid, ip), mac) in holders {
-                let claims =
-                    self.inquiries.get_mut(&vmid).into_iter().flat_map(|it| &mut it.claims.0);
-                claims.filter(|claim| claim.ip == ip).for_each(|claim| claim.add_holder(mac, now));
-            }
-        }
-    }
-
-    /// Gives the guest's report once its checks are over. Returns when to come back.
-    fn advance_check(&mut self, vmid: Vmid, now: Time) -> Option<Time> {
-        let inquiry = self.inquiries.get_mut(&vmid)?;
-        let Phase::Checking(check) = &mut inquiry.phase else { return None };
-        let (tap, ipv6) = (inquiry.shared.chosen, self.question.ipv6);
-        let ends = inquiry.claims.0.iter_mut().map(|claim| {
-            let segment = self.segments.of(tap, claim.vlan);
-            claim.test_holders(&self.segments[segment], &mut self.proxies, now, &mut self.outbox)
-        });
-        if let Some(end) = ends.max().filter(|end| now < *end) {
-            return Some(end);
-        }
-        let mut report = check.report.clone();
-        inquiry.claims.apply(&mut report, ipv6, now, &self.proxies);
-        // Only now, or the guest's answer to its ARP could pass for that of a clone.
-        if let Some(port) = check.port.as_mut().filter(|_| report.problem.is_none()) {
-            let mut frames = Vec::new();
-            let wake = port.advance(now, &mut frames);
-            if !frames.is_empty() {
-                self.outbox.entry(tap).or_default().extend(frames);
-            }
-            if wake.is_some() {
-                return wake;
-            }
-            report.problem = port.problem();
-        }
-        if report.problem.is_some() {
-            report.clear_address(ipv6);
-            report.provisional = false;
-        }
-        inquiry.finish(now, &report);
-        self.reports.push_back(report);
-        self.question.watch.then_some(now)
-    }
-
-    /// Shows an answer for an address to each guest that claims the address.
-    fn hear_answer(&mut self, link: Link, frame: &Frame, answer: Answer, now: Time) {
-        self.proxies.hear(frame.tags, answer);
-        let owner = self.taps.get(&link);
-        for (vmid, Inquiry { claims, nics, shared, subject, .. }) in &mut self.inquiries {
-            for claim in claims.0.iter_mut().filter(|claim| claim.ip == answer.ip) {
-                if owner == Some(vmid) {
-                    claim.hear_own(answer);
-                    continue;
-                }
-                let segment = self.segments.of(shared.chosen, claim.vlan);
-                let ranges = &self.segments[segment];
-                let mut ports = ranges.network.ports.iter();
-                let port = ports.find(|port| (port.link, port.tags) == (link, frame.tags));
-                let nic = nics.iter().find(|nic| nic.wire.tap == shared.chosen);
-                if let Some((port, Nic { wire, .. })) = port.zip(nic) {
-                    let claimant = Claimant { wire, ranges, is_migrating: subject.is_migrating };
-                    claim.hear_other(answer, *port, &claimant, now, &mut self.outbox);
-                }
-            }
-        }
-    }
-
     fn nics(&self) -> impl Iterator<Item = &Nic> {
         self.inquiries.values().flat_map(|inquiry| &inquiry.nics)
     }
@@ -381,21 +281,5 @@ impl Probe {
     fn nic_mut(&mut self, link: Link) -> Option<&mut Nic> {
         let inquiry = self.inquiries.get_mut(self.taps.get(&link)?)?;
         inquiry.nics.iter_mut().find(|nic| nic.wire.tap == link)
-    }
-}
-
-/// A guest that has just answered our self-probes. Its pass may have settled already whether it holds
-/// an address. If not, one more self-probe does, and costs its kernel less than ordinary ARP.
-struct Responder<'a> {
-    wire: &'a Wire,
-    interface: &'a Interface,
-}
-
-impl<'a> Responder<'a> {
-    fn of(nic: &'a Nic, port: &Port, now: Time) -> Option<Self> {
-        let interface = nic.interface(port.tags.guest_vlan().ok()?)?;
-        let is_fresh = now < nic.started + FRESH && !nic.muted;
-        let answers = interface.ipv4.arp.answering_style() == Some(Style::SelfProbe);
-        (is_fresh && answers).then_some(Self { wire: &nic.wire, interface })
     }
 }
