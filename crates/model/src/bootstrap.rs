@@ -13,13 +13,19 @@ pub const INSTALLED_PATH: &str = "/var/lib/pvelink/pvelink-node";
 
 const MARK: &str = "@pvelink:";
 
+/// Where [`command`] keeps the program that has this SHA-256.
+pub fn path(sha256: &str) -> String {
+    format!("{FOLDER}/node-{sha256}")
+}
+
 /// A command line that starts the program with this SHA-256 and size, asking for it if missing.
 ///
 /// The login shell may be fish or csh, so the scripts are single lines in single quotes, with no
 /// `!` and no backslash.
 pub fn command(sha256: &str, size: usize) -> String {
+    let path = path(sha256);
     let as_root = format!(
-        "set -e; umask 077; p={FOLDER}/node-{sha256}; \
+        "set -e; umask 077; p={path}; \
          [ -x $p ] || {{ \
            m=$(uname -m); [ $m = x86_64 ] || {{ echo {MARK}foreign-cpu $m; exit 1; }}; \
            mkdir -p {FOLDER}; t=$(mktemp {FOLDER}/upload.XXXXXX); trap \"rm -f $t\" EXIT HUP PIPE TERM; \

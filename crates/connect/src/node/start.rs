@@ -45,11 +45,17 @@ impl Process {
         interactive: bool,
     ) -> Result<(Self, Input, Greeting), Error> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
-        let mut command = tool("sh");
-        command.args(["-c", &remote]);
-        if let Some(ssh) = ssh {
-            command = ssh.command(&remote, interactive).await?;
-        }
+        let installed = bootstrap::path(program.sha256);
+        let mut command = if let Some(ssh) = ssh {
+            ssh.command(&remote, interactive).await?
+        } else if std::fs::File::open(&installed).is_ok() {
+            // Only root can open it, and then the shells would do nothing but take time.
+            tool(&installed)
+        } else {
+            let mut shell = tool("sh");
+            shell.args(["-c", &remote]);
+            shell
+        };
         let name = if ssh.is_some() { "ssh" } else { "sh" };
         let child = command.kill_on_drop(true).spawn();
         let mut child = child.map_err(|cause| Error::no_program(name, &cause))?;

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 
 use pvelink_model::{Code, Mac};
 use pvelink_probe::{Direction, Time};
-use pvelink_scenario::Guest;
+use pvelink_scenario::{Guest, Nic, Scenario};
 
 use crate::guest::{arp, arp_request};
-use crate::network::{LAN_MAC, Simulation, UPLINK, tap};
+use crate::network::{LAN_MAC, Simulation, UPLINK, Weather, tap};
 use crate::waiting::{ADDRESS, answer, configure, one_guest};
 
 const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 97);
@@ -136,6 +136,35 @@ fn a_migrating_guest_does_not_conflict_with_itself() {
         lan.hosts[0].addresses[0].clear();
         same_mac(lan, frame);
     }));
+}
+
+#[test]
+fn in_a_crowd_one_guests_second_address_is_still_anothers_conflict() {
+    // One /24 for each guest, so that no sweep settles it.
+    let address = |host: u32| format!("198.18.{host}.7/16").parse().unwrap();
+    let guest = |host: u32| {
+        let addresses =
+            [address(host)].into_iter().chain((host == 5).then(|| address(34))).collect();
+        Guest {
+            vmid: 200 + host,
+            nics: vec![Nic { addresses, ..Nic::default() }],
+            ..Guest::default()
+        }
+    };
+    let scenario =
+        Scenario { guests: (1..40).map(guest).collect(), prefix: Some(16), ..Scenario::default() };
+    for (primary_only, is_alone) in [(true, true), (true, false), (false, true)] {
+        // Answers take longer than the 10 ms that an uplink gets.
+        let mut simulation = Simulation::new(&scenario, Weather::default());
+        simulation.latency = Time::from_millis(7);
+        (simulation.question.primary_only, simulation.is_alone) = (primary_only, is_alone);
+        let problems = simulation
+            .run()
+            .reports
+            .iter()
+            .filter_map(|(vmid, report)| Some((*vmid, report.problem.as_ref()?.code)));
+        assert_eq!(problems.collect::<Vec<_>>(), [(234, Code::Conflict)]);
+    }
 }
 
 #[test]

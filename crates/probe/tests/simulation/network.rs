@@ -44,7 +44,11 @@ pub struct Simulation {
     pub heard: Vec<(Link, Vec<u8>)>,
     /// What else happens to each frame that leaves by the first uplink.
     pub lan: fn(&mut Self, &[u8]),
+    /// How long each frame takes at least.
+    pub latency: Time,
     pub is_migrating: bool,
+    /// Whether the bridge is known to have learnt only one MAC on each tap.
+    pub is_alone: bool,
     weather: Weather,
     rng: fastrand::Rng,
     events: BTreeMap<(Time, u64), Event>,
@@ -90,7 +94,9 @@ impl Simulation {
             unread: BTreeMap::new(),
             heard: Vec::new(),
             lan: |_, _| {},
+            latency: Time::from_micros(100),
             is_migrating: false,
+            is_alone: true,
             weather,
             rng: fastrand::Rng::with_seed(weather.seed),
             events: BTreeMap::new(),
@@ -179,7 +185,7 @@ impl Simulation {
 
     fn carry(&mut self, time: Time, event: Event) {
         if self.rng.f64() >= self.weather.loss {
-            let delay = Time::from_micros(100 + self.rng.u64(..=self.weather.jitter_us));
+            let delay = self.latency + Time::from_micros(self.rng.u64(..=self.weather.jitter_us));
             self.schedule(time + delay, event);
         }
     }
@@ -321,7 +327,12 @@ impl Simulation {
                     windows: config.windows,
                     is_migrating: self.is_migrating,
                     is_neighbour: !is_asked,
-                    wires: wires.into_iter().map(|wire| (wire, BridgeFdb::default())).collect(),
+                    wires: wires
+                        .into_iter()
+                        .map(|wire| {
+                            (wire, BridgeFdb { is_alone: self.is_alone, ..BridgeFdb::default() })
+                        })
+                        .collect(),
                 });
             }
         }
