@@ -8,6 +8,7 @@ mod boot;
 mod cluster;
 mod configs;
 mod conflicts;
+mod crowd;
 mod external;
 mod faults;
 mod harm;

@@ -185,6 +185,7 @@ impl Interface {
                     self.ipv4.hear_ping(asker, source, is_error);
                 }
             }
+            Payload::Route { nonce, near, far } => self.ipv4.hear_route(nonce, near, far),
             ref payload => self.ipv6.iter_mut().for_each(|pass| pass.hear(payload)),
         }
     }

@@ -96,6 +96,8 @@ pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFil
 
     rule(&[ARP], KEEP);
     rule(&[IPV4, ipv4(1), is(byte(34), 0), is(half(38), PING_ID.into())], KEEP);
+    // The answer to a route probe has IP options.
+    rule(&[IPV4, ipv4(1), (byte(14), 0x45, false)], KEEP);
     for error in [3, 11, 12] {
         rule(&[IPV4, ipv4(1), is(byte(34), error)], KEEP);
     }

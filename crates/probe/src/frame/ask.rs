@@ -60,7 +60,7 @@ pub(crate) fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFr
 /// does not: a record-route option whose pointer is 3, where RFC 791 allows no less than 4, is
 /// found wrong before the kernel asks whose packet this is.
 pub(crate) fn source_probe(guest: Mac, sender: Sender, with_option: bool, nonce: u16) -> RawFrame {
-    ping(guest, sender, NOWHERE, with_option.then_some([7, 3, 3, 0]), nonce)
+    ping(guest, sender, NOWHERE, if with_option { &[7, 3, 3, 0] } else { &[] }, nonce)
 }
 
 /// A source probe from a reserved address, which a guest answers by its default route. The address
@@ -71,25 +71,38 @@ pub(crate) fn far_probe(
     nonce: u16,
     rng: &mut fastrand::Rng,
 ) -> RawFrame {
-    let sender = Sender { mac: wire.tap_mac, ip: Ipv4Addr::new(192, 0, 0, rng.u8(32..160)) };
-    source_probe(wire.mac, sender, with_option, nonce)
+    source_probe(wire.mac, Sender { mac: wire.tap_mac, ip: far_address(rng) }, with_option, nonce)
+}
+
+fn far_address(rng: &mut fastrand::Rng) -> Ipv4Addr {
+    Ipv4Addr::new(192, 0, 0, rng.u8(32..160))
+}
+
+/// A source probe from a reserved address, whose error goes to the node and not by the default route.
+///
+/// It has three options (RFC 791), which Linux reads in order:
+/// 1. Record route. Linux writes there the address that it would answer the sender from.
+/// 2. A finished source route that came by way of the node. An error goes back the same way.
+/// 3. A second record route, which is not allowed. The error for that quotes the first.
+pub(crate) fn route_probe(
+    guest: Mac,
+    node: Sender,
+    nonce: u16,
+    rng: &mut fastrand::Rng,
+) -> RawFrame {
+    let options = [&[7, 7, 4, 0, 0, 0, 0][..], &[131, 7, 8], &node.ip.octets(), &[7, 2]].concat();
+    ping(guest, Sender { ip: far_address(rng), ..node }, NOWHERE, &options, nonce)
 }
 
 /// A ping that the guest cannot forward.
 pub(crate) fn echo(guest: Mac, sender: Sender, target: Ipv4Addr, nonce: u16) -> RawFrame {
-    ping(guest, sender, target, None, nonce)
+    ping(guest, sender, target, &[], nonce)
 }
 
-fn ping(
-    guest: Mac,
-    sender: Sender,
-    target: Ipv4Addr,
-    option: Option<[u8; 4]>,
-    nonce: u16,
-) -> RawFrame {
+fn ping(guest: Mac, sender: Sender, target: Ipv4Addr, options: &[u8], nonce: u16) -> RawFrame {
     let mut header =
         Ipv4Header::new(0, 1, IpNumber::ICMP, sender.ip.octets(), target.octets()).expect(FITS);
-    header.options = option.map(Into::into).unwrap_or_default();
+    header.options = options.try_into().expect(FITS);
     let packet = PacketBuilder::ethernet2(sender.mac.0, guest.0)
         .ip(IpHeaders::Ipv4(header, Ipv4Extensions::default()));
     let mut frame = Vec::new();

@@ -1,6 +1,6 @@
 //! Reading frames. Any guest can write any bytes here.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::{ArpOperation, EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pvelink_model::Mac;
@@ -24,6 +24,12 @@ pub(crate) enum Payload {
         source: IpAddr,
         nonce: u16,
         is_error: bool,
+    },
+    /// The error that a route probe draws: its source, and the address recorded in its quote.
+    Route {
+        nonce: u16,
+        near: Ipv4Addr,
+        far: Ipv4Addr,
     },
     /// A DHCP client that has no address is asking for one.
     LeaseWanted {
@@ -77,7 +83,7 @@ impl Frame {
             LaxNetSlice::Ipv6(ip) => ip.header().source_addr().into(),
         };
         let payload = match (packet.transport?, source) {
-            (TransportSlice::Icmpv4(icmp), IpAddr::V4(_)) => icmpv4(source, icmp.slice())?,
+            (TransportSlice::Icmpv4(icmp), IpAddr::V4(source)) => icmpv4(source, icmp.slice())?,
             (TransportSlice::Icmpv6(icmp), IpAddr::V6(source)) => icmpv6(source, icmp.slice())?,
             (TransportSlice::Udp(udp), _) => match udp.destination_port() {
                 67 | 68 => match dhcp::v4(udp.payload())? {
@@ -108,11 +114,20 @@ fn ping(source: IpAddr, icmp: &[u8], at: usize) -> Option<Payload> {
     (number(icmp, at + 4)? == PING_ID).then_some(Payload::Ping { source, nonce, is_error: at > 0 })
 }
 
-fn icmpv4(source: IpAddr, icmp: &[u8]) -> Option<Payload> {
+fn icmpv4(source: Ipv4Addr, icmp: &[u8]) -> Option<Payload> {
+    /// Where the options of the quoted packet begin.
+    const OPTIONS: usize = 8 + 20;
+    /// A record-route option whose one place has been filled.
+    const RECORDED: [u8; 3] = [7, 7, 8];
+    let quoted_ping = || Some(8 + usize::from(icmp.get(8)? & 0xf) * 4);
     match icmp.first()? {
-        0 => ping(source, icmp, 0),
+        0 => ping(source.into(), icmp, 0),
+        12 if bytes(icmp, OPTIONS) == Some(RECORDED) => {
+            let (nonce, far) = (number(icmp, quoted_ping()? + 6)?, bytes::<4>(icmp, OPTIONS + 3)?);
+            Some(Payload::Route { nonce, near: source, far: far.into() })
+        }
         // Unreachable, time exceeded, parameter problem.
-        3 | 11 | 12 => ping(source, icmp, 8 + usize::from(icmp.get(8)? & 0xf) * 4),
+        3 | 11 | 12 => ping(source.into(), icmp, quoted_ping()?),
         _ => None,
     }
 }

@@ -1,6 +1,7 @@
 //! One IPv4 pass on one interface: which question comes next.
 
 mod arp;
+mod route_probe;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
@@ -15,6 +16,7 @@ use crate::world::Sender;
 use crate::{PAUSE, SILENCE, Time};
 use arp::Questions;
 pub(crate) use arp::Style;
+use route_probe::RouteProbe;
 
 /// How often a sweep is repeated after a loss.
 const REPEATS: u8 = 2;
@@ -48,6 +50,9 @@ pub(crate) struct Pass {
     /// Frames other than ARP questions. They go first.
     frames: VecDeque<RawFrame>,
     nonces: Vec<(u16, Asker)>,
+    route_probe: RouteProbe,
+    /// From when the source probe's times count.
+    far_started: Time,
     far_sent: Option<Time>,
     near_sent: Option<Time>,
     /// The addresses that the guest chose for its errors, asked and answered on this tap.
@@ -64,12 +69,13 @@ pub(crate) struct Pass {
 
 impl Pass {
     pub fn new(now: Time) -> Self {
-        Self { arp: Questions::new(now), started: now, ..Self::default() }
+        Self { arp: Questions::new(now), started: now, far_started: now, ..Self::default() }
     }
 
     /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
     pub fn advance(&mut self, now: Time, view: &View, rng: &mut fastrand::Rng) -> Option<Time> {
-        let far_wait = self.ask_from_afar(now, view, rng);
+        self.route_probe.decide(view);
+        let mut far_wait = self.ask_from_afar(now, view, rng);
         let named = self.is_named(view);
         if named && self.arp.has_long_sweep() {
             self.arp.start_over();
@@ -89,6 +95,16 @@ impl Pass {
             if let Some(wake) = self.arp.settle(now, silence) {
                 return Some(wake.min(far_wait.unwrap_or(Time::MAX)));
             }
+            if self.route_probe.is_pending() {
+                let frames = self.route_probe.advance(self.arp.answered(style).next(), view, rng);
+                if !frames.is_empty() {
+                    self.frames.extend(frames);
+                    self.arp.fence_again();
+                    continue;
+                }
+                self.far_started = now;
+                far_wait = self.ask_from_afar(now, view, rng);
+            }
             let is_answering = self.arp.answering_style().is_some();
             if !is_answering && style == Style::SelfProbe {
                 self.fallen_back = true;
@@ -107,8 +123,9 @@ impl Pass {
             let has_rival = self.arp.answered(style).any(|ip| Some(ip) != self.far);
             let near_wait = self.near_sent.filter(|_| has_rival && self.near.is_none());
             let near_wait = near_wait.map(|sent| sent + PAUSE);
-            let far_wait = far_wait
-                .filter(|_| now < self.started + if view.shared.windows { PAUSE } else { SILENCE });
+            let far_wait = far_wait.filter(|_| {
+                now < self.far_started + if view.shared.windows { PAUSE } else { SILENCE }
+            });
             if let Some(wake) = near_wait.filter(|end| now < *end).into_iter().chain(far_wait).min()
             {
                 return Some(wake);
@@ -137,6 +154,7 @@ impl Pass {
             || !is_simple
             || style != Style::SelfProbe
             || self.arp.has_swept()
+            || self.route_probe.is_pending()
         {
             return Sweep::Yes;
         }
@@ -242,17 +260,18 @@ impl Pass {
     /// Sends the source probe until it is answered. Returns when it is next due.
     fn ask_from_afar(&mut self, now: Time, view: &View, rng: &mut fastrand::Rng) -> Option<Time> {
         let default_route = view.shared.default_route;
-        if self.far.is_some() || default_route.is_some_and(|interface| interface != view.id()) {
+        let is_elsewhere = default_route.is_some_and(|interface| interface != view.id());
+        if self.far.is_some() || is_elsewhere || self.route_probe.is_pending() {
             return None;
         }
         // Each answer costs the LAN a frame, so a guest's other interfaces hold back at first.
         let goes_first = view.is_chosen() && view.vlan.is_none() || default_route.is_some();
         let due = |sent: Option<Time>| match sent {
-            None if goes_first => self.started,
-            Some(sent) if sent >= self.started + PAUSE => {
-                (sent + SILENCE).max(self.started + SILENCE)
+            None if goes_first => self.far_started,
+            Some(sent) if sent >= self.far_started + PAUSE => {
+                (sent + SILENCE).max(self.far_started + SILENCE)
             }
-            _ => self.started + PAUSE,
+            _ => self.far_started + PAUSE,
         };
         if now >= due(self.far_sent) && self.frames.is_empty() {
             let nonce = rng.u16(..);
@@ -263,7 +282,7 @@ impl Pass {
             self.frames.push_back(ask::far_probe(view.wire, with_option, nonce, rng));
             self.far_sent = Some(now);
         }
-        let ends = [self.started + PAUSE, self.started + SILENCE, due(self.far_sent)];
+        let ends = [self.far_started + PAUSE, self.far_started + SILENCE, due(self.far_sent)];
         Some(ends.into_iter().filter(|end| now < *end).min().unwrap_or(now + PAUSE))
     }
 
@@ -349,6 +368,14 @@ impl Pass {
             (Asker::Near, true) => self.near = Some(source),
             (Asker::Near, false) if self.echoed.len() < FEW => drop(self.echoed.insert(source)),
             _ => {}
+        }
+    }
+
+    /// Takes in the answer to a route probe: the address that the guest sends from to the node, and
+    /// the one that it would send from by its default route.
+    pub fn hear_route(&mut self, nonce: u16, near: Ipv4Addr, far: Ipv4Addr) {
+        if self.route_probe == RouteProbe::Sent(nonce) && near == far && is_reportable(far.into()) {
+            (self.near, self.far) = (Some(near), Some(far));
         }
     }
 
