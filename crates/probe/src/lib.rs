@@ -25,7 +25,7 @@ mod verdict;
 mod vlan_search;
 mod world;
 
-pub use frame::{PING_ID, TCP_PORT};
+pub use frame::{PING_ID, RawFrame, TCP_PORT};
 pub use pace::Counters;
 pub use probe::{Direction, Probe, Transmit};
 pub use topology::{
@@ -35,7 +35,7 @@ pub use topology::{
 pub use world::{BridgeFdb, Subject, Wire, World};
 
 /// Frames that are too few to need pacing, by the link that they are for.
-type Outbox = std::collections::BTreeMap<Link, Vec<frame::RawFrame>>;
+type Outbox = std::collections::BTreeMap<Link, Vec<RawFrame>>;
 
 /// Time since any fixed start.
 pub type Time = std::time::Duration;

@@ -3,15 +3,15 @@
 //! A VLAN-aware bridge has thousands of entries for each trunk port, and the kernel is slow to list
 //! them. So we look a MAC up where that is enough, and list one port at a time where it is not.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use nix::libc;
 use pvelink_model::Mac;
 use pvelink_probe::Link;
 
-use super::links::{AF_BRIDGE, Links};
+use super::links::{AF_BRIDGE, Bridge, Links};
 use super::netlink::{Netlink, Request, attribute, field, link_header};
-use super::ovs;
+use super::ovs::{self, OvsPort};
 
 #[derive(Clone, Copy)]
 pub struct FdbEntry {
@@ -24,7 +24,9 @@ pub struct FdbEntry {
 /// Each table is read when first needed, and then kept.
 #[derive(Default)]
 pub struct Fdb {
-    ports: HashMap<Link, Option<Vec<FdbEntry>>>,
+    ports: HashMap<Link, Vec<FdbEntry>>,
+    /// The Linux bridges and ports whose entries are in `ports`.
+    listed: HashSet<Link>,
     /// What `ovs-appctl fdb/show` printed for each bridge.
     ovs: HashMap<String, Option<String>>,
 }
@@ -38,7 +40,7 @@ impl Fdb {
         mac: Mac,
         vlan: Option<u16>,
     ) -> bool {
-        let Some(bridge) = links.bridges.get(&port).map(|bridge| bridge.to_ne_bytes()) else {
+        let Some(bridge) = links.bridges.get(&port).map(|bridge| bridge.link.to_ne_bytes()) else {
             return false;
         };
         let vlan = vlan.map(u16::to_ne_bytes);
@@ -53,21 +55,28 @@ impl Fdb {
 
     /// The entries of one port, or `None` if they cannot be read.
     pub fn on(&mut self, netlink: &mut Netlink, links: &Links, port: Link) -> Option<&[FdbEntry]> {
-        let read = || {
-            if let Some(port) = links.ovs_ports.get(&port) {
-                let show = || ovs::run("ovs-appctl", &["fdb/show", &port.bridge]).ok();
-                let table = self.ovs.entry(port.bridge.clone()).or_insert_with(show).as_ref()?;
-                return Some(
-                    table.lines().filter_map(|line| ovs_entry(line, port.number)).collect(),
-                );
-            }
-            let mut entries = Vec::new();
-            let fixed = &link_header(AF_BRIDGE, port);
-            let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes: &[] };
-            netlink.dump(&request, |message| entries.extend(linux_entry(message))).ok()?;
-            Some(entries)
-        };
-        self.ports.entry(port).or_insert_with(read).as_deref()
+        if let Some(OvsPort { bridge, number }) = links.ovs_ports.get(&port) {
+            let show = || ovs::run("ovs-appctl", &["fdb/show", bridge]).ok();
+            let table = self.ovs.entry(bridge.clone()).or_insert_with(show).as_ref()?;
+            let read = || table.lines().filter_map(|line| ovs_entry(line, *number)).collect();
+            return Some(self.ports.entry(port).or_insert_with(read));
+        }
+        let &Bridge { link: bridge, is_vlan_aware } = links.bridges.get(&port)?;
+        // A plain bridge's table is small, and listing it once is quicker than port by port.
+        let listed = if is_vlan_aware { port } else { bridge };
+        if !self.listed.contains(&listed) {
+            let fixed = &link_header(AF_BRIDGE, if is_vlan_aware { port } else { 0 });
+            let attributes = &[(libc::IFLA_MASTER, &bridge.to_ne_bytes()[..])];
+            let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes };
+            let add = |message: &[u8]| {
+                if let Some((port, entry)) = linux_entry(message) {
+                    self.ports.entry(port).or_default().push(entry);
+                }
+            };
+            netlink.dump(&request, add).ok()?;
+            self.listed.insert(listed);
+        }
+        Some(self.ports.get(&port).map_or(&[], Vec::as_slice))
     }
 }
 
@@ -75,18 +84,19 @@ impl Fdb {
 const NDMSG: usize = 12;
 const NDA_MASTER: u16 = 9;
 
-/// `None` for the addresses of the bridge and of its ports themselves.
-fn linux_entry(message: &[u8]) -> Option<FdbEntry> {
+/// An entry and its port. `None` for the addresses of the bridge and of its ports themselves.
+fn linux_entry(message: &[u8]) -> Option<(Link, FdbEntry)> {
     let (state, rest) = (u16::from_ne_bytes(field(message, 8)?), message.get(NDMSG..)?);
     if state & libc::NUD_PERMANENT != 0 {
         return None;
     }
     attribute(rest, NDA_MASTER)?;
-    Some(FdbEntry {
+    let entry = FdbEntry {
         mac: Mac(field(attribute(rest, libc::NDA_LLADDR)?, 0)?),
         vlan: attribute(rest, libc::NDA_VLAN).and_then(|it| field(it, 0)).map(u16::from_ne_bytes),
         is_static: state & libc::NUD_NOARP != 0,
-    })
+    };
+    Some((Link::from_ne_bytes(field(message, 4)?), entry))
 }
 
 /// A line has the port, the VLAN, the MAC and its age.

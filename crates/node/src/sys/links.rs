@@ -32,8 +32,13 @@ pub struct Links {
     /// The devices that are up.
     by_name: HashMap<String, Link>,
     /// The Linux bridge that each port is in.
-    pub(super) bridges: HashMap<Link, Link>,
+    pub(super) bridges: HashMap<Link, Bridge>,
     pub(super) ovs_ports: HashMap<Link, OvsPort>,
+}
+
+pub(super) struct Bridge {
+    pub link: Link,
+    pub is_vlan_aware: bool,
 }
 
 /// A device, with what else the kernel says about it.
@@ -64,11 +69,11 @@ impl Links {
             }
         })?;
         let role = |link: Link| entries.get(&link).map(|entry| entry.role);
-        let bridges: HashMap<Link, Link> = entries
-            .iter()
-            .filter_map(|(link, entry)| Some((*link, entry.master?)))
-            .filter(|(_, master)| matches!(role(*master), Some(Role::Bridge(_))))
-            .collect();
+        let bridge_of = |(link, entry): (&Link, &Entry)| {
+            let Role::Bridge(protocols) = role(entry.master?)? else { return None };
+            Some((*link, Bridge { link: entry.master?, is_vlan_aware: !protocols.is_empty() }))
+        };
+        let bridges = entries.iter().filter_map(bridge_of).collect();
         let mut switches = linux_bridges(netlink, &entries)?;
         // A device that Open vSwitch has left behind, with nothing attached, is no reason to ask it.
         let uses_ovs = entries.values().any(|entry| {

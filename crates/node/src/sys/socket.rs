@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::libc;
 use nix::sys::socket::{self, sockopt};
-use pvelink_probe::{Direction, Link};
+use pvelink_probe::{Direction, Link, RawFrame};
 use socket2::{Domain, Socket, Type};
 
 use super::filter::{self, Filter};
@@ -61,7 +61,7 @@ impl PacketSocket {
     }
 
     /// Returns how many of the frames the device took.
-    pub fn send(&self, link: Link, frames: &[Vec<u8>]) -> usize {
+    pub fn send(&self, link: Link, frames: &[RawFrame]) -> usize {
         let to = libc::sockaddr_ll { sll_ifindex: link.cast_signed(), ..NO_DEVICE };
         let frames: Vec<IoSlice> = frames.iter().map(|frame| IoSlice::new(frame)).collect();
         let mut sent = 0;

@@ -45,12 +45,16 @@ pub(crate) fn arp(to: Mac, from: Mac, sender: Sender, target: Ipv4Addr) -> RawFr
         target_mac: [0; 6],
         target_ipv4: target.octets(),
     };
-    let mut frame = vec![0; SHORTEST];
+    let mut frame = [0; SHORTEST];
     frame[..6].copy_from_slice(&to.0);
     frame[6..12].copy_from_slice(&from.0);
     frame[12..14].copy_from_slice(&[0x08, 0x06]);
     frame[14..42].copy_from_slice(&request.to_bytes());
-    frame
+    raw(&frame)
+}
+
+fn raw(frame: &[u8]) -> RawFrame {
+    frame.try_into().expect(FITS)
 }
 
 /// A packet that cannot be delivered. The error that comes back bears the address which the guest
@@ -107,7 +111,7 @@ fn ping(guest: Mac, sender: Sender, target: Ipv4Addr, options: &[u8], nonce: u16
         .ip(IpHeaders::Ipv4(header, Ipv4Extensions::default()));
     let mut frame = Vec::new();
     packet.icmpv4_echo_request(PING_ID, nonce).write_to_vec(&mut frame, &[0; 18]).expect(FITS);
-    frame
+    raw(&frame)
 }
 
 /// Opens a TCP connection with `sequence`, or resets the one that it opened.
@@ -126,7 +130,7 @@ pub(crate) fn tcp(
     let packet = packet.tcp(TCP_PORT, to.1, sequence.wrapping_add(reset.into()), 1024);
     let mut frame = Vec::new();
     if reset { packet.rst() } else { packet.syn() }.write_to_vec(&mut frame, &[]).expect(FITS);
-    frame
+    raw(&frame)
 }
 
 /// Asks whether the guest holds `target`. Never from `::`, which would fail its duplicate check.
@@ -181,7 +185,7 @@ fn icmpv6(
         .ip(headers);
     let mut frame = Vec::new();
     packet.icmpv6_raw(kind, 0, rest).write_to_vec(&mut frame, body).expect(FITS);
-    frame
+    raw(&frame)
 }
 
 fn link_local(mac: Mac) -> Ipv6Addr {

@@ -14,7 +14,9 @@ pub const TCP_PORT: u16 = 61_999;
 /// Marks our pings, and the errors that quote them.
 pub const PING_ID: u16 = 0x7076;
 
-pub(crate) type RawFrame = Vec<u8>;
+/// A frame to send. A sweep makes tens of thousands, so they are kept off the heap. The largest, an
+/// MLD query with three VLAN tags, has 102 bytes.
+pub type RawFrame = arrayvec::ArrayVec<u8, 104>;
 
 /// An ARP packet for IPv4 over Ethernet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

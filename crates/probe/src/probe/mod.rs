@@ -15,7 +15,7 @@ use crate::pace::Counters;
 use crate::segments::{SegmentId, Segments};
 use crate::topology::{Link, Network};
 use crate::world::{Subject, Wire, World};
-use crate::{Outbox, Time};
+use crate::{Outbox, RawFrame, Time};
 
 /// Which way a frame was going, as the node sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ pub enum Direction {
 #[derive(Debug)]
 pub struct Transmit {
     pub link: Link,
-    pub frames: Vec<Vec<u8>>,
+    pub frames: Vec<RawFrame>,
 }
 
 /// Answers one [`Question`].

@@ -86,7 +86,8 @@ impl Tags {
     pub(crate) fn put_on(self, mut frame: RawFrame) -> RawFrame {
         for tag in &self.tags[..self.count] {
             let bytes = [tag.protocol.to_be_bytes(), tag.vlan.to_be_bytes()];
-            frame.splice(OFFSET..OFFSET, bytes.into_iter().flatten());
+            frame.extend(bytes.into_iter().flatten());
+            frame[OFFSET..].rotate_right(4);
         }
         frame
     }

@@ -214,7 +214,7 @@ impl Simulation {
             let wake = probe.advance(self.now).unwrap_or(Time::MAX);
             while let Some(transmit) = probe.poll_transmit(self.now) {
                 for frame in transmit.frames {
-                    self.send(transmit.link, frame);
+                    self.send(transmit.link, frame.to_vec());
                 }
             }
             self.reports.extend(
