@@ -28,6 +28,8 @@ fn a_crowd_gets_the_same_checks_without_asking_for_its_gateway() {
             assert_eq!(outcome.guest(vmid)["nics"][0]["addresses"][0]["primary"], "preferred");
             expected[vmid.to_string()] = json!(lab.address(vmid));
         }
+        // Knowing of a second subnet, the node would sweep both, and that is not worth it for 130.
+        lab.sh("pve", "rm /var/lib/pvelink/seen.json");
         assert_eq!(lab.pvelink(&["ip", "--format", "map"]).succeeds().json(), expected);
         assert_eq!(lab.sh("205", "ip neigh show 198.18.0.1"), "");
     });
