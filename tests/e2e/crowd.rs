@@ -18,6 +18,8 @@ fn a_crowd_gets_the_same_checks_without_asking_for_its_gateway() {
                 "ip addr flush dev eth0; ip addr add 198.19.7.4/24 dev eth0; {route} 198.19.7.4"
             ),
         );
+        // Otherwise the router would soon check its entry for 205, and so make itself known there.
+        lab.sh("lan", "ip neigh flush all");
         lab.sh("205", "ip neigh flush all");
 
         let outcome = lab.pvelink(&["ip", "--format", "json"]).succeeds();

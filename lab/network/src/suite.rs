@@ -20,7 +20,7 @@ const PROGRAMS: &str = "bridge dnsmasq ebtables-nft ip ipset iptables-legacy \
 const XTABLES_PLUGINS: &str = "/usr/lib/x86_64-linux-gnu/xtables";
 
 /// A prefix that matches nothing is no error, since a kernel may have that part built in.
-const MODULES: &str = "crypto/crc32c drivers/net/bonding/ drivers/net/tun. drivers/net/veth. \
+const MODULES: &str = "crypto/crc32c drivers/net/bonding/ drivers/net/macvlan. drivers/net/tun. drivers/net/veth. \
     drivers/net/vxlan/ net/8021q/ net/bridge/ net/ipv4/netfilter/ net/netfilter/ net/openvswitch/ \
     net/sched/";
 

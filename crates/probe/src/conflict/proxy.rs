@@ -4,7 +4,7 @@
 //! both. The subnet may be smaller than we think, so two of the guest's /29 count too.
 //!
 //! The gateway may still really have the guest's address. ARP from 0.0.0.0 shows that, because Linux
-//! answers it for its own addresses only. A gateway that answers even that for a random address
+//! answers it for its own addresses only. A gateway that answers even that for random addresses
 //! cannot be told from a holder, and counts as a proxy.
 
 use std::collections::BTreeMap;
@@ -35,8 +35,8 @@ struct Test {
     started: Time,
     /// Two from the whole subnet, and two from the guest's /29.
     samples: [Samples; 2],
-    is_probed: bool,
-    has_answered_probe: bool,
+    /// The two from the whole subnet again, once they have been asked about from 0.0.0.0.
+    probed: Samples,
 }
 
 /// Random addresses, and whether the machine has answered for each.
@@ -85,7 +85,7 @@ impl ProxyTests {
             port.tags.put_on(ask::unicast_arp(mac, sender, *sample))
         };
         let frames = samples.iter().flatten().map(ask).collect();
-        let test = Test { started: now, samples, is_probed: false, has_answered_probe: false };
+        let test = Test { started: now, samples, probed: Vec::new() };
         self.tests.insert((port.link, port.tags, mac), test);
         frames
     }
@@ -93,16 +93,19 @@ impl ProxyTests {
     /// ARP from 0.0.0.0 for `ip`, to a machine that answers for any address.
     pub fn probe(&mut self, port: &Port, mac: Mac, ip: Ipv4Addr) -> Vec<RawFrame> {
         let test = self.tests.get_mut(&(port.link, port.tags, mac));
-        let sample = test.filter(|test| !test.is_probed).and_then(|test| {
-            test.is_probed = true;
-            // A real holder may well have its neighbours' addresses too, so those prove nothing here.
-            let [wide, _] = &test.samples;
-            Some(wide.first().filter(|_| are_all_answered(wide))?.0)
-        });
+        let mut samples = Vec::new();
+        // A real holder may well have its neighbours' addresses too, so those prove nothing here.
+        if let Some(Test { samples: [wide, _], probed, .. }) = test
+            && probed.is_empty()
+            && are_all_answered(wide)
+        {
+            samples.extend(wide.iter().map(|(sample, _)| *sample));
+            probed.extend(samples.iter().map(|sample| (*sample, false)));
+        }
         // On a tap we also hear an answer to the guest's own MAC, so this can be a self-probe.
         let sender =
             Sender { mac: if port.is_tap { mac } else { port.mac }, ip: Ipv4Addr::UNSPECIFIED };
-        let targets = sample.into_iter().chain([ip]);
+        let targets = samples.into_iter().chain([ip]);
         targets.map(|target| port.tags.put_on(ask::arp(mac, port.mac, sender, target))).collect()
     }
 
@@ -111,11 +114,13 @@ impl ProxyTests {
         let tests =
             self.tests.iter_mut().filter(|((_, own, mac), _)| (*own, *mac) == (tags, answer.from));
         for (_, test) in tests {
-            for (_, has_answered) in
-                test.samples.iter_mut().flatten().filter(|(ip, _)| *ip == answer.ip)
-            {
-                *has_answered |= !answer.is_for_probe;
-                test.has_answered_probe |= answer.is_for_probe;
+            let asked = if answer.is_for_probe {
+                std::slice::from_mut(&mut test.probed)
+            } else {
+                &mut test.samples
+            };
+            for (ip, has_answered) in asked.iter_mut().flatten() {
+                *has_answered |= *ip == answer.ip;
             }
         }
     }
@@ -133,7 +138,7 @@ impl ProxyTests {
     }
 
     pub fn answers_any_probe(&self, port: &Port, mac: Mac) -> bool {
-        self.get(port, mac).is_some_and(|test| test.has_answered_probe)
+        self.get(port, mac).is_some_and(|test| are_all_answered(&test.probed))
     }
 
     fn get(&self, port: &Port, mac: Mac) -> Option<&Test> {

@@ -109,6 +109,28 @@ fn such_a_gateway_that_really_has_the_address_is_a_conflict() {
 }
 
 #[test]
+fn whichever_random_addresses_are_drawn_only_the_guest_that_the_gateway_duplicates_is_refused() {
+    let guest = |vmid, address: &str| Guest {
+        vmid,
+        nics: vec![Nic { addresses: vec![address.parse().unwrap()], ..Nic::default() }],
+        ..Guest::default()
+    };
+    let guests = vec![guest(200, "198.18.0.98/24"), guest(201, ADDRESS)];
+    let scenario = Scenario { guests, ..Scenario::default() };
+    for seed in 0..300 {
+        let mut simulation = Simulation::new(&scenario, Weather { seed, ..Weather::default() });
+        simulation.lan = |lan, frame| {
+            machine(lan, frame, LAN_MAC, |sender, target| {
+                !sender.is_unspecified() || target == OWN
+            });
+        };
+        let reports = simulation.run().reports.values();
+        let codes: Vec<_> = reports.map(|it| Some(it.problem.as_ref()?.code)).collect();
+        assert_eq!(codes, [None, Some(Code::Conflict)], "seed {seed}");
+    }
+}
+
+#[test]
 fn the_guests_own_answer_that_comes_back_by_an_uplink_is_no_conflict() {
     assert_found(&mut on_lan(reflect));
 }
