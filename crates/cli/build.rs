@@ -41,9 +41,11 @@ fn build(out: &Path) -> Result<PathBuf, String> {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
     let (target, flags) = if is_installed(MUSL) {
-        (MUSL, "-Clinker=rust-lld")
+        (MUSL, "-Clinker=rust-lld".to_owned())
     } else if variable("HOST") == GLIBC {
-        (GLIBC, "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
+        let script = workspace.join("crates/node/no-unwind-tables.ld");
+        let linking = format!("-Clink-arg=-T\x1f-Clink-arg={}", script.display());
+        (GLIBC, format!("-Ctarget-feature=+crt-static\x1f-Crelocation-model=static\x1f{linking}"))
     } else {
         return Err(format!(
             "pvelink carries a Linux program, and Rust here cannot build one\nfix: rustup target add {MUSL}"
@@ -66,6 +68,10 @@ fn build(out: &Path) -> Result<PathBuf, String> {
         .arg("--target-dir")
         .arg(&folder)
         .env("CARGO_BUILD_BUILD_DIR", &folder);
+    if target == GLIBC {
+        // glibc takes so much of the program's 2 MB that no part of it can be built for speed.
+        cargo.args(["--config", "profile.node.package.pvelink-probe.opt-level='z'"]);
+    }
     // Neither the user's flags, such as target-cpu=native, nor clippy are meant for the node.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env_remove("RUSTC_WORKSPACE_WRAPPER");
     let output = cargo.output().map_err(|error| format!("cannot run cargo: {error}"))?;
