@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
+use pvelink_model::advice::Advice;
 use pvelink_model::text::{printable, quoted};
 use serde::Deserialize;
 
@@ -50,6 +51,8 @@ pub enum Error {
     )]
     StillRunning(Upid),
 }
+
+impl Advice for Error {}
 
 impl Error {
     /// Why Proxmox refused the call or failed its task, if that is what happened.

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, serde_as_text};
 
 /// Never repeats the text: people put a secret where its id belongs.
@@ -14,6 +15,8 @@ pub enum BadId {
     #[error("is not of the form user@realm!name")]
     Token,
 }
+
+impl Advice for BadId {}
 
 /// `name@realm`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,6 +1,7 @@
 //! Why a node could not be reached, or did not do as asked.
 
 use pvelink_model::NodeName;
+use pvelink_model::advice::Advice;
 
 /// `place` is where the user pointed us. `said` is what `ssh` or the shell printed, as indented
 /// lines that each start with a line end.
@@ -69,6 +70,8 @@ pub enum Error {
     #[error("{node}: {message}")]
     Failed { node: NodeName, message: String },
 }
+
+impl Advice for Error {}
 
 impl Error {
     pub fn no_program(program: &str, cause: &impl ToString) -> Self {

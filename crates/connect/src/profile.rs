@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use pvelink_model::advice::Advice;
 use pvelink_model::text::{excerpt, listed};
 use rustix::fs::{FlockOperation, flock};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
@@ -30,6 +31,8 @@ pub enum ProfileError {
     #[error("{} has several profiles and no default: {names}\nfix: name one with --profile", path.display())]
     NoDefault { path: PathBuf, names: String },
 }
+
+impl Advice for ProfileError {}
 
 /// The file. Comments and settings that the user adds to it are kept.
 #[derive(Clone, Debug)]

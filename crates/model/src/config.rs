@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
+use crate::advice::Advice;
 use crate::property::{Properties, is_on};
 use crate::text::{excerpt, without_bom};
 use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment};
@@ -49,6 +50,8 @@ pub enum ConfigError {
     #[error("'{0}' is not a NIC's key")]
     Key(String),
 }
+
+impl Advice for ConfigError {}
 
 impl GuestConfig {
     /// The largest file that Proxmox's cluster file system holds.

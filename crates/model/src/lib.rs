@@ -7,6 +7,7 @@
 //! Start at [`GuestConfig`], which is what Proxmox knows, and [`GuestReport`], which is what
 //! pvelink finds out.
 
+pub mod advice;
 pub mod bootstrap;
 mod config;
 mod details;

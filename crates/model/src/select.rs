@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
+use crate::advice::Advice;
 use crate::text::{excerpt, listed};
 use crate::{Guest, Invalid, PoolName, Vmid, names};
 
@@ -87,6 +88,8 @@ pub enum SelectError {
     #[error("the name '{0}' belongs to several guests: {1}\nfix: name one by its vmid")]
     Ambiguous(String, String),
 }
+
+impl Advice for SelectError {}
 
 impl Selector {
     /// The only guests that can be chosen, if each is named by its vmid.

@@ -1,6 +1,7 @@
 //! Why `setup` stopped.
 
 use pvelink_connect::{ProfileError, SettingsError, Source, VaultError};
+use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, PoolName, Vmid};
 
 use super::{Name, Step, without_fix};
@@ -65,3 +66,5 @@ pub enum Error {
     #[error("{}\n{kept}{}", without_fix(cause), &cause[without_fix(cause).len()..])]
     Unsaved { cause: String, kept: String },
 }
+
+impl Advice for Error {}

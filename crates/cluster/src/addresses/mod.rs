@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_connect::{Nodes, Program, Settings};
+use pvelink_model::advice::Advice;
 use pvelink_model::{
     Details, Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
 };
@@ -79,6 +80,8 @@ pub enum Error {
     #[error(transparent)]
     Select(#[from] SelectError),
 }
+
+impl Advice for Error {}
 
 impl Sources {
     /// Logs in to the first node, if the settings have one.

@@ -1,6 +1,7 @@
 //! Why a file did not get to its storage.
 
 use pvelink_api::{FilePath, TaskFailure, Url};
+use pvelink_model::advice::Advice;
 use pvelink_model::{NodeName, StorageId};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,6 +59,8 @@ pub enum Error {
     )]
     TooOld(NodeName),
 }
+
+impl Advice for Error {}
 
 fn storage_fix(content: &str, others: &str) -> String {
     match content {

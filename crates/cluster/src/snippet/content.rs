@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use libyaml_safer::{Event, EventData, Mark, Parser};
+use pvelink_model::advice::Advice;
 use pvelink_model::snippet::{MAX_BYTES, Text};
 use pvelink_model::text::without_bom;
 
@@ -29,6 +30,8 @@ pub enum ContentError {
     )]
     Yaml { line: u64, column: u64, why: String },
 }
+
+impl Advice for ContentError {}
 
 impl Content {
     /// `text` as it is stored. With a mark in front or a `\r` behind, a first line such as

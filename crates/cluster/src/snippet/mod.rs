@@ -10,6 +10,7 @@ mod places;
 use std::collections::BTreeMap;
 
 use pvelink_connect::{Node, Nodes};
+use pvelink_model::advice::Advice;
 use pvelink_model::protocol::Reply;
 use pvelink_model::snippet::{Existing, Found, Listed, SnippetId, SnippetRequest, Storage, Text};
 use pvelink_model::text::listed;
@@ -47,6 +48,8 @@ pub enum Error {
     )]
     NoLogin,
 }
+
+impl Advice for Error {}
 
 #[derive(Clone, Debug)]
 pub struct Put {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use pvelink_model::advice::Advice;
 use pvelink_model::text::listed;
 use pvelink_model::{DiskSize, NodeName, Vmid, VolumeId};
 
@@ -59,3 +60,5 @@ pub enum Error {
     #[error("interrupted")]
     Interrupted,
 }
+
+impl Advice for Error {}

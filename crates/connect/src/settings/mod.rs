@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use pvelink_api::http::Server;
 use pvelink_api::{ApiUrl, Client, Fingerprint, first_to_succeed};
+use pvelink_model::advice::Advice;
 use pvelink_model::text::{excerpt, quoted};
 use pvelink_model::{Question, Subnet};
 
@@ -59,6 +60,8 @@ pub enum SettingsError {
     )]
     NoCredentials { url: ApiUrl, withheld: Option<Source> },
 }
+
+impl Advice for SettingsError {}
 
 #[derive(Default)]
 pub struct Settings {

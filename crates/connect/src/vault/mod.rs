@@ -5,6 +5,7 @@ mod client;
 mod tests;
 
 use pvelink_api::http::Method;
+use pvelink_model::advice::Advice;
 use pvelink_model::text::excerpt;
 use serde_json::{Map, Value, json};
 
@@ -40,6 +41,8 @@ pub enum VaultError {
     )]
     Deleted { path: String, version: u64 },
 }
+
+impl Advice for VaultError {}
 
 /// A secret as it was read. It has no `Debug`.
 pub struct Secret {

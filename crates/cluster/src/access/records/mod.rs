@@ -13,6 +13,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use pvelink_api::{Call, Cause, Client, Credentials, Login};
+use pvelink_model::advice::Advice;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -42,6 +43,8 @@ pub enum Error {
     )]
     Hidden { path: AclPath, login: Login },
 }
+
+impl Advice for Error {}
 
 #[expect(async_fn_in_trait, reason = "no caller needs the future to be Send")]
 pub trait Record: PartialEq + Sized {
