@@ -246,7 +246,7 @@ impl Found {
         for cause in addresses::causes(unverified) {
             let (noun, verb) =
                 if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };
-            let Problem { code, message } = &cause.problem;
+            let Problem { code, message, .. } = &cause.problem;
             terminal::warn(&format!(
                 "the {noun} of {} {verb} unverified\n  {code}: {message}",
                 cause.labels()
@@ -256,7 +256,7 @@ impl Found {
         let (after, mut outcome) = (after.unwrap_or_default(), Outcome::Done);
         for cause in addresses::causes(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
-            let Problem { code, message } = &cause.problem;
+            let Problem { code, message, .. } = &cause.problem;
             // That ends the wait for a guest early.
             let after = if *code == Code::Replaced { "" } else { &after };
             let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());

@@ -1,7 +1,7 @@
 //! Why a node could not be reached, or did not do as asked.
 
 use pvelink_model::NodeName;
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint};
 
 /// `place` is where the user pointed us. `said` is what `ssh` or the shell printed, as indented
 /// lines that each start with a line end.
@@ -68,10 +68,17 @@ pub enum Error {
     )]
     NoShell { said: String },
     #[error("{node}: {message}")]
-    Failed { node: NodeName, message: String },
+    Failed { node: NodeName, message: String, hint: Hint },
 }
 
-impl Advice for Error {}
+impl Advice for Error {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Failed { hint, .. } => hint.clone(),
+            _ => Hint::NONE,
+        }
+    }
+}
 
 impl Error {
     pub fn no_program(program: &str, cause: &impl ToString) -> Self {

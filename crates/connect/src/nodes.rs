@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pvelink_model::NodeName;
+use pvelink_model::advice::Hint;
 use pvelink_model::protocol::Member;
 use tokio::time::timeout;
 
@@ -68,16 +69,24 @@ impl Nodes {
     }
 
     async fn reach(&self, first: &Node, name: &NodeName) -> Result<Node, Error> {
-        let failed =
-            |message: &str| Error::Failed { node: name.clone(), message: message.to_owned() };
+        let failed = |message: &str, fix: &str| Error::Failed {
+            node: name.clone(),
+            message: message.to_owned(),
+            hint: fix.into(),
+        };
         let members = first.members().await?;
         let member = members.iter().find(|member| &member.name == name);
-        let member = member.ok_or_else(|| failed("it is not a member of the cluster\nfix: move its guests' files out of /etc/pve/nodes"))?;
+        let member = member.ok_or_else(|| {
+            failed(
+                "it is not a member of the cluster",
+                "move its guests' files out of /etc/pve/nodes",
+            )
+        })?;
         if member.online {
             return self.race(first, member).await;
         }
         let node = timeout(OFFLINE, self.race(first, member)).await.ok().and_then(Result::ok);
-        node.ok_or_else(|| failed("it is offline\nfix: start it, or see `pvecm status`"))
+        node.ok_or_else(|| failed("it is offline", "start it, or see `pvecm status`"))
     }
 
     async fn race(&self, first: &Node, member: &Member) -> Result<Node, Error> {
@@ -110,6 +119,7 @@ impl Nodes {
         Err(Error::Failed {
             node: name.clone(),
             message: format!("its address leads to {}", node.name()),
+            hint: Hint::NONE,
         })
     }
 }

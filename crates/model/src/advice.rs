@@ -47,6 +47,9 @@ pub struct Hint(Vec<Action>);
 enum Action {
     Text(String),
     Setting(SettingHint),
+    /// Sent by a newer node program. It is left out.
+    #[serde(untagged)]
+    Unknown {},
 }
 
 impl Hint {
@@ -69,6 +72,7 @@ impl Hint {
         let word = |action: &Action| match action {
             Action::Text(text) => Some(text.clone()),
             Action::Setting(setting) => wording(setting),
+            Action::Unknown {} => None,
         };
         let actions: Vec<String> = self.0.iter().filter_map(word).collect();
         (!actions.is_empty()).then(|| actions.join(", or "))
@@ -168,5 +172,13 @@ mod tests {
         assert_eq!(message.worded(with_wait), "it is paused\nfix: resume it, or use --wait");
         assert_eq!(message.worded(|_| None), "it is paused\nfix: resume it");
         assert_eq!(Message::new("no net1", SettingHint::Nic).worded(|_| None), "no net1");
+    }
+
+    #[test]
+    fn a_setting_that_only_a_newer_node_program_knows_is_left_out() {
+        let json = r#"[{"text":"resume it"},{"setting":"teleport"},{"setting":"wait"}]"#;
+        let hint: Hint = serde_json::from_str(json).unwrap();
+        let worded = hint.worded(|setting| Some(format!("{setting:?}")));
+        assert_eq!(worded.as_deref(), Some("resume it, or Wait"));
     }
 }

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::advice::Hint;
 use crate::snippet::{Found, Listed, SnippetRequest, Storage};
 use crate::{Details, Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
 
@@ -90,6 +91,9 @@ pub enum Method {
 pub struct Answer {
     pub id: u64,
     pub reply: Reply,
+    /// What to do about a [`Reply::Failed`].
+    #[serde(default, skip_serializing_if = "Hint::is_empty")]
+    pub hint: Hint,
 }
 
 /// It has no `Debug`, because [`Reply::Text`] may hold a token's secret.
@@ -147,7 +151,8 @@ impl Call {
 impl Answer {
     /// Reads a line, or gives `None` for one that is no answer, such as a warning from `sudo`.
     pub fn decode(line: &[u8]) -> Option<Self> {
-        let unsupported = || Some(Self { id: id_of(line)?, reply: Reply::Unsupported });
+        let unsupported =
+            || Some(Self { id: id_of(line)?, reply: Reply::Unsupported, hint: Hint::NONE });
         serde_json::from_slice(line).ok().or_else(unsupported)
     }
 

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::advice::{Hint, SettingHint, Wording};
 use crate::text::listed;
 use crate::{
     Details, GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid,
@@ -108,8 +109,11 @@ pub enum Primary {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub code: Code,
-    /// What was seen, and the next step.
+    /// What was seen.
     pub message: String,
+    /// What to do about it. The JSON that users get has this in `message`: see [`Self::fold_hint`].
+    #[serde(default, skip_serializing_if = "Hint::is_empty")]
+    pub hint: Hint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,34 +171,54 @@ impl Primary {
 
 impl Problem {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), hint: Hint::NONE }
+    }
+
+    /// Adds one thing that the user can do about the problem.
+    #[must_use]
+    pub fn fix(self, action: impl Into<Hint>) -> Self {
+        Self { hint: self.hint.or(action), ..self }
+    }
+
+    /// The message and the hint on one line, such as "it is paused; resume it, or use --wait".
+    pub fn worded(&self, wording: Wording) -> String {
+        match self.hint.worded(wording) {
+            Some(hint) => format!("{}; {hint}", self.message),
+            None => self.message.clone(),
+        }
+    }
+
+    /// Moves the hint into the message.
+    pub fn fold_hint(&mut self, wording: Wording) {
+        *self = Self::new(self.code, self.worded(wording));
+    }
+
+    /// `vmid` is the guest's, or a placeholder if the problem stands for several guests.
+    pub fn stopped(kind: GuestKind, vmid: impl std::fmt::Display) -> Self {
+        let tool = if kind == GuestKind::Qemu { "qm" } else { "pct" };
+        Self::new(Code::Stopped, "it is not running").fix(format!("start it: {tool} start {vmid}"))
     }
 
     /// For a guest that was not where the cluster had just listed it.
     pub fn moved() -> Self {
-        Self::new(
-            Code::Moved,
-            "it has just left its node or been removed; ask again, or use --wait",
-        )
+        Self::new(Code::Moved, "it has just left its node or been removed")
+            .fix("ask again")
+            .fix(SettingHint::Wait)
     }
 
     /// `why` goes on from "net0 answers for A, B, ".
     pub fn ambiguous(nic: NicId, addresses: &[IpAddr], why: &str) -> Self {
         let shown =
             listed(addresses.iter().take(8)) + if addresses.len() > 8 { ", ..." } else { "" };
-        Self::new(
-            Code::Ambiguous,
-            format!(
-                "{nic} answers for {shown}, {why}; name its address in ipconfig{} or with --known",
-                nic.0
-            ),
-        )
+        Self::new(Code::Ambiguous, format!("{nic} answers for {shown}, {why}"))
+            .fix(format!("name its address in ipconfig{}", nic.0))
+            .fix(SettingHint::Known)
     }
 
-    /// `holder` completes the sentence "... answers for it too".
-    pub fn conflict(ip: IpAddr, holder: &str) -> Self {
-        let fix = "give each its own; clones that share /etc/machine-id get the same lease";
-        Self::new(Code::Conflict, format!("it has {ip}, but {holder} answers for that too; {fix}"))
+    /// `other` names the other machine, as in "guest 201".
+    pub fn conflict(ip: IpAddr, other: &str) -> Self {
+        Self::new(Code::Conflict, format!("it has {ip}, but {other} answers for that too"))
+            .fix("give each its own; clones that share /etc/machine-id get the same lease")
     }
 }
 
@@ -261,24 +285,21 @@ impl GuestReport {
             Some(id) => config.nics.iter().find(|nic| nic.id == id),
             None => config.nics.iter().find(|nic| nic.is_connected()).or(config.nics.first()),
         };
-        let vmid = guest.vmid;
         let problem = match (nic, wanted) {
             (None, Some(id)) => {
-                Some((Code::NoNic, format!("it has no {id}; choose another with --nic")))
+                Some(Problem::new(Code::NoNic, format!("it has no {id}")).fix(SettingHint::Nic))
             }
             (None, None) => {
-                Some((Code::NoNic, "it has no NIC; add a network device to it".to_owned()))
+                Some(Problem::new(Code::NoNic, "it has no NIC").fix("add a network device to it"))
             }
-            _ if status == Status::Stopped => {
-                let tool = if guest.kind == GuestKind::Qemu { "qm" } else { "pct" };
-                Some((Code::Stopped, format!("it is not running; start it: {tool} start {vmid}")))
+            _ if status == Status::Stopped => Some(Problem::stopped(guest.kind, guest.vmid)),
+            (Some(NicConfig { id, segment: None, .. }), _) => {
+                let message = format!("{id} is on no bridge, so nothing can reach it");
+                Some(Problem::new(Code::NoNic, message).fix("give it one"))
             }
-            (Some(NicConfig { id, segment: None, .. }), _) => Some((
-                Code::NoNic,
-                format!("{id} is on no bridge, so nothing can reach it; give it one"),
-            )),
             (Some(NicConfig { id, link_down: true, .. }), _) => {
-                Some((Code::LinkDown, format!("{id} is disconnected; remove link_down=1 from it")))
+                let message = format!("{id} is disconnected");
+                Some(Problem::new(Code::LinkDown, message).fix("remove link_down=1 from it"))
             }
             _ => None,
         };
@@ -287,7 +308,7 @@ impl GuestReport {
             status,
             ipv4: None,
             ipv6: None,
-            problem: problem.map(|(code, message)| Problem { code, message }),
+            problem,
             nic: nic.map(|nic| nic.id),
             nics: config.nics.iter().map(NicReport::new).collect(),
             provisional: false,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
-use crate::advice::Advice;
+use crate::advice::{Advice, Hint};
 use crate::text::{excerpt, listed};
 use crate::{Guest, Invalid, PoolName, Vmid, names};
 
@@ -79,17 +79,25 @@ pub struct Selector {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectError {
-    #[error(
-        "no guest {0}\nfix: run `pvelink ip` with no arguments to list the guests that you can see"
-    )]
+    #[error("no guest {0}")]
     Unknown(String),
-    #[error("'{0}' is a template, and a template never runs\nfix: name one of its clones")]
+    #[error("'{0}' is a template, and a template never runs")]
     Template(String),
-    #[error("the name '{0}' belongs to several guests: {1}\nfix: name one by its vmid")]
+    #[error("the name '{0}' belongs to several guests: {1}")]
     Ambiguous(String, String),
 }
 
-impl Advice for SelectError {}
+impl Advice for SelectError {
+    fn hint(&self) -> Hint {
+        Hint::from(match self {
+            Self::Unknown(_) => {
+                "run `pvelink ip` with no arguments to list the guests that you can see"
+            }
+            Self::Template(_) => "name one of its clones",
+            Self::Ambiguous(..) => "name one by its vmid",
+        })
+    }
+}
 
 impl Selector {
     /// The only guests that can be chosen, if each is named by its vmid.

@@ -21,8 +21,9 @@ const SHARED_KEYS: &str = "/etc/pve/priv/authorized_keys";
 pub fn handle(id: u64, request: Admin) -> io::Result<Option<Reply>> {
     Ok(Some(match request {
         Admin::Pvesh { method, path, params } => {
-            std::thread::Builder::new()
-                .spawn(move || lines::answer(id, pvesh(method, &path, &params)))?;
+            std::thread::Builder::new().spawn(move || {
+                lines::answer(id, pvesh(method, &path, &params).map_err(Into::into))
+            })?;
             return Ok(None);
         }
         Admin::Trust => Reply::Trust(trust()?),

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read, Write};
 
+use pvelink_model::advice::{Hint, Message};
 use pvelink_model::protocol::{Answer, MAX_LINE, Reply, encode};
 
 /// The next line, or the next piece of one that is too long.
@@ -16,7 +17,10 @@ pub fn write(line: &[u8]) {
     let _ = io::stdout().lock().write_all(line);
 }
 
-pub fn answer(id: u64, result: io::Result<Reply>) {
-    let reply = result.unwrap_or_else(|error| Reply::Failed(error.to_string()));
-    write(encode(&Answer { id, reply }).as_bytes());
+pub fn answer(id: u64, result: Result<Reply, Message>) {
+    let (reply, hint) = match result {
+        Ok(reply) => (reply, Hint::NONE),
+        Err(Message { text, hint }) => (Reply::Failed(text), hint),
+    };
+    write(encode(&Answer { id, reply, hint }).as_bytes());
 }

@@ -16,6 +16,7 @@ mod sys;
 
 use std::process::ExitCode;
 
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::{self, Call, Greeting, Reply, Request};
 use pvelink_model::{Scope, bootstrap};
 
@@ -80,12 +81,13 @@ impl Server {
     }
 
     /// `None` if the reply will come from another thread.
-    fn reply(&mut self, Call { id, relay, request }: Call) -> std::io::Result<Option<Reply>> {
+    fn reply(&mut self, Call { id, relay, request }: Call) -> Result<Option<Reply>, Message> {
         let scope = self.greeting.scope.as_ref();
         match (relay.filter(|node| *node != self.greeting.node), request) {
             (_, Request::Admin(_)) if scope.is_some() => {
-                return Err(std::io::Error::other(
-                    "a restricted key may not do this\nfix: use an administrator's login",
+                return Err(Message::new(
+                    "a restricted key may not do this",
+                    "use an administrator's login",
                 ));
             }
             (Some(node), request) => self.relay.forward(&node, id, request, scope)?,
@@ -116,7 +118,7 @@ impl Server {
                 return snippets::handle(request, &self.greeting.node, scope).map(Some);
             }
             (None, Request::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
-            (None, Request::Admin(request)) => return admin::handle(id, request),
+            (None, Request::Admin(request)) => return Ok(admin::handle(id, request)?),
         }
         Ok(None)
     }

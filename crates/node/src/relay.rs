@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
+use pvelink_model::advice::Message;
 use pvelink_model::bootstrap::{self, Line};
 use pvelink_model::protocol::{Answer, Call, Request, encode};
 use pvelink_model::text::excerpt;
@@ -104,13 +105,9 @@ fn connect(
         } else {
             "see `pvecm status`, and try `pvecm updatecerts`"
         };
+        let text = format!("it cannot be reached from the first node either\n  {said}");
         for id in lock(&pending).take().unwrap_or_default() {
-            lines::answer(
-                id,
-                Err(io::Error::other(format!(
-                    "it cannot be reached from the first node either\n  {said}\nfix: {fix}"
-                ))),
-            );
+            lines::answer(id, Err(Message::new(&text, fix)));
         }
         let _ = ssh.kill();
         let _ = ssh.wait();

@@ -99,15 +99,18 @@ impl PortCheck {
 
     /// Why the guest's address is not given yet, unless the port has accepted.
     pub fn problem(&self) -> Option<Problem> {
-        let seen = match (self.accepted, self.can_answer) {
+        let (seen, fix) = match (self.accepted, self.can_answer) {
             (Some(true), _) => return None,
-            (Some(false), _) => "is closed; check that the service starts",
-            (None, true) => "does not answer; check its firewall",
-            (None, false) => {
-                "does not answer; the check needs it to have a default route, or the node an address in its subnet"
-            }
+            (Some(false), _) => ("is closed", "check that the service starts"),
+            (None, true) => ("does not answer", "check its firewall"),
+            (None, false) => (
+                "does not answer",
+                "the check needs it to have a default route, or the node an address in its subnet",
+            ),
         };
         let (ip, port) = self.to;
-        Some(Problem::new(Code::PortClosed, format!("it has {ip}, but port {port} {seen}")))
+        Some(
+            Problem::new(Code::PortClosed, format!("it has {ip}, but port {port} {seen}")).fix(fix),
+        )
     }
 }

@@ -116,7 +116,7 @@ fn explain(reports: &[GuestReport], wait: Option<Duration>, call: &Call) -> Resu
     }
     let (mut missing, mut reasons) = (Vec::new(), String::new());
     for cause in addresses::causes(reports) {
-        let Problem { code, message } = &cause.problem;
+        let Problem { code, message, .. } = &cause.problem;
         let _ = write!(reasons, "\n{}: {code}: {message}", cause.labels());
         missing.extend(cause.guests.iter().map(|guest| guest.vmid));
     }

@@ -44,6 +44,7 @@ impl Survey {
                 Err(pvelink_connect::Error::Failed {
                     node: member.name.clone(),
                     message: "it is offline".to_owned(),
+                    hint: pvelink_model::advice::Hint::NONE,
                 })
             };
             (member, node)

@@ -1,9 +1,9 @@
 //! From each node's reports to the answer: what only the whole cluster shows, and the caller's rules.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::net::IpAddr;
 
+use pvelink_model::advice::{Advice, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{
     Address, Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Question, Segment,
@@ -79,10 +79,11 @@ fn ignore_conflict(report: &mut GuestReport, question: &Question) {
             _ if ipv6 != question.ipv6 => report.set_address(primary.ip),
             // The conflict has taken the place of whatever the node found out about the port.
             Some(conflict) if question.port.is_some() => {
-                conflict.message = format!(
-                    "another machine also answers for {}, and the node program is too old to check a port in spite of that; run `pvelink setup` again",
+                let message = format!(
+                    "another machine also answers for {}, and the node program is too old to check a port in spite of that",
                     primary.ip
                 );
+                *conflict = Problem::new(Code::Conflict, message).fix("run `pvelink setup` again");
             }
             Some(_) => {
                 report.problem = None;
@@ -104,8 +105,11 @@ fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) 
         && !primary.primary.is_some_and(Primary::is_strict);
     is_refused.then(|| {
         let (ip, nic) = (primary.ip, nic.id.0);
-        let message = format!("it has {ip}, but only on its own word, and that could be a VIP; --strict needs it in ipconfig{nic} or --known, or a lease seen by --wait");
+        let message = format!("it has {ip}, but no DHCP lease was seen for it and no config names it, so a strict search cannot rule out a VIP");
         Problem::new(Code::Ambiguous, message)
+            .fix(format!("name its address in ipconfig{nic}"))
+            .fix(SettingHint::Known)
+            .fix(SettingHint::Wait)
     })
 }
 
@@ -134,11 +138,10 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
             match holders.others(report, &only) {
                 None => report.set_address(only.ip),
                 Some(others) => {
-                    let message = format!(
-                        "it should have {}, but {others} answers for that; give each its own",
-                        only.ip
-                    );
-                    report.problem = Some(Problem::new(Code::Conflict, message));
+                    let message =
+                        format!("it should have {}, but {others} answers for that", only.ip);
+                    report.problem =
+                        Some(Problem::new(Code::Conflict, message).fix("give each its own"));
                 }
             }
         }
@@ -160,10 +163,9 @@ fn resolve_node_flags(report: &mut GuestReport) {
 }
 
 /// An error of several lines, as the one line of a guest's problem.
-pub(super) fn unreachable(error: &impl Display) -> Problem {
-    let message =
-        error.to_string().replace("\nfix: ", "; ").replace("\n  ", ": ").replace('\n', " ");
-    Problem::new(Code::NodeUnreachable, message)
+pub(super) fn unreachable(error: &impl Advice) -> Problem {
+    let line = error.to_string().replace("\n  ", ": ").replace('\n', " ");
+    Problem::new(Code::NodeUnreachable, line).fix(error.hint())
 }
 
 /// Running guests that have one MAC on one segment. Each still gets its own address, but the

@@ -36,18 +36,10 @@ pub fn causes<'a>(reports: impl IntoIterator<Item = &'a GuestReport>) -> Vec<Cau
     causes.into_iter().map(|(_, cause)| cause).collect()
 }
 
-/// The problem without the words that fit only this guest.
+/// The problem without the advice that fits only this guest.
 fn in_general(report: &GuestReport, problem: &Problem) -> Problem {
-    let message = &problem.message;
-    let message = match problem.code {
-        Code::Stopped => message.replace(&report.guest.vmid.to_string(), "VMID"),
-        Code::Unverified => {
-            let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
-            addresses.fold(message.clone(), |message, address| {
-                message.replace(&format!("so {} is", address.ip), "so its configured address is")
-            })
-        }
-        _ => message.clone(),
-    };
-    Problem::new(problem.code, message)
+    match problem.code {
+        Code::Stopped => Problem::stopped(report.guest.kind, "VMID"),
+        _ => problem.clone(),
+    }
 }

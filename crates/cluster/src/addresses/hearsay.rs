@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use pvelink_api::{Agent, Allocation, Cause, Client, Interface};
-use pvelink_model::text::listed;
+use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::{
     Address, Code, Guest, GuestConfig, GuestKind, GuestReport, NicReport, Primary, Problem,
     Question, Source, Status, is_reportable,
@@ -22,7 +22,7 @@ use super::{answer, identity};
 static AGENT_CALLS: Semaphore = Semaphore::const_new(2);
 static OTHER_CALLS: Semaphore = Semaphore::const_new(6);
 
-const USE_SSH: &str = "to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE";
+const USE_SSH: &str = "to find it with no agent, give pvelink SSH access: run `pvelink setup`";
 
 pub(super) struct Hearsay {
     pub report: GuestReport,
@@ -71,7 +71,7 @@ impl Informant {
                 Ok((source, interfaces)) => self.judge(&mut report, source, &interfaces).await,
                 Err((why, may_change)) => {
                     has_source = may_change;
-                    Err(self.unanswered(&report, &why))
+                    Err(self.no_address(&report, Code::NotAsked, why))
                 }
             }
         } else {
@@ -92,8 +92,9 @@ impl Informant {
             Some(Cause::Missing) => Problem::moved(),
             _ => answer::unreachable(&error),
         })?;
-        GuestConfig::from_keys(guest.kind, &keys)
-            .map_err(|error| Problem::new(Code::BadConfig, format!("{error}; mend its config")))
+        GuestConfig::from_keys(guest.kind, &keys).map_err(|error| {
+            Problem::new(Code::BadConfig, error.to_string()).fix("correct its config")
+        })
     }
 
     /// The report that config and IPAM give, and whether the guest is said to have an agent.
@@ -130,16 +131,16 @@ impl Informant {
     }
 
     /// The error says why there are none, and whether waiting could change that.
-    async fn interfaces(&self, guest: &Guest) -> Result<(Source, Vec<Interface>), (String, bool)> {
-        let failed = |error: pvelink_api::Error| (answer::unreachable(&error).message, true);
+    async fn interfaces(&self, guest: &Guest) -> Result<(Source, Vec<Interface>), (Message, bool)> {
+        let failed = |error| {
+            let Problem { message, hint, .. } = answer::unreachable(&error);
+            (Message::new(message, hint), true)
+        };
         if guest.kind == GuestKind::Lxc {
             let _turn = OTHER_CALLS.acquire().await;
             let interfaces =
                 self.api.container_interfaces(&guest.node, guest.vmid).await.map_err(failed)?;
-            return Ok((
-                Source::Container,
-                interfaces.ok_or(("it is not running".to_owned(), true))?,
-            ));
+            return Ok((Source::Container, interfaces.ok_or(("it is not running".into(), true))?));
         }
         let _turn = AGENT_CALLS.acquire().await;
         let (why, may_change) =
@@ -153,7 +154,7 @@ impl Informant {
                     false,
                 ),
             };
-        Err((why.to_owned(), may_change))
+        Err((why.into(), may_change))
     }
 
     async fn judge(
@@ -174,7 +175,7 @@ impl Informant {
             let held: Vec<IpAddr> = held.map(|address| address.ip).collect();
             return Err(if held.is_empty() {
                 let why = format!("it reports no address for the MAC of {}", nic.id);
-                self.no_address(report, Code::Silent, &why)
+                self.no_address(report, Code::Silent, why.into())
             } else {
                 let why = if interfaces.iter().any(|interface| interface.may_have_more) {
                     "and maybe others, which Proxmox shows only from 8.4"
@@ -205,24 +206,19 @@ impl Informant {
 
     /// For a guest that the API has no way to ask.
     fn unanswered(&self, report: &GuestReport, why: &str) -> Problem {
-        self.no_address(report, Code::NotAsked, why)
+        self.no_address(report, Code::NotAsked, why.into())
     }
 
     /// A problem with `code`, unless the guest has an address that is only configured or allocated.
-    fn no_address(&self, report: &GuestReport, code: Code, why: &str) -> Problem {
-        let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
-        let wished = listed(
-            addresses.map(|address| address.ip).filter(|ip| ip.is_ipv6() == self.question.ipv6),
-        );
-        if wished.is_empty() {
-            return Problem::new(code, format!("{why}; {USE_SSH}"));
-        }
-        Problem::new(
-            Code::Unverified,
-            format!(
-                "{why}, so {wished} is unconfirmed; accept that with --unverified, or {USE_SSH}"
-            ),
-        )
+    fn no_address(&self, report: &GuestReport, code: Code, why: Message) -> Problem {
+        let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
+        let problem = if addresses.any(|address| address.ip.is_ipv6() == self.question.ipv6) {
+            let message = format!("{}, so its configured address is unconfirmed", why.text);
+            Problem::new(Code::Unverified, message).fix(why.hint).fix(SettingHint::Unverified)
+        } else {
+            Problem::new(code, why.text).fix(why.hint)
+        };
+        problem.fix(USE_SSH).fix(SettingHint::Ssh)
     }
 }
 

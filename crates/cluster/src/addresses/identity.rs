@@ -59,9 +59,9 @@ impl Identity {
     pub fn final_report(&self) -> Option<GuestReport> {
         let name = self.successor.as_ref()?.name.as_deref();
         let name = name.map(|name| format!(" ({})", excerpt(name))).unwrap_or_default();
-        let message =
-            format!("another guest{name} has taken its vmid; if you mean that one, ask again");
-        let report = GuestReport::failed(self.guest.clone(), Problem::new(Code::Replaced, message));
+        let message = format!("another guest{name} has taken its vmid");
+        let problem = Problem::new(Code::Replaced, message).fix("if you mean that one, ask again");
+        let report = GuestReport::failed(self.guest.clone(), problem);
         Some(GuestReport { details: self.details.clone().map(Box::new), ..report })
     }
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_connect::{Nodes, Program, Settings};
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::{
     Details, Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
 };
@@ -81,7 +81,15 @@ pub enum Error {
     Select(#[from] SelectError),
 }
 
-impl Advice for Error {}
+impl Advice for Error {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Node(error) => error.hint(),
+            Self::Api(error) => error.hint(),
+            Self::Select(error) => error.hint(),
+        }
+    }
+}
 
 impl Sources {
     /// Logs in to the first node, if the settings have one.

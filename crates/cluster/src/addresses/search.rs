@@ -98,10 +98,10 @@ impl Search {
             (Some(probed), None) => probed.clone(),
             (None, Some(told)) => told.report.clone(),
             (None, None) => {
-                let message = format!("{} gave no answer; check its load", entry.guest.node);
+                let message = format!("{} gave no answer", entry.guest.node);
                 GuestReport::failed(
                     entry.guest.clone(),
-                    Problem::new(Code::NodeUnreachable, message),
+                    Problem::new(Code::NodeUnreachable, message).fix("check its load"),
                 )
             }
         };

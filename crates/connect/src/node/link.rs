@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use pvelink_model::NodeName;
-use pvelink_model::protocol::{Answer, Call, Reply, Request, encode};
+use pvelink_model::protocol::{Answer, Call, Request, encode};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
@@ -21,7 +21,7 @@ pub(super) struct Link {
 #[derive(Default)]
 struct State {
     last_id: u64,
-    waiting: HashMap<u64, UnboundedSender<Reply>>,
+    waiting: HashMap<u64, UnboundedSender<Answer>>,
     /// What was printed last, once the connection has ended.
     ended: Option<String>,
 }
@@ -60,7 +60,7 @@ impl Link {
         &self,
         relay: Option<NodeName>,
         request: Request,
-    ) -> (u64, UnboundedReceiver<Reply>) {
+    ) -> (u64, UnboundedReceiver<Answer>) {
         let (sender, replies) = unbounded_channel();
         let mut state = lock(&self.state);
         state.last_id += 1;
@@ -93,7 +93,7 @@ impl State {
             self.waiting.get(&answer.id).cloned()
         };
         if let Some(sender) = sender {
-            let _ = sender.send(answer.reply);
+            let _ = sender.send(answer);
         }
     }
 }

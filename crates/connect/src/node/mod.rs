@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use pvelink_model::protocol::{self, Admin, Greeting, Member, Reply, Request};
+use pvelink_model::protocol::{self, Admin, Answer, Greeting, Member, Reply, Request};
 use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::text::printable;
 use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
@@ -197,7 +197,7 @@ impl Reports {
 struct Pending {
     node: Node,
     id: u64,
-    replies: UnboundedReceiver<Reply>,
+    replies: UnboundedReceiver<Answer>,
 }
 
 impl Pending {
@@ -210,12 +210,12 @@ impl Pending {
                 Err(Error::TimedOut { node, seconds: limit.as_secs() })
             }
             Ok(None) => Err(Error::Lost { node, said: self.node.link.ended().unwrap_or_default() }),
-            Ok(Some(Reply::Failed(message))) => {
+            Ok(Some(Answer { reply: Reply::Failed(message), hint, .. })) => {
                 let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
-                Err(Error::Failed { node, message })
+                Err(Error::Failed { node, message, hint })
             }
-            Ok(Some(Reply::Unsupported)) => Err(self.node.outdated()),
-            Ok(Some(reply)) => Ok(reply),
+            Ok(Some(Answer { reply: Reply::Unsupported, .. })) => Err(self.node.outdated()),
+            Ok(Some(answer)) => Ok(answer.reply),
         }
     }
 }

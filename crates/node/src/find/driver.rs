@@ -8,6 +8,7 @@ use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::{Greeting, Reply};
 use pvelink_probe::{Direction, Link, Time};
 
@@ -74,7 +75,7 @@ impl Driver {
             self.take_orders();
             let wake = self.turn().unwrap_or_else(|error| {
                 for id in std::mem::take(&mut self.searches).into_keys() {
-                    lines::answer(id, Err(io::Error::other(error.to_string())));
+                    lines::answer(id, Err(error.clone()));
                 }
                 Time::MAX
             });
@@ -88,7 +89,7 @@ impl Driver {
             match search {
                 None => drop(self.searches.remove(&id)),
                 Some(_) if self.searches.len() == MAX_SEARCHES => {
-                    lines::answer(id, Err(io::Error::other("too many searches at once")));
+                    lines::answer(id, Err("too many searches at once".into()));
                 }
                 Some(search) => {
                     // What waits in the socket was heard before this run, so it proves nothing.
@@ -100,7 +101,7 @@ impl Driver {
     }
 
     /// Does all that is due, and returns when the next thing is.
-    fn turn(&mut self) -> io::Result<Time> {
+    fn turn(&mut self) -> Result<Time, Message> {
         // Before any frame is read: the lease on a new tap comes only once.
         if self.link_events.take() {
             self.next_survey = Time::ZERO;
@@ -139,7 +140,7 @@ impl Driver {
     }
 
     /// A refresh starts a search for each VM, so those share a survey but for their own guests.
-    fn survey(&mut self) -> io::Result<()> {
+    fn survey(&mut self) -> Result<(), Message> {
         let is_due = self.now() >= self.next_survey;
         if is_due {
             self.survey = Survey::take(&mut self.netlink, &self.login, &self.seen)?;

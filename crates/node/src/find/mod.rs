@@ -12,6 +12,7 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Sender, channel};
 
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::Greeting;
 use pvelink_model::{Question, Vmid};
 
@@ -28,7 +29,7 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn start(login: Greeting) -> io::Result<Self> {
+    pub fn start(login: Greeting) -> Result<Self, Message> {
         let (orders, inbox) = channel();
         let (bell, rung) = UnixStream::pair()?;
         rung.set_nonblocking(true)?;
@@ -41,7 +42,7 @@ impl Finder {
             Err(error) => drop(opened.send(Err(error))),
         })?;
         let hint = |error: io::Error| {
-            io::Error::other(format!("cannot open a packet socket: {error}\nfix: log in as root"))
+            Message::new(format!("cannot open a packet socket: {error}"), "log in as root")
         };
         result.recv().map_err(io::Error::other)?.map_err(hint)?;
         Ok(Self { orders, bell })
@@ -49,7 +50,7 @@ impl Finder {
 
     pub fn find(&self, id: u64, vmids: Vec<Vmid>, question: Question) {
         if question.subnets.len() > Question::MAX_SUBNETS {
-            return lines::answer(id, Err(io::Error::other("too many ranges")));
+            return lines::answer(id, Err("too many ranges".into()));
         }
         self.order((id, Some(Search::new(vmids, question))));
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::protocol::Greeting;
 use pvelink_model::{
     Code, GuestConfig, GuestKind, GuestReport, Mac, Problem, Question, Status, Vmid,
@@ -34,7 +35,7 @@ struct Local {
 }
 
 impl Survey {
-    pub fn take(netlink: &mut Netlink, login: &Greeting, seen: &Seen) -> io::Result<Self> {
+    pub fn take(netlink: &mut Netlink, login: &Greeting, seen: &Seen) -> Result<Self, Message> {
         let mut survey = Self { links: Links::read(netlink)?, ..Self::default() };
         survey.read(login, seen, |_| true)?;
         Ok(survey)
@@ -109,7 +110,7 @@ impl Survey {
         let config: &GuestConfig = local.entry.config.as_ref().map_err(|error| {
             GuestReport::failed(
                 guest.clone(),
-                Problem::new(Code::BadConfig, format!("{error}; mend that file")),
+                Problem::new(Code::BadConfig, error.to_string()).fix("correct that file"),
             )
         })?;
         let has_tap = |id: u32| {
@@ -126,10 +127,10 @@ impl Survey {
         if let (None, Some(id)) = (&report.problem, report.nic)
             && !wires.iter().any(|(wire, _)| wire.id == id)
         {
-            report.problem = Some(Problem::new(
-                Code::Silent,
-                format!("{id} has no tap on the node yet; use --wait"),
-            ));
+            report.problem = Some(
+                Problem::new(Code::Silent, format!("{id} has no tap on the node yet"))
+                    .fix(SettingHint::Wait),
+            );
         }
         if report.problem.is_some() {
             return Err(report.into());

@@ -1,5 +1,6 @@
 //! What the bridges' forwarding tables say about a guest's NIC.
 
+use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::{Code, Mac, Problem};
 use pvelink_probe::{BridgeFdb, DeviceKind, Link, Network, Switch, Wire};
 
@@ -56,17 +57,20 @@ impl<'a> Tables<'a> {
         }
         let (id, segment) = (wire.id, &wire.segment);
         let place = format!("VLAN {vlan} of {}", segment.bridge);
-        let message = if network.has_uplink {
-            format!(
-                "{id} shows no address, and nothing from outside the node has been heard on {place}; check the VLAN tag of {id}, and that the switch port carries that VLAN; if both are right and its address is static, add --subnet {segment}=CIDR"
+        let check =
+            |what| format!("check the VLAN tag of {id}, and that the {what} carries that VLAN");
+        let (seen, hint) = if network.has_uplink {
+            let subnet = SettingHint::Subnet(format!("{segment}=CIDR"));
+            (
+                "nothing from outside the node has been heard on",
+                Hint::from(check("switch port")).or(subnet),
             )
         } else {
-            format!(
-                "{id} shows no address, and no uplink of the node carries {place}; check the VLAN tag of {id}, and that the bridge carries that VLAN"
-            )
+            ("no uplink of the node carries", check("bridge").into())
         };
+        let message = format!("{id} shows no address, and {seen} {place}");
         // Older clients know no better code. See `NicReport::isolated`.
-        Some(Problem::new(Code::Silent, message))
+        Some(Problem::new(Code::Silent, message).fix(hint))
     }
 
     /// The MACs that have lately sent into `port` on `vlan`, or `None` if that cannot be read.

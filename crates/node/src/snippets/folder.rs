@@ -9,6 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use pvelink_model::advice::{Hint, Message, SettingHint};
 use pvelink_model::snippet::{Existing, Found, Listed, MAX_BYTES, SnippetName, Text};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, Scope, StorageId, Vmid};
@@ -21,6 +22,7 @@ const RECORDS: &str = ".pvelink";
 const ADMINISTRATOR: &str = "@administrator";
 /// With [`MAX_BYTES`], this keeps a key from filling the node's disk.
 const MAX_FILES: usize = 2000;
+const RENAME: &str = "choose another name";
 
 pub struct Folder {
     pub storage: StorageId,
@@ -56,10 +58,10 @@ impl Folder {
         files::names(&self.path).filter_map(describe).collect()
     }
 
-    pub fn read(&self, name: &SnippetName) -> io::Result<Found> {
+    pub fn read(&self, name: &SnippetName) -> Result<Found, Message> {
         let Some(entry) = self.entry(name)? else { return Ok(Found::Nothing) };
         if let Err(refusal) = self.check_access(name, &entry) {
-            return Ok(Found::Foreign(refusal.to_string()));
+            return Ok(Found::Foreign(refusal.worded(|_| None)));
         }
         let bytes = content(&self.path.join(name.as_str()))?;
         Ok(Found::File(Text(String::from_utf8_lossy(&bytes).into_owned())))
@@ -72,13 +74,16 @@ impl Folder {
         existing: Existing,
         owner: Option<&Owner>,
         dry_run: bool,
-    ) -> io::Result<bool> {
+    ) -> Result<bool, Message> {
         if text.len() > MAX_BYTES {
-            return Err(self.refusal(name, "would be larger than 1 MiB"));
+            return Err(self.refusal(name, "would be larger than 1 MiB", Hint::NONE));
         }
         if self.scope.is_some() && owner.is_some_and(|owner| owner.as_str() != self.login()) {
-            return Err(self
-                .refusal(name, "can be given away only by an administrator\nfix: add --as-admin"));
+            return Err(self.refusal(
+                name,
+                "can be given away only by an administrator",
+                SettingHint::AsAdmin,
+            ));
         }
         let _lock = self.begin_change(dry_run)?;
         let (file, entry) = (self.path.join(name.as_str()), self.entry(name)?);
@@ -92,15 +97,13 @@ impl Folder {
                 Existing::Refuse => {
                     return Err(self.refusal(
                         name,
-                        "exists, with other content\nfix: choose another name, or import it",
+                        "exists, with other content",
+                        "choose another name, or import it",
                     ));
                 }
                 Existing::ReplaceOwn if !self.is_own(entry) => {
-                    let whose = whose(entry);
-                    return Err(self.refusal(
-                        name,
-                        &format!("{whose}\nfix: choose another name, or add --overwrite"),
-                    ));
+                    let hint = Hint::from(RENAME).or(SettingHint::Overwrite);
+                    return Err(self.refusal(name, &whose(entry), hint));
                 }
                 _ => {}
             }
@@ -124,7 +127,7 @@ impl Folder {
         name: &SnippetName,
         only_for: Option<&NodeName>,
         dry_run: bool,
-    ) -> io::Result<bool> {
+    ) -> Result<bool, Message> {
         if self.entry(name)?.is_none() {
             return Ok(false);
         }
@@ -140,10 +143,9 @@ impl Folder {
             .extend(uses().any(|it| !it.is_visible).then(|| "a VM outside this key's pool".into()));
         if !guests.is_empty() {
             return Err(self.refusal(name, &format!(
-                "is in use by {}\nA VM does not start without its snippets. Templates, snapshots and pending changes count too.\n\
-                 fix: take it out of `cicustom` there first, or remove what uses it",
+                "is in use by {}\nA VM does not start without its snippets. Templates, snapshots and pending changes count too.",
                 listed(guests)
-            )));
+            ), "take it out of `cicustom` there first, or remove what uses it"));
         }
         if !dry_run {
             let file = self.path.join(name.as_str());
@@ -169,22 +171,22 @@ impl Folder {
         self.path.join(RECORDS).join(name)
     }
 
-    fn refusal(&self, name: &SnippetName, why: &str) -> io::Error {
-        io::Error::other(format!("{}:snippets/{name} {why}", self.storage))
+    fn refusal(&self, name: &SnippetName, why: &str, hint: impl Into<Hint>) -> Message {
+        Message::new(format!("{}:snippets/{name} {why}", self.storage), hint)
     }
 
     /// Whether there is a folder of records. A link in its place is an error.
-    fn has_records(&self) -> io::Result<bool> {
+    fn has_records(&self) -> Result<bool, Message> {
         let records = self.path.join(RECORDS);
         match metadata(&records)? {
             Some(found) if !found.is_dir() => {
-                Err(about(&records)(io::Error::other("not a plain folder\nfix: remove it")))
+                Err(Message::new(format!("{}: not a plain folder", records.display()), "remove it"))
             }
             found => Ok(found.is_some()),
         }
     }
 
-    fn entry(&self, name: &SnippetName) -> io::Result<Option<Entry>> {
+    fn entry(&self, name: &SnippetName) -> Result<Option<Entry>, Message> {
         let Some(file) = metadata(&self.path.join(name.as_str()))? else { return Ok(None) };
         let record = self.record(name.as_str());
         let recorded = if self.has_records()? { metadata(&record)? } else { None };
@@ -204,48 +206,55 @@ impl Folder {
         Ok(Some(Entry { writer, taboo, size: file.len() }))
     }
 
-    fn check_access(&self, name: &SnippetName, entry: &Entry) -> io::Result<()> {
-        let why = match entry.taboo {
-            Some(what) => {
-                format!("is {what}, so pvelink leaves it alone\nfix: choose another name")
-            }
-            None if self.scope.is_none() || self.is_own(entry) => return Ok(()),
-            None => format!(
-                "{}, so this key may not touch it\n\
-                 fix: choose another name, or take it over: pvelink snippet put FILE --name {name} --storage {} --as-admin --owner {}",
-                whose(entry),
-                self.storage,
-                self.login()
-            ),
-        };
-        Err(self.refusal(name, &why))
+    fn check_access(&self, name: &SnippetName, entry: &Entry) -> Result<(), Message> {
+        if let Some(what) = entry.taboo {
+            return Err(self.refusal(
+                name,
+                &format!("is {what}, so pvelink leaves it alone"),
+                RENAME,
+            ));
+        }
+        if self.scope.is_none() || self.is_own(entry) {
+            return Ok(());
+        }
+        let why = format!("{}, so this key may not touch it", whose(entry));
+        let take_over = format!(
+            "take it over: pvelink snippet put FILE --name {name} --storage {} --as-admin --owner {}",
+            self.storage,
+            self.login()
+        );
+        Err(self.refusal(name, &why, Hint::from(RENAME).or(take_over)))
     }
 
     /// A guest may name a file that is missing here, and would take whatever appears.
-    fn check_new(&self, name: &SnippetName) -> io::Result<()> {
+    fn check_new(&self, name: &SnippetName) -> Result<(), Message> {
         let is_own = |file: &String| {
             content(&self.record(file))
                 .is_ok_and(|writer| writer.trim_ascii() == self.login().as_bytes())
         };
-        let why = if self.uses_of(name).any(|it| it.is_hook) {
-            "is named as a guest's hook script, so pvelink leaves it alone\nfix: choose another name"
+        let (why, fix) = if self.uses_of(name).any(|it| it.is_hook) {
+            ("is named as a guest's hook script, so pvelink leaves it alone", RENAME)
         } else if self.uses_of(name).any(|it| !it.is_visible) {
-            "is named by a VM outside this key's pool\nfix: choose another name"
+            ("is named by a VM outside this key's pool", RENAME)
         } else if self.scope.is_some()
             && files::names(&self.path).filter(is_own).count() >= MAX_FILES
         {
-            "would be one too many: a holder may have 2000 snippets on a storage\nfix: remove some"
+            (
+                "would be one too many: a service account may have 2000 snippets on a storage",
+                "remove some",
+            )
         } else {
             return Ok(());
         };
-        Err(self.refusal(name, why))
+        Err(self.refusal(name, why, fix))
     }
 
     /// Keeps other runs out, also those on other nodes of a share, until the result is dropped.
-    fn begin_change(&self, dry_run: bool) -> io::Result<Option<File>> {
+    fn begin_change(&self, dry_run: bool) -> Result<Option<File>, Message> {
         if self.scope.as_ref().is_some_and(|scope| scope.read_only) {
-            return Err(io::Error::other(
-                "this key is read-only\nfix: use a holder that `pvelink setup` made without --read-only",
+            return Err(Message::new(
+                "this key is read-only",
+                "use a service account that `pvelink setup` made without --read-only",
             ));
         }
         let has_records = self.has_records()?;
@@ -265,7 +274,7 @@ impl Folder {
             let lock = options.open(self.record(".lock"))?;
             lock.lock().map(|()| Some(lock))
         };
-        lock().map_err(about(&self.path))
+        Ok(lock().map_err(about(&self.path))?)
     }
 
     /// In one step. The draft is out of Proxmox's sight, and the next write clears up a lost one.

@@ -8,8 +8,7 @@ mod folder;
 mod storage;
 mod uses;
 
-use std::io;
-
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::Reply;
 use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::{NodeName, Scope, StorageId};
@@ -20,9 +19,9 @@ pub fn handle(
     request: SnippetRequest,
     node: &NodeName,
     scope: Option<&Scope>,
-) -> io::Result<Reply> {
+) -> Result<Reply, Message> {
     let storages = storage::read()?;
-    let open = |id: &StorageId| -> io::Result<Folder> {
+    let open = |id: &StorageId| -> Result<Folder, Message> {
         let path = storage::find(&storages, id)?.usable_folder()?;
         // Two storages may be two names for one folder.
         let names: Vec<&StorageId> = storages

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use pvelink_model::StorageId;
+use pvelink_model::advice::Message;
 use pvelink_model::property::{Properties, is_on};
 use pvelink_model::snippet::Storage;
 
@@ -113,14 +114,14 @@ impl Section {
     }
 
     /// The folder, unless a file written there would lie hidden below a mount point.
-    pub fn usable_folder(&self) -> io::Result<PathBuf> {
+    pub fn usable_folder(&self) -> Result<PathBuf, Message> {
         let is_there = self.root().is_some_and(|root| root.is_dir())
             && self.mount_point().is_none_or(|path| is_mounted(&path));
         self.folder().filter(|_| is_there).ok_or_else(|| {
-            io::Error::other(format!(
-                "the storage {} is not mounted\nfix: see `pvesm status` on that node",
-                self.id
-            ))
+            Message::new(
+                format!("the storage {} is not mounted", self.id),
+                "see `pvesm status` on that node",
+            )
         })
     }
 }

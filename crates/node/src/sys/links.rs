@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use nix::libc;
 use pvelink_model::Mac;
+use pvelink_model::advice::Message;
 use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Topology, Untagged};
 
 use super::netlink::{Netlink, Request, attribute, attributes, field, link_header};
@@ -57,7 +58,7 @@ enum Role {
 }
 
 impl Links {
-    pub fn read(netlink: &mut Netlink) -> io::Result<Self> {
+    pub fn read(netlink: &mut Netlink) -> Result<Self, Message> {
         let mut entries = BTreeMap::new();
         dump_links(netlink, 0, RTEXT_FILTER_SKIP_STATS, |message| {
             entries.extend(entry(message).map(|entry| (entry.device.link, entry)));

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 
 use pvelink_model::Mac;
+use pvelink_model::advice::Message;
 use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Untagged};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -87,12 +88,13 @@ pub(super) fn run(tool: &str, arguments: &[&str]) -> io::Result<String> {
 pub fn add_switches(
     devices: &mut Vec<Device>,
     switches: &mut Vec<Switch>,
-) -> io::Result<HashMap<Link, OvsPort>> {
+) -> Result<HashMap<Link, OvsPort>, Message> {
     let arguments: Vec<&str> = QUERY.split(' ').collect();
     run("ovs-vsctl", &arguments).and_then(|json| parse(&json, devices, switches)).map_err(|error| {
-        io::Error::other(format!(
-            "cannot read Open vSwitch's ports with ovs-vsctl: {error}\nfix: see `systemctl status openvswitch-switch` on the node"
-        ))
+        Message::new(
+            format!("cannot read Open vSwitch's ports with ovs-vsctl: {error}"),
+            "see `systemctl status openvswitch-switch` on the node",
+        )
     })
 }
 

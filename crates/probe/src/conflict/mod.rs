@@ -274,10 +274,8 @@ impl Claims {
             let problem = if report.address(ip.is_ipv6()).is_some() {
                 Problem::conflict(ip, &holder)
             } else {
-                let message = format!(
-                    "it shows no address, and {holder} now answers for {ip}; stop using that one for it"
-                );
-                Problem::new(Code::Conflict, message)
+                let message = format!("it shows no address, and {holder} now answers for {ip}");
+                Problem::new(Code::Conflict, message).fix("stop using that address for it")
             };
             report.clear_address(ip.is_ipv6());
             if ip.is_ipv6() == wants_ipv6 {

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{Code, Primary, Problem};
 
@@ -128,7 +129,7 @@ fn by_the_guests_word(
 fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> Problem {
     let (pass, view) = (&evidence.interface.ipv4, &evidence.view);
     let (id, segment) = (evidence.name(), view.segment_name());
-    let setting = format!("--subnet {segment}=CIDR (or PVELINK_SUBNETS)");
+    let subnet = SettingHint::Subnet(format!("{segment}=CIDR"));
     let is_unsure = |ip: &Ipv4Addr| !view.shared.answered.contains(ip);
     let unsure: Vec<Ipv4Addr> = pass.arp.answered(Style::Ordinary).filter(is_unsure).collect();
     if let Some(obstacle) = evidence.obstacle() {
@@ -136,57 +137,66 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
     }
     if !unplaced.is_empty() {
         let message = format!(
-            "{} answers for {} on several VLANs, and does not show which one it is on; add --subnet {}.VLAN=CIDR",
+            "{} answers for {} on several VLANs, and does not show which one it is on",
             view.wire.id,
             listed(unplaced.iter().take(8)),
-            segment.bridge
         );
-        return Problem::new(Code::Ambiguous, message);
+        return Problem::new(Code::Ambiguous, message).fix(evidence.tagged_subnet());
     }
     if foreign.is_empty() && !unsure.is_empty() {
-        let message = format!(
-            "{id} answers for {}, but so would proxy ARP; let it answer ping, or use --wait as it boots",
-            listed(unsure.iter().take(8))
-        );
-        return Problem::new(Code::Ambiguous, message);
+        let message =
+            format!("{id} answers for {}, but so would proxy ARP", listed(unsure.iter().take(8)));
+        return Problem::new(Code::Ambiguous, message)
+            .fix("let it answer ping")
+            .fix(SettingHint::Wait);
     }
     // A single pass would hear a DHCP request only by chance, and so call one guest two things.
     if view.memory.has_open_exchange() && (view.shared.is_watch || view.memory.lease.is_some()) {
         return no_lease(evidence);
     }
-    let message = if !foreign.is_empty() {
-        format!(
-            "{id} shows no address of its own, only {} of another NIC; use --wait, choose that NIC with --nic, or add {setting}",
-            listed(foreign.iter().take(8))
+    let (message, hint) = if !foreign.is_empty() {
+        let foreign = listed(foreign.iter().take(8));
+        (
+            format!("{id} shows no address of its own, only {foreign} of another NIC"),
+            Hint::from(SettingHint::Wait).or(SettingHint::Nic).or(subnet),
         )
     } else if let Some(source) = pass.sources().next() {
-        format!("{id} sends from {source}, but answers no ARP for it; check its ARP filter")
+        (
+            format!("{id} sends from {source}, but answers no ARP for it"),
+            "check its ARP filter".into(),
+        )
     } else if evidence.cut == Some(Cut::OutOfTime) {
-        format!(
-            "{id} did not answer before the sweep ran out of time; name a smaller range with {setting}"
+        (
+            format!(
+                "{id} did not answer before the sweep ran out of time; a smaller range takes less"
+            ),
+            subnet.into(),
         )
     } else if view.ranges.ipv4().next().is_none() {
-        let advice = evidence.vlan_advice();
-        format!("{id} did not answer, and no range is known for {segment}; add {setting}{advice}")
+        (
+            format!("{id} did not answer, and no range is known for {segment}"),
+            Hint::from(subnet).or(evidence.vlan_hint()),
+        )
     } else {
-        let (ranges, advice) = (listed(view.ranges.ipv4().take(8)), evidence.vlan_advice());
-        format!(
-            "{id} did not answer in {ranges}; if it is booting use --wait, and if its address is elsewhere add {setting}{advice}"
+        let ranges = listed(view.ranges.ipv4().take(8));
+        (
+            format!(
+                "{id} did not answer in {ranges}: it may be booting, or its address may be elsewhere"
+            ),
+            Hint::from(SettingHint::Wait).or(subnet).or(evidence.vlan_hint()),
         )
     };
-    Problem::new(Code::Silent, message)
+    Problem::new(Code::Silent, message).fix(hint)
 }
 
 fn no_lease(evidence: &Evidence) -> Problem {
     let (id, segment) = (evidence.name(), evidence.view.segment_name());
-    let message = match evidence.view.memory.lease {
-        Some(lease) => {
-            format!("{id} was leased {lease}, but does not answer for it yet; wait longer")
-        }
-        None => format!(
-            "{id} asks for a DHCP lease and has got none; wait longer, or check the DHCP server on {segment}{}",
-            evidence.tag_advice()
-        ),
-    };
-    Problem::new(Code::NoLease, message)
+    if let Some(lease) = evidence.view.memory.lease {
+        let message = format!("{id} was leased {lease}, but does not answer for it yet");
+        return Problem::new(Code::NoLease, message).fix("wait longer");
+    }
+    Problem::new(Code::NoLease, format!("{id} asks for a DHCP lease and has got none"))
+        .fix("wait longer")
+        .fix(format!("check the DHCP server on {segment}"))
+        .fix(evidence.tag_hint())
 }

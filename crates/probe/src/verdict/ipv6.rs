@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use pvelink_model::advice::SettingHint;
 use pvelink_model::{Code, Primary, Problem};
 
 use super::{Evidence, Verdict};
@@ -28,15 +29,13 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
         } else {
             "answered no IPv6 question"
         };
-        let message = format!(
-            "{} {seen}; use --wait, check the router's advertisements, or add --subnet {}=PREFIX/64",
-            evidence.name(),
-            evidence.view.segment_name()
-        );
-        Err(evidence.obstacle().unwrap_or_else(|| Problem::new(Code::Silent, message)))
+        let silent = Problem::new(Code::Silent, format!("{} {seen}", evidence.name()))
+            .fix(SettingHint::Wait)
+            .fix("check the router's advertisements")
+            .fix(SettingHint::Subnet(format!("{}=PREFIX/64", evidence.view.segment_name())));
+        Err(evidence.obstacle().unwrap_or(silent))
     } else if evidence.view.memory.tentative(now).any(|ip| !pass.held.contains(&ip)) {
-        Err(evidence
-            .ambiguous(&addresses, "and is about to take another, which --wait would wait for"))
+        Err(evidence.ambiguous(&addresses, "and is about to take another").fix(SettingHint::Wait))
     } else {
         let why = |ip: Ipv6Addr| {
             if pass.preferred == Some(ip) { Primary::Preferred } else { Primary::Only }

@@ -7,6 +7,7 @@ mod trunk;
 
 use std::net::IpAddr;
 
+use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::{Address, Code, GuestReport, Primary, Problem, Source};
 
 use crate::Time;
@@ -115,55 +116,57 @@ impl<'a> Evidence<'a> {
     /// Why nothing could have answered, if that is known.
     fn obstacle(&self) -> Option<Problem> {
         let (id, mac) = (self.view.wire.id, self.view.wire.mac);
-        let (code, message) = match (self.cut, self.view.mismatch) {
-            (Some(Cut::Flooding), _) => (
-                Code::Silent,
-                format!(
-                    "it floods {id} with frames, so it was not listened to; look at its console"
-                ),
-            ),
-            (Some(Cut::Stalled), _) => (
-                Code::Silent,
-                format!(
-                    "it takes no frames from {id}: it is paused, or has not booted; resume it, or use --wait"
-                ),
-            ),
-            (_, Some(other)) => (
-                Code::MacMismatch,
-                format!(
-                    "{id} is configured as {mac}, but only {other} speaks on it; stop and start the guest, or put that MAC in its config if it is not a nested guest's"
-                ),
-            ),
+        Some(match (self.cut, self.view.mismatch) {
+            (Some(Cut::Flooding), _) => {
+                let message = format!("it floods {id} with frames, so it was not listened to");
+                Problem::new(Code::Silent, message).fix("look at its console")
+            }
+            (Some(Cut::Stalled), _) => {
+                let message =
+                    format!("it takes no frames from {id}: it is paused, or has not booted");
+                Problem::new(Code::Silent, message).fix("resume it").fix(SettingHint::Wait)
+            }
+            (_, Some(other)) => {
+                let message = format!("{id} is configured as {mac}, but only {other} speaks on it");
+                Problem::new(Code::MacMismatch, message)
+                    .fix("stop and start the guest")
+                    .fix("put that MAC in its config if it is not a nested guest's")
+            }
             _ => return None,
-        };
-        Some(Problem::new(code, message))
+        })
     }
 
     /// The verdict for as long as the guest's boot ROM has the only lease.
     fn still_booting(&self, ipv6: bool) -> Option<Verdict> {
         let (name, lease) = (self.name(), self.view.memory.boot_rom.lease(ipv6)?);
         let message = format!(
-            "the boot ROM of {name} was leased {lease}, but the operating system has no address yet; wait longer, or look at its console"
+            "the boot ROM of {name} was leased {lease}, but the operating system has no address yet"
         );
-        Some(Verdict { addresses: Vec::new(), primary: Err(Problem::new(Code::NoLease, message)) })
+        let problem =
+            Problem::new(Code::NoLease, message).fix("wait longer, or look at its console");
+        Some(Verdict { addresses: Vec::new(), primary: Err(problem) })
     }
 
     fn ambiguous(&self, addresses: &[IpAddr], why: &str) -> Problem {
         Problem::ambiguous(self.view.wire.id, addresses, why)
     }
 
-    /// The end of a message that the guest is silent, for a NIC where VLANs may be the cause.
-    fn vlan_advice(&self) -> String {
+    /// What to try for a silent guest, on a NIC where VLANs may be the cause.
+    fn vlan_hint(&self) -> Hint {
         if self.view.vlan.is_none() && self.is_trunk {
-            let bridge = &self.view.wire.segment.bridge;
-            format!("; if the guest tags a VLAN itself, add --subnet {bridge}.VLAN=CIDR")
+            self.tagged_subnet().into()
         } else {
-            self.tag_advice()
+            self.tag_hint()
         }
     }
 
-    fn tag_advice(&self) -> String {
+    /// A subnet on a VLAN that the guest tags itself.
+    fn tagged_subnet(&self) -> SettingHint {
+        SettingHint::Subnet(format!("{}.VLAN=CIDR", self.view.wire.segment.bridge))
+    }
+
+    fn tag_hint(&self) -> Hint {
         let tag = self.view.wire.segment.vlan.filter(|_| self.view.vlan.is_none());
-        tag.map(|tag| format!("; check also that tag={tag} is the right VLAN")).unwrap_or_default()
+        tag.map(|tag| format!("check that tag={tag} is the right VLAN").into()).unwrap_or_default()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use pvelink_model::advice::SettingHint;
 use pvelink_model::text::listed;
 use pvelink_model::{Code, Primary, Problem};
 
@@ -73,7 +74,7 @@ fn most_useful_problem(verdicts: &[(&Evidence, Verdict)]) -> Problem {
         Some(((is_bare, is_bare && evidence.view.vlan.is_none(), evidence.view.vlan), problem))
     });
     let best = problems.min_by_key(|(order, _)| *order).map(|(_, problem)| problem);
-    best.unwrap_or_else(|| Problem::new(Code::Silent, "it shows no address; use --wait"))
+    best.unwrap_or_else(|| Problem::new(Code::Silent, "it shows no address").fix(SettingHint::Wait))
 }
 
 fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem {
@@ -82,16 +83,16 @@ fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem 
         [] => format!("tags frames with VLAN {vlan}"),
         _ => format!("has {} on VLAN {vlan}", listed(addresses.iter().take(8))),
     };
-    let message = if evidence.view.wire.segment.vlan == Some(vlan) {
-        format!(
-            "{id} {seen}, but Proxmox tags that VLAN too; remove tag={vlan} from {id}, or stop tagging in the guest"
-        )
+    let (why, fix) = if evidence.view.wire.segment.vlan == Some(vlan) {
+        ("Proxmox tags that VLAN too", format!("remove tag={vlan} from {id}"))
     } else {
-        format!(
-            "{id} {seen}, but its bridge port does not carry that VLAN tagged; add {vlan} to trunks= in {id}, or stop tagging in the guest"
+        (
+            "its bridge port does not carry that VLAN tagged",
+            format!("add {vlan} to trunks= in {id}"),
         )
     };
-    Problem::new(Code::Silent, message)
+    let message = format!("{id} {seen}, but {why}");
+    Problem::new(Code::Silent, message).fix(fix).fix("stop tagging in the guest")
 }
 
 /// How long a wait should go on after it gets this answer from `source`, for an untagged address.

@@ -43,7 +43,7 @@ fn a_guest_that_stays_in_its_boot_rom_is_told_so() {
     let mut simulation = booting();
     lease(&mut simulation, 1, PXE, ADDRESS);
     let message = "the boot ROM of net0 was leased 198.18.0.97, but the operating system has no \
-                   address yet; wait longer, or look at its console";
+                   address yet";
     assert_eq!(answer(simulation.run()), Err((Code::NoLease, message)));
 }
 

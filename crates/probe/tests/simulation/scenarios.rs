@@ -1,6 +1,7 @@
 //! Every file in `lab/scenarios`.
 
 use pvelink_model::GuestReport;
+use pvelink_model::advice::SettingHint;
 use pvelink_scenario::{Expect, Guest, Nic, Scenario};
 
 use crate::network::{Simulation, Weather};
@@ -27,12 +28,24 @@ fn every_scenario_gets_its_expected_answer() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// The scenario files are shared with the command line's tests, so they name settings as flags.
+fn as_flag(setting: &SettingHint) -> Option<String> {
+    match setting {
+        SettingHint::Subnet(subnet) => Some(format!("--subnet {subnet}")),
+        SettingHint::Wait | SettingHint::Nic | SettingHint::Known => {
+            Some(format!("--{setting:?}").to_lowercase())
+        }
+        _ => None,
+    }
+}
+
 fn fulfils(report: &GuestReport, expect: &Expect, ipv6: bool) -> bool {
     let answer = report.address(ipv6);
     let why = answer.and_then(|_| report.chosen_nic()?.primary(ipv6)?.primary);
     let listed =
         report.nics.iter().flat_map(|nic| &nic.addresses).filter(|address| address.verified);
-    let message = report.problem.as_ref().map_or("", |problem| &problem.message);
+    let message =
+        report.problem.as_ref().map(|problem| problem.worded(as_flag)).unwrap_or_default();
     answer == expect.address
         && why.map(|why| why.to_string()) == expect.primary
         && report.problem.as_ref().map(|problem| problem.code.to_string()) == expect.problem
@@ -49,8 +62,8 @@ fn a_guests_arp_for_its_dead_gateway_keeps_a_vip_from_passing_for_its_address() 
     let scenario = Scenario { guests: vec![guest], ..Scenario::default() };
     let mut simulation = Simulation::new(&scenario, Weather::default());
     assert_eq!(
-        simulation.run().reports[&200].problem.as_ref().unwrap().message,
+        simulation.run().reports[&200].problem.as_ref().unwrap().worded(as_flag),
         "net0 answers for 10.8.0.79, 198.18.0.52, and sends from 198.18.0.52, 10.8.0.79; \
-         name its address in ipconfig0 or with --known"
+         name its address in ipconfig0, or --known"
     );
 }

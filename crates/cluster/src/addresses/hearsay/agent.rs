@@ -17,7 +17,9 @@ pub async fn ask_agent(
         let informant = Informant::new(api, question);
         report.problem = match informant.interfaces(&report.guest).await {
             Ok((source, held)) => informant.judge(&mut report, source, &held).await.err(),
-            Err((why, _)) => Some(informant.unanswered(&report, &why)),
+            Err((why, _)) => {
+                Some(informant.no_address(&report, pvelink_model::Code::NotAsked, why))
+            }
         };
     }
     report

@@ -20,8 +20,8 @@ fn name() -> SnippetName {
 }
 
 /// The result, or the headline of the refusal without the id.
-fn said(result: io::Result<bool>) -> String {
-    let text = result.map_or_else(|error| error.to_string(), |changed| changed.to_string());
+fn said(result: Result<bool, Message>) -> String {
+    let text = result.map_or_else(|error| error.text, |changed| changed.to_string());
     text.lines().next().unwrap().replace("local:snippets/a.yml ", "")
 }
 
