@@ -12,23 +12,23 @@ use nix::sched::{CloneFlags, setns};
 use pvelink_lab_api::{self as api, Cluster, Interface, Release};
 use pvelink_scenario::NETWORKS;
 
-use crate::host::Host;
-use crate::node::{Node, UPLINKS};
-use crate::state::{self, Settings};
+use crate::host::LabHost;
+use crate::node::{LabNode, UPLINKS};
+use crate::state::{self, LabSettings};
 use crate::{guest, pve, terminal};
 
 const PORT: u16 = 8006;
 pub const SOCKET: &str = "api.socket";
 
-struct Lab;
+struct LabBackend;
 
-impl api::Host for Lab {
+impl api::Host for LabBackend {
     fn is_up(&self, node: &str) -> bool {
-        Node::named(node).is_ok_and(|node| node.answers_members())
+        LabNode::named(node).is_ok_and(|node| node.is_reachable_from_cluster())
     }
 
     fn seems_up(&self, node: &str) -> bool {
-        Node::named(node).is_ok_and(|node| node.is_online())
+        LabNode::named(node).is_ok_and(|node| node.is_online())
     }
 
     fn is_running(&self, vmid: u32) -> bool {
@@ -37,12 +37,12 @@ impl api::Host for Lab {
 
     /// As on Proxmox, the task ends before the guest has an address.
     fn start(&self, _node: &str, vmid: u32) -> io::Result<()> {
-        let start = guest::Start { vmid, boot_delay: 1, ..guest::Start::default() };
+        let start = guest::StartOptions { vmid, boot_delay: 1, ..guest::StartOptions::default() };
         guest::start(&start).map_err(io::Error::other)
     }
 
     fn runs_qemu(&self) -> bool {
-        Settings::load().is_ok_and(|settings| settings.qemu)
+        LabSettings::load().is_ok_and(|settings| settings.qemu)
     }
 
     fn boot(&self, vmid: u32, machine: &api::Machine) -> io::Result<()> {
@@ -63,11 +63,13 @@ impl api::Host for Lab {
     }
 
     fn migrate(&self, vmid: u32, node: &str) -> io::Result<()> {
-        Node::named(node).and_then(|node| guest::migrate(vmid, &node)).map_err(io::Error::other)
+        LabNode::named(node).and_then(|node| guest::migrate(vmid, &node)).map_err(io::Error::other)
     }
 
     fn terminal(&self, node: &str, is_root: bool) -> io::Result<(File, Child)> {
-        Node::named(node).and_then(|node| terminal::open(&node, is_root)).map_err(io::Error::other)
+        LabNode::named(node)
+            .and_then(|node| terminal::open(&node, is_root))
+            .map_err(io::Error::other)
     }
 
     fn list_guests(&self) -> io::Result<()> {
@@ -75,26 +77,26 @@ impl api::Host for Lab {
     }
 
     fn command(&self, node: &str, program: &str) -> io::Result<std::process::Command> {
-        Ok(Host::find(node).map_err(io::Error::other)?.command(program))
+        Ok(LabHost::find(node).map_err(io::Error::other)?.command(program))
     }
 
     fn files(&self, node: &str) -> Option<std::path::PathBuf> {
-        Node::named(node).ok().map(|node| node.file("/"))
+        LabNode::named(node).ok().map(|node| node.file("/"))
     }
 
     fn addresses(&self, vmid: u32) -> io::Result<String> {
-        let guest = Host::find(&vmid.to_string()).map_err(io::Error::other)?;
+        let guest = LabHost::find(&vmid.to_string()).map_err(io::Error::other)?;
         let output = guest.command("ip").args(["-json", "address"]).output()?;
         String::from_utf8(output.stdout).map_err(io::Error::other)
     }
 }
 
 /// Serves the API on every node, from threads of this process. Returns the command's variables.
-pub fn serve(settings: &Settings, nodes: &[Node]) -> Result<[(&'static str, String); 5]> {
+pub fn serve(settings: &LabSettings, nodes: &[LabNode]) -> Result<[(&'static str, String); 5]> {
     let release = if settings.pve == 8 { Release::Eight } else { Release::Nine };
     let described = nodes.iter().map(|node| describe(node, settings)).collect();
     let cluster =
-        Cluster::new(api::Settings::new(release, pve::path(""), described), Arc::new(Lab));
+        Cluster::new(api::Settings::new(release, pve::path(""), described), Arc::new(LabBackend));
     let administrator = cluster.install()?;
     cluster.keep_statistics();
     cluster.serve_tools(UnixListener::bind(state::path(SOCKET))?);
@@ -117,7 +119,7 @@ pub fn serve(settings: &Settings, nodes: &[Node]) -> Result<[(&'static str, Stri
 }
 
 /// A socket stays in the network namespace that it was made in.
-fn listen(node: &Node) -> Result<TcpListener> {
+fn listen(node: &LabNode) -> Result<TcpListener> {
     let namespace = File::open(format!("/proc/{}/ns/net", node.host()?.pid))?;
     let bind = move || {
         setns(namespace, CloneFlags::CLONE_NEWNET)?;
@@ -126,7 +128,7 @@ fn listen(node: &Node) -> Result<TcpListener> {
     std::thread::spawn(bind).join().expect("binding does not panic")
 }
 
-fn describe(node: &Node, settings: &Settings) -> api::Node {
+fn describe(node: &LabNode, settings: &LabSettings) -> api::Node {
     let (mut ports, mut bridges) = (Vec::new(), Vec::new());
     for (network, uplink) in NETWORKS.iter().zip(UPLINKS).filter(|(network, _)| network.has_node) {
         ports.push(Interface { name: uplink.into(), ..Interface::default() });

@@ -37,7 +37,7 @@ pub fn keep_sending(interface: String, frame: Vec<u8>, pause: Duration) {
 /// An ARP frame. A reply names `to` as its target's MAC.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Arp {
+pub struct ArpFrame {
     #[arg(long)]
     pub reply: bool,
     /// The sender's MAC
@@ -48,7 +48,7 @@ pub struct Arp {
     pub target: Ipv4Addr,
 }
 
-impl Arp {
+impl ArpFrame {
     pub fn frame(&self) -> Result<Vec<u8>> {
         let (from, to) = (mac(&self.from)?, mac(&self.to)?);
         let (operation, target_mac) = if self.reply { (2, to) } else { (1, [0; 6]) };

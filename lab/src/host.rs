@@ -12,20 +12,20 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, sethostname};
 
-use crate::node::Node;
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::state::{self, LabSettings};
 use crate::{lan, mounts};
 
 /// Root's `PATH` on a node.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct LabHost {
     pub name: String,
     pub pid: u32,
 }
 
-impl Host {
+impl LabHost {
     /// Where the lab's first process, and the user's command, run.
     pub fn workstation() -> Self {
         Self { name: "workstation".into(), pid: 1 }
@@ -41,18 +41,20 @@ impl Host {
 
     /// Makes a host that does nothing by itself.
     pub fn create(name: &str) -> Result<Self> {
-        Holder::spawn(name, &["hold", name])?.reached()?;
+        HostProcess::spawn(name, &["hold", name])?.wait_for_stage()?;
         Self::find(name)
     }
 
     /// Moves this process, which must have one thread, into new namespaces, and holds them.
-    pub fn become_new(name: &str, hostname: &str) -> Result<Self> {
+    pub fn enter_new_namespaces(name: &str, hostname: &str) -> Result<Self> {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
         sethostname(hostname)?;
         reset_network()?;
-        match Node::named(name) {
+        match LabNode::named(name) {
             Ok(node) => node.mount()?,
-            Err(_) => ["/var/lib", "/run"].iter().try_for_each(|it| mounts::cover(it, None))?,
+            Err(_) => {
+                ["/var/lib", "/run"].iter().try_for_each(|it| mounts::mount_over(it, None))?
+            }
         }
         state::write(pid_file(name), std::process::id().to_string())?;
         Self::find(name)
@@ -68,7 +70,7 @@ impl Host {
 
     /// Runs `ip` commands, one on each line.
     pub fn ip(&self, lines: &str) -> Result<()> {
-        feed(self.command("ip").args(["-batch", "-"]), lines)
+        run_with_stdin(self.command("ip").args(["-batch", "-"]), lines)
             .with_context(|| format!("cannot set up the network of {}", self.name))
     }
 
@@ -97,7 +99,7 @@ impl Host {
         } else {
             Path::new("/")
         });
-        if Node::named(&self.name).is_ok() {
+        if LabNode::named(&self.name).is_ok() {
             remove_variables(&mut process, &["PVELINK_", "PM_"]);
             let mut path = OsString::from("/usr/local/sbin:");
             path.push(std::env::var_os("PATH").unwrap_or_default());
@@ -131,14 +133,14 @@ impl Host {
 }
 
 /// The process that is becoming a host. It prints a line at each stage that it reaches.
-pub struct Holder {
+pub struct HostProcess {
     name: String,
     stages: BufReader<ChildStdout>,
 }
 
-impl Holder {
+impl HostProcess {
     pub fn spawn(name: &str, arguments: &[&str]) -> Result<Self> {
-        let mut command = Host::workstation().command(std::env::current_exe()?);
+        let mut command = LabHost::workstation().command(std::env::current_exe()?);
         command.args(arguments).process_group(0);
         let mut child =
             command.stdout(Stdio::piped()).stderr(File::create(log_file(name))?).spawn()?;
@@ -148,25 +150,25 @@ impl Holder {
     }
 
     /// Waits for the next stage.
-    pub fn reached(&mut self) -> Result<()> {
+    pub fn wait_for_stage(&mut self) -> Result<()> {
         let alive = self.stages.read_line(&mut String::new())? > 0;
         ensure!(alive, "{} did not start\n{}", self.name, state::read(log_file(&self.name))?);
         Ok(())
     }
 
     /// Tells whoever still waits that the next stage is reached.
-    pub fn announce() {
+    pub fn report_stage() {
         let _ = writeln!(std::io::stdout());
     }
 }
 
 /// The whole life of the process behind [`Host::create`].
-pub fn hold(name: &str, settings: &Settings) -> Result<()> {
-    let host = Host::become_new(name, name)?;
+pub fn hold(name: &str, settings: &LabSettings) -> Result<()> {
+    let host = LabHost::enter_new_namespaces(name, name)?;
     if name == lan::NAME {
         lan::route(&host, settings)?;
     }
-    Holder::announce();
+    HostProcess::report_stage();
     loop {
         std::thread::park();
     }
@@ -174,14 +176,14 @@ pub fn hold(name: &str, settings: &Settings) -> Result<()> {
 
 /// A new network namespace inherits these from the real machine. IPv6 would make it chatter.
 pub fn reset_network() -> Result<()> {
-    mounts::fresh("sysfs", "/sys")?;
+    mounts::mount_new("sysfs", "/sys")?;
     sysctl("ipv4/ip_forward", 0)?;
     for setting in ["rp_filter", "arp_ignore", "arp_announce", "arp_filter", "proxy_arp"] {
         sysctl(&format!("ipv4/conf/all/{setting}"), 0)?;
         sysctl(&format!("ipv4/conf/default/{setting}"), 0)?;
     }
     sysctl("ipv6/conf/default/disable_ipv6", 1)?;
-    feed(Command::new("ip").args(["link", "set", "lo", "up"]), "")
+    run_with_stdin(Command::new("ip").args(["link", "set", "lo", "up"]), "")
 }
 
 /// Sets a file below `/proc/sys/net` for this process's own host.
@@ -191,7 +193,7 @@ pub fn sysctl(name: &str, value: u8) -> Result<()> {
 }
 
 /// Runs `command` with `input`, and fails with what it said if it fails.
-pub fn feed(command: &mut Command, input: &str) -> Result<()> {
+pub fn run_with_stdin(command: &mut Command, input: &str) -> Result<()> {
     let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()))
         .spawn()
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;

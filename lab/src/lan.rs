@@ -8,9 +8,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pvelink_scenario::{NETWORKS, Network};
 
-use crate::host::{Host, sysctl};
+use crate::host::{LabHost, sysctl};
 use crate::scenario;
-use crate::state::{self, Settings};
+use crate::state::{self, LabSettings};
 
 pub const NAME: &str = "lan";
 
@@ -35,13 +35,13 @@ pub fn add_bridge(name: &str, mac: Option<&str>) -> String {
 
 /// `ip` commands that make links usable now. The kernel takes note of a carrier up to a second
 /// late, unless it is asked about the link.
-pub fn settle(links: &[&str]) -> String {
+pub fn sync_link_state(links: &[&str]) -> String {
     links.iter().flat_map(|link| ["link show dev ", link, "\n"]).collect()
 }
 
 /// The workstation has a subnet of its own, so that it is no neighbour of any guest.
-pub fn build(settings: &Settings) -> Result<()> {
-    let lan = Host::create(NAME)?;
+pub fn build(settings: &LabSettings) -> Result<()> {
+    let lan = LabHost::create(NAME)?;
     let mut dnsmasq = format!(
         "port=0\nno-ping\nleasefile-ro\ndhcp-authoritative\ndhcp-ignore-clid\ndhcp-hostsfile={}\n",
         state::path("leases").display()
@@ -51,11 +51,11 @@ pub fn build(settings: &Settings) -> Result<()> {
         writeln!(dnsmasq, "dhcp-range={},static,{mask},12h", network.base)?;
     }
     lan.ip("link add office up type veth peer eth0 netns 1\naddr add 198.19.255.1/24 dev office")?;
-    Host::workstation().ip(&format!(
+    LabHost::workstation().ip(&format!(
         "addr add 198.19.255.2/24 dev eth0\nlink set eth0 up\nroute add default via 198.19.255.1\n{}",
-        settle(&["eth0"])
+        sync_link_state(&["eth0"])
     ))?;
-    lan.ip(&settle(&["office"]))?;
+    lan.ip(&sync_link_state(&["office"]))?;
 
     state::write(state::path("leases"), "")?;
     state::write(state::path("dnsmasq.conf"), dnsmasq)?;
@@ -66,7 +66,7 @@ pub fn build(settings: &Settings) -> Result<()> {
 }
 
 /// Makes the calling process, which holds `lan`, the switch and router of every network.
-pub fn route(lan: &Host, settings: &Settings) -> Result<()> {
+pub fn route(lan: &LabHost, settings: &LabSettings) -> Result<()> {
     // Each router answers only for itself.
     sysctl("ipv4/conf/all/arp_ignore", 1)?;
     sysctl("ipv4/ip_forward", 1)?;
@@ -77,13 +77,13 @@ pub fn route(lan: &Host, settings: &Settings) -> Result<()> {
         writeln!(commands, "addr add {} dev {bridge}", settings.address(network, 1))?;
     }
     lan.ip(&commands)?;
-    scenario::chatter(settings)
+    scenario::start_arp_chatter(settings)
 }
 
 /// Has the DHCP server give `mac` an address: `wanted`, else the one that it had before, else a
 /// free one that depends only on `seed`. The server ignores every other client.
 pub fn reserve(
-    settings: &Settings,
+    settings: &LabSettings,
     network: &Network,
     mac: &str,
     wanted: Option<Ipv4Addr>,
@@ -98,7 +98,7 @@ pub fn reserve(
     if leases.iter().any(|(owner, address)| *owner == mac && subnet.contains(address)) {
         return Ok(());
     }
-    let mut taken: Vec<_> = state::truth()?.into_values().collect();
+    let mut taken: Vec<_> = state::real_addresses()?.into_values().collect();
     taken.extend(leases.iter().map(|(_, address)| address));
     let size = (1 << (32 - subnet.prefix_len())) - 1 - FIRST_LEASE;
     let first = seed.wrapping_mul(0x9E37_79B9) >> 8;

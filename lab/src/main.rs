@@ -28,26 +28,26 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::host::Host;
-use crate::node::Node;
-use crate::state::Settings;
+use crate::host::LabHost;
+use crate::node::LabNode;
+use crate::state::LabSettings;
 
 /// The status when the lab itself fails, as with `env` and `timeout`.
 const FAILED: u8 = 125;
 
 /// A throw-away Proxmox-like cluster. Every command but `run` is for use inside a lab.
 #[derive(Parser)]
-enum Cli {
+enum LabCli {
     /// Run a command on a workstation beside a new lab, and exit with its status
-    Run(run::Arguments),
+    Run(run::RunArguments),
     #[command(hide = true)]
-    Init(run::Arguments),
+    Init(run::RunArguments),
     #[command(flatten)]
-    Inside(Inside),
+    Inside(LabCommand),
 }
 
 #[derive(Subcommand)]
-enum Inside {
+enum LabCommand {
     /// Run a command on a node (by name), a guest (by vmid) or the router (`lan`)
     Exec {
         host: String,
@@ -55,11 +55,11 @@ enum Inside {
         command: Vec<OsString>,
     },
     /// Start the guest that a config describes, and wait for its address
-    Start(guest::Start),
+    Start(guest::StartOptions),
     /// Stop a guest, if it runs
     Stop { vmid: u32 },
     /// Stop a guest and start it again, with new taps
-    Reboot(guest::Start),
+    Reboot(guest::StartOptions),
     /// Move a guest to another node; a running one keeps its addresses
     Migrate { vmid: u32, node: String },
     /// Bring `.vmlist` up to date, after you have made or removed a config
@@ -72,10 +72,10 @@ enum Inside {
         every: u64,
         interface: String,
         #[command(flatten)]
-        arp: frames::Arp,
+        arp: frames::ArpFrame,
     },
     /// Change who can reach a node
-    Node { name: String, reach: node::Reach },
+    Node { name: String, reach: node::Reachability },
     /// Throw a switch of the stand-in API; `api help` lists them
     #[command(disable_help_flag = true)]
     Api {
@@ -95,18 +95,18 @@ enum Inside {
     #[command(hide = true)]
     Tool { node: String, line: Vec<String> },
     #[command(hide = true)]
-    Build(run::Arguments),
+    Build(run::RunArguments),
     #[command(hide = true)]
     Hold { name: String },
     #[command(hide = true)]
-    Boot(guest::Start),
+    Boot(guest::StartOptions),
 }
 
 fn main() -> ExitCode {
-    let status = match Cli::parse() {
-        Cli::Run(arguments) => run::isolate(&arguments),
-        Cli::Init(arguments) => run::init(&arguments),
-        Cli::Inside(command) => inside(command),
+    let status = match LabCli::parse() {
+        LabCli::Run(arguments) => run::isolate(&arguments),
+        LabCli::Init(arguments) => run::init(&arguments),
+        LabCli::Inside(command) => inside(command),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -114,28 +114,28 @@ fn main() -> ExitCode {
     }))
 }
 
-fn inside(command: Inside) -> Result<u8> {
+fn inside(command: LabCommand) -> Result<u8> {
     // Outside a lab, these would act on the real machine.
-    let settings = Settings::load()?;
+    let settings = LabSettings::load()?;
     match command {
-        Inside::Build(arguments) => return run::build(&arguments),
-        Inside::Api { words } => return api::run("", &[vec!["api".into()], words].concat()),
-        Inside::Awx { command } => return run::beside_awx(&command),
-        Inside::Ssh { arguments } => return relay::run(&arguments),
-        Inside::Tool { node, line } => return api::run(&node, &line),
-        Inside::Exec { host, command } => Host::find(&host)?.exec(&command),
-        Inside::Start(start) => guest::start(&start),
-        Inside::Stop { vmid } => guest::stop(vmid),
-        Inside::Reboot(start) => guest::stop(start.vmid).and_then(|()| guest::start(&start)),
-        Inside::Migrate { vmid, node } => guest::migrate(vmid, &Node::named(&node)?),
-        Inside::Refresh => pve::write_vmlist(),
-        Inside::Release => scenario::release(),
-        Inside::Arp { every, interface, arp } => {
+        LabCommand::Build(arguments) => return run::build(&arguments),
+        LabCommand::Api { words } => return api::run("", &[vec!["api".into()], words].concat()),
+        LabCommand::Awx { command } => return run::with_awx(&command),
+        LabCommand::Ssh { arguments } => return relay::run(&arguments),
+        LabCommand::Tool { node, line } => return api::run(&node, &line),
+        LabCommand::Exec { host, command } => LabHost::find(&host)?.exec(&command),
+        LabCommand::Start(start) => guest::start(&start),
+        LabCommand::Stop { vmid } => guest::stop(vmid),
+        LabCommand::Reboot(start) => guest::stop(start.vmid).and_then(|()| guest::start(&start)),
+        LabCommand::Migrate { vmid, node } => guest::migrate(vmid, &LabNode::named(&node)?),
+        LabCommand::Refresh => pve::write_vmlist(),
+        LabCommand::Release => scenario::release(),
+        LabCommand::Arp { every, interface, arp } => {
             frames::repeat(&interface, &arp.frame()?, Duration::from_millis(every))
         }
-        Inside::Node { name, reach } => Node::named(&name)?.set_reach(reach),
-        Inside::Hold { name } => host::hold(&name, &settings),
-        Inside::Boot(start) => guest::boot(&start, &settings),
+        LabCommand::Node { name, reach } => LabNode::named(&name)?.set_reachability(reach),
+        LabCommand::Hold { name } => host::hold(&name, &settings),
+        LabCommand::Boot(start) => guest::boot(&start, &settings),
     }?;
     Ok(0)
 }

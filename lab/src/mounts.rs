@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{getgid, getuid};
 
-use crate::node::Node;
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::state::{self, LabSettings};
 
 /// Mounts a new file system of `kind`. A new sysfs shows this network namespace's links.
-pub fn fresh(kind: &str, target: &str) -> Result<()> {
+pub fn mount_new(kind: &str, target: &str) -> Result<()> {
     let options = (kind == "tmpfs").then_some("mode=755");
     mount(Some(kind), target, Some(kind), MsFlags::empty(), options)
         .with_context(|| format!("cannot mount a {kind} on {target}"))
@@ -29,14 +29,14 @@ pub fn bind(source: &Path, target: &Path) -> Result<()> {
 
 /// Puts `source`, or else an empty folder, in the place of `target`. The lab's own files, the
 /// checkout, the built programs and `PATH` stay where they were, even if that is below `target`.
-pub fn cover(target: &str, source: Option<&Path>) -> Result<()> {
+pub fn mount_over(target: &str, source: Option<&Path>) -> Result<()> {
     let kept: Vec<_> = (needed_folders().into_iter())
         .filter(|folder| folder.starts_with(target) && folder != Path::new(target))
         .filter_map(|folder| Some((File::open(&folder).ok()?, folder)))
         .collect();
     match source {
         Some(source) => bind(source, Path::new(target))?,
-        None => fresh("tmpfs", target)?,
+        None => mount_new("tmpfs", target)?,
     }
     for (handle, folder) in kept {
         bind(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd())), &folder)?;
@@ -58,10 +58,10 @@ fn needed_folders() -> Vec<PathBuf> {
 
 /// Fills `etc` with a copy of `/etc` that has the lab's names and accounts, and none of the real
 /// machine's keys. (Through an overlay, an ordinary user could not change root's files.)
-pub fn write_etc(etc: &Path, hostname: &str, home: &Path, settings: &Settings) -> Result<()> {
+pub fn write_etc(etc: &Path, hostname: &str, home: &Path, settings: &LabSettings) -> Result<()> {
     copy_readable(Path::new("/etc"), etc, &["ssh", "pve", "sudoers.d", "shadow-", "gshadow-"]);
     let mut hosts = String::from("127.0.0.1 localhost\n");
-    for node in Node::all(settings) {
+    for node in LabNode::all(settings) {
         writeln!(hosts, "{} {1}.lab.test {1}", node.address(), node.name)?;
     }
     // An ordinary user keeps their uid, since sshd cannot change it without a range of uids.

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use pvelink_scenario::NETWORKS;
 
-use crate::host::Host;
-use crate::state::{self, Settings};
+use crate::host::LabHost;
+use crate::state::{self, LabSettings};
 use crate::{lan, mounts, pve, ssh};
 
 /// The port through which each of [`NETWORKS`] leaves a node.
@@ -20,14 +20,14 @@ pub const UPLINKS: [&str; 5] = ["eno1", "eno2", "eno1.20", "eno1.30", "ln_vnet1"
 const PRIVATE: [&str; 6] = ["/root", "/home", "/var/lib", "/usr/local/sbin", "/etc", "/run"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
+pub struct LabNode {
     pub name: String,
     /// From 1, as in corosync.
     pub id: u8,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Reach {
+pub enum Reachability {
     /// Everyone reaches it
     Up,
     /// Nobody reaches it, and the cluster lists it as offline
@@ -38,14 +38,14 @@ pub enum Reach {
     CutOff,
 }
 
-impl Node {
-    pub fn all(settings: &Settings) -> Vec<Self> {
+impl LabNode {
+    pub fn all(settings: &LabSettings) -> Vec<Self> {
         let name = |id| if id == 1 { "pve".into() } else { format!("pve{id}") };
         (1..=settings.nodes).map(|id| Self { name: name(id), id }).collect()
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let found = Self::all(&Settings::load()?).into_iter().find(|node| node.name == name);
+        let found = Self::all(&LabSettings::load()?).into_iter().find(|node| node.name == name);
         found.with_context(|| format!("this lab has no node `{name}`"))
     }
 
@@ -54,8 +54,8 @@ impl Node {
         Ipv4Addr::from_bits(NETWORKS[0].base.to_bits() + 1 + u32::from(self.id))
     }
 
-    pub fn host(&self) -> Result<Host> {
-        Host::find(&self.name)
+    pub fn host(&self) -> Result<LabHost> {
+        LabHost::find(&self.name)
     }
 
     /// Where every host finds this node's `path`, which must be below one of [`PRIVATE`].
@@ -68,24 +68,24 @@ impl Node {
         !self.file("/run/offline").exists()
     }
 
-    pub fn answers_members(&self) -> bool {
+    pub fn is_reachable_from_cluster(&self) -> bool {
         !self.file("/run/silent").exists()
     }
 
-    pub fn build(&self, settings: &Settings) -> Result<()> {
+    pub fn build(&self, settings: &LabSettings) -> Result<()> {
         mounts::write_etc(&self.file("/etc"), &self.name, Path::new("/root"), settings)?;
         for folder in ["snippets", "import", "template/iso"] {
             fs::create_dir_all(self.file("/var/lib/vz").join(folder))?;
         }
         pve::add_node(self)?;
-        self.wire(&Host::create(&self.name)?, settings)?;
+        self.wire(&LabHost::create(&self.name)?, settings)?;
         ssh::serve(self)
     }
 
     /// Gives the calling process the node's view of the file system.
     pub fn mount(&self) -> Result<()> {
         for folder in PRIVATE {
-            mounts::cover(folder, Some(&self.file(folder)))?;
+            mounts::mount_over(folder, Some(&self.file(folder)))?;
         }
         for folder in pve::SHARED_FOLDERS {
             mounts::bind(&pve::path(folder), &Path::new("/etc/pve").join(folder))?;
@@ -93,8 +93,8 @@ impl Node {
         Ok(())
     }
 
-    fn wire(&self, host: &Host, settings: &Settings) -> Result<()> {
-        let lan = Host::find(lan::NAME)?;
+    fn wire(&self, host: &LabHost, settings: &LabSettings) -> Result<()> {
+        let lan = LabHost::find(lan::NAME)?;
         let (mut here, mut there, mut settle) = (String::new(), String::new(), String::new());
         let number = self.id + 1;
         for (index, (network, uplink)) in NETWORKS.iter().zip(UPLINKS).enumerate() {
@@ -111,8 +111,8 @@ impl Node {
                 )?;
             }
             writeln!(there, "link set {port} master {bridge} up")?;
-            there += &lan::settle(&[&port, &bridge]);
-            settle += &lan::settle(&[uplink, &bridge]);
+            there += &lan::sync_link_state(&[&port, &bridge]);
+            settle += &lan::sync_link_state(&[uplink, &bridge]);
         }
         writeln!(here, "route add default via {}", settings.address(&NETWORKS[0], 1).addr())?;
         host.ip(&here)?;
@@ -125,29 +125,31 @@ impl Node {
     }
 
     /// Packets vanish without an error, which is the slow way for a connection to fail.
-    pub fn set_reach(&self, reach: Reach) -> Result<()> {
-        let settings = Settings::load()?;
-        let lan = Host::find(lan::NAME)?;
+    pub fn set_reachability(&self, reach: Reachability) -> Result<()> {
+        let settings = LabSettings::load()?;
+        let lan = LabHost::find(lan::NAME)?;
         let mut commands = String::new();
         for (network, uplink) in NETWORKS.iter().zip(UPLINKS) {
             let bridge = lan::bridge_name(network.bridge, network.tag);
             let master = match reach {
-                Reach::Up | Reach::CutOff => format!("master {bridge}"),
-                Reach::Down | Reach::Hung => "nomaster".into(),
+                Reachability::Up | Reachability::CutOff => format!("master {bridge}"),
+                Reachability::Down | Reachability::Hung => "nomaster".into(),
             };
             writeln!(commands, "link set {} {master}", self.switch_port(uplink))?;
-            commands += &lan::settle(&[&bridge]);
+            commands += &lan::sync_link_state(&[&bridge]);
             let address = settings.address(network, u32::from(self.id) + 1).addr();
             let rule = format!("iif office to {address} blackhole");
             // There is none to delete if the node was up.
             let _ = lan.ip(&format!("rule del {rule}"));
-            if reach != Reach::Up && network.has_node {
+            if reach != Reachability::Up && network.has_node {
                 writeln!(commands, "rule add {rule}")?;
             }
         }
         lan.ip(&commands)?;
-        let is_silent = matches!(reach, Reach::Down | Reach::Hung);
-        for (mark, holds) in [("/run/offline", reach == Reach::Down), ("/run/silent", is_silent)] {
+        let is_unreachable = matches!(reach, Reachability::Down | Reachability::Hung);
+        for (mark, holds) in
+            [("/run/offline", reach == Reachability::Down), ("/run/silent", is_unreachable)]
+        {
             if holds {
                 state::write(self.file(mark), "")?;
             } else if self.file(mark).exists() {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::node::Node;
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::state::{self, LabSettings};
 
 /// Mounted into each node's `/etc/pve`.
 pub const SHARED_FOLDERS: [&str; 4] = ["nodes", "priv", "firewall", "sdn"];
@@ -39,18 +39,18 @@ pub fn path(relative: impl AsRef<Path>) -> PathBuf {
 
 /// Where a guest's config is.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct GuestConfigFile {
     pub vmid: u32,
-    pub node: Node,
+    pub node: LabNode,
     pub container: bool,
 }
 
-impl Place {
+impl GuestConfigFile {
     pub fn find(vmid: u32) -> Result<Self> {
-        let places = Node::all(&Settings::load()?).into_iter().flat_map(|node| {
+        let candidates = LabNode::all(&LabSettings::load()?).into_iter().flat_map(|node| {
             [false, true].map(|container| Self { vmid, node: node.clone(), container })
         });
-        let found = places.into_iter().find(|place| place.file().exists());
+        let found = candidates.into_iter().find(|config_file| config_file.file().exists());
         found.with_context(|| format!("guest {vmid} has no config on any node"))
     }
 
@@ -72,13 +72,13 @@ impl Place {
     }
 }
 
-fn folder(node: &Node, container: bool) -> PathBuf {
+fn folder(node: &LabNode, container: bool) -> PathBuf {
     path("nodes").join(&node.name).join(if container { "lxc" } else { "qemu-server" })
 }
 
 /// Writes the cluster's first state, and returns the guests to start.
-pub fn create(settings: &Settings) -> Result<Vec<u32>> {
-    let nodes = Node::all(settings);
+pub fn create(settings: &LabSettings) -> Result<Vec<u32>> {
+    let nodes = LabNode::all(settings);
     for node in &nodes {
         fs::create_dir_all(folder(node, false))?;
         fs::create_dir_all(folder(node, true))?;
@@ -88,12 +88,12 @@ pub fn create(settings: &Settings) -> Result<Vec<u32>> {
     }
     fs::set_permissions(path("priv"), fs::Permissions::from_mode(0o700))?;
     state::write(path("datacenter.cfg"), "keyboard: en-us\n")?;
-    Place { vmid: 9000, node: nodes[0].clone(), container: false }.write(TEMPLATE)?;
+    GuestConfigFile { vmid: 9000, node: nodes[0].clone(), container: false }.write(TEMPLATE)?;
 
     let vmids: Vec<u32> = (200..200 + settings.guests).collect();
     for (&vmid, node) in vmids.iter().zip(nodes.iter().cycle()) {
         let [_, _, high, low] = vmid.to_be_bytes();
-        Place { vmid, node: node.clone(), container: false }.write(&format!(
+        GuestConfigFile { vmid, node: node.clone(), container: false }.write(&format!(
             "boot: order=scsi0\ncores: 2\nmemory: 2048\nname: vm-{vmid}\n\
              net0: virtio=BC:24:11:00:{high:02X}:{low:02X},bridge=vmbr0\nostype: l26\n\
              scsi0: local-lvm:vm-{vmid}-disk-0,size=10G\nscsihw: virtio-scsi-single\n\
@@ -106,7 +106,7 @@ pub fn create(settings: &Settings) -> Result<Vec<u32>> {
 }
 
 /// Makes the part of `/etc/pve` that differs from node to node.
-pub fn add_node(node: &Node) -> Result<()> {
+pub fn add_node(node: &LabNode) -> Result<()> {
     let (own, name) = (node.file("/etc/pve"), &node.name);
     symlink(format!("nodes/{name}"), own.join("local"))?;
     for folder in ["qemu-server", "lxc"] {
@@ -122,7 +122,7 @@ pub fn write_vmlist() -> Result<()> {
     let before: serde_json::Value = serde_json::from_str(&before).unwrap_or_default();
     let version = before["version"].as_u64().unwrap_or(0) + 1;
     let mut ids = serde_json::Map::new();
-    for node in Node::all(&Settings::load()?) {
+    for node in LabNode::all(&LabSettings::load()?) {
         for (container, kind) in [(false, "qemu"), (true, "lxc")] {
             for entry in folder(&node, container).read_dir()? {
                 if let Some(vmid) = entry?.file_name().to_string_lossy().strip_suffix(".conf") {
@@ -135,9 +135,9 @@ pub fn write_vmlist() -> Result<()> {
     state::write(path(".vmlist"), format!("{:#}\n", json!({"version": version, "ids": ids})))
 }
 
-pub fn write_members(settings: &Settings) -> Result<()> {
-    let nodes = Node::all(settings);
-    let member = |node: &Node| {
+pub fn write_members(settings: &LabSettings) -> Result<()> {
+    let nodes = LabNode::all(settings);
+    let member = |node: &LabNode| {
         let online = u8::from(node.is_online());
         (node.name.clone(), json!({"id": node.id, "online": online, "ip": node.address()}))
     };

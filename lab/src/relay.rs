@@ -21,7 +21,7 @@ const MARK: &str = "@pvelink:";
 const GREETING: &str = "@pvelink:greeting";
 
 #[derive(Default)]
-struct Session {
+struct RelaySession {
     /// Until then, all that the client sends is the upload.
     is_greeted: AtomicBool,
     /// What the line holds that is to be lost, with the connection.
@@ -35,13 +35,13 @@ pub fn run(arguments: &[String]) -> Result<u8> {
     let is_session = command.contains(MARK);
     let step = if is_session { "login".to_owned() } else { format!("reach/{host}") };
     if fault("SSH", &step)? == "drop" {
-        cut();
+        disconnect();
     } else if !is_session {
         return Err(ssh.exec().into());
     }
     let mut ssh = ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (input, output) = ssh.stdin.take().zip(ssh.stdout.take()).context("both are piped")?;
-    let session = Arc::new(Session::default());
+    let session = Arc::new(RelaySession::default());
     let sender = session.clone();
     std::thread::spawn(move || sender.send(input));
     // An error here only means that the client has gone.
@@ -49,7 +49,7 @@ pub fn run(arguments: &[String]) -> Result<u8> {
     Ok(ssh.wait()?.code().and_then(|code| code.try_into().ok()).unwrap_or(255))
 }
 
-impl Session {
+impl RelaySession {
     fn send(&self, mut node: ChildStdin) -> Result<()> {
         let (mut client, mut has_begun) = (io::stdin().lock(), false);
         while !client.fill_buf()?.is_empty() && !self.is_greeted.load(Ordering::SeqCst) {
@@ -58,7 +58,7 @@ impl Session {
             node.write_all(piece)?;
             client.consume(length);
             if !std::mem::replace(&mut has_begun, true) {
-                self.suffer(&fault("SSH", "upload")?, GREETING.into());
+                self.apply_fault(&fault("SSH", "upload")?, GREETING.into());
             }
         }
         for line in client.lines() {
@@ -66,7 +66,7 @@ impl Session {
             let call: Value = serde_json::from_str(&line)?;
             let (method, path) = name(&call["request"]);
             let fault = fault(method, path)?;
-            self.suffer(&fault, format!("{{\"id\":{},", call["id"]));
+            self.apply_fault(&fault, format!("{{\"id\":{},", call["id"]));
             if fault == "error" {
                 let answer = json!({"id": call["id"], "reply": {"failed": "Input/output error"}});
                 io::stdout().write_all(format!("{answer}\n").as_bytes())?;
@@ -77,9 +77,9 @@ impl Session {
         Ok(())
     }
 
-    fn suffer(&self, fault: &str, reply: String) {
+    fn apply_fault(&self, fault: &str, reply: String) {
         match fault {
-            "drop" => cut(),
+            "drop" => disconnect(),
             "lose-reply" => drop(self.lost.set(reply)),
             _ => {}
         }
@@ -89,7 +89,7 @@ impl Session {
         for line in BufReader::new(node).lines() {
             let line = line?;
             if self.lost.get().is_some_and(|lost| line.contains(lost)) {
-                cut();
+                disconnect();
             }
             self.is_greeted.fetch_or(line.contains(GREETING), Ordering::SeqCst);
             io::stdout().write_all((line + "\n").as_bytes())?;
@@ -123,7 +123,7 @@ fn fault(method: &str, path: &str) -> Result<String> {
 }
 
 /// Ends as `ssh` does when its connection breaks. The node sees the end of its input.
-fn cut() -> ! {
+fn disconnect() -> ! {
     eprintln!("client_loop: send disconnect: Broken pipe");
     std::process::exit(255)
 }

@@ -16,8 +16,8 @@ use clap::Args;
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::{geteuid, sethostname};
 
-use crate::node::Node;
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::state::{self, LabSettings};
 use crate::{api, guest, host, lan, mounts, pve, scenario, ssh};
 
 /// The programs that the lab runs, and their Debian packages.
@@ -34,7 +34,7 @@ const TOOLS: [(&str, &str); 9] = [
 ];
 
 /// Variables that would lead a command to the user's real cluster, keys or settings.
-const FOREIGN: [&str; 8] = [
+const USER_VARIABLES: [&str; 8] = [
     "CONTROLLER_",
     "TOWER_",
     "SSH_AUTH_SOCK",
@@ -46,9 +46,9 @@ const FOREIGN: [&str; 8] = [
 ];
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct RunArguments {
     #[command(flatten)]
-    settings: Settings,
+    settings: LabSettings,
     /// Add the guests and the surroundings of a file in lab/scenarios
     #[arg(long, value_name = "FILE", conflicts_with = "guests")]
     scenario: Option<PathBuf>,
@@ -56,7 +56,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn isolate(_: &Arguments) -> Result<u8> {
+pub fn isolate(_: &RunArguments) -> Result<u8> {
     for (tool, package) in TOOLS {
         ensure!(
             host::PATH.split(':').any(|folder| Path::new(folder).join(tool).exists()),
@@ -67,7 +67,7 @@ pub fn isolate(_: &Arguments) -> Result<u8> {
     if !geteuid().is_root() {
         namespaces.extend(["--user", "--map-current-user", "--keep-caps"]);
     }
-    host::feed(Command::new("unshare").args(&namespaces).arg("true"), "").map_err(|error| {
+    host::run_with_stdin(Command::new("unshare").args(&namespaces).arg("true"), "").map_err(|error| {
         anyhow::anyhow!(
             "this user may not make namespaces\n  {}\nfix: run as root, or allow user namespaces \
              (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
@@ -83,26 +83,26 @@ pub fn isolate(_: &Arguments) -> Result<u8> {
     // unshare ignores SIGTERM, so this process stays, and takes the lab along when it dies.
     lab.args(["--pdeathsig", "KILL", "unshare", "--mount-proc"]).args(namespaces);
     lab.arg(std::env::current_exe()?).arg("init").args(std::env::args_os().skip(2));
-    host::remove_variables(&mut lab, &FOREIGN);
+    host::remove_variables(&mut lab, &USER_VARIABLES);
     Ok(code(lab.env("PATH", path).status()?))
 }
 
-pub fn init(arguments: &Arguments) -> Result<u8> {
+pub fn init(arguments: &RunArguments) -> Result<u8> {
     ensure!(std::process::id() == 1, "`init` is internal\nfix: use `pvelink-lab run`");
     // Not `cover`, which would keep the files of a lab around this one.
-    mounts::fresh("tmpfs", "/run")?;
+    mounts::mount_new("tmpfs", "/run")?;
     for folder in ["bin", "home", "hosts", "locks", "log"] {
         fs::create_dir_all(state::path(folder))?;
     }
-    let prefix = arguments.scenario.as_deref().map(scenario::adopt).transpose()?.flatten();
+    let prefix = arguments.scenario.as_deref().map(scenario::install).transpose()?.flatten();
     let prefix = prefix.unwrap_or(arguments.settings.prefix);
-    let settings = &Settings { prefix, ..arguments.settings.clone() };
+    let settings = &LabSettings { prefix, ..arguments.settings.clone() };
     settings.save()?;
     state::write(state::path("path"), std::env::var("PATH")?)?;
     state::write(state::path("truth.json"), "{}\n")?;
     symlink(std::env::current_exe()?, state::path("bin/pvelink-lab"))?;
     mounts::write_etc(&state::path("etc"), "workstation", &state::path("home"), settings)?;
-    mounts::cover("/etc", Some(&state::path("etc")))?;
+    mounts::mount_over("/etc", Some(&state::path("etc")))?;
     sethostname("workstation")?;
     host::reset_network()?;
 
@@ -120,11 +120,11 @@ pub fn init(arguments: &Arguments) -> Result<u8> {
     }
 }
 
-pub fn build(arguments: &Arguments) -> Result<u8> {
-    let settings = Settings::load()?;
-    let nodes = Node::all(&settings);
+pub fn build(arguments: &RunArguments) -> Result<u8> {
+    let settings = LabSettings::load()?;
+    let nodes = LabNode::all(&settings);
     let guests = pve::create(&settings)?;
-    ssh::admit_administrator()?;
+    ssh::authorize_administrator()?;
     lan::build(&settings)?;
     std::thread::scope(|scope| {
         let builders: Vec<_> = nodes.iter().map(|it| scope.spawn(|| it.build(&settings))).collect();
@@ -140,7 +140,7 @@ pub fn build(arguments: &Arguments) -> Result<u8> {
     Ok(code(status.with_context(|| format!("cannot run {}", arguments.command[0].display()))?))
 }
 
-pub fn beside_awx(command: &[OsString]) -> Result<u8> {
+pub fn with_awx(command: &[OsString]) -> Result<u8> {
     let awx = pvelink_lab_awx::Awx::start()?;
     awx.job_template("deploy", None, None);
     let status = Command::new(&command[0]).args(&command[1..]).envs(awx.variables()).status();

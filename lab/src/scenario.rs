@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use ipnet::{IpNet, Ipv6Net};
 use pvelink_scenario::{Guest, NETWORKS, Network, Scenario, Stack, State};
 
-use crate::frames::{self, Arp};
-use crate::host::{Host, feed};
+use crate::frames::{self, ArpFrame};
+use crate::host::{LabHost, run_with_stdin};
 use crate::lan;
-use crate::node::Node;
-use crate::pve::{self, Place};
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::pve::{self, GuestConfigFile};
+use crate::state::{self, LabSettings};
 
 /// Every router's link-local address.
 pub const ROUTER: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
@@ -25,7 +25,7 @@ pub fn load() -> Result<Scenario> {
 }
 
 /// Keeps the file where every host finds it, and returns the prefix that it asks for.
-pub fn adopt(file: &std::path::Path) -> Result<Option<u8>> {
+pub fn install(file: &std::path::Path) -> Result<Option<u8>> {
     state::write(state::path("scenario.toml"), state::read(file)?)?;
     let prefix = Scenario::load(file)?.prefix;
     ensure!(prefix.is_none_or(|it| (16..=24).contains(&it)), "`prefix` must be 16 to 24");
@@ -33,11 +33,11 @@ pub fn adopt(file: &std::path::Path) -> Result<Option<u8>> {
 }
 
 /// Builds the world around the guests, which all live on `node`, and returns those to start.
-pub fn build(settings: &Settings, node: &Node) -> Result<Vec<u32>> {
+pub fn build(settings: &LabSettings, node: &LabNode) -> Result<Vec<u32>> {
     let scenario = load()?;
-    let lan = Host::find(lan::NAME)?;
+    let lan = LabHost::find(lan::NAME)?;
     for guest in &scenario.guests {
-        Place { vmid: guest.vmid, node: node.clone(), container: guest.container }
+        GuestConfigFile { vmid: guest.vmid, node: node.clone(), container: guest.container }
             .write(&config(guest)?)?;
         for nic in &guest.nics {
             let network = nic.network().with_context(|| {
@@ -52,11 +52,14 @@ pub fn build(settings: &Settings, node: &Node) -> Result<Vec<u32>> {
     }
     pve::write_vmlist()?;
     for (index, address) in scenario.lan_hosts.iter().enumerate() {
-        let (host, port) = (Host::create(&address.to_string())?, format!("host{index}"));
+        let (host, port) = (LabHost::create(&address.to_string())?, format!("host{index}"));
         let (prefix, switch) = (settings.prefix, lan.pid);
         host.ip(&format!("link add eth0 up type veth peer {port} netns {switch}"))?;
-        lan.ip(&format!("link set {port} master vmbr0 up\n{}", lan::settle(&[&port])))?;
-        host.ip(&format!("addr add {address}/{prefix} dev eth0\n{}", lan::settle(&["eth0"])))?;
+        lan.ip(&format!("link set {port} master vmbr0 up\n{}", lan::sync_link_state(&[&port])))?;
+        host.ip(&format!(
+            "addr add {address}/{prefix} dev eth0\n{}",
+            lan::sync_link_state(&["eth0"])
+        ))?;
     }
     for (address, mac) in &scenario.neighbours {
         node.host()?
@@ -67,18 +70,18 @@ pub fn build(settings: &Settings, node: &Node) -> Result<Vec<u32>> {
 }
 
 /// Has each router ask for its share of `chatter`. Call it in the routers' own process.
-pub fn chatter(settings: &Settings) -> Result<()> {
+pub fn start_arp_chatter(settings: &LabSettings) -> Result<()> {
     for target in load()?.chatter {
         let (index, network) = network_of(settings, target)?;
         let (from, sender) = (lan::mac(index, 1), settings.address(&network, 1).addr());
-        let request = Arp { reply: false, from, sender, to: frames::BROADCAST.into(), target };
+        let request = ArpFrame { reply: false, from, sender, to: frames::BROADCAST.into(), target };
         let bridge = lan::bridge_name(network.bridge, network.tag);
         frames::keep_sending(bridge, request.frame()?, Duration::from_millis(100));
     }
     Ok(())
 }
 
-fn network_of(settings: &Settings, address: Ipv4Addr) -> Result<(usize, Network)> {
+fn network_of(settings: &LabSettings, address: Ipv4Addr) -> Result<(usize, Network)> {
     let mut networks = NETWORKS.into_iter().enumerate();
     let found = networks.find(|(_, network)| settings.address(network, 0).contains(&address));
     found.with_context(|| format!("{address} is on none of the lab's networks"))
@@ -96,12 +99,12 @@ pub fn await_release() {
 }
 
 /// Makes the router of `network` host number 1 of the /64 around `address`.
-fn route_ipv6(lan: &Host, network: &Network, address: Ipv6Net) -> Result<()> {
+fn route_ipv6(lan: &LabHost, network: &Network, address: Ipv6Net) -> Result<()> {
     let bridge = lan::bridge_name(network.bridge, network.tag);
     let settings =
         [("all", "forwarding=1"), (&bridge, "accept_dad=0"), (&bridge, "disable_ipv6=0")];
     let settings = settings.map(|(link, setting)| format!("net.ipv6.conf.{link}.{setting}"));
-    feed(lan.command("busybox").args(["sysctl", "-w"]).args(settings), "")?;
+    run_with_stdin(lan.command("busybox").args(["sysctl", "-w"]).args(settings), "")?;
     let own = Ipv6Addr::from_bits(address.addr().to_bits() >> 64 << 64 | 1);
     lan.ip(&[ROUTER, own].map(|it| format!("addr replace {it}/64 dev {bridge} nodad\n")).concat())
 }

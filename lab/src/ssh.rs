@@ -7,12 +7,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::host::{self, feed};
-use crate::node::Node;
+use crate::host::{self, run_with_stdin};
+use crate::node::LabNode;
 use crate::{pve, state};
 
 /// Makes the administrator's key, and `ssh_config` for those who want a bare `ssh -F` with it.
-pub fn admit_administrator() -> Result<()> {
+pub fn authorize_administrator() -> Result<()> {
     authorize(&generate(&state::path("admin_key"), "ed25519", "admin@workstation")?)?;
     let dir = state::DIR;
     let config =
@@ -20,7 +20,7 @@ pub fn admit_administrator() -> Result<()> {
     state::write(state::path("ssh_config"), config)
 }
 
-pub fn serve(node: &Node) -> Result<()> {
+pub fn serve(node: &LabNode) -> Result<()> {
     let (name, comment) = (&node.name, format!("root@{}", node.name));
     let (rsa, login) = std::thread::scope(|scope| {
         let login = scope.spawn(|| generate(&node.file("/root/.ssh/id_rsa"), "rsa", &comment));
@@ -50,7 +50,7 @@ pub fn serve(node: &Node) -> Result<()> {
 }
 
 /// The variables with which `pvelink` logs in to `node` as its administrator.
-pub fn variables(node: &Node) -> Result<[(&'static str, String); 3]> {
+pub fn variables(node: &LabNode) -> Result<[(&'static str, String); 3]> {
     let host_key = state::read(node.file("/etc/ssh/ssh_host_ed25519_key.pub"))?;
     Ok([
         ("PVELINK_SSH", format!("root@{}", node.address())),
@@ -65,7 +65,7 @@ fn generate(file: &Path, kind: &str, comment: &str) -> Result<String> {
     let mut keygen = Command::new("ssh-keygen");
     // The default size of an RSA key takes seconds. Ed25519 has only one size.
     keygen.args(["-q", "-N", "", "-b", "2048", "-t", kind, "-C", comment, "-f"]).arg(file);
-    feed(&mut keygen, "")?;
+    run_with_stdin(&mut keygen, "")?;
     state::read(file.with_extension("pub"))
 }
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub const DIR: &str = "/run/lab";
 
 #[derive(Args, Clone, Debug, Deserialize, Serialize)]
-pub struct Settings {
+pub struct LabSettings {
     /// Running guests, from vmid 200, dealt to the nodes in turn
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub guests: u32,
@@ -38,7 +38,7 @@ pub struct Settings {
     pub qemu: bool,
 }
 
-impl Settings {
+impl LabSettings {
     pub fn load() -> Result<Self> {
         let text = fs::read(path("settings.json")).ok().context(
             "this command works only inside a lab\nfix: start one with `pvelink-lab run -- bash`",
@@ -87,18 +87,18 @@ pub fn lock(name: &str) -> Result<Flock<File>> {
     Ok(Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, error)| error)?)
 }
 
-pub fn truth() -> Result<BTreeMap<u32, Ipv4Addr>> {
+pub fn real_addresses() -> Result<BTreeMap<u32, Ipv4Addr>> {
     Ok(serde_json::from_str(&read(path("truth.json"))?)?)
 }
 
-pub fn set_truth(vmid: u32, address: Option<Ipv4Addr>) -> Result<()> {
+pub fn set_real_address(vmid: u32, address: Option<Ipv4Addr>) -> Result<()> {
     let _lock = lock("truth")?;
-    let mut truth = truth()?;
+    let mut addresses = real_addresses()?;
     match address {
-        Some(address) => truth.insert(vmid, address),
-        None => truth.remove(&vmid),
+        Some(address) => addresses.insert(vmid, address),
+        None => addresses.remove(&vmid),
     };
-    write(path("truth.json"), serde_json::to_string_pretty(&truth)? + "\n")
+    write(path("truth.json"), serde_json::to_string_pretty(&addresses)? + "\n")
 }
 
 /// Waits for something that gives no event to wait on.

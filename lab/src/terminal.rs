@@ -9,14 +9,14 @@ use anyhow::Result;
 use nix::fcntl::OFlag;
 use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 
-use crate::node::Node;
+use crate::node::LabNode;
 
 /// What `login -f root` comes to. The real one needs PAM, and more privilege than a lab may have.
 const ROOTS_SHELL: &str = "cd /root; exec bash --login";
 const LOGIN_PROMPT: &str = r#"while printf '%s login: ' "$(uname -n)" && read -r _; do :; done"#;
 
 /// Gives the terminal's master, and the leader of its session.
-pub fn open(node: &Node, is_root: bool) -> Result<(File, Child)> {
+pub fn open(node: &LabNode, is_root: bool) -> Result<(File, Child)> {
     let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
     grantpt(&master)?;
     unlockpt(&master)?;

@@ -4,14 +4,13 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pvelink_tests::terraform::{home, under};
-use pvelink_tests::{Outcome, Run};
+use pvelink_tests::terraform::{hcl, home, with_tool};
+use pvelink_tests::{Run, RunOutcome};
 
 use crate::access::without_variables;
-use crate::vm::hcl;
 
 /// Without KVM, on a loaded machine. The configuration's own limits are the same.
-const BOOT: Duration = Duration::from_secs(1800);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// A clone that Proxmox's cloud-init drive sets up. It is told of an agent, and has none.
 const WITH_SNIPPET: &str = r#"
@@ -46,12 +45,12 @@ const VENDOR: &str =
 /// What `script` prints, once cloud-init has let `user` in and has ended without an error.
 fn log_in(user: &str, address: &serde_json::Value, script: &str) -> String {
     let login = format!("{user}@{}", address.as_str().expect("the VM has an address"));
-    let ssh = |script: &str| -> Outcome {
+    let ssh = |script: &str| -> RunOutcome {
         let mut ssh = Command::new("ssh");
         ssh.args(["-F", "none", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=accept-new"]);
         ssh.arg("-i").arg(home().join("key")).args([&login, script]).outcome()
     };
-    let deadline = Instant::now() + BOOT;
+    let deadline = Instant::now() + BOOT_TIMEOUT;
     loop {
         let tried = ssh("test -e /run/cloud-init/result.json && cloud-init status");
         if !tried.stdout.is_empty() && !tried.stdout.contains("running") {
@@ -69,9 +68,9 @@ fn log_in(user: &str, address: &serde_json::Value, script: &str) -> String {
 }
 
 /// Shows what the guests have printed, if the test fails.
-struct Consoles;
+struct PrintConsolesOnFailure;
 
-impl Drop for Consoles {
+impl Drop for PrintConsolesOnFailure {
     fn drop(&mut self) {
         for vmid in [1400, 1401].into_iter().filter(|_| std::thread::panicking()) {
             let console = fs::read(format!("/run/lab/log/{vmid}.console")).unwrap_or_default();
@@ -84,8 +83,8 @@ impl Drop for Consoles {
 #[ignore = "boots real guests for minutes: cargo xtask boot"]
 fn a_cloud_image_becomes_a_vm_that_takes_its_snippet_and_lets_its_user_in() {
     let image = std::env::var("PVELINK_TEST_IMAGE").expect("`cargo xtask boot` names the image");
-    under("terraform", &["--qemu"], |lab, project| {
-        let (start, _consoles) = (Instant::now(), Consoles);
+    with_tool("terraform", &["--qemu"], |lab, project| {
+        let (start, _consoles) = (Instant::now(), PrintConsolesOnFailure);
         let reached = |stage: &str| println!("{:>4} s  {stage}", start.elapsed().as_secs());
         let mut keygen = Command::new("ssh-keygen");
         keygen.args(["-t", "ed25519", "-N", "", "-f"]).arg(home().join("key")).succeeds();
@@ -110,7 +109,7 @@ fn a_cloud_image_becomes_a_vm_that_takes_its_snippet_and_lets_its_user_in() {
         assert_eq!(log_in("other", &project.output("iso"), script), "from-iso\n");
         reached("the ISO has been read, and the agent runs");
 
-        project.plans_nothing();
+        project.assert_empty_plan();
         project.destroy();
         assert_eq!(lab.sh("pve", "ls /var/lib/vz/snippets"), "pvelink-agent-default.yml\n");
     });

@@ -1,7 +1,7 @@
 //! Ask one node, and get every guest. Guests 200, 201 and 202 live on `pve`, `pve2` and `pve3`.
 
-use crate::terminal::Terminal;
-use pvelink_tests::{Lab, Outcome, Run, lab};
+use crate::terminal::TestTerminal;
+use pvelink_tests::{Lab, Run, RunOutcome, lab};
 use serde_json::{Value, json};
 
 use crate::waiting::{NEVER_BOOTS, assert_keeps_waiting};
@@ -18,7 +18,7 @@ fn logins(node: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_only_201_is_lost(lab: &Lab, outcome: &Outcome) {
+fn assert_only_201_is_lost(lab: &Lab, outcome: &RunOutcome) {
     assert_eq!(outcome.guest(200)["ipv4"], lab.address(200));
     assert_eq!(outcome.guest(202)["ipv4"], lab.address(202));
     let lost = outcome.guest(201);
@@ -35,8 +35,12 @@ fn any_node_answers_for_every_guest() {
             let mut over_ssh = lab.pvelink(&MAP);
             over_ssh.env("PVELINK_SSH", format!("root@{node}"));
             over_ssh.env("PVELINK_SSH_HOST_KEY", key.unwrap());
-            assert_eq!(over_ssh.succeeds().json(), lab.truth(), "over SSH to {node}");
-            assert_eq!(lab.pvelink_on(node, &MAP).succeeds().json(), lab.truth(), "on {node}");
+            assert_eq!(over_ssh.succeeds().json(), lab.real_addresses(), "over SSH to {node}");
+            assert_eq!(
+                lab.pvelink_on(node, &MAP).succeeds().json(),
+                lab.real_addresses(),
+                "on {node}"
+            );
         }
         assert_eq!(lab.pvelink(&JSON).succeeds().guest(205)["node"], "pve3");
     });
@@ -46,7 +50,7 @@ fn any_node_answers_for_every_guest() {
 fn a_node_that_the_workstation_cannot_reach_is_relayed() {
     lab(&THREE, |lab| {
         lab.control(&["node", "pve2", "cut-off"]);
-        assert_eq!(lab.pvelink(&MAP).succeeds().json(), lab.truth());
+        assert_eq!(lab.pvelink(&MAP).succeeds().json(), lab.real_addresses());
         let mut sources = logins("pve2");
         sources.dedup();
         assert_eq!(sources, ["198.18.0.2"]);
@@ -76,10 +80,10 @@ fn a_dead_node_costs_only_its_own_guests() {
             lab.control(&["node", "pve2", state]);
             assert_only_201_is_lost(lab, &lab.pvelink(&JSON).succeeds());
         }
-        Terminal::run("pvelink inventory").shows("asking the guests");
+        TestTerminal::run("pvelink inventory").shows("asking the guests");
         lab.pvelink(&["ip", "200", "202"]).succeeds();
         lab.control(&["node", "pve2", "up"]);
-        assert_eq!(lab.pvelink(&MAP).succeeds().json(), lab.truth());
+        assert_eq!(lab.pvelink(&MAP).succeeds().json(), lab.real_addresses());
     });
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use pvelink_tests::{Lab, Run, checkout, lab};
+use pvelink_tests::{Lab, Run, lab, repo_root};
 use serde_json::{Value, json};
 
 fn file(lab: &Lab, vmid: u32) -> std::path::PathBuf {
@@ -27,8 +27,8 @@ fn macs_in_descriptions_snapshots_and_pending_changes_are_not_the_guests() {
             "#moved from vmbr1\n#{others}\n{own}parent: old\n\n[PENDING]\n{others}\n\n\
              [special:cloudinit]\n{others}\n\n[old]\n#before\nname: vm-201\n{others}\ntemplate: 1\n"
         );
-        lab.define("pve", 200, &config);
-        assert_eq!(map(lab, &[]), lab.truth());
+        lab.define_vm("pve", 200, &config);
+        assert_eq!(map(lab, &[]), lab.real_addresses());
         assert_eq!(map(lab, &["vm-201"]), json!({"201": lab.address(201)}));
     });
 }
@@ -38,7 +38,7 @@ fn a_config_saved_on_windows_reads_the_same() {
     lab(&["--guests", "1"], |lab| {
         let clean = lab.pvelink(&["ip", "--format", "json"]).succeeds().json();
         let config = fs::read_to_string(file(lab, 200)).unwrap().to_lowercase();
-        lab.define("pve", 200, &format!("\u{feff}{}", config.replace('\n', " \r\n\r\n")));
+        lab.define_vm("pve", 200, &format!("\u{feff}{}", config.replace('\n', " \r\n\r\n")));
         assert_eq!(lab.pvelink(&["ip", "--format", "json"]).succeeds().json(), clean);
     });
 }
@@ -51,11 +51,11 @@ fn every_nic_model_is_read() {
         for (vmid, model) in (200..).zip(models.split(' ')) {
             let nic =
                 format!("{model}=BC:24:11:00:00:{vmid:02X},bridge=vmbr0,mtu=1,queues=2,rate=12.5");
-            lab.define("pve", vmid, &format!("net0: {nic}\nostype: l26\n"));
+            lab.define_vm("pve", vmid, &format!("net0: {nic}\nostype: l26\n"));
             lab.control(&["start", &vmid.to_string()]);
         }
-        assert_eq!(lab.truth().as_object().unwrap().len(), 15);
-        assert_eq!(map(lab, &[]), lab.truth());
+        assert_eq!(lab.real_addresses().as_object().unwrap().len(), 15);
+        assert_eq!(map(lab, &[]), lab.real_addresses());
     });
 }
 
@@ -72,7 +72,7 @@ fn each_of_32_nics_has_its_own_address() {
             .unwrap();
             writeln!(config, "ipconfig{nic}: ip=198.18.0.{}/24", 100 + nic).unwrap();
         }
-        lab.define("pve", 200, &config);
+        lab.define_vm("pve", 200, &config);
         lab.control(&["start", "200"]);
 
         let guest = lab.pvelink(&["ip", "--format", "json"]).succeeds().guest(200);
@@ -131,10 +131,10 @@ fn names_tags_and_descriptions_cannot_drive_the_terminal() {
         for vmid in [200, 201] {
             let config = fs::read_to_string(file(lab, vmid)).unwrap();
             let config = config.replace(&format!("vm-{vmid}"), evil);
-            lab.define("pve", vmid, &format!("#{evil}%0A%1B[2J\ntags: {evil}\n{config}"));
+            lab.define_vm("pve", vmid, &format!("#{evil}%0A%1B[2J\ntags: {evil}\n{config}"));
         }
         lab.control(&["stop", "201"]);
-        lab.define(
+        lab.define_vm(
             "pve",
             202,
             &format!("name: {evil}\nnet0: virtio=BC:24:11:00:00:CA,bridge={evil}\n"),
@@ -156,7 +156,7 @@ fn names_tags_and_descriptions_cannot_drive_the_terminal() {
 #[test]
 #[ignore = "reads ../shared"]
 fn every_shared_config_from_real_proxmox_gives_its_current_macs() {
-    let folder = checkout().join("../shared/proxmox/conf");
+    let folder = repo_root().join("../shared/proxmox/conf");
     lab(&[], |lab| {
         let mut checked = 0;
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {

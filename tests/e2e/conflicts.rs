@@ -1,10 +1,8 @@
 //! An address that another machine also holds is never the answer, however that one is hidden.
 
-use pvelink_tests::terraform::under;
+use pvelink_tests::terraform::{hcl, with_tool};
 use pvelink_tests::{Lab, Run, lab};
 use serde_json::{Value, json};
-
-use crate::vm::hcl;
 
 fn problem(lab: &Lab, arguments: &[&str]) -> Value {
     let outcome = lab.pvelink(&["ip", "200", "--format", "json"]).args(arguments).exits(3);
@@ -26,7 +24,7 @@ fn a_holder_is_found_although_it_names_the_bridge_in_another_way() {
         for (vmid, place) in [("200", "vmbr0,tag=30"), ("201", "vmbr0v30")] {
             let nic =
                 format!("net0: virtio=BC:24:11:00:0{}:{},bridge={place}", &vmid[..1], &vmid[1..]);
-            lab.define(
+            lab.define_vm(
                 "pve",
                 vmid.parse().unwrap(),
                 &format!("ipconfig0: ip=198.19.30.50/24\n{nic}\n"),
@@ -69,7 +67,7 @@ fn an_unverified_address_that_another_guest_holds_is_refused() {
 
 #[test]
 fn the_check_can_be_turned_off_on_the_command_line_and_in_the_provider() {
-    under("tofu", &["--guests", "2"], |lab, project| {
+    with_tool("tofu", &["--guests", "2"], |lab, project| {
         let ip = lab.address(200);
         lab.sh("201", &format!("ip addr flush dev eth0; ip addr add {ip}/24 dev eth0"));
         let (both, map) = (json!({"200": ip, "201": ip}), ["ip", "--format", "map"]);

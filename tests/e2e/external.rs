@@ -4,14 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pvelink_tests::{Lab, Outcome, Run, checkout, lab, program};
+use pvelink_tests::{Lab, Run, RunOutcome, lab, program, repo_root};
 use serde_json::json;
 
-use crate::ip::{SPARE_IS_STOPPED, populate};
+use crate::ip::{SPARE_IS_STOPPED, define_sample_guests};
 
 const PROJECT: &str = "/run/lab/project";
 
-fn external(lab: &Lab, query: &str) -> Outcome {
+fn external(lab: &Lab, query: &str) -> RunOutcome {
     lab.pvelink(&["external"]).begin_with(query).outcome()
 }
 
@@ -33,7 +33,7 @@ fn terraform(arguments: &str) -> Command {
 
 /// Copies the example, and initialises it from a folder that holds the real `external` provider.
 fn init_example() {
-    Command::new("cp").arg("-r").arg(checkout().join("examples/external")).arg(PROJECT).succeeds();
+    Command::new("cp").arg("-r").arg(repo_root().join("examples/external")).arg(PROJECT).succeeds();
     let name = "terraform-provider-external";
     let provider =
         search_path().into_iter().map(|folder| folder.join(name)).find(|file| file.exists());
@@ -64,7 +64,7 @@ fn the_example_prints_nine_addresses_under_terraform() {
 #[test]
 fn terraform_passes_a_query_on_and_shows_an_error_with_its_fix() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         init_example();
         let block = r#"
             variable "guests" { type = string }
@@ -86,7 +86,7 @@ fn terraform_passes_a_query_on_and_shows_an_error_with_its_fix() {
 #[test]
 fn the_querys_keys_are_the_options_of_ip() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         for (query, vmids) in [
             ("", &["200", "201", "300"][..]),
             ("{}", &["200", "201", "300"]),
@@ -98,7 +98,7 @@ fn the_querys_keys_are_the_options_of_ip() {
             (r#"{"guests": "db", "ssh": "root@pve", "subnet": "vmbr0=198.18.0.0/24"}"#, &["300"]),
             ("\u{feff}{\r\n\"guests\": 300\r\n}\r\n", &["300"]),
         ] {
-            let mut expected = lab.truth();
+            let mut expected = lab.real_addresses();
             expected.as_object_mut().unwrap().retain(|vmid, _| vmids.contains(&vmid.as_str()));
             assert_eq!(external(lab, query).exits(0).json(), expected, "{query}");
         }
@@ -108,7 +108,7 @@ fn the_querys_keys_are_the_options_of_ip() {
 #[test]
 fn a_named_guest_with_no_address_fails_the_plan() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         assert_eq!(external(lab, r#"{"guests": "db spare"}"#).exits(3).stderr, SPARE_IS_STOPPED);
     });
 }

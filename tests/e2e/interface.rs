@@ -6,14 +6,14 @@ use std::process::Command;
 
 use pvelink_model::{Code, GuestKind, Primary, Source};
 use pvelink_tests::terraform::{Project, home};
-use pvelink_tests::{Run, checkout, lab, program};
+use pvelink_tests::{Run, lab, program, repo_root};
 use serde_json::{Value, from_value};
 
 type Lines = BTreeSet<String>;
 
 #[track_caller]
-fn holds(name: &str, found: &Lines) {
-    let file = checkout().join(format!("tests/interface/{name}.txt"));
+fn assert_matches_record(name: &str, found: &Lines) {
+    let file = repo_root().join(format!("tests/interface/{name}.txt"));
     let recorded: Lines = fs::read_to_string(&file).unwrap().lines().map(Into::into).collect();
     let gone: Vec<_> = recorded.difference(found).collect();
     assert!(gone.is_empty(), "this breaks a promise to users: {gone:#?}");
@@ -51,13 +51,13 @@ fn helps(command: &str) -> Vec<(String, String)> {
 }
 
 /// The commands that have none below them.
-pub fn leaves() -> Lines {
+pub fn leaf_commands() -> Lines {
     let all = helps("pvelink").into_iter();
     all.filter(|(command, help)| subcommands(command, help).is_empty()).map(|it| it.0).collect()
 }
 
 /// The arguments and flags that a help names, their fixed values and defaults, and its variables.
-fn promises(help: &str) -> Lines {
+fn interface_lines(help: &str) -> Lines {
     let mut lines = Lines::new();
     let entries = help.split("\nExample").next().unwrap().lines();
     let entries = entries.filter_map(|line| Some(line.strip_prefix("  ")?.trim_start()));
@@ -91,15 +91,15 @@ fn promises(help: &str) -> Lines {
 
 #[test]
 fn no_command_argument_default_or_variable_has_gone() {
-    let (mut lines, shared) = (Lines::new(), promises(&help("pvelink")));
+    let (mut lines, shared) = (Lines::new(), interface_lines(&help("pvelink")));
     let hidden = HIDDEN.map(|command| (command.to_owned(), help(command)));
     for (command, help) in helps("pvelink").into_iter().chain(hidden) {
-        let own = promises(&help).into_iter();
-        let own = own.filter(|promise| command == "pvelink" || !shared.contains(promise));
-        lines.extend(own.map(|promise| format!("{command} {promise}")));
+        let own = interface_lines(&help).into_iter();
+        let own = own.filter(|line| command == "pvelink" || !shared.contains(line));
+        lines.extend(own.map(|line| format!("{command} {line}")));
         lines.insert(command);
     }
-    holds("commands", &lines);
+    assert_matches_record("commands", &lines);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn no_word_that_the_json_explains_itself_with_has_gone() {
         words("source", from_value::<Source>(unknown())),
         words("type", from_value::<GuestKind>(unknown())),
     ];
-    holds("words", &all.into_iter().flatten().collect());
+    assert_matches_record("words", &all.into_iter().flatten().collect());
 }
 
 /// Numbered siblings, such as `scsi0` to `scsi30`, share their lines.
@@ -177,7 +177,7 @@ fn no_argument_or_attribute_of_the_provider_has_gone_or_changed() {
         };
         let mut lines: Lines = current.intersection(&older).cloned().collect();
         lines.extend([only(&current, &older, "current"), only(&older, &current, "older")].concat());
-        holds("provider", &lines);
+        assert_matches_record("provider", &lines);
     });
 }
 
@@ -208,7 +208,7 @@ fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed()
         lab.pvelink(&["snippet", "put"]).arg(snippet).succeeds();
         let config = lab.file("pve", "/etc/pve/nodes/pve/qemu-server/201.conf");
         let more = "tags: web\ncicustom: vendor=local:snippets/a.yml\n";
-        lab.define("pve", 201, &(fs::read_to_string(config).unwrap() + more));
+        lab.define_vm("pve", 201, &(fs::read_to_string(config).unwrap() + more));
         let mut lines = Lines::new();
         for command in [
             "ip --format json",
@@ -220,7 +220,7 @@ fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed()
             let output = lab.pvelink(&command.split(' ').collect::<Vec<_>>()).succeeds();
             shape(&format!("{command}: "), &output.json(), &mut lines);
         }
-        holds("json", &lines);
+        assert_matches_record("json", &lines);
 
         let profile = fs::read_to_string(home().join(".config/pvelink/config.toml")).unwrap();
         let keys = profile.lines().filter_map(|line| match line.split_once(" = ") {
@@ -228,15 +228,15 @@ fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed()
             Some((key, _)) => Some(key),
             None => line.starts_with('[').then_some(line),
         });
-        holds("profile", &keys.map(Into::into).collect());
+        assert_matches_record("profile", &keys.map(Into::into).collect());
 
         let exports = lab.pvelink(&["setup", "--name", "ci", "--export=env"]).succeeds().stdout;
         let names = exports.lines().filter_map(|line| Some(line.split_once('=')?.0.to_owned()));
-        holds("exports", &names.collect());
+        assert_matches_record("exports", &names.collect());
 
         let refusal = lab.pvelink(&["external"]).begin_with(r#"{"?": ""}"#).outcome().stderr;
         let keys = refusal.trim().split_once("\nfix: use ").unwrap().1.split(", ");
-        holds("query", &keys.map(Into::into).collect());
+        assert_matches_record("query", &keys.map(Into::into).collect());
 
         let statuses = [
             "ip",
@@ -254,6 +254,6 @@ fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed()
             let outcome = lab.pvelink(&command.split(' ').collect::<Vec<_>>()).outcome();
             format!("{command}: {}", outcome.status.unwrap())
         });
-        holds("statuses", &statuses.into());
+        assert_matches_record("statuses", &statuses.into());
     });
 }

@@ -24,7 +24,7 @@ pub const SPARE_IS_STOPPED: &str =
     "error: 301 (spare) has no address\n  stopped: it is not running; start it: qm start 301\n";
 
 /// Four guests and the lab's template. The last one is stopped.
-pub fn populate(lab: &Lab) {
+pub fn define_sample_guests(lab: &Lab) {
     for (vmid, name, tags, host) in [
         (200, "talos-cp-1", "control;talos", 97),
         (201, "talos-worker-1", "talos", 98),
@@ -35,7 +35,7 @@ pub fn populate(lab: &Lab) {
             "name: {name}\ntags: {tags}\nostype: l26\nipconfig0: ip=198.18.0.{host}/24\n\
              net0: virtio=BC:24:11:0A:00:{host:02X},bridge=vmbr0\n"
         );
-        lab.define("pve", vmid, &config);
+        lab.define_vm("pve", vmid, &config);
     }
     for vmid in ["200", "201", "300"] {
         lab.control(&["start", vmid]);
@@ -47,16 +47,16 @@ pub fn populate(lab: &Lab) {
 fn nine_leased_guests_are_found_on_the_node_and_over_ssh() {
     lab(&["--guests", "9"], |lab| {
         let arguments = ["ip", "--format", "map"];
-        assert_eq!(lab.truth().as_object().unwrap().len(), 9);
-        assert_eq!(lab.pvelink_on("pve", &arguments).succeeds().json(), lab.truth());
-        assert_eq!(lab.pvelink(&arguments).succeeds().json(), lab.truth());
+        assert_eq!(lab.real_addresses().as_object().unwrap().len(), 9);
+        assert_eq!(lab.pvelink_on("pve", &arguments).succeeds().json(), lab.real_addresses());
+        assert_eq!(lab.pvelink(&arguments).succeeds().json(), lab.real_addresses());
     });
 }
 
 #[test]
 fn every_format_is_the_same_on_the_node_and_over_ssh() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         for (option, expected) in [
             ("--format=table", TABLE),
             ("--format=map", MAP),
@@ -75,7 +75,7 @@ fn every_format_is_the_same_on_the_node_and_over_ssh() {
 #[test]
 fn json_has_every_documented_field() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         let outcome = lab.pvelink(&["ip", "--format", "json"]).succeeds();
         let address =
             json!({"ip": "198.18.0.97", "source": "probe", "verified": true, "primary": "config"});
@@ -98,7 +98,7 @@ fn json_has_every_documented_field() {
 #[test]
 fn guests_are_picked_by_vmid_range_name_glob_tag_and_pool() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         for (words, hosts) in [
             ("300", &[108][..]),
             ("200-300", &[97, 98, 108]),
@@ -120,7 +120,7 @@ fn guests_are_picked_by_vmid_range_name_glob_tag_and_pool() {
 #[test]
 fn a_named_guest_with_no_address_gives_status_3_and_the_others_addresses() {
     lab(&[], |lab| {
-        populate(lab);
+        define_sample_guests(lab);
         let outcome = lab.pvelink(&["ip", "-q", "db", "spare"]).exits(3);
         assert_eq!([outcome.stdout, outcome.stderr], ["198.18.0.108\n", SPARE_IS_STOPPED]);
     });
@@ -129,8 +129,8 @@ fn a_named_guest_with_no_address_gives_status_3_and_the_others_addresses() {
 #[test]
 fn a_bad_argument_is_named() {
     lab(&[], |lab| {
-        populate(lab);
-        lab.define("pve", 302, "name: db\n");
+        define_sample_guests(lab);
+        lab.define_vm("pve", 302, "name: db\n");
         for (words, error) in [
             ("999", "no guest matches '999'"),
             ("tallos-*", "no guest matches 'tallos-*'"),

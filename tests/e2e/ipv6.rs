@@ -31,7 +31,7 @@ fn enable_ipv6(lab: &Lab, settings: &[&str]) {
 }
 
 /// The address that `ip addr show` selects with `filter`, once the guest can use it.
-fn held(lab: &Lab, filter: &str) -> String {
+fn wait_for_address(lab: &Lab, filter: &str) -> String {
     let mut shown = String::new();
     wait_until(&format!("the guest has a `{filter}` address"), || {
         shown = lab.sh("200", &format!("ip -o -6 addr show dev eth0 -tentative {filter}"));
@@ -40,7 +40,7 @@ fn held(lab: &Lab, filter: &str) -> String {
     shown.split_whitespace().nth(3).unwrap().split('/').next().unwrap().into()
 }
 
-fn found(lab: &Lab) -> Value {
+fn found_ipv6(lab: &Lab) -> Value {
     lab.pvelink(&["ip", "200", "-6", "--format", "json"]).succeeds().guest(200)["ipv6"].take()
 }
 
@@ -49,8 +49,8 @@ fn an_eui_64_address_is_found() {
     lab(&["--guests", "1"], |lab| {
         let _router = advertise(lab, SLAAC);
         enable_ipv6(lab, &[]);
-        assert_eq!(held(lab, "scope global"), EUI_64);
-        assert_eq!(found(lab), EUI_64);
+        assert_eq!(wait_for_address(lab, "scope global"), EUI_64);
+        assert_eq!(found_ipv6(lab), EUI_64);
     });
 }
 
@@ -59,9 +59,9 @@ fn a_stable_privacy_address_is_found() {
     lab(&["--guests", "1"], |lab| {
         let _router = advertise(lab, SLAAC);
         enable_ipv6(lab, &[STABLE_PRIVACY]);
-        let stable = held(lab, "scope global");
+        let stable = wait_for_address(lab, "scope global");
         assert_ne!(stable, EUI_64);
-        assert_eq!(found(lab), stable);
+        assert_eq!(found_ipv6(lab), stable);
     });
 }
 
@@ -73,8 +73,8 @@ fn a_dhcpv6_address_is_found() {
         let dhcpcd = "mkdir -p /run/dhcpcd /var/lib/dhcpcd
             exec dhcpcd -6 --nobackground --nodelay --nodev -f /dev/null -c /bin/true eth0";
         let _client = lab.on("200", &["sh", "-ec", dhcpcd]).begin();
-        let leased = held(lab, "to 2001:db8:18::/112");
-        assert_eq!(found(lab), leased);
+        let leased = wait_for_address(lab, "to 2001:db8:18::/112");
+        assert_eq!(found_ipv6(lab), leased);
     });
 }
 
@@ -82,7 +82,7 @@ fn a_dhcpv6_address_is_found() {
 fn a_link_local_address_is_no_answer() {
     lab(&["--guests", "1"], |lab| {
         enable_ipv6(lab, &[]);
-        assert_eq!(held(lab, "scope link"), "fe80::be24:11ff:fe00:c8");
+        assert_eq!(wait_for_address(lab, "scope link"), "fe80::be24:11ff:fe00:c8");
         let guest = lab.pvelink(&["ip", "200", "-6", "--format", "json"]).exits(3).guest(200);
         assert_eq!(guest["ipv6"], Value::Null);
         assert!(guest["problem"].is_object(), "{guest}");
@@ -94,8 +94,11 @@ fn an_eui_64_address_outranks_a_temporary_one() {
     lab(&["--guests", "1"], |lab| {
         let _router = advertise(lab, SLAAC);
         enable_ipv6(lab, &[TEMPORARY]);
-        assert_ne!(held(lab, "temporary"), held(lab, "scope global -temporary"));
-        assert_eq!(found(lab), EUI_64);
+        assert_ne!(
+            wait_for_address(lab, "temporary"),
+            wait_for_address(lab, "scope global -temporary")
+        );
+        assert_eq!(found_ipv6(lab), EUI_64);
     });
 }
 
@@ -108,9 +111,9 @@ fn a_stable_privacy_address_seen_at_boot_outranks_a_temporary_one() {
         let mut pvelink = lab.pvelink(&["ip", "200", "-6", "--wait", "--format", "json"]).begin();
         lab.await_listener("pve", &mut pvelink);
         enable_ipv6(lab, &[STABLE_PRIVACY, TEMPORARY]);
-        let stable = held(lab, "scope global -temporary");
-        assert_ne!(held(lab, "temporary"), stable);
+        let stable = wait_for_address(lab, "scope global -temporary");
+        assert_ne!(wait_for_address(lab, "temporary"), stable);
         assert_eq!(pvelink.outcome().exits(0).guest(200)["ipv6"], stable);
-        assert_eq!(found(lab), stable);
+        assert_eq!(found_ipv6(lab), stable);
     });
 }

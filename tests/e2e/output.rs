@@ -8,9 +8,9 @@ use pvelink_lab_awx::Awx;
 use pvelink_tests::terraform::{Project, home};
 use pvelink_tests::{Run, lab, program};
 
-use crate::interface::leaves;
-use crate::templates::images::{WORKSTATION, Web, qcow2};
-use crate::terminal::{Terminal, unset};
+use crate::interface::leaf_commands;
+use crate::templates::images::{WORKSTATION, WebServer, qcow2};
+use crate::terminal::{TestTerminal, unset};
 
 /// Each command, its arguments, the progress that it shows, and how its stderr starts once its
 /// change is made.
@@ -44,7 +44,7 @@ const COMMANDS: [[&str; 4]; 21] = [
     ["ssh", "--help", "", ""],
 ];
 
-fn closed() -> Stdio {
+fn closed_pipe() -> Stdio {
     std::io::pipe().unwrap().1.into()
 }
 
@@ -58,7 +58,7 @@ fn is_styled(screen: &str) -> bool {
 #[test]
 fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_without_colour() {
     let covered = COMMANDS.map(|[command, ..]| format!("pvelink {command}"));
-    assert_eq!(BTreeSet::from(covered), leaves());
+    assert_eq!(BTreeSet::from(covered), leaf_commands());
     lab(&["--guests", "1"], |lab| {
         lab.control(&["api", "hurry"]);
         std::env::set_current_dir(home()).unwrap();
@@ -67,9 +67,9 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
         let (awx, project) = (Awx::start().unwrap(), Project::new("terraform", "project"));
         let exports = awx.variables().map(|(name, value)| format!("{name}='{value}'")).join(" ");
         let preamble = format!("{}; export CHECKPOINT_DISABLE=1 {exports}", unset(&["TF_"]));
-        for [command, arguments, progress, settled] in COMMANDS {
+        for [command, arguments, progress, second_run_stderr] in COMMANDS {
             if command == "provider migrate" {
-                project.bare(&["init"]).succeeds();
+                project.command_without_init(&["init"]).succeeds();
             }
             let run = |more: &str, stderr: Stdio| {
                 let pvelink = program("pvelink");
@@ -77,19 +77,26 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
                     format!("{preamble}; '{}' {command} {arguments} {more}", pvelink.display());
                 let mut sh = Command::new("sh");
                 let output =
-                    sh.args(["-c", &line]).stdout(closed()).stderr(stderr).output().unwrap();
-                let said = String::from_utf8(output.stderr).unwrap();
-                assert_eq!(output.status.code(), Some(0), "{command} {arguments} {more}: {said}");
-                said
+                    sh.args(["-c", &line]).stdout(closed_pipe()).stderr(stderr).output().unwrap();
+                let printed = String::from_utf8(output.stderr).unwrap();
+                assert_eq!(
+                    output.status.code(),
+                    Some(0),
+                    "{command} {arguments} {more}: {printed}"
+                );
+                printed
             };
-            run("-vvv", closed());
-            let said = run("", Stdio::piped());
-            let is_quiet = said.lines().count() == usize::from(!settled.is_empty());
-            assert!(is_quiet && said.starts_with(settled), "{command} {arguments}: {said}");
-            assert!(!said.contains(['\r', '\x1b']), "{command} {arguments}: {said:?}");
+            run("-vvv", closed_pipe());
+            let printed = run("", Stdio::piped());
+            let is_quiet = printed.lines().count() == usize::from(!second_run_stderr.is_empty());
+            assert!(
+                is_quiet && printed.starts_with(second_run_stderr),
+                "{command} {arguments}: {printed}"
+            );
+            assert!(!printed.contains(['\r', '\x1b']), "{command} {arguments}: {printed:?}");
 
             let line = format!("{preamble}; NO_COLOR=1 pvelink {command} {arguments}");
-            let screen = Terminal::run(&line).ends(0);
+            let screen = TestTerminal::run(&line).ends(0);
             assert!(screen.contains(progress) && !is_styled(&screen), "{line}: {screen:?}");
         }
 
@@ -98,7 +105,7 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
             [("--help", 0), ("ip --no-such-flag", 2), ("provider migrate project", 0)]
         {
             let shown = |line: String| {
-                is_styled(&Terminal::run(&format!("{preamble}; {line}")).ends(status))
+                is_styled(&TestTerminal::run(&format!("{preamble}; {line}")).ends(status))
             };
             assert!(shown(format!("pvelink {words}")), "{words}");
             assert!(!shown(format!("NO_COLOR=1 pvelink {words}")), "{words}");
@@ -114,14 +121,14 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
 fn a_transfer_and_a_wait_say_what_they_are_at_for_as_long_as_they_last() {
     crate::templates::set_up(&["--guests", "1"], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
-        let web = Web::serve(WORKSTATION, &home());
+        let web = WebServer::serve(WORKSTATION, &home());
         for (name, image, path, shown) in [
             ("a", "a.img".to_owned(), "*/upload", ["uploading to pve", "/256.00 KiB"]),
             ("b", format!("{}/a.img", web.base), "*/download-url", ["pve downloads", "/a.img  "]),
         ] {
             lab.control(&["api", "fault", "hold", "--path", path]);
             let mut terminal =
-                Terminal::run(&format!("pvelink template create {name} --image {image}"));
+                TestTerminal::run(&format!("pvelink template create {name} --image {image}"));
             terminal.shows(shown[0]);
             terminal.shows(shown[1]);
             lab.control(&["api", "clear"]);
@@ -129,7 +136,7 @@ fn a_transfer_and_a_wait_say_what_they_are_at_for_as_long_as_they_last() {
         }
 
         lab.control(&["stop", "200"]);
-        let mut terminal = Terminal::run("pvelink ip 200 -q --wait");
+        let mut terminal = TestTerminal::run("pvelink ip 200 -q --wait");
         terminal.shows("waiting for 200");
         lab.control(&["start", "200"]);
         let screen = terminal.ends(0);
@@ -143,7 +150,7 @@ fn the_slips_of_a_first_day_are_named() {
         lab.pvelink(&["ip", "root@pve"]).exits(2).says("not a guest\nfix: put --ssh before it");
         lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says("if it is a time, write --wait=30s");
         lab.pvelink(&["ssh", "a", "--wait", "30s"]).exits(2).says("write --wait=30s");
-        let screen = Terminal::run("pvelink ip").ends(0);
+        let screen = TestTerminal::run("pvelink ip").ends(0);
         assert!(screen.ends_with("\nNo guest was found. Templates are left out.\n"), "{screen}");
     });
 }

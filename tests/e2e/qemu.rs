@@ -55,16 +55,16 @@ fn build_image(folder: &Path) {
     shell.current_dir(folder).succeeds();
 }
 
-struct Vm {
+struct QemuVm {
     vmid: u32,
     folder: PathBuf,
     qemu: Running,
 }
 
-impl Vm {
+impl QemuVm {
     fn start(lab: &Lab, folder: &Path, vmid: u32, bridge: &str) -> Self {
         let mac = format!("BC:24:11:00:00:{:02X}", vmid % 256);
-        lab.define("pve", vmid, &format!("net0: virtio={mac},bridge={bridge}\nostype: l26\n"));
+        lab.define_vm("pve", vmid, &format!("net0: virtio={mac},bridge={bridge}\nostype: l26\n"));
         lab.control(&["start", &vmid.to_string(), "--stack=none"]);
         let options = format!(
             "-nodefaults -display none -m 256 -no-reboot -kernel kernel -initrd initramfs \
@@ -85,23 +85,23 @@ impl Vm {
         wait_until("the VM has a lease", || {
             let text = fs::read_to_string(&console).unwrap_or_default();
             assert!(!self.qemu.has_ended(), "QEMU ended: {}\n{text}", self.qemu.stderr());
-            let said = text.lines().find_map(|it| it.strip_prefix("holds ")?.strip_suffix('.'));
-            address = said.filter(|it| it.split('.').count() == 4).map(String::from);
+            let printed = text.lines().find_map(|it| it.strip_prefix("holds ")?.strip_suffix('.'));
+            address = printed.filter(|it| it.split('.').count() == 4).map(String::from);
             address.is_some()
         });
         address.unwrap()
     }
 
     /// Gives QEMU's monitor a command, and waits until the VM is in `state`.
-    fn order(&self, command: &str, state: &str) {
+    fn monitor_command(&self, command: &str, state: &str) {
         let socket = self.folder.join(format!("{}.monitor", self.vmid));
         let mut monitor = UnixStream::connect(socket).unwrap();
-        monitor.set_read_timeout(Some(pvelink_tests::PATIENCE)).unwrap();
+        monitor.set_read_timeout(Some(pvelink_tests::TIMEOUT)).unwrap();
         write!(monitor, "{command}\ninfo status\n").unwrap();
-        let (mut said, mut byte) = (Vec::new(), [0]);
-        while !said.ends_with(format!("VM status: {state}").as_bytes()) {
+        let (mut printed, mut byte) = (Vec::new(), [0]);
+        while !printed.ends_with(format!("VM status: {state}").as_bytes()) {
             monitor.read_exact(&mut byte).unwrap();
-            said.extend(byte);
+            printed.extend(byte);
         }
     }
 }
@@ -111,9 +111,9 @@ fn real_vms_are_found_and_their_taps_drop_nothing() {
     lab(&["--prefix", "16"], |lab| {
         let folder = Path::new("/run/lab/qemu");
         build_image(folder);
-        let mut far = Vm::start(lab, folder, 300, "vmbr0");
-        let mut near = Vm::start(lab, folder, 301, "vmbr1");
-        let (on_a_16, on_a_24) = (far.address(), near.address());
+        let mut on_large_subnet = QemuVm::start(lab, folder, 300, "vmbr0");
+        let mut on_small_subnet = QemuVm::start(lab, folder, 301, "vmbr1");
+        let (on_a_16, on_a_24) = (on_large_subnet.address(), on_small_subnet.address());
         let dropped = || ["tap300i0", "tap301i0"].map(|tap| lab.counter("pve", tap, "tx_dropped"));
         let before = dropped();
         let ask = |words: &[&str]| {
@@ -126,12 +126,12 @@ fn real_vms_are_found_and_their_taps_drop_nothing() {
         assert_eq!(dropped(), before, "on a /24");
 
         // Nothing reads the tap of a paused VM, so each run adds to what the last one left.
-        far.order("stop", "paused");
+        on_large_subnet.monitor_command("stop", "paused");
         for words in [&["300"][..], &["300"], &["300"], &["300"], &["300", "--wait=5s"]] {
             assert_eq!(ask(words).exits(3).guest(300)["ipv4"], Value::Null);
             assert_eq!(dropped(), before, "while paused");
         }
-        far.order("cont", "running");
+        on_large_subnet.monitor_command("cont", "running");
 
         let sent = lab.counter("pve", "tap300i0", "tx_packets");
         assert_eq!(ask(&["300", "--wait"]).succeeds().guest(300)["ipv4"], on_a_16);

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use pvelink_lab_awx::Awx;
 use pvelink_tests::sshd::Sshd;
 use pvelink_tests::terraform::home;
-use pvelink_tests::{Lab, Run, checkout, lab};
+use pvelink_tests::{Lab, Run, lab, repo_root};
 use serde_json::{Value, json};
 
-use crate::templates::images::{WORKSTATION, Web, qcow2, sh};
-use crate::terminal::{Terminal, unset};
+use crate::templates::images::{WORKSTATION, WebServer, qcow2, sh};
+use crate::terminal::{TestTerminal, unset};
 
 /// The code blocks below a heading of the README.
 fn blocks(heading: &str) -> Vec<String> {
-    let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
+    let readme = fs::read_to_string(repo_root().join("README.md")).unwrap();
     let section =
         readme.split_once(&format!("{heading}\n")).unwrap().1.split("\n## ").next().unwrap();
     let blocks = section.split("```").skip(1).step_by(2);
@@ -23,22 +23,22 @@ fn blocks(heading: &str) -> Vec<String> {
 }
 
 /// Types `commands` in the clone, with none of the lab's variables. The first failure ends them.
-fn typed(commands: &str) -> Terminal {
+fn type_commands(commands: &str) -> TestTerminal {
     assert!(!commands.contains("https://"), "this would leave the lab:\n{commands}");
     fs::write("typed", commands).unwrap();
     let variables = unset(&["PM_", "PVELINK_", "TF_"]);
-    Terminal::run(&format!("{variables}; CHECKPOINT_DISABLE=1 sh -e typed"))
+    TestTerminal::run(&format!("{variables}; CHECKPOINT_DISABLE=1 sh -e typed"))
 }
 
 /// Leaves the workstation with a clone, and a key that the node admits for root. Returns that key.
-fn arrive(lab: &Lab) -> String {
+fn prepare_workstation(lab: &Lab) -> String {
     lab.control(&["api", "hurry"]);
     lab.sh("pve", "pvesm set local --content backup,iso,vztmpl");
     std::env::set_current_dir(home()).unwrap();
     fs::create_dir_all("examples/clones").unwrap();
     for name in ["main.tf", "versions.tf", "vendor.yml"] {
         let file = Path::new("examples/clones").join(name);
-        fs::copy(checkout().join(&file), file).unwrap();
+        fs::copy(repo_root().join(&file), file).unwrap();
     }
     fs::create_dir(".ssh").unwrap();
     fs::copy("/run/lab/known_hosts", ".ssh/known_hosts").unwrap();
@@ -64,23 +64,25 @@ fn start_bastion(lab: &Lab, key: &str) -> Sshd {
 #[test]
 fn the_readme_leads_from_a_root_login_to_awx() {
     lab(&["--guests", "3"], |lab| {
-        let key = arrive(lab);
+        let key = prepare_workstation(lab);
         let (command, output) = blocks("# pvelink")[0]
             .split_once('\n')
             .map(|(command, output)| (command[2..].to_owned(), output.to_owned()))
             .unwrap();
         // On a busy machine, a progress line comes first, and is erased.
-        assert_eq!(typed(&command).ends(0).rsplit("\x1b[2K").next().unwrap(), output);
-        let screen = typed(&blocks("## On your own node")[0]).ends(0);
+        assert_eq!(type_commands(&command).ends(0).rsplit("\x1b[2K").next().unwrap(), output);
+        let screen = type_commands(&blocks("## On your own node")[0]).ends(0);
         assert!(screen.ends_with(&format!("{}\n", lab.address(200))), "{screen}");
 
         fs::create_dir("images").unwrap();
         fs::write("images/debian-13-genericcloud-amd64.qcow2", qcow2(1)).unwrap();
         sh(&home().join("images"), "sha512sum *.qcow2 > SHA512SUMS");
         let (web, _bastion) =
-            (Web::serve(WORKSTATION, &home().join("images")), start_bastion(lab, &key));
-        let [way, to_awx] = &blocks("## The whole way")[..] else { panic!("it has two parts") };
-        let mut terminal = typed(&way.replace("https://cloud.debian.org", &web.base));
+            (WebServer::serve(WORKSTATION, &home().join("images")), start_bastion(lab, &key));
+        let [to_guests, to_awx] = &blocks("## The whole way")[..] else {
+            panic!("it has two parts")
+        };
+        let mut terminal = type_commands(&to_guests.replace("https://cloud.debian.org", &web.base));
         terminal.answer("to the storage local? [y/N]", "y");
         terminal.answer("Enter a value:", "yes");
         terminal.shows("Apply complete! Resources: 9 added");
@@ -100,7 +102,7 @@ fn the_readme_leads_from_a_root_login_to_awx() {
         let screen = terminal.ends(0);
         assert!(screen.contains(&format!("\nvm-{vmid}\n")), "{screen}");
         assert!(!screen.contains("warning: "), "{screen}");
-        let (inventory, truth) = (fs::read_to_string("hosts.yml").unwrap(), lab.truth());
+        let (inventory, truth) = (fs::read_to_string("hosts.yml").unwrap(), lab.real_addresses());
         let addresses: Vec<&Value> = truth.as_object().unwrap().values().collect();
         assert_eq!(addresses.len(), 12);
         assert!(
@@ -112,8 +114,10 @@ fn the_readme_leads_from_a_root_login_to_awx() {
         let old = awx.create("inventories/", &json!({"name": "old", "organization": 1}));
         let deploy = awx.job_template("deploy", Some(old), Some(&json!({"username": "ops"})));
         let [(_, url), (_, token)] = awx.variables();
-        typed(&to_awx.replace("https://awx.example.com", &url).replace("YOUR_TOKEN", &token))
-            .ends(0);
+        type_commands(
+            &to_awx.replace("https://awx.example.com", &url).replace("YOUR_TOKEN", &token),
+        )
+        .ends(0);
         let hosts = awx.call("GET", "inventories/2/script/?hostvars=1", &Value::Null);
         assert_eq!(hosts["_meta"]["hostvars"]["web-1"]["ansible_host"], truth[&vmid]);
         let credentials =
@@ -147,7 +151,7 @@ fn anchors(page: &Path) -> Vec<String> {
 #[test]
 fn every_link_between_the_pages_leads_somewhere() {
     let (mut broken, mut count) = (Vec::new(), 0);
-    for page in pages(&checkout()) {
+    for page in pages(&repo_root()) {
         let text = prose(&page);
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use pvelink_scenario::{Expect, Scenario, Stack};
-use pvelink_tests::{Lab, Outcome, Run, try_lab};
+use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
 use serde_json::{Value, json};
 
 #[test]
@@ -18,8 +18,9 @@ fn every_scenario_gets_its_expected_answer() {
         let scenario = Scenario::load(file).unwrap();
         // A lease's ACK is seen only once, so each question then needs a lab of its own.
         let mut nics = scenario.guests.iter().flat_map(|guest| &guest.nics);
-        let is_spent = nics.any(|nic| nic.lease_after_ms > 0);
-        let labs: &[&[bool]] = if is_spent { &[&[false], &[true]] } else { &[&[false, true]] };
+        let has_late_lease = nics.any(|nic| nic.lease_after_ms > 0);
+        let labs: &[&[bool]] =
+            if has_late_lease { &[&[false], &[true]] } else { &[&[false, true]] };
         for questions in labs {
             let case = format!("{} (strict: {questions:?})", name(file));
             let options = ["--scenario", file.to_str().unwrap()];
@@ -42,7 +43,7 @@ fn name(file: &Path) -> &str {
     file.file_stem().unwrap().to_str().unwrap()
 }
 
-fn ask(lab: &Lab, scenario: &Scenario, strict: bool) -> Outcome {
+fn ask(lab: &Lab, scenario: &Scenario, strict: bool) -> RunOutcome {
     let ask = &scenario.ask;
     let mut command = lab.pvelink_on("pve", &["ip", "--format", "json"]);
     command.args(ask.guests.iter().map(u32::to_string));
@@ -67,7 +68,7 @@ fn is_weak(expect: &Expect) -> bool {
     matches!(expect.primary.as_deref(), Some("preferred" | "only"))
 }
 
-fn check(scenario: &Scenario, strict: bool, outcome: &Outcome) {
+fn check(scenario: &Scenario, strict: bool, outcome: &RunOutcome) {
     println!("{outcome}");
     let mut is_complete = true;
     for guest in &scenario.guests {
@@ -91,8 +92,12 @@ fn check(scenario: &Scenario, strict: bool, outcome: &Outcome) {
             continue;
         }
         if let Some(primary) = &expect.primary {
-            let is_so = verified.iter().any(|it| it["ip"] == address && it["primary"] == *primary);
-            assert!(is_so, "guest {vmid}: {address} is not primary for the reason `{primary}`");
+            let has_reason =
+                verified.iter().any(|it| it["ip"] == address && it["primary"] == *primary);
+            assert!(
+                has_reason,
+                "guest {vmid}: {address} is not primary for the reason `{primary}`"
+            );
         }
         assert_eq!(report["problem"]["code"], json!(expect.problem), "guest {vmid}");
         for words in &expect.says {
@@ -112,11 +117,16 @@ fn check(scenario: &Scenario, strict: bool, outcome: &Outcome) {
 
 fn assert_no_harm(lab: &Lab, scenario: &Scenario) {
     for guest in scenario.guests.iter().filter(|guest| guest.stack == Stack::Windows) {
-        assert_eq!(harm(lab, guest.vmid), 0, "guest {} got frames that harm Windows", guest.vmid);
+        assert_eq!(
+            harmful_frames(lab, guest.vmid),
+            0,
+            "guest {} got frames that harm Windows",
+            guest.vmid
+        );
     }
 }
 
-fn harm(lab: &Lab, vmid: u32) -> u64 {
+fn harmful_frames(lab: &Lab, vmid: u32) -> u64 {
     let list = ["nft", "--json", "list", "counter", "netdev", "lab", "harm"];
     let listed = lab.on(&vmid.to_string(), &list).succeeds().json();
     listed["nftables"][1]["counter"]["packets"].as_u64().unwrap()
@@ -136,8 +146,8 @@ fn the_lab_imitates_windows_and_bsd() {
         arping("-fw30", "198.18.0.21").succeeds();
         arping("-fw1", "198.18.0.22").exits(1);
         lab.on("lan", &["busybox", "ping", "-c1", "-W1", "198.18.0.20"]).exits(1);
-        assert_eq!(harm(lab, 200), 0);
+        assert_eq!(harmful_frames(lab, 200), 0);
         arping("-Dc1", "198.18.0.20").outcome();
-        assert_eq!(harm(lab, 200), 1);
+        assert_eq!(harmful_frames(lab, 200), 1);
     });
 }

@@ -4,12 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use pvelink_connect::{Environment, Field};
-use pvelink_tests::terraform::under;
-use pvelink_tests::{Run, checkout, lab};
+use pvelink_tests::terraform::{hcl, with_tool};
+use pvelink_tests::{Run, lab, repo_root};
 use serde_json::json;
 
 use crate::templates::images::qcow2;
-use crate::vm::hcl;
 
 fn collect_tests(folder: &Path, names: &mut Vec<String>) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
@@ -27,9 +26,9 @@ fn collect_tests(folder: &Path, names: &mut Vec<String>) {
 fn each_row_of_the_page_names_tests_that_exist() {
     let mut tests = Vec::new();
     for folder in ["crates", "tests"] {
-        collect_tests(&checkout().join(folder), &mut tests);
+        collect_tests(&repo_root().join(folder), &mut tests);
     }
-    let page = fs::read_to_string(checkout().join("docs/security.md")).unwrap();
+    let page = fs::read_to_string(repo_root().join("docs/security.md")).unwrap();
     let is_claim = |line: &&str| line.starts_with("| ") && !line.ends_with("| Test |");
     let rows: Vec<_> = page.lines().filter(is_claim).collect();
     assert!(rows.len() > 20);
@@ -94,7 +93,7 @@ const WITH_SECRETS: &str = r##"
 
 #[test]
 fn the_state_holds_the_resources_secrets_and_not_the_providers_own() {
-    under("tofu", &[], |lab, project| {
+    with_tool("tofu", &[], |lab, project| {
         let archive = lab.file("pve", "/var/lib/vz/template/cache/a.tar.zst");
         fs::create_dir_all(archive.parent().unwrap()).unwrap();
         fs::write(archive, "-").unwrap();

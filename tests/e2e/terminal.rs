@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 
-use pvelink_tests::{PATIENCE, program};
+use pvelink_tests::{TIMEOUT, program};
 
 /// A shell's command that removes each variable with one of these beginnings.
 pub fn unset(starts: &[&str]) -> String {
@@ -16,14 +16,14 @@ pub fn unset(starts: &[&str]) -> String {
 /// A link to the newest terminal.
 const DEVICE: &str = "/run/lab/terminal";
 
-pub struct Terminal {
+pub struct TestTerminal {
     script: Child,
     output: Receiver<Vec<u8>>,
     screen: Vec<u8>,
     seen: usize,
 }
 
-impl Terminal {
+impl TestTerminal {
     /// Runs a shell line that has a controlling terminal, and `pvelink` on its `PATH`.
     pub fn run(line: &str) -> Self {
         let folder = program("pvelink").with_file_name("");
@@ -49,7 +49,7 @@ impl Terminal {
     #[track_caller]
     pub fn shows(&mut self, words: &str) {
         // A spinner never falls silent.
-        let end = std::time::Instant::now() + PATIENCE;
+        let end = std::time::Instant::now() + TIMEOUT;
         while !String::from_utf8_lossy(&self.screen[self.seen..]).contains(words) {
             let has_time = std::time::Instant::now() < end;
             assert!(has_time && self.read(), "it never showed `{words}`:\n{}", self.text());
@@ -78,7 +78,7 @@ impl Terminal {
 
     #[track_caller]
     fn read(&mut self) -> bool {
-        let more = self.output.recv_timeout(PATIENCE);
+        let more = self.output.recv_timeout(TIMEOUT);
         assert!(more != Err(RecvTimeoutError::Timeout), "it hangs at:\n{}", self.text());
         more.map(|bytes| self.screen.extend(bytes)).is_ok()
     }

@@ -45,10 +45,10 @@ fn a_wait_gives_the_new_address_of_a_guest_that_changed_it_while_another_booted(
         let mut pvelink = lab.pvelink(&["ip", "200-201", "--wait", "--format", "map"]).begin();
         lab.await_listener("pve", &mut pvelink);
         assert_keeps_waiting(&mut pvelink);
-        lab.define("pve", 200, "net0: virtio=BC:24:11:00:00:C8,bridge=vmbr1\n");
+        lab.define_vm("pve", 200, "net0: virtio=BC:24:11:00:00:C8,bridge=vmbr1\n");
         lab.control(&["reboot", "200"]);
         lab.control(&["reboot", "201", "--boot-delay=2000"]);
-        assert_eq!(pvelink.outcome().exits(0).json(), lab.truth());
+        assert_eq!(pvelink.outcome().exits(0).json(), lab.real_addresses());
     });
 }
 

@@ -5,12 +5,12 @@ use std::process::Command;
 
 /// The name of its folder among the tools.
 #[derive(Clone, Copy, Debug)]
-pub struct Ansible(&'static str);
+pub struct AnsibleInstall(&'static str);
 
-pub const OLDEST: Ansible = Ansible("ansible-oldest");
-pub const NEWEST: Ansible = Ansible("ansible-newest");
+pub const OLDEST: AnsibleInstall = AnsibleInstall("ansible-oldest");
+pub const NEWEST: AnsibleInstall = AnsibleInstall("ansible-newest");
 
-impl Ansible {
+impl AnsibleInstall {
     /// The folder of its programs, and of its `python`.
     pub fn bin(self) -> PathBuf {
         let test = std::env::current_exe().expect("the test has a path");

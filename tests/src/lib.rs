@@ -21,31 +21,31 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-pub use crate::process::{Outcome, Run, Running};
+pub use crate::process::{Run, RunOutcome, Running};
 
 /// Tells the copy of a test that runs inside a lab which of its cases to run.
 const CASE: &str = "LAB_TEST_CASE";
 const FINISHED: &str = "the story in the lab ran to its end";
 
 /// How long anything may take that should happen at once, on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Runs `story` on the workstation of a new lab, made with `pvelink-lab run OPTIONS`.
 ///
 /// The calling test is started again inside the lab, so whatever it does before this call is done
 /// twice, and whatever it does after is done only outside. For several labs, see [`try_lab`].
-pub fn lab(options: &[&str], story: impl FnOnce(&Lab)) {
-    if let Err(output) = try_lab("", options, story) {
+pub fn lab(options: &[&str], body: impl FnOnce(&Lab)) {
+    if let Err(output) = try_lab("", options, body) {
         panic!("the test failed in its lab:\n{output}");
     }
 }
 
 /// Like [`lab`], for a test with several labs, each with its own `case`. An error holds all that
 /// the story printed.
-pub fn try_lab(case: &str, options: &[&str], story: impl FnOnce(&Lab)) -> Result<(), String> {
+pub fn try_lab(case: &str, options: &[&str], body: impl FnOnce(&Lab)) -> Result<(), String> {
     if let Ok(wanted) = std::env::var(CASE) {
         if wanted == case {
-            story(&Lab(()));
+            body(&Lab(()));
             println!("{FINISHED}");
             std::process::exit(0);
         }
@@ -77,14 +77,14 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 /// The root of the repository.
-pub fn checkout() -> PathBuf {
+pub fn repo_root() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ has a parent").into()
 }
 
 /// Waits for something that gives no event to wait on.
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !done() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(50));
@@ -128,7 +128,7 @@ impl Lab {
     }
 
     /// Each running guest's real address, in the shape of `--format map`.
-    pub fn truth(&self) -> Value {
+    pub fn real_addresses(&self) -> Value {
         let file = std::env::var("LAB_TRUTH").expect("the lab sets LAB_TRUTH");
         let text = std::fs::read_to_string(file).expect("the truth is readable");
         serde_json::from_str(&text).expect("the truth is JSON")
@@ -139,7 +139,7 @@ impl Lab {
     pub fn address(&self, vmid: u32) -> String {
         let mut address = None;
         wait_until(&format!("guest {vmid} has an address"), || {
-            address = self.truth()[vmid.to_string()].as_str().map(String::from);
+            address = self.real_addresses()[vmid.to_string()].as_str().map(String::from);
             address.is_some()
         });
         address.unwrap_or_default()
@@ -173,7 +173,7 @@ impl Lab {
 
     /// Writes a VM's config on `node`, for `start` to use.
     #[track_caller]
-    pub fn define(&self, node: &str, vmid: u32, config: &str) {
+    pub fn define_vm(&self, node: &str, vmid: u32, config: &str) {
         let file = self.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
         std::fs::write(file, config).expect("the config is writable");
         self.control(&["refresh"]);

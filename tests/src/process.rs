@@ -15,17 +15,17 @@ pub trait Run {
         self.begin_with("")
     }
 
-    fn outcome(&mut self) -> Outcome {
+    fn outcome(&mut self) -> RunOutcome {
         self.begin().outcome()
     }
 
     #[track_caller]
-    fn exits(&mut self, status: i32) -> Outcome {
+    fn exits(&mut self, status: i32) -> RunOutcome {
         self.outcome().exits(status)
     }
 
     #[track_caller]
-    fn succeeds(&mut self) -> Outcome {
+    fn succeeds(&mut self) -> RunOutcome {
         self.exits(0)
     }
 }
@@ -74,14 +74,14 @@ impl Running {
         Command::new("sh").args(["-c", &kill]).outcome();
     }
 
-    pub fn kill(mut self) -> Outcome {
+    pub fn kill(mut self) -> RunOutcome {
         self.child.kill().expect("the child is ours");
         self.outcome()
     }
 
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self) -> RunOutcome {
         let output = self.child.wait_with_output().expect("the child is ours");
-        Outcome {
+        RunOutcome {
             command: self.command,
             status: output.status.code(),
             stdout: String::from_utf8_lossy(&output.stdout).into(),
@@ -90,7 +90,7 @@ impl Running {
     }
 }
 
-pub struct Outcome {
+pub struct RunOutcome {
     command: String,
     /// `None` if a signal ended it.
     pub status: Option<i32>,
@@ -98,7 +98,7 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-impl Outcome {
+impl RunOutcome {
     #[track_caller]
     #[expect(clippy::return_self_not_must_use, reason = "the check is often all that is wanted")]
     pub fn exits(self, status: i32) -> Self {
@@ -122,7 +122,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for RunOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { command, status, stdout, stderr } = self;
         write!(f, "`{command}`\nstatus: {status:?}\nstdout:\n{stdout}\nstderr:\n{stderr}")

@@ -18,7 +18,7 @@ pub fn keygen(file: &Path) -> String {
 }
 
 /// Refuses what comes to port 22 of `host` from anywhere but `address`.
-pub fn admit_only(lab: &Lab, host: &str, address: &str) {
+pub fn allow_ssh_only_from(lab: &Lab, host: &str, address: &str) {
     let rule = format!("tcp dport 22 ip saddr != {address} reject with tcp reset");
     let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
     lab.sh(host, &format!("nft 'table ip only_jump {{ {chain}; }}'"));

@@ -15,7 +15,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Lab, Outcome, Run, try_lab};
+use crate::{Lab, Run, RunOutcome, try_lab};
 
 pub const TOOLS: [&str; 2] = ["terraform", "tofu"];
 
@@ -23,20 +23,25 @@ const REQUIREMENT: &str =
     "terraform {\n  required_providers {\n    proxmox = { source = \"pvelink/proxmox\" }\n  }\n}\n";
 
 /// Runs `story` under each tool, each in a new lab after `pvelink setup`.
-pub fn under_both(options: &[&str], story: impl Fn(&Lab, &Project)) {
+pub fn with_both_tools(options: &[&str], body: impl Fn(&Lab, &Project)) {
     for tool in TOOLS {
-        under(tool, options, &story);
+        with_tool(tool, options, &body);
     }
 }
 
-pub fn under(tool: &'static str, options: &[&str], story: impl FnOnce(&Lab, &Project)) {
+pub fn with_tool(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &Project)) {
     let outcome = try_lab(tool, options, |lab| {
         lab.control(&["api", "hurry"]);
         lab.pvelink(&["setup"]).succeeds();
         lab.pvelink(&["provider", "install"]).succeeds();
-        story(lab, &Project::new(tool, "project"));
+        body(lab, &Project::new(tool, "project"));
     });
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
+}
+
+/// Lets a test write blocks on one line, with `; ` between arguments.
+pub fn hcl(text: &str) -> String {
+    text.replace("; ", "\n").replace("{ ", "{\n").replace(" }", "\n}") + "\n"
 }
 
 pub fn home() -> PathBuf {
@@ -87,7 +92,7 @@ impl Project {
     }
 
     /// The tool in this folder, whether or not `init` has run.
-    pub fn bare(&self, arguments: &[&str]) -> Command {
+    pub fn command_without_init(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(on_path(self.tool));
         command.args(arguments).current_dir(&self.folder);
         for (name, _) in std::env::vars() {
@@ -108,27 +113,27 @@ impl Project {
     #[track_caller]
     pub fn command(&self, arguments: &[&str]) -> Command {
         if !self.is_initialised.replace(true) {
-            self.bare(&["init"]).succeeds();
+            self.command_without_init(&["init"]).succeeds();
         }
-        self.bare(arguments)
+        self.command_without_init(arguments)
     }
 
     /// Applies, and checks that a second plan is empty.
     #[track_caller]
-    pub fn apply(&self) -> Outcome {
+    pub fn apply(&self) -> RunOutcome {
         let applied = self.command(&["apply", "-auto-approve"]).succeeds();
-        self.plans_nothing();
+        self.assert_empty_plan();
         applied
     }
 
     #[track_caller]
-    pub fn plans_nothing(&self) -> Outcome {
+    pub fn assert_empty_plan(&self) -> RunOutcome {
         self.command(&["plan", "-detailed-exitcode"]).succeeds()
     }
 
     /// Destroys, and checks that the state is empty.
     #[track_caller]
-    pub fn destroy(&self) -> Outcome {
+    pub fn destroy(&self) -> RunOutcome {
         let destroyed = self.command(&["destroy", "-auto-approve"]).succeeds();
         assert_eq!(self.state()["resources"], Value::Array(Vec::new()));
         destroyed
@@ -151,13 +156,13 @@ impl Project {
     }
 }
 
-impl Outcome {
+impl RunOutcome {
     /// Asserts that it printed `words`, wherever the tool broke its lines.
     #[track_caller]
     pub fn says(&self, words: &str) -> &Self {
         let flat = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let said = flat(&format!("{} {}", self.stdout, self.stderr));
-        assert!(said.contains(&flat(words)), "expected `{words}` from {self}");
+        let printed = flat(&format!("{} {}", self.stdout, self.stderr));
+        assert!(printed.contains(&flat(words)), "expected `{words}` from {self}");
         self
     }
 }

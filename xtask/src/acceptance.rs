@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use crate::install::apt;
-use crate::process::{Run, cargo};
+use crate::process::{RunCommand, cargo};
 
 pub fn run() -> Result<()> {
     let needed = [

@@ -4,17 +4,17 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::install::{Needs, cloud_image, hashicorp};
-use crate::process::{Run, cargo};
+use crate::install::{Prerequisites, cloud_image, hashicorp};
+use crate::process::{RunCommand, cargo};
 
-const NEEDS: Needs = Needs {
+const PREREQUISITES: Prerequisites = Prerequisites {
     packages: &["genisoimage", "qemu-system-x86", "qemu-utils"],
     tools: &[hashicorp::TERRAFORM],
-    ..Needs::LAB
+    ..Prerequisites::LAB
 };
 
 pub fn run() -> Result<()> {
-    NEEDS.install()?;
+    PREREQUISITES.install()?;
     let image = cloud_image::build()?;
     // The same choice of packages as in `test`, so that neither undoes the other's build.
     cargo("build --workspace --locked --bins --test e2e").run()?;

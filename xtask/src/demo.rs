@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use crate::install::{Needs, hashicorp};
-use crate::process::{Run, cargo};
-use crate::terraform::Project;
+use crate::install::{Prerequisites, hashicorp};
+use crate::process::{RunCommand, cargo};
+use crate::terraform::ExampleProject;
 use crate::{lab, workspace};
 
 pub fn run() -> Result<()> {
-    Needs { tools: &[hashicorp::TERRAFORM], ..Needs::LAB }.install()?;
+    Prerequisites { tools: &[hashicorp::TERRAFORM], ..Prerequisites::LAB }.install()?;
     cargo("build --locked -p pvelink -p pvelink-lab").run()?;
     eprintln!("Starting a lab: a node with sshd, a stand-in for its API, and one template.");
     lab::enter("--guests 0", None, &workspace::target().join("debug"), &["demo"])
@@ -16,8 +16,8 @@ pub fn run() -> Result<()> {
 
 pub fn in_lab() -> Result<()> {
     eprintln!("\n$ export PVELINK_SSH={}", std::env::var("PVELINK_SSH")?);
-    lab::words("pvelink setup").run()?;
-    let project = Project::clones()?;
+    lab::command_line("pvelink setup").run()?;
+    let project = ExampleProject::clones()?;
     project.command("pvelink provider install").run()?;
     eprintln!("\n$ cd examples/clones; terraform init; terraform apply");
     project.terraform("init")?;

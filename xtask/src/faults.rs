@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::process::{Run, cargo};
+use crate::process::{RunCommand, cargo};
 use crate::{test, workspace};
 
 /// The modules of `tests/e2e/faults`.
@@ -18,7 +18,7 @@ pub fn run(words: &[&str]) -> Result<()> {
         [part, text @ ..] if PARTS.contains(part) => (&words[..1], text.join(" ")),
         [part, ..] => bail!("there is no part `{part}`\nfix: give one of {}", PARTS.join(", ")),
     };
-    test::NEEDS.install()?;
+    test::PREREQUISITES.install()?;
     cargo("build --workspace --all-targets --locked").run()?;
 
     // A lab shows what it printed only once it has ended.

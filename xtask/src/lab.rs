@@ -6,26 +6,26 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{Run, command};
+use crate::process::{RunCommand, command};
 use crate::workspace;
 
 /// Addresses by vmid.
-pub type Map = BTreeMap<String, String>;
+pub type AddressMap = BTreeMap<String, String>;
 
 /// Runs `chore` in a new lab, on `node` or else on the workstation, with `programs` first on
 /// `PATH`.
-pub fn enter(options: &str, node: Option<&str>, programs: &Path, chore: &[&str]) -> Result<()> {
+pub fn enter(options: &str, node: Option<&str>, programs: &Path, task: &[&str]) -> Result<()> {
     let path = std::iter::once(programs.to_owned()).chain(workspace::search_path());
     let mut lab = command(workspace::target().join("debug/pvelink-lab"));
     lab.env("PATH", std::env::join_paths(path)?).arg("run").args(options.split(' ')).arg("--");
     lab.args(node.into_iter().flat_map(|node| ["pvelink-lab", "exec", node, "--"]));
-    let status = lab.arg(std::env::current_exe()?).arg("in-lab").args(chore).status()?;
-    ensure!(status.success(), "`{}` failed in the lab", chore.join(" "));
+    let status = lab.arg(std::env::current_exe()?).arg("in-lab").args(task).status()?;
+    ensure!(status.success(), "`{}` failed in the lab", task.join(" "));
     Ok(())
 }
 
 /// The command of a blank-separated `line`, with the lab's own `PATH`.
-pub fn words(line: &str) -> Command {
+pub fn command_line(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words);
@@ -34,22 +34,22 @@ pub fn words(line: &str) -> Command {
 
 /// Runs a command of `pvelink-lab`.
 pub fn control(line: &str) -> Result<()> {
-    words(&format!("pvelink-lab {line}")).read().map(drop)
+    command_line(&format!("pvelink-lab {line}")).capture_stdout().map(drop)
 }
 
-pub fn truth() -> Result<Map> {
+pub fn real_addresses() -> Result<AddressMap> {
     let file = std::env::var("LAB_TRUTH").context("this runs only inside the lab")?;
     Ok(serde_json::from_str(&std::fs::read_to_string(file)?)?)
 }
 
 /// Fails unless the output of `pvelink ip --format map` is the whole truth and nothing else.
-pub fn check(output: &str) -> Result<Map> {
-    let (found, truth) = (serde_json::from_str::<Map>(output)?, truth()?);
-    let wrong = found.keys().chain(truth.keys()).find(|vmid| found.get(*vmid) != truth.get(*vmid));
+pub fn check(output: &str) -> Result<AddressMap> {
+    let (found, real) = (serde_json::from_str::<AddressMap>(output)?, real_addresses()?);
+    let wrong = found.keys().chain(real.keys()).find(|vmid| found.get(*vmid) != real.get(*vmid));
     if let Some(vmid) = wrong {
-        let [said, real] =
-            [&found, &truth].map(|map| map.get(vmid).map_or("no address", String::as_str));
-        anyhow::bail!("pvelink gave {said} for guest {vmid}, which has {real}");
+        let [printed, real] =
+            [&found, &real].map(|map| map.get(vmid).map_or("no address", String::as_str));
+        anyhow::bail!("pvelink gave {printed} for guest {vmid}, which has {real}");
     }
     Ok(found)
 }

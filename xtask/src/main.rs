@@ -50,11 +50,11 @@ fn main() -> ExitCode {
         ["acceptance"] => acceptance::run(),
         ["dist"] => dist::run(),
         ["dist", "sums"] => dist::sums(),
-        ["dist", "try"] => dist::trial::run(),
+        ["dist", "try"] => dist::smoke_test::run(),
         ["dist", "mac"] => dist::check_mac(),
-        ["in-lab", "dist", what] => dist::trial::in_lab(what),
+        ["in-lab", "dist", what] => dist::smoke_test::in_lab(what),
         ["faults", ref words @ ..] => faults::run(words),
-        ["tools"] => test::NEEDS.install(),
+        ["tools"] => test::PREREQUISITES.install(),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use crate::install::Needs;
-use crate::process::{Run, cargo, command};
+use crate::install::Prerequisites;
+use crate::process::{RunCommand, cargo, command};
 use crate::workspace;
 
-const NEEDS: Needs = Needs { vm: true, ..Needs::LAB };
+const PREREQUISITES: Prerequisites = Prerequisites { vm: true, ..Prerequisites::LAB };
 
 pub fn run(arguments: &[&str]) -> Result<()> {
-    NEEDS.install()?;
+    PREREQUISITES.install()?;
     // With one test among the targets, the dependencies get the same features as in `test`, so
     // that neither chore undoes the other's build.
     let mut build = cargo("build --workspace --locked --bin pvelink-networks --test case_files");

@@ -43,16 +43,16 @@ pub fn is_root() -> bool {
     Path::new("/proc/self").metadata().is_ok_and(|process| process.uid() == 0)
 }
 
-pub trait Run {
+pub trait RunCommand {
     /// The command line, for people.
     fn line(&self) -> String;
     /// Shows the command line, and runs it on our terminal. It must succeed.
     fn run(&mut self) -> Result<()>;
     /// Runs it unseen and returns its output. It must succeed.
-    fn read(&mut self) -> Result<String>;
+    fn capture_stdout(&mut self) -> Result<String>;
 }
 
-impl Run for Command {
+impl RunCommand for Command {
     fn line(&self) -> String {
         let program = Path::new(self.get_program()).file_name().unwrap_or_default();
         let words = std::iter::once(program).chain(self.get_args());
@@ -66,16 +66,16 @@ impl Run for Command {
         Ok(())
     }
 
-    fn read(&mut self) -> Result<String> {
+    fn capture_stdout(&mut self) -> Result<String> {
         let output = self.stdin(Stdio::null()).output();
         let output = output.with_context(|| format!("cannot start `{}`", self.line()))?;
-        let said = String::from_utf8_lossy(&output.stderr);
+        let printed = String::from_utf8_lossy(&output.stderr);
         ensure!(
             output.status.success(),
             "`{}` failed ({})\n  {}",
             self.line(),
             output.status,
-            said.trim()
+            printed.trim()
         );
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

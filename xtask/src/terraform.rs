@@ -6,12 +6,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::process::Run;
+use crate::process::RunCommand;
 use crate::{lab, workspace};
 
-pub struct Project(pub PathBuf);
+pub struct ExampleProject(pub PathBuf);
 
-impl Project {
+impl ExampleProject {
     /// A copy of `examples/clones` in the lab's `HOME`, for the lab's own template.
     pub fn clones() -> Result<Self> {
         let folder = PathBuf::from(std::env::var("HOME")?).join("clones");
@@ -27,7 +27,7 @@ impl Project {
     /// A command in the project, with the profile of `setup` and none of the administrator's
     /// variables.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = lab::words(line);
+        let mut command = lab::command_line(line);
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
             if ["PM_", "PVELINK_", "TF_"].iter().any(|prefix| text.starts_with(prefix)) {
@@ -39,6 +39,6 @@ impl Project {
     }
 
     pub fn terraform(&self, line: &str) -> Result<String> {
-        self.command(&format!("terraform {line}")).read()
+        self.command(&format!("terraform {line}")).capture_stdout()
     }
 }

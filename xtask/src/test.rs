@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::install::{self, Needs, ansible, hashicorp};
-use crate::process::{Run, cargo, command, is_root, which};
+use crate::install::{self, Prerequisites, ansible, hashicorp};
+use crate::process::{RunCommand, cargo, command, is_root, which};
 use crate::{networks, workspace};
 
-pub const NEEDS: Needs = Needs {
+pub const PREREQUISITES: Prerequisites = Prerequisites {
     packages: &[
         "curl",
         "dhcpcd-base",
@@ -41,7 +41,7 @@ pub const NEEDS: Needs = Needs {
 };
 
 pub fn run() -> Result<()> {
-    NEEDS.install()?;
+    PREREQUISITES.install()?;
     cargo("fmt --all --check").run()?;
     command("shellcheck").args(workspace::files(is_shell)?).run()?;
     command("terraform").args(["fmt", "-check", "-diff", "-recursive", "examples"]).run()?;

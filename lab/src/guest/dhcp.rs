@@ -7,9 +7,9 @@ use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
 
-use super::Nic;
-use super::nic::Dhcp;
-use crate::state::{self, Settings};
+use super::LabNic;
+use super::nic::DhcpOptions;
+use crate::state::{self, LabSettings};
 use crate::{lan, scenario};
 
 /// What udhcpc runs at each event. The lowest-numbered NIC's default route wins.
@@ -24,14 +24,14 @@ echo "$ip"
 pub type Leases = Sender<(u32, Ipv4Addr)>;
 
 /// Has the server answer this NIC from now on.
-pub fn reserve(nic: &Nic, dhcp: &Dhcp) -> Result<()> {
+pub fn reserve(nic: &LabNic, dhcp: &DhcpOptions) -> Result<()> {
     let Some(network) = nic.network() else { return Ok(()) };
     let seed = nic.vmid.wrapping_add(nic.index << 16);
-    lan::reserve(&Settings::load()?, &network, &nic.mac, dhcp.address, seed)
+    lan::reserve(&LabSettings::load()?, &network, &nic.mac, dhcp.address, seed)
 }
 
 /// Runs the client for as long as the guest lives.
-pub fn run(nic: &Nic, dhcp: &Dhcp, leases: &Leases) -> Result<()> {
+pub fn run(nic: &LabNic, dhcp: &DhcpOptions, leases: &Leases) -> Result<()> {
     if !dhcp.ignored_for.is_zero() {
         let mut ignored = spawn(nic, dhcp)?;
         scenario::await_release();
@@ -51,7 +51,7 @@ pub fn run(nic: &Nic, dhcp: &Dhcp, leases: &Leases) -> Result<()> {
     Ok(())
 }
 
-fn spawn(nic: &Nic, dhcp: &Dhcp) -> Result<Child> {
+fn spawn(nic: &LabNic, dhcp: &DhcpOptions) -> Result<Child> {
     let script = format!("/run/udhcpc-{}", nic.index);
     state::write_with_mode(&script, SCRIPT, 0o755)?;
     Ok(Command::new("busybox")

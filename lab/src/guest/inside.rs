@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Nic, Stack, Start, dhcp, habits, running_nics};
-use crate::host::{Holder, Host, sysctl};
+use super::{LabNic, NetworkSetup, StartOptions, behaviour, dhcp, running_nics};
+use crate::host::{HostProcess, LabHost, sysctl};
 use crate::lan;
-use crate::pve::Place;
-use crate::state::{self, Settings};
+use crate::pve::GuestConfigFile;
+use crate::state::{self, LabSettings};
 
-pub fn boot(start: &Start, settings: &Settings) -> Result<()> {
+pub fn boot(start: &StartOptions, settings: &LabSettings) -> Result<()> {
     let vmid = start.vmid;
-    let (nics, habits) = (running_nics(vmid)?, habits::of(vmid)?);
-    let node = Place::find(vmid)?.node.host()?;
-    let guest = Host::become_new(&vmid.to_string(), &format!("vm-{vmid}"))?;
+    let (nics, behaviour) = (running_nics(vmid)?, behaviour::of(vmid)?);
+    let node = GuestConfigFile::find(vmid)?.node.host()?;
+    let guest = LabHost::enter_new_namespaces(&vmid.to_string(), &format!("vm-{vmid}"))?;
     sysctl("ipv4/ip_forward", settings.forwarding.into())?;
     for nic in &nics {
         attach(nic, start.stack, &guest, &node)?;
@@ -26,17 +26,17 @@ pub fn boot(start: &Start, settings: &Settings) -> Result<()> {
             dhcp::reserve(nic, dhcp)?;
         }
     }
-    Holder::announce();
+    HostProcess::report_stage();
     std::thread::sleep(Duration::from_millis(start.boot_delay));
 
-    let nics = if start.stack == Stack::Whole { nics } else { Vec::new() };
-    if let Some(habits) = &habits {
-        habits::adopt(habits, &nics, &guest)?;
+    let nics = if start.stack == NetworkSetup::Whole { nics } else { Vec::new() };
+    if let Some(behaviour) = &behaviour {
+        behaviour::apply(behaviour, &nics, &guest)?;
     }
     configure(&nics, &guest)?;
     let (sender, events) = mpsc::channel();
     let mut awaited = Vec::new();
-    for nic in nics.iter().filter(|nic| !nic.dead).cloned() {
+    for nic in nics.iter().filter(|nic| !nic.disconnected).cloned() {
         let (Some(dhcp), sender) = (nic.dhcp.clone(), sender.clone()) else { continue };
         awaited.extend(nic.network().filter(|_| dhcp.ignored_for.is_zero()).map(|_| nic.index));
         std::thread::spawn(move || dhcp::run(&nic, &dhcp, &sender).expect("the DHCP client runs"));
@@ -45,20 +45,20 @@ pub fn boot(start: &Start, settings: &Settings) -> Result<()> {
     while !awaited.iter().all(|index| leased.contains_key(index)) {
         leased.extend([events.recv_timeout(Duration::from_secs(60)).context("no lease came")?]);
     }
-    state::set_truth(vmid, real_address(&nics, &leased))?;
-    if let Some(habits) = &habits {
-        habits::make_noise(habits, &nics, real_address(&nics, &leased))?;
+    state::set_real_address(vmid, real_address(&nics, &leased))?;
+    if let Some(behaviour) = &behaviour {
+        behaviour::start_background_traffic(behaviour, &nics, real_address(&nics, &leased))?;
     }
-    Holder::announce();
+    HostProcess::report_stage();
     loop {
         leased.extend([events.recv()?]);
-        state::set_truth(vmid, real_address(&nics, &leased))?;
+        state::set_real_address(vmid, real_address(&nics, &leased))?;
     }
 }
 
 /// The lease, or else the first address, of the lowest-numbered connected NIC.
-fn real_address(nics: &[Nic], leased: &BTreeMap<u32, Ipv4Addr>) -> Option<Ipv4Addr> {
-    let nic = nics.iter().find(|nic| !nic.dead)?;
+fn real_address(nics: &[LabNic], leased: &BTreeMap<u32, Ipv4Addr>) -> Option<Ipv4Addr> {
+    let nic = nics.iter().find(|nic| !nic.disconnected)?;
     let own = nic.addresses.iter().find_map(|address| match address.addr() {
         IpAddr::V4(address) => Some(address),
         IpAddr::V6(_) => None,
@@ -67,25 +67,29 @@ fn real_address(nics: &[Nic], leased: &BTreeMap<u32, Ipv4Addr>) -> Option<Ipv4Ad
 }
 
 /// Makes the NIC and its tap. A VM's tap has a carrier whatever the guest does.
-fn attach(nic: &Nic, stack: Stack, guest: &Host, node: &Host) -> Result<()> {
+fn attach(nic: &LabNic, stack: NetworkSetup, guest: &LabHost, node: &LabHost) -> Result<()> {
     let (interface, tap) = (nic.interface(), nic.tap());
     let add = format!("link add {interface} address {} up type veth peer", nic.mac);
-    if stack == Stack::None {
+    if stack == NetworkSetup::None {
         node.ip(&format!("tuntap add {tap} mode tap"))?;
-    } else if nic.dead {
+    } else if nic.disconnected {
         // The NIC and the tap each lead nowhere.
         guest.ip(&format!("{add} unplugged{}", nic.index))?;
         let end = nic.link("end");
         let commands = format!("link add {end} arp off up type veth peer {tap} netns {}", node.pid);
-        Host::find(lan::NAME)?.ip(&commands)?;
+        LabHost::find(lan::NAME)?.ip(&commands)?;
     } else {
         guest.ip(&format!("{add} {tap} netns {}", node.pid))?;
     }
     nic.plug(node)?;
-    if stack == Stack::None { Ok(()) } else { guest.ip(&lan::settle(&[&interface])) }
+    if stack == NetworkSetup::None {
+        Ok(())
+    } else {
+        guest.ip(&lan::sync_link_state(&[&interface]))
+    }
 }
 
-fn configure(nics: &[Nic], guest: &Host) -> Result<()> {
+fn configure(nics: &[LabNic], guest: &LabHost) -> Result<()> {
     let mut commands = String::new();
     for nic in nics {
         let interface = nic.interface();

@@ -1,7 +1,7 @@
 //! Guests as their node sees them: started from a config, stopped and moved.
 
+mod behaviour;
 mod dhcp;
-mod habits;
 mod inside;
 mod nic;
 pub mod qemu;
@@ -13,26 +13,26 @@ use clap::{Args, ValueEnum};
 use pvelink_scenario::NETWORKS;
 
 pub use self::inside::boot;
-use self::nic::Nic;
-use crate::host::{Holder, Host};
+use self::nic::LabNic;
+use crate::host::{HostProcess, LabHost};
 use crate::lan;
-use crate::node::Node;
-use crate::pve::{self, Place};
-use crate::state::{self, Settings};
+use crate::node::LabNode;
+use crate::pve::{self, GuestConfigFile};
+use crate::state::{self, LabSettings};
 
 #[derive(Args, Clone, Debug, Default)]
-pub struct Start {
+pub struct StartOptions {
     pub vmid: u32,
     /// Return once the taps exist, and let the guest stay silent for this long
     #[arg(long, value_name = "MS", default_value_t = 0)]
     pub boot_delay: u64,
     /// How much of the guest the lab provides
     #[arg(long, value_enum, default_value_t)]
-    pub stack: Stack,
+    pub stack: NetworkSetup,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Stack {
+pub enum NetworkSetup {
     /// NICs, addresses and a DHCP client
     #[default]
     Whole,
@@ -43,38 +43,39 @@ pub enum Stack {
 }
 
 pub fn is_running(vmid: u32) -> bool {
-    Host::find(&vmid.to_string()).is_ok()
+    LabHost::find(&vmid.to_string()).is_ok()
 }
 
 /// Starts the guest of a config. Each NIC takes its configured address, or else a lease.
-pub fn start(start: &Start) -> Result<()> {
+pub fn start(start: &StartOptions) -> Result<()> {
     pve::write_vmlist()?;
-    let mut holder = power_on(start)?;
-    if start.boot_delay == 0 { holder.reached() } else { Ok(()) }
+    let mut process = power_on(start)?;
+    if start.boot_delay == 0 { process.wait_for_stage() } else { Ok(()) }
 }
 
 /// The guests get their addresses in this order, so the same lab always has the same truth.
 pub fn start_all(vmids: &[u32]) -> Result<()> {
-    let holders = vmids.iter().map(|&vmid| power_on(&Start { vmid, ..Start::default() }));
-    holders.collect::<Result<Vec<_>>>()?.iter_mut().try_for_each(Holder::reached)
+    let processes =
+        vmids.iter().map(|&vmid| power_on(&StartOptions { vmid, ..StartOptions::default() }));
+    processes.collect::<Result<Vec<_>>>()?.iter_mut().try_for_each(HostProcess::wait_for_stage)
 }
 
 /// Returns when the taps exist. The holder's next stage is that the guest has its addresses.
-fn power_on(start: &Start) -> Result<Holder> {
+fn power_on(start: &StartOptions) -> Result<HostProcess> {
     let (vmid, name) = (start.vmid, start.vmid.to_string());
     let _lock = state::lock(&name)?;
     ensure!(!is_running(vmid), "guest {vmid} is already running");
-    let mut nics = Nic::all(&Place::find(vmid)?)?;
-    if let Some(guest) = habits::of(vmid)? {
-        habits::correct(&mut nics, &guest);
+    let mut nics = LabNic::all(&GuestConfigFile::find(vmid)?)?;
+    if let Some(guest) = behaviour::of(vmid)? {
+        behaviour::override_nics(&mut nics, &guest);
     }
     state::write(nics_file(vmid), serde_json::to_vec(&nics)?)?;
 
     let delay = format!("--boot-delay={}", start.boot_delay);
     let stack = format!("--stack={:?}", start.stack).to_lowercase();
-    let mut holder = Holder::spawn(&name, &["boot", &name, &delay, &stack])?;
-    holder.reached().inspect_err(|_| drop(power_off(vmid)))?;
-    Ok(holder)
+    let mut process = HostProcess::spawn(&name, &["boot", &name, &delay, &stack])?;
+    process.wait_for_stage().inspect_err(|_| drop(power_off(vmid)))?;
+    Ok(process)
 }
 
 /// Stops a guest, if it runs. Its config must still exist.
@@ -84,19 +85,19 @@ pub fn stop(vmid: u32) -> Result<()> {
 }
 
 fn power_off(vmid: u32) -> Result<()> {
-    let node = Place::find(vmid)?.node.host()?;
-    let Ok(guest) = Host::find(&vmid.to_string()) else { return Ok(()) };
+    let node = GuestConfigFile::find(vmid)?.node.host()?;
+    let Ok(guest) = LabHost::find(&vmid.to_string()) else { return Ok(()) };
     qemu::stop(vmid)?;
     guest.destroy()?;
     for nic in running_nics(vmid)? {
         nic.remove(&node);
     }
-    state::set_truth(vmid, None)
+    state::set_real_address(vmid, None)
 }
 
-pub fn migrate(vmid: u32, target: &Node) -> Result<()> {
+pub fn migrate(vmid: u32, target: &LabNode) -> Result<()> {
     let _lock = state::lock(&vmid.to_string())?;
-    let from = Place::find(vmid)?;
+    let from = GuestConfigFile::find(vmid)?;
     ensure!(from.node != *target, "guest {vmid} is already on {}", target.name);
     ensure!(!qemu::is_running(vmid), "the lab cannot move a VM that runs under QEMU");
     if is_running(vmid) {
@@ -106,22 +107,22 @@ pub fn migrate(vmid: u32, target: &Node) -> Result<()> {
             nic.remove(&old);
             nic.plug(&new)?;
         }
-        forget_ports()?;
+        flush_bridge_fdbs()?;
     }
-    std::fs::rename(from.file(), Place { node: target.clone(), ..from }.file())?;
+    std::fs::rename(from.file(), GuestConfigFile { node: target.clone(), ..from }.file())?;
     pve::write_vmlist()
 }
 
 /// Has the effect of the announcement with which QEMU teaches the switches a guest's new place.
-fn forget_ports() -> Result<()> {
+fn flush_bridge_fdbs() -> Result<()> {
     let bridges = NETWORKS.map(|network| lan::bridge_name(network.bridge, network.tag));
     let flush = bridges.map(|name| format!("link set {name} type bridge fdb_flush\n")).concat();
-    Host::find(lan::NAME)?.ip(&flush)?;
-    Node::all(&Settings::load()?).iter().try_for_each(|node| node.host()?.ip(&flush))
+    LabHost::find(lan::NAME)?.ip(&flush)?;
+    LabNode::all(&LabSettings::load()?).iter().try_for_each(|node| node.host()?.ip(&flush))
 }
 
 /// The NICs that the guest was started with, whatever its config says by now.
-fn running_nics(vmid: u32) -> Result<Vec<Nic>> {
+fn running_nics(vmid: u32) -> Result<Vec<LabNic>> {
     Ok(serde_json::from_str(&state::read(nics_file(vmid))?)?)
 }
 

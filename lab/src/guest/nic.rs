@@ -11,13 +11,13 @@ use ipnet::IpNet;
 use pvelink_scenario::{NETWORKS, Network};
 use serde::{Deserialize, Serialize};
 
-use crate::host::Host;
-use crate::pve::Place;
+use crate::host::LabHost;
+use crate::pve::GuestConfigFile;
 use crate::{lan, state};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch in a config")]
-pub struct Nic {
+pub struct LabNic {
     pub vmid: u32,
     pub container: bool,
     pub index: u32,
@@ -27,26 +27,26 @@ pub struct Nic {
     pub firewall: bool,
     pub link_down: bool,
     /// Nothing passes between the guest and the tap.
-    pub dead: bool,
+    pub disconnected: bool,
     /// What the guest sets by itself.
     pub addresses: Vec<IpNet>,
     pub gateways: Vec<IpAddr>,
-    pub dhcp: Option<Dhcp>,
+    pub dhcp: Option<DhcpOptions>,
 }
 
 /// The default is an ordinary client and server.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Dhcp {
+pub struct DhcpOptions {
     pub address: Option<Ipv4Addr>,
     /// How long the server stays silent after `release`.
     pub ignored_for: Duration,
     pub ignores_router: bool,
 }
 
-impl Nic {
+impl LabNic {
     /// In order of number. A NIC without a bridge has no tap, and is left out.
-    pub fn all(place: &Place) -> Result<Vec<Self>> {
-        let config = place.read()?;
+    pub fn all(config_file: &GuestConfigFile) -> Result<Vec<Self>> {
+        let config = config_file.read()?;
         let mut nics = Vec::new();
         for (key, value) in &config {
             let Some(Ok(index)) = key.strip_prefix("net").map(str::parse) else { continue };
@@ -62,19 +62,19 @@ impl Nic {
             let mac =
                 fields.values().find(|it| it.len() == 17 && it.split(':').all(|it| it.len() == 2));
             nics.push(Self {
-                vmid: place.vmid,
-                container: place.container,
+                vmid: config_file.vmid,
+                container: config_file.container,
                 index,
                 mac: mac
-                    .with_context(|| format!("{key} of {} has no MAC", place.vmid))?
+                    .with_context(|| format!("{key} of {} has no MAC", config_file.vmid))?
                     .to_lowercase(),
                 bridge: (*bridge).into(),
                 tag: fields.get("tag").map(|tag| tag.parse()).transpose()?,
                 firewall: is_on("firewall"),
                 link_down: is_on("link_down"),
-                dead: is_on("link_down"),
+                disconnected: is_on("link_down"),
                 gateways: values(["gw", "gw6"]).iter().flat_map(|it| it.parse()).collect(),
-                dhcp: addresses.iter().all(|it| it.addr().is_ipv6()).then(Dhcp::default),
+                dhcp: addresses.iter().all(|it| it.addr().is_ipv6()).then(DhcpOptions::default),
                 addresses,
             });
         }
@@ -101,7 +101,7 @@ impl Nic {
     }
 
     /// Joins the tap, which must be on `node`, to its bridge.
-    pub fn plug(&self, node: &Host) -> Result<()> {
+    pub fn plug(&self, node: &LabHost) -> Result<()> {
         if self.container && self.link_down {
             return Ok(());
         }
@@ -118,15 +118,15 @@ impl Nic {
             commands += &lan::add_bridge(&filter, None);
             writeln!(commands, "link add {link} master {filter} up type veth peer {port}")?;
             writeln!(commands, "link set {port} master {bridge} up")?;
-            commands += &lan::settle(&[&link, &port]);
+            commands += &lan::sync_link_state(&[&link, &port]);
             bridge = filter;
         }
         writeln!(commands, "link set {tap} master {bridge} promisc on up")?;
-        node.ip(&(commands + &lan::settle(&[&tap, &bridge])))
+        node.ip(&(commands + &lan::sync_link_state(&[&tap, &bridge])))
     }
 
     /// Removes whichever of its links are on `node`.
-    pub fn remove(&self, node: &Host) {
+    pub fn remove(&self, node: &LabHost) {
         let firewall = ["fwln", "fwbr"].map(|kind| self.link(kind));
         for link in [self.tap()].iter().chain(firewall.iter().filter(|_| self.firewall)) {
             // The kernel may have been first: a veth goes with its peer's namespace.

@@ -9,9 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use pvelink_lab_api::{Attachment, Machine, Medium};
 
-use super::{Stack, Start, running_nics};
-use crate::host::feed;
-use crate::pve::Place;
+use super::{NetworkSetup, StartOptions, running_nics};
+use crate::host::run_with_stdin;
+use crate::pve::GuestConfigFile;
 use crate::state;
 
 const BASICS: &str = "-nodefaults -display none -daemonize -device virtio-scsi-pci,id=scsi \
@@ -19,7 +19,7 @@ const BASICS: &str = "-nodefaults -display none -daemonize -device virtio-scsi-p
 
 /// Returns once QEMU runs. The serial console goes to `log/VMID.console`.
 pub fn start(vmid: u32, machine: &Machine) -> Result<()> {
-    super::start(&Start { vmid, boot_delay: 1, stack: Stack::None })?;
+    super::start(&StartOptions { vmid, boot_delay: 1, stack: NetworkSetup::None })?;
     launch(vmid, machine).inspect_err(|_| drop(super::stop(vmid)))
 }
 
@@ -61,8 +61,8 @@ fn launch(vmid: u32, machine: &Machine) -> Result<()> {
             file(&format!("{vmid}.qga")).display()
         ));
     }
-    let mut qemu = Place::find(vmid)?.node.host()?.command("qemu-system-x86_64");
-    feed(qemu.args(options.iter().flat_map(|it| it.split_whitespace())), "")
+    let mut qemu = GuestConfigFile::find(vmid)?.node.host()?.command("qemu-system-x86_64");
+    run_with_stdin(qemu.args(options.iter().flat_map(|it| it.split_whitespace())), "")
 }
 
 /// Makes the drive's file, and returns QEMU's options for it.
@@ -80,7 +80,7 @@ fn attach(vmid: u32, Attachment { bus, index, boot, medium }: &Attachment) -> Re
         "virtio" => "virtio-blk-pci".to_owned(),
         _ => bail!("the lab's QEMU has no {bus} bus"),
     };
-    let boot = boot.map(|place| format!(",bootindex={place}")).unwrap_or_default();
+    let boot = boot.map(|position| format!(",bootindex={position}")).unwrap_or_default();
     Ok(format!(
         "-drive if=none,id={bus}{index},file={},format={format} -device {device},drive={bus}{index}{boot}",
         path.display()
@@ -98,7 +98,7 @@ fn disk(data: &str, image: Option<&Path>, size: u64) -> Result<PathBuf> {
             std::io::Read::read_exact(&mut std::fs::File::open(image)?, &mut magic)?;
             create.args(["-F", if magic == *b"QFI" { "qcow2" } else { "raw" }, "-b"]).arg(image);
         }
-        feed(create.arg(&path).arg(size.to_string()), "")?;
+        run_with_stdin(create.arg(&path).arg(size.to_string()), "")?;
     }
     Ok(path)
 }
@@ -109,7 +109,7 @@ fn seed(vmid: u32, files: &BTreeMap<&str, String>) -> Result<PathBuf> {
     files.iter().try_for_each(|(name, text)| state::write(folder.join(name), text))?;
     let mut make = Command::new("genisoimage");
     make.args(["-quiet", "-iso-level", "3", "-J", "-R", "-V", "cidata", "-o"]);
-    feed(make.arg(&iso).arg(folder), "")?;
+    run_with_stdin(make.arg(&iso).arg(folder), "")?;
     Ok(iso)
 }
 

@@ -2,21 +2,20 @@
 
 use pvelink_api::{Call, Credentials, Token};
 use pvelink_tests::Run;
-use pvelink_tests::terraform::Project;
+use pvelink_tests::terraform::{Project, hcl};
 use serde_json::{Value, json};
 
-use super::site::{Site, on_proxmox};
+use super::test_cluster::{TestCluster, on_proxmox};
 use crate::access::without_variables;
 use crate::as_code::{APPLY, attribute, declare, report, root_password, variables};
-use crate::vm::hcl;
 
-fn project(site: &Site, mut variables: Vec<(String, String)>) -> Project {
-    let home = site.folder().display().to_string();
+fn project(cluster: &TestCluster, mut variables: Vec<(String, String)>) -> Project {
+    let home = cluster.folder().display().to_string();
     let homes =
         ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|it| (it.to_owned(), home.clone()));
-    site.pvelink(&["provider", "install"]).envs(homes.clone()).succeeds();
+    cluster.pvelink(&["provider", "install"]).envs(homes.clone()).succeeds();
     variables.extend(homes);
-    let mut project = Project::at("terraform", site.folder().join("project"));
+    let mut project = Project::at("terraform", cluster.folder().join("project"));
     project.variables = variables;
     std::fs::create_dir(&project.folder).unwrap();
     let requirement = r#"required_providers { proxmox = { source = "pvelink/proxmox" } }"#;
@@ -25,7 +24,7 @@ fn project(site: &Site, mut variables: Vec<(String, String)>) -> Project {
 }
 
 /// Forgets every resource, and imports it again.
-fn import_anew(project: &Project, resources: &[&str]) {
+fn reimport(project: &Project, resources: &[&str]) {
     let block = |name: &&str| {
         format!("import {{ to = proxmox_{name}; id = {} }}\n", attribute(project, name, "id"))
     };
@@ -37,9 +36,9 @@ fn import_anew(project: &Project, resources: &[&str]) {
 
 #[test]
 fn records_are_made_mended_changed_imported_and_destroyed() {
-    on_proxmox(|site| {
+    on_proxmox(|cluster| {
         let token_login = ["PM_API_URL", "PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"];
-        let (mut project, name) = (project(site, variables(&token_login)), &site.name);
+        let (mut project, name) = (project(cluster, variables(&token_login)), &cluster.name);
         let (user, role) = (format!("/access/users/{name}@pve"), format!("/access/roles/{name}"));
         let (token, pool) = (format!("{user}/token/tf"), format!("/pools/{name}"));
         let write = |project: &Project,
@@ -73,10 +72,10 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
             ],
         );
         for path in [&user, &role, &pool] {
-            site.own(path.clone());
+            cluster.delete_at_end(path.clone());
         }
         project.apply();
-        let get = |path: &str| site.call(Call::get(path));
+        let get = |path: &str| cluster.call(Call::get(path));
         let stored = || [get(&role), get(&user), get(&pool), get(&token)];
         let first = stored();
         assert_eq!(first[0], json!({"VM.Audit": 1, "Pool.Audit": 1}));
@@ -84,7 +83,7 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
         for record in &first[1..] {
             assert_eq!(record["comment"], "100% ü: a&b=c+d\nline two");
         }
-        let logs_in = |credentials| site.wait(site.client(credentials).version()).is_ok();
+        let logs_in = |credentials| cluster.block_on(cluster.client(credentials).version()).is_ok();
         let with = |password: &str| Credentials::Password {
             user: format!("{name}@pve").parse().unwrap(),
             password: password.into(),
@@ -95,19 +94,19 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
         let made =
             Credentials::Token(Token { id: format!("{name}@pve!tf").parse().unwrap(), secret });
 
-        site.call(Call::put(&role).with("privs", "VM.Audit,VM.Console"));
-        site.call(Call::put(&user).flag("enable", false).with("lastname", "Else"));
-        site.call(Call::put(&token).flag("privsep", false));
-        site.call(Call::put(&pool).with("comment", "else"));
+        cluster.call(Call::put(&role).with("privs", "VM.Audit,VM.Console"));
+        cluster.call(Call::put(&user).flag("enable", false).with("lastname", "Else"));
+        cluster.call(Call::put(&token).flag("privsep", false));
+        cluster.call(Call::put(&pool).with("comment", "else"));
         let acl =
             Call::put("/access/acl").with("path", format!("/pool/{name}")).with("roles", name);
-        site.call(acl.with("tokens", format!("{name}@pve!tf")));
-        let mended = report(&project, APPLY).exits(0);
+        cluster.call(acl.with("tokens", format!("{name}@pve!tf")));
+        let repaired = report(&project, APPLY).exits(0);
         assert_eq!(
-            mended.changes(),
+            repaired.changes(),
             ["acl", "pool", "role", "token", "user"].map(|it| format!("update {it}"))
         );
-        mended.is_silent_on("token");
+        repaired.has_no_diagnostic_for("token");
         assert_eq!(stored(), first);
 
         project.variables.retain(|(name, _)| !name.starts_with("PM_API_TOKEN"));
@@ -121,10 +120,7 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
         assert!(logs_in(with("second password")) && logs_in(made.clone()));
 
         write(&project, ["privileges = []", "", "", "", r#"comment = """#]);
-        import_anew(
-            &project,
-            &["role.role", "user.user", "user_token.token", "acl.acl", "pool.pool"],
-        );
+        reimport(&project, &["role.role", "user.user", "user_token.token", "acl.acl", "pool.pool"]);
         assert_eq!(attribute(&project, "user_token.token", "secret"), Value::Null);
         assert!(logs_in(made));
 
@@ -137,32 +133,34 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
 
 #[test]
 fn roots_password_is_enough_for_a_node_key_and_for_setup() {
-    on_proxmox(|site| {
-        let (project, name) = (project(site, root_password()), &site.name);
+    on_proxmox(|cluster| {
+        let (project, name) = (project(cluster, root_password()), &cluster.name);
         let traces = "cat /root/.ssh/authorized_keys; cat /root/.bash_history 2>/dev/null || true";
-        let before = site.shell(traces);
+        let before = cluster.shell(traces);
         declare(&project, "node_key", "key", &format!(r#"name = "{name}"; read_only = true"#));
         project.write(&hcl(
             r#"data "proxmox_addresses" "all" { ssh = proxmox_node_key.key.ssh
             ssh_key = proxmox_node_key.key.private_key; ssh_host_key = proxmox_node_key.key.host_key }"#,
         ));
-        report(&project, APPLY).exits(0).is_silent_on("key");
-        let found = site.pvelink(&["ip", "--format", "map"]).succeeds().json();
+        report(&project, APPLY).exits(0).has_no_diagnostic_for("key");
+        let found = cluster.pvelink(&["ip", "--format", "map"]).succeeds().json();
         assert_eq!(attribute(&project, "addresses.all", "addresses"), found);
         project.write("");
-        import_anew(&project, &["node_key.key"]);
+        reimport(&project, &["node_key.key"]);
         project.destroy();
-        assert_eq!(site.shell(traces), before);
+        assert_eq!(cluster.shell(traces), before);
 
-        let mut setup = without_variables(site.pvelink(&["setup", "--web-shell", "--name", name]));
+        let mut setup =
+            without_variables(cluster.pvelink(&["setup", "--web-shell", "--name", name]));
         setup.envs(root_password()).succeeds();
-        site.as_holder(&["doctor"]).succeeds();
-        let secret = site.profile().text(pvelink_connect::Field::TOKEN_SECRET).unwrap().to_owned();
-        let logs = site
+        cluster.pvelink_with_profile(&["doctor"]).succeeds();
+        let secret =
+            cluster.profile().text(pvelink_connect::Field::TOKEN_SECRET).unwrap().to_owned();
+        let logs = cluster
             .shell("cat /var/log/pve/tasks/*/*vncshell* /root/.bash_history 2>/dev/null || true");
         assert!(!logs.contains(&secret) && !logs.contains("pvelink"), "{logs}");
         pvelink_tests::wait_until("the node program has ended with its terminal", || {
-            site.shell("grep -ls 'pvelink/[n]ode-' /proc/[0-9]*/cmdline || true").is_empty()
+            cluster.shell("grep -ls 'pvelink/[n]ode-' /proc/[0-9]*/cmdline || true").is_empty()
         });
     });
 }

@@ -5,29 +5,29 @@ use std::fs;
 
 use pvelink_api::{Call, http::segment};
 use pvelink_tests::Run;
+use pvelink_tests::terraform::hcl;
 use serde_json::Value;
 
-use super::provider::Stack;
-use super::site::{Site, on_proxmox};
-use crate::templates::images::{Web, qcow2, raw, sh};
-use crate::vm::hcl;
+use super::provider::ProviderProject;
+use super::test_cluster::{TestCluster, on_proxmox};
+use crate::templates::images::{WebServer, qcow2, raw, sh};
 
-fn serve(site: &Site) -> Web {
-    fs::write(site.folder().join("a.img"), qcow2(1)).unwrap();
-    fs::write(site.folder().join("raw.img"), raw()).unwrap();
-    sh(site.folder(), "xz <raw.img >a.raw.xz; sha256sum *.img *.xz >SHA256SUMS");
-    Web::serve(site.shell("echo $SSH_CLIENT").split(' ').next().unwrap(), site.folder())
+fn serve(cluster: &TestCluster) -> WebServer {
+    fs::write(cluster.folder().join("a.img"), qcow2(1)).unwrap();
+    fs::write(cluster.folder().join("raw.img"), raw()).unwrap();
+    sh(cluster.folder(), "xz <raw.img >a.raw.xz; sha256sum *.img *.xz >SHA256SUMS");
+    WebServer::serve(cluster.shell("echo $SSH_CLIENT").split(' ').next().unwrap(), cluster.folder())
 }
 
 /// The sizes of the files on `local` that bear the test's name. They go when the test ends.
-fn own_files(site: &Site, content: &str) -> Vec<u64> {
-    let path = format!("/nodes/{}/storage/local/content", site.node);
-    let all = site.call(Call::get(&path).with("content", content));
+fn sizes_of_test_files(cluster: &TestCluster, content: &str) -> Vec<u64> {
+    let path = format!("/nodes/{}/storage/local/content", cluster.node);
+    let all = cluster.call(Call::get(&path).with("content", content));
     let own =
-        all.as_array().unwrap().iter().filter(|it| it["volid"].to_string().contains(&site.name));
+        all.as_array().unwrap().iter().filter(|it| it["volid"].to_string().contains(&cluster.name));
     let mut sizes = Vec::new();
     for file in own {
-        site.own(format!("{path}/{}", segment(&file["volid"].as_str().unwrap())));
+        cluster.delete_at_end(format!("{path}/{}", segment(&file["volid"].as_str().unwrap())));
         sizes.push(file["size"].as_u64().unwrap());
     }
     sizes.sort_unstable();
@@ -35,28 +35,29 @@ fn own_files(site: &Site, content: &str) -> Vec<u64> {
 }
 
 /// The VMs that bear the test's name.
-fn own_vms(site: &Site) -> Vec<Value> {
-    let all = site.call(Call::get(format!("/nodes/{}/qemu", site.node)));
+fn test_vms(cluster: &TestCluster) -> Vec<Value> {
+    let all = cluster.call(Call::get(format!("/nodes/{}/qemu", cluster.node)));
     let own =
-        all.as_array().unwrap().iter().filter(|it| it["name"].to_string().contains(&site.name));
+        all.as_array().unwrap().iter().filter(|it| it["name"].to_string().contains(&cluster.name));
     own.cloned().collect()
 }
 
 #[test]
 fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
-    on_proxmox(|site| {
-        site.set_up(&[]);
-        let (base, name) = (serve(site).base, &site.name);
+    on_proxmox(|cluster| {
+        cluster.set_up(&[]);
+        let (base, name) = (serve(cluster).base, &cluster.name);
         let create = |end: &str, words: &str| {
-            let mut command = site.as_holder(&["template", "create", &format!("{name}-{end}")]);
-            command.args(["--nodes", site.node.as_str()]).args(words.split(' ')).outcome()
+            let mut command =
+                cluster.pvelink_with_profile(&["template", "create", &format!("{name}-{end}")]);
+            command.args(["--nodes", cluster.node.as_str()]).args(words.split(' ')).outcome()
         };
         let make = |end: &str, words: &str| {
             let made = create(end, words).exits(0);
             let vmid =
                 made.stdout.lines().nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-            site.own(site.vm_path(vmid, ""));
-            (vmid, site.call(Call::get(site.vm_path(vmid, "/config"))))
+            cluster.delete_at_end(cluster.vm_path(vmid, ""));
+            (vmid, cluster.call(Call::get(cluster.vm_path(vmid, "/config"))))
         };
         let disk_has = |config: &Value, size: &str| {
             let disk = config["scsi0"].as_str().unwrap();
@@ -74,9 +75,9 @@ fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
         create("file", line).exits(0).says("Nothing to change");
         create("file", &format!("{line} --memory 256")).exits(0).says("Set memory");
         let clone = |vmid| {
-            Call::post(site.vm_path(template, "/clone")).with("newid", vmid).flag("full", false)
+            Call::post(cluster.vm_path(template, "/clone")).with("newid", vmid).flag("full", false)
         };
-        site.make_vm(&site.holder(), clone).unwrap();
+        cluster.make_vm(&cluster.setup_token_client(), clone).unwrap();
 
         for (end, file, size) in
             [("url", "a.img", "=64M"), ("raw", "raw.img", "=4M"), ("xz", "a.raw.xz", "=4M")]
@@ -90,16 +91,22 @@ fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
         create("bad", &wrong).exits(1).says("does not have the expected checksum");
         create("bad", &format!("--image {base}/none.img")).exits(1).says("404");
         create("bad", "--image a.img --disk-size 1M").exits(1).says("Proxmox only grows disks");
-        assert_eq!(own_files(site, "import"), [256 << 10, 256 << 10, 256 << 10, 4 << 20, 4 << 20]);
-        assert_eq!((own_files(site, "snippets").len(), own_vms(site).len()), (1, 5));
+        assert_eq!(
+            sizes_of_test_files(cluster, "import"),
+            [256 << 10, 256 << 10, 256 << 10, 4 << 20, 4 << 20]
+        );
+        assert_eq!(
+            (sizes_of_test_files(cluster, "snippets").len(), test_vms(cluster).len()),
+            (1, 5)
+        );
     });
 }
 
 #[test]
 fn the_resources_for_a_template_an_iso_and_a_cloud_init_disk_come_and_go() {
-    on_proxmox(|site| {
-        let (stack, base) = (Stack::new(site), serve(site).base);
-        let (project, name, node) = (&stack.project, &site.name, &site.node);
+    on_proxmox(|cluster| {
+        let (terraform, base) = (ProviderProject::new(cluster), serve(cluster).base);
+        let (project, name, node) = (&terraform.project, &cluster.name, &cluster.node);
         let declare = |user_data: &str| {
             let text = format!(
                 r#"resource "proxmox_template" "it" {{ name = "{name}"; image = "{base}/a.img"; nodes = ["{node}"]
@@ -112,7 +119,7 @@ fn the_resources_for_a_template_an_iso_and_a_cloud_init_disk_come_and_go() {
             project.write_file("images.tf", &hcl(&text));
         };
         declare("one");
-        stack.declare(
+        terraform.declare(
             "clone",
             "clone = proxmox_template.it.name; full_clone = false; memory = 64; define_connection_info = false
             disks { ide { ide0 { cdrom { iso = proxmox_storage_iso.it.id } } } }",
@@ -121,13 +128,19 @@ fn the_resources_for_a_template_an_iso_and_a_cloud_init_disk_come_and_go() {
         declare("two");
         project.apply().says("1 added, 1 changed, 1 destroyed");
         project.destroy().says("stays on");
-        assert_eq!((own_vms(site), own_files(site, "iso")), (vec![], vec![54 << 10, 4 << 20]));
+        assert_eq!(
+            (test_vms(cluster), sizes_of_test_files(cluster, "iso")),
+            (vec![], vec![54 << 10, 4 << 20])
+        );
 
         // The ISO is found to be the same, and so is not this project's to delete.
-        site.set_up(&["--allow", "delete-files"]);
+        cluster.set_up(&["--allow", "delete-files"]);
         fs::remove_file(project.folder.join("clone.tf")).unwrap();
         project.command(&["apply", "-auto-approve"]).succeeds();
         project.destroy();
-        assert_eq!((own_files(site, "import"), own_files(site, "iso")), (vec![], vec![4 << 20]));
+        assert_eq!(
+            (sizes_of_test_files(cluster, "import"), sizes_of_test_files(cluster, "iso")),
+            (vec![], vec![4 << 20])
+        );
     });
 }

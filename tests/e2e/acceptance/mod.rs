@@ -7,5 +7,5 @@ mod images;
 mod provider;
 mod security;
 mod setup;
-mod site;
 mod snippets;
+mod test_cluster;

@@ -3,40 +3,41 @@
 use pvelink_api::Call;
 use pvelink_model::Vmid;
 use pvelink_tests::Run;
-use pvelink_tests::terraform::Project;
+use pvelink_tests::terraform::{Project, hcl};
 use serde_json::{Value, json};
 
 use super::setup::template;
-use super::site::{Site, on_proxmox};
-use crate::vm::{KEY, hcl};
+use super::test_cluster::{TestCluster, on_proxmox};
+use crate::vm::SSH_PUBLIC_KEY;
 
 /// Destroys what it has made, also when its test fails.
-pub struct Stack<'a> {
-    site: &'a Site,
+pub struct ProviderProject<'a> {
+    cluster: &'a TestCluster,
     pub project: Project,
 }
 
-impl<'a> Stack<'a> {
-    pub fn new(site: &'a Site) -> Self {
-        site.set_up(&[]);
-        let home = site.folder().display().to_string();
-        site.pvelink(&["provider", "install"])
+impl<'a> ProviderProject<'a> {
+    pub fn new(cluster: &'a TestCluster) -> Self {
+        cluster.set_up(&[]);
+        let home = cluster.folder().display().to_string();
+        cluster
+            .pvelink(&["provider", "install"])
             .env("HOME", &home)
             .env("XDG_DATA_HOME", &home)
             .succeeds();
-        let mut project = Project::at("terraform", site.folder().join("project"));
+        let mut project = Project::at("terraform", cluster.folder().join("project"));
         project.variables =
             ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|it| (it.into(), home.clone())).into();
         std::fs::create_dir(&project.folder).unwrap();
         project.write(&hcl(
             r#"terraform { required_providers { proxmox = { source = "pvelink/proxmox" } } }"#,
         ));
-        Self { site, project }
+        Self { cluster, project }
     }
 
     /// A VM that any host can run, with or without KVM.
     pub fn declare(&self, resource: &str, more: &str) {
-        let (name, node) = (&self.site.name, &self.site.node);
+        let (name, node) = (&self.cluster.name, &self.cluster.node);
         let text = format!(
             r#"resource "proxmox_vm_qemu" "{resource}" {{ name = "{name}-{resource}"; target_node = "{node}"
             kvm = false; cpu {{ type = "qemu64" }}; {more} }}"#
@@ -61,9 +62,9 @@ impl<'a> Stack<'a> {
 
     /// Asserts words in the values of the config that is in force. No words stand for no value.
     #[track_caller]
-    fn has(&self, resource: &str, expected: &[(&str, &str)]) {
-        let path = self.site.vm_path(self.vmid(resource), "/config");
-        let config = self.site.call(Call::get(path).flag("current", true));
+    fn assert_config(&self, resource: &str, expected: &[(&str, &str)]) {
+        let path = self.cluster.vm_path(self.vmid(resource), "/config");
+        let config = self.cluster.call(Call::get(path).flag("current", true));
         for (key, words) in expected {
             let value = config.get(key).map(Value::to_string);
             let fits = value.map_or(words.is_empty(), |it| !words.is_empty() && it.contains(words));
@@ -72,44 +73,47 @@ impl<'a> Stack<'a> {
     }
 
     /// Destroys, and checks that no VM and no volume is left.
-    fn end(&self) {
-        let (site, state) = (self.site, self.project.state());
+    fn destroy_and_check(&self) {
+        let (cluster, state) = (self.cluster, self.project.state());
         let resources = state["resources"].as_array().unwrap().iter();
         let vms: Vec<_> =
             resources.flat_map(|it| self.instances(it["name"].as_str().unwrap())).collect();
         self.project.destroy();
-        let content = format!("/nodes/{}/storage/{}/content", site.node, site.disk_storage());
+        let content = format!("/nodes/{}/storage/{}/content", cluster.node, cluster.disk_storage());
         for vmid in vms.iter().map(|vm| &vm["vmid"]) {
             assert_eq!(
-                site.call(Call::get("/cluster/nextid").with("vmid", vmid)),
+                cluster.call(Call::get("/cluster/nextid").with("vmid", vmid)),
                 vmid.to_string()
             );
-            assert_eq!(site.call(Call::get(&content).with("vmid", vmid)), json!([]));
+            assert_eq!(cluster.call(Call::get(&content).with("vmid", vmid)), json!([]));
         }
     }
 }
 
-impl Drop for Stack<'_> {
+impl Drop for ProviderProject<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.project.bare(&["destroy", "-auto-approve"]).outcome());
+            eprintln!(
+                "{}",
+                self.project.command_without_init(&["destroy", "-auto-approve"]).outcome()
+            );
         }
     }
 }
 
 #[test]
 fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
-    on_proxmox(|site| {
+    on_proxmox(|cluster| {
         let (template, storage, pool) =
-            (template(site, &site.api), site.disk_storage(), site.pool());
-        let stack = Stack::new(site);
+            (template(cluster, &cluster.api), cluster.disk_storage(), cluster.pool());
+        let terraform = ProviderProject::new(cluster);
         let clone = |more: &str, disks: &str| {
             let common = format!(
                 r#"clone_id = {template}; define_connection_info = false; ciuser = "me"; cipassword = "a&b"
-                sshkeys = "{KEY}"; ipconfig0 = "ip=dhcp"; nameserver = "192.0.2.53, 192.0.2.54"
+                sshkeys = "{SSH_PUBLIC_KEY}"; ipconfig0 = "ip=dhcp"; nameserver = "192.0.2.53, 192.0.2.54"
                 disks {{ scsi {{ {disks} }}; ide {{ ide0 {{ cloudinit {{ storage = "{storage}" }} }} }} }}"#
             );
-            stack.declare("clone", &format!("{common}; {more}"));
+            terraform.declare("clone", &format!("{common}; {more}"));
         };
         let disk = |slot: &str, size: &str| {
             format!(r#"{slot} {{ disk {{ storage = "{storage}"; size = "{size}" }} }}"#)
@@ -127,8 +131,8 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
             disk {{ slot = "virtio0"; storage = "{storage}"; size = "12M"; discard = true }}
             disk {{ slot = "ide2"; type = "cdrom" }}"#
         );
-        stack.declare("blank", &blank);
-        stack.project.apply();
+        terraform.declare("blank", &blank);
+        terraform.project.apply();
         let first = [
             ("scsi0", "size=1100M"),
             ("scsi1", "size=8M"),
@@ -136,12 +140,12 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
             ("ide2", ""),
             ("tags", "a;b"),
         ];
-        stack.has("clone", &first);
-        stack.has(
+        terraform.assert_config("clone", &first);
+        terraform.assert_config(
             "clone",
             &[("scsihw", "virtio-scsi-single"), ("net0", "link_down=1"), ("description", "100% ü")],
         );
-        stack.has(
+        terraform.assert_config(
             "blank",
             &[
                 ("efidisk0", "efitype=4m"),
@@ -153,8 +157,8 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
 
         // The guest has no system that could release a disk, or shut down.
         clone(&format!(r#"memory = 96; pool = "{pool}""#), &disk("scsi0", "1200M"));
-        stack.project.apply().says("rebooted").says("detached");
-        stack.has(
+        terraform.project.apply().says("rebooted").says("detached");
+        terraform.assert_config(
             "clone",
             &[
                 ("memory", "96"),
@@ -164,56 +168,57 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
                 ("tags", ""),
             ],
         );
-        let members = &site.call(Call::get(format!("/pools/{pool}")))["members"];
-        assert_eq!(members[0]["vmid"], stack.instances("clone")[0]["vmid"]);
+        let members = &cluster.call(Call::get(format!("/pools/{pool}")))["members"];
+        assert_eq!(members[0]["vmid"], terraform.instances("clone")[0]["vmid"]);
 
-        let id = stack.instances("clone")[0]["id"].as_str().unwrap().to_owned();
-        stack.project.command(&["state", "rm", "proxmox_vm_qemu.clone"]).succeeds();
-        stack.project.command(&["import", "proxmox_vm_qemu.clone", &id]).succeeds();
-        stack.project.apply().says("0 added").says("0 destroyed");
-        stack.end();
+        let id = terraform.instances("clone")[0]["id"].as_str().unwrap().to_owned();
+        terraform.project.command(&["state", "rm", "proxmox_vm_qemu.clone"]).succeeds();
+        terraform.project.command(&["import", "proxmox_vm_qemu.clone", &id]).succeeds();
+        terraform.project.apply().says("0 added").says("0 destroyed");
+        terraform.destroy_and_check();
     });
 }
 
 #[test]
 fn clones_made_at_once_each_get_a_vmid_of_their_own() {
-    on_proxmox(|site| {
-        let (template, stack) = (template(site, &site.api), Stack::new(site));
+    on_proxmox(|cluster| {
+        let (template, terraform) =
+            (template(cluster, &cluster.api), ProviderProject::new(cluster));
         let more = format!(
             r#"count = 6; clone_id = {template}; full_clone = count.index < 3; vm_state = "stopped""#
         );
-        stack.declare("many", &more);
-        stack.project.apply();
+        terraform.declare("many", &more);
+        terraform.project.apply();
         let mut vmids: Vec<_> =
-            stack.instances("many").iter().map(|it| it["vmid"].as_u64()).collect();
+            terraform.instances("many").iter().map(|it| it["vmid"].as_u64()).collect();
         vmids.sort_unstable();
         vmids.dedup();
         assert_eq!(vmids.len(), 6);
-        stack.end();
+        terraform.destroy_and_check();
     });
 }
 
 /// The VM has no disk. Its firmware asks the DHCP server of `vmbr0` for an address.
 #[test]
 fn a_vm_without_an_agent_comes_back_with_its_lease() {
-    on_proxmox(|site| {
-        let stack = Stack::new(site);
-        stack.declare(
+    on_proxmox(|cluster| {
+        let terraform = ProviderProject::new(cluster);
+        terraform.declare(
             "pxe",
             r#"pxe = true; boot = "order=net0"; memory = 128; require_address = true; agent_timeout = 180
             network { id = 0; model = "virtio"; bridge = "vmbr0" }"#,
         );
-        stack.project.apply();
-        let found = stack.instances("pxe")[0]["default_ipv4_address"].clone();
+        terraform.project.apply();
+        let found = terraform.instances("pxe")[0]["default_ipv4_address"].clone();
         assert!(found.as_str().unwrap().parse::<std::net::Ipv4Addr>().is_ok(), "{found}");
         // Only a lab can tell which address is the right one.
         if let Ok(file) = std::env::var("LAB_TRUTH") {
             let truth =
                 || serde_json::from_str::<Value>(&std::fs::read_to_string(&file).unwrap()).unwrap();
-            let vmid = stack.vmid("pxe").to_string();
+            let vmid = terraform.vmid("pxe").to_string();
             pvelink_tests::wait_until("the lease is known", || truth()[&vmid].is_string());
             assert_eq!(found, truth()[&vmid]);
         }
-        stack.end();
+        terraform.destroy_and_check();
     });
 }

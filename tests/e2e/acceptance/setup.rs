@@ -8,31 +8,31 @@ use pvelink_model::Vmid;
 use pvelink_tests::Run;
 use secrecy::ExposeSecret;
 
-use super::site::{Site, on_proxmox};
+use super::test_cluster::{TestCluster, on_proxmox};
 use crate::access::{fixes, vmids};
 
 /// Users, tokens, roles, ACLs and keys, and that the keys are still behind their link.
-fn records(site: &Site) -> String {
-    site.shell(
+fn records(cluster: &TestCluster) -> String {
+    cluster.shell(
         "cat /etc/pve/user.cfg /root/.ssh/authorized_keys; readlink /root/.ssh/authorized_keys",
     )
 }
 
-fn held_on(site: &Site, path: &str) -> BTreeSet<String> {
-    let held = site.wait(site.holder().permissions()).unwrap();
+fn privileges_on(cluster: &TestCluster, path: &str) -> BTreeSet<String> {
+    let held = cluster.block_on(cluster.setup_token_client().permissions()).unwrap();
     held.iter().filter(|(on, _)| *on == path).map(|(_, privilege)| privilege.to_owned()).collect()
 }
 
 #[track_caller]
-fn is_denied<T>(outcome: Result<T, Error>) {
+fn assert_denied<T>(outcome: Result<T, Error>) {
     assert_eq!(outcome.err().and_then(|error| error.cause()), Some(Cause::Denied));
 }
 
-pub fn template(site: &Site, client: &Client) -> Vmid {
-    let storage = site.disk_storage();
+pub fn template(cluster: &TestCluster, client: &Client) -> Vmid {
+    let storage = cluster.disk_storage();
     let make = |vmid| {
-        let disks = site
-            .create(vmid)
+        let disks = cluster
+            .create_vm_call(vmid)
             .with("scsi0", format!("{storage}:1"))
             .with("ide2", format!("{storage}:cloudinit"));
         disks
@@ -40,13 +40,13 @@ pub fn template(site: &Site, client: &Client) -> Vmid {
             .with("scsihw", "virtio-scsi-single")
             .with("serial0", "socket")
     };
-    let vmid = site.make_vm(client, make).unwrap();
-    site.run(client, Call::post(site.vm_path(vmid, "/template"))).unwrap();
+    let vmid = cluster.make_vm(client, make).unwrap();
+    cluster.run(client, Call::post(cluster.vm_path(vmid, "/template"))).unwrap();
     vmid
 }
 
-fn live_and_die(site: &Site, client: &Client, vmid: Vmid) {
-    let settings = Call::put(site.vm_path(vmid, "/config"))
+fn configure_start_and_destroy(cluster: &TestCluster, client: &Client, vmid: Vmid) {
+    let settings = Call::put(cluster.vm_path(vmid, "/config"))
         .with("cores", 1)
         .with("memory", 96)
         .with("tags", "a");
@@ -55,65 +55,73 @@ fn live_and_die(site: &Site, client: &Client, vmid: Vmid) {
             .with("ipconfig0", "ip=dhcp")
             .with("ciuser", "me")
             .with("net0", "virtio,bridge=vmbr0,link_down=1"),
-        Call::put(site.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "+1M"),
-        Call::post(site.vm_path(vmid, "/status/start")),
-        Call::post(site.vm_path(vmid, "/status/stop")),
-        Call::delete(site.vm_path(vmid, "")),
+        Call::put(cluster.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "+1M"),
+        Call::post(cluster.vm_path(vmid, "/status/start")),
+        Call::post(cluster.vm_path(vmid, "/status/stop")),
+        Call::delete(cluster.vm_path(vmid, "")),
     ] {
-        site.run(client, call).unwrap();
+        cluster.run(client, call).unwrap();
     }
 }
 
 #[test]
 fn setup_then_doctor_then_ip_work_and_removal_leaves_no_trace() {
-    on_proxmox(|site| {
-        let vmid = site
-            .make_vm(&site.api, |vmid| site.create(vmid).with("net0", "virtio,bridge=vmbr0"))
+    on_proxmox(|cluster| {
+        let vmid = cluster
+            .make_vm(&cluster.api, |vmid| {
+                cluster.create_vm_call(vmid).with("net0", "virtio,bridge=vmbr0")
+            })
             .unwrap();
-        let before = records(site);
-        site.set_up(&[]);
+        let before = records(cluster);
+        cluster.set_up(&[]);
 
         let mut wanted = "Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit Pool.Audit SDN.Audit SDN.Use \
             Sys.AccessNetwork VM.Allocate VM.Audit VM.Clone VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk \
             VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options VM.Migrate VM.PowerMgmt".to_owned();
-        wanted += if site.major >= 9 { " VM.GuestAgent.Audit" } else { "" };
-        assert_eq!(held_on(site, "/"), wanted.split(' ').map(str::to_owned).collect());
-        site.as_holder(&["doctor"]).succeeds();
-        let report = site.as_holder(&["ip", &vmid.to_string(), "--format", "json"]).exits(3);
+        wanted += if cluster.major >= 9 { " VM.GuestAgent.Audit" } else { "" };
+        assert_eq!(privileges_on(cluster, "/"), wanted.split(' ').map(str::to_owned).collect());
+        cluster.pvelink_with_profile(&["doctor"]).succeeds();
+        let report =
+            cluster.pvelink_with_profile(&["ip", &vmid.to_string(), "--format", "json"]).exits(3);
         assert_eq!(report.guest(vmid.get())["problem"]["code"], "stopped");
 
-        let made = records(site);
-        assert!(site.set_up(&[]).stderr.starts_with("Nothing to change"));
-        assert_eq!(records(site), made);
-        site.set_up(&["--remove", "--yes"]);
-        assert_eq!(records(site), before);
+        let made = records(cluster);
+        assert!(cluster.set_up(&[]).stderr.starts_with("Nothing to change"));
+        assert_eq!(records(cluster), made);
+        cluster.set_up(&["--remove", "--yes"]);
+        assert_eq!(records(cluster), before);
     });
 }
 
 #[test]
 fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
-    on_proxmox(|site| {
-        site.set_up(&[]);
-        let holder = site.holder();
-        let template = template(site, &holder);
-        let clone = site
-            .make_vm(&holder, |vmid| {
-                Call::post(site.vm_path(template, "/clone")).with("newid", vmid)
+    on_proxmox(|cluster| {
+        cluster.set_up(&[]);
+        let client = cluster.setup_token_client();
+        let template = template(cluster, &client);
+        let clone = cluster
+            .make_vm(&client, |vmid| {
+                Call::post(cluster.vm_path(template, "/clone")).with("newid", vmid)
             })
             .unwrap();
         let startup = || {
-            site.run(&holder, Call::put(site.vm_path(clone, "/config")).with("startup", "order=1"))
+            cluster.run(
+                &client,
+                Call::put(cluster.vm_path(clone, "/config")).with("startup", "order=1"),
+            )
         };
-        is_denied(startup());
-        is_denied(site.run(&holder, Call::post("/pools").with("poolid", &site.name)));
-        is_denied(site.run(&holder, Call::post("/access/roles").with("roleid", &site.name)));
+        assert_denied(startup());
+        assert_denied(cluster.run(&client, Call::post("/pools").with("poolid", &cluster.name)));
+        assert_denied(
+            cluster.run(&client, Call::post("/access/roles").with("roleid", &cluster.name)),
+        );
 
-        let told = site.set_up(&["--allow", "ha,startup,delete-files,agent"]).stderr;
-        assert_eq!(told.matches("warning: --allow ").count(), 4, "{told}");
-        assert_eq!(told.contains("as root in every guest"), site.major < 9, "{told}");
+        let stderr = cluster.set_up(&["--allow", "ha,startup,delete-files,agent"]).stderr;
+        assert_eq!(stderr.matches("warning: --allow ").count(), 4, "{stderr}");
+        assert_eq!(stderr.contains("as root in every guest"), cluster.major < 9, "{stderr}");
         startup().unwrap();
         let added = |path| {
-            held_on(site, path)
+            privileges_on(cluster, path)
                 .into_iter()
                 .filter(|name| {
                     ["Sys.Console", "Sys.Modify", "Datastore.Allocate"].contains(&&**name)
@@ -124,42 +132,46 @@ fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
         assert_eq!([added("/nodes"), added("/access"), added("/storage")].concat(), [""; 0]);
         assert_eq!(added("/storage/local"), ["Datastore.Allocate"]);
         assert_eq!(
-            site.wait(holder.agent_interfaces(&site.node, clone)).unwrap(),
+            cluster.block_on(client.agent_interfaces(&cluster.node, clone)).unwrap(),
             pvelink_api::Agent::NotConfigured
         );
-        live_and_die(site, &holder, clone);
+        configure_start_and_destroy(cluster, &client, clone);
     });
 }
 
 #[test]
 fn a_pool_holds_for_the_token_and_the_key_and_so_does_read_only() {
-    on_proxmox(|site| {
-        let pool = site.pool();
-        let template = template(site, &site.api);
-        let outside = site.make_vm(&site.api, |vmid| site.create(vmid)).unwrap();
-        let inside = site.make_vm(&site.api, |vmid| site.create(vmid).with("pool", pool)).unwrap();
-        site.set_up(&["--pool", pool, "--template", &template.to_string()]);
-        let holder = site.holder();
+    on_proxmox(|cluster| {
+        let pool = cluster.pool();
+        let template = template(cluster, &cluster.api);
+        let outside = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
+        let inside = cluster
+            .make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid).with("pool", pool))
+            .unwrap();
+        cluster.set_up(&["--pool", pool, "--template", &template.to_string()]);
+        let client = cluster.setup_token_client();
         let clone_of =
-            |source| move |vmid| Call::post(site.vm_path(source, "/clone")).with("newid", vmid);
-        let retag =
-            |vmid| site.run(&holder, Call::put(site.vm_path(vmid, "/config")).with("tags", "x"));
+            |source| move |vmid| Call::post(cluster.vm_path(source, "/clone")).with("newid", vmid);
+        let retag = |vmid| {
+            cluster.run(&client, Call::put(cluster.vm_path(vmid, "/config")).with("tags", "x"))
+        };
 
-        live_and_die(
-            site,
-            &holder,
-            site.make_vm(&holder, |vmid| clone_of(template)(vmid).with("pool", pool)).unwrap(),
+        configure_start_and_destroy(
+            cluster,
+            &client,
+            cluster.make_vm(&client, |vmid| clone_of(template)(vmid).with("pool", pool)).unwrap(),
         );
-        is_denied(site.make_vm(&holder, clone_of(template)));
-        is_denied(site.make_vm(&holder, |vmid| clone_of(outside)(vmid).with("pool", pool)));
-        is_denied(retag(outside));
+        assert_denied(cluster.make_vm(&client, clone_of(template)));
+        assert_denied(cluster.make_vm(&client, |vmid| clone_of(outside)(vmid).with("pool", pool)));
+        assert_denied(retag(outside));
         retag(inside).unwrap();
-        site.as_holder(&["doctor"]).succeeds();
+        cluster.pvelink_with_profile(&["doctor"]).succeeds();
 
-        site.set_up(&["--read-only"]);
-        is_denied(retag(inside));
+        cluster.set_up(&["--read-only"]);
+        assert_denied(retag(inside));
         assert_eq!(
-            site.wait(holder.guests())
+            cluster
+                .block_on(client.guests())
                 .unwrap()
                 .iter()
                 .map(|listed| listed.guest.vmid)
@@ -167,23 +179,23 @@ fn a_pool_holds_for_the_token_and_the_key_and_so_does_read_only() {
             [inside]
         );
         assert_eq!(
-            vmids(&site.as_holder(&["ip", "--format", "json"]).succeeds()),
+            vmids(&cluster.pvelink_with_profile(&["ip", "--format", "json"]).succeeds()),
             [u64::from(inside.get())]
         );
-        let greeting = site.openssh("ssh", &site.profile()).arg("node").exits(1).stdout;
+        let greeting = cluster.openssh("ssh", &cluster.profile()).arg("node").exits(1).stdout;
         assert!(greeting.contains(&format!(r#""read_only":true,"pool":"{pool}""#)), "{greeting}");
-        site.as_holder(&["doctor"]).succeeds();
+        cluster.pvelink_with_profile(&["doctor"]).succeeds();
     });
 }
 
 #[test]
 fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
-    on_proxmox(|site| {
-        site.set_up(&[]);
-        let profile = site.profile();
-        let target = format!("/run/{}", site.name);
+    on_proxmox(|cluster| {
+        cluster.set_up(&[]);
+        let profile = cluster.profile();
+        let target = format!("/run/{}", cluster.name);
         let try_with = |tool, arguments: &[&str], input: &str| {
-            site.openssh(tool, &profile).args(arguments).begin_with(input).outcome()
+            cluster.openssh(tool, &profile).args(arguments).begin_with(input).outcome()
         };
 
         let touch = format!("touch {target}\n");
@@ -214,75 +226,81 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
             let outcome = try_with(tool, arguments, input);
             assert!(outcome.status != Some(0) && outcome.stderr.contains(refusal), "{outcome}");
         }
-        site.shell(&format!("test ! -e {target}"));
+        cluster.shell(&format!("test ! -e {target}"));
         // The same transfer is no trouble for the administrator's key.
-        site.openssh("scp", &Environment::current().values()).args(["known", &remote]).succeeds();
-        site.shell(&format!("rm {target}"));
+        cluster
+            .openssh("scp", &Environment::current().values())
+            .args(["known", &remote])
+            .succeeds();
+        cluster.shell(&format!("rm {target}"));
         // sshd says what it will allow: agent, X11 and port forwarding would be in this list.
-        let told = try_with("ssh", &["-v", "node"], "").stderr;
+        let stderr = try_with("ssh", &["-v", "node"], "").stderr;
         assert!(
-            told.lines().any(|line| line.trim_end().ends_with("key options: command")),
-            "{told}"
+            stderr.lines().any(|line| line.trim_end().ends_with("key options: command")),
+            "{stderr}"
         );
     });
 }
 
 #[test]
 fn a_dry_run_changes_nothing_and_its_commands_do_what_setup_does() {
-    on_proxmox(|site| {
-        let options = ["--pool", site.pool(), "--allow", "startup,delete-files"];
-        let before = records(site);
-        let script = site.set_up(&[&options[..], &["--dry-run"]].concat()).stdout;
-        assert_eq!(records(site), before);
+    on_proxmox(|cluster| {
+        let options = ["--pool", cluster.pool(), "--allow", "startup,delete-files"];
+        let before = records(cluster);
+        let script = cluster.set_up(&[&options[..], &["--dry-run"]].concat()).stdout;
+        assert_eq!(records(cluster), before);
 
-        site.shell(&format!("set -e\n{script}"));
+        cluster.shell(&format!("set -e\n{script}"));
         // All that is left to do is a token whose secret setup has seen.
-        let rest =
-            site.set_up(&[&options[..], &["--dry-run", "--rotate", "--keep-old"]].concat()).stdout;
+        let rest = cluster
+            .set_up(&[&options[..], &["--dry-run", "--rotate", "--keep-old"]].concat())
+            .stdout;
         let is_about_new_token =
             |line: &str| line.starts_with('#') || line.contains("k2-") && !line.contains("--users");
         assert!(rest.lines().all(is_about_new_token), "{rest}");
 
-        site.shell(&format!("set -e\n{}", site.set_up(&["--remove", "--dry-run"]).stdout));
-        assert_eq!(records(site), before);
+        cluster.shell(&format!("set -e\n{}", cluster.set_up(&["--remove", "--dry-run"]).stdout));
+        assert_eq!(records(cluster), before);
     });
 }
 
 #[test]
 fn a_rotation_replaces_the_token_and_the_key() {
-    on_proxmox(|site| {
-        site.set_up(&["--read-only"]);
+    on_proxmox(|cluster| {
+        cluster.set_up(&["--read-only"]);
         let (old_token, old_profile, lines) =
-            (site.holder(), site.profile(), records(site).lines().count());
-        site.set_up(&["--rotate"]);
-        assert!(matches!(site.wait(old_token.version()), Err(Error::NotAccepted(_))));
+            (cluster.setup_token_client(), cluster.profile(), records(cluster).lines().count());
+        cluster.set_up(&["--rotate"]);
+        assert!(matches!(cluster.block_on(old_token.version()), Err(Error::NotAccepted(_))));
         assert!(
-            site.openssh("ssh", &old_profile)
+            cluster
+                .openssh("ssh", &old_profile)
                 .arg("node")
                 .exits(255)
                 .stderr
                 .contains("Permission denied")
         );
         assert!(
-            site.as_holder(&["doctor"])
+            cluster
+                .pvelink_with_profile(&["doctor"])
                 .succeeds()
                 .stdout
                 .contains("all that it takes to read every guest")
         );
-        assert_eq!(records(site).lines().count(), lines);
+        assert_eq!(records(cluster).lines().count(), lines);
     });
 }
 
 #[test]
 fn doctor_tells_which_side_of_a_separated_token_has_no_acl_and_its_fix_works() {
-    on_proxmox(|site| {
-        let user = site.user(&site.name);
-        let token = site.token(&user, "tf-token");
+    on_proxmox(|cluster| {
+        let user = cluster.user(&cluster.name);
+        let token = cluster.token(&user, "tf-token");
         let id = token.id.to_string();
-        let role = format!("Link{}", site.name);
-        site.own(format!("/access/roles/{role}"));
+        let role = format!("Link{}", cluster.name);
+        cluster.delete_at_end(format!("/access/roles/{role}"));
         let doctor = || {
-            let mut doctor = site.pvelink(&["doctor"]);
+            let mut doctor = cluster.pvelink(&["doctor"]);
             doctor
                 .env("PM_API_TOKEN_ID", &id)
                 .env("PM_API_TOKEN_SECRET", token.secret.expose_secret());
@@ -304,14 +322,14 @@ fn doctor_tells_which_side_of_a_separated_token_has_no_acl_and_its_fix_works() {
                 format!("has no permissions, because its user {user} has none\n"),
             ),
         ] {
-            site.call(acl(granted.0, granted.1, "Administrator"));
+            cluster.call(acl(granted.0, granted.1, "Administrator"));
             let found = doctor().exits(1);
             assert!(found.stdout.contains(&diagnosis), "{found}");
             // The role gets this test's name, in case the cluster has one of the usual name.
-            site.shell(&fixes(&found, "privileges")[0].replace("LinkProvisioner", &role));
+            cluster.shell(&fixes(&found, "privileges")[0].replace("LinkProvisioner", &role));
             assert!(doctor().succeeds().stdout.contains("all that it takes to manage every guest"));
-            site.call(acl(granted.0, granted.1, "Administrator").flag("delete", true));
-            site.call(acl(other.0, other.1, &role).flag("delete", true));
+            cluster.call(acl(granted.0, granted.1, "Administrator").flag("delete", true));
+            cluster.call(acl(other.0, other.1, &role).flag("delete", true));
         }
     });
 }

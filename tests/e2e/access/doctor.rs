@@ -5,14 +5,14 @@ use pvelink_tests::Run;
 use super::*;
 
 /// A token as people make it by hand, and the variables for it with no SSH.
-fn token_by_hand(lab: &Lab) -> String {
+fn create_manual_token(lab: &Lab) -> String {
     let made = lab.sh("pve", "pveum user add terraform@pve; pvesh create /access/users/terraform@pve/token/tf-token --output-format json");
     serde_json::from_str::<serde_json::Value>(&made).unwrap()["value"].as_str().unwrap().to_owned()
 }
 
 /// `doctor` after `mistake` must say `diagnosis`, and pass once its fix has run in the same shell.
 #[track_caller]
-fn is_mended(mistake: &str, topic: &str, diagnosis: &str) {
+fn assert_diagnosed_and_fixed(mistake: &str, topic: &str, diagnosis: &str) {
     let report = shell(&format!("{mistake}\npvelink doctor")).exits(1);
     assert!(report.stdout.contains(&format!("FAIL  {topic}: {diagnosis}")), "{report}");
     shell(&format!("{mistake}\n{}\npvelink doctor", fixes(&report, topic).join("\n"))).succeeds();
@@ -21,7 +21,7 @@ fn is_mended(mistake: &str, topic: &str, diagnosis: &str) {
 #[test]
 fn mistakes_in_the_variables_are_named_and_mended() {
     lab(&[], |lab| {
-        let secret = token_by_hand(lab);
+        let secret = create_manual_token(lab);
         lab.sh("pve", "pveum acl modify / --users terraform@pve --tokens 'terraform@pve!tf-token' --roles Administrator");
         let no_token = "unset PM_API_TOKEN_ID PM_API_TOKEN_SECRET";
         let no_password = "PM_PASS holds a token's secret, which is no password";
@@ -65,7 +65,7 @@ fn mistakes_in_the_variables_are_named_and_mended() {
                 "TF_VAR_taget_node looks like",
             ),
         ] {
-            is_mended(&mistake, topic, diagnosis);
+            assert_diagnosed_and_fixed(&mistake, topic, diagnosis);
         }
     });
 }
@@ -73,8 +73,8 @@ fn mistakes_in_the_variables_are_named_and_mended() {
 #[test]
 fn with_only_a_token_that_has_no_permissions_both_fixes_are_given_and_work() {
     for major in ["8", "9"] {
-        case(major, &["--pve", major], |lab| {
-            let secret = token_by_hand(lab);
+        lab_case(major, &["--pve", major], |lab| {
+            let secret = create_manual_token(lab);
             let doctor = || {
                 let mut doctor = lab.pvelink(&["doctor"]);
                 doctor
@@ -100,7 +100,7 @@ fn with_only_a_token_that_has_no_permissions_both_fixes_are_given_and_work() {
 #[test]
 fn what_the_api_calls_only_401_is_told_apart_over_an_administrators_login() {
     lab(&[], |lab| {
-        let secret = token_by_hand(lab);
+        let secret = create_manual_token(lab);
         lab.sh("pve", "pveum acl modify / --users terraform@pve --tokens 'terraform@pve!tf-token' --roles PVEAuditor");
         let doctor = |name: &str, secret: &str| {
             lab.pvelink(&["doctor"])
@@ -148,9 +148,9 @@ fn damage_to_what_setup_made_is_found_and_mended_by_setup() {
             ("pve", "pveum user delete pvelink-ci@pve; pveum role delete Link.ci", "login"),
         ] {
             lab.sh(node, damage);
-            let report = holder(lab, &["doctor"]).exits(1);
+            let report = pvelink_with_profile(lab, &["doctor"]).exits(1);
             shell(fixes(&report, topic).first().unwrap_or_else(|| panic!("{report}"))).succeeds();
-            holder(lab, &["doctor"]).succeeds();
+            pvelink_with_profile(lab, &["doctor"]).succeeds();
         }
     });
 }
@@ -160,7 +160,7 @@ fn a_missing_content_type_comes_with_the_command_that_adds_it() {
     lab(&[], |lab| {
         set_up(lab, &[]);
         lab.sh("pve", "pvesm set local --content iso,backup");
-        let report = holder(lab, &["doctor"]).succeeds();
+        let report = pvelink_with_profile(lab, &["doctor"]).succeeds();
         assert!(
             report.stdout.contains("note  storage: no storage on pve takes import, snippets\n"),
             "{report}"
@@ -170,7 +170,9 @@ fn a_missing_content_type_comes_with_the_command_that_adds_it() {
             ["pvesm set local --content backup,iso,import,snippets"]
         );
         lab.sh("pve", &fixes(&report, "storage")[0]);
-        assert!(holder(lab, &["doctor"]).succeeds().stdout.contains("ok    storage: "));
+        assert!(
+            pvelink_with_profile(lab, &["doctor"]).succeeds().stdout.contains("ok    storage: ")
+        );
     });
 }
 

@@ -2,7 +2,7 @@
 //! faults, and a workstation with nothing on it. The acceptance suite has the rest.
 
 mod doctor;
-mod living;
+mod lifecycle;
 pub mod secrets;
 mod trust;
 
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use pvelink_connect::{Environment, Field, Profiles, Values};
-use pvelink_tests::{Lab, Outcome, Run, try_lab};
+use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
 
 pub fn without_variables(mut command: Command) -> Command {
     for field in Field::ALL {
@@ -20,7 +20,7 @@ pub fn without_variables(mut command: Command) -> Command {
 }
 
 /// The commands that `doctor` prescribes for a topic.
-pub fn fixes(report: &Outcome, topic: &str) -> Vec<String> {
+pub fn fixes(report: &RunOutcome, topic: &str) -> Vec<String> {
     let mut on_topic = false;
     let lines = report.stdout.lines().filter(|line| {
         if !line.starts_with(' ') {
@@ -31,7 +31,7 @@ pub fn fixes(report: &Outcome, topic: &str) -> Vec<String> {
     lines.filter_map(|line| line.trim().strip_prefix("fix: ")).map(str::to_owned).collect()
 }
 
-pub fn vmids(report: &Outcome) -> Vec<u64> {
+pub fn vmids(report: &RunOutcome) -> Vec<u64> {
     report.json()["guests"]
         .as_array()
         .unwrap()
@@ -41,31 +41,31 @@ pub fn vmids(report: &Outcome) -> Vec<u64> {
 }
 
 /// A lab whose API does not make a refused login wait.
-fn lab(options: &[&str], story: impl FnOnce(&Lab)) {
-    case("", options, story);
+fn lab(options: &[&str], body: impl FnOnce(&Lab)) {
+    lab_case("", options, body);
 }
 
-fn case(name: &str, options: &[&str], story: impl FnOnce(&Lab)) {
+fn lab_case(name: &str, options: &[&str], body: impl FnOnce(&Lab)) {
     let outcome = try_lab(name, options, |lab| {
         lab.control(&["api", "hurry"]);
-        story(lab);
+        body(lab);
     });
     outcome.unwrap_or_else(|output| panic!("the test failed in its lab {name}:\n{output}"));
 }
 
 #[track_caller]
-fn set_up(lab: &Lab, options: &[&str]) -> Outcome {
+fn set_up(lab: &Lab, options: &[&str]) -> RunOutcome {
     lab.pvelink(&["setup"]).args(options).succeeds()
 }
 
 /// `pvelink` with none of the administrator's variables.
-fn holder(lab: &Lab, arguments: &[&str]) -> Command {
+fn pvelink_with_profile(lab: &Lab, arguments: &[&str]) -> Command {
     without_variables(lab.pvelink(arguments))
 }
 
 #[track_caller]
-fn finds_every_guest(lab: &Lab, mut pvelink: Command) {
-    assert_eq!(pvelink.args(["ip", "--format", "map"]).succeeds().json(), lab.truth());
+fn assert_finds_every_guest(lab: &Lab, mut pvelink: Command) {
+    assert_eq!(pvelink.args(["ip", "--format", "map"]).succeeds().json(), lab.real_addresses());
 }
 
 /// A shell on the workstation, in which `pvelink` is the one under test.
@@ -112,7 +112,7 @@ pub fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
     (after("token:pvelink-"), after(" pvelink:"))
 }
 
-fn only(generations: &[&str]) -> (Vec<String>, Vec<String>) {
+fn tokens_and_keys(generations: &[&str]) -> (Vec<String>, Vec<String>) {
     let generations: Vec<_> = generations.iter().map(|name| (*name).to_owned()).collect();
     (generations.clone(), generations)
 }

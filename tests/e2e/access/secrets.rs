@@ -12,12 +12,12 @@ const PATH: &str = "secret/proxmox/terraform";
 const ROOT_TOKEN: &str = "the-vault-root-token";
 
 /// `vault server -dev`, on the lab's own loopback.
-pub struct Vault {
+pub struct DevVault {
     pub variables: Vec<(&'static str, String)>,
     _server: Running,
 }
 
-impl Vault {
+impl DevVault {
     pub fn start(tls: bool) -> Self {
         let folder = empty_home();
         let mut server = Command::new("vault");
@@ -75,16 +75,16 @@ fn exports_alone_find_an_agentless_guest_with_an_empty_home() {
         ));
         assert_eq!(
             script.env("EXPORTS", exports).env("HOME", &home).succeeds().json(),
-            lab.truth()
+            lab.real_addresses()
         );
 
         let file = set_up(lab, &["--name", "ci", "--export=env"]).stdout;
         let in_ci = || {
-            let mut pvelink = holder(lab, &[]);
+            let mut pvelink = pvelink_with_profile(lab, &[]);
             pvelink.envs(file.lines().map(|line| line.split_once('=').unwrap())).env("HOME", &home);
             pvelink
         };
-        finds_every_guest(lab, in_ci());
+        assert_finds_every_guest(lab, in_ci());
         let address = lab.address(201);
         lab.control(&["node", "pve", "down"]);
         assert_eq!(in_ci().args(["ip", "-q", "201"]).succeeds().stdout.trim(), address);
@@ -111,7 +111,7 @@ fn exported_credentials_outlive_a_rotation_until_they_are_dropped() {
         assert!(!profiles().path().exists());
         doctor(&old).exits(1);
         doctor(&new.stdout).succeeds();
-        assert_eq!(generations(lab), only(&["k2"]));
+        assert_eq!(generations(lab), tokens_and_keys(&["k2"]));
     });
 }
 
@@ -132,7 +132,7 @@ fn exports_that_could_not_be_written_are_not_counted_as_handed_out() {
 #[test]
 fn vault_alone_finds_an_agentless_guest_with_an_empty_home() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
-        let vault = Vault::start(false);
+        let vault = DevVault::start(false);
         vault.cli(&["kv", "put", PATH, "note=mine"]).succeeds();
         let setup = |options: &[&str]| {
             vault.with(lab.pvelink(&["setup", "--vault", PATH])).args(options).succeeds()
@@ -153,13 +153,13 @@ fn vault_alone_finds_an_agentless_guest_with_an_empty_home() {
 
         let home = empty_home();
         let elsewhere = || {
-            let mut pvelink = vault.with(holder(lab, &[]));
+            let mut pvelink = vault.with(pvelink_with_profile(lab, &[]));
             pvelink.env("PVELINK_VAULT", PATH).env("HOME", &home);
             pvelink
         };
-        finds_every_guest(lab, elsewhere());
+        assert_finds_every_guest(lab, elsewhere());
         setup(&["--rotate"]);
-        assert_eq!(generations(lab), only(&["k2"]));
+        assert_eq!(generations(lab), tokens_and_keys(&["k2"]));
         elsewhere().arg("doctor").succeeds();
         assert_eq!((home.read_dir().unwrap().count(), profiles().path().exists()), (0, false));
 
@@ -171,7 +171,7 @@ fn vault_alone_finds_an_agentless_guest_with_an_empty_home() {
 #[test]
 fn a_secret_made_by_hand_is_read_over_tls_and_not_overwritten() {
     lab(&["--guests", "1"], |lab| {
-        let vault = Vault::start(true);
+        let vault = DevVault::start(true);
         let path = "team/kv/proxmox terraform?";
         vault.cli(&["secrets", "enable", "-path=team/kv", "kv-v2"]).succeeds();
         let pairs = [Field::URL, Field::TOKEN_ID, Field::TOKEN_SECRET]
@@ -231,7 +231,7 @@ fn a_secret_made_by_hand_is_read_over_tls_and_not_overwritten() {
 #[test]
 fn a_failed_vault_write_loses_nothing() {
     lab(&["--guests", "1"], |lab| {
-        let vault = Vault::start(false);
+        let vault = DevVault::start(false);
         let setup = || vault.with(lab.pvelink(&["setup", "--vault", PATH]));
         let before = records(lab);
         setup().env("VAULT_ADDR", "http://127.0.0.1:8199").exits(1);
@@ -243,49 +243,53 @@ fn a_failed_vault_write_loses_nothing() {
         let reader =
             vault.cli(&["token", "create", "-policy=reader", "-field=token"]).succeeds().stdout;
         let failed = setup().arg("--rotate").env("VAULT_TOKEN", reader).exits(1).stderr;
-        let rescued = failed
+        let rescue_profile = failed
             .split_once("The new secrets are safe in the profile '")
             .expect(&failed)
             .1
             .split('\'')
             .next()
             .unwrap();
-        holder(lab, &["doctor", "--profile", rescued]).succeeds();
-        vault.with(holder(lab, &["doctor", "--vault", PATH])).succeeds();
+        pvelink_with_profile(lab, &["doctor", "--profile", rescue_profile]).succeeds();
+        vault.with(pvelink_with_profile(lab, &["doctor", "--vault", PATH])).succeeds();
 
-        let secret = profile(rescued).text(Field::TOKEN_SECRET).unwrap().to_owned();
+        let secret = profile(rescue_profile).text(Field::TOKEN_SECRET).unwrap().to_owned();
         setup().arg("--rotate").succeeds();
         assert_eq!(vault.secret(PATH)["data"]["token_secret"], secret);
-        assert_eq!((generations(lab), profiles().all().unwrap().len()), (only(&["k2"]), 0));
+        assert_eq!(
+            (generations(lab), profiles().all().unwrap().len()),
+            (tokens_and_keys(&["k2"]), 0)
+        );
     });
 }
 
 #[test]
 fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
-        let vault = Vault::start(false);
-        let spies = empty_home();
+        let vault = DevVault::start(false);
+        let wrappers = empty_home();
         let path = std::env::var("PATH").unwrap();
         for tool in ["ssh", "ssh-add", "ssh-agent"] {
             let script = format!(
                 "#!/bin/sh\necho {tool} \"$@\" >>{}/arguments\nPATH='{path}' exec {tool} \"$@\"\n",
-                spies.display()
+                wrappers.display()
             );
-            std::fs::write(spies.join(tool), script).unwrap();
-            std::fs::set_permissions(spies.join(tool), PermissionsExt::from_mode(0o755)).unwrap();
+            std::fs::write(wrappers.join(tool), script).unwrap();
+            std::fs::set_permissions(wrappers.join(tool), PermissionsExt::from_mode(0o755))
+                .unwrap();
         }
         let mut seen = String::new();
         let mut watch = |command: Command, status| {
             let outcome = vault
                 .with(command)
                 .arg("-vvv")
-                .env("PATH", format!("{}:{path}", spies.display()))
+                .env("PATH", format!("{}:{path}", wrappers.display()))
                 .exits(status);
             seen.extend([outcome.stdout, outcome.stderr]);
         };
         let password = std::env::var("LAB_ROOT_PASSWORD").unwrap();
         let by_password = |password: &str| {
-            let mut doctor = holder(lab, &["doctor"]);
+            let mut doctor = pvelink_with_profile(lab, &["doctor"]);
             doctor.env("PM_USER", "root@pam").env("PM_PASS", password);
             doctor
         };
@@ -297,15 +301,15 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
         watch(lab.pvelink(&[&both[..], &["--dry-run", "--export"]].concat()), 0);
         watch(lab.pvelink(&["setup", "--list"]), 0);
         for command in ["doctor", "ip"] {
-            watch(holder(lab, &[command]), 0);
-            watch(holder(lab, &[command, "--vault", PATH]), 0);
+            watch(pvelink_with_profile(lab, &[command]), 0);
+            watch(pvelink_with_profile(lab, &[command, "--vault", PATH]), 0);
         }
         watch(by_password(&password), 0);
         watch(by_password(first.text(Field::TOKEN_SECRET).unwrap()), 1);
         let holders = [first, profile("default"), Environment::current().values()];
         watch(lab.pvelink(&[&both[..], &["--remove", "--yes"]].concat()), 0);
 
-        seen += &std::fs::read_to_string(spies.join("arguments")).unwrap();
+        seen += &std::fs::read_to_string(wrappers.join("arguments")).unwrap();
         seen += &Command::new(pvelink_tests::program("pvelink-lab"))
             .args(["api", "log"])
             .succeeds()
@@ -332,14 +336,14 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
 #[test]
 fn a_rotation_into_another_vault_and_a_removal_take_only_what_they_replace() {
     lab(&[], |lab| {
-        let vault = Vault::start(false);
+        let vault = DevVault::start(false);
         let setup = |address: &str, options: &[&str]| {
             let arguments = [&["setup", "--vault", "secret/pve"], options].concat();
             vault.with(lab.pvelink(&arguments)).env("VAULT_ADDR", address).succeeds()
         };
         setup("http://127.0.0.1:8200", &[]);
         setup("http://localhost:8200", &["--rotate"]);
-        assert_eq!(generations(lab), only(&["k1", "k2"]));
+        assert_eq!(generations(lab), tokens_and_keys(&["k1", "k2"]));
 
         vault.cli(&["kv", "patch", "secret/pve", "password=mine"]).succeeds();
         setup("http://localhost:8200", &["--remove", "--yes"]);

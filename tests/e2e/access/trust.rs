@@ -17,15 +17,15 @@ fn the_pinned_ca_outlasts_a_renewal_and_a_custom_certificate_is_pinned_itself() 
     lab(&[], |lab| {
         set_up(lab, &[]);
         renew(&[]);
-        holder(lab, &["doctor"]).succeeds();
+        pvelink_with_profile(lab, &["doctor"]).succeeds();
 
         for why in ["is not signed by a trusted CA", "is not the pinned one"] {
             renew(&["--foreign"]);
-            let report = holder(lab, &["doctor"]).exits(1);
+            let report = pvelink_with_profile(lab, &["doctor"]).exits(1);
             assert!(report.stdout.contains(why) && !report.stdout.contains("login:"), "{report}");
-            holder(lab, &["doctor", "--insecure"]).exits(1);
+            pvelink_with_profile(lab, &["doctor", "--insecure"]).exits(1);
             shell(&fixes(&report, "certificate")[0]).succeeds();
-            holder(lab, &["doctor"]).succeeds();
+            pvelink_with_profile(lab, &["doctor"]).succeeds();
         }
         assert_eq!(profile("default").nodes().unwrap()[0].certificate_name, None);
     });
@@ -39,8 +39,8 @@ fn a_certificate_that_the_systems_roots_vouch_for_is_followed_by_name() {
         std::fs::write(&roots, renew(&["--foreign"])).unwrap();
         with_roots(lab.pvelink(&["setup"]));
         std::fs::write(&roots, renew(&["--foreign"])).unwrap();
-        with_roots(holder(lab, &["doctor"]));
-        holder(lab, &["doctor"]).exits(1);
+        with_roots(pvelink_with_profile(lab, &["doctor"]));
+        pvelink_with_profile(lab, &["doctor"]).exits(1);
     });
 }
 
@@ -50,7 +50,7 @@ fn a_changed_host_key_is_refused() {
         set_up(lab, &[]);
         lab.sh("pve", "cd /etc/ssh; rm ssh_host_ed25519_key*; ssh-keygen -q -t ed25519 -N '' -f ssh_host_ed25519_key; kill -HUP $(cat /run/sshd.pid)");
         pvelink_tests::wait_until("sshd has the new key", || {
-            holder(lab, &["doctor"])
+            pvelink_with_profile(lab, &["doctor"])
                 .outcome()
                 .stdout
                 .contains("FAIL  ssh: the host key of root@198.18.0.2 is not the expected one")
@@ -79,7 +79,7 @@ fn an_alias_is_saved_as_its_address_and_a_jump_host_is_kept() {
         set_up(lab, &["far", "--ssh-config", config, "--name", "far"]);
         assert_eq!(logins("far")[..2], ["root@far None", "root@far Some(198.18.0.3)"]);
         for name in ["near", "far"] {
-            finds_every_guest(lab, holder(lab, &["--profile", name]));
+            assert_finds_every_guest(lab, pvelink_with_profile(lab, &["--profile", name]));
         }
     });
 }
@@ -89,6 +89,6 @@ fn a_node_that_only_the_cluster_can_reach_is_set_up_through_the_first() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         lab.control(&["node", "pve2", "cut-off"]);
         set_up(lab, &[]);
-        finds_every_guest(lab, holder(lab, &[]));
+        assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
     });
 }

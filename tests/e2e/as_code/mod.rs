@@ -4,22 +4,22 @@ mod node_key;
 mod records;
 mod web_shell;
 
-use pvelink_tests::terraform::Project;
+use pvelink_tests::terraform::{Project, hcl};
 use pvelink_tests::{Lab, Run, try_lab};
 
-use crate::vm::{Report, hcl};
+use crate::vm::TerraformReport;
 
 pub const APPLY: &str = "apply -auto-approve";
 
 /// A lab in which `pvelink setup` has not run, and a project with only the variables named.
-fn story(tool: &'static str, options: &[&str], story: impl FnOnce(&Lab, &mut Project)) {
+fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &mut Project)) {
     let outcome = try_lab(tool, options, |lab| {
         lab.control(&["api", "hurry"]);
         lab.pvelink(&["provider", "install"]).succeeds();
         let mut project = Project::new(tool, "project");
         project.variables =
             variables(&["PM_API_URL", "PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"]);
-        story(lab, &mut project);
+        body(lab, &mut project);
     });
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
@@ -43,7 +43,7 @@ pub fn declare(project: &Project, kind: &str, name: &str, arguments: &str) {
 }
 
 /// Runs a command such as `apply -auto-approve`.
-pub fn report(project: &Project, line: &str) -> Report {
+pub fn report(project: &Project, line: &str) -> TerraformReport {
     project.command(&line.split(' ').collect::<Vec<_>>()).arg("-json").outcome().into()
 }
 

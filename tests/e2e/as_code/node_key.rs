@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use pvelink_tests::terraform::{TOOLS, home};
-use pvelink_tests::{Lab, Run, checkout};
+use pvelink_tests::terraform::{TOOLS, hcl, home};
+use pvelink_tests::{Lab, Run, repo_root};
 use serde_json::json;
 
-use super::{APPLY, attribute, declare, report, root_password, story, variables};
+use super::{APPLY, attribute, declare, report, root_password, variables, without_setup};
 use crate::access::without_variables;
-use crate::vm::{hcl, writes};
+use crate::stand_in::writes;
 
 const PROGRAM: &str = "/var/lib/pvelink/pvelink-node";
 
@@ -30,17 +30,17 @@ fn new_key(name: &str, options: &[&str]) -> (String, String) {
 #[test]
 fn the_example_goes_from_roots_password_to_addresses_in_one_apply() {
     for tool in TOOLS {
-        story(tool, &["--nodes", "2", "--guests", "2"], |lab, project| {
+        without_setup(tool, &["--nodes", "2", "--guests", "2"], |lab, project| {
             let all = || lab.sh("pve", "cat /etc/pve/user.cfg /root/.ssh/authorized_keys");
             let before = all();
             project.variables = root_password();
             for file in ["main.tf", "versions.tf"] {
-                let text = std::fs::read_to_string(checkout().join("examples/access").join(file));
+                let text = std::fs::read_to_string(repo_root().join("examples/access").join(file));
                 project.write_file(file, &text.unwrap());
             }
             let applied = project.apply();
             assert!(!applied.stdout.contains("Warning"), "{applied}");
-            assert_eq!(project.output("addresses"), lab.truth());
+            assert_eq!(project.output("addresses"), lab.real_addresses());
 
             let public = attribute(project, "node_key.ci", "public_key");
             let line = format!(
@@ -55,7 +55,7 @@ fn the_example_goes_from_roots_password_to_addresses_in_one_apply() {
             for (name, value) in project.output("variables").as_object().unwrap() {
                 ip.env(name, value.as_str().unwrap());
             }
-            assert_eq!(ip.succeeds().json(), lab.truth());
+            assert_eq!(ip.succeeds().json(), lab.real_addresses());
 
             project.destroy();
             assert_eq!(all(), before);
@@ -66,7 +66,7 @@ fn the_example_goes_from_roots_password_to_addresses_in_one_apply() {
 
 #[test]
 fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
-    story("tofu", &["--nodes", "2", "--guests", "1"], |lab, project| {
+    without_setup("tofu", &["--nodes", "2", "--guests", "1"], |lab, project| {
         lab.pvelink(&["setup", "--name", "ci"]).succeeds();
         let before = keys(lab);
         let (file, public) = new_key("ours", &["-t", "rsa", "-b", "2048"]);
@@ -93,7 +93,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
         let applied = report(project, APPLY).exits(1);
         applied.refuses("admins", &["in root's authorized_keys already"]);
         applied.refuses("lost", &["there is no pool 'nowhere'"]);
-        applied.is_silent_on("key");
+        applied.has_no_diagnostic_for("key");
         let line = |scope: &str, public: &str| {
             format!(
                 "restrict,command=\"{PROGRAM} --owner ci{scope}\" {public} pvelink:ci@terraform\n"
@@ -107,7 +107,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
         // The holder of the same name goes, and leaves this key and its program.
         lab.pvelink(&["setup", "--name", "ci", "--remove", "--yes"]).succeeds();
         let others = keys(lab).replace(&line("", &public), "");
-        project.plans_nothing();
+        project.assert_empty_plan();
 
         let narrowed = format!("from=\"198.19.255.2\",{}", line(" --pool lab", &public));
         let edit = |text: &str| {
@@ -148,7 +148,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
 
 #[test]
 fn the_providers_own_key_is_let_in_through_the_shell_and_then_used() {
-    story("terraform", &["--guests", "1", "--pve", "8"], |lab, project| {
+    without_setup("terraform", &["--guests", "1", "--pve", "8"], |lab, project| {
         let (file, public) = new_key("ours", &["-t", "ed25519"]);
         project.variables = root_password();
         project.variables.extend(variables(&["PVELINK_SSH", "PVELINK_SSH_HOST_KEY"]));
@@ -159,6 +159,6 @@ fn the_providers_own_key_is_let_in_through_the_shell_and_then_used() {
             output "addresses" {{ value = data.proxmox_addresses.all.addresses }}"#
         )));
         project.apply();
-        assert_eq!(project.output("addresses"), lab.truth());
+        assert_eq!(project.output("addresses"), lab.real_addresses());
     });
 }

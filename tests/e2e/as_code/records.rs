@@ -3,8 +3,8 @@
 use pvelink_tests::{Lab, Run, wait_until};
 use serde_json::json;
 
-use super::{APPLY, attribute, declare, report, story};
-use crate::vm::{api, writes};
+use super::{APPLY, attribute, declare, report, without_setup};
+use crate::stand_in::{api, writes};
 
 fn records(lab: &Lab) -> String {
     lab.sh("pve", "cat /etc/pve/user.cfg")
@@ -12,7 +12,7 @@ fn records(lab: &Lab) -> String {
 
 #[test]
 fn a_pool_in_a_state_of_telmates_plans_nothing_and_writes_nothing() {
-    story("terraform", &[], |lab, project| {
+    without_setup("terraform", &[], |lab, project| {
         lab.sh("pve", "pveum pool add new --comment 'Managed by Terraform.'; pveum pool add old");
         let pool = |name: &str, comment: &str| {
             declare(project, "pool", name, &format!(r#"poolid = "{name}""#));
@@ -44,7 +44,7 @@ fn a_pool_in_a_state_of_telmates_plans_nothing_and_writes_nothing() {
 
 #[test]
 fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
-    story("tofu", &[], |lab, project| {
+    without_setup("tofu", &[], |lab, project| {
         lab.sh("pve", "pvesh create /access/groups --groupid ops");
         let before = records(lab);
         declare(
@@ -74,7 +74,7 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
         ] {
             api(&format!("fault {fault}"));
         }
-        report(project, APPLY).exits(0).is_silent_on("token");
+        report(project, APPLY).exits(0).has_no_diagnostic_for("token");
         let has_the_secret = || {
             let secret = attribute(project, "user_token.token", "secret");
             let stored = lab.sh("pve", "grep ^ci@ /etc/pve/priv/token.cfg");
@@ -105,7 +105,7 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
         replacing.outcome().says("proxmox_acl.acl must be replaced");
         has_the_secret();
         report(project, APPLY).exits(0);
-        report(project, "plan -detailed-exitcode").exits(0).is_silent_on("token");
+        report(project, "plan -detailed-exitcode").exits(0).has_no_diagnostic_for("token");
 
         api("fault lose-reply --method DELETE --times 3");
         api("fault drop --method PUT --path /access/acl");
@@ -116,7 +116,7 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
 
 #[test]
 fn what_exists_is_not_taken_over_and_the_login_is_not_removed() {
-    story("terraform", &[], |lab, project| {
+    without_setup("terraform", &[], |lab, project| {
         let made = lab.sh(
             "pve",
             "pveum role add Theirs --privs VM.Audit; pveum user add their@pve --comment theirs

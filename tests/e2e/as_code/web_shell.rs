@@ -6,8 +6,8 @@ use pvelink_tests::{Lab, Run, lab};
 
 use super::root_password;
 use crate::access::without_variables;
-use crate::terminal::Terminal;
-use crate::vm::api;
+use crate::stand_in::api;
+use crate::terminal::TestTerminal;
 
 fn fingerprint(lab: &Lab) -> String {
     let nodes = lab.sh("pve", "pvesh get /nodes --output-format json");
@@ -17,7 +17,7 @@ fn fingerprint(lab: &Lab) -> String {
 
 fn finds_every_guest(lab: &Lab) {
     let mut ip = without_variables(lab.pvelink(&["ip", "--format", "map"]));
-    assert_eq!(ip.succeeds().json(), lab.truth());
+    assert_eq!(ip.succeeds().json(), lab.real_addresses());
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn a_person_confirms_the_certificate_and_only_then_types_the_password() {
     lab(&["--nodes", "2", "--guests", "2"], |lab| {
         let start = || {
             let unset = "unset $(env | grep -o -e '^PM_[A-Z_]*' -e '^PVELINK_[A-Z_]*')";
-            Terminal::run(&format!("{unset}; pvelink setup pve --web-shell"))
+            TestTerminal::run(&format!("{unset}; pvelink setup pve --web-shell"))
         };
         let mut declined = start();
         declined.answer("Are they the same? [y/N]", "");

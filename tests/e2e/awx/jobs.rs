@@ -8,15 +8,15 @@ use std::process::Command;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pvelink_tests::ansible::{NEWEST, OLDEST};
-use pvelink_tests::{Outcome, Run, lab, wait_until};
+use pvelink_tests::{Run, RunOutcome, lab, wait_until};
 use serde_json::{Value, json};
 
-use super::runner::{Job, Login};
-use super::{JUMP_INSIDE, Site, lines};
+use super::runner::{AwxJob, MachineCredential};
+use super::{AwxFixture, JUMP_INSIDE, lines};
 use crate::ssh::PASSWORD_HASH;
 
 #[track_caller]
-fn says(outcome: Outcome, status: i32, words: &str) {
+fn assert_prints(outcome: RunOutcome, status: i32, words: &str) {
     let outcome = outcome.exits(status);
     assert!(outcome.stdout.contains(words), "no `{words}` from {outcome}");
 }
@@ -24,44 +24,54 @@ fn says(outcome: Outcome, status: i32, words: &str) {
 /// Ansible's status when a host is unreachable.
 const UNREACHABLE: i32 = 4;
 
-fn logins(site: &Site, host: &str, method: &str) -> usize {
-    let log = fs::read_to_string(site.path(host).join("log")).unwrap();
+fn logins(fixture: &AwxFixture, host: &str, method: &str) -> usize {
+    let log = fs::read_to_string(fixture.path(host).join("log")).unwrap();
     log.matches(&format!("Accepted {method} ")).count()
 }
 
 #[test]
 fn needs_root_a_job_passes_the_jump_host_and_fails_on_a_wrong_key_at_either_hop() {
     lab(&["--guests", "1"], |lab| {
-        let mut site = Site::new(lab);
-        let (template, server) = (site.deploy(), site.serve(200, "web"));
+        let mut fixture = AwxFixture::new(lab);
+        let (template, server) = (fixture.create_deploy_template(), fixture.start_sshd(200, "web"));
         fs::write("/etc/shadow", format!("root:{PASSWORD_HASH}:20000::::::\n")).unwrap();
-        site.sync(&["--job-template", "deploy"]).succeeds();
-        let job = |site: &Site, ansible, login| {
-            Job::new(site, ansible, login).of_template(site, template).playbook()
+        fixture.sync(&["--job-template", "deploy"]).succeeds();
+        let job = |fixture: &AwxFixture, ansible, login| {
+            AwxJob::new(fixture, ansible, login).of_template(fixture, template).playbook()
         };
-        says(Job::new(&site, OLDEST, Login::Key).playbook(), UNREACHABLE, "Connection refused");
+        assert_prints(
+            AwxJob::new(&fixture, OLDEST, MachineCredential::Key).playbook(),
+            UNREACHABLE,
+            "Connection refused",
+        );
 
         let success = format!("\"user 1000 came from {JUMP_INSIDE}.\"");
-        says(job(&site, NEWEST, Login::Key), 0, &success);
-        says(job(&site, OLDEST, Login::Password), 0, &success);
-        assert!(logins(&site, "200", "publickey") > 0 && logins(&site, "200", "password") > 0);
+        assert_prints(job(&fixture, NEWEST, MachineCredential::Key), 0, &success);
+        assert_prints(job(&fixture, OLDEST, MachineCredential::Password), 0, &success);
+        assert!(
+            logins(&fixture, "200", "publickey") > 0 && logins(&fixture, "200", "password") > 0
+        );
 
         server.stop();
-        let impostor = site.serve(200, "impostor");
+        let impostor = fixture.start_sshd(200, "impostor");
         // Each release of Ansible has its own words and status for a password that it withholds.
-        let withheld = job(&site, NEWEST, Login::Password);
+        let withheld = job(&fixture, NEWEST, MachineCredential::Password);
         assert!(withheld.status != Some(0) && !withheld.stdout.contains(&success), "{withheld}");
-        let visits = || fs::read_to_string(site.path("200/log")).unwrap();
+        let visits = || fs::read_to_string(fixture.path("200/log")).unwrap();
         wait_until("the impostor logs the visit", || visits().contains("[preauth]"));
         assert!(!visits().contains("password"), "{}", visits());
-        says(job(&site, OLDEST, Login::Key), UNREACHABLE, "Host key verification failed");
-        assert_eq!(logins(&site, "200", "publickey") + logins(&site, "200", "password"), 0);
+        assert_prints(
+            job(&fixture, OLDEST, MachineCredential::Key),
+            UNREACHABLE,
+            "Host key verification failed",
+        );
+        assert_eq!(logins(&fixture, "200", "publickey") + logins(&fixture, "200", "password"), 0);
 
         impostor.stop();
-        let _server = site.serve(200, "web");
-        site.change_jump_host_key();
-        says(job(&site, OLDEST, Login::Key), UNREACHABLE, "UNREACHABLE!");
-        let log = || fs::read_to_string(site.path("jump/log")).unwrap();
+        let _server = fixture.start_sshd(200, "web");
+        fixture.change_jump_host_key();
+        assert_prints(job(&fixture, OLDEST, MachineCredential::Key), UNREACHABLE, "UNREACHABLE!");
+        let log = || fs::read_to_string(fixture.path("jump/log")).unwrap();
         wait_until("the jump host logs the visit", || log().contains("[preauth]"));
         assert!(!log().contains("Accepted"), "{}", log());
     });
@@ -70,11 +80,11 @@ fn needs_root_a_job_passes_the_jump_host_and_fails_on_a_wrong_key_at_either_hop(
 #[test]
 fn needs_root_kubernetes_accepts_the_secret_and_the_pod_in_which_ad_hoc_commands_work() {
     lab(&["--guests", "1"], |lab| {
-        let site = Site::new(lab);
-        let kubernetes = Kubernetes::start(&site);
-        let server = site.serve(200, "web");
+        let fixture = AwxFixture::new(lab);
+        let kubernetes = Kubernetes::start(&fixture);
+        let server = fixture.start_sshd(200, "web");
         let sync =
-            |namespace| site.sync(&["--container-group", "pvelink", "--namespace", namespace]);
+            |namespace| fixture.sync(&["--container-group", "pvelink", "--namespace", namespace]);
         assert_eq!(sync("awx").arg("--dry-run").succeeds().stdout, "");
         let first = sync("awx").succeeds().stderr;
         assert!(
@@ -85,7 +95,7 @@ fn needs_root_kubernetes_accepts_the_secret_and_the_pod_in_which_ad_hoc_commands
         );
         let moved = sync("jobs").succeeds();
         assert_eq!(lines(&moved.stderr), ["~ container group 'pvelink'"]);
-        let group = site.get("inventories/1/instance_groups/")["results"][0].take();
+        let group = fixture.get("inventories/1/instance_groups/")["results"][0].take();
         let spec = group["pod_spec_override"].as_str().unwrap();
 
         kubernetes.wait();
@@ -96,24 +106,32 @@ fn needs_root_kubernetes_accepts_the_secret_and_the_pod_in_which_ad_hoc_commands
         let pod = kubernetes.post("namespaces/jobs/pods", &named);
         assert_eq!(pod["spec"]["volumes"][0]["secret"]["secretName"], secret["metadata"]["name"]);
 
-        says(in_pod(&site, &pod, &secret).ad_hoc(), 0, &format!("came from {JUMP_INSIDE} "));
+        assert_prints(
+            in_pod(&fixture, &pod, &secret).ad_hoc(),
+            0,
+            &format!("came from {JUMP_INSIDE} "),
+        );
         server.stop();
-        let impostor = site.serve(200, "impostor");
-        says(in_pod(&site, &pod, &secret).ad_hoc(), UNREACHABLE, "Host key verification failed");
+        let impostor = fixture.start_sshd(200, "impostor");
+        assert_prints(
+            in_pod(&fixture, &pod, &secret).ad_hoc(),
+            UNREACHABLE,
+            "Host key verification failed",
+        );
         impostor.stop();
 
         let adapted = json!({"pod_spec_override": spec.replace("100Mi", "1Gi")});
-        site.awx.call("PATCH", &format!("instance_groups/{}/", group["id"]), &adapted);
-        site.writes();
-        assert_eq!((sync("jobs").succeeds().stdout, site.writes()), (moved.stdout, vec![]));
+        fixture.awx.call("PATCH", &format!("instance_groups/{}/", group["id"]), &adapted);
+        fixture.writes();
+        assert_eq!((sync("jobs").succeeds().stdout, fixture.writes()), (moved.stdout, vec![]));
         let foreign = "AWX has an instance group 'default' that is not pvelink's";
-        site.refuses(&mut site.sync(&["--container-group", "default"]), 1, foreign);
+        fixture.refuses(&mut fixture.sync(&["--container-group", "default"]), 1, foreign);
     });
 }
 
 /// A job with the variables and mounts that a kubelet would make of the stored objects.
-fn in_pod(site: &Site, pod: &Value, secret: &Value) -> Job {
-    let (container, volume) = (&pod["spec"]["containers"][0], site.path("volume"));
+fn in_pod(fixture: &AwxFixture, pod: &Value, secret: &Value) -> AwxJob {
+    let (container, volume) = (&pod["spec"]["containers"][0], fixture.path("volume"));
     let mode = pod["spec"]["volumes"][0]["secret"]["defaultMode"].as_u64().unwrap();
     fs::create_dir_all(&volume).unwrap();
     for (name, data) in secret["data"].as_object().unwrap() {
@@ -121,7 +139,7 @@ fn in_pod(site: &Site, pod: &Value, secret: &Value) -> Job {
         let mode = fs::Permissions::from_mode(mode.try_into().unwrap());
         fs::set_permissions(volume.join(name), mode).unwrap();
     }
-    let mut job = Job::new(site, OLDEST, Login::Key);
+    let mut job = AwxJob::new(fixture, OLDEST, MachineCredential::Key);
     for variable in container["env"].as_array().unwrap() {
         job.environment[variable["name"].as_str().unwrap()] = variable["value"].clone();
     }
@@ -139,10 +157,10 @@ fn in_pod(site: &Site, pod: &Value, secret: &Value) -> Job {
 }
 
 /// A real API server on the workstation's loopback. It ends with the lab.
-struct Kubernetes<'a>(&'a Site<'a>);
+struct Kubernetes<'a>(&'a AwxFixture<'a>);
 
 impl<'a> Kubernetes<'a> {
-    fn start(site: &'a Site) -> Self {
+    fn start(fixture: &'a AwxFixture) -> Self {
         let script = "
             echo lab,admin,1,system:masters >tokens.csv
             ssh-keygen -q -t ecdsa -m PEM -N '' -f sa.key
@@ -159,8 +177,8 @@ impl<'a> Kubernetes<'a> {
             Command::new(program).arg("--version").succeeds();
         }
         // The server gives up if etcd is slow to start, hence the loop.
-        Command::new("sh").args(["-ec", script]).current_dir(site.folder.path()).succeeds();
-        Self(site)
+        Command::new("sh").args(["-ec", script]).current_dir(fixture.folder.path()).succeeds();
+        Self(fixture)
     }
 
     fn curl(&self, path: &str) -> Command {

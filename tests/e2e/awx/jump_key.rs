@@ -8,7 +8,7 @@ use pvelink_lab_awx::TOKEN;
 use pvelink_tests::sshd::Sshd;
 use pvelink_tests::{Run, lab, wait_until};
 
-use super::{JUMP, Site};
+use super::{AwxFixture, JUMP};
 
 const KEYS: &str = "/run/lab/home/.config/pvelink/jump-keys";
 
@@ -21,16 +21,16 @@ fn with_key(tool: &str, words: &[&str]) -> Command {
 }
 
 #[track_caller]
-fn is_refused(words: &[&str], refusal: &str) {
+fn assert_refused(words: &[&str], refusal: &str) {
     with_key("ssh", words).arg(JUMP).exits(255).says(refusal);
 }
 
 #[test]
 fn the_jump_key_opens_port_22_and_runs_nothing() {
     lab(&["--guests", "1"], |lab| {
-        let mut site = Site::new(lab);
-        let (guest, _server) = (lab.address(200), site.serve(200, "web"));
-        let (marker, socket) = (site.path("ran"), site.path("socket"));
+        let mut fixture = AwxFixture::new(lab);
+        let (guest, _server) = (lab.address(200), fixture.start_sshd(200, "web"));
+        let (marker, socket) = (fixture.path("ran"), fixture.path("socket"));
         let touch = format!("touch {}\n", marker.display());
         let listen = format!("{}:{guest}:22", socket.display());
 
@@ -39,9 +39,9 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
             let mut tunnel = with_key("ssh", &["-W", &format!("{host}:22"), JUMP]);
             tunnel.begin_with("SSH-2.0-test\r\n").outcome().says("SSH-2.0-OpenSSH");
         }
-        is_refused(&["-W", &format!("{guest}:80")], "administratively prohibited");
-        is_refused(&["-N", "-R", &format!("2222:{guest}:22")], "remote port forwarding failed");
-        is_refused(&["-tt"], "PTY allocation request failed");
+        assert_refused(&["-W", &format!("{guest}:80")], "administratively prohibited");
+        assert_refused(&["-N", "-R", &format!("2222:{guest}:22")], "remote port forwarding failed");
+        assert_refused(&["-tt"], "PTY allocation request failed");
         with_key("ssh", &[JUMP, &touch]).exits(1);
         with_key("ssh", &["-T", JUMP]).begin_with(&touch).outcome().exits(1);
         let put = format!("put /dev/null {}\n", marker.display());
@@ -53,33 +53,33 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
         wait_until("sshd listens", || listener.has_ended() || socket.exists());
         listener.kill();
         fs::remove_file(&socket).unwrap();
-        let line = fs::read_to_string(site.path("jump/authorized_keys")).unwrap();
-        site.jump.take().unwrap().stop();
+        let line = fs::read_to_string(fixture.path("jump/authorized_keys")).unwrap();
+        fixture.jump.take().unwrap().stop();
         let config = "AllowTcpForwarding local\nAllowStreamLocalForwarding no";
-        site.jump = Some(Sshd::start(lab, "lan", &site.path("jump"), &line, config));
-        is_refused(&["-N", "-R", &listen], "remote port forwarding failed");
-        is_refused(&["-N", "-R", &format!("localhost:1:{guest}:22")], "forwarding failed");
+        fixture.jump = Some(Sshd::start(lab, "lan", &fixture.path("jump"), &line, config));
+        assert_refused(&["-N", "-R", &listen], "remote port forwarding failed");
+        assert_refused(&["-N", "-R", &format!("localhost:1:{guest}:22")], "forwarding failed");
 
-        site.admit(
+        fixture.authorize_jump_key(
             &lab.pvelink(&["awx", "key", "--jump", JUMP, "--host", &guest]).succeeds().stdout,
         );
-        is_refused(&["-W", "127.0.0.1:22"], "administratively prohibited");
-        only_awx_and_its_owner_get_the_key(&site);
+        assert_refused(&["-W", "127.0.0.1:22"], "administratively prohibited");
+        only_awx_and_its_owner_get_the_key(&fixture);
 
         // Without the line's options, the same command does run.
-        site.admit(&line[line.find("ssh-ed25519").unwrap()..]);
+        fixture.authorize_jump_key(&line[line.find("ssh-ed25519").unwrap()..]);
         with_key("ssh", &[JUMP, &touch]).succeeds();
         assert!(marker.exists());
     });
 }
 
-fn only_awx_and_its_owner_get_the_key(site: &Site) {
+fn only_awx_and_its_owner_get_the_key(fixture: &AwxFixture) {
     let file = format!("{KEYS}/{JUMP}");
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
-    let (key, template) = (fs::read_to_string(file).unwrap(), site.deploy());
-    let logged = site.sync(&["--job-template", "deploy", "-vvv"]).succeeds().to_string();
+    let (key, template) = (fs::read_to_string(file).unwrap(), fixture.create_deploy_template());
+    let logged = fixture.sync(&["--job-template", "deploy", "-vvv"]).succeeds().to_string();
     assert!(logged.contains("POST ") && !logged.contains(TOKEN), "{logged}");
     assert!(key.lines().filter(|it| it.len() == 64).all(|it| !logged.contains(it)), "{logged}");
-    let job = site.awx.inject(template, "");
+    let job = fixture.awx.inject(template, "");
     assert_eq!(job.files[&job.environment["PVELINK_JUMP_KEY"]], key);
 }

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use pvelink_lab_awx::Awx;
-use pvelink_tests::sshd::{Sshd, admit_only, keygen};
-use pvelink_tests::{Lab, Outcome, Run};
+use pvelink_tests::sshd::{Sshd, allow_ssh_only_from, keygen};
+use pvelink_tests::{Lab, Run, RunOutcome};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -23,7 +23,7 @@ const JUMP_INSIDE: &str = "198.18.0.1";
 const CREDENTIAL: &str = "credential 'pvelink jump 198.19.255.1'";
 
 /// AWX, and a jump host that admits pvelink's own key by its locked-down line.
-pub struct Site<'a> {
+pub struct AwxFixture<'a> {
     lab: &'a Lab,
     pub awx: Awx,
     folder: TempDir,
@@ -32,12 +32,12 @@ pub struct Site<'a> {
     machine_key: String,
 }
 
-impl<'a> Site<'a> {
+impl<'a> AwxFixture<'a> {
     pub fn new(lab: &'a Lab) -> Self {
-        let mut site = Self::with_closed_jump_host(lab);
-        site.admit(&lab.pvelink(&["awx", "key", "--jump", JUMP]).succeeds().stdout);
-        site.machine_key = keygen(&site.path("machine"));
-        site
+        let mut fixture = Self::with_closed_jump_host(lab);
+        fixture.authorize_jump_key(&lab.pvelink(&["awx", "key", "--jump", JUMP]).succeeds().stdout);
+        fixture.machine_key = keygen(&fixture.path("machine"));
+        fixture
     }
 
     fn with_closed_jump_host(lab: &'a Lab) -> Self {
@@ -50,7 +50,7 @@ impl<'a> Site<'a> {
         self.folder.path().join(name)
     }
 
-    fn admit(&self, line: &str) {
+    fn authorize_jump_key(&self, line: &str) {
         fs::write(self.path("jump/authorized_keys"), line).unwrap();
     }
 
@@ -61,12 +61,12 @@ impl<'a> Site<'a> {
     }
 
     /// Starts an sshd that only the jump host reaches. Its host key is the file `key`, made if need be.
-    pub fn serve(&self, vmid: u32, key: &str) -> Sshd {
+    pub fn start_sshd(&self, vmid: u32, key: &str) -> Sshd {
         if !self.path(key).exists() {
             keygen(&self.path(key));
         }
         let (host, config) = (vmid.to_string(), format!("HostKey {}", self.path(key).display()));
-        admit_only(self.lab, &host, JUMP_INSIDE);
+        allow_ssh_only_from(self.lab, &host, JUMP_INSIDE);
         Sshd::start(self.lab, &host, &self.path(&host), &self.machine_key, &config)
     }
 
@@ -88,7 +88,7 @@ impl<'a> Site<'a> {
     }
 
     #[track_caller]
-    fn changes_nothing(&self, command: &mut Command) -> Outcome {
+    fn assert_no_change(&self, command: &mut Command) -> RunOutcome {
         self.writes();
         let outcome = command.succeeds();
         assert_eq!((outcome.stdout.as_str(), self.writes()), ("", vec![]), "{outcome}");
@@ -112,16 +112,16 @@ impl<'a> Site<'a> {
     }
 
     /// The first inventory, as a job gets it.
-    fn script(&self) -> Value {
+    fn inventory(&self) -> Value {
         self.get("inventories/1/script/?hostvars=1")
     }
 
-    fn variables(&self, host: &str) -> Value {
-        self.script()["_meta"]["hostvars"][host].take()
+    fn host_variables(&self, host: &str) -> Value {
+        self.inventory()["_meta"]["hostvars"][host].take()
     }
 
     /// Makes the inventory `proxmox`, and the template `deploy` that uses it.
-    fn deploy(&self) -> u64 {
+    fn create_deploy_template(&self) -> u64 {
         let inventory =
             self.awx.create("inventories/", &json!({"name": "proxmox", "organization": 1}));
         self.awx.job_template("deploy", Some(inventory), Some(&json!({"username": "root"})))

@@ -6,12 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use pvelink_tests::ansible::Ansible;
-use pvelink_tests::{Outcome, Run};
+use pvelink_tests::ansible::AnsibleInstall;
+use pvelink_tests::{Run, RunOutcome};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::Site;
+use super::AwxFixture;
 use crate::ssh::PASSWORD;
 
 const PLAYBOOK: &str = r#"
@@ -26,23 +26,23 @@ const PLAYBOOK: &str = r#"
 
 /// The Machine credential.
 #[derive(Clone, Copy)]
-pub enum Login {
+pub enum MachineCredential {
     Key,
     Password,
 }
 
-pub struct Job {
+pub struct AwxJob {
     folder: TempDir,
-    ansible: Ansible,
+    ansible: AnsibleInstall,
     arguments: String,
     pub environment: Value,
     /// Shell commands that root runs first, in the job's own mount namespace.
     pub mounts: String,
 }
 
-impl Job {
+impl AwxJob {
     /// On the site's first inventory.
-    pub fn new(site: &Site, ansible: Ansible, login: Login) -> Self {
+    pub fn new(fixture: &AwxFixture, ansible: AnsibleInstall, login: MachineCredential) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let at = folder.path().display();
         let passwd = fs::read_to_string("/etc/passwd").unwrap();
@@ -60,17 +60,23 @@ impl Job {
                 "ANSIBLE_TIMEOUT": "60",
                 "ANSIBLE_NOCOLOR": "True",
             }),
-            mounts: uncover(&ansible.bin().join("..").canonicalize().unwrap(), folder.path()),
+            mounts: mounts_to_expose(
+                &ansible.bin().join("..").canonicalize().unwrap(),
+                folder.path(),
+            ),
             folder,
             ansible,
         };
         job.write("project/site.yml", PLAYBOOK);
-        job.write("inventory/hosts", &format!("#!/bin/sh\ncat <<'END'\n{}\nEND\n", site.script()));
+        job.write(
+            "inventory/hosts",
+            &format!("#!/bin/sh\ncat <<'END'\n{}\nEND\n", fixture.inventory()),
+        );
         match login {
-            Login::Key => {
-                job.write("env/ssh_key", &fs::read_to_string(site.path("machine")).unwrap());
+            MachineCredential::Key => {
+                job.write("env/ssh_key", &fs::read_to_string(fixture.path("machine")).unwrap());
             }
-            Login::Password => {
+            MachineCredential::Password => {
                 job.write("env/passwords", &json!({"SSH password:\\s*?$": PASSWORD}).to_string());
                 job.arguments += " --ask-pass";
             }
@@ -79,9 +85,9 @@ impl Job {
     }
 
     /// With what the template's credentials yield.
-    pub fn of_template(mut self, site: &Site, template: u64) -> Self {
+    pub fn of_template(mut self, fixture: &AwxFixture, template: u64) -> Self {
         let folder = self.folder.path().join("env").display().to_string();
-        let injected = site.awx.inject(template, &folder);
+        let injected = fixture.awx.inject(template, &folder);
         injected.files.iter().for_each(|(path, text)| self.write(path, text));
         for (name, value) in injected.environment {
             self.environment[name] = value.into();
@@ -95,11 +101,11 @@ impl Job {
         self
     }
 
-    pub fn playbook(self) -> Outcome {
+    pub fn playbook(self) -> RunOutcome {
         self.run(&["-p", "site.yml"])
     }
 
-    pub fn ad_hoc(self) -> Outcome {
+    pub fn ad_hoc(self) -> RunOutcome {
         self.run(&["--hosts", "all", "-m", "raw", "-a", "echo came from $SSH_CLIENT"])
     }
 
@@ -111,7 +117,7 @@ impl Job {
         fs::set_permissions(file, fs::Permissions::from_mode(mode)).unwrap();
     }
 
-    fn run(self, what: &[&str]) -> Outcome {
+    fn run(self, what: &[&str]) -> RunOutcome {
         self.write("env/envvars", &self.environment.to_string());
         self.write("env/cmdline", &self.arguments);
         let script = format!(
@@ -128,7 +134,7 @@ impl Job {
 }
 
 /// Commands that let any user get to `tools`, even if it lies in root's home.
-fn uncover(tools: &Path, scratch: &Path) -> String {
+fn mounts_to_expose(tools: &Path, scratch: &Path) -> String {
     let is_closed =
         |folder: &&Path| folder.metadata().unwrap().permissions().mode() & 0o011 != 0o011;
     let Some(closed) = tools.ancestors().filter(is_closed).last() else { return String::new() };

@@ -18,152 +18,172 @@ use std::time::{Duration, Instant};
 
 use pvelink_lab_awx::Awx;
 use pvelink_tests::terraform::{home, on_path, write_script};
-use pvelink_tests::{Outcome, PATIENCE, Run, Running, wait_until};
+use pvelink_tests::{Run, RunOutcome, Running, TIMEOUT, wait_until};
 
-use self::step::{Kind, Servers, Step};
-use crate::vm::story::{Story, config_text, guests};
+use self::step::{FaultKind, FaultStep, StandIns};
+use crate::guest_state::{config_text, guests};
+use crate::vm::fixture::VmFixture;
 
 /// Asks for every case whose name holds its value, in place of the sample.
-const EVERY: &str = "PVELINK_TEST_EVERY_FAULT";
+const EVERY_FAULT: &str = "PVELINK_TEST_EVERY_FAULT";
 /// A file for progress, failures and counts.
 const LOG: &str = "PVELINK_TEST_FAULT_LOG";
 
 /// A command, and what it must come to.
-struct Trial<'a> {
+struct FaultTest<'a> {
     name: &'a str,
     /// Brings about the state that it starts from, whatever the last case has left.
     prepare: &'a dyn Fn(),
     command: &'a dyn Fn() -> Command,
     /// Asserts what must hold even between the two runs.
-    meanwhile: &'a dyn Fn(),
+    check_between_runs: &'a dyn Fn(),
     /// Asserts the right state, and describes what of it must be as after a clean run.
     check: &'a dyn Fn() -> String,
     awx: Option<&'a Awx>,
     /// Each fault hits the first step whose name holds the text.
-    sample: &'a [(Kind, &'a str)],
+    sample: &'a [(FaultKind, &'a str)],
 }
 
 /// What became of a fault.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum CaseResult {
     /// Its request is made only at times, and did not come.
-    Unmet,
-    RiddenOut,
-    Mended,
+    NotTriggered,
+    Tolerated,
+    FixedByRerun,
     Failed,
 }
 
-impl Trial<'_> {
+impl FaultTest<'_> {
     fn run(&self) {
         install_relay();
-        let servers = Servers::new(self.awx);
-        let (steps, clean) = (self.steps(&servers, Kind::Drop), (self.check)());
+        let stand_ins = StandIns::new(self.awx);
+        let (steps, clean) = (self.steps(&stand_ins, FaultKind::Drop), (self.check)());
         // Only a password login has a ticket, and root's steps may differ.
         let with_ticket = LazyCell::new(|| {
-            let steps = self.steps(&servers, Kind::ExpiredTicket);
+            let steps = self.steps(&stand_ins, FaultKind::ExpiredTicket);
             (self.check)();
             steps
         });
-        let (every, mut fates, mut counts) = (std::env::var(EVERY).ok(), Vec::new(), Vec::new());
-        for kind in Kind::ALL {
+        let (every, mut results, mut counts) =
+            (std::env::var(EVERY_FAULT).ok(), Vec::new(), Vec::new());
+        for kind in FaultKind::ALL {
             let samples = self.sample.iter().filter(|(own, _)| *own == kind);
             if every.is_none() && samples.clone().count() == 0 {
                 continue;
             }
-            let steps = if kind == Kind::ExpiredTicket { &*with_ticket } else { &steps };
-            let steps = steps.iter().filter(|step| step.can_meet(kind));
-            let is_named = |step: &Step, text: &str| self.case(kind, step).contains(text);
+            let steps = if kind == FaultKind::ExpiredTicket { &*with_ticket } else { &steps };
+            let steps = steps.iter().filter(|step| step.can_have(kind));
+            let is_named = |step: &FaultStep, text: &str| self.case(kind, step).contains(text);
             let cases: Vec<_> = match &every {
                 Some(text) => steps.filter(|step| is_named(step, text)).collect(),
                 None => samples
                     .map(|(_, text)| steps.clone().find(|step| is_named(step, text)).expect(text))
                     .collect(),
             };
-            let new = cases.iter().map(|step| self.judge(&servers, kind, step, &clean));
+            let new = cases.iter().map(|step| self.run_case(&stand_ins, kind, step, &clean));
             let new: Vec<_> = new.collect();
-            let met = new.iter().filter(|fate| **fate != Fate::Unmet).count();
-            tell(&format!("{}: {kind} at {met} steps", self.name));
-            counts.push(met);
-            fates.extend(new);
+            let triggered =
+                new.iter().filter(|result| **result != CaseResult::NotTriggered).count();
+            log_progress(&format!("{}: {kind} at {triggered} steps", self.name));
+            counts.push(triggered);
+            results.extend(new);
         }
-        let [unmet, ridden, mended, failed] =
-            [Fate::Unmet, Fate::RiddenOut, Fate::Mended, Fate::Failed]
-                .map(|fate| fates.iter().filter(|it| **it == fate).count());
-        tell(&format!(
-            "{}: {} steps, faults {counts:?}: {ridden} ridden out, {mended} mended by the next run, \
-             {failed} failed, and {unmet} not met",
+        let [not_triggered, tolerated, fixed, failed] = [
+            CaseResult::NotTriggered,
+            CaseResult::Tolerated,
+            CaseResult::FixedByRerun,
+            CaseResult::Failed,
+        ]
+        .map(|result| results.iter().filter(|it| **it == result).count());
+        log_progress(&format!(
+            "{}: {} steps, faults {counts:?}: {tolerated} ridden out, {fixed} mended by the next run, \
+             {failed} failed, and {not_triggered} not met",
             self.name,
             steps.len()
         ));
-        assert!(failed == 0 && unmet * 10 <= fates.len(), "see the cases above");
+        assert!(failed == 0 && not_triggered * 10 <= results.len(), "see the cases above");
     }
 
-    fn case(&self, kind: Kind, step: &Step) -> String {
+    fn case(&self, kind: FaultKind, step: &FaultStep) -> String {
         format!("{}: {kind} at {step}", self.name)
     }
 
-    fn steps(&self, servers: &Servers, kind: Kind) -> Vec<Step> {
+    fn steps(&self, stand_ins: &StandIns, kind: FaultKind) -> Vec<FaultStep> {
         (self.prepare)();
-        servers.clear();
+        stand_ins.clear();
         finish(self.start(kind)).exits(0);
-        servers.steps()
+        stand_ins.steps()
     }
 
     /// A case that fails does not stop the others.
-    fn judge(&self, servers: &Servers, kind: Kind, step: &Step, clean: &str) -> Fate {
-        let (case, mut story) = (self.case(kind, step), String::new());
+    fn run_case(
+        &self,
+        stand_ins: &StandIns,
+        kind: FaultKind,
+        step: &FaultStep,
+        clean: &str,
+    ) -> CaseResult {
+        let (case, mut transcript) = (self.case(kind, step), String::new());
         println!("{case}");
         (self.prepare)();
-        let fate = catch_unwind(AssertUnwindSafe(|| {
-            let (first, is_met) = self.suffer(servers, kind, step);
-            story = format!("first {first}");
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            let (first, was_triggered) = self.run_with_fault(stand_ins, kind, step);
+            transcript = format!("first {first}");
             assert!(!first.stderr.contains("panicked") && !first.stderr.contains("crashed"));
-            (self.meanwhile)();
+            (self.check_between_runs)();
             let again = finish(self.start(kind));
-            story = format!("{story}\nthen {again}");
+            transcript = format!("{transcript}\nthen {again}");
             assert_eq!(again.status, Some(0), "the second run failed");
             let state = (self.check)();
             assert!(state == clean, "it ended with\n{state}\nand a clean run with\n{clean}");
             match first.status {
-                _ if !is_met => Fate::Unmet,
-                Some(0) => Fate::RiddenOut,
-                _ => Fate::Mended,
+                _ if !was_triggered => CaseResult::NotTriggered,
+                Some(0) => CaseResult::Tolerated,
+                _ => CaseResult::FixedByRerun,
             }
         }));
-        servers.clear();
-        match fate {
-            Ok(Fate::Unmet) => tell(&format!("not met: {case}")),
+        stand_ins.clear();
+        match result {
+            Ok(CaseResult::NotTriggered) => log_progress(&format!("not met: {case}")),
             Ok(_) => {}
             Err(ref why) => {
                 let why = why.downcast_ref::<String>().map_or("", String::as_str);
-                tell(&format!("FAILED: {case}\n{why}\n{story}"));
+                log_progress(&format!("FAILED: {case}\n{why}\n{transcript}"));
             }
         }
-        fate.unwrap_or(Fate::Failed)
+        result.unwrap_or(CaseResult::Failed)
     }
 
     /// Runs the command with the fault, and says whether it met that.
-    fn suffer(&self, servers: &Servers, kind: Kind, step: &Step) -> (Outcome, bool) {
-        servers.order(kind, step);
+    fn run_with_fault(
+        &self,
+        stand_ins: &StandIns,
+        kind: FaultKind,
+        step: &FaultStep,
+    ) -> (RunOutcome, bool) {
+        stand_ins.inject(kind, step);
         let mut running = self.start(kind);
         if let Some(name) = kind.signal() {
-            wait_until("the step is reached", || servers.is_met(kind, step) || running.has_ended());
+            wait_until("the step is reached", || {
+                stand_ins.was_triggered(kind, step) || running.has_ended()
+            });
             if !running.has_ended() {
                 running.signal(name);
             }
             // One that tidies up may need the answer.
             has_ended_within(&mut running, Duration::from_millis(500));
-            servers.release();
+            stand_ins.release();
         }
         let outcome = finish(running);
-        let is_met = servers.is_met(kind, step);
-        servers.clear();
-        (outcome, is_met)
+        let was_triggered = stand_ins.was_triggered(kind, step);
+        stand_ins.clear();
+        (outcome, was_triggered)
     }
 
-    fn start(&self, kind: Kind) -> Running {
-        let mut command = relayed((self.command)());
-        if kind == Kind::ExpiredTicket {
+    fn start(&self, kind: FaultKind) -> Running {
+        let mut command = with_ssh_relay((self.command)());
+        if kind == FaultKind::ExpiredTicket {
             log_in_as_root(&mut command);
         }
         command.process_group(0).begin()
@@ -180,7 +200,7 @@ fn install_relay() {
     write_script(&home().join("relay/ssh"), &script);
 }
 
-fn relayed(mut command: Command) -> Command {
+fn with_ssh_relay(mut command: Command) -> Command {
     command.env("PATH", format!("{}/relay:{}", home().display(), std::env::var("PATH").unwrap()));
     command
 }
@@ -205,15 +225,15 @@ fn has_ended_within(running: &mut Running, limit: Duration) -> bool {
     running.has_ended()
 }
 
-fn finish(mut running: Running) -> Outcome {
-    if !has_ended_within(&mut running, PATIENCE) {
+fn finish(mut running: Running) -> RunOutcome {
+    if !has_ended_within(&mut running, TIMEOUT) {
         running.signal("KILL");
         panic!("it hangs: {}", running.outcome());
     }
     running.outcome()
 }
 
-fn tell(text: &str) {
+fn log_progress(text: &str) {
     println!("{text}");
     if let Some(path) = std::env::var_os(LOG) {
         let mut log = std::fs::File::options().append(true).create(true).open(path).unwrap();
@@ -222,7 +242,7 @@ fn tell(text: &str) {
 }
 
 /// The lines of a guest's config that are the same whenever it is made.
-fn settings(vmid: u64) -> String {
+fn stable_config(vmid: u64) -> String {
     let config = config_text(vmid).replace(&format!("-{vmid}-"), "-VMID-");
     let is_random =
         |line: &&str| ["meta", "net0", "smbios1", "vmgenid"].iter().any(|it| line.starts_with(it));
@@ -234,7 +254,7 @@ fn remove_guests() {
     for (vmid, (node, file)) in guests().into_iter().filter(|(it, _)| *it != 9000) {
         let kind = if file.parent().unwrap().ends_with("lxc") { "lxc" } else { "qemu" };
         let path = format!("/nodes/{node}/{kind}/{vmid}");
-        if Story::is_running(vmid) {
+        if VmFixture::is_running(vmid) {
             step::on_node(&format!("pvesh create {path}/status/stop"));
         }
         step::on_node(&format!("pvesh delete {path}"));

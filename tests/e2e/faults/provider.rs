@@ -5,82 +5,94 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use pvelink_tests::Run;
-use pvelink_tests::terraform::Project;
+use pvelink_tests::terraform::{Project, hcl};
 
-use super::step::Kind::{
+use super::step::FaultKind::{
     Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply, Timeout,
 };
-use super::step::{Kind, Servers, on_node};
-use super::{Trial, relayed, remove_guests, settings};
-use crate::vm::hcl;
-use crate::vm::story::{Disk, Story, disk, disks, guests, has, is_cloned, story};
+use super::step::{FaultKind, StandIns, on_node};
+use super::{FaultTest, remove_guests, stable_config, with_ssh_relay};
+use crate::guest_state::{StoredDisk, assert_cloned_from, assert_config, disk, disks, guests};
+use crate::vm::fixture::{VmFixture, vm_test};
 
 /// It is cloned, configured, grown, given a disk, started and described.
-fn declare_vm(s: &Story, memory: u32, storage: &str, gib: u32) {
+fn declare_vm(fixture: &VmFixture, memory: u32, storage: &str, gib: u32) {
     let body = format!(
         r#"pool = "lab"; memory = {memory}; ipconfig0 = "ip=dhcp"; skip_ipv6 = true
         disk {{ slot = "scsi0"; storage = "vmdata"; size = "3G" }}
         disk {{ slot = "scsi1"; storage = "{storage}"; size = "{gib}G" }}"#
     );
-    s.clone("web", &body);
+    fixture.declare_clone("web", &body);
 }
 
 /// Leaves no guest, and a project that has never been applied.
-fn start_afresh(s: &Story) {
+fn start_afresh(fixture: &VmFixture) {
     remove_guests();
-    let _ = fs::remove_file(s.project.folder.join("terraform.tfstate"));
-    let _ = fs::remove_dir_all(s.project.folder.join(".terraform/pvelink-unfinished"));
+    let _ = fs::remove_file(fixture.project.folder.join("terraform.tfstate"));
+    let _ = fs::remove_dir_all(fixture.project.folder.join(".terraform/pvelink-unfinished"));
 }
 
 /// Asserts that the resource `web` is the one guest, with so many disks, and gives its vmid.
-fn only_guest(s: &Story, count: usize) -> u64 {
-    let vmid = s.vmid("web");
+fn only_guest(fixture: &VmFixture, count: usize) -> u64 {
+    let vmid = fixture.vmid("web");
     assert_eq!(guests().into_keys().collect::<Vec<_>>(), [vmid, 9000]);
     let owners = disks().into_iter().map(|disk| disk.owner()).filter(|owner| *owner != 9000);
     assert_eq!(owners.collect::<Vec<_>>(), vec![vmid; count]);
-    s.knows_address("web");
+    fixture.assert_state_has_address("web");
     vmid
 }
 
-fn apply(s: &Story, name: &str, check: &dyn Fn() -> String, sample: &[(Kind, &str)]) {
+fn apply(
+    fixture: &VmFixture,
+    name: &str,
+    check: &dyn Fn() -> String,
+    sample: &[(FaultKind, &str)],
+) {
     let (prepare, command) =
-        (&|| start_afresh(s), &|| s.project.command(&["apply", "-auto-approve"]));
-    Trial { name, prepare, command, meanwhile: &|| {}, check, awx: None, sample }.run();
+        (&|| start_afresh(fixture), &|| fixture.project.command(&["apply", "-auto-approve"]));
+    FaultTest { name, prepare, command, check_between_runs: &|| {}, check, awx: None, sample }
+        .run();
 }
 
-fn destroy(s: &Story, name: &str, sample: &[(Kind, &str)]) {
-    let trial = Trial {
+fn destroy(fixture: &VmFixture, name: &str, sample: &[(FaultKind, &str)]) {
+    let test = FaultTest {
         name,
         prepare: &|| {
             // The trial before this has left a guest.
             if guests().len() == 1 {
-                relayed(s.command("apply -auto-approve")).succeeds();
+                with_ssh_relay(fixture.command("apply -auto-approve")).succeeds();
             }
         },
-        command: &|| s.project.command(&["destroy", "-auto-approve"]),
-        meanwhile: &|| {},
+        command: &|| fixture.project.command(&["destroy", "-auto-approve"]),
+        check_between_runs: &|| {},
         check: &|| {
-            assert_eq!((guests().into_keys().collect(), s.instances("web")), (vec![9000], vec![]));
-            assert_eq!(disks().iter().map(Disk::owner).collect::<Vec<_>>(), [9000; 2]);
+            assert_eq!(
+                (guests().into_keys().collect(), fixture.instances("web")),
+                (vec![9000], vec![])
+            );
+            assert_eq!(disks().iter().map(StoredDisk::owner).collect::<Vec<_>>(), [9000; 2]);
             String::new()
         },
         awx: None,
         sample,
     };
-    trial.run();
-    s.forget("web");
+    test.run();
+    fixture.undeclare("web");
 }
 
 #[test]
 fn apply_ends_with_one_whole_vm_in_the_state() {
-    story("terraform", "--pve 9", "", |s| {
-        declare_vm(s, 1024, "local-lvm", 1);
+    vm_test("terraform", "--pve 9", "", |fixture| {
+        declare_vm(fixture, 1024, "local-lvm", 1);
         let check = || {
-            let vmid = only_guest(s, 3);
-            has(vmid, "scsi0: vmdata:*size=3G*|scsi1: local-lvm:*size=1G*|memory: 1024|unused0: -");
-            has(vmid, "#: Managed by Terraform.|lock: -");
-            is_cloned(vmid, "scsi0", 9000);
-            settings(vmid)
+            let vmid = only_guest(fixture, 3);
+            assert_config(
+                vmid,
+                "scsi0: vmdata:*size=3G*|scsi1: local-lvm:*size=1G*|memory: 1024|unused0: -",
+            );
+            assert_config(vmid, "#: Managed by Terraform.|lock: -");
+            assert_cloned_from(vmid, "scsi0", 9000);
+            stable_config(vmid)
         };
         let sample = [
             (Drop, "/status/start"),
@@ -91,33 +103,36 @@ fn apply_ends_with_one_whole_vm_in_the_state() {
             (Interrupt, "/clone"),
             (Kill, "/clone"),
         ];
-        apply(s, "apply, new VM", &check, &sample);
+        apply(fixture, "apply, new VM", &check, &sample);
     });
 }
 
 #[test]
 fn a_change_ends_with_the_same_data_on_the_disks_and_destroy_with_no_vm() {
-    story("terraform", "--pve 9", "", |s| {
-        declare_vm(s, 1024, "local-lvm", 1);
-        s.apply();
+    vm_test("terraform", "--pve 9", "", |fixture| {
+        declare_vm(fixture, 1024, "local-lvm", 1);
+        fixture.apply();
         // Each round moves a disk, grows it, and needs a reboot.
         let round = Cell::new(1);
-        let wish = || match round.get() {
+        let desired = || match round.get() {
             gib if gib % 2 == 0 => (2048, "vmdata", gib),
             gib => (1024, "local-lvm", gib),
         };
-        let trial = Trial {
+        let test = FaultTest {
             name: "apply, changed VM",
             prepare: &|| {
                 round.set(round.get() + 1);
-                let (memory, storage, gib) = wish();
-                declare_vm(s, memory, storage, gib);
+                let (memory, storage, gib) = desired();
+                declare_vm(fixture, memory, storage, gib);
             },
-            command: &|| s.project.command(&["apply", "-auto-approve"]),
-            meanwhile: &|| {},
+            command: &|| fixture.project.command(&["apply", "-auto-approve"]),
+            check_between_runs: &|| {},
             check: &|| {
-                let (vmid, (memory, storage, gib)) = (only_guest(s, 3), wish());
-                has(vmid, &format!("scsi1: {storage}:*size={gib}G*|memory: {memory}|unused0: -"));
+                let (vmid, (memory, storage, gib)) = (only_guest(fixture, 3), desired());
+                assert_config(
+                    vmid,
+                    &format!("scsi1: {storage}:*size={gib}G*|memory: {memory}|unused0: -"),
+                );
                 let pending = on_node(&format!(
                     "pvesh get /nodes/pve/qemu/{vmid}/pending --output-format json"
                 ));
@@ -127,39 +142,39 @@ fn a_change_ends_with_the_same_data_on_the_disks_and_destroy_with_no_vm() {
             awx: None,
             sample: &[(Kill, "/move_disk")],
         };
-        trial.run();
+        test.run();
         let sample = [(LoseReply, "DELETE"), (LockTimeout, "/status/stop"), (Kill, "DELETE")];
-        destroy(s, "destroy, VM", &sample);
+        destroy(fixture, "destroy, VM", &sample);
     });
 }
 
 #[test]
 fn apply_ends_with_one_whole_container_in_the_state_and_destroy_with_none() {
-    story("tofu", "--pve 8", "", |s| {
-        s.upload("template/cache/debian.tar.zst");
+    vm_test("tofu", "--pve 8", "", |fixture| {
+        fixture.upload("template/cache/debian.tar.zst");
         let resource = r#"resource "proxmox_lxc" "web" { hostname = "web"; target_node = "pve"
             ostemplate = "local:vztmpl/debian.tar.zst"; unprivileged = true; start = true
             rootfs { storage = "local-lvm"; size = "4G" }
             network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" } }"#;
-        s.project.write_file("web.tf", &hcl(resource));
+        fixture.project.write_file("web.tf", &hcl(resource));
         let check = || {
-            let vmid = only_guest(s, 1);
-            has(vmid, "hostname: web|rootfs: local-lvm:*size=4G|#: -|lock: -");
-            settings(vmid)
+            let vmid = only_guest(fixture, 1);
+            assert_config(vmid, "hostname: web|rootfs: local-lvm:*size=4G|#: -|lock: -");
+            stable_config(vmid)
         };
         // The third write takes the mark off.
         let sample = [
             (Error, "PUT /nodes/pve/lxc/100/config after 2"),
             (Kill, "PUT /nodes/pve/lxc/100/config after 2"),
         ];
-        apply(s, "apply, new container", &check, &sample);
-        destroy(s, "destroy, container", &[]);
+        apply(fixture, "apply, new container", &check, &sample);
+        destroy(fixture, "destroy, container", &[]);
     });
 }
 
 #[test]
 fn two_applies_at_once_do_not_collide() {
-    story("tofu", "--pve 8", "", |s| {
+    vm_test("tofu", "--pve 8", "", |fixture| {
         let projects = ["red", "blue"].map(|name| {
             let project = Project::new("tofu", name);
             project.write(&hcl(&format!(
@@ -171,29 +186,29 @@ fn two_applies_at_once_do_not_collide() {
         });
         // Both have been told the same next vmid by the time that either asks for it.
         let mut commands = projects.each_ref().map(|it| it.command(&["apply", "-auto-approve"]));
-        let servers = Servers::new(None);
-        servers.clear();
+        let stand_ins = StandIns::new(None);
+        stand_ins.clear();
         on_node("api fault hold --path */clone --always");
         let applies = commands.each_mut().map(Run::begin);
         pvelink_tests::wait_until("both ask for one vmid", || {
-            let requests = servers.requests();
+            let requests = stand_ins.requests();
             let asked: Vec<_> =
                 requests.iter().filter_map(|it| it["params"]["newid"].as_str()).collect();
             asked.iter().collect::<BTreeSet<_>>().len() < asked.len()
         });
-        servers.clear();
+        stand_ins.clear();
         for apply in applies {
             apply.outcome().exits(0);
         }
         for (project, name) in projects.iter().zip(["red", "blue"]) {
-            let (addresses, vmids) = (project.output("addresses"), Story::named(name));
+            let (addresses, vmids) = (project.output("addresses"), VmFixture::vmids_named(name));
             assert_eq!(vmids.len(), 3);
             for vmid in vmids.iter().map(u64::to_string) {
-                assert_eq!(addresses[&vmid], s.lab.truth()[&vmid]);
+                assert_eq!(addresses[&vmid], fixture.lab.real_addresses()[&vmid]);
             }
-            project.plans_nothing();
+            project.assert_empty_plan();
             project.destroy();
         }
-        s.project.write("");
+        fixture.project.write("");
     });
 }

@@ -5,9 +5,9 @@ use std::fs;
 use pvelink_tests::terraform::home;
 use pvelink_tests::{Lab, Run, lab, wait_until};
 
-use super::step::Kind::{Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply};
+use super::step::FaultKind::{Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply};
 use super::step::on_node;
-use super::{Trial, relayed};
+use super::{FaultTest, with_ssh_relay};
 use crate::access::{generations, without_variables};
 
 /// All that `setup` changes of `/etc/pve`.
@@ -28,11 +28,11 @@ fn setup_ends_with_one_token_and_one_key_whose_secrets_are_saved() {
                 });
             }
         };
-        let first = Trial {
+        let first = FaultTest {
             name: "setup",
             prepare: &prepare,
             command: &|| lab.pvelink(&["setup"]),
-            meanwhile: &|| {},
+            check_between_runs: &|| {},
             check: &|| check(lab),
             awx: None,
             sample: &[
@@ -47,12 +47,12 @@ fn setup_ends_with_one_token_and_one_key_whose_secrets_are_saved() {
         };
         first.run();
 
-        let rotation = Trial {
+        let rotation = FaultTest {
             name: "setup --rotate",
             // The last case has left one token and one key.
             prepare: &|| {},
             command: &|| lab.pvelink(&["setup", "--rotate"]),
-            meanwhile: &|| saved_secrets_work(lab),
+            check_between_runs: &|| saved_secrets_work(lab),
             sample: &[(Kill, "DELETE /access/users")],
             ..first
         };
@@ -66,7 +66,7 @@ fn setup_ends_with_one_token_and_one_key_whose_secrets_are_saved() {
             setup
         };
         let sample = &[(ExpiredTicket, "/vncwebsocket")];
-        Trial { name: "setup --web-shell", command: &in_shell, sample, ..first }.run();
+        FaultTest { name: "setup --web-shell", command: &in_shell, sample, ..first }.run();
     });
 }
 
@@ -76,7 +76,7 @@ fn read(name: &str) -> String {
 
 /// `doctor` logs in with the saved token, and with the saved key.
 fn saved_secrets_work(lab: &Lab) {
-    relayed(without_variables(lab.pvelink(&["doctor"]))).succeeds();
+    with_ssh_relay(without_variables(lab.pvelink(&["doctor"]))).succeeds();
 }
 
 fn check(lab: &Lab) -> String {

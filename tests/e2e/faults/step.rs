@@ -9,7 +9,7 @@ use pvelink_tests::wait_until;
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum FaultKind {
     Drop,
     LoseReply,
     Error,
@@ -20,7 +20,7 @@ pub enum Kind {
     Kill,
 }
 
-impl Kind {
+impl FaultKind {
     pub const ALL: [Self; 8] = [
         Self::Drop,
         Self::LoseReply,
@@ -41,7 +41,7 @@ impl Kind {
         }
     }
 
-    fn at_proxmox(self) -> &'static str {
+    fn proxmox_fault(self) -> &'static str {
         match self {
             Self::Drop => "drop",
             Self::LoseReply => "lose-reply",
@@ -53,7 +53,7 @@ impl Kind {
         }
     }
 
-    fn at_awx(self) -> Fault {
+    fn awx_fault(self) -> Fault {
         match self {
             Self::Drop => Fault::Drop,
             Self::LoseReply => Fault::LoseReply,
@@ -68,17 +68,17 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.signal() {
             Some(name) => write!(f, "SIG{name}"),
-            None => f.write_str(self.at_proxmox()),
+            None => f.write_str(self.proxmox_fault()),
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Transport {
     Token,
     Ticket,
     /// A call of `pvesh`, over SSH.
@@ -89,39 +89,42 @@ enum Way {
 }
 
 #[derive(PartialEq)]
-pub struct Step {
-    way: Way,
+pub struct FaultStep {
+    transport: Transport,
     method: String,
     path: String,
     /// At Proxmox, the writes before it: polling makes the number of reads vary, so of those that
     /// are alike only the first is a step. At AWX, the requests before it that start alike.
-    after: usize,
+    preceding: usize,
 }
 
-impl Step {
+impl FaultStep {
     fn is_write(&self) -> bool {
         !["GET", "SSH"].contains(&&*self.method) && !self.path.ends_with("/ticket")
     }
 
-    pub fn can_meet(&self, kind: Kind) -> bool {
-        let (way, path) = (self.way, &*self.path);
-        let is_login = way == Way::Ssh && (path == "login" || path.starts_with("reach/"));
+    pub fn can_have(&self, kind: FaultKind) -> bool {
+        let (transport, path) = (self.transport, &*self.path);
+        let is_login =
+            transport == Transport::Ssh && (path == "login" || path.starts_with("reach/"));
         match kind {
-            Kind::Drop | Kind::Interrupt | Kind::Kill => true,
-            Kind::LoseReply => !is_login,
-            Kind::Error => !is_login && path != "upload",
-            Kind::Timeout => !matches!(way, Way::Pvesh | Way::Ssh),
-            Kind::LockTimeout => {
+            FaultKind::Drop | FaultKind::Interrupt | FaultKind::Kill => true,
+            FaultKind::LoseReply => !is_login,
+            FaultKind::Error => !is_login && path != "upload",
+            FaultKind::Timeout => !matches!(transport, Transport::Pvesh | Transport::Ssh),
+            FaultKind::LockTimeout => {
                 self.is_write() && !path.contains("/storage/") && !path.ends_with("/termproxy")
             }
-            Kind::ExpiredTicket => way == Way::Ticket || way == Way::Awx && path != "/api/",
+            FaultKind::ExpiredTicket => {
+                transport == Transport::Ticket || transport == Transport::Awx && path != "/api/"
+            }
         }
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for FaultStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} after {}", self.method, self.path, self.after)
+        write!(f, "{} {} after {}", self.method, self.path, self.preceding)
     }
 }
 
@@ -136,42 +139,47 @@ pub fn on_node(line: &str) -> String {
 }
 
 /// The stand-ins that a command talks to.
-pub struct Servers<'a> {
+pub struct StandIns<'a> {
     awx: Option<&'a Awx>,
     /// How much of Proxmox's log is about earlier runs.
-    past: Cell<usize>,
+    skipped_requests: Cell<usize>,
 }
 
-impl<'a> Servers<'a> {
+impl<'a> StandIns<'a> {
     pub fn new(awx: Option<&'a Awx>) -> Self {
-        Self { awx, past: Cell::new(0) }
+        Self { awx, skipped_requests: Cell::new(0) }
     }
 
     /// Forgets the faults and the requests so far.
     pub fn clear(&self) {
         on_node("api clear");
-        self.past.set(self.past.get() + self.requests().len());
+        self.skipped_requests.set(self.skipped_requests.get() + self.requests().len());
         self.awx.inspect(|awx| awx.clear()).map(Awx::take_log);
     }
 
     /// Those since [`Self::clear`].
     pub fn requests(&self) -> Vec<Value> {
-        let log = on_node(&format!("api log --skip {}", self.past.get()));
+        let log = on_node(&format!("api log --skip {}", self.skipped_requests.get()));
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub fn steps(&self) -> Vec<FaultStep> {
         let (mut steps, mut writes) = (Vec::new(), 0);
         for request in self.requests() {
             let [via, method, path] =
                 ["via", "method", "path"].map(|it| request[it].as_str().unwrap());
-            let way = match via {
-                "ssh" if method == "SSH" => Way::Ssh,
-                "ssh" | "pvesh" => Way::Pvesh,
-                _ if request["user"] == "root@pam" => Way::Ticket,
-                _ => Way::Token,
+            let transport = match via {
+                "ssh" if method == "SSH" => Transport::Ssh,
+                "ssh" | "pvesh" => Transport::Pvesh,
+                _ if request["user"] == "root@pam" => Transport::Ticket,
+                _ => Transport::Token,
             };
-            let step = Step { way, method: method.into(), path: general(path), after: writes };
+            let step = FaultStep {
+                transport,
+                method: method.into(),
+                path: with_wildcards(path),
+                preceding: writes,
+            };
             writes += usize::from(via != "ssh" && step.is_write());
             // `pvesh` is in the log twice: as its call passes SSH, and as it runs.
             if via != "pvesh" && !steps.contains(&step) {
@@ -180,49 +188,67 @@ impl<'a> Servers<'a> {
         }
         let log = self.awx.map(Awx::take_log).unwrap_or_default();
         steps.extend(log.iter().enumerate().map(|(place, line)| {
-            let after = log[..place].iter().filter(|earlier| earlier.starts_with(line)).count();
+            let preceding = log[..place].iter().filter(|earlier| earlier.starts_with(line)).count();
             let (method, path) = line.split_once(' ').unwrap();
-            Step { way: Way::Awx, method: method.into(), path: path.into(), after }
+            FaultStep {
+                transport: Transport::Awx,
+                method: method.into(),
+                path: path.into(),
+                preceding,
+            }
         }));
         steps
     }
 
-    pub fn order(&self, kind: Kind, Step { way, method, path, after }: &Step) {
+    pub fn inject(
+        &self,
+        kind: FaultKind,
+        FaultStep { transport, method, path, preceding }: &FaultStep,
+    ) {
         self.clear();
-        let via = match (way, kind) {
-            (Way::Awx, _) => {
-                return self.awx.unwrap().fault(kind.at_awx(), &format!("{method} {path}"), *after);
+        let via = match (transport, kind) {
+            (Transport::Awx, _) => {
+                return self.awx.unwrap().fault(
+                    kind.awx_fault(),
+                    &format!("{method} {path}"),
+                    *preceding,
+                );
             }
-            (Way::Token | Way::Ticket, _) => "api",
-            (Way::Ssh, _) | (Way::Pvesh, Kind::Drop | Kind::LoseReply) => "ssh",
-            (Way::Pvesh, _) => "cli",
+            (Transport::Token | Transport::Ticket, _) => "api",
+            (Transport::Ssh, _) | (Transport::Pvesh, FaultKind::Drop | FaultKind::LoseReply) => {
+                "ssh"
+            }
+            (Transport::Pvesh, _) => "cli",
         };
-        let fault = kind.at_proxmox();
+        let fault = kind.proxmox_fault();
         on_node(&format!(
-            "api fault {fault} --via {via} --after {after} --method {method} --path {path}"
+            "api fault {fault} --via {via} --after {preceding} --method {method} --path {path}"
         ));
     }
 
-    pub fn is_met(&self, kind: Kind, step: &Step) -> bool {
-        if step.way == Way::Awx {
+    pub fn was_triggered(&self, kind: FaultKind, step: &FaultStep) -> bool {
+        if step.transport == Transport::Awx {
             return !self.awx.unwrap().has_faults();
         }
-        self.hit().is_some_and(|it| kind != Kind::ExpiredTicket || it["user"].is_null())
+        self.faulted_request()
+            .is_some_and(|it| kind != FaultKind::ExpiredTicket || it["user"].is_null())
     }
 
     /// Lets a request run that has been held.
     pub fn release(&self) {
         on_node("api clear");
-        wait_until("the request has run", || self.hit().is_none_or(|it| !it["status"].is_null()));
+        wait_until("the request has run", || {
+            self.faulted_request().is_none_or(|it| !it["status"].is_null())
+        });
     }
 
-    fn hit(&self) -> Option<Value> {
+    fn faulted_request(&self) -> Option<Value> {
         self.requests().into_iter().find(|request| request["fault"] == true)
     }
 }
 
 /// The names of tasks and tokens differ from run to run.
-fn general(path: &str) -> String {
+fn with_wildcards(path: &str) -> String {
     let is_token = |part: &str| part.starts_with('k') && path.contains("/token/");
     let parts =
         path.split('/').map(|it| if it.starts_with("UPID") || is_token(it) { "*" } else { it });

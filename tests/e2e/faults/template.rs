@@ -2,19 +2,19 @@
 
 use std::fs;
 
-use super::step::Kind::{
+use super::step::FaultKind::{
     Drop, Error, ExpiredTicket, Interrupt, Kill, LockTimeout, LoseReply, Timeout,
 };
-use super::{Trial, remove_guests, settings};
+use super::{FaultTest, remove_guests, stable_config};
+use crate::guest_state::disks;
 use crate::templates::images::qcow2;
-use crate::templates::{create, has, imported, set_up, vmids};
-use crate::vm::story::disks;
+use crate::templates::{assert_config, create, imported_image, set_up, vmids};
 
 #[test]
 fn template_create_ends_with_one_whole_template() {
     set_up(&[], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
-        let trial = Trial {
+        let test = FaultTest {
             name: "template create",
             prepare: &|| {
                 remove_guests();
@@ -25,14 +25,14 @@ fn template_create_ends_with_one_whole_template() {
                     .for_each(|it| fs::remove_file(it.unwrap().path()).unwrap());
             },
             command: &|| create(lab, "noble --image a.img --disk-size 1G"),
-            meanwhile: &|| {},
+            check_between_runs: &|| {},
             check: &|| {
                 let [vmid] = vmids()[..] else { panic!("there are {:?}", vmids()) };
                 let lines =
                     "name: noble|template: 1|scsi0: local-lvm:base-*size=1G|unused0: -|lock: -";
-                has("pve", vmid, lines);
-                assert!(imported(vmid) == qcow2(1), "its disk is not the image");
-                format!("{}\n{} disks", settings(vmid.into()), disks().len())
+                assert_config("pve", vmid, lines);
+                assert!(imported_image(vmid) == qcow2(1), "its disk is not the image");
+                format!("{}\n{} disks", stable_config(vmid.into()), disks().len())
             },
             awx: None,
             sample: &[
@@ -46,6 +46,6 @@ fn template_create_ends_with_one_whole_template() {
                 (Kill, "POST /nodes/pve/qemu/100/config"),
             ],
         };
-        trial.run();
+        test.run();
     });
 }

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::PathBuf;
 
-use pvelink_tests::ansible::{Ansible, NEWEST, OLDEST};
+use pvelink_tests::ansible::{AnsibleInstall, NEWEST, OLDEST};
 use pvelink_tests::{Lab, Run, lab, program};
 use serde_json::{Value, json};
 
-use super::{configure, home, start_container};
+use super::{home, set_config_lines, start_container};
 
 /// pvelink itself as the script, and a static file, for each Ansible.
-fn readings(lab: &Lab) -> [(Ansible, PathBuf); 4] {
+fn inventory_sources(lab: &Lab) -> [(AnsibleInstall, PathBuf); 4] {
     let (script, file) = (program("pvelink"), home("hosts.yml"));
     fs::write(&file, lab.pvelink(&["inventory"]).succeeds().stdout).unwrap();
     [(OLDEST, script.clone()), (OLDEST, file.clone()), (NEWEST, script), (NEWEST, file)]
@@ -24,9 +24,9 @@ fn hosts(inventory: &Value) -> Vec<&str> {
 fn every_guest_is_a_host_with_its_address_or_the_reason_for_none() {
     lab(&["--guests", "4"], |lab| {
         lab.sh("pve", "pvesh set /pools/lab --vms 200");
-        configure(lab, "pve", 200, "#12\nname: web\ntags: prod;k8s-node\nciuser: ubuntu");
-        configure(lab, "pve", 201, "name: db");
-        configure(lab, "pve", 202, "name: db");
+        set_config_lines(lab, "pve", 200, "#12\nname: web\ntags: prod;k8s-node\nciuser: ubuntu");
+        set_config_lines(lab, "pve", 201, "name: db");
+        set_config_lines(lab, "pve", 202, "name: db");
         lab.control(&["api", "hurry"]);
         lab.control(&["api", "agent", "203", "dead"]);
         lab.control(&["stop", "202"]);
@@ -34,7 +34,7 @@ fn every_guest_is_a_host_with_its_address_or_the_reason_for_none() {
         lab.control(&["start", "203", "--stack", "bare"]);
         start_container(lab, 204, "ct");
 
-        for (ansible, source) in readings(lab) {
+        for (ansible, source) in inventory_sources(lab) {
             let read =
                 ansible.command("ansible-inventory").args(["--list", "-i"]).arg(&source).succeeds();
             assert_eq!(read.stderr, "", "{ansible:?} with {source:?}");
@@ -159,7 +159,7 @@ fn free_text_reaches_a_play_unchanged_and_runs_nothing() {
             };
             let comments = description.split('\n').map(|line| format!("#{}\n", escape(line)));
             let comments = comments.collect::<Vec<_>>().concat();
-            lab.define(
+            lab.define_vm(
                 "pve",
                 vmid,
                 &format!("{comments}name: {jinja}\ntags: {jinja}\nciuser: {jinja}\n"),
@@ -171,7 +171,7 @@ fn free_text_reaches_a_play_unchanged_and_runs_nothing() {
             {"debug": {"msg": "{{ hostvars[inventory_hostname] | string | length }}"}},
         ]}]);
         fs::write(home("play.json"), play.to_string()).unwrap();
-        let play = |ansible: Ansible, source: &PathBuf| {
+        let play = |ansible: AnsibleInstall, source: &PathBuf| {
             ansible
                 .command("ansible-playbook")
                 .arg("-i")
@@ -181,7 +181,7 @@ fn free_text_reaches_a_play_unchanged_and_runs_nothing() {
         };
         // A comma separates tags.
         let tags: Vec<&str> = jinja.split(',').collect();
-        for (ansible, source) in readings(lab) {
+        for (ansible, source) in inventory_sources(lab) {
             let played = play(ansible, &source).exits(0);
             for (vmid, description) in (200..).zip(&descriptions) {
                 let (_, rest) =

@@ -4,11 +4,13 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use pvelink_tests::sshd::admit_only;
+use pvelink_tests::sshd::allow_ssh_only_from;
 use pvelink_tests::{Run, ansible, lab, program, wait_until};
 
-use super::{Person, WHO, configure, home, include_config, ssh, start_container};
-use crate::terminal::Terminal;
+use super::{
+    PRINT_USER_AT_HOST, SshUser, home, include_config, set_config_lines, ssh, start_container,
+};
+use crate::terminal::TestTerminal;
 
 fn fingerprint(vmid: u32) -> String {
     let key = home(&format!("sshd-{vmid}/host_key.pub"));
@@ -19,20 +21,22 @@ fn fingerprint(vmid: u32) -> String {
 #[test]
 fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
     lab(&["--guests", "3"], |lab| {
-        let person = Person::new(lab);
-        let (outer, inner) = (person.serve_jump(200, 2222), person.serve_jump(201, 22));
-        let web = person.serve(202, "");
-        admit_only(lab, "201", &outer);
-        admit_only(lab, "202", &inner);
-        configure(lab, "pve", 202, "name: web\nciuser: ubuntu");
+        let user = SshUser::new(lab);
+        let (outer, inner) = (user.start_jump_host(200, 2222), user.start_jump_host(201, 22));
+        let web = user.start_sshd(202, "");
+        allow_ssh_only_from(lab, "201", &outer);
+        allow_ssh_only_from(lab, "202", &inner);
+        set_config_lines(lab, "pve", 202, "name: web\nciuser: ubuntu");
         let (first, chain) = (format!("root@{outer}:2222"), format!("root@{outer}:2222,{inner}"));
 
         let refused = lab.pvelink(&["ssh", "web", "--", "true"]).exits(255);
         assert!(refused.stderr.contains("Connection refused"), "{refused}");
-        let one_hop =
-            lab.pvelink(&["ssh", "201", "--", WHO]).env("PVELINK_JUMP", &first).succeeds();
+        let one_hop = lab
+            .pvelink(&["ssh", "201", "--", PRINT_USER_AT_HOST])
+            .env("PVELINK_JUMP", &first)
+            .succeeds();
         assert_eq!(one_hop.stdout, "root@vm-201\n");
-        let script = format!("{WHO}; cat; exit 7");
+        let script = format!("{PRINT_USER_AT_HOST}; cat; exit 7");
         let mut login = lab.pvelink(&["ssh", "web", "--jump", &chain, "--", &script]);
         let login = login.begin_with("typed").outcome().exits(7);
         assert_eq!(login.stdout, "ubuntu@vm-202\ntyped");
@@ -42,7 +46,7 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         let mut inventory = lab.pvelink(&["inventory", "web", "--cloud-init-user", "-J", &chain]);
         fs::write(home("hosts.yml"), inventory.succeeds().stdout).unwrap();
         let mut play = ansible::NEWEST.command("ansible");
-        play.args(["web", "-m", "raw", "-a", WHO, "-i"]).arg(home("hosts.yml"));
+        play.args(["web", "-m", "raw", "-a", PRINT_USER_AT_HOST, "-i"]).arg(home("hosts.yml"));
         play.env("ANSIBLE_SSH_ARGS", "-o StrictHostKeyChecking=accept-new");
         let played = play.succeeds();
         assert!(played.stdout.contains("\nubuntu@vm-202"), "{played}");
@@ -55,7 +59,7 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         // An alias for a hop, which is also the name of its guest.
         let alias = format!("Host vm-200\n  HostName {outer}\n  Port 2222\n");
         include_config(&mut lab.pvelink(&["ssh-config", "-J", &format!("vm-200,{inner}")]), &alias);
-        let login = ssh(&["web", WHO]).succeeds();
+        let login = ssh(&["web", PRINT_USER_AT_HOST]).succeeds();
         assert_eq!((login.stdout.as_str(), login.stderr.as_str()), ("ubuntu@vm-202\n", ""));
 
         let other_proxy = format!("ProxyCommand=ssh -J vm-200 -W {}:22 {inner}", lab.address(202));
@@ -65,11 +69,11 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         // The node cannot see this port open, so it is waited for from the last hop.
         web.stop();
         let mut waiting = lab.pvelink(&["ssh", "web", "-J", &chain, "--wait", "--accept-new-key"]);
-        let mut waiting = waiting.args(["--", WHO]).begin();
+        let mut waiting = waiting.args(["--", PRINT_USER_AT_HOST]).begin();
         let was_refused =
             || fs::read_to_string(home("sshd-201/log")).unwrap().contains("connect_to");
         wait_until("the last hop is refused", || waiting.has_ended() || was_refused());
-        person.serve(202, "");
+        user.start_sshd(202, "");
         assert_eq!(waiting.outcome().exits(0).stdout, "ubuntu@vm-202\n");
     });
 }
@@ -77,15 +81,15 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
 #[test]
 fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
     lab(&["--guests", "1"], |lab| {
-        let person = Person::new(lab);
-        person.serve(200, "");
+        let user = SshUser::new(lab);
+        user.start_sshd(200, "");
         // None of these may weaken the check.
         let lax = "Host *\n  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n";
         let config = include_config(&mut lab.pvelink(&["ssh-config"]), lax);
         let (address, first_key) = (lab.address(200), fingerprint(200));
         assert!(!config.contains(&format!("{address} ")) && !config.contains("-4000-"), "{config}");
-        let by_config = || ssh(&["-o", "StrictHostKeyChecking=no", "vm-200", WHO]);
-        let by_command = || lab.pvelink(&["ssh", "vm-200", "--", WHO]);
+        let by_config = || ssh(&["-o", "StrictHostKeyChecking=no", "vm-200", PRINT_USER_AT_HOST]);
+        let by_command = || lab.pvelink(&["ssh", "vm-200", "--", PRINT_USER_AT_HOST]);
         assert_eq!(
             by_config().succeeds().stderr,
             format!("Remembered the host key of 200 (vm-200): {first_key}\n")
@@ -93,17 +97,17 @@ fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
 
         fs::copy(home("sshd-200/host_key"), home("kept_key")).unwrap();
         lab.control(&["stop", "200"]);
-        configure(lab, "pve", 200, "net0: virtio=BC:24:11:00:77:01,bridge=vmbr0");
+        set_config_lines(lab, "pve", 200, "net0: virtio=BC:24:11:00:77:01,bridge=vmbr0");
         lab.control(&["start", "200"]);
         assert_ne!(lab.address(200), address);
-        let sshd = person.serve(200, &format!("HostKey {}", home("kept_key").display()));
+        let sshd = user.start_sshd(200, &format!("HostKey {}", home("kept_key").display()));
         for mut login in [by_config(), by_command()] {
             let login = login.succeeds();
             assert_eq!((login.stdout.as_str(), login.stderr.as_str()), ("root@vm-200\n", ""));
         }
 
         sshd.stop();
-        person.serve(200, "");
+        user.start_sshd(200, "");
         let error = format!(
             "error: the host key of 200 (vm-200) has changed, though it is the same guest\n  \
              The usual cause is a changed cloud-init setting (name, user, keys, network), after \
@@ -124,9 +128,9 @@ fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
 
         // The same vmid, name, MAC and address.
         lab.control(&["stop", "200"]);
-        configure(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
+        set_config_lines(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
         lab.control(&["start", "200"]);
-        person.serve(200, "");
+        user.start_sshd(200, "");
         assert_eq!(
             by_config().succeeds().stderr,
             format!("Remembered the host key of 200 (vm-200): {}\n", fingerprint(200))
@@ -139,10 +143,10 @@ fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
 #[test]
 fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
     lab(&["--guests", "3"], |lab| {
-        let person = Person::new(lab);
+        let user = SshUser::new(lab);
         start_container(lab, 203, "ct");
-        configure(lab, "pve", 200, "name: db\nciuser: -oProxyCommand=id");
-        configure(lab, "pve", 201, "name: db\nciuser: ubuntu");
+        set_config_lines(lab, "pve", 200, "name: db\nciuser: -oProxyCommand=id");
+        set_config_lines(lab, "pve", 201, "name: db\nciuser: ubuntu");
         lab.control(&["stop", "202"]);
         let first_line = |arguments: &[&str], status| {
             let outcome = lab.pvelink(&["ssh"]).args(arguments).exits(status);
@@ -159,14 +163,15 @@ fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
             "error: the cloud-init user of 200 (db) cannot be used"
         );
 
-        let mut waiting =
-            lab.pvelink(&["ssh", "db-201", "--wait", "-p", "2200", "--", WHO]).begin();
+        let mut waiting = lab
+            .pvelink(&["ssh", "db-201", "--wait", "-p", "2200", "--", PRINT_USER_AT_HOST])
+            .begin();
         lab.await_listener("pve", &mut waiting);
-        person.serve(201, "Port 2200");
+        user.start_sshd(201, "Port 2200");
         assert_eq!(waiting.outcome().exits(0).stdout, "ubuntu@vm-201\n");
 
-        person.serve(203, "");
-        let mut shell = Terminal::run("pvelink ssh ubuntu@ct");
+        user.start_sshd(203, "");
+        let mut shell = TestTerminal::run("pvelink ssh ubuntu@ct");
         shell.answer("Remembered the host key", "test -t 0 && echo $USER-$((6 * 7)); exit");
         assert!(shell.ends(0).contains("ubuntu-42\n"));
 
@@ -191,11 +196,14 @@ fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
 #[test]
 fn a_login_through_a_jump_host_survives_a_logout_under_nohup() {
     lab(&["--guests", "2"], |lab| {
-        let person = Person::new(lab);
-        let jump = person.serve_jump(201, 22);
-        person.serve(200, "");
+        let user = SshUser::new(lab);
+        let jump = user.start_jump_host(201, 22);
+        user.start_sshd(200, "");
         let mark = home("running");
-        let job = format!("touch {0}; while [ -e {0} ]; do sleep 0.1; done; {WHO}", mark.display());
+        let job = format!(
+            "touch {0}; while [ -e {0} ]; do sleep 0.1; done; {PRINT_USER_AT_HOST}",
+            mark.display()
+        );
         let mut nohup = Command::new("nohup");
         nohup.arg(program("pvelink")).args(["ssh", "200", "-J", &jump, "--", &job]);
         let mut login = nohup.process_group(0).begin();
@@ -209,11 +217,11 @@ fn a_login_through_a_jump_host_survives_a_logout_under_nohup() {
 #[test]
 fn a_saved_config_still_leads_to_a_guest_whose_twin_is_gone() {
     lab(&["--guests", "2"], |lab| {
-        Person::new(lab).serve(200, "");
-        configure(lab, "pve", 201, "name: vm-200");
+        SshUser::new(lab).start_sshd(200, "");
+        set_config_lines(lab, "pve", 201, "name: vm-200");
         include_config(&mut lab.pvelink(&["ssh-config"]), "");
-        configure(lab, "pve", 201, "name: vm-201");
-        assert_eq!(ssh(&["vm-200-200", WHO]).succeeds().stdout, "root@vm-200\n");
+        set_config_lines(lab, "pve", 201, "name: vm-201");
+        assert_eq!(ssh(&["vm-200-200", PRINT_USER_AT_HOST]).succeeds().stdout, "root@vm-200\n");
         lab.pvelink(&["ip", "vm-200-200"]).exits(2).says("no guest matches 'vm-200-200'");
     });
 }

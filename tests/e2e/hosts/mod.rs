@@ -1,6 +1,6 @@
 //! `pvelink ssh`, `ssh-config` and `inventory`, with real SSH servers and real Ansible.
 
-mod crowds;
+mod busy_sshd;
 mod inventory;
 mod login;
 mod replaced;
@@ -19,12 +19,12 @@ fn home(path: &str) -> PathBuf {
 }
 
 /// The workstation's user, who has a key that every guest accepts for `root` and for `ubuntu`.
-struct Person<'a> {
+struct SshUser<'a> {
     lab: &'a Lab,
     key: String,
 }
 
-impl<'a> Person<'a> {
+impl<'a> SshUser<'a> {
     fn new(lab: &'a Lab) -> Self {
         let passwd = fs::read_to_string("/run/lab/etc/passwd").unwrap();
         let ubuntu = passwd.lines().next().unwrap().replacen("root", "ubuntu", 1);
@@ -34,14 +34,15 @@ impl<'a> Person<'a> {
     }
 
     /// Starts a guest's sshd, with a new host key.
-    fn serve(&self, vmid: u32, config: &str) -> Sshd {
+    fn start_sshd(&self, vmid: u32, config: &str) -> Sshd {
         let vmid = vmid.to_string();
         Sshd::start(self.lab, &vmid, &home(&format!("sshd-{vmid}")), &self.key, config)
     }
 
     /// Starts a jump host whose key the person knows, and returns its address.
-    fn serve_jump(&self, vmid: u32, port: u16) -> String {
-        let (sshd, address) = (self.serve(vmid, &format!("Port {port}")), self.lab.address(vmid));
+    fn start_jump_host(&self, vmid: u32, port: u16) -> String {
+        let (sshd, address) =
+            (self.start_sshd(vmid, &format!("Port {port}")), self.lab.address(vmid));
         let known = fs::read_to_string(home(".ssh/known_hosts")).unwrap_or_default();
         let line = format!("{address},[{address}]:{port} {}\n", sshd.host_key);
         fs::write(home(".ssh/known_hosts"), known + &line).unwrap();
@@ -50,12 +51,12 @@ impl<'a> Person<'a> {
 }
 
 /// A running VM's config, with `lines` in place of those with the same keys.
-fn configure(lab: &Lab, node: &str, vmid: u32, lines: &str) {
+fn set_config_lines(lab: &Lab, node: &str, vmid: u32, lines: &str) {
     let file = lab.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
     let old = fs::read_to_string(file).unwrap();
     let key = |line: &str| line.split(':').next().map(str::to_owned);
     let kept = old.lines().filter(|old| lines.lines().all(|new| key(new) != key(old)));
-    lab.define(node, vmid, &(lines.lines().chain(kept).collect::<Vec<_>>().join("\n") + "\n"));
+    lab.define_vm(node, vmid, &(lines.lines().chain(kept).collect::<Vec<_>>().join("\n") + "\n"));
 }
 
 fn start_container(lab: &Lab, vmid: u32, name: &str) {
@@ -80,4 +81,4 @@ fn ssh(arguments: &[&str]) -> Command {
 }
 
 /// A command that prints who runs it, and where.
-const WHO: &str = "echo $USER@$(uname -n)";
+const PRINT_USER_AT_HOST: &str = "echo $USER@$(uname -n)";

@@ -5,8 +5,8 @@ use std::fs;
 use pvelink_tests::{Lab, Run, lab, wait_until};
 use serde_json::json;
 
-use super::{Person, WHO, configure, home, include_config, ssh};
-use crate::vm::story::requests;
+use super::{PRINT_USER_AT_HOST, SshUser, home, include_config, set_config_lines, ssh};
+use crate::stand_in::requests;
 use crate::waiting::assert_keeps_waiting;
 
 const REPLACED: &str = "replaced: another guest (vm-200) has taken its vmid";
@@ -14,26 +14,26 @@ const REPLACED: &str = "replaced: another guest (vm-200) has taken its vmid";
 /// Starts another guest with the vmid, the name and the MAC, and so with the address, of guest 200.
 fn rebuild(lab: &Lab) {
     lab.control(&["stop", "200"]);
-    configure(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
+    set_config_lines(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
     lab.control(&["start", "200"]);
 }
 
 #[test]
 fn no_command_uses_the_guest_that_takes_over_a_vmid_during_a_wait() {
     lab(&["--guests", "1"], |lab| {
-        let person = Person::new(lab);
+        let user = SshUser::new(lab);
         lab.control(&["stop", "200"]);
         include_config(&mut lab.pvelink(&["ssh-config", "--wait"]), "");
         let [ip, inventory, command, proxy] = [
             lab.pvelink(&["ip", "vm-200", "--wait", "-q"]),
             lab.pvelink(&["inventory", "--wait", "--host", "vm-200"]),
-            lab.pvelink(&["ssh", "vm-200", "--wait", "--", WHO]),
-            ssh(&["vm-200", WHO]),
+            lab.pvelink(&["ssh", "vm-200", "--wait", "--", PRINT_USER_AT_HOST]),
+            ssh(&["vm-200", PRINT_USER_AT_HOST]),
         ]
         .map(|mut command| command.begin());
         wait_until("all four listen", || lab.sh("pve", "cat /proc/net/packet").lines().count() > 4);
         rebuild(lab);
-        person.serve(200, "");
+        user.start_sshd(200, "");
         for (running, status) in [(ip, 3), (command, 3), (proxy, 255)] {
             assert_eq!(running.outcome().exits(status).says(REPLACED).stdout, "");
         }
@@ -63,7 +63,7 @@ fn with_only_a_token_a_wait_follows_a_guest_that_moves_and_not_one_that_takes_it
         wait_until("it has read the config", || reads() > 1);
         rebuild(lab);
         lab.control(&["migrate", "202", "pve2"]);
-        configure(lab, "pve2", 202, "name: renamed");
+        set_config_lines(lab, "pve2", 202, "name: renamed");
         lab.control(&["start", "202"]);
         let found = pvelink.outcome().exits(3);
         assert_eq!(found.says(REPLACED).json(), json!({"202": lab.address(202)}));
@@ -73,13 +73,15 @@ fn with_only_a_token_a_wait_follows_a_guest_that_moves_and_not_one_that_takes_it
 #[test]
 fn a_wait_for_the_port_behind_a_jump_host_does_not_end_at_another_guest() {
     lab(&["--guests", "2"], |lab| {
-        let person = Person::new(lab);
-        let jump = person.serve_jump(201, 22);
-        let waiting = lab.pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", WHO]).begin();
+        let user = SshUser::new(lab);
+        let jump = user.start_jump_host(201, 22);
+        let waiting = lab
+            .pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", PRINT_USER_AT_HOST])
+            .begin();
         let log = || fs::read_to_string(home("sshd-201/log")).unwrap();
         wait_until("the jump host is refused", || log().contains("connect_to"));
         rebuild(lab);
-        person.serve(200, "");
+        user.start_sshd(200, "");
         assert_eq!(waiting.outcome().exits(3).says(REPLACED).stdout, "");
     });
 }
@@ -87,18 +89,20 @@ fn a_wait_for_the_port_behind_a_jump_host_does_not_end_at_another_guest() {
 #[test]
 fn a_try_that_hangs_until_another_guest_has_the_address_does_not_end_the_wait() {
     lab(&["--guests", "2"], |lab| {
-        let person = Person::new(lab);
-        let jump = person.serve_jump(201, 22);
+        let user = SshUser::new(lab);
+        let jump = user.start_jump_host(201, 22);
         let chain = "chain output { type filter hook output priority 0; tcp dport 22 drop; }";
         lab.sh("201", &format!("nft 'table ip hang {{ {chain}; }}'"));
         include_config(&mut lab.pvelink(&["ssh-config", "vm-200", "-J", &jump, "--wait"]), "");
-        let command = lab.pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", WHO]).begin();
-        let proxy = ssh(&["vm-200", WHO]).begin();
+        let command = lab
+            .pvelink(&["ssh", "vm-200", "-J", &jump, "--wait", "--", PRINT_USER_AT_HOST])
+            .begin();
+        let proxy = ssh(&["vm-200", PRINT_USER_AT_HOST]).begin();
         // Port 22, in the state SYN-SENT.
         let tries = || lab.sh("201", "cat /proc/net/tcp").matches(":0016 02 ").count();
         wait_until("both tries hang", || tries() == 2);
         rebuild(lab);
-        person.serve(200, "");
+        user.start_sshd(200, "");
         lab.sh("201", "nft delete table ip hang");
         for (running, status) in [(command, 3), (proxy, 255)] {
             assert_eq!(running.outcome().exits(status).says(REPLACED).stdout, "");
@@ -109,14 +113,15 @@ fn a_try_that_hangs_until_another_guest_has_the_address_does_not_end_the_wait() 
 #[test]
 fn a_lease_that_a_strict_wait_has_seen_still_counts_after_a_try_from_the_jump_host() {
     lab(&["--guests", "2"], |lab| {
-        let person = Person::new(lab);
-        let jump = person.serve_jump(201, 22);
+        let user = SshUser::new(lab);
+        let jump = user.start_jump_host(201, 22);
         lab.control(&["stop", "200"]);
-        let login = ["ssh", "vm-200", "-J", &jump, "--wait=30s", "--strict", "--", WHO];
+        let login =
+            ["ssh", "vm-200", "-J", &jump, "--wait=30s", "--strict", "--", PRINT_USER_AT_HOST];
         let mut waiting = lab.pvelink(&login).begin();
         lab.await_listener("pve", &mut waiting);
         lab.control(&["start", "200", "--boot-delay=1000"]);
-        person.serve(200, "");
+        user.start_sshd(200, "");
         assert_eq!(waiting.outcome().exits(0).stdout, "root@vm-200\n");
     });
 }
@@ -128,7 +133,7 @@ fn a_guest_that_is_renamed_during_a_wait_has_one_host_name_in_every_format() {
         let hosts = lab.pvelink(&["ip", "200", "--wait", "--format", "hosts"]).begin();
         let inventory = lab.pvelink(&["inventory", "200", "--wait", "--list"]).begin();
         wait_until("both listen", || lab.sh("pve", "cat /proc/net/packet").lines().count() > 2);
-        configure(lab, "pve", 200, "name: vm-201");
+        set_config_lines(lab, "pve", 200, "name: vm-201");
         lab.control(&["start", "200"]);
         assert_eq!(hosts.outcome().exits(0).stdout, lab.address(200) + "\tvm-201-200\n");
         let inventory = inventory.outcome().exits(0).json();

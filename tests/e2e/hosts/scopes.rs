@@ -7,7 +7,7 @@ use pvelink_connect::{Environment, Field, Flags, Program, Settings};
 use pvelink_tests::{Run, lab};
 use serde_json::{Value, json};
 
-use super::{Person, WHO, configure, home, include_config, ssh};
+use super::{PRINT_USER_AT_HOST, SshUser, home, include_config, set_config_lines, ssh};
 use crate::access::without_variables;
 
 fn variables(inventory: &mut Command) -> Value {
@@ -24,12 +24,17 @@ fn set_up_for_another_cluster(mut login: Command) -> Command {
 #[test]
 fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
-        Person::new(lab).serve(201, "");
-        configure(lab, "pve", 200, "#of another team");
-        configure(lab, "pve2", 201, "#caf%C3%A9%3A\n#two\nciuser: ubuntu\ncipassword: hunter2");
+        SshUser::new(lab).start_sshd(201, "");
+        set_config_lines(lab, "pve", 200, "#of another team");
+        set_config_lines(
+            lab,
+            "pve2",
+            201,
+            "#caf%C3%A9%3A\n#two\nciuser: ubuntu\ncipassword: hunter2",
+        );
         lab.sh("pve", "pvesh set /pools/lab --vms 201");
         lab.pvelink(&["setup", "--name", "ci", "--read-only", "--pool", "lab"]).succeeds();
-        let holder = |arguments: &[&str]| without_variables(lab.pvelink(arguments));
+        let with_profile = |arguments: &[&str]| without_variables(lab.pvelink(arguments));
         let mut expected = json!({"vm-201": {
             "ansible_host": lab.address(201), "proxmox_ciuser": "ubuntu",
             "proxmox_description": "café:\ntwo", "proxmox_name": "vm-201", "proxmox_node": "pve2",
@@ -39,32 +44,35 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
         }});
         let logs_in = |mut login: Command| assert_eq!(login.succeeds().stdout, "ubuntu@vm-201\n");
 
-        assert_eq!(variables(&mut holder(&["--list"])), expected);
-        logs_in(holder(&["ssh", "201", "--", WHO]));
-        let config = include_config(&mut holder(&["ssh-config"]), "");
+        assert_eq!(variables(&mut with_profile(&["--list"])), expected);
+        logs_in(with_profile(&["ssh", "201", "--", PRINT_USER_AT_HOST]));
+        let config = include_config(&mut with_profile(&["ssh-config"]), "");
         assert!(config.contains(" ssh-proxy --profile ci %n %p\n"), "{config}");
-        logs_in(without_variables(ssh(&["vm-201", WHO])));
-        logs_in(set_up_for_another_cluster(without_variables(ssh(&["vm-201", WHO]))));
-        holder(&["ssh", "200"]).exits(2);
-        assert_eq!(described_to_the_holder(), [201]);
+        logs_in(without_variables(ssh(&["vm-201", PRINT_USER_AT_HOST])));
+        logs_in(set_up_for_another_cluster(without_variables(ssh(&[
+            "vm-201",
+            PRINT_USER_AT_HOST,
+        ]))));
+        with_profile(&["ssh", "200"]).exits(2);
+        assert_eq!(vmids_visible_to_restricted_key(), [201]);
 
         // The config must not depend on the folder that it was made in.
         let only_ssh = |arguments: &[&str]| {
-            let mut pvelink = holder(&["--ssh", "pve", "--ssh-config", "ssh_config"]);
+            let mut pvelink = with_profile(&["--ssh", "pve", "--ssh-config", "ssh_config"]);
             pvelink.args(arguments).current_dir("/run/lab");
             pvelink
         };
         let key = home(".ssh/id_ed25519").display().to_string();
         assert_eq!(variables(&mut only_ssh(&["inventory", "201", "--list"])), expected);
-        logs_in(only_ssh(&["ssh", "201", "-i", &key, "--", WHO]));
+        logs_in(only_ssh(&["ssh", "201", "-i", &key, "--", PRINT_USER_AT_HOST]));
         include_config(&mut only_ssh(&["ssh-config"]), "");
-        logs_in(without_variables(ssh(&["vm-201", WHO])));
+        logs_in(without_variables(ssh(&["vm-201", PRINT_USER_AT_HOST])));
 
         assert_eq!(variables(&mut lab.pvelink_on("pve", &["--list", "201"])), expected);
-        logs_in(lab.pvelink_on("pve", &["ssh", "201", "-i", &key, "--", WHO]));
+        logs_in(lab.pvelink_on("pve", &["ssh", "201", "-i", &key, "--", PRINT_USER_AT_HOST]));
         let config = lab.pvelink_on("pve", &["ssh-config"]).succeeds().stdout;
         fs::write(lab.file("pve", "/root/.ssh/config"), config).unwrap();
-        logs_in(lab.on("pve", &["ssh", "-i", &key, "vm-201", WHO]));
+        logs_in(lab.on("pve", &["ssh", "-i", &key, "vm-201", PRINT_USER_AT_HOST]));
 
         lab.control(&["api", "agent", "201", "alive"]);
         let only_api = |mut command: Command| {
@@ -78,12 +86,12 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
         assert_eq!(variables(&mut only_api(lab.pvelink(&["--list", "201"]))), expected);
         let config = include_config(&mut only_api(lab.pvelink(&["ssh-config"])), "");
         assert!(!config.contains(&std::env::var(Field::TOKEN_SECRET.variable).unwrap()));
-        logs_in(only_api(ssh(&["vm-201", WHO])));
-        logs_in(set_up_for_another_cluster(only_api(ssh(&["vm-201", WHO]))));
+        logs_in(only_api(ssh(&["vm-201", PRINT_USER_AT_HOST])));
+        logs_in(set_up_for_another_cluster(only_api(ssh(&["vm-201", PRINT_USER_AT_HOST]))));
 
         lab.control(&["api", "hurry"]);
         lab.control(&["node", "pve2", "down"]);
-        let lost = variables(&mut holder(&["--list"]))["vm-201"].take();
+        let lost = variables(&mut with_profile(&["--list"]))["vm-201"].take();
         assert_eq!(
             (lost.get("ansible_host"), &lost["pvelink_problem"]),
             (None, &json!("node-unreachable"))
@@ -93,7 +101,7 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
 }
 
 /// Asks the node itself about a guest in the holder's pool, and one outside it.
-fn described_to_the_holder() -> Vec<u32> {
+fn vmids_visible_to_restricted_key() -> Vec<u32> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let environment = Environment::from_iter([("HOME", home("").display().to_string())]);

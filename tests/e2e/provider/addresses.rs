@@ -1,17 +1,17 @@
 //! `proxmox_addresses`.
 
-use pvelink_tests::terraform::{Project, under_both};
+use pvelink_tests::terraform::{Project, hcl, with_both_tools};
 use pvelink_tests::{Run, lab};
 use serde_json::{Value, json};
 
-use crate::vm::story::{hcl, requests};
+use crate::stand_in::requests;
 
 #[test]
 fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for() {
-    under_both(&["--guests", "3"], |lab, project| {
+    with_both_tools(&["--guests", "3"], |lab, project| {
         let config = "name: db\ntags: a;b\nnet0: virtio=BC:24:11:00:03:00,bridge=vmbr0\n\
                       net1: virtio=BC:24:11:00:03:01,bridge=vmbr1\n";
-        lab.define("pve", 300, config);
+        lab.define_vm("pve", 300, config);
         lab.control(&["start", "300"]);
         lab.sh("pve", "pvesh set /pools/lab --vms 201");
         lab.control(&["stop", "202"]);
@@ -39,7 +39,7 @@ fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for
         });
         assert_eq!(project.output("vmids"), vmids);
         let all = project.output("all");
-        assert_eq!(all["addresses"], lab.truth());
+        assert_eq!(all["addresses"], lab.real_addresses());
         assert_eq!(all["guests"]["202"]["problem"]["code"], "stopped");
         let nics = &all["guests"]["300"]["nics"];
         assert_eq!(nics[0]["addresses"][0]["ip"], lab.address(300));

@@ -5,26 +5,26 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::sync::mpsc::{Receiver, channel};
 
-use pvelink_tests::terraform::{Project, TOOLS, under, under_both};
-use pvelink_tests::{Lab, Outcome, Run, try_lab, wait_until};
+use pvelink_tests::terraform::{Project, TOOLS, with_both_tools, with_tool};
+use pvelink_tests::{Lab, Run, RunOutcome, try_lab, wait_until};
 
-use super::{ALL, variable};
-use crate::access::secrets::Vault;
+use super::{ALL_ADDRESSES, variable};
+use crate::access::secrets::DevVault;
 
 /// A lab without `setup`, whose one guest has an agent. Only the API can then give its address.
-fn with_only_the_api(tool: &'static str, story: impl FnOnce(&Lab, Project)) {
+fn with_only_the_api(tool: &'static str, body: impl FnOnce(&Lab, Project)) {
     let outcome = try_lab(tool, &["--guests", "1"], |lab| {
         lab.control(&["api", "hurry"]);
         lab.control(&["api", "agent", "200", "alive"]);
         lab.control(&["api", "refresh"]);
         lab.pvelink(&["provider", "install"]).succeeds();
-        story(lab, Project::new(tool, "project"));
+        body(lab, Project::new(tool, "project"));
     });
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
 /// A data source `name`, with a provider of its own.
-fn through(name: &str, block: &str) -> String {
+fn aliased_data_source(name: &str, block: &str) -> String {
     format!(
         "provider \"proxmox\" {{\nalias = \"{name}\"\n{block}\n}}\n\
          data \"proxmox_addresses\" \"{name}\" {{ provider = proxmox.{name} }}\n\
@@ -32,7 +32,7 @@ fn through(name: &str, block: &str) -> String {
     )
 }
 
-fn apply(project: &Project) -> Outcome {
+fn apply(project: &Project) -> RunOutcome {
     project.command(&["apply", "-auto-approve"]).succeeds()
 }
 
@@ -52,7 +52,7 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
     let [url, id, secret] = ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"];
     for tool in TOOLS {
         with_only_the_api(tool, |lab, mut project| {
-            let vault = Vault::start(false);
+            let vault = DevVault::start(false);
             let keys = [("url", url), ("token_id", id), ("token_secret", secret)];
             let pairs = keys.map(|(key, name)| format!("{key}={}", variable(name)));
             vault.cli(&["kv", "put", "secret/proxmox/terraform"]).args(pairs).succeeds();
@@ -63,9 +63,9 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
             let others =
                 [("PM_USER", "root@pam"), ("PM_PASS", "wrong"), ("PM_TLS_INSECURE", "true")];
             project.variables.extend(others.map(|(name, value)| (name.into(), value.into())));
-            project.write(&format!("provider \"vault\" {{}}\n{ALL}"));
+            project.write(&format!("provider \"vault\" {{}}\n{ALL_ADDRESSES}"));
             apply(&project);
-            assert_eq!(project.output("addresses"), lab.truth());
+            assert_eq!(project.output("addresses"), lab.real_addresses());
             assert_eq!(users(lab), [variable(id)]);
 
             project.variables =
@@ -86,14 +86,14 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
             let parts = [
                 keys.map(|(key, _)| format!("variable \"{key}\" {{}}\n")).concat(),
                 "data \"vault_kv_secret_v2\" \"pve\" {\nmount = \"secret\"\nname = \"proxmox/terraform\"\n}\n".into(),
-                through("password", &password),
-                through("variables", &token(|key| format!("var.{key}"))),
-                through("vault", &token(|key| format!("data.vault_kv_secret_v2.pve.data.{key}"))),
+                aliased_data_source("password", &password),
+                aliased_data_source("variables", &token(|key| format!("var.{key}"))),
+                aliased_data_source("vault", &token(|key| format!("data.vault_kv_secret_v2.pve.data.{key}"))),
             ];
             project.write(&parts.concat());
             apply(&project);
             for name in ["password", "variables", "vault"] {
-                assert_eq!(project.output(name), lab.truth(), "{name}");
+                assert_eq!(project.output(name), lab.real_addresses(), "{name}");
             }
             assert_eq!(users(lab), ["root@pam".to_owned(), variable(id)]);
         });
@@ -102,7 +102,7 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
 
 #[test]
 fn a_block_that_is_unknown_at_plan_time_creates_a_vm_and_finds_it() {
-    under_both(&[], |lab, project| {
+    with_both_tools(&[], |lab, project| {
         project.write(
             r#"
             resource "terraform_data" "late" { input = "root@198.18.0.2" }
@@ -119,8 +119,8 @@ fn a_block_that_is_unknown_at_plan_time_creates_a_vm_and_finds_it() {
             "#,
         );
         project.apply();
-        assert_eq!(project.output("addresses"), lab.truth());
-        assert_eq!(lab.truth().as_object().unwrap().len(), 1);
+        assert_eq!(project.output("addresses"), lab.real_addresses());
+        assert_eq!(lab.real_addresses().as_object().unwrap().len(), 1);
         project.destroy();
     });
 }
@@ -131,12 +131,12 @@ fn a_mistake_in_the_block_is_named_with_its_fix() {
         let url = format!("pm_api_url = {:?}", variable("PM_API_URL"));
         let login = |user| format!("{url}\npm_user = \"{user}\"\npm_password = \"hunter2\"");
         let parts = [
-            through("empty", ""),
-            through("realm", &login("terraform")),
-            through("trust", &login("root@pam")),
-            through("parallel", "pm_parallel = 0"),
-            through("headers", "pm_http_headers = \"hunter2\""),
-            through("profile", "profile = \"work\""),
+            aliased_data_source("empty", ""),
+            aliased_data_source("realm", &login("terraform")),
+            aliased_data_source("trust", &login("root@pam")),
+            aliased_data_source("parallel", "pm_parallel = 0"),
+            aliased_data_source("headers", "pm_http_headers = \"hunter2\""),
+            aliased_data_source("profile", "profile = \"work\""),
         ];
         project.write(&parts.concat());
         let refused = project.command(&["plan"]).exits(1);
@@ -150,7 +150,7 @@ fn a_mistake_in_the_block_is_named_with_its_fix() {
 
 #[test]
 fn a_refusal_names_the_token_the_privilege_the_path_and_a_fix_that_works() {
-    under("tofu", &[], |lab, project| {
+    with_tool("tofu", &[], |lab, project| {
         project.write(
             r#"
             resource "proxmox_vm_qemu" "web" {
@@ -173,22 +173,23 @@ fn a_refusal_names_the_token_the_privilege_the_path_and_a_fix_that_works() {
 /// An HTTP and SOCKS proxy that leads only to the lab's API. It tells what each client asked for.
 fn proxy(api: String) -> (u16, Receiver<Vec<u8>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, (tell, asked)) = (listener.local_addr().unwrap().port(), channel());
+    let (port, (sender, asked)) = (listener.local_addr().unwrap().port(), channel());
     let serve = move |mut client: TcpStream| {
         let mut from = BufReader::new(client.try_clone()?);
-        let mut said = Vec::new();
+        let mut handshake = Vec::new();
         if from.fill_buf()?.starts_with(&[5]) {
             let steps: [(u64, &[u8]); 3] =
                 [(4, &[5, 2]), (6, &[1, 0]), (10, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])];
             for (length, reply) in steps {
-                from.by_ref().take(length).read_to_end(&mut said)?;
+                from.by_ref().take(length).read_to_end(&mut handshake)?;
                 client.write_all(reply)?;
             }
         } else {
-            while !said.ends_with(b"\r\n\r\n") && from.read_until(b'\n', &mut said)? > 0 {}
+            while !handshake.ends_with(b"\r\n\r\n") && from.read_until(b'\n', &mut handshake)? > 0 {
+            }
             client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
         }
-        tell.send(said).unwrap();
+        sender.send(handshake).unwrap();
         let mut server = TcpStream::connect(&api)?;
         let mut to = server.try_clone()?;
         std::thread::spawn(move || io::copy(&mut from, &mut to));
@@ -209,11 +210,17 @@ fn the_proxy_the_log_and_the_list_of_privileges_take_effect() {
         let by = |scheme| format!("pm_proxy_server = \"{scheme}://u:%40p@127.0.0.1:{port}\"");
         let others = "pm_log_enable = true\npm_log_levels = { _capturelog = \"\" }\n\
                       pm_minimum_permission_list = [\"VM.Audit\", \"VM.Fly\"]";
-        let parts =
-            [through("http", &by("http")), through("socks", &by("socks5")), through("log", others)];
+        let parts = [
+            aliased_data_source("http", &by("http")),
+            aliased_data_source("socks", &by("socks5")),
+            aliased_data_source("log", others),
+        ];
         project.write(&parts.concat());
         apply(&project).says("Warning: the token root@pam!lab lacks VM.Fly on /");
-        assert_eq!([project.output("http"), project.output("socks")], [lab.truth(), lab.truth()]);
+        assert_eq!(
+            [project.output("http"), project.output("socks")],
+            [lab.real_addresses(), lab.real_addresses()]
+        );
 
         let asked: std::collections::BTreeSet<_> = asked.try_iter().collect();
         let socks = b"\x05\x02\0\x02\x01\x01u\x02@p\x05\x01\0\x01\xc6\x12\0\x02\x1f\x46";
@@ -233,7 +240,7 @@ fn ctrl_c_at_a_terminal_reaches_the_provider_too_and_it_still_answers() {
         with_only_the_api(tool, |lab, mut project| {
             let names = ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_CA"];
             project.variables = names.map(|name| (name.to_owned(), variable(name))).into();
-            project.write(ALL);
+            project.write(ALL_ADDRESSES);
             lab.control(&["api", "fault", "delay", "--seconds", "600", "--via", "api", "--always"]);
             let plan = project.command(&["plan"]).process_group(0).begin();
             wait_until("the provider asks the API", || {

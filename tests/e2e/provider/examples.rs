@@ -1,21 +1,21 @@
 //! The folders of `examples/` that use the provider.
 
-use pvelink_tests::terraform::{Project, under, under_both};
-use pvelink_tests::{Run, checkout};
+use pvelink_tests::terraform::{Project, with_both_tools, with_tool};
+use pvelink_tests::{Run, repo_root};
 use serde_json::Value;
 
 fn copy(project: &Project, example: &str, files: &[&str]) {
     for file in files {
-        let path = checkout().join("examples").join(example).join(file);
+        let path = repo_root().join("examples").join(example).join(file);
         project.write_file(file, &std::fs::read_to_string(path).unwrap());
     }
 }
 
 #[test]
 fn the_data_source_serves_under_its_own_name_beside_another_provider() {
-    under_both(&["--guests", "2"], |lab, project| {
+    with_both_tools(&["--guests", "2"], |lab, project| {
         // Its `main.tf` needs a provider from the registry. This stands for its VMs.
-        let example = checkout().join("examples/beside-another-provider/addresses.tf");
+        let example = repo_root().join("examples/beside-another-provider/addresses.tf");
         let example = std::fs::read_to_string(example).unwrap();
         project.write_file(
             "versions.tf",
@@ -28,32 +28,32 @@ fn the_data_source_serves_under_its_own_name_beside_another_provider() {
             "#,
         );
         project.apply();
-        assert_eq!(project.output("addresses"), lab.truth());
+        assert_eq!(project.output("addresses"), lab.real_addresses());
     });
 }
 
 #[test]
 fn the_clones_come_back_with_their_leases() {
-    under("tofu", &[], |lab, project| {
+    with_tool("tofu", &[], |lab, project| {
         copy(project, "clones", &["main.tf", "versions.tf"]);
         project.write_file("terraform.tfvars", "vms = 2\ntemplate = \"template\"\ncicustom = null");
         project.apply();
-        assert_eq!(project.output("addresses"), lab.truth());
-        assert_eq!(lab.truth().as_object().unwrap().len(), 2);
+        assert_eq!(project.output("addresses"), lab.real_addresses());
+        assert_eq!(lab.real_addresses().as_object().unwrap().len(), 2);
         project.destroy();
     });
 }
 
 #[test]
 fn a_talos_node_that_leaves_its_lease_for_a_static_address_changes_no_vm() {
-    under("terraform", &[], |lab, project| {
+    with_tool("terraform", &[], |lab, project| {
         // `talos.tf` needs real Talos nodes.
         copy(project, "talos", &["vms.tf"]);
         let iso = lab.file("pve", "/var/lib/vz/template/iso/metal-amd64.iso");
         std::fs::create_dir_all(iso.parent().unwrap()).unwrap();
         std::fs::write(iso, "an image").unwrap();
         project.command(&["apply", "-auto-approve"]).succeeds();
-        let mut addresses = lab.truth();
+        let mut addresses = lab.real_addresses();
         assert_eq!(addresses.as_object().unwrap().len(), 9);
         assert_eq!(project.output("addresses"), addresses);
 

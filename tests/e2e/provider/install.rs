@@ -7,8 +7,8 @@ use std::process::Command;
 use pvelink_tests::terraform::{Project, TOOLS, home, write_script};
 use pvelink_tests::{Run, lab, program};
 
-use super::ALL;
-use crate::access::secrets::Vault;
+use super::ALL_ADDRESSES;
+use crate::access::secrets::DevVault;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -42,19 +42,22 @@ fn telmates_pins_are_found_and_their_lock_files_outlive_an_upgrade() {
                 format!("proxmox = {{ source = \"pvelink/proxmox\", version = \"{pin}\" }}");
             let versions = format!("terraform {{\nrequired_providers {{\n{entry}\n}}\n}}");
             project.write_file("versions.tf", &versions);
-            project.write(ALL);
-            project.bare(&["init"]).succeeds().says(&format!("Installed pvelink/proxmox v{pin}"));
+            project.write(ALL_ADDRESSES);
+            project
+                .command_without_init(&["init"])
+                .succeeds()
+                .says(&format!("Installed pvelink/proxmox v{pin}"));
             project
         });
         fs::remove_file(&old).unwrap();
-        let mut orphaned = projects[0].bare(&["validate"]);
+        let mut orphaned = projects[0].command_without_init(&["validate"]);
         orphaned.env("PATH", "/nowhere").exits(1).says("run: pvelink provider install");
 
         install(&program("pvelink"), &[]).succeeds().says("installed pvelink/proxmox");
         for project in projects {
-            project.bare(&["init", "-lockfile=readonly"]).succeeds();
-            project.bare(&["validate"]).succeeds();
-            let mut plain = project.bare(&["validate"]);
+            project.command_without_init(&["init", "-lockfile=readonly"]).succeeds();
+            project.command_without_init(&["validate"]).succeeds();
+            let mut plain = project.command_without_init(&["validate"]);
             plain.env("TF_DISABLE_PLUGIN_TLS", "1").exits(1).says("unset TF_DISABLE_PLUGIN_TLS");
         }
     });
@@ -72,7 +75,10 @@ fn a_provider_installation_block_is_named_with_a_fix_that_works() {
         block(&warned.stderr[warned.stderr.find("filesystem_mirror").unwrap()..]).unwrap();
         assert_eq!(install(&program("pvelink"), &[]).succeeds().stderr, "");
         for tool in TOOLS {
-            Project::new(tool, tool).bare(&["init"]).succeeds().says("Installed pvelink/proxmox");
+            Project::new(tool, tool)
+                .command_without_init(&["init"])
+                .succeeds()
+                .says("Installed pvelink/proxmox");
         }
         lab.pvelink(&["provider", "install", "--platform", "linux_arm64"])
             .exits(2)
@@ -83,7 +89,7 @@ fn a_provider_installation_block_is_named_with_a_fix_that_works() {
 #[test]
 fn a_fresh_clone_applies_with_an_empty_home_no_pvelink_on_path_and_one_vault_path() {
     lab(&[], |lab| {
-        let vault = Vault::start(false);
+        let vault = DevVault::start(false);
         vault.with(lab.pvelink(&["setup", "--vault", "secret/proxmox/terraform"])).succeeds();
         Project::new("terraform", "origin").write(
             r#"
@@ -112,8 +118,8 @@ fn a_fresh_clone_applies_with_an_empty_home_no_pvelink_on_path_and_one_vault_pat
             let variables = own.into_iter().chain(vault.variables.clone());
             project.variables = variables.map(|(name, value)| (name.into(), value)).collect();
             project.apply();
-            assert_eq!(project.output("addresses"), lab.truth());
-            assert_eq!(lab.truth().as_object().unwrap().len(), 1);
+            assert_eq!(project.output("addresses"), lab.real_addresses());
+            assert_eq!(lab.real_addresses().as_object().unwrap().len(), 1);
             project.destroy();
             sh("cd clone; rm -r .terraform* terraform.tfstate*").succeeds();
         }

@@ -7,7 +7,7 @@ mod install;
 mod reference;
 
 /// A configuration whose output `addresses` is the map of every guest.
-const ALL: &str = r#"
+const ALL_ADDRESSES: &str = r#"
 data "proxmox_addresses" "all" {}
 output "addresses" { value = data.proxmox_addresses.all.addresses }
 "#;

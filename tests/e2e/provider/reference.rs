@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use pvelink_tests::terraform::Project;
-use pvelink_tests::{Run, checkout, lab};
+use pvelink_tests::{Run, lab, repo_root};
 use serde_json::Value;
 
 const UPDATE: &str = "PVELINK_TEST_UPDATE=1 cargo test -p pvelink-tests provider::reference";
@@ -14,8 +14,10 @@ fn the_reference_is_current() {
         lab.pvelink(&["provider", "install"]).succeeds();
         let project = Project::new("terraform", "project");
         let schemas = project.command(&["providers", "schema", "-json"]).succeeds().json();
-        let page = Page::of(&schemas["provider_schemas"]["registry.terraform.io/pvelink/proxmox"]);
-        let file = checkout().join("docs/provider-reference.md");
+        let page = ReferencePage::of(
+            &schemas["provider_schemas"]["registry.terraform.io/pvelink/proxmox"],
+        );
+        let file = repo_root().join("docs/provider-reference.md");
         if std::env::var_os("PVELINK_TEST_UPDATE").is_some() {
             std::fs::write(&file, &page).unwrap();
         }
@@ -23,13 +25,13 @@ fn the_reference_is_current() {
     });
 }
 
-struct Page<'a> {
+struct ReferencePage<'a> {
     text: String,
     /// The blocks shown so far, so that one that recurs is shown once.
     shown: Vec<(String, &'a Value)>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> ReferencePage<'a> {
     fn of(provider: &'a Value) -> String {
         let text = format!(
             "# Provider reference\n\nGenerated from the schema of `pvelink/proxmox` by `{UPDATE}`. \

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use pvelink_tests::terraform::{home, write_script};
-use pvelink_tests::{Lab, Outcome, Run, lab};
+use pvelink_tests::{Lab, Run, RunOutcome, lab};
 use serde_json::json;
 
 use super::{ONE, TWO, add_share, copies, file};
@@ -19,7 +19,7 @@ fn snippet(lab: &Lab, line: &str) -> Command {
     command
 }
 
-fn put(lab: &Lab, options: &str, text: &str) -> Outcome {
+fn put(lab: &Lab, options: &str, text: &str) -> RunOutcome {
     snippet(lab, &format!("put - --name {options}")).begin_with(text).outcome()
 }
 
@@ -58,7 +58,11 @@ fn a_snippet_is_put_listed_and_removed_on_every_node() {
         assert_eq!(fs::read_to_string(share.join("b.yml")).unwrap(), ONE);
         let logged = put(lab, "a.yml --nodes pve2 -vvv", TWO).exits(0).stderr;
         assert!(logged.contains("<28 bytes>") && !logged.contains("runcmd"), "{logged}");
-        lab.define("pve2", 300, "template: 1\n\n[before]\ncicustom: user=local:snippets/a.yml\n");
+        lab.define_vm(
+            "pve2",
+            300,
+            "template: 1\n\n[before]\ncicustom: user=local:snippets/a.yml\n",
+        );
         assert_eq!(
             snippet(lab, "list").succeeds().stdout,
             "ID                    BYTES  OWNER    NODES   USED BY\n\
@@ -71,7 +75,7 @@ fn a_snippet_is_put_listed_and_removed_on_every_node() {
         snippet(lab, "rm a.yml --nodes pve,pve2").exits(1).says("in use by VM 300");
         assert_eq!(copies(lab, "a.yml"), [ONE, TWO]);
         snippet(lab, "rm a.yml --nodes pve").succeeds();
-        lab.define("pve2", 300, "template: 1\n");
+        lab.define_vm("pve2", 300, "template: 1\n");
         snippet(lab, "rm a.yml --dry-run")
             .succeeds()
             .says("Would remove local:snippets/a.yml on pve2.");
@@ -106,7 +110,7 @@ fn a_key_stays_within_its_scope() {
         assert_eq!(snippet(lab, "list --format json").succeeds().json(), json!({"snippets": []}));
         put(lab, "b.yml --profile audit", ONE).exits(1).says("this key is read-only");
 
-        lab.define("pve", 300, "name: a\n[PENDING]\ncicustom: vendor=local:snippets/a.yml\n");
+        lab.define_vm("pve", 300, "name: a\n[PENDING]\ncicustom: vendor=local:snippets/a.yml\n");
         let refused = snippet(lab, "rm a.yml --profile ci").exits(1);
         assert!(!refused.says("in use by a VM outside this key's pool").stderr.contains("300"));
         assert_eq!(
@@ -129,7 +133,7 @@ fn a_key_stays_within_its_scope() {
         put(lab, "old.yml", TWO).exits(0);
         assert_eq!(copies(lab, "old.yml"), [TWO, TWO]);
 
-        lab.define("pve2", 301, "hookscript: local:snippets/old.yml\n");
+        lab.define_vm("pve2", 301, "hookscript: local:snippets/old.yml\n");
         put(lab, "old.yml", ONE).exits(1).says("is a guest's hook script");
         assert_eq!(copies(lab, "old.yml"), [TWO, TWO]);
 

@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use pvelink_tests::terraform::{Project, under_both};
-use pvelink_tests::{Lab, Outcome, Run};
+use pvelink_tests::terraform::{Project, hcl, with_both_tools};
+use pvelink_tests::{Lab, Run, RunOutcome};
 use serde_json::json;
 
 use super::{ONE, TWO, add_share, copies, file};
-use crate::vm::hcl;
 
 const VM: &str = r#"resource "proxmox_vm_qemu" "web" { name = "web"; target_node = "pve2"
     vm_state = "stopped"; cicustom = "vendor=${proxmox_snippet.a.id}"
@@ -19,18 +18,18 @@ fn declare(project: &Project, resource: &str, body: &str) {
     project.write_file(&format!("{resource}.tf"), &text);
 }
 
-fn run(project: &Project, line: &str) -> Outcome {
+fn run(project: &Project, line: &str) -> RunOutcome {
     project.command(&line.split(' ').collect::<Vec<_>>()).outcome()
 }
 
 #[track_caller]
-fn apply(project: &Project) -> Outcome {
+fn apply(project: &Project) -> RunOutcome {
     run(project, "apply -auto-approve").exits(0)
 }
 
 #[test]
 fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
-    under_both(&["--nodes", "2"], |lab, project| {
+    with_both_tools(&["--nodes", "2"], |lab, project| {
         let share = add_share(lab);
         project.write(&hcl(VM));
         declare(project, "a", r#"name = "a.yml"; content = file("a.yml")"#);
@@ -42,7 +41,7 @@ fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
         assert!(!applied.stdout.contains("Warning"), "{applied}");
         assert_eq!(copies(lab, "a.yml"), [ONE, ONE]);
         project.write_file("a.yml", ONE);
-        project.plans_nothing();
+        project.assert_empty_plan();
         let uuid = project.output("uuid");
         assert!(uuid.is_string());
 
@@ -79,12 +78,12 @@ fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
 
         importing_takes_what_creating_refuses(lab, project);
 
-        lab.define("pve", 300, "cicustom: user=local:snippets/b.yml\n");
+        lab.define_vm("pve", 300, "cicustom: user=local:snippets/b.yml\n");
         run(project, "destroy -auto-approve")
             .exits(1)
             .says("local:snippets/b.yml is in use by VM 300");
         assert_eq!(copies(lab, "b.yml"), [ONE, ONE]);
-        lab.define("pve", 300, "name: other\n");
+        lab.define_vm("pve", 300, "name: other\n");
         project.destroy();
         assert_eq!([copies(lab, "b.yml"), copies(lab, "c.yml")], [["-", "-"]; 2]);
         assert!(!share.join("s.yml").exists());
@@ -116,5 +115,5 @@ fn importing_takes_what_creating_refuses(lab: &Lab, project: &Project) {
 
     declare(project, "c", &format!(r#"name = "c.yml"; nodes = ["pve"]; content = {}"#, json!(TWO)));
     run(project, "import proxmox_snippet.c local:snippets/c.yml").exits(0);
-    project.plans_nothing();
+    project.assert_empty_plan();
 }

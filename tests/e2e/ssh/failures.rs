@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use pvelink_tests::lab;
 
 use super::*;
-use crate::terminal::Terminal;
+use crate::terminal::TestTerminal;
 
 const REFUSED_FIX: &str = "make `ssh pve true` work with a key (ssh-copy-id does that), or set PVELINK_SSH_KEY; a password is asked for only on a terminal";
 const UNKNOWN: &str = "the host key of pve, or of a jump host before it, is unknown";
@@ -18,16 +18,16 @@ const UNREACHABLE_FIX: &str = "check the address and port, and that the node is 
 #[track_caller]
 fn external_on_a_terminal_says(preamble: &str, error: &str) {
     let line = format!(r#"{preamble} echo '{{"ssh": "pve"}}' | pvelink external"#);
-    let screen = Terminal::run(&line).ends(1);
+    let screen = TestTerminal::run(&line).ends(1);
     assert_eq!(screen.lines().next(), Some(format!("error: {error}").as_str()), "{screen}");
 }
 
 #[test]
 fn a_refused_login_is_named() {
     lab(&[], |lab| {
-        configure("");
+        write_ssh_config("");
         fs::write(lab.file("pve", "/etc/pve/priv/authorized_keys"), "").unwrap();
-        fails(&mut ask_as_user(lab, "pve"), "pve refused the login", REFUSED_FIX);
+        assert_fails(&mut ip_command_as_user(lab, "pve"), "pve refused the login", REFUSED_FIX);
         external_on_a_terminal_says(AS_USER, "pve refused the login");
     });
 }
@@ -35,7 +35,7 @@ fn a_refused_login_is_named() {
 #[test]
 fn terraform_is_not_asked_for_a_keys_passphrase() {
     lab(&[], |_| {
-        configure("");
+        write_ssh_config("");
         Command::new("ssh-keygen")
             .args(["-p", "-N", PASSWORD, "-f", "/run/lab/admin_key"])
             .succeeds();
@@ -48,9 +48,13 @@ fn an_unknown_host_key_is_refused_even_if_the_config_accepts_any() {
     lab(&[], |lab| {
         fs::write(KNOWN_HOSTS, "").unwrap();
         for setting in ["ask", "no", "accept-new"] {
-            configure(&format!("StrictHostKeyChecking {setting}\n"));
-            fails(&mut ask_as_user(lab, "pve"), UNKNOWN, UNKNOWN_FIX);
-            fails(ask(lab, "pve").env_remove("PVELINK_SSH_HOST_KEY"), UNKNOWN, UNKNOWN_FIX);
+            write_ssh_config(&format!("StrictHostKeyChecking {setting}\n"));
+            assert_fails(&mut ip_command_as_user(lab, "pve"), UNKNOWN, UNKNOWN_FIX);
+            assert_fails(
+                ip_command(lab, "pve").env_remove("PVELINK_SSH_HOST_KEY"),
+                UNKNOWN,
+                UNKNOWN_FIX,
+            );
             external_on_a_terminal_says(AS_USER, UNKNOWN);
         }
         assert_eq!((logins().len(), fs::read_to_string(KNOWN_HOSTS).unwrap()), (0, String::new()));
@@ -61,8 +65,8 @@ fn an_unknown_host_key_is_refused_even_if_the_config_accepts_any() {
 fn a_person_whose_config_forbids_new_host_keys_is_not_offered_one() {
     lab(&[], |_| {
         fs::write(KNOWN_HOSTS, "").unwrap();
-        configure("StrictHostKeyChecking yes\n");
-        let screen = Terminal::run(&format!("{AS_USER} pvelink ip --ssh pve")).ends(1);
+        write_ssh_config("StrictHostKeyChecking yes\n");
+        let screen = TestTerminal::run(&format!("{AS_USER} pvelink ip --ssh pve")).ends(1);
         assert!(screen.contains(UNKNOWN), "{screen}");
     });
 }
@@ -70,13 +74,13 @@ fn a_person_whose_config_forbids_new_host_keys_is_not_offered_one() {
 #[test]
 fn a_changed_host_key_is_refused_even_if_the_config_accepts_any() {
     lab(&[], |lab| {
-        configure("StrictHostKeyChecking no\n");
+        write_ssh_config("StrictHostKeyChecking no\n");
         fs::write(KNOWN_HOSTS, format!("pve {}", new_key("old").public)).unwrap();
         let error = "the host key of pve is not the expected one, so this may be another machine";
         let fix =
             "if the host was reinstalled, run `ssh pve`, which says how to remove the old key";
-        fails(&mut ask_as_user(lab, "pve"), error, fix);
-        let screen = Terminal::run(&format!("{AS_USER} pvelink ip --ssh pve")).ends(1);
+        assert_fails(&mut ip_command_as_user(lab, "pve"), error, fix);
+        let screen = TestTerminal::run(&format!("{AS_USER} pvelink ip --ssh pve")).ends(1);
         assert!(screen.contains(error), "{screen}");
         assert_eq!(logins().len(), 0);
     });
@@ -85,7 +89,7 @@ fn a_changed_host_key_is_refused_even_if_the_config_accepts_any() {
 #[test]
 fn a_jump_host_cannot_prompt_terraform_either() {
     lab(&[], |lab| {
-        configure(&format!("{}Host pve\n  ProxyJump bastion\n", bastion(lab)));
+        write_ssh_config(&format!("{}Host pve\n  ProxyJump bastion\n", start_bastion(lab)));
         fs::write("/run/lab/bastion_users", "").unwrap();
         for preamble in [AS_USER, ""] {
             external_on_a_terminal_says(preamble, "a jump host before pve refused the login");
@@ -103,9 +107,9 @@ fn a_jump_host_cannot_prompt_terraform_either() {
 #[test]
 fn a_host_that_is_not_proxmox_is_named_and_gets_no_upload() {
     lab(&[], |lab| {
-        configure(bastion(lab));
-        fails(
-            &mut ask_as_user(lab, "bastion"),
+        write_ssh_config(start_bastion(lab));
+        assert_fails(
+            &mut ip_command_as_user(lab, "bastion"),
             "bastion is not a Proxmox node: it has no /etc/pve",
             "point --ssh at the hypervisor, not at a guest or a jump host",
         );
@@ -119,8 +123,11 @@ fn a_closed_port_and_an_unknown_name_are_told_apart() {
         for (target, cause) in
             [("pve:2222", "Connection refused"), ("pvf", "Could not resolve hostname pvf")]
         {
-            let outcome =
-                fails(&mut ask(lab, target), &format!("cannot reach {target}"), UNREACHABLE_FIX);
+            let outcome = assert_fails(
+                &mut ip_command(lab, target),
+                &format!("cannot reach {target}"),
+                UNREACHABLE_FIX,
+            );
             assert!(outcome.stderr.contains(cause), "{outcome}");
         }
     });
@@ -130,7 +137,8 @@ fn a_closed_port_and_an_unknown_name_are_told_apart() {
 fn a_node_that_drops_packets_is_given_up() {
     lab(&[], |lab| {
         lab.control(&["node", "pve", "down"]);
-        let outcome = fails(&mut ask(lab, "pve"), "cannot reach pve", UNREACHABLE_FIX);
+        let outcome =
+            assert_fails(&mut ip_command(lab, "pve"), "cannot reach pve", UNREACHABLE_FIX);
         assert!(outcome.stderr.contains("timed out"), "{outcome}");
     });
 }
@@ -139,8 +147,11 @@ fn a_node_that_drops_packets_is_given_up() {
 fn a_port_that_accepts_and_stays_silent_is_given_up() {
     lab(&[], |lab| {
         let _silent = TcpListener::bind("127.0.0.1:2222").unwrap();
-        let outcome =
-            fails(&mut ask(lab, "127.0.0.1:2222"), "cannot reach 127.0.0.1:2222", UNREACHABLE_FIX);
+        let outcome = assert_fails(
+            &mut ip_command(lab, "127.0.0.1:2222"),
+            "cannot reach 127.0.0.1:2222",
+            UNREACHABLE_FIX,
+        );
         assert!(outcome.stderr.contains("timed out"), "{outcome}");
     });
 }
@@ -149,8 +160,8 @@ fn a_port_that_accepts_and_stays_silent_is_given_up() {
 fn a_login_whose_shell_hangs_is_given_up() {
     lab(&[], |lab| {
         fs::write(lab.file("pve", "/root/.bashrc"), "read -r answer\n").unwrap();
-        fails(
-            &mut ask(lab, "root@pve"),
+        assert_fails(
+            &mut ip_command(lab, "root@pve"),
             "the node program did not start on root@pve",
             NOT_STARTED_FIX,
         );
@@ -160,13 +171,13 @@ fn a_login_whose_shell_hangs_is_given_up() {
 #[test]
 fn a_connection_that_dies_during_a_wait_is_noticed_and_made_again() {
     lab(ONE_GUEST, |lab| {
-        let waiting = wait_in_vain(lab, &mut ask(lab, "root@pve"));
+        let waiting = start_endless_wait(lab, &mut ip_command(lab, "root@pve"));
         let [ssh] = processes("ssh\0")[..] else { panic!("there is not one ssh") };
         lab.control(&["node", "pve", "down"]);
         wait_until("ssh gives up", || !processes("ssh\0").contains(&ssh));
         lab.control(&["node", "pve", "up"]);
         lab.control(&["reboot", "200"]);
-        assert_eq!(waiting.outcome().exits(0).json(), lab.truth());
+        assert_eq!(waiting.outcome().exits(0).json(), lab.real_addresses());
     });
 }
 
@@ -175,8 +186,8 @@ fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
     lab(ONE_GUEST, |lab| {
         let server = TcpListener::bind("127.0.0.1:2222").unwrap();
         std::thread::spawn(move || server.incoming().for_each(drop));
-        let outcome = fails(
-            &mut ask(lab, "127.0.0.1:2222"),
+        let outcome = assert_fails(
+            &mut ip_command(lab, "127.0.0.1:2222"),
             "127.0.0.1:2222 hung up before the login",
             "wait a minute: sshd turns logins away when many are under way (MaxStartups), and after failed ones (PerSourcePenalties)",
         );
@@ -186,7 +197,7 @@ fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
         let once = r#"[ "$1" != -G ] && mkdir /run/lab/tried 2>/dev/null &&
             set -- -oHostName=127.0.0.1 -oPort=2222 "$@"; exec /usr/bin/ssh "$@""#;
         write_script("/run/lab/spies/ssh", once);
-        finds_all(lab, ask(lab, "root@pve").env("PATH", "/run/lab/spies:/usr/bin"));
+        assert_finds_all(lab, ip_command(lab, "root@pve").env("PATH", "/run/lab/spies:/usr/bin"));
         assert!(fs::exists("/run/lab/tried").unwrap());
     });
 }
@@ -194,9 +205,9 @@ fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
 #[test]
 fn a_broken_ssh_config_is_named() {
     lab(&[], |lab| {
-        configure("Prot 22\n");
-        let outcome = fails(
-            &mut ask(lab, "pve"),
+        write_ssh_config("Prot 22\n");
+        let outcome = assert_fails(
+            &mut ip_command(lab, "pve"),
             "ssh rejects its configuration for pve",
             "mend the file that it names",
         );
@@ -208,13 +219,13 @@ fn a_broken_ssh_config_is_named() {
 fn a_workstation_without_ssh_is_told_what_to_install() {
     lab(&[], |lab| {
         let fix = "install OpenSSH's client, 8.5 or later (Debian: apt install openssh-client)";
-        fails(
-            ask_as_user(lab, "pve").env("PATH", "/nowhere"),
+        assert_fails(
+            ip_command_as_user(lab, "pve").env("PATH", "/nowhere"),
             "cannot run ssh: No such file or directory (os error 2)",
             fix,
         );
         write_script("/run/lab/broken/ssh-agent", "exit 1");
         let error = "cannot run ssh-agent: it ended at once";
-        fails(ask(lab, "pve").env("PATH", "/run/lab/broken:/usr/bin"), error, fix);
+        assert_fails(ip_command(lab, "pve").env("PATH", "/run/lab/broken:/usr/bin"), error, fix);
     });
 }

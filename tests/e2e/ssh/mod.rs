@@ -12,7 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use pvelink_tests::{Lab, Outcome, Run, Running, wait_until};
+use pvelink_tests::{Lab, Run, RunOutcome, Running, wait_until};
 
 const ONE_GUEST: &[&str] = &["--guests", "1"];
 const KNOWN_HOSTS: &str = "/run/lab/known_hosts";
@@ -26,27 +26,27 @@ const NOT_STARTED_FIX: &str = "check that the login gives a shell and that /var/
 const AS_USER: &str = "unset PVELINK_SSH PVELINK_SSH_KEY PVELINK_SSH_HOST_KEY;";
 
 /// Asks for every address, with the lab's supplied key and pinned host key.
-fn ask(lab: &Lab, target: &str) -> Command {
+fn ip_command(lab: &Lab, target: &str) -> Command {
     lab.pvelink(&["ip", "--format", "map", "--ssh", target])
 }
 
 /// Asks for every address, with only the user's own SSH set-up.
-fn ask_as_user(lab: &Lab, target: &str) -> Command {
-    let mut command = ask(lab, target);
+fn ip_command_as_user(lab: &Lab, target: &str) -> Command {
+    let mut command = ip_command(lab, target);
     command.env_remove("PVELINK_SSH_KEY").env_remove("PVELINK_SSH_HOST_KEY");
     command
 }
 
 #[track_caller]
-fn finds_all(lab: &Lab, command: &mut Command) {
-    let outcome = unattended(command).exits(0);
-    assert_eq!((outcome.json(), outcome.stderr.as_str()), (lab.truth(), ""));
+fn assert_finds_all(lab: &Lab, command: &mut Command) {
+    let outcome = run_without_input(command).exits(0);
+    assert_eq!((outcome.json(), outcome.stderr.as_str()), (lab.real_addresses(), ""));
 }
 
 /// Checks the first and the last line of the error. Those between are in OpenSSH's words.
 #[track_caller]
-fn fails(command: &mut Command, error: &str, fix: &str) -> Outcome {
-    let outcome = unattended(command).exits(1);
+fn assert_fails(command: &mut Command, error: &str, fix: &str) -> RunOutcome {
+    let outcome = run_without_input(command).exits(1);
     let lines: Vec<_> = outcome.stderr.lines().collect();
     assert_eq!(lines[0], format!("error: {error}"), "{outcome}");
     assert_eq!(lines[lines.len() - 1], format!("fix: {fix}"), "{outcome}");
@@ -55,21 +55,21 @@ fn fails(command: &mut Command, error: &str, fix: &str) -> Outcome {
 }
 
 #[track_caller]
-fn unattended(command: &mut Command) -> Outcome {
+fn run_without_input(command: &mut Command) -> RunOutcome {
     let mut running = command.begin();
     wait_until("pvelink ends by itself", || running.has_ended());
     running.outcome()
 }
 
 /// Writes `~/.ssh/config`: `text`, then the lab's user, key and known hosts for every host.
-fn configure(text: &str) {
+fn write_ssh_config(text: &str) {
     let defaults = fs::read_to_string("/run/lab/ssh_config").unwrap();
     fs::create_dir_all("/run/lab/home/.ssh").unwrap();
     fs::write("/run/lab/home/.ssh/config", format!("{text}\nHost *\n{defaults}")).unwrap();
 }
 
 /// Starts another sshd on `host`.
-fn sshd(lab: &Lab, host: &str, port: u16, options: &str) {
+fn start_sshd(lab: &Lab, host: &str, port: u16, options: &str) {
     let log = format!("/run/lab/log/sshd-{host}-{port}.log");
     lab.sh(
         host,
@@ -80,29 +80,29 @@ fn sshd(lab: &Lab, host: &str, port: u16, options: &str) {
 
 /// Makes the router a known SSH host, `bastion`, at which the user's key works. The returned lines
 /// of SSH config give it that name.
-fn bastion(lab: &Lab) -> &'static str {
+fn start_bastion(lab: &Lab) -> &'static str {
     append(KNOWN_HOSTS, &format!("198.19.255.1 {}", new_key("bastion").public));
     fs::copy("/run/lab/admin_key.pub", "/run/lab/bastion_users").unwrap();
     let options = "-f /dev/null -h /run/lab/bastion -o AuthorizedKeysFile=/run/lab/bastion_users \
                    -o StrictModes=no -o PermitRootLogin=yes";
-    sshd(lab, "lan", 22, options);
+    start_sshd(lab, "lan", 22, options);
     "Host bastion\n  HostName 198.19.255.1\n"
 }
 
-struct Key {
+struct KeyPair {
     private: String,
     public: String,
     fingerprint: String,
 }
 
 /// Makes a key in `/run/lab/NAME`.
-fn new_key(name: &str) -> Key {
+fn new_key(name: &str) -> KeyPair {
     let file = format!("/run/lab/{name}");
     Command::new("ssh-keygen")
         .args(["-q", "-t", "ed25519", "-N", "", "-C", name, "-f", &file])
         .succeeds();
     let listing = Command::new("ssh-keygen").args(["-l", "-f", &file]).succeeds().stdout;
-    Key {
+    KeyPair {
         private: fs::read_to_string(&file).unwrap(),
         public: fs::read_to_string(file + ".pub").unwrap(),
         fingerprint: listing.split(' ').nth(1).unwrap().to_owned(),
@@ -130,7 +130,7 @@ fn write_script(file: impl AsRef<Path>, body: &str) {
 }
 
 /// Makes `pvelink` wait for guest 200, which never gets an address, and returns once it listens.
-fn wait_in_vain(lab: &Lab, pvelink: &mut Command) -> Running {
+fn start_endless_wait(lab: &Lab, pvelink: &mut Command) -> Running {
     lab.control(&["reboot", "200", "--stack", "bare"]);
     let mut waiting = pvelink.args(["200", "--wait=10m"]).begin();
     lab.await_listener("pve", &mut waiting);

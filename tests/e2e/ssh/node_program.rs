@@ -14,7 +14,7 @@ fn installed(lab: &Lab) -> Vec<String> {
 #[test]
 fn it_is_one_small_static_file_named_by_its_hash_that_only_root_can_change() {
     lab(ONE_GUEST, |lab| {
-        finds_all(lab, &mut ask(lab, "root@pve"));
+        assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
         let hash = lab.sh("pve", "cat /var/lib/pvelink/node-* | sha256sum");
         assert_eq!(installed(lab), [format!("node-{}", &hash[..64])]);
         assert_eq!(
@@ -36,13 +36,13 @@ fn it_is_one_small_static_file_named_by_its_hash_that_only_root_can_change() {
 fn it_is_uploaded_once_and_again_when_missing() {
     lab(ONE_GUEST, |lab| {
         let file = || lab.sh("pve", "stat -c '%n %i %z' /var/lib/pvelink/node-*");
-        finds_all(lab, &mut ask(lab, "root@pve"));
+        assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
         let (first, names) = (file(), installed(lab));
-        finds_all(lab, &mut ask(lab, "root@pve"));
+        assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
         assert_eq!(file(), first);
 
         fs::remove_dir_all(lab.file("pve", "/var/lib/pvelink")).unwrap();
-        finds_all(lab, &mut ask(lab, "root@pve"));
+        assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
         assert_eq!(installed(lab), names);
     });
 }
@@ -50,8 +50,8 @@ fn it_is_uploaded_once_and_again_when_missing() {
 #[test]
 fn several_first_runs_at_once_all_succeed() {
     lab(ONE_GUEST, |lab| {
-        for run in [(); 5].map(|()| ask(lab, "root@pve").begin()) {
-            assert_eq!(run.outcome().exits(0).json(), lab.truth());
+        for run in [(); 5].map(|()| ip_command(lab, "root@pve").begin()) {
+            assert_eq!(run.outcome().exits(0).json(), lab.real_addresses());
         }
         assert_eq!(installed(lab).len(), 1);
     });
@@ -62,22 +62,22 @@ fn an_upload_that_is_cut_short_leaves_nothing() {
     lab(ONE_GUEST, |lab| {
         let head = lab.file("pve", "/usr/local/sbin/head");
         write_script(&head, "exec /usr/bin/head -c 100000");
-        fails(
-            &mut ask(lab, "root@pve"),
+        assert_fails(
+            &mut ip_command(lab, "root@pve"),
             "the node program did not start on root@pve",
             NOT_STARTED_FIX,
         );
         assert_eq!(installed(lab), [""; 0]);
 
         fs::remove_file(head).unwrap();
-        finds_all(lab, &mut ask(lab, "root@pve"));
+        assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
     });
 }
 
 #[test]
 fn it_ends_with_its_connection_even_when_pvelink_is_killed() {
     lab(ONE_GUEST, |lab| {
-        let waiting = wait_in_vain(lab, &mut ask(lab, "root@pve"));
+        let waiting = start_endless_wait(lab, &mut ip_command(lab, "root@pve"));
         assert_eq!(processes("/var/lib/pvelink/node-").len(), 1);
         waiting.kill();
         wait_until("the node program ends", || processes("/var/lib/pvelink/node-").is_empty());

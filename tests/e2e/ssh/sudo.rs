@@ -5,7 +5,7 @@ use std::fs;
 use pvelink_tests::lab;
 
 use super::*;
-use crate::terminal::Terminal;
+use crate::terminal::TestTerminal;
 
 const FIX: &str = "log in as root, or let this user run sudo with no password";
 
@@ -23,7 +23,7 @@ fn needs_root_a_user_with_free_sudo_is_enough() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "ops ALL=(ALL) NOPASSWD: ALL");
         for _with_and_without_upload in 0..2 {
-            finds_all(lab, &mut ask(lab, "ops@pve"));
+            assert_finds_all(lab, &mut ip_command(lab, "ops@pve"));
         }
         assert_eq!(
             lab.sh("pve", "stat -c '%U %a' /var/lib/pvelink /var/lib/pvelink/node-*"),
@@ -36,7 +36,7 @@ fn needs_root_a_user_with_free_sudo_is_enough() {
 fn needs_root_sudos_password_is_asked_for_on_a_terminal() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "ops ALL=(ALL) ALL");
-        let mut terminal = Terminal::run("pvelink ip -q --ssh ops@pve");
+        let mut terminal = TestTerminal::run("pvelink ip -q --ssh ops@pve");
         terminal.answer("[sudo] password on ops@pve:", "a slip");
         terminal.answer("[sudo] password on ops@pve:", PASSWORD);
         let screen = terminal.ends(0);
@@ -50,8 +50,8 @@ fn needs_root_sudos_password_is_never_asked_of_terraform() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "ops ALL=(ALL) ALL");
         let error = "the login on ops@pve is not root, and sudo wants a password, which is asked for only on a terminal";
-        fails(&mut ask(lab, "ops@pve"), error, FIX);
-        let screen = Terminal::run(r#"echo '{"ssh": "ops@pve"}' | pvelink external"#).ends(1);
+        assert_fails(&mut ip_command(lab, "ops@pve"), error, FIX);
+        let screen = TestTerminal::run(r#"echo '{"ssh": "ops@pve"}' | pvelink external"#).ends(1);
         assert_eq!(screen, format!("error: {error}\nfix: {FIX}\n"));
     });
 }
@@ -61,6 +61,6 @@ fn needs_root_a_user_whom_sudo_turns_down_is_told() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "Defaults !authenticate\nops ALL=(ALL) /usr/bin/uptime");
         let error = "the login on ops@pve is not root, and sudo did not run the node program";
-        fails(&mut ask(lab, "ops@pve"), error, FIX);
+        assert_fails(&mut ip_command(lab, "ops@pve"), error, FIX);
     });
 }

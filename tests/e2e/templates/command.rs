@@ -6,9 +6,9 @@ use pvelink_tests::Run;
 use pvelink_tests::terraform::home;
 use serde_json::json;
 
-use super::images::{WORKSTATION, Web, qcow2, raw, sh};
-use super::{count, create, files, has, imported, set_up, vmids, writes};
-use crate::vm::KEY;
+use super::images::{WORKSTATION, WebServer, qcow2, raw, sh};
+use super::{assert_config, count_writes, create, files, imported_image, set_up, vmids, writes};
+use crate::vm::SSH_PUBLIC_KEY;
 
 #[test]
 fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_differs() {
@@ -29,13 +29,13 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
             "VMID  NAME   NODE  STORAGE    DISK  IMAGE\n8000  noble  pve   local-lvm  64M   noble.img\n"
         );
         made.says("The image stays on pve").says("pvesm free local:import/pvelink-noble-");
-        has("pve",
+        assert_config("pve",
             8000,
             "name: noble|template: 1|cpu: x86-64-v3|scsihw: virtio-scsi-single|serial0: socket|vga: serial0
             |scsi0: local-lvm:base-8000-disk-0,discard=on,size=64M|boot: order=scsi0|ipconfig0: ip=dhcp
             |ide2: local-lvm:vm-8000-cloudinit,media=cdrom|net0: virtio=*,bridge=vmbr0|agent: -|ciuser: -",
         );
-        assert_eq!(imported(8000), qcow2(1));
+        assert_eq!(imported_image(8000), qcow2(1));
 
         let before = writes();
         create(lab, line).succeeds().says("Nothing to change");
@@ -44,9 +44,9 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
         create(lab, &format!("{line} --vmid 8000 --nodes all --memory 1024"))
             .succeeds()
             .says("Set memory of template 8000.");
-        has("pve", 8000, "memory: 1024");
-        has("pve2", 8001, "name: noble|template: 1|memory: 1024");
-        assert_eq!((imported(8001), count("/upload")), (qcow2(1), 2));
+        assert_config("pve", 8000, "memory: 1024");
+        assert_config("pve2", 8001, "name: noble|template: 1|memory: 1024");
+        assert_eq!((imported_image(8001), count_writes("/upload")), (qcow2(1), 2));
 
         fs::write("noble.img", qcow2(2)).unwrap();
         create(lab, line).exits(1).says("noble.img does not have the expected checksum");
@@ -54,7 +54,7 @@ fn a_file_becomes_a_template_on_every_node_and_running_again_changes_only_what_d
             .exits(1)
             .says("pve has another template called noble: 8000");
         create(lab, "other --image noble.img --vmid 9000").exits(1).says("the vmid 9000 is taken");
-        assert_eq!((vmids(), imported(8000)), (vec![8000, 8001], qcow2(1)));
+        assert_eq!((vmids(), imported_image(8000)), (vec![8000, 8001], qcow2(1)));
 
         let listed = lab.pvelink(&["template", "list", "--format", "json"]).succeeds().json();
         assert_eq!(
@@ -75,7 +75,7 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
             &home(),
             "xz <plain.img >talos.raw.xz; zstd <rocky.img >coreos.qcow2.zst; sha256sum --tag *.img *.xz >CHECKSUM",
         );
-        let web = Web::serve(WORKSTATION, &home());
+        let web = WebServer::serve(WORKSTATION, &home());
         let base = &web.base;
         let checked = |name: &str, file: &str| {
             create(
@@ -87,17 +87,17 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
 
         checked("rocky", "rocky.img").succeeds();
         assert_eq!(web.sent(), [&list, "rocky.img to 198.18.0.2"]);
-        assert_eq!((imported(100), count("/upload")), (qcow2(1), 0));
+        assert_eq!((imported_image(100), count_writes("/upload")), (qcow2(1), 0));
         checked("plain", "plain.img").succeeds();
-        assert_eq!(imported(101), raw());
+        assert_eq!(imported_image(101), raw());
         web.sent();
         checked("talos", "talos.raw.xz").succeeds();
         assert_eq!(web.sent(), [list, format!("talos.raw.xz to {WORKSTATION}")]);
-        assert_eq!(imported(102), raw());
+        assert_eq!(imported_image(102), raw());
         let private = base.replace("://", "://me:hunter2@") + "/private";
         let made = create(lab, &format!("coreos --image {private}/coreos.qcow2.zst")).succeeds();
         assert!(!made.says("is not checked").stderr.contains("hunter2"), "{made}");
-        assert_eq!(imported(103), qcow2(1));
+        assert_eq!(imported_image(103), qcow2(1));
         let kinds: Vec<_> = files(lab, "pve", "import")
             .iter()
             .map(|it| it.rsplit('.').next().unwrap().to_owned())
@@ -131,13 +131,13 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
         let volume = format!("local:import/{}", before[1]);
         lab.pvelink(&["template", "create", "again", "--image", &volume]).succeeds();
         assert_eq!(
-            (files(lab, "pve", "import"), imported(104), imported(105)),
+            (files(lab, "pve", "import"), imported_image(104), imported_image(105)),
             (before, qcow2(1), qcow2(1))
         );
 
         fs::write("page.img", raw()).unwrap();
         create(lab, &format!("bad --image {base}/page.img")).succeeds();
-        assert_eq!(imported(106), raw());
+        assert_eq!(imported_image(106), raw());
     });
 }
 
@@ -146,7 +146,7 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
     set_up(&[], |lab| {
         fs::write("a.qcow2", qcow2(1)).unwrap();
         fs::write("password", "\u{feff}p&ss word\r\n").unwrap();
-        fs::write("keys", format!("\u{feff}{KEY} me\r\n\r\n")).unwrap();
+        fs::write("keys", format!("\u{feff}{SSH_PUBLIC_KEY} me\r\n\r\n")).unwrap();
         fs::write("private", "-----BEGIN OPENSSH PRIVATE KEY-----\n").unwrap();
         let before = writes();
         for (words, status, why) in [
@@ -173,7 +173,7 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
             --cipassword-file password --sshkeys keys --set machine=q35 --set ipconfig0= --set tags=base --set protection=1",
         )
         .succeeds();
-        has("pve",
+        assert_config("pve",
             100,
             "scsi0: vmdata:base-100-*size=3G|cpu: host|cores: 4|memory: 512|scsihw: virtio-scsi-pci|bios: ovmf
             |net0: virtio=*,bridge=vmbr1,tag=20|efidisk0: vmdata:base-100-*|serial0: -|vga: -|ide2: -|ipconfig0: -
@@ -186,6 +186,6 @@ fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent()
                 .contains("pool:lab::100:")
         );
         create(lab, "bare --image a.qcow2 --cloud-init none").succeeds();
-        has("pve", 101, "template: 1|ide2: -");
+        assert_config("pve", 101, "template: 1|ide2: -");
     });
 }

@@ -5,7 +5,7 @@ use std::fs;
 use pvelink_tests::{Run, wait_until};
 
 use super::images::qcow2;
-use super::{api, count, create, files, has, imported, set_up, vmids};
+use super::{api, assert_config, count_writes, create, files, imported_image, set_up, vmids};
 
 const LINE: &str = "noble --image a.img --disk-size 1G --nodes all";
 
@@ -30,9 +30,9 @@ fn a_failure_at_any_step_on_the_second_node_leaves_no_vm_on_either() {
         create(lab, "noble --image a.img --disk-size 1M").exits(1).says("the image's disk has 64M");
         assert_eq!(vmids(), [0; 0]);
 
-        let uploads = count("/upload");
+        let uploads = count_writes("/upload");
         create(lab, LINE).succeeds();
-        assert_eq!((vmids(), count("/upload")), (vec![100, 101], uploads));
+        assert_eq!((vmids(), count_writes("/upload")), (vec![100, 101], uploads));
         assert_eq!(["pve", "pve2"].map(|node| files(lab, node, "import").len()), [1, 1]);
     });
 }
@@ -42,19 +42,19 @@ fn ctrl_c_removes_the_unfinished_vm_and_after_a_kill_the_next_run_does() {
     set_up(&[], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
         // Neither has both marks.
-        lab.define("pve", 300, "name: noble.unfinished-on-pve\n");
-        lab.define(
+        lab.define_vm("pve", 300, "name: noble.unfinished-on-pve\n");
+        lab.define_vm(
             "pve",
             301,
             "#pvelink has not finished creating this VM. Attempt 1\nname: noble\n",
         );
         let begin = || {
-            let imports = count("/config");
+            let imports = count_writes("/config");
             api("fault slow-task --seconds 3 --path /nodes/pve/qemu/*/config");
             // So that the run cannot end before the signal, however late that comes.
             api("fault delay --seconds 25 --path /nodes/pve/qemu/*/resize");
             let running = create(lab, LINE).begin();
-            wait_until("the import has begun", || count("/config") > imports);
+            wait_until("the import has begun", || count_writes("/config") > imports);
             running
         };
 
@@ -66,12 +66,12 @@ fn ctrl_c_removes_the_unfinished_vm_and_after_a_kill_the_next_run_does() {
         api("clear");
         begin().kill();
         api("clear");
-        has("pve", 100, "name: noble.unfinished-on-pve|template: -");
+        assert_config("pve", 100, "name: noble.unfinished-on-pve|template: -");
         create(lab, &format!("{LINE} --dry-run"))
             .succeeds()
             .says("remove the unfinished VM 100 on pve");
         create(lab, LINE).succeeds();
-        assert_eq!((vmids(), imported(100)), (vec![100, 300, 301], qcow2(1)));
-        has("pve", 100, "name: noble|template: 1");
+        assert_eq!((vmids(), imported_image(100)), (vec![100, 300, 301], qcow2(1)));
+        assert_config("pve", 100, "name: noble|template: 1");
     });
 }

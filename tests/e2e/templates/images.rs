@@ -45,13 +45,13 @@ pub fn sh(folder: &Path, script: &str) -> String {
 
 /// Serves the files of a folder until the test ends. `/moved/NAME` redirects to `/NAME`, and
 /// `/private/NAME` needs the login `me:hunter2`.
-pub struct Web {
+pub struct WebServer {
     pub base: String,
     /// Each file that was sent, and to which address.
     sent: Arc<Mutex<Vec<String>>>,
 }
 
-impl Web {
+impl WebServer {
     /// `address` is this machine's, as the nodes see it.
     pub fn serve(address: &str, folder: &Path) -> Self {
         let listener = TcpListener::bind((address, 0)).unwrap();

@@ -3,17 +3,16 @@
 use std::fs;
 
 use pvelink_tests::Run;
-use pvelink_tests::terraform::{home, under};
+use pvelink_tests::terraform::{hcl, home, with_tool};
 
-use super::images::{WORKSTATION, Web, sh};
-use super::{api, files, has};
-use crate::vm::hcl;
+use super::images::{WORKSTATION, WebServer, sh};
+use super::{api, assert_config, files};
 
 const FOLDER: &str = "template/iso";
 
 #[test]
 fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_delete() {
-    under("tofu", &[], |lab, project| {
+    with_tool("tofu", &[], |lab, project| {
         let declare = |user_data: &str| {
             project.write_file("user-data", user_data);
             project.write(&hcl(
@@ -31,7 +30,7 @@ fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_de
         project.command(&["plan"]).exits(1).says("not valid YAML at line");
         declare("\u{feff}#cloud-config\r\nhostname: één\r\n");
         project.apply();
-        has("pve", 100, "ide2: local:iso/tf-ci-web.iso,media=cdrom*");
+        assert_config("pve", 100, "ide2: local:iso/tf-ci-web.iso,media=cdrom*");
         let probed = sh(&folder, "blkid -p -o value -s LABEL -s TYPE tf-ci-web.iso");
         assert_eq!(probed, "cidata\niso9660\n");
         assert_eq!(isoinfo("-J -f"), "/meta-data\n/network-config\n/user-data\n");
@@ -55,11 +54,11 @@ fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_de
 
 #[test]
 fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_place() {
-    under("terraform", &[], |lab, project| {
+    with_tool("terraform", &[], |lab, project| {
         for name in ["one", "two"] {
             fs::write(home().join(format!("{name}.iso")), name).unwrap();
         }
-        let web = Web::serve(WORKSTATION, &home());
+        let web = WebServer::serve(WORKSTATION, &home());
         let declare = |name: &str, more: &str| {
             project.write(&hcl(&format!(
                 r#"resource "proxmox_storage_iso" "it" {{ url = "{}/{name}.iso"; filename = "it.iso"
@@ -120,7 +119,7 @@ fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_plac
 
 #[test]
 fn the_state_that_telmates_provider_wrote_plans_no_change() {
-    under("terraform", &[], |lab, project| {
+    with_tool("terraform", &[], |lab, project| {
         let folder = lab.file("pve", "/var/lib/vz/template/iso");
         fs::create_dir_all(&folder).unwrap();
         for name in ["tf-ci-web.iso", "it.iso"] {
@@ -155,7 +154,7 @@ fn the_state_that_telmates_provider_wrote_plans_no_change() {
         let state = serde_json::json!({"version": 4, "serial": 1, "resources": both});
         project.write_file("terraform.tfstate", &state.to_string());
         let before = super::writes();
-        project.plans_nothing();
+        project.assert_empty_plan();
         assert_eq!(super::writes(), before);
     });
 }

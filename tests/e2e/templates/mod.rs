@@ -14,15 +14,16 @@ use pvelink_tests::{Lab, Run, lab};
 use serde_json::Value;
 
 use crate::access::without_variables;
-use crate::vm::story::{self, api, count, disks, guests, writes};
+use crate::guest_state::{disks, guests};
+use crate::stand_in::{api, count_writes, writes};
 
 /// A lab after `setup`, with the scratch `HOME` as the current folder.
-pub fn set_up(options: &[&str], story: impl FnOnce(&Lab)) {
+pub fn set_up(options: &[&str], body: impl FnOnce(&Lab)) {
     lab(options, |lab| {
         lab.control(&["api", "hurry"]);
         lab.pvelink(&["setup"]).succeeds();
         std::env::set_current_dir(home()).unwrap();
-        story(lab);
+        body(lab);
     });
 }
 
@@ -40,16 +41,16 @@ pub fn vmids() -> Vec<u32> {
     all.into_iter().filter(|vmid| *vmid != 9000).map(|vmid| vmid.try_into().unwrap()).collect()
 }
 
-/// Asserts a guest's node, and lines of its config as [`story::has`] does.
+/// Asserts a guest's node, and lines of its config as [`crate::guest_state::assert_config`] does.
 #[track_caller]
-pub fn has(node: &str, vmid: u32, lines: &str) {
-    story::has(vmid.into(), lines);
+pub fn assert_config(node: &str, vmid: u32, lines: &str) {
+    crate::guest_state::assert_config(vmid.into(), lines);
     assert_eq!(guests()[&vmid.into()].0, node);
 }
 
 /// The bytes that a VM's disk was imported from.
 #[track_caller]
-pub fn imported(vmid: u32) -> Vec<u8> {
+pub fn imported_image(vmid: u32) -> Vec<u8> {
     let disks: Vec<Value> = serde_json::from_str(&api("disks")).unwrap();
     let is_its =
         |disk: &&Value| disk["volid"].as_str().unwrap().contains(&format!("-{vmid}-disk-"));

@@ -2,38 +2,44 @@
 
 use std::fs;
 
-use pvelink_tests::terraform::{home, under, under_both};
-use pvelink_tests::{Run, checkout};
+use pvelink_tests::terraform::{hcl, home, with_both_tools, with_tool};
+use pvelink_tests::{Run, repo_root};
 use serde_json::json;
 
-use super::images::{WORKSTATION, Web, qcow2, sh};
-use super::{api, count, create, files, guests, has, imported, vmids};
-use crate::terminal::Terminal;
-use crate::vm::{KEY, hcl};
+use super::images::{WORKSTATION, WebServer, qcow2, sh};
+use super::{api, assert_config, count_writes, create, files, guests, imported_image, vmids};
+use crate::terminal::TestTerminal;
+use crate::vm::SSH_PUBLIC_KEY;
 
 #[test]
 fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost() {
-    under_both(&["--nodes", "2"], |lab, project| {
+    with_both_tools(&["--nodes", "2"], |lab, project| {
         // On a folder, unlike on LVM-thin, a linked clone needs its template.
         lab.sh("pve", "pvesm set local --content images,import,iso,snippets");
         fs::write(home().join("debian-13-genericcloud-amd64.qcow2"), qcow2(1)).unwrap();
         sh(&home(), "sha512sum *.qcow2 >SHA512SUMS");
-        let web = Web::serve(WORKSTATION, &home());
-        let example = fs::read_to_string(checkout().join("examples/cloud-image/main.tf")).unwrap();
+        let web = WebServer::serve(WORKSTATION, &home());
+        let example = fs::read_to_string(repo_root().join("examples/cloud-image/main.tf")).unwrap();
         project.write(&example);
-        let variables =
-            json!({"images": web.base, "node": "pve2", "storage": "local", "ssh_key": KEY});
+        let variables = json!({"images": web.base, "node": "pve2", "storage": "local", "ssh_key": SSH_PUBLIC_KEY});
         project.write_file("terraform.tfvars.json", &variables.to_string());
 
         let applied = project.apply();
         assert!(!applied.stdout.contains("does not exist"), "{applied}");
         let snippet = "cicustom: vendor=local:snippets/pvelink-agent-default.yml";
         for (node, vmid) in [("pve", 100), ("pve2", 101)] {
-            has(node, vmid, &format!("name: debian-13|template: 1|agent: 1|{snippet}"));
+            assert_config(node, vmid, &format!("name: debian-13|template: 1|agent: 1|{snippet}"));
             assert!(files(lab, node, "snippets").contains(&"pvelink-agent-default.yml".into()));
         }
-        has("pve2", 102, &format!("scsi0: local:101/base-101-disk-0.qcow2/102/*|{snippet}"));
-        assert_eq!((project.output("address"), imported(102)), (lab.address(102).into(), qcow2(1)));
+        assert_config(
+            "pve2",
+            102,
+            &format!("scsi0: local:101/base-101-disk-0.qcow2/102/*|{snippet}"),
+        );
+        assert_eq!(
+            (project.output("address"), imported_image(102)),
+            (lab.address(102).into(), qcow2(1))
+        );
 
         project.write(&example.replace("agent    = true", "agent = true\ndisk_size = \"1G\""));
         let refused = project.command(&["apply", "-auto-approve"]).exits(1);
@@ -54,7 +60,7 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
 
 #[test]
 fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
-    under("terraform", &["--nodes", "2"], |lab, project| {
+    with_tool("terraform", &["--nodes", "2"], |lab, project| {
         fs::write(project.folder.join("a.img"), qcow2(1)).unwrap();
         let declare = |more: &str| {
             project.write(&hcl(&format!(
@@ -64,14 +70,18 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         };
         let apply = || project.command(&["apply", "-auto-approve"]);
         create(lab, "noble --image a.img --agent").current_dir(&project.folder).succeeds();
-        has("pve", 100, "agent: 1|cicustom: vendor=local:snippets/pvelink-agent-default.yml");
+        assert_config(
+            "pve",
+            100,
+            "agent: 1|cicustom: vendor=local:snippets/pvelink-agent-default.yml",
+        );
         declare(r#"agent = true; memory = 512; ciuser = "me"; cipassword = "pw"; vlan = 20"#);
         apply().exits(1).says("pve has the template noble already: 100");
         project.command(&["import", "proxmox_template.it", "noble"]).succeeds();
         project
             .apply()
             .says("this changes the imported template 100: cipassword, ciuser, memory, net0");
-        has("pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
+        assert_config("pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
 
         // An edit by hand is set back, and what is no longer declared goes.
         let file = guests()[&100].1.clone();
@@ -82,13 +92,13 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         apply().exits(1);
         assert_eq!((vmids(), project.output("vmids")), (vec![100], json!({"pve": 100})));
         project.apply();
-        has(
+        assert_config(
             "pve",
             100,
             "cores: 2|memory: 2048|ciuser: -|cipassword: -|cicustom: -|net0: *,bridge=vmbr0",
         );
         assert_eq!(
-            (project.output("vmids"), count("/pve/qemu")),
+            (project.output("vmids"), count_writes("/pve/qemu")),
             (json!({"pve": 100, "pve2": 101}), 1)
         );
 
@@ -98,7 +108,7 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         assert_eq!(vmids(), [100, 101]);
 
         // Somebody else's template has taken the place of one copy.
-        lab.define(
+        lab.define_vm(
             "pve2",
             101,
             "name: theirs\ntemplate: 1\nsmbios1: uuid=00000000-0000-4000-8000-000000000000\n",
@@ -107,23 +117,23 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
         project.apply();
         assert_eq!((vmids(), project.output("vmids")), (vec![101, 102], json!({"pve2": 102})));
         project.destroy();
-        has("pve2", 101, "name: theirs");
+        assert_config("pve2", 101, "name: theirs");
         assert_eq!(vmids(), [101]);
     });
 }
 
 #[test]
 fn importing_a_template_costs_no_other_of_the_same_name() {
-    under("terraform", &["--nodes", "2"], |lab, project| {
+    with_tool("terraform", &["--nodes", "2"], |lab, project| {
         for (node, vmid) in [("pve", 200), ("pve2", 201), ("pve", 202)] {
-            lab.define(node, vmid, "name: noble\ntemplate: 1\n");
+            lab.define_vm(node, vmid, "name: noble\ntemplate: 1\n");
         }
         project.write(&hcl(
             r#"resource "proxmox_template" "it" { name = "noble"; image = "a.img"; nodes = ["pve"] }"#,
         ));
         let import = || project.command(&["import", "proxmox_template.it", "noble"]);
         import().exits(1).says("pve has several templates called noble: 200, 202");
-        lab.define("pve", 202, "name: older\ntemplate: 1\n");
+        lab.define_vm("pve", 202, "name: older\ntemplate: 1\n");
         import().succeeds();
         project.apply().says("the imported template 201 is left alone");
         project.destroy();
@@ -147,7 +157,7 @@ fn setup_offers_the_content_types_that_a_new_install_lacks() {
         lab.pvelink(&["setup", "--yes"]).succeeds().says("could not be added to the storage local");
 
         let answer = |line: &str| {
-            let mut terminal = Terminal::run("pvelink setup");
+            let mut terminal = TestTerminal::run("pvelink setup");
             terminal.answer("Add import, snippets to the storage local? [y/N]", line);
             terminal.ends(0)
         };

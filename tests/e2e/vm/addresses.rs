@@ -1,9 +1,12 @@
 //! Addresses on create and on refresh.
 
-use pvelink_tests::{Run, checkout, wait_until};
+use pvelink_tests::terraform::hcl;
+use pvelink_tests::{Run, repo_root, wait_until};
 
-use super::report::Report;
-use super::story::{Story, api, config, guests, hcl, requests, story};
+use super::fixture::{VmFixture, vm_test};
+use super::report::TerraformReport;
+use crate::guest_state::{config, guests};
+use crate::stand_in::{api, requests};
 
 /// No create that waits for nothing may take this long.
 const LONG: u64 = 100;
@@ -13,23 +16,25 @@ fn nic(more: &str) -> String {
 }
 
 #[track_caller]
-fn has_no_address(s: &Story, name: &str) {
+fn assert_no_address(fixture: &VmFixture, name: &str) {
     for attribute in ["default_ipv4_address", "ssh_host"] {
-        assert_eq!(s.get(name, attribute).as_str().unwrap_or_default(), "", "{name}");
+        assert_eq!(fixture.attribute(name, attribute).as_str().unwrap_or_default(), "", "{name}");
     }
 }
 
 #[test]
 fn create_returns_the_address_and_waits_only_for_what_can_answer() {
-    story("tofu", "--pve 9", "", |s| {
-        s.upload("template/iso/talos.iso");
-        s.upload("template/iso/cidata.iso");
+    vm_test("tofu", "--pve 9", "", |fixture| {
+        fixture.upload("template/iso/talos.iso");
+        fixture.upload("template/iso/cidata.iso");
         // The agent that VM 110 will have never answers.
-        s.define("pve", 110, "name: placeholder");
+        fixture.define_unmanaged("pve", 110, "name: placeholder");
         api("agent 110 dead");
-        s.remove_by_hand(110);
+        fixture.remove_by_hand(110);
 
-        let patient = |name, more: &str| s.clone(name, &format!("agent_timeout = {LONG}; {more}"));
+        let patient = |name, more: &str| {
+            fixture.declare_clone(name, &format!("agent_timeout = {LONG}; {more}"))
+        };
         let record = r#"provisioner "local-exec" { command = "echo ${self.ssh_host}:${self.ssh_port} >reached" }"#;
         patient("dhcp", &format!(r#"ipconfig0 = "ip=dhcp"; agent = 0; {record}"#));
         patient("dead-agent", "vmid = 110; agent = 1");
@@ -43,7 +48,7 @@ fn create_returns_the_address_and_waits_only_for_what_can_answer() {
         patient("unplugged", &nic("link_down = true"));
         patient("stopped", r#"vm_state = "stopped""#);
         patient("unasked", "define_connection_info = false");
-        s.vm(
+        fixture.declare_vm(
             "talos",
             &format!(
                 r#"agent_timeout = {LONG}; {}; disk {{ slot = "ide2"; type = "cdrom"; iso = "local:iso/talos.iso" }}
@@ -52,103 +57,116 @@ fn create_returns_the_address_and_waits_only_for_what_can_answer() {
             ),
         );
         // This VLAN has no DHCP server.
-        s.clone("no-lease", &format!("agent_timeout = 2; {}", nic("tag = 99")));
-        let applied = s.apply();
+        fixture.declare_clone("no-lease", &format!("agent_timeout = 2; {}", nic("tag = 99")));
+        let applied = fixture.apply();
         assert!(applied.longest_seconds() < LONG, "{applied}");
 
         for name in ["dhcp", "dead-agent", "live-agent", "own-seed", "vlan", "both", "talos"] {
-            s.knows_address(name);
+            fixture.assert_state_has_address(name);
         }
         for name in
             ["dhcp", "dead-agent", "live-agent", "vlan", "both", "talos", "stopped", "unasked"]
         {
-            applied.is_silent_on(name);
+            applied.has_no_diagnostic_for(name);
         }
-        assert_eq!(s.get("both", "default_ipv6_address"), "2001:db8::7");
-        assert_eq!(s.get("live-agent", "default_ipv6_address").as_str().unwrap_or_default(), "");
-        let reached = std::fs::read_to_string(s.project.folder.join("reached")).unwrap();
-        assert_eq!(reached, format!("{}:22\n", s.get("dhcp", "ssh_host").as_str().unwrap()));
+        assert_eq!(fixture.attribute("both", "default_ipv6_address"), "2001:db8::7");
+        assert_eq!(
+            fixture.attribute("live-agent", "default_ipv6_address").as_str().unwrap_or_default(),
+            ""
+        );
+        let reached = std::fs::read_to_string(fixture.project.folder.join("reached")).unwrap();
+        assert_eq!(
+            reached,
+            format!("{}:22\n", fixture.attribute("dhcp", "ssh_host").as_str().unwrap())
+        );
         applied.warns("unplugged", &["address", "link"]);
         applied.warns("no-lease", &["address"]);
         for name in ["unplugged", "no-lease", "stopped", "unasked"] {
-            has_no_address(s, name);
+            assert_no_address(fixture, name);
         }
-        let asked = format!("/{}/agent/", s.vmid("talos"));
+        let asked = format!("/{}/agent/", fixture.vmid("talos"));
         assert!(!requests().iter().any(|it| it["path"].as_str().unwrap().contains(&asked)));
     });
 }
 
 #[test]
 fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
-    let scenario = checkout().join("lab/scenarios/vip-added-later.toml");
-    story("terraform", &format!("--pve 8 --scenario {}", scenario.display()), "", |s| {
+    let scenario = repo_root().join("lab/scenarios/vip-added-later.toml");
+    vm_test("terraform", &format!("--pve 8 --scenario {}", scenario.display()), "", |fixture| {
         // Whatever gets this vmid has two addresses, and nothing shows which is its own.
-        s.remove_by_hand(200);
+        fixture.remove_by_hand(200);
         let required = "require_address = true; agent_timeout = 2";
-        s.clone("doubtful", &format!("vmid = 200; strict_address = true; {required}"));
-        s.clone("no-lease", &format!("vmid = 301; {required}; {}", nic("tag = 99")));
-        s.clone("closed", &format!("vmid = 302; wait_for_port = 22; {required}"));
-        let failed = s.apply_fails();
+        fixture
+            .declare_clone("doubtful", &format!("vmid = 200; strict_address = true; {required}"));
+        fixture.declare_clone("no-lease", &format!("vmid = 301; {required}; {}", nic("tag = 99")));
+        fixture.declare_clone("closed", &format!("vmid = 302; wait_for_port = 22; {required}"));
+        let failed = fixture.apply_fails();
         failed.refuses("doubtful", &["address"]);
         failed.refuses("no-lease", &["address"]);
         failed.refuses("closed", &["22"]);
-        assert_eq!(["doubtful", "no-lease", "closed"].map(|name| s.vmid(name)), [200, 301, 302]);
+        assert_eq!(
+            ["doubtful", "no-lease", "closed"].map(|name| fixture.vmid(name)),
+            [200, 301, 302]
+        );
 
-        s.forget("no-lease closed");
-        s.clone("doubtful", "vmid = 200; require_address = true");
-        s.clone(
+        fixture.undeclare("no-lease closed");
+        fixture.declare_clone("doubtful", "vmid = 200; require_address = true");
+        fixture.declare_clone(
             "opens",
             &format!(
                 "vmid = 303; wait_for_port = 8080; require_address = true; agent_timeout = {LONG}"
             ),
         );
-        let mut apply = s.command("apply -auto-approve").begin();
-        s.lab.address(303);
+        let mut apply = fixture.command("apply -auto-approve").begin();
+        fixture.lab.address(303);
         wait_until("the others are done", || {
             !guests().contains_key(&301) && !guests().contains_key(&302)
         });
         assert!(!apply.has_ended());
-        let server = s.lab.on("303", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
-        Report::from(apply.outcome()).exits(0);
+        let server = fixture.lab.on("303", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
+        TerraformReport::from(apply.outcome()).exits(0);
         drop(server);
-        s.knows_address("opens");
-        assert_eq!(s.get("doubtful", "ssh_host"), "198.18.0.97");
+        fixture.assert_state_has_address("opens");
+        assert_eq!(fixture.attribute("doubtful", "ssh_host"), "198.18.0.97");
     });
 }
 
 #[test]
 fn a_lease_that_comes_before_the_start_has_ended_counts_as_strict() {
-    story("tofu", "--pve 9", "", |s| {
+    vm_test("tofu", "--pve 9", "", |fixture| {
         let strict = "strict_address = true; require_address = true; agent_timeout = 20";
-        s.clone("quick", &format!("vmid = 300; {strict}"));
+        fixture.declare_clone("quick", &format!("vmid = 300; {strict}"));
         api("fault hold --path */tasks/*start*/status");
-        let apply = s.command("apply -auto-approve").begin();
-        s.lab.address(300);
+        let apply = fixture.command("apply -auto-approve").begin();
+        fixture.lab.address(300);
         api("clear");
-        Report::from(apply.outcome()).exits(0);
-        s.knows_address("quick");
+        TerraformReport::from(apply.outcome()).exits(0);
+        fixture.assert_state_has_address("quick");
     });
 }
 
 #[test]
 fn a_guest_that_takes_over_the_vmid_and_the_mac_during_a_create_gives_it_no_address() {
-    story("tofu", "--pve 9", "", |s| {
-        s.clone("taken", &format!("vmid = 300; wait_for_port = 8080; agent_timeout = {LONG}"));
-        let apply = s.command("apply -auto-approve").begin();
-        s.lab.address(300);
+    vm_test("tofu", "--pve 9", "", |fixture| {
+        fixture.declare_clone(
+            "taken",
+            &format!("vmid = 300; wait_for_port = 8080; agent_timeout = {LONG}"),
+        );
+        let apply = fixture.command("apply -auto-approve").begin();
+        fixture.lab.address(300);
         wait_until("the start is over", || {
             let paths: Vec<_> = requests().iter().map(|it| it["path"].to_string()).collect();
             paths.iter().skip_while(|it| !it.contains("/start")).any(|it| it.contains("/pending"))
         });
-        s.lab.control(&["stop", "300"]);
-        s.define("pve", 300, &format!("name: other|net0: {}", config(300)["net0"]));
-        s.lab.control(&["start", "300"]);
-        let _server = s.lab.on("300", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
-        Report::from(apply.outcome()).warns("taken", &["another guest"]);
-        has_no_address(s, "taken");
-        s.forget("taken");
-        s.project.write("");
-        s.apply();
+        fixture.lab.control(&["stop", "300"]);
+        fixture.define_unmanaged("pve", 300, &format!("name: other|net0: {}", config(300)["net0"]));
+        fixture.lab.control(&["start", "300"]);
+        let _server = fixture.lab.on("300", &["busybox", "httpd", "-f", "-p", "8080"]).begin();
+        TerraformReport::from(apply.outcome()).warns("taken", &["another guest"]);
+        assert_no_address(fixture, "taken");
+        fixture.undeclare("taken");
+        fixture.project.write("");
+        fixture.apply();
     });
 }
 
@@ -164,31 +182,38 @@ fn a_large_refresh_searches_only_for_the_guests_that_its_census_does_not_confirm
 
 /// Refreshes seven troubled VMs after a `crowd` of others. Each must take so many `searches`.
 fn refresh_after(crowd: u32, searches: [usize; 7]) {
-    story("terraform", "--pve 9", "", |s| {
+    vm_test("terraform", "--pve 9", "", |fixture| {
         let quick = "full_clone = false; agent_timeout = 3600";
         let each = format!("count = {crowd}; vmid = 300 + count.index; force_create = true");
-        s.clone("crowd", &format!("{each}; {quick}"));
+        fixture.declare_clone("crowd", &format!("{each}; {quick}"));
         let names = ["vip", "moved", "robbed", "thief", "silent", "copied", "copy"];
         for (name, vmid) in names.into_iter().zip(100..) {
-            s.clone(name, &format!("vmid = {vmid}; {quick}; depends_on = [proxmox_vm_qemu.crowd]"));
+            fixture.declare_clone(
+                name,
+                &format!("vmid = {vmid}; {quick}; depends_on = [proxmox_vm_qemu.crowd]"),
+            );
         }
-        s.apply();
-        let address = |name| s.get(name, "default_ipv4_address").as_str().unwrap().to_owned();
+        fixture.apply();
+        let address =
+            |name| fixture.attribute(name, "default_ipv4_address").as_str().unwrap().to_owned();
         let [vip, _, robbed, thief, silent, copied, _] = names.map(address);
 
-        s.lab.sh("100", "ip address add 198.18.0.9/24 dev eth0");
-        s.lab.sh("101", "ip address flush dev eth0; ip address add 198.18.0.21/24 dev eth0");
-        s.lab.sh("102", "ip address flush dev eth0");
-        s.lab.sh("103", &format!("ip address add {robbed}/24 dev eth0"));
-        s.lab.sh("104", "ip link set eth0 down");
-        s.lab.sh("106", &format!("ip address flush dev eth0; ip address add {copied}/24 dev eth0"));
-        s.project.write(&hcl(
+        fixture.lab.sh("100", "ip address add 198.18.0.9/24 dev eth0");
+        fixture.lab.sh("101", "ip address flush dev eth0; ip address add 198.18.0.21/24 dev eth0");
+        fixture.lab.sh("102", "ip address flush dev eth0");
+        fixture.lab.sh("103", &format!("ip address add {robbed}/24 dev eth0"));
+        fixture.lab.sh("104", "ip link set eth0 down");
+        fixture
+            .lab
+            .sh("106", &format!("ip address flush dev eth0; ip address add {copied}/24 dev eth0"));
+        fixture.project.write(&hcl(
             r#"provider "proxmox" { pm_log_enable = true; pm_log_levels = { _default = "trace" } }"#,
         ));
         let refresh = || {
-            let mut refresh = s.command("apply -refresh-only -auto-approve -parallelism=1").begin();
+            let mut refresh =
+                fixture.command("apply -refresh-only -auto-approve -parallelism=1").begin();
             wait_until("the refresh ends", || refresh.has_ended());
-            Report::from(refresh.outcome()).exits(0)
+            TerraformReport::from(refresh.outcome()).exits(0)
         };
         let refreshed = refresh();
         assert_eq!(
@@ -196,19 +221,19 @@ fn refresh_after(crowd: u32, searches: [usize; 7]) {
             [&*vip, "198.18.0.21", &thief, &silent]
         );
         for name in ["robbed", "copied", "copy"] {
-            has_no_address(s, name);
+            assert_no_address(fixture, name);
         }
         for name in ["vip", "moved"] {
-            refreshed.is_silent_on(name);
+            refreshed.has_no_diagnostic_for(name);
         }
         refreshed.warns("silent", &[&silent]);
-        let log = s.project.folder.join("terraform-plugin-proxmox.log");
+        let log = fixture.project.folder.join("terraform-plugin-proxmox.log");
         let log = std::fs::read_to_string(log).unwrap();
         let made = (100..107).map(|vmid| log.matches(&format!("vmids: [Vmid({vmid})]")).count());
         assert_eq!(made.collect::<Vec<_>>(), searches);
 
         // The node no longer takes the key, so nothing can be checked.
-        let keys = s.lab.file("pve", "/etc/pve/priv/authorized_keys");
+        let keys = fixture.lab.file("pve", "/etc/pve/priv/authorized_keys");
         let authorized = std::fs::read(&keys).unwrap();
         std::fs::write(&keys, "").unwrap();
         refresh().warns("vip", &[&vip]);

@@ -1,34 +1,39 @@
 //! Addresses where the provider has a token and no SSH login, and what provisioners get.
 
-use pvelink_tests::terraform::home;
+use pvelink_tests::terraform::{hcl, home};
 use pvelink_tests::{Run, wait_until};
 
-use super::report::Report;
-use super::story::{Story, api, hcl, requests, story};
+use super::fixture::{VmFixture, vm_test};
+use super::report::TerraformReport;
+use crate::stand_in::{api, requests};
 
 /// This VLAN has no DHCP server.
-const UNSERVED: &str = r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; tag = 99 }"#;
+const NIC_WITHOUT_DHCP: &str =
+    r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; tag = 99 }"#;
 
 #[test]
 fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_no_answer() {
-    story("tofu", "--pve 9", "--allow agent", |s| {
+    vm_test("tofu", "--pve 9", "--allow agent", |fixture| {
         std::fs::remove_dir_all(home().join(".config/pvelink")).unwrap();
         let [url, id, secret, ca] =
             ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_CA"]
                 .map(|name| std::env::var(name).unwrap());
-        s.project.write(&hcl(&format!(
+        fixture.project.write(&hcl(&format!(
             r#"provider "proxmox" {{ pm_api_url = "{url}"; pm_api_token_id = "{id}"
             pm_api_token_secret = "{secret}"; ca = "{ca}" }}"#
         )));
-        s.clone("late", &format!("vmid = 100; agent = 1; agent_timeout = 600; {UNSERVED}"));
-        s.clone("agentless", "vmid = 101; agent_timeout = 600");
-        let mut apply = s.command("apply -auto-approve").begin();
+        fixture.declare_clone(
+            "late",
+            &format!("vmid = 100; agent = 1; agent_timeout = 600; {NIC_WITHOUT_DHCP}"),
+        );
+        fixture.declare_clone("agentless", "vmid = 101; agent_timeout = 600");
+        let mut apply = fixture.command("apply -auto-approve").begin();
 
-        wait_until("it runs", || Story::is_running(100));
+        wait_until("it runs", || VmFixture::is_running(100));
         let link_local = "busybox sysctl -w net.ipv6.conf.eth0.disable_ipv6=0
             ip address add fe80::1/64 dev eth0 nodad; ip address add 169.254.0.7/16 dev eth0";
         wait_until("it has a NIC", || {
-            s.lab.on("100", &["sh", "-ec", link_local]).outcome().status == Some(0)
+            fixture.lab.on("100", &["sh", "-ec", link_local]).outcome().status == Some(0)
         });
         let asked = || {
             let path = "/nodes/pve/qemu/100/agent/network-get-interfaces";
@@ -37,29 +42,32 @@ fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_no_answer(
         let earlier = asked();
         wait_until("its agent has told of those", || asked() > earlier + 1);
         assert!(!apply.has_ended());
-        s.lab.sh("100", "ip address add 192.0.2.20/24 dev eth0");
-        let applied = Report::from(apply.outcome()).exits(0);
-        assert_eq!(s.get("late", "ssh_host"), "192.0.2.20");
-        assert_eq!(s.get("late", "default_ipv6_address"), "");
+        fixture.lab.sh("100", "ip address add 192.0.2.20/24 dev eth0");
+        let applied = TerraformReport::from(apply.outcome()).exits(0);
+        assert_eq!(fixture.attribute("late", "ssh_host"), "192.0.2.20");
+        assert_eq!(fixture.attribute("late", "default_ipv6_address"), "");
         applied.warns("agentless", &["no guest agent", "pvelink setup"]);
 
-        s.lab.sh("100", "ip address flush dev eth0; ip address add 192.0.2.21/24 dev eth0");
-        s.run("apply -refresh-only -auto-approve").exits(0).is_silent_on("late");
-        assert_eq!(s.get("late", "ssh_host"), "192.0.2.21");
+        fixture.lab.sh("100", "ip address flush dev eth0; ip address add 192.0.2.21/24 dev eth0");
+        fixture.run("apply -refresh-only -auto-approve").exits(0).has_no_diagnostic_for("late");
+        assert_eq!(fixture.attribute("late", "ssh_host"), "192.0.2.21");
         api("agent 100 dead");
-        s.run("apply -refresh-only -auto-approve").exits(0).warns("late", &["keeps", "192.0.2.21"]);
-        assert_eq!(s.get("late", "ssh_host"), "192.0.2.21");
+        fixture
+            .run("apply -refresh-only -auto-approve")
+            .exits(0)
+            .warns("late", &["keeps", "192.0.2.21"]);
+        assert_eq!(fixture.attribute("late", "ssh_host"), "192.0.2.21");
     });
 }
 
 /// Proxmox 9 has no `VM.Monitor`, and the token may not list users.
 #[test]
 fn remote_exec_reaches_a_leased_guest_with_no_agent_and_no_blanket_check() {
-    story("terraform", "--pve 9", "", |s| {
+    vm_test("terraform", "--pve 9", "", |fixture| {
         let key = home().join("key").display().to_string();
-        s.lab.sh("pve", &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
+        fixture.lab.sh("pve", &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));
         let seen = home().join("seen").display().to_string();
-        s.clone(
+        fixture.declare_clone(
             "reached",
             &format!(
                 r#"vmid = 100; ipconfig0 = "ip=dhcp"; agent = 0
@@ -69,14 +77,14 @@ fn remote_exec_reaches_a_leased_guest_with_no_agent_and_no_blanket_check() {
             ),
         );
         let earlier = requests().len();
-        let apply = s.command("apply -auto-approve").begin();
-        let address = s.lab.address(100);
+        let apply = fixture.command("apply -auto-approve").begin();
+        let address = fixture.lab.address(100);
         let sshd = format!(
             "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f /dev/null -h {key} -o PidFile=none \
              -o AuthorizedKeysFile={key}.pub -o StrictModes=no"
         );
-        let _sshd = s.lab.on("100", &["sh", "-ec", &sshd]).begin();
-        Report::from(apply.outcome()).exits(0).is_silent_on("reached");
+        let _sshd = fixture.lab.on("100", &["sh", "-ec", &sshd]).begin();
+        TerraformReport::from(apply.outcome()).exits(0).has_no_diagnostic_for("reached");
         let connection = std::fs::read_to_string(&seen).unwrap();
         assert_eq!(connection.split_whitespace().skip(2).collect::<Vec<_>>(), [&address, "22"]);
         let paths: Vec<_> = requests()[earlier..].iter().map(|it| it["path"].to_string()).collect();

@@ -1,6 +1,10 @@
 //! Every argument that Telmate writes to Proxmox arrives there, and leaves again when it is removed.
 
-use super::story::{KEY, Story, config_text, disk, has, requests, story};
+use pvelink_tests::terraform::hcl;
+
+use super::fixture::{SSH_PUBLIC_KEY, VmFixture, vm_test};
+use crate::guest_state::{assert_config, config_text, disk};
+use crate::stand_in::requests;
 
 const DISK_OPTIONS: &str = r#"asyncio = "native"; backup = false; cache = "directsync"; discard = true
     emulatessd = true; iothread = true; readonly = true; replicate = true; serial = "S1"
@@ -19,19 +23,22 @@ const NIC: &str = r#"network { id = 0; model = "virtio"; bridge = "vmbr0" }"#;
 
 /// Asserts the parts of a property string that Proxmox stores in the order in which it came.
 #[track_caller]
-fn has_parts(vmid: u64, key: &str, parts: &str) {
-    has(vmid, &parts.split(' ').map(|it| format!("{key}: *{it}*")).collect::<Vec<_>>().join("|"));
+fn assert_property_parts(vmid: u64, key: &str, parts: &str) {
+    assert_config(
+        vmid,
+        &parts.split(' ').map(|it| format!("{key}: *{it}*")).collect::<Vec<_>>().join("|"),
+    );
 }
 
-fn with_a_token(s: &Story) {
-    s.vm(
+fn with_a_token(fixture: &VmFixture) {
+    fixture.declare_vm(
         "iso",
         &format!(
             r#"vmid = 100; description = "Installed by hand"; tags = "a;b"; agent = 1; memory = 2048
             balloon = 1024; bios = "ovmf"; machine = "q35"; qemu_os = "l26"; kvm = false; tablet = false
             hotplug = "network,disk"; scsihw = "virtio-scsi-single"; start_at_node_boot = true
             boot = "order=scsi0;ide2"; startup_shutdown {{ order = 2; startup_delay = 3; shutdown_timeout = 4 }}
-            ciuser = "me"; cipassword = "secret"; ciupgrade = true; sshkeys = "{KEY}"
+            ciuser = "me"; cipassword = "secret"; ciupgrade = true; sshkeys = "{SSH_PUBLIC_KEY}"
             searchdomain = "example.org"; nameserver = "192.0.2.53"; ipconfig0 = "ip=dhcp"
             ipconfig15 = "ip=198.19.20.15/24"; cicustom = "vendor=local:snippets/v.yaml"
             cpu {{ cores = 2; sockets = 2; vcores = 3; numa = true; limit = 2; units = 200; type = "kvm64"
@@ -54,7 +61,7 @@ fn with_a_token(s: &Story) {
             }}"#
         ),
     );
-    s.vm(
+    fixture.declare_vm(
         "pxe",
         &format!(
             r#"vmid = 101; pxe = true; boot = "order=net0;scsi0"; desc = "Old spelling"; onboot = true
@@ -68,14 +75,14 @@ fn with_a_token(s: &Story) {
     );
 }
 
-fn as_root(s: &Story) {
+fn as_root(fixture: &VmFixture) {
     let settings = ["PM_API_URL", "LAB_ROOT_PASSWORD"].map(|it| std::env::var(it).unwrap());
     let [url, password] = settings;
-    s.project.write(&super::hcl(&format!(
+    fixture.project.write(&hcl(&format!(
         r#"provider "proxmox" {{}}
         provider "proxmox" {{ alias = "root"; pm_api_url = "{url}"; pm_user = "root@pam"; pm_password = "{password}" }}"#
     )));
-    s.vm(
+    fixture.declare_vm(
         "raw",
         r#"provider = proxmox.root; vmid = 102; power_state = "stopped"; args = "-no-reboot"
         cpu { affinity = "0-1" }; serial { id = 0; type = "/dev/ttyS0" }
@@ -84,7 +91,7 @@ fn as_root(s: &Story) {
         disks { virtio { virtio3 { passthrough { file = "/dev/sdb"; backup = false } } }
             ide { ide2 { cdrom { passthrough = true } } } }"#,
     );
-    s.vm(
+    fixture.declare_vm(
         "raw-lists",
         r#"provider = proxmox.root; vmid = 103; vm_state = "stopped"
         hostpci { host = "0000:02:00.0"; pcie = 1; rombar = 1 }
@@ -96,13 +103,13 @@ fn as_root(s: &Story) {
 
 #[test]
 fn every_argument_reaches_proxmox_and_can_be_taken_back() {
-    story("tofu", "--pve 8", "--allow startup,devices", |s| {
-        s.upload("template/iso/debian.iso");
-        s.upload("snippets/v.yaml");
-        with_a_token(s);
-        as_root(s);
-        s.apply();
-        has(
+    vm_test("tofu", "--pve 8", "--allow startup,devices", |fixture| {
+        fixture.upload("template/iso/debian.iso");
+        fixture.upload("snippets/v.yaml");
+        with_a_token(fixture);
+        as_root(fixture);
+        fixture.apply();
+        assert_config(
             100,
             "#: Installed by hand|tags: a;b|agent: *1|memory: 2048|balloon: 1024|bios: ovmf|machine: q35|\
              ostype: l26|kvm: 0|tablet: 0|scsihw: virtio-scsi-single|onboot: 1|boot: order=scsi0;ide2|\
@@ -114,57 +121,61 @@ fn every_argument_reaches_proxmox_and_can_be_taken_back() {
              efidisk0: vmdata:*,efitype=4m,pre-enrolled-keys=1,*|tpmstate0: vmdata:*,version=v2.0|\
              sata5: vmdata:vm-100-cloudinit,media=cdrom|usb1: *spice*",
         );
-        has_parts(100, "hotplug", "network disk");
-        has_parts(100, "startup", "order=2 up=3 down=4");
-        has_parts(100, "cpu", "kvm64 +aes -pdpe1gb +md-clear");
-        has_parts(100, "vga", "qxl memory=32");
-        has_parts(100, "rng0", "/dev/random max_bytes=512 period=2000");
-        has_parts(
+        assert_property_parts(100, "hotplug", "network disk");
+        assert_property_parts(100, "startup", "order=2 up=3 down=4");
+        assert_property_parts(100, "cpu", "kvm64 +aes -pdpe1gb +md-clear");
+        assert_property_parts(100, "vga", "qxl memory=32");
+        assert_property_parts(100, "rng0", "/dev/random max_bytes=512 period=2000");
+        assert_property_parts(
             100,
             "smbios1",
             "base64=1 family=Zg== manufacturer=bQ== product=cA== serial=cw== sku=aw== version=dg== uuid=11111111-",
         );
-        has_parts(100, "usb0", "mapping=stick usb3=1");
-        has(
+        assert_property_parts(100, "usb0", "mapping=stick usb3=1");
+        assert_config(
             101,
             "#: Old spelling|boot: order=net0;scsi0|onboot: 1|cores: 2|sockets: 2|vcpus: 3|numa: 1|cpu: *qemu64|\
              protection: 1|ostype: win11|usb2: mapping=stick*|ide0: local:iso/debian.iso,*|ide1: vmdata:*-cloudinit,*",
         );
-        has_parts(101, "startup", "order=1 up=2");
+        assert_property_parts(101, "startup", "order=1 up=2");
         for (vmid, key) in [(100, "hostpci1"), (101, "hostpci3")] {
-            has(vmid, &DRIVE.replace(",ro=1", "*,ro=1"));
-            has_parts(vmid, key, &format!("mapping=gpu {PCI}"));
+            assert_config(vmid, &DRIVE.replace(",ro=1", "*,ro=1"));
+            assert_property_parts(vmid, key, &format!("mapping=gpu {PCI}"));
         }
-        has(
+        assert_config(
             102,
             "args: -no-reboot|affinity: 0-1|serial0: /dev/ttyS0|hostpci0: *0000:01:00.0*|usb0: *1234:5678*|\
              usb1: *1-2*|virtio3: /dev/sdb,backup=0*|ide2: cdrom,media=cdrom",
         );
-        has(103, "usb0: *1234:5678*usb3=1*|usb1: *1-2*|usb2: *4321:8765*|scsi1: /dev/sdc*");
-        has_parts(103, "hostpci0", "0000:02:00.0 pcie=1");
+        assert_config(
+            103,
+            "usb0: *1234:5678*usb3=1*|usb1: *1-2*|usb2: *4321:8765*|scsi1: /dev/sdc*",
+        );
+        assert_property_parts(103, "hostpci0", "0000:02:00.0 pcie=1");
         for name in ["iso", "pxe"] {
-            s.knows_address(name);
+            fixture.assert_state_has_address(name);
         }
-        assert_eq!([100, 101, 102, 103].map(Story::is_running), [true, true, false, false]);
+        assert_eq!([100, 101, 102, 103].map(VmFixture::is_running), [true, true, false, false]);
         assert!(!format!("{:?}", requests()).contains("secret"));
-        s.plans_nothing();
+        fixture.assert_empty_plan();
 
-        s.run("destroy -auto-approve -target proxmox_vm_qemu.pxe")
+        fixture
+            .run("destroy -auto-approve -target proxmox_vm_qemu.pxe")
             .exits(1)
             .refuses("", &["VM 101", "protect"]);
-        assert!(Story::is_running(101));
+        assert!(VmFixture::is_running(101));
 
         let disks = [100, 101].map(|vmid| disk(vmid, "scsi0").data);
         // A change to any of these replaces the VM.
         let firmware = r#"cicustom = "vendor=local:snippets/v.yaml"
             efidisk { storage = "vmdata"; pre_enrolled_keys = true }; tpm_state { storage = "vmdata" }"#;
         let plain = r#"storage = "vmdata"; size = "3G""#;
-        s.vm("iso", &format!("vmid = 100; {NIC}; {firmware}; disks {{ scsi {{ scsi0 {{ disk {{ {plain} }} }} }} }}"));
-        s.vm("pxe", &format!(r#"vmid = 101; pxe = true; boot = "order=net0"; {NIC}; disk {{ slot = "scsi0"; {plain} }}"#));
-        assert_eq!(s.apply().changes(), ["update iso", "update pxe"]);
-        has(100, "memory: 512");
+        fixture.declare_vm("iso", &format!("vmid = 100; {NIC}; {firmware}; disks {{ scsi {{ scsi0 {{ disk {{ {plain} }} }} }} }}"));
+        fixture.declare_vm("pxe", &format!(r#"vmid = 101; pxe = true; boot = "order=net0"; {NIC}; disk {{ slot = "scsi0"; {plain} }}"#));
+        assert_eq!(fixture.apply().changes(), ["update iso", "update pxe"]);
+        assert_config(100, "memory: 512");
         for vmid in [100, 101] {
-            has(
+            assert_config(
                 vmid,
                 "scsi0: vmdata:vm-*-disk-*,replicate=0,size=3G|cores: 1|vcpus: -|net15: -|\
                  hostpci1: -|hostpci3: -|usb0: -|usb1: -|usb2: -|serial1: -|rng0: -|tags: -|ipconfig15: -|\

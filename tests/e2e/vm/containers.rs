@@ -2,36 +2,36 @@
 
 use std::os::unix::process::CommandExt;
 
+use pvelink_tests::terraform::hcl;
 use pvelink_tests::{Run, wait_until};
 use serde_json::json;
 
-use super::story::{
-    KEY, Story, api, config, config_text, count, disk, disks, guests, has, hcl, requests, story,
-    writes,
-};
+use super::fixture::{SSH_PUBLIC_KEY, VmFixture, vm_test};
+use crate::guest_state::{assert_config, config, config_text, disk, disks, guests};
+use crate::stand_in::{api, count_writes, requests, writes};
 
-const FRESH: &str = r#"ostemplate = "local:vztmpl/debian.tar.zst"; unprivileged = true
+const FROM_OSTEMPLATE: &str = r#"ostemplate = "local:vztmpl/debian.tar.zst"; unprivileged = true
     rootfs { storage = "local-lvm"; size = "4G" }"#;
 const DHCP: &str = r#"network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" }"#;
 
-impl Story<'_> {
+impl VmFixture<'_> {
     /// A container on `pve` that has its resource's name.
-    fn container(&self, name: &str, more: &str) {
+    fn declare_container(&self, name: &str, more: &str) {
         let body = format!(r#"hostname = "{name}"; target_node = "pve"; {more}"#);
         let text = hcl(&format!("resource \"proxmox_lxc\" \"{name}\" {{ {body} }}"));
         self.project.write_file(&format!("{name}.tf"), &text);
     }
 
     /// Makes a container that is not the project's, with `|` between the lines of its config.
-    fn strange_container(&self, vmid: u64, lines: &str) {
+    fn define_unmanaged_container(&self, vmid: u64, lines: &str) {
         let config = format!("{lines}|arch: amd64|rootfs: vmdata:vm-{vmid}-disk-7,size=2G|");
         let file = self.lab.file("pve", &format!("/etc/pve/nodes/pve/lxc/{vmid}.conf"));
         std::fs::write(file, config.replace('|', "\n")).unwrap();
         self.lab.control(&["refresh"]);
-        self.strangers.borrow_mut().insert(vmid);
+        self.unmanaged.borrow_mut().insert(vmid);
     }
 
-    fn read_ha_group(&self) {
+    fn declare_ha_group_data_source(&self) {
         self.project.write_file(
             "group.tf",
             "data \"proxmox_ha_groups\" \"it\" { group_name = \"fast\" }\n\
@@ -40,7 +40,7 @@ impl Story<'_> {
     }
 
     #[track_caller]
-    fn has_read_ha_group(&self) {
+    fn assert_ha_group_was_read(&self) {
         let group = json!({
             "id": "fast", "group_name": "fast", "nodes": ["pve2", "pve:2"], "type": "group",
             "restricted": true, "nofailback": true, "comment": "",
@@ -61,83 +61,86 @@ fn mount(slot: u8, path: &str, size: &str) -> String {
 
 #[test]
 fn a_container_is_made_cloned_changed_and_imported_with_no_volume_lost() {
-    story("terraform", "--pve 9 --nodes 2", "--allow ha", |s| {
-        s.upload("template/cache/debian.tar.zst");
+    vm_test("terraform", "--pve 9 --nodes 2", "--allow ha", |fixture| {
+        fixture.upload("template/cache/debian.tar.zst");
         let web = |more: &str| {
             let own = format!(
-                r#"{FRESH}; {DHCP}; start = true; pool = "lab"; password = "hunter22"; tags = "b,A"
-                ssh_public_keys = "  {KEY}\r\n"; description = "Two\nlines"; features {{ nesting = true }}"#
+                r#"{FROM_OSTEMPLATE}; {DHCP}; start = true; pool = "lab"; password = "hunter22"; tags = "b,A"
+                ssh_public_keys = "  {SSH_PUBLIC_KEY}\r\n"; description = "Two\nlines"; features {{ nesting = true }}"#
             );
-            s.container("web", &format!("{own}; {more}"));
+            fixture.declare_container("web", &format!("{own}; {more}"));
         };
         web(&[mount(0, "/old", "1G"), mount(1, "/data", "512M")].join("; "));
-        s.container(
+        fixture.declare_container(
             "fixed",
             &format!(
-                r#"{FRESH}; cores = 2; cpulimit = 1.5; swap = 64; onboot = true; protection = true; tty = 1
+                r#"{FROM_OSTEMPLATE}; cores = 2; cpulimit = 1.5; swap = 64; onboot = true; protection = true; tty = 1
                 network {{ name = "eth0"; bridge = "vmbr0"; ip = "198.18.0.21/24"; gw = "198.18.0.1"
                 hwaddr = "02:ab:00:00:00:01"; firewall = true; mtu = 1400; rate = 10 }}
                 network {{ name = "eth1"; bridge = "vmbr1" }}"#
             ),
         );
-        s.container(
+        fixture.declare_container(
             "golden",
-            &format!(r#"{FRESH}; {DHCP}; template = true; nameserver = "192.0.2.53""#),
+            &format!(r#"{FROM_OSTEMPLATE}; {DHCP}; template = true; nameserver = "192.0.2.53""#),
         );
-        s.container("linked", "clone = proxmox_lxc.golden.vmid; start = true");
-        s.container(
+        fixture.declare_container("linked", "clone = proxmox_lxc.golden.vmid; start = true");
+        fixture.declare_container(
             "far",
             r#"clone = proxmox_lxc.golden.hostname; rootfs { storage = "vmdata"; size = "6G" }"#,
         );
-        s.edit("far", r#""pve""#, r#""pve2""#);
-        s.clone("vm", "");
-        let applied = s.apply();
+        fixture.edit("far", r#""pve""#, r#""pve2""#);
+        fixture.declare_clone("vm", "");
+        let applied = fixture.apply();
         let [web_id, fixed, golden, linked, far] =
-            ["web", "fixed", "golden", "linked", "far"].map(|it| s.vmid(it));
+            ["web", "fixed", "golden", "linked", "far"].map(|it| fixture.vmid(it));
         for name in ["web", "linked"] {
-            s.knows_address(name);
-            applied.is_silent_on(name);
+            fixture.assert_state_has_address(name);
+            applied.has_no_diagnostic_for(name);
         }
-        assert_eq!(s.get("web", "id"), format!("pve/lxc/{web_id}"));
-        has(
+        assert_eq!(fixture.attribute("web", "id"), format!("pve/lxc/{web_id}"));
+        assert_config(
             web_id,
             "#: lines|features: nesting=1|tags: a;b|swap: 0|unprivileged: 1|mp1: local-lvm:*,mp=/data,size=512M",
         );
-        has(
+        assert_config(
             fixed,
             "#: -|cores: 2|cpulimit: 1.5|swap: 64|onboot: 1|protection: 1|tty: 1|net1: name=eth1,bridge=vmbr1,*|\
              net0: name=eth0,bridge=vmbr0,firewall=1,gw=198.18.0.1,hwaddr=02:ab:00:00:00:01,ip=198.18.0.21/24,mtu=1400,rate=10,type=veth",
         );
-        assert_eq!((Story::is_running(fixed), s.get("fixed", "ssh_host")), (false, json!("")));
-        has(golden, "template: 1");
-        has(linked, "hostname: linked|nameserver: 192.0.2.53|template: -");
-        has(far, "rootfs: vmdata:*,size=6G");
+        assert_eq!(
+            (VmFixture::is_running(fixed), fixture.attribute("fixed", "ssh_host")),
+            (false, json!(""))
+        );
+        assert_config(golden, "template: 1");
+        assert_config(linked, "hostname: linked|nameserver: 192.0.2.53|template: -");
+        assert_config(far, "rootfs: vmdata:*,size=6G");
         assert_eq!(guests()[&far].0, "pve2");
         assert!(disk(far, "rootfs").data.starts_with(&format!("{}+", disk(golden, "rootfs").data)));
         let made = requests().into_iter().find(|it| it["params"]["hostname"] == "web").unwrap();
-        assert_eq!(made["params"]["ssh-public-keys"], format!("{KEY}\n"));
+        assert_eq!(made["params"]["ssh-public-keys"], format!("{SSH_PUBLIC_KEY}\n"));
         assert!(made["params"]["password"].is_string());
-        s.plans_nothing();
+        fixture.assert_empty_plan();
 
         // The first mount point goes, and the second takes its slot.
         let [root, old, data] = ["rootfs", "mp0", "mp1"].map(|key| disk(web_id, key));
         let mac = config(web_id)["net0"].clone();
         web(&format!("{}; memory = 1024", mount(0, "/data", "2G")));
-        s.edit(
+        fixture.edit(
             "web",
             "storage = \"local-lvm\"; size = \"4G\"",
             "storage = \"vmdata\"; size = \"4G\"",
         );
-        s.edit("fixed", "cores = 2", "start = true");
-        s.edit("fixed", "protection = true", "");
-        s.edit("fixed", r#"network { name = "eth1"; bridge = "vmbr1" }"#, "");
-        s.edit("linked", r#""pve""#, r#""pve2"; hastate = "started""#);
-        let applied = s.apply();
+        fixture.edit("fixed", "cores = 2", "start = true");
+        fixture.edit("fixed", "protection = true", "");
+        fixture.edit("fixed", r#"network { name = "eth1"; bridge = "vmbr1" }"#, "");
+        fixture.edit("linked", r#""pve""#, r#""pve2"; hastate = "started""#);
+        let applied = fixture.apply();
         assert_eq!(applied.changes(), ["update fixed", "update linked", "update web"]);
         for words in [["rebooted", "rootfs"], ["detached", &old.volid], ["moved", "vmdata"]] {
             applied.warns("web", &words);
         }
-        has(
+        assert_config(
             web_id,
             &format!("memory: 1024|mp1: -|rootfs: vmdata:*|unused0: {}|net0: {mac}", old.volid),
         );
@@ -145,153 +148,168 @@ fn a_container_is_made_cloned_changed_and_imported_with_no_volume_lost() {
         assert_eq!(disk(web_id, "rootfs").data, root.data);
         assert!(disks().contains(&old));
         assert_eq!(
-            (s.get("web", "unused"), count(&format!("{web_id}/status/shutdown"))),
+            (
+                fixture.attribute("web", "unused"),
+                count_writes(&format!("{web_id}/status/shutdown"))
+            ),
             (json!(["unused0"]), 1)
         );
-        has(fixed, "cores: -|protection: 0|net1: -");
-        assert_eq!(s.get("linked", "id"), format!("pve2/lxc/{linked}"));
+        assert_config(fixed, "cores: -|protection: 0|net1: -");
+        assert_eq!(fixture.attribute("linked", "id"), format!("pve2/lxc/{linked}"));
         for name in ["web", "fixed", "linked"] {
-            s.knows_address(name);
+            fixture.assert_state_has_address(name);
         }
 
-        a_plan_refuses_what_cannot_be_done(s);
-        an_import_and_a_rule_are_only_read(s);
-        an_unknown_value_may_turn_out_to_be_what_an_import_has(s);
+        a_plan_refuses_what_cannot_be_done(fixture);
+        an_import_and_a_rule_are_only_read(fixture);
+        an_unknown_value_may_turn_out_to_be_what_an_import_has(fixture);
     });
 }
 
-fn a_plan_refuses_what_cannot_be_done(s: &Story) {
+fn a_plan_refuses_what_cannot_be_done(fixture: &VmFixture) {
     let mistakes =
         [("web", "\"2G\"", "\"1G\""), ("fixed", "unprivileged = true", "unprivileged = false")];
     for (name, old, new) in mistakes {
-        s.edit(name, old, new);
+        fixture.edit(name, old, new);
     }
-    let refused = s.run("plan").exits(1);
+    let refused = fixture.run("plan").exits(1);
     refused.refuses_at("web", "size", &["mp0 cannot shrink from 2G to 1G"]);
     refused.refuses_at("fixed", "unprivileged", &["cannot change"]);
     for (name, old, new) in mistakes {
-        s.edit(name, new, old);
+        fixture.edit(name, new, old);
     }
 }
 
-fn an_import_and_a_rule_are_only_read(s: &Story) {
-    s.strange_container(300, "hostname: kept|memory: 2048|mp3: /srv,mp=/srv|net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:03:00");
-    s.strangers.borrow_mut().remove(&300);
-    s.container("kept", r#"ostemplate = "local:vztmpl/lost.tar.zst""#);
-    s.project.write("import {\n  to = proxmox_lxc.kept\n  id = \"pve/lxc/300\"\n}\n");
+fn an_import_and_a_rule_are_only_read(fixture: &VmFixture) {
+    fixture.define_unmanaged_container(300, "hostname: kept|memory: 2048|mp3: /srv,mp=/srv|net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:03:00");
+    fixture.unmanaged.borrow_mut().remove(&300);
+    fixture.declare_container("kept", r#"ostemplate = "local:vztmpl/lost.tar.zst""#);
+    fixture.project.write("import {\n  to = proxmox_lxc.kept\n  id = \"pve/lxc/300\"\n}\n");
     // Proxmox 8 has no rules.
     api("unchecked");
-    s.append("ha/resources.cfg", "vm: 9000\n\tfailback 0\n\tstate ignored\n\n");
-    s.append(
+    fixture
+        .append_to_cluster_file("ha/resources.cfg", "vm: 9000\n\tfailback 0\n\tstate ignored\n\n");
+    fixture.append_to_cluster_file(
             "ha/rules.cfg",
             "node-affinity: ha-group-fast\n\tnodes pve:2,pve2\n\tresources vm:9000\n\tstrict 1\n\t\
              comment Generated from HA group 'fast'.\n\nresource-affinity: fast\n\taffinity negative\n",
         );
-    s.read_ha_group();
+    fixture.declare_ha_group_data_source();
     let before = writes();
-    assert_eq!(s.apply().changes(), ["import kept"]);
-    assert_eq!((writes(), s.get("kept", "memory")), (before, json!(2048)));
-    s.has_read_ha_group();
+    assert_eq!(fixture.apply().changes(), ["import kept"]);
+    assert_eq!((writes(), fixture.attribute("kept", "memory")), (before, json!(2048)));
+    fixture.assert_ha_group_was_read();
 }
 
-fn an_unknown_value_may_turn_out_to_be_what_an_import_has(s: &Story) {
+fn an_unknown_value_may_turn_out_to_be_what_an_import_has(fixture: &VmFixture) {
     let more = r#"memory = terraform_data.late.output; timeouts { delete = "5m" }"#;
-    s.container("kept", &format!(r#"ostemplate = "local:vztmpl/lost.tar.zst"; {more}"#));
-    s.define("pve", 301, "name: found|memory: 2048|scsi0: local-lvm:vm-301-disk-0,size=1G");
-    s.strangers.borrow_mut().remove(&301);
-    s.clone("found", more);
-    s.project.write(&hcl(r#"resource "terraform_data" "late" { input = 2048 }
+    fixture
+        .declare_container("kept", &format!(r#"ostemplate = "local:vztmpl/lost.tar.zst"; {more}"#));
+    fixture.define_unmanaged(
+        "pve",
+        301,
+        "name: found|memory: 2048|scsi0: local-lvm:vm-301-disk-0,size=1G",
+    );
+    fixture.unmanaged.borrow_mut().remove(&301);
+    fixture.declare_clone("found", more);
+    fixture.project.write(&hcl(r#"resource "terraform_data" "late" { input = 2048 }
         import { to = proxmox_vm_qemu.found; id = "pve/qemu/301" }"#));
     let before = writes();
-    s.apply();
-    assert_eq!((writes(), s.vmid("found")), (before, 301));
+    fixture.apply();
+    assert_eq!((writes(), fixture.vmid("found")), (before, 301));
 }
 
 #[test]
 fn a_container_is_made_once_and_a_strangers_is_never_touched() {
-    story("tofu", "--pve 8", "--allow ha", |s| {
-        s.upload("template/cache/debian.tar.zst");
-        s.append(
+    vm_test("tofu", "--pve 8", "--allow ha", |fixture| {
+        fixture.upload("template/cache/debian.tar.zst");
+        fixture.append_to_cluster_file(
             "ha/groups.cfg",
             "group: fast\n\tnodes pve:2,pve2\n\tnofailback 1\n\trestricted 1\n",
         );
-        s.read_ha_group();
-        s.container(
+        fixture.declare_ha_group_data_source();
+        fixture.declare_container(
             "web",
-            &format!(r#"{FRESH}; {DHCP}; vmid = 150; hastate = "started"; hagroup = "fast""#),
+            &format!(
+                r#"{FROM_OSTEMPLATE}; {DHCP}; vmid = 150; hastate = "started"; hagroup = "fast""#
+            ),
         );
-        s.container("recycled", &format!("{FRESH}; {DHCP}; vmid = 151"));
-        s.container("bare", &format!("{FRESH}; vmid = 152; start = true"));
+        fixture.declare_container("recycled", &format!("{FROM_OSTEMPLATE}; {DHCP}; vmid = 151"));
+        fixture.declare_container("bare", &format!("{FROM_OSTEMPLATE}; vmid = 152; start = true"));
         api("fault lose-reply --method POST --path /nodes/pve/lxc --times 3");
-        s.apply().is_silent_on("bare");
-        s.has_read_ha_group();
-        s.knows_address("web");
-        assert_eq!((vmids(), count("/lxc")), (vec![150, 151, 152, 9000], 3));
+        fixture.apply().has_no_diagnostic_for("bare");
+        fixture.assert_ha_group_was_read();
+        fixture.assert_state_has_address("web");
+        assert_eq!((vmids(), count_writes("/lxc")), (vec![150, 151, 152, 9000], 3));
         let ha = std::fs::read_to_string("/run/lab/pve/ha/resources.cfg").unwrap();
         assert_eq!(ha, "ct: 150\n\tgroup fast\n\tstate started\n\n");
 
         // Another container takes the vmid, and even the name.
-        s.lab.sh("pve", "pvesh delete /nodes/pve/lxc/151");
+        fixture.lab.sh("pve", "pvesh delete /nodes/pve/lxc/151");
         wait_until("it is gone", || !guests().contains_key(&151));
-        s.strange_container(
+        fixture.define_unmanaged_container(
             151,
             "hostname: recycled|net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:01:51",
         );
-        s.strange_container(
+        fixture.define_unmanaged_container(
             153,
             "#pvelink has not finished creating this VM. Attempt 1|hostname: killed",
         );
         let theirs = config_text(151);
-        s.edit("recycled", "vmid = 151", "vmid = 151; force = true");
-        s.container("killed", FRESH);
-        s.container("lost", &FRESH.replace("debian", "absent"));
-        s.container("dead", &format!("{FRESH}; vmid = 154; start = true"));
-        s.container(
+        fixture.edit("recycled", "vmid = 151", "vmid = 151; force = true");
+        fixture.declare_container("killed", FROM_OSTEMPLATE);
+        fixture.declare_container("lost", &FROM_OSTEMPLATE.replace("debian", "absent"));
+        fixture.declare_container("dead", &format!("{FROM_OSTEMPLATE}; vmid = 154; start = true"));
+        fixture.declare_container(
             "bound",
             &format!(
-                r#"{FRESH}; mountpoint {{ key = "a"; slot = 0; mp = "/a"; storage = "/srv" }}"#
+                r#"{FROM_OSTEMPLATE}; mountpoint {{ key = "a"; slot = 0; mp = "/a"; storage = "/srv" }}"#
             ),
         );
-        s.container("astray", &format!("{FRESH}; {}", DHCP.replace("vmbr0", "vmbr9")));
-        s.edit("web", "vmid = 150", &format!("vmid = 150; {}", mount(0, "/data", "1G")));
-        s.edit("bare", r#""bare"; target"#, r#""renamed"; target"#);
+        fixture.declare_container(
+            "astray",
+            &format!("{FROM_OSTEMPLATE}; {}", DHCP.replace("vmbr0", "vmbr9")),
+        );
+        fixture.edit("web", "vmid = 150", &format!("vmid = 150; {}", mount(0, "/data", "1G")));
+        fixture.edit("bare", r#""bare"; target"#, r#""renamed"; target"#);
         api("fault lose-reply --method PUT --path /nodes/pve/lxc/150/config");
         api("fault failed-task --path /nodes/pve/lxc/154/status/start");
-        let failed = s.apply_fails();
+        let failed = fixture.apply_fails();
         failed.warns("recycled", &["151 now belongs to another guest"]);
         failed.refuses_at("recycled", "vmid", &["151 is taken"]);
         failed.refuses("killed", &["container 153", "unfinished"]);
         failed.refuses("lost", &["absent.tar.zst", "does not exist"]);
         failed.refuses("bound", &["only allowed for root@pam"]);
         failed.refuses_at("astray", "bridge", &["vmbr9"]);
-        assert_eq!(s.instances("dead")[0]["status"], "tainted");
+        assert_eq!(fixture.instances("dead")[0]["status"], "tainted");
         assert_eq!((vmids(), config_text(151)), (vec![150, 151, 152, 153, 154, 9000], theirs));
         assert_eq!(disks().iter().filter(|it| it.owner() == 150).count(), 2);
         assert_eq!(
-            (count("150/status/shutdown"), s.get("bare", "known_by")),
+            (count_writes("150/status/shutdown"), fixture.attribute("bare", "known_by")),
             (0, json!(["hostname renamed"]))
         );
 
-        s.forget("recycled killed lost bound astray");
-        assert_eq!(s.apply().changes(), ["replace dead"]);
-        one_that_a_killed_run_began_is_finished(s);
+        fixture.undeclare("recycled killed lost bound astray");
+        assert_eq!(fixture.apply().changes(), ["replace dead"]);
+        one_that_a_killed_run_began_is_finished(fixture);
     });
 }
 
-fn one_that_a_killed_run_began_is_finished(s: &Story) {
-    s.container("late", &format!("{FRESH}; vmid = 155; start = true"));
+fn one_that_a_killed_run_began_is_finished(fixture: &VmFixture) {
+    fixture.declare_container("late", &format!("{FROM_OSTEMPLATE}; vmid = 155; start = true"));
     let kill_at = |method: &str, call: &str| {
-        let before = count(call);
+        let before = count_writes(call);
         api(&format!("fault hold --method {method} --path /nodes/pve/lxc/{call}"));
-        let apply = s.command("apply -auto-approve").process_group(0).begin();
-        wait_until(call, || count(call) > before);
+        let apply = fixture.command("apply -auto-approve").process_group(0).begin();
+        wait_until(call, || count_writes(call) > before);
         apply.signal("KILL");
         assert_eq!(apply.outcome().status, None);
         api("clear");
     };
     kill_at("POST", "155/status/start");
     wait_until("it runs", || {
-        s.lab
+        fixture
+            .lab
             .sh("pve", "pvesh get /nodes/pve/lxc/155/status/current --output-format json")
             .contains("running")
     });
@@ -300,14 +318,14 @@ fn one_that_a_killed_run_began_is_finished(s: &Story) {
     wait_until("the mark is off", || {
         config(155).contains_key("hostname") && !config(155).contains_key("#")
     });
-    let notes = s.project.folder.join(".terraform/pvelink-unfinished");
+    let notes = fixture.project.folder.join(".terraform/pvelink-unfinished");
     let note = notes.read_dir().unwrap().next().unwrap().unwrap().path();
     let record = std::fs::read(&note).unwrap();
-    s.apply().warns("late", &["guest 155", "killed run"]);
-    has(155, "#: -|hostname: late");
+    fixture.apply().warns("late", &["guest 155", "killed run"]);
+    assert_config(155, "#: -|hostname: late");
 
     // As after an import: a container that is in the state is no other resource's to finish.
     std::fs::write(&note, record).unwrap();
-    s.plans_nothing();
+    fixture.assert_empty_plan();
     assert!(!note.exists());
 }

@@ -1,44 +1,57 @@
 //! Mistakes are named before anything is made.
 
 use pvelink_tests::Run;
+use pvelink_tests::terraform::hcl;
 
-use super::story::{Story, api, config_text, story, writes};
+use super::fixture::{VmFixture, vm_test};
+use crate::guest_state::config_text;
+use crate::stand_in::{api, writes};
 
 #[test]
 fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
-    story("tofu", "--pve 9", "", |s| {
-        s.define("pve", 150, "name: taken");
-        s.template("pve", 9001, "twice", "local-lvm");
-        s.template("pve", 9002, "twice", "local-lvm");
+    vm_test("tofu", "--pve 9", "", |fixture| {
+        fixture.define_unmanaged("pve", 150, "name: taken");
+        fixture.define_template("pve", 9001, "twice", "local-lvm");
+        fixture.define_template("pve", 9002, "twice", "local-lvm");
         let done = writes().len();
 
-        s.clone("new_vm", "");
-        s.clone("gateway", r#"ipconfig0 = "ip=dhcp,gw=198.18.0.1""#);
-        s.clone("prefix", r#"ipconfig1 = "ip=198.18.0.5""#);
-        s.clone("key", r#"sshkeys = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgME me@laptop""#);
-        s.clone("mac", r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; macaddr = "01:00:00:00:00:01" }"#);
-        s.clone("size", r#"disk { slot = "scsi0"; storage = "local-lvm"; size = "8GB" }"#);
-        let planned = s.run("plan").exits(1);
+        fixture.declare_clone("new_vm", "");
+        fixture.declare_clone("gateway", r#"ipconfig0 = "ip=dhcp,gw=198.18.0.1""#);
+        fixture.declare_clone("prefix", r#"ipconfig1 = "ip=198.18.0.5""#);
+        fixture.declare_clone(
+            "key",
+            r#"sshkeys = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgME me@laptop""#,
+        );
+        fixture.declare_clone("mac", r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; macaddr = "01:00:00:00:00:01" }"#);
+        fixture.declare_clone(
+            "size",
+            r#"disk { slot = "scsi0"; storage = "local-lvm"; size = "8GB" }"#,
+        );
+        let planned = fixture.run("plan").exits(1);
         planned.refuses_at("new_vm", "name", &["new-vm"]);
         planned.refuses_at("gateway", "ipconfig0", &["gw"]);
         planned.refuses_at("prefix", "ipconfig1", &["198.18.0.5"]);
         planned.refuses_at("key", "sshkeys", &["key"]);
         planned.refuses_at("mac", "macaddr", &["01:00:00:00:00:01"]);
         planned.refuses_at("size", "size", &["8GB"]);
-        s.forget("new_vm gateway prefix key mac size");
+        fixture.undeclare("new_vm gateway prefix key mac size");
 
-        s.vm("template", r#"clone = "tempalte""#);
-        s.vm("ambiguous", r#"clone = "twice""#);
-        s.clone("bridge", r#"network { id = 0; model = "virtio"; bridge = "vmbr9" }"#);
-        s.clone("snippet", r#"cicustom = "user=local:snippets/none.yaml""#);
-        s.clone("iso", r#"disk { slot = "ide0"; type = "cdrom"; iso = "local:iso/none.iso" }"#);
-        s.clone("storage", r#"storage = "nowhere""#);
-        s.clone(
+        fixture.declare_vm("template", r#"clone = "tempalte""#);
+        fixture.declare_vm("ambiguous", r#"clone = "twice""#);
+        fixture
+            .declare_clone("bridge", r#"network { id = 0; model = "virtio"; bridge = "vmbr9" }"#);
+        fixture.declare_clone("snippet", r#"cicustom = "user=local:snippets/none.yaml""#);
+        fixture.declare_clone(
+            "iso",
+            r#"disk { slot = "ide0"; type = "cdrom"; iso = "local:iso/none.iso" }"#,
+        );
+        fixture.declare_clone("storage", r#"storage = "nowhere""#);
+        fixture.declare_clone(
             "qcow",
             r#"disk { slot = "scsi0"; storage = "vmdata"; size = "2G"; format = "qcow2" }"#,
         );
-        s.clone("taken", "vmid = 150");
-        let failed = s.apply_fails();
+        fixture.declare_clone("taken", "vmid = 150");
+        let failed = fixture.apply_fails();
         failed.refuses_at("template", "clone", &["tempalte"]);
         assert!(!failed.to_string().contains("Or else"), "the token sees all:\n{failed}");
         failed.refuses_at("ambiguous", "clone", &["9001", "9002"]);
@@ -49,65 +62,71 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
         failed.refuses_at("qcow", "format", &["only raw"]);
         failed.refuses_at("taken", "vmid", &["150"]);
         assert_eq!(writes()[done..], [""; 0]);
-        s.forget("template ambiguous bridge snippet iso storage qcow");
+        fixture.undeclare("template ambiguous bridge snippet iso storage qcow");
 
         // A VM of the same name is never taken over.
-        let stranger = config_text(150);
-        s.clone("taken", "");
-        s.clone("boot-order", r#"startup = "order=1""#);
-        s.clone("root-only", r#"args = "-no-reboot""#);
+        let unmanaged_config = config_text(150);
+        fixture.declare_clone("taken", "");
+        fixture.declare_clone("boot-order", r#"startup = "order=1""#);
+        fixture.declare_clone("root-only", r#"args = "-no-reboot""#);
         api("refresh");
-        let applied = s.apply_fails();
+        let applied = fixture.apply_fails();
         applied.warns("taken", &["150"]);
-        assert_eq!(Story::named("taken"), [s.vmid("taken"), 150]);
-        assert_eq!(config_text(150), stranger);
+        assert_eq!(VmFixture::vmids_named("taken"), [fixture.vmid("taken"), 150]);
+        assert_eq!(config_text(150), unmanaged_config);
         applied.refuses("boot-order", &["pvelink-default@pve!", "Sys.Modify", "--allow startup"]);
         applied.refuses("root-only", &["args", "root@pam"]);
-        s.forget("boot-order root-only");
-        s.apply();
+        fixture.undeclare("boot-order root-only");
+        fixture.apply();
     });
 }
 
 #[test]
 fn a_replacement_warns_of_its_successor_and_one_that_fails_changes_nothing() {
     for tool in pvelink_tests::terraform::TOOLS {
-        story(tool, "", "", |s| {
-            s.define("pve", 150, "name: kept|protection: 1|scsi0: local-lvm:vm-150-disk-0,size=1G");
-            s.vm("kept", r#"vmid = 150; clone = "tempalte""#);
-            s.project.command(&["import", "proxmox_vm_qemu.kept", "pve/qemu/150"]).succeeds();
-            s.edit("kept", "150", "151");
-            let failed = s.apply_fails();
+        vm_test(tool, "", "", |fixture| {
+            fixture.define_unmanaged(
+                "pve",
+                150,
+                "name: kept|protection: 1|scsi0: local-lvm:vm-150-disk-0,size=1G",
+            );
+            fixture.declare_vm("kept", r#"vmid = 150; clone = "tempalte""#);
+            fixture.project.command(&["import", "proxmox_vm_qemu.kept", "pve/qemu/150"]).succeeds();
+            fixture.edit("kept", "150", "151");
+            let failed = fixture.apply_fails();
             failed.warns("kept", &["tempalte", "does not exist"]);
             assert_eq!(
-                (failed.changes(), Story::named("kept")),
+                (failed.changes(), VmFixture::vmids_named("kept")),
                 (vec!["replace kept".into()], vec![150])
             );
 
             // It still counts as imported, so the disk that is not declared is not to be detached.
-            s.edit("kept", "151", "150");
-            s.plans_nothing();
-            s.forget("kept");
-            std::fs::remove_file(s.project.folder.join("terraform.tfstate")).unwrap();
+            fixture.edit("kept", "151", "150");
+            fixture.assert_empty_plan();
+            fixture.undeclare("kept");
+            std::fs::remove_file(fixture.project.folder.join("terraform.tfstate")).unwrap();
         });
     }
 }
 
 #[test]
 fn a_separated_token_without_an_acl_is_told_what_it_lacks() {
-    story("terraform", "--pve 9", "", |s| {
-        let made = s.lab.sh(
+    vm_test("terraform", "--pve 9", "", |fixture| {
+        let made = fixture.lab.sh(
             "pve",
             "pveum user add terraform@pve; pveum acl modify / --roles Administrator --users terraform@pve
             pveum user token add terraform@pve ci --output-format json",
         );
         let secret = &serde_json::from_str::<serde_json::Value>(&made).unwrap()["value"];
         let url = std::env::var("PM_API_URL").unwrap();
-        s.project.write(&super::hcl(&format!(
+        fixture.project.write(&hcl(&format!(
             r#"provider "proxmox" {{ pm_api_url = "{url}"; pm_api_token_id = "terraform@pve!ci"; pm_api_token_secret = {secret} }}"#
         )));
-        s.clone("vm", "");
-        s.apply_fails().refuses("vm", &["terraform@pve!ci", "VM.", "/vms", "pveum acl modify"]);
-        s.project.write("");
-        s.apply();
+        fixture.declare_clone("vm", "");
+        fixture
+            .apply_fails()
+            .refuses("vm", &["terraform@pve!ci", "VM.", "/vms", "pveum acl modify"]);
+        fixture.project.write("");
+        fixture.apply();
     });
 }

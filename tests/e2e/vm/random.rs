@@ -5,28 +5,29 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use super::story::{Story, config, config_text, disk, disks, guests, has, story};
+use super::fixture::{VmFixture, vm_test};
+use crate::guest_state::{assert_config, config, config_text, disk, disks, guests};
 
 const VMS: u64 = 5;
 const ROUNDS: usize = 6;
 const STORAGES: [&str; 2] = ["local-lvm", "vmdata"];
 
 #[derive(Clone)]
-struct Drive {
+struct DesiredDrive {
     storage: &'static str,
     gib: u64,
     discard: bool,
 }
 
 #[derive(Default)]
-struct Wish {
+struct DesiredVm {
     vmid: u64,
     is_on_second_node: bool,
     is_stopped: bool,
     is_tree: bool,
     /// Arguments, as they are written.
     arguments: BTreeMap<&'static str, &'static str>,
-    drives: BTreeMap<&'static str, Drive>,
+    drives: BTreeMap<&'static str, DesiredDrive>,
     cloudinit: Option<(&'static str, &'static str)>,
     /// The bridge of each NIC.
     nics: Vec<&'static str>,
@@ -38,7 +39,7 @@ fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     choices[rng.usize(..N)]
 }
 
-impl Wish {
+impl DesiredVm {
     fn change(&mut self, rng: &mut Rng) {
         let slot = pick(rng, ["scsi0", "scsi1", "virtio0", "sata0"]);
         let storage = pick(rng, STORAGES);
@@ -56,9 +57,13 @@ impl Wish {
                 self.contents.remove(slot);
             }
             5..10 => {
-                let drive =
-                    self.drives.entry(slot).or_insert(Drive { storage, gib: 2, discard: false });
-                *drive = Drive { storage, gib: drive.gib + rng.u64(..2), discard: rng.bool() };
+                let drive = self.drives.entry(slot).or_insert(DesiredDrive {
+                    storage,
+                    gib: 2,
+                    discard: false,
+                });
+                *drive =
+                    DesiredDrive { storage, gib: drive.gib + rng.u64(..2), discard: rng.bool() };
             }
             _ => {
                 let (name, values) = pick(
@@ -97,7 +102,7 @@ impl Wish {
             write!(text, r#"network {{ id = {id}; model = "virtio"; bridge = "{bridge}" }}; "#)
                 .unwrap();
         }
-        let drives = self.drives.iter().map(|(slot, Drive { storage, gib, discard })| {
+        let drives = self.drives.iter().map(|(slot, DesiredDrive { storage, gib, discard })| {
             (
                 *slot,
                 "disk",
@@ -126,14 +131,20 @@ impl Wish {
     fn check(&mut self) {
         let (vmid, text) = (self.vmid, config_text(self.vmid));
         assert!(!text.contains("[PENDING]"), "{text}");
-        assert_eq!((&*guests()[&vmid].0, Story::is_running(vmid)), (self.node(), !self.is_stopped));
-        let wished = |name, default| self.arguments.get(name).copied().unwrap_or(default);
-        has(vmid, &format!("memory: {}|cores: {}", wished("memory", "512"), wished("cores", "1")));
+        assert_eq!(
+            (&*guests()[&vmid].0, VmFixture::is_running(vmid)),
+            (self.node(), !self.is_stopped)
+        );
+        let expected = |name, default| self.arguments.get(name).copied().unwrap_or(default);
+        assert_config(
+            vmid,
+            &format!("memory: {}|cores: {}", expected("memory", "512"), expected("cores", "1")),
+        );
         for (id, bridge) in self.nics.iter().enumerate() {
-            has(vmid, &format!("net{id}: *,bridge={bridge}*|net{}: -", self.nics.len()));
+            assert_config(vmid, &format!("net{id}: *,bridge={bridge}*|net{}: -", self.nics.len()));
         }
         if let Some((slot, storage)) = self.cloudinit {
-            has(vmid, &format!("{slot}: {storage}:vm-{vmid}-cloudinit,*"));
+            assert_config(vmid, &format!("{slot}: {storage}:vm-{vmid}-cloudinit,*"));
         }
         for (slot, drive) in &self.drives {
             let found = disk(vmid, slot);
@@ -150,23 +161,23 @@ impl Wish {
 fn after_any_change_the_plan_is_empty_and_no_disk_is_lost() {
     let seed = std::env::var("PVELINK_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (tool, pve) = if seed % 2 == 1 { ("terraform", 9) } else { ("tofu", 8) };
-    story(tool, &format!("--pve {pve} --nodes 2"), "--allow pools", |s| {
+    vm_test(tool, &format!("--pve {pve} --nodes 2"), "--allow pools", |fixture| {
         let mut rng = Rng::with_seed(seed);
-        let mut wishes: Vec<_> =
-            (100..100 + VMS).map(|vmid| Wish { vmid, ..Wish::default() }).collect();
+        let mut desired_vms: Vec<_> =
+            (100..100 + VMS).map(|vmid| DesiredVm { vmid, ..DesiredVm::default() }).collect();
         let mut known = Vec::new();
         for round in 0..ROUNDS {
-            for wish in &mut wishes {
-                (0..rng.u8(2..7)).for_each(|_| wish.change(&mut rng));
-                println!("seed {seed}, round {round}: {}", wish.text());
-                s.declare(&format!("vm{}", wish.vmid), &wish.text());
+            for desired in &mut desired_vms {
+                (0..rng.u8(2..7)).for_each(|_| desired.change(&mut rng));
+                println!("seed {seed}, round {round}: {}", desired.text());
+                fixture.declare(&format!("vm{}", desired.vmid), &desired.text());
             }
-            let changes = s.apply().changes();
+            let changes = fixture.apply().changes();
             assert!(
                 round == 0 || changes.iter().all(|it| it.starts_with("update ")),
                 "{changes:?}"
             );
-            wishes.iter_mut().for_each(Wish::check);
+            desired_vms.iter_mut().for_each(DesiredVm::check);
 
             // Every disk that ever was is still there once, and its VM's config names it.
             let all = disks();
@@ -182,7 +193,7 @@ fn after_any_change_the_plan_is_empty_and_no_disk_is_lost() {
             }
             // The story's end checks the last round's.
             if round + 1 < ROUNDS {
-                s.plans_nothing();
+                fixture.assert_empty_plan();
             }
         }
     });

@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-use pvelink_tests::Outcome;
+use pvelink_tests::RunOutcome;
 use serde_json::Value;
 
-pub struct Report {
+pub struct TerraformReport {
     pub status: Option<i32>,
     events: Vec<Value>,
     stderr: String,
 }
 
-impl From<Outcome> for Report {
-    fn from(outcome: Outcome) -> Self {
+impl From<RunOutcome> for TerraformReport {
+    fn from(outcome: RunOutcome) -> Self {
         let events = outcome.stdout.lines().filter_map(|line| serde_json::from_str(line).ok());
         Self { status: outcome.status, events: events.collect(), stderr: outcome.stderr }
     }
@@ -23,7 +23,7 @@ fn short(address: &Value) -> &str {
     address.as_str().unwrap_or_default().rsplit('.').next().unwrap_or_default()
 }
 
-impl Report {
+impl TerraformReport {
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
         assert!(self.status == Some(status), "expected status {status}:\n{self}");
@@ -68,7 +68,7 @@ impl Report {
     }
 
     #[track_caller]
-    pub fn is_silent_on(&self, name: &str) {
+    pub fn has_no_diagnostic_for(&self, name: &str) {
         let said = [self.diagnostics("warning", name), self.diagnostics("error", name)].concat();
         assert!(said.is_empty(), "expected nothing about {name}:\n{self}");
     }
@@ -92,7 +92,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for TerraformReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for event in &self.events {
             let (message, about) =

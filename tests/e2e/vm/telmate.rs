@@ -1,14 +1,13 @@
 //! VMs and states as Telmate's provider leaves them, with attributes that are null left out.
 
 use pvelink_tests::Lab;
+use pvelink_tests::terraform::hcl;
 use serde_json::{Value, json};
-
-use super::story::hcl;
 
 /// One of each shape of state.
 pub const VERSIONS: [&str; 3] = ["2.9.14", "3.0.1-rc8", "3.0.2-rc04"];
 
-pub struct Made {
+pub struct TelmateResource {
     /// The resource's block.
     pub configuration: String,
     /// An entry of the state's `resources`.
@@ -20,7 +19,7 @@ fn joined<const N: usize>(objects: [Value; N]) -> Value {
 }
 
 /// Defines and starts a clone that has more from its template than its configuration says.
-pub fn made(lab: &Lab, version: &str, name: &str, vmid: u32) -> Made {
+pub fn telmate_vm(lab: &Lab, version: &str, name: &str, vmid: u32) -> TelmateResource {
     let mac = format!("BC:24:11:7E:{:02X}:{:02X}", vmid >> 8, vmid & 0xff);
     let uuid = format!("2b44b32e-7714-4f05-951e-{vmid:012}");
     let volume = format!("local-lvm:vm-{vmid}-disk-0");
@@ -88,7 +87,7 @@ pub fn made(lab: &Lab, version: &str, name: &str, vmid: u32) -> Made {
          scsi0: {volume},discard=on,{options}size=4G|scsihw: lsi|smbios1: uuid={uuid}|sockets: 1|\
          startup: order=3|tablet: 1|tags: a;b|"
     );
-    lab.define("pve", vmid, &config.replace('|', "\n"));
+    lab.define_vm("pve", vmid, &config.replace('|', "\n"));
     lab.control(&["start", &vmid.to_string()]);
     lab.control(&["api", "refresh"]);
     let configuration = hcl(&format!(
@@ -102,7 +101,7 @@ pub fn made(lab: &Lab, version: &str, name: &str, vmid: u32) -> Made {
         "mode": "managed", "type": "proxmox_vm_qemu", "name": name, "instances": [instance],
         "provider": r#"provider["registry.terraform.io/telmate/proxmox"]"#,
     });
-    Made { configuration, resource }
+    TelmateResource { configuration, resource }
 }
 
 /// The text of a state file.

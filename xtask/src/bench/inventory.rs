@@ -3,16 +3,16 @@
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use super::Target::AtMost;
-use super::figure;
-use super::race::{Runner, race};
+use super::Goal::AtMost;
+use super::print_result;
+use super::timing::{TimedCommand, time_commands};
 use crate::lab;
 
 pub fn measure() -> Result<()> {
     let name = "pvelink inventory --list";
-    let inventory = Runner { name, command: lab::words(name), runs: 11, check };
-    let [inventory, ip] = race([inventory, Runner::pvelink("pvelink ip", 11)])?;
-    figure("time of pvelink ip", inventory / ip, "x", AtMost(1.2));
+    let inventory = TimedCommand { name, command: lab::command_line(name), runs: 11, check };
+    let [inventory, ip] = time_commands([inventory, TimedCommand::pvelink("pvelink ip", 11)])?;
+    print_result("time of pvelink ip", inventory / ip, "x", AtMost(1.2));
     Ok(())
 }
 

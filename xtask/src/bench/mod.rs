@@ -3,73 +3,103 @@
 //! A wrong answer from pvelink fails the run. A missed target is only printed, since it may be the
 //! machine's doing.
 
+mod discovery;
 mod inventory;
-mod parts;
 mod provider;
-mod race;
 mod scale;
+mod timing;
 mod upload;
 mod wait;
 
 use anyhow::{Context, Result};
 
-use crate::install::{Needs, hashicorp};
-use crate::process::{Run, cargo};
+use crate::install::{Prerequisites, hashicorp};
+use crate::process::{RunCommand, cargo};
 use crate::{dist, lab};
 
-const NEEDS: Needs = Needs {
+const PREREQUISITES: Prerequisites = Prerequisites {
     packages: &["arp-scan", "curl", "nmap", "time"],
     tools: &[hashicorp::TERRAFORM],
-    ..Needs::LAB
+    ..Prerequisites::LAB
 };
 
-type Text = &'static str;
+type StaticStr = &'static str;
 type Measure = fn() -> Result<()>;
 
-struct Part {
-    name: Text,
-    title: Text,
+struct Benchmark {
+    name: StaticStr,
+    title: StaticStr,
     /// The options of `pvelink-lab run`, for each lab that it runs in.
-    labs: &'static [Text],
+    labs: &'static [StaticStr],
     /// Where it runs, if not on the workstation.
-    node: Option<Text>,
+    node: Option<StaticStr>,
     measure: Measure,
 }
 
-impl Part {
-    const fn new(name: Text, title: Text, labs: &'static [Text], measure: Measure) -> Self {
+impl Benchmark {
+    const fn new(
+        name: StaticStr,
+        title: StaticStr,
+        labs: &'static [StaticStr],
+        measure: Measure,
+    ) -> Self {
         Self { name, title, labs, node: None, measure }
     }
 
-    const fn on_node(name: Text, title: Text, labs: &'static [Text], measure: Measure) -> Self {
+    const fn on_node(
+        name: StaticStr,
+        title: StaticStr,
+        labs: &'static [StaticStr],
+        measure: Measure,
+    ) -> Self {
         Self { name, title, labs, node: Some("pve"), measure }
     }
 }
 
-const PARTS: [Part; 13] = [
-    Part::on_node("nine", "9 guests on a /24", &["--guests 9"], parts::nine),
-    Part::new("ssh", "9 guests, over SSH", &["--guests 9"], parts::ssh),
-    Part::new("wait", "--wait, from when the guest can answer", &["--guests 9"], wait::measure),
-    Part::on_node("crowd", "200 guests on a /24", &["--guests 200"], parts::crowd),
-    Part::on_node("inventory", "an inventory of 200 guests", &["--guests 200"], inventory::measure),
-    Part::on_node(
+const PARTS: [Benchmark; 13] = [
+    Benchmark::on_node("nine", "9 guests on a /24", &["--guests 9"], discovery::nine_guests),
+    Benchmark::new("ssh", "9 guests, over SSH", &["--guests 9"], discovery::ssh),
+    Benchmark::new(
+        "wait",
+        "--wait, from when the guest can answer",
+        &["--guests 9"],
+        wait::measure,
+    ),
+    Benchmark::on_node("crowd", "200 guests on a /24", &["--guests 200"], discovery::many_guests),
+    Benchmark::on_node(
+        "inventory",
+        "an inventory of 200 guests",
+        &["--guests 200"],
+        inventory::measure,
+    ),
+    Benchmark::on_node(
         "wide",
         "200 forwarding guests on a /16",
         &["--guests 200 --prefix 16 --forwarding"],
-        parts::wide,
+        discovery::large_subnet,
     ),
-    Part::on_node("silent", "one silent guest beside 9, on a /24", &["--guests 9"], parts::silent),
-    Part::on_node(
+    Benchmark::on_node(
+        "silent",
+        "one silent guest beside 9, on a /24",
+        &["--guests 9"],
+        discovery::silent_guest,
+    ),
+    Benchmark::on_node(
         "silent-wide",
         "one silent guest beside 9 that forward, on a /16",
         &["--guests 9 --prefix 16 --forwarding"],
-        parts::silent_wide,
+        discovery::silent_guest_on_large_subnet,
     ),
-    Part::on_node("growth", "from 20 to 200 guests on one node", &["--guests 200"], parts::growth),
-    Part::new("create", "9 linked clones", &["--guests 0"], provider::create),
-    Part::new("refresh", "a refresh of 100 VMs", &["--guests 0"], provider::refresh),
-    Part::new("upload", "a template from a file", &["--guests 0"], upload::measure),
-    Part::new("scale", "from 100 to 1,000 guests on 5 nodes", scale::LABS, scale::measure),
+    Benchmark::on_node(
+        "growth",
+        "from 20 to 200 guests on one node",
+        &["--guests 200"],
+        discovery::growth,
+    ),
+    Benchmark::new("create", "9 linked clones", &["--guests 0"], provider::create),
+    Benchmark::new("refresh", "a refresh of 100 VMs", &["--guests 0"], provider::refresh),
+    Benchmark::new("upload", "a template from a file", &["--guests 0"], upload::measure),
+    Benchmark::new("scale", "from 100 to 1,000 guests on 5 nodes", scale::LABS, scale::measure),
 ];
 
 pub fn run(names: &[&str]) -> Result<()> {
@@ -78,7 +108,7 @@ pub fn run(names: &[&str]) -> Result<()> {
     } else {
         names.iter().map(|name| part(name)).collect::<Result<Vec<_>>>()?
     };
-    NEEDS.install()?;
+    PREREQUISITES.install()?;
     let program = dist::build()?;
     let folder = program.parent().context("it has a folder")?;
     cargo("build --locked -p pvelink-lab").run()?;
@@ -90,8 +120,8 @@ pub fn run(names: &[&str]) -> Result<()> {
     );
     parts.into_iter().try_for_each(|part| {
         println!("\n{}: {}", part.name, part.title);
-        let chore = ["bench", part.name];
-        part.labs.iter().try_for_each(|options| lab::enter(options, part.node, folder, &chore))
+        let task = ["bench", part.name];
+        part.labs.iter().try_for_each(|options| lab::enter(options, part.node, folder, &task))
     })
 }
 
@@ -99,7 +129,7 @@ pub fn in_lab(name: &str) -> Result<()> {
     (part(name)?.measure)()
 }
 
-fn part(name: &str) -> Result<&'static Part> {
+fn part(name: &str) -> Result<&'static Benchmark> {
     PARTS.iter().find(|part| part.name == name).with_context(|| {
         let names = PARTS.map(|part| part.name).join(", ");
         format!("the benchmark has no part `{name}`\nfix: choose from {names}")
@@ -108,21 +138,21 @@ fn part(name: &str) -> Result<&'static Part> {
 
 /// What a figure should be.
 #[derive(Clone, Copy)]
-enum Target {
+enum Goal {
     None,
     AtLeast(f64),
     AtMost(f64),
 }
 
 /// Prints one line of the results.
-fn figure(what: &str, value: f64, unit: &str, target: Target) {
+fn print_result(what: &str, value: f64, unit: &str, target: Goal) {
     let verdict = |words: &str, limit: f64, met: bool| {
         format!("target {words} {limit}: {}", if met { "met" } else { "MISSED" })
     };
     let verdict = match target {
-        Target::None => String::new(),
-        Target::AtLeast(limit) => verdict("at least", limit, value >= limit),
-        Target::AtMost(limit) => verdict("at most", limit, value <= limit),
+        Goal::None => String::new(),
+        Goal::AtLeast(limit) => verdict("at least", limit, value >= limit),
+        Goal::AtMost(limit) => verdict("at most", limit, value <= limit),
     };
     let digits = match unit {
         "s" => 3,
@@ -138,17 +168,17 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// Takes away the addresses that the node program remembers, which would spare it the search.
-fn forget_addresses() {
+fn clear_address_cache() {
     for node in std::fs::read_dir("/run/lab/nodes").into_iter().flatten().flatten() {
         let _ = std::fs::remove_file(node.path().join("var/lib/pvelink/seen.json"));
     }
 }
 
 /// Starts a guest on `vmbr0` that the lab did not begin with.
-fn start_newcomer(options: &str) -> Result<()> {
+fn start_extra_guest(options: &str) -> Result<()> {
     let config = "name: newcomer\nnet0: virtio=BC:24:11:00:03:84,bridge=vmbr0\nostype: l26\n";
-    std::fs::write(format!("/run/lab/pve/nodes/pve/qemu-server/{NEWCOMER}.conf"), config)?;
-    lab::control(&format!("start {NEWCOMER} {options}"))
+    std::fs::write(format!("/run/lab/pve/nodes/pve/qemu-server/{EXTRA_GUEST}.conf"), config)?;
+    lab::control(&format!("start {EXTRA_GUEST} {options}"))
 }
 
-const NEWCOMER: u32 = 900;
+const EXTRA_GUEST: u32 = 900;

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::Target::{self, AtMost};
-use super::{figure, median};
+use super::Goal::{self, AtMost};
+use super::{median, print_result};
 use crate::lab;
-use crate::process::Run;
-use crate::terraform::Project;
+use crate::process::RunCommand;
+use crate::terraform::ExampleProject;
 
 const RUNS: usize = 9;
 
@@ -41,7 +41,7 @@ pub fn create() -> Result<()> {
         let before = requests()?.len();
         times[1].push(apply(9)?);
         let made = requests()?.split_off(before);
-        ensure!(lab::truth()?.len() == 9, "the provider did not start nine VMs");
+        ensure!(lab::real_addresses()?.len() == 9, "the provider did not start nine VMs");
         apply(0)?;
         times[2].push(seconds(|| replay(&made))?);
         for vmid in 200..209 {
@@ -50,10 +50,15 @@ pub fn create() -> Result<()> {
         }
     }
     let [start, ours, bare] = times.map(median);
-    figure("terraform apply, with no VM", start, "s", Target::None);
-    figure("terraform apply, with nine", ours, "s", Target::None);
-    figure("the same writes by curl, nine at a time", bare, "s", Target::None);
-    figure("time of the script, after Terraform's start", (ours - start) / bare, "x", AtMost(1.25));
+    print_result("terraform apply, with no VM", start, "s", Goal::None);
+    print_result("terraform apply, with nine", ours, "s", Goal::None);
+    print_result("the same writes by curl, nine at a time", bare, "s", Goal::None);
+    print_result(
+        "time of the script, after Terraform's start",
+        (ours - start) / bare,
+        "x",
+        AtMost(1.25),
+    );
     Ok(())
 }
 
@@ -73,16 +78,21 @@ pub fn refresh() -> Result<()> {
     let after = counts()?;
     lab::check(&project.terraform("output -json addresses")?)?;
     let [cpu, megabytes] = provider()?;
-    figure("terraform plan", time, "s", Target::None);
-    figure("API calls for each VM", (after[0] - before[0]) / f64::from(VMS), "x", AtMost(3.0));
-    figure("logins", after[1] - before[1], "", AtMost(1.0));
-    figure("provider, CPU", cpu, "s", Target::None);
-    figure("provider, peak resident", megabytes, "MB", AtMost(100.0));
+    print_result("terraform plan", time, "s", Goal::None);
+    print_result(
+        "API calls for each VM",
+        (after[0] - before[0]) / f64::from(VMS),
+        "x",
+        AtMost(3.0),
+    );
+    print_result("logins", after[1] - before[1], "", AtMost(1.0));
+    print_result("provider, CPU", cpu, "s", Goal::None);
+    print_result("provider, peak resident", megabytes, "MB", AtMost(100.0));
     Ok(())
 }
 
 /// Wraps the provider in GNU time. The result gives its CPU seconds and its peak in megabytes.
-pub fn time_the_provider(project: &Project) -> Result<impl Fn() -> Result<[f64; 2]>> {
+pub fn time_the_provider(project: &ExampleProject) -> Result<impl Fn() -> Result<[f64; 2]>> {
     // The launcher prefers a program in the project.
     let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
     let wrapper = project.0.join(format!("terraform.d/pvelink/{platform}/pvelink"));
@@ -101,10 +111,10 @@ pub fn time_the_provider(project: &Project) -> Result<impl Fn() -> Result<[f64; 
     })
 }
 
-pub fn prepare() -> Result<Project> {
-    lab::words("pvelink setup").read()?;
-    let project = Project::clones()?;
-    project.command("pvelink provider install").read()?;
+pub fn prepare() -> Result<ExampleProject> {
+    lab::command_line("pvelink setup").capture_stdout()?;
+    let project = ExampleProject::clones()?;
+    project.command("pvelink provider install").capture_stdout()?;
     project.terraform("init")?;
     Ok(project)
 }
@@ -116,7 +126,7 @@ fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 }
 
 fn requests() -> Result<Vec<Value>> {
-    let log = lab::words("pvelink-lab api log").read()?;
+    let log = lab::command_line("pvelink-lab api log").capture_stdout()?;
     Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
@@ -142,7 +152,7 @@ fn replay(requests: &[Value]) -> Result<()> {
 /// One call, and the wait for its task.
 fn call(method: &str, path: &str, parameters: &Value) -> Result<Value> {
     let variable = std::env::var;
-    let mut curl = lab::words("curl --fail --silent --show-error --noproxy * --config -");
+    let mut curl = lab::command_line("curl --fail --silent --show-error --noproxy * --config -");
     let mut config = format!(
         "request = {method}\nurl = {}{path}\ncacert = {}\nheader = \"Authorization: PVEAPIToken={}={}\"\n",
         variable("PM_API_URL")?,

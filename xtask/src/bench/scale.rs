@@ -6,10 +6,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Target::{self, AtMost};
+use super::Goal::{self, AtMost};
 use super::provider::{prepare, time_the_provider};
-use super::{figure, forget_addresses, inventory, median};
-use crate::process::Run;
+use super::{clear_address_cache, inventory, median, print_result};
+use crate::process::RunCommand;
 use crate::{lab, workspace};
 
 pub const LABS: &[&str] =
@@ -38,10 +38,10 @@ output "addresses" {
 type Usages = BTreeMap<String, [f64; 2]>;
 
 pub fn measure() -> Result<()> {
-    let (project, guests) = (prepare()?, lab::truth()?.len());
+    let (project, guests) = (prepare()?, lab::real_addresses()?.len());
     let run = |mut command: Command| {
-        forget_addresses();
-        command.read()
+        clear_address_cache();
+        command.capture_stdout()
     };
     // The medians of the runs since the last call.
     let usage = |file: &str| {
@@ -68,8 +68,8 @@ pub fn measure() -> Result<()> {
     let mut syncs = project.command("pvelink-lab awx -- sh -ec");
     let sync = format!("{TIME} pvelink awx sync");
     syncs.arg(format!("{sync}; mv usage first; echo ===; {sync}"));
-    let said = run(syncs)?;
-    let (first, second) = said.split_once("===").context("both syncs ran")?;
+    let printed = run(syncs)?;
+    let (first, second) = printed.split_once("===").context("both syncs ran")?;
     ensure!(first.matches("+ host ").count() == guests, "the first sync said:\n{first}");
     ensure!(second.trim().is_empty(), "the second sync said:\n{second}");
     usages.insert("awx sync, the first".into(), usage("first")?);
@@ -91,8 +91,8 @@ pub fn measure() -> Result<()> {
     let refresh =
         format!("terraform apply -refresh-only -auto-approve -no-color -var vms={guests}");
     for _ in 0..RUNS {
-        let said = run(timed(&refresh))?;
-        ensure!(!said.contains("Warning"), "the refresh said:\n{said}");
+        let printed = run(timed(&refresh))?;
+        ensure!(!printed.contains("Warning"), "the refresh said:\n{printed}");
     }
     lab::check(&project.terraform("output -json addresses")?)?;
     usages.insert("refresh, Terraform".into(), usage("usage")?);
@@ -103,8 +103,8 @@ pub fn measure() -> Result<()> {
 
 fn show(guests: usize, usages: &Usages) -> Result<()> {
     for (what, [seconds, megabytes]) in usages {
-        figure(&format!("{guests} guests: {what}"), *seconds, "s", Target::None);
-        figure("  peak resident", *megabytes, "MB", Target::None);
+        print_result(&format!("{guests} guests: {what}"), *seconds, "s", Goal::None);
+        print_result("  peak resident", *megabytes, "MB", Goal::None);
     }
     let file = workspace::target().join("scale.json");
     if guests == 100 {
@@ -112,8 +112,8 @@ fn show(guests: usize, usages: &Usages) -> Result<()> {
     }
     let before: Usages = serde_json::from_slice(&fs::read(file)?)?;
     for ((what, large), small) in usages.iter().zip(before.values()) {
-        figure(&format!("growth of time: {what}"), large[0] / small[0], "x", AtMost(10.0));
-        figure("  of memory", large[1] / small[1], "x", AtMost(10.0));
+        print_result(&format!("growth of time: {what}"), large[0] / small[0], "x", AtMost(10.0));
+        print_result("  of memory", large[1] / small[1], "x", AtMost(10.0));
     }
     Ok(())
 }

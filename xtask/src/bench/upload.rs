@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Target, figure};
+use super::{Goal, print_result};
 use crate::lab;
-use crate::process::Run;
+use crate::process::RunCommand;
 
 const SIZES_IN_MIB: [u32; 2] = [64, 1024];
 
@@ -21,29 +21,29 @@ pub fn measure() -> Result<()> {
         // Not zeros, which something on the way might skip.
         let (mut file, piece) = (File::create(&image)?, vec![0xa5; 1 << 20]);
         (0..mib).try_for_each(|_| file.write_all(&piece))?;
-        let mut create = lab::words(&format!(
+        let mut create = lab::command_line(&format!(
             "time -f %M -o peak pvelink template create t{mib} --image image.raw"
         ));
         let start = Instant::now();
-        let table = create.current_dir(&home).read()?;
+        let table = create.current_dir(&home).capture_stdout()?;
         let seconds = start.elapsed().as_secs_f64();
         let size = if mib < 1024 { format!(" {mib}M ") } else { format!(" {}G ", mib / 1024) };
         ensure!(table.contains(&size), "the template's disk is not the image:\n{table}");
         let peak: f64 = fs::read_to_string(Path::new(&home).join("peak"))?.trim().parse()?;
-        figure(
+        print_result(
             &format!("{mib} MiB, most memory resident"),
             peak / 1000.0,
             "MB",
-            Target::AtMost(50.0),
+            Goal::AtMost(50.0),
         );
-        figure(&format!("{mib} MiB, from the file to a template"), seconds, "s", Target::None);
+        print_result(&format!("{mib} MiB, from the file to a template"), seconds, "s", Goal::None);
         let start = Instant::now();
         curl(&home)?;
-        figure(
+        print_result(
             &format!("{mib} MiB, only sha256sum and curl -F"),
             start.elapsed().as_secs_f64(),
             "s",
-            Target::None,
+            Goal::None,
         );
     }
     Ok(())
@@ -58,7 +58,7 @@ fn curl(folder: &str) -> Result<()> {
     Command::new("sh")
         .args(["-ec", script])
         .current_dir(folder)
-        .read()
+        .capture_stdout()
         .map(drop)
         .context("curl's upload")
 }

@@ -1,14 +1,14 @@
 //! `cargo xtask dist`: a release's files for this platform, in `target/dist`.
 
 mod pack;
-pub mod trial;
+pub mod smoke_test;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::install::apt;
-use crate::process::{Run, cargo, command};
+use crate::process::{RunCommand, cargo, command};
 use crate::workspace;
 
 const IS_LINUX: bool = cfg!(target_os = "linux");

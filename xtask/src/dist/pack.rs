@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::IS_LINUX;
-use crate::process::{Run, command};
+use crate::process::{RunCommand, command};
 use crate::workspace;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -39,21 +39,21 @@ pub fn all(program: &Path, out: &Path) -> Result<()> {
         put(&package.join("DEBIAN/control"), control().as_bytes())?;
     }
     // Whatever the builder's umask is.
-    command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&package).read()?;
+    command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&package).capture_stdout()?;
     tar.arg("-czf")
         .arg(out.join(archive()))
         .arg("-C")
         .arg(&prefix)
         .args(["bin", "share"])
-        .read()?;
+        .capture_stdout()?;
     if IS_LINUX {
         let mut dpkg = command("dpkg-deb");
         dpkg.args(["--root-owner-group", "-Zxz", "--build"]).arg(&package).arg(out.join(deb()));
-        dpkg.read()?;
+        dpkg.capture_stdout()?;
     }
     let plugin = scratch.path().join(format!("{PROVIDER}_v{VERSION}"));
     fs::copy(program, &plugin)?;
-    command("zip").arg("-jX").arg(out.join(provider_zip())).arg(plugin).read().map(drop)
+    command("zip").arg("-jX").arg(out.join(provider_zip())).arg(plugin).capture_stdout().map(drop)
 }
 
 /// What goes below `/usr` or `~/.local`.
@@ -65,12 +65,12 @@ fn lay_out(program: &Path, prefix: &Path) -> Result<()> {
         ("zsh", "zsh/vendor-completions/_pvelink"),
         ("fish", "fish/vendor_completions.d/pvelink.fish"),
     ] {
-        let script = Command::new(program).args(["completions", shell]).read()?;
+        let script = Command::new(program).args(["completions", shell]).capture_stdout()?;
         put(&prefix.join("share").join(file), script.as_bytes())?;
     }
     let pages = prefix.join("share/man/man1");
-    Command::new(program).arg("man").arg(&pages).read()?;
-    command("gzip").arg("-9nr").arg(&pages).read()?;
+    Command::new(program).arg("man").arg(&pages).capture_stdout()?;
+    command("gzip").arg("-9nr").arg(&pages).capture_stdout()?;
 
     let (root, docs) = (workspace::root(), prefix.join("share/doc/pvelink"));
     let is_doc = |path: &Path| {
@@ -114,7 +114,7 @@ pub fn sums(out: &Path) -> Result<Vec<String>> {
         let is_listed = |name: &String| name.starts_with(stem) && !name.contains("SHA256SUMS");
         let mut shasum = if IS_LINUX { command("sha256sum") } else { command("shasum") };
         shasum.args(["-a", "256"].iter().filter(|_| !IS_LINUX)).current_dir(out);
-        let sums = shasum.args(names()?.into_iter().filter(is_listed)).read()?;
+        let sums = shasum.args(names()?.into_iter().filter(is_listed)).capture_stdout()?;
         fs::write(out.join(format!("{stem}_{VERSION}_SHA256SUMS")), sums)?;
     }
     names()
@@ -140,13 +140,15 @@ mod tests {
         command("sh")
             .args(["-c", "printf %s \"$0\" >\"$1\"", script])
             .arg(&program)
-            .read()
+            .capture_stdout()
             .unwrap();
         fs::set_permissions(&program, PermissionsExt::from_mode(0o700)).unwrap();
         all(&program, &out).unwrap();
         assert_eq!(sums(&out).unwrap().len(), 6);
 
-        let run = |line: &str| command("sh").args(["-ec", line]).current_dir(&out).read().unwrap();
+        let run = |line: &str| {
+            command("sh").args(["-ec", line]).current_dir(&out).capture_stdout().unwrap()
+        };
         assert_eq!(run("sha256sum -c *SHA256SUMS").matches(": OK").count(), 4);
         assert_eq!(run("unzip -Z1 *.zip"), format!("{PROVIDER}_v{VERSION}\n"));
         assert_eq!(run("dpkg-deb -f *.deb Package"), "pvelink\n");

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::apt;
-use crate::process::{Run, command, which};
+use crate::process::{RunCommand, command, which};
 use crate::workspace;
 
-pub struct Ansible {
+pub struct AnsibleRelease {
     /// Its folder among the tools, where the tests look for it.
     folder: &'static str,
     /// Each ansible-core runs on only a few releases of Python.
@@ -14,12 +14,15 @@ pub struct Ansible {
     core: &'static str,
 }
 
-pub const OLDEST: Ansible =
-    Ansible { folder: "ansible-oldest", python: "python=3.11", core: "ansible-core==2.14.*" };
-pub const NEWEST: Ansible =
-    Ansible { folder: "ansible-newest", python: "python>=3.13", core: "ansible-core" };
+pub const OLDEST: AnsibleRelease = AnsibleRelease {
+    folder: "ansible-oldest",
+    python: "python=3.11",
+    core: "ansible-core==2.14.*",
+};
+pub const NEWEST: AnsibleRelease =
+    AnsibleRelease { folder: "ansible-newest", python: "python>=3.13", core: "ansible-core" };
 
-impl Ansible {
+impl AnsibleRelease {
     pub fn install(&self) -> Result<()> {
         // Python's scripts name their own folder, so it cannot be made elsewhere and renamed.
         let folder = workspace::tools().join(self.folder);
@@ -37,19 +40,19 @@ impl Ansible {
                 .args(["--channel", "conda-forge", "--prefix"])
                 .arg(&folder)
                 .args([self.python, "pip"])
-                .read()?;
+                .capture_stdout()?;
         } else {
             eprintln!("There is no micromamba, so it gets this system's Python, whatever its age.");
             apt::install(&["python3-venv"])?;
-            command("/usr/bin/python3").args(["-m", "venv"]).arg(&folder).read()?;
+            command("/usr/bin/python3").args(["-m", "venv"]).arg(&folder).capture_stdout()?;
         }
         command(folder.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet", "--no-compile", self.core, "ansible-runner"])
-            .read()?;
+            .capture_stdout()?;
         // Compiles what tests load, and only that: some run as a user who cannot write here.
         command(folder.join("bin/python"))
             .args(["-c", "import ansible_runner, ansible.executor.playbook_executor"])
-            .read()?;
+            .capture_stdout()?;
         Ok(std::fs::write(finished, "")?)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{Run, command, is_root, which};
+use crate::process::{RunCommand, command, is_root, which};
 
 /// Debian's own switch: while it exists, neither the package nor a boot starts the system's sshd.
 /// No other package that we install starts a server.
@@ -53,17 +53,17 @@ pub fn install(packages: &[&str]) -> Result<()> {
 pub fn unpack(packages: &[String], folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     let archives = tempfile::tempdir_in(folder)?;
-    command("apt-get").arg("download").args(packages).current_dir(&archives).read()?;
+    command("apt-get").arg("download").args(packages).current_dir(&archives).capture_stdout()?;
     for archive in archives.path().read_dir()? {
-        command("dpkg").arg("-x").arg(archive?.path()).arg(folder).read()?;
+        command("dpkg").arg("-x").arg(archive?.path()).arg(folder).capture_stdout()?;
     }
     Ok(())
 }
 
 /// `packages`, and those of their dependencies that this machine lacks.
 pub fn with_missing_dependencies(packages: &[&str]) -> Result<Vec<String>> {
-    let trial = ["install", "--simulate", "--reinstall", "--no-install-recommends"];
-    let plan = command("apt-get").args(trial).args(packages).read()?;
+    let simulation = ["install", "--simulate", "--reinstall", "--no-install-recommends"];
+    let plan = command("apt-get").args(simulation).args(packages).capture_stdout()?;
     let names = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
     Ok(names.map(str::to_owned).collect())
 }
@@ -81,20 +81,24 @@ pub fn update() -> Result<()> {
 }
 
 pub fn is_known(package: &str) -> bool {
-    command("apt-cache").args(["show", package]).read().is_ok_and(|record| !record.is_empty())
+    command("apt-cache")
+        .args(["show", package])
+        .capture_stdout()
+        .is_ok_and(|record| !record.is_empty())
 }
 
 fn is_installed(package: &str) -> bool {
-    let status =
-        command("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).read();
+    let status = command("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status}", package])
+        .capture_stdout();
     status.is_ok_and(|status| status == "installed")
 }
 
 /// One from backports conflicts with the release's `qemu-system-x86`.
 fn qemu_utils_is_too_new() -> bool {
-    let trial =
+    let simulation =
         ["install", "--simulate", "--no-remove", "--no-install-recommends", "qemu-system-x86"];
-    is_installed("qemu-utils") && command("apt-get").args(trial).read().is_err()
+    is_installed("qemu-utils") && command("apt-get").args(simulation).capture_stdout().is_err()
 }
 
 fn os_release(key: &str) -> String {

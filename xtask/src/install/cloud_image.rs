@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::apt;
-use crate::process::Run;
+use crate::process::RunCommand;
 use crate::workspace;
 
 const PACKAGES: [&str; 7] = [

@@ -5,31 +5,33 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::apt;
-use crate::process::{Run, command, which};
+use crate::process::{RunCommand, command, which};
 use crate::workspace;
 
 const RELEASES: &str = "https://releases.hashicorp.com";
 const TOFU_RELEASES: &str = "https://github.com/opentofu/opentofu/releases/download";
 
-pub struct Tool {
+pub struct ExternalTool {
     /// Of the program, of its conda package and of its release.
     name: &'static str,
     /// The release to download. conda-forge may give a later one.
     version: &'static str,
 }
 
-pub const TERRAFORM: Tool = Tool { name: "terraform", version: "1.11.4" };
-pub const EXTERNAL_PROVIDER: Tool = Tool { name: "terraform-provider-external", version: "2.3.5" };
-pub const VAULT: Tool = Tool { name: "vault", version: "1.20.4" };
-pub const VAULT_PROVIDER: Tool = Tool { name: "terraform-provider-vault", version: "5.9.0" };
+pub const TERRAFORM: ExternalTool = ExternalTool { name: "terraform", version: "1.11.4" };
+pub const EXTERNAL_PROVIDER: ExternalTool =
+    ExternalTool { name: "terraform-provider-external", version: "2.3.5" };
+pub const VAULT: ExternalTool = ExternalTool { name: "vault", version: "1.20.4" };
+pub const VAULT_PROVIDER: ExternalTool =
+    ExternalTool { name: "terraform-provider-vault", version: "5.9.0" };
 /// Not HashiCorp's, but its release has the same files.
-pub const TOFU: Tool = Tool { name: "tofu", version: "1.11.5" };
+pub const TOFU: ExternalTool = ExternalTool { name: "tofu", version: "1.11.5" };
 
 /// These two come from conda-forge or not at all.
-pub const ETCD: Tool = Tool { name: "etcd", version: "3.4.16" };
-pub const KUBE_APISERVER: Tool = Tool { name: "kube-apiserver", version: "1.34" };
+pub const ETCD: ExternalTool = ExternalTool { name: "etcd", version: "3.4.16" };
+pub const KUBE_APISERVER: ExternalTool = ExternalTool { name: "kube-apiserver", version: "1.34" };
 
-impl Tool {
+impl ExternalTool {
     pub fn install(&self) -> Result<()> {
         let Self { name, version } = self;
         if which(name).is_some() {
@@ -68,7 +70,7 @@ impl Tool {
             .args(["--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
             .arg(format!("{package}>={}", self.version))
-            .read()?;
+            .capture_stdout()?;
         self.find_in(&prefix)
     }
 
@@ -84,19 +86,19 @@ impl Tool {
             curl
         };
         let archive = self.archive();
-        let sums = curl(&format!("{name}_{version}_SHA256SUMS")).read()?;
+        let sums = curl(&format!("{name}_{version}_SHA256SUMS")).capture_stdout()?;
         let published =
             sums.lines().find_map(|line| line.strip_suffix(&archive)?.strip_suffix("  "));
         let published =
             published.with_context(|| format!("no checksum is published for {archive}"))?;
-        curl(&archive).arg("--remote-name").read()?;
-        let actual = command("sha256sum").arg(&archive).current_dir(scratch).read()?;
+        curl(&archive).arg("--remote-name").capture_stdout()?;
+        let actual = command("sha256sum").arg(&archive).current_dir(scratch).capture_stdout()?;
         ensure!(
             actual.split(' ').next() == Some(published),
             "{archive} does not match its published checksum\n\
              fix: try again, or put {name} on PATH yourself"
         );
-        command("unzip").args([&archive, "-d", "release"]).current_dir(scratch).read()?;
+        command("unzip").args([&archive, "-d", "release"]).current_dir(scratch).capture_stdout()?;
         self.find_in(&scratch.join("release"))
     }
 
@@ -112,7 +114,7 @@ impl Tool {
         let found = command("find")
             .arg(folder)
             .args(["-type", "f", "-perm", "-100", "-name", &pattern])
-            .read()?;
+            .capture_stdout()?;
         let first = found
             .lines()
             .next()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::apt;
-use crate::process::{Run, command};
+use crate::process::{RunCommand, command};
 use crate::workspace;
 
 /// Debian's, then Ubuntu's. Each only depends on the packages of the current kernel.
@@ -47,7 +47,8 @@ fn unpack_into(folder: &Path) -> Result<()> {
 pub fn packages(metapackage: &str) -> Result<Vec<String>> {
     let (mut pending, mut packages) = (vec![metapackage.to_owned()], Vec::new());
     while let Some(package) = pending.pop() {
-        let record = command("apt-cache").args(["show", "--no-all-versions", &package]).read()?;
+        let record =
+            command("apt-cache").args(["show", "--no-all-versions", &package]).capture_stdout()?;
         for part in kernel_parts(&record) {
             packages.push(part.to_owned());
             pending.push(part.to_owned());

@@ -9,26 +9,26 @@ pub mod vm;
 
 use anyhow::{Result, bail};
 
-use crate::process::{Run, command, is_root};
+use crate::process::{RunCommand, command, is_root};
 
 /// What the lab itself runs, and so every chore.
 const LAB_PACKAGES: [&str; 6] =
     ["busybox-static", "dnsmasq-base", "iproute2", "nftables", "openssh-client", "openssh-server"];
 
 /// What a chore needs beside the lab.
-pub struct Needs {
+pub struct Prerequisites {
     /// Debian packages.
     pub packages: &'static [&'static str],
     /// Parts of the Rust toolchain.
     pub components: &'static [&'static str],
-    pub tools: &'static [hashicorp::Tool],
-    pub ansibles: &'static [ansible::Ansible],
+    pub tools: &'static [hashicorp::ExternalTool],
+    pub ansibles: &'static [ansible::AnsibleRelease],
     pub guest_kernel: bool,
     /// The kernel and programs of the VM in `lab/vm`.
     pub vm: bool,
 }
 
-impl Needs {
+impl Prerequisites {
     pub const LAB: Self = Self {
         packages: &[],
         components: &[],
@@ -43,13 +43,13 @@ impl Needs {
         apt::install(&[&LAB_PACKAGES, self.packages].concat())?;
         for component in self.components {
             let program = if *component == "clippy" { "cargo-clippy" } else { component };
-            if command(program).arg("--version").read().is_err() {
+            if command(program).arg("--version").capture_stdout().is_err() {
                 eprintln!("Installing {component} with rustup.");
                 command("rustup").args(["component", "add", component]).run()?;
             }
         }
-        self.tools.iter().try_for_each(hashicorp::Tool::install)?;
-        self.ansibles.iter().try_for_each(ansible::Ansible::install)?;
+        self.tools.iter().try_for_each(hashicorp::ExternalTool::install)?;
+        self.ansibles.iter().try_for_each(ansible::AnsibleRelease::install)?;
         if self.guest_kernel {
             kernel::unpack()?;
         }
@@ -63,7 +63,8 @@ impl Needs {
 /// Fails early, before minutes of building, where the lab could not start.
 fn check_namespaces() -> Result<()> {
     let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
-    let Err(refusal) = command("unshare").args(user).args(["--net", "--mount", "true"]).read()
+    let Err(refusal) =
+        command("unshare").args(user).args(["--net", "--mount", "true"]).capture_stdout()
     else {
         return Ok(());
     };

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 
 use super::{apt, kernel};
-use crate::process::{Run, command};
+use crate::process::{RunCommand, command};
 use crate::workspace;
 
 /// The first that apt knows is used. Debian 12's default kernel is older than Proxmox 8's.
@@ -43,7 +43,11 @@ pub fn unpack() -> Result<()> {
         std::fs::rename(old_place, root.join("usr/lib/modules"))?;
     }
     for version in root.join("usr/lib/modules").read_dir()? {
-        command("depmod").arg("-b").arg(root.join("usr")).arg(version?.file_name()).read()?;
+        command("depmod")
+            .arg("-b")
+            .arg(root.join("usr"))
+            .arg(version?.file_name())
+            .capture_stdout()?;
     }
     std::fs::write(root.join("contents"), contents)?;
     if folder.exists() {

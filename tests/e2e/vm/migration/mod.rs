@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use pvelink_tests::terraform::{Project, home, on_path, write_script};
-use pvelink_tests::{Lab, Outcome, Run, lab, program};
+use pvelink_tests::terraform::{Project, hcl, home, on_path, write_script};
+use pvelink_tests::{Lab, Run, RunOutcome, lab, program};
 use serde_json::{Value, json};
 
-use super::story::{hcl, writes};
-use super::telmate::{made, state};
+use super::telmate::{state, telmate_vm};
+use crate::stand_in::writes;
 use backend::serve;
-use telmate::{others, resource};
+use telmate::{other_resources, resource};
 
 const OURS: &str = "pvelink/proxmox";
 
@@ -56,10 +56,10 @@ fn project(lab: &Lab, tool: &'static str, version: &str) -> Project {
 }
 
 /// In the project, with the environment that its tool gets.
-fn migrate(project: &Project, arguments: &[&str]) -> Outcome {
+fn migrate(project: &Project, arguments: &[&str]) -> RunOutcome {
     let mut command = Command::new(program("pvelink"));
     command.args(["provider", "migrate"]).args(arguments).current_dir(&project.folder);
-    for (name, value) in project.bare(&[]).get_envs() {
+    for (name, value) in project.command_without_init(&[]).get_envs() {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
@@ -78,7 +78,7 @@ fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// What a person has written, and the lock file.
-fn written() -> BTreeMap<PathBuf, Vec<u8>> {
+fn source_files() -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = files(&home().join("infra"));
     files.retain(|path, _| {
         let path = path.to_string_lossy();
@@ -89,7 +89,7 @@ fn written() -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// Takes the way back that `moved` has printed.
-fn go_back(project: &Project, moved: &Outcome) {
+fn migrate_back(project: &Project, moved: &RunOutcome) {
     let line = moved
         .stdout
         .lines()
@@ -115,7 +115,7 @@ fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no
         let at = |name: &str| project.folder.join(name);
         let [mut old, mut newer, mut newest] =
             [("2.9.14", "old", 301), (version, "newer", 302), ("3.0.2-rc04", "newest", 303)]
-                .map(|(version, name, vmid)| made(lab, version, name, vmid));
+                .map(|(version, name, vmid)| telmate_vm(lab, version, name, vmid));
         newest.configuration =
             newest.configuration.replace(&hcl("cpu { cores = 2 }"), "cores = 2\n");
         let calls =
@@ -130,14 +130,14 @@ fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no
         let json =
             r#"{"terraform": {"required_providers": {"proxmox": {"source": "telmate/proxmox"}}}}"#;
         put(&at("../shared/versions.tf.json"), json);
-        let all: Vec<_> = [old, newer, newest].into_iter().chain(others(lab)).collect();
+        let all: Vec<_> = [old, newer, newest].into_iter().chain(other_resources(lab)).collect();
         project.write(&all.iter().fold(calls, |text, made| text + &made.configuration));
         let stored = state(&all.iter().map(|made| made.resource.clone()).collect::<Vec<_>>());
         let states = [at("terraform.tfstate"), at("terraform.tfstate.d/staging/terraform.tfstate")];
         put(&states[0], &stored);
         put(&states[1], &stored);
-        project.bare(&["init"]).succeeds();
-        let (before, quiet) = (written(), writes());
+        project.command_without_init(&["init"]).succeeds();
+        let (before, writes_before) = (source_files(), writes());
 
         nothing_changes_unless_all_can_move(&project);
 
@@ -176,27 +176,30 @@ fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no
             kept.0.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777,
             0o700
         );
-        project.bare(&["plan", "-detailed-exitcode"]).env("TF_WORKSPACE", "staging").succeeds();
+        project
+            .command_without_init(&["plan", "-detailed-exitcode"])
+            .env("TF_WORKSPACE", "staging")
+            .succeeds();
 
-        go_back(&project, &moved);
-        assert_eq!(written(), before);
+        migrate_back(&project, &moved);
+        assert_eq!(source_files(), before);
         assert_eq!(
             states.map(|file| resources(&text(&file))),
             [resources(&stored), resources(&stored)]
         );
-        assert_eq!(writes(), quiet);
+        assert_eq!(writes(), writes_before);
     });
 }
 
 fn nothing_changes_unless_all_can_move(project: &Project) {
     let at = |name: &str| project.folder.join(name);
-    let leaves_all = |arguments: &[&str]| {
+    let migrate_without_change = |arguments: &[&str]| {
         let before = files(&home());
         let outcome = migrate(project, arguments);
         assert!(files(&home()) == before, "something has changed: {outcome}");
         outcome
     };
-    let listed = leaves_all(&["--dry-run"]).exits(0);
+    let listed = migrate_without_change(&["--dry-run"]).exits(0);
     listed.says("../shared/versions.tf.json is outside the project").says(
         "replace registry.terraform.io/telmate/proxmox in the state of workspace staging
          edit versions.tf edit ../shared/versions.tf.json edit .terraform.lock.hcl run init",
@@ -204,14 +207,14 @@ fn nothing_changes_unless_all_can_move(project: &Project) {
 
     let spare = at("terraform.tfstate.d/spare/terraform.tfstate");
     put(&spare, &state(&[resource("proxmox_lxc_disk", "logs", "", &json!({"id": "1"})).resource]));
-    leaves_all(&[])
+    migrate_without_change(&[])
         .exits(1)
         .says("does not serve")
         .says("proxmox_lxc_disk.logs, in workspace spare");
     std::fs::remove_dir_all(spare.parent().unwrap()).unwrap();
 
     put(&at("near/more.tf"), &hcl(r#"resource "proxmox_lxc_guest" "new" { name = "a" }"#));
-    leaves_all(&[])
+    migrate_without_change(&[])
         .exits(1)
         .says("near/more.tf:1: Invalid resource type")
         .says("proxmox_lxc_guest");
@@ -224,8 +227,8 @@ fn nothing_changes_unless_all_can_move(project: &Project) {
         &at("more.tf"),
         &format!("module \"theirs\" {{\n  source = \"{}\"\n}}\n", theirs.display()),
     );
-    project.bare(&["get"]).succeeds();
-    leaves_all(&[]).exits(1).says("a module that cannot be edited: module.theirs");
+    project.command_without_init(&["get"]).succeeds();
+    migrate_without_change(&[]).exits(1).says("a module that cannot be edited: module.theirs");
     std::fs::remove_file(at("more.tf")).unwrap();
 }
 
@@ -234,15 +237,16 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
     lab(&[], |lab| {
         let version = "3.0.2-rc04";
         let project = project(lab, "tofu", version);
-        let all: Vec<_> = others(lab).into_iter().chain([made(lab, version, "vm", 301)]).collect();
+        let all: Vec<_> =
+            other_resources(lab).into_iter().chain([telmate_vm(lab, version, "vm", 301)]).collect();
         let stored = state(&all.iter().map(|made| made.resource.clone()).collect::<Vec<_>>());
         let remote = Arc::new(Mutex::new(stored.clone()));
         let address = format!("-backend-config=address={}", serve(Arc::clone(&remote)));
         project.write_file("versions.tf", &requirement("telmate/proxmox", version));
         let more = "terraform {\n  backend \"http\" {}\n}\nvariable \"needed\" { default = 1 }\n";
         project.write(&all.iter().fold(more.to_owned(), |text, made| text + &made.configuration));
-        project.bare(&["init", &address]).succeeds();
-        let (before, quiet) = (written(), writes());
+        project.command_without_init(&["init", &address]).succeeds();
+        let (before, writes_before) = (source_files(), writes());
 
         let moved = migrate(&project, &["--", "-out=saved", "-var=needed=2"]).exits(0);
         moved.says("No changes.");
@@ -250,7 +254,7 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
             resources(&remote.lock().unwrap()),
             resources(&stored.replace("telmate/", "pvelink/"))
         );
-        let plan = project.bare(&["show", "-json", "saved"]).succeeds().json();
+        let plan = project.command_without_init(&["show", "-json", "saved"]).succeeds().json();
         let mut refreshed =
             plan["prior_state"]["values"]["root_module"]["resources"].as_array().unwrap().iter();
         let web = refreshed.find(|it| it["name"] == "web").unwrap();
@@ -264,9 +268,12 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
         migrate(&project, &["--back"]).exits(1).says("crash on the state of proxmox_vm_qemu.vm");
         assert_eq!(std::mem::replace(&mut *remote.lock().unwrap(), whole), slow.to_string());
 
-        go_back(&project, &moved);
-        assert_eq!((written(), resources(&remote.lock().unwrap())), (before, resources(&stored)));
-        assert_eq!(writes(), quiet);
+        migrate_back(&project, &moved);
+        assert_eq!(
+            (source_files(), resources(&remote.lock().unwrap())),
+            (before, resources(&stored))
+        );
+        assert_eq!(writes(), writes_before);
     });
 }
 
@@ -274,7 +281,7 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
 fn a_project_that_names_no_version_is_held_to_its_dialect() {
     lab(&[], |lab| {
         let project = project(lab, "tofu", "2.9.14");
-        let mut vm = made(lab, "2.9.14", "vm", 301);
+        let mut vm = telmate_vm(lab, "2.9.14", "vm", 301);
         let required = |entry: &str| {
             hcl(&format!("terraform {{ required_providers {{ proxmox = {{ {entry} }} }} }}"))
         };
@@ -291,7 +298,7 @@ fn a_project_that_names_no_version_is_held_to_its_dialect() {
         put(&project.folder.join("terraform.tfstate.d/blue/terraform.tfstate"), &stored);
         put(&project.folder.join(".terraform/environment"), "blue");
         migrate(&project, &[]).exits(1).says("is not an initialised project");
-        project.bare(&["init"]).succeeds();
+        project.command_without_init(&["init"]).succeeds();
 
         migrate(&project, &[]).exits(0).says("in the state of workspace blue").says("No changes.");
         assert_eq!(

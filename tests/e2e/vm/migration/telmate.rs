@@ -1,22 +1,25 @@
 //! What Telmate's provider leaves of resources other than VMs.
 
 use pvelink_tests::Lab;
+use pvelink_tests::terraform::hcl;
 use serde_json::{Value, json};
 
 use super::put;
-use crate::vm::story::hcl;
-use crate::vm::telmate::Made;
+use crate::vm::telmate::TelmateResource;
 
-pub fn resource(kind: &str, name: &str, body: &str, attributes: &Value) -> Made {
+pub fn resource(kind: &str, name: &str, body: &str, attributes: &Value) -> TelmateResource {
     let resource = json!({
         "mode": "managed", "type": kind, "name": name,
         "provider": r#"provider["registry.terraform.io/telmate/proxmox"]"#,
         "instances": [{"schema_version": 0, "attributes": attributes, "private": "bnVsbA=="}],
     });
-    Made { configuration: hcl(&format!(r#"resource "{kind}" "{name}" {{ {body} }}"#)), resource }
+    TelmateResource {
+        configuration: hcl(&format!(r#"resource "{kind}" "{name}" {{ {body} }}"#)),
+        resource,
+    }
 }
 
-fn container(lab: &Lab) -> Made {
+fn container(lab: &Lab) -> TelmateResource {
     let config = "#Web|arch: amd64|cmode: tty|console: 1|cpulimit: 0|cpuunits: 1024|features: nesting=1|\
         hostname: web|memory: 512|mp0: local-lvm:vm-310-disk-1,mp=/data,backup=0,size=1G|onboot: 0|\
         net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:7E:01:36,ip=dhcp,type=veth|ostype: debian|\
@@ -49,7 +52,7 @@ fn container(lab: &Lab) -> Made {
 }
 
 /// A container, the pool that it is in, and a cloud-init disk.
-pub fn others(lab: &Lab) -> [Made; 3] {
+pub fn other_resources(lab: &Lab) -> [TelmateResource; 3] {
     let container = container(lab);
     lab.sh("pve", "pvesh create /pools --poolid team --comment Ours; pvesh set /pools --poolid team --vms 310");
     put(&lab.file("pve", "/var/lib/vz/template/iso/tf-ci-seed.iso"), "Telmate's own bytes");

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use pvelink_api::{Call, Client, Credentials, Error, Finished, Token};
 use pvelink_connect::{Environment, Field, Flags, Profiles, Settings, Values};
 use pvelink_model::{NodeName, Vmid};
-use pvelink_tests::{Outcome, PATIENCE, Run, program, try_lab};
+use pvelink_tests::{Run, RunOutcome, TIMEOUT, program, try_lab};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -20,7 +20,7 @@ fn is_real() -> bool {
 }
 
 /// A real VM with no disk runs no agent. A lab guest always boots, and has to be told.
-pub fn run_no_agent(vmid: Vmid) {
+pub fn disable_lab_agent(vmid: Vmid) {
     if !is_real() {
         Command::new(program("pvelink-lab"))
             .args(["api", "agent", &vmid.to_string(), "dead"])
@@ -28,20 +28,20 @@ pub fn run_no_agent(vmid: Vmid) {
     }
 }
 
-pub fn on_proxmox(story: impl Fn(&Site)) {
+pub fn on_proxmox(body: impl Fn(&TestCluster)) {
     if is_real() {
-        return story(&Site::new());
+        return body(&TestCluster::new());
     }
     for major in ["8", "9"] {
         let outcome = try_lab(major, &["--pve", major], |lab| {
             lab.control(&["api", "hurry"]);
-            story(&Site::new());
+            body(&TestCluster::new());
         });
         outcome.unwrap_or_else(|output| panic!("on Proxmox {major}:\n{output}"));
     }
 }
 
-pub struct Site {
+pub struct TestCluster {
     /// With an administrator's token.
     pub api: Client,
     pub settings: Settings,
@@ -55,7 +55,7 @@ pub struct Site {
     others: RefCell<Vec<String>>,
 }
 
-impl Site {
+impl TestCluster {
     fn new() -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let settings = runtime.block_on(Settings::resolve(Flags::default())).unwrap();
@@ -81,17 +81,17 @@ impl Site {
         self.folder.path()
     }
 
-    pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
     }
 
     #[track_caller]
     pub fn call(&self, call: Call) -> Value {
-        self.wait(self.api.call(call)).unwrap()
+        self.block_on(self.api.call(call)).unwrap()
     }
 
     pub fn run(&self, client: &Client, call: Call) -> Result<Finished, Error> {
-        self.wait(client.run(call, PATIENCE))
+        self.block_on(client.run(call, TIMEOUT))
     }
 
     pub fn client(&self, credentials: Credentials) -> Client {
@@ -99,20 +99,20 @@ impl Site {
     }
 
     /// Deletes `path` when the test ends.
-    pub fn own(&self, path: String) {
+    pub fn delete_at_end(&self, path: String) {
         self.others.borrow_mut().push(path);
     }
 
     pub fn user(&self, password: &str) -> String {
         let user = format!("{}@pve", self.name);
         self.call(Call::post("/access/users").with("userid", &user).with("password", password));
-        self.own(format!("/access/users/{user}"));
+        self.delete_at_end(format!("/access/users/{user}"));
         user
     }
 
     pub fn token(&self, user: &str, name: &str) -> Token {
         let made = self.call(Call::post(format!("/access/users/{user}/token/{name}")));
-        self.own(format!("/access/users/{user}/token/{name}"));
+        self.delete_at_end(format!("/access/users/{user}/token/{name}"));
         Token {
             id: format!("{user}!{name}").parse().unwrap(),
             secret: made["value"].as_str().unwrap().into(),
@@ -121,7 +121,7 @@ impl Site {
 
     pub fn pool(&self) -> &str {
         self.call(Call::post("/pools").with("poolid", &self.name));
-        self.own(format!("/pools/{}", self.name));
+        self.delete_at_end(format!("/pools/{}", self.name));
         &self.name
     }
 
@@ -131,13 +131,13 @@ impl Site {
 
     /// Runs the call that `make` builds for a free vmid. The VM is ours only if that succeeds.
     pub fn make_vm(&self, client: &Client, make: impl FnOnce(Vmid) -> Call) -> Result<Vmid, Error> {
-        let vmid = self.wait(client.next_vmid())?;
+        let vmid = self.block_on(client.next_vmid())?;
         self.run(client, make(vmid).with("name", &self.name))?;
         self.vms.borrow_mut().push(vmid);
         Ok(vmid)
     }
 
-    pub fn create(&self, vmid: Vmid) -> Call {
+    pub fn create_vm_call(&self, vmid: Vmid) -> Call {
         Call::post(format!("/nodes/{}/qemu", self.node))
             .with("vmid", vmid)
             .with("memory", 64)
@@ -145,7 +145,7 @@ impl Site {
     }
 
     pub fn disk_storage(&self) -> String {
-        let storages = self.wait(self.api.storages(&self.node)).unwrap();
+        let storages = self.block_on(self.api.storages(&self.node)).unwrap();
         storages.into_iter().find(|storage| storage.content.contains("images")).unwrap().id
     }
 
@@ -160,12 +160,12 @@ impl Site {
     }
 
     /// `pvelink` with nothing but the profile.
-    pub fn as_holder(&self, arguments: &[&str]) -> Command {
+    pub fn pvelink_with_profile(&self, arguments: &[&str]) -> Command {
         without_variables(self.pvelink(arguments))
     }
 
     #[track_caller]
-    pub fn set_up(&self, options: &[&str]) -> Outcome {
+    pub fn set_up(&self, options: &[&str]) -> RunOutcome {
         self.pvelink(&["setup", "--name", &self.name]).args(options).succeeds()
     }
 
@@ -175,7 +175,7 @@ impl Site {
         Profiles::locate(&environment).unwrap().get(None).unwrap().unwrap()
     }
 
-    pub fn holder(&self) -> Client {
+    pub fn setup_token_client(&self) -> Client {
         self.client(self.profile().credentials().unwrap().unwrap())
     }
 
@@ -196,7 +196,7 @@ impl Site {
                 values.text(Field::SSH_HOST_KEY).expect("PVELINK_SSH_HOST_KEY is set")
             ),
         );
-        let route = self.wait(self.settings.logins[0].route()).unwrap();
+        let route = self.block_on(self.settings.logins[0].route()).unwrap();
         let (host, port, at) = (route.host, route.port, folder.display());
         write(
             "config",
@@ -220,13 +220,13 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for TestCluster {
     fn drop(&mut self) {
         let mut calls = Vec::new();
         for vmid in self.vms.take().into_iter().rev() {
             // The test may have destroyed it, and the id may be somebody else's by now.
             let config =
-                self.wait(self.api.call::<Value>(Call::get(self.vm_path(vmid, "/config"))));
+                self.block_on(self.api.call::<Value>(Call::get(self.vm_path(vmid, "/config"))));
             if config.is_ok_and(|config| config["name"] == *self.name) {
                 calls.extend([
                     Call::post(self.vm_path(vmid, "/status/stop")),
@@ -241,7 +241,7 @@ impl Drop for Site {
                 .inspect_err(|error| eprintln!("while cleaning up: {error}"));
         }
         let holder = Call::get(format!("/access/users/pvelink-{}@pve", self.name));
-        if self.wait(self.api.call::<Value>(holder)).is_ok() {
+        if self.block_on(self.api.call::<Value>(holder)).is_ok() {
             eprintln!(
                 "{}",
                 self.pvelink(&["setup", "--name", &self.name, "--remove", "--yes"]).outcome()

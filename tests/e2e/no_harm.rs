@@ -22,37 +22,39 @@ const NETWORKD: &str = r"mount -o remount,bind,ro /sys
     SYSTEMD_LOG_TARGET=console exec /lib/systemd/systemd-networkd";
 
 /// Restarts guest 200 without an address, and returns the one that it will be offered.
-fn without_a_client(lab: &Lab) -> String {
+fn reboot_without_dhcp_client(lab: &Lab) -> String {
     let address = lab.address(200);
     lab.control(&["reboot", "200", "--stack=bare"]);
     address
 }
 
-fn server_saw(message: &str) -> usize {
+fn dhcp_log_count(message: &str) -> usize {
     std::fs::read_to_string("/run/lab/log/dnsmasq.log").unwrap().matches(message).count()
 }
 
 /// networkd drops the lease before it declines, and then has no way to tell the server.
 fn saw_a_conflict() -> bool {
-    let said = std::fs::read_to_string(CLIENT_LOG).unwrap();
-    server_saw("DHCPDECLINE") > 0 || said.contains("address conflict")
+    let log = std::fs::read_to_string(CLIENT_LOG).unwrap();
+    dhcp_log_count("DHCPDECLINE") > 0 || log.contains("address conflict")
 }
 
-fn holds(lab: &Lab, address: &str) -> bool {
+fn has_address(lab: &Lab, address: &str) -> bool {
     lab.sh("200", "ip -4 addr show eth0").contains(&format!(" {address}/"))
 }
 
 fn start_client(lab: &Lab, client: &str) -> Running {
-    let before = server_saw("DHCPACK");
+    let before = dhcp_log_count("DHCPACK");
     let mut client = lab.on("200", &["sh", "-ec", &format!("{client} 2>{CLIENT_LOG}")]).begin();
-    wait_until("the client gets a lease", || client.has_ended() || server_saw("DHCPACK") > before);
+    wait_until("the client gets a lease", || {
+        client.has_ended() || dhcp_log_count("DHCPACK") > before
+    });
     assert!(!client.has_ended(), "the client ended: {:?}", std::fs::read_to_string(CLIENT_LOG));
     client
 }
 
 fn keeps_its_lease_during_a_wait(client: &str) {
     lab(&["--guests", "1"], |lab| {
-        let address = without_a_client(lab);
+        let address = reboot_without_dhcp_client(lab);
         let mut pvelink = lab.pvelink(&["ip", "200", "--wait", "--format", "json"]).begin();
         lab.await_listener("pve", &mut pvelink);
         let _client = start_client(lab, client);
@@ -64,7 +66,7 @@ fn keeps_its_lease_during_a_wait(client: &str) {
         for _ in 0..3 {
             assert_eq!(lab.pvelink(&["ip", "200", "-q"]).succeeds().stdout.trim(), address);
         }
-        assert!(holds(lab, &address));
+        assert!(has_address(lab, &address));
         assert!(!saw_a_conflict());
     });
 }
@@ -72,13 +74,13 @@ fn keeps_its_lease_during_a_wait(client: &str) {
 /// The control: it shows that the client, as these tests run it, can be harmed.
 fn loses_its_lease_to_a_plain_probe(client: &str) {
     lab(&["--guests", "1"], |lab| {
-        let address = without_a_client(lab);
+        let address = reboot_without_dhcp_client(lab);
         let probe =
             ["pvelink-lab", "arp", "--every=50", "tap200i0", NODE_MAC, "0.0.0.0", BROADCAST];
         let _probes = lab.on("pve", &probe).arg(&address).begin();
         let _client = start_client(lab, client);
-        wait_until("the client decides", || saw_a_conflict() || holds(lab, &address));
-        assert!(!holds(lab, &address));
+        wait_until("the client decides", || saw_a_conflict() || has_address(lab, &address));
+        assert!(!has_address(lab, &address));
     });
 }
 
@@ -110,7 +112,7 @@ fn the_lan_sees_at_most_3_frames_per_guest(options: &[&str]) {
         }
         let before = lab.counter("pve", "eno1", "tx_packets");
         let found = lab.pvelink_on("pve", &["ip", "--format", "map"]).succeeds().json();
-        assert_eq!(found, lab.truth());
+        assert_eq!(found, lab.real_addresses());
         // Linux checks a neighbour that it has used five seconds later.
         sleep(Duration::from_secs(7));
         let frames = lab.counter("pve", "eno1", "tx_packets") - before;
@@ -131,7 +133,7 @@ fn asking_forwarding_guests_shows_the_lan_at_most_3_frames_per_guest() {
 
 fn a_flood_hides_no_other_guest(to: &str) {
     lab(&["--guests", "9"], |lab| {
-        let truth = lab.truth();
+        let truth = lab.real_addresses();
         let flood = ["pvelink-lab", "arp", "--every=0", "--reply", "eth0", MAC];
         let _flood = lab.on("200", &flood).args([&lab.address(200), to, "198.18.0.2"]).begin();
         wait_until("the flood is under way", || {
@@ -158,7 +160,7 @@ fn a_broadcast_flood_hides_no_other_guest() {
 #[test]
 fn a_guest_that_uses_another_mac_keeps_the_lease_that_it_is_checking() {
     lab(&["--guests", "1"], |lab| {
-        let address = without_a_client(lab);
+        let address = reboot_without_dhcp_client(lab);
         lab.sh(
             "pve",
             "sed -i --follow-symlinks s/00:00:C8/00:99:99/ /etc/pve/qemu-server/200.conf",
@@ -167,7 +169,7 @@ fn a_guest_that_uses_another_mac_keeps_the_lease_that_it_is_checking() {
         wait_until("the client decides", || {
             let guest = lab.pvelink(&["ip", "200", "--format", "json"]).exits(3).guest(200);
             assert_eq!(guest["problem"]["code"], "mac-mismatch");
-            saw_a_conflict() || holds(lab, &address)
+            saw_a_conflict() || has_address(lab, &address)
         });
         assert!(!saw_a_conflict());
     });

@@ -14,8 +14,12 @@ fn with_only_a_token(lab: &Lab, arguments: &[&str]) -> Command {
 }
 
 /// A VM that the probe cannot find: alone on its VLAN, and with no default route.
-fn start_hidden(lab: &Lab, vmid: u32, tag: u16) -> String {
-    lab.define("pve", vmid, &format!("net0: virtio=BC:24:11:00:00:{tag},bridge=vmbr0,tag={tag}\n"));
+fn start_unprobeable_vm(lab: &Lab, vmid: u32, tag: u16) -> String {
+    lab.define_vm(
+        "pve",
+        vmid,
+        &format!("net0: virtio=BC:24:11:00:00:{tag},bridge=vmbr0,tag={tag}\n"),
+    );
     lab.control(&["start", &vmid.to_string()]);
     lab.sh(&vmid.to_string(), "ip route del default");
     lab.address(vmid)
@@ -39,12 +43,12 @@ fn a_token_alone_gives_what_the_api_knows_and_says_how_to_get_the_rest() {
 
 fn token_alone(lab: &Lab) {
     lab.control(&["api", "agent", "200", "alive"]);
-    lab.define(
+    lab.define_vm(
         "pve",
         202,
         "ipconfig0: ip=198.18.0.22/24\nnet0: virtio=BC:24:11:00:00:22,bridge=vmbr0\n",
     );
-    lab.define("pve", 203, "net0: virtio=BC:24:11:00:00:23,bridge=vnet1\n");
+    lab.define_vm("pve", 203, "net0: virtio=BC:24:11:00:00:23,bridge=vnet1\n");
     let container =
         "hostname: ct\nnet0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:24,ip=dhcp,type=veth\n";
     std::fs::write(lab.file("pve", "/etc/pve/nodes/pve/lxc/204.conf"), container).unwrap();
@@ -103,7 +107,7 @@ fn an_agent_that_reports_a_vip_too_gives_no_answer_unless_the_address_is_known()
 #[test]
 fn an_agent_finds_a_guest_that_the_probe_cannot() {
     lab(&[], |lab| {
-        let ip = start_hidden(lab, 200, 20);
+        let ip = start_unprobeable_vm(lab, 200, 20);
         let ask = || lab.pvelink(&["ip", "200", "--format", "json"]);
         assert_eq!(ask().exits(3).guest(200)["problem"]["code"], "silent");
         lab.control(&["api", "agent", "200", "alive"]);
@@ -118,7 +122,7 @@ fn an_agent_finds_a_guest_that_the_probe_cannot() {
 #[test]
 fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
     lab(&["--guests", "4"], |lab| {
-        let truth = lab.truth();
+        let truth = lab.real_addresses();
         for vmid in ["200", "201", "202", "203"] {
             lab.control(&["api", "agent", vmid, "dead"]);
         }
@@ -126,7 +130,7 @@ fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
         assert_eq!(api_requests(), "");
 
         // Nor does that of a guest which it has not found, even if the call would never return.
-        start_hidden(lab, 204, 20);
+        start_unprobeable_vm(lab, 204, 20);
         lab.control(&["api", "agent", "204", "dead"]);
         lab.control(&["api", "fault", "delay", "--seconds", "600", "--path", "*/agent/*"]);
         let found = lab.pvelink(&["ip", "--format", "map", "-vv"]).succeeds();

@@ -9,7 +9,7 @@ use serde_json::json;
 const PVE2: &str = "https://198.18.0.3:8006/api2/json";
 
 /// A request with the administrator's token, which reaches curl through its input.
-fn curl(url: &str, arguments: &[&str]) -> pvelink_tests::Outcome {
+fn curl(url: &str, arguments: &[&str]) -> pvelink_tests::RunOutcome {
     let [ca, id, secret] =
         ["PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"].map(|it| var(it).unwrap());
     let mut curl = Command::new("curl");
@@ -26,7 +26,7 @@ fn url(path: &str) -> String {
 fn a_vm_started_through_the_api_is_a_guest_whose_agent_sees_it() {
     lab(&["--guests", "1"], |lab| {
         curl(&url("/nodes/pve/qemu/200/status/stop"), &["-X", "POST"]).exits(0);
-        wait_until("the guest has stopped", || lab.truth() == json!({}));
+        wait_until("the guest has stopped", || lab.real_addresses() == json!({}));
         curl(&url("/nodes/pve/qemu/200/status/start"), &["-X", "POST"]).exits(0);
         let address = lab.address(200);
 

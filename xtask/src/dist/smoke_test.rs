@@ -6,14 +6,18 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::{folder, pack};
-use crate::install::{Needs, hashicorp};
-use crate::process::{Run, cargo, command};
-use crate::terraform::Project;
+use crate::install::{Prerequisites, hashicorp};
+use crate::process::{RunCommand, cargo, command};
+use crate::terraform::ExampleProject;
 use crate::{lab, workspace};
 
 pub fn run() -> Result<()> {
-    Needs { packages: &["git", "unzip"], tools: &[hashicorp::TERRAFORM], ..Needs::LAB }
-        .install()?;
+    Prerequisites {
+        packages: &["git", "unzip"],
+        tools: &[hashicorp::TERRAFORM],
+        ..Prerequisites::LAB
+    }
+    .install()?;
     ensure!(folder().join(pack::deb()).exists(), "nothing is packed\nfix: cargo xtask dist");
     cargo("build --locked -p pvelink-lab").run()?;
     let outside = tempfile::tempdir()?;
@@ -26,45 +30,45 @@ pub fn run() -> Result<()> {
 
     fs::create_dir(place("archive"))?;
     unpack("tar", "-xf", pack::archive()).args(["-C", "archive"]).run()?;
-    attempt(&place("archive/bin"), "program")?;
+    test_in_lab(&place("archive/bin"), "program")?;
 
     unpack("dpkg-deb", "-x", pack::deb()).arg("deb").run()?;
-    attempt(&place("deb/usr/bin"), "program")?;
+    test_in_lab(&place("deb/usr/bin"), "program")?;
 
-    attempt(outside.path(), "provider")?;
+    test_in_lab(outside.path(), "provider")?;
 
     let url = format!("file://{}", workspace::root().display());
     let mut install = cargo("install --locked pvelink --git");
     install.arg(url).arg("--root").arg(place("cargo")).current_dir(outside.path()).run()?;
-    attempt(&place("cargo/bin"), "program")?;
+    test_in_lab(&place("cargo/bin"), "program")?;
     println!("The archive, the .deb, the provider's zip and `cargo install --git` all work.");
     Ok(())
 }
 
-fn attempt(bin: &Path, what: &str) -> Result<()> {
+fn test_in_lab(bin: &Path, what: &str) -> Result<()> {
     lab::enter("--guests 2", None, bin, &["dist", what])
 }
 
 pub fn in_lab(what: &str) -> Result<()> {
-    let project = Project::clones()?;
+    let project = ExampleProject::clones()?;
     let terraform = |line: &str| {
         let mut terraform = project.command(&format!("terraform {line}"));
         // With no `setup`, the provider needs the administrator's variables.
         let variables = std::env::vars().filter(|(name, _)| {
             what == "provider" && (name.starts_with("PM_") || name.starts_with("PVELINK_"))
         });
-        terraform.envs(variables).read()
+        terraform.envs(variables).capture_stdout()
     };
     if what == "provider" {
         let mirror = project.0.join("terraform.d/plugins/registry.terraform.io/pvelink/proxmox");
         fs::create_dir_all(&mirror)?;
         fs::copy(folder().join(pack::provider_zip()), mirror.join(pack::provider_zip()))?;
     } else {
-        lab::words("pvelink setup").current_dir(&project.0).read()?;
-        lab::check(&project.command("pvelink ip --format map").read()?)?;
-        project.command("pvelink provider install").read()?;
+        lab::command_line("pvelink setup").current_dir(&project.0).capture_stdout()?;
+        lab::check(&project.command("pvelink ip --format map").capture_stdout()?)?;
+        project.command("pvelink provider install").capture_stdout()?;
     }
-    for vmid in lab::truth()?.keys() {
+    for vmid in lab::real_addresses()?.keys() {
         lab::control(&format!("stop {vmid}"))?;
     }
     terraform("init")?;

@@ -34,7 +34,7 @@ fn the_truth_is_what_each_guest_really_holds() {
         assert_eq!(ports(lab, "pve2", "vmbr0"), "eno1 tap201i0");
 
         lab.control(&["stop", "200"]);
-        assert_eq!(lab.truth()["200"], Value::Null);
+        assert_eq!(lab.real_addresses()["200"], Value::Null);
         lab.control(&["migrate", "202", "pve2"]);
         assert_eq!(ports(lab, "pve", "vmbr0"), "eno1");
         ping(lab, "lan", &lab.address(202));
@@ -50,9 +50,9 @@ fn nics_are_wired_as_proxmox_wires_them() {
             net0: virtio=BC:24:11:00:00:01,bridge=vmbr0,link_down=1\n\
             net1: e1000=BC:24:11:00:00:02,bridge=vmbr1\n\
             net2: virtio=BC:24:11:00:00:03,bridge=vmbr0,firewall=1,tag=20\n";
-        lab.define("pve", 300, config);
+        lab.define_vm("pve", 300, config);
         lab.control(&["start", "300"]);
-        assert_eq!(lab.truth(), json!({"300": "198.19.1.77"}));
+        assert_eq!(lab.real_addresses(), json!({"300": "198.19.1.77"}));
         assert_eq!(lab.sh("pve", "cat /sys/class/net/tap300i0/carrier"), "1\n");
         assert_eq!(ports(lab, "pve", "vmbr0v20"), "eno1.20 fwpr300p2");
         assert_eq!(ports(lab, "pve", "fwbr300i2"), "fwln300i2 tap300i2");

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use pvelink_scenario::{Guest, NETWORKS, Stack, State};
 
-use super::Nic;
-use super::nic::Dhcp;
-use crate::frames::{self, Arp};
-use crate::host::{Host, feed, sysctl};
+use super::LabNic;
+use super::nic::DhcpOptions;
+use crate::frames::{self, ArpFrame};
+use crate::host::{LabHost, run_with_stdin, sysctl};
 use crate::{lan, scenario};
 
 /// `None` for a guest that is in no scenario.
@@ -21,7 +21,7 @@ pub fn of(vmid: u32) -> Result<Option<Guest>> {
 }
 
 /// Replaces what the config claims with what the scenario says is so.
-pub fn correct(nics: &mut [Nic], guest: &Guest) {
+pub fn override_nics(nics: &mut [LabNic], guest: &Guest) {
     let mut wants_gateway = !guest.no_default_route;
     let addresses = guest.nics.iter().flat_map(|nic| &nic.addresses);
     let routes_ipv6 = wants_gateway && addresses.into_iter().any(|it| it.addr().is_ipv6());
@@ -29,9 +29,9 @@ pub fn correct(nics: &mut [Nic], guest: &Guest) {
         if let Some(mac) = &real.actual_mac {
             nic.mac = mac.to_lowercase();
         }
-        nic.dead |= guest.state == State::Paused;
+        nic.disconnected |= guest.state == State::Paused;
         nic.addresses.clone_from(&real.addresses);
-        nic.dhcp = real.lease.map(|address| Dhcp {
+        nic.dhcp = real.lease.map(|address| DhcpOptions {
             address: Some(address),
             ignored_for: Duration::from_millis(real.lease_after_ms),
             ignores_router: guest.no_default_route,
@@ -48,7 +48,7 @@ pub fn correct(nics: &mut [Nic], guest: &Guest) {
 }
 
 /// Sets up all that is not a NIC's address.
-pub fn adopt(guest: &Guest, nics: &[Nic], host: &Host) -> Result<()> {
+pub fn apply(guest: &Guest, nics: &[LabNic], host: &LabHost) -> Result<()> {
     let proxies = !guest.proxy_arp.is_empty();
     sysctl("ipv4/ip_forward", (guest.forwarding || proxies).into())?;
     sysctl("ipv4/conf/all/proxy_arp", proxies.into())?;
@@ -68,11 +68,11 @@ pub fn adopt(guest: &Guest, nics: &[Nic], host: &Host) -> Result<()> {
         writeln!(commands, "route add {} dev behind", range.trunc())?;
     }
     host.ip(&commands)?;
-    feed(Command::new("nft").args(["-f", "-"]), &firewall(guest, nics)?)
+    run_with_stdin(Command::new("nft").args(["-f", "-"]), &firewall(guest, nics)?)
 }
 
 /// Tests read the counter with `nft list counter netdev lab harm`.
-fn firewall(guest: &Guest, nics: &[Nic]) -> Result<String> {
+fn firewall(guest: &Guest, nics: &[LabNic]) -> Result<String> {
     let mut rules = String::from("table netdev lab {\ncounter harm {}\n");
     for nic in nics {
         let on_arrival = match guest.stack {
@@ -98,7 +98,11 @@ fn firewall(guest: &Guest, nics: &[Nic]) -> Result<String> {
 }
 
 /// Starts what the guest keeps sending on its first NIC.
-pub fn make_noise(guest: &Guest, nics: &[Nic], own: Option<Ipv4Addr>) -> Result<()> {
+pub fn start_background_traffic(
+    guest: &Guest,
+    nics: &[LabNic],
+    own: Option<Ipv4Addr>,
+) -> Result<()> {
     let Some(nic) = nics.first() else { return Ok(()) };
     let on_link = |it: &pvelink_scenario::Network| it.bridge == nic.bridge && it.tag == nic.tag;
     let network = NETWORKS.iter().position(on_link).context("the NIC is on no network")?;
@@ -110,7 +114,7 @@ pub fn make_noise(guest: &Guest, nics: &[Nic], own: Option<Ipv4Addr>) -> Result<
     if guest.floods {
         let (from, to) = (nic.mac.clone(), lan::mac(network, 2));
         let sender = own.unwrap_or(Ipv4Addr::UNSPECIFIED);
-        let reply = Arp { reply: true, from, sender, to, target: host(2) };
+        let reply = ArpFrame { reply: true, from, sender, to, target: host(2) };
         frames::keep_sending(nic.interface(), reply.frame()?, Duration::ZERO);
     }
     Ok(())

@@ -12,7 +12,7 @@ const PROGRAM: &str = "/var/lib/pvelink/pvelink-node";
 #[test]
 fn from_a_root_login_to_addresses_with_only_the_new_credentials() {
     for major in ["8", "9"] {
-        case(major, &["--pve", major, "--guests", "4", "--nodes", "2"], |lab| {
+        lab_case(major, &["--pve", major, "--guests", "4", "--nodes", "2"], |lab| {
             let keys = lab.sh("pve", "cat /root/.ssh/authorized_keys");
             let mut root_only = lab.pvelink(&["setup", &std::env::var("PVELINK_SSH").unwrap()]);
             for variable in [
@@ -39,14 +39,14 @@ fn from_a_root_login_to_addresses_with_only_the_new_credentials() {
                 "{added}"
             );
 
-            let report = holder(lab, &["doctor"]).succeeds().stdout;
+            let report = pvelink_with_profile(lab, &["doctor"]).succeeds().stdout;
             let topics: Vec<_> = report
                 .lines()
                 .filter_map(|line| line.strip_prefix("ok    ")?.split(':').next())
                 .collect();
             let wanted = "settings api certificate api certificate login privileges storage ssh ssh node node";
             assert!(topics.join(" ").starts_with(wanted), "{report}");
-            finds_every_guest(lab, holder(lab, &[]));
+            assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
         });
     }
 }
@@ -90,7 +90,7 @@ fn a_run_cut_short_at_any_step_is_finished_by_the_next() {
                     "after {fault} at {method} {skip}: {}",
                     records(lab)
                 );
-                finds_every_guest(lab, holder(lab, &[]));
+                assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
                 set_up(lab, &["--remove", "--yes"]);
                 assert_eq!(records(lab), before);
             }
@@ -110,7 +110,7 @@ fn credentials_that_do_not_work_are_not_saved() {
         );
         assert!(!profiles().path().exists());
         set_up(lab, &[]);
-        assert_eq!(generations(lab), only(&["k2"]));
+        assert_eq!(generations(lab), tokens_and_keys(&["k2"]));
     });
 }
 
@@ -121,7 +121,7 @@ fn a_node_that_was_away_or_is_new_is_covered_by_running_it_again() {
         assert!(set_up(lab, &[]).stderr.contains("warning: pve2 was left out\n"));
         lab.control(&["node", "pve2", "up"]);
 
-        let report = holder(lab, &["doctor"]).exits(1);
+        let report = pvelink_with_profile(lab, &["doctor"]).exits(1);
         assert_eq!(fixes(&report, "node"), ["pvelink setup root@198.18.0.2 --profile default"]);
         assert!(
             shell(&fixes(&report, "node")[0])
@@ -129,9 +129,9 @@ fn a_node_that_was_away_or_is_new_is_covered_by_running_it_again() {
                 .stderr
                 .starts_with("install the node program on pve2\n")
         );
-        holder(lab, &["doctor"]).succeeds();
-        finds_every_guest(lab, holder(lab, &[]));
-        assert_eq!(generations(lab), only(&["k1"]));
+        pvelink_with_profile(lab, &["doctor"]).succeeds();
+        assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
+        assert_eq!(generations(lab), tokens_and_keys(&["k1"]));
     });
 }
 
@@ -141,7 +141,10 @@ fn api_and_ssh_fail_over_when_the_first_node_is_down() {
         set_up(lab, &[]);
         let address = lab.address(201);
         lab.control(&["node", "pve", "down"]);
-        assert_eq!(holder(lab, &["ip", "-q", "201"]).succeeds().stdout.trim(), address);
+        assert_eq!(
+            pvelink_with_profile(lab, &["ip", "-q", "201"]).succeeds().stdout.trim(),
+            address
+        );
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let servers = profile("default").nodes().unwrap();
@@ -170,10 +173,13 @@ fn holders_are_listed_and_neither_widen_nor_remove_each_other() {
         let with_default = records(lab);
         set_up(lab, &["--name", "ci", "--read-only", "--pool", "lab"]);
         assert_eq!(
-            vmids(&holder(lab, &["ip", "--profile", "ci", "--format", "json"]).succeeds()),
+            vmids(
+                &pvelink_with_profile(lab, &["ip", "--profile", "ci", "--format", "json"])
+                    .succeeds()
+            ),
             [201]
         );
-        finds_every_guest(lab, holder(lab, &[]));
+        assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
 
         let list = set_up(lab, &["--list"]).stdout;
         let rows: Vec<_> = list.lines().map(|row| row.split("!k1-").next().unwrap()).collect();
@@ -190,7 +196,7 @@ fn holders_are_listed_and_neither_widen_nor_remove_each_other() {
         );
         set_up(lab, &["--name", "ci", "--remove", "--yes"]);
         assert_eq!((records(lab), profiles().all().unwrap().len()), (with_default, 1));
-        finds_every_guest(lab, holder(lab, &[]));
+        assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
 
         set_up(lab, &["--remove", "--yes"]);
         assert_eq!((records(lab), lab.file("pve", PROGRAM).exists()), (before, false));
@@ -249,7 +255,7 @@ fn a_second_workstation_cannot_displace_the_first_by_accident() {
 #[test]
 fn the_saved_credentials_work_at_every_step_of_a_rotation() {
     for major in ["8", "9"] {
-        case(major, &["--pve", major], |lab| {
+        lab_case(major, &["--pve", major], |lab| {
             set_up(lab, &["--read-only"]);
             // Making the token, its ACL, marking it as saved, then the old one's ACL and itself.
             for (method, skip) in
@@ -259,7 +265,7 @@ fn the_saved_credentials_work_at_every_step_of_a_rotation() {
                     "api", "fault", "error", "--via", "cli", "--method", method, "--skip", skip,
                 ]);
                 lab.pvelink(&["setup", "--rotate"]).exits(1);
-                holder(lab, &["doctor"]).succeeds();
+                pvelink_with_profile(lab, &["doctor"]).succeeds();
                 assert!(set_up(lab, &[]).stderr.contains("with --read-only"));
                 let (tokens, keys) = generations(lab);
                 assert!(
@@ -286,7 +292,7 @@ fn a_node_whose_keys_are_no_longer_linked_gets_the_key_and_loses_it_everywhere()
             "sed -i -e '' /root/.ssh/authorized_keys; test ! -L /root/.ssh/authorized_keys",
         );
         set_up(lab, &[]);
-        finds_every_guest(lab, holder(lab, &[]));
+        assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
         // Proxmox would merge the two files again, and so bring back a key left in either.
         lab.sh("pve", "sed -i -e '' /root/.ssh/authorized_keys");
         set_up(lab, &["--remove", "--yes"]);
@@ -307,6 +313,6 @@ fn it_works_on_the_node_itself() {
             "{exports}pvelink doctor >&2; pvelink ip --format map"
         )))
         .succeeds();
-        assert_eq!(found.json(), lab.truth());
+        assert_eq!(found.json(), lab.real_addresses());
     });
 }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Target, figure, forget_addresses, median};
-use crate::lab::{self, Map};
-use crate::process::Run;
+use super::{Goal, clear_address_cache, median, print_result};
+use crate::lab::{self, AddressMap};
+use crate::process::RunCommand;
 
 /// Linux sends about one ICMP error a second to a host. Closer runs would be answered less.
-const REST: Duration = Duration::from_millis(1100);
+const PAUSE: Duration = Duration::from_millis(1100);
 
-pub struct Runner {
+pub struct TimedCommand {
     pub name: &'static str,
     pub command: Command,
     pub runs: usize,
@@ -20,33 +20,33 @@ pub struct Runner {
     pub check: fn(&str) -> Result<()>,
 }
 
-impl Runner {
+impl TimedCommand {
     pub fn pvelink(name: &'static str, runs: usize) -> Self {
-        let command = lab::words("pvelink ip --format map");
+        let command = lab::command_line("pvelink ip --format map");
         Self { name, command, runs, check: |output| lab::check(output).map(drop) }
     }
 
     pub fn nmap(runs: usize) -> Self {
-        let mut command = lab::words("nmap -sn -n 198.18.0.0/24");
+        let mut command = lab::command_line("nmap -sn -n 198.18.0.0/24");
         // In an ordinary user's lab it has root's capabilities without root's uid.
         command.env("NMAP_PRIVILEGED", "1");
         Self { name: "nmap -sn -n", command, runs, check: check_scan }
     }
 
     pub fn arp_scan(runs: usize) -> Self {
-        let command = lab::words("arp-scan -I vmbr0 -l -q -x -r 1 -t 100 -B 50M");
+        let command = lab::command_line("arp-scan -I vmbr0 -l -q -x -r 1 -t 100 -B 50M");
         Self { name: "arp-scan -l -q -x -r 1 -t 100 -B 50M", command, runs, check: check_scan }
     }
 
     /// Seconds until the command has ended and closed its output, as a caller would wait.
-    pub fn once(&mut self) -> Result<f64> {
-        for host in lab::truth()?.into_keys().chain(["pve".into(), "lan".into()]) {
+    pub fn time_once(&mut self) -> Result<f64> {
+        for host in lab::real_addresses()?.into_keys().chain(["pve".into(), "lan".into()]) {
             lab::control(&format!("exec {host} -- ip neigh flush all"))?;
         }
-        forget_addresses();
-        std::thread::sleep(REST);
+        clear_address_cache();
+        std::thread::sleep(PAUSE);
         let start = Instant::now();
-        let output = self.command.read()?;
+        let output = self.command.capture_stdout()?;
         let seconds = start.elapsed().as_secs_f64();
         (self.check)(&output)?;
         Ok(seconds)
@@ -54,38 +54,38 @@ impl Runner {
 }
 
 /// Prints and returns each runner's median. They take turns, so that other load hits all alike.
-pub fn race<const N: usize>(mut runners: [Runner; N]) -> Result<[f64; N]> {
+pub fn time_commands<const N: usize>(mut commands: [TimedCommand; N]) -> Result<[f64; N]> {
     // The first contact installs the node program.
-    lab::words("pvelink ip").read()?;
+    lab::command_line("pvelink ip").capture_stdout()?;
     let mut times = [const { Vec::new() }; N];
-    for round in 0..runners.iter().map(|runner| runner.runs).max().unwrap_or(0) {
-        for (runner, times) in runners.iter_mut().zip(&mut times) {
-            if round < runner.runs {
-                times.push(runner.once()?);
+    for round in 0..commands.iter().map(|timed| timed.runs).max().unwrap_or(0) {
+        for (timed, times) in commands.iter_mut().zip(&mut times) {
+            if round < timed.runs {
+                times.push(timed.time_once()?);
             }
         }
     }
     let medians = times.map(median);
-    for (runner, seconds) in runners.iter().zip(medians) {
-        figure(&format!("{} (n={})", runner.name, runner.runs), seconds, "s", Target::None);
+    for (timed, seconds) in commands.iter().zip(medians) {
+        print_result(&format!("{} (n={})", timed.name, timed.runs), seconds, "s", Goal::None);
     }
     Ok(medians)
 }
 
 /// A peer that misses guests is told on, but keeps its time.
 fn check_scan(output: &str) -> Result<()> {
-    let (found, truth) = (scanned(output), lab::truth()?);
-    let right = truth.iter().filter(|(vmid, address)| found.get(*vmid) == Some(address)).count();
+    let (found, real) = (scanned(output), lab::real_addresses()?);
+    let right = real.iter().filter(|(vmid, address)| found.get(*vmid) == Some(address)).count();
     anyhow::ensure!(right > 0, "the peer found no guest:\n{output}");
-    if right < truth.len() {
-        println!("  (in one run the peer found only {right} of {} guests)", truth.len());
+    if right < real.len() {
+        println!("  (in one run the peer found only {right} of {} guests)", real.len());
     }
     Ok(())
 }
 
 /// Both peers print an address and then its MAC, and the lab's MACs end in the vmid.
-fn scanned(output: &str) -> Map {
-    let (mut found, mut address) = (Map::new(), "");
+fn scanned(output: &str) -> AddressMap {
+    let (mut found, mut address) = (AddressMap::new(), "");
     for word in output.split_whitespace() {
         if word.parse::<std::net::Ipv4Addr>().is_ok() {
             address = word;
