@@ -17,6 +17,8 @@ pub struct Origin {
 #[error("{0}")]
 pub struct BadUrl(&'static str);
 
+impl pvelink_model::advice::Advice for BadUrl {}
+
 impl Origin {
     /// Splits a URL into its origin and its path. A bare host means HTTPS on `bare_port`.
     pub fn split(url: &str, bare_port: u16) -> Result<(Self, &str), BadUrl> {

@@ -8,7 +8,7 @@ use pvelink_connect::ssh::{Ssh, Target};
 use pvelink_connect::{Environment, Flags, Settings, SettingsError};
 use pvelink_model::Subnet;
 
-use crate::Usage;
+use crate::error::{CommandError, Result};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connecting")]
@@ -61,22 +61,22 @@ impl Connection {
         }
     }
 
-    pub async fn settings(self, interactive: bool) -> anyhow::Result<Settings> {
+    pub async fn settings(self, interactive: bool) -> Result<Settings> {
         // Vault being away, or a damaged file, is not a mistake in the command.
         let settings =
             Settings::resolve(self.flags(interactive)).await.map_err(|error| match error {
-                SettingsError::Vault(_) | SettingsError::Profile(_) => anyhow::Error::from(error),
-                _ => Usage(error.to_string()).into(),
+                SettingsError::Vault(_) | SettingsError::Profile(_) => error.into(),
+                _ => CommandError::usage(error),
             })?;
-        settings.warnings.iter().for_each(crate::terminal::warn);
+        settings.warnings.iter().cloned().for_each(crate::terminal::warn);
         Ok(settings)
     }
 }
 
 /// The administrator's own login. With none, the work is done here, if this [`is_node`].
-pub fn administrator(flags: &Flags) -> Result<Option<Ssh>, Usage> {
+pub fn administrator(flags: &Flags) -> Result<Option<Ssh>> {
     let login = flags.administrator(&Environment::current(), is_restricted);
-    login.map_err(|error| Usage(error.to_string()))
+    login.map_err(CommandError::usage)
 }
 
 pub fn is_node() -> bool {

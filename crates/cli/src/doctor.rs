@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::bail;
 use pvelink_cluster::doctor::{Finding, Verdict, examine};
 
 use crate::connection::Connection;
+use crate::error::{Outcome, Result};
 use crate::progress::Progress;
-use crate::{NODE_PROGRAM, Outcome, terminal};
+use crate::{NODE_PROGRAM, terminal};
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ use crate::{NODE_PROGRAM, Outcome, terminal};
 pub struct Doctor;
 
 impl Doctor {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let flags = connection.flags(terminal::is_interactive());
         let progress = Progress::still("checking...");
         let findings = examine(flags, NODE_PROGRAM, Path::new(".")).await;
@@ -28,16 +28,16 @@ impl Doctor {
                 Verdict::Advice => "note",
                 Verdict::Fail => "FAIL",
             };
-            writeln!(
+            let _ = writeln!(
                 report,
                 "{mark:<4}  {topic}: {}",
-                terminal::laid_out(text).replace('\n', "\n      ")
-            )?;
+                terminal::laid_out(&terminal::worded(text.clone())).replace('\n', "\n      ")
+            );
         }
         terminal::print(&report)?;
         match findings.iter().filter(|finding| finding.verdict == Verdict::Fail).count() {
             0 => Ok(Outcome::Done),
-            failed => bail!("{failed} of {} checks failed", findings.len()),
+            failed => Err(format!("{failed} of {} checks failed", findings.len()).into()),
         }
     }
 }

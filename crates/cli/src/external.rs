@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Read};
 
 use clap::{Arg, CommandFactory, Parser};
+use pvelink_model::advice::Message;
 use pvelink_model::property::is_on;
 use pvelink_model::text::{excerpt, listed, without_bom};
 use serde_json::Value;
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::ip::Format;
 use crate::search::{Listing, Search, Wanted};
-use crate::{Outcome, Usage, terminal};
+use crate::terminal;
 
 const MAX_QUERY: u64 = 1 << 20;
 
@@ -36,12 +38,12 @@ struct Query {
 }
 
 impl External {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let mut text = Vec::new();
         if !io::stdin().is_terminal() {
             io::stdin().take(MAX_QUERY + 1).read_to_end(&mut text)?;
         }
-        let query = Query::read(&text, connection).map_err(Usage)?;
+        let query = Query::read(&text, connection).map_err(CommandError::usage)?;
         // Terraform would never show a prompt.
         let listing =
             Listing::open(query.connection, false, query.search.selector().vmids()).await?;
@@ -53,15 +55,18 @@ impl External {
 
 impl Query {
     /// `connection` has the flags that came with the command. The query's keys replace them.
-    fn read(text: &[u8], connection: Connection) -> Result<Self, String> {
+    fn read(text: &[u8], connection: Connection) -> Result<Self, Message> {
         if text.len() as u64 > MAX_QUERY {
-            return Err("the query is larger than 1 MiB".to_owned());
+            return Err("the query is larger than 1 MiB".into());
         }
         let text = str::from_utf8(text).map_err(|_| "the query is not UTF-8 text")?;
         let keys: Option<BTreeMap<String, Value>> = match without_bom(text).trim() {
             "" => None,
             text => serde_json::from_str(text).map_err(|error| {
-                format!("the query is not a JSON object: {error}\nfix: give one such as {{\"guests\": \"200-208\"}}")
+                Message::new(
+                    format!("the query is not a JSON object: {error}"),
+                    r#"give one such as {"guests": "200-208"}"#,
+                )
             })?,
         };
         let command = Self::command();
@@ -73,10 +78,9 @@ impl Query {
                     || name.strip_suffix('s') == Some(option.get_id().as_str())
             };
             let option = command.get_arguments().find(names).ok_or_else(|| {
-                format!(
-                    "the query has the unknown key '{}'\nfix: use {}",
-                    excerpt(&key),
-                    listed(command.get_arguments().map(Arg::get_id))
+                Message::new(
+                    format!("the query has the unknown key '{}'", excerpt(&key)),
+                    format!("use {}", listed(command.get_arguments().map(Arg::get_id))),
                 )
             })?;
             let value = match value {
@@ -84,8 +88,9 @@ impl Query {
                 Value::String(text) => text,
                 Value::Bool(_) | Value::Number(_) => value.to_string(),
                 _ => {
-                    return Err(format!(
-                        "the query's '{key}' is not text\nfix: write a list as join(\",\", ...)"
+                    return Err(Message::new(
+                        format!("the query's '{key}' is not text"),
+                        r#"write a list as join(",", ...)"#,
                     ));
                 }
             };
@@ -105,7 +110,7 @@ impl Query {
 }
 
 /// The command line's words for one key.
-fn words(option: &Arg, value: &str) -> Result<Vec<String>, String> {
+fn words(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
     let flag = option.get_long().map(|long| format!("--{long}")).unwrap_or_default();
     let is_off = ["false", "no", "off"].contains(&value.to_lowercase().as_str());
     let is_switch = !option.get_action().takes_values();
@@ -118,19 +123,18 @@ fn words(option: &Arg, value: &str) -> Result<Vec<String>, String> {
         _ if items.clone().next().is_none()
             && ["guests", "tag", "pool"].contains(&option.get_id().as_str()) =>
         {
-            return Err(format!(
-                "the query's '{}' is empty\nfix: leave it out to ask about every guest",
-                option.get_id()
+            return Err(Message::new(
+                format!("the query's '{}' is empty", option.get_id()),
+                "leave it out to ask about every guest",
             ));
         }
         "" => Vec::new(),
         _ if may_be_switch && is_on(value) => vec![flag],
         _ if may_be_switch && (is_off || value == "0") => Vec::new(),
         _ if is_switch => {
-            return Err(format!(
-                "the query's '{}' is '{}'\nfix: give true or false",
-                option.get_id(),
-                excerpt(value)
+            return Err(Message::new(
+                format!("the query's '{}' is '{}'", option.get_id(), excerpt(value)),
+                "give true or false",
             ));
         }
         _ if option.is_positional() => items.map(str::to_owned).collect(),

@@ -6,9 +6,10 @@ use std::io::{self, IsTerminal};
 use pvelink_model::text::excerpt;
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::jump::JumpOption;
 use crate::selection::{self, Selection};
-use crate::{Outcome, Usage, formats, terminal, variables};
+use crate::{formats, terminal, variables};
 
 /// Print an Ansible inventory, as a static YAML file or as a script does
 #[derive(clap::Args)]
@@ -45,7 +46,7 @@ pub fn command_line() -> Vec<OsString> {
 }
 
 impl Inventory {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let jump = self.jump.get()?;
         let sets_users = self.cloud_init_user || variables::switch("PVELINK_CLOUD_INIT_USER")?;
         let (mut inventory, found, _) =
@@ -56,8 +57,13 @@ impl Inventory {
         terminal::print(&match &self.host {
             Some(name) => {
                 let host = inventory.hosts.iter().find(|host| host.name == *name);
-                let fix = "fix: see the names in `pvelink inventory`";
-                let unknown = || Usage(format!("there is no host '{}'\n{fix}", excerpt(name)));
+                let hint = "see the names in `pvelink inventory`";
+                let unknown = || {
+                    CommandError::usage_with_hint(
+                        format!("there is no host '{}'", excerpt(name)),
+                        hint,
+                    )
+                };
                 formats::json(&host.ok_or_else(unknown)?.variables)
             }
             None if self.list => formats::json(&inventory.script(jump.as_ref())),
@@ -69,7 +75,7 @@ impl Inventory {
         if is_script && !io::stderr().is_terminal() {
             return Ok(Outcome::Done);
         }
-        inventory.warnings().for_each(|warning| terminal::warn(&warning));
+        inventory.warnings().for_each(terminal::warn);
         let outcome = found.explain();
         Ok(if is_script { Outcome::Done } else { outcome })
     }

@@ -8,9 +8,10 @@ use pvelink_model::text::listed;
 use pvelink_model::{Address, GuestReport, Vmid};
 
 use crate::connection::Connection;
+use crate::error::{Outcome, Result};
 use crate::formats::{self, json};
 use crate::search::{Found, Listing, Search, Wanted};
-use crate::{Outcome, terminal};
+use crate::terminal;
 
 /// Show guests' addresses, and why a guest has none
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Ip {
 }
 
 impl Ip {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         self.search.warn_of_time_as_vmid();
         let format = if self.quiet { Format::Bare } else { self.format };
         let (vmids, wanted) = match format {

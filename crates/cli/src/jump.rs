@@ -2,7 +2,8 @@
 
 use pvelink_ansible::Jump;
 
-use crate::{Usage, variables};
+use crate::error::Result;
+use crate::variables;
 
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
@@ -14,7 +15,7 @@ pub struct JumpOption {
 
 impl JumpOption {
     /// `none` takes back what the environment says.
-    pub fn get(self) -> Result<Option<Jump>, Usage> {
+    pub fn get(self) -> Result<Option<Jump>> {
         let jump = variables::or(self.jump, || variables::variable("PVELINK_JUMP"))?;
         Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
     }

@@ -3,6 +3,7 @@
 mod awx;
 mod connection;
 mod doctor;
+mod error;
 mod external;
 mod formats;
 mod inventory;
@@ -20,11 +21,14 @@ mod ssh;
 mod template;
 mod terminal;
 mod variables;
+mod wording;
 
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use pvelink_connect::Program;
+
+use crate::error::{Outcome, Result};
 
 const NODE_PROGRAM: Program = Program {
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/node")),
@@ -72,18 +76,6 @@ enum Command {
     Man(manual::Man),
 }
 
-/// How a command ended, if not in failure.
-#[derive(Clone, Copy)]
-enum Outcome {
-    Done = 0,
-    NoAddress = 3,
-}
-
-/// Marks an error as the caller's mistake.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// musl's own allocator is several times slower.
 #[cfg(target_env = "musl")]
 #[global_allocator]
@@ -100,14 +92,15 @@ fn main() -> ExitCode {
     match run(cli) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
-            terminal::error(&error);
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            let status = error.exit_status();
+            terminal::error(error.message);
+            ExitCode::from(status)
         }
     }
 }
 
 /// With no command line, it is the Terraform provider.
-fn run(cli: Option<Cli>) -> anyhow::Result<Outcome> {
+fn run(cli: Option<Cli>) -> Result<Outcome> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let Some(Cli { command, connection, .. }) = cli else {

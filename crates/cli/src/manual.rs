@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::{Cli, Outcome, terminal};
+use crate::error::{CommandError, Outcome, Result};
+use crate::{Cli, terminal};
 
 /// Print a shell's completions for pvelink
 #[derive(Args)]
@@ -16,7 +16,7 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self) -> Result<Outcome> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "pvelink", &mut script);
         terminal::print(&String::from_utf8_lossy(&script))?;
@@ -33,12 +33,15 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self) -> Result<Outcome> {
         let Self { folder } = self;
         std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
             .map_err(|error| {
-                anyhow!("{}: {error}\nfix: name a folder that you can write", folder.display())
+                CommandError::new(
+                    format!("{}: {error}", folder.display()),
+                    "name a folder that you can write",
+                )
             })?;
         Ok(Outcome::Done)
     }

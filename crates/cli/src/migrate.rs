@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use pvelink_connect::Environment;
+use pvelink_model::advice::Message;
 use pvelink_model::text::quoted;
 use pvelink_provider::migrate::{Direction, Migration, Request};
 
+use crate::error::{Outcome, Result};
 use crate::progress::{self, Progress};
-use crate::{Outcome, terminal};
+use crate::terminal;
 
 /// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
 #[derive(clap::Args)]
@@ -34,7 +35,7 @@ pub struct Migrate {
 }
 
 impl Migrate {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self) -> Result<Outcome> {
         let direction = if self.back { Direction::Back } else { Direction::Over };
         let request = Request {
             folder: self.folder.clone(),
@@ -46,7 +47,7 @@ impl Migrate {
         };
         let progress = Progress::start("checking the project");
         let migration = Migration::check(request)?;
-        migration.warnings.iter().for_each(terminal::warn);
+        migration.warnings.iter().cloned().for_each(terminal::warn);
         let say = |line: &str| terminal::print(&format!("{}\n", terminal::laid_out(line)));
         if migration.steps.is_empty() {
             say(&format!("the project already uses {}", direction.to()))?;
@@ -59,7 +60,13 @@ impl Migrate {
         for step in &migration.steps {
             say(&step.to_string())?;
             migration.take(step).map_err(|error| {
-                anyhow!("{error}\nThe move is unfinished, and no guest was touched.\nfix: mend that, and run this again")
+                let Message { text, hint } = error.into();
+                let hint =
+                    if hint.is_empty() { "correct that, and run this again".into() } else { hint };
+                Message::new(
+                    format!("{text}\nThe move is unfinished, and no guest was touched."),
+                    hint,
+                )
             })?;
         }
         drop(progress);
@@ -71,9 +78,10 @@ impl Migrate {
             say(&format!("the way back: {}", self.way_back()))?;
         }
         if plan? {
-            terminal::warn(
-                &"the plan is not empty, and nothing was applied\nfix: read it before you apply",
-            );
+            terminal::warn(Message::new(
+                "the plan is not empty, and nothing was applied",
+                "read it before you apply",
+            ));
         }
         Ok(Outcome::Done)
     }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_provider::install::{Installation, Platform, Release};
 
+use crate::error::{Outcome, Result};
 use crate::progress::Progress;
-use crate::{Outcome, terminal};
+use crate::terminal;
 
 /// Manage the Terraform and OpenTofu provider pvelink/proxmox
 #[derive(clap::Subcommand)]
@@ -38,7 +39,7 @@ pub struct Install {
 }
 
 impl Provider {
-    pub async fn run(self) -> anyhow::Result<Outcome> {
+    pub async fn run(self) -> Result<Outcome> {
         let Install { project, platform, from, dry_run } = match self {
             Self::Install(install) => install,
             Self::Migrate(migrate) => return migrate.run(),
@@ -68,7 +69,7 @@ impl Provider {
             installation.apply()?;
             terminal::print(&format!("installed pvelink/proxmox in {root}\n"))?;
         }
-        installation.warnings.iter().for_each(terminal::warn);
+        installation.warnings.iter().cloned().for_each(terminal::warn);
         Ok(Outcome::Done)
     }
 }

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, Sources, parse_wait};
 use pvelink_connect::Settings;
+use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::listed;
 use pvelink_model::{
-    Code, Guest, GuestReport, Invalid, Known, NicId, NodeName, Pattern, PoolName, Problem,
-    Question, Selector, Status, Vmid,
+    Code, Guest, GuestReport, Invalid, Known, NicId, NodeName, Pattern, PoolName, Question,
+    Selector, Status, Vmid,
 };
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::progress;
-use crate::{NODE_PROGRAM, Outcome, Usage, terminal, variables};
+use crate::{NODE_PROGRAM, terminal, variables, wording};
 
 /// Which guests, and what counts as an address.
 #[derive(clap::Args)]
@@ -34,9 +36,12 @@ pub struct Search {
 /// `setup` takes a login as its argument, so people try that here too.
 fn guest(text: &str) -> Result<Pattern, String> {
     if text.contains('@') {
-        return Err("this looks like a login, not a guest\nfix: put --ssh before it".to_owned());
+        return Err(terminal::worded(Message::new(
+            "this looks like a login, not a guest",
+            "put --ssh before it",
+        )));
     }
-    text.parse().map_err(|why: Invalid| why.to_string())
+    text.parse().map_err(|why: Invalid| terminal::worded(why))
 }
 
 /// What counts as an address.
@@ -99,7 +104,7 @@ impl Listing {
         connection: Connection,
         interactive: bool,
         vmids: Option<Vec<Vmid>>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let settings = connection.settings(interactive).await?;
         let sources = Sources::open(&settings, NODE_PROGRAM).await?;
         Ok(Self { listed: sources.list(vmids).await?, settings, sources })
@@ -109,7 +114,7 @@ impl Listing {
         self.listed.iter().map(|(guest, _)| guest.clone()).collect()
     }
 
-    pub async fn find(&self, request: &Request) -> anyhow::Result<Found> {
+    pub async fn find(&self, request: &Request) -> Result<Found> {
         let Request { selector, question, wait, .. } = request;
         let mut waiting = wait.map(|_| Waiting::default());
         let progress =
@@ -121,11 +126,21 @@ impl Listing {
         };
         let required = !selector.patterns.is_empty() || wait.is_some();
         match found {
-            Ok(reports) => Ok(Found { reports, ipv6: question.ipv6, required, waited: *wait }),
+            Ok(mut reports) => {
+                // The JSON that users get has the hint as part of the message.
+                for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
+                    problem.fold_hint(wording::flag);
+                }
+                Ok(Found { reports, ipv6: question.ipv6, required, waited: *wait })
+            }
             Err(addresses::Error::Select(error)) => {
-                let stray =
-                    wait.and_then(|_| stray_time(selector.patterns.iter().map(Pattern::as_str)));
-                Err(Usage(format!("{error}{}", stray.unwrap_or_default())).into())
+                let mut message = Message::from(error);
+                if wait.is_some()
+                    && let Some(hint) = hint_for_time(&selector.patterns)
+                {
+                    message.hint = hint;
+                }
+                Err(CommandError::usage(message))
             }
             Err(error) => Err(error.into()),
         }
@@ -162,7 +177,7 @@ impl Search {
         warn_of_time_as_vmid(self.guests.iter().map(Pattern::as_str));
     }
 
-    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<Request, Usage> {
+    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<Request> {
         let selector = self.selector();
         let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
             self.rules;
@@ -181,15 +196,16 @@ impl Search {
         Ok(Request { selector, question, wait, strict, unverified, ..Request::default() })
     }
 
-    pub async fn among(self, listing: &Listing, wanted: Wanted) -> anyhow::Result<Found> {
+    pub async fn among(self, listing: &Listing, wanted: Wanted) -> Result<Found> {
         listing.find(&self.request(&listing.settings, wanted)?).await
     }
 }
 
 /// In `--wait 30s`, the time is taken for a guest.
-fn stray_time<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
+fn hint_for_time(guests: &[Pattern]) -> Option<Hint> {
+    let mut words = guests.iter().map(Pattern::as_str);
     let time = words.find(|word| word.parse::<Vmid>().is_err() && parse_wait(word).is_ok())?;
-    Some(format!("\nfix: if it is a time, write --wait={time}"))
+    Some(format!("if it is a time, write --wait={time}").into())
 }
 
 /// In `--wait 120`, the number is taken for a vmid. That may be what was meant, so it is no error.
@@ -198,9 +214,9 @@ pub fn warn_of_time_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) {
     let Some(next) = words.nth(1) else { return };
     let vmid = guests.into_iter().find(|guest| next == *guest && guest.parse::<Vmid>().is_ok());
     if let Some(vmid) = vmid {
-        terminal::warn(&format!(
-            "{vmid} was taken for a guest, not for the time to wait\n\
-             fix: write --wait={vmid} for the time, or put the guest before --wait"
+        terminal::warn(Message::new(
+            format!("{vmid} was taken for a guest, not for the time to wait"),
+            format!("write --wait={vmid} for the time, or put the guest before --wait"),
         ));
     }
 }
@@ -222,9 +238,12 @@ impl Waiting {
         for (guest, problem) in missing.filter(|(_, problem)| problem.code == Code::NodeUnreachable)
         {
             if self.lost_nodes.insert(guest.node.clone()) {
-                let warning =
-                    format!("still trying to reach {}\n  {}", guest.node, problem.message);
-                terminal::warn(&warning);
+                let warning = format!(
+                    "still trying to reach {}\n  {}",
+                    guest.node,
+                    problem.worded(wording::flag)
+                );
+                terminal::warn(warning);
             }
         }
     }
@@ -234,7 +253,7 @@ impl Found {
     /// Says on stderr why each guest has no address.
     pub fn explain(&self) -> Outcome {
         for (mac, vmids) in addresses::shared_macs(&self.reports) {
-            terminal::warn(&format!(
+            terminal::warn(format!(
                 "guests {} share the MAC {mac}, so their traffic gets mixed up; give each its own",
                 listed(vmids)
             ));
@@ -246,8 +265,8 @@ impl Found {
         for cause in addresses::causes(unverified) {
             let (noun, verb) =
                 if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };
-            let Problem { code, message, .. } = &cause.problem;
-            terminal::warn(&format!(
+            let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
+            terminal::warn(format!(
                 "the {noun} of {} {verb} unverified\n  {code}: {message}",
                 cause.labels()
             ));
@@ -256,15 +275,15 @@ impl Found {
         let (after, mut outcome) = (after.unwrap_or_default(), Outcome::Done);
         for cause in addresses::causes(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
-            let Problem { code, message, .. } = &cause.problem;
+            let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
             // That ends the wait for a guest early.
-            let after = if *code == Code::Replaced { "" } else { &after };
+            let after = if code == Code::Replaced { "" } else { &after };
             let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
             if self.required {
-                terminal::error(&text);
+                terminal::error(text);
                 outcome = Outcome::NoAddress;
-            } else if *code != Code::Stopped {
-                terminal::warn(&text);
+            } else if code != Code::Stopped {
+                terminal::warn(text);
             }
         }
         outcome

@@ -4,8 +4,8 @@
 use pvelink_ansible::Inventory;
 use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
 
-use crate::Usage;
 use crate::connection::Connection;
+use crate::error::{CommandError, Result};
 use crate::search::{Found, Listing, Rules, Search, Wanted};
 use crate::variables::{list, or, read, switch, variable};
 
@@ -24,7 +24,7 @@ impl Selection {
         self,
         connection: Connection,
         interactive: bool,
-    ) -> anyhow::Result<(Inventory, Found, Listing)> {
+    ) -> Result<(Inventory, Found, Listing)> {
         self.search.warn_of_time_as_vmid();
         let search = self.with_environment()?;
         let listing = Listing::open(connection, interactive, None).await?;
@@ -34,7 +34,7 @@ impl Selection {
     }
 
     /// Which guests it chooses, in words that are the same whenever the selectors are.
-    pub fn describe(&self) -> Result<String, Usage> {
+    pub fn describe(&self) -> Result<String> {
         let Search { guests, tag, pool, .. } = &self.search;
         let (guests, tags) =
             (list("PVELINK_GUESTS", guests.clone())?, list("PVELINK_TAG", tag.clone())?);
@@ -46,7 +46,7 @@ impl Selection {
         Ok(words.join(" "))
     }
 
-    fn with_environment(self) -> Result<Search, Usage> {
+    fn with_environment(self) -> Result<Search> {
         let Search { guests, tag, pool, rules } = self.search;
         let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
             rules;
@@ -58,7 +58,10 @@ impl Selection {
         // A list that came out empty must not turn a playbook loose on every guest.
         for (name, _) in narrowing.iter().filter(|(_, counts)| *counts) {
             if std::env::var_os(name).is_some() && list::<String>(name, Vec::new())?.is_empty() {
-                return Err(Usage(format!("{name} is empty\nfix: unset it to take every guest")));
+                return Err(CommandError::usage_with_hint(
+                    format!("{name} is empty"),
+                    "unset it to take every guest",
+                ));
             }
         }
         let (strict, unverified) = match (strict, unverified) {
@@ -66,8 +69,8 @@ impl Selection {
             given => given,
         };
         if strict && unverified {
-            let message = "PVELINK_STRICT and PVELINK_UNVERIFIED are both on\nfix: unset one";
-            return Err(Usage(message.to_owned()));
+            let message = "PVELINK_STRICT and PVELINK_UNVERIFIED are both on";
+            return Err(CommandError::usage_with_hint(message, "unset one"));
         }
         let time = |text: &str| match pvelink_connect::switch(text) {
             Ok(on) if text.parse::<u64>().is_err() => {

@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail};
 use pvelink_cluster::snippet::{self, Content, Done, Snippets};
 use pvelink_connect::{Nodes, Settings, read_text};
+use pvelink_model::advice::Message;
 use pvelink_model::snippet::{Existing, SnippetId, SnippetName};
 use pvelink_model::text::listed;
 use pvelink_model::{Invalid, NodeName, Owner, StorageId};
 
 use crate::connection::{self, Connection};
+use crate::error::{CommandError, Outcome, Result};
 use crate::formats::ListFormat;
 use crate::progress::{Progress, during};
-use crate::{NODE_PROGRAM, Outcome, Usage, formats, terminal};
+use crate::{NODE_PROGRAM, formats, terminal};
 
 /// Put cloud-init snippets on the nodes, list them and remove them
 #[derive(clap::Args)]
@@ -88,7 +89,7 @@ struct Place {
 }
 
 impl Snippet {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         // Each command checks its input before it awaits this.
         let log_in = Box::pin(log_in(connection, self.as_admin));
         match self.command {
@@ -99,7 +100,7 @@ impl Snippet {
                 terminal::print(&format!("{}\n", put.id))?;
             }
             Command::Rm(rm) => {
-                let remove = rm.request().map_err(|why| Usage(why.to_string()))?;
+                let remove = rm.request().map_err(CommandError::usage)?;
                 let done = during("removing the snippet", log_in.await?.remove(&remove)).await?;
                 report(
                     &done,
@@ -111,7 +112,7 @@ impl Snippet {
             Command::List(List { storage, format }) => {
                 let (found, warnings) =
                     during("asking the nodes", log_in.await?.list(storage.as_ref())).await?;
-                warnings.iter().for_each(terminal::warn);
+                warnings.iter().cloned().for_each(terminal::warn);
                 terminal::print(&format.render("snippets", &found, table))?;
             }
         }
@@ -120,20 +121,26 @@ impl Snippet {
 }
 
 impl Put {
-    fn request(self) -> anyhow::Result<snippet::Put> {
+    fn request(self) -> Result<snippet::Put> {
         let Self { file, name, place: Place { storage, nodes, dry_run }, overwrite, owner } = self;
         let is_piped = file == Path::new("-");
         let label = if is_piped { "standard input".into() } else { file.to_string_lossy() };
         let Some(name) = name.or_else(|| file.file_name()?.to_str()?.parse().ok()) else {
-            bail!(Usage(format!(
-                "{label} has no name that a snippet can have\nfix: give --name, of letters, digits, '-', '.' and '_'"
-            )));
+            return Err(CommandError::usage_with_hint(
+                format!("{label} has no name that a snippet can have"),
+                "give --name, of letters, digits, '-', '.' and '_'",
+            ));
         };
         let text =
             read_text(if is_piped { Path::new("/dev/stdin") } else { &file }).map_err(|why| {
-                anyhow!("cannot read {label}: {why}\nfix: name a UTF-8 text file of up to 1 MiB")
+                CommandError::new(
+                    format!("cannot read {label}: {why}"),
+                    "name a UTF-8 text file of up to 1 MiB",
+                )
             })?;
-        let content: Content = text.parse().map_err(|why| anyhow!("{label}: {why}"))?;
+        let content = text
+            .parse::<Content>()
+            .map_err(|why| Message::from(why).prefixed(&format!("{label}: ")))?;
         let existing = if overwrite { Existing::ReplaceAny } else { Existing::ReplaceOwn };
         Ok(snippet::Put {
             id: SnippetId { storage, name },
@@ -158,13 +165,16 @@ impl Rm {
     }
 }
 
-async fn log_in(connection: Connection, as_admin: bool) -> anyhow::Result<Snippets> {
+async fn log_in(connection: Connection, as_admin: bool) -> Result<Snippets> {
     let interactive = terminal::is_interactive();
     let _progress = Progress::still("logging in");
     if as_admin {
         let login = connection::administrator(&connection.flags(interactive))?;
         if login.is_none() && !connection::is_node() {
-            bail!(Usage("no node to log in to\nfix: add --ssh root@NODE".to_owned()));
+            return Err(CommandError::usage_with_hint(
+                "no node to log in to",
+                "add --ssh root@NODE",
+            ));
         }
         Ok(Snippets::new(Nodes::open(login, NODE_PROGRAM, interactive).await?))
     } else {
@@ -172,13 +182,15 @@ async fn log_in(connection: Connection, as_admin: bool) -> anyhow::Result<Snippe
     }
 }
 
-pub async fn open(settings: &Settings) -> anyhow::Result<Snippets> {
-    anyhow::ensure!(settings.has_node(), snippet::Error::NoLogin);
+pub async fn open(settings: &Settings) -> Result<Snippets> {
+    if !settings.has_node() {
+        return Err(snippet::Error::NoLogin.into());
+    }
     Ok(Snippets::new(settings.nodes(NODE_PROGRAM).await?))
 }
 
 fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_run: bool) {
-    done.warnings.iter().for_each(terminal::warn);
+    done.warnings.iter().cloned().for_each(terminal::warn);
     let place = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
     terminal::note(&if done.changed.is_empty() {
         format!("Nothing to change: {id} {unchanged}.")

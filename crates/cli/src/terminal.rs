@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 use std::process::{Command, ExitStatus, Stdio};
 
+use pvelink_model::advice::Message;
 use pvelink_model::text::{drives_terminal, printable};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::progress;
+use crate::{progress, wording};
 
 /// Whether a person is there to answer a prompt.
 pub fn is_interactive() -> bool {
@@ -83,12 +84,12 @@ pub fn refuse(error: &clap::Error) -> ! {
     error.exit()
 }
 
-pub fn warn(message: &impl Display) {
-    say("warning", message);
+pub fn warn(message: impl Into<Message>) {
+    note(&worded(message.into().prefixed("warning: ")));
 }
 
-pub fn error(message: &impl Display) {
-    say("error", message);
+pub fn error(message: impl Into<Message>) {
+    note(&worded(message.into().prefixed("error: ")));
 }
 
 /// Progress that is worth keeping in a log.
@@ -96,8 +97,9 @@ pub fn note(message: &impl Display) {
     let _ = progress::aside(|| writeln!(io::stderr(), "{}", laid_out(&message.to_string())));
 }
 
-fn say(kind: &str, message: &impl Display) {
-    note(&format!("{kind}: {message}"));
+/// The text of a message, and its hint in terms of flags.
+pub fn worded(message: impl Into<Message>) -> String {
+    message.into().worded(wording::flag)
 }
 
 /// A message made safe to show, with its details indented between the first line and the fix.

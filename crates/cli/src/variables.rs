@@ -5,26 +5,23 @@ use std::str::FromStr;
 
 use pvelink_connect::Environment;
 
-use crate::Usage;
+use crate::error::{CommandError, Result};
 
 /// The flag's value, or else the variable's.
-pub fn or<T>(
-    given: Option<T>,
-    variable: impl FnOnce() -> Result<Option<T>, Usage>,
-) -> Result<Option<T>, Usage> {
+pub fn or<T>(given: Option<T>, variable: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
     if given.is_some() { Ok(given) } else { variable() }
 }
 
 /// `None` if it is unset or empty.
-pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, Usage> {
+pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
     read(name, str::parse)
 }
 
-pub fn switch(name: &str) -> Result<bool, Usage> {
+pub fn switch(name: &str) -> Result<bool> {
     Ok(read(name, pvelink_connect::switch)?.unwrap_or_default())
 }
 
-pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T>, Usage> {
+pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T>> {
     if !given.is_empty() {
         return Ok(given);
     }
@@ -38,7 +35,7 @@ pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T
 pub fn read<T, E: Display>(
     name: &str,
     parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<Option<T>, Usage> {
+) -> Result<Option<T>> {
     let value = Environment::current().get(name).map(parse);
-    value.transpose().map_err(|why| Usage(format!("{name}: {why}")))
+    value.transpose().map_err(|why| CommandError::usage(format!("{name}: {why}")))
 }

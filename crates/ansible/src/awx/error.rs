@@ -68,3 +68,5 @@ pub enum Error {
     #[error("cannot {0}: {1}")]
     Io(&'static str, std::io::Error),
 }
+
+impl pvelink_model::advice::Advice for Error {}

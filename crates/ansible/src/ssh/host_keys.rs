@@ -52,6 +52,8 @@ pub enum Error {
     Changed { label: String, fingerprint: String, fix: String },
 }
 
+impl pvelink_model::advice::Advice for Error {}
+
 pub struct HostKeys {
     folder: PathBuf,
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::bail;
 use pvelink_ansible::Jump;
 use pvelink_ansible::awx::{
     ContainerGroup, JumpHost, JumpKey, JumpWish, KeySource, Label, Targets,
@@ -13,8 +12,9 @@ use pvelink_model::HostKey;
 
 use super::{Name, blame};
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
+use crate::terminal;
 use crate::variables::{or, variable};
-use crate::{Outcome, Usage, terminal};
 
 /// Make the jump key if there is none, and print its locked-down line for authorized_keys
 #[derive(clap::Args)]
@@ -75,21 +75,14 @@ pub struct Route {
     namespace: Option<Label>,
 }
 
-pub fn needs_jump(what: &str) -> Usage {
-    Usage(format!("{what} needs a jump host\nfix: add --jump USER@HOST"))
+pub fn needs_jump(what: &str) -> CommandError {
+    CommandError::usage_with_hint(format!("{what} needs a jump host"), "add --jump USER@HOST")
 }
 
 impl Login {
-    pub async fn resolve(
-        self,
-        connection: &Connection,
-    ) -> anyhow::Result<Option<(JumpHost, KeySource)>> {
+    pub async fn resolve(self, connection: &Connection) -> Result<Option<(JumpHost, KeySource)>> {
         let Some(jump) = or(self.jump, || variable("PVELINK_JUMP"))? else {
-            return if self.jump_key.is_some() {
-                bail!(needs_jump("--jump-key"))
-            } else {
-                Ok(None)
-            };
+            return if self.jump_key.is_some() { Err(needs_jump("--jump-key")) } else { Ok(None) };
         };
         let config = or(connection.ssh_config.clone(), || variable("PVELINK_SSH_CONFIG"))?;
         let host = JumpHost::resolve(&jump, config).await.map_err(blame)?;
@@ -100,7 +93,7 @@ impl Login {
 }
 
 impl Route {
-    pub fn wish(self, login: Option<(JumpHost, KeySource)>) -> anyhow::Result<Option<JumpWish>> {
+    pub fn wish(self, login: Option<(JumpHost, KeySource)>) -> Result<Option<JumpWish>> {
         let Some((host, key)) = login else {
             let given = [
                 ("--jump-host-key", self.jump_host_key.is_some()),
@@ -112,7 +105,7 @@ impl Route {
                 ("--container-group", self.container_group.is_some()),
             ];
             let flag = given.iter().find(|(_, is_given)| *is_given);
-            return flag.map_or(Ok(None), |(flag, _)| bail!(needs_jump(flag)));
+            return flag.map_or(Ok(None), |(flag, _)| Err(needs_jump(flag)));
         };
         let namespace = self.namespace.map_or_else(|| "awx".parse(), Ok)?;
         Ok(Some(JumpWish {
@@ -130,7 +123,7 @@ impl Route {
 }
 
 impl Key {
-    pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let (_, source) = self.login.resolve(connection).await?.ok_or(needs_jump("a key"))?;
         let key = match source.missing_file() {
             None => source.read().await?,

@@ -4,18 +4,18 @@ mod jump;
 
 use std::io;
 
-use anyhow::bail;
 use pvelink_ansible::awx::{self, Cluster, Controller, Guests, Report, Wish};
 use pvelink_cluster::addresses::Sources;
 use pvelink_connect::Environment;
 use pvelink_model::text::{drives_terminal, printable};
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::progress::{self, Progress, during};
 use crate::search::Listing;
 use crate::selection::{self, Selection};
+use crate::terminal;
 use crate::variables::{or, variable};
-use crate::{Outcome, Usage, terminal};
 use jump::{Key, Login, Route, needs_jump};
 
 /// Hand guests, and a way through a jump host, to AWX
@@ -81,7 +81,7 @@ impl std::str::FromStr for Name {
 }
 
 impl Awx {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         match self {
             Self::Sync(sync) => sync.run(connection).await,
             Self::Key(key) => key.run(&connection).await,
@@ -90,7 +90,7 @@ impl Awx {
 }
 
 impl Synchronize {
-    async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    async fn run(self, connection: Connection) -> Result<Outcome> {
         let name = |flag, name| or(flag, || variable(name)).map(|it| it.map(|Name(name)| name));
         let inventory = name(self.inventory, "PVELINK_AWX_INVENTORY")?;
         let wish = Wish {
@@ -101,7 +101,7 @@ impl Synchronize {
             dry_run: self.dry_run,
         };
         if self.jump_only && wish.jump.is_none() {
-            bail!(needs_jump("--jump-only"));
+            return Err(needs_jump("--jump-only"));
         }
         let controller = Controller::from_environment(&Environment::current()).map_err(blame)?;
         let client = during("logging in to AWX", controller.log_in()).await?;
@@ -112,7 +112,7 @@ impl Synchronize {
             let interactive = terminal::is_interactive();
             let (inventory, found, source) =
                 self.selection.inventory(connection, interactive).await?;
-            inventory.warnings().for_each(|warning| terminal::warn(&warning));
+            inventory.warnings().for_each(terminal::warn);
             (outcome, listing) =
                 (found.explain(), Some((inventory, selection, identify(source).await?)));
         }
@@ -134,7 +134,7 @@ impl Synchronize {
     }
 }
 
-async fn identify(listing: Listing) -> anyhow::Result<Cluster> {
+async fn identify(listing: Listing) -> Result<Cluster> {
     let members = match &listing.sources {
         Sources::Probe(nodes, _) => nodes.get(nodes.first().name()).await?.members().await?,
         Sources::Api(_) => Vec::new(),
@@ -143,10 +143,10 @@ async fn identify(listing: Listing) -> anyhow::Result<Cluster> {
 }
 
 /// Marks the errors that are mistakes in the command.
-fn blame(error: awx::Error) -> anyhow::Error {
+fn blame(error: awx::Error) -> CommandError {
     match error {
         awx::Error::Variable(..) | awx::Error::NoLogin | awx::Error::Usage(_) => {
-            Usage(error.to_string()).into()
+            CommandError::usage(error)
         }
         other => other.into(),
     }
@@ -167,7 +167,7 @@ impl Report for Terminal {
     }
 
     fn warning(&self, text: &str) {
-        terminal::warn(&text);
+        terminal::warn(text);
     }
 
     fn change(&self, text: &str) {

@@ -6,7 +6,7 @@ use pvelink_connect::ssh::Target;
 use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
 use pvelink_model::{PoolName, Vmid};
 
-use crate::Usage;
+use crate::error::{CommandError, Result};
 
 /// Make a least-privilege token and a restricted SSH key, over one administrator login
 ///
@@ -109,7 +109,7 @@ impl Setup {
         Destinations { profile, vault, export }
     }
 
-    pub(super) fn wish(&self, name: Name, flags: &Flags) -> Result<Wish, Usage> {
+    pub(super) fn wish(&self, name: Name, flags: &Flags) -> Result<Wish> {
         let (templates, allow) =
             (self.template.iter().copied().collect(), self.allow.iter().copied().collect());
         Ok(Wish {
@@ -129,6 +129,11 @@ impl Setup {
     }
 }
 
-pub fn given_ca(flags: &Flags) -> Result<Option<Ca>, Usage> {
-    flags.ca.as_deref().map(read_ca).transpose().map_err(|why| Usage(format!("--ca: {why}")))
+pub fn given_ca(flags: &Flags) -> Result<Option<Ca>> {
+    flags
+        .ca
+        .as_deref()
+        .map(read_ca)
+        .transpose()
+        .map_err(|why| CommandError::usage(format!("--ca: {why}")))
 }

@@ -1,14 +1,15 @@
 //! The administrator's one login, over SSH or through the web interface's shell.
 
-use anyhow::{anyhow, bail};
 use pvelink_cluster::access::{Administrator, Error};
 use pvelink_connect::ssh::Ssh;
 use pvelink_connect::{Environment, Field, Flags};
+use pvelink_model::advice::Message;
 
 use super::web_shell::{self, Place};
 use super::{Setup, Terminal};
+use crate::error::{CommandError, Result};
 use crate::progress::Progress;
-use crate::{NODE_PROGRAM, Usage, connection};
+use crate::{NODE_PROGRAM, connection};
 
 /// How the administrator gets to a node.
 pub enum Way {
@@ -18,11 +19,7 @@ pub enum Way {
 }
 
 impl Setup {
-    pub(super) async fn way_in(
-        &self,
-        flags: &mut Flags,
-        environment: &Environment,
-    ) -> anyhow::Result<Way> {
+    pub(super) async fn way_in(&self, flags: &mut Flags, environment: &Environment) -> Result<Way> {
         let variables = environment.values();
         let ssh = connection::administrator(flags)?;
         let has_no_login = ssh.is_none() && !connection::is_node();
@@ -30,18 +27,25 @@ impl Setup {
             && (flags.api.is_some() || variables.text(Field::URL).is_some());
         if self.web_shell || has_no_login && has_password {
             if flags.insecure {
-                bail!(Usage("root's password goes only to a certificate that is trusted\nfix: leave out --insecure, and confirm the certificate or give --fingerprint".to_owned()));
+                return Err(CommandError::usage_with_hint(
+                    "root's password goes only to a certificate that is trusted",
+                    "leave out --insecure, and confirm the certificate or give --fingerprint",
+                ));
             }
             let place = Place::find(flags, &variables).await?;
             flags.api = Some(place.url.clone());
             return Ok(Way::WebShell(place));
         }
         if flags.insecure || flags.fingerprint.is_some() {
-            bail!(Usage("setup pins the certificates that it reads on the nodes\nfix: leave out --insecure and --fingerprint".to_owned()));
+            return Err(CommandError::usage_with_hint(
+                "setup pins the certificates that it reads on the nodes",
+                "leave out --insecure and --fingerprint",
+            ));
         }
         if has_no_login {
-            bail!(Usage(
-                "no node to log in to\nfix: name one, as in `pvelink setup root@pve`".to_owned()
+            return Err(CommandError::usage_with_hint(
+                "no node to log in to",
+                "name one, as in `pvelink setup root@pve`",
             ));
         }
         Ok(Way::Ssh(ssh))
@@ -52,7 +56,7 @@ impl Setup {
         way: Way,
         flags: &Flags,
         environment: &Environment,
-    ) -> anyhow::Result<Administrator<'static>> {
+    ) -> Result<Administrator<'static>> {
         let (program, dry_run) = (NODE_PROGRAM, self.dry_run);
         let report = if dry_run { &Terminal::Script } else { &Terminal::Secrets };
         let _progress = Progress::still("logging in");
@@ -67,7 +71,11 @@ impl Setup {
         };
         opened.map_err(|error| match error {
             Error::Connect(pvelink_connect::Error::LoginRefused { .. }) => {
-                anyhow!("{error}\nfix: or add --web-shell, to start from the password of root@pam")
+                let Message { text, hint } = error.into();
+                CommandError::new(
+                    text,
+                    hint.or("add --web-shell, to start from the password of root@pam"),
+                )
             }
             _ => error.into(),
         })

@@ -6,14 +6,15 @@ mod web_shell;
 
 use std::io;
 
-use anyhow::bail;
 use pvelink_cluster::access::{Administrator, Destinations, Holder, Name, Report, Rights, Store};
 use pvelink_connect::{Environment, Field};
+use pvelink_model::advice::Message;
 use pvelink_model::text::{printable, quoted};
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::progress::{Progress, during};
-use crate::{Outcome, Usage, formats, terminal};
+use crate::{formats, terminal};
 pub use arguments::Setup;
 
 /// A report, by what it has for stdout.
@@ -28,7 +29,7 @@ impl Report for Terminal {
     }
 
     fn warning(&self, text: &str) {
-        terminal::warn(&text);
+        terminal::warn(text);
     }
 
     fn output(&self, text: &str) -> io::Result<()> {
@@ -40,7 +41,7 @@ impl Report for Terminal {
 }
 
 impl Setup {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let environment = Environment::current();
         let mut flags = connection.flags(terminal::is_interactive());
         flags.ssh = self.login.clone().or(flags.ssh);
@@ -109,7 +110,7 @@ impl Setup {
         &self,
         administrator: &Administrator<'_>,
         interactive: bool,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let Some(addition) = administrator.missing_content().await? else { return Ok(()) };
         let (missing, storage) = (addition.missing.join(", "), printable(&addition.storage.id));
         let question =
@@ -117,34 +118,39 @@ impl Setup {
         if self.yes || interactive && !self.dry_run && terminal::agrees(&question)? {
             // The token and the key are made by now, and serve all else without it.
             if let Err(error) = administrator.add_content(&addition).await {
-                terminal::warn(&format!(
-                    "{missing} could not be added to the storage {storage}\n{}\n\
-                     fix: add them under Datacenter > Storage; templates need Proxmox 8.4 or later",
-                    error.to_string().lines().next().unwrap_or_default()
+                terminal::warn(Message::new(
+                    format!(
+                        "{missing} could not be added to the storage {storage}\n{}",
+                        error.to_string().lines().next().unwrap_or_default()
+                    ),
+                    "add them under Datacenter > Storage; templates need Proxmox 8.4 or later",
                 ));
             }
         } else {
-            terminal::warn(&format!(
-                "no storage takes {missing}\nTemplates need import, and snippets need snippets.\n\
-                 fix: run this again with --yes, or on a node: {addition}"
+            terminal::warn(Message::new(
+                format!(
+                    "no storage takes {missing}\nTemplates need import, and snippets need snippets."
+                ),
+                format!("run this again with --yes, or on a node: {addition}"),
             ));
         }
         Ok(())
     }
 
-    fn confirm_removal(&self, name: &Name, interactive: bool) -> anyhow::Result<()> {
+    fn confirm_removal(&self, name: &Name, interactive: bool) -> Result<()> {
         if self.yes || self.dry_run {
             return Ok(());
         }
         let consequence =
             format!("whatever uses the token or the key of the holder '{name}' will stop working");
         if !interactive {
-            bail!(Usage(format!(
-                "{consequence}\nfix: add --yes to go ahead, or --dry-run to see what would go"
-            )));
+            return Err(CommandError::usage_with_hint(
+                consequence,
+                "add --yes to go ahead, or --dry-run to see what would go",
+            ));
         }
         if !terminal::agrees(&format!("If you go on, {consequence}. Remove it?"))? {
-            bail!("nothing was removed");
+            return Err("nothing was removed".into());
         }
         Ok(())
     }
@@ -156,9 +162,9 @@ fn warn_of_variables(environment: &Environment) {
         [Field::TOKEN_SECRET, Field::PASSWORD, Field::SSH_KEY].map(|field| field.variable);
     let set: Vec<_> = secrets.into_iter().filter(|name| environment.get(name).is_some()).collect();
     if !set.is_empty() {
-        terminal::warn(&format!(
-            "credentials in the environment win over the new ones\nfix: unset {}",
-            set.join(" ")
+        terminal::warn(Message::new(
+            "credentials in the environment win over the new ones",
+            format!("unset {}", set.join(" ")),
         ));
     }
 }

@@ -1,13 +1,13 @@
 //! `pvelink setup --web-shell`: from nothing but root@pam's password to a login at the API.
 
-use anyhow::bail;
 use pvelink_api::http::{Obstacle, Server, Transport};
 use pvelink_api::{ApiUrl, Client, Credentials, Error, Trust, Untrusted, UserId};
 use pvelink_connect::ssh::{Ssh, Target};
 use pvelink_connect::{Field, Flags, Values};
 
 use super::arguments::given_ca;
-use crate::{Usage, terminal};
+use crate::error::{CommandError, Result};
+use crate::terminal;
 
 /// The API, and the SSH login that the new key will use.
 pub struct Place {
@@ -17,7 +17,7 @@ pub struct Place {
 
 impl Place {
     /// Each follows from the other where only one is given.
-    pub async fn find(flags: &Flags, variables: &Values) -> anyhow::Result<Self> {
+    pub async fn find(flags: &Flags, variables: &Values) -> Result<Self> {
         let login = |target: Target| {
             let mut ssh = Ssh::new(target);
             let from_variable = variables.text(Field::SSH_CONFIG).map(Into::into);
@@ -29,9 +29,9 @@ impl Place {
             (Some(url), _) => url.clone(),
             (None, Some(ssh)) => ApiUrl::of_host(&ssh.route().await?.host)?,
             (None, None) => variables.get(Field::URL)?.ok_or_else(|| {
-                Usage(
-                    "no node to log in to\nfix: name one, as in `pvelink setup pve --web-shell`"
-                        .into(),
+                CommandError::usage_with_hint(
+                    "no node to log in to",
+                    "name one, as in `pvelink setup pve --web-shell`",
                 )
             })?,
         };
@@ -40,14 +40,17 @@ impl Place {
     }
 
     /// The password is not asked for, let alone sent, before the certificate is trusted.
-    pub async fn log_in(&self, flags: &Flags, variables: &Values) -> anyhow::Result<Client> {
+    pub async fn log_in(&self, flags: &Flags, variables: &Values) -> Result<Client> {
         let server = self.server(flags, variables).await?;
         let password = match root_password(variables) {
             Some(password) => password.to_owned(),
             None if flags.interactive => rpassword::prompt_password("The password of root@pam: ")?,
-            None => bail!(Usage(
-                "the password of root@pam is asked for only on a terminal\nfix: set PM_USER to root@pam, and PM_PASS".into()
-            )),
+            None => {
+                return Err(CommandError::usage_with_hint(
+                    "the password of root@pam is asked for only on a terminal",
+                    "set PM_USER to root@pam, and PM_PASS",
+                ));
+            }
         };
         let mut code = variables.text(Field::OTP).map(str::to_owned);
         loop {
@@ -59,16 +62,18 @@ impl Place {
                 Err(Error::SecondFactorNeeded(_)) if flags.interactive => {
                     code = Some(terminal::ask("The code of its second factor:")?);
                 }
-                Err(Error::NotAccepted(_)) => bail!(
-                    "Proxmox does not accept that password of root@pam\nfix: give the one that opens {}",
-                    self.url.origin()
-                ),
+                Err(Error::NotAccepted(_)) => {
+                    return Err(CommandError::new(
+                        "Proxmox does not accept that password of root@pam",
+                        format!("give the one that opens {}", self.url.origin()),
+                    ));
+                }
                 Err(error) => return Err(error.into()),
             }
         }
     }
 
-    async fn server(&self, flags: &Flags, variables: &Values) -> anyhow::Result<Server> {
+    async fn server(&self, flags: &Flags, variables: &Values) -> Result<Server> {
         let pinned = flags.fingerprint.or(variables.get(Field::FINGERPRINT)?);
         let ca = match given_ca(flags)? {
             None => variables.ca()?,
@@ -93,11 +98,14 @@ impl Place {
              Compare that with `pvenode cert info` on the node's console."
         );
         if pinned.is_some() || !flags.interactive {
-            bail!("{shown}\nfix: if they are the same, give that fingerprint to --fingerprint");
+            return Err(CommandError::new(
+                shown,
+                "if they are the same, give that fingerprint to --fingerprint",
+            ));
         }
-        terminal::warn(&shown);
+        terminal::warn(shown);
         if !terminal::agrees("Are they the same?")? {
-            bail!("the certificate was not confirmed, and nothing was sent");
+            return Err("the certificate was not confirmed, and nothing was sent".into());
         }
         Ok(trusting(Trust::Fingerprint(*fingerprint)))
     }

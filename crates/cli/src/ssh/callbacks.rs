@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
 
-use anyhow::{anyhow, bail};
 use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, HostKeys, Route, Suffix, Verdict};
 use pvelink_connect::{Environment, Field};
@@ -13,8 +12,9 @@ use pvelink_model::HostKey;
 
 use super::way::{Call, Way};
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::search::Rules;
-use crate::{Outcome, terminal};
+use crate::terminal;
 
 /// The proxies that this process is, or was started under, each as `PID:HOST`.
 const PROXIES: &str = "PVELINK_SSH_PROXIES";
@@ -34,7 +34,7 @@ pub struct SshProxy {
 }
 
 impl SshProxy {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         start_afresh(&self.host, &connection)?;
         // Stdin is ssh's pipe, and prompts go to the terminal by themselves.
         let way = Way::open(connection, self.jump, io::stderr().is_terminal()).await?;
@@ -47,12 +47,16 @@ impl SshProxy {
         if let Some(tunnel) = route.tunnel(&guest.to_string()) {
             return run_tunnel(&tunnel).await;
         }
-        tokio::task::spawn_blocking(move || ssh::relay(guest)).await?.map_err(|cause| {
-            anyhow!(
-                "cannot reach {} at {guest}: {cause}\nfix: check that its SSH server runs; if only a jump host can reach it, run `pvelink ssh-config --jump HOST`",
-                met.visit.label
-            )
-        })?;
+        tokio::task::spawn_blocking(move || ssh::relay(guest))
+            .await
+            .map_err(io::Error::from)?
+            .map_err(|cause| {
+                CommandError::new(
+                    format!("cannot reach {} at {guest}: {cause}", met.visit.label),
+                    "check that its SSH server runs; if only a jump host can reach it, \
+                 run `pvelink ssh-config --jump HOST`",
+                )
+            })?;
         Ok(Outcome::Done)
     }
 }
@@ -67,13 +71,13 @@ pub struct SshTunnel {
 }
 
 impl SshTunnel {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let route = Route { jump: Some(self.jump), config: connection.ssh_config };
         run_tunnel(&route.tunnel(&self.destination).expect("it has a jump host")).await
     }
 }
 
-async fn run_tunnel(tunnel: &Command) -> anyhow::Result<Outcome> {
+async fn run_tunnel(tunnel: &Command) -> Result<Outcome> {
     tracing::debug!("running {tunnel:?}");
     ssh::run_tunnel(tunnel).await.map_err(|why| pvelink_connect::Error::no_program("ssh", &why))?;
     Ok(Outcome::Done)
@@ -83,16 +87,17 @@ async fn run_tunnel(tunnel: &Command) -> anyhow::Result<Outcome> {
 ///
 /// The user's config may lead to a node through one of its own guests, and without the mark each
 /// lookup would start another for ever.
-fn start_afresh(host: &str, connection: &Connection) -> anyhow::Result<()> {
+fn start_afresh(host: &str, connection: &Connection) -> Result<()> {
     let marks = std::env::var(PROXIES).unwrap_or_default();
     let own = format!("{}:{host}", std::process::id());
     if marks.split(' ').any(|mark| mark == own) {
         return Ok(());
     }
     if marks.split(' ').any(|mark| mark.split_once(':').is_some_and(|(_, its)| its == host)) {
-        bail!(
-            "the way to {host} leads through {host} itself\nfix: give the guests names of their own: pvelink ssh-config --suffix .pve"
-        );
+        return Err(CommandError::new(
+            format!("the way to {host} leads through {host} itself"),
+            "give the guests names of their own: pvelink ssh-config --suffix .pve",
+        ));
     }
     let mut again = Command::new(std::env::current_exe()?);
     again.args(std::env::args_os().skip(1)).env(PROXIES, format!("{marks} {own}"));
@@ -131,7 +136,7 @@ pub struct SshHostKey {
 
 impl SshHostKey {
     /// Prints the keys that ssh may accept. A failure stops ssh, whatever its options say.
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self) -> Result<Outcome> {
         let Self { destination, reason, kind, key, fingerprint } = self;
         let keys = HostKeys::locate(&Environment::current())?;
         let visit = keys.visit(parent_id(), &destination)?;

@@ -16,9 +16,10 @@ use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::jump::JumpOption;
 use crate::search::{Rules, Search, warn_of_time_as_vmid};
-use crate::{Outcome, Usage, terminal};
+use crate::terminal;
 pub use callbacks::{SshHostKey, SshProxy, SshTunnel};
 use way::{Call, Way};
 
@@ -66,13 +67,16 @@ fn user_and_guest(text: &str) -> Result<(Option<User>, String), Invalid> {
 }
 
 impl Ssh {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let program = self.command.first().and_then(|word| word.to_str());
         if let Some(time) = program.filter(|it| self.rules.wait.is_some() && parse_wait(it).is_ok())
         {
             let time = excerpt(time);
-            let fix = format!("fix: if it is a time, write --wait={time}");
-            return Err(Usage(format!("'{time}' would be run on the guest\n{fix}")).into());
+            let hint = format!("if it is a time, write --wait={time}");
+            return Err(CommandError::usage_with_hint(
+                format!("'{time}' would be run on the guest"),
+                hint,
+            ));
         }
         warn_of_time_as_vmid([self.guest.1.as_str()]);
         let (pvelink, (user, guest)) = (own_path()?, self.guest);
@@ -84,8 +88,9 @@ impl Ssh {
             None => ssh::cloud_init_user(&met.report.guest, met.report.details.as_deref())
                 .map_err(|why| {
                     let (label, vmid) = (&met.visit.label, met.report.guest.vmid);
-                    anyhow::anyhow!(
-                        "the cloud-init user of {label} cannot be used\n{why}\nfix: pvelink ssh USER@{vmid}"
+                    CommandError::new(
+                        format!("the cloud-init user of {label} cannot be used\n{why}"),
+                        format!("pvelink ssh USER@{vmid}"),
                     )
                 })?,
             given => given,
@@ -115,11 +120,11 @@ pub struct SshConfig {
 }
 
 impl SshConfig {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         self.search.warn_of_time_as_vmid();
         let way = Way::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
         let all = way.listing.guests();
-        let selected = self.search.selector().select(&all).map_err(|it| Usage(it.to_string()))?;
+        let selected = self.search.selector().select(&all).map_err(CommandError::usage)?;
         let details = way.listing.sources.details(&Vec::from_iter(&selected)).await?;
         let nodes = way.listing.settings.logins.iter().map(|login| &login.target);
         let on_the_way = nodes.chain(way.route.jump.iter().flat_map(Jump::hops));
@@ -132,15 +137,15 @@ impl SshConfig {
             selected: &selected,
             details: &details,
         };
-        let (file, warnings) = config.render().map_err(|why| Usage(why.to_string()))?;
+        let (file, warnings) = config.render().map_err(CommandError::usage)?;
         terminal::print(&file)?;
-        warnings.iter().for_each(terminal::warn);
+        warnings.iter().cloned().for_each(terminal::warn);
         Ok(Outcome::Done)
     }
 }
 
 /// The link on `PATH`, if there is one, since a package's own folder may change with its version.
-fn own_path() -> anyhow::Result<OwnPath> {
+fn own_path() -> Result<OwnPath> {
     let own = std::env::current_exe()?.canonicalize()?;
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut links = std::env::split_paths(&path).map(|folder| folder.join("pvelink"));
@@ -149,7 +154,7 @@ fn own_path() -> anyhow::Result<OwnPath> {
 }
 
 /// Gives this process to `ssh`, with its terminal, its signals and its exit status.
-fn become_ssh(mut ssh: Command) -> anyhow::Error {
+fn become_ssh(mut ssh: Command) -> CommandError {
     tracing::debug!("running {ssh:?}");
     pvelink_connect::Error::no_program("ssh", &ssh.exec()).into()
 }

@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, absolute};
 use std::time::Duration;
 
-use anyhow::Context;
 use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, Field, Source};
@@ -13,9 +12,10 @@ use pvelink_model::{Guest, GuestReport, Known, Selector, names};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Result};
 use crate::progress::Progress;
 use crate::search::{Listing, Rules, Search, Wanted};
-use crate::{Usage, variables};
+use crate::variables;
 
 /// Each try is a login on the jump host.
 const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ impl Way {
         connection: Connection,
         jump: Option<Jump>,
         interactive: bool,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let listing = Listing::open(connection.clone(), interactive, None).await?;
         let config = match listing.settings.logins.first() {
             Some(login) => login.config.clone(),
@@ -79,7 +79,7 @@ impl Way {
     }
 
     /// `None` if the guest has no address, which has then been explained. It hangs up on the nodes.
-    pub async fn meet(self, name: &str, call: Call) -> anyhow::Result<Option<Met>> {
+    pub async fn meet(self, name: &str, call: Call) -> Result<Option<Met>> {
         let Call { port, mut rules, accept_new_key } = call;
         let vmid = one(&self.listing.guests(), name)?.vmid;
         let mut fix = vec![format!("pvelink ssh {vmid} --accept-new-key")];
@@ -125,15 +125,16 @@ impl Way {
             Some(name) => format!("{vmid} ({})", excerpt(name)),
             None => vmid.to_string(),
         };
-        let identity = Identity::of(&report)
-            .with_context(|| format!("the config of {label} has just changed\nfix: try again"))?;
+        let identity = Identity::of(&report).ok_or_else(|| {
+            CommandError::new(format!("the config of {label} has just changed"), "try again")
+        })?;
         let visit = Visit { identity, label, accept_new_key, fix: fix.join(" ") };
         Ok(Some(Met { report, address, visit }))
     }
 }
 
 impl Met {
-    pub fn announce(&self, ssh: u32, destination: &str) -> anyhow::Result<()> {
+    pub fn announce(&self, ssh: u32, destination: &str) -> Result<()> {
         Ok(HostKeys::locate(&Environment::current())?.announce(ssh, destination, &self.visit)?)
     }
 }
@@ -151,19 +152,22 @@ async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) ->
 }
 
 /// The guest with this host name, or else the only one that `ip` would take it for.
-fn one(all: &[Guest], name: &str) -> Result<Guest, Usage> {
+fn one(all: &[Guest], name: &str) -> Result<Guest> {
     if let Some(guest) = names::named_now_or_before(all, name) {
         return Ok(guest.clone());
     }
-    let patterns = vec![name.parse().map_err(|why| Usage(format!("{why}")))?];
+    let patterns = vec![name.parse().map_err(CommandError::usage)?];
     let guests = Selector { patterns, ..Selector::default() }.select(all);
-    match &guests.map_err(|error| Usage(error.to_string()))?[..] {
+    match &guests.map_err(CommandError::usage)?[..] {
         [guest] => Ok(guest.clone()),
-        several => Err(Usage(format!(
-            "'{}' matches several guests: {}\nfix: name one by its vmid",
-            excerpt(name),
-            listed(several.iter().map(|guest| guest.vmid))
-        ))),
+        several => Err(CommandError::usage_with_hint(
+            format!(
+                "'{}' matches several guests: {}",
+                excerpt(name),
+                listed(several.iter().map(|guest| guest.vmid))
+            ),
+            "name one by its vmid",
+        )),
     }
 }
 

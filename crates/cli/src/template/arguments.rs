@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use pvelink_cluster::files::Expected;
 use pvelink_cluster::template::{Image, Name, Placement, Recipe, Setting, Settings};
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
 
-use crate::Usage;
+use crate::error::{CommandError, Result};
 
 /// The slot of the cloud-init drive, if there is to be one. The alias keeps clap from taking the
 /// option itself for optional.
@@ -112,21 +113,20 @@ pub struct Create {
 
 impl Create {
     /// What may hold a secret is parsed here, because clap would quote it in an error.
-    pub(super) fn recipe(&self) -> Result<Recipe, Usage> {
-        let bad = |flag: &str, why: &str| Usage(format!("--{flag}: {why}"));
+    pub(super) fn recipe(&self) -> Result<Recipe> {
         let more = self.set.iter().map(|text| text.parse::<Setting>());
         let checksum = self.checksum.as_deref().map(str::parse::<Expected>).transpose();
         let password = self.cipassword_file.as_deref().map(|path| read("cipassword-file", path));
         let password = password.transpose()?.map(|text| text.trim_matches('\n').to_owned());
         if password.as_ref().is_some_and(|text| text.contains('\n')) {
-            return Err(bad("cipassword-file", "the file has more than one line"));
+            return Err(bad_value("cipassword-file", "the file has more than one line"));
         }
         let sshkeys = self.sshkeys.as_deref().map(|path| read("sshkeys", path)).transpose()?;
         let sshkeys = sshkeys.as_deref().map(Settings::public_keys).transpose();
         Ok(Recipe {
             name: self.name.clone(),
-            image: self.image.parse::<Image>().map_err(|why| bad("image", why))?,
-            checksum: checksum.map_err(|why| bad("checksum", &why))?,
+            image: self.image.parse::<Image>().map_err(|why| bad_value("image", why))?,
+            checksum: checksum.map_err(|why| bad_value("checksum", why))?,
             nodes: Placement::new(self.nodes.clone()),
             vmid: self.vmid,
             storage: self.storage.clone(),
@@ -144,17 +144,23 @@ impl Create {
                 no_serial: self.no_serial,
                 ciuser: self.ciuser.clone(),
                 cipassword: password,
-                sshkeys: sshkeys.map_err(|why| bad("sshkeys", &why))?,
+                sshkeys: sshkeys.map_err(|why| bad_value("sshkeys", why))?,
                 agent: None,
                 pool: self.pool.clone(),
-                more: more.collect::<Result<_, _>>().map_err(|why| bad("set", &why))?,
+                more: more.collect::<Result<_, _>>().map_err(|why| bad_value("set", why))?,
             },
         })
     }
 }
 
-fn read(flag: &str, path: &Path) -> Result<String, Usage> {
-    let bad = |why: String| Usage(format!("--{flag}: {}: {why}", excerpt(&path.to_string_lossy())));
+fn bad_value(flag: &str, why: impl Into<Message>) -> CommandError {
+    CommandError::usage(why.into().prefixed(&format!("--{flag}: ")))
+}
+
+fn read(flag: &str, path: &Path) -> Result<String> {
+    let bad = |why: String| {
+        CommandError::usage(format!("--{flag}: {}: {why}", excerpt(&path.to_string_lossy())))
+    };
     let text = pvelink_connect::read_text(path).map_err(|why| bad(why.to_string()))?;
     if text.trim().is_empty() { Err(bad("it is empty".to_owned())) } else { Ok(text) }
 }

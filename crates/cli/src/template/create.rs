@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use anyhow::anyhow;
 use pvelink_cluster::files::Watcher;
 use pvelink_cluster::template::{Agent, Error, Image, Made, Plan, Recipe, differences};
 use pvelink_model::text::listed;
@@ -10,13 +9,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Create, open, table};
 use crate::connection::Connection;
+use crate::error::{CommandError, Result};
 use crate::progress::{self, Progress};
-use crate::{Usage, snippet, terminal};
+use crate::{snippet, terminal};
 
 impl Create {
-    pub(super) async fn run(self, connection: Connection) -> anyhow::Result<()> {
+    pub(super) async fn run(self, connection: Connection) -> Result<()> {
         let mut recipe = self.recipe()?;
-        recipe.check(self.agent).map_err(|error| Usage(error.to_string()))?;
+        recipe.check(self.agent).map_err(CommandError::usage)?;
         let settings = connection.settings(terminal::is_interactive()).await?;
         let templates = open(&settings)?;
         let agent = self.agent(&settings).await?;
@@ -26,7 +26,7 @@ impl Create {
         let mut snippet = String::new();
         if let Some(agent) = agent {
             for node in agent.put(self.dry_run, &Terminal).await? {
-                writeln!(snippet, "put {} on {node}", agent.id)?;
+                let _ = writeln!(snippet, "put {} on {node}", agent.id);
             }
         }
         if self.dry_run {
@@ -60,7 +60,7 @@ impl Create {
         Ok(terminal::print(&table(&rows))?)
     }
 
-    async fn agent(&self, settings: &pvelink_connect::Settings) -> anyhow::Result<Option<Agent>> {
+    async fn agent(&self, settings: &pvelink_connect::Settings) -> Result<Option<Agent>> {
         if !self.agent {
             return Ok(None);
         }
@@ -71,8 +71,8 @@ impl Create {
 }
 
 /// Ends at the first Ctrl-C or `kill`. The second ends the program.
-fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
-    let listen = |kind| signal(kind).map_err(|error| anyhow!("cannot catch Ctrl-C: {error}"));
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).map_err(|error| format!("cannot catch Ctrl-C: {error}"));
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let (stop, stopped) = tokio::sync::oneshot::channel();
@@ -82,7 +82,7 @@ fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
         let _ = stop.send(());
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         progress::clear();
-        terminal::error(&Error::Interrupted);
+        terminal::error(Error::Interrupted);
         std::process::exit(1);
     });
     Ok(async { _ = stopped.await })
@@ -101,7 +101,7 @@ impl Watcher for Terminal {
     }
 
     fn warning(&self, text: &str) {
-        terminal::warn(&text);
+        terminal::warn(text);
     }
 }
 

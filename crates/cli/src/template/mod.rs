@@ -8,9 +8,10 @@ use std::time::Duration;
 use pvelink_cluster::template::{Listed, Templates};
 
 use crate::connection::Connection;
+use crate::error::{CommandError, Outcome, Result};
 use crate::formats::{self, ListFormat};
 use crate::progress::during;
-use crate::{Outcome, Usage, terminal};
+use crate::terminal;
 use arguments::Create;
 
 /// How long one task may take. The longest is a node's download.
@@ -32,7 +33,7 @@ pub enum Template {
 }
 
 impl Template {
-    pub async fn run(self, connection: Connection) -> anyhow::Result<Outcome> {
+    pub async fn run(self, connection: Connection) -> Result<Outcome> {
         match self {
             Self::Create(create) => Box::pin(create.run(connection)).await?,
             Self::List { format } => {
@@ -45,10 +46,11 @@ impl Template {
     }
 }
 
-fn open(settings: &pvelink_connect::Settings) -> Result<Templates, Usage> {
+fn open(settings: &pvelink_connect::Settings) -> Result<Templates> {
     let api = settings.api().ok_or_else(|| {
-        Usage(
-            "there are no credentials for the Proxmox API\nfix: pvelink setup root@NODE".to_owned(),
+        CommandError::usage_with_hint(
+            "there are no credentials for the Proxmox API",
+            "pvelink setup root@NODE",
         )
     })?;
     Ok(Templates::new(api, PATIENCE))

@@ -49,6 +49,8 @@ pub enum Error {
     Checksum(String),
 }
 
+impl pvelink_model::advice::Advice for Error {}
+
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Io { path: path.to_owned(), cause }
 }

@@ -66,6 +66,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
 }
 
+impl pvelink_model::advice::Advice for Error {}
+
 pub fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Io { path: path.to_owned(), cause }
 }
