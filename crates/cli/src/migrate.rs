@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_model::advice::Message;
 use pvelink_model::text::quoted;
-use pvelink_provider::migrate::{Direction, Migration, Request};
+use pvelink_provider::telmate::migrate::{Direction, Migration, Request};
 
 use crate::error::{Outcome, Result};
 use crate::progress::{self, Progress};

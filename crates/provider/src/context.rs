@@ -13,7 +13,7 @@ use pvelink_model::Question;
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use crate::guest::addresses::Census;
+use crate::resources::guest::addresses::Census;
 
 /// Clones share the settings and the connections.
 #[derive(Clone)]

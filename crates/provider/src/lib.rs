@@ -5,24 +5,17 @@
 //!
 //! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
 
-mod access;
-mod addresses;
-mod container;
 mod context;
-mod dialect;
-mod guest;
-mod ha_groups;
-mod images;
 pub mod install;
-pub mod migrate;
+mod resources;
 mod settings;
-mod snippet;
+pub mod telmate;
 mod timeouts;
-mod vm;
 mod wording;
 
 use pvelink_connect::Program;
 use pvelink_tfplugin::Plugin;
+use resources::{access, addresses, ha_groups, images, lxc, qemu, snippet};
 
 pub use context::Context;
 pub use pvelink_tfplugin::was_started_as_plugin;
@@ -33,8 +26,11 @@ pub fn plugin(program: Program) -> Plugin {
     let plugin = Plugin::new(settings::ProviderBlock(context.clone()));
     access::add_resources(images::add_resources(plugin, &context), &context)
         .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
-        .resource("proxmox_vm_qemu", vm::VmQemu::new(context.clone(), dialect::Dialect::pinned()))
-        .resource("proxmox_lxc", container::Lxc(context.clone()))
+        .resource(
+            "proxmox_vm_qemu",
+            qemu::VmQemu::new(context.clone(), telmate::dialect::Dialect::pinned()),
+        )
+        .resource("proxmox_lxc", lxc::Lxc(context.clone()))
         .data_source("proxmox_ha_groups", ha_groups::HaGroups(context.clone()))
         .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
         // For projects in which `proxmox` is another provider.

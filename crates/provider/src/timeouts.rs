@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use pvelink_tfplugin::{Call, Diagnostic, Nesting, Path, Value};
 
-use crate::guest::checks::expect;
-use crate::guest::field::{Codec, field};
-use crate::guest::group::{Group, group};
+use crate::resources::guest::checks::expect;
+use crate::resources::guest::field::{Codec, field};
+use crate::resources::guest::group::{Group, group};
 
 pub const NAMES: [&str; 5] = ["create", "read", "update", "delete", "default"];
 const DEFAULT: Duration = Duration::from_secs(20 * 60);

@@ -29,7 +29,7 @@ const RELEASES: [&str; 1] = ["0.1.0"];
 
 /// Our releases, and those of Telmate's that a configuration may be pinned to.
 pub fn versions() -> impl Iterator<Item = String> {
-    let telmates = crate::dialect::releases().map(|(version, _)| version);
+    let telmates = crate::telmate::dialect::releases().map(|(version, _)| version);
     RELEASES.map(str::to_owned).into_iter().chain(telmates)
 }
 

@@ -12,7 +12,7 @@ use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
 use tokio::sync::Semaphore;
 
 use crate::context::{Configured, Context};
-use crate::guest::journal::Journal;
+use crate::resources::guest::journal::Journal;
 use crate::wording;
 use arguments::Arguments;
 

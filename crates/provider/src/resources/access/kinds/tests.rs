@@ -1,0 +1,94 @@
+use serde_json::json;
+
+use pvelink_cluster::access::records::{Acl, Pool, Role, Token};
+use pvelink_tfplugin::{Call, Change, Value};
+
+use super::{date, seconds};
+use crate::resources::access::field::Fields;
+use crate::resources::access::record::Kind;
+
+fn plan<K: Kind>(config: serde_json::Value, prior: serde_json::Value) -> (Value, Vec<String>) {
+    let change = Change { config: config.into(), prior: prior.into(), ..Change::default() };
+    let (mut planned, replace) = Fields(K::fields()).plan(&change.config, &change.prior);
+    K::amend_plan(&mut planned, &change);
+    (planned, replace.iter().map(ToString::to_string).collect())
+}
+
+fn complaints<K: Kind>(config: serde_json::Value) -> Vec<String> {
+    let (config, call) = (config.into(), Call::default());
+    Fields(K::fields()).validate(&config, &call);
+    call.check(K::validate(&config));
+    call.diagnostics().into_iter().map(|diagnostic| diagnostic.summary).collect()
+}
+
+#[test]
+fn a_pool_of_any_telmate_release_plans_no_change() {
+    for (comment, stored) in [
+        (None, Some("Managed by Terraform.")),
+        (None, Some("")),
+        (None, None),
+        (Some(""), None),
+        (Some("ours "), Some("ours")),
+    ] {
+        let prior = json!({"poolid": "ci", "comment": stored});
+        let planned = plan::<Pool>(json!({"poolid": "ci", "comment": comment}), prior.clone());
+        assert_eq!(planned, (prior.into(), Vec::new()));
+    }
+}
+
+#[test]
+fn only_another_name_or_user_replaces_a_token() {
+    let prior = json!({"user_id": "a@pve", "token_name": "ci", "privileges_separation": true, "secret": "s"});
+    let changed = json!({
+        "user_id": "a@pve", "token_name": "ci", "privileges_separation": false,
+        "comment": "new", "expiration_date": "2030-01-31T00:00:00Z",
+    });
+    let (planned, replace) = plan::<Token>(changed, prior.clone());
+    assert_eq!((planned["secret"].as_str(), replace.len()), (Some("s"), 0));
+    let moved = json!({"user_id": "b@pve", "token_name": "cd"});
+    assert_eq!(plan::<Token>(moved, prior).1, ["user_id", "token_name"]);
+}
+
+#[test]
+fn another_spelling_of_a_path_replaces_nothing() {
+    let acl = |path| json!({"path": path, "role_id": "R", "user_id": "a@pve", "propagate": true});
+    let (planned, replace) = plan::<Acl>(acl("//vms/"), acl("/vms"));
+    assert_eq!((planned["path"].as_str(), replace.len()), (Some("/vms"), 0));
+}
+
+#[test]
+fn a_date_beyond_the_calendar_is_its_last_day() {
+    assert_eq!(date(u64::MAX), "9999-12-31T23:59:59Z");
+    assert_eq!(seconds("2030-01-31T00:00:00.5Z"), Ok(1_896_048_000));
+}
+
+#[test]
+fn mistakes_are_named_before_anything_is_sent() {
+    assert_eq!(
+        complaints::<Role>(json!({"role_id": "pvelink", "privileges": ["VM.Audit VM.Clone"]})),
+        [
+            "`role_id`: Proxmox keeps names that start with PVE, in any case, for its own roles",
+            "`privileges`: 'VM.Audit VM.Clone' is not one privilege, such as VM.Audit",
+        ]
+    );
+    assert_eq!(
+        complaints::<Token>(
+            json!({"user_id": "ci", "token_name": "a@pve!tf", "expiration_date": "2030-01-31"})
+        ),
+        [
+            "`user_id`: it has no realm",
+            "`token_name`: it must be a letter, then one or more letters, digits, '-', '.' or '_'",
+            "`expiration_date`: it is not a time in UTC after 1970, such as 2030-01-31T00:00:00Z",
+        ]
+    );
+    assert_eq!(
+        complaints::<Acl>(
+            json!({"path": "", "role_id": "R", "user_id": "a@pve", "token_id": "a@pve!tf=hunter2"})
+        ),
+        [
+            "`path`: '' is not an ACL's path, such as /, /vms/100 or /pool/ci",
+            "`token_id`: it is not of the form user@realm!name",
+            "an ACL is for exactly one user, token or group",
+        ]
+    );
+}
