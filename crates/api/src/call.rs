@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, de::DeserializeOwned};
+use url::form_urlencoded;
 
 use crate::{ApiUrl, Error, http::Method};
 
