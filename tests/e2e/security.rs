@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use pvelink_connect::{Environment, Field};
+use pvelink_connect::{Environment, SettingKey};
 use pvelink_tests::terraform::{hcl, with_tool};
 use pvelink_tests::{Run, lab, repo_root};
 use serde_json::json;
@@ -100,9 +100,9 @@ fn the_state_holds_the_resources_secrets_and_not_the_providers_own() {
         fs::write(project.folder.join("a.img"), qcow2(1)).unwrap();
         project.write(&hcl(WITH_SECRETS));
         let admin = Environment::current().values();
-        let key = admin.text(Field::SSH_KEY).unwrap();
+        let key = admin.text(SettingKey::SSH_KEY).unwrap();
         let mut apply = project.command(&["apply", "-auto-approve"]);
-        for field in Field::ALL.iter().filter(|field| **field != Field::SSH_KEY) {
+        for field in SettingKey::ALL.iter().filter(|field| **field != SettingKey::SSH_KEY) {
             apply.envs(admin.text(*field).map(|value| (field.variable, value)));
         }
         let logged = apply.env("TF_VAR_key", key).env("TF_LOG", "debug").succeeds().to_string();
@@ -132,7 +132,8 @@ fn the_state_holds_the_resources_secrets_and_not_the_providers_own() {
             assert_eq!(logged.lines().find(|line| line.contains(hidden)), None);
         }
         // This line of the file is the private half of an Ed25519 key.
-        let own = [admin.text(Field::TOKEN_SECRET).unwrap(), &key.lines().nth(4).unwrap()[10..40]];
+        let own =
+            [admin.text(SettingKey::TOKEN_SECRET).unwrap(), &key.lines().nth(4).unwrap()[10..40]];
         let all = state.to_string() + &logged;
         assert!(own.iter().all(|secret| !all.contains(secret)));
     });

@@ -3,23 +3,23 @@
 use std::fmt;
 use std::str::FromStr;
 
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_model::Invalid;
 
 const MAX_HOPS: usize = 16;
 
 /// One or more hops, the nearest first. It is shown as `ProxyJump` takes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Jump(Vec<Target>);
+pub struct Jump(Vec<SshTarget>);
 
 impl Jump {
     /// Never empty.
-    pub fn hops(&self) -> &[Target] {
+    pub fn hops(&self) -> &[SshTarget] {
         &self.0
     }
 
     /// The hops before the last, and the last.
-    pub fn split_last(&self) -> (Option<Self>, &Target) {
+    pub fn split_last(&self) -> (Option<Self>, &SshTarget) {
         let (last, before) = self.0.split_last().expect("a jump has a hop");
         ((!before.is_empty()).then(|| Self(before.to_vec())), last)
     }

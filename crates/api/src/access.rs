@@ -6,28 +6,28 @@ use std::time::UNIX_EPOCH;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::{Call, Client, Credentials, Error, Token, UserId, loose};
+use crate::{ApiCall, ApiError, ApiToken, Client, Credentials, UserId, lenient};
 
 /// An entry of `/access/users?full=1`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct User {
+pub struct UserEntry {
     #[serde(rename = "userid")]
     pub id: String,
-    #[serde(deserialize_with = "loose::text")]
+    #[serde(deserialize_with = "lenient::text")]
     pub comment: String,
-    #[serde(rename = "enable", deserialize_with = "loose::flag")]
+    #[serde(rename = "enable", deserialize_with = "lenient::flag")]
     pub enabled: bool,
     /// In seconds since 1970; 0 is never.
-    #[serde(deserialize_with = "loose::optional")]
+    #[serde(deserialize_with = "lenient::optional")]
     pub expire: Option<u64>,
-    #[serde(deserialize_with = "loose::words")]
+    #[serde(deserialize_with = "lenient::words")]
     pub groups: BTreeSet<String>,
-    #[serde(deserialize_with = "loose::list")]
+    #[serde(deserialize_with = "lenient::list")]
     pub tokens: Vec<UserToken>,
 }
 
-impl User {
+impl UserEntry {
     pub fn is_locked_out(&self) -> bool {
         !self.enabled || has_passed(self.expire)
     }
@@ -36,27 +36,27 @@ impl User {
 /// `/access/users/ID`, which has another shape than an entry of the list.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Account {
-    #[serde(deserialize_with = "loose::text")]
+pub struct UserDetails {
+    #[serde(deserialize_with = "lenient::text")]
     pub comment: String,
-    #[serde(deserialize_with = "loose::text")]
+    #[serde(deserialize_with = "lenient::text")]
     pub email: String,
-    #[serde(rename = "firstname", deserialize_with = "loose::text")]
+    #[serde(rename = "firstname", deserialize_with = "lenient::text")]
     pub first_name: String,
-    #[serde(rename = "lastname", deserialize_with = "loose::text")]
+    #[serde(rename = "lastname", deserialize_with = "lenient::text")]
     pub last_name: String,
-    #[serde(rename = "enable", deserialize_with = "loose::flag")]
+    #[serde(rename = "enable", deserialize_with = "lenient::flag")]
     pub enabled: bool,
     /// In seconds since 1970; 0 is never.
-    #[serde(deserialize_with = "loose::optional")]
+    #[serde(deserialize_with = "lenient::optional")]
     pub expire: Option<u64>,
-    #[serde(deserialize_with = "loose::words")]
+    #[serde(deserialize_with = "lenient::words")]
     pub groups: BTreeSet<String>,
     /// By name, which the entries themselves lack.
     pub tokens: Option<BTreeMap<String, UserToken>>,
 }
 
-impl Account {
+impl UserDetails {
     pub fn is_locked_out(&self) -> bool {
         !self.enabled || has_passed(self.expire)
     }
@@ -65,7 +65,7 @@ impl Account {
 /// An entry of `/pools`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct PoolDetails {
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     pub comment: String,
 }
 
@@ -74,12 +74,12 @@ pub struct PoolDetails {
 pub struct UserToken {
     #[serde(rename = "tokenid")]
     pub name: String,
-    #[serde(deserialize_with = "loose::text")]
+    #[serde(deserialize_with = "lenient::text")]
     pub comment: String,
-    #[serde(rename = "privsep", deserialize_with = "loose::flag")]
+    #[serde(rename = "privsep", deserialize_with = "lenient::flag")]
     pub separated: bool,
     /// In seconds since 1970; 0 is never.
-    #[serde(deserialize_with = "loose::optional")]
+    #[serde(deserialize_with = "lenient::optional")]
     pub expire: Option<u64>,
 }
 
@@ -95,23 +95,23 @@ fn has_passed(expire: Option<u64>) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Role {
-    #[serde(rename = "roleid", deserialize_with = "loose::text")]
+pub struct RoleEntry {
+    #[serde(rename = "roleid", deserialize_with = "lenient::text")]
     pub id: String,
-    #[serde(rename = "privs", default, deserialize_with = "loose::words")]
+    #[serde(rename = "privs", default, deserialize_with = "lenient::words")]
     pub privileges: BTreeSet<String>,
 }
 
 /// One role, given to one user, token or group on one path.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Acl {
+pub struct AclEntry {
     pub path: String,
-    #[serde(rename = "roleid", deserialize_with = "loose::text")]
+    #[serde(rename = "roleid", deserialize_with = "lenient::text")]
     pub role: String,
     /// A user's, token's or group's id.
-    #[serde(rename = "ugid", deserialize_with = "loose::text")]
+    #[serde(rename = "ugid", deserialize_with = "lenient::text")]
     pub subject: String,
-    #[serde(deserialize_with = "loose::flag")]
+    #[serde(deserialize_with = "lenient::flag")]
     pub propagate: bool,
 }
 
@@ -135,22 +135,22 @@ impl Permissions {
 
 impl Client {
     /// What the login may do.
-    pub async fn permissions(&self) -> Result<Permissions, Error> {
-        self.call(Call::get("/access/permissions")).await
+    pub async fn permissions(&self) -> Result<Permissions, ApiError> {
+        self.call(ApiCall::get("/access/permissions")).await
     }
 
     /// Whether the login has `privilege` on the ACL path `path`.
-    pub async fn may(&self, privilege: &str, path: &str) -> Result<bool, Error> {
+    pub async fn has_privilege(&self, privilege: &str, path: &str) -> Result<bool, ApiError> {
         let held: Permissions =
-            self.call(Call::get("/access/permissions").with("path", path)).await?;
+            self.call(ApiCall::get("/access/permissions").with("path", path)).await?;
         Ok(held.iter().any(|held| held == (path, privilege)))
     }
 
     /// Whether Proxmox accepts another token than the login. A refusal takes it three seconds.
-    pub async fn accepts(&self, token: &Token) -> Result<bool, Error> {
-        match self.send(&Call::get("/version"), &token.headers()).await {
+    pub async fn accepts_token(&self, token: &ApiToken) -> Result<bool, ApiError> {
+        match self.send(&ApiCall::get("/version"), &token.headers()).await {
             Ok(_) => Ok(true),
-            Err(Error::NotAccepted(_)) => Ok(false),
+            Err(ApiError::NotAccepted(_)) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -158,9 +158,9 @@ impl Client {
 
 impl Credentials {
     /// The call that sets a user's password. `None` for a token, which may not make it.
-    pub fn password_change(&self, user: &UserId, new: &str) -> Option<Call> {
+    pub fn password_change(&self, user: &UserId, new: &str) -> Option<ApiCall> {
         let Self::Password { password, .. } = self else { return None };
-        let call = Call::put("/access/password").with("userid", user).with("password", new);
+        let call = ApiCall::put("/access/password").with("userid", user).with("password", new);
         Some(if self.is_root() {
             call.idempotent()
         } else {

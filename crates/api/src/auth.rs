@@ -8,18 +8,18 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use crate::{Call, Client, Error, TokenId, UserId, loose};
+use crate::{ApiCall, ApiError, Client, TokenId, UserId, lenient};
 
 /// Tickets last two hours.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
-pub struct Token {
+pub struct ApiToken {
     pub id: TokenId,
     pub secret: SecretString,
 }
 
-impl Token {
+impl ApiToken {
     pub(crate) fn headers(&self) -> Headers {
         let header = format!("PVEAPIToken={}={}", self.id, self.secret.expose_secret());
         vec![("authorization", header.into())]
@@ -28,7 +28,7 @@ impl Token {
 
 #[derive(Clone, Debug)]
 pub enum Credentials {
-    Token(Token),
+    Token(ApiToken),
     /// `otp` is a TOTP code, or `recovery:KEY` or `yubico:CODE`.
     Password {
         user: UserId,
@@ -38,22 +38,22 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    pub fn login(&self) -> Login {
+    pub fn login(&self) -> LoginId {
         match self {
-            Self::Token(token) => Login::Token(token.id.clone()),
-            Self::Password { user, .. } => Login::User(user.clone()),
+            Self::Token(token) => LoginId::Token(token.id.clone()),
+            Self::Password { user, .. } => LoginId::User(user.clone()),
         }
     }
 }
 
 /// Credentials without their secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Login {
+pub enum LoginId {
     Token(TokenId),
     User(UserId),
 }
 
-impl Login {
+impl LoginId {
     /// Proxmox gives the same answer to all of these.
     pub fn reasons_for_refusal(&self) -> &'static str {
         match self {
@@ -65,7 +65,7 @@ impl Login {
     }
 }
 
-impl fmt::Display for Login {
+impl fmt::Display for LoginId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Token(id) => write!(f, "the token {id}"),
@@ -83,7 +83,7 @@ pub(crate) enum Session {
     /// Wall-clock time, because a ticket also ages while this machine sleeps.
     Open { ticket: Ticket, since: SystemTime },
     /// Remembered, because repeated failures lock a second factor and trip fail2ban.
-    Refused(Error),
+    Refused(ApiError),
 }
 
 #[derive(Deserialize)]
@@ -92,7 +92,7 @@ pub(crate) struct Ticket {
     value: String,
     #[serde(rename = "CSRFPreventionToken", default)]
     csrf: String,
-    #[serde(rename = "NeedTFA", default, deserialize_with = "loose::flag")]
+    #[serde(rename = "NeedTFA", default, deserialize_with = "lenient::flag")]
     needs_second_factor: bool,
 }
 
@@ -105,7 +105,7 @@ impl Ticket {
 
 impl Client {
     /// The headers that authenticate a call, after logging in or renewing if that is due.
-    pub(crate) async fn authenticate(&self) -> Result<Headers, Error> {
+    pub(crate) async fn authenticate(&self) -> Result<Headers, ApiError> {
         let (user, password, otp) = match self.credentials() {
             Credentials::Token(token) => return Ok(token.headers()),
             Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
@@ -133,9 +133,9 @@ impl Client {
                 Ok(headers)
             }
             Err(
-                error @ (Error::NotAccepted(_)
-                | Error::SecondFactorNeeded(_)
-                | Error::SecondFactorRefused(_)),
+                error @ (ApiError::NotAccepted(_)
+                | ApiError::SecondFactorNeeded(_)
+                | ApiError::SecondFactorRefused(_)),
             ) => {
                 *session = Session::Refused(error.clone());
                 Err(error)
@@ -146,7 +146,7 @@ impl Client {
 
     /// Renews a password login's ticket now. Calls do this by themselves after an hour; a caller
     /// that may make none for two hours needs it, or the second factor is asked for again.
-    pub async fn renew_ticket(&self) -> Result<(), Error> {
+    pub async fn renew_ticket(&self) -> Result<(), ApiError> {
         if let Session::Open { since, .. } = &mut *self.session().lock().await {
             *since = SystemTime::UNIX_EPOCH;
         }
@@ -168,15 +168,15 @@ impl Client {
         user: &UserId,
         password: &SecretString,
         otp: Option<&SecretString>,
-    ) -> Result<Ticket, Error> {
+    ) -> Result<Ticket, ApiError> {
         let first = self.ticket(user, password.expose_secret(), None).await?;
         if !first.needs_second_factor {
             return Ok(first);
         }
-        let code = otp.ok_or_else(|| Error::SecondFactorNeeded(user.clone()))?.expose_secret();
+        let code = otp.ok_or_else(|| ApiError::SecondFactorNeeded(user.clone()))?.expose_secret();
         let response = if code.contains(':') { code.to_owned() } else { format!("totp:{code}") };
         match self.ticket(user, &response, Some(&first.value)).await {
-            Err(Error::NotAccepted(_)) => Err(Error::SecondFactorRefused(user.clone())),
+            Err(ApiError::NotAccepted(_)) => Err(ApiError::SecondFactorRefused(user.clone())),
             other => other,
         }
     }
@@ -186,8 +186,9 @@ impl Client {
         user: &UserId,
         password: &str,
         challenge: Option<&str>,
-    ) -> Result<Ticket, Error> {
-        let call = Call::post("/access/ticket").with("username", user).with("password", password);
+    ) -> Result<Ticket, ApiError> {
+        let call =
+            ApiCall::post("/access/ticket").with("username", user).with("password", password);
         let call = match challenge {
             Some(challenge) => call.with("tfa-challenge", challenge),
             None => call.idempotent(),

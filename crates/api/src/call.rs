@@ -5,18 +5,18 @@ use std::fmt;
 use serde::{Deserialize, de::DeserializeOwned};
 use url::form_urlencoded;
 
-use crate::{ApiUrl, Error, http::Method};
+use crate::{ApiError, ApiUrl, http::Method};
 
 /// It has no `Debug`, because parameters may be secrets.
 #[must_use]
-pub struct Call {
+pub struct ApiCall {
     pub(crate) method: Method,
     path: String,
     parameters: Vec<(String, String)>,
     pub(crate) idempotent: bool,
 }
 
-impl Call {
+impl ApiCall {
     /// `path` starts after `/api2/json`. Pass outside text through [`crate::http::segment`].
     pub fn get(path: impl Into<String>) -> Self {
         Self::new(Method::GET, path).idempotent()
@@ -74,7 +74,7 @@ impl Call {
         }
     }
 
-    pub(crate) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
+    pub(crate) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ApiError> {
         #[derive(Deserialize)]
         struct Envelope<T> {
             data: T,
@@ -85,15 +85,15 @@ impl Call {
             let why = format!("It is {what}, at line {}, column {}.", error.line(), error.column());
             let request = self.to_string();
             if self.idempotent {
-                Error::Unexpected { request, why }
+                ApiError::Unexpected { request, why }
             } else {
-                Error::OutcomeUnknown { request, why }
+                ApiError::OutcomeUnknown { request, why }
             }
         })
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for ApiCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.method, self.path)
     }

@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use crate::{
-    Call, Cause, Credentials, Detour, Error, Refusal,
+    ApiCall, ApiError, Credentials, ProxyConfig, Refusal, RefusalCause,
     auth::{Headers, Session},
     dead_nodes::DeadNodes,
-    http::{Failure, Method, Request, Response, Server, Transport},
+    http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
 };
 
 /// How often an idempotent call is sent when its reply is lost.
@@ -41,13 +41,17 @@ struct Shared {
 
 impl Client {
     /// `servers` are nodes of one cluster, in order of preference. Nothing is sent yet.
-    pub fn new(servers: Vec<Server>, credentials: Credentials) -> Self {
-        Self::by_detour(servers, credentials, Detour::default())
+    pub fn new(servers: Vec<HttpServer>, credentials: Credentials) -> Self {
+        Self::with_proxy_config(servers, credentials, ProxyConfig::default())
     }
 
-    pub fn by_detour(servers: Vec<Server>, credentials: Credentials, detour: Detour) -> Self {
+    pub fn with_proxy_config(
+        servers: Vec<HttpServer>,
+        credentials: Credentials,
+        proxy_config: ProxyConfig,
+    ) -> Self {
         let mut transport = Transport::new(servers, None);
-        transport.detour = detour;
+        transport.proxy_config = proxy_config;
         let (session, dead_nodes) = Default::default();
         let shared = Arc::new(Shared { transport, credentials, session, dead_nodes });
         Self { shared, skips_dead_nodes: false }
@@ -75,15 +79,15 @@ impl Client {
     /// Makes a call, and reads its `data` as a `T`.
     ///
     /// It is repeated only where that is safe: when Proxmox says that it did nothing, or when the
-    /// call is idempotent. Otherwise a lost reply is [`Error::OutcomeUnknown`].
-    pub async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+    /// call is idempotent. Otherwise a lost reply is [`ApiError::OutcomeUnknown`].
+    pub async fn call<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, ApiError> {
         if self.skips_dead_nodes {
             self.shared.dead_nodes.check(&call)?;
         }
         let headers = self.authenticate().await?;
         let started = Instant::now();
         let body = match self.send(&call, &headers).await {
-            Err(Error::NotAccepted(crate::Login::User(_))) => {
+            Err(ApiError::NotAccepted(crate::LoginId::User(_))) => {
                 self.forget_ticket(&headers).await;
                 self.send(&call, &self.authenticate().await?).await
             }
@@ -93,7 +97,7 @@ impl Client {
         call.decode(&body?)
     }
 
-    pub(crate) async fn send(&self, call: &Call, headers: &Headers) -> Result<Bytes, Error> {
+    pub(crate) async fn send(&self, call: &ApiCall, headers: &Headers) -> Result<Bytes, ApiError> {
         let mut tried = 0;
         loop {
             tried += 1;
@@ -103,13 +107,13 @@ impl Client {
             let was_too_slow = reply.is_ok() && started.elapsed() > TOO_SLOW;
             let outcome = reply.and_then(|response| self.judge(call, response));
             let limit = match &outcome {
-                Err(Error::NoAnswer { .. } | Error::OutcomeUnknown { .. })
+                Err(ApiError::NoAnswer { .. } | ApiError::OutcomeUnknown { .. })
                     if call.idempotent && !was_too_slow =>
                 {
                     TRIES
                 }
-                Err(error) if error.cause() == Some(Cause::LockTimeout) => LOCK_TRIES,
-                Err(Error::Refused(refusal)) if refusal.is_false_start() => LOCK_TRIES,
+                Err(error) if error.cause() == Some(RefusalCause::LockTimeout) => LOCK_TRIES,
+                Err(ApiError::Refused(refusal)) if refusal.is_false_start() => LOCK_TRIES,
                 _ => 1,
             };
             if tried >= limit {
@@ -121,41 +125,43 @@ impl Client {
 
     pub(crate) async fn send_once(
         &self,
-        call: &Call,
+        call: &ApiCall,
         headers: &Headers,
-    ) -> Result<Response, Error> {
+    ) -> Result<HttpResponse, ApiError> {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
-        let request = Request { method: call.method.clone(), target: &target, headers, body };
+        let request = HttpRequest { method: call.method.clone(), target: &target, headers, body };
         self.shared.transport.send(&request).await.map_err(|failure| failed(call, failure))
     }
 
-    pub(crate) fn judge(&self, call: &Call, response: Response) -> Result<Bytes, Error> {
+    pub(crate) fn judge(&self, call: &ApiCall, response: HttpResponse) -> Result<Bytes, ApiError> {
         if response.status == 200 {
             return Ok(response.body);
         }
         let refusal = Refusal::read(call.to_string(), self.credentials().login(), &response);
         Err(match refusal.status {
-            401 => Error::NotAccepted(refusal.login),
+            401 => ApiError::NotAccepted(refusal.login),
             // pveproxy, or a reverse proxy, got no whole reply from the daemon behind it, which
             // carries on. Only with a 595 was nothing passed on.
             596..=599 | 502..=504 => lost(call, format!("{} {}", refusal.status, refusal.message)),
-            _ => Error::Refused(Box::new(refusal)),
+            _ => ApiError::Refused(Box::new(refusal)),
         })
     }
 }
 
-pub(crate) fn failed(call: &Call, failure: Failure) -> Error {
+pub(crate) fn failed(call: &ApiCall, failure: TransportError) -> ApiError {
     match failure {
-        Failure::Unreachable(obstacles) => Error::Unreachable(obstacles),
-        Failure::Unsendable(_) => Error::Unsendable(call.to_string(), failure.to_string()),
-        Failure::NoReply(why) => lost(call, why),
+        TransportError::Unreachable(obstacles) => ApiError::Unreachable(obstacles),
+        TransportError::Unsendable(_) => {
+            ApiError::Unsendable(call.to_string(), failure.to_string())
+        }
+        TransportError::NoReply(why) => lost(call, why),
     }
 }
 
-fn lost(call: &Call, why: String) -> Error {
+fn lost(call: &ApiCall, why: String) -> ApiError {
     match call.method {
-        Method::GET => Error::NoAnswer { request: call.to_string(), why },
-        _ => Error::OutcomeUnknown { request: call.to_string(), why },
+        Method::GET => ApiError::NoAnswer { request: call.to_string(), why },
+        _ => ApiError::OutcomeUnknown { request: call.to_string(), why },
     }
 }

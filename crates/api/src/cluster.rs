@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use pvelink_model::{NodeName, PoolName, Vmid};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use crate::{Call, Cause, Client, Error, Fingerprint, loose};
+use crate::{ApiCall, ApiError, Client, Fingerprint, RefusalCause, lenient};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Version {
+pub struct PveVersion {
     /// Such as `9.2.11`.
-    #[serde(rename = "version", deserialize_with = "loose::text")]
+    #[serde(rename = "version", deserialize_with = "lenient::text")]
     pub full: String,
 }
 
-impl Version {
+impl PveVersion {
     /// 0 if the version is not a number.
     pub fn major(&self) -> u32 {
         self.full.split(['.', '-']).next().and_then(|major| major.parse().ok()).unwrap_or(0)
@@ -22,21 +22,21 @@ impl Version {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Node {
+pub struct NodeEntry {
     #[serde(rename = "node")]
     pub name: NodeName,
     /// Known to be down. A node that has not reported lately is `unknown`, and may well be up.
     #[serde(rename = "status", default, deserialize_with = "is_offline")]
     pub offline: bool,
-    #[serde(rename = "ssl_fingerprint", default, deserialize_with = "loose::optional")]
+    #[serde(rename = "ssl_fingerprint", default, deserialize_with = "lenient::optional")]
     pub fingerprint: Option<Fingerprint>,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     mem: Option<u64>,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     maxmem: Option<u64>,
 }
 
-impl Node {
+impl NodeEntry {
     /// In bytes. 0 without Sys.Audit.
     pub fn free_memory(&self) -> u64 {
         self.maxmem.unwrap_or(0).saturating_sub(self.mem.unwrap_or(0))
@@ -44,17 +44,17 @@ impl Node {
 }
 
 fn is_offline<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
-    Ok(loose::text(from)? == "offline")
+    Ok(lenient::text(from)? == "offline")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Storage {
+pub struct StorageEntry {
     #[serde(rename = "storage")]
     pub id: String,
     /// The plugin, such as `dir` or `lvmthin`.
     #[serde(rename = "type")]
     pub kind: String,
-    #[serde(default, deserialize_with = "loose::words")]
+    #[serde(default, deserialize_with = "lenient::words")]
     pub content: BTreeSet<String>,
     /// A node also lists the storages that only other nodes have, even if asked for enabled ones.
     #[serde(rename = "enabled", default, deserialize_with = "is_off")]
@@ -62,10 +62,10 @@ pub struct Storage {
 }
 
 fn is_off<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
-    Ok(!loose::flag(from)?)
+    Ok(!lenient::flag(from)?)
 }
 
-impl Storage {
+impl StorageEntry {
     /// Whether it is of a kind that can take ISOs, imports and snippets.
     pub fn holds_files(&self) -> bool {
         ["dir", "nfs", "cifs", "cephfs", "glusterfs", "btrfs"].contains(&self.kind.as_str())
@@ -78,8 +78,8 @@ impl Storage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Pool {
-    #[serde(rename = "poolid", default, deserialize_with = "loose::optional")]
+pub struct PoolEntry {
+    #[serde(rename = "poolid", default, deserialize_with = "lenient::optional")]
     pub name: Option<PoolName>,
 }
 
@@ -88,55 +88,55 @@ pub struct Pool {
 pub struct Certificate {
     #[serde(default)]
     pub filename: String,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     pub fingerprint: Option<Fingerprint>,
-    #[serde(rename = "san", default, deserialize_with = "loose::words")]
+    #[serde(rename = "san", default, deserialize_with = "lenient::words")]
     pub names: BTreeSet<String>,
 }
 
 impl Client {
-    pub async fn version(&self) -> Result<Version, Error> {
-        self.call(Call::get("/version")).await
+    pub async fn version(&self) -> Result<PveVersion, ApiError> {
+        self.call(ApiCall::get("/version")).await
     }
 
     /// In order of name.
-    pub async fn nodes(&self) -> Result<Vec<Node>, Error> {
-        let mut nodes: Vec<Node> = self.call(Call::get("/nodes")).await?;
+    pub async fn nodes(&self) -> Result<Vec<NodeEntry>, ApiError> {
+        let mut nodes: Vec<NodeEntry> = self.call(ApiCall::get("/nodes")).await?;
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(nodes)
     }
 
     /// The enabled storages of a node that the login may see, in order of id.
-    pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
-        let call = Call::get(format!("/nodes/{node}/storage")).flag("enabled", true);
-        let mut storages: Vec<Storage> = self.call(call).await?;
+    pub async fn storages(&self, node: &NodeName) -> Result<Vec<StorageEntry>, ApiError> {
+        let call = ApiCall::get(format!("/nodes/{node}/storage")).flag("enabled", true);
+        let mut storages: Vec<StorageEntry> = self.call(call).await?;
         storages.retain(|storage| !storage.is_elsewhere);
         storages.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(storages)
     }
 
     /// The bridges and vnets of a node that the login may see.
-    pub async fn bridges(&self, node: &NodeName) -> Result<BTreeSet<String>, Error> {
+    pub async fn bridges(&self, node: &NodeName) -> Result<BTreeSet<String>, ApiError> {
         #[derive(Deserialize)]
         struct Row {
             iface: String,
         }
-        let call = Call::get(format!("/nodes/{node}/network")).with("type", "any_bridge");
+        let call = ApiCall::get(format!("/nodes/{node}/network")).with("type", "any_bridge");
         Ok(self.call::<Vec<Row>>(call).await?.into_iter().map(|row| row.iface).collect())
     }
 
     /// Unlike a list, this also knows of guests that the login may not see.
-    pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool, Error> {
-        match self.call::<IgnoredAny>(Call::get("/cluster/nextid").with("vmid", vmid)).await {
-            Err(error) if error.cause() == Some(Cause::Exists) => Ok(false),
+    pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool, ApiError> {
+        match self.call::<IgnoredAny>(ApiCall::get("/cluster/nextid").with("vmid", vmid)).await {
+            Err(error) if error.cause() == Some(RefusalCause::Exists) => Ok(false),
             other => other.map(|_| true),
         }
     }
 
     /// A vmid that is free now. Nothing reserves it.
-    pub async fn next_vmid(&self) -> Result<Vmid, Error> {
+    pub async fn next_vmid(&self) -> Result<Vmid, ApiError> {
         #[derive(Deserialize)]
-        struct Next(#[serde(deserialize_with = "loose::parsed")] Vmid);
-        self.call(Call::get("/cluster/nextid")).await.map(|Next(vmid)| vmid)
+        struct Next(#[serde(deserialize_with = "lenient::parsed")] Vmid);
+        self.call(ApiCall::get("/cluster/nextid")).await.map(|Next(vmid)| vmid)
     }
 }

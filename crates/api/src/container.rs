@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use pvelink_model::{DiskSize, GuestKind, NodeName, StorageId};
 
 use crate::vm::{storage_pairs, with_some};
-use crate::{Call, Keys, VmPath};
+use crate::{ApiCall, GuestPath, Keys};
 
 /// Where a container is. Its methods make calls for [`crate::Client::run`], and send nothing.
 #[derive(Clone, Copy)]
-pub struct ContainerPath<'a>(pub &'a VmPath);
+pub struct ContainerPath<'a>(pub &'a GuestPath);
 
 impl ContainerPath<'_> {
     fn path(self, rest: &str) -> String {
@@ -17,12 +17,12 @@ impl ContainerPath<'_> {
     }
 
     /// An empty value deletes its key; a deleted mount point's volume is kept as `unusedN`.
-    pub fn configure(self, keys: &Keys, digest: Option<&str>) -> Call {
-        VmPath::writing(with_some(Call::put(self.path("/config")), "digest", digest), keys)
+    pub fn configure(self, keys: &Keys, digest: Option<&str>) -> ApiCall {
+        GuestPath::writing(with_some(ApiCall::put(self.path("/config")), "digest", digest), keys)
     }
 
-    pub fn resize(self, key: &str, size: DiskSize) -> Call {
-        Call::put(self.path("/resize")).with("disk", key).with("size", size)
+    pub fn resize(self, key: &str, size: DiskSize) -> ApiCall {
+        ApiCall::put(self.path("/resize")).with("disk", key).with("size", size)
     }
 
     /// Only while it is stopped. The old volume is removed once the copy has taken its place.
@@ -32,9 +32,9 @@ impl ContainerPath<'_> {
         storage: &StorageId,
         bwlimit: Option<u32>,
         digest: Option<&str>,
-    ) -> Call {
+    ) -> ApiCall {
         let call =
-            Call::post(self.path("/move_volume")).with("volume", key).with("storage", storage);
+            ApiCall::post(self.path("/move_volume")).with("volume", key).with("storage", storage);
         with_some(with_some(call, "bwlimit", bwlimit), "digest", digest).flag("delete", true)
     }
 
@@ -45,8 +45,8 @@ impl ContainerPath<'_> {
         target: &NodeName,
         storages: &BTreeMap<StorageId, StorageId>,
         bwlimit: Option<u32>,
-    ) -> Call {
-        let call = Call::post(self.path("/migrate")).with("target", target);
+    ) -> ApiCall {
+        let call = ApiCall::post(self.path("/migrate")).with("target", target);
         let call = with_some(call, "target-storage", storage_pairs(storages));
         with_some(call, "bwlimit", bwlimit)
     }

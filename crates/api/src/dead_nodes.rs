@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Call, Cause, Error, Refusal};
+use crate::{ApiCall, ApiError, Refusal, RefusalCause};
 
 /// A failure that comes sooner costs nothing to repeat, and may be only a daemon that restarts.
 const SLOW: Duration = Duration::from_secs(1);
@@ -16,21 +16,21 @@ pub(crate) struct DeadNodes(Mutex<BTreeMap<String, (Instant, Refusal)>>);
 
 impl DeadNodes {
     /// The refusal that `call` would get in the end, if it is for a dead node.
-    pub fn check(&self, call: &Call) -> Result<(), Error> {
+    pub fn check(&self, call: &ApiCall) -> Result<(), ApiError> {
         let nodes = self.lock();
         let failure = call.node().and_then(|node| nodes.get(node));
         let Some((_, refusal)) = failure.filter(|(since, _)| since.elapsed() < LIFETIME) else {
             return Ok(());
         };
-        Err(Error::Refused(Box::new(Refusal { request: call.to_string(), ..refusal.clone() })))
+        Err(ApiError::Refused(Box::new(Refusal { request: call.to_string(), ..refusal.clone() })))
     }
 
-    pub fn record(&self, call: &Call, error: Option<&Error>, took: Duration) {
+    pub fn record(&self, call: &ApiCall, error: Option<&ApiError>, took: Duration) {
         let Some(node) = call.node() else { return };
         match error {
             None => drop(self.lock().remove(node)),
-            Some(error @ Error::Refused(refusal))
-                if error.cause() == Some(Cause::NodeUnreachable) && took >= SLOW =>
+            Some(error @ ApiError::Refused(refusal))
+                if error.cause() == Some(RefusalCause::NodeUnreachable) && took >= SLOW =>
             {
                 self.lock().insert(node.to_owned(), (Instant::now(), (**refusal).clone()));
             }

@@ -7,17 +7,17 @@ use pvelink_model::text::{printable, quoted};
 use serde::Deserialize;
 
 use crate::{
-    Distrust, Login, Upid, UserId,
-    http::{Obstacle, Obstacles, Response},
+    LoginId, UntrustedReason, Upid, UserId,
+    http::{DialError, DialErrors, HttpResponse},
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum ApiError {
     /// Nothing was sent.
     #[error("cannot reach the Proxmox API\n{0}\nfix: {fix}", fix = fix_for(.0))]
-    Unreachable(Obstacles),
+    Unreachable(DialErrors),
     #[error("Proxmox does not accept {0}\n{why}\nfix: pvelink doctor", why = .0.reasons_for_refusal())]
-    NotAccepted(Login),
+    NotAccepted(LoginId),
     #[error(
         "{0} needs a second factor\nfix: set PM_OTP to a current code, or run `pvelink setup` to get a token"
     )]
@@ -52,38 +52,38 @@ pub enum Error {
     StillRunning(Upid),
 }
 
-impl Advice for Error {}
+impl Advice for ApiError {}
 
-impl Error {
+impl ApiError {
     /// Why Proxmox refused the call or failed its task, if that is what happened.
-    pub fn cause(&self) -> Option<Cause> {
+    pub fn cause(&self) -> Option<RefusalCause> {
         match self {
             Self::Refused(refusal) => {
-                Some(Cause::of(refusal.status, &refusal.message, &refusal.parameters))
+                Some(RefusalCause::of(refusal.status, &refusal.message, &refusal.parameters))
             }
-            Self::Task(failure) => Some(Cause::of(500, &failure.message, &BTreeMap::new())),
+            Self::Task(failure) => Some(RefusalCause::of(500, &failure.message, &BTreeMap::new())),
             _ => None,
         }
     }
 }
 
-fn fix_for(obstacles: &Obstacles) -> &'static str {
+fn fix_for(obstacles: &DialErrors) -> &'static str {
     let distrust = obstacles.0.iter().find_map(|(_, obstacle)| match obstacle {
-        Obstacle::Certificate(untrusted) => Some(untrusted.why),
-        Obstacle::Network(_) => None,
+        DialError::Certificate(untrusted) => Some(untrusted.why),
+        DialError::Network(_) => None,
     });
     match distrust {
         None => "check the address, and on the node run: systemctl restart pveproxy",
-        Some(Distrust::UnknownIssuer) => {
+        Some(UntrustedReason::UnknownIssuer) => {
             "run `pvelink setup root@NODE` to pin the certificates, or give --ca a copy of the node's /etc/pve/pve-root-ca.pem"
         }
-        Some(Distrust::WrongName) => {
+        Some(UntrustedReason::WrongName) => {
             "use a name that the certificate has, or run `pvelink setup root@NODE` to pin it for this address"
         }
-        Some(Distrust::OutOfDate) => {
+        Some(UntrustedReason::OutOfDate) => {
             "check this machine's clock, then on the node run: pvecm updatecerts --force && systemctl restart pveproxy"
         }
-        Some(Distrust::WrongFingerprint) => {
+        Some(UntrustedReason::WrongFingerprint) => {
             "if the certificate was renewed, run `pvelink setup root@NODE` to pin it again"
         }
     }
@@ -91,7 +91,7 @@ fn fix_for(obstacles: &Obstacles) -> &'static str {
 
 /// Proxmox answers 500 to most things, so only the text tells them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum RefusalCause {
     BadParameter,
     /// A privilege is missing, or only root may do this.
     Denied,
@@ -108,7 +108,7 @@ pub enum Cause {
     Other,
 }
 
-impl Cause {
+impl RefusalCause {
     fn of(status: u16, message: &str, parameters: &BTreeMap<String, String>) -> Self {
         let says = |words: &str| {
             message.contains(words) || parameters.values().any(|text| text.contains(words))
@@ -140,7 +140,7 @@ impl Cause {
 pub struct Refusal {
     /// The method and the path.
     pub request: String,
-    pub login: Login,
+    pub login: LoginId,
     pub status: u16,
     pub message: String,
     /// What is wrong with each bad parameter.
@@ -148,7 +148,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn read(request: String, login: Login, response: &Response) -> Self {
+    pub(crate) fn read(request: String, login: LoginId, response: &HttpResponse) -> Self {
         #[derive(Default, Deserialize)]
         struct Body {
             message: Option<String>,
@@ -206,8 +206,8 @@ impl Refusal {
     fn how_to_grant(&self, path: &str, privileges: &str) -> String {
         let privilege = privileges.split('|').next().unwrap_or(privileges);
         let (user, token) = match &self.login {
-            Login::Token(token) => (token.user().to_string(), Some(token)),
-            Login::User(user) => (user.to_string(), None),
+            LoginId::Token(token) => (token.user().to_string(), Some(token)),
+            LoginId::User(user) => (user.to_string(), None),
         };
         // `setup` would take back what is granted to its users by hand.
         if let Some(holder) = user.strip_prefix("pvelink-").and_then(|it| it.strip_suffix("@pve")) {

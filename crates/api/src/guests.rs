@@ -10,32 +10,32 @@ use pvelink_model::{Guest, GuestConfig, GuestKind, Mac, NodeName, PoolName, Stat
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Call, Cause, Client, Error, loose};
+use crate::{ApiCall, ApiError, Client, RefusalCause, lenient};
 
 /// A guest in a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedGuest {
     pub guest: Guest,
     pub status: Status,
 }
 
 #[derive(Deserialize)]
 struct Row {
-    #[serde(deserialize_with = "loose::parsed")]
+    #[serde(deserialize_with = "lenient::parsed")]
     vmid: Vmid,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     name: Option<String>,
     status: Option<Status>,
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     tags: String,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     pool: Option<PoolName>,
-    #[serde(default, deserialize_with = "loose::flag")]
+    #[serde(default, deserialize_with = "lenient::flag")]
     template: bool,
 }
 
 impl Row {
-    fn listed(self, node: NodeName, kind: GuestKind) -> Listed {
+    fn listed(self, node: NodeName, kind: GuestKind) -> ListedGuest {
         // Lists call an unnamed guest "VM 102" or "CT102".
         let placeholders = [format!("VM {}", self.vmid), format!("CT{}", self.vmid)];
         let name = self.name.filter(|name| !placeholders.contains(name));
@@ -49,13 +49,13 @@ impl Row {
             pool,
             template,
         };
-        Listed { guest, status: self.status.unwrap_or(Status::Unknown) }
+        ListedGuest { guest, status: self.status.unwrap_or(Status::Unknown) }
     }
 }
 
 /// A network interface, as seen from inside a guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interface {
+pub struct GuestInterface {
     pub name: String,
     pub mac: Option<Mac>,
     /// In the guest's own order.
@@ -67,28 +67,28 @@ pub struct Interface {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct InterfaceRow {
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     name: String,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     hardware_address: Option<Mac>,
-    #[serde(default, deserialize_with = "loose::list")]
+    #[serde(default, deserialize_with = "lenient::list")]
     ip_addresses: Vec<AddressRow>,
     // All that older versions give for a container.
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     hwaddr: Option<Mac>,
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     inet: String,
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     inet6: String,
 }
 
 #[derive(Deserialize)]
 struct AddressRow {
-    #[serde(rename = "ip-address", default, deserialize_with = "loose::text")]
+    #[serde(rename = "ip-address", default, deserialize_with = "lenient::text")]
     text: String,
 }
 
-impl From<InterfaceRow> for Interface {
+impl From<InterfaceRow> for GuestInterface {
     fn from(row: InterfaceRow) -> Self {
         let mut texts: Vec<_> = row.ip_addresses.into_iter().map(|address| address.text).collect();
         let may_have_more = texts.is_empty() && !(row.inet.is_empty() && row.inet6.is_empty());
@@ -103,8 +103,8 @@ impl From<InterfaceRow> for Interface {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Agent {
-    Interfaces(Vec<Interface>),
+pub enum AgentReply {
+    Interfaces(Vec<GuestInterface>),
     NotConfigured,
     /// The VM is not running.
     NotRunning,
@@ -116,7 +116,7 @@ pub enum Agent {
 
 /// An address that SDN has set aside for a NIC, whether or not the guest uses it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Allocation {
+pub struct IpamAllocation {
     pub ip: IpAddr,
     pub mac: Mac,
     pub vmid: Option<Vmid>,
@@ -135,14 +135,14 @@ impl Client {
     ///
     /// The guests of a node that does not answer are as [`Self::resources`] has them, with an
     /// unknown status.
-    pub async fn guests(&self) -> Result<Vec<Listed>, Error> {
+    pub async fn guests(&self) -> Result<Vec<ListedGuest>, ApiError> {
         let (resources, nodes) = tokio::try_join!(self.resources(), self.nodes())?;
         let mut all: BTreeMap<_, _> =
             resources.into_iter().map(|listed| (listed.guest.vmid, listed)).collect();
         let offline: BTreeSet<_> =
             nodes.into_iter().filter(|node| node.offline).map(|node| node.name).collect();
         let mut lists = Vec::new();
-        for Listed { guest, status } in all.values_mut() {
+        for ListedGuest { guest, status } in all.values_mut() {
             *status = Status::Unknown;
             let list = (guest.node.clone(), guest.kind);
             if !offline.contains(&guest.node) && !lists.contains(&list) {
@@ -162,7 +162,7 @@ impl Client {
 
     /// `/cluster/resources`: one quick call, but names, tags, `template` and status are up to 10 s
     /// old, and absent for a new guest. Ids, nodes and pools are current.
-    pub async fn resources(&self) -> Result<Vec<Listed>, Error> {
+    pub async fn resources(&self) -> Result<Vec<ListedGuest>, ApiError> {
         #[derive(Deserialize)]
         struct Resource {
             node: NodeName,
@@ -172,13 +172,17 @@ impl Client {
             row: Row,
         }
         let rows: Vec<Resource> =
-            self.call(Call::get("/cluster/resources").with("type", "vm")).await?;
+            self.call(ApiCall::get("/cluster/resources").with("type", "vm")).await?;
         Ok(rows.into_iter().map(|Resource { node, kind, row }| row.listed(node, kind)).collect())
     }
 
     /// One node's VMs or containers as they are now, without their pools.
-    pub async fn guests_on(&self, node: &NodeName, kind: GuestKind) -> Result<Vec<Listed>, Error> {
-        let rows: Vec<Row> = self.call(Call::get(folder(node, kind))).await?;
+    pub async fn guests_on(
+        &self,
+        node: &NodeName,
+        kind: GuestKind,
+    ) -> Result<Vec<ListedGuest>, ApiError> {
+        let rows: Vec<Row> = self.call(ApiCall::get(folder(node, kind))).await?;
         Ok(rows.into_iter().map(|row| row.listed(node.clone(), kind)).collect())
     }
 
@@ -188,38 +192,46 @@ impl Client {
         node: &NodeName,
         kind: GuestKind,
         vmid: Vmid,
-    ) -> Result<BTreeMap<String, String>, Error> {
-        let call = Call::get(format!("{}/{vmid}/config", folder(node, kind))).flag("current", true);
+    ) -> Result<BTreeMap<String, String>, ApiError> {
+        let call =
+            ApiCall::get(format!("{}/{vmid}/config", folder(node, kind))).flag("current", true);
         let keys: BTreeMap<String, Value> = self.call(call).await?;
-        Ok(keys.into_iter().filter_map(|(key, value)| Some((key, loose::scalar(value)?))).collect())
+        Ok(keys
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, lenient::scalar(value)?)))
+            .collect())
     }
 
-    pub async fn agent_interfaces(&self, node: &NodeName, vmid: Vmid) -> Result<Agent, Error> {
+    pub async fn agent_interfaces(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+    ) -> Result<AgentReply, ApiError> {
         #[derive(Deserialize)]
         struct Reply {
             result: Value,
         }
-        let call = Call::get(format!("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces"));
+        let call = ApiCall::get(format!("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces"));
         let refusal = match self.call(call).await {
             // The guest writes this, and an agent whose command is blocked sends an error object.
             Ok(Reply { result }) => {
                 let rows = serde_json::from_value::<Vec<InterfaceRow>>(result);
-                return Ok(rows.map_or(Agent::NoAnswer, |rows| {
-                    Agent::Interfaces(rows.into_iter().map(Into::into).collect())
+                return Ok(rows.map_or(AgentReply::NoAnswer, |rows| {
+                    AgentReply::Interfaces(rows.into_iter().map(Into::into).collect())
                 }));
             }
-            Err(Error::Refused(refusal)) => refusal,
+            Err(ApiError::Refused(refusal)) => refusal,
             Err(error) => return Err(error),
         };
         let says = |words: &str| refusal.message.contains(words);
         match refusal.status {
-            403 => Ok(Agent::Refused),
-            500 if says("No QEMU guest agent configured") => Ok(Agent::NotConfigured),
+            403 => Ok(AgentReply::Refused),
+            500 if says("No QEMU guest agent configured") => Ok(AgentReply::NotConfigured),
             500 if says("guest agent is not running") || says("guest-network-get-interfaces") => {
-                Ok(Agent::NoAnswer)
+                Ok(AgentReply::NoAnswer)
             }
-            500 if says("not running") => Ok(Agent::NotRunning),
-            _ => Err(Error::Refused(refusal)),
+            500 if says("not running") => Ok(AgentReply::NotRunning),
+            _ => Err(ApiError::Refused(refusal)),
         }
     }
 
@@ -228,33 +240,33 @@ impl Client {
         &self,
         node: &NodeName,
         vmid: Vmid,
-    ) -> Result<Option<Vec<Interface>>, Error> {
+    ) -> Result<Option<Vec<GuestInterface>>, ApiError> {
         let rows: Option<Vec<InterfaceRow>> =
-            self.call(Call::get(format!("/nodes/{node}/lxc/{vmid}/interfaces"))).await?;
+            self.call(ApiCall::get(format!("/nodes/{node}/lxc/{vmid}/interfaces"))).await?;
         Ok(rows.map(|rows| rows.into_iter().map(Into::into).collect()))
     }
 
     /// What Proxmox's own IPAM holds. Empty where SDN is not installed.
-    pub async fn ipam_allocations(&self) -> Result<Vec<Allocation>, Error> {
+    pub async fn ipam_allocations(&self) -> Result<Vec<IpamAllocation>, ApiError> {
         #[derive(Deserialize)]
         struct Entry {
-            #[serde(default, deserialize_with = "loose::optional")]
+            #[serde(default, deserialize_with = "lenient::optional")]
             ip: Option<IpAddr>,
-            #[serde(default, deserialize_with = "loose::optional")]
+            #[serde(default, deserialize_with = "lenient::optional")]
             mac: Option<Mac>,
-            #[serde(default, deserialize_with = "loose::optional")]
+            #[serde(default, deserialize_with = "lenient::optional")]
             vmid: Option<Vmid>,
-            #[serde(default, deserialize_with = "loose::text")]
+            #[serde(default, deserialize_with = "lenient::text")]
             vnet: String,
         }
-        let entries: Vec<Entry> = match self.call(Call::get("/cluster/sdn/ipams/pve/status")).await
-        {
-            Err(Error::Refused(refusal)) if refusal.status == 501 => Vec::new(),
-            Err(error) if error.cause() == Some(Cause::Missing) => Vec::new(),
-            other => other?,
-        };
+        let entries: Vec<Entry> =
+            match self.call(ApiCall::get("/cluster/sdn/ipams/pve/status")).await {
+                Err(ApiError::Refused(refusal)) if refusal.status == 501 => Vec::new(),
+                Err(error) if error.cause() == Some(RefusalCause::Missing) => Vec::new(),
+                other => other?,
+            };
         let allocation =
-            |Entry { ip, mac, vmid, vnet }| Some(Allocation { ip: ip?, mac: mac?, vmid, vnet });
+            |Entry { ip, mac, vmid, vnet }| Some(IpamAllocation { ip: ip?, mac: mac?, vmid, vnet });
         Ok(entries.into_iter().filter_map(allocation).collect())
     }
 }

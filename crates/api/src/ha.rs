@@ -6,7 +6,7 @@ use pvelink_model::{GuestKind, Vmid};
 use serde::Deserialize;
 
 use crate::vm::with_some;
-use crate::{Call, Client, Error, VmPath, loose};
+use crate::{ApiCall, ApiError, Client, GuestPath, lenient};
 
 const RESOURCES: &str = "/cluster/ha/resources";
 
@@ -20,30 +20,30 @@ pub struct Ha {
 /// The nodes that the HA manager prefers for some guests.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct HaGroup {
-    #[serde(rename = "group", deserialize_with = "loose::text")]
+    #[serde(rename = "group", deserialize_with = "lenient::text")]
     pub name: String,
     /// Each `NODE` or `NODE:PRIORITY`.
-    #[serde(default, deserialize_with = "loose::words")]
+    #[serde(default, deserialize_with = "lenient::words")]
     pub nodes: BTreeSet<String>,
-    #[serde(default, deserialize_with = "loose::flag")]
+    #[serde(default, deserialize_with = "lenient::flag")]
     pub restricted: bool,
-    #[serde(default, deserialize_with = "loose::flag")]
+    #[serde(default, deserialize_with = "lenient::flag")]
     pub nofailback: bool,
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     pub comment: String,
 }
 
 #[derive(Deserialize)]
 struct Rule {
-    #[serde(rename = "rule", deserialize_with = "loose::text")]
+    #[serde(rename = "rule", deserialize_with = "lenient::text")]
     id: String,
-    #[serde(default, deserialize_with = "loose::words")]
+    #[serde(default, deserialize_with = "lenient::words")]
     nodes: BTreeSet<String>,
-    #[serde(default, deserialize_with = "loose::words")]
+    #[serde(default, deserialize_with = "lenient::words")]
     resources: BTreeSet<String>,
-    #[serde(default, deserialize_with = "loose::flag")]
+    #[serde(default, deserialize_with = "lenient::flag")]
     strict: bool,
-    #[serde(default, deserialize_with = "loose::text")]
+    #[serde(default, deserialize_with = "lenient::text")]
     comment: String,
 }
 
@@ -52,19 +52,19 @@ struct Resource {
     sid: String,
     state: Option<String>,
     group: Option<String>,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     failback: Option<u8>,
 }
 
-impl VmPath {
-    pub fn set_ha(&self, kind: GuestKind, from: Option<&Ha>, to: Option<&Ha>) -> Call {
+impl GuestPath {
+    pub fn set_ha(&self, kind: GuestKind, from: Option<&Ha>, to: Option<&Ha>) -> ApiCall {
         let sid = format!("{}:{}", if kind == GuestKind::Lxc { "ct" } else { "vm" }, self.vmid);
-        let Some(to) = to else { return Call::delete(format!("{RESOURCES}/{sid}")) };
+        let Some(to) = to else { return ApiCall::delete(format!("{RESOURCES}/{sid}")) };
         let call = match from {
-            None => Call::post(RESOURCES).with("sid", sid),
+            None => ApiCall::post(RESOURCES).with("sid", sid),
             Some(from) => {
                 let leaves_group = from.group.is_some() && to.group.is_none();
-                let call = Call::put(format!("{RESOURCES}/{sid}"));
+                let call = ApiCall::put(format!("{RESOURCES}/{sid}"));
                 with_some(call, "delete", leaves_group.then_some("group"))
             }
         };
@@ -73,8 +73,8 @@ impl VmPath {
 }
 
 impl Client {
-    pub async fn ha_resources(&self) -> Result<BTreeMap<Vmid, Ha>, Error> {
-        let resources: Vec<Resource> = self.call(Call::get(RESOURCES)).await?;
+    pub async fn ha_resources(&self) -> Result<BTreeMap<Vmid, Ha>, ApiError> {
+        let resources: Vec<Resource> = self.call(ApiCall::get(RESOURCES)).await?;
         let entry = |Resource { sid, state, group, .. }| {
             let state = state.unwrap_or_else(|| "started".to_owned());
             Some((sid.split_once(':')?.1.parse().ok()?, Ha { state, group }))
@@ -83,14 +83,14 @@ impl Client {
     }
 
     /// Where there are only rules, each node affinity rule as the group that it stands for.
-    pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, Error> {
-        match self.call(Call::get("/cluster/ha/groups")).await {
-            Err(Error::Refused(refusal)) if refusal.message.contains("migrated to rules") => {}
+    pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, ApiError> {
+        match self.call(ApiCall::get("/cluster/ha/groups")).await {
+            Err(ApiError::Refused(refusal)) if refusal.message.contains("migrated to rules") => {}
             other => return other,
         }
         let (rules, resources) = tokio::try_join!(
-            self.call::<Vec<Rule>>(Call::get("/cluster/ha/rules").with("type", "node-affinity")),
-            self.call::<Vec<Resource>>(Call::get(RESOURCES))
+            self.call::<Vec<Rule>>(ApiCall::get("/cluster/ha/rules").with("type", "node-affinity")),
+            self.call::<Vec<Resource>>(ApiCall::get(RESOURCES))
         )?;
         Ok(rules.into_iter().map(|rule| rule.into_group(&resources)).collect())
     }

@@ -3,7 +3,7 @@
 //!
 //! It does not decide what to change, and does not know where its settings come from.
 //!
-//! Start at [`Client`], which has a method for each thing that pvelink reads, and [`Call`], which
+//! Start at [`Client`], which has a method for each thing that pvelink reads, and [`ApiCall`], which
 //! is any other request.
 
 pub mod access;
@@ -13,38 +13,41 @@ mod client;
 mod cluster;
 mod container;
 mod dead_nodes;
-mod detour;
+mod download;
 mod error;
 mod failover;
 mod guests;
 mod ha;
 pub mod http;
 mod id;
-mod loose;
+mod lenient;
 mod origin;
+mod proxy;
 mod shell;
 mod storage;
 mod task;
 mod tls;
 mod upload;
 mod vm;
-mod web;
 
-pub use auth::{Credentials, Login, Token};
-pub use call::Call;
+pub use auth::{ApiToken, Credentials, LoginId};
+pub use call::ApiCall;
 pub use client::Client;
-pub use cluster::{Certificate, Node, Pool, Storage, Version};
+pub use cluster::{Certificate, NodeEntry, PoolEntry, PveVersion, StorageEntry};
 pub use container::ContainerPath;
-pub use detour::{Detour, ExtraHeaders, Proxy};
-pub use error::{Cause, Error, Refusal, TaskFailure};
+pub use download::{Download, DownloadError, DownloadUrl};
+pub use error::{ApiError, Refusal, RefusalCause, TaskFailure};
 pub use failover::first_to_succeed;
-pub use guests::{Agent, Allocation, Interface, Listed};
+pub use guests::{AgentReply, GuestInterface, IpamAllocation, ListedGuest};
 pub use ha::{Ha, HaGroup};
 pub use id::{BadId, TokenId, Upid, UserId};
 pub use origin::{ApiUrl, BadUrl, Origin};
+pub use proxy::{ExtraHeaders, Proxy, ProxyConfig};
 pub use storage::{Checksum, FilePath};
-pub use task::Finished;
-pub use tls::{BadCertificate, Ca, Distrust, Fingerprint, Identity, Trust, Untrusted};
+pub use task::FinishedTask;
+pub use tls::{
+    BadCertificate, Ca, ClientCertificate, Fingerprint, TlsTrust, UntrustedCertificate,
+    UntrustedReason,
+};
 pub use upload::Upload;
-pub use vm::{Keys, VmConfig, VmPath, VmStatus};
-pub use web::{Download, NotStarted, Url};
+pub use vm::{ConfigWithPending, GuestPath, Keys, RunStatus};

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 
-use crate::{Call, Client, Error, loose};
+use crate::{ApiCall, ApiError, Client, lenient};
 
 /// The node that answers. For any other, it would go on through SSH.
 const NODE: &str = "/nodes/localhost";
@@ -30,19 +30,20 @@ type Socket = WebSocketStream<TokioIo<Upgraded>>;
 struct Granted {
     user: String,
     ticket: String,
-    #[serde(deserialize_with = "loose::parsed")]
+    #[serde(deserialize_with = "lenient::parsed")]
     port: u16,
 }
 
 impl Client {
     /// A terminal on the node: what is written is typed, and what is read is its screen. Dropping
     /// it hangs up. Only for [`crate::Credentials::is_root`] is there a shell, and no login prompt.
-    pub async fn terminal(&self) -> Result<DuplexStream, Error> {
+    pub async fn terminal(&self) -> Result<DuplexStream, ApiError> {
         // A terminal that nobody connects to ends after ten seconds.
         let Granted { user, ticket, port } =
-            self.call(Call::post(format!("{NODE}/termproxy")).idempotent()).await?;
-        let call =
-            Call::get(format!("{NODE}/vncwebsocket")).with("port", port).with("vncticket", &ticket);
+            self.call(ApiCall::post(format!("{NODE}/termproxy")).idempotent()).await?;
+        let call = ApiCall::get(format!("{NODE}/vncwebsocket"))
+            .with("port", port)
+            .with("vncticket", &ticket);
         let nonce = STANDARD.encode(&Sha256::digest(&ticket)[..16]);
         let mut headers = self.authenticate().await?;
         headers.extend([
@@ -53,7 +54,7 @@ impl Client {
             ("sec-websocket-key", nonce.into()),
         ]);
         let mut response = self.send_once(&call, &headers).await?;
-        let failed = |why: String| Error::NoAnswer { request: call.to_string(), why };
+        let failed = |why: String| ApiError::NoAnswer { request: call.to_string(), why };
         let Some(upgrade) = response.upgrade.take() else {
             self.judge(&call, response)?;
             return Err(failed("A proxy on the way does not pass websockets.".to_owned()));

@@ -6,7 +6,7 @@ use std::fmt;
 use pvelink_model::{NodeName, StorageId, VolumeId};
 use serde::Deserialize;
 
-use crate::{Call, Client, Error, http::segment, loose};
+use crate::{ApiCall, ApiError, Client, http::segment, lenient};
 
 /// Where a file is, or is to be. Its methods make calls for [`Client::run`], and send nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +32,8 @@ impl FilePath {
     }
 
     /// The task fails if the file exists, unless it has `checksum`.
-    pub fn download(&self, url: &str, checksum: Option<&Checksum>) -> Call {
-        let call = Call::post(self.endpoint("download-url"))
+    pub fn download(&self, url: &str, checksum: Option<&Checksum>) -> ApiCall {
+        let call = ApiCall::post(self.endpoint("download-url"))
             .with("url", url)
             .with("content", self.content)
             .with("filename", &self.name);
@@ -43,8 +43,8 @@ impl FilePath {
     }
 
     /// A file that is missing is no error.
-    pub fn delete(&self) -> Call {
-        Call::delete(self.endpoint(&format!("content/{}", segment(self)))).idempotent()
+    pub fn delete(&self) -> ApiCall {
+        ApiCall::delete(self.endpoint(&format!("content/{}", segment(self)))).idempotent()
     }
 }
 
@@ -58,7 +58,7 @@ impl fmt::Display for FilePath {
 #[derive(Deserialize)]
 struct Volume {
     volid: String,
-    #[serde(default, deserialize_with = "loose::optional")]
+    #[serde(default, deserialize_with = "lenient::optional")]
     size: Option<u64>,
 }
 
@@ -69,8 +69,8 @@ impl Client {
         node: &NodeName,
         storage: &StorageId,
         content: &str,
-    ) -> Result<Vec<Volume>, Error> {
-        let call = Call::get(format!("/nodes/{node}/storage/{storage}/content"));
+    ) -> Result<Vec<Volume>, ApiError> {
+        let call = ApiCall::get(format!("/nodes/{node}/storage/{storage}/content"));
         self.call(call.with("content", content)).await
     }
 
@@ -80,12 +80,12 @@ impl Client {
         node: &NodeName,
         storage: &StorageId,
         content: &str,
-    ) -> Result<BTreeSet<String>, Error> {
+    ) -> Result<BTreeSet<String>, ApiError> {
         Ok(self.content(node, storage, content).await?.into_iter().map(|it| it.volid).collect())
     }
 
     /// In bytes. `None` if there is no such file.
-    pub async fn file_size(&self, file: &FilePath) -> Result<Option<u64>, Error> {
+    pub async fn file_size(&self, file: &FilePath) -> Result<Option<u64>, ApiError> {
         let (volumes, id) =
             (self.content(&file.node, &file.storage, file.content).await?, file.to_string());
         Ok(volumes.iter().find(|it| it.volid == id).map(|it| it.size.unwrap_or(0)))
@@ -96,7 +96,7 @@ impl Client {
         &self,
         node: &NodeName,
         storage: &StorageId,
-    ) -> Result<Vec<VolumeId>, Error> {
+    ) -> Result<Vec<VolumeId>, ApiError> {
         let ids = self.volumes(node, storage, "images").await?;
         Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use crate::{Call, Cause, Client, Error, TaskFailure, Upid, error::one_line, http::segment, loose};
+use crate::{
+    ApiCall, ApiError, Client, RefusalCause, TaskFailure, Upid, error::one_line, http::segment,
+    lenient,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -13,7 +16,7 @@ const LOG_LINES_SHOWN: usize = 5;
 
 /// A task that succeeded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Finished {
+pub struct FinishedTask {
     pub warnings: Vec<String>,
 }
 
@@ -24,54 +27,54 @@ fn pause_after(waited: Duration) -> Duration {
 
 impl Client {
     /// Makes a call, and waits for the task that it starts, if it starts one.
-    pub async fn run(&self, call: Call, patience: Duration) -> Result<Finished, Error> {
+    pub async fn run(&self, call: ApiCall, patience: Duration) -> Result<FinishedTask, ApiError> {
         match self.call::<Option<Upid>>(call).await? {
             Some(upid) => self.wait(&upid, patience).await,
-            None => Ok(Finished::default()),
+            None => Ok(FinishedTask::default()),
         }
     }
 
     /// Waits for a task to end. An API that is away for a while does not end the wait.
-    pub async fn wait(&self, upid: &Upid, patience: Duration) -> Result<Finished, Error> {
+    pub async fn wait(&self, upid: &Upid, patience: Duration) -> Result<FinishedTask, ApiError> {
         #[derive(Deserialize)]
         struct Status {
             status: String,
-            #[serde(default, deserialize_with = "loose::text")]
+            #[serde(default, deserialize_with = "lenient::text")]
             exitstatus: String,
         }
         let started = Instant::now();
         let exit = loop {
             match self.call::<Status>(about(upid, "status")).await {
                 Ok(task) if task.status == "stopped" => break task.exitstatus,
-                Ok(_) | Err(Error::Unreachable(_) | Error::NoAnswer { .. }) => {}
-                Err(error) if error.cause() == Some(Cause::NodeUnreachable) => {}
+                Ok(_) | Err(ApiError::Unreachable(_) | ApiError::NoAnswer { .. }) => {}
+                Err(error) if error.cause() == Some(RefusalCause::NodeUnreachable) => {}
                 Err(error) => {
-                    return Err(Error::OutcomeUnknown {
+                    return Err(ApiError::OutcomeUnknown {
                         request: format!("the task {upid}"),
                         why: headline(&error),
                     });
                 }
             }
             if started.elapsed() >= patience {
-                return Err(Error::StillRunning(upid.clone()));
+                return Err(ApiError::StillRunning(upid.clone()));
             }
             sleep(pause_after(started.elapsed())).await;
         };
         if exit == "OK" {
-            return Ok(Finished::default());
+            return Ok(FinishedTask::default());
         }
         // The outcome is known by now, and a log that cannot be read must not hide it.
         let mut log = self.task_log(upid).await.unwrap_or_default();
         if exit.starts_with("WARNINGS: ") {
             let warnings = log.iter().filter_map(|line| line.strip_prefix("WARN: "));
             let warnings: Vec<_> = warnings.map(str::to_owned).collect();
-            return Ok(Finished {
+            return Ok(FinishedTask {
                 warnings: if warnings.is_empty() { vec![one_line(&exit)] } else { warnings },
             });
         }
         log.retain(|line| !line.is_empty() && !line.starts_with("TASK ERROR"));
         log.drain(..log.len().saturating_sub(LOG_LINES_SHOWN));
-        Err(Error::Task(Box::new(TaskFailure {
+        Err(ApiError::Task(Box::new(TaskFailure {
             upid: upid.clone(),
             message: one_line(&exit),
             log,
@@ -79,10 +82,10 @@ impl Client {
     }
 
     /// All of it, which a limit of 0 means: Proxmox pages from the start only.
-    async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
+    async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, ApiError> {
         #[derive(Deserialize)]
         struct Line {
-            #[serde(deserialize_with = "loose::text")]
+            #[serde(deserialize_with = "lenient::text")]
             t: String,
         }
         let lines: Vec<Line> = self.call(about(upid, "log").with("limit", 0)).await?;
@@ -90,11 +93,11 @@ impl Client {
     }
 }
 
-fn about(upid: &Upid, what: &str) -> Call {
-    Call::get(format!("/nodes/{}/tasks/{}/{what}", upid.node(), segment(upid)))
+fn about(upid: &Upid, what: &str) -> ApiCall {
+    ApiCall::get(format!("/nodes/{}/tasks/{}/{what}", upid.node(), segment(upid)))
 }
 
-fn headline(error: &Error) -> String {
+fn headline(error: &ApiError) -> String {
     error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 

@@ -112,7 +112,7 @@ impl fmt::Display for Fingerprint {
 
 /// One reason to believe a server. A server has a list of them, of which one must hold.
 #[derive(Clone, Debug)]
-pub enum Trust {
+pub enum TlsTrust {
     /// Signed by one of the system's roots, for `name` or else for the host in the URL.
     System { name: Option<String> },
     /// Signed by this CA, for the host in the URL or for `name`. A node's certificate keeps the
@@ -126,9 +126,9 @@ pub enum Trust {
 
 /// A client certificate with its key, for servers that ask for one.
 #[derive(Clone)]
-pub struct Identity(Arc<CertifiedKey>);
+pub struct ClientCertificate(Arc<CertifiedKey>);
 
-impl Identity {
+impl ClientCertificate {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, BadCertificate> {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().ok();
         let pair = chain.zip(PrivateKeyDer::from_pem_slice(key).ok());
@@ -140,7 +140,7 @@ impl Identity {
 
 /// Why a certificate was not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Distrust {
+pub enum UntrustedReason {
     #[error("is not signed by a trusted CA")]
     UnknownIssuer,
     #[error("is for another name or address")]
@@ -153,12 +153,12 @@ pub enum Distrust {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("its certificate {why} (SHA-256 {fingerprint})")]
-pub struct Untrusted {
-    pub why: Distrust,
+pub struct UntrustedCertificate {
+    pub why: UntrustedReason,
     pub fingerprint: Fingerprint,
 }
 
-impl Untrusted {
+impl UntrustedCertificate {
     /// Finds our verifier's verdict inside a failed handshake.
     pub(crate) fn within(error: &std::io::Error) -> Option<Self> {
         match error.get_ref()?.downcast_ref()? {
@@ -175,7 +175,10 @@ fn provider() -> crypto::CryptoProvider {
     crypto::ring::default_provider()
 }
 
-pub(crate) fn config(trust: Vec<Trust>, identity: Option<&Identity>) -> Arc<ClientConfig> {
+pub(crate) fn config(
+    trust: Vec<TlsTrust>,
+    identity: Option<&ClientCertificate>,
+) -> Arc<ClientConfig> {
     let provider = provider();
     let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(Arc::new(provider))
@@ -184,7 +187,7 @@ pub(crate) fn config(trust: Vec<Trust>, identity: Option<&Identity>) -> Arc<Clie
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     Arc::new(match identity {
-        Some(Identity(key)) => {
+        Some(ClientCertificate(key)) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())))
         }
         None => builder.with_no_client_auth(),
@@ -193,7 +196,7 @@ pub(crate) fn config(trust: Vec<Trust>, identity: Option<&Identity>) -> Arc<Clie
 
 #[derive(Debug)]
 struct Verifier {
-    trust: Vec<Trust>,
+    trust: Vec<TlsTrust>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -208,7 +211,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let fingerprint = Fingerprint::of(leaf);
         let signed = |roots: &RootCertStore, names: &[Option<&str>]| {
-            let leaf = ParsedCertificate::try_from(leaf).map_err(|_| Distrust::UnknownIssuer)?;
+            let leaf =
+                ParsedCertificate::try_from(leaf).map_err(|_| UntrustedReason::UnknownIssuer)?;
             verify_server_cert_signed_by_trust_anchor(
                 &leaf,
                 roots,
@@ -222,26 +226,30 @@ impl ServerCertVerifier for Verifier {
             names
                 .any(|name| verify_server_name(&leaf, &name).is_ok())
                 .then_some(())
-                .ok_or(Distrust::WrongName)
+                .ok_or(UntrustedReason::WrongName)
         };
         let host = host.to_str();
         let mut first_refusal = None;
         for trust in &self.trust {
             let verdict = match trust {
-                Trust::System { name } => signed(&SYSTEM_ROOTS, &[name.as_deref().or(Some(&host))]),
-                Trust::Ca { ca, name } => signed(&ca.roots, &[Some(&host), name.as_deref()]),
-                Trust::Fingerprint(pinned) if *pinned != fingerprint => {
-                    Err(Distrust::WrongFingerprint)
+                TlsTrust::System { name } => {
+                    signed(&SYSTEM_ROOTS, &[name.as_deref().or(Some(&host))])
                 }
-                Trust::Fingerprint(_) | Trust::Insecure => Ok(()),
+                TlsTrust::Ca { ca, name } => signed(&ca.roots, &[Some(&host), name.as_deref()]),
+                TlsTrust::Fingerprint(pinned) if *pinned != fingerprint => {
+                    Err(UntrustedReason::WrongFingerprint)
+                }
+                TlsTrust::Fingerprint(_) | TlsTrust::Insecure => Ok(()),
             };
             match verdict {
                 Ok(()) => return Ok(ServerCertVerified::assertion()),
                 Err(why) => first_refusal = first_refusal.or(Some(why)),
             }
         }
-        let untrusted =
-            Untrusted { why: first_refusal.unwrap_or(Distrust::UnknownIssuer), fingerprint };
+        let untrusted = UntrustedCertificate {
+            why: first_refusal.unwrap_or(UntrustedReason::UnknownIssuer),
+            fingerprint,
+        };
         Err(CertificateError::Other(rustls::OtherError(Arc::new(untrusted))).into())
     }
 
@@ -268,12 +276,12 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn classify(error: &rustls::Error) -> Distrust {
+fn classify(error: &rustls::Error) -> UntrustedReason {
     use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
     match error {
         rustls::Error::InvalidCertificate(
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
-        ) => Distrust::OutOfDate,
-        _ => Distrust::UnknownIssuer,
+        ) => UntrustedReason::OutOfDate,
+        _ => UntrustedReason::UnknownIssuer,
     }
 }

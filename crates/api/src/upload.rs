@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::client::failed;
-use crate::http::{Failure, Method, Request, exchange};
-use crate::{Call, Checksum, Client, Error, FilePath, Upid};
+use crate::http::{HttpRequest, Method, TransportError, exchange};
+use crate::{ApiCall, ApiError, Checksum, Client, FilePath, Upid};
 
 const PIECE: u64 = 256 << 10;
 /// How long the node may take no byte, or say nothing after the last.
@@ -60,11 +60,11 @@ impl Upload<'_> {
 impl Client {
     /// Gives the task that checks the file and puts it in place. `sent` hears how many bytes have
     /// left. If this is dropped, the node throws away what it has got.
-    pub async fn upload(&self, upload: &Upload<'_>, sent: impl Fn(u64)) -> Result<Upid, Error> {
-        let call = Call::post(upload.to.endpoint("upload"));
+    pub async fn upload(&self, upload: &Upload<'_>, sent: impl Fn(u64)) -> Result<Upid, ApiError> {
+        let call = ApiCall::post(upload.to.endpoint("upload"));
         let (target, headers) = (call.encode().0, self.authenticate().await?);
         let request =
-            Request { method: Method::POST, target: &target, headers: &headers, body: None };
+            HttpRequest { method: Method::POST, target: &target, headers: &headers, body: None };
         let opened = self.transport().open_for(&request).await;
         let (mut sender, mut message) = opened.map_err(|failure| failed(&call, failure))?;
 
@@ -81,7 +81,7 @@ impl Client {
         *message.body_mut() = StreamBody::new(frames).boxed();
 
         let silent =
-            || failed(&call, Failure::NoReply(format!("silent for {} s", STALL.as_secs())));
+            || failed(&call, TransportError::NoReply(format!("silent for {} s", STALL.as_secs())));
         // If the connection has gone, the exchange says why.
         let put =
             async |bytes: Bytes| match timeout(STALL, pieces.send(Ok(Frame::data(bytes)))).await {
@@ -92,7 +92,7 @@ impl Client {
             let (mut is_open, mut offset) = (put(head.into()).await?, 0);
             while is_open && offset < upload.size {
                 let piece = upload.piece(offset).await.map_err(|error| {
-                    Error::Unsendable(call.to_string(), format!("reading the file: {error}"))
+                    ApiError::Unsendable(call.to_string(), format!("reading the file: {error}"))
                 })?;
                 offset += piece.len() as u64;
                 is_open = put(piece).await?;
@@ -103,7 +103,7 @@ impl Client {
             Err(silent())
         };
         let response = tokio::select! {
-            reply = exchange(&mut sender, message) => reply.map_err(|why| failed(&call, Failure::NoReply(why))),
+            reply = exchange(&mut sender, message) => reply.map_err(|why| failed(&call, TransportError::NoReply(why))),
             failure = feed => failure,
         };
         call.decode(&self.judge(&call, response?)?)

@@ -7,19 +7,19 @@ use pvelink_model::{DiskSize, NodeName, PoolName, Slot, Status, StorageId, Vmid}
 use serde::Deserialize;
 
 use crate::guests::folder;
-use crate::{Call, Client, Error, loose};
+use crate::{ApiCall, ApiError, Client, lenient};
 
 pub type Keys = BTreeMap<String, String>;
 
 /// Where a VM is. Its methods make calls for [`Client::run`], and send nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct VmPath {
+pub struct GuestPath {
     pub node: NodeName,
     pub vmid: Vmid,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct VmConfig {
+pub struct ConfigWithPending {
     /// As it will be after the next start.
     pub keys: Keys,
     /// The keys whose change waits for that start, with what the VM has until then.
@@ -27,16 +27,20 @@ pub struct VmConfig {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VmStatus {
+pub struct RunStatus {
     pub running: bool,
     pub under_ha: bool,
 }
 
-pub(crate) fn with_some(call: Call, name: &str, value: Option<impl std::fmt::Display>) -> Call {
+pub(crate) fn with_some(
+    call: ApiCall,
+    name: &str,
+    value: Option<impl std::fmt::Display>,
+) -> ApiCall {
     value.into_iter().fold(call, |call, value| call.with(name, value))
 }
 
-pub(crate) fn with_keys(call: Call, keys: &Keys) -> Call {
+pub(crate) fn with_keys(call: ApiCall, keys: &Keys) -> ApiCall {
     keys.iter().fold(call, |call, (key, value)| call.with(key, value))
 }
 
@@ -44,40 +48,40 @@ pub(crate) fn storage_pairs(storages: &BTreeMap<StorageId, StorageId>) -> Option
     storages.iter().map(|(from, to)| format!("{from}:{to}")).reduce(|a, b| format!("{a},{b}"))
 }
 
-impl VmPath {
+impl GuestPath {
     pub(crate) fn path(&self, kind: GuestKind, rest: &str) -> String {
         format!("{}/{}{rest}", folder(&self.node, kind), self.vmid)
     }
 
-    pub fn create(&self, kind: GuestKind, keys: &Keys) -> Call {
-        with_keys(Call::post(folder(&self.node, kind)).with("vmid", self.vmid), keys)
+    pub fn create(&self, kind: GuestKind, keys: &Keys) -> ApiCall {
+        with_keys(ApiCall::post(folder(&self.node, kind)).with("vmid", self.vmid), keys)
     }
 
     /// `options` are the clone call's own: `name`, `full`, `storage` and so on.
-    pub fn clone_to(&self, kind: GuestKind, vmid: Vmid, options: &Keys) -> Call {
-        with_keys(Call::post(self.path(kind, "/clone")).with("newid", vmid), options)
+    pub fn clone_to(&self, kind: GuestKind, vmid: Vmid, options: &Keys) -> ApiCall {
+        with_keys(ApiCall::post(self.path(kind, "/clone")).with("newid", vmid), options)
     }
 
     /// An empty value deletes its key; a deleted disk is kept as `unusedN`. This is a task, because
     /// a direct write that takes over 30 s loses its reply.
-    pub fn configure(&self, keys: &Keys, digest: Option<&str>) -> Call {
-        Self::writing(with_some(Call::post(self.path(Qemu, "/config")), "digest", digest), keys)
+    pub fn configure(&self, keys: &Keys, digest: Option<&str>) -> ApiCall {
+        Self::writing(with_some(ApiCall::post(self.path(Qemu, "/config")), "digest", digest), keys)
     }
 
-    pub fn describe(&self, description: &str) -> Call {
+    pub fn describe(&self, description: &str) -> ApiCall {
         let keys = Keys::from([("description".to_owned(), description.to_owned())]);
-        Self::writing(Call::put(self.path(Qemu, "/config")), &keys).idempotent()
+        Self::writing(ApiCall::put(self.path(Qemu, "/config")), &keys).idempotent()
     }
 
-    pub(crate) fn writing(call: Call, keys: &Keys) -> Call {
+    pub(crate) fn writing(call: ApiCall, keys: &Keys) -> ApiCall {
         let (deleted, set): (Keys, Keys) =
             keys.clone().into_iter().partition(|(_, value)| value.is_empty());
         let deleted = deleted.into_keys().reduce(|list, key| format!("{list},{key}"));
         with_some(with_keys(call, &set), "delete", deleted)
     }
 
-    pub fn resize(&self, slot: Slot, size: DiskSize) -> Call {
-        Call::put(self.path(Qemu, "/resize")).with("disk", slot).with("size", size)
+    pub fn resize(&self, slot: Slot, size: DiskSize) -> ApiCall {
+        ApiCall::put(self.path(Qemu, "/resize")).with("disk", slot).with("size", size)
     }
 
     /// The old volume is removed once the copy has taken its place.
@@ -87,9 +91,10 @@ impl VmPath {
         storage: &StorageId,
         format: Option<&str>,
         digest: Option<&str>,
-    ) -> Call {
-        let call =
-            Call::post(self.path(Qemu, "/move_disk")).with("disk", slot).with("storage", storage);
+    ) -> ApiCall {
+        let call = ApiCall::post(self.path(Qemu, "/move_disk"))
+            .with("disk", slot)
+            .with("storage", storage);
         with_some(with_some(call, "format", format), "digest", digest).flag("delete", true)
     }
 
@@ -99,67 +104,71 @@ impl VmPath {
         target: &NodeName,
         online: bool,
         storages: &BTreeMap<StorageId, StorageId>,
-    ) -> Call {
-        let call = Call::post(self.path(Qemu, "/migrate")).with("target", target);
+    ) -> ApiCall {
+        let call = ApiCall::post(self.path(Qemu, "/migrate")).with("target", target);
         let call = with_some(call, "targetstorage", storage_pairs(storages));
         if online { call.flag("online", true).flag("with-local-disks", true) } else { call }
     }
 
     /// Makes the disks bases for linked clones, which `template=1` in a config does not. For a
     /// container, Proxmox starts a task and does not say which.
-    pub fn make_template(&self, kind: GuestKind) -> Call {
-        Call::post(self.path(kind, "/template"))
+    pub fn make_template(&self, kind: GuestKind) -> ApiCall {
+        ApiCall::post(self.path(kind, "/template"))
     }
 
-    pub fn start(&self, kind: GuestKind) -> Call {
-        Call::post(self.path(kind, "/status/start"))
+    pub fn start(&self, kind: GuestKind) -> ApiCall {
+        ApiCall::post(self.path(kind, "/status/start"))
     }
 
     /// Asks the guest, and pulls the plug if it has not obeyed within its shutdown timeout.
-    pub fn shut_down(&self, kind: GuestKind) -> Call {
-        Call::post(self.path(kind, "/status/shutdown")).flag("forceStop", true)
+    pub fn shut_down(&self, kind: GuestKind) -> ApiCall {
+        ApiCall::post(self.path(kind, "/status/shutdown")).flag("forceStop", true)
     }
 
-    pub fn stop(&self, kind: GuestKind) -> Call {
-        Call::post(self.path(kind, "/status/stop"))
+    pub fn stop(&self, kind: GuestKind) -> ApiCall {
+        ApiCall::post(self.path(kind, "/status/stop"))
     }
 
     /// `purge` also takes the vmid out of HA, replication and backup jobs.
-    pub fn destroy(&self, kind: GuestKind, purge: bool) -> Call {
-        with_some(Call::delete(self.path(kind, "")), "purge", purge.then_some(1))
+    pub fn destroy(&self, kind: GuestKind, purge: bool) -> ApiCall {
+        with_some(ApiCall::delete(self.path(kind, "")), "purge", purge.then_some(1))
     }
 
-    pub fn join_pool(&self, pool: &PoolName) -> Call {
+    pub fn join_pool(&self, pool: &PoolName) -> ApiCall {
         self.pool(pool).flag("allow-move", true)
     }
 
-    pub fn leave_pool(&self, pool: &PoolName) -> Call {
+    pub fn leave_pool(&self, pool: &PoolName) -> ApiCall {
         self.pool(pool).flag("delete", true)
     }
 
-    fn pool(&self, pool: &PoolName) -> Call {
-        Call::put("/pools").with("poolid", pool).with("vms", self.vmid)
+    fn pool(&self, pool: &PoolName) -> ApiCall {
+        ApiCall::put("/pools").with("poolid", pool).with("vms", self.vmid)
     }
 }
 
 impl Client {
-    pub async fn vm_config(&self, vm: &VmPath) -> Result<VmConfig, Error> {
+    pub async fn vm_config(&self, vm: &GuestPath) -> Result<ConfigWithPending, ApiError> {
         self.guest_config(Qemu, vm).await
     }
 
-    pub async fn guest_config(&self, kind: GuestKind, guest: &VmPath) -> Result<VmConfig, Error> {
+    pub async fn guest_config(
+        &self,
+        kind: GuestKind,
+        guest: &GuestPath,
+    ) -> Result<ConfigWithPending, ApiError> {
         #[derive(Deserialize)]
         struct Row {
             key: String,
-            #[serde(default, deserialize_with = "loose::optional")]
+            #[serde(default, deserialize_with = "lenient::optional")]
             value: Option<String>,
-            #[serde(default, deserialize_with = "loose::optional")]
+            #[serde(default, deserialize_with = "lenient::optional")]
             pending: Option<String>,
-            #[serde(default, deserialize_with = "loose::flag")]
+            #[serde(default, deserialize_with = "lenient::flag")]
             delete: bool,
         }
-        let rows: Vec<Row> = self.call(Call::get(guest.path(kind, "/pending"))).await?;
-        let mut config = VmConfig::default();
+        let rows: Vec<Row> = self.call(ApiCall::get(guest.path(kind, "/pending"))).await?;
+        let mut config = ConfigWithPending::default();
         for Row { key, value, pending, delete } in rows {
             if delete || pending.is_some() {
                 config.pending.insert(key.clone(), value.clone());
@@ -169,10 +178,14 @@ impl Client {
         Ok(config)
     }
 
-    pub async fn guest_status(&self, kind: GuestKind, guest: &VmPath) -> Result<VmStatus, Error> {
+    pub async fn guest_status(
+        &self,
+        kind: GuestKind,
+        guest: &GuestPath,
+    ) -> Result<RunStatus, ApiError> {
         #[derive(Default, Deserialize)]
         struct Service {
-            #[serde(default, deserialize_with = "loose::flag")]
+            #[serde(default, deserialize_with = "lenient::flag")]
             managed: bool,
         }
         #[derive(Deserialize)]
@@ -182,7 +195,7 @@ impl Client {
             ha: Service,
         }
         let Reply { status, ha } =
-            self.call(Call::get(guest.path(kind, "/status/current"))).await?;
-        Ok(VmStatus { running: status == Status::Running, under_ha: ha.managed })
+            self.call(ApiCall::get(guest.path(kind, "/status/current"))).await?;
+        Ok(RunStatus { running: status == Status::Running, under_ha: ha.managed })
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use pvelink_api::{ApiUrl, Fingerprint};
 use pvelink_cluster::access::is_restricted;
-use pvelink_connect::ssh::{Ssh, Target};
+use pvelink_connect::ssh::{SshLogin, SshTarget};
 use pvelink_connect::{Environment, Flags, Settings, SettingsError};
 use pvelink_model::Subnet;
 
@@ -16,7 +16,7 @@ use crate::error::{CommandError, Result};
 pub struct Connection {
     /// A node, or an alias from your SSH config [env: PVELINK_SSH]
     #[arg(long, global = true, value_name = "[USER@]HOST[:PORT]")]
-    pub ssh: Option<Target>,
+    pub ssh: Option<SshTarget>,
     /// An SSH config to use in place of your own [env: PVELINK_SSH_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     pub ssh_config: Option<PathBuf>,
@@ -74,7 +74,7 @@ impl Connection {
 }
 
 /// The administrator's own login. With none, the work is done here, if this [`is_node`].
-pub fn administrator(flags: &Flags) -> Result<Option<Ssh>> {
+pub fn administrator(flags: &Flags) -> Result<Option<SshLogin>> {
     let login = flags.administrator(&Environment::current(), is_restricted);
     login.map_err(CommandError::usage)
 }

@@ -26,11 +26,11 @@ mod wording;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
-use pvelink_connect::Program;
+use pvelink_connect::NodeProgram;
 
 use crate::error::{Outcome, Result};
 
-const NODE_PROGRAM: Program = Program {
+const NODE_PROGRAM: NodeProgram = NodeProgram {
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/node")),
     sha256: env!("NODE_SHA256"),
 };

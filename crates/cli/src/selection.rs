@@ -72,7 +72,7 @@ impl Selection {
             let message = "PVELINK_STRICT and PVELINK_UNVERIFIED are both on";
             return Err(CommandError::usage_with_hint(message, "unset one"));
         }
-        let time = |text: &str| match pvelink_connect::switch(text) {
+        let time = |text: &str| match pvelink_connect::parse_bool(text) {
             Ok(on) if text.parse::<u64>().is_err() => {
                 on.then(|| parse_wait(DEFAULT_WAIT)).transpose()
             }

@@ -18,7 +18,7 @@ pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
 }
 
 pub fn switch(name: &str) -> Result<bool> {
-    Ok(read(name, pvelink_connect::switch)?.unwrap_or_default())
+    Ok(read(name, pvelink_connect::parse_bool)?.unwrap_or_default())
 }
 
 pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> Result<Vec<T>> {

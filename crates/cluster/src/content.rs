@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use pvelink_api::Storage;
+use pvelink_api::StorageEntry;
 use pvelink_model::text::quoted;
 
 /// Those of `needed` that none of `storages` takes.
-pub(crate) fn missing(storages: &[Storage], needed: &[&'static str]) -> Vec<&'static str> {
+pub(crate) fn missing(storages: &[StorageEntry], needed: &[&'static str]) -> Vec<&'static str> {
     let lacks = |kind: &&str| storages.iter().all(|storage| !storage.content.contains(*kind));
     needed.iter().copied().filter(lacks).collect()
 }
@@ -14,13 +14,13 @@ pub(crate) fn missing(storages: &[Storage], needed: &[&'static str]) -> Vec<&'st
 /// Content types to add to a storage. It prints as the command that does that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Addition {
-    pub storage: Storage,
+    pub storage: StorageEntry,
     pub missing: Vec<&'static str>,
 }
 
 impl Addition {
     /// To `local` if that fits. `None` if nothing is missing, or if no storage holds files.
-    pub(crate) fn among(storages: &[Storage], missing: Vec<&'static str>) -> Option<Self> {
+    pub(crate) fn among(storages: &[StorageEntry], missing: Vec<&'static str>) -> Option<Self> {
         let folders = storages.iter().filter(|storage| storage.holds_files());
         let storage = folders.min_by_key(|storage| (storage.id != "local", &storage.id))?.clone();
         (!missing.is_empty()).then_some(Self { storage, missing })
@@ -47,7 +47,7 @@ mod tests {
     fn a_storage_that_takes_nothing_gets_only_what_is_missing() {
         let listed = r#"[{"storage":"a","type":"lvm","content":"images"},
             {"storage":"local","type":"dir","content":"none"}]"#;
-        let storages: Vec<Storage> = serde_json::from_str(listed).unwrap();
+        let storages: Vec<StorageEntry> = serde_json::from_str(listed).unwrap();
         let addition = Addition::among(&storages, missing(&storages, &["images", "iso"]));
         assert_eq!(addition.unwrap().to_string(), "pvesm set local --content iso");
     }

@@ -7,21 +7,21 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvelink_api::{ApiUrl, Ca, Fingerprint, Token, Trust};
+use pvelink_api::{ApiToken, ApiUrl, Ca, Fingerprint, TlsTrust};
 use pvelink_model::property::Properties;
 use pvelink_model::text::quoted;
 use pvelink_model::{HostKey, NodeName};
 use secrecy::ExposeSecret;
 
-use crate::ssh::{Key, Ssh, Target};
-use crate::{Field, Source, Values};
+use crate::ssh::{SshKey, SshLogin, SshTarget};
+use crate::{SettingKey, SettingSource, SettingValues};
 
 /// How to reach and recognise one node. It is written as a Proxmox property string.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Contact {
+pub struct NodeContact {
     pub name: NodeName,
     pub api: ApiUrl,
-    pub ssh: Target,
+    pub ssh: SshTarget,
     /// Where `ssh` is an alias that only says how to get through a jump host.
     pub address: Option<IpAddr>,
     pub host_key: HostKey,
@@ -31,38 +31,38 @@ pub struct Contact {
     pub certificate_name: Option<String>,
 }
 
-impl Contact {
-    pub(crate) fn trust(&self, ca: Option<&Ca>) -> Vec<Trust> {
+impl NodeContact {
+    pub(crate) fn trust(&self, ca: Option<&Ca>) -> Vec<TlsTrust> {
         let signed =
-            |name: &str| ca.map(|ca| Trust::Ca { ca: ca.clone(), name: Some(name.to_owned()) });
-        let mut trust = Vec::from_iter(self.fingerprint.map(Trust::Fingerprint));
+            |name: &str| ca.map(|ca| TlsTrust::Ca { ca: ca.clone(), name: Some(name.to_owned()) });
+        let mut trust = Vec::from_iter(self.fingerprint.map(TlsTrust::Fingerprint));
         trust.extend(signed(self.name.as_str()));
         if let Some(name) = &self.certificate_name {
             trust.extend(signed(name));
-            trust.push(Trust::System { name: Some(name.clone()) });
+            trust.push(TlsTrust::System { name: Some(name.clone()) });
         }
         trust
     }
 
     /// Whether `target` is this node's login, with or without its `root@`.
-    pub(crate) fn is_at(&self, target: &Target) -> bool {
+    pub(crate) fn is_at(&self, target: &SshTarget) -> bool {
         self.address.is_none() && same_login(&self.ssh, target)
     }
 
-    pub(crate) fn login(&self) -> Ssh {
-        Ssh {
+    pub(crate) fn login(&self) -> SshLogin {
+        SshLogin {
             address: self.address,
             host_keys: vec![self.host_key.clone()],
-            ..Ssh::new(self.ssh.clone())
+            ..SshLogin::new(self.ssh.clone())
         }
     }
 }
 
-pub(crate) fn same_login(stored: &Target, given: &Target) -> bool {
+pub(crate) fn same_login(stored: &SshTarget, given: &SshTarget) -> bool {
     stored == given || stored.to_string() == format!("root@{given}")
 }
 
-impl FromStr for Contact {
+impl FromStr for NodeContact {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -91,7 +91,7 @@ impl FromStr for Contact {
     }
 }
 
-impl fmt::Display for Contact {
+impl fmt::Display for NodeContact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "name={},api={},ssh={}", self.name, self.api.origin(), self.ssh)?;
         self.address.iter().try_for_each(|address| write!(f, ",address={address}"))?;
@@ -103,11 +103,11 @@ impl fmt::Display for Contact {
 
 #[derive(Clone, Debug)]
 pub struct Access {
-    pub token: Token,
-    pub key: Key,
+    pub token: ApiToken,
+    pub key: SshKey,
     pub ca: Ca,
     /// In order of preference.
-    pub nodes: Vec<Contact>,
+    pub nodes: Vec<NodeContact>,
     pub ssh_config: Option<PathBuf>,
 }
 
@@ -121,29 +121,33 @@ pub enum ExportFormat {
 
 impl Access {
     /// Every setting that this decides. An empty value is one to remove.
-    pub fn fields(&self) -> Vec<(Field, String)> {
-        let first = |part: fn(&Contact) -> String| self.nodes.first().map(part).unwrap_or_default();
+    pub fn fields(&self) -> Vec<(SettingKey, String)> {
+        let first =
+            |part: fn(&NodeContact) -> String| self.nodes.first().map(part).unwrap_or_default();
         vec![
-            (Field::URL, first(|node| node.api.to_string())),
-            (Field::TOKEN_ID, self.token.id.to_string()),
-            (Field::TOKEN_SECRET, self.token.secret.expose_secret().to_owned()),
-            (Field::CA, self.ca.pem().to_owned()),
-            (Field::SSH, first(|node| node.ssh.to_string())),
+            (SettingKey::URL, first(|node| node.api.to_string())),
+            (SettingKey::TOKEN_ID, self.token.id.to_string()),
+            (SettingKey::TOKEN_SECRET, self.token.secret.expose_secret().to_owned()),
+            (SettingKey::CA, self.ca.pem().to_owned()),
+            (SettingKey::SSH, first(|node| node.ssh.to_string())),
             (
-                Field::SSH_CONFIG,
+                SettingKey::SSH_CONFIG,
                 self.ssh_config.iter().map(|path| path.to_string_lossy()).collect(),
             ),
-            (Field::SSH_KEY, self.key.expose().to_owned()),
-            (Field::SSH_HOST_KEY, first(|node| node.host_key.to_string())),
-            (Field::NODES, self.nodes.iter().map(|node| node.to_string() + "\n").collect()),
+            (SettingKey::SSH_KEY, self.key.expose().to_owned()),
+            (SettingKey::SSH_HOST_KEY, first(|node| node.host_key.to_string())),
+            (SettingKey::NODES, self.nodes.iter().map(|node| node.to_string() + "\n").collect()),
             // Left over from other credentials, these would undo the pinned CA.
-            (Field::FINGERPRINT, String::new()),
-            (Field::INSECURE, String::new()),
+            (SettingKey::FINGERPRINT, String::new()),
+            (SettingKey::INSECURE, String::new()),
         ]
     }
 
-    pub fn values(&self, source: Source) -> Values {
-        Values::new(source, self.fields().into_iter().map(|(field, value)| (field.key, value)))
+    pub fn values(&self, source: SettingSource) -> SettingValues {
+        SettingValues::new(
+            source,
+            self.fields().into_iter().map(|(field, value)| (field.key, value)),
+        )
     }
 
     /// One variable a line, since many CI systems cannot hold or mask more.
@@ -151,7 +155,7 @@ impl Access {
         let mut lines = String::new();
         for (field, value) in self.fields().into_iter().filter(|(_, value)| !value.is_empty()) {
             let value = match field {
-                Field::CA | Field::SSH_KEY => STANDARD.encode(value),
+                SettingKey::CA | SettingKey::SSH_KEY => STANDARD.encode(value),
                 _ => value.lines().collect::<Vec<_>>().join(";"),
             };
             let _ = match format {

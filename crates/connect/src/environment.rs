@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use pvelink_model::text::without_bom;
 
-use crate::{Field, Source, Values};
+use crate::{SettingKey, SettingSource, SettingValues};
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
@@ -41,10 +41,11 @@ impl Environment {
         self.0.keys().map(String::as_str)
     }
 
-    pub fn values(&self) -> Values {
-        let pairs =
-            Field::ALL.iter().filter_map(|field| Some((field.key, self.0.get(field.variable)?)));
-        Values::new(Source::Environment, pairs).given_as(self.1.clone())
+    pub fn values(&self) -> SettingValues {
+        let pairs = SettingKey::ALL
+            .iter()
+            .filter_map(|field| Some((field.key, self.0.get(field.variable)?)));
+        SettingValues::new(SettingSource::Environment, pairs).given_as(self.1.clone())
     }
 }
 
@@ -58,7 +59,7 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
 }
 
 /// Takes every spelling that the tools of Terraform, Vault or AWX take.
-pub fn switch(text: &str) -> Result<bool, &'static str> {
+pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
         "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),

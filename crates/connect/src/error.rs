@@ -3,36 +3,38 @@
 use pvelink_model::NodeName;
 use pvelink_model::advice::{Advice, Hint};
 
-/// `place` is where the user pointed us. `said` is what `ssh` or the shell printed, as indented
+/// `place` is where the user pointed us. `stderr` is what `ssh` or the shell printed, as indented
 /// lines that each start with a line end.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum ConnectError {
     #[error(
         "cannot run {program}: {cause}\nfix: install OpenSSH's client, 8.5 or later (Debian: apt install openssh-client)"
     )]
     NoProgram { program: String, cause: String },
-    #[error("ssh rejects its configuration for {place}{said}\nfix: mend the file that it names")]
-    SshConfig { place: String, said: String },
+    #[error("ssh rejects its configuration for {place}{stderr}\nfix: mend the file that it names")]
+    SshConfig { place: String, stderr: String },
     #[error(
-        "the supplied SSH key cannot be used{said}\nfix: give a whole private key that has no passphrase, as text or base64"
+        "the supplied SSH key cannot be used{stderr}\nfix: give a whole private key that has no passphrase, as text or base64"
     )]
-    BadKey { said: String },
-    #[error("{place} refused the login{said}\nfix: {fix}")]
-    LoginRefused { place: String, said: String, fix: String },
+    BadKey { stderr: String },
+    #[error("{place} refused the login{stderr}\nfix: {fix}")]
+    LoginRefused { place: String, stderr: String, fix: String },
     #[error(
-        "the host key of {place}, or of a jump host before it, is unknown{said}\nfix: run `{ssh}` once and compare the fingerprint, or set PVELINK_SSH_HOST_KEY to the node's /etc/ssh/ssh_host_ed25519_key.pub"
+        "the host key of {place}, or of a jump host before it, is unknown{stderr}\nfix: run `{ssh}` once and compare the fingerprint, or set PVELINK_SSH_HOST_KEY to the node's /etc/ssh/ssh_host_ed25519_key.pub"
     )]
-    UnknownHostKey { place: String, said: String, ssh: String },
+    UnknownHostKey { place: String, stderr: String, ssh: String },
     #[error(
-        "the host key of {place} is not the expected one, so this may be another machine{said}\nfix: {fix}"
+        "the host key of {place} is not the expected one, so this may be another machine{stderr}\nfix: {fix}"
     )]
-    WrongHostKey { place: String, said: String, fix: String },
-    #[error("cannot reach {place}{said}\nfix: check the address and port, and that the node is up")]
-    Unreachable { place: String, said: String },
+    WrongHostKey { place: String, stderr: String, fix: String },
     #[error(
-        "{place} hung up before the login{said}\nfix: wait a minute: sshd turns logins away when many are under way (MaxStartups), and after failed ones (PerSourcePenalties)"
+        "cannot reach {place}{stderr}\nfix: check the address and port, and that the node is up"
     )]
-    HungUp { place: String, said: String },
+    Unreachable { place: String, stderr: String },
+    #[error(
+        "{place} hung up before the login{stderr}\nfix: wait a minute: sshd turns logins away when many are under way (MaxStartups), and after failed ones (PerSourcePenalties)"
+    )]
+    HungUp { place: String, stderr: String },
     #[error(
         "{place} is not a Proxmox node: it has no /etc/pve\nfix: point --ssh at the hypervisor, not at a guest or a jump host"
     )]
@@ -42,36 +44,36 @@ pub enum Error {
     )]
     ForeignCpu { place: String, cpu: String },
     #[error(
-        "the login on {place} is not root, and {why}{said}\nfix: log in as root, or let this user run sudo with no password"
+        "the login on {place} is not root, and {why}{stderr}\nfix: log in as root, or let this user run sudo with no password"
     )]
-    Sudo { place: String, why: &'static str, said: String },
+    Sudo { place: String, why: &'static str, stderr: String },
     #[error(
-        "the node program did not start on {place}{said}\nfix: check that the login gives a shell and that /var/lib has room; for a restricted key, run `pvelink setup` again"
+        "the node program did not start on {place}{stderr}\nfix: check that the login gives a shell and that /var/lib has room; for a restricted key, run `pvelink setup` again"
     )]
-    NotStarted { place: String, said: String },
+    NotStarted { place: String, stderr: String },
     #[error(
         "the node program on {node} is from pvelink {version}, and does not understand this one\nfix: run `pvelink setup` again"
     )]
     Outdated { node: NodeName, version: String },
     #[error(
-        "the connection to {node} was lost{said}\nfix: check that the node is up, and try again"
+        "the connection to {node} was lost{stderr}\nfix: check that the node is up, and try again"
     )]
-    Lost { node: NodeName, said: String },
+    Lost { node: NodeName, stderr: String },
     #[error(
         "{node} gave no answer in {seconds} s\nfix: check its load, and `systemctl status pve-cluster` there"
     )]
     TimedOut { node: NodeName, seconds: u64 },
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error(
-        "the node's shell took no command{said}\nfix: open Shell in the web interface, and see that it gives root a prompt"
+        "the node's shell took no command{stderr}\nfix: open Shell in the web interface, and see that it gives root a prompt"
     )]
-    NoShell { said: String },
+    NoShell { stderr: String },
     #[error("{node}: {message}")]
     Failed { node: NodeName, message: String, hint: Hint },
 }
 
-impl Advice for Error {
+impl Advice for ConnectError {
     fn hint(&self) -> Hint {
         match self {
             Self::Failed { hint, .. } => hint.clone(),
@@ -80,7 +82,7 @@ impl Advice for Error {
     }
 }
 
-impl Error {
+impl ConnectError {
     pub fn no_program(program: &str, cause: &impl ToString) -> Self {
         Self::NoProgram { program: program.to_owned(), cause: cause.to_string() }
     }

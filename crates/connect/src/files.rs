@@ -31,7 +31,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// A file with `text` that only its owner can read, ready to be renamed to `path`.
-pub fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+pub fn private_temp_file(path: &Path, text: &str) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(make_folder_of(path)?)?;
     file.write_all(text.as_bytes())?;
     Ok(file)

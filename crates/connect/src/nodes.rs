@@ -11,8 +11,8 @@ use pvelink_model::protocol::Member;
 use tokio::time::timeout;
 
 use crate::slot::Slot;
-use crate::ssh::Ssh;
-use crate::{Error, Node, Program};
+use crate::ssh::SshLogin;
+use crate::{ConnectError, NodeClient, NodeProgram};
 
 /// How long a direct login has to itself before the relay is tried beside it. A route that drops
 /// packets would otherwise cost the whole connect timeout.
@@ -23,29 +23,29 @@ const OFFLINE: Duration = Duration::from_secs(2);
 /// At most one connection to each node, opened when first needed. Clones share them.
 #[derive(Clone)]
 pub struct Nodes {
-    first: Node,
-    ssh: Option<Ssh>,
-    program: Program,
+    first: NodeClient,
+    ssh: Option<SshLogin>,
+    program: NodeProgram,
     slots: Arc<Mutex<HashMap<NodeName, Arc<Slot>>>>,
 }
 
 impl Nodes {
     /// Logs in through `ssh`, or else starts the node program on this machine.
     pub async fn open(
-        ssh: Option<Ssh>,
-        program: Program,
+        ssh: Option<SshLogin>,
+        program: NodeProgram,
         interactive: bool,
-    ) -> Result<Self, Error> {
-        let first = Node::start(ssh.as_ref(), program, interactive).await?;
+    ) -> Result<Self, ConnectError> {
+        let first = NodeClient::start(ssh.as_ref(), program, interactive).await?;
         Ok(Self { first, ssh, program, slots: Arc::default() })
     }
 
-    pub fn first(&self) -> &Node {
+    pub fn first(&self) -> &NodeClient {
         &self.first
     }
 
     /// A live connection to `name`: direct if that works, else relayed by the first node.
-    pub async fn get(&self, name: &NodeName) -> Result<Node, Error> {
+    pub async fn get(&self, name: &NodeName) -> Result<NodeClient, ConnectError> {
         // A direct connection outlives the first one.
         if let Some(node) = self.slot(name).live() {
             return Ok(node);
@@ -68,8 +68,8 @@ impl Nodes {
         Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default())
     }
 
-    async fn reach(&self, first: &Node, name: &NodeName) -> Result<Node, Error> {
-        let failed = |message: &str, fix: &str| Error::Failed {
+    async fn reach(&self, first: &NodeClient, name: &NodeName) -> Result<NodeClient, ConnectError> {
+        let failed = |message: &str, fix: &str| ConnectError::Failed {
             node: name.clone(),
             message: message.to_owned(),
             hint: fix.into(),
@@ -89,11 +89,12 @@ impl Nodes {
         node.ok_or_else(|| failed("it is offline", "start it, or see `pvecm status`"))
     }
 
-    async fn race(&self, first: &Node, member: &Member) -> Result<Node, Error> {
+    async fn race(&self, first: &NodeClient, member: &Member) -> Result<NodeClient, ConnectError> {
         let mut relayed = pin!(first.relay_to(&member.name));
         let can_pin = member.ip.is_some() && !member.host_keys.is_empty();
         let Some(ssh) = self.ssh.as_ref().filter(|_| can_pin) else { return relayed.await };
-        let ssh = Ssh { address: member.ip, host_keys: member.host_keys.clone(), ..ssh.clone() };
+        let ssh =
+            SshLogin { address: member.ip, host_keys: member.host_keys.clone(), ..ssh.clone() };
         let mut direct = pin!(async {
             let node = self.log_in(Some(&ssh), &member.name).await;
             node.inspect_err(|error| tracing::info!("no direct login to {}: {error}", member.name))
@@ -111,12 +112,16 @@ impl Nodes {
         }
     }
 
-    async fn log_in(&self, ssh: Option<&Ssh>, name: &NodeName) -> Result<Node, Error> {
-        let node = Node::start(ssh, self.program, false).await?;
+    async fn log_in(
+        &self,
+        ssh: Option<&SshLogin>,
+        name: &NodeName,
+    ) -> Result<NodeClient, ConnectError> {
+        let node = NodeClient::start(ssh, self.program, false).await?;
         if node.name() == name {
             return Ok(node);
         }
-        Err(Error::Failed {
+        Err(ConnectError::Failed {
             node: name.clone(),
             message: format!("its address leads to {}", node.name()),
             hint: Hint::NONE,

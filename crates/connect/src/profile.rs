@@ -11,7 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
 use crate::files::make_folder_of;
-use crate::{Environment, Field, Source, Values, draft, read_text};
+use crate::{Environment, SettingKey, SettingSource, SettingValues, private_temp_file, read_text};
 
 /// Raised only by a change that an older pvelink would misread.
 const FORMAT: i64 = 1;
@@ -54,13 +54,13 @@ impl Profiles {
         self.path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0)
     }
 
-    pub fn all(&self) -> Result<Vec<Values>, ProfileError> {
+    pub fn all(&self) -> Result<Vec<SettingValues>, ProfileError> {
         let document = self.read()?;
         profiles(&document).map(|(name, profile)| self.values(name, profile)).collect()
     }
 
     /// The profile of that name, or else the default one if there are any.
-    pub fn get(&self, name: Option<&str>) -> Result<Option<Values>, ProfileError> {
+    pub fn get(&self, name: Option<&str>) -> Result<Option<SettingValues>, ProfileError> {
         let document = self.read()?;
         let names: Vec<_> = profiles(&document).map(|(name, _)| name).collect();
         let (path, shown) = (self.path.clone(), listed(names.iter().map(|name| excerpt(name))));
@@ -82,7 +82,7 @@ impl Profiles {
 
     /// Sets these fields of a profile, and removes those that are empty. The first profile
     /// becomes the default.
-    pub fn save(&self, name: &str, fields: &[(Field, String)]) -> Result<(), ProfileError> {
+    pub fn save(&self, name: &str, fields: &[(SettingKey, String)]) -> Result<(), ProfileError> {
         self.change(|document| {
             if document.get("default").is_none() {
                 let first = profiles(document).next().map_or(name, |(first, _)| first).to_owned();
@@ -146,7 +146,7 @@ impl Profiles {
         Ok(document)
     }
 
-    fn values(&self, name: &str, profile: &Item) -> Result<Values, ProfileError> {
+    fn values(&self, name: &str, profile: &Item) -> Result<SettingValues, ProfileError> {
         fn text(value: &Value) -> Option<String> {
             match value {
                 Value::String(text) => Some(text.value().clone()),
@@ -168,7 +168,10 @@ impl Profiles {
                 };
                 Ok((key, item.as_value().and_then(text).ok_or_else(|| self.damaged(why()))?))
             });
-        Ok(Values::new(Source::Profile(name.to_owned()), pairs.collect::<Result<Vec<_>, _>>()?))
+        Ok(SettingValues::new(
+            SettingSource::Profile(name.to_owned()),
+            pairs.collect::<Result<Vec<_>, _>>()?,
+        ))
     }
 
     /// A reader sees the old file or the new one, and two writers take turns.
@@ -184,7 +187,7 @@ impl Profiles {
         let mut document = self.read()?;
         edit(&mut document);
         let write = || {
-            let file = draft(&path, &document.to_string())?;
+            let file = private_temp_file(&path, &document.to_string())?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             lock.sync_all()

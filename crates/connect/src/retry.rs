@@ -8,7 +8,7 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(2
 const LOGIN_PAUSES: [u64; 10] = [250, 500, 1000, 2000, 3000, 4000, 4000, 5000, 5000, 5000];
 
 /// The first outcome that is not `passing`, or else the third.
-pub async fn thrice<T, F: Future<Output = T>>(
+pub async fn retry<T, F: Future<Output = T>>(
     attempt: impl Fn() -> F,
     is_passing: impl Fn(&T) -> bool,
 ) -> T {
@@ -27,7 +27,7 @@ pub async fn thrice<T, F: Future<Output = T>>(
 ///
 /// By default, sshd drops new connections at random once ten have yet to log in (`MaxStartups`).
 /// The pauses are random, so that logins which began together do not come back together.
-pub async fn until_admitted<T, F: Future<Output = T>>(
+pub async fn retry_ssh_login<T, F: Future<Output = T>>(
     log_in: impl Fn() -> F,
     was_turned_away: impl Fn(&T) -> bool,
 ) -> T {

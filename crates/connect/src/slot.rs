@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Error, Node};
+use crate::{ConnectError, NodeClient};
 
 /// A failure that comes sooner costs nothing to repeat.
 const SLOW: Duration = Duration::from_secs(1);
@@ -15,14 +15,14 @@ const LIFETIME: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct Slot {
     /// Locked for as long as an attempt lasts.
-    node: Arc<tokio::sync::Mutex<Option<Node>>>,
-    failure: Mutex<Option<(Instant, Error)>>,
+    node: Arc<tokio::sync::Mutex<Option<NodeClient>>>,
+    failure: Mutex<Option<(Instant, ConnectError)>>,
 }
 
 impl Slot {
     /// The connection, if it is open and no other is being made.
-    pub fn live(&self) -> Option<Node> {
-        self.node.try_lock().ok()?.clone().filter(Node::is_alive)
+    pub fn live(&self) -> Option<NodeClient> {
+        self.node.try_lock().ok()?.clone().filter(NodeClient::is_alive)
     }
 
     /// The live connection, or else the one that `open` makes.
@@ -31,8 +31,8 @@ impl Slot {
     /// while `open` runs in the background, so that the node is used again when it is back.
     pub async fn get(
         self: Arc<Self>,
-        open: impl Future<Output = Result<Node, Error>> + Send + 'static,
-    ) -> Result<Node, Error> {
+        open: impl Future<Output = Result<NodeClient, ConnectError>> + Send + 'static,
+    ) -> Result<NodeClient, ConnectError> {
         if let Some(error) = self.recent_failure() {
             if let Ok(mut node) = Arc::clone(&self.node).try_lock_owned() {
                 tokio::spawn(async move { self.attempt(&mut node, open).await.map(drop) });
@@ -49,9 +49,9 @@ impl Slot {
 
     async fn attempt(
         &self,
-        node: &mut Option<Node>,
-        open: impl Future<Output = Result<Node, Error>>,
-    ) -> Result<Node, Error> {
+        node: &mut Option<NodeClient>,
+        open: impl Future<Output = Result<NodeClient, ConnectError>>,
+    ) -> Result<NodeClient, ConnectError> {
         let started = Instant::now();
         let outcome = open.await;
         let failure = outcome.as_ref().err().filter(|_| started.elapsed() >= SLOW);
@@ -61,7 +61,7 @@ impl Slot {
         outcome
     }
 
-    fn recent_failure(&self) -> Option<Error> {
+    fn recent_failure(&self) -> Option<ConnectError> {
         let failure = self.failure.lock().expect("never poisoned").clone();
         failure.filter(|(since, _)| since.elapsed() < LIFETIME).map(|(_, error)| error)
     }

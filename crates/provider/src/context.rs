@@ -7,8 +7,8 @@ use std::time::Duration;
 use pvelink_api::Client;
 use pvelink_cluster::addresses::Sources;
 use pvelink_cluster::vm::Vms;
-use pvelink_connect::ssh::Ssh;
-use pvelink_connect::{Nodes, Program, Settings};
+use pvelink_connect::ssh::SshLogin;
+use pvelink_connect::{NodeProgram, Nodes, Settings};
 use pvelink_model::Question;
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -19,10 +19,10 @@ use crate::resources::guest::addresses::Census;
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
 
-type Login = OnceCell<Result<Nodes, pvelink_connect::Error>>;
+type Login = OnceCell<Result<Nodes, pvelink_connect::ConnectError>>;
 
 struct Shared {
-    program: Program,
+    program: NodeProgram,
     configured: OnceLock<Configured>,
     vms: OnceLock<Vms>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
@@ -44,7 +44,7 @@ pub(crate) struct Configured {
 }
 
 impl Context {
-    pub fn new(program: Program) -> Self {
+    pub fn new(program: NodeProgram) -> Self {
         Self(Arc::new(Shared {
             program,
             configured: OnceLock::new(),
@@ -77,7 +77,7 @@ impl Context {
         })
     }
 
-    pub(crate) fn program(&self) -> Program {
+    pub(crate) fn program(&self) -> NodeProgram {
         self.0.program
     }
 
@@ -101,7 +101,7 @@ impl Context {
     }
 
     /// The nodes, logged in to at first use. `None` if there is no SSH login to use.
-    pub async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::Error>> {
+    pub async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::ConnectError>> {
         let settings = self.settings().ok().filter(|settings| settings.has_node())?;
         Some(self.0.nodes.get_or_init(|| settings.nodes(self.0.program)).await.clone())
     }
@@ -109,9 +109,9 @@ impl Context {
     /// The nodes behind another login than the provider's. All that give the same `arguments` share it.
     pub(crate) async fn nodes_behind(
         &self,
-        ssh: Ssh,
+        ssh: SshLogin,
         arguments: [String; 3],
-    ) -> Result<Nodes, pvelink_connect::Error> {
+    ) -> Result<Nodes, pvelink_connect::ConnectError> {
         let login = Arc::clone(
             self.0.other_logins.lock().expect("never poisoned").entry(arguments).or_default(),
         );

@@ -13,7 +13,7 @@ pub mod telmate;
 mod timeouts;
 mod wording;
 
-use pvelink_connect::Program;
+use pvelink_connect::NodeProgram;
 use pvelink_tfplugin::Plugin;
 use resources::{access, addresses, ha_groups, images, lxc, qemu, snippet};
 
@@ -21,7 +21,7 @@ pub use context::Context;
 pub use pvelink_tfplugin::was_started_as_plugin;
 
 /// `program` is the node program.
-pub fn plugin(program: Program) -> Plugin {
+pub fn plugin(program: NodeProgram) -> Plugin {
     let context = Context::new(program);
     let plugin = Plugin::new(settings::ProviderBlock(context.clone()));
     access::add_resources(images::add_resources(plugin, &context), &context)

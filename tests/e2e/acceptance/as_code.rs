@@ -1,6 +1,6 @@
 //! Access as code, and the node's shell. These need the password of root@pam too.
 
-use pvelink_api::{Call, Credentials, Token};
+use pvelink_api::{ApiCall, ApiToken, Credentials};
 use pvelink_tests::Run;
 use pvelink_tests::terraform::{Project, hcl};
 use serde_json::{Value, json};
@@ -75,7 +75,7 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
             cluster.delete_at_end(path.clone());
         }
         project.apply();
-        let get = |path: &str| cluster.call(Call::get(path));
+        let get = |path: &str| cluster.call(ApiCall::get(path));
         let stored = || [get(&role), get(&user), get(&pool), get(&token)];
         let first = stored();
         assert_eq!(first[0], json!({"VM.Audit": 1, "Pool.Audit": 1}));
@@ -92,14 +92,14 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
         assert!(logs_in(with("first&password")));
         let secret = attribute(&project, "user_token.token", "secret").as_str().unwrap().into();
         let made =
-            Credentials::Token(Token { id: format!("{name}@pve!tf").parse().unwrap(), secret });
+            Credentials::Token(ApiToken { id: format!("{name}@pve!tf").parse().unwrap(), secret });
 
-        cluster.call(Call::put(&role).with("privs", "VM.Audit,VM.Console"));
-        cluster.call(Call::put(&user).flag("enable", false).with("lastname", "Else"));
-        cluster.call(Call::put(&token).flag("privsep", false));
-        cluster.call(Call::put(&pool).with("comment", "else"));
+        cluster.call(ApiCall::put(&role).with("privs", "VM.Audit,VM.Console"));
+        cluster.call(ApiCall::put(&user).flag("enable", false).with("lastname", "Else"));
+        cluster.call(ApiCall::put(&token).flag("privsep", false));
+        cluster.call(ApiCall::put(&pool).with("comment", "else"));
         let acl =
-            Call::put("/access/acl").with("path", format!("/pool/{name}")).with("roles", name);
+            ApiCall::put("/access/acl").with("path", format!("/pool/{name}")).with("roles", name);
         cluster.call(acl.with("tokens", format!("{name}@pve!tf")));
         let repaired = report(&project, APPLY).exits(0);
         assert_eq!(
@@ -155,7 +155,7 @@ fn roots_password_is_enough_for_a_node_key_and_for_setup() {
         setup.envs(root_password()).succeeds();
         cluster.pvelink_with_profile(&["doctor"]).succeeds();
         let secret =
-            cluster.profile().text(pvelink_connect::Field::TOKEN_SECRET).unwrap().to_owned();
+            cluster.profile().text(pvelink_connect::SettingKey::TOKEN_SECRET).unwrap().to_owned();
         let logs = cluster
             .shell("cat /var/log/pve/tasks/*/*vncshell* /root/.bash_history 2>/dev/null || true");
         assert!(!logs.contains(&secret) && !logs.contains("pvelink"), "{logs}");

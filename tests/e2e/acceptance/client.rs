@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use pvelink_api::http::Server;
-use pvelink_api::{Agent, Call, Cause, Client, Credentials, Error, Token, Trust};
+use pvelink_api::http::HttpServer;
+use pvelink_api::{
+    AgentReply, ApiCall, ApiError, ApiToken, Client, Credentials, RefusalCause, TlsTrust,
+};
 use pvelink_model::{GuestKind, Status};
 use serde_json::Value;
 
@@ -13,7 +15,7 @@ use super::test_cluster::{disable_lab_agent, on_proxmox};
 fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
     on_proxmox(|cluster| {
         let version = |trust| {
-            let server = Server { origin: cluster.settings.servers[0].origin.clone(), trust };
+            let server = HttpServer { origin: cluster.settings.servers[0].origin.clone(), trust };
             cluster.block_on(Client::new(vec![server], cluster.api.credentials().clone()).version())
         };
         let listed = cluster
@@ -22,11 +24,11 @@ fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
             .into_iter()
             .filter_map(|node| node.fingerprint);
         assert_eq!(
-            version(listed.map(Trust::Fingerprint).collect()).unwrap().major(),
+            version(listed.map(TlsTrust::Fingerprint).collect()).unwrap().major(),
             cluster.major
         );
-        let other = Trust::Fingerprint("00".repeat(32).parse().unwrap());
-        assert!(matches!(version(vec![other]), Err(Error::Unreachable(_))));
+        let other = TlsTrust::Fingerprint("00".repeat(32).parse().unwrap());
+        assert!(matches!(version(vec![other]), Err(ApiError::Unreachable(_))));
     });
 }
 
@@ -44,10 +46,13 @@ fn a_password_login_writes_and_renews_its_ticket() {
         };
         let client = log_in(&password);
         let path = format!("/access/users/{user}/token/own");
-        cluster.block_on(client.call::<Value>(Call::post(&path))).unwrap();
+        cluster.block_on(client.call::<Value>(ApiCall::post(&path))).unwrap();
         cluster.block_on(client.renew_ticket()).unwrap();
-        cluster.block_on(client.call::<()>(Call::delete(&path))).unwrap();
-        assert!(matches!(cluster.block_on(log_in("wrong").version()), Err(Error::NotAccepted(_))));
+        cluster.block_on(client.call::<()>(ApiCall::delete(&path))).unwrap();
+        assert!(matches!(
+            cluster.block_on(log_in("wrong").version()),
+            Err(ApiError::NotAccepted(_))
+        ));
     });
 }
 
@@ -58,23 +63,23 @@ fn each_kind_of_refusal_is_told_apart() {
         let token = cluster.token(&user, "none");
         let vmid = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
         let free = cluster.block_on(cluster.api.next_vmid()).unwrap();
-        let config = || Call::put(cluster.vm_path(vmid, "/config"));
+        let config = || ApiCall::put(cluster.vm_path(vmid, "/config"));
         for (call, cause) in [
-            (Call::get(cluster.vm_path(free, "/config")), Cause::Missing),
-            (Call::get(format!("/access/users/{user}/token/other")), Cause::Missing),
-            (Call::post("/access/users").with("userid", &user), Cause::Exists),
-            (Call::post(format!("/access/users/{user}/token/none")), Cause::Exists),
-            (cluster.create_vm_call(vmid), Cause::Exists),
-            (config().with("name", "new_vm"), Cause::BadParameter),
-            (config().with("cores", 2).with("digest", "0".repeat(40)), Cause::Changed),
-            (config().with("args", "-S"), Cause::Denied),
+            (ApiCall::get(cluster.vm_path(free, "/config")), RefusalCause::Missing),
+            (ApiCall::get(format!("/access/users/{user}/token/other")), RefusalCause::Missing),
+            (ApiCall::post("/access/users").with("userid", &user), RefusalCause::Exists),
+            (ApiCall::post(format!("/access/users/{user}/token/none")), RefusalCause::Exists),
+            (cluster.create_vm_call(vmid), RefusalCause::Exists),
+            (config().with("name", "new_vm"), RefusalCause::BadParameter),
+            (config().with("cores", 2).with("digest", "0".repeat(40)), RefusalCause::Changed),
+            (config().with("args", "-S"), RefusalCause::Denied),
         ] {
             let error = cluster.run(&cluster.api, call).unwrap_err();
             assert_eq!(error.cause(), Some(cause), "{error}");
         }
 
         let unprivileged = cluster.client(Credentials::Token(token.clone()));
-        let Err(Error::Refused(refusal)) =
+        let Err(ApiError::Refused(refusal)) =
             cluster.block_on(unprivileged.current_config(&cluster.node, GuestKind::Qemu, vmid))
         else {
             panic!("not refused")
@@ -82,14 +87,14 @@ fn each_kind_of_refusal_is_told_apart() {
         assert_eq!(refusal.missing_privilege(), Some((&*format!("/vms/{vmid}"), "VM.Audit")));
         assert_eq!(
             cluster.block_on(unprivileged.agent_interfaces(&cluster.node, vmid)).unwrap(),
-            Agent::Refused
+            AgentReply::Refused
         );
         assert_eq!(cluster.block_on(unprivileged.guests()).unwrap(), []);
         assert_eq!(cluster.block_on(unprivileged.ipam_allocations()).unwrap(), []);
         assert!(cluster.block_on(unprivileged.permissions()).unwrap().is_empty());
 
-        let wrong = cluster.client(Credentials::Token(Token { secret: "0000".into(), ..token }));
-        assert!(matches!(cluster.block_on(wrong.version()), Err(Error::NotAccepted(_))));
+        let wrong = cluster.client(Credentials::Token(ApiToken { secret: "0000".into(), ..token }));
+        assert!(matches!(cluster.block_on(wrong.version()), Err(ApiError::NotAccepted(_))));
     });
 }
 
@@ -113,7 +118,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
         let agent = || cluster.block_on(cluster.api.agent_interfaces(&cluster.node, vmid)).unwrap();
         let change = |key, value| {
             cluster
-                .run(&cluster.api, Call::put(cluster.vm_path(vmid, "/config")).with(key, value))
+                .run(&cluster.api, ApiCall::put(cluster.vm_path(vmid, "/config")).with(key, value))
                 .unwrap()
         };
 
@@ -123,13 +128,13 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
             (Some(pool), pool.parse().ok(), Status::Stopped)
         );
         assert_eq!(new.guest.tags, ["a", "b"]);
-        assert_eq!(agent(), Agent::NotConfigured);
+        assert_eq!(agent(), AgentReply::NotConfigured);
         change("agent", "1");
         disable_lab_agent(vmid);
-        assert_eq!(agent(), Agent::NotRunning);
+        assert_eq!(agent(), AgentReply::NotRunning);
 
-        cluster.run(&cluster.api, Call::post(cluster.vm_path(vmid, "/status/start"))).unwrap();
-        assert_eq!((listed().status, agent()), (Status::Running, Agent::NoAnswer));
+        cluster.run(&cluster.api, ApiCall::post(cluster.vm_path(vmid, "/status/start"))).unwrap();
+        assert_eq!((listed().status, agent()), (Status::Running, AgentReply::NoAnswer));
         change("memory", "128");
         let running = cluster
             .block_on(cluster.api.current_config(&cluster.node, GuestKind::Qemu, vmid))
@@ -143,8 +148,8 @@ fn a_task_that_fails_after_its_200_is_an_error() {
     on_proxmox(|cluster| {
         let vmid = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
         let resize =
-            Call::put(cluster.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "2G");
-        let Err(Error::Task(failure)) = cluster.run(&cluster.api, resize) else {
+            ApiCall::put(cluster.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "2G");
+        let Err(ApiError::Task(failure)) = cluster.run(&cluster.api, resize) else {
             panic!("no failed task")
         };
         assert_eq!(

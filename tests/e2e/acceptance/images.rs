@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use pvelink_api::{Call, http::segment};
+use pvelink_api::{ApiCall, http::segment};
 use pvelink_tests::Run;
 use pvelink_tests::terraform::hcl;
 use serde_json::Value;
@@ -22,7 +22,7 @@ fn serve(cluster: &TestCluster) -> WebServer {
 /// The sizes of the files on `local` that bear the test's name. They go when the test ends.
 fn sizes_of_test_files(cluster: &TestCluster, content: &str) -> Vec<u64> {
     let path = format!("/nodes/{}/storage/local/content", cluster.node);
-    let all = cluster.call(Call::get(&path).with("content", content));
+    let all = cluster.call(ApiCall::get(&path).with("content", content));
     let own =
         all.as_array().unwrap().iter().filter(|it| it["volid"].to_string().contains(&cluster.name));
     let mut sizes = Vec::new();
@@ -36,7 +36,7 @@ fn sizes_of_test_files(cluster: &TestCluster, content: &str) -> Vec<u64> {
 
 /// The VMs that bear the test's name.
 fn test_vms(cluster: &TestCluster) -> Vec<Value> {
-    let all = cluster.call(Call::get(format!("/nodes/{}/qemu", cluster.node)));
+    let all = cluster.call(ApiCall::get(format!("/nodes/{}/qemu", cluster.node)));
     let own =
         all.as_array().unwrap().iter().filter(|it| it["name"].to_string().contains(&cluster.name));
     own.cloned().collect()
@@ -57,7 +57,7 @@ fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
             let vmid =
                 made.stdout.lines().nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
             cluster.delete_at_end(cluster.vm_path(vmid, ""));
-            (vmid, cluster.call(Call::get(cluster.vm_path(vmid, "/config"))))
+            (vmid, cluster.call(ApiCall::get(cluster.vm_path(vmid, "/config"))))
         };
         let disk_has = |config: &Value, size: &str| {
             let disk = config["scsi0"].as_str().unwrap();
@@ -75,7 +75,9 @@ fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
         create("file", line).exits(0).says("Nothing to change");
         create("file", &format!("{line} --memory 256")).exits(0).says("Set memory");
         let clone = |vmid| {
-            Call::post(cluster.vm_path(template, "/clone")).with("newid", vmid).flag("full", false)
+            ApiCall::post(cluster.vm_path(template, "/clone"))
+                .with("newid", vmid)
+                .flag("full", false)
         };
         cluster.make_vm(&cluster.setup_token_client(), clone).unwrap();
 

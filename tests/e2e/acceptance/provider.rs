@@ -1,6 +1,6 @@
 //! The provider, with the token that `setup` makes and a template of the test's own.
 
-use pvelink_api::Call;
+use pvelink_api::ApiCall;
 use pvelink_model::Vmid;
 use pvelink_tests::Run;
 use pvelink_tests::terraform::{Project, hcl};
@@ -64,7 +64,7 @@ impl<'a> ProviderProject<'a> {
     #[track_caller]
     fn assert_config(&self, resource: &str, expected: &[(&str, &str)]) {
         let path = self.cluster.vm_path(self.vmid(resource), "/config");
-        let config = self.cluster.call(Call::get(path).flag("current", true));
+        let config = self.cluster.call(ApiCall::get(path).flag("current", true));
         for (key, words) in expected {
             let value = config.get(key).map(Value::to_string);
             let fits = value.map_or(words.is_empty(), |it| !words.is_empty() && it.contains(words));
@@ -82,10 +82,10 @@ impl<'a> ProviderProject<'a> {
         let content = format!("/nodes/{}/storage/{}/content", cluster.node, cluster.disk_storage());
         for vmid in vms.iter().map(|vm| &vm["vmid"]) {
             assert_eq!(
-                cluster.call(Call::get("/cluster/nextid").with("vmid", vmid)),
+                cluster.call(ApiCall::get("/cluster/nextid").with("vmid", vmid)),
                 vmid.to_string()
             );
-            assert_eq!(cluster.call(Call::get(&content).with("vmid", vmid)), json!([]));
+            assert_eq!(cluster.call(ApiCall::get(&content).with("vmid", vmid)), json!([]));
         }
     }
 }
@@ -168,7 +168,7 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
                 ("tags", ""),
             ],
         );
-        let members = &cluster.call(Call::get(format!("/pools/{pool}")))["members"];
+        let members = &cluster.call(ApiCall::get(format!("/pools/{pool}")))["members"];
         assert_eq!(members[0]["vmid"], terraform.instances("clone")[0]["vmid"]);
 
         let id = terraform.instances("clone")[0]["id"].as_str().unwrap().to_owned();

@@ -1,6 +1,6 @@
 //! How far the token of `setup` reaches, as Proxmox itself enforces it.
 
-use pvelink_api::{Call, Cause};
+use pvelink_api::{ApiCall, RefusalCause};
 
 use super::test_cluster::on_proxmox;
 
@@ -13,20 +13,21 @@ fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
         cluster.set_up(&[]);
         let client = cluster.setup_token_client();
         let run = |call| cluster.run(&client, call);
-        let set = |key, value: &str| Call::put(cluster.vm_path(theirs, "/config")).with(key, value);
+        let set =
+            |key, value: &str| ApiCall::put(cluster.vm_path(theirs, "/config")).with(key, value);
         let grant = |path: &str, role: &str| {
-            Call::put("/access/acl").with("path", path).with("roles", role).with("users", &user)
+            ApiCall::put("/access/acl").with("path", path).with("roles", role).with("users", &user)
         };
         let (own_role, guest) = (format!("Link.{}", cluster.name), format!("/vms/{theirs}"));
 
         for call in [
-            Call::post(format!("/nodes/{}/termproxy", cluster.node)),
-            Call::post("/access/users").with("userid", format!("{}-2@pve", cluster.name)),
-            Call::post(format!("/access/users/{user}/token/more")),
-            Call::put("/storage/local").flag("disable", false),
+            ApiCall::post(format!("/nodes/{}/termproxy", cluster.node)),
+            ApiCall::post("/access/users").with("userid", format!("{}-2@pve", cluster.name)),
+            ApiCall::post(format!("/access/users/{user}/token/more")),
+            ApiCall::put("/storage/local").flag("disable", false),
             grant("/", &own_role),
         ] {
-            assert_eq!(run(call).err().and_then(|error| error.cause()), Some(Cause::Denied));
+            assert_eq!(run(call).err().and_then(|error| error.cause()), Some(RefusalCause::Denied));
         }
         for (call, refusal) in [
             (set("args", "-no-reboot"), "only root can set"),
@@ -50,15 +51,15 @@ fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
         run(grant(&guest, &own_role)).unwrap();
         cluster
             .make_vm(&client, |vmid| {
-                Call::post(cluster.vm_path(theirs, "/clone")).with("newid", vmid)
+                ApiCall::post(cluster.vm_path(theirs, "/clone")).with("newid", vmid)
             })
             .unwrap();
         let has_disk = || {
             let volumes = format!("/nodes/{}/storage/{storage}/content", cluster.node);
-            cluster.call(Call::get(volumes)).to_string().contains(&format!("vm-{theirs}-disk-"))
+            cluster.call(ApiCall::get(volumes)).to_string().contains(&format!("vm-{theirs}-disk-"))
         };
         assert!(has_disk());
-        run(Call::delete(cluster.vm_path(theirs, ""))).unwrap();
+        run(ApiCall::delete(cluster.vm_path(theirs, ""))).unwrap();
         assert!(!has_disk());
     });
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_api::{Call, Cause, Client, Error};
+use pvelink_api::{ApiCall, ApiError, Client, RefusalCause};
 use pvelink_connect::Environment;
 use pvelink_model::Vmid;
 use pvelink_tests::Run;
@@ -24,8 +24,8 @@ fn privileges_on(cluster: &TestCluster, path: &str) -> BTreeSet<String> {
 }
 
 #[track_caller]
-fn assert_denied<T>(outcome: Result<T, Error>) {
-    assert_eq!(outcome.err().and_then(|error| error.cause()), Some(Cause::Denied));
+fn assert_denied<T>(outcome: Result<T, ApiError>) {
+    assert_eq!(outcome.err().and_then(|error| error.cause()), Some(RefusalCause::Denied));
 }
 
 pub fn template(cluster: &TestCluster, client: &Client) -> Vmid {
@@ -41,12 +41,12 @@ pub fn template(cluster: &TestCluster, client: &Client) -> Vmid {
             .with("serial0", "socket")
     };
     let vmid = cluster.make_vm(client, make).unwrap();
-    cluster.run(client, Call::post(cluster.vm_path(vmid, "/template"))).unwrap();
+    cluster.run(client, ApiCall::post(cluster.vm_path(vmid, "/template"))).unwrap();
     vmid
 }
 
 fn configure_start_and_destroy(cluster: &TestCluster, client: &Client, vmid: Vmid) {
-    let settings = Call::put(cluster.vm_path(vmid, "/config"))
+    let settings = ApiCall::put(cluster.vm_path(vmid, "/config"))
         .with("cores", 1)
         .with("memory", 96)
         .with("tags", "a");
@@ -55,10 +55,10 @@ fn configure_start_and_destroy(cluster: &TestCluster, client: &Client, vmid: Vmi
             .with("ipconfig0", "ip=dhcp")
             .with("ciuser", "me")
             .with("net0", "virtio,bridge=vmbr0,link_down=1"),
-        Call::put(cluster.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "+1M"),
-        Call::post(cluster.vm_path(vmid, "/status/start")),
-        Call::post(cluster.vm_path(vmid, "/status/stop")),
-        Call::delete(cluster.vm_path(vmid, "")),
+        ApiCall::put(cluster.vm_path(vmid, "/resize")).with("disk", "scsi0").with("size", "+1M"),
+        ApiCall::post(cluster.vm_path(vmid, "/status/start")),
+        ApiCall::post(cluster.vm_path(vmid, "/status/stop")),
+        ApiCall::delete(cluster.vm_path(vmid, "")),
     ] {
         cluster.run(client, call).unwrap();
     }
@@ -101,19 +101,19 @@ fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
         let template = template(cluster, &client);
         let clone = cluster
             .make_vm(&client, |vmid| {
-                Call::post(cluster.vm_path(template, "/clone")).with("newid", vmid)
+                ApiCall::post(cluster.vm_path(template, "/clone")).with("newid", vmid)
             })
             .unwrap();
         let startup = || {
             cluster.run(
                 &client,
-                Call::put(cluster.vm_path(clone, "/config")).with("startup", "order=1"),
+                ApiCall::put(cluster.vm_path(clone, "/config")).with("startup", "order=1"),
             )
         };
         assert_denied(startup());
-        assert_denied(cluster.run(&client, Call::post("/pools").with("poolid", &cluster.name)));
+        assert_denied(cluster.run(&client, ApiCall::post("/pools").with("poolid", &cluster.name)));
         assert_denied(
-            cluster.run(&client, Call::post("/access/roles").with("roleid", &cluster.name)),
+            cluster.run(&client, ApiCall::post("/access/roles").with("roleid", &cluster.name)),
         );
 
         let stderr = cluster.set_up(&["--allow", "ha,startup,delete-files,agent"]).stderr;
@@ -133,7 +133,7 @@ fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
         assert_eq!(added("/storage/local"), ["Datastore.Allocate"]);
         assert_eq!(
             cluster.block_on(client.agent_interfaces(&cluster.node, clone)).unwrap(),
-            pvelink_api::Agent::NotConfigured
+            pvelink_api::AgentReply::NotConfigured
         );
         configure_start_and_destroy(cluster, &client, clone);
     });
@@ -150,10 +150,11 @@ fn a_pool_holds_for_the_token_and_the_key_and_so_does_read_only() {
             .unwrap();
         cluster.set_up(&["--pool", pool, "--template", &template.to_string()]);
         let client = cluster.setup_token_client();
-        let clone_of =
-            |source| move |vmid| Call::post(cluster.vm_path(source, "/clone")).with("newid", vmid);
+        let clone_of = |source| {
+            move |vmid| ApiCall::post(cluster.vm_path(source, "/clone")).with("newid", vmid)
+        };
         let retag = |vmid| {
-            cluster.run(&client, Call::put(cluster.vm_path(vmid, "/config")).with("tags", "x"))
+            cluster.run(&client, ApiCall::put(cluster.vm_path(vmid, "/config")).with("tags", "x"))
         };
 
         configure_start_and_destroy(
@@ -271,7 +272,7 @@ fn a_rotation_replaces_the_token_and_the_key() {
         let (old_token, old_profile, lines) =
             (cluster.setup_token_client(), cluster.profile(), records(cluster).lines().count());
         cluster.set_up(&["--rotate"]);
-        assert!(matches!(cluster.block_on(old_token.version()), Err(Error::NotAccepted(_))));
+        assert!(matches!(cluster.block_on(old_token.version()), Err(ApiError::NotAccepted(_))));
         assert!(
             cluster
                 .openssh("ssh", &old_profile)
@@ -307,7 +308,7 @@ fn doctor_tells_which_side_of_a_separated_token_has_no_acl_and_its_fix_works() {
             doctor
         };
         let acl = |side, subject: &str, role: &str| {
-            Call::put("/access/acl").with("path", "/").with("roles", role).with(side, subject)
+            ApiCall::put("/access/acl").with("path", "/").with("roles", role).with(side, subject)
         };
 
         for (granted, other, diagnosis) in [

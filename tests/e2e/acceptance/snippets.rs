@@ -1,6 +1,6 @@
 //! Snippets that the restricted key writes, as Proxmox itself lists and reads them.
 
-use pvelink_api::Call;
+use pvelink_api::ApiCall;
 use pvelink_tests::Run;
 use pvelink_tests::terraform::hcl;
 use serde_json::json;
@@ -18,7 +18,7 @@ fn a_vm_starts_with_its_snippet_which_stays_while_it_is_used() {
         let id = format!("{storage}:snippets/{name}.yml");
         let listed = || {
             let path = format!("/nodes/{}/storage/{storage}/content", cluster.node);
-            let all = cluster.call(Call::get(path).with("content", "snippets"));
+            let all = cluster.call(ApiCall::get(path).with("content", "snippets"));
             let all = all.as_array().unwrap();
             assert!(all.iter().all(|it| !it["volid"].to_string().contains("/.")), "{all:?}");
             all.iter().find(|it| it["volid"] == id).map(|it| it["size"].clone())
@@ -44,7 +44,7 @@ fn a_vm_starts_with_its_snippet_which_stays_while_it_is_used() {
         assert_eq!(listed(), Some(json!(14)));
         let vmid = terraform.vmid("vm");
         assert_eq!(
-            cluster.call(Call::get(cluster.vm_path(vmid, "/status/current")))["status"],
+            cluster.call(ApiCall::get(cluster.vm_path(vmid, "/status/current")))["status"],
             "running"
         );
         cluster

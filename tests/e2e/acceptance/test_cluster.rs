@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use pvelink_api::{Call, Client, Credentials, Error, Finished, Token};
-use pvelink_connect::{Environment, Field, Flags, Profiles, Settings, Values};
+use pvelink_api::{ApiCall, ApiError, ApiToken, Client, Credentials, FinishedTask};
+use pvelink_connect::{Environment, Flags, Profiles, SettingKey, SettingValues, Settings};
 use pvelink_model::{NodeName, Vmid};
 use pvelink_tests::{Run, RunOutcome, TIMEOUT, program, try_lab};
 use serde_json::Value;
@@ -86,11 +86,11 @@ impl TestCluster {
     }
 
     #[track_caller]
-    pub fn call(&self, call: Call) -> Value {
+    pub fn call(&self, call: ApiCall) -> Value {
         self.block_on(self.api.call(call)).unwrap()
     }
 
-    pub fn run(&self, client: &Client, call: Call) -> Result<Finished, Error> {
+    pub fn run(&self, client: &Client, call: ApiCall) -> Result<FinishedTask, ApiError> {
         self.block_on(client.run(call, TIMEOUT))
     }
 
@@ -105,22 +105,22 @@ impl TestCluster {
 
     pub fn user(&self, password: &str) -> String {
         let user = format!("{}@pve", self.name);
-        self.call(Call::post("/access/users").with("userid", &user).with("password", password));
+        self.call(ApiCall::post("/access/users").with("userid", &user).with("password", password));
         self.delete_at_end(format!("/access/users/{user}"));
         user
     }
 
-    pub fn token(&self, user: &str, name: &str) -> Token {
-        let made = self.call(Call::post(format!("/access/users/{user}/token/{name}")));
+    pub fn token(&self, user: &str, name: &str) -> ApiToken {
+        let made = self.call(ApiCall::post(format!("/access/users/{user}/token/{name}")));
         self.delete_at_end(format!("/access/users/{user}/token/{name}"));
-        Token {
+        ApiToken {
             id: format!("{user}!{name}").parse().unwrap(),
             secret: made["value"].as_str().unwrap().into(),
         }
     }
 
     pub fn pool(&self) -> &str {
-        self.call(Call::post("/pools").with("poolid", &self.name));
+        self.call(ApiCall::post("/pools").with("poolid", &self.name));
         self.delete_at_end(format!("/pools/{}", self.name));
         &self.name
     }
@@ -130,15 +130,19 @@ impl TestCluster {
     }
 
     /// Runs the call that `make` builds for a free vmid. The VM is ours only if that succeeds.
-    pub fn make_vm(&self, client: &Client, make: impl FnOnce(Vmid) -> Call) -> Result<Vmid, Error> {
+    pub fn make_vm(
+        &self,
+        client: &Client,
+        make: impl FnOnce(Vmid) -> ApiCall,
+    ) -> Result<Vmid, ApiError> {
         let vmid = self.block_on(client.next_vmid())?;
         self.run(client, make(vmid).with("name", &self.name))?;
         self.vms.borrow_mut().push(vmid);
         Ok(vmid)
     }
 
-    pub fn create_vm_call(&self, vmid: Vmid) -> Call {
-        Call::post(format!("/nodes/{}/qemu", self.node))
+    pub fn create_vm_call(&self, vmid: Vmid) -> ApiCall {
+        ApiCall::post(format!("/nodes/{}/qemu", self.node))
             .with("vmid", vmid)
             .with("memory", 64)
             .flag("kvm", false)
@@ -169,7 +173,7 @@ impl TestCluster {
         self.pvelink(&["setup", "--name", &self.name]).args(options).succeeds()
     }
 
-    pub fn profile(&self) -> Values {
+    pub fn profile(&self) -> SettingValues {
         let environment =
             Environment::from_iter([("XDG_CONFIG_HOME", self.folder.path().to_str().unwrap())]);
         Profiles::locate(&environment).unwrap().get(None).unwrap().unwrap()
@@ -180,20 +184,20 @@ impl TestCluster {
     }
 
     /// A plain `ssh`, `scp` or `sftp` that offers only the key in `values`, and knows the node as `node`.
-    pub fn openssh(&self, tool: &str, values: &Values) -> Command {
+    pub fn openssh(&self, tool: &str, values: &SettingValues) -> Command {
         let folder = tempfile::tempdir_in(self.folder.path()).unwrap().keep();
         let write = |name: &str, text: &str| {
             std::fs::write(folder.join(name), text).unwrap();
             std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o600)).unwrap();
         };
-        let key: pvelink_connect::ssh::Key =
-            values.get(Field::SSH_KEY).unwrap().expect("PVELINK_SSH_KEY is set");
+        let key: pvelink_connect::ssh::SshKey =
+            values.get(SettingKey::SSH_KEY).unwrap().expect("PVELINK_SSH_KEY is set");
         write("key", key.expose());
         write(
             "known",
             &format!(
                 "node {}",
-                values.text(Field::SSH_HOST_KEY).expect("PVELINK_SSH_HOST_KEY is set")
+                values.text(SettingKey::SSH_HOST_KEY).expect("PVELINK_SSH_HOST_KEY is set")
             ),
         );
         let route = self.block_on(self.settings.logins[0].route()).unwrap();
@@ -226,21 +230,22 @@ impl Drop for TestCluster {
         for vmid in self.vms.take().into_iter().rev() {
             // The test may have destroyed it, and the id may be somebody else's by now.
             let config =
-                self.block_on(self.api.call::<Value>(Call::get(self.vm_path(vmid, "/config"))));
+                self.block_on(self.api.call::<Value>(ApiCall::get(self.vm_path(vmid, "/config"))));
             if config.is_ok_and(|config| config["name"] == *self.name) {
                 calls.extend([
-                    Call::post(self.vm_path(vmid, "/status/stop")),
-                    Call::delete(self.vm_path(vmid, "")),
+                    ApiCall::post(self.vm_path(vmid, "/status/stop")),
+                    ApiCall::delete(self.vm_path(vmid, "")),
                 ]);
             }
         }
-        for call in calls.into_iter().chain(self.others.take().into_iter().rev().map(Call::delete))
+        for call in
+            calls.into_iter().chain(self.others.take().into_iter().rev().map(ApiCall::delete))
         {
             let _ = self
                 .run(&self.api, call)
                 .inspect_err(|error| eprintln!("while cleaning up: {error}"));
         }
-        let holder = Call::get(format!("/access/users/pvelink-{}@pve", self.name));
+        let holder = ApiCall::get(format!("/access/users/pvelink-{}@pve", self.name));
         if self.block_on(self.api.call::<Value>(holder)).is_ok() {
             eprintln!(
                 "{}",

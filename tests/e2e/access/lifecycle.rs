@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use pvelink_connect::Field;
+use pvelink_connect::SettingKey;
 use pvelink_tests::Run;
 
 use super::*;
@@ -276,7 +276,7 @@ fn the_saved_credentials_work_at_every_step_of_a_rotation() {
             }
             assert!(
                 profile("default")
-                    .text(Field::TOKEN_ID)
+                    .text(SettingKey::TOKEN_ID)
                     .unwrap()
                     .starts_with("pvelink-default@pve!k4-")
             );

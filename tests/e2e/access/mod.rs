@@ -9,11 +9,11 @@ mod trust;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pvelink_connect::{Environment, Field, Profiles, Values};
+use pvelink_connect::{Environment, Profiles, SettingKey, SettingValues};
 use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
 
 pub fn without_variables(mut command: Command) -> Command {
-    for field in Field::ALL {
+    for field in SettingKey::ALL {
         command.env_remove(field.variable);
     }
     command
@@ -85,7 +85,7 @@ fn profiles() -> Profiles {
     Profiles::locate(&Environment::current()).unwrap()
 }
 
-fn profile(name: &str) -> Values {
+fn profile(name: &str) -> SettingValues {
     profiles().get(Some(name)).unwrap().unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use pvelink_connect::Field;
+use pvelink_connect::SettingKey;
 use pvelink_tests::{Run, Running, wait_until};
 use serde_json::Value;
 
@@ -174,7 +174,7 @@ fn a_secret_made_by_hand_is_read_over_tls_and_not_overwritten() {
         let vault = DevVault::start(true);
         let path = "team/kv/proxmox terraform?";
         vault.cli(&["secrets", "enable", "-path=team/kv", "kv-v2"]).succeeds();
-        let pairs = [Field::URL, Field::TOKEN_ID, Field::TOKEN_SECRET]
+        let pairs = [SettingKey::URL, SettingKey::TOKEN_ID, SettingKey::TOKEN_SECRET]
             .map(|field| format!("{}={}", field.key, std::env::var(field.variable).unwrap()));
         wait_until("the mount is ready", || {
             vault.cli(&["kv", "put", path]).args(&pairs).outcome().status == Some(0)
@@ -253,7 +253,7 @@ fn a_failed_vault_write_loses_nothing() {
         pvelink_with_profile(lab, &["doctor", "--profile", rescue_profile]).succeeds();
         vault.with(pvelink_with_profile(lab, &["doctor", "--vault", PATH])).succeeds();
 
-        let secret = profile(rescue_profile).text(Field::TOKEN_SECRET).unwrap().to_owned();
+        let secret = profile(rescue_profile).text(SettingKey::TOKEN_SECRET).unwrap().to_owned();
         setup().arg("--rotate").succeeds();
         assert_eq!(vault.secret(PATH)["data"]["token_secret"], secret);
         assert_eq!(
@@ -305,7 +305,7 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
             watch(pvelink_with_profile(lab, &[command, "--vault", PATH]), 0);
         }
         watch(by_password(&password), 0);
-        watch(by_password(first.text(Field::TOKEN_SECRET).unwrap()), 1);
+        watch(by_password(first.text(SettingKey::TOKEN_SECRET).unwrap()), 1);
         let holders = [first, profile("default"), Environment::current().values()];
         watch(lab.pvelink(&[&both[..], &["--remove", "--yes"]].concat()), 0);
 
@@ -322,10 +322,11 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
             "PRIVATE KEY".to_owned(),
         ];
         for values in holders {
-            let key: pvelink_connect::ssh::Key = values.get(Field::SSH_KEY).unwrap().unwrap();
+            let key: pvelink_connect::ssh::SshKey =
+                values.get(SettingKey::SSH_KEY).unwrap().unwrap();
             // This much of the file is the private half of an Ed25519 key.
             secrets.push(key.expose().lines().nth(4).unwrap()[28..58].to_owned());
-            secrets.push(values.text(Field::TOKEN_SECRET).unwrap().to_owned());
+            secrets.push(values.text(SettingKey::TOKEN_SECRET).unwrap().to_owned());
         }
         for secret in secrets {
             assert_eq!(seen.lines().find(|line| line.contains(&secret)), None);

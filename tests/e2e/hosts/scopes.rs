@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use pvelink_connect::{Environment, Field, Flags, Program, Settings};
+use pvelink_connect::{Environment, Flags, NodeProgram, SettingKey, Settings};
 use pvelink_tests::{Run, lab};
 use serde_json::{Value, json};
 
@@ -16,7 +16,9 @@ fn variables(inventory: &mut Command) -> Value {
 
 /// Nothing listens there, so a login that heeds these variables fails.
 fn set_up_for_another_cluster(mut login: Command) -> Command {
-    login.env(Field::SSH.variable, "root@127.0.0.1:1").env(Field::SSH_KEY.variable, "another's");
+    login
+        .env(SettingKey::SSH.variable, "root@127.0.0.1:1")
+        .env(SettingKey::SSH_KEY.variable, "another's");
     login.env("PVELINK_PROFILE", "another");
     login
 }
@@ -76,7 +78,7 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
 
         lab.control(&["api", "agent", "201", "alive"]);
         let only_api = |mut command: Command| {
-            for field in [Field::SSH, Field::SSH_KEY, Field::SSH_HOST_KEY] {
+            for field in [SettingKey::SSH, SettingKey::SSH_KEY, SettingKey::SSH_HOST_KEY] {
                 command.env_remove(field.variable);
             }
             command.env("XDG_CONFIG_HOME", home("no-profiles"));
@@ -85,7 +87,7 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
         expected["vm-201"]["pvelink_source"] = "agent".into();
         assert_eq!(variables(&mut only_api(lab.pvelink(&["--list", "201"]))), expected);
         let config = include_config(&mut only_api(lab.pvelink(&["ssh-config"])), "");
-        assert!(!config.contains(&std::env::var(Field::TOKEN_SECRET.variable).unwrap()));
+        assert!(!config.contains(&std::env::var(SettingKey::TOKEN_SECRET.variable).unwrap()));
         logs_in(only_api(ssh(&["vm-201", PRINT_USER_AT_HOST])));
         logs_in(set_up_for_another_cluster(only_api(ssh(&["vm-201", PRINT_USER_AT_HOST]))));
 
@@ -107,7 +109,7 @@ fn vmids_visible_to_restricted_key() -> Vec<u32> {
         let environment = Environment::from_iter([("HOME", home("").display().to_string())]);
         let settings = Settings::resolve_in(Flags::default(), &environment).await.unwrap();
         // A restricted key runs the installed program, whichever is asked for.
-        let nodes = settings.nodes(Program { bytes: &[], sha256: "0" }).await.unwrap();
+        let nodes = settings.nodes(NodeProgram { bytes: &[], sha256: "0" }).await.unwrap();
         let vmids = ["200", "201"].map(|vmid| vmid.parse().unwrap());
         let details = nodes.first().details(vmids.into()).await.unwrap();
         details.iter().map(|(vmid, _)| vmid.get()).collect()

@@ -1,8 +1,10 @@
 //! AWX's HTTP API: logging in, pages, and trying again.
 
 use pvelink_api::Origin;
-use pvelink_api::http::{Failure, Method, Obstacle, Request, Server, Transport, segment};
-use pvelink_connect::thrice;
+use pvelink_api::http::{
+    DialError, HttpRequest, HttpServer, Method, Transport, TransportError, segment,
+};
+use pvelink_connect::retry;
 use pvelink_model::text::excerpt;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -28,7 +30,7 @@ impl Controller {
             apis: std::collections::BTreeMap<String, String>,
         }
         let Self { origin, prefix, trust, authorization, login } = self;
-        let server = Server { origin: origin.clone(), trust: vec![trust] };
+        let server = HttpServer { origin: origin.clone(), trust: vec![trust] };
         let mut client = Client {
             transport: Transport::new(vec![server], None),
             root: format!("{prefix}/api/"),
@@ -77,7 +79,7 @@ impl Client {
                 Err(Error::NoReply { .. } | Error::Refused { status: 429 | 502..=504, .. })
             )
         };
-        thrice(|| self.send(Method::GET, path, None), is_passing).await
+        retry(|| self.send(Method::GET, path, None), is_passing).await
     }
 
     /// Every page of a list.
@@ -137,15 +139,17 @@ impl Client {
         let (target, content) = (format!("{}{path}", self.root), body.map(Value::to_string));
         let body = content.as_deref().map(|content| ("application/json", content));
         let request =
-            Request { method: method.clone(), target: &target, headers: &self.headers, body };
+            HttpRequest { method: method.clone(), target: &target, headers: &self.headers, body };
         let response = self.transport.send(&request).await;
         let request = self.describe(&method, path);
         let response = response.map_err(|failure| match failure {
-            Failure::NoReply(why) => Error::NoReply { request: request.clone(), why },
-            Failure::Unsendable("authorization") => {
+            TransportError::NoReply(why) => Error::NoReply { request: request.clone(), why },
+            TransportError::Unsendable("authorization") => {
                 Error::Variable(self.login, "it holds characters that HTTP cannot carry".into())
             }
-            Failure::Unreachable(why) if matches!(why.0[..], [(_, Obstacle::Certificate(_))]) => {
+            TransportError::Unreachable(why)
+                if matches!(why.0[..], [(_, DialError::Certificate(_))]) =>
+            {
                 Error::Certificate(why.to_string())
             }
             other => Error::Unreachable(other.to_string()),

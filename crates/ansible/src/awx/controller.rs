@@ -4,8 +4,8 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvelink_api::{Origin, Trust};
-use pvelink_connect::{Environment, read_ca, switch};
+use pvelink_api::{Origin, TlsTrust};
+use pvelink_connect::{Environment, parse_bool, read_ca};
 use secrecy::SecretString;
 
 use super::Error;
@@ -15,7 +15,7 @@ pub struct Controller {
     pub(super) origin: Origin,
     /// What a reverse proxy puts before `/api`.
     pub(super) prefix: String,
-    pub(super) trust: Trust,
+    pub(super) trust: TlsTrust,
     pub(super) authorization: SecretString,
     /// The variables that the login came from.
     pub(super) login: &'static str,
@@ -47,15 +47,15 @@ impl Controller {
             ),
             (None, None) => return Err(Error::NoLogin),
         };
-        let verify = get("VERIFY_SSL").map(switch).transpose();
+        let verify = get("VERIFY_SSL").map(parse_bool).transpose();
         let verify = verify.map_err(|why| bad("CONTROLLER_VERIFY_SSL", &why))?;
         let trust = match environment.get("PVELINK_AWX_CA") {
-            _ if verify == Some(false) => Trust::Insecure,
+            _ if verify == Some(false) => TlsTrust::Insecure,
             Some(file) => {
                 let ca = read_ca(Path::new(file)).map_err(|why| bad("PVELINK_AWX_CA", &why))?;
-                Trust::Ca { ca, name: None }
+                TlsTrust::Ca { ca, name: None }
             }
-            None => Trust::System { name: None },
+            None => TlsTrust::System { name: None },
         };
         let (prefix, authorization) = (prefix.to_owned(), authorization.into());
         Ok(Self { origin, prefix, trust, authorization, login })
@@ -111,6 +111,6 @@ mod tests {
         ]);
         let Controller { authorization, trust, .. } = found.unwrap();
         assert_eq!(authorization.expose_secret(), "Bearer new");
-        assert!(matches!(trust, Trust::Insecure));
+        assert!(matches!(trust, TlsTrust::Insecure));
     }
 }

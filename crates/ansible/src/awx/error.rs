@@ -64,7 +64,7 @@ pub enum Error {
     HostsChanged { hosts: String, fix: String },
 
     #[error(transparent)]
-    Ssh(#[from] pvelink_connect::Error),
+    Ssh(#[from] pvelink_connect::ConnectError),
     #[error("cannot {0}: {1}")]
     Io(&'static str, std::io::Error),
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use pvelink_connect::ssh::Ssh;
+use pvelink_connect::ssh::SshLogin;
 use pvelink_model::Invalid;
 
 use super::Error;
@@ -31,7 +31,7 @@ impl JumpHost {
             ))
         };
         let [target] = jump.hops() else { return Err(one_only()) };
-        let mut ssh = Ssh::new(target.clone());
+        let mut ssh = SshLogin::new(target.clone());
         ssh.config = config;
         let route = ssh.route().await?;
         if route.proxied {

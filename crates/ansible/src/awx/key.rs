@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use pvelink_connect::ssh::{Agent, Key, tool};
-use pvelink_connect::{Environment, draft, read_text};
+use pvelink_connect::ssh::{SshAgent, SshKey, piped_command};
+use pvelink_connect::{Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
@@ -66,12 +66,12 @@ impl KeySource {
         let text = text.map_err(|cause| {
             bad(&cause.to_string(), "check the path, or make the key with `pvelink awx key`")
         })?;
-        let key: Key = text.parse().map_err(|_| bad("it is not one private key", MAKE_ONE))?;
+        let key: SshKey = text.parse().map_err(|_| bad("it is not one private key", MAKE_ONE))?;
         if key.has_passphrase() {
             return Err(bad("it has a passphrase, which a job cannot type", MAKE_ONE));
         }
         JumpKey::load(key).await.map_err(|error| match error {
-            Error::Ssh(pvelink_connect::Error::BadKey { .. }) => {
+            Error::Ssh(pvelink_connect::ConnectError::BadKey { .. }) => {
                 bad("it is damaged, or needs a hardware token", MAKE_ONE)
             }
             other => other,
@@ -85,18 +85,18 @@ fn shown(file: &Path) -> String {
 
 /// A key that OpenSSH has read, held by an agent of its own.
 pub struct JumpKey {
-    private: Key,
+    private: SshKey,
     public: HostKey,
-    pub(super) agent: Agent,
+    pub(super) agent: SshAgent,
 }
 
 impl JumpKey {
     /// A new key, which is saved in `file` unless that is `None`. No file is ever replaced.
     pub async fn generate(file: Option<&Path>) -> Result<Self, Error> {
-        let key = Self::load(Key::generate("pvelink-awx")).await?;
+        let key = Self::load(SshKey::generate("pvelink-awx")).await?;
         let Some(file) = file else { return Ok(key) };
         let save = || {
-            let draft = draft(file, key.text())?;
+            let draft = private_temp_file(file, key.text())?;
             draft.as_file().sync_all()?;
             draft.persist_noclobber(file).map_err(|failure| failure.error)
         };
@@ -108,13 +108,15 @@ impl JumpKey {
         Ok(key)
     }
 
-    async fn load(private: Key) -> Result<Self, Error> {
-        let agent = Agent::start(&private).await?;
-        let listing = tool("ssh-add").arg("-L").env("SSH_AUTH_SOCK", &agent.socket).output().await;
+    async fn load(private: SshKey) -> Result<Self, Error> {
+        let agent = SshAgent::start(&private).await?;
+        let listing =
+            piped_command("ssh-add").arg("-L").env("SSH_AUTH_SOCK", &agent.socket).output().await;
         let listing = listing.map_err(|cause| Error::Io("run ssh-add", cause))?;
         // A hardware token's key has another type's name, and does not parse.
         let public = String::from_utf8_lossy(&listing.stdout).parse();
-        let public = public.map_err(|_| pvelink_connect::Error::BadKey { said: String::new() })?;
+        let public =
+            public.map_err(|_| pvelink_connect::ConnectError::BadKey { stderr: String::new() })?;
         Ok(Self { private, public, agent })
     }
 

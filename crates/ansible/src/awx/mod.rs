@@ -28,7 +28,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 
@@ -68,7 +68,7 @@ pub struct JumpWish {
     /// `None` keeps the credential's, which at first is every host.
     pub targets: Option<Targets>,
     /// Hosts behind the jump host that no inventory names.
-    pub hosts: Vec<Target>,
+    pub hosts: Vec<SshTarget>,
     pub job_templates: BTreeSet<String>,
     /// The hosts whose keys may have changed.
     pub accept_new_keys: Vec<String>,

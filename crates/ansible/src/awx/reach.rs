@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use pvelink_api::http::segment;
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
@@ -60,7 +60,7 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub fn add_host(&mut self, host: &Target) -> Result<(), Invalid> {
+    pub fn add_host(&mut self, host: &SshTarget) -> Result<(), Invalid> {
         let destination =
             Destination::new(host.host(), host.host(), host.port().unwrap_or(22), "")?;
         self.needed.entry(String::new()).or_default().insert(destination.name.clone());

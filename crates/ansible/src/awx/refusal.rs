@@ -1,11 +1,11 @@
 //! What AWX says when it refuses, and what to do about it.
 
-use pvelink_api::http::Response;
+use pvelink_api::http::HttpResponse;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
 
 /// The messages of an error, whichever of AWX's shapes it has.
-pub fn said(response: &Response) -> String {
+pub fn said(response: &HttpResponse) -> String {
     match serde_json::from_slice(&response.body) {
         Ok(body) => messages("", &body).into_iter().take(5).collect::<Vec<_>>().join(" "),
         Err(_) => excerpt(&response.reason),

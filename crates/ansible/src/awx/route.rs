@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use pvelink_connect::ssh::Said;
+use pvelink_connect::ssh::StderrTail;
 use pvelink_model::HostKey;
 use pvelink_model::text::{excerpt, quoted};
 
@@ -168,5 +168,5 @@ fn said(text: &str) -> String {
         "Connection to UNKNOWN",
     ];
     let lines = text.lines().filter(|line| !NOISE.iter().any(|noise| line.starts_with(noise)));
-    Said::of(lines.collect::<Vec<_>>().join("\n").as_bytes()).to_string()
+    StderrTail::of(lines.collect::<Vec<_>>().join("\n").as_bytes()).to_string()
 }

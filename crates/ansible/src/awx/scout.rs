@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use pvelink_connect::ssh::tool;
+use pvelink_connect::ssh::piped_command;
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use tempfile::TempDir;
@@ -77,10 +77,11 @@ impl Scout {
         let files = format!("UserKnownHostsFile={new} {known}");
         let options =
             ["StrictHostKeyChecking=accept-new", "BatchMode=yes", "CheckHostIP=no", &files];
-        let mut ssh = tool("ssh");
+        let mut ssh = piped_command("ssh");
         ssh.arg("-F").arg(self.path("config")).args(options.iter().flat_map(|it| ["-o", it]));
         ssh.args(arguments).arg("exit").kill_on_drop(true);
-        let mut ssh = ssh.spawn().map_err(|why| pvelink_connect::Error::no_program("ssh", &why))?;
+        let mut ssh =
+            ssh.spawn().map_err(|why| pvelink_connect::ConnectError::no_program("ssh", &why))?;
         let mut lines =
             BufReader::new(ssh.stderr.take().expect("piped").take(1 << 20)).split(b'\n');
         let mut text = String::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::str::FromStr;
 
-use pvelink_connect::ssh::proxy_word;
+use pvelink_connect::ssh::quote_for_proxy_command;
 use pvelink_model::{Details, Guest, Invalid, Vmid, names};
 
 use super::{OwnPath, cloud_init_user, fits_a_config};
@@ -85,8 +85,8 @@ impl Config<'_> {
         if let Some(word) = self.arguments.iter().find(|word| !fits_a_config(word)) {
             return Err(Invalid::new(word, "text that an SSH config can hold"));
         }
-        let mut words = vec![proxy_word(&self.pvelink.0), "ssh-proxy".to_owned()];
-        words.extend(self.arguments.iter().map(|it| proxy_word(it)));
+        let mut words = vec![quote_for_proxy_command(&self.pvelink.0), "ssh-proxy".to_owned()];
+        words.extend(self.arguments.iter().map(|it| quote_for_proxy_command(it)));
         if !self.suffix.0.is_empty() {
             words.push(format!("--suffix={}", self.suffix.0));
         }

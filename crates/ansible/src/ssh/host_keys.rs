@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pvelink_connect::{Environment, draft, read_text};
+use pvelink_connect::{Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use serde::{Deserialize, Serialize};
@@ -74,7 +74,7 @@ impl HostKeys {
         }
         let path = self.visit_file(ssh, destination);
         let text = serde_json::to_string(visit).expect("it has only text and a switch");
-        let written = draft(&path, &text).and_then(|draft| Ok(draft.persist(&path)?));
+        let written = private_temp_file(&path, &text).and_then(|draft| Ok(draft.persist(&path)?));
         written.map(drop).map_err(|cause| Error::Io { path, cause })
     }
 
@@ -114,11 +114,12 @@ impl HostKeys {
             return Err(Error::Changed { label, fingerprint: excerpt(fingerprint), fix });
         }
         let path = self.key_file(&visit.identity);
-        let saved = draft(&path, &format!("{} {key}\n", visit.identity)).and_then(|draft| {
-            draft.as_file().sync_all()?;
-            let replaces = visit.accept_new_key;
-            Ok(if replaces { draft.persist(&path) } else { draft.persist_noclobber(&path) }?)
-        });
+        let saved =
+            private_temp_file(&path, &format!("{} {key}\n", visit.identity)).and_then(|draft| {
+                draft.as_file().sync_all()?;
+                let replaces = visit.accept_new_key;
+                Ok(if replaces { draft.persist(&path) } else { draft.persist_noclobber(&path) }?)
+            });
         match saved {
             Ok(_) if known.is_empty() => Ok(Verdict::First),
             Ok(_) => Ok(Verdict::Replaced),

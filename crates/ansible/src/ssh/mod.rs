@@ -15,7 +15,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
-use pvelink_connect::ssh::proxy_word;
+use pvelink_connect::ssh::quote_for_proxy_command;
 use pvelink_model::text::quoted;
 use pvelink_model::{Details, Guest, GuestKind, Invalid, checked_name};
 
@@ -99,7 +99,8 @@ impl Login {
             let config =
                 self.route.config.iter().map(|it| format!("--ssh-config={}", it.display()));
             let words = [pvelink.0.clone(), "ssh-tunnel".to_owned(), format!("--jump={jump}")];
-            let words: Vec<_> = words.into_iter().chain(config).map(|it| proxy_word(&it)).collect();
+            let words: Vec<_> =
+                words.into_iter().chain(config).map(|it| quote_for_proxy_command(&it)).collect();
             ssh.arg(format!("-oProxyCommand={} '[%h]:%p'", words.join(" ")));
         }
         // Of two values for an option, ssh takes the first.

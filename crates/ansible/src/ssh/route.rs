@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use pvelink_connect::ssh::Said;
+use pvelink_connect::ssh::StderrTail;
 
 use crate::Jump;
 
@@ -52,7 +52,8 @@ impl Route {
         let said = String::from_utf8_lossy(&output.stderr);
         // The second is all that a shared connection passes on.
         ["connect failed", "Session open refused"].iter().any(|words| said.contains(words))
-            || output.status.code() == Some(255) && Said::of(&output.stderr).was_turned_away()
+            || output.status.code() == Some(255)
+                && StderrTail::of(&output.stderr).was_dropped_before_login()
     }
 }
 

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use pvelink_connect::ssh::Said;
-use pvelink_connect::until_admitted;
+use pvelink_connect::retry_ssh_login;
+use pvelink_connect::ssh::StderrTail;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
@@ -27,7 +27,7 @@ pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
     // A handler would undo `nohup`, for this process and for the tunnel.
     let mut hangup = (!is_sighup_ignored()).then(|| signal(SignalKind::hangup())).transpose()?;
     tokio::select! {
-        ended = until_admitted(|| attempt(tunnel), is_turned_away) => {
+        ended = retry_ssh_login(|| attempt(tunnel), is_turned_away) => {
             let _ = io::stderr().write_all(&ended?.hang_ups);
         }
         // This is how ssh ends its proxy. The tunnel must not outlive us.
@@ -46,13 +46,13 @@ async fn attempt(tunnel: &Command) -> io::Result<Ended> {
     let mut ssh = tokio::process::Command::new(tunnel.get_program());
     let mut ssh = ssh.args(tunnel.get_args()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut lines = BufReader::new(ssh.stderr.take().expect("piped")).split(b'\n');
-    let (mut said, mut hang_ups) = (Said::default(), Vec::new());
+    let (mut said, mut hang_ups) = (StderrTail::default(), Vec::new());
     let pass_on = async {
         while let Ok(Some(mut line)) = lines.next_segment().await {
             line.push(b'\n');
             let text = String::from_utf8_lossy(&line);
             said.push(&text);
-            if Said::is_hang_up(&text) {
+            if StderrTail::is_hang_up(&text) {
                 hang_ups.extend(line);
             } else {
                 let _ = io::stderr().write_all(&line);
@@ -64,5 +64,5 @@ async fn attempt(tunnel: &Command) -> io::Result<Ended> {
         () = async { drop(ssh.wait().await); sleep(LAST_WORDS).await } => {}
     }
     let has_failed = ssh.wait().await?.code() == Some(255);
-    Ok(Ended { was_turned_away: has_failed && said.was_turned_away(), hang_ups })
+    Ok(Ended { was_turned_away: has_failed && said.was_dropped_before_login(), hang_ups })
 }

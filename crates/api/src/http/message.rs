@@ -11,13 +11,13 @@ use hyper_util::rt::TokioIo;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Failure, Method};
+use super::{Method, TransportError};
 
 const BODY_LIMIT: usize = 64 << 20;
 
 pub(super) type Body = BoxBody<Bytes, std::convert::Infallible>;
 
-pub struct Request<'a> {
+pub struct HttpRequest<'a> {
     pub method: Method,
     /// The path and query.
     pub target: &'a str,
@@ -26,7 +26,7 @@ pub struct Request<'a> {
     pub body: Option<(&'static str, &'a str)>,
 }
 
-pub struct Response {
+pub struct HttpResponse {
     pub status: u16,
     pub reason: String,
     pub body: Bytes,
@@ -45,14 +45,14 @@ pub(super) async fn start(
     Ok(sender)
 }
 
-pub(super) fn build(request: &Request<'_>) -> Result<hyper::Request<Body>, Failure> {
+pub(super) fn build(request: &HttpRequest<'_>) -> Result<hyper::Request<Body>, TransportError> {
     let mut message = hyper::Request::builder()
         .method(&request.method)
         .uri(request.target)
         .header(USER_AGENT, concat!("pvelink/", env!("CARGO_PKG_VERSION")));
     for (name, value) in request.headers {
-        let mut value =
-            HeaderValue::try_from(value.expose_secret()).map_err(|_| Failure::Unsendable(name))?;
+        let mut value = HeaderValue::try_from(value.expose_secret())
+            .map_err(|_| TransportError::Unsendable(name))?;
         value.set_sensitive(true);
         message = message.header(*name, value);
     }
@@ -60,13 +60,13 @@ pub(super) fn build(request: &Request<'_>) -> Result<hyper::Request<Body>, Failu
         message = message.header(CONTENT_TYPE, kind).header(CONTENT_LENGTH, content.len());
     }
     let content = request.body.map(|(_, content)| content.to_owned()).unwrap_or_default();
-    message.body(Full::from(content).boxed()).map_err(|_| Failure::Unsendable("the path"))
+    message.body(Full::from(content).boxed()).map_err(|_| TransportError::Unsendable("the path"))
 }
 
 pub(crate) async fn exchange(
     sender: &mut SendRequest<Body>,
     message: hyper::Request<Body>,
-) -> Result<Response, String> {
+) -> Result<HttpResponse, String> {
     let broken = |error: &dyn std::error::Error| {
         tracing::debug!("no reply: {}", describe(error));
         "the connection broke before a whole reply came".to_owned()
@@ -88,7 +88,13 @@ pub(crate) async fn exchange(
     })?;
     let upgrade = head.extensions.remove();
     let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).map(str::to_owned);
-    Ok(Response { status: head.status.as_u16(), reason, body: body.to_bytes(), location, upgrade })
+    Ok(HttpResponse {
+        status: head.status.as_u16(),
+        reason,
+        body: body.to_bytes(),
+        location,
+        upgrade,
+    })
 }
 
 /// The innermost cause, without the operating system's error number.

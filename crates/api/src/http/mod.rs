@@ -28,8 +28,10 @@ use tokio::{
 
 pub(crate) use self::message::exchange;
 use self::message::{Body, build, describe, start};
-pub use self::message::{Request, Response};
-use crate::{Detour, Identity, Origin, Trust, Untrusted, first_to_succeed, tls};
+pub use self::message::{HttpRequest, HttpResponse};
+use crate::{
+    ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed, tls,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a server may stay silent before the next is tried beside it, as in RFC 8305.
@@ -47,25 +49,25 @@ pub fn segment(text: &impl ToString) -> String {
 
 /// A server, and the reasons to believe that it is the right one.
 #[derive(Clone, Debug)]
-pub struct Server {
+pub struct HttpServer {
     pub origin: Origin,
-    pub trust: Vec<Trust>,
+    pub trust: Vec<TlsTrust>,
 }
 
 /// Why one server could not be used. Nothing was sent to it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Obstacle {
+pub enum DialError {
     #[error("{0}")]
     Network(String),
     #[error(transparent)]
-    Certificate(Untrusted),
+    Certificate(UntrustedCertificate),
 }
 
 /// Every server, with what stood in its way.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Obstacles(pub Vec<(Origin, Obstacle)>);
+pub struct DialErrors(pub Vec<(Origin, DialError)>);
 
-impl fmt::Display for Obstacles {
+impl fmt::Display for DialErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines: Vec<_> = self.0.iter().map(|(origin, why)| format!("{origin}: {why}")).collect();
         f.write_str(&lines.join("\n"))
@@ -73,10 +75,10 @@ impl fmt::Display for Obstacles {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum TransportError {
     /// Nothing was sent.
     #[error("{0}")]
-    Unreachable(Obstacles),
+    Unreachable(DialErrors),
     /// Nothing was sent.
     #[error("{0} holds characters that HTTP cannot carry")]
     Unsendable(&'static str),
@@ -95,29 +97,29 @@ pub struct Transport {
     /// The server that answered last, which is tried first.
     preferred: AtomicUsize,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    pub detour: Detour,
+    pub proxy_config: ProxyConfig,
 }
 
 impl Transport {
-    pub fn new(servers: Vec<Server>, identity: Option<&Identity>) -> Self {
+    pub fn new(servers: Vec<HttpServer>, identity: Option<&ClientCertificate>) -> Self {
         let servers =
             servers.into_iter().map(|s| (s.origin, tls::config(s.trust, identity))).collect();
         Self {
             servers,
             preferred: AtomicUsize::new(0),
             idle: Mutex::default(),
-            detour: Detour::default(),
+            proxy_config: ProxyConfig::default(),
         }
     }
 
     /// Sends a request once.
-    pub async fn send(&self, request: &Request<'_>) -> Result<Response, Failure> {
+    pub async fn send(&self, request: &HttpRequest<'_>) -> Result<HttpResponse, TransportError> {
         // A server may close an idle connection just as a request sets out. That is harmless for
         // a read, but would leave the outcome of a write unknown.
         let reused = (request.method == Method::GET).then(|| self.take_idle()).flatten();
         let mut connection = match reused {
             Some(connection) => connection,
-            None => self.connect().await.map_err(Failure::Unreachable)?,
+            None => self.connect().await.map_err(TransportError::Unreachable)?,
         };
         let origin = &self.servers[connection.server].0;
         let message = self.address(request, origin)?;
@@ -147,7 +149,7 @@ impl Transport {
                 self.idle().clear();
                 self.preferred
                     .store((connection.server + 1) % self.servers.len(), Ordering::Relaxed);
-                Err(Failure::NoReply(format!("{origin}: {why}")))
+                Err(TransportError::NoReply(format!("{origin}: {why}")))
             }
         }
     }
@@ -155,29 +157,30 @@ impl Transport {
     /// A new connection and the message for it, for a body that is streamed either way.
     pub(crate) async fn open_for(
         &self,
-        request: &Request<'_>,
-    ) -> Result<(SendRequest<Body>, hyper::Request<Body>), Failure> {
-        let Connection { sender, server } = self.connect().await.map_err(Failure::Unreachable)?;
+        request: &HttpRequest<'_>,
+    ) -> Result<(SendRequest<Body>, hyper::Request<Body>), TransportError> {
+        let Connection { sender, server } =
+            self.connect().await.map_err(TransportError::Unreachable)?;
         Ok((sender, self.address(request, &self.servers[server].0)?))
     }
 
     fn address(
         &self,
-        request: &Request<'_>,
+        request: &HttpRequest<'_>,
         origin: &Origin,
-    ) -> Result<hyper::Request<Body>, Failure> {
+    ) -> Result<hyper::Request<Body>, TransportError> {
         let mut message = build(request)?;
         // The request's own headers carry the login, so they win.
-        let own = std::mem::replace(message.headers_mut(), self.detour.headers.0.clone());
+        let own = std::mem::replace(message.headers_mut(), self.proxy_config.headers.0.clone());
         message.headers_mut().extend(own);
         let host = HeaderValue::try_from(origin.authority())
-            .map_err(|_| Failure::Unsendable("the host"))?;
+            .map_err(|_| TransportError::Unsendable("the host"))?;
         message.headers_mut().entry(HOST).or_insert(host);
         Ok(message)
     }
 
     /// Connects and checks the certificate, and sends nothing.
-    pub async fn reach(&self) -> Result<(), Obstacles> {
+    pub async fn check_connection(&self) -> Result<(), DialErrors> {
         self.connect().await.map(drop)
     }
 
@@ -193,7 +196,7 @@ impl Transport {
         idle.pop().map(|(connection, _)| connection)
     }
 
-    async fn connect(&self) -> Result<Connection, Obstacles> {
+    async fn connect(&self) -> Result<Connection, DialErrors> {
         let first = self.preferred.load(Ordering::Relaxed);
         let order: Vec<_> = (first..self.servers.len()).chain(0..first).collect();
         let attempts = order.iter().map(|server| self.open(*server)).collect();
@@ -204,15 +207,15 @@ impl Transport {
             }
             Err(obstacles) => {
                 let origins = order.iter().map(|server| self.servers[*server].0.clone());
-                Err(Obstacles(origins.zip(obstacles).collect()))
+                Err(DialErrors(origins.zip(obstacles).collect()))
             }
         }
     }
 
-    async fn open(&self, server: usize) -> Result<SendRequest<Body>, Obstacle> {
+    async fn open(&self, server: usize) -> Result<SendRequest<Body>, DialError> {
         let (origin, config) = &self.servers[server];
         let open = async {
-            let tcp = match &self.detour.proxy {
+            let tcp = match &self.proxy_config.proxy {
                 Some(proxy) => proxy.connect(origin).await?,
                 None => TcpStream::connect((origin.host.as_str(), origin.port)).await?,
             };
@@ -224,11 +227,11 @@ impl Transport {
             start(tokio_rustls::TlsConnector::from(config.clone()).connect(name, tcp).await?).await
         };
         tokio::select! {
-            opened = open => opened.map_err(|error| match Untrusted::within(&error) {
-                Some(untrusted) => Obstacle::Certificate(untrusted),
-                None => Obstacle::Network(describe(&error)),
+            opened = open => opened.map_err(|error| match UntrustedCertificate::within(&error) {
+                Some(untrusted) => DialError::Certificate(untrusted),
+                None => DialError::Network(describe(&error)),
             }),
-            () = sleep(CONNECT_TIMEOUT) => Err(Obstacle::Network(format!("silent for {} s", CONNECT_TIMEOUT.as_secs()))),
+            () = sleep(CONNECT_TIMEOUT) => Err(DialError::Network(format!("silent for {} s", CONNECT_TIMEOUT.as_secs()))),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Passwords, second factors and tickets.
 
-use pvelink_api::{Client, Credentials, Error};
+use pvelink_api::{ApiError, Client, Credentials};
 
 use crate::server::{Script, data, reply};
 
@@ -60,7 +60,7 @@ async fn the_second_factor_answers_the_challenge_and_is_not_needed_for_renewal()
 #[tokio::test]
 async fn a_missing_second_factor_is_asked_for() {
     let script = Script::play([challenge()]).await;
-    assert!(matches!(client(&script, None).version().await, Err(Error::SecondFactorNeeded(_))));
+    assert!(matches!(client(&script, None).version().await, Err(ApiError::SecondFactorNeeded(_))));
 }
 
 #[tokio::test]
@@ -81,7 +81,7 @@ async fn a_refused_login_is_tried_once_only() {
     let script = Script::play([challenge(), reply("401 authentication failure", "")]).await;
     let client = client(&script, Some("000000"));
     for _ in 0..3 {
-        assert!(matches!(client.version().await, Err(Error::SecondFactorRefused(_))));
+        assert!(matches!(client.version().await, Err(ApiError::SecondFactorRefused(_))));
     }
     assert_eq!(script.lines().len(), 2);
 }
@@ -97,9 +97,12 @@ async fn a_reply_of_the_wrong_shape_is_not_quoted() {
 async fn extra_headers_go_with_every_request_and_never_replace_the_login() {
     let script = Script::play([version()]).await;
     let headers = "X-Gate, open ,Authorization,other".parse().unwrap();
-    let detour = pvelink_api::Detour { headers, proxy: None };
+    let proxy_config = pvelink_api::ProxyConfig { headers, proxy: None };
     let credentials = script.client().credentials().clone();
-    Client::by_detour(vec![script.server()], credentials, detour).version().await.unwrap();
+    Client::with_proxy_config(vec![script.server()], credentials, proxy_config)
+        .version()
+        .await
+        .unwrap();
     let sent = &script.seen()[0].headers;
     assert!(sent.contains("x-gate: open\r\n") && sent.contains("authorization: PVEAPIToken="));
     assert!(!sent.contains("other"));

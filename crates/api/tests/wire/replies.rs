@@ -1,6 +1,6 @@
 //! Reading loose types and stale lists.
 
-use pvelink_api::{Agent, Interface};
+use pvelink_api::{AgentReply, GuestInterface};
 use pvelink_model::{GuestKind, NodeName, Status, Vmid};
 
 use crate::server::{Script, data, reply};
@@ -9,10 +9,10 @@ fn guest() -> (NodeName, Vmid) {
     ("pve".parse().unwrap(), "200".parse().unwrap())
 }
 
-fn eth0(addresses: &[&str]) -> Vec<Interface> {
+fn eth0(addresses: &[&str]) -> Vec<GuestInterface> {
     let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
     let mac = "BC:24:11:00:00:C8".parse().ok();
-    vec![Interface { name: "eth0".into(), mac, addresses, may_have_more: false }]
+    vec![GuestInterface { name: "eth0".into(), mac, addresses, may_have_more: false }]
 }
 
 #[tokio::test]
@@ -49,17 +49,17 @@ async fn each_state_of_an_agent_has_its_own_outcome() {
     let answer = r#"{"result":[{"name":"eth0","hardware-address":"bc:24:11:00:00:c8",
         "ip-addresses":[{"ip-address":"192.0.2.7"},{"ip-address":"nonsense"},{"ip-address":"fe80::1%12"}]}]}"#;
     for (reply, outcome) in [
-        (data(answer), Agent::Interfaces(eth0(&["192.0.2.7", "fe80::1"]))),
+        (data(answer), AgentReply::Interfaces(eth0(&["192.0.2.7", "fe80::1"]))),
         // Just after boot.
         (
             data(r#"{"result":[{"name":"eth0","hardware-address":"bc:24:11:00:00:c8"}]}"#),
-            Agent::Interfaces(eth0(&[])),
+            AgentReply::Interfaces(eth0(&[])),
         ),
-        (data(r#"{"result":{"error":{"class":"CommandNotFound"}}}"#), Agent::NoAnswer),
-        (reply("500 No QEMU guest agent configured", ""), Agent::NotConfigured),
-        (reply("500 VM 200 is not running", ""), Agent::NotRunning),
-        (reply("500 QEMU guest agent is not running", ""), Agent::NoAnswer),
-        (reply("403 Permission check failed (/vms/200, VM.Monitor)", ""), Agent::Refused),
+        (data(r#"{"result":{"error":{"class":"CommandNotFound"}}}"#), AgentReply::NoAnswer),
+        (reply("500 No QEMU guest agent configured", ""), AgentReply::NotConfigured),
+        (reply("500 VM 200 is not running", ""), AgentReply::NotRunning),
+        (reply("500 QEMU guest agent is not running", ""), AgentReply::NoAnswer),
+        (reply("403 Permission check failed (/vms/200, VM.Monitor)", ""), AgentReply::Refused),
     ] {
         let (node, vmid) = guest();
         assert_eq!(
@@ -74,7 +74,7 @@ async fn an_older_containers_interfaces_are_read_too() {
     let older = data(r#"[{"name":"eth0","hwaddr":"bc:24:11:00:00:c8","inet":"192.0.2.7/24"}]"#);
     let client = Script::play([older, data("null")]).await.client();
     let (node, vmid) = guest();
-    let last = Interface { may_have_more: true, ..eth0(&["192.0.2.7"]).remove(0) };
+    let last = GuestInterface { may_have_more: true, ..eth0(&["192.0.2.7"]).remove(0) };
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(vec![last]));
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), None);
 }

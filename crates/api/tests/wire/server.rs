@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use pvelink_api::{ApiUrl, Ca, Client, Credentials, Fingerprint, Token, Trust, http::Server};
+use pvelink_api::{
+    ApiToken, ApiUrl, Ca, Client, Credentials, Fingerprint, TlsTrust, http::HttpServer,
+};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -26,7 +28,7 @@ pub fn data(json: &str) -> String {
 }
 
 pub fn token() -> Credentials {
-    Credentials::Token(Token { id: "link@pve!ci".parse().unwrap(), secret: SECRET.into() })
+    Credentials::Token(ApiToken { id: "link@pve!ci".parse().unwrap(), secret: SECRET.into() })
 }
 
 #[derive(Clone, Debug)]
@@ -96,12 +98,12 @@ impl Script {
         script
     }
 
-    pub fn server(&self) -> Server {
-        self.trusted_by(Trust::Ca { ca: self.ca.clone(), name: None })
+    pub fn server(&self) -> HttpServer {
+        self.trusted_by(TlsTrust::Ca { ca: self.ca.clone(), name: None })
     }
 
-    pub fn trusted_by(&self, trust: Trust) -> Server {
-        Server { origin: self.url.origin().clone(), trust: vec![trust] }
+    pub fn trusted_by(&self, trust: TlsTrust) -> HttpServer {
+        HttpServer { origin: self.url.origin().clone(), trust: vec![trust] }
     }
 
     pub fn client(&self) -> Client {

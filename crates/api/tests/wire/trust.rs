@@ -1,6 +1,6 @@
 //! Which certificates are believed.
 
-use pvelink_api::{Ca, Client, Distrust, Error, Trust, http::Obstacle};
+use pvelink_api::{ApiError, Ca, Client, TlsTrust, UntrustedReason, http::DialError};
 use rcgen::CertificateParams;
 
 use crate::server::{Script, data, token};
@@ -11,12 +11,12 @@ async fn node_named(name: &str, last_year: i32) -> Script {
     Script::with_certificate(leaf, vec![data(r#"{"version":"9.2"}"#); 9]).await
 }
 
-async fn verdict(script: &Script, trust: Trust) -> Result<(), Distrust> {
+async fn verdict(script: &Script, trust: TlsTrust) -> Result<(), UntrustedReason> {
     let before = script.seen().len();
     match Client::new(vec![script.trusted_by(trust)], token()).version().await {
         Ok(_) => Ok(()),
-        Err(Error::Unreachable(obstacles)) => {
-            let Obstacle::Certificate(untrusted) = obstacles.0[0].1 else { panic!("{obstacles}") };
+        Err(ApiError::Unreachable(obstacles)) => {
+            let DialError::Certificate(untrusted) = obstacles.0[0].1 else { panic!("{obstacles}") };
             assert_eq!(untrusted.fingerprint, script.fingerprint);
             assert_eq!(script.seen().len(), before, "the token was sent");
             Err(untrusted.why)
@@ -25,37 +25,43 @@ async fn verdict(script: &Script, trust: Trust) -> Result<(), Distrust> {
     }
 }
 
-fn pinned(ca: &Ca, name: Option<&str>) -> Trust {
-    Trust::Ca { ca: ca.clone(), name: name.map(str::to_owned) }
+fn pinned(ca: &Ca, name: Option<&str>) -> TlsTrust {
+    TlsTrust::Ca { ca: ca.clone(), name: name.map(str::to_owned) }
 }
 
 #[tokio::test]
 async fn only_the_pinned_ca_or_certificate_is_believed() {
     let (ours, other) = (node_named("127.0.0.1", 4000).await, node_named("127.0.0.1", 4000).await);
     assert_eq!(verdict(&ours, pinned(&ours.ca, None)).await, Ok(()));
-    assert_eq!(verdict(&ours, pinned(&other.ca, None)).await, Err(Distrust::UnknownIssuer));
-    assert_eq!(verdict(&ours, Trust::System { name: None }).await, Err(Distrust::UnknownIssuer));
-    let typed = ours.fingerprint.to_string().to_lowercase().replace(':', "");
-    assert_eq!(verdict(&ours, Trust::Fingerprint(typed.parse().unwrap())).await, Ok(()));
+    assert_eq!(verdict(&ours, pinned(&other.ca, None)).await, Err(UntrustedReason::UnknownIssuer));
     assert_eq!(
-        verdict(&ours, Trust::Fingerprint(other.fingerprint)).await,
-        Err(Distrust::WrongFingerprint)
+        verdict(&ours, TlsTrust::System { name: None }).await,
+        Err(UntrustedReason::UnknownIssuer)
     );
-    assert_eq!(verdict(&ours, Trust::Insecure).await, Ok(()));
+    let typed = ours.fingerprint.to_string().to_lowercase().replace(':', "");
+    assert_eq!(verdict(&ours, TlsTrust::Fingerprint(typed.parse().unwrap())).await, Ok(()));
+    assert_eq!(
+        verdict(&ours, TlsTrust::Fingerprint(other.fingerprint)).await,
+        Err(UntrustedReason::WrongFingerprint)
+    );
+    assert_eq!(verdict(&ours, TlsTrust::Insecure).await, Ok(()));
 }
 
 #[tokio::test]
 async fn a_node_at_a_new_address_is_known_by_its_name() {
     let node = node_named("pve", 4000).await;
-    assert_eq!(verdict(&node, pinned(&node.ca, None)).await, Err(Distrust::WrongName));
-    assert_eq!(verdict(&node, pinned(&node.ca, Some("pve2"))).await, Err(Distrust::WrongName));
+    assert_eq!(verdict(&node, pinned(&node.ca, None)).await, Err(UntrustedReason::WrongName));
+    assert_eq!(
+        verdict(&node, pinned(&node.ca, Some("pve2"))).await,
+        Err(UntrustedReason::WrongName)
+    );
     assert_eq!(verdict(&node, pinned(&node.ca, Some("pve"))).await, Ok(()));
 }
 
 #[tokio::test]
 async fn an_expired_certificate_is_named_as_such() {
     let node = node_named("127.0.0.1", 2001).await;
-    assert_eq!(verdict(&node, pinned(&node.ca, None)).await, Err(Distrust::OutOfDate));
+    assert_eq!(verdict(&node, pinned(&node.ca, None)).await, Err(UntrustedReason::OutOfDate));
 }
 
 #[tokio::test]

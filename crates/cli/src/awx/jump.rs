@@ -7,7 +7,7 @@ use pvelink_ansible::awx::{
     ContainerGroup, JumpHost, JumpKey, JumpWish, KeySource, Label, Targets,
 };
 use pvelink_connect::Environment;
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
 
 use super::{Name, blame};
@@ -27,7 +27,7 @@ pub struct Key {
     login: Login,
     /// Let the key reach only this host; if repeated, these [default: port 22 of any host]
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-    host: Vec<Target>,
+    host: Vec<SshTarget>,
     /// Say which file would be made, and make none
     #[arg(long)]
     dry_run: bool,
@@ -60,7 +60,7 @@ pub struct Route {
     credential: Option<Name>,
     /// A host behind it that no inventory names; may be repeated
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-    host: Vec<Target>,
+    host: Vec<SshTarget>,
     /// The addresses behind it, as SSH patterns; jobs reach others directly [default: *]
     #[arg(long, value_name = "PATTERNS")]
     targets: Option<Targets>,

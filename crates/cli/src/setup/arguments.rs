@@ -2,7 +2,7 @@
 
 use pvelink_api::Ca;
 use pvelink_cluster::access::{Destinations, Extra, Name, Old, Rights, Wish};
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
 use pvelink_model::{PoolName, Vmid};
 
@@ -20,7 +20,7 @@ use crate::error::{CommandError, Result};
 pub struct Setup {
     /// The administrator's login on any node; not needed on a node itself
     #[arg(value_name = "[USER@]HOST[:PORT]")]
-    pub(super) login: Option<Target>,
+    pub(super) login: Option<SshTarget>,
     /// Log in with root@pam's password, through the shell of the web interface, in place of SSH
     #[arg(long)]
     pub(super) web_shell: bool,
@@ -101,7 +101,7 @@ impl Setup {
             Format::Env => ExportFormat::Env,
         });
         // Like the other two flags, --export beats the variables.
-        let (vault, profile) = flags.places(&if export.is_some() {
+        let (vault, profile) = flags.named_sources(&if export.is_some() {
             Environment::default()
         } else {
             environment.clone()

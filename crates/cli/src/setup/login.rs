@@ -1,8 +1,8 @@
 //! The administrator's one login, over SSH or through the web interface's shell.
 
 use pvelink_cluster::access::{Administrator, Error};
-use pvelink_connect::ssh::Ssh;
-use pvelink_connect::{Environment, Field, Flags};
+use pvelink_connect::ssh::SshLogin;
+use pvelink_connect::{Environment, Flags, SettingKey};
 use pvelink_model::advice::Message;
 
 use super::web_shell::{self, Place};
@@ -14,7 +14,7 @@ use crate::{NODE_PROGRAM, connection};
 /// How the administrator gets to a node.
 pub enum Way {
     /// `None` on the node itself.
-    Ssh(Option<Ssh>),
+    Ssh(Option<SshLogin>),
     WebShell(Place),
 }
 
@@ -24,7 +24,7 @@ impl Setup {
         let ssh = connection::administrator(flags)?;
         let has_no_login = ssh.is_none() && !connection::is_node();
         let has_password = web_shell::root_password(&variables).is_some()
-            && (flags.api.is_some() || variables.text(Field::URL).is_some());
+            && (flags.api.is_some() || variables.text(SettingKey::URL).is_some());
         if self.web_shell || has_no_login && has_password {
             if flags.insecure {
                 return Err(CommandError::usage_with_hint(
@@ -70,7 +70,7 @@ impl Setup {
             }
         };
         opened.map_err(|error| match error {
-            Error::Connect(pvelink_connect::Error::LoginRefused { .. }) => {
+            Error::Connect(pvelink_connect::ConnectError::LoginRefused { .. }) => {
                 let Message { text, hint } = error.into();
                 CommandError::new(
                     text,

@@ -7,7 +7,7 @@ mod web_shell;
 use std::io;
 
 use pvelink_cluster::access::{Administrator, Destinations, Holder, Name, Report, Rights, Store};
-use pvelink_connect::{Environment, Field};
+use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::advice::Message;
 use pvelink_model::text::{printable, quoted};
 
@@ -158,8 +158,8 @@ impl Setup {
 
 /// People come to `setup` with an administrator's token in their shell's start-up file.
 fn warn_of_variables(environment: &Environment) {
-    let secrets =
-        [Field::TOKEN_SECRET, Field::PASSWORD, Field::SSH_KEY].map(|field| field.variable);
+    let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
+        .map(|field| field.variable);
     let set: Vec<_> = secrets.into_iter().filter(|name| environment.get(name).is_some()).collect();
     if !set.is_empty() {
         terminal::warn(Message::new(

@@ -1,9 +1,9 @@
 //! `pvelink setup --web-shell`: from nothing but root@pam's password to a login at the API.
 
-use pvelink_api::http::{Obstacle, Server, Transport};
-use pvelink_api::{ApiUrl, Client, Credentials, Error, Trust, Untrusted, UserId};
-use pvelink_connect::ssh::{Ssh, Target};
-use pvelink_connect::{Field, Flags, Values};
+use pvelink_api::http::{DialError, HttpServer, Transport};
+use pvelink_api::{ApiError, ApiUrl, Client, Credentials, TlsTrust, UntrustedCertificate, UserId};
+use pvelink_connect::ssh::{SshLogin, SshTarget};
+use pvelink_connect::{Flags, SettingKey, SettingValues};
 
 use super::arguments::given_ca;
 use crate::error::{CommandError, Result};
@@ -12,15 +12,15 @@ use crate::terminal;
 /// The API, and the SSH login that the new key will use.
 pub struct Place {
     pub url: ApiUrl,
-    pub ssh: Ssh,
+    pub ssh: SshLogin,
 }
 
 impl Place {
     /// Each follows from the other where only one is given.
-    pub async fn find(flags: &Flags, variables: &Values) -> Result<Self> {
-        let login = |target: Target| {
-            let mut ssh = Ssh::new(target);
-            let from_variable = variables.text(Field::SSH_CONFIG).map(Into::into);
+    pub async fn find(flags: &Flags, variables: &SettingValues) -> Result<Self> {
+        let login = |target: SshTarget| {
+            let mut ssh = SshLogin::new(target);
+            let from_variable = variables.text(SettingKey::SSH_CONFIG).map(Into::into);
             ssh.config = flags.ssh_config.clone().or(from_variable);
             ssh
         };
@@ -28,7 +28,7 @@ impl Place {
         let url = match (&flags.api, &ssh) {
             (Some(url), _) => url.clone(),
             (None, Some(ssh)) => ApiUrl::of_host(&ssh.route().await?.host)?,
-            (None, None) => variables.get(Field::URL)?.ok_or_else(|| {
+            (None, None) => variables.get(SettingKey::URL)?.ok_or_else(|| {
                 CommandError::usage_with_hint(
                     "no node to log in to",
                     "name one, as in `pvelink setup pve --web-shell`",
@@ -40,7 +40,7 @@ impl Place {
     }
 
     /// The password is not asked for, let alone sent, before the certificate is trusted.
-    pub async fn log_in(&self, flags: &Flags, variables: &Values) -> Result<Client> {
+    pub async fn log_in(&self, flags: &Flags, variables: &SettingValues) -> Result<Client> {
         let server = self.server(flags, variables).await?;
         let password = match root_password(variables) {
             Some(password) => password.to_owned(),
@@ -52,17 +52,17 @@ impl Place {
                 ));
             }
         };
-        let mut code = variables.text(Field::OTP).map(str::to_owned);
+        let mut code = variables.text(SettingKey::OTP).map(str::to_owned);
         loop {
             let (password, otp) = (password.as_str().into(), code.as_deref().map(Into::into));
             let credentials = Credentials::Password { user: UserId::root(), password, otp };
             let api = Client::new(vec![server.clone()], credentials);
             match api.version().await {
                 Ok(_) => return Ok(api),
-                Err(Error::SecondFactorNeeded(_)) if flags.interactive => {
+                Err(ApiError::SecondFactorNeeded(_)) if flags.interactive => {
                     code = Some(terminal::ask("The code of its second factor:")?);
                 }
-                Err(Error::NotAccepted(_)) => {
+                Err(ApiError::NotAccepted(_)) => {
                     return Err(CommandError::new(
                         "Proxmox does not accept that password of root@pam",
                         format!("give the one that opens {}", self.url.origin()),
@@ -73,25 +73,27 @@ impl Place {
         }
     }
 
-    async fn server(&self, flags: &Flags, variables: &Values) -> Result<Server> {
-        let pinned = flags.fingerprint.or(variables.get(Field::FINGERPRINT)?);
+    async fn server(&self, flags: &Flags, variables: &SettingValues) -> Result<HttpServer> {
+        let pinned = flags.fingerprint.or(variables.get(SettingKey::FINGERPRINT)?);
         let ca = match given_ca(flags)? {
             None => variables.ca()?,
             given => given,
         };
         let trust = match (pinned, ca) {
-            (Some(fingerprint), _) => Trust::Fingerprint(fingerprint),
-            (None, Some(ca)) => Trust::Ca { ca, name: None },
-            (None, None) => Trust::System { name: None },
+            (Some(fingerprint), _) => TlsTrust::Fingerprint(fingerprint),
+            (None, Some(ca)) => TlsTrust::Ca { ca, name: None },
+            (None, None) => TlsTrust::System { name: None },
         };
-        let trusting = |trust| Server { origin: self.url.origin().clone(), trust: vec![trust] };
+        let trusting = |trust| HttpServer { origin: self.url.origin().clone(), trust: vec![trust] };
         let server = trusting(trust);
-        let Err(obstacles) = Transport::new(vec![server.clone()], None).reach().await else {
+        let Err(obstacles) = Transport::new(vec![server.clone()], None).check_connection().await
+        else {
             return Ok(server);
         };
-        let [(origin, Obstacle::Certificate(Untrusted { why, fingerprint }))] = &obstacles.0[..]
+        let [(origin, DialError::Certificate(UntrustedCertificate { why, fingerprint }))] =
+            &obstacles.0[..]
         else {
-            return Err(Error::Unreachable(obstacles).into());
+            return Err(ApiError::Unreachable(obstacles).into());
         };
         let shown = format!(
             "the certificate of {origin} {why}\nIts SHA-256 fingerprint is {fingerprint}\n\
@@ -107,12 +109,14 @@ impl Place {
         if !terminal::agrees("Are they the same?")? {
             return Err("the certificate was not confirmed, and nothing was sent".into());
         }
-        Ok(trusting(Trust::Fingerprint(*fingerprint)))
+        Ok(trusting(TlsTrust::Fingerprint(*fingerprint)))
     }
 }
 
 /// Another user's password is not tried for root.
-pub fn root_password(variables: &Values) -> Option<&str> {
+pub fn root_password(variables: &SettingValues) -> Option<&str> {
     let is_root = |user: &str| user.parse::<UserId>().is_ok_and(|user| user.is_root());
-    variables.text(Field::PASSWORD).filter(|_| variables.text(Field::USER).is_none_or(is_root))
+    variables
+        .text(SettingKey::PASSWORD)
+        .filter(|_| variables.text(SettingKey::USER).is_none_or(is_root))
 }

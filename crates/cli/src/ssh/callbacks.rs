@@ -7,7 +7,7 @@ use std::process::Command;
 
 use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, HostKeys, Route, Suffix, Verdict};
-use pvelink_connect::{Environment, Field};
+use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::HostKey;
 
 use super::way::{Call, Way};
@@ -79,7 +79,9 @@ impl SshTunnel {
 
 async fn run_tunnel(tunnel: &Command) -> Result<Outcome> {
     tracing::debug!("running {tunnel:?}");
-    ssh::run_tunnel(tunnel).await.map_err(|why| pvelink_connect::Error::no_program("ssh", &why))?;
+    ssh::run_tunnel(tunnel)
+        .await
+        .map_err(|why| pvelink_connect::ConnectError::no_program("ssh", &why))?;
     Ok(Outcome::Done)
 }
 
@@ -113,11 +115,11 @@ fn misleading_variables(connection: &Connection, environment: &Environment) -> V
     if connection.ssh.is_some() {
         return Vec::new();
     }
-    let places = [Field::SSH, Field::NODES, Field::URL].map(|field| field.variable);
+    let places = [SettingKey::SSH, SettingKey::NODES, SettingKey::URL].map(|field| field.variable);
     let mut names = [&places[..], &["PVELINK_PROFILE", "PVELINK_VAULT"]].concat();
     // Credentials belong to the place that they were exported with.
     if connection.api.is_none() && places.iter().any(|name| environment.get(name).is_some()) {
-        names.extend(Field::ALL.iter().map(|field| field.variable));
+        names.extend(SettingKey::ALL.iter().map(|field| field.variable));
     }
     names
 }

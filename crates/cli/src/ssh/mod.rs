@@ -11,7 +11,7 @@ use std::process::Command;
 use pvelink_ansible::Jump;
 use pvelink_ansible::ssh::{self, Config, Login, OwnPath, Suffix, User};
 use pvelink_cluster::addresses::parse_wait;
-use pvelink_connect::ssh::Target;
+use pvelink_connect::ssh::SshTarget;
 use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 
@@ -132,7 +132,7 @@ impl SshConfig {
             pvelink: &own_path()?,
             arguments: &[way.lasting_options(), self.search.rules.options()].concat(),
             suffix: &self.suffix.unwrap_or_default(),
-            on_the_way: &on_the_way.map(Target::host).collect::<Vec<_>>(),
+            on_the_way: &on_the_way.map(SshTarget::host).collect::<Vec<_>>(),
             all: &all,
             selected: &selected,
             details: &details,
@@ -156,5 +156,5 @@ fn own_path() -> Result<OwnPath> {
 /// Gives this process to `ssh`, with its terminal, its signals and its exit status.
 fn become_ssh(mut ssh: Command) -> CommandError {
     tracing::debug!("running {ssh:?}");
-    pvelink_connect::Error::no_program("ssh", &ssh.exec()).into()
+    pvelink_connect::ConnectError::no_program("ssh", &ssh.exec()).into()
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pvelink_ansible::ssh::{HostKeys, Route, Visit};
 use pvelink_ansible::{Identity, Jump};
-use pvelink_connect::{Environment, Field, Source};
+use pvelink_connect::{Environment, SettingKey, SettingSource};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, Known, Selector, names};
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -50,7 +50,7 @@ impl Way {
         let config = match listing.settings.logins.first() {
             Some(login) => login.config.clone(),
             None => variables::or(connection.ssh_config.clone(), || {
-                variables::variable(Field::SSH_CONFIG.variable)
+                variables::variable(SettingKey::SSH_CONFIG.variable)
             })?,
         };
         Ok(Self { listing, route: Route { jump, config }, connection })
@@ -61,16 +61,17 @@ impl Way {
     pub fn lasting_options(&self) -> Vec<String> {
         let (settings, mut connection) = (&self.listing.settings, self.connection.clone());
         // These have been read once already, so they are valid.
-        let variable = |field: Field| Environment::current().get(field.variable).map(str::to_owned);
-        if variable(Field::SSH).or(variable(Field::NODES)).is_some() {
+        let variable =
+            |field: SettingKey| Environment::current().get(field.variable).map(str::to_owned);
+        if variable(SettingKey::SSH).or(variable(SettingKey::NODES)).is_some() {
             connection.ssh = settings.logins.first().map(|login| login.target.clone());
         }
         if settings.logins.is_empty() {
-            connection.api = connection.api.or_else(|| variable(Field::URL)?.parse().ok());
+            connection.api = connection.api.or_else(|| variable(SettingKey::URL)?.parse().ok());
         }
         match settings.stored.clone() {
-            Some(Source::Profile(name)) => connection.profile = Some(name),
-            Some(Source::Vault(path)) => connection.vault = Some(path),
+            Some(SettingSource::Profile(name)) => connection.profile = Some(name),
+            Some(SettingSource::Vault(path)) => connection.vault = Some(path),
             _ => {}
         }
         connection.ssh_config.clone_from(&self.route.config);

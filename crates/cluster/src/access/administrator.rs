@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
 use pvelink_api::Client;
-use pvelink_connect::ssh::Ssh;
-use pvelink_connect::{Node, Program};
+use pvelink_connect::ssh::SshLogin;
+use pvelink_connect::{NodeClient, NodeProgram};
 use pvelink_model::protocol::Admin;
 use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
@@ -23,9 +23,9 @@ pub trait Report: Sync {
 }
 
 pub struct Administrator<'a> {
-    pub(super) node: Node,
-    pub(super) ssh: Option<Ssh>,
-    pub(super) program: Program,
+    pub(super) node: NodeClient,
+    pub(super) ssh: Option<SshLogin>,
+    pub(super) program: NodeProgram,
     pub(super) dry_run: bool,
     pub(super) report: &'a dyn Report,
     changed: AtomicBool,
@@ -34,13 +34,13 @@ pub struct Administrator<'a> {
 impl<'a> Administrator<'a> {
     /// Logs in through `ssh`, or else uses this machine.
     pub async fn log_in(
-        ssh: Option<Ssh>,
-        program: Program,
+        ssh: Option<SshLogin>,
+        program: NodeProgram,
         interactive: bool,
         dry_run: bool,
         report: &'a dyn Report,
     ) -> Result<Self, Error> {
-        let node = Node::start(ssh.as_ref(), program, interactive).await?;
+        let node = NodeClient::start(ssh.as_ref(), program, interactive).await?;
         if node.greeting().scope.is_some() {
             return Err(Error::Restricted(node.name().clone()));
         }
@@ -51,12 +51,12 @@ impl<'a> Administrator<'a> {
     /// says how keys will reach that node.
     pub async fn through_shell(
         api: &Client,
-        ssh: Ssh,
-        program: Program,
+        ssh: SshLogin,
+        program: NodeProgram,
         dry_run: bool,
         report: &'a dyn Report,
     ) -> Result<Self, Error> {
-        let node = Node::start_in_shell(api, program).await?;
+        let node = NodeClient::start_in_shell(api, program).await?;
         Ok(Self { node, ssh: Some(ssh), program, dry_run, report, changed: AtomicBool::new(false) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_api::Storage;
+use pvelink_api::StorageEntry;
 use pvelink_api::http::segment;
 use pvelink_model::protocol::{Admin, Method};
 
@@ -15,7 +15,7 @@ impl Administrator<'_> {
     /// What the node that is logged in to lacks. Storages are defined for the whole cluster.
     pub async fn missing_content(&self) -> Result<Option<Addition>, Error> {
         let path = format!("/nodes/{}/storage", self.node.name());
-        let mut storages: Vec<Storage> = state::get(&self.node, &path, &[]).await?;
+        let mut storages: Vec<StorageEntry> = state::get(&self.node, &path, &[]).await?;
         storages.retain(|storage| !storage.is_elsewhere);
         Ok(Addition::among(&storages, content::missing(&storages, &NEEDED)))
     }

@@ -1,6 +1,6 @@
 //! Why `setup` stopped.
 
-use pvelink_connect::{ProfileError, SettingsError, Source, VaultError};
+use pvelink_connect::{ProfileError, SettingSource, SettingsError, VaultError};
 use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, PoolName, Vmid};
 
@@ -9,7 +9,7 @@ use super::{Name, Step, without_fix};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Connect(#[from] pvelink_connect::Error),
+    Connect(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error(transparent)]
@@ -53,14 +53,14 @@ pub enum Error {
     #[error(
         "{0} holds other credentials, perhaps their only copy\nfix: save these elsewhere with --profile NAME or --vault PATH, or add --overwrite"
     )]
-    Occupied(Source),
+    Occupied(SettingSource),
     #[error(
         "the holder '{name}' exists, and its secrets are not here\nThey were put in: {places}\n\
          fix: choose another --name for a token and key of your own, or add --rotate to replace these"
     )]
     NotHere { name: Name, places: String },
     #[error("`{step}` failed\n{}\nfix: mend that, and run `pvelink setup` again: it goes on from here", without_fix(&cause.to_string()))]
-    Step { step: Step, cause: Box<pvelink_connect::Error> },
+    Step { step: Step, cause: Box<pvelink_connect::ConnectError> },
     #[error("the {what} does not work from this machine, so nothing was saved\n{why}\nfix: {fix}")]
     Unproven { what: &'static str, why: String, fix: &'static str },
     #[error("{}\n{kept}{}", without_fix(cause), &cause[without_fix(cause).len()..])]

@@ -1,8 +1,8 @@
 //! The end of a run of `setup`: the secrets go to their places, and older ones are retired.
 
-use pvelink_api::Token;
+use pvelink_api::ApiToken;
 use pvelink_connect::Access;
-use pvelink_connect::ssh::Key;
+use pvelink_connect::ssh::SshKey;
 
 use super::survey::{Approach, Survey};
 use super::{Administrator, Error, Holder, Issued, Name, Old, Step, Store, Wish};
@@ -15,7 +15,7 @@ impl Administrator<'_> {
         holder: Option<&Holder>,
         store: &Store,
         survey: &Survey,
-        (token, key): (Token, Key),
+        (token, key): (ApiToken, SshKey),
     ) -> Result<Access, Error> {
         let (earlier, saved_ca) = store.earlier(&wish.name, holder, &survey.ca);
         let mut ca = saved_ca.unwrap_or_else(|| survey.ca.clone());

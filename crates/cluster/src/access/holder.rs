@@ -8,8 +8,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use pvelink_api::TokenId;
-use pvelink_api::access::{User, UserToken};
-use pvelink_connect::ssh::Key;
+use pvelink_api::access::{UserEntry, UserToken};
+use pvelink_connect::ssh::SshKey;
 use pvelink_model::{Invalid, Scope};
 
 use super::{Grant, Rights};
@@ -96,7 +96,7 @@ impl Name {
 }
 
 /// Whether `setup` made this key, which is then no use to an administrator.
-pub fn is_restricted(key: &Key) -> bool {
+pub fn is_restricted(key: &SshKey) -> bool {
     key.public().is_some_and(|public| public.comment.starts_with(KEY_MARK))
 }
 
@@ -111,7 +111,7 @@ pub struct Holder {
 
 impl Holder {
     /// `None` for a user that `setup` did not make.
-    pub fn of(user: &User) -> Option<Self> {
+    pub fn of(user: &UserEntry) -> Option<Self> {
         let rights = user.comment.strip_prefix(USER_MARK)?.parse();
         let mut tokens: Vec<_> = user.tokens.iter().filter_map(Issued::of).collect();
         tokens.sort();

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use pvelink_connect::Nodes;
-use pvelink_connect::ssh::{Key, Ssh, Target};
+use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
 use pvelink_model::protocol::Admin;
 use pvelink_model::{HostKey, NodeName, PoolName, Scope};
 
@@ -26,8 +26,8 @@ pub struct NodeKey {
 }
 
 impl NodeKey {
-    pub fn generate(name: &Name) -> Key {
-        Key::generate(&(name.node_key_mark() + LABEL))
+    pub fn generate(name: &Name) -> SshKey {
+        SshKey::generate(&(name.node_key_mark() + LABEL))
     }
 
     fn scope(&self) -> Scope {
@@ -100,13 +100,13 @@ impl<'a> KeyRing<'a> {
     }
 
     /// Where a key logs in, and how that node is recognised.
-    pub async fn login(&self) -> Result<(Target, HostKey), Error> {
+    pub async fn login(&self) -> Result<(SshTarget, HostKey), Error> {
         let contact = self.survey.first_contact(self.administrator.ssh.as_ref()).await?;
         Ok((contact.ssh, contact.host_key))
     }
 
     /// Shows that `login` reaches every node, and is restricted there as `key` says.
-    pub async fn prove(&self, key: &NodeKey, login: Ssh) -> Result<(), Error> {
+    pub async fn prove(&self, key: &NodeKey, login: SshLogin) -> Result<(), Error> {
         let nodes: Vec<_> = self.survey.reached().map(|node| node.name().clone()).collect();
         let login = Nodes::open(Some(login), self.administrator.program, false).await;
         proof::key_works(login, &key.scope(), &nodes).await

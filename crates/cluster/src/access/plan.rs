@@ -2,7 +2,7 @@
 //! may stop after any step: the marked user comes first and goes last, and is what makes the rest
 //! recognisable.
 
-use pvelink_api::access::Acl;
+use pvelink_api::access::AclEntry;
 
 use super::{Error, Grant, Holder, Issued, Name, Rights, State, Step};
 
@@ -49,7 +49,7 @@ pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
     let mut acls = Vec::new();
     for Grant { suffix, paths, propagate, .. } in grants {
         for path in paths {
-            let acl = |subject: &String| Acl {
+            let acl = |subject: &String| AclEntry {
                 path: path.clone(),
                 role: name.role(suffix),
                 subject: subject.clone(),
@@ -64,11 +64,11 @@ pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
             .acls
             .iter()
             .filter(|acl| acl.subject == name.token(&old.name) && !name.has_role(&acl.role));
-        acls.extend(added.map(|acl| Acl { subject: name.token(&new.name), ..acl.clone() }));
+        acls.extend(added.map(|acl| AclEntry { subject: name.token(&new.name), ..acl.clone() }));
     }
 
     // Take away first, so that there is never more than the old or the new rights.
-    let is_stale = |acl: &&Acl| {
+    let is_stale = |acl: &&AclEntry| {
         name.has_role(&acl.role) && subjects.contains(&acl.subject) && !acls.contains(acl)
     };
     steps.extend(Step::grouped(state.acls.iter().filter(is_stale).cloned(), Step::DeleteAcl));
@@ -104,7 +104,8 @@ pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
 
 /// Removes tokens. Proxmox would leave their ACLs behind, and warn of them at every command.
 pub(super) fn revoke(state: &State, name: &Name, tokens: &[Issued]) -> Vec<Step> {
-    let is_theirs = |acl: &&Acl| tokens.iter().any(|token| name.token(&token.name) == acl.subject);
+    let is_theirs =
+        |acl: &&AclEntry| tokens.iter().any(|token| name.token(&token.name) == acl.subject);
     let acls = Step::grouped(state.acls.iter().filter(is_theirs).cloned(), Step::DeleteAcl);
     acls.chain(
         tokens

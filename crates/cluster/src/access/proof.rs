@@ -1,7 +1,7 @@
 //! Showing that new credentials work with nothing else, before anyone relies on them.
 
 use futures_util::future::try_join_all;
-use pvelink_connect::{Access, Nodes, Program, Settings};
+use pvelink_connect::{Access, NodeProgram, Nodes, Settings};
 use pvelink_model::{NodeName, Scope};
 
 use super::{Error, Grant};
@@ -11,7 +11,7 @@ pub(super) async fn prove(
     grants: &[Grant],
     scope: &Scope,
     nodes: &[NodeName],
-    program: Program,
+    program: NodeProgram,
 ) -> Result<(), Error> {
     let settings = Settings::of_access(access)?;
     let key = async { key_works(settings.nodes(program).await, scope, nodes).await };
@@ -24,7 +24,7 @@ async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error>
     let api = settings.api().expect("an Access has a URL and a token");
     let held = api.permissions().await.map_err(|error| {
         let fix = match error {
-            pvelink_api::Error::NotAccepted(_) => "add --rotate to make a new one",
+            pvelink_api::ApiError::NotAccepted(_) => "add --rotate to make a new one",
             _ => "add --api URL with an address that this machine can reach, and --ca FILE if a proxy there has a private CA",
         };
         failed(&error, fix)
@@ -44,13 +44,13 @@ async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error>
 }
 
 pub(super) async fn key_works(
-    login: Result<Nodes, pvelink_connect::Error>,
+    login: Result<Nodes, pvelink_connect::ConnectError>,
     scope: &Scope,
     nodes: &[NodeName],
 ) -> Result<(), Error> {
     let failed = |error| {
         let fix = match error {
-            pvelink_connect::Error::LoginRefused { .. } => {
+            pvelink_connect::ConnectError::LoginRefused { .. } => {
                 "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, and a permitrootlogin other than no (forced-commands-only will do)"
             }
             _ => "mend that, and run this again",

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_api::Token;
-use pvelink_connect::ssh::Key;
+use pvelink_api::ApiToken;
+use pvelink_connect::ssh::SshKey;
 use serde::Deserialize;
 
 use super::plan::{self, Wanted};
@@ -59,8 +59,9 @@ impl Administrator<'_> {
             .flat_map(|file| keys::found(file, &mark))
             .collect();
         public.retain(|token, _| kept.iter().any(|kept| kept.name == *token));
-        public
-            .extend(current.key().and_then(Key::public).map(|key| (issued.name.clone(), key.key)));
+        public.extend(
+            current.key().and_then(SshKey::public).map(|key| (issued.name.clone(), key.key)),
+        );
         self.set_keys(&survey, &mark, &scope, &public).await?;
 
         let secrets = match (current, made) {
@@ -114,7 +115,7 @@ fn check_user(state: &State, name: &Name) -> Result<(), Error> {
     }
 }
 
-fn read_token(made: &str) -> Result<Token, Error> {
+fn read_token(made: &str) -> Result<ApiToken, Error> {
     #[derive(Deserialize)]
     struct Made {
         #[serde(rename = "full-tokenid")]
@@ -122,5 +123,5 @@ fn read_token(made: &str) -> Result<Token, Error> {
         value: String,
     }
     state::decode(made, "the new token")
-        .map(|Made { id, value }| Token { id, secret: value.into() })
+        .map(|Made { id, value }| ApiToken { id, secret: value.into() })
 }

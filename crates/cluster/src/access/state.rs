@@ -1,8 +1,8 @@
 //! The cluster's users, roles and ACLs, as an administrator's login reads them.
 
-use pvelink_api::access::{Acl, Permissions, Role, User};
-use pvelink_api::{Pool, Storage, Version};
-use pvelink_connect::Node;
+use pvelink_api::access::{AclEntry, Permissions, RoleEntry, UserEntry};
+use pvelink_api::{PoolEntry, PveVersion, StorageEntry};
+use pvelink_connect::NodeClient;
 use pvelink_model::protocol::{Admin, Method, Reply};
 use serde::de::DeserializeOwned;
 
@@ -10,13 +10,13 @@ use super::{Error, Holder, Name, Step};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    pub users: Vec<User>,
-    pub roles: Vec<Role>,
-    pub acls: Vec<Acl>,
+    pub users: Vec<UserEntry>,
+    pub roles: Vec<RoleEntry>,
+    pub acls: Vec<AclEntry>,
 }
 
 impl State {
-    pub async fn read(node: &Node) -> Result<Self, Error> {
+    pub async fn read(node: &NodeClient) -> Result<Self, Error> {
         let (users, roles, acls) = tokio::try_join!(
             get(node, "/access/users", &[("full", "1")]),
             get(node, "/access/roles", &[]),
@@ -26,11 +26,11 @@ impl State {
     }
 
     /// For a diagnosis, which can do without.
-    pub(crate) async fn read_if_possible(administrator: Option<&Node>) -> Option<Self> {
+    pub(crate) async fn read_if_possible(administrator: Option<&NodeClient>) -> Option<Self> {
         Self::read(administrator?).await.inspect_err(|error| tracing::info!("{error}")).ok()
     }
 
-    pub fn user(&self, id: &str) -> Option<&User> {
+    pub fn user(&self, id: &str) -> Option<&UserEntry> {
         self.users.iter().find(|user| user.id == id)
     }
 
@@ -57,21 +57,21 @@ impl State {
     }
 }
 
-pub(crate) async fn permissions_of(node: &Node, user: &str) -> Result<Permissions, Error> {
+pub(crate) async fn permissions_of(node: &NodeClient, user: &str) -> Result<Permissions, Error> {
     get(node, "/access/permissions", &[("userid", user)]).await
 }
 
-pub(super) async fn version(node: &Node) -> Result<Version, Error> {
+pub(super) async fn version(node: &NodeClient) -> Result<PveVersion, Error> {
     get(node, "/version", &[]).await
 }
 
-pub(super) async fn pools(node: &Node) -> Result<Vec<Pool>, Error> {
+pub(super) async fn pools(node: &NodeClient) -> Result<Vec<PoolEntry>, Error> {
     get(node, "/pools", &[]).await
 }
 
 /// The ids of the storages that hold files which pvelink may put there.
-pub(super) async fn file_storages(node: &Node) -> Result<Vec<String>, Error> {
-    let mut storages: Vec<Storage> = get(node, "/storage", &[]).await?;
+pub(super) async fn file_storages(node: &NodeClient) -> Result<Vec<String>, Error> {
+    let mut storages: Vec<StorageEntry> = get(node, "/storage", &[]).await?;
     storages.retain(|storage| {
         ["iso", "import", "snippets"].iter().any(|kind| storage.content.contains(*kind))
     });
@@ -79,7 +79,7 @@ pub(super) async fn file_storages(node: &Node) -> Result<Vec<String>, Error> {
 }
 
 pub(super) async fn get<T: DeserializeOwned>(
-    node: &Node,
+    node: &NodeClient,
     path: &str,
     params: &[(&str, &str)],
 ) -> Result<T, Error> {
@@ -96,14 +96,20 @@ pub(super) fn decode<T: DeserializeOwned>(text: &str, path: &str) -> Result<T, E
     serde_json::from_str(text).map_err(|_| Error::Unreadable(path.to_owned()))
 }
 
-pub(super) async fn text(node: &Node, request: Admin) -> Result<String, pvelink_connect::Error> {
+pub(super) async fn text(
+    node: &NodeClient,
+    request: Admin,
+) -> Result<String, pvelink_connect::ConnectError> {
     match node.admin(request).await? {
         Reply::Text(text) => Ok(text),
         _ => Err(node.outdated()),
     }
 }
 
-pub(super) async fn changed(node: &Node, request: Admin) -> Result<bool, pvelink_connect::Error> {
+pub(super) async fn changed(
+    node: &NodeClient,
+    request: Admin,
+) -> Result<bool, pvelink_connect::ConnectError> {
     match node.admin(request).await? {
         Reply::Changed(changed) => Ok(changed),
         _ => Err(node.outdated()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use pvelink_api::access::Acl;
+use pvelink_api::access::AclEntry;
 use pvelink_model::protocol::{Admin, Method};
 use pvelink_model::text::quoted;
 
@@ -46,15 +46,15 @@ pub enum Step {
         token: String,
     },
     /// Entries that differ only in their subject.
-    AddAcl(Vec<Acl>),
-    DeleteAcl(Vec<Acl>),
+    AddAcl(Vec<AclEntry>),
+    DeleteAcl(Vec<AclEntry>),
 }
 
 impl Step {
     /// As few steps as make or remove `acls`, since each costs a second.
     pub(crate) fn grouped(
-        acls: impl IntoIterator<Item = Acl>,
-        step: fn(Vec<Acl>) -> Self,
+        acls: impl IntoIterator<Item = AclEntry>,
+        step: fn(Vec<AclEntry>) -> Self,
     ) -> impl Iterator<Item = Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for acl in acls {

@@ -1,9 +1,10 @@
 //! The places that a holder's secrets go to, and come back from.
 
-use pvelink_api::{Ca, Credentials, Token};
-use pvelink_connect::ssh::Key;
+use pvelink_api::{ApiToken, Ca, Credentials};
+use pvelink_connect::ssh::SshKey;
 use pvelink_connect::{
-    Access, Contact, Environment, ExportFormat, Field, Profiles, Source, Values, vault,
+    Access, Environment, ExportFormat, NodeContact, Profiles, SettingKey, SettingSource,
+    SettingValues, vault,
 };
 
 use super::{Error, Holder, Issued, Name, Report};
@@ -19,8 +20,8 @@ pub struct Destinations {
 /// Secrets from an earlier run.
 pub(super) struct Held {
     pub issued: Issued,
-    pub token: Token,
-    pub key: Key,
+    pub token: ApiToken,
+    pub key: SshKey,
 }
 
 /// Everything is read before the cluster is touched, so that a sealed Vault or a damaged file
@@ -28,7 +29,7 @@ pub(super) struct Held {
 pub struct Store {
     destinations: Destinations,
     environment: Environment,
-    profiles: Vec<Values>,
+    profiles: Vec<SettingValues>,
     secret: Option<vault::Secret>,
 }
 
@@ -71,16 +72,16 @@ impl Store {
     }
 
     /// What the profile and the Vault secret that are to be written hold now.
-    fn targets(&self, name: &Name) -> Vec<Values> {
-        let profile = self.profile(name).map(Source::Profile).map(|source| {
+    fn targets(&self, name: &Name) -> Vec<SettingValues> {
+        let profile = self.profile(name).map(SettingSource::Profile).map(|source| {
             let existing = self.profiles.iter().find(|values| values.source == source).cloned();
-            existing.unwrap_or_else(|| Values::empty(source))
+            existing.unwrap_or_else(|| SettingValues::empty(source))
         });
         profile.into_iter().chain(self.secret.as_ref().map(vault::Secret::values)).collect()
     }
 
     /// Every source at hand, the destinations first.
-    fn sources(&self, name: &Name) -> impl Iterator<Item = Values> {
+    fn sources(&self, name: &Name) -> impl Iterator<Item = SettingValues> {
         self.targets(name)
             .into_iter()
             .chain(self.profiles.clone())
@@ -94,8 +95,8 @@ impl Store {
         holder: Option<&Holder>,
         ca: &Ca,
     ) -> Result<(), Error> {
-        let has_secret = |values: &Values| {
-            [Field::TOKEN_SECRET, Field::PASSWORD, Field::SSH_KEY]
+        let has_secret = |values: &SettingValues| {
+            [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
                 .iter()
                 .any(|field| values.text(*field).is_some())
         };
@@ -112,7 +113,7 @@ impl Store {
     /// The newest of the holder's tokens whose secrets are at hand.
     pub(super) fn held(&self, holder: &Holder) -> Option<Held> {
         let held = self.sources(&holder.name).filter_map(|values| {
-            let (token, key) = (token(&values)?, values.get::<Key>(Field::SSH_KEY).ok()??);
+            let (token, key) = (token(&values)?, values.get::<SshKey>(SettingKey::SSH_KEY).ok()??);
             let issued = holder
                 .tokens
                 .iter()
@@ -133,7 +134,7 @@ impl Store {
         name: &Name,
         holder: Option<&Holder>,
         ca: &Ca,
-    ) -> (Vec<Contact>, Option<Ca>) {
+    ) -> (Vec<NodeContact>, Option<Ca>) {
         let values =
             self.sources(name).find(|values| belongs(values, name, holder, ca)).unwrap_or_default();
         (
@@ -148,17 +149,17 @@ impl Store {
         stored.chain(self.destinations.export.map(|_| Issued::EXPORTS.to_owned())).collect()
     }
 
-    fn place(&self, source: &Source) -> String {
+    fn place(&self, source: &SettingSource) -> String {
         let host = rustix::system::uname();
         Issued::place(&match (source, Profiles::locate(&self.environment)) {
-            (Source::Profile(name), Ok(file)) => {
+            (SettingSource::Profile(name), Ok(file)) => {
                 format!(
                     "profile {name} at {}:{}",
                     host.nodename().to_string_lossy(),
                     file.path().display()
                 )
             }
-            (Source::Vault(path), _) => {
+            (SettingSource::Vault(path), _) => {
                 // The same path in another Vault is another copy, which a rotation here leaves in use.
                 let server = self.secret.as_ref().map_or("", vault::Secret::server);
                 format!("Vault {path} at {server}")
@@ -168,7 +169,7 @@ impl Store {
     }
 
     /// The destinations that do not hold `access` yet.
-    pub(super) fn outdated(&self, name: &Name, access: &Access) -> Vec<Source> {
+    pub(super) fn outdated(&self, name: &Name, access: &Access) -> Vec<SettingSource> {
         let differing =
             self.targets(name).into_iter().filter(|values| !values.has_all(&access.fields()));
         differing.map(|values| values.source).collect()
@@ -183,7 +184,7 @@ impl Store {
         let fields = access.fields();
         for source in &self.outdated(name, access) {
             match (source, &self.secret) {
-                (Source::Profile(profile), _) => {
+                (SettingSource::Profile(profile), _) => {
                     Profiles::locate(&self.environment)?.save(profile, &fields)?;
                 }
                 (_, Some(secret)) => secret.write(&fields).await?,
@@ -213,7 +214,11 @@ impl Store {
 
     pub(super) fn end_rescue(&self, access: &Access) -> Result<(), Error> {
         let profile = Self::rescue_profile(access);
-        if self.profiles.iter().any(|values| values.source == Source::Profile(profile.clone())) {
+        if self
+            .profiles
+            .iter()
+            .any(|values| values.source == SettingSource::Profile(profile.clone()))
+        {
             Profiles::locate(&self.environment)?.remove(&profile)?;
         }
         Ok(())
@@ -226,20 +231,23 @@ impl Store {
         holder: Option<&Holder>,
         ca: &Ca,
         dry_run: bool,
-    ) -> Result<Vec<Source>, Error> {
+    ) -> Result<Vec<SettingSource>, Error> {
         let stored =
             self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
         let own: Vec<_> = stored.filter(|values| belongs(values, name, holder, ca)).collect();
         // `setup` never writes these.
-        let by_hand = [Field::USER, Field::PASSWORD, Field::OTP, Field::SUBNETS];
-        let ours = Field::ALL.iter().filter(|field| !by_hand.contains(field));
+        let by_hand =
+            [SettingKey::USER, SettingKey::PASSWORD, SettingKey::OTP, SettingKey::SUBNETS];
+        let ours = SettingKey::ALL.iter().filter(|field| !by_hand.contains(field));
         let blank: Vec<_> = ours.map(|field| (*field, String::new())).collect();
         for values in own.iter().filter(|_| !dry_run) {
             match (&values.source, &self.secret) {
-                (Source::Profile(profile), _) if values.text(Field::PASSWORD).is_some() => {
+                (SettingSource::Profile(profile), _)
+                    if values.text(SettingKey::PASSWORD).is_some() =>
+                {
                     Profiles::locate(&self.environment)?.save(profile, &blank)?;
                 }
-                (Source::Profile(profile), _) => {
+                (SettingSource::Profile(profile), _) => {
                     Profiles::locate(&self.environment)?.remove(profile)?;
                 }
                 (_, Some(secret)) => secret.write(&blank).await?,
@@ -256,7 +264,7 @@ impl Destinations {
     }
 }
 
-fn token(values: &Values) -> Option<Token> {
+fn token(values: &SettingValues) -> Option<ApiToken> {
     match values.credentials() {
         Ok(Some(Credentials::Token(token))) => Some(token),
         _ => None,
@@ -264,8 +272,8 @@ fn token(values: &Values) -> Option<Token> {
 }
 
 /// Whether `values` are of this holder on this cluster. A token's name is as good a sign as the CA.
-fn belongs(values: &Values, name: &Name, holder: Option<&Holder>, ca: &Ca) -> bool {
-    let Some(Token { id, .. }) =
+fn belongs(values: &SettingValues, name: &Name, holder: Option<&Holder>, ca: &Ca) -> bool {
+    let Some(ApiToken { id, .. }) =
         token(values).filter(|token| Name::of_token(&token.id).as_ref() == Some(name))
     else {
         return false;

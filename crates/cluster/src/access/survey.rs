@@ -4,10 +4,10 @@ use std::net::ToSocketAddrs;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use pvelink_api::http::{Server, Transport};
-use pvelink_api::{ApiUrl, Ca, Certificate, Trust};
-use pvelink_connect::ssh::{Route, Ssh, Target};
-use pvelink_connect::{Contact, Node};
+use pvelink_api::http::{HttpServer, Transport};
+use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
+use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
+use pvelink_connect::{NodeClient, NodeContact};
 use pvelink_model::protocol::{self, Admin, Member, Reply};
 use pvelink_model::{HostKey, NodeName};
 
@@ -18,20 +18,20 @@ const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
 
 /// Every member of the cluster, the one that was logged in to first.
 pub(super) struct Survey {
-    pub members: Vec<(Member, Result<Node, pvelink_connect::Error>)>,
+    pub members: Vec<(Member, Result<NodeClient, pvelink_connect::ConnectError>)>,
     pub ca: Ca,
 }
 
 /// How the administrator came in, and what is known from an earlier run.
 pub(super) struct Approach<'a> {
-    pub ssh: Option<&'a Ssh>,
-    pub route: Option<Route>,
+    pub ssh: Option<&'a SshLogin>,
+    pub route: Option<SshRoute>,
     pub api: Option<&'a ApiUrl>,
-    pub earlier: &'a [Contact],
+    pub earlier: &'a [NodeContact],
 }
 
 impl Survey {
-    pub async fn take(first: &Node) -> Result<Self, Error> {
+    pub async fn take(first: &NodeClient) -> Result<Self, Error> {
         let (mut members, trust) = tokio::try_join!(first.members(), trust(first))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
         // Relayed, so that a password is asked for once and only one address need be reachable.
@@ -41,7 +41,7 @@ impl Survey {
             } else if member.online {
                 first.relay_to(&member.name).await
             } else {
-                Err(pvelink_connect::Error::Failed {
+                Err(pvelink_connect::ConnectError::Failed {
                     node: member.name.clone(),
                     message: "it is offline".to_owned(),
                     hint: pvelink_model::advice::Hint::NONE,
@@ -53,16 +53,16 @@ impl Survey {
         Ok(Self { members: join_all(reached).await, ca })
     }
 
-    pub fn reached(&self) -> impl Iterator<Item = &Node> {
+    pub fn reached(&self) -> impl Iterator<Item = &NodeClient> {
         self.members.iter().filter_map(|(_, node)| node.as_ref().ok())
     }
 
-    pub fn missed(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::Error)> {
+    pub fn missed(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::ConnectError)> {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
     /// The node that was logged in to, with nothing about its certificate.
-    pub async fn first_contact(&self, ssh: Option<&Ssh>) -> Result<Contact, Error> {
+    pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, Error> {
         let route = match ssh {
             Some(ssh) => Some(ssh.route().await?),
             None => None,
@@ -75,14 +75,14 @@ impl Survey {
     }
 
     /// In the order of the earlier run, so that it makes no difference which node is logged in to.
-    pub async fn contacts(&self, approach: &Approach<'_>) -> Result<Vec<Contact>, Error> {
+    pub async fn contacts(&self, approach: &Approach<'_>) -> Result<Vec<NodeContact>, Error> {
         let members = self.members.iter().enumerate();
         let contacts = members.map(|(index, (member, node))| {
             approach.contact(member, node.as_ref().ok(), index == 0)
         });
         let contacts: Result<Vec<_>, _> = join_all(contacts).await.into_iter().collect();
         let mut contacts: Vec<_> = contacts?.into_iter().flatten().collect();
-        let place = |contact: &Contact| {
+        let place = |contact: &NodeContact| {
             approach.earlier.iter().position(|earlier| earlier.name == contact.name)
         };
         contacts.sort_by_key(|contact| place(contact).unwrap_or(usize::MAX));
@@ -94,9 +94,9 @@ impl Approach<'_> {
     async fn contact(
         &self,
         member: &Member,
-        node: Option<&Node>,
+        node: Option<&NodeClient>,
         is_first: bool,
-    ) -> Result<Option<Contact>, Error> {
+    ) -> Result<Option<NodeContact>, Error> {
         let earlier = self.earlier.iter().find(|contact| contact.name == member.name);
         let Some(node) = node else {
             let from_cluster = || self.locate(member, false, best(&member.host_keys)?);
@@ -112,7 +112,7 @@ impl Approach<'_> {
         // The cluster's address for a node may be one that the user cannot reach, so an address
         // that was given before stays until that node is logged in to by another.
         if let Some(earlier) = earlier.filter(|earlier| !is_first || earlier.ssh == contact.ssh) {
-            contact = Contact { host_key: contact.host_key, ..earlier.clone() };
+            contact = NodeContact { host_key: contact.host_key, ..earlier.clone() };
         }
         let given = self.api.filter(|_| is_first);
         contact.api = given.cloned().unwrap_or(contact.api);
@@ -141,7 +141,7 @@ impl Approach<'_> {
         member: &Member,
         is_first: bool,
         trust: &protocol::Trust,
-    ) -> Result<Contact, Error> {
+    ) -> Result<NodeContact, Error> {
         let contact =
             best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
         contact.ok_or_else(|| {
@@ -149,7 +149,7 @@ impl Approach<'_> {
         })
     }
 
-    fn locate(&self, member: &Member, is_first: bool, host_key: HostKey) -> Option<Contact> {
+    fn locate(&self, member: &Member, is_first: bool, host_key: HostKey) -> Option<NodeContact> {
         let route = self.route.as_ref().filter(|_| is_first);
         // A node that is in no cluster lists no address. On the node itself, its name gives it.
         let own = || {
@@ -168,7 +168,7 @@ impl Approach<'_> {
             _ => (root_at(&host, route.map_or(22, |route| route.port))?, None),
         };
         let api = ApiUrl::of_host(&host).ok()?;
-        Some(Contact {
+        Some(NodeContact {
             name: member.name.clone(),
             api,
             ssh,
@@ -183,16 +183,20 @@ impl Approach<'_> {
     /// system's roots may speak for a name only if they already do.
     async fn is_vouched_for(url: &ApiUrl, name: &str) -> bool {
         let name = Some(name.to_owned());
-        let server = Server { origin: url.origin().clone(), trust: vec![Trust::System { name }] };
+        let server =
+            HttpServer { origin: url.origin().clone(), trust: vec![TlsTrust::System { name }] };
         matches!(
-            tokio::time::timeout(CERTIFICATE_CHECK, Transport::new(vec![server], None).reach())
-                .await,
+            tokio::time::timeout(
+                CERTIFICATE_CHECK,
+                Transport::new(vec![server], None).check_connection()
+            )
+            .await,
             Ok(Ok(()))
         )
     }
 }
 
-fn root_at(host: &str, port: u16) -> Option<Target> {
+fn root_at(host: &str, port: u16) -> Option<SshTarget> {
     let target = if port == 22 { format!("root@{host}") } else { format!("root@[{host}]:{port}") };
     target.parse().ok()
 }
@@ -205,7 +209,7 @@ fn best(host_keys: &[HostKey]) -> Option<HostKey> {
         .cloned()
 }
 
-async fn trust(node: &Node) -> Result<protocol::Trust, pvelink_connect::Error> {
+async fn trust(node: &NodeClient) -> Result<protocol::Trust, pvelink_connect::ConnectError> {
     match node.admin(Admin::Trust).await? {
         Reply::Trust(trust) => Ok(trust),
         _ => Err(node.outdated()),

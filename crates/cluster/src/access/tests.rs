@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use pvelink_api::access::{Acl, Role, User, UserToken};
+use pvelink_api::access::{AclEntry, RoleEntry, UserEntry, UserToken};
 
 use super::plan::{self, Wanted};
 use super::*;
@@ -13,13 +13,13 @@ fn ci() -> Name {
 
 /// Proxmox, as far as the plans go. It refuses what Proxmox refuses.
 fn perform(state: &mut State, step: &Step) {
-    fn user<'a>(state: &'a mut State, id: &str) -> &'a mut User {
+    fn user<'a>(state: &'a mut State, id: &str) -> &'a mut UserEntry {
         state.users.iter_mut().find(|user| user.id == id).expect("no such user")
     }
     match step.clone() {
         Step::AddUser { user: id, comment } => {
             assert!(state.user(&id).is_none());
-            state.users.push(User { id, comment, enabled: true, ..User::default() });
+            state.users.push(UserEntry { id, comment, enabled: true, ..UserEntry::default() });
         }
         Step::ModifyUser { user: id, comment } => user(state, &id).comment = comment,
         Step::DeleteUser { user: id } => state.users.retain(|user| user.id != id),
@@ -29,7 +29,7 @@ fn perform(state: &mut State, step: &Step) {
                 matches!(step, Step::ModifyRole { .. })
             );
             state.roles.retain(|other| other.id != role);
-            state.roles.push(Role {
+            state.roles.push(RoleEntry {
                 id: role,
                 privileges: privileges.split(',').map(Into::into).collect(),
             });
@@ -137,8 +137,9 @@ fn leaving_options_out_never_widens_a_holder() {
 
 #[test]
 fn a_user_or_role_that_only_shares_our_name_is_not_taken_over() {
-    let user = User { id: "pvelink-ci@pve".into(), comment: "mine".into(), ..User::default() };
-    let role = Role { id: "Link.ci.files".into(), privileges: [].into() };
+    let user =
+        UserEntry { id: "pvelink-ci@pve".into(), comment: "mine".into(), ..UserEntry::default() };
+    let role = RoleEntry { id: "Link.ci.files".into(), privileges: [].into() };
     for state in [
         State { users: vec![user], ..State::default() },
         State { roles: vec![role], ..State::default() },
@@ -147,8 +148,13 @@ fn a_user_or_role_that_only_shares_our_name_is_not_taken_over() {
     }
 }
 
-fn by_hand(role: &str, subject: &str) -> Acl {
-    Acl { path: "/vms/100".into(), role: role.into(), subject: subject.into(), propagate: true }
+fn by_hand(role: &str, subject: &str) -> AclEntry {
+    AclEntry {
+        path: "/vms/100".into(),
+        role: role.into(),
+        subject: subject.into(),
+        propagate: true,
+    }
 }
 
 #[test]
@@ -165,7 +171,7 @@ fn removal_leaves_a_role_and_a_user_that_something_else_depends_on() {
 fn a_rotation_carries_over_what_was_granted_by_hand() {
     let mut state = State::default();
     set_up(&mut state, "", false);
-    state.roles.push(Role { id: "Theirs".into(), privileges: [].into() });
+    state.roles.push(RoleEntry { id: "Theirs".into(), privileges: [].into() });
     state.acls.push(by_hand("Theirs", "pvelink-ci@pve!k1-00000abc"));
     set_up(&mut state, "", true);
     assert!(state.acls.contains(&by_hand("Theirs", "pvelink-ci@pve!k2-00000abc")));

@@ -1,7 +1,7 @@
 //! What a run of `setup` is asked for, and which rights and which token that comes to.
 
-use pvelink_api::{ApiUrl, Ca, Version};
-use pvelink_connect::ssh::Key;
+use pvelink_api::{ApiUrl, Ca, PveVersion};
+use pvelink_connect::ssh::SshKey;
 
 use super::store::Held;
 use super::{
@@ -36,7 +36,7 @@ pub enum Old {
 
 /// Which token the run is about.
 pub(super) enum Current {
-    New(Issued, Key),
+    New(Issued, SshKey),
     Held(Held),
     /// Its secrets are elsewhere, so only the cluster's side is seen to.
     Elsewhere(Issued),
@@ -64,7 +64,7 @@ impl Current {
             }
             _ => {
                 let issued = Issued::after(tokens, fastrand::u32(..));
-                let key = Key::generate(&wish.name.key_comment(&issued.name));
+                let key = SshKey::generate(&wish.name.key_comment(&issued.name));
                 Ok(Self::New(issued, key))
             }
         }
@@ -78,7 +78,7 @@ impl Current {
         }
     }
 
-    pub fn key(&self) -> Option<&Key> {
+    pub fn key(&self) -> Option<&SshKey> {
         match self {
             Self::New(_, key) | Self::Held(Held { key, .. }) => Some(key),
             Self::Elsewhere(_) => None,
@@ -92,7 +92,7 @@ impl Administrator<'_> {
         &self,
         wish: &Wish,
         holder: Option<&Holder>,
-        version: &Version,
+        version: &PveVersion,
         state: &State,
     ) -> Result<(Rights, Vec<Grant>), Error> {
         // The newest privilege that we grant on Proxmox 8.

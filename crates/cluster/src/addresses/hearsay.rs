@@ -5,7 +5,7 @@ pub(super) mod agent;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvelink_api::{Agent, Allocation, Cause, Client, Interface};
+use pvelink_api::{AgentReply, Client, GuestInterface, IpamAllocation, RefusalCause};
 use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::{
     Address, Code, Guest, GuestConfig, GuestKind, GuestReport, NicReport, Primary, Problem,
@@ -35,7 +35,7 @@ pub(super) struct Hearsay {
 pub(super) struct Informant {
     api: Client,
     question: Question,
-    allocations: OnceCell<Vec<Allocation>>,
+    allocations: OnceCell<Vec<IpamAllocation>>,
 }
 
 impl Informant {
@@ -89,7 +89,7 @@ impl Informant {
     async fn config(&self, guest: &Guest) -> Result<GuestConfig, Problem> {
         let keys = self.api.current_config(&guest.node, guest.kind, guest.vmid).await;
         let keys = keys.map_err(|error| match error.cause() {
-            Some(Cause::Missing) => Problem::moved(),
+            Some(RefusalCause::Missing) => Problem::moved(),
             _ => answer::unreachable(&error),
         })?;
         GuestConfig::from_keys(guest.kind, &keys).map_err(|error| {
@@ -131,7 +131,10 @@ impl Informant {
     }
 
     /// The error says why there are none, and whether waiting could change that.
-    async fn interfaces(&self, guest: &Guest) -> Result<(Source, Vec<Interface>), (Message, bool)> {
+    async fn interfaces(
+        &self,
+        guest: &Guest,
+    ) -> Result<(Source, Vec<GuestInterface>), (Message, bool)> {
         let failed = |error| {
             let Problem { message, hint, .. } = answer::unreachable(&error);
             (Message::new(message, hint), true)
@@ -145,11 +148,11 @@ impl Informant {
         let _turn = AGENT_CALLS.acquire().await;
         let (why, may_change) =
             match self.api.agent_interfaces(&guest.node, guest.vmid).await.map_err(failed)? {
-                Agent::Interfaces(interfaces) => return Ok((Source::Agent, interfaces)),
-                Agent::NotConfigured => ("it has no guest agent", false),
-                Agent::NotRunning => ("it is not running", true),
-                Agent::NoAnswer => ("its agent is not running", true),
-                Agent::Refused => (
+                AgentReply::Interfaces(interfaces) => return Ok((Source::Agent, interfaces)),
+                AgentReply::NotConfigured => ("it has no guest agent", false),
+                AgentReply::NotRunning => ("it is not running", true),
+                AgentReply::NoAnswer => ("its agent is not running", true),
+                AgentReply::Refused => (
                     "the token may not ask its agent (`pvelink setup --allow agent` lets it)",
                     false,
                 ),
@@ -161,7 +164,7 @@ impl Informant {
         &self,
         report: &mut GuestReport,
         source: Source,
-        interfaces: &[Interface],
+        interfaces: &[GuestInterface],
     ) -> Result<(), Problem> {
         let known: Vec<IpAddr> = self.question.known_for(report.guest.vmid).collect();
         for nic in &mut report.nics {
@@ -223,7 +226,7 @@ impl Informant {
 }
 
 /// Lists the addresses of the interfaces that have the NIC's MAC, and marks a primary of each family.
-fn credit(nic: &mut NicReport, source: Source, interfaces: &[Interface], known: &[IpAddr]) {
+fn credit(nic: &mut NicReport, source: Source, interfaces: &[GuestInterface], known: &[IpAddr]) {
     let own = interfaces.iter().filter(|interface| interface.mac == Some(nic.mac));
     let is_all = own.clone().all(|interface| !interface.may_have_more);
     let mut held: Vec<IpAddr> = own
@@ -313,7 +316,7 @@ mod tests {
                 addresses,
             };
             let (name, mac) = ("eth0".to_owned(), Some(mac));
-            let interface = Interface { name, mac, addresses: vec![ip], may_have_more };
+            let interface = GuestInterface { name, mac, addresses: vec![ip], may_have_more };
             credit(&mut nic, Source::Container, &[interface], known);
             nic.addresses[0].primary
         };

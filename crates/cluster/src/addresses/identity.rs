@@ -1,6 +1,6 @@
 //! Telling the guest that was asked about from one that takes its vmid later.
 
-use pvelink_connect::Node;
+use pvelink_connect::NodeClient;
 use pvelink_model::text::excerpt;
 use pvelink_model::{Code, Details, Guest, GuestReport, Problem};
 
@@ -69,9 +69,9 @@ impl Identity {
 /// Gives each report the details that its vmid has now. A node is asked by vmid, so only a config
 /// that is read after the report shows which guest answered.
 pub(super) async fn identify(
-    node: &Node,
+    node: &NodeClient,
     reports: &mut [GuestReport],
-) -> Result<(), pvelink_connect::Error> {
+) -> Result<(), pvelink_connect::ConnectError> {
     let all = node.details(reports.iter().map(|report| report.guest.vmid).collect()).await?;
     for report in reports {
         let details = all.iter().find(|(vmid, _)| *vmid == report.guest.vmid);

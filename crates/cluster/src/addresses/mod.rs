@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pvelink_api::Client;
-use pvelink_connect::{Nodes, Program, Settings};
+use pvelink_connect::{NodeProgram, Nodes, Settings};
 use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::{
     Details, Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
@@ -74,9 +74,9 @@ pub struct Request {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Node(#[from] pvelink_connect::Error),
+    Node(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error(transparent)]
     Select(#[from] SelectError),
 }
@@ -93,7 +93,7 @@ impl Advice for Error {
 
 impl Sources {
     /// Logs in to the first node, if the settings have one.
-    pub async fn open(settings: &Settings, program: Program) -> Result<Self, Error> {
+    pub async fn open(settings: &Settings, program: NodeProgram) -> Result<Self, Error> {
         Ok(match settings.api() {
             Some(api) if !settings.has_node() => Self::Api(api),
             api => Self::Probe(settings.nodes(program).await?, api),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryReadyChunksError, TryStreamExt};
-use pvelink_connect::Node;
+use pvelink_connect::NodeClient;
 use pvelink_model::{Code, Guest, GuestReport, NodeName, Problem, Question, Status, Vmid};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
@@ -54,7 +54,7 @@ enum Event {
     Listed(Vec<(Guest, Status)>),
     Probed(GuestReport),
     /// The node has stopped speaking of these guests, and why if it failed.
-    Ended(NodeName, Vec<Vmid>, Option<pvelink_connect::Error>),
+    Ended(NodeName, Vec<Vmid>, Option<pvelink_connect::ConnectError>),
     Told(Hearsay),
 }
 
@@ -292,12 +292,12 @@ impl Search {
 
 /// Passes on what `node` reports, until it has no more to say.
 async fn probe(
-    node: &Node,
+    node: &NodeClient,
     vmids: Vec<Vmid>,
     question: Question,
     identifies: bool,
     events: &UnboundedSender<Event>,
-) -> Result<(), pvelink_connect::Error> {
+) -> Result<(), pvelink_connect::ConnectError> {
     let reports = stream::try_unfold(node.find(vmids, question), |mut reports| async move {
         reports.next().await.map(|next| Some((next?, reports)))
     });

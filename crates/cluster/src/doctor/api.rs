@@ -1,9 +1,9 @@
 //! Reachability, certificates and the login.
 
 use futures_util::future::join_all;
-use pvelink_api::http::{Obstacle, Server, Transport};
-use pvelink_api::{Client, Distrust, Error, Login, Trust};
-use pvelink_connect::{Field, Node, Settings, Values, looks_like_secret};
+use pvelink_api::http::{DialError, HttpServer, Transport};
+use pvelink_api::{ApiError, Client, LoginId, TlsTrust, UntrustedReason};
+use pvelink_connect::{NodeClient, SettingKey, SettingValues, Settings, looks_like_secret};
 use pvelink_model::text::quoted;
 
 use super::Verdict::{Advice, Fail, Pass};
@@ -20,21 +20,21 @@ pub(super) async fn reach(settings: &Settings, setup: &str) -> Vec<Finding> {
     join_all(servers.map(|(index, server)| reach_one(server, index == 0, setup))).await.concat()
 }
 
-async fn reach_one(server: &Server, is_first: bool, setup: &str) -> Vec<Finding> {
+async fn reach_one(server: &HttpServer, is_first: bool, setup: &str) -> Vec<Finding> {
     let origin = &server.origin;
-    let certificate = match Transport::new(vec![server.clone()], None).reach().await {
-        Ok(()) if matches!(server.trust[..], [Trust::Insecure]) => {
+    let certificate = match Transport::new(vec![server.clone()], None).check_connection().await {
+        Ok(()) if matches!(server.trust[..], [TlsTrust::Insecure]) => {
             Advice.on("certificate", format!("{origin} is not checked, so anyone in between can take the secret\nfix: unset PM_TLS_INSECURE; {setup}"))
         }
         Ok(()) => Pass.on("certificate", format!("{origin} is trusted")),
         Err(obstacles) => match obstacles.0[0].1 {
-            Obstacle::Certificate(untrusted) if untrusted.why != Distrust::OutOfDate => Fail.on("certificate", with_fix(&obstacles, setup)),
-            Obstacle::Certificate(_) => {
-                let error = Error::Unreachable(obstacles).to_string();
+            DialError::Certificate(untrusted) if untrusted.why != UntrustedReason::OutOfDate => Fail.on("certificate", with_fix(&obstacles, setup)),
+            DialError::Certificate(_) => {
+                let error = ApiError::Unreachable(obstacles).to_string();
                 Fail.on("certificate", error.split_once('\n').map_or(&*error, |(_, rest)| rest))
             }
             // The others are for failover, at addresses that may be the cluster's private ones.
-            Obstacle::Network(_) => {
+            DialError::Network(_) => {
                 let fix = "check the address and the firewall, and on that node run: systemctl restart pveproxy";
                 return vec![if is_first { Fail } else { Advice }.on("api", with_fix(&obstacles, fix))];
             }
@@ -47,14 +47,14 @@ async fn reach_one(server: &Server, is_first: bool, setup: &str) -> Vec<Finding>
 pub(super) async fn examine(
     client: &Client,
     settings: &Settings,
-    node: Option<&Node>,
+    node: Option<&NodeClient>,
     setup: &str,
 ) -> Vec<Finding> {
     let login = client.credentials().login();
     let administrator = node.filter(|node| node.greeting().scope.is_none());
     let version = match client.version().await {
         Ok(version) => version,
-        Err(Error::NotAccepted(_)) => {
+        Err(ApiError::NotAccepted(_)) => {
             let state = State::read_if_possible(administrator).await;
             return vec![
                 Fail.on("login", refusal(&login, &settings.credentials, state.as_ref(), setup)),
@@ -84,25 +84,25 @@ pub(super) async fn examine(
 }
 
 /// Why Proxmox said 401, which is all that it says.
-fn refusal(login: &Login, values: &Values, state: Option<&State>, setup: &str) -> String {
+fn refusal(login: &LoginId, values: &SettingValues, state: Option<&State>, setup: &str) -> String {
     let (user_id, token_id) = match login {
-        Login::Token(token) => (token.user(), Some(token)),
-        Login::User(user) => (user, None),
+        LoginId::Token(token) => (token.user(), Some(token)),
+        LoginId::User(user) => (user, None),
     };
     let user = state.and_then(|state| state.user(&user_id.to_string()));
     let shown = quoted(&user_id.to_string());
     let is_ours = token_id.and_then(Name::of_token).is_some();
     let anew = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
 
-    if token_id.is_none() && values.text(Field::PASSWORD).is_some_and(looks_like_secret) {
+    if token_id.is_none() && values.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
         let name = match user.map(|user| &user.tokens[..]) {
             Some([only]) => &only.name,
             _ => "NAME",
         };
         return format!(
             "{} holds a token's secret, which is no password\nA secret works only with its token's id: see `pveum user token list {shown}`.\nfix: {}",
-            values.label(Field::PASSWORD),
-            values.token_instead(&format!("{user_id}!{name}"))
+            values.label(SettingKey::PASSWORD),
+            values.token_login_hint(&format!("{user_id}!{name}"))
         );
     }
     let Some(user) = user else {

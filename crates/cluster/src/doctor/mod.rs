@@ -10,8 +10,8 @@ mod terraform;
 
 use std::path::Path;
 
-use pvelink_api::Login;
-use pvelink_connect::{Environment, Flags, Program, Settings, Source};
+use pvelink_api::LoginId;
+use pvelink_connect::{Environment, Flags, NodeProgram, SettingSource, Settings};
 use pvelink_model::text::quoted;
 
 use crate::access::Name;
@@ -39,7 +39,7 @@ impl Verdict {
 }
 
 /// Runs every check that the ones before it allow. `project` is the Terraform folder.
-pub async fn examine(flags: Flags, program: Program, project: &Path) -> Vec<Finding> {
+pub async fn examine(flags: Flags, program: NodeProgram, project: &Path) -> Vec<Finding> {
     let environment = Environment::current();
     let mut findings = match Settings::resolve(flags).await {
         Ok(settings) => cluster(&settings, program).await,
@@ -53,14 +53,14 @@ pub async fn examine(flags: Flags, program: Program, project: &Path) -> Vec<Find
     findings
 }
 
-async fn cluster(settings: &Settings, program: Program) -> Vec<Finding> {
+async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<Finding> {
     let source = settings
         .stored
         .as_ref()
         .map_or("flags and the environment".to_owned(), ToString::to_string);
     let is_mixed = settings.stored.is_some()
         && settings.api().is_some()
-        && settings.credentials.source == Source::Environment;
+        && settings.credentials.source == SettingSource::Environment;
     let but = if is_mixed { ", but with the API credentials in the environment" } else { "" };
     let mut findings = vec![Verdict::Pass.on("settings", format!("from {source}{but}"))];
     findings
@@ -85,7 +85,7 @@ fn setup_command(settings: &Settings) -> String {
     let by_api = settings.servers.first().map(|server| format!("root@{}", server.origin.host()));
     let login = settings.logins.first().map(|ssh| ssh.target.to_string()).or(by_api);
     let holder = match settings.api().map(|client| client.credentials().login()) {
-        Some(Login::Token(token)) => Name::of_token(&token),
+        Some(LoginId::Token(token)) => Name::of_token(&token),
         _ => None,
     };
     let setup = format!(
@@ -94,9 +94,9 @@ fn setup_command(settings: &Settings) -> String {
     );
     match (holder, &settings.credentials.source) {
         (None, _) => setup,
-        (Some(_), Source::Profile(name)) => format!("{setup} --profile {}", quoted(name)),
-        (Some(_), Source::Vault(path)) => format!("{setup} --vault {}", quoted(path)),
-        (Some(holder), Source::Environment) => format!("{setup} --name {holder} --export"),
+        (Some(_), SettingSource::Profile(name)) => format!("{setup} --profile {}", quoted(name)),
+        (Some(_), SettingSource::Vault(path)) => format!("{setup} --vault {}", quoted(path)),
+        (Some(holder), SettingSource::Environment) => format!("{setup} --name {holder} --export"),
     }
 }
 

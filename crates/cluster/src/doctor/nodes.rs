@@ -1,7 +1,7 @@
 //! SSH, and the node program on every node.
 
 use futures_util::future::join_all;
-use pvelink_connect::{Error, Node, Nodes, Program, Settings};
+use pvelink_connect::{ConnectError, NodeClient, NodeProgram, Nodes, Settings};
 use pvelink_model::protocol::Member;
 use pvelink_model::text::excerpt;
 
@@ -11,9 +11,9 @@ use super::{Finding, with_fix};
 /// Also gives the first node that let us in.
 pub(super) async fn examine(
     settings: &Settings,
-    program: Program,
+    program: NodeProgram,
     setup: &str,
-) -> (Vec<Finding>, Option<Node>) {
+) -> (Vec<Finding>, Option<NodeClient>) {
     if !settings.has_node() {
         let text = format!(
             "no SSH login is set up, so guests without an agent cannot be asked\nfix: {setup}"
@@ -40,16 +40,16 @@ pub(super) async fn examine(
                 } else {
                     "an administrator's login"
                 };
-                Pass.on("ssh", format!("{} lets us in, with {how}", ssh.place()))
+                Pass.on("ssh", format!("{} lets us in, with {how}", ssh.destination()))
             }
-            Err(error @ Error::Unreachable { .. }) if index > 0 => {
+            Err(error @ ConnectError::Unreachable { .. }) if index > 0 => {
                 Advice.on("ssh", error.to_string())
             }
             Err(
-                error @ (Error::LoginRefused { .. }
-                | Error::WrongHostKey { .. }
-                | Error::NotStarted { .. }
-                | Error::Outdated { .. }),
+                error @ (ConnectError::LoginRefused { .. }
+                | ConnectError::WrongHostKey { .. }
+                | ConnectError::NotStarted { .. }
+                | ConnectError::Outdated { .. }),
             ) if is_from_setup => Fail.on("ssh", with_fix(error, setup)),
             Err(error) => Fail.on("ssh", error.to_string()),
         });

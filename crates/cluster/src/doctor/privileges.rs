@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_api::Login;
-use pvelink_api::access::{Acl, Permissions};
-use pvelink_connect::Node;
+use pvelink_api::LoginId;
+use pvelink_api::access::{AclEntry, Permissions};
+use pvelink_connect::NodeClient;
 use pvelink_model::Scope;
 use pvelink_model::text::listed;
 
@@ -13,16 +13,16 @@ use super::Verdict::{Advice, Fail, Pass};
 use crate::access::{Grant, Name, Rights, State, Step, permissions_of};
 
 pub(super) async fn examine(
-    login: &Login,
+    login: &LoginId,
     held: &Permissions,
     major: u32,
     scope: Option<&Scope>,
-    administrator: Option<&Node>,
+    administrator: Option<&NodeClient>,
     setup: &str,
 ) -> Finding {
     let holder = match login {
-        Login::Token(token) => Name::of_token(token),
-        Login::User(_) => None,
+        LoginId::Token(token) => Name::of_token(token),
+        LoginId::User(_) => None,
     };
     let rights = match scope.filter(|scope| {
         holder.as_ref().is_some_and(|name| name.to_string() == scope.owner.as_str())
@@ -57,10 +57,10 @@ pub(super) async fn examine(
     };
     let text = match login {
         _ if holder.is_some() => format!("{lacks}\nfix: {setup}"),
-        Login::User(user) => {
+        LoginId::User(user) => {
             format!("{lacks}\nfix: {}", granting(&rights, &grants, &[&user.to_string()]))
         }
-        Login::Token(token) => {
+        LoginId::Token(token) => {
             let (user, token) = (token.user().to_string(), token.to_string());
             let fix = |subjects: &[&str]| granting(&rights, &grants, subjects);
             let rule = "With privilege separation, a token has only what both it and its user are granted.";
@@ -137,7 +137,7 @@ fn lacking(grants: &[Grant], held: &Permissions) -> BTreeSet<&'static str> {
 
 /// Whether the user lacks something, and whether the token's own ACLs do.
 async fn sides(
-    administrator: Option<&Node>,
+    administrator: Option<&NodeClient>,
     user: &str,
     token: &str,
     grants: &[Grant],
@@ -176,7 +176,7 @@ fn granting(rights: &Rights, grants: &[Grant], subjects: &[&str]) -> String {
             privileges: Vec::from_iter(privileges.clone()).join(","),
         });
         for path in paths {
-            let acl = |subject: &&str| Acl {
+            let acl = |subject: &&str| AclEntry {
                 path: path.clone(),
                 role: role.clone(),
                 subject: (*subject).to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use pvelink_api::{Client, Storage};
+use pvelink_api::{Client, StorageEntry};
 use pvelink_model::NodeName;
 use pvelink_model::text::{listed, printable};
 
@@ -39,7 +39,7 @@ pub(super) async fn examine(client: &Client) -> Vec<Finding> {
     findings
 }
 
-fn judge(nodes: &[(NodeName, Vec<Storage>)]) -> Vec<Finding> {
+fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<Finding> {
     // Storages are defined for the whole cluster, so one command usually mends every node.
     let mut gaps = BTreeMap::<_, Vec<_>>::new();
     for (node, storages) in nodes {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use pvelink_connect::{Environment, Field, read_text};
+use pvelink_connect::{Environment, SettingKey, read_text};
 use strsim::damerau_levenshtein;
 
 use super::Finding;
@@ -35,7 +35,7 @@ pub(super) fn misspelt_variables(
     declared: &BTreeSet<String>,
 ) -> Vec<Finding> {
     let mut known: Vec<_> = declared.iter().map(|name| format!("{PREFIX}{name}")).collect();
-    known.extend(Field::ALL.iter().map(|field| field.variable.to_owned()));
+    known.extend(SettingKey::ALL.iter().map(|field| field.variable.to_owned()));
     let is_name = |name: &str| {
         name.len() <= 200 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use pvelink_api::{Checksum, Download, Url};
+use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::{excerpt, listed};
 
 use super::Error;
@@ -18,7 +18,7 @@ const LARGEST_LIST: usize = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expected {
     Given(Checksum),
-    Url(Url),
+    Url(DownloadUrl),
     File(PathBuf),
 }
 
@@ -42,7 +42,7 @@ impl FromStr for Expected {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if Url::is_meant(text) {
+        if DownloadUrl::looks_like_url(text) {
             return Ok(Self::Url(text.parse()?));
         }
         let is_algorithm = |name: &str| ALGORITHMS.iter().any(|(known, _)| plain(name) == *known);
@@ -81,10 +81,10 @@ impl Expected {
     }
 }
 
-async fn fetch(url: &Url) -> Result<String, String> {
+async fn fetch(url: &DownloadUrl) -> Result<String, String> {
     let (mut download, mut bytes) =
         (Download::start(url).await.map_err(|why| why.to_string())?, Vec::new());
-    while let Some(piece) = download.piece().await? {
+    while let Some(piece) = download.next_chunk().await? {
         bytes.extend_from_slice(&piece);
         if bytes.len() > LARGEST_LIST {
             return Err("it is larger than 1 MiB, and so no list of checksums".to_owned());

@@ -1,23 +1,23 @@
 //! Why a file did not get to its storage.
 
-use pvelink_api::{FilePath, TaskFailure, Url};
+use pvelink_api::{DownloadUrl, FilePath, TaskFailure};
 use pvelink_model::advice::Advice;
 use pvelink_model::{NodeName, StorageId};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error("cannot read {0}: {1}\nfix: check the path")]
     Unreadable(String, String),
     #[error(
         "cannot download {0}: {1}\nfix: check the URL, or download it yourself and give the file"
     )]
-    Download(Url, String),
+    Download(DownloadUrl, String),
     #[error(
         "{node} cannot download {url}\n{why}\nfix: check the URL and the node's way to it, or download it yourself and give the file"
     )]
-    NodeDownload { node: NodeName, url: Url, why: String },
+    NodeDownload { node: NodeName, url: DownloadUrl, why: String },
     #[error("cannot unpack {0}: {1}\nfix: download it again, or unpack it yourself")]
     Damaged(String, String),
     #[error(
@@ -72,9 +72,9 @@ fn storage_fix(content: &str, others: &str) -> String {
 
 impl Error {
     /// Why `to` was not taken. Proxmox 8.3 has the content type `import`, but only for appliances.
-    pub(super) fn of_refusal(to: &FilePath, error: pvelink_api::Error) -> Self {
+    pub(super) fn of_refusal(to: &FilePath, error: pvelink_api::ApiError) -> Self {
         match &error {
-            pvelink_api::Error::Refused(refusal)
+            pvelink_api::ApiError::Refused(refusal)
                 if to.content == "import" && refusal.parameters.contains_key("filename") =>
             {
                 Self::TooOld(to.node.clone())
@@ -84,7 +84,7 @@ impl Error {
     }
 
     /// The task's log repeats the URL with its secrets, so only some of it is shown.
-    pub(super) fn of_download(url: &Url, to: &FilePath, failure: &TaskFailure) -> Self {
+    pub(super) fn of_download(url: &DownloadUrl, to: &FilePath, failure: &TaskFailure) -> Self {
         let TaskFailure { message, log, .. } = failure;
         match message.split('\'').collect::<Vec<_>>()[..] {
             ["checksum mismatch: got ", _, _, _, ", aborting"] => Self::Occupied(to.clone()),

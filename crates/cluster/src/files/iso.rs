@@ -1,6 +1,6 @@
 //! An ISO from a URL, under a name of the user's choice.
 
-use pvelink_api::{Cause, Checksum, FilePath, Url};
+use pvelink_api::{Checksum, DownloadUrl, FilePath, RefusalCause};
 
 use super::{Error, Files, Local, Watcher};
 
@@ -16,7 +16,7 @@ impl Files {
     /// Another file of that name is an error, unless the caller knows it to be its `own`.
     pub async fn put_iso(
         &self,
-        url: &Url,
+        url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
         own: bool,
@@ -32,7 +32,7 @@ impl Files {
             Some(_) => {}
             None => match self.download(url, checksum, to, watcher).await {
                 Err(error @ Error::NodeDownload { .. }) => by_node = Some(error),
-                Err(Error::Api(error)) if error.cause() == Some(Cause::Denied) => {}
+                Err(Error::Api(error)) if error.cause() == Some(RefusalCause::Denied) => {}
                 other => return other.map(|()| Put::Made),
             },
         }
@@ -51,7 +51,7 @@ impl Files {
     /// The API gives no checksum of a file, but asking to download over it compares one.
     async fn compare(
         &self,
-        url: &Url,
+        url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
         size: u64,

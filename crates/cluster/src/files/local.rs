@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pvelink_api::{Checksum, Download, Url};
+use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::excerpt;
 use ring::digest::{self, Context};
 
@@ -85,7 +85,7 @@ impl Local {
     }
 
     pub async fn download(
-        url: &Url,
+        url: &DownloadUrl,
         expected: Option<&Checksum>,
         watcher: &dyn Watcher,
     ) -> Result<Self, Error> {
@@ -94,7 +94,7 @@ impl Local {
         let mut download = Download::start(url).await.map_err(|why| failed(why.to_string()))?;
         watcher.step(&format!("downloading {url}"), download.size);
         let (mut file, mut size) = (scratch()?, 0);
-        while let Some(piece) = download.piece().await.map_err(failed)? {
+        while let Some(piece) = download.next_chunk().await.map_err(failed)? {
             file.write_all(&piece).map_err(|error| no_room(&error))?;
             size += piece.len() as u64;
             watcher.advance(size);

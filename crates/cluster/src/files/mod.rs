@@ -12,7 +12,7 @@ mod unpack;
 
 use std::time::Duration;
 
-use pvelink_api::{Checksum, Client, Storage, Upload, Url};
+use pvelink_api::{Checksum, Client, DownloadUrl, StorageEntry, Upload};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, StorageId};
 
@@ -54,7 +54,7 @@ impl Files {
         content: &'static str,
         wanted: Option<&StorageId>,
         usual: &[&str],
-    ) -> Result<Storage, Error> {
+    ) -> Result<StorageEntry, Error> {
         let all = self.api.storages(node).await?;
         let mut fit: Vec<_> = all.iter().filter(|it| it.content.contains(content)).collect();
         // Thick LVM has no linked clones.
@@ -70,7 +70,11 @@ impl Files {
 
     /// Proxmox may refuse an upload only when all of it has been sent, so this is asked first.
     pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), Error> {
-        if self.api.may("Datastore.AllocateTemplate", &format!("/storage/{storage}")).await? {
+        if self
+            .api
+            .has_privilege("Datastore.AllocateTemplate", &format!("/storage/{storage}"))
+            .await?
+        {
             return Ok(());
         }
         Err(Error::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
@@ -101,7 +105,7 @@ impl Files {
     /// Has the node download `url`. A file that is there is only checked against `checksum`.
     pub async fn download(
         &self,
-        url: &Url,
+        url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
         watcher: &dyn Watcher,
@@ -109,14 +113,18 @@ impl Files {
         watcher.step(&format!("{} downloads {url}", to.node), None);
         match self.api.run(to.download(url.expose(), checksum), self.patience).await {
             Ok(_) => Ok(()),
-            Err(pvelink_api::Error::Task(failure)) => Err(Error::of_download(url, to, &failure)),
+            Err(pvelink_api::ApiError::Task(failure)) => Err(Error::of_download(url, to, &failure)),
             Err(error) => Err(Error::of_refusal(to, error)),
         }
     }
 
     /// `false` if the login may not delete files, so that this one stays.
     pub async fn delete(&self, file: &FilePath) -> Result<bool, Error> {
-        if !self.api.may("Datastore.Allocate", &format!("/storage/{}", file.storage)).await? {
+        if !self
+            .api
+            .has_privilege("Datastore.Allocate", &format!("/storage/{}", file.storage))
+            .await?
+        {
             return Ok(false);
         }
         self.api.run(file.delete(), self.patience).await?;

@@ -104,7 +104,7 @@ fn every_stream_of_a_packed_file_is_unpacked_and_damage_is_noticed() {
 
 #[test]
 fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
-    let url: Url = "https://me:hunter2@example.org/a.img?key=secret".parse().unwrap();
+    let url: DownloadUrl = "https://me:hunter2@example.org/a.img?key=secret".parse().unwrap();
     let (node, storage) = ("pve".parse().unwrap(), "local".parse().unwrap());
     let file = FilePath { node, storage, content: "import", name: "a.qcow2".into() };
     let failure = pvelink_api::TaskFailure {
@@ -125,12 +125,12 @@ fn a_node_that_imports_only_appliances_is_told_to_be_too_old() {
     let file = FilePath { node, storage, content: "import", name: "a.qcow2".into() };
     let refusal = pvelink_api::Refusal {
         request: "POST /nodes/pve/storage/local/upload".into(),
-        login: pvelink_api::Login::User(pvelink_api::UserId::root()),
+        login: pvelink_api::LoginId::User(pvelink_api::UserId::root()),
         status: 400,
         message: "Parameter verification failed.".into(),
         parameters: [("filename".into(), "invalid filename or wrong extension".into())].into(),
     };
-    let error = Error::of_refusal(&file, pvelink_api::Error::Refused(refusal.into()));
+    let error = Error::of_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
     assert!(error.to_string().contains("That needs Proxmox 8.4 or later."), "{error}");
 }
 

@@ -9,7 +9,7 @@ mod places;
 
 use std::collections::BTreeMap;
 
-use pvelink_connect::{Node, Nodes};
+use pvelink_connect::{NodeClient, Nodes};
 use pvelink_model::advice::Advice;
 use pvelink_model::protocol::Reply;
 use pvelink_model::snippet::{Existing, Found, Listed, SnippetId, SnippetRequest, Storage, Text};
@@ -24,7 +24,7 @@ pub use content::{Content, ContentError};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Node(#[from] pvelink_connect::Error),
+    Node(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
     Content(#[from] ContentError),
     #[error(
@@ -189,7 +189,7 @@ impl Snippets {
                 match places.ask(SnippetRequest::List { storage: storage.id.clone() }, files).await
                 {
                     // One share that is not mounted must not hide the rest.
-                    Err(error @ Error::Node(pvelink_connect::Error::Failed { .. }))
+                    Err(error @ Error::Node(pvelink_connect::ConnectError::Failed { .. }))
                         if only.is_none() =>
                     {
                         warnings.push(error.to_string());
@@ -219,7 +219,7 @@ impl Snippets {
     }
 
     /// Logs in again if the connection has been lost.
-    async fn first(&self) -> Result<Node, Error> {
+    async fn first(&self) -> Result<NodeClient, Error> {
         Ok(self.nodes.get(self.nodes.first().name()).await?)
     }
 

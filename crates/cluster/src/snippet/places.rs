@@ -1,7 +1,7 @@
 //! Which nodes to ask about a storage's snippets.
 
 use futures_util::future::{join_all, try_join_all};
-use pvelink_connect::Node;
+use pvelink_connect::NodeClient;
 use pvelink_model::NodeName;
 use pvelink_model::protocol::{Member, Reply};
 use pvelink_model::snippet::{SnippetRequest, Storage};
@@ -11,7 +11,7 @@ use super::{Error, Snippets};
 #[derive(Default)]
 pub(super) struct Places {
     /// One for each copy: for a shared storage, a single node.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeClient>,
     /// Why others were left out.
     pub left_out: Vec<Error>,
 }
@@ -61,7 +61,7 @@ impl Places {
         request: SnippetRequest,
         expected: impl Fn(Reply) -> Option<T>,
     ) -> Result<Vec<(NodeName, T)>, Error> {
-        let ask = async |node: &Node| {
+        let ask = async |node: &NodeClient| {
             let reply = node.snippet(request.clone()).await?;
             Ok((node.name().clone(), expected(reply).ok_or_else(|| node.outdated())?))
         };

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use pvelink_api::{Cause, FilePath, Keys};
+use pvelink_api::{FilePath, Keys, RefusalCause};
 use pvelink_model::GuestKind;
 use tokio::time::Instant;
 
@@ -93,7 +93,7 @@ impl Templates {
         loop {
             match self.destroy(identity, watcher).await {
                 Err(vm::Error::Api(error))
-                    if error.cause() == Some(Cause::LockTimeout)
+                    if error.cause() == Some(RefusalCause::LockTimeout)
                         && started.elapsed() < self.patience => {}
                 other => return Ok(other?),
             }
@@ -170,7 +170,7 @@ impl Work<'_> {
         }
     }
 
-    async fn run(&self, call: pvelink_api::Call) -> Result<(), Error> {
+    async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), Error> {
         for warning in self.templates.api.run(call, self.templates.patience).await?.warnings {
             self.watcher.warning(&Notice::Task(warning).to_string());
         }

@@ -12,7 +12,7 @@ use crate::{files, vm};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error(transparent)]
     File(#[from] files::Error),
     #[error(transparent)]

@@ -66,8 +66,8 @@ impl Templates {
     pub async fn list(&self) -> Result<Vec<Listed>, Error> {
         let guests = self.api.guests().await?.into_iter();
         let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
-        let describe = async |pvelink_api::Listed { guest, status }| {
-            let path = vm::VmPath { node: guest.node.clone(), vmid: guest.vmid };
+        let describe = async |pvelink_api::ListedGuest { guest, status }| {
+            let path = vm::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
             let is_silent = status == pvelink_model::Status::Unknown;
             let vm = if is_silent { None } else { self.read(path).await.ok() };
             let disk = vm.iter().flat_map(Vm::drives);
@@ -85,7 +85,7 @@ impl Templates {
         Ok(join_all(templates.map(describe)).await)
     }
 
-    async fn read(&self, path: vm::VmPath) -> Result<Vm, Error> {
+    async fn read(&self, path: vm::GuestPath) -> Result<Vm, Error> {
         let config = self.api.vm_config(&path).await?;
         Ok(Vm::stopped(path, config))
     }
@@ -140,7 +140,7 @@ impl Templates {
 
     /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
     pub async fn check_unused(&self, template: &Vm) -> Result<(), Error> {
-        let vm::VmPath { node, vmid } = &template.path;
+        let vm::GuestPath { node, vmid } = &template.path;
         let disks = template.drives().filter(|(_, drive)| drive.medium == Medium::Disk);
         let storages: BTreeSet<_> = disks.filter_map(|(_, it)| it.storage().cloned()).collect();
         let mut clones = BTreeSet::new();

@@ -1,6 +1,6 @@
 //! What making a template comes to on this cluster. Nothing here changes anything.
 
-use pvelink_api::VmPath;
+use pvelink_api::GuestPath;
 use pvelink_model::text::listed;
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 
@@ -94,7 +94,7 @@ impl Templates {
         let (unfinished, mut has_copy) = (name.unfinished(node), false);
         for listed in self.api.guests_on(node, GuestKind::Qemu).await? {
             let (guest, vmid) = (&listed.guest, listed.guest.vmid);
-            let path = VmPath { node: node.clone(), vmid };
+            let path = GuestPath { node: node.clone(), vmid };
             if guest.template && guest.name.as_deref() == Some(name.as_str()) {
                 let vm = self.find(&vm::Identity { path, proof: Proof::None }).await?;
                 let vm = vm.filter(|vm| noted(vm, RECIPE) == Some(&plan.fingerprint));
@@ -119,8 +119,8 @@ impl Templates {
         node: &NodeName,
         watcher: &dyn Watcher,
     ) -> Result<Place, Error> {
-        let id = |storage: &pvelink_api::Storage| {
-            storage.id.parse::<StorageId>().map_err(|why| pvelink_api::Error::Unexpected {
+        let id = |storage: &pvelink_api::StorageEntry| {
+            storage.id.parse::<StorageId>().map_err(|why| pvelink_api::ApiError::Unexpected {
                 request: "the list of storages".to_owned(),
                 why: why.to_string(),
             })

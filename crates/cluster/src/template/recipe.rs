@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use pvelink_api::Url;
+use pvelink_api::DownloadUrl;
 use pvelink_model::text::printable;
 use pvelink_model::{DiskSize, Invalid, NodeName, Slot, StorageId, Vmid, VolumeId};
 
@@ -133,7 +133,7 @@ impl fmt::Display for Name {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Image {
-    Url(Url),
+    Url(DownloadUrl),
     File(PathBuf),
     Volume(VolumeId),
 }
@@ -155,7 +155,7 @@ impl FromStr for Image {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim().parse() {
-            _ if Url::is_meant(text) => text.parse().map(Self::Url),
+            _ if DownloadUrl::looks_like_url(text) => text.parse().map(Self::Url),
             _ if text.trim().is_empty() => Err("it is empty"),
             Ok(volume) => Ok(Self::Volume(volume)),
             Err(_) => Ok(Self::File(text.into())),

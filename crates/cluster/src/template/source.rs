@@ -5,7 +5,7 @@
 
 use std::time::SystemTime;
 
-use pvelink_api::{Checksum, FilePath, Url};
+use pvelink_api::{Checksum, DownloadUrl, FilePath};
 use pvelink_model::VolumeId;
 
 use super::{Error, Image, Place, Recipe, Templates};
@@ -28,9 +28,9 @@ const IMPOSTORS: [(&str, &str); 9] = [
 /// An image, as far as it can be known without fetching it.
 pub(super) enum Source {
     /// For the node to download, in the first of these formats that fits.
-    Url(Url, Option<Checksum>, &'static [Format]),
+    Url(DownloadUrl, Option<Checksum>, &'static [Format]),
     /// To be downloaded and unpacked here.
-    Packed(Url, Option<Checksum>),
+    Packed(DownloadUrl, Option<Checksum>),
     Local(Local),
     Volume(VolumeId),
 }
@@ -54,7 +54,7 @@ impl Source {
         })
     }
 
-    fn of_url(url: Url, checksum: Option<Checksum>) -> Result<Self, files::Error> {
+    fn of_url(url: DownloadUrl, checksum: Option<Checksum>) -> Result<Self, files::Error> {
         let name = url.file_name().to_ascii_lowercase();
         let mut endings = name.rsplit('.').peekable();
         let is_packed = endings.next_if(|ending| PACKED.contains(ending)).is_some();
@@ -154,7 +154,7 @@ impl Templates {
     /// Gives the one of `files` that holds the image.
     async fn download<'a>(
         &self,
-        url: &Url,
+        url: &DownloadUrl,
         checksum: Option<&Checksum>,
         files: &'a [FilePath],
         watcher: &dyn Watcher,

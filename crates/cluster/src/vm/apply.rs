@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_api::Call;
+use pvelink_api::ApiCall;
 use pvelink_model::GuestKind::Qemu;
 use pvelink_model::{NodeName, StorageId};
 
@@ -169,7 +169,7 @@ impl Work<'_> {
     }
 
     /// Says whether the task was the HA manager's, which only passes a request on.
-    async fn run(&mut self, call: Call) -> Result<bool, Error> {
+    async fn run(&mut self, call: ApiCall) -> Result<bool, Error> {
         self.is_current = false;
         let api = &self.vms.api;
         let Some(upid) = api.call::<Option<pvelink_api::Upid>>(call).await? else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_api::{Keys, Listed, VmPath};
+use pvelink_api::{GuestPath, Keys, ListedGuest};
 use pvelink_model::text::excerpt;
 use pvelink_model::{GuestKind, NodeName};
 
@@ -14,7 +14,11 @@ const COPIES_PER_STORAGE: usize = 4;
 
 impl Source {
     /// Of the guests that it may mean, a template before any other, and then one on `node`.
-    pub(super) fn among(&self, all: &[Listed], node: &NodeName) -> Result<Option<VmPath>, Error> {
+    pub(super) fn among(
+        &self,
+        all: &[ListedGuest],
+        node: &NodeName,
+    ) -> Result<Option<GuestPath>, Error> {
         let guests = all.iter().map(|listed| &listed.guest).filter(|guest| match self {
             Self::Name(name) => guest.name.as_ref() == Some(name),
             Self::Vmid(vmid) => guest.vmid == *vmid,
@@ -26,7 +30,7 @@ impl Source {
             let vmids = found.iter().map(|guest| guest.vmid).collect();
             return Err(Error::Ambiguous { name: self.shown(), vmids });
         }
-        Ok(found.first().map(|guest| VmPath { node: guest.node.clone(), vmid: guest.vmid }))
+        Ok(found.first().map(|guest| GuestPath { node: guest.node.clone(), vmid: guest.vmid }))
     }
 
     pub(super) fn shown(&self) -> String {
@@ -48,7 +52,7 @@ impl Vms {
         progress: &mut Progress,
     ) -> Result<Vm, Error> {
         let (from, to) = (&source.path.node, &spec.nodes[0]);
-        let clone = |path: &VmPath, options: &Keys| {
+        let clone = |path: &GuestPath, options: &Keys| {
             source.path.clone_to(GuestKind::Qemu, path.vmid, options)
         };
         let mut full = Keys::from([("full".to_owned(), "1".to_owned())]);
@@ -88,8 +92,8 @@ impl Vms {
     }
 }
 
-pub(super) fn is_bound_to_node(error: &pvelink_api::Error) -> bool {
-    let pvelink_api::Error::Refused(refusal) = error else { return false };
+pub(super) fn is_bound_to_node(error: &pvelink_api::ApiError) -> bool {
+    let pvelink_api::ApiError::Refused(refusal) = error else { return false };
     ["uses local storage", "non-shared storage", "is not available on node"]
         .iter()
         .any(|words| refusal.message.contains(words))

@@ -1,6 +1,6 @@
 //! Making a VM, from the checks before to the description that ends it.
 
-use pvelink_api::{Keys, VmPath};
+use pvelink_api::{GuestPath, Keys};
 use pvelink_model::GuestKind;
 
 use super::lists::Age;
@@ -54,7 +54,7 @@ impl Vms {
             if let Some(smbios) = options.get_mut("smbios1").filter(|s| !s.contains("uuid=")) {
                 *smbios = format!("{smbios},uuid={}", random_uuid());
             }
-            let create = |path: &VmPath, options: &Keys| path.create(GuestKind::Qemu, options);
+            let create = |path: &GuestPath, options: &Keys| path.create(GuestKind::Qemu, options);
             self.make(origin.vmid, &node, options, create, progress).await?
         };
         progress.identity = Some(vm.identity());
@@ -109,7 +109,7 @@ impl Vms {
                 continue;
             }
             let (node, vmid) = (guest.node, guest.vmid);
-            let path = VmPath { node: node.clone(), vmid };
+            let path = GuestPath { node: node.clone(), vmid };
             // It may have been destroyed a moment ago, to make way for this one.
             let Ok(config) = self.api.vm_config(&path).await else { continue };
             let vm = Vm::stopped(path, config);

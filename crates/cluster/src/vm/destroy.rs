@@ -46,7 +46,7 @@ impl Vms {
 }
 
 /// HA, even where it ignores the guest, and replication keep it from being destroyed.
-fn demands_purge(error: &pvelink_api::Error) -> bool {
+fn demands_purge(error: &pvelink_api::ApiError) -> bool {
     let text = error.to_string();
     text.contains("purge parameter not set") || text.contains("is a replication job")
 }

@@ -7,7 +7,7 @@ use pvelink_model::{DiskSize, NodeName, Slot, StorageId, Vmid, text::listed};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error(transparent)]
     Container(#[from] super::container::Obstacle),
     #[error(
@@ -96,7 +96,7 @@ impl Error {
             Self::Ambiguous { .. } => Some(Subject::Source),
             Self::Taken(_) => Some(Subject::Vmid),
             Self::Protected(_) => Some(Subject::Key("protection".to_owned(), "")),
-            Self::Api(pvelink_api::Error::Refused(refusal)) => {
+            Self::Api(pvelink_api::ApiError::Refused(refusal)) => {
                 refusal.parameters.keys().next().map(|key| Subject::Key(key.clone(), ""))
             }
             _ => None,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pvelink_api::{Client, Error, Ha, Listed, Storage, VmConfig, VmPath};
+use pvelink_api::{ApiError, Client, ConfigWithPending, GuestPath, Ha, ListedGuest, StorageEntry};
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 use tokio::time::Instant;
 
@@ -36,8 +36,8 @@ impl<K: Ord, V> Shared<K, V> {
         &self,
         key: K,
         age: Age,
-        fetch: impl Future<Output = Result<V, Error>>,
-    ) -> Result<Arc<V>, Error> {
+        fetch: impl Future<Output = Result<V, ApiError>>,
+    ) -> Result<Arc<V>, ApiError> {
         let asked = Instant::now();
         let entry = Arc::clone(self.0.lock().expect("never poisoned").entry(key).or_default());
         let mut entry = entry.lock().await;
@@ -55,17 +55,17 @@ impl<K: Ord, V> Shared<K, V> {
 
 #[derive(Default)]
 pub(super) struct Lists {
-    resources: Shared<(), Vec<Listed>>,
-    on_node: Shared<NodeName, Vec<Listed>>,
+    resources: Shared<(), Vec<ListedGuest>>,
+    on_node: Shared<NodeName, Vec<ListedGuest>>,
     nodes: Shared<(), BTreeMap<NodeName, u64>>,
-    configs: Shared<(NodeName, Vmid), VmConfig>,
+    configs: Shared<(NodeName, Vmid), ConfigWithPending>,
     ha: Shared<(), BTreeMap<Vmid, Ha>>,
     bridges: Shared<NodeName, BTreeSet<String>>,
-    storages: Shared<NodeName, Vec<Storage>>,
+    storages: Shared<NodeName, Vec<StorageEntry>>,
     volumes: Shared<(NodeName, StorageId, &'static str), BTreeSet<String>>,
 }
 
-type List<T> = Result<Arc<T>, Error>;
+type List<T> = Result<Arc<T>, ApiError>;
 
 impl Vms {
     /// Where a recent answer will do, so will a node's recent failure.
@@ -73,11 +73,11 @@ impl Vms {
         if age == Age::Recent { self.api.skipping_dead_nodes() } else { self.api.clone() }
     }
 
-    pub(super) async fn resources(&self, age: Age) -> List<Vec<Listed>> {
+    pub(super) async fn resources(&self, age: Age) -> List<Vec<ListedGuest>> {
         self.lists.resources.get((), age, self.api.resources()).await
     }
 
-    pub(super) async fn on_node(&self, node: &NodeName, age: Age) -> List<Vec<Listed>> {
+    pub(super) async fn on_node(&self, node: &NodeName, age: Age) -> List<Vec<ListedGuest>> {
         self.lists
             .on_node
             .get(node.clone(), age, self.api_for(age).guests_on(node, GuestKind::Qemu))
@@ -93,7 +93,7 @@ impl Vms {
         self.lists.nodes.get((), age, fetch).await
     }
 
-    pub(super) async fn config(&self, vm: &VmPath, age: Age) -> List<VmConfig> {
+    pub(super) async fn config(&self, vm: &GuestPath, age: Age) -> List<ConfigWithPending> {
         self.lists
             .configs
             .get((vm.node.clone(), vm.vmid), age, self.api_for(age).vm_config(vm))
@@ -108,7 +108,7 @@ impl Vms {
         self.lists.bridges.get(node.clone(), age, self.api_for(age).bridges(node)).await
     }
 
-    pub(super) async fn storages(&self, node: &NodeName, age: Age) -> List<Vec<Storage>> {
+    pub(super) async fn storages(&self, node: &NodeName, age: Age) -> List<Vec<StorageEntry>> {
         self.lists.storages.get(node.clone(), age, self.api_for(age).storages(node)).await
     }
 
@@ -124,7 +124,7 @@ impl Vms {
     }
 
     /// Every VM, with its name as it is now: the cluster's own list lags by up to 10 s.
-    pub(super) async fn all(&self, age: Age) -> Result<Vec<Listed>, Error> {
+    pub(super) async fn all(&self, age: Age) -> Result<Vec<ListedGuest>, ApiError> {
         let (resources, nodes) = tokio::try_join!(self.resources(age), self.nodes(age))?;
         let vms = resources.iter().filter(|listed| listed.guest.kind == GuestKind::Qemu);
         let mut all: BTreeMap<_, _> = vms.map(|vm| (vm.guest.vmid, vm.clone())).collect();

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, MutexGuard};
 
-use pvelink_api::Error::{OutcomeUnknown, StillRunning, Task};
-use pvelink_api::{Call, Cause, Keys, VmPath};
+use pvelink_api::ApiError::{OutcomeUnknown, StillRunning, Task};
+use pvelink_api::{ApiCall, GuestPath, Keys, RefusalCause};
 use pvelink_model::{GuestKind, NodeName, Vmid};
 use tokio::sync::Semaphore;
 
@@ -43,7 +43,7 @@ impl Vms {
         wanted: Option<Vmid>,
         node: &NodeName,
         mut options: Keys,
-        request: impl Fn(&VmPath, &Keys) -> Call,
+        request: impl Fn(&GuestPath, &Keys) -> ApiCall,
         progress: &mut Progress<I>,
     ) -> Result<Vm, Error> {
         let mark = Proof::new_mark();
@@ -53,7 +53,7 @@ impl Vms {
         // Whether a request may still take effect that nobody saw end.
         let mut is_in_doubt = false;
         loop {
-            let path = VmPath { node: node.clone(), vmid };
+            let path = GuestPath { node: node.clone(), vmid };
             let identity = I::marked(path.clone(), &mark);
             progress.identity = Some(identity.clone());
             if let Some(tell) = &progress.on_attempt {
@@ -78,8 +78,11 @@ impl Vms {
             let found = if is_in_doubt && !had_vmid {
                 self.settled(&identity, false).await?
             } else {
-                let is_race =
-                    !had_vmid && matches!(error.cause(), Some(Cause::Exists | Cause::LockTimeout));
+                let is_race = !had_vmid
+                    && matches!(
+                        error.cause(),
+                        Some(RefusalCause::Exists | RefusalCause::LockTimeout)
+                    );
                 let is_taken = (is_race || has_run) && !self.api.is_vmid_free(vmid).await?;
                 // A task that dies, or cannot tidy up, leaves its guest behind.
                 let is_left = is_taken

@@ -31,7 +31,7 @@ pub use destroy::Removal;
 pub use drive::{Attached, Disk, Drive, Medium, is_rounded_up};
 pub use error::{Error, Notice, Subject};
 pub use plan::{Plan, plan};
-pub use pvelink_api::{Ha, VmPath};
+pub use pvelink_api::{GuestPath, Ha};
 pub use read::{Found, Sought};
 pub use spec::{Identity, Origin, Power, Proof, Reboot, Source, Spec, Vm};
 pub use step::Step;
@@ -103,9 +103,9 @@ impl Attempts {
 
     /// Passes `error` on if it is final. Else pauses, at random so that rivals do not meet again.
     async fn after(&mut self, error: Error) -> Result<(), Error> {
-        use pvelink_api::{Cause, Error::OutcomeUnknown};
+        use pvelink_api::{ApiError::OutcomeUnknown, RefusalCause};
         let is_passing = matches!(&error, Error::Api(error) if matches!(error, OutcomeUnknown { .. })
-            || matches!(error.cause(), Some(Cause::LockTimeout | Cause::Changed | Cause::Locked)));
+            || matches!(error.cause(), Some(RefusalCause::LockTimeout | RefusalCause::Changed | RefusalCause::Locked)));
         self.failed += 1;
         self.is_in_doubt |= matches!(error, Error::Api(OutcomeUnknown { .. }));
         // After a lost reply, a refusal may only mean that the first attempt has got there.

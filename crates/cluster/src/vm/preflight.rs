@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use pvelink_api::{Login, VmConfig, VmPath};
+use pvelink_api::{ConfigWithPending, GuestPath, LoginId};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{NodeName, StorageId, VolumeId};
 
@@ -102,7 +102,7 @@ impl Vms {
                 Right { privilege: "VM.Audit", path: "/vms".into(), role: "PVETemplateUser" };
             return Err(self.missing(Subject::Source, &what, &right, &seen).await);
         };
-        let mut config = VmConfig::clone(&*self.config(&path, age).await?);
+        let mut config = ConfigWithPending::clone(&*self.config(&path, age).await?);
         // A clone gets nothing that is pending.
         for (key, value) in std::mem::take(&mut config.pending) {
             config.keys.remove(&key);
@@ -269,20 +269,20 @@ impl Vms {
     }
 
     async fn sees_snippets(&self, storage: &StorageId) -> Result<bool, Error> {
-        Ok(self.api.may("Datastore.Allocate", &format!("/storage/{storage}")).await?)
+        Ok(self.api.has_privilege("Datastore.Allocate", &format!("/storage/{storage}")).await?)
     }
 
     /// Proxmox hides what a login has no right to, so that cannot be told from its absence.
     async fn missing(&self, subject: Subject, what: &str, right: &Right, seen: &str) -> Error {
         let Right { privilege, path, role } = right;
-        if self.api.may(privilege, path).await.unwrap_or(false) {
+        if self.api.has_privilege(privilege, path).await.unwrap_or(false) {
             let message = format!("{what} does not exist\nfix: make it{seen}");
             return Error::Missing { subject, message };
         }
         let login = self.api.credentials().login();
         let grantee = match &login {
-            Login::Token(token) => format!("--tokens '{token}'"),
-            Login::User(user) => format!("--users '{user}'"),
+            LoginId::Token(token) => format!("--tokens '{token}'"),
+            LoginId::User(user) => format!("--users '{user}'"),
         };
         let message = format!(
             "{what} does not exist\nOr else {login} lacks {privilege} on {path}, which this would grant: \
@@ -310,5 +310,5 @@ fn choice<'a>(names: impl Iterator<Item = &'a String>) -> String {
 /// A VM with nothing in it, under a vmid that does not matter.
 pub(super) fn blank(node: &NodeName) -> Vm {
     let vmid = 100.try_into().expect("the lowest vmid");
-    Vm::stopped(VmPath { node: node.clone(), vmid }, VmConfig::default())
+    Vm::stopped(GuestPath { node: node.clone(), vmid }, ConfigWithPending::default())
 }

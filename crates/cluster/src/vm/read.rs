@@ -1,6 +1,6 @@
 //! Finding a guest again, and making sure that it is the same one.
 
-use pvelink_api::{Cause, VmPath};
+use pvelink_api::{GuestPath, RefusalCause};
 use pvelink_model::{GuestKind, Status, Vmid};
 
 use super::lists::Age;
@@ -12,7 +12,7 @@ pub trait Sought: Sized {
     const KIND: GuestKind;
 
     /// The guest that is about to be made with `mark` as its description.
-    fn marked(path: VmPath, mark: &str) -> Self;
+    fn marked(path: GuestPath, mark: &str) -> Self;
 
     fn vmid(&self) -> Vmid;
 
@@ -40,7 +40,7 @@ pub trait Sought: Sized {
 impl Sought for Identity {
     const KIND: GuestKind = GuestKind::Qemu;
 
-    fn marked(path: VmPath, mark: &str) -> Self {
+    fn marked(path: GuestPath, mark: &str) -> Self {
         Self { path, proof: Proof::Mark(mark.to_owned()) }
     }
 
@@ -170,7 +170,7 @@ impl Vms {
     }
 
     /// Waits for the VM at `path` to have `uuid`, as it will if a write of that is under way.
-    pub async fn await_uuid(&self, path: &VmPath, uuid: String) -> Result<Identity, Error> {
+    pub async fn await_uuid(&self, path: &GuestPath, uuid: String) -> Result<Identity, Error> {
         let identity = Identity { path: path.clone(), proof: Proof::Uuid(uuid) };
         let has_it =
             async || Ok(matches!(self.look(&identity, false).await?, Found::Vm(_)).then_some(()));
@@ -205,7 +205,7 @@ impl Vms {
         if listed.guest.kind != I::KIND {
             return Ok(Found::Stranger);
         }
-        let path = VmPath { node: listed.guest.node.clone(), vmid };
+        let path = GuestPath { node: listed.guest.node.clone(), vmid };
         let api = self.api_for(age);
         let running = async {
             if age == Age::Recent && I::KIND == GuestKind::Qemu {
@@ -229,5 +229,5 @@ impl Vms {
 
 /// Whether a guest may have moved or gone since it was listed. A pool's token reads that as a refusal.
 fn has_left(error: &Error) -> bool {
-    matches!(error, Error::Api(error) if matches!(error.cause(), Some(Cause::Missing | Cause::Denied)))
+    matches!(error, Error::Api(error) if matches!(error.cause(), Some(RefusalCause::Missing | RefusalCause::Denied)))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_api::{Ha, VmConfig, VmPath};
+use pvelink_api::{ConfigWithPending, GuestPath, Ha};
 use pvelink_model::{NodeName, PoolName, Slot, StorageId, Vmid, VolumeId, property::is_on};
 
 use super::setting::{self, Wish};
@@ -68,7 +68,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     /// Where it was last seen.
-    pub path: VmPath,
+    pub path: GuestPath,
     pub proof: Proof,
 }
 
@@ -97,8 +97,8 @@ impl Proof {
 /// A VM as Proxmox has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Vm {
-    pub path: VmPath,
-    pub config: VmConfig,
+    pub path: GuestPath,
+    pub config: ConfigWithPending,
     pub running: bool,
     pub pool: Option<PoolName>,
     /// Read only on request, as it takes a privilege of its own.
@@ -106,7 +106,7 @@ pub struct Vm {
 }
 
 impl Vm {
-    pub(crate) fn stopped(path: VmPath, config: VmConfig) -> Self {
+    pub(crate) fn stopped(path: GuestPath, config: ConfigWithPending) -> Self {
         Self { path, config, running: false, pool: None, ha: None }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use pvelink_api::{Keys, VmConfig};
+use pvelink_api::{ConfigWithPending, Keys};
 use pvelink_model::{DiskSize, Slot, StorageId};
 
 use super::setting::{Parts, Wish, join, parts};
@@ -16,8 +16,8 @@ const TEMPLATE: &str = "name: web|boot: order=scsi0|scsi0: a:vm-100-disk-0,size=
 fn vm(config: &str, running: bool) -> Vm {
     let pair = |line: &str| line.split_once(": ").map(|(k, v)| (k.to_owned(), v.to_owned()));
     let keys = config.split('|').filter_map(pair).collect();
-    let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
-    Vm { running, ..Vm::stopped(path, VmConfig { keys, ..VmConfig::default() }) }
+    let path = GuestPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
+    Vm { running, ..Vm::stopped(path, ConfigWithPending { keys, ..ConfigWithPending::default() }) }
 }
 
 fn disk(storage: &str, gib: u32, options: &str) -> Drive {

@@ -47,9 +47,9 @@ impl Link {
                     None => process.note(&String::from_utf8_lossy(&line)),
                 }
             }
-            let said = process.last_words().await;
+            let stderr = process.last_words().await;
             let mut state = lock(&shared);
-            state.ended = Some(said.to_string());
+            state.ended = Some(stderr.to_string());
             state.waiting.clear();
         });
         Self { lines, state, _tasks: tasks }

@@ -15,10 +15,10 @@ use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use crate::ssh::{Said, Ssh};
-use crate::{Error, until_admitted};
+use crate::ssh::{SshLogin, StderrTail};
+use crate::{ConnectError, retry_ssh_login};
 use link::Link;
-pub use start::Program;
+pub use start::NodeProgram;
 use start::{Input, Process};
 
 /// How long a node may take to read its own files.
@@ -28,7 +28,7 @@ const WORK: Duration = Duration::from_secs(90);
 
 /// A running node program. Clones share the connection, which ends with the last of them.
 #[derive(Clone)]
-pub struct Node {
+pub struct NodeClient {
     link: Arc<Link>,
     relayed: bool,
     /// Set once the node stops answering, although the connection that leads to it stays open.
@@ -36,28 +36,29 @@ pub struct Node {
     greeting: Greeting,
 }
 
-impl Node {
+impl NodeClient {
     /// Starts the program through `ssh`, or else on this machine.
     pub async fn start(
-        ssh: Option<&Ssh>,
-        program: Program,
+        ssh: Option<&SshLogin>,
+        program: NodeProgram,
         interactive: bool,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, ConnectError> {
         let start = || Process::start(ssh, program, interactive);
         Self::over(
-            until_admitted(start, |outcome| matches!(outcome, Err(Error::HungUp { .. }))).await?,
+            retry_ssh_login(start, |outcome| matches!(outcome, Err(ConnectError::HungUp { .. })))
+                .await?,
         )
     }
 
     /// Starts the program in the shell of the node that answers `api`, whose login is root's.
     pub async fn start_in_shell(
         api: &pvelink_api::Client,
-        program: Program,
-    ) -> Result<Self, Error> {
+        program: NodeProgram,
+    ) -> Result<Self, ConnectError> {
         Self::over(Process::start_in_shell(api, program).await?)
     }
 
-    fn over((process, stdin, greeting): (Process, Input, Greeting)) -> Result<Self, Error> {
+    fn over((process, stdin, greeting): (Process, Input, Greeting)) -> Result<Self, ConnectError> {
         Self {
             link: Arc::new(Link::new(process, stdin)),
             relayed: false,
@@ -68,12 +69,12 @@ impl Node {
     }
 
     /// Another member of the cluster, reached through this one.
-    pub async fn relay_to(&self, name: &NodeName) -> Result<Self, Error> {
+    pub async fn relay_to(&self, name: &NodeName) -> Result<Self, ConnectError> {
         let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
         let other =
             Self { link: Arc::clone(&self.link), relayed: true, is_lost: Arc::default(), greeting };
         let greet = || other.call(Request::Greet, READ);
-        match until_admitted(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
+        match retry_ssh_login(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
             .await?
         {
             Reply::Greeting(greeting) => Self { greeting, ..other }.checked(),
@@ -93,7 +94,7 @@ impl Node {
         self.link.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
     }
 
-    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+    pub async fn members(&self) -> Result<Vec<Member>, ConnectError> {
         match self.call(Request::Cluster, READ).await? {
             Reply::Cluster(members) => Ok(members),
             _ => Err(self.outdated()),
@@ -101,14 +102,14 @@ impl Node {
     }
 
     /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
-    pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, Error> {
+    pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, ConnectError> {
         match self.call(Request::Guests { vmids }, READ).await? {
             Reply::Guests(guests) => Ok(guests),
             _ => Err(self.outdated()),
         }
     }
 
-    pub async fn details(&self, vmids: Vec<Vmid>) -> Result<Vec<(Vmid, Details)>, Error> {
+    pub async fn details(&self, vmids: Vec<Vmid>) -> Result<Vec<(Vmid, Details)>, ConnectError> {
         match self.call(Request::Details { vmids }, READ).await? {
             Reply::Details(details) => Ok(details),
             _ => Err(self.outdated()),
@@ -116,7 +117,7 @@ impl Node {
     }
 
     /// Whether this node has a snippet, or `None` if it cannot tell.
-    pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, Error> {
+    pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, ConnectError> {
         match self.call(Request::HasSnippet { volume: volume.to_owned() }, READ).await? {
             Reply::Exists(exists) => Ok(exists),
             _ => Err(self.outdated()),
@@ -124,31 +125,34 @@ impl Node {
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn snippet(&self, request: SnippetRequest) -> Result<Reply, Error> {
+    pub async fn snippet(&self, request: SnippetRequest) -> Result<Reply, ConnectError> {
         self.call(Request::Snippet(request), WORK).await
     }
 
     /// Asks about guests of this node.
-    pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> Reports {
+    pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> ReportStream {
         let limit = (!question.watch).then_some(WORK);
-        Reports { pending: self.send(Request::Find { vmids, question }), limit }
+        ReportStream { pending: self.send(Request::Find { vmids, question }), limit }
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn admin(&self, request: Admin) -> Result<Reply, Error> {
+    pub async fn admin(&self, request: Admin) -> Result<Reply, ConnectError> {
         self.call(Request::Admin(request), WORK).await
     }
 
     /// The error for a reply that does not fit its request.
-    pub fn outdated(&self) -> Error {
-        Error::Outdated { node: self.name().clone(), version: printable(&self.greeting.version) }
+    pub fn outdated(&self) -> ConnectError {
+        ConnectError::Outdated {
+            node: self.name().clone(),
+            version: printable(&self.greeting.version),
+        }
     }
 
-    fn checked(self) -> Result<Self, Error> {
+    fn checked(self) -> Result<Self, ConnectError> {
         if self.greeting.protocol == protocol::VERSION { Ok(self) } else { Err(self.outdated()) }
     }
 
-    async fn call(&self, request: Request, limit: Duration) -> Result<Reply, Error> {
+    async fn call(&self, request: Request, limit: Duration) -> Result<Reply, ConnectError> {
         self.send(request).reply(Some(limit)).await
     }
 
@@ -164,23 +168,23 @@ impl Node {
 }
 
 /// The first node quotes the last line of its own `ssh`. A newer `ssh` says nothing of a hang-up.
-fn was_relay_turned_away(error: &Error) -> bool {
-    let Error::Failed { message, .. } = error else { return false };
+fn was_relay_turned_away(error: &ConnectError) -> bool {
+    let ConnectError::Failed { message, .. } = error else { return false };
     message
         .lines()
         .map(str::trim)
-        .any(|line| Said::is_hang_up(line) || line == "the connection ended")
+        .any(|line| StderrTail::is_hang_up(line) || line == "the connection ended")
 }
 
-/// The answers to [`Node::find`]. Dropping this ends the search.
-pub struct Reports {
+/// The answers to [`NodeClient::find`]. Dropping this ends the search.
+pub struct ReportStream {
     pending: Pending,
     limit: Option<Duration>,
 }
 
-impl Reports {
+impl ReportStream {
     /// The next report, or `None` once every guest has had one and none is being watched.
-    pub async fn next(&mut self) -> Result<Option<GuestReport>, Error> {
+    pub async fn next(&mut self) -> Result<Option<GuestReport>, ConnectError> {
         let reply = self.pending.reply(self.limit).await;
         // Otherwise each further search would have the first node wait for this one again.
         if reply.is_err() && self.pending.node.relayed {
@@ -195,24 +199,26 @@ impl Reports {
 }
 
 struct Pending {
-    node: Node,
+    node: NodeClient,
     id: u64,
     replies: UnboundedReceiver<Answer>,
 }
 
 impl Pending {
-    async fn reply(&mut self, limit: Option<Duration>) -> Result<Reply, Error> {
+    async fn reply(&mut self, limit: Option<Duration>) -> Result<Reply, ConnectError> {
         let node = self.node.name().clone();
         let limit = limit.unwrap_or(Duration::MAX);
         match timeout(limit, self.replies.recv()).await {
             Err(_) => {
                 self.node.is_lost.store(true, Ordering::Relaxed);
-                Err(Error::TimedOut { node, seconds: limit.as_secs() })
+                Err(ConnectError::TimedOut { node, seconds: limit.as_secs() })
             }
-            Ok(None) => Err(Error::Lost { node, said: self.node.link.ended().unwrap_or_default() }),
+            Ok(None) => {
+                Err(ConnectError::Lost { node, stderr: self.node.link.ended().unwrap_or_default() })
+            }
             Ok(Some(Answer { reply: Reply::Failed(message), hint, .. })) => {
                 let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
-                Err(Error::Failed { node, message, hint })
+                Err(ConnectError::Failed { node, message, hint })
             }
             Ok(Some(Answer { reply: Reply::Unsupported, .. })) => Err(self.node.outdated()),
             Ok(Some(answer)) => Ok(answer.reply),

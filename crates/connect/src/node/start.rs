@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::shell;
-use crate::Error;
-use crate::ssh::{Said, Ssh, tool};
+use crate::ConnectError;
+use crate::ssh::{SshLogin, StderrTail, piped_command};
 
 /// How long a login, and then each step of the start, may take when no person is involved.
 const STEP: Duration = Duration::from_secs(15);
@@ -22,7 +22,7 @@ const LONG_STEP: Duration = Duration::from_secs(300);
 
 /// The node program, to be uploaded where it is missing.
 #[derive(Clone, Copy)]
-pub struct Program {
+pub struct NodeProgram {
     pub bytes: &'static [u8],
     pub sha256: &'static str,
 }
@@ -35,41 +35,41 @@ pub(super) struct Process {
     /// With the task that reads its errors. `None` for a shell behind the API.
     child: Option<(Child, JoinHandle<()>)>,
     stdout: BufReader<Output>,
-    said: Arc<Mutex<Said>>,
+    stderr: Arc<Mutex<StderrTail>>,
 }
 
 impl Process {
     pub async fn start(
-        ssh: Option<&Ssh>,
-        program: Program,
+        ssh: Option<&SshLogin>,
+        program: NodeProgram,
         interactive: bool,
-    ) -> Result<(Self, Input, Greeting), Error> {
+    ) -> Result<(Self, Input, Greeting), ConnectError> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
         let installed = bootstrap::path(program.sha256);
         let mut command = if let Some(ssh) = ssh {
             ssh.command(&remote, interactive).await?
         } else if std::fs::File::open(&installed).is_ok() {
             // Only root can open it, and then the shells would do nothing but take time.
-            tool(&installed)
+            piped_command(&installed)
         } else {
-            let mut shell = tool("sh");
+            let mut shell = piped_command("sh");
             shell.args(["-c", &remote]);
             shell
         };
         let name = if ssh.is_some() { "ssh" } else { "sh" };
         let child = command.kill_on_drop(true).spawn();
-        let mut child = child.map_err(|cause| Error::no_program(name, &cause))?;
+        let mut child = child.map_err(|cause| ConnectError::no_program(name, &cause))?;
         let mut stdin: Input = Box::new(child.stdin.take().expect("piped"));
         let stdout = BufReader::<Output>::new(Box::new(child.stdout.take().expect("piped")));
         let mut errors = BufReader::new(child.stderr.take().expect("piped"));
-        let said = Arc::<Mutex<Said>>::default();
-        let noted = Arc::clone(&said);
-        let stderr = tokio::spawn(async move {
+        let stderr = Arc::<Mutex<StderrTail>>::default();
+        let noted = Arc::clone(&stderr);
+        let reader = tokio::spawn(async move {
             while let Some(line) = read_line(&mut errors).await {
                 noted.lock().expect("never poisoned").push(&String::from_utf8_lossy(&line));
             }
         });
-        let mut process = Self { child: Some((child, stderr)), stdout, said };
+        let mut process = Self { child: Some((child, reader)), stdout, stderr };
         let greeting = process.await_greeting(&mut stdin, ssh, program, interactive).await?;
         Ok((process, stdin, greeting))
     }
@@ -78,15 +78,15 @@ impl Process {
     /// that about, since the kernel takes more than the whole program off its hands.
     pub async fn start_in_shell(
         api: &pvelink_api::Client,
-        program: Program,
-    ) -> Result<(Self, Input, Greeting), Error> {
+        program: NodeProgram,
+    ) -> Result<(Self, Input, Greeting), ConnectError> {
         let (screen, keyboard) = tokio::io::split(api.terminal().await?);
         let (stdout, mut stdin): (Output, Input) = (Box::new(screen), Box::new(keyboard));
         let mut process =
-            Self { child: None, stdout: BufReader::new(stdout), said: Arc::default() };
+            Self { child: None, stdout: BufReader::new(stdout), stderr: Arc::default() };
         let command = bootstrap::command(program.sha256, program.bytes.len());
         if !shell::run(&mut process, &mut stdin, &command).await {
-            return Err(Error::NoShell { said: process.last_words().await.to_string() });
+            return Err(ConnectError::NoShell { stderr: process.last_words().await.to_string() });
         }
         let greeting = process.await_greeting(&mut stdin, None, program, false).await?;
         Ok((process, stdin, greeting))
@@ -95,12 +95,12 @@ impl Process {
     async fn await_greeting(
         &mut self,
         stdin: &mut Input,
-        ssh: Option<&Ssh>,
-        program: Program,
+        ssh: Option<&SshLogin>,
+        program: NodeProgram,
         interactive: bool,
-    ) -> Result<Greeting, Error> {
+    ) -> Result<Greeting, ConnectError> {
         let without_ssh = if self.child.is_some() { "this machine" } else { "the API's node" };
-        let place = ssh.map_or_else(|| without_ssh.to_owned(), Ssh::place);
+        let place = ssh.map_or_else(|| without_ssh.to_owned(), SshLogin::destination);
         let mut deadline = Instant::now() + if interactive { LONG_STEP } else { STEP };
         let mut in_sudo = false;
         loop {
@@ -126,37 +126,37 @@ impl Process {
                     let password = if interactive { ask_password(&place).await } else { None };
                     let Some(password) = password else {
                         let why = "sudo wants a password, which is asked for only on a terminal";
-                        return Err(Error::Sudo { place, why, said: String::new() });
+                        return Err(ConnectError::Sudo { place, why, stderr: String::new() });
                     };
                     let _ = stdin.write_all((password + "\n").as_bytes()).await;
                     deadline = Instant::now() + STEP;
                 }
                 Line::NoSudo => {
-                    return Err(Error::Sudo {
+                    return Err(ConnectError::Sudo {
                         place,
                         why: "sudo is not installed",
-                        said: String::new(),
+                        stderr: String::new(),
                     });
                 }
-                Line::NotProxmox => return Err(Error::NotProxmox { place }),
+                Line::NotProxmox => return Err(ConnectError::NotProxmox { place }),
                 Line::ForeignCpu(cpu) => {
-                    return Err(Error::ForeignCpu { place, cpu: excerpt(&cpu) });
+                    return Err(ConnectError::ForeignCpu { place, cpu: excerpt(&cpu) });
                 }
                 Line::Other(text) => self.note(&text),
             }
         }
-        let said = self.last_words().await;
+        let stderr = self.last_words().await;
         // 255 is ssh's own failure. Any other status is the remote command's.
         let status = self.child.as_mut().and_then(|(child, _)| child.try_wait().ok()?);
         let ssh_failed = status.is_some_and(|status| status.code() == Some(255));
         Err(match ssh {
-            Some(ssh) if ssh_failed => said.explain(ssh),
-            _ if in_sudo => Error::Sudo {
+            Some(ssh) if ssh_failed => stderr.explain(ssh),
+            _ if in_sudo => ConnectError::Sudo {
                 place,
                 why: "sudo did not run the node program",
-                said: said.to_string(),
+                stderr: stderr.to_string(),
             },
-            _ => Error::NotStarted { place, said: said.to_string() },
+            _ => ConnectError::NotStarted { place, stderr: stderr.to_string() },
         })
     }
 
@@ -165,21 +165,21 @@ impl Process {
     }
 
     pub fn note(&self, text: &str) {
-        self.said.lock().expect("never poisoned").push(text);
+        self.stderr.lock().expect("never poisoned").push(text);
     }
 
     pub fn forget_noise(&self) {
-        *self.said.lock().expect("never poisoned") = Said::default();
+        *self.stderr.lock().expect("never poisoned") = StderrTail::default();
     }
 
     /// What was printed, once the process has had a moment to end.
-    pub async fn last_words(&mut self) -> Said {
+    pub async fn last_words(&mut self) -> StderrTail {
         // Bounded, since a proxy command may outlive ssh and keep the pipe open.
-        if let Some((child, stderr)) = &mut self.child {
-            let ended = async { tokio::join!(child.wait(), stderr) };
+        if let Some((child, reader)) = &mut self.child {
+            let ended = async { tokio::join!(child.wait(), reader) };
             let _ = timeout(Duration::from_secs(1), ended).await;
         }
-        self.said.lock().expect("never poisoned").clone()
+        self.stderr.lock().expect("never poisoned").clone()
     }
 }
 

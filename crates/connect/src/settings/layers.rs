@@ -5,29 +5,29 @@
 
 use std::path::PathBuf;
 
-use pvelink_api::http::Server;
-use pvelink_api::{ApiUrl, Client, Trust};
+use pvelink_api::http::HttpServer;
+use pvelink_api::{ApiUrl, Client, TlsTrust};
 use pvelink_model::Question;
 
 use super::{Flags, Settings, SettingsError};
 use crate::access::same_login;
-use crate::ssh::{Ssh, Target};
-use crate::{Contact, Field, Source, Values, read_ca};
+use crate::ssh::{SshLogin, SshTarget};
+use crate::{NodeContact, SettingKey, SettingSource, SettingValues, read_ca};
 
 /// One source, and the places that it names.
 #[derive(Default)]
 struct Layer {
-    values: Values,
+    values: SettingValues,
     url: Option<ApiUrl>,
-    target: Option<Target>,
-    nodes: Vec<Contact>,
+    target: Option<SshTarget>,
+    nodes: Vec<NodeContact>,
 }
 
 impl Layer {
-    fn new(values: Values) -> Result<Self, SettingsError> {
+    fn new(values: SettingValues) -> Result<Self, SettingsError> {
         let nodes = values.nodes()?;
-        let url = values.get(Field::URL)?.or_else(|| Some(nodes.first()?.api.clone()));
-        let target = values.get(Field::SSH)?.or_else(|| Some(nodes.first()?.ssh.clone()));
+        let url = values.get(SettingKey::URL)?.or_else(|| Some(nodes.first()?.api.clone()));
+        let target = values.get(SettingKey::SSH)?.or_else(|| Some(nodes.first()?.ssh.clone()));
         Ok(Self { values, url, target, nodes })
     }
 
@@ -35,7 +35,7 @@ impl Layer {
         self.url.as_ref() == Some(url) || self.nodes.iter().any(|node| node.api == *url)
     }
 
-    fn has_login(&self, target: &Target) -> bool {
+    fn has_login(&self, target: &SshTarget) -> bool {
         self.target.as_ref().is_some_and(|own| same_login(own, target))
             || self.nodes.iter().any(|node| node.is_at(target))
     }
@@ -49,7 +49,7 @@ pub(super) struct Layers<'a> {
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(flags: &'a Flags, environment: Values) -> Result<Self, SettingsError> {
+    pub fn new(flags: &'a Flags, environment: SettingValues) -> Result<Self, SettingsError> {
         Ok(Self {
             flags,
             environment: Layer::new(environment)?,
@@ -58,21 +58,21 @@ impl<'a> Layers<'a> {
         })
     }
 
-    pub fn add_named(&mut self, values: Values) -> Result<(), SettingsError> {
+    pub fn add_named(&mut self, values: SettingValues) -> Result<(), SettingsError> {
         (self.stored, self.is_named) = (Layer::new(values)?, true);
         Ok(())
     }
 
     /// Adds the default profile, unless the user points elsewhere: one cluster's API beside
     /// another's nodes would mix their guests.
-    pub fn add_default(&mut self, values: Values) -> Result<bool, SettingsError> {
+    pub fn add_default(&mut self, values: SettingValues) -> Result<bool, SettingsError> {
         let layer = Layer::new(values)?;
         let fits = self.given_url().is_none_or(|url| layer.has_url(url))
             && self.given_target().is_none_or(|target| layer.has_login(target));
         self.stored = if fits {
             layer
         } else {
-            Layer { values: Values::empty(layer.values.source), ..Layer::default() }
+            Layer { values: SettingValues::empty(layer.values.source), ..Layer::default() }
         };
         Ok(fits)
     }
@@ -85,7 +85,7 @@ impl<'a> Layers<'a> {
         self.flags.api.as_ref().or(self.environment.url.as_ref())
     }
 
-    fn given_target(&self) -> Option<&Target> {
+    fn given_target(&self) -> Option<&SshTarget> {
         self.flags.ssh.as_ref().or(self.environment.target.as_ref())
     }
 
@@ -107,7 +107,7 @@ impl<'a> Layers<'a> {
         };
         for layer in [&self.environment, &self.stored] {
             if settings.subnets.is_empty() {
-                settings.subnets = layer.values.list(Field::SUBNETS, &[',', ' ', '\n'])?;
+                settings.subnets = layer.values.list(SettingKey::SUBNETS, &[',', ' ', '\n'])?;
             }
         }
         if settings.subnets.len() > Question::MAX_SUBNETS {
@@ -116,21 +116,23 @@ impl<'a> Layers<'a> {
         if let Some(url) = self.given_url().or(self.stored.url.as_ref()) {
             self.add_api(url, &mut settings)?;
         }
-        settings.warnings.extend(self.overruling_variables().map(|Field { variable, .. }| {
-            let source = &self.stored.values.source;
-            format!("{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}")
-        }));
+        settings.warnings.extend(self.overruling_variables().map(
+            |SettingKey { variable, .. }| {
+                let source = &self.stored.values.source;
+                format!("{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}")
+            },
+        ));
         Ok(settings)
     }
 
     /// Unlike a flag, a variable may have been forgotten.
-    fn overruling_variables(&self) -> impl Iterator<Item = Field> {
+    fn overruling_variables(&self) -> impl Iterator<Item = SettingKey> {
         let Self { flags, environment, stored, .. } = self;
         let url = environment.url.as_ref().filter(|_| flags.api.is_none() && stored.url.is_some());
         let target = environment.target.as_ref();
         let target = target.filter(|_| flags.ssh.is_none() && stored.target.is_some());
-        let url = url.filter(|url| !stored.has_url(url)).map(|_| Field::URL);
-        url.into_iter().chain(target.filter(|it| !stored.has_login(it)).map(|_| Field::SSH))
+        let url = url.filter(|url| !stored.has_url(url)).map(|_| SettingKey::URL);
+        url.into_iter().chain(target.filter(|it| !stored.has_login(it)).map(|_| SettingKey::SSH))
     }
 
     /// The environment, and what is stored if it is for this place.
@@ -145,8 +147,8 @@ impl<'a> Layers<'a> {
         })?;
         let Some((credentials, values)) = found else {
             let source = &self.stored.values.source;
-            let withheld =
-                (sources.len() == 1 && *source != Source::Environment).then(|| source.clone());
+            let withheld = (sources.len() == 1 && *source != SettingSource::Environment)
+                .then(|| source.clone());
             let error = SettingsError::NoCredentials { url: url.clone(), withheld };
             if settings.logins.is_empty() && !std::path::Path::new("/etc/pve").is_dir() {
                 return Err(error);
@@ -157,14 +159,18 @@ impl<'a> Layers<'a> {
 
         let ca = self.flags.ca.as_deref().map(read_ca).transpose();
         let ca = ca.map_err(|why| SettingsError::Value { label: "--ca".to_owned(), why })?;
-        let ca = if ca.is_some() { ca } else { first(&sources, Values::ca)? };
-        let fingerprint =
-            self.flags.fingerprint.or(first(&sources, |values| values.get(Field::FINGERPRINT))?);
-        let mut insecure = self.flags.insecure || first(&sources, Values::insecure)? == Some(true);
-        let is_pinned = values.text(Field::CA).or(values.text(Field::FINGERPRINT)).is_some();
+        let ca = if ca.is_some() { ca } else { first(&sources, SettingValues::ca)? };
+        let fingerprint = self
+            .flags
+            .fingerprint
+            .or(first(&sources, |values| values.get(SettingKey::FINGERPRINT))?);
+        let mut insecure =
+            self.flags.insecure || first(&sources, SettingValues::insecure)? == Some(true);
+        let is_pinned =
+            values.text(SettingKey::CA).or(values.text(SettingKey::FINGERPRINT)).is_some();
         if insecure
             && is_pinned
-            && values.source != Source::Environment
+            && values.source != SettingSource::Environment
             && values.insecure()? != Some(true)
         {
             // Many shells export PM_TLS_INSECURE for Telmate's provider.
@@ -175,22 +181,22 @@ impl<'a> Layers<'a> {
             }
         }
 
-        let trust = |node: Option<&Contact>, fingerprint: Option<_>| {
+        let trust = |node: Option<&NodeContact>, fingerprint: Option<_>| {
             let trust = match (insecure, fingerprint, node) {
-                (true, ..) => vec![Trust::Insecure],
-                (_, Some(fingerprint), _) => vec![Trust::Fingerprint(fingerprint)],
+                (true, ..) => vec![TlsTrust::Insecure],
+                (_, Some(fingerprint), _) => vec![TlsTrust::Fingerprint(fingerprint)],
                 (_, _, Some(node)) => node.trust(ca.as_ref()),
-                _ => ca.iter().map(|ca| Trust::Ca { ca: ca.clone(), name: None }).collect(),
+                _ => ca.iter().map(|ca| TlsTrust::Ca { ca: ca.clone(), name: None }).collect(),
             };
-            if trust.is_empty() { vec![Trust::System { name: None }] } else { trust }
+            if trust.is_empty() { vec![TlsTrust::System { name: None }] } else { trust }
         };
         let nodes = failover(&sources, &values.source, |layer| layer.has_url(url));
         let own = nodes.iter().find(|node| node.api == *url);
         settings
             .servers
-            .push(Server { origin: url.origin().clone(), trust: trust(own, fingerprint) });
+            .push(HttpServer { origin: url.origin().clone(), trust: trust(own, fingerprint) });
         let others = nodes.iter().filter(|node| node.api != *url);
-        settings.servers.extend(others.map(|node| Server {
+        settings.servers.extend(others.map(|node| HttpServer {
             origin: node.api.origin().clone(),
             trust: trust(Some(node), None),
         }));
@@ -199,23 +205,23 @@ impl<'a> Layers<'a> {
         Ok(())
     }
 
-    pub fn logins(&self) -> Result<Vec<Ssh>, SettingsError> {
+    pub fn logins(&self) -> Result<Vec<SshLogin>, SettingsError> {
         let Some(target) = self.given_target().or(self.stored.target.as_ref()) else {
             return Ok(Vec::new());
         };
         let sources: Vec<_> = self.sources(self.stored.has_login(target)).collect();
         let key = first(&sources, |values| {
-            Ok(values.get(Field::SSH_KEY)?.map(|key| (key, values.source.clone())))
+            Ok(values.get(SettingKey::SSH_KEY)?.map(|key| (key, values.source.clone())))
         })?;
         let (key, owner) = key.unzip();
         let nodes = failover(&sources, &owner.unwrap_or_default(), |layer| layer.has_login(target));
         let own = nodes.iter().find(|node| node.is_at(target));
 
-        let mut login = own.map_or_else(|| Ssh::new(target.clone()), Contact::login);
+        let mut login = own.map_or_else(|| SshLogin::new(target.clone()), NodeContact::login);
         for layer in sources.iter().rev() {
             // A source's host key is that of its own `ssh`, not of the other nodes that it lists.
             let is_elsewhere = layer.target.as_ref().is_some_and(|own| !same_login(own, target));
-            let host_keys = layer.values.list(Field::SSH_HOST_KEY, &['\n'])?;
+            let host_keys = layer.values.list(SettingKey::SSH_HOST_KEY, &['\n'])?;
             if !(host_keys.is_empty() || own.is_some() && is_elsewhere) {
                 login.host_keys = host_keys;
             }
@@ -224,11 +230,11 @@ impl<'a> Layers<'a> {
             .flags
             .ssh_config
             .clone()
-            .or(first(&sources, |values| values.get::<PathBuf>(Field::SSH_CONFIG))?);
+            .or(first(&sources, |values| values.get::<PathBuf>(SettingKey::SSH_CONFIG))?);
         login.key = key;
 
-        let others = nodes.iter().filter(|node| Some(*node) != own).map(Contact::login);
-        let others = others.map(|Ssh { target, host_keys, address, .. }| Ssh {
+        let others = nodes.iter().filter(|node| Some(*node) != own).map(NodeContact::login);
+        let others = others.map(|SshLogin { target, host_keys, address, .. }| SshLogin {
             target,
             host_keys,
             address,
@@ -241,7 +247,7 @@ impl<'a> Layers<'a> {
 /// A setting from the first source that has it.
 fn first<T>(
     sources: &[&Layer],
-    get: impl Fn(&Values) -> Result<Option<T>, SettingsError>,
+    get: impl Fn(&SettingValues) -> Result<Option<T>, SettingsError>,
 ) -> Result<Option<T>, SettingsError> {
     sources.iter().find_map(|layer| get(&layer.values).transpose()).transpose()
 }
@@ -249,12 +255,12 @@ fn first<T>(
 /// The list of nodes that has the chosen one. Stored credentials fail over only within their own.
 fn failover<'a>(
     sources: &[&'a Layer],
-    credentials: &Source,
+    credentials: &SettingSource,
     has_chosen: impl Fn(&Layer) -> bool,
-) -> &'a [Contact] {
-    let mut lists = sources
-        .iter()
-        .filter(|layer| *credentials == Source::Environment || layer.values.source == *credentials);
+) -> &'a [NodeContact] {
+    let mut lists = sources.iter().filter(|layer| {
+        *credentials == SettingSource::Environment || layer.values.source == *credentials
+    });
     lists
         .find(|layer| has_chosen(layer) && !layer.nodes.is_empty())
         .map_or(&[], |layer| &layer.nodes)

@@ -7,16 +7,16 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use pvelink_api::http::Server;
+use pvelink_api::http::HttpServer;
 use pvelink_api::{ApiUrl, Client, Fingerprint, first_to_succeed};
 use pvelink_model::advice::Advice;
 use pvelink_model::text::{excerpt, quoted};
 use pvelink_model::{Question, Subnet};
 
-use crate::ssh::{Ssh, Target};
+use crate::ssh::{SshLogin, SshTarget};
 use crate::{
-    Access, Contact, Environment, Error, Field, Nodes, ProfileError, Profiles, Program, Source,
-    Values, VaultError, vault,
+    Access, ConnectError, Environment, NodeContact, NodeProgram, Nodes, ProfileError, Profiles,
+    SettingKey, SettingSource, SettingValues, VaultError, vault,
 };
 use layers::Layers;
 
@@ -26,7 +26,7 @@ const HEAD_START: Duration = Duration::from_secs(2);
 /// What the caller was told directly. It beats the environment.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
-    pub ssh: Option<Target>,
+    pub ssh: Option<SshTarget>,
     pub ssh_config: Option<PathBuf>,
     pub api: Option<ApiUrl>,
     pub ca: Option<PathBuf>,
@@ -58,7 +58,7 @@ pub enum SettingsError {
         withheld.iter().map(|source| format!("\nThose in {source} go only to the nodes stored with them.")).collect::<Vec<_>>().concat(),
         url.origin().host()
     )]
-    NoCredentials { url: ApiUrl, withheld: Option<Source> },
+    NoCredentials { url: ApiUrl, withheld: Option<SettingSource> },
 }
 
 impl Advice for SettingsError {}
@@ -66,15 +66,15 @@ impl Advice for SettingsError {}
 #[derive(Default)]
 pub struct Settings {
     /// In order of preference. Empty on a node that is to ask itself, and with only an API.
-    pub logins: Vec<Ssh>,
+    pub logins: Vec<SshLogin>,
     /// In order of preference.
-    pub servers: Vec<Server>,
+    pub servers: Vec<HttpServer>,
     /// The nodes that `setup` listed.
-    pub contacts: Vec<Contact>,
+    pub contacts: Vec<NodeContact>,
     /// The source of the API's credentials.
-    pub credentials: Values,
+    pub credentials: SettingValues,
     /// The profile or Vault secret in use.
-    pub stored: Option<Source>,
+    pub stored: Option<SettingSource>,
     pub subnets: Vec<Subnet>,
     /// For the caller to show.
     pub warnings: Vec<String>,
@@ -105,7 +105,7 @@ impl Settings {
         flags: Flags,
         environment: &Environment,
     ) -> Result<Self, SettingsError> {
-        let (vault, profile) = flags.places(environment);
+        let (vault, profile) = flags.named_sources(environment);
         let mut layers = Layers::new(&flags, environment.values())?;
         let mut warnings = Vec::new();
         if let Some(path) = vault {
@@ -135,7 +135,7 @@ impl Settings {
 
     /// What someone gets who has `access` and nothing else.
     pub fn of_access(access: &Access) -> Result<Self, SettingsError> {
-        Layers::new(&Flags::default(), access.values(Source::Environment))?.settings()
+        Layers::new(&Flags::default(), access.values(SettingSource::Environment))?.settings()
     }
 
     /// The API, if there are both an address and credentials.
@@ -149,8 +149,8 @@ impl Settings {
     }
 
     /// Logs in to the first node that answers.
-    pub async fn nodes(&self, program: Program) -> Result<Nodes, Error> {
-        let open = |ssh: Option<&Ssh>| Nodes::open(ssh.cloned(), program, self.interactive);
+    pub async fn nodes(&self, program: NodeProgram) -> Result<Nodes, ConnectError> {
+        let open = |ssh: Option<&SshLogin>| Nodes::open(ssh.cloned(), program, self.interactive);
         if self.logins.len() < 2 {
             return open(self.logins.first()).await;
         }
@@ -161,8 +161,9 @@ impl Settings {
             Ok((_, nodes)) => Ok(nodes),
             Err(mut errors) => {
                 // A node that refuses us says more than one that is down.
-                let telling =
-                    errors.iter().position(|error| !matches!(error, Error::Unreachable { .. }));
+                let telling = errors
+                    .iter()
+                    .position(|error| !matches!(error, ConnectError::Unreachable { .. }));
                 Err(errors.swap_remove(telling.unwrap_or(0)))
             }
         }
@@ -171,7 +172,7 @@ impl Settings {
 
 impl Flags {
     /// The Vault path and the profile that were named. Either flag beats both variables.
-    pub fn places(&self, environment: &Environment) -> (Option<String>, Option<String>) {
+    pub fn named_sources(&self, environment: &Environment) -> (Option<String>, Option<String>) {
         if self.vault.is_some() || self.profile.is_some() {
             return (self.vault.clone(), self.profile.clone());
         }
@@ -184,8 +185,8 @@ impl Flags {
     pub fn administrator(
         &self,
         environment: &Environment,
-        is_restricted: impl Fn(&crate::ssh::Key) -> bool,
-    ) -> Result<Option<Ssh>, SettingsError> {
+        is_restricted: impl Fn(&crate::ssh::SshKey) -> bool,
+    ) -> Result<Option<SshLogin>, SettingsError> {
         let login = Layers::new(self, environment.values())?.logins()?.into_iter().next();
         Ok(login.map(|mut login| {
             if login.key.take_if(|key| is_restricted(key)).is_some() {
@@ -197,9 +198,9 @@ impl Flags {
     }
 }
 
-fn profile_warnings(profiles: &Profiles, values: &Values) -> Vec<String> {
+fn profile_warnings(profiles: &Profiles, values: &SettingValues) -> Vec<String> {
     let path = profiles.path().to_string_lossy();
-    let keys: Vec<_> = Field::ALL.iter().map(|field| field.key).collect();
+    let keys: Vec<_> = SettingKey::ALL.iter().map(|field| field.key).collect();
     let unknown = |key: &String| {
         format!(
             "{} has an unknown setting, `{}`\nfix: use one of {}",

@@ -119,7 +119,7 @@ async fn stored_credentials_go_only_to_stored_nodes() {
 #[tokio::test]
 async fn a_stray_insecure_variable_does_not_unpin_a_profile() {
     let settings = Home::with(PROFILE).resolve(&[("PM_TLS_INSECURE", "true")]).await.unwrap();
-    assert!(matches!(settings.servers[0].trust[..], [pvelink_api::Trust::Fingerprint(_)]));
+    assert!(matches!(settings.servers[0].trust[..], [pvelink_api::TlsTrust::Fingerprint(_)]));
 }
 
 #[tokio::test]
@@ -202,8 +202,11 @@ fn saving_keeps_other_profiles_the_users_comments_and_a_link() {
     std::os::unix::fs::symlink(&real, profiles.path()).unwrap();
     let before = std::fs::read_to_string(&real).unwrap();
 
-    profiles.save("a.b", &[(Field::SSH, "it's \"x\"".to_owned())]).unwrap();
-    assert_eq!(profiles.get(Some("a.b")).unwrap().unwrap().text(Field::SSH), Some("it's \"x\""));
+    profiles.save("a.b", &[(SettingKey::SSH, "it's \"x\"".to_owned())]).unwrap();
+    assert_eq!(
+        profiles.get(Some("a.b")).unwrap().unwrap().text(SettingKey::SSH),
+        Some("it's \"x\"")
+    );
     profiles.remove("a.b").unwrap();
 
     assert_eq!(
@@ -220,7 +223,9 @@ fn writers_at_the_same_time_lose_nothing() {
         for number in 0..8 {
             let profiles = home.profiles();
             threads.spawn(move || {
-                profiles.save(&format!("p{number}"), &[(Field::SSH, "pve".to_owned())]).unwrap();
+                profiles
+                    .save(&format!("p{number}"), &[(SettingKey::SSH, "pve".to_owned())])
+                    .unwrap();
             });
         }
     });

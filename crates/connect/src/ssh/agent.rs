@@ -6,26 +6,26 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 
-use super::{Key, Said, tool, without_prompts};
-use crate::Error;
+use super::{SshKey, StderrTail, piped_command, without_prompts};
+use crate::ConnectError;
 
 /// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.
 #[derive(Debug)]
-pub struct Agent {
+pub struct SshAgent {
     pub socket: PathBuf,
     _keeper: Child,
 }
 
-impl Agent {
-    pub async fn start(key: &Key) -> Result<Self, Error> {
+impl SshAgent {
+    pub async fn start(key: &SshKey) -> Result<Self, ConnectError> {
         // The shell waits for its input to close, which even SIGKILL of pvelink brings about.
         const KEEPER: &str = r#"trap "" PIPE; echo; read -r _; kill "$SSH_AGENT_PID"; rm -rf "$0""#;
-        let failed = |program, cause: std::io::Error| Error::no_program(program, &cause);
+        let failed = |program, cause: std::io::Error| ConnectError::no_program(program, &cause);
         // Not TMPDIR: a socket's path is limited to about 100 bytes.
         let folder = tempfile::Builder::new().prefix("pvelink-").tempdir_in("/tmp");
         let folder = folder.map_err(|cause| failed("ssh-agent", cause))?;
         let socket = folder.path().join("agent");
-        let mut agent = tool("ssh-agent");
+        let mut agent = piped_command("ssh-agent");
         agent.arg("-a").arg(&socket).args(["sh", "-c", KEEPER]).arg(folder.path());
         // In a group of its own, so that Ctrl-C does not end it before it has cleaned up.
         let mut keeper = agent
@@ -35,11 +35,11 @@ impl Agent {
             .map_err(|cause| failed("ssh-agent", cause))?;
         let mut ready = BufReader::new(keeper.stdout.take().expect("piped"));
         if !matches!(ready.read_line(&mut String::new()).await, Ok(1..)) {
-            return Err(Error::no_program("ssh-agent", &"it ended at once"));
+            return Err(ConnectError::no_program("ssh-agent", &"it ended at once"));
         }
         let _ = folder.keep();
 
-        let mut add = tool("ssh-add");
+        let mut add = piped_command("ssh-add");
         without_prompts(&mut add).args(["-q", "-"]).env("SSH_AUTH_SOCK", &socket);
         let added = async {
             let mut add = add.spawn()?;
@@ -48,7 +48,7 @@ impl Agent {
         };
         let added = added.await.map_err(|cause| failed("ssh-add", cause))?;
         if !added.status.success() {
-            return Err(Error::BadKey { said: Said::of(&added.stderr).to_string() });
+            return Err(ConnectError::BadKey { stderr: StderrTail::of(&added.stderr).to_string() });
         }
         Ok(Self { socket, _keeper: keeper })
     }

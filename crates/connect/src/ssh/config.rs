@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use pvelink_model::text::quoted;
 
-use super::{Said, Ssh, Target, tool};
-use crate::Error;
+use super::{SshLogin, SshTarget, StderrTail, piped_command};
+use crate::ConnectError;
 
 /// What says how to get to a host and recognise it, as opposed to how to log in.
 const ROUTE: [&str; 14] = [
@@ -27,7 +27,7 @@ const ROUTE: [&str; 14] = [
 
 /// Where a login really goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct SshRoute {
     /// The name or address behind an alias.
     pub host: String,
     pub port: u16,
@@ -36,10 +36,10 @@ pub struct Route {
     pub proxied: bool,
 }
 
-impl Ssh {
-    pub async fn route(&self) -> Result<Route, Error> {
+impl SshLogin {
+    pub async fn route(&self) -> Result<SshRoute, ConnectError> {
         let config = Config::of(self).await?;
-        Ok(Route {
+        Ok(SshRoute {
             host: config.get("hostname").unwrap_or(self.target.host()).to_owned(),
             port: config.get("port").and_then(|port| port.parse().ok()).unwrap_or(22),
             user: config.get("user").unwrap_or_default().to_owned(),
@@ -56,15 +56,16 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub async fn of(ssh: &Ssh) -> Result<Self, Error> {
+    pub async fn of(ssh: &SshLogin) -> Result<Self, ConnectError> {
         let file = ssh.config.as_ref().map(|path| path.to_string_lossy().into_owned());
         let mut config = Self { file, options: BTreeMap::new() };
-        let mut dump = tool("ssh");
+        let mut dump = piped_command("ssh");
         dump.arg("-G").args(config.arguments()).args(ssh.target.arguments());
-        let output = dump.output().await.map_err(|cause| Error::no_program("ssh", &cause))?;
+        let output =
+            dump.output().await.map_err(|cause| ConnectError::no_program("ssh", &cause))?;
         if !output.status.success() {
-            let said = Said::of(&output.stderr).to_string();
-            return Err(Error::SshConfig { place: ssh.place(), said });
+            let stderr = StderrTail::of(&output.stderr).to_string();
+            return Err(ConnectError::SshConfig { place: ssh.destination(), stderr });
         }
         let lines = String::from_utf8_lossy(&output.stdout);
         let options = lines.lines().filter_map(|line| line.split_once(' '));
@@ -109,8 +110,8 @@ impl Config {
         words.extend(before.into_iter().flat_map(|before| ["-J".to_owned(), before.to_owned()]));
         // Not an ssh:// URI, which can hold no IPv6 address, and no `@` or `+` in a user's name.
         let as_it_is = |_| vec!["--".to_owned(), last.to_owned()];
-        words.extend(last.parse().map_or_else(as_it_is, |hop: Target| hop.arguments()));
-        let words: Vec<_> = words.iter().map(|word| proxy_word(word)).collect();
+        words.extend(last.parse().map_or_else(as_it_is, |hop: SshTarget| hop.arguments()));
+        let words: Vec<_> = words.iter().map(|word| quote_for_proxy_command(word)).collect();
         format!("ssh -W '[%h]:%p' {}", words.join(" "))
     }
 }
@@ -130,7 +131,7 @@ fn files(list: &str) -> String {
 }
 
 /// `text` as one word of a `ProxyCommand`, which ssh expands before a shell runs it.
-pub fn proxy_word(text: &str) -> String {
+pub fn quote_for_proxy_command(text: &str) -> String {
     quoted(text).replace('%', "%%")
 }
 
@@ -141,7 +142,8 @@ mod tests {
     async fn read(text: &str) -> Config {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let ssh = Ssh { config: Some(file.path().into()), ..Ssh::new("pve".parse().unwrap()) };
+        let ssh =
+            SshLogin { config: Some(file.path().into()), ..SshLogin::new("pve".parse().unwrap()) };
         Config { file: None, ..Config::of(&ssh).await.unwrap() }
     }
 

@@ -20,9 +20,9 @@ pub struct PublicKey {
 
 /// A private key in PEM, with the line ends that OpenSSH insists on.
 #[derive(Clone, Debug)]
-pub struct Key(SecretString);
+pub struct SshKey(SecretString);
 
-impl Key {
+impl SshKey {
     /// Generous: an RSA key of 16,384 bits takes 13 kB, and it must fit in a pipe's buffer.
     const MAX_BYTES: usize = 32 << 10;
 
@@ -60,7 +60,7 @@ impl Key {
     }
 }
 
-impl FromStr for Key {
+impl FromStr for SshKey {
     type Err = Invalid;
 
     /// Takes the key's text, or base64 of it. Line ends may have become CRLF, `\n` or spaces on
@@ -108,13 +108,13 @@ mod tests {
         let wrapped = format!("{}\n{}\n", &base64[..76], &base64[76..]);
         let forms = ["\r\n", "\\n", " "].map(|end| PEM.replace('\n', end));
         for form in forms.into_iter().chain([format!("\u{feff}{}", PEM.trim()), base64, wrapped]) {
-            assert_eq!(form.parse::<Key>().unwrap().expose(), PEM.replace("Nz\n", "Nz"));
+            assert_eq!(form.parse::<SshKey>().unwrap().expose(), PEM.replace("Nz\n", "Nz"));
         }
     }
 
     #[test]
     fn a_key_has_the_short_lines_of_pem() {
-        let key = Key::generate("ci");
+        let key = SshKey::generate("ci");
         assert_eq!(key.expose().lines().map(str::len).max(), Some(64));
         assert_eq!(key.public().unwrap().comment, "ci");
     }
@@ -126,7 +126,7 @@ mod tests {
             "ssh-ed25519 hunter2",
             "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2",
         ] {
-            assert!(!bad.parse::<Key>().unwrap_err().to_string().contains("hunter2"));
+            assert!(!bad.parse::<SshKey>().unwrap_err().to_string().contains("hunter2"));
         }
     }
 }

@@ -3,7 +3,7 @@
 mod agent;
 mod config;
 mod key;
-mod said;
+mod stderr;
 mod target;
 
 use std::net::IpAddr;
@@ -15,13 +15,13 @@ use pvelink_model::HostKey;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-pub use agent::Agent;
-pub use config::{Route, proxy_word};
-pub use key::{Key, PublicKey};
-pub use said::Said;
-pub use target::Target;
+pub use agent::SshAgent;
+pub use config::{SshRoute, quote_for_proxy_command};
+pub use key::{PublicKey, SshKey};
+pub use stderr::StderrTail;
+pub use target::SshTarget;
 
-use crate::Error;
+use crate::ConnectError;
 use config::Config;
 
 /// The name under which pinned keys are shown to `ssh`.
@@ -55,21 +55,21 @@ const IF_KNOWN: [(&str, &str); 5] = [
 
 /// One way to log in to a node.
 #[derive(Clone, Debug)]
-pub struct Ssh {
-    pub target: Target,
+pub struct SshLogin {
+    pub target: SshTarget,
     /// In place of `~/.ssh/config`.
     pub config: Option<PathBuf>,
     /// If given, no other key and no password is tried.
-    pub key: Option<Key>,
+    pub key: Option<SshKey>,
     /// If given, no other host key is accepted.
     pub host_keys: Vec<HostKey>,
     /// Another member of the cluster, reached with the user, port and jump host of `target`.
     pub address: Option<IpAddr>,
-    pub(crate) agent: Arc<OnceCell<Agent>>,
+    pub(crate) agent: Arc<OnceCell<SshAgent>>,
 }
 
-impl Ssh {
-    pub fn new(target: Target) -> Self {
+impl SshLogin {
+    pub fn new(target: SshTarget) -> Self {
         Self {
             target,
             config: None,
@@ -81,15 +81,19 @@ impl Ssh {
     }
 
     /// Where this goes, for messages.
-    pub fn place(&self) -> String {
+    pub fn destination(&self) -> String {
         self.address.map_or_else(|| self.target.to_string(), |address| address.to_string())
     }
 
     /// The `ssh` that runs `remote` on the node.
-    pub(crate) async fn command(&self, remote: &str, interactive: bool) -> Result<Command, Error> {
+    pub(crate) async fn command(
+        &self,
+        remote: &str,
+        interactive: bool,
+    ) -> Result<Command, ConnectError> {
         let agent = async {
             let Some(key) = &self.key else { return Ok(None) };
-            self.agent.get_or_try_init(|| Agent::start(key)).await.map(Some)
+            self.agent.get_or_try_init(|| SshAgent::start(key)).await.map(Some)
         };
         let (config, agent) = tokio::try_join!(Config::of(self), agent)?;
 
@@ -108,7 +112,7 @@ impl Ssh {
         };
         options.extend([format!("ConnectTimeout={seconds}"), "ConnectionAttempts=1".to_owned()]);
 
-        let mut ssh = tool("ssh");
+        let mut ssh = piped_command("ssh");
         if !interactive {
             options.push("BatchMode=yes".to_owned());
             without_prompts(&mut ssh);
@@ -129,7 +133,7 @@ impl Ssh {
         } else {
             ssh.args(config.arguments());
         }
-        tracing::debug!("ssh to {} with {options:?}", self.place());
+        tracing::debug!("ssh to {} with {options:?}", self.destination());
         ssh.args(options.iter().flat_map(|option| ["-o", option]));
         ssh.args(self.target.arguments()).arg(remote);
         Ok(ssh)
@@ -163,7 +167,7 @@ impl Ssh {
 }
 
 /// A program on pipes, with none of our secrets in its environment.
-pub fn tool(program: &str) -> Command {
+pub fn piped_command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     for secret in ["PVELINK_SSH_KEY", "PM_API_TOKEN_SECRET", "PM_PASS", "PM_OTP", "VAULT_TOKEN"] {

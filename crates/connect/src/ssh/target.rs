@@ -8,13 +8,13 @@ use pvelink_model::Invalid;
 
 /// `[user@]host[:port]`, where the host may be an alias from the user's SSH config.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct SshTarget {
     user: Option<String>,
     host: String,
     port: Option<u16>,
 }
 
-impl Target {
+impl SshTarget {
     pub fn host(&self) -> &str {
         &self.host
     }
@@ -35,7 +35,7 @@ impl Target {
     }
 }
 
-impl FromStr for Target {
+impl FromStr for SshTarget {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -72,7 +72,7 @@ impl FromStr for Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for SshTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.user.as_ref().map_or(Ok(()), |user| write!(f, "{user}@"))?;
         match self.port {
@@ -97,7 +97,7 @@ mod tests {
             ("root@[2001:db8::1]:22", "-l root -p 22 2001:db8::1"),
             ("[2001:db8::1]", "2001:db8::1"),
         ] {
-            let target: Target = text.parse().unwrap();
+            let target: SshTarget = text.parse().unwrap();
             assert_eq!(target.arguments().join(" "), arguments);
             assert_eq!(target.to_string().parse(), Ok(target));
         }
@@ -116,14 +116,14 @@ mod tests {
             "https://pve:8006",
             "",
         ] {
-            assert!(bad.parse::<Target>().is_err(), "{bad}");
+            assert!(bad.parse::<SshTarget>().is_err(), "{bad}");
         }
     }
 
     #[test]
     fn a_password_in_a_destination_is_not_repeated() {
         assert_eq!(
-            "root:hunter2@pve".parse::<Target>().unwrap_err().to_string(),
+            "root:hunter2@pve".parse::<SshTarget>().unwrap_err().to_string(),
             "'...:...@pve' is not an SSH destination: leave the password out"
         );
     }

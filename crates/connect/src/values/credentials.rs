@@ -1,45 +1,47 @@
 //! The login to the API that a source holds, and advice on the usual mistakes in one.
 
-use pvelink_api::{BadId, Credentials, Token};
+use pvelink_api::{ApiToken, BadId, Credentials};
 use pvelink_model::text::{excerpt, quoted};
 
-use super::{Source, Values};
-use crate::{Field, SettingsError};
+use super::{SettingSource, SettingValues};
+use crate::{SettingKey, SettingsError};
 
-impl Values {
+impl SettingValues {
     /// Given both a token and a password, the token wins.
     pub fn credentials(&self) -> Result<Option<Credentials>, SettingsError> {
-        if let Some((id, secret)) = self.pair(Field::TOKEN_ID, Field::TOKEN_SECRET)? {
-            let id = id.parse().map_err(|why| self.bad_id(Field::TOKEN_ID, id, why))?;
+        if let Some((id, secret)) = self.pair(SettingKey::TOKEN_ID, SettingKey::TOKEN_SECRET)? {
+            let id = id.parse().map_err(|why| self.bad_id(SettingKey::TOKEN_ID, id, why))?;
             if !secret.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
                 let why = "it holds more than the secret\nfix: give the 36 characters that Proxmox showed as `value`, with no quotes and no id";
-                return Err(self.bad(Field::TOKEN_SECRET, why));
+                return Err(self.bad(SettingKey::TOKEN_SECRET, why));
             }
-            return Ok(Some(Credentials::Token(Token { id, secret: secret.into() })));
+            return Ok(Some(Credentials::Token(ApiToken { id, secret: secret.into() })));
         }
-        let Some((user, password)) = self.pair(Field::USER, Field::PASSWORD)? else {
+        let Some((user, password)) = self.pair(SettingKey::USER, SettingKey::PASSWORD)? else {
             return Ok(None);
         };
         if user.parse::<pvelink_api::TokenId>().is_ok() {
-            return Err(self
-                .bad(Field::USER, format!("it names a token\nfix: {}", self.token_instead(user))));
+            return Err(self.bad(
+                SettingKey::USER,
+                format!("it names a token\nfix: {}", self.token_login_hint(user)),
+            ));
         }
-        let user = user.parse().map_err(|why| self.bad_id(Field::USER, user, why))?;
+        let user = user.parse().map_err(|why| self.bad_id(SettingKey::USER, user, why))?;
         Ok(Some(Credentials::Password {
             user,
             password: password.into(),
-            otp: self.text(Field::OTP).map(Into::into),
+            otp: self.text(SettingKey::OTP).map(Into::into),
         }))
     }
 
     /// How to turn a password login that really holds a token's secret into a token login.
-    pub fn token_instead(&self, id: &str) -> String {
+    pub fn token_login_hint(&self, id: &str) -> String {
         match self.source {
-            _ if self.arguments.contains_key(Field::PASSWORD.variable) => format!(
+            _ if self.arguments.contains_key(SettingKey::PASSWORD.variable) => format!(
                 "set pm_api_token_id to {}, and rename pm_password to pm_api_token_secret",
                 quoted(id)
             ),
-            Source::Environment => format!(
+            SettingSource::Environment => format!(
                 "export PM_API_TOKEN_ID={} PM_API_TOKEN_SECRET=\"$PM_PASS\"; unset PM_USER PM_PASS",
                 quoted(id)
             ),
@@ -51,19 +53,23 @@ impl Values {
         }
     }
 
-    fn pair(&self, name: Field, secret: Field) -> Result<Option<(&str, &str)>, SettingsError> {
+    fn pair(
+        &self,
+        name: SettingKey,
+        secret: SettingKey,
+    ) -> Result<Option<(&str, &str)>, SettingsError> {
         let lacks =
             |field| format!("it is set, but {0} is not\nfix: set {0} too", self.label(field));
         match (self.text(name), self.text(secret)) {
             (Some(id), None)
-                if name == Field::TOKEN_ID
-                    && self.text(Field::PASSWORD).is_some_and(looks_like_secret) =>
+                if name == SettingKey::TOKEN_ID
+                    && self.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) =>
             {
                 let why = format!(
                     "it holds a token's secret, which is no password\nfix: {}",
-                    self.token_instead(id)
+                    self.token_login_hint(id)
                 );
-                Err(self.bad(Field::PASSWORD, why))
+                Err(self.bad(SettingKey::PASSWORD, why))
             }
             // Telmate's users often keep the name here and the secret in a Terraform variable.
             (_, None) => Ok(None),
@@ -72,15 +78,15 @@ impl Values {
         }
     }
 
-    fn bad_id(&self, field: Field, text: &str, why: BadId) -> SettingsError {
+    fn bad_id(&self, field: SettingKey, text: &str, why: BadId) -> SettingsError {
         if why != BadId::NoRealm || text.contains('=') || looks_like_secret(text) {
             let example =
-                if field == Field::USER { "terraform@pve" } else { "terraform@pve!tf-token" };
+                if field == SettingKey::USER { "terraform@pve" } else { "terraform@pve!tf-token" };
             return self.bad(
                 field,
                 format!(
                     "it {}\nfix: give one such as '{example}', in single quotes",
-                    if field == Field::USER { BadId::User } else { BadId::Token }
+                    if field == SettingKey::USER { BadId::User } else { BadId::Token }
                 ),
             );
         }
@@ -92,7 +98,7 @@ impl Values {
             excerpt(token)
         ));
         let fix = match self.source {
-            Source::Environment if !self.arguments.contains_key(field.variable) => {
+            SettingSource::Environment if !self.arguments.contains_key(field.variable) => {
                 format!("export {}={mended}", field.variable)
             }
             _ => format!("set it to {mended}"),

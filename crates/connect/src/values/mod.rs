@@ -14,18 +14,18 @@ use pvelink_model::text::{excerpt, without_bom};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::environment::Arguments;
-use crate::{Contact, Field, SettingsError, read_ca, switch};
+use crate::{NodeContact, SettingKey, SettingsError, parse_bool, read_ca};
 pub use credentials::looks_like_secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub enum SettingSource {
     #[default]
     Environment,
     Profile(String),
     Vault(String),
 }
 
-impl Display for Source {
+impl Display for SettingSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Environment => f.write_str("the environment"),
@@ -37,15 +37,15 @@ impl Display for Source {
 
 /// What one source holds.
 #[derive(Clone, Debug, Default)]
-pub struct Values {
-    pub source: Source,
+pub struct SettingValues {
+    pub source: SettingSource,
     by_key: BTreeMap<String, SecretString>,
     arguments: Arguments,
 }
 
-impl Values {
+impl SettingValues {
     pub fn new(
-        source: Source,
+        source: SettingSource,
         pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Self {
         let pairs = pairs
@@ -54,7 +54,7 @@ impl Values {
         Self { by_key: pairs.collect(), ..Self::empty(source) }
     }
 
-    pub fn empty(source: Source) -> Self {
+    pub fn empty(source: SettingSource) -> Self {
         Self { source, ..Self::default() }
     }
 
@@ -62,10 +62,10 @@ impl Values {
         Self { arguments, ..self }
     }
 
-    pub fn text(&self, field: Field) -> Option<&str> {
+    pub fn text(&self, field: SettingKey) -> Option<&str> {
         let text = without_bom(self.by_key.get(field.key)?.expose_secret());
         // A password may end in a space, but not in the line end of the file that it came from.
-        let text = if field == Field::PASSWORD {
+        let text = if field == SettingKey::PASSWORD {
             text.trim_end_matches(['\r', '\n'])
         } else {
             text.trim()
@@ -74,31 +74,34 @@ impl Values {
     }
 
     /// Whether writing `pairs` here would change nothing.
-    pub fn has_all(&self, pairs: &[(Field, String)]) -> bool {
+    pub fn has_all(&self, pairs: &[(SettingKey, String)]) -> bool {
         pairs.iter().all(|(field, value)| self.text(*field).unwrap_or_default() == value.trim())
     }
 
     pub(crate) fn unknown_keys(&self) -> impl Iterator<Item = &String> {
-        self.by_key.keys().filter(|key| Field::ALL.iter().all(|field| field.key != *key))
+        self.by_key.keys().filter(|key| SettingKey::ALL.iter().all(|field| field.key != *key))
     }
 
     /// How the user knows this setting.
-    pub fn label(&self, field: Field) -> String {
+    pub fn label(&self, field: SettingKey) -> String {
         match &self.source {
-            Source::Environment => {
+            SettingSource::Environment => {
                 (*self.arguments.get(field.variable).unwrap_or(&field.variable)).to_owned()
             }
             source => format!("`{}` in {source}", field.key),
         }
     }
 
-    pub fn get<T: FromStr<Err: Display>>(&self, field: Field) -> Result<Option<T>, SettingsError> {
+    pub fn get<T: FromStr<Err: Display>>(
+        &self,
+        field: SettingKey,
+    ) -> Result<Option<T>, SettingsError> {
         self.text(field).map(str::parse).transpose().map_err(|why| self.bad(field, why))
     }
 
     pub(crate) fn list<T: FromStr<Err: Display>>(
         &self,
-        field: Field,
+        field: SettingKey,
         by: &[char],
     ) -> Result<Vec<T>, SettingsError> {
         let items = self.text(field).unwrap_or_default().split(by).map(str::trim);
@@ -106,18 +109,18 @@ impl Values {
         items.map(str::parse).collect::<Result<_, _>>().map_err(|why| self.bad(field, why))
     }
 
-    pub fn nodes(&self) -> Result<Vec<Contact>, SettingsError> {
-        self.list(Field::NODES, &['\n', ';'])
+    pub fn nodes(&self) -> Result<Vec<NodeContact>, SettingsError> {
+        self.list(SettingKey::NODES, &['\n', ';'])
     }
 
     pub(crate) fn insecure(&self) -> Result<Option<bool>, SettingsError> {
-        let text = self.text(Field::INSECURE);
-        text.map(switch).transpose().map_err(|why| self.bad(Field::INSECURE, why))
+        let text = self.text(SettingKey::INSECURE);
+        text.map(parse_bool).transpose().map_err(|why| self.bad(SettingKey::INSECURE, why))
     }
 
     /// A path, the PEM text, or base64 of it for places that hold one line only.
     pub fn ca(&self) -> Result<Option<Ca>, SettingsError> {
-        let Some(text) = self.text(Field::CA) else { return Ok(None) };
+        let Some(text) = self.text(SettingKey::CA) else { return Ok(None) };
         let decoded =
             STANDARD.decode(text.split_whitespace().collect::<String>()).unwrap_or_default();
         let ca = match [text, &String::from_utf8_lossy(&decoded)]
@@ -127,10 +130,10 @@ impl Values {
             Some(pem) => pem.replace("\\n", "\n").parse::<Ca>().map_err(|why| why.to_string()),
             None => read_ca(Path::new(text)),
         };
-        ca.map(Some).map_err(|why| self.bad(Field::CA, why))
+        ca.map(Some).map_err(|why| self.bad(SettingKey::CA, why))
     }
 
-    fn bad(&self, field: Field, why: impl Display) -> SettingsError {
+    fn bad(&self, field: SettingKey, why: impl Display) -> SettingsError {
         SettingsError::Value { label: self.label(field), why: why.to_string() }
     }
 }

@@ -2,24 +2,26 @@
 
 use std::path::Path;
 
-use pvelink_api::http::{Failure, Method, Request, Response, Server, Transport, segment};
-use pvelink_api::{Identity, Origin, Proxy, Trust};
+use pvelink_api::http::{
+    HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError, segment,
+};
+use pvelink_api::{ClientCertificate, Origin, Proxy, TlsTrust};
 use pvelink_model::text::excerpt;
 use secrecy::SecretString;
 use serde_json::Value;
 
 use super::VaultError;
-use crate::{Environment, read_ca, read_text, switch, thrice};
+use crate::{Environment, parse_bool, read_ca, read_text, retry};
 
 const TOKEN: &str = "x-vault-token";
 
 pub(super) struct Vault {
     /// Its address, and the namespace if any.
     pub name: String,
-    server: Server,
+    server: HttpServer,
     /// What a reverse proxy puts before `/v1`.
     prefix: String,
-    identity: Option<Identity>,
+    identity: Option<ClientCertificate>,
     proxy: Option<Proxy>,
     follows_redirects: bool,
     headers: Vec<(&'static str, SecretString)>,
@@ -32,8 +34,8 @@ pub(super) struct Reply {
     said: String,
 }
 
-impl From<Response> for Reply {
-    fn from(response: Response) -> Self {
+impl From<HttpResponse> for Reply {
+    fn from(response: HttpResponse) -> Self {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
         let said = body["errors"][0].as_str().unwrap_or(&response.reason);
         // Vault lists its causes under a line that counts them.
@@ -74,7 +76,7 @@ impl Vault {
         let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?.into())));
         Ok(Self {
             name: format!("{origin}{prefix}/{}", get("VAULT_NAMESPACE").unwrap_or_default()),
-            server: Server { origin, trust: trust(environment)? },
+            server: HttpServer { origin, trust: trust(environment)? },
             prefix: prefix.to_owned(),
             identity: identity(environment)?,
             proxy: proxy.transpose()?,
@@ -93,24 +95,24 @@ impl Vault {
         let location: Vec<_> = location.split('/').map(|part| segment(&part)).collect();
         let target = format!("{}/v1/{}", self.prefix, location.join("/"));
         let body = content.map(|content| ("application/json", content));
-        let request = Request { method, target: &target, headers: &self.headers, body };
-        let is_passing = |outcome: &Result<Reply, Failure>| match outcome {
+        let request = HttpRequest { method, target: &target, headers: &self.headers, body };
+        let is_passing = |outcome: &Result<Reply, TransportError>| match outcome {
             Ok(reply) => reply.is_passing(),
-            Err(failure) => matches!(failure, Failure::NoReply(_)),
+            Err(failure) => matches!(failure, TransportError::NoReply(_)),
         };
-        let outcome = thrice(|| self.send_once(&request), is_passing).await;
+        let outcome = retry(|| self.send_once(&request), is_passing).await;
         outcome.map_err(|failure| VaultError::Unreachable(failure.to_string()))
     }
 
     /// A standby may name the active server. That is followed once.
-    async fn send_once(&self, request: &Request<'_>) -> Result<Reply, Failure> {
+    async fn send_once(&self, request: &HttpRequest<'_>) -> Result<Reply, TransportError> {
         let own = &self.server.origin;
         let response = self.transport(own.clone()).send(request).await?;
         let is_redirect = self.follows_redirects && matches!(response.status, 301 | 302 | 307);
         let location = response.location.as_deref().filter(|_| is_redirect);
         match location.and_then(|location| onward(own, location)) {
             Some((active, target)) => {
-                let request = Request { method: request.method.clone(), target, ..*request };
+                let request = HttpRequest { method: request.method.clone(), target, ..*request };
                 Ok(self.transport(active).send(&request).await?.into())
             }
             None => Ok(response.into()),
@@ -118,9 +120,9 @@ impl Vault {
     }
 
     fn transport(&self, origin: Origin) -> Transport {
-        let server = Server { origin, trust: self.server.trust.clone() };
+        let server = HttpServer { origin, trust: self.server.trust.clone() };
         let mut transport = Transport::new(vec![server], self.identity.as_ref());
-        transport.detour.proxy.clone_from(&self.proxy);
+        transport.proxy_config.proxy.clone_from(&self.proxy);
         transport
     }
 
@@ -157,28 +159,28 @@ pub(super) fn onward<'a>(from: &Origin, location: &'a str) -> Option<(Origin, &'
     (to.is_tls() || !from.is_tls()).then_some((to, target))
 }
 
-fn identity(environment: &Environment) -> Result<Option<Identity>, VaultError> {
+fn identity(environment: &Environment) -> Result<Option<ClientCertificate>, VaultError> {
     const BOTH: &str = "VAULT_CLIENT_CERT and VAULT_CLIENT_KEY";
     let read = |name: &'static str| {
         environment.get(name).map(|file| read_text(Path::new(file)).map_err(bad(name))).transpose()
     };
     match (read("VAULT_CLIENT_CERT")?, read("VAULT_CLIENT_KEY")?) {
         (None, None) => Ok(None),
-        (Some(chain), Some(key)) => {
-            Identity::from_pem(chain.as_bytes(), key.as_bytes()).map(Some).map_err(bad(BOTH))
-        }
+        (Some(chain), Some(key)) => ClientCertificate::from_pem(chain.as_bytes(), key.as_bytes())
+            .map(Some)
+            .map_err(bad(BOTH)),
         _ => Err(bad(BOTH)("only one is set\nfix: set both, or neither")),
     }
 }
 
 fn is_on(environment: &Environment, variable: &'static str) -> Result<bool, VaultError> {
-    environment.get(variable).map_or(Ok(false), switch).map_err(bad(variable))
+    environment.get(variable).map_or(Ok(false), parse_bool).map_err(bad(variable))
 }
 
-fn trust(environment: &Environment) -> Result<Vec<Trust>, VaultError> {
+fn trust(environment: &Environment) -> Result<Vec<TlsTrust>, VaultError> {
     let get = |name| environment.get(name);
     if is_on(environment, "VAULT_SKIP_VERIFY")? {
-        return Ok(vec![Trust::Insecure]);
+        return Ok(vec![TlsTrust::Insecure]);
     }
     let name = get("VAULT_TLS_SERVER_NAME").map(str::to_owned);
     let authorities = if let Some(file) = get("VAULT_CACERT") {
@@ -189,9 +191,9 @@ fn trust(environment: &Environment) -> Result<Vec<Trust>, VaultError> {
         let files = std::fs::read_dir(folder).map_err(bad("VAULT_CAPATH"))?;
         files.flatten().filter_map(|file| read_ca(&file.path()).ok()).collect()
     } else {
-        return Ok(vec![Trust::System { name }]);
+        return Ok(vec![TlsTrust::System { name }]);
     };
-    Ok(authorities.into_iter().map(|ca| Trust::Ca { ca, name: name.clone() }).collect())
+    Ok(authorities.into_iter().map(|ca| TlsTrust::Ca { ca, name: name.clone() }).collect())
 }
 
 fn bad<E: ToString>(variable: &'static str) -> impl Fn(E) -> VaultError {

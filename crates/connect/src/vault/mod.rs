@@ -9,7 +9,7 @@ use pvelink_model::advice::Advice;
 use pvelink_model::text::excerpt;
 use serde_json::{Map, Value, json};
 
-use crate::{Environment, Field, Source, Values};
+use crate::{Environment, SettingKey, SettingSource, SettingValues};
 use client::{Reply, Vault};
 
 #[derive(Debug, thiserror::Error)]
@@ -110,7 +110,7 @@ impl Secret {
         &self.vault.name
     }
 
-    pub fn values(&self) -> Values {
+    pub fn values(&self) -> SettingValues {
         fn text(value: &Value) -> String {
             match value {
                 Value::String(text) => text.clone(),
@@ -120,11 +120,11 @@ impl Secret {
             }
         }
         let pairs = self.newest.data.iter().map(|(key, value)| (key, text(value)));
-        Values::new(Source::Vault(self.path.clone()), pairs)
+        SettingValues::new(SettingSource::Vault(self.path.clone()), pairs)
     }
 
     /// Its values, for a caller that cannot do without.
-    pub(crate) fn required(&self) -> Result<Values, VaultError> {
+    pub(crate) fn required(&self) -> Result<SettingValues, VaultError> {
         let (path, newest) = (excerpt(&self.path), &self.newest);
         if newest.can_be_undeleted {
             return Err(VaultError::Deleted { path, version: newest.number });
@@ -134,7 +134,7 @@ impl Secret {
 
     /// Sets these fields, removes those that are empty, and keeps all else. It fails if someone
     /// has written the secret since it was read.
-    pub async fn write(&self, fields: &[(Field, String)]) -> Result<(), VaultError> {
+    pub async fn write(&self, fields: &[(SettingKey, String)]) -> Result<(), VaultError> {
         let mut data = self.newest.data.clone();
         for (field, text) in fields {
             data.retain(|key, _| !key.eq_ignore_ascii_case(field.key));

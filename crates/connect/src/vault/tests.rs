@@ -57,11 +57,11 @@ impl Script {
 }
 
 fn url(secret: &Secret) -> String {
-    secret.values().text(Field::URL).unwrap().to_owned()
+    secret.values().text(SettingKey::URL).unwrap().to_owned()
 }
 
 async fn write(secret: &Secret) -> Result<(), String> {
-    secret.write(&[(Field::URL, "b".to_owned())]).await.map_err(|error| error.to_string())
+    secret.write(&[(SettingKey::URL, "b".to_owned())]).await.map_err(|error| error.to_string())
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use pvelink_api::{Download, Url};
+use pvelink_api::{Download, DownloadUrl};
 use pvelink_cluster::files::{self, Expected};
 use pvelink_model::Invalid;
 use sha2::{Digest, Sha256};
@@ -102,7 +102,7 @@ impl Release {
             }
         };
         let mut bytes = Vec::new();
-        while let Some(piece) = download.piece().await? {
+        while let Some(piece) = download.next_chunk().await? {
             bytes.extend_from_slice(&piece);
             if bytes.len() as u64 > MAX_FILE {
                 return Err(TOO_LARGE.to_owned());
@@ -112,7 +112,7 @@ impl Release {
     }
 }
 
-fn below(base: &str, name: &str) -> Result<Url, String> {
+fn below(base: &str, name: &str) -> Result<DownloadUrl, String> {
     Ok(format!("{base}/{name}").parse()?)
 }
 

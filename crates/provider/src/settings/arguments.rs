@@ -1,6 +1,6 @@
 //! The provider block's arguments, and the variables that stand in for them.
 
-use pvelink_connect::{Environment, Field};
+use pvelink_connect::{Environment, SettingKey};
 use pvelink_tfplugin::{Attribute, Block, Diagnostic, Mode, Type, Value};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,22 +20,22 @@ use Kind::{List, Map, Number, Secret, Switch, Text};
 const ARGUMENTS: &[(&str, &str, Kind, &str)] = &[
     ("profile", "PVELINK_PROFILE", Text, "A profile that `pvelink setup` saved. By default, the default one."),
     ("vault", "PVELINK_VAULT", Text, "A Vault KV v2 secret with the settings, such as `secret/proxmox/terraform`. It is read with Vault's own `VAULT_*` variables, and reaches neither plan nor state."),
-    ("ssh", Field::SSH.variable, Text, "A node, as `[user@]host[:port]` or an SSH alias. Without it, only guest agents and containers give addresses."),
-    ("ssh_config", Field::SSH_CONFIG.variable, Text, "An SSH config file to use in place of your own."),
-    ("ssh_key", Field::SSH_KEY.variable, Secret, "A private key without a passphrase, as text or base64. It is never written to disk."),
-    ("ssh_host_key", Field::SSH_HOST_KEY.variable, Text, "The node's host key, such as `ssh-ed25519 AAAA...`."),
-    ("nodes", Field::NODES.variable, Text, "The nodes to fail over to, as `pvelink setup --export` prints them."),
-    ("ca", Field::CA.variable, Text, "The CA of the API's certificate: a path, or the PEM text."),
-    ("fingerprint", Field::FINGERPRINT.variable, Text, "The SHA-256 fingerprint of the API's certificate, in place of a CA."),
-    ("subnets", Field::SUBNETS.variable, List, "Ranges to ask about where the node has no address, each `[BRIDGE[.VLAN]=]CIDR`."),
+    ("ssh", SettingKey::SSH.variable, Text, "A node, as `[user@]host[:port]` or an SSH alias. Without it, only guest agents and containers give addresses."),
+    ("ssh_config", SettingKey::SSH_CONFIG.variable, Text, "An SSH config file to use in place of your own."),
+    ("ssh_key", SettingKey::SSH_KEY.variable, Secret, "A private key without a passphrase, as text or base64. It is never written to disk."),
+    ("ssh_host_key", SettingKey::SSH_HOST_KEY.variable, Text, "The node's host key, such as `ssh-ed25519 AAAA...`."),
+    ("nodes", SettingKey::NODES.variable, Text, "The nodes to fail over to, as `pvelink setup --export` prints them."),
+    ("ca", SettingKey::CA.variable, Text, "The CA of the API's certificate: a path, or the PEM text."),
+    ("fingerprint", SettingKey::FINGERPRINT.variable, Text, "The SHA-256 fingerprint of the API's certificate, in place of a CA."),
+    ("subnets", SettingKey::SUBNETS.variable, List, "Ranges to ask about where the node has no address, each `[BRIDGE[.VLAN]=]CIDR`."),
     ("skip_conflict_check", "PVELINK_NO_CONFLICT_CHECK", Switch, "Accept a guest's address even if another machine also answers for it. Default: false."),
-    ("pm_api_url", Field::URL.variable, Text, "Such as `https://pve:8006/api2/json`."),
-    ("pm_api_token_id", Field::TOKEN_ID.variable, Text, "Such as `terraform@pve!tf`. A token wins over a password."),
-    ("pm_api_token_secret", Field::TOKEN_SECRET.variable, Secret, "The token's secret."),
-    ("pm_user", Field::USER.variable, Text, "A user with its realm, such as `root@pam`."),
-    ("pm_password", Field::PASSWORD.variable, Secret, "The user's password."),
-    ("pm_otp", Field::OTP.variable, Secret, "A code for the user's second factor. It is required if `PM_OTP_PROMPT` is 1, but never asked for."),
-    ("pm_tls_insecure", Field::INSECURE.variable, Switch, "Accept any certificate. Credentials from `pvelink setup` still go only to the cluster pinned with them. Default: false."),
+    ("pm_api_url", SettingKey::URL.variable, Text, "Such as `https://pve:8006/api2/json`."),
+    ("pm_api_token_id", SettingKey::TOKEN_ID.variable, Text, "Such as `terraform@pve!tf`. A token wins over a password."),
+    ("pm_api_token_secret", SettingKey::TOKEN_SECRET.variable, Secret, "The token's secret."),
+    ("pm_user", SettingKey::USER.variable, Text, "A user with its realm, such as `root@pam`."),
+    ("pm_password", SettingKey::PASSWORD.variable, Secret, "The user's password."),
+    ("pm_otp", SettingKey::OTP.variable, Secret, "A code for the user's second factor. It is required if `PM_OTP_PROMPT` is 1, but never asked for."),
+    ("pm_tls_insecure", SettingKey::INSECURE.variable, Switch, "Accept any certificate. Credentials from `pvelink setup` still go only to the cluster pinned with them. Default: false."),
     ("pm_http_headers", "PM_HTTP_HEADERS", Secret, "Headers for every API request, as `Name,value,Name,value`."),
     ("pm_proxy_server", "PM_PROXY", Text, "A proxy for the API, as `http://` or `socks5://[user:password@]host:port`. SSH does not use it."),
     ("pm_timeout", "PM_TIMEOUT", Number, "Seconds that one Proxmox task may take. Default: 1200."),
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn every_setting_is_an_argument() {
-        for field in Field::ALL {
+        for field in SettingKey::ALL {
             assert!(ARGUMENTS.iter().any(|it| it.1 == field.variable), "{}", field.variable);
         }
     }

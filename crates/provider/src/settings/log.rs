@@ -3,7 +3,7 @@
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 
-use pvelink_connect::switch;
+use pvelink_connect::parse_bool;
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Diagnostic, Path};
 use tracing::level_filters::LevelFilter;
@@ -16,7 +16,7 @@ use super::arguments::Arguments;
 pub fn start(arguments: &Arguments) -> Result<(), Diagnostic> {
     let config = arguments.config;
     let debug =
-        arguments.get("pm_debug", switch)?.unwrap_or_default().then_some(LevelFilter::DEBUG);
+        arguments.get("pm_debug", parse_bool)?.unwrap_or_default().then_some(LevelFilter::DEBUG);
     let (writer, level) = if config["pm_log_enable"].as_bool() == Some(true) {
         let path = config["pm_log_file"].as_str().filter(|path| !path.is_empty());
         let path = path.unwrap_or("terraform-plugin-proxmox.log");

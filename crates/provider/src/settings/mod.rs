@@ -5,8 +5,8 @@ mod log;
 
 use std::time::Duration;
 
-use pvelink_api::{Client, Credentials, Detour};
-use pvelink_connect::{Environment, Field, Flags, Settings, SettingsError, looks_like_secret};
+use pvelink_api::{Client, Credentials, ProxyConfig};
+use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
 use tokio::sync::Semaphore;
@@ -36,15 +36,19 @@ impl Provider for ProviderBlock {
         let timeout = arguments.get("pm_timeout", positive)?.unwrap_or(DEFAULT_TIMEOUT);
         let parallel = arguments.get("pm_parallel", positive)?;
         let skip_conflict_check =
-            arguments.get("skip_conflict_check", pvelink_connect::switch)?.unwrap_or_default();
-        let detour = Detour {
+            arguments.get("skip_conflict_check", pvelink_connect::parse_bool)?.unwrap_or_default();
+        let proxy_config = ProxyConfig {
             proxy: arguments.get("pm_proxy_server", str::parse)?,
             headers: arguments.get("pm_http_headers", str::parse)?.unwrap_or_default(),
         };
         let settings = call.stop.or(resolve(&arguments)).await??;
         settings.warnings.iter().for_each(|warning| call.report(wording::warning(warning)));
         let api = settings.api().map(|api| {
-            Client::by_detour(settings.servers.clone(), api.credentials().clone(), detour)
+            Client::with_proxy_config(
+                settings.servers.clone(),
+                api.credentials().clone(),
+                proxy_config,
+            )
         });
         if let Some(api) = &api {
             if matches!(api.credentials(), Credentials::Password { .. }) {
@@ -92,15 +96,15 @@ fn check_password(
     call: &Call,
 ) -> Result<(), Diagnostic> {
     let given = &settings.credentials;
-    if given.text(Field::PASSWORD).is_some_and(looks_like_secret) {
-        let id = format!("{}!TOKEN", excerpt(given.text(Field::USER).unwrap_or_default()));
+    if given.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
+        let id = format!("{}!TOKEN", excerpt(given.text(SettingKey::USER).unwrap_or_default()));
         call.report(Diagnostic::warning(format!(
             "{} looks like a token's secret, which is no password\nfix: {}",
-            given.label(Field::PASSWORD),
-            given.token_instead(&id)
+            given.label(SettingKey::PASSWORD),
+            given.token_login_hint(&id)
         )));
     }
-    if environment.get("PM_OTP_PROMPT") == Some("1") && given.text(Field::OTP).is_none() {
+    if environment.get("PM_OTP_PROMPT") == Some("1") && given.text(SettingKey::OTP).is_none() {
         return Err(Diagnostic::error(
             "PM_OTP_PROMPT demands a code, and this provider never prompts\n\
              fix: set PM_OTP, or set pm_otp to a variable that has no default",

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use pvelink_api::access;
-use pvelink_api::{Call, Client, Credentials, TokenId, UserId};
+use pvelink_api::{ApiCall, Client, Credentials, TokenId, UserId};
 use pvelink_model::Invalid;
 
 use super::{Error, GroupName, Record, RoleName};
@@ -46,7 +46,7 @@ impl Record for Acl {
     }
 
     async fn read(api: &Client, id: &AclId) -> Result<Option<Self>, Error> {
-        let listed: Vec<access::Acl> = api.call(Call::get("/access/acl")).await?;
+        let listed: Vec<access::AclEntry> = api.call(ApiCall::get("/access/acl")).await?;
         let (subject, role) = (id.subject.to_string(), id.role.as_str());
         let mut here = listed.iter().filter(|acl| acl.path == id.path.0).peekable();
         // The list is filtered without a word, and an ACL taken for gone would outlive `destroy`.
@@ -57,27 +57,27 @@ impl Record for Acl {
         Ok(found.map(|acl| Self { id: id.clone(), propagate: acl.propagate }))
     }
 
-    fn creation(&self) -> Call {
+    fn creation(&self) -> ApiCall {
         self.id.call().flag("propagate", self.propagate)
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
         Ok(vec![self.creation().idempotent()])
     }
 
-    fn deletion(id: &AclId) -> Call {
+    fn deletion(id: &AclId) -> ApiCall {
         id.call().flag("delete", true)
     }
 }
 
 impl AclId {
-    fn call(&self) -> Call {
+    fn call(&self) -> ApiCall {
         let list = match self.subject {
             Subject::User(_) => "users",
             Subject::Token(_) => "tokens",
             Subject::Group(_) => "groups",
         };
-        let call = Call::put("/access/acl").with("path", &self.path).with("roles", &self.role);
+        let call = ApiCall::put("/access/acl").with("path", &self.path).with("roles", &self.role);
         call.with(list, &self.subject)
     }
 }
@@ -86,11 +86,12 @@ impl AclPath {
     async fn is_visible(&self, api: &Client) -> Result<bool, Error> {
         let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix));
         if let Some((_, privilege)) = owner
-            && api.may(privilege, &self.0).await?
+            && api.has_privilege(privilege, &self.0).await?
         {
             return Ok(true);
         }
-        Ok(api.may("Permissions.Modify", &self.0).await? || api.may("Sys.Audit", "/access").await?)
+        Ok(api.has_privilege("Permissions.Modify", &self.0).await?
+            || api.has_privilege("Sys.Audit", "/access").await?)
     }
 }
 

@@ -12,7 +12,7 @@ mod user;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use pvelink_api::{Call, Cause, Client, Credentials, Login};
+use pvelink_api::{ApiCall, Client, Credentials, LoginId, RefusalCause};
 use pvelink_model::advice::Advice;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -29,7 +29,7 @@ const TRIES: u32 = 3;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Api(#[from] pvelink_api::Error),
+    Api(#[from] pvelink_api::ApiError),
     #[error("it exists already")]
     Taken,
     #[error("it is root@pam, or the login that is making this change")]
@@ -41,7 +41,7 @@ pub enum Error {
     #[error(
         "Proxmox hides the ACLs of {path} from {login}\nfix: grant it Sys.Audit on /access, or Permissions.Modify on {path}"
     )]
-    Hidden { path: AclPath, login: Login },
+    Hidden { path: AclPath, login: LoginId },
 }
 
 impl Advice for Error {}
@@ -57,15 +57,15 @@ pub trait Record: PartialEq + Sized {
 
     async fn read(api: &Client, id: &Self::Id) -> Result<Option<Self>, Error>;
 
-    fn creation(&self) -> Call;
+    fn creation(&self) -> ApiCall;
 
     /// The calls that turn `before`, which differs, into this.
-    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<Call>, Error>;
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, Error>;
 
-    fn deletion(id: &Self::Id) -> Call;
+    fn deletion(id: &Self::Id) -> ApiCall;
 
     /// Whether deleting it would lock out root or `login`.
-    fn is_indispensable(_id: &Self::Id, _login: &Login) -> bool {
+    fn is_indispensable(_id: &Self::Id, _login: &LoginId) -> bool {
         false
     }
 }
@@ -88,9 +88,9 @@ pub async fn create<R: Record>(api: &Client, wanted: &R) -> Result<Option<String
             Err(error) => error,
         };
         match error.cause() {
-            Some(Cause::Exists) if tried == 1 => return Err(Error::Taken),
+            Some(RefusalCause::Exists) if tried == 1 => return Err(Error::Taken),
             // An earlier try has come through late.
-            Some(Cause::Exists) => {}
+            Some(RefusalCause::Exists) => {}
             _ if is_lost(&error) => {}
             _ => return Err(error.into()),
         }
@@ -107,7 +107,7 @@ pub async fn create<R: Record>(api: &Client, wanted: &R) -> Result<Option<String
 }
 
 /// What [`update`] would send.
-pub fn changes<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<Vec<Call>, Error> {
+pub fn changes<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<Vec<ApiCall>, Error> {
     if wanted == before { Ok(Vec::new()) } else { wanted.changes(before, api.credentials()) }
 }
 
@@ -140,14 +140,14 @@ pub fn as_stored(text: &str) -> &str {
     Some(text.trim_matches(' ')).filter(|text| *text != "0").unwrap_or_default()
 }
 
-fn is_lost(error: &pvelink_api::Error) -> bool {
-    matches!(error, pvelink_api::Error::OutcomeUnknown { .. })
+fn is_lost(error: &pvelink_api::ApiError) -> bool {
+    matches!(error, pvelink_api::ApiError::OutcomeUnknown { .. })
 }
 
 /// `None` if Proxmox says that there is no such thing.
-async fn find<T: DeserializeOwned>(api: &Client, call: Call) -> Result<Option<T>, Error> {
+async fn find<T: DeserializeOwned>(api: &Client, call: ApiCall) -> Result<Option<T>, Error> {
     match api.call(call).await {
-        Err(error) if error.cause() == Some(Cause::Missing) => Ok(None),
+        Err(error) if error.cause() == Some(RefusalCause::Missing) => Ok(None),
         found => Ok(Some(found?)),
     }
 }

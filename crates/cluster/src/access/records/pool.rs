@@ -1,7 +1,7 @@
 //! A pool, without its members.
 
 use pvelink_api::access::PoolDetails;
-use pvelink_api::{Call, Client, Credentials};
+use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::PoolName;
 
 use super::{Error, Record, find};
@@ -24,25 +24,25 @@ impl Record for Pool {
 
     async fn read(api: &Client, name: &PoolName) -> Result<Option<Self>, Error> {
         let found: Option<[PoolDetails; 1]> =
-            find(api, Call::get(POOLS).with("poolid", name)).await?;
+            find(api, ApiCall::get(POOLS).with("poolid", name)).await?;
         Ok(found.map(|[pool]| Self { name: name.clone(), comment: pool.comment }))
     }
 
-    fn creation(&self) -> Call {
-        self.fill(Call::post(POOLS))
+    fn creation(&self) -> ApiCall {
+        self.fill(ApiCall::post(POOLS))
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
-        Ok(vec![self.fill(Call::put(POOLS)).idempotent()])
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+        Ok(vec![self.fill(ApiCall::put(POOLS)).idempotent()])
     }
 
-    fn deletion(name: &PoolName) -> Call {
-        Call::delete(POOLS).with("poolid", name)
+    fn deletion(name: &PoolName) -> ApiCall {
+        ApiCall::delete(POOLS).with("poolid", name)
     }
 }
 
 impl Pool {
-    fn fill(&self, call: Call) -> Call {
+    fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("poolid", &self.name).with("comment", &self.comment)
     }
 }

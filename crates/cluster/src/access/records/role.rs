@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pvelink_api::{Call, Client, Credentials};
+use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::checked_name;
 use serde::de::IgnoredAny;
 
@@ -25,25 +25,25 @@ impl Record for Role {
     }
 
     async fn read(api: &Client, name: &RoleName) -> Result<Option<Self>, Error> {
-        let found: Option<BTreeMap<_, IgnoredAny>> = find(api, Call::get(path(name))).await?;
+        let found: Option<BTreeMap<_, IgnoredAny>> = find(api, ApiCall::get(path(name))).await?;
         Ok(found.map(|held| Self { name: name.clone(), privileges: held.into_keys().collect() }))
     }
 
-    fn creation(&self) -> Call {
-        self.fill(Call::post("/access/roles").with("roleid", &self.name))
+    fn creation(&self) -> ApiCall {
+        self.fill(ApiCall::post("/access/roles").with("roleid", &self.name))
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
-        Ok(vec![self.fill(Call::put(path(&self.name))).idempotent()])
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+        Ok(vec![self.fill(ApiCall::put(path(&self.name))).idempotent()])
     }
 
-    fn deletion(name: &RoleName) -> Call {
-        Call::delete(path(name))
+    fn deletion(name: &RoleName) -> ApiCall {
+        ApiCall::delete(path(name))
     }
 }
 
 impl Role {
-    fn fill(&self, call: Call) -> Call {
+    fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("privs", joined(&self.privileges))
     }
 }

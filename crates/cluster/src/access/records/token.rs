@@ -1,6 +1,6 @@
 //! An API token.
 
-use pvelink_api::{Call, Client, Credentials, Login, TokenId};
+use pvelink_api::{ApiCall, Client, Credentials, LoginId, TokenId};
 
 use super::{Error, Record, user};
 
@@ -34,22 +34,22 @@ impl Record for Token {
         }))
     }
 
-    fn creation(&self) -> Call {
-        self.fill(Call::post(path(&self.id))).with("comment", &self.comment)
+    fn creation(&self) -> ApiCall {
+        self.fill(ApiCall::post(path(&self.id))).with("comment", &self.comment)
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<Call>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
         // Proxmox 8 ignores an empty comment. A space is stored, and read back as nothing.
         let comment = if self.comment.is_empty() { " " } else { &self.comment };
-        Ok(vec![self.fill(Call::put(path(&self.id))).with("comment", comment).idempotent()])
+        Ok(vec![self.fill(ApiCall::put(path(&self.id))).with("comment", comment).idempotent()])
     }
 
-    fn deletion(id: &TokenId) -> Call {
-        Call::delete(path(id))
+    fn deletion(id: &TokenId) -> ApiCall {
+        ApiCall::delete(path(id))
     }
 
-    fn is_indispensable(id: &TokenId, login: &Login) -> bool {
-        matches!(login, Login::Token(own) if own == id)
+    fn is_indispensable(id: &TokenId, login: &LoginId) -> bool {
+        matches!(login, LoginId::Token(own) if own == id)
     }
 }
 
@@ -62,11 +62,11 @@ impl Token {
             let token = account.tokens.as_ref().and_then(|tokens| tokens.get(self.id.name()));
             !account.is_locked_out() && token.is_some_and(|token| !token.has_expired())
         });
-        let token = pvelink_api::Token { id: self.id.clone(), secret: secret.into() };
-        Ok(is_live && !api.accepts(&token).await?)
+        let token = pvelink_api::ApiToken { id: self.id.clone(), secret: secret.into() };
+        Ok(is_live && !api.accepts_token(&token).await?)
     }
 
-    fn fill(&self, call: Call) -> Call {
+    fn fill(&self, call: ApiCall) -> ApiCall {
         call.flag("privsep", self.separated).with("expire", self.expire)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_api::access::Account;
+use pvelink_api::access::UserDetails;
 use pvelink_api::http::segment;
-use pvelink_api::{Call, Client, Credentials, Login, UserId};
+use pvelink_api::{ApiCall, Client, Credentials, LoginId, UserId};
 use pvelink_model::checked_name;
 
 use super::{Error, Record, find, joined};
@@ -48,15 +48,15 @@ impl Record for User {
         }))
     }
 
-    fn creation(&self) -> Call {
-        let call = self.fill(Call::post("/access/users").with("userid", &self.id));
+    fn creation(&self) -> ApiCall {
+        let call = self.fill(ApiCall::post("/access/users").with("userid", &self.id));
         self.password.iter().fold(call, |call, password| call.with("password", password))
     }
 
-    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<Call>, Error> {
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, Error> {
         let mut calls = Vec::new();
         if *self != (Self { password: self.password.clone(), ..before.clone() }) {
-            calls.push(self.fill(Call::put(path(&self.id))).idempotent());
+            calls.push(self.fill(ApiCall::put(path(&self.id))).idempotent());
         }
         if let Some(new) = self.password.as_ref().filter(|_| self.password != before.password) {
             calls.push(login.password_change(&self.id, new).ok_or(Error::PasswordByToken)?);
@@ -64,22 +64,22 @@ impl Record for User {
         Ok(calls)
     }
 
-    fn deletion(id: &UserId) -> Call {
-        Call::delete(path(id))
+    fn deletion(id: &UserId) -> ApiCall {
+        ApiCall::delete(path(id))
     }
 
     /// Proxmox would bring root@pam back, but without its tokens and its second factors.
-    fn is_indispensable(id: &UserId, login: &Login) -> bool {
+    fn is_indispensable(id: &UserId, login: &LoginId) -> bool {
         id.is_root()
             || match login {
-                Login::Token(token) => token.user() == id,
-                Login::User(user) => user == id,
+                LoginId::Token(token) => token.user() == id,
+                LoginId::User(user) => user == id,
             }
     }
 }
 
 impl User {
-    fn fill(&self, call: Call) -> Call {
+    fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("comment", &self.comment)
             .with("email", &self.email)
             .with("firstname", &self.first_name)
@@ -90,8 +90,8 @@ impl User {
     }
 }
 
-pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<Account>, Error> {
-    find(api, Call::get(path(id))).await
+pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<UserDetails>, Error> {
+    find(api, ApiCall::get(path(id))).await
 }
 
 pub(super) fn path(id: &UserId) -> String {

@@ -1,6 +1,6 @@
 //! Making a container, from the checks before to the description that ends it.
 
-use pvelink_api::{Keys, Listed};
+use pvelink_api::{Keys, ListedGuest};
 use pvelink_model::GuestKind::Lxc;
 use pvelink_model::NodeName;
 
@@ -8,7 +8,7 @@ use super::{Containers, Identity, Obstacle, Origin, Progress, Spec, Step, plan};
 use crate::vm::clone::is_bound_to_node;
 use crate::vm::lists::Age;
 use crate::vm::preflight::blank;
-use crate::vm::{self, Error, Found, Notice, Proof, Source, Subject, Vm, VmPath};
+use crate::vm::{self, Error, Found, GuestPath, Notice, Proof, Source, Subject, Vm};
 
 /// The keys that are written last: one holds the mark until then, and the other ends all changes.
 const LAST: [&str; 2] = ["description", "lock"];
@@ -63,7 +63,7 @@ impl Containers<'_> {
             }
             // A pool's token may not set tags yet, and protection would outlast a failure.
             options.retain(|key, _| key != "tags" && key != "protection");
-            let create = |path: &VmPath, options: &Keys| path.create(Lxc, options);
+            let create = |path: &GuestPath, options: &Keys| path.create(Lxc, options);
             self.0.make(origin.vmid, &node, options, create, progress).await?
         };
         self.converge(container, &wanted, progress).await
@@ -106,13 +106,13 @@ impl Containers<'_> {
 
     async fn check_unfinished(self, node: &NodeName, wanted: &Spec) -> Result<(), Error> {
         let Some(hostname) = wanted.whole("hostname") else { return Ok(()) };
-        for Listed { guest, .. } in self.0.api.guests_on(node, Lxc).await? {
+        for ListedGuest { guest, .. } in self.0.api.guests_on(node, Lxc).await? {
             let vmid = guest.vmid;
             if guest.name.as_deref() != Some(hostname) || self.0.claims().used.contains(&vmid) {
                 continue;
             }
             // It may have been destroyed a moment ago, to make way for this one.
-            let path = VmPath { node: guest.node, vmid };
+            let path = GuestPath { node: guest.node, vmid };
             let Ok(config) = self.0.api.guest_config(Lxc, &path).await else { continue };
             if config.keys.get("description").is_some_and(|text| Proof::is_mark(text)) {
                 return Err(Obstacle::Unfinished { node: path.node, vmid }.into());
@@ -143,7 +143,7 @@ impl Containers<'_> {
     async fn make_clone(
         self,
         origin: &Origin,
-        source: &VmPath,
+        source: &GuestPath,
         node: &NodeName,
         mut options: Keys,
         progress: &mut Progress,
@@ -151,7 +151,7 @@ impl Containers<'_> {
         // Proxmox locks the source for each clone, even a template.
         let queue = self.0.queue(source.vmid.to_string(), 1);
         let _turn = queue.acquire().await;
-        let clone = |path: &VmPath, options: &Keys| source.clone_to(Lxc, path.vmid, options);
+        let clone = |path: &GuestPath, options: &Keys| source.clone_to(Lxc, path.vmid, options);
         if source.node != *node {
             let mut direct = options.clone();
             direct.insert("target".into(), node.to_string());

@@ -7,14 +7,14 @@ use pvelink_model::{GuestKind, Vmid};
 use super::keys::parts;
 use super::{Obstacle, Spec};
 use crate::vm::setting::family;
-use crate::vm::{Error, Proof, Sought, Vm, VmPath};
+use crate::vm::{Error, GuestPath, Proof, Sought, Vm};
 
 /// A container, and what tells it from a later one with the same vmid. It has no UUID, so that is
 /// its MAC addresses, or its host name if it has no NIC.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     /// Where it was last seen.
-    pub path: VmPath,
+    pub path: GuestPath,
     /// Any one of them will do. With none, it is whichever container has the vmid.
     pub signs: BTreeSet<String>,
 }
@@ -36,7 +36,7 @@ fn named(hostname: &str) -> String {
 
 impl Identity {
     pub fn new<'a>(
-        path: VmPath,
+        path: GuestPath,
         macs: impl Iterator<Item = &'a str>,
         hostname: Option<&str>,
     ) -> Self {
@@ -78,7 +78,7 @@ impl Identity {
 impl Sought for Identity {
     const KIND: GuestKind = GuestKind::Lxc;
 
-    fn marked(path: VmPath, mark: &str) -> Self {
+    fn marked(path: GuestPath, mark: &str) -> Self {
         Self { path, signs: [mark.to_owned()].into() }
     }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use pvelink_api::{Keys, VmConfig, VmPath};
+use pvelink_api::{ConfigWithPending, GuestPath, Keys};
 
 use super::keys::parts;
 use super::{Backing, Identity, Mount, Notice, Obstacle, Spec, Step, plan};
@@ -14,8 +14,8 @@ fn keys(lines: &str) -> Keys {
 }
 
 fn stopped(lines: &str) -> Vm {
-    let path = VmPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
-    Vm::stopped(path, VmConfig { keys: keys(lines), ..VmConfig::default() })
+    let path = GuestPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
+    Vm::stopped(path, ConfigWithPending { keys: keys(lines), ..ConfigWithPending::default() })
 }
 
 fn running(lines: &str) -> Vm {

@@ -2,7 +2,7 @@
 
 use pvelink_cluster::access::{Administrator, Error, Report};
 use pvelink_cluster::addresses::Sources;
-use pvelink_connect::ssh::{Key, Ssh, Target};
+use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
 use pvelink_model::HostKey;
 use pvelink_tfplugin::{Attribute, Block, Call, Diagnostic, Mode, Type, Value};
 
@@ -44,7 +44,7 @@ pub async fn administrator<'a>(
     match (context.api().ok().filter(|api| api.credentials().is_root()), obstacle) {
         (Some(api), _) => {
             let at_api = || format!("root@{}", settings.servers[0].origin.host()).parse();
-            let ssh = ssh.map_or_else(|| at_api().map(Ssh::new), Ok)?;
+            let ssh = ssh.map_or_else(|| at_api().map(SshLogin::new), Ok)?;
             let opened = Administrator::through_shell(&api, ssh, program, false, teller).await;
             opened.map_err(wording::error)
         }
@@ -59,11 +59,11 @@ pub async fn administrator<'a>(
 /// A login to `target` with nothing of the provider's but its SSH config.
 pub fn with_key(
     context: &Context,
-    target: Target,
+    target: SshTarget,
     host_key: Option<HostKey>,
-    key: Option<Key>,
-) -> Result<Ssh, Diagnostic> {
-    let mut ssh = Ssh::new(target);
+    key: Option<SshKey>,
+) -> Result<SshLogin, Diagnostic> {
+    let mut ssh = SshLogin::new(target);
     ssh.config = context.settings()?.logins.first().and_then(|own| own.config.clone());
     (ssh.key, ssh.host_keys) = (key, Vec::from_iter(host_key));
     Ok(ssh)

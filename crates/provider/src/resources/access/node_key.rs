@@ -1,7 +1,7 @@
 //! The resource `proxmox_node_key`.
 
 use pvelink_cluster::access::{Error, KeyRing, Name, NodeKey};
-use pvelink_connect::ssh::Key;
+use pvelink_connect::ssh::SshKey;
 use pvelink_model::text::without_bom;
 use pvelink_model::{HostKey, NodeName, PoolName};
 use pvelink_tfplugin::Mode::{Computed, Optional, OptionalComputed, Required};
@@ -209,7 +209,7 @@ impl NodeKeys {
 }
 
 fn private_key(text: &str) -> Result<String, String> {
-    text.parse::<Key>().map(|key| key.expose().to_owned()).map_err(|why| why.to_string())
+    text.parse::<SshKey>().map(|key| key.expose().to_owned()).map_err(|why| why.to_string())
 }
 
 /// One key, without the options that would be dropped from it.
@@ -223,7 +223,7 @@ fn public_key(text: &str) -> Result<String, String> {
 
 /// Null if it cannot be worked out.
 fn public_half(private: &Value) -> Value {
-    let half = || Some(private.as_str()?.parse::<Key>().ok()?.public()?.key);
+    let half = || Some(private.as_str()?.parse::<SshKey>().ok()?.public()?.key);
     if private.is_unknown() { Value::Unknown } else { half().into() }
 }
 
@@ -262,7 +262,7 @@ mod tests {
     use super::*;
 
     fn new_pair() -> (Value, Value) {
-        let private = Value::from(Key::generate("").expose());
+        let private = Value::from(SshKey::generate("").expose());
         (private.clone(), public_half(&private))
     }
 

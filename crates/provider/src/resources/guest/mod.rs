@@ -12,7 +12,7 @@ mod schema;
 
 use std::fmt::Display;
 
-use pvelink_cluster::vm::{Error, Found, Removal, Sought, Vm, VmPath};
+use pvelink_cluster::vm::{Error, Found, GuestPath, Removal, Sought, Vm};
 use pvelink_model::GuestKind;
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Call, Diagnostic, State, Value};
@@ -43,7 +43,7 @@ pub trait Guest: Sized {
     fn table() -> &'static Group;
 
     /// Whichever guest of this kind has the vmid now.
-    fn whichever(path: VmPath) -> Self::Identity;
+    fn whichever(path: GuestPath) -> Self::Identity;
 
     /// The guest of a state.
     fn identity(state: &Value) -> Result<Self::Identity, Diagnostic>;
@@ -52,9 +52,9 @@ pub trait Guest: Sized {
     fn corrected(stored: &Value, found: &Vm) -> Value;
 
     /// Reads `NODE/TYPE/VMID`.
-    fn path(id: &str) -> Result<VmPath, Diagnostic> {
+    fn path(id: &str) -> Result<GuestPath, Diagnostic> {
         let path = id.trim().split_once(&format!("/{}/", Self::TYPE)).and_then(|(node, vmid)| {
-            Some(VmPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
+            Some(GuestPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
         });
         path.ok_or_else(|| {
             let (id, noun, kind) = (excerpt(id), noun(Self::KIND), Self::TYPE);
@@ -65,12 +65,12 @@ pub trait Guest: Sized {
     }
 
     /// Where a state says that its guest is.
-    fn stored_path(state: &Value) -> Result<VmPath, Diagnostic> {
+    fn stored_path(state: &Value) -> Result<GuestPath, Diagnostic> {
         Self::path(state["id"].as_str().unwrap_or_default())
     }
 
     /// The attributes that say where it is.
-    fn place(path: &VmPath) -> [(&'static str, Value); 3] {
+    fn place(path: &GuestPath) -> [(&'static str, Value); 3] {
         [
             ("id", format!("{}/{}/{}", path.node, Self::TYPE, path.vmid).into()),
             ("vmid", path.vmid.get().into()),

@@ -1,6 +1,6 @@
 //! The arguments of `proxmox_storage_iso` and `proxmox_cloud_init_disk`. They are Telmate's.
 
-use pvelink_api::Url;
+use pvelink_api::DownloadUrl;
 use pvelink_cluster::files::nocloud::{MAX_BYTES, Seed};
 use pvelink_cluster::files::{Expected, FilePath};
 use pvelink_cluster::snippet::{Content, ContentError};
@@ -70,7 +70,7 @@ fn file_name(text: &str) -> Result<String, Invalid> {
     })
 }
 
-pub fn source(value: &Value) -> Result<(Url, Option<Expected>), Diagnostic> {
+pub fn source(value: &Value) -> Result<(DownloadUrl, Option<Expected>), Diagnostic> {
     let algorithm = value["checksum_algorithm"].as_str().filter(|name| !name.is_empty());
     let checksum = given(value, "checksum", |text| match (text.parse()?, algorithm) {
         (Expected::Given(found), Some(name))

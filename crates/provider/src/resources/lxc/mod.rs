@@ -13,7 +13,7 @@ mod table;
 mod validate;
 
 use pvelink_cluster::vm::container::{Containers, Identity, Obstacle};
-use pvelink_cluster::vm::{Error, Subject, Vm, VmPath};
+use pvelink_cluster::vm::{Error, GuestPath, Subject, Vm};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 
 use crate::resources::guest::Guest;
@@ -88,7 +88,7 @@ impl Guest for Lxc {
         &table::CONTAINER
     }
 
-    fn whichever(path: VmPath) -> Identity {
+    fn whichever(path: GuestPath) -> Identity {
         Identity { path, signs: [].into() }
     }
 

@@ -1,4 +1,4 @@
-use pvelink_api::{VmConfig, VmPath};
+use pvelink_api::{ConfigWithPending, GuestPath};
 use pvelink_cluster::vm::Vm;
 use pvelink_cluster::vm::container::{self, Step};
 use pvelink_tfplugin::{Severity, Value};
@@ -21,10 +21,10 @@ fn with(base: &Json, more: &Json) -> Json {
 fn stopped(lines: &str) -> Vm {
     let pairs = lines.split('|').filter_map(|line| line.split_once(": "));
     let keys = pairs.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).collect();
-    let path = VmPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
+    let path = GuestPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
     Vm {
         path,
-        config: VmConfig { keys, ..VmConfig::default() },
+        config: ConfigWithPending { keys, ..ConfigWithPending::default() },
         running: false,
         pool: None,
         ha: None,

@@ -14,7 +14,7 @@ pub mod table;
 mod validate;
 pub mod walk;
 
-use pvelink_cluster::vm::{Error, Identity, Proof, Subject, Vm, VmPath};
+use pvelink_cluster::vm::{Error, GuestPath, Identity, Proof, Subject, Vm};
 use pvelink_model::text::listed;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 
@@ -111,7 +111,7 @@ impl Guest for VmQemu {
         &table::VM
     }
 
-    fn whichever(path: VmPath) -> Identity {
+    fn whichever(path: GuestPath) -> Identity {
         Identity { path, proof: Proof::None }
     }
 

@@ -1,6 +1,6 @@
 //! The two providers, and which of them a project leaves.
 
-use pvelink_connect::Program;
+use pvelink_connect::NodeProgram;
 
 use crate::install::HOSTS;
 
@@ -38,7 +38,7 @@ impl Direction {
         if self == Self::Back {
             return TELMATES_TYPES.contains(&kind);
         }
-        crate::plugin(Program { bytes: &[], sha256: "" }).serves(kind)
+        crate::plugin(NodeProgram { bytes: &[], sha256: "" }).serves(kind)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use pvelink_cluster::addresses::{Request, Sources, find_among};
-use pvelink_cluster::vm::VmPath;
+use pvelink_cluster::vm::GuestPath;
 use pvelink_connect::Nodes;
 use pvelink_model::{GuestReport, NodeName, Question, Vmid};
 use tokio::time::Instant;
@@ -38,7 +38,12 @@ struct Tally {
 
 impl Census {
     /// What the probe has lately said of a guest, in both families and without its known address.
-    pub fn report(&self, guest: &VmPath, nodes: Nodes, question: Question) -> Option<GuestReport> {
+    pub fn report(
+        &self,
+        guest: &GuestPath,
+        nodes: Nodes,
+        question: Question,
+    ) -> Option<GuestReport> {
         let mut tally = self.tally();
         let report = tally.look_up(guest, Instant::now());
         if tally.is_due() && !std::mem::replace(&mut tally.is_under_way, true) {
@@ -74,7 +79,7 @@ impl Census {
 }
 
 impl Tally {
-    fn look_up(&mut self, guest: &VmPath, now: Instant) -> Option<GuestReport> {
+    fn look_up(&mut self, guest: &GuestPath, now: Instant) -> Option<GuestReport> {
         let stands = self.began.is_some_and(|began| now < began + LIFETIME);
         let report = self.reports.get(&guest.vmid);
         let report = report.filter(|report| stands && report.guest.node == guest.node).cloned();
@@ -101,8 +106,8 @@ mod tests {
 
     use super::*;
 
-    fn path(node: &str) -> VmPath {
-        VmPath { node: node.parse().unwrap(), vmid: 120.try_into().unwrap() }
+    fn path(node: &str) -> GuestPath {
+        GuestPath { node: node.parse().unwrap(), vmid: 120.try_into().unwrap() }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use pvelink_api::Client;
 use pvelink_cluster::addresses::{Error, Request, Sources, Watch, ask_agent, find, find_among};
 use pvelink_cluster::vm::setting::parts;
-use pvelink_cluster::vm::{Vm, VmPath};
+use pvelink_cluster::vm::{GuestPath, Vm};
 use pvelink_model::{
     Code, Details, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
     Status,
@@ -271,7 +271,7 @@ impl<'a> Search<'a> {
     }
 
     fn listed(&self) -> pvelink_model::Guest {
-        let (VmPath { node, vmid }, kind, tags) = (self.vm.path.clone(), self.kind, Vec::new());
+        let (GuestPath { node, vmid }, kind, tags) = (self.vm.path.clone(), self.kind, Vec::new());
         pvelink_model::Guest { vmid, name: None, kind, node, tags, pool: None, template: false }
     }
 

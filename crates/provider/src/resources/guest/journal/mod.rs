@@ -17,7 +17,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use pvelink_cluster::vm::container::Identity;
-use pvelink_cluster::vm::{self, Error, Proof, VmPath};
+use pvelink_cluster::vm::{self, Error, GuestPath, Proof};
 use pvelink_tfplugin::{Call, Change, Diagnostic, Value};
 use sha2::{Digest, Sha256};
 use state_file::StateFile;
@@ -169,7 +169,7 @@ impl Journal {
     }
 
     /// Drops any note of a guest that a state has, so that no other resource takes it.
-    pub fn forget(&self, stored: &VmPath) {
+    pub fn forget(&self, stored: &GuestPath) {
         let is_of_it = |note: &Note| note.read().is_some_and(|it| it.path.vmid == stored.vmid);
         self.abandoned("").filter(is_of_it).for_each(Note::close);
     }
@@ -233,7 +233,8 @@ impl Note {
         reader.rewind().ok()?;
         let line = reader.lines().next()?.ok()?;
         let mut words = line.split('\t');
-        let path = VmPath { node: words.next()?.parse().ok()?, vmid: words.next()?.parse().ok()? };
+        let path =
+            GuestPath { node: words.next()?.parse().ok()?, vmid: words.next()?.parse().ok()? };
         let signs = words.map(str::to_owned).collect();
         Some(Identity { path, signs }).filter(|identity| !identity.signs.is_empty())
     }
@@ -292,7 +293,7 @@ mod tests {
     use super::*;
 
     fn identity() -> Identity {
-        let path = VmPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
+        let path = GuestPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
         Identity { path, signs: ["bc:24:11:00:00:01".into(), "hostname a".into()].into() }
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use pvelink_cluster::files::{Watcher, left_behind};
 use pvelink_cluster::snippet::{self, Snippets};
 use pvelink_cluster::template::{Agent, Placement, Recipe, Templates, differences};
-use pvelink_cluster::vm::{Identity, Proof, Vm, VmPath};
+use pvelink_cluster::vm::{GuestPath, Identity, Proof, Vm};
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
 
@@ -36,7 +36,7 @@ impl Resource for Template {
         let (templates, mut copies) = (self.templates()?, Vec::new());
         for row in templates.list().await?.into_iter().filter(|row| row.name.as_deref() == Some(id))
         {
-            let path = VmPath { node: row.node, vmid: row.vmid };
+            let path = GuestPath { node: row.node, vmid: row.vmid };
             copies.extend(templates.find(&Identity { path, proof: Proof::None }).await?);
         }
         if copies.is_empty() {
@@ -117,7 +117,7 @@ impl Template {
         let mut copies = Vec::new();
         for (vmid, uuid) in state["uuids"].entries() {
             // The vmid finds it, on whichever node it is by now.
-            let path = VmPath { node: "localhost".parse()?, vmid: vmid.parse()? };
+            let path = GuestPath { node: "localhost".parse()?, vmid: vmid.parse()? };
             let uuid = uuid.as_str().filter(|uuid| !uuid.is_empty());
             let proof = uuid.map_or(Proof::None, |uuid| Proof::Uuid(uuid.to_owned()));
             match self.templates()?.find(&Identity { path, proof }).await.map_err(wording::error)? {
@@ -193,7 +193,7 @@ impl Template {
         let plan = call.stop.or(Box::pin(templates.plan(wanted, &served, &reporter))).await?;
         let plan = plan.map_err(wording::error)?;
         // To take it over would let a destroy remove what somebody else made.
-        if let Some(VmPath { node, vmid }) = plan.existing.first().map(|vm| &vm.path) {
+        if let Some(GuestPath { node, vmid }) = plan.existing.first().map(|vm| &vm.path) {
             let name = &wanted.name;
             return Err(Diagnostic::error(format!(
                 "{node} has the template {name} already: {vmid}\nIt was not touched.\n\

@@ -3,7 +3,7 @@
 mod older;
 mod telmate;
 
-use pvelink_api::VmConfig;
+use pvelink_api::ConfigWithPending;
 use pvelink_cluster::vm::Vm;
 use pvelink_tfplugin::Value;
 use serde_json::json;
@@ -27,8 +27,10 @@ fn value(json: serde_json::Value) -> Value {
 
 pub fn vm(id: &str, config: &str) -> Vm {
     let pair = |line: &str| line.split_once(": ").map(|(k, v)| (k.to_owned(), v.to_owned()));
-    let config =
-        VmConfig { keys: config.split('|').filter_map(pair).collect(), ..VmConfig::default() };
+    let config = ConfigWithPending {
+        keys: config.split('|').filter_map(pair).collect(),
+        ..ConfigWithPending::default()
+    };
     Vm { path: VmQemu::path(id).unwrap(), config, running: true, pool: None, ha: None }
 }
 

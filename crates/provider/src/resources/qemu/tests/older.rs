@@ -263,7 +263,7 @@ fn no_edit_of_a_positional_list_touches_a_disk_that_it_was_not_about() {
             continue;
         };
         for step in steps.unwrap_or_default() {
-            let is_meant = match &step {
+            let looks_like_url = match &step {
                 Step::Configure(keys) => keys.iter().all(|(key, value)| match it.vm.get(key) {
                     Some(_) => edit == 0 && key == meant && value.is_empty(),
                     None => edit == 1 && value.starts_with("b:64"),
@@ -272,7 +272,10 @@ fn no_edit_of_a_positional_list_touches_a_disk_that_it_was_not_about() {
                 Step::Move { .. } => false,
                 _ => true,
             };
-            assert!(is_meant, "seed {seed}: edit {edit} of {meant} in {lines:?} gives {step:?}");
+            assert!(
+                looks_like_url,
+                "seed {seed}: edit {edit} of {meant} in {lines:?} gives {step:?}"
+            );
         }
     }
     assert!(refused > 20, "{refused}");

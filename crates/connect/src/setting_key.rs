@@ -2,14 +2,14 @@
 
 /// A setting's key in a profile or in Vault, and its environment variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Field {
+pub struct SettingKey {
     pub key: &'static str,
     pub variable: &'static str,
 }
 
 macro_rules! fields {
     ($($name:ident $key:literal $variable:literal,)+) => {
-        impl Field {
+        impl SettingKey {
             $(pub const $name: Self = Self { key: $key, variable: $variable };)+
             pub const ALL: &[Self] = &[$(Self::$name),+];
         }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use pvelink_model::text::{printable, quoted};
 
-use super::Ssh;
-use crate::Error;
+use super::SshLogin;
+use crate::ConnectError;
 
 /// Words that tell a complaint of `ssh` or of a proxy from a jump host's banner.
 const FAILURES: [&str; 11] = [
@@ -25,16 +25,16 @@ const FAILURES: [&str; 11] = [
 
 /// The last lines of output that were not the protocol's.
 #[derive(Clone, Debug, Default)]
-pub struct Said(VecDeque<String>);
+pub struct StderrTail(VecDeque<String>);
 
-impl Said {
+impl StderrTail {
     const KEPT: usize = 30;
     const SHOWN: usize = 4;
 
     pub fn of(output: &[u8]) -> Self {
-        let mut said = Self::default();
-        String::from_utf8_lossy(output).lines().for_each(|line| said.push(line));
-        said
+        let mut stderr = Self::default();
+        String::from_utf8_lossy(output).lines().for_each(|line| stderr.push(line));
+        stderr
     }
 
     pub fn push(&mut self, line: &str) {
@@ -42,7 +42,7 @@ impl Said {
         // Each hop of a chain repeats the same last words, which would crowd out the cause. So
         // would the three starred lines on post-quantum key exchange, since OpenSSH 10.1.
         if !line.is_empty() && !self.0.contains(&line) && !line.starts_with("** ") {
-            tracing::debug!("said: {line}");
+            tracing::debug!("stderr: {line}");
             self.0.push_back(line);
         }
         if self.0.len() > Self::KEPT {
@@ -64,7 +64,7 @@ impl Said {
 
     /// Whether a server hung up for no reason given. A proxy that fails looks the same to `ssh`,
     /// but says why.
-    pub fn was_turned_away(&self) -> bool {
+    pub fn was_dropped_before_login(&self) -> bool {
         let (hang_ups, others): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|it| Self::is_hang_up(it));
         let is_reason = |line: &&String| {
@@ -82,8 +82,8 @@ impl Said {
     }
 
     /// Why `ssh` ended before the remote command had printed anything.
-    pub fn explain(&self, ssh: &Ssh) -> Error {
-        let (place, said) = (ssh.place(), self.to_string());
+    pub fn explain(&self, ssh: &SshLogin) -> ConnectError {
+        let (place, stderr) = (ssh.destination(), self.to_string());
         let config =
             ssh.config.iter().map(|path| format!("-F {} ", quoted(&path.to_string_lossy())));
         let by_hand =
@@ -97,16 +97,16 @@ impl Said {
             // ssh's own advice is about a known_hosts file, and there is none.
             let mut lines = self.0.iter();
             let shown = lines.find(|line| line.starts_with("SHA256:"));
-            let said = shown.map_or(said, |key| format!("\n  Its key is {key}"));
+            let stderr = shown.map_or(stderr, |key| format!("\n  Its key is {key}"));
             let fix = "if the node was reinstalled, pin its new key: set PVELINK_SSH_HOST_KEY, or run `pvelink setup` again".to_owned();
-            Error::WrongHostKey { place, said, fix }
+            ConnectError::WrongHostKey { place, stderr, fix }
         } else if self.has("IDENTIFICATION HAS CHANGED") || self.has("REVOKED HOST KEY") {
             let fix = format!(
                 "if the host was reinstalled, run `{by_hand}`, which says how to remove the old key"
             );
-            Error::WrongHostKey { place: culprit, said, fix }
+            ConnectError::WrongHostKey { place: culprit, stderr, fix }
         } else if self.has("Host key verification failed") {
-            Error::UnknownHostKey { place, said, ssh: by_hand }
+            ConnectError::UnknownHostKey { place, stderr, ssh: by_hand }
         } else if self.has("Permission denied (") || self.has("Too many authentication failures") {
             let fix = if at_jump_host {
                 "give the jump host a key in your SSH config or agent; a password is asked for only on a terminal".to_owned()
@@ -117,16 +117,19 @@ impl Said {
                     "make `{by_hand} true` work with a key (ssh-copy-id does that), or set PVELINK_SSH_KEY; a password is asked for only on a terminal"
                 )
             };
-            Error::LoginRefused { place: culprit, said, fix }
-        } else if self.was_turned_away() {
-            Error::HungUp { place: if self.names_who_hung_up() { culprit } else { place }, said }
+            ConnectError::LoginRefused { place: culprit, stderr, fix }
+        } else if self.was_dropped_before_login() {
+            ConnectError::HungUp {
+                place: if self.names_who_hung_up() { culprit } else { place },
+                stderr,
+            }
         } else {
-            Error::Unreachable { place, said }
+            ConnectError::Unreachable { place, stderr }
         }
     }
 }
 
-impl fmt::Display for Said {
+impl fmt::Display for StderrTail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut last = self.0.iter().skip(self.0.len().saturating_sub(Self::SHOWN));
         last.try_for_each(|line| write!(f, "\n  {line}"))
@@ -141,7 +144,7 @@ mod tests {
     fn a_hang_up_is_told_from_a_proxy_that_fails() {
         let behind_proxy = "kex_exchange_identification: Connection closed by remote host\n\
                             Connection closed by UNKNOWN port 65535";
-        for (said, was_turned_away) in [
+        for (stderr, was_turned_away) in [
             ("Connection reset by 192.0.2.1 port 22".to_owned(), true),
             ("ssh: connect to host pve port 22: Connection reset by peer".to_owned(), true),
             ("ssh: connect to host pve port 22: Connection refused".to_owned(), false),
@@ -149,13 +152,18 @@ mod tests {
             (format!("stdio forwarding failed\n{behind_proxy}"), false),
             (format!("ops@bastion: Permission denied (publickey).\n{behind_proxy}"), false),
         ] {
-            assert_eq!(Said::of(said.as_bytes()).was_turned_away(), was_turned_away, "{said}");
+            assert_eq!(
+                StderrTail::of(stderr.as_bytes()).was_dropped_before_login(),
+                was_turned_away,
+                "{stderr}"
+            );
         }
     }
 
     #[test]
     fn a_newer_sshs_advice_on_key_exchange_does_not_hide_the_cause() {
-        let said = Said::of(b"** WARNING: one\r\n** two\r\n** three\r\nPermission denied (a).\r\n");
-        assert_eq!(said.to_string(), "\n  Permission denied (a).");
+        let stderr =
+            StderrTail::of(b"** WARNING: one\r\n** two\r\n** three\r\nPermission denied (a).\r\n");
+        assert_eq!(stderr.to_string(), "\n  Permission denied (a).");
     }
 }

@@ -13,8 +13,8 @@ use hyper::header::{CONTENT_LENGTH, LOCATION};
 use pvelink_model::text::excerpt;
 use tokio::time::timeout;
 
-use crate::http::{Method, Request, Server, Transport};
-use crate::{Origin, Proxy, Trust};
+use crate::http::{HttpRequest, HttpServer, Method, Transport};
+use crate::{Origin, Proxy, TlsTrust};
 
 const REDIRECTS: usize = 10;
 const STALL: Duration = Duration::from_secs(60);
@@ -22,10 +22,10 @@ const LONGEST: usize = 8 << 10;
 
 /// An HTTP or HTTPS address. It prints without its login and its query, which may be secrets.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Url(String);
+pub struct DownloadUrl(String);
 
-impl Url {
-    pub fn is_meant(text: &str) -> bool {
+impl DownloadUrl {
+    pub fn looks_like_url(text: &str) -> bool {
         text.contains("://")
     }
 
@@ -85,7 +85,7 @@ impl Url {
     }
 }
 
-impl FromStr for Url {
+impl FromStr for DownloadUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -102,14 +102,14 @@ impl FromStr for Url {
     }
 }
 
-impl fmt::Display for Url {
+impl fmt::Display for DownloadUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scheme, host) = (self.parts().0, self.host());
         write!(f, "{scheme}://{host}{}", pvelink_model::text::printable(self.path()))
     }
 }
 
-impl fmt::Debug for Url {
+impl fmt::Debug for DownloadUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
@@ -117,21 +117,21 @@ impl fmt::Debug for Url {
 
 /// Why a download did not start.
 #[derive(Debug, thiserror::Error)]
-pub enum NotStarted {
+pub enum DownloadError {
     #[error("the server says {0}")]
     Status(StatusCode),
     #[error("{0}")]
     Other(String),
 }
 
-impl NotStarted {
+impl DownloadError {
     /// Whether the server has no such file, whoever asks.
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Status(StatusCode::NOT_FOUND | StatusCode::GONE))
     }
 }
 
-impl From<String> for NotStarted {
+impl From<String> for DownloadError {
     fn from(why: String) -> Self {
         Self::Other(why)
     }
@@ -146,7 +146,7 @@ pub struct Download {
 
 impl Download {
     /// Trusts the system's roots, follows redirects, and obeys `https_proxy` and `no_proxy`.
-    pub async fn start(url: &Url) -> Result<Self, NotStarted> {
+    pub async fn start(url: &DownloadUrl) -> Result<Self, DownloadError> {
         let mut url = url.clone();
         for _ in 0..=REDIRECTS {
             let reply = timeout(STALL, get(&url)).await.map_err(|_| silent())??;
@@ -157,14 +157,14 @@ impl Download {
                     return Ok(Self { size, body: reply.into_body() });
                 }
                 (status, Some(location)) if status.is_redirection() => url = url.join(location)?,
-                (status, _) => return Err(NotStarted::Status(status)),
+                (status, _) => return Err(DownloadError::Status(status)),
             }
         }
         Err(format!("it redirects more than {REDIRECTS} times").into())
     }
 
     /// `None` at the end.
-    pub async fn piece(&mut self) -> Result<Option<Bytes>, String> {
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, String> {
         match timeout(STALL, self.body.frame()).await.map_err(|_| silent())? {
             None => Ok(None),
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
@@ -177,18 +177,19 @@ fn silent() -> String {
     format!("the server was silent for {} s", STALL.as_secs())
 }
 
-async fn get(url: &Url) -> Result<hyper::Response<Incoming>, String> {
+async fn get(url: &DownloadUrl) -> Result<hyper::Response<Incoming>, String> {
     let server = format!("{}://{}", url.parts().0, url.host());
     let (origin, _) = Origin::split(&server, 443).map_err(|why| why.to_string())?;
     let proxy = proxy_for(&origin, |name| std::env::var(name).ok())?;
     // Servers that sign their URLs take a usual port in `Host` for another name.
     let mut headers = vec![("host", url.host().into())];
     headers.extend(url.authorization().map(|value| ("authorization", value.into())));
-    let trust = vec![Trust::System { name: None }];
-    let mut transport = Transport::new(vec![Server { origin, trust }], None);
-    transport.detour.proxy = proxy;
+    let trust = vec![TlsTrust::System { name: None }];
+    let mut transport = Transport::new(vec![HttpServer { origin, trust }], None);
+    transport.proxy_config.proxy = proxy;
     let target = format!("/{}", url.parts().2.strip_prefix('/').unwrap_or(url.parts().2));
-    let request = Request { method: Method::GET, target: &target, headers: &headers, body: None };
+    let request =
+        HttpRequest { method: Method::GET, target: &target, headers: &headers, body: None };
     let opened = transport.open_for(&request).await;
     let (mut sender, message) = opened.map_err(|failure| failure.to_string())?;
     let reply = async {
@@ -212,7 +213,8 @@ fn proxy_for(
         return Ok(None);
     }
     let proxy = read("https_proxy").filter(|text| !text.is_empty());
-    let proxy = proxy.map(|it| if Url::is_meant(&it) { it } else { format!("http://{it}") });
+    let proxy =
+        proxy.map(|it| if DownloadUrl::looks_like_url(&it) { it } else { format!("http://{it}") });
     proxy.map(|text| text.parse().map_err(|why| format!("https_proxy: {why}"))).transpose()
 }
 
@@ -220,7 +222,7 @@ fn proxy_for(
 mod tests {
     use super::*;
 
-    fn url(text: &str) -> Url {
+    fn url(text: &str) -> DownloadUrl {
         text.parse().unwrap()
     }
 

@@ -19,7 +19,7 @@ use crate::error::one_line;
 const MAX_PROXY_REPLY: usize = 16 << 10;
 
 #[derive(Clone, Debug, Default)]
-pub struct Detour {
+pub struct ProxyConfig {
     pub proxy: Option<Proxy>,
     pub headers: ExtraHeaders,
 }
