@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nix::sched::{CloneFlags, setns};
-use pvelink_lab_api::{self as api, Cluster, Interface, Release};
+use pvelink_lab_api::{self as api, NodeInterface, PveRelease, StandInCluster};
 use pvelink_scenario::NETWORKS;
 
 use crate::host::LabHost;
@@ -22,12 +22,12 @@ pub const SOCKET: &str = "api.socket";
 
 struct LabBackend;
 
-impl api::Host for LabBackend {
+impl api::ClusterBackend for LabBackend {
     fn is_up(&self, node: &str) -> bool {
         LabNode::named(node).is_ok_and(|node| node.is_reachable_from_cluster())
     }
 
-    fn seems_up(&self, node: &str) -> bool {
+    fn is_listed_online(&self, node: &str) -> bool {
         LabNode::named(node).is_ok_and(|node| node.is_online())
     }
 
@@ -45,7 +45,7 @@ impl api::Host for LabBackend {
         LabSettings::load().is_ok_and(|settings| settings.qemu)
     }
 
-    fn boot(&self, vmid: u32, machine: &api::Machine) -> io::Result<()> {
+    fn boot(&self, vmid: u32, machine: &api::VmHardware) -> io::Result<()> {
         guest::qemu::start(vmid, machine).map_err(|error| io::Error::other(format!("{error:#}")))
     }
 
@@ -54,7 +54,7 @@ impl api::Host for LabBackend {
     }
 
     /// A guest's stack cannot take a new NIC, so it starts anew.
-    fn rewire(&self, node: &str, vmid: u32) -> io::Result<()> {
+    fn update_nics(&self, node: &str, vmid: u32) -> io::Result<()> {
         if guest::qemu::is_running(vmid) {
             return Err(io::Error::other("the lab cannot hot-plug a NIC under QEMU"));
         }
@@ -72,7 +72,7 @@ impl api::Host for LabBackend {
             .map_err(io::Error::other)
     }
 
-    fn list_guests(&self) -> io::Result<()> {
+    fn update_vmlist(&self) -> io::Result<()> {
         pve::write_vmlist().map_err(io::Error::other)
     }
 
@@ -80,7 +80,7 @@ impl api::Host for LabBackend {
         Ok(LabHost::find(node).map_err(io::Error::other)?.command(program))
     }
 
-    fn files(&self, node: &str) -> Option<std::path::PathBuf> {
+    fn root_folder(&self, node: &str) -> Option<std::path::PathBuf> {
         LabNode::named(node).ok().map(|node| node.file("/"))
     }
 
@@ -93,12 +93,14 @@ impl api::Host for LabBackend {
 
 /// Serves the API on every node, from threads of this process. Returns the command's variables.
 pub fn serve(settings: &LabSettings, nodes: &[LabNode]) -> Result<[(&'static str, String); 5]> {
-    let release = if settings.pve == 8 { Release::Eight } else { Release::Nine };
+    let release = if settings.pve == 8 { PveRelease::Eight } else { PveRelease::Nine };
     let described = nodes.iter().map(|node| describe(node, settings)).collect();
-    let cluster =
-        Cluster::new(api::Settings::new(release, pve::path(""), described), Arc::new(LabBackend));
+    let cluster = StandInCluster::new(
+        api::ClusterSettings::new(release, pve::path(""), described),
+        Arc::new(LabBackend),
+    );
     let administrator = cluster.install()?;
-    cluster.keep_statistics();
+    cluster.start_pvestatd();
     cluster.serve_tools(UnixListener::bind(state::path(SOCKET))?);
     for node in nodes {
         cluster.serve(&node.name, listen(node)?);
@@ -128,12 +130,12 @@ fn listen(node: &LabNode) -> Result<TcpListener> {
     std::thread::spawn(bind).join().expect("binding does not panic")
 }
 
-fn describe(node: &LabNode, settings: &LabSettings) -> api::Node {
+fn describe(node: &LabNode, settings: &LabSettings) -> api::NodeSettings {
     let (mut ports, mut bridges) = (Vec::new(), Vec::new());
     for (network, uplink) in NETWORKS.iter().zip(UPLINKS).filter(|(network, _)| network.has_node) {
-        ports.push(Interface { name: uplink.into(), ..Interface::default() });
+        ports.push(NodeInterface { name: uplink.into(), ..NodeInterface::default() });
         let gateway = bridges.is_empty().then(|| settings.address(network, 1).addr().to_string());
-        bridges.push(Interface {
+        bridges.push(NodeInterface {
             name: network.bridge.into(),
             bridge_ports: Some(uplink.into()),
             cidr: Some(settings.address(network, u32::from(node.id) + 1).to_string()),
@@ -141,7 +143,7 @@ fn describe(node: &LabNode, settings: &LabSettings) -> api::Node {
         });
     }
     let interfaces = [ports, bridges].concat();
-    api::Node { name: node.name.clone(), address: node.address().into(), interfaces }
+    api::NodeSettings { name: node.name.clone(), address: node.address().into(), interfaces }
 }
 
 /// Has the serving process run a command line, and ends as that did.

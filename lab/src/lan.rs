@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pvelink_scenario::{NETWORKS, Network};
+use pvelink_scenario::{LabNetwork, NETWORKS};
 
 use crate::host::{LabHost, sysctl};
 use crate::scenario;
@@ -84,7 +84,7 @@ pub fn route(lan: &LabHost, settings: &LabSettings) -> Result<()> {
 /// free one that depends only on `seed`. The server ignores every other client.
 pub fn reserve(
     settings: &LabSettings,
-    network: &Network,
+    network: &LabNetwork,
     mac: &str,
     wanted: Option<Ipv4Addr>,
     seed: u32,

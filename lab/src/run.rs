@@ -141,7 +141,7 @@ pub fn build(arguments: &RunArguments) -> Result<u8> {
 }
 
 pub fn with_awx(command: &[OsString]) -> Result<u8> {
-    let awx = pvelink_lab_awx::Awx::start()?;
+    let awx = pvelink_lab_awx::AwxStandIn::start()?;
     awx.job_template("deploy", None, None);
     let status = Command::new(&command[0]).args(&command[1..]).envs(awx.variables()).status();
     Ok(code(status.with_context(|| format!("cannot run {}", command[0].display()))?))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::{IpNet, Ipv6Net};
-use pvelink_scenario::{Guest, NETWORKS, Network, Scenario, Stack, State};
+use pvelink_scenario::{GuestOs, LabNetwork, NETWORKS, PowerState, Scenario, ScenarioGuest};
 
 use crate::frames::{self, ArpFrame};
 use crate::host::{LabHost, run_with_stdin};
@@ -65,7 +65,7 @@ pub fn build(settings: &LabSettings, node: &LabNode) -> Result<Vec<u32>> {
         node.host()?
             .ip(&format!("neigh replace {address} lladdr {mac} dev vmbr0 nud reachable"))?;
     }
-    let started = scenario.guests.iter().filter(|guest| guest.state != State::Stopped);
+    let started = scenario.guests.iter().filter(|guest| guest.state != PowerState::Stopped);
     Ok(started.map(|guest| guest.vmid).collect())
 }
 
@@ -81,7 +81,7 @@ pub fn start_arp_chatter(settings: &LabSettings) -> Result<()> {
     Ok(())
 }
 
-fn network_of(settings: &LabSettings, address: Ipv4Addr) -> Result<(usize, Network)> {
+fn network_of(settings: &LabSettings, address: Ipv4Addr) -> Result<(usize, LabNetwork)> {
     let mut networks = NETWORKS.into_iter().enumerate();
     let found = networks.find(|(_, network)| settings.address(network, 0).contains(&address));
     found.with_context(|| format!("{address} is on none of the lab's networks"))
@@ -99,7 +99,7 @@ pub fn await_release() {
 }
 
 /// Makes the router of `network` host number 1 of the /64 around `address`.
-fn route_ipv6(lan: &LabHost, network: &Network, address: Ipv6Net) -> Result<()> {
+fn route_ipv6(lan: &LabHost, network: &LabNetwork, address: Ipv6Net) -> Result<()> {
     let bridge = lan::bridge_name(network.bridge, network.tag);
     let settings =
         [("all", "forwarding=1"), (&bridge, "accept_dad=0"), (&bridge, "disable_ipv6=0")];
@@ -109,13 +109,13 @@ fn route_ipv6(lan: &LabHost, network: &Network, address: Ipv6Net) -> Result<()> 
     lan.ip(&[ROUTER, own].map(|it| format!("addr replace {it}/64 dev {bridge} nodad\n")).concat())
 }
 
-fn config(guest: &Guest) -> Result<String> {
+fn config(guest: &ScenarioGuest) -> Result<String> {
     let vmid = guest.vmid;
     let mut lines = vec![match (guest.container, guest.stack) {
         (true, _) => format!("hostname: ct-{vmid}\nostype: debian"),
-        (_, Stack::Linux) => format!("name: vm-{vmid}\nostype: l26"),
-        (_, Stack::Bsd) => format!("name: vm-{vmid}\nostype: other"),
-        (_, Stack::Windows) => format!("name: vm-{vmid}\nostype: win11"),
+        (_, GuestOs::Linux) => format!("name: vm-{vmid}\nostype: l26"),
+        (_, GuestOs::Bsd) => format!("name: vm-{vmid}\nostype: other"),
+        (_, GuestOs::Windows) => format!("name: vm-{vmid}\nostype: win11"),
     }];
     for (index, nic) in guest.nics.iter().enumerate() {
         let (mac, bridge) = (guest.mac(index), nic.bridge.as_deref().unwrap_or("vmbr0"));

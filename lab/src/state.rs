@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use ipnet::Ipv4Net;
 use nix::fcntl::{Flock, FlockArg};
-use pvelink_scenario::{NETWORKS, Network};
+use pvelink_scenario::{LabNetwork, NETWORKS};
 use serde::{Deserialize, Serialize};
 
 pub const DIR: &str = "/run/lab";
@@ -51,7 +51,7 @@ impl LabSettings {
     }
 
     /// Host number `host` of `network`, with the subnet's prefix.
-    pub fn address(&self, network: &Network, host: u32) -> Ipv4Net {
+    pub fn address(&self, network: &LabNetwork, host: u32) -> Ipv4Net {
         let prefix = if network.base == NETWORKS[0].base { self.prefix } else { 24 };
         Ipv4Net::new_assert(Ipv4Addr::from_bits(network.base.to_bits() + host), prefix)
     }

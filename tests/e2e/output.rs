@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
 
-use pvelink_lab_awx::Awx;
+use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::terraform::{Project, home};
 use pvelink_tests::{Run, lab, program};
 
@@ -64,7 +64,7 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
         std::env::set_current_dir(home()).unwrap();
         fs::write("a.img", qcow2(1)).unwrap();
         fs::write("a.yml", "#cloud-config\nhostname: a\n").unwrap();
-        let (awx, project) = (Awx::start().unwrap(), Project::new("terraform", "project"));
+        let (awx, project) = (AwxStandIn::start().unwrap(), Project::new("terraform", "project"));
         let exports = awx.variables().map(|(name, value)| format!("{name}='{value}'")).join(" ");
         let preamble = format!("{}; export CHECKPOINT_DISABLE=1 {exports}", unset(&["TF_"]));
         for [command, arguments, progress, second_run_stderr] in COMMANDS {

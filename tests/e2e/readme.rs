@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use pvelink_lab_awx::Awx;
+use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::sshd::Sshd;
 use pvelink_tests::terraform::home;
 use pvelink_tests::{Lab, Run, lab, repo_root};
@@ -110,7 +110,7 @@ fn the_readme_leads_from_a_root_login_to_awx() {
             "{inventory}"
         );
 
-        let awx = Awx::start().unwrap();
+        let awx = AwxStandIn::start().unwrap();
         let old = awx.create("inventories/", &json!({"name": "old", "organization": 1}));
         let deploy = awx.job_template("deploy", Some(old), Some(&json!({"username": "ops"})));
         let [(_, url), (_, token)] = awx.variables();

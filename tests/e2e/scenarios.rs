@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use pvelink_scenario::{Expect, Scenario, Stack};
+use pvelink_scenario::{GuestOs, Scenario, ScenarioExpectation};
 use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn ask(lab: &Lab, scenario: &Scenario, strict: bool) -> RunOutcome {
 }
 
 /// Whether `--strict` must refuse the address.
-fn is_weak(expect: &Expect) -> bool {
+fn is_weak(expect: &ScenarioExpectation) -> bool {
     matches!(expect.primary.as_deref(), Some("preferred" | "only"))
 }
 
@@ -116,7 +116,7 @@ fn check(scenario: &Scenario, strict: bool, outcome: &RunOutcome) {
 }
 
 fn assert_no_harm(lab: &Lab, scenario: &Scenario) {
-    for guest in scenario.guests.iter().filter(|guest| guest.stack == Stack::Windows) {
+    for guest in scenario.guests.iter().filter(|guest| guest.stack == GuestOs::Windows) {
         assert_eq!(
             harmful_frames(lab, guest.vmid),
             0,

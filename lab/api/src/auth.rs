@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 use ring::rand::SystemRandom;
 
-use crate::cluster::{Cluster, now};
+use crate::cluster::{StandInCluster, now};
 use crate::files::hex;
 use crate::files::user::{UserConfig, split_token};
 use crate::slots::locked;
@@ -133,7 +133,7 @@ impl UserConfig {
     }
 }
 
-impl Cluster {
+impl StandInCluster {
     /// Whose ticket this is, if it is good.
     pub(crate) fn check_ticket(&self, users: &UserConfig, ticket: &str) -> Option<String> {
         locked(&self.secrets).subject_of(ticket, "").filter(|user| users.may_log_in(user))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result, die};
 use crate::faults::{Fault, Kind};
@@ -17,7 +17,7 @@ use crate::slots::Slot;
 
 #[derive(Clone)]
 pub struct Call {
-    pub cluster: Arc<Cluster>,
+    pub cluster: Arc<StandInCluster>,
     pub endpoint: Arc<Endpoint>,
     /// Where the handler runs.
     pub node: String,
@@ -35,7 +35,7 @@ pub struct Call {
 
 impl Call {
     pub fn new(
-        cluster: &Arc<Cluster>,
+        cluster: &Arc<StandInCluster>,
         endpoint: Arc<Endpoint>,
         reached: &str,
         user: &str,
@@ -134,7 +134,7 @@ impl Call {
     }
 }
 
-impl Cluster {
+impl StandInCluster {
     /// Waits ten seconds for a lock, in vain if a fault has `jammed` it.
     pub(crate) fn lock(&self, name: &str, jammed: bool) -> Option<Slot<'_>> {
         if jammed {

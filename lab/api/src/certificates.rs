@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 use yasna::ASN1Result;
 
-use crate::cluster::{Cluster, Node, Release};
+use crate::cluster::{NodeSettings, PveRelease, StandInCluster};
 use crate::files::hex;
 
 pub const CA_FILE: &str = "pve-root-ca.pem";
@@ -41,7 +41,7 @@ fn draft(
     Ok(params)
 }
 
-fn authority(release: Release, owner: &str) -> io::Result<CertificateParams> {
+fn authority(release: PveRelease, owner: &str) -> io::Result<CertificateParams> {
     let subject = [
         (DnType::CommonName, PRODUCT),
         (DnType::OrganizationalUnitName, "lab"),
@@ -49,13 +49,13 @@ fn authority(release: Release, owner: &str) -> io::Result<CertificateParams> {
     ];
     let mut params = draft(Vec::new(), subject, 3650)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    if release == Release::Nine {
+    if release == PveRelease::Nine {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     }
     Ok(params)
 }
 
-impl Cluster {
+impl StandInCluster {
     fn own_authority(&self) -> io::Result<CertificateParams> {
         authority(self.release, "PVE Cluster Manager CA")
     }
@@ -67,22 +67,27 @@ impl Cluster {
         self.folder.write(CA_FILE, &certificate.pem())
     }
 
-    pub(crate) fn renew_certificate(&self, node: &Node) -> io::Result<()> {
+    pub(crate) fn renew_certificate(&self, node: &NodeSettings) -> io::Result<()> {
         let key = self.folder.read(CA_KEY_FILE)?.unwrap_or_default();
         let key = KeyPair::from_pem(&key).map_err(io::Error::other)?;
         self.issue(node, "pve-ssl", &Issuer::new(self.own_authority()?, key))
     }
 
     /// Gives a node a certificate from another CA, as ACME would. Returns that CA.
-    pub(crate) fn add_foreign_certificate(&self, node: &Node) -> io::Result<String> {
+    pub(crate) fn add_foreign_certificate(&self, node: &NodeSettings) -> io::Result<String> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
-        let params = authority(Release::Nine, "Another CA")?;
+        let params = authority(PveRelease::Nine, "Another CA")?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?;
         self.issue(node, "pveproxy-ssl", &Issuer::new(params, key))?;
         Ok(certificate.pem())
     }
 
-    fn issue(&self, node: &Node, stem: &str, issuer: &Issuer<'_, KeyPair>) -> io::Result<()> {
+    fn issue(
+        &self,
+        node: &NodeSettings,
+        stem: &str,
+        issuer: &Issuer<'_, KeyPair>,
+    ) -> io::Result<()> {
         let (address, full_name) =
             (node.address.to_string(), format!("{}.example.test", node.name));
         let names = ["127.0.0.1", "::1", "localhost", &address, &node.name, &full_name];

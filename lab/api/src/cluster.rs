@@ -22,31 +22,31 @@ use crate::slots::Slots;
 use crate::tasks::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Release {
+pub enum PveRelease {
     Eight,
     Nine,
 }
 
 #[derive(Clone, Debug)]
-pub struct Settings {
-    pub release: Release,
+pub struct ClusterSettings {
+    pub release: PveRelease,
     /// Stands for `/etc/pve`.
     pub folder: PathBuf,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<NodeSettings>,
     /// How long the proxy waits for a handler before it answers 596.
     pub patience: Duration,
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct NodeSettings {
     pub name: String,
     pub address: IpAddr,
     /// In the order of `/etc/network/interfaces`.
-    pub interfaces: Vec<Interface>,
+    pub interfaces: Vec<NodeInterface>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Interface {
+pub struct NodeInterface {
     pub name: String,
     /// Present for a bridge, even if it has no port.
     pub bridge_ports: Option<String>,
@@ -55,10 +55,10 @@ pub struct Interface {
 }
 
 /// The part of a cluster that is no file.
-pub trait Host: Send + Sync {
+pub trait ClusterBackend: Send + Sync {
     fn is_up(&self, node: &str) -> bool;
     /// What `.members` says, which is wrong for a while after a node has failed.
-    fn seems_up(&self, node: &str) -> bool {
+    fn is_listed_online(&self, node: &str) -> bool {
         self.is_up(node)
     }
     fn is_running(&self, vmid: u32) -> bool;
@@ -68,14 +68,14 @@ pub trait Host: Send + Sync {
     fn runs_qemu(&self) -> bool {
         false
     }
-    fn boot(&self, _vmid: u32, _machine: &crate::Machine) -> io::Result<()> {
+    fn boot(&self, _vmid: u32, _machine: &crate::VmHardware) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
     fn stop(&self, vmid: u32) -> io::Result<()>;
     /// What `ip -json address` prints inside a running guest.
     fn addresses(&self, vmid: u32) -> io::Result<String>;
     /// Gives a running guest the NICs that its config now has.
-    fn rewire(&self, _node: &str, _vmid: u32) -> io::Result<()> {
+    fn update_nics(&self, _node: &str, _vmid: u32) -> io::Result<()> {
         Ok(())
     }
     /// Moves a guest, running or not. It may leave the config file to the caller.
@@ -87,7 +87,7 @@ pub trait Host: Send + Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
     /// Called when a config file has been made, moved or removed.
-    fn list_guests(&self) -> io::Result<()> {
+    fn update_vmlist(&self) -> io::Result<()> {
         Ok(())
     }
     /// A program that will run on a node.
@@ -95,17 +95,17 @@ pub trait Host: Send + Sync {
         Ok(Command::new(program))
     }
     /// The folder that stands for a node's `/`. By default it is `files/NODE` in the cluster's.
-    fn files(&self, _node: &str) -> Option<PathBuf> {
+    fn root_folder(&self, _node: &str) -> Option<PathBuf> {
         None
     }
 }
 
-pub struct Cluster {
-    pub(crate) release: Release,
+pub struct StandInCluster {
+    pub(crate) release: PveRelease,
     pub(crate) folder: Folder,
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<NodeSettings>,
     pub(crate) patience: Duration,
-    pub(crate) host: Arc<dyn Host>,
+    pub(crate) host: Arc<dyn ClusterBackend>,
     pub(crate) endpoints: Vec<Arc<Endpoint>>,
     pub(crate) secrets: Mutex<Secrets>,
     pub(crate) proxies: Mutex<endpoints::shell::Proxies>,
@@ -119,15 +119,15 @@ pub struct Cluster {
     pub(crate) hurried: AtomicBool,
 }
 
-impl Settings {
-    pub fn new(release: Release, folder: PathBuf, nodes: Vec<Node>) -> Self {
+impl ClusterSettings {
+    pub fn new(release: PveRelease, folder: PathBuf, nodes: Vec<NodeSettings>) -> Self {
         Self { release, folder, nodes, patience: Duration::from_secs(30) }
     }
 }
 
-impl Cluster {
-    /// Call [`Cluster::install`] next, unless the folder is already set up.
-    pub fn new(settings: Settings, host: Arc<dyn Host>) -> Arc<Self> {
+impl StandInCluster {
+    /// Call [`StandInCluster::install`] next, unless the folder is already set up.
+    pub fn new(settings: ClusterSettings, host: Arc<dyn ClusterBackend>) -> Arc<Self> {
         Arc::new(Self {
             release: settings.release,
             folder: Folder::new(settings.folder),
@@ -149,7 +149,7 @@ impl Cluster {
     }
 
     /// Does what pvestatd does: collects the status of all guests, now and every ten seconds.
-    pub fn keep_statistics(self: &Arc<Self>) {
+    pub fn start_pvestatd(self: &Arc<Self>) {
         self.collect_statistics();
         let cluster = Arc::downgrade(self);
         thread::spawn(move || {
@@ -167,10 +167,10 @@ impl Cluster {
     }
 
     pub(crate) fn by_release<T>(&self, eight: T, nine: T) -> T {
-        if self.release == Release::Eight { eight } else { nine }
+        if self.release == PveRelease::Eight { eight } else { nine }
     }
 
-    pub(crate) fn node(&self, name: &str) -> Result<&Node> {
+    pub(crate) fn node(&self, name: &str) -> Result<&NodeSettings> {
         let Some(node) = self.nodes.iter().find(|node| node.name == name) else {
             die!(
                 "hostname lookup '{name}' failed - failed to get address info for: {name}: \

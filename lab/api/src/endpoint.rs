@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::failure::{Failure, Result};
 use crate::files::user::ROOT;
 use crate::params::{Param, Params, standard, verify};
@@ -32,7 +32,7 @@ pub struct Endpoint {
     pub rule: Rule,
     pub handler: Handler,
     pub params: Vec<Param>,
-    pub verify: fn(&[Param], &Params, Release) -> Result<()>,
+    pub verify: fn(&[Param], &Params, PveRelease) -> Result<()>,
     /// Runs in pvedaemon, on one of its three workers.
     pub is_protected: bool,
     pub allows_tokens: bool,
@@ -115,7 +115,7 @@ impl Rule {
     }
 }
 
-impl Cluster {
+impl StandInCluster {
     pub(crate) fn route(&self, method: &str, path: &str) -> Option<(Arc<Endpoint>, Params)> {
         let mut candidates = self.endpoints.iter().filter(|endpoint| endpoint.method == method);
         candidates.find_map(|endpoint| Some((endpoint.clone(), endpoint.capture(path)?)))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::auth::uuid;
 use crate::certificates::CA_FILE;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::files::user::ROOT;
 use crate::slots::locked;
 
@@ -28,17 +28,17 @@ const FILES: [(&str, &str); 6] = [
 
 /// How to reach a new cluster with full rights.
 #[derive(Clone)]
-pub struct Administrator {
+pub struct AdminCredentials {
     pub token_id: String,
     pub token_secret: String,
     pub root_password: String,
     pub ca: PathBuf,
 }
 
-impl Cluster {
+impl StandInCluster {
     /// Writes certificates, an administrator's token, storages, a pool and an SDN zone. A file
     /// that the caller has already written stays as it is.
-    pub fn install(&self) -> io::Result<Administrator> {
+    pub fn install(&self) -> io::Result<AdminCredentials> {
         for (name, text) in FILES {
             if !self.folder.path(name).exists() {
                 self.folder.write(name, text)?;
@@ -46,7 +46,7 @@ impl Cluster {
         }
         self.make_authority()?;
         self.nodes.iter().try_for_each(|node| self.renew_certificate(node))?;
-        let administrator = Administrator {
+        let administrator = AdminCredentials {
             token_id: format!("{ROOT}!lab"),
             token_secret: uuid(),
             // It needs encoding in a form, as real passwords do.

@@ -3,8 +3,8 @@
 //! It follows Proxmox's source and recordings of the real daemons, quirks included. It uses no
 //! crate of pvelink's, so that it cannot share their mistakes, and it is no proof that they work.
 //!
-//! A [`Cluster`] keeps its state in a folder laid out like `/etc/pve`, and leaves running guests to
-//! a [`Host`]. [`Loopback`] is a ready-made one for tests that need no lab.
+//! A [`StandInCluster`] keeps its state in a folder laid out like `/etc/pve`, and leaves running guests to
+//! a [`ClusterBackend`]. [`Loopback`] is a ready-made one for tests that need no lab.
 
 mod auth;
 mod call;
@@ -27,9 +27,11 @@ mod tools;
 mod vm;
 mod wire;
 
-pub use cluster::{Cluster, Host, Interface, Node, Release, Settings};
-pub use install::Administrator;
-pub use loopback::{Loopback, Machines};
+pub use cluster::{
+    ClusterBackend, ClusterSettings, NodeInterface, NodeSettings, PveRelease, StandInCluster,
+};
+pub use install::AdminCredentials;
+pub use loopback::{Loopback, LoopbackBackend};
 pub use requests::REQUESTS_VARIABLE;
-pub use tools::{Output, run_remotely};
-pub use vm::machine::{Attachment, Machine, Medium};
+pub use tools::{ToolOutput, run_remotely};
+pub use vm::machine::{AttachedDrive, DriveMedium, VmHardware};

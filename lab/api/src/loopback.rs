@@ -9,17 +9,20 @@ use std::sync::{Arc, Mutex};
 use tempfile::TempDir;
 
 use crate::slots::locked;
-use crate::{Administrator, Cluster, Host, Interface, Node, Output, Release, Settings};
+use crate::{
+    AdminCredentials, ClusterBackend, ClusterSettings, NodeInterface, NodeSettings, PveRelease,
+    StandInCluster, ToolOutput,
+};
 
 /// Nodes and guests that are only entries in a list, for a test to change.
 #[derive(Default)]
-pub struct Machines {
+pub struct LoopbackBackend {
     pub down: Mutex<BTreeSet<String>>,
     /// What `ip -json address` would print in each running guest.
     pub running: Mutex<BTreeMap<u32, String>>,
 }
 
-impl Host for Machines {
+impl ClusterBackend for LoopbackBackend {
     fn is_up(&self, node: &str) -> bool {
         !locked(&self.down).contains(node)
     }
@@ -55,35 +58,38 @@ pub struct Loopback {
     pub token_secret: String,
     pub root_password: String,
     pub folder: PathBuf,
-    pub machines: Arc<Machines>,
-    cluster: Arc<Cluster>,
+    pub machines: Arc<LoopbackBackend>,
+    cluster: Arc<StandInCluster>,
     _scratch: TempDir,
 }
 
 impl Loopback {
     /// With the nodes `pve` and `pve2`.
-    pub fn start(release: Release) -> io::Result<Self> {
+    pub fn start(release: PveRelease) -> io::Result<Self> {
         Self::start_with(release, |_| {})
     }
 
-    pub fn start_with(release: Release, adjust: impl FnOnce(&mut Settings)) -> io::Result<Self> {
+    pub fn start_with(
+        release: PveRelease,
+        adjust: impl FnOnce(&mut ClusterSettings),
+    ) -> io::Result<Self> {
         let scratch = TempDir::new()?;
-        let bridge = Interface {
+        let bridge = NodeInterface {
             name: "vmbr0".into(),
             bridge_ports: Some(String::new()),
-            ..Interface::default()
+            ..NodeInterface::default()
         };
-        let node = |name: &str| Node {
+        let node = |name: &str| NodeSettings {
             name: name.into(),
             address: Ipv4Addr::LOCALHOST.into(),
             interfaces: vec![bridge.clone()],
         };
         let mut settings =
-            Settings::new(release, scratch.path().into(), vec![node("pve"), node("pve2")]);
+            ClusterSettings::new(release, scratch.path().into(), vec![node("pve"), node("pve2")]);
         adjust(&mut settings);
-        let (folder, machines) = (settings.folder.clone(), Arc::new(Machines::default()));
-        let cluster = Cluster::new(settings, machines.clone());
-        let Administrator { token_id, token_secret, root_password, ca } = cluster.install()?;
+        let (folder, machines) = (settings.folder.clone(), Arc::new(LoopbackBackend::default()));
+        let cluster = StandInCluster::new(settings, machines.clone());
+        let AdminCredentials { token_id, token_secret, root_password, ca } = cluster.install()?;
         let mut ports = Vec::new();
         for node in &cluster.nodes {
             for kind in ["lxc", "qemu-server"] {
@@ -114,7 +120,7 @@ impl Loopback {
     }
 
     /// Runs `api`, `pvesh`, `pveum` or `pvesm` on the first node.
-    pub fn run(&self, line: &[&str]) -> Output {
+    pub fn run(&self, line: &[&str]) -> ToolOutput {
         self.cluster.run(&self.cluster.nodes[0].name, line)
     }
 }

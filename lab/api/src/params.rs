@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use regex_lite::Regex;
 
-use crate::Release;
+use crate::PveRelease;
 use crate::failure::{Failure, Result};
 use crate::files::split_list;
 use crate::files::user::split_token;
@@ -135,7 +135,7 @@ impl Param {
     }
 
     /// The first thing wrong with a value, in the order of Proxmox's checks.
-    fn objection(&self, value: &str, release: Release) -> Option<String> {
+    fn objection(&self, value: &str, release: PveRelease) -> Option<String> {
         let has_type = match self.kind {
             Type::Text => true,
             Type::Boolean => value == "0" || value == "1",
@@ -178,7 +178,7 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 }
 
 impl Format {
-    pub fn objection(self, value: &str, release: Release) -> Option<String> {
+    pub fn objection(self, value: &str, release: PveRelease) -> Option<String> {
         let unless = |pattern, why: String| (!matches(pattern, value)).then_some(why);
         let unlike =
             |pattern, what| unless(pattern, format!("value does not look like a valid {what}"));
@@ -234,7 +234,7 @@ pub fn user_objection(id: &str) -> Option<String> {
 }
 
 /// Names every offender at once, as Proxmox does.
-pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
+pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result<()> {
     let mut errors = BTreeMap::new();
     for name in given.keys().filter(|name| !declared.iter().any(|param| param.name == *name)) {
         errors.insert(name.clone(), UNKNOWN.into());
@@ -250,10 +250,10 @@ pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()
         errors.extend(param.objection(value, release).map(|why| (param.name.into(), why)));
         if let Some(other) = param.requires.filter(|other| !given.contains_key(*other)) {
             let why = match release {
-                Release::Eight => {
+                PveRelease::Eight => {
                     format!("missing property - '{}' requires this property", param.name)
                 }
-                Release::Nine => format!("missing property required by '{}'", param.name),
+                PveRelease::Nine => format!("missing property required by '{}'", param.name),
             };
             errors.insert(other.into(), why);
         }

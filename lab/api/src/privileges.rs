@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Release;
+use crate::PveRelease;
 use crate::files::user::Names;
 
 /// The weakest built-in role that holds a privilege.
@@ -54,18 +54,18 @@ const NINE: [Row; 3] = [
 ];
 
 /// The privileges up to a tier, of one family or of all.
-fn up_to(release: Release, top: Tier, family: Option<&str>) -> Names {
-    let own: &[Row] = if release == Release::Eight { &EIGHT } else { &NINE };
+fn up_to(release: PveRelease, top: Tier, family: Option<&str>) -> Names {
+    let own: &[Row] = if release == PveRelease::Eight { &EIGHT } else { &NINE };
     let rows = BOTH.iter().chain(own);
     let rows = rows.filter(|(name, tier, _)| *tier <= top && family.is_none_or(|it| it == *name));
     rows.flat_map(|(_, _, names)| names.split(' ')).map(String::from).collect()
 }
 
-pub fn all(release: Release) -> Names {
+pub fn all(release: PveRelease) -> Names {
     up_to(release, Tier::Root, None)
 }
 
-pub fn built_in_roles(release: Release) -> BTreeMap<String, Names> {
+pub fn built_in_roles(release: PveRelease) -> BTreeMap<String, Names> {
     let mut admin = up_to(release, Tier::Admin, None);
     admin.remove("Mapping.Modify");
     let mut roles = BTreeMap::from([
@@ -85,5 +85,5 @@ pub fn built_in_roles(release: Release) -> BTreeMap<String, Names> {
 }
 
 pub fn is_built_in(role: &str) -> bool {
-    built_in_roles(Release::Nine).contains_key(role)
+    built_in_roles(PveRelease::Nine).contains_key(role)
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::cluster::{Cluster, now};
+use crate::cluster::{StandInCluster, now};
 use crate::failure::{Result, die};
 use crate::faults::{Fault, Kind};
 use crate::slots::{Slot, locked};
 
 pub struct Task {
-    pub cluster: Arc<Cluster>,
+    pub cluster: Arc<StandInCluster>,
     fault: Option<Fault>,
     lines: Mutex<Vec<String>>,
     /// `OK`, `WARNINGS: n` or an error's text.

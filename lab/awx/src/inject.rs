@@ -8,7 +8,7 @@ use crate::checks::{entries, fields, type_of};
 use crate::store::{Store, id, text};
 
 #[derive(Debug, Default)]
-pub struct Injected {
+pub struct InjectedCredentials {
     /// By path. AWX makes each with the mode 0600.
     pub files: BTreeMap<String, String>,
     pub environment: BTreeMap<String, String>,
@@ -33,8 +33,8 @@ pub fn render(
     Ok(rendered)
 }
 
-pub fn inject(store: &Store, template: u64, folder: &str) -> Injected {
-    let mut injected = Injected::default();
+pub fn inject(store: &Store, template: u64, folder: &str) -> InjectedCredentials {
+    let mut injected = InjectedCredentials::default();
     for credential in store.linked(&format!("job_templates/{template}/credentials"), "credentials")
     {
         let kind = type_of(store, credential);

@@ -3,7 +3,7 @@
 //! It follows AWX's source and recordings of the real server. It uses no crate of pvelink's, runs no
 //! job, and is no proof that anything works on AWX.
 //!
-//! Start at [`Awx`].
+//! Start at [`AwxStandIn`].
 
 mod checks;
 mod inject;
@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
-pub use crate::inject::Injected;
+pub use crate::inject::InjectedCredentials;
 use crate::store::Store;
 
 /// The password of `admin`, a system administrator, and of `orgadmin`, who administers `Default`.
@@ -28,7 +28,7 @@ pub const TOKEN: &str = "lab-awx-token";
 
 /// What a test may change about the server.
 #[derive(Clone, Debug)]
-pub struct Switches {
+pub struct AwxSwitches {
     /// The API is behind a gateway, at `/api/controller/v2/`, as since AAP 2.5.
     pub gateway: bool,
     /// The most hosts that a bulk call makes and removes. `None` for an AWX with no bulk calls.
@@ -37,7 +37,7 @@ pub struct Switches {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum AwxFault {
     /// Close the connection before the request runs.
     Drop,
     /// Run the request, then close the connection.
@@ -51,33 +51,33 @@ pub enum Fault {
 }
 
 /// All that the database held at one time.
-pub struct Snapshot(Store);
+pub struct AwxSnapshot(Store);
 
 struct Order {
-    fault: Fault,
+    fault: AwxFault,
     start: String,
     skip: usize,
 }
 
 struct Server {
     store: Store,
-    switches: Switches,
+    switches: AwxSwitches,
     orders: Vec<Order>,
     log: Vec<String>,
 }
 
 /// It starts with the organization `Default`, the Machine credential type and two instance groups.
-pub struct Awx {
+pub struct AwxStandIn {
     pub url: String,
     server: Arc<Mutex<Server>>,
 }
 
-impl Awx {
+impl AwxStandIn {
     pub fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let url = format!("http://{}", listener.local_addr()?);
         let switches =
-            Switches { gateway: false, bulk_limits: Some((100, 250)), max_page_size: 200 };
+            AwxSwitches { gateway: false, bulk_limits: Some((100, 250)), max_page_size: 200 };
         let server = Server { store: Store::new(), switches, orders: Vec::new(), log: Vec::new() };
         let server = Arc::new(Mutex::new(server));
         wire::serve(listener, server.clone());
@@ -119,12 +119,12 @@ impl Awx {
         template
     }
 
-    pub fn switch(&self, change: impl FnOnce(&mut Switches)) {
+    pub fn switch(&self, change: impl FnOnce(&mut AwxSwitches)) {
         change(&mut self.lock().switches);
     }
 
     /// Spares `skip` requests whose line in the log would have this `start`, and hits the next.
-    pub fn fault(&self, fault: Fault, start: &str, skip: usize) {
+    pub fn fault(&self, fault: AwxFault, start: &str, skip: usize) {
         self.lock().orders.push(Order { fault, start: start.into(), skip });
     }
 
@@ -138,11 +138,11 @@ impl Awx {
         !self.lock().orders.is_empty()
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot(self.lock().store.clone())
+    pub fn snapshot(&self) -> AwxSnapshot {
+        AwxSnapshot(self.lock().store.clone())
     }
 
-    pub fn restore(&self, Snapshot(store): &Snapshot) {
+    pub fn restore(&self, AwxSnapshot(store): &AwxSnapshot) {
         self.lock().store = store.clone();
     }
 
@@ -152,7 +152,7 @@ impl Awx {
     }
 
     /// What a template's custom credentials give a job, whose files go into `folder`.
-    pub fn inject(&self, template: u64, folder: &str) -> Injected {
+    pub fn inject(&self, template: u64, folder: &str) -> InjectedCredentials {
         inject::inject(&self.lock().store, template, folder)
     }
 

@@ -8,7 +8,7 @@ use std::thread;
 use serde_json::Value;
 
 use crate::routes::html;
-use crate::{Fault, Server};
+use crate::{AwxFault, Server};
 
 pub fn serve(listener: TcpListener, server: Arc<Mutex<Server>>) {
     thread::spawn(move || {
@@ -42,15 +42,15 @@ fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
         server.log.push(request.to_owned());
         let fault = server.take_fault(request);
         let reply = match fault {
-            Some(Fault::Drop) => return Ok(()),
-            Some(Fault::Status(status)) => html(status),
+            Some(AwxFault::Drop) => return Ok(()),
+            Some(AwxFault::Status(status)) => html(status),
             _ => server.answer(request, header("authorization"), &body),
         };
         drop(server);
         let (status, body) = match fault {
-            Some(Fault::LoseReply) => return Ok(()),
-            Some(Fault::Hang) => return io::copy(&mut reader, &mut io::sink()).map(drop),
-            Some(Fault::Timeout) => html(504),
+            Some(AwxFault::LoseReply) => return Ok(()),
+            Some(AwxFault::Hang) => return io::copy(&mut reader, &mut io::sink()).map(drop),
+            Some(AwxFault::Timeout) => html(504),
             _ => reply,
         };
         let (kind, text) = match body {
@@ -68,7 +68,7 @@ fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
 
 impl Server {
     /// The oldest order that is due gets the request.
-    fn take_fault(&mut self, request: &str) -> Option<Fault> {
+    fn take_fault(&mut self, request: &str) -> Option<AwxFault> {
         for (place, order) in self.orders.iter_mut().enumerate() {
             if request.starts_with(&order.start) {
                 match order.skip.checked_sub(1) {

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvelink_lab_awx::{Awx, PASSWORD, TOKEN};
+use pvelink_lab_awx::{AwxStandIn, PASSWORD, TOKEN};
 use serde_json::{Value, json};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/awx/transcripts");
@@ -22,7 +22,7 @@ fn records(start: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn send(awx: &Awx, record: &Value) -> (u16, Value) {
+fn send(awx: &AwxStandIn, record: &Value) -> (u16, Value) {
     let text = |field: &str| record[field].as_str().unwrap_or_default();
     let basic = |user, password| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));
     let authorization = match (text("step"), text("auth")) {
@@ -52,7 +52,7 @@ fn send(awx: &Awx, record: &Value) -> (u16, Value) {
 }
 
 /// What was done between the records, and not recorded.
-fn prepare(awx: &Awx, step: &str) {
+fn prepare(awx: &AwxStandIn, step: &str) {
     let credential = |name: &str, kind: u64| {
         awx.create(
             "credentials/",
@@ -110,7 +110,7 @@ fn every_shared_recording_of_the_api_gets_the_same_answer() {
     assert_eq!(records.len(), 114);
     // These were recorded once the type had a credential.
     records.sort_by_key(|record| record["step"].as_str().unwrap().starts_with("in use"));
-    let awx = Awx::start().unwrap();
+    let awx = AwxStandIn::start().unwrap();
     for record in records {
         let step = record["step"].as_str().unwrap();
         prepare(&awx, step);
@@ -128,7 +128,7 @@ fn every_shared_recording_of_the_api_gets_the_same_answer() {
 #[test]
 #[ignore = "reads ../shared"]
 fn a_credential_yields_the_files_of_the_shared_recording_of_a_job() {
-    let awx = Awx::start().unwrap();
+    let awx = AwxStandIn::start().unwrap();
     awx.create("credential_types/", &records("awx-03")[1]["request"]);
     let credential = awx.create("credentials/", &records("awx-04")[0]["request"]);
     let mut inputs = records("awx-04")[0]["request"]["inputs"].clone();

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 /// A segment of the lab. Its router has host number 1, serves DHCP, and is the only way out.
 #[derive(Clone, Copy, Debug)]
-pub struct Network {
+pub struct LabNetwork {
     pub bridge: &'static str,
     pub tag: Option<u16>,
     /// The subnet's first address. The prefix is /24, or [`Scenario::prefix`] on untagged `vmbr0`.
@@ -23,13 +23,18 @@ pub struct Network {
     pub has_node: bool,
 }
 
-const fn network(bridge: &'static str, tag: Option<u16>, base: [u8; 3], has_node: bool) -> Network {
+const fn network(
+    bridge: &'static str,
+    tag: Option<u16>,
+    base: [u8; 3],
+    has_node: bool,
+) -> LabNetwork {
     let base = Ipv4Addr::new(base[0], base[1], base[2], 0);
-    Network { bridge, tag, base, has_node }
+    LabNetwork { bridge, tag, base, has_node }
 }
 
 /// The segments that exist. `vnet1` stands for an SDN vnet.
-pub const NETWORKS: [Network; 5] = [
+pub const NETWORKS: [LabNetwork; 5] = [
     network("vmbr0", None, [198, 18, 0], true),
     network("vmbr1", None, [198, 19, 1], true),
     network("vmbr0", Some(20), [198, 19, 20], false),
@@ -42,9 +47,9 @@ pub const NETWORKS: [Network; 5] = [
 pub struct Scenario {
     /// The prefix length of untagged `vmbr0`: 16 to 24, and 24 if absent.
     pub prefix: Option<u8>,
-    pub ask: Ask,
+    pub ask: ScenarioQuery,
     #[serde(rename = "guest")]
-    pub guests: Vec<Guest>,
+    pub guests: Vec<ScenarioGuest>,
     /// Addresses of physical machines on untagged `vmbr0`, beyond the node's uplink.
     pub lan_hosts: Vec<Ipv4Addr>,
     /// Entries planted in the node's neighbour table for `vmbr0`: address to MAC.
@@ -56,7 +61,7 @@ pub struct Scenario {
 /// The options of `pvelink ip`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Ask {
+pub struct ScenarioQuery {
     /// Every guest, if empty.
     pub guests: Vec<u32>,
     pub subnets: Vec<String>,
@@ -69,11 +74,11 @@ pub struct Ask {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch in a data file")]
-pub struct Guest {
+pub struct ScenarioGuest {
     pub vmid: u32,
     pub container: bool,
-    pub state: State,
-    pub stack: Stack,
+    pub state: PowerState,
+    pub stack: GuestOs,
     pub forwarding: bool,
     /// Answers ARP for these, and routes them to an interface inside. Implies `forwarding`.
     pub proxy_arp: Vec<Ipv4Net>,
@@ -91,14 +96,14 @@ pub struct Guest {
     /// Sends ARP replies as fast as it can.
     pub floods: bool,
     #[serde(rename = "nic")]
-    pub nics: Vec<Nic>,
+    pub nics: Vec<ScenarioNic>,
     /// Absent for a guest that is not asked about.
-    pub expect: Option<Expect>,
+    pub expect: Option<ScenarioExpectation>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum PowerState {
     #[default]
     Running,
     Stopped,
@@ -109,7 +114,7 @@ pub enum State {
 /// Whose habits the guest's Linux kernel imitates.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
-pub enum Stack {
+pub enum GuestOs {
     #[default]
     Linux,
     /// `ostype: other`. Ignores ARP that bears its own MAC as sender, answers ARP only for the
@@ -122,13 +127,13 @@ pub enum Stack {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Nic {
+pub struct ScenarioNic {
     /// `vmbr0` if absent.
     pub bridge: Option<String>,
     pub tag: Option<u16>,
     pub firewall: bool,
     pub link_down: bool,
-    /// The MAC in the config. See [`Guest::mac`] for the default.
+    /// The MAC in the config. See [`ScenarioGuest::mac`] for the default.
     pub mac: Option<String>,
     /// The MAC that the guest really uses, if another.
     pub actual_mac: Option<String>,
@@ -144,7 +149,7 @@ pub struct Nic {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Expect {
+pub struct ScenarioExpectation {
     pub address: Option<IpAddr>,
     /// Why it is the primary. `--strict` must refuse `preferred` and `only`, and keep the rest.
     pub primary: Option<String>,
@@ -171,7 +176,7 @@ impl Scenario {
     }
 }
 
-impl Guest {
+impl ScenarioGuest {
     /// The MAC in the config of NIC number `index`.
     pub fn mac(&self, index: usize) -> String {
         let [_, _, high, low] = self.vmid.to_be_bytes();
@@ -180,9 +185,9 @@ impl Guest {
     }
 }
 
-impl Nic {
+impl ScenarioNic {
     /// The segment that this NIC is plugged into.
-    pub fn network(&self) -> Option<Network> {
+    pub fn network(&self) -> Option<LabNetwork> {
         let bridge = self.bridge.as_deref().unwrap_or("vmbr0");
         NETWORKS.into_iter().find(|network| network.bridge == bridge && network.tag == self.tag)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use pvelink_scenario::{Guest, NETWORKS, Stack, State};
+use pvelink_scenario::{GuestOs, NETWORKS, PowerState, ScenarioGuest};
 
 use super::LabNic;
 use super::nic::DhcpOptions;
@@ -16,12 +16,12 @@ use crate::host::{LabHost, run_with_stdin, sysctl};
 use crate::{lan, scenario};
 
 /// `None` for a guest that is in no scenario.
-pub fn of(vmid: u32) -> Result<Option<Guest>> {
+pub fn of(vmid: u32) -> Result<Option<ScenarioGuest>> {
     Ok(scenario::load()?.guests.into_iter().find(|guest| guest.vmid == vmid))
 }
 
 /// Replaces what the config claims with what the scenario says is so.
-pub fn override_nics(nics: &mut [LabNic], guest: &Guest) {
+pub fn override_nics(nics: &mut [LabNic], guest: &ScenarioGuest) {
     let mut wants_gateway = !guest.no_default_route;
     let addresses = guest.nics.iter().flat_map(|nic| &nic.addresses);
     let routes_ipv6 = wants_gateway && addresses.into_iter().any(|it| it.addr().is_ipv6());
@@ -29,7 +29,7 @@ pub fn override_nics(nics: &mut [LabNic], guest: &Guest) {
         if let Some(mac) = &real.actual_mac {
             nic.mac = mac.to_lowercase();
         }
-        nic.disconnected |= guest.state == State::Paused;
+        nic.disconnected |= guest.state == PowerState::Paused;
         nic.addresses.clone_from(&real.addresses);
         nic.dhcp = real.lease.map(|address| DhcpOptions {
             address: Some(address),
@@ -48,12 +48,12 @@ pub fn override_nics(nics: &mut [LabNic], guest: &Guest) {
 }
 
 /// Sets up all that is not a NIC's address.
-pub fn apply(guest: &Guest, nics: &[LabNic], host: &LabHost) -> Result<()> {
+pub fn apply(guest: &ScenarioGuest, nics: &[LabNic], host: &LabHost) -> Result<()> {
     let proxies = !guest.proxy_arp.is_empty();
     sysctl("ipv4/ip_forward", (guest.forwarding || proxies).into())?;
     sysctl("ipv4/conf/all/proxy_arp", proxies.into())?;
     sysctl("ipv4/conf/all/rp_filter", guest.rp_filter)?;
-    let answers_per_nic = u8::from(guest.stack != Stack::Linux);
+    let answers_per_nic = u8::from(guest.stack != GuestOs::Linux);
     sysctl("ipv4/conf/all/arp_ignore", guest.arp_ignore.max(answers_per_nic))?;
 
     let mut commands = String::new();
@@ -72,13 +72,13 @@ pub fn apply(guest: &Guest, nics: &[LabNic], host: &LabHost) -> Result<()> {
 }
 
 /// Tests read the counter with `nft list counter netdev lab harm`.
-fn firewall(guest: &Guest, nics: &[LabNic]) -> Result<String> {
+fn firewall(guest: &ScenarioGuest, nics: &[LabNic]) -> Result<String> {
     let mut rules = String::from("table netdev lab {\ncounter harm {}\n");
     for nic in nics {
         let on_arrival = match guest.stack {
-            Stack::Linux => continue,
-            Stack::Bsd => format!("arp saddr ether {} drop\nip hdrlength > 5 drop", nic.mac),
-            Stack::Windows => "arp saddr ip 0.0.0.0 counter name harm\n\
+            GuestOs::Linux => continue,
+            GuestOs::Bsd => format!("arp saddr ether {} drop\nip hdrlength > 5 drop", nic.mac),
+            GuestOs::Windows => "arp saddr ip 0.0.0.0 counter name harm\n\
                 ip hdrlength > 5 counter name harm"
                 .into(),
         };
@@ -87,7 +87,7 @@ fn firewall(guest: &Guest, nics: &[LabNic]) -> Result<String> {
         writeln!(rules, "chain {interface} {{\n{hook}\n{on_arrival}\n}}")?;
     }
     rules += "}\n";
-    if guest.drop_input || guest.stack == Stack::Windows {
+    if guest.drop_input || guest.stack == GuestOs::Windows {
         rules += "table inet lab {\nchain input {\n\
             type filter hook input priority 0; policy drop\n\
             udp dport { 68, 546 } accept\n\
@@ -99,12 +99,12 @@ fn firewall(guest: &Guest, nics: &[LabNic]) -> Result<String> {
 
 /// Starts what the guest keeps sending on its first NIC.
 pub fn start_background_traffic(
-    guest: &Guest,
+    guest: &ScenarioGuest,
     nics: &[LabNic],
     own: Option<Ipv4Addr>,
 ) -> Result<()> {
     let Some(nic) = nics.first() else { return Ok(()) };
-    let on_link = |it: &pvelink_scenario::Network| it.bridge == nic.bridge && it.tag == nic.tag;
+    let on_link = |it: &pvelink_scenario::LabNetwork| it.bridge == nic.bridge && it.tag == nic.tag;
     let network = NETWORKS.iter().position(on_link).context("the NIC is on no network")?;
     let host = |number| Ipv4Addr::from_bits(NETWORKS[network].base.to_bits() + number);
     if let Some(source) = guest.relays_for {

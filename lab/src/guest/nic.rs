@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use pvelink_scenario::{NETWORKS, Network};
+use pvelink_scenario::{LabNetwork, NETWORKS};
 use serde::{Deserialize, Serialize};
 
 use crate::host::LabHost;
@@ -83,7 +83,7 @@ impl LabNic {
     }
 
     /// `None` for a VLAN that has no router.
-    pub fn network(&self) -> Option<Network> {
+    pub fn network(&self) -> Option<LabNetwork> {
         NETWORKS.into_iter().find(|it| it.bridge == self.bridge && it.tag == self.tag)
     }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pvelink_lab_api::{Attachment, Machine, Medium};
+use pvelink_lab_api::{AttachedDrive, DriveMedium, VmHardware};
 
 use super::{NetworkSetup, StartOptions, running_nics};
 use crate::host::run_with_stdin;
@@ -18,7 +18,7 @@ const BASICS: &str = "-nodefaults -display none -daemonize -device virtio-scsi-p
     -device virtio-rng-pci";
 
 /// Returns once QEMU runs. The serial console goes to `log/VMID.console`.
-pub fn start(vmid: u32, machine: &Machine) -> Result<()> {
+pub fn start(vmid: u32, machine: &VmHardware) -> Result<()> {
     super::start(&StartOptions { vmid, boot_delay: 1, stack: NetworkSetup::None })?;
     launch(vmid, machine).inspect_err(|_| drop(super::stop(vmid)))
 }
@@ -37,7 +37,7 @@ pub fn stop(vmid: u32) -> Result<()> {
     Ok(std::fs::remove_file(pid_file(vmid))?)
 }
 
-fn launch(vmid: u32, machine: &Machine) -> Result<()> {
+fn launch(vmid: u32, machine: &VmHardware) -> Result<()> {
     std::fs::create_dir_all(file(""))?;
     let mut options = vec![
         BASICS.to_owned(),
@@ -66,13 +66,13 @@ fn launch(vmid: u32, machine: &Machine) -> Result<()> {
 }
 
 /// Makes the drive's file, and returns QEMU's options for it.
-fn attach(vmid: u32, Attachment { bus, index, boot, medium }: &Attachment) -> Result<String> {
+fn attach(vmid: u32, AttachedDrive { bus, index, boot, medium }: &AttachedDrive) -> Result<String> {
     let (path, kind, format) = match medium {
-        Medium::Disk { data, image, size } => {
+        DriveMedium::Disk { data, image, size } => {
             (disk(data, image.as_deref(), *size)?, "hd", "qcow2,cache=unsafe")
         }
-        Medium::Iso(path) => (path.clone(), "cd", "raw,media=cdrom"),
-        Medium::Seed(files) => (seed(vmid, files)?, "cd", "raw,media=cdrom"),
+        DriveMedium::Iso(path) => (path.clone(), "cd", "raw,media=cdrom"),
+        DriveMedium::CloudInit(files) => (seed(vmid, files)?, "cd", "raw,media=cdrom"),
     };
     let device = match bus.as_str() {
         "ide" => format!("ide-{kind},bus=ide.{},unit={}", index / 2, index % 2),

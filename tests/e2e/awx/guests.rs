@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use pvelink_lab_awx::{Fault, TOKEN};
+use pvelink_lab_awx::{AwxFault, TOKEN};
 use pvelink_tests::sshd::keygen;
 use pvelink_tests::{Lab, Run, lab, program, repo_root};
 use serde_json::{Value, json};
@@ -237,7 +237,7 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
         define(300..302);
         let mut runs = 0;
         while {
-            fixture.awx.fault(Fault::LoseReply, "POST ", 0);
+            fixture.awx.fault(AwxFault::LoseReply, "POST ", 0);
             sync().outcome().status == Some(1)
         } {
             runs += 1;
@@ -250,13 +250,13 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
         define(302..510);
         fixture.writes();
         // The second hundred is too large for a proxy, and the rest goes in fifties.
-        fixture.awx.fault(Fault::Status(413), "POST /api/v2/bulk/", 1);
+        fixture.awx.fault(AwxFault::Status(413), "POST /api/v2/bulk/", 1);
         sync().succeeds();
         assert_eq!((calls("/bulk/host_create/"), count()), (5, json!(210)));
         assert_eq!(fixture.inventory()["proxmox_tag_t1"]["hosts"].as_array().unwrap().len(), 105);
-        fixture.awx.fault(Fault::Status(502), "GET /api/v2/inventories/1/hosts/", 1);
-        fixture.awx.fault(Fault::Drop, "GET /api/v2/inventories/1/script/", 0);
-        fixture.awx.fault(Fault::Status(429), "GET /api/", 0);
+        fixture.awx.fault(AwxFault::Status(502), "GET /api/v2/inventories/1/hosts/", 1);
+        fixture.awx.fault(AwxFault::Drop, "GET /api/v2/inventories/1/script/", 0);
+        fixture.awx.fault(AwxFault::Status(429), "GET /api/", 0);
         fixture.assert_no_change(&mut sync());
 
         fixture.awx.switch(|it| (it.bulk_limits, it.max_page_size) = (Some((60, 60)), 3));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use pvelink_lab_awx::{Fault, PASSWORD};
+use pvelink_lab_awx::{AwxFault, PASSWORD};
 use pvelink_tests::sshd::Sshd;
 use pvelink_tests::{Run, lab};
 use serde_json::json;
@@ -273,7 +273,7 @@ fn a_template_gets_the_keys_of_its_own_inventory_whatever_the_login_and_the_api_
         assert!(error.contains("\nfix: run this once as a system administrator"), "{error}");
 
         fixture.awx.switch(|it| it.gateway = true);
-        fixture.awx.fault(Fault::LoseReply, "POST /api/controller/v2/credentials/", 0);
+        fixture.awx.fault(AwxFault::LoseReply, "POST /api/controller/v2/credentials/", 0);
         as_user("admin", PASSWORD).exits(1);
         let rest = as_user("orgadmin", PASSWORD).succeeds();
         assert_eq!(rest.stdout, "~ job template 'a & b': with the credential\n");

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pvelink_lab_awx::Awx;
+use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::sshd::{Sshd, allow_ssh_only_from, keygen};
 use pvelink_tests::{Lab, Run, RunOutcome};
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ const CREDENTIAL: &str = "credential 'pvelink jump 198.19.255.1'";
 /// AWX, and a jump host that admits pvelink's own key by its locked-down line.
 pub struct AwxFixture<'a> {
     lab: &'a Lab,
-    pub awx: Awx,
+    pub awx: AwxStandIn,
     folder: TempDir,
     jump: Option<Sshd>,
     /// The public half of `machine`, which is the key that guests admit.
@@ -43,7 +43,7 @@ impl<'a> AwxFixture<'a> {
     fn with_closed_jump_host(lab: &'a Lab) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let jump = Some(Sshd::start(lab, "lan", &folder.path().join("jump"), "", ""));
-        Self { lab, awx: Awx::start().unwrap(), folder, jump, machine_key: String::new() }
+        Self { lab, awx: AwxStandIn::start().unwrap(), folder, jump, machine_key: String::new() }
     }
 
     fn path(&self, name: &str) -> PathBuf {

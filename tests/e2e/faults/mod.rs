@@ -16,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pvelink_lab_awx::Awx;
+use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::terraform::{home, on_path, write_script};
 use pvelink_tests::{Run, RunOutcome, Running, TIMEOUT, wait_until};
 
@@ -39,7 +39,7 @@ struct FaultTest<'a> {
     check_between_runs: &'a dyn Fn(),
     /// Asserts the right state, and describes what of it must be as after a clean run.
     check: &'a dyn Fn() -> String,
-    awx: Option<&'a Awx>,
+    awx: Option<&'a AwxStandIn>,
     /// Each fault hits the first step whose name holds the text.
     sample: &'a [(FaultKind, &'a str)],
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
 
-use pvelink_lab_awx::{Awx, Fault};
+use pvelink_lab_awx::{AwxFault, AwxStandIn};
 use pvelink_tests::wait_until;
 use serde_json::Value;
 
@@ -53,17 +53,17 @@ impl FaultKind {
         }
     }
 
-    fn awx_fault(self) -> Fault {
+    fn awx_fault(self) -> AwxFault {
         match self {
-            Self::Drop => Fault::Drop,
-            Self::LoseReply => Fault::LoseReply,
-            Self::Error => Fault::Status(500),
-            Self::Timeout => Fault::Timeout,
+            Self::Drop => AwxFault::Drop,
+            Self::LoseReply => AwxFault::LoseReply,
+            Self::Error => AwxFault::Status(500),
+            Self::Timeout => AwxFault::Timeout,
             // AWX sets no limit on the wait for a row's lock. uWSGI ends the worker after 115 s,
             // which undoes the request's transaction and leaves nginx with no reply.
-            Self::LockTimeout => Fault::Status(502),
-            Self::ExpiredTicket => Fault::Status(401),
-            Self::Interrupt | Self::Kill => Fault::Hang,
+            Self::LockTimeout => AwxFault::Status(502),
+            Self::ExpiredTicket => AwxFault::Status(401),
+            Self::Interrupt | Self::Kill => AwxFault::Hang,
         }
     }
 }
@@ -140,13 +140,13 @@ pub fn on_node(line: &str) -> String {
 
 /// The stand-ins that a command talks to.
 pub struct StandIns<'a> {
-    awx: Option<&'a Awx>,
+    awx: Option<&'a AwxStandIn>,
     /// How much of Proxmox's log is about earlier runs.
     skipped_requests: Cell<usize>,
 }
 
 impl<'a> StandIns<'a> {
-    pub fn new(awx: Option<&'a Awx>) -> Self {
+    pub fn new(awx: Option<&'a AwxStandIn>) -> Self {
         Self { awx, skipped_requests: Cell::new(0) }
     }
 
@@ -154,7 +154,7 @@ impl<'a> StandIns<'a> {
     pub fn clear(&self) {
         on_node("api clear");
         self.skipped_requests.set(self.skipped_requests.get() + self.requests().len());
-        self.awx.inspect(|awx| awx.clear()).map(Awx::take_log);
+        self.awx.inspect(|awx| awx.clear()).map(AwxStandIn::take_log);
     }
 
     /// Those since [`Self::clear`].
@@ -186,7 +186,7 @@ impl<'a> StandIns<'a> {
                 steps.push(step);
             }
         }
-        let log = self.awx.map(Awx::take_log).unwrap_or_default();
+        let log = self.awx.map(AwxStandIn::take_log).unwrap_or_default();
         steps.extend(log.iter().enumerate().map(|(place, line)| {
             let preceding = log[..place].iter().filter(|earlier| earlier.starts_with(line)).count();
             let (method, path) = line.split_once(' ').unwrap();

@@ -2,7 +2,7 @@
 
 use pvelink_model::Code;
 use pvelink_probe::{Direction, Time};
-use pvelink_scenario::Guest;
+use pvelink_scenario::ScenarioGuest;
 
 use crate::guest::dhcp;
 use crate::network::{Simulation, tap};
@@ -22,7 +22,7 @@ fn lease(simulation: &mut Simulation, second: u64, options: &[u8], address: &str
 }
 
 fn booting() -> Simulation {
-    one_guest(Guest::default(), 24, Some(9000))
+    one_guest(ScenarioGuest::default(), 24, Some(9000))
 }
 
 #[test]

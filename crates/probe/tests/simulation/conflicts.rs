@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use pvelink_model::{Code, Mac};
 use pvelink_probe::{Direction, Time};
-use pvelink_scenario::{Guest, Nic, Scenario};
+use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
 use crate::guest::{arp, arp_request};
 use crate::network::{LAN_MAC, Simulation, UPLINK, Weather, tap};
@@ -14,7 +14,7 @@ const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 97);
 const OTHER_MAC: Mac = Mac([2, 0, 0, 0, 0, 9]);
 
 fn on_lan(lan: fn(&mut Simulation, &[u8])) -> Simulation {
-    let mut simulation = one_guest(Guest::default(), 24, None);
+    let mut simulation = one_guest(ScenarioGuest::default(), 24, None);
     configure(&mut simulation);
     simulation.lan = lan;
     simulation
@@ -110,10 +110,13 @@ fn such_a_gateway_that_really_has_the_address_is_a_conflict() {
 
 #[test]
 fn whichever_random_addresses_are_drawn_only_the_guest_that_the_gateway_duplicates_is_refused() {
-    let guest = |vmid, address: &str| Guest {
+    let guest = |vmid, address: &str| ScenarioGuest {
         vmid,
-        nics: vec![Nic { addresses: vec![address.parse().unwrap()], ..Nic::default() }],
-        ..Guest::default()
+        nics: vec![ScenarioNic {
+            addresses: vec![address.parse().unwrap()],
+            ..ScenarioNic::default()
+        }],
+        ..ScenarioGuest::default()
     };
     let guests = vec![guest(200, "198.18.0.98/24"), guest(201, ADDRESS)];
     let scenario = Scenario { guests, ..Scenario::default() };
@@ -167,10 +170,10 @@ fn in_a_crowd_one_guests_second_address_is_still_anothers_conflict() {
     let guest = |host: u32| {
         let addresses =
             [address(host)].into_iter().chain((host == 5).then(|| address(34))).collect();
-        Guest {
+        ScenarioGuest {
             vmid: 200 + host,
-            nics: vec![Nic { addresses, ..Nic::default() }],
-            ..Guest::default()
+            nics: vec![ScenarioNic { addresses, ..ScenarioNic::default() }],
+            ..ScenarioGuest::default()
         }
     };
     let scenario =

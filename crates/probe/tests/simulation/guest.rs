@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use etherparse::{ArpOperation, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use ipnet::IpNet;
 use pvelink_model::Mac;
-use pvelink_scenario::{Guest, Stack};
+use pvelink_scenario::{GuestOs, ScenarioGuest};
 
 pub struct Host {
-    pub spec: Guest,
+    pub spec: ScenarioGuest,
     /// By NIC, in the order that they were added.
     pub addresses: Vec<Vec<IpNet>>,
     /// Frames that would have cost it a lease or raised an alarm.
@@ -61,7 +61,7 @@ pub fn dhcp(client: Mac, lease: Option<Ipv4Addr>, options: &[u8]) -> Vec<u8> {
 }
 
 impl Host {
-    pub fn new(spec: &Guest) -> Self {
+    pub fn new(spec: &ScenarioGuest) -> Self {
         Self {
             addresses: spec.nics.iter().map(|nic| nic.addresses.clone()).collect(),
             spec: spec.clone(),
@@ -89,7 +89,7 @@ impl Host {
         let has_options =
             matches!(&packet.net, Some(NetSlice::Ipv4(ip)) if !ip.header().options().is_empty());
         let is_probe = arp_request(frame).filter(|(_, sender, _)| sender.is_unspecified());
-        let is_windows = self.spec.stack == Stack::Windows;
+        let is_windows = self.spec.stack == GuestOs::Windows;
         let is_foreign = is_probe.is_some_and(|(mac, ..)| {
             mac != self.spec.mac(nic).parse().unwrap() || frame[0] & 1 == 1
         });
@@ -116,9 +116,9 @@ impl Host {
     fn arp(&self, nic: usize, (mac, sender, target): (Mac, Ipv4Addr, Ipv4Addr)) -> Option<Sent> {
         let on_nic = self.addresses[nic].iter().find(|net| net.addr() == target);
         let is_own = match (self.spec.stack, self.spec.arp_ignore) {
-            (Stack::Bsd, _) if mac == self.mac(nic) => return None,
-            (Stack::Linux, 0) => self.holds(target.into()),
-            (Stack::Linux, 2) => on_nic
+            (GuestOs::Bsd, _) if mac == self.mac(nic) => return None,
+            (GuestOs::Linux, 0) => self.holds(target.into()),
+            (GuestOs::Linux, 2) => on_nic
                 .is_some_and(|net| sender.is_unspecified() || net.contains(&IpAddr::V4(sender))),
             _ => on_nic.is_some(),
         };
@@ -161,7 +161,7 @@ impl Host {
         }
         let mut frame = Vec::new();
         match transport {
-            _ if has_options && self.spec.stack != Stack::Linux => return None,
+            _ if has_options && self.spec.stack != GuestOs::Linux => return None,
             _ if has_options => {
                 reply(preferred).icmpv4_raw(12, 0, [22, 0, 0, 0]).write_to_vec(&mut frame, packet)
             }
@@ -223,7 +223,7 @@ impl Host {
     }
 
     fn drops_input(&self) -> bool {
-        self.spec.drop_input || self.spec.stack == Stack::Windows
+        self.spec.drop_input || self.spec.stack == GuestOs::Windows
     }
 
     /// The NIC and the source address for a packet to `to`.

@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use pvelink_probe::{Direction, Time};
-use pvelink_scenario::{Guest, NETWORKS, Nic, Scenario, Stack, State};
+use pvelink_scenario::{GuestOs, NETWORKS, PowerState, Scenario, ScenarioGuest, ScenarioNic};
 
 use crate::guest::dhcp;
 use crate::network::{Simulation, Weather, tap};
@@ -17,14 +17,14 @@ fn address(rng: &mut Rng, network: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(NETWORKS[network].base.to_bits() + rng.u32(16..32))
 }
 
-fn nic(rng: &mut Rng) -> Nic {
+fn nic(rng: &mut Rng) -> ScenarioNic {
     let network = [0, 0, 0, 1, 2, 2][rng.usize(..6)];
     let net = |rng: &mut Rng, prefix: u8| {
         let network = if rng.u8(..8) == 0 { rng.usize(..4) } else { network };
         IpNet::new(address(rng, network).into(), prefix).unwrap()
     };
     let prefix = |rng: &mut Rng| if rng.u8(..4) == 0 { 32 } else { 24 };
-    Nic {
+    ScenarioNic {
         bridge: Some(NETWORKS[network].bridge.to_owned()),
         tag: NETWORKS[network].tag,
         link_down: rng.u8(..12) == 0,
@@ -39,7 +39,7 @@ fn nic(rng: &mut Rng) -> Nic {
         configured: rng.bool().then(|| net(rng, 24)),
         lease: (rng.u8(..3) == 0).then(|| address(rng, network)),
         lease_after_ms: if rng.bool() { 0 } else { rng.u64(..600) },
-        ..Nic::default()
+        ..ScenarioNic::default()
     }
 }
 
@@ -48,10 +48,10 @@ fn scenario(rng: &mut Rng) -> Scenario {
     for vmid in 200..rng.u32(201..205) {
         let near = |rng: &mut Rng, prefix| Ipv4Net::new(address(rng, 0), prefix).unwrap();
         let proxied = rng.u8(28..=32);
-        scenario.guests.push(Guest {
+        scenario.guests.push(ScenarioGuest {
             vmid,
-            state: if rng.u8(..16) == 0 { State::Paused } else { State::Running },
-            stack: [Stack::Linux, Stack::Linux, Stack::Linux, Stack::Bsd, Stack::Windows]
+            state: if rng.u8(..16) == 0 { PowerState::Paused } else { PowerState::Running },
+            stack: [GuestOs::Linux, GuestOs::Linux, GuestOs::Linux, GuestOs::Bsd, GuestOs::Windows]
                 [rng.usize(..5)],
             forwarding: rng.bool(),
             proxy_arp: (rng.u8(..4) == 0).then(|| near(rng, proxied).trunc()).into_iter().collect(),
@@ -65,13 +65,13 @@ fn scenario(rng: &mut Rng) -> Scenario {
                 .collect(),
             relays_for: (rng.u8(..4) == 0).then(|| address(rng, 0)),
             nics: (0..rng.u8(1..3)).map(|_| nic(rng)).collect(),
-            ..Guest::default()
+            ..ScenarioGuest::default()
         });
         // A lone answer from Windows cannot be told from proxy ARP; docs/discovery.md says so.
         scenario
             .guests
             .iter_mut()
-            .filter(|guest| guest.stack == Stack::Windows)
+            .filter(|guest| guest.stack == GuestOs::Windows)
             .for_each(|guest| guest.proxy_arp.clear());
         scenario.neighbours.insert(address(rng, 0), scenario.guests.last().unwrap().mac(0));
         scenario.ask.known.extend(rng.bool().then(|| (vmid.to_string(), address(rng, 0).into())));
@@ -159,10 +159,10 @@ proptest! {
     #[test]
     fn a_guest_that_sends_rubbish_causes_no_panic_and_no_wrong_address_for_another(seed: u64) {
         let own: IpAddr = "198.18.0.21".parse().unwrap();
-        let guest = |vmid, addresses: &[&str]| Guest {
+        let guest = |vmid, addresses: &[&str]| ScenarioGuest {
             vmid,
-            nics: vec![Nic { addresses: addresses.iter().map(|net| net.parse().unwrap()).collect(), ..Nic::default() }],
-            ..Guest::default()
+            nics: vec![ScenarioNic { addresses: addresses.iter().map(|net| net.parse().unwrap()).collect(), ..ScenarioNic::default() }],
+            ..ScenarioGuest::default()
         };
         let guests = vec![guest(200, &["198.18.0.20/24", "2001:db8::20/64"]), guest(201, &["198.18.0.21/24"])];
         let mut scenario = Scenario { guests, ..Scenario::default() };

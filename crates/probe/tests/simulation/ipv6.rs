@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use pvelink_model::Code;
 use pvelink_probe::{Direction, Time};
-use pvelink_scenario::{Guest, Nic, Scenario};
+use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
 use crate::network::{Simulation, Weather, tap};
 
@@ -17,7 +17,11 @@ fn net(text: &str) -> IpNet {
 }
 
 fn guests(count: u32, wait_ms: Option<u64>) -> Simulation {
-    let guest = |vmid| Guest { vmid, nics: vec![Nic::default()], ..Guest::default() };
+    let guest = |vmid| ScenarioGuest {
+        vmid,
+        nics: vec![ScenarioNic::default()],
+        ..ScenarioGuest::default()
+    };
     let mut scenario =
         Scenario { guests: (200..200 + count).map(guest).collect(), ..Scenario::default() };
     (scenario.ask.ipv6, scenario.ask.wait_ms) = (true, wait_ms);

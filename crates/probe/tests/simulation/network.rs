@@ -10,7 +10,7 @@ use pvelink_probe::{
     BridgeFdb, Counters, Device, DeviceKind, Direction, Link, PortVlans, Probe, Subject, Switch,
     Time, Topology, Wire, World,
 };
-use pvelink_scenario::{NETWORKS, Scenario, Stack, State};
+use pvelink_scenario::{GuestOs, NETWORKS, PowerState, Scenario};
 
 use crate::guest::{Host, arp, arp_request, dhcp};
 
@@ -66,7 +66,7 @@ pub fn device(link: Link, kind: DeviceKind) -> Device {
     Device { link, name, mac, kind, is_up: true, is_standby: false, addresses: Vec::new() }
 }
 
-fn segment(network: pvelink_scenario::Network) -> Segment {
+fn segment(network: pvelink_scenario::LabNetwork) -> Segment {
     Segment { bridge: network.bridge.to_owned(), vlan: network.tag }
 }
 
@@ -155,7 +155,7 @@ impl Simulation {
         }
     }
 
-    fn subnet(&self, network: pvelink_scenario::Network) -> Ipv4Net {
+    fn subnet(&self, network: pvelink_scenario::LabNetwork) -> Ipv4Net {
         let prefix = self.scenario.prefix.filter(|_| network.base == NETWORKS[0].base);
         Ipv4Net::new(network.base, prefix.unwrap_or(24)).unwrap()
     }
@@ -172,7 +172,7 @@ impl Simulation {
 
     /// Lets a paused guest go on, with the frames that waited for it.
     pub fn resume(&mut self, host: usize) {
-        self.hosts[host].spec.state = State::Running;
+        self.hosts[host].spec.state = PowerState::Running;
         for frame in self.unread.remove(&tap(host, 0)).unwrap_or_default() {
             self.send(tap(host, 0), frame);
         }
@@ -232,7 +232,7 @@ impl Simulation {
     }
 
     fn send(&mut self, link: Link, frame: Vec<u8>) {
-        if link >= 100 && self.hosts[(link as usize - 100) / 10].spec.state == State::Paused {
+        if link >= 100 && self.hosts[(link as usize - 100) / 10].spec.state == PowerState::Paused {
             return self.unread.entry(link).or_default().push(frame);
         }
         self.counters.entry(link).or_default().taken += 1;
@@ -291,8 +291,10 @@ impl Simulation {
         let (mut subjects, mut asked, mut flooding) = (Vec::new(), 0, Vec::new());
         for (host, spec) in self.scenario.guests.iter().enumerate() {
             let (report, config) = configured(spec, &self.question);
-            let nics =
-                config.nics.iter().filter(|nic| nic.is_connected() && spec.state != State::Stopped);
+            let nics = config
+                .nics
+                .iter()
+                .filter(|nic| nic.is_connected() && spec.state != PowerState::Stopped);
             let wires = nics.map(|nic| Wire {
                 id: nic.id,
                 mac: nic.mac,
@@ -343,9 +345,12 @@ impl Simulation {
     }
 }
 
-fn configured(spec: &pvelink_scenario::Guest, question: &Question) -> (GuestReport, GuestConfig) {
+fn configured(
+    spec: &pvelink_scenario::ScenarioGuest,
+    question: &Question,
+) -> (GuestReport, GuestConfig) {
     let mut text =
-        format!("ostype: {}\n", if spec.stack == Stack::Windows { "win11" } else { "other" });
+        format!("ostype: {}\n", if spec.stack == GuestOs::Windows { "win11" } else { "other" });
     for (index, nic) in spec.nics.iter().enumerate() {
         let (network, tag) =
             (nic.network().unwrap(), nic.tag.map(|tag| format!(",tag={tag}")).unwrap_or_default());
@@ -369,6 +374,6 @@ fn configured(spec: &pvelink_scenario::Guest, question: &Question) -> (GuestRepo
         pool: None,
         template: false,
     };
-    let status = if spec.state == State::Stopped { Status::Stopped } else { Status::Running };
+    let status = if spec.state == PowerState::Stopped { Status::Stopped } else { Status::Running };
     (GuestReport::new(guest, &config, status, question.nic), config)
 }

@@ -2,7 +2,7 @@
 
 use pvelink_model::GuestReport;
 use pvelink_model::advice::SettingHint;
-use pvelink_scenario::{Expect, Guest, Nic, Scenario};
+use pvelink_scenario::{Scenario, ScenarioExpectation, ScenarioGuest, ScenarioNic};
 
 use crate::network::{Simulation, Weather};
 
@@ -39,7 +39,7 @@ fn as_flag(setting: &SettingHint) -> Option<String> {
     }
 }
 
-fn fulfils(report: &GuestReport, expect: &Expect, ipv6: bool) -> bool {
+fn fulfils(report: &GuestReport, expect: &ScenarioExpectation, ipv6: bool) -> bool {
     let answer = report.address(ipv6);
     let why = answer.and_then(|_| report.chosen_nic()?.primary(ipv6)?.primary);
     let listed =
@@ -57,8 +57,11 @@ fn fulfils(report: &GuestReport, expect: &Expect, ipv6: bool) -> bool {
 #[test]
 fn a_guests_arp_for_its_dead_gateway_keeps_a_vip_from_passing_for_its_address() {
     let addresses = ["10.8.0.79/24", "198.18.0.52/24"].map(|net| net.parse().unwrap()).into();
-    let guest =
-        Guest { vmid: 200, nics: vec![Nic { addresses, ..Nic::default() }], ..Guest::default() };
+    let guest = ScenarioGuest {
+        vmid: 200,
+        nics: vec![ScenarioNic { addresses, ..ScenarioNic::default() }],
+        ..ScenarioGuest::default()
+    };
     let scenario = Scenario { guests: vec![guest], ..Scenario::default() };
     let mut simulation = Simulation::new(&scenario, Weather::default());
     assert_eq!(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Object, nodes};
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Config, Guest, Kind, main_property, property};
@@ -115,8 +115,8 @@ fn with_monitor(status: Value, guest: &Guest, config: &Config) -> Value {
 }
 
 /// Load and traffic are always zero.
-pub fn status(cluster: &Cluster, guest: &Guest, config: &Config) -> Value {
-    let (vmid, is_nine) = (guest.vmid, cluster.release == Release::Nine);
+pub fn status(cluster: &StandInCluster, guest: &Guest, config: &Config) -> Value {
+    let (vmid, is_nine) = (guest.vmid, cluster.release == PveRelease::Nine);
     let is_running = cluster.host.is_running(vmid);
     let memory =
         config.get("memory").and_then(|it| main_property(it, "current")?.parse::<u64>().ok());

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Object, guests};
-use crate::Release;
+use crate::PveRelease;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
@@ -27,10 +27,10 @@ struct Address {
     prefixlen: u8,
 }
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     let privileges: &[&str] = match release {
-        Release::Eight => &["VM.Monitor"],
-        Release::Nine => &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
+        PveRelease::Eight => &["VM.Monitor"],
+        PveRelease::Nine => &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
     };
     vec![
         Endpoint::new("GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", ask_agent)

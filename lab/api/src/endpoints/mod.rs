@@ -19,10 +19,10 @@ mod users;
 
 use serde_json::{Map, Value};
 
-use crate::Release;
+use crate::PveRelease;
 use crate::endpoint::Endpoint;
 
-pub fn all(release: Release) -> Vec<Endpoint> {
+pub fn all(release: PveRelease) -> Vec<Endpoint> {
     let subjects = [
         acl::endpoints(),
         guests::endpoints(),

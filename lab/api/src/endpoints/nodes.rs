@@ -5,21 +5,21 @@ use serde_json::{Value, json};
 use super::{Object, sdn};
 use crate::call::Call;
 use crate::certificates::{CA_FILE, describe};
-use crate::cluster::{Interface, Release};
+use crate::cluster::{NodeInterface, PveRelease};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::Result;
 use crate::params::text;
 
 pub const CPUS: u64 = 2;
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     #[rustfmt::skip]
     let kinds: &[&str] = match release {
-        Release::Eight => &[
+        PveRelease::Eight => &[
             "bridge", "bond", "eth", "alias", "vlan", "OVSBridge", "OVSBond", "OVSPort",
             "OVSIntPort", "vnet", "any_bridge", "any_local_bridge",
         ],
-        Release::Nine => &[
+        PveRelease::Nine => &[
             "bridge", "bond", "eth", "alias", "vlan", "fabric", "OVSBridge", "OVSBond", "OVSPort",
             "OVSIntPort", "vnet", "any_bridge", "any_local_bridge", "include_sdn",
         ],
@@ -36,13 +36,13 @@ pub fn endpoints(release: Release) -> Vec<Endpoint> {
 
 fn version(call: &Call) -> Value {
     match call.cluster.release {
-        Release::Eight => json!({"release": "8.4", "version": "8.4.21", "repoid": "2606ac85"}),
-        Release::Nine => json!({"release": "9.2", "version": "9.2.11", "repoid": "14a22df3"}),
+        PveRelease::Eight => json!({"release": "8.4", "version": "8.4.21", "repoid": "2606ac85"}),
+        PveRelease::Nine => json!({"release": "9.2", "version": "9.2.11", "repoid": "14a22df3"}),
     }
 }
 
 pub fn entry(call: &Call, name: &str) -> Value {
-    let is_up = call.cluster.host.seems_up(name);
+    let is_up = call.cluster.host.is_listed_online(name);
     let status = if is_up { "online" } else { "offline" };
     let entry =
         json!({"id": format!("node/{name}"), "node": name, "type": "node", "status": status});
@@ -99,7 +99,7 @@ fn network(call: &Call) -> Result<Value> {
     Ok(entries.into())
 }
 
-fn show_interface(interface: &Interface, priority: u32) -> Value {
+fn show_interface(interface: &NodeInterface, priority: u32) -> Value {
     let mut entry = json!({
         "iface": interface.name, "type": "eth", "active": 1, "priority": priority,
         "families": ["inet"], "method": "manual", "method6": "manual",

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Object, acl, resources, storage};
-use crate::Release;
+use crate::PveRelease;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
@@ -83,7 +83,7 @@ fn create(call: &Call) -> Result<Value> {
         if !config.pools.contains_key(parent) {
             die!("parent '{parent}' of pool '{id}' does not exist");
         }
-        if call.cluster.release == Release::Nine && !leaf.starts_with(char::is_alphabetic) {
+        if call.cluster.release == PveRelease::Nine && !leaf.starts_with(char::is_alphabetic) {
             die!("pool name must start with a letter");
         }
         Ok(())

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{guests, sdn};
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Config, Guest, Kind, property};
@@ -98,7 +98,7 @@ pub fn boot(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
     Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
 }
 
-pub fn has_bridge(cluster: &Cluster, node: &str, bridge: &str) -> Result<bool> {
+pub fn has_bridge(cluster: &StandInCluster, node: &str, bridge: &str) -> Result<bool> {
     let interfaces = &cluster.node(node)?.interfaces;
     Ok(interfaces.iter().any(|it| it.name == bridge) || sdn::is_vnet(cluster, bridge)?)
 }
@@ -115,7 +115,7 @@ fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
         return Ok(());
     }
     let missing = format!("bridge '{bridge}' does not exist");
-    if cluster.release == Release::Nine {
+    if cluster.release == PveRelease::Nine {
         die!("{missing}");
     }
     let script = "/usr/libexec/qemu-server/pve-bridge";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Object, guests, nodes, pools, storage};
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result};
 use crate::files::guest::Guest;
@@ -33,7 +33,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-impl Cluster {
+impl StandInCluster {
     pub(crate) fn collect_statistics(&self) {
         let mut statistics = locked(&self.statistics);
         statistics.retain(|_, (made, _)| made.elapsed() < REPORT_LIFE);
@@ -47,7 +47,7 @@ impl Cluster {
             ];
             let report = same.into_iter().map(|key| (key, status[key].clone())).collect::<Value>();
             let report = report
-                .with("memhost", (self.release == Release::Nine).then_some(0))
+                .with("memhost", (self.release == PveRelease::Nine).then_some(0))
                 .with_all(json!({
                     "maxcpu": status["cpus"], "template": u8::from(config.is_template()),
                     "diskread": 0, "diskwrite": 0,
@@ -74,12 +74,12 @@ pub fn storage_entry(section: &Section, node: &str) -> Value {
 }
 
 /// The zone that stands for a node's own bridges.
-fn local_zone(release: Release, node: &str) -> Value {
+fn local_zone(release: PveRelease, node: &str) -> Value {
     json!({"node": node, "status": "ok"}).with_all(match release {
-        Release::Eight => {
+        PveRelease::Eight => {
             json!({"id": format!("sdn/{node}/localnetwork"), "type": "sdn", "sdn": "localnetwork"})
         }
-        Release::Nine => json!({
+        PveRelease::Nine => json!({
             "id": format!("network/{node}/zone/localnetwork"), "type": "network",
             "network": "localnetwork", "network-type": "zone",
         }),
@@ -139,7 +139,7 @@ fn status(call: &Call) -> Value {
             "type": "node", "id": format!("node/{}", node.name), "name": node.name,
             "nodeid": number, "ip": node.address, "level": "",
             "local": u8::from(node.name == call.node),
-            "online": u8::from(cluster.host.seems_up(&node.name)),
+            "online": u8::from(cluster.host.is_listed_online(&node.name)),
         }));
     }
     entries.into()

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Object, nodes};
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::Guest;
@@ -29,7 +29,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     endpoints.map(|endpoint| endpoint.rule(Rule::Anyone)).into()
 }
 
-fn config(cluster: &Cluster, name: &str) -> Result<Sections> {
+fn config(cluster: &StandInCluster, name: &str) -> Result<Sections> {
     Ok(Sections::read(&cluster.folder, &format!("sdn/{name}.cfg"))?)
 }
 
@@ -51,7 +51,7 @@ fn vnets(call: &Call) -> Result<Value> {
     Ok(listed.map(|vnet| vnets.show(vnet, "vnet")).collect())
 }
 
-pub fn is_vnet(cluster: &Cluster, name: &str) -> Result<bool> {
+pub fn is_vnet(cluster: &StandInCluster, name: &str) -> Result<bool> {
     Ok(config(cluster, "vnets")?.find(name).is_some())
 }
 
@@ -72,7 +72,7 @@ pub fn vnet_interfaces(call: &Call) -> Result<Vec<Value>> {
     Ok(config(&call.cluster, "vnets")?.sections.iter().filter_map(entry).collect())
 }
 
-fn database(cluster: &Cluster) -> Result<Value> {
+fn database(cluster: &StandInCluster) -> Result<Value> {
     let text = cluster.folder.read(IPAM_FILE)?.unwrap_or_else(|| "{}".into());
     serde_json::from_str(&text).map_err(|error| Failure::new(500, error))
 }
@@ -85,7 +85,7 @@ fn place(subnet: &Section) -> (&str, String) {
 
 fn allocations(call: &Call) -> Result<Value> {
     if call.text("ipam") != "pve" {
-        let line = if call.cluster.release == Release::Eight { 302 } else { 319 };
+        let line = if call.cluster.release == PveRelease::Eight { 302 } else { 319 };
         die!(
             "Currently only PVE IPAM is supported! \
              at /usr/share/perl5/PVE/API2/Network/SDN/Ipams.pm line {line}."
@@ -103,8 +103,9 @@ fn allocations(call: &Call) -> Result<Value> {
             addresses.filter(|_| is_managed && may_see(call, zone, vnet)).into_iter().flatten()
         {
             let vmid = entry["vmid"].as_str().and_then(|vmid| vmid.parse::<u32>().ok());
-            let entry =
-                entry.clone().with("vmid", vmid.filter(|_| call.cluster.release == Release::Nine));
+            let entry = entry
+                .clone()
+                .with("vmid", vmid.filter(|_| call.cluster.release == PveRelease::Nine));
             entries.push(
                 entry.with_all(json!({"ip": ip, "zone": zone, "vnet": vnet, "subnet": range})),
             );
@@ -114,7 +115,7 @@ fn allocations(call: &Call) -> Result<Value> {
 }
 
 /// Records an address for a guest's NIC in the first subnet, as creating the NIC there would.
-pub fn allocate(cluster: &Cluster, guest: &Guest, nic: &str, ip: IpAddr) -> Result<()> {
+pub fn allocate(cluster: &StandInCluster, guest: &Guest, nic: &str, ip: IpAddr) -> Result<()> {
     let guest_config = guest.read(&cluster.folder)?;
     let mut values = guest_config.get(nic).unwrap_or_default().split([',', '=']);
     let Some(mac) = values.find(|value| matches("([[:xdigit:]]{2}:){5}[[:xdigit:]]{2}", value))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Release;
+use crate::PveRelease;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result, die};
@@ -45,7 +45,7 @@ fn binding(call: &Call, port: u16) -> String {
 
 fn start(call: &Call) -> Result<Value> {
     let user = call.user.clone();
-    if call.cluster.release == Release::Eight && split_token(&user).is_some() {
+    if call.cluster.release == PveRelease::Eight && split_token(&user).is_some() {
         die!("value '{user}' does not look like a valid user name");
     }
     let mut proxies = locked(&call.cluster.proxies);

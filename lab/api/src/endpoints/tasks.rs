@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Object;
-use crate::Release;
+use crate::PveRelease;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Failure, Result};
@@ -76,7 +76,7 @@ fn log(call: &Call) -> Result<Value> {
     if task.is_none() {
         // A success, and on 8 not even a list.
         let line = json!({"n": 1, "t": "unable to open file - No such file or directory"});
-        return Ok(if call.cluster.release == Release::Eight { line } else { json!([line]) });
+        return Ok(if call.cluster.release == PveRelease::Eight { line } else { json!([line]) });
     } else if lines.is_empty() {
         return Ok(json!([{"n": 1, "t": "no content"}]));
     }

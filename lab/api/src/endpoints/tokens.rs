@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Object, users};
-use crate::Release;
+use crate::PveRelease;
 use crate::auth::uuid;
 use crate::call::Call;
 use crate::endpoint::{Endpoint, Rule};
@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 use crate::files::user::{Token, User};
 use crate::params::{Format, boolean, count, list, text};
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     let fields = [text("comment"), count("expire"), boolean("privsep")];
     let since_nine = [boolean("regenerate"), list("delete", Format::ConfigId)];
     let endpoints = [
@@ -20,7 +20,7 @@ pub fn endpoints(release: Release) -> Vec<Endpoint> {
         Endpoint::new("POST /access/users/{userid}/token/{tokenid}", create).params(fields.clone()),
         Endpoint::new("PUT /access/users/{userid}/token/{tokenid}", update)
             .params(fields)
-            .params(since_nine.into_iter().filter(|_| release == Release::Nine)),
+            .params(since_nine.into_iter().filter(|_| release == PveRelease::Nine)),
         Endpoint::new("DELETE /access/users/{userid}/token/{tokenid}", delete),
     ];
     endpoints.map(|endpoint| endpoint.rule(Rule::Custom(may_manage))).into()
@@ -48,7 +48,8 @@ fn names(call: &Call) -> (&str, &str, String) {
 }
 
 fn changed(call: &Call, old: &Token) -> Token {
-    let is_heeded = |comment: &&str| call.cluster.release == Release::Nine || !comment.is_empty();
+    let is_heeded =
+        |comment: &&str| call.cluster.release == PveRelease::Nine || !comment.is_empty();
     Token {
         expire: call.number("expire").unwrap_or(old.expire),
         privsep: call.flag("privsep").unwrap_or(old.privsep),

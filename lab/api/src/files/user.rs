@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::io;
 
 use super::{Folder, decode_text, encode_text, join, split_list};
-use crate::Release;
+use crate::PveRelease;
 use crate::failure::{Result, die};
 use crate::privileges;
 
@@ -71,7 +71,7 @@ pub fn split_token(id: &str) -> Option<(&str, &str)> {
 }
 
 impl UserConfig {
-    pub fn read(folder: &Folder, release: Release) -> io::Result<Self> {
+    pub fn read(folder: &Folder, release: PveRelease) -> io::Result<Self> {
         let mut config = Self { roles: privileges::built_in_roles(release), ..Self::default() };
         for line in folder.read("user.cfg")?.unwrap_or_default().lines() {
             config.read_line(line.trim(), release);
@@ -81,7 +81,7 @@ impl UserConfig {
         Ok(config)
     }
 
-    fn read_line(&mut self, line: &str, release: Release) {
+    fn read_line(&mut self, line: &str, release: PveRelease) {
         // Perl's `split` drops empty fields at the end, which decides whether `email` is shown.
         let fields: Vec<_> = line.trim_end_matches(':').split(':').map(str::trim).collect();
         let field = |index: usize| fields.get(index).copied().unwrap_or_default();

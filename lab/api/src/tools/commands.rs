@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Output;
+use super::ToolOutput;
 use super::proxmox::{DIED, Invocation};
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::params::Params;
 
 const TOKEN: &[&str] = &["userid", "tokenid"];
@@ -69,7 +69,7 @@ fn resolve(line: &[&str]) -> Option<(&'static str, usize)> {
     None
 }
 
-pub fn run(cluster: &Arc<Cluster>, node: &str, line: &[&str]) -> Output {
+pub fn run(cluster: &Arc<StandInCluster>, node: &str, line: &[&str]) -> ToolOutput {
     let found = resolve(line).and_then(|(name, length)| {
         let (_, route, positional) = COMMANDS.into_iter().find(|(known, ..)| *known == name)?;
         let (method, path) = route.split_once(' ')?;
@@ -78,7 +78,10 @@ pub fn run(cluster: &Arc<Cluster>, node: &str, line: &[&str]) -> Output {
     let Some((name, length, endpoint, positional)) = found else {
         let words: Vec<_> =
             line.iter().copied().take_while(|word| !word.starts_with('-')).collect();
-        return Output::failure(DIED, format!("ERROR: unknown command '{}'\n", words.join(" ")));
+        return ToolOutput::failure(
+            DIED,
+            format!("ERROR: unknown command '{}'\n", words.join(" ")),
+        );
     };
     let (tool, command) = name.split_once(' ').unwrap_or_default();
     let mut fixed = Params::new();

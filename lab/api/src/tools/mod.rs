@@ -18,16 +18,16 @@ use std::thread;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Output {
+pub struct ToolOutput {
     pub code: u8,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Output {
+impl ToolOutput {
     fn success(stdout: String) -> Self {
         Self { stdout, ..Self::default() }
     }
@@ -37,14 +37,14 @@ impl Output {
     }
 }
 
-impl Cluster {
+impl StandInCluster {
     /// Runs a command line, the tool's name first, as root on a node.
-    pub fn run(self: &Arc<Self>, node: &str, line: &[&str]) -> Output {
+    pub fn run(self: &Arc<Self>, node: &str, line: &[&str]) -> ToolOutput {
         match line {
             ["api", ..] => switches::run(self, line),
             ["pvesh", rest @ ..] => proxmox::pvesh(self, node, rest),
             ["pveum" | "pvesm", ..] => commands::run(self, node, line),
-            _ => Output::failure(127, format!("no such tool: {}\n", line.join(" "))),
+            _ => ToolOutput::failure(127, format!("no such tool: {}\n", line.join(" "))),
         }
     }
 
@@ -65,8 +65,8 @@ impl Cluster {
     }
 }
 
-/// [`Cluster::run`], from another process.
-pub fn run_remotely(socket: &Path, node: &str, line: &[String]) -> io::Result<Output> {
+/// [`StandInCluster::run`], from another process.
+pub fn run_remotely(socket: &Path, node: &str, line: &[String]) -> io::Result<ToolOutput> {
     let socket = UnixStream::connect(socket)?;
     send(&socket, &(node, line))?;
     socket.shutdown(Shutdown::Write)?;

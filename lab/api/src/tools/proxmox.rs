@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Output, options, print};
+use super::{ToolOutput, options, print};
 use crate::call::Call;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result};
 use crate::faults::Kind;
@@ -32,18 +32,18 @@ pub struct Invocation<'a> {
     pub prints: bool,
 }
 
-pub fn pvesh(cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
+pub fn pvesh(cluster: &Arc<StandInCluster>, node: &str, words: &[&str]) -> ToolOutput {
     let methods = [("get", "GET"), ("create", "POST"), ("set", "PUT"), ("delete", "DELETE")];
     let (Some((verb, method)), Some(path)) =
         (methods.into_iter().find(|(verb, _)| words.first() == Some(verb)), words.get(1))
     else {
-        return Output::failure(
+        return ToolOutput::failure(
             DIED,
             "USAGE: pvesh get|create|set|delete <api_path> [OPTIONS]\n".into(),
         );
     };
     let Some((endpoint, fixed)) = cluster.route(method, path) else {
-        return Output::failure(1, format!("No '{verb}' handler defined for '{path}'\n"));
+        return ToolOutput::failure(1, format!("No '{verb}' handler defined for '{path}'\n"));
     };
     let synopsis = format!("{verb} <api_path>");
     Invocation { tool: "pvesh", synopsis, endpoint, fixed, positional: &[], prints: true }.run(
@@ -54,7 +54,7 @@ pub fn pvesh(cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
 }
 
 impl Invocation<'_> {
-    pub fn run(&self, cluster: &Arc<Cluster>, node: &str, words: &[&str]) -> Output {
+    pub fn run(&self, cluster: &Arc<StandInCluster>, node: &str, words: &[&str]) -> ToolOutput {
         let mut declared = self.endpoint.params.clone();
         declared.retain(|param| !self.fixed.contains_key(param.name));
         let styles = print::options();
@@ -62,13 +62,13 @@ impl Invocation<'_> {
         let params = match options::parse(&declared, self.positional, words) {
             Ok(params) => params,
             Err(misuse) => {
-                return Output::failure(DIED, misuse.warnings + &self.explain(&misuse.failure));
+                return ToolOutput::failure(DIED, misuse.warnings + &self.explain(&misuse.failure));
             }
         };
         let (style, mut params): (Params, Params) =
             params.into_iter().partition(|(name, _)| styles.iter().any(|style| style.name == name));
         params.extend(self.fixed.clone());
-        let mut output = Output::default();
+        let mut output = ToolOutput::default();
         let verified = params::verify(&styles, &style, cluster.release);
         match verified.and_then(|()| self.call(cluster, node, params, &mut output)) {
             Ok(data) if self.prints && output.code == 0 => {
@@ -85,10 +85,10 @@ impl Invocation<'_> {
 
     fn call(
         &self,
-        cluster: &Arc<Cluster>,
+        cluster: &Arc<StandInCluster>,
         node: &str,
         params: Params,
-        output: &mut Output,
+        output: &mut ToolOutput,
     ) -> Result<Value> {
         let (mut path, mut query) = (self.endpoint.path.to_owned(), params.clone());
         query.retain(|name, value| {
@@ -156,7 +156,7 @@ fn exit_code(failure: &Failure) -> u8 {
 }
 
 /// On the command line a task runs in the foreground, and its log comes before its UPID.
-fn follow_task(cluster: &Cluster, data: Option<&Value>, output: &mut Output) {
+fn follow_task(cluster: &StandInCluster, data: Option<&Value>, output: &mut ToolOutput) {
     let task =
         data.and_then(Value::as_str).and_then(|upid| locked(&cluster.tasks).get(upid).cloned());
     let Some(task) = task else { return };

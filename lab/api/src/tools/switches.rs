@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 
 use clap::{Parser, ValueEnum};
 
-use super::Output;
+use super::ToolOutput;
 use crate::auth::totp_code;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::endpoints::sdn;
 use crate::failure::{Failure, Result, die};
 use crate::faults::Order;
@@ -69,16 +69,16 @@ enum Agent {
     Off,
 }
 
-pub fn run(cluster: &Cluster, line: &[&str]) -> Output {
+pub fn run(cluster: &StandInCluster, line: &[&str]) -> ToolOutput {
     match Switch::try_parse_from(line).map(|switch| throw(cluster, switch)) {
-        Ok(Ok(printed)) => Output::success(printed),
-        Ok(Err(failure)) => Output::failure(1, format!("error: {failure}")),
-        Err(usage) if usage.use_stderr() => Output::failure(2, usage.to_string()),
-        Err(help) => Output::success(help.to_string()),
+        Ok(Ok(printed)) => ToolOutput::success(printed),
+        Ok(Err(failure)) => ToolOutput::failure(1, format!("error: {failure}")),
+        Err(usage) if usage.use_stderr() => ToolOutput::failure(2, usage.to_string()),
+        Err(help) => ToolOutput::success(help.to_string()),
     }
 }
 
-fn throw(cluster: &Cluster, switch: Switch) -> Result<String> {
+fn throw(cluster: &StandInCluster, switch: Switch) -> Result<String> {
     match switch {
         Switch::Fault(order) => cluster.faults.order(order),
         Switch::Clear => cluster.faults.clear(),
@@ -112,7 +112,7 @@ fn throw(cluster: &Cluster, switch: Switch) -> Result<String> {
     Ok(String::new())
 }
 
-fn ssh_step(cluster: &Cluster, method: String, path: String) -> String {
+fn ssh_step(cluster: &StandInCluster, method: String, path: String) -> String {
     let mut request = Request { via: SSH, method, path, ..Request::default() };
     let (fault, entry) = (cluster.faults.take(&mut request), cluster.requests.add(&request));
     cluster.faults.await_release(fault);
@@ -121,12 +121,12 @@ fn ssh_step(cluster: &Cluster, method: String, path: String) -> String {
     kind.map(|kind| kind.get_name().to_owned()).unwrap_or_default()
 }
 
-fn find(cluster: &Cluster, vmid: u32) -> Result<Guest> {
+fn find(cluster: &StandInCluster, vmid: u32) -> Result<Guest> {
     let guest = Guest::all(&cluster.folder)?.into_iter().find(|guest| guest.vmid == vmid);
     guest.ok_or_else(|| Failure::new(500, format!("there is no guest {vmid}")))
 }
 
-fn set_agent(cluster: &Cluster, guest: &Guest, state: Agent) -> Result<()> {
+fn set_agent(cluster: &StandInCluster, guest: &Guest, state: Agent) -> Result<()> {
     let mut dead = locked(&cluster.dead_agents);
     dead.remove(&guest.vmid);
     dead.extend((state == Agent::Dead).then_some(guest.vmid));

@@ -205,7 +205,7 @@ fn build(call: &Call, task: &Task, source: &Config, made: &mut Vec<String>) -> R
     new.save(&mut config)?;
     if let Some(node) = target(call) {
         std::fs::rename(new.file(), Vm { node, ..new }.file())?;
-        new.cluster.host.list_guests()?;
+        new.cluster.host.update_vmlist()?;
     }
     call.join_pool(new.vmid)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Vm;
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::{Endpoint, Rule};
 use crate::endpoints::power;
 use crate::failure::{Failure, Result, die};
@@ -21,7 +21,7 @@ const KEYS: [&str; 5] = ["comment", "group", "max_relocate", "max_restart", "sta
 /// The real manager takes ten seconds and more.
 const REACTION: Duration = Duration::from_millis(400);
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     let (read, write) = (Rule::Holds("/", &["Sys.Audit"]), Rule::Holds("/", &["Sys.Console"]));
     let settings = [
         text("comment"),
@@ -44,21 +44,21 @@ pub fn endpoints(release: Release) -> Vec<Endpoint> {
             .params([text("delete"), text("digest")]),
         Endpoint::new("DELETE /cluster/ha/resources/{sid}", delete)
             .rule(write)
-            .params((release == Release::Nine).then(|| boolean("purge"))),
+            .params((release == PveRelease::Nine).then(|| boolean("purge"))),
     ]
 }
 
-pub fn resource(cluster: &Cluster, vmid: u32) -> Option<Section> {
+pub fn resource(cluster: &StandInCluster, vmid: u32) -> Option<Section> {
     let all = Sections::read(&cluster.folder, FILE).ok()?.sections;
     all.into_iter().find(|it| it.id == vmid.to_string())
 }
 
-pub fn manages(cluster: &Cluster, vmid: u32) -> bool {
+pub fn manages(cluster: &StandInCluster, vmid: u32) -> bool {
     resource(cluster, vmid).is_some_and(|it| it.get("state") != "ignored")
 }
 
 /// The state that is asked of a resource.
-pub fn state(cluster: &Cluster, vmid: u32) -> Option<String> {
+pub fn state(cluster: &StandInCluster, vmid: u32) -> Option<String> {
     resource(cluster, vmid).map(|it| match it.get("state") {
         "" | "enabled" => "started".into(),
         state => state.into(),
@@ -66,28 +66,31 @@ pub fn state(cluster: &Cluster, vmid: u32) -> Option<String> {
 }
 
 /// What a guest's status says under `ha`.
-pub fn status(cluster: &Cluster, vmid: u32) -> Value {
+pub fn status(cluster: &StandInCluster, vmid: u32) -> Value {
     let Some(resource) = resource(cluster, vmid).filter(|_| manages(cluster, vmid)) else {
         return json!({"managed": 0});
     };
     json!({"managed": 1, "state": state(cluster, vmid), "group": resource.values.get("group")})
 }
 
-fn change(cluster: &Cluster, edit: impl FnOnce(&mut Vec<Section>) -> Result<()>) -> Result<()> {
+fn change(
+    cluster: &StandInCluster,
+    edit: impl FnOnce(&mut Vec<Section>) -> Result<()>,
+) -> Result<()> {
     let _lock = cluster.lock("domain-ha", false);
     let mut config = Sections::read(&cluster.folder, FILE)?;
     edit(&mut config.sections)?;
     Ok(config.write(&cluster.folder, FILE)?)
 }
 
-pub fn forget(cluster: &Cluster, vmid: u32) -> Result<()> {
+pub fn forget(cluster: &StandInCluster, vmid: u32) -> Result<()> {
     change(cluster, |all| {
         all.retain(|it| it.id != vmid.to_string());
         Ok(())
     })
 }
 
-fn set(cluster: &Cluster, vmid: u32, edit: impl FnOnce(&mut Section)) -> Result<()> {
+fn set(cluster: &StandInCluster, vmid: u32, edit: impl FnOnce(&mut Section)) -> Result<()> {
     change(cluster, |all| {
         let Some(resource) = all.iter_mut().find(|it| it.id == vmid.to_string()) else {
             die!("no such resource 'vm:{vmid}'");
@@ -177,7 +180,7 @@ fn settings(call: &Call) -> impl Iterator<Item = (String, String)> {
 fn check_group(call: &Call, must_exist: bool) -> Result<()> {
     let Some(group) = call.get("group") else { return Ok(()) };
     let groups = Sections::read(&call.cluster.folder, "ha/groups.cfg")?;
-    if call.cluster.release == Release::Nine && groups.sections.is_empty() {
+    if call.cluster.release == PveRelease::Nine && groups.sections.is_empty() {
         die!("invalid parameter 'group': ha groups have been migrated to rules");
     } else if must_exist && groups.find(group).is_none() {
         die!("HA group '{group}' does not exist");

@@ -3,25 +3,25 @@
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::cluster::Release;
+use crate::cluster::PveRelease;
 use crate::endpoint::{Endpoint, Rule};
 use crate::failure::{Result, die};
 use crate::files::sections::Sections;
 use crate::params::text;
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     let rules = Endpoint::new("GET /cluster/ha/rules", rules)
         .params([text("type").one_of(&["node-affinity", "resource-affinity"])]);
     let all = [
         Some(Endpoint::new("GET /cluster/ha/groups", groups)),
-        (release == Release::Nine).then_some(rules),
+        (release == PveRelease::Nine).then_some(rules),
     ];
     all.into_iter().flatten().map(|it| it.rule(Rule::Holds("/", &["Sys.Audit"]))).collect()
 }
 
 fn groups(call: &Call) -> Result<Value> {
     let groups = Sections::read(&call.cluster.folder, "ha/groups.cfg")?;
-    if call.cluster.release == Release::Nine && groups.sections.is_empty() {
+    if call.cluster.release == PveRelease::Nine && groups.sections.is_empty() {
         die!("cannot index groups: ha groups have been migrated to rules");
     }
     Ok(groups.sections.iter().map(|group| groups.show(group, "group")).collect())

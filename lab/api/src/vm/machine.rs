@@ -8,24 +8,24 @@ use super::{Vm, drives, family};
 use crate::failure::Result;
 use crate::files::guest::Config;
 
-pub struct Machine {
+pub struct VmHardware {
     /// In MiB.
     pub memory: u64,
     /// Whether it has the port that a guest agent listens on.
     pub agent_port: bool,
-    pub drives: Vec<Attachment>,
+    pub drives: Vec<AttachedDrive>,
 }
 
-pub struct Attachment {
+pub struct AttachedDrive {
     /// `ide`, `sata`, `scsi` or `virtio`.
     pub bus: String,
     pub index: u32,
     /// Its place in the boot order.
     pub boot: Option<usize>,
-    pub medium: Medium,
+    pub medium: DriveMedium,
 }
 
-pub enum Medium {
+pub enum DriveMedium {
     /// `data` names the contents, which start as those of `image`, or else blank.
     Disk {
         data: String,
@@ -34,12 +34,12 @@ pub enum Medium {
     },
     Iso(PathBuf),
     /// The files of the cloud-init drive, by name.
-    Seed(BTreeMap<&'static str, String>),
+    CloudInit(BTreeMap<&'static str, String>),
 }
 
 impl Vm<'_> {
     /// `None` unless the host runs QEMU and one of the disks comes from a real image.
-    pub fn machine(self, config: &Config) -> Result<Option<Machine>> {
+    pub fn machine(self, config: &Config) -> Result<Option<VmHardware>> {
         if !self.cluster.host.runs_qemu() {
             return Ok(None);
         }
@@ -47,18 +47,18 @@ impl Vm<'_> {
         let mut attached = Vec::new();
         for (key, drive) in drives::all(&config.values) {
             let medium = if drive.is_cloudinit() {
-                Medium::Seed(self.seed(config)?)
+                DriveMedium::CloudInit(self.seed(config)?)
             } else if !drive.file.contains(':') || ["efidisk", "tpmstate"].contains(&family(&key)) {
                 continue;
             } else if let Some(file) = self.file_of(&drive.file)? {
-                Medium::Iso(file)
+                DriveMedium::Iso(file)
             } else {
                 let disk = self.volume(&drive.file)?;
-                Medium::Disk { data: disk.data, image: disk.image, size: disk.size }
+                DriveMedium::Disk { data: disk.data, image: disk.image, size: disk.size }
             };
             let bus = family(&key).to_owned();
             let index = key[bus.len()..].parse().unwrap_or_default();
-            attached.push(Attachment {
+            attached.push(AttachedDrive {
                 bus,
                 index,
                 boot: order.iter().position(|it| *it == key),
@@ -66,8 +66,8 @@ impl Vm<'_> {
             });
         }
         let is_real =
-            attached.iter().any(|it| matches!(it.medium, Medium::Disk { image: Some(_), .. }));
+            attached.iter().any(|it| matches!(it.medium, DriveMedium::Disk { image: Some(_), .. }));
         let memory = config.number("memory").unwrap_or(512);
-        Ok(is_real.then(|| Machine { memory, agent_port: config.has_agent(), drives: attached }))
+        Ok(is_real.then(|| VmHardware { memory, agent_port: config.has_agent(), drives: attached }))
     }
 }

@@ -26,14 +26,14 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Config, Guest, Kind, Values};
 use crate::files::user::ROOT;
 use crate::tasks::Task;
 
-pub fn endpoints(release: Release) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
     let subjects = [
         clone::endpoints(),
         content::endpoints(),
@@ -65,7 +65,7 @@ pub struct Memory {
 /// A VM's place. It need not exist.
 #[derive(Clone, Copy)]
 pub struct Vm<'a> {
-    pub cluster: &'a Cluster,
+    pub cluster: &'a StandInCluster,
     pub node: &'a str,
     pub vmid: u32,
 }
@@ -135,7 +135,7 @@ impl Call {
 }
 
 impl<'a> Vm<'a> {
-    pub fn of(cluster: &'a Cluster, guest: &'a Guest) -> Self {
+    pub fn of(cluster: &'a StandInCluster, guest: &'a Guest) -> Self {
         Self { cluster, node: &guest.node, vmid: guest.vmid }
     }
 
@@ -180,14 +180,14 @@ impl<'a> Vm<'a> {
         let holder = Guest::all(&self.cluster.folder)?.into_iter().find(|it| it.vmid == self.vmid);
         if holder.is_none() {
             self.save(&mut Config::from(Values::from([("lock".into(), lock.into())])))?;
-            self.cluster.host.list_guests()?;
+            self.cluster.host.update_vmlist()?;
         }
         Ok(holder)
     }
 
     fn remove(self) -> Result<()> {
         std::fs::remove_file(self.file())?;
-        Ok(self.cluster.host.list_guests()?)
+        Ok(self.cluster.host.update_vmlist()?)
     }
 }
 

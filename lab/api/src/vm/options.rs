@@ -11,7 +11,7 @@ use self::Shape::{
 };
 use super::{family, is_among, properties};
 use crate::call::Call;
-use crate::cluster::Release;
+use crate::cluster::PveRelease;
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::Values;
 use crate::files::{decode_text, split_list};
@@ -322,7 +322,7 @@ fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> O
 }
 
 /// Verifies a request that takes the keys of a config beside its `declared` parameters.
-pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
+pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result<()> {
     verify_by(shape, declared, given, release)
 }
 
@@ -330,7 +330,7 @@ pub(super) fn verify_by(
     shape: fn(&str) -> Option<Shape>,
     declared: &[Param],
     given: &Params,
-    release: Release,
+    release: PveRelease,
 ) -> Result<()> {
     let (options, own): (Params, Params) =
         given.clone().into_iter().partition(|(key, _)| shape(key).is_some());

@@ -142,7 +142,7 @@ impl Vm<'_> {
         }
         self.save(config)?;
         if wiring(&before) != wiring(config) {
-            self.cluster.host.rewire(self.node, self.vmid)?;
+            self.cluster.host.update_nics(self.node, self.vmid)?;
         }
         if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
     }

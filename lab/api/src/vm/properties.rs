@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{is_among, options};
 use crate::auth::uuid;
-use crate::cluster::Release;
+use crate::cluster::PveRelease;
 use crate::files::guest::Values;
 use crate::files::split_list;
 
@@ -72,8 +72,8 @@ pub fn is_windows(ostype: Option<&str>) -> bool {
 }
 
 /// The machine type with a version, to which Proxmox pins a Windows guest that has none.
-pub fn pinned_machine(release: Release, machine: Option<&str>) -> Option<String> {
-    let version = if release == Release::Nine { "10.0" } else { "9.2" };
+pub fn pinned_machine(release: PveRelease, machine: Option<&str>) -> Option<String> {
+    let version = if release == PveRelease::Nine { "10.0" } else { "9.2" };
     match machine {
         None | Some("pc") => Some(format!("pc-i440fx-{version}")),
         Some("q35") => Some(format!("pc-q35-{version}")),

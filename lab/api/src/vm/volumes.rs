@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::transfer::Qcow2;
 use super::{Vm, drives, is_among};
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::{Guest, Values};
 use crate::files::sections::{Section, Sections};
@@ -63,7 +63,7 @@ pub struct Name {
     pub leaf: String,
 }
 
-impl Cluster {
+impl StandInCluster {
     pub(super) fn storage(&self, id: &str) -> Result<Section> {
         let all = Sections::read(&self.folder, "storage.cfg")?.sections;
         let Some(storage) = all.into_iter().find(|it| it.id == id) else {
@@ -84,7 +84,8 @@ impl Cluster {
 
     /// Where a node's absolute path is. The first node's files stand for those of a shared storage.
     pub(crate) fn node_file(&self, node: &str, path: &str) -> PathBuf {
-        let root = self.host.files(node).unwrap_or_else(|| self.folder.path("files").join(node));
+        let root =
+            self.host.root_folder(node).unwrap_or_else(|| self.folder.path("files").join(node));
         root.join(path.trim_start_matches('/'))
     }
 
@@ -131,7 +132,7 @@ impl Section {
 }
 
 impl Name {
-    pub fn parse(cluster: &Cluster, volid: &str) -> Result<Self> {
+    pub fn parse(cluster: &StandInCluster, volid: &str) -> Result<Self> {
         let Some((id, name)) = volid.split_once(':') else {
             die!("unable to parse volume ID '{volid}'");
         };

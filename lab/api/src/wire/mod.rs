@@ -16,13 +16,13 @@ use rustls::{ServerConnection, StreamOwned};
 
 use self::reply::Reply;
 use self::request::HttpRequest;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 
 const IDLE: Duration = Duration::from_secs(5);
 const REQUESTS_PER_CONNECTION: usize = 100;
 const TLS_HANDSHAKE: u8 = 0x16;
 
-impl Cluster {
+impl StandInCluster {
     /// Serves a node's API from now on. While the node is down, nothing is answered.
     pub fn serve(self: &Arc<Self>, node: &str, listener: TcpListener) {
         let (cluster, node) = (self.clone(), node.to_owned());
@@ -36,7 +36,7 @@ impl Cluster {
     }
 }
 
-fn converse(cluster: &Arc<Cluster>, node: &str, socket: TcpStream) -> io::Result<()> {
+fn converse(cluster: &Arc<StandInCluster>, node: &str, socket: TcpStream) -> io::Result<()> {
     socket.set_read_timeout(Some(IDLE))?;
     socket.set_nodelay(true)?;
     let mut first = [0];

@@ -11,7 +11,7 @@ use super::reply::Reply;
 use super::request::{BODY_LIMIT, HttpRequest};
 use super::upload;
 use crate::call::Call;
-use crate::cluster::{Cluster, Release};
+use crate::cluster::{PveRelease, StandInCluster};
 use crate::endpoint::Rule;
 use crate::failure::{Failure, Result};
 use crate::faults::{Fault, Kind};
@@ -23,7 +23,7 @@ const WORKERS: usize = 3;
 
 /// `None` when a fault takes the connection instead.
 pub fn answer(
-    cluster: &Arc<Cluster>,
+    cluster: &Arc<StandInCluster>,
     node: &str,
     http: &HttpRequest,
     stream: &mut dyn BufRead,
@@ -76,7 +76,7 @@ pub fn answer(
 
 /// The caller, if the endpoint needs one, or the reason phrase of the 401.
 fn authenticate(
-    cluster: &Cluster,
+    cluster: &StandInCluster,
     http: &HttpRequest,
     request: &Request,
 ) -> std::result::Result<Option<String>, &'static str> {
@@ -98,7 +98,7 @@ fn authenticate(
     Ok(Some(user))
 }
 
-fn refuse_body(cluster: &Cluster, http: &HttpRequest) -> Option<Reply> {
+fn refuse_body(cluster: &StandInCluster, http: &HttpRequest) -> Option<Reply> {
     let is_known =
         |kind: &&str| ["application/x-www-form-urlencoded", "application/json"].contains(kind);
     let strange_type = http.content_type().filter(|kind| !is_known(kind) && http.length > 0);
@@ -110,7 +110,7 @@ fn refuse_body(cluster: &Cluster, http: &HttpRequest) -> Option<Reply> {
         Reply::plain(506, &format!("upload 'Content-Type '{kind}' not implemented"))
     } else if http.params().is_none() {
         // The words vary with the mistake. These are for a body that ends early.
-        let line = if cluster.release == Release::Eight { 917 } else { 934 };
+        let line = if cluster.release == PveRelease::Eight { 917 } else { 934 };
         let text = format!(
             "'\"' expected, at character offset {} (before \"(end of string)\") \
              at /usr/share/perl5/PVE/APIServer/AnyEvent.pm line {line}.\n",
@@ -123,7 +123,7 @@ fn refuse_body(cluster: &Cluster, http: &HttpRequest) -> Option<Reply> {
 }
 
 fn dispatch(
-    cluster: &Arc<Cluster>,
+    cluster: &Arc<StandInCluster>,
     request: Request,
     has_token: bool,
     fault: Option<Fault>,

@@ -11,7 +11,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::{ServerConnection, StreamOwned};
 
 use super::request::HttpRequest;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::files::user::ROOT;
 use crate::slots::locked;
 
@@ -27,7 +27,7 @@ pub fn is_asked_for(request: &HttpRequest) -> bool {
 }
 
 /// Takes over a connection whose request `vncwebsocket` has admitted.
-pub fn serve(cluster: &Cluster, request: &HttpRequest, stream: Stream) -> io::Result<()> {
+pub fn serve(cluster: &StandInCluster, request: &HttpRequest, stream: Stream) -> io::Result<()> {
     let port = request.params().and_then(|params| params.get("port")?.parse().ok());
     let proxy = port.and_then(|port| locked(&cluster.proxies).remove(&port));
     let proxy = proxy.ok_or(ErrorKind::ConnectionRefused)?;

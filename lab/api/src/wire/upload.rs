@@ -8,7 +8,7 @@ use tempfile::TempPath;
 use super::reply::Reply;
 use super::request::HttpRequest;
 use crate::auth::uuid;
-use crate::cluster::Cluster;
+use crate::cluster::StandInCluster;
 use crate::files::user::UserConfig;
 use crate::params::Params;
 use crate::requests::Request;
@@ -26,7 +26,7 @@ pub fn storage_of(request: &Request) -> Option<&str> {
 
 /// Adds the form's fields to `request`. The file goes when the result is dropped.
 pub fn receive(
-    cluster: &Cluster,
+    cluster: &StandInCluster,
     http: &HttpRequest,
     request: &mut Request,
     stream: &mut dyn BufRead,

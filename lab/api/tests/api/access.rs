@@ -1,6 +1,6 @@
 //! Logins and permissions.
 
-use pvelink_lab_api::Release::{Eight, Nine};
+use pvelink_lab_api::PveRelease::{Eight, Nine};
 use serde_json::{Value, json};
 
 use crate::client::{Pve, encode, ticket_headers};

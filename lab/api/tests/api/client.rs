@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use pvelink_lab_api::{Loopback, Release, Settings};
+use pvelink_lab_api::{ClusterSettings, Loopback, PveRelease};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
 
-pub const BOTH: [Release; 2] = [Release::Eight, Release::Nine];
+pub const BOTH: [PveRelease; 2] = [PveRelease::Eight, PveRelease::Nine];
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
@@ -116,13 +116,13 @@ pub struct Pve {
 
 impl Pve {
     /// With Proxmox's waits shortened.
-    pub fn start(release: Release) -> Self {
+    pub fn start(release: PveRelease) -> Self {
         let pve = Self::unhurried(release, |_| {});
         pve.run("api hurry");
         pve
     }
 
-    pub fn unhurried(release: Release, adjust: impl FnOnce(&mut Settings)) -> Self {
+    pub fn unhurried(release: PveRelease, adjust: impl FnOnce(&mut ClusterSettings)) -> Self {
         let api = Loopback::start_with(release, adjust).unwrap();
         let pve = Self { admin: token_header(&api.token_id, &api.token_secret), api };
         pve.run("api unchecked");

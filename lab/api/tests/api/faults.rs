@@ -1,6 +1,6 @@
 //! The switches for faults, and the log of requests.
 
-use pvelink_lab_api::Release::Nine;
+use pvelink_lab_api::PveRelease::Nine;
 use serde_json::json;
 
 use crate::client::{Pve, encode, ticket_headers, wait_for};

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pvelink_lab_api::Release::{Eight, Nine};
+use pvelink_lab_api::PveRelease::{Eight, Nine};
 use serde_json::json;
 
 use crate::client::{Pve, encode};

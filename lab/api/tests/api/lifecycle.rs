@@ -1,13 +1,13 @@
 //! What no recording shows of a VM's life: races, a second node, and where disks go.
 
-use pvelink_lab_api::Release;
+use pvelink_lab_api::PveRelease;
 use serde_json::{Value, json};
 
 use crate::client::{Pve, wait_for};
 
 /// With the template 9000 on `pve`, whose disk is on `local-lvm`.
 fn with_template() -> Pve {
-    let pve = Pve::start(Release::Nine);
+    let pve = Pve::start(PveRelease::Nine);
     assert_eq!(task(&pve, "POST /nodes/pve/qemu", "vmid=9000&scsi0=local-lvm:2"), "OK");
     assert_eq!(task(&pve, "POST /nodes/pve/qemu/9000/template", ""), "OK");
     pve

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pvelink_lab_api::Release;
+use pvelink_lab_api::PveRelease;
 use serde_json::{Value, json};
 
 use crate::client::{Pve, Reply, encode, shared, ticket_headers, token_header};
@@ -77,7 +77,7 @@ const DISK_TASKS: [&str; 10] = [
 
 pub struct Replay {
     pub pve: Pve,
-    pub release: Release,
+    pub release: PveRelease,
     /// The headers for each user's ticket and each token.
     pub credentials: BTreeMap<String, String>,
     /// Our task for each recorded UPID as a path has it, or for a step that needs its own.
@@ -87,23 +87,23 @@ pub struct Replay {
     pub folder_owner: Option<Pve>,
 }
 
-pub fn version(release: Release) -> &'static str {
-    if release == Release::Eight { "8.4" } else { "9.2" }
+pub fn version(release: PveRelease) -> &'static str {
+    if release == PveRelease::Eight { "8.4" } else { "9.2" }
 }
 
 #[test]
 #[ignore = "reads ../shared"]
 fn replies_match_the_shared_recordings_of_proxmox_8() {
-    replay(Release::Eight);
+    replay(PveRelease::Eight);
 }
 
 #[test]
 #[ignore = "reads ../shared"]
 fn replies_match_the_shared_recordings_of_proxmox_9() {
-    replay(Release::Nine);
+    replay(PveRelease::Nine);
 }
 
-fn recordings(release: Release) -> Vec<Value> {
+fn recordings(release: PveRelease) -> Vec<Value> {
     let files = shared("transcripts").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let prefix = format!("/pve{}-", version(release));
     let files: BTreeSet<_> =
@@ -112,7 +112,7 @@ fn recordings(release: Release) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn replay(release: Release) {
+fn replay(release: PveRelease) {
     let (pve, schema) = (scenes::start(release, None), Schema::load(release));
     let mut unseen: BTreeSet<_> = pve.api.endpoints().into_iter().collect();
     let (credentials, tasks) =

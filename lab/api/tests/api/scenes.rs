@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pvelink_lab_api::{Interface, Node, Release};
+use pvelink_lab_api::{NodeInterface, NodeSettings, PveRelease};
 use serde_json::{Value, json};
 
 use crate::client::{Pve, shared};
@@ -22,9 +22,9 @@ const AGENT_SEES: &str = r#"[
         {"family": "inet6", "local": "fe80::be24:11ff:fe00:302", "prefixlen": 64}]}]"#;
 
 /// The lone node `pve1`, or, given the folder of that, a cluster in which `pve2` is down.
-pub fn start(release: Release, folder: Option<PathBuf>) -> Pve {
-    let port = Interface { name: "eno1".into(), ..Interface::default() };
-    let bridge = |name: &str, ports: &str| Interface {
+pub fn start(release: PveRelease, folder: Option<PathBuf>) -> Pve {
+    let port = NodeInterface { name: "eno1".into(), ..NodeInterface::default() };
+    let bridge = |name: &str, ports: &str| NodeInterface {
         name: name.into(),
         bridge_ports: Some(ports.into()),
         ..port.clone()
@@ -32,10 +32,10 @@ pub fn start(release: Release, folder: Option<PathBuf>) -> Pve {
     let (cidr, gateway) = (Some("192.0.2.10/24".into()), Some("192.0.2.1".into()));
     let interfaces = vec![
         port.clone(),
-        Interface { cidr, gateway, ..bridge("vmbr0", "eno1") },
+        NodeInterface { cidr, gateway, ..bridge("vmbr0", "eno1") },
         bridge("vmbr1", ""),
     ];
-    let node = |name: &str| Node {
+    let node = |name: &str| NodeSettings {
         name: name.into(),
         address: [192, 0, 2, 10].into(),
         interfaces: interfaces.clone(),
@@ -92,13 +92,13 @@ fn making_guests(replay: &mut Replay, step: &str) {
         "create" => store(pve, "/srv/www/cloud.img", 64 << 20),
         // When pvestatd last looked.
         "resize.grow" => drop(pve.run("api refresh")),
-        "template.convert" if replay.release == Release::Nine => {
+        "template.convert" if replay.release == PveRelease::Nine => {
             let config = pve.read(&file("9000"));
             define(pve, 9000, "lock: create");
             pve.run("api refresh");
             pve.write(&file("9000"), &config);
         }
-        "clone.linked" if replay.release == Release::Eight => drop(pve.run("api refresh")),
+        "clone.linked" if replay.release == PveRelease::Eight => drop(pve.run("api refresh")),
         "clone.slow.config" => {
             pve.write("finished-clone", &pve.read(&file("230")));
             pve.write(&file("230"), &recorded_file(replay, "during-clone"));
@@ -106,7 +106,7 @@ fn making_guests(replay: &mut Replay, step: &str) {
         "clone.slow.start-target" | "clone.slow.destroy-target" | "clone.slow.put-source" => {
             drop(pve.run("api fault lock-timeout"));
         }
-        "clone.slow.put-target" if replay.release == Release::Eight => {
+        "clone.slow.put-target" if replay.release == PveRelease::Eight => {
             drop(pve.run("api fault lock-timeout"));
         }
         "lock.set" => pve.write(&file("230"), &pve.read("finished-clone")),
@@ -152,7 +152,7 @@ fn running_guests(replay: &mut Replay, step: &str) {
         }
         // pvestatd ran between the starts on 8, and after them on 9.
         "start.302" => drop(pve.run("api refresh")),
-        "resources.right-after-start" if replay.release == Release::Nine => {
+        "resources.right-after-start" if replay.release == PveRelease::Nine => {
             drop(pve.run("api refresh"));
         }
         "agent.ok" => pve.boot(302, AGENT_SEES),
@@ -177,7 +177,7 @@ fn least_privilege(replay: &mut Replay, step: &str) {
     match step {
         "host.links-after-stop" => {
             remove(pve, &["303", "305"]);
-            if replay.release == Release::Eight {
+            if replay.release == PveRelease::Eight {
                 remove(pve, &["304"]);
             }
             pve.run("api refresh");

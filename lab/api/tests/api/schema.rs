@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_lab_api::{REQUESTS_VARIABLE, Release};
+use pvelink_lab_api::{PveRelease, REQUESTS_VARIABLE};
 use regex_lite::Regex;
 use serde_json::{Map, Value, json};
 
@@ -21,7 +21,7 @@ fn number(value: &Value) -> Option<f64> {
 }
 
 impl Schema {
-    pub fn load(release: Release) -> Self {
+    pub fn load(release: PveRelease) -> Self {
         let text = std::fs::read_to_string(shared(&format!("schema-{}.json", version(release))));
         let mut schema: Value = serde_json::from_str(&text.unwrap()).unwrap();
         Self(serde_json::from_value(schema["endpoints"].take()).unwrap())

@@ -1,6 +1,6 @@
 //! `pvesh`, `pveum` and `pvesm`. The expected text is what the real tools print.
 
-use pvelink_lab_api::Release::Nine;
+use pvelink_lab_api::PveRelease::Nine;
 
 use crate::client::Pve;
 

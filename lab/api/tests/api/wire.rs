@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use pvelink_lab_api::Release::Nine;
+use pvelink_lab_api::PveRelease::Nine;
 use serde_json::json;
 
 use crate::client::{Connection, Pve, token_header};

@@ -118,7 +118,7 @@ fn update(call: &Call) -> Result<Value> {
     section.extend((!deleted.is_empty()).then(|| ("delete".into(), deleted)));
     container.save(&mut config)?;
     if rewires {
-        call.cluster.host.rewire(&call.node, vmid)?;
+        call.cluster.host.update_nics(&call.node, vmid)?;
     }
     Ok(Value::Null)
 }

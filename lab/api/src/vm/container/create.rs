@@ -149,7 +149,7 @@ fn copy(call: &Call) -> Result<Value> {
         new.set_lock(None)?;
         if let Some(node) = target(call) {
             std::fs::rename(new.file(), Container(Vm { node, ..new.0 }).file())?;
-            call.cluster.host.list_guests()?;
+            call.cluster.host.update_vmlist()?;
         }
         Ok(())
     }))

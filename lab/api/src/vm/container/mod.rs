@@ -90,12 +90,12 @@ impl Container<'_> {
             );
         }
         self.save(&mut Config::from(Values::from([("lock".into(), "create".into())])))?;
-        Ok(cluster.host.list_guests()?)
+        Ok(cluster.host.update_vmlist()?)
     }
 
     fn remove(self) -> Result<()> {
         std::fs::remove_file(self.file())?;
-        Ok(self.0.cluster.host.list_guests()?)
+        Ok(self.0.cluster.host.update_vmlist()?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::call::Call;
-use crate::cluster::Release;
+use crate::cluster::PveRelease;
 use crate::failure::{Failure, Result, die};
 use crate::files::guest::Values;
 use crate::files::user::ROOT;
@@ -82,7 +82,7 @@ fn shape(key: &str) -> Option<Shape> {
     }
 }
 
-pub fn verify(declared: &[Param], given: &Params, release: Release) -> Result<()> {
+pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result<()> {
     options::verify_by(shape, declared, given, release)?;
     for (key, value) in given {
         let needed = match family(key) {

@@ -162,5 +162,5 @@ fn carry(call: &Call, task: &Task) -> Result<()> {
     here.0.disown(&config.values);
     here.save(&mut config)?;
     std::fs::rename(here.file(), there.file())?;
-    Ok(call.cluster.host.list_guests()?)
+    Ok(call.cluster.host.update_vmlist()?)
 }
