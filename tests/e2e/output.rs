@@ -36,8 +36,8 @@ const COMMANDS: [[&str; 4]; 21] = [
     ["provider migrate", "project", "checking the project", ""],
     ["awx key", "--jump root@198.19.255.1", "", ""],
     ["awx sync", "", "reading AWX", "Nothing to change"],
-    ["setup", "--list", "reading the holders", ""],
-    ["setup", "--remove --yes", "removing the holder", "Nothing to change"],
+    ["setup", "--list", "reading the service accounts", ""],
+    ["setup", "--remove --yes", "removing the service account", "Nothing to change"],
     ["completions", "bash", "", ""],
     ["man", "pages", "", ""],
     // From here on, the terminal and the pipes are ssh's own.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use pvelink_cluster::doctor::{Finding, Verdict, examine};
+use pvelink_cluster::doctor::{CheckResult, CheckStatus, run_checks};
 
 use crate::connection::Connection;
 use crate::error::{Outcome, Result};
@@ -19,14 +19,14 @@ impl Doctor {
     pub async fn run(self, connection: Connection) -> Result<Outcome> {
         let flags = connection.flags(terminal::is_interactive());
         let progress = Progress::still("checking...");
-        let findings = examine(flags, NODE_PROGRAM, Path::new(".")).await;
+        let findings = run_checks(flags, NODE_PROGRAM, Path::new(".")).await;
         drop(progress);
         let mut report = String::new();
-        for Finding { topic, verdict, text } in &findings {
-            let mark = match verdict {
-                Verdict::Pass => "ok",
-                Verdict::Advice => "note",
-                Verdict::Fail => "FAIL",
+        for CheckResult { topic, status, text } in &findings {
+            let mark = match status {
+                CheckStatus::Pass => "ok",
+                CheckStatus::Note => "note",
+                CheckStatus::Fail => "FAIL",
             };
             let _ = writeln!(
                 report,
@@ -35,7 +35,7 @@ impl Doctor {
             );
         }
         terminal::print(&report)?;
-        match findings.iter().filter(|finding| finding.verdict == Verdict::Fail).count() {
+        match findings.iter().filter(|finding| finding.status == CheckStatus::Fail).count() {
             0 => Ok(Outcome::Done),
             failed => Err(format!("{failed} of {} checks failed", findings.len()).into()),
         }

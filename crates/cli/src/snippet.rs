@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pvelink_cluster::snippet::{self, Content, Done, Snippets};
+use pvelink_cluster::snippet::{self, SnippetContent, SnippetOutcome, Snippets};
 use pvelink_connect::{Nodes, Settings, read_text};
 use pvelink_model::advice::Message;
 use pvelink_model::snippet::{Existing, SnippetId, SnippetName};
@@ -49,8 +49,8 @@ struct Put {
     /// With an administrator's login: replace a file that someone else wrote
     #[arg(long)]
     overwrite: bool,
-    /// With an administrator's login: give it to this holder, whose key may then change it
-    #[arg(long, value_name = "HOLDER")]
+    /// With an administrator's login: give it to this service account, whose key may then change it
+    #[arg(long, value_name = "ACCOUNT")]
     owner: Option<Owner>,
 }
 
@@ -121,7 +121,7 @@ impl Snippet {
 }
 
 impl Put {
-    fn request(self) -> Result<snippet::Put> {
+    fn request(self) -> Result<snippet::PutSnippet> {
         let Self { file, name, place: Place { storage, nodes, dry_run }, overwrite, owner } = self;
         let is_piped = file == Path::new("-");
         let label = if is_piped { "standard input".into() } else { file.to_string_lossy() };
@@ -139,10 +139,10 @@ impl Put {
                 )
             })?;
         let content = text
-            .parse::<Content>()
+            .parse::<SnippetContent>()
             .map_err(|why| Message::from(why).prefixed(&format!("{label}: ")))?;
         let existing = if overwrite { Existing::ReplaceAny } else { Existing::ReplaceOwn };
-        Ok(snippet::Put {
+        Ok(snippet::PutSnippet {
             id: SnippetId { storage, name },
             content,
             nodes,
@@ -154,14 +154,14 @@ impl Put {
 }
 
 impl Rm {
-    fn request(self) -> Result<snippet::Remove, Invalid> {
+    fn request(self) -> Result<snippet::RemoveSnippet, Invalid> {
         let Self { snippet, place: Place { storage, nodes, dry_run } } = self;
         let id = if snippet.contains(':') {
             snippet.parse()?
         } else {
             SnippetId { storage, name: snippet.parse()? }
         };
-        Ok(snippet::Remove { id, nodes, keep: Vec::new(), dry_run })
+        Ok(snippet::RemoveSnippet { id, nodes, keep: Vec::new(), dry_run })
     }
 }
 
@@ -184,12 +184,17 @@ async fn log_in(connection: Connection, as_admin: bool) -> Result<Snippets> {
 
 pub async fn open(settings: &Settings) -> Result<Snippets> {
     if !settings.has_node() {
-        return Err(snippet::Error::NoLogin.into());
+        return Err(snippet::SnippetError::NoLogin.into());
     }
     Ok(Snippets::new(settings.nodes(NODE_PROGRAM).await?))
 }
 
-fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_run: bool) {
+fn report(
+    done: &SnippetOutcome,
+    id: &SnippetId,
+    [did, would, unchanged]: [&str; 3],
+    dry_run: bool,
+) {
     done.warnings.iter().cloned().for_each(terminal::warn);
     let place = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
     terminal::note(&if done.changed.is_empty() {
@@ -199,7 +204,7 @@ fn report(done: &Done, id: &SnippetId, [did, would, unchanged]: [&str; 3], dry_r
     });
 }
 
-fn table(snippets: &[snippet::Snippet]) -> String {
+fn table(snippets: &[snippet::SnippetSummary]) -> String {
     let rows = snippets.iter().map(|it| {
         let nodes = if it.shared { "shared".to_owned() } else { listed(&it.nodes) };
         [it.id.to_string(), it.bytes.to_string(), listed(&it.owner), nodes, listed(&it.used_by)]

@@ -13,12 +13,12 @@ pub(crate) fn missing(storages: &[StorageEntry], needed: &[&'static str]) -> Vec
 
 /// Content types to add to a storage. It prints as the command that does that.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Addition {
+pub struct ContentAddition {
     pub storage: StorageEntry,
     pub missing: Vec<&'static str>,
 }
 
-impl Addition {
+impl ContentAddition {
     /// To `local` if that fits. `None` if nothing is missing, or if no storage holds files.
     pub(crate) fn among(storages: &[StorageEntry], missing: Vec<&'static str>) -> Option<Self> {
         let folders = storages.iter().filter(|storage| storage.holds_files());
@@ -33,7 +33,7 @@ impl Addition {
     }
 }
 
-impl fmt::Display for Addition {
+impl fmt::Display for ContentAddition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pvesm set {} --content {}", quoted(&self.storage.id), quoted(&self.content()))
     }
@@ -48,7 +48,7 @@ mod tests {
         let listed = r#"[{"storage":"a","type":"lvm","content":"images"},
             {"storage":"local","type":"dir","content":"none"}]"#;
         let storages: Vec<StorageEntry> = serde_json::from_str(listed).unwrap();
-        let addition = Addition::among(&storages, missing(&storages, &["images", "iso"]));
+        let addition = ContentAddition::among(&storages, missing(&storages, &["images", "iso"]));
         assert_eq!(addition.unwrap().to_string(), "pvesm set local --content iso");
     }
 }

@@ -6,14 +6,14 @@ use crate::bootstrap::INSTALLED_PATH;
 use crate::{Guest, Invalid, PoolName, checked_name};
 
 checked_name!(
-    /// The holder of a key.
+    /// The service account of a key.
     Owner,
     "-._",
-    "a holder's name (a letter or digit, then those, '-', '.' or '_')"
+    "a service account's name (a letter or digit, then those, '-', '.' or '_')"
 );
 
 /// The limits of a restricted key. They reach the node program as the arguments of the key's
-/// forced command, where the key's holder cannot change them.
+/// forced command, where the key's service account cannot change them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     pub owner: Owner,

@@ -59,7 +59,7 @@ impl fmt::Debug for Text {
 pub enum SnippetRequest {
     /// Replies `Storages`.
     Storages,
-    /// Replies `Snippets`: for a restricted key, only its holder's.
+    /// Replies `Snippets`: for a restricted key, only its service account's.
     List { storage: StorageId },
     /// Replies `Snippet`.
     Read { id: SnippetId },
@@ -95,7 +95,7 @@ pub struct Storage {
 pub struct Listed {
     pub name: SnippetName,
     pub bytes: u64,
-    /// The holder whose key may change it.
+    /// The service account whose key may change it.
     pub owner: Option<Owner>,
     /// Tells copies apart. It is no defence against a forger.
     pub checksum: u64,

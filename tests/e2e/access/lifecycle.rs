@@ -202,7 +202,7 @@ fn holders_are_listed_and_neither_widen_nor_remove_each_other() {
         assert_eq!((records(lab), lab.file("pve", PROGRAM).exists()), (before, false));
         assert_eq!(
             set_up(lab, &["--remove", "--yes"]).stderr,
-            "Nothing to change: there is no holder 'default'.\n"
+            "Nothing to change: there is no service account 'default'.\n"
         );
     });
 }
@@ -238,9 +238,9 @@ fn a_second_workstation_cannot_displace_the_first_by_accident() {
         let before = records(lab);
         let second = lab.pvelink(&["setup", "--read-only"]).env("HOME", empty_home()).exits(1);
         assert!(
-            second
-                .stderr
-                .starts_with("error: the holder 'default' exists, and its secrets are not here\n"),
+            second.stderr.starts_with(
+                "error: the service account 'default' exists, and its secrets are not here\n"
+            ),
             "{second}"
         );
         let over = lab.pvelink(&["setup", "--name", "ci", "--profile", "default"]).exits(1);

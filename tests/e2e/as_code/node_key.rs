@@ -104,7 +104,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
             std::fs::remove_file(project.folder.join(name)).unwrap();
         }
 
-        // The holder of the same name goes, and leaves this key and its program.
+        // The service account of the same name goes, and leaves this key and its program.
         lab.pvelink(&["setup", "--name", "ci", "--remove", "--yes"]).succeeds();
         let others = keys(lab).replace(&line("", &public), "");
         project.assert_empty_plan();

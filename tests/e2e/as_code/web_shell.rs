@@ -42,7 +42,7 @@ fn a_person_confirms_the_certificate_and_only_then_types_the_password() {
         setup.answer("second factor", code.trim());
         let screen = setup.ends(0);
         assert!(
-            screen.contains("Done: the holder 'default'") && !screen.contains(&password),
+            screen.contains("Done: the service account 'default'") && !screen.contains(&password),
             "{screen}"
         );
         finds_every_guest(lab);

@@ -105,8 +105,8 @@ fn a_key_stays_within_its_scope() {
             set_up(lab, holder);
         }
         put(lab, "a.yml --profile ci", ONE).exits(0);
-        put(lab, "a.yml", TWO).exits(1).says("belongs to the holder ci");
-        snippet(lab, "rm a.yml").exits(1).says("belongs to the holder ci");
+        put(lab, "a.yml", TWO).exits(1).says("belongs to the service account ci");
+        snippet(lab, "rm a.yml").exits(1).says("belongs to the service account ci");
         assert_eq!(snippet(lab, "list --format json").succeeds().json(), json!({"snippets": []}));
         put(lab, "b.yml --profile audit", ONE).exits(1).says("this key is read-only");
 

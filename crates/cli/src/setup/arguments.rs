@@ -1,7 +1,9 @@
 //! The arguments of `pvelink setup`, and the wish that they come to.
 
 use pvelink_api::Ca;
-use pvelink_cluster::access::{Destinations, Extra, Name, Old, Rights, Wish};
+use pvelink_cluster::access::{
+    AccountName, Destinations, ExtraPrivilege, OldTokens, Rights, SetupOptions,
+};
 use pvelink_connect::ssh::SshTarget;
 use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
 use pvelink_model::{PoolName, Vmid};
@@ -10,7 +12,7 @@ use crate::error::{CommandError, Result};
 
 /// Make a least-privilege token and a restricted SSH key, over one administrator login
 ///
-/// It can be run again at any time, to finish an interrupted run, cover a new node or change a holder's scope.
+/// It can be run again at any time, to finish an interrupted run, cover a new node or change a service account's scope.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  pvelink setup root@pve\n  pvelink setup root@pve --name ci --pool ci --export\n  pvelink setup root@pve --vault secret/proxmox/terraform\n  pvelink setup pve --web-shell"
@@ -24,9 +26,9 @@ pub struct Setup {
     /// Log in with root@pam's password, through the shell of the web interface, in place of SSH
     #[arg(long)]
     pub(super) web_shell: bool,
-    /// The holder: each has its own token and key [default: default]
+    /// The service account: each has its own token and key [default: default]
     #[arg(long)]
-    pub(super) name: Option<Name>,
+    pub(super) name: Option<AccountName>,
     /// Print the equivalent pveum commands, and change nothing
     #[arg(long)]
     pub(super) dry_run: bool,
@@ -57,7 +59,7 @@ pub struct Setup {
         value_name = "LIST",
         value_delimiter = ','
     )]
-    allow: Vec<Extra>,
+    allow: Vec<ExtraPrivilege>,
     /// Forget the scope of earlier runs, which is otherwise kept
     #[arg(long, help_heading = "Scope", group = "change")]
     reset_scope: bool,
@@ -78,11 +80,11 @@ pub struct Setup {
     #[arg(long, help_heading = "Secrets", group = "change", conflicts_with = "keep_old")]
     drop_old: bool,
 
-    /// List the holders
-    #[arg(long, help_heading = "Holders", conflicts_with_all = ["change", "remove"])]
+    /// List the service accounts
+    #[arg(long, help_heading = "Service accounts", conflicts_with_all = ["change", "remove"])]
     pub(super) list: bool,
-    /// Remove all that setup made for the holder
-    #[arg(long, help_heading = "Holders", conflicts_with = "change")]
+    /// Remove all that setup made for the service account
+    #[arg(long, help_heading = "Service accounts", conflicts_with = "change")]
     pub(super) remove: bool,
 }
 
@@ -109,18 +111,18 @@ impl Setup {
         Destinations { profile, vault, export }
     }
 
-    pub(super) fn wish(&self, name: Name, flags: &Flags) -> Result<Wish> {
+    pub(super) fn options(&self, name: AccountName, flags: &Flags) -> Result<SetupOptions> {
         let (templates, allow) =
             (self.template.iter().copied().collect(), self.allow.iter().copied().collect());
-        Ok(Wish {
+        Ok(SetupOptions {
             name,
             rights: Rights { read_only: self.read_only, pool: self.pool.clone(), templates, allow },
             reset_scope: self.reset_scope,
             rotate: self.rotate,
             old: match (self.keep_old, self.drop_old) {
-                (true, _) => Old::Keep,
-                (_, true) => Old::Drop,
-                _ => Old::DropReplaced,
+                (true, _) => OldTokens::Keep,
+                (_, true) => OldTokens::Drop,
+                _ => OldTokens::DropReplaced,
             },
             overwrite: self.overwrite,
             api: flags.api.clone(),

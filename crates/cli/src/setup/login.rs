@@ -1,6 +1,6 @@
 //! The administrator's one login, over SSH or through the web interface's shell.
 
-use pvelink_cluster::access::{Administrator, Error};
+use pvelink_cluster::access::{AccessError, AdminSession};
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{Environment, Flags, SettingKey};
 use pvelink_model::advice::Message;
@@ -56,21 +56,21 @@ impl Setup {
         way: Way,
         flags: &Flags,
         environment: &Environment,
-    ) -> Result<Administrator<'static>> {
+    ) -> Result<AdminSession<'static>> {
         let (program, dry_run) = (NODE_PROGRAM, self.dry_run);
         let report = if dry_run { &Terminal::Script } else { &Terminal::Secrets };
         let _progress = Progress::still("logging in");
         let opened = match way {
             Way::Ssh(ssh) => {
-                Administrator::log_in(ssh, program, flags.interactive, dry_run, report).await
+                AdminSession::log_in(ssh, program, flags.interactive, dry_run, report).await
             }
             Way::WebShell(place) => {
                 let api = place.log_in(flags, &environment.values()).await?;
-                Administrator::through_shell(&api, place.ssh, program, dry_run, report).await
+                AdminSession::log_in_by_web_shell(&api, place.ssh, program, dry_run, report).await
             }
         };
         opened.map_err(|error| match error {
-            Error::Connect(pvelink_connect::ConnectError::LoginRefused { .. }) => {
+            AccessError::Connect(pvelink_connect::ConnectError::LoginRefused { .. }) => {
                 let Message { text, hint } = error.into();
                 CommandError::new(
                     text,

@@ -6,7 +6,9 @@ mod web_shell;
 
 use std::io;
 
-use pvelink_cluster::access::{Administrator, Destinations, Holder, Name, Report, Rights, Store};
+use pvelink_cluster::access::{
+    AccountName, AdminSession, Destinations, Rights, SecretStore, ServiceAccount, SetupReporter,
+};
 use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::advice::Message;
 use pvelink_model::text::{printable, quoted};
@@ -23,7 +25,7 @@ enum Terminal {
     Secrets,
 }
 
-impl Report for Terminal {
+impl SetupReporter for Terminal {
     fn progress(&self, text: &str) {
         terminal::note(&text);
     }
@@ -48,11 +50,11 @@ impl Setup {
         let way = self.way_in(&mut flags, &environment).await?;
         let log_in = Box::pin(self.log_in(way, &flags, &environment));
         if self.list {
-            let holders = during("reading the holders", log_in.await?.holders()).await?;
+            let accounts = during("reading the service accounts", log_in.await?.accounts()).await?;
             terminal::print(&table(
-                holders
+                accounts
                     .iter()
-                    .filter(|holder| self.name.as_ref().is_none_or(|name| *name == holder.name)),
+                    .filter(|account| self.name.as_ref().is_none_or(|name| *name == account.name)),
             ))?;
             return Ok(Outcome::Done);
         }
@@ -60,34 +62,38 @@ impl Setup {
         let destinations = self.destinations(&flags, &environment);
         let store = during(
             "reading what is stored",
-            Store::open(destinations.clone(), environment.clone()),
+            SecretStore::open(destinations.clone(), environment.clone()),
         )
         .await?;
-        let name = store.holder(self.name.clone());
+        let name = store.account_name(self.name.clone());
         if self.remove {
             self.confirm_removal(&name, flags.interactive)?;
             let administrator = log_in.await?;
-            during("removing the holder", administrator.remove(&name, &store)).await?;
+            during("removing the service account", administrator.remove(&name, &store)).await?;
             match (administrator.has_changed(), self.dry_run) {
                 (false, _) => {
-                    terminal::note(&format!("Nothing to change: there is no holder '{name}'."));
+                    terminal::note(&format!(
+                        "Nothing to change: there is no service account '{name}'."
+                    ));
                 }
-                (true, false) => terminal::note(&format!("The holder '{name}' is removed.")),
+                (true, false) => {
+                    terminal::note(&format!("The service account '{name}' is removed."))
+                }
                 (true, true) => {}
             }
             return Ok(Outcome::Done);
         }
 
-        let wish = self.wish(name, &flags)?;
+        let options = self.options(name, &flags)?;
         let administrator = log_in.await?;
         let _progress = Progress::start("setting up access");
-        let outcome = administrator.set_up(&wish, &store).await?;
+        let outcome = administrator.set_up(&options, &store).await?;
         if !outcome.rights.read_only {
             self.offer_content(&administrator, flags.interactive).await?;
         }
         let summary = format!(
-            "the holder '{}' has the token {}, with {}",
-            wish.name,
+            "the service account '{}' has the token {}, with {}",
+            options.name,
             outcome.token,
             scope(&outcome.rights)
         );
@@ -96,7 +102,7 @@ impl Setup {
             (true, false) => {
                 terminal::note(&format!("Done: {summary}."));
                 if outcome.has_secrets && destinations.export.is_none() {
-                    terminal::note(&next_step(&destinations, &wish.name));
+                    terminal::note(&next_step(&destinations, &options.name));
                     warn_of_variables(&environment);
                 }
             }
@@ -108,7 +114,7 @@ impl Setup {
     /// Unlike the rest, this changes something that is not ours, so it is asked.
     async fn offer_content(
         &self,
-        administrator: &Administrator<'_>,
+        administrator: &AdminSession<'_>,
         interactive: bool,
     ) -> Result<()> {
         let Some(addition) = administrator.missing_content().await? else { return Ok(()) };
@@ -137,12 +143,13 @@ impl Setup {
         Ok(())
     }
 
-    fn confirm_removal(&self, name: &Name, interactive: bool) -> Result<()> {
+    fn confirm_removal(&self, name: &AccountName, interactive: bool) -> Result<()> {
         if self.yes || self.dry_run {
             return Ok(());
         }
-        let consequence =
-            format!("whatever uses the token or the key of the holder '{name}' will stop working");
+        let consequence = format!(
+            "whatever uses the token or the key of the service account '{name}' will stop working"
+        );
         if !interactive {
             return Err(CommandError::usage_with_hint(
                 consequence,
@@ -173,7 +180,7 @@ fn scope(rights: &Rights) -> String {
     if *rights == Rights::default() { "the standard scope".to_owned() } else { rights.to_string() }
 }
 
-fn next_step(destinations: &Destinations, name: &Name) -> String {
+fn next_step(destinations: &Destinations, name: &AccountName) -> String {
     let (option, place) = match destinations {
         Destinations { vault: Some(path), .. } => ("--vault", path.clone()),
         Destinations { profile, .. } => {
@@ -183,20 +190,20 @@ fn next_step(destinations: &Destinations, name: &Name) -> String {
     format!("Check it with: pvelink doctor {option} {}", quoted(&place))
 }
 
-fn table<'a>(holders: impl Iterator<Item = &'a Holder>) -> String {
-    let rows = holders.flat_map(|Holder { name, rights, tokens }| {
+fn table<'a>(accounts: impl Iterator<Item = &'a ServiceAccount>) -> String {
+    let rows = accounts.flat_map(|ServiceAccount { name, rights, tokens }| {
         let scope = match rights {
             Err(_) => "unknown".to_owned(),
             Ok(rights) if *rights == Rights::default() => "standard".to_owned(),
             Ok(rights) => rights.to_string(),
         };
         let mut rows: Vec<_> =
-            tokens.iter().map(|token| (name.token(&token.name), token.kept_in())).collect();
+            tokens.iter().map(|token| (name.token(&token.name), token.locations_text())).collect();
         if rows.is_empty() {
             rows.push(("-".to_owned(), "-".to_owned()));
         }
         rows.into_iter()
             .map(move |(token, places)| [name.to_string(), scope.clone(), token, places])
     });
-    formats::table(["HOLDER", "SCOPE", "TOKEN", "KEPT IN"], rows)
+    formats::table(["ACCOUNT", "SCOPE", "TOKEN", "KEPT IN"], rows)
 }

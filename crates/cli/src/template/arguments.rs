@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use pvelink_cluster::files::Expected;
-use pvelink_cluster::template::{Image, Name, Placement, Recipe, Setting, Settings};
+use pvelink_cluster::files::ChecksumSource;
+use pvelink_cluster::template::{
+    ExtraSetting, Recipe, TemplateImage, TemplateName, TemplateNodes, TemplateSettings,
+};
 use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
@@ -27,7 +29,7 @@ type CloudInit = Option<Slot>;
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Create {
     /// The template's name
-    name: Name,
+    name: TemplateName,
     /// A qcow2, raw or vmdk image, which may be packed with xz, zstd or gzip; or a volume, as in local:import/a.qcow2
     #[arg(long, value_name = "URL|FILE|VOLUME")]
     image: String,
@@ -64,19 +66,19 @@ pub struct Create {
     #[arg(long, help_heading = "Hardware", value_name = "SIZE")]
     disk_size: Option<DiskSize>,
     /// The CPU type
-    #[arg(long, help_heading = "Hardware", value_name = "TYPE", default_value = Settings::CPU)]
+    #[arg(long, help_heading = "Hardware", value_name = "TYPE", default_value = TemplateSettings::CPU)]
     cpu: String,
     /// The number of cores
-    #[arg(long, help_heading = "Hardware", value_name = "N", default_value_t = Settings::CORES, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, help_heading = "Hardware", value_name = "N", default_value_t = TemplateSettings::CORES, value_parser = clap::value_parser!(u32).range(1..))]
     cores: u32,
     /// The memory, in MiB
-    #[arg(long, help_heading = "Hardware", value_name = "MIB", default_value_t = Settings::MEMORY, value_parser = clap::value_parser!(u32).range(16..))]
+    #[arg(long, help_heading = "Hardware", value_name = "MIB", default_value_t = TemplateSettings::MEMORY, value_parser = clap::value_parser!(u32).range(16..))]
     memory: u32,
     /// The SCSI controller
-    #[arg(long, help_heading = "Hardware", value_name = "MODEL", default_value = Settings::SCSIHW)]
+    #[arg(long, help_heading = "Hardware", value_name = "MODEL", default_value = TemplateSettings::SCSIHW)]
     scsihw: String,
     /// The bridge of its NIC
-    #[arg(long, help_heading = "Hardware", default_value = Settings::BRIDGE, value_parser = Settings::bridge_name)]
+    #[arg(long, help_heading = "Hardware", default_value = TemplateSettings::BRIDGE, value_parser = TemplateSettings::bridge_name)]
     bridge: String,
     /// The VLAN of its NIC
     #[arg(long, help_heading = "Hardware", value_name = "TAG", value_parser = clap::value_parser!(u16).range(1..=4094))]
@@ -114,27 +116,27 @@ pub struct Create {
 impl Create {
     /// What may hold a secret is parsed here, because clap would quote it in an error.
     pub(super) fn recipe(&self) -> Result<Recipe> {
-        let more = self.set.iter().map(|text| text.parse::<Setting>());
-        let checksum = self.checksum.as_deref().map(str::parse::<Expected>).transpose();
+        let more = self.set.iter().map(|text| text.parse::<ExtraSetting>());
+        let checksum = self.checksum.as_deref().map(str::parse::<ChecksumSource>).transpose();
         let password = self.cipassword_file.as_deref().map(|path| read("cipassword-file", path));
         let password = password.transpose()?.map(|text| text.trim_matches('\n').to_owned());
         if password.as_ref().is_some_and(|text| text.contains('\n')) {
             return Err(bad_value("cipassword-file", "the file has more than one line"));
         }
         let sshkeys = self.sshkeys.as_deref().map(|path| read("sshkeys", path)).transpose()?;
-        let sshkeys = sshkeys.as_deref().map(Settings::public_keys).transpose();
+        let sshkeys = sshkeys.as_deref().map(TemplateSettings::public_keys).transpose();
         Ok(Recipe {
             name: self.name.clone(),
-            image: self.image.parse::<Image>().map_err(|why| bad_value("image", why))?,
+            image: self.image.parse::<TemplateImage>().map_err(|why| bad_value("image", why))?,
             checksum: checksum.map_err(|why| bad_value("checksum", why))?,
-            nodes: Placement::new(self.nodes.clone()),
+            nodes: TemplateNodes::new(self.nodes.clone()),
             vmid: self.vmid,
             storage: self.storage.clone(),
             image_storage: self.image_storage.clone(),
             disk_size: self.disk_size,
             uefi: self.uefi,
             cloud_init: self.cloud_init,
-            settings: Settings {
+            settings: TemplateSettings {
                 cpu: Some(self.cpu.clone()),
                 cores: Some(self.cores),
                 memory: Some(self.memory),

@@ -2,8 +2,11 @@
 
 use std::fmt::Write;
 
-use pvelink_cluster::files::Watcher;
-use pvelink_cluster::template::{Agent, Error, Image, Made, Plan, Recipe, differences};
+use pvelink_cluster::files::ProgressSink;
+use pvelink_cluster::template::{
+    AgentSnippet, CreatedTemplates, Recipe, TemplateError, TemplateImage, TemplatePlan,
+    changed_keys,
+};
 use pvelink_model::text::listed;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -34,13 +37,13 @@ impl Create {
         }
         let mut copies = plan.existing.clone();
         let mut is_changed = !plan.leftovers.is_empty() || !snippet.is_empty();
-        let Made { templates: made, left } =
+        let CreatedTemplates { templates: made, left } =
             templates.create(plan, interruption()?, &Terminal).await?;
         progress::step("reading the template back", None);
         for copy in &copies {
-            let keys = differences(copy, &recipe.settings, None);
+            let keys = changed_keys(copy, &recipe.settings, None);
             if !keys.is_empty() {
-                templates.adjust(copy, &recipe.settings, None).await?;
+                templates.update_settings(copy, &recipe.settings, None).await?;
                 terminal::note(&format!("Set {} of template {}.", listed(keys), copy.path.vmid));
                 is_changed = true;
             }
@@ -60,13 +63,13 @@ impl Create {
         Ok(terminal::print(&table(&rows))?)
     }
 
-    async fn agent(&self, settings: &pvelink_connect::Settings) -> Result<Option<Agent>> {
+    async fn agent(&self, settings: &pvelink_connect::Settings) -> Result<Option<AgentSnippet>> {
         if !self.agent {
             return Ok(None);
         }
         let _progress = Progress::still("logging in");
         let snippets = snippet::open(settings).await?;
-        Ok(Some(Agent::choose(snippets, self.snippet_storage.clone()).await?))
+        Ok(Some(AgentSnippet::choose(snippets, self.snippet_storage.clone()).await?))
     }
 }
 
@@ -82,7 +85,7 @@ fn interruption() -> Result<impl Future<Output = ()>> {
         let _ = stop.send(());
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         progress::clear();
-        terminal::error(Error::Interrupted);
+        terminal::error(TemplateError::Interrupted);
         std::process::exit(1);
     });
     Ok(async { _ = stopped.await })
@@ -90,7 +93,7 @@ fn interruption() -> Result<impl Future<Output = ()>> {
 
 struct Terminal;
 
-impl Watcher for Terminal {
+impl ProgressSink for Terminal {
     fn step(&self, what: &str, bytes: Option<u64>) {
         tracing::info!("{what}");
         progress::step(what, bytes);
@@ -105,21 +108,21 @@ impl Watcher for Terminal {
     }
 }
 
-fn describe(recipe: &Recipe, plan: &Plan) -> String {
+fn describe(recipe: &Recipe, plan: &TemplatePlan) -> String {
     let (mut text, Recipe { name, image, .. }) = (String::new(), recipe);
     for vm in &plan.leftovers {
         let _ = writeln!(text, "remove the unfinished VM {} on {}", vm.path.vmid, vm.path.node);
     }
     for vm in &plan.existing {
         let (vmid, node) = (vm.path.vmid, &vm.path.node);
-        let _ = match &differences(vm, &recipe.settings, None)[..] {
+        let _ = match &changed_keys(vm, &recipe.settings, None)[..] {
             [] => writeln!(text, "keep template {vmid} on {node}"),
             keys => writeln!(text, "set {} of template {vmid} on {node}", listed(keys)),
         };
     }
     for place in &plan.new {
         let (node, storage) = (&place.node, &place.storage);
-        if !matches!(image, Image::Volume(_)) {
+        if !matches!(image, TemplateImage::Volume(_)) {
             let _ = writeln!(text, "put {image} in {} on {node}", place.image_storage);
         }
         let vmid = place.vmid.map(|vmid| format!(" as {vmid}")).unwrap_or_default();

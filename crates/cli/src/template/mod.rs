@@ -5,7 +5,7 @@ mod create;
 
 use std::time::Duration;
 
-use pvelink_cluster::template::{Listed, Templates};
+use pvelink_cluster::template::{TemplateSummary, Templates};
 
 use crate::connection::Connection;
 use crate::error::{CommandError, Outcome, Result};
@@ -56,11 +56,12 @@ fn open(settings: &pvelink_connect::Settings) -> Result<Templates> {
     Ok(Templates::new(api, PATIENCE))
 }
 
-fn table(templates: &[Listed]) -> String {
-    let rows = templates.iter().map(|Listed { vmid, name, node, storage, disk_size, image }| {
-        let (vmid, node) = (Some(vmid.to_string()), Some(node.to_string()));
-        let cells = [&vmid, name, &node, storage, disk_size, image];
-        cells.map(|cell| cell.as_deref().unwrap_or("-").to_owned())
-    });
+fn table(templates: &[TemplateSummary]) -> String {
+    let rows =
+        templates.iter().map(|TemplateSummary { vmid, name, node, storage, disk_size, image }| {
+            let (vmid, node) = (Some(vmid.to_string()), Some(node.to_string()));
+            let cells = [&vmid, name, &node, storage, disk_size, image];
+            cells.map(|cell| cell.as_deref().unwrap_or("-").to_owned())
+        });
     formats::table(["VMID", "NAME", "NODE", "STORAGE", "DISK", "IMAGE"], rows)
 }

@@ -6,25 +6,25 @@ use pvelink_api::StorageEntry;
 use pvelink_api::http::segment;
 use pvelink_model::protocol::{Admin, Method};
 
-use super::{Administrator, Error, state};
-use crate::content::{self, Addition};
+use super::{AccessError, AdminSession, state};
+use crate::content::{self, ContentAddition};
 
 const NEEDED: [&str; 2] = ["import", "snippets"];
 
-impl Administrator<'_> {
+impl AdminSession<'_> {
     /// What the node that is logged in to lacks. Storages are defined for the whole cluster.
-    pub async fn missing_content(&self) -> Result<Option<Addition>, Error> {
+    pub async fn missing_content(&self) -> Result<Option<ContentAddition>, AccessError> {
         let path = format!("/nodes/{}/storage", self.node.name());
         let mut storages: Vec<StorageEntry> = state::get(&self.node, &path, &[]).await?;
         storages.retain(|storage| !storage.is_elsewhere);
-        Ok(Addition::among(&storages, content::missing(&storages, &NEEDED)))
+        Ok(ContentAddition::among(&storages, content::missing(&storages, &NEEDED)))
     }
 
-    pub async fn add_content(&self, addition: &Addition) -> Result<(), Error> {
+    pub async fn add_content(&self, addition: &ContentAddition) -> Result<(), AccessError> {
         let path = format!("/storage/{}", segment(&addition.storage.id));
         // Somebody may have added a type while the question was open.
         let storage = state::get(&self.node, &path, &[]).await?;
-        let addition = Addition { storage, missing: addition.missing.clone() };
+        let addition = ContentAddition { storage, missing: addition.missing.clone() };
         self.show("", &addition.to_string())?;
         if !self.dry_run {
             let params = BTreeMap::from([("content".to_owned(), addition.content())]);

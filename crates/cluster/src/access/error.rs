@@ -4,10 +4,10 @@ use pvelink_connect::{ProfileError, SettingSource, SettingsError, VaultError};
 use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, PoolName, Vmid};
 
-use super::{Name, Step, without_fix};
+use super::{AccessStep, AccountName, without_fix};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum AccessError {
     #[error(transparent)]
     Connect(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
@@ -31,13 +31,13 @@ pub enum Error {
     #[error(
         "the {what} exists, and `setup` did not make it\nfix: choose another --name, or if nothing uses it: {step}"
     )]
-    Taken { what: String, step: Step },
+    Taken { what: String, step: AccessStep },
     #[error(
         "the user {0} is disabled or has expired\nfix: pveum user modify {0} --enable 1 --expire 0"
     )]
     Disabled(String),
     #[error(
-        "the holder's scope, in its user's comment, cannot be read: {0}\nfix: upgrade pvelink, or give the whole scope again with --reset-scope"
+        "the service account's scope, in its user's comment, cannot be read: {0}\nfix: upgrade pvelink, or give the whole scope again with --reset-scope"
     )]
     UnknownScope(Invalid),
     #[error("{0}\nfix: leave one of them out; --reset-scope forgets those of earlier runs")]
@@ -55,16 +55,16 @@ pub enum Error {
     )]
     Occupied(SettingSource),
     #[error(
-        "the holder '{name}' exists, and its secrets are not here\nThey were put in: {places}\n\
+        "the service account '{name}' exists, and its secrets are not here\nThey were put in: {places}\n\
          fix: choose another --name for a token and key of your own, or add --rotate to replace these"
     )]
-    NotHere { name: Name, places: String },
+    NotHere { name: AccountName, places: String },
     #[error("`{step}` failed\n{}\nfix: mend that, and run `pvelink setup` again: it goes on from here", without_fix(&cause.to_string()))]
-    Step { step: Step, cause: Box<pvelink_connect::ConnectError> },
+    Step { step: AccessStep, cause: Box<pvelink_connect::ConnectError> },
     #[error("the {what} does not work from this machine, so nothing was saved\n{why}\nfix: {fix}")]
-    Unproven { what: &'static str, why: String, fix: &'static str },
+    VerificationFailed { what: &'static str, why: String, fix: &'static str },
     #[error("{}\n{kept}{}", without_fix(cause), &cause[without_fix(cause).len()..])]
     Unsaved { cause: String, kept: String },
 }
 
-impl Advice for Error {}
+impl Advice for AccessError {}

@@ -4,22 +4,25 @@ use pvelink_api::ApiToken;
 use pvelink_connect::Access;
 use pvelink_connect::ssh::SshKey;
 
-use super::survey::{Approach, Survey};
-use super::{Administrator, Error, Holder, Issued, Name, Old, Step, Store, Wish};
+use super::nodes::{ClusterNodes, ContactResolver};
+use super::{
+    AccessError, AccessStep, AccountName, AdminSession, IssuedToken, OldTokens, SecretStore,
+    ServiceAccount, SetupOptions,
+};
 
-impl Administrator<'_> {
-    /// All that a holder needs to reach the cluster.
+impl AdminSession<'_> {
+    /// All that a service account needs to reach the cluster.
     pub(super) async fn access(
         &self,
-        wish: &Wish,
-        holder: Option<&Holder>,
-        store: &Store,
-        survey: &Survey,
+        options: &SetupOptions,
+        account: Option<&ServiceAccount>,
+        store: &SecretStore,
+        survey: &ClusterNodes,
         (token, key): (ApiToken, SshKey),
-    ) -> Result<Access, Error> {
-        let (earlier, saved_ca) = store.earlier(&wish.name, holder, &survey.ca);
+    ) -> Result<Access, AccessError> {
+        let (earlier, saved_ca) = store.earlier(&options.name, account, &survey.ca);
         let mut ca = saved_ca.unwrap_or_else(|| survey.ca.clone());
-        if let Some(more) = wish.ca.as_ref().filter(|more| !ca.includes(more)) {
+        if let Some(more) = options.ca.as_ref().filter(|more| !ca.includes(more)) {
             ca = [ca.pem(), more.pem()].concat().parse().expect("two bundles make a bundle");
         }
         let route = match &self.ssh {
@@ -33,10 +36,10 @@ impl Administrator<'_> {
             .filter(|_| route.as_ref().is_some_and(|route| route.proxied));
         let ssh_config = config.and_then(|path| std::path::absolute(path).ok());
         let nodes = survey
-            .contacts(&Approach {
+            .contacts(&ContactResolver {
                 ssh: self.ssh.as_ref(),
                 route,
-                api: wish.api.as_ref(),
+                api: options.api.as_ref(),
                 earlier: &earlier,
             })
             .await?;
@@ -45,11 +48,11 @@ impl Administrator<'_> {
 
     pub(super) async fn hand_out(
         &self,
-        name: &Name,
+        name: &AccountName,
         access: &Access,
-        issued: &Issued,
-        store: &Store,
-    ) -> Result<(), Error> {
+        issued: &IssuedToken,
+        store: &SecretStore,
+    ) -> Result<(), AccessError> {
         if !store.outdated(name, access).is_empty() {
             self.note_change();
         }
@@ -62,21 +65,21 @@ impl Administrator<'_> {
                 |profile| format!("The new secrets are safe in the profile '{profile}'. Running this again moves them."),
             )
         } else {
-            format!("The secrets are still in: {}", issued.kept_in())
+            format!("The secrets are still in: {}", issued.locations_text())
         };
-        Err(Error::Unsaved { cause: error.to_string(), kept })
+        Err(AccessError::Unsaved { cause: error.to_string(), kept })
     }
 
     /// Notes on the token where its secret is. From then on no run takes it for abandoned.
     pub(super) async fn record(
         &self,
-        name: &Name,
-        issued: &mut Issued,
-        store: &Store,
-    ) -> Result<(), Error> {
+        name: &AccountName,
+        issued: &mut IssuedToken,
+        store: &SecretStore,
+    ) -> Result<(), AccessError> {
         let before = issued.places.len();
         issued.places.extend(store.places(name));
-        let step = Step::ModifyToken {
+        let step = AccessStep::ModifyToken {
             user: name.user(),
             token: issued.name.clone(),
             comment: issued.comment(),
@@ -87,34 +90,39 @@ impl Administrator<'_> {
     /// Picks the older tokens that go, and tells of those that stay.
     pub(super) fn retire(
         &self,
-        wish: &Wish,
-        older: impl Iterator<Item = Issued>,
-        current: &Issued,
-    ) -> Vec<Issued> {
-        let (retired, staying): (Vec<_>, Vec<_>) = older.partition(|token| match wish.old {
-            Old::DropReplaced => token.is_replaced_by(current),
-            Old::Keep => false,
-            Old::Drop => true,
+        options: &SetupOptions,
+        older: impl Iterator<Item = IssuedToken>,
+        current: &IssuedToken,
+    ) -> Vec<IssuedToken> {
+        let (retired, staying): (Vec<_>, Vec<_>) = older.partition(|token| match options.old {
+            OldTokens::DropReplaced => token.is_replaced_by(current),
+            OldTokens::Keep => false,
+            OldTokens::Drop => true,
         });
         for token in staying {
             self.report.warning(&format!(
                 "the older token {} and its key still work\nThey were put in: {}\nfix: once nothing uses them: pvelink setup {}--name {} --drop-old",
-                wish.name.token(&token.name),
-                token.kept_in(),
+                options.name.token(&token.name),
+                token.locations_text(),
                 self.ssh.as_ref().map(|ssh| format!("{} ", ssh.target)).unwrap_or_default(),
-                wish.name,
+                options.name,
             ));
         }
         retired
     }
 
-    pub(super) fn warn_of_unseen_secrets(&self, wish: &Wish, issued: &Issued, has_key: bool) {
+    pub(super) fn warn_of_unseen_secrets(
+        &self,
+        options: &SetupOptions,
+        issued: &IssuedToken,
+        has_key: bool,
+    ) {
         if !has_key {
-            self.report.warning("the holder's key is gone from authorized_keys\nfix: add --rotate to make a new one");
-        } else if wish.old != Old::Drop {
+            self.report.warning("the service account's key is gone from authorized_keys\nfix: add --rotate to make a new one");
+        } else if options.old != OldTokens::Drop {
             self.report.warning(&format!(
                 "nothing is exported: Proxmox shows a secret only once\nIt was put in: {}\nfix: add --rotate to export a new token and key",
-                issued.kept_in()
+                issued.locations_text()
             ));
         }
     }

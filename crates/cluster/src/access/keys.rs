@@ -1,4 +1,4 @@
-//! A holder's lines in root's `authorized_keys`, known by the `mark` that starts their comments.
+//! A service account's lines in root's `authorized_keys`, known by the `mark` that starts their comments.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +10,13 @@ use pvelink_model::bootstrap::INSTALLED_PATH;
 const OPTIONS: &str = "restrict,command=\"";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Edit {
+pub(super) struct KeyFileEdit {
     pub remove: Vec<String>,
     pub add: Vec<String>,
 }
 
-/// One of a holder's lines.
-struct Line<'a> {
+/// One of a service account's lines.
+struct KeyLine<'a> {
     whole: &'a str,
     /// Options that an administrator put in front, such as `from="..."` and its comma.
     added: &'a str,
@@ -29,17 +29,17 @@ fn in_force(file: &str) -> impl Iterator<Item = &str> {
     file.lines().filter(|line| !line.trim_start().starts_with('#'))
 }
 
-fn lines<'a>(file: &'a str, mark: &str) -> impl Iterator<Item = Line<'a>> {
+fn lines<'a>(file: &'a str, mark: &str) -> impl Iterator<Item = KeyLine<'a>> {
     let comment = format!(" {mark}");
     in_force(file).filter_map(move |whole| {
         let (added, rest) = whole.trim().split_once(&format!("{OPTIONS}{INSTALLED_PATH} "))?;
         let (arguments, rest) = rest.split_once("\" ")?;
         let (key, token) = rest.split_once(&comment)?;
-        Some(Line { whole, added, arguments, key, token })
+        Some(KeyLine { whole, added, arguments, key, token })
     })
 }
 
-/// The holder's public keys in `file`, by token.
+/// The service account's public keys in `file`, by token.
 pub(super) fn found(file: &str, mark: &str) -> BTreeMap<String, String> {
     lines(file, mark).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
 }
@@ -51,7 +51,7 @@ pub(super) fn first(file: &str, mark: &str) -> Option<(String, Option<Scope>)> {
     Some((line.key.to_owned(), scope.ok().flatten()))
 }
 
-/// Whether `key`, as `TYPE BASE64`, stands on a line that is not the holder's.
+/// Whether `key`, as `TYPE BASE64`, stands on a line that is not the service account's.
 pub(super) fn is_elsewhere(file: &str, mark: &str, key: &str) -> bool {
     let has_key =
         |line: &&str| line.split_whitespace().any(|word| key.split(' ').nth(1) == Some(word));
@@ -63,8 +63,13 @@ pub(super) fn needs_program(line: &str) -> bool {
     line.contains(INSTALLED_PATH)
 }
 
-/// What makes `keys`, by token, the holder's only lines in `file`.
-pub(super) fn edit(file: &str, mark: &str, scope: &Scope, keys: &BTreeMap<String, String>) -> Edit {
+/// What makes `keys`, by token, the service account's only lines in `file`.
+pub(super) fn edit(
+    file: &str,
+    mark: &str,
+    scope: &Scope,
+    keys: &BTreeMap<String, String>,
+) -> KeyFileEdit {
     let present: Vec<_> = lines(file, mark).collect();
     let added =
         present.iter().map(|line| line.added).find(|added| !added.is_empty()).unwrap_or_default();
@@ -74,7 +79,7 @@ pub(super) fn edit(file: &str, mark: &str, scope: &Scope, keys: &BTreeMap<String
     let wanted: Vec<_> = keys.iter().map(line).collect();
     let stale =
         present.iter().filter(|line| !wanted.iter().any(|wanted| wanted == line.whole.trim()));
-    Edit {
+    KeyFileEdit {
         remove: stale.map(|line| line.whole.to_owned()).collect(),
         add: wanted
             .iter()

@@ -1,41 +1,41 @@
-//! Giving a holder least-privilege access over one administrator login, and taking it back.
+//! Giving a service account least-privilege access over one administrator login, and taking it back.
 //!
-//! Start at [`Administrator::set_up`]. `rights` says which privileges, `holder` how things are
+//! Start at [`AdminSession::set_up`]. `rights` says which privileges, `service account` how things are
 //! named and recognised, and `plan` what to change. For access as code, [`records`] are the single
-//! objects, and a [`NodeKey`] is a key with no holder.
+//! objects, and a [`NodeKey`] is a key with no service account.
 
-mod administrator;
+mod account;
 mod content;
 mod error;
 mod handover;
-mod holder;
 mod keys;
 mod node_key;
+mod nodes;
+mod options;
 mod plan;
-mod proof;
 pub mod records;
 mod remove;
 mod rights;
+mod session;
 mod setup;
 mod state;
 mod step;
 mod store;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod wish;
+mod verify;
 
-pub use administrator::{Administrator, Report};
-pub use error::Error;
-pub use holder::{Holder, Issued, Name, is_restricted};
-pub use node_key::{KeyRing, NodeKey};
-pub use rights::{Extra, Grant, Rights};
-pub use setup::Outcome;
-pub use state::State;
+pub use account::{AccountName, IssuedToken, ServiceAccount, is_restricted};
+pub use error::AccessError;
+pub use node_key::{AuthorizedKeys, NodeKey};
+pub use options::{OldTokens, SetupOptions};
+pub use rights::{ExtraPrivilege, Rights, RoleGrant};
+pub use session::{AdminSession, SetupReporter};
+pub use setup::SetupOutcome;
+pub use state::AccessState;
 pub(crate) use state::permissions_of;
-pub use step::Step;
-pub use store::{Destinations, Store};
-pub use wish::{Old, Wish};
+pub use step::AccessStep;
+pub use store::{Destinations, SecretStore};
 
 /// An error's text up to its `fix:` line.
 pub(crate) fn without_fix(text: &str) -> &str {

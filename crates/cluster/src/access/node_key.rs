@@ -1,6 +1,6 @@
 //! A restricted key by itself, with no user and no token.
 //!
-//! Its line is that of a holder's key under another comment, so `setup` and it leave each other's
+//! Its line is that of a service account's key under another comment, so `setup` and it leave each other's
 //! keys alone.
 
 use std::collections::BTreeMap;
@@ -10,15 +10,15 @@ use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
 use pvelink_model::protocol::Admin;
 use pvelink_model::{HostKey, NodeName, PoolName, Scope};
 
-use super::survey::Survey;
-use super::{Administrator, Error, Name, Rights, keys, proof, state};
+use super::nodes::ClusterNodes;
+use super::{AccessError, AccountName, AdminSession, Rights, keys, state, verify};
 
-/// What follows [`Name::node_key_mark`] in the comment.
+/// What follows [`AccountName::node_key_mark`] in the comment.
 const LABEL: &str = "terraform";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeKey {
-    pub name: Name,
+    pub name: AccountName,
     /// `TYPE BASE64`.
     pub public: String,
     pub read_only: bool,
@@ -26,7 +26,7 @@ pub struct NodeKey {
 }
 
 impl NodeKey {
-    pub fn generate(name: &Name) -> SshKey {
+    pub fn generate(name: &AccountName) -> SshKey {
         SshKey::generate(&(name.node_key_mark() + LABEL))
     }
 
@@ -41,20 +41,20 @@ impl NodeKey {
 }
 
 /// Root's `authorized_keys` on every node that can be reached, as they were a moment ago.
-pub struct KeyRing<'a> {
-    administrator: &'a Administrator<'a>,
-    survey: Survey,
+pub struct AuthorizedKeys<'a> {
+    administrator: &'a AdminSession<'a>,
+    survey: ClusterNodes,
     files: Vec<String>,
 }
 
-impl<'a> KeyRing<'a> {
-    pub async fn read(administrator: &'a Administrator<'a>) -> Result<Self, Error> {
-        let survey = Survey::take(&administrator.node).await?;
-        let files = Administrator::key_files(&survey).await?;
+impl<'a> AuthorizedKeys<'a> {
+    pub async fn read(administrator: &'a AdminSession<'a>) -> Result<Self, AccessError> {
+        let survey = ClusterNodes::take(&administrator.node).await?;
+        let files = AdminSession::key_files(&survey).await?;
         Ok(Self { administrator, survey, files })
     }
 
-    pub fn find(&self, name: &Name) -> Option<NodeKey> {
+    pub fn find(&self, name: &AccountName) -> Option<NodeKey> {
         let mark = name.node_key_mark();
         let (public, scope) = self.files.iter().find_map(|file| keys::first(file, &mark))?;
         let (read_only, pool) = scope.map(|it| (it.read_only, it.pool)).unwrap_or_default();
@@ -62,53 +62,53 @@ impl<'a> KeyRing<'a> {
     }
 
     /// Whether a line that is not this name's has the same key. sshd obeys only the first of them.
-    pub fn has_other_line(&self, name: &Name, public: &str) -> bool {
+    pub fn has_other_line(&self, name: &AccountName, public: &str) -> bool {
         self.files.iter().any(|file| keys::is_elsewhere(file, &name.node_key_mark(), public))
     }
 
     /// The nodes on which [`Self::install`] would change something.
-    pub async fn lacking(&self, key: &NodeKey) -> Result<Vec<NodeName>, Error> {
-        let mut lacking = Vec::new();
+    pub async fn outdated_nodes(&self, key: &NodeKey) -> Result<Vec<NodeName>, AccessError> {
+        let mut outdated_nodes = Vec::new();
         for (node, file) in self.survey.reached().zip(&self.files) {
             let edit = keys::edit(file, &key.name.node_key_mark(), &key.scope(), &key.by_label());
-            if edit != keys::Edit::default()
+            if edit != keys::KeyFileEdit::default()
                 || state::changed(node, Admin::Install { dry_run: true }).await?
             {
-                lacking.push(node.name().clone());
+                outdated_nodes.push(node.name().clone());
             }
         }
-        Ok(lacking)
+        Ok(outdated_nodes)
     }
 
     /// Refuses a key that would not be restricted as it says.
-    pub async fn check(&self, key: &NodeKey) -> Result<(), Error> {
+    pub async fn check(&self, key: &NodeKey) -> Result<(), AccessError> {
         if self.has_other_line(&key.name, &key.public) {
-            return Err(Error::KeyInUse);
+            return Err(AccessError::KeyInUse);
         }
         self.administrator.check_pool(key.pool.as_ref()).await
     }
 
     /// Makes it the only key of its name.
-    pub async fn install(&self, key: &NodeKey) -> Result<(), Error> {
+    pub async fn install(&self, key: &NodeKey) -> Result<(), AccessError> {
         let (administrator, mark) = (self.administrator, key.name.node_key_mark());
         administrator.install_program(&self.survey).await?;
         administrator.set_keys(&self.survey, &mark, &key.scope(), &key.by_label()).await
     }
 
-    pub async fn remove(&self, name: &Name) -> Result<(), Error> {
+    pub async fn remove(&self, name: &AccountName) -> Result<(), AccessError> {
         self.administrator.remove_keys(&self.survey, name, &name.node_key_mark()).await
     }
 
     /// Where a key logs in, and how that node is recognised.
-    pub async fn login(&self) -> Result<(SshTarget, HostKey), Error> {
+    pub async fn login(&self) -> Result<(SshTarget, HostKey), AccessError> {
         let contact = self.survey.first_contact(self.administrator.ssh.as_ref()).await?;
         Ok((contact.ssh, contact.host_key))
     }
 
     /// Shows that `login` reaches every node, and is restricted there as `key` says.
-    pub async fn prove(&self, key: &NodeKey, login: SshLogin) -> Result<(), Error> {
+    pub async fn verify(&self, key: &NodeKey, login: SshLogin) -> Result<(), AccessError> {
         let nodes: Vec<_> = self.survey.reached().map(|node| node.name().clone()).collect();
         let login = Nodes::open(Some(login), self.administrator.program, false).await;
-        proof::key_works(login, &key.scope(), &nodes).await
+        verify::key_works(login, &key.scope(), &nodes).await
     }
 }

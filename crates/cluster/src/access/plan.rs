@@ -4,50 +4,52 @@
 
 use pvelink_api::access::AclEntry;
 
-use super::{Error, Grant, Holder, Issued, Name, Rights, State, Step};
+use super::{
+    AccessError, AccessState, AccessStep, AccountName, IssuedToken, Rights, RoleGrant,
+    ServiceAccount,
+};
 
-/// What a holder should have once the run is over.
-pub(super) struct Wanted<'a> {
-    pub name: &'a Name,
+/// What a service account should have once the run is over.
+pub(super) struct DesiredAccess<'a> {
+    pub name: &'a AccountName,
     pub rights: &'a Rights,
-    pub grants: &'a [Grant],
+    pub grants: &'a [RoleGrant],
     /// The tokens that exist and stay, oldest first.
-    pub kept: &'a [Issued],
-    pub new: Option<&'a Issued>,
+    pub kept: &'a [IssuedToken],
+    pub new: Option<&'a IssuedToken>,
 }
 
 /// Refuses to take over a user or a role that only shares our name.
-pub(super) fn check_ownership(state: &State, name: &Name) -> Result<(), Error> {
-    let taken = |what: String, step: Step| Err(Error::Taken { what, step });
+pub(super) fn check_ownership(state: &AccessState, name: &AccountName) -> Result<(), AccessError> {
+    let taken = |what: String, step: AccessStep| Err(AccessError::Taken { what, step });
     match state.user(&name.user()) {
-        Some(user) if Holder::of(user).is_none() => {
-            taken(format!("user {}", user.id), Step::DeleteUser { user: user.id.clone() })
+        Some(user) if ServiceAccount::of(user).is_none() => {
+            taken(format!("user {}", user.id), AccessStep::DeleteUser { user: user.id.clone() })
         }
         Some(_) => Ok(()),
         None => match state.roles.iter().find(|role| name.has_role(&role.id)) {
             Some(role) => {
-                taken(format!("role {}", role.id), Step::DeleteRole { role: role.id.clone() })
+                taken(format!("role {}", role.id), AccessStep::DeleteRole { role: role.id.clone() })
             }
             None => Ok(()),
         },
     }
 }
 
-pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
-    let Wanted { name, grants, .. } = *wanted;
-    let (user, comment) = (name.user(), Holder::comment(wanted.rights));
+pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessStep> {
+    let DesiredAccess { name, grants, .. } = *wanted;
+    let (user, comment) = (name.user(), ServiceAccount::comment(wanted.rights));
     let mut steps = Vec::from_iter(match state.user(&user) {
-        None => Some(Step::AddUser { user: user.clone(), comment }),
-        Some(existing) => {
-            (existing.comment != comment).then(|| Step::ModifyUser { user: user.clone(), comment })
-        }
+        None => Some(AccessStep::AddUser { user: user.clone(), comment }),
+        Some(existing) => (existing.comment != comment)
+            .then(|| AccessStep::ModifyUser { user: user.clone(), comment }),
     });
 
     // A token has only what both it and its user are granted.
     let mut subjects = vec![user.clone()];
     subjects.extend(wanted.kept.iter().chain(wanted.new).map(|token| name.token(&token.name)));
     let mut acls = Vec::new();
-    for Grant { suffix, paths, propagate, .. } in grants {
+    for RoleGrant { suffix, paths, propagate, .. } in grants {
         for path in paths {
             let acl = |subject: &String| AclEntry {
                 path: path.clone(),
@@ -71,86 +73,101 @@ pub(super) fn grant(state: &State, wanted: &Wanted) -> Vec<Step> {
     let is_stale = |acl: &&AclEntry| {
         name.has_role(&acl.role) && subjects.contains(&acl.subject) && !acls.contains(acl)
     };
-    steps.extend(Step::grouped(state.acls.iter().filter(is_stale).cloned(), Step::DeleteAcl));
+    steps.extend(AccessStep::grouped(
+        state.acls.iter().filter(is_stale).cloned(),
+        AccessStep::DeleteAcl,
+    ));
     let in_use = |role: &str| grants.iter().any(|grant| name.role(grant.suffix) == role);
     steps.extend(
         unused_roles(state, name, &subjects)
             .filter(|role| !in_use(role))
-            .map(|role| Step::DeleteRole { role }),
+            .map(|role| AccessStep::DeleteRole { role }),
     );
 
     for grant in grants {
         let (role, privileges) =
             (name.role(grant.suffix), Vec::from_iter(grant.privileges.clone()).join(","));
         match state.roles.iter().find(|existing| existing.id == role) {
-            None => steps.push(Step::AddRole { role, privileges }),
+            None => steps.push(AccessStep::AddRole { role, privileges }),
             Some(existing) if existing.privileges.iter().ne(grant.privileges.iter()) => {
-                steps.push(Step::ModifyRole { role, privileges });
+                steps.push(AccessStep::ModifyRole { role, privileges });
             }
             Some(_) => {}
         }
     }
-    steps.extend(wanted.new.map(|new| Step::AddToken {
+    steps.extend(wanted.new.map(|new| AccessStep::AddToken {
         user,
         token: new.name.clone(),
         comment: new.comment(),
     }));
-    steps.extend(Step::grouped(
+    steps.extend(AccessStep::grouped(
         acls.into_iter().filter(|acl| !state.acls.contains(acl)),
-        Step::AddAcl,
+        AccessStep::AddAcl,
     ));
     steps
 }
 
 /// Removes tokens. Proxmox would leave their ACLs behind, and warn of them at every command.
-pub(super) fn revoke(state: &State, name: &Name, tokens: &[Issued]) -> Vec<Step> {
+pub(super) fn revoke(
+    state: &AccessState,
+    name: &AccountName,
+    tokens: &[IssuedToken],
+) -> Vec<AccessStep> {
     let is_theirs =
         |acl: &&AclEntry| tokens.iter().any(|token| name.token(&token.name) == acl.subject);
-    let acls = Step::grouped(state.acls.iter().filter(is_theirs).cloned(), Step::DeleteAcl);
+    let acls =
+        AccessStep::grouped(state.acls.iter().filter(is_theirs).cloned(), AccessStep::DeleteAcl);
     acls.chain(
         tokens
             .iter()
-            .map(|token| Step::DeleteToken { user: name.user(), token: token.name.clone() }),
+            .map(|token| AccessStep::DeleteToken { user: name.user(), token: token.name.clone() }),
     )
     .collect()
 }
 
-/// Removes a holder. The second part names what stays because something else depends on it.
-pub(super) fn removal(state: &State, holder: &Holder) -> (Vec<Step>, Vec<String>) {
-    let (name, user) = (&holder.name, holder.name.user());
+/// Removes a service account. The second part names what stays because something else depends on it.
+pub(super) fn removal(
+    state: &AccessState,
+    account: &ServiceAccount,
+) -> (Vec<AccessStep>, Vec<String>) {
+    let (name, user) = (&account.name, account.name.user());
     let mut subjects = vec![user.clone()];
-    subjects.extend(holder.tokens.iter().map(|token| name.token(&token.name)));
-    let mut steps = revoke(state, name, &holder.tokens);
+    subjects.extend(account.tokens.iter().map(|token| name.token(&token.name)));
+    let mut steps = revoke(state, name, &account.tokens);
 
     let (ours, added): (Vec<_>, Vec<_>) = state
         .acls
         .iter()
         .filter(|acl| acl.subject == user)
         .partition(|acl| name.has_role(&acl.role));
-    steps.extend(Step::grouped(ours.into_iter().cloned(), Step::DeleteAcl));
+    steps.extend(AccessStep::grouped(ours.into_iter().cloned(), AccessStep::DeleteAcl));
     let unused: Vec<_> = unused_roles(state, name, &subjects).collect();
     let shared =
         state.roles.iter().filter(|role| name.has_role(&role.id) && !unused.contains(&role.id));
     let mut staying: Vec<_> = shared
         .map(|role| format!("the role {} stays: it has been given to someone else", role.id))
         .collect();
-    steps.extend(unused.into_iter().map(|role| Step::DeleteRole { role }));
+    steps.extend(unused.into_iter().map(|role| AccessStep::DeleteRole { role }));
 
     let has_more = state
         .user(&user)
-        .is_some_and(|entry| entry.tokens.len() > holder.tokens.len() || !entry.groups.is_empty());
+        .is_some_and(|entry| entry.tokens.len() > account.tokens.len() || !entry.groups.is_empty());
     if has_more || !added.is_empty() {
         staying.push(format!(
             "the user {user} stays: it has a token, a group or an ACL that setup did not make"
         ));
     } else {
-        steps.push(Step::DeleteUser { user });
+        steps.push(AccessStep::DeleteUser { user });
     }
     (steps, staying)
 }
 
-/// The holder's roles that nobody but `subjects` has. Deleting a role deletes its ACLs.
-fn unused_roles(state: &State, name: &Name, subjects: &[String]) -> impl Iterator<Item = String> {
+/// The service account's roles that nobody but `subjects` has. Deleting a role deletes its ACLs.
+fn unused_roles(
+    state: &AccessState,
+    name: &AccountName,
+    subjects: &[String],
+) -> impl Iterator<Item = String> {
     let is_shared = |role: &String| {
         state.acls.iter().any(|acl| acl.role == *role && !subjects.contains(&acl.subject))
     };

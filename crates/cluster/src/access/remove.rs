@@ -1,26 +1,27 @@
-//! Taking back what `setup` made for a holder, and nothing else.
+//! Taking back what `setup` made for a service account, and nothing else.
 
 use std::collections::BTreeMap;
 
 use pvelink_model::protocol::Admin;
 
-use super::survey::Survey;
-use super::{Administrator, Error, Name, Rights, State, Store, keys, plan};
+use super::nodes::ClusterNodes;
+use super::{AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, keys, plan};
 
-impl Administrator<'_> {
-    pub async fn remove(&self, name: &Name, store: &Store) -> Result<(), Error> {
-        let (state, survey) = tokio::try_join!(State::read(&self.node), Survey::take(&self.node))?;
-        let holder = state.holder(name);
+impl AdminSession<'_> {
+    pub async fn remove(&self, name: &AccountName, store: &SecretStore) -> Result<(), AccessError> {
+        let (state, survey) =
+            tokio::try_join!(AccessState::read(&self.node), ClusterNodes::take(&self.node))?;
+        let account = state.account(name);
         // Keys are recognised by themselves, so they go even if the user was deleted by hand.
         self.remove_keys(&survey, name, &name.key_mark()).await?;
-        if let Some(holder) = &holder {
-            let (steps, staying) = plan::removal(&state, holder);
+        if let Some(account) = &account {
+            let (steps, staying) = plan::removal(&state, account);
             self.apply(steps).await?;
             for what in staying {
                 self.report.warning(&what);
             }
         }
-        for source in store.forget(name, holder.as_ref(), &survey.ca, self.dry_run).await? {
+        for source in store.forget(name, account.as_ref(), &survey.ca, self.dry_run).await? {
             self.announce(&format!("delete the secrets in {source}"))?;
         }
         Ok(())
@@ -29,10 +30,10 @@ impl Administrator<'_> {
     /// Removes the keys that have `mark`, and with the last of all keys the node program.
     pub(super) async fn remove_keys(
         &self,
-        survey: &Survey,
-        name: &Name,
+        survey: &ClusterNodes,
+        name: &AccountName,
         mark: &str,
-    ) -> Result<(), Error> {
+    ) -> Result<(), AccessError> {
         let files = Self::key_files(survey).await?;
         let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
         self.set_keys(survey, mark, &scope, &none).await?;

@@ -1,4 +1,4 @@
-//! What a holder may do, and the privileges that this takes on each version of Proxmox.
+//! What a service account may do, and the privileges that this takes on each version of Proxmox.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -28,7 +28,7 @@ const ADD_IMAGES: [&str; 2] = ["Datastore.AllocateTemplate", "Sys.AccessNetwork"
 
 /// Something that is left out unless asked for, because it opens more than it is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Extra {
+pub enum ExtraPrivilege {
     Ha,
     Startup,
     DeleteFiles,
@@ -37,7 +37,7 @@ pub enum Extra {
     Devices,
 }
 
-impl Extra {
+impl ExtraPrivilege {
     const ALL: [Self; 6] =
         [Self::Ha, Self::Startup, Self::DeleteFiles, Self::Agent, Self::Pools, Self::Devices];
 
@@ -80,7 +80,7 @@ impl Extra {
     }
 }
 
-impl FromStr for Extra {
+impl FromStr for ExtraPrivilege {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -92,7 +92,7 @@ impl FromStr for Extra {
     }
 }
 
-impl fmt::Display for Extra {
+impl fmt::Display for ExtraPrivilege {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -105,25 +105,25 @@ pub struct Rights {
     pub pool: Option<PoolName>,
     /// Templates outside the pool that may be cloned.
     pub templates: BTreeSet<Vmid>,
-    pub allow: BTreeSet<Extra>,
+    pub allow: BTreeSet<ExtraPrivilege>,
 }
 
 /// One role, and where it applies.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    /// One of [`Grant::SUFFIXES`], which ends the role's name.
+pub struct RoleGrant {
+    /// One of [`RoleGrant::SUFFIXES`], which ends the role's name.
     pub suffix: &'static str,
     pub privileges: BTreeSet<&'static str>,
     pub paths: Vec<String>,
     pub propagate: bool,
 }
 
-impl Grant {
+impl RoleGrant {
     pub const SUFFIXES: [&str; 5] = ["", ".shared", ".templates", ".datacenter", ".files"];
 }
 
 impl Rights {
-    /// These with `given` on top. Leaving an option out never widens what a holder has.
+    /// These with `given` on top. Leaving an option out never widens what a service account has.
     #[must_use]
     pub fn updated(mut self, given: &Self) -> Self {
         self.read_only |= given.read_only;
@@ -139,24 +139,25 @@ impl Rights {
 
     /// Why these cannot go together, if they cannot.
     pub fn contradiction(&self, major: u32) -> Option<String> {
-        let writes = |extra: &&Extra| **extra != Extra::Agent || major < 9;
+        let writes = |extra: &&ExtraPrivilege| **extra != ExtraPrivilege::Agent || major < 9;
         if let Some(extra) = self.allow.iter().find(writes).filter(|_| self.read_only) {
             return Some(format!(
-                "a read-only holder cannot have --allow {extra}\nIt {}",
+                "a read-only service account cannot have --allow {extra}\nIt {}",
                 extra.consequence(major)
             ));
         }
-        (!self.templates.is_empty() && (self.read_only || self.pool.is_none()))
-            .then(|| "--template is for a holder that is held to a pool and may write".to_owned())
+        (!self.templates.is_empty() && (self.read_only || self.pool.is_none())).then(|| {
+            "--template is for a service account that is held to a pool and may write".to_owned()
+        })
     }
 
     /// `file_storages` are the ids of the storages that hold files.
-    pub fn grants(&self, major: u32, file_storages: &[String]) -> Vec<Grant> {
+    pub fn grants(&self, major: u32, file_storages: &[String]) -> Vec<RoleGrant> {
         let allows = |extra| self.allow.contains(&extra);
         let mut guests = BTreeSet::from(["Pool.Audit", "VM.Audit"]);
         if major >= 9 {
             guests.insert("VM.GuestAgent.Audit");
-        } else if allows(Extra::Agent) {
+        } else if allows(ExtraPrivilege::Agent) {
             guests.insert("VM.Monitor");
         }
         let mut shared = BTreeSet::new();
@@ -164,8 +165,8 @@ impl Rights {
             guests.extend(MANAGE_GUESTS);
             shared.extend(USE_RESOURCES);
         }
-        guests.extend(allows(Extra::Pools).then_some("Pool.Allocate"));
-        shared.extend(allows(Extra::Devices).then_some("Mapping.Use"));
+        guests.extend(allows(ExtraPrivilege::Pools).then_some("Pool.Allocate"));
+        shared.extend(allows(ExtraPrivilege::Devices).then_some("Mapping.Use"));
         // IPAM shows every pool's addresses, and images are everybody's.
         if self.pool.is_none() {
             shared.insert("SDN.Audit");
@@ -174,7 +175,7 @@ impl Rights {
 
         let root = || vec!["/".to_owned()];
         let grant =
-            |suffix, privileges, paths| Grant { suffix, privileges, paths, propagate: true };
+            |suffix, privileges, paths| RoleGrant { suffix, privileges, paths, propagate: true };
         let mut grants = match &self.pool {
             None => vec![grant("", &guests | &shared, root())],
             Some(pool) => vec![
@@ -188,11 +189,13 @@ impl Rights {
         // Proxmox checks these on `/` itself. Passed down, they would open each node's shell
         // prompt and network settings.
         let mut datacenter = BTreeSet::new();
-        datacenter.extend(["Sys.Audit", "Sys.Console"].into_iter().filter(|_| allows(Extra::Ha)));
-        datacenter.extend(allows(Extra::Startup).then_some("Sys.Modify"));
-        grants.push(Grant { propagate: false, ..grant(".datacenter", datacenter, root()) });
+        datacenter.extend(
+            ["Sys.Audit", "Sys.Console"].into_iter().filter(|_| allows(ExtraPrivilege::Ha)),
+        );
+        datacenter.extend(allows(ExtraPrivilege::Startup).then_some("Sys.Modify"));
+        grants.push(RoleGrant { propagate: false, ..grant(".datacenter", datacenter, root()) });
 
-        if allows(Extra::DeleteFiles) {
+        if allows(ExtraPrivilege::DeleteFiles) {
             // Not on /storage, where it lets one define a storage on any folder of the node. An
             // ACL on a deeper path replaces the inherited one, so those privileges are repeated.
             let inherited =
@@ -227,7 +230,7 @@ impl FromStr for Rights {
                 "--read-only" => rights.read_only = true,
                 "--pool" => rights.pool = Some(value().parse()?),
                 "--template" => rights.templates.extend([value().parse::<Vmid>()?]),
-                "--allow" => rights.allow.extend([value().parse::<Extra>()?]),
+                "--allow" => rights.allow.extend([value().parse::<ExtraPrivilege>()?]),
                 _ => return Err(Invalid::new(option, "an option of `pvelink setup`")),
             }
         }

@@ -6,17 +6,17 @@ use pvelink_connect::NodeClient;
 use pvelink_model::protocol::{Admin, Method, Reply};
 use serde::de::DeserializeOwned;
 
-use super::{Error, Holder, Name, Step};
+use super::{AccessError, AccessStep, AccountName, ServiceAccount};
 
 #[derive(Clone, Debug, Default)]
-pub struct State {
+pub struct AccessState {
     pub users: Vec<UserEntry>,
     pub roles: Vec<RoleEntry>,
     pub acls: Vec<AclEntry>,
 }
 
-impl State {
-    pub async fn read(node: &NodeClient) -> Result<Self, Error> {
+impl AccessState {
+    pub async fn read(node: &NodeClient) -> Result<Self, AccessError> {
         let (users, roles, acls) = tokio::try_join!(
             get(node, "/access/users", &[("full", "1")]),
             get(node, "/access/roles", &[]),
@@ -34,43 +34,46 @@ impl State {
         self.users.iter().find(|user| user.id == id)
     }
 
-    pub fn holder(&self, name: &Name) -> Option<Holder> {
-        self.user(&name.user()).and_then(Holder::of)
+    pub fn account(&self, name: &AccountName) -> Option<ServiceAccount> {
+        self.user(&name.user()).and_then(ServiceAccount::of)
     }
 
     /// Keeps the ACLs in step with what has been done, for the next plan of the same run.
-    pub(super) fn note_acls(&mut self, steps: &[Step]) {
+    pub(super) fn note_acls(&mut self, steps: &[AccessStep]) {
         for step in steps {
             match step {
-                Step::AddAcl(added) => self.acls.extend(added.iter().cloned()),
-                Step::DeleteAcl(deleted) => self.acls.retain(|acl| !deleted.contains(acl)),
+                AccessStep::AddAcl(added) => self.acls.extend(added.iter().cloned()),
+                AccessStep::DeleteAcl(deleted) => self.acls.retain(|acl| !deleted.contains(acl)),
                 _ => {}
             }
         }
     }
 
     /// In order of name.
-    pub fn holders(&self) -> Vec<Holder> {
-        let mut holders: Vec<_> = self.users.iter().filter_map(Holder::of).collect();
-        holders.sort_by(|a, b| a.name.cmp(&b.name));
-        holders
+    pub fn accounts(&self) -> Vec<ServiceAccount> {
+        let mut accounts: Vec<_> = self.users.iter().filter_map(ServiceAccount::of).collect();
+        accounts.sort_by(|a, b| a.name.cmp(&b.name));
+        accounts
     }
 }
 
-pub(crate) async fn permissions_of(node: &NodeClient, user: &str) -> Result<Permissions, Error> {
+pub(crate) async fn permissions_of(
+    node: &NodeClient,
+    user: &str,
+) -> Result<Permissions, AccessError> {
     get(node, "/access/permissions", &[("userid", user)]).await
 }
 
-pub(super) async fn version(node: &NodeClient) -> Result<PveVersion, Error> {
+pub(super) async fn version(node: &NodeClient) -> Result<PveVersion, AccessError> {
     get(node, "/version", &[]).await
 }
 
-pub(super) async fn pools(node: &NodeClient) -> Result<Vec<PoolEntry>, Error> {
+pub(super) async fn pools(node: &NodeClient) -> Result<Vec<PoolEntry>, AccessError> {
     get(node, "/pools", &[]).await
 }
 
 /// The ids of the storages that hold files which pvelink may put there.
-pub(super) async fn file_storages(node: &NodeClient) -> Result<Vec<String>, Error> {
+pub(super) async fn file_storages(node: &NodeClient) -> Result<Vec<String>, AccessError> {
     let mut storages: Vec<StorageEntry> = get(node, "/storage", &[]).await?;
     storages.retain(|storage| {
         ["iso", "import", "snippets"].iter().any(|kind| storage.content.contains(*kind))
@@ -82,7 +85,7 @@ pub(super) async fn get<T: DeserializeOwned>(
     node: &NodeClient,
     path: &str,
     params: &[(&str, &str)],
-) -> Result<T, Error> {
+) -> Result<T, AccessError> {
     let params =
         params.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
     decode(
@@ -92,8 +95,8 @@ pub(super) async fn get<T: DeserializeOwned>(
 }
 
 /// The error does not quote the text, which may hold a secret.
-pub(super) fn decode<T: DeserializeOwned>(text: &str, path: &str) -> Result<T, Error> {
-    serde_json::from_str(text).map_err(|_| Error::Unreadable(path.to_owned()))
+pub(super) fn decode<T: DeserializeOwned>(text: &str, path: &str) -> Result<T, AccessError> {
+    serde_json::from_str(text).map_err(|_| AccessError::Unreadable(path.to_owned()))
 }
 
 pub(super) async fn text(

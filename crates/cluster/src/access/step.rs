@@ -8,7 +8,7 @@ use pvelink_model::protocol::{Admin, Method};
 use pvelink_model::text::quoted;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum AccessStep {
     AddUser {
         user: String,
         comment: String,
@@ -50,7 +50,7 @@ pub enum Step {
     DeleteAcl(Vec<AclEntry>),
 }
 
-impl Step {
+impl AccessStep {
     /// As few steps as make or remove `acls`, since each costs a second.
     pub(crate) fn grouped(
         acls: impl IntoIterator<Item = AclEntry>,
@@ -131,7 +131,7 @@ impl Step {
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for AccessStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, objects) = match self {
             Self::AddUser { user, .. } => ("user add", vec![user]),

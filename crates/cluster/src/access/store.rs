@@ -1,4 +1,4 @@
-//! The places that a holder's secrets go to, and come back from.
+//! The places that a service account's secrets go to, and come back from.
 
 use pvelink_api::{ApiToken, Ca, Credentials};
 use pvelink_connect::ssh::SshKey;
@@ -7,9 +7,9 @@ use pvelink_connect::{
     SettingValues, vault,
 };
 
-use super::{Error, Holder, Issued, Name, Report};
+use super::{AccessError, AccountName, IssuedToken, ServiceAccount, SetupReporter};
 
-/// Where the user wants the secrets. With none of these, the profile named like the holder.
+/// Where the user wants the secrets. With none of these, the profile named like the service account.
 #[derive(Clone, Debug, Default)]
 pub struct Destinations {
     pub profile: Option<String>,
@@ -18,23 +18,26 @@ pub struct Destinations {
 }
 
 /// Secrets from an earlier run.
-pub(super) struct Held {
-    pub issued: Issued,
+pub(super) struct SavedSecrets {
+    pub issued: IssuedToken,
     pub token: ApiToken,
     pub key: SshKey,
 }
 
 /// Everything is read before the cluster is touched, so that a sealed Vault or a damaged file
 /// stops the run while there is nothing to lose.
-pub struct Store {
+pub struct SecretStore {
     destinations: Destinations,
     environment: Environment,
     profiles: Vec<SettingValues>,
     secret: Option<vault::Secret>,
 }
 
-impl Store {
-    pub async fn open(destinations: Destinations, environment: Environment) -> Result<Self, Error> {
+impl SecretStore {
+    pub async fn open(
+        destinations: Destinations,
+        environment: Environment,
+    ) -> Result<Self, AccessError> {
         let profiles = match Profiles::locate(&environment).and_then(|file| file.all()) {
             Err(error) if destinations.profile.is_some() || destinations.is_default() => {
                 return Err(error.into());
@@ -48,12 +51,12 @@ impl Store {
         Ok(Self { destinations, environment, profiles, secret })
     }
 
-    /// The holder that was named, else the one whose secrets the destination has, else `default`.
-    pub fn holder(&self, named: Option<Name>) -> Name {
+    /// The service account that was named, else the one whose secrets the destination has, else `default`.
+    pub fn account_name(&self, named: Option<AccountName>) -> AccountName {
         let present = || {
-            self.targets(&Name::default())
+            self.targets(&AccountName::default())
                 .iter()
-                .find_map(|values| Name::of_token(&token(values)?.id))
+                .find_map(|values| AccountName::of_token(&token(values)?.id))
         };
         named.or_else(present).unwrap_or_default()
     }
@@ -64,7 +67,7 @@ impl Store {
             && self.destinations.export.is_some()
     }
 
-    fn profile(&self, name: &Name) -> Option<String> {
+    fn profile(&self, name: &AccountName) -> Option<String> {
         self.destinations
             .profile
             .clone()
@@ -72,7 +75,7 @@ impl Store {
     }
 
     /// What the profile and the Vault secret that are to be written hold now.
-    fn targets(&self, name: &Name) -> Vec<SettingValues> {
+    fn targets(&self, name: &AccountName) -> Vec<SettingValues> {
         let profile = self.profile(name).map(SettingSource::Profile).map(|source| {
             let existing = self.profiles.iter().find(|values| values.source == source).cloned();
             existing.unwrap_or_else(|| SettingValues::empty(source))
@@ -81,7 +84,7 @@ impl Store {
     }
 
     /// Every source at hand, the destinations first.
-    fn sources(&self, name: &Name) -> impl Iterator<Item = SettingValues> {
+    fn sources(&self, name: &AccountName) -> impl Iterator<Item = SettingValues> {
         self.targets(name)
             .into_iter()
             .chain(self.profiles.clone())
@@ -91,10 +94,10 @@ impl Store {
     /// Refuses to overwrite what may be the only copy of other credentials.
     pub(super) fn check_room(
         &self,
-        name: &Name,
-        holder: Option<&Holder>,
+        name: &AccountName,
+        account: Option<&ServiceAccount>,
         ca: &Ca,
-    ) -> Result<(), Error> {
+    ) -> Result<(), AccessError> {
         let has_secret = |values: &SettingValues| {
             [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
                 .iter()
@@ -103,40 +106,39 @@ impl Store {
         match self
             .targets(name)
             .into_iter()
-            .find(|values| has_secret(values) && !belongs(values, name, holder, ca))
+            .find(|values| has_secret(values) && !belongs(values, name, account, ca))
         {
-            Some(values) => Err(Error::Occupied(values.source)),
+            Some(values) => Err(AccessError::Occupied(values.source)),
             None => Ok(()),
         }
     }
 
-    /// The newest of the holder's tokens whose secrets are at hand.
-    pub(super) fn held(&self, holder: &Holder) -> Option<Held> {
-        let held = self.sources(&holder.name).filter_map(|values| {
+    /// The newest of the service account's tokens whose secrets are at hand.
+    pub(super) fn held(&self, account: &ServiceAccount) -> Option<SavedSecrets> {
+        let held = self.sources(&account.name).filter_map(|values| {
             let (token, key) = (token(&values)?, values.get::<SshKey>(SettingKey::SSH_KEY).ok()??);
-            let issued = holder
+            let issued = account
                 .tokens
                 .iter()
-                .find(|issued| holder.name.token(&issued.name) == token.id.to_string())?;
+                .find(|issued| account.name.token(&issued.name) == token.id.to_string())?;
             // The environment may pair our token with the administrator's own key.
-            (key.public()?.comment == holder.name.key_comment(&issued.name)).then(|| Held {
-                issued: issued.clone(),
-                token,
-                key,
-            })
+            (key.public()?.comment == account.name.key_comment(&issued.name))
+                .then(|| SavedSecrets { issued: issued.clone(), token, key })
         });
         held.reduce(|best, next| if next.issued > best.issued { next } else { best })
     }
 
-    /// The nodes and the CAs that an earlier run saved for this holder.
+    /// The nodes and the CAs that an earlier run saved for this service account.
     pub(super) fn earlier(
         &self,
-        name: &Name,
-        holder: Option<&Holder>,
+        name: &AccountName,
+        account: Option<&ServiceAccount>,
         ca: &Ca,
     ) -> (Vec<NodeContact>, Option<Ca>) {
-        let values =
-            self.sources(name).find(|values| belongs(values, name, holder, ca)).unwrap_or_default();
+        let values = self
+            .sources(name)
+            .find(|values| belongs(values, name, account, ca))
+            .unwrap_or_default();
         (
             values.nodes().unwrap_or_default(),
             values.ca().ok().flatten().filter(|saved| saved.includes(ca)),
@@ -144,14 +146,14 @@ impl Store {
     }
 
     /// The places that [`Self::save`] writes to.
-    pub(super) fn places(&self, name: &Name) -> Vec<String> {
+    pub(super) fn places(&self, name: &AccountName) -> Vec<String> {
         let stored = self.targets(name).into_iter().map(|values| self.place(&values.source));
-        stored.chain(self.destinations.export.map(|_| Issued::EXPORTS.to_owned())).collect()
+        stored.chain(self.destinations.export.map(|_| IssuedToken::EXPORTS.to_owned())).collect()
     }
 
     fn place(&self, source: &SettingSource) -> String {
         let host = rustix::system::uname();
-        Issued::place(&match (source, Profiles::locate(&self.environment)) {
+        IssuedToken::place(&match (source, Profiles::locate(&self.environment)) {
             (SettingSource::Profile(name), Ok(file)) => {
                 format!(
                     "profile {name} at {}:{}",
@@ -169,7 +171,7 @@ impl Store {
     }
 
     /// The destinations that do not hold `access` yet.
-    pub(super) fn outdated(&self, name: &Name, access: &Access) -> Vec<SettingSource> {
+    pub(super) fn outdated(&self, name: &AccountName, access: &Access) -> Vec<SettingSource> {
         let differing =
             self.targets(name).into_iter().filter(|values| !values.has_all(&access.fields()));
         differing.map(|values| values.source).collect()
@@ -177,10 +179,10 @@ impl Store {
 
     pub(super) async fn save(
         &self,
-        name: &Name,
+        name: &AccountName,
         access: &Access,
-        report: &dyn Report,
-    ) -> Result<(), Error> {
+        report: &dyn SetupReporter,
+    ) -> Result<(), AccessError> {
         let fields = access.fields();
         for source in &self.outdated(name, access) {
             match (source, &self.secret) {
@@ -193,7 +195,7 @@ impl Store {
             report.progress(&format!("saved to {}", self.place(source)));
         }
         if let Some(format) = self.destinations.export {
-            report.output(&access.exports(format)).map_err(Error::Output)?;
+            report.output(&access.exports(format)).map_err(AccessError::Output)?;
         }
         Ok(())
     }
@@ -212,7 +214,7 @@ impl Store {
             .map(|()| profile)
     }
 
-    pub(super) fn end_rescue(&self, access: &Access) -> Result<(), Error> {
+    pub(super) fn end_rescue(&self, access: &Access) -> Result<(), AccessError> {
         let profile = Self::rescue_profile(access);
         if self
             .profiles
@@ -224,17 +226,17 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the holder's secrets from every profile, and from the Vault secret if one was named.
+    /// Deletes the service account's secrets from every profile, and from the Vault secret if one was named.
     pub(super) async fn forget(
         &self,
-        name: &Name,
-        holder: Option<&Holder>,
+        name: &AccountName,
+        account: Option<&ServiceAccount>,
         ca: &Ca,
         dry_run: bool,
-    ) -> Result<Vec<SettingSource>, Error> {
+    ) -> Result<Vec<SettingSource>, AccessError> {
         let stored =
             self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
-        let own: Vec<_> = stored.filter(|values| belongs(values, name, holder, ca)).collect();
+        let own: Vec<_> = stored.filter(|values| belongs(values, name, account, ca)).collect();
         // `setup` never writes these.
         let by_hand =
             [SettingKey::USER, SettingKey::PASSWORD, SettingKey::OTP, SettingKey::SUBNETS];
@@ -271,13 +273,18 @@ fn token(values: &SettingValues) -> Option<ApiToken> {
     }
 }
 
-/// Whether `values` are of this holder on this cluster. A token's name is as good a sign as the CA.
-fn belongs(values: &SettingValues, name: &Name, holder: Option<&Holder>, ca: &Ca) -> bool {
+/// Whether `values` are of this service account on this cluster. A token's name is as good a sign as the CA.
+fn belongs(
+    values: &SettingValues,
+    name: &AccountName,
+    account: Option<&ServiceAccount>,
+    ca: &Ca,
+) -> bool {
     let Some(ApiToken { id, .. }) =
-        token(values).filter(|token| Name::of_token(&token.id).as_ref() == Some(name))
+        token(values).filter(|token| AccountName::of_token(&token.id).as_ref() == Some(name))
     else {
         return false;
     };
-    holder.is_some_and(|holder| holder.tokens.iter().any(|issued| issued.name == id.name()))
+    account.is_some_and(|account| account.tokens.iter().any(|issued| issued.name == id.name()))
         || values.ca().is_ok_and(|saved| saved.is_some_and(|saved| saved.includes(ca)))
 }

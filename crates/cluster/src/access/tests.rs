@@ -4,29 +4,29 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use pvelink_api::access::{AclEntry, RoleEntry, UserEntry, UserToken};
 
-use super::plan::{self, Wanted};
+use super::plan::{self, DesiredAccess};
 use super::*;
 
-fn ci() -> Name {
+fn ci() -> AccountName {
     "ci".parse().unwrap()
 }
 
 /// Proxmox, as far as the plans go. It refuses what Proxmox refuses.
-fn perform(state: &mut State, step: &Step) {
-    fn user<'a>(state: &'a mut State, id: &str) -> &'a mut UserEntry {
+fn perform(state: &mut AccessState, step: &AccessStep) {
+    fn user<'a>(state: &'a mut AccessState, id: &str) -> &'a mut UserEntry {
         state.users.iter_mut().find(|user| user.id == id).expect("no such user")
     }
     match step.clone() {
-        Step::AddUser { user: id, comment } => {
+        AccessStep::AddUser { user: id, comment } => {
             assert!(state.user(&id).is_none());
             state.users.push(UserEntry { id, comment, enabled: true, ..UserEntry::default() });
         }
-        Step::ModifyUser { user: id, comment } => user(state, &id).comment = comment,
-        Step::DeleteUser { user: id } => state.users.retain(|user| user.id != id),
-        Step::AddRole { role, privileges } | Step::ModifyRole { role, privileges } => {
+        AccessStep::ModifyUser { user: id, comment } => user(state, &id).comment = comment,
+        AccessStep::DeleteUser { user: id } => state.users.retain(|user| user.id != id),
+        AccessStep::AddRole { role, privileges } | AccessStep::ModifyRole { role, privileges } => {
             assert_eq!(
                 state.roles.iter().any(|other| other.id == role),
-                matches!(step, Step::ModifyRole { .. })
+                matches!(step, AccessStep::ModifyRole { .. })
             );
             state.roles.retain(|other| other.id != role);
             state.roles.push(RoleEntry {
@@ -34,49 +34,49 @@ fn perform(state: &mut State, step: &Step) {
                 privileges: privileges.split(',').map(Into::into).collect(),
             });
         }
-        Step::DeleteRole { role } => {
+        AccessStep::DeleteRole { role } => {
             state.roles.retain(|other| other.id != role);
             state.acls.retain(|acl| acl.role != role);
         }
-        Step::AddToken { user: id, token, comment } => {
+        AccessStep::AddToken { user: id, token, comment } => {
             user(state, &id).tokens.push(UserToken {
                 name: token,
                 comment,
                 ..UserToken::default()
             });
         }
-        Step::DeleteToken { user: id, token } => {
+        AccessStep::DeleteToken { user: id, token } => {
             user(state, &id).tokens.retain(|own| own.name != token);
         }
-        Step::AddAcl(acls) => {
+        AccessStep::AddAcl(acls) => {
             assert!(state.roles.iter().any(|role| role.id == acls[0].role));
             state.acls.extend(acls);
         }
-        Step::DeleteAcl(acls) => state.acls.retain(|acl| !acls.contains(acl)),
-        Step::ModifyToken { .. } => unreachable!("no plan has it"),
+        AccessStep::DeleteAcl(acls) => state.acls.retain(|acl| !acls.contains(acl)),
+        AccessStep::ModifyToken { .. } => unreachable!("no plan has it"),
     }
 }
 
 /// The plan for `ci`, with a token if it has none or `rotate`.
-fn plan_for(state: &State, rights: &Rights, major: u32, rotate: bool) -> Vec<Step> {
+fn plan_for(state: &AccessState, rights: &Rights, major: u32, rotate: bool) -> Vec<AccessStep> {
     plan::check_ownership(state, &ci()).unwrap();
-    let kept = state.holder(&ci()).map(|holder| holder.tokens).unwrap_or_default();
-    let new = (rotate || kept.is_empty()).then(|| Issued::after(&kept, 0xabc));
+    let kept = state.account(&ci()).map(|account| account.tokens).unwrap_or_default();
+    let new = (rotate || kept.is_empty()).then(|| IssuedToken::after(&kept, 0xabc));
     let grants = rights.grants(major, &["local".to_owned()]);
     plan::grant(
         state,
-        &Wanted { name: &ci(), rights, grants: &grants, kept: &kept, new: new.as_ref() },
+        &DesiredAccess { name: &ci(), rights, grants: &grants, kept: &kept, new: new.as_ref() },
     )
 }
 
-fn set_up(state: &mut State, options: &str, rotate: bool) {
+fn set_up(state: &mut AccessState, options: &str, rotate: bool) {
     for step in plan_for(state, &options.parse().unwrap(), 9, rotate) {
         perform(state, &step);
     }
 }
 
-fn remove(state: &mut State) -> Vec<String> {
-    let (steps, staying) = plan::removal(state, &state.holder(&ci()).unwrap());
+fn remove(state: &mut AccessState) -> Vec<String> {
+    let (steps, staying) = plan::removal(state, &state.account(&ci()).unwrap());
     for step in &steps {
         perform(state, step);
     }
@@ -84,7 +84,7 @@ fn remove(state: &mut State) -> Vec<String> {
 }
 
 /// Everything in a state, in order.
-fn contents(state: &State) -> Vec<String> {
+fn contents(state: &AccessState) -> Vec<String> {
     let users = state.users.iter().map(|user| format!("{user:?}"));
     let roles = state.roles.iter().map(|role| format!("{role:?}"));
     let mut all: Vec<_> =
@@ -94,7 +94,7 @@ fn contents(state: &State) -> Vec<String> {
 }
 
 fn grants(options: &str, major: u32) -> Vec<String> {
-    let show = |grant: Grant| {
+    let show = |grant: RoleGrant| {
         let only = if grant.propagate { "" } else { " only" };
         format!("{}{only}: {}", grant.paths.join(" "), Vec::from_iter(grant.privileges).join(" "))
     };
@@ -141,10 +141,10 @@ fn a_user_or_role_that_only_shares_our_name_is_not_taken_over() {
         UserEntry { id: "pvelink-ci@pve".into(), comment: "mine".into(), ..UserEntry::default() };
     let role = RoleEntry { id: "Link.ci.files".into(), privileges: [].into() };
     for state in [
-        State { users: vec![user], ..State::default() },
-        State { roles: vec![role], ..State::default() },
+        AccessState { users: vec![user], ..AccessState::default() },
+        AccessState { roles: vec![role], ..AccessState::default() },
     ] {
-        assert!(matches!(plan::check_ownership(&state, &ci()), Err(Error::Taken { .. })));
+        assert!(matches!(plan::check_ownership(&state, &ci()), Err(AccessError::Taken { .. })));
     }
 }
 
@@ -159,7 +159,7 @@ fn by_hand(role: &str, subject: &str) -> AclEntry {
 
 #[test]
 fn removal_leaves_a_role_and_a_user_that_something_else_depends_on() {
-    let mut state = State::default();
+    let mut state = AccessState::default();
     set_up(&mut state, "", false);
     let theirs = vec![by_hand("Link.ci", "jo@pve"), by_hand("PVEAuditor", "pvelink-ci@pve")];
     state.acls.extend(theirs.clone());
@@ -169,7 +169,7 @@ fn removal_leaves_a_role_and_a_user_that_something_else_depends_on() {
 
 #[test]
 fn a_rotation_carries_over_what_was_granted_by_hand() {
-    let mut state = State::default();
+    let mut state = AccessState::default();
     set_up(&mut state, "", false);
     state.roles.push(RoleEntry { id: "Theirs".into(), privileges: [].into() });
     state.acls.push(by_hand("Theirs", "pvelink-ci@pve!k1-00000abc"));
@@ -194,7 +194,7 @@ fn only_the_holders_own_lines_are_edited_and_added_options_stay() {
     let wanted = BTreeMap::from([("k2-b".to_owned(), "ssh-ed25519 NEW".to_owned())]);
     assert_eq!(
         keys::edit(&file, &ci().key_mark(), &ci().scope(&"--read-only".parse().unwrap()), &wanted),
-        keys::Edit {
+        keys::KeyFileEdit {
             remove: vec![old],
             add: vec![line("from=\"192.0.2.1\",", "ci --read-only", "NEW", "pvelink:ci:k2-b")]
         }
@@ -223,7 +223,7 @@ proptest! {
         earlier in proptest::collection::vec((any_rights(), 8..10_u32, 0..14_usize), 0..4),
         rights in any_rights(),
     ) {
-        let (mut state, mut clean) = (State::default(), State::default());
+        let (mut state, mut clean) = (AccessState::default(), AccessState::default());
         for (rights, major, cut) in earlier {
             for step in plan_for(&state, &rights, major, false).iter().take(cut) {
                 perform(&mut state, step);
@@ -233,15 +233,15 @@ proptest! {
         set_up(&mut clean, &rights.to_string(), false);
         prop_assert_eq!(contents(&state), contents(&clean));
         prop_assert_eq!(plan_for(&state, &rights, 9, false), []);
-        prop_assert_eq!(state.holder(&ci()).unwrap().rights, Ok(rights));
+        prop_assert_eq!(state.account(&ci()).unwrap().rights, Ok(rights));
     }
 
     #[test]
     fn a_removal_that_is_cut_short_and_run_again_leaves_nothing(rights in any_rights(), cut in 0..20_usize) {
-        let mut state = State::default();
+        let mut state = AccessState::default();
         set_up(&mut state, &rights.to_string(), false);
         set_up(&mut state, &rights.to_string(), true);
-        let (steps, _) = plan::removal(&state, &state.holder(&ci()).unwrap());
+        let (steps, _) = plan::removal(&state, &state.account(&ci()).unwrap());
         for step in &steps[..cut.min(steps.len() - 1)] {
             perform(&mut state, step);
         }

@@ -6,25 +6,25 @@ use pvelink_api::{ApiError, Client, LoginId, TlsTrust, UntrustedReason};
 use pvelink_connect::{NodeClient, SettingKey, SettingValues, Settings, looks_like_secret};
 use pvelink_model::text::quoted;
 
-use super::Verdict::{Advice, Fail, Pass};
-use super::{Finding, privileges, storage, with_fix};
-use crate::access::{Name, State};
+use super::CheckStatus::{Fail, Note, Pass};
+use super::{CheckResult, privileges, storage, with_fix};
+use crate::access::{AccessState, AccountName};
 
-pub(super) async fn reach(settings: &Settings, setup: &str) -> Vec<Finding> {
+pub(super) async fn reach(settings: &Settings, setup: &str) -> Vec<CheckResult> {
     if settings.servers.is_empty() {
         return vec![
-            Advice.on("api", format!("no API is set up, so only `pvelink ip` works\nfix: {setup}")),
+            Note.on("api", format!("no API is set up, so only `pvelink ip` works\nfix: {setup}")),
         ];
     }
     let servers = settings.servers.iter().enumerate();
     join_all(servers.map(|(index, server)| reach_one(server, index == 0, setup))).await.concat()
 }
 
-async fn reach_one(server: &HttpServer, is_first: bool, setup: &str) -> Vec<Finding> {
+async fn reach_one(server: &HttpServer, is_first: bool, setup: &str) -> Vec<CheckResult> {
     let origin = &server.origin;
     let certificate = match Transport::new(vec![server.clone()], None).check_connection().await {
         Ok(()) if matches!(server.trust[..], [TlsTrust::Insecure]) => {
-            Advice.on("certificate", format!("{origin} is not checked, so anyone in between can take the secret\nfix: unset PM_TLS_INSECURE; {setup}"))
+            Note.on("certificate", format!("{origin} is not checked, so anyone in between can take the secret\nfix: unset PM_TLS_INSECURE; {setup}"))
         }
         Ok(()) => Pass.on("certificate", format!("{origin} is trusted")),
         Err(obstacles) => match obstacles.0[0].1 {
@@ -36,7 +36,7 @@ async fn reach_one(server: &HttpServer, is_first: bool, setup: &str) -> Vec<Find
             // The others are for failover, at addresses that may be the cluster's private ones.
             DialError::Network(_) => {
                 let fix = "check the address and the firewall, and on that node run: systemctl restart pveproxy";
-                return vec![if is_first { Fail } else { Advice }.on("api", with_fix(&obstacles, fix))];
+                return vec![if is_first { Fail } else { Note }.on("api", with_fix(&obstacles, fix))];
             }
         },
     };
@@ -49,13 +49,13 @@ pub(super) async fn examine(
     settings: &Settings,
     node: Option<&NodeClient>,
     setup: &str,
-) -> Vec<Finding> {
+) -> Vec<CheckResult> {
     let login = client.credentials().login();
     let administrator = node.filter(|node| node.greeting().scope.is_none());
     let version = match client.version().await {
         Ok(version) => version,
         Err(ApiError::NotAccepted(_)) => {
-            let state = State::read_if_possible(administrator).await;
+            let state = AccessState::read_if_possible(administrator).await;
             return vec![
                 Fail.on("login", refusal(&login, &settings.credentials, state.as_ref(), setup)),
             ];
@@ -84,14 +84,19 @@ pub(super) async fn examine(
 }
 
 /// Why Proxmox said 401, which is all that it says.
-fn refusal(login: &LoginId, values: &SettingValues, state: Option<&State>, setup: &str) -> String {
+fn refusal(
+    login: &LoginId,
+    values: &SettingValues,
+    state: Option<&AccessState>,
+    setup: &str,
+) -> String {
     let (user_id, token_id) = match login {
         LoginId::Token(token) => (token.user(), Some(token)),
         LoginId::User(user) => (user, None),
     };
     let user = state.and_then(|state| state.user(&user_id.to_string()));
     let shown = quoted(&user_id.to_string());
-    let is_ours = token_id.and_then(Name::of_token).is_some();
+    let is_ours = token_id.and_then(AccountName::of_token).is_some();
     let anew = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
 
     if token_id.is_none() && values.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {

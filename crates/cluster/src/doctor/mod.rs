@@ -1,6 +1,6 @@
 //! Explaining what is wrong with the user's access. It changes nothing that it finds.
 //!
-//! Start at [`examine`].
+//! Start at [`run_checks`].
 
 mod api;
 mod nodes;
@@ -14,36 +14,36 @@ use pvelink_api::LoginId;
 use pvelink_connect::{Environment, Flags, NodeProgram, SettingSource, Settings};
 use pvelink_model::text::quoted;
 
-use crate::access::Name;
+use crate::access::AccountName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CheckStatus {
     Pass,
     /// Worth knowing, but what is set up works.
-    Advice,
+    Note,
     Fail,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct CheckResult {
     pub topic: &'static str,
-    pub verdict: Verdict,
+    pub status: CheckStatus,
     /// A line, then details, then `fix:` lines unless it passed.
     pub text: String,
 }
 
-impl Verdict {
-    fn on(self, topic: &'static str, text: impl Into<String>) -> Finding {
-        Finding { topic, verdict: self, text: text.into() }
+impl CheckStatus {
+    fn on(self, topic: &'static str, text: impl Into<String>) -> CheckResult {
+        CheckResult { topic, status: self, text: text.into() }
     }
 }
 
 /// Runs every check that the ones before it allow. `project` is the Terraform folder.
-pub async fn examine(flags: Flags, program: NodeProgram, project: &Path) -> Vec<Finding> {
+pub async fn run_checks(flags: Flags, program: NodeProgram, project: &Path) -> Vec<CheckResult> {
     let environment = Environment::current();
     let mut findings = match Settings::resolve(flags).await {
         Ok(settings) => cluster(&settings, program).await,
-        Err(error) => vec![Verdict::Fail.on("settings", error.to_string())],
+        Err(error) => vec![CheckStatus::Fail.on("settings", error.to_string())],
     };
     findings.extend(terraform::misspelt_variables(
         &environment,
@@ -53,7 +53,7 @@ pub async fn examine(flags: Flags, program: NodeProgram, project: &Path) -> Vec<
     findings
 }
 
-async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<Finding> {
+async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckResult> {
     let source = settings
         .stored
         .as_ref()
@@ -62,16 +62,16 @@ async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<Finding> {
         && settings.api().is_some()
         && settings.credentials.source == SettingSource::Environment;
     let but = if is_mixed { ", but with the API credentials in the environment" } else { "" };
-    let mut findings = vec![Verdict::Pass.on("settings", format!("from {source}{but}"))];
+    let mut findings = vec![CheckStatus::Pass.on("settings", format!("from {source}{but}"))];
     findings
-        .extend(settings.warnings.iter().map(|warning| Verdict::Advice.on("settings", warning)));
+        .extend(settings.warnings.iter().map(|warning| CheckStatus::Note.on("settings", warning)));
 
     let setup = setup_command(settings);
     let (reach, (over_ssh, node)) =
         tokio::join!(api::reach(settings, &setup), nodes::examine(settings, program, &setup));
     let is_reachable = reach
         .iter()
-        .any(|finding| finding.topic == "certificate" && finding.verdict != Verdict::Fail);
+        .any(|finding| finding.topic == "certificate" && finding.status != CheckStatus::Fail);
     findings.extend(reach);
     if let Some(client) = settings.api().filter(|_| is_reachable) {
         findings.extend(api::examine(&client, settings, node.as_ref(), &setup).await);
@@ -84,19 +84,19 @@ async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<Finding> {
 fn setup_command(settings: &Settings) -> String {
     let by_api = settings.servers.first().map(|server| format!("root@{}", server.origin.host()));
     let login = settings.logins.first().map(|ssh| ssh.target.to_string()).or(by_api);
-    let holder = match settings.api().map(|client| client.credentials().login()) {
-        Some(LoginId::Token(token)) => Name::of_token(&token),
+    let account = match settings.api().map(|client| client.credentials().login()) {
+        Some(LoginId::Token(token)) => AccountName::of_token(&token),
         _ => None,
     };
     let setup = format!(
         "pvelink setup{}",
         login.map(|login| format!(" {}", quoted(&login))).unwrap_or_default()
     );
-    match (holder, &settings.credentials.source) {
+    match (account, &settings.credentials.source) {
         (None, _) => setup,
         (Some(_), SettingSource::Profile(name)) => format!("{setup} --profile {}", quoted(name)),
         (Some(_), SettingSource::Vault(path)) => format!("{setup} --vault {}", quoted(path)),
-        (Some(holder), SettingSource::Environment) => format!("{setup} --name {holder} --export"),
+        (Some(account), SettingSource::Environment) => format!("{setup} --name {account} --export"),
     }
 }
 

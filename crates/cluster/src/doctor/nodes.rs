@@ -5,20 +5,20 @@ use pvelink_connect::{ConnectError, NodeClient, NodeProgram, Nodes, Settings};
 use pvelink_model::protocol::Member;
 use pvelink_model::text::excerpt;
 
-use super::Verdict::{Advice, Fail, Pass};
-use super::{Finding, with_fix};
+use super::CheckStatus::{Fail, Note, Pass};
+use super::{CheckResult, with_fix};
 
 /// Also gives the first node that let us in.
 pub(super) async fn examine(
     settings: &Settings,
     program: NodeProgram,
     setup: &str,
-) -> (Vec<Finding>, Option<NodeClient>) {
+) -> (Vec<CheckResult>, Option<NodeClient>) {
     if !settings.has_node() {
         let text = format!(
             "no SSH login is set up, so guests without an agent cannot be asked\nfix: {setup}"
         );
-        return (vec![Advice.on("ssh", text)], None);
+        return (vec![Note.on("ssh", text)], None);
     }
     let mut logins: Vec<_> = settings.logins.iter().cloned().map(Some).collect();
     if logins.is_empty() {
@@ -43,7 +43,7 @@ pub(super) async fn examine(
                 Pass.on("ssh", format!("{} lets us in, with {how}", ssh.destination()))
             }
             Err(error @ ConnectError::Unreachable { .. }) if index > 0 => {
-                Advice.on("ssh", error.to_string())
+                Note.on("ssh", error.to_string())
             }
             Err(
                 error @ (ConnectError::LoginRefused { .. }
@@ -65,7 +65,12 @@ pub(super) async fn examine(
     (findings, Some(nodes.first().clone()))
 }
 
-async fn program_on(member: &Member, nodes: &Nodes, settings: &Settings, setup: &str) -> Finding {
+async fn program_on(
+    member: &Member,
+    nodes: &Nodes,
+    settings: &Settings,
+    setup: &str,
+) -> CheckResult {
     let name = &member.name;
     let version = match nodes.get(name).await {
         Ok(node) => excerpt(&node.greeting().version),
@@ -77,13 +82,13 @@ async fn program_on(member: &Member, nodes: &Nodes, settings: &Settings, setup: 
     if !settings.contacts.is_empty()
         && settings.contacts.iter().all(|contact| contact.name != *name)
     {
-        return Advice.on(
+        return Note.on(
             "node",
             format!("{name} works, but is not yet among the nodes to fail over to\nfix: {setup}"),
         );
     }
     if version != env!("CARGO_PKG_VERSION") {
-        return Advice
+        return Note
             .on("node", format!("{name} has the node program of pvelink {version}\nfix: {setup}"));
     }
     Pass.on("node", format!("{name} runs the node program"))

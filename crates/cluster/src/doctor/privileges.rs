@@ -8,9 +8,9 @@ use pvelink_connect::NodeClient;
 use pvelink_model::Scope;
 use pvelink_model::text::listed;
 
-use super::Finding;
-use super::Verdict::{Advice, Fail, Pass};
-use crate::access::{Grant, Name, Rights, State, Step, permissions_of};
+use super::CheckResult;
+use super::CheckStatus::{Fail, Note, Pass};
+use crate::access::{AccessState, AccessStep, AccountName, Rights, RoleGrant, permissions_of};
 
 pub(super) async fn examine(
     login: &LoginId,
@@ -19,13 +19,13 @@ pub(super) async fn examine(
     scope: Option<&Scope>,
     administrator: Option<&NodeClient>,
     setup: &str,
-) -> Finding {
-    let holder = match login {
-        LoginId::Token(token) => Name::of_token(token),
+) -> CheckResult {
+    let account = match login {
+        LoginId::Token(token) => AccountName::of_token(token),
         LoginId::User(_) => None,
     };
     let rights = match scope.filter(|scope| {
-        holder.as_ref().is_some_and(|name| name.to_string() == scope.owner.as_str())
+        account.as_ref().is_some_and(|name| name.to_string() == scope.owner.as_str())
     }) {
         Some(scope) => {
             Rights { read_only: scope.read_only, pool: scope.pool.clone(), ..Rights::default() }
@@ -36,7 +36,7 @@ pub(super) async fn examine(
     let missing = lacking(&grants, held);
     if missing.is_empty() {
         if held.iter().any(|(_, privilege)| privilege == "Permissions.Modify") {
-            return Advice.on("privileges", format!("{login} is an administrator, which is far more than pvelink needs\nfix: {setup}"));
+            return Note.on("privileges", format!("{login} is an administrator, which is far more than pvelink needs\nfix: {setup}"));
         }
         let reach = rights
             .pool
@@ -56,7 +56,7 @@ pub(super) async fn examine(
         format!("{login} lacks {}", listed(&missing))
     };
     let text = match login {
-        _ if holder.is_some() => format!("{lacks}\nfix: {setup}"),
+        _ if account.is_some() => format!("{lacks}\nfix: {setup}"),
         LoginId::User(user) => {
             format!("{lacks}\nfix: {}", granting(&rights, &grants, &[&user.to_string()]))
         }
@@ -115,7 +115,7 @@ fn apparent_rights(held: &Permissions) -> Rights {
 }
 
 /// A privilege counts if it is held anywhere that it has an effect: people grant single storages.
-fn lacking(grants: &[Grant], held: &Permissions) -> BTreeSet<&'static str> {
+fn lacking(grants: &[RoleGrant], held: &Permissions) -> BTreeSet<&'static str> {
     let is_held = |wanted: &str| {
         let folders: &[&str] = match wanted.split('.').next() {
             Some("VM") => &["/vms", "/pool/"],
@@ -140,13 +140,15 @@ async fn sides(
     administrator: Option<&NodeClient>,
     user: &str,
     token: &str,
-    grants: &[Grant],
+    grants: &[RoleGrant],
 ) -> Option<(bool, bool)> {
     if user == "root@pam" {
         return Some((false, true));
     }
-    let (state, of_user) =
-        tokio::join!(State::read_if_possible(administrator), permissions_of(administrator?, user));
+    let (state, of_user) = tokio::join!(
+        AccessState::read_if_possible(administrator),
+        permissions_of(administrator?, user)
+    );
     let state = state?;
     let is_separated = state
         .user(user)?
@@ -166,12 +168,12 @@ async fn sides(
 }
 
 /// One line for a node's shell. If a role exists already, the rest still runs.
-fn granting(rights: &Rights, grants: &[Grant], subjects: &[&str]) -> String {
+fn granting(rights: &Rights, grants: &[RoleGrant], subjects: &[&str]) -> String {
     let mut steps = Vec::new();
-    for Grant { suffix, privileges, paths, propagate } in grants {
+    for RoleGrant { suffix, privileges, paths, propagate } in grants {
         let kind = if rights.read_only { "Auditor" } else { "Provisioner" };
         let role = format!("Link{}{kind}{suffix}", if rights.pool.is_some() { "Pool" } else { "" });
-        steps.push(Step::AddRole {
+        steps.push(AccessStep::AddRole {
             role: role.clone(),
             privileges: Vec::from_iter(privileges.clone()).join(","),
         });
@@ -182,8 +184,8 @@ fn granting(rights: &Rights, grants: &[Grant], subjects: &[&str]) -> String {
                 subject: (*subject).to_owned(),
                 propagate: *propagate,
             };
-            steps.push(Step::AddAcl(subjects.iter().map(acl).collect()));
+            steps.push(AccessStep::AddAcl(subjects.iter().map(acl).collect()));
         }
     }
-    steps.iter().map(Step::to_string).collect::<Vec<_>>().join("; ")
+    steps.iter().map(AccessStep::to_string).collect::<Vec<_>>().join("; ")
 }

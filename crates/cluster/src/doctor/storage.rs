@@ -7,14 +7,14 @@ use pvelink_api::{Client, StorageEntry};
 use pvelink_model::NodeName;
 use pvelink_model::text::{listed, printable};
 
-use super::Finding;
-use super::Verdict::{Advice, Fail, Pass};
-use crate::content::{self, Addition};
+use super::CheckResult;
+use super::CheckStatus::{Fail, Note, Pass};
+use crate::content::{self, ContentAddition};
 
 /// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
 const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
 
-pub(super) async fn examine(client: &Client) -> Vec<Finding> {
+pub(super) async fn examine(client: &Client) -> Vec<CheckResult> {
     let nodes = match client.nodes().await {
         Ok(nodes) => nodes,
         Err(error) => return vec![Fail.on("storage", error.to_string())],
@@ -39,12 +39,12 @@ pub(super) async fn examine(client: &Client) -> Vec<Finding> {
     findings
 }
 
-fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<Finding> {
+fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<CheckResult> {
     // Storages are defined for the whole cluster, so one command usually mends every node.
     let mut gaps = BTreeMap::<_, Vec<_>>::new();
     for (node, storages) in nodes {
         let missing = content::missing(storages, &NEEDED);
-        let fix = Addition::among(storages, missing.clone()).map_or_else(
+        let fix = ContentAddition::among(storages, missing.clone()).map_or_else(
             || format!("pvesm add dir files --path /var/lib/files --content {}", missing.join(",")),
             |addition| addition.to_string(),
         );
@@ -63,8 +63,8 @@ fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<Finding> {
         )];
     }
     let finding = |((missing, fix), nodes): ((Vec<&str>, String), Vec<&NodeName>)| {
-        let verdict = if missing.contains(&"images") { Fail } else { Advice };
-        verdict.on(
+        let status = if missing.contains(&"images") { Fail } else { Note };
+        status.on(
             "storage",
             format!("no storage on {} takes {}\nfix: {fix}", listed(nodes), listed(missing)),
         )

@@ -6,8 +6,8 @@ use std::path::Path;
 use pvelink_connect::{Environment, SettingKey, read_text};
 use strsim::damerau_levenshtein;
 
-use super::Finding;
-use super::Verdict::{Advice, Fail, Pass};
+use super::CheckResult;
+use super::CheckStatus::{Fail, Note, Pass};
 
 const PREFIX: &str = "TF_VAR_";
 
@@ -33,7 +33,7 @@ pub(super) fn declared_variables(project: &Path) -> BTreeSet<String> {
 pub(super) fn misspelt_variables(
     environment: &Environment,
     declared: &BTreeSet<String>,
-) -> Vec<Finding> {
+) -> Vec<CheckResult> {
     let mut known: Vec<_> = declared.iter().map(|name| format!("{PREFIX}{name}")).collect();
     known.extend(SettingKey::ALL.iter().map(|field| field.variable.to_owned()));
     let is_name = |name: &str| {
@@ -86,14 +86,14 @@ fn with_proxmox_mended(name: &str) -> Option<String> {
     Some(format!("{PREFIX}{}", mended.join("_"))).filter(|mended| mended != name)
 }
 
-pub(super) fn installed(environment: &Environment) -> Finding {
+pub(super) fn installed(environment: &Environment) -> CheckResult {
     let folders = std::env::split_paths(environment.get("PATH").unwrap_or_default());
     match folders
         .flat_map(|folder| ["terraform", "tofu"].map(|tool| folder.join(tool)))
         .find(|tool| tool.is_file())
     {
         Some(tool) => Pass.on("terraform", tool.to_string_lossy()),
-        None => Advice.on(
+        None => Note.on(
             "terraform",
             advice(
                 std::env::consts::OS,

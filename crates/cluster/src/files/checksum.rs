@@ -7,7 +7,7 @@ use std::str::FromStr;
 use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::{excerpt, listed};
 
-use super::Error;
+use super::FileError;
 
 /// Proxmox's algorithms, with the number of hex digits that tells them apart.
 const ALGORITHMS: [(&str, usize); 6] =
@@ -16,7 +16,7 @@ const LARGEST_LIST: usize = 1 << 20;
 
 /// A checksum, or a list that holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Expected {
+pub enum ChecksumSource {
     Given(Checksum),
     Url(DownloadUrl),
     File(PathBuf),
@@ -37,7 +37,7 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-impl FromStr for Expected {
+impl FromStr for ChecksumSource {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -62,22 +62,22 @@ impl FromStr for Expected {
     }
 }
 
-impl Expected {
+impl ChecksumSource {
     /// The checksum of the file called `name`.
-    pub async fn resolve(&self, name: &str) -> Result<Checksum, Error> {
+    pub async fn resolve(&self, name: &str) -> Result<Checksum, FileError> {
         let (list, text) = match self {
             Self::Given(checksum) => return Ok(checksum.clone()),
             Self::Url(url) => {
-                let text = fetch(url).await.map_err(|why| Error::Download(url.clone(), why))?;
+                let text = fetch(url).await.map_err(|why| FileError::Download(url.clone(), why))?;
                 (url.to_string(), text)
             }
             Self::File(path) => {
                 let shown = excerpt(&path.to_string_lossy());
                 let text = pvelink_connect::read_text(path);
-                (shown.clone(), text.map_err(|why| Error::Unreadable(shown, why.to_string()))?)
+                (shown.clone(), text.map_err(|why| FileError::Unreadable(shown, why.to_string()))?)
             }
         };
-        find(&text, name).map_err(|why| Error::List { list, why })
+        find(&text, name).map_err(|why| FileError::List { list, why })
     }
 }
 

@@ -5,7 +5,7 @@ use pvelink_model::advice::Advice;
 use pvelink_model::{NodeName, StorageId};
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum FileError {
     #[error(transparent)]
     Api(#[from] pvelink_api::ApiError),
     #[error("cannot read {0}: {1}\nfix: check the path")]
@@ -60,7 +60,7 @@ pub enum Error {
     TooOld(NodeName),
 }
 
-impl Advice for Error {}
+impl Advice for FileError {}
 
 fn storage_fix(content: &str, others: &str) -> String {
     match content {
@@ -70,7 +70,7 @@ fn storage_fix(content: &str, others: &str) -> String {
     }
 }
 
-impl Error {
+impl FileError {
     /// Why `to` was not taken. Proxmox 8.3 has the content type `import`, but only for appliances.
     pub(super) fn of_refusal(to: &FilePath, error: pvelink_api::ApiError) -> Self {
         match &error {

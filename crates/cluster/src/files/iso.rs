@@ -2,14 +2,14 @@
 
 use pvelink_api::{Checksum, DownloadUrl, FilePath, RefusalCause};
 
-use super::{Error, Files, Local, Watcher};
+use super::{FileError, Files, LocalFile, ProgressSink};
 
 /// How a file came to be on its storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Put {
-    Made,
+pub enum IsoOutcome {
+    Created,
     /// The very same file was there already, and may be someone else's.
-    Found,
+    AlreadyThere,
 }
 
 impl Files {
@@ -20,32 +20,35 @@ impl Files {
         checksum: Option<&Checksum>,
         to: &FilePath,
         own: bool,
-        watcher: &dyn Watcher,
-    ) -> Result<Put, Error> {
-        self.check_room(to).await?;
+        watcher: &dyn ProgressSink,
+    ) -> Result<IsoOutcome, FileError> {
+        self.check_destination(to).await?;
         let mut by_node = None;
         match self.size(to).await? {
             Some(size) if !own => {
-                return self.compare(url, checksum, to, size, watcher).await.map(|()| Put::Found);
+                return self
+                    .compare(url, checksum, to, size, watcher)
+                    .await
+                    .map(|()| IsoOutcome::AlreadyThere);
             }
             // Only an upload overwrites.
             Some(_) => {}
             None => match self.download(url, checksum, to, watcher).await {
-                Err(error @ Error::NodeDownload { .. }) => by_node = Some(error),
-                Err(Error::Api(error)) if error.cause() == Some(RefusalCause::Denied) => {}
-                other => return other.map(|()| Put::Made),
+                Err(error @ FileError::NodeDownload { .. }) => by_node = Some(error),
+                Err(FileError::Api(error)) if error.cause() == Some(RefusalCause::Denied) => {}
+                other => return other.map(|()| IsoOutcome::Created),
             },
         }
         // Telmate's provider always downloads here, so a URL may be one that only we can reach.
-        let local = match (Local::download(url, checksum, watcher).await, by_node) {
-            (Err(Error::Download(..)), Some(error)) => return Err(error),
+        let local = match (LocalFile::download(url, checksum, watcher).await, by_node) {
+            (Err(FileError::Download(..)), Some(error)) => return Err(error),
             (local, _) => local?,
         };
         if !own && let Some(size) = self.size(to).await? {
             let same = self.compare(url, Some(&local.sha256), to, size, watcher).await;
-            return same.map(|()| Put::Found);
+            return same.map(|()| IsoOutcome::AlreadyThere);
         }
-        self.upload(&local, to, watcher).await.map(|()| Put::Made)
+        self.upload(&local, to, watcher).await.map(|()| IsoOutcome::Created)
     }
 
     /// The API gives no checksum of a file, but asking to download over it compares one.
@@ -55,13 +58,13 @@ impl Files {
         checksum: Option<&Checksum>,
         to: &FilePath,
         size: u64,
-        watcher: &dyn Watcher,
-    ) -> Result<(), Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), FileError> {
         let checksum = match checksum {
             Some(checksum) => checksum.clone(),
-            None => match Local::download(url, None, watcher).await? {
+            None => match LocalFile::download(url, None, watcher).await? {
                 local if local.size == size => local.sha256,
-                _ => return Err(Error::Occupied(to.clone())),
+                _ => return Err(FileError::Occupied(to.clone())),
             },
         };
         self.download(url, Some(&checksum), to, watcher).await

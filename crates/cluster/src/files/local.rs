@@ -11,7 +11,7 @@ use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::excerpt;
 use ring::digest::{self, Context};
 
-use super::{Error, Watcher, unpack};
+use super::{FileError, ProgressSink, unpack};
 
 const PIECE: u64 = 1 << 20;
 const SECTOR: u64 = 512;
@@ -33,13 +33,13 @@ const IMPOSTORS: [(usize, &[u8], &str); 9] = [
 
 /// What Proxmox imports. It goes by the file's extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum ImageFormat {
     Qcow2,
     Raw,
     Vmdk,
 }
 
-impl Format {
+impl ImageFormat {
     pub fn extension(self) -> &'static str {
         match self {
             Self::Qcow2 => "qcow2",
@@ -49,15 +49,15 @@ impl Format {
     }
 
     /// Anything passes for a raw image, but a disk is at least made of whole sectors.
-    pub fn raw(name: &str, size: u64) -> Result<Self, Error> {
+    pub fn raw(name: &str, size: u64) -> Result<Self, FileError> {
         if size > 0 && size.is_multiple_of(SECTOR) {
             return Ok(Self::Raw);
         }
-        Err(Error::NoImage(name.to_owned(), "cut short or of an unknown kind"))
+        Err(FileError::NoImage(name.to_owned(), "cut short or of an unknown kind"))
     }
 }
 
-pub struct Local {
+pub struct LocalFile {
     /// For messages.
     name: String,
     pub(super) file: Arc<File>,
@@ -65,12 +65,12 @@ pub struct Local {
     pub sha256: Checksum,
 }
 
-impl Local {
+impl LocalFile {
     pub async fn open(
         path: &Path,
         expected: Option<&Checksum>,
-        watcher: &dyn Watcher,
-    ) -> Result<Self, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<Self, FileError> {
         let name = excerpt(&path.to_string_lossy());
         // Asked first, because opening a pipe would wait.
         let file = path.metadata().and_then(|metadata| {
@@ -80,17 +80,17 @@ impl Local {
                 Err(io::Error::other("it is no file"))
             }
         });
-        let file = file.map_err(|why| Error::Unreadable(name.clone(), why.to_string()))?;
+        let file = file.map_err(|why| FileError::Unreadable(name.clone(), why.to_string()))?;
         Self::check(name, file, expected, watcher).await
     }
 
     pub async fn download(
         url: &DownloadUrl,
         expected: Option<&Checksum>,
-        watcher: &dyn Watcher,
-    ) -> Result<Self, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<Self, FileError> {
         expected.map(hasher).transpose()?;
-        let failed = |why| Error::Download(url.clone(), why);
+        let failed = |why| FileError::Download(url.clone(), why);
         let mut download = Download::start(url).await.map_err(|why| failed(why.to_string()))?;
         watcher.step(&format!("downloading {url}"), download.size);
         let (mut file, mut size) = (scratch()?, 0);
@@ -102,7 +102,11 @@ impl Local {
         Self::check(url.to_string(), file, expected, watcher).await
     }
 
-    pub async fn of_bytes(name: &str, bytes: &[u8], watcher: &dyn Watcher) -> Result<Self, Error> {
+    pub async fn from_bytes(
+        name: &str,
+        bytes: &[u8],
+        watcher: &dyn ProgressSink,
+    ) -> Result<Self, FileError> {
         let mut file = scratch()?;
         file.write_all(bytes).map_err(|error| no_room(&error))?;
         Self::check(name.to_owned(), file, None, watcher).await
@@ -112,33 +116,33 @@ impl Local {
         name: String,
         file: File,
         expected: Option<&Checksum>,
-        watcher: &dyn Watcher,
-    ) -> Result<Self, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<Self, FileError> {
         let file = Arc::new(file);
         rewind(&name, &file)?;
-        let mut pass = Pass::new(Box::new(Arc::clone(&file)), None);
+        let mut pass = FileScan::new(Box::new(Arc::clone(&file)), None);
         pass.hashers
             .extend(expected.filter(|it| it.algorithm != "sha256").map(hasher).transpose()?);
         let pass = pass.run(&format!("checking {name}"), &file, watcher).await;
-        let (size, sums) = pass.map_err(|why| why.about(&name, Error::Unreadable))?;
+        let (size, sums) = pass.map_err(|why| why.about(&name, FileError::Unreadable))?;
         if let Some((Checksum { hex, .. }, found)) = expected.zip(sums.last())
             && hex != found
         {
-            return Err(Error::Mismatch { name, expected: hex.clone(), found: found.clone() });
+            return Err(FileError::Mismatch { name, expected: hex.clone(), found: found.clone() });
         }
         Ok(Self { name, file, size, sha256: sha256(&sums[0]) })
     }
 
     /// What it unpacks to, in a temporary file, if it is compressed.
-    pub async fn unpacked(&self, watcher: &dyn Watcher) -> Result<Option<Self>, Error> {
+    pub async fn unpacked(&self, watcher: &dyn ProgressSink) -> Result<Option<Self>, FileError> {
         rewind(&self.name, &self.file)?;
         let Some(reader) = unpack::reader(&self.head()?, Arc::clone(&self.file)) else {
             return Ok(None);
         };
         let (file, name) = (Arc::new(scratch()?), &self.name);
-        let pass = Pass::new(reader, Some(Arc::clone(&file)));
+        let pass = FileScan::new(reader, Some(Arc::clone(&file)));
         let pass = pass.run(&format!("unpacking {name}"), &self.file, watcher).await;
-        let (size, sums) = pass.map_err(|why| why.about(name, Error::Damaged))?;
+        let (size, sums) = pass.map_err(|why| why.about(name, FileError::Damaged))?;
         file.set_len(size).map_err(|error| no_room(&error))?;
         Ok(Some(Self {
             name: format!("what is packed in {name}"),
@@ -148,34 +152,34 @@ impl Local {
         }))
     }
 
-    pub fn is_packed(&self) -> Result<bool, Error> {
+    pub fn is_packed(&self) -> Result<bool, FileError> {
         Ok(unpack::reader(&self.head()?, io::empty()).is_some())
     }
 
     /// By its bytes: Ubuntu's `.img` is a qcow2 image, and others' is a raw one.
-    pub fn format(&self) -> Result<Format, Error> {
+    pub fn format(&self) -> Result<ImageFormat, FileError> {
         let head = self.head()?;
         let has = |at: usize, mark: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(mark));
         if has(0, b"QFI\xfb") {
-            Ok(Format::Qcow2)
+            Ok(ImageFormat::Qcow2)
         } else if has(0, b"KDMV") {
-            Ok(Format::Vmdk)
+            Ok(ImageFormat::Vmdk)
         } else if let Some((_, _, kind)) = IMPOSTORS.iter().find(|(at, mark, _)| has(*at, mark)) {
-            Err(Error::NoImage(self.name.clone(), kind))
+            Err(FileError::NoImage(self.name.clone(), kind))
         } else {
-            Format::raw(&self.name, self.size)
+            ImageFormat::raw(&self.name, self.size)
         }
     }
 
-    fn head(&self) -> Result<Vec<u8>, Error> {
+    fn head(&self) -> Result<Vec<u8>, FileError> {
         let mut head = vec![0; usize::try_from(HEAD.min(self.size)).expect("it is small")];
         let read = self.file.read_exact_at(&mut head, 0);
-        read.map(|()| head).map_err(|why| Error::Unreadable(self.name.clone(), why.to_string()))
+        read.map(|()| head).map_err(|why| FileError::Unreadable(self.name.clone(), why.to_string()))
     }
 }
 
 /// One reading of a file, from its start to its end.
-struct Pass {
+struct FileScan {
     reader: Box<dyn Read + Send>,
     copy: Option<Arc<File>>,
     /// The first is SHA-256.
@@ -184,13 +188,13 @@ struct Pass {
     size: u64,
 }
 
-enum Fault {
+enum ScanError {
     Reading(io::Error),
     Writing(io::Error),
 }
 
-impl Fault {
-    fn about(self, name: &str, unreadable: fn(String, String) -> Error) -> Error {
+impl ScanError {
+    fn about(self, name: &str, unreadable: fn(String, String) -> FileError) -> FileError {
         match self {
             Self::Reading(error) => unreadable(name.to_owned(), excerpt(&error.to_string())),
             Self::Writing(error) => no_room(&error),
@@ -198,7 +202,7 @@ impl Fault {
     }
 }
 
-impl Pass {
+impl FileScan {
     fn new(reader: Box<dyn Read + Send>, copy: Option<Arc<File>>) -> Self {
         let hashers = vec![Context::new(&digest::SHA256)];
         Self { reader, copy, hashers, piece: Vec::new(), size: 0 }
@@ -209,13 +213,13 @@ impl Pass {
         mut self,
         what: &str,
         mut source: &File,
-        watcher: &dyn Watcher,
-    ) -> Result<(u64, Vec<String>), Fault> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<(u64, Vec<String>), ScanError> {
         watcher.step(what, source.metadata().ok().map(|file| file.len()));
         loop {
             // A piece at a time, so that other work goes on and this can be dropped.
             let step = tokio::task::spawn_blocking(move || self.step()).await;
-            self = step.map_err(|panic| Fault::Reading(panic.into()))??;
+            self = step.map_err(|panic| ScanError::Reading(panic.into()))??;
             if self.piece.is_empty() {
                 let sums = self.hashers.into_iter().map(|hasher| hex(hasher.finish().as_ref()));
                 return Ok((self.size, sums.collect()));
@@ -224,32 +228,36 @@ impl Pass {
         }
     }
 
-    fn step(mut self) -> Result<Self, Fault> {
+    fn step(mut self) -> Result<Self, ScanError> {
         static ZEROS: [u8; 4096] = [0; 4096];
         self.piece.clear();
-        self.reader.by_ref().take(PIECE).read_to_end(&mut self.piece).map_err(Fault::Reading)?;
+        self.reader
+            .by_ref()
+            .take(PIECE)
+            .read_to_end(&mut self.piece)
+            .map_err(ScanError::Reading)?;
         self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.piece));
         // Most of a raw image is zeros, which stay holes.
         let is_hole = || self.piece.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
         if let Some(copy) = self.copy.as_ref().filter(|_| !is_hole()) {
-            copy.write_all_at(&self.piece, self.size).map_err(Fault::Writing)?;
+            copy.write_all_at(&self.piece, self.size).map_err(ScanError::Writing)?;
         }
         self.size += self.piece.len() as u64;
         Ok(self)
     }
 }
 
-fn rewind(name: &str, mut file: &File) -> Result<(), Error> {
-    file.rewind().map_err(|why| Error::Unreadable(name.to_owned(), why.to_string()))
+fn rewind(name: &str, mut file: &File) -> Result<(), FileError> {
+    file.rewind().map_err(|why| FileError::Unreadable(name.to_owned(), why.to_string()))
 }
 
-fn hasher(checksum: &Checksum) -> Result<Context, Error> {
+fn hasher(checksum: &Checksum) -> Result<Context, FileError> {
     Ok(Context::new(match checksum.algorithm {
         "sha1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
         "sha256" => &digest::SHA256,
         "sha384" => &digest::SHA384,
         "sha512" => &digest::SHA512,
-        other => return Err(Error::Algorithm(other)),
+        other => return Err(FileError::Algorithm(other)),
     }))
 }
 
@@ -277,10 +285,10 @@ fn scratch_folder() -> PathBuf {
 }
 
 /// It has no name, so nothing is left of it however the program ends.
-fn scratch() -> Result<File, Error> {
+fn scratch() -> Result<File, FileError> {
     tempfile::tempfile_in(scratch_folder()).map_err(|error| no_room(&error))
 }
 
-fn no_room(error: &io::Error) -> Error {
-    Error::Scratch(excerpt(&scratch_folder().to_string_lossy()), error.to_string())
+fn no_room(error: &io::Error) -> FileError {
+    FileError::Scratch(excerpt(&scratch_folder().to_string_lossy()), error.to_string())
 }

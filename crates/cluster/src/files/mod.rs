@@ -16,14 +16,14 @@ use pvelink_api::{Checksum, Client, DownloadUrl, StorageEntry, Upload};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, StorageId};
 
-pub use checksum::Expected;
-pub use error::Error;
-pub use iso::Put;
-pub use local::{Format, Local, fingerprint};
+pub use checksum::ChecksumSource;
+pub use error::FileError;
+pub use iso::IsoOutcome;
+pub use local::{ImageFormat, LocalFile, fingerprint};
 pub use pvelink_api::FilePath;
 
 /// Where the news of long work goes.
-pub trait Watcher {
+pub trait ProgressSink {
     /// A step begins. `bytes` is how many it takes, if that is known.
     fn step(&self, _what: &str, _bytes: Option<u64>) {}
     /// How many bytes of the step are done.
@@ -43,7 +43,7 @@ impl Files {
     }
 
     /// `None` if there is no such file.
-    pub async fn size(&self, file: &FilePath) -> Result<Option<u64>, Error> {
+    pub async fn size(&self, file: &FilePath) -> Result<Option<u64>, FileError> {
         Ok(self.api.file_size(file).await?)
     }
 
@@ -54,13 +54,13 @@ impl Files {
         content: &'static str,
         wanted: Option<&StorageId>,
         usual: &[&str],
-    ) -> Result<StorageEntry, Error> {
+    ) -> Result<StorageEntry, FileError> {
         let all = self.api.storages(node).await?;
         let mut fit: Vec<_> = all.iter().filter(|it| it.content.contains(content)).collect();
         // Thick LVM has no linked clones.
         fit.sort_by_key(|it| (!usual.contains(&it.id.as_str()), it.kind == "lvm"));
         let found = fit.iter().find(|it| wanted.is_none_or(|id| id.as_str() == it.id));
-        found.map(|it| (*it).clone()).ok_or_else(|| Error::NoStorage {
+        found.map(|it| (*it).clone()).ok_or_else(|| FileError::NoStorage {
             node: node.clone(),
             content,
             wanted: wanted.cloned(),
@@ -69,7 +69,7 @@ impl Files {
     }
 
     /// Proxmox may refuse an upload only when all of it has been sent, so this is asked first.
-    pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), Error> {
+    pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), FileError> {
         if self
             .api
             .has_privilege("Datastore.AllocateTemplate", &format!("/storage/{storage}"))
@@ -77,11 +77,11 @@ impl Files {
         {
             return Ok(());
         }
-        Err(Error::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
+        Err(FileError::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
     }
 
     /// Checks that the file's storage takes it, and from this login.
-    pub async fn check_room(&self, file: &FilePath) -> Result<(), Error> {
+    pub async fn check_destination(&self, file: &FilePath) -> Result<(), FileError> {
         self.storage(&file.node, file.content, Some(&file.storage), &[]).await?;
         self.check_may_add(&file.storage).await
     }
@@ -89,14 +89,14 @@ impl Files {
     /// Overwrites what is there. The node checks that every byte has arrived.
     pub async fn upload(
         &self,
-        local: &Local,
+        local: &LocalFile,
         to: &FilePath,
-        watcher: &dyn Watcher,
-    ) -> Result<(), Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), FileError> {
         watcher.step(&format!("uploading to {}", to.node), Some(local.size));
         let upload = Upload { to, file: &local.file, size: local.size, checksum: &local.sha256 };
         let task = self.api.upload(&upload, |bytes| watcher.advance(bytes)).await;
-        let task = task.map_err(|error| Error::of_refusal(to, error))?;
+        let task = task.map_err(|error| FileError::of_refusal(to, error))?;
         watcher.step(&format!("{} checks the upload", to.node), None);
         self.api.wait(&task, self.patience).await?;
         Ok(())
@@ -108,18 +108,20 @@ impl Files {
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
-        watcher: &dyn Watcher,
-    ) -> Result<(), Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), FileError> {
         watcher.step(&format!("{} downloads {url}", to.node), None);
         match self.api.run(to.download(url.expose(), checksum), self.patience).await {
             Ok(_) => Ok(()),
-            Err(pvelink_api::ApiError::Task(failure)) => Err(Error::of_download(url, to, &failure)),
-            Err(error) => Err(Error::of_refusal(to, error)),
+            Err(pvelink_api::ApiError::Task(failure)) => {
+                Err(FileError::of_download(url, to, &failure))
+            }
+            Err(error) => Err(FileError::of_refusal(to, error)),
         }
     }
 
     /// `false` if the login may not delete files, so that this one stays.
-    pub async fn delete(&self, file: &FilePath) -> Result<bool, Error> {
+    pub async fn delete(&self, file: &FilePath) -> Result<bool, FileError> {
         if !self
             .api
             .has_privilege("Datastore.Allocate", &format!("/storage/{}", file.storage))
@@ -133,7 +135,7 @@ impl Files {
 }
 
 /// What to say of a file that [`Files::delete`] had to leave.
-pub fn left_behind(file: &FilePath) -> String {
+pub fn undeleted_warning(file: &FilePath) -> String {
     format!(
         "{file} stays on {}\nThis login may not delete files.\n\
          fix: on that node run `pvesm free {file}`, or widen the token: pvelink setup root@NODE --allow delete-files",

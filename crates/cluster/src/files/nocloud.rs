@@ -16,14 +16,14 @@ pub const MAX_BYTES: usize = 16 << 20;
 
 /// What cloud-init is to read. None may be longer than [`MAX_BYTES`].
 #[derive(Clone, Copy, Default)]
-pub struct Seed<'a> {
+pub struct NoCloudSeed<'a> {
     pub meta_data: &'a str,
     pub network_config: &'a str,
     pub user_data: &'a str,
     pub vendor_data: &'a str,
 }
 
-impl Seed<'_> {
+impl NoCloudSeed<'_> {
     pub fn iso(&self) -> Vec<u8> {
         // In order of name. cloud-init ignores a disk that lacks the first or the third.
         let files = [

@@ -8,7 +8,7 @@ use super::*;
 
 struct Quiet;
 
-impl Watcher for Quiet {
+impl ProgressSink for Quiet {
     fn warning(&self, text: &str) {
         panic!("{text}");
     }
@@ -18,8 +18,8 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
-fn local(bytes: &[u8]) -> Local {
-    wait(Local::of_bytes("it", bytes, &Quiet)).unwrap()
+fn local(bytes: &[u8]) -> LocalFile {
+    wait(LocalFile::from_bytes("it", bytes, &Quiet)).unwrap()
 }
 
 fn packed(tool: &str, bytes: &[u8]) -> Vec<u8> {
@@ -33,13 +33,13 @@ fn packed(tool: &str, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_checksum_is_told_from_the_name_of_a_list() {
     let hex = "aB".repeat(32);
-    let given = Expected::Given(Checksum { algorithm: "sha256", hex: hex.to_lowercase() });
+    let given = ChecksumSource::Given(Checksum { algorithm: "sha256", hex: hex.to_lowercase() });
     for text in [format!(" {hex}\r\n"), format!("sha256:{hex}"), format!("SHA-256={hex}")] {
         assert_eq!(text.parse(), Ok(given.clone()));
     }
-    assert_eq!("SHA256SUMS".parse(), Ok(Expected::File("SHA256SUMS".into())));
+    assert_eq!("SHA256SUMS".parse(), Ok(ChecksumSource::File("SHA256SUMS".into())));
     for bad in [hex[1..].to_owned(), format!("sha512:{hex}"), String::new(), "ftp://a/b".into()] {
-        assert!(bad.parse::<Expected>().is_err(), "{bad}");
+        assert!(bad.parse::<ChecksumSource>().is_err(), "{bad}");
     }
 }
 
@@ -72,9 +72,9 @@ fn an_image_is_known_by_its_bytes() {
         bytes[at..][..mark.len()].copy_from_slice(mark);
         local(&bytes).format().map_err(|error| error.to_string().lines().next().unwrap().to_owned())
     };
-    assert_eq!(with(0, b"QFI\xfb"), Ok(Format::Qcow2));
-    assert_eq!(with(0, b"KDMV"), Ok(Format::Vmdk));
-    assert_eq!(with(510, b"\x55\xaa"), Ok(Format::Raw));
+    assert_eq!(with(0, b"QFI\xfb"), Ok(ImageFormat::Qcow2));
+    assert_eq!(with(0, b"KDMV"), Ok(ImageFormat::Vmdk));
+    assert_eq!(with(510, b"\x55\xaa"), Ok(ImageFormat::Raw));
     assert_eq!(with(257, b"ustar").unwrap_err(), "it is a tar archive, not a disk image");
     assert_eq!(with(32769, b"CD001").unwrap_err(), "it is an ISO, not a disk image");
     assert!(local(b"").format().is_err() && local(b"Not Found").format().is_err());
@@ -96,7 +96,7 @@ fn every_stream_of_a_packed_file_is_unpacked_and_damage_is_noticed() {
         flipped[packed(tool, &first).len() / 2] ^= 1;
         for damaged in [&flipped, &bytes[..bytes.len() - 3]] {
             let outcome = wait(local(damaged).unpacked(&Quiet));
-            assert!(matches!(outcome, Err(Error::Damaged(..))), "{tool}");
+            assert!(matches!(outcome, Err(FileError::Damaged(..))), "{tool}");
         }
     }
     assert!(wait(whole.unpacked(&Quiet)).unwrap().is_none());
@@ -112,7 +112,7 @@ fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
         message: "download failed: exit code 8".into(),
         log: vec!["ERROR 404: Not Found.".into(), format!("Location: {}", url.expose())],
     };
-    let message = Error::of_download(&url, &file, &failure).to_string();
+    let message = FileError::of_download(&url, &file, &failure).to_string();
     assert_eq!(
         message.split("\nfix").next().unwrap(),
         "pve cannot download https://example.org/a.img\nERROR 404: Not Found.\ndownload failed: exit code 8"
@@ -130,7 +130,7 @@ fn a_node_that_imports_only_appliances_is_told_to_be_too_old() {
         message: "Parameter verification failed.".into(),
         parameters: [("filename".into(), "invalid filename or wrong extension".into())].into(),
     };
-    let error = Error::of_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
+    let error = FileError::of_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
     assert!(error.to_string().contains("That needs Proxmox 8.4 or later."), "{error}");
 }
 

@@ -17,20 +17,20 @@ runcmd:
 const STEM: &str = "pvelink-agent";
 
 impl Snippets {
-    /// The name for [`AGENT`]. Each holder has its own, since whoever can edit a snippet is root in
+    /// The name for [`AGENT`]. Each service account has its own, since whoever can edit a snippet is root in
     /// the guests that use it.
     pub fn agent_name(&self) -> SnippetName {
-        let holder = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
-        let name = format!("{STEM}{}.yml", holder.unwrap_or_default());
-        name.parse().expect("a holder's name fits into a snippet's")
+        let account = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
+        let name = format!("{STEM}{}.yml", account.unwrap_or_default());
+        name.parse().expect("a service account's name fits into a snippet's")
     }
 }
 
-/// Whether a `cicustom` names that snippet, of whichever holder, and no other.
+/// Whether a `cicustom` names that snippet, of whichever service account, and no other.
 pub(crate) fn is_only_agent(cicustom: &str) -> bool {
     let name = cicustom.strip_prefix("vendor=").and_then(|id| id.split_once(":snippets/"));
-    let holder = name.and_then(|(_, name)| name.strip_prefix(STEM)?.strip_suffix(".yml"));
-    holder.is_some_and(|it| it.is_empty() || it.starts_with('-')) && !cicustom.contains(',')
+    let account = name.and_then(|(_, name)| name.strip_prefix(STEM)?.strip_suffix(".yml"));
+    account.is_some_and(|it| it.is_empty() || it.starts_with('-')) && !cicustom.contains(',')
 }
 
 #[cfg(test)]

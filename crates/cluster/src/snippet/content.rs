@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 100;
 
 /// Text with no byte order mark and Unix line ends. If it is a `#cloud-config`, it is valid YAML.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Content(Text);
+pub struct SnippetContent(Text);
 
 /// None quotes the text, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +33,7 @@ pub enum ContentError {
 
 impl Advice for ContentError {}
 
-impl Content {
+impl SnippetContent {
     /// `text` as it is stored. With a mark in front or a `\r` behind, a first line such as
     /// `#cloud-config` or `#!/bin/sh` would not be recognised.
     pub fn normalised(text: &str) -> String {
@@ -46,7 +46,7 @@ impl Content {
     }
 }
 
-impl FromStr for Content {
+impl FromStr for SnippetContent {
     type Err = ContentError;
 
     fn from_str(text: &str) -> Result<Self, ContentError> {
@@ -182,7 +182,7 @@ mod tests {
     use super::*;
 
     fn bad_line(text: &str) -> Option<u64> {
-        match text.parse::<Content>() {
+        match text.parse::<SnippetContent>() {
             Err(ContentError::Yaml { line, .. }) => Some(line),
             other => other.map(|_| None).unwrap(),
         }
@@ -193,7 +193,7 @@ mod tests {
         let clean = "#cloud-config\nruncmd:\n\n  - a\n";
         for text in [format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean.replace('\n', "\r")]
         {
-            assert_eq!(text.parse::<Content>().unwrap().as_str(), clean);
+            assert_eq!(text.parse::<SnippetContent>().unwrap().as_str(), clean);
         }
     }
 
@@ -242,8 +242,11 @@ mod tests {
 
     #[test]
     fn what_proxmox_cannot_read_is_refused() {
-        assert_eq!("x".repeat(MAX_BYTES + 1).parse::<Content>(), Err(ContentError::TooLarge));
-        assert_eq!("#\0c\0".parse::<Content>(), Err(ContentError::NotText));
+        assert_eq!(
+            "x".repeat(MAX_BYTES + 1).parse::<SnippetContent>(),
+            Err(ContentError::TooLarge)
+        );
+        assert_eq!("#\0c\0".parse::<SnippetContent>(), Err(ContentError::NotText));
     }
 
     proptest! {
@@ -254,7 +257,7 @@ mod tests {
             body in "[-a1ü\u{feff}\u{2028} \n\t:,?#&*!|>'\"%@`\\\\\\[\\]{}<.xU]{0,24}"
         ) {
             let text = format!("#cloud-config\n{body}");
-            prop_assert_eq!(text.replace('\n', "\r\n").parse::<Content>(), text.parse());
+            prop_assert_eq!(text.replace('\n', "\r\n").parse::<SnippetContent>(), text.parse());
         }
     }
 }

@@ -19,10 +19,10 @@ use serde::Serialize;
 
 pub use agent::AGENT;
 pub(crate) use agent::is_only_agent;
-pub use content::{Content, ContentError};
+pub use content::{ContentError, SnippetContent};
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum SnippetError {
     #[error(transparent)]
     Node(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
@@ -49,29 +49,29 @@ pub enum Error {
     NoLogin,
 }
 
-impl Advice for Error {}
+impl Advice for SnippetError {}
 
 #[derive(Clone, Debug)]
-pub struct Put {
+pub struct PutSnippet {
     pub id: SnippetId,
-    pub content: Content,
+    pub content: SnippetContent,
     /// Empty for every node that has the storage.
     pub nodes: Vec<NodeName>,
     pub existing: Existing,
-    /// The holder that an administrator gives it to.
+    /// The service account that an administrator gives it to.
     pub owner: Option<Owner>,
     pub dry_run: bool,
 }
 
-impl Put {
-    pub fn new(id: SnippetId, content: Content) -> Self {
+impl PutSnippet {
+    pub fn new(id: SnippetId, content: SnippetContent) -> Self {
         let existing = Existing::ReplaceOwn;
         Self { id, content, nodes: Vec::new(), existing, owner: None, dry_run: false }
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Remove {
+pub struct RemoveSnippet {
     pub id: SnippetId,
     /// Empty for every node that has the storage.
     pub nodes: Vec<NodeName>,
@@ -81,7 +81,7 @@ pub struct Remove {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Done {
+pub struct SnippetOutcome {
     /// For a shared storage, this and `changed` have at most one node.
     pub asked: Vec<NodeName>,
     pub changed: Vec<NodeName>,
@@ -91,14 +91,14 @@ pub struct Done {
 
 /// What each node has under one id.
 #[derive(Clone, Debug)]
-pub struct Copies {
+pub struct SnippetCopies {
     pub found: Vec<(NodeName, Found)>,
     pub warnings: Vec<String>,
 }
 
 /// The copies of a snippet that are alike. Where nodes differ, an id has several.
 #[derive(Clone, Debug, Serialize)]
-pub struct Snippet {
+pub struct SnippetSummary {
     pub id: SnippetId,
     pub bytes: u64,
     pub owner: Option<Owner>,
@@ -118,13 +118,13 @@ impl Snippets {
         Self { nodes }
     }
 
-    /// The holder of the key. `None` for an administrator's login.
+    /// The service account of the key. `None` for an administrator's login.
     pub fn owner(&self) -> Option<&Owner> {
         self.nodes.first().greeting().scope.as_ref().map(|scope| &scope.owner)
     }
 
     /// The enabled storages that take snippets.
-    pub async fn storages(&self) -> Result<Vec<Storage>, Error> {
+    pub async fn storages(&self) -> Result<Vec<Storage>, SnippetError> {
         let first = self.first().await?;
         match first.snippet(SnippetRequest::Storages).await? {
             Reply::Storages(storages) => Ok(storages),
@@ -132,7 +132,7 @@ impl Snippets {
         }
     }
 
-    pub async fn put(&self, put: &Put) -> Result<Done, Error> {
+    pub async fn put(&self, put: &PutSnippet) -> Result<SnippetOutcome, SnippetError> {
         let storage = self.storage(&put.id.storage).await?;
         let places = self.places(&storage, &put.nodes).await?;
         if let Some(error) = places.left_out.first()
@@ -147,12 +147,12 @@ impl Snippets {
             owner: put.owner.clone(),
             dry_run,
         };
-        Ok(Done::new(&storage, &places, places.change(request, put.dry_run).await?))
+        Ok(SnippetOutcome::new(&storage, &places, places.change(request, put.dry_run).await?))
     }
 
     /// Refused while a guest uses a copy that would go.
-    pub async fn remove(&self, remove: &Remove) -> Result<Done, Error> {
-        let Remove { id, nodes, keep, dry_run } = remove;
+    pub async fn remove(&self, remove: &RemoveSnippet) -> Result<SnippetOutcome, SnippetError> {
+        let RemoveSnippet { id, nodes, keep, dry_run } = remove;
         let storage = self.storage(&id.storage).await?;
         let mut places = self.places(&storage, nodes).await?;
         places
@@ -160,22 +160,26 @@ impl Snippets {
             .retain(|node| keep.is_empty() || !storage.shared && !keep.contains(node.name()));
         let only_here = !nodes.is_empty() || !keep.is_empty();
         let request = |dry_run| SnippetRequest::Remove { id: id.clone(), only_here, dry_run };
-        Ok(Done::new(&storage, &places, places.change(request, *dry_run).await?))
+        Ok(SnippetOutcome::new(&storage, &places, places.change(request, *dry_run).await?))
     }
 
     /// From `nodes`, or else from all that have the storage.
-    pub async fn read(&self, id: &SnippetId, nodes: &[NodeName]) -> Result<Copies, Error> {
+    pub async fn read(
+        &self,
+        id: &SnippetId,
+        nodes: &[NodeName],
+    ) -> Result<SnippetCopies, SnippetError> {
         let places = self.places(&self.storage(&id.storage).await?, nodes).await?;
         let found = |reply| if let Reply::Snippet(found) = reply { Some(found) } else { None };
         let found = places.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
-        Ok(Copies { found, warnings: places.warnings() })
+        Ok(SnippetCopies { found, warnings: places.warnings() })
     }
 
     /// What the login may see on one storage or all, in order, and warnings.
     pub async fn list(
         &self,
         only: Option<&StorageId>,
-    ) -> Result<(Vec<Snippet>, Vec<String>), Error> {
+    ) -> Result<(Vec<SnippetSummary>, Vec<String>), SnippetError> {
         let storages = match only {
             Some(id) => vec![self.storage(id).await?],
             None => self.storages().await?,
@@ -189,9 +193,9 @@ impl Snippets {
                 match places.ask(SnippetRequest::List { storage: storage.id.clone() }, files).await
                 {
                     // One share that is not mounted must not hide the rest.
-                    Err(error @ Error::Node(pvelink_connect::ConnectError::Failed { .. }))
-                        if only.is_none() =>
-                    {
+                    Err(
+                        error @ SnippetError::Node(pvelink_connect::ConnectError::Failed { .. }),
+                    ) if only.is_none() => {
                         warnings.push(error.to_string());
                         continue;
                     }
@@ -202,7 +206,8 @@ impl Snippets {
                     let (id, shared) =
                         (SnippetId { storage: storage.id.clone(), name }, storage.shared);
                     let key = (id.clone(), checksum, owner.clone());
-                    let new = Snippet { id, bytes, owner, shared, nodes: Vec::new(), used_by };
+                    let new =
+                        SnippetSummary { id, bytes, owner, shared, nodes: Vec::new(), used_by };
                     snippets
                         .entry(key)
                         .or_insert(new)
@@ -211,7 +216,7 @@ impl Snippets {
                 }
             }
         }
-        let mut snippets: Vec<Snippet> = snippets.into_values().collect();
+        let mut snippets: Vec<SnippetSummary> = snippets.into_values().collect();
         snippets.sort_by(|a, b| (&a.id, &a.nodes).cmp(&(&b.id, &b.nodes)));
         warnings.sort();
         warnings.dedup();
@@ -219,21 +224,21 @@ impl Snippets {
     }
 
     /// Logs in again if the connection has been lost.
-    async fn first(&self) -> Result<NodeClient, Error> {
+    async fn first(&self) -> Result<NodeClient, SnippetError> {
         Ok(self.nodes.get(self.nodes.first().name()).await?)
     }
 
-    async fn storage(&self, id: &StorageId) -> Result<Storage, Error> {
+    async fn storage(&self, id: &StorageId) -> Result<Storage, SnippetError> {
         let all = self.storages().await?;
-        all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| Error::NoStorage {
+        all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| SnippetError::NoStorage {
             storage: id.clone(),
             others: all.iter().map(|it| it.id.clone()).collect(),
         })
     }
 }
 
-impl Done {
-    fn new(storage: &Storage, places: &places::Places, changed: Vec<NodeName>) -> Self {
+impl SnippetOutcome {
+    fn new(storage: &Storage, places: &places::StorageNodes, changed: Vec<NodeName>) -> Self {
         let asked = places.nodes.iter().map(|node| node.name().clone()).collect();
         Self { asked, changed, shared: storage.shared, warnings: places.warnings() }
     }

@@ -6,14 +6,14 @@ use pvelink_model::NodeName;
 use pvelink_model::protocol::{Member, Reply};
 use pvelink_model::snippet::{SnippetRequest, Storage};
 
-use super::{Error, Snippets};
+use super::{SnippetError, Snippets};
 
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct StorageNodes {
     /// One for each copy: for a shared storage, a single node.
     pub nodes: Vec<NodeClient>,
     /// Why others were left out.
-    pub left_out: Vec<Error>,
+    pub left_out: Vec<SnippetError>,
 }
 
 impl Snippets {
@@ -23,14 +23,14 @@ impl Snippets {
         &self,
         storage: &Storage,
         named: &[NodeName],
-    ) -> Result<Places, Error> {
+    ) -> Result<StorageNodes, SnippetError> {
         let first = self.first().await?;
         let mut members = first.members().await?;
         members.retain(|it| storage.nodes.is_empty() || storage.nodes.contains(&it.name));
-        let mut places = Places::default();
+        let mut places = StorageNodes::default();
         for node in named.iter().filter(|name| !members.iter().any(|it| it.name == **name)) {
             let others = members.iter().map(|it| it.name.clone()).collect();
-            places.left_out.push(Error::NotOn {
+            places.left_out.push(SnippetError::NotOn {
                 storage: storage.id.clone(),
                 node: node.clone(),
                 others,
@@ -46,7 +46,7 @@ impl Snippets {
         for (Member { name, online, .. }, node) in members.into_iter().zip(reached) {
             match node {
                 Ok(node) => places.nodes.push(node),
-                Err(_) if !online => places.left_out.push(Error::Offline(name)),
+                Err(_) if !online => places.left_out.push(SnippetError::Offline(name)),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -54,13 +54,13 @@ impl Snippets {
     }
 }
 
-impl Places {
+impl StorageNodes {
     /// Each node's reply, as `expected` takes it apart.
     pub async fn ask<T>(
         &self,
         request: SnippetRequest,
         expected: impl Fn(Reply) -> Option<T>,
-    ) -> Result<Vec<(NodeName, T)>, Error> {
+    ) -> Result<Vec<(NodeName, T)>, SnippetError> {
         let ask = async |node: &NodeClient| {
             let reply = node.snippet(request.clone()).await?;
             Ok((node.name().clone(), expected(reply).ok_or_else(|| node.outdated())?))
@@ -74,7 +74,7 @@ impl Places {
         &self,
         request: impl Fn(bool) -> SnippetRequest,
         dry_run: bool,
-    ) -> Result<Vec<NodeName>, Error> {
+    ) -> Result<Vec<NodeName>, SnippetError> {
         let changed =
             |reply| if let Reply::Changed(changed) = reply { Some(changed) } else { None };
         let mut replies = self.ask(request(true), changed).await?;
@@ -85,6 +85,6 @@ impl Places {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.left_out.iter().map(Error::to_string).collect()
+        self.left_out.iter().map(SnippetError::to_string).collect()
     }
 }

@@ -8,24 +8,24 @@ use pvelink_model::GuestKind;
 use tokio::time::Instant;
 
 use super::recipe::DISK;
-use super::{Error, MADE_FROM, Place, Plan, RECIPE, Recipe, Templates};
-use crate::files::Watcher;
+use super::{MADE_FROM, PlannedCopy, RECIPE, Recipe, TemplateError, TemplatePlan, Templates};
+use crate::files::ProgressSink;
 use crate::vm::setting::Wish;
 use crate::vm::{self, Found, Identity, Notice, Origin, Progress, Vm};
 
 /// What a run has to show.
 #[derive(Debug, Default)]
-pub struct Made {
+pub struct CreatedTemplates {
     pub templates: Vec<Vm>,
     /// Images that the login may not delete. A later run uses them again.
     pub left: Vec<FilePath>,
 }
 
 /// A run, and what it has to undo if it fails.
-struct Work<'a> {
+struct TemplateBuild<'a> {
     templates: &'a Templates,
     recipe: &'a Recipe,
-    watcher: &'a dyn Watcher,
+    watcher: &'a dyn ProgressSink,
     staged: Vec<FilePath>,
     begun: Vec<Identity>,
 }
@@ -35,13 +35,13 @@ impl Templates {
     /// copying a disk is waited for, since a killed one may leave a volume that nothing names.
     pub async fn create(
         &self,
-        plan: Plan,
+        plan: TemplatePlan,
         stop: impl Future<Output = ()>,
-        watcher: &dyn Watcher,
-    ) -> Result<Made, Error> {
-        let Plan { recipe, source, fingerprint, leftovers, new, .. } = plan;
+        watcher: &dyn ProgressSink,
+    ) -> Result<CreatedTemplates, TemplateError> {
+        let TemplatePlan { recipe, source, fingerprint, leftovers, new, .. } = plan;
         let (staged, begun) = Default::default();
-        let mut work = Work { templates: self, recipe: &recipe, watcher, staged, begun };
+        let mut work = TemplateBuild { templates: self, recipe: &recipe, watcher, staged, begun };
         let mut stop = pin!(stop);
         let outcome = async {
             let stage = async {
@@ -62,11 +62,12 @@ impl Templates {
             };
             let volumes = tokio::select! {
                 biased;
-                () = &mut stop => Err(Error::Interrupted),
+                () = &mut stop => Err(TemplateError::Interrupted),
                 volumes = Box::pin(stage) => volumes,
             }?;
-            let mut go_on =
-                || stop.as_mut().now_or_never().map_or(Ok(()), |()| Err(Error::Interrupted));
+            let mut go_on = || {
+                stop.as_mut().now_or_never().map_or(Ok(()), |()| Err(TemplateError::Interrupted))
+            };
             for (place, volume) in new.iter().zip(volumes) {
                 Box::pin(work.build(place, &volume, &mut go_on)).await?;
             }
@@ -78,15 +79,19 @@ impl Templates {
             work.undo().await;
         }
         let left = work.unstage().await;
-        outcome.map(|templates| Made { templates, left })
+        outcome.map(|templates| CreatedTemplates { templates, left })
     }
 
     /// Removes a VM that is ours and unfinished, once no task holds it.
-    async fn discard(&self, identity: &Identity, watcher: &dyn Watcher) -> Result<(), Error> {
+    async fn discard(
+        &self,
+        identity: &Identity,
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), TemplateError> {
         let started = Instant::now();
         if let Found::Vm(vm) = self.vms.look(identity, false).await? {
             if vm.running {
-                return Err(Error::Started(vm.path.vmid));
+                return Err(TemplateError::Started(vm.path.vmid));
             }
             self.check_unused(&vm).await?;
         }
@@ -101,15 +106,15 @@ impl Templates {
     }
 }
 
-impl Work<'_> {
+impl TemplateBuild<'_> {
     /// The VM comes first and its disk after: a VM that is being created shows no name, and a copy
     /// of a disk takes long enough to be killed in.
     async fn build(
         &mut self,
-        place: &Place,
+        place: &PlannedCopy,
         volume: &str,
-        go_on: &mut impl FnMut() -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        go_on: &mut impl FnMut() -> Result<(), TemplateError>,
+    ) -> Result<(), TemplateError> {
         let (recipe, node) = (self.recipe, &place.node);
         go_on()?;
         self.watcher.step(&format!("{node} imports the disk"), None);
@@ -134,7 +139,7 @@ impl Work<'_> {
         if let Some(wanted) = recipe.disk_size {
             let (vm, slot) = (self.own(&identity).await?, DISK.parse().expect("it is a slot"));
             match vm.drive(slot).and_then(|drive| drive.size()) {
-                Some(has) if has > wanted => return Err(Error::Shrink { has, wanted }),
+                Some(has) if has > wanted => return Err(TemplateError::Shrink { has, wanted }),
                 _ => self.run(vm.path.resize(slot, wanted)).await?,
             }
         }
@@ -143,7 +148,7 @@ impl Work<'_> {
     }
 
     /// Gives every copy its name, in one write with the description that replaces the mark.
-    async fn finish(&self, fingerprint: &str) -> Result<Vec<Vm>, Error> {
+    async fn finish(&self, fingerprint: &str) -> Result<Vec<Vm>, TemplateError> {
         let Recipe { name, image, settings, .. } = self.recipe;
         let description = format!("{MADE_FROM}{image}\n\n{RECIPE}{fingerprint}");
         let mut keys = Keys::from([("name".to_owned(), name.to_string())]);
@@ -156,21 +161,21 @@ impl Work<'_> {
         }
         if settings.spec().declares("protection") {
             for template in &templates {
-                self.templates.adjust(template, settings, Some(settings)).await?;
+                self.templates.update_settings(template, settings, Some(settings)).await?;
             }
         }
         Ok(templates)
     }
 
     /// Asked before each step, because a call names only a vmid, which may have changed hands.
-    async fn own(&self, identity: &Identity) -> Result<Vm, Error> {
+    async fn own(&self, identity: &Identity) -> Result<Vm, TemplateError> {
         match self.templates.vms.look(identity, false).await? {
             Found::Vm(vm) => Ok(*vm),
             _ => Err(vm::Error::Gone(identity.path.vmid).into()),
         }
     }
 
-    async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), Error> {
+    async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), TemplateError> {
         for warning in self.templates.api.run(call, self.templates.patience).await?.warnings {
             self.watcher.warning(&Notice::Task(warning).to_string());
         }
@@ -204,7 +209,7 @@ impl Work<'_> {
     }
 }
 
-fn drives(recipe: &Recipe, place: &Place, volume: &str) -> Keys {
+fn drives(recipe: &Recipe, place: &PlannedCopy, volume: &str) -> Keys {
     let (storage, format) = (&place.storage, if place.as_qcow2 { ",format=qcow2" } else { "" });
     let mut keys = Keys::from([
         (DISK.to_owned(), format!("{storage}:0,import-from={volume},discard=on{format}")),

@@ -2,20 +2,24 @@
 
 use pvelink_api::Download;
 
-use super::source::Source;
-use super::{Error, Recipe, Templates};
-use crate::files::{self, Watcher};
+use super::source::ResolvedImage;
+use super::{Recipe, TemplateError, Templates};
+use crate::files::{self, ProgressSink};
 
 impl Templates {
     /// Checks the image, the checksum and each node. The name and the vmid may be taken.
-    pub async fn check(&self, recipe: &Recipe, watcher: &dyn Watcher) -> Result<(), Error> {
-        let source = Source::of(recipe, watcher).await?;
-        if let Source::Url(url, ..) | Source::Packed(url, _) = &source
+    pub async fn check(
+        &self,
+        recipe: &Recipe,
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), TemplateError> {
+        let source = ResolvedImage::of(recipe, watcher).await?;
+        if let ResolvedImage::Url(url, ..) | ResolvedImage::Packed(url, _) = &source
             && let Err(why) = Download::start(url).await
         {
             // The node may have a way to the server that this machine lacks.
-            if why.is_gone() || matches!(source, Source::Packed(..)) {
-                return Err(files::Error::Download(url.clone(), why.to_string()).into());
+            if why.is_gone() || matches!(source, ResolvedImage::Packed(..)) {
+                return Err(files::FileError::Download(url.clone(), why.to_string()).into());
             }
         }
         let [nodes, _] = self.nodes(&recipe.nodes).await?;

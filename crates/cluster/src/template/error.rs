@@ -6,19 +6,19 @@ use pvelink_model::advice::Advice;
 use pvelink_model::text::listed;
 use pvelink_model::{DiskSize, NodeName, Vmid, VolumeId};
 
-use super::Name;
+use super::TemplateName;
 use crate::{files, vm};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum TemplateError {
     #[error(transparent)]
     Api(#[from] pvelink_api::ApiError),
     #[error(transparent)]
-    File(#[from] files::Error),
+    File(#[from] files::FileError),
     #[error(transparent)]
     Vm(#[from] vm::Error),
     #[error(transparent)]
-    Snippet(#[from] crate::snippet::Error),
+    Snippet(#[from] crate::snippet::SnippetError),
     #[error(
         "no storage takes snippets\nfix: run `pvelink setup root@NODE`, which offers to add that"
     )]
@@ -41,7 +41,7 @@ pub enum Error {
          It is made from another image or with another checksum, or has other disks. It was not touched.\n\
          fix: choose another name, or remove that template"
     )]
-    Exists { name: Name, node: NodeName, vmid: Vmid },
+    Exists { name: TemplateName, node: NodeName, vmid: Vmid },
     #[error(
         "the image's disk has {has}, which is more than {wanted}\nProxmox only grows disks.\nfix: ask for {has} or more"
     )]
@@ -61,4 +61,4 @@ pub enum Error {
     Interrupted,
 }
 
-impl Advice for Error {}
+impl Advice for TemplateError {}

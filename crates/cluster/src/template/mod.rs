@@ -21,15 +21,15 @@ use pvelink_api::Client;
 use pvelink_model::{GuestKind, NodeName, Vmid};
 use serde::Serialize;
 
-use crate::files::{Files, Watcher};
+use crate::files::{Files, ProgressSink};
 use crate::vm::{self, Found, Identity, Medium, Progress, Removal, Spec, Step, Vm, Vms};
 
-pub use agent::Agent;
-pub use build::Made;
-pub use error::Error;
-pub use plan::{Place, Plan};
-pub use recipe::{Image, Name, Placement, Recipe};
-pub use settings::{Setting, Settings};
+pub use agent::AgentSnippet;
+pub use build::CreatedTemplates;
+pub use error::TemplateError;
+pub use plan::{PlannedCopy, TemplatePlan};
+pub use recipe::{Recipe, TemplateImage, TemplateName, TemplateNodes};
+pub use settings::{ExtraSetting, TemplateSettings};
 
 /// How the lines of a template's description start.
 const MADE_FROM: &str = "Made by pvelink from ";
@@ -46,7 +46,7 @@ pub struct Templates {
 
 /// A line of `template list`. What only the config tells is absent if the node does not answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Listed {
+pub struct TemplateSummary {
     pub vmid: Vmid,
     pub name: Option<String>,
     pub node: NodeName,
@@ -63,7 +63,7 @@ impl Templates {
     }
 
     /// Every VM template that the login may see, whoever made it, in order of vmid.
-    pub async fn list(&self) -> Result<Vec<Listed>, Error> {
+    pub async fn list(&self) -> Result<Vec<TemplateSummary>, TemplateError> {
         let guests = self.api.guests().await?.into_iter();
         let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
         let describe = async |pvelink_api::ListedGuest { guest, status }| {
@@ -73,7 +73,7 @@ impl Templates {
             let disk = vm.iter().flat_map(Vm::drives);
             let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);
             let disk = { disk }.find(|drive| drive.medium == Medium::Disk);
-            Listed {
+            TemplateSummary {
                 vmid: guest.vmid,
                 name: guest.name,
                 node: guest.node,
@@ -85,13 +85,13 @@ impl Templates {
         Ok(join_all(templates.map(describe)).await)
     }
 
-    async fn read(&self, path: vm::GuestPath) -> Result<Vm, Error> {
+    async fn read(&self, path: vm::GuestPath) -> Result<Vm, TemplateError> {
         let config = self.api.vm_config(&path).await?;
         Ok(Vm::stopped(path, config))
     }
 
     /// `None` if it is gone, is no template any more, or its vmid is another guest's.
-    pub async fn find(&self, identity: &Identity) -> Result<Option<Vm>, Error> {
+    pub async fn find(&self, identity: &Identity) -> Result<Option<Vm>, TemplateError> {
         Ok(match self.vms.look(identity, false).await? {
             Found::Vm(vm) if vm.is_set("template") => Some(*vm),
             _ => None,
@@ -100,12 +100,12 @@ impl Templates {
 
     /// Writes the settings that differ, and deletes those that only `before` has. Clones that
     /// exist keep theirs.
-    pub async fn adjust(
+    pub async fn update_settings(
         &self,
         template: &Vm,
-        wanted: &Settings,
-        before: Option<&Settings>,
-    ) -> Result<(), Error> {
+        wanted: &TemplateSettings,
+        before: Option<&TemplateSettings>,
+    ) -> Result<(), TemplateError> {
         let had_agent = before.is_some_and(|before| before.agent.is_some());
         let (wanted, before) = specs(wanted, before);
         let identity = template.identity();
@@ -119,7 +119,11 @@ impl Templates {
     }
 
     /// Removes templates with their disks, or none of them if one has linked clones.
-    pub async fn remove(&self, templates: &[Vm], watcher: &dyn Watcher) -> Result<(), Error> {
+    pub async fn remove(
+        &self,
+        templates: &[Vm],
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), TemplateError> {
         for template in templates {
             self.check_unused(template).await?;
         }
@@ -129,7 +133,11 @@ impl Templates {
         Ok(())
     }
 
-    async fn destroy(&self, identity: &Identity, watcher: &dyn Watcher) -> Result<(), vm::Error> {
+    async fn destroy(
+        &self,
+        identity: &Identity,
+        watcher: &dyn ProgressSink,
+    ) -> Result<(), vm::Error> {
         if let Removal::Done(notices) = self.vms.destroy(identity).await? {
             for notice in notices {
                 watcher.warning(&notice.to_string());
@@ -139,7 +147,7 @@ impl Templates {
     }
 
     /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
-    pub async fn check_unused(&self, template: &Vm) -> Result<(), Error> {
+    pub async fn check_unused(&self, template: &Vm) -> Result<(), TemplateError> {
         let vm::GuestPath { node, vmid } = &template.path;
         let disks = template.drives().filter(|(_, drive)| drive.medium == Medium::Disk);
         let storages: BTreeSet<_> = disks.filter_map(|(_, it)| it.storage().cloned()).collect();
@@ -150,12 +158,16 @@ impl Templates {
                 disks.filter(|disk| disk.base().is_some_and(|(base, _)| base == vmid.get()));
             clones.extend(linked.filter_map(|disk| disk.owner()));
         }
-        if clones.is_empty() { Ok(()) } else { Err(Error::InUse(*vmid, clones)) }
+        if clones.is_empty() { Ok(()) } else { Err(TemplateError::InUse(*vmid, clones)) }
     }
 }
 
-/// The config keys that [`Templates::adjust`] would change.
-pub fn differences(template: &Vm, wanted: &Settings, before: Option<&Settings>) -> Vec<String> {
+/// The config keys that [`Templates::update_settings`] would change.
+pub fn changed_keys(
+    template: &Vm,
+    wanted: &TemplateSettings,
+    before: Option<&TemplateSettings>,
+) -> Vec<String> {
     let (wanted, before) = specs(wanted, before);
     let steps = vm::plan(&wanted, Some(&before), template).into_iter().flat_map(|plan| plan.steps);
     let keys = |step| match step {
@@ -168,8 +180,9 @@ pub fn differences(template: &Vm, wanted: &Settings, before: Option<&Settings>) 
 
 /// The planner leaves alone what has not changed since `before`. Here that is only the password,
 /// which cannot be read back.
-fn specs(wanted: &Settings, before: Option<&Settings>) -> (Spec, Spec) {
-    let (wanted, mut before) = (wanted.spec(), before.map(Settings::spec).unwrap_or_default());
+fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (Spec, Spec) {
+    let (wanted, mut before) =
+        (wanted.spec(), before.map(TemplateSettings::spec).unwrap_or_default());
     before.settings.retain(|key, _| key == "cipassword" || !wanted.settings.contains_key(key));
     before.power = wanted.power;
     before.pool.take_if(|pool| wanted.pool.as_ref() == Some(pool));

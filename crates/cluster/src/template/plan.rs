@@ -5,28 +5,28 @@ use pvelink_model::text::listed;
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 
 use super::recipe::content_of;
-use super::source::Source;
-use super::{Error, Image, Placement, RECIPE, Recipe, Templates, noted};
-use crate::files::Watcher;
+use super::source::ResolvedImage;
+use super::{RECIPE, Recipe, TemplateError, TemplateImage, TemplateNodes, Templates, noted};
+use crate::files::ProgressSink;
 use crate::vm::{self, Origin, Proof, Spec, Vm};
 
 /// The kinds of storage whose disks are files, and have snapshots only as qcow2.
 const FOLDERS: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
 
-pub struct Plan {
+pub struct TemplatePlan {
     pub(super) recipe: Recipe,
-    pub(super) source: Source,
+    pub(super) source: ResolvedImage,
     pub(super) fingerprint: String,
     /// Copies that exist, made from the same image and with the same disks.
     pub existing: Vec<Vm>,
     /// What a killed run left unfinished, which goes first.
     pub leftovers: Vec<Vm>,
-    pub new: Vec<Place>,
+    pub new: Vec<PlannedCopy>,
 }
 
 /// Where a copy is to be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct PlannedCopy {
     pub node: NodeName,
     /// If absent, the next that is free.
     pub vmid: Option<Vmid>,
@@ -37,16 +37,19 @@ pub struct Place {
 
 impl Templates {
     /// The nodes that `placement` means now, and those of them that are offline.
-    pub async fn nodes(&self, placement: &Placement) -> Result<[Vec<NodeName>; 2], Error> {
+    pub async fn nodes(
+        &self,
+        placement: &TemplateNodes,
+    ) -> Result<[Vec<NodeName>; 2], TemplateError> {
         let (offline, online): (Vec<_>, Vec<_>) =
             self.api.nodes().await?.into_iter().partition(|node| node.offline);
         let [online, offline] = [online, offline]
             .map(|nodes| nodes.into_iter().map(|node| node.name).collect::<Vec<_>>());
         match placement {
-            Placement::First => Ok([online.into_iter().take(1).collect(), Vec::new()]),
-            Placement::All => Ok([online, offline]),
-            Placement::Named(names) => match names.iter().find(|name| !online.contains(name)) {
-                Some(name) => Err(Error::NoNode(name.to_string(), listed(online))),
+            TemplateNodes::First => Ok([online.into_iter().take(1).collect(), Vec::new()]),
+            TemplateNodes::All => Ok([online, offline]),
+            TemplateNodes::Named(names) => match names.iter().find(|name| !online.contains(name)) {
+                Some(name) => Err(TemplateError::NoNode(name.to_string(), listed(online))),
                 None => Ok([names.clone(), Vec::new()]),
             },
         }
@@ -57,8 +60,8 @@ impl Templates {
         &self,
         recipe: &Recipe,
         served: &[NodeName],
-        watcher: &dyn Watcher,
-    ) -> Result<Plan, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<TemplatePlan, TemplateError> {
         recipe.check(recipe.settings.agent.is_some())?;
         let [nodes, offline] = self.nodes(&recipe.nodes).await?;
         for node in offline.iter().filter(|node| !served.contains(node)) {
@@ -66,11 +69,11 @@ impl Templates {
                 "{node} is offline, and gets no template\nfix: run this again when it is back"
             ));
         }
-        let source = Source::of(recipe, watcher).await?;
+        let source = ResolvedImage::of(recipe, watcher).await?;
         let fingerprint = recipe.fingerprint(&source.identity());
         let (existing, leftovers, new) = Default::default();
         let mut plan =
-            Plan { recipe: recipe.clone(), source, fingerprint, existing, leftovers, new };
+            TemplatePlan { recipe: recipe.clone(), source, fingerprint, existing, leftovers, new };
         for node in nodes.iter().filter(|node| !served.contains(node)) {
             if !self.survey(node, &mut plan).await? {
                 plan.new.push(self.place(recipe, node, watcher).await?);
@@ -78,7 +81,7 @@ impl Templates {
         }
         let is_first = served.is_empty() && plan.existing.is_empty();
         self.number(&mut plan, is_first).await?;
-        if let (Image::Url(url), None, false) =
+        if let (TemplateImage::Url(url), None, false) =
             (&recipe.image, &recipe.checksum, plan.new.is_empty())
         {
             watcher.warning(&format!(
@@ -89,7 +92,11 @@ impl Templates {
     }
 
     /// Notes what the node has of this template. Says whether it has a whole copy.
-    async fn survey(&self, node: &NodeName, plan: &mut Plan) -> Result<bool, Error> {
+    async fn survey(
+        &self,
+        node: &NodeName,
+        plan: &mut TemplatePlan,
+    ) -> Result<bool, TemplateError> {
         let name = &plan.recipe.name;
         let (unfinished, mut has_copy) = (name.unfinished(node), false);
         for listed in self.api.guests_on(node, GuestKind::Qemu).await? {
@@ -98,7 +105,8 @@ impl Templates {
             if guest.template && guest.name.as_deref() == Some(name.as_str()) {
                 let vm = self.find(&vm::Identity { path, proof: Proof::None }).await?;
                 let vm = vm.filter(|vm| noted(vm, RECIPE) == Some(&plan.fingerprint));
-                let other = || Error::Exists { name: name.clone(), node: node.clone(), vmid };
+                let other =
+                    || TemplateError::Exists { name: name.clone(), node: node.clone(), vmid };
                 plan.existing.push(vm.ok_or_else(other)?);
                 has_copy = true;
             } else if guest.name.as_ref() == Some(&unfinished) {
@@ -117,8 +125,8 @@ impl Templates {
         &self,
         recipe: &Recipe,
         node: &NodeName,
-        watcher: &dyn Watcher,
-    ) -> Result<Place, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<PlannedCopy, TemplateError> {
         let id = |storage: &pvelink_api::StorageEntry| {
             storage.id.parse::<StorageId>().map_err(|why| pvelink_api::ApiError::Unexpected {
                 request: "the list of storages".to_owned(),
@@ -133,7 +141,7 @@ impl Templates {
                 id(&disks)?
             ));
         }
-        let image_storage = if let Image::Volume(volume) = &recipe.image {
+        let image_storage = if let TemplateImage::Volume(volume) = &recipe.image {
             let content = content_of(volume).unwrap_or_default();
             if !self
                 .api
@@ -141,7 +149,7 @@ impl Templates {
                 .await?
                 .contains(&volume.to_string())
             {
-                return Err(Error::NoVolume(volume.clone(), node.clone()));
+                return Err(TemplateError::NoVolume(volume.clone(), node.clone()));
             }
             volume.storage.clone()
         } else {
@@ -151,15 +159,25 @@ impl Templates {
             storage
         };
         // The agent's snippet is not there yet.
-        let settings = super::Settings { agent: None, ..recipe.settings.clone() };
+        let settings = super::TemplateSettings { agent: None, ..recipe.settings.clone() };
         let spec = Spec { nodes: vec![node.clone()], ..settings.spec() };
         self.vms.preview_create(&Origin::default(), &spec).await?;
         let as_qcow2 = FOLDERS.contains(&disks.kind.as_str());
-        Ok(Place { node: node.clone(), vmid: None, storage: id(&disks)?, as_qcow2, image_storage })
+        Ok(PlannedCopy {
+            node: node.clone(),
+            vmid: None,
+            storage: id(&disks)?,
+            as_qcow2,
+            image_storage,
+        })
     }
 
     /// The template's first copy gets the recipe's vmid, and the others the next that are free.
-    async fn number(&self, plan: &mut Plan, mut is_first: bool) -> Result<(), Error> {
+    async fn number(
+        &self,
+        plan: &mut TemplatePlan,
+        mut is_first: bool,
+    ) -> Result<(), TemplateError> {
         let Some(wanted) = plan.recipe.vmid else { return Ok(()) };
         let mut candidates = (wanted.get()..).map_while(|number| Vmid::try_from(number).ok());
         for place in &mut plan.new {

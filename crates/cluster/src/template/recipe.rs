@@ -8,18 +8,18 @@ use pvelink_api::DownloadUrl;
 use pvelink_model::text::printable;
 use pvelink_model::{DiskSize, Invalid, NodeName, Slot, StorageId, Vmid, VolumeId};
 
-use super::{Error, Settings};
-use crate::files::{Expected, fingerprint};
+use super::{TemplateError, TemplateSettings};
+use crate::files::{ChecksumSource, fingerprint};
 
 /// The slot of the imported disk.
 pub(super) const DISK: &str = "scsi0";
 
 #[derive(Clone)]
 pub struct Recipe {
-    pub name: Name,
-    pub image: Image,
-    pub checksum: Option<Expected>,
-    pub nodes: Placement,
+    pub name: TemplateName,
+    pub image: TemplateImage,
+    pub checksum: Option<ChecksumSource>,
+    pub nodes: TemplateNodes,
     /// That of the first copy. The others get the next that are free.
     pub vmid: Option<Vmid>,
     /// For the disks.
@@ -30,7 +30,7 @@ pub struct Recipe {
     pub uefi: bool,
     /// The slot of the cloud-init drive.
     pub cloud_init: Option<Slot>,
-    pub settings: Settings,
+    pub settings: TemplateSettings,
 }
 
 impl Recipe {
@@ -50,20 +50,22 @@ impl Recipe {
     }
 
     /// What is wrong with it on any cluster. `agent` says whether it is to get the agent's snippet.
-    pub fn check(&self, agent: bool) -> Result<(), Error> {
-        let Settings { ciuser, cipassword, sshkeys, .. } = &self.settings;
+    pub fn check(&self, agent: bool) -> Result<(), TemplateError> {
+        let TemplateSettings { ciuser, cipassword, sshkeys, .. } = &self.settings;
         let needs_drive = agent || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
         match &self.image {
-            Image::Volume(_) if self.checksum.is_some() => Err(Error::Contradiction(
-                "Proxmox cannot check a volume's checksum\nfix: leave it out, or give the image's URL or file",
-            )),
-            Image::Volume(volume) if content_of(volume).is_none() => {
-                Err(Error::NotImportable(volume.clone()))
+            TemplateImage::Volume(_) if self.checksum.is_some() => {
+                Err(TemplateError::Contradiction(
+                    "Proxmox cannot check a volume's checksum\nfix: leave it out, or give the image's URL or file",
+                ))
             }
-            _ if needs_drive && self.cloud_init.is_none() => Err(Error::Contradiction(
+            TemplateImage::Volume(volume) if content_of(volume).is_none() => {
+                Err(TemplateError::NotImportable(volume.clone()))
+            }
+            _ if needs_drive && self.cloud_init.is_none() => Err(TemplateError::Contradiction(
                 "the user, the password, the keys and the agent all need a cloud-init drive\nfix: keep the drive, or leave them out",
             )),
-            _ if agent && self.settings.has_vendor_data() => Err(Error::Contradiction(
+            _ if agent && self.settings.has_vendor_data() => Err(TemplateError::Contradiction(
                 "the agent's snippet would replace the vendor data in cicustom\nfix: install the agent from your own snippet, and set agent=1",
             )),
             _ => Ok(()),
@@ -92,9 +94,9 @@ pub(super) fn content_of(volume: &VolumeId) -> Option<&'static str> {
 
 /// A template's name, which Proxmox wants to be a DNS name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Name(String);
+pub struct TemplateName(String);
 
-impl Name {
+impl TemplateName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -105,7 +107,7 @@ impl Name {
     }
 }
 
-impl FromStr for Name {
+impl FromStr for TemplateName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -125,20 +127,20 @@ impl FromStr for Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for TemplateName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Image {
+pub enum TemplateImage {
     Url(DownloadUrl),
     File(PathBuf),
     Volume(VolumeId),
 }
 
-impl Image {
+impl TemplateImage {
     /// What a list of checksums calls it.
     pub(super) fn file_name(&self) -> String {
         match self {
@@ -150,7 +152,7 @@ impl Image {
 }
 
 /// By its spelling alone, so that it means the same in every folder.
-impl FromStr for Image {
+impl FromStr for TemplateImage {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -164,7 +166,7 @@ impl FromStr for Image {
 }
 
 /// Without a URL's secrets or a file's folder: others read this in the description.
-impl fmt::Display for Image {
+impl fmt::Display for TemplateImage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Url(url) => url.fmt(f),
@@ -175,14 +177,14 @@ impl fmt::Display for Image {
 
 /// The nodes that are to have a copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Placement {
+pub enum TemplateNodes {
     /// The first by name that is online.
     First,
     All,
     Named(Vec<NodeName>),
 }
 
-impl Placement {
+impl TemplateNodes {
     pub fn new(mut names: Vec<NodeName>) -> Self {
         names.sort();
         names.dedup();
@@ -205,9 +207,9 @@ mod tests {
     #[test]
     fn an_image_is_a_url_a_volume_or_a_file_by_its_spelling() {
         let kind = |text: &str| match text.parse() {
-            Ok(Image::Url(_)) => "url",
-            Ok(Image::File(_)) => "file",
-            Ok(Image::Volume(volume)) => content_of(&volume).unwrap_or("unusable"),
+            Ok(TemplateImage::Url(_)) => "url",
+            Ok(TemplateImage::File(_)) => "file",
+            Ok(TemplateImage::Volume(volume)) => content_of(&volume).unwrap_or("unusable"),
             Err(_) => "bad",
         };
         for (text, expected) in [
@@ -228,9 +230,9 @@ mod tests {
 
     #[test]
     fn a_name_is_a_dns_name() {
-        assert!("Ubuntu-24.04".parse::<Name>().is_ok());
+        assert!("Ubuntu-24.04".parse::<TemplateName>().is_ok());
         for bad in ["", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
-            assert!(bad.parse::<Name>().is_err(), "{bad}");
+            assert!(bad.parse::<TemplateName>().is_err(), "{bad}");
         }
     }
 

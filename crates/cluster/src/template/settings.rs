@@ -15,7 +15,7 @@ const RESERVED: &str = "archive background_delay boot bootdisk bwlimit delete de
 
 /// It has no `Debug`, because of the password.
 #[derive(Clone, Default)]
-pub struct Settings {
+pub struct TemplateSettings {
     pub cpu: Option<String>,
     pub cores: Option<u32>,
     /// In MiB.
@@ -31,14 +31,14 @@ pub struct Settings {
     pub agent: Option<String>,
     pub pool: Option<PoolName>,
     /// These win over all others.
-    pub more: Vec<Setting>,
+    pub more: Vec<ExtraSetting>,
 }
 
 /// Any key of a VM's config, written `KEY=VALUE`. An empty value leaves the key out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Setting(String, String);
+pub struct ExtraSetting(String, String);
 
-impl FromStr for Setting {
+impl FromStr for ExtraSetting {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -56,7 +56,7 @@ impl FromStr for Setting {
     }
 }
 
-impl Settings {
+impl TemplateSettings {
     /// Rocky Linux 9 needs v2, and 10 needs v3. Unlike `host`, it lets a clone migrate.
     pub const CPU: &str = "x86-64-v3";
     pub const CORES: u32 = 2;
@@ -118,7 +118,7 @@ impl Settings {
         ];
         keys.extend(logins.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
         keys.extend(self.agent.as_ref().map(|_| ("agent", "1".to_owned())));
-        keys.extend(self.more.iter().map(|Setting(key, value)| (key.as_str(), value.clone())));
+        keys.extend(self.more.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())));
         let own = self.given("cicustom").unwrap_or_default();
         keys.extend(self.agent.as_ref().map(|id| ("cicustom", format!("{own},vendor={id}"))));
         // By its parts, so that a NIC keeps its MAC.
@@ -149,17 +149,17 @@ mod tests {
             "a b=",
             "cpu",
         ] {
-            assert!(bad.parse::<Setting>().is_err(), "{bad}");
+            assert!(bad.parse::<ExtraSetting>().is_err(), "{bad}");
         }
     }
 
     #[test]
     fn a_setting_wins_over_a_default_and_the_agent_joins_other_snippets() {
         let more = ["vga=std", "ipconfig0=", "cicustom=user=local:snippets/u.yml"];
-        let spec = Settings {
+        let spec = TemplateSettings {
             more: more.map(|text| text.parse().unwrap()).into(),
             agent: Some("local:snippets/a.yml".into()),
-            ..Settings::default()
+            ..TemplateSettings::default()
         }
         .spec();
         assert_eq!(

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use pvelink_api::{Checksum, DownloadUrl, FilePath};
 use pvelink_model::VolumeId;
 
-use super::{Error, Image, Place, Recipe, Templates};
-use crate::files::{self, Format, Local, Watcher, fingerprint};
+use super::{PlannedCopy, Recipe, TemplateError, TemplateImage, Templates};
+use crate::files::{self, ImageFormat, LocalFile, ProgressSink, fingerprint};
 
 const PACKED: [&str; 4] = ["gz", "xz", "zst", "zstd"];
 /// What the node would take for a raw image, by a part of its name.
@@ -26,49 +26,49 @@ const IMPOSTORS: [(&str, &str); 9] = [
 ];
 
 /// An image, as far as it can be known without fetching it.
-pub(super) enum Source {
+pub(super) enum ResolvedImage {
     /// For the node to download, in the first of these formats that fits.
-    Url(DownloadUrl, Option<Checksum>, &'static [Format]),
+    Url(DownloadUrl, Option<Checksum>, &'static [ImageFormat]),
     /// To be downloaded and unpacked here.
     Packed(DownloadUrl, Option<Checksum>),
-    Local(Local),
+    Local(LocalFile),
     Volume(VolumeId),
 }
 
-impl Source {
-    pub async fn of(recipe: &Recipe, watcher: &dyn Watcher) -> Result<Self, Error> {
+impl ResolvedImage {
+    pub async fn of(recipe: &Recipe, watcher: &dyn ProgressSink) -> Result<Self, TemplateError> {
         let checksum = match &recipe.checksum {
             Some(expected) => Some(expected.resolve(&recipe.image.file_name()).await?),
             None => None,
         };
         Ok(match &recipe.image {
-            Image::Volume(volume) => Self::Volume(volume.clone()),
-            Image::File(path) => {
-                let local = Local::open(path, checksum.as_ref(), watcher).await?;
+            TemplateImage::Volume(volume) => Self::Volume(volume.clone()),
+            TemplateImage::File(path) => {
+                let local = LocalFile::open(path, checksum.as_ref(), watcher).await?;
                 if !local.is_packed()? {
                     local.format()?;
                 }
                 Self::Local(local)
             }
-            Image::Url(url) => Self::of_url(url.clone(), checksum)?,
+            TemplateImage::Url(url) => Self::of_url(url.clone(), checksum)?,
         })
     }
 
-    fn of_url(url: DownloadUrl, checksum: Option<Checksum>) -> Result<Self, files::Error> {
+    fn of_url(url: DownloadUrl, checksum: Option<Checksum>) -> Result<Self, files::FileError> {
         let name = url.file_name().to_ascii_lowercase();
         let mut endings = name.rsplit('.').peekable();
         let is_packed = endings.next_if(|ending| PACKED.contains(ending)).is_some();
         let ending = endings.next().unwrap_or_default();
         if let Some((_, kind)) = IMPOSTORS.iter().find(|(it, _)| *it == ending) {
-            return Err(files::Error::NoImage(url.to_string(), kind));
+            return Err(files::FileError::NoImage(url.to_string(), kind));
         }
         Ok(match ending {
             _ if is_packed => Self::Packed(url, checksum),
-            "qcow2" => Self::Url(url, checksum, &[Format::Qcow2]),
-            "raw" => Self::Url(url, checksum, &[Format::Raw]),
-            "vmdk" => Self::Url(url, checksum, &[Format::Vmdk]),
+            "qcow2" => Self::Url(url, checksum, &[ImageFormat::Qcow2]),
+            "raw" => Self::Url(url, checksum, &[ImageFormat::Raw]),
+            "vmdk" => Self::Url(url, checksum, &[ImageFormat::Vmdk]),
             // Proxmox can tell that a file is no qcow2 image, but not that it is no raw one.
-            _ => Self::Url(url, checksum, &[Format::Qcow2, Format::Raw]),
+            _ => Self::Url(url, checksum, &[ImageFormat::Qcow2, ImageFormat::Raw]),
         })
     }
 
@@ -85,10 +85,10 @@ impl Source {
     }
 
     /// Does this machine's part. What comes out is never [`Self::Packed`].
-    pub async fn unpacked(self, watcher: &dyn Watcher) -> Result<Self, Error> {
+    pub async fn unpacked(self, watcher: &dyn ProgressSink) -> Result<Self, TemplateError> {
         let local = match self {
             Self::Packed(url, checksum) => {
-                Local::download(&url, checksum.as_ref(), watcher).await?
+                LocalFile::download(&url, checksum.as_ref(), watcher).await?
             }
             Self::Local(local) => local,
             other => return Ok(other),
@@ -102,49 +102,49 @@ impl Templates {
     pub(super) async fn stage(
         &self,
         recipe: &Recipe,
-        source: &Source,
-        place: &Place,
+        source: &ResolvedImage,
+        place: &PlannedCopy,
         staged: &mut Vec<FilePath>,
-        watcher: &dyn Watcher,
-    ) -> Result<String, Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<String, TemplateError> {
         let mut identity = source.identity();
-        if let Source::Url(_, None, _) = source {
+        if let ResolvedImage::Url(_, None, _) = source {
             // What a URL such as `latest` held yesterday is not what was asked for.
             let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
             identity = format!("{identity} {days}");
         }
-        let at = |identity: &str, format: Format| {
+        let at = |identity: &str, format: ImageFormat| {
             let (hash, extension) = (fingerprint(identity), format.extension());
             let (node, storage) = (place.node.clone(), place.image_storage.clone());
             let name = format!("pvelink-{}-{hash}.{extension}", recipe.name);
             FilePath { node, storage, content: "import", name }
         };
         // A server's error page, which the login could not delete, must not stand in for the image.
-        if let Source::Url(_, None, _) = source {
-            let is_junk = |size| Format::raw("", size).is_err();
-            while self.files.size(&at(&identity, Format::Raw)).await?.is_some_and(is_junk) {
+        if let ResolvedImage::Url(_, None, _) = source {
+            let is_junk = |size| ImageFormat::raw("", size).is_err();
+            while self.files.size(&at(&identity, ImageFormat::Raw)).await?.is_some_and(is_junk) {
                 identity += " again";
             }
         }
-        let mut named = |format: Format| {
+        let mut named = |format: ImageFormat| {
             staged.push(at(&identity, format));
             at(&identity, format)
         };
         match source {
-            Source::Volume(volume) => Ok(volume.to_string()),
-            Source::Packed(..) => unreachable!("it has been unpacked"),
-            Source::Local(local) => {
+            ResolvedImage::Volume(volume) => Ok(volume.to_string()),
+            ResolvedImage::Packed(..) => unreachable!("it has been unpacked"),
+            ResolvedImage::Local(local) => {
                 let file = named(local.format()?);
                 if self.files.size(&file).await? != Some(local.size) {
                     self.files.upload(local, &file, watcher).await?;
                 }
                 Ok(file.to_string())
             }
-            Source::Url(url, checksum, formats) => {
+            ResolvedImage::Url(url, checksum, formats) => {
                 let files: Vec<_> = formats.iter().map(|format| named(*format)).collect();
                 let file = self.download(url, checksum.as_ref(), &files, watcher).await?;
-                if file.name.ends_with(Format::Raw.extension()) {
-                    Format::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
+                if file.name.ends_with(ImageFormat::Raw.extension()) {
+                    ImageFormat::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
                 }
                 Ok(file.to_string())
             }
@@ -157,8 +157,8 @@ impl Templates {
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
         files: &'a [FilePath],
-        watcher: &dyn Watcher,
-    ) -> Result<&'a FilePath, files::Error> {
+        watcher: &dyn ProgressSink,
+    ) -> Result<&'a FilePath, files::FileError> {
         for file in files {
             if self.files.size(file).await?.is_some() {
                 if checksum.is_some() {
@@ -168,7 +168,7 @@ impl Templates {
             }
         }
         match (self.files.download(url, checksum, &files[0], watcher).await, files.get(1)) {
-            (Err(files::Error::NodeDownload { why, .. }), Some(raw))
+            (Err(files::FileError::NodeDownload { why, .. }), Some(raw))
                 if why.contains("not in qcow2 format") =>
             {
                 self.files.download(url, checksum, raw, watcher).await.map(|()| raw)
@@ -184,11 +184,11 @@ mod tests {
 
     #[test]
     fn a_urls_name_says_who_downloads_it_and_as_what() {
-        let way = |name: &str| match Source::of_url(
+        let way = |name: &str| match ResolvedImage::of_url(
             format!("https://example.org/{name}").parse().unwrap(),
             None,
         ) {
-            Ok(Source::Url(_, _, formats)) => format!("{formats:?}"),
+            Ok(ResolvedImage::Url(_, _, formats)) => format!("{formats:?}"),
             Ok(_) => "here".to_owned(),
             Err(_) => "refused".to_owned(),
         };

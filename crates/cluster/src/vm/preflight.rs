@@ -11,7 +11,7 @@ use super::setting::{self, family};
 use super::{
     Disk, Drive, Error, Found, Identity, Notice, Origin, Source, Spec, Subject, Vm, Vms, plan,
 };
-use crate::content::Addition;
+use crate::content::ContentAddition;
 
 /// What a new VM is cloned from, and what will be said about it.
 pub(super) struct Prepared {
@@ -207,7 +207,7 @@ impl Vms {
         match storages.iter().find(|found| found.id == storage.as_str()) {
             Some(found) if found.content.contains(content) => Ok(()),
             Some(found) => {
-                let addition = Addition { storage: found.clone(), missing: vec![content] };
+                let addition = ContentAddition { storage: found.clone(), missing: vec![content] };
                 let message = format!(
                     "the storage {storage} does not hold {content}\nfix: choose another, or run: {addition}"
                 );

@@ -18,7 +18,7 @@ use super::uses::Use;
 use crate::files::{self, about};
 
 const RECORDS: &str = ".pvelink";
-/// The record of a file that an administrator wrote. No holder can have this name.
+/// The record of a file that an administrator wrote. No service account can have this name.
 const ADMINISTRATOR: &str = "@administrator";
 /// With [`MAX_BYTES`], this keeps a key from filling the node's disk.
 const MAX_FILES: usize = 2000;
@@ -296,7 +296,7 @@ fn whose(entry: &Entry) -> String {
     match entry.writer.as_deref() {
         None => "was not written by pvelink".to_owned(),
         Some(ADMINISTRATOR) => "was written by an administrator".to_owned(),
-        Some(holder) => format!("belongs to the holder {holder}"),
+        Some(account) => format!("belongs to the service account {account}"),
     }
 }
 

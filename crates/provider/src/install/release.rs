@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use pvelink_api::{Download, DownloadUrl};
-use pvelink_cluster::files::{self, Expected};
+use pvelink_cluster::files::{self, ChecksumSource};
 use pvelink_model::Invalid;
 use sha2::{Digest, Sha256};
 
@@ -77,11 +77,12 @@ impl Release {
         let failed = |why: String| Error::Fetch { name: name.clone(), why };
         let sums = format!("{NAME}_{VERSION}_SHA256SUMS");
         let list = match self {
-            Self::Folder(folder) => Expected::File(folder.join(sums)),
-            Self::Url(base) => Expected::Url(below(base, &sums).map_err(failed)?),
+            Self::Folder(folder) => ChecksumSource::File(folder.join(sums)),
+            Self::Url(base) => ChecksumSource::Url(below(base, &sums).map_err(failed)?),
         };
         // The advice that follows its first line is about images.
-        let headline = |error: files::Error| failed(error.to_string().lines().take(1).collect());
+        let headline =
+            |error: files::FileError| failed(error.to_string().lines().take(1).collect());
         let sum = list.resolve(&name).await.map_err(headline)?;
         let archive = self.get(&name).await.map_err(failed)?;
         if format!("{:x}", Sha256::digest(&archive)) != sum.hex {

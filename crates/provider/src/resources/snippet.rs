@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
-use pvelink_cluster::snippet::{Content, Copies, Error, Put, Remove, Snippets};
+use pvelink_cluster::snippet::{
+    PutSnippet, RemoveSnippet, SnippetContent, SnippetCopies, SnippetError, Snippets,
+};
 use pvelink_model::NodeName;
 use pvelink_model::StorageId;
 use pvelink_model::snippet::{Existing, Found, SnippetId, SnippetName, Text};
@@ -48,13 +50,13 @@ impl Resource for Snippet {
     fn validate(&self, config: &Value, call: &Call) {
         call.check(parsed::<SnippetName>(config, "name"));
         call.check(parsed::<StorageId>(config, "storage"));
-        call.check(parsed::<Content>(config, "content"));
+        call.check(parsed::<SnippetContent>(config, "content"));
         call.check(nodes(config));
     }
 
     async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic> {
         let id: SnippetId = id.trim().parse()?;
-        let Copies { found, .. } = self.copies(&id, &[], call).await?;
+        let SnippetCopies { found, .. } = self.copies(&id, &[], call).await?;
         if let Some(why) = found.iter().find_map(|(_, found)| refusal(found)) {
             return Err(Diagnostic::error(why));
         }
@@ -78,7 +80,8 @@ impl Resource for Snippet {
             return Ok(state);
         }
         let value = &mut state.value;
-        let Copies { mut found, warnings } = self.copies(&id(value)?, &nodes(value)?, call).await?;
+        let SnippetCopies { mut found, warnings } =
+            self.copies(&id(value)?, &nodes(value)?, call).await?;
         if warnings.is_empty() && found.iter().all(|(_, found)| *found == Found::Nothing) {
             return Ok(State::default());
         }
@@ -88,7 +91,7 @@ impl Resource for Snippet {
             call.report(Diagnostic::warning(why));
             found.retain(|(_, found)| refusal(found).is_none());
         }
-        let stored = Content::normalised(value["content"].as_str().unwrap_or_default());
+        let stored = SnippetContent::normalised(value["content"].as_str().unwrap_or_default());
         let is_stale = |found: &Found| text(found) != Some(stored.as_str());
         let behind = found.iter().filter(|(_, found)| is_stale(found));
         value.set("stale_nodes", behind.map(|(node, _)| node.as_str()).collect::<Value>());
@@ -110,7 +113,7 @@ impl Resource for Snippet {
         value.set("id", id.as_ref().map_or(Value::Unknown, |id| id.to_string().into()));
         value.set("stale_nodes", Value::List(Vec::new()));
         // A checkout with other line ends is no change.
-        let stored = |value: &Value| value["content"].as_str().map(Content::normalised);
+        let stored = |value: &Value| value["content"].as_str().map(SnippetContent::normalised);
         if stored(&value).is_some() && stored(&value) == stored(&prior) {
             value.set("content", prior["content"].clone());
         }
@@ -149,7 +152,8 @@ impl Snippet {
 
     async fn snippets(&self) -> Result<Snippets, Diagnostic> {
         self.context.settings()?;
-        let nodes = self.context.nodes().await.ok_or_else(|| wording::error(Error::NoLogin))?;
+        let nodes =
+            self.context.nodes().await.ok_or_else(|| wording::error(SnippetError::NoLogin))?;
         Ok(Snippets::new(nodes.map_err(wording::error)?))
     }
 
@@ -158,7 +162,7 @@ impl Snippet {
         id: &SnippetId,
         nodes: &[NodeName],
         call: &Call,
-    ) -> Result<Copies, Diagnostic> {
+    ) -> Result<SnippetCopies, Diagnostic> {
         let read = async { self.snippets().await?.read(id, nodes).await.map_err(pointed) };
         call.stop.or(Box::pin(read)).await?
     }
@@ -176,11 +180,11 @@ impl Snippet {
         // A file with other content may be another project's.
         let is_new = prior.is_null() && !applied.spared.contains(&id);
         let existing = if is_new { Existing::Refuse } else { Existing::ReplaceAny };
-        let mut put = Put {
+        let mut put = PutSnippet {
             nodes: nodes(planned)?,
             existing,
             dry_run: true,
-            ..Put::new(id.clone(), content)
+            ..PutSnippet::new(id.clone(), content)
         };
         let wanted = snippets.put(&put).await.map_err(pointed)?.asked;
         if prior.is_null() {
@@ -188,7 +192,8 @@ impl Snippet {
         } else if !put.nodes.is_empty() && prior["nodes"] != planned["nodes"] {
             let mut keep = applied.written.get(&id).cloned().unwrap_or_default();
             keep.extend(wanted);
-            let remove = Remove { id: id.clone(), nodes: nodes(prior)?, keep, dry_run: false };
+            let remove =
+                RemoveSnippet { id: id.clone(), nodes: nodes(prior)?, keep, dry_run: false };
             warn(call, &snippets.remove(&remove).await.map_err(pointed)?.warnings);
         }
         put.dry_run = false;
@@ -211,7 +216,7 @@ impl Snippet {
             return Ok(());
         }
         let keep = applied.written.get(&id).cloned().unwrap_or_default();
-        let remove = Remove { id, nodes: nodes(prior)?, keep, dry_run: false };
+        let remove = RemoveSnippet { id, nodes: nodes(prior)?, keep, dry_run: false };
         warn(call, &self.snippets().await?.remove(&remove).await.map_err(pointed)?.warnings);
         Ok(())
     }
@@ -263,10 +268,10 @@ fn warn(call: &Call, warnings: &[String]) {
     }
 }
 
-fn pointed(error: Error) -> Diagnostic {
+fn pointed(error: SnippetError) -> Diagnostic {
     let path = match error {
-        Error::NoStorage { .. } => "storage".into(),
-        Error::NotOn { .. } => "nodes".into(),
+        SnippetError::NoStorage { .. } => "storage".into(),
+        SnippetError::NotOn { .. } => "nodes".into(),
         _ => Path::default(),
     };
     wording::error(error).at(path)

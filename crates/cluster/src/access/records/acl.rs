@@ -7,14 +7,14 @@ use pvelink_api::access;
 use pvelink_api::{ApiCall, Client, Credentials, TokenId, UserId};
 use pvelink_model::Invalid;
 
-use super::{Error, GroupName, Record, RoleName};
+use super::{AccessRecord, GroupName, RecordError, RoleName};
 
 /// Where the right to create an object is also the right to see and change its ACLs.
 const OWNERS: [(&str, &str); 3] =
     [("/storage/", "Datastore.Allocate"), ("/vms/", "VM.Allocate"), ("/pool/", "Pool.Allocate")];
 
 #[derive(PartialEq)]
-pub struct Acl {
+pub struct AclRecord {
     pub id: AclId,
     pub propagate: bool,
 }
@@ -23,7 +23,7 @@ pub struct Acl {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AclId {
     pub path: AclPath,
-    pub subject: Subject,
+    pub subject: AclSubject,
     pub role: RoleName,
 }
 
@@ -32,26 +32,29 @@ pub struct AclId {
 pub struct AclPath(String);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum AclSubject {
     User(UserId),
     Token(TokenId),
     Group(GroupName),
 }
 
-impl Record for Acl {
+impl AccessRecord for AclRecord {
     type Id = AclId;
 
     fn id(&self) -> &AclId {
         &self.id
     }
 
-    async fn read(api: &Client, id: &AclId) -> Result<Option<Self>, Error> {
+    async fn read(api: &Client, id: &AclId) -> Result<Option<Self>, RecordError> {
         let listed: Vec<access::AclEntry> = api.call(ApiCall::get("/access/acl")).await?;
         let (subject, role) = (id.subject.to_string(), id.role.as_str());
         let mut here = listed.iter().filter(|acl| acl.path == id.path.0).peekable();
         // The list is filtered without a word, and an ACL taken for gone would outlive `destroy`.
         if here.peek().is_none() && !id.path.is_visible(api).await? {
-            return Err(Error::Hidden { path: id.path.clone(), login: api.credentials().login() });
+            return Err(RecordError::Hidden {
+                path: id.path.clone(),
+                login: api.credentials().login(),
+            });
         }
         let found = here.find(|acl| acl.subject == subject && acl.role == role);
         Ok(found.map(|acl| Self { id: id.clone(), propagate: acl.propagate }))
@@ -61,7 +64,7 @@ impl Record for Acl {
         self.id.call().flag("propagate", self.propagate)
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         Ok(vec![self.creation().idempotent()])
     }
 
@@ -73,9 +76,9 @@ impl Record for Acl {
 impl AclId {
     fn call(&self) -> ApiCall {
         let list = match self.subject {
-            Subject::User(_) => "users",
-            Subject::Token(_) => "tokens",
-            Subject::Group(_) => "groups",
+            AclSubject::User(_) => "users",
+            AclSubject::Token(_) => "tokens",
+            AclSubject::Group(_) => "groups",
         };
         let call = ApiCall::put("/access/acl").with("path", &self.path).with("roles", &self.role);
         call.with(list, &self.subject)
@@ -83,7 +86,7 @@ impl AclId {
 }
 
 impl AclPath {
-    async fn is_visible(&self, api: &Client) -> Result<bool, Error> {
+    async fn is_visible(&self, api: &Client) -> Result<bool, RecordError> {
         let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix));
         if let Some((_, privilege)) = owner
             && api.has_privilege(privilege, &self.0).await?
@@ -109,7 +112,7 @@ impl FromStr for AclPath {
     }
 }
 
-impl FromStr for Subject {
+impl FromStr for AclSubject {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -142,7 +145,7 @@ impl fmt::Display for AclPath {
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for AclSubject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(id) => id.fmt(f),
@@ -173,9 +176,9 @@ mod tests {
         ] {
             let AclId { path, subject, role } = text.parse().unwrap();
             let list = match subject {
-                Subject::User(_) => "users",
-                Subject::Token(_) => "tokens",
-                Subject::Group(_) => "groups",
+                AclSubject::User(_) => "users",
+                AclSubject::Token(_) => "tokens",
+                AclSubject::Group(_) => "groups",
             };
             assert_eq!(format!("path={path} roles={role} {list}={subject}"), form);
         }

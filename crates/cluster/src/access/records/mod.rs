@@ -1,6 +1,6 @@
 //! Roles, users, tokens, ACLs and pools, one at a time and through the API.
 //!
-//! A [`Record`] says how it is read and written. [`create`], [`update`] and [`delete`] add what
+//! A [`AccessRecord`] says how it is read and written. [`create`], [`update`] and [`delete`] add what
 //! holds for all of them: nothing is taken over, and a lost reply is looked into.
 
 mod acl;
@@ -17,23 +17,23 @@ use pvelink_model::advice::Advice;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub use acl::{Acl, AclId, AclPath, Subject};
-pub use pool::Pool;
-pub use role::{Privilege, Role, RoleName};
-pub use token::Token;
-pub use user::{GroupName, User};
+pub use acl::{AclId, AclPath, AclRecord, AclSubject};
+pub use pool::PoolRecord;
+pub use role::{Privilege, RoleName, RoleRecord};
+pub use token::TokenRecord;
+pub use user::{GroupName, UserRecord};
 
 /// How often a change is tried while its replies get lost.
 const TRIES: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum RecordError {
     #[error(transparent)]
     Api(#[from] pvelink_api::ApiError),
     #[error("it exists already")]
-    Taken,
+    AlreadyExists,
     #[error("it is root@pam, or the login that is making this change")]
-    Indispensable,
+    WouldLockOut,
     #[error(
         "no token may change a password\nfix: log in with a user and a password for this change"
     )]
@@ -44,10 +44,10 @@ pub enum Error {
     Hidden { path: AclPath, login: LoginId },
 }
 
-impl Advice for Error {}
+impl Advice for RecordError {}
 
 #[expect(async_fn_in_trait, reason = "no caller needs the future to be Send")]
-pub trait Record: PartialEq + Sized {
+pub trait AccessRecord: PartialEq + Sized {
     type Id: Display + FromStr<Err: Display>;
 
     /// Whether the reply to its creation holds a secret that Proxmox never shows again.
@@ -55,40 +55,43 @@ pub trait Record: PartialEq + Sized {
 
     fn id(&self) -> &Self::Id;
 
-    async fn read(api: &Client, id: &Self::Id) -> Result<Option<Self>, Error>;
+    async fn read(api: &Client, id: &Self::Id) -> Result<Option<Self>, RecordError>;
 
     fn creation(&self) -> ApiCall;
 
     /// The calls that turn `before`, which differs, into this.
-    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, Error>;
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, RecordError>;
 
     fn deletion(id: &Self::Id) -> ApiCall;
 
     /// Whether deleting it would lock out root or `login`.
-    fn is_indispensable(_id: &Self::Id, _login: &LoginId) -> bool {
+    fn would_lock_out(_id: &Self::Id, _login: &LoginId) -> bool {
         false
     }
 }
 
 /// Gives the secret, if there is one. Two creations of one record must not overlap.
-pub async fn create<R: Record>(api: &Client, wanted: &R) -> Result<Option<String>, Error> {
+pub async fn create<R: AccessRecord>(
+    api: &Client,
+    wanted: &R,
+) -> Result<Option<String>, RecordError> {
     #[derive(Deserialize)]
-    struct Made {
+    struct CreationReply {
         value: String,
     }
     // Proxmox adds an ACL that exists without a word, and a lost reply needs the answer too.
     if R::read(api, wanted.id()).await?.is_some() {
-        return Err(Error::Taken);
+        return Err(RecordError::AlreadyExists);
     }
     let mut tried = 0;
     loop {
         tried += 1;
-        let error = match api.call::<Option<Made>>(wanted.creation()).await {
+        let error = match api.call::<Option<CreationReply>>(wanted.creation()).await {
             Ok(made) => return Ok(made.map(|made| made.value)),
             Err(error) => error,
         };
         match error.cause() {
-            Some(RefusalCause::Exists) if tried == 1 => return Err(Error::Taken),
+            Some(RefusalCause::Exists) if tried == 1 => return Err(RecordError::AlreadyExists),
             // An earlier try has come through late.
             Some(RefusalCause::Exists) => {}
             _ if is_lost(&error) => {}
@@ -107,11 +110,19 @@ pub async fn create<R: Record>(api: &Client, wanted: &R) -> Result<Option<String
 }
 
 /// What [`update`] would send.
-pub fn changes<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<Vec<ApiCall>, Error> {
+pub fn changes<R: AccessRecord>(
+    api: &Client,
+    before: &R,
+    wanted: &R,
+) -> Result<Vec<ApiCall>, RecordError> {
     if wanted == before { Ok(Vec::new()) } else { wanted.changes(before, api.credentials()) }
 }
 
-pub async fn update<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<(), Error> {
+pub async fn update<R: AccessRecord>(
+    api: &Client,
+    before: &R,
+    wanted: &R,
+) -> Result<(), RecordError> {
     for call in changes(api, before, wanted)? {
         api.call::<IgnoredAny>(call).await?;
     }
@@ -119,9 +130,9 @@ pub async fn update<R: Record>(api: &Client, before: &R, wanted: &R) -> Result<(
 }
 
 /// One that is gone already is no error.
-pub async fn delete<R: Record>(api: &Client, id: &R::Id) -> Result<(), Error> {
-    if R::is_indispensable(id, &api.credentials().login()) {
-        return Err(Error::Indispensable);
+pub async fn delete<R: AccessRecord>(api: &Client, id: &R::Id) -> Result<(), RecordError> {
+    if R::would_lock_out(id, &api.credentials().login()) {
+        return Err(RecordError::WouldLockOut);
     }
     let mut tried = 0;
     while R::read(api, id).await?.is_some() {
@@ -145,7 +156,7 @@ fn is_lost(error: &pvelink_api::ApiError) -> bool {
 }
 
 /// `None` if Proxmox says that there is no such thing.
-async fn find<T: DeserializeOwned>(api: &Client, call: ApiCall) -> Result<Option<T>, Error> {
+async fn find<T: DeserializeOwned>(api: &Client, call: ApiCall) -> Result<Option<T>, RecordError> {
     match api.call(call).await {
         Err(error) if error.cause() == Some(RefusalCause::Missing) => Ok(None),
         found => Ok(Some(found?)),

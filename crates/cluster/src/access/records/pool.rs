@@ -4,25 +4,25 @@ use pvelink_api::access::PoolDetails;
 use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::PoolName;
 
-use super::{Error, Record, find};
+use super::{AccessRecord, RecordError, find};
 
 /// Only with the name as a parameter, not in the path, does Proxmox take a nested pool.
 const POOLS: &str = "/pools";
 
 #[derive(PartialEq)]
-pub struct Pool {
+pub struct PoolRecord {
     pub name: PoolName,
     pub comment: String,
 }
 
-impl Record for Pool {
+impl AccessRecord for PoolRecord {
     type Id = PoolName;
 
     fn id(&self) -> &PoolName {
         &self.name
     }
 
-    async fn read(api: &Client, name: &PoolName) -> Result<Option<Self>, Error> {
+    async fn read(api: &Client, name: &PoolName) -> Result<Option<Self>, RecordError> {
         let found: Option<[PoolDetails; 1]> =
             find(api, ApiCall::get(POOLS).with("poolid", name)).await?;
         Ok(found.map(|[pool]| Self { name: name.clone(), comment: pool.comment }))
@@ -32,7 +32,7 @@ impl Record for Pool {
         self.fill(ApiCall::post(POOLS))
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         Ok(vec![self.fill(ApiCall::put(POOLS)).idempotent()])
     }
 
@@ -41,7 +41,7 @@ impl Record for Pool {
     }
 }
 
-impl Pool {
+impl PoolRecord {
     fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("poolid", &self.name).with("comment", &self.comment)
     }

@@ -6,25 +6,25 @@ use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::checked_name;
 use serde::de::IgnoredAny;
 
-use super::{Error, Record, find, joined};
+use super::{AccessRecord, RecordError, find, joined};
 
 checked_name!(RoleName, "-._", "a role's name (a letter or digit, then those, '-', '.' or '_')");
 checked_name!(Privilege, ".", "one privilege, such as VM.Audit");
 
 #[derive(PartialEq)]
-pub struct Role {
+pub struct RoleRecord {
     pub name: RoleName,
     pub privileges: BTreeSet<Privilege>,
 }
 
-impl Record for Role {
+impl AccessRecord for RoleRecord {
     type Id = RoleName;
 
     fn id(&self) -> &RoleName {
         &self.name
     }
 
-    async fn read(api: &Client, name: &RoleName) -> Result<Option<Self>, Error> {
+    async fn read(api: &Client, name: &RoleName) -> Result<Option<Self>, RecordError> {
         let found: Option<BTreeMap<_, IgnoredAny>> = find(api, ApiCall::get(path(name))).await?;
         Ok(found.map(|held| Self { name: name.clone(), privileges: held.into_keys().collect() }))
     }
@@ -33,7 +33,7 @@ impl Record for Role {
         self.fill(ApiCall::post("/access/roles").with("roleid", &self.name))
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         Ok(vec![self.fill(ApiCall::put(path(&self.name))).idempotent()])
     }
 
@@ -42,7 +42,7 @@ impl Record for Role {
     }
 }
 
-impl Role {
+impl RoleRecord {
     fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("privs", joined(&self.privileges))
     }

@@ -2,10 +2,10 @@
 
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, TokenId};
 
-use super::{Error, Record, user};
+use super::{AccessRecord, RecordError, user};
 
 #[derive(PartialEq)]
-pub struct Token {
+pub struct TokenRecord {
     pub id: TokenId,
     pub comment: String,
     /// Whether it has only what is granted to both it and its user.
@@ -14,7 +14,7 @@ pub struct Token {
     pub expire: u64,
 }
 
-impl Record for Token {
+impl AccessRecord for TokenRecord {
     type Id = TokenId;
 
     const HAS_SECRET: bool = true;
@@ -24,7 +24,7 @@ impl Record for Token {
     }
 
     /// Through its user: asked for the token of a missing user, Proxmox says that it is forbidden.
-    async fn read(api: &Client, id: &TokenId) -> Result<Option<Self>, Error> {
+    async fn read(api: &Client, id: &TokenId) -> Result<Option<Self>, RecordError> {
         let account = user::account(api, id.user()).await?;
         Ok(account.and_then(|account| account.tokens?.remove(id.name())).map(|found| Self {
             id: id.clone(),
@@ -38,7 +38,7 @@ impl Record for Token {
         self.fill(ApiCall::post(path(&self.id))).with("comment", &self.comment)
     }
 
-    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, Error> {
+    fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         // Proxmox 8 ignores an empty comment. A space is stored, and read back as nothing.
         let comment = if self.comment.is_empty() { " " } else { &self.comment };
         Ok(vec![self.fill(ApiCall::put(path(&self.id))).with("comment", comment).idempotent()])
@@ -48,15 +48,15 @@ impl Record for Token {
         ApiCall::delete(path(id))
     }
 
-    fn is_indispensable(id: &TokenId, login: &LoginId) -> bool {
+    fn would_lock_out(id: &TokenId, login: &LoginId) -> bool {
         matches!(login, LoginId::Token(own) if own == id)
     }
 }
 
-impl Token {
+impl TokenRecord {
     /// Whether the token has been given another secret than this. Only a login can tell, so the
     /// answer is no while the token could not log in anyway.
-    pub async fn has_other_secret(&self, api: &Client, secret: &str) -> Result<bool, Error> {
+    pub async fn has_other_secret(&self, api: &Client, secret: &str) -> Result<bool, RecordError> {
         let account = user::account(api, self.id.user()).await?;
         let is_live = account.is_some_and(|account| {
             let token = account.tokens.as_ref().and_then(|tokens| tokens.get(self.id.name()));

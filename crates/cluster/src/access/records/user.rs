@@ -7,12 +7,12 @@ use pvelink_api::http::segment;
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, UserId};
 use pvelink_model::checked_name;
 
-use super::{Error, Record, find, joined};
+use super::{AccessRecord, RecordError, find, joined};
 
 checked_name!(GroupName, "-._", "a group's name (a letter or digit, then those, '-', '.' or '_')");
 
 #[derive(Clone, PartialEq)]
-pub struct User {
+pub struct UserRecord {
     pub id: UserId,
     pub comment: String,
     pub email: String,
@@ -27,14 +27,14 @@ pub struct User {
     pub password: Option<String>,
 }
 
-impl Record for User {
+impl AccessRecord for UserRecord {
     type Id = UserId;
 
     fn id(&self) -> &UserId {
         &self.id
     }
 
-    async fn read(api: &Client, id: &UserId) -> Result<Option<Self>, Error> {
+    async fn read(api: &Client, id: &UserId) -> Result<Option<Self>, RecordError> {
         Ok(account(api, id).await?.map(|found| Self {
             id: id.clone(),
             comment: found.comment,
@@ -53,13 +53,13 @@ impl Record for User {
         self.password.iter().fold(call, |call, password| call.with("password", password))
     }
 
-    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, Error> {
+    fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         let mut calls = Vec::new();
         if *self != (Self { password: self.password.clone(), ..before.clone() }) {
             calls.push(self.fill(ApiCall::put(path(&self.id))).idempotent());
         }
         if let Some(new) = self.password.as_ref().filter(|_| self.password != before.password) {
-            calls.push(login.password_change(&self.id, new).ok_or(Error::PasswordByToken)?);
+            calls.push(login.password_change(&self.id, new).ok_or(RecordError::PasswordByToken)?);
         }
         Ok(calls)
     }
@@ -69,7 +69,7 @@ impl Record for User {
     }
 
     /// Proxmox would bring root@pam back, but without its tokens and its second factors.
-    fn is_indispensable(id: &UserId, login: &LoginId) -> bool {
+    fn would_lock_out(id: &UserId, login: &LoginId) -> bool {
         id.is_root()
             || match login {
                 LoginId::Token(token) => token.user() == id,
@@ -78,7 +78,7 @@ impl Record for User {
     }
 }
 
-impl User {
+impl UserRecord {
     fn fill(&self, call: ApiCall) -> ApiCall {
         call.with("comment", &self.comment)
             .with("email", &self.email)
@@ -90,7 +90,7 @@ impl User {
     }
 }
 
-pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<UserDetails>, Error> {
+pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<UserDetails>, RecordError> {
     find(api, ApiCall::get(path(id))).await
 }
 

@@ -62,7 +62,7 @@ fn a_key_touches_only_its_holders_files_until_it_is_given_one() {
     let root = tempfile::tempdir().unwrap();
     let [ci, other, admin] = ["--owner ci", "--owner other", ""].map(|login| folder(&root, login));
     put(&other, "theirs", Existing::Refuse);
-    for whose in ["belongs to the holder other", "was not written by pvelink"] {
+    for whose in ["belongs to the service account other", "was not written by pvelink"] {
         let refusal = format!("{whose}, so this key may not touch it");
         assert_eq!(put(&ci, "theirs", Existing::ReplaceAny), refusal);
         assert_eq!(remove(&ci), refusal);

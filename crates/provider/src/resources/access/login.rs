@@ -1,6 +1,6 @@
 //! Two logins beside the provider's own: an administrator's, and that of a node key.
 
-use pvelink_cluster::access::{Administrator, Error, Report};
+use pvelink_cluster::access::{AccessError, AdminSession, SetupReporter};
 use pvelink_cluster::addresses::Sources;
 use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
 use pvelink_model::HostKey;
@@ -12,7 +12,7 @@ use crate::{Context, wording};
 /// Passes an administrator's words on to Terraform.
 pub struct Teller<'a>(pub &'a Call);
 
-impl Report for Teller<'_> {
+impl SetupReporter for Teller<'_> {
     fn progress(&self, text: &str) {
         tracing::info!("{text}");
     }
@@ -31,12 +31,12 @@ impl Report for Teller<'_> {
 pub async fn administrator<'a>(
     context: &Context,
     teller: &'a Teller<'a>,
-) -> Result<Administrator<'a>, Diagnostic> {
+) -> Result<AdminSession<'a>, Diagnostic> {
     let (settings, program) = (context.settings()?, context.program());
     let ssh = settings.logins.first().cloned();
     let mut obstacle = None;
     if settings.has_node() {
-        match Administrator::log_in(ssh.clone(), program, false, false, teller).await {
+        match AdminSession::log_in(ssh.clone(), program, false, false, teller).await {
             Ok(administrator) => return Ok(administrator),
             Err(error) => obstacle = Some(error),
         }
@@ -45,10 +45,10 @@ pub async fn administrator<'a>(
         (Some(api), _) => {
             let at_api = || format!("root@{}", settings.servers[0].origin.host()).parse();
             let ssh = ssh.map_or_else(|| at_api().map(SshLogin::new), Ok)?;
-            let opened = Administrator::through_shell(&api, ssh, program, false, teller).await;
+            let opened = AdminSession::log_in_by_web_shell(&api, ssh, program, false, teller).await;
             opened.map_err(wording::error)
         }
-        (None, None | Some(Error::Restricted(_))) => Err(Diagnostic::error(
+        (None, None | Some(AccessError::Restricted(_))) => Err(Diagnostic::error(
             "a node key needs root on a node, which no token and no restricted key gives\n\
              fix: give the provider an administrator's `ssh`, or pm_user = \"root@pam\" with pm_password and no token",
         )),

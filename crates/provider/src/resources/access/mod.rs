@@ -8,7 +8,9 @@ mod login;
 mod node_key;
 mod record;
 
-use pvelink_cluster::access::records::{Acl, Pool, Role, Token, User};
+use pvelink_cluster::access::records::{
+    AclRecord, PoolRecord, RoleRecord, TokenRecord, UserRecord,
+};
 use pvelink_tfplugin::Plugin;
 
 use crate::Context;
@@ -17,10 +19,10 @@ use record::{Kind, Managed};
 
 pub fn add_resources(plugin: Plugin, context: &Context) -> Plugin {
     plugin
-        .resource(Acl::RESOURCE, Managed::<Acl>::new(context))
+        .resource(AclRecord::RESOURCE, Managed::<AclRecord>::new(context))
         .resource("proxmox_node_key", node_key::NodeKeys::new(context))
-        .resource(Pool::RESOURCE, Managed::<Pool>::new(context))
-        .resource(Role::RESOURCE, Managed::<Role>::new(context))
-        .resource(Token::RESOURCE, Managed::<Token>::new(context))
-        .resource(User::RESOURCE, Managed::<User>::new(context))
+        .resource(PoolRecord::RESOURCE, Managed::<PoolRecord>::new(context))
+        .resource(RoleRecord::RESOURCE, Managed::<RoleRecord>::new(context))
+        .resource(TokenRecord::RESOURCE, Managed::<TokenRecord>::new(context))
+        .resource(UserRecord::RESOURCE, Managed::<UserRecord>::new(context))
 }

@@ -1,6 +1,6 @@
 //! The resource `proxmox_node_key`.
 
-use pvelink_cluster::access::{Error, KeyRing, Name, NodeKey};
+use pvelink_cluster::access::{AccessError, AccountName, AuthorizedKeys, NodeKey};
 use pvelink_connect::ssh::SshKey;
 use pvelink_model::text::without_bom;
 use pvelink_model::{HostKey, NodeName, PoolName};
@@ -29,7 +29,7 @@ fn fields() -> Fields {
     let missing =
         "The nodes that lack the key, or this release's node program. The next apply mends them.";
     Fields(vec![
-        Field::text("name", Required, name).spelt(as_a::<Name>).key(),
+        Field::text("name", Required, name).spelt(as_a::<AccountName>).key(),
         Field::text(PRIVATE, OptionalComputed, private).spelt(private_key).sensitive(),
         Field::text(
             PUBLIC,
@@ -64,7 +64,7 @@ impl Resource for NodeKeys {
 
     /// The refresh that follows fills in the rest, or finds that there is no such key.
     async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
-        let name = id.parse::<Name>()?.to_string();
+        let name = id.parse::<AccountName>()?.to_string();
         let value = Value::object([("id", name.as_str().into()), ("name", name.into())]);
         Ok(State { value, private: Vec::new() })
     }
@@ -118,22 +118,22 @@ impl NodeKeys {
     async fn with_ring<T>(
         &self,
         call: &Call,
-        work: impl AsyncFnOnce(&KeyRing<'_>) -> Result<T, Diagnostic>,
+        work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T, Diagnostic>,
     ) -> Result<T, Diagnostic> {
         let (_turn, teller) = (self.turn.lock().await, Teller(call));
         let logging_in = Box::pin(login::administrator(&self.context, &teller));
         let administrator = call.stop.or(logging_in).await??;
-        let ring = KeyRing::read(&administrator).await.map_err(wording::error)?;
+        let ring = AuthorizedKeys::read(&administrator).await.map_err(wording::error)?;
         Box::pin(work(&ring)).await
     }
 
     async fn refresh(
         &self,
-        ring: &KeyRing<'_>,
+        ring: &AuthorizedKeys<'_>,
         stored: &Value,
         call: &Call,
     ) -> Result<Value, Diagnostic> {
-        let name: Name = parsed(stored, "name")?;
+        let name: AccountName = parsed(stored, "name")?;
         let public = text(&self.fields.canonical(stored), PUBLIC);
         if !public.is_empty() && ring.has_other_line(&name, &public) {
             call.report(Diagnostic::warning(format!(
@@ -143,7 +143,7 @@ impl NodeKeys {
             )));
         }
         let Some(key) = ring.find(&name) else { return Ok(Value::Null) };
-        let lacking = ring.lacking(&key).await.map_err(wording::error)?;
+        let outdated_nodes = ring.outdated_nodes(&key).await.map_err(wording::error)?;
         let (ssh, host_key) = ring.login().await.map_err(wording::error)?;
         let found = Value::object([
             (PUBLIC, key.public.into()),
@@ -153,19 +153,19 @@ impl NodeKeys {
             ("host_key", host_key.to_string().into()),
         ]);
         let mut value = self.fields.refreshed(stored, &found);
-        value.set("missing_on", lacking.iter().map(NodeName::as_str).collect::<Value>());
+        value.set("missing_on", outdated_nodes.iter().map(NodeName::as_str).collect::<Value>());
         Ok(value)
     }
 
     /// Whatever happens, `state` then holds the key if a node may.
     async fn install(
         &self,
-        ring: &KeyRing<'_>,
+        ring: &AuthorizedKeys<'_>,
         Change { prior, planned, .. }: &Change,
         state: &mut Value,
         call: &Call,
     ) -> Result<(), Diagnostic> {
-        let name: Name = parsed(planned, "name")?;
+        let name: AccountName = parsed(planned, "name")?;
         if prior.is_null() && ring.find(&name).is_some() {
             return Err(Diagnostic::error(format!(
                 "the node key '{name}' exists already, and is left as it is\n\
@@ -198,7 +198,9 @@ impl NodeKeys {
         let Some(private) = given[PRIVATE].as_str() else { return Ok(()) };
         let login = login::with_key(&self.context, ssh, Some(host_key), Some(private.parse()?))?;
         // Only a warning: the key may be meant for a machine that has another way to the nodes.
-        if let Err(Error::Unproven { why, fix, .. }) = ring.prove(&key, login).await {
+        if let Err(AccessError::VerificationFailed { why, fix, .. }) =
+            ring.verify(&key, login).await
+        {
             call.report(wording::warning(format!(
                 "the node key '{}' is installed, but does not work from this machine\n{why}\nfix: {fix}",
                 key.name

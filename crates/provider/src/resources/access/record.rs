@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use pvelink_api::Client;
-use pvelink_cluster::access::records::{self, Error, Record};
+use pvelink_cluster::access::records::{self, AccessRecord, RecordError};
 use pvelink_model::text::{printable, quoted};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Mode, Plan, Resource, State, Value};
 use tokio::sync::Mutex;
@@ -12,7 +12,7 @@ use super::field::{Field, Fields, text};
 use crate::{Context, wording};
 
 /// A record as Terraform sees it.
-pub trait Kind: Record + 'static {
+pub trait Kind: AccessRecord + 'static {
     const RESOURCE: &str;
     /// What messages call it.
     const NOUN: &str;
@@ -38,7 +38,12 @@ pub trait Kind: Record + 'static {
     fn amend_plan(_planned: &mut Value, _change: &Change) {}
 
     /// Warns of drift in what cannot be read.
-    async fn inspect(&self, _api: &Client, _stored: &Value, _call: &Call) -> Result<(), Error> {
+    async fn inspect(
+        &self,
+        _api: &Client,
+        _stored: &Value,
+        _call: &Call,
+    ) -> Result<(), RecordError> {
         Ok(())
     }
 }
@@ -165,10 +170,10 @@ impl<K: Kind> Managed<K> {
         printable(&format!("{} {id}", K::NOUN))
     }
 
-    fn explain(id: &K::Id, error: Error) -> Diagnostic {
+    fn explain(id: &K::Id, error: RecordError) -> Diagnostic {
         let (label, resource) = (Self::label(id), K::RESOURCE);
         match error {
-            Error::Taken => {
+            RecordError::AlreadyExists => {
                 let secret =
                     "\nIts secret cannot be read. If nobody has it, remove the token instead.";
                 Diagnostic::error(format!(
@@ -178,15 +183,15 @@ impl<K: Kind> Managed<K> {
                     quoted(&Self::written(id))
                 ))
             }
-            Error::Indispensable => Diagnostic::error(format!(
+            RecordError::WouldLockOut => Diagnostic::error(format!(
                 "the {label} is not removed: {error}\n\
                  fix: to stop managing it: terraform state rm {resource}.NAME"
             )),
-            Error::PasswordByToken => Diagnostic::error(format!(
+            RecordError::PasswordByToken => Diagnostic::error(format!(
                 "{error}, or add lifecycle {{ ignore_changes = [password] }}"
             ))
             .at("password"),
-            Error::Api(_) | Error::Hidden { .. } => wording::error(error),
+            RecordError::Api(_) | RecordError::Hidden { .. } => wording::error(error),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The life of a resource that is one file on a storage.
 
-use pvelink_cluster::files::{FilePath, Files, Local, Put, Watcher, left_behind};
+use pvelink_cluster::files::{
+    FilePath, Files, IsoOutcome, LocalFile, ProgressSink, undeleted_warning,
+};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
 
 use super::file_kinds::{Kind, seed, size, source};
@@ -10,7 +12,7 @@ use crate::{Context, wording};
 
 /// What this apply has done to a file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Fate {
+enum FileStatus {
     #[default]
     Untouched,
     /// Its resource is destroyed, but the token may not delete it. A replacement overwrites it.
@@ -22,7 +24,7 @@ enum Fate {
 pub struct File {
     kind: Kind,
     context: Context,
-    fates: Turns<FilePath, Fate>,
+    statuses: Turns<FilePath, FileStatus>,
 }
 
 impl Resource for File {
@@ -111,7 +113,7 @@ impl Resource for File {
 
 impl File {
     pub fn new(kind: Kind, context: &Context) -> Self {
-        Self { kind, context: context.clone(), fates: Turns::new() }
+        Self { kind, context: context.clone(), statuses: Turns::new() }
     }
 
     fn files(&self) -> Result<Files, Diagnostic> {
@@ -120,8 +122,8 @@ impl File {
 
     async fn create(&self, planned: &Value, call: &Call) -> Result<Value, Diagnostic> {
         let (file, files, reporter) = (self.kind.path(planned)?, self.files()?, Reporter(call));
-        let fate = self.fates.at(file.clone());
-        let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
+        let status = self.statuses.at(file.clone());
+        let (mut status, _turn) = (status.lock().await, self.context.turn().await);
         let mut value = planned.clone();
         value.set("id", file.to_string());
         if self.kind == Kind::Iso {
@@ -130,18 +132,24 @@ impl File {
                 Some(expected) => Some(expected.resolve(&url.file_name()).await?),
                 None => None,
             };
-            let put = files.put_iso(&url, checksum.as_ref(), &file, *fate == Fate::Left, &reporter);
+            let put = files.put_iso(
+                &url,
+                checksum.as_ref(),
+                &file,
+                *status == FileStatus::Left,
+                &reporter,
+            );
             // Not in the private state, which Terraform withholds when it replaces a tainted resource.
-            value.set("was_there", put.await.map_err(wording::error)? == Put::Found);
+            value.set("was_there", put.await.map_err(wording::error)? == IsoOutcome::AlreadyThere);
         } else {
-            if *fate == Fate::Written {
+            if *status == FileStatus::Written {
                 return Err(Diagnostic::error(format!(
                     "two cloud-init disks are both {file}\nfix: give each its own `name`"
                 )));
             }
-            let local = Local::of_bytes(&file.name, &seed(planned)?, &reporter).await?;
-            files.check_room(&file).await?;
-            if *fate == Fate::Untouched && files.size(&file).await?.is_some() {
+            let local = LocalFile::from_bytes(&file.name, &seed(planned)?, &reporter).await?;
+            files.check_destination(&file).await?;
+            if *status == FileStatus::Untouched && files.size(&file).await?.is_some() {
                 reporter.warning(&format!(
                     "{file} existed, and is overwritten\nAn earlier apply left it, or another project uses the same name."
                 ));
@@ -150,7 +158,7 @@ impl File {
             value.set("sha256", local.sha256.hex);
             value.set("size", size(local.size));
         }
-        *fate = Fate::Written;
+        *status = FileStatus::Written;
         Ok(value)
     }
 
@@ -159,16 +167,16 @@ impl File {
     async fn failed(&self, mut value: Value) -> Option<Value> {
         let file = self.kind.path(&value).ok()?;
         value.set("id", file.to_string());
-        let fate = self.fates.at(file);
-        let is_left = self.kind == Kind::Iso && *fate.lock().await == Fate::Left;
+        let status = self.statuses.at(file);
+        let is_left = self.kind == Kind::Iso && *status.lock().await == FileStatus::Left;
         is_left.then_some(value)
     }
 
     async fn destroy(&self, prior: &Value, call: &Call) -> Result<(), Diagnostic> {
         let file = self.kind.path(prior)?;
-        let fate = self.fates.at(file.clone());
-        let (mut fate, _turn) = (fate.lock().await, self.context.turn().await);
-        if *fate == Fate::Written {
+        let status = self.statuses.at(file.clone());
+        let (mut status, _turn) = (status.lock().await, self.context.turn().await);
+        if *status == FileStatus::Written {
             return Ok(());
         }
         if prior["was_there"] == true.into() {
@@ -177,8 +185,8 @@ impl File {
                 file.node
             )));
         } else if !self.files()?.delete(&file).await.map_err(wording::error)? {
-            call.report(Diagnostic::warning(left_behind(&file)));
-            *fate = Fate::Left;
+            call.report(Diagnostic::warning(undeleted_warning(&file)));
+            *status = FileStatus::Left;
         }
         Ok(())
     }

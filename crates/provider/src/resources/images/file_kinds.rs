@@ -1,9 +1,9 @@
 //! The arguments of `proxmox_storage_iso` and `proxmox_cloud_init_disk`. They are Telmate's.
 
 use pvelink_api::DownloadUrl;
-use pvelink_cluster::files::nocloud::{MAX_BYTES, Seed};
-use pvelink_cluster::files::{Expected, FilePath};
-use pvelink_cluster::snippet::{Content, ContentError};
+use pvelink_cluster::files::nocloud::{MAX_BYTES, NoCloudSeed};
+use pvelink_cluster::files::{ChecksumSource, FilePath};
+use pvelink_cluster::snippet::{ContentError, SnippetContent};
 use pvelink_model::Invalid;
 use pvelink_tfplugin::{Attribute, Block, Diagnostic, Mode, Nested, Nesting, Type, Value};
 
@@ -70,10 +70,10 @@ fn file_name(text: &str) -> Result<String, Invalid> {
     })
 }
 
-pub fn source(value: &Value) -> Result<(DownloadUrl, Option<Expected>), Diagnostic> {
+pub fn source(value: &Value) -> Result<(DownloadUrl, Option<ChecksumSource>), Diagnostic> {
     let algorithm = value["checksum_algorithm"].as_str().filter(|name| !name.is_empty());
     let checksum = given(value, "checksum", |text| match (text.parse()?, algorithm) {
-        (Expected::Given(found), Some(name))
+        (ChecksumSource::Given(found), Some(name))
             if !name.replace('-', "").eq_ignore_ascii_case(found.algorithm) =>
         {
             Err(format!(
@@ -89,16 +89,16 @@ pub fn source(value: &Value) -> Result<(DownloadUrl, Option<Expected>), Diagnost
 /// The ISO. Texts that are unknown count as empty.
 pub fn seed(value: &Value) -> Result<Vec<u8>, Diagnostic> {
     let [meta_data, network_config, user_data, vendor_data] = TEXTS.map(|name| {
-        let text = given(value, name, |text| match text.parse::<Content>() {
+        let text = given(value, name, |text| match text.parse::<SnippetContent>() {
             _ if text.len() > MAX_BYTES => {
                 Err(format!("it is larger than {} MiB", MAX_BYTES >> 20))
             }
             Err(error @ ContentError::Yaml { .. }) => Err(error.to_string()),
-            _ => Ok(Content::normalised(text)),
+            _ => Ok(SnippetContent::normalised(text)),
         });
         text.map(Option::unwrap_or_default)
     });
-    let seed = Seed {
+    let seed = NoCloudSeed {
         meta_data: &meta_data?,
         network_config: &network_config?,
         user_data: &user_data?,

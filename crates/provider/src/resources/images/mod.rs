@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use pvelink_cluster::files::Watcher;
+use pvelink_cluster::files::ProgressSink;
 use pvelink_tfplugin::{Call, Diagnostic, Path, Plugin, Type, Value};
 use tokio::sync::Mutex;
 
@@ -28,7 +28,7 @@ pub fn add_resources(plugin: Plugin, context: &Context) -> Plugin {
 /// Terraform shows no progress, so that goes to the log.
 struct Reporter<'a>(&'a Call);
 
-impl Watcher for Reporter<'_> {
+impl ProgressSink for Reporter<'_> {
     fn step(&self, what: &str, _: Option<u64>) {
         tracing::info!("{what}");
     }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use pvelink_cluster::template::{Placement, Recipe, Setting, Settings};
+use pvelink_cluster::template::{ExtraSetting, Recipe, TemplateNodes, TemplateSettings};
 use pvelink_tfplugin::{Attribute, Block, Diagnostic, Mode, Type, Value};
 
 use super::{given, needed};
@@ -22,11 +22,11 @@ pub fn schema() -> Block {
         ("image_storage", String, "The storage that holds the image until it is imported. By default `local`, or the first that fits.".into()),
         ("pool", String, "The pool to put it in.".into()),
         ("disk_size", String, "Grow the disk to this, such as `20G`.".into()),
-        ("cpu", String, format!("The CPU type. Default: `{}`.", Settings::CPU)),
-        ("cores", Number, format!("The number of cores. Default: {}.", Settings::CORES)),
-        ("memory", Number, format!("The memory, in MiB. Default: {}.", Settings::MEMORY)),
-        ("scsihw", String, format!("The SCSI controller. Default: `{}`.", Settings::SCSIHW)),
-        ("bridge", String, format!("The bridge of its NIC. Default: `{}`.", Settings::BRIDGE)),
+        ("cpu", String, format!("The CPU type. Default: `{}`.", TemplateSettings::CPU)),
+        ("cores", Number, format!("The number of cores. Default: {}.", TemplateSettings::CORES)),
+        ("memory", Number, format!("The memory, in MiB. Default: {}.", TemplateSettings::MEMORY)),
+        ("scsihw", String, format!("The SCSI controller. Default: `{}`.", TemplateSettings::SCSIHW)),
+        ("bridge", String, format!("The bridge of its NIC. Default: `{}`.", TemplateSettings::BRIDGE)),
         ("vlan", Number, "The VLAN of its NIC.".into()),
         ("uefi", Bool, "Boot with UEFI, in place of a BIOS. Default: false.".into()),
         ("serial", Bool, "Give it a serial console, in place of a screen. Default: true.".into()),
@@ -77,7 +77,7 @@ pub fn recipe(value: &Value) -> Result<Recipe, Diagnostic> {
     Ok(recipe)
 }
 
-pub fn placement(value: &Value) -> Result<Placement, Diagnostic> {
+pub fn placement(value: &Value) -> Result<TemplateNodes, Diagnostic> {
     if value["nodes"] == Value::List(Vec::new()) {
         let message = "`nodes` is empty\nfix: name a node, or leave it out for the first";
         return Err(Diagnostic::error(message).at("nodes"));
@@ -85,26 +85,26 @@ pub fn placement(value: &Value) -> Result<Placement, Diagnostic> {
     let names = value["nodes"].items().iter().filter_map(Value::as_str).map(str::parse);
     let names = names.collect::<Result<_, _>>();
     names
-        .map(Placement::new)
+        .map(TemplateNodes::new)
         .map_err(|why| Diagnostic::error(format!("`nodes`: {why}")).at("nodes"))
 }
 
-pub fn settings(value: &Value) -> Result<Settings, Diagnostic> {
+pub fn settings(value: &Value) -> Result<TemplateSettings, Diagnostic> {
     let text = |name| given(value, name, String::from_str);
     let more =
         value["settings"].entries().filter_map(|(key, it)| Some(format!("{key}={}", it.as_str()?)));
-    let more = more.map(|text| text.parse::<Setting>()).collect::<Result<_, _>>();
-    Ok(Settings {
+    let more = more.map(|text| text.parse::<ExtraSetting>()).collect::<Result<_, _>>();
+    Ok(TemplateSettings {
         cpu: text("cpu")?,
         cores: given(value, "cores", within(1..=8192))?,
         memory: given(value, "memory", within(16..=u32::MAX))?,
         scsihw: text("scsihw")?,
-        bridge: given(value, "bridge", Settings::bridge_name)?,
+        bridge: given(value, "bridge", TemplateSettings::bridge_name)?,
         vlan: given(value, "vlan", within(1..=4094))?,
         no_serial: value["serial"] == Value::Bool(false),
         ciuser: text("ciuser")?,
         cipassword: text("cipassword")?,
-        sshkeys: given(value, "sshkeys", Settings::public_keys)?,
+        sshkeys: given(value, "sshkeys", TemplateSettings::public_keys)?,
         agent: text("agent_snippet")?,
         pool: given(value, "pool", str::parse)?,
         more: more.map_err(|why| Diagnostic::error(format!("`settings`: {why}")).at("settings"))?,
@@ -128,7 +128,7 @@ pub fn replaces(name: &str, prior: &Value, config: &Value) -> bool {
         // An import cannot tell what the template was made from.
         return prior[name] != config[name] && (name == "name" || !prior["image"].is_null());
     };
-    let is_pinned = matches!(new.checksum, Some(pvelink_cluster::files::Expected::Given(_)));
+    let is_pinned = matches!(new.checksum, Some(pvelink_cluster::files::ChecksumSource::Given(_)));
     match name {
         // Another mirror, or another folder, has the same bytes.
         "image" => old.image != new.image && !(is_pinned && old.checksum == new.checksum),

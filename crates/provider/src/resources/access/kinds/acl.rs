@@ -1,7 +1,9 @@
 //! The resource `proxmox_acl`.
 
 use pvelink_api::TokenId;
-use pvelink_cluster::access::records::{Acl, AclId, AclPath, GroupName, RoleName, Subject};
+use pvelink_cluster::access::records::{
+    AclId, AclPath, AclRecord, AclSubject, GroupName, RoleName,
+};
 use pvelink_tfplugin::Mode::{Optional, Required};
 use pvelink_tfplugin::{Block, Diagnostic, Value};
 
@@ -11,7 +13,7 @@ use crate::resources::access::record::Kind;
 
 const SUBJECTS: [&str; 3] = ["user_id", "token_id", "group_id"];
 
-impl Kind for Acl {
+impl Kind for AclRecord {
     const RESOURCE: &str = "proxmox_acl";
     const NOUN: &str = "ACL";
     const ID_EXAMPLE: &str = "/vms?terraform@pve?Provisioner";
@@ -59,9 +61,9 @@ impl Kind for Acl {
 
     fn show(&self) -> Value {
         let subject = match self.id.subject {
-            Subject::User(_) => "user_id",
-            Subject::Token(_) => "token_id",
-            Subject::Group(_) => "group_id",
+            AclSubject::User(_) => "user_id",
+            AclSubject::Token(_) => "token_id",
+            AclSubject::Group(_) => "group_id",
         };
         Value::object([
             ("path", self.id.path.to_string().into()),
@@ -73,11 +75,11 @@ impl Kind for Acl {
 }
 
 fn one_user(text: &str) -> Result<String, String> {
-    user(text).and_then(|_| as_a::<Subject>(text))
+    user(text).and_then(|_| as_a::<AclSubject>(text))
 }
 
 fn one_token(text: &str) -> Result<String, String> {
     let fix = "fix: give a proxmox_user_token's `id`, such as terraform@pve!ci";
     as_a::<TokenId>(text).map_err(|why| format!("it {why}\n{fix}"))?;
-    as_a::<Subject>(text)
+    as_a::<AclSubject>(text)
 }

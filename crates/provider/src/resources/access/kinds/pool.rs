@@ -1,6 +1,6 @@
 //! The resource `proxmox_pool`.
 
-use pvelink_cluster::access::records::Pool;
+use pvelink_cluster::access::records::PoolRecord;
 use pvelink_model::PoolName;
 use pvelink_tfplugin::Mode::{Optional, OptionalComputed, Required};
 use pvelink_tfplugin::{Attribute, Block, Change, Diagnostic, Nested, Nesting, Type, Value};
@@ -9,7 +9,7 @@ use super::free_text;
 use crate::resources::access::field::{Field, Fields, as_a, parsed, shown, text};
 use crate::resources::access::record::Kind;
 
-impl Kind for Pool {
+impl Kind for PoolRecord {
     const RESOURCE: &str = "proxmox_pool";
     const NOUN: &str = "pool";
     const ID_PREFIX: &str = "pools/";

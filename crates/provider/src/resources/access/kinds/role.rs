@@ -1,6 +1,6 @@
 //! The resource `proxmox_role`.
 
-use pvelink_cluster::access::records::{Privilege, Role, RoleName};
+use pvelink_cluster::access::records::{Privilege, RoleName, RoleRecord};
 use pvelink_tfplugin::Mode::Required;
 use pvelink_tfplugin::{Block, Diagnostic, Type, Value};
 
@@ -8,7 +8,7 @@ use super::words;
 use crate::resources::access::field::{Field, Fields, as_a, parsed};
 use crate::resources::access::record::Kind;
 
-impl Kind for Role {
+impl Kind for RoleRecord {
     const RESOURCE: &str = "proxmox_role";
     const NOUN: &str = "role";
     const ID_EXAMPLE: &str = "Provisioner";

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use pvelink_cluster::access::records::{Acl, Pool, Role, Token};
+use pvelink_cluster::access::records::{AclRecord, PoolRecord, RoleRecord, TokenRecord};
 use pvelink_tfplugin::{Call, Change, Value};
 
 use super::{date, seconds};
@@ -31,7 +31,8 @@ fn a_pool_of_any_telmate_release_plans_no_change() {
         (Some("ours "), Some("ours")),
     ] {
         let prior = json!({"poolid": "ci", "comment": stored});
-        let planned = plan::<Pool>(json!({"poolid": "ci", "comment": comment}), prior.clone());
+        let planned =
+            plan::<PoolRecord>(json!({"poolid": "ci", "comment": comment}), prior.clone());
         assert_eq!(planned, (prior.into(), Vec::new()));
     }
 }
@@ -43,16 +44,16 @@ fn only_another_name_or_user_replaces_a_token() {
         "user_id": "a@pve", "token_name": "ci", "privileges_separation": false,
         "comment": "new", "expiration_date": "2030-01-31T00:00:00Z",
     });
-    let (planned, replace) = plan::<Token>(changed, prior.clone());
+    let (planned, replace) = plan::<TokenRecord>(changed, prior.clone());
     assert_eq!((planned["secret"].as_str(), replace.len()), (Some("s"), 0));
     let moved = json!({"user_id": "b@pve", "token_name": "cd"});
-    assert_eq!(plan::<Token>(moved, prior).1, ["user_id", "token_name"]);
+    assert_eq!(plan::<TokenRecord>(moved, prior).1, ["user_id", "token_name"]);
 }
 
 #[test]
 fn another_spelling_of_a_path_replaces_nothing() {
     let acl = |path| json!({"path": path, "role_id": "R", "user_id": "a@pve", "propagate": true});
-    let (planned, replace) = plan::<Acl>(acl("//vms/"), acl("/vms"));
+    let (planned, replace) = plan::<AclRecord>(acl("//vms/"), acl("/vms"));
     assert_eq!((planned["path"].as_str(), replace.len()), (Some("/vms"), 0));
 }
 
@@ -65,14 +66,16 @@ fn a_date_beyond_the_calendar_is_its_last_day() {
 #[test]
 fn mistakes_are_named_before_anything_is_sent() {
     assert_eq!(
-        complaints::<Role>(json!({"role_id": "pvelink", "privileges": ["VM.Audit VM.Clone"]})),
+        complaints::<RoleRecord>(
+            json!({"role_id": "pvelink", "privileges": ["VM.Audit VM.Clone"]})
+        ),
         [
             "`role_id`: Proxmox keeps names that start with PVE, in any case, for its own roles",
             "`privileges`: 'VM.Audit VM.Clone' is not one privilege, such as VM.Audit",
         ]
     );
     assert_eq!(
-        complaints::<Token>(
+        complaints::<TokenRecord>(
             json!({"user_id": "ci", "token_name": "a@pve!tf", "expiration_date": "2030-01-31"})
         ),
         [
@@ -82,7 +85,7 @@ fn mistakes_are_named_before_anything_is_sent() {
         ]
     );
     assert_eq!(
-        complaints::<Acl>(
+        complaints::<AclRecord>(
             json!({"path": "", "role_id": "R", "user_id": "a@pve", "token_id": "a@pve!tf=hunter2"})
         ),
         [

@@ -1,7 +1,7 @@
 //! The resource `proxmox_user_token`.
 
 use pvelink_api::{Client, TokenId};
-use pvelink_cluster::access::records::{Error, Token};
+use pvelink_cluster::access::records::{RecordError, TokenRecord};
 use pvelink_model::text::printable;
 use pvelink_tfplugin::Mode::{Computed, Required};
 use pvelink_tfplugin::{Block, Call, Diagnostic, Value};
@@ -10,7 +10,7 @@ use super::{comment, date, expiration, expire, user};
 use crate::resources::access::field::{Field, Fields, blame, is_on, shown, text};
 use crate::resources::access::record::Kind;
 
-impl Kind for Token {
+impl Kind for TokenRecord {
     const RESOURCE: &str = "proxmox_user_token";
     const NOUN: &str = "token";
     const ID_EXAMPLE: &str = "terraform@pve!ci";
@@ -53,7 +53,7 @@ impl Kind for Token {
     }
 
     /// Only a warning: whoever made the other secret is using it.
-    async fn inspect(&self, api: &Client, stored: &Value, call: &Call) -> Result<(), Error> {
+    async fn inspect(&self, api: &Client, stored: &Value, call: &Call) -> Result<(), RecordError> {
         if let Some(secret) = stored["secret"].as_str()
             && self.has_other_secret(api, secret).await?
         {

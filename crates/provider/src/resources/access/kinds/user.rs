@@ -1,6 +1,6 @@
 //! The resource `proxmox_user`.
 
-use pvelink_cluster::access::records::{GroupName, User};
+use pvelink_cluster::access::records::{GroupName, UserRecord};
 use pvelink_tfplugin::Mode::{Optional, Required};
 use pvelink_tfplugin::{Block, Diagnostic, Type, Value};
 
@@ -8,7 +8,7 @@ use super::{comment, date, expiration, expire, free_text, user, words};
 use crate::resources::access::field::{Field, Fields, as_a, is_on, parsed, shown, text};
 use crate::resources::access::record::Kind;
 
-impl Kind for User {
+impl Kind for UserRecord {
     const RESOURCE: &str = "proxmox_user";
     const NOUN: &str = "user";
     const ID_EXAMPLE: &str = "terraform@pve";

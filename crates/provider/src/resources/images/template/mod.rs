@@ -5,9 +5,9 @@ mod plan;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use pvelink_cluster::files::{Watcher, left_behind};
+use pvelink_cluster::files::{ProgressSink, undeleted_warning};
 use pvelink_cluster::snippet::{self, Snippets};
-use pvelink_cluster::template::{Agent, Placement, Recipe, Templates, differences};
+use pvelink_cluster::template::{AgentSnippet, Recipe, TemplateNodes, Templates, changed_keys};
 use pvelink_cluster::vm::{GuestPath, Identity, Proof, Vm};
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
@@ -69,7 +69,7 @@ impl Resource for Template {
         store(&mut state.value, &copies);
         let known = copies.iter().filter(|_| !state.value["image"].is_null());
         let drift: BTreeSet<_> =
-            known.flat_map(|vm| differences(vm, &wanted, Some(&wanted))).collect();
+            known.flat_map(|vm| changed_keys(vm, &wanted, Some(&wanted))).collect();
         state.value.set("drift", Value::from_iter(drift));
         Ok(if copies.is_empty() { State::default() } else { state })
     }
@@ -166,7 +166,7 @@ impl Template {
                 }
             } else {
                 templates
-                    .adjust(&vm, &wanted.settings, Some(&before))
+                    .update_settings(&vm, &wanted.settings, Some(&before))
                     .await
                     .map_err(wording::error)?;
             }
@@ -183,9 +183,9 @@ impl Template {
         let (templates, reporter) = (self.templates()?, Reporter(call));
         let served: Vec<_> = copies.iter().map(|vm| vm.path.node.clone()).collect();
         let is_served = match &wanted.nodes {
-            Placement::First => !served.is_empty(),
-            Placement::Named(nodes) => nodes.iter().all(|node| served.contains(node)),
-            Placement::All => false,
+            TemplateNodes::First => !served.is_empty(),
+            TemplateNodes::Named(nodes) => nodes.iter().all(|node| served.contains(node)),
+            TemplateNodes::All => false,
         };
         if is_served {
             return Ok(());
@@ -202,20 +202,23 @@ impl Template {
         }
         let made = templates.create(plan, call.stop.requested(), &reporter).await;
         let made = made.map_err(wording::error)?;
-        made.left.iter().for_each(|file| reporter.warning(&left_behind(file)));
+        made.left.iter().for_each(|file| reporter.warning(&undeleted_warning(file)));
         copies.extend(made.templates);
         Ok(())
     }
 
-    async fn agent(&self, planned: &Value) -> Result<Option<Agent>, Diagnostic> {
+    async fn agent(&self, planned: &Value) -> Result<Option<AgentSnippet>, Diagnostic> {
         if planned["agent"] != Value::Bool(true) {
             return Ok(None);
         }
-        let nodes = self.context.nodes().await.ok_or(snippet::Error::NoLogin)?;
+        let nodes = self.context.nodes().await.ok_or(snippet::SnippetError::NoLogin)?;
         let snippets = Snippets::new(nodes.map_err(wording::error)?);
         let agent = match given(planned, "agent_snippet", str::parse)? {
-            Some(id) => Agent { snippets, id },
-            None => Agent::choose(snippets, given(planned, "snippet_storage", str::parse)?).await?,
+            Some(id) => AgentSnippet { snippets, id },
+            None => {
+                AgentSnippet::choose(snippets, given(planned, "snippet_storage", str::parse)?)
+                    .await?
+            }
         };
         Ok(Some(agent))
     }

@@ -1,6 +1,6 @@
 //! The plan for a `proxmox_template`, and what it checks and warns of.
 
-use pvelink_cluster::template::{self, Placement, differences};
+use pvelink_cluster::template::{self, TemplateNodes, changed_keys};
 use pvelink_model::NodeName;
 use pvelink_model::text::listed;
 use pvelink_tfplugin::{Call, Change, Diagnostic, Plan, State, Value};
@@ -60,12 +60,12 @@ impl Template {
         let has: Vec<NodeName> = has.collect();
         Ok(match placement(config)? {
             _ if !config["nodes"].is_wholly_known() => true,
-            Placement::Named(nodes) => nodes != has,
-            Placement::All if self.context.is_known() => {
-                let [online, _] = self.templates()?.nodes(&Placement::All).await?;
+            TemplateNodes::Named(nodes) => nodes != has,
+            TemplateNodes::All if self.context.is_known() => {
+                let [online, _] = self.templates()?.nodes(&TemplateNodes::All).await?;
                 online.iter().any(|node| !has.contains(node))
             }
-            Placement::All | Placement::First => false,
+            TemplateNodes::All | TemplateNodes::First => false,
         })
     }
 
@@ -93,9 +93,9 @@ impl Template {
         call: &Call,
     ) -> Result<(), Diagnostic> {
         for vm in self.copies(prior, call).await? {
-            let (vmid, keys) = (vm.path.vmid, differences(&vm, &settings(planned)?, None));
+            let (vmid, keys) = (vm.path.vmid, changed_keys(&vm, &settings(planned)?, None));
             if is_replaced {
-                if let Err(template::Error::InUse(_, clones)) =
+                if let Err(template::TemplateError::InUse(_, clones)) =
                     self.templates()?.check_unused(&vm).await
                 {
                     call.report(Diagnostic::warning(format!(

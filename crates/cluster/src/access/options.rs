@@ -3,19 +3,20 @@
 use pvelink_api::{ApiUrl, Ca, PveVersion};
 use pvelink_connect::ssh::SshKey;
 
-use super::store::Held;
+use super::store::SavedSecrets;
 use super::{
-    Administrator, Error, Extra, Grant, Holder, Issued, Name, Rights, State, Store, state,
+    AccessError, AccessState, AccountName, AdminSession, ExtraPrivilege, IssuedToken, Rights,
+    RoleGrant, SecretStore, ServiceAccount, state,
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
-    pub name: Name,
-    /// On top of those that the holder has, unless `reset_scope`.
+pub struct SetupOptions {
+    pub name: AccountName,
+    /// On top of those that the service account has, unless `reset_scope`.
     pub rights: Rights,
     pub reset_scope: bool,
     pub rotate: bool,
-    pub old: Old,
+    pub old: OldTokens,
     /// Replace other credentials in the profile or in Vault.
     pub overwrite: bool,
     /// The API of the node that is logged in to, if it is not on port 8006 of the same host.
@@ -24,9 +25,9 @@ pub struct Wish {
     pub ca: Option<Ca>,
 }
 
-/// What becomes of a holder's older tokens and keys.
+/// What becomes of a service account's older tokens and keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Old {
+pub enum OldTokens {
     /// Each goes once every copy of it has been overwritten.
     #[default]
     DropReplaced,
@@ -35,96 +36,102 @@ pub enum Old {
 }
 
 /// Which token the run is about.
-pub(super) enum Current {
-    New(Issued, SshKey),
-    Held(Held),
+pub(super) enum CurrentToken {
+    New(IssuedToken, SshKey),
+    Held(SavedSecrets),
     /// Its secrets are elsewhere, so only the cluster's side is seen to.
-    Elsewhere(Issued),
+    Elsewhere(IssuedToken),
 }
 
-impl Current {
-    pub fn choose(wish: &Wish, holder: Option<&Holder>, store: &Store) -> Result<Self, Error> {
-        let tokens = holder.map_or(&[][..], |holder| &holder.tokens);
+impl CurrentToken {
+    pub fn choose(
+        options: &SetupOptions,
+        account: Option<&ServiceAccount>,
+        store: &SecretStore,
+    ) -> Result<Self, AccessError> {
+        let tokens = account.map_or(&[][..], |account| &account.tokens);
         let handed_out = tokens.iter().rfind(|token| !token.places.is_empty());
-        let held = holder.and_then(|holder| store.held(holder));
+        let held = account.and_then(|account| store.held(account));
         // Running an unfinished rotation again finishes it.
         let is_unfinished = held.as_ref().is_some_and(|held| held.issued.places.is_empty());
         match (held, handed_out) {
             (Some(held), _) if is_unfinished => Ok(Self::Held(held)),
             // The secrets at hand may be the very ones to drop.
-            (_, Some(token)) if !wish.rotate && wish.old == Old::Drop => {
+            (_, Some(token)) if !options.rotate && options.old == OldTokens::Drop => {
                 Ok(Self::Elsewhere(token.clone()))
             }
-            (Some(held), _) if !wish.rotate => Ok(Self::Held(held)),
-            (None, Some(token)) if !wish.rotate && store.only_exports() => {
+            (Some(held), _) if !options.rotate => Ok(Self::Held(held)),
+            (None, Some(token)) if !options.rotate && store.only_exports() => {
                 Ok(Self::Elsewhere(token.clone()))
             }
-            (None, Some(token)) if !wish.rotate => {
-                Err(Error::NotHere { name: wish.name.clone(), places: token.kept_in() })
-            }
+            (None, Some(token)) if !options.rotate => Err(AccessError::NotHere {
+                name: options.name.clone(),
+                places: token.locations_text(),
+            }),
             _ => {
-                let issued = Issued::after(tokens, fastrand::u32(..));
-                let key = SshKey::generate(&wish.name.key_comment(&issued.name));
+                let issued = IssuedToken::after(tokens, fastrand::u32(..));
+                let key = SshKey::generate(&options.name.key_comment(&issued.name));
                 Ok(Self::New(issued, key))
             }
         }
     }
 
-    pub fn issued(&self) -> &Issued {
+    pub fn issued(&self) -> &IssuedToken {
         match self {
-            Self::New(issued, _) | Self::Held(Held { issued, .. }) | Self::Elsewhere(issued) => {
-                issued
-            }
+            Self::New(issued, _)
+            | Self::Held(SavedSecrets { issued, .. })
+            | Self::Elsewhere(issued) => issued,
         }
     }
 
     pub fn key(&self) -> Option<&SshKey> {
         match self {
-            Self::New(_, key) | Self::Held(Held { key, .. }) => Some(key),
+            Self::New(_, key) | Self::Held(SavedSecrets { key, .. }) => Some(key),
             Self::Elsewhere(_) => None,
         }
     }
 }
 
-impl Administrator<'_> {
-    /// The holder's rights from now on, checked against the cluster, and the roles that they take.
+impl AdminSession<'_> {
+    /// The service account's rights from now on, checked against the cluster, and the roles that they take.
     pub(super) async fn settle_rights(
         &self,
-        wish: &Wish,
-        holder: Option<&Holder>,
+        options: &SetupOptions,
+        account: Option<&ServiceAccount>,
         version: &PveVersion,
-        state: &State,
-    ) -> Result<(Rights, Vec<Grant>), Error> {
+        state: &AccessState,
+    ) -> Result<(Rights, Vec<RoleGrant>), AccessError> {
         // The newest privilege that we grant on Proxmox 8.
         if !state.roles.iter().any(|role| role.privileges.contains("Sys.AccessNetwork")) {
-            return Err(Error::TooOld(pvelink_model::text::excerpt(&version.full)));
+            return Err(AccessError::TooOld(pvelink_model::text::excerpt(&version.full)));
         }
-        let earlier = holder.filter(|_| !wish.reset_scope).map(|holder| holder.rights.clone());
+        let earlier =
+            account.filter(|_| !options.reset_scope).map(|account| account.rights.clone());
         let mut rights = earlier
             .transpose()
-            .map_err(Error::UnknownScope)?
+            .map_err(AccessError::UnknownScope)?
             .unwrap_or_default()
-            .updated(&wish.rights);
+            .updated(&options.rights);
         if let Some(contradiction) = rights.contradiction(version.major()) {
-            return Err(Error::Contradiction(contradiction));
+            return Err(AccessError::Contradiction(contradiction));
         }
         self.check_pool(rights.pool.as_ref()).await?;
         for vmid in rights.templates.clone() {
             if self.node.guests(Some(vec![vmid])).await?.iter().any(|guest| guest.template) {
                 continue;
             }
-            if wish.rights.templates.contains(&vmid) {
-                return Err(Error::NoTemplate(vmid));
+            if options.rights.templates.contains(&vmid) {
+                return Err(AccessError::NoTemplate(vmid));
             }
             // Its vmid may go to somebody's VM next.
             self.report
                 .warning(&format!("{vmid} is no longer a template, and may no longer be cloned"));
             rights.templates.remove(&vmid);
         }
-        for extra in &wish.rights.allow {
+        for extra in &options.rights.allow {
             self.report.warning(&format!("--allow {extra} {}", extra.consequence(version.major())));
         }
-        let storages = if rights.allow.contains(&Extra::DeleteFiles) {
+        let storages = if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
             state::file_storages(&self.node).await?
         } else {
             Vec::new()

@@ -4,22 +4,22 @@ use futures_util::future::try_join_all;
 use pvelink_connect::{Access, NodeProgram, Nodes, Settings};
 use pvelink_model::{NodeName, Scope};
 
-use super::{Error, Grant};
+use super::{AccessError, RoleGrant};
 
-pub(super) async fn prove(
+pub(super) async fn verify(
     access: &Access,
-    grants: &[Grant],
+    grants: &[RoleGrant],
     scope: &Scope,
     nodes: &[NodeName],
     program: NodeProgram,
-) -> Result<(), Error> {
+) -> Result<(), AccessError> {
     let settings = Settings::of_access(access)?;
     let key = async { key_works(settings.nodes(program).await, scope, nodes).await };
     let (token, key) = tokio::join!(token_works(&settings, grants), key);
     token.and(key)
 }
 
-async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error> {
+async fn token_works(settings: &Settings, grants: &[RoleGrant]) -> Result<(), AccessError> {
     let failed = |why: &dyn ToString, fix| unproven("token", why, fix);
     let api = settings.api().expect("an Access has a URL and a token");
     let held = api.permissions().await.map_err(|error| {
@@ -29,7 +29,7 @@ async fn token_works(settings: &Settings, grants: &[Grant]) -> Result<(), Error>
         };
         failed(&error, fix)
     })?;
-    for Grant { privileges, paths, .. } in grants {
+    for RoleGrant { privileges, paths, .. } in grants {
         for wanted in paths
             .iter()
             .flat_map(|path| privileges.iter().map(move |privilege| (path.as_str(), *privilege)))
@@ -47,7 +47,7 @@ pub(super) async fn key_works(
     login: Result<Nodes, pvelink_connect::ConnectError>,
     scope: &Scope,
     nodes: &[NodeName],
-) -> Result<(), Error> {
+) -> Result<(), AccessError> {
     let failed = |error| {
         let fix = match error {
             pvelink_connect::ConnectError::LoginRefused { .. } => {
@@ -70,6 +70,10 @@ pub(super) async fn key_works(
 }
 
 /// The cause's own fix is for someone who has finished `setup`, so it is replaced.
-fn unproven(what: &'static str, why: &dyn ToString, fix: &'static str) -> Error {
-    Error::Unproven { what, why: super::without_fix(&why.to_string()).to_owned(), fix }
+fn unproven(what: &'static str, why: &dyn ToString, fix: &'static str) -> AccessError {
+    AccessError::VerificationFailed {
+        what,
+        why: super::without_fix(&why.to_string()).to_owned(),
+        fix,
+    }
 }

@@ -1,6 +1,6 @@
-//! A holder, and how everything that `setup` made for it is recognised.
+//! A service account, and how everything that `setup` made for it is recognised.
 //!
-//! Each holder has a user and roles of its own, so that no holder's rights can widen another's.
+//! Each service account has a user and roles of its own, so that no service account's rights can widen another's.
 //! The cluster itself is the record: comments on the user, the tokens and the keys.
 
 use std::collections::BTreeSet;
@@ -12,42 +12,42 @@ use pvelink_api::access::{UserEntry, UserToken};
 use pvelink_connect::ssh::SshKey;
 use pvelink_model::{Invalid, Scope};
 
-use super::{Grant, Rights};
+use super::{Rights, RoleGrant};
 
 const USER_MARK: &str = "Made by pvelink setup";
 const TOKEN_MARK: &str = "Made by pvelink setup. Kept in:";
 const KEY_MARK: &str = "pvelink:";
 const NOWHERE: &str = "nothing yet";
 
-/// Lower case and without dots, so that no two holders' roles can have the same name.
+/// Lower case and without dots, so that no two service accounts' roles can have the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name(String);
+pub struct AccountName(String);
 
-impl Default for Name {
+impl Default for AccountName {
     fn default() -> Self {
         Self("default".to_owned())
     }
 }
 
-impl FromStr for Name {
+impl FromStr for AccountName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let valid = text.len() <= 32
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let expected = "a holder's name (up to 32 letters, digits, '-' and '_')";
+        let expected = "a service account's name (up to 32 letters, digits, '-' and '_')";
         valid.then(|| Self(text.to_ascii_lowercase())).ok_or_else(|| Invalid::new(text, expected))
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for AccountName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl Name {
+impl AccountName {
     pub fn of_user(user: &str) -> Option<Self> {
         let name: Self = user.strip_prefix("pvelink-")?.strip_suffix("@pve")?.parse().ok()?;
         (name.user() == user).then_some(name)
@@ -71,11 +71,11 @@ impl Name {
     }
 
     pub fn has_role(&self, role: &str) -> bool {
-        Grant::SUFFIXES.iter().any(|suffix| self.role(suffix) == role)
+        RoleGrant::SUFFIXES.iter().any(|suffix| self.role(suffix) == role)
     }
 
     pub fn scope(&self, rights: &Rights) -> Scope {
-        let owner = self.0.parse().expect("a holder's name is a valid owner");
+        let owner = self.0.parse().expect("a service account's name is a valid owner");
         Scope { owner, read_only: rights.read_only, pool: rights.pool.clone() }
     }
 
@@ -84,7 +84,7 @@ impl Name {
         self.key_mark() + token
     }
 
-    /// How the comments of the holder's keys start.
+    /// How the comments of the service account's keys start.
     pub(super) fn key_mark(&self) -> String {
         format!("{KEY_MARK}{self}:")
     }
@@ -101,21 +101,21 @@ pub fn is_restricted(key: &SshKey) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder {
-    pub name: Name,
+pub struct ServiceAccount {
+    pub name: AccountName,
     /// An error if a newer pvelink, or a person, wrote the comment.
     pub rights: Result<Rights, Invalid>,
     /// Oldest first. There are several during a rotation.
-    pub tokens: Vec<Issued>,
+    pub tokens: Vec<IssuedToken>,
 }
 
-impl Holder {
+impl ServiceAccount {
     /// `None` for a user that `setup` did not make.
     pub fn of(user: &UserEntry) -> Option<Self> {
         let rights = user.comment.strip_prefix(USER_MARK)?.parse();
-        let mut tokens: Vec<_> = user.tokens.iter().filter_map(Issued::of).collect();
+        let mut tokens: Vec<_> = user.tokens.iter().filter_map(IssuedToken::of).collect();
         tokens.sort();
-        Some(Self { name: Name::of_user(&user.id)?, rights, tokens })
+        Some(Self { name: AccountName::of_user(&user.id)?, rights, tokens })
     }
 
     pub(super) fn comment(rights: &Rights) -> String {
@@ -125,7 +125,7 @@ impl Holder {
 
 /// A token and the key that goes with it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Issued {
+pub struct IssuedToken {
     pub generation: u32,
     /// `k2-1a2b3c4d`. The random end keeps a removed token from passing for its successor.
     pub name: String,
@@ -133,7 +133,7 @@ pub struct Issued {
     pub places: BTreeSet<String>,
 }
 
-impl Issued {
+impl IssuedToken {
     /// Copies that `setup` cannot replace.
     pub const EXPORTS: &str = "exports";
 
@@ -156,13 +156,13 @@ impl Issued {
             .collect()
     }
 
-    pub fn kept_in(&self) -> String {
+    pub fn locations_text(&self) -> String {
         let places: Vec<_> = self.places.iter().map(String::as_str).collect();
         if places.is_empty() { NOWHERE.to_owned() } else { places.join("; ") }
     }
 
     pub(super) fn comment(&self) -> String {
-        format!("{TOKEN_MARK} {}", self.kept_in())
+        format!("{TOKEN_MARK} {}", self.locations_text())
     }
 
     /// Whether every copy of this has been overwritten by `newer`.

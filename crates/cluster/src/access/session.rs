@@ -11,58 +11,58 @@ use pvelink_model::protocol::Admin;
 use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
 
-use super::survey::Survey;
-use super::{Error, Holder, State, Step, keys, state};
+use super::nodes::ClusterNodes;
+use super::{AccessError, AccessState, AccessStep, ServiceAccount, keys, state};
 
 /// Where a run's words go.
-pub trait Report: Sync {
+pub trait SetupReporter: Sync {
     fn progress(&self, text: &str);
     fn warning(&self, text: &str);
     /// The result: exports, or a dry run's script.
     fn output(&self, text: &str) -> std::io::Result<()>;
 }
 
-pub struct Administrator<'a> {
+pub struct AdminSession<'a> {
     pub(super) node: NodeClient,
     pub(super) ssh: Option<SshLogin>,
     pub(super) program: NodeProgram,
     pub(super) dry_run: bool,
-    pub(super) report: &'a dyn Report,
+    pub(super) report: &'a dyn SetupReporter,
     changed: AtomicBool,
 }
 
-impl<'a> Administrator<'a> {
+impl<'a> AdminSession<'a> {
     /// Logs in through `ssh`, or else uses this machine.
     pub async fn log_in(
         ssh: Option<SshLogin>,
         program: NodeProgram,
         interactive: bool,
         dry_run: bool,
-        report: &'a dyn Report,
-    ) -> Result<Self, Error> {
+        report: &'a dyn SetupReporter,
+    ) -> Result<Self, AccessError> {
         let node = NodeClient::start(ssh.as_ref(), program, interactive).await?;
         if node.greeting().scope.is_some() {
-            return Err(Error::Restricted(node.name().clone()));
+            return Err(AccessError::Restricted(node.name().clone()));
         }
         Ok(Self { node, ssh, program, dry_run, report, changed: AtomicBool::new(false) })
     }
 
     /// Uses the shell of the node that answers `api`, whose login is root's. `ssh` is not tried: it
     /// says how keys will reach that node.
-    pub async fn through_shell(
+    pub async fn log_in_by_web_shell(
         api: &Client,
         ssh: SshLogin,
         program: NodeProgram,
         dry_run: bool,
-        report: &'a dyn Report,
-    ) -> Result<Self, Error> {
+        report: &'a dyn SetupReporter,
+    ) -> Result<Self, AccessError> {
         let node = NodeClient::start_in_shell(api, program).await?;
         Ok(Self { node, ssh: Some(ssh), program, dry_run, report, changed: AtomicBool::new(false) })
     }
 
-    pub async fn holders(&self) -> Result<Vec<Holder>, Error> {
+    pub async fn accounts(&self) -> Result<Vec<ServiceAccount>, AccessError> {
         let users = state::get(&self.node, "/access/users", &[("full", "1")]).await?;
-        Ok(State { users, ..State::default() }.holders())
+        Ok(AccessState { users, ..AccessState::default() }.accounts())
     }
 
     /// Whether anything was changed, or in a dry run would be.
@@ -75,24 +75,27 @@ impl<'a> Administrator<'a> {
     }
 
     /// Tells of a change that has no `pveum` command.
-    pub(super) fn announce(&self, change: &str) -> Result<(), Error> {
+    pub(super) fn announce(&self, change: &str) -> Result<(), AccessError> {
         self.show("# ", change)
     }
 
-    pub(super) fn show(&self, prefix: &str, change: &str) -> Result<(), Error> {
+    pub(super) fn show(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
         self.note_change();
         if self.dry_run {
             return self
                 .report
                 .output(&format!("{prefix}{}\n", printable(change)))
-                .map_err(Error::Output);
+                .map_err(AccessError::Output);
         }
         self.report.progress(&printable(change));
         Ok(())
     }
 
     /// Gives what the step that adds a token printed, if there is one.
-    pub(super) async fn apply(&self, steps: Vec<Step>) -> Result<Option<String>, Error> {
+    pub(super) async fn apply(
+        &self,
+        steps: Vec<AccessStep>,
+    ) -> Result<Option<String>, AccessError> {
         let mut token = None;
         for step in steps {
             self.show("", &step.to_string())?;
@@ -100,46 +103,46 @@ impl<'a> Administrator<'a> {
                 continue;
             }
             match state::text(&self.node, step.request()).await {
-                Ok(text) if matches!(step, Step::AddToken { .. }) => token = Some(text),
+                Ok(text) if matches!(step, AccessStep::AddToken { .. }) => token = Some(text),
                 Ok(_) => {}
-                Err(cause) => return Err(Error::Step { step, cause: Box::new(cause) }),
+                Err(cause) => return Err(AccessError::Step { step, cause: Box::new(cause) }),
             }
         }
         Ok(token)
     }
 
-    pub(super) async fn check_pool(&self, pool: Option<&PoolName>) -> Result<(), Error> {
+    pub(super) async fn check_pool(&self, pool: Option<&PoolName>) -> Result<(), AccessError> {
         let Some(pool) = pool else { return Ok(()) };
         let pools = state::pools(&self.node).await?;
         let exists = pools.iter().any(|other| other.name.as_ref() == Some(pool));
-        if exists { Ok(()) } else { Err(Error::NoPool(pool.clone())) }
+        if exists { Ok(()) } else { Err(AccessError::NoPool(pool.clone())) }
     }
 
-    pub(super) async fn install_program(&self, survey: &Survey) -> Result<(), Error> {
+    pub(super) async fn install_program(&self, survey: &ClusterNodes) -> Result<(), AccessError> {
         let request = Admin::Install { dry_run: self.dry_run };
         self.on_every_node(survey, request, "install the node program").await
     }
 
     /// Each reachable node's `authorized_keys`.
-    pub(super) async fn key_files(survey: &Survey) -> Result<Vec<String>, Error> {
+    pub(super) async fn key_files(survey: &ClusterNodes) -> Result<Vec<String>, AccessError> {
         Ok(try_join_all(survey.reached().map(|node| state::text(node, Admin::ReadKeys))).await?)
     }
 
-    /// Makes `wanted`, by token, the holder's only keys.
+    /// Makes `wanted`, by token, the service account's only keys.
     ///
     /// The nodes share one file, so the first edit is usually the only one. But a node whose link
     /// someone has replaced by a file has keys of its own.
     pub(super) async fn set_keys(
         &self,
-        survey: &Survey,
+        survey: &ClusterNodes,
         mark: &str,
         scope: &Scope,
         wanted: &BTreeMap<String, String>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
         for node in survey.reached() {
             let edit = keys::edit(&state::text(node, Admin::ReadKeys).await?, mark, scope, wanted);
-            if edit == keys::Edit::default() || self.dry_run && shown.contains(&edit) {
+            if edit == keys::KeyFileEdit::default() || self.dry_run && shown.contains(&edit) {
                 continue;
             }
             for (verb, lines) in [("remove", &edit.remove), ("add", &edit.add)] {
@@ -163,10 +166,10 @@ impl<'a> Administrator<'a> {
     /// Sends `request` to every reachable node, and tells where it changed something.
     pub(super) async fn on_every_node(
         &self,
-        survey: &Survey,
+        survey: &ClusterNodes,
         request: Admin,
         change: &str,
-    ) -> Result<(), Error> {
+    ) -> Result<(), AccessError> {
         let changed =
             try_join_all(survey.reached().map(|node| state::changed(node, request.clone())))
                 .await?;

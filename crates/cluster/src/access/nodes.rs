@@ -11,27 +11,27 @@ use pvelink_connect::{NodeClient, NodeContact};
 use pvelink_model::protocol::{self, Admin, Member, Reply};
 use pvelink_model::{HostKey, NodeName};
 
-use super::{Error, state};
+use super::{AccessError, state};
 
 /// A node that does not show its certificate in this time is pinned by fingerprint alone.
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
 
 /// Every member of the cluster, the one that was logged in to first.
-pub(super) struct Survey {
+pub(super) struct ClusterNodes {
     pub members: Vec<(Member, Result<NodeClient, pvelink_connect::ConnectError>)>,
     pub ca: Ca,
 }
 
 /// How the administrator came in, and what is known from an earlier run.
-pub(super) struct Approach<'a> {
+pub(super) struct ContactResolver<'a> {
     pub ssh: Option<&'a SshLogin>,
     pub route: Option<SshRoute>,
     pub api: Option<&'a ApiUrl>,
     pub earlier: &'a [NodeContact],
 }
 
-impl Survey {
-    pub async fn take(first: &NodeClient) -> Result<Self, Error> {
+impl ClusterNodes {
+    pub async fn take(first: &NodeClient) -> Result<Self, AccessError> {
         let (mut members, trust) = tokio::try_join!(first.members(), trust(first))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
         // Relayed, so that a password is asked for once and only one address need be reachable.
@@ -49,7 +49,8 @@ impl Survey {
             };
             (member, node)
         });
-        let ca = trust.ca.parse().map_err(|_| Error::Unreadable("the cluster's CA".to_owned()))?;
+        let ca =
+            trust.ca.parse().map_err(|_| AccessError::Unreadable("the cluster's CA".to_owned()))?;
         Ok(Self { members: join_all(reached).await, ca })
     }
 
@@ -62,20 +63,23 @@ impl Survey {
     }
 
     /// The node that was logged in to, with nothing about its certificate.
-    pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, Error> {
+    pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, AccessError> {
         let route = match ssh {
             Some(ssh) => Some(ssh.route().await?),
             None => None,
         };
-        let approach = Approach { ssh, route, api: None, earlier: &[] };
+        let approach = ContactResolver { ssh, route, api: None, earlier: &[] };
         let Some((member, Ok(node))) = self.members.first() else {
-            return Err(Error::Unreadable("the list of members".to_owned()));
+            return Err(AccessError::Unreadable("the list of members".to_owned()));
         };
         approach.identify(member, true, &trust(node).await?)
     }
 
     /// In the order of the earlier run, so that it makes no difference which node is logged in to.
-    pub async fn contacts(&self, approach: &Approach<'_>) -> Result<Vec<NodeContact>, Error> {
+    pub async fn contacts(
+        &self,
+        approach: &ContactResolver<'_>,
+    ) -> Result<Vec<NodeContact>, AccessError> {
         let members = self.members.iter().enumerate();
         let contacts = members.map(|(index, (member, node))| {
             approach.contact(member, node.as_ref().ok(), index == 0)
@@ -90,13 +94,13 @@ impl Survey {
     }
 }
 
-impl Approach<'_> {
+impl ContactResolver<'_> {
     async fn contact(
         &self,
         member: &Member,
         node: Option<&NodeClient>,
         is_first: bool,
-    ) -> Result<Option<NodeContact>, Error> {
+    ) -> Result<Option<NodeContact>, AccessError> {
         let earlier = self.earlier.iter().find(|contact| contact.name == member.name);
         let Some(node) = node else {
             let from_cluster = || self.locate(member, false, best(&member.host_keys)?);
@@ -141,11 +145,11 @@ impl Approach<'_> {
         member: &Member,
         is_first: bool,
         trust: &protocol::Trust,
-    ) -> Result<NodeContact, Error> {
+    ) -> Result<NodeContact, AccessError> {
         let contact =
             best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
         contact.ok_or_else(|| {
-            Error::Unreadable(format!("the address and host key of {}", member.name))
+            AccessError::Unreadable(format!("the address and host key of {}", member.name))
         })
     }
 
