@@ -1,6 +1,6 @@
 //! The `--jump` of the commands that lead `ssh` to a guest.
 
-use pvelink_ansible::Jump;
+use pvelink_ssh::Jump;
 
 use crate::error::Result;
 use crate::variables;

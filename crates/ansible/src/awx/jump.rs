@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use pvelink_connect::ssh::SshLogin;
 use pvelink_model::Invalid;
+use pvelink_ssh::Jump;
 
 use super::Error;
-use crate::Jump;
 
 /// The jump host's name in the SSH config and in `known_hosts`.
 pub const ALIAS: &str = "pvelink-jump";

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use pvelink_ssh::Jump;
 use serde::Serialize;
 
 use super::variable::yaml_string;
 use super::{Inventory, KIND_GROUPS, Variable};
-use crate::Jump;
 
 type Variables = BTreeMap<&'static str, Variable>;
 

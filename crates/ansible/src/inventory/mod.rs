@@ -9,9 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use pvelink_model::{Guest, GuestReport, Problem, Status, names};
+use pvelink_ssh::{Identity, cloud_init_user};
 
-use crate::Identity;
-use crate::ssh::cloud_init_user;
 pub use variable::Variable;
 
 /// Every host is in one of these.

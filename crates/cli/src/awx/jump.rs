@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use pvelink_ansible::Jump;
 use pvelink_ansible::awx::{
     ContainerGroup, JumpHost, JumpKey, JumpWish, KeySource, Label, Targets,
 };
 use pvelink_connect::Environment;
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
+use pvelink_ssh::Jump;
 
 use super::{Name, blame};
 use crate::connection::Connection;

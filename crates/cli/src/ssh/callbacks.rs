@@ -5,10 +5,9 @@ use std::net::SocketAddr;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
 
-use pvelink_ansible::Jump;
-use pvelink_ansible::ssh::{self, HostKeys, Route, Suffix, Verdict};
 use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::HostKey;
+use pvelink_ssh::{HostKeys, Jump, Route, Suffix, Verdict};
 
 use super::way::{Call, Way};
 use crate::connection::Connection;
@@ -47,7 +46,7 @@ impl SshProxy {
         if let Some(tunnel) = route.tunnel(&guest.to_string()) {
             return run_tunnel(&tunnel).await;
         }
-        tokio::task::spawn_blocking(move || ssh::relay(guest))
+        tokio::task::spawn_blocking(move || pvelink_ssh::relay(guest))
             .await
             .map_err(io::Error::from)?
             .map_err(|cause| {
@@ -79,7 +78,7 @@ impl SshTunnel {
 
 async fn run_tunnel(tunnel: &Command) -> Result<Outcome> {
     tracing::debug!("running {tunnel:?}");
-    ssh::run_tunnel(tunnel)
+    pvelink_ssh::run_tunnel(tunnel)
         .await
         .map_err(|why| pvelink_connect::ConnectError::no_program("ssh", &why))?;
     Ok(Outcome::Done)

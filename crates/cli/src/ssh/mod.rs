@@ -8,12 +8,11 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pvelink_ansible::Jump;
-use pvelink_ansible::ssh::{self, Config, Login, OwnPath, Suffix, User};
 use pvelink_cluster::addresses::parse_wait;
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
+use pvelink_ssh::{Config, Jump, Login, OwnPath, Suffix, User};
 
 use crate::connection::Connection;
 use crate::error::{CommandError, Outcome, Result};
@@ -85,7 +84,7 @@ impl Ssh {
         let call = Call { port: self.port, rules: self.rules, accept_new_key: self.accept_new_key };
         let Some(met) = way.meet(&guest, call).await? else { return Ok(Outcome::NoAddress) };
         let user = match self.user.or(user) {
-            None => ssh::cloud_init_user(&met.report.guest, met.report.details.as_deref())
+            None => pvelink_ssh::cloud_init_user(&met.report.guest, met.report.details.as_deref())
                 .map_err(|why| {
                     let (label, vmid) = (&met.visit.label, met.report.guest.vmid);
                     CommandError::new(

@@ -4,11 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, absolute};
 use std::time::Duration;
 
-use pvelink_ansible::ssh::{HostKeys, Route, Visit};
-use pvelink_ansible::{Identity, Jump};
 use pvelink_connect::{Environment, SettingKey, SettingSource};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, Known, Selector, names};
+use pvelink_ssh::{HostKeys, Identity, Jump, Route, Visit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::Connection;

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use pvelink_connect::ssh::quote_for_proxy_command;
 use pvelink_model::{Details, Guest, Invalid, Vmid, names};
 
-use super::{OwnPath, cloud_init_user, fits_a_config};
+use crate::cloud_init_user;
+use crate::pvelink_path::{OwnPath, fits_a_config};
 
 const HEADER: &str = "\
 # Made by `pvelink ssh-config`. Each connection looks up its guest's address and host key.
@@ -99,7 +100,11 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::inventory::tests::guest;
+
+    fn guest(vmid: u32, name: &str) -> Guest {
+        let guest = serde_json::json!({"vmid": vmid, "name": name, "type": "qemu", "node": "pve", "tags": []});
+        serde_json::from_value(guest).unwrap()
+    }
 
     fn render(argument: &str, suffix: &str) -> Result<(String, Vec<String>), Invalid> {
         let guests = [guest(200, "Web"), guest(201, "gate")];

@@ -19,7 +19,7 @@ struct Ended {
     hang_ups: Vec<u8>,
 }
 
-/// Runs a [`super::Route::tunnel`] to its end. It reads no input before it has logged in, so a
+/// Runs a [`crate::Route::tunnel`] to its end. It reads no input before it has logged in, so a
 /// failed try loses none. The `ssh` that uses the tunnel reports a broken connection.
 pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
     let is_turned_away =

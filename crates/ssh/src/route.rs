@@ -22,7 +22,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub(super) fn ssh(&self) -> Command {
+    pub(crate) fn ssh(&self) -> Command {
         let mut ssh = Command::new("ssh");
         if let Some(config) = &self.config {
             ssh.arg("-F").arg(config);
