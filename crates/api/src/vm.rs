@@ -1,9 +1,9 @@
-//! One VM: reading it, and the calls that change it. What takes a kind serves a container too.
+//! One VM or container: reading it, and the calls that change it.
 
 use std::collections::BTreeMap;
 
-use pvelink_model::GuestKind::{self, Qemu};
-use pvelink_model::{DiskSize, NodeName, PoolName, Slot, Status, StorageId, Vmid};
+use pvelink_model::GuestKind::{self, Lxc, Qemu};
+use pvelink_model::{DiskSize, NodeName, PoolName, Status, StorageId, Vmid};
 use serde::Deserialize;
 
 use crate::guests::folder;
@@ -11,7 +11,7 @@ use crate::{ApiCall, ApiError, Client, lenient};
 
 pub type Keys = BTreeMap<String, String>;
 
-/// Where a VM is. Its methods make calls for [`Client::run`], and send nothing.
+/// Where a VM or a container is. Its methods make calls for [`Client::run`], and send nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuestPath {
     pub node: NodeName,
@@ -40,16 +40,12 @@ pub(crate) fn with_some(
     value.into_iter().fold(call, |call, value| call.with(name, value))
 }
 
-pub(crate) fn with_keys(call: ApiCall, keys: &Keys) -> ApiCall {
+fn with_keys(call: ApiCall, keys: &Keys) -> ApiCall {
     keys.iter().fold(call, |call, (key, value)| call.with(key, value))
 }
 
-pub(crate) fn storage_pairs(storages: &BTreeMap<StorageId, StorageId>) -> Option<String> {
-    storages.iter().map(|(from, to)| format!("{from}:{to}")).reduce(|a, b| format!("{a},{b}"))
-}
-
 impl GuestPath {
-    pub(crate) fn path(&self, kind: GuestKind, rest: &str) -> String {
+    fn path(&self, kind: GuestKind, rest: &str) -> String {
         format!("{}/{}{rest}", folder(&self.node, kind), self.vmid)
     }
 
@@ -62,52 +58,63 @@ impl GuestPath {
         with_keys(ApiCall::post(self.path(kind, "/clone")).with("newid", vmid), options)
     }
 
-    /// An empty value deletes its key; a deleted disk is kept as `unusedN`. This is a task, because
-    /// a direct write that takes over 30 s loses its reply.
-    pub fn configure(&self, keys: &Keys, digest: Option<&str>) -> ApiCall {
-        Self::writing(with_some(ApiCall::post(self.path(Qemu, "/config")), "digest", digest), keys)
-    }
-
-    pub fn describe(&self, description: &str) -> ApiCall {
-        let keys = Keys::from([("description".to_owned(), description.to_owned())]);
-        Self::writing(ApiCall::put(self.path(Qemu, "/config")), &keys).idempotent()
-    }
-
-    pub(crate) fn writing(call: ApiCall, keys: &Keys) -> ApiCall {
+    /// An empty value deletes its key; a deleted disk is kept as `unusedN`.
+    pub fn configure(&self, kind: GuestKind, keys: &Keys, digest: Option<&str>) -> ApiCall {
+        // A direct write (PUT) loses its reply if it takes over 30 s, so a VM's is a task (POST)
+        // unless it is sure to be quick. Proxmox has no such task for a container.
+        let is_task = kind == Qemu && keys.keys().any(|key| key != "description");
+        let path = self.path(kind, "/config");
+        let call = if is_task { ApiCall::post(path) } else { ApiCall::put(path) };
         let (deleted, set): (Keys, Keys) =
             keys.clone().into_iter().partition(|(_, value)| value.is_empty());
         let deleted = deleted.into_keys().reduce(|list, key| format!("{list},{key}"));
-        with_some(with_keys(call, &set), "delete", deleted)
+        with_some(with_keys(with_some(call, "digest", digest), &set), "delete", deleted)
     }
 
-    pub fn resize(&self, slot: Slot, size: DiskSize) -> ApiCall {
-        ApiCall::put(self.path(Qemu, "/resize")).with("disk", slot).with("size", size)
+    /// `key` is that of a disk or a mount point, such as `scsi0` or `rootfs`.
+    pub fn resize(&self, kind: GuestKind, key: &str, size: DiskSize) -> ApiCall {
+        ApiCall::put(self.path(kind, "/resize")).with("disk", key).with("size", size)
     }
 
-    /// The old volume is removed once the copy has taken its place.
+    /// The old volume is removed once the copy has taken its place. A container must be stopped.
     pub fn move_disk(
         &self,
-        slot: Slot,
+        kind: GuestKind,
+        key: &str,
         storage: &StorageId,
         format: Option<&str>,
+        bwlimit: Option<u32>,
         digest: Option<&str>,
     ) -> ApiCall {
-        let call = ApiCall::post(self.path(Qemu, "/move_disk"))
-            .with("disk", slot)
-            .with("storage", storage);
-        with_some(with_some(call, "format", format), "digest", digest).flag("delete", true)
+        let call = match kind {
+            Qemu => ApiCall::post(self.path(kind, "/move_disk")).with("disk", key),
+            Lxc => ApiCall::post(self.path(kind, "/move_volume")).with("volume", key),
+        };
+        let call = with_some(call.with("storage", storage), "format", format);
+        with_some(with_some(call, "bwlimit", bwlimit), "digest", digest).flag("delete", true)
     }
 
-    /// `storages` says where each local storage's disks go, if not to its namesake.
+    /// `storages` maps local storages to those on `target`; any other keeps its name. Only a VM can
+    /// migrate while it is `running`.
     pub fn migrate(
         &self,
+        kind: GuestKind,
         target: &NodeName,
-        online: bool,
+        running: bool,
         storages: &BTreeMap<StorageId, StorageId>,
+        bwlimit: Option<u32>,
     ) -> ApiCall {
-        let call = ApiCall::post(self.path(Qemu, "/migrate")).with("target", target);
-        let call = with_some(call, "targetstorage", storage_pairs(storages));
-        if online { call.flag("online", true).flag("with-local-disks", true) } else { call }
+        let pairs = storages.iter().map(|(from, to)| format!("{from}:{to}"));
+        let pairs = pairs.reduce(|list, pair| format!("{list},{pair}"));
+        let call = ApiCall::post(self.path(kind, "/migrate")).with("target", target);
+        let call = with_some(call, "bwlimit", bwlimit);
+        match kind {
+            Lxc => with_some(call, "target-storage", pairs),
+            Qemu if running => with_some(call, "targetstorage", pairs)
+                .flag("online", true)
+                .flag("with-local-disks", true),
+            Qemu => with_some(call, "targetstorage", pairs),
+        }
     }
 
     /// Makes the disks bases for linked clones, which `template=1` in a config does not. For a
@@ -148,10 +155,6 @@ impl GuestPath {
 }
 
 impl Client {
-    pub async fn vm_config(&self, vm: &GuestPath) -> Result<ConfigWithPending, ApiError> {
-        self.guest_config(Qemu, vm).await
-    }
-
     pub async fn guest_config(
         &self,
         kind: GuestKind,

@@ -9,6 +9,6 @@ pub mod addresses;
 pub mod content;
 pub mod doctor;
 pub mod files;
+pub mod guest;
 pub mod snippet;
 pub mod template;
-pub mod vm;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_cluster::addresses::Sources;
-use pvelink_cluster::vm::Vms;
+use pvelink_cluster::guest::Guests;
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeProgram, Nodes, Settings};
 use pvelink_model::Question;
@@ -24,7 +24,7 @@ type Login = OnceCell<Result<Nodes, pvelink_connect::ConnectError>>;
 struct Shared {
     program: NodeProgram,
     configured: OnceLock<Configured>,
-    vms: OnceLock<Vms>,
+    vms: OnceLock<Guests>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
     nodes: Login,
     /// The same for the logins that data sources bring, by their arguments.
@@ -95,9 +95,9 @@ impl Context {
     }
 
     /// One for all kinds of guest, so that they do not race for vmids.
-    pub fn vms(&self) -> Result<&Vms, Diagnostic> {
+    pub fn vms(&self) -> Result<&Guests, Diagnostic> {
         let (api, patience) = (self.api()?, self.task_timeout()?);
-        Ok(self.0.vms.get_or_init(|| Vms::new(api, patience)))
+        Ok(self.0.vms.get_or_init(|| Guests::new(api, patience)))
     }
 
     /// The nodes, logged in to at first use. `None` if there is no SSH login to use.

@@ -27,7 +27,7 @@ impl Snippets {
 }
 
 /// Whether a `cicustom` names that snippet, of whichever service account, and no other.
-pub(crate) fn is_only_agent(cicustom: &str) -> bool {
+pub fn is_only_agent(cicustom: &str) -> bool {
     let name = cicustom.strip_prefix("vendor=").and_then(|id| id.split_once(":snippets/"));
     let account = name.and_then(|(_, name)| name.strip_prefix(STEM)?.strip_suffix(".yml"));
     account.is_some_and(|it| it.is_empty() || it.starts_with('-')) && !cicustom.contains(',')

@@ -18,7 +18,7 @@ use pvelink_model::{NodeName, Owner, StorageId, Vmid};
 use serde::Serialize;
 
 pub use agent::AGENT;
-pub(crate) use agent::is_only_agent;
+pub use agent::is_only_agent;
 pub use content::{ContentError, SnippetContent};
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use super::recipe::DISK;
 use super::{MADE_FROM, PlannedCopy, RECIPE, Recipe, TemplateError, TemplatePlan, Templates};
 use crate::files::ProgressSink;
-use crate::vm::setting::Wish;
-use crate::vm::{self, Found, Identity, Notice, Origin, Progress, Vm};
+use crate::guest::qemu::{DesiredValue, VmIdentity, VmOrigin};
+use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestState, Lookup};
 
 /// What a run has to show.
 #[derive(Debug, Default)]
 pub struct CreatedTemplates {
-    pub templates: Vec<Vm>,
+    pub templates: Vec<GuestState>,
     /// Images that the login may not delete. A later run uses them again.
     pub left: Vec<FilePath>,
 }
@@ -27,7 +27,7 @@ struct TemplateBuild<'a> {
     recipe: &'a Recipe,
     watcher: &'a dyn ProgressSink,
     staged: Vec<FilePath>,
-    begun: Vec<Identity>,
+    begun: Vec<VmIdentity>,
 }
 
 impl Templates {
@@ -47,7 +47,7 @@ impl Templates {
             let stage = async {
                 for vm in leftovers {
                     watcher.step(&format!("removing the unfinished VM {}", vm.path.vmid), None);
-                    self.discard(&vm.identity(), watcher).await?;
+                    self.discard(&VmIdentity::of(&vm), watcher).await?;
                 }
                 let mut volumes = Vec::new();
                 if !new.is_empty() {
@@ -85,11 +85,11 @@ impl Templates {
     /// Removes a VM that is ours and unfinished, once no task holds it.
     async fn discard(
         &self,
-        identity: &Identity,
+        identity: &VmIdentity,
         watcher: &dyn ProgressSink,
     ) -> Result<(), TemplateError> {
         let started = Instant::now();
-        if let Found::Vm(vm) = self.vms.look(identity, false).await? {
+        if let Lookup::Found(vm) = self.vms.read(identity, false).await? {
             if vm.running {
                 return Err(TemplateError::Started(vm.path.vmid));
             }
@@ -97,7 +97,7 @@ impl Templates {
         }
         loop {
             match self.destroy(identity, watcher).await {
-                Err(vm::Error::Api(error))
+                Err(GuestError::Api(error))
                     if error.cause() == Some(RefusalCause::LockTimeout)
                         && started.elapsed() < self.patience => {}
                 other => return Ok(other?),
@@ -120,27 +120,33 @@ impl TemplateBuild<'_> {
         self.watcher.step(&format!("{node} imports the disk"), None);
         let mut spec = recipe.settings.spec();
         spec.nodes = vec![node.clone()];
-        spec.settings.insert("name".to_owned(), Wish::Whole(recipe.name.unfinished(node)));
+        spec.settings.insert("name".to_owned(), DesiredValue::Whole(recipe.name.unfinished(node)));
         // It would outlast a failure.
         spec.settings.remove("protection");
         let (origin, mut progress) =
-            (Origin { vmid: place.vmid, ..Origin::default() }, Progress::default());
+            (VmOrigin { vmid: place.vmid, ..VmOrigin::default() }, GuestProgress::default());
         let made = self.templates.vms.create(&origin, &spec, &mut progress).await;
         self.begun.extend(progress.identity);
-        let identity = made?.identity();
-        for notice in progress.notices.iter().filter(|it| matches!(it, Notice::Task(_))) {
+        let identity = VmIdentity::of(&made?);
+        for notice in progress.notices.iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
+        {
             self.watcher.warning(&notice.to_string());
         }
 
         go_on()?;
         let vm = self.own(&identity).await?;
-        self.run(vm.path.configure(&drives(recipe, place, volume), vm.get("digest"))).await?;
+        self.run(vm.path.configure(
+            GuestKind::Qemu,
+            &drives(recipe, place, volume),
+            vm.get("digest"),
+        ))
+        .await?;
         go_on()?;
         if let Some(wanted) = recipe.disk_size {
             let (vm, slot) = (self.own(&identity).await?, DISK.parse().expect("it is a slot"));
             match vm.drive(slot).and_then(|drive| drive.size()) {
                 Some(has) if has > wanted => return Err(TemplateError::Shrink { has, wanted }),
-                _ => self.run(vm.path.resize(slot, wanted)).await?,
+                _ => self.run(vm.path.resize(GuestKind::Qemu, DISK, wanted)).await?,
             }
         }
         go_on()?;
@@ -148,7 +154,7 @@ impl TemplateBuild<'_> {
     }
 
     /// Gives every copy its name, in one write with the description that replaces the mark.
-    async fn finish(&self, fingerprint: &str) -> Result<Vec<Vm>, TemplateError> {
+    async fn finish(&self, fingerprint: &str) -> Result<Vec<GuestState>, TemplateError> {
         let Recipe { name, image, settings, .. } = self.recipe;
         let description = format!("{MADE_FROM}{image}\n\n{RECIPE}{fingerprint}");
         let mut keys = Keys::from([("name".to_owned(), name.to_string())]);
@@ -156,7 +162,7 @@ impl TemplateBuild<'_> {
         let mut templates = Vec::new();
         for identity in &self.begun {
             let vm = self.own(identity).await?;
-            self.run(vm.path.configure(&keys, vm.get("digest"))).await?;
+            self.run(vm.path.configure(GuestKind::Qemu, &keys, vm.get("digest"))).await?;
             templates.push(self.own(identity).await?);
         }
         if settings.spec().declares("protection") {
@@ -168,16 +174,16 @@ impl TemplateBuild<'_> {
     }
 
     /// Asked before each step, because a call names only a vmid, which may have changed hands.
-    async fn own(&self, identity: &Identity) -> Result<Vm, TemplateError> {
-        match self.templates.vms.look(identity, false).await? {
-            Found::Vm(vm) => Ok(*vm),
-            _ => Err(vm::Error::Gone(identity.path.vmid).into()),
+    async fn own(&self, identity: &VmIdentity) -> Result<GuestState, TemplateError> {
+        match self.templates.vms.read(identity, false).await? {
+            Lookup::Found(vm) => Ok(*vm),
+            _ => Err(GuestError::Gone(identity.label()).into()),
         }
     }
 
     async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), TemplateError> {
         for warning in self.templates.api.run(call, self.templates.patience).await?.warnings {
-            self.watcher.warning(&Notice::Task(warning).to_string());
+            self.watcher.warning(&GuestNotice::TaskWarning(warning).to_string());
         }
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::text::listed;
 use pvelink_model::{DiskSize, NodeName, Vmid, VolumeId};
 
 use super::TemplateName;
-use crate::{files, vm};
+use crate::{files, guest};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TemplateError {
@@ -16,7 +16,7 @@ pub enum TemplateError {
     #[error(transparent)]
     File(#[from] files::FileError),
     #[error(transparent)]
-    Vm(#[from] vm::Error),
+    Vm(#[from] guest::GuestError),
     #[error(transparent)]
     Snippet(#[from] crate::snippet::SnippetError),
     #[error(
@@ -61,4 +61,11 @@ pub enum TemplateError {
     Interrupted,
 }
 
-impl Advice for TemplateError {}
+impl Advice for TemplateError {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Vm(error) => error.hint(),
+            _ => Hint::NONE,
+        }
+    }
+}

@@ -22,7 +22,8 @@ use pvelink_model::{GuestKind, NodeName, Vmid};
 use serde::Serialize;
 
 use crate::files::{Files, ProgressSink};
-use crate::vm::{self, Found, Identity, Medium, Progress, Removal, Spec, Step, Vm, Vms};
+use crate::guest::qemu::{DriveMedium, VmIdentity, VmSpec};
+use crate::guest::{self, DestroyOutcome, GuestProgress, GuestState, GuestStep, Guests, Lookup};
 
 pub use agent::AgentSnippet;
 pub use build::CreatedTemplates;
@@ -39,7 +40,7 @@ const RECIPE: &str = "Recipe: ";
 pub struct Templates {
     api: Client,
     files: Files,
-    vms: Vms,
+    vms: Guests,
     /// How long one task may take.
     patience: Duration,
 }
@@ -58,7 +59,7 @@ pub struct TemplateSummary {
 
 impl Templates {
     pub fn new(api: Client, patience: Duration) -> Self {
-        let (files, vms) = (Files::new(api.clone(), patience), Vms::new(api.clone(), patience));
+        let (files, vms) = (Files::new(api.clone(), patience), Guests::new(api.clone(), patience));
         Self { api, files, vms, patience }
     }
 
@@ -67,12 +68,12 @@ impl Templates {
         let guests = self.api.guests().await?.into_iter();
         let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
         let describe = async |pvelink_api::ListedGuest { guest, status }| {
-            let path = vm::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
+            let path = guest::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
             let is_silent = status == pvelink_model::Status::Unknown;
             let vm = if is_silent { None } else { self.read(path).await.ok() };
-            let disk = vm.iter().flat_map(Vm::drives);
+            let disk = vm.iter().flat_map(GuestState::drives);
             let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);
-            let disk = { disk }.find(|drive| drive.medium == Medium::Disk);
+            let disk = { disk }.find(|drive| drive.medium == DriveMedium::Disk);
             TemplateSummary {
                 vmid: guest.vmid,
                 name: guest.name,
@@ -85,15 +86,15 @@ impl Templates {
         Ok(join_all(templates.map(describe)).await)
     }
 
-    async fn read(&self, path: vm::GuestPath) -> Result<Vm, TemplateError> {
-        let config = self.api.vm_config(&path).await?;
-        Ok(Vm::stopped(path, config))
+    async fn read(&self, path: guest::GuestPath) -> Result<GuestState, TemplateError> {
+        let config = self.api.guest_config(GuestKind::Qemu, &path).await?;
+        Ok(GuestState::stopped(GuestKind::Qemu, path, config))
     }
 
     /// `None` if it is gone, is no template any more, or its vmid is another guest's.
-    pub async fn find(&self, identity: &Identity) -> Result<Option<Vm>, TemplateError> {
-        Ok(match self.vms.look(identity, false).await? {
-            Found::Vm(vm) if vm.is_set("template") => Some(*vm),
+    pub async fn find(&self, identity: &VmIdentity) -> Result<Option<GuestState>, TemplateError> {
+        Ok(match self.vms.read(identity, false).await? {
+            Lookup::Found(vm) if vm.is_set("template") => Some(*vm),
             _ => None,
         })
     }
@@ -102,43 +103,37 @@ impl Templates {
     /// exist keep theirs.
     pub async fn update_settings(
         &self,
-        template: &Vm,
+        template: &GuestState,
         wanted: &TemplateSettings,
         before: Option<&TemplateSettings>,
     ) -> Result<(), TemplateError> {
-        let had_agent = before.is_some_and(|before| before.agent.is_some());
         let (wanted, before) = specs(wanted, before);
-        let identity = template.identity();
-        let vm = self.vms.update(&identity, &wanted, &before, &mut Progress::default()).await?;
-        // The planner keeps the agent's snippet, as a clone should.
-        if had_agent && wanted.whole("cicustom").is_none() && vm.get("cicustom").is_some() {
-            let keys = [("cicustom".to_owned(), String::new())].into();
-            self.api.run(vm.path.configure(&keys, None), self.patience).await?;
-        }
+        let identity = VmIdentity::of(template);
+        self.vms.update(&identity, &wanted, &before, &mut GuestProgress::default()).await?;
         Ok(())
     }
 
     /// Removes templates with their disks, or none of them if one has linked clones.
     pub async fn remove(
         &self,
-        templates: &[Vm],
+        templates: &[GuestState],
         watcher: &dyn ProgressSink,
     ) -> Result<(), TemplateError> {
         for template in templates {
             self.check_unused(template).await?;
         }
         for template in templates {
-            self.destroy(&template.identity(), watcher).await?;
+            self.destroy(&VmIdentity::of(template), watcher).await?;
         }
         Ok(())
     }
 
     async fn destroy(
         &self,
-        identity: &Identity,
+        identity: &VmIdentity,
         watcher: &dyn ProgressSink,
-    ) -> Result<(), vm::Error> {
-        if let Removal::Done(notices) = self.vms.destroy(identity).await? {
+    ) -> Result<(), guest::GuestError> {
+        if let DestroyOutcome::Destroyed(notices) = self.vms.destroy(identity).await? {
             for notice in notices {
                 watcher.warning(&notice.to_string());
             }
@@ -147,9 +142,9 @@ impl Templates {
     }
 
     /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
-    pub async fn check_unused(&self, template: &Vm) -> Result<(), TemplateError> {
-        let vm::GuestPath { node, vmid } = &template.path;
-        let disks = template.drives().filter(|(_, drive)| drive.medium == Medium::Disk);
+    pub async fn check_unused(&self, template: &GuestState) -> Result<(), TemplateError> {
+        let guest::GuestPath { node, vmid } = &template.path;
+        let disks = template.drives().filter(|(_, drive)| drive.medium == DriveMedium::Disk);
         let storages: BTreeSet<_> = disks.filter_map(|(_, it)| it.storage().cloned()).collect();
         let mut clones = BTreeSet::new();
         for storage in storages {
@@ -164,15 +159,16 @@ impl Templates {
 
 /// The config keys that [`Templates::update_settings`] would change.
 pub fn changed_keys(
-    template: &Vm,
+    template: &GuestState,
     wanted: &TemplateSettings,
     before: Option<&TemplateSettings>,
 ) -> Vec<String> {
     let (wanted, before) = specs(wanted, before);
-    let steps = vm::plan(&wanted, Some(&before), template).into_iter().flat_map(|plan| plan.steps);
+    let steps =
+        guest::qemu::plan(&wanted, Some(&before), template).into_iter().flat_map(|plan| plan.steps);
     let keys = |step| match step {
-        Step::Configure(keys) => keys.into_keys().collect(),
-        Step::Pool(_) => vec!["pool".to_owned()],
+        GuestStep::Configure(keys) => keys.into_keys().collect(),
+        GuestStep::Pool(_) => vec!["pool".to_owned()],
         _ => Vec::new(),
     };
     steps.flat_map(keys).collect()
@@ -180,7 +176,7 @@ pub fn changed_keys(
 
 /// The planner leaves alone what has not changed since `before`. Here that is only the password,
 /// which cannot be read back.
-fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (Spec, Spec) {
+fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (VmSpec, VmSpec) {
     let (wanted, mut before) =
         (wanted.spec(), before.map(TemplateSettings::spec).unwrap_or_default());
     before.settings.retain(|key, _| key == "cipassword" || !wanted.settings.contains_key(key));
@@ -190,6 +186,6 @@ fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (Spec,
 }
 
 /// The rest of the description's line that starts with `start`.
-fn noted<'a>(vm: &'a Vm, start: &str) -> Option<&'a str> {
+fn noted<'a>(vm: &'a GuestState, start: &str) -> Option<&'a str> {
     vm.get("description")?.lines().find_map(|line| line.strip_prefix(start)).map(str::trim)
 }

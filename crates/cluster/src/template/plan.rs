@@ -8,7 +8,8 @@ use super::recipe::content_of;
 use super::source::ResolvedImage;
 use super::{RECIPE, Recipe, TemplateError, TemplateImage, TemplateNodes, Templates, noted};
 use crate::files::ProgressSink;
-use crate::vm::{self, Origin, Proof, Spec, Vm};
+use crate::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
+use crate::guest::{self, GuestState, is_mark};
 
 /// The kinds of storage whose disks are files, and have snapshots only as qcow2.
 const FOLDERS: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
@@ -18,9 +19,9 @@ pub struct TemplatePlan {
     pub(super) source: ResolvedImage,
     pub(super) fingerprint: String,
     /// Copies that exist, made from the same image and with the same disks.
-    pub existing: Vec<Vm>,
+    pub existing: Vec<GuestState>,
     /// What a killed run left unfinished, which goes first.
-    pub leftovers: Vec<Vm>,
+    pub leftovers: Vec<GuestState>,
     pub new: Vec<PlannedCopy>,
 }
 
@@ -103,7 +104,7 @@ impl Templates {
             let (guest, vmid) = (&listed.guest, listed.guest.vmid);
             let path = GuestPath { node: node.clone(), vmid };
             if guest.template && guest.name.as_deref() == Some(name.as_str()) {
-                let vm = self.find(&vm::Identity { path, proof: Proof::None }).await?;
+                let vm = self.find(&VmIdentity { path, by: IdentifiedBy::Vmid }).await?;
                 let vm = vm.filter(|vm| noted(vm, RECIPE) == Some(&plan.fingerprint));
                 let other =
                     || TemplateError::Exists { name: name.clone(), node: node.clone(), vmid };
@@ -111,8 +112,7 @@ impl Templates {
                 has_copy = true;
             } else if guest.name.as_ref() == Some(&unfinished) {
                 let vm = self.read(path).await?;
-                if vm.get("name") == Some(&unfinished)
-                    && vm.get("description").is_some_and(Proof::is_mark)
+                if vm.get("name") == Some(&unfinished) && vm.get("description").is_some_and(is_mark)
                 {
                     plan.leftovers.push(vm);
                 }
@@ -160,8 +160,8 @@ impl Templates {
         };
         // The agent's snippet is not there yet.
         let settings = super::TemplateSettings { agent: None, ..recipe.settings.clone() };
-        let spec = Spec { nodes: vec![node.clone()], ..settings.spec() };
-        self.vms.preview_create(&Origin::default(), &spec).await?;
+        let spec = VmSpec { nodes: vec![node.clone()], ..settings.spec() };
+        self.vms.preview_create(&VmOrigin::default(), &spec).await?;
         let as_qcow2 = FOLDERS.contains(&disks.kind.as_str());
         Ok(PlannedCopy {
             node: node.clone(),
@@ -183,7 +183,7 @@ impl Templates {
         for place in &mut plan.new {
             while place.vmid.is_none() {
                 let vmid = candidates.next().filter(|vmid| !is_first || *vmid == wanted);
-                let vmid = vmid.ok_or(vm::Error::Taken(wanted))?;
+                let vmid = vmid.ok_or(guest::GuestError::VmidTaken(wanted))?;
                 let is_left = plan.leftovers.iter().any(|vm| vm.path.vmid == vmid);
                 place.vmid = (is_left || self.api.is_vmid_free(vmid).await?).then_some(vmid);
             }

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use pvelink_model::text::excerpt;
 use pvelink_model::{Invalid, PoolName, Slot};
 
-use crate::vm::setting::{self, Wish, family};
-use crate::vm::{Power, Spec};
+use crate::guest::key_family;
+use crate::guest::qemu::{DesiredPower, DesiredValue, VmSpec, setting};
 
 /// Keys that making a template sets itself, and parameters of the call that are no keys at all.
 const RESERVED: &str = "archive background_delay boot bootdisk bwlimit delete description digest \
@@ -48,7 +48,9 @@ impl FromStr for ExtraSetting {
             Err(format!("'{}' is no key of a VM's config", excerpt(&key)))
         } else if key == "cipassword" {
             Err("the password has a setting of its own, which keeps it out of sight".to_owned())
-        } else if key.parse::<Slot>().is_ok() || RESERVED.split(' ').any(|it| it == family(&key)) {
+        } else if key.parse::<Slot>().is_ok()
+            || RESERVED.split(' ').any(|it| it == key_family(&key))
+        {
             Err(format!("{key} cannot be set this way"))
         } else {
             Ok(Self(key, value.trim().to_owned()))
@@ -93,7 +95,7 @@ impl TemplateSettings {
             .contains_key("vendor")
     }
 
-    pub(super) fn spec(&self) -> Spec {
+    pub(super) fn spec(&self) -> VmSpec {
         let or =
             |given: &Option<String>, usual: &str| given.clone().unwrap_or_else(|| usual.into());
         let (bridge, vlan) = (or(&self.bridge, Self::BRIDGE), self.vlan.map(|tag| tag.to_string()));
@@ -122,14 +124,19 @@ impl TemplateSettings {
         let own = self.given("cicustom").unwrap_or_default();
         keys.extend(self.agent.as_ref().map(|id| ("cicustom", format!("{own},vendor={id}"))));
         // By its parts, so that a NIC keeps its MAC.
-        let wish = |(key, value): (&str, String)| match family(key) {
+        let wish = |(key, value): (&str, String)| match key_family(key) {
             "net" if !value.is_empty() => {
-                (key.to_owned(), Wish::Parts(setting::parts(key, &value)))
+                (key.to_owned(), DesiredValue::Parts(setting::parts(key, &value)))
             }
-            _ => (key.to_owned(), Wish::Whole(value)),
+            _ => (key.to_owned(), DesiredValue::Whole(value)),
         };
         let settings = keys.into_iter().map(wish).collect();
-        Spec { settings, pool: self.pool.clone(), power: Power::Stopped, ..Spec::default() }
+        VmSpec {
+            settings,
+            pool: self.pool.clone(),
+            power: DesiredPower::Stopped,
+            ..VmSpec::default()
+        }
     }
 }
 
@@ -163,7 +170,7 @@ mod tests {
         }
         .spec();
         assert_eq!(
-            ["vga", "ipconfig0", "agent", "cicustom"].map(|key| spec.whole(key)),
+            ["vga", "ipconfig0", "agent", "cicustom"].map(|key| spec.value(key)),
             [
                 Some("std"),
                 None,

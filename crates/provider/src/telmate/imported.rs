@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_cluster::vm::setting::{Wish, family};
-use pvelink_cluster::vm::{Drive, Spec};
+use pvelink_cluster::guest::key_family;
+use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, VmSpec};
 use pvelink_tfplugin::Value;
 
 use super::normalize::equip;
@@ -187,7 +187,7 @@ impl Imported {
     }
 
     /// What is wanted, and what was declared before.
-    pub fn specs(&self, planned: &Value, prior: &Value) -> (Spec, Spec) {
+    pub fn specs(&self, planned: &Value, prior: &Value) -> (VmSpec, VmSpec) {
         let (mut wanted, mut before) = (spec(planned), spec(prior));
         if prior.is_null() {
             equip(&mut wanted, planned);
@@ -197,7 +197,9 @@ impl Imported {
         before.drives.retain(|slot, _| counts(&slot.to_string()));
         // A part that was declared, and no longer is, goes back to its default.
         for (key, wish) in &mut wanted.settings {
-            if let (Wish::Parts(now), Some(Wish::Parts(then))) = (wish, before.settings.get(key)) {
+            if let (DesiredValue::Parts(now), Some(DesiredValue::Parts(then))) =
+                (wish, before.settings.get(key))
+            {
                 let is_dropped = |part: &&String| {
                     !matches!(&***part, "macaddr" | "uuid") && !self.is_found(key, Some(part))
                 };
@@ -217,9 +219,10 @@ impl Imported {
         }
         let (wanted, stored) = (spec(config), spec(prior));
         let disks = stored.drives.iter().filter(|(slot, drive)| {
-            !slot.is_firmware() && matches!(drive, Drive::Disk(_) | Drive::Passthrough { .. })
+            !slot.is_firmware()
+                && matches!(drive, DesiredDrive::Disk(_) | DesiredDrive::Passthrough { .. })
         });
-        let nics = stored.settings.keys().filter(|key| family(key) == "net").cloned();
+        let nics = stored.settings.keys().filter(|key| key_family(key) == "net").cloned();
         let keys = disks.map(|(slot, _)| slot.to_string()).chain(nics);
         keys.filter(|key| !wanted.declares(key) && self.is_found(key, None)).collect()
     }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_cluster::vm::setting::{Wish, boot_order};
-use pvelink_cluster::vm::{Drive, Spec, is_rounded_up};
+use pvelink_cluster::guest::is_rounded_up;
+use pvelink_cluster::guest::qemu::setting::boot_order;
+use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, VmSpec};
 use pvelink_model::{Slot, VolumeId};
 use pvelink_tfplugin::{Diagnostic, Path, Value};
 
@@ -167,16 +168,16 @@ fn is_alike(now: &Value, then: &Value) -> bool {
 }
 
 /// Adds what only a new VM is given. People eject the image once it has been installed from.
-pub fn equip(wanted: &mut Spec, planned: &Value) {
+pub fn equip(wanted: &mut VmSpec, planned: &Value) {
     if !is_older(planned) {
         return;
     }
     if let (Ok(slot), Some(iso)) = ("ide2".parse(), parsed(&planned["iso"])) {
-        wanted.drives.insert(slot, Drive::Cdrom(iso));
+        wanted.drives.insert(slot, DesiredDrive::Cdrom(iso));
     }
     // In a boot order of letters, `c` is whichever disk `bootdisk` names.
-    let has_letters = wanted.whole("boot").is_some_and(|boot| boot_order(boot).is_none());
+    let has_letters = wanted.value("boot").is_some_and(|boot| boot_order(boot).is_none());
     if let Some(slot) = parsed::<Slot>(&planned["bootdisk"]).filter(|_| has_letters) {
-        wanted.settings.insert("bootdisk".to_owned(), Wish::Whole(slot.to_string()));
+        wanted.settings.insert("bootdisk".to_owned(), DesiredValue::Whole(slot.to_string()));
     }
 }

@@ -3,7 +3,7 @@
 //! Terraform takes out of it every attribute that the pinned schema lacks, before we see it. So a
 //! shape is told only by attributes that both dialects have.
 
-use pvelink_cluster::vm::setting::parts;
+use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::Slot;
 use pvelink_tfplugin::Value;
 

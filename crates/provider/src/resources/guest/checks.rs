@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::{Ipv4Net, Ipv6Net};
-use pvelink_cluster::vm::setting::parts;
+use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::text::{excerpt, without_bom};
 use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
 use pvelink_tfplugin::Value;

@@ -4,16 +4,18 @@
 //! not depend on a table, and [`journal`] lets a run finish a guest that a killed one began.
 
 pub mod addresses;
+pub mod advice;
 pub mod checks;
 pub mod field;
 pub mod group;
 pub mod journal;
 mod schema;
 
-use std::fmt::Display;
-
-use pvelink_cluster::vm::{Error, Found, GuestPath, Removal, Sought, Vm};
+use pvelink_cluster::guest::{
+    DestroyOutcome, GuestError, GuestIdentity, GuestPath, GuestState, Lookup, noun,
+};
 use pvelink_model::GuestKind;
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Call, Diagnostic, State, Value};
 
@@ -24,13 +26,9 @@ use field::{is_zero, parsed};
 use group::Group;
 use journal::Journal;
 
-fn noun(kind: GuestKind) -> &'static str {
-    if kind == GuestKind::Lxc { "container" } else { "VM" }
-}
-
 pub trait Guest: Sized {
-    type Identity: Sought;
-    const KIND: GuestKind = <Self::Identity as Sought>::KIND;
+    type Identity: GuestIdentity;
+    const KIND: GuestKind = <Self::Identity as GuestIdentity>::KIND;
     /// The middle of its id.
     const TYPE: &str;
     /// The attribute that holds its name.
@@ -49,7 +47,7 @@ pub trait Guest: Sized {
     fn identity(state: &Value) -> Result<Self::Identity, Diagnostic>;
 
     /// `stored`, corrected wherever `found` differs from it.
-    fn corrected(stored: &Value, found: &Vm) -> Value;
+    fn corrected(stored: &Value, found: &GuestState) -> Value;
 
     /// Reads `NODE/TYPE/VMID`.
     fn path(id: &str) -> Result<GuestPath, Diagnostic> {
@@ -79,14 +77,17 @@ pub trait Guest: Sized {
     }
 
     /// For an import.
-    async fn find(&self, id: &str) -> Result<Box<Vm>, Diagnostic> {
+    async fn find(&self, id: &str) -> Result<Box<GuestState>, Diagnostic> {
         let (identity, vms) = (Self::whichever(Self::path(id)?), self.context().vms()?);
         // Reading HA takes a privilege that the rest does not.
-        let found = match vms.look(&identity, true).await {
+        let found = match vms.read(&identity, true).await {
             Ok(found) => found,
-            Err(_) => vms.look(&identity, false).await.map_err(wording::error)?,
+            Err(_) => vms
+                .read(&identity, false)
+                .await
+                .map_err(|error| wording::error(advice::worded(&error)))?,
         };
-        let Found::Vm(guest) = found else {
+        let Lookup::Found(guest) = found else {
             let (noun, vmid) = (noun(Self::KIND), identity.vmid());
             return Err(Diagnostic::error(format!("there is no {noun} {vmid}\nfix: check the id")));
         };
@@ -100,9 +101,9 @@ pub trait Guest: Sized {
         let stored = &state.value;
         let read = async {
             let (identity, with_ha) = (Self::identity(stored)?, !is_zero(&stored["hastate"]));
-            let found = self.context().vms()?.glance(&identity, with_ha).await;
-            Ok(match found.map_err(wording::error)? {
-                Found::Vm(guest) => {
+            let found = self.context().vms()?.read_cached(&identity, with_ha).await;
+            Ok(match found.map_err(|error| wording::error(advice::worded(&error)))? {
+                Lookup::Found(guest) => {
                     Journal::of_project().forget(&guest.path);
                     let mut value = Self::corrected(stored, &guest);
                     addresses::store(
@@ -111,15 +112,17 @@ pub trait Guest: Sized {
                     );
                     value
                 }
-                Found::Unfinished => {
-                    call.report(Diagnostic::warning(Error::Unidentified(identity.vmid())));
+                Lookup::Unidentified => {
+                    call.report(Diagnostic::warning(advice::worded(&GuestError::Unidentified(
+                        identity.label(),
+                    ))));
                     stored.clone()
                 }
-                Found::Stranger => {
+                Lookup::OtherGuest => {
                     call.report(Self::stranger(&identity));
                     Value::Null
                 }
-                Found::Nothing => Value::Null,
+                Lookup::Absent => Value::Null,
             })
         };
         let value = within(stored, "read", call, read).await?;
@@ -131,9 +134,15 @@ pub trait Guest: Sized {
         let removal = async {
             let _turn = self.context().turn().await;
             let identity = Self::identity(prior)?;
-            match self.context().vms()?.destroy(&identity).await.map_err(wording::error)? {
-                Removal::Done(notices) => Self::tell(call, prior, notices),
-                Removal::Stranger => call.report(Self::stranger(&identity)),
+            match self
+                .context()
+                .vms()?
+                .destroy(&identity)
+                .await
+                .map_err(|error| wording::error(advice::worded(&error)))?
+            {
+                DestroyOutcome::Destroyed(notices) => Self::tell(call, prior, notices),
+                DestroyOutcome::OtherGuest => call.report(Self::stranger(&identity)),
             }
             Ok(Value::Null)
         };
@@ -141,12 +150,14 @@ pub trait Guest: Sized {
     }
 
     /// Terraform shows only one of the warnings that start alike, so each starts with its guest.
-    fn tell(call: &Call, planned: &Value, notices: impl IntoIterator<Item: Display>) {
+    fn tell(call: &Call, planned: &Value, notices: impl IntoIterator<Item: Into<Message>>) {
         let noun = noun(Self::KIND);
         let vmid = planned["vmid"].as_i64().map(|vmid| format!("{noun} {vmid}"));
         let label = parsed(&planned[Self::NAME]).or(vmid).unwrap_or_else(|| format!("new {noun}"));
         for notice in notices {
-            call.report(Diagnostic::warning(format!("{label}: {notice}")));
+            call.report(Diagnostic::warning(
+                notice.into().prefixed(&format!("{label}: ")).worded(|_| None),
+            ));
         }
     }
 

@@ -1,7 +1,8 @@
 //! Creating and changing a container.
 
-use pvelink_cluster::vm::container::{Containers, Progress, Spec};
-use pvelink_cluster::vm::{Error, Vm};
+use pvelink_cluster::guest::lxc::setting::parts;
+use pvelink_cluster::guest::lxc::{ContainerIdentity, ContainerSpec};
+use pvelink_cluster::guest::{GuestError, GuestProgress, GuestState, Guests};
 use pvelink_tfplugin::{Call, Change, Value};
 
 use super::{Lxc, pointed, refresh, spec};
@@ -15,7 +16,7 @@ impl Lxc {
     /// Whatever happens, the result is a state that holds the container if it exists.
     pub(super) async fn change(&self, change: &Change, call: &Call) -> Value {
         let Change { prior, planned, .. } = change;
-        let Some(containers) = call.check(self.0.vms().map(Containers)) else {
+        let Some(containers) = call.check(self.0.vms()) else {
             return prior.clone();
         };
         let (wanted, is_new) = (spec::asked(planned, prior).spec, prior.is_null());
@@ -23,13 +24,14 @@ impl Lxc {
         let listener = Listener::default();
         let before_start = listener.hook(self, planned);
         let mut progress =
-            Progress { on_attempt: entry.witness(), before_start, ..Progress::default() };
+            GuestProgress { on_attempt: entry.witness(), before_start, ..Default::default() };
         let work = async {
             let turn = self.0.turn().await;
             let container = if is_new {
                 Box::pin(create(containers, &mut entry, planned, &wanted, &mut progress)).await
             } else {
-                Box::pin(containers.update(&spec::identity(prior)?, &wanted, &mut progress)).await
+                Box::pin(containers.update(&spec::identity(prior)?, &wanted, &(), &mut progress))
+                    .await
             };
             drop(turn);
             let container = container.map_err(|error| pointed(&error, planned))?;
@@ -57,7 +59,7 @@ impl Lxc {
                 entry.close_on_return();
             }
             // The mark stays while it is all that the container is known by.
-            let is_known = identity.signs.len() > 1;
+            let is_known = identity.identifiers.len() > 1;
             let unmark = is_known.then(|| Box::pin(containers.finish(&identity, &wanted, is_done)));
             entry.finish(&identity, is_done, call, unmark).await;
         }
@@ -70,12 +72,12 @@ impl Lxc {
 }
 
 async fn create(
-    containers: Containers<'_>,
+    containers: &Guests,
     entry: &mut Entry,
     planned: &Value,
-    wanted: &Spec,
-    progress: &mut Progress,
-) -> Result<Vm, Error> {
+    wanted: &ContainerSpec,
+    progress: &mut GuestProgress<ContainerIdentity>,
+) -> Result<GuestState, GuestError> {
     match entry.resume(async |begun| containers.resume(&begun, wanted, progress).await).await? {
         Some(container) => Ok(container),
         None => Box::pin(containers.create(&spec::origin(planned), wanted, progress)).await,
@@ -88,9 +90,10 @@ fn has_moved(planned: &Value, prior: &Value) -> bool {
 }
 
 /// Unlike a VM, a container that is told no way to an address gets none.
-fn expects_address(container: &Vm, planned: &Value) -> bool {
-    let is_told =
-        |nic: &str| nic.split(',').any(|part| part.starts_with("ip") && !part.ends_with("=manual"));
+fn expects_address(container: &GuestState, planned: &Value) -> bool {
+    let is_told = |nic: &str| {
+        parts(nic).iter().any(|(name, value)| name.starts_with("ip") && value != "manual")
+    };
     container.get("net0").is_some_and(is_told)
         || ["require_address", "wait_for_port"].into_iter().any(|name| !is_zero(&planned[name]))
 }

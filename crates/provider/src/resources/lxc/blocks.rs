@@ -1,6 +1,6 @@
 //! The resource and its blocks, each by the config key that it stands for.
 
-use pvelink_cluster::vm::container::keys;
+use pvelink_cluster::guest::lxc::setting;
 use pvelink_tfplugin::{Nesting, Path, Value};
 
 use super::table::CONTAINER;
@@ -99,5 +99,6 @@ pub fn encode(field: &Field, value: &Value) -> String {
 /// Whether two spellings mean the same, or `found` is what comes of `wanted`.
 pub fn means((key, part): Target, wanted: &str, found: &str) -> bool {
     let state = |text: &str| text.replace("enabled", "started");
-    keys::satisfies(key, part, wanted, found) || key == "@ha-state" && state(wanted) == state(found)
+    setting::satisfies(key, part, wanted, found)
+        || key == "@ha-state" && state(wanted) == state(found)
 }

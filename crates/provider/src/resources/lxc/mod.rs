@@ -1,7 +1,7 @@
 //! The resource `proxmox_lxc`.
 //!
 //! [`table`] says what each attribute is. [`plan`] decides what a configuration changes, [`spec`]
-//! turns that into a request to `pvelink_cluster::vm::container`, [`apply`] makes that request, and
+//! turns that into a request to `pvelink_cluster::guest::lxc`, [`apply`] makes that request, and
 //! [`refresh`] maps back.
 
 mod apply;
@@ -12,13 +12,13 @@ mod spec;
 mod table;
 mod validate;
 
-use pvelink_cluster::vm::container::{Containers, Identity, Obstacle};
-use pvelink_cluster::vm::{Error, GuestPath, Subject, Vm};
+use pvelink_cluster::guest::lxc::ContainerIdentity;
+use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestPath, GuestState};
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 
-use crate::resources::guest::Guest;
 use crate::resources::guest::field::is_zero;
 use crate::resources::guest::group::Group;
+use crate::resources::guest::{Guest, advice};
 use crate::{Context, timeouts, wording};
 use plan::Declared;
 
@@ -55,7 +55,7 @@ impl Resource for Lxc {
             ));
         }
         if self.0.is_known() && prior.is_null() {
-            Containers(self.0.vms()?).reserve(&spec::origin(&value));
+            self.0.vms()?.reserve_vmid(spec::origin(&value).vmid);
         } else if self.0.is_known() && replace.is_empty() && value != *prior {
             self.preview(&change, &value, call).await?;
         }
@@ -75,7 +75,7 @@ impl Resource for Lxc {
 }
 
 impl Guest for Lxc {
-    type Identity = Identity;
+    type Identity = ContainerIdentity;
     const TYPE: &str = "lxc";
     const NAME: &str = "hostname";
     const MISMATCH: &str = "It has neither a MAC address of the container in the state, nor its host name if that had no NIC.";
@@ -88,15 +88,15 @@ impl Guest for Lxc {
         &table::CONTAINER
     }
 
-    fn whichever(path: GuestPath) -> Identity {
-        Identity { path, signs: [].into() }
+    fn whichever(path: GuestPath) -> ContainerIdentity {
+        ContainerIdentity { path, identifiers: [].into() }
     }
 
-    fn identity(state: &Value) -> Result<Identity, Diagnostic> {
+    fn identity(state: &Value) -> Result<ContainerIdentity, Diagnostic> {
         spec::identity(state)
     }
 
-    fn corrected(stored: &Value, found: &Vm) -> Value {
+    fn corrected(stored: &Value, found: &GuestState) -> Value {
         refresh::refresh(stored, found)
     }
 }
@@ -118,29 +118,27 @@ impl Lxc {
             return Ok(());
         }
         let (identity, wanted) = (spec::identity(prior)?, spec::asked(planned, prior).spec);
-        let notices = Containers(self.0.vms()?).preview(&identity, &wanted).await;
+        let notices = self.0.vms()?.preview_update(&identity, &wanted, &()).await;
         Self::tell(call, planned, notices.map_err(|error| pointed(&error, planned))?);
         Ok(())
     }
 }
 
-fn pointed(error: &Error, planned: &Value) -> Diagnostic {
+fn pointed(error: &GuestError, planned: &Value) -> Diagnostic {
     let in_block = |key: &str, name: &str| {
         let item = blocks::items(planned).into_iter().find(|item| item.key == key)?;
         Some(if name.is_empty() { item.path } else { item.path_of(name) })
     };
     let path = match (error, error.subject()) {
-        (Error::Container(Obstacle::Shrink { key, .. }), _) => in_block(key, "size"),
-        (Error::Container(Obstacle::Foreign(key, _)), _) => in_block(key, ""),
-        (Error::Container(Obstacle::Privilege(_)), _) => Some("unprivileged".into()),
-        (Error::Container(Obstacle::Template), _) => Some("template".into()),
-        (_, Some(Subject::Key(key, name))) => in_block(&key, name),
-        (_, Some(Subject::Source)) => Some("clone".into()),
-        (_, Some(Subject::Node)) => Some("target_node".into()),
-        (_, Some(Subject::Vmid)) => Some("vmid".into()),
+        (GuestError::UnprivilegedIsFixed(_), _) => Some("unprivileged".into()),
+        (GuestError::TemplateIsPermanent, _) => Some("template".into()),
+        (_, Some(ErrorSubject::Key(key, name))) => in_block(&key, name),
+        (_, Some(ErrorSubject::Source)) => Some("clone".into()),
+        (_, Some(ErrorSubject::Node)) => Some("target_node".into()),
+        (_, Some(ErrorSubject::Vmid)) => Some("vmid".into()),
         _ => None::<Path>,
     };
-    let mut message = error.to_string();
+    let mut message = advice::worded(error);
     if message.contains("(/, Sys.Modify)") && planned["unprivileged"] == false.into() {
         message += "\nOnly a privileged container needs that: consider `unprivileged = true`.";
     }

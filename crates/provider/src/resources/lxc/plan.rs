@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_cluster::vm::Proof;
-use pvelink_cluster::vm::container::keys::is_mount;
-use pvelink_cluster::vm::setting::family;
+use pvelink_cluster::guest::lxc::setting::is_mount;
+use pvelink_cluster::guest::{is_mark, key_family};
 use pvelink_tfplugin::{Path, Value};
 use serde_json::json;
 
@@ -81,7 +80,7 @@ impl Declared {
         }
         let was_named = self.names.contains(&Self::name(item, field));
         // A creation whose last write failed has left its mark, which is nobody's description.
-        let is_mark = stored.and_then(Value::as_str).is_some_and(Proof::is_mark);
+        let is_mark = stored.and_then(Value::as_str).is_some_and(is_mark);
         let is_found =
             !was_named && !is_mark && (self.is_imported || field.unset == Unset::Inherit);
         match (&field.unset, stored) {
@@ -212,7 +211,7 @@ fn draft(config: &Value, prior: &Value, declared: &Declared) -> Value {
 
 fn results_in_doubt(config: &Value, Asked { spec, changes_mounts }: &Asked) -> Vec<&'static str> {
     let is_open = |names: &[&str]| names.iter().any(|name| !config[*name].is_wholly_known());
-    let is_nic = |key: &String| family(key) == "net";
+    let is_nic = |key: &String| key_family(key) == "net";
     let rewires = |parts: &[&str]| {
         let mut nics = spec.settings.iter().filter(|(key, _)| is_nic(key));
         nics.any(|(_, nic)| parts.iter().any(|part| nic.contains_key(*part)))

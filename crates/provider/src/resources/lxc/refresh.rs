@@ -1,9 +1,8 @@
 //! From the container as it is to Terraform's values, in the stored spelling where that is right.
 
-use pvelink_cluster::vm::Vm;
-use pvelink_cluster::vm::container::Identity;
-use pvelink_cluster::vm::container::keys::{is_host_path, parts};
-use pvelink_cluster::vm::setting::family;
+use pvelink_cluster::guest::lxc::ContainerIdentity;
+use pvelink_cluster::guest::lxc::setting::{is_host_path, parts};
+use pvelink_cluster::guest::{GuestState, key_family};
 use pvelink_tfplugin::Value;
 
 use super::Lxc;
@@ -13,7 +12,7 @@ use crate::resources::guest::Guest;
 use crate::resources::guest::field::{Field, is_zero};
 
 /// What the container has for a key's part. `None` where it has no say.
-fn observed(container: &Vm, (key, part): Target) -> Option<String> {
+fn observed(container: &GuestState, (key, part): Target) -> Option<String> {
     let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
     let ha = container.ha.as_ref();
     let mut parts = parts(container.get(key).unwrap_or_default());
@@ -43,7 +42,7 @@ fn rewrite(value: &Value, edit: impl Fn(&Item) -> Option<Value>) -> Value {
     result
 }
 
-fn corrected(container: &Vm, item: &Item, field: &'static Field) -> Value {
+fn corrected(container: &GuestState, item: &Item, field: &'static Field) -> Value {
     let stored = item.get(field);
     let Some(target) = item.target(field) else {
         let id = item.key.strip_prefix("net").filter(|_| field.name == "id");
@@ -56,11 +55,12 @@ fn corrected(container: &Vm, item: &Item, field: &'static Field) -> Value {
     if is_right && !stored.is_unknown() { stored.clone() } else { field.decode(&found) }
 }
 
-/// Adds a block for each key of `family` that `value` lacks, for a refresh to fill in.
-fn add_blocks(value: &mut Value, container: &Vm, name: &str, of: &str, number: &str) {
+/// Adds a block for each key of the family `of` that `value` lacks, for a refresh to fill in.
+fn add_blocks(value: &mut Value, container: &GuestState, name: &str, of: &str, number: &str) {
     let group = devices().find(|group| group.name == name).expect("it is in the table");
     let known: Vec<_> = blocks(value, group).into_iter().map(|item| item.key).collect();
-    let keys = container.config.keys.keys().filter(|key| family(key) == of && !known.contains(key));
+    let keys =
+        container.config.keys.keys().filter(|key| key_family(key) == of && !known.contains(key));
     let mut numbers: Vec<_> = keys.map(|key| key[of.len()..].parse::<u32>().ok()).collect();
     numbers.sort_unstable();
     let added = numbers.into_iter().map(|it| Value::object([(number, it.into())]));
@@ -69,7 +69,7 @@ fn add_blocks(value: &mut Value, container: &Vm, name: &str, of: &str, number: &
 
 /// `stored`, corrected wherever the container differs from it. Every volume is in it, so that none
 /// is ever made a second time.
-pub fn refresh(stored: &Value, container: &Vm) -> Value {
+pub fn refresh(stored: &Value, container: &GuestState) -> Value {
     let mut shape = stored.clone();
     add_blocks(&mut shape, container, "rootfs", "rootfs", "");
     add_blocks(&mut shape, container, "mountpoint", "mp", "slot");
@@ -87,7 +87,7 @@ pub fn refresh(stored: &Value, container: &Vm) -> Value {
 }
 
 /// `planned`, with what was unknown in it.
-pub fn complete(planned: &Value, container: &Vm) -> Value {
+pub fn complete(planned: &Value, container: &GuestState) -> Value {
     let mut value = rewrite(planned, |item| {
         Some(item.map(|field| match item.get(field) {
             Value::Unknown => corrected(container, item, field),
@@ -99,7 +99,7 @@ pub fn complete(planned: &Value, container: &Vm) -> Value {
 }
 
 /// All that the resource can say about a container.
-pub fn import(container: &Vm) -> Value {
+pub fn import(container: &GuestState) -> Value {
     let node = container.path.node.as_str();
     let mut shape =
         Value::object([("target_node", node.into()), ("start", container.running.into())]);
@@ -108,14 +108,17 @@ pub fn import(container: &Vm) -> Value {
     refresh(&shape, container)
 }
 
-fn store_results(value: &mut Value, container: &Vm) {
-    let unused = container.config.keys.keys().filter(|key| family(key) == "unused");
+fn store_results(value: &mut Value, container: &GuestState) {
+    let unused = container.config.keys.keys().filter(|key| key_family(key) == "unused");
     value.set("unused", unused.map(String::as_str).collect::<Value>());
-    remember(value, &Identity::of(container));
+    remember(value, &ContainerIdentity::of(container));
 }
 
 /// Puts into `state` what it takes to find the container again.
-pub fn remember(state: &mut Value, Identity { path, signs }: &Identity) {
+pub fn remember(
+    state: &mut Value,
+    ContainerIdentity { path, identifiers: signs }: &ContainerIdentity,
+) {
     for (name, value) in Lxc::place(path) {
         state.set(name, value);
     }

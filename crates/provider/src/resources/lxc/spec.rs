@@ -1,10 +1,11 @@
 //! From a plan to what is asked of the container: only where it differs from the state, so that an
 //! update touches nothing that the plan does not show.
 
-use pvelink_cluster::vm::Ha;
-use pvelink_cluster::vm::container::keys::{self, is_host_path, is_mount};
-use pvelink_cluster::vm::container::{Backing, Identity, Mount, Origin, Spec};
-use pvelink_cluster::vm::setting::Parts;
+use pvelink_cluster::guest::lxc::setting::{is_host_path, is_mount};
+use pvelink_cluster::guest::lxc::{
+    ContainerIdentity, ContainerOrigin, ContainerSpec, DesiredMount, MountBacking, setting,
+};
+use pvelink_cluster::guest::{Ha, Parts};
 use pvelink_model::text::without_bom;
 use pvelink_tfplugin::{Diagnostic, Mode, Value};
 
@@ -15,21 +16,21 @@ use crate::resources::guest::Guest;
 use crate::resources::guest::field::{Unset, is_derived, parsed};
 
 pub struct Asked {
-    pub spec: Spec,
+    pub spec: ContainerSpec,
     /// `spec` lists every mount point, changed or not.
     pub changes_mounts: bool,
 }
 
 impl Asked {
     pub fn is_nothing(&self) -> bool {
-        let Spec { settings, removed, node, pool, ha, running, .. } = &self.spec;
+        let ContainerSpec { settings, removed, node, pool, ha, running, .. } = &self.spec;
         let is_placed = node.is_none() && pool.is_none() && ha.is_none() && running.is_none();
         is_placed && settings.is_empty() && removed.is_empty() && !self.changes_mounts
     }
 }
 
 pub fn asked(planned: &Value, prior: &Value) -> Asked {
-    let (mut spec, mut changes_mounts) = (Spec::default(), false);
+    let (mut spec, mut changes_mounts) = (ContainerSpec::default(), false);
     let declared = items(planned);
     for item in &declared {
         let stored = item.stored_in(prior);
@@ -41,10 +42,10 @@ pub fn asked(planned: &Value, prior: &Value) -> Asked {
             let is_changed = stored.is_none() || !options.is_empty();
             let mount = mount(item, stored, prior, options);
             let stays = match &mount.backing {
-                Backing::Storage(_) => {
+                MountBacking::Storage(_) => {
                     stored.is_some_and(|it| it["storage"] == item.value["storage"])
                 }
-                other => *other == Backing::Unchanged,
+                other => *other == MountBacking::Unchanged,
             };
             changes_mounts |= is_changed || !stays;
             spec.mounts.insert(item.key.clone(), mount);
@@ -89,27 +90,27 @@ fn differences(item: &Item, stored: Option<&Value>) -> Vec<(String, &'static str
     item.group.fields.iter().filter(|it| it.mode != Mode::Computed).filter_map(difference).collect()
 }
 
-fn mount(item: &Item, stored: Option<&Value>, prior: &Value, mut options: Parts) -> Mount {
+fn mount(item: &Item, stored: Option<&Value>, prior: &Value, mut options: Parts) -> DesiredMount {
     let text = |name: &str| parsed::<String>(&item.value[name]);
     // The plan has the stored volume wherever that is to stay as it is.
     let named = text("volume").or(text("storage").filter(|storage| is_host_path(storage)));
     let backing = match (named.clone(), parsed(&item.value["storage"])) {
         (Some(volume), _) if stored.is_none_or(|it| it["volume"].as_str() != Some(&volume)) => {
-            Backing::Named(volume)
+            MountBacking::Named(volume)
         }
-        (None, Some(storage)) => Backing::Storage(storage),
-        _ => Backing::Unchanged,
+        (None, Some(storage)) => MountBacking::Storage(storage),
+        _ => MountBacking::Unchanged,
     };
-    let size = text("size").and_then(|size| keys::size(&size));
+    let size = text("size").and_then(|size| setting::parse_size(&size));
     // For a folder of the host, the size is only a label.
     let is_labelled = options.remove("size").is_some() && named.is_some_and(|it| is_host_path(&it));
     options.extend(size.filter(|_| is_labelled).map(|size| ("size".to_owned(), size.to_string())));
     let has_its_name = |it: &Item| text("key").is_some() && it.value["key"] == item.value["key"];
-    let earlier_key = items(prior).into_iter().find(has_its_name).map(|it| it.key);
-    Mount { backing, size, path: text("mp"), earlier_key, options }
+    let previous_key = items(prior).into_iter().find(has_its_name).map(|it| it.key);
+    DesiredMount { backing, size, path: text("mp"), previous_key, options }
 }
 
-pub fn origin(value: &Value) -> Origin {
+pub fn origin(value: &Value) -> ContainerOrigin {
     let text = |name: &str| parsed::<String>(&value[name]);
     let flag = |name: &str| CONTAINER.is_on(value, name).then(|| "1".to_owned());
     let source = text("clone").map(|source| source.trim().to_owned());
@@ -132,20 +133,20 @@ pub fn origin(value: &Value) -> Origin {
         ]
     };
     let options = options.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?)));
-    Origin { vmid: parsed(&value["vmid"]), source, options: options.collect() }
+    ContainerOrigin { vmid: parsed(&value["vmid"]), source, options: options.collect() }
 }
 
 /// It is kept in the state, since Terraform drops a tainted resource's private data. A state of
 /// Telmate's has the same in its own attributes.
-pub fn identity(state: &Value) -> Result<Identity, Diagnostic> {
+pub fn identity(state: &Value) -> Result<ContainerIdentity, Diagnostic> {
     let path = Lxc::stored_path(state)?;
     if !state["known_by"].is_null() {
-        return Ok(Identity {
+        return Ok(ContainerIdentity {
             path,
-            signs: state["known_by"].items().iter().filter_map(parsed).collect(),
+            identifiers: state["known_by"].items().iter().filter_map(parsed).collect(),
         });
     }
     let macs = state["network"].items().iter().filter_map(|nic| nic["hwaddr"].as_str());
     let hostname = state["hostname"].as_str().filter(|name| !name.is_empty());
-    Ok(Identity::new(path, macs.filter(|mac| !mac.is_empty()), hostname))
+    Ok(ContainerIdentity::new(path, macs.filter(|mac| !mac.is_empty()), hostname))
 }

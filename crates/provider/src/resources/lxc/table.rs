@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use ipnet::{Ipv4Net, Ipv6Net};
-use pvelink_cluster::vm::container::keys;
+use pvelink_cluster::guest::lxc::setting;
 use pvelink_tfplugin::{Nesting, Type};
 
 use crate::resources::guest::addresses;
@@ -175,8 +175,9 @@ fn volume_options() -> [Field; 4] {
 }
 
 fn size() -> Field {
-    part("size", Text, "Such as `8G`. It can only grow.")
-        .check(|text| expect(keys::size(text).is_some(), text, "a size, such as 8G or 512M"))
+    part("size", Text, "Such as `8G`. It can only grow.").check(|text| {
+        expect(setting::parse_size(text).is_some(), text, "a size, such as 8G or 512M")
+    })
 }
 
 fn rootfs() -> Group {
@@ -206,7 +207,7 @@ fn mountpoint() -> Group {
             field("storage", Text, "Where its volume is, or a path on the host. A change stops the container and moves the volume.")
                 .part("@storage")
                 .unset(Keep)
-                .check(|text| if keys::is_host_path(text) { Ok(()) } else { checks::storage(text) }),
+                .check(|text| if setting::is_host_path(text) { Ok(()) } else { checks::storage(text) }),
             size().unset(Keep),
             field("volume", Text, "A volume that exists, or a path on the host. It wins over `storage`.")
                 .part("@volume")

@@ -1,6 +1,5 @@
 use pvelink_api::{ConfigWithPending, GuestPath};
-use pvelink_cluster::vm::Vm;
-use pvelink_cluster::vm::container::{self, Step};
+use pvelink_cluster::guest::{GuestState, GuestStep, lxc};
 use pvelink_tfplugin::{Severity, Value};
 use serde_json::{Value as Json, json};
 
@@ -18,11 +17,12 @@ fn with(base: &Json, more: &Json) -> Json {
     all
 }
 
-fn stopped(lines: &str) -> Vm {
+fn stopped(lines: &str) -> GuestState {
     let pairs = lines.split('|').filter_map(|line| line.split_once(": "));
     let keys = pairs.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).collect();
     let path = GuestPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
-    Vm {
+    GuestState {
+        kind: pvelink_model::GuestKind::Lxc,
         path,
         config: ConfigWithPending { keys, ..ConfigWithPending::default() },
         running: false,
@@ -77,10 +77,11 @@ fn telmates_state() -> Value {
 /// The plan for `config`, and each key that applying it would write.
 fn writes(config: &Json, prior: &Value, declared: &Declared) -> (Planned, Vec<String>) {
     let planned = plan(&shaped(config), prior, declared);
-    let steps =
-        container::plan(&spec::asked(&planned.value, prior).spec, &stopped(MADE)).unwrap().steps;
+    let steps = lxc::plan(&spec::asked(&planned.value, prior).spec, &stopped(MADE)).unwrap().steps;
     let lines = |step| match step {
-        Step::Configure(keys) => keys.iter().map(|(key, text)| format!("{key}: {text}")).collect(),
+        GuestStep::Configure(keys) => {
+            keys.iter().map(|(key, text)| format!("{key}: {text}")).collect()
+        }
         other => vec![format!("{other:?}")],
     };
     (planned, steps.into_iter().flat_map(lines).collect())
@@ -96,7 +97,7 @@ fn a_state_of_telmates_plans_no_change() {
     let planned = plan(&shaped(&config()), &prior, &declared);
     assert_eq!((planned.value, planned.replace), (prior, Vec::new()));
     assert_eq!(
-        spec::identity(&telmates_state()).unwrap().signs,
+        spec::identity(&telmates_state()).unwrap().identifiers,
         ["bc:24:11:00:00:0a".to_owned()].into()
     );
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_cluster::vm::container::keys::is_host_path;
+use pvelink_cluster::guest::lxc::setting::is_host_path;
 use pvelink_tfplugin::{Diagnostic, Value};
 
 use super::blocks::{Item, items};

@@ -1,6 +1,7 @@
 //! Creating and changing a VM.
 
-use pvelink_cluster::vm::{Error, Identity, Notice, Progress, Proof, Spec, Vm, Vms};
+use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmSpec};
+use pvelink_cluster::guest::{GuestError, GuestProgress, GuestState, Guests};
 use pvelink_tfplugin::{Call, Change, Value};
 use tokio::time::timeout;
 
@@ -21,7 +22,7 @@ impl VmQemu {
         let listener = Listener::default();
         let before_start = listener.hook(self, planned);
         let mut progress =
-            Progress { on_attempt: entry.witness(), before_start, ..Progress::default() };
+            GuestProgress { on_attempt: entry.witness(), before_start, ..Default::default() };
         let mut state = prior.clone();
         let work = async {
             self.check_snippets(&wanted, &before)
@@ -45,8 +46,7 @@ impl VmQemu {
             Ok(())
         };
         let outcome = within(planned, if is_new { "create" } else { "update" }, call, work).await;
-        // The plan has said the rest.
-        Self::tell(call, planned, progress.notices.into_iter().filter(Notice::is_news));
+        Self::tell(call, planned, progress.notices);
         let is_done = call.check(outcome).is_some();
         let Some(mut identity) = progress.identity else {
             entry.abandon();
@@ -64,8 +64,8 @@ impl VmQemu {
                 entry.close_on_return();
             }
             // The mark stays while it is all that the VM is known by.
-            let is_known = matches!(identity.proof, Proof::Uuid(_));
-            let unmark = is_known.then(|| Box::pin(vms.finish(&identity, &wanted)));
+            let is_known = matches!(identity.by, IdentifiedBy::Uuid(_));
+            let unmark = is_known.then(|| Box::pin(vms.finish(&identity, &wanted, is_done)));
             entry.finish(&noted(&identity), is_done, call, unmark).await;
         }
         state
@@ -73,12 +73,12 @@ impl VmQemu {
 }
 
 async fn create(
-    vms: &Vms,
+    vms: &Guests,
     entry: &mut Entry,
     planned: &Value,
-    wanted: &Spec,
-    progress: &mut Progress,
-) -> Result<Vm, Error> {
+    wanted: &VmSpec,
+    progress: &mut GuestProgress<VmIdentity>,
+) -> Result<GuestState, GuestError> {
     match entry.resume(async |begun| vms.resume(&noted_vm(begun), wanted, progress).await).await? {
         Some(vm) => Ok(vm),
         None => Box::pin(vms.create(&spec::origin(planned), wanted, progress)).await,
@@ -92,29 +92,34 @@ fn has_moved(nic: &str, planned: &Value, prior: &Value) -> bool {
 }
 
 /// The write of a declared UUID may outlast the work. By its old one, the VM would be a stranger.
-async fn after_failure(vms: &Vms, identity: Identity, wanted: &Spec) -> Identity {
-    let (Proof::Uuid(old), Some(new)) = (&identity.proof, wanted.part("smbios1", "uuid")) else {
+async fn after_failure(vms: &Guests, identity: VmIdentity, wanted: &VmSpec) -> VmIdentity {
+    let (IdentifiedBy::Uuid(old), Some(new)) = (&identity.by, wanted.part("smbios1", "uuid"))
+    else {
         return identity;
     };
     if old.eq_ignore_ascii_case(new) {
         return identity;
     }
-    let renamed = timeout(TIDYING, vms.await_uuid(&identity.path, new.to_owned())).await;
-    renamed.ok().and_then(Result::ok).unwrap_or(identity)
+    let renamed =
+        VmIdentity { path: identity.path.clone(), by: IdentifiedBy::Uuid(new.to_owned()) };
+    match timeout(TIDYING, vms.wait_for_identity(&renamed)).await {
+        Ok(Ok(())) => renamed,
+        _ => identity,
+    }
 }
 
 /// Puts into `state` what it takes to find the VM again. The next refresh reads the rest.
-fn remember(state: &mut Value, identity: &Identity) {
+fn remember(state: &mut Value, identity: &VmIdentity) {
     for (name, value) in VmQemu::place(&identity.path) {
         state.set(name, value);
     }
-    let uuid = match &identity.proof {
-        Proof::Uuid(uuid) => Value::from(uuid.as_str()),
-        Proof::Mark(mark) => {
+    let uuid = match &identity.by {
+        IdentifiedBy::Uuid(uuid) => Value::from(uuid.as_str()),
+        IdentifiedBy::Mark(mark) => {
             state.set("description", mark.as_str());
             Value::Null
         }
-        Proof::None => return,
+        IdentifiedBy::Vmid => return,
     };
     match state.entry("smbios").items_mut() {
         [smbios] => smbios.set("uuid", uuid),

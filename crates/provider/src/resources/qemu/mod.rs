@@ -1,7 +1,7 @@
 //! The resource `proxmox_vm_qemu`.
 //!
 //! [`table`] says what each attribute is. [`spec`] and [`refresh`] map between Terraform's values
-//! and `pvelink_cluster::vm` by it. [`plan`] decides what a configuration changes, [`preview`]
+//! and `pvelink_cluster::guest::qemu` by it. [`plan`] decides what a configuration changes, [`preview`]
 //! asks the cluster about that, and [`apply`] carries it out.
 //! The older dialect is a second table, and [`older`] spells out what it leaves unsaid.
 
@@ -14,13 +14,14 @@ pub mod table;
 mod validate;
 pub mod walk;
 
-use pvelink_cluster::vm::{Error, GuestPath, Identity, Proof, Subject, Vm};
+use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity};
+use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestPath, GuestState};
 use pvelink_model::text::listed;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Path, Plan, Resource, State, Value};
 
-use crate::resources::guest::Guest;
 use crate::resources::guest::field::is_zero;
 use crate::resources::guest::group::Group;
+use crate::resources::guest::{Guest, advice};
 use crate::telmate::dialect::Dialect;
 use crate::telmate::imported::Imported;
 use crate::telmate::{normalize, upgrade};
@@ -98,7 +99,7 @@ impl Resource for VmQemu {
 }
 
 impl Guest for VmQemu {
-    type Identity = Identity;
+    type Identity = VmIdentity;
     const TYPE: &str = "qemu";
     const NAME: &str = "name";
     const MISMATCH: &str = "Its SMBIOS UUID is not that of the VM in the state.";
@@ -111,15 +112,15 @@ impl Guest for VmQemu {
         &table::VM
     }
 
-    fn whichever(path: GuestPath) -> Identity {
-        Identity { path, proof: Proof::None }
+    fn whichever(path: GuestPath) -> VmIdentity {
+        VmIdentity { path, by: IdentifiedBy::Vmid }
     }
 
-    fn identity(state: &Value) -> Result<Identity, Diagnostic> {
+    fn identity(state: &Value) -> Result<VmIdentity, Diagnostic> {
         spec::identity(state)
     }
 
-    fn corrected(stored: &Value, found: &Vm) -> Value {
+    fn corrected(stored: &Value, found: &GuestState) -> Value {
         refresh::refresh(stored, found)
     }
 }
@@ -135,17 +136,17 @@ fn left_alone(devices: &[String]) -> Option<String> {
     })
 }
 
-fn pointed(error: &Error, planned: &Value) -> Diagnostic {
+fn pointed(error: &GuestError, planned: &Value) -> Diagnostic {
     let first_set =
         |names: [&str; 2]| names.into_iter().find(|name| !is_zero(&planned[*name])).map(Path::from);
     let path = error.subject().and_then(|subject| match subject {
-        Subject::Key(key, part) => walk::path_to(planned, &key, part),
-        Subject::Source => first_set(["clone", "clone_id"]),
-        Subject::Node => first_set(["target_node", "target_nodes"]),
-        Subject::Vmid => Some("vmid".into()),
-        Subject::Storage => Some("storage".into()),
+        ErrorSubject::Key(key, part) => walk::path_to(planned, &key, part),
+        ErrorSubject::Source => first_set(["clone", "clone_id"]),
+        ErrorSubject::Node => first_set(["target_node", "target_nodes"]),
+        ErrorSubject::Vmid => Some("vmid".into()),
+        ErrorSubject::Storage => Some("storage".into()),
     });
-    wording::error(error).at(path.unwrap_or_default())
+    wording::error(advice::worded(error)).at(path.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_cluster::vm::setting::{Wish, satisfies};
-use pvelink_cluster::vm::{Drive, Reboot, Spec};
+use pvelink_cluster::guest::qemu::setting::satisfies;
+use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, RebootPolicy, VmSpec};
 use pvelink_tfplugin::{Path, Value};
 
 use super::VmQemu;
@@ -48,7 +48,7 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
 
     let named = imported.clone().with(config, prior);
     let (wanted, before) = named.specs(&value, prior);
-    let owes_reboot = !is_zero(&prior["reboot_required"]) && wanted.reboot == Reboot::Allowed;
+    let owes_reboot = !is_zero(&prior["reboot_required"]) && wanted.reboot == RebootPolicy::Allowed;
     let is_known = config.is_wholly_known();
     let changes = !is_known || migrates || owes_reboot || differs(&wanted, &before);
     if !changes && replace.is_empty() && !needs_storing(config, &value, prior, imported) {
@@ -72,14 +72,14 @@ pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
     {
         unknown.extend(["linked_vmid", "unused_disk"]);
     }
-    if wanted.reboot == Reboot::Allowed {
+    if wanted.reboot == RebootPolicy::Allowed {
         value.set("reboot_required", false);
     } else if changes {
         unknown.push("reboot_required");
     }
     let is_open = |name: &str| config[name].is_unknown();
     let has_open_id = config["network"].items().iter().any(|nic| nic["id"].is_unknown());
-    if wanted.readdresses(&before)
+    if wanted.may_change_addresses(&before)
         || has_open_id
         || ["network", "vm_state", "power_state"].into_iter().any(is_open)
     {
@@ -124,11 +124,12 @@ pub fn allow_for_unknowns(
 }
 
 /// Whether the step from `before` to `wanted` asks anything of the VM.
-fn differs(wanted: &Spec, before: &Spec) -> bool {
-    let follows = |key: &String, wish: &Wish| {
-        before.settings.get(key).is_some_and(|earlier| wish.follows_from(key, earlier))
+fn differs(wanted: &VmSpec, before: &VmSpec) -> bool {
+    let follows = |key: &String, wish: &DesiredValue| {
+        before.settings.get(key).is_some_and(|earlier| wish.is_satisfied_by(key, earlier))
+            || wanted.keeps(key, before.value(key))
     };
-    let nothing = Wish::Whole(String::new());
+    let nothing = DesiredValue::Whole(String::new());
     let mut dropped = before.settings.keys().filter(|key| !wanted.declares(key));
     !wanted.settings.iter().all(|(key, wish)| follows(key, wish))
         || !dropped.all(|key| follows(key, &nothing))
@@ -138,19 +139,18 @@ fn differs(wanted: &Spec, before: &Spec) -> bool {
 }
 
 /// The forms of a disk have different options, and different words for an option's default.
-fn is_same_drive(drives: (&Drive, &Drive)) -> bool {
+fn is_same_drive(drives: (&DesiredDrive, &DesiredDrive)) -> bool {
     let (now, then) = match drives {
-        (Drive::Disk(now), Drive::Disk(then))
+        (DesiredDrive::Disk(now), DesiredDrive::Disk(then))
             if (&now.storage, now.size, &now.format)
                 == (&then.storage, then.size, &then.format) =>
         {
             (&now.options, &then.options)
         }
-        (Drive::Passthrough { file, options }, Drive::Passthrough { file: was, options: had })
-            if file == was =>
-        {
-            (options, had)
-        }
+        (
+            DesiredDrive::Passthrough { file, options },
+            DesiredDrive::Passthrough { file: was, options: had },
+        ) if file == was => (options, had),
         (now, then) => return now == then,
     };
     now.iter()
@@ -264,8 +264,8 @@ impl Planner<'_> {
 fn follows(target: &Target, wanted: &str, stored: &str) -> bool {
     match target.0.as_str() {
         "@power" if wanted == "started" => true,
-        "cipassword" => Wish::Whole(wanted.to_owned())
-            .follows_from("cipassword", &Wish::Whole(stored.to_owned())),
+        "cipassword" => DesiredValue::Whole(wanted.to_owned())
+            .is_satisfied_by("cipassword", &DesiredValue::Whole(stored.to_owned())),
         _ => means(target, wanted, stored),
     }
 }

@@ -1,6 +1,8 @@
 //! What the cluster has to say about a plan.
 
-use pvelink_cluster::vm::{Error, Spec, Subject};
+use pvelink_cluster::guest::qemu::VmSpec;
+use pvelink_cluster::guest::{ErrorSubject, GuestError};
+use pvelink_model::advice::Message;
 use pvelink_tfplugin::{Call, Diagnostic, Severity, Value};
 
 use super::{VmQemu, plan, pointed, spec, walk};
@@ -43,22 +45,26 @@ impl VmQemu {
         };
         match self.check_snippets(&wanted, &before).await.and(outcome) {
             Ok(notices) => Self::tell(call, planned, notices),
-            Err(error @ (Error::Shrink { .. } | Error::Foreign(..))) => {
+            Err(error @ (GuestError::Shrink { .. } | GuestError::ForeignVolume { .. })) => {
                 return Err(pointed(&error, planned));
             }
             // An unknown value can look like a change, or like a name that does not exist.
             Err(_) if !is_known => {}
-            Err(Error::Missing { subject: Subject::Key(key, _), .. })
+            Err(GuestError::Missing { subject: ErrorSubject::Key(key, _), .. })
                 if key == "cicustom"
                     && wanted
                         .snippets()
                         .iter()
                         .any(|it| self.context.expects_snippet(&it.to_string())) => {}
-            Err(Error::Missing { subject: Subject::Source, .. })
+            Err(GuestError::Missing { subject: ErrorSubject::Source, .. })
                 if config["clone"].as_str().is_some_and(|it| self.context.expects_template(it)) => {
             }
             // Another resource of this plan may yet mend it.
-            Err(error @ (Error::Missing { .. } | Error::Ambiguous { .. } | Error::Api(_))) => {
+            Err(
+                error @ (GuestError::Missing { .. }
+                | GuestError::AmbiguousSource { .. }
+                | GuestError::Api(_)),
+            ) => {
                 call.report(Diagnostic { severity: Severity::Warning, ..pointed(&error, planned) });
             }
             Err(error) => return Err(pointed(&error, planned)),
@@ -76,7 +82,11 @@ impl VmQemu {
     }
 
     /// The API hides snippets from a token that may not delete them, but a node will tell.
-    pub(super) async fn check_snippets(&self, wanted: &Spec, before: &Spec) -> Result<(), Error> {
+    pub(super) async fn check_snippets(
+        &self,
+        wanted: &VmSpec,
+        before: &VmSpec,
+    ) -> Result<(), GuestError> {
         let snippets = wanted.snippets();
         let ([name], false) =
             (&wanted.nodes[..], snippets.is_empty() || snippets == before.snippets())
@@ -87,9 +97,12 @@ impl VmQemu {
         let Ok(node) = nodes.get(name).await else { return Ok(()) };
         for snippet in snippets {
             if let Ok(Some(false)) = node.has_snippet(&snippet.to_string()).await {
-                return Err(Error::Missing {
-                    subject: Subject::Key("cicustom".to_owned(), ""),
-                    message: format!("{snippet} does not exist on {name}\nfix: put it there"),
+                return Err(GuestError::Missing {
+                    subject: ErrorSubject::Key("cicustom".to_owned(), ""),
+                    message: Message::new(
+                        format!("{snippet} does not exist on {name}"),
+                        "put it there",
+                    ),
                 });
             }
         }

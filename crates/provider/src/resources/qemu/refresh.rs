@@ -3,8 +3,9 @@
 //! The state holds what was declared, in the form and spelling that it was declared in. What a
 //! clone has from its template stays out of it, and so out of every plan.
 
-use pvelink_cluster::vm::setting::{self, family};
-use pvelink_cluster::vm::{Medium, Vm, is_rounded_up};
+use pvelink_cluster::guest::qemu::{DriveMedium, setting};
+use pvelink_cluster::guest::{GuestState, is_rounded_up, key_family};
+use pvelink_cluster::snippet::is_only_agent;
 use pvelink_model::{DiskSize, Slot, VolumeId};
 use pvelink_tfplugin::Value;
 
@@ -16,7 +17,7 @@ use crate::resources::guest::field::{Field, Unset, parsed};
 use crate::resources::guest::group::Kind;
 
 /// What the VM has for a key's part.
-fn observed(vm: &Vm, (key, part): &Target) -> String {
+fn observed(vm: &GuestState, (key, part): &Target) -> String {
     let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
     let number = |number: Option<u32>| number.map(|n| n.to_string()).unwrap_or_default();
     let parts = setting::parts(key, vm.get(key).unwrap_or_default());
@@ -32,7 +33,7 @@ fn observed(vm: &Vm, (key, part): &Target) -> String {
             "@base" => number(volume.and_then(VolumeId::base).map(|(_, number)| number)),
             "format" => drive.format().to_owned(),
             "size" => drive.size().map(|size| size.to_string()).unwrap_or_default(),
-            _ => setting::part(key, &parts, part).to_owned(),
+            _ => setting::part_or_default(key, &parts, part).to_owned(),
         };
     }
     match (key.as_str(), part.strip_prefix('@')) {
@@ -41,12 +42,12 @@ fn observed(vm: &Vm, (key, part): &Target) -> String {
         ("@ha-group", _) => text(vm.ha.as_ref().and_then(|ha| ha.group.as_deref())),
         ("@power", _) => if vm.running { "running" } else { "stopped" }.to_owned(),
         ("cpu", Some(flag)) => {
-            let mut flags = setting::part(key, &parts, "flags").split(';');
+            let mut flags = setting::part_or_default(key, &parts, "flags").split(';');
             let sign = flags.find_map(|f| f.strip_suffix(flag).filter(|sign| sign.len() == 1));
             text(sign.map(|sign| if sign == "+" { "on" } else { "off" }))
         }
-        _ if part.is_empty() => setting::whole(key, vm.get(key)),
-        _ => setting::part(key, &parts, part).to_owned(),
+        _ if part.is_empty() => setting::value_or_default(key, vm.get(key)),
+        _ => setting::part_or_default(key, &parts, part).to_owned(),
     }
 }
 
@@ -57,26 +58,27 @@ pub fn means((key, part): &Target, wanted: &str, found: &str) -> bool {
             let sizes = wanted.parse::<DiskSize>().ok().zip(found.parse().ok());
             sizes.map_or(wanted == found, |(wanted, found)| is_rounded_up(wanted, found))
         }
+        ("cicustom", _) if wanted.is_empty() && is_only_agent(found) => true,
         ("@ha-state", _) if wanted == "enabled" => found == "enabled" || found == "started",
         _ => setting::satisfies(key, part, wanted, found),
     }
 }
 
-fn has(vm: &Vm, key: &str, kind: Kind) -> bool {
+fn has(vm: &GuestState, key: &str, kind: Kind) -> bool {
     let medium = key.parse().ok().and_then(|slot| vm.drive(slot)).map(|drive| drive.medium);
     match kind {
         Kind::Ignored => true,
         // These blocks may hold nothing but defaults, which leaves no key.
         Kind::Setting => vm.get(key).is_some() || matches!(key, "startup" | "vga" | "smbios1"),
-        Kind::Disk => medium == Some(Medium::Disk),
-        Kind::Passthrough => matches!(medium, Some(Medium::Disk | Medium::Device)),
-        Kind::Cdrom => medium == Some(Medium::Cdrom),
-        Kind::CloudInit => medium == Some(Medium::CloudInit),
+        Kind::Disk => medium == Some(DriveMedium::Disk),
+        Kind::Passthrough => matches!(medium, Some(DriveMedium::Disk | DriveMedium::Device)),
+        Kind::Cdrom => medium == Some(DriveMedium::Cdrom),
+        Kind::CloudInit => medium == Some(DriveMedium::CloudInit),
     }
 }
 
 /// `stored`, corrected wherever the VM differs from it.
-pub fn refresh(stored: &Value, vm: &Vm) -> Value {
+pub fn refresh(stored: &Value, vm: &GuestState) -> Value {
     let mut value =
         read(stored, vm, |field, stored| field.is_computed() || declares(field, stored));
     let node = Value::from(vm.path.node.as_str());
@@ -87,7 +89,7 @@ pub fn refresh(stored: &Value, vm: &Vm) -> Value {
     if !nodes.is_empty() && !nodes.contains(&node) {
         value.set("target_nodes", Value::List(vec![node]));
     }
-    let waiting = !vm.pending(&spec(stored)).is_empty();
+    let waiting = !spec(stored).pending_keys(vm).is_empty();
     for (name, result) in results(vm, waiting) {
         value.set(name, result);
     }
@@ -97,7 +99,7 @@ pub fn refresh(stored: &Value, vm: &Vm) -> Value {
     value
 }
 
-fn read(stored: &Value, vm: &Vm, is_read: impl Fn(&Field, &Value) -> bool) -> Value {
+fn read(stored: &Value, vm: &GuestState, is_read: impl Fn(&Field, &Value) -> bool) -> Value {
     rewrite(stored, &mut |item| {
         if item.device.as_ref().is_some_and(|(key, kind)| !has(vm, key, *kind)) {
             return None;
@@ -109,7 +111,7 @@ fn read(stored: &Value, vm: &Vm, is_read: impl Fn(&Field, &Value) -> bool) -> Va
             };
             let (mut wanted, found) = (field.encode(stored), observed(vm, &target));
             if target.0 == "boot" {
-                wanted = setting::bootable(&wanted, |device| vm.get(device).is_some());
+                wanted = setting::prune_boot_order(&wanted, |device| vm.get(device).is_some());
             }
             let is_blank = stored.is_null() && field.unset != Unset::Clear;
             let is_right = !is_blank && !stored.is_unknown() && means(&target, &wanted, &found);
@@ -119,7 +121,7 @@ fn read(stored: &Value, vm: &Vm, is_read: impl Fn(&Field, &Value) -> bool) -> Va
 }
 
 /// `planned`, with what was unknown in it.
-pub fn complete(planned: &Value, vm: &Vm) -> Value {
+pub fn complete(planned: &Value, vm: &GuestState) -> Value {
     let mut value = rewrite(planned, &mut |item| {
         Some(attributes(item, |field| match (item.get(field), item.target(field)) {
             (Value::Unknown, Some(target)) => field.decode(&observed(vm, &target)),
@@ -127,7 +129,7 @@ pub fn complete(planned: &Value, vm: &Vm) -> Value {
             (planned, _) => planned.clone(),
         }))
     });
-    let waiting = !vm.pending(&spec(planned)).is_empty();
+    let waiting = !spec(planned).pending_keys(vm).is_empty();
     let others = [("smbios", smbios(vm)), ("bootdisk", vm.get("bootdisk").unwrap_or("").into())];
     for (name, result) in results(vm, waiting).into_iter().chain(others) {
         if value[name].is_unknown() {
@@ -137,7 +139,7 @@ pub fn complete(planned: &Value, vm: &Vm) -> Value {
     value
 }
 
-fn results(vm: &Vm, reboot_required: bool) -> Vec<(&'static str, Value)> {
+fn results(vm: &GuestState, reboot_required: bool) -> Vec<(&'static str, Value)> {
     let base = vm.drives().find_map(|(_, drive)| drive.volume?.base());
     let unused = vm.config.keys.iter().filter_map(|(key, volume)| {
         let (slot, (storage, file)) =
@@ -162,12 +164,12 @@ pub fn block<'a>(attributes: impl IntoIterator<Item = (&'a str, Value)>) -> Valu
     Value::List(vec![Value::object(attributes)])
 }
 
-fn smbios(vm: &Vm) -> Value {
+fn smbios(vm: &GuestState) -> Value {
     read(&Value::object([("smbios", block([]))]), vm, |_, _| true)["smbios"].clone()
 }
 
 /// All that the resource can say about a VM.
-pub fn import(vm: &Vm) -> Value {
+pub fn import(vm: &GuestState) -> Value {
     /// Stands in an attribute that must be read, though it is one of several for its part.
     const PICKED: &str = "?";
     fn inside<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
@@ -182,8 +184,8 @@ pub fn import(vm: &Vm) -> Value {
         inside(cpu, "flags");
     }
     for (key, text) in &vm.config.keys {
-        let id = ("id", key[family(key).len()..].parse::<u32>().ok().into());
-        let (name, attributes) = match family(key) {
+        let id = ("id", key[key_family(key).len()..].parse::<u32>().ok().into());
+        let (name, attributes) = match key_family(key) {
             "net" => ("network", vec![id]),
             "serial" => ("serial", vec![id]),
             "hostpci" => ("pci", vec![id]),
@@ -205,10 +207,10 @@ pub fn import(vm: &Vm) -> Value {
     }
     for (slot, drive) in vm.drives().filter(|(slot, _)| !Slot::is_firmware(*slot)) {
         let kind = match drive.medium {
-            Medium::Disk if vm.owns(&drive) => "disk",
-            Medium::Disk | Medium::Device => "passthrough",
-            Medium::Cdrom => "cdrom",
-            Medium::CloudInit => "cloudinit",
+            DriveMedium::Disk if vm.owns(&drive) => "disk",
+            DriveMedium::Disk | DriveMedium::Device => "passthrough",
+            DriveMedium::Cdrom => "cdrom",
+            DriveMedium::CloudInit => "cloudinit",
         };
         ["disks", slot.bus(), &slot.to_string(), kind].into_iter().fold(&mut shape, inside);
     }

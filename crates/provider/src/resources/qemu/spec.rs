@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_cluster::vm::setting::{Parts, Wish, family};
-use pvelink_cluster::vm::{Disk, Drive, Ha, Identity, Origin, Power, Proof, Reboot, Source, Spec};
+use pvelink_cluster::guest::qemu::{
+    DesiredDisk, DesiredDrive, DesiredPower, DesiredValue, IdentifiedBy, RebootPolicy, VmIdentity,
+    VmOrigin, VmSpec,
+};
+use pvelink_cluster::guest::{CloneSource, Ha, Parts, is_mark, key_family};
+use pvelink_cluster::snippet::is_only_agent;
 use pvelink_model::Slot;
 use pvelink_tfplugin::{Diagnostic, Mode, Value};
 
@@ -24,8 +28,9 @@ pub fn declares(field: &Field, value: &Value) -> bool {
 }
 
 /// What a plan or a state says. An unknown value is one that no VM has; a drive with one is ignored.
-pub fn spec(value: &Value) -> Spec {
-    let mut spec = Spec::default();
+pub fn spec(value: &Value) -> VmSpec {
+    // A clone keeps the snippet that installs its agent, unless it has snippets of its own.
+    let mut spec = VmSpec { keep_cicustom: Some(is_only_agent), ..VmSpec::default() };
     let mut keys = BTreeMap::<String, Parts>::new();
     let mut kinds = BTreeMap::new();
     for item in items(value) {
@@ -43,13 +48,13 @@ pub fn spec(value: &Value) -> Spec {
     spec.ha =
         take("@ha-state").map(|state| Ha { state: state.replace("enabled", "started"), group });
     spec.power = match take("@power").as_deref() {
-        Some("running") => Power::Running,
-        Some("stopped") => Power::Stopped,
-        _ => Power::StartedOnce,
+        Some("running") => DesiredPower::Running,
+        Some("stopped") => DesiredPower::Stopped,
+        _ => DesiredPower::StartedOnce,
     };
     for (key, parts) in keys {
         if let (Ok(slot), Some(kind)) = (key.parse(), kinds.get(&key)) {
-            spec.drives.insert(slot, drive(slot, *kind, parts).unwrap_or(Drive::Ignored));
+            spec.drives.insert(slot, drive(slot, *kind, parts).unwrap_or(DesiredDrive::Ignored));
         } else {
             let wish = wish(&key, parts);
             spec.settings.insert(key, wish);
@@ -60,9 +65,9 @@ pub fn spec(value: &Value) -> Spec {
     let nodes = value["target_nodes"].items().iter().chain([&value["target_node"]]);
     spec.nodes = nodes.filter_map(parsed).collect();
     spec.reboot = match value["automatic_reboot_severity"].as_str() {
-        _ if VM.is_on(value, "automatic_reboot") => Reboot::Allowed,
-        Some("error") => Reboot::Refused,
-        _ => Reboot::Later,
+        _ if VM.is_on(value, "automatic_reboot") => RebootPolicy::Allowed,
+        Some("error") => RebootPolicy::Refused,
+        _ => RebootPolicy::Later,
     };
     spec
 }
@@ -72,9 +77,9 @@ fn declared<'a>(item: &'a Item) -> impl Iterator<Item = (String, &'static str, S
     fields.map(|(field, (key, part))| (key, part, field.encode(item.get(field))))
 }
 
-fn wish(key: &str, mut parts: Parts) -> Wish {
+fn wish(key: &str, mut parts: Parts) -> DesiredValue {
     if let Some(whole) = parts.remove("") {
-        return Wish::Whole(whole);
+        return DesiredValue::Whole(whole);
     }
     if key == "cpu" && parts.keys().any(|part| is_derived(part)) {
         let flags =
@@ -88,17 +93,17 @@ fn wish(key: &str, mut parts: Parts) -> Wish {
         parts.insert("flags".to_owned(), flags);
     }
     // A device of the host is named in one of two ways, and the other must go.
-    if matches!(family(key), "usb" | "hostpci") {
-        let is_spice = family(key) == "usb" && !parts.contains_key("mapping");
+    if matches!(key_family(key), "usb" | "hostpci") {
+        let is_spice = key_family(key) == "usb" && !parts.contains_key("mapping");
         parts
             .entry("host".to_owned())
             .or_insert_with(|| if is_spice { "spice" } else { "" }.into());
         parts.entry("mapping".to_owned()).or_default();
     }
-    Wish::Parts(parts)
+    DesiredValue::Parts(parts)
 }
 
-fn drive(slot: Slot, kind: Kind, mut parts: Parts) -> Option<Drive> {
+fn drive(slot: Slot, kind: Kind, mut parts: Parts) -> Option<DesiredDrive> {
     // These only report which volume it is.
     parts.retain(|part, _| part != "@volume" && part != "@file");
     let mut take = |part: &str| parts.remove(part).filter(|text| !text.is_empty());
@@ -106,35 +111,37 @@ fn drive(slot: Slot, kind: Kind, mut parts: Parts) -> Option<Drive> {
         Kind::Disk => {
             let (storage, format) = (take("@storage")?.parse().ok()?, take("format"));
             let size = if slot.is_firmware() { None } else { Some(take("size")?.parse().ok()?) };
-            Drive::Disk(Disk { storage, size, format, options: parts })
+            DesiredDrive::Disk(DesiredDisk { storage, size, format, options: parts })
         }
         Kind::Passthrough => {
             let (file, _) = (take("file")?, take("size"));
-            Drive::Passthrough { file, options: parts }
+            DesiredDrive::Passthrough { file, options: parts }
         }
         Kind::Cdrom if take("@host").is_some_and(|host| host == "1") => {
-            Drive::Cdrom("cdrom".into())
+            DesiredDrive::Cdrom("cdrom".into())
         }
-        Kind::Cdrom => Drive::Cdrom(take("@iso").unwrap_or_else(|| "none".into())),
-        Kind::CloudInit => Drive::CloudInit(take("@storage")?.parse().ok()?),
-        Kind::Ignored | Kind::Setting => Drive::Ignored,
+        Kind::Cdrom => DesiredDrive::Cdrom(take("@iso").unwrap_or_else(|| "none".into())),
+        Kind::CloudInit => DesiredDrive::CloudInit(take("@storage")?.parse().ok()?),
+        Kind::Ignored | Kind::Setting => DesiredDrive::Ignored,
     })
 }
 
-pub fn origin(value: &Value) -> Origin {
-    let by_name = parsed(&value["clone"]).map(Source::Name);
-    Origin {
+pub fn origin(value: &Value) -> VmOrigin {
+    let by_name = parsed(&value["clone"]).map(CloneSource::Name);
+    VmOrigin {
         vmid: parsed(&value["vmid"]),
-        source: parsed(&value["clone_id"]).map(Source::Vmid).or(by_name),
+        source: parsed(&value["clone_id"]).map(CloneSource::Vmid).or(by_name),
         linked: !VM.is_on(value, "full_clone"),
-        namesakes: VM.is_on(value, "force_create"),
+        expects_same_name: VM.is_on(value, "force_create"),
     }
 }
 
 /// The proof is kept in the state, since Terraform drops a tainted resource's private data.
-pub fn identity(state: &Value) -> Result<Identity, Diagnostic> {
-    let mark = parsed(&state["description"]).filter(|text: &String| Proof::is_mark(text));
-    let proof = parsed(&state["smbios"][0]["uuid"]).map(Proof::Uuid).or(mark.map(Proof::Mark));
+pub fn identity(state: &Value) -> Result<VmIdentity, Diagnostic> {
+    let mark = parsed(&state["description"]).filter(|text: &String| is_mark(text));
+    let proof = parsed(&state["smbios"][0]["uuid"])
+        .map(IdentifiedBy::Uuid)
+        .or(mark.map(IdentifiedBy::Mark));
     let path = VmQemu::stored_path(state)?;
-    Ok(Identity { path, proof: proof.unwrap_or(Proof::None) })
+    Ok(VmIdentity { path, by: proof.unwrap_or(IdentifiedBy::Vmid) })
 }

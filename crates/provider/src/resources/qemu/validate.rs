@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_cluster::vm::setting::{boot_order, family};
+use pvelink_cluster::guest::key_family;
+use pvelink_cluster::guest::qemu::setting::boot_order;
 use pvelink_model::{Slot, text::excerpt};
 use pvelink_tfplugin::{Diagnostic, Mode, Path, Value};
 
@@ -110,14 +111,14 @@ impl Findings {
         for name in needed.iter().filter(|name| is_zero(&value[**name])) {
             self.error(item.path(), format!("{} needs {name}\nfix: add it", excerpt(key)));
         }
-        let ways: &[&str] = match (kind, family(key)) {
+        let ways: &[&str] = match (kind, key_family(key)) {
             (Kind::Cdrom, _) => &["iso", "passthrough"],
             (_, "usb") => &["device_id", "port_id", "mapping_id", "host"],
             (_, "hostpci") => &["mapping_id", "raw_id", "host"],
             _ => &[],
         };
         self.exclusive(value, ways, |name| item.path_of(name));
-        if family(key) == "hostpci" && ways.iter().all(|way| is_zero(&value[*way])) {
+        if key_family(key) == "hostpci" && ways.iter().all(|way| is_zero(&value[*way])) {
             self.error(
                 item.path(),
                 format!("{key} names no device\nfix: add mapping_id or raw_id"),
@@ -127,7 +128,7 @@ impl Findings {
             let message = "smbios is too long: Proxmox takes 512 characters in all, in base64\nfix: shorten its texts";
             self.error(item.path(), message);
         }
-        if family(key) == "virtio" && matches!(kind, Kind::Cdrom | Kind::CloudInit) {
+        if key_family(key) == "virtio" && matches!(kind, Kind::Cdrom | Kind::CloudInit) {
             let message =
                 format!("{key} cannot hold a CD drive\nfix: use an ide, sata or scsi slot");
             self.error(item.path(), message);
@@ -148,7 +149,7 @@ impl Findings {
         let is_unset = |name: &str| is_zero(&config[name]);
         let is_off = |name: &str| config[name] == Value::Bool(false);
         let boots_from_net =
-            |boot| boot_order(boot).is_some_and(|o| o.iter().any(|d| family(d) == "net"));
+            |boot| boot_order(boot).is_some_and(|o| o.iter().any(|d| key_family(d) == "net"));
         let may_boot_from_net =
             config["boot"].is_unknown() || config["boot"].as_str().is_some_and(boots_from_net);
         let power = [&config["power_state"], &config["vm_state"]].into_iter().find(|v| !is_zero(v));

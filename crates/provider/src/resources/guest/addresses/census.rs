@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use pvelink_cluster::addresses::{Request, Sources, find_among};
-use pvelink_cluster::vm::GuestPath;
+use pvelink_cluster::guest::GuestPath;
 use pvelink_connect::Nodes;
 use pvelink_model::{GuestReport, NodeName, Question, Vmid};
 use tokio::time::Instant;

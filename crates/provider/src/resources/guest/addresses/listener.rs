@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use pvelink_cluster::addresses::Watch;
-use pvelink_cluster::vm::{StartHook, Vm};
+use pvelink_cluster::guest::{GuestState, StartHook};
 use pvelink_model::Question;
 use pvelink_tfplugin::Value;
 
@@ -22,7 +22,7 @@ impl Listener {
         }
         let shared = Arc::new((Arc::clone(&self.0), guest.context().clone(), planned.clone()));
         let (kind, table) = (G::KIND, G::table());
-        Some(Box::new(move |vm: Vm| {
+        Some(Box::new(move |vm: GuestState| {
             let shared = Arc::clone(&shared);
             Box::pin(async move {
                 let (watches, context, planned) = &*shared;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use pvelink_api::Client;
 use pvelink_cluster::addresses::{Error, Request, Sources, Watch, ask_agent, find, find_among};
-use pvelink_cluster::vm::setting::parts;
-use pvelink_cluster::vm::{GuestPath, Vm};
+use pvelink_cluster::guest::qemu::setting::parts;
+use pvelink_cluster::guest::{GuestPath, GuestState};
 use pvelink_model::{
     Code, Details, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
     Status,
@@ -28,7 +28,7 @@ const RENEWAL: Duration = Duration::from_secs(10);
 /// A search for the addresses of one VM or container.
 pub struct Search<'a> {
     context: &'a Context,
-    vm: &'a Vm,
+    vm: &'a GuestState,
     kind: GuestKind,
     table: &'static Group,
     config: GuestConfig,
@@ -45,7 +45,7 @@ pub struct Search<'a> {
 type Answer = Result<GuestReport, String>;
 
 impl<'a> Search<'a> {
-    pub fn of<G: Guest>(guest: &'a G, vm: &'a Vm, arguments: &'a Value) -> Self {
+    pub fn of<G: Guest>(guest: &'a G, vm: &'a GuestState, arguments: &'a Value) -> Self {
         Self::new(guest.context(), G::KIND, G::table(), vm, arguments)
     }
 
@@ -53,7 +53,7 @@ impl<'a> Search<'a> {
         context: &'a Context,
         kind: GuestKind,
         table: &'static Group,
-        vm: &'a Vm,
+        vm: &'a GuestState,
         arguments: &'a Value,
     ) -> Self {
         let config = GuestConfig::from_keys(kind, &vm.config.keys).unwrap_or_default();
@@ -386,7 +386,7 @@ impl<'a> Search<'a> {
 }
 
 /// Whether `report` can be about `vm`. A node is asked by vmid, and may be of another cluster.
-fn is_of(vm: &Vm, report: &GuestReport) -> bool {
+fn is_of(vm: &GuestState, report: &GuestReport) -> bool {
     let mut macs =
         vm.nics().filter_map(|(key, nic)| parts(key, nic).get("macaddr")?.parse::<Mac>().ok());
     match report.chosen_nic() {

@@ -16,8 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use pvelink_cluster::vm::container::Identity;
-use pvelink_cluster::vm::{self, Error, GuestPath, Proof};
+use pvelink_cluster::guest::lxc::ContainerIdentity;
+use pvelink_cluster::guest::qemu::IdentifiedBy;
+use pvelink_cluster::guest::{self, GuestError, GuestIdentity, GuestPath, is_mark};
 use pvelink_tfplugin::{Call, Change, Diagnostic, Value};
 use sha2::{Digest, Sha256};
 use state_file::StateFile;
@@ -48,7 +49,7 @@ struct Note {
 pub struct Entry {
     note: Option<Note>,
     /// What a killed run noted, until that turns out to be gone.
-    begun: Option<Identity>,
+    begun: Option<ContainerIdentity>,
     /// Asked at the start, since Terraform may be dead by the end.
     run: Option<String>,
 }
@@ -61,16 +62,18 @@ impl Entry {
     }
 
     /// For a `Progress`, so that each attempt is noted before it is sent.
-    pub fn witness(&self) -> Option<vm::Witness> {
+    pub fn witness(&self) -> Option<guest::AttemptHook> {
         let file = Arc::clone(&self.note.as_ref()?.file);
-        Some(Box::new(move |attempt| write(&file, &noted(attempt))))
+        Some(Box::new(move |path, mark| {
+            write(&file, &ContainerIdentity::from_mark(path.clone(), mark));
+        }))
     }
 
     /// Lets `resume` finish the guest that a killed run began. `None` if there is none.
     pub async fn resume<T>(
         &mut self,
-        resume: impl AsyncFnOnce(Identity) -> Result<Option<T>, Error>,
-    ) -> Result<Option<T>, Error> {
+        resume: impl AsyncFnOnce(ContainerIdentity) -> Result<Option<T>, GuestError>,
+    ) -> Result<Option<T>, GuestError> {
         let Some(begun) = self.begun.clone() else { return Ok(None) };
         let guest = resume(begun).await?;
         self.begun.take_if(|_| guest.is_none());
@@ -91,17 +94,18 @@ impl Entry {
     /// note knows it by so far, so `identity` is noted first.
     pub async fn finish(
         self,
-        identity: &Identity,
+        identity: &ContainerIdentity,
         is_done: bool,
         call: &Call,
-        unmark: Option<impl Future<Output = Result<(), Error>>>,
+        unmark: Option<impl Future<Output = Result<(), GuestError>>>,
     ) {
         self.note.iter().for_each(|note| write(&note.file, identity));
         match unmark {
             Some(unmark) if is_done => {
                 if let Err(error) = unmark.await {
                     call.report(Diagnostic::warning(format!(
-                        "the description is not set yet\n{error}"
+                        "the description is not set yet\n{}",
+                        super::advice::worded(&error)
                     )));
                 }
             }
@@ -115,17 +119,25 @@ impl Entry {
 }
 
 /// A VM as it is noted.
-pub fn noted(vm::Identity { path, proof }: &vm::Identity) -> Identity {
-    let sign =
-        if let Proof::Mark(sign) | Proof::Uuid(sign) = proof { Some(sign.clone()) } else { None };
-    Identity { path: path.clone(), signs: sign.into_iter().collect() }
+pub fn noted(
+    guest::qemu::VmIdentity { path, by: proof }: &guest::qemu::VmIdentity,
+) -> ContainerIdentity {
+    let sign = if let IdentifiedBy::Mark(sign) | IdentifiedBy::Uuid(sign) = proof {
+        Some(sign.clone())
+    } else {
+        None
+    };
+    ContainerIdentity { path: path.clone(), identifiers: sign.into_iter().collect() }
 }
 
 /// The reverse of [`noted`].
-pub fn noted_vm(Identity { path, mut signs }: Identity) -> vm::Identity {
-    let proof =
-        |sign: String| if Proof::is_mark(&sign) { Proof::Mark(sign) } else { Proof::Uuid(sign) };
-    vm::Identity { path, proof: signs.pop_first().map_or(Proof::None, proof) }
+pub fn noted_vm(
+    ContainerIdentity { path, identifiers: mut signs }: ContainerIdentity,
+) -> guest::qemu::VmIdentity {
+    let proof = |sign: String| {
+        if is_mark(&sign) { IdentifiedBy::Mark(sign) } else { IdentifiedBy::Uuid(sign) }
+    };
+    guest::qemu::VmIdentity { path, by: signs.pop_first().map_or(IdentifiedBy::Vmid, proof) }
 }
 
 impl Journal {
@@ -228,7 +240,7 @@ impl Note {
     }
 
     /// A note with no sign would fit any guest, and so counts as blank.
-    fn read(&self) -> Option<Identity> {
+    fn read(&self) -> Option<ContainerIdentity> {
         let mut reader = BufReader::new(&*self.file);
         reader.rewind().ok()?;
         let line = reader.lines().next()?.ok()?;
@@ -236,7 +248,8 @@ impl Note {
         let path =
             GuestPath { node: words.next()?.parse().ok()?, vmid: words.next()?.parse().ok()? };
         let signs = words.map(str::to_owned).collect();
-        Some(Identity { path, signs }).filter(|identity| !identity.signs.is_empty())
+        Some(ContainerIdentity { path, identifiers: signs })
+            .filter(|identity| !identity.identifiers.is_empty())
     }
 
     fn name(&self) -> String {
@@ -263,7 +276,7 @@ impl Drop for Note {
 }
 
 /// Only the first line counts, so one write replaces it.
-fn write(file: &File, Identity { path, signs }: &Identity) {
+fn write(file: &File, ContainerIdentity { path, identifiers: signs }: &ContainerIdentity) {
     if !signs.is_empty() {
         let signs = signs.iter().map(String::as_str).collect::<Vec<_>>().join("\t");
         let _ = file.write_all_at(format!("{}\t{}\t{signs}\n", path.node, path.vmid).as_bytes(), 0);
@@ -292,13 +305,16 @@ mod tests {
 
     use super::*;
 
-    fn identity() -> Identity {
+    fn identity() -> ContainerIdentity {
         let path = GuestPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
-        Identity { path, signs: ["bc:24:11:00:00:01".into(), "hostname a".into()].into() }
+        ContainerIdentity {
+            path,
+            identifiers: ["bc:24:11:00:00:01".into(), "hostname a".into()].into(),
+        }
     }
 
     impl Note {
-        fn write(&self, identity: &Identity) {
+        fn write(&self, identity: &ContainerIdentity) {
             write(&self.file, identity);
         }
     }
@@ -307,7 +323,8 @@ mod tests {
     fn a_shorter_record_replaces_a_longer_one() {
         let data = tempfile::tempdir().unwrap();
         let note = Journal::at(data.path(), data.path(), None).open(&Value::Null).unwrap();
-        let vm = vm::Identity { path: identity().path, proof: Proof::Uuid("1-2".into()) };
+        let vm =
+            guest::qemu::VmIdentity { path: identity().path, by: IdentifiedBy::Uuid("1-2".into()) };
         note.write(&identity());
         note.write(&noted(&vm));
         assert_eq!(note.read().map(noted_vm), Some(vm));

@@ -6,9 +6,10 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use pvelink_cluster::files::{ProgressSink, undeleted_warning};
+use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity};
+use pvelink_cluster::guest::{GuestPath, GuestState};
 use pvelink_cluster::snippet::{self, Snippets};
 use pvelink_cluster::template::{AgentSnippet, Recipe, TemplateNodes, Templates, changed_keys};
-use pvelink_cluster::vm::{GuestPath, Identity, Proof, Vm};
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Value};
 
@@ -37,7 +38,7 @@ impl Resource for Template {
         for row in templates.list().await?.into_iter().filter(|row| row.name.as_deref() == Some(id))
         {
             let path = GuestPath { node: row.node, vmid: row.vmid };
-            copies.extend(templates.find(&Identity { path, proof: Proof::None }).await?);
+            copies.extend(templates.find(&VmIdentity { path, by: IdentifiedBy::Vmid }).await?);
         }
         if copies.is_empty() {
             let name = excerpt(id);
@@ -45,7 +46,8 @@ impl Resource for Template {
             return Err(Diagnostic::error(message));
         }
         // Names need not be unique, and `vmids` would show only one of what a destroy removes.
-        let twin_of = |vm: &Vm| copies.iter().rfind(|other| other.path.node == vm.path.node);
+        let twin_of =
+            |vm: &GuestState| copies.iter().rfind(|other| other.path.node == vm.path.node);
         if let Some((one, other)) = copies
             .iter()
             .filter_map(|vm| Some((&vm.path, &twin_of(vm)?.path)))
@@ -113,14 +115,19 @@ impl Template {
     }
 
     /// The copies in `state` that still are what they were. Any other is left alone from now on.
-    async fn copies(&self, state: &Value, call: &Call) -> Result<Vec<Vm>, Diagnostic> {
+    async fn copies(&self, state: &Value, call: &Call) -> Result<Vec<GuestState>, Diagnostic> {
         let mut copies = Vec::new();
         for (vmid, uuid) in state["uuids"].entries() {
             // The vmid finds it, on whichever node it is by now.
             let path = GuestPath { node: "localhost".parse()?, vmid: vmid.parse()? };
             let uuid = uuid.as_str().filter(|uuid| !uuid.is_empty());
-            let proof = uuid.map_or(Proof::None, |uuid| Proof::Uuid(uuid.to_owned()));
-            match self.templates()?.find(&Identity { path, proof }).await.map_err(wording::error)? {
+            let proof = uuid.map_or(IdentifiedBy::Vmid, |uuid| IdentifiedBy::Uuid(uuid.to_owned()));
+            match self
+                .templates()?
+                .find(&VmIdentity { path, by: proof })
+                .await
+                .map_err(wording::error)?
+            {
                 Some(vm) if vm.get("name") == state["name"].as_str() => copies.push(vm),
                 Some(_) => call.report(Diagnostic::warning(format!(
                     "template {vmid} has been renamed\nIt is left alone, and counts as gone."
@@ -136,7 +143,7 @@ impl Template {
         &self,
         prior: &Value,
         mut planned: Value,
-        copies: &mut Vec<Vm>,
+        copies: &mut Vec<GuestState>,
         call: &Call,
     ) -> Result<Value, Diagnostic> {
         let templates = self.templates()?;
@@ -177,7 +184,7 @@ impl Template {
     async fn add(
         &self,
         wanted: &Recipe,
-        copies: &mut Vec<Vm>,
+        copies: &mut Vec<GuestState>,
         call: &Call,
     ) -> Result<(), Diagnostic> {
         let (templates, reporter) = (self.templates()?, Reporter(call));
@@ -224,9 +231,9 @@ impl Template {
     }
 }
 
-fn store(state: &mut Value, copies: &[Vm]) {
-    let vmid = |vm: &Vm| (vm.path.node.to_string(), vm.path.vmid.get().into());
-    let uuid = |vm: &Vm| (vm.path.vmid.to_string(), vm.uuid().unwrap_or_default().into());
+fn store(state: &mut Value, copies: &[GuestState]) {
+    let vmid = |vm: &GuestState| (vm.path.node.to_string(), vm.path.vmid.get().into());
+    let uuid = |vm: &GuestState| (vm.path.vmid.to_string(), vm.uuid().unwrap_or_default().into());
     state.set("id", state["name"].clone());
     state.set("vmids", Value::object(copies.iter().map(vmid)));
     state.set("uuids", Value::object(copies.iter().map(uuid)));

@@ -4,7 +4,7 @@ mod older;
 mod telmate;
 
 use pvelink_api::ConfigWithPending;
-use pvelink_cluster::vm::Vm;
+use pvelink_cluster::guest::GuestState;
 use pvelink_tfplugin::Value;
 use serde_json::json;
 
@@ -25,13 +25,16 @@ fn value(json: serde_json::Value) -> Value {
     VM.block().conform(json.into())
 }
 
-pub fn vm(id: &str, config: &str) -> Vm {
+pub fn vm(id: &str, config: &str) -> GuestState {
     let pair = |line: &str| line.split_once(": ").map(|(k, v)| (k.to_owned(), v.to_owned()));
     let config = ConfigWithPending {
         keys: config.split('|').filter_map(pair).collect(),
         ..ConfigWithPending::default()
     };
-    Vm { path: VmQemu::path(id).unwrap(), config, running: true, pool: None, ha: None }
+    GuestState {
+        running: true,
+        ..GuestState::stopped(VmQemu::KIND, VmQemu::path(id).unwrap(), config)
+    }
 }
 
 /// The top-level names whose values differ.
@@ -64,7 +67,7 @@ fn a_change_to_an_imported_vm_writes_only_that() {
     let planned = plan(&value(json!({"tags": "c"})), &imported(), &Imported::fresh());
     let (wanted, before) = planned.imported.specs(&planned.value, &imported());
     let vm = vm("pve/qemu/120", MADE_BY_HAND);
-    let steps = pvelink_cluster::vm::plan(&wanted, Some(&before), &vm).unwrap().steps;
+    let steps = pvelink_cluster::guest::qemu::plan(&wanted, Some(&before), &vm).unwrap().steps;
     assert_eq!(format!("{steps:?}"), r#"[Configure({"tags": "c"})]"#);
     assert_eq!(planned.value["ssh_host"], Value::Null);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use pvelink_cluster::vm::{Step, Vm};
+use pvelink_cluster::guest::{GuestState, GuestStep};
 use pvelink_tfplugin::{Block, Value};
 use serde_json::{Value as Json, json};
 
@@ -17,7 +17,7 @@ struct Managed {
     dialect: Dialect,
     state: Value,
     private: Vec<u8>,
-    vm: Vm,
+    vm: GuestState,
 }
 
 fn schema(dialect: Dialect) -> &'static Block {
@@ -67,7 +67,7 @@ impl Managed {
     }
 
     /// The steps, which are `None` for an empty plan. The state is then that of the plan.
-    fn apply(&mut self, config: impl Into<Value>) -> Result<Option<Vec<Step>>, String> {
+    fn apply(&mut self, config: impl Into<Value>) -> Result<Option<Vec<GuestStep>>, String> {
         let (given, prior) = (shaped(self.dialect, config), &self.state);
         let stored = Imported::read(prior, &self.private);
         let config = spell_out(self.dialect, &given, prior, &stored);
@@ -79,14 +79,14 @@ impl Managed {
         check_positions(&given, &config, prior).map_err(|error| error.summary)?;
         self.private = planned.imported.write();
         let (wanted, before) = Imported::read(prior, &self.private).specs(&planned.value, prior);
-        let plan = pvelink_cluster::vm::plan(&wanted, Some(&before), &self.vm);
+        let plan = pvelink_cluster::guest::qemu::plan(&wanted, Some(&before), &self.vm);
         self.state = shaped(self.dialect, refresh::complete(&planned.value, &self.vm));
         Ok(Some(plan.map_err(|error| error.to_string())?.steps))
     }
 
     fn writes(&mut self, config: impl Into<Value>) -> String {
         let steps = self.apply(config).unwrap().unwrap_or_default();
-        let is_power = |step: &&Step| matches!(step, Step::ShutDown | Step::Start);
+        let is_power = |step: &&GuestStep| matches!(step, GuestStep::ShutDown | GuestStep::Start);
         format!("{:?}", steps.iter().filter(|step| !is_power(step)).collect::<Vec<_>>())
     }
 }
@@ -106,7 +106,7 @@ fn what_telmate_found_or_never_wrote_stays_through_a_change() {
     let given = json!({"agent": 0, "ciuser": "", "iso": "a:iso/ejected.iso", "storage": "b", "disk": [disk]});
     assert_eq!(it.apply(given.clone()), Ok(None));
     let given = joined(given, &json!({"cores": 2}));
-    let cores = Step::Configure([("cores".to_owned(), "2".to_owned())].into());
+    let cores = GuestStep::Configure([("cores".to_owned(), "2".to_owned())].into());
     assert_eq!(it.apply(given.clone()), Ok(Some(vec![cores])));
     assert_eq!(it.apply(given), Ok(None));
 }
@@ -263,19 +263,18 @@ fn no_edit_of_a_positional_list_touches_a_disk_that_it_was_not_about() {
             continue;
         };
         for step in steps.unwrap_or_default() {
-            let looks_like_url = match &step {
-                Step::Configure(keys) => keys.iter().all(|(key, value)| match it.vm.get(key) {
-                    Some(_) => edit == 0 && key == meant && value.is_empty(),
-                    None => edit == 1 && value.starts_with("b:64"),
-                }),
-                Step::Grow { slot, .. } => edit == 3 && slot.to_string() == *meant,
-                Step::Move { .. } => false,
+            let is_meant = match &step {
+                GuestStep::Configure(keys) => {
+                    keys.iter().all(|(key, value)| match it.vm.get(key) {
+                        Some(_) => edit == 0 && key == meant && value.is_empty(),
+                        None => edit == 1 && value.starts_with("b:64"),
+                    })
+                }
+                GuestStep::Grow { key, .. } => edit == 3 && key == meant,
+                GuestStep::Move { .. } => false,
                 _ => true,
             };
-            assert!(
-                looks_like_url,
-                "seed {seed}: edit {edit} of {meant} in {lines:?} gives {step:?}"
-            );
+            assert!(is_meant, "seed {seed}: edit {edit} of {meant} in {lines:?} gives {step:?}");
         }
     }
     assert!(refused > 20, "{refused}");

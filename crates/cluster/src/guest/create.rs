@@ -1,0 +1,155 @@
+//! Creating a guest, resuming a creation that was killed, and finishing either.
+//!
+//! A new guest has a mark as its description, and is recognized by that until it shows its own
+//! identity. The mark stays until [`Guests::finish`], so the next run can tell if this one is killed.
+
+use pvelink_api::{GuestPath, Keys};
+use pvelink_model::GuestKind;
+
+use super::cache::Freshness;
+use super::create_request::CreateRequest;
+use super::error::GuestError;
+use super::executor::Executor;
+use super::guests::Guests;
+use super::identity::{GuestIdentity, is_mark};
+use super::notice::GuestNotice;
+use super::preflight::Preflight;
+use super::progress::GuestProgress;
+use super::read::Lookup;
+use super::spec::GuestSpec;
+use super::state::GuestState;
+
+impl Guests {
+    /// The warnings or the error that [`Self::create`] would plan. It changes nothing, and does not
+    /// check the vmid, which may belong to the guest that this one replaces.
+    pub async fn preview_create<S: GuestSpec>(
+        &self,
+        origin: &S::Origin,
+        wanted: &S,
+    ) -> Result<Vec<GuestNotice>, GuestError> {
+        self.reserve_vmid(S::requested_vmid(origin));
+        Ok(self.prepare(origin, wanted).await?.notices)
+    }
+
+    /// Creates a guest and brings it to `wanted`, except for what [`Self::finish`] writes.
+    pub async fn create<S: GuestSpec>(
+        &self,
+        origin: &S::Origin,
+        wanted: &S,
+        progress: &mut GuestProgress<S::Identity>,
+    ) -> Result<GuestState, GuestError> {
+        let (kind, vmid) = (S::Identity::KIND, S::requested_vmid(origin));
+        self.reserve_vmid(vmid);
+        let node = self.choose_node(wanted.nodes(), Freshness::Recent).await?;
+        // The memory counts against the node at once, so that guests created together spread out.
+        *self.claims().memory.entry(node.clone()).or_default() += wanted.memory();
+        let wanted = wanted.without_final_settings().resolve(&node, false);
+        let check_vmid = async {
+            match vmid {
+                Some(vmid) if !self.api.is_vmid_free(vmid).await? => {
+                    Err(GuestError::VmidTaken(vmid))
+                }
+                _ => Ok(()),
+            }
+        };
+        let (request, ()) = tokio::try_join!(Box::pin(self.prepare(origin, &wanted)), check_vmid)?;
+        progress.notices.extend(self.check_duplicates(kind, &request).await?);
+        let CreateRequest { options, clone, .. } = request;
+        let guest = if let Some(clone) = clone {
+            Box::pin(self.create_clone(vmid, &node, options, clone, progress)).await?
+        } else {
+            let create = |path: &GuestPath, options: &Keys| path.create(kind, options);
+            self.create_marked(vmid, &node, options, create, progress).await?
+        };
+        self.converge(guest, &wanted, None, progress).await
+    }
+
+    /// Continues a killed [`Self::create`] for the same `wanted`. `None` if that left no guest.
+    pub async fn resume<S: GuestSpec>(
+        &self,
+        attempt: &S::Identity,
+        wanted: &S,
+        progress: &mut GuestProgress<S::Identity>,
+    ) -> Result<Option<GuestState>, GuestError> {
+        let vmid = attempt.vmid();
+        // Claim it first. Otherwise the creation of a guest with the same name would report this
+        // one as abandoned.
+        let is_new_claim = self.claims().used.insert(vmid);
+        let Lookup::Found(guest) = self.wait_idle(attempt, wanted.uses_ha(None)).await? else {
+            if is_new_claim {
+                self.claims().used.remove(&vmid);
+            }
+            return Ok(None);
+        };
+        progress.identity = Some(attempt.clone());
+        progress.notices.push(GuestNotice::Resumed(vmid));
+        self.converge(*guest, &wanted.without_final_settings(), None, progress).await.map(Some)
+    }
+
+    /// Replaces the mark with the wanted description. Call it once `identity` is on record.
+    /// `is_complete` says whether the creation succeeded: only then does a container get its `lock`.
+    pub async fn finish<S: GuestSpec>(
+        &self,
+        identity: &S::Identity,
+        wanted: &S,
+        is_complete: bool,
+    ) -> Result<(), GuestError> {
+        let (wanted, previous) = (wanted.final_settings(is_complete), S::Previous::default());
+        // The wait for an address may have been long, and HA may have moved the guest meanwhile.
+        let guest = self.require(identity, false).await?;
+        let steps = wanted.plan(Some(&previous), &guest)?.steps;
+        let mut progress = GuestProgress { identity: Some(identity.clone()), ..Default::default() };
+        Executor::new(self, guest, &wanted, Some(&previous), &mut progress).run(steps).await
+    }
+
+    /// Tries recent lists first. Something that they lack may have been created a moment ago.
+    async fn prepare<S: GuestSpec>(
+        &self,
+        origin: &S::Origin,
+        wanted: &S,
+    ) -> Result<CreateRequest, GuestError> {
+        let prepare = async |freshness| {
+            let node = self.choose_node(wanted.nodes(), freshness).await?;
+            wanted.prepare_create(Preflight { guests: self, node: &node, freshness }, origin).await
+        };
+        match prepare(Freshness::Recent).await {
+            Err(GuestError::Missing { .. } | GuestError::AmbiguousSource { .. }) => {
+                prepare(Freshness::Fresh).await
+            }
+            other => other,
+        }
+    }
+
+    /// Fails if an unfinished guest on any node has the new guest's name, and warns of other guests
+    /// that may be duplicates.
+    async fn check_duplicates(
+        &self,
+        kind: GuestKind,
+        request: &CreateRequest,
+    ) -> Result<Vec<GuestNotice>, GuestError> {
+        let (mut same_name, mut unnamed) = (Vec::new(), Vec::new());
+        for listed in self.cache.guests(kind, Freshness::Recent).await? {
+            let (listed, vmid) = (&listed.guest, listed.guest.vmid);
+            let may_match = listed.name.is_none() || listed.name == request.name;
+            if listed.template || !may_match || self.claims().used.contains(&vmid) {
+                continue;
+            }
+            let path = GuestPath { node: listed.node.clone(), vmid };
+            // It may have been destroyed a moment ago, to make way for the new guest.
+            let Ok(config) = self.api.guest_config(kind, &path).await else { continue };
+            let guest = GuestState::stopped(kind, path, config);
+            if guest.is_placeholder() {
+                unnamed.extend((kind == GuestKind::Qemu).then_some(vmid));
+            } else if guest.name() == request.name.as_deref() {
+                if guest.get("description").is_some_and(is_mark) {
+                    let node = listed.node.clone();
+                    return Err(GuestError::Unfinished { guest: guest.label(), node });
+                }
+                same_name.extend(request.warns_of_same_name.then_some(vmid));
+            }
+        }
+        let same_name = (!same_name.is_empty()).then_some(GuestNotice::SameName(same_name));
+        let unnamed = (!unnamed.is_empty()).then_some(GuestNotice::UnnamedClones(unnamed));
+        Ok(same_name.into_iter().chain(unnamed).collect())
+    }
+}

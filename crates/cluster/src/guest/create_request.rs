@@ -1,0 +1,48 @@
+//! The first request for a new guest, as plain data.
+
+use pvelink_api::{GuestPath, Keys};
+
+use super::notice::GuestNotice;
+use super::step::GuestStep;
+
+pub struct CreateRequest {
+    /// The name that the guest will have, if that is known.
+    pub(super) name: Option<String>,
+    /// Whether to warn if a finished guest has that name too.
+    pub(super) warns_of_same_name: bool,
+    /// The parameters of the create or clone call.
+    pub(super) options: Keys,
+    pub(super) clone: Option<CloneRequest>,
+    /// What the plan for the new guest warns of.
+    pub(super) notices: Vec<GuestNotice>,
+}
+
+pub(super) struct CloneRequest {
+    pub source: GuestPath,
+    /// The parameters that turn the request into one for a full clone.
+    pub full_options: Keys,
+    pub queue: CloneQueue,
+}
+
+/// Limits how many clones run at once.
+pub(super) struct CloneQueue {
+    /// Clones with the same name share the limit.
+    pub name: String,
+    pub limit: usize,
+    /// Whether linked clones queue too.
+    pub includes_linked: bool,
+}
+
+/// The config keys among `steps` that the create call of a guest with no source can take.
+pub(super) fn initial_config(steps: Vec<GuestStep>) -> Keys {
+    let mut config = Keys::new();
+    for step in steps {
+        if let GuestStep::Configure(keys) = step {
+            config.extend(keys);
+        }
+    }
+    // A token that is limited to a pool may not set tags before the guest is in the pool, and
+    // protection would keep a failed guest from being destroyed.
+    config.retain(|key, value| !value.is_empty() && key != "tags" && key != "protection");
+    config
+}

@@ -1,0 +1,218 @@
+//! Carrying out a plan's steps on a VM or a container.
+//!
+//! An API call names only a vmid, and an attempt whose reply was lost may have taken effect. So the
+//! guest is read and identified before every attempt, and only what is left to do is sent.
+
+use std::collections::VecDeque;
+
+use pvelink_api::{ApiCall, Upid};
+
+use super::error::{GuestError, line_from_proxmox};
+use super::guests::Guests;
+use super::identity::GuestIdentity;
+use super::notice::GuestNotice;
+use super::progress::GuestProgress;
+use super::read::Lookup;
+use super::retry::Retries;
+use super::spec::GuestSpec;
+use super::state::GuestState;
+use super::step::GuestStep;
+
+pub(super) struct Executor<'a, S: GuestSpec> {
+    guests: &'a Guests,
+    guest: GuestState,
+    /// Whether a request has been sent since `guest` was read.
+    is_stale: bool,
+    wanted: &'a S,
+    previous: Option<&'a S::Previous>,
+    progress: &'a mut GuestProgress<S::Identity>,
+}
+
+impl<'a, S: GuestSpec> Executor<'a, S> {
+    /// `progress` must hold the identity of `guest`, which has just been read.
+    pub fn new(
+        guests: &'a Guests,
+        guest: GuestState,
+        wanted: &'a S,
+        previous: Option<&'a S::Previous>,
+        progress: &'a mut GuestProgress<S::Identity>,
+    ) -> Self {
+        let mut executor = Self { guests, guest, is_stale: false, wanted, previous, progress };
+        executor.update_identity();
+        executor
+    }
+
+    pub async fn run(&mut self, steps: Vec<GuestStep>) -> Result<(), GuestError> {
+        let mut is_rebooting = false;
+        let outcome = self.run_steps(steps.into(), &mut is_rebooting).await;
+        // A failure must not leave a guest off that was only to be rebooted.
+        if outcome.is_err() && is_rebooting && self.refresh().await.is_ok() {
+            let _ = self.run_step(GuestStep::Start).await;
+        }
+        outcome
+    }
+
+    /// The guest as the steps have left it.
+    pub async fn into_guest(mut self) -> Result<GuestState, GuestError> {
+        self.refresh().await?;
+        Ok(self.guest)
+    }
+
+    async fn run_steps(
+        &mut self,
+        mut steps: VecDeque<GuestStep>,
+        is_rebooting: &mut bool,
+    ) -> Result<(), GuestError> {
+        let mut done = Vec::new();
+        while let Some(step) = steps.pop_front() {
+            if step == GuestStep::Start {
+                self.prepare_start().await?;
+            } else {
+                self.refresh().await?;
+            }
+            *is_rebooting |= step == GuestStep::ShutDown && steps.contains(&GuestStep::Start);
+            self.run_step(step.clone()).await?;
+            if S::must_plan_again_after(&step) {
+                self.refresh().await?;
+                steps = self.wanted.plan(self.previous, &self.guest)?.steps.into();
+                // If Proxmox stores a value in another spelling, its write is planned for ever.
+                done.push(step);
+                steps.retain(|step| !done.contains(step));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the guest and calls the start hook. If only the read fails, the start goes ahead
+    /// without the hook, so that a reboot does not leave the guest off.
+    async fn prepare_start(&mut self) -> Result<(), GuestError> {
+        match self.refresh().await {
+            Err(GuestError::Api(_)) => return Ok(()),
+            other => other?,
+        }
+        if let Some(hook) = &self.progress.before_start {
+            hook(self.guest.clone()).await;
+        }
+        Ok(())
+    }
+
+    /// Attempts what is left of `step` until it succeeds or fails for good.
+    async fn run_step(&mut self, mut step: GuestStep) -> Result<(), GuestError> {
+        let (mut retries, mut is_retry) = (Retries::default(), false);
+        let new_identity = match &step {
+            GuestStep::Configure(keys) => self.identity().after_write(keys),
+            _ => None,
+        };
+        loop {
+            if let GuestStep::Configure(keys) = &mut step {
+                *keys = self.wanted.keys_to_write(keys, &self.guest, is_retry)?;
+            }
+            if step.is_done(&self.guest) {
+                return Ok(());
+            }
+            self.guest.require_unlocked()?;
+            let outcome = self.attempt(&step).await;
+            // Even a write that seems to have failed may have changed the identity.
+            if let Some(identity) = &new_identity
+                && let Lookup::Found(_) = self.guests.read(identity, false).await?
+            {
+                self.progress.identity = Some(identity.clone());
+            }
+            let Err(error) = outcome else { return Ok(()) };
+            retries.back_off(error).await.map_err(|error| self.explain_hotplug(error))?;
+            self.refresh().await?;
+            is_retry = true;
+        }
+    }
+
+    /// Sends `step` once, and waits until it has taken effect.
+    async fn attempt(&mut self, step: &GuestStep) -> Result<(), GuestError> {
+        let Some(call) = self.call_for(step) else { return Ok(()) };
+        self.is_stale = true;
+        let Guests { api, task_timeout, .. } = self.guests;
+        let task = api.call::<Option<Upid>>(call).await?;
+        if let Some(task) = &task {
+            let warnings = api.wait(task, *task_timeout).await?.warnings;
+            self.progress.notices.extend(warnings.into_iter().map(GuestNotice::TaskWarning));
+        }
+        match step {
+            GuestStep::ShutDown | GuestStep::Start => {
+                let running = *step == GuestStep::Start;
+                if task.is_some_and(|task| task.kind().starts_with("ha")) {
+                    self.guests.wait_for_ha_power(&self.guest, running).await?;
+                }
+                self.guest.running = running;
+                Ok(())
+            }
+            GuestStep::Migrate(..) => self.wait_until_done(step, "reached its node").await,
+            GuestStep::MakeTemplate => self.wait_until_done(step, "become a template").await,
+            _ => Ok(()),
+        }
+    }
+
+    fn call_for(&self, step: &GuestStep) -> Option<ApiCall> {
+        let GuestState { kind, ref path, running, ref pool, ref ha, .. } = self.guest;
+        // With the digest, Proxmox accepts a request only once, and only for the config that was
+        // read. A move needs it too, because it removes whichever volume the key holds.
+        let (digest, limit) = (self.guest.get("digest"), self.wanted.bandwidth_limit());
+        Some(match step {
+            GuestStep::Configure(keys) => path.configure(kind, keys, digest),
+            GuestStep::Move { key, storage, format } => {
+                path.move_disk(kind, key, storage, format.as_deref(), limit, digest)
+            }
+            GuestStep::Grow { key, size } => path.resize(kind, key, *size),
+            GuestStep::Migrate(node, storages) => {
+                path.migrate(kind, node, running, storages, limit)
+            }
+            GuestStep::Pool(Some(wanted)) => path.join_pool(wanted),
+            GuestStep::Pool(None) => path.leave_pool(pool.as_ref()?),
+            GuestStep::Ha(wanted) => path.set_ha(kind, ha.as_ref(), wanted.as_ref()),
+            GuestStep::MakeTemplate => path.make_template(kind),
+            GuestStep::ShutDown => path.shut_down(kind),
+            GuestStep::Start => path.start(kind),
+        })
+    }
+
+    async fn wait_until_done(
+        &mut self,
+        step: &GuestStep,
+        goal: &'static str,
+    ) -> Result<(), GuestError> {
+        let (guests, label) = (self.guests, self.guest.label());
+        let done = guests.poll(async || {
+            self.is_stale = true;
+            self.refresh().await?;
+            Ok(step.is_done(&self.guest).then_some(()))
+        });
+        done.await?.ok_or(GuestError::TimedOut(label, goal))
+    }
+
+    /// A change that the running guest refuses stays pending. The plan announced no reboot, so the
+    /// user gets an error and no reboot.
+    fn explain_hotplug(&self, error: GuestError) -> GuestError {
+        let GuestError::Api(cause) = &error else { return error };
+        line_from_proxmox(cause, &["hotplug problem - error on hot"])
+            .map_or(error, |line| GuestError::HotplugFailed(self.guest.label(), line))
+    }
+
+    /// Reads the guest again if a request may have changed it.
+    async fn refresh(&mut self) -> Result<(), GuestError> {
+        if self.is_stale {
+            let with_ha = self.wanted.uses_ha(self.previous);
+            self.guest = self.guests.require(self.identity(), with_ha).await?;
+            self.is_stale = false;
+            self.update_identity();
+        }
+        Ok(())
+    }
+
+    fn identity(&self) -> &S::Identity {
+        self.progress.identity.as_ref().expect("the guest has been identified")
+    }
+
+    fn update_identity(&mut self) {
+        if let Some(identity) = &mut self.progress.identity {
+            self.wanted.update_identity(identity, &self.guest);
+        }
+    }
+}

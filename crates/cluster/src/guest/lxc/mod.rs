@@ -1,0 +1,16 @@
+//! What is particular to a container: its spec, its planner and its identity.
+
+mod create;
+mod guest_spec;
+mod identity;
+mod mounts;
+mod plan;
+pub mod setting;
+mod spec;
+
+pub use identity::ContainerIdentity;
+pub use plan::plan;
+pub use spec::{ContainerOrigin, ContainerSpec, DesiredMount, Membership, MountBacking};
+
+#[cfg(test)]
+mod tests;

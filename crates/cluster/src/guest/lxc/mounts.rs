@@ -1,0 +1,167 @@
+//! Which volume goes to which mount point. No plan removes a volume, and none allocates a volume
+//! for a mount point that has one.
+
+use std::collections::BTreeMap;
+
+use pvelink_api::Keys;
+use pvelink_model::GuestKind::Lxc;
+use pvelink_model::{DiskSize, StorageId, VolumeId};
+
+use super::setting::{is_host_path, is_mount, join, merge, parts};
+use super::spec::{ContainerSpec, DesiredMount, MountBacking};
+use crate::guest::{GuestError, GuestNotice, GuestState, GuestStep, Parts, is_rounded_up};
+
+#[derive(Default)]
+pub(super) struct MountChanges {
+    pub writes: Keys,
+    /// Moves and resizes. They name the keys as those are after `writes`.
+    pub volume_steps: Vec<GuestStep>,
+    /// The moves that a migration can make on its way, from storage to storage.
+    pub storage_map: BTreeMap<StorageId, StorageId>,
+    pub notices: Vec<GuestNotice>,
+}
+
+/// A mount point that the container has.
+struct CurrentMount {
+    key: String,
+    parts: Parts,
+}
+
+impl CurrentMount {
+    fn volume(&self) -> &str {
+        self.parts.get("volume").map_or("", String::as_str)
+    }
+}
+
+/// How well `current` suits the mount point that is wanted in `key`: the lower, the better. The
+/// path counts for more than the key, so that data stays at its path when the keys are renumbered.
+fn rank(key: &str, mount: &DesiredMount, current: &CurrentMount) -> Option<usize> {
+    let has_same_key = current.key == key;
+    let has_same_path = mount.path.as_ref() == current.parts.get("mp");
+    let (is_named, is_usable) = match &mount.backing {
+        MountBacking::Unchanged => (has_same_key, false),
+        MountBacking::Named(volume) => (volume == current.volume(), false),
+        MountBacking::Storage(_) => (false, !is_host_path(current.volume())),
+    };
+    let criteria = [
+        is_named && has_same_key,
+        is_named && current.key != "rootfs",
+        is_usable && has_same_path && has_same_key,
+        is_usable && has_same_path && mount.path.is_some(),
+        is_usable && has_same_key,
+        is_usable && mount.previous_key.as_ref() == Some(&current.key),
+    ];
+    criteria.iter().position(|is_met| *is_met)
+}
+
+/// Gives each wanted key the current mount point that suits it best. Also returns the current mount
+/// points that are left over.
+fn assign<'a>(
+    wanted: &'a ContainerSpec,
+    container: &GuestState,
+) -> (BTreeMap<&'a String, CurrentMount>, Vec<CurrentMount>) {
+    let mounted = container.config.keys.iter().filter(|(key, _)| is_mount(key));
+    let mut unassigned: Vec<_> =
+        mounted.map(|(key, text)| CurrentMount { key: key.clone(), parts: parts(text) }).collect();
+    let mut candidates = Vec::new();
+    for (key, mount) in &wanted.mounts {
+        let ranked = |it: &CurrentMount| Some((rank(key, mount, it)?, key, it.key.clone()));
+        candidates.extend(unassigned.iter().filter_map(ranked));
+    }
+    candidates.sort();
+    let mut assigned = BTreeMap::new();
+    for (_, key, current_key) in candidates {
+        if let Some(index) = unassigned.iter().position(|current| current.key == current_key) {
+            assigned.entry(key).or_insert_with(|| unassigned.remove(index));
+        }
+    }
+    (assigned, unassigned)
+}
+
+impl MountChanges {
+    pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<Self, GuestError> {
+        let (assigned, unassigned) = assign(wanted, container);
+        let mut changes = Self::default();
+        changes.writes.extend(assigned.values().map(|it| (it.key.clone(), String::new())));
+        for current in &unassigned {
+            let (key, volume) = (current.key.clone(), current.volume().to_owned());
+            if wanted.removed.contains(&key) || wanted.mounts.contains_key(&key) {
+                changes.writes.insert(key.clone(), String::new());
+                if !is_host_path(&volume) {
+                    changes.notices.push(GuestNotice::Detach { kind: Lxc, key, volume });
+                }
+            }
+        }
+        for (key, mount) in &wanted.mounts {
+            let current = assigned.get(key);
+            let volume = |volume| Parts::from([("volume".to_owned(), volume)]);
+            let base = match (current, &mount.backing, mount.size) {
+                (Some(current), ..) => {
+                    changes.plan_move_and_growth(key, mount, current, container)?;
+                    current.parts.clone()
+                }
+                (None, MountBacking::Named(name), _) => volume(name.clone()),
+                (None, MountBacking::Storage(storage), Some(size)) => {
+                    volume(format!("{storage}:{}", size.in_gib()))
+                }
+                (None, ..) => return Err(GuestError::NoVolume(key.clone())),
+            };
+            let mut parts = merge(key, &mount.options, base);
+            parts.extend(mount.path.clone().map(|path| ("mp".to_owned(), path)));
+            if current.is_some_and(|current| current.key == *key && current.parts == parts) {
+                changes.writes.remove(key);
+            } else {
+                changes.writes.insert(key.clone(), join(parts));
+            }
+        }
+        // Proxmox maps a whole storage, so it would also move a volume that is to stay on it.
+        let is_moved = |key: &String| {
+            let mut steps = changes.volume_steps.iter();
+            steps.any(|step| matches!(step, GuestStep::Move { key: moved, .. } if moved == key))
+        };
+        let staying = assigned.iter().filter(|(key, _)| !is_moved(key)).map(|(_, it)| it);
+        let undeclared = unassigned.iter().filter(|it| !changes.writes.contains_key(&it.key));
+        for current in staying.chain(undeclared) {
+            if let Ok(volume) = current.volume().parse::<VolumeId>() {
+                changes.storage_map.remove(&volume.storage);
+            }
+        }
+        Ok(changes)
+    }
+
+    fn plan_move_and_growth(
+        &mut self,
+        key: &str,
+        mount: &DesiredMount,
+        current: &CurrentMount,
+        container: &GuestState,
+    ) -> Result<(), GuestError> {
+        let Ok(volume) = current.volume().parse::<VolumeId>() else { return Ok(()) };
+        let (key, mut steps) = (key.to_owned(), Vec::new());
+        if let MountBacking::Storage(storage) = mount.backing.clone()
+            && storage != volume.storage
+        {
+            self.storage_map.insert(volume.storage.clone(), storage.clone());
+            steps.push(GuestStep::Move {
+                key: key.clone(),
+                storage: storage.clone(),
+                format: None,
+            });
+            self.notices.push(GuestNotice::Move { kind: Lxc, key: key.clone(), storage });
+        }
+        let has = current.parts.get("size").and_then(|size| DiskSize::from_config(size));
+        match mount.size.zip(has).filter(|(wanted, has)| !is_rounded_up(*wanted, *has)) {
+            Some((wanted, has)) if wanted < has => {
+                return Err(GuestError::Shrink { kind: Lxc, key, has, wanted });
+            }
+            Some((size, _)) => steps.push(GuestStep::Grow { key: key.clone(), size }),
+            None => {}
+        }
+        if !steps.is_empty() && volume.owner() != Some(container.path.vmid) {
+            let volume = current.volume().to_owned();
+            return Err(GuestError::ForeignVolume { kind: Lxc, key, volume });
+        }
+        self.volume_steps.extend(steps);
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! Reading, creating, changing and destroying guests: VMs and containers.
+//!
+//! [`Guests`] does all four in the same way for both kinds. What differs is in [`qemu`] and [`lxc`]:
+//! a [`GuestSpec`] says what is wanted and plans the [`GuestStep`]s to get there, and a
+//! [`GuestIdentity`] tells a guest from a later one with the same vmid.
+//!
+//! Dropping a future of [`Guests`] cancels the work, and leaves at most a Proxmox task running.
+
+mod cache;
+mod clone;
+mod config;
+mod create;
+mod create_request;
+mod destroy;
+mod error;
+mod executor;
+mod guests;
+mod identity;
+mod label;
+pub mod lxc;
+mod mark;
+mod notice;
+mod preflight;
+mod progress;
+pub mod qemu;
+mod read;
+mod retry;
+mod spec;
+mod state;
+mod step;
+mod update;
+
+pub use clone::CloneSource;
+pub use config::{Parts, is_rounded_up, key_family};
+pub use destroy::DestroyOutcome;
+pub use error::{ErrorSubject, GuestError};
+pub use guests::Guests;
+pub use identity::{GuestIdentity, is_mark};
+pub use label::{GuestLabel, noun};
+pub use notice::GuestNotice;
+pub use progress::{AttemptHook, GuestProgress, StartHook};
+pub use pvelink_api::{GuestPath, Ha};
+pub use read::Lookup;
+pub use spec::GuestSpec;
+pub use state::GuestState;
+pub use step::{GuestPlan, GuestStep};

@@ -1,0 +1,180 @@
+//! Choosing a node, and checking that it has what a guest needs before anything is changed.
+
+use std::cmp::Reverse;
+
+use pvelink_api::LoginId;
+use pvelink_model::advice::Hint;
+use pvelink_model::text::{excerpt, listed};
+use pvelink_model::{NodeName, StorageId, VolumeId};
+
+use super::cache::Freshness;
+use super::error::{ErrorSubject, GuestError};
+use super::guests::Guests;
+use crate::content::ContentAddition;
+
+impl Guests {
+    /// Of the `allowed` nodes that are online, the one with the most free memory. A login without
+    /// Sys.Audit cannot see that, and gets the node with the fewest guests. Empty allows any node.
+    pub(super) async fn choose_node(
+        &self,
+        allowed: &[NodeName],
+        freshness: Freshness,
+    ) -> Result<NodeName, GuestError> {
+        let (nodes, guests) =
+            tokio::try_join!(self.cache.nodes(freshness), self.cache.resources(freshness))?;
+        let claimed = self.claims().memory.clone();
+        let rank = |(node, free): &(&NodeName, &u64)| {
+            let spare = i128::from(**free) - i128::from(claimed.get(*node).copied().unwrap_or(0));
+            (spare, Reverse(guests.iter().filter(|it| it.guest.node == **node).count()))
+        };
+        let candidates = nodes.iter().filter(|(n, _)| allowed.is_empty() || allowed.contains(n));
+        candidates.rev().max_by_key(rank).map(|(node, _)| node.clone()).ok_or_else(|| {
+            let text = format!("the node {} does not exist, or is offline", listed(allowed));
+            let hint = format!("name one of: {}", listed(nodes.keys()));
+            GuestError::missing(ErrorSubject::Node, text, hint)
+        })
+    }
+}
+
+/// The checks for one node.
+#[derive(Clone, Copy)]
+pub struct Preflight<'a> {
+    pub(super) guests: &'a Guests,
+    pub(super) node: &'a NodeName,
+    pub(super) freshness: Freshness,
+}
+
+/// The privilege that a login needs to see something, and a built-in role that has it.
+pub(super) struct ViewPermission {
+    pub privilege: &'static str,
+    pub path: String,
+    pub role: &'static str,
+}
+
+impl Preflight<'_> {
+    pub async fn check_bridge(self, nic: &str, bridge: &str) -> Result<(), GuestError> {
+        let bridges = self.guests.cache.bridges(self.node, self.freshness).await?;
+        if bridges.contains(bridge) {
+            return Ok(());
+        }
+        let subject = ErrorSubject::Key(nic.to_owned(), "bridge");
+        let permission =
+            ViewPermission { privilege: "SDN.Use", path: "/sdn/zones".into(), role: "PVESDNUser" };
+        let what = format!("the bridge {} on {}", excerpt(bridge), self.node);
+        Err(self.missing_or_hidden(subject, &what, permission, bridges.iter()).await)
+    }
+
+    pub async fn check_storage(
+        self,
+        storage: &StorageId,
+        content: &'static str,
+        subject: ErrorSubject,
+    ) -> Result<(), GuestError> {
+        let storages = self.guests.cache.storages(self.node, self.freshness).await?;
+        match storages.iter().find(|found| found.id == storage.as_str()) {
+            Some(found) if found.content.contains(content) => Ok(()),
+            Some(found) => {
+                let command = ContentAddition { storage: found.clone(), missing: vec![content] };
+                let text = format!("the storage {storage} does not hold {content}");
+                Err(GuestError::missing(
+                    subject,
+                    text,
+                    format!("choose another, or run: {command}"),
+                ))
+            }
+            // Proxmox reads a snippet as root, so the login need not see its storage.
+            None if content == "snippets" && !self.can_list_snippets(storage).await? => Ok(()),
+            None => {
+                let suitable = storages.iter().filter(|it| it.content.contains(content));
+                let (privilege, path) = ("Datastore.AllocateSpace", format!("/storage/{storage}"));
+                let permission = ViewPermission { privilege, path, role: "PVEDatastoreUser" };
+                let what = format!("the storage {storage} on {}", self.node);
+                let suitable = suitable.map(|it| &it.id);
+                Err(self.missing_or_hidden(subject, &what, permission, suitable).await)
+            }
+        }
+    }
+
+    /// On a storage that holds only raw disks, Proxmox ignores the format of a copy. Every update
+    /// would then move the disk again.
+    pub async fn check_format(
+        self,
+        storage: &StorageId,
+        format: &str,
+        subject: ErrorSubject,
+    ) -> Result<(), GuestError> {
+        let storages = self.guests.cache.storages(self.node, self.freshness).await?;
+        let is_raw_only = storages.iter().any(|it| it.id == storage.as_str() && it.is_raw_only());
+        if format == "raw" || !is_raw_only {
+            return Ok(());
+        }
+        let text = format!("the storage {storage} holds only raw disks, and no {format}");
+        Err(GuestError::missing(
+            subject,
+            text,
+            "leave the format out, or choose a storage of files",
+        ))
+    }
+
+    pub async fn check_file(
+        self,
+        volume: &VolumeId,
+        content: &'static str,
+        subject: ErrorSubject,
+    ) -> Result<(), GuestError> {
+        let Self { guests, node, freshness } = self;
+        self.check_storage(&volume.storage, content, subject.clone()).await?;
+        if content == "snippets" && !self.can_list_snippets(&volume.storage).await? {
+            return Ok(());
+        }
+        let files = guests.cache.volumes(node, &volume.storage, content, freshness).await?;
+        if files.contains(&volume.to_string()) {
+            return Ok(());
+        }
+        let text = format!("{} does not exist on {node}", excerpt(&volume.to_string()));
+        let hint = Hint::from("put it there").or(use_one_of(files.iter()));
+        Err(GuestError::missing(subject, text, hint))
+    }
+
+    async fn can_list_snippets(self, storage: &StorageId) -> Result<bool, GuestError> {
+        Ok(self
+            .guests
+            .api
+            .has_privilege("Datastore.Allocate", &format!("/storage/{storage}"))
+            .await?)
+    }
+
+    /// The error for something that is not in its list. Proxmox omits what a login may not see, so
+    /// the error names the privilege if the login lacks it.
+    pub(super) async fn missing_or_hidden(
+        self,
+        subject: ErrorSubject,
+        what: &str,
+        permission: ViewPermission,
+        alternatives: impl Iterator<Item = &String>,
+    ) -> GuestError {
+        let (api, ViewPermission { privilege, path, role }) = (&self.guests.api, permission);
+        let hint = Hint::from("make it").or(use_one_of(alternatives));
+        if api.has_privilege(privilege, &path).await.unwrap_or(false) {
+            return GuestError::missing(subject, format!("{what} does not exist"), hint);
+        }
+        let login = api.credentials().login();
+        let grantee = match &login {
+            LoginId::Token(token) => format!("--tokens '{token}'"),
+            LoginId::User(user) => format!("--users '{user}'"),
+        };
+        let text = format!(
+            "{what} does not exist\nOr else {login} lacks {privilege} on {path}, which this would grant: \
+             pveum acl modify {path} --roles {role} {grantee}"
+        );
+        GuestError::missing(subject, text, hint)
+    }
+}
+
+/// Offers the first few of `names`, if there are any.
+fn use_one_of<'a>(names: impl Iterator<Item = &'a String>) -> Hint {
+    match listed(names.take(10).map(|name| excerpt(name))) {
+        names if names.is_empty() => Hint::NONE,
+        names => format!("use one of: {names}").into(),
+    }
+}

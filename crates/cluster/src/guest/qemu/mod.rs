@@ -1,0 +1,19 @@
+//! What is particular to a VM: its spec, its planner and its identity.
+
+mod create;
+mod drive;
+mod guest_spec;
+mod hotplug;
+mod identity;
+mod plan;
+pub mod setting;
+mod spec;
+
+pub use drive::{AttachedDrive, DesiredDisk, DesiredDrive, DriveMedium};
+pub use identity::{IdentifiedBy, VmIdentity};
+pub use plan::plan;
+pub use setting::DesiredValue;
+pub use spec::{DesiredPower, RebootPolicy, VmOrigin, VmSpec};
+
+#[cfg(test)]
+mod tests;

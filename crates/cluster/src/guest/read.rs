@@ -1,0 +1,168 @@
+//! Reading a guest, wherever it is now, and making sure that it is still the same guest.
+
+use pvelink_api::{GuestPath, RefusalCause};
+use pvelink_model::{GuestKind, Status};
+
+use super::cache::Freshness;
+use super::error::GuestError;
+use super::guests::Guests;
+use super::identity::GuestIdentity;
+use super::state::GuestState;
+
+/// What holds the vmid of an identity.
+#[derive(Debug)]
+pub enum Lookup {
+    Found(Box<GuestState>),
+    /// A guest that is being created or destroyed, and shows nothing to recognize it by.
+    Unidentified,
+    OtherGuest,
+    Absent,
+}
+
+impl Guests {
+    /// For a refresh: reads the config itself, and the rest from shared lists that may be seconds
+    /// old. Any result but the expected guest is checked with [`Self::read`].
+    pub async fn read_cached(
+        &self,
+        identity: &impl GuestIdentity,
+        with_ha: bool,
+    ) -> Result<Lookup, GuestError> {
+        match self.look_up(identity, with_ha, Freshness::Recent).await {
+            Ok(found @ Lookup::Found(_)) => Ok(found),
+            Err(error) if !may_have_moved(&error) => Err(error),
+            _ => self.read(identity, with_ha).await,
+        }
+    }
+
+    /// Reads the guest as it is now.
+    pub async fn read(
+        &self,
+        identity: &impl GuestIdentity,
+        with_ha: bool,
+    ) -> Result<Lookup, GuestError> {
+        match self.look_up(identity, with_ha, Freshness::Fresh).await {
+            Err(error) if may_have_moved(&error) => {
+                self.look_up(identity, with_ha, Freshness::Fresh).await
+            }
+            other => other,
+        }
+    }
+
+    /// Reads the guest once no task holds it. The result is never [`Lookup::Unidentified`].
+    pub(super) async fn wait_idle(
+        &self,
+        identity: &impl GuestIdentity,
+        with_ha: bool,
+    ) -> Result<Lookup, GuestError> {
+        let mut is_recognized = false;
+        let idle = self.poll(async || {
+            let lookup = self.read(identity, with_ha).await?;
+            is_recognized = matches!(lookup, Lookup::Found(_));
+            Ok(match lookup {
+                Lookup::Found(guest) if guest.is_busy() => None,
+                Lookup::Unidentified => None,
+                lookup => Some(lookup),
+            })
+        });
+        idle.await?.ok_or(if identity.has_mark() && !is_recognized {
+            GuestError::Unidentified(identity.label())
+        } else {
+            GuestError::TimedOut(identity.label(), "been unlocked")
+        })
+    }
+
+    /// As [`Self::wait_idle`], but the guest must exist. It may still be locked, as by a backup.
+    pub(super) async fn require(
+        &self,
+        identity: &impl GuestIdentity,
+        with_ha: bool,
+    ) -> Result<GuestState, GuestError> {
+        match self.wait_idle(identity, with_ha).await? {
+            Lookup::Found(guest) => Ok(*guest),
+            _ => Err(GuestError::Gone(identity.label())),
+        }
+    }
+
+    /// Waits until a guest has `identity`, as it will if a write of its UUID is under way.
+    pub async fn wait_for_identity(&self, identity: &impl GuestIdentity) -> Result<(), GuestError> {
+        let found = self.poll(async || {
+            Ok(matches!(self.read(identity, false).await?, Lookup::Found(_)).then_some(()))
+        });
+        found.await?.ok_or(GuestError::TimedOut(identity.label(), "got its UUID"))
+    }
+
+    /// Under HA, a start or stop task only passes the request on, so this waits until the guest is
+    /// `running` or not. Returns whether the guest is under HA.
+    pub(super) async fn wait_for_ha_power(
+        &self,
+        guest: &GuestState,
+        running: bool,
+    ) -> Result<bool, GuestError> {
+        let under_ha = self.poll(async || {
+            let status = self.api.guest_status(guest.kind, &guest.path).await?;
+            Ok((!status.under_ha || status.running == running).then_some(status.under_ha))
+        });
+        let goal = if running { "started" } else { "stopped" };
+        under_ha.await?.ok_or(GuestError::TimedOut(guest.label(), goal))
+    }
+
+    async fn look_up<I: GuestIdentity>(
+        &self,
+        identity: &I,
+        with_ha: bool,
+        freshness: Freshness,
+    ) -> Result<Lookup, GuestError> {
+        let (kind, vmid) = (I::KIND, identity.vmid());
+        let resources = self.cache.resources(freshness).await?;
+        let Some(listed) = resources.iter().find(|listed| listed.guest.vmid == vmid) else {
+            return self.look_up_unlisted(identity, freshness).await;
+        };
+        if listed.guest.kind != kind {
+            return Ok(Lookup::OtherGuest);
+        }
+        let path = GuestPath { node: listed.guest.node.clone(), vmid };
+        let api = self.cache.api(freshness);
+        let running = async {
+            if freshness == Freshness::Recent && kind == GuestKind::Qemu {
+                let vms = self.cache.on_node(&path.node, kind, freshness).await?;
+                if let Some(vm) = vms.iter().find(|vm| vm.guest.vmid == vmid) {
+                    return Ok(vm.status == Status::Running);
+                }
+            }
+            api.guest_status(kind, &path).await.map(|status| status.running)
+        };
+        let (config, running) = tokio::try_join!(api.guest_config(kind, &path), running)?;
+        let ha = if with_ha { self.cache.ha(freshness).await?.get(&vmid).cloned() } else { None };
+        let guest = GuestState { kind, path, config, running, pool: listed.guest.pool.clone(), ha };
+        Ok(if identity.matches(&guest) {
+            Lookup::Found(Box::new(guest))
+        } else if guest.is_placeholder() {
+            Lookup::Unidentified
+        } else {
+            Lookup::OtherGuest
+        })
+    }
+
+    /// A vmid that is in no list may still be in use: lists omit what the login may not see.
+    async fn look_up_unlisted(
+        &self,
+        identity: &impl GuestIdentity,
+        freshness: Freshness,
+    ) -> Result<Lookup, GuestError> {
+        let vmid = identity.vmid();
+        if freshness == Freshness::Recent || self.api.is_vmid_free(vmid).await? {
+            Ok(Lookup::Absent)
+        } else if identity.has_mark() {
+            // A clone joins its pool, and so becomes visible, only when its task ends.
+            Ok(Lookup::Unidentified)
+        } else {
+            Err(GuestError::Hidden { vmid, login: self.api.credentials().login().to_string() })
+        }
+    }
+}
+
+/// Whether `error` can mean that the guest migrated or was destroyed after it was listed. A token
+/// that is limited to a pool gets "permission denied" for a guest that is gone.
+fn may_have_moved(error: &GuestError) -> bool {
+    matches!(error, GuestError::Api(error) if matches!(error.cause(), Some(RefusalCause::Missing | RefusalCause::Denied)))
+}

@@ -1,0 +1,97 @@
+//! A VM or a container as Proxmox reports it.
+
+use pvelink_api::{ConfigWithPending, GuestPath, Ha};
+use pvelink_model::{GuestKind, NodeName, PoolName, property::is_on};
+
+use super::config::key_family;
+use super::error::GuestError;
+use super::label::GuestLabel;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GuestState {
+    pub kind: GuestKind,
+    pub path: GuestPath,
+    pub config: ConfigWithPending,
+    pub running: bool,
+    pub pool: Option<PoolName>,
+    /// Read only on request, because reading it needs a privilege of its own.
+    pub ha: Option<Ha>,
+}
+
+impl GuestState {
+    /// A stopped guest that is in no pool and not under HA.
+    pub fn stopped(kind: GuestKind, path: GuestPath, config: ConfigWithPending) -> Self {
+        Self { kind, path, config, running: false, pool: None, ha: None }
+    }
+
+    /// A guest with an empty config, to plan a new one against. Its vmid means nothing.
+    pub(super) fn empty(kind: GuestKind, node: &NodeName) -> Self {
+        let vmid = 100.try_into().expect("the lowest vmid");
+        Self::stopped(kind, GuestPath { node: node.clone(), vmid }, ConfigWithPending::default())
+    }
+
+    pub fn label(&self) -> GuestLabel {
+        GuestLabel { kind: self.kind, vmid: self.path.vmid }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.config.keys.get(key).map(String::as_str)
+    }
+
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.get(flag).is_some_and(is_on)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.is_set("protection")
+    }
+
+    /// A VM's name, or a container's host name.
+    pub(super) fn name(&self) -> Option<&str> {
+        self.get(if self.kind == GuestKind::Qemu { "name" } else { "hostname" })
+    }
+
+    /// Each NIC's key and value. A NIC with a pending change comes a second time, with the value
+    /// that stays in effect until the next start.
+    pub fn nics(&self) -> impl Iterator<Item = (&String, &String)> {
+        let until_restart = self.config.pending.iter().filter_map(|(k, v)| Some((k, v.as_ref()?)));
+        let keys = self.config.keys.iter().chain(until_restart);
+        keys.filter(|(key, _)| key_family(key) == "net")
+    }
+
+    /// Whether the guest is locked by a task that will unlock it when it ends.
+    pub(super) fn is_busy(&self) -> bool {
+        matches!(
+            (self.kind, self.get("lock")),
+            (_, Some("create" | "migrate" | "destroyed"))
+                | (GuestKind::Qemu, Some("clone"))
+                | (GuestKind::Lxc, Some("disk"))
+        )
+    }
+
+    /// Whether this is the nearly empty config that holds a vmid while a task creates or destroys
+    /// its guest.
+    pub(super) fn is_placeholder(&self) -> bool {
+        let always_present = if self.kind == GuestKind::Qemu { "smbios1" } else { "rootfs" };
+        self.is_busy() && self.get(always_present).is_none()
+    }
+
+    pub(super) fn require_unlocked(&self) -> Result<(), GuestError> {
+        match (self.kind, self.get("lock")) {
+            // A hibernated VM can be started, which resumes it, and destroyed.
+            (_, None) | (GuestKind::Qemu, Some("suspended")) => Ok(()),
+            (_, Some(lock)) => Err(GuestError::Locked(self.label(), lock.to_owned())),
+        }
+    }
+}
+
+#[cfg(test)]
+impl GuestState {
+    /// Guest 100 on `pve`, stopped. `lines` are `key: value`, separated by `|`.
+    pub(super) fn from_lines(kind: GuestKind, lines: &str) -> Self {
+        let mut guest = Self::empty(kind, &"pve".parse().unwrap());
+        let pairs = lines.split('|').filter_map(|line| line.split_once(':'));
+        guest.config.keys.extend(pairs.map(|(key, value)| (key.into(), value.trim().into())));
+        guest
+    }
+}

@@ -1,0 +1,69 @@
+//! The steps that a planner returns and the executor carries out.
+
+use std::collections::BTreeMap;
+
+use pvelink_api::{Ha, Keys};
+use pvelink_model::property::Properties;
+use pvelink_model::{DiskSize, NodeName, PoolName, StorageId, VolumeId};
+
+use super::notice::GuestNotice;
+use super::state::GuestState;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GuestPlan {
+    pub steps: Vec<GuestStep>,
+    pub notices: Vec<GuestNotice>,
+}
+
+/// One change to a guest. A `key` is that of a disk or a mount point, such as `scsi0` or `mp0`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GuestStep {
+    /// Writes config keys. An empty value deletes its key, which detaches a disk and keeps its data.
+    Configure(Keys),
+    Move {
+        key: String,
+        storage: StorageId,
+        format: Option<String>,
+    },
+    Grow {
+        key: String,
+        size: DiskSize,
+    },
+    /// The map says which storages' volumes go to another storage on the new node.
+    Migrate(NodeName, BTreeMap<StorageId, StorageId>),
+    /// `None` leaves the pool.
+    Pool(Option<PoolName>),
+    /// `None` takes the guest out of HA.
+    Ha(Option<Ha>),
+    MakeTemplate,
+    ShutDown,
+    Start,
+}
+
+impl GuestStep {
+    /// Whether `guest` already shows the result of this step. For a config write, only the guest's
+    /// spec can tell which keys are left.
+    pub(super) fn is_done(&self, guest: &GuestState) -> bool {
+        let disk = |key| Properties::parse(guest.get(key).unwrap_or_default());
+        match self {
+            Self::Configure(keys) => keys.is_empty(),
+            Self::Move { key, storage, format } => {
+                let disk = disk(key);
+                let volume = ["", "file", "volume"].into_iter().find_map(|name| disk.get(name));
+                volume.and_then(|id| id.parse::<VolumeId>().ok()).is_some_and(|volume| {
+                    let actual = disk.get("format").unwrap_or(volume.format());
+                    volume.storage == *storage && format.as_ref().is_none_or(|it| it == actual)
+                })
+            }
+            Self::Grow { key, size } => {
+                disk(key).get("size").and_then(DiskSize::from_config) >= Some(*size)
+            }
+            Self::Migrate(node, _) => guest.path.node == *node,
+            Self::Pool(pool) => guest.pool == *pool,
+            Self::Ha(ha) => guest.ha == *ha,
+            Self::MakeTemplate => guest.is_set("template"),
+            Self::ShutDown => !guest.running,
+            Self::Start => guest.running,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Changing a guest that exists.
+
+use super::cache::Freshness;
+use super::error::GuestError;
+use super::executor::Executor;
+use super::guests::Guests;
+use super::notice::GuestNotice;
+use super::preflight::Preflight;
+use super::progress::GuestProgress;
+use super::read::Lookup;
+use super::spec::GuestSpec;
+use super::state::GuestState;
+
+impl Guests {
+    /// The warnings or the error that [`Self::update`] would plan. It changes nothing.
+    pub async fn preview_update<S: GuestSpec>(
+        &self,
+        identity: &S::Identity,
+        wanted: &S,
+        previous: &S::Previous,
+    ) -> Result<Vec<GuestNotice>, GuestError> {
+        match self.read_cached(identity, false).await? {
+            Lookup::Found(guest) => Ok(wanted.plan(Some(previous), &guest)?.notices),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Brings the guest to `wanted`, and returns it as it is afterwards.
+    pub async fn update<S: GuestSpec>(
+        &self,
+        identity: &S::Identity,
+        wanted: &S,
+        previous: &S::Previous,
+        progress: &mut GuestProgress<S::Identity>,
+    ) -> Result<GuestState, GuestError> {
+        progress.identity = Some(identity.clone());
+        let guest = self.require(identity, wanted.uses_ha(Some(previous))).await?;
+        self.converge(guest, wanted, Some(previous), progress).await
+    }
+
+    /// Plans and carries out the steps from `guest`, which `progress` must identify, to `wanted`.
+    /// `previous` is `None` for a new guest, whose needs were checked before it was created.
+    pub(super) async fn converge<S: GuestSpec>(
+        &self,
+        guest: GuestState,
+        wanted: &S,
+        previous: Option<&S::Previous>,
+        progress: &mut GuestProgress<S::Identity>,
+    ) -> Result<GuestState, GuestError> {
+        // A new guest goes on record by its own identity, even if it cannot be planned for.
+        if let (None, Some(identity)) = (previous, &mut progress.identity) {
+            wanted.update_identity(identity, &guest);
+        }
+        let node = match wanted.nodes() {
+            nodes if nodes.is_empty() || nodes.contains(&guest.path.node) => {
+                guest.path.node.clone()
+            }
+            nodes => self.choose_node(nodes, Freshness::Fresh).await?,
+        };
+        let wanted = wanted.resolve(&node, guest.running);
+        let steps = wanted.plan(previous, &guest)?.steps;
+        if let Some(previous) = previous {
+            let preflight = Preflight { guests: self, node: &node, freshness: Freshness::Fresh };
+            wanted.check_update(preflight, previous, &guest).await?;
+        }
+        let mut executor = Executor::new(self, guest, &wanted, previous, progress);
+        Box::pin(executor.run(steps)).await?;
+        executor.into_guest().await
+    }
+}
