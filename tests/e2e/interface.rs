@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use pvelink_model::{Code, GuestKind, Primary, Source};
+use pvelink_model::{AddressSource, GuestKind, PrimaryReason, ProblemCode};
 use pvelink_tests::terraform::{Project, home};
 use pvelink_tests::{Run, lab, program, repo_root};
 use serde_json::{Value, from_value};
@@ -122,9 +122,9 @@ fn no_word_that_the_json_explains_itself_with_has_gone() {
     }
     let unknown = || Value::from("?");
     let all = [
-        words("code", from_value::<Code>(unknown())),
-        words("primary", from_value::<Primary>(unknown())),
-        words("source", from_value::<Source>(unknown())),
+        words("code", from_value::<ProblemCode>(unknown())),
+        words("primary", from_value::<PrimaryReason>(unknown())),
+        words("source", from_value::<AddressSource>(unknown())),
         words("type", from_value::<GuestKind>(unknown())),
     ];
     assert_matches_record("words", &all.into_iter().flatten().collect());

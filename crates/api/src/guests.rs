@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use pvelink_model::{Guest, GuestConfig, GuestKind, Mac, NodeName, PoolName, Status, Vmid};
+use pvelink_model::{Guest, GuestConfig, GuestKind, GuestStatus, Mac, NodeName, PoolName, Vmid};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ use crate::{ApiCall, ApiError, Client, RefusalCause, lenient};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListedGuest {
     pub guest: Guest,
-    pub status: Status,
+    pub status: GuestStatus,
 }
 
 #[derive(Deserialize)]
@@ -25,7 +25,7 @@ struct Row {
     vmid: Vmid,
     #[serde(default, deserialize_with = "lenient::optional")]
     name: Option<String>,
-    status: Option<Status>,
+    status: Option<GuestStatus>,
     #[serde(default, deserialize_with = "lenient::text")]
     tags: String,
     #[serde(default, deserialize_with = "lenient::optional")]
@@ -49,7 +49,7 @@ impl Row {
             pool,
             template,
         };
-        ListedGuest { guest, status: self.status.unwrap_or(Status::Unknown) }
+        ListedGuest { guest, status: self.status.unwrap_or(GuestStatus::Unknown) }
     }
 }
 
@@ -143,7 +143,7 @@ impl Client {
             nodes.into_iter().filter(|node| node.offline).map(|node| node.name).collect();
         let mut lists = Vec::new();
         for ListedGuest { guest, status } in all.values_mut() {
-            *status = Status::Unknown;
+            *status = GuestStatus::Unknown;
             let list = (guest.node.clone(), guest.kind);
             if !offline.contains(&guest.node) && !lists.contains(&list) {
                 lists.push(list);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pvelink_model::GuestKind::{self, Lxc, Qemu};
-use pvelink_model::{DiskSize, NodeName, PoolName, Status, StorageId, Vmid};
+use pvelink_model::{DiskSize, GuestStatus, NodeName, PoolName, StorageId, Vmid};
 use serde::Deserialize;
 
 use crate::guests::folder;
@@ -193,12 +193,12 @@ impl Client {
         }
         #[derive(Deserialize)]
         struct Reply {
-            status: Status,
+            status: GuestStatus,
             #[serde(default)]
             ha: Service,
         }
         let Reply { status, ha } =
             self.call(ApiCall::get(guest.path(kind, "/status/current"))).await?;
-        Ok(RunStatus { running: status == Status::Running, under_ha: ha.managed })
+        Ok(RunStatus { running: status == GuestStatus::Running, under_ha: ha.managed })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use comfy_table::{Table, presets};
-use pvelink_model::text::{drives_terminal, printable};
+use pvelink_model::text::{is_terminal_control, printable};
 use serde::Serialize;
 
 /// The `--format` of a `list` command.
@@ -40,7 +40,7 @@ impl ListFormat {
 pub fn json(value: &impl Serialize) -> String {
     let mut safe = String::new();
     for c in serde_json::to_string_pretty(value).expect("keys are text or numbers").chars() {
-        if c != '\n' && drives_terminal(c) {
+        if c != '\n' && is_terminal_control(c) {
             let _ = write!(safe, "\\u{:04x}", u32::from(c));
         } else {
             safe.push(c);

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, Sources, parse_wait};
+use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse_wait};
 use pvelink_connect::Settings;
 use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::listed;
 use pvelink_model::{
-    Code, Guest, GuestReport, Invalid, Known, NicId, NodeName, Pattern, PoolName, Question,
-    Selector, Status, Vmid,
+    Guest, GuestPattern, GuestReport, GuestStatus, Invalid, KnownAddress, NicId, NodeName,
+    PoolName, ProblemCode, Question, Selector, Vmid,
 };
 
 use crate::connection::Connection;
@@ -22,7 +22,7 @@ use crate::{NODE_PROGRAM, terminal, variables, wording};
 pub struct Search {
     /// A vmid, a range (200-208), a name or a glob ('web-*'); by default, every guest
     #[arg(value_name = "GUEST", value_delimiter = ',', value_parser = guest)]
-    pub guests: Vec<Pattern>,
+    pub guests: Vec<GuestPattern>,
     /// Only guests with this tag; if repeated, with all of them
     #[arg(long, value_delimiter = ',')]
     pub tag: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Search {
 }
 
 /// `setup` takes a login as its argument, so people try that here too.
-fn guest(text: &str) -> Result<Pattern, String> {
+fn guest(text: &str) -> Result<GuestPattern, String> {
     if text.contains('@') {
         return Err(terminal::worded(Message::new(
             "this looks like a login, not a guest",
@@ -69,7 +69,7 @@ pub struct Rules {
     pub unverified: bool,
     /// The address that you have known a guest by; it stays the primary while it answers
     #[arg(long, value_name = "VMID=ADDRESS", value_delimiter = ',')]
-    pub known: Vec<Known>,
+    pub known: Vec<KnownAddress>,
     /// Give an address even if another machine also answers for it [env: PVELINK_NO_CONFLICT_CHECK]
     #[arg(long)]
     pub no_conflict_check: bool,
@@ -95,7 +95,7 @@ pub struct Found {
 pub struct Listing {
     pub settings: Settings,
     pub sources: Sources,
-    listed: Vec<(Guest, Status)>,
+    listed: Vec<(Guest, GuestStatus)>,
 }
 
 impl Listing {
@@ -114,8 +114,8 @@ impl Listing {
         self.listed.iter().map(|(guest, _)| guest.clone()).collect()
     }
 
-    pub async fn find(&self, request: &Request) -> Result<Found> {
-        let Request { selector, question, wait, .. } = request;
+    pub async fn find(&self, request: &FindRequest) -> Result<Found> {
+        let FindRequest { selector, question, wait, .. } = request;
         let mut waiting = wait.map(|_| Waiting::default());
         let progress =
             |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
@@ -133,7 +133,7 @@ impl Listing {
                 }
                 Ok(Found { reports, ipv6: question.ipv6, required, waited: *wait })
             }
-            Err(addresses::Error::Select(error)) => {
+            Err(addresses::FindError::Select(error)) => {
                 let mut message = Message::from(error);
                 if wait.is_some()
                     && let Some(hint) = hint_for_time(&selector.patterns)
@@ -163,7 +163,7 @@ impl Rules {
         words.extend(nic.map(|nic| format!("--nic={nic}")));
         words.extend(wait.map(|time| format!("--wait={}", humantime::format_duration(time))));
         words.extend(wait_port.map(|port| format!("--wait-port={port}")));
-        words.extend(known.iter().map(|Known { vmid, ip }| format!("--known={vmid}={ip}")));
+        words.extend(known.iter().map(|KnownAddress { vmid, ip }| format!("--known={vmid}={ip}")));
         words
     }
 }
@@ -174,10 +174,10 @@ impl Search {
     }
 
     pub fn warn_of_time_as_vmid(&self) {
-        warn_of_time_as_vmid(self.guests.iter().map(Pattern::as_str));
+        warn_of_time_as_vmid(self.guests.iter().map(GuestPattern::as_str));
     }
 
-    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<Request> {
+    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<FindRequest> {
         let selector = self.selector();
         let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
             self.rules;
@@ -193,7 +193,7 @@ impl Search {
             primary_only: wanted == Wanted::Primary,
             ..Question::default()
         };
-        Ok(Request { selector, question, wait, strict, unverified, ..Request::default() })
+        Ok(FindRequest { selector, question, wait, strict, unverified, ..FindRequest::default() })
     }
 
     pub async fn among(self, listing: &Listing, wanted: Wanted) -> Result<Found> {
@@ -202,8 +202,8 @@ impl Search {
 }
 
 /// In `--wait 30s`, the time is taken for a guest.
-fn hint_for_time(guests: &[Pattern]) -> Option<Hint> {
-    let mut words = guests.iter().map(Pattern::as_str);
+fn hint_for_time(guests: &[GuestPattern]) -> Option<Hint> {
+    let mut words = guests.iter().map(GuestPattern::as_str);
     let time = words.find(|word| word.parse::<Vmid>().is_err() && parse_wait(word).is_ok())?;
     Some(format!("if it is a time, write --wait={time}").into())
 }
@@ -235,7 +235,8 @@ impl Waiting {
             "waiting for {}",
             listed(missing.clone().take(12).map(|(guest, _)| guest.vmid))
         ));
-        for (guest, problem) in missing.filter(|(_, problem)| problem.code == Code::NodeUnreachable)
+        for (guest, problem) in
+            missing.filter(|(_, problem)| problem.code == ProblemCode::NodeUnreachable)
         {
             if self.lost_nodes.insert(guest.node.clone()) {
                 let warning = format!(
@@ -262,7 +263,7 @@ impl Found {
             .reports
             .iter()
             .partition(|report| self.waited.is_none() && report.address(self.ipv6).is_some());
-        for cause in addresses::causes(unverified) {
+        for cause in addresses::group_problems(unverified) {
             let (noun, verb) =
                 if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };
             let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
@@ -273,16 +274,16 @@ impl Found {
         }
         let after = self.waited.map(|time| format!(" after {}", humantime::format_duration(time)));
         let (after, mut outcome) = (after.unwrap_or_default(), Outcome::Done);
-        for cause in addresses::causes(missing) {
+        for cause in addresses::group_problems(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
             let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
             // That ends the wait for a guest early.
-            let after = if code == Code::Replaced { "" } else { &after };
+            let after = if code == ProblemCode::Replaced { "" } else { &after };
             let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
             if self.required {
                 terminal::error(text);
                 outcome = Outcome::NoAddress;
-            } else if code != Code::Stopped {
+            } else if code != ProblemCode::Stopped {
                 terminal::warn(text);
             }
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use pvelink_cluster::snippet::{self, SnippetContent, SnippetOutcome, Snippets};
 use pvelink_connect::{Nodes, Settings, read_text};
 use pvelink_model::advice::Message;
-use pvelink_model::snippet::{Existing, SnippetId, SnippetName};
+use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetName};
 use pvelink_model::text::listed;
 use pvelink_model::{Invalid, NodeName, Owner, StorageId};
 
@@ -141,7 +141,8 @@ impl Put {
         let content = text
             .parse::<SnippetContent>()
             .map_err(|why| Message::from(why).prefixed(&format!("{label}: ")))?;
-        let existing = if overwrite { Existing::ReplaceAny } else { Existing::ReplaceOwn };
+        let existing =
+            if overwrite { OverwritePolicy::ReplaceAny } else { OverwritePolicy::ReplaceOwn };
         Ok(snippet::PutSnippet {
             id: SnippetId { storage, name },
             content,

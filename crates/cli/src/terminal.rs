@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::process::{Command, ExitStatus, Stdio};
 
 use pvelink_model::advice::Message;
-use pvelink_model::text::{drives_terminal, printable};
+use pvelink_model::text::{is_terminal_control, printable};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -74,7 +74,7 @@ pub fn agrees(question: &str) -> io::Result<bool> {
 
 /// Ends the program as clap would, but an argument that it quotes cannot drive the terminal.
 pub fn refuse(error: &clap::Error) -> ! {
-    if std::env::args_os().any(|word| word.to_string_lossy().contains(drives_terminal))
+    if std::env::args_os().any(|word| word.to_string_lossy().contains(is_terminal_control))
         && error.use_stderr()
     {
         let lines: Vec<String> = error.to_string().lines().map(printable).collect();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pvelink_model::NodeName;
 use pvelink_model::advice::Hint;
-use pvelink_model::protocol::Member;
+use pvelink_model::protocol::ClusterMember;
 use tokio::time::timeout;
 
 use crate::slot::Slot;
@@ -89,7 +89,11 @@ impl Nodes {
         node.ok_or_else(|| failed("it is offline", "start it, or see `pvecm status`"))
     }
 
-    async fn race(&self, first: &NodeClient, member: &Member) -> Result<NodeClient, ConnectError> {
+    async fn race(
+        &self,
+        first: &NodeClient,
+        member: &ClusterMember,
+    ) -> Result<NodeClient, ConnectError> {
         let mut relayed = pin!(first.relay_to(&member.name));
         let can_pin = member.ip.is_some() && !member.host_keys.is_empty();
         let Some(ssh) = self.ssh.as_ref().filter(|_| can_pin) else { return relayed.await };

@@ -1,6 +1,6 @@
 //! How the node program gets started on a node that has only a shell.
 //!
-//! The client runs [`command`] there and reads [`Line`]s until the greeting. It writes nothing
+//! The client runs [`command`] there and reads [`StartupLine`]s until the greeting. It writes nothing
 //! before it is asked to, so a start-up file that reads its input cannot swallow anything.
 
 use crate::protocol::{Greeting, encode};
@@ -51,7 +51,7 @@ pub fn greet(greeting: &Greeting) -> String {
 
 /// A line of output from before the protocol starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Line {
+pub enum StartupLine {
     Greeting(Greeting),
     /// Send the program now.
     Upload,
@@ -66,7 +66,7 @@ pub enum Line {
     Other(String),
 }
 
-impl Line {
+impl StartupLine {
     pub fn parse(line: &[u8]) -> Self {
         let line = String::from_utf8_lossy(line);
         let other = || Self::Other(line.trim().to_owned());
@@ -100,11 +100,11 @@ mod tests {
 
     #[test]
     fn a_mark_is_found_after_noise_with_no_line_end() {
-        assert_eq!(Line::parse(b"\xffwelcome@pvelink:upload\r\n"), Line::Upload);
+        assert_eq!(StartupLine::parse(b"\xffwelcome@pvelink:upload\r\n"), StartupLine::Upload);
     }
 
     #[test]
     fn a_shell_that_echoes_the_command_is_only_noise() {
-        assert!(matches!(Line::parse(command("00ff", 2).as_bytes()), Line::Other(_)));
+        assert!(matches!(StartupLine::parse(command("00ff", 2).as_bytes()), StartupLine::Other(_)));
     }
 }

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use crate::advice::Advice;
 use crate::property::{Properties, is_on};
 use crate::text::{excerpt, without_bom};
-use crate::{Details, GuestKind, Invalid, Mac, NicId, Segment};
+use crate::{GuestDetails, GuestKind, Invalid, Mac, NicId, Segment};
 
 /// What a guest is running with now: no snapshot, and nothing pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct GuestConfig {
     pub is_migrating: bool,
     /// In order of number.
     pub nics: Vec<NicConfig>,
-    pub details: Details,
+    pub details: GuestDetails,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -137,7 +137,7 @@ impl GuestConfig {
             windows: get("ostype").starts_with(['w', 'W']),
             agent: agent.get("enabled").or(agent.get("")).is_some_and(is_on),
             is_migrating: get("lock") == "migrate",
-            details: Details::from_keys(keys, nics.first().map(|nic| nic.mac)),
+            details: GuestDetails::from_keys(keys, nics.first().map(|nic| nic.mac)),
             nics,
         })
     }

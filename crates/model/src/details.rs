@@ -9,7 +9,7 @@ use crate::property::Properties;
 
 /// A restricted key may read these, so none may be a secret. The texts are as a user typed them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Details {
+pub struct GuestDetails {
     /// `ciuser`.
     pub user: Option<String>,
     /// From `smbios1`. Proxmox gives each new VM and each clone its own.
@@ -19,7 +19,7 @@ pub struct Details {
     pub description: Option<String>,
 }
 
-impl Details {
+impl GuestDetails {
     pub(crate) fn from_keys(keys: &BTreeMap<String, String>, mac: Option<Mac>) -> Self {
         let get = |key: &str| keys.get(key).map_or("", String::as_str);
         let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());

@@ -27,16 +27,17 @@ mod subnet;
 pub mod text;
 
 pub use config::{ConfigError, GuestConfig, NicConfig};
-pub use details::Details;
+pub use details::GuestDetails;
 pub use disk::{DiskSize, Slot, StorageId, VolumeId};
 pub use host_key::HostKey;
 pub use id::{GuestKind, NicId, NodeName, PoolName, Vmid};
 pub use mac::Mac;
-pub use question::{Known, Question};
+pub use question::{KnownAddress, Question};
 pub use report::{
-    Address, Code, Guest, GuestReport, NicReport, Primary, Problem, Source, Status, is_reportable,
+    Address, AddressSource, Guest, GuestReport, GuestStatus, NicReport, PrimaryReason, Problem,
+    ProblemCode, is_reportable,
 };
 pub use scope::{Owner, Scope};
-pub use select::{Pattern, SelectError, Selector};
+pub use select::{GuestPattern, SelectError, Selector};
 pub use subnet::{Segment, Subnet};
 pub use text::Invalid;

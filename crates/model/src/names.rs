@@ -49,7 +49,7 @@ pub fn host_names<'a>(
 }
 
 /// A warning, if `name` is not the one that the guest was given.
-pub fn renamed(guest: &Guest, name: &str) -> Option<String> {
+pub fn rename_warning(guest: &Guest, name: &str) -> Option<String> {
     let own = guest.name.as_deref().filter(|own| *own != name)?;
     let why = if usable(guest).is_some() { "is not its alone" } else { "is not a host name" };
     Some(format!("guest {} is called {name}, because '{}' {why}", guest.vmid, excerpt(own)))
@@ -65,7 +65,7 @@ pub(crate) fn named<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
 
 /// The guest that has this host name, or may have had it when an SSH config was printed: `db-201`
 /// still leads to 201 once its twin is gone.
-pub fn named_now_or_before<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
+pub fn find_by_current_or_former_name<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
     let candidates = || guests.iter().filter(|guest| !guest.template);
     // Twins of this very name are for the caller to refuse.
     let is_own = candidates().filter_map(usable).any(|own| own.eq_ignore_ascii_case(name));
@@ -109,7 +109,7 @@ mod tests {
     fn a_numbered_name_outlives_the_twin_but_not_the_guests_own_name() {
         let guests = guests(&["db", "web"]);
         let found = ["db", "db-200", "db-201"]
-            .map(|name| Some(named_now_or_before(&guests, name)?.vmid.get()));
+            .map(|name| Some(find_by_current_or_former_name(&guests, name)?.vmid.get()));
         assert_eq!(found, [Some(200), Some(200), None]);
     }
 

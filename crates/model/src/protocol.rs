@@ -1,8 +1,8 @@
 //! The messages between `pvelink` and the node program: one JSON object a line.
 //!
-//! After the node's [`Greeting`], the client sends [`Call`]s, any number at once, and the node
-//! sends [`Answer`]s with the same id. Fields and requests may be added within a [`VERSION`]: both
-//! sides skip fields that they do not know, and an unknown request gets [`Reply::Unsupported`].
+//! After the node's [`Greeting`], the client sends [`RequestEnvelope`]s, any number at once, and the node
+//! sends [`ReplyEnvelope`]s with the same id. Fields and requests may be added within a [`VERSION`]: both
+//! sides skip fields that they do not know, and an unknown request gets [`NodeReply::Unsupported`].
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,8 +10,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::advice::Hint;
-use crate::snippet::{Found, Listed, SnippetRequest, Storage};
-use crate::{Details, Guest, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
+use crate::snippet::{ListedSnippet, SnippetLookup, SnippetRequest, SnippetStorage};
+use crate::{Guest, GuestDetails, GuestReport, HostKey, NodeName, Question, Scope, Vmid};
 
 /// Raised only by a change that an older peer would misread.
 pub const VERSION: u32 = 1;
@@ -30,57 +30,57 @@ pub struct Greeting {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Call {
+pub struct RequestEnvelope {
     pub id: u64,
     /// Another member of the cluster, to relay the request to.
     pub relay: Option<NodeName>,
-    pub request: Request,
+    pub request: NodeRequest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Request {
-    /// Replies [`Reply::Greeting`]. Through a relay, this shows that the other node is there.
+pub enum NodeRequest {
+    /// Replies [`NodeReply::Greeting`]. Through a relay, this shows that the other node is there.
     Greet,
-    /// Replies [`Reply::Cluster`].
+    /// Replies [`NodeReply::Cluster`].
     Cluster,
-    /// Replies [`Reply::Guests`], with those of every node: all, or only the ones named.
+    /// Replies [`NodeReply::Guests`], with those of every node: all, or only the ones named.
     Guests { vmids: Option<Vec<Vmid>> },
-    /// Replies [`Reply::Details`], for guests of any node. One whose config is broken is left out.
+    /// Replies [`NodeReply::Details`], for guests of any node. One whose config is broken is left out.
     Details { vmids: Vec<Vmid> },
-    /// Replies [`Reply::Report`] for each guest, then [`Reply::Done`] unless it is to watch.
+    /// Replies [`NodeReply::Report`] for each guest, then [`NodeReply::Done`] unless it is to watch.
     Find { vmids: Vec<Vmid>, question: Question },
-    /// Replies [`Reply::Exists`], for a volume such as `local:snippets/user.yml`.
+    /// Replies [`NodeReply::Exists`], for a volume such as `local:snippets/user.yml`.
     HasSnippet { volume: String },
     /// Lists, reads, writes or removes snippets, within the login's scope.
     Snippet(SnippetRequest),
     /// Ends the `Find` that has this call's id. No reply.
     Cancel,
     /// Refused to a restricted key.
-    Admin(Admin),
+    Admin(AdminRequest),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Admin {
-    /// Calls the API as root, through `pvesh`. Replies [`Reply::Text`] with the JSON that it
+pub enum AdminRequest {
+    /// Calls the API as root, through `pvesh`. Replies [`NodeReply::Text`] with the JSON that it
     /// prints. The parameters become its arguments, so none may be a secret.
-    Pvesh { method: Method, path: String, params: BTreeMap<String, String> },
-    /// Replies [`Reply::Trust`].
+    Pvesh { method: PveshMethod, path: String, params: BTreeMap<String, String> },
+    /// Replies [`NodeReply::Trust`].
     Trust,
-    /// Puts the running program at the path that forced commands name. Replies [`Reply::Changed`].
+    /// Puts the running program at the path that forced commands name. Replies [`NodeReply::Changed`].
     Install { dry_run: bool },
-    /// Removes it from there. Replies [`Reply::Changed`].
+    /// Removes it from there. Replies [`NodeReply::Changed`].
     Uninstall { dry_run: bool },
-    /// Replies [`Reply::Text`] with root's `authorized_keys`.
+    /// Replies [`NodeReply::Text`] with root's `authorized_keys`.
     ReadKeys,
-    /// Removes and adds whole lines of it, in one atomic write. Replies [`Reply::Changed`].
+    /// Removes and adds whole lines of it, in one atomic write. Replies [`NodeReply::Changed`].
     EditKeys { remove: Vec<String>, add: Vec<String> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Method {
+pub enum PveshMethod {
     Get,
     Create,
     Set,
@@ -88,39 +88,39 @@ pub enum Method {
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct ReplyEnvelope {
     pub id: u64,
-    pub reply: Reply,
-    /// What to do about a [`Reply::Failed`].
+    pub reply: NodeReply,
+    /// What to do about a [`NodeReply::Failed`].
     #[serde(default, skip_serializing_if = "Hint::is_empty")]
     pub hint: Hint,
 }
 
-/// It has no `Debug`, because [`Reply::Text`] may hold a token's secret.
+/// It has no `Debug`, because [`NodeReply::Text`] may hold a token's secret.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reply {
+pub enum NodeReply {
     Greeting(Greeting),
-    Cluster(Vec<Member>),
+    Cluster(Vec<ClusterMember>),
     Guests(Vec<Guest>),
-    Details(Vec<(Vmid, Details)>),
+    Details(Vec<(Vmid, GuestDetails)>),
     Report(GuestReport),
     Done,
     Text(String),
-    Trust(Trust),
+    Trust(TrustAnchors),
     Changed(bool),
     /// `None` if the node cannot tell.
     Exists(Option<bool>),
-    Storages(Vec<Storage>),
-    Snippets(Vec<Listed>),
-    Snippet(Found),
+    Storages(Vec<SnippetStorage>),
+    Snippets(Vec<ListedSnippet>),
+    Snippet(SnippetLookup),
     Failed(String),
     Unsupported,
 }
 
 /// A node, as the cluster's own files describe it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct ClusterMember {
     pub name: NodeName,
     pub ip: Option<IpAddr>,
     pub online: bool,
@@ -129,7 +129,7 @@ pub struct Member {
 
 /// What to pin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trust {
+pub struct TrustAnchors {
     /// The cluster's CA, in PEM.
     pub ca: String,
     /// This node's keys.
@@ -141,24 +141,24 @@ pub fn encode(message: &impl Serialize) -> String {
     serde_json::to_string(message).expect("the messages have only text and numbers as keys") + "\n"
 }
 
-impl Call {
-    /// Reads a line. If that fails, the error is the id to answer [`Reply::Unsupported`] to.
+impl RequestEnvelope {
+    /// Reads a line. If that fails, the error is the id to answer [`NodeReply::Unsupported`] to.
     pub fn decode(line: &[u8]) -> Result<Self, Option<u64>> {
         serde_json::from_slice(line).map_err(|_| id_of(line))
     }
 }
 
-impl Answer {
+impl ReplyEnvelope {
     /// Reads a line, or gives `None` for one that is no answer, such as a warning from `sudo`.
     pub fn decode(line: &[u8]) -> Option<Self> {
         let unsupported =
-            || Some(Self { id: id_of(line)?, reply: Reply::Unsupported, hint: Hint::NONE });
+            || Some(Self { id: id_of(line)?, reply: NodeReply::Unsupported, hint: Hint::NONE });
         serde_json::from_slice(line).ok().or_else(unsupported)
     }
 
     /// Whether no more answers will come with this id.
     pub fn is_last(&self) -> bool {
-        !matches!(self.reply, Reply::Report(_))
+        !matches!(self.reply, NodeReply::Report(_))
     }
 }
 
@@ -176,15 +176,20 @@ mod tests {
 
     #[test]
     fn a_request_from_a_newer_client_can_still_be_answered() {
-        assert_eq!(Call::decode(br#"{"id":7,"request":{"teleport":{}}}"#), Err(Some(7)));
-        assert_eq!(Call::decode(b"ls -l"), Err(None));
+        assert_eq!(RequestEnvelope::decode(br#"{"id":7,"request":{"teleport":{}}}"#), Err(Some(7)));
+        assert_eq!(RequestEnvelope::decode(b"ls -l"), Err(None));
     }
 
     #[test]
     fn fields_from_a_newer_client_are_skipped() {
         let line = br#"{"id":1,"x":1,"request":{"find":{"vmids":[200],"question":{"y":2}}}}"#;
-        let request =
-            Request::Find { vmids: vec!["200".parse().unwrap()], question: Question::default() };
-        assert_eq!(Call::decode(line), Ok(Call { id: 1, relay: None, request }));
+        let request = NodeRequest::Find {
+            vmids: vec!["200".parse().unwrap()],
+            question: Question::default(),
+        };
+        assert_eq!(
+            RequestEnvelope::decode(line),
+            Ok(RequestEnvelope { id: 1, relay: None, request })
+        );
     }
 }

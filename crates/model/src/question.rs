@@ -14,7 +14,7 @@ pub struct Question {
     /// The NIC whose address is the guest's. By default, the lowest that is connected.
     pub nic: Option<NicId>,
     pub subnets: Vec<Subnet>,
-    pub known: Vec<Known>,
+    pub known: Vec<KnownAddress>,
     /// Look for IPv6 addresses too, and let the answer be one.
     pub ipv6: bool,
     /// Give no address until this TCP port accepts on it.
@@ -39,12 +39,12 @@ impl Question {
 
 /// The address by which the caller has known a guest. Written `VMID=ADDRESS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Known {
+pub struct KnownAddress {
     pub vmid: Vmid,
     pub ip: IpAddr,
 }
 
-impl FromStr for Known {
+impl FromStr for KnownAddress {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::advice::{Hint, SettingHint, Wording};
 use crate::text::listed;
 use crate::{
-    Details, GuestConfig, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid,
+    GuestConfig, GuestDetails, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid,
 };
 
 /// Enough about a guest to pick it out.
@@ -29,7 +29,7 @@ pub struct Guest {
 pub struct GuestReport {
     #[serde(flatten)]
     pub guest: Guest,
-    pub status: Status,
+    pub status: GuestStatus,
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
     /// Why there is no address of the family that was asked for.
@@ -43,12 +43,12 @@ pub struct GuestReport {
     pub provisional: bool,
     /// Only where the caller has asked for them, or the config had to be read anyway.
     #[serde(skip)]
-    pub details: Option<Box<Details>>,
+    pub details: Option<Box<GuestDetails>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum GuestStatus {
     Running,
     Stopped,
     #[serde(other)]
@@ -64,7 +64,7 @@ pub struct NicReport {
     /// Whether the segment ends at this node. Its namesake on another node is then another segment.
     #[serde(default)]
     pub host_only: bool,
-    /// From a node: the NIC's VLAN leads nowhere. The client turns this into [`Code::Isolated`],
+    /// From a node: the NIC's VLAN leads nowhere. The client turns this into [`ProblemCode::Isolated`],
     /// which the node cannot send because older clients would not read the report.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub isolated: bool,
@@ -79,15 +79,15 @@ pub struct Address {
     /// Absent for an untagged address, which is on the NIC's own VLAN.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
-    pub source: Source,
+    pub source: AddressSource,
     /// Whether, in this run, the guest itself said that it holds the address.
     pub verified: bool,
-    pub primary: Option<Primary>,
+    pub primary: Option<PrimaryReason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Source {
+pub enum AddressSource {
     Probe,
     Agent,
     Container,
@@ -98,7 +98,7 @@ pub enum Source {
 /// Why an address is its NIC's primary. The strongest reason sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Primary {
+pub enum PrimaryReason {
     Dhcp,
     Config,
     Known,
@@ -108,7 +108,7 @@ pub enum Primary {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
-    pub code: Code,
+    pub code: ProblemCode,
     /// What was seen.
     pub message: String,
     /// What to do about it. The JSON that users get has this in `message`: see [`Self::fold_hint`].
@@ -118,7 +118,7 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Code {
+pub enum ProblemCode {
     Stopped,
     NoNic,
     LinkDown,
@@ -148,7 +148,7 @@ macro_rules! display_as_json {
     )+};
 }
 
-display_as_json!(Code, GuestKind, Primary, Source, Status);
+display_as_json!(ProblemCode, GuestKind, PrimaryReason, AddressSource, GuestStatus);
 
 /// Whether `ip` could be an answer. Link-local never is.
 pub fn is_reportable(ip: IpAddr) -> bool {
@@ -162,7 +162,7 @@ pub fn is_reportable(ip: IpAddr) -> bool {
     }
 }
 
-impl Primary {
+impl PrimaryReason {
     /// Whether something outside the guest's kernel named the address. The others can name a VIP.
     pub fn is_strict(self) -> bool {
         self <= Self::Known
@@ -170,7 +170,7 @@ impl Primary {
 }
 
 impl Problem {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: ProblemCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), hint: Hint::NONE }
     }
 
@@ -196,12 +196,13 @@ impl Problem {
     /// `vmid` is the guest's, or a placeholder if the problem stands for several guests.
     pub fn stopped(kind: GuestKind, vmid: impl std::fmt::Display) -> Self {
         let tool = if kind == GuestKind::Qemu { "qm" } else { "pct" };
-        Self::new(Code::Stopped, "it is not running").fix(format!("start it: {tool} start {vmid}"))
+        Self::new(ProblemCode::Stopped, "it is not running")
+            .fix(format!("start it: {tool} start {vmid}"))
     }
 
     /// For a guest that was not where the cluster had just listed it.
     pub fn moved() -> Self {
-        Self::new(Code::Moved, "it has just left its node or been removed")
+        Self::new(ProblemCode::Moved, "it has just left its node or been removed")
             .fix("ask again")
             .fix(SettingHint::Wait)
     }
@@ -210,14 +211,14 @@ impl Problem {
     pub fn ambiguous(nic: NicId, addresses: &[IpAddr], why: &str) -> Self {
         let shown =
             listed(addresses.iter().take(8)) + if addresses.len() > 8 { ", ..." } else { "" };
-        Self::new(Code::Ambiguous, format!("{nic} answers for {shown}, {why}"))
+        Self::new(ProblemCode::Ambiguous, format!("{nic} answers for {shown}, {why}"))
             .fix(format!("name its address in ipconfig{}", nic.0))
             .fix(SettingHint::Known)
     }
 
     /// `other` names the other machine, as in "guest 201".
     pub fn conflict(ip: IpAddr, other: &str) -> Self {
-        Self::new(Code::Conflict, format!("it has {ip}, but {other} answers for that too"))
+        Self::new(ProblemCode::Conflict, format!("it has {ip}, but {other} answers for that too"))
             .fix("give each its own; clones that share /etc/machine-id get the same lease")
     }
 }
@@ -227,7 +228,7 @@ impl NicReport {
         let configured = nic.configured.iter().map(|net| Address {
             ip: net.addr(),
             vlan: None,
-            source: Source::Config,
+            source: AddressSource::Config,
             verified: false,
             primary: None,
         });
@@ -265,7 +266,7 @@ impl NicReport {
 impl GuestReport {
     /// A report on a guest whose config could not be had.
     pub fn failed(guest: Guest, problem: Problem) -> Self {
-        let (status, problem) = (Status::Unknown, Some(problem));
+        let (status, problem) = (GuestStatus::Unknown, Some(problem));
         Self {
             guest,
             status,
@@ -280,26 +281,31 @@ impl GuestReport {
     }
 
     /// What the config alone says. It has a problem exactly if asking the guest would be in vain.
-    pub fn new(guest: Guest, config: &GuestConfig, status: Status, wanted: Option<NicId>) -> Self {
+    pub fn new(
+        guest: Guest,
+        config: &GuestConfig,
+        status: GuestStatus,
+        wanted: Option<NicId>,
+    ) -> Self {
         let nic = match wanted {
             Some(id) => config.nics.iter().find(|nic| nic.id == id),
             None => config.nics.iter().find(|nic| nic.is_connected()).or(config.nics.first()),
         };
         let problem = match (nic, wanted) {
-            (None, Some(id)) => {
-                Some(Problem::new(Code::NoNic, format!("it has no {id}")).fix(SettingHint::Nic))
-            }
-            (None, None) => {
-                Some(Problem::new(Code::NoNic, "it has no NIC").fix("add a network device to it"))
-            }
-            _ if status == Status::Stopped => Some(Problem::stopped(guest.kind, guest.vmid)),
+            (None, Some(id)) => Some(
+                Problem::new(ProblemCode::NoNic, format!("it has no {id}")).fix(SettingHint::Nic),
+            ),
+            (None, None) => Some(
+                Problem::new(ProblemCode::NoNic, "it has no NIC").fix("add a network device to it"),
+            ),
+            _ if status == GuestStatus::Stopped => Some(Problem::stopped(guest.kind, guest.vmid)),
             (Some(NicConfig { id, segment: None, .. }), _) => {
                 let message = format!("{id} is on no bridge, so nothing can reach it");
-                Some(Problem::new(Code::NoNic, message).fix("give it one"))
+                Some(Problem::new(ProblemCode::NoNic, message).fix("give it one"))
             }
             (Some(NicConfig { id, link_down: true, .. }), _) => {
                 let message = format!("{id} is disconnected");
-                Some(Problem::new(Code::LinkDown, message).fix("remove link_down=1 from it"))
+                Some(Problem::new(ProblemCode::LinkDown, message).fix("remove link_down=1 from it"))
             }
             _ => None,
         };

@@ -12,7 +12,7 @@ use crate::{Guest, Invalid, PoolName, Vmid, names};
 
 /// One way to name guests: `200`, `200-208`, `web-1` or `web-*`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pattern {
+pub struct GuestPattern {
     text: String,
     form: Form,
 }
@@ -25,7 +25,7 @@ enum Form {
     Glob(WildMatch),
 }
 
-impl FromStr for Pattern {
+impl FromStr for GuestPattern {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -44,7 +44,7 @@ impl FromStr for Pattern {
     }
 }
 
-impl Pattern {
+impl GuestPattern {
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -72,7 +72,7 @@ impl Pattern {
 /// Guests that match any of the patterns, have all of the tags, and are in the pool.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector {
-    pub patterns: Vec<Pattern>,
+    pub patterns: Vec<GuestPattern>,
     pub tags: Vec<String>,
     pub pool: Option<PoolName>,
 }
@@ -102,8 +102,9 @@ impl Advice for SelectError {
 impl Selector {
     /// The only guests that can be chosen, if each is named by its vmid.
     pub fn vmids(&self) -> Option<Vec<Vmid>> {
-        let vmid =
-            |pattern: &Pattern| if let Form::Vmid(vmid) = pattern.form { Some(vmid) } else { None };
+        let vmid = |pattern: &GuestPattern| {
+            if let Form::Vmid(vmid) = pattern.form { Some(vmid) } else { None }
+        };
         self.patterns.iter().map(vmid).collect::<Option<Vec<_>>>().filter(|vmids| !vmids.is_empty())
     }
 

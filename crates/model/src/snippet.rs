@@ -45,9 +45,9 @@ serde_as_text!(SnippetId);
 
 /// What a snippet holds. It often has passwords, so `Debug` shows only its length.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Text(pub String);
+pub struct SnippetText(pub String);
 
-impl fmt::Debug for Text {
+impl fmt::Debug for SnippetText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{} bytes>", self.0.len())
     }
@@ -64,7 +64,13 @@ pub enum SnippetRequest {
     /// Replies `Snippet`.
     Read { id: SnippetId },
     /// Replies `Changed`. Only an administrator may name an `owner` other than itself.
-    Put { id: SnippetId, text: Text, existing: Existing, owner: Option<Owner>, dry_run: bool },
+    Put {
+        id: SnippetId,
+        text: SnippetText,
+        existing: OverwritePolicy,
+        owner: Option<Owner>,
+        dry_run: bool,
+    },
     /// Replies `Changed`. With `only_here`, other nodes keep their copies, so that only guests of
     /// this one stand in the way.
     Remove { id: SnippetId, only_here: bool, dry_run: bool },
@@ -73,7 +79,7 @@ pub enum SnippetRequest {
 /// What to do about a file that is there with other content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Existing {
+pub enum OverwritePolicy {
     Refuse,
     ReplaceOwn,
     /// For a restricted key, this is no more than [`Self::ReplaceOwn`].
@@ -82,7 +88,7 @@ pub enum Existing {
 
 /// An enabled storage that takes snippets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Storage {
+pub struct SnippetStorage {
     pub id: StorageId,
     /// Whether every node sees the same files.
     pub shared: bool,
@@ -92,7 +98,7 @@ pub struct Storage {
 
 /// A file in a list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ListedSnippet {
     pub name: SnippetName,
     pub bytes: u64,
     /// The service account whose key may change it.
@@ -106,11 +112,11 @@ pub struct Listed {
 /// What a node has under a snippet's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Found {
+pub enum SnippetLookup {
     Nothing,
     /// Something that this login may not read, and why.
     Foreign(String),
-    File(Text),
+    File(SnippetText),
 }
 
 #[cfg(test)]
@@ -128,6 +134,6 @@ mod tests {
 
     #[test]
     fn a_log_never_shows_the_content() {
-        assert_eq!(format!("{:?}", Text("password: x".into())), "<11 bytes>");
+        assert_eq!(format!("{:?}", SnippetText("password: x".into())), "<11 bytes>");
     }
 }

@@ -19,7 +19,7 @@ impl Invalid {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if drives_terminal(c) {
+        if is_terminal_control(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -29,7 +29,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Control characters, and Unicode's line separators and direction overrides.
-pub fn drives_terminal(c: char) -> bool {
+pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use pvelink_model::bootstrap::{FOLDER, INSTALLED_PATH};
-use pvelink_model::protocol::{Admin, Method, Reply, Trust};
+use pvelink_model::protocol::{AdminRequest, NodeReply, PveshMethod, TrustAnchors};
 
 use crate::files::{self, Durable};
 use crate::lines;
@@ -18,44 +18,48 @@ const SHARED_KEYS: &str = "/etc/pve/priv/authorized_keys";
 
 /// `None` if the reply will come from another thread. Files are written on this one, so that the
 /// end of the connection cannot cut a write short.
-pub fn handle(id: u64, request: Admin) -> io::Result<Option<Reply>> {
+pub fn handle(id: u64, request: AdminRequest) -> io::Result<Option<NodeReply>> {
     Ok(Some(match request {
-        Admin::Pvesh { method, path, params } => {
+        AdminRequest::Pvesh { method, path, params } => {
             std::thread::Builder::new().spawn(move || {
                 lines::answer(id, pvesh(method, &path, &params).map_err(Into::into))
             })?;
             return Ok(None);
         }
-        Admin::Trust => Reply::Trust(trust()?),
-        Admin::Install { dry_run } => Reply::Changed(install(dry_run)?),
-        Admin::Uninstall { dry_run } => {
+        AdminRequest::Trust => NodeReply::Trust(trust()?),
+        AdminRequest::Install { dry_run } => NodeReply::Changed(install(dry_run)?),
+        AdminRequest::Uninstall { dry_run } => {
             let present = Path::new(INSTALLED_PATH).exists();
             if present && !dry_run {
                 fs::remove_file(INSTALLED_PATH).map_err(files::about(Path::new(INSTALLED_PATH)))?;
             }
-            Reply::Changed(present)
+            NodeReply::Changed(present)
         }
-        Admin::ReadKeys => Reply::Text(
+        AdminRequest::ReadKeys => NodeReply::Text(
             String::from_utf8_lossy(&read_keys(Path::new(AUTHORIZED_KEYS))?).into_owned(),
         ),
-        Admin::EditKeys { remove, add } => {
+        AdminRequest::EditKeys { remove, add } => {
             // Against another run on this node.
             let lock = File::open(FOLDER)?;
             lock.lock()?;
             let changed = edit_keys(Path::new(AUTHORIZED_KEYS), &remove, &add)?;
             // If the link has become a file, Proxmox merges the two at its next start, and a key
             // left in the shared one would come back.
-            Reply::Changed(edit_keys(Path::new(SHARED_KEYS), &remove, &[])? || changed)
+            NodeReply::Changed(edit_keys(Path::new(SHARED_KEYS), &remove, &[])? || changed)
         }
     }))
 }
 
-fn pvesh(method: Method, path: &str, params: &BTreeMap<String, String>) -> io::Result<Reply> {
+fn pvesh(
+    method: PveshMethod,
+    path: &str,
+    params: &BTreeMap<String, String>,
+) -> io::Result<NodeReply> {
     let verb = match method {
-        Method::Get => "get",
-        Method::Create => "create",
-        Method::Set => "set",
-        Method::Delete => "delete",
+        PveshMethod::Get => "get",
+        PveshMethod::Create => "create",
+        PveshMethod::Set => "set",
+        PveshMethod::Delete => "delete",
     };
     let mut pvesh = Command::new("pvesh");
     pvesh
@@ -65,7 +69,7 @@ fn pvesh(method: Method, path: &str, params: &BTreeMap<String, String>) -> io::R
     pvesh.args(["--output-format", "json"]).env("LC_ALL", "C.UTF-8").stdin(Stdio::null());
     let output = pvesh.output().map_err(files::about(Path::new("pvesh")))?;
     if output.status.success() {
-        return Ok(Reply::Text(String::from_utf8_lossy(&output.stdout).into_owned()));
+        return Ok(NodeReply::Text(String::from_utf8_lossy(&output.stdout).into_owned()));
     }
     Err(io::Error::other(format!(
         "pvesh {verb} {path}: {}",
@@ -73,11 +77,11 @@ fn pvesh(method: Method, path: &str, params: &BTreeMap<String, String>) -> io::R
     )))
 }
 
-fn trust() -> io::Result<Trust> {
+fn trust() -> io::Result<TrustAnchors> {
     let key =
         |kind: &str| files::read(format!("/etc/ssh/ssh_host_{kind}_key.pub")).ok()?.parse().ok();
     let host_keys = ["ed25519", "ecdsa", "rsa"].into_iter().filter_map(key).collect();
-    Ok(Trust { ca: files::read("/etc/pve/pve-root-ca.pem")?, host_keys })
+    Ok(TrustAnchors { ca: files::read("/etc/pve/pve-root-ca.pem")?, host_keys })
 }
 
 fn install(dry_run: bool) -> io::Result<bool> {

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 
 use pvelink_model::advice::{Hint, Message};
-use pvelink_model::protocol::{Answer, MAX_LINE, Reply, encode};
+use pvelink_model::protocol::{MAX_LINE, NodeReply, ReplyEnvelope, encode};
 
 /// The next line, or the next piece of one that is too long.
 pub fn read(input: &mut impl BufRead) -> Option<Vec<u8>> {
@@ -17,10 +17,10 @@ pub fn write(line: &[u8]) {
     let _ = io::stdout().lock().write_all(line);
 }
 
-pub fn answer(id: u64, result: Result<Reply, Message>) {
+pub fn answer(id: u64, result: Result<NodeReply, Message>) {
     let (reply, hint) = match result {
         Ok(reply) => (reply, Hint::NONE),
-        Err(Message { text, hint }) => (Reply::Failed(text), hint),
+        Err(Message { text, hint }) => (NodeReply::Failed(text), hint),
     };
-    write(encode(&Answer { id, reply, hint }).as_bytes());
+    write(encode(&ReplyEnvelope { id, reply, hint }).as_bytes());
 }

@@ -17,7 +17,7 @@ mod sys;
 use std::process::ExitCode;
 
 use pvelink_model::advice::Message;
-use pvelink_model::protocol::{self, Call, Greeting, Reply, Request};
+use pvelink_model::protocol::{self, Greeting, NodeReply, NodeRequest, RequestEnvelope};
 use pvelink_model::{Scope, bootstrap};
 
 use find::Finder;
@@ -55,9 +55,9 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let mut input = std::io::stdin().lock();
     let mut was_called = false;
     while let Some(line) = lines::read(&mut input) {
-        match Call::decode(&line) {
+        match RequestEnvelope::decode(&line) {
             Ok(call) => server.handle(call),
-            Err(Some(id)) => lines::answer(id, Ok(Reply::Unsupported)),
+            Err(Some(id)) => lines::answer(id, Ok(NodeReply::Unsupported)),
             Err(None) => return Err(REFUSAL.into()),
         }
         was_called = true;
@@ -73,7 +73,7 @@ struct Server {
 }
 
 impl Server {
-    fn handle(&mut self, call: Call) {
+    fn handle(&mut self, call: RequestEnvelope) {
         let id = call.id;
         if let Some(result) = self.reply(call).transpose() {
             lines::answer(id, result);
@@ -81,44 +81,49 @@ impl Server {
     }
 
     /// `None` if the reply will come from another thread.
-    fn reply(&mut self, Call { id, relay, request }: Call) -> Result<Option<Reply>, Message> {
+    fn reply(
+        &mut self,
+        RequestEnvelope { id, relay, request }: RequestEnvelope,
+    ) -> Result<Option<NodeReply>, Message> {
         let scope = self.greeting.scope.as_ref();
         match (relay.filter(|node| *node != self.greeting.node), request) {
-            (_, Request::Admin(_)) if scope.is_some() => {
+            (_, NodeRequest::Admin(_)) if scope.is_some() => {
                 return Err(Message::new(
                     "a restricted key may not do this",
                     "use an administrator's login",
                 ));
             }
             (Some(node), request) => self.relay.forward(&node, id, request, scope)?,
-            (None, Request::Greet) => return Ok(Some(Reply::Greeting(self.greeting.clone()))),
-            (None, Request::Cluster) => return Ok(Some(Reply::Cluster(pve::members()?))),
-            (None, Request::Guests { vmids }) => {
+            (None, NodeRequest::Greet) => {
+                return Ok(Some(NodeReply::Greeting(self.greeting.clone())));
+            }
+            (None, NodeRequest::Cluster) => return Ok(Some(NodeReply::Cluster(pve::members()?))),
+            (None, NodeRequest::Guests { vmids }) => {
                 let is_wanted = |vmid| vmids.as_ref().is_none_or(|vmids| vmids.contains(&vmid));
                 let guests = pve::guests(None, is_wanted)?.into_iter().map(|entry| entry.guest);
                 let in_scope = guests.filter(|guest| scope.is_none_or(|scope| scope.covers(guest)));
-                return Ok(Some(Reply::Guests(in_scope.collect())));
+                return Ok(Some(NodeReply::Guests(in_scope.collect())));
             }
-            (None, Request::Details { vmids }) => {
+            (None, NodeRequest::Details { vmids }) => {
                 let guests = pve::guests(None, |vmid| vmids.contains(&vmid))?.into_iter();
                 let details = guests
                     .filter(|entry| scope.is_none_or(|scope| scope.covers(&entry.guest)))
                     .filter_map(|entry| Some((entry.guest.vmid, entry.config.ok()?.details)));
-                return Ok(Some(Reply::Details(details.collect())));
+                return Ok(Some(NodeReply::Details(details.collect())));
             }
-            (None, Request::Find { vmids, question }) => {
+            (None, NodeRequest::Find { vmids, question }) => {
                 let finder =
                     self.finder.take().map_or_else(|| Finder::start(self.greeting.clone()), Ok)?;
                 self.finder.insert(finder).find(id, vmids, question);
             }
-            (None, Request::HasSnippet { volume }) => {
-                return Ok(Some(Reply::Exists(snippets::exists(&volume))));
+            (None, NodeRequest::HasSnippet { volume }) => {
+                return Ok(Some(NodeReply::Exists(snippets::exists(&volume))));
             }
-            (None, Request::Snippet(request)) => {
+            (None, NodeRequest::Snippet(request)) => {
                 return snippets::handle(request, &self.greeting.node, scope).map(Some);
             }
-            (None, Request::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
-            (None, Request::Admin(request)) => return Ok(admin::handle(id, request)?),
+            (None, NodeRequest::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
+            (None, NodeRequest::Admin(request)) => return Ok(admin::handle(id, request)?),
         }
         Ok(None)
     }

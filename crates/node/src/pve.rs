@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use pvelink_model::protocol::Member;
+use pvelink_model::protocol::ClusterMember;
 use pvelink_model::{Guest, GuestConfig, GuestKind, HostKey, NodeName, PoolName, Vmid};
 use serde::Deserialize;
 
@@ -103,7 +103,7 @@ pub fn has_process(guest: &Guest) -> bool {
     }
 }
 
-pub fn members() -> io::Result<Vec<Member>> {
+pub fn members() -> io::Result<Vec<ClusterMember>> {
     #[derive(Default, Deserialize)]
     struct Members {
         #[serde(default)]
@@ -121,7 +121,7 @@ pub fn members() -> io::Result<Vec<Member>> {
     };
     // A node that is in no cluster has no list.
     nodelist.entry(own_name()?).or_insert(State { online: 1, ip: None });
-    let member = |(name, State { online, ip })| Member {
+    let member = |(name, State { online, ip })| ClusterMember {
         host_keys: host_keys(&name),
         name,
         ip,

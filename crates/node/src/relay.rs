@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use pvelink_model::advice::Message;
-use pvelink_model::bootstrap::{self, Line};
-use pvelink_model::protocol::{Answer, Call, Request, encode};
+use pvelink_model::bootstrap::{self, StartupLine};
+use pvelink_model::protocol::{NodeRequest, ReplyEnvelope, RequestEnvelope, encode};
 use pvelink_model::text::excerpt;
 use pvelink_model::{NodeName, Scope};
 
@@ -40,11 +40,11 @@ impl Relay {
         &mut self,
         node: &NodeName,
         id: u64,
-        request: Request,
+        request: NodeRequest,
         scope: Option<&Scope>,
     ) -> io::Result<()> {
-        let is_cancel = request == Request::Cancel;
-        let line = encode(&Call { id, relay: None, request });
+        let is_cancel = request == NodeRequest::Cancel;
+        let line = encode(&RequestEnvelope { id, relay: None, request });
         if let Some((calls, pending)) = self.peers.get(node)
             && let Some(pending) = lock(pending).as_mut()
         {
@@ -138,21 +138,21 @@ fn converse(
 ) -> String {
     let mut said = "the connection ended".to_owned();
     loop {
-        match lines::read(&mut output).map(|line| Line::parse(&line)) {
+        match lines::read(&mut output).map(|line| StartupLine::parse(&line)) {
             None => return said,
-            Some(Line::Greeting(greeting)) if &greeting.node == node => break,
-            Some(Line::Greeting(greeting)) => {
+            Some(StartupLine::Greeting(greeting)) if &greeting.node == node => break,
+            Some(StartupLine::Greeting(greeting)) => {
                 return format!("its address leads to {}", greeting.node);
             }
-            Some(Line::Upload) => drop(input.write_all(program)),
-            Some(Line::Other(text)) if text.is_empty() => {}
-            Some(Line::Other(text)) => said = excerpt(&text),
+            Some(StartupLine::Upload) => drop(input.write_all(program)),
+            Some(StartupLine::Other(text)) if text.is_empty() => {}
+            Some(StartupLine::Other(text)) => said = excerpt(&text),
             Some(other) => return format!("the node program cannot start there: {other:?}"),
         }
     }
     thread::spawn(move || queue.iter().try_for_each(|line| input.write_all(line.as_bytes())));
     while let Some(line) = lines::read(&mut output) {
-        let Some(answer) = Answer::decode(&line).filter(|_| line.ends_with(b"\n")) else {
+        let Some(answer) = ReplyEnvelope::decode(&line).filter(|_| line.ends_with(b"\n")) else {
             continue;
         };
         if let Some(pending) = lock(pending).as_mut().filter(|_| answer.is_last()) {

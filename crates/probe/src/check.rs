@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pvelink_model::{Code, GuestReport, Problem};
+use pvelink_model::{GuestReport, Problem, ProblemCode};
 
 use crate::frame::{RawFrame, ask};
 use crate::topology::{Network, Tags};
@@ -110,7 +110,8 @@ impl PortCheck {
         };
         let (ip, port) = self.to;
         Some(
-            Problem::new(Code::PortClosed, format!("it has {ip}, but port {port} {seen}")).fix(fix),
+            Problem::new(ProblemCode::PortClosed, format!("it has {ip}, but port {port} {seen}"))
+                .fix(fix),
         )
     }
 }

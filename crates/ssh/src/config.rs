@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::str::FromStr;
 
 use pvelink_connect::ssh::quote_for_proxy_command;
-use pvelink_model::{Details, Guest, Invalid, Vmid, names};
+use pvelink_model::{Guest, GuestDetails, Invalid, Vmid, names};
 
 use crate::cloud_init_user;
 use crate::pvelink_path::{OwnPath, fits_a_config};
@@ -47,7 +47,7 @@ pub struct Config<'a> {
     pub on_the_way: &'a [&'a str],
     pub all: &'a [Guest],
     pub selected: &'a [Guest],
-    pub details: &'a BTreeMap<Vmid, Details>,
+    pub details: &'a BTreeMap<Vmid, GuestDetails>,
 }
 
 impl Config<'_> {
@@ -59,7 +59,7 @@ impl Config<'_> {
         let (mut file, mut every, mut warnings) = (HEADER.to_owned(), Vec::new(), Vec::new());
         for guest in self.selected {
             let Some(name) = names.get(&guest.vmid) else { continue };
-            warnings.extend(names::renamed(guest, name));
+            warnings.extend(names::rename_warning(guest, name));
             // ssh matches a name in the case that it was typed in.
             let host = format!("{name}{}", self.suffix.0);
             let mut spellings = vec![host.clone(), host.to_lowercase()];
@@ -109,7 +109,7 @@ mod tests {
     fn render(argument: &str, suffix: &str) -> Result<(String, Vec<String>), Invalid> {
         let guests = [guest(200, "Web"), guest(201, "gate")];
         let users = ["ubuntu", "x\nProxyCommand id"]
-            .map(|user| Details { user: Some(user.to_owned()), ..Details::default() });
+            .map(|user| GuestDetails { user: Some(user.to_owned()), ..GuestDetails::default() });
         let config = Config {
             pvelink: &OwnPath::new(Path::new("/opt/100% mine/pvelink"))?,
             arguments: &["--profile".to_owned(), argument.to_owned()],

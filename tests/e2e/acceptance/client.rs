@@ -6,7 +6,7 @@ use pvelink_api::http::HttpServer;
 use pvelink_api::{
     AgentReply, ApiCall, ApiError, ApiToken, Client, Credentials, RefusalCause, TlsTrust,
 };
-use pvelink_model::{GuestKind, Status};
+use pvelink_model::{GuestKind, GuestStatus};
 use serde_json::Value;
 
 use super::test_cluster::{disable_lab_agent, on_proxmox};
@@ -125,7 +125,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
         let new = listed();
         assert_eq!(
             (new.guest.name.as_deref(), new.guest.pool, new.status),
-            (Some(pool), pool.parse().ok(), Status::Stopped)
+            (Some(pool), pool.parse().ok(), GuestStatus::Stopped)
         );
         assert_eq!(new.guest.tags, ["a", "b"]);
         assert_eq!(agent(), AgentReply::NotConfigured);
@@ -134,7 +134,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
         assert_eq!(agent(), AgentReply::NotRunning);
 
         cluster.run(&cluster.api, ApiCall::post(cluster.vm_path(vmid, "/status/start"))).unwrap();
-        assert_eq!((listed().status, agent()), (Status::Running, AgentReply::NoAnswer));
+        assert_eq!((listed().status, agent()), (GuestStatus::Running, AgentReply::NoAnswer));
         change("memory", "128");
         let running = cluster
             .block_on(cluster.api.current_config(&cluster.node, GuestKind::Qemu, vmid))

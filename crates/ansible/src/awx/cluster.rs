@@ -2,7 +2,7 @@
 //! has no name or id for its cluster.
 
 use pvelink_api::Origin;
-use pvelink_model::protocol::Member;
+use pvelink_model::protocol::ClusterMember;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -19,7 +19,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new<'a>(members: &[Member], apis: impl Iterator<Item = &'a Origin>) -> Self {
+    pub fn new<'a>(members: &[ClusterMember], apis: impl Iterator<Item = &'a Origin>) -> Self {
         Self { keys: marks(members.iter().flat_map(|it| &it.host_keys)), apis: marks(apis) }
     }
 

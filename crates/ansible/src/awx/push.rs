@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use pvelink_api::http::segment;
-use pvelink_model::{Code, Vmid};
+use pvelink_model::{ProblemCode, Vmid};
 
 use super::Cluster;
 use super::contents::{Contents, Edit, Entry, MADE_BY};
@@ -212,8 +212,8 @@ fn is_left(
     };
     let is_pinned = known.is_some_and(|known| known.key(&old.instance_id).is_some());
     let may_stay = match host.problem.as_ref().map(|problem| problem.code) {
-        Some(Code::NodeUnreachable | Code::Moved) => true,
-        Some(Code::Silent | Code::Isolated | Code::NotAsked) => is_pinned,
+        Some(ProblemCode::NodeUnreachable | ProblemCode::Moved) => true,
+        Some(ProblemCode::Silent | ProblemCode::Isolated | ProblemCode::NotAsked) => is_pinned,
         _ => false,
     };
     may_stay

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use pvelink_api::Origin;
-use pvelink_model::protocol::Member;
-use pvelink_model::{Code, Details, Guest, GuestReport, Problem, Status};
+use pvelink_model::protocol::ClusterMember;
+use pvelink_model::{Guest, GuestDetails, GuestReport, GuestStatus, Problem, ProblemCode};
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -17,13 +17,14 @@ use crate::inventory::tests::guest;
 /// A running guest at `192.0.2.host`. `build` tells it from others that had its vmid.
 fn running(vmid: u32, name: &str, build: &str, host: u32) -> GuestReport {
     let mut report = GuestReport::failed(guest(vmid, name), Problem::moved());
-    (report.problem, report.status) = (None, Status::Running);
+    (report.problem, report.status) = (None, GuestStatus::Running);
     report.set_address(format!("192.0.2.{host}").parse().unwrap());
-    report.details = Some(Details { uuid: Some(build.to_owned()), ..Details::default() }.into());
+    report.details =
+        Some(GuestDetails { uuid: Some(build.to_owned()), ..GuestDetails::default() }.into());
     report
 }
 
-fn lost(report: &GuestReport, code: Code) -> GuestReport {
+fn lost(report: &GuestReport, code: ProblemCode) -> GuestReport {
     GuestReport { ipv4: None, problem: Some(Problem::new(code, "why")), ..report.clone() }
 }
 
@@ -140,7 +141,7 @@ fn a_host_made_by_hand_is_never_taken_over() {
 #[test]
 fn an_address_given_by_hand_to_a_guest_that_had_none_stays() {
     let web = running(200, "web", "a", 1);
-    let mut awx = Awx::with(&[lost(&web, Code::Ambiguous)]);
+    let mut awx = Awx::with(&[lost(&web, ProblemCode::Ambiguous)]);
     *awx.variable("web", "ansible_host") = json!("web.example.com");
     awx.sync(&[web]);
     assert_eq!(awx.variable("web", "ansible_host"), "web.example.com");
@@ -159,7 +160,7 @@ fn a_silent_guest_keeps_its_last_address_only_while_a_pin_guards_it_and_nobody_e
         if pin {
             awx.known = Some(KnownHosts::parse("pvelink-200-a ssh-ed25519 AAAA by-pvelink:x"));
         }
-        awx.sync(&[vec![lost(&web, Code::Silent)], others].concat());
+        awx.sync(&[vec![lost(&web, ProblemCode::Silent)], others].concat());
         assert_eq!(*awx.variable("web", "ansible_host"), address);
     }
 }
@@ -167,7 +168,7 @@ fn a_silent_guest_keeps_its_last_address_only_while_a_pin_guards_it_and_nobody_e
 #[test]
 fn a_guest_on_a_lost_node_is_left_as_it_is_even_if_its_config_cannot_be_read() {
     let web = running(200, "web", "a", 1);
-    let gone = GuestReport { details: None, ..lost(&web, Code::NodeUnreachable) };
+    let gone = GuestReport { details: None, ..lost(&web, ProblemCode::NodeUnreachable) };
     assert_eq!(Awx::with(&[web]).sync(&[gone]), [""; 0]);
 }
 
@@ -198,7 +199,7 @@ fn known_by(keys: &str, apis: &str) -> Cluster {
     let key = |key| format!("ssh-rsa AAAA{key}").parse().unwrap();
     let (name, host_keys) = ("pve".parse().unwrap(), keys.chars().map(key).collect());
     let apis: Vec<_> = apis.split_whitespace().map(|it| Origin::split(it, 1).unwrap().0).collect();
-    Cluster::new(&[Member { name, ip: None, online: true, host_keys }], apis.iter())
+    Cluster::new(&[ClusterMember { name, ip: None, online: true, host_keys }], apis.iter())
 }
 
 #[test]
@@ -209,7 +210,7 @@ fn a_cluster_that_is_replaced_leaves_no_host_and_no_address_behind() {
     // The new 200 cannot be asked, and the new 201 is not selected.
     let web = GuestReport { details: None, ..running(200, "web", "c", 3) };
     let all = [guest(200, "web"), guest(201, "mail")];
-    awx.select(&all, &[lost(&web, Code::NodeUnreachable)], "web");
+    awx.select(&all, &[lost(&web, ProblemCode::NodeUnreachable)], "web");
     assert_eq!(awx.names(), ["web"]);
     assert_eq!(awx.contents.hosts["web"].text("ansible_host"), None);
     assert!(known_by("a", "").is_stranger_to(&awx.contents));
@@ -288,7 +289,7 @@ fn hosts_are_tried_where_ansible_would_connect() {
 #[test]
 fn no_key_is_pinned_to_a_guest_at_an_address_that_it_has_not_confirmed() {
     let web = running(200, "web", "a", 1);
-    let unverified = GuestReport { ipv4: web.ipv4, ..lost(&web, Code::Unverified) };
+    let unverified = GuestReport { ipv4: web.ipv4, ..lost(&web, ProblemCode::Unverified) };
     let awx = Awx::with(std::slice::from_ref(&web));
     for (report, tried) in [(running(200, "web", "a", 2), 0), (unverified, 0), (web, 1)] {
         let mut reach = Reach::default();
@@ -303,7 +304,7 @@ fn cluster() -> impl Strategy<Value = Vec<GuestReport>> {
     prop::collection::btree_map(200..204_u32, one, 1..4).prop_map(|guests| {
         let reports = guests.into_iter().map(|(vmid, (name, build, host, tag, state))| {
             let report = tagged(running(vmid, &name, &build, host), &tag);
-            if state == 0 { lost(&report, Code::Silent) } else { report }
+            if state == 0 { lost(&report, ProblemCode::Silent) } else { report }
         });
         reports.collect()
     })

@@ -8,7 +8,7 @@ mod variable;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use pvelink_model::{Guest, GuestReport, Problem, Status, names};
+use pvelink_model::{Guest, GuestReport, GuestStatus, Problem, names};
 use pvelink_ssh::{Identity, cloud_init_user};
 
 pub use variable::Variable;
@@ -31,7 +31,7 @@ pub struct Inventory {
 pub struct Host {
     pub name: String,
     pub guest: Guest,
-    pub status: Status,
+    pub status: GuestStatus,
     pub address: Option<IpAddr>,
     /// Why there is no address, or only an unverified one.
     pub problem: Option<Problem>,
@@ -105,8 +105,8 @@ impl Host {
         host
     }
 
-    fn known_status(&self) -> Option<Status> {
-        Some(self.status).filter(|status| *status != Status::Unknown)
+    fn known_status(&self) -> Option<GuestStatus> {
+        Some(self.status).filter(|status| *status != GuestStatus::Unknown)
     }
 
     fn own_groups(&self) -> BTreeSet<String> {
@@ -129,7 +129,7 @@ impl Host {
         let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
         let source = addresses.find(|it| Some(it.ip) == self.address).map(|it| it.source);
         let problem = self.problem.as_ref();
-        let warning = names::renamed(&self.guest, &self.name);
+        let warning = names::rename_warning(&self.guest, &self.name);
         let variables = [
             ("ansible_host", self.address.map(Variable::text)),
             ("proxmox_ciuser", details.user.map(Variable::Text)),

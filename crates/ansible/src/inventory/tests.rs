@@ -1,4 +1,4 @@
-use pvelink_model::{Code, GuestConfig, GuestKind, Vmid};
+use pvelink_model::{GuestConfig, GuestKind, ProblemCode, Vmid};
 use serde_json::json;
 
 use super::*;
@@ -18,7 +18,7 @@ pub fn guest(vmid: u32, name: &str) -> Guest {
 fn running(guest: Guest, config: &str) -> GuestReport {
     let text = format!("{config}\nnet0: virtio=BC:24:11:00:00:01,bridge=vmbr0\n");
     let config = GuestConfig::parse(guest.kind, &text).unwrap();
-    let mut report = GuestReport::new(guest, &config, Status::Running, None);
+    let mut report = GuestReport::new(guest, &config, GuestStatus::Running, None);
     report.set_address("192.0.2.1".parse().unwrap());
     report.details = Some(config.details.into());
     report
@@ -42,7 +42,7 @@ fn groups_are_spelt_as_community_proxmox_spells_them() {
 
 #[test]
 fn a_guest_on_a_lost_node_is_neither_running_nor_stopped() {
-    let problem = Problem::new(Code::NodeUnreachable, "it is offline");
+    let problem = Problem::new(ProblemCode::NodeUnreachable, "it is offline");
     let inventory = Inventory::new(&[], &[GuestReport::failed(guest(200, "web"), problem)], false);
     assert_eq!(
         json!(inventory.script(None)),

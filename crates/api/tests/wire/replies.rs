@@ -1,7 +1,7 @@
 //! Reading loose types and stale lists.
 
 use pvelink_api::{AgentReply, GuestInterface};
-use pvelink_model::{GuestKind, NodeName, Status, Vmid};
+use pvelink_model::{GuestKind, GuestStatus, NodeName, Vmid};
 
 use crate::server::{Script, data, reply};
 
@@ -26,11 +26,11 @@ async fn the_nodes_own_list_corrects_the_stale_cluster_list() {
     let script = Script::play([stale.clone(), stale, fresh]).await;
     let listed = script.client().guests().await.unwrap();
     let [new, away] = &listed[..] else { panic!("{listed:?}") };
-    assert_eq!((new.guest.name.as_deref(), new.status), (Some("1234"), Status::Running));
+    assert_eq!((new.guest.name.as_deref(), new.status), (Some("1234"), GuestStatus::Running));
     assert_eq!((&new.guest.pool, new.guest.tags.join(" ").as_str()), (&"lab".parse().ok(), "a b"));
     assert_eq!(
         (away.guest.name.as_deref(), away.status, away.guest.template),
-        (None, Status::Unknown, true)
+        (None, GuestStatus::Unknown, true)
     );
     assert_eq!(script.lines()[2..], ["GET /nodes/pve/qemu"]);
 }

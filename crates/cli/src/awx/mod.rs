@@ -7,7 +7,7 @@ use std::io;
 use pvelink_ansible::awx::{self, Cluster, Controller, Guests, Report, Wish};
 use pvelink_cluster::addresses::Sources;
 use pvelink_connect::Environment;
-use pvelink_model::text::{drives_terminal, printable};
+use pvelink_model::text::{is_terminal_control, printable};
 
 use crate::connection::Connection;
 use crate::error::{CommandError, Outcome, Result};
@@ -73,7 +73,7 @@ impl std::str::FromStr for Name {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // AWX trims a name, which would then not be found again.
         let name = text.trim();
-        if !(1..=512).contains(&name.chars().count()) || name.contains(drives_terminal) {
+        if !(1..=512).contains(&name.chars().count()) || name.contains(is_terminal_control) {
             return Err("a name is one line of up to 512 characters");
         }
         Ok(Self(name.to_owned()))

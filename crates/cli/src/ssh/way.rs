@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pvelink_connect::{Environment, SettingKey, SettingSource};
 use pvelink_model::text::{excerpt, listed, quoted};
-use pvelink_model::{Guest, GuestReport, Known, Selector, names};
+use pvelink_model::{Guest, GuestReport, KnownAddress, Selector, names};
 use pvelink_ssh::{HostKeys, Identity, Jump, Route, Visit};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -113,7 +113,7 @@ impl Way {
             request.wait = Some(deadline.saturating_duration_since(Instant::now()));
             // The next search will not see the lease that made this address the primary.
             if report.problem.is_none() {
-                request.question.known = vec![Known { vmid, ip: address }];
+                request.question.known = vec![KnownAddress { vmid, ip: address }];
             }
         };
         found.waited = wait;
@@ -153,7 +153,7 @@ async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) ->
 
 /// The guest with this host name, or else the only one that `ip` would take it for.
 fn one(all: &[Guest], name: &str) -> Result<Guest> {
-    if let Some(guest) = names::named_now_or_before(all, name) {
+    if let Some(guest) = names::find_by_current_or_former_name(all, name) {
         return Ok(guest.clone());
     }
     let patterns = vec![name.parse().map_err(CommandError::usage)?];

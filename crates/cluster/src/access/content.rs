@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pvelink_api::StorageEntry;
 use pvelink_api::http::segment;
-use pvelink_model::protocol::{Admin, Method};
+use pvelink_model::protocol::{AdminRequest, PveshMethod};
 
 use super::{AccessError, AdminSession, state};
 use crate::content::{self, ContentAddition};
@@ -28,7 +28,8 @@ impl AdminSession<'_> {
         self.show("", &addition.to_string())?;
         if !self.dry_run {
             let params = BTreeMap::from([("content".to_owned(), addition.content())]);
-            state::text(&self.node, Admin::Pvesh { method: Method::Set, path, params }).await?;
+            state::text(&self.node, AdminRequest::Pvesh { method: PveshMethod::Set, path, params })
+                .await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use pvelink_connect::Nodes;
 use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
-use pvelink_model::protocol::Admin;
+use pvelink_model::protocol::AdminRequest;
 use pvelink_model::{HostKey, NodeName, PoolName, Scope};
 
 use super::nodes::ClusterNodes;
@@ -72,7 +72,7 @@ impl<'a> AuthorizedKeys<'a> {
         for (node, file) in self.survey.reached().zip(&self.files) {
             let edit = keys::edit(file, &key.name.node_key_mark(), &key.scope(), &key.by_label());
             if edit != keys::KeyFileEdit::default()
-                || state::changed(node, Admin::Install { dry_run: true }).await?
+                || state::changed(node, AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
             }

@@ -8,7 +8,7 @@ use pvelink_api::http::{HttpServer, Transport};
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
 use pvelink_connect::{NodeClient, NodeContact};
-use pvelink_model::protocol::{self, Admin, Member, Reply};
+use pvelink_model::protocol::{self, AdminRequest, ClusterMember, NodeReply};
 use pvelink_model::{HostKey, NodeName};
 
 use super::{AccessError, state};
@@ -18,7 +18,7 @@ const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
 
 /// Every member of the cluster, the one that was logged in to first.
 pub(super) struct ClusterNodes {
-    pub members: Vec<(Member, Result<NodeClient, pvelink_connect::ConnectError>)>,
+    pub members: Vec<(ClusterMember, Result<NodeClient, pvelink_connect::ConnectError>)>,
     pub ca: Ca,
 }
 
@@ -97,7 +97,7 @@ impl ClusterNodes {
 impl ContactResolver<'_> {
     async fn contact(
         &self,
-        member: &Member,
+        member: &ClusterMember,
         node: Option<&NodeClient>,
         is_first: bool,
     ) -> Result<Option<NodeContact>, AccessError> {
@@ -142,9 +142,9 @@ impl ContactResolver<'_> {
 
     fn identify(
         &self,
-        member: &Member,
+        member: &ClusterMember,
         is_first: bool,
-        trust: &protocol::Trust,
+        trust: &protocol::TrustAnchors,
     ) -> Result<NodeContact, AccessError> {
         let contact =
             best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
@@ -153,7 +153,12 @@ impl ContactResolver<'_> {
         })
     }
 
-    fn locate(&self, member: &Member, is_first: bool, host_key: HostKey) -> Option<NodeContact> {
+    fn locate(
+        &self,
+        member: &ClusterMember,
+        is_first: bool,
+        host_key: HostKey,
+    ) -> Option<NodeContact> {
         let route = self.route.as_ref().filter(|_| is_first);
         // A node that is in no cluster lists no address. On the node itself, its name gives it.
         let own = || {
@@ -213,9 +218,9 @@ fn best(host_keys: &[HostKey]) -> Option<HostKey> {
         .cloned()
 }
 
-async fn trust(node: &NodeClient) -> Result<protocol::Trust, pvelink_connect::ConnectError> {
-    match node.admin(Admin::Trust).await? {
-        Reply::Trust(trust) => Ok(trust),
+async fn trust(node: &NodeClient) -> Result<protocol::TrustAnchors, pvelink_connect::ConnectError> {
+    match node.admin(AdminRequest::Trust).await? {
+        NodeReply::Trust(trust) => Ok(trust),
         _ => Err(node.outdated()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_model::protocol::Admin;
+use pvelink_model::protocol::AdminRequest;
 
 use super::nodes::ClusterNodes;
 use super::{AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, keys, plan};
@@ -45,7 +45,7 @@ impl AdminSession<'_> {
         if others_need_program {
             return Ok(());
         }
-        let request = Admin::Uninstall { dry_run: self.dry_run };
+        let request = AdminRequest::Uninstall { dry_run: self.dry_run };
         self.on_every_node(survey, request, "remove the node program").await
     }
 }

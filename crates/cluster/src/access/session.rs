@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use pvelink_api::Client;
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeClient, NodeProgram};
-use pvelink_model::protocol::Admin;
+use pvelink_model::protocol::AdminRequest;
 use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
 
@@ -119,13 +119,14 @@ impl<'a> AdminSession<'a> {
     }
 
     pub(super) async fn install_program(&self, survey: &ClusterNodes) -> Result<(), AccessError> {
-        let request = Admin::Install { dry_run: self.dry_run };
+        let request = AdminRequest::Install { dry_run: self.dry_run };
         self.on_every_node(survey, request, "install the node program").await
     }
 
     /// Each reachable node's `authorized_keys`.
     pub(super) async fn key_files(survey: &ClusterNodes) -> Result<Vec<String>, AccessError> {
-        Ok(try_join_all(survey.reached().map(|node| state::text(node, Admin::ReadKeys))).await?)
+        Ok(try_join_all(survey.reached().map(|node| state::text(node, AdminRequest::ReadKeys)))
+            .await?)
     }
 
     /// Makes `wanted`, by token, the service account's only keys.
@@ -141,7 +142,8 @@ impl<'a> AdminSession<'a> {
     ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
         for node in survey.reached() {
-            let edit = keys::edit(&state::text(node, Admin::ReadKeys).await?, mark, scope, wanted);
+            let edit =
+                keys::edit(&state::text(node, AdminRequest::ReadKeys).await?, mark, scope, wanted);
             if edit == keys::KeyFileEdit::default() || self.dry_run && shown.contains(&edit) {
                 continue;
             }
@@ -156,7 +158,7 @@ impl<'a> AdminSession<'a> {
             }
             shown.push(edit.clone());
             if !self.dry_run {
-                state::changed(node, Admin::EditKeys { remove: edit.remove, add: edit.add })
+                state::changed(node, AdminRequest::EditKeys { remove: edit.remove, add: edit.add })
                     .await?;
             }
         }
@@ -167,7 +169,7 @@ impl<'a> AdminSession<'a> {
     pub(super) async fn on_every_node(
         &self,
         survey: &ClusterNodes,
-        request: Admin,
+        request: AdminRequest,
         change: &str,
     ) -> Result<(), AccessError> {
         let changed =

@@ -3,7 +3,7 @@
 use pvelink_api::access::{AclEntry, Permissions, RoleEntry, UserEntry};
 use pvelink_api::{PoolEntry, PveVersion, StorageEntry};
 use pvelink_connect::NodeClient;
-use pvelink_model::protocol::{Admin, Method, Reply};
+use pvelink_model::protocol::{AdminRequest, NodeReply, PveshMethod};
 use serde::de::DeserializeOwned;
 
 use super::{AccessError, AccessStep, AccountName, ServiceAccount};
@@ -89,7 +89,11 @@ pub(super) async fn get<T: DeserializeOwned>(
     let params =
         params.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
     decode(
-        &text(node, Admin::Pvesh { method: Method::Get, path: path.to_owned(), params }).await?,
+        &text(
+            node,
+            AdminRequest::Pvesh { method: PveshMethod::Get, path: path.to_owned(), params },
+        )
+        .await?,
         path,
     )
 }
@@ -101,20 +105,20 @@ pub(super) fn decode<T: DeserializeOwned>(text: &str, path: &str) -> Result<T, A
 
 pub(super) async fn text(
     node: &NodeClient,
-    request: Admin,
+    request: AdminRequest,
 ) -> Result<String, pvelink_connect::ConnectError> {
     match node.admin(request).await? {
-        Reply::Text(text) => Ok(text),
+        NodeReply::Text(text) => Ok(text),
         _ => Err(node.outdated()),
     }
 }
 
 pub(super) async fn changed(
     node: &NodeClient,
-    request: Admin,
+    request: AdminRequest,
 ) -> Result<bool, pvelink_connect::ConnectError> {
     match node.admin(request).await? {
-        Reply::Changed(changed) => Ok(changed),
+        NodeReply::Changed(changed) => Ok(changed),
         _ => Err(node.outdated()),
     }
 }

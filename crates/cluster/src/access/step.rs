@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use pvelink_api::access::AclEntry;
-use pvelink_model::protocol::{Admin, Method};
+use pvelink_model::protocol::{AdminRequest, PveshMethod};
 use pvelink_model::text::quoted;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl AccessStep {
         groups.into_values().map(step)
     }
 
-    pub(super) fn request(&self) -> Admin {
+    pub(super) fn request(&self) -> AdminRequest {
         let mut params: BTreeMap<_, _> =
             self.options().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let mut set = |name: &str, value: &str| params.insert(name.to_owned(), value.to_owned());
@@ -74,28 +74,28 @@ impl AccessStep {
         let (method, path) = match self {
             Self::AddUser { user, .. } => {
                 set("userid", user);
-                (Method::Create, "/access/users".to_owned())
+                (PveshMethod::Create, "/access/users".to_owned())
             }
-            Self::ModifyUser { user, .. } => (Method::Set, format!("/access/users/{user}")),
-            Self::DeleteUser { user } => (Method::Delete, format!("/access/users/{user}")),
+            Self::ModifyUser { user, .. } => (PveshMethod::Set, format!("/access/users/{user}")),
+            Self::DeleteUser { user } => (PveshMethod::Delete, format!("/access/users/{user}")),
             Self::AddRole { role, .. } => {
                 set("roleid", role);
-                (Method::Create, "/access/roles".to_owned())
+                (PveshMethod::Create, "/access/roles".to_owned())
             }
-            Self::ModifyRole { role, .. } => (Method::Set, format!("/access/roles/{role}")),
-            Self::DeleteRole { role } => (Method::Delete, format!("/access/roles/{role}")),
-            Self::AddToken { user, token, .. } => (Method::Create, of_token(user, token)),
-            Self::ModifyToken { user, token, .. } => (Method::Set, of_token(user, token)),
-            Self::DeleteToken { user, token } => (Method::Delete, of_token(user, token)),
+            Self::ModifyRole { role, .. } => (PveshMethod::Set, format!("/access/roles/{role}")),
+            Self::DeleteRole { role } => (PveshMethod::Delete, format!("/access/roles/{role}")),
+            Self::AddToken { user, token, .. } => (PveshMethod::Create, of_token(user, token)),
+            Self::ModifyToken { user, token, .. } => (PveshMethod::Set, of_token(user, token)),
+            Self::DeleteToken { user, token } => (PveshMethod::Delete, of_token(user, token)),
             Self::AddAcl(acls) | Self::DeleteAcl(acls) => {
                 set("path", &acls[0].path);
                 if matches!(self, Self::DeleteAcl(_)) {
                     set("delete", "1");
                 }
-                (Method::Set, "/access/acl".to_owned())
+                (PveshMethod::Set, "/access/acl".to_owned())
             }
         };
-        Admin::Pvesh { method, path, params }
+        AdminRequest::Pvesh { method, path, params }
     }
 
     fn options(&self) -> Vec<(&'static str, String)> {

@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use pvelink_model::advice::{Advice, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{
-    Address, Code, GuestReport, Mac, NicReport, NodeName, Primary, Problem, Question, Segment,
-    Source, Vmid,
+    Address, AddressSource, GuestReport, Mac, NicReport, NodeName, PrimaryReason, Problem,
+    ProblemCode, Question, Segment, Vmid,
 };
 
-use super::Request;
+use super::FindRequest;
 
 /// A segment, with its node if it does not leave that node.
 type Place = (Option<Segment>, Option<NodeName>);
@@ -51,7 +51,7 @@ impl Holders {
 }
 
 /// Applies conflicts and `strict`. A report then has a problem exactly if it has no answer.
-pub(super) fn compose(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
+pub(super) fn compose(mut reports: Vec<GuestReport>, request: &FindRequest) -> Vec<GuestReport> {
     let holders = Holders::among(&reports, &request.question);
     for report in &mut reports {
         if request.question.skip_conflict_check {
@@ -73,8 +73,11 @@ fn ignore_conflict(report: &mut GuestReport, question: &Question) {
     for ipv6 in [false, true] {
         // A node gives each primary that it has found as the answer, unless there is a conflict.
         let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
-        let Some(&primary) = primary.filter(|it| it.source == Source::Probe) else { continue };
-        let conflict = report.problem.as_mut().filter(|problem| problem.code == Code::Conflict);
+        let Some(&primary) = primary.filter(|it| it.source == AddressSource::Probe) else {
+            continue;
+        };
+        let conflict =
+            report.problem.as_mut().filter(|problem| problem.code == ProblemCode::Conflict);
         match conflict {
             _ if ipv6 != question.ipv6 => report.set_address(primary.ip),
             // The conflict has taken the place of whatever the node found out about the port.
@@ -83,7 +86,8 @@ fn ignore_conflict(report: &mut GuestReport, question: &Question) {
                     "another machine also answers for {}, and the node program is too old to check a port in spite of that",
                     primary.ip
                 );
-                *conflict = Problem::new(Code::Conflict, message).fix("run `pvelink setup` again");
+                *conflict =
+                    Problem::new(ProblemCode::Conflict, message).fix("run `pvelink setup` again");
             }
             Some(_) => {
                 report.problem = None;
@@ -102,11 +106,11 @@ fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) 
     }
     let is_refused = strict
         && report.address(ipv6).is_some()
-        && !primary.primary.is_some_and(Primary::is_strict);
+        && !primary.primary.is_some_and(PrimaryReason::is_strict);
     is_refused.then(|| {
         let (ip, nic) = (primary.ip, nic.id.0);
         let message = format!("it has {ip}, but no DHCP lease was seen for it and no config names it, so a strict search cannot rule out a VIP");
-        Problem::new(Code::Ambiguous, message)
+        Problem::new(ProblemCode::Ambiguous, message)
             .fix(format!("name its address in ipconfig{nic}"))
             .fix(SettingHint::Known)
             .fix(SettingHint::Wait)
@@ -114,7 +118,7 @@ fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) 
 }
 
 /// Fills in unverified addresses, if they were asked for. This comes last: they never end a wait.
-pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<GuestReport> {
+pub(super) fn finish(mut reports: Vec<GuestReport>, request: &FindRequest) -> Vec<GuestReport> {
     let holders = Holders::among(&reports, &request.question);
     let has_nothing_better = |report: &&mut GuestReport| {
         let code = report.problem.as_ref().map(|problem| problem.code);
@@ -122,11 +126,11 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
             && matches!(
                 code,
                 Some(
-                    Code::Stopped
-                        | Code::Silent
-                        | Code::NotAsked
-                        | Code::Unverified
-                        | Code::NodeUnreachable
+                    ProblemCode::Stopped
+                        | ProblemCode::Silent
+                        | ProblemCode::NotAsked
+                        | ProblemCode::Unverified
+                        | ProblemCode::NodeUnreachable
                 )
             )
     };
@@ -141,7 +145,7 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &Request) -> Vec<Gu
                     let message =
                         format!("it should have {}, but {others} answers for that", only.ip);
                     report.problem =
-                        Some(Problem::new(Code::Conflict, message).fix("give each its own"));
+                        Some(Problem::new(ProblemCode::Conflict, message).fix("give each its own"));
                 }
             }
         }
@@ -155,9 +159,9 @@ fn resolve_node_flags(report: &mut GuestReport) {
     report.provisional = false;
     for nic in &mut report.nics {
         if std::mem::take(&mut nic.isolated)
-            && let Some(Problem { code: code @ Code::Silent, .. }) = &mut report.problem
+            && let Some(Problem { code: code @ ProblemCode::Silent, .. }) = &mut report.problem
         {
-            *code = Code::Isolated;
+            *code = ProblemCode::Isolated;
         }
     }
 }
@@ -165,14 +169,16 @@ fn resolve_node_flags(report: &mut GuestReport) {
 /// An error of several lines, as the one line of a guest's problem.
 pub(super) fn unreachable(error: &impl Advice) -> Problem {
     let line = error.to_string().replace("\n  ", ": ").replace('\n', " ");
-    Problem::new(Code::NodeUnreachable, line).fix(error.hint())
+    Problem::new(ProblemCode::NodeUnreachable, line).fix(error.hint())
 }
 
 /// Running guests that have one MAC on one segment. Each still gets its own address, but the
 /// bridge will deliver their traffic to either.
 pub fn shared_macs(reports: &[GuestReport]) -> Vec<(Mac, Vec<Vmid>)> {
     let mut users = BTreeMap::<(Place, Mac), BTreeSet<Vmid>>::new();
-    for report in reports.iter().filter(|report| report.status == pvelink_model::Status::Running) {
+    for report in
+        reports.iter().filter(|report| report.status == pvelink_model::GuestStatus::Running)
+    {
         for nic in &report.nics {
             users.entry((place(report, nic, None), nic.mac)).or_default().insert(report.guest.vmid);
         }

@@ -1,15 +1,15 @@
 //! Guests' problems, gathered so that a cause which several share is said once.
 
 use pvelink_model::text::{listed, printable};
-use pvelink_model::{Code, Guest, GuestReport, Problem};
+use pvelink_model::{Guest, GuestReport, Problem, ProblemCode};
 
 /// A problem, and the guests that have it.
-pub struct Cause<'a> {
+pub struct SharedProblem<'a> {
     pub problem: Problem,
     pub guests: Vec<&'a Guest>,
 }
 
-impl Cause<'_> {
+impl SharedProblem<'_> {
     /// Such as "200 (web), 201".
     pub fn labels(&self) -> String {
         listed(self.guests.iter().map(|guest| match &guest.name {
@@ -20,8 +20,10 @@ impl Cause<'_> {
 }
 
 /// The problems of `reports`, in the order of each one's first guest.
-pub fn causes<'a>(reports: impl IntoIterator<Item = &'a GuestReport>) -> Vec<Cause<'a>> {
-    let mut causes: Vec<(Problem, Cause)> = Vec::new();
+pub fn group_problems<'a>(
+    reports: impl IntoIterator<Item = &'a GuestReport>,
+) -> Vec<SharedProblem<'a>> {
+    let mut causes: Vec<(Problem, SharedProblem)> = Vec::new();
     for report in reports {
         let Some(problem) = report.problem.clone() else { continue };
         let general = in_general(report, &problem);
@@ -30,7 +32,7 @@ pub fn causes<'a>(reports: impl IntoIterator<Item = &'a GuestReport>) -> Vec<Cau
                 cause.problem = general;
                 cause.guests.push(&report.guest);
             }
-            None => causes.push((general, Cause { problem, guests: vec![&report.guest] })),
+            None => causes.push((general, SharedProblem { problem, guests: vec![&report.guest] })),
         }
     }
     causes.into_iter().map(|(_, cause)| cause).collect()
@@ -39,7 +41,7 @@ pub fn causes<'a>(reports: impl IntoIterator<Item = &'a GuestReport>) -> Vec<Cau
 /// The problem without the advice that fits only this guest.
 fn in_general(report: &GuestReport, problem: &Problem) -> Problem {
     match problem.code {
-        Code::Stopped => Problem::stopped(report.guest.kind, "VMID"),
+        ProblemCode::Stopped => Problem::stopped(report.guest.kind, "VMID"),
         _ => problem.clone(),
     }
 }

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
-use pvelink_model::{Details, Guest, GuestConfig, GuestReport, Vmid};
+use pvelink_model::{Guest, GuestConfig, GuestDetails, GuestReport, Vmid};
 
-use super::{Error, Sources};
+use super::{FindError, Sources};
 
 const CALLS_AT_ONCE: usize = 6;
 
 impl Sources {
     /// A guest whose config cannot be had is left out. Any node has the configs of all, even of one
     /// that is down.
-    pub async fn details(&self, guests: &[&Guest]) -> Result<BTreeMap<Vmid, Details>, Error> {
+    pub async fn details(
+        &self,
+        guests: &[&Guest],
+    ) -> Result<BTreeMap<Vmid, GuestDetails>, FindError> {
         match self {
             Self::Probe(nodes, _) => {
                 let vmids = guests.iter().map(|guest| guest.vmid).collect();
@@ -34,7 +37,7 @@ impl Sources {
     }
 
     /// Fills in the details of a search's reports.
-    pub async fn describe(&self, reports: &mut [GuestReport]) -> Result<(), Error> {
+    pub async fn describe(&self, reports: &mut [GuestReport]) -> Result<(), FindError> {
         // A wait, or a search through the API, has read every config already.
         let mut lacking: Vec<_> = reports.iter_mut().filter(|it| it.details.is_none()).collect();
         if matches!(self, Self::Probe(..)) && !lacking.is_empty() {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use pvelink_api::{AgentReply, Client, GuestInterface, IpamAllocation, RefusalCause};
 use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::{
-    Address, Code, Guest, GuestConfig, GuestKind, GuestReport, NicReport, Primary, Problem,
-    Question, Source, Status, is_reportable,
+    Address, AddressSource, Guest, GuestConfig, GuestKind, GuestReport, GuestStatus, NicReport,
+    PrimaryReason, Problem, ProblemCode, Question, is_reportable,
 };
 use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, Semaphore};
@@ -46,7 +46,7 @@ impl Informant {
     }
 
     /// Tells what is known at once, and again when the guest itself has been asked.
-    pub async fn ask(&self, guest: Guest, status: Status, tell: impl Fn(Hearsay)) {
+    pub async fn ask(&self, guest: Guest, status: GuestStatus, tell: impl Fn(Hearsay)) {
         let (mut report, has_agent) = match self.configured(&guest, status).await {
             Ok(configured) => configured,
             Err(problem) => {
@@ -71,7 +71,7 @@ impl Informant {
                 Ok((source, interfaces)) => self.judge(&mut report, source, &interfaces).await,
                 Err((why, may_change)) => {
                     has_source = may_change;
-                    Err(self.no_address(&report, Code::NotAsked, why))
+                    Err(self.no_address(&report, ProblemCode::NotAsked, why))
                 }
             }
         } else {
@@ -93,7 +93,7 @@ impl Informant {
             _ => answer::unreachable(&error),
         })?;
         GuestConfig::from_keys(guest.kind, &keys).map_err(|error| {
-            Problem::new(Code::BadConfig, error.to_string()).fix("correct its config")
+            Problem::new(ProblemCode::BadConfig, error.to_string()).fix("correct its config")
         })
     }
 
@@ -101,7 +101,7 @@ impl Informant {
     async fn configured(
         &self,
         guest: &Guest,
-        status: Status,
+        status: GuestStatus,
     ) -> Result<(GuestReport, bool), Problem> {
         let _turn = OTHER_CALLS.acquire().await;
         // IPAM needs a privilege of its own, and most clusters do not use it.
@@ -119,7 +119,7 @@ impl Informant {
                     nic.add(Address {
                         ip: allocation.ip,
                         vlan: None,
-                        source: Source::Ipam,
+                        source: AddressSource::Ipam,
                         verified: false,
                         primary: None,
                     });
@@ -134,7 +134,7 @@ impl Informant {
     async fn interfaces(
         &self,
         guest: &Guest,
-    ) -> Result<(Source, Vec<GuestInterface>), (Message, bool)> {
+    ) -> Result<(AddressSource, Vec<GuestInterface>), (Message, bool)> {
         let failed = |error| {
             let Problem { message, hint, .. } = answer::unreachable(&error);
             (Message::new(message, hint), true)
@@ -143,12 +143,17 @@ impl Informant {
             let _turn = OTHER_CALLS.acquire().await;
             let interfaces =
                 self.api.container_interfaces(&guest.node, guest.vmid).await.map_err(failed)?;
-            return Ok((Source::Container, interfaces.ok_or(("it is not running".into(), true))?));
+            return Ok((
+                AddressSource::Container,
+                interfaces.ok_or(("it is not running".into(), true))?,
+            ));
         }
         let _turn = AGENT_CALLS.acquire().await;
         let (why, may_change) =
             match self.api.agent_interfaces(&guest.node, guest.vmid).await.map_err(failed)? {
-                AgentReply::Interfaces(interfaces) => return Ok((Source::Agent, interfaces)),
+                AgentReply::Interfaces(interfaces) => {
+                    return Ok((AddressSource::Agent, interfaces));
+                }
                 AgentReply::NotConfigured => ("it has no guest agent", false),
                 AgentReply::NotRunning => ("it is not running", true),
                 AgentReply::NoAnswer => ("its agent is not running", true),
@@ -163,7 +168,7 @@ impl Informant {
     async fn judge(
         &self,
         report: &mut GuestReport,
-        source: Source,
+        source: AddressSource,
         interfaces: &[GuestInterface],
     ) -> Result<(), Problem> {
         let known: Vec<IpAddr> = self.question.known_for(report.guest.vmid).collect();
@@ -178,7 +183,7 @@ impl Informant {
             let held: Vec<IpAddr> = held.map(|address| address.ip).collect();
             return Err(if held.is_empty() {
                 let why = format!("it reports no address for the MAC of {}", nic.id);
-                self.no_address(report, Code::Silent, why.into())
+                self.no_address(report, ProblemCode::Silent, why.into())
             } else {
                 let why = if interfaces.iter().any(|interface| interface.may_have_more) {
                     "and maybe others, which Proxmox shows only from 8.4"
@@ -196,7 +201,7 @@ impl Informant {
             )
         {
             return Err(Problem::new(
-                Code::PortClosed,
+                ProblemCode::PortClosed,
                 format!("it has {ip}, but port {port} cannot be reached from here"),
             ));
         }
@@ -209,15 +214,17 @@ impl Informant {
 
     /// For a guest that the API has no way to ask.
     fn unanswered(&self, report: &GuestReport, why: &str) -> Problem {
-        self.no_address(report, Code::NotAsked, why.into())
+        self.no_address(report, ProblemCode::NotAsked, why.into())
     }
 
     /// A problem with `code`, unless the guest has an address that is only configured or allocated.
-    fn no_address(&self, report: &GuestReport, code: Code, why: Message) -> Problem {
+    fn no_address(&self, report: &GuestReport, code: ProblemCode, why: Message) -> Problem {
         let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
         let problem = if addresses.any(|address| address.ip.is_ipv6() == self.question.ipv6) {
             let message = format!("{}, so its configured address is unconfirmed", why.text);
-            Problem::new(Code::Unverified, message).fix(why.hint).fix(SettingHint::Unverified)
+            Problem::new(ProblemCode::Unverified, message)
+                .fix(why.hint)
+                .fix(SettingHint::Unverified)
         } else {
             Problem::new(code, why.text).fix(why.hint)
         };
@@ -226,7 +233,12 @@ impl Informant {
 }
 
 /// Lists the addresses of the interfaces that have the NIC's MAC, and marks a primary of each family.
-fn credit(nic: &mut NicReport, source: Source, interfaces: &[GuestInterface], known: &[IpAddr]) {
+fn credit(
+    nic: &mut NicReport,
+    source: AddressSource,
+    interfaces: &[GuestInterface],
+    known: &[IpAddr],
+) {
     let own = interfaces.iter().filter(|interface| interface.mac == Some(nic.mac));
     let is_all = own.clone().all(|interface| !interface.may_have_more);
     let mut held: Vec<IpAddr> = own
@@ -240,9 +252,9 @@ fn credit(nic: &mut NicReport, source: Source, interfaces: &[GuestInterface], kn
         let reason = |ip: &IpAddr| {
             let is_wished = nic.addresses.iter().any(|address| address.ip == *ip);
             let reasons = [
-                (is_wished, Primary::Config),
-                (known.contains(ip), Primary::Known),
-                (is_all && family.len() == 1, Primary::Only),
+                (is_wished, PrimaryReason::Config),
+                (known.contains(ip), PrimaryReason::Known),
+                (is_all && family.len() == 1, PrimaryReason::Only),
             ];
             reasons.into_iter().find(|(applies, _)| *applies).map(|(_, why)| (why, *ip))
         };
@@ -262,7 +274,10 @@ fn credit(nic: &mut NicReport, source: Source, interfaces: &[GuestInterface], kn
 /// Whether the probe's problem is a lack of knowledge, rather than a finding.
 pub(super) fn could_help(probed: &GuestReport) -> bool {
     let code = probed.problem.as_ref().map(|problem| problem.code);
-    matches!(code, Some(Code::Silent | Code::Ambiguous | Code::NodeUnreachable))
+    matches!(
+        code,
+        Some(ProblemCode::Silent | ProblemCode::Ambiguous | ProblemCode::NodeUnreachable)
+    )
 }
 
 /// The probe's report, with what the API can add to it.
@@ -317,11 +332,11 @@ mod tests {
             };
             let (name, mac) = ("eth0".to_owned(), Some(mac));
             let interface = GuestInterface { name, mac, addresses: vec![ip], may_have_more };
-            credit(&mut nic, Source::Container, &[interface], known);
+            credit(&mut nic, AddressSource::Container, &[interface], known);
             nic.addresses[0].primary
         };
-        assert_eq!(primary(false, &[]), Some(Primary::Only));
+        assert_eq!(primary(false, &[]), Some(PrimaryReason::Only));
         assert_eq!(primary(true, &[]), None);
-        assert_eq!(primary(true, &[ip]), Some(Primary::Known));
+        assert_eq!(primary(true, &[ip]), Some(PrimaryReason::Known));
     }
 }

@@ -2,25 +2,25 @@
 
 use pvelink_connect::NodeClient;
 use pvelink_model::text::excerpt;
-use pvelink_model::{Code, Details, Guest, GuestReport, Problem};
+use pvelink_model::{Guest, GuestDetails, GuestReport, Problem, ProblemCode};
 
 /// The guest that had a vmid when the search began.
 pub(super) struct Identity {
     guest: Guest,
     /// Absent until its config has been read. A clone's is blank while it is being made.
-    details: Option<Details>,
+    details: Option<GuestDetails>,
     /// The guest that has the vmid now, if that is another.
     successor: Option<Guest>,
 }
 
 /// A VM's SMBIOS UUID. A container has none, so its first MAC stands in.
-fn mark(details: &Details) -> Option<String> {
+fn mark(details: &GuestDetails) -> Option<String> {
     let uuid = details.uuid.as_deref().map(str::to_lowercase);
     uuid.or_else(|| Some(details.mac?.to_string()))
 }
 
 impl Identity {
-    pub fn new(guest: Guest, details: Option<Details>) -> Self {
+    pub fn new(guest: Guest, details: Option<GuestDetails>) -> Self {
         Self { guest, details: details.filter(|it| mark(it).is_some()), successor: None }
     }
 
@@ -60,7 +60,8 @@ impl Identity {
         let name = self.successor.as_ref()?.name.as_deref();
         let name = name.map(|name| format!(" ({})", excerpt(name))).unwrap_or_default();
         let message = format!("another guest{name} has taken its vmid");
-        let problem = Problem::new(Code::Replaced, message).fix("if you mean that one, ask again");
+        let problem =
+            Problem::new(ProblemCode::Replaced, message).fix("if you mean that one, ask again");
         let report = GuestReport::failed(self.guest.clone(), problem);
         Some(GuestReport { details: self.details.clone().map(Box::new), ..report })
     }
@@ -81,7 +82,7 @@ pub(super) async fn identify(
 }
 
 /// Addresses that cannot be tied to a guest any more are dropped.
-pub(super) fn attach(report: &mut GuestReport, details: Option<Details>) {
+pub(super) fn attach(report: &mut GuestReport, details: Option<GuestDetails>) {
     if !report.nics.is_empty() && details.as_ref().and_then(mark).is_none() {
         *report = GuestReport::failed(report.guest.clone(), Problem::moved());
     }
@@ -98,7 +99,7 @@ mod tests {
     fn report((name, uuid, mac): (&str, &str, u8)) -> GuestReport {
         let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let mac = (mac > 0).then_some(pvelink_model::Mac([2, 0, 0, 0, 0, mac]));
-        let details = Details { uuid: text(uuid), mac, ..Details::default() };
+        let details = GuestDetails { uuid: text(uuid), mac, ..GuestDetails::default() };
         let report = json!({"vmid": 200, "name": text(name), "type": "qemu", "node": "pve", "tags": [], "status": "stopped", "nics": []});
         GuestReport { details: Some(details.into()), ..serde_json::from_value(report).unwrap() }
     }

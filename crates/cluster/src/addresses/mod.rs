@@ -18,12 +18,13 @@ use pvelink_api::Client;
 use pvelink_connect::{NodeProgram, Nodes, Settings};
 use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::{
-    Details, Guest, GuestReport, Known, Question, SelectError, Selector, Source, Status, Vmid,
+    AddressSource, Guest, GuestDetails, GuestReport, GuestStatus, KnownAddress, Question,
+    SelectError, Selector, Vmid,
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use answer::shared_macs;
-pub use causes::{Cause, causes};
+pub use causes::{SharedProblem, group_problems};
 pub use hearsay::agent::ask_agent;
 use search::Search;
 pub use watch::Watch;
@@ -57,7 +58,7 @@ pub enum Sources {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct FindRequest {
     pub selector: Selector,
     pub question: Question,
     /// Keep asking for this long, until every guest has a verified address or no source for one.
@@ -68,11 +69,11 @@ pub struct Request {
     pub unverified: bool,
     /// The guests that the caller has seen before. For any other vmid, the guest that has it when
     /// the search begins is meant. A guest that takes a vmid later is never reported.
-    pub expected: BTreeMap<Vmid, Details>,
+    pub expected: BTreeMap<Vmid, GuestDetails>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum FindError {
     #[error(transparent)]
     Node(#[from] pvelink_connect::ConnectError),
     #[error(transparent)]
@@ -81,7 +82,7 @@ pub enum Error {
     Select(#[from] SelectError),
 }
 
-impl Advice for Error {
+impl Advice for FindError {
     fn hint(&self) -> Hint {
         match self {
             Self::Node(error) => error.hint(),
@@ -93,7 +94,7 @@ impl Advice for Error {
 
 impl Sources {
     /// Logs in to the first node, if the settings have one.
-    pub async fn open(settings: &Settings, program: NodeProgram) -> Result<Self, Error> {
+    pub async fn open(settings: &Settings, program: NodeProgram) -> Result<Self, FindError> {
         Ok(match settings.api() {
             Some(api) if !settings.has_node() => Self::Api(api),
             api => Self::Probe(settings.nodes(program).await?, api),
@@ -101,11 +102,14 @@ impl Sources {
     }
 
     /// All guests, or at least those of `vmids`. Only the API gives a status here.
-    pub async fn list(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<(Guest, Status)>, Error> {
+    pub async fn list(
+        &self,
+        vmids: Option<Vec<Vmid>>,
+    ) -> Result<Vec<(Guest, GuestStatus)>, FindError> {
         Ok(match self {
             Self::Probe(nodes, _) => {
                 let guests = nodes.get(nodes.first().name()).await?.guests(vmids).await?;
-                guests.into_iter().map(|guest| (guest, Status::Unknown)).collect()
+                guests.into_iter().map(|guest| (guest, GuestStatus::Unknown)).collect()
             }
             Self::Api(api) => api
                 .skipping_dead_nodes()
@@ -122,19 +126,19 @@ impl Sources {
 /// report says why. `progress` sees the reports so far, whenever they change.
 pub async fn find(
     sources: &Sources,
-    request: &Request,
+    request: &FindRequest,
     progress: impl FnMut(&[GuestReport]),
-) -> Result<Vec<GuestReport>, Error> {
+) -> Result<Vec<GuestReport>, FindError> {
     find_among(sources, request, sources.list(request.selector.vmids()).await?, progress).await
 }
 
 /// As [`find`], for a caller that has the list of guests already.
 pub async fn find_among(
     sources: &Sources,
-    request: &Request,
-    mut listed: Vec<(Guest, Status)>,
+    request: &FindRequest,
+    mut listed: Vec<(Guest, GuestStatus)>,
     progress: impl FnMut(&[GuestReport]),
-) -> Result<Vec<GuestReport>, Error> {
+) -> Result<Vec<GuestReport>, FindError> {
     let guests: Vec<Guest> = listed.iter().map(|(guest, _)| guest.clone()).collect();
     let selected = request.selector.select(&guests)?;
     listed.retain(|(guest, _)| selected.binary_search_by_key(&guest.vmid, |it| it.vmid).is_ok());
@@ -153,7 +157,7 @@ pub async fn find_among(
 /// Listens until every guest has its answer, or the wait is over.
 async fn conclude(
     sources: &Sources,
-    request: &Request,
+    request: &FindRequest,
     mut search: Search,
     mut progress: impl FnMut(&[GuestReport]),
 ) -> Vec<GuestReport> {
@@ -192,16 +196,16 @@ fn is_final(report: &GuestReport) -> bool {
 }
 
 /// Replaces the report of each guest that has given up its address while others were waited for.
-async fn confirm(sources: &Sources, request: &Request, reports: &mut [GuestReport]) {
+async fn confirm(sources: &Sources, request: &FindRequest, reports: &mut [GuestReport]) {
     let Sources::Probe(nodes, _) = sources else { return };
     let (sources, ipv6) = (Sources::Probe(nodes.clone(), None), request.question.ipv6);
-    let mut request = Request { wait: None, ..request.clone() };
+    let mut request = FindRequest { wait: None, ..request.clone() };
     let mut guests = Vec::new();
     request.question.known.clear();
     for report in &*reports {
         let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6));
-        if let Some(address) = primary.filter(|address| address.source == Source::Probe) {
-            request.question.known.push(Known { vmid: report.guest.vmid, ip: address.ip });
+        if let Some(address) = primary.filter(|address| address.source == AddressSource::Probe) {
+            request.question.known.push(KnownAddress { vmid: report.guest.vmid, ip: address.ip });
             request.expected.extend(report.details.clone().map(|it| (report.guest.vmid, *it)));
             guests.push((report.guest.clone(), report.status));
         }

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryReadyChunksError, TryStreamExt};
 use pvelink_connect::NodeClient;
-use pvelink_model::{Code, Guest, GuestReport, NodeName, Problem, Question, Status, Vmid};
+use pvelink_model::{
+    Guest, GuestReport, GuestStatus, NodeName, Problem, ProblemCode, Question, Vmid,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::hearsay::{self, Hearsay, Informant};
 use super::identity::{Identity, identify};
-use super::{Request, Sources, answer};
+use super::{FindRequest, Sources, answer};
 
 /// While waiting: how often to look for guests that have moved, and to retry a node that failed.
 const RELIST: Duration = Duration::from_millis(500);
@@ -42,7 +44,7 @@ pub(super) struct Search {
 
 struct Entry {
     guest: Guest,
-    status: Status,
+    status: GuestStatus,
     /// From the node that the guest is on.
     probed: Option<GuestReport>,
     told: Option<Hearsay>,
@@ -51,7 +53,7 @@ struct Entry {
 }
 
 enum Event {
-    Listed(Vec<(Guest, Status)>),
+    Listed(Vec<(Guest, GuestStatus)>),
     Probed(GuestReport),
     /// The node has stopped speaking of these guests, and why if it failed.
     Ended(NodeName, Vec<Vmid>, Option<pvelink_connect::ConnectError>),
@@ -59,7 +61,11 @@ enum Event {
 }
 
 impl Search {
-    pub fn start(sources: &Sources, request: &Request, guests: Vec<(Guest, Status)>) -> Self {
+    pub fn start(
+        sources: &Sources,
+        request: &FindRequest,
+        guests: Vec<(Guest, GuestStatus)>,
+    ) -> Self {
         let question = Question { watch: request.wait.is_some(), ..request.question.clone() };
         let (api, api_rest) = match sources {
             Sources::Probe(_, api) => {
@@ -70,7 +76,7 @@ impl Search {
         let informant = api.map(|api| Arc::new(Informant::new(api.clone(), question.clone())));
         let (sender, events) = unbounded_channel();
         let (entries, tasks) = Default::default();
-        let identity = |(guest, _): &(Guest, Status)| {
+        let identity = |(guest, _): &(Guest, GuestStatus)| {
             (guest.vmid, Identity::new(guest.clone(), request.expected.get(&guest.vmid).cloned()))
         };
         let mut search = Self {
@@ -101,7 +107,7 @@ impl Search {
                 let message = format!("{} gave no answer", entry.guest.node);
                 GuestReport::failed(
                     entry.guest.clone(),
-                    Problem::new(Code::NodeUnreachable, message).fix("check its load"),
+                    Problem::new(ProblemCode::NodeUnreachable, message).fix("check its load"),
                 )
             }
         };
@@ -216,7 +222,7 @@ impl Search {
     }
 
     /// Asks about each guest where it is now, unless that is under way.
-    fn follow(&mut self, guests: Vec<(Guest, Status)>) {
+    fn follow(&mut self, guests: Vec<(Guest, GuestStatus)>) {
         let mut unprobed = BTreeMap::<NodeName, Vec<Vmid>>::new();
         for (guest, status) in guests {
             let (vmid, node) = (guest.vmid, guest.node.clone());

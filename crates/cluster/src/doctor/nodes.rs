@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use pvelink_connect::{ConnectError, NodeClient, NodeProgram, Nodes, Settings};
-use pvelink_model::protocol::Member;
+use pvelink_model::protocol::ClusterMember;
 use pvelink_model::text::excerpt;
 
 use super::CheckStatus::{Fail, Note, Pass};
@@ -66,7 +66,7 @@ pub(super) async fn examine(
 }
 
 async fn program_on(
-    member: &Member,
+    member: &ClusterMember,
     nodes: &Nodes,
     settings: &Settings,
     setup: &str,

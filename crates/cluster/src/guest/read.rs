@@ -1,7 +1,7 @@
 //! Reading a guest, wherever it is now, and making sure that it is still the same guest.
 
 use pvelink_api::{GuestPath, RefusalCause};
-use pvelink_model::{GuestKind, Status};
+use pvelink_model::{GuestKind, GuestStatus};
 
 use super::cache::Freshness;
 use super::error::GuestError;
@@ -126,7 +126,7 @@ impl Guests {
             if freshness == Freshness::Recent && kind == GuestKind::Qemu {
                 let vms = self.cache.on_node(&path.node, kind, freshness).await?;
                 if let Some(vm) = vms.iter().find(|vm| vm.guest.vmid == vmid) {
-                    return Ok(vm.status == Status::Running);
+                    return Ok(vm.status == GuestStatus::Running);
                 }
             }
             api.guest_status(kind, &path).await.map(|status| status.running)

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use libyaml_safer::{Event, EventData, Mark, Parser};
 use pvelink_model::advice::Advice;
-use pvelink_model::snippet::{MAX_BYTES, Text};
+use pvelink_model::snippet::{MAX_BYTES, SnippetText};
 use pvelink_model::text::without_bom;
 
 /// Python, and so cloud-init, gives up a few hundred levels down.
@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 100;
 
 /// Text with no byte order mark and Unix line ends. If it is a `#cloud-config`, it is valid YAML.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SnippetContent(Text);
+pub struct SnippetContent(SnippetText);
 
 /// None quotes the text, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,7 +62,7 @@ impl FromStr for SnippetContent {
         if first.eq_ignore_ascii_case("#cloud-config") {
             check_yaml(&text)?;
         }
-        Ok(Self(Text(text)))
+        Ok(Self(SnippetText(text)))
     }
 }
 

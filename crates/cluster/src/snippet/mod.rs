@@ -11,8 +11,11 @@ use std::collections::BTreeMap;
 
 use pvelink_connect::{NodeClient, Nodes};
 use pvelink_model::advice::Advice;
-use pvelink_model::protocol::Reply;
-use pvelink_model::snippet::{Existing, Found, Listed, SnippetId, SnippetRequest, Storage, Text};
+use pvelink_model::protocol::NodeReply;
+use pvelink_model::snippet::{
+    ListedSnippet, OverwritePolicy, SnippetId, SnippetLookup, SnippetRequest, SnippetStorage,
+    SnippetText,
+};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, StorageId, Vmid};
 use serde::Serialize;
@@ -57,7 +60,7 @@ pub struct PutSnippet {
     pub content: SnippetContent,
     /// Empty for every node that has the storage.
     pub nodes: Vec<NodeName>,
-    pub existing: Existing,
+    pub existing: OverwritePolicy,
     /// The service account that an administrator gives it to.
     pub owner: Option<Owner>,
     pub dry_run: bool,
@@ -65,7 +68,7 @@ pub struct PutSnippet {
 
 impl PutSnippet {
     pub fn new(id: SnippetId, content: SnippetContent) -> Self {
-        let existing = Existing::ReplaceOwn;
+        let existing = OverwritePolicy::ReplaceOwn;
         Self { id, content, nodes: Vec::new(), existing, owner: None, dry_run: false }
     }
 }
@@ -92,7 +95,7 @@ pub struct SnippetOutcome {
 /// What each node has under one id.
 #[derive(Clone, Debug)]
 pub struct SnippetCopies {
-    pub found: Vec<(NodeName, Found)>,
+    pub found: Vec<(NodeName, SnippetLookup)>,
     pub warnings: Vec<String>,
 }
 
@@ -124,10 +127,10 @@ impl Snippets {
     }
 
     /// The enabled storages that take snippets.
-    pub async fn storages(&self) -> Result<Vec<Storage>, SnippetError> {
+    pub async fn storages(&self) -> Result<Vec<SnippetStorage>, SnippetError> {
         let first = self.first().await?;
         match first.snippet(SnippetRequest::Storages).await? {
-            Reply::Storages(storages) => Ok(storages),
+            NodeReply::Storages(storages) => Ok(storages),
             _ => Err(first.outdated().into()),
         }
     }
@@ -142,7 +145,7 @@ impl Snippets {
         }
         let request = |dry_run| SnippetRequest::Put {
             id: put.id.clone(),
-            text: Text(put.content.as_str().to_owned()),
+            text: SnippetText(put.content.as_str().to_owned()),
             existing: put.existing,
             owner: put.owner.clone(),
             dry_run,
@@ -170,7 +173,7 @@ impl Snippets {
         nodes: &[NodeName],
     ) -> Result<SnippetCopies, SnippetError> {
         let places = self.places(&self.storage(&id.storage).await?, nodes).await?;
-        let found = |reply| if let Reply::Snippet(found) = reply { Some(found) } else { None };
+        let found = |reply| if let NodeReply::Snippet(found) = reply { Some(found) } else { None };
         let found = places.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
         Ok(SnippetCopies { found, warnings: places.warnings() })
     }
@@ -188,7 +191,8 @@ impl Snippets {
         for storage in storages {
             let places = self.places(&storage, &[]).await?;
             warnings.extend(places.warnings());
-            let files = |reply| if let Reply::Snippets(files) = reply { Some(files) } else { None };
+            let files =
+                |reply| if let NodeReply::Snippets(files) = reply { Some(files) } else { None };
             let lists =
                 match places.ask(SnippetRequest::List { storage: storage.id.clone() }, files).await
                 {
@@ -202,7 +206,7 @@ impl Snippets {
                     lists => lists?,
                 };
             for (node, files) in lists {
-                for Listed { name, bytes, owner, checksum, used_by } in files {
+                for ListedSnippet { name, bytes, owner, checksum, used_by } in files {
                     let (id, shared) =
                         (SnippetId { storage: storage.id.clone(), name }, storage.shared);
                     let key = (id.clone(), checksum, owner.clone());
@@ -228,7 +232,7 @@ impl Snippets {
         Ok(self.nodes.get(self.nodes.first().name()).await?)
     }
 
-    async fn storage(&self, id: &StorageId) -> Result<Storage, SnippetError> {
+    async fn storage(&self, id: &StorageId) -> Result<SnippetStorage, SnippetError> {
         let all = self.storages().await?;
         all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| SnippetError::NoStorage {
             storage: id.clone(),
@@ -238,7 +242,11 @@ impl Snippets {
 }
 
 impl SnippetOutcome {
-    fn new(storage: &Storage, places: &places::StorageNodes, changed: Vec<NodeName>) -> Self {
+    fn new(
+        storage: &SnippetStorage,
+        places: &places::StorageNodes,
+        changed: Vec<NodeName>,
+    ) -> Self {
         let asked = places.nodes.iter().map(|node| node.name().clone()).collect();
         Self { asked, changed, shared: storage.shared, warnings: places.warnings() }
     }

@@ -3,8 +3,8 @@
 use futures_util::future::{join_all, try_join_all};
 use pvelink_connect::NodeClient;
 use pvelink_model::NodeName;
-use pvelink_model::protocol::{Member, Reply};
-use pvelink_model::snippet::{SnippetRequest, Storage};
+use pvelink_model::protocol::{ClusterMember, NodeReply};
+use pvelink_model::snippet::{SnippetRequest, SnippetStorage};
 
 use super::{SnippetError, Snippets};
 
@@ -21,7 +21,7 @@ impl Snippets {
     /// offline is left out. One that should answer and does not is an error.
     pub(super) async fn places(
         &self,
-        storage: &Storage,
+        storage: &SnippetStorage,
         named: &[NodeName],
     ) -> Result<StorageNodes, SnippetError> {
         let first = self.first().await?;
@@ -43,7 +43,7 @@ impl Snippets {
             members.retain(|it| named.is_empty() || named.contains(&it.name));
         }
         let reached = join_all(members.iter().map(|it| self.nodes.get(&it.name))).await;
-        for (Member { name, online, .. }, node) in members.into_iter().zip(reached) {
+        for (ClusterMember { name, online, .. }, node) in members.into_iter().zip(reached) {
             match node {
                 Ok(node) => places.nodes.push(node),
                 Err(_) if !online => places.left_out.push(SnippetError::Offline(name)),
@@ -59,7 +59,7 @@ impl StorageNodes {
     pub async fn ask<T>(
         &self,
         request: SnippetRequest,
-        expected: impl Fn(Reply) -> Option<T>,
+        expected: impl Fn(NodeReply) -> Option<T>,
     ) -> Result<Vec<(NodeName, T)>, SnippetError> {
         let ask = async |node: &NodeClient| {
             let reply = node.snippet(request.clone()).await?;
@@ -76,7 +76,7 @@ impl StorageNodes {
         dry_run: bool,
     ) -> Result<Vec<NodeName>, SnippetError> {
         let changed =
-            |reply| if let Reply::Changed(changed) = reply { Some(changed) } else { None };
+            |reply| if let NodeReply::Changed(changed) = reply { Some(changed) } else { None };
         let mut replies = self.ask(request(true), changed).await?;
         if !dry_run && replies.iter().any(|(_, changed)| *changed) {
             replies = self.ask(request(false), changed).await?;

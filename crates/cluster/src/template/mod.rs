@@ -69,7 +69,7 @@ impl Templates {
         let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
         let describe = async |pvelink_api::ListedGuest { guest, status }| {
             let path = guest::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
-            let is_silent = status == pvelink_model::Status::Unknown;
+            let is_silent = status == pvelink_model::GuestStatus::Unknown;
             let vm = if is_silent { None } else { self.read(path).await.ok() };
             let disk = vm.iter().flat_map(GuestState::drives);
             let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);

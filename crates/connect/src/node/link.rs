@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use pvelink_model::NodeName;
-use pvelink_model::protocol::{Answer, Call, Request, encode};
+use pvelink_model::protocol::{NodeRequest, ReplyEnvelope, RequestEnvelope, encode};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
@@ -21,7 +21,7 @@ pub(super) struct Link {
 #[derive(Default)]
 struct State {
     last_id: u64,
-    waiting: HashMap<u64, UnboundedSender<Answer>>,
+    waiting: HashMap<u64, UnboundedSender<ReplyEnvelope>>,
     /// What was printed last, once the connection has ended.
     ended: Option<String>,
 }
@@ -40,7 +40,7 @@ impl Link {
         tasks.spawn(async move {
             process.forget_noise();
             while let Some(line) = process.line().await {
-                match Answer::decode(&line) {
+                match ReplyEnvelope::decode(&line) {
                     Some(answer) => lock(&shared).deliver(answer),
                     // A cut-off answer may hold a secret.
                     None if line.starts_with(b"{") => {}
@@ -59,15 +59,15 @@ impl Link {
     pub fn call(
         &self,
         relay: Option<NodeName>,
-        request: Request,
-    ) -> (u64, UnboundedReceiver<Answer>) {
+        request: NodeRequest,
+    ) -> (u64, UnboundedReceiver<ReplyEnvelope>) {
         let (sender, replies) = unbounded_channel();
         let mut state = lock(&self.state);
         state.last_id += 1;
         let id = state.last_id;
         if state.ended.is_none() {
             state.waiting.insert(id, sender);
-            let _ = self.lines.send(encode(&Call { id, relay, request }));
+            let _ = self.lines.send(encode(&RequestEnvelope { id, relay, request }));
         }
         (id, replies)
     }
@@ -75,7 +75,11 @@ impl Link {
     /// Stops a call that is still under way.
     pub fn cancel(&self, id: u64, relay: Option<NodeName>) {
         if lock(&self.state).waiting.remove(&id).is_some() {
-            let _ = self.lines.send(encode(&Call { id, relay, request: Request::Cancel }));
+            let _ = self.lines.send(encode(&RequestEnvelope {
+                id,
+                relay,
+                request: NodeRequest::Cancel,
+            }));
         }
     }
 
@@ -86,7 +90,7 @@ impl Link {
 }
 
 impl State {
-    fn deliver(&mut self, answer: Answer) {
+    fn deliver(&mut self, answer: ReplyEnvelope) {
         let sender = if answer.is_last() {
             self.waiting.remove(&answer.id)
         } else {

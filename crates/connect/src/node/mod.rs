@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use pvelink_model::protocol::{self, Admin, Answer, Greeting, Member, Reply, Request};
+use pvelink_model::protocol::{
+    self, AdminRequest, ClusterMember, Greeting, NodeReply, NodeRequest, ReplyEnvelope,
+};
 use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::text::printable;
-use pvelink_model::{Details, Guest, GuestReport, NodeName, Question, Vmid};
+use pvelink_model::{Guest, GuestDetails, GuestReport, NodeName, Question, Vmid};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
@@ -73,11 +75,11 @@ impl NodeClient {
         let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
         let other =
             Self { link: Arc::clone(&self.link), relayed: true, is_lost: Arc::default(), greeting };
-        let greet = || other.call(Request::Greet, READ);
+        let greet = || other.call(NodeRequest::Greet, READ);
         match retry_ssh_login(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
             .await?
         {
-            Reply::Greeting(greeting) => Self { greeting, ..other }.checked(),
+            NodeReply::Greeting(greeting) => Self { greeting, ..other }.checked(),
             _ => Err(other.outdated()),
         }
     }
@@ -94,50 +96,53 @@ impl NodeClient {
         self.link.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
     }
 
-    pub async fn members(&self) -> Result<Vec<Member>, ConnectError> {
-        match self.call(Request::Cluster, READ).await? {
-            Reply::Cluster(members) => Ok(members),
+    pub async fn members(&self) -> Result<Vec<ClusterMember>, ConnectError> {
+        match self.call(NodeRequest::Cluster, READ).await? {
+            NodeReply::Cluster(members) => Ok(members),
             _ => Err(self.outdated()),
         }
     }
 
     /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
     pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, ConnectError> {
-        match self.call(Request::Guests { vmids }, READ).await? {
-            Reply::Guests(guests) => Ok(guests),
+        match self.call(NodeRequest::Guests { vmids }, READ).await? {
+            NodeReply::Guests(guests) => Ok(guests),
             _ => Err(self.outdated()),
         }
     }
 
-    pub async fn details(&self, vmids: Vec<Vmid>) -> Result<Vec<(Vmid, Details)>, ConnectError> {
-        match self.call(Request::Details { vmids }, READ).await? {
-            Reply::Details(details) => Ok(details),
+    pub async fn details(
+        &self,
+        vmids: Vec<Vmid>,
+    ) -> Result<Vec<(Vmid, GuestDetails)>, ConnectError> {
+        match self.call(NodeRequest::Details { vmids }, READ).await? {
+            NodeReply::Details(details) => Ok(details),
             _ => Err(self.outdated()),
         }
     }
 
     /// Whether this node has a snippet, or `None` if it cannot tell.
     pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, ConnectError> {
-        match self.call(Request::HasSnippet { volume: volume.to_owned() }, READ).await? {
-            Reply::Exists(exists) => Ok(exists),
+        match self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ).await? {
+            NodeReply::Exists(exists) => Ok(exists),
             _ => Err(self.outdated()),
         }
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn snippet(&self, request: SnippetRequest) -> Result<Reply, ConnectError> {
-        self.call(Request::Snippet(request), WORK).await
+    pub async fn snippet(&self, request: SnippetRequest) -> Result<NodeReply, ConnectError> {
+        self.call(NodeRequest::Snippet(request), WORK).await
     }
 
     /// Asks about guests of this node.
     pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> ReportStream {
         let limit = (!question.watch).then_some(WORK);
-        ReportStream { pending: self.send(Request::Find { vmids, question }), limit }
+        ReportStream { pending: self.send(NodeRequest::Find { vmids, question }), limit }
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn admin(&self, request: Admin) -> Result<Reply, ConnectError> {
-        self.call(Request::Admin(request), WORK).await
+    pub async fn admin(&self, request: AdminRequest) -> Result<NodeReply, ConnectError> {
+        self.call(NodeRequest::Admin(request), WORK).await
     }
 
     /// The error for a reply that does not fit its request.
@@ -152,11 +157,11 @@ impl NodeClient {
         if self.greeting.protocol == protocol::VERSION { Ok(self) } else { Err(self.outdated()) }
     }
 
-    async fn call(&self, request: Request, limit: Duration) -> Result<Reply, ConnectError> {
+    async fn call(&self, request: NodeRequest, limit: Duration) -> Result<NodeReply, ConnectError> {
         self.send(request).reply(Some(limit)).await
     }
 
-    fn send(&self, request: Request) -> Pending {
+    fn send(&self, request: NodeRequest) -> Pending {
         tracing::trace!("to {}: {request:?}", self.name());
         let (id, replies) = self.link.call(self.relay(), request);
         Pending { node: self.clone(), id, replies }
@@ -191,8 +196,8 @@ impl ReportStream {
             self.pending.node.is_lost.store(true, Ordering::Relaxed);
         }
         match reply? {
-            Reply::Report(report) => Ok(Some(report)),
-            Reply::Done => Ok(None),
+            NodeReply::Report(report) => Ok(Some(report)),
+            NodeReply::Done => Ok(None),
             _ => Err(self.pending.node.outdated()),
         }
     }
@@ -201,11 +206,11 @@ impl ReportStream {
 struct Pending {
     node: NodeClient,
     id: u64,
-    replies: UnboundedReceiver<Answer>,
+    replies: UnboundedReceiver<ReplyEnvelope>,
 }
 
 impl Pending {
-    async fn reply(&mut self, limit: Option<Duration>) -> Result<Reply, ConnectError> {
+    async fn reply(&mut self, limit: Option<Duration>) -> Result<NodeReply, ConnectError> {
         let node = self.node.name().clone();
         let limit = limit.unwrap_or(Duration::MAX);
         match timeout(limit, self.replies.recv()).await {
@@ -216,11 +221,13 @@ impl Pending {
             Ok(None) => {
                 Err(ConnectError::Lost { node, stderr: self.node.link.ended().unwrap_or_default() })
             }
-            Ok(Some(Answer { reply: Reply::Failed(message), hint, .. })) => {
+            Ok(Some(ReplyEnvelope { reply: NodeReply::Failed(message), hint, .. })) => {
                 let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
                 Err(ConnectError::Failed { node, message, hint })
             }
-            Ok(Some(Answer { reply: Reply::Unsupported, .. })) => Err(self.node.outdated()),
+            Ok(Some(ReplyEnvelope { reply: NodeReply::Unsupported, .. })) => {
+                Err(self.node.outdated())
+            }
             Ok(Some(answer)) => Ok(answer.reply),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pvelink_model::bootstrap::{self, Line};
+use pvelink_model::bootstrap::{self, StartupLine};
 use pvelink_model::protocol::{Greeting, MAX_LINE};
 use pvelink_model::text::excerpt;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -113,16 +113,16 @@ impl Process {
                 }
             };
             // A failed write shows as the end of the output, which has the reason.
-            match Line::parse(&line) {
-                Line::Greeting(greeting) => return Ok(greeting),
-                Line::Upload => {
+            match StartupLine::parse(&line) {
+                StartupLine::Greeting(greeting) => return Ok(greeting),
+                StartupLine::Upload => {
                     tracing::info!("uploading the node program to {place}");
                     in_sudo = false;
                     deadline = Instant::now() + LONG_STEP;
                     let _ = timeout_at(deadline, stdin.write_all(program.bytes)).await;
                 }
-                Line::Sudo => in_sudo = true,
-                Line::Password => {
+                StartupLine::Sudo => in_sudo = true,
+                StartupLine::Password => {
                     let password = if interactive { ask_password(&place).await } else { None };
                     let Some(password) = password else {
                         let why = "sudo wants a password, which is asked for only on a terminal";
@@ -131,18 +131,18 @@ impl Process {
                     let _ = stdin.write_all((password + "\n").as_bytes()).await;
                     deadline = Instant::now() + STEP;
                 }
-                Line::NoSudo => {
+                StartupLine::NoSudo => {
                     return Err(ConnectError::Sudo {
                         place,
                         why: "sudo is not installed",
                         stderr: String::new(),
                     });
                 }
-                Line::NotProxmox => return Err(ConnectError::NotProxmox { place }),
-                Line::ForeignCpu(cpu) => {
+                StartupLine::NotProxmox => return Err(ConnectError::NotProxmox { place }),
+                StartupLine::ForeignCpu(cpu) => {
                     return Err(ConnectError::ForeignCpu { place, cpu: excerpt(&cpu) });
                 }
-                Line::Other(text) => self.note(&text),
+                StartupLine::Other(text) => self.note(&text),
             }
         }
         let stderr = self.last_words().await;

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use pvelink_model::advice::Message;
-use pvelink_model::protocol::{Greeting, Reply};
+use pvelink_model::protocol::{Greeting, NodeReply};
 use pvelink_probe::{Direction, Link, Time};
 
 use super::floods::Floods;
@@ -250,10 +250,10 @@ impl Driver {
                 self.seen.record(&reports);
             }
             for report in reports {
-                lines::answer(id, Ok(Reply::Report(report)));
+                lines::answer(id, Ok(NodeReply::Report(report)));
             }
             if search.is_done() {
-                lines::answer(id, Ok(Reply::Done));
+                lines::answer(id, Ok(NodeReply::Done));
             }
             !search.is_done()
         });

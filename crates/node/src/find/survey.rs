@@ -8,7 +8,7 @@ use std::sync::Arc;
 use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::protocol::Greeting;
 use pvelink_model::{
-    Code, GuestConfig, GuestKind, GuestReport, Mac, Problem, Question, Status, Vmid,
+    GuestConfig, GuestKind, GuestReport, GuestStatus, Mac, Problem, ProblemCode, Question, Vmid,
 };
 use pvelink_probe::{BridgeFdb, Link, Subject, Wire, World};
 
@@ -110,7 +110,7 @@ impl Survey {
         let config: &GuestConfig = local.entry.config.as_ref().map_err(|error| {
             GuestReport::failed(
                 guest.clone(),
-                Problem::new(Code::BadConfig, error.to_string()).fix("correct that file"),
+                Problem::new(ProblemCode::BadConfig, error.to_string()).fix("correct that file"),
             )
         })?;
         let has_tap = |id: u32| {
@@ -120,7 +120,7 @@ impl Survey {
         };
         let is_running =
             config.nics.iter().any(|nic| has_tap(nic.id.0)) || pve::has_process(&guest);
-        let status = if is_running { Status::Running } else { Status::Stopped };
+        let status = if is_running { GuestStatus::Running } else { GuestStatus::Stopped };
         let wires = local.taps.iter().filter_map(|tap| self.wires.get(tap));
         let wires: Vec<_> = wires.map(|wire| (wire.clone(), BridgeFdb::default())).collect();
         let mut report = GuestReport::new(guest, config, status, question.nic);
@@ -128,7 +128,7 @@ impl Survey {
             && !wires.iter().any(|(wire, _)| wire.id == id)
         {
             report.problem = Some(
-                Problem::new(Code::Silent, format!("{id} has no tap on the node yet"))
+                Problem::new(ProblemCode::Silent, format!("{id} has no tap on the node yet"))
                     .fix(SettingHint::Wait),
             );
         }

@@ -1,7 +1,7 @@
 //! What the bridges' forwarding tables say about a guest's NIC.
 
 use pvelink_model::advice::{Hint, SettingHint};
-use pvelink_model::{Code, Mac, Problem};
+use pvelink_model::{Mac, Problem, ProblemCode};
 use pvelink_probe::{BridgeFdb, DeviceKind, Link, Network, Switch, Wire};
 
 use crate::sys::{Fdb, Links, Netlink};
@@ -70,7 +70,7 @@ impl<'a> Tables<'a> {
         };
         let message = format!("{id} shows no address, and {seen} {place}");
         // Older clients know no better code. See `NicReport::isolated`.
-        Some(Problem::new(Code::Silent, message).fix(hint))
+        Some(Problem::new(ProblemCode::Silent, message).fix(hint))
     }
 
     /// The MACs that have lately sent into `port` on `vlan`, or `None` if that cannot be read.

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use pvelink_model::advice::{Hint, Message, SettingHint};
-use pvelink_model::snippet::{Existing, Found, Listed, MAX_BYTES, SnippetName, Text};
+use pvelink_model::snippet::{
+    ListedSnippet, MAX_BYTES, OverwritePolicy, SnippetLookup, SnippetName, SnippetText,
+};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, Scope, StorageId, Vmid};
 
@@ -41,13 +43,13 @@ struct Entry {
 }
 
 impl Folder {
-    pub fn list(&self) -> Vec<Listed> {
+    pub fn list(&self) -> Vec<ListedSnippet> {
         let describe = |name: String| {
             let name: SnippetName = name.parse().ok()?;
             let entry = self.entry(&name).ok()??;
             let is_shown = self.scope.is_none() || self.is_own(&entry);
             let bytes = is_shown.then(|| content(&self.path.join(name.as_str())).ok())??;
-            Some(Listed {
+            Some(ListedSnippet {
                 bytes: entry.size,
                 owner: entry.writer.and_then(|writer| writer.parse().ok()),
                 checksum: fnv1a(&bytes),
@@ -58,20 +60,20 @@ impl Folder {
         files::names(&self.path).filter_map(describe).collect()
     }
 
-    pub fn read(&self, name: &SnippetName) -> Result<Found, Message> {
-        let Some(entry) = self.entry(name)? else { return Ok(Found::Nothing) };
+    pub fn read(&self, name: &SnippetName) -> Result<SnippetLookup, Message> {
+        let Some(entry) = self.entry(name)? else { return Ok(SnippetLookup::Nothing) };
         if let Err(refusal) = self.check_access(name, &entry) {
-            return Ok(Found::Foreign(refusal.worded(|_| None)));
+            return Ok(SnippetLookup::Foreign(refusal.worded(|_| None)));
         }
         let bytes = content(&self.path.join(name.as_str()))?;
-        Ok(Found::File(Text(String::from_utf8_lossy(&bytes).into_owned())))
+        Ok(SnippetLookup::File(SnippetText(String::from_utf8_lossy(&bytes).into_owned())))
     }
 
     pub fn put(
         &self,
         name: &SnippetName,
         text: &str,
-        existing: Existing,
+        existing: OverwritePolicy,
         owner: Option<&Owner>,
         dry_run: bool,
     ) -> Result<bool, Message> {
@@ -94,14 +96,14 @@ impl Folder {
             writer = writer.filter(|new| Some(*new) != entry.writer.as_deref());
             match existing {
                 _ if is_same => {}
-                Existing::Refuse => {
+                OverwritePolicy::Refuse => {
                     return Err(self.refusal(
                         name,
                         "exists, with other content",
                         "choose another name, or import it",
                     ));
                 }
-                Existing::ReplaceOwn if !self.is_own(entry) => {
+                OverwritePolicy::ReplaceOwn if !self.is_own(entry) => {
                     let hint = Hint::from(RENAME).or(SettingHint::Overwrite);
                     return Err(self.refusal(name, &whose(entry), hint));
                 }

@@ -9,7 +9,7 @@ mod storage;
 mod uses;
 
 use pvelink_model::advice::Message;
-use pvelink_model::protocol::Reply;
+use pvelink_model::protocol::NodeReply;
 use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::{NodeName, Scope, StorageId};
 
@@ -19,7 +19,7 @@ pub fn handle(
     request: SnippetRequest,
     node: &NodeName,
     scope: Option<&Scope>,
-) -> Result<Reply, Message> {
+) -> Result<NodeReply, Message> {
     let storages = storage::read()?;
     let open = |id: &StorageId| -> Result<Folder, Message> {
         let path = storage::find(&storages, id)?.usable_folder()?;
@@ -37,17 +37,17 @@ pub fn handle(
         })
     };
     Ok(match request {
-        SnippetRequest::Storages => {
-            Reply::Storages(storages.iter().filter_map(storage::Section::for_snippets).collect())
-        }
-        SnippetRequest::List { storage } => Reply::Snippets(open(&storage)?.list()),
-        SnippetRequest::Read { id } => Reply::Snippet(open(&id.storage)?.read(&id.name)?),
-        SnippetRequest::Put { id, text, existing, owner, dry_run } => Reply::Changed(
+        SnippetRequest::Storages => NodeReply::Storages(
+            storages.iter().filter_map(storage::Section::for_snippets).collect(),
+        ),
+        SnippetRequest::List { storage } => NodeReply::Snippets(open(&storage)?.list()),
+        SnippetRequest::Read { id } => NodeReply::Snippet(open(&id.storage)?.read(&id.name)?),
+        SnippetRequest::Put { id, text, existing, owner, dry_run } => NodeReply::Changed(
             open(&id.storage)?.put(&id.name, &text.0, existing, owner.as_ref(), dry_run)?,
         ),
         SnippetRequest::Remove { id, only_here, dry_run } => {
             let is_local = only_here && !storage::find(&storages, &id.storage)?.is_shared();
-            Reply::Changed(open(&id.storage)?.remove(
+            NodeReply::Changed(open(&id.storage)?.remove(
                 &id.name,
                 is_local.then_some(node),
                 dry_run,

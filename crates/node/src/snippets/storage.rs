@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use pvelink_model::StorageId;
 use pvelink_model::advice::Message;
 use pvelink_model::property::{Properties, is_on};
-use pvelink_model::snippet::Storage;
+use pvelink_model::snippet::SnippetStorage;
 
 use crate::files;
 
@@ -81,12 +81,12 @@ impl Section {
         self.is_network() || self.option("shared").is_some_and(is_on)
     }
 
-    pub fn for_snippets(&self) -> Option<Storage> {
+    pub fn for_snippets(&self) -> Option<SnippetStorage> {
         // Proxmox drops a node restriction on `local`.
         let nodes = self.list("nodes").filter(|_| !self.is_local());
         let is_fit = self.list("content").any(|content| content == "snippets")
             && !self.option("disable").is_some_and(is_on);
-        is_fit.then(|| Storage {
+        is_fit.then(|| SnippetStorage {
             id: self.id.clone(),
             shared: self.is_shared(),
             nodes: nodes.filter_map(|node| node.parse().ok()).collect(),
@@ -148,7 +148,7 @@ mod tests {
                    nfs: nas\n\tcontent snippets\n\n\
                    dir: both\n\tpath /both\n\tcontent snippets\n\tshared 1\n";
         let describe = |section: &Section| {
-            let Storage { id, shared, nodes } = section.for_snippets()?;
+            let SnippetStorage { id, shared, nodes } = section.for_snippets()?;
             Some(format!("{id} {} {shared} {}", section.folder()?.display(), nodes.len()))
         };
         assert_eq!(

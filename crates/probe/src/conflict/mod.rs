@@ -11,7 +11,7 @@ mod proxy;
 
 use std::net::IpAddr;
 
-use pvelink_model::{Code, GuestReport, Mac, Problem};
+use pvelink_model::{GuestReport, Mac, Problem, ProblemCode};
 
 use crate::frame::hear::{Frame, Payload};
 use crate::frame::{RawFrame, ask};
@@ -275,7 +275,7 @@ impl Claims {
                 Problem::conflict(ip, &holder)
             } else {
                 let message = format!("it shows no address, and {holder} now answers for {ip}");
-                Problem::new(Code::Conflict, message).fix("stop using that address for it")
+                Problem::new(ProblemCode::Conflict, message).fix("stop using that address for it")
             };
             report.clear_address(ip.is_ipv6());
             if ip.is_ipv6() == wants_ipv6 {

@@ -5,7 +5,7 @@ mod checks;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
-use pvelink_model::{Code, GuestReport, Question, Vmid};
+use pvelink_model::{GuestReport, ProblemCode, Question, Vmid};
 
 use crate::conflict::{Answer, ProxyTests};
 use crate::frame::hear::{Frame, Payload};
@@ -160,7 +160,7 @@ impl Probe {
         let code = report.problem.as_ref()?.code;
         let nic = self.inquiries.get(&report.guest.vmid)?.chosen()?;
         let ranges = &self.segments[nic.native()];
-        let is_unexplained = matches!(code, Code::Silent | Code::NoLease)
+        let is_unexplained = matches!(code, ProblemCode::Silent | ProblemCode::NoLease)
             && nic.cut.is_none()
             && nic.interfaces.iter().filter(|it| it.is_confirmed).count() == 1
             && nic.interfaces.iter().all(|it| it.ipv4.arp.answering_style().is_none());

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::text::listed;
-use pvelink_model::{Code, Primary, Problem};
+use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
 use super::placement::{self, Placement};
 use super::{Evidence, Verdict};
@@ -52,7 +52,9 @@ pub(super) fn judge(evidence: &Evidence, all: &[Evidence], now: Time) -> Verdict
         },
         (None, _) => match by_the_guests_word(evidence, &others, &own) {
             // The one address that it has so far may be a VIP.
-            Ok((_, Primary::Only)) if memory.is_asking_for_lease(now) => Err(no_lease(evidence)),
+            Ok((_, PrimaryReason::Only)) if memory.is_asking_for_lease(now) => {
+                Err(no_lease(evidence))
+            }
             _ if memory.expects_lease(now) => Err(no_lease(evidence)),
             Ok((ip, why)) => Ok((ip.into(), why)),
             Err(why) => Err(evidence.ambiguous(&addresses, &why)),
@@ -88,7 +90,7 @@ fn by_the_guests_word(
     evidence: &Evidence,
     others: &[&Evidence],
     own: &[Ipv4Addr],
-) -> Result<(Ipv4Addr, Primary), String> {
+) -> Result<(Ipv4Addr, PrimaryReason), String> {
     let (pass, view) = (&evidence.interface.ipv4, &evidence.view);
     let mut sources: Vec<Ipv4Addr> = pass.sources().collect();
     if let (None, Some(near)) = (pass.far, pass.near) {
@@ -97,7 +99,7 @@ fn by_the_guests_word(
     }
     match sources[..] {
         [] => {}
-        [source] if own.contains(&source) => return Ok((source, Primary::Preferred)),
+        [source] if own.contains(&source) => return Ok((source, PrimaryReason::Preferred)),
         ref sources => return Err(format!("and sends from {}", listed(sources))),
     }
     let [only] = own[..] else { return Err("and does not show which is its own".to_owned()) };
@@ -115,12 +117,12 @@ fn by_the_guests_word(
         _ if !pass.finished => {
             Err("but the search for other addresses lost frames or ran out of time".to_owned())
         }
-        _ if pass.echoed.contains(&only) => Ok((only, Primary::Only)),
+        _ if pass.echoed.contains(&only) => Ok((only, PrimaryReason::Only)),
         Some(rival) => Err(format!("and so does {}", rival.view.wire.id)),
         None if should_echo => {
             Err("but sends nothing from it, so it may be a VIP on another interface".to_owned())
         }
-        None => Ok((only, Primary::Only)),
+        None => Ok((only, PrimaryReason::Only)),
     }
 }
 
@@ -141,12 +143,12 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
             view.wire.id,
             listed(unplaced.iter().take(8)),
         );
-        return Problem::new(Code::Ambiguous, message).fix(evidence.tagged_subnet());
+        return Problem::new(ProblemCode::Ambiguous, message).fix(evidence.tagged_subnet());
     }
     if foreign.is_empty() && !unsure.is_empty() {
         let message =
             format!("{id} answers for {}, but so would proxy ARP", listed(unsure.iter().take(8)));
-        return Problem::new(Code::Ambiguous, message)
+        return Problem::new(ProblemCode::Ambiguous, message)
             .fix("let it answer ping")
             .fix(SettingHint::Wait);
     }
@@ -186,16 +188,16 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
             Hint::from(SettingHint::Wait).or(subnet).or(evidence.vlan_hint()),
         )
     };
-    Problem::new(Code::Silent, message).fix(hint)
+    Problem::new(ProblemCode::Silent, message).fix(hint)
 }
 
 fn no_lease(evidence: &Evidence) -> Problem {
     let (id, segment) = (evidence.name(), evidence.view.segment_name());
     if let Some(lease) = evidence.view.memory.lease {
         let message = format!("{id} was leased {lease}, but does not answer for it yet");
-        return Problem::new(Code::NoLease, message).fix("wait longer");
+        return Problem::new(ProblemCode::NoLease, message).fix("wait longer");
     }
-    Problem::new(Code::NoLease, format!("{id} asks for a DHCP lease and has got none"))
+    Problem::new(ProblemCode::NoLease, format!("{id} asks for a DHCP lease and has got none"))
         .fix("wait longer")
         .fix(format!("check the DHCP server on {segment}"))
         .fix(evidence.tag_hint())

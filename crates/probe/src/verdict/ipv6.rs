@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use pvelink_model::advice::SettingHint;
-use pvelink_model::{Code, Primary, Problem};
+use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
 use super::{Evidence, Verdict};
 use crate::Time;
@@ -29,7 +29,7 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
         } else {
             "answered no IPv6 question"
         };
-        let silent = Problem::new(Code::Silent, format!("{} {seen}", evidence.name()))
+        let silent = Problem::new(ProblemCode::Silent, format!("{} {seen}", evidence.name()))
             .fix(SettingHint::Wait)
             .fix("check the router's advertisements")
             .fix(SettingHint::Subnet(format!("{}=PREFIX/64", evidence.view.segment_name())));
@@ -38,7 +38,7 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
         Err(evidence.ambiguous(&addresses, "and is about to take another").fix(SettingHint::Wait))
     } else {
         let why = |ip: Ipv6Addr| {
-            if pass.preferred == Some(ip) { Primary::Preferred } else { Primary::Only }
+            if pass.preferred == Some(ip) { PrimaryReason::Preferred } else { PrimaryReason::Only }
         };
         let stable = most_stable(pass, eui64(wire.mac)).map(|ip| (ip.into(), why(ip)));
         stable.ok_or_else(|| evidence.ambiguous(&addresses, "and does not show which is stable"))

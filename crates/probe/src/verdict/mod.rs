@@ -8,7 +8,7 @@ mod trunk;
 use std::net::IpAddr;
 
 use pvelink_model::advice::{Hint, SettingHint};
-use pvelink_model::{Address, Code, GuestReport, Primary, Problem, Source};
+use pvelink_model::{Address, AddressSource, GuestReport, PrimaryReason, Problem, ProblemCode};
 
 use crate::Time;
 use crate::interface::{Interface, Shared, View};
@@ -29,7 +29,7 @@ pub(crate) struct Evidence<'a> {
 /// One interface's addresses of one family, and its primary or why it has none.
 struct Verdict {
     addresses: Vec<IpAddr>,
-    primary: Result<(IpAddr, Primary), Problem>,
+    primary: Result<(IpAddr, PrimaryReason), Problem>,
 }
 
 /// Fills `report` in. Its problem is that of the family asked for. Returns for how long a wait
@@ -53,7 +53,7 @@ pub(crate) fn fill(report: &mut GuestReport, all: &[Evidence], now: Time) -> Tim
                     listed.add(Address {
                         ip,
                         vlan,
-                        source: Source::Probe,
+                        source: AddressSource::Probe,
                         verified: true,
                         primary,
                     });
@@ -100,15 +100,15 @@ impl<'a> Evidence<'a> {
     }
 
     /// The first of `addresses` that its lease, its config or the caller names.
-    fn named(&self, addresses: &[IpAddr]) -> Option<(IpAddr, Primary)> {
+    fn named(&self, addresses: &[IpAddr]) -> Option<(IpAddr, PrimaryReason)> {
         let View { memory, wire, .. } = self.view;
         let ip = self.view.named().find(|ip| addresses.contains(ip))?;
         let is_leased =
             memory.lease.map(IpAddr::V4) == Some(ip) || memory.lease6.map(IpAddr::V6) == Some(ip);
         let why = match (is_leased, wire.configured.contains(&ip)) {
-            (true, _) => Primary::Dhcp,
-            (_, true) => Primary::Config,
-            _ => Primary::Known,
+            (true, _) => PrimaryReason::Dhcp,
+            (_, true) => PrimaryReason::Config,
+            _ => PrimaryReason::Known,
         };
         Some((ip, why))
     }
@@ -119,16 +119,16 @@ impl<'a> Evidence<'a> {
         Some(match (self.cut, self.view.mismatch) {
             (Some(Cut::Flooding), _) => {
                 let message = format!("it floods {id} with frames, so it was not listened to");
-                Problem::new(Code::Silent, message).fix("look at its console")
+                Problem::new(ProblemCode::Silent, message).fix("look at its console")
             }
             (Some(Cut::Stalled), _) => {
                 let message =
                     format!("it takes no frames from {id}: it is paused, or has not booted");
-                Problem::new(Code::Silent, message).fix("resume it").fix(SettingHint::Wait)
+                Problem::new(ProblemCode::Silent, message).fix("resume it").fix(SettingHint::Wait)
             }
             (_, Some(other)) => {
                 let message = format!("{id} is configured as {mac}, but only {other} speaks on it");
-                Problem::new(Code::MacMismatch, message)
+                Problem::new(ProblemCode::MacMismatch, message)
                     .fix("stop and start the guest")
                     .fix("put that MAC in its config if it is not a nested guest's")
             }
@@ -143,7 +143,7 @@ impl<'a> Evidence<'a> {
             "the boot ROM of {name} was leased {lease}, but the operating system has no address yet"
         );
         let problem =
-            Problem::new(Code::NoLease, message).fix("wait longer, or look at its console");
+            Problem::new(ProblemCode::NoLease, message).fix("wait longer, or look at its console");
         Some(Verdict { addresses: Vec::new(), primary: Err(problem) })
     }
 

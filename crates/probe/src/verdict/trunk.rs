@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use pvelink_model::advice::SettingHint;
 use pvelink_model::text::listed;
-use pvelink_model::{Code, Primary, Problem};
+use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
 use super::{Evidence, Verdict};
 use crate::Time;
@@ -17,7 +17,7 @@ const SHORT_DELAY: Time = Time::from_secs(2);
 /// which is up at once while the main interface waits for its lease.
 const LONG_DELAY: Time = Time::from_secs(10);
 
-type Answer = Result<(IpAddr, Primary), Problem>;
+type Answer = Result<(IpAddr, PrimaryReason), Problem>;
 
 /// `verdicts` has one entry for each interface of a NIC, the untagged one first.
 ///
@@ -34,12 +34,12 @@ pub(super) fn choose<'a, 'b>(
             (!is_users_choice(*why), *why, !has_default_route(it), it.view.vlan)
         });
     let has_untagged = !own.addresses.is_empty()
-        || own.primary.as_ref().is_err_and(|problem| problem.code == Code::Ambiguous);
+        || own.primary.as_ref().is_err_and(|problem| problem.code == ProblemCode::Ambiguous);
     let is_untagged_named = own.primary.as_ref().is_ok_and(|(_, why)| why.is_strict());
     let is_doubtful = own
         .primary
         .as_ref()
-        .is_ok_and(|(ip, why)| *why == Primary::Only && may_be_tagged(untagged, *ip));
+        .is_ok_and(|(ip, why)| *why == PrimaryReason::Only && may_be_tagged(untagged, *ip));
     match best {
         Some((evidence, (ip, why)))
             if !has_untagged
@@ -53,8 +53,8 @@ pub(super) fn choose<'a, 'b>(
     }
 }
 
-fn is_users_choice(why: Primary) -> bool {
-    matches!(why, Primary::Config | Primary::Known)
+fn is_users_choice(why: PrimaryReason) -> bool {
+    matches!(why, PrimaryReason::Config | PrimaryReason::Known)
 }
 
 fn has_default_route(evidence: &Evidence) -> bool {
@@ -69,12 +69,14 @@ fn most_useful_problem(verdicts: &[(&Evidence, Verdict)]) -> Problem {
             (Some(vlan), _) => not_carried(evidence, vlan, &verdict.addresses),
             (None, primary) => primary.clone().err()?,
         };
-        let is_bare = verdict.addresses.is_empty() && problem.code == Code::Silent;
+        let is_bare = verdict.addresses.is_empty() && problem.code == ProblemCode::Silent;
         // A guest that tags a VLAN most likely has its address there.
         Some(((is_bare, is_bare && evidence.view.vlan.is_none(), evidence.view.vlan), problem))
     });
     let best = problems.min_by_key(|(order, _)| *order).map(|(_, problem)| problem);
-    best.unwrap_or_else(|| Problem::new(Code::Silent, "it shows no address").fix(SettingHint::Wait))
+    best.unwrap_or_else(|| {
+        Problem::new(ProblemCode::Silent, "it shows no address").fix(SettingHint::Wait)
+    })
 }
 
 fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem {
@@ -92,22 +94,22 @@ fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem 
         )
     };
     let message = format!("{id} {seen}, but {why}");
-    Problem::new(Code::Silent, message).fix(fix).fix("stop tagging in the guest")
+    Problem::new(ProblemCode::Silent, message).fix(fix).fix("stop tagging in the guest")
 }
 
 /// How long a wait should go on after it gets this answer from `source`, for an untagged address.
 pub(super) fn delay(
     source: &Evidence,
     untagged: &Evidence,
-    (ip, why): (IpAddr, Primary),
+    (ip, why): (IpAddr, PrimaryReason),
     now: Time,
 ) -> Time {
     match source.view.vlan {
         _ if is_users_choice(why) => Time::ZERO,
-        None if why == Primary::Only && may_be_tagged(source, ip) => LONG_DELAY,
+        None if why == PrimaryReason::Only && may_be_tagged(source, ip) => LONG_DELAY,
         None => Time::ZERO,
         Some(_) if untagged.view.memory.expects_lease(now) => Time::MAX,
-        Some(_) if why == Primary::Dhcp || has_default_route(source) => SHORT_DELAY,
+        Some(_) if why == PrimaryReason::Dhcp || has_default_route(source) => SHORT_DELAY,
         Some(_) => LONG_DELAY,
     }
 }

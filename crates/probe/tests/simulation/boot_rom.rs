@@ -1,6 +1,6 @@
 //! A guest that tries a network boot before its operating system starts.
 
-use pvelink_model::Code;
+use pvelink_model::ProblemCode;
 use pvelink_probe::{Direction, Time};
 use pvelink_scenario::ScenarioGuest;
 
@@ -44,7 +44,7 @@ fn a_guest_that_stays_in_its_boot_rom_is_told_so() {
     lease(&mut simulation, 1, PXE, ADDRESS);
     let message = "the boot ROM of net0 was leased 198.18.0.97, but the operating system has no \
                    address yet";
-    assert_eq!(answer(simulation.run()), Err((Code::NoLease, message)));
+    assert_eq!(answer(simulation.run()), Err((ProblemCode::NoLease, message)));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use pvelink_model::{Code, Mac};
+use pvelink_model::{Mac, ProblemCode};
 use pvelink_probe::{Direction, Time};
 use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
@@ -67,7 +67,7 @@ fn assert_found(simulation: &mut Simulation) {
 
 fn assert_conflict_with(simulation: &mut Simulation, mac: Mac) {
     let (code, message) = answer(simulation.run()).unwrap_err();
-    assert_eq!(code, Code::Conflict);
+    assert_eq!(code, ProblemCode::Conflict);
     assert!(message.contains(&mac.to_string()), "{message}");
 }
 
@@ -129,7 +129,7 @@ fn whichever_random_addresses_are_drawn_only_the_guest_that_the_gateway_duplicat
         };
         let reports = simulation.run().reports.values();
         let codes: Vec<_> = reports.map(|it| Some(it.problem.as_ref()?.code)).collect();
-        assert_eq!(codes, [None, Some(Code::Conflict)], "seed {seed}");
+        assert_eq!(codes, [None, Some(ProblemCode::Conflict)], "seed {seed}");
     }
 }
 
@@ -188,7 +188,7 @@ fn in_a_crowd_one_guests_second_address_is_still_anothers_conflict() {
             .reports
             .iter()
             .filter_map(|(vmid, report)| Some((*vmid, report.problem.as_ref()?.code)));
-        assert_eq!(problems.collect::<Vec<_>>(), [(234, Code::Conflict)]);
+        assert_eq!(problems.collect::<Vec<_>>(), [(234, ProblemCode::Conflict)]);
     }
 }
 

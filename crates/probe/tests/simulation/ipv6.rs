@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use pvelink_model::Code;
+use pvelink_model::ProblemCode;
 use pvelink_probe::{Direction, Time};
 use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
@@ -61,6 +61,6 @@ fn a_known_address_for_which_another_guest_answers_is_a_conflict() {
     simulation.hosts[1].addresses[0].push(net(STABLE));
     simulation.question.known = vec![format!("200={}", net(STABLE).addr()).parse().unwrap()];
     let report = &simulation.run().reports[&200];
-    assert_eq!(report.problem.as_ref().map(|it| it.code), Some(Code::Conflict));
+    assert_eq!(report.problem.as_ref().map(|it| it.code), Some(ProblemCode::Conflict));
     assert_eq!(report.address(true), None);
 }

@@ -5,7 +5,9 @@ use std::fmt::Write;
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-use pvelink_model::{Guest, GuestConfig, GuestKind, GuestReport, Mac, Question, Segment, Status};
+use pvelink_model::{
+    Guest, GuestConfig, GuestKind, GuestReport, GuestStatus, Mac, Question, Segment,
+};
 use pvelink_probe::{
     BridgeFdb, Counters, Device, DeviceKind, Direction, Link, PortVlans, Probe, Subject, Switch,
     Time, Topology, Wire, World,
@@ -374,6 +376,7 @@ fn configured(
         pool: None,
         template: false,
     };
-    let status = if spec.state == PowerState::Stopped { Status::Stopped } else { Status::Running };
+    let status =
+        if spec.state == PowerState::Stopped { GuestStatus::Stopped } else { GuestStatus::Running };
     (GuestReport::new(guest, &config, status, question.nic), config)
 }

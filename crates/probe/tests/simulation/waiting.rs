@@ -1,6 +1,6 @@
 //! How long things take, in simulated time, and what reaches a tap meanwhile.
 
-use pvelink_model::Code;
+use pvelink_model::ProblemCode;
 use pvelink_probe::Time;
 use pvelink_scenario::{GuestOs, PowerState, Scenario, ScenarioGuest, ScenarioNic};
 
@@ -20,7 +20,7 @@ pub fn configure(simulation: &mut Simulation) {
     simulation.hosts[0].addresses[0] = vec![ADDRESS.parse().unwrap()];
 }
 
-pub fn answer(simulation: &Simulation) -> Result<String, (Code, &str)> {
+pub fn answer(simulation: &Simulation) -> Result<String, (ProblemCode, &str)> {
     let report = &simulation.reports[&200];
     match &report.problem {
         Some(problem) => Err((problem.code, &problem.message)),
@@ -81,7 +81,7 @@ fn a_tap_that_is_not_read_gets_four_frames_however_long_the_wait() {
         Some(120_000),
     );
     let (code, message) = answer(simulation.run()).unwrap_err();
-    assert_eq!(code, Code::Silent);
+    assert_eq!(code, ProblemCode::Silent);
     assert!(message.contains("it is paused, or has not booted"), "{message}");
     assert_eq!(simulation.unread[&tap(0, 0)].len(), 4);
 }

@@ -4,9 +4,9 @@ use std::fmt::{Display, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{self, DEFAULT_WAIT, Request, parse_wait};
+use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, parse_wait};
 use pvelink_model::text::listed;
-use pvelink_model::{GuestReport, Pattern, Problem, Question, Selector, Vmid};
+use pvelink_model::{GuestPattern, GuestReport, Problem, Question, Selector, Vmid};
 use pvelink_tfplugin::{Attribute, Block, Call, DataSource, Diagnostic, Mode, Type, Value};
 
 use super::access;
@@ -61,12 +61,12 @@ impl DataSource for Addresses {
 }
 
 /// What is still unknown counts as unset.
-fn request(config: &Value) -> Result<Request, Diagnostic> {
-    let mut patterns: Vec<Pattern> = all(config, "vmids", |text| {
+fn request(config: &Value) -> Result<FindRequest, Diagnostic> {
+    let mut patterns: Vec<GuestPattern> = all(config, "vmids", |text| {
         text.parse::<Vmid>()?;
         text.parse()
     })?;
-    patterns.extend(all(config, "names", Pattern::from_str)?);
+    patterns.extend(all(config, "names", GuestPattern::from_str)?);
     if config["tags"] == Value::List(Vec::new()) {
         let message = "`tags` is empty\nfix: leave it out to select guests whatever their tags";
         return Err(Diagnostic::error(message).at("tags"));
@@ -86,7 +86,7 @@ fn request(config: &Value) -> Result<Request, Diagnostic> {
     let wait = all(config, "wait", parse_wait)?.pop();
     let wait = wait.or(question.port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
     let strict = config["strict"].as_bool().unwrap_or_default();
-    Ok(Request { selector, question, wait, strict, ..Request::default() })
+    Ok(FindRequest { selector, question, wait, strict, ..FindRequest::default() })
 }
 
 /// Parses an argument, or each item of a list.
@@ -116,7 +116,7 @@ fn explain(reports: &[GuestReport], wait: Option<Duration>, call: &Call) -> Resu
         )));
     }
     let (mut missing, mut reasons) = (Vec::new(), String::new());
-    for cause in addresses::causes(reports) {
+    for cause in addresses::group_problems(reports) {
         let Problem { code, message, .. } = &cause.problem;
         let _ = write!(reasons, "\n{}: {code}: {message}", cause.labels());
         missing.extend(cause.guests.iter().map(|guest| guest.vmid));

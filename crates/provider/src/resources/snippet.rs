@@ -9,7 +9,7 @@ use pvelink_cluster::snippet::{
 };
 use pvelink_model::NodeName;
 use pvelink_model::StorageId;
-use pvelink_model::snippet::{Existing, Found, SnippetId, SnippetName, Text};
+use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetText};
 use pvelink_tfplugin::{
     Attribute, Block, Call, Change, Diagnostic, Mode, Path, Plan, Resource, State, Type, Value,
 };
@@ -82,7 +82,7 @@ impl Resource for Snippet {
         let value = &mut state.value;
         let SnippetCopies { mut found, warnings } =
             self.copies(&id(value)?, &nodes(value)?, call).await?;
-        if warnings.is_empty() && found.iter().all(|(_, found)| *found == Found::Nothing) {
+        if warnings.is_empty() && found.iter().all(|(_, found)| *found == SnippetLookup::Nothing) {
             return Ok(State::default());
         }
         warn(call, &warnings);
@@ -92,7 +92,7 @@ impl Resource for Snippet {
             found.retain(|(_, found)| refusal(found).is_none());
         }
         let stored = SnippetContent::normalised(value["content"].as_str().unwrap_or_default());
-        let is_stale = |found: &Found| text(found) != Some(stored.as_str());
+        let is_stale = |found: &SnippetLookup| text(found) != Some(stored.as_str());
         let behind = found.iter().filter(|(_, found)| is_stale(found));
         value.set("stale_nodes", behind.map(|(node, _)| node.as_str()).collect::<Value>());
         if found.iter().all(|(_, found)| is_stale(found))
@@ -179,7 +179,7 @@ impl Snippet {
         let content = planned["content"].as_str().unwrap_or_default().parse()?;
         // A file with other content may be another project's.
         let is_new = prior.is_null() && !applied.spared.contains(&id);
-        let existing = if is_new { Existing::Refuse } else { Existing::ReplaceAny };
+        let existing = if is_new { OverwritePolicy::Refuse } else { OverwritePolicy::ReplaceAny };
         let mut put = PutSnippet {
             nodes: nodes(planned)?,
             existing,
@@ -253,12 +253,12 @@ fn place(value: &Value) -> Vec<u8> {
     format!("{id} {}", pvelink_model::text::listed(nodes(value).unwrap_or_default())).into_bytes()
 }
 
-fn text(found: &Found) -> Option<&str> {
-    if let Found::File(Text(text)) = found { Some(text) } else { None }
+fn text(found: &SnippetLookup) -> Option<&str> {
+    if let SnippetLookup::File(SnippetText(text)) = found { Some(text) } else { None }
 }
 
-fn refusal(found: &Found) -> Option<String> {
-    let Found::Foreign(why) = found else { return None };
+fn refusal(found: &SnippetLookup) -> Option<String> {
+    let SnippetLookup::Foreign(why) = found else { return None };
     Some(why.lines().map(pvelink_model::text::printable).collect::<Vec<_>>().join("\n"))
 }
 

@@ -1,7 +1,7 @@
 //! One question to one agent, for a caller that has the VM's config already.
 
 use pvelink_api::Client;
-use pvelink_model::{Guest, GuestConfig, GuestReport, Question, Status};
+use pvelink_model::{Guest, GuestConfig, GuestReport, GuestStatus, Question};
 
 use super::Informant;
 
@@ -12,13 +12,13 @@ pub async fn ask_agent(
     config: &GuestConfig,
     question: Question,
 ) -> GuestReport {
-    let mut report = GuestReport::new(guest, config, Status::Running, question.nic);
+    let mut report = GuestReport::new(guest, config, GuestStatus::Running, question.nic);
     if report.problem.is_none() {
         let informant = Informant::new(api, question);
         report.problem = match informant.interfaces(&report.guest).await {
             Ok((source, held)) => informant.judge(&mut report, source, &held).await.err(),
             Err((why, _)) => {
-                Some(informant.no_address(&report, pvelink_model::Code::NotAsked, why))
+                Some(informant.no_address(&report, pvelink_model::ProblemCode::NotAsked, why))
             }
         };
     }

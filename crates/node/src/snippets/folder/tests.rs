@@ -25,7 +25,7 @@ fn said(result: Result<bool, Message>) -> String {
     text.lines().next().unwrap().replace("local:snippets/a.yml ", "")
 }
 
-fn put(folder: &Folder, text: &str, existing: Existing) -> String {
+fn put(folder: &Folder, text: &str, existing: OverwritePolicy) -> String {
     said(folder.put(&name(), text, existing, None, false))
 }
 
@@ -42,16 +42,16 @@ fn used(vmid: u32, node: &str, is_hook: bool, is_visible: bool) -> Use {
 fn a_file_is_replaced_whole_and_a_second_run_changes_nothing() {
     let root = tempfile::tempdir().unwrap();
     let ci = folder(&root, "--owner ci");
-    assert_eq!(said(ci.put(&name(), "one", Existing::Refuse, None, true)), "true");
+    assert_eq!(said(ci.put(&name(), "one", OverwritePolicy::Refuse, None, true)), "true");
     assert!(!ci.path.exists());
 
-    assert_eq!([(); 2].map(|()| put(&ci, "one", Existing::Refuse)), ["true", "false"]);
-    assert_eq!(put(&ci, "two", Existing::Refuse), "exists, with other content");
+    assert_eq!([(); 2].map(|()| put(&ci, "one", OverwritePolicy::Refuse)), ["true", "false"]);
+    assert_eq!(put(&ci, "two", OverwritePolicy::Refuse), "exists, with other content");
     let reader = File::open(ci.path.join("a.yml")).unwrap();
     fs::write(ci.record(".draft"), "of a killed run").unwrap();
-    assert_eq!(put(&ci, "two", Existing::ReplaceOwn), "true");
+    assert_eq!(put(&ci, "two", OverwritePolicy::ReplaceOwn), "true");
     assert_eq!(io::read_to_string(reader).unwrap(), "one");
-    assert_eq!(ci.read(&name()).unwrap(), Found::File(Text("two".into())));
+    assert_eq!(ci.read(&name()).unwrap(), SnippetLookup::File(SnippetText("two".into())));
 
     assert_eq!([(); 2].map(|()| remove(&ci)), ["true", "false"]);
     assert_eq!(files::names(ci.record("")).collect::<Vec<_>>(), [".lock"]);
@@ -61,35 +61,41 @@ fn a_file_is_replaced_whole_and_a_second_run_changes_nothing() {
 fn a_key_touches_only_its_holders_files_until_it_is_given_one() {
     let root = tempfile::tempdir().unwrap();
     let [ci, other, admin] = ["--owner ci", "--owner other", ""].map(|login| folder(&root, login));
-    put(&other, "theirs", Existing::Refuse);
+    put(&other, "theirs", OverwritePolicy::Refuse);
     for whose in ["belongs to the service account other", "was not written by pvelink"] {
         let refusal = format!("{whose}, so this key may not touch it");
-        assert_eq!(put(&ci, "theirs", Existing::ReplaceAny), refusal);
+        assert_eq!(put(&ci, "theirs", OverwritePolicy::ReplaceAny), refusal);
         assert_eq!(remove(&ci), refusal);
-        assert!(matches!(ci.read(&name()), Ok(Found::Foreign(_))));
+        assert!(matches!(ci.read(&name()), Ok(SnippetLookup::Foreign(_))));
         assert_eq!([ci.list().len(), admin.list().len()], [0, 1]);
-        assert_eq!(put(&admin, "new", Existing::ReplaceOwn), whose);
+        assert_eq!(put(&admin, "new", OverwritePolicy::ReplaceOwn), whose);
         let _ = fs::remove_file(ci.record("a.yml"));
     }
     let give = |by: &Folder| {
-        said(by.put(&name(), "theirs", Existing::ReplaceOwn, Some(&"ci".parse().unwrap()), false))
+        said(by.put(
+            &name(),
+            "theirs",
+            OverwritePolicy::ReplaceOwn,
+            Some(&"ci".parse().unwrap()),
+            false,
+        ))
     };
     assert_eq!(give(&other), "can be given away only by an administrator");
     assert_eq!([give(&admin), give(&admin)], ["true", "false"]);
-    assert_eq!(put(&admin, "edited", Existing::ReplaceAny), "true");
+    assert_eq!(put(&admin, "edited", OverwritePolicy::ReplaceAny), "true");
     assert_eq!(remove(&ci), "true");
 }
 
 #[test]
 fn a_read_only_key_reads_and_no_more() {
     let root = tempfile::tempdir().unwrap();
-    put(&folder(&root, "--owner ci"), "one", Existing::Refuse);
+    put(&folder(&root, "--owner ci"), "one", OverwritePolicy::Refuse);
     let reader = folder(&root, "--owner ci --read-only");
     assert_eq!(
-        [put(&reader, "two", Existing::ReplaceOwn), remove(&reader)],
+        [put(&reader, "two", OverwritePolicy::ReplaceOwn), remove(&reader)],
         ["this key is read-only"; 2]
     );
-    assert_eq!(reader.read(&name()).unwrap(), Found::File(Text("one".into())));
+    assert_eq!(reader.read(&name()).unwrap(), SnippetLookup::File(SnippetText("one".into())));
 }
 
 #[test]
@@ -101,13 +107,13 @@ fn links_and_scripts_are_left_alone_by_every_login() {
         let refuses = |folder: &Folder, what: &str| {
             let refusal = format!("is {what}, so pvelink leaves it alone");
             assert_eq!(
-                [put(folder, "two", Existing::ReplaceAny), remove(folder)],
+                [put(folder, "two", OverwritePolicy::ReplaceAny), remove(folder)],
                 [refusal.as_str(); 2]
             );
-            assert!(matches!(folder.read(&name()), Ok(Found::Foreign(_))));
+            assert!(matches!(folder.read(&name()), Ok(SnippetLookup::Foreign(_))));
             assert_eq!(fs::read_to_string(&file).unwrap(), "one");
         };
-        put(&folder, "one", Existing::Refuse);
+        put(&folder, "one", OverwritePolicy::Refuse);
         folder.uses = vec![used(200, "pve", true, true)];
         refuses(&folder, "a guest's hook script");
         folder.uses.clear();
@@ -121,7 +127,9 @@ fn links_and_scripts_are_left_alone_by_every_login() {
         fs::remove_dir_all(folder.record("")).unwrap();
         fs::remove_file(&file).unwrap();
         symlink(root.path(), folder.path.join(RECORDS)).unwrap();
-        assert!(put(&folder, "one", Existing::Refuse).ends_with(".pvelink: not a plain folder"));
+        assert!(
+            put(&folder, "one", OverwritePolicy::Refuse).ends_with(".pvelink: not a plain folder")
+        );
         fs::remove_dir_all(&folder.path).unwrap();
     }
 }
@@ -131,10 +139,13 @@ fn a_missing_file_is_not_supplied_to_a_stranger_or_as_a_hook() {
     let root = tempfile::tempdir().unwrap();
     let mut ci = folder(&root, "--owner ci --pool lab");
     ci.uses = vec![used(200, "pve", false, false)];
-    assert_eq!(put(&ci, "one", Existing::Refuse), "is named by a VM outside this key's pool");
+    assert_eq!(
+        put(&ci, "one", OverwritePolicy::Refuse),
+        "is named by a VM outside this key's pool"
+    );
     ci.uses = vec![used(200, "pve", true, true)];
     assert_eq!(
-        put(&ci, "one", Existing::Refuse),
+        put(&ci, "one", OverwritePolicy::Refuse),
         "is named as a guest's hook script, so pvelink leaves it alone"
     );
 }
@@ -143,7 +154,7 @@ fn a_missing_file_is_not_supplied_to_a_stranger_or_as_a_hook() {
 fn a_copy_can_go_from_a_node_whose_guests_do_not_need_it() {
     let root = tempfile::tempdir().unwrap();
     let mut ci = folder(&root, "--owner ci --pool lab");
-    put(&ci, "one", Existing::Refuse);
+    put(&ci, "one", OverwritePolicy::Refuse);
     ci.uses = vec![
         used(200, "pve", false, true),
         used(200, "pve", false, true),
@@ -159,7 +170,7 @@ fn a_key_cannot_fill_the_disk() {
     let root = tempfile::tempdir().unwrap();
     let ci = folder(&root, "--owner ci");
     assert_eq!(
-        put(&ci, &"x".repeat(MAX_BYTES + 1), Existing::Refuse),
+        put(&ci, &"x".repeat(MAX_BYTES + 1), OverwritePolicy::Refuse),
         "would be larger than 1 MiB"
     );
     fs::create_dir_all(ci.record("")).unwrap();
@@ -167,6 +178,6 @@ fn a_key_cannot_fill_the_disk() {
         fs::write(ci.path.join(&number), "").unwrap();
         fs::write(ci.record(&number), "ci\n").unwrap();
     }
-    assert!(put(&ci, "one", Existing::Refuse).starts_with("would be one too many"));
-    assert_eq!(put(&folder(&root, "--owner other"), "one", Existing::Refuse), "true");
+    assert!(put(&ci, "one", OverwritePolicy::Refuse).starts_with("would be one too many"));
+    assert_eq!(put(&folder(&root, "--owner other"), "one", OverwritePolicy::Refuse), "true");
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{Request, Sources, find_among};
+use pvelink_cluster::addresses::{FindRequest, Sources, find_among};
 use pvelink_cluster::guest::GuestPath;
 use pvelink_connect::Nodes;
 use pvelink_model::{GuestReport, NodeName, Question, Vmid};
@@ -68,7 +68,7 @@ impl Census {
             guests.retain(|(guest, _)| tally.nodes.contains(&guest.node));
         }
         let question = Question { ipv6: true, primary_only: true, ..question };
-        let request = Request { question, ..Request::default() };
+        let request = FindRequest { question, ..FindRequest::default() };
         let reports = find_among(sources, &request, guests, |_| {}).await.unwrap_or_default();
         self.tally().record(reports, began);
     }

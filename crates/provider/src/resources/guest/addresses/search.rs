@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use pvelink_api::Client;
-use pvelink_cluster::addresses::{Error, Request, Sources, Watch, ask_agent, find, find_among};
+use pvelink_cluster::addresses::{
+    FindError, FindRequest, Sources, Watch, ask_agent, find, find_among,
+};
 use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_cluster::guest::{GuestPath, GuestState};
 use pvelink_model::{
-    Code, Details, GuestConfig, GuestKind, GuestReport, Known, Mac, Primary, Question, Selector,
-    Status,
+    GuestConfig, GuestDetails, GuestKind, GuestReport, GuestStatus, KnownAddress, Mac,
+    PrimaryReason, ProblemCode, Question, Selector,
 };
 use pvelink_tfplugin::{Call, Diagnostic, Value};
 use tokio::sync::OnceCell;
@@ -200,7 +202,7 @@ impl<'a> Search<'a> {
     }
 
     fn complain(&self, answer: &Answer, ipv6: bool, call: &Call) {
-        let is_closed = code(answer) == Some(Code::PortClosed);
+        let is_closed = code(answer) == Some(ProblemCode::PortClosed);
         let what = match (is_closed || self.configured(ipv6).is_some(), ipv6) {
             (true, _) => "does not accept on its port",
             (false, true) => "has no IPv6 address",
@@ -250,7 +252,9 @@ impl<'a> Search<'a> {
         let held: Vec<IpAddr> =
             held.filter(|a| a.verified && a.ip.is_ipv6() == ipv6).map(|a| a.ip).collect();
         let why_gone = match code(&answer) {
-            Some(Code::Conflict | Code::Stopped | Code::NoNic) => Some(reason(&answer)),
+            Some(ProblemCode::Conflict | ProblemCode::Stopped | ProblemCode::NoNic) => {
+                Some(reason(&answer))
+            }
             _ if held.contains(&last) => return Some(last),
             _ if !held.is_empty() => Some(reason(&answer)),
             _ => None,
@@ -288,24 +292,29 @@ impl<'a> Search<'a> {
     async fn ask_once(&self, ipv6: bool, matters: bool) -> Answer {
         let vmid = self.vm.path.vmid;
         let last = ADDRESSES[..2].iter().filter_map(|name| parsed(&self.arguments[*name]));
-        let known: Vec<Known> = last.map(|ip| Known { vmid, ip }).collect();
+        let known: Vec<KnownAddress> = last.map(|ip| KnownAddress { vmid, ip }).collect();
         let question = Question { ipv6, known, ..Question::default() };
         let probed = match self.probed.get() {
             Some(first) if address(first, ipv6).is_some() => return first.clone(),
-            Some(first) if code(first) == Some(Code::NodeUnreachable) => first.clone(),
+            Some(first) if code(first) == Some(ProblemCode::NodeUnreachable) => first.clone(),
             _ => self.search(question.clone(), None, None).await,
         };
         let _ = self.probed.set(probed.clone());
         let is_open = matters
             && matches!(
                 code(&probed),
-                Some(Code::Silent | Code::Isolated | Code::Ambiguous | Code::NodeUnreachable)
+                Some(
+                    ProblemCode::Silent
+                        | ProblemCode::Isolated
+                        | ProblemCode::Ambiguous
+                        | ProblemCode::NodeUnreachable
+                )
             );
         let Some(api) = self.agent().filter(|_| is_open || probed.is_err()) else { return probed };
         let ask =
             || ask_agent(api, self.listed(), &self.config, Question { ipv6: false, ..question });
         let mut told = self.told.get_or_init(ask).await.clone();
-        let is_enough = |why: Primary| why.is_strict() || !self.is_on("strict_address");
+        let is_enough = |why: PrimaryReason| why.is_strict() || !self.is_on("strict_address");
         let primary = told.chosen_nic().and_then(|nic| nic.primary(ipv6)).copied();
         match primary.filter(|address| address.primary.is_some_and(is_enough)) {
             Some(address) => told.set_address(address.ip),
@@ -321,7 +330,7 @@ impl<'a> Search<'a> {
     }
 
     /// What shows that a guest is this one, as its node has it: without changes that are pending.
-    fn details(&self) -> Option<Details> {
+    fn details(&self) -> Option<GuestDetails> {
         let mut keys = self.vm.config.keys.clone();
         for (key, current) in self.vm.config.pending.clone() {
             keys.remove(&key);
@@ -330,11 +339,11 @@ impl<'a> Search<'a> {
         Some(GuestConfig::from_keys(self.kind, &keys).ok()?.details)
     }
 
-    fn request(&self, question: Question, wait: Option<Duration>) -> Result<Request, String> {
+    fn request(&self, question: Question, wait: Option<Duration>) -> Result<FindRequest, String> {
         let vmid = self.vm.path.vmid;
         let question = self.context.question(question).map_err(|error| error.summary)?;
         let patterns = vmid.to_string().parse().into_iter().collect();
-        Ok(Request {
+        Ok(FindRequest {
             selector: Selector { patterns, ..Selector::default() },
             question: Question { primary_only: true, ..question },
             wait,
@@ -360,17 +369,17 @@ impl<'a> Search<'a> {
         // The API has just said where it is. To list the guests for each of them would be quadratic.
         let mut found = None;
         if wait.is_none() && matches!(sources, Sources::Probe(..)) {
-            let listed = vec![(self.listed(), Status::Unknown)];
+            let listed = vec![(self.listed(), GuestStatus::Unknown)];
             found = Some(self.own(find_among(&sources, &request, listed, |_| {}).await));
         }
-        match found.filter(|answer| code(answer) != Some(Code::Moved)) {
+        match found.filter(|answer| code(answer) != Some(ProblemCode::Moved)) {
             Some(answer) => answer,
             None => self.blame_login(self.own(find(&sources, &request, |_| {}).await)).await,
         }
     }
 
     /// The one report of a search, if it is about this guest.
-    fn own(&self, reports: Result<Vec<GuestReport>, Error>) -> Answer {
+    fn own(&self, reports: Result<Vec<GuestReport>, FindError>) -> Answer {
         let mut reports = reports.map_err(|error| error.to_string())?;
         let report = reports.pop().ok_or("It is not in the list of guests.")?;
         if is_of(self.vm, &report) { Ok(report) } else { Err(OTHER_GUEST.to_owned()) }
@@ -379,7 +388,9 @@ impl<'a> Search<'a> {
     /// A guest that was not asked because the login failed needs that mended, not a login added.
     async fn blame_login(&self, answer: Answer) -> Answer {
         match self.context.nodes().await {
-            Some(Err(error)) if code(&answer) == Some(Code::NotAsked) => Err(error.to_string()),
+            Some(Err(error)) if code(&answer) == Some(ProblemCode::NotAsked) => {
+                Err(error.to_string())
+            }
             _ => answer,
         }
     }
@@ -392,8 +403,8 @@ fn is_of(vm: &GuestState, report: &GuestReport) -> bool {
     match report.chosen_nic() {
         Some(nic) => macs.any(|mac| mac == nic.mac),
         None => match report.problem.as_ref().map(|problem| problem.code) {
-            Some(Code::NoNic) => macs.next().is_none(),
-            code => code != Some(Code::Replaced),
+            Some(ProblemCode::NoNic) => macs.next().is_none(),
+            code => code != Some(ProblemCode::Replaced),
         },
     }
 }
@@ -408,7 +419,7 @@ fn address(answer: &Answer, ipv6: bool) -> Option<IpAddr> {
     answer.as_ref().ok()?.address(ipv6)
 }
 
-fn code(answer: &Answer) -> Option<Code> {
+fn code(answer: &Answer) -> Option<ProblemCode> {
     Some(answer.as_ref().ok()?.problem.as_ref()?.code)
 }
 
