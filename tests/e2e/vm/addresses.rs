@@ -33,7 +33,7 @@ fn create_returns_the_address_and_waits_only_for_what_can_answer() {
         fixture.remove_by_hand(110);
 
         let patient = |name, more: &str| {
-            fixture.declare_clone(name, &format!("agent_timeout = {LONG}; {more}"))
+            fixture.declare_clone(name, &format!("agent_timeout = {LONG}; {more}"));
         };
         let record = r#"provisioner "local-exec" { command = "echo ${self.ssh_host}:${self.ssh_port} >reached" }"#;
         patient("dhcp", &format!(r#"ipconfig0 = "ip=dhcp"; agent = 0; {record}"#));

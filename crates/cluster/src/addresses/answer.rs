@@ -1,4 +1,4 @@
-//! From each node's reports to the answer: what only the whole cluster shows, and the caller's rules.
+//! Turning the nodes' reports into answers: conflicts between nodes, `strict` and `unverified`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,55 +10,58 @@ use pvelink_model::{
     ProblemCode, Question, Segment, Vmid,
 };
 
-use super::FindRequest;
+use super::request::FindRequest;
 
 /// A segment, with its node if it does not leave that node.
-type Place = (Option<Segment>, Option<NodeName>);
+type BroadcastDomain = (Option<Segment>, Option<NodeName>);
 
-/// Where the frames of `nic` go if the guest gives them the VLAN tag `tag`.
-fn place(report: &GuestReport, nic: &NicReport, tag: Option<u16>) -> Place {
+/// The broadcast domain that the frames of `nic` reach if the guest gives them the VLAN tag `tag`.
+fn broadcast_domain(report: &GuestReport, nic: &NicReport, tag: Option<u16>) -> BroadcastDomain {
     let segment = nic.segment().map(|segment| Segment { vlan: tag.or(segment.vlan), ..segment });
     (segment, nic.host_only.then(|| report.guest.node.clone()))
 }
 
 /// The guests that have answered for each address. Empty if the conflict check is off.
-struct Holders(BTreeMap<(IpAddr, Place), BTreeSet<Vmid>>);
+struct AddressOwners(BTreeMap<(IpAddr, BroadcastDomain), BTreeSet<Vmid>>);
 
-impl Holders {
+impl AddressOwners {
     fn among(reports: &[GuestReport], question: &Question) -> Self {
-        let mut holders = BTreeMap::<_, BTreeSet<Vmid>>::new();
+        let mut owners = BTreeMap::<_, BTreeSet<Vmid>>::new();
         for report in reports.iter().filter(|_| !question.skip_conflict_check) {
             for nic in &report.nics {
                 for address in nic.addresses.iter().filter(|address| address.verified) {
-                    let key = (address.ip, place(report, nic, address.vlan));
-                    holders.entry(key).or_default().insert(report.guest.vmid);
+                    let key = (address.ip, broadcast_domain(report, nic, address.vlan));
+                    owners.entry(key).or_default().insert(report.guest.vmid);
                 }
             }
         }
-        Self(holders)
+        Self(owners)
     }
 
     /// The other guests that hold an address of the chosen NIC, such as "guest 201, 202".
     fn others(&self, report: &GuestReport, address: &Address) -> Option<String> {
-        let (segment, node) = place(report, report.chosen_nic()?, address.vlan);
-        // A report that no node made does not say whether its segment leaves the node.
-        let places = [node, Some(report.guest.node.clone())].map(|node| (segment.clone(), node));
-        let holders = places.into_iter().filter_map(|place| self.0.get(&(address.ip, place)));
+        let (segment, node) = broadcast_domain(report, report.chosen_nic()?, address.vlan);
+        // A report from the API does not say whether its segment leaves the node, so try both.
+        let domains = [node, Some(report.guest.node.clone())].map(|node| (segment.clone(), node));
+        let owners = domains.into_iter().filter_map(|domain| self.0.get(&(address.ip, domain)));
         let others: BTreeSet<_> =
-            holders.flatten().filter(|vmid| **vmid != report.guest.vmid).collect();
+            owners.flatten().filter(|vmid| **vmid != report.guest.vmid).collect();
         (!others.is_empty()).then(|| format!("guest {}", listed(others)))
     }
 }
 
 /// Applies conflicts and `strict`. A report then has a problem exactly if it has no answer.
-pub(super) fn compose(mut reports: Vec<GuestReport>, request: &FindRequest) -> Vec<GuestReport> {
-    let holders = Holders::among(&reports, &request.question);
+pub(super) fn apply_rules(
+    mut reports: Vec<GuestReport>,
+    request: &FindRequest,
+) -> Vec<GuestReport> {
+    let owners = AddressOwners::among(&reports, &request.question);
     for report in &mut reports {
         if request.question.skip_conflict_check {
             ignore_conflict(report, &request.question);
         }
         for ipv6 in [false, true] {
-            let Some(problem) = objection(report, ipv6, &holders, request.strict) else { continue };
+            let Some(problem) = refusal(report, ipv6, &owners, request.strict) else { continue };
             report.clear_address(ipv6);
             if ipv6 == request.question.ipv6 {
                 report.problem = Some(problem);
@@ -68,7 +71,8 @@ pub(super) fn compose(mut reports: Vec<GuestReport>, request: &FindRequest) -> V
     reports
 }
 
-/// Gives back the addresses that a node withheld. An older node program always checks for conflicts.
+/// Restores the addresses that a node withheld because of a conflict. An older node program checks
+/// for conflicts even when it is told not to.
 fn ignore_conflict(report: &mut GuestReport, question: &Question) {
     for ipv6 in [false, true] {
         // A node gives each primary that it has found as the answer, unless there is a conflict.
@@ -98,10 +102,16 @@ fn ignore_conflict(report: &mut GuestReport, question: &Question) {
     }
 }
 
-fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) -> Option<Problem> {
+/// Why the primary address of this family must not be the answer, if there is a reason.
+fn refusal(
+    report: &GuestReport,
+    ipv6: bool,
+    owners: &AddressOwners,
+    strict: bool,
+) -> Option<Problem> {
     let nic = report.chosen_nic()?;
     let primary = nic.primary(ipv6)?;
-    if let Some(others) = holders.others(report, primary) {
+    if let Some(others) = owners.others(report, primary) {
         return Some(Problem::conflict(primary.ip, &others));
     }
     let is_refused = strict
@@ -119,7 +129,7 @@ fn objection(report: &GuestReport, ipv6: bool, holders: &Holders, strict: bool) 
 
 /// Fills in unverified addresses, if they were asked for. This comes last: they never end a wait.
 pub(super) fn finish(mut reports: Vec<GuestReport>, request: &FindRequest) -> Vec<GuestReport> {
-    let holders = Holders::among(&reports, &request.question);
+    let owners = AddressOwners::among(&reports, &request.question);
     let has_nothing_better = |report: &&mut GuestReport| {
         let code = report.problem.as_ref().map(|problem| problem.code);
         request.unverified
@@ -139,7 +149,7 @@ pub(super) fn finish(mut reports: Vec<GuestReport>, request: &FindRequest) -> Ve
         let mut candidates =
             addresses.filter(|address| address.ip.is_ipv6() == request.question.ipv6);
         if let (Some(&only), None) = (candidates.next(), candidates.next()) {
-            match holders.others(report, &only) {
+            match owners.others(report, &only) {
                 None => report.set_address(only.ip),
                 Some(others) => {
                     let message =
@@ -166,7 +176,7 @@ fn resolve_node_flags(report: &mut GuestReport) {
     }
 }
 
-/// An error of several lines, as the one line of a guest's problem.
+/// The problem of a guest whose node or API call failed, with the error on one line.
 pub(super) fn unreachable(error: &impl Advice) -> Problem {
     let line = error.to_string().replace("\n  ", ": ").replace('\n', " ");
     Problem::new(ProblemCode::NodeUnreachable, line).fix(error.hint())
@@ -175,12 +185,15 @@ pub(super) fn unreachable(error: &impl Advice) -> Problem {
 /// Running guests that have one MAC on one segment. Each still gets its own address, but the
 /// bridge will deliver their traffic to either.
 pub fn shared_macs(reports: &[GuestReport]) -> Vec<(Mac, Vec<Vmid>)> {
-    let mut users = BTreeMap::<(Place, Mac), BTreeSet<Vmid>>::new();
+    let mut users = BTreeMap::<(BroadcastDomain, Mac), BTreeSet<Vmid>>::new();
     for report in
         reports.iter().filter(|report| report.status == pvelink_model::GuestStatus::Running)
     {
         for nic in &report.nics {
-            users.entry((place(report, nic, None), nic.mac)).or_default().insert(report.guest.vmid);
+            users
+                .entry((broadcast_domain(report, nic, None), nic.mac))
+                .or_default()
+                .insert(report.guest.vmid);
         }
     }
     users

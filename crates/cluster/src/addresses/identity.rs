@@ -5,7 +5,7 @@ use pvelink_model::text::excerpt;
 use pvelink_model::{Guest, GuestDetails, GuestReport, Problem, ProblemCode};
 
 /// The guest that had a vmid when the search began.
-pub(super) struct Identity {
+pub(super) struct ExpectedGuest {
     guest: Guest,
     /// Absent until its config has been read. A clone's is blank while it is being made.
     details: Option<GuestDetails>,
@@ -13,20 +13,21 @@ pub(super) struct Identity {
     successor: Option<Guest>,
 }
 
-/// A VM's SMBIOS UUID. A container has none, so its first MAC stands in.
-fn mark(details: &GuestDetails) -> Option<String> {
+/// A VM's SMBIOS UUID, or the first MAC of a guest that has no UUID, such as a container.
+fn unique_id(details: &GuestDetails) -> Option<String> {
     let uuid = details.uuid.as_deref().map(str::to_lowercase);
     uuid.or_else(|| Some(details.mac?.to_string()))
 }
 
-impl Identity {
+impl ExpectedGuest {
     pub fn new(guest: Guest, details: Option<GuestDetails>) -> Self {
-        Self { guest, details: details.filter(|it| mark(it).is_some()), successor: None }
+        Self { guest, details: details.filter(|it| unique_id(it).is_some()), successor: None }
     }
 
-    /// Notes whether `report` is about another guest. Until there is a mark, the name decides.
+    /// Records whether `report` is about another guest. Until the guest's UUID or MAC is known, its
+    /// name decides.
     pub fn check(&mut self, report: &GuestReport) {
-        let shown = report.details.as_deref().filter(|it| mark(it).is_some());
+        let shown = report.details.as_deref().filter(|it| unique_id(it).is_some());
         let is_another = match (&self.details, shown) {
             // A container has no UUID, and a VM may have had its own edited away. A MAC alone is
             // not enough, since a config can give the same one to the next guest.
@@ -37,7 +38,7 @@ impl Identity {
                     || *kind != self.guest.kind
                     || names.is_some_and(|(shown, own)| shown != own)
             }
-            (Some(own), Some(shown)) => mark(own) != mark(shown),
+            (Some(own), Some(shown)) => unique_id(own) != unique_id(shown),
             (Some(_), None) => false,
             (None, _) => {
                 let is_readable = shown.is_some() || !report.nics.is_empty();
@@ -55,8 +56,8 @@ impl Identity {
         self.successor.is_some()
     }
 
-    /// All that is left to say of a guest once another has its vmid.
-    pub fn final_report(&self) -> Option<GuestReport> {
+    /// The report to give once another guest has taken the vmid.
+    pub fn replaced_report(&self) -> Option<GuestReport> {
         let name = self.successor.as_ref()?.name.as_deref();
         let name = name.map(|name| format!(" ({})", excerpt(name))).unwrap_or_default();
         let message = format!("another guest{name} has taken its vmid");
@@ -69,21 +70,22 @@ impl Identity {
 
 /// Gives each report the details that its vmid has now. A node is asked by vmid, so only a config
 /// that is read after the report shows which guest answered.
-pub(super) async fn identify(
+pub(super) async fn attach_current_details(
     node: &NodeClient,
     reports: &mut [GuestReport],
 ) -> Result<(), pvelink_connect::ConnectError> {
     let all = node.details(reports.iter().map(|report| report.guest.vmid).collect()).await?;
     for report in reports {
         let details = all.iter().find(|(vmid, _)| *vmid == report.guest.vmid);
-        attach(report, details.map(|(_, details)| details.clone()));
+        attach_details(report, details.map(|(_, details)| details.clone()));
     }
     Ok(())
 }
 
-/// Addresses that cannot be tied to a guest any more are dropped.
-pub(super) fn attach(report: &mut GuestReport, details: Option<GuestDetails>) {
-    if !report.nics.is_empty() && details.as_ref().and_then(mark).is_none() {
+/// Puts `details` in the report. If they have neither a UUID nor a MAC, the addresses cannot be
+/// tied to a guest, and the report becomes a `moved` problem.
+pub(super) fn attach_details(report: &mut GuestReport, details: Option<GuestDetails>) {
+    if !report.nics.is_empty() && details.as_ref().and_then(unique_id).is_none() {
         *report = GuestReport::failed(report.guest.clone(), Problem::moved());
     }
     report.details = details.map(Box::new);
@@ -127,7 +129,7 @@ mod tests {
             (&[blank, ("clone", "a", 1), ("clone", "b", 1)], true),
         ] {
             let first = report(history[0]);
-            let mut identity = Identity::new(first.guest, first.details.map(|it| *it));
+            let mut identity = ExpectedGuest::new(first.guest, first.details.map(|it| *it));
             for state in history {
                 identity.check(&report(*state));
             }
@@ -138,7 +140,8 @@ mod tests {
     #[test]
     fn a_container_does_not_pass_for_a_vm_with_the_same_mac_and_name() {
         let mut report = report(("web", "", 1));
-        let mut identity = Identity::new(report.guest.clone(), report.details.as_deref().cloned());
+        let mut identity =
+            ExpectedGuest::new(report.guest.clone(), report.details.as_deref().cloned());
         report.guest.kind = pvelink_model::GuestKind::Lxc;
         identity.check(&report);
         assert!(identity.is_replaced());

@@ -1,4 +1,4 @@
-//! The tasks of one search, and the latest word on each guest.
+//! The background tasks of one search, and the latest report on each guest.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -14,78 +14,83 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::hearsay::{self, Hearsay, Informant};
-use super::identity::{Identity, identify};
-use super::{FindRequest, Sources, answer};
+use super::answer;
+use super::api_source::{self, ApiReport, ApiSource};
+use super::identity::{ExpectedGuest, attach_current_details};
+use super::request::FindRequest;
+use super::sources::Sources;
 
 /// While waiting: how often to look for guests that have moved, and to retry a node that failed.
-const RELIST: Duration = Duration::from_millis(500);
-/// While waiting with a probe: the rest before each question to the API. The guest is probably
-/// booting, and each question to its agent then holds one of Proxmox's three workers for 3 s.
-const API_REST: Duration = Duration::from_secs(3);
-/// The most reports that are identified together.
-const BATCH: usize = 256;
+const RELIST_INTERVAL: Duration = Duration::from_millis(500);
+/// While waiting with a probe: the delay before each call to the API. The guest is probably
+/// booting, and each call to its agent then blocks one of Proxmox's three workers for 3 s.
+const API_DELAY: Duration = Duration::from_secs(3);
+/// The most reports whose configs are read in one call.
+const MAX_BATCH: usize = 256;
 
-pub(super) struct Search {
+pub(super) struct RunningSearch {
     sources: Sources,
-    informant: Option<Arc<Informant>>,
+    api_source: Option<Arc<ApiSource>>,
     question: Question,
-    api_rest: Duration,
-    entries: BTreeMap<Vmid, Entry>,
-    identities: BTreeMap<Vmid, Identity>,
+    api_delay: Duration,
+    entries: BTreeMap<Vmid, GuestEntry>,
+    expected: BTreeMap<Vmid, ExpectedGuest>,
     /// Whether each report of a node is checked against the guest's config. That takes a round
     /// trip, which a single pass right after the listing can do without.
-    identifies: bool,
-    sender: UnboundedSender<Event>,
-    events: UnboundedReceiver<Event>,
+    checks_identity: bool,
+    sender: UnboundedSender<SearchEvent>,
+    events: UnboundedReceiver<SearchEvent>,
     /// Dropping these ends every watch.
     tasks: JoinSet<()>,
 }
 
-struct Entry {
+struct GuestEntry {
     guest: Guest,
     status: GuestStatus,
     /// From the node that the guest is on.
     probed: Option<GuestReport>,
-    told: Option<Hearsay>,
+    from_api: Option<ApiReport>,
     is_being_probed: bool,
-    is_being_told: bool,
+    is_asking_api: bool,
 }
 
-enum Event {
+enum SearchEvent {
     Listed(Vec<(Guest, GuestStatus)>),
     Probed(GuestReport),
-    /// The node has stopped speaking of these guests, and why if it failed.
+    /// The node will send no more reports on these guests. The error is there if it failed.
     Ended(NodeName, Vec<Vmid>, Option<pvelink_connect::ConnectError>),
-    Told(Hearsay),
+    FromApi(ApiReport),
 }
 
-impl Search {
+impl RunningSearch {
     pub fn start(
         sources: &Sources,
         request: &FindRequest,
         guests: Vec<(Guest, GuestStatus)>,
     ) -> Self {
         let question = Question { watch: request.wait.is_some(), ..request.question.clone() };
-        let (api, api_rest) = match sources {
+        let (api, api_delay) = match sources {
             Sources::Probe(_, api) => {
-                (api.as_ref(), API_REST.min(request.wait.unwrap_or_default() / 2))
+                (api.as_ref(), API_DELAY.min(request.wait.unwrap_or_default() / 2))
             }
             Sources::Api(api) => (Some(api), Duration::ZERO),
         };
-        let informant = api.map(|api| Arc::new(Informant::new(api.clone(), question.clone())));
+        let api_source = api.map(|api| Arc::new(ApiSource::new(api.clone(), question.clone())));
         let (sender, events) = unbounded_channel();
         let (entries, tasks) = Default::default();
         let identity = |(guest, _): &(Guest, GuestStatus)| {
-            (guest.vmid, Identity::new(guest.clone(), request.expected.get(&guest.vmid).cloned()))
+            (
+                guest.vmid,
+                ExpectedGuest::new(guest.clone(), request.expected.get(&guest.vmid).cloned()),
+            )
         };
         let mut search = Self {
             sources: sources.clone(),
-            identities: guests.iter().map(identity).collect(),
-            identifies: question.watch || !request.expected.is_empty(),
-            informant,
+            expected: guests.iter().map(identity).collect(),
+            checks_identity: question.watch || !request.expected.is_empty(),
+            api_source,
             question,
-            api_rest,
+            api_delay,
             entries,
             sender,
             events,
@@ -94,15 +99,17 @@ impl Search {
         if search.question.watch {
             search.keep_listing(guests.iter().map(|(guest, _)| guest.vmid).collect());
         }
-        search.follow(guests);
+        search.ask_about(guests);
         search
     }
 
     pub fn reports(&self) -> Vec<GuestReport> {
-        let report = |entry: &Entry| match (&entry.probed, &entry.told) {
-            (Some(probed), Some(told)) => hearsay::merge(probed, &told.report, self.question.ipv6),
+        let report = |entry: &GuestEntry| match (&entry.probed, &entry.from_api) {
+            (Some(probed), Some(from_api)) => {
+                api_source::merge(probed, &from_api.report, self.question.ipv6)
+            }
             (Some(probed), None) => probed.clone(),
-            (None, Some(told)) => told.report.clone(),
+            (None, Some(from_api)) => from_api.report.clone(),
             (None, None) => {
                 let message = format!("{} gave no answer", entry.guest.node);
                 GuestReport::failed(
@@ -111,33 +118,37 @@ impl Search {
                 )
             }
         };
-        let own =
-            |(vmid, entry)| self.identities[vmid].final_report().unwrap_or_else(|| report(entry));
-        self.entries.iter().map(own).collect()
+        let checked =
+            |(vmid, entry)| self.expected[vmid].replaced_report().unwrap_or_else(|| report(entry));
+        self.entries.iter().map(checked).collect()
     }
 
-    pub fn has_heard_of(&self, vmid: Vmid) -> bool {
-        self.entries.get(&vmid).is_some_and(|entry| entry.probed.is_some() || entry.told.is_some())
+    pub fn has_report(&self, vmid: Vmid) -> bool {
+        self.entries
+            .get(&vmid)
+            .is_some_and(|entry| entry.probed.is_some() || entry.from_api.is_some())
     }
 
     pub fn awaits_probe(&self) -> bool {
         self.entries.values().any(|entry| entry.is_being_probed && entry.probed.is_none())
     }
 
-    /// Waits until every guest's node has spoken of it, or has failed.
+    /// Waits until every guest's node has reported on it, or has failed.
     pub async fn await_probe(&mut self) {
         while self.awaits_probe() {
-            self.hear().await;
+            self.await_events().await;
         }
     }
 
-    /// Whether the API has yet to say its first whole word on a guest.
+    /// Whether a guest that needs the API still lacks the API's first complete report.
     pub fn awaits_api(&self) -> bool {
-        let is_unheard = |entry: &&Entry| entry.told.as_ref().is_none_or(|told| !told.is_complete);
+        let is_incomplete = |entry: &&GuestEntry| {
+            entry.from_api.as_ref().is_none_or(|from_api| !from_api.is_complete)
+        };
         self.entries
             .values()
-            .filter(is_unheard)
-            .any(|entry| entry.is_being_told && entry.needs_api())
+            .filter(is_incomplete)
+            .any(|entry| entry.is_asking_api && entry.needs_api())
     }
 
     pub fn has_probed_address(&self) -> bool {
@@ -145,47 +156,49 @@ impl Search {
     }
 
     /// Whether no wait could bring this guest an address.
-    pub fn is_hopeless(&self, vmid: Vmid) -> bool {
-        let told = self.entries.get(&vmid).and_then(|entry| entry.told.as_ref());
-        self.identities.get(&vmid).is_some_and(Identity::is_replaced)
-            || matches!(self.sources, Sources::Api(_)) && told.is_some_and(|told| !told.has_source)
+    pub fn cannot_get_address(&self, vmid: Vmid) -> bool {
+        let from_api = self.entries.get(&vmid).and_then(|entry| entry.from_api.as_ref());
+        self.expected.get(&vmid).is_some_and(ExpectedGuest::is_replaced)
+            || matches!(self.sources, Sources::Api(_))
+                && from_api.is_some_and(|from_api| !from_api.has_source)
     }
 
-    /// Waits for news, and takes in all that has come.
-    pub async fn hear(&mut self) {
+    /// Waits for an event, and handles all that have arrived.
+    pub async fn await_events(&mut self) {
         if let Some(event) = self.events.recv().await {
             self.handle(event);
         }
-        self.catch_up();
+        self.handle_ready_events();
     }
 
-    /// Takes in all the news that has come.
-    pub fn catch_up(&mut self) {
+    /// Handles the events that have arrived, without waiting.
+    pub fn handle_ready_events(&mut self) {
         while let Ok(event) = self.events.try_recv() {
             self.handle(event);
         }
         while self.tasks.try_join_next().is_some() {}
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: SearchEvent) {
         match event {
-            Event::Listed(mut guests) => {
+            SearchEvent::Listed(mut guests) => {
                 guests.retain(|(guest, _)| self.entries.contains_key(&guest.vmid));
-                self.follow(guests);
-                // What the API last said of a guest that is no longer listed must not stand.
+                self.ask_about(guests);
+                // Ask again, so that the API's last report on a guest that has left the list is
+                // replaced.
                 for vmid in self.entries.keys().copied().collect::<Vec<_>>() {
-                    self.consult(vmid);
+                    self.ask_api(vmid);
                 }
             }
-            Event::Probed(report) => {
+            SearchEvent::Probed(report) => {
                 self.check_identity(&report);
                 let vmid = report.guest.vmid;
                 if let Some(entry) = self.entry_on(&report.guest.node, vmid) {
                     entry.probed = Some(report);
-                    self.consult(vmid);
+                    self.ask_api(vmid);
                 }
             }
-            Event::Ended(node, vmids, error) => {
+            SearchEvent::Ended(node, vmids, error) => {
                 let failure = error.map(|error| answer::unreachable(&error));
                 for vmid in vmids {
                     let Some(entry) = self.entry_on(&node, vmid) else { continue };
@@ -193,17 +206,18 @@ impl Search {
                     if failure.is_some() || entry.probed.is_none() {
                         let problem = failure.clone().unwrap_or_else(Problem::moved);
                         entry.probed = Some(GuestReport::failed(entry.guest.clone(), problem));
-                        self.consult(vmid);
+                        self.ask_api(vmid);
                     }
                 }
             }
-            Event::Told(told) => {
-                self.check_identity(&told.report);
-                if let Some(entry) = self.entry_on(&told.report.guest.node, told.report.guest.vmid)
+            SearchEvent::FromApi(from_api) => {
+                self.check_identity(&from_api.report);
+                if let Some(entry) =
+                    self.entry_on(&from_api.report.guest.node, from_api.report.guest.vmid)
                 {
-                    entry.is_being_told = !told.is_complete;
-                    if told.is_complete || entry.told.is_none() {
-                        entry.told = Some(told);
+                    entry.is_asking_api = !from_api.is_complete;
+                    if from_api.is_complete || entry.from_api.is_none() {
+                        entry.from_api = Some(from_api);
                     }
                 }
             }
@@ -211,31 +225,31 @@ impl Search {
     }
 
     fn check_identity(&mut self, report: &GuestReport) {
-        if let Some(identity) = self.identities.get_mut(&report.guest.vmid) {
+        if let Some(identity) = self.expected.get_mut(&report.guest.vmid) {
             identity.check(report);
         }
     }
 
     /// A guest's entry, unless the guest has left `node` since.
-    fn entry_on(&mut self, node: &NodeName, vmid: Vmid) -> Option<&mut Entry> {
+    fn entry_on(&mut self, node: &NodeName, vmid: Vmid) -> Option<&mut GuestEntry> {
         self.entries.get_mut(&vmid).filter(|entry| &entry.guest.node == node)
     }
 
-    /// Asks about each guest where it is now, unless that is under way.
-    fn follow(&mut self, guests: Vec<(Guest, GuestStatus)>) {
+    /// Starts asking about each guest on its current node, unless that is under way.
+    fn ask_about(&mut self, guests: Vec<(Guest, GuestStatus)>) {
         let mut unprobed = BTreeMap::<NodeName, Vec<Vmid>>::new();
         for (guest, status) in guests {
             let (vmid, node) = (guest.vmid, guest.node.clone());
             let mut entry =
                 match self.entries.remove(&vmid).filter(|entry| entry.guest.node == node) {
-                    Some(entry) => Entry { guest, status, ..entry },
-                    None => Entry {
+                    Some(entry) => GuestEntry { guest, status, ..entry },
+                    None => GuestEntry {
                         guest,
                         status,
                         probed: None,
-                        told: None,
+                        from_api: None,
                         is_being_probed: false,
-                        is_being_told: false,
+                        is_asking_api: false,
                     },
                 };
             if matches!(self.sources, Sources::Probe(..))
@@ -244,39 +258,50 @@ impl Search {
                 unprobed.entry(node).or_default().push(vmid);
             }
             self.entries.insert(vmid, entry);
-            self.consult(vmid);
+            self.ask_api(vmid);
         }
         let Sources::Probe(nodes, _) = &self.sources else { return };
-        let identifies = self.identifies;
+        let checks_identity = self.checks_identity;
         for (name, vmids) in unprobed {
             let (nodes, question, events) =
                 (nodes.clone(), self.question.clone(), self.sender.clone());
             self.tasks.spawn(async move {
                 let asked = async {
-                    probe(&nodes.get(&name).await?, vmids.clone(), question, identifies, &events)
-                        .await
+                    probe(
+                        &nodes.get(&name).await?,
+                        vmids.clone(),
+                        question,
+                        checks_identity,
+                        &events,
+                    )
+                    .await
                 };
                 let error = asked.await.err();
-                let _ = events.send(Event::Ended(name, vmids, error));
+                let _ = events.send(SearchEvent::Ended(name, vmids, error));
             });
         }
     }
 
     /// Asks the API about a guest, if that could help and is not under way.
-    fn consult(&mut self, vmid: Vmid) {
-        let (Some(informant), Some(entry)) = (self.informant.clone(), self.entries.get_mut(&vmid))
+    fn ask_api(&mut self, vmid: Vmid) {
+        let (Some(api_source), Some(entry)) =
+            (self.api_source.clone(), self.entries.get_mut(&vmid))
         else {
             return;
         };
         if !entry.needs_api() {
-            // It would be out of date by the time that it was needed again.
-            entry.told = None;
-        } else if !std::mem::replace(&mut entry.is_being_told, true) {
-            let (guest, status, rest, events) =
-                (entry.guest.clone(), entry.status, self.api_rest, self.sender.clone());
+            // Drop the API's report. It would be out of date by the time it was needed again.
+            entry.from_api = None;
+        } else if !std::mem::replace(&mut entry.is_asking_api, true) {
+            let (guest, status, delay, events) =
+                (entry.guest.clone(), entry.status, self.api_delay, self.sender.clone());
             self.tasks.spawn(async move {
-                sleep(rest).await;
-                informant.ask(guest, status, |told| drop(events.send(Event::Told(told)))).await;
+                sleep(delay).await;
+                api_source
+                    .ask(guest, status, |from_api| {
+                        drop(events.send(SearchEvent::FromApi(from_api)));
+                    })
+                    .await;
             });
         }
     }
@@ -286,9 +311,9 @@ impl Search {
         let (sources, events) = (self.sources.clone(), self.sender.clone());
         self.tasks.spawn(async move {
             loop {
-                sleep(RELIST).await;
+                sleep(RELIST_INTERVAL).await;
                 match sources.list(Some(vmids.clone())).await {
-                    Ok(guests) => drop(events.send(Event::Listed(guests))),
+                    Ok(guests) => drop(events.send(SearchEvent::Listed(guests))),
                     Err(error) => tracing::info!("cannot list the guests: {error}"),
                 }
             }
@@ -296,33 +321,33 @@ impl Search {
     }
 }
 
-/// Passes on what `node` reports, until it has no more to say.
+/// Sends each report of `node` to `events`, until the node ends the search.
 async fn probe(
     node: &NodeClient,
     vmids: Vec<Vmid>,
     question: Question,
-    identifies: bool,
-    events: &UnboundedSender<Event>,
+    checks_identity: bool,
+    events: &UnboundedSender<SearchEvent>,
 ) -> Result<(), pvelink_connect::ConnectError> {
     let reports = stream::try_unfold(node.find(vmids, question), |mut reports| async move {
         reports.next().await.map(|next| Some((next?, reports)))
     });
     // Reports that come together share one reading of the configs.
-    let mut batches = pin!(reports.try_ready_chunks(BATCH));
+    let mut batches = pin!(reports.try_ready_chunks(MAX_BATCH));
     while let Some(batch) = batches.next().await {
         let mut batch = batch.map_err(|TryReadyChunksError(_, error)| error)?;
-        if identifies {
-            identify(node, &mut batch).await?;
+        if checks_identity {
+            attach_current_details(node, &mut batch).await?;
         }
         for report in batch {
-            let _ = events.send(Event::Probed(report));
+            let _ = events.send(SearchEvent::Probed(report));
         }
     }
     Ok(())
 }
 
-impl Entry {
+impl GuestEntry {
     fn needs_api(&self) -> bool {
-        self.probed.as_ref().map_or(!self.is_being_probed, hearsay::could_help)
+        self.probed.as_ref().map_or(!self.is_being_probed, api_source::api_could_help)
     }
 }

@@ -1,25 +1,29 @@
-//! A wait that begins before its guest starts, since the guest's lease is seen only as it is given.
+//! A wait that begins before its guest starts, because a DHCP lease can be seen only while it is
+//! being granted.
 
 use std::time::Duration;
 
 use pvelink_model::{Guest, GuestReport, GuestStatus, Question};
 use tokio::time::timeout;
 
-use super::search::Search;
-use super::{FindRequest, GRACE, Sources, conclude};
+use super::find::{GRACE, run_to_end};
+use super::request::FindRequest;
+use super::search::RunningSearch;
+use super::sources::Sources;
 
 /// A node that is listening for a guest. Dropping it ends that.
 pub struct Watch {
     sources: Sources,
     request: FindRequest,
-    search: Search,
+    search: RunningSearch,
 }
 
 impl Watch {
-    /// Returns once the node listens. `None` unless it has the guest, stopped. `request` must be
-    /// one that waits.
+    /// Returns once the node is listening, or `None` if the node does not report the guest as
+    /// stopped. `request.wait` must be set.
     pub async fn begin(sources: Sources, request: FindRequest, guest: Guest) -> Option<Self> {
-        let mut search = Search::start(&sources, &request, vec![(guest, GuestStatus::Unknown)]);
+        let mut search =
+            RunningSearch::start(&sources, &request, vec![(guest, GuestStatus::Unknown)]);
         timeout(GRACE, search.await_probe()).await.ok()?;
         let is_listening = search.reports().pop()?.status == GuestStatus::Stopped;
         is_listening.then_some(Self { sources, request, search })
@@ -29,10 +33,10 @@ impl Watch {
         &self.request.question
     }
 
-    /// As [`super::find`], with a `wait` that counts from now.
+    /// As [`super::find()`], with a `wait` that counts from now.
     pub async fn finish(mut self, wait: Duration) -> Vec<GuestReport> {
-        self.search.catch_up();
+        self.search.handle_ready_events();
         let request = FindRequest { wait: Some(wait), ..self.request };
-        conclude(&self.sources, &request, self.search, |_| {}).await
+        run_to_end(&self.sources, &request, self.search, |_| {}).await
     }
 }

@@ -22,7 +22,7 @@ fn answers(reports: Vec<GuestReport>, request: &FindRequest) -> Vec<String> {
         Some(ip) => ip.to_string(),
         None => report.problem.unwrap().code.to_string(),
     };
-    finish(compose(reports, request), request).into_iter().map(answer).collect()
+    finish(apply_rules(reports, request), request).into_iter().map(answer).collect()
 }
 
 #[test]
@@ -75,8 +75,9 @@ fn with_the_check_off_the_other_family_gets_only_what_a_node_withheld() {
             json!({"ip": "2001:db8::7", "source": source, "verified": true, "primary": "only"});
         nic["addresses"].as_array_mut().unwrap().push(address);
         let question = Question { skip_conflict_check: true, ..Question::default() };
-        compose(vec![guest(200, &[nic])], &FindRequest { question, ..FindRequest::default() })[0]
-            .ipv6
+        apply_rules(vec![guest(200, &[nic])], &FindRequest { question, ..FindRequest::default() })
+            [0]
+        .ipv6
     };
     assert_eq!(["agent", "probe"].map(ipv6), [None, "2001:db8::7".parse().ok()]);
 }
@@ -86,8 +87,8 @@ fn a_provisional_answer_ends_no_wait_and_the_nodes_flags_are_not_printed() {
     let plain = guest(200, &[nic(0, None, Some(20))]);
     let mut flagged = plain.clone();
     (flagged.provisional, flagged.nics[0].isolated) = (true, true);
-    let reports = compose(vec![flagged], &FindRequest::default());
-    assert_eq!([&plain, &reports[0]].map(crate::addresses::is_final), [true, false]);
+    let reports = apply_rules(vec![flagged], &FindRequest::default());
+    assert_eq!([&plain, &reports[0]].map(crate::addresses::find::is_final), [true, false]);
     let printed = json!(finish(reports, &FindRequest::default()));
     assert_eq!(printed, json!([plain]));
     assert_eq!([printed[0].get("provisional"), printed[0]["nics"][0].get("isolated")], [None; 2]);

@@ -1,7 +1,5 @@
 //! What the API knows of a guest's addresses: its agent, its container, IPAM and its config.
 
-pub(super) mod agent;
-
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -17,14 +15,15 @@ use tokio::time::timeout;
 
 use super::{answer, identity};
 
-/// Proxmox has three workers, and a dead agent holds one for 3 s. One is left for everything else,
-/// however many searches this process runs.
+/// Proxmox has three API workers, and a call to a dead agent blocks one for 3 s. This limit leaves
+/// one worker for everything else, however many searches this process runs.
 static AGENT_CALLS: Semaphore = Semaphore::const_new(2);
 static OTHER_CALLS: Semaphore = Semaphore::const_new(6);
 
 const USE_SSH: &str = "to find it with no agent, give pvelink SSH access: run `pvelink setup`";
 
-pub(super) struct Hearsay {
+/// What the API says about one guest.
+pub(super) struct ApiReport {
     pub report: GuestReport,
     /// False while the agent is still being asked.
     pub is_complete: bool,
@@ -32,25 +31,27 @@ pub(super) struct Hearsay {
     pub has_source: bool,
 }
 
-pub(super) struct Informant {
+/// Asks the API about the guests of one search.
+pub(super) struct ApiSource {
     api: Client,
     question: Question,
     allocations: OnceCell<Vec<IpamAllocation>>,
 }
 
-impl Informant {
+impl ApiSource {
     pub fn new(api: Client, question: Question) -> Self {
         // A wait must notice when a node comes back.
         let api = if question.watch { api } else { api.skipping_dead_nodes() };
         Self { api, question, allocations: OnceCell::new() }
     }
 
-    /// Tells what is known at once, and again when the guest itself has been asked.
-    pub async fn ask(&self, guest: Guest, status: GuestStatus, tell: impl Fn(Hearsay)) {
+    /// Calls `send` with what the config says, and again once the agent or the container has
+    /// answered.
+    pub async fn ask(&self, guest: Guest, status: GuestStatus, send: impl Fn(ApiReport)) {
         let (mut report, has_agent) = match self.configured(&guest, status).await {
             Ok(configured) => configured,
             Err(problem) => {
-                return tell(Hearsay {
+                return send(ApiReport {
                     report: GuestReport::failed(guest, problem),
                     is_complete: true,
                     has_source: true,
@@ -61,29 +62,35 @@ impl Informant {
         let outcome = if report.problem.is_some() {
             Ok(())
         } else if has_source {
-            let problem = Some(self.unanswered(&report, "its agent did not answer in time"));
-            tell(Hearsay {
+            let problem = Some(self.not_asked(&report, "its agent did not answer in time"));
+            send(ApiReport {
                 report: GuestReport { problem, ..report.clone() },
                 is_complete: false,
                 has_source,
             });
             match self.interfaces(&guest).await {
-                Ok((source, interfaces)) => self.judge(&mut report, source, &interfaces).await,
+                Ok((source, interfaces)) => {
+                    self.choose_address(&mut report, source, &interfaces).await
+                }
                 Err((why, may_change)) => {
                     has_source = may_change;
                     Err(self.no_address(&report, ProblemCode::NotAsked, why))
                 }
             }
         } else {
-            Err(self.unanswered(&report, "it has no guest agent"))
+            Err(self.not_asked(&report, "it has no guest agent"))
         };
         report.problem = report.problem.or(outcome.err());
-        // The agent's turn may have been long in coming, and another guest may have the same MAC.
+        // Read the config again. The call to the agent may have been queued for long, and another
+        // guest with the same MAC may have taken the vmid since.
         if self.question.watch && report.problem.is_none() {
             let _turn = OTHER_CALLS.acquire().await;
-            identity::attach(&mut report, self.config(&guest).await.ok().map(|it| it.details));
+            identity::attach_details(
+                &mut report,
+                self.config(&guest).await.ok().map(|it| it.details),
+            );
         }
-        tell(Hearsay { report, is_complete: true, has_source });
+        send(ApiReport { report, is_complete: true, has_source });
     }
 
     async fn config(&self, guest: &Guest) -> Result<GuestConfig, Problem> {
@@ -130,7 +137,8 @@ impl Informant {
         Ok((report, config.agent))
     }
 
-    /// The error says why there are none, and whether waiting could change that.
+    /// Asks the agent or the container for its interfaces. The error says why there are none, and
+    /// whether waiting could change that.
     async fn interfaces(
         &self,
         guest: &Guest,
@@ -165,7 +173,8 @@ impl Informant {
         Err((why.into(), may_change))
     }
 
-    async fn judge(
+    /// Adds the addresses of `interfaces` to `report`, and sets its answer if there is a primary.
+    async fn choose_address(
         &self,
         report: &mut GuestReport,
         source: AddressSource,
@@ -173,7 +182,12 @@ impl Informant {
     ) -> Result<(), Problem> {
         let known: Vec<IpAddr> = self.question.known_for(report.guest.vmid).collect();
         for nic in &mut report.nics {
-            credit(nic, source, interfaces, if Some(nic.id) == report.nic { &known } else { &[] });
+            add_reported_addresses(
+                nic,
+                source,
+                interfaces,
+                if Some(nic.id) == report.nic { &known } else { &[] },
+            );
         }
         let wants_ipv6 = self.question.ipv6;
         let Some(nic) = report.chosen_nic().cloned() else { return Ok(()) };
@@ -193,7 +207,7 @@ impl Informant {
                 Problem::ambiguous(nic.id, &held, why)
             });
         };
-        // With no node to knock on the guest's own wire, this has to go through the network.
+        // Without a node to probe the port on the guest's tap, connect to it through the network.
         if let Some(port) = self.question.port
             && !matches!(
                 timeout(Duration::from_secs(1), TcpStream::connect((ip, port))).await,
@@ -213,7 +227,7 @@ impl Informant {
     }
 
     /// For a guest that the API has no way to ask.
-    fn unanswered(&self, report: &GuestReport, why: &str) -> Problem {
+    fn not_asked(&self, report: &GuestReport, why: &str) -> Problem {
         self.no_address(report, ProblemCode::NotAsked, why.into())
     }
 
@@ -232,8 +246,27 @@ impl Informant {
     }
 }
 
+/// Asks the agent of a running guest, in one API call, for a caller that has its config already.
+/// The NICs in the report list the addresses of both families.
+pub async fn ask_agent(
+    api: Client,
+    guest: Guest,
+    config: &GuestConfig,
+    question: Question,
+) -> GuestReport {
+    let mut report = GuestReport::new(guest, config, GuestStatus::Running, question.nic);
+    if report.problem.is_none() {
+        let api_source = ApiSource::new(api, question);
+        report.problem = match api_source.interfaces(&report.guest).await {
+            Ok((source, held)) => api_source.choose_address(&mut report, source, &held).await.err(),
+            Err((why, _)) => Some(api_source.no_address(&report, ProblemCode::NotAsked, why)),
+        };
+    }
+    report
+}
+
 /// Lists the addresses of the interfaces that have the NIC's MAC, and marks a primary of each family.
-fn credit(
+fn add_reported_addresses(
     nic: &mut NicReport,
     source: AddressSource,
     interfaces: &[GuestInterface],
@@ -250,9 +283,9 @@ fn credit(
     held.dedup();
     for family in held.chunk_by(|a, b| a.is_ipv6() == b.is_ipv6()) {
         let reason = |ip: &IpAddr| {
-            let is_wished = nic.addresses.iter().any(|address| address.ip == *ip);
+            let is_configured = nic.addresses.iter().any(|address| address.ip == *ip);
             let reasons = [
-                (is_wished, PrimaryReason::Config),
+                (is_configured, PrimaryReason::Config),
                 (known.contains(ip), PrimaryReason::Known),
                 (is_all && family.len() == 1, PrimaryReason::Only),
             ];
@@ -271,8 +304,9 @@ fn credit(
     }
 }
 
-/// Whether the probe's problem is a lack of knowledge, rather than a finding.
-pub(super) fn could_help(probed: &GuestReport) -> bool {
+/// Whether the probe only failed to find an address, as opposed to finding a fault such as a
+/// conflict.
+pub(super) fn api_could_help(probed: &GuestReport) -> bool {
     let code = probed.problem.as_ref().map(|problem| problem.code);
     matches!(
         code,
@@ -281,16 +315,16 @@ pub(super) fn could_help(probed: &GuestReport) -> bool {
 }
 
 /// The probe's report, with what the API can add to it.
-pub(super) fn merge(probed: &GuestReport, told: &GuestReport, ipv6: bool) -> GuestReport {
+pub(super) fn merge(probed: &GuestReport, from_api: &GuestReport, ipv6: bool) -> GuestReport {
     let mut report = probed.clone();
-    if !could_help(probed) {
+    if !api_could_help(probed) {
         return report;
     }
     if probed.nics.is_empty() {
-        report = GuestReport { problem: report.problem, ..told.clone() };
+        report = GuestReport { problem: report.problem, ..from_api.clone() };
     }
     for (nic, other) in
-        report.nics.iter_mut().zip(&told.nics).filter(|(nic, other)| nic.mac == other.mac)
+        report.nics.iter_mut().zip(&from_api.nics).filter(|(nic, other)| nic.mac == other.mac)
     {
         let has_primary = [false, true].map(|ipv6| nic.primary(ipv6).is_some());
         for address in &other.addresses {
@@ -302,8 +336,8 @@ pub(super) fn merge(probed: &GuestReport, told: &GuestReport, ipv6: bool) -> Gue
         }
     }
     let is_same_nic =
-        report.chosen_nic().map(|nic| nic.mac) == told.chosen_nic().map(|nic| nic.mac);
-    if let Some(ip) = told.address(ipv6).filter(|_| is_same_nic) {
+        report.chosen_nic().map(|nic| nic.mac) == from_api.chosen_nic().map(|nic| nic.mac);
+    if let Some(ip) = from_api.address(ipv6).filter(|_| is_same_nic) {
         report.set_address(ip);
         report.problem = None;
     }
@@ -332,7 +366,7 @@ mod tests {
             };
             let (name, mac) = ("eth0".to_owned(), Some(mac));
             let interface = GuestInterface { name, mac, addresses: vec![ip], may_have_more };
-            credit(&mut nic, AddressSource::Container, &[interface], known);
+            add_reported_addresses(&mut nic, AddressSource::Container, &[interface], known);
             nic.addresses[0].primary
         };
         assert_eq!(primary(false, &[]), Some(PrimaryReason::Only));

@@ -26,7 +26,7 @@ pub fn group_problems<'a>(
     let mut causes: Vec<(Problem, SharedProblem)> = Vec::new();
     for report in reports {
         let Some(problem) = report.problem.clone() else { continue };
-        let general = in_general(report, &problem);
+        let general = without_vmid(report, &problem);
         match causes.iter_mut().find(|(other, _)| *other == general) {
             Some((_, cause)) => {
                 cause.problem = general;
@@ -39,7 +39,7 @@ pub fn group_problems<'a>(
 }
 
 /// The problem without the advice that fits only this guest.
-fn in_general(report: &GuestReport, problem: &Problem) -> Problem {
+fn without_vmid(report: &GuestReport, problem: &Problem) -> Problem {
     match problem.code {
         ProblemCode::Stopped => Problem::stopped(report.guest.kind, "VMID"),
         _ => problem.clone(),
