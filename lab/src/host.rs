@@ -53,7 +53,7 @@ impl LabHost {
         match LabNode::named(name) {
             Ok(node) => node.mount()?,
             Err(_) => {
-                ["/var/lib", "/run"].iter().try_for_each(|it| mounts::mount_over(it, None))?
+                ["/var/lib", "/run"].iter().try_for_each(|it| mounts::mount_over(it, None))?;
             }
         }
         state::write(pid_file(name), std::process::id().to_string())?;

@@ -22,7 +22,7 @@ pub fn handle(id: u64, request: AdminRequest) -> io::Result<Option<NodeReply>> {
     Ok(Some(match request {
         AdminRequest::Pvesh { method, path, params } => {
             std::thread::Builder::new().spawn(move || {
-                lines::answer(id, pvesh(method, &path, &params).map_err(Into::into))
+                lines::answer(id, pvesh(method, &path, &params).map_err(Into::into));
             })?;
             return Ok(None);
         }

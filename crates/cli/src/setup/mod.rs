@@ -77,7 +77,7 @@ impl Setup {
                     ));
                 }
                 (true, false) => {
-                    terminal::note(&format!("The service account '{name}' is removed."))
+                    terminal::note(&format!("The service account '{name}' is removed."));
                 }
                 (true, true) => {}
             }

@@ -110,7 +110,7 @@ impl Survey {
         let config: &GuestConfig = local.entry.config.as_ref().map_err(|error| {
             GuestReport::failed(
                 guest.clone(),
-                Problem::new(ProblemCode::BadConfig, error.to_string()).fix("correct that file"),
+                Problem::new(ProblemCode::BadConfig, error).fix("correct that file"),
             )
         })?;
         let has_tap = |id: u32| {
