@@ -5,15 +5,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use pvelink_api::Client;
-use pvelink_cluster::addresses::Sources;
+use pvelink_cluster::addresses::{AddressCache, SearchContext, Sources};
 use pvelink_cluster::guest::Guests;
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeProgram, Nodes, Settings};
 use pvelink_model::Question;
 use pvelink_tfplugin::Diagnostic;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
-
-use crate::resources::guest::addresses::Census;
 
 /// Clones share the settings and the connections.
 #[derive(Clone)]
@@ -29,7 +27,7 @@ struct Shared {
     nodes: Login,
     /// The same for the logins that data sources bring, by their arguments.
     other_logins: Mutex<BTreeMap<[String; 3], Arc<Login>>>,
-    census: Census,
+    address_cache: AddressCache,
     expected_snippets: Mutex<BTreeSet<String>>,
     expected_templates: Mutex<BTreeSet<String>>,
 }
@@ -51,7 +49,7 @@ impl Context {
             vms: OnceLock::new(),
             nodes: OnceCell::new(),
             other_logins: Mutex::default(),
-            census: Census::default(),
+            address_cache: AddressCache::default(),
             expected_snippets: Mutex::default(),
             expected_templates: Mutex::default(),
         }))
@@ -133,10 +131,6 @@ impl Context {
         Ok(Question { subnets, skip_conflict_check, ..question })
     }
 
-    pub(crate) fn census(&self) -> &Census {
-        &self.0.census
-    }
-
     /// Notes that this plan writes a snippet, so that its VMs do not warn that it is missing.
     pub(crate) fn expect_snippet(&self, id: String) {
         self.0.expected_snippets.lock().expect("never poisoned").insert(id);
@@ -164,5 +158,23 @@ impl Context {
     /// for its address.
     pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
         self.configured().ok()?.slots.as_ref()?.acquire().await.ok()
+    }
+}
+
+impl SearchContext for Context {
+    async fn nodes(&self) -> Option<Result<Nodes, pvelink_connect::ConnectError>> {
+        self.nodes().await
+    }
+
+    fn api(&self) -> Option<Client> {
+        self.api().ok()
+    }
+
+    fn with_settings(&self, question: Question) -> Question {
+        self.question(question.clone()).unwrap_or(question)
+    }
+
+    fn cache(&self) -> &AddressCache {
+        &self.0.address_cache
     }
 }

@@ -176,7 +176,7 @@ fn a_refresh_keeps_follows_or_clears_an_address_and_never_waits() {
 }
 
 #[test]
-fn a_large_refresh_searches_only_for_the_guests_that_its_census_does_not_confirm() {
+fn a_large_refresh_searches_only_for_the_guests_that_the_address_cache_does_not_confirm() {
     refresh_after(20, [0, 1, 2, 0, 2, 2, 2]);
 }
 

@@ -248,7 +248,7 @@ impl ApiSource {
 
 /// Asks the agent of a running guest, in one API call, for a caller that has its config already.
 /// The NICs in the report list the addresses of both families.
-pub async fn ask_agent(
+pub(super) async fn ask_agent(
     api: Client,
     guest: Guest,
     config: &GuestConfig,

@@ -1,14 +1,21 @@
-//! Telling the guest that was asked about from one that takes its vmid later.
+//! Telling the guest that was asked about from one that takes its vmid later, or that has
+//! the same vmid in another cluster.
 
 use pvelink_connect::NodeClient;
+use pvelink_model::property::Properties;
 use pvelink_model::text::excerpt;
-use pvelink_model::{Guest, GuestDetails, GuestReport, Problem, ProblemCode};
+use pvelink_model::{Guest, GuestConfig, GuestDetails, GuestReport, Mac, Problem, ProblemCode};
 
-/// The guest that had a vmid when the search began.
+use crate::guest::{GuestPath, GuestState};
+
+/// The guest that a search is about.
 pub(super) struct ExpectedGuest {
     guest: Guest,
     /// Absent until its config has been read. A clone's is blank while it is being made.
     details: Option<GuestDetails>,
+    /// The MACs of all its NICs, if the caller has read its config. Every report names a NIC, so
+    /// these can be checked without reading the details from the node.
+    macs: Option<Vec<Mac>>,
     /// The guest that has the vmid now, if that is another.
     successor: Option<Guest>,
 }
@@ -19,16 +26,64 @@ fn unique_id(details: &GuestDetails) -> Option<String> {
     uuid.or_else(|| Some(details.mac?.to_string()))
 }
 
+fn identifying_details(report: &GuestReport) -> Option<&GuestDetails> {
+    report.details.as_deref().filter(|details| unique_id(details).is_some())
+}
+
+fn has_problem(report: &GuestReport, code: ProblemCode) -> bool {
+    report.problem.as_ref().is_some_and(|problem| problem.code == code)
+}
+
 impl ExpectedGuest {
     pub fn new(guest: Guest, details: Option<GuestDetails>) -> Self {
-        Self { guest, details: details.filter(|it| unique_id(it).is_some()), successor: None }
+        Self {
+            guest,
+            details: details.filter(|it| unique_id(it).is_some()),
+            macs: None,
+            successor: None,
+        }
     }
 
-    /// Records whether `report` is about another guest. Until the guest's UUID or MAC is known, its
-    /// name decides.
-    pub fn check(&mut self, report: &GuestReport) {
-        let shown = report.details.as_deref().filter(|it| unique_id(it).is_some());
-        let is_another = match (&self.details, shown) {
+    /// The guest that the API has reported as `state`.
+    pub fn from_state(state: &GuestState) -> Self {
+        let (GuestPath { node, vmid }, kind) = (state.path.clone(), state.kind);
+        let guest =
+            Guest { vmid, name: None, kind, node, tags: Vec::new(), pool: None, template: false };
+        // A node reads the config without the changes that are pending.
+        let mut keys = state.config.keys.clone();
+        for (key, current) in state.config.pending.clone() {
+            keys.remove(&key);
+            keys.extend(current.map(|value| (key, value)));
+        }
+        let details = GuestConfig::from_keys(kind, &keys).ok().map(|config| config.details);
+        let mac_of = |nic| Properties::parse(nic).values().find_map(|value| value.parse().ok());
+        let macs = state.nics().filter_map(|(_, nic)| mac_of(nic)).collect();
+        Self { macs: Some(macs), ..Self::new(guest, details) }
+    }
+
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    pub fn details(&self) -> Option<&GuestDetails> {
+        self.details.as_ref()
+    }
+
+    /// Whether `report` can be about this guest.
+    pub fn matches(&self, report: &GuestReport) -> bool {
+        let has_other_nic = |macs: &Vec<Mac>| match report.chosen_nic() {
+            Some(nic) => !macs.contains(&nic.mac),
+            None => has_problem(report, ProblemCode::NoNic) && !macs.is_empty(),
+        };
+        !(has_problem(report, ProblemCode::Replaced)
+            || self.macs.as_ref().is_some_and(has_other_nic)
+            || self.has_other_details(report))
+    }
+
+    /// Compares the UUID or the first MAC. Until one of them is known, the guest's name decides.
+    fn has_other_details(&self, report: &GuestReport) -> bool {
+        let shown = identifying_details(report);
+        match (&self.details, shown) {
             // A container has no UUID, and a VM may have had its own edited away. A MAC alone is
             // not enough, since a config can give the same one to the next guest.
             (Some(own), Some(shown)) if shown.uuid.is_none() => {
@@ -44,11 +99,15 @@ impl ExpectedGuest {
                 let is_readable = shown.is_some() || !report.nics.is_empty();
                 is_readable && self.guest.name.is_some() && self.guest.name != report.guest.name
             }
-        };
-        if is_another {
+        }
+    }
+
+    /// Records whether `report` is about another guest, and learns the details if they are unknown.
+    pub fn check(&mut self, report: &GuestReport) {
+        if !self.matches(report) {
             self.successor = Some(report.guest.clone());
         } else if self.details.is_none() {
-            self.details = shown.cloned();
+            self.details = identifying_details(report).cloned();
         }
     }
 
@@ -93,6 +152,7 @@ pub(super) fn attach_details(report: &mut GuestReport, details: Option<GuestDeta
 
 #[cfg(test)]
 mod tests {
+    use pvelink_model::GuestKind;
     use serde_json::json;
 
     use super::*;
@@ -100,7 +160,7 @@ mod tests {
     /// A report with a name, a UUID and the last byte of a MAC. An empty text is none.
     fn report((name, uuid, mac): (&str, &str, u8)) -> GuestReport {
         let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let mac = (mac > 0).then_some(pvelink_model::Mac([2, 0, 0, 0, 0, mac]));
+        let mac = (mac > 0).then_some(Mac([2, 0, 0, 0, 0, mac]));
         let details = GuestDetails { uuid: text(uuid), mac, ..GuestDetails::default() };
         let report = json!({"vmid": 200, "name": text(name), "type": "qemu", "node": "pve", "tags": [], "status": "stopped", "nics": []});
         GuestReport { details: Some(details.into()), ..serde_json::from_value(report).unwrap() }
@@ -138,11 +198,30 @@ mod tests {
     }
 
     #[test]
+    fn a_report_on_another_clusters_guest_of_the_same_vmid_does_not_match() {
+        let path = GuestPath { node: "pve".parse().unwrap(), vmid: 200.try_into().unwrap() };
+        let keys = [("net0", "virtio=02:00:00:00:00:01"), ("smbios1", "uuid=a")];
+        let keys = keys.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let config = pvelink_api::ConfigWithPending { keys, ..Default::default() };
+        let expected =
+            ExpectedGuest::from_state(&GuestState::stopped(GuestKind::Qemu, path, config));
+        let matches = |(mac, uuid): (&str, Option<&str>)| {
+            let nic = json!({"id": "net0", "mac": mac, "addresses": []});
+            let details = uuid.and_then(|uuid| report(("web", uuid, 1)).details);
+            let report = json!({"vmid": 200, "type": "qemu", "node": "pve", "tags": [], "status": "running", "nic": "net0", "nics": [nic]});
+            expected.matches(&GuestReport { details, ..serde_json::from_value(report).unwrap() })
+        };
+        let (own, other) = ("02:00:00:00:00:01", "02:00:00:00:00:02");
+        let reports = [(own, None), (other, None), (own, Some("A")), (own, Some("b"))];
+        assert_eq!(reports.map(matches), [true, false, true, false]);
+    }
+
+    #[test]
     fn a_container_does_not_pass_for_a_vm_with_the_same_mac_and_name() {
         let mut report = report(("web", "", 1));
         let mut identity =
             ExpectedGuest::new(report.guest.clone(), report.details.as_deref().cloned());
-        report.guest.kind = pvelink_model::GuestKind::Lxc;
+        report.guest.kind = GuestKind::Lxc;
         identity.check(&report);
         assert!(identity.is_replaced());
     }

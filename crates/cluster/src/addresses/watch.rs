@@ -21,7 +21,11 @@ pub struct Watch {
 impl Watch {
     /// Returns once the node is listening, or `None` if the node does not report the guest as
     /// stopped. `request.wait` must be set.
-    pub async fn begin(sources: Sources, request: FindRequest, guest: Guest) -> Option<Self> {
+    pub(super) async fn begin(
+        sources: Sources,
+        request: FindRequest,
+        guest: Guest,
+    ) -> Option<Self> {
         let mut search =
             RunningSearch::start(&sources, &request, vec![(guest, GuestStatus::Unknown)]);
         timeout(GRACE, search.await_probe()).await.ok()?;
@@ -29,12 +33,12 @@ impl Watch {
         is_listening.then_some(Self { sources, request, search })
     }
 
-    pub fn question(&self) -> &Question {
+    pub(super) fn question(&self) -> &Question {
         &self.request.question
     }
 
     /// As [`super::find()`], with a `wait` that counts from now.
-    pub async fn finish(mut self, wait: Duration) -> Vec<GuestReport> {
+    pub(super) async fn finish(mut self, wait: Duration) -> Vec<GuestReport> {
         self.search.handle_ready_events();
         let request = FindRequest { wait: Some(wait), ..self.request };
         run_to_end(&self.sources, &request, self.search, |_| {}).await

@@ -21,7 +21,6 @@ use pvelink_tfplugin::{Call, Diagnostic, State, Value};
 
 use crate::timeouts::within;
 use crate::{Context, wording};
-use addresses::Search;
 use field::{is_zero, parsed};
 use group::Group;
 use journal::Journal;
@@ -108,7 +107,7 @@ pub trait Guest: Sized {
                     let mut value = Self::corrected(stored, &guest);
                     addresses::store(
                         &mut value,
-                        Search::of(self, &guest, stored).check(call).await,
+                        addresses::refresh(self, &guest, stored, call).await,
                     );
                     value
                 }

@@ -1,5 +1,6 @@
 //! Creating and changing a container.
 
+use pvelink_cluster::addresses::StartListener;
 use pvelink_cluster::guest::lxc::setting::parts;
 use pvelink_cluster::guest::lxc::{ContainerIdentity, ContainerSpec};
 use pvelink_cluster::guest::{GuestError, GuestProgress, GuestState, Guests};
@@ -7,7 +8,7 @@ use pvelink_tfplugin::{Call, Change, Value};
 
 use super::{Lxc, pointed, refresh, spec};
 use crate::resources::guest::Guest;
-use crate::resources::guest::addresses::{self, Listener, Search};
+use crate::resources::guest::addresses;
 use crate::resources::guest::field::is_zero;
 use crate::resources::guest::journal::Entry;
 use crate::timeouts::within;
@@ -21,8 +22,8 @@ impl Lxc {
         };
         let (wanted, is_new) = (spec::asked(planned, prior).spec, prior.is_null());
         let (mut entry, mut state) = (Entry::open(change), None);
-        let listener = Listener::default();
-        let before_start = listener.hook(self, planned);
+        let listener = StartListener::default();
+        let before_start = addresses::start_hook(self, planned, &listener);
         let mut progress =
             GuestProgress { on_attempt: entry.witness(), before_start, ..Default::default() };
         let work = async {
@@ -39,9 +40,15 @@ impl Lxc {
             if planned["ssh_host"].is_unknown() {
                 let mut found = [None; 2];
                 if expects_address(&container, planned) {
-                    let search = Search::of(self, &container, planned);
-                    found =
-                        search.wait(prior, |_| has_moved(planned, prior), &listener, call).await;
+                    found = addresses::wait(
+                        self,
+                        &container,
+                        (prior, planned),
+                        |_| has_moved(planned, prior),
+                        &listener,
+                        call,
+                    )
+                    .await;
                 }
                 addresses::store(state, found);
             }

@@ -1,5 +1,6 @@
 //! Creating and changing a VM.
 
+use pvelink_cluster::addresses::StartListener;
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmSpec};
 use pvelink_cluster::guest::{GuestError, GuestProgress, GuestState, Guests};
 use pvelink_tfplugin::{Call, Change, Value};
@@ -7,7 +8,7 @@ use tokio::time::timeout;
 
 use super::{VmQemu, pointed, refresh, spec};
 use crate::resources::guest::Guest;
-use crate::resources::guest::addresses::{self, Listener, Search};
+use crate::resources::guest::addresses;
 use crate::resources::guest::journal::{Entry, TIDYING, noted, noted_vm};
 use crate::telmate::imported::Imported;
 use crate::timeouts::within;
@@ -19,8 +20,8 @@ impl VmQemu {
         let Some(vms) = call.check(self.context.vms()) else { return prior.clone() };
         let (wanted, before) = Imported::read(prior, private).specs(planned, prior);
         let (is_new, mut entry) = (prior.is_null(), Entry::open(change));
-        let listener = Listener::default();
-        let before_start = listener.hook(self, planned);
+        let listener = StartListener::default();
+        let before_start = addresses::start_hook(self, planned, &listener);
         let mut progress =
             GuestProgress { on_attempt: entry.witness(), before_start, ..Default::default() };
         let mut state = prior.clone();
@@ -38,9 +39,15 @@ impl VmQemu {
             let vm = vm.map_err(|error| pointed(&error, planned))?;
             state = refresh::complete(planned, &vm);
             if planned["ssh_host"].is_unknown() {
-                let search = Search::of(self, &vm, planned);
-                let found =
-                    search.wait(prior, |nic| has_moved(nic, planned, prior), &listener, call).await;
+                let found = addresses::wait(
+                    self,
+                    &vm,
+                    (prior, planned),
+                    |nic| has_moved(nic, planned, prior),
+                    &listener,
+                    call,
+                )
+                .await;
                 addresses::store(&mut state, found);
             }
             Ok(())

@@ -1,7 +1,5 @@
 //! The attributes that have to do with a guest's addresses.
 
-mod census;
-mod listener;
 mod search;
 
 use std::net::IpAddr;
@@ -11,9 +9,7 @@ use pvelink_tfplugin::Value;
 use super::field::Codec::{Count, Flag, Int, Text};
 use super::field::Trait::GuidesRefresh;
 use super::field::{Field, field};
-pub use census::Census;
-pub use listener::Listener;
-pub use search::Search;
+pub use search::{refresh, start_hook, wait};
 
 pub const ADDRESSES: [&str; 4] =
     ["default_ipv4_address", "default_ipv6_address", "ssh_host", "ssh_port"];

@@ -1,0 +1,213 @@
+//! Asking the cache, the node and the guest agent about one guest.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use pvelink_api::Client;
+use pvelink_connect::{ConnectError, Nodes};
+use pvelink_model::{
+    GuestConfig, GuestKind, GuestReport, GuestStatus, KnownAddress, NicId, PrimaryReason,
+    ProblemCode, Question, Selector,
+};
+use tokio::sync::OnceCell;
+
+use super::notice::NoAddress;
+use crate::addresses::api_source::ask_agent;
+use crate::addresses::cache::AddressCache;
+use crate::addresses::find::{find, find_among};
+use crate::addresses::identity::ExpectedGuest;
+use crate::addresses::request::FindRequest;
+use crate::addresses::sources::{FindError, Sources};
+use crate::addresses::watch::Watch;
+use crate::guest::GuestState;
+
+/// The connections and settings that all searches of a run share.
+pub trait SearchContext: Send + Sync {
+    /// Logs in at the first call. `None` if no SSH login is configured.
+    fn nodes(&self) -> impl Future<Output = Option<Result<Nodes, ConnectError>>> + Send;
+
+    fn api(&self) -> Option<Client>;
+
+    /// `question` with the settings that apply to every search, such as the subnets.
+    fn with_settings(&self, question: Question) -> Question;
+
+    fn cache(&self) -> &AddressCache;
+}
+
+/// A report on the guest, or why there is none.
+#[derive(Clone)]
+pub(super) struct QueryResult(Result<GuestReport, NoAddress>);
+
+impl QueryResult {
+    pub fn report(&self) -> Option<&GuestReport> {
+        self.0.as_ref().ok()
+    }
+
+    pub fn address(&self, ipv6: bool) -> Option<IpAddr> {
+        self.report()?.address(ipv6)
+    }
+
+    pub fn code(&self) -> Option<ProblemCode> {
+        Some(self.report()?.problem.as_ref()?.code)
+    }
+
+    pub fn reason(self) -> NoAddress {
+        self.0.map_or_else(|why| why, |report| NoAddress::Reported(report.problem))
+    }
+}
+
+/// Asks about one guest, and reuses an answer for the other address family where it can.
+pub(super) struct GuestQuery<'a, C> {
+    context: &'a C,
+    config: GuestConfig,
+    expected: ExpectedGuest,
+    strict: bool,
+    from_cache: OnceCell<Option<GuestReport>>,
+    /// The node's first answer.
+    from_node: OnceCell<QueryResult>,
+    from_agent: OnceCell<GuestReport>,
+}
+
+impl<'a, C: SearchContext> GuestQuery<'a, C> {
+    pub fn new(context: &'a C, guest: &GuestState, strict: bool) -> Self {
+        Self {
+            context,
+            config: GuestConfig::from_keys(guest.kind, &guest.config.keys).unwrap_or_default(),
+            expected: ExpectedGuest::from_state(guest),
+            strict,
+            from_cache: OnceCell::new(),
+            from_node: OnceCell::new(),
+            from_agent: OnceCell::new(),
+        }
+    }
+
+    /// The lowest-numbered NIC that is connected.
+    pub fn first_nic(&self) -> Option<NicId> {
+        self.config.nics.iter().find(|nic| nic.is_connected()).map(|nic| nic.id)
+    }
+
+    /// The guest's report in the cache, if that has an address of either family.
+    pub async fn cached(&self) -> Option<&GuestReport> {
+        let look_up = async || {
+            let nodes = self.context.nodes().await?.ok()?;
+            let question = self.context.with_settings(Question::default());
+            let report = self.context.cache().report(self.expected.guest(), nodes, question)?;
+            let has_address = report.ipv4.is_some() || report.ipv6.is_some();
+            (has_address && self.expected.matches(&report)).then_some(report)
+        };
+        self.from_cache.get_or_init(look_up).await.as_ref()
+    }
+
+    /// Asks the node, without waiting. The agent is asked only if the node cannot be asked, or if
+    /// the address `matters` and the node leaves it in doubt, because a dead agent costs 3 s.
+    pub async fn ask_once(&self, ipv6: bool, known: &[IpAddr], matters: bool) -> QueryResult {
+        use ProblemCode::{Ambiguous, Isolated, NodeUnreachable, Silent};
+        let guest = self.expected.guest();
+        let known = known.iter().map(|&ip| KnownAddress { vmid: guest.vmid, ip }).collect();
+        let question = Question { ipv6, known, ..Question::default() };
+        let probed = match self.from_node.get() {
+            Some(first) if first.address(ipv6).is_some() => return first.clone(),
+            Some(first) if first.code() == Some(NodeUnreachable) => first.clone(),
+            _ => self.search(question.clone(), None, None).await,
+        };
+        let _ = self.from_node.set(probed.clone());
+        let is_in_doubt =
+            matches!(probed.code(), Some(Silent | Isolated | Ambiguous | NodeUnreachable));
+        let needs_agent = matters && is_in_doubt || probed.report().is_none();
+        let Some(api) = self.agent().filter(|_| needs_agent) else { return probed };
+        let ask =
+            || ask_agent(api, guest.clone(), &self.config, Question { ipv6: false, ..question });
+        let mut report = self.from_agent.get_or_init(ask).await.clone();
+        let is_enough = |why: PrimaryReason| why.is_strict() || !self.strict;
+        let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6)).copied();
+        match primary.filter(|address| address.primary.is_some_and(is_enough)) {
+            Some(address) => report.set_address(address.ip),
+            None if probed.report().is_some() => return probed,
+            None => report.clear_address(ipv6),
+        }
+        self.explain_failed_login(QueryResult(Ok(report))).await
+    }
+
+    /// Asks the node and the agent for up to `wait`. A guest with no connected NIC is asked once.
+    pub async fn wait(&self, question: Question, wait: Duration) -> QueryResult {
+        self.search(question, self.agent(), self.first_nic().map(|_| wait)).await
+    }
+
+    /// Has the node listen for the guest, which must be stopped. `None` if that is not possible.
+    pub async fn begin_watch(&self, question: Question, wait: Duration) -> Option<Watch> {
+        self.first_nic()?;
+        let sources = Sources::Probe(self.context.nodes().await?.ok()?, self.agent());
+        let request = self.request(question, Some(wait));
+        Watch::begin(sources, request, self.expected.guest().clone()).await
+    }
+
+    pub async fn finish_watch(&self, watch: Watch, wait: Duration) -> QueryResult {
+        self.own_report(Ok(watch.finish(wait).await))
+    }
+
+    /// The API client, if it can ask the guest: a VM with an agent, or any container.
+    fn agent(&self) -> Option<Client> {
+        let is_container = self.expected.guest().kind == GuestKind::Lxc;
+        self.context.api().filter(|_| is_container || self.config.agent)
+    }
+
+    fn request(&self, question: Question, wait: Option<Duration>) -> FindRequest {
+        let vmid = self.expected.guest().vmid;
+        let patterns = vmid.to_string().parse().into_iter().collect();
+        let details = wait.and(self.expected.details());
+        FindRequest {
+            selector: Selector { patterns, ..Selector::default() },
+            question: Question { primary_only: true, ..self.context.with_settings(question) },
+            wait,
+            strict: self.strict,
+            unverified: false,
+            expected: details.map(|details| (vmid, details.clone())).into_iter().collect(),
+        }
+    }
+
+    async fn search(
+        &self,
+        question: Question,
+        agent: Option<Client>,
+        wait: Option<Duration>,
+    ) -> QueryResult {
+        let request = self.request(question, wait);
+        let sources = match (self.context.nodes().await, agent) {
+            (Some(Ok(nodes)), agent) => Sources::Probe(nodes, agent),
+            (_, Some(api)) => Sources::Api(api),
+            (Some(Err(error)), None) => return QueryResult(Err(NoAddress::Failed(error.into()))),
+            (None, None) => return QueryResult(Err(NoAddress::NoSource)),
+        };
+        // The API has just said which node the guest is on. Listing all guests again for each
+        // guest of a refresh would take quadratic time, so list them only if this one has moved.
+        if wait.is_none() && matches!(sources, Sources::Probe(..)) {
+            let listed = vec![(self.expected.guest().clone(), GuestStatus::Unknown)];
+            let result = self.own_report(find_among(&sources, &request, listed, |_| {}).await);
+            if result.code() != Some(ProblemCode::Moved) {
+                return result;
+            }
+        }
+        self.explain_failed_login(self.own_report(find(&sources, &request, |_| {}).await)).await
+    }
+
+    /// The one report of a search, if it is about this guest.
+    fn own_report(&self, reports: Result<Vec<GuestReport>, FindError>) -> QueryResult {
+        QueryResult(match reports.map(|mut reports| reports.pop()) {
+            Ok(Some(report)) if self.expected.matches(&report) => Ok(report),
+            Ok(Some(_)) => Err(NoAddress::OtherGuest),
+            Ok(None) => Err(NoAddress::Failed("It is not in the list of guests.".into())),
+            Err(error) => Err(NoAddress::Failed(error.into())),
+        })
+    }
+
+    /// A `not-asked` problem advises adding an SSH login. If there is one and it failed, that
+    /// failure is the reason to give.
+    async fn explain_failed_login(&self, result: QueryResult) -> QueryResult {
+        match self.context.nodes().await {
+            Some(Err(error)) if result.code() == Some(ProblemCode::NotAsked) => {
+                QueryResult(Err(NoAddress::Failed(error.into())))
+            }
+            _ => result,
+        }
+    }
+}
