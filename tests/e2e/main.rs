@@ -23,6 +23,7 @@ mod lone_guest;
 mod no_harm;
 mod output;
 mod provider;
+mod proxy;
 mod qemu;
 mod readme;
 mod scenarios;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use crate::{
-    ApiCall, ApiError, Credentials, ProxyConfig, Refusal, RefusalCause,
+    ApiCall, ApiError, Credentials, Refusal, RefusalCause,
     auth::{Headers, Session},
     dead_nodes::DeadNodes,
     http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
@@ -42,16 +42,7 @@ struct Shared {
 impl Client {
     /// `servers` are nodes of one cluster, in order of preference. Nothing is sent yet.
     pub fn new(servers: Vec<HttpServer>, credentials: Credentials) -> Self {
-        Self::with_proxy_config(servers, credentials, ProxyConfig::default())
-    }
-
-    pub fn with_proxy_config(
-        servers: Vec<HttpServer>,
-        credentials: Credentials,
-        proxy_config: ProxyConfig,
-    ) -> Self {
-        let mut transport = Transport::new(servers, None);
-        transport.proxy_config = proxy_config;
+        let transport = Transport::new(servers, None);
         let (session, dead_nodes) = Default::default();
         let shared = Arc::new(Shared { transport, credentials, session, dead_nodes });
         Self { shared, skips_dead_nodes: false }

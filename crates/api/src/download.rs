@@ -1,4 +1,4 @@
-//! Reading a file from the web, for what the node cannot download by itself.
+//! Downloading a file to this machine, for files that the node cannot download by itself.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,78 +10,79 @@ use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_LENGTH, LOCATION};
+use percent_encoding::percent_decode_str;
 use pvelink_model::text::excerpt;
 use tokio::time::timeout;
+use url::{ParseError, Position, Url};
 
 use crate::http::{HttpRequest, HttpServer, Method, Transport};
+use crate::origin::parse_as_written;
 use crate::{Origin, Proxy, TlsTrust};
 
-const REDIRECTS: usize = 10;
-const STALL: Duration = Duration::from_secs(60);
-const LONGEST: usize = 8 << 10;
+const MAX_REDIRECTS: usize = 10;
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_URL_BYTES: usize = 8 << 10;
 
 /// An HTTP or HTTPS address. It prints without its login and its query, which may be secrets.
 #[derive(Clone, PartialEq, Eq)]
-pub struct DownloadUrl(String);
+pub struct DownloadUrl {
+    /// As it was given. A template's fingerprint is made from it, so it must not be normalized.
+    text: String,
+    scheme: &'static str,
+    /// All but the scheme.
+    parts: Box<Url>,
+}
 
 impl DownloadUrl {
     pub fn looks_like_url(text: &str) -> bool {
         text.contains("://")
     }
 
+    /// The whole URL, with its login and its query.
     pub fn expose(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// The last part of its path.
     pub fn file_name(&self) -> String {
-        let name = self.path().rsplit('/').next().unwrap_or_default();
-        percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned()
+        let name = self.parts.path().rsplit('/').next().unwrap_or_default();
+        percent_decode_str(name).decode_utf8_lossy().into_owned()
     }
 
-    /// The scheme, the authority, and the path with the query.
-    fn parts(&self) -> (&str, &str, &str) {
-        let (scheme, rest) = self.0.split_once("://").unwrap_or_default();
-        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        (scheme, authority, target)
+    /// The host, with the port if the URL has one.
+    fn authority(&self) -> &str {
+        &self.parts[Position::BeforeHost..Position::AfterPort]
     }
 
-    /// With the port, if it has one.
-    fn host(&self) -> &str {
-        self.parts().1.rsplit('@').next().unwrap_or_default()
-    }
-
-    /// The header for its login. A redirect to a whole URL does not take it along.
+    /// The `Authorization` header for the login in the URL, if it has one.
     fn authorization(&self) -> Option<String> {
-        let (login, _) = self.parts().1.rsplit_once('@')?;
-        let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
-        bytes.extend((!login.contains(':')).then_some(b':'));
-        Some(format!("Basic {}", STANDARD.encode(bytes)))
+        let (user, password) = (self.parts.username(), self.parts.password());
+        let login = format!("{user}:{}", password.unwrap_or_default());
+        let bytes: Vec<u8> = percent_decode_str(&login).collect();
+        (login != ":").then(|| format!("Basic {}", STANDARD.encode(bytes)))
     }
 
-    fn path(&self) -> &str {
-        self.parts().2.split('?').next().unwrap_or_default()
+    /// Resolves `reference` against this URL. The login is kept only if it names no host.
+    pub fn join(&self, reference: &str) -> Result<Self, &'static str> {
+        let base = format!("{}{}", self.scheme, &self.parts[Position::AfterScheme..]);
+        Url::parse(&base).and_then(|base| base.join(reference)).map_err(explain)?.as_str().parse()
     }
 
-    /// Where a redirect leads.
-    fn join(&self, location: &str) -> Result<Self, String> {
-        let (scheme, authority, _) = self.parts();
-        let is_absolute = location.split(['?', '/']).next().is_some_and(|it| it.ends_with(':'));
-        let next: Self = if is_absolute {
-            location.parse()
-        } else if location.starts_with("//") {
-            format!("{scheme}:{location}").parse()
-        } else if location.starts_with('/') {
-            format!("{scheme}://{authority}{location}").parse()
-        } else {
-            let folder = self.path().rsplit_once('/').unwrap_or_default().0;
-            format!("{scheme}://{authority}{folder}/{location}").parse()
-        }
-        .map_err(|why| format!("it redirects, and {why}"))?;
-        if scheme == "https" && next.parts().0 == "http" {
+    /// Where a redirect leads, unless that is from HTTPS to plain HTTP.
+    fn redirect(&self, location: &str) -> Result<Self, String> {
+        let next = self.join(location).map_err(|why| format!("it redirects, and {why}"))?;
+        if self.scheme == "https" && next.scheme == "http" {
             return Err(format!("it redirects to {next}, which is not encrypted"));
         }
         Ok(next)
+    }
+}
+
+fn explain(error: ParseError) -> &'static str {
+    match error {
+        ParseError::EmptyHost => "the URL has no host",
+        ParseError::InvalidPort => "the URL's port is not a number up to 65535",
+        _ => "the URL has no valid host name or address",
     }
 }
 
@@ -91,21 +92,27 @@ impl FromStr for DownloadUrl {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().split('#').next().unwrap_or_default();
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
-        let url = Self(format!("{}://{}", scheme.to_ascii_lowercase(), rest.replace(' ', "%20")));
-        match url.parts() {
-            ("http" | "https", "", _) => Err("the URL has no host"),
-            _ if text.len() > LONGEST => Err("the URL is longer than 8 KiB"),
-            _ if text.contains(char::is_control) => Err("the URL holds a control character"),
-            ("http" | "https", ..) => Ok(url),
-            _ => Err("a URL must start with https:// or http://"),
+        let scheme = match scheme.to_ascii_lowercase().as_str() {
+            _ if text.len() > MAX_URL_BYTES => return Err("the URL is longer than 8 KiB"),
+            _ if text.contains(char::is_control) => {
+                return Err("the URL holds a control character");
+            }
+            "https" => "https",
+            "http" => "http",
+            _ => return Err("a URL must start with https:// or http://"),
+        };
+        let rest = rest.replace(' ', "%20");
+        let parts = parse_as_written(&rest).map_err(explain)?;
+        if !parts.has_host() {
+            return Err(explain(ParseError::EmptyHost));
         }
+        Ok(Self { text: format!("{scheme}://{rest}"), scheme, parts: parts.into() })
     }
 }
 
 impl fmt::Display for DownloadUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, host) = (self.parts().0, self.host());
-        write!(f, "{scheme}://{host}{}", pvelink_model::text::printable(self.path()))
+        write!(f, "{}://{}{}", self.scheme, self.authority(), self.parts.path())
     }
 }
 
@@ -148,24 +155,26 @@ impl Download {
     /// Trusts the system's roots, follows redirects, and obeys `https_proxy` and `no_proxy`.
     pub async fn start(url: &DownloadUrl) -> Result<Self, DownloadError> {
         let mut url = url.clone();
-        for _ in 0..=REDIRECTS {
-            let reply = timeout(STALL, get(&url)).await.map_err(|_| silent())??;
+        for _ in 0..=MAX_REDIRECTS {
+            let reply = timeout(STALL_TIMEOUT, get(&url)).await.map_err(|_| stalled())??;
             let header = |name| reply.headers().get(name)?.to_str().ok();
             match (reply.status(), header(LOCATION)) {
                 (status, _) if status == 200 => {
                     let size = header(CONTENT_LENGTH).and_then(|size| size.parse().ok());
                     return Ok(Self { size, body: reply.into_body() });
                 }
-                (status, Some(location)) if status.is_redirection() => url = url.join(location)?,
+                (status, Some(location)) if status.is_redirection() => {
+                    url = url.redirect(location)?;
+                }
                 (status, _) => return Err(DownloadError::Status(status)),
             }
         }
-        Err(format!("it redirects more than {REDIRECTS} times").into())
+        Err(format!("it redirects more than {MAX_REDIRECTS} times").into())
     }
 
     /// `None` at the end.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, String> {
-        match timeout(STALL, self.body.frame()).await.map_err(|_| silent())? {
+        match timeout(STALL_TIMEOUT, self.body.frame()).await.map_err(|_| stalled())? {
             None => Ok(None),
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
             Some(Err(_)) => Err("the connection broke before the end of the file".to_owned()),
@@ -173,21 +182,21 @@ impl Download {
     }
 }
 
-fn silent() -> String {
-    format!("the server was silent for {} s", STALL.as_secs())
+fn stalled() -> String {
+    format!("the server was silent for {} s", STALL_TIMEOUT.as_secs())
 }
 
 async fn get(url: &DownloadUrl) -> Result<hyper::Response<Incoming>, String> {
-    let server = format!("{}://{}", url.parts().0, url.host());
+    let server = format!("{}://{}", url.scheme, url.authority());
     let (origin, _) = Origin::split(&server, 443).map_err(|why| why.to_string())?;
-    let proxy = proxy_for(&origin, |name| std::env::var(name).ok())?;
-    // Servers that sign their URLs take a usual port in `Host` for another name.
-    let mut headers = vec![("host", url.host().into())];
+    let proxy_config = proxy_for(&origin, |name| std::env::var(name).ok())?.into();
+    // A server that signs its URLs takes `host:443` for another name than `host`.
+    let mut headers = vec![("host", url.authority().into())];
     headers.extend(url.authorization().map(|value| ("authorization", value.into())));
     let trust = vec![TlsTrust::System { name: None }];
-    let mut transport = Transport::new(vec![HttpServer { origin, trust }], None);
-    transport.proxy_config.proxy = proxy;
-    let target = format!("/{}", url.parts().2.strip_prefix('/').unwrap_or(url.parts().2));
+    let transport = Transport::new(vec![HttpServer { origin, trust, proxy_config }], None);
+    let target = &url.parts[Position::BeforePath..];
+    let target = format!("/{}", target.strip_prefix('/').unwrap_or(target));
     let request =
         HttpRequest { method: Method::GET, target: &target, headers: &headers, body: None };
     let opened = transport.open_for(&request).await;
@@ -199,23 +208,14 @@ async fn get(url: &DownloadUrl) -> Result<hyper::Response<Incoming>, String> {
     reply.await.map_err(|error| excerpt(&error.to_string()))
 }
 
-/// Plain HTTP goes directly: proxies open tunnels only for TLS.
+/// Downloads use only `https_proxy` and `no_proxy`, so plain HTTP goes directly.
 fn proxy_for(
     origin: &Origin,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<Proxy>, String> {
-    let read = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
-    let covers = |entry: &str| {
-        let domain = entry.trim().trim_start_matches("*.").trim_start_matches('.').to_lowercase();
-        domain == "*" || origin.host == domain || origin.host.ends_with(&format!(".{domain}"))
-    };
-    if !origin.tls || read("no_proxy").is_some_and(|list| list.split(',').any(covers)) {
-        return Ok(None);
-    }
-    let proxy = read("https_proxy").filter(|text| !text.is_empty());
-    let proxy =
-        proxy.map(|it| if DownloadUrl::looks_like_url(&it) { it } else { format!("http://{it}") });
-    proxy.map(|text| text.parse().map_err(|why| format!("https_proxy: {why}"))).transpose()
+    let is_used = |name: &str| ["https_proxy", "no_proxy"].contains(&name.to_lowercase().as_str());
+    Proxy::from_variables(origin, |name| variable(name).filter(|_| is_used(name)))
+        .map_err(|(name, why)| format!("{name}: {why}"))
 }
 
 #[cfg(test)]
@@ -235,11 +235,30 @@ mod tests {
     }
 
     #[test]
+    fn a_url_keeps_its_spelling_and_its_host() {
+        for (text, shown) in [
+            ("https://Example.org:443/a/b.img?x='y'", "https://Example.org:443/a/b.img"),
+            (r"https://CORP\me:hunter2@example.org/a", "https://example.org/a"),
+            ("http://bücher.example/é.iso", "http://b%C3%BCcher.example/%C3%A9.iso"),
+        ] {
+            assert_eq!((url(text).expose(), url(text).to_string().as_str()), (text, shown));
+        }
+        let from = url(r"https://CORP\me:hunter2@example.org/a");
+        assert_eq!(from.redirect("b").unwrap().to_string(), "https://example.org/b");
+        for bad in ["https://me:hunter2/x@example.org/a", "https:///hunter2", "https://me:hunter2@"]
+        {
+            assert!(!bad.parse::<DownloadUrl>().unwrap_err().contains("hunter2"));
+        }
+    }
+
+    #[test]
     fn a_login_is_sent_only_to_its_own_server() {
         let from = url("https://me:a%40b@example.org/a");
-        assert_eq!(from.join("/b").unwrap().authorization().unwrap(), "Basic bWU6YUBi");
-        for location in ["//example.net/b", "https://example.net/b"] {
-            assert_eq!(from.join(location).unwrap().authorization(), None);
+        assert_eq!(from.redirect("/b").unwrap().authorization().unwrap(), "Basic bWU6YUBi");
+        for location in
+            ["//example.net/b", "https://example.net/b", "//example.org:8443/b", r"/\example.net/b"]
+        {
+            assert_eq!(from.redirect(location).unwrap().authorization(), None);
         }
     }
 
@@ -250,21 +269,24 @@ mod tests {
             ("c?next=https://d", "https://example.org/a/c?next=https://d"),
             ("/c", "https://example.org/c"),
             ("//example.net/c", "https://example.net/c"),
-            ("https://example.net", "https://example.net"),
+            ("https://example.net", "https://example.net/"),
+            ("../c/./d", "https://example.org/c/d"),
+            ("../../../c", "https://example.org/c"),
+            ("?z=1", "https://example.org/a/b?z=1"),
         ] {
-            assert_eq!(from.join(location).unwrap().expose(), expected);
+            assert_eq!(from.redirect(location).unwrap().expose(), expected);
         }
         assert_eq!(
-            from.join("http://example.net/c").unwrap_err(),
+            from.redirect("http://example.net/c").unwrap_err(),
             "it redirects to http://example.net/c, which is not encrypted"
         );
-        assert!(from.join("file:///etc/passwd").is_err());
+        assert!(from.redirect("file:///etc/passwd").is_err());
     }
 
     #[test]
     fn the_proxy_is_for_tls_to_hosts_that_are_not_exempt() {
         let variable = |name: &str| match name {
-            "HTTPS_PROXY" => Some("proxy.example:3128".to_owned()),
+            "HTTPS_PROXY" | "http_proxy" | "all_proxy" => Some("proxy.example:3128".to_owned()),
             "no_proxy" => Some("localhost, .example.org".to_owned()),
             _ => None,
         };

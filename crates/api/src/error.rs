@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use pvelink_model::advice::Advice;
-use pvelink_model::text::{printable, quoted};
+use pvelink_model::text::quoted;
 use serde::Deserialize;
+
+use crate::error_text::one_line;
 
 use crate::{
     LoginId, UntrustedReason, Upid, UserId,
@@ -255,10 +257,4 @@ impl TaskFailure {
         }
         detail
     }
-}
-
-/// A server's text, unable to drive a terminal or to pose as a `fix:` line.
-pub(crate) fn one_line(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    printable(&line.chars().take(1000).collect::<String>())
 }

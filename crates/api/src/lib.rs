@@ -14,6 +14,7 @@ mod cluster;
 mod dead_nodes;
 mod download;
 mod error;
+mod error_text;
 mod failover;
 mod guests;
 mod ha;

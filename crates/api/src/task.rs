@@ -6,8 +6,8 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    ApiCall, ApiError, Client, RefusalCause, TaskFailure, Upid, error::one_line, http::segment,
-    lenient,
+    ApiCall, ApiError, Client, RefusalCause, TaskFailure, Upid, error_text::one_line,
+    http::segment, lenient,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
+use pvelink_api::ProxyConfig;
+use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 
-use crate::{SettingKey, SettingSource, SettingValues};
+use crate::{SettingKey, SettingSource, SettingValues, SettingsError};
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
@@ -39,6 +42,23 @@ impl Environment {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
+    }
+
+    /// The route to the Proxmox API: `PM_PROXY` and `PM_HTTP_HEADERS`. They describe this machine's
+    /// network and not the cluster, so a profile or Vault cannot hold them.
+    pub fn proxy_config(&self) -> Result<ProxyConfig, SettingsError> {
+        let headers = self.parse("PM_HTTP_HEADERS")?.unwrap_or_default();
+        Ok(ProxyConfig { proxy: self.parse("PM_PROXY")?, headers })
+    }
+
+    fn parse<T: FromStr<Err: Into<Message>>>(
+        &self,
+        variable: &str,
+    ) -> Result<Option<T>, SettingsError> {
+        self.get(variable).map(str::parse).transpose().map_err(|why: T::Err| {
+            let label = self.1.get(variable).copied().unwrap_or(variable).to_owned();
+            SettingsError::Value { label, why: why.into().worded(|_| None) }
+        })
     }
 
     pub fn values(&self) -> SettingValues {

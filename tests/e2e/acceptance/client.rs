@@ -15,7 +15,7 @@ use super::test_cluster::{disable_lab_agent, on_proxmox};
 fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
     on_proxmox(|cluster| {
         let version = |trust| {
-            let server = HttpServer { origin: cluster.settings.servers[0].origin.clone(), trust };
+            let server = HttpServer { trust, ..cluster.settings.servers[0].clone() };
             cluster.block_on(Client::new(vec![server], cluster.api.credentials().clone()).version())
         };
         let listed = cluster

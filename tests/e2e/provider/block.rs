@@ -1,15 +1,13 @@
 //! The provider block: where credentials come from, and how the API is reached.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::sync::mpsc::{Receiver, channel};
 
 use pvelink_tests::terraform::{Project, TOOLS, with_both_tools, with_tool};
 use pvelink_tests::{Lab, Run, RunOutcome, try_lab, wait_until};
 
 use super::{ALL_ADDRESSES, variable};
 use crate::access::secrets::DevVault;
+use crate::proxy::TestProxy;
 
 /// A lab without `setup`, whose one guest has an agent. Only the API can then give its address.
 fn with_only_the_api(tool: &'static str, body: impl FnOnce(&Lab, Project)) {
@@ -170,40 +168,11 @@ fn a_refusal_names_the_token_the_privilege_the_path_and_a_fix_that_works() {
     });
 }
 
-/// An HTTP and SOCKS proxy that leads only to the lab's API. It tells what each client asked for.
-fn proxy(api: String) -> (u16, Receiver<Vec<u8>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, (sender, asked)) = (listener.local_addr().unwrap().port(), channel());
-    let serve = move |mut client: TcpStream| {
-        let mut from = BufReader::new(client.try_clone()?);
-        let mut handshake = Vec::new();
-        if from.fill_buf()?.starts_with(&[5]) {
-            let steps: [(u64, &[u8]); 3] =
-                [(4, &[5, 2]), (6, &[1, 0]), (10, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])];
-            for (length, reply) in steps {
-                from.by_ref().take(length).read_to_end(&mut handshake)?;
-                client.write_all(reply)?;
-            }
-        } else {
-            while !handshake.ends_with(b"\r\n\r\n") && from.read_until(b'\n', &mut handshake)? > 0 {
-            }
-            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-        }
-        sender.send(handshake).unwrap();
-        let mut server = TcpStream::connect(&api)?;
-        let mut to = server.try_clone()?;
-        std::thread::spawn(move || io::copy(&mut from, &mut to));
-        std::thread::spawn(move || io::copy(&mut server, &mut client));
-        io::Result::Ok(())
-    };
-    std::thread::spawn(move || listener.incoming().try_for_each(|client| serve(client?)));
-    (port, asked)
-}
-
 #[test]
 fn the_proxy_the_log_and_the_list_of_privileges_take_effect() {
     with_only_the_api("terraform", |lab, mut project| {
-        let (port, asked) = proxy("198.18.0.2:8006".into());
+        let proxy = TestProxy::start("198.18.0.2:8006");
+        let port = proxy.port;
         let names = ["PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_CA"];
         project.variables = names.map(|name| (name.to_owned(), variable(name))).into();
         project.variables.push(("PM_API_URL".into(), "https://198.18.0.2:8006/api2/json".into()));
@@ -222,11 +191,10 @@ fn the_proxy_the_log_and_the_list_of_privileges_take_effect() {
             [lab.real_addresses(), lab.real_addresses()]
         );
 
-        let asked: std::collections::BTreeSet<_> = asked.try_iter().collect();
-        let socks = b"\x05\x02\0\x02\x01\x01u\x02@p\x05\x01\0\x01\xc6\x12\0\x02\x1f\x46";
+        let socks = b"\x05\x01\x02\x01\x01u\x02@p\x05\x01\0\x01\xc6\x12\0\x02\x1f\x46";
         let http = "CONNECT 198.18.0.2:8006 HTTP/1.1\r\nHost: 198.18.0.2:8006\r\n\
                     Proxy-Authorization: Basic dTpAcA==\r\n\r\n";
-        assert_eq!(Vec::from_iter(asked), [socks, http.as_bytes()]);
+        assert_eq!(Vec::from_iter(proxy.take_handshakes()), [socks, http.as_bytes()]);
         let log =
             std::fs::read_to_string(project.folder.join("terraform-plugin-proxmox.log")).unwrap();
         assert!(log.contains("/qemu/200/agent/network-get-interfaces"), "{log}");

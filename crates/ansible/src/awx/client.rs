@@ -29,8 +29,9 @@ impl Controller {
             #[serde(default)]
             apis: std::collections::BTreeMap<String, String>,
         }
-        let Self { origin, prefix, trust, authorization, login } = self;
-        let server = HttpServer { origin: origin.clone(), trust: vec![trust] };
+        let Self { origin, prefix, trust, proxy, authorization, login } = self;
+        let server =
+            HttpServer { origin: origin.clone(), trust: vec![trust], proxy_config: proxy.into() };
         let mut client = Client {
             transport: Transport::new(vec![server], None),
             root: format!("{prefix}/api/"),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvelink_api::{Origin, TlsTrust};
+use pvelink_api::{Origin, Proxy, TlsTrust};
 use pvelink_connect::{Environment, parse_bool, read_ca};
 use secrecy::SecretString;
 
@@ -16,6 +16,7 @@ pub struct Controller {
     /// What a reverse proxy puts before `/api`.
     pub(super) prefix: String,
     pub(super) trust: TlsTrust,
+    pub(super) proxy: Option<Proxy>,
     pub(super) authorization: SecretString,
     /// The variables that the login came from.
     pub(super) login: &'static str,
@@ -34,7 +35,7 @@ impl Controller {
         let (origin, path) =
             Origin::split(host, 443).map_err(|why| bad("CONTROLLER_HOST", &why))?;
         let roots = ["/api/controller/v2", "/api/v2", "/api"];
-        let prefix = roots.iter().find_map(|root| path.strip_suffix(root)).unwrap_or(path);
+        let prefix = roots.iter().find_map(|root| path.strip_suffix(root)).unwrap_or(&path);
 
         let tokens =
             ["CONTROLLER_OAUTH_TOKEN", "CONTROLLER_TOKEN", "TOWER_OAUTH_TOKEN", "TOWER_TOKEN"];
@@ -57,8 +58,12 @@ impl Controller {
             }
             None => TlsTrust::System { name: None },
         };
+        // A loopback address, such as that of `kubectl port-forward`, means nothing to a proxy.
+        let read =
+            |name: &str| environment.get(name).filter(|_| !origin.is_loopback()).map(Into::into);
+        let proxy = Proxy::from_variables(&origin, read).map_err(|(name, why)| bad(name, &why))?;
         let (prefix, authorization) = (prefix.to_owned(), authorization.into());
-        Ok(Self { origin, prefix, trust, authorization, login })
+        Ok(Self { origin, prefix, trust, proxy, authorization, login })
     }
 }
 

@@ -13,6 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{Method, TransportError};
 
+use crate::error_text::root_cause;
+
 const BODY_LIMIT: usize = 64 << 20;
 
 pub(super) type Body = BoxBody<Bytes, std::convert::Infallible>;
@@ -68,7 +70,7 @@ pub(crate) async fn exchange(
     message: hyper::Request<Body>,
 ) -> Result<HttpResponse, String> {
     let broken = |error: &dyn std::error::Error| {
-        tracing::debug!("no reply: {}", describe(error));
+        tracing::debug!("no reply: {}", root_cause(error));
         "the connection broke before a whole reply came".to_owned()
     };
     sender.ready().await.map_err(|error| broken(&error))?;
@@ -95,12 +97,4 @@ pub(crate) async fn exchange(
         location,
         upgrade,
     })
-}
-
-/// The innermost cause, without the operating system's error number.
-pub(super) fn describe(error: &dyn std::error::Error) -> String {
-    match error.source() {
-        Some(source) => describe(source),
-        None => error.to_string().split(" (os error").next().unwrap_or_default().to_owned(),
-    }
 }

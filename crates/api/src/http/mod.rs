@@ -1,7 +1,9 @@
-//! HTTP/1.1 to whichever of several equal servers answers.
+//! HTTP/1.1 to whichever of several equivalent servers answers. Vault and AWX use it too.
 //!
-//! It knows nothing of Proxmox, and serves Vault too. It exists because general clients hide the
-//! two things that matter here: the reason phrase, and whether a failed request was ever sent.
+//! pvelink has its own transport, built on hyper, because a general client such as reqwest sends a
+//! request to one URL under one TLS configuration. Here a request fails over between the nodes of a
+//! cluster, and each node has its own trusted certificate. Failover happens only while connecting,
+//! so a write is never sent to two nodes.
 
 mod message;
 
@@ -17,7 +19,7 @@ use std::{
 pub use hyper::Method;
 use hyper::{
     client::conn::http1::SendRequest,
-    header::{HOST, HeaderValue},
+    header::{HOST, HeaderValue, PROXY_AUTHORIZATION},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -27,8 +29,9 @@ use tokio::{
 };
 
 pub(crate) use self::message::exchange;
-use self::message::{Body, build, describe, start};
+use self::message::{Body, build, start};
 pub use self::message::{HttpRequest, HttpResponse};
+use crate::error_text::root_cause;
 use crate::{
     ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed, tls,
 };
@@ -47,11 +50,33 @@ pub fn segment(text: &impl ToString) -> String {
     percent_encoding::utf8_percent_encode(&text.to_string(), RESERVED).to_string()
 }
 
-/// A server, and the reasons to believe that it is the right one.
+/// A server, the certificates to trust for it, and the route to it.
 #[derive(Clone, Debug)]
 pub struct HttpServer {
     pub origin: Origin,
     pub trust: Vec<TlsTrust>,
+    pub proxy_config: ProxyConfig,
+}
+
+impl HttpServer {
+    fn message_for(
+        &self,
+        request: &HttpRequest<'_>,
+    ) -> Result<hyper::Request<Body>, TransportError> {
+        let bad_host = || TransportError::Unsendable("the host");
+        let mut message = build(request)?;
+        // The request's own headers carry the login, so they win.
+        let own = std::mem::replace(message.headers_mut(), self.proxy_config.headers.0.clone());
+        message.headers_mut().extend(own);
+        let host = HeaderValue::try_from(self.origin.authority()).map_err(|_| bad_host())?;
+        message.headers_mut().entry(HOST).or_insert(host);
+        if let Some(proxy) = self.proxy_config.proxy.as_ref().filter(|it| it.forwards_requests()) {
+            let url = format!("{}{}", self.origin, request.target);
+            *message.uri_mut() = url.parse().map_err(|_| bad_host())?;
+            message.headers_mut().extend(proxy.authorization().map(|it| (PROXY_AUTHORIZATION, it)));
+        }
+        Ok(message)
+    }
 }
 
 /// Why one server could not be used. Nothing was sent to it.
@@ -93,23 +118,22 @@ struct Connection {
 }
 
 pub struct Transport {
-    servers: Vec<(Origin, Arc<ClientConfig>)>,
+    servers: Vec<(HttpServer, Arc<ClientConfig>)>,
     /// The server that answered last, which is tried first.
     preferred: AtomicUsize,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    pub proxy_config: ProxyConfig,
 }
 
 impl Transport {
     pub fn new(servers: Vec<HttpServer>, identity: Option<&ClientCertificate>) -> Self {
-        let servers =
-            servers.into_iter().map(|s| (s.origin, tls::config(s.trust, identity))).collect();
-        Self {
-            servers,
-            preferred: AtomicUsize::new(0),
-            idle: Mutex::default(),
-            proxy_config: ProxyConfig::default(),
-        }
+        let servers = servers
+            .into_iter()
+            .map(|server| {
+                let tls = tls::config(server.trust.clone(), identity);
+                (server, tls)
+            })
+            .collect();
+        Self { servers, preferred: AtomicUsize::new(0), idle: Mutex::default() }
     }
 
     /// Sends a request once.
@@ -121,8 +145,8 @@ impl Transport {
             Some(connection) => connection,
             None => self.connect().await.map_err(TransportError::Unreachable)?,
         };
-        let origin = &self.servers[connection.server].0;
-        let message = self.address(request, origin)?;
+        let server = &self.servers[connection.server].0;
+        let (origin, message) = (&server.origin, server.message_for(request)?);
 
         let started = Instant::now();
         let outcome = timeout(REPLY_TIMEOUT, exchange(&mut connection.sender, message)).await;
@@ -161,22 +185,7 @@ impl Transport {
     ) -> Result<(SendRequest<Body>, hyper::Request<Body>), TransportError> {
         let Connection { sender, server } =
             self.connect().await.map_err(TransportError::Unreachable)?;
-        Ok((sender, self.address(request, &self.servers[server].0)?))
-    }
-
-    fn address(
-        &self,
-        request: &HttpRequest<'_>,
-        origin: &Origin,
-    ) -> Result<hyper::Request<Body>, TransportError> {
-        let mut message = build(request)?;
-        // The request's own headers carry the login, so they win.
-        let own = std::mem::replace(message.headers_mut(), self.proxy_config.headers.0.clone());
-        message.headers_mut().extend(own);
-        let host = HeaderValue::try_from(origin.authority())
-            .map_err(|_| TransportError::Unsendable("the host"))?;
-        message.headers_mut().entry(HOST).or_insert(host);
-        Ok(message)
+        Ok((sender, self.servers[server].0.message_for(request)?))
     }
 
     /// Connects and checks the certificate, and sends nothing.
@@ -206,16 +215,16 @@ impl Transport {
                 Ok(Connection { sender, server: order[place] })
             }
             Err(obstacles) => {
-                let origins = order.iter().map(|server| self.servers[*server].0.clone());
+                let origins = order.iter().map(|server| self.servers[*server].0.origin.clone());
                 Err(DialErrors(origins.zip(obstacles).collect()))
             }
         }
     }
 
     async fn open(&self, server: usize) -> Result<SendRequest<Body>, DialError> {
-        let (origin, config) = &self.servers[server];
+        let (HttpServer { origin, proxy_config, .. }, config) = &self.servers[server];
         let open = async {
-            let tcp = match &self.proxy_config.proxy {
+            let tcp = match &proxy_config.proxy {
                 Some(proxy) => proxy.connect(origin).await?,
                 None => TcpStream::connect((origin.host.as_str(), origin.port)).await?,
             };
@@ -229,7 +238,7 @@ impl Transport {
         tokio::select! {
             opened = open => opened.map_err(|error| match UntrustedCertificate::within(&error) {
                 Some(untrusted) => DialError::Certificate(untrusted),
-                None => DialError::Network(describe(&error)),
+                None => DialError::Network(root_cause(&error)),
             }),
             () = sleep(CONNECT_TIMEOUT) => Err(DialError::Network(format!("silent for {} s", CONNECT_TIMEOUT.as_secs()))),
         }

@@ -2,7 +2,7 @@
 
 use pvelink_api::{ApiError, Client, Credentials};
 
-use crate::server::{Script, data, reply};
+use crate::server::{Script, data, reply, token};
 
 fn ticket(value: &str) -> String {
     data(&format!(r#"{{"ticket":"{value}","CSRFPreventionToken":"csrf-{value}"}}"#))
@@ -96,13 +96,9 @@ async fn a_reply_of_the_wrong_shape_is_not_quoted() {
 #[tokio::test]
 async fn extra_headers_go_with_every_request_and_never_replace_the_login() {
     let script = Script::play([version()]).await;
-    let headers = "X-Gate, open ,Authorization,other".parse().unwrap();
-    let proxy_config = pvelink_api::ProxyConfig { headers, proxy: None };
-    let credentials = script.client().credentials().clone();
-    Client::with_proxy_config(vec![script.server()], credentials, proxy_config)
-        .version()
-        .await
-        .unwrap();
+    let mut server = script.server();
+    server.proxy_config.headers = "X-Gate, open ,Authorization,other".parse().unwrap();
+    Client::new(vec![server], token()).version().await.unwrap();
     let sent = &script.seen()[0].headers;
     assert!(sent.contains("x-gate: open\r\n") && sent.contains("authorization: PVEAPIToken="));
     assert!(!sent.contains("other"));

@@ -2,6 +2,7 @@
 
 mod calls;
 mod login;
+mod proxy;
 mod replies;
 mod server;
 mod trust;

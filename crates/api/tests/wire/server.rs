@@ -6,7 +6,7 @@ use std::{
 };
 
 use pvelink_api::{
-    ApiToken, ApiUrl, Ca, Client, Credentials, Fingerprint, TlsTrust, http::HttpServer,
+    ApiToken, ApiUrl, Ca, Client, Credentials, Fingerprint, ProxyConfig, TlsTrust, http::HttpServer,
 };
 use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
 use tokio::{
@@ -103,7 +103,11 @@ impl Script {
     }
 
     pub fn trusted_by(&self, trust: TlsTrust) -> HttpServer {
-        HttpServer { origin: self.url.origin().clone(), trust: vec![trust] }
+        HttpServer {
+            origin: self.url.origin().clone(),
+            trust: vec![trust],
+            proxy_config: ProxyConfig::default(),
+        }
     }
 
     pub fn client(&self) -> Client {

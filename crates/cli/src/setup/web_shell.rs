@@ -3,7 +3,7 @@
 use pvelink_api::http::{DialError, HttpServer, Transport};
 use pvelink_api::{ApiError, ApiUrl, Client, Credentials, TlsTrust, UntrustedCertificate, UserId};
 use pvelink_connect::ssh::{SshLogin, SshTarget};
-use pvelink_connect::{Flags, SettingKey, SettingValues};
+use pvelink_connect::{Environment, Flags, SettingKey, SettingValues};
 
 use super::arguments::given_ca;
 use crate::error::{CommandError, Result};
@@ -84,7 +84,12 @@ impl Place {
             (None, Some(ca)) => TlsTrust::Ca { ca, name: None },
             (None, None) => TlsTrust::System { name: None },
         };
-        let trusting = |trust| HttpServer { origin: self.url.origin().clone(), trust: vec![trust] };
+        let proxy_config = Environment::current().proxy_config()?;
+        let trusting = |trust| HttpServer {
+            origin: self.url.origin().clone(),
+            trust: vec![trust],
+            proxy_config: proxy_config.clone(),
+        };
         let server = trusting(trust);
         let Err(obstacles) = Transport::new(vec![server.clone()], None).check_connection().await
         else {

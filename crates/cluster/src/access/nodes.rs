@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use pvelink_api::http::{HttpServer, Transport};
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
-use pvelink_connect::{NodeClient, NodeContact};
+use pvelink_connect::{Environment, NodeClient, NodeContact};
 use pvelink_model::protocol::{self, AdminRequest, ClusterMember, NodeReply};
 use pvelink_model::{HostKey, NodeName};
 
@@ -191,9 +191,13 @@ impl ContactResolver<'_> {
     /// A self-signed certificate may bear a name that is somebody else's on the Internet. So the
     /// system's roots may speak for a name only if they already do.
     async fn is_vouched_for(url: &ApiUrl, name: &str) -> bool {
+        let Ok(proxy_config) = Environment::current().proxy_config() else { return false };
         let name = Some(name.to_owned());
-        let server =
-            HttpServer { origin: url.origin().clone(), trust: vec![TlsTrust::System { name }] };
+        let server = HttpServer {
+            origin: url.origin().clone(),
+            trust: vec![TlsTrust::System { name }],
+            proxy_config,
+        };
         matches!(
             tokio::time::timeout(
                 CERTIFICATE_CHECK,

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use pvelink_api::http::HttpServer;
-use pvelink_api::{ApiUrl, Client, TlsTrust};
+use pvelink_api::{ApiUrl, Client, ProxyConfig, TlsTrust};
 use pvelink_model::Question;
 
 use super::{Flags, Settings, SettingsError};
@@ -89,7 +89,7 @@ impl<'a> Layers<'a> {
         self.flags.ssh.as_ref().or(self.environment.target.as_ref())
     }
 
-    pub fn settings(self) -> Result<Settings, SettingsError> {
+    pub fn settings(self, proxy_config: &ProxyConfig) -> Result<Settings, SettingsError> {
         let in_use = self.is_named || self.stored.url.is_some() || self.stored.target.is_some();
         let mut settings = Settings {
             logins: self.logins()?,
@@ -114,7 +114,7 @@ impl<'a> Layers<'a> {
             return Err(SettingsError::TooManySubnets);
         }
         if let Some(url) = self.given_url().or(self.stored.url.as_ref()) {
-            self.add_api(url, &mut settings)?;
+            self.add_api(url, proxy_config, &mut settings)?;
         }
         settings.warnings.extend(self.overruling_variables().map(
             |SettingKey { variable, .. }| {
@@ -140,7 +140,12 @@ impl<'a> Layers<'a> {
         [&self.environment].into_iter().chain(stored_fits.then_some(&self.stored))
     }
 
-    fn add_api(&self, url: &ApiUrl, settings: &mut Settings) -> Result<(), SettingsError> {
+    fn add_api(
+        &self,
+        url: &ApiUrl,
+        proxy_config: &ProxyConfig,
+        settings: &mut Settings,
+    ) -> Result<(), SettingsError> {
         let sources: Vec<_> = self.sources(self.stored.has_url(url)).collect();
         let found = first(&sources, |values| {
             Ok(values.credentials()?.map(|found| (found, values.clone())))
@@ -192,14 +197,14 @@ impl<'a> Layers<'a> {
         };
         let nodes = failover(&sources, &values.source, |layer| layer.has_url(url));
         let own = nodes.iter().find(|node| node.api == *url);
-        settings
-            .servers
-            .push(HttpServer { origin: url.origin().clone(), trust: trust(own, fingerprint) });
+        let server = |url: &ApiUrl, trust| HttpServer {
+            origin: url.origin().clone(),
+            trust,
+            proxy_config: proxy_config.clone(),
+        };
+        settings.servers.push(server(url, trust(own, fingerprint)));
         let others = nodes.iter().filter(|node| node.api != *url);
-        settings.servers.extend(others.map(|node| HttpServer {
-            origin: node.api.origin().clone(),
-            trust: trust(Some(node), None),
-        }));
+        settings.servers.extend(others.map(|node| server(&node.api, trust(Some(node), None))));
         settings.api = Some(Client::new(settings.servers.clone(), credentials));
         settings.credentials = values;
         Ok(())

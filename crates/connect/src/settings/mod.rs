@@ -107,6 +107,7 @@ impl Settings {
     ) -> Result<Self, SettingsError> {
         let (vault, profile) = flags.named_sources(environment);
         let mut layers = Layers::new(&flags, environment.values())?;
+        let proxy_config = environment.proxy_config()?;
         let mut warnings = Vec::new();
         if let Some(path) = vault {
             layers.add_named(vault::Secret::read(&path, environment).await?.required()?)?;
@@ -128,14 +129,15 @@ impl Settings {
                 Err(error) => return Err(error),
             };
         }
-        let mut settings = layers.settings()?;
+        let mut settings = layers.settings(&proxy_config)?;
         settings.warnings.extend(warnings);
         Ok(settings)
     }
 
-    /// What someone gets who has `access` and nothing else.
+    /// The settings of someone who has only `access`, and this machine's route to the API.
     pub fn of_access(access: &Access) -> Result<Self, SettingsError> {
-        Layers::new(&Flags::default(), access.values(SettingSource::Environment))?.settings()
+        Layers::new(&Flags::default(), access.values(SettingSource::Environment))?
+            .settings(&Environment::current().proxy_config()?)
     }
 
     /// The API, if there are both an address and credentials.
@@ -187,6 +189,8 @@ impl Flags {
         environment: &Environment,
         is_restricted: impl Fn(&crate::ssh::SshKey) -> bool,
     ) -> Result<Option<SshLogin>, SettingsError> {
+        // `setup` needs the API only at its end, which is too late to report a bad value.
+        environment.proxy_config()?;
         let login = Layers::new(self, environment.values())?.logins()?.into_iter().next();
         Ok(login.map(|mut login| {
             if login.key.take_if(|key| is_restricted(key)).is_some() {

@@ -132,6 +132,18 @@ async fn the_environments_token_beats_its_password_and_the_profile() {
 }
 
 #[tokio::test]
+async fn every_node_is_reached_through_the_proxy_and_a_bad_one_is_named() {
+    let home = Home::with(PROFILE);
+    let settings = home.resolve(&[("PM_PROXY", "socks5://gate")]).await.unwrap();
+    let is_proxied = |server: &HttpServer| server.proxy_config.proxy.is_some();
+    assert_eq!(settings.servers.iter().map(is_proxied).collect::<Vec<_>>(), [true, true]);
+    assert_eq!(
+        home.resolve(&[("PM_PROXY", "me:hunter2@gate")]).await.err().unwrap(),
+        "PM_PROXY: it must start with http:// or socks5://"
+    );
+}
+
+#[tokio::test]
 async fn a_bad_file_is_named_without_being_quoted() {
     for (text, error) in [
         (

@@ -22,7 +22,7 @@ pub(super) struct Vault {
     /// What a reverse proxy puts before `/v1`.
     prefix: String,
     identity: Option<ClientCertificate>,
-    proxy: Option<Proxy>,
+
     follows_redirects: bool,
     headers: Vec<(&'static str, SecretString)>,
 }
@@ -76,10 +76,14 @@ impl Vault {
         let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?.into())));
         Ok(Self {
             name: format!("{origin}{prefix}/{}", get("VAULT_NAMESPACE").unwrap_or_default()),
-            server: HttpServer { origin, trust: trust(environment)? },
-            prefix: prefix.to_owned(),
+            server: HttpServer {
+                origin,
+                trust: trust(environment)?,
+                proxy_config: proxy.transpose()?.into(),
+            },
+            prefix,
             identity: identity(environment)?,
-            proxy: proxy.transpose()?,
+
             follows_redirects: !is_on(environment, "VAULT_DISABLE_REDIRECTS")?,
             headers: headers.collect(),
         })
@@ -104,15 +108,17 @@ impl Vault {
         outcome.map_err(|failure| VaultError::Unreachable(failure.to_string()))
     }
 
-    /// A standby may name the active server. That is followed once.
+    /// A standby server may redirect to the active one. As in Vault's own client, one redirect is
+    /// followed, with the token.
     async fn send_once(&self, request: &HttpRequest<'_>) -> Result<Reply, TransportError> {
         let own = &self.server.origin;
         let response = self.transport(own.clone()).send(request).await?;
         let is_redirect = self.follows_redirects && matches!(response.status, 301 | 302 | 307);
         let location = response.location.as_deref().filter(|_| is_redirect);
-        match location.and_then(|location| onward(own, location)) {
+        match location.and_then(|location| own.redirect(request.target, location)) {
             Some((active, target)) => {
-                let request = HttpRequest { method: request.method.clone(), target, ..*request };
+                let request =
+                    HttpRequest { method: request.method.clone(), target: &target, ..*request };
                 Ok(self.transport(active).send(&request).await?.into())
             }
             None => Ok(response.into()),
@@ -120,10 +126,7 @@ impl Vault {
     }
 
     fn transport(&self, origin: Origin) -> Transport {
-        let server = HttpServer { origin, trust: self.server.trust.clone() };
-        let mut transport = Transport::new(vec![server], self.identity.as_ref());
-        transport.proxy_config.proxy.clone_from(&self.proxy);
-        transport
+        Transport::new(vec![HttpServer { origin, ..self.server.clone() }], self.identity.as_ref())
     }
 
     pub fn refusal(
@@ -151,12 +154,6 @@ impl Vault {
         };
         VaultError::Refused { action, path: excerpt(path), said: excerpt(&reply.said), fix }
     }
-}
-
-/// The server and the path that a redirect names, unless the token would travel there in clear.
-pub(super) fn onward<'a>(from: &Origin, location: &'a str) -> Option<(Origin, &'a str)> {
-    let (to, target) = Origin::split(location, 8200).ok().filter(|_| location.contains("://"))?;
-    (to.is_tls() || !from.is_tls()).then_some((to, target))
 }
 
 fn identity(environment: &Environment) -> Result<Option<ClientCertificate>, VaultError> {

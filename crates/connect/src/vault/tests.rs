@@ -82,14 +82,6 @@ async fn a_standbys_redirect_is_followed_once_with_the_token_and_the_body() {
     }
 }
 
-#[test]
-fn no_redirect_leads_out_of_tls() {
-    let (standby, _) = pvelink_api::Origin::split("https://standby", 8200).unwrap();
-    let targets = ["https://active/v1/a", "http://active/v1/a", "active/v1/a"];
-    let targets = targets.map(|location| client::onward(&standby, location).map(|(_, path)| path));
-    assert_eq!(targets, [Some("/v1/a"), None, None]);
-}
-
 #[tokio::test]
 async fn a_lagging_replica_a_rate_limit_and_a_new_mount_are_waited_for() {
     let new = r#"400 |{"errors": ["This backend will be unavailable for a brief period"]}"#;

@@ -49,25 +49,24 @@ impl fmt::Display for Platform {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Release {
     Folder(PathBuf),
-    Url(String),
+    Url(DownloadUrl),
 }
 
 impl FromStr for Release {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let Some((scheme, rest)) = text.split_once("://") else {
+        if !DownloadUrl::looks_like_url(text) {
             return Ok(Self::Folder(text.into()));
-        };
+        }
         let origin = pvelink_api::Origin::split(text, 443);
         let (origin, _) =
             origin.map_err(|_| "give a folder, or an https:// URL with no login in it")?;
         // The checksums come the same way as the archives, so they do not make plain HTTP safe.
-        let is_local = ["127.0.0.1", "::1", "localhost"].contains(&origin.host());
-        if scheme.eq_ignore_ascii_case("http") && !is_local {
+        if !origin.is_tls() && !origin.is_loopback() {
             return Err("a program must not come over plain HTTP; use https://");
         }
-        Ok(Self::Url(format!("{scheme}://{}", rest.trim_end_matches('/'))))
+        format!("{}/", text.trim_end_matches('/')).parse().map(Self::Url)
     }
 }
 
@@ -78,7 +77,9 @@ impl Release {
         let sums = format!("{NAME}_{VERSION}_SHA256SUMS");
         let list = match self {
             Self::Folder(folder) => ChecksumSource::File(folder.join(sums)),
-            Self::Url(base) => ChecksumSource::Url(below(base, &sums).map_err(failed)?),
+            Self::Url(base) => {
+                ChecksumSource::Url(base.join(&sums).map_err(|why| failed(why.into()))?)
+            }
         };
         // The advice that follows its first line is about images.
         let headline =
@@ -99,7 +100,7 @@ impl Release {
                     .map_err(|error| error.to_string());
             }
             Self::Url(base) => {
-                Download::start(&below(base, name)?).await.map_err(|why| why.to_string())?
+                Download::start(&base.join(name)?).await.map_err(|why| why.to_string())?
             }
         };
         let mut bytes = Vec::new();
@@ -111,10 +112,6 @@ impl Release {
         }
         Ok(bytes)
     }
-}
-
-fn below(base: &str, name: &str) -> Result<DownloadUrl, String> {
-    Ok(format!("{base}/{name}").parse()?)
 }
 
 fn unpack(archive: Vec<u8>) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ mod log;
 
 use std::time::Duration;
 
-use pvelink_api::{Client, Credentials, ProxyConfig};
+use pvelink_api::{Client, Credentials};
 use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
@@ -37,19 +37,9 @@ impl Provider for ProviderBlock {
         let parallel = arguments.get("pm_parallel", positive)?;
         let skip_conflict_check =
             arguments.get("skip_conflict_check", pvelink_connect::parse_bool)?.unwrap_or_default();
-        let proxy_config = ProxyConfig {
-            proxy: arguments.get("pm_proxy_server", str::parse)?,
-            headers: arguments.get("pm_http_headers", str::parse)?.unwrap_or_default(),
-        };
         let settings = call.stop.or(resolve(&arguments)).await??;
         settings.warnings.iter().for_each(|warning| call.report(wording::warning(warning)));
-        let api = settings.api().map(|api| {
-            Client::with_proxy_config(
-                settings.servers.clone(),
-                api.credentials().clone(),
-                proxy_config,
-            )
-        });
+        let api = settings.api();
         if let Some(api) = &api {
             if matches!(api.credentials(), Credentials::Password { .. }) {
                 check_password(&settings, &arguments.environment, call)?;
