@@ -11,9 +11,10 @@ use tokio::sync::Mutex;
 
 use crate::{
     ApiCall, ApiError, Credentials, Refusal, RefusalCause,
-    auth::{Headers, Session},
+    credentials::Headers,
     dead_nodes::DeadNodes,
     http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
+    ticket::Session,
 };
 
 /// How often an idempotent call is sent when its reply is lost.

@@ -7,7 +7,6 @@ use pvelink_model::text::quoted;
 use serde::Deserialize;
 
 use crate::error_text::one_line;
-
 use crate::{
     LoginId, UntrustedReason, Upid, UserId,
     http::{DialError, DialErrors, HttpResponse},

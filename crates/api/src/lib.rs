@@ -7,10 +7,10 @@
 //! is any other request.
 
 pub mod access;
-mod auth;
 mod call;
 mod client;
 mod cluster;
+mod credentials;
 mod dead_nodes;
 mod download;
 mod error;
@@ -21,19 +21,21 @@ mod ha;
 pub mod http;
 mod id;
 mod lenient;
+mod login;
 mod origin;
 mod proxy;
 mod shell;
 mod storage;
 mod task;
+mod ticket;
 mod tls;
 mod upload;
 mod vm;
 
-pub use auth::{ApiToken, Credentials, LoginId};
 pub use call::ApiCall;
 pub use client::Client;
 pub use cluster::{Certificate, NodeEntry, PoolEntry, PveVersion, StorageEntry};
+pub use credentials::{ApiToken, Credentials, LoginId};
 pub use download::{Download, DownloadError, DownloadUrl};
 pub use error::{ApiError, Refusal, RefusalCause, TaskFailure};
 pub use failover::first_to_succeed;

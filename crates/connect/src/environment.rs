@@ -8,14 +8,12 @@ use pvelink_api::ProxyConfig;
 use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 
+use crate::values::Arguments;
 use crate::{SettingKey, SettingSource, SettingValues, SettingsError};
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
 pub struct Environment(BTreeMap<String, String>, Arguments);
-
-/// By variable, the provider argument that was given in its place.
-pub(crate) type Arguments = BTreeMap<&'static str, &'static str>;
 
 impl Environment {
     pub fn current() -> Self {
@@ -75,14 +73,5 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
             pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             Arguments::new(),
         )
-    }
-}
-
-/// Takes every spelling that the tools of Terraform, Vault or AWX take.
-pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
-    match text.to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
-        "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),
-        _ => Err("it is neither true nor false"),
     }
 }

@@ -6,6 +6,7 @@
 //! Start at [`Settings`], which opens [`Nodes`].
 
 mod access;
+mod contact;
 mod environment;
 mod error;
 mod files;
@@ -14,21 +15,23 @@ mod nodes;
 mod profile;
 mod retry;
 mod setting_key;
+mod setting_source;
 mod settings;
 mod slot;
 pub mod ssh;
 mod values;
 pub mod vault;
 
-pub use access::{Access, ExportFormat, NodeContact};
-pub use environment::{Environment, parse_bool};
-pub use error::ConnectError;
+pub use access::{Access, ExportFormat};
+pub use contact::NodeContact;
+pub use environment::Environment;
+pub use error::{ConnectError, ProfileError, SettingsError, VaultError};
 pub use files::{private_temp_file, read_ca, read_text};
 pub use node::{NodeClient, NodeProgram, ReportStream};
 pub use nodes::Nodes;
-pub use profile::{ProfileError, Profiles};
+pub use profile::Profiles;
 pub use retry::{retry, retry_ssh_login};
 pub use setting_key::SettingKey;
-pub use settings::{Flags, Settings, SettingsError};
-pub use values::{SettingSource, SettingValues, looks_like_secret};
-pub use vault::VaultError;
+pub use setting_source::SettingSource;
+pub use settings::{Flags, Settings};
+pub use values::{SettingValues, looks_like_secret, parse_bool};

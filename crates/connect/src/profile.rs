@@ -5,34 +5,18 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use pvelink_model::advice::Advice;
 use pvelink_model::text::{excerpt, listed};
 use rustix::fs::{FlockOperation, flock};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
 use crate::files::make_folder_of;
-use crate::{Environment, SettingKey, SettingSource, SettingValues, private_temp_file, read_text};
+use crate::{
+    Environment, ProfileError, SettingKey, SettingSource, SettingValues, private_temp_file,
+    read_text,
+};
 
 /// Raised only by a change that an older pvelink would misread.
 const FORMAT: i64 = 1;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ProfileError {
-    #[error("there is no folder for profiles: HOME is not set\nfix: set HOME or XDG_CONFIG_HOME")]
-    NoHome,
-    #[error("cannot use {}: {cause}\nfix: mend that, or set XDG_CONFIG_HOME to another folder", path.display())]
-    Io { path: PathBuf, cause: io::Error },
-    #[error("{} is damaged: {why}\nfix: mend it, or move it away and run `pvelink setup --rotate`", path.display())]
-    Damaged { path: PathBuf, why: String },
-    #[error("{} has format {found}, and this pvelink reads only format {FORMAT}\nfix: upgrade pvelink", path.display())]
-    Newer { path: PathBuf, found: i64 },
-    #[error("there is no profile '{name}' in {}\n{others}\nfix: pvelink setup root@NODE --profile {name}", path.display())]
-    Unknown { path: PathBuf, name: String, others: String },
-    #[error("{} has several profiles and no default: {names}\nfix: name one with --profile", path.display())]
-    NoDefault { path: PathBuf, names: String },
-}
-
-impl Advice for ProfileError {}
 
 /// The file. Comments and settings that the user adds to it are kept.
 #[derive(Clone, Debug)]
@@ -127,7 +111,7 @@ impl Profiles {
         match document.get("version").and_then(Item::as_integer) {
             Some(FORMAT) => {}
             Some(found) if found > FORMAT => {
-                return Err(ProfileError::Newer { path: self.path.clone(), found });
+                return Err(ProfileError::Newer { path: self.path.clone(), found, known: FORMAT });
             }
             None if document.is_empty() => document["version"] = value(FORMAT),
             _ => return Err(self.damaged(format!("it does not start with `version = {FORMAT}`"))),

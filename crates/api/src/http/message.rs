@@ -2,6 +2,7 @@
 
 use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
 use hyper::{
+    Method,
     body::Bytes,
     client::conn::http1::{self, SendRequest},
     ext::ReasonPhrase,
@@ -11,8 +12,7 @@ use hyper_util::rt::TokioIo;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Method, TransportError};
-
+use super::error::TransportError;
 use crate::error_text::root_cause;
 
 const BODY_LIMIT: usize = 64 << 20;

@@ -5,10 +5,10 @@
 //! cluster, and each node has its own trusted certificate. Failover happens only while connecting,
 //! so a write is never sent to two nodes.
 
+mod error;
 mod message;
 
 use std::{
-    fmt,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering},
@@ -28,6 +28,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub use self::error::{DialError, DialErrors, TransportError};
 pub(crate) use self::message::exchange;
 use self::message::{Body, build, start};
 pub use self::message::{HttpRequest, HttpResponse};
@@ -77,39 +78,6 @@ impl HttpServer {
         }
         Ok(message)
     }
-}
-
-/// Why one server could not be used. Nothing was sent to it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DialError {
-    #[error("{0}")]
-    Network(String),
-    #[error(transparent)]
-    Certificate(UntrustedCertificate),
-}
-
-/// Every server, with what stood in its way.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DialErrors(pub Vec<(Origin, DialError)>);
-
-impl fmt::Display for DialErrors {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.0.iter().map(|(origin, why)| format!("{origin}: {why}")).collect();
-        f.write_str(&lines.join("\n"))
-    }
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum TransportError {
-    /// Nothing was sent.
-    #[error("{0}")]
-    Unreachable(DialErrors),
-    /// Nothing was sent.
-    #[error("{0} holds characters that HTTP cannot carry")]
-    Unsendable(&'static str),
-    /// The server may have acted on the request.
-    #[error("{0}")]
-    NoReply(String),
 }
 
 struct Connection {

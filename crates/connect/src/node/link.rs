@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::start::{Input, Process};
+use super::process::{Input, Process};
 
 /// Dropping it ends the connection.
 pub(super) struct Link {

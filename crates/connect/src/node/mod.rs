@@ -1,6 +1,7 @@
 //! The client of the node program.
 
 mod link;
+mod process;
 mod shell;
 mod start;
 
@@ -20,8 +21,8 @@ use tokio::time::timeout;
 use crate::ssh::{SshLogin, StderrTail};
 use crate::{ConnectError, retry_ssh_login};
 use link::Link;
+use process::{Input, Process};
 pub use start::NodeProgram;
-use start::{Input, Process};
 
 /// How long a node may take to read its own files.
 const READ: Duration = Duration::from_secs(15);

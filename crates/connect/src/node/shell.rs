@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::start::{Input, Process};
+use super::process::{Input, Process};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// `login` drops what is typed before the shell runs, and no prompt can be told from a banner.

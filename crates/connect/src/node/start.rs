@@ -1,19 +1,17 @@
 //! From a shell on a node to a running node program.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pvelink_model::bootstrap::{self, StartupLine};
-use pvelink_model::protocol::{Greeting, MAX_LINE};
+use pvelink_model::protocol::Greeting;
 use pvelink_model::text::excerpt;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::process::Child;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout_at};
 
+use super::process::{Input, Process};
 use super::shell;
 use crate::ConnectError;
-use crate::ssh::{SshLogin, StderrTail, piped_command};
+use crate::ssh::{SshLogin, piped_command};
 
 /// How long a login, and then each step of the start, may take when no person is involved.
 const STEP: Duration = Duration::from_secs(15);
@@ -27,17 +25,6 @@ pub struct NodeProgram {
     pub sha256: &'static str,
 }
 
-pub(super) type Input = Box<dyn AsyncWrite + Send + Unpin>;
-type Output = Box<dyn AsyncRead + Send + Sync + Unpin>;
-
-/// The `ssh` or the shell that the node program runs under.
-pub(super) struct Process {
-    /// With the task that reads its errors. `None` for a shell behind the API.
-    child: Option<(Child, JoinHandle<()>)>,
-    stdout: BufReader<Output>,
-    stderr: Arc<Mutex<StderrTail>>,
-}
-
 impl Process {
     pub async fn start(
         ssh: Option<&SshLogin>,
@@ -46,7 +33,7 @@ impl Process {
     ) -> Result<(Self, Input, Greeting), ConnectError> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
         let installed = bootstrap::path(program.sha256);
-        let mut command = if let Some(ssh) = ssh {
+        let command = if let Some(ssh) = ssh {
             ssh.command(&remote, interactive).await?
         } else if std::fs::File::open(&installed).is_ok() {
             // Only root can open it, and then the shells would do nothing but take time.
@@ -57,19 +44,8 @@ impl Process {
             shell
         };
         let name = if ssh.is_some() { "ssh" } else { "sh" };
-        let child = command.kill_on_drop(true).spawn();
-        let mut child = child.map_err(|cause| ConnectError::no_program(name, &cause))?;
-        let mut stdin: Input = Box::new(child.stdin.take().expect("piped"));
-        let stdout = BufReader::<Output>::new(Box::new(child.stdout.take().expect("piped")));
-        let mut errors = BufReader::new(child.stderr.take().expect("piped"));
-        let stderr = Arc::<Mutex<StderrTail>>::default();
-        let noted = Arc::clone(&stderr);
-        let reader = tokio::spawn(async move {
-            while let Some(line) = read_line(&mut errors).await {
-                noted.lock().expect("never poisoned").push(&String::from_utf8_lossy(&line));
-            }
-        });
-        let mut process = Self { child: Some((child, reader)), stdout, stderr };
+        let (mut process, mut stdin) =
+            Self::spawn(command).map_err(|cause| ConnectError::no_program(name, &cause))?;
         let greeting = process.await_greeting(&mut stdin, ssh, program, interactive).await?;
         Ok((process, stdin, greeting))
     }
@@ -80,10 +56,7 @@ impl Process {
         api: &pvelink_api::Client,
         program: NodeProgram,
     ) -> Result<(Self, Input, Greeting), ConnectError> {
-        let (screen, keyboard) = tokio::io::split(api.terminal().await?);
-        let (stdout, mut stdin): (Output, Input) = (Box::new(screen), Box::new(keyboard));
-        let mut process =
-            Self { child: None, stdout: BufReader::new(stdout), stderr: Arc::default() };
+        let (mut process, mut stdin) = Self::on_terminal(api.terminal().await?);
         let command = bootstrap::command(program.sha256, program.bytes.len());
         if !shell::run(&mut process, &mut stdin, &command).await {
             return Err(ConnectError::NoShell { stderr: process.last_words().await.to_string() });
@@ -159,35 +132,6 @@ impl Process {
             _ => ConnectError::NotStarted { place, stderr: stderr.to_string() },
         })
     }
-
-    pub async fn line(&mut self) -> Option<Vec<u8>> {
-        read_line(&mut self.stdout).await
-    }
-
-    pub fn note(&self, text: &str) {
-        self.stderr.lock().expect("never poisoned").push(text);
-    }
-
-    pub fn forget_noise(&self) {
-        *self.stderr.lock().expect("never poisoned") = StderrTail::default();
-    }
-
-    /// What was printed, once the process has had a moment to end.
-    pub async fn last_words(&mut self) -> StderrTail {
-        // Bounded, since a proxy command may outlive ssh and keep the pipe open.
-        if let Some((child, reader)) = &mut self.child {
-            let ended = async { tokio::join!(child.wait(), reader) };
-            let _ = timeout(Duration::from_secs(1), ended).await;
-        }
-        self.stderr.lock().expect("never poisoned").clone()
-    }
-}
-
-/// The next line, or the next piece of one that is too long.
-async fn read_line(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Option<Vec<u8>> {
-    let mut line = Vec::new();
-    let length = reader.take(MAX_LINE).read_until(b'\n', &mut line).await.ok()?;
-    (length > 0).then_some(line)
 }
 
 async fn ask_password(place: &str) -> Option<String> {

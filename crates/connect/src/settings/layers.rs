@@ -9,10 +9,10 @@ use pvelink_api::http::HttpServer;
 use pvelink_api::{ApiUrl, Client, ProxyConfig, TlsTrust};
 use pvelink_model::Question;
 
-use super::{Flags, Settings, SettingsError};
-use crate::access::same_login;
+use super::{Flags, Settings};
+use crate::contact::same_login;
 use crate::ssh::{SshLogin, SshTarget};
-use crate::{NodeContact, SettingKey, SettingSource, SettingValues, read_ca};
+use crate::{NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, read_ca};
 
 /// One source, and the places that it names.
 #[derive(Default)]

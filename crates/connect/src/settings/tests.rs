@@ -3,6 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 use super::*;
+use crate::{Environment, Profiles, SettingKey};
 
 const PROFILE: &str = r#"version = 1
 

@@ -6,7 +6,8 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 
-use super::{SshKey, StderrTail, piped_command, without_prompts};
+use super::spawn::{piped_command, without_prompts};
+use super::{SshKey, StderrTail};
 use crate::ConnectError;
 
 /// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.

@@ -3,8 +3,8 @@
 use pvelink_api::{ApiToken, BadId, Credentials};
 use pvelink_model::text::{excerpt, quoted};
 
-use super::{SettingSource, SettingValues};
-use crate::{SettingKey, SettingsError};
+use super::SettingValues;
+use crate::{SettingKey, SettingSource, SettingsError};
 
 impl SettingValues {
     /// Given both a token and a password, the token wins.

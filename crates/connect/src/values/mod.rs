@@ -3,37 +3,21 @@
 mod credentials;
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pvelink_api::Ca;
-use pvelink_model::text::{excerpt, without_bom};
+use pvelink_model::text::without_bom;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::environment::Arguments;
-use crate::{NodeContact, SettingKey, SettingsError, parse_bool, read_ca};
+use crate::{NodeContact, SettingKey, SettingSource, SettingsError, read_ca};
 pub use credentials::looks_like_secret;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum SettingSource {
-    #[default]
-    Environment,
-    Profile(String),
-    Vault(String),
-}
-
-impl Display for SettingSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Environment => f.write_str("the environment"),
-            Self::Profile(name) => write!(f, "the profile '{}'", excerpt(name)),
-            Self::Vault(path) => write!(f, "Vault's {}", excerpt(path)),
-        }
-    }
-}
+/// By variable, the provider argument that was given in its place.
+pub(crate) type Arguments = BTreeMap<&'static str, &'static str>;
 
 /// What one source holds.
 #[derive(Clone, Debug, Default)]
@@ -135,5 +119,14 @@ impl SettingValues {
 
     fn bad(&self, field: SettingKey, why: impl Display) -> SettingsError {
         SettingsError::Value { label: self.label(field), why: why.to_string() }
+    }
+}
+
+/// Takes every spelling that the tools of Terraform, Vault or AWX take.
+pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
+        "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),
+        _ => Err("it is neither true nor false"),
     }
 }

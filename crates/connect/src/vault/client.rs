@@ -10,8 +10,7 @@ use pvelink_model::text::excerpt;
 use secrecy::SecretString;
 use serde_json::Value;
 
-use super::VaultError;
-use crate::{Environment, parse_bool, read_ca, read_text, retry};
+use crate::{Environment, VaultError, parse_bool, read_ca, read_text, retry};
 
 const TOKEN: &str = "x-vault-token";
 

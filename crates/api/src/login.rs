@@ -1,107 +1,15 @@
-//! Proving who we are: a token, or a ticket got with a password.
+//! Logging in with a password and a second factor, and renewing the ticket.
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 
-use crate::{ApiCall, ApiError, Client, TokenId, UserId, lenient};
+use crate::credentials::Headers;
+use crate::ticket::{Session, Ticket};
+use crate::{ApiCall, ApiError, Client, Credentials, UserId};
 
 /// Tickets last two hours.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
-
-#[derive(Clone, Debug)]
-pub struct ApiToken {
-    pub id: TokenId,
-    pub secret: SecretString,
-}
-
-impl ApiToken {
-    pub(crate) fn headers(&self) -> Headers {
-        let header = format!("PVEAPIToken={}={}", self.id, self.secret.expose_secret());
-        vec![("authorization", header.into())]
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Credentials {
-    Token(ApiToken),
-    /// `otp` is a TOTP code, or `recovery:KEY` or `yubico:CODE`.
-    Password {
-        user: UserId,
-        password: SecretString,
-        otp: Option<SecretString>,
-    },
-}
-
-impl Credentials {
-    pub fn login(&self) -> LoginId {
-        match self {
-            Self::Token(token) => LoginId::Token(token.id.clone()),
-            Self::Password { user, .. } => LoginId::User(user.clone()),
-        }
-    }
-}
-
-/// Credentials without their secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LoginId {
-    Token(TokenId),
-    User(UserId),
-}
-
-impl LoginId {
-    /// Proxmox gives the same answer to all of these.
-    pub fn reasons_for_refusal(&self) -> &'static str {
-        match self {
-            Self::Token(_) => {
-                "Its secret is wrong, it has expired or been removed, or its user is disabled."
-            }
-            Self::User(_) => "The password or the realm is wrong, or the user is disabled.",
-        }
-    }
-}
-
-impl fmt::Display for LoginId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Token(id) => write!(f, "the token {id}"),
-            Self::User(id) => write!(f, "the user {id}"),
-        }
-    }
-}
-
-pub(crate) type Headers = Vec<(&'static str, SecretString)>;
-
-#[derive(Default)]
-pub(crate) enum Session {
-    #[default]
-    None,
-    /// Wall-clock time, because a ticket also ages while this machine sleeps.
-    Open { ticket: Ticket, since: SystemTime },
-    /// Remembered, because repeated failures lock a second factor and trip fail2ban.
-    Refused(ApiError),
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Ticket {
-    #[serde(rename = "ticket")]
-    value: String,
-    #[serde(rename = "CSRFPreventionToken", default)]
-    csrf: String,
-    #[serde(rename = "NeedTFA", default, deserialize_with = "lenient::flag")]
-    needs_second_factor: bool,
-}
-
-impl Ticket {
-    fn headers(&self) -> Headers {
-        let cookie = format!("PVEAuthCookie={}", crate::http::segment(&self.value));
-        vec![("cookie", cookie.into()), ("csrfpreventiontoken", self.csrf.as_str().into())]
-    }
-}
 
 impl Client {
     /// The headers that authenticate a call, after logging in or renewing if that is due.

@@ -1,0 +1,70 @@
+//! What a client logs in with: an API token, or a user and a password.
+
+use std::fmt;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{TokenId, UserId};
+
+#[derive(Clone, Debug)]
+pub struct ApiToken {
+    pub id: TokenId,
+    pub secret: SecretString,
+}
+
+impl ApiToken {
+    pub(crate) fn headers(&self) -> Headers {
+        let header = format!("PVEAPIToken={}={}", self.id, self.secret.expose_secret());
+        vec![("authorization", header.into())]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Credentials {
+    Token(ApiToken),
+    /// `otp` is a TOTP code, or `recovery:KEY` or `yubico:CODE`.
+    Password {
+        user: UserId,
+        password: SecretString,
+        otp: Option<SecretString>,
+    },
+}
+
+impl Credentials {
+    pub fn login(&self) -> LoginId {
+        match self {
+            Self::Token(token) => LoginId::Token(token.id.clone()),
+            Self::Password { user, .. } => LoginId::User(user.clone()),
+        }
+    }
+}
+
+/// Credentials without their secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LoginId {
+    Token(TokenId),
+    User(UserId),
+}
+
+impl LoginId {
+    /// Proxmox gives the same answer to all of these.
+    pub fn reasons_for_refusal(&self) -> &'static str {
+        match self {
+            Self::Token(_) => {
+                "Its secret is wrong, it has expired or been removed, or its user is disabled."
+            }
+            Self::User(_) => "The password or the realm is wrong, or the user is disabled.",
+        }
+    }
+}
+
+impl fmt::Display for LoginId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(id) => write!(f, "the token {id}"),
+            Self::User(id) => write!(f, "the user {id}"),
+        }
+    }
+}
+
+pub(crate) type Headers = Vec<(&'static str, SecretString)>;
