@@ -7,7 +7,7 @@ use url::form_urlencoded;
 
 use crate::{ApiError, ApiUrl, http::Method};
 
-/// It has no `Debug`, because parameters may be secrets.
+/// A method, a path and parameters. It has no `Debug`, because parameters may be secrets.
 #[must_use]
 pub struct ApiCall {
     pub(crate) method: Method,

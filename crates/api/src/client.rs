@@ -11,32 +11,32 @@ use tokio::sync::Mutex;
 
 use crate::{
     ApiCall, ApiError, Credentials, Refusal, RefusalCause,
-    credentials::Headers,
+    credentials::AuthHeaders,
     dead_nodes::DeadNodes,
     http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
-    ticket::Session,
+    ticket::LoginState,
 };
 
 /// How often an idempotent call is sent when its reply is lost.
-const TRIES: u32 = 3;
+const MAX_TRIES: u32 = 3;
 /// How often a call is sent while a lock is busy or its task fails to start. Proxmox itself waits
 /// up to 10 s for a lock each time.
-const LOCK_TRIES: u32 = 6;
-/// Just short of the 30 s after which pveproxy gives up on a handler.
+const MAX_LOCK_TRIES: u32 = 6;
+/// pveproxy gives up on a handler after 30 s. A reply that took longer than this counts as that.
 const TOO_SLOW: Duration = Duration::from_secs(25);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// A cluster's API. Clones share the connections and the login.
 #[derive(Clone)]
 pub struct Client {
-    shared: Arc<Shared>,
+    shared: Arc<ClientState>,
     skips_dead_nodes: bool,
 }
 
-struct Shared {
+struct ClientState {
     transport: Transport,
     credentials: Credentials,
-    session: Mutex<Session>,
+    session: Mutex<LoginState>,
     dead_nodes: DeadNodes,
 }
 
@@ -45,7 +45,7 @@ impl Client {
     pub fn new(servers: Vec<HttpServer>, credentials: Credentials) -> Self {
         let transport = Transport::new(servers, None);
         let (session, dead_nodes) = Default::default();
-        let shared = Arc::new(Shared { transport, credentials, session, dead_nodes });
+        let shared = Arc::new(ClientState { transport, credentials, session, dead_nodes });
         Self { shared, skips_dead_nodes: false }
     }
 
@@ -64,7 +64,7 @@ impl Client {
         &self.shared.transport
     }
 
-    pub(crate) fn session(&self) -> &Mutex<Session> {
+    pub(crate) fn session(&self) -> &Mutex<LoginState> {
         &self.shared.session
     }
 
@@ -89,23 +89,28 @@ impl Client {
         call.decode(&body?)
     }
 
-    pub(crate) async fn send(&self, call: &ApiCall, headers: &Headers) -> Result<Bytes, ApiError> {
+    pub(crate) async fn send(
+        &self,
+        call: &ApiCall,
+        headers: &AuthHeaders,
+    ) -> Result<Bytes, ApiError> {
         let mut tried = 0;
         loop {
             tried += 1;
             let started = Instant::now();
             let reply = self.send_once(call, headers).await;
-            // What was too slow for Proxmox once will be again, and holds one of its three workers.
+            // A call that timed out in Proxmox is not repeated: it would time out again, and
+            // occupy one of pveproxy's three workers meanwhile.
             let was_too_slow = reply.is_ok() && started.elapsed() > TOO_SLOW;
-            let outcome = reply.and_then(|response| self.judge(call, response));
+            let outcome = reply.and_then(|response| self.check_status(call, response));
             let limit = match &outcome {
                 Err(ApiError::NoAnswer { .. } | ApiError::OutcomeUnknown { .. })
                     if call.idempotent && !was_too_slow =>
                 {
-                    TRIES
+                    MAX_TRIES
                 }
-                Err(error) if error.cause() == Some(RefusalCause::LockTimeout) => LOCK_TRIES,
-                Err(ApiError::Refused(refusal)) if refusal.is_false_start() => LOCK_TRIES,
+                Err(error) if error.cause() == Some(RefusalCause::LockTimeout) => MAX_LOCK_TRIES,
+                Err(ApiError::Refused(refusal)) if refusal.failed_to_start() => MAX_LOCK_TRIES,
                 _ => 1,
             };
             if tried >= limit {
@@ -118,40 +123,46 @@ impl Client {
     pub(crate) async fn send_once(
         &self,
         call: &ApiCall,
-        headers: &Headers,
+        headers: &AuthHeaders,
     ) -> Result<HttpResponse, ApiError> {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = HttpRequest { method: call.method.clone(), target: &target, headers, body };
-        self.shared.transport.send(&request).await.map_err(|failure| failed(call, failure))
+        self.shared.transport.send(&request).await.map_err(|failure| transport_error(call, failure))
     }
 
-    pub(crate) fn judge(&self, call: &ApiCall, response: HttpResponse) -> Result<Bytes, ApiError> {
+    pub(crate) fn check_status(
+        &self,
+        call: &ApiCall,
+        response: HttpResponse,
+    ) -> Result<Bytes, ApiError> {
         if response.status == 200 {
             return Ok(response.body);
         }
         let refusal = Refusal::read(call.to_string(), self.credentials().login(), &response);
         Err(match refusal.status {
             401 => ApiError::NotAccepted(refusal.login),
-            // pveproxy, or a reverse proxy, got no whole reply from the daemon behind it, which
-            // carries on. Only with a 595 was nothing passed on.
-            596..=599 | 502..=504 => lost(call, format!("{} {}", refusal.status, refusal.message)),
+            // pveproxy, or a reverse proxy, got no whole reply from the daemon behind it, which may
+            // still carry out the request. 595 is different: the request was never passed on.
+            596..=599 | 502..=504 => {
+                no_reply_error(call, format!("{} {}", refusal.status, refusal.message))
+            }
             _ => ApiError::Refused(Box::new(refusal)),
         })
     }
 }
 
-pub(crate) fn failed(call: &ApiCall, failure: TransportError) -> ApiError {
+pub(crate) fn transport_error(call: &ApiCall, failure: TransportError) -> ApiError {
     match failure {
-        TransportError::Unreachable(obstacles) => ApiError::Unreachable(obstacles),
+        TransportError::Unreachable(errors) => ApiError::Unreachable(errors),
         TransportError::Unsendable(_) => {
             ApiError::Unsendable(call.to_string(), failure.to_string())
         }
-        TransportError::NoReply(why) => lost(call, why),
+        TransportError::NoReply(why) => no_reply_error(call, why),
     }
 }
 
-fn lost(call: &ApiCall, why: String) -> ApiError {
+fn no_reply_error(call: &ApiCall, why: String) -> ApiError {
     match call.method {
         Method::GET => ApiError::NoAnswer { request: call.to_string(), why },
         _ => ApiError::OutcomeUnknown { request: call.to_string(), why },

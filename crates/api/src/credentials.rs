@@ -13,7 +13,7 @@ pub struct ApiToken {
 }
 
 impl ApiToken {
-    pub(crate) fn headers(&self) -> Headers {
+    pub(crate) fn headers(&self) -> AuthHeaders {
         let header = format!("PVEAPIToken={}={}", self.id, self.secret.expose_secret());
         vec![("authorization", header.into())]
     }
@@ -47,7 +47,7 @@ pub enum LoginId {
 }
 
 impl LoginId {
-    /// Proxmox gives the same answer to all of these.
+    /// The possible reasons for a 401. Proxmox does not say which one applies.
     pub fn reasons_for_refusal(&self) -> &'static str {
         match self {
             Self::Token(_) => {
@@ -67,4 +67,4 @@ impl fmt::Display for LoginId {
     }
 }
 
-pub(crate) type Headers = Vec<(&'static str, SecretString)>;
+pub(crate) type AuthHeaders = Vec<(&'static str, SecretString)>;

@@ -1,4 +1,4 @@
-//! The nodes that Proxmox has lately tried in vain to pass a call on to.
+//! Remembering which nodes pveproxy recently failed to forward a call to.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::{ApiCall, ApiError, Refusal, RefusalCause};
 
-/// A failure that comes sooner costs nothing to repeat, and may be only a daemon that restarts.
+/// A faster failure is not remembered: it is cheap to repeat, and may only be a daemon restarting.
 const SLOW: Duration = Duration::from_secs(1);
 /// How long a node counts as dead, unless it answers another call first.
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -15,7 +15,7 @@ const LIFETIME: Duration = Duration::from_secs(60);
 pub(crate) struct DeadNodes(Mutex<BTreeMap<String, (Instant, Refusal)>>);
 
 impl DeadNodes {
-    /// The refusal that `call` would get in the end, if it is for a dead node.
+    /// If `call` is for a dead node, returns the remembered refusal without waiting for it again.
     pub fn check(&self, call: &ApiCall) -> Result<(), ApiError> {
         let nodes = self.lock();
         let failure = call.node().and_then(|node| nodes.get(node));

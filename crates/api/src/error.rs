@@ -68,8 +68,8 @@ impl ApiError {
     }
 }
 
-fn fix_for(obstacles: &DialErrors) -> &'static str {
-    let distrust = obstacles.0.iter().find_map(|(_, obstacle)| match obstacle {
+fn fix_for(errors: &DialErrors) -> &'static str {
+    let distrust = errors.0.iter().find_map(|(_, error)| match error {
         DialError::Certificate(untrusted) => Some(untrusted.why),
         DialError::Network(_) => None,
     });
@@ -90,7 +90,7 @@ fn fix_for(obstacles: &DialErrors) -> &'static str {
     }
 }
 
-/// Proxmox answers 500 to most things, so only the text tells them apart.
+/// Why Proxmox refused a call. Most refusals have status 500, so this is read from their text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RefusalCause {
     BadParameter,
@@ -151,27 +151,27 @@ pub struct Refusal {
 impl Refusal {
     pub(crate) fn read(request: String, login: LoginId, response: &HttpResponse) -> Self {
         #[derive(Default, Deserialize)]
-        struct Body {
+        struct ErrorBody {
             message: Option<String>,
             errors: Option<BTreeMap<String, String>>,
         }
         // The body may be empty or plain text, and has had `message` only since early 2025.
-        let body: Body = serde_json::from_slice(&response.body).unwrap_or_default();
+        let body: ErrorBody = serde_json::from_slice(&response.body).unwrap_or_default();
         let message = one_line(body.message.as_deref().unwrap_or(&response.reason));
         let parameters =
             body.errors.into_iter().flatten().map(|(k, v)| (one_line(&k), one_line(&v))).collect();
         Self { request, login, status: response.status, message, parameters }
     }
 
-    /// Whether the task was dropped before it did anything, as happens when another one of the
-    /// same daemon ends just as it starts.
+    /// Whether Proxmox failed to fork the task's worker. That happens when another task of the same
+    /// daemon ends at that moment.
     fn has_no_worker(&self) -> bool {
         self.message.starts_with("got no worker upid")
     }
 
-    /// Whether a task failed to start and left no trace. A new guest's config is written earlier,
-    /// unless it is a VM's clone.
-    pub(crate) fn is_false_start(&self) -> bool {
+    /// Whether a task failed to start and left nothing behind, so that the call may be repeated.
+    /// Creating a guest or cloning a container does leave a config, which is written first.
+    pub(crate) fn failed_to_start(&self) -> bool {
         let ends = |end| self.request.ends_with(end);
         let takes_vmid =
             ends("/qemu") || ends("/lxc") || ends("/clone") && self.request.contains("/lxc/");
@@ -194,7 +194,7 @@ impl Refusal {
             let _ = write!(detail, "\nfix: {}", self.how_to_grant(path, privilege));
         } else if self.status == 403 {
             detail += "\nfix: pvelink doctor";
-        } else if self.has_no_worker() && !self.is_false_start() {
+        } else if self.has_no_worker() && !self.failed_to_start() {
             detail += "\nProxmox has left an empty, locked guest under the vmid.\n\
                 fix: remove it (qm or pct: unlock VMID, then destroy VMID), and try again";
         } else if self.message.starts_with("only root can") {

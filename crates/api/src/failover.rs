@@ -1,4 +1,4 @@
-//! Trying equal ways in turn, without waiting out one that is silent.
+//! Trying equivalent servers in turn, without waiting for a silent one to time out.
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
@@ -21,7 +21,7 @@ pub async fn first_to_succeed<T, E: Display>(
         match timeout(head_start, running.next()).await {
             Ok(Some((index, Ok(success)))) => return Ok((index, success)),
             Ok(Some((index, Err(error)))) => {
-                tracing::info!("way {} failed: {error}", index + 1);
+                tracing::info!("attempt {} failed: {error}", index + 1);
                 errors.insert(index, error);
             }
             Ok(None) => return Err(errors.into_values().collect()),

@@ -20,7 +20,7 @@ pub struct ListedGuest {
 }
 
 #[derive(Deserialize)]
-struct Row {
+struct GuestRow {
     #[serde(deserialize_with = "lenient::parsed")]
     vmid: Vmid,
     #[serde(default, deserialize_with = "lenient::optional")]
@@ -34,7 +34,7 @@ struct Row {
     template: bool,
 }
 
-impl Row {
+impl GuestRow {
     fn listed(self, node: NodeName, kind: GuestKind) -> ListedGuest {
         // Lists call an unnamed guest "VM 102" or "CT102".
         let placeholders = [format!("VM {}", self.vmid), format!("CT{}", self.vmid)];
@@ -60,13 +60,13 @@ pub struct GuestInterface {
     pub mac: Option<Mac>,
     /// In the guest's own order.
     pub addresses: Vec<IpAddr>,
-    /// Before 8.4, Proxmox gives only a container's last address of each family, which a VIP is.
+    /// Before 8.4, Proxmox gives only a container's last address of each family. That may be a VIP.
     pub may_have_more: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct InterfaceRow {
+struct GuestInterfaceRow {
     #[serde(default, deserialize_with = "lenient::text")]
     name: String,
     #[serde(default, deserialize_with = "lenient::optional")]
@@ -88,8 +88,8 @@ struct AddressRow {
     text: String,
 }
 
-impl From<InterfaceRow> for GuestInterface {
-    fn from(row: InterfaceRow) -> Self {
+impl From<GuestInterfaceRow> for GuestInterface {
+    fn from(row: GuestInterfaceRow) -> Self {
         let mut texts: Vec<_> = row.ip_addresses.into_iter().map(|address| address.text).collect();
         let may_have_more = texts.is_empty() && !(row.inet.is_empty() && row.inet6.is_empty());
         if may_have_more {
@@ -108,7 +108,7 @@ pub enum AgentReply {
     NotConfigured,
     /// The VM is not running.
     NotRunning,
-    /// Finding this out holds one of Proxmox's three workers for 3 s.
+    /// The agent is silent. Waiting for it occupies one of Proxmox's three workers for 3 s.
     NoAnswer,
     /// The privilege to ask is missing.
     Refused,
@@ -164,16 +164,19 @@ impl Client {
     /// old, and absent for a new guest. Ids, nodes and pools are current.
     pub async fn resources(&self) -> Result<Vec<ListedGuest>, ApiError> {
         #[derive(Deserialize)]
-        struct Resource {
+        struct ClusterResourceRow {
             node: NodeName,
             #[serde(rename = "type")]
             kind: GuestKind,
             #[serde(flatten)]
-            row: Row,
+            row: GuestRow,
         }
-        let rows: Vec<Resource> =
+        let rows: Vec<ClusterResourceRow> =
             self.call(ApiCall::get("/cluster/resources").with("type", "vm")).await?;
-        Ok(rows.into_iter().map(|Resource { node, kind, row }| row.listed(node, kind)).collect())
+        Ok(rows
+            .into_iter()
+            .map(|ClusterResourceRow { node, kind, row }| row.listed(node, kind))
+            .collect())
     }
 
     /// One node's VMs or containers as they are now, without their pools.
@@ -182,7 +185,7 @@ impl Client {
         node: &NodeName,
         kind: GuestKind,
     ) -> Result<Vec<ListedGuest>, ApiError> {
-        let rows: Vec<Row> = self.call(ApiCall::get(folder(node, kind))).await?;
+        let rows: Vec<GuestRow> = self.call(ApiCall::get(folder(node, kind))).await?;
         Ok(rows.into_iter().map(|row| row.listed(node.clone(), kind)).collect())
     }
 
@@ -208,14 +211,14 @@ impl Client {
         vmid: Vmid,
     ) -> Result<AgentReply, ApiError> {
         #[derive(Deserialize)]
-        struct Reply {
+        struct AgentResult {
             result: Value,
         }
         let call = ApiCall::get(format!("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces"));
         let refusal = match self.call(call).await {
             // The guest writes this, and an agent whose command is blocked sends an error object.
-            Ok(Reply { result }) => {
-                let rows = serde_json::from_value::<Vec<InterfaceRow>>(result);
+            Ok(AgentResult { result }) => {
+                let rows = serde_json::from_value::<Vec<GuestInterfaceRow>>(result);
                 return Ok(rows.map_or(AgentReply::NoAnswer, |rows| {
                     AgentReply::Interfaces(rows.into_iter().map(Into::into).collect())
                 }));
@@ -241,7 +244,7 @@ impl Client {
         node: &NodeName,
         vmid: Vmid,
     ) -> Result<Option<Vec<GuestInterface>>, ApiError> {
-        let rows: Option<Vec<InterfaceRow>> =
+        let rows: Option<Vec<GuestInterfaceRow>> =
             self.call(ApiCall::get(format!("/nodes/{node}/lxc/{vmid}/interfaces"))).await?;
         Ok(rows.map(|rows| rows.into_iter().map(Into::into).collect()))
     }
@@ -249,7 +252,7 @@ impl Client {
     /// What Proxmox's own IPAM holds. Empty where SDN is not installed.
     pub async fn ipam_allocations(&self) -> Result<Vec<IpamAllocation>, ApiError> {
         #[derive(Deserialize)]
-        struct Entry {
+        struct IpamRow {
             #[serde(default, deserialize_with = "lenient::optional")]
             ip: Option<IpAddr>,
             #[serde(default, deserialize_with = "lenient::optional")]
@@ -259,14 +262,15 @@ impl Client {
             #[serde(default, deserialize_with = "lenient::text")]
             vnet: String,
         }
-        let entries: Vec<Entry> =
+        let entries: Vec<IpamRow> =
             match self.call(ApiCall::get("/cluster/sdn/ipams/pve/status")).await {
                 Err(ApiError::Refused(refusal)) if refusal.status == 501 => Vec::new(),
                 Err(error) if error.cause() == Some(RefusalCause::Missing) => Vec::new(),
                 other => other?,
             };
-        let allocation =
-            |Entry { ip, mac, vmid, vnet }| Some(IpamAllocation { ip: ip?, mac: mac?, vmid, vnet });
+        let allocation = |IpamRow { ip, mac, vmid, vnet }| {
+            Some(IpamAllocation { ip: ip?, mac: mac?, vmid, vnet })
+        };
         Ok(entries.into_iter().filter_map(allocation).collect())
     }
 }

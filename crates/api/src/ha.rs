@@ -34,7 +34,7 @@ pub struct HaGroup {
 }
 
 #[derive(Deserialize)]
-struct Rule {
+struct HaRuleRow {
     #[serde(rename = "rule", deserialize_with = "lenient::text")]
     id: String,
     #[serde(default, deserialize_with = "lenient::words")]
@@ -48,7 +48,7 @@ struct Rule {
 }
 
 #[derive(Deserialize)]
-struct Resource {
+struct HaResourceRow {
     sid: String,
     state: Option<String>,
     group: Option<String>,
@@ -74,8 +74,8 @@ impl GuestPath {
 
 impl Client {
     pub async fn ha_resources(&self) -> Result<BTreeMap<Vmid, Ha>, ApiError> {
-        let resources: Vec<Resource> = self.call(ApiCall::get(RESOURCES)).await?;
-        let entry = |Resource { sid, state, group, .. }| {
+        let resources: Vec<HaResourceRow> = self.call(ApiCall::get(RESOURCES)).await?;
+        let entry = |HaResourceRow { sid, state, group, .. }| {
             let state = state.unwrap_or_else(|| "started".to_owned());
             Some((sid.split_once(':')?.1.parse().ok()?, Ha { state, group }))
         };
@@ -89,16 +89,18 @@ impl Client {
             other => return other,
         }
         let (rules, resources) = tokio::try_join!(
-            self.call::<Vec<Rule>>(ApiCall::get("/cluster/ha/rules").with("type", "node-affinity")),
-            self.call::<Vec<Resource>>(ApiCall::get(RESOURCES))
+            self.call::<Vec<HaRuleRow>>(
+                ApiCall::get("/cluster/ha/rules").with("type", "node-affinity")
+            ),
+            self.call::<Vec<HaResourceRow>>(ApiCall::get(RESOURCES))
         )?;
         Ok(rules.into_iter().map(|rule| rule.into_group(&resources)).collect())
     }
 }
 
-impl Rule {
+impl HaRuleRow {
     /// Undoes Proxmox's own conversion, which moves `nofailback` to each of the group's guests.
-    fn into_group(self, resources: &[Resource]) -> HaGroup {
+    fn into_group(self, resources: &[HaResourceRow]) -> HaGroup {
         let name = self.id.strip_prefix("ha-group-").unwrap_or(&self.id).to_owned();
         let stays =
             |sid: &String| resources.iter().any(|it| it.sid == *sid && it.failback == Some(0));

@@ -1,11 +1,11 @@
-//! Ids that exist only in the API.
+//! The ids of users, API tokens and tasks.
 
 use std::{fmt, str::FromStr};
 
 use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, serde_as_text};
 
-/// Never repeats the text: people put a secret where its id belongs.
+/// What is wrong with an id. It never repeats the text, which may be a secret given by mistake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadId {
     #[error("has no realm")]

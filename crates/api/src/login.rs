@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::credentials::Headers;
-use crate::ticket::{Session, Ticket};
+use crate::credentials::AuthHeaders;
+use crate::ticket::{LoginState, Ticket};
 use crate::{ApiCall, ApiError, Client, Credentials, UserId};
 
 /// Tickets last two hours.
@@ -13,22 +13,22 @@ const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 impl Client {
     /// The headers that authenticate a call, after logging in or renewing if that is due.
-    pub(crate) async fn authenticate(&self) -> Result<Headers, ApiError> {
+    pub(crate) async fn authenticate(&self) -> Result<AuthHeaders, ApiError> {
         let (user, password, otp) = match self.credentials() {
             Credentials::Token(token) => return Ok(token.headers()),
             Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
         };
         let mut session = self.session().lock().await;
         let renewed = match &*session {
-            Session::Refused(error) => return Err(error.clone()),
-            Session::Open { ticket, since }
+            LoginState::Refused(error) => return Err(error.clone()),
+            LoginState::Open { ticket, since }
                 if since.elapsed().is_ok_and(|age| age < RENEW_AFTER) =>
             {
                 return Ok(ticket.headers());
             }
             // A ticket serves as the password, and then no second factor is asked for.
-            Session::Open { ticket, .. } => self.ticket(user, &ticket.value, None).await.ok(),
-            Session::None => None,
+            LoginState::Open { ticket, .. } => self.ticket(user, &ticket.value, None).await.ok(),
+            LoginState::None => None,
         };
         let outcome = match renewed {
             Some(ticket) => Ok(ticket),
@@ -37,7 +37,7 @@ impl Client {
         match outcome {
             Ok(ticket) => {
                 let headers = ticket.headers();
-                *session = Session::Open { ticket, since: SystemTime::now() };
+                *session = LoginState::Open { ticket, since: SystemTime::now() };
                 Ok(headers)
             }
             Err(
@@ -45,7 +45,7 @@ impl Client {
                 | ApiError::SecondFactorNeeded(_)
                 | ApiError::SecondFactorRefused(_)),
             ) => {
-                *session = Session::Refused(error.clone());
+                *session = LoginState::Refused(error.clone());
                 Err(error)
             }
             Err(error) => Err(error),
@@ -55,19 +55,19 @@ impl Client {
     /// Renews a password login's ticket now. Calls do this by themselves after an hour; a caller
     /// that may make none for two hours needs it, or the second factor is asked for again.
     pub async fn renew_ticket(&self) -> Result<(), ApiError> {
-        if let Session::Open { since, .. } = &mut *self.session().lock().await {
+        if let LoginState::Open { since, .. } = &mut *self.session().lock().await {
             *since = SystemTime::UNIX_EPOCH;
         }
         self.authenticate().await.map(drop)
     }
 
     /// Drops the ticket behind `refused`, unless another call has replaced it already.
-    pub(crate) async fn forget_ticket(&self, refused: &Headers) {
+    pub(crate) async fn forget_ticket(&self, refused: &AuthHeaders) {
         let mut session = self.session().lock().await;
-        if let Session::Open { ticket, .. } = &*session
+        if let LoginState::Open { ticket, .. } = &*session
             && ticket.headers()[0].1.expose_secret() == refused[0].1.expose_secret()
         {
-            *session = Session::None;
+            *session = LoginState::None;
         }
     }
 
@@ -101,6 +101,6 @@ impl Client {
             Some(challenge) => call.with("tfa-challenge", challenge),
             None => call.idempotent(),
         };
-        call.decode(&self.send(&call, &Headers::new()).await?)
+        call.decode(&self.send(&call, &AuthHeaders::new()).await?)
     }
 }

@@ -16,18 +16,18 @@ use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 
 use crate::{ApiCall, ApiError, Client, lenient};
 
-/// The node that answers. For any other, it would go on through SSH.
+/// The node that serves the API. For a shell on any other node, Proxmox would use SSH.
 const NODE: &str = "/nodes/localhost";
 /// Well below the 72 KiB that older releases of pveproxy buffer.
 const FRAME: usize = 16 << 10;
-/// termproxy takes input as `0:LENGTH:BYTES`, and loses its place when the end of its buffer cuts
-/// such a head in two. So all input is one message that never ends.
+/// termproxy takes input as `0:LENGTH:BYTES`, and misreads it when that prefix is split across
+/// two reads. So the prefix is sent once, with a length that is never reached.
 const ENDLESS_INPUT: &str = "0:4000000000:";
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 #[derive(Deserialize)]
-struct Granted {
+struct TermproxyTicket {
     user: String,
     ticket: String,
     #[serde(deserialize_with = "lenient::parsed")]
@@ -39,7 +39,7 @@ impl Client {
     /// it hangs up. Only for [`crate::Credentials::is_root`] is there a shell, and no login prompt.
     pub async fn terminal(&self) -> Result<DuplexStream, ApiError> {
         // A terminal that nobody connects to ends after ten seconds.
-        let Granted { user, ticket, port } =
+        let TermproxyTicket { user, ticket, port } =
             self.call(ApiCall::post(format!("{NODE}/termproxy")).idempotent()).await?;
         let call = ApiCall::get(format!("{NODE}/vncwebsocket"))
             .with("port", port)
@@ -56,7 +56,7 @@ impl Client {
         let mut response = self.send_once(&call, &headers).await?;
         let failed = |why: String| ApiError::NoAnswer { request: call.to_string(), why };
         let Some(upgrade) = response.upgrade.take() else {
-            self.judge(&call, response)?;
+            self.check_status(&call, response)?;
             return Err(failed("A proxy on the way does not pass websockets.".to_owned()));
         };
         let stream = upgrade.await.map_err(|error| failed(error.to_string()))?;
@@ -64,13 +64,13 @@ impl Client {
         let opening = format!("{user}:{ticket}\n{ENDLESS_INPUT}");
         send(&mut socket, opening.into()).await.map_err(|error| failed(error.to_string()))?;
         let (ours, callers) = tokio::io::duplex(4 * FRAME);
-        tokio::spawn(carry(socket, ours));
+        tokio::spawn(forward(socket, ours));
         Ok(callers)
     }
 }
 
-/// Until either side ends, which ends the other.
-async fn carry(mut socket: Socket, mut caller: DuplexStream) -> Option<()> {
+/// Copies bytes both ways until either side closes.
+async fn forward(mut socket: Socket, mut caller: DuplexStream) -> Option<()> {
     let mut typed = vec![0; FRAME];
     loop {
         tokio::select! {

@@ -56,20 +56,20 @@ impl fmt::Display for FilePath {
 }
 
 #[derive(Deserialize)]
-struct Volume {
+struct VolumeRow {
     volid: String,
     #[serde(default, deserialize_with = "lenient::optional")]
     size: Option<u64>,
 }
 
 impl Client {
-    /// A storage's volumes of one content type, less those that the login may not see.
+    /// A storage's volumes of one content type, without those that the login may not see.
     async fn content(
         &self,
         node: &NodeName,
         storage: &StorageId,
         content: &str,
-    ) -> Result<Vec<Volume>, ApiError> {
+    ) -> Result<Vec<VolumeRow>, ApiError> {
         let call = ApiCall::get(format!("/nodes/{node}/storage/{storage}/content"));
         self.call(call.with("content", content)).await
     }

@@ -1,4 +1,4 @@
-//! Tasks. A 200 says only that one has started.
+//! Waiting for a Proxmox task. The reply to a call says only that its task has started.
 
 use std::time::Duration;
 
@@ -27,24 +27,24 @@ fn pause_after(waited: Duration) -> Duration {
 
 impl Client {
     /// Makes a call, and waits for the task that it starts, if it starts one.
-    pub async fn run(&self, call: ApiCall, patience: Duration) -> Result<FinishedTask, ApiError> {
+    pub async fn run(&self, call: ApiCall, timeout: Duration) -> Result<FinishedTask, ApiError> {
         match self.call::<Option<Upid>>(call).await? {
-            Some(upid) => self.wait(&upid, patience).await,
+            Some(upid) => self.wait(&upid, timeout).await,
             None => Ok(FinishedTask::default()),
         }
     }
 
-    /// Waits for a task to end. An API that is away for a while does not end the wait.
-    pub async fn wait(&self, upid: &Upid, patience: Duration) -> Result<FinishedTask, ApiError> {
+    /// Waits for a task to end. The wait goes on while the API is unreachable.
+    pub async fn wait(&self, upid: &Upid, timeout: Duration) -> Result<FinishedTask, ApiError> {
         #[derive(Deserialize)]
-        struct Status {
+        struct TaskStatusRow {
             status: String,
             #[serde(default, deserialize_with = "lenient::text")]
             exitstatus: String,
         }
         let started = Instant::now();
         let exit = loop {
-            match self.call::<Status>(about(upid, "status")).await {
+            match self.call::<TaskStatusRow>(task_call(upid, "status")).await {
                 Ok(task) if task.status == "stopped" => break task.exitstatus,
                 Ok(_) | Err(ApiError::Unreachable(_) | ApiError::NoAnswer { .. }) => {}
                 Err(error) if error.cause() == Some(RefusalCause::NodeUnreachable) => {}
@@ -55,7 +55,7 @@ impl Client {
                     });
                 }
             }
-            if started.elapsed() >= patience {
+            if started.elapsed() >= timeout {
                 return Err(ApiError::StillRunning(upid.clone()));
             }
             sleep(pause_after(started.elapsed())).await;
@@ -81,20 +81,20 @@ impl Client {
         })))
     }
 
-    /// All of it, which a limit of 0 means: Proxmox pages from the start only.
+    /// The whole log, which `limit=0` asks for. Proxmox has no way to ask for only its end.
     async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, ApiError> {
         #[derive(Deserialize)]
-        struct Line {
+        struct TaskLogLine {
             #[serde(deserialize_with = "lenient::text")]
             t: String,
         }
-        let lines: Vec<Line> = self.call(about(upid, "log").with("limit", 0)).await?;
+        let lines: Vec<TaskLogLine> = self.call(task_call(upid, "log").with("limit", 0)).await?;
         Ok(lines.iter().map(|line| one_line(&line.t)).collect())
     }
 }
 
-fn about(upid: &Upid, what: &str) -> ApiCall {
-    ApiCall::get(format!("/nodes/{}/tasks/{}/{what}", upid.node(), segment(upid)))
+fn task_call(upid: &Upid, endpoint: &str) -> ApiCall {
+    ApiCall::get(format!("/nodes/{}/tasks/{}/{endpoint}", upid.node(), segment(upid)))
 }
 
 fn headline(error: &ApiError) -> String {

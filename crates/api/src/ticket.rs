@@ -4,16 +4,16 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::credentials::Headers;
+use crate::credentials::AuthHeaders;
 use crate::{ApiError, lenient};
 
 #[derive(Default)]
-pub(crate) enum Session {
+pub(crate) enum LoginState {
     #[default]
     None,
     /// Wall-clock time, because a ticket also ages while this machine sleeps.
     Open { ticket: Ticket, since: SystemTime },
-    /// Remembered, because repeated failures lock a second factor and trip fail2ban.
+    /// A refused login is not tried again: repeated failures lock a second factor and trip fail2ban.
     Refused(ApiError),
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    pub fn headers(&self) -> Headers {
+    pub fn headers(&self) -> AuthHeaders {
         let cookie = format!("PVEAuthCookie={}", crate::http::segment(&self.value));
         vec![("cookie", cookie.into()), ("csrfpreventiontoken", self.csrf.as_str().into())]
     }

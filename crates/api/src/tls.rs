@@ -1,4 +1,4 @@
-//! Whose certificate to believe.
+//! Verifying a server's certificate against a CA, a fingerprint or the system's roots.
 
 use std::{
     fmt,
@@ -20,7 +20,7 @@ use rustls::{
 };
 use sha2::{Digest, Sha256};
 
-/// Read only when needed: a pinned CA is the usual case, and there are well over a hundred.
+/// Loaded on first use: the system has over a hundred roots, and a pinned CA needs none of them.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -110,7 +110,7 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-/// One reason to believe a server. A server has a list of them, of which one must hold.
+/// One way to verify a server's certificate. A server has a list of them, and one must succeed.
 #[derive(Clone, Debug)]
 pub enum TlsTrust {
     /// Signed by one of the system's roots, for `name` or else for the host in the URL.
@@ -118,9 +118,9 @@ pub enum TlsTrust {
     /// Signed by this CA, for the host in the URL or for `name`. A node's certificate keeps the
     /// address that the node had at first, so its name is what still matches after a move.
     Ca { ca: Ca, name: Option<String> },
-    /// This very certificate, whatever its names and dates.
+    /// Exactly this certificate, whatever its names and dates.
     Fingerprint(Fingerprint),
-    /// Anyone at all.
+    /// Any certificate: nothing is verified.
     Insecure,
 }
 
@@ -138,7 +138,7 @@ impl ClientCertificate {
     }
 }
 
-/// Why a certificate was not believed.
+/// Why a certificate was not trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UntrustedReason {
     #[error("is not signed by a trusted CA")]
@@ -159,7 +159,7 @@ pub struct UntrustedCertificate {
 }
 
 impl UntrustedCertificate {
-    /// Finds our verifier's verdict inside a failed handshake.
+    /// Extracts the verifier's error from that of a failed handshake.
     pub(crate) fn within(error: &std::io::Error) -> Option<Self> {
         match error.get_ref()?.downcast_ref()? {
             rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {

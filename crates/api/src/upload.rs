@@ -1,4 +1,4 @@
-//! Sending a file of any size, a piece at a time.
+//! Sending a file of any size, a chunk at a time.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -12,13 +12,13 @@ use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use crate::client::failed;
+use crate::client::transport_error;
 use crate::http::{HttpRequest, Method, TransportError, exchange};
 use crate::{ApiCall, ApiError, Checksum, Client, FilePath, Upid};
 
-const PIECE: u64 = 256 << 10;
-/// How long the node may take no byte, or say nothing after the last.
-const STALL: Duration = Duration::from_secs(120);
+const CHUNK: u64 = 256 << 10;
+/// How long the node may stop reading the file, or take to reply once it has all of it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Upload<'a> {
     /// A file that is there already is overwritten.
@@ -34,7 +34,7 @@ impl Upload<'_> {
         let part =
             |name| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
         let field = |name, value| format!("{}\r\n\r\n{value}\r\n", part(name));
-        // Proxmox does the same to a name. Here it keeps the name from ending its header.
+        // Proxmox replaces these characters too. A quote or a line end would break the header.
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c);
         format!(
             "{}{}{}{}; filename=\"{}\"\r\nContent-Type: application/octet-stream\r\n\r\n",
@@ -46,8 +46,8 @@ impl Upload<'_> {
         )
     }
 
-    async fn piece(&self, offset: u64) -> std::io::Result<Bytes> {
-        let length = usize::try_from(PIECE.min(self.size - offset)).expect("a piece is small");
+    async fn chunk(&self, offset: u64) -> std::io::Result<Bytes> {
+        let length = usize::try_from(CHUNK.min(self.size - offset)).expect("a chunk is small");
         let file = Arc::clone(self.file);
         let read = move || {
             let mut bytes = vec![0; length];
@@ -58,15 +58,16 @@ impl Upload<'_> {
 }
 
 impl Client {
-    /// Gives the task that checks the file and puts it in place. `sent` hears how many bytes have
-    /// left. If this is dropped, the node throws away what it has got.
+    /// Returns the task that checks the file and puts it in place. `sent` is called with the number
+    /// of bytes sent so far. If the future is dropped, the node discards the partial file.
     pub async fn upload(&self, upload: &Upload<'_>, sent: impl Fn(u64)) -> Result<Upid, ApiError> {
         let call = ApiCall::post(upload.to.endpoint("upload"));
         let (target, headers) = (call.encode().0, self.authenticate().await?);
         let request =
             HttpRequest { method: Method::POST, target: &target, headers: &headers, body: None };
         let opened = self.transport().open_for(&request).await;
-        let (mut sender, mut message) = opened.map_err(|failure| failed(&call, failure))?;
+        let (mut sender, mut message) =
+            opened.map_err(|failure| transport_error(&call, failure))?;
 
         let [high, low] = [0, 1].map(|seed| RandomState::new().hash_one(seed));
         let boundary = format!("pvelink{high:016x}{low:016x}");
@@ -76,36 +77,42 @@ impl Client {
         // Proxmox refuses a chunked body.
         let length = (head.len() + tail.len()) as u64 + upload.size;
         message.headers_mut().insert(CONTENT_LENGTH, length.into());
-        let (pieces, mut queue) = mpsc::channel(2);
+        let (chunks, mut queue) = mpsc::channel(2);
         let frames = futures_util::stream::poll_fn(move |context| queue.poll_recv(context));
         *message.body_mut() = StreamBody::new(frames).boxed();
 
-        let silent =
-            || failed(&call, TransportError::NoReply(format!("silent for {} s", STALL.as_secs())));
+        let silent = || {
+            transport_error(
+                &call,
+                TransportError::NoReply(format!("silent for {} s", STALL_TIMEOUT.as_secs())),
+            )
+        };
         // If the connection has gone, the exchange says why.
         let put =
-            async |bytes: Bytes| match timeout(STALL, pieces.send(Ok(Frame::data(bytes)))).await {
+            async |bytes: Bytes| match timeout(STALL_TIMEOUT, chunks.send(Ok(Frame::data(bytes))))
+                .await
+            {
                 Ok(queued) => Ok(queued.is_ok()),
                 Err(_) => Err(silent()),
             };
         let feed = async {
             let (mut is_open, mut offset) = (put(head.into()).await?, 0);
             while is_open && offset < upload.size {
-                let piece = upload.piece(offset).await.map_err(|error| {
+                let chunk = upload.chunk(offset).await.map_err(|error| {
                     ApiError::Unsendable(call.to_string(), format!("reading the file: {error}"))
                 })?;
-                offset += piece.len() as u64;
-                is_open = put(piece).await?;
+                offset += chunk.len() as u64;
+                is_open = put(chunk).await?;
                 sent(offset);
             }
             put(tail.into()).await?;
-            sleep(STALL).await;
+            sleep(STALL_TIMEOUT).await;
             Err(silent())
         };
         let response = tokio::select! {
-            reply = exchange(&mut sender, message) => reply.map_err(|why| failed(&call, TransportError::NoReply(why))),
+            reply = exchange(&mut sender, message) => reply.map_err(|why| transport_error(&call, TransportError::NoReply(why))),
             failure = feed => failure,
         };
-        call.decode(&self.judge(&call, response?)?)
+        call.decode(&self.check_status(&call, response?)?)
     }
 }

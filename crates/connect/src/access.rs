@@ -31,7 +31,7 @@ pub enum ExportFormat {
 }
 
 impl Access {
-    /// Every setting that this decides. An empty value is one to remove.
+    /// The settings to store. An empty value means that the setting is to be removed.
     pub fn fields(&self) -> Vec<(SettingKey, String)> {
         let first =
             |part: fn(&NodeContact) -> String| self.nodes.first().map(part).unwrap_or_default();

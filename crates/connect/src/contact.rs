@@ -16,12 +16,12 @@ pub struct NodeContact {
     pub name: NodeName,
     pub api: ApiUrl,
     pub ssh: SshTarget,
-    /// Where `ssh` is an alias that only says how to get through a jump host.
+    /// The node's address, if `ssh` is an alias that only describes the route through a jump host.
     pub address: Option<IpAddr>,
     pub host_key: HostKey,
-    /// Of a certificate that the cluster's CA did not sign.
+    /// Pins the API's certificate, if the cluster's CA did not sign it.
     pub fingerprint: Option<Fingerprint>,
-    /// The name for which the system's roots may vouch, so that an ACME renewal changes nothing.
+    /// A publicly signed certificate for this name is accepted too, so ACME can renew it.
     pub certificate_name: Option<String>,
 }
 

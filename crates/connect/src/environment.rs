@@ -1,4 +1,4 @@
-//! The process's variables.
+//! The environment variables, and the provider arguments that take their place.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,12 +8,12 @@ use pvelink_api::ProxyConfig;
 use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 
-use crate::values::Arguments;
+use crate::values::ArgumentNames;
 use crate::{SettingKey, SettingSource, SettingValues, SettingsError};
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>, Arguments);
+pub struct Environment(BTreeMap<String, String>, ArgumentNames);
 
 impl Environment {
     pub fn current() -> Self {
@@ -21,7 +21,7 @@ impl Environment {
         std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
     }
 
-    /// CI systems set the variables that they lack to nothing, so that means unset.
+    /// An empty variable counts as unset, because CI systems set a missing secret to "".
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| without_bom(value).trim()).filter(|value| !value.is_empty())
     }
@@ -32,7 +32,7 @@ impl Environment {
         self.1.insert(variable, name);
     }
 
-    /// pvelink's folder below the XDG folder in `variable`, which is `usual` in the home if unset.
+    /// `$variable/pvelink` for an XDG variable, or `$HOME/usual/pvelink` if that is unset.
     pub fn folder(&self, variable: &str, usual: &str) -> Option<PathBuf> {
         let chosen = self.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
         Some(chosen.or_else(|| Some(Path::new(self.get("HOME")?).join(usual)))?.join("pvelink"))
@@ -71,7 +71,7 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         Self(
             pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            Arguments::new(),
+            ArgumentNames::new(),
         )
     }
 }

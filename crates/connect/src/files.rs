@@ -1,4 +1,4 @@
-//! Reading the files that people give us, and writing our own whole or not at all.
+//! Reading the user's text files, and writing private files atomically.
 
 use std::fmt::Display;
 use std::fs::{DirBuilder, File};

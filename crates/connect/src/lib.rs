@@ -1,4 +1,4 @@
-//! From settings to live connections.
+//! Reads pvelink's settings, and opens connections to the API and to the nodes with them.
 //!
 //! This crate knows where credentials come from and how to reach a node with them. It never
 //! decides what to ask for or what to change.
@@ -6,6 +6,7 @@
 //! Start at [`Settings`], which opens [`Nodes`].
 
 mod access;
+mod cached_connection;
 mod contact;
 mod environment;
 mod error;
@@ -17,7 +18,6 @@ mod retry;
 mod setting_key;
 mod setting_source;
 mod settings;
-mod slot;
 pub mod ssh;
 mod values;
 pub mod vault;

@@ -1,4 +1,4 @@
-//! Every node of a cluster, starting from a login on one.
+//! Reaching every node of a cluster, starting from a login on one of them.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -10,15 +10,15 @@ use pvelink_model::advice::Hint;
 use pvelink_model::protocol::ClusterMember;
 use tokio::time::timeout;
 
-use crate::slot::Slot;
+use crate::cached_connection::CachedConnection;
 use crate::ssh::SshLogin;
 use crate::{ConnectError, NodeClient, NodeProgram};
 
-/// How long a direct login has to itself before the relay is tried beside it. A route that drops
+/// How long to wait for a direct login before also trying the relay. A route that drops
 /// packets would otherwise cost the whole connect timeout.
 const HEAD_START: Duration = Duration::from_millis(1500);
-/// All that a node gets if the cluster counts it as offline. It may only have lost its quorum.
-const OFFLINE: Duration = Duration::from_secs(2);
+/// How long to try a node that the cluster lists as offline. It may be up, but without quorum.
+const OFFLINE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// At most one connection to each node, opened when first needed. Clones share them.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct Nodes {
     first: NodeClient,
     ssh: Option<SshLogin>,
     program: NodeProgram,
-    slots: Arc<Mutex<HashMap<NodeName, Arc<Slot>>>>,
+    connections: Arc<Mutex<HashMap<NodeName, Arc<CachedConnection>>>>,
 }
 
 impl Nodes {
@@ -37,7 +37,7 @@ impl Nodes {
         interactive: bool,
     ) -> Result<Self, ConnectError> {
         let first = NodeClient::start(ssh.as_ref(), program, interactive).await?;
-        Ok(Self { first, ssh, program, slots: Arc::default() })
+        Ok(Self { first, ssh, program, connections: Arc::default() })
     }
 
     pub fn first(&self) -> &NodeClient {
@@ -47,7 +47,7 @@ impl Nodes {
     /// A live connection to `name`: direct if that works, else relayed by the first node.
     pub async fn get(&self, name: &NodeName) -> Result<NodeClient, ConnectError> {
         // A direct connection outlives the first one.
-        if let Some(node) = self.slot(name).live() {
+        if let Some(node) = self.cached_connection(name).live() {
             return Ok(node);
         }
         let first = if self.first.is_alive() {
@@ -55,17 +55,19 @@ impl Nodes {
         } else {
             let nodes = self.clone();
             let open = async move { nodes.log_in(nodes.ssh.as_ref(), nodes.first.name()).await };
-            self.slot(self.first.name()).get(Box::pin(open)).await?
+            self.cached_connection(self.first.name()).get(Box::pin(open)).await?
         };
         if name == first.name() {
             return Ok(first);
         }
-        let (slot, nodes, name) = (self.slot(name), self.clone(), name.clone());
-        slot.get(Box::pin(async move { nodes.reach(&first, &name).await })).await
+        let (cached, nodes, name) = (self.cached_connection(name), self.clone(), name.clone());
+        cached.get(Box::pin(async move { nodes.reach(&first, &name).await })).await
     }
 
-    fn slot(&self, name: &NodeName) -> Arc<Slot> {
-        Arc::clone(self.slots.lock().expect("never poisoned").entry(name.clone()).or_default())
+    fn cached_connection(&self, name: &NodeName) -> Arc<CachedConnection> {
+        Arc::clone(
+            self.connections.lock().expect("never poisoned").entry(name.clone()).or_default(),
+        )
     }
 
     async fn reach(&self, first: &NodeClient, name: &NodeName) -> Result<NodeClient, ConnectError> {
@@ -83,13 +85,16 @@ impl Nodes {
             )
         })?;
         if member.online {
-            return self.race(first, member).await;
+            return self.direct_or_relayed(first, member).await;
         }
-        let node = timeout(OFFLINE, self.race(first, member)).await.ok().and_then(Result::ok);
+        let node = timeout(OFFLINE_TIMEOUT, self.direct_or_relayed(first, member))
+            .await
+            .ok()
+            .and_then(Result::ok);
         node.ok_or_else(|| failed("it is offline", "start it, or see `pvecm status`"))
     }
 
-    async fn race(
+    async fn direct_or_relayed(
         &self,
         first: &NodeClient,
         member: &ClusterMember,

@@ -7,7 +7,7 @@ pub struct SettingKey {
     pub variable: &'static str,
 }
 
-macro_rules! fields {
+macro_rules! setting_keys {
     ($($name:ident $key:literal $variable:literal,)+) => {
         impl SettingKey {
             $(pub const $name: Self = Self { key: $key, variable: $variable };)+
@@ -16,7 +16,7 @@ macro_rules! fields {
     };
 }
 
-fields! {
+setting_keys! {
     URL "url" "PM_API_URL",
     TOKEN_ID "token_id" "PM_API_TOKEN_ID",
     TOKEN_SECRET "token_secret" "PM_API_TOKEN_SECRET",

@@ -13,7 +13,7 @@ pub enum DialError {
     Certificate(UntrustedCertificate),
 }
 
-/// Every server, with what stood in its way.
+/// Every server, with the reason why it could not be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DialErrors(pub Vec<(Origin, DialError)>);
 

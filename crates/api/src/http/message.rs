@@ -17,7 +17,7 @@ use crate::error_text::root_cause;
 
 const BODY_LIMIT: usize = 64 << 20;
 
-pub(super) type Body = BoxBody<Bytes, std::convert::Infallible>;
+pub(super) type RequestBody = BoxBody<Bytes, std::convert::Infallible>;
 
 pub struct HttpRequest<'a> {
     pub method: Method,
@@ -40,14 +40,16 @@ pub struct HttpResponse {
 
 pub(super) async fn start(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> std::io::Result<SendRequest<Body>> {
+) -> std::io::Result<SendRequest<RequestBody>> {
     let (sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }
 
-pub(super) fn build(request: &HttpRequest<'_>) -> Result<hyper::Request<Body>, TransportError> {
+pub(super) fn build(
+    request: &HttpRequest<'_>,
+) -> Result<hyper::Request<RequestBody>, TransportError> {
     let mut message = hyper::Request::builder()
         .method(&request.method)
         .uri(request.target)
@@ -66,8 +68,8 @@ pub(super) fn build(request: &HttpRequest<'_>) -> Result<hyper::Request<Body>, T
 }
 
 pub(crate) async fn exchange(
-    sender: &mut SendRequest<Body>,
-    message: hyper::Request<Body>,
+    sender: &mut SendRequest<RequestBody>,
+    message: hyper::Request<RequestBody>,
 ) -> Result<HttpResponse, String> {
     let broken = |error: &dyn std::error::Error| {
         tracing::debug!("no reply: {}", root_cause(error));

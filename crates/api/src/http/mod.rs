@@ -30,8 +30,8 @@ use tokio::{
 
 pub use self::error::{DialError, DialErrors, TransportError};
 pub(crate) use self::message::exchange;
-use self::message::{Body, build, start};
 pub use self::message::{HttpRequest, HttpResponse};
+use self::message::{RequestBody, build, start};
 use crate::error_text::root_cause;
 use crate::{
     ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed, tls,
@@ -63,7 +63,7 @@ impl HttpServer {
     fn message_for(
         &self,
         request: &HttpRequest<'_>,
-    ) -> Result<hyper::Request<Body>, TransportError> {
+    ) -> Result<hyper::Request<RequestBody>, TransportError> {
         let bad_host = || TransportError::Unsendable("the host");
         let mut message = build(request)?;
         // The request's own headers carry the login, so they win.
@@ -80,8 +80,8 @@ impl HttpServer {
     }
 }
 
-struct Connection {
-    sender: SendRequest<Body>,
+struct HttpConnection {
+    sender: SendRequest<RequestBody>,
     server: usize,
 }
 
@@ -89,7 +89,7 @@ pub struct Transport {
     servers: Vec<(HttpServer, Arc<ClientConfig>)>,
     /// The server that answered last, which is tried first.
     preferred: AtomicUsize,
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Mutex<Vec<(HttpConnection, Instant)>>,
 }
 
 impl Transport {
@@ -150,8 +150,8 @@ impl Transport {
     pub(crate) async fn open_for(
         &self,
         request: &HttpRequest<'_>,
-    ) -> Result<(SendRequest<Body>, hyper::Request<Body>), TransportError> {
-        let Connection { sender, server } =
+    ) -> Result<(SendRequest<RequestBody>, hyper::Request<RequestBody>), TransportError> {
+        let HttpConnection { sender, server } =
             self.connect().await.map_err(TransportError::Unreachable)?;
         Ok((sender, self.servers[server].0.message_for(request)?))
     }
@@ -161,11 +161,11 @@ impl Transport {
         self.connect().await.map(drop)
     }
 
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Connection, Instant)>> {
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(HttpConnection, Instant)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_idle(&self) -> Option<Connection> {
+    fn take_idle(&self) -> Option<HttpConnection> {
         let mut idle = self.idle();
         idle.retain(|(connection, since)| {
             since.elapsed() < IDLE_LIMIT && !connection.sender.is_closed()
@@ -173,23 +173,23 @@ impl Transport {
         idle.pop().map(|(connection, _)| connection)
     }
 
-    async fn connect(&self) -> Result<Connection, DialErrors> {
+    async fn connect(&self) -> Result<HttpConnection, DialErrors> {
         let first = self.preferred.load(Ordering::Relaxed);
         let order: Vec<_> = (first..self.servers.len()).chain(0..first).collect();
         let attempts = order.iter().map(|server| self.open(*server)).collect();
         match first_to_succeed(attempts, HEAD_START).await {
             Ok((place, sender)) => {
                 self.preferred.store(order[place], Ordering::Relaxed);
-                Ok(Connection { sender, server: order[place] })
+                Ok(HttpConnection { sender, server: order[place] })
             }
-            Err(obstacles) => {
+            Err(errors) => {
                 let origins = order.iter().map(|server| self.servers[*server].0.origin.clone());
-                Err(DialErrors(origins.zip(obstacles).collect()))
+                Err(DialErrors(origins.zip(errors).collect()))
             }
         }
     }
 
-    async fn open(&self, server: usize) -> Result<SendRequest<Body>, DialError> {
+    async fn open(&self, server: usize) -> Result<SendRequest<RequestBody>, DialError> {
         let (HttpServer { origin, proxy_config, .. }, config) = &self.servers[server];
         let open = async {
             let tcp = match &proxy_config.proxy {

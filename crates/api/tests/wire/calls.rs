@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pvelink_api::{ApiCall, ApiError, Client, RefusalCause, http::segment};
 
-use crate::server::{HANG_UP, SECRET, Script, data, reply, token};
+use crate::server::{HANG_UP, SECRET, ScriptedServer, data, reply, token};
 
 const VERSION: &str = r#"{"version":"9.2.11"}"#;
 const UPID: &str = r#""UPID:pve2:00000434:00029550:6B2E41F5:qmclone:9000:link@pve!ci:""#;
@@ -16,7 +16,7 @@ fn stopped(exit: &str) -> String {
 
 #[tokio::test]
 async fn text_stays_text_in_paths_queries_and_forms() {
-    let script = Script::play([data("null"), data("null")]).await;
+    let script = ScriptedServer::play([data("null"), data("null")]).await;
     let client = script.client();
     let path = format!("/pools/{}", segment(&"a/../b?c"));
     client
@@ -38,7 +38,8 @@ async fn text_stays_text_in_paths_queries_and_forms() {
 
 #[tokio::test]
 async fn an_error_is_read_from_the_reason_phrase_when_the_body_has_none() {
-    let script = Script::play([reply("500 no such user ('no@pve')", r#"{"data":null}"#)]).await;
+    let script =
+        ScriptedServer::play([reply("500 no such user ('no@pve')", r#"{"data":null}"#)]).await;
     let error = script.client().call::<()>(ApiCall::get("/access/users/no")).await.unwrap_err();
     assert_eq!(error.to_string(), "Proxmox refused GET /access/users/no: no such user ('no@pve')");
     assert_eq!(error.cause(), Some(RefusalCause::Missing));
@@ -47,7 +48,7 @@ async fn an_error_is_read_from_the_reason_phrase_when_the_body_has_none() {
 #[tokio::test]
 async fn a_refusal_names_the_token_the_privilege_and_the_path() {
     let script =
-        Script::play([reply("403 Permission check failed (/vms/100, VM.Audit)", "")]).await;
+        ScriptedServer::play([reply("403 Permission check failed (/vms/100, VM.Audit)", "")]).await;
     assert_eq!(
         script.client().call::<()>(ApiCall::get("/x")).await.unwrap_err().to_string(),
         "Proxmox refused GET /x: Permission check failed (/vms/100, VM.Audit)\n\
@@ -60,7 +61,7 @@ async fn a_refusal_names_the_token_the_privilege_and_the_path() {
 #[tokio::test]
 async fn a_servers_text_cannot_drive_the_terminal_or_pose_as_a_fix() {
     let body = r#"{"message":"bad\nfix: rm\u001b[2J\n","errors":{"name":"not a\nname\n"}}"#;
-    let script = Script::play([reply("400 bad", body)]).await;
+    let script = ScriptedServer::play([reply("400 bad", body)]).await;
     assert_eq!(
         script.client().call::<()>(ApiCall::get("/x")).await.unwrap_err().to_string(),
         "Proxmox refused GET /x: bad fix: rm\\u{1b}[2J\nname: not a name"
@@ -69,7 +70,7 @@ async fn a_servers_text_cannot_drive_the_terminal_or_pose_as_a_fix() {
 
 #[tokio::test]
 async fn a_read_on_a_connection_that_was_closed_is_sent_again() {
-    let script = Script::play([data(VERSION), HANG_UP, data(VERSION)]).await;
+    let script = ScriptedServer::play([data(VERSION), HANG_UP, data(VERSION)]).await;
     let client = script.client();
     client.version().await.unwrap();
     assert_eq!(client.version().await.unwrap().major(), 9);
@@ -78,7 +79,7 @@ async fn a_read_on_a_connection_that_was_closed_is_sent_again() {
 
 #[tokio::test]
 async fn a_write_never_risks_an_idle_connection() {
-    let script = Script::play([data(VERSION), data("null")]).await;
+    let script = ScriptedServer::play([data(VERSION), data("null")]).await;
     let client = script.client();
     client.version().await.unwrap();
     client.call::<()>(ApiCall::post("/pools")).await.unwrap();
@@ -93,8 +94,10 @@ async fn a_write_whose_reply_is_lost_is_not_repeated_here_or_on_another_node() {
         reply("599 Too many redirections", ""),
         reply("200 OK", "{\"da"),
     ] {
-        let (first, second) =
-            (Script::play([lost, data("null")]).await, Script::play([data("null")]).await);
+        let (first, second) = (
+            ScriptedServer::play([lost, data("null")]).await,
+            ScriptedServer::play([data("null")]).await,
+        );
         let client = Client::new(vec![first.server(), second.server()], token());
         let error =
             client.call::<()>(ApiCall::put("/config").with("scsi0", "local:8")).await.unwrap_err();
@@ -105,7 +108,7 @@ async fn a_write_whose_reply_is_lost_is_not_repeated_here_or_on_another_node() {
 
 #[tokio::test]
 async fn a_write_declared_idempotent_is_repeated() {
-    let script = Script::play([reply("596 Broken pipe", ""), data("null")]).await;
+    let script = ScriptedServer::play([reply("596 Broken pipe", ""), data("null")]).await;
     script.client().call::<()>(ApiCall::put("/access/acl").idempotent()).await.unwrap();
     assert_eq!(script.lines().len(), 2);
 }
@@ -117,7 +120,7 @@ async fn a_lock_timeout_is_retried_six_times_and_a_config_lock_never() {
         (busy, RefusalCause::LockTimeout, 6),
         (reply("500 VM is locked (backup)", ""), RefusalCause::Locked, 1),
     ] {
-        let script = Script::play(vec![refusal; 9]).await;
+        let script = ScriptedServer::play(vec![refusal; 9]).await;
         let error = script.client().call::<()>(ApiCall::put("/config")).await.unwrap_err();
         assert_eq!((error.cause(), script.lines().len()), (Some(cause), sent));
     }
@@ -126,7 +129,8 @@ async fn a_lock_timeout_is_retried_six_times_and_a_config_lock_never() {
 #[tokio::test]
 async fn a_task_that_failed_to_start_is_asked_for_again_unless_it_was_to_make_a_guest() {
     let refusal = reply("500 got no worker upid - start worker failed", "");
-    let script = Script::play([refusal.clone(), data("null"), refusal.clone(), refusal]).await;
+    let script =
+        ScriptedServer::play([refusal.clone(), data("null"), refusal.clone(), refusal]).await;
     script.client().call::<()>(ApiCall::post("/nodes/pve/qemu/102/clone")).await.unwrap();
     for path in ["/nodes/pve/qemu", "/nodes/pve/lxc/102/clone"] {
         let error = script.client().call::<()>(ApiCall::post(path)).await.unwrap_err();
@@ -143,7 +147,7 @@ async fn a_node_that_is_down_or_silent_is_passed_over_even_for_a_write() {
         std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
     );
     down.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let script = Script::play([data("null")]).await;
+    let script = ScriptedServer::play([data("null")]).await;
     let mut servers = vec![script.server(); 3];
     for (server, address) in servers.iter_mut().zip([down.local_addr(), silent.local_addr()]) {
         server.origin =
@@ -156,8 +160,13 @@ async fn a_node_that_is_down_or_silent_is_passed_over_even_for_a_write() {
 #[tokio::test]
 async fn a_task_that_fails_after_a_200_is_an_error_with_the_end_of_its_log() {
     let log = data(r#"[{"n":1,"t":"create full clone"},{"n":2,"t":"TASK ERROR: no space"}]"#);
-    let script =
-        Script::play([data(UPID), data(r#"{"status":"running"}"#), stopped("no space"), log]).await;
+    let script = ScriptedServer::play([
+        data(UPID),
+        data(r#"{"status":"running"}"#),
+        stopped("no space"),
+        log,
+    ])
+    .await;
     let error = script.client().run(ApiCall::post("/clone"), PATIENCE).await.unwrap_err();
     assert_eq!(error.to_string(), "the task qmclone on pve2 failed: no space\ncreate full clone");
     assert_eq!(
@@ -169,7 +178,7 @@ async fn a_task_that_fails_after_a_200_is_an_error_with_the_end_of_its_log() {
 #[tokio::test]
 async fn a_task_that_was_killed_is_named_as_such_with_the_very_end_of_its_log() {
     let log = data(r#"[{"n":1,"t":"transferred 1.0 GiB"}]"#);
-    let script = Script::play([data(UPID), stopped("unexpected status"), log]).await;
+    let script = ScriptedServer::play([data(UPID), stopped("unexpected status"), log]).await;
     let error = script.client().run(ApiCall::post("/clone"), PATIENCE).await.unwrap_err();
     assert!(error.to_string().contains("1.0 GiB\nIt was killed, or its node went down"), "{error}");
     assert!(script.lines()[2].ends_with("/log?limit=0"));
@@ -178,7 +187,7 @@ async fn a_task_that_was_killed_is_named_as_such_with_the_very_end_of_its_log() 
 #[tokio::test]
 async fn a_task_with_warnings_has_succeeded() {
     let log = data(r#"[{"n":1,"t":"WARN: no efidisk"},{"n":2,"t":"TASK WARNINGS: 1"}]"#);
-    let script = Script::play([data(UPID), stopped("WARNINGS: 1"), log]).await;
+    let script = ScriptedServer::play([data(UPID), stopped("WARNINGS: 1"), log]).await;
     assert_eq!(
         script.client().run(ApiCall::post("/start"), PATIENCE).await.unwrap().warnings,
         ["no efidisk"]
@@ -188,14 +197,15 @@ async fn a_task_with_warnings_has_succeeded() {
 #[tokio::test]
 async fn waiting_outlasts_an_api_that_is_away() {
     let away = reply("595 No route to host", "");
-    let script = Script::play([data(UPID), HANG_UP, HANG_UP, HANG_UP, away, stopped("OK")]).await;
+    let script =
+        ScriptedServer::play([data(UPID), HANG_UP, HANG_UP, HANG_UP, away, stopped("OK")]).await;
     script.client().run(ApiCall::post("/clone"), PATIENCE).await.unwrap();
     assert_eq!(script.lines().len(), 6);
 }
 
 #[tokio::test]
 async fn a_task_that_outlasts_our_patience_is_not_called_failed() {
-    let script = Script::play([data(UPID), data(r#"{"status":"running"}"#)]).await;
+    let script = ScriptedServer::play([data(UPID), data(r#"{"status":"running"}"#)]).await;
     let error = script.client().run(ApiCall::post("/clone"), Duration::ZERO).await.unwrap_err();
     assert!(matches!(error, ApiError::StillRunning(_)), "{error}");
 }

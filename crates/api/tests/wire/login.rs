@@ -2,7 +2,7 @@
 
 use pvelink_api::{ApiError, Client, Credentials};
 
-use crate::server::{Script, data, reply, token};
+use crate::server::{ScriptedServer, data, reply, token};
 
 fn ticket(value: &str) -> String {
     data(&format!(r#"{{"ticket":"{value}","CSRFPreventionToken":"csrf-{value}"}}"#))
@@ -16,7 +16,7 @@ fn version() -> String {
     data(r#"{"version":"8.4.21"}"#)
 }
 
-fn client(script: &Script, otp: Option<&str>) -> Client {
+fn client(script: &ScriptedServer, otp: Option<&str>) -> Client {
     let (user, password) = ("root@pam".parse().unwrap(), "p&ss".into());
     Client::new(
         vec![script.server()],
@@ -24,14 +24,14 @@ fn client(script: &Script, otp: Option<&str>) -> Client {
     )
 }
 
-fn logins(script: &Script) -> Vec<String> {
+fn logins(script: &ScriptedServer) -> Vec<String> {
     let bodies = script.seen().into_iter().map(|seen| seen.body);
     bodies.filter_map(|body| Some(body.strip_prefix("username=root%40pam&")?.to_owned())).collect()
 }
 
 #[tokio::test]
 async fn calls_in_parallel_share_one_login() {
-    let script = Script::play([ticket("one"), version(), version()]).await;
+    let script = ScriptedServer::play([ticket("one"), version(), version()]).await;
     let client = client(&script, None);
     tokio::try_join!(client.version(), client.version()).unwrap();
     assert_eq!(logins(&script), ["password=p%26ss"]);
@@ -45,7 +45,8 @@ async fn calls_in_parallel_share_one_login() {
 #[tokio::test]
 async fn the_second_factor_answers_the_challenge_and_is_not_needed_for_renewal() {
     let script =
-        Script::play([challenge(), ticket("one"), version(), ticket("two"), version()]).await;
+        ScriptedServer::play([challenge(), ticket("one"), version(), ticket("two"), version()])
+            .await;
     let client = client(&script, Some("123456"));
     client.version().await.unwrap();
     client.renew_ticket().await.unwrap();
@@ -59,13 +60,13 @@ async fn the_second_factor_answers_the_challenge_and_is_not_needed_for_renewal()
 
 #[tokio::test]
 async fn a_missing_second_factor_is_asked_for() {
-    let script = Script::play([challenge()]).await;
+    let script = ScriptedServer::play([challenge()]).await;
     assert!(matches!(client(&script, None).version().await, Err(ApiError::SecondFactorNeeded(_))));
 }
 
 #[tokio::test]
 async fn a_ticket_that_stopped_working_is_replaced() {
-    let script = Script::play([
+    let script = ScriptedServer::play([
         ticket("one"),
         reply("401 Authentication failed!", ""),
         ticket("two"),
@@ -78,7 +79,7 @@ async fn a_ticket_that_stopped_working_is_replaced() {
 
 #[tokio::test]
 async fn a_refused_login_is_tried_once_only() {
-    let script = Script::play([challenge(), reply("401 authentication failure", "")]).await;
+    let script = ScriptedServer::play([challenge(), reply("401 authentication failure", "")]).await;
     let client = client(&script, Some("000000"));
     for _ in 0..3 {
         assert!(matches!(client.version().await, Err(ApiError::SecondFactorRefused(_))));
@@ -88,14 +89,14 @@ async fn a_refused_login_is_tried_once_only() {
 
 #[tokio::test]
 async fn a_reply_of_the_wrong_shape_is_not_quoted() {
-    let script = Script::play([data(r#""PVE:root@pam:secret""#)]).await;
+    let script = ScriptedServer::play([data(r#""PVE:root@pam:secret""#)]).await;
     let error = client(&script, None).version().await.unwrap_err();
     assert!(!format!("{error} {error:?}").contains("secret"), "{error}");
 }
 
 #[tokio::test]
 async fn extra_headers_go_with_every_request_and_never_replace_the_login() {
-    let script = Script::play([version()]).await;
+    let script = ScriptedServer::play([version()]).await;
     let mut server = script.server();
     server.proxy_config.headers = "X-Gate, open ,Authorization,other".parse().unwrap();
     Client::new(vec![server], token()).version().await.unwrap();

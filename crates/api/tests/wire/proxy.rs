@@ -4,12 +4,12 @@ use pvelink_api::{ApiError, Client};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::server::{Script, data, token};
+use crate::server::{ScriptedServer, data, token};
 
 /// Asks for the version through a proxy that answers each message of a connection with its next
 /// reply, and then connects the client to the API.
 async fn version_through(scheme: &str, connections: &'static [&[&[u8]]]) -> Result<(), ApiError> {
-    let mut server = Script::play([data(r#"{"version":"9.2"}"#)]).await.server();
+    let mut server = ScriptedServer::play([data(r#"{"version":"9.2"}"#)]).await.server();
     let api = server.origin.to_string().replace("https://", "");
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy = format!("{scheme}://me:hunter2@{}", listener.local_addr().unwrap());

@@ -3,7 +3,7 @@
 use pvelink_api::{AgentReply, GuestInterface};
 use pvelink_model::{GuestKind, GuestStatus, NodeName, Vmid};
 
-use crate::server::{Script, data, reply};
+use crate::server::{ScriptedServer, data, reply};
 
 fn guest() -> (NodeName, Vmid) {
     ("pve".parse().unwrap(), "200".parse().unwrap())
@@ -23,7 +23,7 @@ async fn the_nodes_own_list_corrects_the_stale_cluster_list() {
             {"vmid":"201","node":"pve2","type":"qemu","status":"offline","name":"VM 201","template":"1"}]"#,
     );
     let fresh = data(r#"[{"vmid":"200","name":1234,"status":"running","tags":"a;b"}]"#);
-    let script = Script::play([stale.clone(), stale, fresh]).await;
+    let script = ScriptedServer::play([stale.clone(), stale, fresh]).await;
     let listed = script.client().guests().await.unwrap();
     let [new, away] = &listed[..] else { panic!("{listed:?}") };
     assert_eq!((new.guest.name.as_deref(), new.status), (Some("1234"), GuestStatus::Running));
@@ -37,7 +37,8 @@ async fn the_nodes_own_list_corrects_the_stale_cluster_list() {
 
 #[tokio::test]
 async fn a_config_is_asked_for_as_it_runs_and_read_as_text() {
-    let script = Script::play([data(r#"{"cores":2,"memory":"128","lxc":[["a","b"]]}"#)]).await;
+    let script =
+        ScriptedServer::play([data(r#"{"cores":2,"memory":"128","lxc":[["a","b"]]}"#)]).await;
     let (node, vmid) = guest();
     let config = script.client().current_config(&node, GuestKind::Lxc, vmid).await.unwrap();
     assert_eq!(format!("{config:?}"), r#"{"cores": "2", "memory": "128"}"#);
@@ -63,7 +64,12 @@ async fn each_state_of_an_agent_has_its_own_outcome() {
     ] {
         let (node, vmid) = guest();
         assert_eq!(
-            Script::play([reply]).await.client().agent_interfaces(&node, vmid).await.unwrap(),
+            ScriptedServer::play([reply])
+                .await
+                .client()
+                .agent_interfaces(&node, vmid)
+                .await
+                .unwrap(),
             outcome
         );
     }
@@ -72,7 +78,7 @@ async fn each_state_of_an_agent_has_its_own_outcome() {
 #[tokio::test]
 async fn an_older_containers_interfaces_are_read_too() {
     let older = data(r#"[{"name":"eth0","hwaddr":"bc:24:11:00:00:c8","inet":"192.0.2.7/24"}]"#);
-    let client = Script::play([older, data("null")]).await.client();
+    let client = ScriptedServer::play([older, data("null")]).await.client();
     let (node, vmid) = guest();
     let last = GuestInterface { may_have_more: true, ..eth0(&["192.0.2.7"]).remove(0) };
     assert_eq!(client.container_interfaces(&node, vmid).await.unwrap(), Some(vec![last]));
@@ -84,6 +90,7 @@ async fn a_storage_that_only_other_nodes_have_is_left_out() {
     let listed = data(
         r#"[{"storage":"here","type":"dir","enabled":1},{"storage":"there","type":"zfspool","enabled":0}]"#,
     );
-    let storages = Script::play([listed]).await.client().storages(&guest().0).await.unwrap();
+    let storages =
+        ScriptedServer::play([listed]).await.client().storages(&guest().0).await.unwrap();
     assert_eq!(storages.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["here"]);
 }

@@ -32,7 +32,7 @@ pub fn token() -> Credentials {
 }
 
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct ReceivedRequest {
     pub connection: usize,
     /// The method and the target, without `/api2/json`.
     pub line: String,
@@ -40,14 +40,14 @@ pub struct Seen {
     pub body: String,
 }
 
-pub struct Script {
+pub struct ScriptedServer {
     pub url: ApiUrl,
     pub ca: Ca,
     pub fingerprint: Fingerprint,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<ReceivedRequest>>>,
 }
 
-impl Script {
+impl ScriptedServer {
     pub async fn play(replies: impl IntoIterator<Item = String>) -> Self {
         Self::with_certificate(CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), replies)
             .await
@@ -114,7 +114,7 @@ impl Script {
         Client::new(vec![self.server()], token())
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
+    pub fn seen(&self) -> Vec<ReceivedRequest> {
         self.seen.lock().unwrap().clone()
     }
 
@@ -123,7 +123,10 @@ impl Script {
     }
 }
 
-async fn read(stream: &mut (impl AsyncBufReadExt + Unpin), connection: usize) -> Option<Seen> {
+async fn read(
+    stream: &mut (impl AsyncBufReadExt + Unpin),
+    connection: usize,
+) -> Option<ReceivedRequest> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         stream.read_line(&mut head).await.ok().filter(|count| *count > 0)?;
@@ -133,5 +136,5 @@ async fn read(stream: &mut (impl AsyncBufReadExt + Unpin), connection: usize) ->
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body).await.ok()?;
     let (line, body) = (line.replace("/api2/json", ""), String::from_utf8(body).ok()?);
-    Some(Seen { connection, line, headers: headers.to_owned(), body })
+    Some(ReceivedRequest { connection, line, headers: headers.to_owned(), body })
 }

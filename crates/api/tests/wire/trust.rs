@@ -1,22 +1,22 @@
-//! Which certificates are believed.
+//! Which certificates are trusted.
 
 use pvelink_api::{ApiError, Ca, Client, TlsTrust, UntrustedReason, http::DialError};
 use rcgen::CertificateParams;
 
-use crate::server::{Script, data, token};
+use crate::server::{ScriptedServer, data, token};
 
-async fn node_named(name: &str, last_year: i32) -> Script {
+async fn node_named(name: &str, last_year: i32) -> ScriptedServer {
     let mut leaf = CertificateParams::new([name.to_owned()]).unwrap();
     leaf.not_after = rcgen::date_time_ymd(last_year, 1, 1);
-    Script::with_certificate(leaf, vec![data(r#"{"version":"9.2"}"#); 9]).await
+    ScriptedServer::with_certificate(leaf, vec![data(r#"{"version":"9.2"}"#); 9]).await
 }
 
-async fn verdict(script: &Script, trust: TlsTrust) -> Result<(), UntrustedReason> {
+async fn verdict(script: &ScriptedServer, trust: TlsTrust) -> Result<(), UntrustedReason> {
     let before = script.seen().len();
     match Client::new(vec![script.trusted_by(trust)], token()).version().await {
         Ok(_) => Ok(()),
-        Err(ApiError::Unreachable(obstacles)) => {
-            let DialError::Certificate(untrusted) = obstacles.0[0].1 else { panic!("{obstacles}") };
+        Err(ApiError::Unreachable(errors)) => {
+            let DialError::Certificate(untrusted) = errors.0[0].1 else { panic!("{errors}") };
             assert_eq!(untrusted.fingerprint, script.fingerprint);
             assert_eq!(script.seen().len(), before, "the token was sent");
             Err(untrusted.why)
@@ -30,7 +30,7 @@ fn pinned(ca: &Ca, name: Option<&str>) -> TlsTrust {
 }
 
 #[tokio::test]
-async fn only_the_pinned_ca_or_certificate_is_believed() {
+async fn only_the_pinned_ca_or_certificate_is_trusted() {
     let (ours, other) = (node_named("127.0.0.1", 4000).await, node_named("127.0.0.1", 4000).await);
     assert_eq!(verdict(&ours, pinned(&ours.ca, None)).await, Ok(()));
     assert_eq!(verdict(&ours, pinned(&other.ca, None)).await, Err(UntrustedReason::UnknownIssuer));

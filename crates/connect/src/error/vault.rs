@@ -18,8 +18,8 @@ pub enum VaultError {
         "no answer from Vault\n{0}\nfix: check VAULT_ADDR and VAULT_CACERT with `vault status`"
     )]
     Unreachable(String),
-    #[error("Vault refused to {action} {path}: {said}\nfix: {fix}")]
-    Refused { action: &'static str, path: String, said: String, fix: String },
+    #[error("Vault refused to {action} {path}: {message}\nfix: {fix}")]
+    Refused { action: &'static str, path: String, message: String, fix: String },
     #[error("{0} is not a KV version 2 mount\nfix: vault kv enable-versioning {0}")]
     NotKv2(String),
     #[error(

@@ -1,6 +1,6 @@
 //! The client of the node program.
 
-mod link;
+mod connection;
 mod process;
 mod shell;
 mod start;
@@ -20,19 +20,19 @@ use tokio::time::timeout;
 
 use crate::ssh::{SshLogin, StderrTail};
 use crate::{ConnectError, retry_ssh_login};
-use link::Link;
-use process::{Input, Process};
+use connection::NodeConnection;
+use process::{NodeProcess, ProcessInput};
 pub use start::NodeProgram;
 
 /// How long a node may take to read its own files.
-const READ: Duration = Duration::from_secs(15);
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long it may take over a sweep or a change.
-const WORK: Duration = Duration::from_secs(90);
+const WORK_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A running node program. Clones share the connection, which ends with the last of them.
 #[derive(Clone)]
 pub struct NodeClient {
-    link: Arc<Link>,
+    connection: Arc<NodeConnection>,
     relayed: bool,
     /// Set once the node stops answering, although the connection that leads to it stays open.
     is_lost: Arc<AtomicBool>,
@@ -46,7 +46,7 @@ impl NodeClient {
         program: NodeProgram,
         interactive: bool,
     ) -> Result<Self, ConnectError> {
-        let start = || Process::start(ssh, program, interactive);
+        let start = || NodeProcess::start(ssh, program, interactive);
         Self::over(
             retry_ssh_login(start, |outcome| matches!(outcome, Err(ConnectError::HungUp { .. })))
                 .await?,
@@ -58,12 +58,14 @@ impl NodeClient {
         api: &pvelink_api::Client,
         program: NodeProgram,
     ) -> Result<Self, ConnectError> {
-        Self::over(Process::start_in_shell(api, program).await?)
+        Self::over(NodeProcess::start_in_shell(api, program).await?)
     }
 
-    fn over((process, stdin, greeting): (Process, Input, Greeting)) -> Result<Self, ConnectError> {
+    fn over(
+        (process, stdin, greeting): (NodeProcess, ProcessInput, Greeting),
+    ) -> Result<Self, ConnectError> {
         Self {
-            link: Arc::new(Link::new(process, stdin)),
+            connection: Arc::new(NodeConnection::new(process, stdin)),
             relayed: false,
             is_lost: Arc::default(),
             greeting,
@@ -74,9 +76,13 @@ impl NodeClient {
     /// Another member of the cluster, reached through this one.
     pub async fn relay_to(&self, name: &NodeName) -> Result<Self, ConnectError> {
         let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
-        let other =
-            Self { link: Arc::clone(&self.link), relayed: true, is_lost: Arc::default(), greeting };
-        let greet = || other.call(NodeRequest::Greet, READ);
+        let other = Self {
+            connection: Arc::clone(&self.connection),
+            relayed: true,
+            is_lost: Arc::default(),
+            greeting,
+        };
+        let greet = || other.call(NodeRequest::Greet, READ_TIMEOUT);
         match retry_ssh_login(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
             .await?
         {
@@ -94,11 +100,11 @@ impl NodeClient {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.link.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
+        self.connection.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
     }
 
     pub async fn members(&self) -> Result<Vec<ClusterMember>, ConnectError> {
-        match self.call(NodeRequest::Cluster, READ).await? {
+        match self.call(NodeRequest::Cluster, READ_TIMEOUT).await? {
             NodeReply::Cluster(members) => Ok(members),
             _ => Err(self.outdated()),
         }
@@ -106,7 +112,7 @@ impl NodeClient {
 
     /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
     pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, ConnectError> {
-        match self.call(NodeRequest::Guests { vmids }, READ).await? {
+        match self.call(NodeRequest::Guests { vmids }, READ_TIMEOUT).await? {
             NodeReply::Guests(guests) => Ok(guests),
             _ => Err(self.outdated()),
         }
@@ -116,7 +122,7 @@ impl NodeClient {
         &self,
         vmids: Vec<Vmid>,
     ) -> Result<Vec<(Vmid, GuestDetails)>, ConnectError> {
-        match self.call(NodeRequest::Details { vmids }, READ).await? {
+        match self.call(NodeRequest::Details { vmids }, READ_TIMEOUT).await? {
             NodeReply::Details(details) => Ok(details),
             _ => Err(self.outdated()),
         }
@@ -124,7 +130,8 @@ impl NodeClient {
 
     /// Whether this node has a snippet, or `None` if it cannot tell.
     pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, ConnectError> {
-        match self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ).await? {
+        match self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ_TIMEOUT).await?
+        {
             NodeReply::Exists(exists) => Ok(exists),
             _ => Err(self.outdated()),
         }
@@ -132,18 +139,18 @@ impl NodeClient {
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
     pub async fn snippet(&self, request: SnippetRequest) -> Result<NodeReply, ConnectError> {
-        self.call(NodeRequest::Snippet(request), WORK).await
+        self.call(NodeRequest::Snippet(request), WORK_TIMEOUT).await
     }
 
     /// Asks about guests of this node.
     pub fn find(&self, vmids: Vec<Vmid>, question: Question) -> ReportStream {
-        let limit = (!question.watch).then_some(WORK);
+        let limit = (!question.watch).then_some(WORK_TIMEOUT);
         ReportStream { pending: self.send(NodeRequest::Find { vmids, question }), limit }
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
     pub async fn admin(&self, request: AdminRequest) -> Result<NodeReply, ConnectError> {
-        self.call(NodeRequest::Admin(request), WORK).await
+        self.call(NodeRequest::Admin(request), WORK_TIMEOUT).await
     }
 
     /// The error for a reply that does not fit its request.
@@ -162,10 +169,10 @@ impl NodeClient {
         self.send(request).reply(Some(limit)).await
     }
 
-    fn send(&self, request: NodeRequest) -> Pending {
+    fn send(&self, request: NodeRequest) -> PendingCall {
         tracing::trace!("to {}: {request:?}", self.name());
-        let (id, replies) = self.link.call(self.relay(), request);
-        Pending { node: self.clone(), id, replies }
+        let (id, replies) = self.connection.call(self.relay(), request);
+        PendingCall { node: self.clone(), id, replies }
     }
 
     fn relay(&self) -> Option<NodeName> {
@@ -184,7 +191,7 @@ fn was_relay_turned_away(error: &ConnectError) -> bool {
 
 /// The answers to [`NodeClient::find`]. Dropping this ends the search.
 pub struct ReportStream {
-    pending: Pending,
+    pending: PendingCall,
     limit: Option<Duration>,
 }
 
@@ -204,13 +211,13 @@ impl ReportStream {
     }
 }
 
-struct Pending {
+struct PendingCall {
     node: NodeClient,
     id: u64,
     replies: UnboundedReceiver<ReplyEnvelope>,
 }
 
-impl Pending {
+impl PendingCall {
     async fn reply(&mut self, limit: Option<Duration>) -> Result<NodeReply, ConnectError> {
         let node = self.node.name().clone();
         let limit = limit.unwrap_or(Duration::MAX);
@@ -219,9 +226,10 @@ impl Pending {
                 self.node.is_lost.store(true, Ordering::Relaxed);
                 Err(ConnectError::TimedOut { node, seconds: limit.as_secs() })
             }
-            Ok(None) => {
-                Err(ConnectError::Lost { node, stderr: self.node.link.ended().unwrap_or_default() })
-            }
+            Ok(None) => Err(ConnectError::Lost {
+                node,
+                stderr: self.node.connection.ended().unwrap_or_default(),
+            }),
             Ok(Some(ReplyEnvelope { reply: NodeReply::Failed(message), hint, .. })) => {
                 let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
                 Err(ConnectError::Failed { node, message, hint })
@@ -234,8 +242,8 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingCall {
     fn drop(&mut self) {
-        self.node.link.cancel(self.id, self.node.relay());
+        self.node.connection.cancel(self.id, self.node.relay());
     }
 }

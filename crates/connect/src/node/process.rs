@@ -11,23 +11,23 @@ use tokio::time::timeout;
 
 use crate::ssh::StderrTail;
 
-pub(super) type Input = Box<dyn AsyncWrite + Send + Unpin>;
-type Output = Box<dyn AsyncRead + Send + Sync + Unpin>;
+pub(super) type ProcessInput = Box<dyn AsyncWrite + Send + Unpin>;
+type ProcessOutput = Box<dyn AsyncRead + Send + Sync + Unpin>;
 
 /// The `ssh` or the shell that the node program runs under.
-pub(super) struct Process {
+pub(super) struct NodeProcess {
     /// With the task that reads its errors. `None` for a shell behind the API.
     pub child: Option<(Child, JoinHandle<()>)>,
-    stdout: BufReader<Output>,
+    stdout: BufReader<ProcessOutput>,
     stderr: Arc<Mutex<StderrTail>>,
 }
 
-impl Process {
+impl NodeProcess {
     /// `command` must have pipes for its input, output and errors.
-    pub fn spawn(mut command: Command) -> std::io::Result<(Self, Input)> {
+    pub fn spawn(mut command: Command) -> std::io::Result<(Self, ProcessInput)> {
         let mut child = command.kill_on_drop(true).spawn()?;
-        let stdin: Input = Box::new(child.stdin.take().expect("piped"));
-        let stdout = BufReader::<Output>::new(Box::new(child.stdout.take().expect("piped")));
+        let stdin: ProcessInput = Box::new(child.stdin.take().expect("piped"));
+        let stdout = BufReader::<ProcessOutput>::new(Box::new(child.stdout.take().expect("piped")));
         let mut errors = BufReader::new(child.stderr.take().expect("piped"));
         let stderr = Arc::<Mutex<StderrTail>>::default();
         let noted = Arc::clone(&stderr);
@@ -39,9 +39,9 @@ impl Process {
         Ok((Self { child: Some((child, reader)), stdout, stderr }, stdin))
     }
 
-    pub fn on_terminal(terminal: DuplexStream) -> (Self, Input) {
+    pub fn on_terminal(terminal: DuplexStream) -> (Self, ProcessInput) {
         let (screen, keyboard) = tokio::io::split(terminal);
-        let stdout = BufReader::<Output>::new(Box::new(screen));
+        let stdout = BufReader::<ProcessOutput>::new(Box::new(screen));
         (Self { child: None, stdout, stderr: Arc::default() }, Box::new(keyboard))
     }
 
@@ -53,12 +53,12 @@ impl Process {
         self.stderr.lock().expect("never poisoned").push(text);
     }
 
-    pub fn forget_noise(&self) {
+    pub fn clear_output(&self) {
         *self.stderr.lock().expect("never poisoned") = StderrTail::default();
     }
 
     /// What was printed, once the process has had a moment to end.
-    pub async fn last_words(&mut self) -> StderrTail {
+    pub async fn final_output(&mut self) -> StderrTail {
         // Bounded, since a proxy command may outlive ssh and keep the pipe open.
         if let Some((child, reader)) = &mut self.child {
             let ended = async { tokio::join!(child.wait(), reader) };

@@ -1,4 +1,4 @@
-//! From a shell on a node to a running node program.
+//! Starting the node program, and uploading it first if the node lacks it.
 
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use pvelink_model::text::excerpt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::process::{Input, Process};
+use super::process::{NodeProcess, ProcessInput};
 use super::shell;
 use crate::ConnectError;
 use crate::ssh::{SshLogin, piped_command};
 
 /// How long a login, and then each step of the start, may take when no person is involved.
-const STEP: Duration = Duration::from_secs(15);
+const STEP_TIMEOUT: Duration = Duration::from_secs(15);
 /// For a person's typing, and for the upload over a slow link.
-const LONG_STEP: Duration = Duration::from_secs(300);
+const LONG_STEP_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The node program, to be uploaded where it is missing.
 #[derive(Clone, Copy)]
@@ -25,18 +25,18 @@ pub struct NodeProgram {
     pub sha256: &'static str,
 }
 
-impl Process {
+impl NodeProcess {
     pub async fn start(
         ssh: Option<&SshLogin>,
         program: NodeProgram,
         interactive: bool,
-    ) -> Result<(Self, Input, Greeting), ConnectError> {
+    ) -> Result<(Self, ProcessInput, Greeting), ConnectError> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
         let installed = bootstrap::path(program.sha256);
         let command = if let Some(ssh) = ssh {
             ssh.command(&remote, interactive).await?
         } else if std::fs::File::open(&installed).is_ok() {
-            // Only root can open it, and then the shells would do nothing but take time.
+            // Only root can open the file, so neither sudo nor an upload is needed.
             piped_command(&installed)
         } else {
             let mut shell = piped_command("sh");
@@ -50,16 +50,16 @@ impl Process {
         Ok((process, stdin, greeting))
     }
 
-    /// pveproxy has no flow control, and hangs up when 640 KiB wait in it. The upload cannot bring
-    /// that about, since the kernel takes more than the whole program off its hands.
+    /// pveproxy has no flow control, and hangs up when 640 KiB wait in it. The upload stays
+    /// below that, because the kernel's buffers hold more than the whole program.
     pub async fn start_in_shell(
         api: &pvelink_api::Client,
         program: NodeProgram,
-    ) -> Result<(Self, Input, Greeting), ConnectError> {
+    ) -> Result<(Self, ProcessInput, Greeting), ConnectError> {
         let (mut process, mut stdin) = Self::on_terminal(api.terminal().await?);
         let command = bootstrap::command(program.sha256, program.bytes.len());
         if !shell::run(&mut process, &mut stdin, &command).await {
-            return Err(ConnectError::NoShell { stderr: process.last_words().await.to_string() });
+            return Err(ConnectError::NoShell { stderr: process.final_output().await.to_string() });
         }
         let greeting = process.await_greeting(&mut stdin, None, program, false).await?;
         Ok((process, stdin, greeting))
@@ -67,14 +67,15 @@ impl Process {
 
     async fn await_greeting(
         &mut self,
-        stdin: &mut Input,
+        stdin: &mut ProcessInput,
         ssh: Option<&SshLogin>,
         program: NodeProgram,
         interactive: bool,
     ) -> Result<Greeting, ConnectError> {
         let without_ssh = if self.child.is_some() { "this machine" } else { "the API's node" };
         let place = ssh.map_or_else(|| without_ssh.to_owned(), SshLogin::destination);
-        let mut deadline = Instant::now() + if interactive { LONG_STEP } else { STEP };
+        let mut deadline =
+            Instant::now() + if interactive { LONG_STEP_TIMEOUT } else { STEP_TIMEOUT };
         let mut in_sudo = false;
         loop {
             let line = match timeout_at(deadline, self.line()).await {
@@ -91,7 +92,7 @@ impl Process {
                 StartupLine::Upload => {
                     tracing::info!("uploading the node program to {place}");
                     in_sudo = false;
-                    deadline = Instant::now() + LONG_STEP;
+                    deadline = Instant::now() + LONG_STEP_TIMEOUT;
                     let _ = timeout_at(deadline, stdin.write_all(program.bytes)).await;
                 }
                 StartupLine::Sudo => in_sudo = true,
@@ -102,7 +103,7 @@ impl Process {
                         return Err(ConnectError::Sudo { place, why, stderr: String::new() });
                     };
                     let _ = stdin.write_all((password + "\n").as_bytes()).await;
-                    deadline = Instant::now() + STEP;
+                    deadline = Instant::now() + STEP_TIMEOUT;
                 }
                 StartupLine::NoSudo => {
                     return Err(ConnectError::Sudo {
@@ -118,7 +119,7 @@ impl Process {
                 StartupLine::Other(text) => self.note(&text),
             }
         }
-        let stderr = self.last_words().await;
+        let stderr = self.final_output().await;
         // 255 is ssh's own failure. Any other status is the remote command's.
         let status = self.child.as_mut().and_then(|(child, _)| child.try_wait().ok()?);
         let ssh_failed = status.is_some_and(|status| status.code() == Some(255));

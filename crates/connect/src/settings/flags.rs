@@ -8,7 +8,7 @@ use pvelink_model::Subnet;
 use crate::Environment;
 use crate::ssh::SshTarget;
 
-/// What the caller was told directly. It beats the environment.
+/// Command-line flags, or their equivalents in the provider. They override the environment.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub ssh: Option<SshTarget>,
@@ -25,7 +25,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// The Vault path and the profile that were named. Either flag beats both variables.
+    /// The Vault path and the profile that were named. Either flag overrides both variables.
     pub fn named_sources(&self, environment: &Environment) -> (Option<String>, Option<String>) {
         if self.vault.is_some() || self.profile.is_some() {
             return (self.vault.clone(), self.profile.clone());

@@ -14,7 +14,7 @@ use crate::contact::same_login;
 use crate::ssh::{SshLogin, SshTarget};
 use crate::{NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, read_ca};
 
-/// One source, and the places that it names.
+/// One source of settings, with the API URL, the SSH login and the nodes that it names.
 #[derive(Default)]
 struct Layer {
     values: SettingValues,
@@ -125,7 +125,8 @@ impl<'a> Layers<'a> {
         Ok(settings)
     }
 
-    /// Unlike a flag, a variable may have been forgotten.
+    /// The variables that lead away from the stored cluster. They get a warning and flags do not,
+    /// because a variable may have been exported long ago and forgotten.
     fn overruling_variables(&self) -> impl Iterator<Item = SettingKey> {
         let Self { flags, environment, stored, .. } = self;
         let url = environment.url.as_ref().filter(|_| flags.api.is_none() && stored.url.is_some());
@@ -135,7 +136,7 @@ impl<'a> Layers<'a> {
         url.into_iter().chain(target.filter(|it| !stored.has_login(it)).map(|_| SettingKey::SSH))
     }
 
-    /// The environment, and what is stored if it is for this place.
+    /// The environment, and the stored settings if they are for the chosen URL or login.
     fn sources(&self, stored_fits: bool) -> impl Iterator<Item = &Layer> {
         [&self.environment].into_iter().chain(stored_fits.then_some(&self.stored))
     }
@@ -257,7 +258,8 @@ fn first<T>(
     sources.iter().find_map(|layer| get(&layer.values).transpose()).transpose()
 }
 
-/// The list of nodes that has the chosen one. Stored credentials fail over only within their own.
+/// The nodes to fail over to: the list that has the chosen node. Stored credentials may use only
+/// the list that was stored with them.
 fn failover<'a>(
     sources: &[&'a Layer],
     credentials: &SettingSource,

@@ -16,7 +16,7 @@ use crate::ssh::SshLogin;
 use crate::{ConnectError, NodeContact, NodeProgram, Nodes, SettingSource, SettingValues};
 pub use flags::Flags;
 
-/// How long a login has to itself before the next node is tried beside it.
+/// How long to wait for a login before also trying the next node.
 const HEAD_START: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -55,17 +55,17 @@ impl Settings {
         if self.logins.len() < 2 {
             return open(self.logins.first()).await;
         }
-        // Several logins at once would talk over each other's prompts.
+        // Several logins at once would mix their prompts on the terminal.
         let proxied = self.interactive && self.logins.iter().any(|ssh| ssh.address.is_some());
         let attempts = self.logins.iter().map(|ssh| open(Some(ssh))).collect();
         match first_to_succeed(attempts, if proxied { Duration::MAX } else { HEAD_START }).await {
             Ok((_, nodes)) => Ok(nodes),
             Err(mut errors) => {
-                // A node that refuses us says more than one that is down.
-                let telling = errors
+                // A refusal tells the user more than a node that is down.
+                let most_useful = errors
                     .iter()
                     .position(|error| !matches!(error, ConnectError::Unreachable { .. }));
-                Err(errors.swap_remove(telling.unwrap_or(0)))
+                Err(errors.swap_remove(most_useful.unwrap_or(0)))
             }
         }
     }

@@ -17,7 +17,7 @@ impl Settings {
         Self::resolve_with(flags, &Environment::current()).await
     }
 
-    /// Like [`Self::resolve`], for a caller that has added to the environment.
+    /// Like [`Self::resolve`], with these variables in place of the process's own.
     pub async fn resolve_with(
         flags: Flags,
         environment: &Environment,
@@ -29,7 +29,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// As [`Self::resolve`], with these variables in place of the process's own.
+    /// Like [`Self::resolve_with`], but settings that name no cluster are not an error.
     pub async fn resolve_in(
         flags: Flags,
         environment: &Environment,
@@ -53,7 +53,7 @@ impl Settings {
             });
             warnings = match added {
                 Ok(warnings) => warnings,
-                // A file that nobody asked for must not stop someone who has said where to go.
+                // The user has named a cluster and no profile, so a bad file is only a warning.
                 Err(error) if layers.has_destination() => vec![error.to_string()],
                 Err(error) => return Err(error),
             };
@@ -71,8 +71,8 @@ impl Settings {
 }
 
 impl Flags {
-    /// The login for `setup`. It takes nothing from a profile or Vault, and not the restricted
-    /// key that an earlier `setup` exported, for which `is_restricted` is true.
+    /// The login for `setup`. It takes nothing from a profile or Vault. It also ignores a key for
+    /// which `is_restricted` is true: an earlier `setup` exported that one.
     pub fn administrator(
         &self,
         environment: &Environment,

@@ -1,3 +1,5 @@
+//! Which source each setting comes from, and how the file of profiles is read and written.
+
 use std::os::unix::fs::PermissionsExt;
 
 use tempfile::TempDir;

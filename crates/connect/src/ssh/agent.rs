@@ -14,27 +14,28 @@ use crate::ConnectError;
 #[derive(Debug)]
 pub struct SshAgent {
     pub socket: PathBuf,
-    _keeper: Child,
+    _process: Child,
 }
 
 impl SshAgent {
     pub async fn start(key: &SshKey) -> Result<Self, ConnectError> {
         // The shell waits for its input to close, which even SIGKILL of pvelink brings about.
-        const KEEPER: &str = r#"trap "" PIPE; echo; read -r _; kill "$SSH_AGENT_PID"; rm -rf "$0""#;
+        const CLEAN_UP: &str =
+            r#"trap "" PIPE; echo; read -r _; kill "$SSH_AGENT_PID"; rm -rf "$0""#;
         let failed = |program, cause: std::io::Error| ConnectError::no_program(program, &cause);
         // Not TMPDIR: a socket's path is limited to about 100 bytes.
         let folder = tempfile::Builder::new().prefix("pvelink-").tempdir_in("/tmp");
         let folder = folder.map_err(|cause| failed("ssh-agent", cause))?;
         let socket = folder.path().join("agent");
         let mut agent = piped_command("ssh-agent");
-        agent.arg("-a").arg(&socket).args(["sh", "-c", KEEPER]).arg(folder.path());
+        agent.arg("-a").arg(&socket).args(["sh", "-c", CLEAN_UP]).arg(folder.path());
         // In a group of its own, so that Ctrl-C does not end it before it has cleaned up.
-        let mut keeper = agent
+        let mut process = agent
             .process_group(0)
             .stderr(Stdio::null())
             .spawn()
             .map_err(|cause| failed("ssh-agent", cause))?;
-        let mut ready = BufReader::new(keeper.stdout.take().expect("piped"));
+        let mut ready = BufReader::new(process.stdout.take().expect("piped"));
         if !matches!(ready.read_line(&mut String::new()).await, Ok(1..)) {
             return Err(ConnectError::no_program("ssh-agent", &"it ended at once"));
         }
@@ -51,6 +52,6 @@ impl SshAgent {
         if !added.status.success() {
             return Err(ConnectError::BadKey { stderr: StderrTail::of(&added.stderr).to_string() });
         }
-        Ok(Self { socket, _keeper: keeper })
+        Ok(Self { socket, _process: process })
     }
 }

@@ -2,13 +2,13 @@
 
 use tokio::process::Command;
 
-use super::config::Config;
+use super::config::EffectiveConfig;
 use super::login::PINNED_NAME;
 use super::spawn::{piped_command, without_prompts};
 use super::{SshAgent, SshLogin};
 use crate::ConnectError;
 
-/// For a clean pipe to one command, and a dead connection noticed in ten seconds.
+/// Options for a plain pipe to one command. A dead connection is noticed within ten seconds.
 const ALWAYS: [&str; 11] = [
     "RequestTTY=no",
     "RemoteCommand=none",
@@ -29,7 +29,7 @@ const IF_KNOWN: [(&str, &str); 5] = [
     ("sessiontype", "default"),
     ("stdinnull", "no"),
     ("forkafterauthentication", "no"),
-    // Debian's and Apple's. Either would do without the host key.
+    // Debian and Apple add these. Either one could skip the check of the host key.
     ("gssapikeyexchange", "no"),
     ("nohostauthenticationforproxycommand", "no"),
 ];
@@ -45,7 +45,7 @@ impl SshLogin {
             let Some(key) = &self.key else { return Ok(None) };
             self.agent.get_or_try_init(|| SshAgent::start(key)).await.map(Some)
         };
-        let (config, agent) = tokio::try_join!(Config::of(self), agent)?;
+        let (config, agent) = tokio::try_join!(EffectiveConfig::of(self), agent)?;
 
         // Of two values for an option, ssh takes the first.
         let mut options: Vec<String> = ALWAYS.map(str::to_owned).into();

@@ -1,4 +1,4 @@
-//! What the user's SSH config says about a host, and saying the same to an `ssh` that reads none.
+//! Reading the user's SSH config for a host, and passing its route to an `ssh` that runs without it.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use pvelink_model::text::quoted;
 use super::{SshLogin, SshTarget, StderrTail, piped_command};
 use crate::ConnectError;
 
-/// What says how to get to a host and recognise it, as opposed to how to log in.
+/// The options for reaching and recognising a host, as opposed to those for logging in.
 const ROUTE: [&str; 14] = [
     "hostname",
     "user",
@@ -38,7 +38,7 @@ pub struct SshRoute {
 
 impl SshLogin {
     pub async fn route(&self) -> Result<SshRoute, ConnectError> {
-        let config = Config::of(self).await?;
+        let config = EffectiveConfig::of(self).await?;
         Ok(SshRoute {
             host: config.get("hostname").unwrap_or(self.target.host()).to_owned(),
             port: config.get("port").and_then(|port| port.parse().ok()).unwrap_or(22),
@@ -48,14 +48,14 @@ impl SshLogin {
     }
 }
 
-pub(super) struct Config {
+pub(super) struct EffectiveConfig {
     /// In place of `~/.ssh/config`.
     file: Option<String>,
     /// As `ssh -G` prints them: names in lower case, and values with no quotes.
     options: BTreeMap<String, String>,
 }
 
-impl Config {
+impl EffectiveConfig {
     pub async fn of(ssh: &SshLogin) -> Result<Self, ConnectError> {
         let file = ssh.config.as_ref().map(|path| path.to_string_lossy().into_owned());
         let mut config = Self { file, options: BTreeMap::new() };
@@ -86,7 +86,7 @@ impl Config {
         self.file.iter().flat_map(|file| ["-F".to_owned(), file.clone()]).collect()
     }
 
-    /// Each for `-o`. `ssh -G` has removed the quotes and expanded some tokens, so that is undone.
+    /// The route as `-o` options. `ssh -G` removes quotes and expands `%`, so both are restored.
     pub fn route_options(&self) -> impl Iterator<Item = String> {
         ROUTE.into_iter().filter_map(|name| {
             let value = self.get(name)?;
@@ -116,7 +116,7 @@ impl Config {
     }
 }
 
-/// Quotes each of a list of paths, in which a blank may also be part of one, as in a home's name.
+/// Quotes each path of a space-separated list. A path may itself hold a space: `/home/Ann Lee/x`.
 fn files(list: &str) -> String {
     let mut paths: Vec<String> = Vec::new();
     for word in list.split(' ') {
@@ -139,12 +139,12 @@ pub fn quote_for_proxy_command(text: &str) -> String {
 mod tests {
     use super::*;
 
-    async fn read(text: &str) -> Config {
+    async fn read(text: &str) -> EffectiveConfig {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         let ssh =
             SshLogin { config: Some(file.path().into()), ..SshLogin::new("pve".parse().unwrap()) };
-        Config { file: None, ..Config::of(&ssh).await.unwrap() }
+        EffectiveConfig { file: None, ..EffectiveConfig::of(&ssh).await.unwrap() }
     }
 
     #[tokio::test]

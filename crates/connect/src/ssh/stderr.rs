@@ -36,7 +36,7 @@ impl StderrTail {
 
     pub fn push(&mut self, line: &str) {
         let line = printable(&line.trim().chars().take(300).collect::<String>());
-        // Each hop of a chain repeats the same last words, which would crowd out the cause. So
+        // Each hop of a chain repeats the same last lines, which would crowd out the cause. So
         // would the three starred lines on post-quantum key exchange, since OpenSSH 10.1.
         if !line.is_empty() && !self.0.contains(&line) && !line.starts_with("** ") {
             tracing::debug!("stderr: {line}");

@@ -1,4 +1,4 @@
-//! Where to log in.
+//! An SSH destination, as the user writes it.
 
 use std::fmt;
 use std::net::Ipv6Addr;

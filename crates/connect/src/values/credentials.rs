@@ -91,7 +91,7 @@ impl SettingValues {
             );
         }
         let (user, token) = text.split_at(text.find('!').unwrap_or(text.len()));
-        let mended = quoted(&format!(
+        let with_realm = quoted(&format!(
             "{}@{}{}",
             excerpt(user),
             if user == "root" { "pam" } else { "pve" },
@@ -99,9 +99,9 @@ impl SettingValues {
         ));
         let fix = match self.source {
             SettingSource::Environment if !self.arguments.contains_key(field.variable) => {
-                format!("export {}={mended}", field.variable)
+                format!("export {}={with_realm}", field.variable)
             }
-            _ => format!("set it to {mended}"),
+            _ => format!("set it to {with_realm}"),
         };
         let detail = "Users made in Proxmox end in @pve, and the node's Linux users in @pam.";
         self.bad(field, format!("the user has no realm\n{detail}\nfix: {fix}"))

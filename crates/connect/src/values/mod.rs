@@ -16,15 +16,15 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::{NodeContact, SettingKey, SettingSource, SettingsError, read_ca};
 pub use credentials::looks_like_secret;
 
-/// By variable, the provider argument that was given in its place.
-pub(crate) type Arguments = BTreeMap<&'static str, &'static str>;
+/// For each variable that a provider argument has replaced, the name of that argument.
+pub(crate) type ArgumentNames = BTreeMap<&'static str, &'static str>;
 
 /// What one source holds.
 #[derive(Clone, Debug, Default)]
 pub struct SettingValues {
     pub source: SettingSource,
     by_key: BTreeMap<String, SecretString>,
-    arguments: Arguments,
+    arguments: ArgumentNames,
 }
 
 impl SettingValues {
@@ -42,7 +42,7 @@ impl SettingValues {
         Self { source, ..Self::default() }
     }
 
-    pub(crate) fn given_as(self, arguments: Arguments) -> Self {
+    pub(crate) fn given_as(self, arguments: ArgumentNames) -> Self {
         Self { arguments, ..self }
     }
 
@@ -66,7 +66,7 @@ impl SettingValues {
         self.by_key.keys().filter(|key| SettingKey::ALL.iter().all(|field| field.key != *key))
     }
 
-    /// How the user knows this setting.
+    /// The name under which the user gave this setting, for messages.
     pub fn label(&self, field: SettingKey) -> String {
         match &self.source {
             SettingSource::Environment => {

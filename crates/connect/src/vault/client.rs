@@ -21,34 +21,34 @@ pub(super) struct Vault {
     /// What a reverse proxy puts before `/v1`.
     prefix: String,
     identity: Option<ClientCertificate>,
-
     follows_redirects: bool,
     headers: Vec<(&'static str, SecretString)>,
 }
 
-pub(super) struct Reply {
+pub(super) struct VaultReply {
     pub status: u16,
     pub body: Value,
     /// Why, if it is a refusal.
-    said: String,
+    message: String,
 }
 
-impl From<HttpResponse> for Reply {
+impl From<HttpResponse> for VaultReply {
     fn from(response: HttpResponse) -> Self {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
-        let said = body["errors"][0].as_str().unwrap_or(&response.reason);
+        let message = body["errors"][0].as_str().unwrap_or(&response.reason);
         // Vault lists its causes under a line that counts them.
-        let said = said.rsplit_once("occurred:").map_or(said, |(_, causes)| causes);
-        let said: Vec<_> = said.split('*').map(str::trim).filter(|it| !it.is_empty()).collect();
-        let said = said.join(", ");
-        Self { status: response.status, body, said }
+        let message = message.rsplit_once("occurred:").map_or(message, |(_, causes)| causes);
+        let message: Vec<_> =
+            message.split('*').map(str::trim).filter(|it| !it.is_empty()).collect();
+        let message = message.join(", ");
+        Self { status: response.status, body, message }
     }
 }
 
-impl Reply {
+impl VaultReply {
     /// A replica that lags, a rate limit, an election, or a mount that is not ready yet.
-    pub fn is_passing(&self) -> bool {
-        matches!(self.status, 412 | 429 | 500 | 502..) || self.said.contains("a brief period")
+    pub fn is_transient(&self) -> bool {
+        matches!(self.status, 412 | 429 | 500 | 502..) || self.message.contains("a brief period")
     }
 }
 
@@ -82,7 +82,6 @@ impl Vault {
             },
             prefix,
             identity: identity(environment)?,
-
             follows_redirects: !is_on(environment, "VAULT_DISABLE_REDIRECTS")?,
             headers: headers.collect(),
         })
@@ -94,22 +93,22 @@ impl Vault {
         method: Method,
         location: &str,
         content: Option<&str>,
-    ) -> Result<Reply, VaultError> {
+    ) -> Result<VaultReply, VaultError> {
         let location: Vec<_> = location.split('/').map(|part| segment(&part)).collect();
         let target = format!("{}/v1/{}", self.prefix, location.join("/"));
         let body = content.map(|content| ("application/json", content));
         let request = HttpRequest { method, target: &target, headers: &self.headers, body };
-        let is_passing = |outcome: &Result<Reply, TransportError>| match outcome {
-            Ok(reply) => reply.is_passing(),
+        let is_transient = |outcome: &Result<VaultReply, TransportError>| match outcome {
+            Ok(reply) => reply.is_transient(),
             Err(failure) => matches!(failure, TransportError::NoReply(_)),
         };
-        let outcome = retry(|| self.send_once(&request), is_passing).await;
+        let outcome = retry(|| self.send_once(&request), is_transient).await;
         outcome.map_err(|failure| VaultError::Unreachable(failure.to_string()))
     }
 
     /// A standby server may redirect to the active one. As in Vault's own client, one redirect is
     /// followed, with the token.
-    async fn send_once(&self, request: &HttpRequest<'_>) -> Result<Reply, TransportError> {
+    async fn send_once(&self, request: &HttpRequest<'_>) -> Result<VaultReply, TransportError> {
         let own = &self.server.origin;
         let response = self.transport(own.clone()).send(request).await?;
         let is_redirect = self.follows_redirects && matches!(response.status, 301 | 302 | 307);
@@ -133,7 +132,7 @@ impl Vault {
         action: &'static str,
         path: &str,
         location: &str,
-        reply: &Reply,
+        reply: &VaultReply,
     ) -> VaultError {
         let fix = match reply.status {
             400 | 403
@@ -151,7 +150,7 @@ impl Vault {
             400 if action == "write" => "run this again".to_owned(),
             _ => "see `vault status`".to_owned(),
         };
-        VaultError::Refused { action, path: excerpt(path), said: excerpt(&reply.said), fix }
+        VaultError::Refused { action, path: excerpt(path), message: excerpt(&reply.message), fix }
     }
 }
 

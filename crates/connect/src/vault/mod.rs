@@ -9,7 +9,7 @@ use pvelink_model::text::excerpt;
 use serde_json::{Map, Value, json};
 
 use crate::{Environment, SettingKey, SettingSource, SettingValues, VaultError};
-use client::{Reply, Vault};
+use client::{Vault, VaultReply};
 
 /// A secret as it was read. It has no `Debug`.
 pub struct Secret {
@@ -18,11 +18,11 @@ pub struct Secret {
     path: String,
     /// Such as `secret/data/proxmox/terraform`.
     location: String,
-    newest: Version,
+    newest: SecretVersion,
 }
 
 #[derive(Default)]
-struct Version {
+struct SecretVersion {
     /// 0 if there is none yet.
     number: u64,
     data: Map<String, Value>,
@@ -40,10 +40,11 @@ impl Secret {
         };
         let vault = Vault::new(environment)?;
 
-        // A mount may have slashes in its name. A token that may not ask gets the real refusal next.
+        // A mount may have slashes in its name. If the token may not ask for the mount, the
+        // first segment is assumed, and reading the secret then gives the real refusal.
         let question = format!("sys/internal/ui/mounts/{path}");
         let answer = vault.send(Method::GET, &question, None).await?;
-        if answer.is_passing() {
+        if answer.is_transient() {
             return Err(vault.refusal("read", path, &question, &answer));
         }
         let about = &answer.body["data"];
@@ -52,20 +53,21 @@ impl Secret {
             return Err(VaultError::NotKv2(excerpt(mount)));
         }
         let location = locate(path, mount).ok_or_else(|| VaultError::Path(excerpt(path)))?;
-        let secret = Self { vault, path: path.to_owned(), location, newest: Version::default() };
+        let secret =
+            Self { vault, path: path.to_owned(), location, newest: SecretVersion::default() };
         Ok(Self { newest: secret.fetch().await?, ..secret })
     }
 
-    async fn fetch(&self) -> Result<Version, VaultError> {
+    async fn fetch(&self) -> Result<SecretVersion, VaultError> {
         let reply = self.vault.send(Method::GET, &self.location, None).await?;
-        let Reply { status, body, .. } = &reply;
+        let VaultReply { status, body, .. } = &reply;
         let (data, metadata) = (body["data"]["data"].as_object(), &body["data"]["metadata"]);
         // A deleted secret is a 404 that still has its version. A missing mount is one with errors.
         let is_absent = *status == 404 && body.is_object() && body["errors"][0].is_null();
         if !(is_absent || *status == 200 && data.is_some()) {
             return Err(self.vault.refusal("read", &self.path, &self.location, &reply));
         }
-        Ok(Version {
+        Ok(SecretVersion {
             number: metadata["version"].as_u64().unwrap_or(0),
             data: data.cloned().unwrap_or_default(),
             can_be_undeleted: is_absent && metadata["destroyed"] == false,
@@ -90,7 +92,7 @@ impl Secret {
         SettingValues::new(SettingSource::Vault(self.path.clone()), pairs)
     }
 
-    /// Its values, for a caller that cannot do without.
+    /// Its values. A missing or deleted secret is an error.
     pub(crate) fn required(&self) -> Result<SettingValues, VaultError> {
         let (path, newest) = (excerpt(&self.path), &self.newest);
         if newest.can_be_undeleted {
@@ -111,13 +113,13 @@ impl Secret {
         }
         let content = json!({"options": {"cas": self.newest.number}, "data": data}).to_string();
         let error = match self.vault.send(Method::POST, &self.location, Some(&content)).await {
-            Ok(Reply { status: 200, body, .. }) if body["data"]["version"].is_u64() => {
+            Ok(VaultReply { status: 200, body, .. }) if body["data"]["version"].is_u64() => {
                 return Ok(());
             }
             Ok(reply) => self.vault.refusal("write", &self.path, &self.location, &reply),
             Err(error) => error,
         };
-        // If a reply was lost, the write that check-and-set holds against ours may be our own.
+        // If a reply was lost, check-and-set refuses the retry although the first try succeeded.
         if self.fetch().await.is_ok_and(|now| now.data == data) { Ok(()) } else { Err(error) }
     }
 }

@@ -14,19 +14,19 @@ const DENIED: &str = r#"403 |{"errors": ["1 error occurred:\n\t* permission deni
 /// Hangs up.
 const LOST: &str = "";
 
-struct Script {
+struct ScriptedVault {
     address: String,
     /// Each request's head and body, in lower case.
-    heard: Receiver<String>,
+    requests: Receiver<String>,
 }
 
-impl Script {
+impl ScriptedVault {
     /// Gives each connection the next reply, which is written `HEAD|BODY`.
     fn play(replies: &[&str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         let replies: Vec<String> = replies.iter().map(|&reply| reply.to_owned()).collect();
-        let (tell, heard) = channel();
+        let (tell, requests) = channel();
         std::thread::spawn(move || {
             for (reply, socket) in replies.iter().zip(listener.incoming()) {
                 let (mut socket, mut request) = (BufReader::new(socket.unwrap()), String::new());
@@ -42,7 +42,7 @@ impl Script {
                 }
             }
         });
-        Self { address, heard }
+        Self { address, requests }
     }
 
     async fn read(&self, path: &str, variables: &[(&str, &str)]) -> Result<Secret, String> {
@@ -52,7 +52,7 @@ impl Script {
     }
 
     fn last_request(&self) -> String {
-        self.heard.try_iter().last().unwrap()
+        self.requests.try_iter().last().unwrap()
     }
 }
 
@@ -66,17 +66,18 @@ async fn write(secret: &Secret) -> Result<(), String> {
 
 #[tokio::test]
 async fn a_standbys_redirect_is_followed_once_with_the_token_and_the_body() {
-    let active = Script::play(&[FIRST, r#"200 |{"data": {"version": 2}}"#]);
-    let to = |script: &Script| format!("307 Go\r\nlocation: {}/v1/kv/data/a|", script.address);
-    let standby = Script::play(&[MOUNT, &to(&active), &to(&active)]);
+    let active = ScriptedVault::play(&[FIRST, r#"200 |{"data": {"version": 2}}"#]);
+    let to =
+        |script: &ScriptedVault| format!("307 Go\r\nlocation: {}/v1/kv/data/a|", script.address);
+    let standby = ScriptedVault::play(&[MOUNT, &to(&active), &to(&active)]);
     write(&standby.read("kv/a", &[]).await.unwrap()).await.unwrap();
     let request = active.last_request();
     assert!(request.starts_with("post /v1/kv/data/a ") && request.contains("x-vault-token: t\r"));
     assert!(request.contains(r#""options":{"cas":1}"#), "{request}");
 
     let refusal = "Vault refused to read kv/a: Go\nfix: point VAULT_ADDR at the active server";
-    let second = Script::play(&[&to(&active)]);
-    let first = Script::play(&[MOUNT, &to(&second), MOUNT, &to(&second)]);
+    let second = ScriptedVault::play(&[&to(&active)]);
+    let first = ScriptedVault::play(&[MOUNT, &to(&second), MOUNT, &to(&second)]);
     for variables in [&[][..], &[("VAULT_DISABLE_REDIRECTS", "true")]] {
         assert_eq!(first.read("kv/a", variables).await.err().unwrap(), refusal);
     }
@@ -85,11 +86,11 @@ async fn a_standbys_redirect_is_followed_once_with_the_token_and_the_body() {
 #[tokio::test]
 async fn a_lagging_replica_a_rate_limit_and_a_new_mount_are_waited_for() {
     let new = r#"400 |{"errors": ["This backend will be unavailable for a brief period"]}"#;
-    for passing in ["412 |{}", "429 |{}", "503 |{}", new, LOST] {
-        let vault = Script::play(&[MOUNT, passing, FIRST]);
-        assert_eq!(url(&vault.read("kv/a", &[]).await.unwrap()), "a", "{passing}");
+    for transient in ["412 |{}", "429 |{}", "503 |{}", new, LOST] {
+        let vault = ScriptedVault::play(&[MOUNT, transient, FIRST]);
+        assert_eq!(url(&vault.read("kv/a", &[]).await.unwrap()), "a", "{transient}");
     }
-    let sealed = Script::play(&[r#"503 |{"errors": ["Vault is sealed"]}"#; 3]);
+    let sealed = ScriptedVault::play(&[r#"503 |{"errors": ["Vault is sealed"]}"#; 3]);
     assert_eq!(
         sealed.read("kv/a", &[]).await.err().unwrap(),
         "Vault refused to read kv/a: Vault is sealed\nfix: see `vault status`"
@@ -98,9 +99,9 @@ async fn a_lagging_replica_a_rate_limit_and_a_new_mount_are_waited_for() {
 
 #[tokio::test]
 async fn a_write_whose_reply_was_lost_is_told_from_somebody_elses() {
-    let ours = Script::play(&[MOUNT, FIRST, LOST, TOO_LATE, SECOND]);
+    let ours = ScriptedVault::play(&[MOUNT, FIRST, LOST, TOO_LATE, SECOND]);
     assert_eq!(write(&ours.read("kv/a", &[]).await.unwrap()).await, Ok(()));
-    let theirs = Script::play(&[MOUNT, FIRST, TOO_LATE, &SECOND.replace('b', "c")]);
+    let theirs = ScriptedVault::play(&[MOUNT, FIRST, TOO_LATE, &SECOND.replace('b', "c")]);
     assert_eq!(
         write(&theirs.read("kv/a", &[]).await.unwrap()).await.unwrap_err(),
         "Vault refused to write kv/a: check-and-set parameter did not match\nfix: run this again"
@@ -109,7 +110,7 @@ async fn a_write_whose_reply_was_lost_is_told_from_somebody_elses() {
 
 #[tokio::test]
 async fn a_path_may_lead_into_a_namespace_below_the_variables() {
-    let vault = Script::play(&[&MOUNT.replace("kv/", "corp/team/kv/"), FIRST]);
+    let vault = ScriptedVault::play(&[&MOUNT.replace("kv/", "corp/team/kv/"), FIRST]);
     vault.read("team/kv/a", &[("VAULT_NAMESPACE", "corp")]).await.unwrap();
     let request = vault.last_request();
     assert!(request.starts_with("get /v1/team/kv/data/a "), "{request}");
@@ -119,21 +120,21 @@ async fn a_path_may_lead_into_a_namespace_below_the_variables() {
 #[tokio::test]
 async fn a_token_is_missed_only_if_no_proxy_adds_one() {
     let none = [("VAULT_TOKEN", "")];
-    assert_eq!(url(&Script::play(&[MOUNT, FIRST]).read("kv/a", &none).await.unwrap()), "a");
-    let error = Script::play(&[DENIED; 2]).read("kv/a", &none).await.err().unwrap();
+    assert_eq!(url(&ScriptedVault::play(&[MOUNT, FIRST]).read("kv/a", &none).await.unwrap()), "a");
+    let error = ScriptedVault::play(&[DENIED; 2]).read("kv/a", &none).await.err().unwrap();
     assert!(error.starts_with("there is no Vault token\n"), "{error}");
 }
 
 #[tokio::test]
 async fn a_proxy_is_not_passed_by_and_half_a_client_certificate_not_ignored() {
-    let (vault, proxy) = (Script::play(&[MOUNT]), Script::play(&["403 Forbidden|"]));
+    let (vault, proxy) = (ScriptedVault::play(&[MOUNT]), ScriptedVault::play(&["403 Forbidden|"]));
     vault.read("kv/a", &[("VAULT_PROXY_ADDR", &proxy.address)]).await.err().unwrap();
     assert!(proxy.last_request().starts_with(&vault.address.replace("http://", "connect ")));
     assert_eq!(
         vault.read("kv/a", &[("VAULT_CLIENT_KEY", "/dev/null")]).await.err().unwrap(),
         "VAULT_CLIENT_CERT and VAULT_CLIENT_KEY: only one is set\nfix: set both, or neither"
     );
-    assert_eq!(vault.heard.try_iter().count(), 0);
+    assert_eq!(vault.requests.try_iter().count(), 0);
 }
 
 #[tokio::test]
@@ -142,7 +143,7 @@ async fn a_deleted_version_is_named_and_a_list_reads_as_in_a_profile() {
         r#"404 |{"data": {"data": null, "metadata": {"version": 3, "destroyed": false}}}"#;
     let destroyed = deleted.replace("false", "true");
     let list = FIRST.replace(r#""a""#, r#"["a", "b"]"#);
-    let vault = Script::play(&[MOUNT, deleted, MOUNT, &destroyed, MOUNT, &list]);
+    let vault = ScriptedVault::play(&[MOUNT, deleted, MOUNT, &destroyed, MOUNT, &list]);
     for ending in ["vault kv undelete -versions=3 kv/a", "setup root@NODE --vault kv/a"] {
         let error = vault.read("kv/a", &[]).await.unwrap().required().unwrap_err().to_string();
         assert!(error.ends_with(ending), "{error}");

@@ -1,4 +1,4 @@
-//! The connection to one node, or the news that it has just timed out.
+//! Keeping the connection to one node, or the error if connecting has just timed out.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,19 +7,19 @@ use tokio::time::Instant;
 
 use crate::{ConnectError, NodeClient};
 
-/// A failure that comes sooner costs nothing to repeat.
+/// A faster failure is not remembered, because it is cheap to repeat.
 const SLOW: Duration = Duration::from_secs(1);
-/// How long a slow failure is the answer, if no attempt has ended since.
+/// How long a slow failure is remembered, unless a later attempt ends first.
 const LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(crate) struct Slot {
+pub(crate) struct CachedConnection {
     /// Locked for as long as an attempt lasts.
     node: Arc<tokio::sync::Mutex<Option<NodeClient>>>,
     failure: Mutex<Option<(Instant, ConnectError)>>,
 }
 
-impl Slot {
+impl CachedConnection {
     /// The connection, if it is open and no other is being made.
     pub fn live(&self) -> Option<NodeClient> {
         self.node.try_lock().ok()?.clone().filter(NodeClient::is_alive)

@@ -9,27 +9,27 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
-use super::process::{Input, Process};
+use super::process::{NodeProcess, ProcessInput};
 
 /// Dropping it ends the connection.
-pub(super) struct Link {
+pub(super) struct NodeConnection {
     lines: UnboundedSender<String>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<OpenCalls>>,
     _tasks: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct OpenCalls {
     last_id: u64,
     waiting: HashMap<u64, UnboundedSender<ReplyEnvelope>>,
     /// What was printed last, once the connection has ended.
     ended: Option<String>,
 }
 
-impl Link {
-    pub fn new(mut process: Process, mut stdin: Input) -> Self {
+impl NodeConnection {
+    pub fn new(mut process: NodeProcess, mut stdin: ProcessInput) -> Self {
         let (lines, mut outbox) = unbounded_channel::<String>();
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::<Mutex<OpenCalls>>::default();
         let shared = Arc::clone(&state);
         let mut tasks = JoinSet::new();
         tasks.spawn(async move {
@@ -38,7 +38,7 @@ impl Link {
             {}
         });
         tasks.spawn(async move {
-            process.forget_noise();
+            process.clear_output();
             while let Some(line) = process.line().await {
                 match ReplyEnvelope::decode(&line) {
                     Some(answer) => lock(&shared).deliver(answer),
@@ -47,7 +47,7 @@ impl Link {
                     None => process.note(&String::from_utf8_lossy(&line)),
                 }
             }
-            let stderr = process.last_words().await;
+            let stderr = process.final_output().await;
             let mut state = lock(&shared);
             state.ended = Some(stderr.to_string());
             state.waiting.clear();
@@ -89,7 +89,7 @@ impl Link {
     }
 }
 
-impl State {
+impl OpenCalls {
     fn deliver(&mut self, answer: ReplyEnvelope) {
         let sender = if answer.is_last() {
             self.waiting.remove(&answer.id)
@@ -102,6 +102,6 @@ impl State {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+fn lock(state: &Mutex<OpenCalls>) -> MutexGuard<'_, OpenCalls> {
     state.lock().expect("nothing panics while holding it")
 }
