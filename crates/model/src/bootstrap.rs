@@ -4,12 +4,10 @@
 //! before it is asked to, so a start-up file that reads its input cannot swallow anything.
 
 use crate::protocol::{Greeting, encode};
+pub use crate::scope::INSTALLED_PATH;
 
 /// Only root can write here.
 pub const FOLDER: &str = "/var/lib/pvelink";
-
-/// Where `setup` installs the program, for restricted keys.
-pub const INSTALLED_PATH: &str = "/var/lib/pvelink/pvelink-node";
 
 const MARK: &str = "@pvelink:";
 

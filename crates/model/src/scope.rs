@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::bootstrap::INSTALLED_PATH;
 use crate::{Guest, Invalid, PoolName, checked_name};
+
+/// Where `setup` installs the node program, for restricted keys.
+pub const INSTALLED_PATH: &str = "/var/lib/pvelink/pvelink-node";
 
 checked_name!(
     /// The service account of a key.

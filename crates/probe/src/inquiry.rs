@@ -6,8 +6,8 @@ use pvelink_model::{GuestReport, Question};
 
 use crate::check::{Check, PortCheck};
 use crate::conflict::Claims;
+use crate::context::Shared;
 use crate::frame::hear::{Frame, Payload};
-use crate::interface::Shared;
 use crate::ipv4::Asker;
 use crate::nic::Nic;
 use crate::segments::Segments;

@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use pvelink_model::is_reportable;
 
+use crate::context::View;
 use crate::frame::hear::Payload;
 use crate::frame::{RawFrame, ask, eui64, halves, joined};
-use crate::interface::View;
 use crate::{PAUSE, SILENCE, Time};
 
 /// The most of anything that a guest can make us remember or ask.

@@ -9,6 +9,7 @@
 mod boot_rom;
 mod check;
 mod conflict;
+mod context;
 mod frame;
 mod inquiry;
 mod interface;

@@ -3,9 +3,10 @@
 use pvelink_model::Mac;
 
 use crate::conflict::{Answer, Batch};
+use crate::context::{Context, Shared};
 use crate::frame::RawFrame;
 use crate::frame::hear::{Frame, Payload};
-use crate::interface::{Context, Interface, Shared};
+use crate::interface::Interface;
 use crate::pace::Pace;
 use crate::segments::{SegmentId, Segments};
 use crate::vlan_search::VlanSearch;

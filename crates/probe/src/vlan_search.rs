@@ -7,8 +7,9 @@
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
+use crate::context::Context;
 use crate::frame::{RawFrame, ask};
-use crate::interface::{Context, Interface};
+use crate::interface::Interface;
 use crate::ipv4::Style;
 use crate::ranges::block_around;
 use crate::topology::Tags;

@@ -15,9 +15,9 @@ use pvelink_probe::{Direction, Link, Time};
 use super::floods::Floods;
 use super::search::Search;
 use super::seen::Seen;
+use super::sending;
 use super::survey::Survey;
 use super::tables::Tables;
-use super::{Order, sending};
 use crate::lines;
 use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
@@ -31,6 +31,9 @@ const ROUND_FRAMES: usize = 5000;
 const MAX_SEARCHES: usize = 256;
 /// Frames read in one go, so that no flood keeps the timers from running.
 const MAX_FRAMES: usize = 20_000;
+
+/// A search to start, or `None` to end the one with that id.
+pub type Order = (u64, Option<Search>);
 
 pub struct Driver {
     login: Greeting,

@@ -17,11 +17,8 @@ use pvelink_model::protocol::Greeting;
 use pvelink_model::{Question, Vmid};
 
 use crate::lines;
-use driver::Driver;
+use driver::{Driver, Order};
 use search::Search;
-
-/// A search to start, or `None` to end the one with that id.
-type Order = (u64, Option<Search>);
 
 pub struct Finder {
     orders: Sender<Order>,

@@ -8,12 +8,12 @@
 
 mod batch;
 mod proxy;
+mod reply;
 
 use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Mac, Problem, ProblemCode};
 
-use crate::frame::hear::{Frame, Payload};
 use crate::frame::{RawFrame, ask};
 use crate::ranges::Ranges;
 use crate::topology::{Link, Network, Port, Tags};
@@ -21,6 +21,7 @@ use crate::world::Wire;
 use crate::{Outbox, PAUSE, Time};
 pub(crate) use batch::Batch;
 pub(crate) use proxy::ProxyTests;
+pub(crate) use reply::Answer;
 
 /// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.
 const ANSWER_TIME: Time = Time::from_millis(10);
@@ -30,27 +31,6 @@ const ANSWER_STANDS: Time = Time::from_secs(3);
 const SILENCE_STANDS: Time = Time::from_secs(1);
 /// Any guest can forge any number of answers.
 const MAX_HOLDERS: usize = 16;
-
-/// A frame that says "I have this address".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Answer {
-    pub ip: IpAddr,
-    pub from: Mac,
-    pub to: Mac,
-    /// Whether it answers ARP from 0.0.0.0, which Linux never answers by proxy.
-    pub is_for_probe: bool,
-}
-
-impl Answer {
-    pub fn of(frame: &Frame) -> Option<Self> {
-        let (ip, is_for_probe) = match frame.payload {
-            Payload::Arp(arp) if arp.is_reply => (arp.sender.into(), arp.target.is_unspecified()),
-            Payload::Advertised(ip) => (ip.into(), false),
-            _ => return None,
-        };
-        Some(Self { ip, from: frame.from, to: frame.to, is_for_probe })
-    }
-}
 
 /// Asks the machines behind `port` who has `ip`.
 pub(crate) fn question(network: &Network, port: &Port, ip: IpAddr) -> RawFrame {

@@ -13,7 +13,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use pvelink_model::Mac;
 
-use super::Answer;
+use super::reply::Answer;
 use crate::Time;
 use crate::frame::{RawFrame, ask};
 use crate::ranges::Ranges;

@@ -8,8 +8,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use pvelink_model::is_reportable;
 
+use crate::context::View;
 use crate::frame::{Arp, RawFrame, ask};
-use crate::interface::View;
 use crate::memory::Memory;
 use crate::ranges::block_around;
 use crate::world::Sender;

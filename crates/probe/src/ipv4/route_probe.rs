@@ -7,8 +7,8 @@
 
 use std::net::Ipv4Addr;
 
+use crate::context::View;
 use crate::frame::{RawFrame, ask};
-use crate::interface::View;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum RouteProbe {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 use pvelink_model::Mac;
 
-use super::{Tag, Tags};
+use super::tags::{Tag, Tags};
 
 /// A network device of the node, by its interface index.
 pub type Link = u32;

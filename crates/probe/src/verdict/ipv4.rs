@@ -6,8 +6,8 @@ use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
+use super::evidence::{Evidence, Verdict};
 use super::placement::{self, Placement};
-use super::{Evidence, Verdict};
 use crate::Time;
 use crate::ipv4::Style;
 use crate::nic::Cut;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use pvelink_model::advice::SettingHint;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use super::{Evidence, Verdict};
+use super::evidence::{Evidence, Verdict};
 use crate::Time;
 use crate::frame::{eui64, halves};
 use crate::ipv6::Pass;

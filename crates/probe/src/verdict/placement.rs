@@ -5,7 +5,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::Evidence;
+use super::evidence::Evidence;
 use crate::ranges::block_around;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use pvelink_model::advice::SettingHint;
 use pvelink_model::text::listed;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use super::{Evidence, Verdict};
+use super::evidence::{Evidence, Verdict};
 use crate::Time;
 use crate::ipv4::only_v4;
 

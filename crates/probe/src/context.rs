@@ -1,0 +1,108 @@
+//! What a pass on one interface may read: facts about its guest, its NIC and its segment.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::Ipv4Net;
+use pvelink_model::{Mac, Segment, is_reportable};
+
+use crate::memory::Memory;
+use crate::ranges::Ranges;
+use crate::segments::{SegmentId, Segments};
+use crate::topology::Link;
+use crate::world::Wire;
+
+/// Names an interface of a guest: its tap, and the VLAN that the guest tags.
+pub(crate) type InterfaceId = (Link, Option<u16>);
+
+/// What holds for all interfaces of one guest.
+#[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
+pub(crate) struct Shared {
+    pub known: Vec<IpAddr>,
+    pub windows: bool,
+    /// The tap of the NIC that the guest's answer comes from.
+    pub chosen: Link,
+    /// The interface by which the guest answers outsiders, once that has been seen.
+    pub default_route: Option<InterfaceId>,
+    /// What the guest has answered for on any interface.
+    pub answered: Vec<Ipv4Addr>,
+    /// Whether large ranges are swept even for a guest that gives no sign of life.
+    pub may_sweep_blindly: bool,
+    pub has_one_interface: bool,
+    pub wants_ipv6: bool,
+    pub primary_only: bool,
+    pub is_watch: bool,
+}
+
+/// What holds for all interfaces of one NIC.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub shared: &'a Shared,
+    pub segments: &'a Segments,
+    pub wire: &'a Wire,
+    /// The segment of the NIC's untagged frames.
+    pub native: SegmentId,
+    /// The MAC in use on the tap, if the config's has never been.
+    pub mismatch: Option<Mac>,
+}
+
+/// What a pass may look at.
+pub(crate) struct View<'a> {
+    pub shared: &'a Shared,
+    pub wire: &'a Wire,
+    pub mismatch: Option<Mac>,
+    pub vlan: Option<u16>,
+    pub is_confirmed: bool,
+    pub memory: &'a Memory,
+    pub ranges: &'a Ranges,
+    /// For a VLAN interface, the ranges of the NIC's untagged segment.
+    pub native_ranges: Option<&'a Ranges>,
+}
+
+impl View<'_> {
+    pub fn id(&self) -> InterfaceId {
+        (self.wire.tap, self.vlan)
+    }
+
+    pub fn segment_name(&self) -> Segment {
+        self.wire.segment_name(self.vlan)
+    }
+
+    /// Whether this is on the NIC that the guest's answer comes from.
+    pub fn is_chosen(&self) -> bool {
+        self.wire.tap == self.shared.chosen
+    }
+
+    /// Windows takes any ARP from 0.0.0.0 for a conflict. And to a guest that uses another MAC, a
+    /// self-probe is the very RFC 5227 probe that costs it its lease.
+    pub fn may_self_probe(&self) -> bool {
+        !self.shared.windows && self.mismatch.is_none()
+    }
+
+    /// The addresses that a lease, the config or the caller name.
+    pub fn named(&self) -> impl Iterator<Item = IpAddr> {
+        let leases =
+            self.memory.lease.map(IpAddr::V4).into_iter().chain(self.memory.lease6.map(IpAddr::V6));
+        let known: &[IpAddr] = if self.is_chosen() { &self.shared.known } else { &[] };
+        leases.chain(self.wire.configured.iter().chain(known).copied())
+    }
+
+    /// Every address that there is a reason to think is this interface's.
+    pub fn suggested(&self) -> impl Iterator<Item = IpAddr> {
+        let hints = self.wire.arp_cache.iter().chain(&self.memory.hints).copied();
+        let all = self.named().chain(self.wire.last_found_on(self.vlan)).chain(hints);
+        all.filter(|ip| is_reportable(*ip))
+    }
+
+    /// The blocks that every pass sweeps. On a trunk, `--subnet vmbr0=` may mean any of its VLANs.
+    pub fn small_blocks(&self) -> impl Iterator<Item = Ipv4Net> {
+        let for_bridge = self.native_ranges.into_iter().flat_map(|native| {
+            native.small.iter().filter(|block| !native.surely_contains(block.addr())).copied()
+        });
+        self.ranges.always().chain(for_bridge)
+    }
+
+    pub fn is_in_range(&self, ip: Ipv4Addr) -> bool {
+        self.ranges.contains(ip) || self.small_blocks().any(|block| block.contains(&ip))
+    }
+}
