@@ -119,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pool_covers_its_children_and_not_its_namesakes() {
+    fn a_pool_covers_its_children_and_not_pools_with_a_similar_name() {
         let covers = |other: &str| PoolName("lab".into()).covers(&other.parse().unwrap());
         assert_eq!(["lab", "lab/ci", "lab2", "la"].map(covers), [true, true, false, false]);
     }

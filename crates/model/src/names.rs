@@ -96,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_is_shared_reserved_or_unsafe_gives_way() {
+    fn a_name_that_is_shared_reserved_or_unsafe_gets_the_vmid() {
         let own = ["Web", "db", "DB", "db-201", "localhost", "{{6*7}}", "10.0.0.1", "", "gate"];
         let names: Vec<_> = host_names(&guests(&own), &["Gate"]).into_values().collect();
         assert_eq!(
@@ -106,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn a_numbered_name_outlives_the_twin_but_not_the_guests_own_name() {
+    fn a_numbered_name_still_works_once_the_other_guest_of_that_name_is_gone() {
         let guests = guests(&["db", "web"]);
         let found = ["db", "db-200", "db-201"]
             .map(|name| Some(find_by_current_or_former_name(&guests, name)?.vmid.get()));

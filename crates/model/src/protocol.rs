@@ -164,10 +164,10 @@ impl ReplyEnvelope {
 
 fn id_of(line: &[u8]) -> Option<u64> {
     #[derive(Deserialize)]
-    struct Id {
+    struct IdOnly {
         id: u64,
     }
-    serde_json::from_slice(line).ok().map(|Id { id }| id)
+    serde_json::from_slice(line).ok().map(|IdOnly { id }| id)
 }
 
 #[cfg(test)]

@@ -31,7 +31,8 @@ pub fn handle(id: u64, request: AdminRequest) -> io::Result<Option<NodeReply>> {
         AdminRequest::Uninstall { dry_run } => {
             let present = Path::new(INSTALLED_PATH).exists();
             if present && !dry_run {
-                fs::remove_file(INSTALLED_PATH).map_err(files::about(Path::new(INSTALLED_PATH)))?;
+                fs::remove_file(INSTALLED_PATH)
+                    .map_err(files::with_path(Path::new(INSTALLED_PATH)))?;
             }
             NodeReply::Changed(present)
         }
@@ -67,7 +68,7 @@ fn pvesh(
         .args(params.iter().flat_map(|(key, value)| [format!("--{key}"), value.clone()]));
     // The client's locale may not exist here, and Perl would fill the error with that.
     pvesh.args(["--output-format", "json"]).env("LC_ALL", "C.UTF-8").stdin(Stdio::null());
-    let output = pvesh.output().map_err(files::about(Path::new("pvesh")))?;
+    let output = pvesh.output().map_err(files::with_path(Path::new("pvesh")))?;
     if output.status.success() {
         return Ok(NodeReply::Text(String::from_utf8_lossy(&output.stdout).into_owned()));
     }
@@ -97,7 +98,7 @@ fn install(dry_run: bool) -> io::Result<bool> {
 fn read_keys(path: &Path) -> io::Result<Vec<u8>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        result => result.map_err(files::about(path)),
+        result => result.map_err(files::with_path(path)),
     }
 }
 
@@ -118,9 +119,9 @@ fn edit_keys(path: &Path, remove: &[String], add: &[String]) -> io::Result<bool>
         }
     }
     if new != old {
-        let target = behind_links(path);
+        let target = resolve_symlinks(path);
         if let Some(folder) = target.parent().filter(|folder| !folder.exists()) {
-            DirBuilder::new().mode(0o700).create(folder).map_err(files::about(folder))?;
+            DirBuilder::new().mode(0o700).create(folder).map_err(files::with_path(folder))?;
         }
         files::replace(&target, &new, 0o600, Durable::Yes)?;
     }
@@ -128,7 +129,7 @@ fn edit_keys(path: &Path, remove: &[String], add: &[String]) -> io::Result<bool>
 }
 
 /// On Proxmox the file is a link to one that all nodes share. Replacing the link would end that.
-fn behind_links(path: &Path) -> PathBuf {
+fn resolve_symlinks(path: &Path) -> PathBuf {
     let next = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
     std::iter::successors(Some(path.to_owned()), next).take(40).last().unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use pvelink_model::GuestConfig;
 
 /// Puts `path` into an error.
-pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+pub fn with_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
@@ -30,7 +30,7 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     };
-    read(path.as_ref()).map_err(about(path.as_ref()))
+    read(path.as_ref()).map_err(with_path(path.as_ref()))
 }
 
 /// The names in a folder, or none if it cannot be read.
@@ -61,5 +61,5 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32, durable: Durable) -> io::Re
         drop(file);
         fs::rename(&draft, path)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(about(path))
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(with_path(path))
 }

@@ -3,7 +3,7 @@
 //! It speaks the protocol of `pvelink_model::protocol` on its standard input and output, and ends
 //! when its input does. It is no daemon, and has no TLS and no async runtime.
 //!
-//! [`Server`] takes the calls, and `find` does the work that pvelink exists for.
+//! [`NodeServer`] takes the calls, and `find` does the work that pvelink exists for.
 
 mod admin;
 mod files;
@@ -51,7 +51,7 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let greeting = Greeting { protocol: protocol::VERSION, version, node: pve::own_name()?, scope };
     lines::write(bootstrap::greet(&greeting).as_bytes());
 
-    let mut server = Server { greeting, finder: None, relay: Relay::default() };
+    let mut server = NodeServer { greeting, finder: None, relay: Relay::default() };
     let mut input = std::io::stdin().lock();
     let mut was_called = false;
     while let Some(line) = lines::read(&mut input) {
@@ -65,14 +65,14 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     if was_called { Ok(()) } else { Err(REFUSAL.into()) }
 }
 
-struct Server {
+struct NodeServer {
     greeting: Greeting,
     /// Started by the first search.
     finder: Option<Finder>,
     relay: Relay,
 }
 
-impl Server {
+impl NodeServer {
     fn handle(&mut self, call: RequestEnvelope) {
         let id = call.id;
         if let Some(result) = self.reply(call).transpose() {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::files;
 
 /// A guest, and its config or why that cannot be had.
-pub struct Entry {
+pub struct GuestFile {
     pub guest: Guest,
     pub config: Result<GuestConfig, String>,
 }
@@ -25,7 +25,10 @@ pub fn own_name() -> io::Result<NodeName> {
 }
 
 /// The wanted guests of one node, or of all.
-pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::Result<Vec<Entry>> {
+pub fn guests(
+    only: Option<&NodeName>,
+    is_wanted: impl Fn(Vmid) -> bool,
+) -> io::Result<Vec<GuestFile>> {
     // An empty list must mean no guests, not that the cluster's file system has gone.
     own_name()?;
     let pools = pools(&files::read("/etc/pve/user.cfg").unwrap_or_default());
@@ -48,7 +51,7 @@ pub fn guests(only: Option<&NodeName>, is_wanted: impl Fn(Vmid) -> bool) -> io::
                     pool: pools.get(&vmid).cloned(),
                     template,
                 };
-                entries.insert(vmid, Entry { guest, config });
+                entries.insert(vmid, GuestFile { guest, config });
             }
         }
     }
@@ -107,10 +110,10 @@ pub fn members() -> io::Result<Vec<ClusterMember>> {
     #[derive(Default, Deserialize)]
     struct Members {
         #[serde(default)]
-        nodelist: BTreeMap<NodeName, State>,
+        nodelist: BTreeMap<NodeName, MemberState>,
     }
     #[derive(Deserialize)]
-    struct State {
+    struct MemberState {
         online: u8,
         ip: Option<IpAddr>,
     }
@@ -120,8 +123,8 @@ pub fn members() -> io::Result<Vec<ClusterMember>> {
         Err(_) => Members::default(),
     };
     // A node that is in no cluster has no list.
-    nodelist.entry(own_name()?).or_insert(State { online: 1, ip: None });
-    let member = |(name, State { online, ip })| ClusterMember {
+    nodelist.entry(own_name()?).or_insert(MemberState { online: 1, ip: None });
+    let member = |(name, MemberState { online, ip })| ClusterMember {
         host_keys: host_keys(&name),
         name,
         ip,

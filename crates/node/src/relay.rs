@@ -27,11 +27,11 @@ const OPTIONS: [&str; 8] = [
 ];
 
 /// The calls that await an answer, or `None` once the connection has ended.
-type Pending = Mutex<Option<BTreeSet<u64>>>;
+type PendingCalls = Mutex<Option<BTreeSet<u64>>>;
 
 #[derive(Default)]
 pub struct Relay {
-    peers: BTreeMap<NodeName, (Sender<String>, Arc<Pending>)>,
+    peers: BTreeMap<NodeName, (Sender<String>, Arc<PendingCalls>)>,
 }
 
 impl Relay {
@@ -69,7 +69,7 @@ fn connect(
     node: &NodeName,
     scope: Option<&Scope>,
     queue: Receiver<String>,
-    pending: Arc<Pending>,
+    pending: Arc<PendingCalls>,
 ) -> io::Result<()> {
     let member = pve::members()?.into_iter().find(|member| &member.name == node);
     let ip = member
@@ -99,13 +99,14 @@ fn connect(
         .spawn()?;
     let (node, input) = (node.clone(), ssh.stdin.take().expect("piped"));
     thread::Builder::new().spawn(move || {
-        let said = converse(&node, input, BufReader::new(output), &program, queue, &pending);
-        let fix = if said.contains(bootstrap::INSTALLED_PATH) {
+        let last_output =
+            forward_lines(&node, input, BufReader::new(output), &program, queue, &pending);
+        let fix = if last_output.contains(bootstrap::INSTALLED_PATH) {
             "run `pvelink setup` again"
         } else {
             "see `pvecm status`, and try `pvecm updatecerts`"
         };
-        let text = format!("it cannot be reached from the first node either\n  {said}");
+        let text = format!("it cannot be reached from the first node either\n  {last_output}");
         for id in lock(&pending).take().unwrap_or_default() {
             lines::answer(id, Err(Message::new(&text, fix)));
         }
@@ -128,25 +129,25 @@ fn own_program() -> io::Result<(String, Vec<u8>)> {
 }
 
 /// Carries lines both ways until the connection ends, and returns the last thing that was said.
-fn converse(
+fn forward_lines(
     node: &NodeName,
     mut input: ChildStdin,
     mut output: BufReader<PipeReader>,
     program: &[u8],
     queue: Receiver<String>,
-    pending: &Pending,
+    pending: &PendingCalls,
 ) -> String {
-    let mut said = "the connection ended".to_owned();
+    let mut last_output = "the connection ended".to_owned();
     loop {
         match lines::read(&mut output).map(|line| StartupLine::parse(&line)) {
-            None => return said,
+            None => return last_output,
             Some(StartupLine::Greeting(greeting)) if &greeting.node == node => break,
             Some(StartupLine::Greeting(greeting)) => {
                 return format!("its address leads to {}", greeting.node);
             }
             Some(StartupLine::Upload) => drop(input.write_all(program)),
             Some(StartupLine::Other(text)) if text.is_empty() => {}
-            Some(StartupLine::Other(text)) => said = excerpt(&text),
+            Some(StartupLine::Other(text)) => last_output = excerpt(&text),
             Some(other) => return format!("the node program cannot start there: {other:?}"),
         }
     }
@@ -163,6 +164,6 @@ fn converse(
     "the connection ended".to_owned()
 }
 
-fn lock(pending: &Pending) -> MutexGuard<'_, Option<BTreeSet<u64>>> {
+fn lock(pending: &PendingCalls) -> MutexGuard<'_, Option<BTreeSet<u64>>> {
     pending.lock().expect("a panic aborts this program")
 }

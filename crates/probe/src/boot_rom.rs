@@ -23,13 +23,13 @@ pub(crate) struct BootRom {
 }
 
 impl BootRom {
-    pub fn heard_request(&mut self, is_from_boot_rom: bool) {
+    pub fn handle_request(&mut self, is_from_boot_rom: bool) {
         let leases = if is_from_boot_rom { self.leases } else { [None; 2] };
         *self = Self { is_running: is_from_boot_rom, leases, ..Self::default() };
     }
 
     /// Says whether the lease is the firmware's.
-    pub fn heard_lease(&mut self, ip: IpAddr, now: Time) -> bool {
+    pub fn handle_lease(&mut self, ip: IpAddr, now: Time) -> bool {
         if self.is_running {
             self.leases[usize::from(ip.is_ipv6())] = Some(ip);
             self.leased_at = Some(now);

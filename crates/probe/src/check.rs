@@ -4,16 +4,16 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Problem, ProblemCode};
 
-use crate::frame::{RawFrame, ask};
+use crate::frame::{RawFrame, build};
+use crate::snapshot::{Sender, Wire};
 use crate::topology::{Network, Tags};
-use crate::world::{Sender, Wire};
-use crate::{SILENCE, Time};
+use crate::{SILENCE_TIMEOUT, Time};
 
 /// How often the conflict check is started again because its answers may have been dropped.
 const REPEATS: u8 = 3;
 
 #[derive(Debug)]
-pub(crate) struct Check {
+pub(crate) struct FinalChecks {
     pub report: GuestReport,
     /// When the conflict check's questions went out.
     pub since: Option<Time>,
@@ -21,7 +21,7 @@ pub(crate) struct Check {
     pub port: Option<PortCheck>,
 }
 
-impl Check {
+impl FinalChecks {
     pub fn new(report: GuestReport, port: Option<PortCheck>) -> Self {
         Self { report, since: None, repeats: 0, port }
     }
@@ -62,11 +62,11 @@ impl PortCheck {
             IpAddr::V4(ip) => {
                 let sender = network.sender_for(ip, wire.tap_mac);
                 // This teaches the guest the sender's MAC, so that it need not ask the LAN.
-                (sender, Some(ask::ordinary_arp(sender, ip)), network.neighbour_of(ip).is_some())
+                (sender, Some(build::ordinary_arp(sender, ip)), network.neighbour_of(ip).is_some())
             }
             IpAddr::V6(_) => (Sender { mac: wire.tap_mac, ip: 0.into() }, None, true),
         };
-        let tcp = |reset: bool| ask::tcp(wire.mac, sender, to, sequence, reset);
+        let tcp = |reset: bool| build::tcp(wire.mac, sender, to, sequence, reset);
         Self {
             to,
             sequence,
@@ -78,7 +78,7 @@ impl PortCheck {
         }
     }
 
-    pub fn hear(&mut self, sequence: u32, accepted: bool) {
+    pub fn handle(&mut self, sequence: u32, accepted: bool) {
         if sequence == self.sequence {
             self.accepted.get_or_insert(accepted);
         }
@@ -94,7 +94,7 @@ impl PortCheck {
             outbox.extend(self.opening.iter().cloned());
             now
         });
-        Some(sent + SILENCE).filter(|end| now < *end)
+        Some(sent + SILENCE_TIMEOUT).filter(|end| now < *end)
     }
 
     /// Why the guest's address is not given yet, unless the port has accepted.

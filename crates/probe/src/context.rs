@@ -5,23 +5,23 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use pvelink_model::{Mac, Segment, is_reportable};
 
-use crate::memory::Memory;
+use crate::observations::Observations;
 use crate::ranges::Ranges;
 use crate::segments::{SegmentId, Segments};
-use crate::topology::Link;
-use crate::world::Wire;
+use crate::snapshot::Wire;
+use crate::topology::IfIndex;
 
 /// Names an interface of a guest: its tap, and the VLAN that the guest tags.
-pub(crate) type InterfaceId = (Link, Option<u16>);
+pub(crate) type InterfaceId = (IfIndex, Option<u16>);
 
 /// What holds for all interfaces of one guest.
 #[derive(Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
-pub(crate) struct Shared {
+pub(crate) struct GuestFacts {
     pub known: Vec<IpAddr>,
     pub windows: bool,
     /// The tap of the NIC that the guest's answer comes from.
-    pub chosen: Link,
+    pub chosen: IfIndex,
     /// The interface by which the guest answers outsiders, once that has been seen.
     pub default_route: Option<InterfaceId>,
     /// What the guest has answered for on any interface.
@@ -36,8 +36,8 @@ pub(crate) struct Shared {
 
 /// What holds for all interfaces of one NIC.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
-    pub shared: &'a Shared,
+pub(crate) struct NicContext<'a> {
+    pub facts: &'a GuestFacts,
     pub segments: &'a Segments,
     pub wire: &'a Wire,
     /// The segment of the NIC's untagged frames.
@@ -47,19 +47,19 @@ pub(crate) struct Context<'a> {
 }
 
 /// What a pass may look at.
-pub(crate) struct View<'a> {
-    pub shared: &'a Shared,
+pub(crate) struct InterfaceView<'a> {
+    pub facts: &'a GuestFacts,
     pub wire: &'a Wire,
     pub mismatch: Option<Mac>,
     pub vlan: Option<u16>,
     pub is_confirmed: bool,
-    pub memory: &'a Memory,
+    pub observations: &'a Observations,
     pub ranges: &'a Ranges,
     /// For a VLAN interface, the ranges of the NIC's untagged segment.
     pub native_ranges: Option<&'a Ranges>,
 }
 
-impl View<'_> {
+impl InterfaceView<'_> {
     pub fn id(&self) -> InterfaceId {
         (self.wire.tap, self.vlan)
     }
@@ -70,26 +70,30 @@ impl View<'_> {
 
     /// Whether this is on the NIC that the guest's answer comes from.
     pub fn is_chosen(&self) -> bool {
-        self.wire.tap == self.shared.chosen
+        self.wire.tap == self.facts.chosen
     }
 
     /// Windows takes any ARP from 0.0.0.0 for a conflict. And to a guest that uses another MAC, a
     /// self-probe is the very RFC 5227 probe that costs it its lease.
     pub fn may_self_probe(&self) -> bool {
-        !self.shared.windows && self.mismatch.is_none()
+        !self.facts.windows && self.mismatch.is_none()
     }
 
     /// The addresses that a lease, the config or the caller name.
     pub fn named(&self) -> impl Iterator<Item = IpAddr> {
-        let leases =
-            self.memory.lease.map(IpAddr::V4).into_iter().chain(self.memory.lease6.map(IpAddr::V6));
-        let known: &[IpAddr] = if self.is_chosen() { &self.shared.known } else { &[] };
+        let leases = self
+            .observations
+            .lease
+            .map(IpAddr::V4)
+            .into_iter()
+            .chain(self.observations.lease6.map(IpAddr::V6));
+        let known: &[IpAddr] = if self.is_chosen() { &self.facts.known } else { &[] };
         leases.chain(self.wire.configured.iter().chain(known).copied())
     }
 
     /// Every address that there is a reason to think is this interface's.
     pub fn suggested(&self) -> impl Iterator<Item = IpAddr> {
-        let hints = self.wire.arp_cache.iter().chain(&self.memory.hints).copied();
+        let hints = self.wire.arp_cache.iter().chain(&self.observations.hints).copied();
         let all = self.named().chain(self.wire.last_found_on(self.vlan)).chain(hints);
         all.filter(|ip| is_reportable(*ip))
     }

@@ -6,16 +6,16 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use pvelink_model::is_reportable;
 
-use crate::context::View;
-use crate::frame::hear::Payload;
-use crate::frame::{RawFrame, ask, eui64, halves, joined};
-use crate::{PAUSE, SILENCE, Time};
+use crate::context::InterfaceView;
+use crate::frame::parse::Payload;
+use crate::frame::{RawFrame, build, eui64, halves, joined};
+use crate::{SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
 
 /// The most of anything that a guest can make us remember or ask.
 const LIMIT: usize = 64;
 
 #[derive(Debug)]
-pub(crate) struct Pass {
+pub(crate) struct Ipv6Pass {
     started: Time,
     /// How often the questions have been put. They go twice, against loss.
     rounds: u32,
@@ -24,7 +24,7 @@ pub(crate) struct Pass {
     pub frames: VecDeque<RawFrame>,
     asked: BTreeSet<Ipv6Addr>,
     /// The last 24 bits of each address. That is all of a typical DHCPv6 or static one.
-    endings: BTreeSet<u64>,
+    suffixes: BTreeSet<u64>,
     /// The interface id of the link-local address, which some systems use in every prefix.
     pub link_id: Option<u64>,
     /// The address from which the guest answered a ping.
@@ -34,16 +34,16 @@ pub(crate) struct Pass {
     pub held: BTreeSet<Ipv6Addr>,
 }
 
-impl Pass {
+impl Ipv6Pass {
     pub fn new(now: Time, nonce: u16) -> Self {
         Self {
             started: now,
             rounds: 0,
-            ends: now + SILENCE,
+            ends: now + SILENCE_TIMEOUT,
             nonce,
             frames: VecDeque::new(),
             asked: BTreeSet::new(),
-            endings: BTreeSet::new(),
+            suffixes: BTreeSet::new(),
             link_id: None,
             preferred: None,
             is_ping_due: false,
@@ -53,33 +53,33 @@ impl Pass {
     }
 
     /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
-    pub fn advance(&mut self, now: Time, view: &View) -> Option<Time> {
+    pub fn advance(&mut self, now: Time, view: &InterfaceView) -> Option<Time> {
         let from = view.wire.tap_mac;
-        let second_round = self.started + SILENCE / 2;
+        let second_round = self.started + SILENCE_TIMEOUT / 2;
         if self.rounds == 0 || self.rounds == 1 && now >= second_round {
             self.rounds += 1;
             self.asked.clone_from(&self.held);
             self.is_ping_due = self.preferred.is_none();
-            self.frames.extend(self.link_id.is_none().then(|| ask::listener_query(from)));
+            self.frames.extend(self.link_id.is_none().then(|| build::listener_query(from)));
         }
         if std::mem::take(&mut self.is_ping_due) {
-            self.frames.push_back(ask::ping_all_nodes(from, false, self.nonce));
+            self.frames.push_back(build::ping_all_nodes(from, false, self.nonce));
             self.frames.extend(
-                (!view.shared.windows).then(|| ask::ping_all_nodes(from, true, self.nonce)),
+                (!view.facts.windows).then(|| build::ping_all_nodes(from, true, self.nonce)),
             );
         }
         for ip in self.candidates(view) {
             if is_reportable(ip.into()) && self.asked.len() < 2 * LIMIT && self.asked.insert(ip) {
-                self.frames.push_back(ask::solicitation(from, ip));
+                self.frames.push_back(build::solicitation(from, ip));
             }
         }
         if !self.frames.is_empty() {
-            self.ends = self.ends.max(now + PAUSE);
+            self.ends = self.ends.max(now + STEP_TIMEOUT);
         }
         Some(if self.rounds == 1 { second_round } else { self.ends }).filter(|wake| now < *wake)
     }
 
-    fn candidates(&self, view: &View) -> Vec<Ipv6Addr> {
+    fn candidates(&self, view: &InterfaceView) -> Vec<Ipv6Addr> {
         let suggested =
             view.suggested().filter_map(|ip| if let IpAddr::V6(ip) = ip { Some(ip) } else { None });
         let mut candidates: Vec<Ipv6Addr> = suggested.chain(self.preferred).collect();
@@ -88,14 +88,14 @@ impl Pass {
             let ids = [eui64(view.wire.mac)]
                 .into_iter()
                 .chain(self.link_id)
-                .chain(self.endings.iter().copied());
+                .chain(self.suffixes.iter().copied());
             candidates.extend(ids.filter(|id| *id != 0).map(|id| joined(prefix, id)));
         }
         candidates
     }
 
     /// Takes in a frame that came from the NIC's MAC.
-    pub fn hear(&mut self, payload: &Payload) {
+    pub fn handle(&mut self, payload: &Payload) {
         match *payload {
             Payload::Ping { source: IpAddr::V6(ip), nonce, .. }
                 if nonce == self.nonce && is_reportable(ip.into()) =>
@@ -108,10 +108,10 @@ impl Pass {
                     (self.preferred, self.is_ping_due) = (None, true);
                 }
             }
-            Payload::Listening { source, ref endings } => {
+            Payload::Listening { source, ref suffixes } => {
                 self.link_id =
                     source.is_unicast_link_local().then_some(halves(source).1).or(self.link_id);
-                self.endings.extend(endings.iter().take(LIMIT - self.endings.len()));
+                self.suffixes.extend(suffixes.iter().take(LIMIT - self.suffixes.len()));
             }
             _ => {}
         }

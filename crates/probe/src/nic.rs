@@ -2,16 +2,16 @@
 
 use pvelink_model::Mac;
 
-use crate::conflict::{Answer, Batch};
-use crate::context::{Context, Shared};
+use crate::conflict::{AddressReply, Batch};
+use crate::context::{GuestFacts, NicContext};
 use crate::frame::RawFrame;
-use crate::frame::hear::{Frame, Payload};
+use crate::frame::parse::{Frame, Payload};
 use crate::interface::Interface;
-use crate::pace::Pace;
+use crate::pacer::TapPacer;
 use crate::segments::{SegmentId, Segments};
+use crate::snapshot::{BridgeFdb, Wire};
 use crate::vlan_search::VlanSearch;
-use crate::world::{BridgeFdb, Wire};
-use crate::{PAUSE, Time};
+use crate::{STEP_TIMEOUT, Time};
 
 /// The longest that one pass may take, however large the ranges and slow the guest.
 const LONGEST_PASS: Time = Time::from_secs(20);
@@ -20,7 +20,7 @@ const MAX_CONFIRMED_VLANS: usize = 64;
 
 /// Why a pass was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cut {
+pub(crate) enum AbortReason {
     Stalled,
     Flooding,
     OutOfTime,
@@ -36,12 +36,12 @@ struct Macs {
 }
 
 #[derive(Debug)]
-pub(crate) struct Nic {
+pub(crate) struct NicProbe {
     pub wire: Wire,
-    pub pace: Pace,
+    pub pacer: TapPacer,
     /// The untagged one is first.
     pub interfaces: Vec<Interface>,
-    pub cut: Option<Cut>,
+    pub aborted: Option<AbortReason>,
     /// Whether the driver has stopped listening to the tap.
     pub muted: bool,
     pub started: Time,
@@ -52,14 +52,14 @@ pub(crate) struct Nic {
     vlan_search: VlanSearch,
 }
 
-impl Nic {
+impl NicProbe {
     pub fn new(wire: Wire, segments: &mut Segments) -> Self {
         let untagged = Interface::new(None, segments.of(wire.tap, None), Time::ZERO);
         Self {
             wire,
-            pace: Pace::default(),
+            pacer: TapPacer::default(),
             interfaces: vec![untagged],
-            cut: None,
+            aborted: None,
             muted: false,
             started: Time::ZERO,
             batch: None,
@@ -100,9 +100,9 @@ impl Nic {
         self.interfaces[0].segment
     }
 
-    pub fn context<'a>(&'a self, shared: &'a Shared, segments: &'a Segments) -> Context<'a> {
-        Context {
-            shared,
+    pub fn context<'a>(&'a self, facts: &'a GuestFacts, segments: &'a Segments) -> NicContext<'a> {
+        NicContext {
+            facts,
             segments,
             wire: &self.wire,
             native: self.native(),
@@ -113,11 +113,11 @@ impl Nic {
     /// The interfaces, to be changed while their context is read.
     fn split<'a>(
         &'a mut self,
-        shared: &'a Shared,
+        facts: &'a GuestFacts,
         segments: &'a Segments,
-    ) -> (&'a mut [Interface], Context<'a>) {
+    ) -> (&'a mut [Interface], NicContext<'a>) {
         let (native, mismatch) = (self.native(), self.macs.mismatch());
-        (&mut self.interfaces, Context { shared, segments, wire: &self.wire, native, mismatch })
+        (&mut self.interfaces, NicContext { facts, segments, wire: &self.wire, native, mismatch })
     }
 
     /// A question or an answer may have gone missing.
@@ -127,11 +127,11 @@ impl Nic {
 
     /// Forgets every answer, since the guest may have rebooted.
     pub fn start_pass(&mut self, now: Time) {
-        self.pace.restart(now);
+        self.pacer.restart(now);
         self.interfaces.retain(|interface| interface.is_confirmed);
         self.interfaces.iter_mut().for_each(|interface| interface.start_pass(now));
         self.vlan_search = VlanSearch::default();
-        self.cut = None;
+        self.aborted = None;
         self.started = now;
     }
 
@@ -139,52 +139,54 @@ impl Nic {
     pub fn advance(
         &mut self,
         now: Time,
-        shared: &Shared,
+        facts: &GuestFacts,
         segments: &mut Segments,
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
-        let cuts = [
-            (self.muted, Cut::Flooding),
-            (self.pace.is_stalled(now), Cut::Stalled),
-            (now >= self.started + LONGEST_PASS, Cut::OutOfTime),
+        let reasons = [
+            (self.muted, AbortReason::Flooding),
+            (self.pacer.is_stalled(now), AbortReason::Stalled),
+            (now >= self.started + LONGEST_PASS, AbortReason::OutOfTime),
         ];
-        self.cut = self.cut.or(cuts.into_iter().find(|(applies, _)| *applies).map(|(_, cut)| cut));
-        if self.cut.is_some() {
+        self.aborted = self
+            .aborted
+            .or(reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason));
+        if self.aborted.is_some() {
             self.interfaces.iter_mut().for_each(|interface| interface.ipv4.finished = false);
             return None;
         }
         let mut search = std::mem::take(&mut self.vlan_search);
         let has_answered = self.interfaces[0].ipv4.arp.answering_style().is_some();
-        if !search.has_begun && (has_answered || now >= self.started + PAUSE) {
-            for vlan in search.begin(&self.interfaces, self.context(shared, segments), rng) {
+        if !search.has_begun && (has_answered || now >= self.started + STEP_TIMEOUT) {
+            for vlan in search.begin(&self.interfaces, self.context(facts, segments), rng) {
                 self.add_vlan(vlan, now, segments);
             }
         }
-        let mut wake = self.advance_passes(now, shared, segments, &search, rng);
+        let mut wake = self.advance_passes(now, facts, segments, &search, rng);
         if wake.is_none() {
-            search.follow_up(&self.interfaces, self.context(shared, segments), rng);
+            search.follow_up(&self.interfaces, self.context(facts, segments), rng);
             if !search.frames.is_empty() {
-                wake = self.advance_passes(now, shared, segments, &search, rng);
+                wake = self.advance_passes(now, facts, segments, &search, rng);
             }
         }
         self.vlan_search = search;
         let wake = wake?;
-        Some(if self.is_sending() { wake.min(self.pace.next_look(now)) } else { wake })
+        Some(if self.is_sending() { wake.min(self.pacer.next_poll(now)) } else { wake })
     }
 
     fn advance_passes(
         &mut self,
         now: Time,
-        shared: &Shared,
+        facts: &GuestFacts,
         segments: &Segments,
         search: &VlanSearch,
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
         // The untagged pass ends with a question that is put after all others, so also after these.
         if !search.frames.is_empty() {
-            self.interfaces[0].ipv4.arp.fence_again();
+            self.interfaces[0].ipv4.arp.renew_barrier();
         }
-        let (interfaces, context) = self.split(shared, segments);
+        let (interfaces, context) = self.split(facts, segments);
         interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng)).min()
     }
 
@@ -216,19 +218,19 @@ impl Nic {
     }
 
     /// As many of the waiting frames as the tap has room for.
-    pub fn frames(&mut self, now: Time, shared: &Shared, segments: &Segments) -> Vec<RawFrame> {
-        if self.cut.is_some() || !self.is_sending() {
+    pub fn frames(&mut self, now: Time, facts: &GuestFacts, segments: &Segments) -> Vec<RawFrame> {
+        if self.aborted.is_some() || !self.is_sending() {
             return Vec::new();
         }
-        let room = self.pace.room(now);
+        let room = self.pacer.room(now);
         let tests = &mut self.vlan_search.frames;
         let mut frames: Vec<RawFrame> = tests.drain(..room.min(tests.len())).collect();
-        let (interfaces, context) = self.split(shared, segments);
+        let (interfaces, context) = self.split(facts, segments);
         for interface in interfaces {
             frames.extend(interface.frames(now, context).take(room - frames.len()));
         }
         if !frames.is_empty() {
-            self.pace.sent(frames.len(), now);
+            self.pacer.sent(frames.len(), now);
         }
         frames
     }
@@ -240,31 +242,37 @@ impl Nic {
     /// Gives up on a batch whose time is over. Returns when to come back, if it goes on.
     pub fn advance_batch(&mut self, now: Time) -> Option<Time> {
         // A driver that was busy with other taps has not given this one its turn yet.
-        let is_our_delay = |batch: &Batch| batch.is_sending() && self.pace.room(now) > 0;
+        let is_our_delay = |batch: &Batch| batch.is_sending() && self.pacer.room(now) > 0;
         self.batch.take_if(|batch| now >= batch.deadline() && !is_our_delay(batch));
         let batch = self.batch.as_ref()?;
-        Some(if batch.is_sending() { self.pace.next_look(now) } else { batch.deadline() })
+        Some(if batch.is_sending() { self.pacer.next_poll(now) } else { batch.deadline() })
     }
 
     /// As many of the batch's frames as the tap has room for.
     pub fn batch_frames(&mut self, now: Time) -> Vec<RawFrame> {
         let Some(batch) = &mut self.batch else { return Vec::new() };
-        let frames = batch.take(self.pace.room(now), now);
+        let frames = batch.take(self.pacer.room(now), now);
         if !frames.is_empty() {
-            self.pace.sent(frames.len(), now);
+            self.pacer.sent(frames.len(), now);
         }
         frames
     }
 
     /// Takes in a frame that came out of the guest on this tap.
-    pub fn hear(&mut self, frame: &Frame, now: Time, shared: &Shared, segments: &mut Segments) {
+    pub fn handle(
+        &mut self,
+        frame: &Frame,
+        now: Time,
+        facts: &GuestFacts,
+        segments: &mut Segments,
+    ) {
         let Ok(vlan) = frame.tags.guest_vlan() else { return };
         if frame.from != self.wire.mac {
             self.macs.other = Some(frame.from);
             return;
         }
         self.macs.has_configured = true;
-        let answer = Answer::of(frame).filter(|answer| answer.is_for_probe);
+        let answer = AddressReply::of(frame).filter(|answer| answer.is_for_probe);
         self.batch
             .take_if(|batch| !batch.is_sending() && answer.is_some_and(|it| it.ip == batch.own));
         let tested = match frame.payload {
@@ -274,9 +282,9 @@ impl Nic {
         for vlan in vlan.into_iter().chain(tested) {
             self.confirm_vlan(vlan, now, segments);
         }
-        let (interfaces, context) = self.split(shared, segments);
+        let (interfaces, context) = self.split(facts, segments);
         if let Some(interface) = interfaces.iter_mut().find(|it| it.vlan == vlan) {
-            interface.hear(frame, now, context);
+            interface.handle(frame, now, context);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::ops::{Index, IndexMut};
 use pvelink_model::Subnet;
 
 use crate::ranges::Ranges;
-use crate::topology::{Link, PortVlans, Tags};
-use crate::world::{Wire, World};
+use crate::snapshot::{NodeSnapshot, Wire};
+use crate::topology::{IfIndex, PortVlans, Tags};
 
 /// Valid until the world changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,11 +15,11 @@ pub(crate) struct SegmentId(usize);
 
 #[derive(Debug, Default)]
 pub(crate) struct Segments {
-    world: World,
+    snapshot: NodeSnapshot,
     subnets: Vec<Subnet>,
     ranges: Vec<Ranges>,
     /// By tap, and the VLAN that its guest tags.
-    ids: BTreeMap<(Link, Option<u16>), SegmentId>,
+    ids: BTreeMap<(IfIndex, Option<u16>), SegmentId>,
     /// The VLANs that the node and its guests name, the likeliest to be in use first.
     named_vlans: Vec<u16>,
 }
@@ -34,30 +34,30 @@ pub(crate) struct Candidates {
 }
 
 impl Segments {
-    pub fn new(world: World, subnets: &[Subnet]) -> Self {
-        let of_guests = world.wires.values().flat_map(|wire| {
+    pub fn new(snapshot: NodeSnapshot, subnets: &[Subnet]) -> Self {
+        let of_guests = snapshot.wires.values().flat_map(|wire| {
             wire.last_found.iter().filter_map(|(vlan, _)| *vlan).chain(wire.segment.vlan)
         });
         let of_subnets = subnets.iter().filter_map(|subnet| subnet.segment()?.vlan);
         let mut seen = BTreeSet::new();
-        let all = of_subnets.chain(of_guests).chain(world.topology.named_vlans());
+        let all = of_subnets.chain(of_guests).chain(snapshot.topology.named_vlans());
         let named_vlans = all.filter(|vlan| seen.insert(*vlan)).collect();
-        Self { world, subnets: subnets.to_vec(), named_vlans, ..Self::default() }
+        Self { snapshot, subnets: subnets.to_vec(), named_vlans, ..Self::default() }
     }
 
     /// The segment that the guest on `tap` is on when it tags `vlan`, or tags nothing.
-    pub fn of(&mut self, tap: Link, vlan: Option<u16>) -> SegmentId {
+    pub fn of(&mut self, tap: IfIndex, vlan: Option<u16>) -> SegmentId {
         if let Some(id) = self.ids.get(&(tap, vlan)) {
             return *id;
         }
         let id = SegmentId(self.ranges.len());
         self.ids.insert((tap, vlan), id);
-        let mut network = self.world.topology.network(tap, Tags::of_guest(vlan));
+        let mut network = self.snapshot.topology.network(tap, Tags::of_guest(vlan));
         let (mut in_use, mut configured) = (Vec::new(), Vec::new());
         for port in network.ports.iter().filter(|port| port.is_tap) {
             let Ok(vlan) = port.tags.guest_vlan() else { continue };
             self.ids.entry((port.link, vlan)).or_insert(id);
-            let Some(wire) = self.world.wires.get(&port.link) else { continue };
+            let Some(wire) = self.snapshot.wires.get(&port.link) else { continue };
             network.names.insert(wire.segment_name(vlan));
             in_use.extend(wire.last_found_on(vlan));
             // A user may name a tagged address in `ipconfigN`, to make it the answer.
@@ -75,23 +75,23 @@ impl Segments {
     }
 
     /// Whether `vlan` is tagged on the bridge port of `tap`, so that a guest can tag it itself.
-    pub fn carries(&self, tap: Link, vlan: u16) -> bool {
-        self.world
+    pub fn carries(&self, tap: IfIndex, vlan: u16) -> bool {
+        self.snapshot
             .topology
             .vlan_port(tap)
             .is_none_or(|port| port.allows(vlan) && port.native() != Some(vlan))
     }
 
     /// Whether `tap` is on a port that is set up to carry tagged VLANs.
-    pub fn is_trunk(&self, tap: Link) -> bool {
-        let port = self.world.topology.vlan_port(tap);
+    pub fn is_trunk(&self, tap: IfIndex) -> bool {
+        let port = self.snapshot.topology.vlan_port(tap);
         port.is_some_and(|port| {
             port.tagged.iter().cloned().flatten().any(|vlan| Some(vlan) != port.native())
         })
     }
 
     pub fn candidates(&self, wire: &Wire) -> Candidates {
-        let port = self.world.topology.vlan_port(wire.tap);
+        let port = self.snapshot.topology.vlan_port(wire.tap);
         // On a plain bridge, `tag=` already is the VLAN. A second tag inside it is too rare to try.
         let is_possible = |vlan: &u16| match port {
             Some(port) => port.allows(*vlan) && port.native() != Some(*vlan),

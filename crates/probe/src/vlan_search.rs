@@ -7,13 +7,13 @@
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
-use crate::context::Context;
-use crate::frame::{RawFrame, ask};
+use crate::context::NicContext;
+use crate::frame::{RawFrame, build};
 use crate::interface::Interface;
-use crate::ipv4::Style;
+use crate::ipv4::ArpStyle;
 use crate::ranges::block_around;
+use crate::snapshot::{Sender, Wire};
 use crate::topology::Tags;
-use crate::world::{Sender, Wire};
 
 /// The most VLANs that get a pass although the guest has not shown that it uses them.
 const MAX_TRIED: usize = 32;
@@ -39,34 +39,34 @@ impl VlanSearch {
     pub fn begin(
         &mut self,
         interfaces: &[Interface],
-        context: Context,
+        context: NicContext,
         rng: &mut fastrand::Rng,
     ) -> Vec<u16> {
         self.has_begun = true;
-        let Context { shared, segments, wire, .. } = context;
+        let NicContext { facts, segments, wire, .. } = context;
         let untagged = &interfaces[0].ipv4.arp;
         let is_silent = untagged.answering_style().is_none();
         let mut candidates = segments.candidates(wire);
         let mut tried = Vec::new();
-        if is_silent || !shared.primary_only {
+        if is_silent || !facts.primary_only {
             tried.append(&mut candidates.explicit);
         }
-        if is_silent && shared.may_sweep_blindly {
+        if is_silent && facts.may_sweep_blindly {
             tried.append(&mut candidates.others);
         }
         let is_new = |vlan: &u16| interfaces.iter().all(|it| it.vlan != Some(*vlan));
         tried.retain(is_new);
         let rest = tried.split_off(tried.len().min(MAX_TRIED));
         // Windows' drivers take the tag off any frame, so it would seem to be on every VLAN.
-        if shared.windows || is_silent && !shared.may_sweep_blindly {
+        if facts.windows || is_silent && !facts.may_sweep_blindly {
             return tried;
         }
         let tested = candidates.explicit.into_iter().chain(rest).chain(candidates.others);
         for vlan in tested.filter(is_new).take(MAX_TESTED) {
             // Linux answers ARP on any interface for any of its addresses.
-            if let Some(own) = untagged.answered(Style::SelfProbe).next() {
+            if let Some(own) = untagged.answered(ArpStyle::SelfProbe).next() {
                 self.frames
-                    .push_back(Tags::of_guest(Some(vlan)).put_on(ask::self_probe(wire, own)));
+                    .push_back(Tags::of_guest(Some(vlan)).put_on(build::self_probe(wire, own)));
                 self.self_probed.push(vlan);
             } else {
                 self.send_source_probe(wire, vlan, rng);
@@ -79,16 +79,16 @@ impl VlanSearch {
     pub fn follow_up(
         &mut self,
         interfaces: &[Interface],
-        context: Context,
+        context: NicContext,
         rng: &mut fastrand::Rng,
     ) {
         let untagged = &interfaces[0].ipv4.arp;
-        let Some(own) = untagged.answered(Style::SelfProbe).next() else { return };
+        let Some(own) = untagged.answered(ArpStyle::SelfProbe).next() else { return };
         if std::mem::replace(&mut self.has_followed_up, true) {
             return;
         }
         // With `arp_ignore`, the self-probes were in vain.
-        if !interfaces[1..].iter().any(|it| it.ipv4.arp.has_answered(Style::SelfProbe, own)) {
+        if !interfaces[1..].iter().any(|it| it.ipv4.arp.has_answered(ArpStyle::SelfProbe, own)) {
             for vlan in std::mem::take(&mut self.self_probed) {
                 self.send_source_probe(context.wire, vlan, rng);
             }
@@ -103,14 +103,14 @@ impl VlanSearch {
     fn send_source_probe(&mut self, wire: &Wire, vlan: u16, rng: &mut fastrand::Rng) {
         let nonce = rng.u16(..);
         self.frames
-            .push_back(Tags::of_guest(Some(vlan)).put_on(ask::far_probe(wire, true, nonce, rng)));
+            .push_back(Tags::of_guest(Some(vlan)).put_on(build::far_probe(wire, true, nonce, rng)));
         self.nonces.push((nonce, vlan));
     }
 
     /// An address that answers untagged, in a subnet that no VLAN is known to have, may be on a VLAN
     /// that nothing names. A source probe from that subnet's network address, which no host has,
     /// makes the guest send ARP for it with the subnet's tag.
-    fn trace_subnets(&mut self, interfaces: &[Interface], context: Context) {
+    fn trace_subnets(&mut self, interfaces: &[Interface], context: NicContext) {
         let untagged = interfaces[0].view(context);
         let is_placed = |ip: Ipv4Addr| {
             interfaces.iter().any(|interface| {
@@ -118,12 +118,12 @@ impl VlanSearch {
                 let mut sources = interface.ipv4.sources();
                 ranges.surely_contains(ip)
                     || ranges.is_in_use(ip)
-                    || interface.memory.has_used(ip)
+                    || interface.observations.has_used(ip)
                     || sources.any(|source| block_around(ip).contains(&source))
             })
         };
         let is_named = |ip: Ipv4Addr| untagged.suggested().any(|suggested| suggested == ip);
-        let answered = interfaces[0].ipv4.arp.answered(Style::SelfProbe);
+        let answered = interfaces[0].ipv4.arp.answered(ArpStyle::SelfProbe);
         let doubtful =
             answered.filter(|ip| (untagged.is_in_range(*ip) || is_named(*ip)) && !is_placed(*ip));
         let mut subnets: Vec<Ipv4Addr> =
@@ -131,7 +131,7 @@ impl VlanSearch {
         subnets.dedup();
         for ip in subnets.into_iter().take(MAX_TRACED) {
             let sender = Sender { mac: context.wire.tap_mac, ip };
-            self.frames.push_back(ask::source_probe(context.wire.mac, sender, true, 0));
+            self.frames.push_back(build::source_probe(context.wire.mac, sender, true, 0));
         }
     }
 

@@ -10,19 +10,19 @@ use std::time::Instant;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use pvelink_model::advice::Message;
 use pvelink_model::protocol::{Greeting, NodeReply};
-use pvelink_probe::{Direction, Link, Time};
+use pvelink_probe::{FrameDirection, IfIndex, Time};
 
-use super::floods::Floods;
-use super::search::Search;
-use super::seen::Seen;
+use super::fdb_reader::FdbReader;
+use super::flood_guard::FloodGuard;
+use super::last_found::LastFound;
+use super::local_state::LocalState;
+use super::search::NodeSearch;
 use super::sending;
-use super::survey::Survey;
-use super::tables::Tables;
 use crate::lines;
 use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
 /// `/etc/pve` tells nobody of a change, so a survey stands no longer than this.
-const RESURVEY: Time = Time::from_secs(1);
+const RELOAD_INTERVAL: Time = Time::from_secs(1);
 /// A filter is limited to 20 kB on older kernels.
 const MAX_FILTERED: usize = 64;
 /// How many links are written to, and about how many frames, before their answers are read.
@@ -33,50 +33,54 @@ const MAX_SEARCHES: usize = 256;
 const MAX_FRAMES: usize = 20_000;
 
 /// A search to start, or `None` to end the one with that id.
-pub type Order = (u64, Option<Search>);
+pub type SearchCommand = (u64, Option<NodeSearch>);
 
 pub struct Driver {
     login: Greeting,
-    inbox: Receiver<Order>,
-    rung: UnixStream,
+    inbox: Receiver<SearchCommand>,
+    wakeups: UnixStream,
     socket: PacketSocket,
     netlink: Netlink,
     link_events: LinkEvents,
     start: Instant,
-    searches: BTreeMap<u64, Search>,
-    survey: Survey,
+    searches: BTreeMap<u64, NodeSearch>,
+    state: LocalState,
     /// As old as the survey, at most.
     fdb: Fdb,
-    next_survey: Time,
-    seen: Seen,
-    floods: Floods,
+    next_reload: Time,
+    last_found: LastFound,
+    floods: FloodGuard,
     filtered: Filter,
 }
 
 impl Driver {
-    pub fn open(login: Greeting, inbox: Receiver<Order>, rung: UnixStream) -> io::Result<Self> {
+    pub fn open(
+        login: Greeting,
+        inbox: Receiver<SearchCommand>,
+        wakeups: UnixStream,
+    ) -> io::Result<Self> {
         Ok(Self {
             login,
             inbox,
-            rung,
+            wakeups,
             socket: PacketSocket::open()?,
             netlink: Netlink::open()?,
             link_events: LinkEvents::open()?,
             start: Instant::now(),
             searches: BTreeMap::new(),
-            survey: Survey::default(),
+            state: LocalState::default(),
             fdb: Fdb::default(),
-            next_survey: Time::ZERO,
-            seen: Seen::load(),
-            floods: Floods::default(),
+            next_reload: Time::ZERO,
+            last_found: LastFound::load(),
+            floods: FloodGuard::default(),
             filtered: Filter::default(),
         })
     }
 
     pub fn run(mut self) -> ! {
         loop {
-            self.take_orders();
-            let wake = self.turn().unwrap_or_else(|error| {
+            self.take_commands();
+            let wake = self.step().unwrap_or_else(|error| {
                 for id in std::mem::take(&mut self.searches).into_keys() {
                     lines::answer(id, Err(error.clone()));
                 }
@@ -86,8 +90,8 @@ impl Driver {
         }
     }
 
-    fn take_orders(&mut self) {
-        let _ = self.rung.read(&mut [0; 1024]);
+    fn take_commands(&mut self) {
+        let _ = self.wakeups.read(&mut [0; 1024]);
         while let Ok((id, search)) = self.inbox.try_recv() {
             match search {
                 None => drop(self.searches.remove(&id)),
@@ -104,68 +108,70 @@ impl Driver {
     }
 
     /// Does all that is due, and returns when the next thing is.
-    fn turn(&mut self) -> Result<Time, Message> {
+    fn step(&mut self) -> Result<Time, Message> {
         // Before any frame is read: the lease on a new tap comes only once.
         if self.link_events.take() {
-            self.next_survey = Time::ZERO;
+            self.next_reload = Time::ZERO;
         }
-        if self.searches.values().any(Search::follows_changes) {
-            self.survey()?;
+        if self.searches.values().any(NodeSearch::follows_changes) {
+            self.reload()?;
         }
         self.floods.tick(self.now());
         // Before the probes move on, since they must know who is muted, and after, for their claims.
-        self.refilter()?;
+        self.update_filter()?;
         self.read_counters()?;
         // Taken first, so that no timeout counts time in which an answer may have come unread.
         let now = self.now();
         self.receive();
         let overflowed = self.socket.has_overflowed();
-        let mut wake = if self.searches.values().any(Search::follows_changes) {
-            self.next_survey
+        let mut wake = if self.searches.values().any(NodeSearch::follows_changes) {
+            self.next_reload
         } else {
             Time::MAX
         };
-        let tables = &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb);
+        let tables = &mut FdbReader::new(&mut self.netlink, &self.state.links, &mut self.fdb);
         for search in self.searches.values_mut() {
             if overflowed {
                 search.probe.handle_overflow();
             }
             wake = wake.min(search.probe.advance(now).unwrap_or(Time::MAX));
-            let has_new_vlans = search.add_vlans(now, &self.survey, tables);
-            if search.add_neighbours(&self.survey, tables) || has_new_vlans {
+            let has_new_vlans = search.add_vlans(now, &self.state, tables);
+            if search.add_neighbours(&self.state, tables) || has_new_vlans {
                 wake = Time::ZERO;
             }
         }
-        self.refilter()?;
+        self.update_filter()?;
         let sent = self.transmit();
         self.report();
         Ok(if sent { Time::ZERO } else { wake })
     }
 
     /// A refresh starts a search for each VM, so those share a survey but for their own guests.
-    fn survey(&mut self) -> Result<(), Message> {
-        let is_due = self.now() >= self.next_survey;
+    fn reload(&mut self) -> Result<(), Message> {
+        let is_due = self.now() >= self.next_reload;
         if is_due {
-            self.survey = Survey::take(&mut self.netlink, &self.login, &self.seen)?;
+            self.state = LocalState::load(&mut self.netlink, &self.login, &self.last_found)?;
             self.fdb = Fdb::default();
-            self.next_survey = self.now() + RESURVEY;
+            self.next_reload = self.now() + RELOAD_INTERVAL;
         }
         for search in self.searches.values_mut() {
             if !is_due && search.is_new() {
-                self.survey.read(&self.login, &self.seen, |vmid| search.vmids.contains(&vmid))?;
+                self.state.reload_guests(&self.login, &self.last_found, |vmid| {
+                    search.vmids.contains(&vmid)
+                })?;
             }
             if search.is_new() || is_due && search.follows_changes() {
                 search.update(
-                    &self.survey,
-                    &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb),
+                    &self.state,
+                    &mut FdbReader::new(&mut self.netlink, &self.state.links, &mut self.fdb),
                 );
             }
         }
         Ok(())
     }
 
-    fn refilter(&mut self) -> io::Result<()> {
-        let listening: Vec<Link> = self
+    fn update_filter(&mut self) -> io::Result<()> {
+        let listening: Vec<IfIndex> = self
             .searches
             .values()
             .flat_map(|search| search.probe.listening())
@@ -175,22 +181,26 @@ impl Driver {
         let claimed =
             claimed.take(if self.floods.muted.is_empty() { 0 } else { MAX_FILTERED }).collect();
         // Leases matter to a wait only. Outgoing frames are most of what a busy node has.
-        let hears_outgoing = !listening.is_empty() || self.searches.values().any(Search::is_watch);
+        let hears_outgoing =
+            !listening.is_empty() || self.searches.values().any(NodeSearch::is_watch);
         let wanted =
             Filter { muted: self.floods.muted.clone(), claimed, listening, hears_outgoing };
         if wanted != self.filtered {
             self.socket.set_filter(&wanted)?;
             self.filtered = wanted;
         }
-        let incoming =
-            self.floods.muted.iter().filter(|(_, direction)| *direction == Direction::Incoming);
-        let muted: Vec<Link> = incoming.map(|(link, _)| *link).collect();
+        let incoming = self
+            .floods
+            .muted
+            .iter()
+            .filter(|(_, direction)| *direction == FrameDirection::Incoming);
+        let muted: Vec<IfIndex> = incoming.map(|(link, _)| *link).collect();
         self.searches.values_mut().for_each(|search| search.probe.handle_muted(&muted));
         Ok(())
     }
 
     fn read_counters(&mut self) -> io::Result<()> {
-        let taps: Vec<Link> = self.searches.values().flat_map(|it| it.probe.taps()).collect();
+        let taps: Vec<IfIndex> = self.searches.values().flat_map(|it| it.probe.taps()).collect();
         for (link, counters) in sys::counters(&mut self.netlink, &taps)? {
             self.searches.values_mut().for_each(|it| it.probe.handle_counters(link, counters));
         }
@@ -205,9 +215,9 @@ impl Driver {
             self.searches
                 .values_mut()
                 .for_each(|search| search.probe.handle_frame(now, link, direction, frame));
-            if self.floods.heard(link, direction) {
+            if self.floods.received(link, direction) {
                 // If this fails, the next turn fails the same way and says so.
-                let _ = self.refilter();
+                let _ = self.update_filter();
             }
         }
     }
@@ -245,12 +255,12 @@ impl Driver {
     }
 
     fn report(&mut self) {
-        let tables = &mut Tables::new(&mut self.netlink, &self.survey.links, &mut self.fdb);
+        let tables = &mut FdbReader::new(&mut self.netlink, &self.state.links, &mut self.fdb);
         self.searches.retain(|&id, search| {
             let reports = search.take_reports(tables);
             if !reports.is_empty() {
                 // First, since the client may hang up at the last report.
-                self.seen.record(&reports);
+                self.last_found.record(&reports);
             }
             for report in reports {
                 lines::answer(id, Ok(NodeReply::Report(report)));
@@ -263,7 +273,7 @@ impl Driver {
     }
 
     fn sleep(&self, until: Time) {
-        let sources = [self.rung.as_fd(), self.socket.as_fd(), self.link_events.as_fd()];
+        let sources = [self.wakeups.as_fd(), self.socket.as_fd(), self.link_events.as_fd()];
         let wanted = if self.searches.is_empty() { 1 } else { sources.len() };
         let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
         let timeout = (until != Time::MAX).then(|| until.saturating_sub(self.now()).into());

@@ -1,12 +1,12 @@
 //! Takes searches from the thread that reads calls to the one that runs them.
 
 mod driver;
-mod floods;
+mod fdb_reader;
+mod flood_guard;
+mod last_found;
+mod local_state;
 mod search;
-mod seen;
 mod sending;
-mod survey;
-mod tables;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -17,21 +17,21 @@ use pvelink_model::protocol::Greeting;
 use pvelink_model::{Question, Vmid};
 
 use crate::lines;
-use driver::{Driver, Order};
-use search::Search;
+use driver::{Driver, SearchCommand};
+use search::NodeSearch;
 
 pub struct Finder {
-    orders: Sender<Order>,
-    bell: UnixStream,
+    commands: Sender<SearchCommand>,
+    waker: UnixStream,
 }
 
 impl Finder {
     pub fn start(login: Greeting) -> Result<Self, Message> {
-        let (orders, inbox) = channel();
-        let (bell, rung) = UnixStream::pair()?;
-        rung.set_nonblocking(true)?;
+        let (commands, inbox) = channel();
+        let (waker, wakeups) = UnixStream::pair()?;
+        wakeups.set_nonblocking(true)?;
         let (opened, result) = channel();
-        std::thread::Builder::new().spawn(move || match Driver::open(login, inbox, rung) {
+        std::thread::Builder::new().spawn(move || match Driver::open(login, inbox, wakeups) {
             Ok(driver) => {
                 let _ = opened.send(Ok(()));
                 driver.run();
@@ -42,22 +42,22 @@ impl Finder {
             Message::new(format!("cannot open a packet socket: {error}"), "log in as root")
         };
         result.recv().map_err(io::Error::other)?.map_err(hint)?;
-        Ok(Self { orders, bell })
+        Ok(Self { commands, waker })
     }
 
     pub fn find(&self, id: u64, vmids: Vec<Vmid>, question: Question) {
         if question.subnets.len() > Question::MAX_SUBNETS {
             return lines::answer(id, Err("too many ranges".into()));
         }
-        self.order((id, Some(Search::new(vmids, question))));
+        self.send((id, Some(NodeSearch::new(vmids, question))));
     }
 
     pub fn cancel(&self, id: u64) {
-        self.order((id, None));
+        self.send((id, None));
     }
 
-    fn order(&self, order: Order) {
-        let _ = self.orders.send(order);
-        let _ = (&self.bell).write(&[0]);
+    fn send(&self, command: SearchCommand) {
+        let _ = self.commands.send(command);
+        let _ = (&self.waker).write(&[0]);
     }
 }

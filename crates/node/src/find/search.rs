@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvelink_model::{Guest, GuestReport, Problem, Question, Vmid};
-use pvelink_probe::{BridgeFdb, Link, Probe, Subject, Time};
+use pvelink_probe::{BridgeFdb, IfIndex, Probe, ProbeTarget, Time};
 
-use super::survey::Survey;
-use super::tables::Tables;
+use super::fdb_reader::FdbReader;
+use super::local_state::LocalState;
 
 /// How many other guests are asked, on a segment whose range nobody has named.
 const NEIGHBOURS: usize = 8;
 
-pub struct Search {
+pub struct NodeSearch {
     pub probe: Probe,
     pub vmids: BTreeSet<Vmid>,
     question: Question,
@@ -19,15 +19,15 @@ pub struct Search {
     present: BTreeMap<Vmid, Guest>,
     is_new: bool,
     /// Whom the probe asks, with the neighbours.
-    subjects: Vec<Subject>,
+    targets: Vec<ProbeTarget>,
     /// Read once for each tap. From then on, we hear what the bridge does.
-    learnt: BTreeMap<Link, BridgeFdb>,
+    fdb_by_tap: BTreeMap<IfIndex, BridgeFdb>,
     unsent: Vec<GuestReport>,
     /// Each guest's last report, so that a watch sends only changes.
     sent: BTreeMap<Vmid, GuestReport>,
 }
 
-impl Search {
+impl NodeSearch {
     pub fn new(vmids: Vec<Vmid>, question: Question) -> Self {
         Self {
             probe: Probe::new(question.clone(), fastrand::u64(..)),
@@ -35,8 +35,8 @@ impl Search {
             question,
             present: BTreeMap::new(),
             is_new: true,
-            subjects: Vec::new(),
-            learnt: BTreeMap::new(),
+            targets: Vec::new(),
+            fdb_by_tap: BTreeMap::new(),
             unsent: Vec::new(),
             sent: BTreeMap::new(),
         }
@@ -56,13 +56,13 @@ impl Search {
         self.is_new
     }
 
-    pub fn update(&mut self, survey: &Survey, tables: &mut Tables) {
-        let (mut subjects, mut present) = (Vec::new(), BTreeMap::new());
-        for subject in survey.subjects(&self.vmids, &self.question) {
-            let guest = &subject.as_ref().map_or_else(|report| &**report, |it| &it.report).guest;
+    pub fn update(&mut self, state: &LocalState, tables: &mut FdbReader) {
+        let (mut targets, mut present) = (Vec::new(), BTreeMap::new());
+        for target in state.targets(&self.vmids, &self.question) {
+            let guest = &target.as_ref().map_or_else(|report| &**report, |it| &it.report).guest;
             present.insert(guest.vmid, guest.clone());
-            match subject {
-                Ok(subject) => subjects.push(subject),
+            match target {
+                Ok(target) => targets.push(target),
                 Err(report) => self.unsent.push(*report),
             }
         }
@@ -71,65 +71,64 @@ impl Search {
                 self.unsent.push(GuestReport::failed(guest, Problem::moved()));
             }
         }
-        let neighbours = self.subjects.iter().filter(|subject| subject.is_neighbour);
-        let taps = neighbours.flat_map(|subject| &subject.wires).map(|(wire, _)| wire.tap);
-        subjects.extend(taps.filter_map(|tap| survey.neighbour(tap, &self.vmids)));
-        self.subjects = subjects;
-        self.set_world(survey, tables);
+        let neighbours = self.targets.iter().filter(|target| target.is_neighbour);
+        let taps = neighbours.flat_map(|target| &target.wires).map(|(wire, _)| wire.tap);
+        targets.extend(taps.filter_map(|tap| state.neighbour(tap, &self.vmids)));
+        self.targets = targets;
+        self.set_targets(state, tables);
         self.is_new = false;
     }
 
     /// Also asks other guests of each segment whose range nobody has named. Says whether it has
     /// added any.
-    pub fn add_neighbours(&mut self, survey: &Survey, tables: &mut Tables) -> bool {
-        let before = self.subjects.len();
+    pub fn add_neighbours(&mut self, state: &LocalState, tables: &mut FdbReader) -> bool {
+        let before = self.targets.len();
         for taps in self.probe.take_wanted_neighbours() {
-            let neighbours = taps.into_iter().filter_map(|tap| survey.neighbour(tap, &self.vmids));
+            let neighbours = taps.into_iter().filter_map(|tap| state.neighbour(tap, &self.vmids));
             for neighbour in neighbours.take(NEIGHBOURS) {
                 let vmid = neighbour.report.guest.vmid;
-                if self.subjects.iter().all(|subject| subject.report.guest.vmid != vmid) {
-                    self.subjects.push(neighbour);
+                if self.targets.iter().all(|target| target.report.guest.vmid != vmid) {
+                    self.targets.push(neighbour);
                 }
             }
         }
-        let has_added = self.subjects.len() > before;
+        let has_added = self.targets.len() > before;
         if has_added {
-            self.set_world(survey, tables);
+            self.set_targets(state, tables);
         }
         has_added
     }
 
     /// Tells the probe which VLANs the bridge has heard each silent guest on. Says whether there
     /// were any.
-    pub fn add_vlans(&mut self, now: Time, survey: &Survey, tables: &mut Tables) -> bool {
+    pub fn add_vlans(&mut self, now: Time, state: &LocalState, tables: &mut FdbReader) -> bool {
         let mut has_added = false;
         for tap in self.probe.take_silent_taps() {
-            let vlans =
-                survey.wire(tap).map(|wire| tables.of(wire, true).vlans).unwrap_or_default();
+            let vlans = state.wire(tap).map(|wire| tables.of(wire, true).vlans).unwrap_or_default();
             self.probe.handle_vlans(now, tap, &vlans);
             has_added |= !vlans.is_empty();
         }
         has_added
     }
 
-    fn set_world(&mut self, survey: &Survey, tables: &mut Tables) {
+    fn set_targets(&mut self, state: &LocalState, tables: &mut FdbReader) {
         // A range that names no VLAN can find an address without showing which VLAN it is on.
         let wants_vlans = !self.question.subnets.is_empty();
-        for (wire, fdb) in self.subjects.iter_mut().flat_map(|subject| &mut subject.wires) {
+        for (wire, fdb) in self.targets.iter_mut().flat_map(|target| &mut target.wires) {
             fdb.clone_from(
-                self.learnt.entry(wire.tap).or_insert_with(|| tables.of(wire, wants_vlans)),
+                self.fdb_by_tap.entry(wire.tap).or_insert_with(|| tables.of(wire, wants_vlans)),
             );
         }
-        self.probe.set_world(self.subjects.clone(), survey.world());
+        self.probe.set_targets(self.targets.clone(), state.snapshot());
     }
 
     /// The reports that are news.
-    pub fn take_reports(&mut self, tables: &mut Tables) -> Vec<GuestReport> {
+    pub fn take_reports(&mut self, tables: &mut FdbReader) -> Vec<GuestReport> {
         let mut reports = std::mem::take(&mut self.unsent);
         while let Some(mut report) = self.probe.poll_report() {
-            let lifeless = self.probe.lifeless_segment(&report);
+            let segment = self.probe.possibly_isolated_segment(&report);
             if let Some(problem) =
-                lifeless.and_then(|(wire, network)| tables.isolation(wire, network))
+                segment.and_then(|(wire, network)| tables.isolation(wire, network))
             {
                 report.problem = Some(problem);
                 report.nics.iter_mut().for_each(|nic| nic.isolated = Some(nic.id) == report.nic);

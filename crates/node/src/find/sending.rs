@@ -8,7 +8,7 @@ use pvelink_probe::Transmit;
 use crate::sys::PacketSocket;
 
 /// From this many links on, a second thread is worth starting.
-const MANY: usize = 16;
+const MIN_LINKS_FOR_THREAD: usize = 16;
 
 /// Returns how many frames of each were taken. A container's kernel answers on the sender's
 /// processor, so a large round is shared with a second thread, unless that could reorder a link.
@@ -24,7 +24,7 @@ pub fn send(socket: &PacketSocket, round: &[(u64, Transmit)]) -> Vec<usize> {
     };
     let links: BTreeSet<_> = round.iter().map(|(_, transmit)| transmit.link).collect();
     std::thread::scope(|scope| {
-        if links.len() >= MANY && links.len() == round.len() {
+        if links.len() >= MIN_LINKS_FOR_THREAD && links.len() == round.len() {
             // If no thread can be started, this one does it all.
             let _ = std::thread::Builder::new().spawn_scoped(scope, work);
         }

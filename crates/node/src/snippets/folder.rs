@@ -16,8 +16,8 @@ use pvelink_model::snippet::{
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, Scope, StorageId, Vmid};
 
-use super::uses::Use;
-use crate::files::{self, about};
+use super::uses::SnippetUse;
+use crate::files::{self, with_path};
 
 const RECORDS: &str = ".pvelink";
 /// The record of a file that an administrator wrote. No service account can have this name.
@@ -26,23 +26,23 @@ const ADMINISTRATOR: &str = "@administrator";
 const MAX_FILES: usize = 2000;
 const RENAME: &str = "choose another name";
 
-pub struct Folder {
+pub struct SnippetFolder {
     pub storage: StorageId,
     pub path: PathBuf,
     pub scope: Option<Scope>,
-    pub uses: Vec<Use>,
+    pub uses: Vec<SnippetUse>,
 }
 
 /// What lies under a name.
-struct Entry {
+struct ExistingFile {
     /// `None` if pvelink did not write it.
     writer: Option<String>,
     /// Why no login may touch it.
-    taboo: Option<&'static str>,
+    off_limits: Option<&'static str>,
     size: u64,
 }
 
-impl Folder {
+impl SnippetFolder {
     pub fn list(&self) -> Vec<ListedSnippet> {
         let describe = |name: String| {
             let name: SnippetName = name.parse().ok()?;
@@ -105,7 +105,7 @@ impl Folder {
                 }
                 OverwritePolicy::ReplaceOwn if !self.is_own(entry) => {
                     let hint = Hint::from(RENAME).or(SettingHint::Overwrite);
-                    return Err(self.refusal(name, &whose(entry), hint));
+                    return Err(self.refusal(name, &describe_writer(entry), hint));
                 }
                 _ => {}
             }
@@ -151,7 +151,7 @@ impl Folder {
         }
         if !dry_run {
             let file = self.path.join(name.as_str());
-            fs::remove_file(&file).map_err(about(&file))?;
+            fs::remove_file(&file).map_err(with_path(&file))?;
             let _ = fs::remove_file(self.record(name.as_str()));
         }
         Ok(true)
@@ -161,11 +161,11 @@ impl Folder {
         self.scope.as_ref().map_or(ADMINISTRATOR, |scope| scope.owner.as_str())
     }
 
-    fn is_own(&self, entry: &Entry) -> bool {
+    fn is_own(&self, entry: &ExistingFile) -> bool {
         entry.writer.as_deref() == Some(self.login())
     }
 
-    fn uses_of(&self, name: &SnippetName) -> impl Iterator<Item = &Use> {
+    fn uses_of(&self, name: &SnippetName) -> impl Iterator<Item = &SnippetUse> {
         self.uses.iter().filter(move |it| it.file == name.as_str())
     }
 
@@ -188,12 +188,12 @@ impl Folder {
         }
     }
 
-    fn entry(&self, name: &SnippetName) -> Result<Option<Entry>, Message> {
+    fn entry(&self, name: &SnippetName) -> Result<Option<ExistingFile>, Message> {
         let Some(file) = metadata(&self.path.join(name.as_str()))? else { return Ok(None) };
         let record = self.record(name.as_str());
         let recorded = if self.has_records()? { metadata(&record)? } else { None };
         let is_executable = |file: &fs::Metadata| file.mode() & 0o111 != 0;
-        let taboo = if !file.is_file() {
+        let off_limits = if !file.is_file() {
             Some("a link or a folder")
         } else if self.uses_of(name).any(|it| it.is_hook) {
             Some("a guest's hook script")
@@ -205,11 +205,11 @@ impl Folder {
         };
         let writer = recorded.map(|_| content(&record)).transpose()?;
         let writer = writer.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-        Ok(Some(Entry { writer, taboo, size: file.len() }))
+        Ok(Some(ExistingFile { writer, off_limits, size: file.len() }))
     }
 
-    fn check_access(&self, name: &SnippetName, entry: &Entry) -> Result<(), Message> {
-        if let Some(what) = entry.taboo {
+    fn check_access(&self, name: &SnippetName, entry: &ExistingFile) -> Result<(), Message> {
+        if let Some(what) = entry.off_limits {
             return Err(self.refusal(
                 name,
                 &format!("is {what}, so pvelink leaves it alone"),
@@ -219,7 +219,7 @@ impl Folder {
         if self.scope.is_none() || self.is_own(entry) {
             return Ok(());
         }
-        let why = format!("{}, so this key may not touch it", whose(entry));
+        let why = format!("{}, so this key may not touch it", describe_writer(entry));
         let take_over = format!(
             "take it over: pvelink snippet put FILE --name {name} --storage {} --as-admin --owner {}",
             self.storage,
@@ -276,7 +276,7 @@ impl Folder {
             let lock = options.open(self.record(".lock"))?;
             lock.lock().map(|()| Some(lock))
         };
-        Ok(lock().map_err(about(&self.path))?)
+        Ok(lock().map_err(with_path(&self.path))?)
     }
 
     /// In one step. The draft is out of Proxmox's sight, and the next write clears up a lost one.
@@ -290,11 +290,11 @@ impl Folder {
             file.sync_all()?;
             fs::rename(&draft, path)
         };
-        write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(about(path))
+        write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(with_path(path))
     }
 }
 
-fn whose(entry: &Entry) -> String {
+fn describe_writer(entry: &ExistingFile) -> String {
     match entry.writer.as_deref() {
         None => "was not written by pvelink".to_owned(),
         Some(ADMINISTRATOR) => "was written by an administrator".to_owned(),
@@ -302,7 +302,7 @@ fn whose(entry: &Entry) -> String {
     }
 }
 
-fn vmids<'a>(uses: impl Iterator<Item = &'a Use>) -> Vec<Vmid> {
+fn vmids<'a>(uses: impl Iterator<Item = &'a SnippetUse>) -> Vec<Vmid> {
     let mut vmids: Vec<Vmid> = uses.map(|it| it.vmid).collect();
     vmids.dedup();
     vmids
@@ -312,7 +312,7 @@ fn vmids<'a>(uses: impl Iterator<Item = &'a Use>) -> Vec<Vmid> {
 fn metadata(path: &Path) -> io::Result<Option<fs::Metadata>> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        found => found.map(Some).map_err(about(path)),
+        found => found.map(Some).map_err(with_path(path)),
     }
 }
 
@@ -321,7 +321,7 @@ fn content(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path);
     file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(about(path))?;
+        .map_err(with_path(path))?;
     Ok(bytes)
 }
 

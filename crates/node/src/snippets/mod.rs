@@ -13,7 +13,7 @@ use pvelink_model::protocol::NodeReply;
 use pvelink_model::snippet::SnippetRequest;
 use pvelink_model::{NodeName, Scope, StorageId};
 
-use folder::Folder;
+use folder::SnippetFolder;
 
 pub fn handle(
     request: SnippetRequest,
@@ -21,7 +21,7 @@ pub fn handle(
     scope: Option<&Scope>,
 ) -> Result<NodeReply, Message> {
     let storages = storage::read()?;
-    let open = |id: &StorageId| -> Result<Folder, Message> {
+    let open = |id: &StorageId| -> Result<SnippetFolder, Message> {
         let path = storage::find(&storages, id)?.usable_folder()?;
         // Two storages may be two names for one folder.
         let names: Vec<&StorageId> = storages
@@ -29,7 +29,7 @@ pub fn handle(
             .filter(|it| it.folder().as_ref() == Some(&path))
             .map(|it| &it.id)
             .collect();
-        Ok(Folder {
+        Ok(SnippetFolder {
             storage: id.clone(),
             path,
             scope: scope.cloned(),
@@ -38,7 +38,7 @@ pub fn handle(
     };
     Ok(match request {
         SnippetRequest::Storages => NodeReply::Storages(
-            storages.iter().filter_map(storage::Section::for_snippets).collect(),
+            storages.iter().filter_map(storage::StorageSection::for_snippets).collect(),
         ),
         SnippetRequest::List { storage } => NodeReply::Snippets(open(&storage)?.list()),
         SnippetRequest::Read { id } => NodeReply::Snippet(open(&id.storage)?.read(&id.name)?),

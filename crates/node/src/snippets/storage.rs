@@ -16,31 +16,31 @@ const NETWORK: [&str; 4] = ["nfs", "cifs", "cephfs", "glusterfs"];
 /// What Proxmox assumes if the file has no `local`.
 const LOCAL: &str = "dir: local\n\tpath /var/lib/vz\n\tcontent snippets\n";
 
-pub struct Section {
+pub struct StorageSection {
     pub id: StorageId,
     kind: String,
     options: Vec<(String, String)>,
 }
 
-pub fn read() -> io::Result<Vec<Section>> {
+pub fn read() -> io::Result<Vec<StorageSection>> {
     match files::read("/etc/pve/storage.cfg") {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(parse("")),
         text => Ok(parse(&text?)),
     }
 }
 
-pub fn find<'a>(all: &'a [Section], id: &StorageId) -> io::Result<&'a Section> {
+pub fn find<'a>(all: &'a [StorageSection], id: &StorageId) -> io::Result<&'a StorageSection> {
     let found = all.iter().find(|it| it.id == *id && it.for_snippets().is_some());
     found.ok_or_else(|| io::Error::other(format!("the storage {id} does not take snippets")))
 }
 
-fn parse(text: &str) -> Vec<Section> {
-    let mut sections: Vec<Section> = Vec::new();
+fn parse(text: &str) -> Vec<StorageSection> {
+    let mut sections: Vec<StorageSection> = Vec::new();
     let mut is_open = false;
     for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
         if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let header = line.split_once(':').and_then(|(kind, id)| {
-                Some(Section {
+                Some(StorageSection {
                     id: id.trim().parse().ok()?,
                     kind: kind.to_owned(),
                     options: Vec::new(),
@@ -60,7 +60,7 @@ fn parse(text: &str) -> Vec<Section> {
     sections
 }
 
-impl Section {
+impl StorageSection {
     fn option(&self, key: &str) -> Option<&str> {
         self.options.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
@@ -147,7 +147,7 @@ mod tests {
                    # nfs: old\n\
                    nfs: nas\n\tcontent snippets\n\n\
                    dir: both\n\tpath /both\n\tcontent snippets\n\tshared 1\n";
-        let describe = |section: &Section| {
+        let describe = |section: &StorageSection| {
             let SnippetStorage { id, shared, nodes } = section.for_snippets()?;
             Some(format!("{id} {} {shared} {}", section.folder()?.display(), nodes.len()))
         };

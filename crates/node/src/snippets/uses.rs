@@ -7,7 +7,7 @@ use pvelink_model::{NodeName, Scope, StorageId, Vmid};
 
 use crate::{files, pve};
 
-pub struct Use {
+pub struct SnippetUse {
     pub file: String,
     pub vmid: Vmid,
     pub node: NodeName,
@@ -17,9 +17,9 @@ pub struct Use {
 }
 
 /// The uses of files on `storages`, by every guest and template of the cluster.
-pub fn read(storages: &[&StorageId], scope: Option<&Scope>) -> io::Result<Vec<Use>> {
+pub fn read(storages: &[&StorageId], scope: Option<&Scope>) -> io::Result<Vec<SnippetUse>> {
     let mut uses = Vec::new();
-    for pve::Entry { guest, .. } in pve::guests(None, |_| true)? {
+    for pve::GuestFile { guest, .. } in pve::guests(None, |_| true)? {
         let config = match files::read(pve::config_file(&guest)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             // A config that cannot be read may be the one that needs the file.
@@ -27,7 +27,7 @@ pub fn read(storages: &[&StorageId], scope: Option<&Scope>) -> io::Result<Vec<Us
         };
         for (storage, file, is_hook) in named(&config) {
             if storages.iter().any(|id| id.as_str() == storage) {
-                uses.push(Use {
+                uses.push(SnippetUse {
                     file: file.to_owned(),
                     vmid: guest.vmid,
                     node: guest.node.clone(),

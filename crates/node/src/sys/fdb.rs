@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet};
 
 use nix::libc;
 use pvelink_model::Mac;
-use pvelink_probe::Link;
+use pvelink_probe::IfIndex;
 
 use super::links::{AF_BRIDGE, Bridge, Links};
-use super::netlink::{Netlink, Request, attribute, field, link_header};
+use super::netlink::{Netlink, NetlinkRequest, attribute, field, link_header};
 use super::ovs::{self, OvsPort};
 
 #[derive(Clone, Copy)]
@@ -24,9 +24,9 @@ pub struct FdbEntry {
 /// Each table is read when first needed, and then kept.
 #[derive(Default)]
 pub struct Fdb {
-    ports: HashMap<Link, Vec<FdbEntry>>,
+    ports: HashMap<IfIndex, Vec<FdbEntry>>,
     /// The Linux bridges and ports whose entries are in `ports`.
-    listed: HashSet<Link>,
+    listed: HashSet<IfIndex>,
     /// What `ovs-appctl fdb/show` printed for each bridge.
     ovs: HashMap<String, Option<String>>,
 }
@@ -36,7 +36,7 @@ impl Fdb {
     pub fn has(
         netlink: &mut Netlink,
         links: &Links,
-        port: Link,
+        port: IfIndex,
         mac: Mac,
         vlan: Option<u16>,
     ) -> bool {
@@ -48,13 +48,19 @@ impl Fdb {
         attributes.extend(vlan.as_ref().map(|vlan| (libc::NDA_VLAN, &vlan[..])));
         let fixed = &link_header(AF_BRIDGE, 0)[..NDMSG];
         let mut found = None;
-        let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes: &attributes };
-        let _ = netlink.get(&request, |message| found = field(message, 4).map(Link::from_ne_bytes));
+        let request = NetlinkRequest { kind: libc::RTM_GETNEIGH, fixed, attributes: &attributes };
+        let _ =
+            netlink.get(&request, |message| found = field(message, 4).map(IfIndex::from_ne_bytes));
         found == Some(port)
     }
 
     /// The entries of one port, or `None` if they cannot be read.
-    pub fn on(&mut self, netlink: &mut Netlink, links: &Links, port: Link) -> Option<&[FdbEntry]> {
+    pub fn on(
+        &mut self,
+        netlink: &mut Netlink,
+        links: &Links,
+        port: IfIndex,
+    ) -> Option<&[FdbEntry]> {
         if let Some(OvsPort { bridge, number }) = links.ovs_ports.get(&port) {
             let show = || ovs::run("ovs-appctl", &["fdb/show", bridge]).ok();
             let table = self.ovs.entry(bridge.clone()).or_insert_with(show).as_ref()?;
@@ -67,7 +73,7 @@ impl Fdb {
         if !self.listed.contains(&listed) {
             let fixed = &link_header(AF_BRIDGE, if is_vlan_aware { port } else { 0 });
             let attributes = &[(libc::IFLA_MASTER, &bridge.to_ne_bytes()[..])];
-            let request = Request { kind: libc::RTM_GETNEIGH, fixed, attributes };
+            let request = NetlinkRequest { kind: libc::RTM_GETNEIGH, fixed, attributes };
             let add = |message: &[u8]| {
                 if let Some((port, entry)) = linux_entry(message) {
                     self.ports.entry(port).or_default().push(entry);
@@ -85,7 +91,7 @@ const NDMSG: usize = 12;
 const NDA_MASTER: u16 = 9;
 
 /// An entry and its port. `None` for the addresses of the bridge and of its ports themselves.
-fn linux_entry(message: &[u8]) -> Option<(Link, FdbEntry)> {
+fn linux_entry(message: &[u8]) -> Option<(IfIndex, FdbEntry)> {
     let (state, rest) = (u16::from_ne_bytes(field(message, 8)?), message.get(NDMSG..)?);
     if state & libc::NUD_PERMANENT != 0 {
         return None;
@@ -96,7 +102,7 @@ fn linux_entry(message: &[u8]) -> Option<(Link, FdbEntry)> {
         vlan: attribute(rest, libc::NDA_VLAN).and_then(|it| field(it, 0)).map(u16::from_ne_bytes),
         is_static: state & libc::NUD_NOARP != 0,
     };
-    Some((Link::from_ne_bytes(field(message, 4)?), entry))
+    Some((IfIndex::from_ne_bytes(field(message, 4)?), entry))
 }
 
 /// A line has the port, the VLAN, the MAC and its age.

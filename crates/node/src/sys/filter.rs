@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use nix::libc;
-use pvelink_probe::{Direction, Link, PING_ID, TCP_PORT, Tag};
+use pvelink_probe::{FrameDirection, IfIndex, PING_ID, TCP_PORT, Tag};
 use socket2::SockFilter;
 
 const KEEP: u32 = 1600;
@@ -17,37 +17,37 @@ const RETURN: u16 = 0x06;
 /// Something to look at: an instruction that loads it, and its offset.
 /// Offsets are those of an untagged frame. Register X holds the length of the tags to skip.
 #[derive(Clone, Copy)]
-struct Field(u16, u32);
+struct FrameField(u16, u32);
 
-const fn byte(offset: u32) -> Field {
-    Field(0x50, offset)
+const fn byte(offset: u32) -> FrameField {
+    FrameField(0x50, offset)
 }
 
-const fn half(offset: u32) -> Field {
-    Field(0x48, offset)
+const fn half(offset: u32) -> FrameField {
+    FrameField(0x48, offset)
 }
 
-const fn word(offset: u32) -> Field {
-    Field(0x40, offset)
+const fn word(offset: u32) -> FrameField {
+    FrameField(0x40, offset)
 }
 
-const fn about_the_frame(what: i32) -> Field {
-    Field(0x20, (libc::SKF_AD_OFF + what).cast_unsigned())
+const fn ancillary(what: i32) -> FrameField {
+    FrameField(0x20, (libc::SKF_AD_OFF + what).cast_unsigned())
 }
 
 /// A field, a value, and whether they must be equal.
-type Test = (Field, u32, bool);
+type Condition = (FrameField, u32, bool);
 
-const LINK: Field = about_the_frame(libc::SKF_AD_IFINDEX);
-const ARP: Test = (half(12), 0x0806, true);
-const IPV4: Test = (half(12), 0x0800, true);
-const IPV6: Test = (half(12), 0x86dd, true);
+const LINK: FrameField = ancillary(libc::SKF_AD_IFINDEX);
+const ARP: Condition = (half(12), 0x0806, true);
+const IPV4: Condition = (half(12), 0x0800, true);
+const IPV6: Condition = (half(12), 0x86dd, true);
 
-fn going(direction: Direction) -> Test {
+fn has_direction(direction: FrameDirection) -> Condition {
     (
-        about_the_frame(libc::SKF_AD_PKTTYPE),
+        ancillary(libc::SKF_AD_PKTTYPE),
         libc::PACKET_OUTGOING.into(),
-        direction == Direction::Outgoing,
+        direction == FrameDirection::Outgoing,
     )
 }
 
@@ -55,20 +55,21 @@ fn going(direction: Direction) -> Test {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Filter {
     /// Not heard at all, but for answers that name a `claimed` address.
-    pub muted: Vec<(Link, Direction)>,
+    pub muted: Vec<(IfIndex, FrameDirection)>,
     pub claimed: Vec<IpAddr>,
     /// Here the ARP on its way to the guest is heard too.
-    pub listening: Vec<Link>,
+    pub listening: Vec<IfIndex>,
     /// If not, the kernel does not even copy outgoing frames for the filter to look at.
     pub hears_outgoing: bool,
 }
 
 pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFilter> {
-    let is = |field: Field, value: u32| (field, value, true);
+    let is = |field: FrameField, value: u32| (field, value, true);
     let (ipv4, ipv6) =
         (|protocol: u32| is(byte(23), protocol), |protocol: u32| is(byte(20), protocol));
     let mut program = skip_tags();
-    let mut rule = |tests: &[Test], verdict: u32| add_rule(&mut program, tests, verdict);
+    let mut rule =
+        |conditions: &[Condition], verdict: u32| add_rule(&mut program, conditions, verdict);
 
     for ip in claimed {
         match ip {
@@ -82,7 +83,7 @@ pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFil
         }
     }
     for (link, direction) in muted {
-        rule(&[is(LINK, *link), going(*direction)], DROP);
+        rule(&[is(LINK, *link), has_direction(*direction)], DROP);
     }
     for link in listening {
         rule(&[is(LINK, *link), ARP], KEEP);
@@ -90,7 +91,7 @@ pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFil
     // DHCP, either way.
     rule(&[IPV4, ipv4(17), is(half(36), 68)], KEEP);
     rule(&[IPV6, ipv6(17), is(half(56), 546)], KEEP);
-    rule(&[going(Direction::Outgoing)], DROP);
+    rule(&[has_direction(FrameDirection::Outgoing)], DROP);
     rule(&[IPV4, ipv4(17), is(half(36), 67)], KEEP);
     rule(&[IPV6, ipv6(17), is(half(56), 547)], KEEP);
 
@@ -116,7 +117,7 @@ pub fn program(Filter { muted, claimed, listening, .. }: &Filter) -> Vec<SockFil
 /// Sets X to the length of the VLAN tags in the frame's data. The kernel usually keeps the outermost
 /// tag apart from the data, but not a second one, and not on every device.
 fn skip_tags() -> Vec<SockFilter> {
-    let Field(load, offset) = half(12);
+    let FrameField(load, offset) = half(12);
     let skip_one = |length: u32| {
         [
             SockFilter::new(load, 0, 0, offset),
@@ -129,9 +130,9 @@ fn skip_tags() -> Vec<SockFilter> {
 }
 
 /// Ends with `verdict` if every test holds, and else goes on to the next rule.
-fn add_rule(program: &mut Vec<SockFilter>, tests: &[Test], verdict: u32) {
-    for (done, &(Field(load, offset), value, equal)) in tests.iter().enumerate() {
-        let rest = u8::try_from(2 * (tests.len() - done) - 1).expect("a rule has a few tests");
+fn add_rule(program: &mut Vec<SockFilter>, conditions: &[Condition], verdict: u32) {
+    for (done, &(FrameField(load, offset), value, equal)) in conditions.iter().enumerate() {
+        let rest = u8::try_from(2 * (conditions.len() - done) - 1).expect("a rule has a few tests");
         let (if_equal, if_not) = if equal { (0, rest) } else { (rest, 0) };
         program.push(SockFilter::new(load, 0, 0, offset));
         program.push(SockFilter::new(JUMP_IF_EQUAL, if_equal, if_not, value));

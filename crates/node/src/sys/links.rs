@@ -9,9 +9,9 @@ use ipnet::IpNet;
 use nix::libc;
 use pvelink_model::Mac;
 use pvelink_model::advice::Message;
-use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Topology, Untagged};
+use pvelink_probe::{Device, DeviceKind, IfIndex, PortVlans, Switch, Tag, Topology, Untagged};
 
-use super::netlink::{Netlink, Request, attribute, attributes, field, link_header};
+use super::netlink::{Netlink, NetlinkRequest, attribute, attributes, field, link_header};
 use super::ovs::{self, OvsPort};
 
 // From the kernel's `if_link.h` and `if_bridge.h`.
@@ -31,26 +31,26 @@ const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 pub struct Links {
     pub topology: Arc<Topology>,
     /// The devices that are up.
-    by_name: HashMap<String, Link>,
+    by_name: HashMap<String, IfIndex>,
     /// The Linux bridge that each port is in.
-    pub(super) bridges: HashMap<Link, Bridge>,
-    pub(super) ovs_ports: HashMap<Link, OvsPort>,
+    pub(super) bridges: HashMap<IfIndex, Bridge>,
+    pub(super) ovs_ports: HashMap<IfIndex, OvsPort>,
 }
 
 pub(super) struct Bridge {
-    pub link: Link,
+    pub link: IfIndex,
     pub is_vlan_aware: bool,
 }
 
 /// A device, with what else the kernel says about it.
-struct Entry {
+struct KernelDevice {
     device: Device,
-    master: Option<Link>,
-    role: Role,
+    master: Option<IfIndex>,
+    role: DeviceRole,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum DeviceRole {
     /// With the kinds of tag that it looks at. It looks at none unless it is VLAN aware.
     Bridge(&'static [u16]),
     OpenVswitch,
@@ -63,23 +63,25 @@ impl Links {
         dump_links(netlink, 0, RTEXT_FILTER_SKIP_STATS, |message| {
             entries.extend(entry(message).map(|entry| (entry.device.link, entry)));
         })?;
-        let request = Request { kind: libc::RTM_GETADDR, fixed: &[0; 8], attributes: &[] };
+        let request = NetlinkRequest { kind: libc::RTM_GETADDR, fixed: &[0; 8], attributes: &[] };
         netlink.dump(&request, |message| {
             if let Some((link, net)) = address(message) {
                 entries.entry(link).and_modify(|entry| entry.device.addresses.push(net));
             }
         })?;
-        let role = |link: Link| entries.get(&link).map(|entry| entry.role);
-        let bridge_of = |(link, entry): (&Link, &Entry)| {
-            let Role::Bridge(protocols) = role(entry.master?)? else { return None };
+        let role = |link: IfIndex| entries.get(&link).map(|entry| entry.role);
+        let bridge_of = |(link, entry): (&IfIndex, &KernelDevice)| {
+            let DeviceRole::Bridge(protocols) = role(entry.master?)? else { return None };
             Some((*link, Bridge { link: entry.master?, is_vlan_aware: !protocols.is_empty() }))
         };
         let bridges = entries.iter().filter_map(bridge_of).collect();
         let mut switches = linux_bridges(netlink, &entries)?;
         // A device that Open vSwitch has left behind, with nothing attached, is no reason to ask it.
         let uses_ovs = entries.values().any(|entry| {
-            let is_ovs = |link| role(link) == Some(Role::OpenVswitch);
-            entry.master.is_some_and(|master| is_ovs(master) || entry.role == Role::OpenVswitch)
+            let is_ovs = |link| role(link) == Some(DeviceRole::OpenVswitch);
+            entry
+                .master
+                .is_some_and(|master| is_ovs(master) || entry.role == DeviceRole::OpenVswitch)
         });
         let mut devices: Vec<Device> = entries.into_values().map(|entry| entry.device).collect();
         let by_name = devices.iter().filter(|it| it.is_up).map(|it| (it.name.clone(), it.link));
@@ -108,13 +110,13 @@ fn dump_links(
 ) -> io::Result<()> {
     let attributes = &[(libc::IFLA_EXT_MASK, &mask.to_ne_bytes()[..])];
     netlink.dump(
-        &Request { kind: libc::RTM_GETLINK, fixed: &link_header(family, 0), attributes },
+        &NetlinkRequest { kind: libc::RTM_GETLINK, fixed: &link_header(family, 0), attributes },
         each,
     )
 }
 
 /// `None` for a device that is not Ethernet.
-fn entry(message: &[u8]) -> Option<Entry> {
+fn entry(message: &[u8]) -> Option<KernelDevice> {
     if u16::from_ne_bytes(field(message, 2)?) != libc::ARPHRD_ETHER {
         return None;
     }
@@ -124,23 +126,23 @@ fn entry(message: &[u8]) -> Option<Entry> {
         match kind {
             libc::IFLA_IFNAME => name = value.strip_suffix(&[0]),
             libc::IFLA_ADDRESS => mac = field(value, 0).map(Mac),
-            libc::IFLA_LINK => parent = field(value, 0).map(Link::from_ne_bytes),
+            libc::IFLA_LINK => parent = field(value, 0).map(IfIndex::from_ne_bytes),
             libc::IFLA_LINK_NETNSID => is_parent_here = false,
-            libc::IFLA_MASTER => master = field(value, 0).map(Link::from_ne_bytes),
+            libc::IFLA_MASTER => master = field(value, 0).map(IfIndex::from_ne_bytes),
             libc::IFLA_LINKINFO => info = value,
             _ => {}
         }
     }
     let name = String::from_utf8_lossy(name?).into_owned();
     let (kind, role) = if is_guest_tap(&name) {
-        (DeviceKind::Tap, Role::Other)
+        (DeviceKind::Tap, DeviceRole::Other)
     } else {
         classify(info, parent.filter(|parent| is_parent_here && *parent != 0))?
     };
     let port = attribute(info, libc::IFLA_INFO_SLAVE_DATA)
         .filter(|_| attribute(info, libc::IFLA_INFO_SLAVE_KIND) == Some(b"bridge\0"));
     let device = Device {
-        link: Link::from_ne_bytes(field(message, 4)?),
+        link: IfIndex::from_ne_bytes(field(message, 4)?),
         name,
         mac: mac?,
         kind,
@@ -149,7 +151,7 @@ fn entry(message: &[u8]) -> Option<Entry> {
             == Some(&[BR_STATE_BLOCKING]),
         addresses: Vec::new(),
     };
-    Some(Entry { device, master, role })
+    Some(KernelDevice { device, master, role })
 }
 
 /// Whether Proxmox named it for a guest's NIC: `tap200i0`, or `veth200i0` for a container.
@@ -160,7 +162,7 @@ fn is_guest_tap(name: &str) -> bool {
 }
 
 /// `parent` is the device that this one is on, or its peer, if that is in our network namespace.
-fn classify(info: &[u8], parent: Option<Link>) -> Option<(DeviceKind, Role)> {
+fn classify(info: &[u8], parent: Option<IfIndex>) -> Option<(DeviceKind, DeviceRole)> {
     let data = attribute(info, libc::IFLA_INFO_DATA).unwrap_or_default();
     let two_bytes = |kind: u16| field(attribute(data, kind)?, 0);
     Some(match (attribute(info, libc::IFLA_INFO_KIND).unwrap_or_default(), parent) {
@@ -171,38 +173,38 @@ fn classify(info: &[u8], parent: Option<Link>) -> Option<(DeviceKind, Role)> {
                 Some(Tag::DOT1AD) => &[Tag::DOT1AD],
                 _ => &[Tag::DOT1Q],
             };
-            (DeviceKind::Internal, Role::Bridge(protocols))
+            (DeviceKind::Internal, DeviceRole::Bridge(protocols))
         }
-        (b"openvswitch\0", _) => (DeviceKind::Internal, Role::OpenVswitch),
-        (b"dummy\0", _) => (DeviceKind::Internal, Role::Other),
-        (b"veth\0" | b"macvlan\0", Some(other)) => (DeviceKind::Joined(other), Role::Other),
+        (b"openvswitch\0", _) => (DeviceKind::Internal, DeviceRole::OpenVswitch),
+        (b"dummy\0", _) => (DeviceKind::Internal, DeviceRole::Other),
+        (b"veth\0" | b"macvlan\0", Some(other)) => (DeviceKind::Joined(other), DeviceRole::Other),
         (b"vlan\0", Some(parent)) => {
             let protocol = two_bytes(IFLA_VLAN_PROTOCOL).map_or(Tag::DOT1Q, u16::from_be_bytes);
             let tag = Tag { protocol, vlan: u16::from_ne_bytes(two_bytes(IFLA_VLAN_ID)?) };
-            (DeviceKind::Vlan { parent, tag }, Role::Other)
+            (DeviceKind::Vlan { parent, tag }, DeviceRole::Other)
         }
-        _ => (DeviceKind::Uplink, Role::Other),
+        _ => (DeviceKind::Uplink, DeviceRole::Other),
     })
 }
 
-fn address(message: &[u8]) -> Option<(Link, IpNet)> {
+fn address(message: &[u8]) -> Option<(IfIndex, IpNet)> {
     let rest = message.get(8..)?;
     // On a point-to-point address, `IFA_ADDRESS` is the peer's.
     let bytes = attribute(rest, libc::IFA_LOCAL).or(attribute(rest, libc::IFA_ADDRESS))?;
     let ip: IpAddr = netlink_packet_core::parse_ip(bytes).ok()?;
-    Some((Link::from_ne_bytes(field(message, 4)?), IpNet::new(ip, *message.get(1)?).ok()?))
+    Some((IfIndex::from_ne_bytes(field(message, 4)?), IpNet::new(ip, *message.get(1)?).ok()?))
 }
 
 fn linux_bridges(
     netlink: &mut Netlink,
-    entries: &BTreeMap<Link, Entry>,
+    entries: &BTreeMap<IfIndex, KernelDevice>,
 ) -> io::Result<Vec<Switch>> {
     let mut vlans = HashMap::new();
-    if entries.values().any(|entry| matches!(entry.role, Role::Bridge([_, ..]))) {
+    if entries.values().any(|entry| matches!(entry.role, DeviceRole::Bridge([_, ..]))) {
         dump_links(netlink, AF_BRIDGE, RTEXT_FILTER_BRVLAN_COMPRESSED, |message| {
             let list = message.get(16..).and_then(|rest| attribute(rest, libc::IFLA_AF_SPEC));
             // A NIC with a switch of its own answers a second time, without VLANs.
-            if let Some((link, list)) = field(message, 4).map(Link::from_ne_bytes).zip(list) {
+            if let Some((link, list)) = field(message, 4).map(IfIndex::from_ne_bytes).zip(list) {
                 vlans.entry(link).or_insert_with(|| list.to_vec());
             }
         })?;
@@ -211,7 +213,8 @@ fn linux_bridges(
     for (link, entry) in entries {
         // A bridge's own device is a port of it.
         for bridge in [Some(*link), entry.master].into_iter().flatten() {
-            let Some(Entry { device, role: Role::Bridge(protocols), .. }) = entries.get(&bridge)
+            let Some(KernelDevice { device, role: DeviceRole::Bridge(protocols), .. }) =
+                entries.get(&bridge)
             else {
                 continue;
             };

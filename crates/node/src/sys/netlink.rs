@@ -19,7 +19,7 @@ pub struct Netlink {
 }
 
 /// A request: its type, the fixed struct that it starts with, and its attributes.
-pub struct Request<'a> {
+pub struct NetlinkRequest<'a> {
     pub kind: u16,
     pub fixed: &'a [u8],
     pub attributes: &'a [(u16, &'a [u8])],
@@ -31,19 +31,27 @@ impl Netlink {
     }
 
     /// Asks for every object of a kind, and passes each to `each`.
-    pub fn dump(&mut self, request: &Request, mut each: impl FnMut(&[u8])) -> io::Result<()> {
+    pub fn dump(
+        &mut self,
+        request: &NetlinkRequest,
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
         self.send(request, NLM_F_DUMP)?;
         while self.receive(&mut each)? {}
         Ok(())
     }
 
     /// Asks for one object. It is an error if there is none.
-    pub fn get(&mut self, request: &Request, mut found: impl FnMut(&[u8])) -> io::Result<()> {
+    pub fn get(
+        &mut self,
+        request: &NetlinkRequest,
+        mut found: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
         self.send(request, 0)?;
         self.receive(&mut found).map(drop)
     }
 
-    fn send(&self, request: &Request, flags: u16) -> io::Result<()> {
+    fn send(&self, request: &NetlinkRequest, flags: u16) -> io::Result<()> {
         let mut body = request.fixed.to_vec();
         for (kind, value) in request.attributes {
             let length = u16::try_from(4 + value.len()).map_err(io::Error::other)?;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use pvelink_model::Mac;
 use pvelink_model::advice::Message;
-use pvelink_probe::{Device, DeviceKind, Link, PortVlans, Switch, Tag, Untagged};
+use pvelink_probe::{Device, DeviceKind, IfIndex, PortVlans, Switch, Tag, Untagged};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -27,7 +27,7 @@ pub struct OvsPort {
 
 /// Rows, with the columns of [`QUERY`] in that order.
 #[derive(Deserialize)]
-struct Table<Row> {
+struct OvsTable<Row> {
     data: Vec<Row>,
 }
 
@@ -38,7 +38,7 @@ struct BridgeRow(String, Set<Uuid>);
 struct PortRow(Uuid, Set<Uuid>, Set<String>, Set<u16>, Set<u16>, Map, Set<String>);
 
 #[derive(Deserialize)]
-struct InterfaceRow(Uuid, String, String, Map, Set<i64>);
+struct OvsInterfaceRow(Uuid, String, String, Map, Set<i64>);
 
 /// `["uuid", ID]`
 type Uuid = (String, String);
@@ -88,7 +88,7 @@ pub(super) fn run(tool: &str, arguments: &[&str]) -> io::Result<String> {
 pub fn add_switches(
     devices: &mut Vec<Device>,
     switches: &mut Vec<Switch>,
-) -> Result<HashMap<Link, OvsPort>, Message> {
+) -> Result<HashMap<IfIndex, OvsPort>, Message> {
     let arguments: Vec<&str> = QUERY.split(' ').collect();
     run("ovs-vsctl", &arguments).and_then(|json| parse(&json, devices, switches)).map_err(|error| {
         Message::new(
@@ -99,26 +99,26 @@ pub fn add_switches(
 }
 
 fn rows<Row: DeserializeOwned>(line: Option<&str>) -> io::Result<Vec<Row>> {
-    Ok(serde_json::from_str::<Table<Row>>(line.unwrap_or_default())?.data)
+    Ok(serde_json::from_str::<OvsTable<Row>>(line.unwrap_or_default())?.data)
 }
 
 fn parse(
     json: &str,
     devices: &mut Vec<Device>,
     switches: &mut Vec<Switch>,
-) -> io::Result<HashMap<Link, OvsPort>> {
+) -> io::Result<HashMap<IfIndex, OvsPort>> {
     let mut tables = json.lines().filter(|line| !line.is_empty());
     let bridges: Vec<BridgeRow> = rows(tables.next())?;
     let ports: Vec<PortRow> = rows(tables.next())?;
-    let interfaces: Vec<InterfaceRow> = rows(tables.next())?;
+    let interfaces: Vec<OvsInterfaceRow> = rows(tables.next())?;
     let ports: HashMap<&Uuid, &PortRow> = ports.iter().map(|port| (&port.0, port)).collect();
-    let mut links: HashMap<String, Link> =
+    let mut links: HashMap<String, IfIndex> =
         devices.iter().map(|it| (it.name.clone(), it.link)).collect();
     // Patch and tunnel ports have no device. They get numbers that the kernel never gives out.
     let virtual_ports =
         interfaces.iter().filter(|it| !matches!(&*it.2, "" | "system" | "internal"));
     links.extend(virtual_ports.map(|it| it.1.clone()).zip(1 << 31..));
-    let interfaces: HashMap<&Uuid, &InterfaceRow> =
+    let interfaces: HashMap<&Uuid, &OvsInterfaceRow> =
         interfaces.iter().map(|it| (&it.0, it)).collect();
 
     let mut found = HashMap::new();
@@ -127,7 +127,7 @@ fn parse(
         for port in members.members().iter().filter_map(|id| ports.get(id)) {
             let mut members = Vec::new();
             for interface in port.1.members().iter().filter_map(|id| interfaces.get(id)) {
-                let InterfaceRow(_, name, kind, options, number) = interface;
+                let OvsInterfaceRow(_, name, kind, options, number) = interface;
                 // Without a number, Open vSwitch has failed to open it. An old tap's row can be such.
                 let number = number.members().first().and_then(|it| u32::try_from(*it).ok());
                 let Some((&link, number)) = links.get(name).zip(number) else { continue };
@@ -150,13 +150,13 @@ fn parse(
     Ok(found)
 }
 
-fn virtual_device(link: Link, name: &str, kind: DeviceKind) -> Device {
+fn virtual_device(link: IfIndex, name: &str, kind: DeviceKind) -> Device {
     let (name, mac, addresses) = (name.to_owned(), Mac([0; 6]), Vec::new());
     Device { link, name, mac, kind, is_up: true, is_standby: false, addresses }
 }
 
 /// In a bond we send on the active link only, and listen on all.
-fn mark_standby(devices: &mut [Device], members: &[Link], port: &PortRow) {
+fn mark_standby(devices: &mut [Device], members: &[IfIndex], port: &PortRow) {
     if members.len() < 2 {
         return;
     }
@@ -227,7 +227,7 @@ mod tests {
     );
 
     /// Each port of the segment that the untagged frames of `link` are on.
-    fn ports(link: Link) -> Vec<String> {
+    fn ports(link: IfIndex) -> Vec<String> {
         let names = ["eno1", "eno2", "tap200i0", "tap201i0", "tap202i0"];
         let device = |(number, name): (u8, &str)| {
             let kind = if name.starts_with("tap") { DeviceKind::Tap } else { DeviceKind::Uplink };

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::libc;
 use nix::sys::socket::{self, sockopt};
-use pvelink_probe::{Direction, Link, RawFrame};
+use pvelink_probe::{FrameDirection, IfIndex, RawFrame};
 use socket2::{Domain, Socket, Type};
 
 use super::filter::{self, Filter};
@@ -61,7 +61,7 @@ impl PacketSocket {
     }
 
     /// Returns how many of the frames the device took.
-    pub fn send(&self, link: Link, frames: &[RawFrame]) -> usize {
+    pub fn send(&self, link: IfIndex, frames: &[RawFrame]) -> usize {
         let to = libc::sockaddr_ll { sll_ifindex: link.cast_signed(), ..NO_DEVICE };
         let frames: Vec<IoSlice> = frames.iter().map(|frame| IoSlice::new(frame)).collect();
         let mut sent = 0;
@@ -91,7 +91,7 @@ impl PacketSocket {
     }
 
     /// The next frame that is waiting, if any, with all its VLAN tags.
-    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(Link, Direction, &'a [u8])> {
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(IfIndex, FrameDirection, &'a [u8])> {
         const TAG: usize = 4;
         const MACS: usize = 12;
         // A device that is not Ethernet, such as a tunnel, has other headers.
@@ -105,7 +105,8 @@ impl PacketSocket {
             start = 0;
         }
         let is_outgoing = from.sll_pkttype == libc::PACKET_OUTGOING;
-        let direction = if is_outgoing { Direction::Outgoing } else { Direction::Incoming };
+        let direction =
+            if is_outgoing { FrameDirection::Outgoing } else { FrameDirection::Incoming };
         Some((from.sll_ifindex.cast_unsigned(), direction, &buffer[start..TAG + length]))
     }
 

@@ -10,7 +10,7 @@ use crate::Time;
 use crate::frame::RawFrame;
 
 /// How long the last answer may take.
-const PATIENCE: Time = Time::from_millis(100);
+const LAST_ANSWER_TIMEOUT: Time = Time::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Batch {
@@ -41,6 +41,6 @@ impl Batch {
 
     /// When to give up on the guest, if it has taken no frame or given no last answer by then.
     pub fn deadline(&self) -> Time {
-        self.last_sent + PATIENCE
+        self.last_sent + LAST_ANSWER_TIMEOUT
     }
 }

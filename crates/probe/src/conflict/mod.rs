@@ -14,29 +14,29 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Mac, Problem, ProblemCode};
 
-use crate::frame::{RawFrame, ask};
+use crate::frame::{RawFrame, build};
 use crate::ranges::Ranges;
-use crate::topology::{Link, Network, Port, Tags};
-use crate::world::Wire;
-use crate::{Outbox, PAUSE, Time};
+use crate::snapshot::Wire;
+use crate::topology::{IfIndex, Network, Port, Tags};
+use crate::{Outbox, STEP_TIMEOUT, Time};
 pub(crate) use batch::Batch;
 pub(crate) use proxy::ProxyTests;
-pub(crate) use reply::Answer;
+pub(crate) use reply::AddressReply;
 
 /// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.
 const ANSWER_TIME: Time = Time::from_millis(10);
 /// How long its answer counts. A wait asks again and again, and one lost answer must not end it.
-const ANSWER_STANDS: Time = Time::from_secs(3);
+const ANSWER_LIFETIME: Time = Time::from_secs(3);
 /// How long silence counts, so that a wait for a port does not keep asking the whole segment.
-const SILENCE_STANDS: Time = Time::from_secs(1);
+const SILENCE_LIFETIME: Time = Time::from_secs(1);
 /// Any guest can forge any number of answers.
-const MAX_HOLDERS: usize = 16;
+const MAX_RESPONDERS: usize = 16;
 
 /// Asks the machines behind `port` who has `ip`.
 pub(crate) fn question(network: &Network, port: &Port, ip: IpAddr) -> RawFrame {
     port.tags.put_on(match ip {
-        IpAddr::V4(ip) => ask::ordinary_arp(network.sender_for(ip, port.mac), ip),
-        IpAddr::V6(ip) => ask::solicitation(port.mac, ip),
+        IpAddr::V4(ip) => build::ordinary_arp(network.sender_for(ip, port.mac), ip),
+        IpAddr::V6(ip) => build::solicitation(port.mac, ip),
     })
 }
 
@@ -48,16 +48,16 @@ pub(crate) struct Claim {
     /// The VLAN that the guest tags it with.
     pub vlan: Option<u16>,
     asked: Option<Time>,
-    holders: Vec<Holder>,
+    responders: Vec<Responder>,
     /// Since it was last asked about: the answers that left the guest's own taps.
-    own_answers: Vec<Answer>,
+    own_answers: Vec<AddressReply>,
     /// Those of them that have come back in by an uplink.
-    returned: Vec<(Link, Answer)>,
+    returned: Vec<(IfIndex, AddressReply)>,
 }
 
 /// A machine that has answered for a claimed address.
 #[derive(Debug)]
-struct Holder {
+struct Responder {
     mac: Mac,
     heard: Time,
     doubt: Doubt,
@@ -90,11 +90,11 @@ impl Claim {
     /// Says whether the segment must be asked now, and if so notes that it is.
     pub fn take_if_due(&mut self, now: Time, is_repeat: bool, proxies: &ProxyTests) -> bool {
         let is_due = is_repeat
-            || self.other_holder(now, proxies).is_some()
-            || self.asked.is_none_or(|asked| now >= asked + SILENCE_STANDS);
+            || self.conflicting_mac(now, proxies).is_some()
+            || self.asked.is_none_or(|asked| now >= asked + SILENCE_LIFETIME);
         if is_due {
             self.asked = Some(now);
-            self.holders.retain(|holder| now < holder.heard + ANSWER_STANDS);
+            self.responders.retain(|responder| now < responder.heard + ANSWER_LIFETIME);
             self.own_answers.clear();
             self.returned.clear();
         }
@@ -102,43 +102,49 @@ impl Claim {
     }
 
     /// Notes a holder that there is no doubt about, such as the node.
-    pub fn add_holder(&mut self, mac: Mac, now: Time) {
+    pub fn add_responder(&mut self, mac: Mac, now: Time) {
         self.note(mac, Doubt::None, now);
     }
 
     /// Says whether the holder is new.
     fn note(&mut self, mac: Mac, doubt: Doubt, now: Time) -> bool {
-        if let Some(holder) = self.holders.iter_mut().find(|holder| holder.mac == mac) {
-            holder.heard = now;
+        if let Some(responder) = self.responders.iter_mut().find(|responder| responder.mac == mac) {
+            responder.heard = now;
             if doubt == Doubt::None {
-                holder.doubt = doubt;
+                responder.doubt = doubt;
             }
             return false;
         }
-        let has_room = self.holders.len() < MAX_HOLDERS;
-        self.holders.extend(has_room.then_some(Holder { mac, heard: now, doubt, tested: now }));
+        let has_room = self.responders.len() < MAX_RESPONDERS;
+        self.responders.extend(has_room.then_some(Responder {
+            mac,
+            heard: now,
+            doubt,
+            tested: now,
+        }));
         has_room
     }
 
     /// Takes in an answer for the address that came out of one of the guest's own taps.
-    pub fn hear_own(&mut self, answer: Answer) {
+    pub fn handle_own_reply(&mut self, answer: AddressReply) {
         if answer.is_for_probe {
             return;
         }
-        if self.own_answers.len() < MAX_HOLDERS {
+        if self.own_answers.len() < MAX_RESPONDERS {
             self.own_answers.push(answer);
         }
-        for holder in self.holders.iter_mut().filter(|holder| holder.mac == answer.from) {
-            if holder.doubt == Doubt::Migrated {
-                holder.doubt = Doubt::None;
+        for responder in self.responders.iter_mut().filter(|responder| responder.mac == answer.from)
+        {
+            if responder.doubt == Doubt::Migrated {
+                responder.doubt = Doubt::None;
             }
         }
     }
 
     /// Takes in an answer for the address that came in by another port of its segment.
-    pub fn hear_other(
+    pub fn handle_other_reply(
         &mut self,
-        answer: Answer,
+        answer: AddressReply,
         port: Port,
         claimant: &Claimant,
         now: Time,
@@ -147,13 +153,15 @@ impl Claim {
         // A self-probe's answer goes to the guest's own MAC, and is never given by proxy.
         if answer.is_for_probe && answer.to == answer.from {
             if port.is_tap {
-                self.add_holder(answer.from, now);
+                self.add_responder(answer.from, now);
             }
             return;
         }
         if answer.is_for_probe {
-            for holder in self.holders.iter_mut().filter(|holder| holder.mac == answer.from) {
-                if let Doubt::Proxy { has_answered_probe, .. } = &mut holder.doubt {
+            for responder in
+                self.responders.iter_mut().filter(|responder| responder.mac == answer.from)
+            {
+                if let Doubt::Proxy { has_answered_probe, .. } = &mut responder.doubt {
                     *has_answered_probe = true;
                 }
             }
@@ -176,7 +184,7 @@ impl Claim {
     }
 
     /// Each answer that left the guest's tap can come back once by each uplink.
-    fn is_own_returning(&mut self, answer: Answer, uplink: Link) -> bool {
+    fn is_own_returning(&mut self, answer: AddressReply, uplink: IfIndex) -> bool {
         let left = self.own_answers.iter().filter(|own| **own == answer).count();
         let returned = self.returned.iter().filter(|it| **it == (uplink, answer)).count();
         self.returned.extend((returned < left).then_some((uplink, answer)));
@@ -184,58 +192,59 @@ impl Claim {
     }
 
     /// Sends the questions that tell a proxy from a holder. Returns when the last answer is due.
-    pub fn test_holders(
+    pub fn test_responders(
         &mut self,
         ranges: &Ranges,
         proxies: &mut ProxyTests,
         now: Time,
         outbox: &mut Outbox,
     ) -> Time {
-        for holder in &mut self.holders {
+        for responder in &mut self.responders {
             let (Doubt::Proxy { port, is_probed, .. }, IpAddr::V4(ip)) =
-                (&mut holder.doubt, self.ip)
+                (&mut responder.doubt, self.ip)
             else {
                 continue;
             };
-            let mut frames = proxies.start((*port, holder.mac), ip, ranges, now);
-            if proxies.answers_for_any(port, holder.mac) && !std::mem::replace(is_probed, true) {
-                frames.extend(proxies.probe(port, holder.mac, ip));
+            let mut frames = proxies.start((*port, responder.mac), ip, ranges, now);
+            if proxies.answers_for_any(port, responder.mac) && !std::mem::replace(is_probed, true) {
+                frames.extend(proxies.probe(port, responder.mac, ip));
             }
             if !frames.is_empty() {
-                holder.tested = now;
+                responder.tested = now;
                 outbox.entry(port.link).or_default().extend(frames);
             }
         }
-        let doubted = self.holders.iter().filter(|holder| holder.doubt != Doubt::None);
-        let ends = doubted.map(|holder| holder.tested + PAUSE);
+        let doubted = self.responders.iter().filter(|responder| responder.doubt != Doubt::None);
+        let ends = doubted.map(|responder| responder.tested + STEP_TIMEOUT);
         ends.chain(self.asked.map(|asked| asked + ANSWER_TIME)).max().unwrap_or(now)
     }
 
-    fn other_holder(&self, now: Time, proxies: &ProxyTests) -> Option<Mac> {
-        let is_real = |holder: &&Holder| match holder.doubt {
+    fn conflicting_mac(&self, now: Time, proxies: &ProxyTests) -> Option<Mac> {
+        let is_real = |responder: &&Responder| match responder.doubt {
             Doubt::None => true,
             Doubt::Migrated => false,
             Doubt::Proxy { port, has_answered_probe, .. } => {
-                !proxies.answers_for_any(&port, holder.mac)
-                    || has_answered_probe && !proxies.answers_any_probe(&port, holder.mac)
+                !proxies.answers_for_any(&port, responder.mac)
+                    || has_answered_probe && !proxies.answers_any_probe(&port, responder.mac)
             }
         };
-        let recent = self.holders.iter().filter(|holder| now < holder.heard + ANSWER_STANDS);
-        recent.filter(is_real).map(|holder| holder.mac).next()
+        let recent =
+            self.responders.iter().filter(|responder| now < responder.heard + ANSWER_LIFETIME);
+        recent.filter(is_real).map(|responder| responder.mac).next()
     }
 }
 
 /// A guest's claims, one for each family at most. They outlast a pass.
 #[derive(Debug, Default)]
-pub(crate) struct Claims(pub Vec<Claim>);
+pub(crate) struct AddressClaims(pub Vec<Claim>);
 
-impl Claims {
+impl AddressClaims {
     pub fn set(&mut self, addresses: &[(IpAddr, Option<u16>)]) {
         self.0.retain(|claim| addresses.contains(&(claim.ip, claim.vlan)));
         for &(ip, vlan) in addresses {
             if !self.0.iter().any(|claim| claim.ip == ip) {
-                let (holders, own_answers, returned) = Default::default();
-                self.0.push(Claim { ip, vlan, asked: None, holders, own_answers, returned });
+                let (responders, own_answers, returned) = Default::default();
+                self.0.push(Claim { ip, vlan, asked: None, responders, own_answers, returned });
             }
         }
     }
@@ -249,12 +258,14 @@ impl Claims {
         proxies: &ProxyTests,
     ) {
         for claim in &self.0 {
-            let (ip, Some(holder)) = (claim.ip, claim.other_holder(now, proxies)) else { continue };
-            let holder = format!("the machine with MAC {holder}");
+            let (ip, Some(responder)) = (claim.ip, claim.conflicting_mac(now, proxies)) else {
+                continue;
+            };
+            let responder = format!("the machine with MAC {responder}");
             let problem = if report.address(ip.is_ipv6()).is_some() {
-                Problem::conflict(ip, &holder)
+                Problem::conflict(ip, &responder)
             } else {
-                let message = format!("it shows no address, and {holder} now answers for {ip}");
+                let message = format!("it shows no address, and {responder} now answers for {ip}");
                 Problem::new(ProblemCode::Conflict, message).fix("stop using that address for it")
             };
             report.clear_address(ip.is_ipv6());

@@ -13,12 +13,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use pvelink_model::Mac;
 
-use super::reply::Answer;
+use super::reply::AddressReply;
 use crate::Time;
-use crate::frame::{RawFrame, ask};
+use crate::frame::{RawFrame, build};
 use crate::ranges::Ranges;
-use crate::topology::{Link, Port, Tags};
-use crate::world::Sender;
+use crate::snapshot::Sender;
+use crate::topology::{IfIndex, Port, Tags};
 
 /// A machine that did not answer for both addresses is tested again after this, in case of a loss.
 const RETEST: Time = Time::from_secs(1);
@@ -26,12 +26,12 @@ const MAX_TESTS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct ProxyTests {
-    tests: BTreeMap<(Link, Tags, Mac), Test>,
+    tests: BTreeMap<(IfIndex, Tags, Mac), ProxyTest>,
     rng: fastrand::Rng,
 }
 
 #[derive(Debug)]
-struct Test {
+struct ProxyTest {
     started: Time,
     /// Two from the whole subnet, and two from the guest's /29.
     samples: [Samples; 2],
@@ -46,7 +46,7 @@ fn are_all_answered(samples: &Samples) -> bool {
     samples.len() == 2 && samples.iter().all(|(_, has_answered)| *has_answered)
 }
 
-impl Test {
+impl ProxyTest {
     fn answers_for_any(&self) -> bool {
         self.samples.iter().any(are_all_answered)
     }
@@ -65,11 +65,11 @@ impl ProxyTests {
         ranges: &Ranges,
         now: Time,
     ) -> Vec<RawFrame> {
-        let stands = |test: &Test| test.answers_for_any() || now < test.started + RETEST;
-        if self.get(&port, mac).is_some_and(stands) {
+        let is_current = |test: &ProxyTest| test.answers_for_any() || now < test.started + RETEST;
+        if self.get(&port, mac).is_some_and(is_current) {
             return Vec::new();
         }
-        self.tests.retain(|_, test| stands(test));
+        self.tests.retain(|_, test| is_current(test));
         if self.tests.len() >= MAX_TESTS {
             return Vec::new();
         }
@@ -82,10 +82,10 @@ impl ProxyTests {
             samples
         });
         let ask = |(sample, _): &(Ipv4Addr, bool)| {
-            port.tags.put_on(ask::unicast_arp(mac, sender, *sample))
+            port.tags.put_on(build::unicast_arp(mac, sender, *sample))
         };
         let frames = samples.iter().flatten().map(ask).collect();
-        let test = Test { started: now, samples, probed: Vec::new() };
+        let test = ProxyTest { started: now, samples, probed: Vec::new() };
         self.tests.insert((port.link, port.tags, mac), test);
         frames
     }
@@ -95,7 +95,7 @@ impl ProxyTests {
         let test = self.tests.get_mut(&(port.link, port.tags, mac));
         let mut samples = Vec::new();
         // A real holder may well have its neighbours' addresses too, so those prove nothing here.
-        if let Some(Test { samples: [wide, _], probed, .. }) = test
+        if let Some(ProxyTest { samples: [wide, _], probed, .. }) = test
             && probed.is_empty()
             && are_all_answered(wide)
         {
@@ -106,11 +106,11 @@ impl ProxyTests {
         let sender =
             Sender { mac: if port.is_tap { mac } else { port.mac }, ip: Ipv4Addr::UNSPECIFIED };
         let targets = samples.into_iter().chain([ip]);
-        targets.map(|target| port.tags.put_on(ask::arp(mac, port.mac, sender, target))).collect()
+        targets.map(|target| port.tags.put_on(build::arp(mac, port.mac, sender, target))).collect()
     }
 
     /// A bond may get the answer on any of its links, so only the tags and the MAC must match.
-    pub fn hear(&mut self, tags: Tags, answer: Answer) {
+    pub fn handle(&mut self, tags: Tags, answer: AddressReply) {
         let tests =
             self.tests.iter_mut().filter(|((_, own, mac), _)| (*own, *mac) == (tags, answer.from));
         for (_, test) in tests {
@@ -134,14 +134,14 @@ impl ProxyTests {
     }
 
     pub fn answers_for_any(&self, port: &Port, mac: Mac) -> bool {
-        self.get(port, mac).is_some_and(Test::answers_for_any)
+        self.get(port, mac).is_some_and(ProxyTest::answers_for_any)
     }
 
     pub fn answers_any_probe(&self, port: &Port, mac: Mac) -> bool {
         self.get(port, mac).is_some_and(|test| are_all_answered(&test.probed))
     }
 
-    fn get(&self, port: &Port, mac: Mac) -> Option<&Test> {
+    fn get(&self, port: &Port, mac: Mac) -> Option<&ProxyTest> {
         self.tests.get(&(port.link, port.tags, mac))
     }
 }

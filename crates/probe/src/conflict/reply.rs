@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use pvelink_model::Mac;
 
-use crate::frame::hear::{Frame, Payload};
+use crate::frame::parse::{Frame, Payload};
 
 /// A frame that says "I have this address".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Answer {
+pub(crate) struct AddressReply {
     pub ip: IpAddr,
     pub from: Mac,
     pub to: Mac,
@@ -16,7 +16,7 @@ pub(crate) struct Answer {
     pub is_for_probe: bool,
 }
 
-impl Answer {
+impl AddressReply {
     pub fn of(frame: &Frame) -> Option<Self> {
         let (ip, is_for_probe) = match frame.payload {
             Payload::Arp(arp) if arp.is_reply => (arp.sender.into(), arp.target.is_unspecified()),

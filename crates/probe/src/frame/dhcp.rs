@@ -6,7 +6,7 @@ use pvelink_model::Mac;
 
 use super::{bytes, number};
 
-pub(super) enum Message {
+pub(super) enum DhcpMessage {
     /// From a client that has no address.
     Request {
         client: Mac,
@@ -19,7 +19,7 @@ pub(super) enum Message {
 }
 
 /// RFC 2131, section 2.
-pub(super) fn v4(message: &[u8]) -> Option<Message> {
+pub(super) fn v4(message: &[u8]) -> Option<DhcpMessage> {
     const MESSAGE_TYPE: u8 = 53;
     const DISCOVER: u8 = 1;
     const REQUEST: u8 = 3;
@@ -29,10 +29,11 @@ pub(super) fn v4(message: &[u8]) -> Option<Message> {
         (Ipv4Addr::from(bytes::<4>(message, 12)?), Ipv4Addr::from(bytes::<4>(message, 16)?));
     let options = message.get(236..)?.strip_prefix(&[99, 130, 83, 99])?;
     match v4_options(options).find(|(code, _)| *code == MESSAGE_TYPE)?.1 {
-        [DISCOVER | REQUEST] if held.is_unspecified() => {
-            Some(Message::Request { client, is_boot_rom: v4_options(options).any(names_boot_rom) })
-        }
-        [ACK] if !given.is_unspecified() => Some(Message::Ack { client, ip: given }),
+        [DISCOVER | REQUEST] if held.is_unspecified() => Some(DhcpMessage::Request {
+            client,
+            is_boot_rom: v4_options(options).any(names_boot_rom),
+        }),
+        [ACK] if !given.is_unspecified() => Some(DhcpMessage::Ack { client, ip: given }),
         _ => None,
     }
 }

@@ -1,8 +1,8 @@
 //! Frames: the questions that we write, and what we make of those that we read.
 
-pub(crate) mod ask;
+pub(crate) mod build;
 mod dhcp;
-pub(crate) mod hear;
+pub(crate) mod parse;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 

@@ -12,78 +12,78 @@ use crate::Time;
 use crate::ranges::block_around;
 
 /// How long the closing question may take, and how often it is put.
-const FENCE_TIME: Time = Time::from_millis(100);
-const FENCE_TRIES: u8 = 4;
+const BARRIER_TIMEOUT: Time = Time::from_millis(100);
+const BARRIER_TRIES: u8 = 4;
 /// A guest can claim any number of addresses.
 const MAX_ADDRESSES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Style {
+pub(crate) enum ArpStyle {
     SelfProbe,
     Ordinary,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
+struct ArpRecord {
     asked: bool,
     /// Questions still unanswered. ARP carries no nonce, so counting is how we know the last.
-    owed: u8,
+    unanswered: u8,
     answered: bool,
 }
 
 /// A guest answers in order. So once a question put after all the others has come back, the
 /// silence about every other address is an answer too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Fence {
+enum Barrier {
     #[default]
     Due,
     Out {
-        key: (Style, Ipv4Addr),
+        key: (ArpStyle, Ipv4Addr),
         tries: u8,
     },
     Back,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Questions {
-    singles: VecDeque<(Style, Ipv4Addr)>,
-    sweeps: VecDeque<(Style, RangeInclusive<u32>)>,
-    swept: BTreeSet<(Style, Ipv4Net)>,
-    records: BTreeMap<(Style, Ipv4Addr), Record>,
-    fence: Fence,
+pub(crate) struct ArpRequests {
+    singles: VecDeque<(ArpStyle, Ipv4Addr)>,
+    sweeps: VecDeque<(ArpStyle, RangeInclusive<u32>)>,
+    swept: BTreeSet<(ArpStyle, Ipv4Net)>,
+    records: BTreeMap<(ArpStyle, Ipv4Addr), ArpRecord>,
+    barrier: Barrier,
     pub last_sent: Time,
     /// Whether a question or an answer may have gone missing.
     pub lossy: bool,
 }
 
-impl Questions {
+impl ArpRequests {
     pub fn new(now: Time) -> Self {
         Self { last_sent: now, ..Self::default() }
     }
 
     /// Asks about one address, unless that has been done or it has answered.
-    pub fn ask(&mut self, style: Style, ip: Ipv4Addr) {
+    pub fn ask(&mut self, style: ArpStyle, ip: Ipv4Addr) {
         if self.records.get(&(style, ip)).is_none_or(|record| !record.asked && !record.answered) {
-            let is_queued = |(queued, rest): &(Style, RangeInclusive<u32>)| {
+            let is_queued = |(queued, rest): &(ArpStyle, RangeInclusive<u32>)| {
                 *queued == style && rest.contains(&ip.to_bits())
             };
             let in_flight = self.is_swept(style, ip) && !self.sweeps.iter().any(is_queued);
             self.push(style, ip, in_flight.into());
-            self.fence = Fence::Due;
+            self.barrier = Barrier::Due;
         }
     }
 
     /// Asks about `block`, unless that has been done.
-    pub fn sweep(&mut self, style: Style, block: Ipv4Net) {
+    pub fn sweep(&mut self, style: ArpStyle, block: Ipv4Net) {
         if self.swept.insert((style, block)) {
             self.sweeps.push_back((style, block.network().to_bits()..=block.broadcast().to_bits()));
-            self.fence = Fence::Due;
+            self.barrier = Barrier::Due;
         }
     }
 
     /// Something other than ARP was sent, whose answer the fence should wait for.
-    pub fn fence_again(&mut self) {
-        self.fence = Fence::Due;
+    pub fn renew_barrier(&mut self) {
+        self.barrier = Barrier::Due;
     }
 
     /// Forgets what was asked, so that it is asked again, and keeps what was answered.
@@ -91,17 +91,17 @@ impl Questions {
         self.sweeps.clear();
         self.swept.clear();
         self.records.retain(|_, record| record.answered);
-        self.records.values_mut().for_each(|record| record.owed = 0);
+        self.records.values_mut().for_each(|record| record.unanswered = 0);
         self.lossy = false;
     }
 
-    pub fn next(&mut self, now: Time) -> Option<(Style, Ipv4Addr)> {
+    pub fn next(&mut self, now: Time) -> Option<(ArpStyle, Ipv4Addr)> {
         let next = self.singles.pop_front().or_else(|| self.next_of_sweep())?;
         self.last_sent = now;
         Some(next)
     }
 
-    fn next_of_sweep(&mut self) -> Option<(Style, Ipv4Addr)> {
+    fn next_of_sweep(&mut self) -> Option<(ArpStyle, Ipv4Addr)> {
         loop {
             let (style, rest) = self.sweeps.front_mut()?;
             let key = rest.next().map(|bits| (*style, Ipv4Addr::from_bits(bits)));
@@ -114,9 +114,9 @@ impl Questions {
         }
     }
 
-    pub fn hear(&mut self, style: Style, ip: Ipv4Addr) {
+    pub fn handle(&mut self, style: ArpStyle, ip: Ipv4Addr) {
         // The guest also answers the node's own ARP, which looks like our ordinary kind.
-        let is_ours = style == Style::SelfProbe || self.was_asked(style, ip);
+        let is_ours = style == ArpStyle::SelfProbe || self.was_asked(style, ip);
         if !is_ours || !is_reportable(ip.into()) {
             return;
         }
@@ -126,31 +126,31 @@ impl Questions {
         }
         let record = self.records.entry((style, ip)).or_default();
         record.answered = true;
-        record.owed = record.owed.saturating_sub(1);
+        record.unanswered = record.unanswered.saturating_sub(1);
     }
 
-    pub fn answered(&self, style: Style) -> impl Iterator<Item = Ipv4Addr> {
+    pub fn answered(&self, style: ArpStyle) -> impl Iterator<Item = Ipv4Addr> {
         let records =
             self.records.range((style, Ipv4Addr::UNSPECIFIED)..=(style, Ipv4Addr::BROADCAST));
         records.filter(|(_, record)| record.answered).map(|((_, ip), _)| *ip)
     }
 
-    pub fn has_answered(&self, style: Style, ip: Ipv4Addr) -> bool {
+    pub fn has_answered(&self, style: ArpStyle, ip: Ipv4Addr) -> bool {
         self.records.get(&(style, ip)).is_some_and(|record| record.answered)
     }
 
     /// The better of the styles in which the guest has answered.
-    pub fn answering_style(&self) -> Option<Style> {
-        [Style::SelfProbe, Style::Ordinary]
+    pub fn answering_style(&self) -> Option<ArpStyle> {
+        [ArpStyle::SelfProbe, ArpStyle::Ordinary]
             .into_iter()
             .find(|style| self.answered(*style).next().is_some())
     }
 
-    pub fn was_asked(&self, style: Style, ip: Ipv4Addr) -> bool {
+    pub fn was_asked(&self, style: ArpStyle, ip: Ipv4Addr) -> bool {
         self.records.contains_key(&(style, ip)) || self.is_swept(style, ip)
     }
 
-    fn is_swept(&self, style: Style, ip: Ipv4Addr) -> bool {
+    fn is_swept(&self, style: ArpStyle, ip: Ipv4Addr) -> bool {
         // Blocks are a /24 or smaller, and sort by address.
         let around = block_around(ip);
         let mut blocks = self.swept.range((style, around)..=(style, Ipv4Net::from(ip)));
@@ -163,12 +163,12 @@ impl Questions {
 
     /// Whether all that was asked has been answered or let pass, with nothing lost.
     pub fn is_settled(&self) -> bool {
-        self.fence == Fence::Back && !self.lossy
+        self.barrier == Barrier::Back && !self.lossy
     }
 
     /// Whether the closing question has come back, or has been given up on.
-    pub fn has_had_its_say(&self) -> bool {
-        self.fence == Fence::Back
+    pub fn is_past_barrier(&self) -> bool {
+        self.barrier == Barrier::Back
     }
 
     pub fn has_swept(&self) -> bool {
@@ -185,43 +185,43 @@ impl Questions {
         if self.is_sending() {
             return Some(Time::MAX);
         }
-        let (key, tries) = match self.fence {
-            Fence::Back => return None,
-            Fence::Due => match self
+        let (key, tries) = match self.barrier {
+            Barrier::Back => return None,
+            Barrier::Due => match self
                 .answering_style()
                 .and_then(|style| Some((style, self.answered(style).next()?)))
             {
                 Some(key) => (key, 0),
                 None => return Some(self.last_sent + silence).filter(|end| now < *end),
             },
-            Fence::Out { key, .. }
-                if self.records.get(&key).is_none_or(|record| record.owed == 0) =>
+            Barrier::Out { key, .. }
+                if self.records.get(&key).is_none_or(|record| record.unanswered == 0) =>
             {
-                self.fence = Fence::Back;
+                self.barrier = Barrier::Back;
                 return None;
             }
-            Fence::Out { .. } if now < self.last_sent + FENCE_TIME => {
-                return Some(self.last_sent + FENCE_TIME);
+            Barrier::Out { .. } if now < self.last_sent + BARRIER_TIMEOUT => {
+                return Some(self.last_sent + BARRIER_TIMEOUT);
             }
-            Fence::Out { key, tries } => {
+            Barrier::Out { key, tries } => {
                 self.lossy = true;
-                self.records.entry(key).or_default().owed = 0;
+                self.records.entry(key).or_default().unanswered = 0;
                 (key, tries)
             }
         };
-        if tries == FENCE_TRIES {
-            self.fence = Fence::Back;
+        if tries == BARRIER_TRIES {
+            self.barrier = Barrier::Back;
             return None;
         }
         self.push(key.0, key.1, 0);
-        self.fence = Fence::Out { key, tries: tries + 1 };
+        self.barrier = Barrier::Out { key, tries: tries + 1 };
         Some(Time::MAX)
     }
 
-    fn push(&mut self, style: Style, ip: Ipv4Addr, in_flight: u8) {
+    fn push(&mut self, style: ArpStyle, ip: Ipv4Addr, in_flight: u8) {
         let record = self.records.entry((style, ip)).or_default();
         record.asked = true;
-        record.owed = record.owed.saturating_add(1 + in_flight);
+        record.unanswered = record.unanswered.saturating_add(1 + in_flight);
         self.singles.push_back((style, ip));
     }
 }

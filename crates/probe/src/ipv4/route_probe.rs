@@ -7,8 +7,8 @@
 
 use std::net::Ipv4Addr;
 
-use crate::context::View;
-use crate::frame::{RawFrame, ask};
+use crate::context::InterfaceView;
+use crate::frame::{RawFrame, build};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum RouteProbe {
@@ -23,7 +23,7 @@ pub(super) enum RouteProbe {
 
 impl RouteProbe {
     /// Plans it where the broadcasts could cost more than the sweep that it needs.
-    pub fn decide(&mut self, view: &View) {
+    pub fn decide(&mut self, view: &InterfaceView) {
         if *self != Self::Undecided {
             return;
         }
@@ -31,8 +31,8 @@ impl RouteProbe {
         let swept: usize = view.small_blocks().map(|block| block.hosts().count()).sum();
         let is_crowded =
             view.ranges.large.is_empty() && (1..=network.ports.len() * 2).contains(&swept);
-        let is_simple = view.shared.has_one_interface && network.node_ipv4_count() == 1;
-        let is_planned = is_crowded && is_simple && view.may_self_probe() && !view.shared.is_watch;
+        let is_simple = view.facts.has_one_interface && network.node_ipv4_count() == 1;
+        let is_planned = is_crowded && is_simple && view.may_self_probe() && !view.facts.is_watch;
         *self = if is_planned { Self::Planned } else { Self::Over };
     }
 
@@ -45,7 +45,7 @@ impl RouteProbe {
     pub fn advance(
         &mut self,
         own: Option<Ipv4Addr>,
-        view: &View,
+        view: &InterfaceView,
         rng: &mut fastrand::Rng,
     ) -> Vec<RawFrame> {
         let own = own.filter(|_| *self == Self::Planned);
@@ -58,6 +58,6 @@ impl RouteProbe {
         let nonce = rng.u16(..);
         *self = Self::Sent(nonce);
         // The ARP teaches the guest the node's MAC, so that it need not ask the LAN.
-        vec![ask::ordinary_arp(node, own), ask::route_probe(view.wire.mac, node, nonce, rng)]
+        vec![build::ordinary_arp(node, own), build::route_probe(view.wire.mac, node, nonce, rng)]
     }
 }

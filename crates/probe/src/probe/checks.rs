@@ -7,42 +7,42 @@ use pvelink_model::{Mac, Vmid};
 
 use super::Probe;
 use crate::Time;
-use crate::conflict::{self, Answer, Batch, Claimant};
-use crate::frame::hear::Frame;
-use crate::frame::{RawFrame, ask};
-use crate::inquiry::{Inquiry, Phase};
-use crate::ipv4::{Style, only_v4};
-use crate::nic::Nic;
+use crate::conflict::{self, AddressReply, Batch, Claimant};
+use crate::frame::parse::Frame;
+use crate::frame::{RawFrame, build};
+use crate::guest::{GuestProbe, Phase};
+use crate::ipv4::{ArpStyle, only_v4};
+use crate::nic::NicProbe;
 use crate::segments::SegmentId;
-use crate::topology::{Link, Network, Port};
+use crate::topology::{IfIndex, Network, Port};
 
 /// For how long a guest's own pass says something about it.
-const FRESH: Time = Time::from_millis(500);
+const PASS_LIFETIME: Time = Time::from_millis(500);
 /// Up to this many questions are written to a tap at once. More make a [`Batch`].
-const FEW: usize = 16;
+const MAX_UNBATCHED: usize = 16;
 
 /// An address to check, and the guest that claims it.
-type Due = (Vmid, IpAddr);
+type DueClaim = (Vmid, IpAddr);
 
 impl Probe {
     /// Asks each segment who else holds the addresses of the guests whose check has just begun.
     pub(super) fn ask_for_conflicts(&mut self, now: Time) {
         for (segment, due) in self.take_due_claims(now) {
             let network = &self.segments[segment].network;
-            let mut holders = Vec::new();
+            let mut responders = Vec::new();
             for node in &network.node {
                 let held = due.iter().filter(|(_, ip)| node.net.addr() == *ip);
-                holders.extend(held.map(|claim| (*claim, node.mac)));
+                responders.extend(held.map(|claim| (*claim, node.mac)));
             }
             for port in network.ports.iter().filter(|port| !port.is_standby) {
                 let owner = self.taps.get(&port.link);
                 let others = due.iter().copied().filter(|(vmid, _)| owner != Some(vmid));
-                let inquiry = owner.and_then(|vmid| self.inquiries.get_mut(vmid));
+                let guest = owner.and_then(|vmid| self.guests.get_mut(vmid));
                 let nic =
-                    inquiry.and_then(|it| it.nics.iter_mut().find(|nic| nic.wire.tap == port.link));
-                if let Some(nic) = nic.filter(|_| due.len() > FEW)
+                    guest.and_then(|it| it.nics.iter_mut().find(|nic| nic.wire.tap == port.link));
+                if let Some(nic) = nic.filter(|_| due.len() > MAX_UNBATCHED)
                     && let Some(batch) =
-                        batch(nic, network, port, others.clone(), &mut holders, now)
+                        batch(nic, network, port, others.clone(), &mut responders, now)
                 {
                     nic.batch = Some(batch);
                     continue;
@@ -54,31 +54,32 @@ impl Probe {
                         .push(conflict::question(network, port, ip));
                 }
             }
-            for ((vmid, ip), mac) in holders {
-                let claims =
-                    self.inquiries.get_mut(&vmid).into_iter().flat_map(|it| &mut it.claims.0);
-                claims.filter(|claim| claim.ip == ip).for_each(|claim| claim.add_holder(mac, now));
+            for ((vmid, ip), mac) in responders {
+                let claims = self.guests.get_mut(&vmid).into_iter().flat_map(|it| &mut it.claims.0);
+                claims
+                    .filter(|claim| claim.ip == ip)
+                    .for_each(|claim| claim.add_responder(mac, now));
             }
         }
     }
 
-    fn take_due_claims(&mut self, now: Time) -> BTreeMap<SegmentId, Vec<Due>> {
-        let mut due = BTreeMap::<SegmentId, Vec<Due>>::new();
-        for (vmid, inquiry) in &mut self.inquiries {
-            let Phase::Checking(check) = &mut inquiry.phase else { continue };
+    fn take_due_claims(&mut self, now: Time) -> BTreeMap<SegmentId, Vec<DueClaim>> {
+        let mut due = BTreeMap::<SegmentId, Vec<DueClaim>>::new();
+        for (vmid, guest) in &mut self.guests {
+            let Phase::Checking(check) = &mut guest.phase else { continue };
             if check.since.is_some() {
                 continue;
             }
             check.since = Some(now);
-            for claim in &mut inquiry.claims.0 {
+            for claim in &mut guest.claims.0 {
                 if claim.take_if_due(now, check.repeats > 0, &self.proxies) {
-                    let segment = self.segments.of(inquiry.shared.chosen, claim.vlan);
+                    let segment = self.segments.of(guest.facts.chosen, claim.vlan);
                     due.entry(segment).or_default().push((*vmid, claim.ip));
                 }
             }
         }
         if !due.is_empty() {
-            let claims = self.inquiries.values().flat_map(|inquiry| &inquiry.claims.0);
+            let claims = self.guests.values().flat_map(|guest| &guest.claims.0);
             self.claims = claims.map(|claim| claim.ip).collect();
         }
         due
@@ -92,12 +93,12 @@ impl Probe {
         oldest_batch: Option<Time>,
         now: Time,
     ) -> Option<Time> {
-        let inquiry = self.inquiries.get_mut(&vmid)?;
-        let Phase::Checking(check) = &mut inquiry.phase else { return None };
-        let (tap, ipv6) = (inquiry.shared.chosen, self.question.ipv6);
-        let ends = inquiry.claims.0.iter_mut().map(|claim| {
+        let guest = self.guests.get_mut(&vmid)?;
+        let Phase::Checking(check) = &mut guest.phase else { return None };
+        let (tap, ipv6) = (guest.facts.chosen, self.question.ipv6);
+        let ends = guest.claims.0.iter_mut().map(|claim| {
             let segment = self.segments.of(tap, claim.vlan);
-            claim.test_holders(&self.segments[segment], &mut self.proxies, now, &mut self.outbox)
+            claim.test_responders(&self.segments[segment], &mut self.proxies, now, &mut self.outbox)
         });
         if let Some(end) = ends.max().filter(|end| now < *end) {
             return Some(end);
@@ -106,7 +107,7 @@ impl Probe {
             return Some(Time::MAX);
         }
         let mut report = check.report.clone();
-        inquiry.claims.apply(&mut report, ipv6, now, &self.proxies);
+        guest.claims.apply(&mut report, ipv6, now, &self.proxies);
         // Only now, or the guest's answer to its ARP could pass for that of a clone.
         if let Some(port) = check.port.as_mut().filter(|_| report.problem.is_none()) {
             let mut frames = Vec::new();
@@ -123,32 +124,38 @@ impl Probe {
             report.clear_address(ipv6);
             report.provisional = false;
         }
-        inquiry.finish(now, &report);
+        guest.finish(now, &report);
         self.reports.push_back(report);
         self.question.watch.then_some(now)
     }
 
     /// Shows an answer for an address to each guest that claims the address.
-    pub(super) fn hear_answer(&mut self, link: Link, frame: &Frame, answer: Answer, now: Time) {
-        self.proxies.hear(frame.tags, answer);
+    pub(super) fn handle_reply(
+        &mut self,
+        link: IfIndex,
+        frame: &Frame,
+        answer: AddressReply,
+        now: Time,
+    ) {
+        self.proxies.handle(frame.tags, answer);
         if !self.claims.contains(&answer.ip) {
             return;
         }
         let owner = self.taps.get(&link);
-        for (vmid, Inquiry { claims, nics, shared, subject, .. }) in &mut self.inquiries {
+        for (vmid, GuestProbe { claims, nics, facts, target, .. }) in &mut self.guests {
             for claim in claims.0.iter_mut().filter(|claim| claim.ip == answer.ip) {
                 if owner == Some(vmid) {
-                    claim.hear_own(answer);
+                    claim.handle_own_reply(answer);
                     continue;
                 }
-                let segment = self.segments.of(shared.chosen, claim.vlan);
+                let segment = self.segments.of(facts.chosen, claim.vlan);
                 let ranges = &self.segments[segment];
                 let mut ports = ranges.network.ports.iter();
                 let port = ports.find(|port| (port.link, port.tags) == (link, frame.tags));
-                let nic = nics.iter().find(|nic| nic.wire.tap == shared.chosen);
-                if let Some((port, Nic { wire, .. })) = port.zip(nic) {
-                    let claimant = Claimant { wire, ranges, is_migrating: subject.is_migrating };
-                    claim.hear_other(answer, *port, &claimant, now, &mut self.outbox);
+                let nic = nics.iter().find(|nic| nic.wire.tap == facts.chosen);
+                if let Some((port, NicProbe { wire, .. })) = port.zip(nic) {
+                    let claimant = Claimant { wire, ranges, is_migrating: target.is_migrating };
+                    claim.handle_other_reply(answer, *port, &claimant, now, &mut self.outbox);
                 }
             }
         }
@@ -160,25 +167,25 @@ impl Probe {
 /// A self-probe costs the guest's kernel half as much as ordinary ARP, and its sweep may have settled
 /// the question already. But neither reaches a container or VM inside it that has a MAC of its own.
 fn batch(
-    nic: &Nic,
+    nic: &NicProbe,
     network: &Network,
     port: &Port,
-    due: impl Iterator<Item = Due>,
-    holders: &mut Vec<(Due, Mac)>,
+    due: impl Iterator<Item = DueClaim>,
+    responders: &mut Vec<(DueClaim, Mac)>,
     now: Time,
 ) -> Option<Batch> {
     let interface = nic.interface(port.tags.guest_vlan().ok()?)?;
-    let is_ready = now < nic.started + FRESH && !nic.muted && nic.batch.is_none();
-    let own = interface.ipv4.arp.answered(Style::SelfProbe).next().filter(|_| is_ready)?;
-    let self_probe = |ip| port.tags.put_on(ask::self_probe(&nic.wire, ip));
+    let is_ready = now < nic.started + PASS_LIFETIME && !nic.muted && nic.batch.is_none();
+    let own = interface.ipv4.arp.answered(ArpStyle::SelfProbe).next().filter(|_| is_ready)?;
+    let self_probe = |ip| port.tags.put_on(build::self_probe(&nic.wire, ip));
     let (is_alone, mut frames) = (nic.has_only_its_own_mac(), Vec::<RawFrame>::new());
     for (vmid, ip) in due {
         let Some(ipv4) = only_v4(ip).filter(|_| is_alone) else {
             frames.push(conflict::question(network, port, ip));
             continue;
         };
-        match interface.says(ipv4) {
-            Some(true) => holders.push(((vmid, ip), nic.wire.mac)),
+        match interface.holds_address(ipv4) {
+            Some(true) => responders.push(((vmid, ip), nic.wire.mac)),
             Some(false) => {}
             None => frames.push(self_probe(ipv4)),
         }

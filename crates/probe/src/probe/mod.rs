@@ -7,19 +7,19 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, ProblemCode, Question, Vmid};
 
-use crate::conflict::{Answer, ProxyTests};
-use crate::frame::hear::{Frame, Payload};
-use crate::inquiry::{Inquiry, Phase};
-use crate::nic::Nic;
-use crate::pace::Counters;
+use crate::conflict::{AddressReply, ProxyTests};
+use crate::frame::parse::{Frame, Payload};
+use crate::guest::{GuestProbe, Phase};
+use crate::nic::NicProbe;
+use crate::pacer::TapCounters;
 use crate::segments::{SegmentId, Segments};
-use crate::topology::{Link, Network};
-use crate::world::{Subject, Wire, World};
+use crate::snapshot::{NodeSnapshot, ProbeTarget, Wire};
+use crate::topology::{IfIndex, Network};
 use crate::{Outbox, RawFrame, Time};
 
 /// Which way a frame was going, as the node sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direction {
+pub enum FrameDirection {
     /// Out of a guest, or in from an uplink.
     Incoming,
     /// Towards a guest.
@@ -29,7 +29,7 @@ pub enum Direction {
 /// Frames to write to one link, in order.
 #[derive(Debug)]
 pub struct Transmit {
-    pub link: Link,
+    pub link: IfIndex,
     pub frames: Vec<RawFrame>,
 }
 
@@ -43,8 +43,8 @@ pub struct Probe {
     question: Question,
     rng: fastrand::Rng,
     segments: Segments,
-    inquiries: BTreeMap<Vmid, Inquiry>,
-    taps: BTreeMap<Link, Vmid>,
+    guests: BTreeMap<Vmid, GuestProbe>,
+    taps: BTreeMap<IfIndex, Vmid>,
     outbox: Outbox,
     /// The addresses that have been checked for a conflict. An answer for any other is passed over.
     claims: BTreeSet<IpAddr>,
@@ -64,7 +64,7 @@ impl Probe {
             proxies: ProxyTests::new(rng.fork()),
             rng,
             segments: Segments::default(),
-            inquiries: BTreeMap::new(),
+            guests: BTreeMap::new(),
             taps: BTreeMap::new(),
             outbox: Outbox::new(),
             claims: BTreeSet::new(),
@@ -75,42 +75,42 @@ impl Probe {
     }
 
     /// Sets whom to ask. A guest that is as it was carries on undisturbed.
-    pub fn set_world(&mut self, subjects: Vec<Subject>, world: World) {
-        let segments = Segments::new(world, &self.question.subnets);
+    pub fn set_targets(&mut self, targets: Vec<ProbeTarget>, snapshot: NodeSnapshot) {
+        let segments = Segments::new(snapshot, &self.question.subnets);
         let earlier_segments = std::mem::replace(&mut self.segments, segments);
-        let mut earlier = std::mem::take(&mut self.inquiries);
-        for nic in earlier.values_mut().flat_map(|inquiry| &mut inquiry.nics) {
+        let mut earlier = std::mem::take(&mut self.guests);
+        for nic in earlier.values_mut().flat_map(|guest| &mut guest.nics) {
             nic.move_to(&mut self.segments, &earlier_segments);
         }
         self.taps.clear();
         self.has_neighbours.clear();
-        for subject in subjects {
-            let vmid = subject.report.guest.vmid;
-            self.taps.extend(subject.wires.iter().map(|(wire, _)| (wire.tap, vmid)));
-            let inquiry = match earlier.remove(&vmid) {
-                Some(inquiry) if inquiry.subject == subject => inquiry,
-                earlier => Inquiry::new(subject, &self.question, earlier, &mut self.segments),
+        for target in targets {
+            let vmid = target.report.guest.vmid;
+            self.taps.extend(target.wires.iter().map(|(wire, _)| (wire.tap, vmid)));
+            let guest = match earlier.remove(&vmid) {
+                Some(guest) if guest.target == target => guest,
+                earlier => GuestProbe::new(target, &self.question, earlier, &mut self.segments),
             };
-            self.inquiries.insert(vmid, inquiry);
+            self.guests.insert(vmid, guest);
         }
     }
 
     /// The taps being asked.
-    pub fn taps(&self) -> impl Iterator<Item = Link> {
+    pub fn taps(&self) -> impl Iterator<Item = IfIndex> {
         self.taps.keys().copied()
     }
 
     /// The segments that a guest is asked on, and whose range nobody has named.
     fn unknown_ranges(&self) -> BTreeSet<SegmentId> {
-        let asked = self.inquiries.values().filter(|inquiry| !inquiry.subject.is_neighbour);
-        let interfaces = asked.flat_map(|inquiry| &inquiry.nics).flat_map(|nic| &nic.interfaces);
+        let asked = self.guests.values().filter(|guest| !guest.target.is_neighbour);
+        let interfaces = asked.flat_map(|guest| &guest.nics).flat_map(|nic| &nic.interfaces);
         let segments = interfaces.map(|interface| interface.segment);
         segments.filter(|segment| self.segments[*segment].is_unknown()).collect()
     }
 
     /// For each segment whose range nobody has named, the taps of the guests on it. Asking some of
-    /// them, as [`Subject::is_neighbour`], would show the range. A segment is given once for a world.
-    pub fn take_wanted_neighbours(&mut self) -> Vec<Vec<Link>> {
+    /// them, as [`ProbeTarget::is_neighbour`], would show the range. A segment is given once for a world.
+    pub fn take_wanted_neighbours(&mut self) -> Vec<Vec<IfIndex>> {
         let new = self.unknown_ranges().into_iter().filter(|it| self.has_neighbours.insert(*it));
         let taps = |segment: SegmentId| {
             let ports = self.segments[segment].network.ports.iter();
@@ -121,15 +121,15 @@ impl Probe {
 
     /// The taps on which a guest has given no untagged answer, each given once. The bridge may know
     /// which VLANs those guests tag: see [`Self::handle_vlans`].
-    pub fn take_silent_taps(&mut self) -> Vec<Link> {
-        let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
+    pub fn take_silent_taps(&mut self) -> Vec<IfIndex> {
+        let nics = self.guests.values_mut().flat_map(|guest| &mut guest.nics);
         nics.filter_map(|nic| nic.take_first_silence().then_some(nic.wire.tap)).collect()
     }
 
     /// The guest on `tap` has tagged these VLANs lately.
-    pub fn handle_vlans(&mut self, now: Time, tap: Link, vlans: &[u16]) {
-        let inquiry = self.taps.get(&tap).and_then(|vmid| self.inquiries.get_mut(vmid));
-        let nics = inquiry.into_iter().flat_map(|inquiry| &mut inquiry.nics);
+    pub fn handle_vlans(&mut self, now: Time, tap: IfIndex, vlans: &[u16]) {
+        let guest = self.taps.get(&tap).and_then(|vmid| self.guests.get_mut(vmid));
+        let nics = guest.into_iter().flat_map(|guest| &mut guest.nics);
         for nic in nics.filter(|nic| nic.wire.tap == tap) {
             for vlan in vlans {
                 nic.confirm_vlan(*vlan, now, &mut self.segments);
@@ -138,91 +138,97 @@ impl Probe {
     }
 
     /// The taps on which the segment's broadcast ARP is worth hearing too, to learn its range.
-    pub fn listening(&self) -> Vec<Link> {
+    pub fn listening(&self) -> Vec<IfIndex> {
         let taps = self.unknown_ranges().into_iter().flat_map(|segment| {
-            let is_on = move |nic: &&Nic| nic.interfaces.iter().any(|it| it.segment == segment);
+            let is_on =
+                move |nic: &&NicProbe| nic.interfaces.iter().any(|it| it.segment == segment);
             self.nics().filter(is_on).take(2).map(|nic| nic.wire.tap)
         });
-        taps.collect::<BTreeSet<Link>>().into_iter().collect()
+        taps.collect::<BTreeSet<IfIndex>>().into_iter().collect()
     }
 
     /// The addresses that the conflict check awaits an answer for. It must be heard on a muted link too.
     pub fn claimed(&self) -> impl Iterator<Item = IpAddr> {
         let checking =
-            self.inquiries.values().filter(|inquiry| matches!(inquiry.phase, Phase::Checking(_)));
-        let claims = checking.flat_map(|inquiry| &inquiry.claims.0).map(|claim| claim.ip);
+            self.guests.values().filter(|guest| matches!(guest.phase, Phase::Checking(_)));
+        let claims = checking.flat_map(|guest| &guest.claims.0).map(|claim| claim.ip);
         claims.chain(self.proxies.samples())
     }
 
     /// The segment of a guest that shows no address, if neither the node nor a DHCP server is known
     /// to be there. The caller can then ask the bridge whether that VLAN leads anywhere.
-    pub fn lifeless_segment(&self, report: &GuestReport) -> Option<(&Wire, &Network)> {
+    pub fn possibly_isolated_segment(&self, report: &GuestReport) -> Option<(&Wire, &Network)> {
         let code = report.problem.as_ref()?.code;
-        let nic = self.inquiries.get(&report.guest.vmid)?.chosen()?;
+        let nic = self.guests.get(&report.guest.vmid)?.chosen()?;
         let ranges = &self.segments[nic.native()];
         let is_unexplained = matches!(code, ProblemCode::Silent | ProblemCode::NoLease)
-            && nic.cut.is_none()
+            && nic.aborted.is_none()
             && nic.interfaces.iter().filter(|it| it.is_confirmed).count() == 1
             && nic.interfaces.iter().all(|it| it.ipv4.arp.answering_style().is_none());
         let is_lifeless = ranges.network.node.is_empty() && !ranges.has_dhcp_server;
         (is_unexplained && is_lifeless).then_some((&nic.wire, &ranges.network))
     }
 
-    pub fn handle_counters(&mut self, link: Link, counters: Counters) {
+    pub fn handle_counters(&mut self, link: IfIndex, counters: TapCounters) {
         if let Some(nic) = self.nic_mut(link)
-            && nic.pace.update(counters)
+            && nic.pacer.update(counters)
         {
             nic.note_loss();
         }
     }
 
     /// The link refused the last `frames` of a [`Transmit`].
-    pub fn handle_unsent(&mut self, link: Link, frames: usize) {
+    pub fn handle_unsent(&mut self, link: IfIndex, frames: usize) {
         if let Some(nic) = self.nic_mut(link) {
-            nic.pace.forget(frames as u64);
+            nic.pacer.forget(frames as u64);
             nic.note_loss();
         }
     }
 
     /// The driver's socket has dropped frames, from who knows whom.
     pub fn handle_overflow(&mut self) {
-        for inquiry in self.inquiries.values_mut() {
-            if let Phase::Checking(check) = &mut inquiry.phase {
+        for guest in self.guests.values_mut() {
+            if let Phase::Checking(check) = &mut guest.phase {
                 check.repeat();
             }
-            inquiry.nics.iter_mut().for_each(Nic::note_loss);
+            guest.nics.iter_mut().for_each(NicProbe::note_loss);
         }
     }
 
     /// The links that the driver no longer listens to, because they flood it.
-    pub fn handle_muted(&mut self, links: &[Link]) {
-        let nics = self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics);
+    pub fn handle_muted(&mut self, links: &[IfIndex]) {
+        let nics = self.guests.values_mut().flat_map(|guest| &mut guest.nics);
         nics.for_each(|nic| nic.muted = links.contains(&nic.wire.tap));
     }
 
     /// `frame` has all its VLAN tags, also one that the kernel keeps apart from the data.
-    pub fn handle_frame(&mut self, now: Time, link: Link, direction: Direction, frame: &[u8]) {
+    pub fn handle_frame(
+        &mut self,
+        now: Time,
+        link: IfIndex,
+        direction: FrameDirection,
+        frame: &[u8],
+    ) {
         let Some(frame) = Frame::parse(frame) else { return };
-        if let (Direction::Incoming, Some(answer)) = (direction, Answer::of(&frame)) {
-            self.hear_answer(link, &frame, answer, now);
+        if let (FrameDirection::Incoming, Some(answer)) = (direction, AddressReply::of(&frame)) {
+            self.handle_reply(link, &frame, answer, now);
         }
-        let Some(inquiry) = self.taps.get(&link).and_then(|vmid| self.inquiries.get_mut(vmid))
-        else {
+        let Some(guest) = self.taps.get(&link).and_then(|vmid| self.guests.get_mut(vmid)) else {
             return;
         };
         match (direction, &frame.payload) {
-            (Direction::Incoming, _) => inquiry.hear(link, &frame, now, &mut self.segments),
+            (FrameDirection::Incoming, _) => guest.handle(link, &frame, now, &mut self.segments),
             // Two hosts of the segment in one /24. A stray address from inside a guest has no peer.
-            (Direction::Outgoing, Payload::Arp(arp))
+            (FrameDirection::Outgoing, Payload::Arp(arp))
                 if arp.sender != arp.target
                     && arp.sender.octets()[..3] == arp.target.octets()[..3] =>
             {
-                let nic = inquiry.nic(link).zip(frame.tags.guest_vlan().ok());
+                let nic = guest.nic(link).zip(frame.tags.guest_vlan().ok());
                 if let Some(interface) = nic.and_then(|(nic, vlan)| nic.interface(vlan)) {
                     self.segments[interface.segment].learn(arp.sender.into());
                 }
             }
-            (Direction::Outgoing, _) => inquiry.hear_lease(link, &frame, now),
+            (FrameDirection::Outgoing, _) => guest.handle_lease(link, &frame, now),
         }
     }
 
@@ -230,13 +236,13 @@ impl Probe {
     pub fn advance(&mut self, now: Time) -> Option<Time> {
         let mut wakes = Vec::new();
         let mut checking = Vec::new();
-        for (vmid, inquiry) in &mut self.inquiries {
-            wakes.extend(inquiry.advance(now, &self.question, &mut self.segments, &mut self.rng));
-            checking.extend(matches!(inquiry.phase, Phase::Checking(_)).then_some(*vmid));
+        for (vmid, guest) in &mut self.guests {
+            wakes.extend(guest.advance(now, &self.question, &mut self.segments, &mut self.rng));
+            checking.extend(matches!(guest.phase, Phase::Checking(_)).then_some(*vmid));
         }
         self.ask_for_conflicts(now);
         let mut oldest_batch: Option<Time> = None;
-        for nic in self.inquiries.values_mut().flat_map(|inquiry| &mut inquiry.nics) {
+        for nic in self.guests.values_mut().flat_map(|guest| &mut guest.nics) {
             wakes.extend(nic.advance_batch(now));
             oldest_batch =
                 oldest_batch.into_iter().chain(nic.batch.as_ref().map(|it| it.since)).min();
@@ -244,7 +250,7 @@ impl Probe {
         for vmid in checking {
             wakes.extend(self.advance_check(vmid, oldest_batch, now));
         }
-        self.turn = self.inquiries.keys().next().copied();
+        self.turn = self.guests.keys().next().copied();
         wakes.into_iter().min().or(self.question.watch.then_some(Time::MAX))
     }
 
@@ -253,12 +259,12 @@ impl Probe {
         if let Some((link, frames)) = self.outbox.pop_first() {
             return Some(Transmit { link, frames });
         }
-        let mut rest = self.inquiries.range_mut(self.turn?..).peekable();
-        while let Some((_, inquiry)) = rest.next() {
-            for nic in &mut inquiry.nics {
+        let mut rest = self.guests.range_mut(self.turn?..).peekable();
+        while let Some((_, guest)) = rest.next() {
+            for nic in &mut guest.nics {
                 let mut frames = nic.batch_frames(now);
-                if frames.is_empty() && matches!(inquiry.phase, Phase::Asking) {
-                    frames = nic.frames(now, &inquiry.shared, &self.segments);
+                if frames.is_empty() && matches!(guest.phase, Phase::Asking) {
+                    frames = nic.frames(now, &guest.facts, &self.segments);
                 }
                 if !frames.is_empty() {
                     return Some(Transmit { link: nic.wire.tap, frames });
@@ -274,12 +280,12 @@ impl Probe {
         self.reports.pop_front()
     }
 
-    fn nics(&self) -> impl Iterator<Item = &Nic> {
-        self.inquiries.values().flat_map(|inquiry| &inquiry.nics)
+    fn nics(&self) -> impl Iterator<Item = &NicProbe> {
+        self.guests.values().flat_map(|guest| &guest.nics)
     }
 
-    fn nic_mut(&mut self, link: Link) -> Option<&mut Nic> {
-        let inquiry = self.inquiries.get_mut(self.taps.get(&link)?)?;
-        inquiry.nics.iter_mut().find(|nic| nic.wire.tap == link)
+    fn nic_mut(&mut self, link: IfIndex) -> Option<&mut NicProbe> {
+        let guest = self.guests.get_mut(self.taps.get(&link)?)?;
+        guest.nics.iter_mut().find(|nic| nic.wire.tap == link)
     }
 }

@@ -8,12 +8,12 @@ use pvelink_model::Mac;
 use super::tags::{Tag, Tags};
 
 /// A network device of the node, by its interface index.
-pub type Link = u32;
+pub type IfIndex = u32;
 
 /// An Ethernet device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
-    pub link: Link,
+    pub link: IfIndex,
     pub name: String,
     pub mac: Mac,
     pub kind: DeviceKind,
@@ -34,12 +34,12 @@ pub enum DeviceKind {
     /// Only to the node itself: a bridge's own device, or an internal port of Open vSwitch.
     Internal,
     /// To another device, unchanged: a veth or patch port to its peer, a macvlan to its parent.
-    Joined(Link),
+    Joined(IfIndex),
     /// To its parent, with a tag added.
-    Vlan { parent: Link, tag: Tag },
+    Vlan { parent: IfIndex, tag: Tag },
     /// Off the node, by a port of Open vSwitch that has no device in the kernel. We reach it by
     /// sending into the switch, on the switch's own device.
-    Tunnel { through: Link },
+    Tunnel { through: IfIndex },
 }
 
 /// A Linux bridge, or a bridge of Open vSwitch.
@@ -47,7 +47,7 @@ pub enum DeviceKind {
 pub struct Switch {
     pub name: String,
     /// The bridge's own device is one of them.
-    pub ports: Vec<(Link, PortVlans)>,
+    pub ports: Vec<(IfIndex, PortVlans)>,
 }
 
 /// What a switch does with the tags of the frames that enter by one port.

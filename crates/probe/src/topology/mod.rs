@@ -12,22 +12,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use pvelink_model::{Mac, Segment, is_reportable};
 
-pub use device::{Device, DeviceKind, Link, PortVlans, Switch, Untagged};
+pub use device::{Device, DeviceKind, IfIndex, PortVlans, Switch, Untagged};
 pub use tags::{Tag, Tags};
 
 /// How the node's devices are connected.
 #[derive(Debug, Default)]
 pub struct Topology {
-    devices: BTreeMap<Link, Device>,
+    devices: BTreeMap<IfIndex, Device>,
     switches: Vec<Switch>,
-    connections: BTreeMap<Link, Vec<Connection>>,
+    connections: BTreeMap<IfIndex, Vec<DeviceConnection>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Connection {
-    Unchanged(Link),
-    AddsTag(Link, Tag),
-    RemovesTag(Link, Tag),
+enum DeviceConnection {
+    Unchanged(IfIndex),
+    AddsTag(IfIndex, Tag),
+    RemovesTag(IfIndex, Tag),
     /// Indexes into `switches`, and into that switch's `ports`.
     Port(usize, usize),
 }
@@ -47,7 +47,7 @@ pub struct Network {
 /// A device on which the other machines of a segment can be asked and heard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
-    pub link: Link,
+    pub link: IfIndex,
     /// The device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
     pub mac: Mac,
     /// What the segment's frames carry on this device.
@@ -66,31 +66,31 @@ pub struct NodeAddress {
 
 impl Topology {
     pub fn new(devices: Vec<Device>, switches: Vec<Switch>) -> Self {
-        let mut connections = BTreeMap::<Link, Vec<Connection>>::new();
+        let mut connections = BTreeMap::<IfIndex, Vec<DeviceConnection>>::new();
         let mut connect = |link, connection| connections.entry(link).or_default().push(connection);
         for &Device { link, kind, .. } in &devices {
             match kind {
                 DeviceKind::Joined(other) => {
-                    connect(link, Connection::Unchanged(other));
-                    connect(other, Connection::Unchanged(link));
+                    connect(link, DeviceConnection::Unchanged(other));
+                    connect(other, DeviceConnection::Unchanged(link));
                 }
                 DeviceKind::Vlan { parent, tag } => {
-                    connect(link, Connection::AddsTag(parent, tag));
-                    connect(parent, Connection::RemovesTag(link, tag));
+                    connect(link, DeviceConnection::AddsTag(parent, tag));
+                    connect(parent, DeviceConnection::RemovesTag(link, tag));
                 }
                 _ => {}
             }
         }
         for (index, switch) in switches.iter().enumerate() {
             for (port, (link, _)) in switch.ports.iter().enumerate() {
-                connect(*link, Connection::Port(index, port));
+                connect(*link, DeviceConnection::Port(index, port));
             }
         }
         let devices = devices.into_iter().map(|device| (device.link, device)).collect();
         Self { devices, switches, connections }
     }
 
-    pub fn device(&self, link: Link) -> Option<&Device> {
+    pub fn device(&self, link: IfIndex) -> Option<&Device> {
         self.devices.get(&link)
     }
 
@@ -99,7 +99,7 @@ impl Topology {
     }
 
     /// The segment that a frame with `tags` on `link` belongs to.
-    pub fn network(&self, link: Link, tags: Tags) -> Network {
+    pub fn network(&self, link: IfIndex, tags: Tags) -> Network {
         let mut network = Network::default();
         let reached = self.flood(link, tags, &mut network.names);
         let devices = reached.iter().filter_map(|(link, tags)| Some((self.device(*link)?, *tags)));
@@ -137,10 +137,10 @@ impl Topology {
     /// Every device that a broadcast reaches, and its tags there. Also names the VLANs it crosses.
     fn flood(
         &self,
-        link: Link,
+        link: IfIndex,
         tags: Tags,
         names: &mut BTreeSet<Segment>,
-    ) -> BTreeSet<(Link, Tags)> {
+    ) -> BTreeSet<(IfIndex, Tags)> {
         let (mut reached, mut crossed) = (BTreeSet::new(), BTreeSet::new());
         let mut todo = vec![(link, tags)];
         while let Some((link, tags)) = todo.pop() {
@@ -149,15 +149,15 @@ impl Topology {
             }
             for &connection in self.connections.get(&link).into_iter().flatten() {
                 match connection {
-                    Connection::Unchanged(other) => todo.push((other, tags)),
-                    Connection::AddsTag(parent, tag) => {
+                    DeviceConnection::Unchanged(other) => todo.push((other, tags)),
+                    DeviceConnection::AddsTag(parent, tag) => {
                         todo.extend(tags.with_outer(tag).map(|tags| (parent, tags)));
                     }
-                    Connection::RemovesTag(child, tag) if tags.outer() == Some(tag) => {
+                    DeviceConnection::RemovesTag(child, tag) if tags.outer() == Some(tag) => {
                         todo.extend(tags.without_outer().map(|tags| (child, tags)));
                     }
-                    Connection::RemovesTag(..) => {}
-                    Connection::Port(index, port) => {
+                    DeviceConnection::RemovesTag(..) => {}
+                    DeviceConnection::Port(index, port) => {
                         let Switch { name, ports } = &self.switches[index];
                         let inside = ports[port].1.ingress(tags);
                         let Some(inside) = inside.filter(|it| crossed.insert((index, *it))) else {
@@ -166,7 +166,7 @@ impl Topology {
                         if let Ok(vlan) = inside.guest_vlan() {
                             names.insert(Segment { bridge: name.clone(), vlan });
                         }
-                        let leave = |(link, vlans): &(Link, PortVlans)| {
+                        let leave = |(link, vlans): &(IfIndex, PortVlans)| {
                             Some((*link, vlans.egress(inside)?))
                         };
                         todo.extend(ports.iter().filter_map(leave));
@@ -179,7 +179,7 @@ impl Topology {
 
     /// Where a guest's frames enter the bridge that its config names: the device, the bridge, and
     /// the port's VLANs. The device is the tap itself, or the far end of the tap's firewall bridge.
-    pub fn bridge_port(&self, tap: Link) -> Option<(Link, &Switch, &PortVlans)> {
+    pub fn bridge_port(&self, tap: IfIndex) -> Option<(IfIndex, &Switch, &PortVlans)> {
         let (switch, vlans) = self.ports_of(tap).next()?;
         if !switch.name.starts_with("fwbr") {
             return Some((tap, switch, vlans));
@@ -195,14 +195,14 @@ impl Topology {
     }
 
     /// The port that decides which VLANs a guest may tag. A plain bridge has none: it passes all.
-    pub(crate) fn vlan_port(&self, tap: Link) -> Option<&PortVlans> {
+    pub(crate) fn vlan_port(&self, tap: IfIndex) -> Option<&PortVlans> {
         Some(self.bridge_port(tap)?.2).filter(|vlans| vlans.is_vlan_aware())
     }
 
     /// The switches that `link` is a port of. An internal port of Open vSwitch can be in two.
-    fn ports_of(&self, link: Link) -> impl Iterator<Item = (&Switch, &PortVlans)> {
+    fn ports_of(&self, link: IfIndex) -> impl Iterator<Item = (&Switch, &PortVlans)> {
         self.connections.get(&link).into_iter().flatten().filter_map(|connection| {
-            let Connection::Port(index, port) = *connection else { return None };
+            let DeviceConnection::Port(index, port) = *connection else { return None };
             let switch = &self.switches[index];
             Some((switch, &switch.ports[port].1))
         })

@@ -5,16 +5,16 @@ use std::net::IpAddr;
 use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use crate::context::{Shared, View};
+use crate::context::{GuestFacts, InterfaceView};
 use crate::interface::Interface;
-use crate::nic::{Cut, Nic};
+use crate::nic::{AbortReason, NicProbe};
 use crate::segments::Segments;
 
 /// One of a guest's interfaces at the end of a pass.
 pub(crate) struct Evidence<'a> {
     pub(super) interface: &'a Interface,
-    pub(super) view: View<'a>,
-    pub(super) cut: Option<Cut>,
+    pub(super) view: InterfaceView<'a>,
+    pub(super) aborted: Option<AbortReason>,
     /// Whether the bridge lets in this interface's frames.
     pub(super) is_carried: bool,
     /// Whether the NIC's bridge port is set up to carry tagged VLANs.
@@ -22,7 +22,7 @@ pub(crate) struct Evidence<'a> {
 }
 
 /// One interface's addresses of one family, and its primary or why it has none.
-pub(super) struct Verdict {
+pub(super) struct InterfaceVerdict {
     pub addresses: Vec<IpAddr>,
     pub primary: Result<(IpAddr, PrimaryReason), Problem>,
 }
@@ -30,15 +30,15 @@ pub(super) struct Verdict {
 impl<'a> Evidence<'a> {
     /// For each interface on `nic`, the untagged one first.
     pub fn of(
-        nic: &'a Nic,
-        shared: &'a Shared,
+        nic: &'a NicProbe,
+        facts: &'a GuestFacts,
         segments: &'a Segments,
     ) -> impl Iterator<Item = Self> {
         let is_trunk = segments.is_trunk(nic.wire.tap);
         nic.interfaces.iter().filter(|it| it.is_confirmed).map(move |interface| Self {
             interface,
-            view: interface.view(nic.context(shared, segments)),
-            cut: nic.cut,
+            view: interface.view(nic.context(facts, segments)),
+            aborted: nic.aborted,
             is_carried: interface.vlan.is_none_or(|vlan| segments.carries(nic.wire.tap, vlan)),
             is_trunk,
         })
@@ -52,10 +52,10 @@ impl<'a> Evidence<'a> {
 
     /// The first of `addresses` that its lease, its config or the caller names.
     pub(super) fn named(&self, addresses: &[IpAddr]) -> Option<(IpAddr, PrimaryReason)> {
-        let View { memory, wire, .. } = self.view;
+        let InterfaceView { observations, wire, .. } = self.view;
         let ip = self.view.named().find(|ip| addresses.contains(ip))?;
-        let is_leased =
-            memory.lease.map(IpAddr::V4) == Some(ip) || memory.lease6.map(IpAddr::V6) == Some(ip);
+        let is_leased = observations.lease.map(IpAddr::V4) == Some(ip)
+            || observations.lease6.map(IpAddr::V6) == Some(ip);
         let why = match (is_leased, wire.configured.contains(&ip)) {
             (true, _) => PrimaryReason::Dhcp,
             (_, true) => PrimaryReason::Config,
@@ -65,14 +65,14 @@ impl<'a> Evidence<'a> {
     }
 
     /// Why nothing could have answered, if that is known.
-    pub(super) fn obstacle(&self) -> Option<Problem> {
+    pub(super) fn blocking_problem(&self) -> Option<Problem> {
         let (id, mac) = (self.view.wire.id, self.view.wire.mac);
-        Some(match (self.cut, self.view.mismatch) {
-            (Some(Cut::Flooding), _) => {
+        Some(match (self.aborted, self.view.mismatch) {
+            (Some(AbortReason::Flooding), _) => {
                 let message = format!("it floods {id} with frames, so it was not listened to");
                 Problem::new(ProblemCode::Silent, message).fix("look at its console")
             }
-            (Some(Cut::Stalled), _) => {
+            (Some(AbortReason::Stalled), _) => {
                 let message =
                     format!("it takes no frames from {id}: it is paused, or has not booted");
                 Problem::new(ProblemCode::Silent, message).fix("resume it").fix(SettingHint::Wait)
@@ -88,14 +88,14 @@ impl<'a> Evidence<'a> {
     }
 
     /// The verdict for as long as the guest's boot ROM has the only lease.
-    pub(super) fn still_booting(&self, ipv6: bool) -> Option<Verdict> {
-        let (name, lease) = (self.name(), self.view.memory.boot_rom.lease(ipv6)?);
+    pub(super) fn still_booting(&self, ipv6: bool) -> Option<InterfaceVerdict> {
+        let (name, lease) = (self.name(), self.view.observations.boot_rom.lease(ipv6)?);
         let message = format!(
             "the boot ROM of {name} was leased {lease}, but the operating system has no address yet"
         );
         let problem =
             Problem::new(ProblemCode::NoLease, message).fix("wait longer, or look at its console");
-        Some(Verdict { addresses: Vec::new(), primary: Err(problem) })
+        Some(InterfaceVerdict { addresses: Vec::new(), primary: Err(problem) })
     }
 
     pub(super) fn ambiguous(&self, addresses: &[IpAddr], why: &str) -> Problem {

@@ -6,16 +6,16 @@ use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use super::evidence::{Evidence, Verdict};
-use super::placement::{self, Placement};
+use super::evidence::{Evidence, InterfaceVerdict};
+use super::placement::{self, AddressPlacement};
 use crate::Time;
-use crate::ipv4::Style;
-use crate::nic::Cut;
+use crate::ipv4::ArpStyle;
+use crate::nic::AbortReason;
 use crate::ranges::block_around;
 
 /// Evidence that an address is on one NIC rather than another. The weakest sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tie {
+enum NicEvidence {
     /// Linux answers on every NIC for every address, so this is none.
     Answered,
     InRange,
@@ -24,47 +24,48 @@ enum Tie {
     Leased,
 }
 
-pub(super) fn judge(evidence: &Evidence, all: &[Evidence], now: Time) -> Verdict {
+pub(super) fn decide(evidence: &Evidence, all: &[Evidence], now: Time) -> InterfaceVerdict {
     let (same_nic, others): (Vec<&Evidence>, Vec<&Evidence>) =
         all.iter().partition(|other| other.view.wire.id == evidence.view.wire.id);
-    let best = |among: &[&Evidence], ip| among.iter().filter_map(|it| tie(it, ip)).max();
-    let memory = evidence.view.memory;
-    let mut held = evidence.interface.held(evidence.view.shared.windows);
-    held.retain(|ip| memory.boot_rom.lease(false) != Some((*ip).into()));
+    let best = |among: &[&Evidence], ip| among.iter().filter_map(|it| nic_evidence(it, ip)).max();
+    let observations = evidence.view.observations;
+    let mut held = evidence.interface.held(evidence.view.facts.windows);
+    held.retain(|ip| observations.boot_rom.lease(false) != Some((*ip).into()));
     let (on_nic, foreign): (Vec<Ipv4Addr>, Vec<Ipv4Addr>) = held
         .into_iter()
-        .partition(|ip| best(&same_nic, *ip) >= best(&others, *ip).max(Some(Tie::InRange)));
-    let placed = |wanted: Placement| -> Vec<Ipv4Addr> {
+        .partition(|ip| best(&same_nic, *ip) >= best(&others, *ip).max(Some(NicEvidence::InRange)));
+    let placed = |wanted: AddressPlacement| -> Vec<Ipv4Addr> {
         let placement = |ip: Ipv4Addr| {
-            let is_rival =
-                |it: &&Evidence| it.view.vlan != evidence.view.vlan && tie(it, ip).is_some();
+            let is_rival = |it: &&Evidence| {
+                it.view.vlan != evidence.view.vlan && nic_evidence(it, ip).is_some()
+            };
             placement::of(ip, evidence, same_nic.iter().copied().filter(is_rival))
         };
         on_nic.iter().copied().filter(|ip| placement(*ip) == wanted).collect()
     };
-    let own = placed(Placement::Here);
+    let own = placed(AddressPlacement::Here);
     let addresses: Vec<IpAddr> = own.iter().copied().map(IpAddr::V4).collect();
     let primary = match (evidence.named(&addresses), &own[..]) {
         (Some(named), _) => Ok(named),
         (None, []) => match evidence.still_booting(false) {
             Some(verdict) => return verdict,
-            None => Err(nothing(evidence, &foreign, &placed(Placement::Unknown))),
+            None => Err(no_address_problem(evidence, &foreign, &placed(AddressPlacement::Unknown))),
         },
-        (None, _) => match by_the_guests_word(evidence, &others, &own) {
+        (None, _) => match primary_from_behaviour(evidence, &others, &own) {
             // The one address that it has so far may be a VIP.
-            Ok((_, PrimaryReason::Only)) if memory.is_asking_for_lease(now) => {
+            Ok((_, PrimaryReason::Only)) if observations.is_asking_for_lease(now) => {
                 Err(no_lease(evidence))
             }
-            _ if memory.expects_lease(now) => Err(no_lease(evidence)),
+            _ if observations.expects_lease(now) => Err(no_lease(evidence)),
             Ok((ip, why)) => Ok((ip.into(), why)),
             Err(why) => Err(evidence.ambiguous(&addresses, &why)),
         },
     };
-    Verdict { addresses, primary }
+    InterfaceVerdict { addresses, primary }
 }
 
 /// `None` if the guest did not answer for `ip` on this interface.
-fn tie(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<Tie> {
+fn nic_evidence(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<NicEvidence> {
     let pass = &interface.ipv4;
     if !pass.arp.has_answered(pass.arp.answering_style()?, ip) {
         return None;
@@ -72,21 +73,21 @@ fn tie(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<Tie>
     let is_close =
         |own| crate::ipv4::only_v4(own).is_some_and(|own| block_around(ip).contains(&own));
     let mut own = view.suggested().chain(pass.sources().map(IpAddr::V4));
-    Some(if view.memory.lease == Some(ip) {
-        Tie::Leased
+    Some(if view.observations.lease == Some(ip) {
+        NicEvidence::Leased
     } else if pass.sources().any(|source| source == ip) {
-        Tie::SentFrom
+        NicEvidence::SentFrom
     } else if view.wire.configured.contains(&ip.into()) {
-        Tie::Configured
+        NicEvidence::Configured
     } else if view.is_in_range(ip) || own.any(is_close) {
-        Tie::InRange
+        NicEvidence::InRange
     } else {
-        Tie::Answered
+        NicEvidence::Answered
     })
 }
 
 /// The primary when nothing outside the guest names one, or the end of a sentence on why not.
-fn by_the_guests_word(
+fn primary_from_behaviour(
     evidence: &Evidence,
     others: &[&Evidence],
     own: &[Ipv4Addr],
@@ -95,7 +96,7 @@ fn by_the_guests_word(
     let mut sources: Vec<Ipv4Addr> = pass.sources().collect();
     if let (None, Some(near)) = (pass.far, pass.near) {
         // If its gateway is dead, its ARP for that gateway is all we see of its default route.
-        sources.extend(own.iter().filter(|ip| **ip != near && view.memory.has_used(**ip)));
+        sources.extend(own.iter().filter(|ip| **ip != near && view.observations.has_used(**ip)));
     }
     match sources[..] {
         [] => {}
@@ -103,15 +104,15 @@ fn by_the_guests_word(
         ref sources => return Err(format!("and sends from {}", listed(sources))),
     }
     let [only] = own[..] else { return Err("and does not show which is its own".to_owned()) };
-    let rival = others.iter().find(|other| match tie(other, only) {
-        Some(Tie::Answered) => {
+    let rival = others.iter().find(|other| match nic_evidence(other, only) {
+        Some(NicEvidence::Answered) => {
             other.view.ranges.ipv4().next().is_none()
                 && other.interface.ipv4.sources().next().is_none()
         }
-        tie => tie.is_some(),
+        nic_evidence => nic_evidence.is_some(),
     });
     // With the address on this NIC, Linux would have a route to the node, and would have used it.
-    let should_echo = pass.arp.answering_style() == Some(Style::SelfProbe)
+    let should_echo = pass.arp.answering_style() == Some(ArpStyle::SelfProbe)
         && view.ranges.network.neighbour_of(only).is_some();
     match rival {
         _ if !pass.finished => {
@@ -128,14 +129,14 @@ fn by_the_guests_word(
 
 /// Why an interface has no address at all. It answered for `foreign` on behalf of another NIC, and
 /// `unplaced` may be on it or on another interface of its NIC.
-fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> Problem {
+fn no_address_problem(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> Problem {
     let (pass, view) = (&evidence.interface.ipv4, &evidence.view);
     let (id, segment) = (evidence.name(), view.segment_name());
     let subnet = SettingHint::Subnet(format!("{segment}=CIDR"));
-    let is_unsure = |ip: &Ipv4Addr| !view.shared.answered.contains(ip);
-    let unsure: Vec<Ipv4Addr> = pass.arp.answered(Style::Ordinary).filter(is_unsure).collect();
-    if let Some(obstacle) = evidence.obstacle() {
-        return obstacle;
+    let is_unsure = |ip: &Ipv4Addr| !view.facts.answered.contains(ip);
+    let unsure: Vec<Ipv4Addr> = pass.arp.answered(ArpStyle::Ordinary).filter(is_unsure).collect();
+    if let Some(blocking_problem) = evidence.blocking_problem() {
+        return blocking_problem;
     }
     if !unplaced.is_empty() {
         let message = format!(
@@ -153,7 +154,9 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
             .fix(SettingHint::Wait);
     }
     // A single pass would hear a DHCP request only by chance, and so call one guest two things.
-    if view.memory.has_open_exchange() && (view.shared.is_watch || view.memory.lease.is_some()) {
+    if view.observations.has_open_exchange()
+        && (view.facts.is_watch || view.observations.lease.is_some())
+    {
         return no_lease(evidence);
     }
     let (message, hint) = if !foreign.is_empty() {
@@ -167,7 +170,7 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
             format!("{id} sends from {source}, but answers no ARP for it"),
             "check its ARP filter".into(),
         )
-    } else if evidence.cut == Some(Cut::OutOfTime) {
+    } else if evidence.aborted == Some(AbortReason::OutOfTime) {
         (
             format!(
                 "{id} did not answer before the sweep ran out of time; a smaller range takes less"
@@ -193,7 +196,7 @@ fn nothing(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv4Addr]) -> 
 
 fn no_lease(evidence: &Evidence) -> Problem {
     let (id, segment) = (evidence.name(), evidence.view.segment_name());
-    if let Some(lease) = evidence.view.memory.lease {
+    if let Some(lease) = evidence.view.observations.lease {
         let message = format!("{id} was leased {lease}, but does not answer for it yet");
         return Problem::new(ProblemCode::NoLease, message).fix("wait longer");
     }

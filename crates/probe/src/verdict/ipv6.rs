@@ -5,17 +5,17 @@ use std::net::{IpAddr, Ipv6Addr};
 use pvelink_model::advice::SettingHint;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use super::evidence::{Evidence, Verdict};
+use super::evidence::{Evidence, InterfaceVerdict};
 use crate::Time;
 use crate::frame::{eui64, halves};
-use crate::ipv6::Pass;
+use crate::ipv6::Ipv6Pass;
 
-pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
+pub(super) fn decide(evidence: &Evidence, now: Time) -> InterfaceVerdict {
     // A pass that was cut short at once has not begun.
-    let unbegun = Pass::new(now, 0);
-    let pass = evidence.interface.ipv6.as_ref().unwrap_or(&unbegun);
+    let empty = Ipv6Pass::new(now, 0);
+    let pass = evidence.interface.ipv6.as_ref().unwrap_or(&empty);
     let addresses: Vec<IpAddr> = pass.held.iter().copied().map(IpAddr::V6).collect();
-    let rom_lease = evidence.view.memory.boot_rom.lease(true);
+    let rom_lease = evidence.view.observations.boot_rom.lease(true);
     let is_booting = addresses.is_empty() || rom_lease.is_some_and(|ip| addresses.contains(&ip));
     if let Some(booting) = evidence.still_booting(true).filter(|_| is_booting) {
         return booting;
@@ -33,8 +33,8 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
             .fix(SettingHint::Wait)
             .fix("check the router's advertisements")
             .fix(SettingHint::Subnet(format!("{}=PREFIX/64", evidence.view.segment_name())));
-        Err(evidence.obstacle().unwrap_or(silent))
-    } else if evidence.view.memory.tentative(now).any(|ip| !pass.held.contains(&ip)) {
+        Err(evidence.blocking_problem().unwrap_or(silent))
+    } else if evidence.view.observations.tentative(now).any(|ip| !pass.held.contains(&ip)) {
         Err(evidence.ambiguous(&addresses, "and is about to take another").fix(SettingHint::Wait))
     } else {
         let why = |ip: Ipv6Addr| {
@@ -43,10 +43,10 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Verdict {
         let stable = most_stable(pass, eui64(wire.mac)).map(|ip| (ip.into(), why(ip)));
         stable.ok_or_else(|| evidence.ambiguous(&addresses, "and does not show which is stable"))
     };
-    Verdict { addresses, primary }
+    InterfaceVerdict { addresses, primary }
 }
 
-fn most_stable(pass: &Pass, own_id: u64) -> Option<Ipv6Addr> {
+fn most_stable(pass: &Ipv6Pass, own_id: u64) -> Option<Ipv6Addr> {
     // A guest with a global and a unique local prefix has a set of addresses in each.
     let preferred = pass.preferred.filter(|ip| pass.held.contains(ip));
     let held = pass

@@ -10,7 +10,7 @@ use pvelink_model::{Address, AddressSource, GuestReport};
 
 use crate::Time;
 pub(crate) use evidence::Evidence;
-use evidence::Verdict;
+use evidence::InterfaceVerdict;
 
 /// Fills `report` in. Its problem is that of the family asked for. Returns for how long a wait
 /// should go on after it first gets this answer, in case a better one comes.
@@ -18,10 +18,11 @@ pub(crate) fn fill(report: &mut GuestReport, all: &[Evidence], now: Time) -> Tim
     let mut delay = Time::ZERO;
     for nic in all.chunk_by(|a, b| a.view.wire.id == b.view.wire.id) {
         let view = &nic[0].view;
-        for is_ipv6 in [false, true].into_iter().filter(|ipv6| !ipv6 || view.shared.wants_ipv6) {
-            let judge = |it| if is_ipv6 { ipv6::judge(it, now) } else { ipv4::judge(it, all, now) };
-            let verdicts: Vec<(&Evidence, Verdict)> =
-                nic.iter().map(|it| (it, judge(it))).collect();
+        for is_ipv6 in [false, true].into_iter().filter(|ipv6| !ipv6 || view.facts.wants_ipv6) {
+            let decide =
+                |it| if is_ipv6 { ipv6::decide(it, now) } else { ipv4::decide(it, all, now) };
+            let verdicts: Vec<(&Evidence, InterfaceVerdict)> =
+                nic.iter().map(|it| (it, decide(it))).collect();
             let (source, answer) = trunk::choose(&verdicts);
             let listed = report.nics.iter_mut().find(|listed| listed.id == view.wire.id);
             let Some(listed) = listed else { continue };
@@ -39,7 +40,7 @@ pub(crate) fn fill(report: &mut GuestReport, all: &[Evidence], now: Time) -> Tim
                     });
                 }
             }
-            let is_asked_for = is_ipv6 == view.shared.wants_ipv6;
+            let is_asked_for = is_ipv6 == view.facts.wants_ipv6;
             match answer {
                 _ if !view.is_chosen() => {}
                 Ok((ip, why)) => {

@@ -9,7 +9,7 @@ use super::evidence::Evidence;
 use crate::ranges::block_around;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Placement {
+pub(super) enum AddressPlacement {
     Here,
     Elsewhere,
     /// The signs are as good for another interface as for this one.
@@ -18,7 +18,7 @@ pub(super) enum Placement {
 
 /// A sign that an address is on an interface. The weakest sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sign {
+enum VlanEvidence {
     /// The interface, or the node on its segment, is in another subnet.
     OtherSubnet,
     None,
@@ -37,33 +37,36 @@ pub(super) fn of<'a, 'b: 'a>(
     ip: Ipv4Addr,
     own: &Evidence,
     rivals: impl Iterator<Item = &'a Evidence<'b>>,
-) -> Placement {
-    let Some(best) = rivals.map(|rival| best_sign(rival, ip)).max() else { return Placement::Here };
+) -> AddressPlacement {
+    let Some(best) = rivals.map(|rival| best_sign(rival, ip)).max() else {
+        return AddressPlacement::Here;
+    };
     match best_sign(own, ip).cmp(&best) {
-        std::cmp::Ordering::Greater => Placement::Here,
-        std::cmp::Ordering::Less => Placement::Elsewhere,
-        std::cmp::Ordering::Equal => Placement::Unknown,
+        std::cmp::Ordering::Greater => AddressPlacement::Here,
+        std::cmp::Ordering::Less => AddressPlacement::Elsewhere,
+        std::cmp::Ordering::Equal => AddressPlacement::Unknown,
     }
 }
 
-fn best_sign(evidence: &Evidence, ip: Ipv4Addr) -> Sign {
+fn best_sign(evidence: &Evidence, ip: Ipv4Addr) -> VlanEvidence {
     let is_in_other_subnet = || {
-        let held = evidence.interface.held(evidence.view.shared.windows);
+        let held = evidence.interface.held(evidence.view.facts.windows);
         let mut others = held.into_iter().filter(|other| !block_around(ip).contains(other));
         evidence.view.ranges.network.node_ipv4_count() > 0
             || others.any(|other| sign_for(evidence, other).is_some())
     };
-    sign_for(evidence, ip)
-        .unwrap_or_else(|| if is_in_other_subnet() { Sign::OtherSubnet } else { Sign::None })
+    sign_for(evidence, ip).unwrap_or_else(|| {
+        if is_in_other_subnet() { VlanEvidence::OtherSubnet } else { VlanEvidence::None }
+    })
 }
 
-fn sign_for(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<Sign> {
+fn sign_for(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Option<VlanEvidence> {
     let signs = [
-        (view.memory.lease == Some(ip), Sign::Leased),
-        (interface.ipv4.sources().any(|source| source == ip), Sign::SentFrom),
-        (view.ranges.surely_contains(ip), Sign::InSubnet),
-        (view.memory.has_used(ip), Sign::Announced),
-        (view.ranges.is_in_use(ip), Sign::InUse),
+        (view.observations.lease == Some(ip), VlanEvidence::Leased),
+        (interface.ipv4.sources().any(|source| source == ip), VlanEvidence::SentFrom),
+        (view.ranges.surely_contains(ip), VlanEvidence::InSubnet),
+        (view.observations.has_used(ip), VlanEvidence::Announced),
+        (view.ranges.is_in_use(ip), VlanEvidence::InUse),
     ];
     signs.into_iter().find(|(applies, _)| *applies).map(|(_, sign)| sign)
 }

@@ -6,7 +6,7 @@ use pvelink_model::advice::SettingHint;
 use pvelink_model::text::listed;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
-use super::evidence::{Evidence, Verdict};
+use super::evidence::{Evidence, InterfaceVerdict};
 use crate::Time;
 use crate::ipv4::only_v4;
 
@@ -17,15 +17,15 @@ const SHORT_DELAY: Time = Time::from_secs(2);
 /// which is up at once while the main interface waits for its lease.
 const LONG_DELAY: Time = Time::from_secs(10);
 
-type Answer = Result<(IpAddr, PrimaryReason), Problem>;
+type PrimaryResult = Result<(IpAddr, PrimaryReason), Problem>;
 
 /// `verdicts` has one entry for each interface of a NIC, the untagged one first.
 ///
 /// The untagged address is the answer, unless the user has named a tagged one and not that. Without
 /// one it is the tagged address with the best reason, then the default route, then the lowest VLAN.
 pub(super) fn choose<'a, 'b>(
-    verdicts: &[(&'a Evidence<'b>, Verdict)],
-) -> (&'a Evidence<'b>, Answer) {
+    verdicts: &[(&'a Evidence<'b>, InterfaceVerdict)],
+) -> (&'a Evidence<'b>, PrimaryResult) {
     let ((untagged, own), tagged) = (&verdicts[0], &verdicts[1..]);
     let usable = tagged.iter().filter(|(evidence, _)| evidence.is_carried);
     let best = usable
@@ -58,11 +58,11 @@ fn is_users_choice(why: PrimaryReason) -> bool {
 }
 
 fn has_default_route(evidence: &Evidence) -> bool {
-    evidence.view.shared.default_route == Some(evidence.view.id())
+    evidence.view.facts.default_route == Some(evidence.view.id())
 }
 
 /// When no interface has an answer: the problem of the one that came nearest to it.
-fn most_useful_problem(verdicts: &[(&Evidence, Verdict)]) -> Problem {
+fn most_useful_problem(verdicts: &[(&Evidence, InterfaceVerdict)]) -> Problem {
     let problems = verdicts.iter().filter_map(|(evidence, verdict)| {
         let problem = match (evidence.view.vlan.filter(|_| !evidence.is_carried), &verdict.primary)
         {
@@ -108,7 +108,7 @@ pub(super) fn delay(
         _ if is_users_choice(why) => Time::ZERO,
         None if why == PrimaryReason::Only && may_be_tagged(source, ip) => LONG_DELAY,
         None => Time::ZERO,
-        Some(_) if untagged.view.memory.expects_lease(now) => Time::MAX,
+        Some(_) if untagged.view.observations.expects_lease(now) => Time::MAX,
         Some(_) if why == PrimaryReason::Dhcp || has_default_route(source) => SHORT_DELAY,
         Some(_) => LONG_DELAY,
     }

@@ -1,7 +1,7 @@
 //! A guest that tries a network boot before its operating system starts.
 
 use pvelink_model::ProblemCode;
-use pvelink_probe::{Direction, Time};
+use pvelink_probe::{FrameDirection, Time};
 use pvelink_scenario::ScenarioGuest;
 
 use crate::guest::dhcp;
@@ -16,8 +16,8 @@ const IPXE: &[u8] = b"\x4d\x04iPXE";
 fn lease(simulation: &mut Simulation, second: u64, options: &[u8], address: &str) {
     let (at, mac) = (Time::from_secs(second), simulation.hosts[0].mac(0));
     let net: ipnet::Ipv4Net = address.parse().unwrap();
-    simulation.inject(at, tap(0, 0), Direction::Incoming, dhcp(mac, None, options));
-    simulation.inject(at, tap(0, 0), Direction::Outgoing, dhcp(mac, Some(net.addr()), &[]));
+    simulation.inject(at, tap(0, 0), FrameDirection::Incoming, dhcp(mac, None, options));
+    simulation.inject(at, tap(0, 0), FrameDirection::Outgoing, dhcp(mac, Some(net.addr()), &[]));
     simulation.at(at, move |it| it.hosts[0].addresses[0] = vec![net.into()]);
 }
 

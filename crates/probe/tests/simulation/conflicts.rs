@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 
 use pvelink_model::{Mac, ProblemCode};
-use pvelink_probe::{Direction, Time};
+use pvelink_probe::{FrameDirection, Time};
 use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
 use crate::guest::{arp, arp_request};
-use crate::network::{LAN_MAC, Simulation, UPLINK, Weather, tap};
+use crate::network::{Impairments, LAN_MAC, Simulation, UPLINK, tap};
 use crate::waiting::{ADDRESS, answer, configure, one_guest};
 
 const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 97);
@@ -33,7 +33,7 @@ fn machine(
         simulation.inject(
             simulation.now + Time::from_millis(1),
             UPLINK,
-            Direction::Incoming,
+            FrameDirection::Incoming,
             reply,
         );
     }
@@ -56,8 +56,8 @@ fn same_mac(simulation: &mut Simulation, frame: &[u8]) {
 /// The question reaches the guest another way, and its answer comes back by the uplink.
 fn reflect(simulation: &mut Simulation, frame: &[u8]) {
     for sent in simulation.hosts[0].receive(0, frame) {
-        simulation.inject(simulation.now, tap(0, 0), Direction::Incoming, sent.frame.clone());
-        simulation.inject(simulation.now, UPLINK, Direction::Incoming, sent.frame);
+        simulation.inject(simulation.now, tap(0, 0), FrameDirection::Incoming, sent.frame.clone());
+        simulation.inject(simulation.now, UPLINK, FrameDirection::Incoming, sent.frame);
     }
 }
 
@@ -121,7 +121,8 @@ fn whichever_random_addresses_are_drawn_only_the_guest_that_the_gateway_duplicat
     let guests = vec![guest(200, "198.18.0.98/24"), guest(201, ADDRESS)];
     let scenario = Scenario { guests, ..Scenario::default() };
     for seed in 0..300 {
-        let mut simulation = Simulation::new(&scenario, Weather { seed, ..Weather::default() });
+        let mut simulation =
+            Simulation::new(&scenario, Impairments { seed, ..Impairments::default() });
         simulation.lan = |lan, frame| {
             machine(lan, frame, LAN_MAC, |sender, target| {
                 !sender.is_unspecified() || target == OWN
@@ -180,7 +181,7 @@ fn in_a_crowd_one_guests_second_address_is_still_anothers_conflict() {
         Scenario { guests: (1..40).map(guest).collect(), prefix: Some(16), ..Scenario::default() };
     for (primary_only, is_alone) in [(true, true), (true, false), (false, true)] {
         // Answers take longer than the 10 ms that an uplink gets.
-        let mut simulation = Simulation::new(&scenario, Weather::default());
+        let mut simulation = Simulation::new(&scenario, Impairments::default());
         simulation.latency = Time::from_millis(7);
         (simulation.question.primary_only, simulation.is_alone) = (primary_only, is_alone);
         let problems = simulation

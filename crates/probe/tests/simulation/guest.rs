@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use pvelink_model::Mac;
 use pvelink_scenario::{GuestOs, ScenarioGuest};
 
-pub struct Host {
+pub struct SimulatedGuest {
     pub spec: ScenarioGuest,
     /// By NIC, in the order that they were added.
     pub addresses: Vec<Vec<IpNet>>,
@@ -60,7 +60,7 @@ pub fn dhcp(client: Mac, lease: Option<Ipv4Addr>, options: &[u8]) -> Vec<u8> {
     frame
 }
 
-impl Host {
+impl SimulatedGuest {
     pub fn new(spec: &ScenarioGuest) -> Self {
         Self {
             addresses: spec.nics.iter().map(|nic| nic.addresses.clone()).collect(),

@@ -6,11 +6,11 @@ use fastrand::Rng;
 use ipnet::{IpNet, Ipv4Net};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use pvelink_probe::{Direction, Time};
+use pvelink_probe::{FrameDirection, Time};
 use pvelink_scenario::{GuestOs, NETWORKS, PowerState, Scenario, ScenarioGuest, ScenarioNic};
 
 use crate::guest::dhcp;
-use crate::network::{Simulation, Weather, tap};
+use crate::network::{Impairments, Simulation, tap};
 
 /// From a small pool, so that guests' addresses, configs and caches keep colliding.
 fn address(rng: &mut Rng, network: usize) -> Ipv4Addr {
@@ -112,7 +112,7 @@ proptest! {
     #[test]
     fn no_address_is_credited_to_a_guest_that_does_not_hold_it(seed: u64, loss in 0.0..0.3, jitter_us in 0..80_000u64) {
         let scenario = scenario(&mut Rng::with_seed(seed));
-        let mut simulation = Simulation::new(&scenario, Weather { loss, jitter_us, seed });
+        let mut simulation = Simulation::new(&scenario, Impairments { loss, jitter_us, seed });
         simulation.question.primary_only = seed % 2 == 0;
         assert_nothing_is_wrongly_credited(simulation.run());
     }
@@ -127,7 +127,7 @@ proptest! {
             guest.nics.iter_mut().for_each(|nic| nic.lease_after_ms = 0);
         }
         let [whole, quick] = [false, true].map(|primary_only| {
-            let mut simulation = Simulation::new(&scenario, Weather { seed, ..Weather::default() });
+            let mut simulation = Simulation::new(&scenario, Impairments { seed, ..Impairments::default() });
             simulation.question.primary_only = primary_only;
             let reports = simulation.run().reports.values();
             reports.map(|it| (it.ipv4, it.problem.as_ref().map(|problem| problem.code))).collect::<Vec<_>>()
@@ -140,7 +140,7 @@ proptest! {
         let mut scenario = scenario(&mut Rng::with_seed(seed));
         scenario.ask.wait_ms = None;
         scenario.guests.iter_mut().flat_map(|guest| &mut guest.nics).for_each(|nic| nic.lease_after_ms = 0);
-        let mut simulation = Simulation::new(&scenario, Weather { seed, ..Weather::default() });
+        let mut simulation = Simulation::new(&scenario, Impairments { seed, ..Impairments::default() });
         assert_nothing_is_wrongly_credited(simulation.run());
 
         let mut taken = vec![("vmbr0".to_owned(), scenario.lan_hosts[0])];
@@ -167,9 +167,9 @@ proptest! {
         let guests = vec![guest(200, &["198.18.0.20/24", "2001:db8::20/64"]), guest(201, &["198.18.0.21/24"])];
         let mut scenario = Scenario { guests, ..Scenario::default() };
         scenario.ask.ipv6 = true;
-        let weather = Weather { seed, ..Weather::default() };
-        let mut samples: Vec<Vec<u8>> = Simulation::new(&scenario, weather).run().heard.iter().map(|(_, frame)| frame.clone()).collect();
-        let mut simulation = Simulation::new(&scenario, weather);
+        let impairments = Impairments { seed, ..Impairments::default() };
+        let mut samples: Vec<Vec<u8>> = Simulation::new(&scenario, impairments).run().heard.iter().map(|(_, frame)| frame.clone()).collect();
+        let mut simulation = Simulation::new(&scenario, impairments);
         samples.extend([None, Some(Ipv4Addr::new(198, 18, 0, 21))].map(|lease| dhcp(simulation.hosts[0].mac(0), lease, &[])));
 
         let mut rng = Rng::with_seed(seed);
@@ -180,7 +180,7 @@ proptest! {
                 frame[at] = rng.u8(..);
             }
             frame.truncate(rng.usize(..frame.len() * 4));
-            let (link, direction) = if rng.bool() { (tap(0, 0), Direction::Incoming) } else { (tap(1, 0), Direction::Outgoing) };
+            let (link, direction) = if rng.bool() { (tap(0, 0), FrameDirection::Incoming) } else { (tap(1, 0), FrameDirection::Outgoing) };
             simulation.inject(Time::from_micros(rng.u64(..200_000)), link, direction, frame);
         }
         let other = &simulation.run().reports[&201];

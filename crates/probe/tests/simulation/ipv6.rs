@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use pvelink_model::ProblemCode;
-use pvelink_probe::{Direction, Time};
+use pvelink_probe::{FrameDirection, Time};
 use pvelink_scenario::{Scenario, ScenarioGuest, ScenarioNic};
 
-use crate::network::{Simulation, Weather, tap};
+use crate::network::{Impairments, Simulation, tap};
 
 const STABLE: &str = "2001:db8:18:0:e828:8ffa:7ff3:f64f/64";
 const TEMPORARY: &str = "2001:db8:18:0:6354:adb5:4e7c:b3dc/64";
@@ -25,7 +25,7 @@ fn guests(count: u32, wait_ms: Option<u64>) -> Simulation {
     let mut scenario =
         Scenario { guests: (200..200 + count).map(guest).collect(), ..Scenario::default() };
     (scenario.ask.ipv6, scenario.ask.wait_ms) = (true, wait_ms);
-    Simulation::new(&scenario, Weather::default())
+    Simulation::new(&scenario, Impairments::default())
 }
 
 /// The first guest checks `address` for duplicates at once, and can use it from `usable` on.
@@ -34,7 +34,7 @@ fn takes(simulation: &mut Simulation, address: IpNet, usable: Time) {
     let packet = etherparse::PacketBuilder::ethernet2(simulation.hosts[0].mac(0).0, [0x33; 6]);
     let packet = packet.ipv6([0; 16], [0xff; 16], 255).icmpv6_raw(135, 0, [0; 4]);
     packet.write_to_vec(&mut frame, &ip.octets()).unwrap();
-    simulation.inject(Time::ZERO, tap(0, 0), Direction::Incoming, frame);
+    simulation.inject(Time::ZERO, tap(0, 0), FrameDirection::Incoming, frame);
     // The simulated kernel prefers its last address, as a real one does a temporary.
     let place = usize::from(address == net(TEMPORARY));
     simulation.at(usable, move |it| {

@@ -9,41 +9,41 @@ use pvelink_model::{
     Guest, GuestConfig, GuestKind, GuestReport, GuestStatus, Mac, Question, Segment,
 };
 use pvelink_probe::{
-    BridgeFdb, Counters, Device, DeviceKind, Direction, Link, PortVlans, Probe, Subject, Switch,
-    Time, Topology, Wire, World,
+    BridgeFdb, Device, DeviceKind, FrameDirection, IfIndex, NodeSnapshot, PortVlans, Probe,
+    ProbeTarget, Switch, TapCounters, Time, Topology, Wire,
 };
 use pvelink_scenario::{GuestOs, NETWORKS, PowerState, Scenario};
 
-use crate::guest::{Host, arp, arp_request, dhcp};
+use crate::guest::{SimulatedGuest, arp, arp_request, dhcp};
 
-pub const UPLINK: Link = 1;
+pub const UPLINK: IfIndex = 1;
 pub const LAN_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
 /// What happens to frames on their way. Unequal delays reorder them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct Impairments {
     pub loss: f64,
     pub jitter_us: u64,
     pub seed: u64,
 }
 
-enum Event {
-    ToGuest(Link, Vec<u8>),
-    ToNode(Link, Direction, Vec<u8>),
+enum SimulationEvent {
+    ToGuest(IfIndex, Vec<u8>),
+    ToNode(IfIndex, FrameDirection, Vec<u8>),
     Change(Box<dyn FnOnce(&mut Simulation)>),
 }
 
 pub struct Simulation {
     scenario: Scenario,
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<SimulatedGuest>,
     pub question: Question,
     pub now: Time,
     /// The latest for each guest that was asked about.
     pub reports: BTreeMap<u32, GuestReport>,
     /// Frames that wait in each tap of a paused guest.
-    pub unread: BTreeMap<Link, Vec<Vec<u8>>>,
+    pub unread: BTreeMap<IfIndex, Vec<Vec<u8>>>,
     /// Every frame that a guest has sent.
-    pub heard: Vec<(Link, Vec<u8>)>,
+    pub heard: Vec<(IfIndex, Vec<u8>)>,
     /// What else happens to each frame that leaves by the first uplink.
     pub lan: fn(&mut Self, &[u8]),
     /// How long each frame takes at least.
@@ -51,18 +51,18 @@ pub struct Simulation {
     pub is_migrating: bool,
     /// Whether the bridge is known to have learnt only one MAC on each tap.
     pub is_alone: bool,
-    weather: Weather,
+    impairments: Impairments,
     rng: fastrand::Rng,
-    events: BTreeMap<(Time, u64), Event>,
+    events: BTreeMap<(Time, u64), SimulationEvent>,
     scheduled: u64,
-    counters: BTreeMap<Link, Counters>,
+    counters: BTreeMap<IfIndex, TapCounters>,
 }
 
-pub fn tap(host: usize, nic: usize) -> Link {
-    Link::try_from(100 + host * 10 + nic).unwrap()
+pub fn tap(host: usize, nic: usize) -> IfIndex {
+    IfIndex::try_from(100 + host * 10 + nic).unwrap()
 }
 
-pub fn device(link: Link, kind: DeviceKind) -> Device {
+pub fn device(link: IfIndex, kind: DeviceKind) -> Device {
     let [a, b, c, d] = link.to_be_bytes();
     let (name, mac) = (format!("device{link}"), Mac([0xfe, 0, a, b, c, d]));
     Device { link, name, mac, kind, is_up: true, is_standby: false, addresses: Vec::new() }
@@ -73,7 +73,7 @@ fn segment(network: pvelink_scenario::LabNetwork) -> Segment {
 }
 
 impl Simulation {
-    pub fn new(scenario: &Scenario, weather: Weather) -> Self {
+    pub fn new(scenario: &Scenario, impairments: Impairments) -> Self {
         let ask = &scenario.ask;
         let question = Question {
             nic: ask.nic.as_ref().map(|nic| nic.parse().unwrap()),
@@ -89,7 +89,7 @@ impl Simulation {
         };
         let mut this = Self {
             scenario: scenario.clone(),
-            hosts: scenario.guests.iter().map(Host::new).collect(),
+            hosts: scenario.guests.iter().map(SimulatedGuest::new).collect(),
             question,
             now: Time::ZERO,
             reports: BTreeMap::new(),
@@ -99,8 +99,8 @@ impl Simulation {
             latency: Time::from_micros(100),
             is_migrating: false,
             is_alone: true,
-            weather,
-            rng: fastrand::Rng::with_seed(weather.seed),
+            impairments,
+            rng: fastrand::Rng::with_seed(impairments.seed),
             events: BTreeMap::new(),
             scheduled: 0,
             counters: BTreeMap::new(),
@@ -125,12 +125,20 @@ impl Simulation {
                 for at in (250..spec.lease_after_ms.min(10_000)).step_by(1000) {
                     self.carry(
                         millis(at),
-                        Event::ToNode(link, Direction::Incoming, dhcp(mac, None, &[])),
+                        SimulationEvent::ToNode(
+                            link,
+                            FrameDirection::Incoming,
+                            dhcp(mac, None, &[]),
+                        ),
                     );
                 }
                 self.carry(
                     millis(spec.lease_after_ms),
-                    Event::ToNode(link, Direction::Outgoing, dhcp(mac, Some(lease), &[])),
+                    SimulationEvent::ToNode(
+                        link,
+                        FrameDirection::Outgoing,
+                        dhcp(mac, Some(lease), &[]),
+                    ),
                 );
                 self.at(millis(spec.lease_after_ms + 20), move |this| {
                     this.hosts[host].addresses[nic].push(address);
@@ -142,7 +150,7 @@ impl Simulation {
             {
                 let frame =
                     arp(false, (LAN_MAC, subnet.hosts().next().unwrap()), (Mac::BROADCAST, target));
-                self.carry(at, Event::ToNode(link, Direction::Outgoing, frame));
+                self.carry(at, SimulationEvent::ToNode(link, FrameDirection::Outgoing, frame));
             }
             if let Some(other) = guest.relays_for {
                 let (packet, mut frame) =
@@ -152,7 +160,7 @@ impl Simulation {
                     .icmpv4_echo_reply(pvelink_probe::PING_ID, 1)
                     .write_to_vec(&mut frame, &[])
                     .unwrap();
-                self.carry(at, Event::ToNode(link, Direction::Incoming, frame));
+                self.carry(at, SimulationEvent::ToNode(link, FrameDirection::Incoming, frame));
             }
         }
     }
@@ -164,12 +172,12 @@ impl Simulation {
 
     /// Changes something at a later time.
     pub fn at(&mut self, time: Time, change: impl FnOnce(&mut Self) + 'static) {
-        self.schedule(time, Event::Change(Box::new(change)));
+        self.schedule(time, SimulationEvent::Change(Box::new(change)));
     }
 
     /// Hands the probe a frame, as though a guest had sent it.
-    pub fn inject(&mut self, time: Time, link: Link, direction: Direction, frame: Vec<u8>) {
-        self.schedule(time, Event::ToNode(link, direction, frame));
+    pub fn inject(&mut self, time: Time, link: IfIndex, direction: FrameDirection, frame: Vec<u8>) {
+        self.schedule(time, SimulationEvent::ToNode(link, direction, frame));
     }
 
     /// Lets a paused guest go on, with the frames that waited for it.
@@ -180,21 +188,22 @@ impl Simulation {
         }
     }
 
-    fn schedule(&mut self, time: Time, event: Event) {
+    fn schedule(&mut self, time: Time, event: SimulationEvent) {
         self.scheduled += 1;
         self.events.insert((time, self.scheduled), event);
     }
 
-    fn carry(&mut self, time: Time, event: Event) {
-        if self.rng.f64() >= self.weather.loss {
-            let delay = self.latency + Time::from_micros(self.rng.u64(..=self.weather.jitter_us));
+    fn carry(&mut self, time: Time, event: SimulationEvent) {
+        if self.rng.f64() >= self.impairments.loss {
+            let delay =
+                self.latency + Time::from_micros(self.rng.u64(..=self.impairments.jitter_us));
             self.schedule(time + delay, event);
         }
     }
 
     /// Runs until every guest has a report and, in a wait, an address or no time left.
     pub fn run(&mut self) -> &mut Self {
-        let mut probe = Probe::new(self.question.clone(), self.weather.seed);
+        let mut probe = Probe::new(self.question.clone(), self.impairments.seed);
         let asked = self.describe(&mut probe);
         let end = Time::from_millis(self.scenario.ask.wait_ms.unwrap_or(0));
         loop {
@@ -206,11 +215,11 @@ impl Simulation {
                 self.events.first_entry().filter(|entry| entry.key().0 <= self.now)
             {
                 match entry.remove() {
-                    Event::ToGuest(link, frame) => self.deliver(link, &frame),
-                    Event::ToNode(link, direction, frame) => {
+                    SimulationEvent::ToGuest(link, frame) => self.deliver(link, &frame),
+                    SimulationEvent::ToNode(link, direction, frame) => {
                         probe.handle_frame(self.now, link, direction, &frame);
                     }
-                    Event::Change(change) => change(self),
+                    SimulationEvent::Change(change) => change(self),
                 }
             }
             let wake = probe.advance(self.now).unwrap_or(Time::MAX);
@@ -233,15 +242,15 @@ impl Simulation {
         }
     }
 
-    fn send(&mut self, link: Link, frame: Vec<u8>) {
+    fn send(&mut self, link: IfIndex, frame: Vec<u8>) {
         if link >= 100 && self.hosts[(link as usize - 100) / 10].spec.state == PowerState::Paused {
             return self.unread.entry(link).or_default().push(frame);
         }
         self.counters.entry(link).or_default().taken += 1;
-        self.carry(self.now, Event::ToGuest(link, frame));
+        self.carry(self.now, SimulationEvent::ToGuest(link, frame));
     }
 
-    fn deliver(&mut self, link: Link, frame: &[u8]) {
+    fn deliver(&mut self, link: IfIndex, frame: &[u8]) {
         if link == UPLINK {
             (self.lan)(self, frame);
         }
@@ -251,9 +260,9 @@ impl Simulation {
             if let Some((mac, sender, target)) = request {
                 self.carry(
                     self.now,
-                    Event::ToNode(
+                    SimulationEvent::ToNode(
                         link,
-                        Direction::Incoming,
+                        FrameDirection::Incoming,
                         arp(true, (LAN_MAC, target), (mac, sender)),
                     ),
                 );
@@ -266,7 +275,7 @@ impl Simulation {
             self.heard.push((tap(host, sent.nic), sent.frame.clone()));
             self.carry(
                 self.now + delay,
-                Event::ToNode(tap(host, sent.nic), Direction::Incoming, sent.frame),
+                SimulationEvent::ToNode(tap(host, sent.nic), FrameDirection::Incoming, sent.frame),
             );
         }
     }
@@ -290,7 +299,7 @@ impl Simulation {
             bridges.insert(segment(network), Switch { name: segment(network).to_string(), ports });
             devices.extend([own, device(uplink, DeviceKind::Uplink)]);
         }
-        let (mut subjects, mut asked, mut flooding) = (Vec::new(), 0, Vec::new());
+        let (mut targets, mut asked, mut flooding) = (Vec::new(), 0, Vec::new());
         for (host, spec) in self.scenario.guests.iter().enumerate() {
             let (report, config) = configured(spec, &self.question);
             let nics = config
@@ -326,7 +335,7 @@ impl Simulation {
             if report.problem.is_some() {
                 self.reports.extend(is_asked.then_some((spec.vmid, report)));
             } else if is_asked || !spec.nics[0].network().unwrap().has_node {
-                subjects.push(Subject {
+                targets.push(ProbeTarget {
                     report,
                     windows: config.windows,
                     is_migrating: self.is_migrating,
@@ -341,7 +350,10 @@ impl Simulation {
             }
         }
         let topology = Topology::new(devices, bridges.into_values().collect());
-        probe.set_world(subjects, World { topology: topology.into(), wires: all_wires.into() });
+        probe.set_targets(
+            targets,
+            NodeSnapshot { topology: topology.into(), wires: all_wires.into() },
+        );
         probe.handle_muted(&flooding);
         asked
     }

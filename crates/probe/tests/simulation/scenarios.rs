@@ -4,7 +4,7 @@ use pvelink_model::GuestReport;
 use pvelink_model::advice::SettingHint;
 use pvelink_scenario::{Scenario, ScenarioExpectation, ScenarioGuest, ScenarioNic};
 
-use crate::network::{Simulation, Weather};
+use crate::network::{Impairments, Simulation};
 
 #[test]
 fn every_scenario_gets_its_expected_answer() {
@@ -13,7 +13,7 @@ fn every_scenario_gets_its_expected_answer() {
     let mut failures = Vec::new();
     for file in files {
         let scenario = Scenario::load(&file).unwrap();
-        let mut simulation = Simulation::new(&scenario, Weather::default());
+        let mut simulation = Simulation::new(&scenario, Impairments::default());
         for host in &simulation.run().hosts {
             assert_eq!(host.harm, 0, "{}", file.display());
         }
@@ -63,7 +63,7 @@ fn a_guests_arp_for_its_dead_gateway_keeps_a_vip_from_passing_for_its_address() 
         ..ScenarioGuest::default()
     };
     let scenario = Scenario { guests: vec![guest], ..Scenario::default() };
-    let mut simulation = Simulation::new(&scenario, Weather::default());
+    let mut simulation = Simulation::new(&scenario, Impairments::default());
     assert_eq!(
         simulation.run().reports[&200].problem.as_ref().unwrap().worded(as_flag),
         "net0 answers for 10.8.0.79, 198.18.0.52, and sends from 198.18.0.52, 10.8.0.79; \

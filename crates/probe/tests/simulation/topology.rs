@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use pvelink_probe::{
-    Device, DeviceKind, Link, Network, PortVlans, Switch, Tag, Tags, Topology, Untagged,
+    Device, DeviceKind, IfIndex, Network, PortVlans, Switch, Tag, Tags, Topology, Untagged,
 };
 
 use crate::network::device;
 
-const UPLINK: Link = 1;
-const BRIDGE: Link = 2;
+const UPLINK: IfIndex = 1;
+const BRIDGE: IfIndex = 2;
 
 fn port(native: Option<u16>, tagged: &[u16]) -> PortVlans {
     PortVlans {
@@ -20,20 +20,20 @@ fn port(native: Option<u16>, tagged: &[u16]) -> PortVlans {
     }
 }
 
-fn switch(name: &str, ports: impl IntoIterator<Item = (Link, PortVlans)>) -> Switch {
+fn switch(name: &str, ports: impl IntoIterator<Item = (IfIndex, PortVlans)>) -> Switch {
     Switch { name: name.to_owned(), ports: ports.into_iter().collect() }
 }
 
-fn plain(name: &str, links: &[Link]) -> Switch {
+fn plain(name: &str, links: &[IfIndex]) -> Switch {
     switch(name, links.iter().map(|link| (*link, PortVlans::PLAIN)))
 }
 
-fn vlan_device(link: Link, parent: Link, tag: Tag) -> Device {
+fn vlan_device(link: IfIndex, parent: IfIndex, tag: Tag) -> Device {
     device(link, DeviceKind::Vlan { parent, tag })
 }
 
 /// Each port, with its outermost VLAN.
-fn ports(network: &Network) -> Vec<(Link, Option<u16>)> {
+fn ports(network: &Network) -> Vec<(IfIndex, Option<u16>)> {
     network.ports.iter().map(|port| (port.link, port.tags.outer().map(|tag| tag.vlan))).collect()
 }
 

@@ -4,7 +4,7 @@ use pvelink_model::ProblemCode;
 use pvelink_probe::Time;
 use pvelink_scenario::{GuestOs, PowerState, Scenario, ScenarioGuest, ScenarioNic};
 
-use crate::network::{Simulation, Weather, tap};
+use crate::network::{Impairments, Simulation, tap};
 
 pub const ADDRESS: &str = "198.18.0.97/24";
 
@@ -13,7 +13,7 @@ pub fn one_guest(guest: ScenarioGuest, prefix: u8, wait_ms: Option<u64>) -> Simu
     let mut scenario =
         Scenario { guests: vec![guest], prefix: Some(prefix), ..Scenario::default() };
     scenario.ask.wait_ms = wait_ms;
-    Simulation::new(&scenario, Weather::default())
+    Simulation::new(&scenario, Impairments::default())
 }
 
 pub fn configure(simulation: &mut Simulation) {

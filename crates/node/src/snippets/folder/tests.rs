@@ -5,9 +5,9 @@ use tempfile::TempDir;
 use super::*;
 
 /// `login` is a scope's arguments, or nothing for an administrator.
-fn folder(root: &TempDir, login: &str) -> Folder {
+fn folder(root: &TempDir, login: &str) -> SnippetFolder {
     let arguments: Vec<&str> = login.split_whitespace().collect();
-    Folder {
+    SnippetFolder {
         storage: "local".parse().unwrap(),
         path: root.path().join("snippets"),
         scope: Scope::from_arguments(&arguments).unwrap(),
@@ -25,17 +25,17 @@ fn said(result: Result<bool, Message>) -> String {
     text.lines().next().unwrap().replace("local:snippets/a.yml ", "")
 }
 
-fn put(folder: &Folder, text: &str, existing: OverwritePolicy) -> String {
+fn put(folder: &SnippetFolder, text: &str, existing: OverwritePolicy) -> String {
     said(folder.put(&name(), text, existing, None, false))
 }
 
-fn remove(folder: &Folder) -> String {
+fn remove(folder: &SnippetFolder) -> String {
     said(folder.remove(&name(), None, false))
 }
 
-fn used(vmid: u32, node: &str, is_hook: bool, is_visible: bool) -> Use {
+fn used(vmid: u32, node: &str, is_hook: bool, is_visible: bool) -> SnippetUse {
     let (vmid, node) = (vmid.try_into().unwrap(), node.parse().unwrap());
-    Use { file: "a.yml".into(), vmid, node, is_hook, is_visible }
+    SnippetUse { file: "a.yml".into(), vmid, node, is_hook, is_visible }
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_key_touches_only_its_holders_files_until_it_is_given_one() {
         assert_eq!(put(&admin, "new", OverwritePolicy::ReplaceOwn), whose);
         let _ = fs::remove_file(ci.record("a.yml"));
     }
-    let give = |by: &Folder| {
+    let give = |by: &SnippetFolder| {
         said(by.put(
             &name(),
             "theirs",
@@ -104,7 +104,7 @@ fn links_and_scripts_are_left_alone_by_every_login() {
     for login in ["--owner ci", ""] {
         let mut folder = folder(&root, login);
         let (file, outside) = (folder.path.join("a.yml"), root.path().join("outside"));
-        let refuses = |folder: &Folder, what: &str| {
+        let refuses = |folder: &SnippetFolder, what: &str| {
             let refusal = format!("is {what}, so pvelink leaves it alone");
             assert_eq!(
                 [put(folder, "two", OverwritePolicy::ReplaceAny), remove(folder)],

@@ -10,42 +10,46 @@ use pvelink_model::protocol::Greeting;
 use pvelink_model::{
     GuestConfig, GuestKind, GuestReport, GuestStatus, Mac, Problem, ProblemCode, Question, Vmid,
 };
-use pvelink_probe::{BridgeFdb, Link, Subject, Wire, World};
+use pvelink_probe::{BridgeFdb, IfIndex, NodeSnapshot, ProbeTarget, Wire};
 
-use super::seen::Seen;
-use crate::pve::{self, Entry};
+use super::last_found::LastFound;
+use crate::pve::{self, GuestFile};
 use crate::sys::{self, Links, Netlink};
 
 const MAX_CACHED: usize = 8;
 
 /// The node at one moment.
 #[derive(Default)]
-pub struct Survey {
+pub struct LocalState {
     pub links: Links,
-    guests: BTreeMap<Vmid, Local>,
-    wires: Arc<BTreeMap<Link, Wire>>,
-    owners: BTreeMap<Link, Vmid>,
+    guests: BTreeMap<Vmid, LocalGuest>,
+    wires: Arc<BTreeMap<IfIndex, Wire>>,
+    owners: BTreeMap<IfIndex, Vmid>,
 }
 
-struct Local {
-    entry: Entry,
-    taps: Vec<Link>,
+struct LocalGuest {
+    entry: GuestFile,
+    taps: Vec<IfIndex>,
     /// Whether the login may ask about it. Nobody may ask about a template.
     is_visible: bool,
 }
 
-impl Survey {
-    pub fn take(netlink: &mut Netlink, login: &Greeting, seen: &Seen) -> Result<Self, Message> {
-        let mut survey = Self { links: Links::read(netlink)?, ..Self::default() };
-        survey.read(login, seen, |_| true)?;
-        Ok(survey)
+impl LocalState {
+    pub fn load(
+        netlink: &mut Netlink,
+        login: &Greeting,
+        last_found: &LastFound,
+    ) -> Result<Self, Message> {
+        let mut state = Self { links: Links::read(netlink)?, ..Self::default() };
+        state.reload_guests(login, last_found, |_| true)?;
+        Ok(state)
     }
 
     /// Brings some guests up to date.
-    pub fn read(
+    pub fn reload_guests(
         &mut self,
         login: &Greeting,
-        seen: &Seen,
+        last_found: &LastFound,
         is_wanted: impl Fn(Vmid) -> bool,
     ) -> io::Result<()> {
         let mut cached = BTreeMap::<Mac, Vec<IpAddr>>::new();
@@ -72,7 +76,7 @@ impl Survey {
                     tap: tap.link,
                     tap_mac: tap.mac,
                     configured: nic.configured.iter().map(ipnet::IpNet::addr).collect(),
-                    last_found: seen.of(nic.mac),
+                    last_found: last_found.of(nic.mac),
                     arp_cache: arp_cache.copied().take(MAX_CACHED).collect(),
                 };
                 wires.insert(tap.link, wire);
@@ -81,31 +85,35 @@ impl Survey {
             }
             let is_in_scope = login.scope.as_ref().is_none_or(|scope| scope.covers(&entry.guest));
             let is_visible = is_in_scope && !entry.guest.template;
-            self.guests.insert(vmid, Local { entry, taps, is_visible });
+            self.guests.insert(vmid, LocalGuest { entry, taps, is_visible });
         }
         Ok(())
     }
 
-    pub fn wire(&self, tap: Link) -> Option<&Wire> {
+    pub fn wire(&self, tap: IfIndex) -> Option<&Wire> {
         self.wires.get(&tap)
     }
 
-    pub fn world(&self) -> World {
-        World { topology: self.links.topology.clone(), wires: self.wires.clone() }
+    pub fn snapshot(&self) -> NodeSnapshot {
+        NodeSnapshot { topology: self.links.topology.clone(), wires: self.wires.clone() }
     }
 
     /// Each guest as a subject, or its report if there is no point in asking it. Guests that are not
     /// here, or are out of scope, are left out.
-    pub fn subjects(
+    pub fn targets(
         &self,
         vmids: &BTreeSet<Vmid>,
         question: &Question,
-    ) -> impl Iterator<Item = Result<Subject, Box<GuestReport>>> {
+    ) -> impl Iterator<Item = Result<ProbeTarget, Box<GuestReport>>> {
         let asked = vmids.iter().filter_map(|vmid| self.guests.get(vmid));
-        asked.filter(|local| local.is_visible).map(|local| self.subject(local, question))
+        asked.filter(|local| local.is_visible).map(|local| self.target(local, question))
     }
 
-    fn subject(&self, local: &Local, question: &Question) -> Result<Subject, Box<GuestReport>> {
+    fn target(
+        &self,
+        local: &LocalGuest,
+        question: &Question,
+    ) -> Result<ProbeTarget, Box<GuestReport>> {
         let guest = local.entry.guest.clone();
         let config: &GuestConfig = local.entry.config.as_ref().map_err(|error| {
             GuestReport::failed(
@@ -135,7 +143,7 @@ impl Survey {
         if report.problem.is_some() {
             return Err(report.into());
         }
-        Ok(Subject {
+        Ok(ProbeTarget {
             report,
             windows: config.windows,
             is_migrating: config.is_migrating,
@@ -145,12 +153,12 @@ impl Survey {
     }
 
     /// The guest on `tap`, to be asked there only for the range of its segment.
-    pub fn neighbour(&self, tap: Link, asked: &BTreeSet<Vmid>) -> Option<Subject> {
+    pub fn neighbour(&self, tap: IfIndex, asked: &BTreeSet<Vmid>) -> Option<ProbeTarget> {
         let vmid = self.owners.get(&tap).filter(|vmid| !asked.contains(vmid))?;
         let local = self.guests.get(vmid).filter(|local| local.is_visible)?;
         let question = Question { nic: Some(self.wires.get(&tap)?.id), ..Question::default() };
-        let mut subject = self.subject(local, &question).ok()?;
-        subject.wires.retain(|(wire, _)| wire.tap == tap);
-        Some(Subject { is_neighbour: true, ..subject })
+        let mut target = self.target(local, &question).ok()?;
+        target.wires.retain(|(wire, _)| wire.tap == tap);
+        Some(ProbeTarget { is_neighbour: true, ..target })
     }
 }

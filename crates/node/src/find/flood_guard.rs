@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pvelink_probe::{Direction, Link, Time};
+use pvelink_probe::{FrameDirection, IfIndex, Time};
 
 /// Frames a link may bring in one period, beyond one for each that was sent on it.
 const ALLOWANCE: i64 = 500;
@@ -11,20 +11,20 @@ const PERIOD: Time = Time::from_secs(1);
 const MAX_MUTED: usize = 128;
 
 #[derive(Default)]
-pub struct Floods {
-    balance: HashMap<(Link, Direction), i64>,
+pub struct FloodGuard {
+    balance: HashMap<(IfIndex, FrameDirection), i64>,
     period_ends: Time,
-    pub muted: Vec<(Link, Direction)>,
+    pub muted: Vec<(IfIndex, FrameDirection)>,
 }
 
-impl Floods {
-    pub fn sent(&mut self, link: Link, frames: usize) {
-        *self.balance.entry((link, Direction::Incoming)).or_default() -=
+impl FloodGuard {
+    pub fn sent(&mut self, link: IfIndex, frames: usize) {
+        *self.balance.entry((link, FrameDirection::Incoming)).or_default() -=
             i64::try_from(frames).unwrap_or(0);
     }
 
     /// Counts a frame, and says whether that has muted its link.
-    pub fn heard(&mut self, link: Link, direction: Direction) -> bool {
+    pub fn received(&mut self, link: IfIndex, direction: FrameDirection) -> bool {
         let balance = self.balance.entry((link, direction)).or_default();
         *balance += 1;
         let mutes = *balance > ALLOWANCE

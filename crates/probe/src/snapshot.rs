@@ -7,19 +7,19 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use pvelink_model::{GuestReport, Mac, NicId, Segment};
 
-use crate::topology::{Link, Network, Topology};
+use crate::topology::{IfIndex, Network, Topology};
 
 /// The node at one moment. Clones share the data.
 #[derive(Clone, Debug, Default)]
-pub struct World {
+pub struct NodeSnapshot {
     pub topology: Arc<Topology>,
     /// The NICs of all running guests, asked about or not, by their taps.
-    pub wires: Arc<BTreeMap<Link, Wire>>,
+    pub wires: Arc<BTreeMap<IfIndex, Wire>>,
 }
 
 /// A running guest to ask.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Subject {
+pub struct ProbeTarget {
     /// What its config says. Its `nic` must be one of the wires.
     pub report: GuestReport,
     pub windows: bool,
@@ -38,7 +38,7 @@ pub struct Wire {
     pub mac: Mac,
     /// As the config has it.
     pub segment: Segment,
-    pub tap: Link,
+    pub tap: IfIndex,
     /// The tap device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
     pub tap_mac: Mac,
     pub configured: Vec<IpAddr>,

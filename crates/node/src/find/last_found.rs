@@ -15,9 +15,9 @@ const MAX_MACS: usize = 8192;
 
 /// By `MAC` for untagged addresses, and by `MAC.VLAN` for those that the guest tags.
 #[derive(Default)]
-pub struct Seen(BTreeMap<String, Vec<IpAddr>>);
+pub struct LastFound(BTreeMap<String, Vec<IpAddr>>);
 
-impl Seen {
+impl LastFound {
     pub fn load() -> Self {
         Self(
             files::read(path())
@@ -39,16 +39,16 @@ impl Seen {
 
     /// A failure to write costs only the hints, so it is no error.
     pub fn record(&mut self, reports: &[GuestReport]) {
-        let mut is_news = false;
+        let mut has_changed = false;
         if self.0.len() > MAX_MACS {
             self.0.clear();
         }
         for nic in reports.iter().flat_map(|report| &report.nics) {
             for ipv6 in [false, true].into_iter().filter(|ipv6| nic.primary(*ipv6).is_some()) {
-                is_news |= self.replace(nic, ipv6);
+                has_changed |= self.replace(nic, ipv6);
             }
         }
-        if is_news && let Ok(json) = serde_json::to_vec(&self.0) {
+        if has_changed && let Ok(json) = serde_json::to_vec(&self.0) {
             let _ = files::replace(&path(), &json, 0o600, Durable::No);
         }
     }
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn tagged_addresses_are_kept_beside_those_of_an_older_file() {
-        let mut seen = Seen(
+        let mut last_found = LastFound(
             serde_json::from_str(r#"{"BC:24:11:00:00:C8":["192.0.2.9","2001:db8::9"]}"#).unwrap(),
         );
         let nic = serde_json::json!({"id": "net0", "mac": "BC:24:11:00:00:C8", "addresses": [
@@ -98,8 +98,11 @@ mod tests {
             {"ip": "198.51.100.7", "vlan": 20, "source": "probe", "verified": true},
         ]});
         let nic: NicReport = serde_json::from_value(nic).unwrap();
-        assert_eq!([seen.replace(&nic, false), seen.replace(&nic, false)], [true, false]);
+        assert_eq!(
+            [last_found.replace(&nic, false), last_found.replace(&nic, false)],
+            [true, false]
+        );
         let expected = [(None, "192.0.2.10"), (None, "2001:db8::9"), (Some(20), "198.51.100.7")];
-        assert_eq!(seen.of(nic.mac), expected.map(|(vlan, ip)| (vlan, ip.parse().unwrap())));
+        assert_eq!(last_found.of(nic.mac), expected.map(|(vlan, ip)| (vlan, ip.parse().unwrap())));
     }
 }

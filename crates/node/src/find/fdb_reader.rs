@@ -2,18 +2,18 @@
 
 use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::{Mac, Problem, ProblemCode};
-use pvelink_probe::{BridgeFdb, DeviceKind, Link, Network, Switch, Wire};
+use pvelink_probe::{BridgeFdb, DeviceKind, IfIndex, Network, Switch, Wire};
 
 use crate::sys::{Fdb, Links, Netlink};
 
 /// The forwarding tables, and what it takes to read them.
-pub struct Tables<'a> {
+pub struct FdbReader<'a> {
     netlink: &'a mut Netlink,
     links: &'a Links,
     fdb: &'a mut Fdb,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> FdbReader<'a> {
     pub fn new(netlink: &'a mut Netlink, links: &'a Links, fdb: &'a mut Fdb) -> Self {
         Self { netlink, links, fdb }
     }
@@ -74,7 +74,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The MACs that have lately sent into `port` on `vlan`, or `None` if that cannot be read.
-    fn senders(&mut self, port: Link, vlan: Option<u16>) -> Option<Vec<Mac>> {
+    fn senders(&mut self, port: IfIndex, vlan: Option<u16>) -> Option<Vec<Mac>> {
         let entries = self.fdb.on(self.netlink, self.links, port)?.iter();
         Some(entries.filter(|it| it.vlan == vlan && !it.is_static).map(|it| it.mac).collect())
     }
@@ -87,7 +87,7 @@ fn ports_with_routers(
     links: &Links,
     switch: &Switch,
     vlan: Option<u16>,
-) -> impl Iterator<Item = Link> {
+) -> impl Iterator<Item = IfIndex> {
     switch.ports.iter().filter_map(move |(link, vlans)| {
         let device = links.topology.device(*link).filter(|device| device.name != switch.name)?;
         let is_guests = device.kind == DeviceKind::Tap

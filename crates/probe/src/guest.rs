@@ -4,17 +4,17 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Question};
 
-use crate::check::{Check, PortCheck};
-use crate::conflict::Claims;
-use crate::context::Shared;
-use crate::frame::hear::{Frame, Payload};
-use crate::ipv4::Asker;
-use crate::nic::Nic;
+use crate::check::{FinalChecks, PortCheck};
+use crate::conflict::AddressClaims;
+use crate::context::GuestFacts;
+use crate::frame::parse::{Frame, Payload};
+use crate::ipv4::ProbeOrigin;
+use crate::nic::NicProbe;
 use crate::segments::Segments;
-use crate::topology::Link;
+use crate::snapshot::ProbeTarget;
+use crate::topology::IfIndex;
 use crate::verdict::{self, Evidence};
-use crate::world::Subject;
-use crate::{SILENCE, Time};
+use crate::{SILENCE_TIMEOUT, Time};
 
 /// While watching: how often a guest that has an address is asked again.
 const RECHECK: Time = Time::from_secs(2);
@@ -27,70 +27,72 @@ const CROSS_CHECKED: usize = 64;
 
 #[derive(Debug)]
 pub(crate) enum Phase {
-    Resting { until: Time },
+    Idle { until: Time },
     Asking,
-    Checking(Box<Check>),
+    Checking(Box<FinalChecks>),
     Done,
 }
 
 #[derive(Debug)]
-pub(crate) struct Inquiry {
-    pub subject: Subject,
-    pub nics: Vec<Nic>,
-    pub shared: Shared,
+pub(crate) struct GuestProbe {
+    pub target: ProbeTarget,
+    pub nics: Vec<NicProbe>,
+    pub facts: GuestFacts,
     pub phase: Phase,
-    pub claims: Claims,
+    pub claims: AddressClaims,
     next_blind_sweep: Time,
     /// The guest's answer, and since when it has been that.
     answer: Option<(IpAddr, Time)>,
 }
 
-impl Inquiry {
+impl GuestProbe {
     /// Keeps what `earlier` remembers of the NICs that are still the same.
     pub fn new(
-        subject: Subject,
+        target: ProbeTarget,
         question: &Question,
         earlier: Option<Self>,
         segments: &mut Segments,
     ) -> Self {
-        let answer = earlier.as_ref().and_then(|inquiry| inquiry.answer);
-        let mut earlier = earlier.map(|inquiry| inquiry.nics).unwrap_or_default();
-        let nics = subject.wires.iter().map(|(wire, fdb)| {
+        let answer = earlier.as_ref().and_then(|guest| guest.answer);
+        let mut earlier = earlier.map(|guest| guest.nics).unwrap_or_default();
+        let nics = target.wires.iter().map(|(wire, fdb)| {
             let same =
                 earlier.iter().position(|nic| (nic.wire.tap, nic.wire.mac) == (wire.tap, wire.mac));
-            let mut nic =
-                same.map_or_else(|| Nic::new(wire.clone(), segments), |at| earlier.swap_remove(at));
+            let mut nic = same.map_or_else(
+                || NicProbe::new(wire.clone(), segments),
+                |at| earlier.swap_remove(at),
+            );
             nic.take_hints(wire, fdb, segments);
             nic
         });
-        let nics: Vec<Nic> = nics.collect();
-        let chosen = nics.iter().find(|nic| Some(nic.wire.id) == subject.report.nic);
-        let shared = Shared {
-            known: question.known_for(subject.report.guest.vmid).take(8).collect(),
-            windows: subject.windows,
+        let nics: Vec<NicProbe> = nics.collect();
+        let chosen = nics.iter().find(|nic| Some(nic.wire.id) == target.report.nic);
+        let facts = GuestFacts {
+            known: question.known_for(target.report.guest.vmid).take(8).collect(),
+            windows: target.windows,
             chosen: chosen.map_or(0, |nic| nic.wire.tap),
             wants_ipv6: question.ipv6,
             primary_only: question.primary_only,
             is_watch: question.watch,
-            ..Shared::default()
+            ..GuestFacts::default()
         };
         Self {
-            subject,
+            target,
             nics,
-            shared,
-            phase: Phase::Resting { until: Time::ZERO },
-            claims: Claims::default(),
+            facts,
+            phase: Phase::Idle { until: Time::ZERO },
+            claims: AddressClaims::default(),
             next_blind_sweep: Time::ZERO,
             answer,
         }
     }
 
-    pub fn nic(&self, tap: Link) -> Option<&Nic> {
+    pub fn nic(&self, tap: IfIndex) -> Option<&NicProbe> {
         self.nics.iter().find(|nic| nic.wire.tap == tap)
     }
 
-    pub fn chosen(&self) -> Option<&Nic> {
-        self.nic(self.shared.chosen)
+    pub fn chosen(&self) -> Option<&NicProbe> {
+        self.nic(self.facts.chosen)
     }
 
     /// Moves on as far as [`Phase::Checking`], and returns when to come back.
@@ -102,33 +104,33 @@ impl Inquiry {
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
         match self.phase {
-            Phase::Resting { until } if now < until => return Some(until),
-            Phase::Resting { .. } => self.start_pass(now),
+            Phase::Idle { until } if now < until => return Some(until),
+            Phase::Idle { .. } => self.start_pass(now),
             Phase::Asking => {}
             Phase::Checking(_) | Phase::Done => return None,
         }
         let interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
-        self.shared.has_one_interface = interfaces.clone().nth(1).is_none();
-        if !self.shared.has_one_interface {
-            let mut held: Vec<_> = interfaces.flat_map(|it| it.held(self.shared.windows)).collect();
+        self.facts.has_one_interface = interfaces.clone().nth(1).is_none();
+        if !self.facts.has_one_interface {
+            let mut held: Vec<_> = interfaces.flat_map(|it| it.held(self.facts.windows)).collect();
             held.sort_unstable();
             held.dedup();
             held.truncate(CROSS_CHECKED);
-            self.shared.answered = held;
+            self.facts.answered = held;
         }
         let mut wake: Option<Time> = None;
         for nic in &mut self.nics {
-            wake = wake.into_iter().chain(nic.advance(now, &self.shared, segments, rng)).min();
+            wake = wake.into_iter().chain(nic.advance(now, &self.facts, segments, rng)).min();
             // Its silent neighbours are probably in the same subnet.
             for interface in &nic.interfaces {
                 let ranges = &mut segments[interface.segment];
-                for ip in interface.memory.lease.into_iter().chain(interface.ipv4.far) {
+                for ip in interface.observations.lease.into_iter().chain(interface.ipv4.far) {
                     ranges.learn(ip.into());
                 }
-                ranges.has_dhcp_server |= interface.memory.lease.is_some();
+                ranges.has_dhcp_server |= interface.observations.lease.is_some();
             }
         }
-        if wake.is_none() && self.subject.is_neighbour {
+        if wake.is_none() && self.target.is_neighbour {
             self.phase = Phase::Done;
         } else if wake.is_none() {
             self.start_check(now, question, segments, rng);
@@ -138,8 +140,8 @@ impl Inquiry {
 
     fn start_pass(&mut self, now: Time) {
         self.nics.iter_mut().for_each(|nic| nic.start_pass(now));
-        self.shared.default_route = None;
-        self.shared.may_sweep_blindly = now >= self.next_blind_sweep;
+        self.facts.default_route = None;
+        self.facts.may_sweep_blindly = now >= self.next_blind_sweep;
         self.phase = Phase::Asking;
     }
 
@@ -161,23 +163,23 @@ impl Inquiry {
         let port_check = question.port.and_then(|port| {
             let (nic, (ip, vlan)) = (self.chosen()?, answer_in(&report, question.ipv6)?);
             let network = &segments[nic.interface(vlan)?.segment].network;
-            let has_default_route = self.shared.default_route.is_some();
+            let has_default_route = self.facts.default_route.is_some();
             Some(PortCheck::new(&nic.wire, vlan, network, (ip, port), has_default_route, rng))
         });
-        self.phase = Phase::Checking(Box::new(Check::new(report, port_check)));
+        self.phase = Phase::Checking(Box::new(FinalChecks::new(report, port_check)));
     }
 
     fn verdict(&mut self, now: Time, question: &Question, segments: &Segments) -> GuestReport {
-        if self.shared.may_sweep_blindly {
+        if self.facts.may_sweep_blindly {
             self.next_blind_sweep = now + BLIND_SWEEP;
         }
-        for Nic { interfaces, wire, .. } in &mut self.nics {
+        for NicProbe { interfaces, wire, .. } in &mut self.nics {
             for interface in interfaces {
-                interface.end_pass(&self.shared, wire);
+                interface.end_pass(&self.facts, wire);
             }
         }
-        let evidence = self.nics.iter().flat_map(|nic| Evidence::of(nic, &self.shared, segments));
-        let mut report = self.subject.report.clone();
+        let evidence = self.nics.iter().flat_map(|nic| Evidence::of(nic, &self.facts, segments));
+        let mut report = self.target.report.clone();
         let delay = verdict::fill(&mut report, &evidence.collect::<Vec<_>>(), now);
         for (listed, nic) in report.nics.iter_mut().filter_map(|listed| {
             let nic = self.nics.iter().find(|nic| nic.wire.id == listed.id)?;
@@ -189,10 +191,10 @@ impl Inquiry {
         self.answer = report.address(question.ipv6).map(|ip| unchanged(ip).unwrap_or((ip, now)));
         report.provisional = question.watch
             && self.answer.is_some_and(|(_, since)| now < since.saturating_add(delay));
-        let chosen = self.nics.iter_mut().find(|nic| nic.wire.tap == self.shared.chosen);
+        let chosen = self.nics.iter_mut().find(|nic| nic.wire.tap == self.facts.chosen);
         if let Some(nic) = chosen {
             for (ip, vlan) in [false, true].into_iter().filter_map(|v6| answer_in(&report, v6)) {
-                nic.interface_mut(vlan).into_iter().for_each(|it| it.memory.suggest(ip));
+                nic.interface_mut(vlan).into_iter().for_each(|it| it.observations.suggest(ip));
             }
         }
         report
@@ -202,8 +204,7 @@ impl Inquiry {
     fn lost_address(&self, report: &GuestReport, ipv6: bool) -> Option<(IpAddr, Option<u16>)> {
         let listed = &report.chosen_nic()?.addresses;
         let is_lost = |ip: &IpAddr| !listed.iter().any(|it| it.verified && it.ip == *ip);
-        let ip =
-            self.shared.known.iter().copied().find(|ip| ip.is_ipv6() == ipv6 && is_lost(ip))?;
+        let ip = self.facts.known.iter().copied().find(|ip| ip.is_ipv6() == ipv6 && is_lost(ip))?;
         let last_found = self.chosen()?.wire.last_found.iter().find(|(_, found)| *found == ip);
         Some((ip, last_found.and_then(|(vlan, _)| *vlan)))
     }
@@ -213,45 +214,45 @@ impl Inquiry {
         let until = match (&report.problem, report.provisional) {
             (None, false) => now + RECHECK,
             (None, true) => now + RECHECK_PROVISIONAL,
-            (Some(_), _) => self.chosen().map_or(now, |nic| nic.started) + SILENCE,
+            (Some(_), _) => self.chosen().map_or(now, |nic| nic.started) + SILENCE_TIMEOUT,
         };
-        self.phase = if self.shared.is_watch { Phase::Resting { until } } else { Phase::Done };
+        self.phase = if self.facts.is_watch { Phase::Idle { until } } else { Phase::Done };
     }
 
     /// Takes in a frame that came out of the guest.
-    pub fn hear(&mut self, tap: Link, frame: &Frame, now: Time, segments: &mut Segments) {
+    pub fn handle(&mut self, tap: IfIndex, frame: &Frame, now: Time, segments: &mut Segments) {
         let (Some(at), Ok(vlan)) =
             (self.nics.iter().position(|nic| nic.wire.tap == tap), frame.tags.guest_vlan())
         else {
             return;
         };
-        self.nics[at].hear(frame, now, &self.shared, segments);
+        self.nics[at].handle(frame, now, &self.facts, segments);
         match (&frame.payload, &mut self.phase) {
             (&Payload::Ping { nonce, is_error: true, source: IpAddr::V4(_) }, _) => {
                 let mut interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
-                if interfaces.any(|it| it.ipv4.asker(nonce) == Some(Asker::Far)) {
-                    self.shared.default_route = Some((tap, vlan));
+                if interfaces.any(|it| it.ipv4.origin(nonce) == Some(ProbeOrigin::Far)) {
+                    self.facts.default_route = Some((tap, vlan));
                 }
             }
             (&Payload::Tcp { sequence, accepted }, Phase::Checking(check)) => {
-                check.port.iter_mut().for_each(|port| port.hear(sequence, accepted));
+                check.port.iter_mut().for_each(|port| port.handle(sequence, accepted));
             }
             _ => {}
         }
     }
 
     /// Takes in a lease on its way to the guest. Whatever was found before it is out of date.
-    pub fn hear_lease(&mut self, tap: Link, frame: &Frame, now: Time) {
+    pub fn handle_lease(&mut self, tap: IfIndex, frame: &Frame, now: Time) {
         let (&Payload::Leased { client, ip }, Ok(vlan)) = (&frame.payload, frame.tags.guest_vlan())
         else {
             return;
         };
         let nic = self.nics.iter_mut().find(|nic| (nic.wire.tap, nic.wire.mac) == (tap, client));
         let Some(nic) = nic else { return };
-        let is_news = nic.interface_mut(vlan).is_some_and(|it| it.memory.leased(ip, now));
+        let is_new = nic.interface_mut(vlan).is_some_and(|it| it.observations.leased(ip, now));
         // Not more than once a pause, or forged leases could keep a pass from ever ending.
-        if is_news && self.shared.is_watch && now >= nic.started + crate::PAUSE {
-            self.phase = Phase::Resting { until: now + crate::PAUSE };
+        if is_new && self.facts.is_watch && now >= nic.started + crate::STEP_TIMEOUT {
+            self.phase = Phase::Idle { until: now + crate::STEP_TIMEOUT };
         }
     }
 }

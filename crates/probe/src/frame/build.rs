@@ -9,7 +9,7 @@ use etherparse::{
 use pvelink_model::Mac;
 
 use super::{PING_ID, RawFrame, SOLICITED_NODE, TCP_PORT, eui64, joined};
-use crate::world::{Sender, Wire};
+use crate::snapshot::{Sender, Wire};
 
 const FITS: &str = "a probe is far smaller than a packet may be";
 

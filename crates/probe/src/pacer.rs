@@ -3,11 +3,11 @@
 //! A tap queues 1000 frames and then drops without an error, the guest's own traffic too. Its
 //! `tx_packets` counts a frame when QEMU takes it, so that counter is our acknowledgement.
 
-use crate::{SILENCE, Time};
+use crate::{SILENCE_TIMEOUT, Time};
 
 /// A link's transmit counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct TapCounters {
     pub taken: u64,
     pub dropped: u64,
 }
@@ -16,13 +16,13 @@ pub struct Counters {
 const FLOWING: (u64, Time) = (264, Time::from_millis(1));
 /// The same until it has been seen to be read. A paused or booting guest's is not.
 const UNPROVEN: (u64, Time) = (4, Time::from_millis(20));
-const FEW: usize = 4;
+const SMALL_BURST: usize = 4;
 /// How long a tap that was being read may pause, as it does when the node is busy.
-const HICCUP: Time = Time::from_secs(1);
+const MAX_PAUSE: Time = Time::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(crate) struct Pace {
-    counters: Option<Counters>,
+pub(crate) struct TapPacer {
+    counters: Option<TapCounters>,
     unread: u64,
     flowing: bool,
     /// When frames were last sent, and how many.
@@ -31,9 +31,9 @@ pub(crate) struct Pace {
     waiting_since: Option<Time>,
 }
 
-impl Pace {
+impl TapPacer {
     /// Takes in fresh counters, and says whether the tap has dropped something.
-    pub fn update(&mut self, new: Counters) -> bool {
+    pub fn update(&mut self, new: TapCounters) -> bool {
         let old = self.counters.replace(new).unwrap_or(new);
         let (taken, dropped) =
             (new.taken.saturating_sub(old.taken), new.dropped.saturating_sub(old.dropped));
@@ -54,9 +54,9 @@ impl Pace {
     pub fn room(&self, now: Time) -> usize {
         let (window, interval) = self.limits();
         // A few questions need no pause after them. It is sweeps that must leave the guest time.
-        let is_due = self
-            .last_sent
-            .is_none_or(|(last, frames)| now >= last + interval || self.flowing && frames <= FEW);
+        let is_due = self.last_sent.is_none_or(|(last, frames)| {
+            now >= last + interval || self.flowing && frames <= SMALL_BURST
+        });
         if is_due { usize::try_from(window.saturating_sub(self.unread)).unwrap_or(0) } else { 0 }
     }
 
@@ -67,15 +67,15 @@ impl Pace {
     }
 
     /// When to look at the counters again, if frames are waiting to go.
-    pub fn next_look(&self, now: Time) -> Time {
+    pub fn next_poll(&self, now: Time) -> Time {
         let is_fresh = self.waiting_since.is_none_or(|since| now < since + UNPROVEN.1);
         now + if is_fresh { FLOWING.1 } else { UNPROVEN.1 / 2 }
     }
 
     /// Whether the guest has stopped taking frames.
     pub fn is_stalled(&self, now: Time) -> bool {
-        let patience = if self.flowing { HICCUP } else { SILENCE };
-        self.waiting_since.is_some_and(|since| now >= since + patience)
+        let timeout = if self.flowing { MAX_PAUSE } else { SILENCE_TIMEOUT };
+        self.waiting_since.is_some_and(|since| now >= since + timeout)
     }
 
     /// Starts a pass. A stalled tap has to prove itself anew.

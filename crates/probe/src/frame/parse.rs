@@ -32,12 +32,12 @@ pub(crate) enum Payload {
         far: Ipv4Addr,
     },
     /// A DHCP client that has no address is asking for one.
-    LeaseWanted {
+    DhcpRequest {
         client: Mac,
         is_boot_rom: bool,
     },
     /// A request of a `DHCPv6` client.
-    Lease6Wanted {
+    Dhcp6Request {
         is_boot_rom: bool,
     },
     Leased {
@@ -56,7 +56,7 @@ pub(crate) enum Payload {
     /// An MLD report, with the last 24 bits of the sender's addresses.
     Listening {
         source: Ipv6Addr,
-        endings: Vec<u64>,
+        suffixes: Vec<u64>,
     },
 }
 
@@ -87,12 +87,14 @@ impl Frame {
             (TransportSlice::Icmpv6(icmp), IpAddr::V6(source)) => icmpv6(source, icmp.slice())?,
             (TransportSlice::Udp(udp), _) => match udp.destination_port() {
                 67 | 68 => match dhcp::v4(udp.payload())? {
-                    dhcp::Message::Request { client, is_boot_rom } => {
-                        Payload::LeaseWanted { client, is_boot_rom }
+                    dhcp::DhcpMessage::Request { client, is_boot_rom } => {
+                        Payload::DhcpRequest { client, is_boot_rom }
                     }
-                    dhcp::Message::Ack { client, ip } => Payload::Leased { client, ip: ip.into() },
+                    dhcp::DhcpMessage::Ack { client, ip } => {
+                        Payload::Leased { client, ip: ip.into() }
+                    }
                 },
-                547 => Payload::Lease6Wanted { is_boot_rom: dhcp::is_v6_boot_rom(udp.payload()) },
+                547 => Payload::Dhcp6Request { is_boot_rom: dhcp::is_v6_boot_rom(udp.payload()) },
                 546 => Payload::Leased { client: to, ip: dhcp::v6_lease(udp.payload())?.into() },
                 _ => return None,
             },
@@ -137,8 +139,11 @@ fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<Payload> {
     let address = |at: usize| bytes::<16>(icmp, at).map(Ipv6Addr::from);
     let listening = |groups: Vec<Ipv6Addr>| {
         let groups = groups.into_iter().map(Ipv6Addr::to_bits);
-        let endings = groups.filter_map(|group| u64::try_from(group ^ SOLICITED_NODE).ok());
-        Payload::Listening { source, endings: endings.filter(|ending| *ending < 1 << 24).collect() }
+        let suffixes = groups.filter_map(|group| u64::try_from(group ^ SOLICITED_NODE).ok());
+        Payload::Listening {
+            source,
+            suffixes: suffixes.filter(|suffix| *suffix < 1 << 24).collect(),
+        }
     };
     match icmp.first()? {
         129 => ping(source.into(), icmp, 0),

@@ -7,17 +7,17 @@ use pvelink_model::is_reportable;
 
 use crate::Time;
 use crate::boot_rom::BootRom;
-use crate::frame::hear::{Frame, Payload};
+use crate::frame::parse::{Frame, Payload};
 
 /// How long after a DHCP message the exchange may still bear fruit. Conflict detection alone takes
 /// up to 9 s (RFC 5227).
-const DHCP_PATIENCE: Time = Time::from_secs(10);
+const DHCP_TIMEOUT: Time = Time::from_secs(10);
 /// How long IPv6's duplicate check may take: one second, and more on a busy guest.
-const TENTATIVE: Time = Time::from_secs(5);
+const DAD_TIMEOUT: Time = Time::from_secs(5);
 const MAX_HINTS: usize = 16;
 
 #[derive(Debug, Default)]
-pub(crate) struct Memory {
+pub(crate) struct Observations {
     /// The newest last.
     pub hints: VecDeque<IpAddr>,
     /// The senders of its own ARP requests. Even a router names only itself there.
@@ -31,7 +31,7 @@ pub(crate) struct Memory {
     pub boot_rom: BootRom,
 }
 
-impl Memory {
+impl Observations {
     pub fn suggest(&mut self, ip: IpAddr) {
         if is_reportable(ip) && !self.hints.contains(&ip) {
             push_bounded(&mut self.hints, ip);
@@ -48,12 +48,12 @@ impl Memory {
                     push_bounded(&mut self.announced, arp.sender);
                 }
             }
-            Payload::LeaseWanted { client, is_boot_rom } if client == mac => {
-                self.boot_rom.heard_request(is_boot_rom);
+            Payload::DhcpRequest { client, is_boot_rom } if client == mac => {
+                self.boot_rom.handle_request(is_boot_rom);
                 self.lease = None;
                 self.exchange = Some((self.exchange.map_or(now, |(first, _)| first), now));
             }
-            Payload::Lease6Wanted { is_boot_rom } => self.boot_rom.heard_request(is_boot_rom),
+            Payload::Dhcp6Request { is_boot_rom } => self.boot_rom.handle_request(is_boot_rom),
             Payload::Tentative(ip) if is_reportable(ip.into()) => {
                 self.suggest(ip.into());
                 push_bounded(&mut self.tentative, (now, ip));
@@ -65,7 +65,7 @@ impl Memory {
     /// Takes in a lease that a server gave, and says whether it is news.
     pub fn leased(&mut self, ip: IpAddr, now: Time) -> bool {
         self.suggest(ip);
-        if self.boot_rom.heard_lease(ip, now) {
+        if self.boot_rom.handle_lease(ip, now) {
             self.exchange = None;
             return false;
         }
@@ -95,16 +95,19 @@ impl Memory {
 
     /// Whether a lease may be about to arrive.
     pub fn is_asking_for_lease(&self, now: Time) -> bool {
-        self.exchange.is_some_and(|(_, latest)| now < latest + DHCP_PATIENCE)
+        self.exchange.is_some_and(|(_, latest)| now < latest + DHCP_TIMEOUT)
     }
 
     /// As [`Self::is_asking_for_lease`], but not for a client that has long been asking in vain.
     pub fn expects_lease(&self, now: Time) -> bool {
-        self.exchange.is_some_and(|(first, _)| now < first + DHCP_PATIENCE)
+        self.exchange.is_some_and(|(first, _)| now < first + DHCP_TIMEOUT)
     }
 
     pub fn tentative(&self, now: Time) -> impl Iterator<Item = Ipv6Addr> {
-        self.tentative.iter().filter(move |(since, _)| now < *since + TENTATIVE).map(|(_, ip)| *ip)
+        self.tentative
+            .iter()
+            .filter(move |(since, _)| now < *since + DAD_TIMEOUT)
+            .map(|(_, ip)| *ip)
     }
 }
 
