@@ -34,7 +34,8 @@ pub struct NicConfig {
     /// Absent for QEMU's user-mode NAT, which has no tap.
     pub segment: Option<Segment>,
     pub link_down: bool,
-    /// Static addresses from `ipconfigN` or a container's `ip=`: a wish, not a fact.
+    /// Static addresses from `ipconfigN` or a container's `ip=`. The guest may not have applied
+    /// them.
     pub configured: Vec<IpNet>,
 }
 
@@ -93,7 +94,7 @@ impl GuestConfig {
     }
 
     /// The name, tags and template flag of a file that [`Self::parse`] refuses. A broken guest must
-    /// still be found by its name, or a namesake would be taken for it.
+    /// still be found by its name, or another guest with that name would be mistaken for it.
     pub fn salvage(kind: GuestKind, text: &str) -> Self {
         let is_wanted = |line: &&str| {
             let line = line.trim_start().to_ascii_lowercase();

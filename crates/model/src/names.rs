@@ -1,4 +1,4 @@
-//! A name for each guest that leads to it alone.
+//! A unique host name for each guest, for SSH configs and inventories.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,8 +22,8 @@ fn numbered(guest: &Guest) -> String {
     format!("{}-{}", usable(guest).unwrap_or("guest"), guest.vmid)
 }
 
-/// Each guest's own name, or `NAME-VMID` where that is shared or `taken`. Twins both get the vmid,
-/// so that a bare name never moves from one to the other. Templates get none.
+/// Each guest's own name, or `NAME-VMID` where that is shared or `taken`. Guests that share a name
+/// all get the vmid, so that a bare name never moves from one to another. Templates get no name.
 pub fn host_names<'a>(
     guests: impl IntoIterator<Item = &'a Guest>,
     taken: &[&str],
@@ -64,10 +64,11 @@ pub(crate) fn named<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
 }
 
 /// The guest that has this host name, or may have had it when an SSH config was printed: `db-201`
-/// still leads to 201 once its twin is gone.
+/// still leads to 201 after the other guest called `db` is gone.
 pub fn find_by_current_or_former_name<'a>(guests: &'a [Guest], name: &str) -> Option<&'a Guest> {
     let candidates = || guests.iter().filter(|guest| !guest.template);
-    // Twins of this very name are for the caller to refuse.
+    // If several guests have exactly this name, match none, so that the caller reports the
+    // ambiguity.
     let is_own = candidates().filter_map(usable).any(|own| own.eq_ignore_ascii_case(name));
     named(guests, name).or_else(|| {
         candidates().find(|guest| !is_own && numbered(guest).eq_ignore_ascii_case(name))

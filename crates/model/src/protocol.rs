@@ -127,7 +127,7 @@ pub struct ClusterMember {
     pub host_keys: Vec<HostKey>,
 }
 
-/// What to pin.
+/// The CA and host keys that a client pins, to recognise this node later.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrustAnchors {
     /// The cluster's CA, in PEM.

@@ -37,7 +37,7 @@ impl Question {
     }
 }
 
-/// The address by which the caller has known a guest. Written `VMID=ADDRESS`.
+/// An address to prefer for a guest, as long as the guest answers on it. Written `VMID=ADDRESS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownAddress {
     pub vmid: Vmid,

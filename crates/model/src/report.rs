@@ -10,7 +10,7 @@ use crate::{
     GuestConfig, GuestDetails, GuestKind, Mac, NicConfig, NicId, NodeName, PoolName, Segment, Vmid,
 };
 
-/// Enough about a guest to pick it out.
+/// A guest as the cluster lists it, with the fields that a selector can match.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guest {
     pub vmid: Vmid,
@@ -34,7 +34,7 @@ pub struct GuestReport {
     pub ipv6: Option<Ipv6Addr>,
     /// Why there is no address of the family that was asked for.
     pub problem: Option<Problem>,
-    /// The NIC that `ipv4`, `ipv6` and `problem` speak of.
+    /// The NIC that `ipv4`, `ipv6` and `problem` refer to.
     pub nic: Option<NicId>,
     pub nics: Vec<NicReport>,
     /// From a node, during a wait: a better answer may be about to come, such as the untagged
@@ -61,7 +61,8 @@ pub struct NicReport {
     pub mac: Mac,
     pub bridge: Option<String>,
     pub vlan: Option<u16>,
-    /// Whether the segment ends at this node. Its namesake on another node is then another segment.
+    /// Whether the segment has no uplink. A segment of the same name on another node is then
+    /// separate.
     #[serde(default)]
     pub host_only: bool,
     /// From a node: the NIC's VLAN leads nowhere. The client turns this into [`ProblemCode::Isolated`],
@@ -207,7 +208,7 @@ impl Problem {
             .fix(SettingHint::Wait)
     }
 
-    /// `why` goes on from "net0 answers for A, B, ".
+    /// `why` completes the sentence "net0 answers for A, B, ...".
     pub fn ambiguous(nic: NicId, addresses: &[IpAddr], why: &str) -> Self {
         let shown =
             listed(addresses.iter().take(8)) + if addresses.len() > 8 { ", ..." } else { "" };
@@ -247,7 +248,7 @@ impl NicReport {
         Some(Segment { bridge: self.bridge.clone()?, vlan: self.vlan })
     }
 
-    /// Lists `address`, unless it is listed already on evidence as good.
+    /// Lists `address`, unless it is already listed with evidence that is at least as strong.
     pub fn add(&mut self, address: Address) {
         let weight = |address: &Address| (address.primary.is_some(), address.verified);
         match self.addresses.iter_mut().find(|listed| listed.ip == address.ip) {
@@ -280,7 +281,7 @@ impl GuestReport {
         }
     }
 
-    /// What the config alone says. It has a problem exactly if asking the guest would be in vain.
+    /// A report from the config alone. It has a problem exactly if the guest cannot answer a probe.
     pub fn new(
         guest: Guest,
         config: &GuestConfig,

@@ -20,7 +20,7 @@ checked_name!(
 pub struct Scope {
     pub owner: Owner,
     pub read_only: bool,
-    /// The only guests that exist, for this key.
+    /// The key sees only the guests in this pool and in the pools nested in it.
     pub pool: Option<PoolName>,
 }
 

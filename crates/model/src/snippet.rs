@@ -1,4 +1,4 @@
-//! Snippets, and what is said about them to the node program.
+//! Snippets, and the node program's requests and replies about them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -71,8 +71,8 @@ pub enum SnippetRequest {
         owner: Option<Owner>,
         dry_run: bool,
     },
-    /// Replies `Changed`. With `only_here`, other nodes keep their copies, so that only guests of
-    /// this one stand in the way.
+    /// Replies `Changed`. With `only_here`, other nodes keep their copies, so only this node's
+    /// guests can block the removal.
     Remove { id: SnippetId, only_here: bool, dry_run: bool },
 }
 
@@ -103,9 +103,9 @@ pub struct ListedSnippet {
     pub bytes: u64,
     /// The service account whose key may change it.
     pub owner: Option<Owner>,
-    /// Tells copies apart. It is no defence against a forger.
+    /// Shows whether two copies differ. It is not a cryptographic hash.
     pub checksum: u64,
-    /// Those that the login may see.
+    /// The guests that refer to the file, as far as the login may see them.
     pub used_by: Vec<Vmid>,
 }
 

@@ -34,7 +34,7 @@ impl fmt::Display for Segment {
     }
 }
 
-/// A range to ask about, written `[BRIDGE[.VLAN]=]CIDR`.
+/// A subnet to search, written `[BRIDGE[.VLAN]=]CIDR`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subnet {
     /// Every segment, if absent.

@@ -1,4 +1,5 @@
-//! Text from outside: reading it as people save it, and showing it without obeying it.
+//! Text from outside: reading it as editors save it, and showing it with control characters
+//! escaped.
 
 /// A value that is not what it should be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,4 @@
-//! What only an administrator's login may ask for. `setup` is made of these.
+//! The requests that need an administrator's login. `pvelink setup` uses them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
@@ -40,7 +40,7 @@ pub fn handle(id: u64, request: AdminRequest) -> io::Result<Option<NodeReply>> {
             String::from_utf8_lossy(&read_keys(Path::new(AUTHORIZED_KEYS))?).into_owned(),
         ),
         AdminRequest::EditKeys { remove, add } => {
-            // Against another run on this node.
+            // The lock keeps out another run on this node.
             let lock = File::open(FOLDER)?;
             lock.lock()?;
             let changed = edit_keys(Path::new(AUTHORIZED_KEYS), &remove, &add)?;

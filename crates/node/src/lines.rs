@@ -1,4 +1,4 @@
-//! The protocol's lines, in and out.
+//! Reading and writing the protocol's lines.
 
 use std::io::{self, BufRead, Read, Write};
 

@@ -3,7 +3,7 @@
 //! It speaks the protocol of `pvelink_model::protocol` on its standard input and output, and ends
 //! when its input does. It is no daemon, and has no TLS and no async runtime.
 //!
-//! [`NodeServer`] takes the calls, and `find` does the work that pvelink exists for.
+//! [`NodeServer`] handles the requests, and `find` runs the searches for addresses.
 
 mod admin;
 mod files;

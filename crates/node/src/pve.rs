@@ -69,7 +69,8 @@ fn config_folder(node: &NodeName, kind: GuestKind) -> PathBuf {
     })
 }
 
-/// As much of a config as can be read, and the whole of it or why that cannot be had.
+/// Returns the parts of a config that can be read, and then the whole config or why it is
+/// unreadable.
 fn read_config(kind: GuestKind, path: &Path) -> (GuestConfig, Result<GuestConfig, String>) {
     match files::read(path).map(|text| (GuestConfig::parse(kind, &text), text)) {
         Ok((Ok(config), _)) => (config.clone(), Ok(config)),
@@ -95,7 +96,7 @@ fn pools(user_cfg: &str) -> BTreeMap<Vmid, PoolName> {
     pools
 }
 
-/// Whether QEMU or the container's init is running. For a guest with a tap, that says it sooner.
+/// Whether QEMU or the container's init is running. Looking for a tap is quicker, if it has one.
 pub fn has_process(guest: &Guest) -> bool {
     let vmid = guest.vmid;
     match guest.kind {

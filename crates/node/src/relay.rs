@@ -128,7 +128,7 @@ fn own_program() -> io::Result<(String, Vec<u8>)> {
     Ok((bootstrap::command(sha256, program.len()), program))
 }
 
-/// Carries lines both ways until the connection ends, and returns the last thing that was said.
+/// Forwards lines both ways until the connection ends. Returns the reason, or the last output.
 fn forward_lines(
     node: &NodeName,
     mut input: ChildStdin,

@@ -37,7 +37,7 @@ impl BootRom {
         self.is_running
     }
 
-    /// `may_be_os` is whether something other than the ARP speaks for an operating system.
+    /// `may_be_os` is whether there is evidence of an operating system other than its ARP answers.
     pub fn after_pass(&mut self, started: Time, has_answered: bool, may_be_os: bool) {
         if has_answered && self.has_gone_away && may_be_os {
             *self = Self::default();

@@ -26,7 +26,7 @@ impl FinalChecks {
         Self { report, since: None, repeats: 0, port }
     }
 
-    /// Its answers may have been dropped.
+    /// Starts the checks again, because their answers may have been dropped.
     pub fn repeat(&mut self) {
         if self.since.is_some() && self.repeats < REPEATS {
             (self.since, self.repeats) = (None, self.repeats + 1);

@@ -14,7 +14,7 @@ use crate::topology::IfIndex;
 /// Names an interface of a guest: its tap, and the VLAN that the guest tags.
 pub(crate) type InterfaceId = (IfIndex, Option<u16>);
 
-/// What holds for all interfaces of one guest.
+/// The facts that all interfaces of one guest share.
 #[derive(Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
 pub(crate) struct GuestFacts {
@@ -22,11 +22,11 @@ pub(crate) struct GuestFacts {
     pub windows: bool,
     /// The tap of the NIC that the guest's answer comes from.
     pub chosen: IfIndex,
-    /// The interface by which the guest answers outsiders, once that has been seen.
+    /// The interface that has the guest's default route, once that has been seen.
     pub default_route: Option<InterfaceId>,
     /// What the guest has answered for on any interface.
     pub answered: Vec<Ipv4Addr>,
-    /// Whether large ranges are swept even for a guest that gives no sign of life.
+    /// Whether large ranges are swept even for a guest that has answered nothing.
     pub may_sweep_blindly: bool,
     pub has_one_interface: bool,
     pub wants_ipv6: bool,
@@ -34,7 +34,7 @@ pub(crate) struct GuestFacts {
     pub is_watch: bool,
 }
 
-/// What holds for all interfaces of one NIC.
+/// The facts that all interfaces of one NIC share.
 #[derive(Clone, Copy)]
 pub(crate) struct NicContext<'a> {
     pub facts: &'a GuestFacts,
@@ -42,11 +42,11 @@ pub(crate) struct NicContext<'a> {
     pub wire: &'a Wire,
     /// The segment of the NIC's untagged frames.
     pub native: SegmentId,
-    /// The MAC in use on the tap, if the config's has never been.
+    /// The MAC that the guest sends from, if it has never sent from the configured one.
     pub mismatch: Option<Mac>,
 }
 
-/// What a pass may look at.
+/// All that a pass on one interface may read.
 pub(crate) struct InterfaceView<'a> {
     pub facts: &'a GuestFacts,
     pub wire: &'a Wire,
@@ -73,8 +73,8 @@ impl InterfaceView<'_> {
         self.wire.tap == self.facts.chosen
     }
 
-    /// Windows takes any ARP from 0.0.0.0 for a conflict. And to a guest that uses another MAC, a
-    /// self-probe is the very RFC 5227 probe that costs it its lease.
+    /// Windows treats any ARP from 0.0.0.0 as an address conflict. And a guest that uses another
+    /// MAC reads a self-probe as an RFC 5227 probe, and gives up its lease.
     pub fn may_self_probe(&self) -> bool {
         !self.facts.windows && self.mismatch.is_none()
     }
@@ -91,7 +91,7 @@ impl InterfaceView<'_> {
         leases.chain(self.wire.configured.iter().chain(known).copied())
     }
 
-    /// Every address that there is a reason to think is this interface's.
+    /// Every address that this interface might have, by its config, a cache or overheard frames.
     pub fn suggested(&self) -> impl Iterator<Item = IpAddr> {
         let hints = self.wire.arp_cache.iter().chain(&self.observations.hints).copied();
         let all = self.named().chain(self.wire.last_found_on(self.vlan)).chain(hints);

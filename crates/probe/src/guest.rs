@@ -1,4 +1,4 @@
-//! One guest that is being asked: a pass on all its NICs, a verdict, and a last check.
+//! Probing one guest: a pass on all its NICs, a verdict, and the final checks.
 
 use std::net::IpAddr;
 
@@ -219,7 +219,7 @@ impl GuestProbe {
         self.phase = if self.facts.is_watch { Phase::Idle { until } } else { Phase::Done };
     }
 
-    /// Takes in a frame that came out of the guest.
+    /// Handles a frame that came out of the guest.
     pub fn handle(&mut self, tap: IfIndex, frame: &Frame, now: Time, segments: &mut Segments) {
         let (Some(at), Ok(vlan)) =
             (self.nics.iter().position(|nic| nic.wire.tap == tap), frame.tags.guest_vlan())
@@ -241,7 +241,7 @@ impl GuestProbe {
         }
     }
 
-    /// Takes in a lease on its way to the guest. Whatever was found before it is out of date.
+    /// Handles a lease on its way to the guest. Whatever was found before it is out of date.
     pub fn handle_lease(&mut self, tap: IfIndex, frame: &Frame, now: Time) {
         let (&Payload::Leased { client, ip }, Ok(vlan)) = (&frame.payload, frame.tags.guest_vlan())
         else {
@@ -250,7 +250,8 @@ impl GuestProbe {
         let nic = self.nics.iter_mut().find(|nic| (nic.wire.tap, nic.wire.mac) == (tap, client));
         let Some(nic) = nic else { return };
         let is_new = nic.interface_mut(vlan).is_some_and(|it| it.observations.leased(ip, now));
-        // Not more than once a pause, or forged leases could keep a pass from ever ending.
+        // Restart at most once in `STEP_TIMEOUT`, or forged leases could keep a pass from ever
+        // ending.
         if is_new && self.facts.is_watch && now >= nic.started + crate::STEP_TIMEOUT {
             self.phase = Phase::Idle { until: now + crate::STEP_TIMEOUT };
         }

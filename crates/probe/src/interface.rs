@@ -77,7 +77,7 @@ impl Interface {
         })
     }
 
-    /// Takes in a frame that the guest sent from its configured MAC, with this interface's tag.
+    /// Handles a frame that the guest sent from its configured MAC, with this interface's tag.
     pub fn handle(&mut self, frame: &Frame, now: Time, context: NicContext) {
         self.observations.sent_by_guest(frame, now);
         match frame.payload {
@@ -122,7 +122,8 @@ impl Interface {
     }
 }
 
-/// The part of an interface that a [`InterfaceView`] copies, so that the passes can change meanwhile.
+/// The fields that an [`InterfaceView`] copies, so that it does not borrow the passes while they
+/// change.
 #[derive(Clone, Copy)]
 struct InterfaceInfo {
     vlan: Option<u16>,

@@ -11,13 +11,13 @@ use crate::frame::parse::Payload;
 use crate::frame::{RawFrame, build, eui64, halves, joined};
 use crate::{SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
 
-/// The most of anything that a guest can make us remember or ask.
+/// The limit on what a guest's answers can make the pass store or ask.
 const LIMIT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Ipv6Pass {
     started: Time,
-    /// How often the questions have been put. They go twice, against loss.
+    /// How often the probes have been sent. They go twice, in case of a loss.
     rounds: u32,
     ends: Time,
     nonce: u16,
@@ -94,7 +94,7 @@ impl Ipv6Pass {
         candidates
     }
 
-    /// Takes in a frame that came from the NIC's MAC.
+    /// Handles a frame that came from the NIC's MAC.
     pub fn handle(&mut self, payload: &Payload) {
         match *payload {
             Payload::Ping { source: IpAddr::V6(ip), nonce, .. }

@@ -1,10 +1,12 @@
 //! Discovery as a state machine: frames and time go in, frames and reports come out.
 //!
-//! Every NIC of a guest ends in a tap on its node, so each guest is asked on its own wire, and
-//! only what it answers there counts. This crate has no socket, clock or file: a driver supplies
-//! those, and tests supply a simulation. `docs/discovery.md` explains the questions.
+//! Every NIC of a guest ends in a tap on its node. Each guest is probed on its own tap, and only
+//! what it answers there counts. This crate has no socket, clock or file: a driver supplies those,
+//! and tests supply a simulation. `docs/discovery.md` explains each kind of probe.
 //!
-//! Describe the node's devices as a [`Topology`] and the guests as [`ProbeTarget`]s, and run a [`Probe`].
+//! Describe the node's devices as a [`Topology`] and the guests as [`ProbeTarget`]s, and run a
+//! [`Probe`]. One round of probes on a guest's interface is called a pass. A single search makes
+//! one pass, and a watch repeats it.
 
 mod boot_rom;
 mod check;
@@ -35,7 +37,7 @@ pub use topology::{
     Topology, Untagged,
 };
 
-/// Frames that are too few to need pacing, by the link that they are for.
+/// Frames that are sent at once, without pacing, by the link that they go out on.
 type Outbox = std::collections::BTreeMap<IfIndex, Vec<RawFrame>>;
 
 /// Time since any fixed start.

@@ -1,4 +1,4 @@
-//! One NIC that is being asked: its tap, and the guest's interfaces on it.
+//! Probing one NIC: its tap, and the guest's interfaces on it.
 
 use pvelink_model::Mac;
 
@@ -15,7 +15,7 @@ use crate::{STEP_TIMEOUT, Time};
 
 /// The longest that one pass may take, however large the ranges and slow the guest.
 const LONGEST_PASS: Time = Time::from_secs(20);
-/// The most VLANs of one NIC that get a pass, apart from those that we try.
+/// The most VLANs on one NIC that get a pass because the guest was seen to use them.
 const MAX_CONFIRMED_VLANS: usize = 64;
 
 /// Why a pass was cut short.
@@ -45,7 +45,7 @@ pub(crate) struct NicProbe {
     /// Whether the driver has stopped listening to the tap.
     pub muted: bool,
     pub started: Time,
-    /// Questions about other guests' addresses.
+    /// The conflict checks for other guests' addresses that are being sent to this guest.
     pub batch: Option<Batch>,
     macs: Macs,
     has_been_silent: bool,
@@ -69,7 +69,7 @@ impl NicProbe {
         }
     }
 
-    /// Takes in what the node knew of this NIC before we listened.
+    /// Adds what the node knew about this NIC before the probe started.
     pub fn take_hints(&mut self, wire: &Wire, fdb: &BridgeFdb, segments: &mut Segments) {
         self.wire = wire.clone();
         self.macs.other = self.macs.other.or(fdb.other_mac);
@@ -79,7 +79,7 @@ impl NicProbe {
         }
     }
 
-    /// Looks its segments up again in a new view of the node, and keeps what was learnt about them.
+    /// Looks up the NIC's segments in a new snapshot, and keeps what was learnt about them.
     pub fn move_to(&mut self, segments: &mut Segments, earlier: &Segments) {
         for interface in &mut self.interfaces {
             let segment = segments.of(self.wire.tap, interface.vlan);
@@ -110,7 +110,7 @@ impl NicProbe {
         }
     }
 
-    /// The interfaces, to be changed while their context is read.
+    /// Borrows the interfaces mutably, together with their context.
     fn split<'a>(
         &'a mut self,
         facts: &'a GuestFacts,
@@ -182,7 +182,8 @@ impl NicProbe {
         search: &VlanSearch,
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
-        // The untagged pass ends with a question that is put after all others, so also after these.
+        // The untagged pass ends with a barrier, which must also come after the VLAN search's
+        // frames.
         if !search.frames.is_empty() {
             self.interfaces[0].ipv4.arp.renew_barrier();
         }
@@ -190,7 +191,8 @@ impl NicProbe {
         interfaces.iter_mut().filter_map(|it| it.advance(now, context, rng)).min()
     }
 
-    /// True once: when the guest has first had its time, and has given no untagged answer.
+    /// Returns true once, the first time that the guest has let its time pass with no untagged
+    /// answer.
     pub fn take_first_silence(&mut self) -> bool {
         let is_silent =
             self.vlan_search.has_begun && self.interfaces[0].ipv4.arp.answering_style().is_none();
@@ -241,7 +243,7 @@ impl NicProbe {
 
     /// Gives up on a batch whose time is over. Returns when to come back, if it goes on.
     pub fn advance_batch(&mut self, now: Time) -> Option<Time> {
-        // A driver that was busy with other taps has not given this one its turn yet.
+        // Do not give up if the delay is ours: the driver was busy with other taps.
         let is_our_delay = |batch: &Batch| batch.is_sending() && self.pacer.room(now) > 0;
         self.batch.take_if(|batch| now >= batch.deadline() && !is_our_delay(batch));
         let batch = self.batch.as_ref()?;
@@ -258,7 +260,7 @@ impl NicProbe {
         frames
     }
 
-    /// Takes in a frame that came out of the guest on this tap.
+    /// Handles a frame that came out of the guest on this tap.
     pub fn handle(
         &mut self,
         frame: &Frame,

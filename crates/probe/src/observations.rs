@@ -1,4 +1,5 @@
-//! What has been overheard on one interface of a guest. It outlasts a pass, and it only ever suggests.
+//! What has been overheard on one interface of a guest. It is kept between passes. It suggests
+//! addresses to probe, and never verifies one.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -9,8 +10,8 @@ use crate::Time;
 use crate::boot_rom::BootRom;
 use crate::frame::parse::{Frame, Payload};
 
-/// How long after a DHCP message the exchange may still bear fruit. Conflict detection alone takes
-/// up to 9 s (RFC 5227).
+/// How long after a DHCP message the exchange may still produce an address. Conflict detection
+/// alone takes up to 9 s (RFC 5227).
 const DHCP_TIMEOUT: Time = Time::from_secs(10);
 /// How long IPv6's duplicate check may take: one second, and more on a busy guest.
 const DAD_TIMEOUT: Time = Time::from_secs(5);
@@ -38,7 +39,7 @@ impl Observations {
         }
     }
 
-    /// Takes in a frame that came from the guest's configured MAC.
+    /// Handles a frame that came from the guest's configured MAC.
     pub fn sent_by_guest(&mut self, frame: &Frame, now: Time) {
         let mac = frame.from;
         match frame.payload {
@@ -62,7 +63,7 @@ impl Observations {
         }
     }
 
-    /// Takes in a lease that a server gave, and says whether it is news.
+    /// Records a lease that a server gave, and says whether it is new.
     pub fn leased(&mut self, ip: IpAddr, now: Time) -> bool {
         self.suggest(ip);
         if self.boot_rom.handle_lease(ip, now) {

@@ -1,4 +1,4 @@
-//! Never more frames in a tap than it can hold.
+//! Limiting the frames sent to a tap, so that its queue never overflows.
 //!
 //! A tap queues 1000 frames and then drops without an error, the guest's own traffic too. Its
 //! `tx_packets` counts a frame when QEMU takes it, so that counter is our acknowledgement.
@@ -12,9 +12,10 @@ pub struct TapCounters {
     pub dropped: u64,
 }
 
-/// Frames that may wait in a tap that is being read, and how often that many may be sent.
+/// For a tap that the guest reads: how many frames may be queued, and the time between bursts.
 const FLOWING: (u64, Time) = (264, Time::from_millis(1));
-/// The same until it has been seen to be read. A paused or booting guest's is not.
+/// The same limits for a tap that has not been seen to be read, such as a paused or booting
+/// guest's.
 const UNPROVEN: (u64, Time) = (4, Time::from_millis(20));
 const SMALL_BURST: usize = 4;
 /// How long a tap that was being read may pause, as it does when the node is busy.
@@ -27,12 +28,12 @@ pub(crate) struct TapPacer {
     flowing: bool,
     /// When frames were last sent, and how many.
     last_sent: Option<(Time, usize)>,
-    /// Since when we have wanted a frame to be taken, and none was.
+    /// Since when queued frames have waited without the guest reading any.
     waiting_since: Option<Time>,
 }
 
 impl TapPacer {
-    /// Takes in fresh counters, and says whether the tap has dropped something.
+    /// Handles fresh counters, and says whether the tap has dropped something.
     pub fn update(&mut self, new: TapCounters) -> bool {
         let old = self.counters.replace(new).unwrap_or(new);
         let (taken, dropped) =
@@ -45,7 +46,7 @@ impl TapPacer {
         dropped > 0
     }
 
-    /// These frames are not in the queue.
+    /// Stops counting `frames` as queued, because they were read, dropped or never sent.
     pub fn forget(&mut self, frames: u64) {
         self.unread = self.unread.saturating_sub(frames);
     }
@@ -53,7 +54,7 @@ impl TapPacer {
     /// How many frames may go now.
     pub fn room(&self, now: Time) -> usize {
         let (window, interval) = self.limits();
-        // A few questions need no pause after them. It is sweeps that must leave the guest time.
+        // A small burst needs no pause after it. Only a sweep must leave the guest time.
         let is_due = self.last_sent.is_none_or(|(last, frames)| {
             now >= last + interval || self.flowing && frames <= SMALL_BURST
         });
@@ -78,7 +79,7 @@ impl TapPacer {
         self.waiting_since.is_some_and(|since| now >= since + timeout)
     }
 
-    /// Starts a pass. A stalled tap has to prove itself anew.
+    /// Starts a pass. A tap that has stalled goes back to the low limits.
     pub fn restart(&mut self, now: Time) {
         self.flowing &= !self.is_stalled(now);
         self.waiting_since = (self.unread > 0).then_some(now);

@@ -22,7 +22,7 @@ const MAX_IN_USE: usize = 32;
 #[derive(Debug, Default)]
 pub(crate) struct Ranges {
     pub network: Network,
-    /// The user's and the node's.
+    /// The subnets that the user gave, and those of the node's own addresses.
     given: Vec<IpNet>,
     /// Those of `given` that are surely on this VLAN: the node's, and `--subnet BRIDGE.VLAN=`.
     certain: Vec<IpNet>,
@@ -75,7 +75,7 @@ impl Ranges {
         self.search_around(ip.into());
     }
 
-    /// Has the /24 around `ip` swept, although nothing shows that it is on this very VLAN.
+    /// Adds the /24 around `ip` to the sweep, although nothing shows that it is on this VLAN.
     pub fn search_around(&mut self, ip: IpAddr) {
         if let IpAddr::V4(ip) = ip
             && is_reportable(ip.into())
@@ -120,7 +120,7 @@ impl Ranges {
         given.chain(self.learnt.iter().copied())
     }
 
-    /// Whether the user or the node has named no IPv4 range, so that listening may teach one.
+    /// Whether neither the user nor the node gives an IPv4 range, so that one must be learnt.
     pub fn is_unknown(&self) -> bool {
         self.small.is_empty() && self.large.is_empty()
     }

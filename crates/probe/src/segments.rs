@@ -9,7 +9,7 @@ use crate::ranges::Ranges;
 use crate::snapshot::{NodeSnapshot, Wire};
 use crate::topology::{IfIndex, PortVlans, Tags};
 
-/// Valid until the world changes.
+/// Valid until the next snapshot of the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(usize);
 

@@ -1,4 +1,4 @@
-//! What the driver knows before anything is asked.
+//! The probe's input: the node's devices, and the guests to probe.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,11 +13,11 @@ use crate::topology::{IfIndex, Network, Topology};
 #[derive(Clone, Debug, Default)]
 pub struct NodeSnapshot {
     pub topology: Arc<Topology>,
-    /// The NICs of all running guests, asked about or not, by their taps.
+    /// The NICs of all running guests, whether probed or not, by their taps.
     pub wires: Arc<BTreeMap<IfIndex, Wire>>,
 }
 
-/// A running guest to ask.
+/// A running guest to probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProbeTarget {
     /// What its config says. Its `nic` must be one of the wires.
@@ -25,12 +25,12 @@ pub struct ProbeTarget {
     pub windows: bool,
     /// Whether Proxmox is moving it, so that it may already answer from another node.
     pub is_migrating: bool,
-    /// Asked only because its address shows the range of its segment. It gets no report.
+    /// The guest is probed only to learn its segment's subnet from its address. It gets no report.
     pub is_neighbour: bool,
     pub wires: Vec<(Wire, BridgeFdb)>,
 }
 
-/// A connected NIC.
+/// A guest's connected NIC, and the tap on the node that it ends in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wire {
     pub id: NicId,
@@ -39,7 +39,8 @@ pub struct Wire {
     /// As the config has it.
     pub segment: Segment,
     pub tap: IfIndex,
-    /// The tap device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
+    /// The MAC of the tap device. Probes are sent from it, because a bridge floods replies to a
+    /// made-up MAC.
     pub tap_mac: Mac,
     pub configured: Vec<IpAddr>,
     /// The addresses that it was last found with, and the VLAN that the guest tagged each with.
@@ -60,7 +61,7 @@ pub struct BridgeFdb {
     pub vlans: Vec<u16>,
 }
 
-/// Who a question comes from.
+/// The source MAC and source address of a probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sender {
     pub mac: Mac,
@@ -79,7 +80,7 @@ impl Wire {
 }
 
 impl Network {
-    /// The node, if it shares a subnet with `target`.
+    /// The node's own address and MAC, if it has an address in the subnet of `target`.
     pub(crate) fn neighbour_of(&self, target: Ipv4Addr) -> Option<Sender> {
         self.node.iter().find_map(|address| match address.net {
             IpNet::V4(net) if net.contains(&target) && net.addr() != target => {

@@ -87,7 +87,8 @@ impl VlanSearch {
         if std::mem::replace(&mut self.has_followed_up, true) {
             return;
         }
-        // With `arp_ignore`, the self-probes were in vain.
+        // A guest with `arp_ignore` does not answer self-probes on other interfaces, so try source
+        // probes.
         if !interfaces[1..].iter().any(|it| it.ipv4.arp.has_answered(ArpStyle::SelfProbe, own)) {
             for vlan in std::mem::take(&mut self.self_probed) {
                 self.send_source_probe(context.wire, vlan, rng);

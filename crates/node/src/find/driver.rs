@@ -21,7 +21,7 @@ use super::sending;
 use crate::lines;
 use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
-/// `/etc/pve` tells nobody of a change, so a survey stands no longer than this.
+/// `/etc/pve` has no change notification, so the local state is read again this often.
 const RELOAD_INTERVAL: Time = Time::from_secs(1);
 /// A filter is limited to 20 kB on older kernels.
 const MAX_FILTERED: usize = 64;
@@ -45,7 +45,7 @@ pub struct Driver {
     start: Instant,
     searches: BTreeMap<u64, NodeSearch>,
     state: LocalState,
-    /// As old as the survey, at most.
+    /// Cleared whenever `state` is reloaded.
     fdb: Fdb,
     next_reload: Time,
     last_found: LastFound,
@@ -99,7 +99,8 @@ impl Driver {
                     lines::answer(id, Err("too many searches at once".into()));
                 }
                 Some(search) => {
-                    // What waits in the socket was heard before this run, so it proves nothing.
+                    // Drain the socket first. A frame from before this search must not verify an
+                    // address.
                     self.receive();
                     self.searches.insert(id, search);
                 }
@@ -109,7 +110,8 @@ impl Driver {
 
     /// Does all that is due, and returns when the next thing is.
     fn step(&mut self) -> Result<Time, Message> {
-        // Before any frame is read: the lease on a new tap comes only once.
+        // Check for new taps before reading frames, because the lease on a new tap is sent only
+        // once.
         if self.link_events.take() {
             self.next_reload = Time::ZERO;
         }
@@ -117,10 +119,12 @@ impl Driver {
             self.reload()?;
         }
         self.floods.tick(self.now());
-        // Before the probes move on, since they must know who is muted, and after, for their claims.
+        // Update the filter twice: now, so that the probes know which links are muted, and after
+        // they advance, to let in the replies for their new claims.
         self.update_filter()?;
         self.read_counters()?;
-        // Taken first, so that no timeout counts time in which an answer may have come unread.
+        // Read the clock before the socket, so that no timeout expires while its answer waits
+        // unread.
         let now = self.now();
         self.receive();
         let overflowed = self.socket.has_overflowed();
@@ -146,7 +150,8 @@ impl Driver {
         Ok(if sent { Time::ZERO } else { wake })
     }
 
-    /// A refresh starts a search for each VM, so those share a survey but for their own guests.
+    /// Reloads the local state if that is due. A Terraform refresh starts a search for each VM, so
+    /// between reloads a new search reads only its own guests again.
     fn reload(&mut self) -> Result<(), Message> {
         let is_due = self.now() >= self.next_reload;
         if is_due {
@@ -216,7 +221,7 @@ impl Driver {
                 .values_mut()
                 .for_each(|search| search.probe.handle_frame(now, link, direction, frame));
             if self.floods.received(link, direction) {
-                // If this fails, the next turn fails the same way and says so.
+                // If this fails, the next step fails in the same way and reports it.
                 let _ = self.update_filter();
             }
         }

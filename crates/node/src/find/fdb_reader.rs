@@ -6,7 +6,7 @@ use pvelink_probe::{BridgeFdb, DeviceKind, IfIndex, Network, Switch, Wire};
 
 use crate::sys::{Fdb, Links, Netlink};
 
-/// The forwarding tables, and what it takes to read them.
+/// Reads the bridges' forwarding databases (FDB) on demand.
 pub struct FdbReader<'a> {
     netlink: &'a mut Netlink,
     links: &'a Links,
@@ -69,7 +69,7 @@ impl<'a> FdbReader<'a> {
             ("no uplink of the node carries", check("bridge").into())
         };
         let message = format!("{id} shows no address, and {seen} {place}");
-        // Older clients know no better code. See `NicReport::isolated`.
+        // Older clients do not know the code `isolated`. See `NicReport::isolated`.
         Some(Problem::new(ProblemCode::Silent, message).fix(hint))
     }
 

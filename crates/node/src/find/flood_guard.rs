@@ -1,4 +1,4 @@
-//! Keeping one talkative link from filling the socket that all guests share.
+//! Muting a link that floods, so that it cannot fill the socket that all guests share.
 
 use std::collections::HashMap;
 
@@ -34,7 +34,7 @@ impl FloodGuard {
         mutes
     }
 
-    /// Gives every link a new chance once a period is over.
+    /// Unmutes every link once a period is over.
     pub fn tick(&mut self, now: Time) {
         if now >= self.period_ends {
             *self = Self { period_ends: now + PERIOD, ..Self::default() };

@@ -1,5 +1,6 @@
-//! The addresses that each MAC was last found with. They are the first thing to ask about next
-//! time, which finds a guest that nothing else would. They are never an answer.
+//! The addresses that each MAC was last found with, kept in a file on the node. The next search
+//! probes them first, which can find a guest outside every known subnet. They are never reported
+//! without a probe.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,4 +1,4 @@
-//! From the node's configs and devices to what `probe` needs to know.
+//! The node's guests and devices, read into the form that `probe` needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -45,7 +45,7 @@ impl LocalState {
         Ok(state)
     }
 
-    /// Brings some guests up to date.
+    /// Reads the wanted guests again.
     pub fn reload_guests(
         &mut self,
         login: &Greeting,
@@ -98,8 +98,8 @@ impl LocalState {
         NodeSnapshot { topology: self.links.topology.clone(), wires: self.wires.clone() }
     }
 
-    /// Each guest as a subject, or its report if there is no point in asking it. Guests that are not
-    /// here, or are out of scope, are left out.
+    /// Each guest as a target to probe, or its report if probing it is pointless. Guests that are
+    /// on another node, or are out of scope, are left out.
     pub fn targets(
         &self,
         vmids: &BTreeSet<Vmid>,
@@ -152,7 +152,7 @@ impl LocalState {
         })
     }
 
-    /// The guest on `tap`, to be asked there only for the range of its segment.
+    /// The guest on `tap`, as a target that is probed only to learn its segment's subnet.
     pub fn neighbour(&self, tap: IfIndex, asked: &BTreeSet<Vmid>) -> Option<ProbeTarget> {
         let vmid = self.owners.get(&tap).filter(|vmid| !asked.contains(vmid))?;
         let local = self.guests.get(vmid).filter(|local| local.is_visible)?;

@@ -1,4 +1,5 @@
-//! Takes searches from the thread that reads calls to the one that runs them.
+//! Searching for addresses. [`Finder`] hands each search from the thread that reads requests to the
+//! thread that runs them all.
 
 mod driver;
 mod fdb_reader;

@@ -8,19 +8,19 @@ use pvelink_probe::{BridgeFdb, IfIndex, Probe, ProbeTarget, Time};
 use super::fdb_reader::FdbReader;
 use super::local_state::LocalState;
 
-/// How many other guests are asked, on a segment whose range nobody has named.
+/// How many other guests are probed to learn the subnet of a segment that has no known one.
 const NEIGHBOURS: usize = 8;
 
 pub struct NodeSearch {
     pub probe: Probe,
     pub vmids: BTreeSet<Vmid>,
     question: Question,
-    /// The guests that were here at the last survey.
+    /// The guests that were on this node at the last reload.
     present: BTreeMap<Vmid, Guest>,
     is_new: bool,
-    /// Whom the probe asks, with the neighbours.
+    /// The guests that are probed, including the neighbours.
     targets: Vec<ProbeTarget>,
-    /// Read once for each tap. From then on, we hear what the bridge does.
+    /// Read once for each tap. After that, the probe sees the tap's frames itself.
     fdb_by_tap: BTreeMap<IfIndex, BridgeFdb>,
     unsent: Vec<GuestReport>,
     /// Each guest's last report, so that a watch sends only changes.
@@ -51,7 +51,7 @@ impl NodeSearch {
         self.question.watch
     }
 
-    /// Whether it has yet to see a survey.
+    /// Whether [`Self::update`] has yet to be called.
     pub fn is_new(&self) -> bool {
         self.is_new
     }
@@ -79,8 +79,7 @@ impl NodeSearch {
         self.is_new = false;
     }
 
-    /// Also asks other guests of each segment whose range nobody has named. Says whether it has
-    /// added any.
+    /// Adds other guests of each segment that has no known subnet. Says whether it has added any.
     pub fn add_neighbours(&mut self, state: &LocalState, tables: &mut FdbReader) -> bool {
         let before = self.targets.len();
         for taps in self.probe.take_wanted_neighbours() {
@@ -122,7 +121,7 @@ impl NodeSearch {
         self.probe.set_targets(self.targets.clone(), state.snapshot());
     }
 
-    /// The reports that are news.
+    /// The reports that differ from the last one sent for their guest.
     pub fn take_reports(&mut self, tables: &mut FdbReader) -> Vec<GuestReport> {
         let mut reports = std::mem::take(&mut self.unsent);
         while let Some(mut report) = self.probe.poll_report() {

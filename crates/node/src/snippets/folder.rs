@@ -33,7 +33,7 @@ pub struct SnippetFolder {
     pub uses: Vec<SnippetUse>,
 }
 
-/// What lies under a name.
+/// A file that is already in the folder.
 struct ExistingFile {
     /// `None` if pvelink did not write it.
     writer: Option<String>,
@@ -113,7 +113,8 @@ impl SnippetFolder {
             self.check_new(name)?;
             writer = writer.or(Some(self.login()));
         }
-        // The record comes first: cut short, this must not leave a file that is nobody's.
+        // Write the record first, so that an interruption cannot leave a file with no recorded
+        // writer.
         if let Some(writer) = writer.filter(|_| !dry_run) {
             self.write(&self.record(name.as_str()), &format!("{writer}\n"))?;
         }
@@ -123,7 +124,8 @@ impl SnippetFolder {
         Ok(!is_same || writer.is_some())
     }
 
-    /// With `only_for`, guests of other nodes have copies of their own.
+    /// With `only_for`, only that node's guests block the removal, because other nodes keep their
+    /// copies.
     pub fn remove(
         &self,
         name: &SnippetName,
@@ -228,7 +230,8 @@ impl SnippetFolder {
         Err(self.refusal(name, &why, Hint::from(RENAME).or(take_over)))
     }
 
-    /// A guest may name a file that is missing here, and would take whatever appears.
+    /// Refuses a new file whose name another's guest or a hook script already refers to. That guest
+    /// would use whatever file appears under the name.
     fn check_new(&self, name: &SnippetName) -> Result<(), Message> {
         let is_own = |file: &String| {
             content(&self.record(file))
@@ -279,7 +282,8 @@ impl SnippetFolder {
         Ok(lock().map_err(with_path(&self.path))?)
     }
 
-    /// In one step. The draft is out of Proxmox's sight, and the next write clears up a lost one.
+    /// Replaces a file atomically. The draft is where Proxmox does not list it, and the next write
+    /// removes one that was left behind.
     fn write(&self, path: &Path, text: &str) -> io::Result<()> {
         let draft = self.record(".draft");
         let write = || {
@@ -316,7 +320,8 @@ fn metadata(path: &Path) -> io::Result<Option<fs::Metadata>> {
     }
 }
 
-/// Enough of a file to tell it from any snippet. It follows no link, and waits for no pipe.
+/// Reads up to one byte more than a snippet may have. It follows no link, and does not block on a
+/// pipe.
 fn content(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path);

@@ -12,7 +12,7 @@ pub struct SnippetUse {
     pub vmid: Vmid,
     pub node: NodeName,
     pub is_hook: bool,
-    /// Whether the guest exists, for this login.
+    /// Whether the guest is within this login's scope.
     pub is_visible: bool,
 }
 

@@ -13,7 +13,7 @@ const IFLA_STATS_LINK_64: u16 = 1;
 /// Up to this many taps, it is quicker to ask about each than to list every device.
 const MAX_SINGLE_QUERIES: usize = 10;
 
-/// Has those of `taps` that still exist, and maybe other devices.
+/// The counters of those `taps` that still exist, and possibly of other devices.
 pub fn counters(
     netlink: &mut Netlink,
     taps: &[IfIndex],

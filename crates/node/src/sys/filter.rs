@@ -54,10 +54,10 @@ fn has_direction(direction: FrameDirection) -> Condition {
 /// What the filter depends on.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Filter {
-    /// Not heard at all, but for answers that name a `claimed` address.
+    /// Frames from these are dropped, except for replies that name a `claimed` address.
     pub muted: Vec<(IfIndex, FrameDirection)>,
     pub claimed: Vec<IpAddr>,
-    /// Here the ARP on its way to the guest is heard too.
+    /// On these taps, ARP on its way to the guest is received too.
     pub listening: Vec<IfIndex>,
     /// If not, the kernel does not even copy outgoing frames for the filter to look at.
     pub hears_outgoing: bool,
@@ -129,7 +129,8 @@ fn skip_tags() -> Vec<SockFilter> {
     [SockFilter::new(SET_X, 0, 0, 0)].into_iter().chain(skip_one(4)).chain(skip_one(8)).collect()
 }
 
-/// Ends with `verdict` if every test holds, and else goes on to the next rule.
+/// Adds a rule that ends with `verdict` if every condition holds, and else goes on to the next
+/// rule.
 fn add_rule(program: &mut Vec<SockFilter>, conditions: &[Condition], verdict: u32) {
     for (done, &(FrameField(load, offset), value, equal)) in conditions.iter().enumerate() {
         let rest = u8::try_from(2 * (conditions.len() - done) - 1).expect("a rule has a few tests");

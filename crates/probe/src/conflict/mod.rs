@@ -25,7 +25,8 @@ pub(crate) use reply::AddressReply;
 
 /// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.
 const ANSWER_TIME: Time = Time::from_millis(10);
-/// How long its answer counts. A wait asks again and again, and one lost answer must not end it.
+/// How long such an answer counts. A wait checks repeatedly, and one lost answer must not hide a
+/// conflict.
 const ANSWER_LIFETIME: Time = Time::from_secs(3);
 /// How long silence counts, so that a wait for a port does not keep asking the whole segment.
 const SILENCE_LIFETIME: Time = Time::from_secs(1);
@@ -40,8 +41,8 @@ pub(crate) fn question(network: &Network, port: &Port, ip: IpAddr) -> RawFrame {
     })
 }
 
-/// An address that the rest of the segment is asked about: the guest's, or else the one that the
-/// caller knows it by and that it no longer answers for.
+/// An address to check for a conflict: the guest's primary, or else the address that the caller
+/// knows it by and that it no longer answers for.
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub ip: IpAddr,
@@ -65,11 +66,12 @@ struct Responder {
     tested: Time,
 }
 
-/// Why a holder may not be a second machine with the address.
+/// Why a responder may not be a second machine with the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Doubt {
     None,
-    /// It has the guest's MAC and is beyond an uplink. It is the guest, unless the guest is still here.
+    /// It has the guest's MAC and is beyond an uplink. It is the guest on another node, unless the
+    /// guest still answers here.
     Migrated,
     /// It may answer by proxy ARP.
     Proxy {
@@ -101,12 +103,12 @@ impl Claim {
         is_due
     }
 
-    /// Notes a holder that there is no doubt about, such as the node.
+    /// Records a responder that surely has the address, such as the node.
     pub fn add_responder(&mut self, mac: Mac, now: Time) {
         self.note(mac, Doubt::None, now);
     }
 
-    /// Says whether the holder is new.
+    /// Records a responder, and says whether it is new.
     fn note(&mut self, mac: Mac, doubt: Doubt, now: Time) -> bool {
         if let Some(responder) = self.responders.iter_mut().find(|responder| responder.mac == mac) {
             responder.heard = now;
@@ -125,7 +127,7 @@ impl Claim {
         has_room
     }
 
-    /// Takes in an answer for the address that came out of one of the guest's own taps.
+    /// Handles an answer for the address that came out of one of the guest's own taps.
     pub fn handle_own_reply(&mut self, answer: AddressReply) {
         if answer.is_for_probe {
             return;
@@ -141,7 +143,7 @@ impl Claim {
         }
     }
 
-    /// Takes in an answer for the address that came in by another port of its segment.
+    /// Handles an answer for the address that came in by another port of its segment.
     pub fn handle_other_reply(
         &mut self,
         answer: AddressReply,
@@ -191,7 +193,8 @@ impl Claim {
         returned < left
     }
 
-    /// Sends the questions that tell a proxy from a holder. Returns when the last answer is due.
+    /// Sends the requests that tell proxy ARP from a real conflict. Returns when the last answer is
+    /// due.
     pub fn test_responders(
         &mut self,
         ranges: &Ranges,

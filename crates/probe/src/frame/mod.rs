@@ -1,4 +1,4 @@
-//! Frames: the questions that we write, and what we make of those that we read.
+//! Building the frames that are sent, and parsing those that are received.
 
 pub(crate) mod build;
 mod dhcp;

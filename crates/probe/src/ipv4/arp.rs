@@ -1,5 +1,5 @@
-//! The ARP questions of one pass on one interface: what is to be asked, what has answered, and when the
-//! guest has had its say.
+//! The ARP requests of one pass on one interface: which to send, which were answered, and when the
+//! guest has answered all that it is going to.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
@@ -11,7 +11,7 @@ use pvelink_model::is_reportable;
 use crate::Time;
 use crate::ranges::block_around;
 
-/// How long the closing question may take, and how often it is put.
+/// How long the answer to the barrier may take, and how often the barrier is sent.
 const BARRIER_TIMEOUT: Time = Time::from_millis(100);
 const BARRIER_TRIES: u8 = 4;
 /// A guest can claim any number of addresses.
@@ -26,22 +26,24 @@ pub(crate) enum ArpStyle {
 #[derive(Clone, Copy, Debug, Default)]
 struct ArpRecord {
     asked: bool,
-    /// Questions still unanswered. ARP carries no nonce, so counting is how we know the last.
+    /// ARP carries no nonce, so counting is the only way to recognise the answer to the last
+    /// request.
     unanswered: u8,
     answered: bool,
 }
 
-/// A guest answers in order. So once a question put after all the others has come back, the
-/// silence about every other address is an answer too.
+/// The barrier is a repeated request for an address that the guest has answered for, sent after all
+/// other requests. A guest answers in order. So once the barrier is answered, the guest is known
+/// not to hold the addresses that it was silent about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Barrier {
     #[default]
     Due,
-    Out {
+    Sent {
         key: (ArpStyle, Ipv4Addr),
         tries: u8,
     },
-    Back,
+    Done,
 }
 
 #[derive(Debug, Default)]
@@ -81,7 +83,7 @@ impl ArpRequests {
         }
     }
 
-    /// Something other than ARP was sent, whose answer the fence should wait for.
+    /// Sends the barrier again, so that it also covers frames other than ARP that were just queued.
     pub fn renew_barrier(&mut self) {
         self.barrier = Barrier::Due;
     }
@@ -161,14 +163,14 @@ impl ArpRequests {
         !self.singles.is_empty() || !self.sweeps.is_empty()
     }
 
-    /// Whether all that was asked has been answered or let pass, with nothing lost.
+    /// Whether the barrier is done and no frame was lost, so that silence means "no".
     pub fn is_settled(&self) -> bool {
-        self.barrier == Barrier::Back && !self.lossy
+        self.barrier == Barrier::Done && !self.lossy
     }
 
-    /// Whether the closing question has come back, or has been given up on.
+    /// Whether the barrier has been answered, or has been given up on.
     pub fn is_past_barrier(&self) -> bool {
-        self.barrier == Barrier::Back
+        self.barrier == Barrier::Done
     }
 
     pub fn has_swept(&self) -> bool {
@@ -179,14 +181,14 @@ impl ArpRequests {
         self.sweeps.len() > 32
     }
 
-    /// Moves the fence on. Returns `None` once the guest has had its say, and else when to come
-    /// back. A guest that has answered nothing gets `silence` after the last question.
+    /// Sends or checks the barrier. Returns `None` once it is done, and else when to come back. A
+    /// guest that has answered nothing gets `silence` after the last request instead.
     pub fn settle(&mut self, now: Time, silence: Time) -> Option<Time> {
         if self.is_sending() {
             return Some(Time::MAX);
         }
         let (key, tries) = match self.barrier {
-            Barrier::Back => return None,
+            Barrier::Done => return None,
             Barrier::Due => match self
                 .answering_style()
                 .and_then(|style| Some((style, self.answered(style).next()?)))
@@ -194,27 +196,27 @@ impl ArpRequests {
                 Some(key) => (key, 0),
                 None => return Some(self.last_sent + silence).filter(|end| now < *end),
             },
-            Barrier::Out { key, .. }
+            Barrier::Sent { key, .. }
                 if self.records.get(&key).is_none_or(|record| record.unanswered == 0) =>
             {
-                self.barrier = Barrier::Back;
+                self.barrier = Barrier::Done;
                 return None;
             }
-            Barrier::Out { .. } if now < self.last_sent + BARRIER_TIMEOUT => {
+            Barrier::Sent { .. } if now < self.last_sent + BARRIER_TIMEOUT => {
                 return Some(self.last_sent + BARRIER_TIMEOUT);
             }
-            Barrier::Out { key, tries } => {
+            Barrier::Sent { key, tries } => {
                 self.lossy = true;
                 self.records.entry(key).or_default().unanswered = 0;
                 (key, tries)
             }
         };
         if tries == BARRIER_TRIES {
-            self.barrier = Barrier::Back;
+            self.barrier = Barrier::Done;
             return None;
         }
         self.push(key.0, key.1, 0);
-        self.barrier = Barrier::Out { key, tries: tries + 1 };
+        self.barrier = Barrier::Sent { key, tries: tries + 1 };
         Some(Time::MAX)
     }
 

@@ -1,4 +1,4 @@
-//! One IPv4 pass on one interface: which question comes next.
+//! One IPv4 pass on one interface, which decides what probe to send next.
 
 mod arp;
 mod route_probe;
@@ -20,7 +20,7 @@ use route_probe::RouteProbe;
 
 /// How often a sweep is repeated after a loss.
 const REPEATS: u8 = 2;
-/// How many of a guest's addresses get a question to themselves.
+/// How many of a guest's addresses get follow-up probes of their own.
 const MAX_SINGLED_OUT: usize = 8;
 
 /// How long a guest gets to show its primary address, before the sweep starts after all.
@@ -34,7 +34,8 @@ enum SweepDecision {
     Undecided { until: Time },
 }
 
-/// Whom a source probe claims to be from.
+/// The sender that a source probe claims. A source probe draws an ICMP error, whose source is the
+/// address that the guest prefers towards that sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProbeOrigin {
     /// A reserved address, which the guest answers through its default route.
@@ -51,11 +52,12 @@ pub(crate) struct Ipv4Pass {
     frames: VecDeque<RawFrame>,
     nonces: Vec<(u16, ProbeOrigin)>,
     route_probe: RouteProbe,
-    /// From when the source probe's times count.
+    /// When the timeouts of the far source probe start.
     far_started: Time,
     far_sent: Option<Time>,
     near_sent: Option<Time>,
-    /// The addresses that the guest chose for its errors, asked and answered on this tap.
+    /// The source addresses of the guest's errors to the far and the near probe, if probe and error
+    /// both used this tap.
     pub far: Option<Ipv4Addr>,
     pub near: Option<Ipv4Addr>,
     /// Addresses whose answer to a ping left by this NIC.
@@ -203,7 +205,8 @@ impl Ipv4Pass {
         self.arp.answering_style().unwrap_or(by_default)
     }
 
-    /// Whether an address has answered that something names as this NIC's primary.
+    /// Whether the guest has answered for an address that is named for this NIC, or that it sends
+    /// from.
     fn has_primary(&self, view: &InterfaceView) -> bool {
         self.arp.answering_style().is_some_and(|style| {
             self.has_named_answer(style, view)
@@ -247,7 +250,8 @@ impl Ipv4Pass {
         }
     }
 
-    /// Ordinary answers are asked for twice in any case, since it matters whether one is alone.
+    /// Whether to sweep again. An ordinary ARP sweep always runs twice, because it matters whether
+    /// an answer is the only one. Any sweep is repeated after a loss.
     fn needs_repeat(&mut self, style: ArpStyle) -> bool {
         if style == ArpStyle::Ordinary && !std::mem::replace(&mut self.rechecked, true) {
             return true;
@@ -308,7 +312,8 @@ impl Ipv4Pass {
         Some(ends.into_iter().filter(|end| now < *end).min().unwrap_or(now + STEP_TIMEOUT))
     }
 
-    /// Asks again as the node, if the first answer is missing or may not be the whole story.
+    /// Sends a source probe from the node's address, if the far probe went unanswered or the guest
+    /// may prefer another address. Returns whether it sent one.
     fn send_near_probe(
         &mut self,
         now: Time,
@@ -370,7 +375,7 @@ impl Ipv4Pass {
         })
     }
 
-    /// Takes in ARP that came from the NIC's MAC.
+    /// Handles ARP that came from the NIC's MAC.
     pub fn handle_arp(&mut self, arp: Arp, view: &InterfaceView) {
         let to = Sender { mac: arp.target_mac, ip: arp.target };
         if !arp.is_reply || arp.sender_mac != view.wire.mac {
@@ -383,12 +388,12 @@ impl Ipv4Pass {
         }
     }
 
-    /// Whose question `nonce` marks, if it was put on this NIC.
+    /// The origin of the source probe with `nonce`, if it was sent on this NIC.
     pub fn origin(&self, nonce: u16) -> Option<ProbeOrigin> {
         self.nonces.iter().find(|(sent, _)| *sent == nonce).map(|(_, origin)| *origin)
     }
 
-    /// Takes in the answer to a ping that was both put and answered on this NIC.
+    /// Handles the answer to a ping that was both sent and answered on this NIC.
     pub fn handle_ping(&mut self, origin: ProbeOrigin, source: Ipv4Addr, is_error: bool) {
         match (origin, is_error) {
             _ if !is_reportable(source.into()) => {}
@@ -401,7 +406,7 @@ impl Ipv4Pass {
         }
     }
 
-    /// Takes in the answer to a route probe: the address that the guest sends from to the node, and
+    /// Handles the answer to a route probe: the address that the guest sends from to the node, and
     /// the one that it would send from by its default route.
     pub fn handle_route(&mut self, nonce: u16, near: Ipv4Addr, far: Ipv4Addr) {
         if self.route_probe == RouteProbe::Sent(nonce) && near == far && is_reportable(far.into()) {
@@ -413,7 +418,8 @@ impl Ipv4Pass {
     pub fn held(&self, observations: &Observations, windows: bool) -> Vec<Ipv4Addr> {
         let Some(style) = self.arp.answering_style() else { return Vec::new() };
         let mut held: Vec<Ipv4Addr> = self.arp.answered(style).collect();
-        // Windows gives nothing but ARP, so a lone answer has to do. It has no proxy ARP by default.
+        // Windows answers only ARP, so accept its answer if there is just one. It has no proxy ARP
+        // by default.
         let is_alone = held.len() == 1
             && self.rechecked
             && !self.arp.lossy

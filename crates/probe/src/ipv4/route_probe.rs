@@ -22,7 +22,7 @@ pub(super) enum RouteProbe {
 }
 
 impl RouteProbe {
-    /// Plans it where the broadcasts could cost more than the sweep that it needs.
+    /// Plans a route probe if the guests' broadcasts could cost more than the sweep that it needs.
     pub fn decide(&mut self, view: &InterfaceView) {
         if *self != Self::Undecided {
             return;
@@ -40,8 +40,8 @@ impl RouteProbe {
         matches!(self, Self::Planned | Self::Sent(_))
     }
 
-    /// Moves on, once the guest has had its say. `own` is an address that it has answered for.
-    /// Returns the frames to send, or none if it is over.
+    /// Call this once the barrier is done. `own` is an address that the guest has answered for.
+    /// Returns the frames to send, or none if the route probe is over.
     pub fn advance(
         &mut self,
         own: Option<Ipv4Addr>,

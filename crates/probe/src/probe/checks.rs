@@ -16,7 +16,7 @@ use crate::nic::NicProbe;
 use crate::segments::SegmentId;
 use crate::topology::{IfIndex, Network, Port};
 
-/// For how long a guest's own pass says something about it.
+/// For how long the result of a guest's pass may replace a conflict check on that guest.
 const PASS_LIFETIME: Time = Time::from_millis(500);
 /// Up to this many questions are written to a tap at once. More make a [`Batch`].
 const MAX_UNBATCHED: usize = 16;
@@ -108,7 +108,8 @@ impl Probe {
         }
         let mut report = check.report.clone();
         guest.claims.apply(&mut report, ipv6, now, &self.proxies);
-        // Only now, or the guest's answer to its ARP could pass for that of a clone.
+        // Check the port only after the conflict check. Otherwise the guest's answer to the port
+        // check's ARP could be mistaken for a clone's.
         if let Some(port) = check.port.as_mut().filter(|_| report.problem.is_none()) {
             let mut frames = Vec::new();
             let wake = port.advance(now, &mut frames);
@@ -129,7 +130,7 @@ impl Probe {
         self.question.watch.then_some(now)
     }
 
-    /// Shows an answer for an address to each guest that claims the address.
+    /// Passes a reply for an address to each guest that claims the address.
     pub(super) fn handle_reply(
         &mut self,
         link: IfIndex,

@@ -1,4 +1,4 @@
-//! The state machine that a driver runs: every guest asked about, and what they have in common.
+//! The state machine that a driver runs. It probes all guests of one search.
 
 mod checks;
 
@@ -46,7 +46,7 @@ pub struct Probe {
     guests: BTreeMap<Vmid, GuestProbe>,
     taps: BTreeMap<IfIndex, Vmid>,
     outbox: Outbox,
-    /// The addresses that have been checked for a conflict. An answer for any other is passed over.
+    /// The addresses that have been checked for a conflict. A reply for any other is ignored.
     claims: BTreeSet<IpAddr>,
     proxies: ProxyTests,
     /// The segments for which the driver has been asked for neighbours.
@@ -74,7 +74,7 @@ impl Probe {
         }
     }
 
-    /// Sets whom to ask. A guest that is as it was carries on undisturbed.
+    /// Sets the guests to probe. The probing of a guest that has not changed continues.
     pub fn set_targets(&mut self, targets: Vec<ProbeTarget>, snapshot: NodeSnapshot) {
         let segments = Segments::new(snapshot, &self.question.subnets);
         let earlier_segments = std::mem::replace(&mut self.segments, segments);
@@ -100,7 +100,7 @@ impl Probe {
         self.taps.keys().copied()
     }
 
-    /// The segments that a guest is asked on, and whose range nobody has named.
+    /// The segments of probed guests for which neither the user nor the node gives a subnet.
     fn unknown_ranges(&self) -> BTreeSet<SegmentId> {
         let asked = self.guests.values().filter(|guest| !guest.target.is_neighbour);
         let interfaces = asked.flat_map(|guest| &guest.nics).flat_map(|nic| &nic.interfaces);
@@ -108,8 +108,9 @@ impl Probe {
         segments.filter(|segment| self.segments[*segment].is_unknown()).collect()
     }
 
-    /// For each segment whose range nobody has named, the taps of the guests on it. Asking some of
-    /// them, as [`ProbeTarget::is_neighbour`], would show the range. A segment is given once for a world.
+    /// For each segment with no known subnet, the taps of the guests on it. Probing some of them,
+    /// as [`ProbeTarget::is_neighbour`], shows the subnet. Each segment is returned once for a
+    /// snapshot.
     pub fn take_wanted_neighbours(&mut self) -> Vec<Vec<IfIndex>> {
         let new = self.unknown_ranges().into_iter().filter(|it| self.has_neighbours.insert(*it));
         let taps = |segment: SegmentId| {
@@ -185,7 +186,7 @@ impl Probe {
         }
     }
 
-    /// The driver's socket has dropped frames, from who knows whom.
+    /// The driver's socket has dropped frames, which may have come from any link.
     pub fn handle_overflow(&mut self) {
         for guest in self.guests.values_mut() {
             if let Phase::Checking(check) = &mut guest.phase {
@@ -218,7 +219,8 @@ impl Probe {
         };
         match (direction, &frame.payload) {
             (FrameDirection::Incoming, _) => guest.handle(link, &frame, now, &mut self.segments),
-            // Two hosts of the segment in one /24. A stray address from inside a guest has no peer.
+            // Learn the subnet only from ARP between two hosts of one /24. A stray address that
+            // leaks from inside a guest has no such peer.
             (FrameDirection::Outgoing, Payload::Arp(arp))
                 if arp.sender != arp.target
                     && arp.sender.octets()[..3] == arp.target.octets()[..3] =>
@@ -275,7 +277,7 @@ impl Probe {
         None
     }
 
-    /// A guest's report: one in all, or one for each pass when watching.
+    /// The next report. Each guest gets one, or one for each pass when watching.
     pub fn poll_report(&mut self) -> Option<GuestReport> {
         self.reports.pop_front()
     }

@@ -48,7 +48,8 @@ pub struct Network {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
     pub link: IfIndex,
-    /// The device's own. A bridge keeps frames for it, where it would flood those for a made-up one.
+    /// The MAC of the device. Probes are sent from it, because a bridge floods replies to a made-up
+    /// MAC.
     pub mac: Mac,
     /// What the segment's frames carry on this device.
     pub tags: Tags,

@@ -64,7 +64,7 @@ impl<'a> Evidence<'a> {
         Some((ip, why))
     }
 
-    /// Why nothing could have answered, if that is known.
+    /// The reason why the guest could not have answered at all, if one is known.
     pub(super) fn blocking_problem(&self) -> Option<Problem> {
         let (id, mac) = (self.view.wire.id, self.view.wire.mac);
         Some(match (self.aborted, self.view.mismatch) {

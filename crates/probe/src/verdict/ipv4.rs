@@ -16,7 +16,7 @@ use crate::ranges::block_around;
 /// Evidence that an address is on one NIC rather than another. The weakest sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum NicEvidence {
-    /// Linux answers on every NIC for every address, so this is none.
+    /// Linux answers on every NIC for every address, so an answer alone proves nothing.
     Answered,
     InRange,
     Configured,
@@ -86,7 +86,8 @@ fn nic_evidence(Evidence { interface, view, .. }: &Evidence, ip: Ipv4Addr) -> Op
     })
 }
 
-/// The primary when nothing outside the guest names one, or the end of a sentence on why not.
+/// The primary as the guest's own traffic shows it, when no lease, config or caller names one. The
+/// error completes the sentence "net0 answers for A, B, ...".
 fn primary_from_behaviour(
     evidence: &Evidence,
     others: &[&Evidence],
@@ -153,7 +154,8 @@ fn no_address_problem(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv
             .fix("let it answer ping")
             .fix(SettingHint::Wait);
     }
-    // A single pass would hear a DHCP request only by chance, and so call one guest two things.
+    // A single pass hears a DHCP request only by chance. Ignore it there, so that the same guest
+    // does not get `no-lease` in one run and `silent` in the next.
     if view.observations.has_open_exchange()
         && (view.facts.is_watch || view.observations.lease.is_some())
     {

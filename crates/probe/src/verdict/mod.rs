@@ -1,4 +1,4 @@
-//! From what a guest answered to what is said about it.
+//! Turning what a guest answered into its report.
 
 mod evidence;
 mod ipv4;

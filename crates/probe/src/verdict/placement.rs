@@ -16,7 +16,7 @@ pub(super) enum AddressPlacement {
     Unknown,
 }
 
-/// A sign that an address is on an interface. The weakest sorts first.
+/// Evidence that an address is on one VLAN rather than another. The weakest sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum VlanEvidence {
     /// The interface, or the node on its segment, is in another subnet.

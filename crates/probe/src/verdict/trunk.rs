@@ -61,7 +61,7 @@ fn has_default_route(evidence: &Evidence) -> bool {
     evidence.view.facts.default_route == Some(evidence.view.id())
 }
 
-/// When no interface has an answer: the problem of the one that came nearest to it.
+/// When no interface has an answer: the problem of the interface that came closest to one.
 fn most_useful_problem(verdicts: &[(&Evidence, InterfaceVerdict)]) -> Problem {
     let problems = verdicts.iter().filter_map(|(evidence, verdict)| {
         let problem = match (evidence.view.vlan.filter(|_| !evidence.is_carried), &verdict.primary)

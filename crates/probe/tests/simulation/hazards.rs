@@ -155,7 +155,8 @@ proptest! {
 proptest! {
     #![proptest_config(config(30))]
 
-    /// The rubbish is real frames, cut short and with bytes changed, so that it gets deep.
+    /// The rubbish is real frames, cut short and with bytes changed, so that it gets far into the
+    /// parser.
     #[test]
     fn a_guest_that_sends_rubbish_causes_no_panic_and_no_wrong_address_for_another(seed: u64) {
         let own: IpAddr = "198.18.0.21".parse().unwrap();

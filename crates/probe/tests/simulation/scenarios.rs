@@ -53,7 +53,8 @@ fn fulfils(report: &GuestReport, expect: &ScenarioExpectation, ipv6: bool) -> bo
         && expect.says.iter().all(|words| message.contains(words))
 }
 
-/// No file, since a real kernel sends that ARP only for the first of two quick questions.
+/// This is not a scenario file, because a real kernel sends that ARP only for the first of two
+/// quick probes.
 #[test]
 fn a_guests_arp_for_its_dead_gateway_keeps_a_vip_from_passing_for_its_address() {
     let addresses = ["10.8.0.79/24", "198.18.0.52/24"].map(|net| net.parse().unwrap()).into();
