@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use pvelink_model::{Mac, Vmid};
 
-use super::Probe;
+use super::state::Probe;
 use crate::Time;
 use crate::conflict::{self, AddressReply, Batch, Claimant};
 use crate::frame::parse::Frame;

@@ -1,11 +1,12 @@
 //! The state machine that a driver runs. It probes all guests of one search.
 
 mod checks;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
-use pvelink_model::{GuestReport, ProblemCode, Question, Vmid};
+use pvelink_model::{GuestReport, ProblemCode, Question};
 
 use crate::conflict::{AddressReply, ProxyTests};
 use crate::frame::parse::{Frame, Payload};
@@ -16,6 +17,7 @@ use crate::segments::{SegmentId, Segments};
 use crate::snapshot::{NodeSnapshot, ProbeTarget, Wire};
 use crate::topology::{IfIndex, Network};
 use crate::{Outbox, RawFrame, Time};
+pub use state::Probe;
 
 /// Which way a frame was going, as the node sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,29 +33,6 @@ pub enum FrameDirection {
 pub struct Transmit {
     pub link: IfIndex,
     pub frames: Vec<RawFrame>,
-}
-
-/// Answers one [`Question`].
-///
-/// The driver loops: it hands in frames and counters, calls [`Self::advance`], sends all of
-/// [`Self::poll_transmit`], and takes [`Self::poll_report`]. If it sent nothing, it then sleeps
-/// until a frame comes or the time that `advance` returned.
-#[derive(Debug)]
-pub struct Probe {
-    question: Question,
-    rng: fastrand::Rng,
-    segments: Segments,
-    guests: BTreeMap<Vmid, GuestProbe>,
-    taps: BTreeMap<IfIndex, Vmid>,
-    outbox: Outbox,
-    /// The addresses that have been checked for a conflict. A reply for any other is ignored.
-    claims: BTreeSet<IpAddr>,
-    proxies: ProxyTests,
-    /// The segments for which the driver has been asked for neighbours.
-    has_neighbours: BTreeSet<SegmentId>,
-    /// The guest whose turn it is to send.
-    turn: Option<Vmid>,
-    reports: VecDeque<GuestReport>,
 }
 
 impl Probe {
