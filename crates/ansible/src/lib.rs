@@ -7,4 +7,4 @@
 pub mod awx;
 mod inventory;
 
-pub use inventory::{Host, Inventory, Variable};
+pub use inventory::{Inventory, InventoryHost, Variable};

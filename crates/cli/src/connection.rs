@@ -8,12 +8,12 @@ use pvelink_connect::ssh::{SshLogin, SshTarget};
 use pvelink_connect::{Environment, Flags, Settings, SettingsError};
 use pvelink_model::Subnet;
 
-use crate::error::{CommandError, Result};
+use crate::error::{CommandError, CommandResult};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connecting")]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Connection {
+pub struct ConnectionArgs {
     /// A node, or an alias from your SSH config [env: PVELINK_SSH]
     #[arg(long, global = true, value_name = "[USER@]HOST[:PORT]")]
     pub ssh: Option<SshTarget>,
@@ -43,7 +43,7 @@ pub struct Connection {
     pub subnet: Vec<Subnet>,
 }
 
-impl Connection {
+impl ConnectionArgs {
     /// `interactive` says whether a person may be asked for a password.
     pub fn flags(self, interactive: bool) -> Flags {
         let Self { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } = self;
@@ -61,7 +61,7 @@ impl Connection {
         }
     }
 
-    pub async fn settings(self, interactive: bool) -> Result<Settings> {
+    pub async fn settings(self, interactive: bool) -> CommandResult<Settings> {
         // Vault being away, or a damaged file, is not a mistake in the command.
         let settings =
             Settings::resolve(self.flags(interactive)).await.map_err(|error| match error {
@@ -74,7 +74,7 @@ impl Connection {
 }
 
 /// The administrator's own login. With none, the work is done here, if this [`is_node`].
-pub fn administrator(flags: &Flags) -> Result<Option<SshLogin>> {
+pub fn administrator(flags: &Flags) -> CommandResult<Option<SshLogin>> {
     let login = flags.administrator(&Environment::current(), is_restricted);
     login.map_err(CommandError::usage)
 }

@@ -5,20 +5,21 @@ use std::path::Path;
 
 use pvelink_cluster::doctor::{CheckResult, CheckStatus, run_checks};
 
-use crate::connection::Connection;
-use crate::error::{Outcome, Result};
-use crate::progress::Progress;
-use crate::{NODE_PROGRAM, terminal};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandResult, ExitOutcome};
+use crate::node_program::NODE_PROGRAM;
+use crate::progress::ProgressGuard;
+use crate::terminal;
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink doctor --profile ci")]
-pub struct Doctor;
+pub struct DoctorArgs;
 
-impl Doctor {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl DoctorArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         let flags = connection.flags(terminal::is_interactive());
-        let progress = Progress::still("checking...");
+        let progress = ProgressGuard::without_spinner("checking...");
         let findings = run_checks(flags, NODE_PROGRAM, Path::new(".")).await;
         drop(progress);
         let mut report = String::new();
@@ -31,12 +32,12 @@ impl Doctor {
             let _ = writeln!(
                 report,
                 "{mark:<4}  {topic}: {}",
-                terminal::laid_out(&terminal::worded(text.clone())).replace('\n', "\n      ")
+                terminal::indent_details(&terminal::worded(text.clone())).replace('\n', "\n      ")
             );
         }
         terminal::print(&report)?;
         match findings.iter().filter(|finding| finding.status == CheckStatus::Fail).count() {
-            0 => Ok(Outcome::Done),
+            0 => Ok(ExitOutcome::Done),
             failed => Err(format!("{failed} of {} checks failed", findings.len()).into()),
         }
     }

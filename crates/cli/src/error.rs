@@ -1,12 +1,12 @@
-//! How a command ends: with an [`Outcome`], or with a [`CommandError`].
+//! How a command ends: with an [`ExitOutcome`], or with a [`CommandError`].
 
 use pvelink_model::advice::{Hint, Message};
 
-pub type Result<T, E = CommandError> = std::result::Result<T, E>;
+pub type CommandResult<T> = Result<T, CommandError>;
 
 /// The exit status of a command that did not fail.
 #[derive(Clone, Copy)]
-pub enum Outcome {
+pub enum ExitOutcome {
     Done = 0,
     NoAddress = 3,
 }

@@ -9,10 +9,10 @@ use pvelink_model::property::is_on;
 use pvelink_model::text::{excerpt, listed, without_bom};
 use serde_json::Value;
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
-use crate::ip::Format;
-use crate::search::{Listing, Search, Wanted};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::ip::AddressFormat;
+use crate::search::{AddressScope, GuestListing, SearchArgs};
 use crate::terminal;
 
 const MAX_QUERY: u64 = 1 << 20;
@@ -25,37 +25,37 @@ const MAX_QUERY: u64 = 1 << 20;
     after_help = "Example:\n  data \"external\" \"addresses\" {\n    program = [\"pvelink\", \"external\"]\n    \
                         query   = { ssh = \"root@pve\", guests = \"200-208\", wait = \"2m\" }\n  }"
 )]
-pub struct External {}
+pub struct ExternalArgs {}
 
 /// The query is parsed as the command line that it stands for, so the two cannot drift apart.
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, color = clap::ColorChoice::Never)]
-struct Query {
+struct ExternalQuery {
     #[command(flatten)]
-    search: Search,
+    search: SearchArgs,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl External {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl ExternalArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         let mut text = Vec::new();
         if !io::stdin().is_terminal() {
             io::stdin().take(MAX_QUERY + 1).read_to_end(&mut text)?;
         }
-        let query = Query::read(&text, connection).map_err(CommandError::usage)?;
+        let query = ExternalQuery::read(&text, connection).map_err(CommandError::usage)?;
         // Terraform would never show a prompt.
         let listing =
-            Listing::open(query.connection, false, query.search.selector().vmids()).await?;
-        let found = query.search.among(&listing, Wanted::Primary).await?;
-        terminal::print(&Format::Map.render(&found, &listing))?;
-        Ok(found.explain())
+            GuestListing::open(query.connection, false, query.search.selector().vmids()).await?;
+        let found = query.search.run_on(&listing, AddressScope::Primary).await?;
+        terminal::print(&AddressFormat::Map.render(&found, &listing))?;
+        Ok(found.report_problems())
     }
 }
 
-impl Query {
+impl ExternalQuery {
     /// `connection` has the flags that came with the command. The query's keys replace them.
-    fn read(text: &[u8], connection: Connection) -> Result<Self, Message> {
+    fn read(text: &[u8], connection: ConnectionArgs) -> Result<Self, Message> {
         if text.len() as u64 > MAX_QUERY {
             return Err("the query is larger than 1 MiB".into());
         }
@@ -95,7 +95,7 @@ impl Query {
                 }
             };
             if option.is_positional() { &mut guests } else { &mut arguments }
-                .extend(words(option, value.trim())?);
+                .extend(to_arguments(option, value.trim())?);
         }
         let mut query = Self::try_parse_from([""; 0]).map_err(|error| error.to_string())?;
         query.connection = connection;
@@ -110,7 +110,7 @@ impl Query {
 }
 
 /// The command line's words for one key.
-fn words(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
+fn to_arguments(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
     let flag = option.get_long().map(|long| format!("--{long}")).unwrap_or_default();
     let is_off = ["false", "no", "off"].contains(&value.to_lowercase().as_str());
     let is_switch = !option.get_action().takes_values();

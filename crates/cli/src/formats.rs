@@ -12,11 +12,11 @@ use serde::Serialize;
 pub struct ListFormat {
     /// How to print them
     #[arg(long, value_enum, default_value = "table")]
-    format: Format,
+    format: TableOrJson,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum TableOrJson {
     Table,
     Json,
 }
@@ -30,8 +30,8 @@ impl ListFormat {
         table: fn(&[T]) -> String,
     ) -> String {
         match self.format {
-            Format::Table => table(items),
-            Format::Json => json(&BTreeMap::from([(name, items)])),
+            TableOrJson::Table => table(items),
+            TableOrJson::Json => json(&BTreeMap::from([(name, items)])),
         }
     }
 }

@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 
 use pvelink_model::text::excerpt;
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
-use crate::jump::JumpOption;
-use crate::selection::{self, Selection};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::jump::JumpArgs;
+use crate::selection::{self, SelectionArgs};
 use crate::{formats, terminal, variables};
 
 /// Print an Ansible inventory, as a static YAML file or as a script does
@@ -19,11 +19,11 @@ use crate::{formats, terminal, variables};
     selection::VARIABLES
 ))]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Inventory {
+pub struct InventoryArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
     #[command(flatten)]
-    jump: JumpOption,
+    jump: JumpArgs,
     /// Set ansible_user to each guest's cloud-init user, which beats -u [env: PVELINK_CLOUD_INIT_USER]
     #[arg(long)]
     cloud_init_user: bool,
@@ -45,8 +45,8 @@ pub fn command_line() -> Vec<OsString> {
     words
 }
 
-impl Inventory {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl InventoryArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         let jump = self.jump.get()?;
         let sets_users = self.cloud_init_user || variables::switch("PVELINK_CLOUD_INIT_USER")?;
         let (mut inventory, found, _) =
@@ -73,10 +73,10 @@ impl Inventory {
         // The variables have every warning.
         let is_script = self.list || self.host.is_some();
         if is_script && !io::stderr().is_terminal() {
-            return Ok(Outcome::Done);
+            return Ok(ExitOutcome::Done);
         }
         inventory.warnings().for_each(terminal::warn);
-        let outcome = found.explain();
-        Ok(if is_script { Outcome::Done } else { outcome })
+        let outcome = found.report_problems();
+        Ok(if is_script { ExitOutcome::Done } else { outcome })
     }
 }

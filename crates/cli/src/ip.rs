@@ -7,10 +7,10 @@ use pvelink_ansible::Inventory;
 use pvelink_model::text::listed;
 use pvelink_model::{Address, GuestReport, Vmid};
 
-use crate::connection::Connection;
-use crate::error::{Outcome, Result};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandResult, ExitOutcome};
 use crate::formats::{self, json};
-use crate::search::{Found, Listing, Search, Wanted};
+use crate::search::{AddressScope, GuestListing, SearchArgs, SearchResult};
 use crate::terminal;
 
 /// Show guests' addresses, and why a guest has none
@@ -20,39 +20,43 @@ use crate::terminal;
   pvelink ip 200-208 --wait --format map
   talosctl apply-config --insecure -f cp.yaml \\
     -n $(pvelink ip talos-cp-1 -q --wait-port 50000)")]
-pub struct Ip {
+pub struct IpArgs {
     #[command(flatten)]
-    search: Search,
+    search: SearchArgs,
     /// Print bare addresses, one a line
     #[arg(short, long, conflicts_with = "format")]
     quiet: bool,
     /// How to print them
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    format: AddressFormat,
 }
 
-impl Ip {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
-        self.search.warn_of_time_as_vmid();
-        let format = if self.quiet { Format::Bare } else { self.format };
+impl IpArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
+        self.search.warn_if_time_read_as_vmid();
+        let format = if self.quiet { AddressFormat::Bare } else { self.format };
         let (vmids, wanted) = match format {
-            Format::Table | Format::Json => (self.search.selector().vmids(), Wanted::All),
-            Format::Map | Format::Bare => (self.search.selector().vmids(), Wanted::Primary),
+            AddressFormat::Table | AddressFormat::Json => {
+                (self.search.selector().vmids(), AddressScope::All)
+            }
+            AddressFormat::Map | AddressFormat::Bare => {
+                (self.search.selector().vmids(), AddressScope::Primary)
+            }
             // A host name must be unique among all guests, selected or not.
-            Format::Hosts => (None, Wanted::Primary),
+            AddressFormat::Hosts => (None, AddressScope::Primary),
         };
-        let listing = Listing::open(connection, terminal::is_interactive(), vmids).await?;
-        let found = self.search.among(&listing, wanted).await?;
+        let listing = GuestListing::open(connection, terminal::is_interactive(), vmids).await?;
+        let found = self.search.run_on(&listing, wanted).await?;
         terminal::print(&format.render(&found, &listing))?;
         if found.reports.is_empty() && terminal::is_interactive() {
             terminal::note(&"No guest was found. Templates are left out.");
         }
-        Ok(found.explain())
+        Ok(found.report_problems())
     }
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Format {
+pub enum AddressFormat {
     /// For people
     #[default]
     Table,
@@ -66,8 +70,8 @@ pub enum Format {
     Bare,
 }
 
-impl Format {
-    pub fn render(self, found: &Found, listing: &Listing) -> String {
+impl AddressFormat {
+    pub fn render(self, found: &SearchResult, listing: &GuestListing) -> String {
         let answers =
             found.reports.iter().filter_map(|report| Some((report, report.address(found.ipv6)?)));
         match self {

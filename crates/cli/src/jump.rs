@@ -1,22 +1,22 @@
 //! The `--jump` of the commands that lead `ssh` to a guest.
 
-use pvelink_ssh::Jump;
+use pvelink_ssh::JumpChain;
 
-use crate::error::Result;
+use crate::error::CommandResult;
 use crate::variables;
 
 #[derive(clap::Args)]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct JumpOption {
+pub struct JumpArgs {
     /// An SSH host to pass on the way, a chain of them with commas, or none [env: PVELINK_JUMP]
     #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
-    jump: Option<Jump>,
+    jump: Option<JumpChain>,
 }
 
-impl JumpOption {
+impl JumpArgs {
     /// `none` takes back what the environment says.
-    pub fn get(self) -> Result<Option<Jump>> {
-        let jump = variables::or(self.jump, || variables::variable("PVELINK_JUMP"))?;
+    pub fn get(self) -> CommandResult<Option<JumpChain>> {
+        let jump = variables::flag_or(self.jump, || variables::variable("PVELINK_JUMP"))?;
         Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
     }
 }

@@ -11,6 +11,7 @@ mod ip;
 mod jump;
 mod manual;
 mod migrate;
+mod node_program;
 mod progress;
 mod provider;
 mod search;
@@ -25,15 +26,10 @@ mod wording;
 
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
-use pvelink_connect::NodeProgram;
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
-use crate::error::{Outcome, Result};
-
-const NODE_PROGRAM: NodeProgram = NodeProgram {
-    bytes: include_bytes!(concat!(env!("OUT_DIR"), "/node")),
-    sha256: env!("NODE_SHA256"),
-};
+use crate::error::{CommandResult, ExitOutcome};
+use crate::node_program::NODE_PROGRAM;
 
 /// From an empty Proxmox VE host to VMs that Terraform, SSH, Ansible and AWX can reach.
 #[derive(Parser)]
@@ -47,7 +43,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    connection: connection::Connection,
+    connection: connection::ConnectionArgs,
     /// Log to stderr; repeat for more [env: PVELINK_LOG=info|debug|trace]
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Logging")]
     verbose: u8,
@@ -55,25 +51,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Ip(ip::Ip),
-    Setup(setup::Setup),
-    Doctor(doctor::Doctor),
+    Ip(ip::IpArgs),
+    Setup(setup::SetupArgs),
+    Doctor(doctor::DoctorArgs),
     #[command(subcommand)]
-    Template(template::Template),
-    Snippet(snippet::Snippet),
+    Template(template::TemplateCommand),
+    Snippet(snippet::SnippetArgs),
     #[command(subcommand)]
-    Provider(provider::Provider),
-    External(external::External),
-    Ssh(ssh::Ssh),
-    SshConfig(ssh::SshConfig),
-    SshProxy(ssh::SshProxy),
-    SshTunnel(ssh::SshTunnel),
-    SshHostKey(ssh::SshHostKey),
-    Inventory(inventory::Inventory),
+    Provider(provider::ProviderCommand),
+    External(external::ExternalArgs),
+    Ssh(ssh::SshArgs),
+    SshConfig(ssh::SshConfigArgs),
+    SshProxy(ssh::SshProxyArgs),
+    SshTunnel(ssh::SshTunnelArgs),
+    SshHostKey(ssh::SshHostKeyArgs),
+    Inventory(inventory::InventoryArgs),
     #[command(subcommand)]
-    Awx(awx::Awx),
-    Completions(manual::Completions),
-    Man(manual::Man),
+    Awx(awx::AwxCommand),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// musl's own allocator is several times slower.
@@ -86,7 +82,7 @@ fn main() -> ExitCode {
     let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;
     let cli = (!is_provider).then(|| {
         Cli::try_parse_from(inventory::command_line())
-            .unwrap_or_else(|error| terminal::refuse(&error))
+            .unwrap_or_else(|error| terminal::exit_with_clap_error(&error))
     });
     terminal::start_log(cli.as_ref().map_or(0, |cli| cli.verbose));
     match run(cli) {
@@ -100,12 +96,12 @@ fn main() -> ExitCode {
 }
 
 /// With no command line, it is the Terraform provider.
-fn run(cli: Option<Cli>) -> Result<Outcome> {
+fn run(cli: Option<Cli>) -> CommandResult<ExitOutcome> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let Some(Cli { command, connection, .. }) = cli else {
             pvelink_provider::plugin(NODE_PROGRAM).serve().await?;
-            return Ok(Outcome::Done);
+            return Ok(ExitOutcome::Done);
         };
         match command {
             Command::Ip(ip) => ip.run(connection).await,
@@ -122,8 +118,8 @@ fn run(cli: Option<Cli>) -> Result<Outcome> {
             Command::Template(template) => template.run(connection).await,
             Command::Snippet(snippet) => snippet.run(connection).await,
             Command::Provider(provider) => provider.run().await,
-            Command::Completions(completions) => completions.run(),
-            Command::Man(man) => man.run(),
+            Command::Completions(completions) => completions.run(Cli::command()),
+            Command::Man(man) => man.run(Cli::command()),
         }
     });
     // A name lookup that nobody waits for any more must not hold up the exit.

@@ -2,47 +2,47 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 
-use crate::error::{CommandError, Outcome, Result};
-use crate::{Cli, terminal};
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::terminal;
 
 /// Print a shell's completions for pvelink
 #[derive(Args)]
 #[command(after_help = "Example:\n  source <(pvelink completions bash)")]
-pub struct Completions {
+pub struct CompletionsArgs {
     shell: Shell,
 }
 
-impl Completions {
-    pub fn run(self) -> Result<Outcome> {
+impl CompletionsArgs {
+    pub fn run(self, mut cli: clap::Command) -> CommandResult<ExitOutcome> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "pvelink", &mut script);
+        clap_complete::generate(self.shell, &mut cli, "pvelink", &mut script);
         terminal::print(&String::from_utf8_lossy(&script))?;
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 }
 
 /// Write a manual page for each command
 #[derive(Args)]
 #[command(after_help = "Example:\n  pvelink man ~/.local/share/man/man1")]
-pub struct Man {
+pub struct ManArgs {
     /// Where to put them
     folder: PathBuf,
 }
 
-impl Man {
-    pub fn run(self) -> Result<Outcome> {
+impl ManArgs {
+    pub fn run(self, cli: clap::Command) -> CommandResult<ExitOutcome> {
         let Self { folder } = self;
         std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(cli, &folder))
             .map_err(|error| {
                 CommandError::new(
                     format!("{}: {error}", folder.display()),
                     "name a folder that you can write",
                 )
             })?;
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 }

@@ -8,15 +8,15 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::quoted;
 use pvelink_provider::telmate::migrate::{Direction, Migration, Request};
 
-use crate::error::{Outcome, Result};
-use crate::progress::{self, Progress};
+use crate::error::{CommandResult, ExitOutcome};
+use crate::progress::{self, ProgressGuard};
 use crate::terminal;
 
 /// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pvelink provider migrate --dry-run\n  \
                   pvelink provider migrate infra -- -var-file=prod.tfvars\n  pvelink provider migrate --back")]
-pub struct Migrate {
+pub struct MigrateArgs {
     /// The folder in which you run terraform or tofu
     #[arg(default_value = ".")]
     folder: PathBuf,
@@ -34,8 +34,8 @@ pub struct Migrate {
     plan: Vec<OsString>,
 }
 
-impl Migrate {
-    pub fn run(self) -> Result<Outcome> {
+impl MigrateArgs {
+    pub fn run(self) -> CommandResult<ExitOutcome> {
         let direction = if self.back { Direction::Back } else { Direction::Over };
         let request = Request {
             folder: self.folder.clone(),
@@ -45,20 +45,21 @@ impl Migrate {
             environment: Environment::current(),
             is_dry_run: self.dry_run,
         };
-        let progress = Progress::start("checking the project");
+        let progress = ProgressGuard::start("checking the project");
         let migration = Migration::check(request)?;
         migration.warnings.iter().cloned().for_each(terminal::warn);
-        let say = |line: &str| terminal::print(&format!("{}\n", terminal::laid_out(line)));
+        let print_line =
+            |line: &str| terminal::print(&format!("{}\n", terminal::indent_details(line)));
         if migration.steps.is_empty() {
-            say(&format!("the project already uses {}", direction.to()))?;
+            print_line(&format!("the project already uses {}", direction.to()))?;
         }
         if self.dry_run {
-            migration.steps.iter().try_for_each(|step| say(&step.to_string()))?;
-            return Ok(Outcome::Done);
+            migration.steps.iter().try_for_each(|step| print_line(&step.to_string()))?;
+            return Ok(ExitOutcome::Done);
         }
         progress::step("moving the project", None);
         for step in &migration.steps {
-            say(&step.to_string())?;
+            print_line(&step.to_string())?;
             migration.take(step).map_err(|error| {
                 let Message { text, hint } = error.into();
                 let hint =
@@ -71,11 +72,15 @@ impl Migrate {
         }
         drop(progress);
         // Neither tool heeds NO_COLOR, or sees that it writes to a pipe.
-        let no_colour = (!terminal::takes_colour()).then(|| "-no-color".into());
+        let no_colour = (!terminal::allows_colour()).then(|| "-no-color".into());
         let arguments: Vec<_> = no_colour.into_iter().chain(self.plan.clone()).collect();
-        let plan = migration.show_plan(&arguments, terminal::is_interactive(), terminal::show);
+        let plan = migration.show_plan(
+            &arguments,
+            terminal::is_interactive(),
+            terminal::run_to_completion,
+        );
         if !self.back {
-            say(&format!("the way back: {}", self.way_back()))?;
+            print_line(&format!("the way back: {}", self.undo_command()))?;
         }
         if plan? {
             terminal::warn(Message::new(
@@ -83,10 +88,10 @@ impl Migrate {
                 "read it before you apply",
             ));
         }
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 
-    fn way_back(&self) -> String {
+    fn undo_command(&self) -> String {
         let word = |path: &PathBuf| format!(" {}", quoted(&path.to_string_lossy()));
         let tool = self.tool.iter().map(|tool| format!(" --tool{}", word(tool)));
         let folder = (self.folder.as_os_str() != ".").then(|| word(&self.folder));

@@ -10,48 +10,48 @@ use pvelink_model::text::printable;
 const TICK: Duration = Duration::from_millis(120);
 const SLOW: Duration = Duration::from_secs(1);
 
-static LINE: Mutex<Option<Line>> = Mutex::new(None);
+static LINE: Mutex<Option<ProgressLine>> = Mutex::new(None);
 
 #[derive(Clone)]
-enum Line {
-    Still(&'static str),
-    Moving(ProgressBar),
+enum ProgressLine {
+    Static(&'static str),
+    Spinner(ProgressBar),
 }
 
-fn line() -> MutexGuard<'static, Option<Line>> {
+fn line() -> MutexGuard<'static, Option<ProgressLine>> {
     LINE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Holds the line, and clears it when dropped. There is one at a time.
 #[must_use]
-pub struct Progress(());
+pub struct ProgressGuard(());
 
-impl Progress {
+impl ProgressGuard {
     pub fn start(what: &str) -> Self {
-        Self::hold(|| {
+        Self::begin(|| {
             let bar = ProgressBar::new_spinner().with_style(style(None));
             bar.set_message(printable(what));
             bar.enable_steady_tick(TICK);
-            Line::Moving(bar)
+            ProgressLine::Spinner(bar)
         })
     }
 
     /// For work during which `ssh` or `sudo` may ask something. A spinner would wipe their prompt,
     /// whereas `what` is drawn once, for the prompt to cover, and so must be short.
-    pub fn still(what: &'static str) -> Self {
-        Self::hold(|| {
+    pub fn without_spinner(what: &'static str) -> Self {
+        Self::begin(|| {
             draw(what);
-            Line::Still(what)
+            ProgressLine::Static(what)
         })
     }
 
-    fn hold(show: impl FnOnce() -> Line) -> Self {
+    fn begin(show: impl FnOnce() -> ProgressLine) -> Self {
         *line() = (!ProgressDrawTarget::stderr().is_hidden()).then(show);
         Self(())
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressGuard {
     fn drop(&mut self) {
         clear();
     }
@@ -59,14 +59,14 @@ impl Drop for Progress {
 
 pub fn clear() {
     match line().take() {
-        Some(Line::Still(_)) => draw(""),
-        Some(Line::Moving(bar)) => bar.finish_and_clear(),
+        Some(ProgressLine::Static(_)) => draw(""),
+        Some(ProgressLine::Spinner(bar)) => bar.finish_and_clear(),
         None => {}
     }
 }
 
 pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
-    let _progress = Progress::start(what);
+    let _progress = ProgressGuard::start(what);
     work.await
 }
 
@@ -85,7 +85,7 @@ fn draw(text: &str) {
 }
 
 fn bar() -> Option<ProgressBar> {
-    if let Some(Line::Moving(bar)) = &*line() { Some(bar.clone()) } else { None }
+    if let Some(ProgressLine::Spinner(bar)) = &*line() { Some(bar.clone()) } else { None }
 }
 
 fn style(bytes: Option<u64>) -> ProgressStyle {
@@ -106,7 +106,7 @@ pub fn step(what: &str, bytes: Option<u64>) {
 }
 
 /// Other words for the same step.
-pub fn say(what: &str) {
+pub fn set_message(what: &str) {
     bar().inspect(|bar| bar.set_message(printable(what)));
 }
 
@@ -115,16 +115,16 @@ pub fn advance(bytes: u64) {
 }
 
 /// Takes the line away while something else is written or asked.
-pub fn aside<T>(write: impl FnOnce() -> T) -> T {
+pub fn suspend<T>(write: impl FnOnce() -> T) -> T {
     let shown = line().clone();
     match shown {
-        Some(Line::Still(what)) => {
+        Some(ProgressLine::Static(what)) => {
             draw("");
             let result = write();
             draw(what);
             result
         }
-        Some(Line::Moving(bar)) => bar.suspend(write),
+        Some(ProgressLine::Spinner(bar)) => bar.suspend(write),
         None => write(),
     }
 }

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_provider::install::{Installation, Platform, Release};
 
-use crate::error::{Outcome, Result};
-use crate::progress::Progress;
+use crate::error::{CommandResult, ExitOutcome};
+use crate::progress::ProgressGuard;
 use crate::terminal;
 
 /// Manage the Terraform and OpenTofu provider pvelink/proxmox
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  pvelink provider install")]
-pub enum Provider {
-    Install(Install),
-    Migrate(crate::migrate::Migrate),
+pub enum ProviderCommand {
+    Install(InstallArgs),
+    Migrate(crate::migrate::MigrateArgs),
 }
 
 /// Let `terraform init` and `tofu init` find pvelink/proxmox, with no registry
@@ -23,7 +23,7 @@ pub enum Provider {
     after_help = "Examples:\n  pvelink provider install\n  pvelink provider install --project\n  \
                   pvelink provider install --project infra \\\n    --platform linux_amd64 --from ~/Downloads"
 )]
-pub struct Install {
+pub struct InstallArgs {
     /// Copy the program into a project, to commit for CI, in place of installing it for you
     #[arg(long, value_name = "FOLDER", num_args = 0..=1, default_missing_value = ".")]
     project: Option<PathBuf>,
@@ -38,14 +38,14 @@ pub struct Install {
     dry_run: bool,
 }
 
-impl Provider {
-    pub async fn run(self) -> Result<Outcome> {
-        let Install { project, platform, from, dry_run } = match self {
+impl ProviderCommand {
+    pub async fn run(self) -> CommandResult<ExitOutcome> {
+        let InstallArgs { project, platform, from, dry_run } = match self {
             Self::Install(install) => install,
             Self::Migrate(migrate) => return migrate.run(),
         };
         let (program, environment) = (std::env::current_exe()?, Environment::current());
-        let _progress = Progress::start("installing the provider");
+        let _progress = ProgressGuard::start("installing the provider");
         let installation = match project {
             Some(project) => {
                 Installation::for_project(
@@ -70,6 +70,6 @@ impl Provider {
             terminal::print(&format!("installed pvelink/proxmox in {root}\n"))?;
         }
         installation.warnings.iter().cloned().for_each(terminal::warn);
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 }

@@ -12,14 +12,15 @@ use pvelink_model::{
     PoolName, ProblemCode, Question, Selector, Vmid,
 };
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::node_program::NODE_PROGRAM;
 use crate::progress;
-use crate::{NODE_PROGRAM, terminal, variables, wording};
+use crate::{terminal, variables, wording};
 
 /// Which guests, and what counts as an address.
 #[derive(clap::Args)]
-pub struct Search {
+pub struct SearchArgs {
     /// A vmid, a range (200-208), a name or a glob ('web-*'); by default, every guest
     #[arg(value_name = "GUEST", value_delimiter = ',', value_parser = guest)]
     pub guests: Vec<GuestPattern>,
@@ -30,7 +31,7 @@ pub struct Search {
     #[arg(long)]
     pub pool: Option<PoolName>,
     #[command(flatten)]
-    pub rules: Rules,
+    pub rules: AddressRules,
 }
 
 /// `setup` takes a login as its argument, so people try that here too.
@@ -48,7 +49,7 @@ fn guest(text: &str) -> Result<GuestPattern, String> {
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Rules {
+pub struct AddressRules {
     /// The NIC whose address is wanted; by default, the lowest that is connected
     #[arg(long, value_name = "netN")]
     pub nic: Option<NicId>,
@@ -77,13 +78,13 @@ pub struct Rules {
 
 /// Which of a guest's addresses a command uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wanted {
+pub enum AddressScope {
     Primary,
     All,
 }
 
 /// What a search found.
-pub struct Found {
+pub struct SearchResult {
     pub reports: Vec<GuestReport>,
     pub ipv6: bool,
     /// Whether the guests were named or waited for, so that each must have an address.
@@ -92,19 +93,19 @@ pub struct Found {
 }
 
 /// A cluster that has answered, and its guests.
-pub struct Listing {
+pub struct GuestListing {
     pub settings: Settings,
     pub sources: Sources,
     listed: Vec<(Guest, GuestStatus)>,
 }
 
-impl Listing {
+impl GuestListing {
     /// Lists all guests, or at least those of `vmids`.
     pub async fn open(
-        connection: Connection,
+        connection: ConnectionArgs,
         interactive: bool,
         vmids: Option<Vec<Vmid>>,
-    ) -> Result<Self> {
+    ) -> CommandResult<Self> {
         let settings = connection.settings(interactive).await?;
         let sources = Sources::open(&settings, NODE_PROGRAM).await?;
         Ok(Self { listed: sources.list(vmids).await?, settings, sources })
@@ -114,9 +115,9 @@ impl Listing {
         self.listed.iter().map(|(guest, _)| guest.clone()).collect()
     }
 
-    pub async fn find(&self, request: &FindRequest) -> Result<Found> {
+    pub async fn find(&self, request: &FindRequest) -> CommandResult<SearchResult> {
         let FindRequest { selector, question, wait, .. } = request;
-        let mut waiting = wait.map(|_| Waiting::default());
+        let mut waiting = wait.map(|_| WaitProgress::default());
         let progress =
             |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
         let search = addresses::find_among(&self.sources, request, self.listed.clone(), progress);
@@ -131,7 +132,7 @@ impl Listing {
                 for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
                     problem.fold_hint(wording::flag);
                 }
-                Ok(Found { reports, ipv6: question.ipv6, required, waited: *wait })
+                Ok(SearchResult { reports, ipv6: question.ipv6, required, waited: *wait })
             }
             Err(addresses::FindError::Select(error)) => {
                 let mut message = Message::from(error);
@@ -147,9 +148,9 @@ impl Listing {
     }
 }
 
-impl Rules {
+impl AddressRules {
     /// The command line's words for these rules.
-    pub fn options(&self) -> Vec<String> {
+    pub fn to_flags(&self) -> Vec<String> {
         let Self { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
             self;
         let switches = [
@@ -168,19 +169,27 @@ impl Rules {
     }
 }
 
-impl Search {
+impl SearchArgs {
     pub fn selector(&self) -> Selector {
         Selector { patterns: self.guests.clone(), tags: self.tag.clone(), pool: self.pool.clone() }
     }
 
-    pub fn warn_of_time_as_vmid(&self) {
-        warn_of_time_as_vmid(self.guests.iter().map(GuestPattern::as_str));
+    pub fn warn_if_time_read_as_vmid(&self) {
+        warn_if_time_read_as_vmid(self.guests.iter().map(GuestPattern::as_str));
     }
 
-    pub fn request(self, settings: &Settings, wanted: Wanted) -> Result<FindRequest> {
+    pub fn request(self, settings: &Settings, wanted: AddressScope) -> CommandResult<FindRequest> {
         let selector = self.selector();
-        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
-            self.rules;
+        let AddressRules {
+            nic,
+            wait,
+            wait_port,
+            ipv6,
+            strict,
+            unverified,
+            known,
+            no_conflict_check,
+        } = self.rules;
         let wait = wait.or(wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
         let question = Question {
             nic,
@@ -190,13 +199,17 @@ impl Search {
             port: wait_port,
             skip_conflict_check: no_conflict_check
                 || variables::switch("PVELINK_NO_CONFLICT_CHECK")?,
-            primary_only: wanted == Wanted::Primary,
+            primary_only: wanted == AddressScope::Primary,
             ..Question::default()
         };
         Ok(FindRequest { selector, question, wait, strict, unverified, ..FindRequest::default() })
     }
 
-    pub async fn among(self, listing: &Listing, wanted: Wanted) -> Result<Found> {
+    pub async fn run_on(
+        self,
+        listing: &GuestListing,
+        wanted: AddressScope,
+    ) -> CommandResult<SearchResult> {
         listing.find(&self.request(&listing.settings, wanted)?).await
     }
 }
@@ -209,7 +222,7 @@ fn hint_for_time(guests: &[GuestPattern]) -> Option<Hint> {
 }
 
 /// In `--wait 120`, the number is taken for a vmid. That may be what was meant, so it is no error.
-pub fn warn_of_time_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) {
+pub fn warn_if_time_read_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) {
     let mut words = std::env::args_os().skip_while(|word| word != "--wait");
     let Some(next) = words.nth(1) else { return };
     let vmid = guests.into_iter().find(|guest| next == *guest && guest.parse::<Vmid>().is_ok());
@@ -223,22 +236,22 @@ pub fn warn_of_time_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) {
 
 /// What is shown during a wait.
 #[derive(Default)]
-struct Waiting {
-    lost_nodes: BTreeSet<NodeName>,
+struct WaitProgress {
+    unreachable_nodes: BTreeSet<NodeName>,
 }
 
-impl Waiting {
+impl WaitProgress {
     fn show(&mut self, reports: &[GuestReport]) {
         let missing =
             reports.iter().filter_map(|report| Some((&report.guest, report.problem.as_ref()?)));
-        progress::say(&format!(
+        progress::set_message(&format!(
             "waiting for {}",
             listed(missing.clone().take(12).map(|(guest, _)| guest.vmid))
         ));
         for (guest, problem) in
             missing.filter(|(_, problem)| problem.code == ProblemCode::NodeUnreachable)
         {
-            if self.lost_nodes.insert(guest.node.clone()) {
+            if self.unreachable_nodes.insert(guest.node.clone()) {
                 let warning = format!(
                     "still trying to reach {}\n  {}",
                     guest.node,
@@ -250,9 +263,9 @@ impl Waiting {
     }
 }
 
-impl Found {
+impl SearchResult {
     /// Says on stderr why each guest has no address.
-    pub fn explain(&self) -> Outcome {
+    pub fn report_problems(&self) -> ExitOutcome {
         for (mac, vmids) in addresses::shared_macs(&self.reports) {
             terminal::warn(format!(
                 "guests {} share the MAC {mac}, so their traffic gets mixed up; give each its own",
@@ -273,7 +286,7 @@ impl Found {
             ));
         }
         let after = self.waited.map(|time| format!(" after {}", humantime::format_duration(time)));
-        let (after, mut outcome) = (after.unwrap_or_default(), Outcome::Done);
+        let (after, mut outcome) = (after.unwrap_or_default(), ExitOutcome::Done);
         for cause in addresses::group_problems(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
             let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
@@ -282,7 +295,7 @@ impl Found {
             let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
             if self.required {
                 terminal::error(text);
-                outcome = Outcome::NoAddress;
+                outcome = ExitOutcome::NoAddress;
             } else if code != ProblemCode::Stopped {
                 terminal::warn(text);
             }

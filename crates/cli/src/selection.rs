@@ -4,41 +4,41 @@
 use pvelink_ansible::Inventory;
 use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Result};
-use crate::search::{Found, Listing, Rules, Search, Wanted};
-use crate::variables::{list, or, read, switch, variable};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult};
+use crate::search::{AddressRules, AddressScope, GuestListing, SearchArgs, SearchResult};
+use crate::variables::{flag_or, list, read, switch, variable};
 
 pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
     PVELINK_TAG, PVELINK_POOL, PVELINK_NIC, PVELINK_WAIT, PVELINK_WAIT_PORT, PVELINK_IPV6, \
     PVELINK_STRICT, PVELINK_UNVERIFIED, PVELINK_KNOWN.";
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct SelectionArgs {
     #[command(flatten)]
-    search: Search,
+    search: SearchArgs,
 }
 
-impl Selection {
+impl SelectionArgs {
     pub async fn inventory(
         self,
-        connection: Connection,
+        connection: ConnectionArgs,
         interactive: bool,
-    ) -> Result<(Inventory, Found, Listing)> {
-        self.search.warn_of_time_as_vmid();
+    ) -> CommandResult<(Inventory, SearchResult, GuestListing)> {
+        self.search.warn_if_time_read_as_vmid();
         let search = self.with_environment()?;
-        let listing = Listing::open(connection, interactive, None).await?;
-        let mut found = search.among(&listing, Wanted::Primary).await?;
+        let listing = GuestListing::open(connection, interactive, None).await?;
+        let mut found = search.run_on(&listing, AddressScope::Primary).await?;
         listing.sources.describe(&mut found.reports).await?;
         Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found, listing))
     }
 
     /// Which guests it chooses, in words that are the same whenever the selectors are.
-    pub fn describe(&self) -> Result<String> {
-        let Search { guests, tag, pool, .. } = &self.search;
+    pub fn describe(&self) -> CommandResult<String> {
+        let SearchArgs { guests, tag, pool, .. } = &self.search;
         let (guests, tags) =
             (list("PVELINK_GUESTS", guests.clone())?, list("PVELINK_TAG", tag.clone())?);
-        let pool = or(pool.clone(), || variable("PVELINK_POOL"))?;
+        let pool = flag_or(pool.clone(), || variable("PVELINK_POOL"))?;
         let guests = guests.iter().map(|guest| guest.as_str().to_owned());
         let mut words: Vec<_> = guests.chain(tags.iter().map(|tag| format!("tag={tag}"))).collect();
         words.extend(pool.map(|pool| format!("pool={pool}")));
@@ -46,10 +46,18 @@ impl Selection {
         Ok(words.join(" "))
     }
 
-    fn with_environment(self) -> Result<Search> {
-        let Search { guests, tag, pool, rules } = self.search;
-        let Rules { nic, wait, wait_port, ipv6, strict, unverified, known, no_conflict_check } =
-            rules;
+    fn with_environment(self) -> CommandResult<SearchArgs> {
+        let SearchArgs { guests, tag, pool, rules } = self.search;
+        let AddressRules {
+            nic,
+            wait,
+            wait_port,
+            ipv6,
+            strict,
+            unverified,
+            known,
+            no_conflict_check,
+        } = rules;
         let narrowing = [
             ("PVELINK_GUESTS", guests.is_empty()),
             ("PVELINK_TAG", tag.is_empty()),
@@ -79,20 +87,20 @@ impl Selection {
             _ => parse_wait(text).map(Some),
         };
         let port = || Ok(variable::<std::num::NonZeroU16>("PVELINK_WAIT_PORT")?.map(u16::from));
-        let rules = Rules {
-            nic: or(nic, || variable("PVELINK_NIC"))?,
-            wait: or(wait, || Ok(read("PVELINK_WAIT", time)?.flatten()))?,
-            wait_port: or(wait_port, port)?,
+        let rules = AddressRules {
+            nic: flag_or(nic, || variable("PVELINK_NIC"))?,
+            wait: flag_or(wait, || Ok(read("PVELINK_WAIT", time)?.flatten()))?,
+            wait_port: flag_or(wait_port, port)?,
             ipv6: ipv6 || switch("PVELINK_IPV6")?,
             strict,
             unverified,
             known: list("PVELINK_KNOWN", known)?,
             no_conflict_check,
         };
-        Ok(Search {
+        Ok(SearchArgs {
             guests: list("PVELINK_GUESTS", guests)?,
             tag: list("PVELINK_TAG", tag)?,
-            pool: or(pool, || variable("PVELINK_POOL"))?,
+            pool: flag_or(pool, || variable("PVELINK_POOL"))?,
             rules,
         })
     }

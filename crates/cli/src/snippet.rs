@@ -9,28 +9,29 @@ use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetName};
 use pvelink_model::text::listed;
 use pvelink_model::{Invalid, NodeName, Owner, StorageId};
 
-use crate::connection::{self, Connection};
-use crate::error::{CommandError, Outcome, Result};
+use crate::connection::{self, ConnectionArgs};
+use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::formats::ListFormat;
-use crate::progress::{Progress, during};
-use crate::{NODE_PROGRAM, formats, terminal};
+use crate::node_program::NODE_PROGRAM;
+use crate::progress::{ProgressGuard, during};
+use crate::{formats, terminal};
 
 /// Put cloud-init snippets on the nodes, list them and remove them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink snippet put vendor.yml")]
-pub struct Snippet {
+pub struct SnippetArgs {
     #[command(subcommand)]
-    command: Command,
+    command: SnippetCommand,
     /// Use your own SSH login to the node of --ssh, in place of the key that setup made
     #[arg(long, global = true)]
     as_admin: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
-    Put(Put),
-    List(List),
-    Rm(Rm),
+enum SnippetCommand {
+    Put(PutArgs),
+    List(ListArgs),
+    Rm(RmArgs),
 }
 
 /// Write a snippet on every node that has the storage, and print its id for cicustom
@@ -38,14 +39,14 @@ enum Command {
 #[command(
     after_help = "Examples:\n  pvelink snippet put vendor.yml\n  ./make-config | pvelink snippet put - --name web.yml --storage nas"
 )]
-struct Put {
+struct PutArgs {
     /// The file, or - for standard input
     file: PathBuf,
     /// Its name on the storage [default: that of the file]
     #[arg(long)]
     name: Option<SnippetName>,
     #[command(flatten)]
-    place: Place,
+    location: SnippetLocation,
     /// With an administrator's login: replace a file that someone else wrote
     #[arg(long)]
     overwrite: bool,
@@ -57,7 +58,7 @@ struct Put {
 /// List your snippets, where they are and which guests use them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink snippet list --format json")]
-struct List {
+struct ListArgs {
     /// Only those on this storage
     #[arg(long)]
     storage: Option<StorageId>,
@@ -68,15 +69,15 @@ struct List {
 /// Remove a snippet, unless a guest uses it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink snippet rm local:snippets/vendor.yml")]
-struct Rm {
+struct RmArgs {
     /// Its id, or its name on --storage
     snippet: String,
     #[command(flatten)]
-    place: Place,
+    location: SnippetLocation,
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct SnippetLocation {
     /// A storage that takes snippets
     #[arg(long, default_value = "local")]
     storage: StorageId,
@@ -88,18 +89,18 @@ struct Place {
     dry_run: bool,
 }
 
-impl Snippet {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl SnippetArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         // Each command checks its input before it awaits this.
         let log_in = Box::pin(log_in(connection, self.as_admin));
         match self.command {
-            Command::Put(put) => {
+            SnippetCommand::Put(put) => {
                 let put = put.request()?;
                 let done = during("writing the snippet", log_in.await?.put(&put)).await?;
                 report(&done, &put.id, ["Wrote", "Would write", "is up to date"], put.dry_run);
                 terminal::print(&format!("{}\n", put.id))?;
             }
-            Command::Rm(rm) => {
+            SnippetCommand::Rm(rm) => {
                 let remove = rm.request().map_err(CommandError::usage)?;
                 let done = during("removing the snippet", log_in.await?.remove(&remove)).await?;
                 report(
@@ -109,20 +110,26 @@ impl Snippet {
                     remove.dry_run,
                 );
             }
-            Command::List(List { storage, format }) => {
+            SnippetCommand::List(ListArgs { storage, format }) => {
                 let (found, warnings) =
                     during("asking the nodes", log_in.await?.list(storage.as_ref())).await?;
                 warnings.iter().cloned().for_each(terminal::warn);
                 terminal::print(&format.render("snippets", &found, table))?;
             }
         }
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 }
 
-impl Put {
-    fn request(self) -> Result<snippet::PutSnippet> {
-        let Self { file, name, place: Place { storage, nodes, dry_run }, overwrite, owner } = self;
+impl PutArgs {
+    fn request(self) -> CommandResult<snippet::PutSnippet> {
+        let Self {
+            file,
+            name,
+            location: SnippetLocation { storage, nodes, dry_run },
+            overwrite,
+            owner,
+        } = self;
         let is_piped = file == Path::new("-");
         let label = if is_piped { "standard input".into() } else { file.to_string_lossy() };
         let Some(name) = name.or_else(|| file.file_name()?.to_str()?.parse().ok()) else {
@@ -154,9 +161,9 @@ impl Put {
     }
 }
 
-impl Rm {
+impl RmArgs {
     fn request(self) -> Result<snippet::RemoveSnippet, Invalid> {
-        let Self { snippet, place: Place { storage, nodes, dry_run } } = self;
+        let Self { snippet, location: SnippetLocation { storage, nodes, dry_run } } = self;
         let id = if snippet.contains(':') {
             snippet.parse()?
         } else {
@@ -166,9 +173,9 @@ impl Rm {
     }
 }
 
-async fn log_in(connection: Connection, as_admin: bool) -> Result<Snippets> {
+async fn log_in(connection: ConnectionArgs, as_admin: bool) -> CommandResult<Snippets> {
     let interactive = terminal::is_interactive();
-    let _progress = Progress::still("logging in");
+    let _progress = ProgressGuard::without_spinner("logging in");
     if as_admin {
         let login = connection::administrator(&connection.flags(interactive))?;
         if login.is_none() && !connection::is_node() {
@@ -183,7 +190,7 @@ async fn log_in(connection: Connection, as_admin: bool) -> Result<Snippets> {
     }
 }
 
-pub async fn open(settings: &Settings) -> Result<Snippets> {
+pub async fn open(settings: &Settings) -> CommandResult<Snippets> {
     if !settings.has_node() {
         return Err(snippet::SnippetError::NoLogin.into());
     }
@@ -197,11 +204,11 @@ fn report(
     dry_run: bool,
 ) {
     done.warnings.iter().cloned().for_each(terminal::warn);
-    let place = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
+    let location = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
     terminal::note(&if done.changed.is_empty() {
         format!("Nothing to change: {id} {unchanged}.")
     } else {
-        format!("{} {id} on {place}.", if dry_run { would } else { did })
+        format!("{} {id} on {location}.", if dry_run { would } else { did })
     });
 }
 

@@ -18,21 +18,21 @@ pub fn is_interactive() -> bool {
 }
 
 /// Whether a program that we start may colour what it prints.
-pub fn takes_colour() -> bool {
+pub fn allows_colour() -> bool {
     io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
 }
 
 /// Writes a result. A reader that has gone, such as `head`, is no error.
 pub fn print(text: &str) -> io::Result<()> {
-    match deliver(text) {
+    match print_secret(text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
 }
 
 /// Writes a secret. Here a reader that has gone is an error, since the secret went nowhere.
-pub fn deliver(text: &str) -> io::Result<()> {
-    progress::aside(|| {
+pub fn print_secret(text: &str) -> io::Result<()> {
+    progress::suspend(|| {
         let mut stdout = io::stdout().lock();
         stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
     })
@@ -40,26 +40,26 @@ pub fn deliver(text: &str) -> io::Result<()> {
 
 /// Runs a program to its end, even if its reader leaves. SIGPIPE would end Terraform with the
 /// state still locked.
-pub fn show(command: &mut Command) -> io::Result<ExitStatus> {
-    fn pass_on(from: Option<impl Read>, mut to: impl Write) {
+pub fn run_to_completion(command: &mut Command) -> io::Result<ExitStatus> {
+    fn forward(from: Option<impl Read>, mut to: impl Write) {
         if let Some(mut from) = from {
             let _ = io::copy(&mut from, &mut to);
             let _ = io::copy(&mut from, &mut io::sink());
         }
     }
-    let way = |is_terminal| if is_terminal { Stdio::inherit() } else { Stdio::piped() };
-    command.stdout(way(io::stdout().is_terminal())).stderr(way(io::stderr().is_terminal()));
+    let stdio = |is_terminal| if is_terminal { Stdio::inherit() } else { Stdio::piped() };
+    command.stdout(stdio(io::stdout().is_terminal())).stderr(stdio(io::stderr().is_terminal()));
     let mut child = command.spawn()?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     std::thread::scope(|threads| {
-        threads.spawn(|| pass_on(stderr, io::stderr()));
-        pass_on(stdout, io::stdout());
+        threads.spawn(|| forward(stderr, io::stderr()));
+        forward(stdout, io::stdout());
     });
     child.wait()
 }
 
 pub fn ask(question: &str) -> io::Result<String> {
-    progress::aside(|| {
+    progress::suspend(|| {
         write!(io::stderr(), "{question} ")?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;
@@ -67,13 +67,13 @@ pub fn ask(question: &str) -> io::Result<String> {
     })
 }
 
-pub fn agrees(question: &str) -> io::Result<bool> {
+pub fn confirm(question: &str) -> io::Result<bool> {
     let answer = ask(&format!("{question} [y/N]"))?;
     Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
 /// Ends the program as clap would, but an argument that it quotes cannot drive the terminal.
-pub fn refuse(error: &clap::Error) -> ! {
+pub fn exit_with_clap_error(error: &clap::Error) -> ! {
     if std::env::args_os().any(|word| word.to_string_lossy().contains(is_terminal_control))
         && error.use_stderr()
     {
@@ -94,7 +94,8 @@ pub fn error(message: impl Into<Message>) {
 
 /// Progress that is worth keeping in a log.
 pub fn note(message: &impl Display) {
-    let _ = progress::aside(|| writeln!(io::stderr(), "{}", laid_out(&message.to_string())));
+    let _ =
+        progress::suspend(|| writeln!(io::stderr(), "{}", indent_details(&message.to_string())));
 }
 
 /// The text of a message, and its hint in terms of flags.
@@ -103,10 +104,10 @@ pub fn worded(message: impl Into<Message>) -> String {
 }
 
 /// A message made safe to show, with its details indented between the first line and the fix.
-pub fn laid_out(message: &str) -> String {
+pub fn indent_details(message: &str) -> String {
     let line = |(index, line): (usize, &str)| {
-        let is_placed = index == 0 || line.starts_with(' ') || line.starts_with("fix: ");
-        format!("{}{}", if is_placed { "" } else { "  " }, printable(line))
+        let needs_no_indent = index == 0 || line.starts_with(' ') || line.starts_with("fix: ");
+        format!("{}{}", if needs_no_indent { "" } else { "  " }, printable(line))
     };
     message.lines().enumerate().map(line).collect::<Vec<_>>().join("\n")
 }

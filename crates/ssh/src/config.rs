@@ -8,7 +8,7 @@ use pvelink_connect::ssh::quote_for_proxy_command;
 use pvelink_model::{Guest, GuestDetails, Invalid, Vmid, names};
 
 use crate::cloud_init_user;
-use crate::pvelink_path::{OwnPath, fits_a_config};
+use crate::pvelink_path::{PvelinkPath, is_safe_in_ssh_config};
 
 const HEADER: &str = "\
 # Made by `pvelink ssh-config`. Each connection looks up its guest's address and host key.
@@ -17,16 +17,16 @@ const HEADER: &str = "\
 
 /// An ending for every host name, such as `.lab`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Suffix(String);
+pub struct HostSuffix(String);
 
-impl Suffix {
+impl HostSuffix {
     /// `host` without this ending, if it has it.
     pub fn strip<'a>(&self, host: &'a str) -> Option<&'a str> {
         host.strip_suffix(&self.0)
     }
 }
 
-impl FromStr for Suffix {
+impl FromStr for HostSuffix {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -38,25 +38,25 @@ impl FromStr for Suffix {
     }
 }
 
-pub struct Config<'a> {
-    pub pvelink: &'a OwnPath,
+pub struct GuestSshConfig<'a> {
+    pub pvelink: &'a PvelinkPath,
     /// The options with which `pvelink ssh-proxy` finds the same cluster and takes the same route.
     pub arguments: &'a [String],
-    pub suffix: &'a Suffix,
+    pub suffix: &'a HostSuffix,
     /// The hosts on the way to a guest. A guest that took over such a name would lead to itself.
-    pub on_the_way: &'a [&'a str],
+    pub intermediate_hosts: &'a [&'a str],
     pub all: &'a [Guest],
     pub selected: &'a [Guest],
     pub details: &'a BTreeMap<Vmid, GuestDetails>,
 }
 
-impl Config<'_> {
+impl GuestSshConfig<'_> {
     /// The file, and warnings.
     pub fn render(&self) -> Result<(String, Vec<String>), Invalid> {
         let taken: Vec<&str> =
-            self.on_the_way.iter().filter_map(|host| self.suffix.strip(host)).collect();
+            self.intermediate_hosts.iter().filter_map(|host| self.suffix.strip(host)).collect();
         let names = names::host_names(self.all, &taken);
-        let (mut file, mut every, mut warnings) = (HEADER.to_owned(), Vec::new(), Vec::new());
+        let (mut file, mut all_hosts, mut warnings) = (HEADER.to_owned(), Vec::new(), Vec::new());
         for guest in self.selected {
             let Some(name) = names.get(&guest.vmid) else { continue };
             warnings.extend(names::rename_warning(guest, name));
@@ -70,10 +70,11 @@ impl Config<'_> {
                 Ok(Some(user)) => _ = writeln!(file, "  User {user}"),
                 Err(why) => warnings.push(format!("{name} gets no User\n  Its ciuser {why}.")),
             }
-            every.extend(spellings);
+            all_hosts.extend(spellings);
         }
-        if !every.is_empty() {
-            let _ = writeln!(file, "\nHost {}\n  ProxyCommand {}", every.join(" "), self.proxy()?);
+        if !all_hosts.is_empty() {
+            let _ =
+                writeln!(file, "\nHost {}\n  ProxyCommand {}", all_hosts.join(" "), self.proxy()?);
             for (name, value) in self.pvelink.host_key_options() {
                 let _ = writeln!(file, "  {name} {value}");
             }
@@ -83,7 +84,7 @@ impl Config<'_> {
 
     /// `%n` needs no quotes: it is one of the names above.
     fn proxy(&self) -> Result<String, Invalid> {
-        if let Some(word) = self.arguments.iter().find(|word| !fits_a_config(word)) {
+        if let Some(word) = self.arguments.iter().find(|word| !is_safe_in_ssh_config(word)) {
             return Err(Invalid::new(word, "text that an SSH config can hold"));
         }
         let mut words = vec![quote_for_proxy_command(&self.pvelink.0), "ssh-proxy".to_owned()];
@@ -110,11 +111,11 @@ mod tests {
         let guests = [guest(200, "Web"), guest(201, "gate")];
         let users = ["ubuntu", "x\nProxyCommand id"]
             .map(|user| GuestDetails { user: Some(user.to_owned()), ..GuestDetails::default() });
-        let config = Config {
-            pvelink: &OwnPath::new(Path::new("/opt/100% mine/pvelink"))?,
+        let config = GuestSshConfig {
+            pvelink: &PvelinkPath::new(Path::new("/opt/100% mine/pvelink"))?,
             arguments: &["--profile".to_owned(), argument.to_owned()],
             suffix: &suffix.parse()?,
-            on_the_way: &["gate"],
+            intermediate_hosts: &["gate"],
             all: &guests,
             selected: &guests,
             details: &guests.iter().map(|guest| guest.vmid).zip(users).collect(),

@@ -10,15 +10,15 @@ use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use serde::{Deserialize, Serialize};
 
-use crate::Identity;
+use crate::StableGuestId;
 
 /// A visit as old as this belongs to an ssh that never got to see a key.
-const ABANDONED: Duration = Duration::from_secs(3600);
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// Which guest one run of ssh is about to meet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Visit {
-    pub identity: Identity,
+pub struct PendingLogin {
+    pub identity: StableGuestId,
     /// The guest, for messages.
     pub label: String,
     pub accept_new_key: bool,
@@ -27,7 +27,7 @@ pub struct Visit {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum HostKeyStatus {
     Known,
     /// The guest had no key yet, and this is now its own.
     First,
@@ -35,7 +35,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum HostKeyError {
     #[error("there is no folder for host keys: HOME is not set\nfix: set HOME or XDG_STATE_HOME")]
     NoHome,
     #[error("cannot use {}: {cause}\nfix: mend that, or set XDG_STATE_HOME to another folder", path.display())]
@@ -43,7 +43,7 @@ pub enum Error {
     #[error(
         "pvelink did not look up {0} for this connection, so it cannot check the host key\nfix: let no -J, ProxyJump or ProxyCommand come before pvelink's; give jump hosts to `pvelink ssh-config --jump`"
     )]
-    NoVisit(String),
+    NoPendingLogin(String),
     #[error("{} holds something other than host keys\nfix: mend it, or run: {fix}", path.display())]
     Damaged { path: PathBuf, fix: String },
     #[error(
@@ -52,91 +52,111 @@ pub enum Error {
     Changed { label: String, fingerprint: String, fix: String },
 }
 
-impl pvelink_model::advice::Advice for Error {}
+impl pvelink_model::advice::Advice for HostKeyError {}
 
-pub struct HostKeys {
+pub struct HostKeyStore {
     folder: PathBuf,
 }
 
-impl HostKeys {
-    pub fn locate(environment: &Environment) -> Result<Self, Error> {
+impl HostKeyStore {
+    pub fn locate(environment: &Environment) -> Result<Self, HostKeyError> {
         let folder = environment.folder("XDG_STATE_HOME", ".local/state");
-        Ok(Self { folder: folder.ok_or(Error::NoHome)? })
+        Ok(Self { folder: folder.ok_or(HostKeyError::NoHome)? })
     }
 
     /// Leaves word for the key check of the ssh that has this process id and destination.
-    pub fn announce(&self, ssh: u32, destination: &str, visit: &Visit) -> Result<(), Error> {
+    pub fn save_pending(
+        &self,
+        ssh_pid: u32,
+        destination: &str,
+        pending: &PendingLogin,
+    ) -> Result<(), HostKeyError> {
         for old in fs::read_dir(self.folder.join("visits")).into_iter().flatten().flatten() {
             let age = old.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-            if age.is_some_and(|age| age > ABANDONED) {
+            if age.is_some_and(|age| age > ABANDONED_AFTER) {
                 let _ = fs::remove_file(old.path());
             }
         }
-        let path = self.visit_file(ssh, destination);
-        let text = serde_json::to_string(visit).expect("it has only text and a switch");
-        let written = private_temp_file(&path, &text).and_then(|draft| Ok(draft.persist(&path)?));
-        written.map(drop).map_err(|cause| Error::Io { path, cause })
+        let path = self.pending_file(ssh_pid, destination);
+        let text = serde_json::to_string(pending).expect("it has only text and a switch");
+        let written =
+            private_temp_file(&path, &text).and_then(|temporary| Ok(temporary.persist(&path)?));
+        written.map(drop).map_err(|cause| HostKeyError::Io { path, cause })
     }
 
-    pub fn visit(&self, ssh: u32, destination: &str) -> Result<Visit, Error> {
-        let text = fs::read_to_string(self.visit_file(ssh, destination)).unwrap_or_default();
-        serde_json::from_str(&text).map_err(|_| Error::NoVisit(excerpt(destination)))
+    pub fn read_pending(
+        &self,
+        ssh_pid: u32,
+        destination: &str,
+    ) -> Result<PendingLogin, HostKeyError> {
+        let text = fs::read_to_string(self.pending_file(ssh_pid, destination)).unwrap_or_default();
+        serde_json::from_str(&text).map_err(|_| HostKeyError::NoPendingLogin(excerpt(destination)))
     }
 
     /// Process ids come round again, so a visit serves once.
-    pub fn end_visit(&self, ssh: u32, destination: &str) {
-        let _ = fs::remove_file(self.visit_file(ssh, destination));
+    pub fn remove_pending(&self, ssh_pid: u32, destination: &str) {
+        let _ = fs::remove_file(self.pending_file(ssh_pid, destination));
     }
 
     /// Empty for a guest that has not been met.
-    pub fn known(&self, visit: &Visit) -> Result<Vec<HostKey>, Error> {
-        let path = self.key_file(&visit.identity);
+    pub fn known_keys(&self, pending: &PendingLogin) -> Result<Vec<HostKey>, HostKeyError> {
+        let path = self.key_file(&pending.identity);
         let text = match read_text(&path) {
             Ok(text) => text,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            Err(cause) => return Err(Error::Io { path, cause }),
+            Err(cause) => return Err(HostKeyError::Io { path, cause }),
         };
         let lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
         match lines.map(str::parse).collect::<Result<Vec<_>, _>>() {
             Ok(keys) if !keys.is_empty() => Ok(keys),
-            _ if visit.accept_new_key => Ok(Vec::new()),
-            _ => Err(Error::Damaged { path, fix: visit.fix.clone() }),
+            _ if pending.accept_new_key => Ok(Vec::new()),
+            _ => Err(HostKeyError::Damaged { path, fix: pending.fix.clone() }),
         }
     }
 
-    pub fn check(&self, visit: &Visit, key: &HostKey, fingerprint: &str) -> Result<Verdict, Error> {
-        let known = self.known(visit)?;
+    pub fn check(
+        &self,
+        pending: &PendingLogin,
+        key: &HostKey,
+        fingerprint: &str,
+    ) -> Result<HostKeyStatus, HostKeyError> {
+        let known = self.known_keys(pending)?;
         if known.contains(key) {
-            return Ok(Verdict::Known);
+            return Ok(HostKeyStatus::Known);
         }
-        if !known.is_empty() && !visit.accept_new_key {
-            let Visit { label, fix, .. } = visit.clone();
-            return Err(Error::Changed { label, fingerprint: excerpt(fingerprint), fix });
+        if !known.is_empty() && !pending.accept_new_key {
+            let PendingLogin { label, fix, .. } = pending.clone();
+            return Err(HostKeyError::Changed { label, fingerprint: excerpt(fingerprint), fix });
         }
-        let path = self.key_file(&visit.identity);
-        let saved =
-            private_temp_file(&path, &format!("{} {key}\n", visit.identity)).and_then(|draft| {
-                draft.as_file().sync_all()?;
-                let replaces = visit.accept_new_key;
-                Ok(if replaces { draft.persist(&path) } else { draft.persist_noclobber(&path) }?)
-            });
+        let path = self.key_file(&pending.identity);
+        let saved = private_temp_file(&path, &format!("{} {key}\n", pending.identity)).and_then(
+            |temporary| {
+                temporary.as_file().sync_all()?;
+                let replaces = pending.accept_new_key;
+                Ok(if replaces {
+                    temporary.persist(&path)
+                } else {
+                    temporary.persist_noclobber(&path)
+                }?)
+            },
+        );
         match saved {
-            Ok(_) if known.is_empty() => Ok(Verdict::First),
-            Ok(_) => Ok(Verdict::Replaced),
+            Ok(_) if known.is_empty() => Ok(HostKeyStatus::First),
+            Ok(_) => Ok(HostKeyStatus::Replaced),
             // Another first connection was quicker.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists && path.is_file() => {
-                self.check(visit, key, fingerprint)
+                self.check(pending, key, fingerprint)
             }
-            Err(cause) => Err(Error::Io { path, cause }),
+            Err(cause) => Err(HostKeyError::Io { path, cause }),
         }
     }
 
-    fn key_file(&self, identity: &Identity) -> PathBuf {
+    fn key_file(&self, identity: &StableGuestId) -> PathBuf {
         self.folder.join("known_hosts").join(identity.as_str())
     }
 
-    fn visit_file(&self, ssh: u32, destination: &str) -> PathBuf {
-        self.folder.join("visits").join(format!("{ssh}-{}", destination.replace('/', "_")))
+    fn pending_file(&self, ssh_pid: u32, destination: &str) -> PathBuf {
+        self.folder.join("visits").join(format!("{ssh_pid}-{}", destination.replace('/', "_")))
     }
 }
 
@@ -144,26 +164,30 @@ impl HostKeys {
 mod tests {
     use super::*;
 
-    fn visit(accept_new_key: bool) -> Visit {
+    fn pending(accept_new_key: bool) -> PendingLogin {
         let identity = "pvelink-200-a".parse().unwrap();
-        Visit { identity, label: "200".to_owned(), accept_new_key, fix: String::new() }
+        PendingLogin { identity, label: "200".to_owned(), accept_new_key, fix: String::new() }
     }
 
-    fn check(keys: &HostKeys, accept_new_key: bool, key: &str) -> Result<Verdict, Error> {
-        keys.check(&visit(accept_new_key), &format!("ssh-ed25519 AAAA{key}").parse().unwrap(), "")
+    fn check(
+        keys: &HostKeyStore,
+        accept_new_key: bool,
+        key: &str,
+    ) -> Result<HostKeyStatus, HostKeyError> {
+        keys.check(&pending(accept_new_key), &format!("ssh-ed25519 AAAA{key}").parse().unwrap(), "")
     }
 
     #[test]
     fn of_first_connections_that_see_different_keys_one_wins() {
         let folder = tempfile::tempdir().unwrap();
-        let keys = &HostKeys { folder: folder.path().into() };
-        let verdicts = std::thread::scope(|scope| {
+        let keys = &HostKeyStore { folder: folder.path().into() };
+        let statuses = std::thread::scope(|scope| {
             let started = ["a", "b", "c", "d"].map(|key| scope.spawn(|| check(keys, false, key)));
             started.map(|thread| thread.join().unwrap())
         });
-        assert_eq!(verdicts.iter().flatten().collect::<Vec<_>>(), [&Verdict::First]);
+        assert_eq!(statuses.iter().flatten().collect::<Vec<_>>(), [&HostKeyStatus::First]);
         assert_eq!(
-            verdicts.iter().filter(|it| matches!(it, Err(Error::Changed { .. }))).count(),
+            statuses.iter().filter(|it| matches!(it, Err(HostKeyError::Changed { .. }))).count(),
             3
         );
     }
@@ -171,15 +195,15 @@ mod tests {
     #[test]
     fn a_file_written_by_hand_counts_and_a_damaged_one_admits_nobody() {
         let folder = tempfile::tempdir().unwrap();
-        let keys = HostKeys { folder: folder.path().into() };
-        assert_eq!(check(&keys, false, "a").unwrap(), Verdict::First);
-        let write = |text| fs::write(keys.key_file(&visit(false).identity), text).unwrap();
+        let keys = HostKeyStore { folder: folder.path().into() };
+        assert_eq!(check(&keys, false, "a").unwrap(), HostKeyStatus::First);
+        let write = |text| fs::write(keys.key_file(&pending(false).identity), text).unwrap();
         write("\u{feff}# mine\r\nssh-rsa AAAAx\r\n\r\n ssh-ed25519 AAAAb root@web\r\n");
-        assert_eq!(check(&keys, false, "b").unwrap(), Verdict::Known);
+        assert_eq!(check(&keys, false, "b").unwrap(), HostKeyStatus::Known);
         for damaged in ["", "ssh-ed"] {
             write(damaged);
-            assert!(matches!(check(&keys, false, "b"), Err(Error::Damaged { .. })));
+            assert!(matches!(check(&keys, false, "b"), Err(HostKeyError::Damaged { .. })));
         }
-        assert_eq!(check(&keys, true, "b").unwrap(), Verdict::First);
+        assert_eq!(check(&keys, true, "b").unwrap(), HostKeyStatus::First);
     }
 }

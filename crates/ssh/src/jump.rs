@@ -10,9 +10,9 @@ const MAX_HOPS: usize = 16;
 
 /// One or more hops, the nearest first. It is shown as `ProxyJump` takes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Jump(Vec<SshTarget>);
+pub struct JumpChain(Vec<SshTarget>);
 
-impl Jump {
+impl JumpChain {
     /// Never empty.
     pub fn hops(&self) -> &[SshTarget] {
         &self.0
@@ -25,7 +25,7 @@ impl Jump {
     }
 }
 
-impl FromStr for Jump {
+impl FromStr for JumpChain {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -37,7 +37,7 @@ impl FromStr for Jump {
     }
 }
 
-impl fmt::Display for Jump {
+impl fmt::Display for JumpChain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.0.iter().map(|hop| match (hop.host(), hop.port()) {
             // ssh would take the end of a bare IPv6 address for a port.
@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn a_chain_is_written_as_proxyjump_reads_it() {
-        let jump: Jump = "ssh://ops@a:2222, me@2001:db8::1,[2001:db8::2]:22,b".parse().unwrap();
+        let jump: JumpChain =
+            "ssh://ops@a:2222, me@2001:db8::1,[2001:db8::2]:22,b".parse().unwrap();
         assert_eq!(jump.to_string(), "ops@a:2222,me@[2001:db8::1],[2001:db8::2]:22,b");
         assert_eq!(jump.to_string().parse(), Ok(jump));
     }
@@ -65,7 +66,7 @@ mod tests {
     fn a_hop_cannot_be_empty_an_option_or_a_command() {
         let long = ["a"; 17].join(",");
         for bad in ["", "a,", "a,,b", "a,-oProxyCommand=x", "a b", "$(id)", "a\nHost *", &long] {
-            assert!(bad.parse::<Jump>().is_err(), "{bad}");
+            assert!(bad.parse::<JumpChain>().is_err(), "{bad}");
         }
     }
 }

@@ -6,20 +6,20 @@ use std::process::Command;
 
 use pvelink_connect::ssh::quote_for_proxy_command;
 
-use crate::{OwnPath, Route, User};
+use crate::{GuestRoute, GuestUser, PvelinkPath};
 
 /// One run of `ssh`, to an address that has just been found.
-pub struct Login {
+pub struct GuestLogin {
     pub address: IpAddr,
-    pub route: Route,
-    pub user: Option<User>,
+    pub route: GuestRoute,
+    pub user: Option<GuestUser>,
     /// More of ssh's options.
     pub options: Vec<OsString>,
     pub command: Vec<OsString>,
 }
 
-impl Login {
-    pub fn command(&self, pvelink: &OwnPath) -> Command {
+impl GuestLogin {
+    pub fn command(&self, pvelink: &PvelinkPath) -> Command {
         let mut ssh = self.route.ssh();
         ssh.args(pvelink.host_key_options().map(|(name, value)| format!("-o{name}={value}")));
         // An open connection to this address may be to the guest that had it before.

@@ -6,17 +6,17 @@ use pvelink_model::Invalid;
 use pvelink_model::text::quoted;
 
 /// A line end cannot be quoted, and ssh and the shell read a quoted backslash in different ways.
-pub fn fits_a_config(text: &str) -> bool {
+pub fn is_safe_in_ssh_config(text: &str) -> bool {
     !text.contains(|c: char| c.is_control() || c == '\\')
 }
 
 /// The path by which ssh runs pvelink.
-pub struct OwnPath(pub(crate) String);
+pub struct PvelinkPath(pub(crate) String);
 
-impl OwnPath {
+impl PvelinkPath {
     pub fn new(path: &Path) -> Result<Self, Invalid> {
         path.to_str()
-            .filter(|text| fits_a_config(text))
+            .filter(|text| is_safe_in_ssh_config(text))
             .map(|text| Self(text.to_owned()))
             .ok_or_else(|| {
                 Invalid::new(

@@ -10,18 +10,18 @@ use std::time::Duration;
 
 use pvelink_connect::ssh::StderrTail;
 
-use crate::Jump;
+use crate::JumpChain;
 
-const CONNECT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
-pub struct Route {
-    pub jump: Option<Jump>,
+pub struct GuestRoute {
+    pub jump: Option<JumpChain>,
     /// In place of `~/.ssh/config`.
     pub config: Option<PathBuf>,
 }
 
-impl Route {
+impl GuestRoute {
     pub(crate) fn ssh(&self) -> Command {
         let mut ssh = Command::new("ssh");
         if let Some(config) = &self.config {
@@ -41,7 +41,7 @@ impl Route {
 
     /// Whether the last jump host says that it cannot connect to `guest`, or a jump host is too busy
     /// for a login. Waiting can mend either.
-    pub async fn ends_short_of(&self, guest: SocketAddr) -> bool {
+    pub async fn cannot_reach_yet(&self, guest: SocketAddr) -> bool {
         let Some(mut ssh) = self.tunnel(&guest.to_string()).map(tokio::process::Command::from)
         else {
             return false;
@@ -49,9 +49,9 @@ impl Route {
         // Below this level, ssh does not say why a tunnel failed.
         ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
         let Ok(output) = ssh.output().await else { return false };
-        let said = String::from_utf8_lossy(&output.stderr);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         // The second is all that a shared connection passes on.
-        ["connect failed", "Session open refused"].iter().any(|words| said.contains(words))
+        ["connect failed", "Session open refused"].iter().any(|words| stderr.contains(words))
             || output.status.code() == Some(255)
                 && StderrTail::of(&output.stderr).was_dropped_before_login()
     }
@@ -59,14 +59,14 @@ impl Route {
 
 /// Joins stdin and stdout to `guest`, until the guest hangs up.
 pub fn relay(guest: SocketAddr) -> io::Result<()> {
-    let socket = TcpStream::connect_timeout(&guest, CONNECT)?;
+    let socket = TcpStream::connect_timeout(&guest, CONNECT_TIMEOUT)?;
     socket.set_nodelay(true)?;
     // Stdout itself would hold bytes back until a line end.
-    let (stdout, outward) =
+    let (stdout, to_guest) =
         (File::from(io::stdout().as_fd().try_clone_to_owned()?), socket.try_clone()?);
     std::thread::spawn(move || {
-        copy(io::stdin().lock(), &outward);
-        outward.shutdown(Shutdown::Write)
+        copy(io::stdin().lock(), &to_guest);
+        to_guest.shutdown(Shutdown::Write)
     });
     copy(&socket, stdout);
     Ok(())

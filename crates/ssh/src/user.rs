@@ -4,7 +4,7 @@ use pvelink_model::{Guest, GuestDetails, GuestKind, Invalid, checked_name};
 
 checked_name!(
     /// An account on a guest.
-    User,
+    GuestUser,
     "-._@",
     "a user's name (a letter or digit, then those, '-', '.', '_' or '@')"
 );
@@ -13,7 +13,7 @@ checked_name!(
 pub fn cloud_init_user(
     guest: &Guest,
     details: Option<&GuestDetails>,
-) -> Result<Option<User>, Invalid> {
+) -> Result<Option<GuestUser>, Invalid> {
     let root = (guest.kind == GuestKind::Lxc).then_some("root");
     details.and_then(|details| details.user.as_deref()).or(root).map(str::parse).transpose()
 }

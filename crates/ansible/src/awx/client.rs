@@ -11,19 +11,19 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use super::refusal::said;
-use super::{Controller, Error};
+use super::refusal::error_text;
+use super::{AwxError, Controller};
 
-pub type Id = u64;
+pub type AwxId = u64;
 
 /// Half a million objects. A list that goes on longer has no end.
 const MAX_PAGES: u32 = 2500;
 
 impl Controller {
     /// Finds the API's root and tries the login.
-    pub async fn log_in(self) -> Result<Client, Error> {
+    pub async fn log_in(self) -> Result<AwxClient, AwxError> {
         #[derive(Deserialize)]
-        struct Index {
+        struct ApiIndex {
             current_version: Option<String>,
             /// Since AAP 2.5 a gateway answers, and lists the services behind it.
             #[serde(default)]
@@ -32,7 +32,7 @@ impl Controller {
         let Self { origin, prefix, trust, proxy, authorization, login } = self;
         let server =
             HttpServer { origin: origin.clone(), trust: vec![trust], proxy_config: proxy.into() };
-        let mut client = Client {
+        let mut client = AwxClient {
             transport: Transport::new(vec![server], None),
             root: format!("{prefix}/api/"),
             headers: vec![("accept", "application/json".into())],
@@ -40,16 +40,17 @@ impl Controller {
             login,
         };
         // AWX may or may not know of the proxy's prefix.
-        let below_prefix = |path: &String| {
-            let is_whole = path.starts_with(&format!("{prefix}/"));
-            path.starts_with('/').then(|| format!("{}{path}", if is_whole { "" } else { &prefix }))
+        let with_prefix = |path: &String| {
+            let has_prefix = path.starts_with(&format!("{prefix}/"));
+            path.starts_with('/')
+                .then(|| format!("{}{path}", if has_prefix { "" } else { &prefix }))
         };
-        let mut index: Index = client.get("").await?;
-        if let Some(controller) = index.apis.get("controller").and_then(below_prefix) {
+        let mut index: ApiIndex = client.get("").await?;
+        if let Some(controller) = index.apis.get("controller").and_then(with_prefix) {
             client.root = controller;
             index = client.get("").await?;
         }
-        let root = index.current_version.as_ref().and_then(below_prefix);
+        let root = index.current_version.as_ref().and_then(with_prefix);
         client.root = root.ok_or_else(|| client.unexpected(&Method::GET, "", "no API root"))?;
         client.headers.push(("authorization", authorization));
         client.get::<IgnoredAny>("me/").await?;
@@ -58,7 +59,7 @@ impl Controller {
 }
 
 /// Paths are relative to the API's root, as in `hosts/1/`.
-pub struct Client {
+pub struct AwxClient {
     transport: Transport,
     origin: Origin,
     root: String,
@@ -66,21 +67,21 @@ pub struct Client {
     login: &'static str,
 }
 
-impl Client {
+impl AwxClient {
     /// Whether others on the network could read what is sent.
-    pub(super) fn is_in_clear(&self) -> bool {
+    pub(super) fn is_unencrypted(&self) -> bool {
         !self.origin.is_tls() && !["localhost", "127.0.0.1", "::1"].contains(&self.origin.host())
     }
 
     /// A read is tried three times.
-    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        let is_passing = |outcome: &Result<T, Error>| {
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, AwxError> {
+        let is_transient = |outcome: &Result<T, AwxError>| {
             matches!(
                 outcome,
-                Err(Error::NoReply { .. } | Error::Refused { status: 429 | 502..=504, .. })
+                Err(AwxError::NoReply { .. } | AwxError::Refused { status: 429 | 502..=504, .. })
             )
         };
-        retry(|| self.send(Method::GET, path, None), is_passing).await
+        retry(|| self.send(Method::GET, path, None), is_transient).await
     }
 
     /// Every page of a list.
@@ -88,9 +89,9 @@ impl Client {
         &self,
         path: &str,
         filters: &[(&str, &str)],
-    ) -> Result<Vec<T>, Error> {
+    ) -> Result<Vec<T>, AwxError> {
         #[derive(Deserialize)]
-        struct Page<T> {
+        struct ResultPage<T> {
             next: Option<String>,
             results: Vec<T>,
         }
@@ -99,7 +100,7 @@ impl Client {
         let mut all = Vec::new();
         // By number, since `next` lacks a proxy's prefix.
         for number in 1..=MAX_PAGES {
-            let page: Page<T> = self.get(&format!("{query}&page={number}")).await?;
+            let page: ResultPage<T> = self.get(&format!("{query}&page={number}")).await?;
             all.extend(page.results);
             if page.next.is_none() {
                 return Ok(all);
@@ -108,25 +109,25 @@ impl Client {
         Err(self.unexpected(&Method::GET, path, "the list has no end"))
     }
 
-    pub(super) async fn create(&self, path: &str, body: &Value) -> Result<Id, Error> {
+    pub(super) async fn create(&self, path: &str, body: &Value) -> Result<AwxId, AwxError> {
         #[derive(Deserialize)]
-        struct Created {
-            id: Id,
+        struct CreatedObject {
+            id: AwxId,
         }
-        self.send(Method::POST, path, Some(body)).await.map(|Created { id }| id)
+        self.send(Method::POST, path, Some(body)).await.map(|CreatedObject { id }| id)
     }
 
-    pub(super) async fn post(&self, path: &str, body: &Value) -> Result<(), Error> {
+    pub(super) async fn post(&self, path: &str, body: &Value) -> Result<(), AwxError> {
         self.send(Method::POST, path, Some(body)).await.map(|IgnoredAny| ())
     }
 
-    pub(super) async fn patch(&self, path: &str, body: &Value) -> Result<(), Error> {
+    pub(super) async fn patch(&self, path: &str, body: &Value) -> Result<(), AwxError> {
         self.send(Method::PATCH, path, Some(body)).await.map(|IgnoredAny| ())
     }
 
-    pub(super) async fn delete(&self, path: &str) -> Result<(), Error> {
+    pub(super) async fn delete(&self, path: &str) -> Result<(), AwxError> {
         match self.send(Method::DELETE, path, None).await {
-            Ok(IgnoredAny) | Err(Error::Refused { status: 404, .. }) => Ok(()),
+            Ok(IgnoredAny) | Err(AwxError::Refused { status: 404, .. }) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -136,7 +137,7 @@ impl Client {
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> Result<T, Error> {
+    ) -> Result<T, AwxError> {
         let (target, content) = (format!("{}{path}", self.root), body.map(Value::to_string));
         let body = content.as_deref().map(|content| ("application/json", content));
         let request =
@@ -144,16 +145,16 @@ impl Client {
         let response = self.transport.send(&request).await;
         let request = self.describe(&method, path);
         let response = response.map_err(|failure| match failure {
-            TransportError::NoReply(why) => Error::NoReply { request: request.clone(), why },
+            TransportError::NoReply(why) => AwxError::NoReply { request: request.clone(), why },
             TransportError::Unsendable("authorization") => {
-                Error::Variable(self.login, "it holds characters that HTTP cannot carry".into())
+                AwxError::Variable(self.login, "it holds characters that HTTP cannot carry".into())
             }
             TransportError::Unreachable(why)
                 if matches!(why.0[..], [(_, DialError::Certificate(_))]) =>
             {
-                Error::Certificate(why.to_string())
+                AwxError::Certificate(why.to_string())
             }
-            other => Error::Unreachable(other.to_string()),
+            other => AwxError::Unreachable(other.to_string()),
         })?;
         let has_login = self.headers.len() > 1;
         match response.status {
@@ -163,11 +164,11 @@ impl Client {
                 serde_json::from_slice(body)
                     .map_err(|_| self.unexpected(&method, path, "it is not the expected JSON"))
             }
-            401 if has_login => Err(Error::NotAccepted(self.login)),
+            401 if has_login => Err(AwxError::NotAccepted(self.login)),
             status @ ..=501 if !has_login && status != 429 || status < 400 => {
-                Err(self.unexpected(&method, path, &format!("{status} {}", said(&response))))
+                Err(self.unexpected(&method, path, &format!("{status} {}", error_text(&response))))
             }
-            status => Err(Error::Refused { request, status, said: said(&response) }),
+            status => Err(AwxError::Refused { request, status, reason: error_text(&response) }),
         }
     }
 
@@ -175,8 +176,8 @@ impl Client {
         excerpt(&format!("{method} {}{}", self.root, path.split('?').next().unwrap_or(path)))
     }
 
-    fn unexpected(&self, method: &Method, path: &str, why: &str) -> Error {
+    fn unexpected(&self, method: &Method, path: &str, why: &str) -> AwxError {
         let (origin, request) = (self.origin.to_string(), self.describe(method, path));
-        Error::Unexpected { origin, request, why: why.to_owned() }
+        AwxError::Unexpected { origin, request, why: why.to_owned() }
     }
 }

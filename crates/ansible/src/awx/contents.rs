@@ -8,35 +8,35 @@ use pvelink_model::text::{excerpt, listed};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Error;
-use super::client::{Client, Id};
+use super::AwxError;
+use super::client::{AwxClient, AwxId};
 
 /// The description of what sync makes. A group that has another is a person's.
 pub const MADE_BY: &str = "Made by pvelink awx sync";
 
-pub type Variables = Map<String, Value>;
+pub type AwxVariables = Map<String, Value>;
 
 /// Hosts and groups are by name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Contents {
-    pub variables: Variables,
-    pub hosts: BTreeMap<String, Entry>,
-    pub groups: BTreeMap<String, Group>,
+pub struct InventoryContents {
+    pub variables: AwxVariables,
+    pub hosts: BTreeMap<String, AwxHost>,
+    pub groups: BTreeMap<String, AwxGroup>,
 }
 
 /// A host.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Entry {
-    pub id: Id,
+pub struct AwxHost {
+    pub id: AwxId,
     pub name: String,
     pub enabled: bool,
     /// For a host of ours, the guest's identity, or `pvelink-VMID` until that is known.
     pub instance_id: String,
     #[serde(skip)]
-    pub variables: Variables,
+    pub variables: AwxVariables,
 }
 
-impl Entry {
+impl AwxHost {
     /// `None` for a host that a person or an inventory source made.
     pub fn vmid(&self) -> Option<Vmid> {
         self.instance_id.strip_prefix("pvelink-")?.split('-').next()?.parse().ok()
@@ -49,61 +49,61 @@ impl Entry {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Group {
-    pub id: Id,
+pub struct AwxGroup {
+    pub id: AwxId,
     pub description: String,
-    pub vars: Variables,
+    pub vars: AwxVariables,
     pub hosts: BTreeSet<String>,
     pub children: BTreeSet<String>,
 }
 
-impl Contents {
-    pub async fn read(awx: &Client, inventory: Id) -> Result<Self, Error> {
+impl InventoryContents {
+    pub async fn read(awx: &AwxClient, inventory: AwxId) -> Result<Self, AwxError> {
         #[derive(Deserialize)]
-        struct Script {
+        struct AwxScript {
             #[serde(rename = "_meta")]
-            meta: Meta,
+            meta: AwxScriptMeta,
             #[serde(flatten)]
-            groups: BTreeMap<String, Group>,
+            groups: BTreeMap<String, AwxGroup>,
         }
         #[derive(Deserialize)]
-        struct Meta {
-            hostvars: BTreeMap<String, Variables>,
+        struct AwxScriptMeta {
+            hostvars: BTreeMap<String, AwxVariables>,
         }
         #[derive(Deserialize)]
-        struct Listed {
-            id: Id,
+        struct ListedGroup {
+            id: AwxId,
             name: String,
             description: String,
         }
         // The lists have the ids. Only the script has members, and variables parsed from YAML.
         let (path, order) = (format!("inventories/{inventory}"), [("order_by", "id")]);
-        let hosts: Vec<Entry> = awx.list(&format!("{path}/hosts/"), &order).await?;
-        let groups: Vec<Listed> = awx.list(&format!("{path}/groups/"), &order).await?;
-        let mut script: Script = awx.get(&format!("{path}/script/?hostvars=1&all=1")).await?;
+        let hosts: Vec<AwxHost> = awx.list(&format!("{path}/hosts/"), &order).await?;
+        let groups: Vec<ListedGroup> = awx.list(&format!("{path}/groups/"), &order).await?;
+        let mut script: AwxScript = awx.get(&format!("{path}/script/?hostvars=1&all=1")).await?;
         let hosts = hosts.into_iter().filter_map(|host| {
             let variables = script.meta.hostvars.remove(&host.name)?;
-            Some((host.name.clone(), Entry { variables, ..host }))
+            Some((host.name.clone(), AwxHost { variables, ..host }))
         });
         let hosts = hosts.collect();
         let variables = script.groups.remove("all").unwrap_or_default().vars;
-        let groups = groups.into_iter().map(|Listed { id, name, description }| {
+        let groups = groups.into_iter().map(|ListedGroup { id, name, description }| {
             let group = script.groups.remove(&name).unwrap_or_default();
-            (name, Group { id, description, ..group })
+            (name, AwxGroup { id, description, ..group })
         });
         Ok(Self { variables, hosts, groups: groups.collect() })
     }
 
     /// Does here what AWX will do.
-    pub fn edit(&mut self, edit: &Edit) {
+    pub fn edit(&mut self, edit: &InventoryEdit) {
         match edit {
-            Edit::Remove(names) => {
+            InventoryEdit::Remove(names) => {
                 self.hosts.retain(|name, _| !names.contains(name));
                 for group in self.groups.values_mut() {
                     group.hosts.retain(|name| !names.contains(name));
                 }
             }
-            Edit::Update { from, to } => {
+            InventoryEdit::Update { from, to } => {
                 self.hosts.remove(&from.name);
                 self.hosts.insert(to.name.clone(), to.clone());
                 for group in self.groups.values_mut().filter(|_| from.name != to.name) {
@@ -112,40 +112,40 @@ impl Contents {
                     }
                 }
             }
-            Edit::Add(hosts) => {
+            InventoryEdit::Add(hosts) => {
                 self.hosts.extend(hosts.iter().map(|it| (it.name.clone(), it.clone())));
             }
-            Edit::AddGroup(name) => {
-                let group = Group { description: MADE_BY.to_owned(), ..Group::default() };
+            InventoryEdit::AddGroup(name) => {
+                let group = AwxGroup { description: MADE_BY.to_owned(), ..AwxGroup::default() };
                 self.groups.insert(name.clone(), group);
             }
-            Edit::Join { group, hosts } => {
+            InventoryEdit::Join { group, hosts } => {
                 self.groups.entry(group.clone()).or_default().hosts.extend(hosts.iter().cloned());
             }
-            Edit::Leave { group, hosts } => {
+            InventoryEdit::Leave { group, hosts } => {
                 let group = self.groups.entry(group.clone()).or_default();
                 group.hosts.retain(|name| !hosts.contains(name));
             }
-            Edit::RemoveGroup(name) => drop(self.groups.remove(name)),
+            InventoryEdit::RemoveGroup(name) => drop(self.groups.remove(name)),
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Edit {
+pub enum InventoryEdit {
     Remove(BTreeSet<String>),
-    Update { from: Entry, to: Entry },
-    Add(Vec<Entry>),
+    Update { from: AwxHost, to: AwxHost },
+    Add(Vec<AwxHost>),
     AddGroup(String),
     Join { group: String, hosts: BTreeSet<String> },
     Leave { group: String, hosts: BTreeSet<String> },
     RemoveGroup(String),
 }
 
-impl fmt::Display for Edit {
+impl fmt::Display for InventoryEdit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines = |lines: &mut dyn Iterator<Item = String>| lines.collect::<Vec<_>>().join("\n");
-        let address = |host: &Entry| excerpt(host.text("ansible_host").unwrap_or("no address"));
+        let address = |host: &AwxHost| excerpt(host.text("ansible_host").unwrap_or("no address"));
         f.write_str(&match self {
             Self::Remove(names) => lines(&mut names.iter().map(|it| format!("- host {it}"))),
             Self::Add(hosts) => {

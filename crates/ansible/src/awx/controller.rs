@@ -8,7 +8,7 @@ use pvelink_api::{Origin, Proxy, TlsTrust};
 use pvelink_connect::{Environment, parse_bool, read_ca};
 use secrecy::SecretString;
 
-use super::Error;
+use super::AwxError;
 
 /// Where AWX is, and the login to it.
 pub struct Controller {
@@ -23,12 +23,12 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn from_environment(environment: &Environment) -> Result<Self, Error> {
+    pub fn from_environment(environment: &Environment) -> Result<Self, AwxError> {
         let get = |name: &str| {
             let named = |family| environment.get(&format!("{family}_{name}"));
             named("CONTROLLER").or_else(|| named("TOWER"))
         };
-        let bad = |variable, why: &dyn ToString| Error::Variable(variable, why.to_string());
+        let bad = |variable, why: &dyn ToString| AwxError::Variable(variable, why.to_string());
         let host = get("HOST").ok_or_else(|| {
             bad("CONTROLLER_HOST", &"it is not set\nfix: export CONTROLLER_HOST=https://HOST")
         })?;
@@ -46,7 +46,7 @@ impl Controller {
                 format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
                 "CONTROLLER_USERNAME and CONTROLLER_PASSWORD",
             ),
-            (None, None) => return Err(Error::NoLogin),
+            (None, None) => return Err(AwxError::NoLogin),
         };
         let verify = get("VERIFY_SSL").map(parse_bool).transpose();
         let verify = verify.map_err(|why| bad("CONTROLLER_VERIFY_SSL", &why))?;
@@ -73,7 +73,7 @@ mod tests {
 
     use super::*;
 
-    fn controller(variables: &[(&str, &str)]) -> Result<Controller, Error> {
+    fn controller(variables: &[(&str, &str)]) -> Result<Controller, AwxError> {
         Controller::from_environment(&variables.iter().copied().collect())
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::jump::{ALIAS, FILE_ONLY, config};
+use super::jump::{JUMP_ALIAS, KEY_FILE_ONLY, ssh_config};
 
 /// The inputs of a type that is in use cannot change, so other inputs need another name.
 pub const TYPE_NAME: &str = "pvelink SSH jump host v1";
@@ -40,10 +40,10 @@ pub fn credential_type() -> Value {
     // They do not reach the hop of a ProxyJump, hence the command.
     let proxy = format!(
         "ProxyCommand ssh -F \"$PVELINK_JUMP_CONFIG\" -i \"$PVELINK_JUMP_KEY\" \
-         -o UserKnownHostsFile=\"$PVELINK_JUMP_KNOWN_HOSTS\" -W '[%h]:%p' {ALIAS}"
+         -o UserKnownHostsFile=\"$PVELINK_JUMP_KNOWN_HOSTS\" -W '[%h]:%p' {JUMP_ALIAS}"
     );
-    let place = ["{{ jump_host }}", "{{ jump_port | default('22') }}", "{{ jump_user }}"];
-    let ssh_config = config(place, FILE_ONLY, "{{ targets | default('*') }}", &proxy);
+    let endpoint = ["{{ jump_host }}", "{{ jump_port | default('22') }}", "{{ jump_user }}"];
+    let ssh_config = ssh_config(endpoint, KEY_FILE_ONLY, "{{ targets | default('*') }}", &proxy);
     json!({
         "name": TYPE_NAME,
         "description": "Reach hosts through an SSH jump host that has its own key; host keys are checked on both hops.",

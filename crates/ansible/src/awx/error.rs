@@ -6,7 +6,7 @@ use super::refusal::fix_for;
 
 /// `said` is what `ssh` printed, as indented lines that each start with a line end.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum AwxError {
     #[error("{0}: {1}")]
     Variable(&'static str, String),
     #[error(
@@ -29,35 +29,37 @@ pub enum Error {
     NotAccepted(&'static str),
     #[error("AWX gave no answer to {request}\n{why}\nfix: run this again, which does what is left")]
     NoReply { request: String, why: String },
-    #[error("AWX refused {request} with {status}: {said}\nfix: {}", fix_for(request, *status, said))]
-    Refused { request: String, status: u16, said: String },
+    #[error("AWX refused {request} with {status}: {reason}\nfix: {}", fix_for(request, *status, reason))]
+    Refused { request: String, status: u16, reason: String },
     #[error("AWX has no {kind} '{}' that this login can see\nfix: {fix}", excerpt(name))]
     Missing { kind: &'static str, name: String, fix: String },
     /// Something that people made in AWX, and that sync will not change.
     #[error("{what}\nfix: {fix}")]
-    InTheWay { what: String, fix: &'static str },
+    Conflict { what: String, fix: &'static str },
 
     /// A mistake in the command.
     #[error("{0}")]
     Usage(String),
     #[error("cannot use the jump key in {place}: {why}\nfix: {fix}")]
     Key { place: String, why: String, fix: &'static str },
-    #[error("first hop: cannot reach the jump host {jump}{said}\nfix: check its address and port")]
-    JumpUnreachable { jump: String, said: String },
     #[error(
-        "first hop: the jump host {jump} does not accept the jump key{said}\nfix: add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {line}"
+        "first hop: cannot reach the jump host {jump}{stderr}\nfix: check its address and port"
     )]
-    JumpRefused { jump: String, said: String, line: String },
+    JumpUnreachable { jump: String, stderr: String },
     #[error(
-        "first hop: the host key of the jump host {jump} is not the expected one, so this may be another machine\nIts key is {shown}.\nfix: {fix}"
+        "first hop: the jump host {jump} does not accept the jump key{stderr}\nfix: add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {line}"
     )]
-    JumpChanged { jump: String, shown: String, fix: &'static str },
+    JumpRefused { jump: String, stderr: String, line: String },
     #[error(
-        "first hop: the jump host {jump} took no further connection, so {host} was not tried{said}\nfix: exempt this machine from its limit on connections, such as `ufw limit`: each host takes one"
+        "first hop: the host key of the jump host {jump} is not the expected one, so this may be another machine\nIts key is {fingerprint_now}.\nfix: {fix}"
     )]
-    JumpLimits { jump: String, host: String, said: String },
-    #[error("second hop: the jump host cannot reach {host}{said}\nfix: {fix}")]
-    SecondHop { host: String, said: String, fix: &'static str },
+    JumpChanged { jump: String, fingerprint_now: String, fix: &'static str },
+    #[error(
+        "first hop: the jump host {jump} took no further connection, so {host} was not tried{stderr}\nfix: exempt this machine from its limit on connections, such as `ufw limit`: each host takes one"
+    )]
+    JumpRateLimited { jump: String, host: String, stderr: String },
+    #[error("second hop: the jump host cannot reach {host}{stderr}\nfix: {fix}")]
+    SecondHop { host: String, stderr: String, fix: &'static str },
     #[error(
         "second hop: a host key has changed, so this may be another machine{hosts}\nThe usual cause on a VM is a changed cloud-init setting, which makes new host keys.\nfix: {fix}"
     )]
@@ -69,4 +71,4 @@ pub enum Error {
     Io(&'static str, std::io::Error),
 }
 
-impl pvelink_model::advice::Advice for Error {}
+impl pvelink_model::advice::Advice for AwxError {}

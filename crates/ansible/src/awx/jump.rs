@@ -6,12 +6,12 @@ use std::str::FromStr;
 
 use pvelink_connect::ssh::SshLogin;
 use pvelink_model::Invalid;
-use pvelink_ssh::Jump;
+use pvelink_ssh::JumpChain;
 
-use super::Error;
+use super::AwxError;
 
 /// The jump host's name in the SSH config and in `known_hosts`.
-pub const ALIAS: &str = "pvelink-jump";
+pub const JUMP_ALIAS: &str = "pvelink-jump";
 
 /// A jump host as a job can reach it: with no alias, and each part safe in an SSH config.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,30 +23,30 @@ pub struct JumpHost {
 
 impl JumpHost {
     /// Looks the host up in the user's SSH config, which a job will not have.
-    pub async fn resolve(jump: &Jump, config: Option<PathBuf>) -> Result<Self, Error> {
-        let one_only = || {
-            Error::Usage(format!(
+    pub async fn resolve(jump: &JumpChain, config: Option<PathBuf>) -> Result<Self, AwxError> {
+        let too_many_hops = || {
+            AwxError::Usage(format!(
                 "{jump} lies behind another jump host or a proxy, and a job can pass only one\n\
                  fix: give --jump the USER@ADDRESS of a host that AWX reaches directly"
             ))
         };
-        let [target] = jump.hops() else { return Err(one_only()) };
+        let [target] = jump.hops() else { return Err(too_many_hops()) };
         let mut ssh = SshLogin::new(target.clone());
         ssh.config = config;
         let route = ssh.route().await?;
         if route.proxied {
-            return Err(one_only());
+            return Err(too_many_hops());
         }
         Self::new(&route.user, &route.host, route.port).map_err(|why| {
-            Error::Usage(format!("{why}\nfix: mend what your SSH config says about {jump}"))
+            AwxError::Usage(format!("{why}\nfix: mend what your SSH config says about {jump}"))
         })
     }
 
     fn new(user: &str, host: &str, port: u16) -> Result<Self, Invalid> {
-        if !is_plain(user, "-._+@") {
+        if !is_safe_word(user, "-._+@") {
             return Err(Invalid::new(user, "a user name"));
         }
-        Ok(Self { user: user.to_owned(), host: address(host)?, port })
+        Ok(Self { user: user.to_owned(), host: normalize_host(host)?, port })
     }
 
     pub fn credential_name(&self) -> String {
@@ -54,9 +54,9 @@ impl JumpHost {
     }
 
     /// `login` is how ssh finds the jump key, and `files` where it finds `known_hosts`.
-    pub(super) fn config(&self, targets: &Targets, login: &str, files: &str) -> String {
-        let place = [self.host.as_str(), &self.port.to_string(), &self.user];
-        config(place, login, &targets.0, &format!("ProxyJump {ALIAS}"))
+    pub(super) fn config(&self, targets: &HostPatterns, login: &str, files: &str) -> String {
+        let endpoint = [self.host.as_str(), &self.port.to_string(), &self.user];
+        ssh_config(endpoint, login, &targets.0, &format!("ProxyJump {JUMP_ALIAS}"))
             + &format!("  UserKnownHostsFile {files}\n")
     }
 }
@@ -75,15 +75,15 @@ pub fn with_port(host: &str, port: u16) -> String {
 }
 
 /// A host's name or address, spelt as ssh has it.
-pub fn address(text: &str) -> Result<String, Invalid> {
-    if is_plain(text, "-._") {
+pub fn normalize_host(text: &str) -> Result<String, Invalid> {
+    if is_safe_word(text, "-._") {
         return Ok(text.to_ascii_lowercase());
     }
     let address = text.parse::<std::net::Ipv6Addr>().map(|it| it.to_string());
     address.map_err(|_| Invalid::new(text, "a host name or an address"))
 }
 
-fn is_plain(word: &str, more: &str) -> bool {
+fn is_safe_word(word: &str, more: &str) -> bool {
     (1..=253).contains(&word.len())
         && !word.starts_with('-')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
@@ -91,14 +91,15 @@ fn is_plain(word: &str, more: &str) -> bool {
 
 /// The patterns of an SSH config's `Host` line: which addresses lie behind the jump host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Targets(pub(super) String);
+pub struct HostPatterns(pub(super) String);
 
-impl FromStr for Targets {
+impl FromStr for HostPatterns {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let patterns: Vec<&str> = text.split([' ', ',']).filter(|it| !it.is_empty()).collect();
-        let is_pattern = |word: &&str| is_plain(word.strip_prefix('!').unwrap_or(word), "-._:*?");
+        let is_pattern =
+            |word: &&str| is_safe_word(word.strip_prefix('!').unwrap_or(word), "-._:*?");
         if patterns.len() > 200
             || !patterns.iter().all(is_pattern)
             || patterns.iter().all(|pattern| pattern.starts_with('!'))
@@ -112,10 +113,15 @@ impl FromStr for Targets {
     }
 }
 
-pub fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: &str) -> String {
+pub fn ssh_config(
+    [host, port, user]: [&str; 3],
+    login: &str,
+    targets: &str,
+    proxy: &str,
+) -> String {
     let login: String = login.lines().flat_map(|line| ["  ", line, "\n"]).collect();
     format!(
-        "Host {ALIAS}\n  HostName {host}\n  Port {port}\n  User {user}\n  HostKeyAlias {ALIAS}\n\
+        "Host {JUMP_ALIAS}\n  HostName {host}\n  Port {port}\n  User {user}\n  HostKeyAlias {JUMP_ALIAS}\n\
          {login}  BatchMode yes\n  ConnectTimeout 10\n  ProxyCommand none\n\
          Host {targets}\n  {proxy}\n\
          Host *\n  StrictHostKeyChecking yes\n  GlobalKnownHostsFile /dev/null\n  \
@@ -124,7 +130,7 @@ pub fn config([host, port, user]: [&str; 3], login: &str, targets: &str, proxy: 
 }
 
 /// What to offer when the key is a file: that file, and nothing of the Machine credential's agent.
-pub const FILE_ONLY: &str = "IdentitiesOnly yes\nIdentityAgent none";
+pub const KEY_FILE_ONLY: &str = "IdentitiesOnly yes\nIdentityAgent none";
 
 #[cfg(test)]
 mod tests {
@@ -137,14 +143,14 @@ mod tests {
             assert!(JumpHost::new("ops", bad, 22).is_err(), "{bad}");
         }
         for bad in ["a\nMatch exec x", "10.0.0.0/24", "!10.0.0.1", "a\"", "", "!!a b"] {
-            assert!(bad.parse::<Targets>().is_err(), "{bad}");
+            assert!(bad.parse::<HostPatterns>().is_err(), "{bad}");
         }
     }
 
     #[test]
     fn patterns_may_be_parted_by_commas() {
         assert_eq!(
-            "10.0.*, !10.0.0.1 *.LAN".parse::<Targets>().unwrap().0,
+            "10.0.*, !10.0.0.1 *.LAN".parse::<HostPatterns>().unwrap().0,
             "10.0.* !10.0.0.1 *.lan"
         );
     }

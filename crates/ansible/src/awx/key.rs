@@ -13,7 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
 use super::jump::with_port;
-use super::{Error, JumpHost};
+use super::{AwxError, JumpHost};
 
 const VARIABLE: &str = "PVELINK_AWX_JUMP_KEY";
 const MAKE_ONE: &str = "leave it out, and pvelink makes a key for this alone";
@@ -23,7 +23,7 @@ pub enum KeySource {
     /// A file that the user named.
     File(PathBuf),
     /// pvelink's own file for this jump host, which need not exist yet.
-    Own(PathBuf),
+    Generated(PathBuf),
     Variable(SecretString),
 }
 
@@ -32,15 +32,15 @@ impl KeySource {
         file: Option<PathBuf>,
         jump: &JumpHost,
         environment: &Environment,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, AwxError> {
         Ok(match (file, environment.get(VARIABLE)) {
             (Some(file), _) => Self::File(file),
             (None, Some(text)) => Self::Variable(text.into()),
             (None, None) => {
                 let folder = environment.folder("XDG_CONFIG_HOME", ".config").ok_or_else(|| {
-                    Error::Usage("HOME is not set\nfix: name a key with --jump-key".to_owned())
+                    AwxError::Usage("HOME is not set\nfix: name a key with --jump-key".to_owned())
                 })?;
-                Self::Own(folder.join("jump-keys").join(jump.to_string()))
+                Self::Generated(folder.join("jump-keys").join(jump.to_string()))
             }
         })
     }
@@ -48,21 +48,23 @@ impl KeySource {
     /// The file, if there is none yet.
     pub fn missing_file(&self) -> Option<&Path> {
         match self {
-            Self::File(file) | Self::Own(file) if file.symlink_metadata().is_err() => Some(file),
+            Self::File(file) | Self::Generated(file) if file.symlink_metadata().is_err() => {
+                Some(file)
+            }
             _ => None,
         }
     }
 
-    pub async fn read(&self) -> Result<JumpKey, Error> {
+    pub async fn read(&self) -> Result<JumpKey, AwxError> {
         let (place, text) = match self {
             Self::Variable(text) => (VARIABLE.to_owned(), Ok(text.expose_secret().to_owned())),
             // Someone may have given the key in place of its path.
             Self::File(file) if file.to_string_lossy().contains("PRIVATE KEY") => {
                 ("--jump-key".to_owned(), Err(std::io::Error::other("it takes a file's path")))
             }
-            Self::File(file) | Self::Own(file) => (shown(file), read_text(file)),
+            Self::File(file) | Self::Generated(file) => (shown(file), read_text(file)),
         };
-        let bad = |why: &str, fix| Error::Key { place: place.clone(), why: why.to_owned(), fix };
+        let bad = |why: &str, fix| AwxError::Key { place: place.clone(), why: why.to_owned(), fix };
         let text = text.map_err(|cause| {
             bad(&cause.to_string(), "check the path, or make the key with `pvelink awx key`")
         })?;
@@ -71,7 +73,7 @@ impl KeySource {
             return Err(bad("it has a passphrase, which a job cannot type", MAKE_ONE));
         }
         JumpKey::load(key).await.map_err(|error| match error {
-            Error::Ssh(pvelink_connect::ConnectError::BadKey { .. }) => {
+            AwxError::Ssh(pvelink_connect::ConnectError::BadKey { .. }) => {
                 bad("it is damaged, or needs a hardware token", MAKE_ONE)
             }
             other => other,
@@ -92,15 +94,15 @@ pub struct JumpKey {
 
 impl JumpKey {
     /// A new key, which is saved in `file` unless that is `None`. No file is ever replaced.
-    pub async fn generate(file: Option<&Path>) -> Result<Self, Error> {
+    pub async fn generate(file: Option<&Path>) -> Result<Self, AwxError> {
         let key = Self::load(SshKey::generate("pvelink-awx")).await?;
         let Some(file) = file else { return Ok(key) };
         let save = || {
-            let draft = private_temp_file(file, key.text())?;
-            draft.as_file().sync_all()?;
-            draft.persist_noclobber(file).map_err(|failure| failure.error)
+            let temporary = private_temp_file(file, key.text())?;
+            temporary.as_file().sync_all()?;
+            temporary.persist_noclobber(file).map_err(|failure| failure.error)
         };
-        save().map_err(|cause| Error::Key {
+        save().map_err(|cause| AwxError::Key {
             place: shown(file),
             why: cause.to_string(),
             fix: "give --jump-key a path that you can write",
@@ -108,11 +110,11 @@ impl JumpKey {
         Ok(key)
     }
 
-    async fn load(private: SshKey) -> Result<Self, Error> {
+    async fn load(private: SshKey) -> Result<Self, AwxError> {
         let agent = SshAgent::start(&private).await?;
         let listing =
             piped_command("ssh-add").arg("-L").env("SSH_AUTH_SOCK", &agent.socket).output().await;
-        let listing = listing.map_err(|cause| Error::Io("run ssh-add", cause))?;
+        let listing = listing.map_err(|cause| AwxError::Io("run ssh-add", cause))?;
         // A hardware token's key has another type's name, and does not parse.
         let public = String::from_utf8_lossy(&listing.stdout).parse();
         let public =
@@ -130,15 +132,18 @@ impl JumpKey {
 
     /// A line for `authorized_keys` that allows nothing but connections to these hosts and ports, or
     /// with none, to port 22 anywhere.
-    pub fn authorization<'a>(&self, places: impl Iterator<Item = (&'a str, u16)>) -> String {
-        let places = places.map(|(host, port)| with_port(&host.to_ascii_lowercase(), port));
-        let mut places: BTreeSet<String> = places.collect();
-        if places.is_empty() {
-            places.insert("*:22".to_owned());
+    pub fn authorized_keys_line<'a>(
+        &self,
+        endpoints: impl Iterator<Item = (&'a str, u16)>,
+    ) -> String {
+        let endpoints = endpoints.map(|(host, port)| with_port(&host.to_ascii_lowercase(), port));
+        let mut endpoints: BTreeSet<String> = endpoints.collect();
+        if endpoints.is_empty() {
+            endpoints.insert("*:22".to_owned());
         }
         // `restrict` alone leaves commands, and `port-forwarding` brings listening with it. sshd
         // refuses `permitlisten="none"`, so it names a port that only root could bind.
-        let open: String = places.iter().flat_map(|it| ["permitopen=\"", it, "\","]).collect();
+        let open: String = endpoints.iter().flat_map(|it| ["permitopen=\"", it, "\","]).collect();
         format!(
             "restrict,port-forwarding,command=\"/bin/false\",{open}permitlisten=\"localhost:1\" {} pvelink-awx",
             self.public

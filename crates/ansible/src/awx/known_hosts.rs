@@ -7,9 +7,9 @@ use std::ops::Range;
 use pvelink_model::HostKey;
 
 /// Ends each line of ours, followed by its owner.
-const MARK: &str = "by-pvelink:";
+const OWNER_PREFIX: &str = "by-pvelink:";
 /// AWX never gives a secret back, so this is how a new jump key is noticed.
-const JUMP_KEY: &str = "# The jump key is ";
+const JUMP_KEY_PREFIX: &str = "# The jump key is ";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KnownHosts {
@@ -26,8 +26,8 @@ impl KnownHosts {
         let mut known = Self::default();
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let words: Vec<&str> = line.split_whitespace().collect();
-            let owner = words.get(3).and_then(|comment| comment.strip_prefix(MARK));
-            if let Some(fingerprint) = line.strip_prefix(JUMP_KEY) {
+            let owner = words.get(3).and_then(|comment| comment.strip_prefix(OWNER_PREFIX));
+            if let Some(fingerprint) = line.strip_prefix(JUMP_KEY_PREFIX) {
                 known.jump_key = Some(fingerprint.to_owned());
             } else if let (Some(owner), Ok(key), false) =
                 (owner, line.parse(), line.starts_with('#'))
@@ -79,9 +79,11 @@ fn lines_of(name: &str) -> Range<(String, String)> {
 
 impl fmt::Display for KnownHosts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.jump_key.iter().try_for_each(|fingerprint| writeln!(f, "{JUMP_KEY}{fingerprint}"))?;
+        self.jump_key
+            .iter()
+            .try_for_each(|fingerprint| writeln!(f, "{JUMP_KEY_PREFIX}{fingerprint}"))?;
         for ((name, owner), key) in &self.pins {
-            writeln!(f, "{name} {key} {MARK}{owner}")?;
+            writeln!(f, "{name} {key} {OWNER_PREFIX}{owner}")?;
         }
         self.by_hand.iter().try_for_each(|line| writeln!(f, "{line}"))
     }

@@ -8,15 +8,15 @@ use base64::engine::general_purpose::STANDARD;
 use pvelink_model::Invalid;
 use serde_json::json;
 
-use super::jump::{FILE_ONLY, JumpHost, Targets};
+use super::jump::{HostPatterns, JumpHost, KEY_FILE_ONLY};
 
 const FOLDER: &str = "/etc/pvelink";
 
 /// A name that Kubernetes accepts for anything.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Label(String);
+pub struct KubernetesName(String);
 
-impl FromStr for Label {
+impl FromStr for KubernetesName {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -33,9 +33,9 @@ impl FromStr for Label {
 
 #[derive(Clone, Debug)]
 pub struct ContainerGroup {
-    pub name: Label,
+    pub name: KubernetesName,
     /// Where job pods run.
-    pub namespace: Label,
+    pub namespace: KubernetesName,
 }
 
 impl ContainerGroup {
@@ -51,11 +51,11 @@ impl ContainerGroup {
     pub(super) fn secret(
         &self,
         jump: &JumpHost,
-        targets: &Targets,
+        targets: &HostPatterns,
         key: &str,
         known: &str,
     ) -> String {
-        let login = format!("IdentityFile {FOLDER}/jump_key\n{FILE_ONLY}");
+        let login = format!("IdentityFile {FOLDER}/jump_key\n{KEY_FILE_ONLY}");
         let config = jump.config(targets, &login, &format!("{FOLDER}/known_hosts"));
         let secret = json!({
             "apiVersion": "v1",

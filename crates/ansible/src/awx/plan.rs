@@ -4,35 +4,35 @@ use std::fmt;
 
 use pvelink_model::text::{excerpt, listed};
 
-use super::client::Id;
-use super::contents::Edit;
+use super::client::AwxId;
+use super::contents::InventoryEdit;
 use super::credential_type::{TYPE_NAME, credential_type};
-use super::jump::Targets;
+use super::jump::HostPatterns;
 use super::known_hosts::KnownHosts;
 use super::kubernetes::ContainerGroup;
-use super::survey::{Survey, Template};
-use super::{Error, JumpWish};
+use super::state::{AwxState, JobTemplate};
+use super::{AwxError, JumpOptions};
 
 /// An `id` of `None` means that the thing is made.
-pub enum Change {
+pub enum AwxChange {
     CredentialType {
-        id: Option<Id>,
+        id: Option<AwxId>,
     },
     /// `inputs` lacks the key, and `differs` names those that are new.
     Credential {
-        id: Option<Id>,
+        id: Option<AwxId>,
         name: String,
         inputs: Inputs,
         differs: Vec<&'static str>,
     },
     AddInventory(String),
-    Inventory(Edit),
+    Inventory(InventoryEdit),
     Attach {
-        template: Id,
+        template: AwxId,
         name: String,
     },
     ContainerGroup {
-        id: Option<Id>,
+        id: Option<AwxId>,
         group: ContainerGroup,
     },
     RunInContainerGroup {
@@ -42,9 +42,9 @@ pub enum Change {
 
 pub type Inputs = [(&'static str, String); 5];
 
-impl fmt::Display for Change {
+impl fmt::Display for AwxChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = |id: &Option<Id>| if id.is_some() { '~' } else { '+' };
+        let sign = |id: &Option<AwxId>| if id.is_some() { '~' } else { '+' };
         match self {
             Self::CredentialType { id } => write!(f, "{} credential type '{TYPE_NAME}'", sign(id)),
             Self::Credential { id: None, name, .. } => write!(f, "+ credential '{name}'"),
@@ -65,25 +65,25 @@ impl fmt::Display for Change {
 }
 
 pub fn credential(
-    wish: &JumpWish,
-    survey: &Survey,
-    targets: &Targets,
+    options: &JumpOptions,
+    state: &AwxState,
+    targets: &HostPatterns,
     known: &KnownHosts,
-) -> Vec<Change> {
+) -> Vec<AwxChange> {
     let mut changes = Vec::new();
-    let kind = survey.credential_type.as_ref();
+    let kind = state.credential_type.as_ref();
     if kind.is_none_or(|it| it.injectors != credential_type()["injectors"]) {
-        changes.push(Change::CredentialType { id: kind.map(|it| it.id) });
+        changes.push(AwxChange::CredentialType { id: kind.map(|it| it.id) });
     }
     let inputs = [
-        ("jump_host", wish.host.host.clone()),
-        ("jump_port", wish.host.port.to_string()),
-        ("jump_user", wish.host.user.clone()),
+        ("jump_host", options.host.host.clone()),
+        ("jump_port", options.host.port.to_string()),
+        ("jump_user", options.host.user.clone()),
         ("known_hosts", known.to_string()),
         ("targets", targets.0.clone()),
     ];
     let mut differs = Vec::new();
-    if let Some(old) = &survey.credential {
+    if let Some(old) = &state.credential {
         let old_known = KnownHosts::parse(old.input("known_hosts"));
         let is_same = |id: &str, text: &str| match id {
             "known_hosts" => old_known == *known,
@@ -97,26 +97,26 @@ pub fn credential(
             return changes;
         }
     }
-    let (id, name) = (survey.credential.as_ref().map(|it| it.id), wish.credential.clone());
-    changes.push(Change::Credential { id, name, inputs, differs });
+    let (id, name) = (state.credential.as_ref().map(|it| it.id), options.credential.clone());
+    changes.push(AwxChange::Credential { id, name, inputs, differs });
     changes
 }
 
 /// `pushed` is the name of the inventory that guests go to.
 pub fn templates(
-    survey: &Survey,
+    state: &AwxState,
     pushed: Option<&str>,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Change>, Error> {
+) -> Result<Vec<AwxChange>, AwxError> {
     let mut changes = Vec::new();
-    for Template { id, name, inventory, extra_vars, credentials, .. } in &survey.templates {
+    for JobTemplate { id, name, inventory, extra_vars, credentials, .. } in &state.templates {
         let template = format!("the job template '{}'", excerpt(name));
-        let kind = survey.credential_type.as_ref().map(|it| it.id);
+        let kind = state.credential_type.as_ref().map(|it| it.id);
         match credentials.iter().find(|it| Some(it.type_id) == kind) {
-            None => changes.push(Change::Attach { template: *id, name: name.clone() }),
-            Some(own) if survey.credential.as_ref().is_some_and(|it| it.id == own.id) => {}
+            None => changes.push(AwxChange::Attach { template: *id, name: name.clone() }),
+            Some(own) if state.credential.as_ref().is_some_and(|it| it.id == own.id) => {}
             Some(other) => {
-                return Err(Error::InTheWay {
+                return Err(AwxError::Conflict {
                     what: format!(
                         "{template} has the jump credential '{}', and can have only one",
                         excerpt(&other.name)
@@ -139,7 +139,7 @@ pub fn templates(
                 ));
             }
         }
-        let uses_it = survey.inventory.as_ref().is_some_and(|it| Some(it.id) == *inventory);
+        let uses_it = state.inventory.as_ref().is_some_and(|it| Some(it.id) == *inventory);
         if let Some(pushed) = pushed.filter(|_| !uses_it) {
             warnings.push(format!(
                 "{template} does not use the inventory '{}', which the guests go to\n\
@@ -154,15 +154,15 @@ pub fn templates(
 pub fn container_group(
     group: &ContainerGroup,
     inventory: Option<&str>,
-    survey: &Survey,
+    state: &AwxState,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Change>, Error> {
-    let write = |id| Change::ContainerGroup { id, group: group.clone() };
-    let old = survey.container_group.as_ref();
+) -> Result<Vec<AwxChange>, AwxError> {
+    let write = |id| AwxChange::ContainerGroup { id, group: group.clone() };
+    let old = state.container_group.as_ref();
     let mut changes = match old.map(|it| (it, it.pod_spec_override.trim())) {
         None => vec![write(None)],
         Some((old, pod)) if !old.is_container_group || !group.is_mounted_by(pod) => {
-            return Err(Error::InTheWay {
+            return Err(AwxError::Conflict {
                 what: format!("AWX has an instance group '{}' that is not pvelink's", group.name()),
                 fix: "give --container-group another name",
             });
@@ -174,10 +174,10 @@ pub fn container_group(
         Some(_) => Vec::new(),
     };
     let Some(inventory) = inventory else { return Ok(changes) };
-    if !survey.inventory_runs_in.iter().any(|it| it.name == group.name()) {
-        changes.push(Change::RunInContainerGroup { inventory: inventory.to_owned() });
+    if !state.instance_groups.iter().any(|it| it.name == group.name()) {
+        changes.push(AwxChange::RunInContainerGroup { inventory: inventory.to_owned() });
     }
-    if let Some(first) = survey.inventory_runs_in.first().filter(|it| it.name != group.name()) {
+    if let Some(first) = state.instance_groups.first().filter(|it| it.name != group.name()) {
         warnings.push(format!(
             "the inventory runs its commands in '{}' first, whose pods lack the Secret\n\
              fix: put '{}' first among its instance groups",

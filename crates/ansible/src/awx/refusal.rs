@@ -5,7 +5,7 @@ use pvelink_model::text::excerpt;
 use serde_json::Value;
 
 /// The messages of an error, whichever of AWX's shapes it has.
-pub fn said(response: &HttpResponse) -> String {
+pub fn error_text(response: &HttpResponse) -> String {
     match serde_json::from_slice(&response.body) {
         Ok(body) => messages("", &body).into_iter().take(5).collect::<Vec<_>>().join(" "),
         Err(_) => excerpt(&response.reason),
@@ -27,11 +27,11 @@ fn messages(field: &str, value: &Value) -> Vec<String> {
     vec![excerpt(&if is_general { text } else { format!("{field}: {text}") })]
 }
 
-pub fn fix_for(request: &str, status: u16, said: &str) -> &'static str {
+pub fn fix_for(request: &str, status: u16, reason: &str) -> &'static str {
     let is_global = request.contains("/credential_types/")
         || request.contains("/instance_groups/") && !request.contains("/inventories/");
     // A 403 is not always about the login, and the bulk call makes a 400 of one that is.
-    let has = |words: &str| said.contains(words);
+    let has = |words: &str| reason.contains(words);
     if status == 409 || has("still processing events") {
         "wait until the inventory's jobs have ended, and run this again"
     } else if has("maximum number of") || has("available instances") {
@@ -53,13 +53,13 @@ mod tests {
 
     #[test]
     fn the_fix_follows_the_cause_and_not_only_the_status() {
-        for (status, said, fix) in [
+        for (status, reason, fix) in [
             (403, "Related job job 7 (successful) is still processing events.", "wait until"),
             (403, "You have already reached the maximum number of 5 hosts", "select fewer"),
             (403, "Host count exceeds available instances.", "select fewer"),
             (400, "Inventory with id 1 not found or lack permissions to add hosts.", "log in as"),
         ] {
-            assert!(fix_for("POST /api/v2/bulk/host_create/", status, said).starts_with(fix));
+            assert!(fix_for("POST /api/v2/bulk/host_create/", status, reason).starts_with(fix));
         }
     }
 

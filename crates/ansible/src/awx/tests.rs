@@ -6,11 +6,12 @@ use pvelink_model::protocol::ClusterMember;
 use pvelink_model::{Guest, GuestDetails, GuestReport, GuestStatus, Problem, ProblemCode};
 use serde_json::{Value, json};
 
-use super::Cluster;
-use super::contents::{Contents, Edit, Entry, Group};
+use super::contents::{AwxGroup, AwxHost, InventoryContents, InventoryEdit};
+use super::destinations::JobDestinations;
+use super::inventory_plan::InventoryPlan;
 use super::known_hosts::KnownHosts;
-use super::push::{Guests, Push};
-use super::reach::Reach;
+use super::record::holds_another_cluster;
+use super::{ClusterFingerprint, GuestsToSync};
 use crate::Inventory;
 use crate::inventory::tests::guest;
 
@@ -24,7 +25,7 @@ fn running(vmid: u32, name: &str, build: &str, host: u32) -> GuestReport {
     report
 }
 
-fn lost(report: &GuestReport, code: ProblemCode) -> GuestReport {
+fn without_address(report: &GuestReport, code: ProblemCode) -> GuestReport {
     GuestReport { ipv4: None, problem: Some(Problem::new(code, "why")), ..report.clone() }
 }
 
@@ -35,37 +36,38 @@ fn tagged(mut report: GuestReport, tag: &str) -> GuestReport {
 
 /// An AWX inventory, and what the credential knows.
 #[derive(Default)]
-struct Awx {
-    contents: Contents,
+struct FakeAwx {
+    contents: InventoryContents,
     known: Option<KnownHosts>,
     /// The one that syncs.
-    cluster: Cluster,
+    cluster: ClusterFingerprint,
     last_id: u64,
     warnings: Vec<String>,
 }
 
-impl Awx {
+impl FakeAwx {
     fn with(reports: &[GuestReport]) -> Self {
         let mut awx = Self { known: Some(KnownHosts::default()), ..Self::default() };
         awx.sync(reports);
         awx
     }
 
-    fn plan(&self, all: &[Guest], reports: &[GuestReport], selection: &str) -> Push {
+    fn plan(&self, all: &[Guest], reports: &[GuestReport], selection: &str) -> InventoryPlan {
         let inventory = &Inventory::new(all, reports, false);
-        let guests = Guests { inventory, selection, cluster: &self.cluster };
-        Push::plan(&guests, &self.contents, self.known.as_ref())
+        let guests = GuestsToSync { inventory, selection, cluster: &self.cluster };
+        InventoryPlan::new(&guests, &self.contents, self.known.as_ref())
     }
 
     /// Makes an edit, and refuses what AWX would.
-    fn edit(&mut self, edit: &Edit) {
-        let Contents { hosts, groups, .. } = &self.contents;
+    fn edit(&mut self, edit: &InventoryEdit) {
+        let InventoryContents { hosts, groups, .. } = &self.contents;
         let is_free = |name: &String| !hosts.contains_key(name) && !groups.contains_key(name);
         assert!(match edit {
-            Edit::Add(new) => new.iter().all(|host| is_free(&host.name)),
-            Edit::Update { from, to } => from.name == to.name || is_free(&to.name),
-            Edit::AddGroup(name) => is_free(name),
-            Edit::Join { hosts: names, .. } => names.iter().all(|name| hosts.contains_key(name)),
+            InventoryEdit::Add(new) => new.iter().all(|host| is_free(&host.name)),
+            InventoryEdit::Update { from, to } => from.name == to.name || is_free(&to.name),
+            InventoryEdit::AddGroup(name) => is_free(name),
+            InventoryEdit::Join { hosts: names, .. } =>
+                names.iter().all(|name| hosts.contains_key(name)),
             _ => true,
         });
         self.contents.edit(edit);
@@ -76,11 +78,11 @@ impl Awx {
     }
 
     fn select(&mut self, all: &[Guest], reports: &[GuestReport], selection: &str) -> Vec<String> {
-        let push = self.plan(all, reports, selection);
-        push.edits.iter().for_each(|edit| self.edit(edit));
+        let planned = self.plan(all, reports, selection);
+        planned.edits.iter().for_each(|edit| self.edit(edit));
         assert_eq!(self.plan(all, reports, selection).edits, [], "a second run changes nothing");
-        self.warnings = push.warnings;
-        push.edits.iter().map(ToString::to_string).collect()
+        self.warnings = planned.warnings;
+        planned.edits.iter().map(ToString::to_string).collect()
     }
 
     fn sync(&mut self, reports: &[GuestReport]) -> Vec<String> {
@@ -93,8 +95,9 @@ impl Awx {
 
     fn add_by_hand(&mut self, name: &str, variables: &Value) {
         let variables = variables.as_object().unwrap().clone();
-        let host = Entry { name: name.to_owned(), enabled: true, variables, ..Entry::default() };
-        self.edit(&Edit::Add(vec![host]));
+        let host =
+            AwxHost { name: name.to_owned(), enabled: true, variables, ..AwxHost::default() };
+        self.edit(&InventoryEdit::Add(vec![host]));
     }
 
     fn names(&self) -> Vec<&String> {
@@ -104,7 +107,7 @@ impl Awx {
 
 #[test]
 fn a_rebuilt_guest_keeps_what_people_gave_its_host_but_a_reused_vmid_gets_none_of_it() {
-    let mut awx = Awx::with(&[running(200, "web", "a", 1)]);
+    let mut awx = FakeAwx::with(&[running(200, "web", "a", 1)]);
     *awx.variable("web", "role") = json!("front");
     *awx.variable("web", "ansible_ssh_extra_args") = json!("-C -oHostKeyAlias=pvelink-200-a -4");
     awx.sync(&[running(201, "web", "b", 1)]);
@@ -118,7 +121,7 @@ fn a_rebuilt_guest_keeps_what_people_gave_its_host_but_a_reused_vmid_gets_none_o
 
 #[test]
 fn guests_that_swap_names_keep_their_own_hosts() {
-    let mut awx = Awx::with(&[running(200, "blue", "a", 1), running(201, "green", "b", 2)]);
+    let mut awx = FakeAwx::with(&[running(200, "blue", "a", 1), running(201, "green", "b", 2)]);
     *awx.variable("blue", "was") = json!("blue");
     awx.sync(&[running(200, "green", "a", 1), running(201, "blue", "b", 2)]);
     assert_eq!(awx.names(), ["blue", "green"]);
@@ -127,7 +130,7 @@ fn guests_that_swap_names_keep_their_own_hosts() {
 
 #[test]
 fn a_host_made_by_hand_is_never_taken_over() {
-    let mut awx = Awx::default();
+    let mut awx = FakeAwx::default();
     awx.add_by_hand("web", &json!({"ansible_host": "web.example.com"}));
     awx.sync(&[running(200, "web", "a", 1)]);
     assert_eq!(awx.variable("web", "ansible_host"), "web.example.com");
@@ -141,7 +144,7 @@ fn a_host_made_by_hand_is_never_taken_over() {
 #[test]
 fn an_address_given_by_hand_to_a_guest_that_had_none_stays() {
     let web = running(200, "web", "a", 1);
-    let mut awx = Awx::with(&[lost(&web, ProblemCode::Ambiguous)]);
+    let mut awx = FakeAwx::with(&[without_address(&web, ProblemCode::Ambiguous)]);
     *awx.variable("web", "ansible_host") = json!("web.example.com");
     awx.sync(&[web]);
     assert_eq!(awx.variable("web", "ansible_host"), "web.example.com");
@@ -156,11 +159,11 @@ fn a_silent_guest_keeps_its_last_address_only_while_a_pin_guards_it_and_nobody_e
         (false, vec![], Value::Null),
         (true, vec![running(201, "db", "b", 1)], Value::Null),
     ] {
-        let mut awx = Awx::with(std::slice::from_ref(&web));
+        let mut awx = FakeAwx::with(std::slice::from_ref(&web));
         if pin {
             awx.known = Some(KnownHosts::parse("pvelink-200-a ssh-ed25519 AAAA by-pvelink:x"));
         }
-        awx.sync(&[vec![lost(&web, ProblemCode::Silent)], others].concat());
+        awx.sync(&[vec![without_address(&web, ProblemCode::Silent)], others].concat());
         assert_eq!(*awx.variable("web", "ansible_host"), address);
     }
 }
@@ -168,8 +171,8 @@ fn a_silent_guest_keeps_its_last_address_only_while_a_pin_guards_it_and_nobody_e
 #[test]
 fn a_guest_on_a_lost_node_is_left_as_it_is_even_if_its_config_cannot_be_read() {
     let web = running(200, "web", "a", 1);
-    let gone = GuestReport { details: None, ..lost(&web, ProblemCode::NodeUnreachable) };
-    assert_eq!(Awx::with(&[web]).sync(&[gone]), [""; 0]);
+    let gone = GuestReport { details: None, ..without_address(&web, ProblemCode::NodeUnreachable) };
+    assert_eq!(FakeAwx::with(&[web]).sync(&[gone]), [""; 0]);
 }
 
 #[test]
@@ -177,7 +180,7 @@ fn selectors_remove_only_hosts_that_the_same_selectors_added() {
     let (web, db, dns) =
         (running(200, "web", "a", 1), running(201, "db", "b", 2), running(202, "dns", "c", 3));
     let all = [&web, &db, &dns].map(|report| report.guest.clone());
-    let mut awx = Awx::default();
+    let mut awx = FakeAwx::default();
     awx.select(&all, &[web.clone(), db], "tag=prod");
     awx.select(&all, &[dns], "dns");
     assert_eq!(awx.names(), ["db", "dns", "web"]);
@@ -186,7 +189,7 @@ fn selectors_remove_only_hosts_that_the_same_selectors_added() {
 
 #[test]
 fn credentials_that_see_no_guest_do_not_empty_the_inventory() {
-    let mut awx = Awx::with(&[running(200, "web", "a", 1)]);
+    let mut awx = FakeAwx::with(&[running(200, "web", "a", 1)]);
     assert_eq!(awx.sync(&[]), [""; 0]);
     assert_eq!(
         awx.warnings,
@@ -195,42 +198,45 @@ fn credentials_that_see_no_guest_do_not_empty_the_inventory() {
 }
 
 /// With one host key for each letter of `keys`.
-fn known_by(keys: &str, apis: &str) -> Cluster {
+fn cluster_with(keys: &str, apis: &str) -> ClusterFingerprint {
     let key = |key| format!("ssh-rsa AAAA{key}").parse().unwrap();
     let (name, host_keys) = ("pve".parse().unwrap(), keys.chars().map(key).collect());
     let apis: Vec<_> = apis.split_whitespace().map(|it| Origin::split(it, 1).unwrap().0).collect();
-    Cluster::new(&[ClusterMember { name, ip: None, online: true, host_keys }], apis.iter())
+    ClusterFingerprint::new(
+        &[ClusterMember { name, ip: None, online: true, host_keys }],
+        apis.iter(),
+    )
 }
 
 #[test]
 fn a_cluster_that_is_replaced_leaves_no_host_and_no_address_behind() {
-    let mut awx = Awx { cluster: known_by("a", ""), ..Awx::default() };
+    let mut awx = FakeAwx { cluster: cluster_with("a", ""), ..FakeAwx::default() };
     awx.sync(&[running(200, "web", "a", 1), running(201, "db", "b", 2)]);
-    awx.cluster = known_by("b", "");
+    awx.cluster = cluster_with("b", "");
     // The new 200 cannot be asked, and the new 201 is not selected.
     let web = GuestReport { details: None, ..running(200, "web", "c", 3) };
     let all = [guest(200, "web"), guest(201, "mail")];
-    awx.select(&all, &[lost(&web, ProblemCode::NodeUnreachable)], "web");
+    awx.select(&all, &[without_address(&web, ProblemCode::NodeUnreachable)], "web");
     assert_eq!(awx.names(), ["web"]);
     assert_eq!(awx.contents.hosts["web"].text("ansible_host"), None);
-    assert!(known_by("a", "").is_stranger_to(&awx.contents));
+    assert!(holds_another_cluster(&awx.contents, &cluster_with("a", "")));
 }
 
 #[test]
 fn a_cluster_is_known_by_any_of_its_host_keys_or_else_of_its_addresses() {
     let web = [running(200, "web", "a", 1)];
-    let mut awx = Awx::with(&web);
-    awx.cluster = known_by("ab", "one two");
-    assert!(!awx.cluster.is_stranger_to(&awx.contents));
+    let mut awx = FakeAwx::with(&web);
+    awx.cluster = cluster_with("ab", "one two");
+    assert!(!holds_another_cluster(&awx.contents, &awx.cluster));
     assert_eq!(awx.sync(&web), ["~ host web: pvelink_sync"]);
 
     for (keys, apis) in [("bc", "tunnel"), ("", "two"), ("a", ""), ("", "")] {
-        awx.cluster = known_by(keys, apis);
-        assert!(!awx.cluster.is_stranger_to(&awx.contents), "{keys} {apis}");
+        awx.cluster = cluster_with(keys, apis);
+        assert!(!holds_another_cluster(&awx.contents, &awx.cluster), "{keys} {apis}");
         assert_eq!(awx.sync(&web), [""; 0]);
     }
     for (keys, apis) in [("x", "one"), ("", "other")] {
-        assert!(known_by(keys, apis).is_stranger_to(&awx.contents), "{keys} {apis}");
+        assert!(holds_another_cluster(&awx.contents, &cluster_with(keys, apis)), "{keys} {apis}");
     }
 }
 
@@ -238,14 +244,14 @@ fn a_cluster_is_known_by_any_of_its_host_keys_or_else_of_its_addresses() {
 fn a_group_goes_with_its_last_guest_unless_people_use_it() {
     let web = running(200, "web", "a", 1);
     let tags = ["bare", "child", "held", "set"];
-    let mut awx = Awx::with(&[tags.into_iter().fold(web.clone(), tagged)]);
+    let mut awx = FakeAwx::with(&[tags.into_iter().fold(web.clone(), tagged)]);
     awx.add_by_hand("printer", &json!({}));
     let groups = &mut awx.contents.groups;
     groups.get_mut("proxmox_tag_held").unwrap().hosts.insert("printer".into());
     groups.get_mut("proxmox_tag_set").unwrap().vars.insert("port".into(), json!(80));
     groups.insert(
         "site".into(),
-        Group { children: ["proxmox_tag_child".into()].into(), ..Group::default() },
+        AwxGroup { children: ["proxmox_tag_child".into()].into(), ..AwxGroup::default() },
     );
     let removed = awx.sync(&[web]).into_iter().filter(|line| line.starts_with('-'));
     assert_eq!(removed.collect::<Vec<_>>(), ["- group proxmox_tag_bare"]);
@@ -253,7 +259,7 @@ fn a_group_goes_with_its_last_guest_unless_people_use_it() {
 
 #[test]
 fn hosts_are_tried_where_ansible_would_connect() {
-    let mut awx = Awx::default();
+    let mut awx = FakeAwx::default();
     for (name, variables) in [
         ("Plain.example.com", json!({})),
         (
@@ -269,16 +275,19 @@ fn hosts_are_tried_where_ansible_would_connect() {
     }
     let vars = json!({"ansible_port": 2222}).as_object().unwrap().clone();
     awx.contents.groups.extend([
-        ("inner".into(), Group { hosts: ["grouped".into()].into(), ..Group::default() }),
-        ("outer".into(), Group { children: ["inner".into()].into(), vars, ..Group::default() }),
+        ("inner".into(), AwxGroup { hosts: ["grouped".into()].into(), ..AwxGroup::default() }),
+        (
+            "outer".into(),
+            AwxGroup { children: ["inner".into()].into(), vars, ..AwxGroup::default() },
+        ),
     ]);
     awx.contents.variables.insert("ansible_ssh_args".into(), "-o StrictHostKeyChecking=no".into());
-    let mut reach = Reach::default();
-    reach.add_inventory("site", &awx.contents, None);
-    let names: Vec<_> = reach.destinations.iter().map(|it| &it.name).collect();
+    let mut collected = JobDestinations::default();
+    collected.add_inventory("site", &awx.contents, None);
+    let names: Vec<_> = collected.destinations.iter().map(|it| &it.name).collect();
     assert_eq!(names, ["plain.example.com", "old", "[2001:db8::1]:2222", "192.0.2.2"]);
     assert_eq!(
-        reach.warnings.iter().filter_map(|it| it.lines().next()).collect::<Vec<_>>(),
+        collected.warnings.iter().filter_map(|it| it.lines().next()).collect::<Vec<_>>(),
         [
             "the host key of templated cannot be collected: '{{ address }}' is not a host name or an address",
             "the inventory 'site' overrides the check of host keys in ansible_ssh_args",
@@ -289,13 +298,18 @@ fn hosts_are_tried_where_ansible_would_connect() {
 #[test]
 fn no_key_is_pinned_to_a_guest_at_an_address_that_it_has_not_confirmed() {
     let web = running(200, "web", "a", 1);
-    let unverified = GuestReport { ipv4: web.ipv4, ..lost(&web, ProblemCode::Unverified) };
-    let awx = Awx::with(std::slice::from_ref(&web));
+    let unverified =
+        GuestReport { ipv4: web.ipv4, ..without_address(&web, ProblemCode::Unverified) };
+    let awx = FakeAwx::with(std::slice::from_ref(&web));
     for (report, tried) in [(running(200, "web", "a", 2), 0), (unverified, 0), (web, 1)] {
-        let mut reach = Reach::default();
-        reach.add_inventory("site", &awx.contents, Some(&Inventory::new(&[], &[report], false)));
-        assert_eq!(reach.destinations.len(), tried);
-        assert_eq!(Vec::from_iter(&reach.needed["site"]), ["pvelink-200-a"]);
+        let mut collected = JobDestinations::default();
+        collected.add_inventory(
+            "site",
+            &awx.contents,
+            Some(&Inventory::new(&[], &[report], false)),
+        );
+        assert_eq!(collected.destinations.len(), tried);
+        assert_eq!(Vec::from_iter(&collected.needed["site"]), ["pvelink-200-a"]);
     }
 }
 
@@ -304,7 +318,7 @@ fn cluster() -> impl Strategy<Value = Vec<GuestReport>> {
     prop::collection::btree_map(200..204_u32, one, 1..4).prop_map(|guests| {
         let reports = guests.into_iter().map(|(vmid, (name, build, host, tag, state))| {
             let report = tagged(running(vmid, &name, &build, host), &tag);
-            if state == 0 { lost(&report, ProblemCode::Silent) } else { report }
+            if state == 0 { without_address(&report, ProblemCode::Silent) } else { report }
         });
         reports.collect()
     })
@@ -318,13 +332,13 @@ proptest! {
     fn a_run_that_stops_anywhere_is_finished_by_the_next(
         first in cluster(), second in cluster(), stop in 0..12_usize,
     ) {
-        let mut awx = Awx::default();
+        let mut awx = FakeAwx::default();
         awx.add_by_hand("printer", &json!({"ansible_host": "192.0.2.99"}));
         awx.sync(&first);
         awx.plan(&[], &second, "").edits.iter().take(stop).for_each(|edit| awx.edit(edit));
         awx.sync(&second);
 
-        let mut fresh = Awx::default();
+        let mut fresh = FakeAwx::default();
         fresh.add_by_hand("printer", &json!({"ansible_host": "192.0.2.99"}));
         fresh.sync(&second);
         for awx in [&mut awx, &mut fresh] {

@@ -3,57 +3,60 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use pvelink_ssh::Jump;
+use pvelink_ssh::JumpChain;
 use serde::Serialize;
 
+use super::hosts::KIND_GROUPS;
 use super::variable::yaml_string;
-use super::{Inventory, KIND_GROUPS, Variable};
+use super::{Inventory, Variable};
 
-type Variables = BTreeMap<&'static str, Variable>;
+type VariableMap = BTreeMap<&'static str, Variable>;
 
 #[derive(Serialize)]
-struct Script<'a> {
+struct ScriptOutput<'a> {
     /// Without this, Ansible would run the script again for each host.
     #[serde(rename = "_meta")]
-    meta: Meta<'a>,
+    meta: ScriptMeta<'a>,
     #[serde(flatten)]
-    groups: BTreeMap<&'a str, Group<'a>>,
+    groups: BTreeMap<&'a str, ScriptGroup<'a>>,
 }
 
 #[derive(Serialize)]
-struct Meta<'a> {
-    hostvars: BTreeMap<&'a str, &'a Variables>,
+struct ScriptMeta<'a> {
+    hostvars: BTreeMap<&'a str, &'a VariableMap>,
 }
 
 #[derive(Serialize)]
-struct Group<'a> {
+struct ScriptGroup<'a> {
     /// Even if empty: `{}` would make a host of the group's name.
     hosts: Vec<&'a str>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    vars: Variables,
+    vars: VariableMap,
 }
 
 /// The jump is a group's variable, so that `group_vars` can replace it. It is not one of `all`,
 /// which would reach the hosts of other inventories.
-fn group_variables(group: &str, jump: Option<&Jump>) -> Variables {
+fn group_variables(group: &str, jump: Option<&JumpChain>) -> VariableMap {
     let option = |jump| ("ansible_ssh_common_args", Variable::Text(format!("-o ProxyJump={jump}")));
     jump.filter(|_| KIND_GROUPS.contains(&group)).map(option).into_iter().collect()
 }
 
 impl Inventory {
     /// What `--list` prints, as JSON.
-    pub fn script(&self, jump: Option<&Jump>) -> impl Serialize {
+    pub fn script(&self, jump: Option<&JumpChain>) -> impl Serialize {
         let hostvars = self.hosts.iter().map(|host| (host.name.as_str(), &host.variables));
         let groups = self.groups().into_iter();
-        Script {
-            meta: Meta { hostvars: hostvars.collect() },
+        ScriptOutput {
+            meta: ScriptMeta { hostvars: hostvars.collect() },
             groups: groups
-                .map(|(name, hosts)| (name, Group { hosts, vars: group_variables(name, jump) }))
+                .map(|(name, hosts)| {
+                    (name, ScriptGroup { hosts, vars: group_variables(name, jump) })
+                })
                 .collect(),
         }
     }
 
-    pub fn yaml(&self, jump: Option<&Jump>) -> String {
+    pub fn yaml(&self, jump: Option<&JumpChain>) -> String {
         let mut yaml = String::from("# Made by `pvelink inventory`.\nall:\n  hosts:\n");
         let mut line = |depth: usize, key: &str, value: Option<&Variable>| {
             let value = value.map(|value| format!(" {}", value.yaml())).unwrap_or_default();

@@ -1,4 +1,9 @@
-use pvelink_model::{GuestConfig, GuestKind, ProblemCode, Vmid};
+//! Tests of the hosts, groups and variables that guests get.
+
+use pvelink_model::{
+    Guest, GuestConfig, GuestKind, GuestReport, GuestStatus, Problem, ProblemCode, Vmid,
+};
+use pvelink_ssh::StableGuestId;
 use serde_json::json;
 
 use super::*;
@@ -72,7 +77,8 @@ fn a_twin_keeps_its_name_when_the_other_is_not_selected() {
 
 #[test]
 fn an_identity_is_the_uuid_or_else_the_first_mac() {
-    let identity = |config| Identity::of(&running(guest(200, "web"), config)).unwrap().to_string();
+    let identity =
+        |config| StableGuestId::of(&running(guest(200, "web"), config)).unwrap().to_string();
     assert_eq!(identity("smbios1: base64=1,uuid=0A-1b"), "pvelink-200-0a-1b");
     assert_eq!(identity("net1: virtio=BC:24:11:00:00:02"), "pvelink-200-bc2411000001");
     assert_eq!(identity("smbios1: uuid=../../x"), "pvelink-200-bc2411000001");

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 pub enum Variable {
     Text(String),
     Number(u32),
-    Switch(bool),
+    Bool(bool),
     List(Vec<Variable>),
 }
 
@@ -31,7 +31,7 @@ impl Variable {
             Self::Text(text) if could_be_template(text) => format!("!unsafe {}", yaml_string(text)),
             Self::Text(text) => yaml_string(text),
             Self::Number(number) => number.to_string(),
-            Self::Switch(switch) => switch.to_string(),
+            Self::Bool(value) => value.to_string(),
             Self::List(items) => {
                 format!("[{}]", items.iter().map(Self::yaml).collect::<Vec<_>>().join(", "))
             }
@@ -61,7 +61,7 @@ impl Serialize for Variable {
             }
             Self::Text(text) => text.serialize(serializer),
             Self::Number(number) => number.serialize(serializer),
-            Self::Switch(switch) => switch.serialize(serializer),
+            Self::Bool(value) => value.serialize(serializer),
             Self::List(items) => items.serialize(serializer),
         }
     }

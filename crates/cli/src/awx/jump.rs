@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 
 use pvelink_ansible::awx::{
-    ContainerGroup, JumpHost, JumpKey, JumpWish, KeySource, Label, Targets,
+    AwxError, ContainerGroup, HostPatterns, JumpHost, JumpKey, JumpOptions, KeySource,
+    KubernetesName,
 };
 use pvelink_connect::Environment;
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
-use pvelink_ssh::Jump;
+use pvelink_ssh::JumpChain;
 
-use super::{Name, blame};
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
+use super::name::AwxName;
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::terminal;
-use crate::variables::{or, variable};
+use crate::variables::{flag_or, variable};
 
 /// Make the jump key if there is none, and print its locked-down line for authorized_keys
 #[derive(clap::Args)]
@@ -22,9 +23,9 @@ use crate::variables::{or, variable};
     after_help = "Example:\n  pvelink awx key --jump ops@bastion |\n    ssh ops@bastion 'cat >> .ssh/authorized_keys'"
 )]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Key {
+pub struct KeyArgs {
     #[command(flatten)]
-    login: Login,
+    login: JumpLoginArgs,
     /// Let the key reach only this host; if repeated, these [default: port 22 of any host]
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     host: Vec<SshTarget>,
@@ -36,10 +37,10 @@ pub struct Key {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Jump host")]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Login {
+pub struct JumpLoginArgs {
     /// As AWX reaches it, or an alias from your SSH config [env: PVELINK_JUMP]
     #[arg(long, value_name = "[USER@]HOST[:PORT]")]
-    jump: Option<Jump>,
+    jump: Option<JumpChain>,
     /// Its private key, with no passphrase [default: one that pvelink generates] [env: PVELINK_AWX_JUMP_KEY, the key's text]
     #[arg(long, value_name = "FILE")]
     jump_key: Option<PathBuf>,
@@ -48,52 +49,58 @@ pub struct Login {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Jump host")]
 #[expect(clippy::doc_markdown, reason = "this is help text")]
-pub struct Route {
+pub struct JumpRouteArgs {
     /// Its host key, so that the first contact is not taken on trust [env: PVELINK_AWX_JUMP_HOST_KEY]
     #[arg(long, value_name = "'TYPE BASE64'")]
     jump_host_key: Option<HostKey>,
     /// A job template that gets the credential; may be repeated
     #[arg(long, value_name = "NAME")]
-    job_template: Vec<Name>,
+    job_template: Vec<AwxName>,
     /// The credential's name [default: pvelink jump HOST]
     #[arg(long, value_name = "NAME")]
-    credential: Option<Name>,
+    credential: Option<AwxName>,
     /// A host behind it that no inventory names; may be repeated
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     host: Vec<SshTarget>,
     /// The addresses behind it, as SSH patterns; jobs reach others directly [default: *]
     #[arg(long, value_name = "PATTERNS")]
-    targets: Option<Targets>,
+    targets: Option<HostPatterns>,
     /// Accept a changed host key of this host, or of pvelink-jump; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     accept_new_key: Vec<String>,
     /// For ad hoc commands: make this container group, and print its Secret
     #[arg(long, value_name = "NAME")]
-    container_group: Option<Label>,
+    container_group: Option<KubernetesName>,
     /// Where that group's pods run [default: awx]
     #[arg(long, value_name = "NAME", requires = "container_group")]
-    namespace: Option<Label>,
+    namespace: Option<KubernetesName>,
 }
 
 pub fn needs_jump(what: &str) -> CommandError {
     CommandError::usage_with_hint(format!("{what} needs a jump host"), "add --jump USER@HOST")
 }
 
-impl Login {
-    pub async fn resolve(self, connection: &Connection) -> Result<Option<(JumpHost, KeySource)>> {
-        let Some(jump) = or(self.jump, || variable("PVELINK_JUMP"))? else {
+impl JumpLoginArgs {
+    pub async fn resolve(
+        self,
+        connection: &ConnectionArgs,
+    ) -> CommandResult<Option<(JumpHost, KeySource)>> {
+        let Some(jump) = flag_or(self.jump, || variable("PVELINK_JUMP"))? else {
             return if self.jump_key.is_some() { Err(needs_jump("--jump-key")) } else { Ok(None) };
         };
-        let config = or(connection.ssh_config.clone(), || variable("PVELINK_SSH_CONFIG"))?;
-        let host = JumpHost::resolve(&jump, config).await.map_err(blame)?;
-        let key =
-            KeySource::choose(self.jump_key, &host, &Environment::current()).map_err(blame)?;
+        let config = flag_or(connection.ssh_config.clone(), || variable("PVELINK_SSH_CONFIG"))?;
+        let host = JumpHost::resolve(&jump, config).await.map_err(classify_error)?;
+        let key = KeySource::choose(self.jump_key, &host, &Environment::current())
+            .map_err(classify_error)?;
         Ok(Some((host, key)))
     }
 }
 
-impl Route {
-    pub fn wish(self, login: Option<(JumpHost, KeySource)>) -> Result<Option<JumpWish>> {
+impl JumpRouteArgs {
+    pub fn options(
+        self,
+        login: Option<(JumpHost, KeySource)>,
+    ) -> CommandResult<Option<JumpOptions>> {
         let Some((host, key)) = login else {
             let given = [
                 ("--jump-host-key", self.jump_host_key.is_some()),
@@ -108,8 +115,8 @@ impl Route {
             return flag.map_or(Ok(None), |(flag, _)| Err(needs_jump(flag)));
         };
         let namespace = self.namespace.map_or_else(|| "awx".parse(), Ok)?;
-        Ok(Some(JumpWish {
-            host_key: or(self.jump_host_key, || variable("PVELINK_AWX_JUMP_HOST_KEY"))?,
+        Ok(Some(JumpOptions {
+            host_key: flag_or(self.jump_host_key, || variable("PVELINK_AWX_JUMP_HOST_KEY"))?,
             credential: self.credential.map_or_else(|| host.credential_name(), |name| name.0),
             targets: self.targets,
             hosts: self.host,
@@ -122,14 +129,14 @@ impl Route {
     }
 }
 
-impl Key {
-    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+impl KeyArgs {
+    pub async fn run(self, connection: &ConnectionArgs) -> CommandResult<ExitOutcome> {
         let (_, source) = self.login.resolve(connection).await?.ok_or(needs_jump("a key"))?;
         let key = match source.missing_file() {
             None => source.read().await?,
             Some(file) if self.dry_run => {
                 terminal::note(&format!("It would make a key in {}.", file.display()));
-                return Ok(Outcome::Done);
+                return Ok(ExitOutcome::Done);
             }
             Some(file) => {
                 let key = JumpKey::generate(Some(file)).await?;
@@ -137,8 +144,18 @@ impl Key {
                 key
             }
         };
-        let places = self.host.iter().map(|host| (host.host(), host.port().unwrap_or(22)));
-        terminal::print(&(key.authorization(places) + "\n"))?;
-        Ok(Outcome::Done)
+        let endpoints = self.host.iter().map(|host| (host.host(), host.port().unwrap_or(22)));
+        terminal::print(&(key.authorized_keys_line(endpoints) + "\n"))?;
+        Ok(ExitOutcome::Done)
+    }
+}
+
+/// Marks the errors that are mistakes in the command.
+pub fn classify_error(error: AwxError) -> CommandError {
+    match error {
+        AwxError::Variable(..) | AwxError::NoLogin | AwxError::Usage(_) => {
+            CommandError::usage(error)
+        }
+        other => other.into(),
     }
 }

@@ -8,7 +8,7 @@ use pvelink_connect::ssh::SshTarget;
 use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
 use pvelink_model::{PoolName, Vmid};
 
-use crate::error::{CommandError, Result};
+use crate::error::{CommandError, CommandResult};
 
 /// Make a least-privilege token and a restricted SSH key, over one administrator login
 ///
@@ -19,7 +19,7 @@ use crate::error::{CommandError, Result};
 )]
 #[command(group = clap::ArgGroup::new("change").multiple(true))]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub struct Setup {
+pub struct SetupArgs {
     /// The administrator's login on any node; not needed on a node itself
     #[arg(value_name = "[USER@]HOST[:PORT]")]
     pub(super) login: Option<SshTarget>,
@@ -66,7 +66,7 @@ pub struct Setup {
 
     /// Print the secrets as variables, in place of saving a profile
     #[arg(long, help_heading = "Secrets", group = "change", value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "shell")]
-    export: Option<Format>,
+    export: Option<ExportFormatArg>,
     /// Replace other credentials in the profile or in Vault
     #[arg(long, help_heading = "Secrets", group = "change")]
     overwrite: bool,
@@ -89,18 +89,18 @@ pub struct Setup {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum ExportFormatArg {
     /// export NAME='value', for eval
     Shell,
     /// NAME=value, for a CI system's environment file
     Env,
 }
 
-impl Setup {
+impl SetupArgs {
     pub(super) fn destinations(&self, flags: &Flags, environment: &Environment) -> Destinations {
         let export = self.export.map(|format| match format {
-            Format::Shell => ExportFormat::Shell,
-            Format::Env => ExportFormat::Env,
+            ExportFormatArg::Shell => ExportFormat::Shell,
+            ExportFormatArg::Env => ExportFormat::Env,
         });
         // Like the other two flags, --export beats the variables.
         let (vault, profile) = flags.named_sources(&if export.is_some() {
@@ -111,7 +111,7 @@ impl Setup {
         Destinations { profile, vault, export }
     }
 
-    pub(super) fn options(&self, name: AccountName, flags: &Flags) -> Result<SetupOptions> {
+    pub(super) fn options(&self, name: AccountName, flags: &Flags) -> CommandResult<SetupOptions> {
         let (templates, allow) =
             (self.template.iter().copied().collect(), self.allow.iter().copied().collect());
         Ok(SetupOptions {
@@ -131,7 +131,7 @@ impl Setup {
     }
 }
 
-pub fn given_ca(flags: &Flags) -> Result<Option<Ca>> {
+pub fn given_ca(flags: &Flags) -> CommandResult<Option<Ca>> {
     flags
         .ca
         .as_deref()

@@ -5,21 +5,27 @@ use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{Environment, Flags, SettingKey};
 use pvelink_model::advice::Message;
 
-use super::web_shell::{self, Place};
-use super::{Setup, Terminal};
-use crate::error::{CommandError, Result};
-use crate::progress::Progress;
-use crate::{NODE_PROGRAM, connection};
+use super::arguments::SetupArgs;
+use super::reporter::TerminalSetupReporter;
+use super::web_shell::{self, WebShellTarget};
+use crate::connection;
+use crate::error::{CommandError, CommandResult};
+use crate::node_program::NODE_PROGRAM;
+use crate::progress::ProgressGuard;
 
 /// How the administrator gets to a node.
-pub enum Way {
+pub enum LoginMethod {
     /// `None` on the node itself.
     Ssh(Option<SshLogin>),
-    WebShell(Place),
+    WebShell(WebShellTarget),
 }
 
-impl Setup {
-    pub(super) async fn way_in(&self, flags: &mut Flags, environment: &Environment) -> Result<Way> {
+impl SetupArgs {
+    pub(super) async fn login_method(
+        &self,
+        flags: &mut Flags,
+        environment: &Environment,
+    ) -> CommandResult<LoginMethod> {
         let variables = environment.values();
         let ssh = connection::administrator(flags)?;
         let has_no_login = ssh.is_none() && !connection::is_node();
@@ -32,9 +38,9 @@ impl Setup {
                     "leave out --insecure, and confirm the certificate or give --fingerprint",
                 ));
             }
-            let place = Place::find(flags, &variables).await?;
-            flags.api = Some(place.url.clone());
-            return Ok(Way::WebShell(place));
+            let target = WebShellTarget::find(flags, &variables).await?;
+            flags.api = Some(target.url.clone());
+            return Ok(LoginMethod::WebShell(target));
         }
         if flags.insecure || flags.fingerprint.is_some() {
             return Err(CommandError::usage_with_hint(
@@ -48,25 +54,26 @@ impl Setup {
                 "name one, as in `pvelink setup root@pve`",
             ));
         }
-        Ok(Way::Ssh(ssh))
+        Ok(LoginMethod::Ssh(ssh))
     }
 
     pub(super) async fn log_in(
         &self,
-        way: Way,
+        method: LoginMethod,
         flags: &Flags,
         environment: &Environment,
-    ) -> Result<AdminSession<'static>> {
+    ) -> CommandResult<AdminSession<'static>> {
         let (program, dry_run) = (NODE_PROGRAM, self.dry_run);
-        let report = if dry_run { &Terminal::Script } else { &Terminal::Secrets };
-        let _progress = Progress::still("logging in");
-        let opened = match way {
-            Way::Ssh(ssh) => {
+        let report =
+            if dry_run { &TerminalSetupReporter::Script } else { &TerminalSetupReporter::Secrets };
+        let _progress = ProgressGuard::without_spinner("logging in");
+        let opened = match method {
+            LoginMethod::Ssh(ssh) => {
                 AdminSession::log_in(ssh, program, flags.interactive, dry_run, report).await
             }
-            Way::WebShell(place) => {
-                let api = place.log_in(flags, &environment.values()).await?;
-                AdminSession::log_in_by_web_shell(&api, place.ssh, program, dry_run, report).await
+            LoginMethod::WebShell(target) => {
+                let api = target.log_in(flags, &environment.values()).await?;
+                AdminSession::log_in_by_web_shell(&api, target.ssh, program, dry_run, report).await
             }
         };
         opened.map_err(|error| match error {

@@ -2,53 +2,29 @@
 
 mod arguments;
 mod login;
+mod reporter;
 mod web_shell;
 
-use std::io;
-
 use pvelink_cluster::access::{
-    AccountName, AdminSession, Destinations, Rights, SecretStore, ServiceAccount, SetupReporter,
+    AccountName, AdminSession, Destinations, Rights, SecretStore, ServiceAccount,
 };
 use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::advice::Message;
 use pvelink_model::text::{printable, quoted};
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
-use crate::progress::{Progress, during};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::progress::{ProgressGuard, during};
 use crate::{formats, terminal};
-pub use arguments::Setup;
+pub use arguments::SetupArgs;
 
-/// A report, by what it has for stdout.
-enum Terminal {
-    Script,
-    Secrets,
-}
-
-impl SetupReporter for Terminal {
-    fn progress(&self, text: &str) {
-        terminal::note(&text);
-    }
-
-    fn warning(&self, text: &str) {
-        terminal::warn(text);
-    }
-
-    fn output(&self, text: &str) -> io::Result<()> {
-        match self {
-            Self::Script => terminal::print(text),
-            Self::Secrets => terminal::deliver(text),
-        }
-    }
-}
-
-impl Setup {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl SetupArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         let environment = Environment::current();
         let mut flags = connection.flags(terminal::is_interactive());
         flags.ssh = self.login.clone().or(flags.ssh);
-        let way = self.way_in(&mut flags, &environment).await?;
-        let log_in = Box::pin(self.log_in(way, &flags, &environment));
+        let method = self.login_method(&mut flags, &environment).await?;
+        let log_in = Box::pin(self.log_in(method, &flags, &environment));
         if self.list {
             let accounts = during("reading the service accounts", log_in.await?.accounts()).await?;
             terminal::print(&table(
@@ -56,7 +32,7 @@ impl Setup {
                     .iter()
                     .filter(|account| self.name.as_ref().is_none_or(|name| *name == account.name)),
             ))?;
-            return Ok(Outcome::Done);
+            return Ok(ExitOutcome::Done);
         }
 
         let destinations = self.destinations(&flags, &environment);
@@ -81,15 +57,15 @@ impl Setup {
                 }
                 (true, true) => {}
             }
-            return Ok(Outcome::Done);
+            return Ok(ExitOutcome::Done);
         }
 
         let options = self.options(name, &flags)?;
         let administrator = log_in.await?;
-        let _progress = Progress::start("setting up access");
+        let _progress = ProgressGuard::start("setting up access");
         let outcome = administrator.set_up(&options, &store).await?;
         if !outcome.rights.read_only {
-            self.offer_content(&administrator, flags.interactive).await?;
+            self.offer_content_types(&administrator, flags.interactive).await?;
         }
         let summary = format!(
             "the service account '{}' has the token {}, with {}",
@@ -103,25 +79,25 @@ impl Setup {
                 terminal::note(&format!("Done: {summary}."));
                 if outcome.has_secrets && destinations.export.is_none() {
                     terminal::note(&next_step(&destinations, &options.name));
-                    warn_of_variables(&environment);
+                    warn_of_overriding_variables(&environment);
                 }
             }
             (true, true) => {}
         }
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
 
     /// Unlike the rest, this changes something that is not ours, so it is asked.
-    async fn offer_content(
+    async fn offer_content_types(
         &self,
         administrator: &AdminSession<'_>,
         interactive: bool,
-    ) -> Result<()> {
+    ) -> CommandResult<()> {
         let Some(addition) = administrator.missing_content().await? else { return Ok(()) };
         let (missing, storage) = (addition.missing.join(", "), printable(&addition.storage.id));
         let question =
             format!("Templates and snippets need a place. Add {missing} to the storage {storage}?");
-        if self.yes || interactive && !self.dry_run && terminal::agrees(&question)? {
+        if self.yes || interactive && !self.dry_run && terminal::confirm(&question)? {
             // The token and the key are made by now, and serve all else without it.
             if let Err(error) = administrator.add_content(&addition).await {
                 terminal::warn(Message::new(
@@ -143,7 +119,7 @@ impl Setup {
         Ok(())
     }
 
-    fn confirm_removal(&self, name: &AccountName, interactive: bool) -> Result<()> {
+    fn confirm_removal(&self, name: &AccountName, interactive: bool) -> CommandResult<()> {
         if self.yes || self.dry_run {
             return Ok(());
         }
@@ -156,7 +132,7 @@ impl Setup {
                 "add --yes to go ahead, or --dry-run to see what would go",
             ));
         }
-        if !terminal::agrees(&format!("If you go on, {consequence}. Remove it?"))? {
+        if !terminal::confirm(&format!("If you go on, {consequence}. Remove it?"))? {
             return Err("nothing was removed".into());
         }
         Ok(())
@@ -164,7 +140,7 @@ impl Setup {
 }
 
 /// People come to `setup` with an administrator's token in their shell's start-up file.
-fn warn_of_variables(environment: &Environment) {
+fn warn_of_overriding_variables(environment: &Environment) {
     let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
         .map(|field| field.variable);
     let set: Vec<_> = secrets.into_iter().filter(|name| environment.get(name).is_some()).collect();

@@ -6,18 +6,18 @@ use pvelink_connect::ssh::{SshLogin, SshTarget};
 use pvelink_connect::{Environment, Flags, SettingKey, SettingValues};
 
 use super::arguments::given_ca;
-use crate::error::{CommandError, Result};
+use crate::error::{CommandError, CommandResult};
 use crate::terminal;
 
 /// The API, and the SSH login that the new key will use.
-pub struct Place {
+pub struct WebShellTarget {
     pub url: ApiUrl,
     pub ssh: SshLogin,
 }
 
-impl Place {
+impl WebShellTarget {
     /// Each follows from the other where only one is given.
-    pub async fn find(flags: &Flags, variables: &SettingValues) -> Result<Self> {
+    pub async fn find(flags: &Flags, variables: &SettingValues) -> CommandResult<Self> {
         let login = |target: SshTarget| {
             let mut ssh = SshLogin::new(target);
             let from_variable = variables.text(SettingKey::SSH_CONFIG).map(Into::into);
@@ -40,7 +40,7 @@ impl Place {
     }
 
     /// The password is not asked for, let alone sent, before the certificate is trusted.
-    pub async fn log_in(&self, flags: &Flags, variables: &SettingValues) -> Result<Client> {
+    pub async fn log_in(&self, flags: &Flags, variables: &SettingValues) -> CommandResult<Client> {
         let server = self.server(flags, variables).await?;
         let password = match root_password(variables) {
             Some(password) => password.to_owned(),
@@ -73,7 +73,7 @@ impl Place {
         }
     }
 
-    async fn server(&self, flags: &Flags, variables: &SettingValues) -> Result<HttpServer> {
+    async fn server(&self, flags: &Flags, variables: &SettingValues) -> CommandResult<HttpServer> {
         let pinned = flags.fingerprint.or(variables.get(SettingKey::FINGERPRINT)?);
         let ca = match given_ca(flags)? {
             None => variables.ca()?,
@@ -91,14 +91,14 @@ impl Place {
             proxy_config: proxy_config.clone(),
         };
         let server = trusting(trust);
-        let Err(obstacles) = Transport::new(vec![server.clone()], None).check_connection().await
+        let Err(failures) = Transport::new(vec![server.clone()], None).check_connection().await
         else {
             return Ok(server);
         };
         let [(origin, DialError::Certificate(UntrustedCertificate { why, fingerprint }))] =
-            &obstacles.0[..]
+            &failures.0[..]
         else {
-            return Err(ApiError::Unreachable(obstacles).into());
+            return Err(ApiError::Unreachable(failures).into());
         };
         let shown = format!(
             "the certificate of {origin} {why}\nIts SHA-256 fingerprint is {fingerprint}\n\
@@ -111,7 +111,7 @@ impl Place {
             ));
         }
         terminal::warn(shown);
-        if !terminal::agrees("Are they the same?")? {
+        if !terminal::confirm("Are they the same?")? {
             return Err("the certificate was not confirmed, and nothing was sent".into());
         }
         Ok(trusting(TlsTrust::Fingerprint(*fingerprint)))

@@ -10,11 +10,11 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
 
-use crate::error::{CommandError, Result};
+use crate::error::{CommandError, CommandResult};
 
 /// The slot of the cloud-init drive, if there is to be one. The alias keeps clap from taking the
 /// option itself for optional.
-type CloudInit = Option<Slot>;
+type CloudInitSlot = Option<Slot>;
 
 /// Make a template from a cloud image
 ///
@@ -27,7 +27,7 @@ type CloudInit = Option<Slot>;
     --ciuser ops --sshkeys ~/.ssh/id_ed25519.pub --disk-size 20G --agent
   pvelink template create talos --image nocloud-amd64.raw.xz --nodes all")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub struct Create {
+pub struct CreateArgs {
     /// The template's name
     name: TemplateName,
     /// A qcow2, raw or vmdk image, which may be packed with xz, zstd or gzip; or a volume, as in local:import/a.qcow2
@@ -95,7 +95,7 @@ pub struct Create {
 
     /// The slot of the cloud-init drive, or `none`
     #[arg(long, help_heading = "Cloud-init", value_name = "SLOT", default_value = Recipe::CLOUD_INIT, value_parser = Recipe::cloud_init_slot)]
-    cloud_init: CloudInit,
+    cloud_init: CloudInitSlot,
     /// The user to log in as [default: the image's own]
     #[arg(long, help_heading = "Cloud-init", value_name = "NAME")]
     ciuser: Option<String>,
@@ -113,9 +113,9 @@ pub struct Create {
     pub(super) snippet_storage: Option<StorageId>,
 }
 
-impl Create {
+impl CreateArgs {
     /// What may hold a secret is parsed here, because clap would quote it in an error.
-    pub(super) fn recipe(&self) -> Result<Recipe> {
+    pub(super) fn recipe(&self) -> CommandResult<Recipe> {
         let more = self.set.iter().map(|text| text.parse::<ExtraSetting>());
         let checksum = self.checksum.as_deref().map(str::parse::<ChecksumSource>).transpose();
         let password = self.cipassword_file.as_deref().map(|path| read("cipassword-file", path));
@@ -159,7 +159,7 @@ fn bad_value(flag: &str, why: impl Into<Message>) -> CommandError {
     CommandError::usage(why.into().prefixed(&format!("--{flag}: ")))
 }
 
-fn read(flag: &str, path: &Path) -> Result<String> {
+fn read(flag: &str, path: &Path) -> CommandResult<String> {
     let bad = |why: String| {
         CommandError::usage(format!("--{flag}: {}: {why}", excerpt(&path.to_string_lossy())))
     };

@@ -10,25 +10,26 @@ use pvelink_cluster::template::{
 use pvelink_model::text::listed;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Create, open, table};
-use crate::connection::Connection;
-use crate::error::{CommandError, Result};
-use crate::progress::{self, Progress};
+use super::arguments::CreateArgs;
+use super::list::{open, table};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult};
+use crate::progress::{self, ProgressGuard};
 use crate::{snippet, terminal};
 
-impl Create {
-    pub(super) async fn run(self, connection: Connection) -> Result<()> {
+impl CreateArgs {
+    pub(super) async fn run(self, connection: ConnectionArgs) -> CommandResult<()> {
         let mut recipe = self.recipe()?;
         recipe.check(self.agent).map_err(CommandError::usage)?;
         let settings = connection.settings(terminal::is_interactive()).await?;
         let templates = open(&settings)?;
         let agent = self.agent(&settings).await?;
         recipe.settings.agent = agent.as_ref().map(|agent| agent.id.to_string());
-        let _progress = Progress::start("looking at the cluster");
-        let plan = templates.plan(&recipe, &[], &Terminal).await?;
+        let _progress = ProgressGuard::start("looking at the cluster");
+        let plan = templates.plan(&recipe, &[], &TerminalProgress).await?;
         let mut snippet = String::new();
         if let Some(agent) = agent {
-            for node in agent.put(self.dry_run, &Terminal).await? {
+            for node in agent.put(self.dry_run, &TerminalProgress).await? {
                 let _ = writeln!(snippet, "put {} on {node}", agent.id);
             }
         }
@@ -38,7 +39,7 @@ impl Create {
         let mut copies = plan.existing.clone();
         let mut is_changed = !plan.leftovers.is_empty() || !snippet.is_empty();
         let CreatedTemplates { templates: made, left } =
-            templates.create(plan, interruption()?, &Terminal).await?;
+            templates.create(plan, interruption()?, &TerminalProgress).await?;
         progress::step("reading the template back", None);
         for copy in &copies {
             let keys = changed_keys(copy, &recipe.settings, None);
@@ -63,18 +64,21 @@ impl Create {
         Ok(terminal::print(&table(&rows))?)
     }
 
-    async fn agent(&self, settings: &pvelink_connect::Settings) -> Result<Option<AgentSnippet>> {
+    async fn agent(
+        &self,
+        settings: &pvelink_connect::Settings,
+    ) -> CommandResult<Option<AgentSnippet>> {
         if !self.agent {
             return Ok(None);
         }
-        let _progress = Progress::still("logging in");
+        let _progress = ProgressGuard::without_spinner("logging in");
         let snippets = snippet::open(settings).await?;
         Ok(Some(AgentSnippet::choose(snippets, self.snippet_storage.clone()).await?))
     }
 }
 
 /// Ends at the first Ctrl-C or `kill`. The second ends the program.
-fn interruption() -> Result<impl Future<Output = ()>> {
+fn interruption() -> CommandResult<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).map_err(|error| format!("cannot catch Ctrl-C: {error}"));
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
@@ -91,9 +95,9 @@ fn interruption() -> Result<impl Future<Output = ()>> {
     Ok(async { _ = stopped.await })
 }
 
-struct Terminal;
+struct TerminalProgress;
 
-impl ProgressSink for Terminal {
+impl ProgressSink for TerminalProgress {
     fn step(&self, what: &str, bytes: Option<u64>) {
         tracing::info!("{what}");
         progress::step(what, bytes);

@@ -2,28 +2,23 @@
 
 mod arguments;
 mod create;
+mod list;
 
-use std::time::Duration;
-
-use pvelink_cluster::template::{TemplateSummary, Templates};
-
-use crate::connection::Connection;
-use crate::error::{CommandError, Outcome, Result};
-use crate::formats::{self, ListFormat};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandResult, ExitOutcome};
+use crate::formats::ListFormat;
 use crate::progress::during;
 use crate::terminal;
-use arguments::Create;
-
-/// How long one task may take. The longest is a node's download.
-const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+use arguments::CreateArgs;
+use list::{open, table};
 
 /// Make templates from cloud images, and list them
 #[derive(clap::Subcommand)]
 #[command(
     after_help = "Example:\n  pvelink template create debian-13 --image debian-13-genericcloud-amd64.qcow2"
 )]
-pub enum Template {
-    Create(Box<Create>),
+pub enum TemplateCommand {
+    Create(Box<CreateArgs>),
     /// List the VM templates of every node
     #[command(after_help = "Example:\n  pvelink template list --format json")]
     List {
@@ -32,8 +27,8 @@ pub enum Template {
     },
 }
 
-impl Template {
-    pub async fn run(self, connection: Connection) -> Result<Outcome> {
+impl TemplateCommand {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         match self {
             Self::Create(create) => Box::pin(create.run(connection)).await?,
             Self::List { format } => {
@@ -42,26 +37,6 @@ impl Template {
                 terminal::print(&format.render("templates", &templates, table))?;
             }
         }
-        Ok(Outcome::Done)
+        Ok(ExitOutcome::Done)
     }
-}
-
-fn open(settings: &pvelink_connect::Settings) -> Result<Templates> {
-    let api = settings.api().ok_or_else(|| {
-        CommandError::usage_with_hint(
-            "there are no credentials for the Proxmox API",
-            "pvelink setup root@NODE",
-        )
-    })?;
-    Ok(Templates::new(api, PATIENCE))
-}
-
-fn table(templates: &[TemplateSummary]) -> String {
-    let rows =
-        templates.iter().map(|TemplateSummary { vmid, name, node, storage, disk_size, image }| {
-            let (vmid, node) = (Some(vmid.to_string()), Some(node.to_string()));
-            let cells = [&vmid, name, &node, storage, disk_size, image];
-            cells.map(|cell| cell.as_deref().unwrap_or("-").to_owned())
-        });
-    formats::table(["VMID", "NAME", "NODE", "STORAGE", "DISK", "IMAGE"], rows)
 }

@@ -11,16 +11,16 @@ use pvelink_model::text::excerpt;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::Error;
-use super::jump::{ALIAS, JumpHost, Targets};
+use super::AwxError;
+use super::destinations::Destination;
+use super::jump::{HostPatterns, JUMP_ALIAS, JumpHost};
 use super::key::JumpKey;
 use super::known_hosts::KnownHosts;
-use super::reach::Destination;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What came of one connection.
-pub enum Finding {
+pub enum HopResult {
     /// With the host's key, if it was not known.
     Reached(Option<HostKey>),
     /// With the fingerprint of the key that the host has now.
@@ -29,29 +29,29 @@ pub enum Finding {
     Failed(String),
 }
 
-pub struct Scout {
+pub struct HopCheck {
     /// No secret is written here.
     folder: TempDir,
 }
 
-impl Scout {
-    pub fn new(jump: &JumpHost, targets: &Targets, key: &JumpKey) -> Result<Self, Error> {
+impl HopCheck {
+    pub fn new(jump: &JumpHost, targets: &HostPatterns, key: &JumpKey) -> Result<Self, AwxError> {
         // Not TMPDIR, whose name would need quoting.
         let folder = tempfile::Builder::new().prefix("pvelink-").tempdir_in("/tmp");
-        let scout = Self { folder: folder.map_err(unwritable)? };
+        let check = Self { folder: folder.map_err(unwritable)? };
         let login = format!("IdentityAgent {}\nIdentityFile none", key.agent.socket.display());
-        scout.write("config", &jump.config(targets, &login, &scout.path("known-jump")))?;
-        Ok(scout)
+        check.write("config", &jump.config(targets, &login, &check.path("known-jump")))?;
+        Ok(check)
     }
 
     /// Says which key the jump host must have from now on.
-    pub fn trust_jump_host(&self, trusted: &KnownHosts) -> Result<(), Error> {
-        self.write("known-jump", &trusted.file_for(ALIAS))
+    pub fn trust_jump_host(&self, trusted: &KnownHosts) -> Result<(), AwxError> {
+        self.write("known-jump", &trusted.file_for(JUMP_ALIAS))
     }
 
-    pub async fn first_hop(&self, trusted: &KnownHosts) -> Result<Finding, Error> {
+    pub async fn first_hop(&self, trusted: &KnownHosts) -> Result<HopResult, AwxError> {
         self.trust_jump_host(trusted)?;
-        self.connect("jump", &["-o", "LogLevel=VERBOSE", ALIAS], "Authenticated to ").await
+        self.connect("jump", &["-o", "LogLevel=VERBOSE", JUMP_ALIAS], "Authenticated to ").await
     }
 
     /// It goes as far as the login, for which only the job has a key.
@@ -60,7 +60,7 @@ impl Scout {
         number: usize,
         to: &Destination,
         trusted: &KnownHosts,
-    ) -> Result<Finding, Error> {
+    ) -> Result<HopResult, AwxError> {
         self.write(&format!("known-{number}"), &trusted.file_for(&to.name))?;
         let (alias, port) = (format!("HostKeyAlias={}", to.name), to.port.to_string());
         // A user that does not exist would look like an attack in the host's log.
@@ -71,7 +71,12 @@ impl Scout {
     }
 
     /// Runs `ssh` until it prints `goal`.
-    async fn connect(&self, id: &str, arguments: &[&str], goal: &str) -> Result<Finding, Error> {
+    async fn connect(
+        &self,
+        id: &str,
+        arguments: &[&str],
+        success_text: &str,
+    ) -> Result<HopResult, AwxError> {
         // ssh adds a new key to the first of its files.
         let [new, known] = ["new", "known"].map(|kind| self.path(&format!("{kind}-{id}")));
         let files = format!("UserKnownHostsFile={new} {known}");
@@ -89,21 +94,22 @@ impl Scout {
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = String::from_utf8_lossy(&line);
                 // A server's banner comes first, and need not end its line.
-                if line.contains(goal) {
+                if line.contains(success_text) {
                     return true;
                 }
                 text.extend([&*line, "\n"]);
             }
             ssh.wait().await.is_ok_and(|status| status.success())
         };
-        let is_reached = tokio::time::timeout(PATIENCE, listen).await.unwrap_or(false);
+        let is_reached = tokio::time::timeout(TIMEOUT, listen).await.unwrap_or(false);
         Ok(if is_reached {
-            Finding::Reached(std::fs::read_to_string(new).ok().and_then(|line| line.parse().ok()))
+            HopResult::Reached(std::fs::read_to_string(new).ok().and_then(|line| line.parse().ok()))
         } else if text.contains("IDENTIFICATION HAS CHANGED") {
-            let shown = text.lines().find(|it| it.starts_with("SHA256:")).unwrap_or("another key");
-            Finding::Changed(excerpt(shown.trim_end().trim_end_matches('.')))
+            let fingerprint =
+                text.lines().find(|it| it.starts_with("SHA256:")).unwrap_or("another key");
+            HopResult::Changed(excerpt(fingerprint.trim_end().trim_end_matches('.')))
         } else {
-            Finding::Failed(text)
+            HopResult::Failed(text)
         })
     }
 
@@ -111,11 +117,11 @@ impl Scout {
         self.folder.path().join(name).display().to_string()
     }
 
-    fn write(&self, name: &str, text: &str) -> Result<(), Error> {
+    fn write(&self, name: &str, text: &str) -> Result<(), AwxError> {
         std::fs::write(self.path(name), text).map_err(unwritable)
     }
 }
 
-fn unwritable(cause: std::io::Error) -> Error {
-    Error::Io("write to /tmp", cause)
+fn unwritable(cause: std::io::Error) -> AwxError {
+    AwxError::Io("write to /tmp", cause)
 }

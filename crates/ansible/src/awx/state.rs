@@ -4,29 +4,29 @@ use pvelink_model::text::{excerpt, listed};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::client::{Client, Id};
-use super::contents::Contents;
+use super::client::{AwxClient, AwxId};
+use super::contents::InventoryContents;
 use super::credential_type::TYPE_NAME;
-use super::{Error, JumpWish, Wish};
+use super::{AwxError, JumpOptions, SyncOptions};
 
 #[derive(Deserialize)]
-pub struct Named {
-    pub id: Id,
+pub struct NamedObject {
+    pub id: AwxId,
     pub name: String,
 }
 
 #[derive(Deserialize)]
 pub struct CredentialType {
-    pub id: Id,
+    pub id: AwxId,
     pub injectors: Value,
 }
 
 #[derive(Deserialize)]
 pub struct Credential {
-    pub id: Id,
+    pub id: AwxId,
     pub name: String,
     #[serde(rename = "credential_type")]
-    pub type_id: Id,
+    pub type_id: AwxId,
     /// `ssh` for a Machine credential.
     pub kind: Option<String>,
     #[serde(default)]
@@ -40,65 +40,69 @@ impl Credential {
 }
 
 #[derive(Deserialize)]
-pub struct Template {
-    pub id: Id,
+pub struct JobTemplate {
+    pub id: AwxId,
     pub name: String,
-    pub inventory: Option<Id>,
+    pub inventory: Option<AwxId>,
     pub extra_vars: String,
-    organization: Option<Id>,
+    organization: Option<AwxId>,
     #[serde(skip)]
     pub credentials: Vec<Credential>,
 }
 
 #[derive(Deserialize)]
 pub struct AwxInventory {
-    pub id: Id,
+    pub id: AwxId,
     pub name: String,
     /// Empty for one that holds hosts of its own.
     pub kind: String,
     #[serde(skip)]
-    pub contents: Contents,
+    pub contents: InventoryContents,
 }
 
 #[derive(Deserialize)]
 pub struct InstanceGroup {
-    pub id: Id,
+    pub id: AwxId,
     pub is_container_group: bool,
     pub pod_spec_override: String,
 }
 
 #[derive(Default)]
-pub struct Survey {
-    pub organization: Id,
+pub struct AwxState {
+    pub organization: AwxId,
     pub inventory: Option<AwxInventory>,
     pub credential_type: Option<CredentialType>,
     pub credential: Option<Credential>,
-    pub templates: Vec<Template>,
+    pub templates: Vec<JobTemplate>,
     /// Those of the templates, but for `inventory`.
     pub other_inventories: Vec<AwxInventory>,
     pub container_group: Option<InstanceGroup>,
     /// The instance groups of `inventory`, in the order that AWX tries them.
-    pub inventory_runs_in: Vec<Named>,
+    pub instance_groups: Vec<NamedObject>,
 }
 
-impl Survey {
-    pub async fn take(awx: &Client, wish: &Wish) -> Result<Self, Error> {
-        let organization = organization(awx, wish.organization.as_deref()).await?;
-        let mut survey = Self { organization, ..Self::default() };
-        if let Some(name) = &wish.inventory {
+impl AwxState {
+    pub async fn read(awx: &AwxClient, options: &SyncOptions) -> Result<Self, AwxError> {
+        let organization = find_organization(awx, options.organization.as_deref()).await?;
+        let mut state = Self { organization, ..Self::default() };
+        if let Some(name) = &options.inventory {
             let filters = [("name", name.as_str()), ("organization", &organization.to_string())];
-            survey.inventory = awx.list("inventories/", &filters).await?.pop();
+            state.inventory = awx.list("inventories/", &filters).await?.pop();
         }
-        if let Some(jump) = &wish.jump {
-            survey.read_route(awx, jump).await?;
+        if let Some(jump) = &options.jump {
+            state.read_jump_objects(awx, jump).await?;
         }
-        for inventory in survey.inventory.iter_mut().chain(&mut survey.other_inventories) {
-            inventory.contents = Contents::read(awx, inventory.id).await?;
+        for inventory in state.inventory.iter_mut().chain(&mut state.other_inventories) {
+            inventory.contents = InventoryContents::read(awx, inventory.id).await?;
         }
-        Ok(survey)
+        Ok(state)
     }
 
-    async fn read_route(&mut self, awx: &Client, jump: &JumpWish) -> Result<(), Error> {
+    async fn read_jump_objects(
+        &mut self,
+        awx: &AwxClient,
+        jump: &JumpOptions,
+    ) -> Result<(), AwxError> {
         let filters = [("name", TYPE_NAME), ("kind", "cloud")];
         self.credential_type = awx.list("credential_types/", &filters).await?.pop();
         if let Some(kind) = &self.credential_type {
@@ -110,7 +114,7 @@ impl Survey {
             self.credential = awx.list("credentials/", &filters).await?.pop();
         }
         for name in &jump.job_templates {
-            let template = template(awx, name, self.organization).await?;
+            let template = find_template(awx, name, self.organization).await?;
             let mut read = self.inventory.iter().chain(&self.other_inventories);
             if let Some(id) = template.inventory.filter(|id| !read.any(|it| it.id == *id)) {
                 self.other_inventories.push(awx.get(&format!("inventories/{id}/")).await?);
@@ -122,7 +126,7 @@ impl Survey {
             self.container_group = awx.list("instance_groups/", &filters).await?.pop();
             if let Some(AwxInventory { id, .. }) = &self.inventory {
                 let path = format!("inventories/{id}/instance_groups/");
-                self.inventory_runs_in = awx.list(&path, &[]).await?;
+                self.instance_groups = awx.list(&path, &[]).await?;
             }
         }
         Ok(())
@@ -130,8 +134,8 @@ impl Survey {
 }
 
 /// With no name: the only one, or else `Default`.
-async fn organization(awx: &Client, name: Option<&str>) -> Result<Id, Error> {
-    let all: Vec<Named> = awx.list("organizations/", &[]).await?;
+async fn find_organization(awx: &AwxClient, name: Option<&str>) -> Result<AwxId, AwxError> {
+    let all: Vec<NamedObject> = awx.list("organizations/", &[]).await?;
     let name = match (name, &all[..]) {
         (None, [only]) => return Ok(only.id),
         (name, _) => name.unwrap_or("Default"),
@@ -143,19 +147,23 @@ async fn organization(awx: &Client, name: Option<&str>) -> Result<Id, Error> {
             let names = listed(all.iter().take(20).map(|it| excerpt(&it.name)));
             format!("give --organization one of: {names}")
         };
-        Error::Missing { kind: "organization", name: name.to_owned(), fix }
+        AwxError::Missing { kind: "organization", name: name.to_owned(), fix }
     })
 }
 
-async fn template(awx: &Client, name: &str, organization: Id) -> Result<Template, Error> {
-    let mut found: Vec<Template> = awx.list("job_templates/", &[("name", name)]).await?;
+async fn find_template(
+    awx: &AwxClient,
+    name: &str,
+    organization: AwxId,
+) -> Result<JobTemplate, AwxError> {
+    let mut found: Vec<JobTemplate> = awx.list("job_templates/", &[("name", name)]).await?;
     // Another organization's users must not get this jump key by a clash of names.
     found.retain(|it| it.organization.is_none_or(|own| own == organization));
     if found.len() > 1 {
         let what = format!("several job templates are named '{}'", excerpt(name));
-        return Err(Error::InTheWay { what, fix: "rename one in AWX" });
+        return Err(AwxError::Conflict { what, fix: "rename one in AWX" });
     }
-    let mut template = found.pop().ok_or_else(|| Error::Missing {
+    let mut template = found.pop().ok_or_else(|| AwxError::Missing {
         kind: "job template",
         name: name.to_owned(),
         fix: "check the name, whose letter case counts, and --organization".to_owned(),

@@ -6,90 +6,98 @@ use std::net::IpAddr;
 use pvelink_api::http::segment;
 use pvelink_model::{ProblemCode, Vmid};
 
-use super::Cluster;
-use super::contents::{Contents, Edit, Entry, MADE_BY};
+use super::GuestsToSync;
+use super::contents::{AwxHost, InventoryContents, InventoryEdit, MADE_BY};
 use super::known_hosts::KnownHosts;
-use super::pairing::{Pair, is_same_guest, pair};
-use super::record::{Record, entry, groups};
-use crate::{Host, Inventory};
-
-/// The guests to push.
-pub struct Guests<'a> {
-    pub inventory: &'a Inventory,
-    /// The selectors, as any text that is the same whenever they are.
-    pub selection: &'a str,
-    pub cluster: &'a Cluster,
-}
+use super::pairing::{GuestAndHost, is_same_guest, pair};
+use super::record::{SyncRecord, desired_host, holds_another_cluster, synced_groups};
+use crate::{Inventory, InventoryHost};
 
 #[derive(Default)]
-pub struct Push {
+pub struct InventoryPlan {
     /// Each can be made once those before it are, and a run may stop after any.
-    pub edits: Vec<Edit>,
-    pub after: Contents,
+    pub edits: Vec<InventoryEdit>,
+    pub after: InventoryContents,
     pub warnings: Vec<String>,
 }
 
-impl Push {
+impl InventoryPlan {
     /// `known` is `None` if there is no jump host.
-    pub fn plan(guests: &Guests, before: &Contents, known: Option<&KnownHosts>) -> Self {
-        let mut push = Self { after: before.clone(), ..Self::default() };
+    pub fn new(
+        guests: &GuestsToSync,
+        before: &InventoryContents,
+        known: Option<&KnownHosts>,
+    ) -> Self {
+        let mut plan = Self { after: before.clone(), ..Self::default() };
         let Inventory { hosts, unselected } = guests.inventory;
         // A host that is spared for its vmid's sake would keep the other cluster's address, and its
         // marks would let that cluster's next sync through.
-        let may_spare = !guests.cluster.is_stranger_to(before);
-        let unselected = unselected.iter().filter(|_| may_spare).map(|guest| guest.vmid).collect();
+        let is_same_cluster = !holds_another_cluster(before, guests.cluster);
+        let unselected =
+            unselected.iter().filter(|_| is_same_cluster).map(|guest| guest.vmid).collect();
         let in_use = hosts.iter().filter_map(|host| host.address).collect();
         let (pairs, unmatched) = pair(hosts, &unselected, before);
-        push.remove(guests, &unselected, &unmatched);
-        let updates: Vec<_> = (push.name(pairs).into_iter())
+        plan.remove(guests, &unselected, &unmatched);
+        let updates: Vec<_> = (plan.assign_names(pairs).into_iter())
             .filter(|(host, _, old)| {
-                !old.is_some_and(|old| may_spare && is_left(host, old, &in_use, known))
+                !old.is_some_and(|old| {
+                    is_same_cluster && keeps_last_address(host, old, &in_use, known)
+                })
             })
             .map(|(host, name, old)| {
-                let new = entry(host, name, old, guests, known.is_some(), &mut push.warnings);
+                let new =
+                    desired_host(host, name, old, guests, known.is_some(), &mut plan.warnings);
                 (old, new)
             })
             .collect();
         // Before the records forget that these memberships are ours.
-        push.leave_groups(&updates);
-        push.write_hosts(&updates);
-        push.join_groups(guests.inventory, &updates);
-        push
+        plan.leave_groups(&updates);
+        plan.write_hosts(&updates);
+        plan.join_groups(guests.inventory, &updates);
+        plan
     }
 
-    fn edit(&mut self, edit: Edit) {
+    fn edit(&mut self, edit: InventoryEdit) {
         self.after.edit(&edit);
         self.edits.push(edit);
     }
 
     /// A host goes when its guest does, or when the selectors that added it no longer choose it.
     /// So a run for one guest does not empty the inventory.
-    fn remove(&mut self, guests: &Guests, unselected: &BTreeSet<Vmid>, unmatched: &[&Entry]) {
+    fn remove(
+        &mut self,
+        guests: &GuestsToSync,
+        unselected: &BTreeSet<Vmid>,
+        unmatched: &[&AwxHost],
+    ) {
         let is_empty = guests.inventory.hosts.is_empty() && guests.inventory.unselected.is_empty();
         if is_empty && !unmatched.is_empty() {
             let warning =
                 "Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor";
             return self.warnings.push(warning.to_owned());
         }
-        let is_gone = |old: &&&Entry| {
+        let is_gone = |old: &&&AwxHost| {
             old.vmid().is_none_or(|vmid| !unselected.contains(&vmid))
-                || Record::of(old).is_some_and(|it| it.selection == segment(&guests.selection))
+                || SyncRecord::of(old).is_some_and(|it| it.selection == segment(&guests.selection))
         };
         let gone: BTreeSet<_> =
             unmatched.iter().filter(is_gone).map(|it| it.name.clone()).collect();
         if !gone.is_empty() {
-            self.edit(Edit::Remove(gone));
+            self.edit(InventoryEdit::Remove(gone));
         }
     }
 
     /// A guest whose name is taken keeps the one that its host has, or is left out.
-    fn name<'a>(&mut self, pairs: Vec<Pair<'a>>) -> Vec<(&'a Host, &'a str, Option<&'a Entry>)> {
+    fn assign_names<'a>(
+        &mut self,
+        pairs: Vec<GuestAndHost<'a>>,
+    ) -> Vec<(&'a InventoryHost, &'a str, Option<&'a AwxHost>)> {
         let paired: BTreeSet<_> = pairs.iter().filter_map(|(_, old)| Some(&(*old)?.name)).collect();
         let others = self.after.hosts.keys().filter(|name| !paired.contains(name));
         let mut taken: BTreeSet<&String> = others.chain(self.after.groups.keys()).collect();
         loop {
-            let stuck = pairs.iter().filter(|(host, _)| taken.contains(&host.name));
-            let kept: Vec<_> = stuck.filter_map(|(_, old)| Some(&(*old)?.name)).collect();
+            let blocked = pairs.iter().filter(|(host, _)| taken.contains(&host.name));
+            let kept: Vec<_> = blocked.filter_map(|(_, old)| Some(&(*old)?.name)).collect();
             if kept.iter().all(|name| taken.contains(name)) {
                 break;
             }
@@ -101,9 +109,9 @@ impl Push {
                 named.push((host, host.name.as_str(), old));
                 continue;
             }
-            let fate = old.map_or("is left out".into(), |old| format!("stays {}", old.name));
+            let result = old.map_or("is left out".into(), |old| format!("stays {}", old.name));
             self.warnings.push(format!(
-                "guest {} {fate}: the inventory has another host or a group named {}\n\
+                "guest {} {result}: the inventory has another host or a group named {}\n\
                  fix: rename or remove that one in AWX",
                 host.guest.vmid, host.name
             ));
@@ -112,56 +120,56 @@ impl Push {
         named
     }
 
-    fn leave_groups(&mut self, updates: &[Update]) {
+    fn leave_groups(&mut self, updates: &[HostUpdate]) {
         let mut leaving = BTreeMap::<String, BTreeSet<String>>::new();
         for (old, new) in updates.iter().filter_map(|(old, new)| Some(((*old)?, new))) {
-            for group in groups(old).difference(&groups(new)) {
+            for group in synced_groups(old).difference(&synced_groups(new)) {
                 if self.after.groups.get(group).is_some_and(|it| it.hosts.contains(&old.name)) {
                     leaving.entry(group.clone()).or_default().insert(old.name.clone());
                 }
             }
         }
         for (group, hosts) in leaving {
-            self.edit(Edit::Leave { group, hosts });
+            self.edit(InventoryEdit::Leave { group, hosts });
         }
     }
 
-    fn write_hosts(&mut self, updates: &[Update]) {
-        let parked = |host: &Entry| format!("pvelink-renaming-{}", host.id);
+    fn write_hosts(&mut self, updates: &[HostUpdate]) {
+        let temporary_name = |host: &AwxHost| format!("pvelink-renaming-{}", host.id);
         for (old, new) in updates {
             // Two guests may have swapped names.
             if let Some(from) = self
                 .after
                 .hosts
                 .get(&new.name)
-                .filter(|holder| old.is_some_and(|old| old.id != holder.id))
+                .filter(|other| old.is_some_and(|old| old.id != other.id))
             {
-                let to = Entry { name: parked(from), ..from.clone() };
-                self.edit(Edit::Update { from: from.clone(), to });
+                let to = AwxHost { name: temporary_name(from), ..from.clone() };
+                self.edit(InventoryEdit::Update { from: from.clone(), to });
             }
             let from = old.and_then(|old| {
-                let names = [old.name.clone(), parked(old)];
+                let names = [old.name.clone(), temporary_name(old)];
                 names
                     .iter()
                     .filter_map(|name| self.after.hosts.get(name))
                     .find(|it| it.id == old.id)
             });
             if let Some(from) = from.filter(|from| *from != new) {
-                self.edit(Edit::Update { from: from.clone(), to: new.clone() });
+                self.edit(InventoryEdit::Update { from: from.clone(), to: new.clone() });
             }
         }
         let added = updates.iter().filter(|(old, _)| old.is_none());
         let added: Vec<_> = added.map(|(_, new)| new.clone()).collect();
         if !added.is_empty() {
-            self.edit(Edit::Add(added));
+            self.edit(InventoryEdit::Add(added));
         }
     }
 
-    fn join_groups(&mut self, inventory: &Inventory, updates: &[Update]) {
+    fn join_groups(&mut self, inventory: &Inventory, updates: &[HostUpdate]) {
         let wanted = inventory.groups();
         let mut members = BTreeMap::<String, BTreeSet<String>>::new();
         for (_, new) in updates {
-            for group in groups(new) {
+            for group in synced_groups(new) {
                 members.entry(group).or_default().insert(new.name.clone());
             }
         }
@@ -171,12 +179,12 @@ impl Push {
                 continue;
             }
             if !self.after.groups.contains_key(&name) {
-                self.edit(Edit::AddGroup(name.clone()));
+                self.edit(InventoryEdit::AddGroup(name.clone()));
             }
             let hosts =
                 &members.remove(&name).unwrap_or_default() - &self.after.groups[&name].hosts;
             if !hosts.is_empty() {
-                self.edit(Edit::Join { group: name, hosts });
+                self.edit(InventoryEdit::Join { group: name, hosts });
             }
         }
         // AWX removes a group's hosts and children with it, so only a bare one may go.
@@ -191,19 +199,19 @@ impl Push {
         });
         let unused: Vec<_> = unused.map(|(name, _)| name.clone()).collect();
         for name in unused {
-            self.edit(Edit::RemoveGroup(name));
+            self.edit(InventoryEdit::RemoveGroup(name));
         }
     }
 }
 
 /// A host as it is, and as it should be.
-type Update<'a> = (Option<&'a Entry>, Entry);
+type HostUpdate<'a> = (Option<&'a AwxHost>, AwxHost);
 
 /// Whether a guest that gave no answer keeps its host as it is, last address and all. If it was
 /// asked in vain, that takes a pinned host key, which makes a job fail on any other machine.
-fn is_left(
-    host: &Host,
-    old: &Entry,
+fn keeps_last_address(
+    host: &InventoryHost,
+    old: &AwxHost,
     in_use: &BTreeSet<IpAddr>,
     known: Option<&KnownHosts>,
 ) -> bool {

@@ -9,8 +9,8 @@ use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
 
-use super::contents::{Contents, Entry, Variables};
-use super::jump::{address, with_port};
+use super::contents::{AwxHost, AwxVariables, InventoryContents};
+use super::jump::{normalize_host, with_port};
 use super::record::{EXTRA_ARGS, has_own_address};
 use crate::Inventory;
 
@@ -30,7 +30,7 @@ pub struct Destination {
 
 impl Destination {
     fn new(label: &str, host: &str, port: u16, owner: &str) -> Result<Self, Invalid> {
-        let address = address(host)?;
+        let address = normalize_host(host)?;
         let name = if port == 22 { address.clone() } else { format!("[{address}]:{port}") };
         let (label, owner) = (label.to_owned(), owner.to_owned());
         Ok(Self { label, address, port, name, is_named: owner.is_empty(), owner })
@@ -39,27 +39,27 @@ impl Destination {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = if self.port == 22 {
+        let endpoint = if self.port == 22 {
             self.address.clone()
         } else {
             with_port(&self.address, self.port)
         };
         if self.label.eq_ignore_ascii_case(&self.address) {
-            return f.write_str(&place);
+            return f.write_str(&endpoint);
         }
-        write!(f, "{} ({place})", excerpt(&self.label))
+        write!(f, "{} ({endpoint})", excerpt(&self.label))
     }
 }
 
 #[derive(Default)]
-pub struct Reach {
+pub struct JobDestinations {
     pub destinations: Vec<Destination>,
     /// By owner, the names whose keys are needed, whether or not they can be tried now.
     pub needed: BTreeMap<String, BTreeSet<String>>,
     pub warnings: Vec<String>,
 }
 
-impl Reach {
+impl JobDestinations {
     pub fn add_host(&mut self, host: &SshTarget) -> Result<(), Invalid> {
         let destination =
             Destination::new(host.host(), host.host(), host.port().unwrap_or(22), "")?;
@@ -68,7 +68,12 @@ impl Reach {
         Ok(())
     }
 
-    pub fn add_inventory(&mut self, name: &str, contents: &Contents, guests: Option<&Inventory>) {
+    pub fn add_inventory(
+        &mut self,
+        name: &str,
+        contents: &InventoryContents,
+        guests: Option<&Inventory>,
+    ) {
         let owner = segment(&name);
         let mut needed = BTreeSet::new();
         let mut tried: BTreeSet<_> = self.destinations.iter().map(|it| it.name.clone()).collect();
@@ -94,9 +99,9 @@ impl Reach {
                     && (guest.address.is_some_and(|it| it.to_string() == to.address)
                         || has_own_address(host))
             });
-            let has_place = host.vmid().is_none() || host.variables.contains_key("ansible_host");
+            let has_address = host.vmid().is_none() || host.variables.contains_key("ansible_host");
             let may_try = to.name != host.instance_id || is_confirmed;
-            if host.enabled && has_place && may_try && tried.insert(to.name.clone()) {
+            if host.enabled && has_address && may_try && tried.insert(to.name.clone()) {
                 self.destinations.push(to);
             }
         }
@@ -104,7 +109,7 @@ impl Reach {
         self.warn_of_variables(name, contents);
     }
 
-    fn warn_of_variables(&mut self, name: &str, contents: &Contents) {
+    fn warn_of_variables(&mut self, name: &str, contents: &InventoryContents) {
         let shared = || contents.groups.values().map(|it| &it.vars).chain([&contents.variables]);
         let all = || shared().chain(contents.hosts.values().map(|it| &it.variables));
         let mut warn = |what: &str| {
@@ -116,11 +121,12 @@ impl Reach {
                  fix: move what is still needed to each host's ansible_ssh_extra_args",
             );
         }
-        let is_lax = |args: &str| {
-            option(args, "stricthostkeychecking").is_some_and(|it| !["yes", "true"].contains(&&*it))
-                || option(args, "userknownhostsfile").is_some()
+        let weakens_check = |args: &str| {
+            ssh_option(args, "stricthostkeychecking")
+                .is_some_and(|it| !["yes", "true"].contains(&&*it))
+                || ssh_option(args, "userknownhostsfile").is_some()
         };
-        if all().filter_map(|it| it.get("ansible_ssh_args")?.as_str()).any(is_lax) {
+        if all().filter_map(|it| it.get("ansible_ssh_args")?.as_str()).any(weakens_check) {
             warn(
                 "overrides the check of host keys in ansible_ssh_args\n\
                  fix: remove StrictHostKeyChecking and UserKnownHostsFile there",
@@ -139,11 +145,11 @@ impl Reach {
 
 /// `None` for a host that is not reached by SSH.
 fn destination(
-    contents: &Contents,
-    host: &Entry,
+    contents: &InventoryContents,
+    host: &AwxHost,
     owner: &str,
 ) -> Result<Option<Destination>, Invalid> {
-    let layers = layers(contents, host);
+    let layers = variable_layers(contents, host);
     // Of two names for one setting, Ansible prefers the longer.
     let get = |names: &[&str]| {
         let value = names.iter().find_map(|name| layers.iter().find_map(|it| it.get(*name)))?;
@@ -160,33 +166,36 @@ fn destination(
     let port = get(&["ansible_ssh_port", "ansible_port"]).unwrap_or("22".into());
     let port =
         port.parse().ok().filter(|it| *it != 0).ok_or_else(|| Invalid::new(&port, "a port"))?;
-    let place = get(&["ansible_ssh_host", "ansible_host"]).unwrap_or(host.name.clone());
-    let mut destination = Destination::new(&host.name, &place, port, owner)?;
-    if let Some(alias) = get(&EXTRA_ARGS[..1]).and_then(|args| option(&args, "hostkeyalias")) {
-        destination.name = address(&alias)?;
+    let endpoint = get(&["ansible_ssh_host", "ansible_host"]).unwrap_or(host.name.clone());
+    let mut destination = Destination::new(&host.name, &endpoint, port, owner)?;
+    if let Some(alias) = get(&EXTRA_ARGS[..1]).and_then(|args| ssh_option(&args, "hostkeyalias")) {
+        destination.name = normalize_host(&alias)?;
     }
     Ok(Some(destination))
 }
 
 /// The host's variables, then its groups' from the nearest up, then the inventory's.
-fn layers<'a>(contents: &'a Contents, host: &'a Entry) -> Vec<&'a Variables> {
+fn variable_layers<'a>(
+    contents: &'a InventoryContents,
+    host: &'a AwxHost,
+) -> Vec<&'a AwxVariables> {
     let groups = || contents.groups.iter().rev();
-    let mut above: Vec<_> = groups().filter(|(_, it)| it.hosts.contains(&host.name)).collect();
+    let mut ancestors: Vec<_> = groups().filter(|(_, it)| it.hosts.contains(&host.name)).collect();
     let mut next = 0;
-    while let Some(&(child, _)) = above.get(next) {
+    while let Some(&(child, _)) = ancestors.get(next) {
         for parent in groups().filter(|(_, it)| it.children.contains(child)) {
-            if !above.iter().any(|(name, _)| *name == parent.0) {
-                above.push(parent);
+            if !ancestors.iter().any(|(name, _)| *name == parent.0) {
+                ancestors.push(parent);
             }
         }
         next += 1;
     }
-    let above = above.into_iter().map(|(_, group)| &group.vars);
-    [&host.variables].into_iter().chain(above).chain([&contents.variables]).collect()
+    let ancestors = ancestors.into_iter().map(|(_, group)| &group.vars);
+    [&host.variables].into_iter().chain(ancestors).chain([&contents.variables]).collect()
 }
 
 /// The first value of an option among ssh's arguments, in lower case.
-fn option(arguments: &str, name: &str) -> Option<String> {
+fn ssh_option(arguments: &str, name: &str) -> Option<String> {
     let arguments = arguments.to_ascii_lowercase();
     let mut words = arguments.split_once(name)?.1.split([' ', '=', '\'', '"']);
     words.find(|word| !word.is_empty()).map(str::to_owned)

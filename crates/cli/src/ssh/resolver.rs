@@ -7,57 +7,57 @@ use std::time::Duration;
 use pvelink_connect::{Environment, SettingKey, SettingSource};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, KnownAddress, Selector, names};
-use pvelink_ssh::{HostKeys, Identity, Jump, Route, Visit};
+use pvelink_ssh::{GuestRoute, HostKeyStore, JumpChain, PendingLogin, StableGuestId};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::connection::Connection;
-use crate::error::{CommandError, Result};
-use crate::progress::Progress;
-use crate::search::{Listing, Rules, Search, Wanted};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult};
+use crate::progress::ProgressGuard;
+use crate::search::{AddressRules, AddressScope, GuestListing, SearchArgs};
 use crate::variables;
 
 /// Each try is a login on the jump host.
 const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
 
 /// A cluster, and the route to its guests.
-pub struct Way {
-    pub listing: Listing,
-    pub route: Route,
-    connection: Connection,
+pub struct GuestResolver {
+    pub listing: GuestListing,
+    pub route: GuestRoute,
+    connection: ConnectionArgs,
 }
 
-pub struct Call {
+pub struct LoginRequest {
     pub port: Option<u16>,
-    pub rules: Rules,
+    pub rules: AddressRules,
     pub accept_new_key: bool,
 }
 
 /// A guest that has been found.
-pub struct Met {
+pub struct ResolvedGuest {
     pub report: GuestReport,
     pub address: IpAddr,
-    pub visit: Visit,
+    pub pending: PendingLogin,
 }
 
-impl Way {
+impl GuestResolver {
     pub async fn open(
-        connection: Connection,
-        jump: Option<Jump>,
+        connection: ConnectionArgs,
+        jump: Option<JumpChain>,
         interactive: bool,
-    ) -> Result<Self> {
-        let listing = Listing::open(connection.clone(), interactive, None).await?;
+    ) -> CommandResult<Self> {
+        let listing = GuestListing::open(connection.clone(), interactive, None).await?;
         let config = match listing.settings.logins.first() {
             Some(login) => login.config.clone(),
-            None => variables::or(connection.ssh_config.clone(), || {
+            None => variables::flag_or(connection.ssh_config.clone(), || {
                 variables::variable(SettingKey::SSH_CONFIG.variable)
             })?,
         };
-        Ok(Self { listing, route: Route { jump, config }, connection })
+        Ok(Self { listing, route: GuestRoute { jump, config }, connection })
     }
 
     /// The options that lead to this cluster and along this route from any shell and folder,
     /// whichever profile is the default by then. None is a secret.
-    pub fn lasting_options(&self) -> Vec<String> {
+    pub fn persistent_flags(&self) -> Vec<String> {
         let (settings, mut connection) = (&self.listing.settings, self.connection.clone());
         // These have been read once already, so they are valid.
         let variable =
@@ -75,16 +75,21 @@ impl Way {
         }
         connection.ssh_config.clone_from(&self.route.config);
         connection.subnet.clone_from(&settings.subnets);
-        options(&connection, self.route.jump.as_ref())
+        to_flags(&connection, self.route.jump.as_ref())
     }
 
     /// `None` if the guest has no address, which has then been explained. It hangs up on the nodes.
-    pub async fn meet(self, name: &str, call: Call) -> Result<Option<Met>> {
-        let Call { port, mut rules, accept_new_key } = call;
-        let vmid = one(&self.listing.guests(), name)?.vmid;
+    pub async fn resolve(
+        self,
+        name: &str,
+        login_request: LoginRequest,
+    ) -> CommandResult<Option<ResolvedGuest>> {
+        let LoginRequest { port, mut rules, accept_new_key } = login_request;
+        let vmid = find_one(&self.listing.guests(), name)?.vmid;
         let mut fix = vec![format!("pvelink ssh {vmid} --accept-new-key")];
         fix.extend(port.filter(|port| *port != 22).map(|port| format!("--port {port}")));
-        let given = [options(&self.connection, self.route.jump.as_ref()), rules.options()].concat();
+        let given =
+            [to_flags(&self.connection, self.route.jump.as_ref()), rules.to_flags()].concat();
         fix.extend(given.iter().map(|word| quoted(word)));
 
         let port = port.unwrap_or(22);
@@ -93,8 +98,8 @@ impl Way {
             rules.wait_port = rules.wait_port.or(Some(port));
         }
         let guests = vec![vmid.to_string().parse()?];
-        let search = Search { guests, tag: Vec::new(), pool: None, rules };
-        let mut request = search.request(&self.listing.settings, Wanted::Primary)?;
+        let search = SearchArgs { guests, tag: Vec::new(), pool: None, rules };
+        let mut request = search.request(&self.listing.settings, AddressScope::Primary)?;
         let wait = request.wait;
         let mut reached = None;
         let mut found = loop {
@@ -117,7 +122,7 @@ impl Way {
             }
         };
         found.waited = wait;
-        found.explain();
+        found.report_problems();
         self.listing.sources.describe(&mut found.reports).await?;
         let Some(report) = found.reports.pop() else { return Ok(None) };
         let Some(address) = report.address(found.ipv6) else { return Ok(None) };
@@ -125,34 +130,38 @@ impl Way {
             Some(name) => format!("{vmid} ({})", excerpt(name)),
             None => vmid.to_string(),
         };
-        let identity = Identity::of(&report).ok_or_else(|| {
+        let identity = StableGuestId::of(&report).ok_or_else(|| {
             CommandError::new(format!("the config of {label} has just changed"), "try again")
         })?;
-        let visit = Visit { identity, label, accept_new_key, fix: fix.join(" ") };
-        Ok(Some(Met { report, address, visit }))
+        let pending = PendingLogin { identity, label, accept_new_key, fix: fix.join(" ") };
+        Ok(Some(ResolvedGuest { report, address, pending }))
     }
 }
 
-impl Met {
-    pub fn announce(&self, ssh: u32, destination: &str) -> Result<()> {
-        Ok(HostKeys::locate(&Environment::current())?.announce(ssh, destination, &self.visit)?)
+impl ResolvedGuest {
+    pub fn save_pending(&self, ssh: u32, destination: &str) -> CommandResult<()> {
+        Ok(HostKeyStore::locate(&Environment::current())?.save_pending(
+            ssh,
+            destination,
+            &self.pending,
+        )?)
     }
 }
 
 /// Pauses, and says so, if the last jump host cannot connect to `guest`, whose firewall may admit
 /// nobody else. The login that follows reports whatever is still wrong.
-async fn pause_if_closed(route: &Route, guest: SocketAddr, deadline: Instant) -> bool {
-    let is_closed = timeout_at(deadline, route.ends_short_of(guest)).await != Ok(false);
+async fn pause_if_closed(route: &GuestRoute, guest: SocketAddr, deadline: Instant) -> bool {
+    let is_closed = timeout_at(deadline, route.cannot_reach_yet(guest)).await != Ok(false);
     if is_closed {
         // Not during a try, in which ssh may be asking for a password.
-        let _progress = Progress::start(&format!("waiting for {guest}"));
+        let _progress = ProgressGuard::start(&format!("waiting for {guest}"));
         sleep_until(deadline.min(Instant::now() + TUNNEL_PAUSE)).await;
     }
     is_closed
 }
 
 /// The guest with this host name, or else the only one that `ip` would take it for.
-fn one(all: &[Guest], name: &str) -> Result<Guest> {
+fn find_one(all: &[Guest], name: &str) -> CommandResult<Guest> {
     if let Some(guest) = names::find_by_current_or_former_name(all, name) {
         return Ok(guest.clone());
     }
@@ -172,18 +181,19 @@ fn one(all: &[Guest], name: &str) -> Result<Guest> {
 }
 
 /// The flags again, with whole paths.
-fn options(connection: &Connection, jump: Option<&Jump>) -> Vec<String> {
-    let Connection { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } =
+fn to_flags(connection: &ConnectionArgs, jump: Option<&JumpChain>) -> Vec<String> {
+    let ConnectionArgs { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } =
         connection;
-    let whole = |path: &Path| absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
+    let full_path =
+        |path: &Path| absolute(path).unwrap_or_else(|_| path.into()).display().to_string();
     let subnets = subnet.iter().map(|subnet| ("--subnet", Some(subnet.to_string())));
     let values = [
         ("--profile", profile.clone()),
         ("--vault", vault.clone()),
         ("--ssh", ssh.as_ref().map(ToString::to_string)),
-        ("--ssh-config", ssh_config.as_deref().map(whole)),
+        ("--ssh-config", ssh_config.as_deref().map(full_path)),
         ("--api", api.as_ref().map(ToString::to_string)),
-        ("--ca", ca.as_deref().map(whole)),
+        ("--ca", ca.as_deref().map(full_path)),
         ("--fingerprint", fingerprint.as_ref().map(ToString::to_string)),
         ("--jump", jump.map(ToString::to_string)),
     ];

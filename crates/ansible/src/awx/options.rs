@@ -1,0 +1,54 @@
+//! What a caller gives to a sync: its options, the guests, and somewhere to report to.
+
+use std::collections::BTreeSet;
+
+use pvelink_connect::ssh::SshTarget;
+use pvelink_model::HostKey;
+
+use super::{ClusterFingerprint, ContainerGroup, HostPatterns, JumpHost, KeySource};
+use crate::Inventory;
+
+pub struct SyncOptions {
+    pub organization: Option<String>,
+    /// The inventory that guests go to. Without guests, it is only read.
+    pub inventory: Option<String>,
+    /// Whether the guests may take the place of another cluster's there.
+    pub replace_cluster: bool,
+    pub jump: Option<JumpOptions>,
+    pub dry_run: bool,
+}
+
+pub struct JumpOptions {
+    pub host: JumpHost,
+    pub key: KeySource,
+    /// If given, the jump host must have this key, whatever the credential says.
+    pub host_key: Option<HostKey>,
+    pub credential: String,
+    /// `None` keeps the credential's, which at first is every host.
+    pub targets: Option<HostPatterns>,
+    /// Hosts behind the jump host that no inventory names.
+    pub hosts: Vec<SshTarget>,
+    pub job_templates: BTreeSet<String>,
+    /// The hosts whose keys may have changed.
+    pub accept_new_keys: Vec<String>,
+    pub container_group: Option<ContainerGroup>,
+}
+
+/// The guests to push.
+pub struct GuestsToSync<'a> {
+    pub inventory: &'a Inventory,
+    /// The selectors, as any text that is the same whenever they are.
+    pub selection: &'a str,
+    pub cluster: &'a ClusterFingerprint,
+}
+
+pub trait SyncReporter {
+    /// What is under way. It need not be kept.
+    fn progress(&self, text: &str);
+    fn note(&self, text: &str);
+    fn warning(&self, text: &str);
+    /// A change, once it is made. In a dry run, one that would be.
+    fn change(&self, text: &str);
+    /// The manifest of the Kubernetes Secret.
+    fn secret(&self, text: &str) -> std::io::Result<()>;
+}

@@ -1,0 +1,152 @@
+//! Guests as Ansible's hosts, groups and variables, under the names that community.proxmox uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use pvelink_model::{Guest, GuestReport, GuestStatus, Problem, names};
+use pvelink_ssh::{StableGuestId, cloud_init_user};
+
+use super::Variable;
+
+/// Every host is in one of these.
+pub const KIND_GROUPS: [&str; 2] = ["proxmox_all_lxc", "proxmox_all_qemu"];
+const STATUS_GROUPS: [&str; 2] = ["proxmox_all_running", "proxmox_all_stopped"];
+const NO_ADDRESS_GROUP: &str = "pvelink_no_address";
+const WARNING_VARIABLE: &str = "pvelink_warning";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    /// In order of vmid.
+    pub hosts: Vec<InventoryHost>,
+    /// The guests that exist, but were not selected.
+    pub unselected: Vec<Guest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InventoryHost {
+    pub name: String,
+    pub guest: Guest,
+    pub status: GuestStatus,
+    pub address: Option<IpAddr>,
+    /// Why there is no address, or only an unverified one.
+    pub problem: Option<Problem>,
+    /// Absent if the guest's config could not be had.
+    pub identity: Option<StableGuestId>,
+    pub groups: BTreeSet<String>,
+    pub variables: BTreeMap<&'static str, Variable>,
+}
+
+impl Inventory {
+    /// Names are made unique among `all` guests, so that a host's does not depend on the selection.
+    pub fn new(all: &[Guest], reports: &[GuestReport], ipv6: bool) -> Self {
+        let selected: BTreeSet<_> = reports.iter().map(|report| report.guest.vmid).collect();
+        let others = all.iter().filter(|guest| !guest.template && !selected.contains(&guest.vmid));
+        let unselected: Vec<Guest> = others.cloned().collect();
+        let guests = reports.iter().map(|report| &report.guest).chain(&unselected);
+        let mut names = names::host_names(guests, &[]);
+        let host = |report: &GuestReport| {
+            Some(InventoryHost::new(names.remove(&report.guest.vmid)?, report, ipv6))
+        };
+        Self { hosts: reports.iter().filter_map(host).collect(), unselected }
+    }
+
+    /// Sets `ansible_user` to each guest's cloud-init user. That beats `-u` and `remote_user`, so it
+    /// is not the default.
+    pub fn use_cloud_init_users(&mut self, reports: &[GuestReport]) {
+        let details: BTreeMap<_, _> =
+            reports.iter().filter_map(|it| Some((it.guest.vmid, it.details.as_deref()?))).collect();
+        for host in &mut self.hosts {
+            let details = details.get(&host.guest.vmid).copied();
+            if let Ok(Some(user)) = cloud_init_user(&host.guest, details) {
+                host.variables.insert("ansible_user", Variable::text(user));
+            }
+        }
+    }
+
+    /// The hosts of each group. Some are there even if empty, so that a play may always name them.
+    pub fn groups(&self) -> BTreeMap<&str, Vec<&str>> {
+        let always = KIND_GROUPS.into_iter().chain(STATUS_GROUPS).chain([NO_ADDRESS_GROUP]);
+        let mut groups: BTreeMap<_, _> = always.map(|group| (group, Vec::new())).collect();
+        for host in &self.hosts {
+            for group in &host.groups {
+                groups.entry(group.as_str()).or_default().push(host.name.as_str());
+            }
+        }
+        groups
+    }
+
+    /// One for each host that does not bear its guest's name.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().filter_map(|host| match host.variables.get(WARNING_VARIABLE)? {
+            Variable::Text(warning) => Some(warning.as_str()),
+            _ => None,
+        })
+    }
+}
+
+impl InventoryHost {
+    fn new(name: String, report: &GuestReport, ipv6: bool) -> Self {
+        let mut host = Self {
+            name,
+            guest: report.guest.clone(),
+            status: report.status,
+            address: report.address(ipv6),
+            problem: report.problem.clone(),
+            identity: StableGuestId::of(report),
+            groups: BTreeSet::new(),
+            variables: BTreeMap::new(),
+        };
+        host.groups = host.group_names();
+        host.variables = host.host_variables(report);
+        host
+    }
+
+    fn known_status(&self) -> Option<GuestStatus> {
+        Some(self.status).filter(|status| *status != GuestStatus::Unknown)
+    }
+
+    fn group_names(&self) -> BTreeSet<String> {
+        let Guest { kind, node, pool, tags, .. } = &self.guest;
+        let mut groups = vec![format!("proxmox_all_{kind}"), format!("proxmox_{node}_{kind}")];
+        groups.extend(self.known_status().map(|status| format!("proxmox_all_{status}")));
+        groups.extend(pool.iter().map(|pool| format!("proxmox_pool_{pool}")));
+        groups.extend(tags.iter().map(|tag| format!("proxmox_tag_{tag}")));
+        groups.extend(self.address.is_none().then(|| NO_ADDRESS_GROUP.to_owned()));
+        let sanitize = |group: &String| {
+            group.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        };
+        groups.iter().map(sanitize).collect()
+    }
+
+    fn host_variables(&self, report: &GuestReport) -> BTreeMap<&'static str, Variable> {
+        let Guest { vmid, name, kind, node, tags, .. } = &self.guest;
+        let details = report.details.as_deref().cloned().unwrap_or_default();
+        let tags = Some(tags).filter(|tags| !tags.is_empty());
+        let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
+        let source = addresses.find(|it| Some(it.ip) == self.address).map(|it| it.source);
+        let problem = self.problem.as_ref();
+        let warning = names::rename_warning(&self.guest, &self.name);
+        let variables = [
+            ("ansible_host", self.address.map(Variable::text)),
+            ("proxmox_ciuser", details.user.map(Variable::Text)),
+            ("proxmox_description", details.description.map(Variable::Text)),
+            ("proxmox_name", name.clone().map(Variable::Text)),
+            ("proxmox_node", Some(Variable::text(node))),
+            ("proxmox_status", self.known_status().map(Variable::text)),
+            ("proxmox_tags", tags.map(|tags| Variable::Text(tags.join(";")))),
+            (
+                "proxmox_tags_parsed",
+                tags.map(|tags| Variable::List(tags.iter().map(Variable::text).collect())),
+            ),
+            ("proxmox_template", Some(Variable::Bool(false))),
+            ("proxmox_vmid", Some(Variable::Number(vmid.get()))),
+            ("proxmox_vmtype", Some(Variable::text(kind))),
+            ("pvelink_identity", self.identity.as_ref().map(Variable::text)),
+            ("pvelink_problem", problem.map(|problem| Variable::text(problem.code))),
+            ("pvelink_reason", problem.map(|problem| Variable::text(&problem.message))),
+            ("pvelink_source", source.map(Variable::text)),
+            (WARNING_VARIABLE, warning.map(Variable::Text)),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}

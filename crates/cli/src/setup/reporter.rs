@@ -1,0 +1,30 @@
+//! Shows the progress and the output of `setup` on the terminal.
+
+use std::io;
+
+use pvelink_cluster::access::SetupReporter;
+
+use crate::terminal;
+
+/// A report, by what it has for stdout.
+pub enum TerminalSetupReporter {
+    Script,
+    Secrets,
+}
+
+impl SetupReporter for TerminalSetupReporter {
+    fn progress(&self, text: &str) {
+        terminal::note(&text);
+    }
+
+    fn warning(&self, text: &str) {
+        terminal::warn(text);
+    }
+
+    fn output(&self, text: &str) -> io::Result<()> {
+        match self {
+            Self::Script => terminal::print(text),
+            Self::Secrets => terminal::print_secret(text),
+        }
+    }
+}

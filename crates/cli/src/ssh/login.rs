@@ -1,0 +1,118 @@
+//! `pvelink ssh` and `pvelink ssh-config`, and the commands that they have `ssh` run.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use pvelink_cluster::addresses::parse_wait;
+use pvelink_model::Invalid;
+use pvelink_model::text::excerpt;
+use pvelink_ssh::{GuestLogin, GuestUser};
+
+use super::callbacks::pvelink_path;
+use super::resolver::{GuestResolver, LoginRequest};
+use crate::connection::ConnectionArgs;
+use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::jump::JumpArgs;
+use crate::search::{AddressRules, warn_if_time_read_as_vmid};
+use crate::terminal;
+
+/// Log in to a guest, or run a command there
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pvelink ssh web-1\n  pvelink ssh web-1 df -h\n  \
+                        pvelink ssh root@200 --jump ops@bastion --wait -- uptime\n\n\
+                        Once the guest is found, the exit status is that of ssh.")]
+pub struct SshArgs {
+    /// A vmid or a name. The user is by default its cloud-init user, and root in a container
+    #[arg(value_name = "[USER@]GUEST", value_parser = user_and_guest)]
+    guest: (Option<GuestUser>, String),
+    /// What to run there, in place of a shell
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    jump: JumpArgs,
+    /// Replace the host key that is remembered for this guest
+    #[arg(long)]
+    accept_new_key: bool,
+    /// The user to log in as
+    #[arg(short = 'l', long)]
+    user: Option<GuestUser>,
+    /// The guest's SSH port
+    #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// A private key for the guest
+    #[arg(short, long, value_name = "FILE")]
+    identity: Vec<PathBuf>,
+    /// Any option of ssh, such as 'LocalForward=8080 localhost:80'
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    option: Vec<OsString>,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    tty: bool,
+    #[command(flatten)]
+    rules: AddressRules,
+}
+
+fn user_and_guest(text: &str) -> Result<(Option<GuestUser>, String), Invalid> {
+    Ok(match text.rsplit_once('@') {
+        Some((user, guest)) => (Some(user.parse()?), guest.to_owned()),
+        None => (None, text.to_owned()),
+    })
+}
+
+impl SshArgs {
+    pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
+        let program = self.command.first().and_then(|word| word.to_str());
+        if let Some(time) = program.filter(|it| self.rules.wait.is_some() && parse_wait(it).is_ok())
+        {
+            let time = excerpt(time);
+            let hint = format!("if it is a time, write --wait={time}");
+            return Err(CommandError::usage_with_hint(
+                format!("'{time}' would be run on the guest"),
+                hint,
+            ));
+        }
+        warn_if_time_read_as_vmid([self.guest.1.as_str()]);
+        let (pvelink, (user, guest)) = (pvelink_path()?, self.guest);
+        let resolver =
+            GuestResolver::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
+        let route = resolver.route.clone();
+        let login_request = LoginRequest {
+            port: self.port,
+            rules: self.rules,
+            accept_new_key: self.accept_new_key,
+        };
+        let Some(resolved) = resolver.resolve(&guest, login_request).await? else {
+            return Ok(ExitOutcome::NoAddress);
+        };
+        let user = match self.user.or(user) {
+            None => pvelink_ssh::cloud_init_user(
+                &resolved.report.guest,
+                resolved.report.details.as_deref(),
+            )
+            .map_err(|why| {
+                let (label, vmid) = (&resolved.pending.label, resolved.report.guest.vmid);
+                CommandError::new(
+                    format!("the cloud-init user of {label} cannot be used\n{why}"),
+                    format!("pvelink ssh USER@{vmid}"),
+                )
+            })?,
+            given => given,
+        };
+        let mut options: Vec<OsString> = self.tty.then(|| "-t".into()).into_iter().collect();
+        options.extend(self.port.map(|port| format!("-p{port}").into()));
+        options.extend(self.identity.into_iter().flat_map(|key| ["-i".into(), key.into()]));
+        options.extend(self.option.into_iter().flat_map(|option| ["-o".into(), option]));
+        let login =
+            GuestLogin { address: resolved.address, route, user, options, command: self.command };
+        resolved.save_pending(std::process::id(), &resolved.address.to_string())?;
+        Err(exec_ssh(login.command(&pvelink)))
+    }
+}
+
+/// Gives this process to `ssh`, with its terminal, its signals and its exit status.
+fn exec_ssh(mut ssh: Command) -> CommandError {
+    tracing::debug!("running {ssh:?}");
+    pvelink_connect::ConnectError::no_program("ssh", &ssh.exec()).into()
+}
