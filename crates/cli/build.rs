@@ -48,7 +48,7 @@ fn build(out: &Path) -> Result<PathBuf, String> {
         (GLIBC, format!("-Ctarget-feature=+crt-static\x1f-Crelocation-model=static\x1f{linking}"))
     } else {
         return Err(format!(
-            "pvelink carries a Linux program, and Rust here cannot build one\nfix: rustup target add {MUSL}"
+            "pvelink carries a Linux program, and Rust here cannot build one\nRun `rustup target add {MUSL}`."
         ));
     };
     // The outer build holds the lock on its own folder. OUT_DIR is PROFILE/build/PACKAGE/out, and
@@ -79,7 +79,7 @@ fn build(out: &Path) -> Result<PathBuf, String> {
         eprintln!("{}", String::from_utf8_lossy(&output.stderr));
         return Err(format!(
             "the static node program did not build\n\
-             fix: rustup target add {MUSL}, or install glibc's static library (Debian: libc6-dev, Red Hat: glibc-static)"
+             Run `rustup target add {MUSL}`, or install glibc's static library (Debian: libc6-dev, Red Hat: glibc-static)."
         ));
     }
     Ok(folder.join(target).join("node/pvelink-node"))

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use pvelink_connect::{Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
+use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::text::excerpt;
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +23,9 @@ pub struct PendingLogin {
     /// The guest, for messages.
     pub label: String,
     pub accept_new_key: bool,
-    /// The command that would accept one.
-    pub fix: String,
+    /// The command that would accept a changed key.
+    #[serde(rename = "fix")]
+    pub accept_command: String,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,23 +38,31 @@ pub enum HostKeyStatus {
 
 #[derive(Debug, thiserror::Error)]
 pub enum HostKeyError {
-    #[error("there is no folder for host keys: HOME is not set\nfix: set HOME or XDG_STATE_HOME")]
+    #[error("there is no folder for host keys: HOME is not set")]
     NoHome,
-    #[error("cannot use {}: {cause}\nfix: mend that, or set XDG_STATE_HOME to another folder", path.display())]
+    #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
-    #[error(
-        "pvelink did not look up {0} for this connection, so it cannot check the host key\nfix: let no -J, ProxyJump or ProxyCommand come before pvelink's; give jump hosts to `pvelink ssh-config --jump`"
-    )]
+    #[error("pvelink did not look up {0} for this connection, so it cannot check the host key")]
     NoPendingLogin(String),
-    #[error("{} holds something other than host keys\nfix: mend it, or run: {fix}", path.display())]
-    Damaged { path: PathBuf, fix: String },
+    #[error("{} holds something other than host keys", path.display())]
+    Damaged { path: PathBuf, accept_command: String },
     #[error(
-        "the host key of {label} has changed, though it is the same guest\nThe usual cause is a changed cloud-init setting (name, user, keys, network), after which cloud-init makes new host keys.\nOtherwise another machine may be answering for it. The key is now {fingerprint}.\nfix: if you expected this, accept the new key: {fix}"
+        "the host key of {label} has changed, though it is the same guest\nThe usual cause is a changed cloud-init setting (name, user, keys, network), after which cloud-init makes new host keys.\nOtherwise another machine may be answering for it. The key is now {fingerprint}."
     )]
-    Changed { label: String, fingerprint: String, fix: String },
+    Changed { label: String, fingerprint: String, accept_command: String },
 }
 
-impl pvelink_model::advice::Advice for HostKeyError {}
+impl Advice for HostKeyError {
+    fn hint(&self) -> Hint {
+        match self {
+Self::NoHome => "set HOME or XDG_STATE_HOME".into(),
+Self::Io { .. } => "correct that, or set XDG_STATE_HOME to another folder".into(),
+Self::NoPendingLogin(_) => "let no -J, ProxyJump or ProxyCommand come before pvelink's; give jump hosts to `pvelink ssh-config --jump`".into(),
+Self::Damaged { accept_command, .. } => format!("repair it, or run: {accept_command}").into(),
+Self::Changed { accept_command, .. } => format!("if you expected this, accept the new key: {accept_command}").into(),
+}
+    }
+}
 
 pub struct HostKeyStore {
     folder: PathBuf,
@@ -110,7 +120,9 @@ impl HostKeyStore {
         match lines.map(str::parse).collect::<Result<Vec<_>, _>>() {
             Ok(keys) if !keys.is_empty() => Ok(keys),
             _ if pending.accept_new_key => Ok(Vec::new()),
-            _ => Err(HostKeyError::Damaged { path, fix: pending.fix.clone() }),
+            _ => {
+                Err(HostKeyError::Damaged { path, accept_command: pending.accept_command.clone() })
+            }
         }
     }
 
@@ -125,8 +137,9 @@ impl HostKeyStore {
             return Ok(HostKeyStatus::Known);
         }
         if !known.is_empty() && !pending.accept_new_key {
-            let PendingLogin { label, fix, .. } = pending.clone();
-            return Err(HostKeyError::Changed { label, fingerprint: excerpt(fingerprint), fix });
+            let PendingLogin { label, accept_command, .. } = pending.clone();
+            let fingerprint = excerpt(fingerprint);
+            return Err(HostKeyError::Changed { label, fingerprint, accept_command });
         }
         let path = self.key_file(&pending.identity);
         let saved = private_temp_file(&path, &format!("{} {key}\n", pending.identity)).and_then(
@@ -165,8 +178,8 @@ mod tests {
     use super::*;
 
     fn pending(accept_new_key: bool) -> PendingLogin {
-        let identity = "pvelink-200-a".parse().unwrap();
-        PendingLogin { identity, label: "200".to_owned(), accept_new_key, fix: String::new() }
+        let (identity, label) = ("pvelink-200-a".parse().unwrap(), "200".to_owned());
+        PendingLogin { identity, label, accept_new_key, accept_command: String::new() }
     }
 
     fn check(

@@ -29,9 +29,7 @@ impl Controller {
             named("CONTROLLER").or_else(|| named("TOWER"))
         };
         let bad = |variable, why: &dyn ToString| AwxError::Variable(variable, why.to_string());
-        let host = get("HOST").ok_or_else(|| {
-            bad("CONTROLLER_HOST", &"it is not set\nfix: export CONTROLLER_HOST=https://HOST")
-        })?;
+        let host = get("HOST").ok_or(AwxError::NoHost)?;
         let (origin, path) =
             Origin::split(host, 443).map_err(|why| bad("CONTROLLER_HOST", &why))?;
         let roots = ["/api/controller/v2", "/api/v2", "/api"];

@@ -6,6 +6,7 @@ use std::fmt;
 use pvelink_api::http::segment;
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::Invalid;
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
 
@@ -56,7 +57,7 @@ pub struct JobDestinations {
     pub destinations: Vec<Destination>,
     /// By owner, the names whose keys are needed, whether or not they can be tried now.
     pub needed: BTreeMap<String, BTreeSet<String>>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 impl JobDestinations {
@@ -85,10 +86,11 @@ impl JobDestinations {
                 Ok(Some(to)) => to,
                 Ok(None) => continue,
                 Err(why) => {
-                    let host = excerpt(&host.name);
-                    self.warnings.push(format!(
-                        "the host key of {host} cannot be collected: {why}\nfix: name it with --host"
-                    ));
+                    let text = format!(
+                        "the host key of {} cannot be collected: {why}",
+                        excerpt(&host.name)
+                    );
+                    self.warnings.push(Message::new(text, "name it with --host"));
                     continue;
                 }
             };
@@ -112,13 +114,14 @@ impl JobDestinations {
     fn warn_of_variables(&mut self, name: &str, contents: &InventoryContents) {
         let shared = || contents.groups.values().map(|it| &it.vars).chain([&contents.variables]);
         let all = || shared().chain(contents.hosts.values().map(|it| &it.variables));
-        let mut warn = |what: &str| {
-            self.warnings.push(format!("the inventory '{}' {what}", excerpt(name)));
+        let mut warn = |what: &str, hint: &str| {
+            let text = format!("the inventory '{}' {what}", excerpt(name));
+            self.warnings.push(Message::new(text, hint));
         };
         if all().any(|it| it.contains_key("ansible_ssh_common_args")) {
             warn(
-                "sets ansible_ssh_common_args, which the credential replaces\n\
-                 fix: move what is still needed to each host's ansible_ssh_extra_args",
+                "sets ansible_ssh_common_args, which the credential replaces",
+                "move what is still needed to each host's ansible_ssh_extra_args",
             );
         }
         let weakens_check = |args: &str| {
@@ -128,17 +131,19 @@ impl JobDestinations {
         };
         if all().filter_map(|it| it.get("ansible_ssh_args")?.as_str()).any(weakens_check) {
             warn(
-                "overrides the check of host keys in ansible_ssh_args\n\
-                 fix: remove StrictHostKeyChecking and UserKnownHostsFile there",
+                "overrides the check of host keys in ansible_ssh_args",
+                "remove StrictHostKeyChecking and UserKnownHostsFile there",
             );
         }
         let has_guests = contents.hosts.values().any(|host| host.vmid().is_some());
         let hidden = EXTRA_ARGS.iter().find(|name| shared().any(|it| it.contains_key(**name)));
         if let Some(variable) = hidden.filter(|_| has_guests) {
-            warn(&format!(
-                "sets {variable} for a group, which does not reach guests: each has its own\n\
-                 fix: add the options to those"
-            ));
+            warn(
+                &format!(
+                    "sets {variable} for a group, which does not reach guests: each has its own"
+                ),
+                "add the options to those",
+            );
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use pvelink_api::http::segment;
+use pvelink_model::advice::Message;
 use pvelink_model::{ProblemCode, Vmid};
 
 use super::GuestsToSync;
@@ -18,7 +19,7 @@ pub struct InventoryPlan {
     /// Each can be made once those before it are, and a run may stop after any.
     pub edits: Vec<InventoryEdit>,
     pub after: InventoryContents,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 impl InventoryPlan {
@@ -72,9 +73,8 @@ impl InventoryPlan {
     ) {
         let is_empty = guests.inventory.hosts.is_empty() && guests.inventory.unselected.is_empty();
         if is_empty && !unmatched.is_empty() {
-            let warning =
-                "Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor";
-            return self.warnings.push(warning.to_owned());
+            let text = "Proxmox shows no guest at all, so no host is removed";
+            return self.warnings.push(Message::new(text, "pvelink doctor"));
         }
         let is_gone = |old: &&&AwxHost| {
             old.vmid().is_none_or(|vmid| !unselected.contains(&vmid))
@@ -110,11 +110,11 @@ impl InventoryPlan {
                 continue;
             }
             let result = old.map_or("is left out".into(), |old| format!("stays {}", old.name));
-            self.warnings.push(format!(
-                "guest {} {result}: the inventory has another host or a group named {}\n\
-                 fix: rename or remove that one in AWX",
+            let text = format!(
+                "guest {} {result}: the inventory has another host or a group named {}",
                 host.guest.vmid, host.name
-            ));
+            );
+            self.warnings.push(Message::new(text, "rename or remove that one in AWX"));
             named.extend(old.map(|old| (host, old.name.as_str(), Some(old))));
         }
         named
@@ -175,7 +175,8 @@ impl InventoryPlan {
         }
         for name in wanted.keys().map(|name| (*name).to_owned()) {
             if self.after.hosts.contains_key(&name) {
-                self.warnings.push(format!("the group {name} is left out: a host has its name"));
+                let text = format!("the group {name} is left out: a host has its name");
+                self.warnings.push(text.into());
                 continue;
             }
             if !self.after.groups.contains_key(&name) {

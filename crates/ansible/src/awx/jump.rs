@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use pvelink_connect::ssh::SshLogin;
 use pvelink_model::Invalid;
+use pvelink_model::advice::Message;
 use pvelink_ssh::JumpChain;
 
 use super::AwxError;
@@ -25,9 +26,11 @@ impl JumpHost {
     /// Looks the host up in the user's SSH config, which a job will not have.
     pub async fn resolve(jump: &JumpChain, config: Option<PathBuf>) -> Result<Self, AwxError> {
         let too_many_hops = || {
-            AwxError::Usage(format!(
-                "{jump} lies behind another jump host or a proxy, and a job can pass only one\n\
-                 fix: give --jump the USER@ADDRESS of a host that AWX reaches directly"
+            AwxError::Usage(Message::new(
+                format!(
+                    "{jump} lies behind another jump host or a proxy, and a job can pass only one"
+                ),
+                "give --jump the USER@ADDRESS of a host that AWX reaches directly",
             ))
         };
         let [target] = jump.hops() else { return Err(too_many_hops()) };
@@ -38,7 +41,8 @@ impl JumpHost {
             return Err(too_many_hops());
         }
         Self::new(&route.user, &route.host, route.port).map_err(|why| {
-            AwxError::Usage(format!("{why}\nfix: mend what your SSH config says about {jump}"))
+            let hint = format!("correct what your SSH config says about {jump}");
+            AwxError::Usage(Message::new(why.to_string(), hint))
         })
     }
 

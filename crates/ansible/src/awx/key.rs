@@ -8,6 +8,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use pvelink_connect::ssh::{SshAgent, SshKey, piped_command};
 use pvelink_connect::{Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -38,7 +39,7 @@ impl KeySource {
             (None, Some(text)) => Self::Variable(text.into()),
             (None, None) => {
                 let folder = environment.folder("XDG_CONFIG_HOME", ".config").ok_or_else(|| {
-                    AwxError::Usage("HOME is not set\nfix: name a key with --jump-key".to_owned())
+                    AwxError::Usage(Message::new("HOME is not set", "name a key with --jump-key"))
                 })?;
                 Self::Generated(folder.join("jump-keys").join(jump.to_string()))
             }
@@ -64,7 +65,7 @@ impl KeySource {
             }
             Self::File(file) | Self::Generated(file) => (shown(file), read_text(file)),
         };
-        let bad = |why: &str, fix| AwxError::Key { place: place.clone(), why: why.to_owned(), fix };
+        let bad = |why: &str, hint| AwxError::Key { place: place.clone(), why: why.into(), hint };
         let text = text.map_err(|cause| {
             bad(&cause.to_string(), "check the path, or make the key with `pvelink awx key`")
         })?;
@@ -105,7 +106,7 @@ impl JumpKey {
         save().map_err(|cause| AwxError::Key {
             place: shown(file),
             why: cause.to_string(),
-            fix: "give --jump-key a path that you can write",
+            hint: "give --jump-key a path that you can write",
         })?;
         Ok(key)
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
+use pvelink_model::advice::Message;
 
 use super::{ClusterFingerprint, ContainerGroup, HostPatterns, JumpHost, KeySource};
 use crate::Inventory;
@@ -46,7 +47,7 @@ pub trait SyncReporter {
     /// What is under way. It need not be kept.
     fn progress(&self, text: &str);
     fn note(&self, text: &str);
-    fn warning(&self, text: &str);
+    fn warning(&self, message: Message);
     /// A change, once it is made. In a dry run, one that would be.
     fn change(&self, text: &str);
     /// The manifest of the Kubernetes Secret.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use pvelink_model::advice::Message;
 use pvelink_model::text::{excerpt, listed};
 
 use super::client::AwxId;
@@ -106,7 +107,7 @@ pub fn credential(
 pub fn templates(
     state: &AwxState,
     pushed: Option<&str>,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Message>,
 ) -> Result<Vec<AwxChange>, AwxError> {
     let mut changes = Vec::new();
     for JobTemplate { id, name, inventory, extra_vars, credentials, .. } in &state.templates {
@@ -121,31 +122,29 @@ pub fn templates(
                         "{template} has the jump credential '{}', and can have only one",
                         excerpt(&other.name)
                     ),
-                    fix: "remove it from the template in AWX, or update it by giving its name to --credential",
+                    hint: "remove it from the template in AWX, or update it by giving its name to --credential",
                 });
             }
         }
+        let mut warn = |what: &str, hint: &str| {
+            warnings.push(Message::new(format!("{template} {what}"), hint));
+        };
         if !credentials.iter().any(|it| it.kind.as_deref() == Some("ssh")) {
-            warnings.push(format!(
-                "{template} has no Machine credential\nThe jump key opens only the jump host.\n\
-                 fix: add one with the user and the key or password of the hosts"
-            ));
+            warn(
+                "has no Machine credential\nThe jump key opens only the jump host.",
+                "add one with the user and the key or password of the hosts",
+            );
         }
         for variable in ["ansible_ssh_common_args", "ansible_ssh_host_key_checking"] {
             if extra_vars.contains(variable) {
-                warnings.push(format!(
-                    "{template} sets {variable}, which overrides the credential's\n\
-                     fix: remove it from the template's variables"
-                ));
+                let what = format!("sets {variable}, which overrides the credential's");
+                warn(&what, "remove it from the template's variables");
             }
         }
         let uses_it = state.inventory.as_ref().is_some_and(|it| Some(it.id) == *inventory);
-        if let Some(pushed) = pushed.filter(|_| !uses_it) {
-            warnings.push(format!(
-                "{template} does not use the inventory '{}', which the guests go to\n\
-                 fix: choose that one in the template, or give its own to --inventory",
-                excerpt(pushed)
-            ));
+        if let Some(pushed) = pushed.filter(|_| !uses_it).map(excerpt) {
+            let what = format!("does not use the inventory '{pushed}', which the guests go to");
+            warn(&what, "choose that one in the template, or give its own to --inventory");
         }
     }
     Ok(changes)
@@ -155,7 +154,7 @@ pub fn container_group(
     group: &ContainerGroup,
     inventory: Option<&str>,
     state: &AwxState,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Message>,
 ) -> Result<Vec<AwxChange>, AwxError> {
     let write = |id| AwxChange::ContainerGroup { id, group: group.clone() };
     let old = state.container_group.as_ref();
@@ -164,7 +163,7 @@ pub fn container_group(
         Some((old, pod)) if !old.is_container_group || !group.is_mounted_by(pod) => {
             return Err(AwxError::Conflict {
                 what: format!("AWX has an instance group '{}' that is not pvelink's", group.name()),
-                fix: "give --container-group another name",
+                hint: "give --container-group another name",
             });
         }
         Some((old, pod)) if group.wrote(pod) && pod != group.pod().trim() => {
@@ -178,11 +177,12 @@ pub fn container_group(
         changes.push(AwxChange::RunInContainerGroup { inventory: inventory.to_owned() });
     }
     if let Some(first) = state.instance_groups.first().filter(|it| it.name != group.name()) {
-        warnings.push(format!(
-            "the inventory runs its commands in '{}' first, whose pods lack the Secret\n\
-             fix: put '{}' first among its instance groups",
-            excerpt(&first.name),
-            group.name()
+        let first = excerpt(&first.name);
+        warnings.push(Message::new(
+            format!(
+                "the inventory runs its commands in '{first}' first, whose pods lack the Secret"
+            ),
+            format!("put '{}' first among its instance groups", group.name()),
         ));
     }
     Ok(changes)

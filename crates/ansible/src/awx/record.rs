@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use pvelink_api::http::segment;
+use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,7 +60,7 @@ pub fn desired_host(
     old: Option<&AwxHost>,
     guests: &GuestsToSync,
     has_jump: bool,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Message>,
 ) -> AwxHost {
     let blank = AwxHost { enabled: true, ..AwxHost::default() };
     let mut new = AwxHost { name: name.to_owned(), ..old.unwrap_or(&blank).clone() };
@@ -100,9 +101,8 @@ pub fn desired_host(
         }
     }
     if !conflicting.is_empty() {
-        let conflicting = listed(conflicting);
-        warnings
-            .push(format!("{name} keeps what was set by hand, though it differs: {conflicting}"));
+        let text = format!("{name} keeps what was set by hand, though it differs: ");
+        warnings.push((text + &listed(conflicting)).into());
     }
     if has_jump && new.instance_id != vmid_only_id(host) {
         set_alias(&mut new.variables, &new.instance_id);

@@ -27,7 +27,7 @@ fn messages(field: &str, value: &Value) -> Vec<String> {
     vec![excerpt(&if is_general { text } else { format!("{field}: {text}") })]
 }
 
-pub fn fix_for(request: &str, status: u16, reason: &str) -> &'static str {
+pub fn hint_for_refusal(request: &str, status: u16, reason: &str) -> &'static str {
     let is_global = request.contains("/credential_types/")
         || request.contains("/instance_groups/") && !request.contains("/inventories/");
     // A 403 is not always about the login, and the bulk call makes a 400 of one that is.
@@ -52,14 +52,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_fix_follows_the_cause_and_not_only_the_status() {
-        for (status, reason, fix) in [
+    fn the_hint_follows_the_cause_and_not_only_the_status() {
+        for (status, reason, hint) in [
             (403, "Related job job 7 (successful) is still processing events.", "wait until"),
             (403, "You have already reached the maximum number of 5 hosts", "select fewer"),
             (403, "Host count exceeds available instances.", "select fewer"),
             (400, "Inventory with id 1 not found or lack permissions to add hosts.", "log in as"),
         ] {
-            assert!(fix_for("POST /api/v2/bulk/host_create/", status, reason).starts_with(fix));
+            assert!(
+                hint_for_refusal("POST /api/v2/bulk/host_create/", status, reason)
+                    .starts_with(hint)
+            );
         }
     }
 

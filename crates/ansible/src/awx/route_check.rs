@@ -5,6 +5,7 @@ use std::fmt::Write;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use pvelink_connect::ssh::StderrTail;
 use pvelink_model::HostKey;
+use pvelink_model::advice::Message;
 use pvelink_model::text::{excerpt, quoted};
 
 use super::destinations::Destination;
@@ -86,28 +87,35 @@ impl RouteCheck<'_> {
     }
 
     fn evaluate_first_hop(&self, result: HopResult) -> Result<Option<HostKey>, AwxError> {
-        let jump = self.options.host.to_string();
-        match result {
-            HopResult::Reached(key) => Ok(key),
-            HopResult::Changed(fingerprint_now) => {
-                let fix = if self.options.host_key.is_some() {
+        let jump = &self.options.host;
+        Err(AwxError::Route(match result {
+            HopResult::Reached(key) => return Ok(key),
+            HopResult::Changed(fingerprint) => Message::new(
+                format!(
+                    "first hop: the host key of the jump host {jump} is not the expected one, so this may be another machine\n\
+                     Its key is {fingerprint}."
+                ),
+                if self.options.host_key.is_some() {
                     "compare --jump-host-key with /etc/ssh/ssh_host_*_key.pub there"
                 } else {
                     "if it was reinstalled or replaced, add --accept-new-key pvelink-jump"
-                };
-                Err(AwxError::JumpChanged { jump, fingerprint_now, fix })
-            }
-            HopResult::Failed(text) if text.contains("Permission denied (") => {
-                Err(AwxError::JumpRefused {
-                    jump,
-                    stderr: relevant_stderr(&text),
-                    line: self.authorized_keys_line(),
-                })
-            }
-            HopResult::Failed(text) => {
-                Err(AwxError::JumpUnreachable { jump, stderr: relevant_stderr(&text) })
-            }
-        }
+                },
+            ),
+            HopResult::Failed(text) if text.contains("Permission denied (") => Message::new(
+                format!(
+                    "first hop: the jump host {jump} does not accept the jump key{}",
+                    relevant_stderr(&text)
+                ),
+                format!(
+                    "add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {}",
+                    self.authorized_keys_line()
+                ),
+            ),
+            HopResult::Failed(text) => Message::new(
+                format!("first hop: cannot reach the jump host {jump}{}", relevant_stderr(&text)),
+                "check its address and port",
+            ),
+        }))
     }
 
     /// Whether it was the connection to the jump host that failed, which says nothing of `to`.
@@ -144,40 +152,51 @@ impl RouteCheck<'_> {
             }
         }
         if !changed.is_empty() {
-            return Err(changed_keys(&changed, known));
+            return Err(AwxError::Route(changed_keys(&changed, known)));
         }
         let mut fatal = None;
         for (to, text) in failures {
-            let fix = if text.contains("administratively prohibited") {
-                "let the jump host forward there: see permitopen in the key's line, and AllowTcpForwarding in its sshd_config"
-            } else {
-                "check that the host runs an SSH server, and the routes and firewalls from the jump host to it"
-            };
-            let (host, stderr) = (to.to_string(), relevant_stderr(&text));
-            let error = if self.failed_at_jump_host(to, &text) {
-                AwxError::JumpRateLimited { jump: self.options.host.to_string(), host, stderr }
-            } else {
-                AwxError::SecondHop { host, stderr, fix }
-            };
+            let failure = self.explain_failure(to, &text);
             if fatal.is_none() && (to.is_named || !has_answer) {
-                fatal = Some(error);
+                fatal = Some(AwxError::Route(failure));
             } else if has_answer {
-                self.report.warning(&error.to_string());
+                self.report.warning(failure);
             }
         }
         fatal.map_or(Ok(()), Err)
     }
+
+    /// `text` is what ssh printed when it failed to reach `to`.
+    fn explain_failure(&self, to: &Destination, text: &str) -> Message {
+        let (jump, stderr) = (&self.options.host, relevant_stderr(text));
+        if self.failed_at_jump_host(to, text) {
+            return Message::new(
+                format!(
+                    "first hop: the jump host {jump} took no further connection, so {to} was not tried{stderr}"
+                ),
+                "exempt this machine from its limit on connections, such as `ufw limit`: each host takes one",
+            );
+        }
+        let hint = if text.contains("administratively prohibited") {
+            "let the jump host forward there: see permitopen in the key's line, and AllowTcpForwarding in its sshd_config"
+        } else {
+            "check that the host runs an SSH server, and the routes and firewalls from the jump host to it"
+        };
+        Message::new(format!("second hop: the jump host cannot reach {to}{stderr}"), hint)
+    }
 }
 
-fn changed_keys(changed: &[(&Destination, String)], known: &KnownHosts) -> AwxError {
-    let (mut hosts, mut fix) = (String::new(), "if you know why, add".to_owned());
+fn changed_keys(changed: &[(&Destination, String)], known: &KnownHosts) -> Message {
+    let mut text = "second hop: a host key has changed, so this may be another machine".to_owned();
+    let mut hint = "if you know why, add".to_owned();
     for (to, fingerprint_now) in changed {
         let old = known.key(&to.name).map(fingerprint);
         let old = old.unwrap_or_else(|| "a line of yours, to be removed by hand".to_owned());
-        let _ = write!(hosts, "\n{to} has {fingerprint_now}, and the credential has {old}.");
-        let _ = write!(fix, " --accept-new-key {}", quoted(&excerpt(&to.label)));
+        let _ = write!(text, "\n{to} has {fingerprint_now}, and the credential has {old}.");
+        let _ = write!(hint, " --accept-new-key {}", quoted(&excerpt(&to.label)));
     }
-    AwxError::HostsChanged { hosts, fix }
+    text += "\nThe usual cause on a VM is a changed cloud-init setting, which makes new host keys.";
+    Message::new(text, hint)
 }
 
 /// Without the lines that follow any failure of a proxy, and tell nothing.

@@ -141,13 +141,13 @@ async fn find_organization(awx: &AwxClient, name: Option<&str>) -> Result<AwxId,
         (name, _) => name.unwrap_or("Default"),
     };
     all.iter().find(|it| it.name == name).map(|it| it.id).ok_or_else(|| {
-        let fix = if all.is_empty() {
+        let hint = if all.is_empty() {
             "make the user an administrator of an organization".to_owned()
         } else {
             let names = listed(all.iter().take(20).map(|it| excerpt(&it.name)));
             format!("give --organization one of: {names}")
         };
-        AwxError::Missing { kind: "organization", name: name.to_owned(), fix }
+        AwxError::Missing { kind: "organization", name: name.to_owned(), hint: hint.into() }
     })
 }
 
@@ -161,13 +161,10 @@ async fn find_template(
     found.retain(|it| it.organization.is_none_or(|own| own == organization));
     if found.len() > 1 {
         let what = format!("several job templates are named '{}'", excerpt(name));
-        return Err(AwxError::Conflict { what, fix: "rename one in AWX" });
+        return Err(AwxError::Conflict { what, hint: "rename one in AWX" });
     }
-    let mut template = found.pop().ok_or_else(|| AwxError::Missing {
-        kind: "job template",
-        name: name.to_owned(),
-        fix: "check the name, whose letter case counts, and --organization".to_owned(),
-    })?;
+    let mut template =
+        found.pop().ok_or_else(|| AwxError::not_in_organization("job template", name))?;
     let path = format!("job_templates/{}/credentials/", template.id);
     template.credentials = awx.list(&path, &[]).await?;
     Ok(template)

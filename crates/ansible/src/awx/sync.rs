@@ -1,5 +1,6 @@
 //! The steps of a sync, in order: read AWX, plan, test the SSH route, write.
 
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 
 use super::apply::ChangeApplier;
@@ -42,14 +43,13 @@ pub async fn sync(
             inventory.map(|it| (it, &contents)).into_iter().chain(others),
             guests,
         )?;
-        warnings.iter().chain(&collected.warnings).for_each(|warning| report.warning(warning));
+        warnings.iter().chain(&collected.warnings).for_each(|it| report.warning(it.clone()));
 
         let (jump_key, credential_changes) =
             test_route(jump, &state, &collected, known, options.dry_run, report).await?;
         if awx.is_unencrypted() && !credential_changes.is_empty() {
-            report.warning(
-                "the jump key travels to AWX in clear\nfix: use https:// in CONTROLLER_HOST",
-            );
+            let hint = "use https:// in CONTROLLER_HOST";
+            report.warning(Message::new("the jump key travels to AWX in clear", hint));
         }
         // A host must not name a key that the credential does not have yet.
         changes.splice(..0, credential_changes);
@@ -79,13 +79,13 @@ fn plan_inventory(
     let old = state.inventory.as_ref();
     let before = old.map(|it| it.contents.clone());
     let Some(guests) = guests else {
-        let fix = "check the name, whose letter case counts, and --organization".to_owned();
-        return Ok((Vec::new(), before.ok_or(AwxError::Missing { kind: "inventory", name, fix })?));
+        let before = before.ok_or_else(|| AwxError::not_in_organization("inventory", &name))?;
+        return Ok((Vec::new(), before));
     };
     if let Some(kind) = old.map(|it| excerpt(&it.kind)).filter(|kind| !kind.is_empty()) {
         let what =
             format!("'{}' is a {kind} inventory, and holds no hosts of its own", excerpt(&name));
-        return Err(AwxError::Conflict { what, fix: "give --inventory another name" });
+        return Err(AwxError::Conflict { what, hint: "give --inventory another name" });
     }
     let before = before.unwrap_or_default();
     if !options.replace_cluster && holds_another_cluster(&before, guests.cluster) {
@@ -94,11 +94,11 @@ fn plan_inventory(
                 "the inventory '{}' holds the guests of another cluster, which this would remove",
                 excerpt(&name)
             ),
-            fix: "give each cluster an --inventory of its own; if this one has taken the other's place, as after a reinstall, add --replace-cluster",
+            hint: "give each cluster an --inventory of its own; if this one has taken the other's place, as after a reinstall, add --replace-cluster",
         });
     }
     let planned = InventoryPlan::new(guests, &before, options.jump.as_ref().map(|_| known));
-    planned.warnings.iter().for_each(|warning| report.warning(warning));
+    planned.warnings.into_iter().for_each(|warning| report.warning(warning));
     let made = old.is_none().then_some(AwxChange::AddInventory(name));
     Ok((
         made.into_iter().chain(planned.edits.into_iter().map(AwxChange::Inventory)).collect(),
@@ -113,7 +113,7 @@ fn collect_destinations<'a>(
 ) -> Result<JobDestinations, AwxError> {
     let mut collected = JobDestinations::default();
     for host in &jump.hosts {
-        collected.add_host(host).map_err(|why| AwxError::Usage(format!("--host: {why}")))?;
+        collected.add_host(host).map_err(|why| AwxError::Usage(format!("--host: {why}").into()))?;
     }
     for (name, contents) in inventories {
         collected.add_inventory(name, contents, guests.map(|it| it.inventory));
@@ -121,19 +121,17 @@ fn collect_destinations<'a>(
     let labels =
         || collected.destinations.iter().map(|it| it.label.as_str()).chain([jump::JUMP_ALIAS]);
     let is_unknown = |name: &&String| !labels().any(|label| label.eq_ignore_ascii_case(name));
-    if let Some(name) = jump.accept_new_keys.iter().find(is_unknown) {
-        return Err(AwxError::Usage(format!(
-            "--accept-new-key: '{}' is not among the hosts that can be tried now\n\
-             fix: give its name in the inventory, or pvelink-jump for the jump host",
-            excerpt(name)
+    if let Some(name) = jump.accept_new_keys.iter().find(is_unknown).map(|it| excerpt(it)) {
+        return Err(AwxError::Usage(Message::new(
+            format!("--accept-new-key: '{name}' is not among the hosts that can be tried now"),
+            "give its name in the inventory, or pvelink-jump for the jump host",
         )));
     }
     if guests.is_none() && collected.destinations.is_empty() {
-        collected.warnings.push(
-            "no host key is collected beyond the jump host, and jobs fail on a host that has none\n\
-             fix: name hosts with --host, --inventory or a --job-template that has an inventory"
-                .to_owned(),
-        );
+        collected.warnings.push(Message::new(
+            "no host key is collected beyond the jump host, and jobs fail on a host that has none",
+            "name hosts with --host, --inventory or a --job-template that has an inventory",
+        ));
     }
     Ok(collected)
 }
@@ -153,7 +151,7 @@ async fn test_route(
         Some(targets) => targets.clone(),
         None => stored.unwrap_or("*").parse().map_err(|why| AwxError::Conflict {
             what: format!("in the credential, {why}"),
-            fix: "replace it with --targets",
+            hint: "replace it with --targets",
         })?,
     };
     let new_file = jump.key.missing_file().filter(|_| matches!(jump.key, KeySource::Generated(_)));
@@ -163,7 +161,7 @@ async fn test_route(
             return Err(AwxError::Key {
                 place: excerpt(&file.to_string_lossy()),
                 why: "there is none, and AWX does not give back the credential's".to_owned(),
-                fix: "name that key with --jump-key, or make another with `pvelink awx key`",
+                hint: "name that key with --jump-key, or make another with `pvelink awx key`",
             });
         }
         Some(file) => {

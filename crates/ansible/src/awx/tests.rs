@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use pvelink_api::Origin;
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::ClusterMember;
 use pvelink_model::{Guest, GuestDetails, GuestReport, GuestStatus, Problem, ProblemCode};
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ struct FakeAwx {
     /// The one that syncs.
     cluster: ClusterFingerprint,
     last_id: u64,
-    warnings: Vec<String>,
+    warnings: Vec<Message>,
 }
 
 impl FakeAwx {
@@ -136,8 +137,10 @@ fn a_host_made_by_hand_is_never_taken_over() {
     assert_eq!(awx.variable("web", "ansible_host"), "web.example.com");
     assert_eq!(
         awx.warnings,
-        ["guest 200 is left out: the inventory has another host or a group named web\n\
-          fix: rename or remove that one in AWX"]
+        [Message::new(
+            "guest 200 is left out: the inventory has another host or a group named web",
+            "rename or remove that one in AWX"
+        )]
     );
 }
 
@@ -148,7 +151,10 @@ fn an_address_given_by_hand_to_a_guest_that_had_none_stays() {
     *awx.variable("web", "ansible_host") = json!("web.example.com");
     awx.sync(&[web]);
     assert_eq!(awx.variable("web", "ansible_host"), "web.example.com");
-    assert_eq!(awx.warnings, ["web keeps what was set by hand, though it differs: ansible_host"]);
+    assert_eq!(
+        awx.warnings,
+        ["web keeps what was set by hand, though it differs: ansible_host".into()]
+    );
 }
 
 #[test]
@@ -193,7 +199,7 @@ fn credentials_that_see_no_guest_do_not_empty_the_inventory() {
     assert_eq!(awx.sync(&[]), [""; 0]);
     assert_eq!(
         awx.warnings,
-        ["Proxmox shows no guest at all, so no host is removed\nfix: pvelink doctor"]
+        [Message::new("Proxmox shows no guest at all, so no host is removed", "pvelink doctor")]
     );
 }
 
@@ -287,7 +293,7 @@ fn hosts_are_tried_where_ansible_would_connect() {
     let names: Vec<_> = collected.destinations.iter().map(|it| &it.name).collect();
     assert_eq!(names, ["plain.example.com", "old", "[2001:db8::1]:2222", "192.0.2.2"]);
     assert_eq!(
-        collected.warnings.iter().filter_map(|it| it.lines().next()).collect::<Vec<_>>(),
+        collected.warnings.iter().map(|it| &it.text).collect::<Vec<_>>(),
         [
             "the host key of templated cannot be collected: '{{ address }}' is not a host name or an address",
             "the inventory 'site' overrides the check of host keys in ansible_ssh_args",

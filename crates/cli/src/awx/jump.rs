@@ -152,10 +152,5 @@ impl KeyArgs {
 
 /// Marks the errors that are mistakes in the command.
 pub fn classify_error(error: AwxError) -> CommandError {
-    match error {
-        AwxError::Variable(..) | AwxError::NoLogin | AwxError::Usage(_) => {
-            CommandError::usage(error)
-        }
-        other => other.into(),
-    }
+    if error.is_usage() { CommandError::usage(error) } else { error.into() }
 }

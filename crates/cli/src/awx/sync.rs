@@ -7,6 +7,7 @@ use pvelink_ansible::awx::{
 };
 use pvelink_cluster::addresses::Sources;
 use pvelink_connect::Environment;
+use pvelink_model::advice::Message;
 use pvelink_model::text::printable;
 
 use super::jump::{JumpLoginArgs, JumpRouteArgs, classify_error, needs_jump};
@@ -131,8 +132,8 @@ impl SyncReporter for TerminalSyncReporter {
         terminal::note(&text);
     }
 
-    fn warning(&self, text: &str) {
-        terminal::warn(text);
+    fn warning(&self, message: Message) {
+        terminal::warn(message);
     }
 
     fn change(&self, text: &str) {

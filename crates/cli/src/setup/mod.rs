@@ -9,7 +9,7 @@ use pvelink_cluster::access::{
     AccountName, AdminSession, Destinations, Rights, SecretStore, ServiceAccount,
 };
 use pvelink_connect::{Environment, SettingKey};
-use pvelink_model::advice::Message;
+use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::{printable, quoted};
 
 use crate::connection::ConnectionArgs;
@@ -100,13 +100,11 @@ impl SetupArgs {
         if self.yes || interactive && !self.dry_run && terminal::confirm(&question)? {
             // The token and the key are made by now, and serve all else without it.
             if let Err(error) = administrator.add_content(&addition).await {
-                terminal::warn(Message::new(
-                    format!(
-                        "{missing} could not be added to the storage {storage}\n{}",
-                        error.to_string().lines().next().unwrap_or_default()
-                    ),
-                    "add them under Datacenter > Storage; templates need Proxmox 8.4 or later",
-                ));
+                let hint =
+                    "add them under Datacenter > Storage; templates need Proxmox 8.4 or later";
+                let Message { text, hint: own } = error.into();
+                let text = format!("{missing} could not be added to the storage {storage}\n{text}");
+                terminal::warn(Message::new(text, Hint::from(hint).or(own)));
             }
         } else {
             terminal::warn(Message::new(

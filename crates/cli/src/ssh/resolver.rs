@@ -86,11 +86,11 @@ impl GuestResolver {
     ) -> CommandResult<Option<ResolvedGuest>> {
         let LoginRequest { port, mut rules, accept_new_key } = login_request;
         let vmid = find_one(&self.listing.guests(), name)?.vmid;
-        let mut fix = vec![format!("pvelink ssh {vmid} --accept-new-key")];
-        fix.extend(port.filter(|port| *port != 22).map(|port| format!("--port {port}")));
+        let mut command = vec![format!("pvelink ssh {vmid} --accept-new-key")];
+        command.extend(port.filter(|port| *port != 22).map(|port| format!("--port {port}")));
         let given =
             [to_flags(&self.connection, self.route.jump.as_ref()), rules.to_flags()].concat();
-        fix.extend(given.iter().map(|word| quoted(word)));
+        command.extend(given.iter().map(|word| quoted(word)));
 
         let port = port.unwrap_or(22);
         let deadline = rules.wait.and_then(|time| Instant::now().checked_add(time));
@@ -133,7 +133,8 @@ impl GuestResolver {
         let identity = StableGuestId::of(&report).ok_or_else(|| {
             CommandError::new(format!("the config of {label} has just changed"), "try again")
         })?;
-        let pending = PendingLogin { identity, label, accept_new_key, fix: fix.join(" ") };
+        let pending =
+            PendingLogin { identity, label, accept_new_key, accept_command: command.join(" ") };
         Ok(Some(ResolvedGuest { report, address, pending }))
     }
 }
