@@ -36,10 +36,15 @@ pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
     Ok(())
 }
 
-/// Asking `sigaction` would take unsafe code. A child inherits an ignored signal, and so survives it.
+#[expect(unsafe_code, reason = "no crate has a safe way to read a signal's disposition")]
 fn is_sighup_ignored() -> bool {
-    let shell = Command::new("/bin/sh").args(["-c", "kill -HUP $$"]).output();
-    shell.is_ok_and(|shell| shell.status.success())
+    // SAFETY: all zeros is a valid `sigaction`. With a null new action, the call changes nothing
+    // and only writes the current one to `current`.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 async fn attempt(tunnel: &Command) -> io::Result<TunnelExit> {
