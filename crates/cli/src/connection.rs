@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use pvelink_api::{ApiUrl, Fingerprint};
 use pvelink_cluster::access::is_restricted;
 use pvelink_connect::ssh::{SshLogin, SshTarget};
-use pvelink_connect::{Environment, Flags, Settings, SettingsError};
+use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError};
 use pvelink_model::Subnet;
 
 use crate::error::{CommandError, CommandResult};
+use crate::variables::flag_or_variable;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connecting")]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct ConnectionArgs {
     /// A node, or an alias from your SSH config [env: PVELINK_SSH]
     #[arg(long, global = true, value_name = "[USER@]HOST[:PORT]")]
@@ -61,6 +61,11 @@ impl ConnectionArgs {
         }
     }
 
+    /// The SSH config that the flag or its variable names.
+    pub fn ssh_config(&self) -> CommandResult<Option<PathBuf>> {
+        flag_or_variable(self.ssh_config.clone(), SettingKey::SSH_CONFIG.variable)
+    }
+
     pub async fn settings(self, interactive: bool) -> CommandResult<Settings> {
         // Vault being away, or a damaged file, is not a mistake in the command.
         let settings =
@@ -79,6 +84,11 @@ pub fn administrator(flags: &Flags) -> CommandResult<Option<SshLogin>> {
     login.map_err(CommandError::usage)
 }
 
+pub fn no_node(hint: &str) -> CommandError {
+    CommandError::usage_with_hint("no node to log in to", hint)
+}
+
+/// Whether this machine is a Proxmox node.
 pub fn is_node() -> bool {
     Path::new("/etc/pve").is_dir()
 }

@@ -100,10 +100,10 @@ impl ExternalQuery {
         let mut query = Self::try_parse_from([""; 0]).map_err(|error| error.to_string())?;
         query.connection = connection;
         query.try_update_from(arguments.into_iter().chain(guests)).map_err(|error| {
-            format!(
-                "in the query: {}",
-                error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
-            )
+            // The rest of clap's text is about the command line, which the user did not write.
+            let text = error.to_string();
+            let headline = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            format!("in the query: {headline}")
         })?;
         Ok(query)
     }

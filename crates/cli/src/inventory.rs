@@ -18,7 +18,6 @@ use crate::{formats, terminal, variables};
      PVELINK_TAG=web ansible-playbook -i \"$(command -v pvelink)\" site.yml",
     selection::VARIABLES
 ))]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct InventoryArgs {
     #[command(flatten)]
     selection: SelectionArgs,
@@ -57,14 +56,12 @@ impl InventoryArgs {
         terminal::print(&match &self.host {
             Some(name) => {
                 let host = inventory.hosts.iter().find(|host| host.name == *name);
-                let hint = "see the names in `pvelink inventory`";
-                let unknown = || {
-                    CommandError::usage_with_hint(
-                        format!("there is no host '{}'", excerpt(name)),
-                        hint,
-                    )
+                let Some(host) = host else {
+                    let text = format!("there is no host '{}'", excerpt(name));
+                    let hint = "see the names in `pvelink inventory`";
+                    return Err(CommandError::usage_with_hint(text, hint));
                 };
-                formats::json(&host.ok_or_else(unknown)?.variables)
+                formats::json(&host.variables)
             }
             None if self.list => formats::json(&inventory.script(jump.as_ref())),
             None => inventory.yaml(jump.as_ref()),

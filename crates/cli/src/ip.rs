@@ -35,18 +35,14 @@ impl IpArgs {
     pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         self.search.warn_if_time_read_as_vmid();
         let format = if self.quiet { AddressFormat::Bare } else { self.format };
-        let (vmids, wanted) = match format {
-            AddressFormat::Table | AddressFormat::Json => {
-                (self.search.selector().vmids(), AddressScope::All)
-            }
-            AddressFormat::Map | AddressFormat::Bare => {
-                (self.search.selector().vmids(), AddressScope::Primary)
-            }
-            // A host name must be unique among all guests, selected or not.
-            AddressFormat::Hosts => (None, AddressScope::Primary),
+        let scope = match format {
+            AddressFormat::Table | AddressFormat::Json => AddressScope::All,
+            _ => AddressScope::Primary,
         };
+        // A host name must be unique among all guests, selected or not, so that format lists them all.
+        let vmids = self.search.selector().vmids().filter(|_| format != AddressFormat::Hosts);
         let listing = GuestListing::open(connection, terminal::is_interactive(), vmids).await?;
-        let found = self.search.run_on(&listing, wanted).await?;
+        let found = self.search.run_on(&listing, scope).await?;
         terminal::print(&format.render(&found, &listing))?;
         if found.reports.is_empty() && terminal::is_interactive() {
             terminal::note(&"No guest was found. Templates are left out.");
@@ -55,7 +51,7 @@ impl IpArgs {
     }
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum AddressFormat {
     /// For people
     #[default]
@@ -77,11 +73,10 @@ impl AddressFormat {
         match self {
             Self::Table => table(&found.reports, found.ipv6),
             Self::Json => json(&BTreeMap::from([("guests", &found.reports)])),
-            Self::Map => json(
-                &answers
-                    .map(|(report, ip)| (report.guest.vmid, ip))
-                    .collect::<BTreeMap<Vmid, IpAddr>>(),
-            ),
+            Self::Map => {
+                let by_vmid = answers.map(|(report, ip)| (report.guest.vmid, ip));
+                json(&by_vmid.collect::<BTreeMap<Vmid, IpAddr>>())
+            }
             Self::Hosts => {
                 let hosts = Inventory::new(&listing.guests(), &found.reports, found.ipv6).hosts;
                 lines(hosts.iter().filter_map(|host| {
@@ -122,12 +117,8 @@ fn table(reports: &[GuestReport], ipv6: bool) -> String {
             .filter(|(nic, address)| (Some(*nic), Some(address.ip)) != (report.nic, answer))
             .map(|(nic, address)| {
                 let nic = if Some(nic) == report.nic { String::new() } else { format!("{nic}=") };
-                format!(
-                    "{nic}{}{}{}",
-                    address.ip,
-                    vlan(address),
-                    if address.verified { "" } else { " (unverified)" }
-                )
+                let unverified = if address.verified { "" } else { " (unverified)" };
+                format!("{nic}{}{}{unverified}", address.ip, vlan(address))
             });
         [
             report.guest.vmid.to_string(),

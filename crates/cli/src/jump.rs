@@ -3,10 +3,9 @@
 use pvelink_ssh::JumpChain;
 
 use crate::error::CommandResult;
-use crate::variables;
+use crate::variables::flag_or_variable;
 
 #[derive(clap::Args)]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct JumpArgs {
     /// An SSH host to pass on the way, a chain of them with commas, or none [env: PVELINK_JUMP]
     #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
@@ -16,7 +15,7 @@ pub struct JumpArgs {
 impl JumpArgs {
     /// `none` takes back what the environment says.
     pub fn get(self) -> CommandResult<Option<JumpChain>> {
-        let jump = variables::flag_or(self.jump, || variables::variable("PVELINK_JUMP"))?;
+        let jump = flag_or_variable(self.jump, "PVELINK_JUMP")?;
         Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
     }
 }

@@ -1,5 +1,7 @@
 //! The `pvelink` command: arguments in, tables and JSON out. The logic is in `pvelink_cluster`.
 
+#![expect(clippy::doc_markdown, reason = "doc comments on arguments are help text, not Markdown")]
+
 mod awx;
 mod connection;
 mod doctor;
@@ -38,7 +40,6 @@ use crate::node_program::NODE_PROGRAM;
     after_help = "Examples:\n  pvelink ip --ssh root@pve\n  pvelink setup root@pve\n\n\
                   Exit status: 0 done, 1 failed, 2 bad usage, 3 a guest that was named or waited for has no address"
 )]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -35,14 +35,11 @@ pub struct ManArgs {
 impl ManArgs {
     pub fn run(self, cli: clap::Command) -> CommandResult<ExitOutcome> {
         let Self { folder } = self;
-        std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(cli, &folder))
-            .map_err(|error| {
-                CommandError::new(
-                    format!("{}: {error}", folder.display()),
-                    "name a folder that you can write",
-                )
-            })?;
+        let written =
+            std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(cli, &folder));
+        let hint = "name a folder that you can write";
+        written
+            .map_err(|error| CommandError::new(format!("{}: {error}", folder.display()), hint))?;
         Ok(ExitOutcome::Done)
     }
 }

@@ -64,29 +64,21 @@ impl MigrateArgs {
                 let Message { text, hint } = error.into();
                 let hint =
                     if hint.is_empty() { "correct that, and run this again".into() } else { hint };
-                Message::new(
-                    format!("{text}\nThe move is unfinished, and no guest was touched."),
-                    hint,
-                )
+                Message::new(text + "\nThe move is unfinished, and no guest was touched.", hint)
             })?;
         }
         drop(progress);
         // Neither tool heeds NO_COLOR, or sees that it writes to a pipe.
         let no_colour = (!terminal::allows_colour()).then(|| "-no-color".into());
         let arguments: Vec<_> = no_colour.into_iter().chain(self.plan.clone()).collect();
-        let plan = migration.show_plan(
-            &arguments,
-            terminal::is_interactive(),
-            terminal::run_to_completion,
-        );
+        let interactive = terminal::is_interactive();
+        let plan = migration.show_plan(&arguments, interactive, terminal::run_to_completion);
         if !self.back {
             print_line(&format!("the way back: {}", self.undo_command()))?;
         }
         if plan? {
-            terminal::warn(Message::new(
-                "the plan is not empty, and nothing was applied",
-                "read it before you apply",
-            ));
+            let text = "the plan is not empty, and nothing was applied";
+            terminal::warn(Message::new(text, "read it before you apply"));
         }
         Ok(ExitOutcome::Done)
     }
@@ -95,9 +87,6 @@ impl MigrateArgs {
         let word = |path: &PathBuf| format!(" {}", quoted(&path.to_string_lossy()));
         let tool = self.tool.iter().map(|tool| format!(" --tool{}", word(tool)));
         let folder = (self.folder.as_os_str() != ".").then(|| word(&self.folder));
-        std::iter::once("pvelink provider migrate --back".to_owned())
-            .chain(tool)
-            .chain(folder)
-            .collect()
+        format!("pvelink provider migrate --back{}", tool.chain(folder).collect::<String>())
     }
 }

@@ -48,14 +48,8 @@ impl ProviderCommand {
         let _progress = ProgressGuard::start("installing the provider");
         let installation = match project {
             Some(project) => {
-                Installation::for_project(
-                    &project,
-                    &program,
-                    &platform,
-                    from.as_ref(),
-                    &environment,
-                )
-                .await?
+                let from = from.as_ref();
+                Installation::for_project(&project, &program, &platform, from, &environment).await?
             }
             None => Installation::for_user(&program, &environment)?,
         };

@@ -6,17 +6,16 @@ use std::time::Duration;
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse_wait};
 use pvelink_connect::Settings;
 use pvelink_model::advice::{Hint, Message};
-use pvelink_model::text::listed;
+use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{
     Guest, GuestPattern, GuestReport, GuestStatus, Invalid, KnownAddress, NicId, NodeName,
-    PoolName, ProblemCode, Question, Selector, Vmid,
+    PoolName, Problem, ProblemCode, Question, Selector, Vmid,
 };
 
 use crate::connection::ConnectionArgs;
 use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::node_program::NODE_PROGRAM;
-use crate::progress;
-use crate::{terminal, variables, wording};
+use crate::{progress, terminal, variables, wording};
 
 /// Which guests, and what counts as an address.
 #[derive(clap::Args)]
@@ -37,10 +36,8 @@ pub struct SearchArgs {
 /// `setup` takes a login as its argument, so people try that here too.
 fn guest(text: &str) -> Result<GuestPattern, String> {
     if text.contains('@') {
-        return Err(terminal::worded(Message::new(
-            "this looks like a login, not a guest",
-            "put --ssh before it",
-        )));
+        let mistake = Message::new("this looks like a login, not a guest", "put --ssh before it");
+        return Err(terminal::worded(mistake));
     }
     text.parse().map_err(|why: Invalid| terminal::worded(why))
 }
@@ -48,7 +45,6 @@ fn guest(text: &str) -> Result<GuestPattern, String> {
 /// What counts as an address.
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct AddressRules {
     /// The NIC whose address is wanted; by default, the lowest that is connected
     #[arg(long, value_name = "netN")]
@@ -137,7 +133,12 @@ impl GuestListing {
             Err(addresses::FindError::Select(error)) => {
                 let mut message = Message::from(error);
                 if wait.is_some()
-                    && let Some(hint) = hint_for_time(&selector.patterns)
+                    && let Some(hint) = selector
+                        .patterns
+                        .iter()
+                        .map(GuestPattern::as_str)
+                        .filter(|word| word.parse::<Vmid>().is_err())
+                        .find_map(hint_for_time)
                 {
                     message.hint = hint;
                 }
@@ -179,25 +180,16 @@ impl SearchArgs {
     }
 
     pub fn request(self, settings: &Settings, wanted: AddressScope) -> CommandResult<FindRequest> {
-        let selector = self.selector();
-        let AddressRules {
-            nic,
-            wait,
-            wait_port,
-            ipv6,
-            strict,
-            unverified,
-            known,
-            no_conflict_check,
-        } = self.rules;
-        let wait = wait.or(wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
+        let (selector, rules) = (self.selector(), self.rules);
+        let AddressRules { strict, unverified, .. } = rules;
+        let wait = rules.wait.or(rules.wait_port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
         let question = Question {
-            nic,
+            nic: rules.nic,
             subnets: settings.subnets.clone(),
-            known,
-            ipv6,
-            port: wait_port,
-            skip_conflict_check: no_conflict_check
+            known: rules.known,
+            ipv6: rules.ipv6,
+            port: rules.wait_port,
+            skip_conflict_check: rules.no_conflict_check
                 || variables::switch("PVELINK_NO_CONFLICT_CHECK")?,
             primary_only: wanted == AddressScope::Primary,
             ..Question::default()
@@ -214,11 +206,9 @@ impl SearchArgs {
     }
 }
 
-/// In `--wait 30s`, the time is taken for a guest.
-fn hint_for_time(guests: &[GuestPattern]) -> Option<Hint> {
-    let mut words = guests.iter().map(GuestPattern::as_str);
-    let time = words.find(|word| word.parse::<Vmid>().is_err() && parse_wait(word).is_ok())?;
-    Some(format!("if it is a time, write --wait={time}").into())
+/// In `--wait 30s`, the time is read as a guest or a command. `None` if `word` is not a time.
+pub fn hint_for_time(word: &str) -> Option<Hint> {
+    parse_wait(word).ok().map(|_| format!("if it is a time, write --wait={}", excerpt(word)).into())
 }
 
 /// In `--wait 120`, the number is taken for a vmid. That may be what was meant, so it is no error.
@@ -252,15 +242,15 @@ impl WaitProgress {
             missing.filter(|(_, problem)| problem.code == ProblemCode::NodeUnreachable)
         {
             if self.unreachable_nodes.insert(guest.node.clone()) {
-                let warning = format!(
-                    "still trying to reach {}\n  {}",
-                    guest.node,
-                    problem.worded(wording::flag)
-                );
-                terminal::warn(warning);
+                let (node, why) = (&guest.node, problem.worded(wording::flag));
+                terminal::warn(format!("still trying to reach {node}\n  {why}"));
             }
         }
     }
+}
+
+fn explain(problem: &Problem) -> String {
+    format!("{}: {}", problem.code, problem.worded(wording::flag))
 }
 
 impl SearchResult {
@@ -279,20 +269,17 @@ impl SearchResult {
         for cause in addresses::group_problems(unverified) {
             let (noun, verb) =
                 if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };
-            let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
-            terminal::warn(format!(
-                "the {noun} of {} {verb} unverified\n  {code}: {message}",
-                cause.labels()
-            ));
+            let (guests, why) = (cause.labels(), explain(&cause.problem));
+            terminal::warn(format!("the {noun} of {guests} {verb} unverified\n  {why}"));
         }
         let after = self.waited.map(|time| format!(" after {}", humantime::format_duration(time)));
         let (after, mut outcome) = (after.unwrap_or_default(), ExitOutcome::Done);
         for cause in addresses::group_problems(missing) {
             let verb = if cause.guests.len() == 1 { "has" } else { "have" };
-            let (code, message) = (cause.problem.code, cause.problem.worded(wording::flag));
-            // That ends the wait for a guest early.
+            let (code, why) = (cause.problem.code, explain(&cause.problem));
+            // A replaced guest is not waited for any longer, so the full time has not passed.
             let after = if code == ProblemCode::Replaced { "" } else { &after };
-            let text = format!("{} {verb} no address{after}\n  {code}: {message}", cause.labels());
+            let text = format!("{} {verb} no address{after}\n  {why}", cause.labels());
             if self.required {
                 terminal::error(text);
                 outcome = ExitOutcome::NoAddress;

@@ -1,13 +1,15 @@
 //! `ip`'s selectors for the commands that make an inventory. Ansible and AWX pass no arguments, so
 //! each can come from the environment too.
 
+use std::num::NonZeroU16;
+
 use pvelink_ansible::Inventory;
 use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
 
 use crate::connection::ConnectionArgs;
 use crate::error::{CommandError, CommandResult};
-use crate::search::{AddressRules, AddressScope, GuestListing, SearchArgs, SearchResult};
-use crate::variables::{flag_or, list, read, switch, variable};
+use crate::search::{AddressScope, GuestListing, SearchArgs, SearchResult};
+use crate::variables::{flag_or_variable, list, read, switch};
 
 pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
     PVELINK_TAG, PVELINK_POOL, PVELINK_NIC, PVELINK_WAIT, PVELINK_WAIT_PORT, PVELINK_IPV6, \
@@ -37,8 +39,8 @@ impl SelectionArgs {
     pub fn describe(&self) -> CommandResult<String> {
         let SearchArgs { guests, tag, pool, .. } = &self.search;
         let (guests, tags) =
-            (list("PVELINK_GUESTS", guests.clone())?, list("PVELINK_TAG", tag.clone())?);
-        let pool = flag_or(pool.clone(), || variable("PVELINK_POOL"))?;
+            (list(guests.clone(), "PVELINK_GUESTS")?, list(tag.clone(), "PVELINK_TAG")?);
+        let pool = flag_or_variable(pool.clone(), "PVELINK_POOL")?;
         let guests = guests.iter().map(|guest| guest.as_str().to_owned());
         let mut words: Vec<_> = guests.chain(tags.iter().map(|tag| format!("tag={tag}"))).collect();
         words.extend(pool.map(|pool| format!("pool={pool}")));
@@ -47,36 +49,24 @@ impl SelectionArgs {
     }
 
     fn with_environment(self) -> CommandResult<SearchArgs> {
-        let SearchArgs { guests, tag, pool, rules } = self.search;
-        let AddressRules {
-            nic,
-            wait,
-            wait_port,
-            ipv6,
-            strict,
-            unverified,
-            known,
-            no_conflict_check,
-        } = rules;
+        let SearchArgs { guests, tag, pool, mut rules } = self.search;
         let narrowing = [
             ("PVELINK_GUESTS", guests.is_empty()),
             ("PVELINK_TAG", tag.is_empty()),
             ("PVELINK_POOL", pool.is_none()),
         ];
         // A list that came out empty must not turn a playbook loose on every guest.
-        for (name, _) in narrowing.iter().filter(|(_, counts)| *counts) {
-            if std::env::var_os(name).is_some() && list::<String>(name, Vec::new())?.is_empty() {
-                return Err(CommandError::usage_with_hint(
-                    format!("{name} is empty"),
-                    "unset it to take every guest",
-                ));
+        for (name, _) in narrowing.iter().filter(|(_, has_no_flag)| *has_no_flag) {
+            if std::env::var_os(name).is_some() && list::<String>(Vec::new(), name)?.is_empty() {
+                let hint = "unset it to take every guest";
+                return Err(CommandError::usage_with_hint(format!("{name} is empty"), hint));
             }
         }
-        let (strict, unverified) = match (strict, unverified) {
-            (false, false) => (switch("PVELINK_STRICT")?, switch("PVELINK_UNVERIFIED")?),
-            given => given,
-        };
-        if strict && unverified {
+        if !rules.strict && !rules.unverified {
+            rules.strict = switch("PVELINK_STRICT")?;
+            rules.unverified = switch("PVELINK_UNVERIFIED")?;
+        }
+        if rules.strict && rules.unverified {
             let message = "PVELINK_STRICT and PVELINK_UNVERIFIED are both on";
             return Err(CommandError::usage_with_hint(message, "unset one"));
         }
@@ -86,21 +76,18 @@ impl SelectionArgs {
             }
             _ => parse_wait(text).map(Some),
         };
-        let port = || Ok(variable::<std::num::NonZeroU16>("PVELINK_WAIT_PORT")?.map(u16::from));
-        let rules = AddressRules {
-            nic: flag_or(nic, || variable("PVELINK_NIC"))?,
-            wait: flag_or(wait, || Ok(read("PVELINK_WAIT", time)?.flatten()))?,
-            wait_port: flag_or(wait_port, port)?,
-            ipv6: ipv6 || switch("PVELINK_IPV6")?,
-            strict,
-            unverified,
-            known: list("PVELINK_KNOWN", known)?,
-            no_conflict_check,
-        };
+        rules.nic = flag_or_variable(rules.nic, "PVELINK_NIC")?;
+        if rules.wait.is_none() {
+            rules.wait = read("PVELINK_WAIT", time)?.flatten();
+        }
+        let port = rules.wait_port.and_then(NonZeroU16::new);
+        rules.wait_port = flag_or_variable(port, "PVELINK_WAIT_PORT")?.map(u16::from);
+        rules.ipv6 = rules.ipv6 || switch("PVELINK_IPV6")?;
+        rules.known = list(rules.known, "PVELINK_KNOWN")?;
         Ok(SearchArgs {
-            guests: list("PVELINK_GUESTS", guests)?,
-            tag: list("PVELINK_TAG", tag)?,
-            pool: flag_or(pool, || variable("PVELINK_POOL"))?,
+            guests: list(guests, "PVELINK_GUESTS")?,
+            tag: list(tag, "PVELINK_TAG")?,
+            pool: flag_or_variable(pool, "PVELINK_POOL")?,
             rules,
         })
     }

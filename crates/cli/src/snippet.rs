@@ -103,12 +103,8 @@ impl SnippetArgs {
             SnippetCommand::Rm(rm) => {
                 let remove = rm.request().map_err(CommandError::usage)?;
                 let done = during("removing the snippet", log_in.await?.remove(&remove)).await?;
-                report(
-                    &done,
-                    &remove.id,
-                    ["Removed", "Would remove", "was not found"],
-                    remove.dry_run,
-                );
+                let words = ["Removed", "Would remove", "was not found"];
+                report(&done, &remove.id, words, remove.dry_run);
             }
             SnippetCommand::List(ListArgs { storage, format }) => {
                 let (found, warnings) =
@@ -123,13 +119,8 @@ impl SnippetArgs {
 
 impl PutArgs {
     fn request(self) -> CommandResult<snippet::PutSnippet> {
-        let Self {
-            file,
-            name,
-            location: SnippetLocation { storage, nodes, dry_run },
-            overwrite,
-            owner,
-        } = self;
+        let Self { file, name, location, overwrite, owner } = self;
+        let SnippetLocation { storage, nodes, dry_run } = location;
         let is_piped = file == Path::new("-");
         let label = if is_piped { "standard input".into() } else { file.to_string_lossy() };
         let Some(name) = name.or_else(|| file.file_name()?.to_str()?.parse().ok()) else {
@@ -138,26 +129,18 @@ impl PutArgs {
                 "give --name, of letters, digits, '-', '.' and '_'",
             ));
         };
-        let text =
-            read_text(if is_piped { Path::new("/dev/stdin") } else { &file }).map_err(|why| {
-                CommandError::new(
-                    format!("cannot read {label}: {why}"),
-                    "name a UTF-8 text file of up to 1 MiB",
-                )
-            })?;
+        let path = if is_piped { Path::new("/dev/stdin") } else { &file };
+        let text = read_text(path).map_err(|why| {
+            let hint = "name a UTF-8 text file of up to 1 MiB";
+            CommandError::new(format!("cannot read {label}: {why}"), hint)
+        })?;
         let content = text
             .parse::<SnippetContent>()
             .map_err(|why| Message::from(why).prefixed(&format!("{label}: ")))?;
         let existing =
             if overwrite { OverwritePolicy::ReplaceAny } else { OverwritePolicy::ReplaceOwn };
-        Ok(snippet::PutSnippet {
-            id: SnippetId { storage, name },
-            content,
-            nodes,
-            existing,
-            owner,
-            dry_run,
-        })
+        let id = SnippetId { storage, name };
+        Ok(snippet::PutSnippet { id, content, nodes, existing, owner, dry_run })
     }
 }
 
@@ -179,10 +162,7 @@ async fn log_in(connection: ConnectionArgs, as_admin: bool) -> CommandResult<Sni
     if as_admin {
         let login = connection::administrator(&connection.flags(interactive))?;
         if login.is_none() && !connection::is_node() {
-            return Err(CommandError::usage_with_hint(
-                "no node to log in to",
-                "add --ssh root@NODE",
-            ));
+            return Err(connection::no_node("add --ssh root@NODE"));
         }
         Ok(Snippets::new(Nodes::open(login, NODE_PROGRAM, interactive).await?))
     } else {

@@ -8,23 +8,19 @@ use pvelink_connect::Environment;
 use crate::error::{CommandError, CommandResult};
 
 /// The flag's value, or else the variable's.
-pub fn flag_or<T>(
+pub fn flag_or_variable<T: FromStr<Err: Display>>(
     given: Option<T>,
-    variable: impl FnOnce() -> CommandResult<Option<T>>,
+    name: &str,
 ) -> CommandResult<Option<T>> {
-    if given.is_some() { Ok(given) } else { variable() }
-}
-
-/// `None` if it is unset or empty.
-pub fn variable<T: FromStr<Err: Display>>(name: &str) -> CommandResult<Option<T>> {
-    read(name, str::parse)
+    if given.is_some() { Ok(given) } else { read(name, str::parse) }
 }
 
 pub fn switch(name: &str) -> CommandResult<bool> {
     Ok(read(name, pvelink_connect::parse_bool)?.unwrap_or_default())
 }
 
-pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> CommandResult<Vec<T>> {
+/// The flag's values, or else the variable's, which commas or white space separate.
+pub fn list<T: FromStr<Err: Display>>(given: Vec<T>, name: &str) -> CommandResult<Vec<T>> {
     if !given.is_empty() {
         return Ok(given);
     }
@@ -35,6 +31,7 @@ pub fn list<T: FromStr<Err: Display>>(name: &str, given: Vec<T>) -> CommandResul
     Ok(read(name, items)?.unwrap_or_default())
 }
 
+/// `None` if the variable is unset or empty.
 pub fn read<T, E: Display>(
     name: &str,
     parse: impl FnOnce(&str) -> Result<T, E>,

@@ -142,17 +142,12 @@ impl HostKeyStore {
             return Err(HostKeyError::Changed { label, fingerprint, accept_command });
         }
         let path = self.key_file(&pending.identity);
-        let saved = private_temp_file(&path, &format!("{} {key}\n", pending.identity)).and_then(
-            |temporary| {
-                temporary.as_file().sync_all()?;
-                let replaces = pending.accept_new_key;
-                Ok(if replaces {
-                    temporary.persist(&path)
-                } else {
-                    temporary.persist_noclobber(&path)
-                }?)
-            },
-        );
+        let line = format!("{} {key}\n", pending.identity);
+        let saved = private_temp_file(&path, &line).and_then(|file| {
+            file.as_file().sync_all()?;
+            let replaces = pending.accept_new_key;
+            Ok(if replaces { file.persist(&path) } else { file.persist_noclobber(&path) }?)
+        });
         match saved {
             Ok(_) if known.is_empty() => Ok(HostKeyStatus::First),
             Ok(_) => Ok(HostKeyStatus::Replaced),

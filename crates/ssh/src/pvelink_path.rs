@@ -15,15 +15,9 @@ pub struct PvelinkPath(pub(crate) String);
 
 impl PvelinkPath {
     pub fn new(path: &Path) -> Result<Self, Invalid> {
-        path.to_str()
-            .filter(|text| is_safe_in_ssh_config(text))
-            .map(|text| Self(text.to_owned()))
-            .ok_or_else(|| {
-                Invalid::new(
-                    &path.to_string_lossy(),
-                    "a path that ssh can run; move pvelink elsewhere",
-                )
-            })
+        let text = path.to_str().filter(|text| is_safe_in_ssh_config(text));
+        let expected = "a path that ssh can run; move pvelink elsewhere";
+        Ok(Self(text.ok_or_else(|| Invalid::new(&path.to_string_lossy(), expected))?.to_owned()))
     }
 
     /// The options that leave the host key to pvelink.

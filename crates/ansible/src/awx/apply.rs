@@ -232,11 +232,8 @@ mod tests {
     #[test]
     fn a_refused_batch_is_split_only_where_that_can_help() {
         let after = |status, reason: &str| {
-            next_batch_size(
-                100,
-                AwxError::Refused { request: String::new(), status, reason: reason.into() },
-            )
-            .ok()
+            let error = AwxError::Refused { request: String::new(), status, reason: reason.into() };
+            next_batch_size(100, error).ok()
         };
         assert_eq!(after(413, "Request Entity Too Large"), Some(50));
         assert_eq!(

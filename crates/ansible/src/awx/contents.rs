@@ -160,11 +160,8 @@ impl fmt::Display for InventoryEdit {
                 });
                 let renamed = (from.name != to.name).then(|| format!("named {}", to.name));
                 let rebuilt = (from.instance_id != to.instance_id).then(|| "new identity".into());
-                format!(
-                    "~ host {}: {}",
-                    from.name,
-                    listed(renamed.into_iter().chain(rebuilt).chain(parts))
-                )
+                let changes = listed(renamed.into_iter().chain(rebuilt).chain(parts));
+                format!("~ host {}: {changes}", from.name)
             }
             Self::AddGroup(name) => format!("+ group {name}"),
             Self::Join { group, hosts } => format!("~ group {group}: with {}", listed(hosts)),

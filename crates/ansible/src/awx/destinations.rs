@@ -11,7 +11,7 @@ use pvelink_model::text::excerpt;
 use serde_json::Value;
 
 use super::contents::{AwxHost, AwxVariables, InventoryContents};
-use super::jump::{normalize_host, with_port};
+use super::jump::{normalize_host, with_port_unless_22};
 use super::record::{EXTRA_ARGS, has_own_address};
 use crate::Inventory;
 
@@ -40,11 +40,7 @@ impl Destination {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let endpoint = if self.port == 22 {
-            self.address.clone()
-        } else {
-            with_port(&self.address, self.port)
-        };
+        let endpoint = with_port_unless_22(&self.address, self.port);
         if self.label.eq_ignore_ascii_case(&self.address) {
             return f.write_str(&endpoint);
         }

@@ -30,10 +30,10 @@ impl InventoryPlan {
         known: Option<&KnownHosts>,
     ) -> Self {
         let mut plan = Self { after: before.clone(), ..Self::default() };
-        let Inventory { hosts, unselected } = guests.inventory;
+        let Inventory { hosts, unselected } = &guests.inventory;
         // A host that is spared for its vmid's sake would keep the other cluster's address, and its
         // marks would let that cluster's next sync through.
-        let is_same_cluster = !holds_another_cluster(before, guests.cluster);
+        let is_same_cluster = !holds_another_cluster(before, &guests.cluster);
         let unselected =
             unselected.iter().filter(|_| is_same_cluster).map(|guest| guest.vmid).collect();
         let in_use = hosts.iter().filter_map(|host| host.address).collect();
@@ -54,7 +54,7 @@ impl InventoryPlan {
         // Before the records forget that these memberships are ours.
         plan.leave_groups(&updates);
         plan.write_hosts(&updates);
-        plan.join_groups(guests.inventory, &updates);
+        plan.join_groups(&guests.inventory, &updates);
         plan
     }
 
@@ -138,21 +138,16 @@ impl InventoryPlan {
         let temporary_name = |host: &AwxHost| format!("pvelink-renaming-{}", host.id);
         for (old, new) in updates {
             // Two guests may have swapped names.
-            if let Some(from) = self
-                .after
-                .hosts
-                .get(&new.name)
-                .filter(|other| old.is_some_and(|old| old.id != other.id))
+            let same_name = self.after.hosts.get(&new.name);
+            if let Some(from) = same_name.filter(|other| old.is_some_and(|old| old.id != other.id))
             {
                 let to = AwxHost { name: temporary_name(from), ..from.clone() };
                 self.edit(InventoryEdit::Update { from: from.clone(), to });
             }
             let from = old.and_then(|old| {
                 let names = [old.name.clone(), temporary_name(old)];
-                names
-                    .iter()
-                    .filter_map(|name| self.after.hosts.get(name))
-                    .find(|it| it.id == old.id)
+                let mut hosts = names.iter().filter_map(|name| self.after.hosts.get(name));
+                hosts.find(|it| it.id == old.id)
             });
             if let Some(from) = from.filter(|from| *from != new) {
                 self.edit(InventoryEdit::Update { from: from.clone(), to: new.clone() });

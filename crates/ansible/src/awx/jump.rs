@@ -67,10 +67,7 @@ impl JumpHost {
 
 impl fmt::Display for JumpHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.port {
-            22 => write!(f, "{}@{}", self.user, self.host),
-            port => write!(f, "{}@{}", self.user, with_port(&self.host, port)),
-        }
+        write!(f, "{}@{}", self.user, with_port_unless_22(&self.host, self.port))
     }
 }
 
@@ -78,7 +75,11 @@ pub fn with_port(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-/// A host's name or address, spelt as ssh has it.
+pub fn with_port_unless_22(host: &str, port: u16) -> String {
+    if port == 22 { host.to_owned() } else { with_port(host, port) }
+}
+
+/// A host's name or address in the form that ssh uses: lower case, and IPv6 compressed.
 pub fn normalize_host(text: &str) -> Result<String, Invalid> {
     if is_safe_word(text, "-._") {
         return Ok(text.to_ascii_lowercase());

@@ -36,11 +36,11 @@ pub struct JumpOptions {
 }
 
 /// The guests to push.
-pub struct GuestsToSync<'a> {
-    pub inventory: &'a Inventory,
+pub struct GuestsToSync {
+    pub inventory: Inventory,
     /// The selectors, as any text that is the same whenever they are.
-    pub selection: &'a str,
-    pub cluster: &'a ClusterFingerprint,
+    pub selection: String,
+    pub cluster: ClusterFingerprint,
 }
 
 pub trait SyncReporter {

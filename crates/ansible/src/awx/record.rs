@@ -74,21 +74,13 @@ pub fn desired_host(
     let selection = before.as_ref().map_or(segment(&guests.selection), |it| it.selection.clone());
     // Marks that still fit stay, so that a new node or another login rewrites no host.
     let cluster =
-        before.as_ref().map(|it| &it.cluster).filter(|it| it.is_compatible_with(guests.cluster));
-    let cluster = cluster.unwrap_or(guests.cluster).clone();
+        before.as_ref().map(|it| &it.cluster).filter(|it| it.is_compatible_with(&guests.cluster));
+    let cluster = cluster.unwrap_or(&guests.cluster).clone();
     let mut record =
         SyncRecord { selection, cluster, groups: host.groups.clone(), ..SyncRecord::default() };
     // With no record, there is no telling ours from a person's, and Proxmox knows better.
-    let ours = before.map_or_else(
-        || {
-            host.variables
-                .keys()
-                .map(|it| (*it).to_owned())
-                .chain(["ansible_host".into()])
-                .collect()
-        },
-        |record| record.variables,
-    );
+    let all = host.variables.keys().chain(&["ansible_host"]).map(|it| (*it).to_owned());
+    let ours = before.map_or_else(|| all.collect(), |record| record.variables);
     new.variables.retain(|name, _| !ours.contains(name));
     let mut conflicting = Vec::new();
     for (&variable, value) in &host.variables {

@@ -21,7 +21,7 @@ use super::{
 pub async fn sync(
     awx: &AwxClient,
     options: &SyncOptions,
-    guests: Option<&GuestsToSync<'_>>,
+    guests: Option<&GuestsToSync>,
     report: &dyn SyncReporter,
 ) -> Result<bool, AwxError> {
     report.progress("reading AWX");
@@ -38,11 +38,8 @@ pub async fn sync(
             changes.extend(plan::container_group(group, inventory, &state, &mut warnings)?);
         }
         let others = state.other_inventories.iter().map(|it| (it.name.as_str(), &it.contents));
-        let collected = collect_destinations(
-            jump,
-            inventory.map(|it| (it, &contents)).into_iter().chain(others),
-            guests,
-        )?;
+        let inventories = inventory.map(|it| (it, &contents)).into_iter().chain(others);
+        let collected = collect_destinations(jump, inventories, guests)?;
         warnings.iter().chain(&collected.warnings).for_each(|it| report.warning(it.clone()));
 
         let (jump_key, credential_changes) =
@@ -88,7 +85,7 @@ fn plan_inventory(
         return Err(AwxError::Conflict { what, hint: "give --inventory another name" });
     }
     let before = before.unwrap_or_default();
-    if !options.replace_cluster && holds_another_cluster(&before, guests.cluster) {
+    if !options.replace_cluster && holds_another_cluster(&before, &guests.cluster) {
         return Err(AwxError::Conflict {
             what: format!(
                 "the inventory '{}' holds the guests of another cluster, which this would remove",
@@ -100,10 +97,8 @@ fn plan_inventory(
     let planned = InventoryPlan::new(guests, &before, options.jump.as_ref().map(|_| known));
     planned.warnings.into_iter().for_each(|warning| report.warning(warning));
     let made = old.is_none().then_some(AwxChange::AddInventory(name));
-    Ok((
-        made.into_iter().chain(planned.edits.into_iter().map(AwxChange::Inventory)).collect(),
-        planned.after,
-    ))
+    let edits = planned.edits.into_iter().map(AwxChange::Inventory);
+    Ok((made.into_iter().chain(edits).collect(), planned.after))
 }
 
 fn collect_destinations<'a>(
@@ -116,7 +111,7 @@ fn collect_destinations<'a>(
         collected.add_host(host).map_err(|why| AwxError::Usage(format!("--host: {why}").into()))?;
     }
     for (name, contents) in inventories {
-        collected.add_inventory(name, contents, guests.map(|it| it.inventory));
+        collected.add_inventory(name, contents, guests.map(|it| &it.inventory));
     }
     let labels =
         || collected.destinations.iter().map(|it| it.label.as_str()).chain([jump::JUMP_ALIAS]);
@@ -170,13 +165,8 @@ async fn test_route(
             key
         }
     };
-    let route = RouteCheck {
-        options: jump,
-        key: &key,
-        targets: &targets,
-        destinations: &collected.destinations,
-        report,
-    };
+    let destinations = &collected.destinations;
+    let route = RouteCheck { options: jump, key: &key, targets: &targets, destinations, report };
     if new_file.is_some() && dry_run {
         report.note("The route was not tried, since there is no jump key yet.");
     } else {

@@ -54,8 +54,8 @@ impl FakeAwx {
     }
 
     fn plan(&self, all: &[Guest], reports: &[GuestReport], selection: &str) -> InventoryPlan {
-        let inventory = &Inventory::new(all, reports, false);
-        let guests = GuestsToSync { inventory, selection, cluster: &self.cluster };
+        let (inventory, cluster) = (Inventory::new(all, reports, false), self.cluster.clone());
+        let guests = GuestsToSync { inventory, selection: selection.to_owned(), cluster };
         InventoryPlan::new(&guests, &self.contents, self.known.as_ref())
     }
 
@@ -309,11 +309,8 @@ fn no_key_is_pinned_to_a_guest_at_an_address_that_it_has_not_confirmed() {
     let awx = FakeAwx::with(std::slice::from_ref(&web));
     for (report, tried) in [(running(200, "web", "a", 2), 0), (unverified, 0), (web, 1)] {
         let mut collected = JobDestinations::default();
-        collected.add_inventory(
-            "site",
-            &awx.contents,
-            Some(&Inventory::new(&[], &[report], false)),
-        );
+        let guests = Inventory::new(&[], &[report], false);
+        collected.add_inventory("site", &awx.contents, Some(&guests));
         assert_eq!(collected.destinations.len(), tried);
         assert_eq!(Vec::from_iter(&collected.needed["site"]), ["pvelink-200-a"]);
     }

@@ -45,15 +45,11 @@ impl Inventory {
     /// What `--list` prints, as JSON.
     pub fn script(&self, jump: Option<&JumpChain>) -> impl Serialize {
         let hostvars = self.hosts.iter().map(|host| (host.name.as_str(), &host.variables));
-        let groups = self.groups().into_iter();
-        ScriptOutput {
-            meta: ScriptMeta { hostvars: hostvars.collect() },
-            groups: groups
-                .map(|(name, hosts)| {
-                    (name, ScriptGroup { hosts, vars: group_variables(name, jump) })
-                })
-                .collect(),
-        }
+        let groups = self
+            .groups()
+            .into_iter()
+            .map(|(name, hosts)| (name, ScriptGroup { hosts, vars: group_variables(name, jump) }));
+        ScriptOutput { meta: ScriptMeta { hostvars: hostvars.collect() }, groups: groups.collect() }
     }
 
     pub fn yaml(&self, jump: Option<&JumpChain>) -> String {

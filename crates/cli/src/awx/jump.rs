@@ -15,14 +15,13 @@ use super::name::AwxName;
 use crate::connection::ConnectionArgs;
 use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::terminal;
-use crate::variables::{flag_or, variable};
+use crate::variables::flag_or_variable;
 
 /// Make the jump key if there is none, and print its locked-down line for authorized_keys
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  pvelink awx key --jump ops@bastion |\n    ssh ops@bastion 'cat >> .ssh/authorized_keys'"
 )]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct KeyArgs {
     #[command(flatten)]
     login: JumpLoginArgs,
@@ -36,7 +35,6 @@ pub struct KeyArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Jump host")]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct JumpLoginArgs {
     /// As AWX reaches it, or an alias from your SSH config [env: PVELINK_JUMP]
     #[arg(long, value_name = "[USER@]HOST[:PORT]")]
@@ -48,7 +46,6 @@ pub struct JumpLoginArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Jump host")]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct JumpRouteArgs {
     /// Its host key, so that the first contact is not taken on trust [env: PVELINK_AWX_JUMP_HOST_KEY]
     #[arg(long, value_name = "'TYPE BASE64'")]
@@ -85,11 +82,11 @@ impl JumpLoginArgs {
         self,
         connection: &ConnectionArgs,
     ) -> CommandResult<Option<(JumpHost, KeySource)>> {
-        let Some(jump) = flag_or(self.jump, || variable("PVELINK_JUMP"))? else {
+        let Some(jump) = flag_or_variable(self.jump, "PVELINK_JUMP")? else {
             return if self.jump_key.is_some() { Err(needs_jump("--jump-key")) } else { Ok(None) };
         };
-        let config = flag_or(connection.ssh_config.clone(), || variable("PVELINK_SSH_CONFIG"))?;
-        let host = JumpHost::resolve(&jump, config).await.map_err(classify_error)?;
+        let host =
+            JumpHost::resolve(&jump, connection.ssh_config()?).await.map_err(classify_error)?;
         let key = KeySource::choose(self.jump_key, &host, &Environment::current())
             .map_err(classify_error)?;
         Ok(Some((host, key)))
@@ -116,7 +113,7 @@ impl JumpRouteArgs {
         };
         let namespace = self.namespace.map_or_else(|| "awx".parse(), Ok)?;
         Ok(Some(JumpOptions {
-            host_key: flag_or(self.jump_host_key, || variable("PVELINK_AWX_JUMP_HOST_KEY"))?,
+            host_key: flag_or_variable(self.jump_host_key, "PVELINK_AWX_JUMP_HOST_KEY")?,
             credential: self.credential.map_or_else(|| host.credential_name(), |name| name.0),
             targets: self.targets,
             hosts: self.host,

@@ -18,7 +18,7 @@ use crate::progress::{self, ProgressGuard, during};
 use crate::search::GuestListing;
 use crate::selection::{self, SelectionArgs};
 use crate::terminal;
-use crate::variables::{flag_or, variable};
+use crate::variables::flag_or_variable;
 
 const SYNC_HELP: &str = "Examples:\n  \
     pvelink awx sync --jump ops@bastion --job-template deploy\n  \
@@ -32,7 +32,6 @@ const SYNC_HELP: &str = "Examples:\n  \
 /// It tries the route first, and has jobs check the host keys of both hops. What people added in AWX stays.
 #[derive(clap::Args)]
 #[command(after_help = format!("{SYNC_HELP}\n\n{}", selection::VARIABLES))]
-#[expect(clippy::doc_markdown, reason = "this is help text")]
 pub struct SyncArgs {
     #[command(flatten)]
     selection: SelectionArgs,
@@ -59,8 +58,7 @@ pub struct SyncArgs {
 
 impl SyncArgs {
     pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
-        let name =
-            |flag, name| flag_or(flag, || variable(name)).map(|it| it.map(|AwxName(name)| name));
+        let name = |flag, name| flag_or_variable(flag, name).map(|it| it.map(|AwxName(name)| name));
         let inventory = name(self.inventory, "PVELINK_AWX_INVENTORY")?;
         let options = SyncOptions {
             organization: name(self.organization, "PVELINK_AWX_ORGANIZATION")?,
@@ -76,23 +74,16 @@ impl SyncArgs {
             Controller::from_environment(&Environment::current()).map_err(classify_error)?;
         let client = during("logging in to AWX", controller.log_in()).await?;
 
-        let (mut outcome, mut listing) = (ExitOutcome::Done, None);
+        let (mut outcome, mut guests) = (ExitOutcome::Done, None);
         if !self.jump_only {
             let selection = self.selection.describe()?;
-            let interactive = terminal::is_interactive();
-            let (inventory, found, source) =
-                self.selection.inventory(connection, interactive).await?;
+            let (inventory, found, listing) =
+                self.selection.inventory(connection, terminal::is_interactive()).await?;
             inventory.warnings().for_each(terminal::warn);
-            (outcome, listing) = (
-                found.report_problems(),
-                Some((inventory, selection, cluster_fingerprint(source).await?)),
-            );
+            outcome = found.report_problems();
+            let cluster = cluster_fingerprint(listing).await?;
+            guests = Some(GuestsToSync { inventory, selection, cluster });
         }
-        let guests = listing.as_ref().map(|(inventory, selection, cluster)| GuestsToSync {
-            inventory,
-            selection,
-            cluster,
-        });
         let has_secret = options.jump.as_ref().is_some_and(|jump| jump.container_group.is_some());
         let (report, _progress) =
             (TerminalSyncReporter { has_secret }, ProgressGuard::start("reading AWX"));
@@ -112,10 +103,8 @@ async fn cluster_fingerprint(listing: GuestListing) -> CommandResult<ClusterFing
         Sources::Probe(nodes, _) => nodes.get(nodes.first().name()).await?.members().await?,
         Sources::Api(_) => Vec::new(),
     };
-    Ok(ClusterFingerprint::new(
-        &members,
-        listing.settings.servers.iter().map(|server| &server.origin),
-    ))
+    let apis = listing.settings.servers.iter().map(|server| &server.origin);
+    Ok(ClusterFingerprint::new(&members, apis))
 }
 
 struct TerminalSyncReporter {

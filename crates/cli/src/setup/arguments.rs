@@ -103,11 +103,8 @@ impl SetupArgs {
             ExportFormatArg::Env => ExportFormat::Env,
         });
         // Like the other two flags, --export beats the variables.
-        let (vault, profile) = flags.named_sources(&if export.is_some() {
-            Environment::default()
-        } else {
-            environment.clone()
-        });
+        let variables = if export.is_some() { &Environment::default() } else { environment };
+        let (vault, profile) = flags.named_sources(variables);
         Destinations { profile, vault, export }
     }
 
@@ -132,10 +129,6 @@ impl SetupArgs {
 }
 
 pub fn given_ca(flags: &Flags) -> CommandResult<Option<Ca>> {
-    flags
-        .ca
-        .as_deref()
-        .map(read_ca)
-        .transpose()
-        .map_err(|why| CommandError::usage(format!("--ca: {why}")))
+    let ca = flags.ca.as_deref().map(read_ca).transpose();
+    ca.map_err(|why| CommandError::usage(format!("--ca: {why}")))
 }

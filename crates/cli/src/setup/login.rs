@@ -49,10 +49,7 @@ impl SetupArgs {
             ));
         }
         if has_no_login {
-            return Err(CommandError::usage_with_hint(
-                "no node to log in to",
-                "name one, as in `pvelink setup root@pve`",
-            ));
+            return Err(connection::no_node("name one, as in `pvelink setup root@pve`"));
         }
         Ok(LoginMethod::Ssh(ssh))
     }
@@ -79,10 +76,8 @@ impl SetupArgs {
         opened.map_err(|error| match error {
             AccessError::Connect(pvelink_connect::ConnectError::LoginRefused { .. }) => {
                 let Message { text, hint } = error.into();
-                CommandError::new(
-                    text,
-                    hint.or("add --web-shell, to start from the password of root@pam"),
-                )
+                let web_shell = "add --web-shell, to start from the password of root@pam";
+                CommandError::new(text, hint.or(web_shell))
             }
             _ => error.into(),
         })

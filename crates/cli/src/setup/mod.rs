@@ -27,35 +27,26 @@ impl SetupArgs {
         let log_in = Box::pin(self.log_in(method, &flags, &environment));
         if self.list {
             let accounts = during("reading the service accounts", log_in.await?.accounts()).await?;
-            terminal::print(&table(
-                accounts
-                    .iter()
-                    .filter(|account| self.name.as_ref().is_none_or(|name| *name == account.name)),
-            ))?;
+            let is_named =
+                |it: &&ServiceAccount| self.name.as_ref().is_none_or(|name| *name == it.name);
+            terminal::print(&table(accounts.iter().filter(is_named)))?;
             return Ok(ExitOutcome::Done);
         }
 
         let destinations = self.destinations(&flags, &environment);
-        let store = during(
-            "reading what is stored",
-            SecretStore::open(destinations.clone(), environment.clone()),
-        )
-        .await?;
+        let store = SecretStore::open(destinations.clone(), environment.clone());
+        let store = during("reading what is stored", store).await?;
         let name = store.account_name(self.name.clone());
         if self.remove {
             self.confirm_removal(&name, flags.interactive)?;
             let administrator = log_in.await?;
             during("removing the service account", administrator.remove(&name, &store)).await?;
-            match (administrator.has_changed(), self.dry_run) {
-                (false, _) => {
-                    terminal::note(&format!(
-                        "Nothing to change: there is no service account '{name}'."
-                    ));
-                }
-                (true, false) => {
-                    terminal::note(&format!("The service account '{name}' is removed."));
-                }
-                (true, true) => {}
+            if !administrator.has_changed() {
+                terminal::note(&format!(
+                    "Nothing to change: there is no service account '{name}'."
+                ));
+            } else if !self.dry_run {
+                terminal::note(&format!("The service account '{name}' is removed."));
             }
             return Ok(ExitOutcome::Done);
         }
@@ -67,22 +58,16 @@ impl SetupArgs {
         if !outcome.rights.read_only {
             self.offer_content_types(&administrator, flags.interactive).await?;
         }
-        let summary = format!(
-            "the service account '{}' has the token {}, with {}",
-            options.name,
-            outcome.token,
-            scope(&outcome.rights)
-        );
-        match (administrator.has_changed(), self.dry_run) {
-            (false, _) => terminal::note(&format!("Nothing to change: {summary}.")),
-            (true, false) => {
-                terminal::note(&format!("Done: {summary}."));
-                if outcome.has_secrets && destinations.export.is_none() {
-                    terminal::note(&next_step(&destinations, &options.name));
-                    warn_of_overriding_variables(&environment);
-                }
+        let (name, token, scope) = (&options.name, &outcome.token, scope(&outcome.rights));
+        let summary = format!("the service account '{name}' has the token {token}, with {scope}");
+        if !administrator.has_changed() {
+            terminal::note(&format!("Nothing to change: {summary}."));
+        } else if !self.dry_run {
+            terminal::note(&format!("Done: {summary}."));
+            if outcome.has_secrets && destinations.export.is_none() {
+                terminal::note(&next_step(&destinations, name));
+                warn_of_overriding_variables(&environment);
             }
-            (true, true) => {}
         }
         Ok(ExitOutcome::Done)
     }
@@ -125,10 +110,8 @@ impl SetupArgs {
             "whatever uses the token or the key of the service account '{name}' will stop working"
         );
         if !interactive {
-            return Err(CommandError::usage_with_hint(
-                consequence,
-                "add --yes to go ahead, or --dry-run to see what would go",
-            ));
+            let hint = "add --yes to go ahead, or --dry-run to see what would go";
+            return Err(CommandError::usage_with_hint(consequence, hint));
         }
         if !terminal::confirm(&format!("If you go on, {consequence}. Remove it?"))? {
             return Err("nothing was removed".into());

@@ -6,6 +6,7 @@ use pvelink_connect::ssh::{SshLogin, SshTarget};
 use pvelink_connect::{Environment, Flags, SettingKey, SettingValues};
 
 use super::arguments::given_ca;
+use crate::connection::no_node;
 use crate::error::{CommandError, CommandResult};
 use crate::terminal;
 
@@ -28,12 +29,9 @@ impl WebShellTarget {
         let url = match (&flags.api, &ssh) {
             (Some(url), _) => url.clone(),
             (None, Some(ssh)) => ApiUrl::of_host(&ssh.route().await?.host)?,
-            (None, None) => variables.get(SettingKey::URL)?.ok_or_else(|| {
-                CommandError::usage_with_hint(
-                    "no node to log in to",
-                    "name one, as in `pvelink setup pve --web-shell`",
-                )
-            })?,
+            (None, None) => variables
+                .get(SettingKey::URL)?
+                .ok_or_else(|| no_node("name one, as in `pvelink setup pve --web-shell`"))?,
         };
         let at_api = || format!("root@{}", url.origin().host()).parse().map(login);
         Ok(Self { ssh: ssh.map_or_else(at_api, Ok)?, url })
@@ -105,10 +103,8 @@ impl WebShellTarget {
              Compare that with `pvenode cert info` on the node's console."
         );
         if pinned.is_some() || !flags.interactive {
-            return Err(CommandError::new(
-                shown,
-                "if they are the same, give that fingerprint to --fingerprint",
-            ));
+            let hint = "if they are the same, give that fingerprint to --fingerprint";
+            return Err(CommandError::new(shown, hint));
         }
         terminal::warn(shown);
         if !terminal::confirm("Are they the same?")? {

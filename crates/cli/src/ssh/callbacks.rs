@@ -50,16 +50,11 @@ impl SshProxyArgs {
         if let Some(tunnel) = route.tunnel(&guest.to_string()) {
             return run_tunnel(&tunnel).await;
         }
-        tokio::task::spawn_blocking(move || pvelink_ssh::relay(guest))
-            .await
-            .map_err(io::Error::from)?
-            .map_err(|cause| {
-                CommandError::new(
-                    format!("cannot reach {} at {guest}: {cause}", resolved.pending.label),
-                    "check that its SSH server runs; if only a jump host can reach it, \
-                 run `pvelink ssh-config --jump HOST`",
-                )
-            })?;
+        let relayed = tokio::task::spawn_blocking(move || pvelink_ssh::relay(guest)).await;
+        relayed.map_err(io::Error::from)?.map_err(|cause| {
+CommandError::new(format!("cannot reach {} at {guest}: {cause}", resolved.pending.label),
+"check that its SSH server runs; if only a jump host can reach it, run `pvelink ssh-config --jump HOST`")
+})?;
         Ok(ExitOutcome::Done)
     }
 }

@@ -3,9 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
-use pvelink_cluster::addresses::parse_wait;
 use pvelink_model::Invalid;
 use pvelink_model::text::excerpt;
 use pvelink_ssh::{GuestLogin, GuestUser};
@@ -15,7 +13,7 @@ use super::resolver::{GuestResolver, LoginRequest};
 use crate::connection::ConnectionArgs;
 use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::jump::JumpArgs;
-use crate::search::{AddressRules, warn_if_time_read_as_vmid};
+use crate::search::{AddressRules, hint_for_time, warn_if_time_read_as_vmid};
 use crate::terminal;
 
 /// Log in to a guest, or run a command there
@@ -63,41 +61,25 @@ fn user_and_guest(text: &str) -> Result<(Option<GuestUser>, String), Invalid> {
 
 impl SshArgs {
     pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
-        let program = self.command.first().and_then(|word| word.to_str());
-        if let Some(time) = program.filter(|it| self.rules.wait.is_some() && parse_wait(it).is_ok())
+        if self.rules.wait.is_some()
+            && let Some(program) = self.command.first().and_then(|word| word.to_str())
+            && let Some(hint) = hint_for_time(program)
         {
-            let time = excerpt(time);
-            let hint = format!("if it is a time, write --wait={time}");
-            return Err(CommandError::usage_with_hint(
-                format!("'{time}' would be run on the guest"),
-                hint,
-            ));
+            let text = format!("'{}' would be run on the guest", excerpt(program));
+            return Err(CommandError::usage_with_hint(text, hint));
         }
         warn_if_time_read_as_vmid([self.guest.1.as_str()]);
         let (pvelink, (user, guest)) = (pvelink_path()?, self.guest);
         let resolver =
             GuestResolver::open(connection, self.jump.get()?, terminal::is_interactive()).await?;
         let route = resolver.route.clone();
-        let login_request = LoginRequest {
-            port: self.port,
-            rules: self.rules,
-            accept_new_key: self.accept_new_key,
-        };
+        let Self { port, rules, accept_new_key, .. } = self;
+        let login_request = LoginRequest { port, rules, accept_new_key };
         let Some(resolved) = resolver.resolve(&guest, login_request).await? else {
             return Ok(ExitOutcome::NoAddress);
         };
         let user = match self.user.or(user) {
-            None => pvelink_ssh::cloud_init_user(
-                &resolved.report.guest,
-                resolved.report.details.as_deref(),
-            )
-            .map_err(|why| {
-                let (label, vmid) = (&resolved.pending.label, resolved.report.guest.vmid);
-                CommandError::new(
-                    format!("the cloud-init user of {label} cannot be used\n{why}"),
-                    format!("pvelink ssh USER@{vmid}"),
-                )
-            })?,
+            None => resolved.default_user()?,
             given => given,
         };
         let mut options: Vec<OsString> = self.tty.then(|| "-t".into()).into_iter().collect();
@@ -107,12 +89,9 @@ impl SshArgs {
         let login =
             GuestLogin { address: resolved.address, route, user, options, command: self.command };
         resolved.save_pending(std::process::id(), &resolved.address.to_string())?;
-        Err(exec_ssh(login.command(&pvelink)))
+        // ssh takes over this process, with its terminal, its signals and its exit status.
+        let mut ssh = login.command(&pvelink);
+        tracing::debug!("running {ssh:?}");
+        Err(pvelink_connect::ConnectError::no_program("ssh", &ssh.exec()).into())
     }
-}
-
-/// Gives this process to `ssh`, with its terminal, its signals and its exit status.
-fn exec_ssh(mut ssh: Command) -> CommandError {
-    tracing::debug!("running {ssh:?}");
-    pvelink_connect::ConnectError::no_program("ssh", &ssh.exec()).into()
 }

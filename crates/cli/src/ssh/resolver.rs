@@ -7,14 +7,13 @@ use std::time::Duration;
 use pvelink_connect::{Environment, SettingKey, SettingSource};
 use pvelink_model::text::{excerpt, listed, quoted};
 use pvelink_model::{Guest, GuestReport, KnownAddress, Selector, names};
-use pvelink_ssh::{GuestRoute, HostKeyStore, JumpChain, PendingLogin, StableGuestId};
+use pvelink_ssh::{GuestRoute, GuestUser, HostKeyStore, JumpChain, PendingLogin, StableGuestId};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::connection::ConnectionArgs;
 use crate::error::{CommandError, CommandResult};
 use crate::progress::ProgressGuard;
 use crate::search::{AddressRules, AddressScope, GuestListing, SearchArgs};
-use crate::variables;
 
 /// Each try is a login on the jump host.
 const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
@@ -48,9 +47,7 @@ impl GuestResolver {
         let listing = GuestListing::open(connection.clone(), interactive, None).await?;
         let config = match listing.settings.logins.first() {
             Some(login) => login.config.clone(),
-            None => variables::flag_or(connection.ssh_config.clone(), || {
-                variables::variable(SettingKey::SSH_CONFIG.variable)
-            })?,
+            None => connection.ssh_config()?,
         };
         Ok(Self { listing, route: GuestRoute { jump, config }, connection })
     }
@@ -140,12 +137,19 @@ impl GuestResolver {
 }
 
 impl ResolvedGuest {
-    pub fn save_pending(&self, ssh: u32, destination: &str) -> CommandResult<()> {
-        Ok(HostKeyStore::locate(&Environment::current())?.save_pending(
-            ssh,
-            destination,
-            &self.pending,
-        )?)
+    /// The guest's cloud-init user, or root in a container.
+    pub fn default_user(&self) -> CommandResult<Option<GuestUser>> {
+        let GuestReport { guest, details, .. } = &self.report;
+        pvelink_ssh::cloud_init_user(guest, details.as_deref()).map_err(|why| {
+            let text =
+                format!("the cloud-init user of {} cannot be used\n{why}", self.pending.label);
+            CommandError::new(text, format!("pvelink ssh USER@{}", guest.vmid))
+        })
+    }
+
+    pub fn save_pending(&self, ssh_pid: u32, destination: &str) -> CommandResult<()> {
+        let store = HostKeyStore::locate(&Environment::current())?;
+        Ok(store.save_pending(ssh_pid, destination, &self.pending)?)
     }
 }
 
@@ -170,14 +174,11 @@ fn find_one(all: &[Guest], name: &str) -> CommandResult<Guest> {
     let guests = Selector { patterns, ..Selector::default() }.select(all);
     match &guests.map_err(CommandError::usage)?[..] {
         [guest] => Ok(guest.clone()),
-        several => Err(CommandError::usage_with_hint(
-            format!(
-                "'{}' matches several guests: {}",
-                excerpt(name),
-                listed(several.iter().map(|guest| guest.vmid))
-            ),
-            "name one by its vmid",
-        )),
+        several => {
+            let vmids = listed(several.iter().map(|guest| guest.vmid));
+            let text = format!("'{}' matches several guests: {vmids}", excerpt(name));
+            Err(CommandError::usage_with_hint(text, "name one by its vmid"))
+        }
     }
 }
 

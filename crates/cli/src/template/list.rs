@@ -11,12 +11,10 @@ use crate::formats;
 const TASK_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub fn open(settings: &pvelink_connect::Settings) -> CommandResult<Templates> {
-    let api = settings.api().ok_or_else(|| {
-        CommandError::usage_with_hint(
-            "there are no credentials for the Proxmox API",
-            "pvelink setup root@NODE",
-        )
-    })?;
+    let missing = "there are no credentials for the Proxmox API";
+    let api = settings
+        .api()
+        .ok_or_else(|| CommandError::usage_with_hint(missing, "pvelink setup root@NODE"))?;
     Ok(Templates::new(api, TASK_TIMEOUT))
 }
 
