@@ -38,7 +38,7 @@ pub struct ConnectionArgs {
     /// A secret in Vault's KV v2, in place of a profile [env: PVELINK_VAULT]
     #[arg(long, global = true, value_name = "MOUNT/PATH")]
     pub vault: Option<String>,
-    /// A range to ask about, where the node has no address of its own [env: PVELINK_SUBNETS]
+    /// A subnet to search. Needed only if the node has no IP address on the guest's network [env: PVELINK_SUBNETS]
     #[arg(long, global = true, value_name = "[BRIDGE[.VLAN]=]CIDR", value_delimiter = ',')]
     pub subnet: Vec<Subnet>,
 }
@@ -67,7 +67,7 @@ impl ConnectionArgs {
     }
 
     pub async fn settings(self, interactive: bool) -> CommandResult<Settings> {
-        // Vault being away, or a damaged file, is not a mistake in the command.
+        // An unreachable Vault or a damaged profile is not a usage error.
         let settings =
             Settings::resolve(self.flags(interactive)).await.map_err(|error| match error {
                 SettingsError::Vault(_) | SettingsError::Profile(_) => error.into(),
@@ -78,7 +78,7 @@ impl ConnectionArgs {
     }
 }
 
-/// The administrator's own login. With none, the work is done here, if this [`is_node`].
+/// The administrator's own SSH login. Without one, a command can run only on a node itself.
 pub fn administrator(flags: &Flags) -> CommandResult<Option<SshLogin>> {
     let login = flags.administrator(&Environment::current(), is_restricted);
     login.map_err(CommandError::usage)

@@ -11,7 +11,7 @@ use crate::node_program::NODE_PROGRAM;
 use crate::progress::ProgressGuard;
 use crate::terminal;
 
-/// Check the API, the login, privileges, storage, SSH and every node, and say how to mend them
+/// Check the API, the login, privileges, storage, SSH and every node, and say how to fix them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink doctor --profile ci")]
 pub struct DoctorArgs;

@@ -114,7 +114,7 @@ fn to_arguments(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
     let flag = option.get_long().map(|long| format!("--{long}")).unwrap_or_default();
     let is_off = ["false", "no", "off"].contains(&value.to_lowercase().as_str());
     let is_switch = !option.get_action().takes_values();
-    // `wait` is a switch too, if its value is no number.
+    // `wait` also takes true and false, but 1 and 0 are times.
     let may_be_switch =
         is_switch || option.is_require_equals_set() && value.parse::<u64>().is_err();
     let items = value.split([',', ' ', '\n', '\r', '\t']).filter(|item| !item.is_empty());

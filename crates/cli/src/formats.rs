@@ -1,4 +1,4 @@
-//! Tables and JSON, in which no text from outside can drive the terminal.
+//! Tables and JSON, with terminal control characters escaped.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -23,7 +23,7 @@ pub struct InventoryArgs {
     selection: SelectionArgs,
     #[command(flatten)]
     jump: JumpArgs,
-    /// Set ansible_user to each guest's cloud-init user, which beats -u [env: PVELINK_CLOUD_INIT_USER]
+    /// Set ansible_user to each guest's cloud-init user, which overrides -u [env: PVELINK_CLOUD_INIT_USER]
     #[arg(long)]
     cloud_init_user: bool,
     /// Print the JSON of a script inventory
@@ -34,8 +34,8 @@ pub struct InventoryArgs {
     host: Option<String>,
 }
 
-/// The command line. Ansible gives a script `--list` or `--host` and nothing else, so those stand
-/// for this command, and pvelink itself can be the script.
+/// The program's arguments. Ansible runs an inventory script with only `--list` or `--host`, so
+/// those imply `inventory`, and pvelink itself can be the script.
 pub fn command_line() -> Vec<OsString> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     if words.get(1).is_some_and(|word| word == "--list" || word == "--host") {

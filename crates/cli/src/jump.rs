@@ -13,7 +13,7 @@ pub struct JumpArgs {
 }
 
 impl JumpArgs {
-    /// `none` takes back what the environment says.
+    /// `--jump none` overrides `PVELINK_JUMP`.
     pub fn get(self) -> CommandResult<Option<JumpChain>> {
         let jump = flag_or_variable(self.jump, "PVELINK_JUMP")?;
         Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))

@@ -79,7 +79,8 @@ enum Command {
 static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 fn main() -> ExitCode {
-    // What a provider runs inherits its environment, as `pvelink external` does.
+    // A program that a provider starts, such as `pvelink external`, inherits the plugin variables.
+    // So this is the provider only if it also has no arguments.
     let is_provider = pvelink_provider::was_started_as_plugin() && std::env::args_os().len() == 1;
     let cli = (!is_provider).then(|| {
         Cli::try_parse_from(inventory::command_line())

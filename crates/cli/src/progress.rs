@@ -36,8 +36,8 @@ impl ProgressGuard {
         })
     }
 
-    /// For work during which `ssh` or `sudo` may ask something. A spinner would wipe their prompt,
-    /// whereas `what` is drawn once, for the prompt to cover, and so must be short.
+    /// For work during which `ssh` or `sudo` may prompt. A spinner would erase the prompt, so
+    /// `what` is drawn once. It must be short enough for the prompt to overwrite it.
     pub fn without_spinner(what: &'static str) -> Self {
         Self::begin(|| {
             draw(what);
@@ -70,7 +70,7 @@ pub async fn during<T>(what: &str, work: impl Future<Output = T>) -> T {
     work.await
 }
 
-/// For work that is mostly over at once, and should then leave the cursor's line as it is.
+/// Shows a spinner only if the work takes longer than [`SLOW`].
 pub async fn if_slow<T>(what: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     match tokio::time::timeout(SLOW, &mut work).await {
@@ -96,7 +96,7 @@ fn style(bytes: Option<u64>) -> ProgressStyle {
     ProgressStyle::with_template(layout).expect("the layouts are constants").progress_chars("=> ")
 }
 
-/// A step begins, with a clock of its own, or a bar if it has so many `bytes` to move.
+/// Starts a step, with a bar if it has `bytes` to transfer, and otherwise with a clock.
 pub fn step(what: &str, bytes: Option<u64>) {
     let Some(bar) = bar() else { return };
     bar.reset();
@@ -105,7 +105,7 @@ pub fn step(what: &str, bytes: Option<u64>) {
     bar.set_message(printable(what));
 }
 
-/// Other words for the same step.
+/// Changes the text without restarting the step.
 pub fn set_message(what: &str) {
     bar().inspect(|bar| bar.set_message(printable(what)));
 }

@@ -64,7 +64,7 @@ pub struct AddressRules {
     /// Fall back on an address that is configured but was not confirmed
     #[arg(long, conflicts_with = "strict")]
     pub unverified: bool,
-    /// The address that you have known a guest by; it stays the primary while it answers
+    /// Prefer this address for the guest, as long as the guest still answers on it
     #[arg(long, value_name = "VMID=ADDRESS", value_delimiter = ',')]
     pub known: Vec<KnownAddress>,
     /// Give an address even if another machine also answers for it [env: PVELINK_NO_CONFLICT_CHECK]

@@ -35,7 +35,7 @@ impl SelectionArgs {
         Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found, listing))
     }
 
-    /// Which guests it chooses, in words that are the same whenever the selectors are.
+    /// The selectors as text. The same selectors always give the same text.
     pub fn describe(&self) -> CommandResult<String> {
         let SearchArgs { guests, tag, pool, .. } = &self.search;
         let (guests, tags) =
@@ -55,7 +55,7 @@ impl SelectionArgs {
             ("PVELINK_TAG", tag.is_empty()),
             ("PVELINK_POOL", pool.is_none()),
         ];
-        // A list that came out empty must not turn a playbook loose on every guest.
+        // A variable that a script left empty by mistake must not select every guest.
         for (name, _) in narrowing.iter().filter(|(_, has_no_flag)| *has_no_flag) {
             if std::env::var_os(name).is_some() && list::<String>(Vec::new(), name)?.is_empty() {
                 let hint = "unset it to take every guest";

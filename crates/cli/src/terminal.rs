@@ -72,7 +72,7 @@ pub fn confirm(question: &str) -> io::Result<bool> {
     Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
-/// Ends the program as clap would, but an argument that it quotes cannot drive the terminal.
+/// Exits as clap would, but escapes terminal control characters in the arguments that it quotes.
 pub fn exit_with_clap_error(error: &clap::Error) -> ! {
     if std::env::args_os().any(|word| word.to_string_lossy().contains(is_terminal_control))
         && error.use_stderr()

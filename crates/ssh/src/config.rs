@@ -1,4 +1,4 @@
-//! An SSH config that holds no address and no identity, so that only a new name outdates it.
+//! An SSH config for guests. It holds only their names, so new addresses do not outdate it.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -43,7 +43,7 @@ pub struct GuestSshConfig<'a> {
     /// The options with which `pvelink ssh-proxy` finds the same cluster and takes the same route.
     pub arguments: &'a [String],
     pub suffix: &'a HostSuffix,
-    /// The hosts on the way to a guest. A guest that took over such a name would lead to itself.
+    /// The nodes and jump hosts. No guest gets one of their names, or ssh would loop through it.
     pub intermediate_hosts: &'a [&'a str],
     pub all: &'a [Guest],
     pub selected: &'a [Guest],

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::StableGuestId;
 
-/// A visit as old as this belongs to an ssh that never got to see a key.
+/// A pending login of this age belongs to an ssh that ended before it saw a host key.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
-/// Which guest one run of ssh is about to meet.
+/// The guest that one run of ssh is about to connect to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PendingLogin {
     pub identity: StableGuestId,
@@ -31,7 +31,7 @@ pub struct PendingLogin {
 #[derive(Debug, PartialEq, Eq)]
 pub enum HostKeyStatus {
     Known,
-    /// The guest had no key yet, and this is now its own.
+    /// No key was stored for the guest, and this one now is.
     First,
     Replaced,
 }
@@ -74,7 +74,7 @@ impl HostKeyStore {
         Ok(Self { folder: folder.ok_or(HostKeyError::NoHome)? })
     }
 
-    /// Leaves word for the key check of the ssh that has this process id and destination.
+    /// Saves `pending` for the host key check of the ssh with this process id and destination.
     pub fn save_pending(
         &self,
         ssh_pid: u32,
@@ -103,12 +103,12 @@ impl HostKeyStore {
         serde_json::from_str(&text).map_err(|_| HostKeyError::NoPendingLogin(excerpt(destination)))
     }
 
-    /// Process ids come round again, so a visit serves once.
+    /// Process ids are reused, so a pending login is used only once.
     pub fn remove_pending(&self, ssh_pid: u32, destination: &str) {
         let _ = fs::remove_file(self.pending_file(ssh_pid, destination));
     }
 
-    /// Empty for a guest that has not been met.
+    /// Empty before the first login to the guest.
     pub fn known_keys(&self, pending: &PendingLogin) -> Result<Vec<HostKey>, HostKeyError> {
         let path = self.key_file(&pending.identity);
         let text = match read_text(&path) {

@@ -1,17 +1,17 @@
-//! What tells a guest from the one that had its name, vmid or address before.
+//! Tells a guest from an earlier one with the same name, vmid or address.
 
 use pvelink_model::{GuestReport, checked_name};
 
 checked_name!(
-    /// `pvelink-VMID-UUID`. It lasts through new leases, names and nodes, and ends with a rebuild.
+    /// `pvelink-VMID-UUID`. It survives new leases, renames and migrations, but not a rebuild.
     StableGuestId,
     "-",
     "a guest's identity (pvelink-VMID-UUID)"
 );
 
 impl StableGuestId {
-    /// A container has no UUID, so its first MAC stands in. The vmid is there because a backup
-    /// that is restored beside its original keeps both.
+    /// A container has no UUID, so its first MAC is used. The vmid is included because a backup
+    /// that is restored beside its original has the same UUID and MAC.
     pub fn of(report: &GuestReport) -> Option<Self> {
         let details = report.details.as_ref()?;
         let named = |id: String| {

@@ -1,9 +1,10 @@
 //! Logging in to a guest with the user's own `ssh`.
 //!
 //! ssh knows a host by its name or address, and a guest may change either. So pvelink checks the
-//! host key in ssh's place. Whatever finds the address ([`GuestLogin`], or the `ProxyCommand` of a
-//! [`GuestSshConfig`]) leaves a [`PendingLogin`] that says which guest is there. ssh then runs pvelink as its
-//! `KnownHostsCommand`, and [`HostKeyStore`] holds the offered key against that guest's.
+//! host key in ssh's place. The step that finds the address ([`GuestLogin`], or the `ProxyCommand`
+//! of a [`GuestSshConfig`]) saves a [`PendingLogin`] that says which guest is there. ssh then runs
+//! pvelink as its `KnownHostsCommand`, and [`HostKeyStore`] compares the offered key with the one
+//! stored for that guest.
 
 mod config;
 mod host_keys;

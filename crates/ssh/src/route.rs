@@ -39,8 +39,8 @@ impl GuestRoute {
         Some(ssh)
     }
 
-    /// Whether the last jump host says that it cannot connect to `guest`, or a jump host is too busy
-    /// for a login. Waiting can mend either.
+    /// Whether the last jump host cannot connect to `guest`, or a jump host is too busy for a
+    /// login. Both may pass with time.
     pub async fn cannot_reach_yet(&self, guest: SocketAddr) -> bool {
         let Some(mut ssh) = self.tunnel(&guest.to_string()).map(tokio::process::Command::from)
         else {
@@ -50,7 +50,7 @@ impl GuestRoute {
         ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
         let Ok(output) = ssh.output().await else { return false };
         let stderr = String::from_utf8_lossy(&output.stderr);
-        // The second is all that a shared connection passes on.
+        // Over a multiplexed connection, ssh prints only the second of these.
         ["connect failed", "Session open refused"].iter().any(|words| stderr.contains(words))
             || output.status.code() == Some(255)
                 && StderrTail::of(&output.stderr).was_dropped_before_login()

@@ -1,4 +1,4 @@
-//! Running the `ssh` that leads through jump hosts, again if one of them is too busy for a login.
+//! Runs the `ssh` that tunnels through jump hosts, and retries if one is too busy for a login.
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
@@ -30,7 +30,7 @@ pub async fn run_tunnel(tunnel: &Command) -> io::Result<()> {
         exit = retry_ssh_login(|| attempt(tunnel), was_dropped) => {
             let _ = io::stderr().write_all(&exit?.disconnect_lines);
         }
-        // This is how ssh ends its proxy. The tunnel must not outlive us.
+        // ssh ends its proxy with SIGHUP. Returning drops the tunnel, which kills it.
         Some(()) = async { hangup.as_mut()?.recv().await } => {}
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Carrying a plan out.
+//! Sends a plan's changes to AWX.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,10 +14,10 @@ use super::plan::AwxChange;
 use super::state::{AwxState, NamedObject};
 use super::{AwxError, SyncReporter};
 
-/// AWX's default limit on a bulk call that makes hosts. The one on removing them is higher.
+/// AWX's default limit for creating hosts in bulk. Its limit for deleting them is higher.
 const BATCH_SIZE: usize = 100;
 
-/// Knows the id of each thing from when it exists. A plan makes things before it uses them.
+/// Records the id of each object that it creates, for the later changes that refer to it.
 pub struct ChangeApplier<'a> {
     awx: &'a AwxClient,
     report: &'a dyn SyncReporter,
@@ -201,7 +201,7 @@ impl<'a> ChangeApplier<'a> {
     }
 }
 
-/// `enabled` is not among them: that is a person's to say.
+/// `enabled` is left out, because users decide that in AWX.
 fn host_fields(host: &AwxHost) -> Value {
     let variables = format!("{:#}", json!(host.variables));
     json!({"name": host.name, "instance_id": host.instance_id, "variables": variables})

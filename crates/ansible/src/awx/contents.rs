@@ -11,12 +11,12 @@ use serde_json::{Map, Value};
 use super::AwxError;
 use super::client::{AwxClient, AwxId};
 
-/// The description of what sync makes. A group that has another is a person's.
+/// The description of every object that sync creates. A group with another one belongs to a user.
 pub const MADE_BY: &str = "Made by pvelink awx sync";
 
 pub type AwxVariables = Map<String, Value>;
 
-/// Hosts and groups are by name.
+/// Hosts and groups are keyed by name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct InventoryContents {
     pub variables: AwxVariables,
@@ -24,13 +24,12 @@ pub struct InventoryContents {
     pub groups: BTreeMap<String, AwxGroup>,
 }
 
-/// A host.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct AwxHost {
     pub id: AwxId,
     pub name: String,
     pub enabled: bool,
-    /// For a host of ours, the guest's identity, or `pvelink-VMID` until that is known.
+    /// For a host that sync created: the guest's identity, or `pvelink-VMID` until that is known.
     pub instance_id: String,
     #[serde(skip)]
     pub variables: AwxVariables,
@@ -94,7 +93,7 @@ impl InventoryContents {
         Ok(Self { variables, hosts, groups: groups.collect() })
     }
 
-    /// Does here what AWX will do.
+    /// Applies `edit` to this copy, as AWX will apply it to the real inventory.
     pub fn edit(&mut self, edit: &InventoryEdit) {
         match edit {
             InventoryEdit::Remove(names) => {

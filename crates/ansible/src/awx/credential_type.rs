@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::jump::{JUMP_ALIAS, KEY_FILE_ONLY, ssh_config};
 
-/// The inputs of a type that is in use cannot change, so other inputs need another name.
+/// AWX cannot change the inputs of a type that is in use, so changing them needs a new name.
 pub const TYPE_NAME: &str = "pvelink SSH jump host v1";
 
 pub fn credential_type() -> Value {
@@ -36,8 +36,8 @@ pub fn credential_type() -> Value {
             json!({"help_text": "ssh_config Host patterns, separated by spaces. Every host if empty."}),
         ),
     ];
-    // In AWX one injected file cannot rely on naming another, so the paths travel in variables.
-    // They do not reach the hop of a ProxyJump, hence the command.
+    // In AWX, one injected file cannot reliably name another, so environment variables carry the
+    // paths. `ProxyJump` would not pass them to the first hop, so this uses `ProxyCommand`.
     let proxy = format!(
         "ProxyCommand ssh -F \"$PVELINK_JUMP_CONFIG\" -i \"$PVELINK_JUMP_KEY\" \
          -o UserKnownHostsFile=\"$PVELINK_JUMP_KNOWN_HOSTS\" -W '[%h]:%p' {JUMP_ALIAS}"

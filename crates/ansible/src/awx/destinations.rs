@@ -17,15 +17,15 @@ use crate::Inventory;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
-    /// What people call it.
+    /// Its name in the inventory, or as given to `--host`.
     pub label: String,
     pub address: String,
     pub port: u16,
     /// What ssh looks for in `known_hosts`.
     pub name: String,
-    /// The owner of its line there.
+    /// The inventory that owns its line in `known_hosts`. Empty for a `--host`.
     pub owner: String,
-    /// Whether the user named it, so that it must answer.
+    /// Whether the user gave it to `--host`. Such a host must answer.
     pub is_named: bool,
 }
 
@@ -51,7 +51,7 @@ impl fmt::Display for Destination {
 #[derive(Default)]
 pub struct JobDestinations {
     pub destinations: Vec<Destination>,
-    /// By owner, the names whose keys are needed, whether or not they can be tried now.
+    /// For each owner, the names that need a host key, including those that cannot be tried now.
     pub needed: BTreeMap<String, BTreeSet<String>>,
     pub warnings: Vec<Message>,
 }

@@ -1,12 +1,12 @@
-//! Telling one cluster's hosts from another's. Vmids and names repeat, and a node that stands alone
-//! has no name or id for its cluster.
+//! Tells one cluster from another. Vmids and names repeat between clusters, and a standalone node
+//! has no cluster name or id.
 
 use pvelink_api::Origin;
 use pvelink_model::protocol::ClusterMember;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// Short hashes, parted by blanks. Either kind may be unknown to a login.
+/// Short hashes, separated by spaces. Either list is empty if the login cannot see those values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClusterFingerprint {
     /// Of its nodes' host keys.
@@ -23,14 +23,14 @@ impl ClusterFingerprint {
         }
     }
 
-    /// Whether they share a node, by the surest marks that both have.
+    /// Compares host keys if both have them, and otherwise API addresses. `None` if neither works.
     pub(super) fn shares_a_node(&self, other: &Self) -> Option<bool> {
         let kinds = [(&self.keys, &other.keys), (&self.apis, &other.apis)];
         let (own, other) = kinds.into_iter().find(|(a, b)| !a.is_empty() && !b.is_empty())?;
         Some(own.split(' ').any(|hash| other.contains(hash)))
     }
 
-    /// Whether these marks say something, and nothing against `other`.
+    /// Whether this fingerprint is not empty, and does not contradict `other`.
     pub(super) fn is_compatible_with(&self, other: &Self) -> bool {
         !(self.keys.is_empty() && self.apis.is_empty()) && self.shares_a_node(other) != Some(false)
     }

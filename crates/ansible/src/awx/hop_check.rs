@@ -1,7 +1,7 @@
-//! One connection along the route.
+//! Tests one SSH connection: to the jump host, or through it to a host.
 //!
-//! `ssh` itself compares the keys, so lines that people wrote count as they will in a job. It reads
-//! no config but ours, so no open connection of the user's can stand in for a new one.
+//! `ssh` itself compares the keys, so `known_hosts` lines that users wrote work as they will in a
+//! job. It reads only our config, so it cannot reuse one of the user's open connections.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::known_hosts::KnownHosts;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What came of one connection.
+/// The result of one connection.
 pub enum HopResult {
     /// With the host's key, if it was not known.
     Reached(Option<HostKey>),
@@ -44,7 +44,7 @@ impl HopCheck {
         Ok(check)
     }
 
-    /// Says which key the jump host must have from now on.
+    /// Sets the host key that later connections require of the jump host.
     pub fn trust_jump_host(&self, trusted: &KnownHosts) -> Result<(), AwxError> {
         self.write("known-jump", &trusted.file_for(JUMP_ALIAS))
     }
@@ -54,7 +54,7 @@ impl HopCheck {
         self.connect("jump", &["-o", "LogLevel=VERBOSE", JUMP_ALIAS], "Authenticated to ").await
     }
 
-    /// It goes as far as the login, for which only the job has a key.
+    /// Stops at the host's login, because only the job has a key for that.
     pub async fn second_hop(
         &self,
         number: usize,
@@ -70,7 +70,7 @@ impl HopCheck {
         self.connect(&number.to_string(), &arguments, &at_login).await
     }
 
-    /// Runs `ssh` until it prints `goal`.
+    /// Runs `ssh` until it prints `success_text`.
     async fn connect(
         &self,
         id: &str,

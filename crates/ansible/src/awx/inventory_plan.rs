@@ -1,4 +1,4 @@
-//! Deciding how to make an AWX inventory follow the guests, and leave alone what people added.
+//! Plans the edits that make an AWX inventory match the guests, and keeps what users added.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ use crate::{Inventory, InventoryHost};
 
 #[derive(Default)]
 pub struct InventoryPlan {
-    /// Each can be made once those before it are, and a run may stop after any.
+    /// In the order to apply them. A run may safely stop after any of them.
     pub edits: Vec<InventoryEdit>,
     pub after: InventoryContents,
     pub warnings: Vec<Message>,
@@ -31,8 +31,9 @@ impl InventoryPlan {
     ) -> Self {
         let mut plan = Self { after: before.clone(), ..Self::default() };
         let Inventory { hosts, unselected } = &guests.inventory;
-        // A host that is spared for its vmid's sake would keep the other cluster's address, and its
-        // marks would let that cluster's next sync through.
+        // When another cluster is replaced, none of its hosts is kept for an unselected guest with
+        // the same vmid. It would keep the old address, and its fingerprint would let the old
+        // cluster sync into this inventory again.
         let is_same_cluster = !holds_another_cluster(before, &guests.cluster);
         let unselected =
             unselected.iter().filter(|_| is_same_cluster).map(|guest| guest.vmid).collect();
@@ -51,7 +52,7 @@ impl InventoryPlan {
                 (old, new)
             })
             .collect();
-        // Before the records forget that these memberships are ours.
+        // First, because updating a host overwrites the record of which groups sync put it in.
         plan.leave_groups(&updates);
         plan.write_hosts(&updates);
         plan.join_groups(&guests.inventory, &updates);
@@ -63,7 +64,7 @@ impl InventoryPlan {
         self.edits.push(edit);
     }
 
-    /// A host goes when its guest does, or when the selectors that added it no longer choose it.
+    /// Removes a host if its guest is gone, or if the selectors that added it no longer match it.
     /// So a run for one guest does not empty the inventory.
     fn remove(
         &mut self,
@@ -87,7 +88,7 @@ impl InventoryPlan {
         }
     }
 
-    /// A guest whose name is taken keeps the one that its host has, or is left out.
+    /// If a guest's name is taken, its host keeps its old name. A guest with no host is left out.
     fn assign_names<'a>(
         &mut self,
         pairs: Vec<GuestAndHost<'a>>,
@@ -183,7 +184,7 @@ impl InventoryPlan {
                 self.edit(InventoryEdit::Join { group: name, hosts });
             }
         }
-        // AWX removes a group's hosts and children with it, so only a bare one may go.
+        // AWX deletes a group's hosts and children with it, so only an empty group is removed.
         let all = &self.after.groups;
         let unused = all.iter().filter(|(name, group)| {
             group.description == MADE_BY
@@ -203,8 +204,9 @@ impl InventoryPlan {
 /// A host as it is, and as it should be.
 type HostUpdate<'a> = (Option<&'a AwxHost>, AwxHost);
 
-/// Whether a guest that gave no answer keeps its host as it is, last address and all. If it was
-/// asked in vain, that takes a pinned host key, which makes a job fail on any other machine.
+/// Whether a guest with no address keeps its host unchanged, including the last address. A guest
+/// that did not answer needs a pinned host key for that, so that a job fails if another machine has
+/// the address now.
 fn keeps_last_address(
     host: &InventoryHost,
     old: &AwxHost,

@@ -14,7 +14,7 @@ use super::AwxError;
 /// The jump host's name in the SSH config and in `known_hosts`.
 pub const JUMP_ALIAS: &str = "pvelink-jump";
 
-/// A jump host as a job can reach it: with no alias, and each part safe in an SSH config.
+/// A jump host as a job reaches it: aliases are resolved, and every field is safe in an SSH config.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JumpHost {
     pub(super) user: String,
@@ -134,7 +134,7 @@ pub fn ssh_config(
     )
 }
 
-/// What to offer when the key is a file: that file, and nothing of the Machine credential's agent.
+/// Makes ssh offer only the key file, and not the keys in the Machine credential's agent.
 pub const KEY_FILE_ONLY: &str = "IdentitiesOnly yes\nIdentityAgent none";
 
 #[cfg(test)]
@@ -153,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn patterns_may_be_parted_by_commas() {
+    fn patterns_may_be_separated_by_commas() {
         assert_eq!(
             "10.0.*, !10.0.0.1 *.LAN".parse::<HostPatterns>().unwrap().0,
             "10.0.* !10.0.0.1 *.lan"

@@ -86,7 +86,7 @@ fn shown(file: &Path) -> String {
     excerpt(&file.to_string_lossy())
 }
 
-/// A key that OpenSSH has read, held by an agent of its own.
+/// A key that OpenSSH accepts, loaded into a private `ssh-agent`.
 pub struct JumpKey {
     private: SshKey,
     public: HostKey,
@@ -131,8 +131,8 @@ impl JumpKey {
         fingerprint(&self.public)
     }
 
-    /// A line for `authorized_keys` that allows nothing but connections to these hosts and ports, or
-    /// with none, to port 22 anywhere.
+    /// A line for `authorized_keys` that allows only forwarding to `endpoints`. With no endpoints,
+    /// it allows port 22 of any host.
     pub fn authorized_keys_line<'a>(
         &self,
         endpoints: impl Iterator<Item = (&'a str, u16)>,
@@ -142,8 +142,8 @@ impl JumpKey {
         if endpoints.is_empty() {
             endpoints.insert("*:22".to_owned());
         }
-        // `restrict` alone leaves commands, and `port-forwarding` brings listening with it. sshd
-        // refuses `permitlisten="none"`, so it names a port that only root could bind.
+        // `restrict` still allows commands, and `port-forwarding` also allows listening. sshd
+        // refuses `permitlisten="none"`, so this names a port that only root could bind.
         let open: String = endpoints.iter().flat_map(|it| ["permitopen=\"", it, "\","]).collect();
         format!(
             "restrict,port-forwarding,command=\"/bin/false\",{open}permitlisten=\"localhost:1\" {} pvelink-awx",

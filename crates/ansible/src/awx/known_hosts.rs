@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use pvelink_model::HostKey;
 
-/// Ends each line of ours, followed by its owner.
+/// Starts the comment of each line that sync wrote. The owner follows it.
 const OWNER_PREFIX: &str = "by-pvelink:";
-/// AWX never gives a secret back, so this is how a new jump key is noticed.
+/// AWX never returns a secret, so this comment's fingerprint shows when the jump key has changed.
 const JUMP_KEY_PREFIX: &str = "# The jump key is ";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,7 +44,8 @@ impl KnownHosts {
         self.pins.range(lines_of(name)).next().map(|(_, key)| key)
     }
 
-    /// A file with all that could concern `name`. ssh reads the whole of it for each connection.
+    /// A `known_hosts` file with only the lines that could match `name`. It is kept short because
+    /// ssh reads all of it for each connection.
     pub fn file_for(&self, name: &str) -> String {
         let own = self.key(name).map(|key| format!("{name} {key}"));
         own.iter().chain(&self.by_hand).flat_map(|line| [line.as_str(), "\n"]).collect()

@@ -1,5 +1,5 @@
-//! The route for ad hoc commands, which take no credential of ours: a Secret, and a container group
-//! whose pods mount it.
+//! The SSH route for ad hoc commands, which cannot use the jump credential: a Kubernetes Secret,
+//! and a container group whose pods mount it.
 
 use std::str::FromStr;
 
@@ -12,7 +12,7 @@ use super::jump::{HostPatterns, JumpHost, KEY_FILE_ONLY};
 
 const FOLDER: &str = "/etc/pvelink";
 
-/// A name that Kubernetes accepts for anything.
+/// A name that is valid for every kind of Kubernetes object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubernetesName(String);
 

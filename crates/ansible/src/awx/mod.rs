@@ -1,7 +1,7 @@
-//! Handing guests, and a way through a jump host, to AWX.
+//! Syncs guests, and an SSH route through a jump host, to AWX.
 //!
-//! [`sync`] reads AWX, decides, tries the route, and only then writes. It keeps nothing of its own:
-//! what is ours, and each host key, is recorded in AWX, so any machine can run it.
+//! [`sync`] reads AWX, plans, tests the route, and only then writes. It keeps no local state: AWX
+//! records which objects sync created and every host key, so any machine can run it.
 
 mod apply;
 mod client;

@@ -38,13 +38,13 @@ pub struct JumpOptions {
 /// The guests to push.
 pub struct GuestsToSync {
     pub inventory: Inventory,
-    /// The selectors, as any text that is the same whenever they are.
+    /// The selectors as text. The same selectors must always give the same text.
     pub selection: String,
     pub cluster: ClusterFingerprint,
 }
 
 pub trait SyncReporter {
-    /// What is under way. It need not be kept.
+    /// The step that is under way. It is shown only until the next one.
     fn progress(&self, text: &str);
     fn note(&self, text: &str);
     fn warning(&self, message: Message);

@@ -1,4 +1,4 @@
-//! Which of an inventory's hosts is which guest's.
+//! Matches guests with the hosts that an AWX inventory already has.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,9 +23,9 @@ pub fn is_same_guest(host: &InventoryHost, old: &AwxHost) -> bool {
     }
 }
 
-/// Each guest with its host, and the hosts of ours that have no guest. A guest that was rebuilt
-/// under its old name gets the old host, with what people added to it. One that only has an old
-/// vmid does not.
+/// Returns each guest with its host, and the synced hosts that match no guest. A guest that was
+/// rebuilt under its old name gets the old host, with what users added to it. A guest that only
+/// reuses a vmid does not.
 pub fn pair<'a>(
     guests: &'a [InventoryHost],
     unselected: &BTreeSet<Vmid>,

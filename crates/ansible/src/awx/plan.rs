@@ -1,4 +1,4 @@
-//! The changes that a sync makes, as data, and deciding on those that concern the jump host.
+//! The changes that a sync can make, and the planning of those for the jump host.
 
 use std::fmt;
 
@@ -14,16 +14,16 @@ use super::kubernetes::ContainerGroup;
 use super::state::{AwxState, JobTemplate};
 use super::{AwxError, JumpOptions};
 
-/// An `id` of `None` means that the thing is made.
+/// An `id` of `None` means that the object is created.
 pub enum AwxChange {
     CredentialType {
         id: Option<AwxId>,
     },
-    /// `inputs` lacks the key, and `differs` names those that are new.
+    /// `inputs` has all but the jump key. `differs` names the inputs that change.
     Credential {
         id: Option<AwxId>,
         name: String,
-        inputs: Inputs,
+        inputs: CredentialInputs,
         differs: Vec<&'static str>,
     },
     AddInventory(String),
@@ -41,7 +41,7 @@ pub enum AwxChange {
     },
 }
 
-pub type Inputs = [(&'static str, String); 5];
+pub type CredentialInputs = [(&'static str, String); 5];
 
 impl fmt::Display for AwxChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -169,7 +169,7 @@ pub fn container_group(
         Some((old, pod)) if group.wrote(pod) && pod != group.pod().trim() => {
             vec![write(Some(old.id))]
         }
-        // Either right, or adapted by a person.
+        // It is up to date, or a user has customized it.
         Some(_) => Vec::new(),
     };
     let Some(inventory) = inventory else { return Ok(changes) };

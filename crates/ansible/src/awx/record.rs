@@ -1,4 +1,4 @@
-//! What sync writes into one host, and how it tells that from what people wrote.
+//! What sync writes into one host, and how it tells that from what users wrote.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ pub const EXTRA_ARGS: [&str; 3] =
     ["ansible_ssh_extra_args", "ansible_sftp_extra_args", "ansible_scp_extra_args"];
 const ALIAS_OPTION: &str = "-oHostKeyAlias=";
 
-/// What sync has given a host. All else on it is a person's.
+/// The variables and groups that sync gave a host. Everything else on it belongs to users.
 #[derive(Default, Serialize, Deserialize)]
 pub struct SyncRecord {
     /// The selectors of the run that added it, encoded so that they hold no Jinja.
@@ -72,13 +72,13 @@ pub fn desired_host(
 
     let before = SyncRecord::of(&new);
     let selection = before.as_ref().map_or(segment(&guests.selection), |it| it.selection.clone());
-    // Marks that still fit stay, so that a new node or another login rewrites no host.
+    // Keep a fingerprint that still matches, so that a new node or another login rewrites no host.
     let cluster =
         before.as_ref().map(|it| &it.cluster).filter(|it| it.is_compatible_with(&guests.cluster));
     let cluster = cluster.unwrap_or(&guests.cluster).clone();
     let mut record =
         SyncRecord { selection, cluster, groups: host.groups.clone(), ..SyncRecord::default() };
-    // With no record, there is no telling ours from a person's, and Proxmox knows better.
+    // Without a record, assume that sync wrote every variable that it sets.
     let all = host.variables.keys().chain(&["ansible_host"]).map(|it| (*it).to_owned());
     let ours = before.map_or_else(|| all.collect(), |record| record.variables);
     new.variables.retain(|name, _| !ours.contains(name));
@@ -103,8 +103,8 @@ pub fn desired_host(
     new
 }
 
-/// Has ssh look the host key up by the guest's identity. A new lease then changes no host key, and
-/// a job whose address is out of date fails, even where another guest has that address now.
+/// Makes ssh look up the host key by the guest's identity. A new lease then needs no new key, and a
+/// job with an outdated address fails, even if another guest has that address now.
 fn set_alias(variables: &mut AwxVariables, identity: &str) {
     let option = format!("{ALIAS_OPTION}{identity}");
     for name in EXTRA_ARGS {
@@ -112,7 +112,7 @@ fn set_alias(variables: &mut AwxVariables, identity: &str) {
             let ours = format!("{ALIAS_OPTION}pvelink-");
             *text = match text.split_whitespace().find(|word| word.starts_with(&ours)) {
                 Some(old) => text.replace(old, &option),
-                // Last, because of two values ssh takes the first.
+                // ssh takes the first value of an option, so a user's own alias still wins.
                 None => format!("{text} {option}").trim_start().to_owned(),
             };
         }

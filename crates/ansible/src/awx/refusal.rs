@@ -30,7 +30,7 @@ fn messages(field: &str, value: &Value) -> Vec<String> {
 pub fn hint_for_refusal(request: &str, status: u16, reason: &str) -> &'static str {
     let is_global = request.contains("/credential_types/")
         || request.contains("/instance_groups/") && !request.contains("/inventories/");
-    // A 403 is not always about the login, and the bulk call makes a 400 of one that is.
+    // A 403 does not always mean missing permissions, and the bulk call reports those as a 400.
     let has = |words: &str| reason.contains(words);
     if status == 409 || has("still processing events") {
         "wait until the inventory's jobs have ended, and run this again"

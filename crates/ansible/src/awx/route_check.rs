@@ -57,7 +57,7 @@ impl RouteCheck<'_> {
         self.evaluate_second_hops(results, known)
     }
 
-    /// sshd takes no ranges, so hosts that come and go need `*`.
+    /// `permitopen` takes no address ranges, so an inventory's changing hosts need `*`.
     fn authorized_keys_line(&self) -> String {
         let is_fixed = self.destinations.iter().all(|it| it.is_named);
         let hosts = self.destinations.iter();
@@ -118,7 +118,7 @@ impl RouteCheck<'_> {
         }))
     }
 
-    /// Whether it was the connection to the jump host that failed, which says nothing of `to`.
+    /// Whether the connection to the jump host failed, in which case `to` was never tried.
     fn failed_at_jump_host(&self, to: &Destination, text: &str) -> bool {
         let JumpHost { host, port, .. } = &self.options.host;
         to.address != *host && text.contains(&format!("connect to host {host} port {port}: "))
@@ -199,7 +199,7 @@ fn changed_keys(changed: &[(&Destination, String)], known: &KnownHosts) -> Messa
     Message::new(text, hint)
 }
 
-/// Without the lines that follow any failure of a proxy, and tell nothing.
+/// The end of ssh's stderr, without the lines that it prints after any failure of a proxy.
 fn relevant_stderr(text: &str) -> String {
     const NOISE: [&str; 5] = [
         "Warning: Permanently added",

@@ -1,4 +1,4 @@
-//! Reading what AWX has of the things that a sync concerns.
+//! Reads the AWX objects that a sync may change or depends on.
 
 use pvelink_model::text::{excerpt, listed};
 use serde::Deserialize;
@@ -54,7 +54,7 @@ pub struct JobTemplate {
 pub struct AwxInventory {
     pub id: AwxId,
     pub name: String,
-    /// Empty for one that holds hosts of its own.
+    /// Empty for a regular inventory. Smart and constructed ones hold no hosts of their own.
     pub kind: String,
     #[serde(skip)]
     pub contents: InventoryContents,
@@ -74,7 +74,7 @@ pub struct AwxState {
     pub credential_type: Option<CredentialType>,
     pub credential: Option<Credential>,
     pub templates: Vec<JobTemplate>,
-    /// Those of the templates, but for `inventory`.
+    /// The job templates' inventories, except `inventory`.
     pub other_inventories: Vec<AwxInventory>,
     pub container_group: Option<InstanceGroup>,
     /// The instance groups of `inventory`, in the order that AWX tries them.
@@ -133,7 +133,7 @@ impl AwxState {
     }
 }
 
-/// With no name: the only one, or else `Default`.
+/// Without a name, takes the only organization, or else `Default`.
 async fn find_organization(awx: &AwxClient, name: Option<&str>) -> Result<AwxId, AwxError> {
     let all: Vec<NamedObject> = awx.list("organizations/", &[]).await?;
     let name = match (name, &all[..]) {
@@ -157,7 +157,7 @@ async fn find_template(
     organization: AwxId,
 ) -> Result<JobTemplate, AwxError> {
     let mut found: Vec<JobTemplate> = awx.list("job_templates/", &[("name", name)]).await?;
-    // Another organization's users must not get this jump key by a clash of names.
+    // A template of the same name in another organization must not get this jump key.
     found.retain(|it| it.organization.is_none_or(|own| own == organization));
     if found.len() > 1 {
         let what = format!("several job templates are named '{}'", excerpt(name));

@@ -48,7 +48,7 @@ pub async fn sync(
             let hint = "use https:// in CONTROLLER_HOST";
             report.warning(Message::new("the jump key travels to AWX in clear", hint));
         }
-        // A host must not name a key that the credential does not have yet.
+        // The credential goes first, so that no host refers to a host key that it still lacks.
         changes.splice(..0, credential_changes);
         key = Some(jump_key);
     }
@@ -175,7 +175,7 @@ async fn test_route(
     known.keep(&collected.needed);
     known.jump_key = Some(key.fingerprint());
 
-    // First, because a pod that names a Secret which is not there waits for two hours.
+    // Print the Secret before the group exists: a pod whose Secret is missing waits for two hours.
     if let Some(group) = jump.container_group.as_ref().filter(|_| !dry_run) {
         let secret = group.secret(&jump.host, &targets, key.text(), &known.to_string());
         report.secret(&secret).map_err(|cause| AwxError::Io("print the Secret", cause))?;

@@ -28,14 +28,14 @@ struct ScriptMeta<'a> {
 
 #[derive(Serialize)]
 struct ScriptGroup<'a> {
-    /// Even if empty: `{}` would make a host of the group's name.
+    /// Written even if empty, because Ansible reads a group of `{}` as a host with that name.
     hosts: Vec<&'a str>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     vars: VariableMap,
 }
 
-/// The jump is a group's variable, so that `group_vars` can replace it. It is not one of `all`,
-/// which would reach the hosts of other inventories.
+/// The jump host is set on groups, so that `group_vars` can override it. It is not set on `all`,
+/// where it would also apply to the hosts of other inventories.
 fn group_variables(group: &str, jump: Option<&JumpChain>) -> VariableMap {
     let option = |jump| ("ansible_ssh_common_args", Variable::Text(format!("-o ProxyJump={jump}")));
     jump.filter(|_| KIND_GROUPS.contains(&group)).map(option).into_iter().collect()

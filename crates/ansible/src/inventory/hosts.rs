@@ -30,7 +30,7 @@ pub struct InventoryHost {
     pub address: Option<IpAddr>,
     /// Why there is no address, or only an unverified one.
     pub problem: Option<Problem>,
-    /// Absent if the guest's config could not be had.
+    /// `None` if the guest's config could not be read.
     pub identity: Option<StableGuestId>,
     pub groups: BTreeSet<String>,
     pub variables: BTreeMap<&'static str, Variable>,
@@ -50,8 +50,8 @@ impl Inventory {
         Self { hosts: reports.iter().filter_map(host).collect(), unselected }
     }
 
-    /// Sets `ansible_user` to each guest's cloud-init user. That beats `-u` and `remote_user`, so it
-    /// is not the default.
+    /// Sets `ansible_user` to each guest's cloud-init user. That overrides `-u` and `remote_user`,
+    /// so it is not the default.
     pub fn use_cloud_init_users(&mut self, reports: &[GuestReport]) {
         let details: BTreeMap<_, _> =
             reports.iter().filter_map(|it| Some((it.guest.vmid, it.details.as_deref()?))).collect();
@@ -75,7 +75,7 @@ impl Inventory {
         groups
     }
 
-    /// One for each host that does not bear its guest's name.
+    /// A warning for each host whose name differs from its guest's.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.hosts.iter().filter_map(|host| match host.variables.get(WARNING_VARIABLE)? {
             Variable::Text(warning) => Some(warning.as_str()),

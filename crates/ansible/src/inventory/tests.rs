@@ -68,7 +68,7 @@ fn a_guest_on_a_lost_node_is_neither_running_nor_stopped() {
 }
 
 #[test]
-fn a_twin_keeps_its_name_when_the_other_is_not_selected() {
+fn a_duplicate_name_keeps_its_suffix_when_the_other_guest_is_not_selected() {
     let all = [guest(200, "db"), guest(201, "db"), Guest { template: true, ..guest(900, "db") }];
     let inventory = Inventory::new(&all, &[running(all[1].clone(), "")], false);
     assert_eq!(inventory.hosts[0].name, "db-201");
@@ -96,7 +96,7 @@ fn only_a_plain_cloud_init_user_becomes_ansible_user() {
 }
 
 #[test]
-fn a_guest_that_has_just_become_a_template_lends_nobody_its_user() {
+fn a_guest_that_has_just_become_a_template_does_not_give_its_user_to_another_host() {
     let template = Guest { template: true, ..guest(200, "base") };
     let reports = [running(template, "ciuser: a"), running(guest(201, "web"), "ciuser: b")];
     let mut inventory = Inventory::new(&[], &reports, false);

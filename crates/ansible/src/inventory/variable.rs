@@ -1,4 +1,4 @@
-//! Values that Ansible takes as they are. Left to itself, it evaluates any text as a template.
+//! Host variables, marked where needed so that Ansible does not evaluate them as Jinja templates.
 
 use std::fmt::{Display, Write};
 
@@ -25,7 +25,8 @@ impl Variable {
         Self::Text(text.to_string())
     }
 
-    /// On one line. In YAML only the tag makes text inert: JSON's wrapper does not.
+    /// The value on one line. In YAML only the `!unsafe` tag stops templating; JSON's wrapper does
+    /// not.
     pub(super) fn yaml(&self) -> String {
         match self {
             Self::Text(text) if could_be_template(text) => format!("!unsafe {}", yaml_string(text)),
@@ -39,7 +40,7 @@ impl Variable {
     }
 }
 
-/// In ASCII, since YAML forbids some characters and takes others for line ends.
+/// A quoted string in ASCII, since YAML forbids some characters and reads others as line ends.
 pub(super) fn yaml_string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {

@@ -2,7 +2,6 @@
 
 use pvelink_model::text::is_terminal_control;
 
-/// The name of something in AWX.
 #[derive(Clone)]
 pub struct AwxName(pub String);
 

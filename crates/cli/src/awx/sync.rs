@@ -1,4 +1,4 @@
-//! `pvelink awx`.
+//! `pvelink awx sync`.
 
 use std::io;
 
@@ -108,7 +108,7 @@ async fn cluster_fingerprint(listing: GuestListing) -> CommandResult<ClusterFing
 }
 
 struct TerminalSyncReporter {
-    /// Then stdout is for `kubectl` alone.
+    /// Whether the Secret is printed. If so, changes go to stderr, and stdout is for `kubectl`.
     has_secret: bool,
 }
 
@@ -130,7 +130,7 @@ impl SyncReporter for TerminalSyncReporter {
             if self.has_secret {
                 self.note(line);
             } else {
-                // The change is made, whether or not it can be told.
+                // The change is already made, so a failure to print it must not stop the sync.
                 let _ = terminal::print(&(printable(line) + "\n"));
             }
         }

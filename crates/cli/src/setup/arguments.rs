@@ -1,4 +1,4 @@
-//! The arguments of `pvelink setup`, and the wish that they come to.
+//! The arguments of `pvelink setup`, and their conversion to [`SetupOptions`].
 
 use pvelink_api::Ca;
 use pvelink_cluster::access::{
@@ -102,7 +102,7 @@ impl SetupArgs {
             ExportFormatArg::Shell => ExportFormat::Shell,
             ExportFormatArg::Env => ExportFormat::Env,
         });
-        // Like the other two flags, --export beats the variables.
+        // Like --profile and --vault, --export overrides PVELINK_PROFILE and PVELINK_VAULT.
         let variables = if export.is_some() { &Environment::default() } else { environment };
         let (vault, profile) = flags.named_sources(variables);
         Destinations { profile, vault, export }

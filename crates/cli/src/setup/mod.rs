@@ -72,7 +72,7 @@ impl SetupArgs {
         Ok(ExitOutcome::Done)
     }
 
-    /// Unlike the rest, this changes something that is not ours, so it is asked.
+    /// This changes a storage that setup did not create, so it asks first.
     async fn offer_content_types(
         &self,
         administrator: &AdminSession<'_>,
@@ -83,7 +83,7 @@ impl SetupArgs {
         let question =
             format!("Templates and snippets need a place. Add {missing} to the storage {storage}?");
         if self.yes || interactive && !self.dry_run && terminal::confirm(&question)? {
-            // The token and the key are made by now, and serve all else without it.
+            // Only a warning: the token and the key exist by now, and all else works without this.
             if let Err(error) = administrator.add_content(&addition).await {
                 let hint =
                     "add them under Datacenter > Storage; templates need Proxmox 8.4 or later";
@@ -120,7 +120,7 @@ impl SetupArgs {
     }
 }
 
-/// People come to `setup` with an administrator's token in their shell's start-up file.
+/// Users often have an administrator's token in their shell's start-up file.
 fn warn_of_overriding_variables(environment: &Environment) {
     let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
         .map(|field| field.variable);

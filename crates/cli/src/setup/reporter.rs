@@ -6,7 +6,7 @@ use pvelink_cluster::access::SetupReporter;
 
 use crate::terminal;
 
-/// A report, by what it has for stdout.
+/// What goes to stdout: the commands of a dry run, or exported secrets.
 pub enum TerminalSetupReporter {
     Script,
     Secrets,

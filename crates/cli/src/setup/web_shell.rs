@@ -17,7 +17,7 @@ pub struct WebShellTarget {
 }
 
 impl WebShellTarget {
-    /// Each follows from the other where only one is given.
+    /// If only one of the two is given, the other uses the same host.
     pub async fn find(flags: &Flags, variables: &SettingValues) -> CommandResult<Self> {
         let login = |target: SshTarget| {
             let mut ssh = SshLogin::new(target);

@@ -1,4 +1,5 @@
-//! What `ssh` runs. Users' SSH configs name these commands, so their arguments are a promise.
+//! The hidden commands that `ssh` runs. Users' SSH configs name them, so their arguments are
+//! stable.
 
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::search::AddressRules;
 use crate::terminal;
 
-/// The proxies that this process is, or was started under, each as `PID:HOST`.
+/// This `ssh-proxy` process and those that it runs under, each as `PID:HOST`.
 const PROXY_CHAIN_VARIABLE: &str = "PVELINK_SSH_PROXIES";
 
 /// Join stdin and stdout to a guest's port, for the config that `ssh-config` prints
@@ -83,10 +84,11 @@ async fn run_tunnel(tunnel: &Command) -> CommandResult<ExitOutcome> {
     Ok(ExitOutcome::Done)
 }
 
-/// Runs this command again, once, without [`conflicting_variables`] and with a mark for its children.
+/// Re-executes this command once, without [`conflicting_variables`] and with itself added to
+/// [`PROXY_CHAIN_VARIABLE`].
 ///
-/// The user's config may lead to a node through one of its own guests, and without the mark each
-/// lookup would start another for ever.
+/// The user's config may reach a node through one of that node's guests. Without the chain, each
+/// lookup would then start another, for ever.
 fn reexec_with_clean_environment(host: &str, connection: &ConnectionArgs) -> CommandResult<()> {
     let proxies = std::env::var(PROXY_CHAIN_VARIABLE).unwrap_or_default();
     let own = format!("{}:{host}", std::process::id());
@@ -107,19 +109,19 @@ fn reexec_with_clean_environment(host: &str, connection: &ConnectionArgs) -> Com
     Err(again.exec().into())
 }
 
-/// A shell may be set up for another cluster than the config's, with guests of the same names.
+/// The shell's variables may point at another cluster, whose guests have the same names.
 fn conflicting_variables(
     connection: &ConnectionArgs,
     environment: &Environment,
 ) -> Vec<&'static str> {
-    // Guests are listed by the node, and this flag beats every variable.
+    // With --ssh, that node lists the guests, whatever the variables say.
     if connection.ssh.is_some() {
         return Vec::new();
     }
     let addresses =
         [SettingKey::SSH, SettingKey::NODES, SettingKey::URL].map(|field| field.variable);
     let mut names = [&addresses[..], &["PVELINK_PROFILE", "PVELINK_VAULT"]].concat();
-    // Credentials belong to the place that they were exported with.
+    // Credentials that were exported with another cluster's address must not be sent to this one.
     if connection.api.is_none() && addresses.iter().any(|name| environment.get(name).is_some()) {
         names.extend(SettingKey::ALL.iter().map(|field| field.variable));
     }
@@ -144,7 +146,8 @@ impl SshHostKeyArgs {
         let Self { destination, reason, kind, key, fingerprint } = self;
         let keys = HostKeyStore::locate(&Environment::current())?;
         let pending = keys.read_pending(parent_id(), &destination)?;
-        // Before the guest has offered a key, ssh asks in order to prefer a kind that is known.
+        // ssh also calls this before the guest has offered a key, to learn which key type to
+        // prefer.
         let accepted = if reason == "HOSTNAME" {
             keys.remove_pending(parent_id(), &destination);
             let key: HostKey = format!("{kind} {key}").parse()?;

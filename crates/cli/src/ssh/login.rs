@@ -1,4 +1,4 @@
-//! `pvelink ssh` and `pvelink ssh-config`, and the commands that they have `ssh` run.
+//! `pvelink ssh`.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

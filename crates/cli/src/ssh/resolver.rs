@@ -52,8 +52,8 @@ impl GuestResolver {
         Ok(Self { listing, route: GuestRoute { jump, config }, connection })
     }
 
-    /// The options that lead to this cluster and along this route from any shell and folder,
-    /// whichever profile is the default by then. None is a secret.
+    /// The flags that select this cluster and this route from any shell and folder, even if the
+    /// default profile changes. None of them is a secret.
     pub fn persistent_flags(&self) -> Vec<String> {
         let (settings, mut connection) = (&self.listing.settings, self.connection.clone());
         // These have been read once already, so they are valid.
@@ -75,7 +75,8 @@ impl GuestResolver {
         to_flags(&connection, self.route.jump.as_ref())
     }
 
-    /// `None` if the guest has no address, which has then been explained. It hangs up on the nodes.
+    /// `None` if the guest has no address; the reason has then been printed. It takes `self`, so
+    /// that the connections to the nodes are closed afterwards.
     pub async fn resolve(
         self,
         name: &str,
@@ -109,7 +110,7 @@ impl GuestResolver {
             let Some(deadline) = try_until else { break found };
             let is_closed = pause_if_closed(&self.route, (address, port).into(), deadline).await;
             reached = (!is_closed).then_some(address);
-            // Look again even after a try that succeeds. It may have hung in SYN retries until
+            // Search again even after a successful try. The try may have hung in SYN retries until
             // another guest had the address.
             request.expected.extend(report.details.clone().map(|details| (vmid, *details)));
             request.wait = Some(deadline.saturating_duration_since(Instant::now()));
@@ -153,12 +154,12 @@ impl ResolvedGuest {
     }
 }
 
-/// Pauses, and says so, if the last jump host cannot connect to `guest`, whose firewall may admit
-/// nobody else. The login that follows reports whatever is still wrong.
+/// Whether the last jump host cannot connect to `guest` yet; if so, it pauses first. The test runs
+/// there because the guest's firewall may admit only the jump host.
 async fn pause_if_closed(route: &GuestRoute, guest: SocketAddr, deadline: Instant) -> bool {
     let is_closed = timeout_at(deadline, route.cannot_reach_yet(guest)).await != Ok(false);
     if is_closed {
-        // Not during a try, in which ssh may be asking for a password.
+        // No spinner during the try itself, since ssh may be asking for a password.
         let _progress = ProgressGuard::start(&format!("waiting for {guest}"));
         sleep_until(deadline.min(Instant::now() + TUNNEL_PAUSE)).await;
     }
@@ -182,7 +183,7 @@ fn find_one(all: &[Guest], name: &str) -> CommandResult<Guest> {
     }
 }
 
-/// The flags again, with whole paths.
+/// The connection as command-line flags, with absolute paths.
 fn to_flags(connection: &ConnectionArgs, jump: Option<&JumpChain>) -> Vec<String> {
     let ConnectionArgs { ssh, ssh_config, api, ca, fingerprint, insecure, profile, vault, subnet } =
         connection;

@@ -1,4 +1,4 @@
-//! The arguments of `pvelink template create`, and the recipe that they come to.
+//! The arguments of `pvelink template create`, and their conversion to a [`Recipe`].
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +12,8 @@ use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
 
 use crate::error::{CommandError, CommandResult};
 
-/// The slot of the cloud-init drive, if there is to be one. The alias keeps clap from taking the
-/// option itself for optional.
+/// The slot of the cloud-init drive, or `None` for no drive. Without the alias, clap would treat
+/// the `Option` as an optional flag.
 type CloudInitSlot = Option<Slot>;
 
 /// Make a template from a cloud image

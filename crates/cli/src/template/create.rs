@@ -77,7 +77,7 @@ impl CreateArgs {
     }
 }
 
-/// Ends at the first Ctrl-C or `kill`. The second ends the program.
+/// A future that completes at the first Ctrl-C or SIGTERM. A second one ends the program.
 fn interruption() -> CommandResult<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).map_err(|error| format!("cannot catch Ctrl-C: {error}"));
     let (mut interrupt, mut terminate) =
