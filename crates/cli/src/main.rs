@@ -8,6 +8,8 @@ mod doctor;
 mod error;
 mod external;
 mod formats;
+#[cfg(test)]
+mod hint_tests;
 mod inventory;
 mod ip;
 mod jump;
