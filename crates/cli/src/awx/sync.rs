@@ -13,7 +13,7 @@ use pvelink_model::text::printable;
 use super::jump::{JumpLoginArgs, JumpRouteArgs, classify_error, needs_jump};
 use super::name::AwxName;
 use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
+use crate::error::{CommandResult, ExitOutcome};
 use crate::progress::{self, ProgressGuard, during};
 use crate::search::GuestListing;
 use crate::selection::{self, SelectionArgs};

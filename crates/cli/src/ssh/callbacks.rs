@@ -43,17 +43,17 @@ impl SshProxyArgs {
         let name = self.suffix.unwrap_or_default().strip(&self.host).unwrap_or(&self.host);
         let login_request =
             LoginRequest { port: Some(self.port), rules: self.rules, accept_new_key: false };
-        let Some(resolved) = resolver.resolve(name, login_request).await? else {
+        let Some(found) = resolver.resolve(name, login_request).await? else {
             return Ok(ExitOutcome::NoAddress);
         };
-        resolved.save_pending(parent_id(), &self.host)?;
-        let guest = SocketAddr::new(resolved.address, self.port);
+        found.save_pending(parent_id(), &self.host)?;
+        let guest = SocketAddr::new(found.address, self.port);
         if let Some(tunnel) = route.tunnel(&guest.to_string()) {
             return run_tunnel(&tunnel).await;
         }
         let relayed = tokio::task::spawn_blocking(move || pvelink_ssh::relay(guest)).await;
         relayed.map_err(io::Error::from)?.map_err(|cause| {
-CommandError::new(format!("cannot reach {} at {guest}: {cause}", resolved.pending.label),
+CommandError::new(format!("cannot reach {} at {guest}: {cause}", found.pending.label),
 "check that its SSH server runs; if only a jump host can reach it, run `pvelink ssh-config --jump HOST`")
 })?;
         Ok(ExitOutcome::Done)

@@ -75,11 +75,11 @@ impl SshArgs {
         let route = resolver.route.clone();
         let Self { port, rules, accept_new_key, .. } = self;
         let login_request = LoginRequest { port, rules, accept_new_key };
-        let Some(resolved) = resolver.resolve(&guest, login_request).await? else {
+        let Some(found) = resolver.resolve(&guest, login_request).await? else {
             return Ok(ExitOutcome::NoAddress);
         };
         let user = match self.user.or(user) {
-            None => resolved.default_user()?,
+            None => found.default_user()?,
             given => given,
         };
         let mut options: Vec<OsString> = self.tty.then(|| "-t".into()).into_iter().collect();
@@ -87,8 +87,8 @@ impl SshArgs {
         options.extend(self.identity.into_iter().flat_map(|key| ["-i".into(), key.into()]));
         options.extend(self.option.into_iter().flat_map(|option| ["-o".into(), option]));
         let login =
-            GuestLogin { address: resolved.address, route, user, options, command: self.command };
-        resolved.save_pending(std::process::id(), &resolved.address.to_string())?;
+            GuestLogin { address: found.address, route, user, options, command: self.command };
+        found.save_pending(std::process::id(), &found.address.to_string())?;
         // ssh takes over this process, with its terminal, its signals and its exit status.
         let mut ssh = login.command(&pvelink);
         tracing::debug!("running {ssh:?}");
