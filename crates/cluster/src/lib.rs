@@ -6,9 +6,9 @@
 
 pub mod access;
 pub mod addresses;
-pub mod content;
 pub mod doctor;
 pub mod files;
 pub mod guest;
 pub mod snippet;
+pub mod storage_content;
 pub mod template;

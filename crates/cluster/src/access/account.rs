@@ -14,9 +14,9 @@ use pvelink_model::{Invalid, Scope};
 
 use super::{Rights, RoleGrant};
 
-const USER_MARK: &str = "Made by pvelink setup";
-const TOKEN_MARK: &str = "Made by pvelink setup. Kept in:";
-const KEY_MARK: &str = "pvelink:";
+const USER_PREFIX: &str = "Made by pvelink setup";
+const TOKEN_PREFIX: &str = "Made by pvelink setup. Kept in:";
+const KEY_PREFIX: &str = "pvelink:";
 const NOWHERE: &str = "nothing yet";
 
 /// Lower case and without dots, so that no two service accounts' roles can have the same name.
@@ -81,23 +81,23 @@ impl AccountName {
 
     /// The comment of the key that goes with a token.
     pub fn key_comment(&self, token: &str) -> String {
-        self.key_mark() + token
+        self.key_prefix() + token
     }
 
     /// How the comments of the service account's keys start.
-    pub(super) fn key_mark(&self) -> String {
-        format!("{KEY_MARK}{self}:")
+    pub(super) fn key_prefix(&self) -> String {
+        format!("{KEY_PREFIX}{self}:")
     }
 
     /// How the comment of the node key with this name starts.
-    pub(super) fn node_key_mark(&self) -> String {
-        format!("{KEY_MARK}{self}@")
+    pub(super) fn node_key_prefix(&self) -> String {
+        format!("{KEY_PREFIX}{self}@")
     }
 }
 
 /// Whether `setup` made this key, which is then no use to an administrator.
 pub fn is_restricted(key: &SshKey) -> bool {
-    key.public().is_some_and(|public| public.comment.starts_with(KEY_MARK))
+    key.public().is_some_and(|public| public.comment.starts_with(KEY_PREFIX))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,15 +111,15 @@ pub struct ServiceAccount {
 
 impl ServiceAccount {
     /// `None` for a user that `setup` did not make.
-    pub fn of(user: &UserEntry) -> Option<Self> {
-        let rights = user.comment.strip_prefix(USER_MARK)?.parse();
-        let mut tokens: Vec<_> = user.tokens.iter().filter_map(IssuedToken::of).collect();
+    pub fn of_user(user: &UserEntry) -> Option<Self> {
+        let rights = user.comment.strip_prefix(USER_PREFIX)?.parse();
+        let mut tokens: Vec<_> = user.tokens.iter().filter_map(IssuedToken::of_token).collect();
         tokens.sort();
         Some(Self { name: AccountName::of_user(&user.id)?, rights, tokens })
     }
 
     pub(super) fn comment(rights: &Rights) -> String {
-        format!("{USER_MARK} {rights}").trim_end().to_owned()
+        format!("{USER_PREFIX} {rights}").trim_end().to_owned()
     }
 }
 
@@ -130,43 +130,44 @@ pub struct IssuedToken {
     /// `k2-1a2b3c4d`. The random end keeps a removed token from passing for its successor.
     pub name: String,
     /// Where its secret was put. None: the run that made it was cut short, and nobody has it.
-    pub places: BTreeSet<String>,
+    pub locations: BTreeSet<String>,
 }
 
 impl IssuedToken {
     /// Copies that `setup` cannot replace.
     pub const EXPORTS: &str = "exports";
 
-    pub(super) fn after(tokens: &[Self], random: u32) -> Self {
+    pub(super) fn next(tokens: &[Self], random: u32) -> Self {
         let generation = tokens.last().map_or(1, |newest| newest.generation.saturating_add(1));
-        Self { generation, name: format!("k{generation}-{random:08x}"), places: BTreeSet::new() }
+        Self { generation, name: format!("k{generation}-{random:08x}"), locations: BTreeSet::new() }
     }
 
-    fn of(token: &UserToken) -> Option<Self> {
-        let places = token.comment.strip_prefix(TOKEN_MARK)?.split(';').map(str::trim);
-        let places = places.filter(|place| *place != NOWHERE).map(str::to_owned).collect();
+    fn of_token(token: &UserToken) -> Option<Self> {
+        let locations = token.comment.strip_prefix(TOKEN_PREFIX)?.split(';').map(str::trim);
+        let locations =
+            locations.filter(|location| *location != NOWHERE).map(str::to_owned).collect();
         let generation = token.name.strip_prefix('k')?.split_once('-')?.0.parse().ok()?;
-        Some(Self { generation, name: token.name.clone(), places })
+        Some(Self { generation, name: token.name.clone(), locations })
     }
 
     /// Text that comes back from a comment as it went in.
-    pub(super) fn place(text: &str) -> String {
+    pub(super) fn escape_location(text: &str) -> String {
         text.chars()
             .map(|c| if c == ' ' || c.is_ascii_graphic() && !";%".contains(c) { c } else { '_' })
             .collect()
     }
 
     pub fn locations_text(&self) -> String {
-        let places: Vec<_> = self.places.iter().map(String::as_str).collect();
-        if places.is_empty() { NOWHERE.to_owned() } else { places.join("; ") }
+        let locations: Vec<_> = self.locations.iter().map(String::as_str).collect();
+        if locations.is_empty() { NOWHERE.to_owned() } else { locations.join("; ") }
     }
 
     pub(super) fn comment(&self) -> String {
-        format!("{TOKEN_MARK} {}", self.locations_text())
+        format!("{TOKEN_PREFIX} {}", self.locations_text())
     }
 
     /// Whether every copy of this has been overwritten by `newer`.
     pub(super) fn is_replaced_by(&self, newer: &Self) -> bool {
-        !self.places.contains(Self::EXPORTS) && self.places.is_subset(&newer.places)
+        !self.locations.contains(Self::EXPORTS) && self.locations.is_subset(&newer.locations)
     }
 }

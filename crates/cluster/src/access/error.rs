@@ -31,7 +31,7 @@ pub enum AccessError {
     #[error(
         "the {what} exists, and `setup` did not make it\nfix: choose another --name, or if nothing uses it: {step}"
     )]
-    Taken { what: String, step: AccessStep },
+    NameTaken { what: String, step: AccessStep },
     #[error(
         "the user {0} is disabled or has expired\nfix: pveum user modify {0} --enable 1 --expire 0"
     )]
@@ -53,18 +53,18 @@ pub enum AccessError {
     #[error(
         "{0} holds other credentials, perhaps their only copy\nfix: save these elsewhere with --profile NAME or --vault PATH, or add --overwrite"
     )]
-    Occupied(SettingSource),
+    DestinationInUse(SettingSource),
     #[error(
-        "the service account '{name}' exists, and its secrets are not here\nThey were put in: {places}\n\
+        "the service account '{name}' exists, and its secrets are not here\nThey were put in: {locations}\n\
          fix: choose another --name for a token and key of your own, or add --rotate to replace these"
     )]
-    NotHere { name: AccountName, places: String },
+    SecretsElsewhere { name: AccountName, locations: String },
     #[error("`{step}` failed\n{}\nfix: mend that, and run `pvelink setup` again: it goes on from here", without_fix(&cause.to_string()))]
-    Step { step: AccessStep, cause: Box<pvelink_connect::ConnectError> },
+    StepFailed { step: AccessStep, cause: Box<pvelink_connect::ConnectError> },
     #[error("the {what} does not work from this machine, so nothing was saved\n{why}\nfix: {fix}")]
     VerificationFailed { what: &'static str, why: String, fix: &'static str },
     #[error("{}\n{kept}{}", without_fix(cause), &cause[without_fix(cause).len()..])]
-    Unsaved { cause: String, kept: String },
+    SaveFailed { cause: String, kept: String },
 }
 
 impl Advice for AccessError {}

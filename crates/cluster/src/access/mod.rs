@@ -5,10 +5,8 @@
 //! objects, and a [`NodeKey`] is a key with no service account.
 
 mod account;
-mod content;
 mod error;
-mod handover;
-mod keys;
+mod key_file;
 mod node_key;
 mod nodes;
 mod options;
@@ -16,10 +14,12 @@ mod plan;
 pub mod records;
 mod remove;
 mod rights;
+mod save;
 mod session;
 mod setup;
 mod state;
 mod step;
+mod storage;
 mod store;
 #[cfg(test)]
 mod tests;

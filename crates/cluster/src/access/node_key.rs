@@ -11,9 +11,9 @@ use pvelink_model::protocol::AdminRequest;
 use pvelink_model::{HostKey, NodeName, PoolName, Scope};
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccountName, AdminSession, Rights, keys, state, verify};
+use super::{AccessError, AccountName, AdminSession, Rights, key_file, state, verify};
 
-/// What follows [`AccountName::node_key_mark`] in the comment.
+/// What follows [`AccountName::node_key_prefix`] in the comment.
 const LABEL: &str = "terraform";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct NodeKey {
 
 impl NodeKey {
     pub fn generate(name: &AccountName) -> SshKey {
-        SshKey::generate(&(name.node_key_mark() + LABEL))
+        SshKey::generate(&(name.node_key_prefix() + LABEL))
     }
 
     fn scope(&self) -> Scope {
@@ -42,36 +42,39 @@ impl NodeKey {
 
 /// Root's `authorized_keys` on every node that can be reached, as they were a moment ago.
 pub struct AuthorizedKeys<'a> {
-    administrator: &'a AdminSession<'a>,
-    survey: ClusterNodes,
+    session: &'a AdminSession<'a>,
+    cluster: ClusterNodes,
     files: Vec<String>,
 }
 
 impl<'a> AuthorizedKeys<'a> {
-    pub async fn read(administrator: &'a AdminSession<'a>) -> Result<Self, AccessError> {
-        let survey = ClusterNodes::take(&administrator.node).await?;
-        let files = AdminSession::key_files(&survey).await?;
-        Ok(Self { administrator, survey, files })
+    pub async fn read(session: &'a AdminSession<'a>) -> Result<Self, AccessError> {
+        let cluster = ClusterNodes::connect(&session.node).await?;
+        let files = AdminSession::key_files(&cluster).await?;
+        Ok(Self { session, cluster, files })
     }
 
     pub fn find(&self, name: &AccountName) -> Option<NodeKey> {
-        let mark = name.node_key_mark();
-        let (public, scope) = self.files.iter().find_map(|file| keys::first(file, &mark))?;
+        let prefix = name.node_key_prefix();
+        let (public, scope) = self.files.iter().find_map(|file| key_file::first(file, &prefix))?;
         let (read_only, pool) = scope.map(|it| (it.read_only, it.pool)).unwrap_or_default();
         Some(NodeKey { name: name.clone(), public, read_only, pool })
     }
 
     /// Whether a line that is not this name's has the same key. sshd obeys only the first of them.
     pub fn has_other_line(&self, name: &AccountName, public: &str) -> bool {
-        self.files.iter().any(|file| keys::is_elsewhere(file, &name.node_key_mark(), public))
+        self.files
+            .iter()
+            .any(|file| key_file::has_other_line(file, &name.node_key_prefix(), public))
     }
 
     /// The nodes on which [`Self::install`] would change something.
     pub async fn outdated_nodes(&self, key: &NodeKey) -> Result<Vec<NodeName>, AccessError> {
         let mut outdated_nodes = Vec::new();
-        for (node, file) in self.survey.reached().zip(&self.files) {
-            let edit = keys::edit(file, &key.name.node_key_mark(), &key.scope(), &key.by_label());
-            if edit != keys::KeyFileEdit::default()
+        for (node, file) in self.cluster.reachable().zip(&self.files) {
+            let edit =
+                key_file::edit(file, &key.name.node_key_prefix(), &key.scope(), &key.by_label());
+            if edit != key_file::KeyFileEdit::default()
                 || state::changed(node, AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
@@ -85,30 +88,30 @@ impl<'a> AuthorizedKeys<'a> {
         if self.has_other_line(&key.name, &key.public) {
             return Err(AccessError::KeyInUse);
         }
-        self.administrator.check_pool(key.pool.as_ref()).await
+        self.session.check_pool(key.pool.as_ref()).await
     }
 
     /// Makes it the only key of its name.
     pub async fn install(&self, key: &NodeKey) -> Result<(), AccessError> {
-        let (administrator, mark) = (self.administrator, key.name.node_key_mark());
-        administrator.install_program(&self.survey).await?;
-        administrator.set_keys(&self.survey, &mark, &key.scope(), &key.by_label()).await
+        let (session, prefix) = (self.session, key.name.node_key_prefix());
+        session.install_program(&self.cluster).await?;
+        session.set_keys(&self.cluster, &prefix, &key.scope(), &key.by_label()).await
     }
 
     pub async fn remove(&self, name: &AccountName) -> Result<(), AccessError> {
-        self.administrator.remove_keys(&self.survey, name, &name.node_key_mark()).await
+        self.session.remove_keys(&self.cluster, name, &name.node_key_prefix()).await
     }
 
     /// Where a key logs in, and how that node is recognised.
     pub async fn login(&self) -> Result<(SshTarget, HostKey), AccessError> {
-        let contact = self.survey.first_contact(self.administrator.ssh.as_ref()).await?;
+        let contact = self.cluster.first_contact(self.session.ssh.as_ref()).await?;
         Ok((contact.ssh, contact.host_key))
     }
 
     /// Shows that `login` reaches every node, and is restricted there as `key` says.
     pub async fn verify(&self, key: &NodeKey, login: SshLogin) -> Result<(), AccessError> {
-        let nodes: Vec<_> = self.survey.reached().map(|node| node.name().clone()).collect();
-        let login = Nodes::open(Some(login), self.administrator.program, false).await;
+        let nodes: Vec<_> = self.cluster.reachable().map(|node| node.name().clone()).collect();
+        let login = Nodes::open(Some(login), self.session.program, false).await;
         verify::key_works(login, &key.scope(), &nodes).await
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct ContactResolver<'a> {
 }
 
 impl ClusterNodes {
-    pub async fn take(first: &NodeClient) -> Result<Self, AccessError> {
+    pub async fn connect(first: &NodeClient) -> Result<Self, AccessError> {
         let (mut members, trust) = tokio::try_join!(first.members(), trust(first))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
         // Relayed, so that a password is asked for once and only one address need be reachable.
@@ -54,11 +54,11 @@ impl ClusterNodes {
         Ok(Self { members: join_all(reached).await, ca })
     }
 
-    pub fn reached(&self) -> impl Iterator<Item = &NodeClient> {
+    pub fn reachable(&self) -> impl Iterator<Item = &NodeClient> {
         self.members.iter().filter_map(|(_, node)| node.as_ref().ok())
     }
 
-    pub fn missed(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::ConnectError)> {
+    pub fn unreachable(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::ConnectError)> {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
@@ -68,28 +68,28 @@ impl ClusterNodes {
             Some(ssh) => Some(ssh.route().await?),
             None => None,
         };
-        let approach = ContactResolver { ssh, route, api: None, earlier: &[] };
+        let resolver = ContactResolver { ssh, route, api: None, earlier: &[] };
         let Some((member, Ok(node))) = self.members.first() else {
             return Err(AccessError::Unreadable("the list of members".to_owned()));
         };
-        approach.identify(member, true, &trust(node).await?)
+        resolver.basic_contact(member, true, &trust(node).await?)
     }
 
     /// In the order of the earlier run, so that it makes no difference which node is logged in to.
     pub async fn contacts(
         &self,
-        approach: &ContactResolver<'_>,
+        resolver: &ContactResolver<'_>,
     ) -> Result<Vec<NodeContact>, AccessError> {
         let members = self.members.iter().enumerate();
         let contacts = members.map(|(index, (member, node))| {
-            approach.contact(member, node.as_ref().ok(), index == 0)
+            resolver.contact(member, node.as_ref().ok(), index == 0)
         });
         let contacts: Result<Vec<_>, _> = join_all(contacts).await.into_iter().collect();
         let mut contacts: Vec<_> = contacts?.into_iter().flatten().collect();
-        let place = |contact: &NodeContact| {
-            approach.earlier.iter().position(|earlier| earlier.name == contact.name)
+        let position = |contact: &NodeContact| {
+            resolver.earlier.iter().position(|earlier| earlier.name == contact.name)
         };
-        contacts.sort_by_key(|contact| place(contact).unwrap_or(usize::MAX));
+        contacts.sort_by_key(|contact| position(contact).unwrap_or(usize::MAX));
         Ok(contacts)
     }
 }
@@ -103,7 +103,8 @@ impl ContactResolver<'_> {
     ) -> Result<Option<NodeContact>, AccessError> {
         let earlier = self.earlier.iter().find(|contact| contact.name == member.name);
         let Some(node) = node else {
-            let from_cluster = || self.locate(member, false, best(&member.host_keys)?);
+            let from_cluster =
+                || self.contact_with_key(member, false, preferred_host_key(&member.host_keys)?);
             return Ok(earlier.cloned().or_else(from_cluster));
         };
         let path = format!("/nodes/{}/certificates/info", member.name);
@@ -111,7 +112,7 @@ impl ContactResolver<'_> {
             async { Ok(trust(node).await?) },
             state::get::<Vec<Certificate>>(node, &path, &[])
         )?;
-        let mut contact = self.identify(member, is_first, &trust)?;
+        let mut contact = self.basic_contact(member, is_first, &trust)?;
 
         // The cluster's address for a node may be one that the user cannot reach, so an address
         // that was given before stays until that node is logged in to by another.
@@ -133,27 +134,27 @@ impl ContactResolver<'_> {
             name.parse::<NodeName>().is_ok() && name.parse::<std::net::IpAddr>().is_err()
         };
         if let Some(name) = names.find(is_dns)
-            && Self::is_vouched_for(&contact.api, &name).await
+            && Self::has_public_certificate(&contact.api, &name).await
         {
             contact.certificate_name = Some(name);
         }
         Ok(Some(contact))
     }
 
-    fn identify(
+    fn basic_contact(
         &self,
         member: &ClusterMember,
         is_first: bool,
         trust: &protocol::TrustAnchors,
     ) -> Result<NodeContact, AccessError> {
-        let contact =
-            best(&trust.host_keys).and_then(|host_key| self.locate(member, is_first, host_key));
+        let contact = preferred_host_key(&trust.host_keys)
+            .and_then(|host_key| self.contact_with_key(member, is_first, host_key));
         contact.ok_or_else(|| {
             AccessError::Unreadable(format!("the address and host key of {}", member.name))
         })
     }
 
-    fn locate(
+    fn contact_with_key(
         &self,
         member: &ClusterMember,
         is_first: bool,
@@ -168,11 +169,11 @@ impl ContactResolver<'_> {
         let host = route.map(|route| route.host.clone()).or(ip.map(|ip| ip.to_string()));
         let host = host.unwrap_or_else(|| member.name.to_string());
         let (ssh, address) = match self.ssh.zip(self.route.as_ref()) {
-            Some((ssh, way)) if way.proxied && is_first => {
-                (root_at(ssh.target.host(), way.port)?, None)
+            Some((ssh, route)) if route.proxied && is_first => {
+                (root_at(ssh.target.host(), route.port)?, None)
             }
-            Some((ssh, way)) if way.proxied => {
-                (root_at(ssh.target.host(), way.port)?, Some(member.ip?))
+            Some((ssh, route)) if route.proxied => {
+                (root_at(ssh.target.host(), route.port)?, Some(member.ip?))
             }
             _ => (root_at(&host, route.map_or(22, |route| route.port))?, None),
         };
@@ -190,7 +191,7 @@ impl ContactResolver<'_> {
 
     /// A self-signed certificate may bear a name that is somebody else's on the Internet. So the
     /// system's roots may speak for a name only if they already do.
-    async fn is_vouched_for(url: &ApiUrl, name: &str) -> bool {
+    async fn has_public_certificate(url: &ApiUrl, name: &str) -> bool {
         let Ok(proxy_config) = Environment::current().proxy_config() else { return false };
         let name = Some(name.to_owned());
         let server = HttpServer {
@@ -214,7 +215,7 @@ fn root_at(host: &str, port: u16) -> Option<SshTarget> {
     target.parse().ok()
 }
 
-fn best(host_keys: &[HostKey]) -> Option<HostKey> {
+fn preferred_host_key(host_keys: &[HostKey]) -> Option<HostKey> {
     host_keys
         .iter()
         .find(|key| key.to_string().starts_with("ssh-ed25519"))

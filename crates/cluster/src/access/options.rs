@@ -38,7 +38,7 @@ pub enum OldTokens {
 /// Which token the run is about.
 pub(super) enum CurrentToken {
     New(IssuedToken, SshKey),
-    Held(SavedSecrets),
+    Saved(SavedSecrets),
     /// Its secrets are elsewhere, so only the cluster's side is seen to.
     Elsewhere(IssuedToken),
 }
@@ -50,26 +50,26 @@ impl CurrentToken {
         store: &SecretStore,
     ) -> Result<Self, AccessError> {
         let tokens = account.map_or(&[][..], |account| &account.tokens);
-        let handed_out = tokens.iter().rfind(|token| !token.places.is_empty());
-        let held = account.and_then(|account| store.held(account));
+        let newest_saved = tokens.iter().rfind(|token| !token.locations.is_empty());
+        let saved = account.and_then(|account| store.saved_secrets(account));
         // Running an unfinished rotation again finishes it.
-        let is_unfinished = held.as_ref().is_some_and(|held| held.issued.places.is_empty());
-        match (held, handed_out) {
-            (Some(held), _) if is_unfinished => Ok(Self::Held(held)),
+        let is_unfinished = saved.as_ref().is_some_and(|saved| saved.issued.locations.is_empty());
+        match (saved, newest_saved) {
+            (Some(saved), _) if is_unfinished => Ok(Self::Saved(saved)),
             // The secrets at hand may be the very ones to drop.
             (_, Some(token)) if !options.rotate && options.old == OldTokens::Drop => {
                 Ok(Self::Elsewhere(token.clone()))
             }
-            (Some(held), _) if !options.rotate => Ok(Self::Held(held)),
+            (Some(saved), _) if !options.rotate => Ok(Self::Saved(saved)),
             (None, Some(token)) if !options.rotate && store.only_exports() => {
                 Ok(Self::Elsewhere(token.clone()))
             }
-            (None, Some(token)) if !options.rotate => Err(AccessError::NotHere {
+            (None, Some(token)) if !options.rotate => Err(AccessError::SecretsElsewhere {
                 name: options.name.clone(),
-                places: token.locations_text(),
+                locations: token.locations_text(),
             }),
             _ => {
-                let issued = IssuedToken::after(tokens, fastrand::u32(..));
+                let issued = IssuedToken::next(tokens, fastrand::u32(..));
                 let key = SshKey::generate(&options.name.key_comment(&issued.name));
                 Ok(Self::New(issued, key))
             }
@@ -79,14 +79,14 @@ impl CurrentToken {
     pub fn issued(&self) -> &IssuedToken {
         match self {
             Self::New(issued, _)
-            | Self::Held(SavedSecrets { issued, .. })
+            | Self::Saved(SavedSecrets { issued, .. })
             | Self::Elsewhere(issued) => issued,
         }
     }
 
     pub fn key(&self) -> Option<&SshKey> {
         match self {
-            Self::New(_, key) | Self::Held(SavedSecrets { key, .. }) => Some(key),
+            Self::New(_, key) | Self::Saved(SavedSecrets { key, .. }) => Some(key),
             Self::Elsewhere(_) => None,
         }
     }
@@ -94,7 +94,7 @@ impl CurrentToken {
 
 impl AdminSession<'_> {
     /// The service account's rights from now on, checked against the cluster, and the roles that they take.
-    pub(super) async fn settle_rights(
+    pub(super) async fn resolve_rights(
         &self,
         options: &SetupOptions,
         account: Option<&ServiceAccount>,
@@ -111,7 +111,7 @@ impl AdminSession<'_> {
             .transpose()
             .map_err(AccessError::UnknownScope)?
             .unwrap_or_default()
-            .updated(&options.rights);
+            .merged_with(&options.rights);
         if let Some(contradiction) = rights.contradiction(version.major()) {
             return Err(AccessError::Contradiction(contradiction));
         }
@@ -124,12 +124,13 @@ impl AdminSession<'_> {
                 return Err(AccessError::NoTemplate(vmid));
             }
             // Its vmid may go to somebody's VM next.
-            self.report
+            self.reporter
                 .warning(&format!("{vmid} is no longer a template, and may no longer be cloned"));
             rights.templates.remove(&vmid);
         }
         for extra in &options.rights.allow {
-            self.report.warning(&format!("--allow {extra} {}", extra.consequence(version.major())));
+            self.reporter
+                .warning(&format!("--allow {extra} {}", extra.consequence(version.major())));
         }
         let storages = if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
             state::file_storages(&self.node).await?

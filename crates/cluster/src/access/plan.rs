@@ -21,9 +21,9 @@ pub(super) struct DesiredAccess<'a> {
 
 /// Refuses to take over a user or a role that only shares our name.
 pub(super) fn check_ownership(state: &AccessState, name: &AccountName) -> Result<(), AccessError> {
-    let taken = |what: String, step: AccessStep| Err(AccessError::Taken { what, step });
+    let taken = |what: String, step: AccessStep| Err(AccessError::NameTaken { what, step });
     match state.user(&name.user()) {
-        Some(user) if ServiceAccount::of(user).is_none() => {
+        Some(user) if ServiceAccount::of_user(user).is_none() => {
             taken(format!("user {}", user.id), AccessStep::DeleteUser { user: user.id.clone() })
         }
         Some(_) => Ok(()),
@@ -144,7 +144,7 @@ pub(super) fn removal(
     let unused: Vec<_> = unused_roles(state, name, &subjects).collect();
     let shared =
         state.roles.iter().filter(|role| name.has_role(&role.id) && !unused.contains(&role.id));
-    let mut staying: Vec<_> = shared
+    let mut kept: Vec<_> = shared
         .map(|role| format!("the role {} stays: it has been given to someone else", role.id))
         .collect();
     steps.extend(unused.into_iter().map(|role| AccessStep::DeleteRole { role }));
@@ -153,13 +153,13 @@ pub(super) fn removal(
         .user(&user)
         .is_some_and(|entry| entry.tokens.len() > account.tokens.len() || !entry.groups.is_empty());
     if has_more || !added.is_empty() {
-        staying.push(format!(
+        kept.push(format!(
             "the user {user} stays: it has a token, a group or an ACL that setup did not make"
         ));
     } else {
         steps.push(AccessStep::DeleteUser { user });
     }
-    (steps, staying)
+    (steps, kept)
 }
 
 /// The service account's roles that nobody but `subjects` has. Deleting a role deletes its ACLs.

@@ -5,24 +5,28 @@ use std::collections::BTreeMap;
 use pvelink_model::protocol::AdminRequest;
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, keys, plan};
+use super::{
+    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, key_file, plan,
+};
 
 impl AdminSession<'_> {
     pub async fn remove(&self, name: &AccountName, store: &SecretStore) -> Result<(), AccessError> {
-        let (state, survey) =
-            tokio::try_join!(AccessState::read(&self.node), ClusterNodes::take(&self.node))?;
+        let (state, cluster) =
+            tokio::try_join!(AccessState::read(&self.node), ClusterNodes::connect(&self.node))?;
         let account = state.account(name);
         // Keys are recognised by themselves, so they go even if the user was deleted by hand.
-        self.remove_keys(&survey, name, &name.key_mark()).await?;
+        self.remove_keys(&cluster, name, &name.key_prefix()).await?;
         if let Some(account) = &account {
-            let (steps, staying) = plan::removal(&state, account);
+            let (steps, kept) = plan::removal(&state, account);
             self.apply(steps).await?;
-            for what in staying {
-                self.report.warning(&what);
+            for what in kept {
+                self.reporter.warning(&what);
             }
         }
-        for source in store.forget(name, account.as_ref(), &survey.ca, self.dry_run).await? {
-            self.announce(&format!("delete the secrets in {source}"))?;
+        for source in
+            store.delete_secrets(name, account.as_ref(), &cluster.ca, self.dry_run).await?
+        {
+            self.report_change(&format!("delete the secrets in {source}"))?;
         }
         Ok(())
     }
@@ -30,22 +34,22 @@ impl AdminSession<'_> {
     /// Removes the keys that have `mark`, and with the last of all keys the node program.
     pub(super) async fn remove_keys(
         &self,
-        survey: &ClusterNodes,
+        cluster: &ClusterNodes,
         name: &AccountName,
-        mark: &str,
+        prefix: &str,
     ) -> Result<(), AccessError> {
-        let files = Self::key_files(survey).await?;
+        let files = Self::key_files(cluster).await?;
         let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
-        self.set_keys(survey, mark, &scope, &none).await?;
+        self.set_keys(cluster, prefix, &scope, &none).await?;
         let others_need_program = files.iter().any(|file| {
-            let ours = keys::edit(file, mark, &scope, &none).remove;
+            let ours = key_file::edit(file, prefix, &scope, &none).remove;
             file.lines()
-                .any(|line| keys::needs_program(line) && !ours.iter().any(|own| own == line))
+                .any(|line| key_file::needs_program(line) && !ours.iter().any(|own| own == line))
         });
         if others_need_program {
             return Ok(());
         }
         let request = AdminRequest::Uninstall { dry_run: self.dry_run };
-        self.on_every_node(survey, request, "remove the node program").await
+        self.on_every_node(cluster, request, "remove the node program").await
     }
 }

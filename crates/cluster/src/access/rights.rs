@@ -125,7 +125,7 @@ impl RoleGrant {
 impl Rights {
     /// These with `given` on top. Leaving an option out never widens what a service account has.
     #[must_use]
-    pub fn updated(mut self, given: &Self) -> Self {
+    pub fn merged_with(mut self, given: &Self) -> Self {
         self.read_only |= given.read_only;
         if given.read_only {
             self.allow.clear();

@@ -12,7 +12,7 @@ use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessState, AccessStep, ServiceAccount, keys, state};
+use super::{AccessError, AccessState, AccessStep, ServiceAccount, key_file, state};
 
 /// Where a run's words go.
 pub trait SetupReporter: Sync {
@@ -27,7 +27,7 @@ pub struct AdminSession<'a> {
     pub(super) ssh: Option<SshLogin>,
     pub(super) program: NodeProgram,
     pub(super) dry_run: bool,
-    pub(super) report: &'a dyn SetupReporter,
+    pub(super) reporter: &'a dyn SetupReporter,
     changed: AtomicBool,
 }
 
@@ -38,13 +38,13 @@ impl<'a> AdminSession<'a> {
         program: NodeProgram,
         interactive: bool,
         dry_run: bool,
-        report: &'a dyn SetupReporter,
+        reporter: &'a dyn SetupReporter,
     ) -> Result<Self, AccessError> {
         let node = NodeClient::start(ssh.as_ref(), program, interactive).await?;
         if node.greeting().scope.is_some() {
             return Err(AccessError::Restricted(node.name().clone()));
         }
-        Ok(Self { node, ssh, program, dry_run, report, changed: AtomicBool::new(false) })
+        Ok(Self { node, ssh, program, dry_run, reporter, changed: AtomicBool::new(false) })
     }
 
     /// Uses the shell of the node that answers `api`, whose login is root's. `ssh` is not tried: it
@@ -54,10 +54,17 @@ impl<'a> AdminSession<'a> {
         ssh: SshLogin,
         program: NodeProgram,
         dry_run: bool,
-        report: &'a dyn SetupReporter,
+        reporter: &'a dyn SetupReporter,
     ) -> Result<Self, AccessError> {
         let node = NodeClient::start_in_shell(api, program).await?;
-        Ok(Self { node, ssh: Some(ssh), program, dry_run, report, changed: AtomicBool::new(false) })
+        Ok(Self {
+            node,
+            ssh: Some(ssh),
+            program,
+            dry_run,
+            reporter,
+            changed: AtomicBool::new(false),
+        })
     }
 
     pub async fn accounts(&self) -> Result<Vec<ServiceAccount>, AccessError> {
@@ -75,19 +82,19 @@ impl<'a> AdminSession<'a> {
     }
 
     /// Tells of a change that has no `pveum` command.
-    pub(super) fn announce(&self, change: &str) -> Result<(), AccessError> {
-        self.show("# ", change)
+    pub(super) fn report_change(&self, change: &str) -> Result<(), AccessError> {
+        self.report_line("# ", change)
     }
 
-    pub(super) fn show(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
+    pub(super) fn report_line(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
         self.note_change();
         if self.dry_run {
             return self
-                .report
+                .reporter
                 .output(&format!("{prefix}{}\n", printable(change)))
                 .map_err(AccessError::Output);
         }
-        self.report.progress(&printable(change));
+        self.reporter.progress(&printable(change));
         Ok(())
     }
 
@@ -98,14 +105,14 @@ impl<'a> AdminSession<'a> {
     ) -> Result<Option<String>, AccessError> {
         let mut token = None;
         for step in steps {
-            self.show("", &step.to_string())?;
+            self.report_line("", &step.to_string())?;
             if self.dry_run {
                 continue;
             }
             match state::text(&self.node, step.request()).await {
                 Ok(text) if matches!(step, AccessStep::AddToken { .. }) => token = Some(text),
                 Ok(_) => {}
-                Err(cause) => return Err(AccessError::Step { step, cause: Box::new(cause) }),
+                Err(cause) => return Err(AccessError::StepFailed { step, cause: Box::new(cause) }),
             }
         }
         Ok(token)
@@ -118,14 +125,14 @@ impl<'a> AdminSession<'a> {
         if exists { Ok(()) } else { Err(AccessError::NoPool(pool.clone())) }
     }
 
-    pub(super) async fn install_program(&self, survey: &ClusterNodes) -> Result<(), AccessError> {
+    pub(super) async fn install_program(&self, cluster: &ClusterNodes) -> Result<(), AccessError> {
         let request = AdminRequest::Install { dry_run: self.dry_run };
-        self.on_every_node(survey, request, "install the node program").await
+        self.on_every_node(cluster, request, "install the node program").await
     }
 
     /// Each reachable node's `authorized_keys`.
-    pub(super) async fn key_files(survey: &ClusterNodes) -> Result<Vec<String>, AccessError> {
-        Ok(try_join_all(survey.reached().map(|node| state::text(node, AdminRequest::ReadKeys)))
+    pub(super) async fn key_files(cluster: &ClusterNodes) -> Result<Vec<String>, AccessError> {
+        Ok(try_join_all(cluster.reachable().map(|node| state::text(node, AdminRequest::ReadKeys)))
             .await?)
     }
 
@@ -135,22 +142,26 @@ impl<'a> AdminSession<'a> {
     /// someone has replaced by a file has keys of its own.
     pub(super) async fn set_keys(
         &self,
-        survey: &ClusterNodes,
-        mark: &str,
+        cluster: &ClusterNodes,
+        prefix: &str,
         scope: &Scope,
         wanted: &BTreeMap<String, String>,
     ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
-        for node in survey.reached() {
-            let edit =
-                keys::edit(&state::text(node, AdminRequest::ReadKeys).await?, mark, scope, wanted);
-            if edit == keys::KeyFileEdit::default() || self.dry_run && shown.contains(&edit) {
+        for node in cluster.reachable() {
+            let edit = key_file::edit(
+                &state::text(node, AdminRequest::ReadKeys).await?,
+                prefix,
+                scope,
+                wanted,
+            );
+            if edit == key_file::KeyFileEdit::default() || self.dry_run && shown.contains(&edit) {
                 continue;
             }
             for (verb, lines) in [("remove", &edit.remove), ("add", &edit.add)] {
                 for line in lines {
                     let comment = line.split_whitespace().last().unwrap_or_default();
-                    self.announce(&format!(
+                    self.report_change(&format!(
                         "{verb} the restricted key {comment} in root's authorized_keys on {}",
                         node.name()
                     ))?;
@@ -168,19 +179,19 @@ impl<'a> AdminSession<'a> {
     /// Sends `request` to every reachable node, and tells where it changed something.
     pub(super) async fn on_every_node(
         &self,
-        survey: &ClusterNodes,
+        cluster: &ClusterNodes,
         request: AdminRequest,
         change: &str,
     ) -> Result<(), AccessError> {
         let changed =
-            try_join_all(survey.reached().map(|node| state::changed(node, request.clone())))
+            try_join_all(cluster.reachable().map(|node| state::changed(node, request.clone())))
                 .await?;
-        for (node, _) in survey.reached().zip(changed).filter(|(_, changed)| *changed) {
-            self.announce(&format!("{change} on {}", node.name()))?;
+        for (node, _) in cluster.reachable().zip(changed).filter(|(_, changed)| *changed) {
+            self.report_change(&format!("{change} on {}", node.name()))?;
         }
-        for (name, error) in survey.missed() {
+        for (name, error) in cluster.unreachable() {
             let why = error.to_string();
-            self.report.warning(&format!(
+            self.reporter.warning(&format!(
                 "{name} was left out\n{}\nfix: run this again when it is back",
                 super::without_fix(&why)
             ));

@@ -10,8 +10,8 @@ use super::nodes::ClusterNodes;
 use super::options::CurrentToken;
 use super::plan::{self, DesiredAccess};
 use super::{
-    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions, keys,
-    state, verify,
+    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions,
+    key_file, state, verify,
 };
 
 pub struct SetupOutcome {
@@ -28,87 +28,88 @@ impl AdminSession<'_> {
         store: &SecretStore,
     ) -> Result<SetupOutcome, AccessError> {
         let name = &options.name;
-        let (version, mut state, survey) = tokio::try_join!(
+        let (version, mut state, cluster) = tokio::try_join!(
             state::version(&self.node),
             AccessState::read(&self.node),
-            ClusterNodes::take(&self.node)
+            ClusterNodes::connect(&self.node)
         )?;
         check_user(&state, name)?;
         let account = state.account(name);
         let (rights, grants) =
-            self.settle_rights(options, account.as_ref(), &version, &state).await?;
+            self.resolve_rights(options, account.as_ref(), &version, &state).await?;
         let current = CurrentToken::choose(options, account.as_ref(), store)?;
         let has_secrets = current.key().is_some();
         if has_secrets && !options.overwrite {
-            store.check_room(name, account.as_ref(), &survey.ca)?;
+            store.check_overwrite(name, account.as_ref(), &cluster.ca)?;
         }
         let mut issued = current.issued().clone();
 
         // A token whose secret nobody has is what an interrupted run leaves.
         let tokens = account.iter().flat_map(|account| account.tokens.clone());
         let (abandoned, kept): (Vec<_>, Vec<_>) =
-            tokens.partition(|token| token.places.is_empty() && *token != issued);
+            tokens.partition(|token| token.locations.is_empty() && *token != issued);
         let steps = plan::revoke(&state, name, &abandoned);
-        state.note_acls(&steps);
+        state.track_acls(&steps);
         self.apply(steps).await?;
         let new = matches!(current, CurrentToken::New(..)).then_some(&issued);
         let steps = plan::grant(
             &state,
             &DesiredAccess { name, rights: &rights, grants: &grants, kept: &kept, new },
         );
-        state.note_acls(&steps);
-        let made = self.apply(steps).await?;
+        state.track_acls(&steps);
+        let created = self.apply(steps).await?;
 
-        self.install_program(&survey).await?;
-        let (scope, mark) = (name.scope(&rights), name.key_mark());
-        let mut public: BTreeMap<_, _> = Self::key_files(&survey)
+        self.install_program(&cluster).await?;
+        let (scope, prefix) = (name.scope(&rights), name.key_prefix());
+        let mut public: BTreeMap<_, _> = Self::key_files(&cluster)
             .await?
             .iter()
-            .flat_map(|file| keys::found(file, &mark))
+            .flat_map(|file| key_file::public_keys(file, &prefix))
             .collect();
         public.retain(|token, _| kept.iter().any(|kept| kept.name == *token));
         public.extend(
             current.key().and_then(SshKey::public).map(|key| (issued.name.clone(), key.key)),
         );
-        self.set_keys(&survey, &mark, &scope, &public).await?;
+        self.set_keys(&cluster, &prefix, &scope, &public).await?;
 
-        let secrets = match (current, made) {
+        let secrets = match (current, created) {
             (CurrentToken::Elsewhere(_), _) => {
-                self.warn_of_unseen_secrets(options, &issued, public.contains_key(&issued.name));
+                self.warn_of_missing_secrets(options, &issued, public.contains_key(&issued.name));
                 None
             }
-            (CurrentToken::Held(held), _) => Some((held.token, held.key)),
-            (CurrentToken::New(_, key), Some(made)) => Some((read_token(&made)?, key)),
+            (CurrentToken::Saved(saved), _) => Some((saved.token, saved.key)),
+            (CurrentToken::New(_, key), Some(created)) => Some((read_token(&created)?, key)),
             (CurrentToken::New(..), None) => {
-                self.announce(&format!(
+                self.report_change(&format!(
                     "prove the token and the key, and put them in: {}",
-                    store.places(name).join("; ")
+                    store.locations(name).join("; ")
                 ))?;
-                self.record(name, &mut issued, store).await?;
+                self.record_locations(name, &mut issued, store).await?;
                 None
             }
         };
         if let Some(secrets) = secrets {
-            let access = self.access(options, account.as_ref(), store, &survey, secrets).await?;
+            let access =
+                self.build_access(options, account.as_ref(), store, &cluster, secrets).await?;
             if self.dry_run {
                 store
                     .outdated(name, &access)
                     .iter()
-                    .try_for_each(|source| self.announce(&format!("update {source}")))?;
+                    .try_for_each(|source| self.report_change(&format!("update {source}")))?;
             } else {
-                let nodes: Vec<_> = survey.reached().map(|node| node.name().clone()).collect();
+                let nodes: Vec<_> = cluster.reachable().map(|node| node.name().clone()).collect();
                 verify::verify(&access, &grants, &scope, &nodes, self.program).await?;
-                self.hand_out(name, &access, &issued, store).await?;
+                self.save_secrets(name, &access, &issued, store).await?;
             }
-            self.record(name, &mut issued, store).await?;
+            self.record_locations(name, &mut issued, store).await?;
         }
 
         let older = kept.into_iter().filter(|token| token.generation < issued.generation);
-        let retired = self.retire(options, older, &issued);
-        if !retired.is_empty() {
-            public.retain(|token, _| retired.iter().all(|retired| retired.name != *token));
-            self.set_keys(&survey, &mark, &scope, &public).await?;
-            self.apply(plan::revoke(&state, name, &retired)).await?;
+        let revoked = self.tokens_to_revoke(options, older, &issued);
+        if !revoked.is_empty() {
+            public.retain(|token, _| revoked.iter().all(|revoked| revoked.name != *token));
+            self.set_keys(&cluster, &prefix, &scope, &public).await?;
+            self.apply(plan::revoke(&state, name, &revoked)).await?;
         }
         Ok(SetupOutcome { token: name.token(&issued.name), rights, has_secrets })
     }
@@ -123,13 +124,13 @@ fn check_user(state: &AccessState, name: &AccountName) -> Result<(), AccessError
     }
 }
 
-fn read_token(made: &str) -> Result<ApiToken, AccessError> {
+fn read_token(created: &str) -> Result<ApiToken, AccessError> {
     #[derive(Deserialize)]
-    struct Made {
+    struct CreatedToken {
         #[serde(rename = "full-tokenid")]
         id: pvelink_api::TokenId,
         value: String,
     }
-    state::decode(made, "the new token")
-        .map(|Made { id, value }| ApiToken { id, secret: value.into() })
+    state::decode(created, "the new token")
+        .map(|CreatedToken { id, value }| ApiToken { id, secret: value.into() })
 }

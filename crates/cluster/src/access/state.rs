@@ -35,11 +35,11 @@ impl AccessState {
     }
 
     pub fn account(&self, name: &AccountName) -> Option<ServiceAccount> {
-        self.user(&name.user()).and_then(ServiceAccount::of)
+        self.user(&name.user()).and_then(ServiceAccount::of_user)
     }
 
     /// Keeps the ACLs in step with what has been done, for the next plan of the same run.
-    pub(super) fn note_acls(&mut self, steps: &[AccessStep]) {
+    pub(super) fn track_acls(&mut self, steps: &[AccessStep]) {
         for step in steps {
             match step {
                 AccessStep::AddAcl(added) => self.acls.extend(added.iter().cloned()),
@@ -51,7 +51,7 @@ impl AccessState {
 
     /// In order of name.
     pub fn accounts(&self) -> Vec<ServiceAccount> {
-        let mut accounts: Vec<_> = self.users.iter().filter_map(ServiceAccount::of).collect();
+        let mut accounts: Vec<_> = self.users.iter().filter_map(ServiceAccount::of_user).collect();
         accounts.sort_by(|a, b| a.name.cmp(&b.name));
         accounts
     }

@@ -92,7 +92,7 @@ impl SecretStore {
     }
 
     /// Refuses to overwrite what may be the only copy of other credentials.
-    pub(super) fn check_room(
+    pub(super) fn check_overwrite(
         &self,
         name: &AccountName,
         account: Option<&ServiceAccount>,
@@ -106,16 +106,16 @@ impl SecretStore {
         match self
             .targets(name)
             .into_iter()
-            .find(|values| has_secret(values) && !belongs(values, name, account, ca))
+            .find(|values| has_secret(values) && !is_of_account(values, name, account, ca))
         {
-            Some(values) => Err(AccessError::Occupied(values.source)),
+            Some(values) => Err(AccessError::DestinationInUse(values.source)),
             None => Ok(()),
         }
     }
 
     /// The newest of the service account's tokens whose secrets are at hand.
-    pub(super) fn held(&self, account: &ServiceAccount) -> Option<SavedSecrets> {
-        let held = self.sources(&account.name).filter_map(|values| {
+    pub(super) fn saved_secrets(&self, account: &ServiceAccount) -> Option<SavedSecrets> {
+        let saved = self.sources(&account.name).filter_map(|values| {
             let (token, key) = (token(&values)?, values.get::<SshKey>(SettingKey::SSH_KEY).ok()??);
             let issued = account
                 .tokens
@@ -125,11 +125,11 @@ impl SecretStore {
             (key.public()?.comment == account.name.key_comment(&issued.name))
                 .then(|| SavedSecrets { issued: issued.clone(), token, key })
         });
-        held.reduce(|best, next| if next.issued > best.issued { next } else { best })
+        saved.reduce(|best, next| if next.issued > best.issued { next } else { best })
     }
 
     /// The nodes and the CAs that an earlier run saved for this service account.
-    pub(super) fn earlier(
+    pub(super) fn saved_nodes_and_ca(
         &self,
         name: &AccountName,
         account: Option<&ServiceAccount>,
@@ -137,7 +137,7 @@ impl SecretStore {
     ) -> (Vec<NodeContact>, Option<Ca>) {
         let values = self
             .sources(name)
-            .find(|values| belongs(values, name, account, ca))
+            .find(|values| is_of_account(values, name, account, ca))
             .unwrap_or_default();
         (
             values.nodes().unwrap_or_default(),
@@ -146,14 +146,14 @@ impl SecretStore {
     }
 
     /// The places that [`Self::save`] writes to.
-    pub(super) fn places(&self, name: &AccountName) -> Vec<String> {
-        let stored = self.targets(name).into_iter().map(|values| self.place(&values.source));
+    pub(super) fn locations(&self, name: &AccountName) -> Vec<String> {
+        let stored = self.targets(name).into_iter().map(|values| self.location(&values.source));
         stored.chain(self.destinations.export.map(|_| IssuedToken::EXPORTS.to_owned())).collect()
     }
 
-    fn place(&self, source: &SettingSource) -> String {
+    fn location(&self, source: &SettingSource) -> String {
         let host = rustix::system::uname();
-        IssuedToken::place(&match (source, Profiles::locate(&self.environment)) {
+        IssuedToken::escape_location(&match (source, Profiles::locate(&self.environment)) {
             (SettingSource::Profile(name), Ok(file)) => {
                 format!(
                     "profile {name} at {}:{}",
@@ -181,7 +181,7 @@ impl SecretStore {
         &self,
         name: &AccountName,
         access: &Access,
-        report: &dyn SetupReporter,
+        reporter: &dyn SetupReporter,
     ) -> Result<(), AccessError> {
         let fields = access.fields();
         for source in &self.outdated(name, access) {
@@ -192,21 +192,21 @@ impl SecretStore {
                 (_, Some(secret)) => secret.write(&fields).await?,
                 _ => continue,
             }
-            report.progress(&format!("saved to {}", self.place(source)));
+            reporter.progress(&format!("saved to {}", self.location(source)));
         }
         if let Some(format) = self.destinations.export {
-            report.output(&access.exports(format)).map_err(AccessError::Output)?;
+            reporter.output(&access.exports(format)).map_err(AccessError::Output)?;
         }
         Ok(())
     }
 
-    fn rescue_profile(access: &Access) -> String {
+    fn fallback_profile(access: &Access) -> String {
         format!("unsaved-{}", access.token.id.name())
     }
 
     /// Keeps secrets that could not be put where they belong, and names the profile.
-    pub(super) fn rescue(&self, access: &Access) -> Option<String> {
-        let profile = Self::rescue_profile(access);
+    pub(super) fn save_fallback(&self, access: &Access) -> Option<String> {
+        let profile = Self::fallback_profile(access);
         Profiles::locate(&self.environment)
             .ok()?
             .save(&profile, &access.fields())
@@ -214,8 +214,8 @@ impl SecretStore {
             .map(|()| profile)
     }
 
-    pub(super) fn end_rescue(&self, access: &Access) -> Result<(), AccessError> {
-        let profile = Self::rescue_profile(access);
+    pub(super) fn remove_fallback(&self, access: &Access) -> Result<(), AccessError> {
+        let profile = Self::fallback_profile(access);
         if self
             .profiles
             .iter()
@@ -227,7 +227,7 @@ impl SecretStore {
     }
 
     /// Deletes the service account's secrets from every profile, and from the Vault secret if one was named.
-    pub(super) async fn forget(
+    pub(super) async fn delete_secrets(
         &self,
         name: &AccountName,
         account: Option<&ServiceAccount>,
@@ -236,7 +236,8 @@ impl SecretStore {
     ) -> Result<Vec<SettingSource>, AccessError> {
         let stored =
             self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
-        let own: Vec<_> = stored.filter(|values| belongs(values, name, account, ca)).collect();
+        let own: Vec<_> =
+            stored.filter(|values| is_of_account(values, name, account, ca)).collect();
         // `setup` never writes these.
         let by_hand =
             [SettingKey::USER, SettingKey::PASSWORD, SettingKey::OTP, SettingKey::SUBNETS];
@@ -274,7 +275,7 @@ fn token(values: &SettingValues) -> Option<ApiToken> {
 }
 
 /// Whether `values` are of this service account on this cluster. A token's name is as good a sign as the CA.
-fn belongs(
+fn is_of_account(
     values: &SettingValues,
     name: &AccountName,
     account: Option<&ServiceAccount>,

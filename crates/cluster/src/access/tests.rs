@@ -61,7 +61,7 @@ fn perform(state: &mut AccessState, step: &AccessStep) {
 fn plan_for(state: &AccessState, rights: &Rights, major: u32, rotate: bool) -> Vec<AccessStep> {
     plan::check_ownership(state, &ci()).unwrap();
     let kept = state.account(&ci()).map(|account| account.tokens).unwrap_or_default();
-    let new = (rotate || kept.is_empty()).then(|| IssuedToken::after(&kept, 0xabc));
+    let new = (rotate || kept.is_empty()).then(|| IssuedToken::next(&kept, 0xabc));
     let grants = rights.grants(major, &["local".to_owned()]);
     plan::grant(
         state,
@@ -76,11 +76,11 @@ fn set_up(state: &mut AccessState, options: &str, rotate: bool) {
 }
 
 fn remove(state: &mut AccessState) -> Vec<String> {
-    let (steps, staying) = plan::removal(state, &state.account(&ci()).unwrap());
+    let (steps, kept) = plan::removal(state, &state.account(&ci()).unwrap());
     for step in &steps {
         perform(state, step);
     }
-    staying
+    kept
 }
 
 /// Everything in a state, in order.
@@ -108,7 +108,7 @@ fn grants(options: &str, major: u32) -> Vec<String> {
 }
 
 #[test]
-fn a_read_only_holder_gets_the_agent_only_where_asking_it_is_harmless() {
+fn a_read_only_account_gets_the_agent_only_where_asking_it_is_harmless() {
     assert_eq!(grants("--read-only", 9), ["/: Pool.Audit SDN.Audit VM.Audit VM.GuestAgent.Audit"]);
     assert_eq!(grants("--read-only --pool lab", 8), ["/pool/lab: Pool.Audit VM.Audit"]);
     let with_agent: Rights = "--read-only --allow agent".parse().unwrap();
@@ -130,9 +130,9 @@ fn extras_are_granted_no_wider_than_where_proxmox_checks_them() {
 }
 
 #[test]
-fn leaving_options_out_never_widens_a_holder() {
+fn leaving_options_out_never_widens_the_rights() {
     let earlier: Rights = "--read-only --pool lab".parse().unwrap();
-    assert_eq!(earlier.clone().updated(&Rights::default()), earlier);
+    assert_eq!(earlier.clone().merged_with(&Rights::default()), earlier);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_user_or_role_that_only_shares_our_name_is_not_taken_over() {
         AccessState { users: vec![user], ..AccessState::default() },
         AccessState { roles: vec![role], ..AccessState::default() },
     ] {
-        assert!(matches!(plan::check_ownership(&state, &ci()), Err(AccessError::Taken { .. })));
+        assert!(matches!(plan::check_ownership(&state, &ci()), Err(AccessError::NameTaken { .. })));
     }
 }
 
@@ -178,7 +178,7 @@ fn a_rotation_carries_over_what_was_granted_by_hand() {
 }
 
 #[test]
-fn only_the_holders_own_lines_are_edited_and_added_options_stay() {
+fn only_the_accounts_own_lines_are_edited_and_added_options_stay() {
     let line = |front: &str, options: &str, key: &str, comment: &str| {
         format!(
             "{front}restrict,command=\"/var/lib/pvelink/pvelink-node --owner {options}\" ssh-ed25519 {key} {comment}"
@@ -193,8 +193,13 @@ fn only_the_holders_own_lines_are_edited_and_added_options_stay() {
     let file = format!("{}\r\n{old}\r\n", others.join("\r\n"));
     let wanted = BTreeMap::from([("k2-b".to_owned(), "ssh-ed25519 NEW".to_owned())]);
     assert_eq!(
-        keys::edit(&file, &ci().key_mark(), &ci().scope(&"--read-only".parse().unwrap()), &wanted),
-        keys::KeyFileEdit {
+        key_file::edit(
+            &file,
+            &ci().key_prefix(),
+            &ci().scope(&"--read-only".parse().unwrap()),
+            &wanted
+        ),
+        key_file::KeyFileEdit {
             remove: vec![old],
             add: vec![line("from=\"192.0.2.1\",", "ci --read-only", "NEW", "pvelink:ci:k2-b")]
         }

@@ -9,7 +9,7 @@ use pvelink_model::text::{listed, printable};
 
 use super::CheckResult;
 use super::CheckStatus::{Fail, Note, Pass};
-use crate::content::{self, ContentAddition};
+use crate::storage_content::{self, ContentAddition};
 
 /// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
 const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
@@ -43,7 +43,7 @@ fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<CheckResult> {
     // Storages are defined for the whole cluster, so one command usually mends every node.
     let mut gaps = BTreeMap::<_, Vec<_>>::new();
     for (node, storages) in nodes {
-        let missing = content::missing(storages, &NEEDED);
+        let missing = storage_content::missing(storages, &NEEDED);
         let fix = ContentAddition::among(storages, missing.clone()).map_or_else(
             || format!("pvesm add dir files --path /var/lib/files --content {}", missing.join(",")),
             |addition| addition.to_string(),

@@ -42,9 +42,9 @@ pub(super) fn misspelt_variables(
     let finding = |name: &str| {
         let near = known
             .iter()
-            .filter(|known| is_slip(name, known))
+            .filter(|known| is_typo(name, known))
             .min_by_key(|known| damerau_levenshtein(name, known));
-        let meant = near.cloned().or_else(|| with_proxmox_mended(name))?;
+        let meant = near.cloned().or_else(|| with_proxmox_corrected(name))?;
         let text = format!(
             "{name} looks like a misspelling of {meant}, and is ignored\nfix: export {meant}=\"${name}\"; unset {name}"
         );
@@ -57,22 +57,22 @@ pub(super) fn misspelt_variables(
         .collect()
 }
 
-fn is_slip(typed: &str, known: &str) -> bool {
+fn is_typo(typed: &str, known: &str) -> bool {
     let letters = |name: &str| name.chars().filter(|c| !c.is_ascii_digit()).collect::<String>();
-    let room = match known.trim_start_matches(PREFIX).len() {
+    let max_distance = match known.trim_start_matches(PREFIX).len() {
         0..8 => 0,
         8..14 => 1,
         _ => 2,
     };
     // node1 is not a slip for node2.
     letters(typed) != letters(known)
-        && damerau_levenshtein(&typed.to_lowercase(), &known.to_lowercase()) <= room
+        && damerau_levenshtein(&typed.to_lowercase(), &known.to_lowercase()) <= max_distance
 }
 
 /// For when there is no configuration to compare with.
-fn with_proxmox_mended(name: &str) -> Option<String> {
+fn with_proxmox_corrected(name: &str) -> Option<String> {
     let words = name.strip_prefix(PREFIX)?.split('_');
-    let mended: Vec<_> = words
+    let corrected: Vec<_> = words
         .map(|word| {
             if damerau_levenshtein(word, "proxmox") == 1
                 && word.chars().all(|c| c.is_ascii_lowercase())
@@ -83,7 +83,7 @@ fn with_proxmox_mended(name: &str) -> Option<String> {
             }
         })
         .collect();
-    Some(format!("{PREFIX}{}", mended.join("_"))).filter(|mended| mended != name)
+    Some(format!("{PREFIX}{}", corrected.join("_"))).filter(|corrected| corrected != name)
 }
 
 pub(super) fn installed(environment: &Environment) -> CheckResult {
@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_is_matched_to_the_variable_that_was_meant() {
+    fn a_typo_is_matched_to_the_variable_that_was_meant() {
         assert_eq!(fixes(&["TF_VAR_promox_api_url"], &[]), ["TF_VAR_proxmox_api_url"]);
         assert_eq!(fixes(&["TF_VAR_api_tokne"], &["api_token"]), ["TF_VAR_api_token"]);
         assert_eq!(fixes(&["TF_VAR_NODE"], &["node"]), ["TF_VAR_node"]);

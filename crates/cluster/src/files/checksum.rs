@@ -12,7 +12,7 @@ use super::FileError;
 /// Proxmox's algorithms, with the number of hex digits that tells them apart.
 const ALGORITHMS: [(&str, usize); 6] =
     [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
-const LARGEST_LIST: usize = 1 << 20;
+const MAX_LIST_BYTES: usize = 1 << 20;
 
 /// A checksum, or a list that holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,11 +25,11 @@ pub enum ChecksumSource {
 /// `None` unless `hex` is a checksum, and one of `algorithm` if that is named.
 fn checksum(algorithm: Option<&str>, hex: &str) -> Option<Checksum> {
     let (known, _) = ALGORITHMS.into_iter().find(|(_, digits)| *digits == hex.len())?;
-    (is_hex(hex) && algorithm.is_none_or(|name| plain(name) == known))
+    (is_hex(hex) && algorithm.is_none_or(|name| normalized_algorithm(name) == known))
         .then(|| Checksum { algorithm: known, hex: hex.to_ascii_lowercase() })
 }
 
-fn plain(algorithm: &str) -> String {
+fn normalized_algorithm(algorithm: &str) -> String {
     algorithm.trim().to_ascii_lowercase().replace("2-", "").replace('-', "")
 }
 
@@ -45,15 +45,17 @@ impl FromStr for ChecksumSource {
         if DownloadUrl::looks_like_url(text) {
             return Ok(Self::Url(text.parse()?));
         }
-        let is_algorithm = |name: &str| ALGORITHMS.iter().any(|(known, _)| plain(name) == *known);
+        let is_algorithm =
+            |name: &str| ALGORITHMS.iter().any(|(known, _)| normalized_algorithm(name) == *known);
         let (algorithm, hex) = match text.split_once([':', '=']) {
             Some((name, hex)) if is_algorithm(name) => (Some(name), hex.trim()),
             _ if is_hex(text) => (None, text),
             _ => return Ok(Self::File(text.into())),
         };
         checksum(algorithm, hex).map(Self::Given).ok_or_else(|| {
-            let kind =
-                algorithm.map_or("a whole checksum".to_owned(), |it| format!("a {}", plain(it)));
+            let kind = algorithm.map_or("a whole checksum".to_owned(), |it| {
+                format!("a {}", normalized_algorithm(it))
+            });
             format!(
                 "'{}' is not {kind}: SHA-256 has 64 hex digits, and SHA-512 has 128",
                 excerpt(hex)
@@ -84,9 +86,9 @@ impl ChecksumSource {
 async fn fetch(url: &DownloadUrl) -> Result<String, String> {
     let (mut download, mut bytes) =
         (Download::start(url).await.map_err(|why| why.to_string())?, Vec::new());
-    while let Some(piece) = download.next_chunk().await? {
-        bytes.extend_from_slice(&piece);
-        if bytes.len() > LARGEST_LIST {
+    while let Some(chunk) = download.next_chunk().await? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_LIST_BYTES {
             return Err("it is larger than 1 MiB, and so no list of checksums".to_owned());
         }
     }

@@ -23,7 +23,7 @@ pub enum FileError {
     #[error(
         "cannot write a temporary file in {0}: {1}\nfix: set TMPDIR to a folder with room for the image"
     )]
-    Scratch(String, String),
+    TempFile(String, String),
     #[error(
         "{name} does not have the expected checksum\nexpected {expected}\nfound    {found}\n\
          fix: check that the checksum is that of this very file, and download it again"
@@ -52,7 +52,7 @@ pub enum FileError {
         "{0} exists on {node}, and is another file\nIt was not touched.\n\
          fix: choose another name, or on that node run: pvesm free {0}", node = .0.node
     )]
-    Occupied(FilePath),
+    OtherFileExists(FilePath),
     #[error(
         "{0} takes no disk image for import\nThat needs Proxmox 8.4 or later.\n\
          fix: upgrade the node, or give a guest's disk as the image"
@@ -72,7 +72,7 @@ fn storage_fix(content: &str, others: &str) -> String {
 
 impl FileError {
     /// Why `to` was not taken. Proxmox 8.3 has the content type `import`, but only for appliances.
-    pub(super) fn of_refusal(to: &FilePath, error: pvelink_api::ApiError) -> Self {
+    pub(super) fn from_refusal(to: &FilePath, error: pvelink_api::ApiError) -> Self {
         match &error {
             pvelink_api::ApiError::Refused(refusal)
                 if to.content == "import" && refusal.parameters.contains_key("filename") =>
@@ -84,18 +84,20 @@ impl FileError {
     }
 
     /// The task's log repeats the URL with its secrets, so only some of it is shown.
-    pub(super) fn of_download(url: &DownloadUrl, to: &FilePath, failure: &TaskFailure) -> Self {
+    pub(super) fn from_download(url: &DownloadUrl, to: &FilePath, failure: &TaskFailure) -> Self {
         let TaskFailure { message, log, .. } = failure;
         match message.split('\'').collect::<Vec<_>>()[..] {
-            ["checksum mismatch: got ", _, _, _, ", aborting"] => Self::Occupied(to.clone()),
+            ["checksum mismatch: got ", _, _, _, ", aborting"] => Self::OtherFileExists(to.clone()),
             ["checksum mismatch: got ", found, _, expected, ..] => Self::Mismatch {
                 name: url.to_string(),
                 expected: expected.into(),
                 found: found.into(),
             },
             _ => {
-                let said = log.iter().rfind(|line| !line.contains("://") && !line.contains('?'));
-                let why = said.into_iter().chain([message]).cloned().collect::<Vec<_>>().join("\n");
+                let last_line =
+                    log.iter().rfind(|line| !line.contains("://") && !line.contains('?'));
+                let why =
+                    last_line.into_iter().chain([message]).cloned().collect::<Vec<_>>().join("\n");
                 Self::NodeDownload { node: to.node.clone(), url: url.clone(), why }
             }
         }

@@ -19,54 +19,54 @@ impl Files {
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
-        own: bool,
-        watcher: &dyn ProgressSink,
+        overwrite: bool,
+        progress: &dyn ProgressSink,
     ) -> Result<IsoOutcome, FileError> {
         self.check_destination(to).await?;
-        let mut by_node = None;
+        let mut node_error = None;
         match self.size(to).await? {
-            Some(size) if !own => {
+            Some(size) if !overwrite => {
                 return self
-                    .compare(url, checksum, to, size, watcher)
+                    .check_same(url, checksum, to, size, progress)
                     .await
                     .map(|()| IsoOutcome::AlreadyThere);
             }
             // Only an upload overwrites.
             Some(_) => {}
-            None => match self.download(url, checksum, to, watcher).await {
-                Err(error @ FileError::NodeDownload { .. }) => by_node = Some(error),
+            None => match self.download(url, checksum, to, progress).await {
+                Err(error @ FileError::NodeDownload { .. }) => node_error = Some(error),
                 Err(FileError::Api(error)) if error.cause() == Some(RefusalCause::Denied) => {}
                 other => return other.map(|()| IsoOutcome::Created),
             },
         }
         // Telmate's provider always downloads here, so a URL may be one that only we can reach.
-        let local = match (LocalFile::download(url, checksum, watcher).await, by_node) {
+        let local = match (LocalFile::download(url, checksum, progress).await, node_error) {
             (Err(FileError::Download(..)), Some(error)) => return Err(error),
             (local, _) => local?,
         };
-        if !own && let Some(size) = self.size(to).await? {
-            let same = self.compare(url, Some(&local.sha256), to, size, watcher).await;
+        if !overwrite && let Some(size) = self.size(to).await? {
+            let same = self.check_same(url, Some(&local.sha256), to, size, progress).await;
             return same.map(|()| IsoOutcome::AlreadyThere);
         }
-        self.upload(&local, to, watcher).await.map(|()| IsoOutcome::Created)
+        self.upload(&local, to, progress).await.map(|()| IsoOutcome::Created)
     }
 
     /// The API gives no checksum of a file, but asking to download over it compares one.
-    async fn compare(
+    async fn check_same(
         &self,
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
         size: u64,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), FileError> {
         let checksum = match checksum {
             Some(checksum) => checksum.clone(),
-            None => match LocalFile::download(url, None, watcher).await? {
+            None => match LocalFile::download(url, None, progress).await? {
                 local if local.size == size => local.sha256,
-                _ => return Err(FileError::Occupied(to.clone())),
+                _ => return Err(FileError::OtherFileExists(to.clone())),
             },
         };
-        self.download(url, Some(&checksum), to, watcher).await
+        self.download(url, Some(&checksum), to, progress).await
     }
 }

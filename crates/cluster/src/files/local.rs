@@ -11,15 +11,15 @@ use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::excerpt;
 use ring::digest::{self, Context};
 
-use super::{FileError, ProgressSink, unpack};
+use super::{FileError, ProgressSink, decompress};
 
-const PIECE: u64 = 1 << 20;
+const CHUNK: u64 = 1 << 20;
 const SECTOR: u64 = 512;
 /// Enough to hold the mark of an ISO.
-const HEAD: u64 = 33 << 10;
+const HEAD_BYTES: u64 = 33 << 10;
 
 /// What is often taken for a disk image: where its mark is, the mark, and what it is.
-const IMPOSTORS: [(usize, &[u8], &str); 9] = [
+const OTHER_FORMATS: [(usize, &[u8], &str); 9] = [
     (0, b"BZh", "packed with bzip2"),
     (0, b"PK\x03\x04", "a zip archive"),
     (0, b"vhdxfile", "a VHDX file"),
@@ -69,7 +69,7 @@ impl LocalFile {
     pub async fn open(
         path: &Path,
         expected: Option<&Checksum>,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<Self, FileError> {
         let name = excerpt(&path.to_string_lossy());
         // Asked first, because opening a pipe would wait.
@@ -81,50 +81,50 @@ impl LocalFile {
             }
         });
         let file = file.map_err(|why| FileError::Unreadable(name.clone(), why.to_string()))?;
-        Self::check(name, file, expected, watcher).await
+        Self::check(name, file, expected, progress).await
     }
 
     pub async fn download(
         url: &DownloadUrl,
         expected: Option<&Checksum>,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<Self, FileError> {
         expected.map(hasher).transpose()?;
         let failed = |why| FileError::Download(url.clone(), why);
         let mut download = Download::start(url).await.map_err(|why| failed(why.to_string()))?;
-        watcher.step(&format!("downloading {url}"), download.size);
-        let (mut file, mut size) = (scratch()?, 0);
-        while let Some(piece) = download.next_chunk().await.map_err(failed)? {
-            file.write_all(&piece).map_err(|error| no_room(&error))?;
-            size += piece.len() as u64;
-            watcher.advance(size);
+        progress.step(&format!("downloading {url}"), download.size);
+        let (mut file, mut size) = (temp_file()?, 0);
+        while let Some(chunk) = download.next_chunk().await.map_err(failed)? {
+            file.write_all(&chunk).map_err(|error| temp_file_error(&error))?;
+            size += chunk.len() as u64;
+            progress.advance(size);
         }
-        Self::check(url.to_string(), file, expected, watcher).await
+        Self::check(url.to_string(), file, expected, progress).await
     }
 
     pub async fn from_bytes(
         name: &str,
         bytes: &[u8],
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<Self, FileError> {
-        let mut file = scratch()?;
-        file.write_all(bytes).map_err(|error| no_room(&error))?;
-        Self::check(name.to_owned(), file, None, watcher).await
+        let mut file = temp_file()?;
+        file.write_all(bytes).map_err(|error| temp_file_error(&error))?;
+        Self::check(name.to_owned(), file, None, progress).await
     }
 
     async fn check(
         name: String,
         file: File,
         expected: Option<&Checksum>,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<Self, FileError> {
         let file = Arc::new(file);
         rewind(&name, &file)?;
-        let mut pass = FileScan::new(Box::new(Arc::clone(&file)), None);
-        pass.hashers
+        let mut scan = FileScan::new(Box::new(Arc::clone(&file)), None);
+        scan.hashers
             .extend(expected.filter(|it| it.algorithm != "sha256").map(hasher).transpose()?);
-        let pass = pass.run(&format!("checking {name}"), &file, watcher).await;
-        let (size, sums) = pass.map_err(|why| why.about(&name, FileError::Unreadable))?;
+        let scan = scan.run(&format!("checking {name}"), &file, progress).await;
+        let (size, sums) = scan.map_err(|why| why.into_file_error(&name, FileError::Unreadable))?;
         if let Some((Checksum { hex, .. }, found)) = expected.zip(sums.last())
             && hex != found
         {
@@ -134,16 +134,19 @@ impl LocalFile {
     }
 
     /// What it unpacks to, in a temporary file, if it is compressed.
-    pub async fn unpacked(&self, watcher: &dyn ProgressSink) -> Result<Option<Self>, FileError> {
+    pub async fn decompressed(
+        &self,
+        progress: &dyn ProgressSink,
+    ) -> Result<Option<Self>, FileError> {
         rewind(&self.name, &self.file)?;
-        let Some(reader) = unpack::reader(&self.head()?, Arc::clone(&self.file)) else {
+        let Some(reader) = decompress::reader(&self.head()?, Arc::clone(&self.file)) else {
             return Ok(None);
         };
-        let (file, name) = (Arc::new(scratch()?), &self.name);
-        let pass = FileScan::new(reader, Some(Arc::clone(&file)));
-        let pass = pass.run(&format!("unpacking {name}"), &self.file, watcher).await;
-        let (size, sums) = pass.map_err(|why| why.about(name, FileError::Damaged))?;
-        file.set_len(size).map_err(|error| no_room(&error))?;
+        let (file, name) = (Arc::new(temp_file()?), &self.name);
+        let scan = FileScan::new(reader, Some(Arc::clone(&file)));
+        let scan = scan.run(&format!("unpacking {name}"), &self.file, progress).await;
+        let (size, sums) = scan.map_err(|why| why.into_file_error(name, FileError::Damaged))?;
+        file.set_len(size).map_err(|error| temp_file_error(&error))?;
         Ok(Some(Self {
             name: format!("what is packed in {name}"),
             file,
@@ -152,19 +155,21 @@ impl LocalFile {
         }))
     }
 
-    pub fn is_packed(&self) -> Result<bool, FileError> {
-        Ok(unpack::reader(&self.head()?, io::empty()).is_some())
+    pub fn is_compressed(&self) -> Result<bool, FileError> {
+        Ok(decompress::reader(&self.head()?, io::empty()).is_some())
     }
 
     /// By its bytes: Ubuntu's `.img` is a qcow2 image, and others' is a raw one.
     pub fn format(&self) -> Result<ImageFormat, FileError> {
         let head = self.head()?;
-        let has = |at: usize, mark: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(mark));
+        let has = |at: usize, magic: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(magic));
         if has(0, b"QFI\xfb") {
             Ok(ImageFormat::Qcow2)
         } else if has(0, b"KDMV") {
             Ok(ImageFormat::Vmdk)
-        } else if let Some((_, _, kind)) = IMPOSTORS.iter().find(|(at, mark, _)| has(*at, mark)) {
+        } else if let Some((_, _, kind)) =
+            OTHER_FORMATS.iter().find(|(at, magic, _)| has(*at, magic))
+        {
             Err(FileError::NoImage(self.name.clone(), kind))
         } else {
             ImageFormat::raw(&self.name, self.size)
@@ -172,7 +177,7 @@ impl LocalFile {
     }
 
     fn head(&self) -> Result<Vec<u8>, FileError> {
-        let mut head = vec![0; usize::try_from(HEAD.min(self.size)).expect("it is small")];
+        let mut head = vec![0; usize::try_from(HEAD_BYTES.min(self.size)).expect("it is small")];
         let read = self.file.read_exact_at(&mut head, 0);
         read.map(|()| head).map_err(|why| FileError::Unreadable(self.name.clone(), why.to_string()))
     }
@@ -184,7 +189,7 @@ struct FileScan {
     copy: Option<Arc<File>>,
     /// The first is SHA-256.
     hashers: Vec<Context>,
-    piece: Vec<u8>,
+    chunk: Vec<u8>,
     size: u64,
 }
 
@@ -194,10 +199,10 @@ enum ScanError {
 }
 
 impl ScanError {
-    fn about(self, name: &str, unreadable: fn(String, String) -> FileError) -> FileError {
+    fn into_file_error(self, name: &str, unreadable: fn(String, String) -> FileError) -> FileError {
         match self {
             Self::Reading(error) => unreadable(name.to_owned(), excerpt(&error.to_string())),
-            Self::Writing(error) => no_room(&error),
+            Self::Writing(error) => temp_file_error(&error),
         }
     }
 }
@@ -205,7 +210,7 @@ impl ScanError {
 impl FileScan {
     fn new(reader: Box<dyn Read + Send>, copy: Option<Arc<File>>) -> Self {
         let hashers = vec![Context::new(&digest::SHA256)];
-        Self { reader, copy, hashers, piece: Vec::new(), size: 0 }
+        Self { reader, copy, hashers, chunk: Vec::new(), size: 0 }
     }
 
     /// Gives the size and the checksums. `source` is the file beneath the reader.
@@ -213,36 +218,36 @@ impl FileScan {
         mut self,
         what: &str,
         mut source: &File,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(u64, Vec<String>), ScanError> {
-        watcher.step(what, source.metadata().ok().map(|file| file.len()));
+        progress.step(what, source.metadata().ok().map(|file| file.len()));
         loop {
             // A piece at a time, so that other work goes on and this can be dropped.
             let step = tokio::task::spawn_blocking(move || self.step()).await;
             self = step.map_err(|panic| ScanError::Reading(panic.into()))??;
-            if self.piece.is_empty() {
+            if self.chunk.is_empty() {
                 let sums = self.hashers.into_iter().map(|hasher| hex(hasher.finish().as_ref()));
                 return Ok((self.size, sums.collect()));
             }
-            watcher.advance(source.stream_position().unwrap_or(0));
+            progress.advance(source.stream_position().unwrap_or(0));
         }
     }
 
     fn step(mut self) -> Result<Self, ScanError> {
         static ZEROS: [u8; 4096] = [0; 4096];
-        self.piece.clear();
+        self.chunk.clear();
         self.reader
             .by_ref()
-            .take(PIECE)
-            .read_to_end(&mut self.piece)
+            .take(CHUNK)
+            .read_to_end(&mut self.chunk)
             .map_err(ScanError::Reading)?;
-        self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.piece));
+        self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.chunk));
         // Most of a raw image is zeros, which stay holes.
-        let is_hole = || self.piece.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
+        let is_hole = || self.chunk.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
         if let Some(copy) = self.copy.as_ref().filter(|_| !is_hole()) {
-            copy.write_all_at(&self.piece, self.size).map_err(ScanError::Writing)?;
+            copy.write_all_at(&self.chunk, self.size).map_err(ScanError::Writing)?;
         }
-        self.size += self.piece.len() as u64;
+        self.size += self.chunk.len() as u64;
         Ok(self)
     }
 }
@@ -278,17 +283,17 @@ pub fn fingerprint(text: &str) -> String {
 }
 
 /// `/tmp` is often memory.
-fn scratch_folder() -> PathBuf {
+fn temp_folder() -> PathBuf {
     let is_unset = std::env::var_os("TMPDIR").is_none();
     let on_disk = Some(PathBuf::from("/var/tmp")).filter(|folder| is_unset && folder.is_dir());
     on_disk.unwrap_or_else(std::env::temp_dir)
 }
 
 /// It has no name, so nothing is left of it however the program ends.
-fn scratch() -> Result<File, FileError> {
-    tempfile::tempfile_in(scratch_folder()).map_err(|error| no_room(&error))
+fn temp_file() -> Result<File, FileError> {
+    tempfile::tempfile_in(temp_folder()).map_err(|error| temp_file_error(&error))
 }
 
-fn no_room(error: &io::Error) -> FileError {
-    FileError::Scratch(excerpt(&scratch_folder().to_string_lossy()), error.to_string())
+fn temp_file_error(error: &io::Error) -> FileError {
+    FileError::TempFile(excerpt(&temp_folder().to_string_lossy()), error.to_string())
 }

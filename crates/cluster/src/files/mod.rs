@@ -4,11 +4,11 @@
 //! only when it is whole.
 
 mod checksum;
+mod decompress;
 mod error;
 mod iso;
 mod local;
 pub mod nocloud;
-mod unpack;
 
 use std::time::Duration;
 
@@ -34,12 +34,12 @@ pub trait ProgressSink {
 pub struct Files {
     api: Client,
     /// How long one task may take.
-    patience: Duration,
+    task_timeout: Duration,
 }
 
 impl Files {
-    pub fn new(api: Client, patience: Duration) -> Self {
-        Self { api, patience }
+    pub fn new(api: Client, task_timeout: Duration) -> Self {
+        Self { api, task_timeout }
     }
 
     /// `None` if there is no such file.
@@ -56,15 +56,15 @@ impl Files {
         usual: &[&str],
     ) -> Result<StorageEntry, FileError> {
         let all = self.api.storages(node).await?;
-        let mut fit: Vec<_> = all.iter().filter(|it| it.content.contains(content)).collect();
+        let mut suitable: Vec<_> = all.iter().filter(|it| it.content.contains(content)).collect();
         // Thick LVM has no linked clones.
-        fit.sort_by_key(|it| (!usual.contains(&it.id.as_str()), it.kind == "lvm"));
-        let found = fit.iter().find(|it| wanted.is_none_or(|id| id.as_str() == it.id));
+        suitable.sort_by_key(|it| (!usual.contains(&it.id.as_str()), it.kind == "lvm"));
+        let found = suitable.iter().find(|it| wanted.is_none_or(|id| id.as_str() == it.id));
         found.map(|it| (*it).clone()).ok_or_else(|| FileError::NoStorage {
             node: node.clone(),
             content,
             wanted: wanted.cloned(),
-            others: listed(fit.iter().map(|it| &it.id)),
+            others: listed(suitable.iter().map(|it| &it.id)),
         })
     }
 
@@ -91,14 +91,14 @@ impl Files {
         &self,
         local: &LocalFile,
         to: &FilePath,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), FileError> {
-        watcher.step(&format!("uploading to {}", to.node), Some(local.size));
+        progress.step(&format!("uploading to {}", to.node), Some(local.size));
         let upload = Upload { to, file: &local.file, size: local.size, checksum: &local.sha256 };
-        let task = self.api.upload(&upload, |bytes| watcher.advance(bytes)).await;
-        let task = task.map_err(|error| FileError::of_refusal(to, error))?;
-        watcher.step(&format!("{} checks the upload", to.node), None);
-        self.api.wait(&task, self.patience).await?;
+        let task = self.api.upload(&upload, |bytes| progress.advance(bytes)).await;
+        let task = task.map_err(|error| FileError::from_refusal(to, error))?;
+        progress.step(&format!("{} checks the upload", to.node), None);
+        self.api.wait(&task, self.task_timeout).await?;
         Ok(())
     }
 
@@ -108,15 +108,15 @@ impl Files {
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
         to: &FilePath,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), FileError> {
-        watcher.step(&format!("{} downloads {url}", to.node), None);
-        match self.api.run(to.download(url.expose(), checksum), self.patience).await {
+        progress.step(&format!("{} downloads {url}", to.node), None);
+        match self.api.run(to.download(url.expose(), checksum), self.task_timeout).await {
             Ok(_) => Ok(()),
             Err(pvelink_api::ApiError::Task(failure)) => {
-                Err(FileError::of_download(url, to, &failure))
+                Err(FileError::from_download(url, to, &failure))
             }
-            Err(error) => Err(FileError::of_refusal(to, error)),
+            Err(error) => Err(FileError::from_refusal(to, error)),
         }
     }
 
@@ -129,7 +129,7 @@ impl Files {
         {
             return Ok(false);
         }
-        self.api.run(file.delete(), self.patience).await?;
+        self.api.run(file.delete(), self.task_timeout).await?;
         Ok(true)
     }
 }

@@ -47,7 +47,7 @@ impl NoCloudSeed<'_> {
         };
         for (index, tree) in [Tree::Primary, Tree::Joliet].into_iter().enumerate() {
             let tables = FIRST_TREE + 3 * index;
-            let [little, big] = halves(tables + 2);
+            let [little, big] = both_byte_orders(tables + 2);
             put(16 + index, &tree.descriptor(sectors, tables));
             put(tables, &[&[1, 0][..], &little, &[1, 0, 0, 0]].concat());
             put(tables + 1, &[&[1, 0][..], &big, &[0, 1, 0, 0]].concat());
@@ -93,13 +93,13 @@ impl Tree {
         put(0, if self == Self::Primary { b"\x01CD001\x01" } else { b"\x02CD001\x01" });
         put(8, &padded("", 32));
         put(40, &padded(LABEL, 32));
-        put(80, &halves(sectors).concat());
+        put(80, &both_byte_orders(sectors).concat());
         put(88, if self == Self::Joliet { b"%/E" } else { &[0; 3] });
         // One volume in the set, which is the first, and the size of a block.
         put(120, &[1, 0, 0, 1, 1, 0, 0, 1, 0, 8, 8, 0]);
-        put(132, &halves(10).concat());
-        put(140, &halves(tables)[0]);
-        put(148, &halves(tables + 1)[1]);
+        put(132, &both_byte_orders(10).concat());
+        put(140, &both_byte_orders(tables)[0]);
+        put(148, &both_byte_orders(tables + 1)[1]);
         put(156, &record(&[0], tables + 2, SECTOR, true));
         put(190, &padded("", 623));
         for date in [813, 830, 847, 864] {
@@ -111,7 +111,7 @@ impl Tree {
 }
 
 /// A number in both byte orders.
-fn halves(number: usize) -> [[u8; 4]; 2] {
+fn both_byte_orders(number: usize) -> [[u8; 4]; 2] {
     let number = u32::try_from(number).expect("the files are small");
     [number.to_le_bytes(), number.to_be_bytes()]
 }
@@ -121,7 +121,7 @@ fn record(name: &[u8], sector: usize, size: usize, is_folder: bool) -> Vec<u8> {
     let short = |number: usize| u8::try_from(number).expect("the names are short");
     let length = (33 + name.len()).next_multiple_of(2);
     let mut bytes = vec![short(length), 0];
-    bytes.extend([halves(sector), halves(size)].concat().concat());
+    bytes.extend([both_byte_orders(sector), both_byte_orders(size)].concat().concat());
     // 1 January 1970.
     bytes.extend([70, 1, 1, 0, 0, 0, 0]);
     bytes.extend([if is_folder { 2 } else { 0 }, 0, 0, 1, 0, 0, 1, short(name.len())]);

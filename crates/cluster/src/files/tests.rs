@@ -22,7 +22,7 @@ fn local(bytes: &[u8]) -> LocalFile {
     wait(LocalFile::from_bytes("it", bytes, &Quiet)).unwrap()
 }
 
-fn packed(tool: &str, bytes: &[u8]) -> Vec<u8> {
+fn compressed(tool: &str, bytes: &[u8]) -> Vec<u8> {
     let mut input = tempfile::NamedTempFile::new().unwrap();
     input.write_all(bytes).unwrap();
     let output =
@@ -67,9 +67,9 @@ fn every_distributions_list_gives_the_strongest_checksum_of_the_file() {
 
 #[test]
 fn an_image_is_known_by_its_bytes() {
-    let with = |at: usize, mark: &[u8]| {
+    let with = |at: usize, magic: &[u8]| {
         let mut bytes = vec![0; 64 << 10];
-        bytes[at..][..mark.len()].copy_from_slice(mark);
+        bytes[at..][..magic.len()].copy_from_slice(magic);
         local(&bytes).format().map_err(|error| error.to_string().lines().next().unwrap().to_owned())
     };
     assert_eq!(with(0, b"QFI\xfb"), Ok(ImageFormat::Qcow2));
@@ -81,25 +81,29 @@ fn an_image_is_known_by_its_bytes() {
 }
 
 #[test]
-fn every_stream_of_a_packed_file_is_unpacked_and_damage_is_noticed() {
+fn every_stream_of_a_file_is_decompressed_and_damage_is_noticed() {
     let first: Vec<u8> = (0..5000u32).flat_map(u32::to_le_bytes).collect();
     // It ends in a hole.
     let second = vec![0; (1 << 20) + 7];
     let whole = local(&[&first[..], &second].concat());
     for tool in ["gzip", "xz", "zstd"] {
-        let bytes = [packed(tool, &first), packed(tool, &second)].concat();
-        let unpacked = wait(local(&bytes).unpacked(&Quiet)).unwrap().unwrap();
-        assert_eq!((unpacked.size, &unpacked.sha256), (whole.size, &whole.sha256), "{tool}");
-        assert_eq!(unpacked.file.metadata().unwrap().len(), whole.size);
+        let bytes = [compressed(tool, &first), compressed(tool, &second)].concat();
+        let decompressed = wait(local(&bytes).decompressed(&Quiet)).unwrap().unwrap();
+        assert_eq!(
+            (decompressed.size, &decompressed.sha256),
+            (whole.size, &whole.sha256),
+            "{tool}"
+        );
+        assert_eq!(decompressed.file.metadata().unwrap().len(), whole.size);
 
         let mut flipped = bytes.clone();
-        flipped[packed(tool, &first).len() / 2] ^= 1;
+        flipped[compressed(tool, &first).len() / 2] ^= 1;
         for damaged in [&flipped, &bytes[..bytes.len() - 3]] {
-            let outcome = wait(local(damaged).unpacked(&Quiet));
+            let outcome = wait(local(damaged).decompressed(&Quiet));
             assert!(matches!(outcome, Err(FileError::Damaged(..))), "{tool}");
         }
     }
-    assert!(wait(whole.unpacked(&Quiet)).unwrap().is_none());
+    assert!(wait(whole.decompressed(&Quiet)).unwrap().is_none());
 }
 
 #[test]
@@ -112,7 +116,7 @@ fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
         message: "download failed: exit code 8".into(),
         log: vec!["ERROR 404: Not Found.".into(), format!("Location: {}", url.expose())],
     };
-    let message = FileError::of_download(&url, &file, &failure).to_string();
+    let message = FileError::from_download(&url, &file, &failure).to_string();
     assert_eq!(
         message.split("\nfix").next().unwrap(),
         "pve cannot download https://example.org/a.img\nERROR 404: Not Found.\ndownload failed: exit code 8"
@@ -120,7 +124,7 @@ fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
 }
 
 #[test]
-fn a_node_that_imports_only_appliances_is_told_to_be_too_old() {
+fn a_node_that_imports_only_appliances_is_reported_as_too_old() {
     let (node, storage) = ("pve".parse().unwrap(), "local".parse().unwrap());
     let file = FilePath { node, storage, content: "import", name: "a.qcow2".into() };
     let refusal = pvelink_api::Refusal {
@@ -130,7 +134,7 @@ fn a_node_that_imports_only_appliances_is_told_to_be_too_old() {
         message: "Parameter verification failed.".into(),
         parameters: [("filename".into(), "invalid filename or wrong extension".into())].into(),
     };
-    let error = FileError::of_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
+    let error = FileError::from_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
     assert!(error.to_string().contains("That needs Proxmox 8.4 or later."), "{error}");
 }
 

@@ -66,7 +66,7 @@ impl FromStr for SnippetContent {
     }
 }
 
-fn mistake(Mark { line, column, .. }: Mark, why: impl Into<String>) -> ContentError {
+fn yaml_error(Mark { line, column, .. }: Mark, why: impl Into<String>) -> ContentError {
     ContentError::Yaml { line: line + 1, column: column + 1, why: why.into() }
 }
 
@@ -74,14 +74,14 @@ fn mistake(Mark { line, column, .. }: Mark, why: impl Into<String>) -> ContentEr
 /// indentation that cloud-init takes. Aliases are not expanded, so no input takes long.
 fn check_yaml(text: &str) -> Result<(), ContentError> {
     check_characters(text)?;
-    let text = for_parser(text);
+    let text = avoid_parser_panics(text);
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let (mut documents, mut anchors) = (0, BTreeSet::new());
     // For each level that is open, if it is a mapping: whether a key comes next.
     let mut levels: Vec<Option<bool>> = Vec::new();
     for event in parser {
-        let Event { data, start_mark: at, .. } = event.map_err(|error| explain(&error))?;
+        let Event { data, start_mark: at, .. } = event.map_err(|error| parser_error(&error))?;
         let (is_top, is_key) = (levels.is_empty(), levels.last() == Some(&Some(true)));
         if !matches!(data, EventData::SequenceEnd | EventData::MappingEnd)
             && let Some(Some(key_is_next)) = levels.last_mut()
@@ -90,23 +90,26 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
         }
         let (anchor, tag, fits_top) = match data {
             EventData::DocumentStart { .. } if documents > 0 => {
-                return Err(mistake(at, "A second document starts here."));
+                return Err(yaml_error(at, "A second document starts here."));
             }
             EventData::DocumentStart { .. } => {
                 documents += 1;
                 continue;
             }
             EventData::Alias { anchor } if !anchors.contains(&anchor) => {
-                return Err(mistake(at, "A value that starts with * needs quotes, or an anchor."));
+                return Err(yaml_error(
+                    at,
+                    "A value that starts with * needs quotes, or an anchor.",
+                ));
             }
             EventData::Scalar { tag: Some(tag), value, .. } if tag == "!" && value.is_empty() => {
-                return Err(mistake(at, "A lone ! needs quotes."));
+                return Err(yaml_error(at, "A lone ! needs quotes."));
             }
             EventData::Scalar { value, plain_implicit: true, .. } if value == "=" && !is_key => {
-                return Err(mistake(at, "A lone = needs quotes."));
+                return Err(yaml_error(at, "A lone = needs quotes."));
             }
             EventData::SequenceStart { .. } | EventData::MappingStart { .. } if is_key => {
-                return Err(mistake(at, "Text that starts with [ or {{ needs quotes."));
+                return Err(yaml_error(at, "Text that starts with [ or {{ needs quotes."));
             }
             EventData::Scalar { anchor, tag, value, .. } => (anchor, tag, value.is_empty()),
             EventData::SequenceStart { anchor, tag, .. } => {
@@ -124,16 +127,16 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
             _ => continue,
         };
         if is_top && !fits_top {
-            return Err(mistake(at, "It must be made of `key: value` lines."));
+            return Err(yaml_error(at, "It must be made of `key: value` lines."));
         }
         if tag.is_some_and(|tag| tag != "!" && !tag.starts_with("tag:yaml.org,2002:")) {
-            return Err(mistake(at, "A value that starts with ! needs quotes."));
+            return Err(yaml_error(at, "A value that starts with ! needs quotes."));
         }
         if levels.len() > MAX_DEPTH {
-            return Err(mistake(at, format!("It is nested more than {MAX_DEPTH} levels deep.")));
+            return Err(yaml_error(at, format!("It is nested more than {MAX_DEPTH} levels deep.")));
         }
         if anchor.is_some_and(|anchor| !anchors.insert(anchor)) {
-            return Err(mistake(at, "An earlier anchor has the same name."));
+            return Err(yaml_error(at, "An earlier anchor has the same name."));
         }
     }
     Ok(())
@@ -141,7 +144,7 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
 
 /// The parser panics on a last line with no end, and on a tag that ends at a comma, as in
 /// `[test, !, -f]`. A space before a comma never makes valid YAML invalid.
-fn for_parser(text: &str) -> String {
+fn avoid_parser_panics(text: &str) -> String {
     let (mut safe, mut may_be_tag) = (String::new(), false);
     for c in text.strip_suffix('\n').unwrap_or(text).chars() {
         if c == ',' && may_be_tag {
@@ -155,11 +158,11 @@ fn for_parser(text: &str) -> String {
 
 /// The parser refuses these too, but gives no line.
 fn check_characters(text: &str) -> Result<(), ContentError> {
-    let is_barred = |c: char| {
+    let is_forbidden = |c: char| {
         c.is_control() && !"\t\r\u{85}".contains(c) || matches!(c, '\u{fffe}' | '\u{ffff}')
     };
     for (line, text) in (0..).zip(text.lines()) {
-        if let Some((column, _)) = (0..).zip(text.chars()).find(|(_, c)| is_barred(*c)) {
+        if let Some((column, _)) = (0..).zip(text.chars()).find(|(_, c)| is_forbidden(*c)) {
             let why = "There is a control character.".to_owned();
             return Err(ContentError::Yaml { line: line + 1, column: column + 1, why });
         }
@@ -167,11 +170,11 @@ fn check_characters(text: &str) -> Result<(), ContentError> {
     Ok(())
 }
 
-fn explain(error: &libyaml_safer::Error) -> ContentError {
+fn parser_error(error: &libyaml_safer::Error) -> ContentError {
     let context = error.context().zip(error.context_mark()).filter(|(what, _)| !what.is_empty());
     let context = context.map(|(what, from)| format!(", {what} from line {}", from.line + 1));
     let why = format!("The parser says: {}{}.", error.problem(), context.unwrap_or_default());
-    mistake(error.problem_mark().unwrap_or_default(), why)
+    yaml_error(error.problem_mark().unwrap_or_default(), why)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 
 mod agent;
 mod content;
-mod places;
+mod nodes;
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ pub enum SnippetError {
         "there is no node {node} with the storage {storage}\nfix: choose among {}",
         listed(others)
     )]
-    NotOn { storage: StorageId, node: NodeName, others: Vec<NodeName> },
+    NotOnNode { storage: StorageId, node: NodeName, others: Vec<NodeName> },
     #[error(
         "{0} is offline, so its snippets are out of reach\nfix: run this again when it is back"
     )]
@@ -137,9 +137,9 @@ impl Snippets {
 
     pub async fn put(&self, put: &PutSnippet) -> Result<SnippetOutcome, SnippetError> {
         let storage = self.storage(&put.id.storage).await?;
-        let places = self.places(&storage, &put.nodes).await?;
-        if let Some(error) = places.left_out.first()
-            && (!put.nodes.is_empty() || places.nodes.is_empty())
+        let targets = self.storage_nodes(&storage, &put.nodes).await?;
+        if let Some(error) = targets.skipped.first()
+            && (!put.nodes.is_empty() || targets.nodes.is_empty())
         {
             return Err(error.clone());
         }
@@ -150,20 +150,20 @@ impl Snippets {
             owner: put.owner.clone(),
             dry_run,
         };
-        Ok(SnippetOutcome::new(&storage, &places, places.change(request, put.dry_run).await?))
+        Ok(SnippetOutcome::new(&storage, &targets, targets.change(request, put.dry_run).await?))
     }
 
     /// Refused while a guest uses a copy that would go.
     pub async fn remove(&self, remove: &RemoveSnippet) -> Result<SnippetOutcome, SnippetError> {
         let RemoveSnippet { id, nodes, keep, dry_run } = remove;
         let storage = self.storage(&id.storage).await?;
-        let mut places = self.places(&storage, nodes).await?;
-        places
+        let mut targets = self.storage_nodes(&storage, nodes).await?;
+        targets
             .nodes
             .retain(|node| keep.is_empty() || !storage.shared && !keep.contains(node.name()));
         let only_here = !nodes.is_empty() || !keep.is_empty();
         let request = |dry_run| SnippetRequest::Remove { id: id.clone(), only_here, dry_run };
-        Ok(SnippetOutcome::new(&storage, &places, places.change(request, *dry_run).await?))
+        Ok(SnippetOutcome::new(&storage, &targets, targets.change(request, *dry_run).await?))
     }
 
     /// From `nodes`, or else from all that have the storage.
@@ -172,10 +172,10 @@ impl Snippets {
         id: &SnippetId,
         nodes: &[NodeName],
     ) -> Result<SnippetCopies, SnippetError> {
-        let places = self.places(&self.storage(&id.storage).await?, nodes).await?;
+        let targets = self.storage_nodes(&self.storage(&id.storage).await?, nodes).await?;
         let found = |reply| if let NodeReply::Snippet(found) = reply { Some(found) } else { None };
-        let found = places.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
-        Ok(SnippetCopies { found, warnings: places.warnings() })
+        let found = targets.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
+        Ok(SnippetCopies { found, warnings: targets.warnings() })
     }
 
     /// What the login may see on one storage or all, in order, and warnings.
@@ -189,22 +189,23 @@ impl Snippets {
         };
         let (mut snippets, mut warnings) = (BTreeMap::new(), Vec::new());
         for storage in storages {
-            let places = self.places(&storage, &[]).await?;
-            warnings.extend(places.warnings());
+            let targets = self.storage_nodes(&storage, &[]).await?;
+            warnings.extend(targets.warnings());
             let files =
                 |reply| if let NodeReply::Snippets(files) = reply { Some(files) } else { None };
-            let lists =
-                match places.ask(SnippetRequest::List { storage: storage.id.clone() }, files).await
+            let lists = match targets
+                .ask(SnippetRequest::List { storage: storage.id.clone() }, files)
+                .await
+            {
+                // One share that is not mounted must not hide the rest.
+                Err(error @ SnippetError::Node(pvelink_connect::ConnectError::Failed { .. }))
+                    if only.is_none() =>
                 {
-                    // One share that is not mounted must not hide the rest.
-                    Err(
-                        error @ SnippetError::Node(pvelink_connect::ConnectError::Failed { .. }),
-                    ) if only.is_none() => {
-                        warnings.push(error.to_string());
-                        continue;
-                    }
-                    lists => lists?,
-                };
+                    warnings.push(error.to_string());
+                    continue;
+                }
+                lists => lists?,
+            };
             for (node, files) in lists {
                 for ListedSnippet { name, bytes, owner, checksum, used_by } in files {
                     let (id, shared) =
@@ -242,12 +243,8 @@ impl Snippets {
 }
 
 impl SnippetOutcome {
-    fn new(
-        storage: &SnippetStorage,
-        places: &places::StorageNodes,
-        changed: Vec<NodeName>,
-    ) -> Self {
-        let asked = places.nodes.iter().map(|node| node.name().clone()).collect();
-        Self { asked, changed, shared: storage.shared, warnings: places.warnings() }
+    fn new(storage: &Storage, targets: &nodes::StorageNodes, changed: Vec<NodeName>) -> Self {
+        let asked = targets.nodes.iter().map(|node| node.name().clone()).collect();
+        Self { asked, changed, shared: storage.shared, warnings: targets.warnings() }
     }
 }

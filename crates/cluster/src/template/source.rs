@@ -45,7 +45,7 @@ impl ResolvedImage {
             TemplateImage::Volume(volume) => Self::Volume(volume.clone()),
             TemplateImage::File(path) => {
                 let local = LocalFile::open(path, checksum.as_ref(), watcher).await?;
-                if !local.is_packed()? {
+                if !local.is_compressed()? {
                     local.format()?;
                 }
                 Self::Local(local)
@@ -93,7 +93,7 @@ impl ResolvedImage {
             Self::Local(local) => local,
             other => return Ok(other),
         };
-        Ok(Self::Local(local.unpacked(watcher).await?.unwrap_or(local)))
+        Ok(Self::Local(local.decompressed(watcher).await?.unwrap_or(local)))
     }
 }
 

@@ -271,7 +271,7 @@ fn warn(call: &Call, warnings: &[String]) {
 fn pointed(error: SnippetError) -> Diagnostic {
     let path = match error {
         SnippetError::NoStorage { .. } => "storage".into(),
-        SnippetError::NotOn { .. } => "nodes".into(),
+        SnippetError::NotOnNode { .. } => "nodes".into(),
         _ => Path::default(),
     };
     wording::error(error).at(path)

@@ -10,7 +10,7 @@ use pvelink_model::Invalid;
 use super::{AccessRecord, GroupName, RecordError, RoleName};
 
 /// Where the right to create an object is also the right to see and change its ACLs.
-const OWNERS: [(&str, &str); 3] =
+const ALLOCATE_PRIVILEGES: [(&str, &str); 3] =
     [("/storage/", "Datastore.Allocate"), ("/vms/", "VM.Allocate"), ("/pool/", "Pool.Allocate")];
 
 #[derive(PartialEq)]
@@ -87,7 +87,7 @@ impl AclId {
 
 impl AclPath {
     async fn is_visible(&self, api: &Client) -> Result<bool, RecordError> {
-        let owner = OWNERS.iter().find(|(prefix, _)| self.0.starts_with(prefix));
+        let owner = ALLOCATE_PRIVILEGES.iter().find(|(prefix, _)| self.0.starts_with(prefix));
         if let Some((_, privilege)) = owner
             && api.has_privilege(privilege, &self.0).await?
         {

@@ -24,7 +24,7 @@ pub use token::TokenRecord;
 pub use user::{GroupName, UserRecord};
 
 /// How often a change is tried while its replies get lost.
-const TRIES: u32 = 3;
+const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -83,18 +83,18 @@ pub async fn create<R: AccessRecord>(
     if R::read(api, wanted.id()).await?.is_some() {
         return Err(RecordError::AlreadyExists);
     }
-    let mut tried = 0;
+    let mut attempts = 0;
     loop {
-        tried += 1;
+        attempts += 1;
         let error = match api.call::<Option<CreationReply>>(wanted.creation()).await {
-            Ok(made) => return Ok(made.map(|made| made.value)),
+            Ok(reply) => return Ok(reply.map(|reply| reply.value)),
             Err(error) => error,
         };
         match error.cause() {
-            Some(RefusalCause::Exists) if tried == 1 => return Err(RecordError::AlreadyExists),
+            Some(RefusalCause::Exists) if attempts == 1 => return Err(RecordError::AlreadyExists),
             // An earlier try has come through late.
             Some(RefusalCause::Exists) => {}
-            _ if is_lost(&error) => {}
+            _ if is_reply_lost(&error) => {}
             _ => return Err(error.into()),
         }
         match R::read(api, wanted.id()).await? {
@@ -103,7 +103,7 @@ pub async fn create<R: AccessRecord>(
             Some(_) => delete::<R>(api, wanted.id()).await?,
             None => {}
         }
-        if tried == TRIES {
+        if attempts == MAX_ATTEMPTS {
             return Err(error.into());
         }
     }
@@ -134,12 +134,12 @@ pub async fn delete<R: AccessRecord>(api: &Client, id: &R::Id) -> Result<(), Rec
     if R::would_lock_out(id, &api.credentials().login()) {
         return Err(RecordError::WouldLockOut);
     }
-    let mut tried = 0;
+    let mut attempts = 0;
     while R::read(api, id).await?.is_some() {
-        tried += 1;
+        attempts += 1;
         match api.call::<IgnoredAny>(R::deletion(id)).await {
             Ok(_) => break,
-            Err(error) if is_lost(&error) && tried < TRIES => {}
+            Err(error) if is_reply_lost(&error) && attempts < MAX_ATTEMPTS => {}
             Err(error) => return Err(error.into()),
         }
     }
@@ -151,7 +151,7 @@ pub fn as_stored(text: &str) -> &str {
     Some(text.trim_matches(' ')).filter(|text| *text != "0").unwrap_or_default()
 }
 
-fn is_lost(error: &pvelink_api::ApiError) -> bool {
+fn is_reply_lost(error: &pvelink_api::ApiError) -> bool {
     matches!(error, pvelink_api::ApiError::OutcomeUnknown { .. })
 }
 
@@ -163,6 +163,6 @@ async fn find<T: DeserializeOwned>(api: &Client, call: ApiCall) -> Result<Option
     }
 }
 
-fn joined(names: impl IntoIterator<Item = impl ToString>) -> String {
+fn comma_separated(names: impl IntoIterator<Item = impl ToString>) -> String {
     names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>().join(",")
 }

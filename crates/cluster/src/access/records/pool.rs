@@ -29,11 +29,11 @@ impl AccessRecord for PoolRecord {
     }
 
     fn creation(&self) -> ApiCall {
-        self.fill(ApiCall::post(POOLS))
+        self.with_fields(ApiCall::post(POOLS))
     }
 
     fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
-        Ok(vec![self.fill(ApiCall::put(POOLS)).idempotent()])
+        Ok(vec![self.with_fields(ApiCall::put(POOLS)).idempotent()])
     }
 
     fn deletion(name: &PoolName) -> ApiCall {
@@ -42,7 +42,7 @@ impl AccessRecord for PoolRecord {
 }
 
 impl PoolRecord {
-    fn fill(&self, call: ApiCall) -> ApiCall {
+    fn with_fields(&self, call: ApiCall) -> ApiCall {
         call.with("poolid", &self.name).with("comment", &self.comment)
     }
 }

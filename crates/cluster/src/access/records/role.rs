@@ -6,7 +6,7 @@ use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::checked_name;
 use serde::de::IgnoredAny;
 
-use super::{AccessRecord, RecordError, find, joined};
+use super::{AccessRecord, RecordError, comma_separated, find};
 
 checked_name!(RoleName, "-._", "a role's name (a letter or digit, then those, '-', '.' or '_')");
 checked_name!(Privilege, ".", "one privilege, such as VM.Audit");
@@ -30,11 +30,11 @@ impl AccessRecord for RoleRecord {
     }
 
     fn creation(&self) -> ApiCall {
-        self.fill(ApiCall::post("/access/roles").with("roleid", &self.name))
+        self.with_fields(ApiCall::post("/access/roles").with("roleid", &self.name))
     }
 
     fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
-        Ok(vec![self.fill(ApiCall::put(path(&self.name))).idempotent()])
+        Ok(vec![self.with_fields(ApiCall::put(path(&self.name))).idempotent()])
     }
 
     fn deletion(name: &RoleName) -> ApiCall {
@@ -43,8 +43,8 @@ impl AccessRecord for RoleRecord {
 }
 
 impl RoleRecord {
-    fn fill(&self, call: ApiCall) -> ApiCall {
-        call.with("privs", joined(&self.privileges))
+    fn with_fields(&self, call: ApiCall) -> ApiCall {
+        call.with("privs", comma_separated(&self.privileges))
     }
 }
 

@@ -25,8 +25,8 @@ impl AccessRecord for TokenRecord {
 
     /// Through its user: asked for the token of a missing user, Proxmox says that it is forbidden.
     async fn read(api: &Client, id: &TokenId) -> Result<Option<Self>, RecordError> {
-        let account = user::account(api, id.user()).await?;
-        Ok(account.and_then(|account| account.tokens?.remove(id.name())).map(|found| Self {
+        let details = user::details(api, id.user()).await?;
+        Ok(details.and_then(|details| details.tokens?.remove(id.name())).map(|found| Self {
             id: id.clone(),
             comment: found.comment,
             separated: found.separated,
@@ -35,13 +35,15 @@ impl AccessRecord for TokenRecord {
     }
 
     fn creation(&self) -> ApiCall {
-        self.fill(ApiCall::post(path(&self.id))).with("comment", &self.comment)
+        self.with_fields(ApiCall::post(path(&self.id))).with("comment", &self.comment)
     }
 
     fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         // Proxmox 8 ignores an empty comment. A space is stored, and read back as nothing.
         let comment = if self.comment.is_empty() { " " } else { &self.comment };
-        Ok(vec![self.fill(ApiCall::put(path(&self.id))).with("comment", comment).idempotent()])
+        Ok(vec![
+            self.with_fields(ApiCall::put(path(&self.id))).with("comment", comment).idempotent(),
+        ])
     }
 
     fn deletion(id: &TokenId) -> ApiCall {
@@ -57,16 +59,16 @@ impl TokenRecord {
     /// Whether the token has been given another secret than this. Only a login can tell, so the
     /// answer is no while the token could not log in anyway.
     pub async fn has_other_secret(&self, api: &Client, secret: &str) -> Result<bool, RecordError> {
-        let account = user::account(api, self.id.user()).await?;
-        let is_live = account.is_some_and(|account| {
-            let token = account.tokens.as_ref().and_then(|tokens| tokens.get(self.id.name()));
-            !account.is_locked_out() && token.is_some_and(|token| !token.has_expired())
+        let details = user::details(api, self.id.user()).await?;
+        let is_live = details.is_some_and(|details| {
+            let token = details.tokens.as_ref().and_then(|tokens| tokens.get(self.id.name()));
+            !details.is_locked_out() && token.is_some_and(|token| !token.has_expired())
         });
         let token = pvelink_api::ApiToken { id: self.id.clone(), secret: secret.into() };
         Ok(is_live && !api.accepts_token(&token).await?)
     }
 
-    fn fill(&self, call: ApiCall) -> ApiCall {
+    fn with_fields(&self, call: ApiCall) -> ApiCall {
         call.flag("privsep", self.separated).with("expire", self.expire)
     }
 }

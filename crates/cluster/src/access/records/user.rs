@@ -7,7 +7,7 @@ use pvelink_api::http::segment;
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, UserId};
 use pvelink_model::checked_name;
 
-use super::{AccessRecord, RecordError, find, joined};
+use super::{AccessRecord, RecordError, comma_separated, find};
 
 checked_name!(GroupName, "-._", "a group's name (a letter or digit, then those, '-', '.' or '_')");
 
@@ -35,7 +35,7 @@ impl AccessRecord for UserRecord {
     }
 
     async fn read(api: &Client, id: &UserId) -> Result<Option<Self>, RecordError> {
-        Ok(account(api, id).await?.map(|found| Self {
+        Ok(details(api, id).await?.map(|found| Self {
             id: id.clone(),
             comment: found.comment,
             email: found.email,
@@ -49,14 +49,14 @@ impl AccessRecord for UserRecord {
     }
 
     fn creation(&self) -> ApiCall {
-        let call = self.fill(ApiCall::post("/access/users").with("userid", &self.id));
+        let call = self.with_fields(ApiCall::post("/access/users").with("userid", &self.id));
         self.password.iter().fold(call, |call, password| call.with("password", password))
     }
 
     fn changes(&self, before: &Self, login: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         let mut calls = Vec::new();
         if *self != (Self { password: self.password.clone(), ..before.clone() }) {
-            calls.push(self.fill(ApiCall::put(path(&self.id))).idempotent());
+            calls.push(self.with_fields(ApiCall::put(path(&self.id))).idempotent());
         }
         if let Some(new) = self.password.as_ref().filter(|_| self.password != before.password) {
             calls.push(login.password_change(&self.id, new).ok_or(RecordError::PasswordByToken)?);
@@ -79,18 +79,18 @@ impl AccessRecord for UserRecord {
 }
 
 impl UserRecord {
-    fn fill(&self, call: ApiCall) -> ApiCall {
+    fn with_fields(&self, call: ApiCall) -> ApiCall {
         call.with("comment", &self.comment)
             .with("email", &self.email)
             .with("firstname", &self.first_name)
             .with("lastname", &self.last_name)
             .flag("enable", self.enabled)
             .with("expire", self.expire)
-            .with("groups", joined(&self.groups))
+            .with("groups", comma_separated(&self.groups))
     }
 }
 
-pub(super) async fn account(api: &Client, id: &UserId) -> Result<Option<UserDetails>, RecordError> {
+pub(super) async fn details(api: &Client, id: &UserId) -> Result<Option<UserDetails>, RecordError> {
     find(api, ApiCall::get(path(id))).await
 }
 

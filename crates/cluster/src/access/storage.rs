@@ -7,7 +7,7 @@ use pvelink_api::http::segment;
 use pvelink_model::protocol::{AdminRequest, PveshMethod};
 
 use super::{AccessError, AdminSession, state};
-use crate::content::{self, ContentAddition};
+use crate::storage_content::{self, ContentAddition};
 
 const NEEDED: [&str; 2] = ["import", "snippets"];
 
@@ -17,7 +17,7 @@ impl AdminSession<'_> {
         let path = format!("/nodes/{}/storage", self.node.name());
         let mut storages: Vec<StorageEntry> = state::get(&self.node, &path, &[]).await?;
         storages.retain(|storage| !storage.is_elsewhere);
-        Ok(ContentAddition::among(&storages, content::missing(&storages, &NEEDED)))
+        Ok(ContentAddition::among(&storages, storage_content::missing(&storages, &NEEDED)))
     }
 
     pub async fn add_content(&self, addition: &ContentAddition) -> Result<(), AccessError> {
@@ -25,7 +25,7 @@ impl AdminSession<'_> {
         // Somebody may have added a type while the question was open.
         let storage = state::get(&self.node, &path, &[]).await?;
         let addition = ContentAddition { storage, missing: addition.missing.clone() };
-        self.show("", &addition.to_string())?;
+        self.report_line("", &addition.to_string())?;
         if !self.dry_run {
             let params = BTreeMap::from([("content".to_owned(), addition.content())]);
             state::text(&self.node, AdminRequest::Pvesh { method: PveshMethod::Set, path, params })

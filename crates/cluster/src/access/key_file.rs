@@ -19,43 +19,44 @@ pub(super) struct KeyFileEdit {
 struct KeyLine<'a> {
     whole: &'a str,
     /// Options that an administrator put in front, such as `from="..."` and its comma.
-    added: &'a str,
+    extra_options: &'a str,
     arguments: &'a str,
     key: &'a str,
     token: &'a str,
 }
 
-fn in_force(file: &str) -> impl Iterator<Item = &str> {
+fn active_lines(file: &str) -> impl Iterator<Item = &str> {
     file.lines().filter(|line| !line.trim_start().starts_with('#'))
 }
 
-fn lines<'a>(file: &'a str, mark: &str) -> impl Iterator<Item = KeyLine<'a>> {
-    let comment = format!(" {mark}");
-    in_force(file).filter_map(move |whole| {
-        let (added, rest) = whole.trim().split_once(&format!("{OPTIONS}{INSTALLED_PATH} "))?;
+fn lines<'a>(file: &'a str, prefix: &str) -> impl Iterator<Item = KeyLine<'a>> {
+    let comment = format!(" {prefix}");
+    active_lines(file).filter_map(move |whole| {
+        let (extra_options, rest) =
+            whole.trim().split_once(&format!("{OPTIONS}{INSTALLED_PATH} "))?;
         let (arguments, rest) = rest.split_once("\" ")?;
         let (key, token) = rest.split_once(&comment)?;
-        Some(KeyLine { whole, added, arguments, key, token })
+        Some(KeyLine { whole, extra_options, arguments, key, token })
     })
 }
 
 /// The service account's public keys in `file`, by token.
-pub(super) fn found(file: &str, mark: &str) -> BTreeMap<String, String> {
-    lines(file, mark).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
+pub(super) fn public_keys(file: &str, prefix: &str) -> BTreeMap<String, String> {
+    lines(file, prefix).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
 }
 
 /// The first of them, with its scope if that can be read.
-pub(super) fn first(file: &str, mark: &str) -> Option<(String, Option<Scope>)> {
-    let line = lines(file, mark).next()?;
+pub(super) fn first(file: &str, prefix: &str) -> Option<(String, Option<Scope>)> {
+    let line = lines(file, prefix).next()?;
     let scope = Scope::from_arguments(&line.arguments.split(' ').collect::<Vec<_>>());
     Some((line.key.to_owned(), scope.ok().flatten()))
 }
 
 /// Whether `key`, as `TYPE BASE64`, stands on a line that is not the service account's.
-pub(super) fn is_elsewhere(file: &str, mark: &str, key: &str) -> bool {
+pub(super) fn has_other_line(file: &str, prefix: &str, key: &str) -> bool {
     let has_key =
         |line: &&str| line.split_whitespace().any(|word| key.split(' ').nth(1) == Some(word));
-    in_force(file).filter(has_key).any(|line| lines(line, mark).next().is_none())
+    active_lines(file).filter(has_key).any(|line| lines(line, prefix).next().is_none())
 }
 
 /// Whether this line, whoever put it there, starts the node program.
@@ -66,15 +67,18 @@ pub(super) fn needs_program(line: &str) -> bool {
 /// What makes `keys`, by token, the service account's only lines in `file`.
 pub(super) fn edit(
     file: &str,
-    mark: &str,
+    prefix: &str,
     scope: &Scope,
     keys: &BTreeMap<String, String>,
 ) -> KeyFileEdit {
-    let present: Vec<_> = lines(file, mark).collect();
-    let added =
-        present.iter().map(|line| line.added).find(|added| !added.is_empty()).unwrap_or_default();
+    let present: Vec<_> = lines(file, prefix).collect();
+    let extra_options = present
+        .iter()
+        .map(|line| line.extra_options)
+        .find(|extra_options| !extra_options.is_empty())
+        .unwrap_or_default();
     let line = |(token, key): (&String, &String)| {
-        format!("{added}{OPTIONS}{}\" {key} {mark}{token}", scope.command())
+        format!("{extra_options}{OPTIONS}{}\" {key} {prefix}{token}", scope.command())
     };
     let wanted: Vec<_> = keys.iter().map(line).collect();
     let stale =

@@ -12,16 +12,16 @@ use super::{
 
 impl AdminSession<'_> {
     /// All that a service account needs to reach the cluster.
-    pub(super) async fn access(
+    pub(super) async fn build_access(
         &self,
         options: &SetupOptions,
         account: Option<&ServiceAccount>,
         store: &SecretStore,
-        survey: &ClusterNodes,
+        cluster: &ClusterNodes,
         (token, key): (ApiToken, SshKey),
     ) -> Result<Access, AccessError> {
-        let (earlier, saved_ca) = store.earlier(&options.name, account, &survey.ca);
-        let mut ca = saved_ca.unwrap_or_else(|| survey.ca.clone());
+        let (earlier, saved_ca) = store.saved_nodes_and_ca(&options.name, account, &cluster.ca);
+        let mut ca = saved_ca.unwrap_or_else(|| cluster.ca.clone());
         if let Some(more) = options.ca.as_ref().filter(|more| !ca.includes(more)) {
             ca = [ca.pem(), more.pem()].concat().parse().expect("two bundles make a bundle");
         }
@@ -35,7 +35,7 @@ impl AdminSession<'_> {
             .and_then(|ssh| ssh.config.as_ref())
             .filter(|_| route.as_ref().is_some_and(|route| route.proxied));
         let ssh_config = config.and_then(|path| std::path::absolute(path).ok());
-        let nodes = survey
+        let nodes = cluster
             .contacts(&ContactResolver {
                 ssh: self.ssh.as_ref(),
                 route,
@@ -46,7 +46,7 @@ impl AdminSession<'_> {
         Ok(Access { token, key, ca, nodes, ssh_config })
     }
 
-    pub(super) async fn hand_out(
+    pub(super) async fn save_secrets(
         &self,
         name: &AccountName,
         access: &Access,
@@ -56,51 +56,53 @@ impl AdminSession<'_> {
         if !store.outdated(name, access).is_empty() {
             self.note_change();
         }
-        let Err(error) = store.save(name, access, self.report).await else {
-            return store.end_rescue(access);
+        let Err(error) = store.save(name, access, self.reporter).await else {
+            return store.remove_fallback(access);
         };
-        let kept = if issued.places.is_empty() {
-            store.rescue(access).map_or_else(
+        let kept = if issued.locations.is_empty() {
+            store.save_fallback(access).map_or_else(
                 || "Nothing relies on the new token yet. Running this again replaces it.".to_owned(),
                 |profile| format!("The new secrets are safe in the profile '{profile}'. Running this again moves them."),
             )
         } else {
             format!("The secrets are still in: {}", issued.locations_text())
         };
-        Err(AccessError::Unsaved { cause: error.to_string(), kept })
+        Err(AccessError::SaveFailed { cause: error.to_string(), kept })
     }
 
     /// Notes on the token where its secret is. From then on no run takes it for abandoned.
-    pub(super) async fn record(
+    pub(super) async fn record_locations(
         &self,
         name: &AccountName,
         issued: &mut IssuedToken,
         store: &SecretStore,
     ) -> Result<(), AccessError> {
-        let before = issued.places.len();
-        issued.places.extend(store.places(name));
+        let before = issued.locations.len();
+        issued.locations.extend(store.locations(name));
         let step = AccessStep::ModifyToken {
             user: name.user(),
             token: issued.name.clone(),
             comment: issued.comment(),
         };
-        self.apply(Vec::from_iter((issued.places.len() > before).then_some(step))).await.map(drop)
+        self.apply(Vec::from_iter((issued.locations.len() > before).then_some(step)))
+            .await
+            .map(drop)
     }
 
     /// Picks the older tokens that go, and tells of those that stay.
-    pub(super) fn retire(
+    pub(super) fn tokens_to_revoke(
         &self,
         options: &SetupOptions,
         older: impl Iterator<Item = IssuedToken>,
         current: &IssuedToken,
     ) -> Vec<IssuedToken> {
-        let (retired, staying): (Vec<_>, Vec<_>) = older.partition(|token| match options.old {
+        let (revoked, kept): (Vec<_>, Vec<_>) = older.partition(|token| match options.old {
             OldTokens::DropReplaced => token.is_replaced_by(current),
             OldTokens::Keep => false,
             OldTokens::Drop => true,
         });
-        for token in staying {
-            self.report.warning(&format!(
+        for token in kept {
+            self.reporter.warning(&format!(
                 "the older token {} and its key still work\nThey were put in: {}\nfix: once nothing uses them: pvelink setup {}--name {} --drop-old",
                 options.name.token(&token.name),
                 token.locations_text(),
@@ -108,19 +110,19 @@ impl AdminSession<'_> {
                 options.name,
             ));
         }
-        retired
+        revoked
     }
 
-    pub(super) fn warn_of_unseen_secrets(
+    pub(super) fn warn_of_missing_secrets(
         &self,
         options: &SetupOptions,
         issued: &IssuedToken,
         has_key: bool,
     ) {
         if !has_key {
-            self.report.warning("the service account's key is gone from authorized_keys\nfix: add --rotate to make a new one");
+            self.reporter.warning("the service account's key is gone from authorized_keys\nfix: add --rotate to make a new one");
         } else if options.old != OldTokens::Drop {
-            self.report.warning(&format!(
+            self.reporter.warning(&format!(
                 "nothing is exported: Proxmox shows a secret only once\nIt was put in: {}\nfix: add --rotate to export a new token and key",
                 issued.locations_text()
             ));

@@ -13,13 +13,13 @@ pub(super) struct StorageNodes {
     /// One for each copy: for a shared storage, a single node.
     pub nodes: Vec<NodeClient>,
     /// Why others were left out.
-    pub left_out: Vec<SnippetError>,
+    pub skipped: Vec<SnippetError>,
 }
 
 impl Snippets {
     /// The nodes that have `storage`: all, or those of `named`. One that the cluster counts as
     /// offline is left out. One that should answer and does not is an error.
-    pub(super) async fn places(
+    pub(super) async fn storage_nodes(
         &self,
         storage: &SnippetStorage,
         named: &[NodeName],
@@ -27,10 +27,10 @@ impl Snippets {
         let first = self.first().await?;
         let mut members = first.members().await?;
         members.retain(|it| storage.nodes.is_empty() || storage.nodes.contains(&it.name));
-        let mut places = StorageNodes::default();
+        let mut targets = StorageNodes::default();
         for node in named.iter().filter(|name| !members.iter().any(|it| it.name == **name)) {
             let others = members.iter().map(|it| it.name.clone()).collect();
-            places.left_out.push(SnippetError::NotOn {
+            targets.skipped.push(SnippetError::NotOnNode {
                 storage: storage.id.clone(),
                 node: node.clone(),
                 others,
@@ -45,12 +45,12 @@ impl Snippets {
         let reached = join_all(members.iter().map(|it| self.nodes.get(&it.name))).await;
         for (ClusterMember { name, online, .. }, node) in members.into_iter().zip(reached) {
             match node {
-                Ok(node) => places.nodes.push(node),
-                Err(_) if !online => places.left_out.push(SnippetError::Offline(name)),
+                Ok(node) => targets.nodes.push(node),
+                Err(_) if !online => targets.skipped.push(SnippetError::Offline(name)),
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(places)
+        Ok(targets)
     }
 }
 
@@ -85,6 +85,6 @@ impl StorageNodes {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.left_out.iter().map(SnippetError::to_string).collect()
+        self.skipped.iter().map(SnippetError::to_string).collect()
     }
 }
