@@ -2,8 +2,7 @@
 
 use pvelink_model::advice::SettingHint;
 
-/// The command line has a flag for every setting, so this is never `None`.
-#[expect(clippy::unnecessary_wraps, reason = "it is a `Wording`")]
+/// `None` for the settings that only Terraform has.
 pub fn flag(setting: &SettingHint) -> Option<String> {
     Some(match setting {
         SettingHint::Ca => "give --ca a copy of the node's /etc/pve/pve-root-ca.pem".into(),
@@ -16,5 +15,15 @@ pub fn flag(setting: &SettingHint) -> Option<String> {
         SettingHint::Unverified => "accept that with --unverified".into(),
         SettingHint::Overwrite => "add --overwrite".into(),
         SettingHint::AsAdmin => "add --as-admin".into(),
+        SettingHint::CloudInitDisk => return None,
+        SettingHint::AccountName => "choose another --name".into(),
+        SettingHint::Rotate => "add --rotate to make a new token and key".into(),
+        SettingHint::ResetScope => "give the whole scope again with --reset-scope".into(),
+        SettingHint::SaveElsewhere => {
+            "save these elsewhere with --profile NAME or --vault PATH".into()
+        }
+        SettingHint::ApiUrl => "add --api URL with an address that this machine can reach, \
+             and --ca FILE if a proxy there has a private CA"
+            .into(),
     })
 }

@@ -26,10 +26,22 @@ pub enum SettingHint {
     Subnet(String),
     /// Accept an address that the guest has not confirmed.
     Unverified,
-    /// Replace a snippet that has other content.
+    /// Replace what is there: a snippet with other content, or other saved credentials.
     Overwrite,
     /// Write a snippet with an administrator's login.
     AsAdmin,
+    /// Use a cloud-init disk, which needs only a token, in place of a snippet.
+    CloudInitDisk,
+    /// Give the service account another name.
+    AccountName,
+    /// Give the service account a new token and key.
+    Rotate,
+    /// Forget the rights that earlier runs gave the service account.
+    ResetScope,
+    /// Save the service account's secrets in another profile or Vault secret.
+    SaveElsewhere,
+    /// Save another address for the API than that of the SSH login.
+    ApiUrl,
 }
 
 /// How a front end words a [`SettingHint`], such as "use --wait". `None` if it lacks the setting.
