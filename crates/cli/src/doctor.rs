@@ -9,7 +9,7 @@ use crate::connection::ConnectionArgs;
 use crate::error::{CommandResult, ExitOutcome};
 use crate::node_program::NODE_PROGRAM;
 use crate::progress::ProgressGuard;
-use crate::terminal;
+use crate::{terminal, wording};
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to fix them
 #[derive(clap::Args)]
@@ -20,25 +20,30 @@ impl DoctorArgs {
     pub async fn run(self, connection: ConnectionArgs) -> CommandResult<ExitOutcome> {
         let flags = connection.flags(terminal::is_interactive());
         let progress = ProgressGuard::without_spinner("checking...");
-        let findings = run_checks(flags, NODE_PROGRAM, Path::new(".")).await;
+        let mut findings = run_checks(flags, NODE_PROGRAM).await;
+        findings.extend(pvelink_provider::doctor::run_checks(Path::new(".")));
         drop(progress);
-        let mut report = String::new();
-        for CheckResult { topic, status, text } in &findings {
-            let mark = match status {
-                CheckStatus::Pass => "ok",
-                CheckStatus::Note => "note",
-                CheckStatus::Fail => "FAIL",
-            };
-            let _ = writeln!(
-                report,
-                "{mark:<4}  {topic}: {}",
-                terminal::indent_details(&terminal::worded(text.clone())).replace('\n', "\n      ")
-            );
-        }
-        terminal::print(&report)?;
+        terminal::print(&findings.iter().map(describe).collect::<String>())?;
         match findings.iter().filter(|finding| finding.status == CheckStatus::Fail).count() {
             0 => Ok(ExitOutcome::Done),
             failed => Err(format!("{failed} of {} checks failed", findings.len()).into()),
         }
     }
+}
+
+fn describe(result: &CheckResult) -> String {
+    let mark = match result.status {
+        CheckStatus::Pass => "ok",
+        CheckStatus::Note => "note",
+        CheckStatus::Fail => "FAIL",
+    };
+    let mut text = result.text.clone();
+    if result.is_ambiguous {
+        text += " Add --ssh root@NODE to learn which.";
+    }
+    for hint in result.hints.iter().filter_map(|hint| hint.worded(wording::flag)) {
+        let _ = write!(text, "\nfix: {hint}");
+    }
+    let text = terminal::indent_details(&text).replace('\n', "\n      ");
+    format!("{mark:<4}  {}: {text}\n", result.topic)
 }

@@ -6,6 +6,7 @@
 //! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
 
 mod context;
+pub mod doctor;
 pub mod install;
 mod resources;
 mod settings;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use pvelink_model::advice::{Message, SettingHint};
 use pvelink_tfplugin::Diagnostic;
 
 const ARGUMENTS: [(&str, &str); 11] = [
@@ -34,12 +35,19 @@ pub fn reworded(message: impl Display) -> String {
     result
 }
 
-pub fn error(message: impl Display) -> Diagnostic {
-    Diagnostic::error(reworded(message))
+fn worded(message: impl Into<Message>) -> String {
+    reworded(message.into().worded(|setting| {
+        let disk = "use proxmox_cloud_init_disk, which needs only a token";
+        (*setting == SettingHint::CloudInitDisk).then(|| disk.to_owned())
+    }))
 }
 
-pub fn warning(message: impl Display) -> Diagnostic {
-    Diagnostic::warning(reworded(message))
+pub fn error(message: impl Into<Message>) -> Diagnostic {
+    Diagnostic::error(worded(message))
+}
+
+pub fn warning(message: impl Into<Message>) -> Diagnostic {
+    Diagnostic::warning(worded(message))
 }
 
 #[cfg(test)]

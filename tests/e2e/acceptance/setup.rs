@@ -117,7 +117,7 @@ fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
         );
 
         let stderr = cluster.set_up(&["--allow", "ha,startup,delete-files,agent"]).stderr;
-        assert_eq!(stderr.matches("warning: --allow ").count(), 4, "{stderr}");
+        assert_eq!(stderr.matches("warning: allowing ").count(), 4, "{stderr}");
         assert_eq!(stderr.contains("as root in every guest"), cluster.major < 9, "{stderr}");
         startup().unwrap();
         let added = |path| {

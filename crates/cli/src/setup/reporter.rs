@@ -3,6 +3,7 @@
 use std::io;
 
 use pvelink_cluster::access::SetupReporter;
+use pvelink_model::advice::Message;
 
 use crate::terminal;
 
@@ -17,8 +18,8 @@ impl SetupReporter for TerminalSetupReporter {
         terminal::note(&text);
     }
 
-    fn warning(&self, text: &str) {
-        terminal::warn(text);
+    fn warning(&self, message: Message) {
+        terminal::warn(message);
     }
 
     fn output(&self, text: &str) -> io::Result<()> {

@@ -7,6 +7,7 @@ use pvelink_cluster::template::{
     AgentSnippet, CreatedTemplates, Recipe, TemplateError, TemplateImage, TemplatePlan,
     changed_keys,
 };
+use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -107,8 +108,8 @@ impl ProgressSink for TerminalProgress {
         progress::advance(bytes);
     }
 
-    fn warning(&self, text: &str) {
-        terminal::warn(text);
+    fn warning(&self, message: Message) {
+        terminal::warn(message);
     }
 }
 

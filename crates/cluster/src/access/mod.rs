@@ -36,8 +36,3 @@ pub use state::AccessState;
 pub(crate) use state::permissions_of;
 pub use step::AccessStep;
 pub use store::{Destinations, SecretStore};
-
-/// An error's text up to its `fix:` line.
-pub(crate) fn without_fix(text: &str) -> &str {
-    text.split_once("\nfix: ").map_or(text, |(cause, _)| cause)
-}

@@ -124,13 +124,13 @@ impl AdminSession<'_> {
                 return Err(AccessError::NoTemplate(vmid));
             }
             // Its vmid may go to somebody's VM next.
-            self.reporter
-                .warning(&format!("{vmid} is no longer a template, and may no longer be cloned"));
+            let text = format!("{vmid} is no longer a template, and may no longer be cloned");
+            self.reporter.warning(text.into());
             rights.templates.remove(&vmid);
         }
         for extra in &options.rights.allow {
-            self.reporter
-                .warning(&format!("--allow {extra} {}", extra.consequence(version.major())));
+            let text = format!("allowing {extra} {}", extra.consequence(version.major()));
+            self.reporter.warning(text.into());
         }
         let storages = if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
             state::file_storages(&self.node).await?

@@ -21,7 +21,7 @@ pub(super) struct DesiredAccess<'a> {
 
 /// Refuses to take over a user or a role that only shares our name.
 pub(super) fn check_ownership(state: &AccessState, name: &AccountName) -> Result<(), AccessError> {
-    let taken = |what: String, step: AccessStep| Err(AccessError::NameTaken { what, step });
+    let taken = |what, deletion| Err(AccessError::NameTaken { what, deletion });
     match state.user(&name.user()) {
         Some(user) if ServiceAccount::of_user(user).is_none() => {
             taken(format!("user {}", user.id), AccessStep::DeleteUser { user: user.id.clone() })
@@ -49,16 +49,8 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     let mut subjects = vec![user.clone()];
     subjects.extend(wanted.kept.iter().chain(wanted.new).map(|token| name.token(&token.name)));
     let mut acls = Vec::new();
-    for RoleGrant { suffix, paths, propagate, .. } in grants {
-        for path in paths {
-            let acl = |subject: &String| AclEntry {
-                path: path.clone(),
-                role: name.role(suffix),
-                subject: subject.clone(),
-                propagate: *propagate,
-            };
-            acls.extend(subjects.iter().map(acl));
-        }
+    for grant in grants {
+        acls.extend(grant.acls_by_path(&name.role(grant.suffix), &subjects).flatten());
     }
     // What an administrator gave the old token by hand must not lapse with a rotation.
     if let (Some(old), Some(new)) = (wanted.kept.last(), wanted.new) {
@@ -85,8 +77,7 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     );
 
     for grant in grants {
-        let (role, privileges) =
-            (name.role(grant.suffix), Vec::from_iter(grant.privileges.clone()).join(","));
+        let (role, privileges) = (name.role(grant.suffix), grant.privilege_list());
         match state.roles.iter().find(|existing| existing.id == role) {
             None => steps.push(AccessStep::AddRole { role, privileges }),
             Some(existing) if existing.privileges.iter().ne(grant.privileges.iter()) => {

@@ -20,7 +20,7 @@ impl AdminSession<'_> {
             let (steps, kept) = plan::removal(&state, account);
             self.apply(steps).await?;
             for what in kept {
-                self.reporter.warning(&what);
+                self.reporter.warning(what.into());
             }
         }
         for source in

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use pvelink_api::access::AclEntry;
 use pvelink_model::{Invalid, PoolName, Vmid};
 
 /// Cloning, configuring, running and destroying guests, and making templates.
@@ -120,6 +121,28 @@ pub struct RoleGrant {
 
 impl RoleGrant {
     pub const SUFFIXES: [&str; 5] = ["", ".shared", ".templates", ".datacenter", ".files"];
+
+    /// The privileges as `pveum role add` takes them.
+    pub(crate) fn privilege_list(&self) -> String {
+        Vec::from_iter(self.privileges.clone()).join(",")
+    }
+
+    /// For each path, the ACLs that give `role` to `subjects` there.
+    pub(crate) fn acls_by_path(
+        &self,
+        role: &str,
+        subjects: &[impl ToString],
+    ) -> impl Iterator<Item = Vec<AclEntry>> {
+        self.paths.iter().map(move |path| {
+            let acl = |subject| AclEntry {
+                path: path.clone(),
+                role: role.to_owned(),
+                subject,
+                propagate: self.propagate,
+            };
+            subjects.iter().map(ToString::to_string).map(acl).collect()
+        })
+    }
 }
 
 impl Rights {
@@ -142,12 +165,12 @@ impl Rights {
         let writes = |extra: &&ExtraPrivilege| **extra != ExtraPrivilege::Agent || major < 9;
         if let Some(extra) = self.allow.iter().find(writes).filter(|_| self.read_only) {
             return Some(format!(
-                "a read-only service account cannot have --allow {extra}\nIt {}",
+                "a read-only service account cannot allow {extra}\nIt {}",
                 extra.consequence(major)
             ));
         }
         (!self.templates.is_empty() && (self.read_only || self.pool.is_none())).then(|| {
-            "--template is for a service account that is held to a pool and may write".to_owned()
+            "only a service account that is limited to a pool and may write can be given templates".to_owned()
         })
     }
 

@@ -3,6 +3,7 @@
 use pvelink_api::ApiToken;
 use pvelink_connect::Access;
 use pvelink_connect::ssh::SshKey;
+use pvelink_model::advice::{Message, SettingHint};
 
 use super::nodes::{ClusterNodes, ContactResolver};
 use super::{
@@ -59,7 +60,7 @@ impl AdminSession<'_> {
         let Err(error) = store.save(name, access, self.reporter).await else {
             return store.remove_fallback(access);
         };
-        let kept = if issued.locations.is_empty() {
+        let where_secrets_are = if issued.locations.is_empty() {
             store.save_fallback(access).map_or_else(
                 || "Nothing relies on the new token yet. Running this again replaces it.".to_owned(),
                 |profile| format!("The new secrets are safe in the profile '{profile}'. Running this again moves them."),
@@ -67,7 +68,7 @@ impl AdminSession<'_> {
         } else {
             format!("The secrets are still in: {}", issued.locations_text())
         };
-        Err(AccessError::SaveFailed { cause: error.to_string(), kept })
+        Err(AccessError::SaveFailed { cause: Box::new(error), where_secrets_are })
     }
 
     /// Notes on the token where its secret is. From then on no run takes it for abandoned.
@@ -101,13 +102,15 @@ impl AdminSession<'_> {
             OldTokens::Keep => false,
             OldTokens::Drop => true,
         });
+        let login = self.ssh.as_ref().map(|ssh| format!("{} ", ssh.target)).unwrap_or_default();
+        let name = &options.name;
         for token in kept {
-            self.reporter.warning(&format!(
-                "the older token {} and its key still work\nThey were put in: {}\nfix: once nothing uses them: pvelink setup {}--name {} --drop-old",
-                options.name.token(&token.name),
-                token.locations_text(),
-                self.ssh.as_ref().map(|ssh| format!("{} ", ssh.target)).unwrap_or_default(),
-                options.name,
+            let (id, locations) = (name.token(&token.name), token.locations_text());
+            self.reporter.warning(Message::new(
+                format!(
+                    "the older token {id} and its key still work\nThey were put in: {locations}"
+                ),
+                format!("once nothing uses them: pvelink setup {login}--name {name} --drop-old"),
             ));
         }
         revoked
@@ -119,13 +122,16 @@ impl AdminSession<'_> {
         issued: &IssuedToken,
         has_key: bool,
     ) {
-        if !has_key {
-            self.reporter.warning("the service account's key is gone from authorized_keys\nfix: add --rotate to make a new one");
+        let text = if !has_key {
+            "the service account's key is gone from authorized_keys".to_owned()
         } else if options.old != OldTokens::Drop {
-            self.reporter.warning(&format!(
-                "nothing is exported: Proxmox shows a secret only once\nIt was put in: {}\nfix: add --rotate to export a new token and key",
-                issued.locations_text()
-            ));
-        }
+            let locations = issued.locations_text();
+            format!(
+                "nothing is exported: Proxmox shows a secret only once\nIt was put in: {locations}"
+            )
+        } else {
+            return;
+        };
+        self.reporter.warning(Message::new(text, SettingHint::Rotate));
     }
 }

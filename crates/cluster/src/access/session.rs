@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use pvelink_api::Client;
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeClient, NodeProgram};
+use pvelink_model::advice::Message;
 use pvelink_model::protocol::AdminRequest;
 use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
@@ -17,7 +18,7 @@ use super::{AccessError, AccessState, AccessStep, ServiceAccount, key_file, stat
 /// Where a run's words go.
 pub trait SetupReporter: Sync {
     fn progress(&self, text: &str);
-    fn warning(&self, text: &str);
+    fn warning(&self, message: Message);
     /// The result: exports, or a dry run's script.
     fn output(&self, text: &str) -> std::io::Result<()>;
 }
@@ -190,11 +191,8 @@ impl<'a> AdminSession<'a> {
             self.report_change(&format!("{change} on {}", node.name()))?;
         }
         for (name, error) in cluster.unreachable() {
-            let why = error.to_string();
-            self.reporter.warning(&format!(
-                "{name} was left out\n{}\nfix: run this again when it is back",
-                super::without_fix(&why)
-            ));
+            let text = format!("{name} was left out\n{error}");
+            self.reporter.warning(Message::new(text, "run this again when it is back"));
         }
         Ok(())
     }

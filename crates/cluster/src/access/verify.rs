@@ -1,7 +1,9 @@
-//! Showing that new credentials work with nothing else, before anyone relies on them.
+//! Checking that a new token and key work on their own, before they are saved.
 
 use futures_util::future::try_join_all;
-use pvelink_connect::{Access, NodeProgram, Nodes, Settings};
+use pvelink_api::ApiError;
+use pvelink_connect::{Access, ConnectError, NodeProgram, Nodes, Settings};
+use pvelink_model::advice::{Hint, SettingHint};
 use pvelink_model::{NodeName, Scope};
 
 use super::{AccessError, RoleGrant};
@@ -20,60 +22,50 @@ pub(super) async fn verify(
 }
 
 async fn token_works(settings: &Settings, grants: &[RoleGrant]) -> Result<(), AccessError> {
-    let failed = |why: &dyn ToString, fix| unproven("token", why, fix);
     let api = settings.api().expect("an Access has a URL and a token");
-    let held = api.permissions().await.map_err(|error| {
-        let fix = match error {
-            pvelink_api::ApiError::NotAccepted(_) => "add --rotate to make a new one",
-            _ => "add --api URL with an address that this machine can reach, and --ca FILE if a proxy there has a private CA",
-        };
-        failed(&error, fix)
+    let held = api.permissions().await.map_err(|error| match error {
+        ApiError::NotAccepted(_) => failure("token", &error, SettingHint::Rotate),
+        _ => failure("token", &error, SettingHint::ApiUrl),
     })?;
     for RoleGrant { privileges, paths, .. } in grants {
-        for wanted in paths
-            .iter()
-            .flat_map(|path| privileges.iter().map(move |privilege| (path.as_str(), *privilege)))
-        {
-            if !held.iter().any(|held| held == wanted) {
-                let why = format!("It lacks {} on {}.", wanted.1, wanted.0);
-                return Err(failed(&why, "look in `pveum acl list` for a NoAccess on its user"));
+        for path in paths {
+            let is_held = |privilege| held.iter().any(|held| held == (path.as_str(), privilege));
+            if let Some(privilege) = privileges.iter().find(|privilege| !is_held(**privilege)) {
+                let why = format!("It lacks {privilege} on {path}.");
+                let hint = "look in `pveum acl list` for a NoAccess on its user";
+                return Err(failure("token", &why, hint));
             }
         }
     }
     Ok(())
 }
 
+/// Checks that `login` reaches each of `nodes`, and is restricted to `scope` there.
 pub(super) async fn key_works(
-    login: Result<Nodes, pvelink_connect::ConnectError>,
+    login: Result<Nodes, ConnectError>,
     scope: &Scope,
     nodes: &[NodeName],
 ) -> Result<(), AccessError> {
     let failed = |error| {
-        let fix = match error {
-            pvelink_connect::ConnectError::LoginRefused { .. } => {
-                "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, and a permitrootlogin other than no (forced-commands-only will do)"
+        let hint = match error {
+            ConnectError::LoginRefused { .. } => {
+                "on the node, `sshd -T` must show .ssh/authorized_keys among the key files, \
+                 and a permitrootlogin other than no (forced-commands-only will do)"
             }
             _ => "mend that, and run this again",
         };
-        unproven("SSH key", &error, fix)
+        failure("SSH key", &error, hint)
     };
     let login = login.map_err(failed)?;
     let reached = try_join_all(nodes.iter().map(|name| login.get(name))).await.map_err(failed)?;
-    match reached.iter().find(|node| node.greeting().scope.as_ref() != Some(scope)) {
-        Some(node) => Err(unproven(
-            "SSH key",
-            &format!("{} does not restrict it as asked.", node.name()),
-            "remove ForceCommand from that node's sshd_config",
-        )),
-        None => Ok(()),
+    if let Some(node) = reached.iter().find(|node| node.greeting().scope.as_ref() != Some(scope)) {
+        let why = format!("{} does not restrict it as asked.", node.name());
+        return Err(failure("SSH key", &why, "remove ForceCommand from that node's sshd_config"));
     }
+    Ok(())
 }
 
-/// The cause's own fix is for someone who has finished `setup`, so it is replaced.
-fn unproven(what: &'static str, why: &dyn ToString, fix: &'static str) -> AccessError {
-    AccessError::VerificationFailed {
-        what,
-        why: super::without_fix(&why.to_string()).to_owned(),
-        fix,
-    }
+/// `hint` replaces that of the cause, which assumes that `setup` has already finished.
+fn failure(what: &'static str, cause: &impl ToString, hint: impl Into<Hint>) -> AccessError {
+    AccessError::VerificationFailed { what, why: cause.to_string(), hint: hint.into() }
 }

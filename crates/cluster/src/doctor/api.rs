@@ -1,50 +1,61 @@
-//! Reachability, certificates and the login.
+//! Checks that the API answers, that its certificates are trusted, and that it accepts the login.
 
 use futures_util::future::join_all;
 use pvelink_api::http::{DialError, HttpServer, Transport};
 use pvelink_api::{ApiError, Client, LoginId, TlsTrust, UntrustedReason};
 use pvelink_connect::{NodeClient, SettingKey, SettingValues, Settings, looks_like_secret};
-use pvelink_model::text::quoted;
+use pvelink_model::advice::{Advice, Message};
+use pvelink_model::text::{excerpt, quoted};
 
 use super::CheckStatus::{Fail, Note, Pass};
-use super::{CheckResult, privileges, storage, with_fix};
+use super::{CheckResult, privileges, storage};
 use crate::access::{AccessState, AccountName};
 
-pub(super) async fn reach(settings: &Settings, setup: &str) -> Vec<CheckResult> {
+pub(super) async fn check_servers(settings: &Settings, setup: &str) -> Vec<CheckResult> {
     if settings.servers.is_empty() {
         return vec![
-            Note.on("api", format!("no API is set up, so only `pvelink ip` works\nfix: {setup}")),
+            Note.on("api", "no API is set up, so only `pvelink ip` works").with_hint(setup),
         ];
     }
     let servers = settings.servers.iter().enumerate();
-    join_all(servers.map(|(index, server)| reach_one(server, index == 0, setup))).await.concat()
+    join_all(servers.map(|(index, server)| check_server(server, index == 0, setup))).await.concat()
 }
 
-async fn reach_one(server: &HttpServer, is_first: bool, setup: &str) -> Vec<CheckResult> {
+async fn check_server(server: &HttpServer, is_first: bool, setup: &str) -> Vec<CheckResult> {
     let origin = &server.origin;
     let certificate = match Transport::new(vec![server.clone()], None).check_connection().await {
         Ok(()) if matches!(server.trust[..], [TlsTrust::Insecure]) => {
-            Note.on("certificate", format!("{origin} is not checked, so anyone in between can take the secret\nfix: unset PM_TLS_INSECURE; {setup}"))
+            let text = format!("{origin} is not checked, so anyone in between can take the secret");
+            Note.on("certificate", text).with_hint(format!("unset PM_TLS_INSECURE; {setup}"))
         }
         Ok(()) => Pass.on("certificate", format!("{origin} is trusted")),
-        Err(obstacles) => match obstacles.0[0].1 {
-            DialError::Certificate(untrusted) if untrusted.why != UntrustedReason::OutOfDate => Fail.on("certificate", with_fix(&obstacles, setup)),
-            DialError::Certificate(_) => {
-                let error = ApiError::Unreachable(obstacles).to_string();
-                Fail.on("certificate", error.split_once('\n').map_or(&*error, |(_, rest)| rest))
+        Err(errors) => {
+            let text = errors.to_string();
+            match errors.0[0].1 {
+                DialError::Certificate(untrusted)
+                    if untrusted.why != UntrustedReason::OutOfDate =>
+                {
+                    Fail.on("certificate", text).with_hint(setup)
+                }
+                DialError::Certificate(_) => {
+                    Fail.on("certificate", text).with_hint(ApiError::Unreachable(errors).hint())
+                }
+                DialError::Network(_) => {
+                    // Servers after the first are for failover, and may have private addresses.
+                    let status = if is_first { Fail } else { Note };
+                    let hint = "check the address and the firewall, \
+                        and on that node run: systemctl restart pveproxy";
+                    return vec![status.on("api", text).with_hint(hint)];
+                }
             }
-            // The others are for failover, at addresses that may be the cluster's private ones.
-            DialError::Network(_) => {
-                let fix = "check the address and the firewall, and on that node run: systemctl restart pveproxy";
-                return vec![if is_first { Fail } else { Note }.on("api", with_fix(&obstacles, fix))];
-            }
-        },
+        }
     };
     vec![Pass.on("api", format!("{origin} answers")), certificate]
 }
 
-/// `node` tells causes apart that the API hides, if its login is an administrator's.
-pub(super) async fn examine(
+/// Checks the login, its privileges and the storages. If `node` is an administrator's login, it is
+/// used to find causes that the API hides.
+pub(super) async fn check_login(
     client: &Client,
     settings: &Settings,
     node: Option<&NodeClient>,
@@ -56,40 +67,37 @@ pub(super) async fn examine(
         Ok(version) => version,
         Err(ApiError::NotAccepted(_)) => {
             let state = AccessState::read_if_possible(administrator).await;
-            return vec![
-                Fail.on("login", refusal(&login, &settings.credentials, state.as_ref(), setup)),
-            ];
+            let why = explain_401(&login, &settings.credentials, state.as_ref(), setup);
+            return vec![Fail.on("login", why)];
         }
-        Err(error) => return vec![Fail.on("login", error.to_string())],
+        Err(error) => return vec![Fail.on("login", error)],
     };
-    let mut findings = vec![Pass.on(
-        "login",
-        format!("{login}, on Proxmox {}", pvelink_model::text::excerpt(&version.full)),
-    )];
+    let mut results =
+        vec![Pass.on("login", format!("{login}, on Proxmox {}", excerpt(&version.full)))];
     let held = match client.permissions().await {
         Ok(held) => held,
         Err(error) => {
-            return [findings, vec![Fail.on("privileges", with_fix(&error, setup))]].concat();
+            return [results, vec![Fail.on("privileges", error.to_string()).with_hint(setup)]]
+                .concat();
         }
     };
     let scope = node.and_then(|node| node.greeting().scope.as_ref());
-    findings.push(
-        privileges::examine(&login, &held, version.major(), scope, administrator, setup).await,
-    );
-    // Without this, Proxmox lists no storages, and says nothing of having left any out.
+    results
+        .push(privileges::check(&login, &held, version.major(), scope, administrator, setup).await);
+    // Without this privilege, Proxmox silently returns an empty list of storages.
     if held.iter().any(|(_, privilege)| privilege == "Datastore.AllocateSpace") {
-        findings.extend(storage::examine(client).await);
+        results.extend(storage::check(client).await);
     }
-    findings
+    results
 }
 
-/// Why Proxmox said 401, which is all that it says.
-fn refusal(
+/// Works out why Proxmox refused a login. It only answers 401, and gives no reason.
+fn explain_401(
     login: &LoginId,
     values: &SettingValues,
     state: Option<&AccessState>,
     setup: &str,
-) -> String {
+) -> Message {
     let (user_id, token_id) = match login {
         LoginId::Token(token) => (token.user(), Some(token)),
         LoginId::User(user) => (user, None),
@@ -97,42 +105,46 @@ fn refusal(
     let user = state.and_then(|state| state.user(&user_id.to_string()));
     let shown = quoted(&user_id.to_string());
     let is_ours = token_id.and_then(AccountName::of_token).is_some();
-    let anew = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
+    let new_token = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
 
     if token_id.is_none() && values.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
         let name = match user.map(|user| &user.tokens[..]) {
             Some([only]) => &only.name,
             _ => "NAME",
         };
-        return format!(
-            "{} holds a token's secret, which is no password\nA secret works only with its token's id: see `pveum user token list {shown}`.\nfix: {}",
+        let text = format!(
+            "{} holds a token's secret, which is no password\n\
+             A secret works only with its token's id: see `pveum user token list {shown}`.",
             values.label(SettingKey::PASSWORD),
-            values.token_login_hint(&format!("{user_id}!{name}"))
         );
+        return Message::new(text, values.token_login_hint(&format!("{user_id}!{name}")));
     }
     let Some(user) = user else {
         let why =
             if state.is_some() { "There is no such user." } else { login.reasons_for_refusal() };
-        return format!("Proxmox does not accept {login}\n{why}\nfix: {anew}");
+        return Message::new(format!("Proxmox does not accept {login}\n{why}"), new_token);
     };
     if user.is_locked_out() {
-        return format!(
-            "the user {user_id} is disabled or has expired\nfix: pveum user modify {shown} --enable 1 --expire 0"
+        return Message::new(
+            format!("the user {user_id} is disabled or has expired"),
+            format!("pveum user modify {shown} --enable 1 --expire 0"),
         );
     }
     let Some(token_id) = token_id else {
-        return format!("the password of {user_id} is wrong\nfix: pveum passwd {shown}");
+        return Message::new(
+            format!("the password of {user_id} is wrong"),
+            format!("pveum passwd {shown}"),
+        );
     };
     match user.tokens.iter().find(|token| token.name == token_id.name()) {
-        None => format!("there is no token {token_id}\nfix: {anew}"),
-        Some(token) if token.has_expired() => {
-            format!(
-                "{login} has expired\nfix: pveum user token modify {shown} {} --expire 0",
-                token_id.name()
-            )
-        }
-        Some(_) => format!(
-            "the secret of {login} is wrong\nProxmox shows a secret only once.\nfix: {anew}"
+        None => Message::new(format!("there is no token {token_id}"), new_token),
+        Some(token) if token.has_expired() => Message::new(
+            format!("{login} has expired"),
+            format!("pveum user token modify {shown} {} --expire 0", token_id.name()),
+        ),
+        Some(_) => Message::new(
+            format!("the secret of {login} is wrong\nProxmox shows a secret only once."),
+            new_token,
         ),
     }
 }

@@ -1,59 +1,31 @@
-//! Explaining what is wrong with the user's access. It changes nothing that it finds.
+//! Read-only checks of the user's settings and access to the cluster, each with its fix.
 //!
 //! Start at [`run_checks`].
 
 mod api;
 mod nodes;
 mod privileges;
+mod result;
 mod storage;
-mod terraform;
-
-use std::path::Path;
 
 use pvelink_api::LoginId;
-use pvelink_connect::{Environment, Flags, NodeProgram, SettingSource, Settings};
+use pvelink_connect::{Flags, NodeProgram, SettingSource, Settings};
 use pvelink_model::text::quoted;
 
 use crate::access::AccountName;
+use CheckStatus::{Fail, Note, Pass};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CheckStatus {
-    Pass,
-    /// Worth knowing, but what is set up works.
-    Note,
-    Fail,
-}
+pub use result::{CheckResult, CheckStatus};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CheckResult {
-    pub topic: &'static str,
-    pub status: CheckStatus,
-    /// A line, then details, then `fix:` lines unless it passed.
-    pub text: String,
-}
-
-impl CheckStatus {
-    fn on(self, topic: &'static str, text: impl Into<String>) -> CheckResult {
-        CheckResult { topic, status: self, text: text.into() }
+/// Runs every check that the results of the earlier ones allow.
+pub async fn run_checks(flags: Flags, program: NodeProgram) -> Vec<CheckResult> {
+    match Settings::resolve(flags).await {
+        Ok(settings) => check_cluster(&settings, program).await,
+        Err(error) => vec![Fail.on("settings", error)],
     }
 }
 
-/// Runs every check that the ones before it allow. `project` is the Terraform folder.
-pub async fn run_checks(flags: Flags, program: NodeProgram, project: &Path) -> Vec<CheckResult> {
-    let environment = Environment::current();
-    let mut findings = match Settings::resolve(flags).await {
-        Ok(settings) => cluster(&settings, program).await,
-        Err(error) => vec![CheckStatus::Fail.on("settings", error.to_string())],
-    };
-    findings.extend(terraform::misspelt_variables(
-        &environment,
-        &terraform::declared_variables(project),
-    ));
-    findings.push(terraform::installed(&environment));
-    findings
-}
-
-async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckResult> {
+async fn check_cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckResult> {
     let source = settings
         .stored
         .as_ref()
@@ -62,25 +34,24 @@ async fn cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckResult> 
         && settings.api().is_some()
         && settings.credentials.source == SettingSource::Environment;
     let but = if is_mixed { ", but with the API credentials in the environment" } else { "" };
-    let mut findings = vec![CheckStatus::Pass.on("settings", format!("from {source}{but}"))];
-    findings
-        .extend(settings.warnings.iter().map(|warning| CheckStatus::Note.on("settings", warning)));
+    let mut results = vec![Pass.on("settings", format!("from {source}{but}"))];
+    results.extend(settings.warnings.iter().cloned().map(|warning| Note.on("settings", warning)));
 
     let setup = setup_command(settings);
-    let (reach, (over_ssh, node)) =
-        tokio::join!(api::reach(settings, &setup), nodes::examine(settings, program, &setup));
-    let is_reachable = reach
-        .iter()
-        .any(|finding| finding.topic == "certificate" && finding.status != CheckStatus::Fail);
-    findings.extend(reach);
+    let (servers, (over_ssh, node)) =
+        tokio::join!(api::check_servers(settings, &setup), nodes::check(settings, program, &setup));
+    let is_reachable =
+        servers.iter().any(|result| result.topic == "certificate" && result.status != Fail);
+    results.extend(servers);
     if let Some(client) = settings.api().filter(|_| is_reachable) {
-        findings.extend(api::examine(&client, settings, node.as_ref(), &setup).await);
+        results.extend(api::check_login(&client, settings, node.as_ref(), &setup).await);
     }
-    findings.extend(over_ssh);
-    findings
+    results.extend(over_ssh);
+    results
 }
 
-/// The `setup` that would bring these very settings up to date.
+/// The `pvelink setup` command that would repair these settings, and save to the same place.
+/// Where an error's own hint only says to run `setup`, the checks give this command instead.
 fn setup_command(settings: &Settings) -> String {
     let by_api = settings.servers.first().map(|server| format!("root@{}", server.origin.host()));
     let login = settings.logins.first().map(|ssh| ssh.target.to_string()).or(by_api);
@@ -98,9 +69,4 @@ fn setup_command(settings: &Settings) -> String {
         (Some(_), SettingSource::Vault(path)) => format!("{setup} --vault {}", quoted(path)),
         (Some(account), SettingSource::Environment) => format!("{setup} --name {account} --export"),
     }
-}
-
-/// An error's text with a fix that knows the settings.
-fn with_fix(error: &impl ToString, fix: &str) -> String {
-    format!("{}\nfix: {fix}", crate::access::without_fix(&error.to_string()))
 }

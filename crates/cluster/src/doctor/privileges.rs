@@ -1,9 +1,9 @@
-//! Whether the login has what pvelink needs, and if not, which side lacks it.
+//! Checks that the login has the privileges that pvelink needs, and says how to grant the rest.
 
 use std::collections::BTreeSet;
 
 use pvelink_api::LoginId;
-use pvelink_api::access::{AclEntry, Permissions};
+use pvelink_api::access::Permissions;
 use pvelink_connect::NodeClient;
 use pvelink_model::Scope;
 use pvelink_model::text::listed;
@@ -12,7 +12,18 @@ use super::CheckResult;
 use super::CheckStatus::{Fail, Note, Pass};
 use crate::access::{AccessState, AccessStep, AccountName, Rights, RoleGrant, permissions_of};
 
-pub(super) async fn examine(
+const SEPARATION: &str =
+    "With privilege separation, a token has only what both it and its user are granted.";
+
+/// Whose ACLs are the reason that a token lacks a privilege.
+#[derive(Clone, Copy)]
+enum LackingSide {
+    Token,
+    User,
+    Both,
+}
+
+pub(super) async fn check(
     login: &LoginId,
     held: &Permissions,
     major: u32,
@@ -36,67 +47,56 @@ pub(super) async fn examine(
     let missing = lacking(&grants, held);
     if missing.is_empty() {
         if held.iter().any(|(_, privilege)| privilege == "Permissions.Modify") {
-            return Note.on("privileges", format!("{login} is an administrator, which is far more than pvelink needs\nfix: {setup}"));
+            let text = format!("{login} is an administrator, which is far more than pvelink needs");
+            return Note.on("privileges", text).with_hint(setup);
         }
-        let reach = rights
-            .pool
-            .as_ref()
-            .map_or("every guest".to_owned(), |pool| format!("the guests in the pool {pool}"));
-        return Pass.on(
-            "privileges",
-            format!(
-                "all that it takes to {} {reach}",
-                if rights.read_only { "read" } else { "manage" }
-            ),
-        );
+        let verb = if rights.read_only { "read" } else { "manage" };
+        let guests = match &rights.pool {
+            Some(pool) => format!("the guests in the pool {pool}"),
+            None => "every guest".to_owned(),
+        };
+        return Pass.on("privileges", format!("all that it takes to {verb} {guests}"));
     }
     let lacks = if held.is_empty() {
         format!("{login} has no permissions")
     } else {
         format!("{login} lacks {}", listed(&missing))
     };
-    let text = match login {
-        _ if account.is_some() => format!("{lacks}\nfix: {setup}"),
+    let grant_to = |subjects: &[&str]| grant_commands(&rights, &grants, subjects);
+    let (user, token) = match login {
+        _ if account.is_some() => return Fail.on("privileges", lacks).with_hint(setup),
         LoginId::User(user) => {
-            format!("{lacks}\nfix: {}", granting(&rights, &grants, &[&user.to_string()]))
+            return Fail.on("privileges", lacks).with_hint(grant_to(&[&user.to_string()]));
         }
-        LoginId::Token(token) => {
-            let (user, token) = (token.user().to_string(), token.to_string());
-            let fix = |subjects: &[&str]| granting(&rights, &grants, subjects);
-            let rule = "With privilege separation, a token has only what both it and its user are granted.";
-            match sides(administrator, &user, &token, &grants).await {
-                Some((false, _)) if held.is_empty() => format!(
-                    "{login} has no permissions of its own\n{rule}\nfix: {}",
-                    fix(&[&token])
-                ),
-                Some((false, _)) => {
-                    format!("{lacks}, although its user does not\n{rule}\nfix: {}", fix(&[&token]))
-                }
-                Some((true, false)) if held.is_empty() => format!(
-                    "{lacks}, because its user {user} has none\n{rule}\nfix: {}",
-                    fix(&[&user])
-                ),
-                Some((true, false)) => {
-                    format!("{lacks}, because its user does\n{rule}\nfix: {}", fix(&[&user]))
-                }
-                Some((true, true)) => format!(
-                    "{lacks}, and neither it nor its user is granted enough\n{rule}\nfix: {}",
-                    fix(&[&user, &token])
-                ),
-                // Not both at once: a user's own ACL hides what its groups give it.
-                None => format!(
-                    "{lacks}\n{rule}\nEither it has no ACL of its own, or its user has none. Add --ssh root@NODE to learn which.\n\
-                     fix: for the token: {}\nfix: if that is not enough, for its user: {}",
-                    fix(&[&token]),
-                    fix(&[&user])
-                ),
-            }
-        }
+        LoginId::Token(token) => (token.user().to_string(), token.to_string()),
     };
-    Fail.on("privileges", text)
+    let Some(side) = lacking_side(administrator, &user, &token, &grants).await else {
+        let causes = "Either it has no ACL of its own, or its user has none.";
+        // Do not grant both at once: an ACL of the user's own hides what its groups give it.
+        let result = Fail
+            .on("privileges", format!("{lacks}\n{SEPARATION}\n{causes}"))
+            .with_hint(format!("for the token: {}", grant_to(&[&token])))
+            .with_hint(format!("if that is not enough, for its user: {}", grant_to(&[&user])));
+        return CheckResult { is_ambiguous: true, ..result };
+    };
+    let headline = match side {
+        LackingSide::Token if held.is_empty() => format!("{login} has no permissions of its own"),
+        LackingSide::Token => format!("{lacks}, although its user does not"),
+        LackingSide::User if held.is_empty() => {
+            format!("{lacks}, because its user {user} has none")
+        }
+        LackingSide::User => format!("{lacks}, because its user does"),
+        LackingSide::Both => format!("{lacks}, and neither it nor its user is granted enough"),
+    };
+    let commands = match side {
+        LackingSide::Token => grant_to(&[&token]),
+        LackingSide::User => grant_to(&[&user]),
+        LackingSide::Both => grant_to(&[&user, &token]),
+    };
+    Fail.on("privileges", format!("{headline}\n{SEPARATION}")).with_hint(commands)
 }
 
-/// The scope that a login was evidently meant to have.
+/// Guesses from its privileges whether a login is meant to be read-only, or limited to a pool.
 fn apparent_rights(held: &Permissions) -> Rights {
     let audited: Vec<_> = held
         .iter()
@@ -114,7 +114,8 @@ fn apparent_rights(held: &Permissions) -> Rights {
     }
 }
 
-/// A privilege counts if it is held anywhere that it has an effect: people grant single storages.
+/// The privileges of `grants` that are not held. A privilege counts on any path where it has an
+/// effect, since people often grant it on a single storage or pool.
 fn lacking(grants: &[RoleGrant], held: &Permissions) -> BTreeSet<&'static str> {
     let is_held = |wanted: &str| {
         let folders: &[&str] = match wanted.split('.').next() {
@@ -135,15 +136,15 @@ fn lacking(grants: &[RoleGrant], held: &Permissions) -> BTreeSet<&'static str> {
         .collect()
 }
 
-/// Whether the user lacks something, and whether the token's own ACLs do.
-async fn sides(
+/// `None` if it cannot be told, as without an administrator's login.
+async fn lacking_side(
     administrator: Option<&NodeClient>,
     user: &str,
     token: &str,
     grants: &[RoleGrant],
-) -> Option<(bool, bool)> {
+) -> Option<LackingSide> {
     if user == "root@pam" {
-        return Some((false, true));
+        return Some(LackingSide::Token);
     }
     let (state, of_user) = tokio::join!(
         AccessState::read_if_possible(administrator),
@@ -161,31 +162,24 @@ async fn sides(
         .filter(|role| state.acls.iter().any(|acl| acl.subject == token && acl.role == role.id));
     let own: BTreeSet<_> =
         roles.flat_map(|role| role.privileges.iter().map(String::as_str)).collect();
-    Some((
-        !lacking(grants, &of_user.ok()?).is_empty(),
-        is_separated && grants.iter().any(|grant| !own.is_superset(&grant.privileges)),
-    ))
+    let token_lacks =
+        is_separated && grants.iter().any(|grant| !own.is_superset(&grant.privileges));
+    Some(match (!lacking(grants, &of_user.ok()?).is_empty(), token_lacks) {
+        (false, _) => LackingSide::Token,
+        (true, false) => LackingSide::User,
+        (true, true) => LackingSide::Both,
+    })
 }
 
-/// One line for a node's shell. If a role exists already, the rest still runs.
-fn granting(rights: &Rights, grants: &[RoleGrant], subjects: &[&str]) -> String {
+/// The `pveum` commands on one line, joined by `;` so that the rest runs if a role exists already.
+fn grant_commands(rights: &Rights, grants: &[RoleGrant], subjects: &[&str]) -> String {
     let mut steps = Vec::new();
-    for RoleGrant { suffix, privileges, paths, propagate } in grants {
+    for grant in grants {
         let kind = if rights.read_only { "Auditor" } else { "Provisioner" };
-        let role = format!("Link{}{kind}{suffix}", if rights.pool.is_some() { "Pool" } else { "" });
-        steps.push(AccessStep::AddRole {
-            role: role.clone(),
-            privileges: Vec::from_iter(privileges.clone()).join(","),
-        });
-        for path in paths {
-            let acl = |subject: &&str| AclEntry {
-                path: path.clone(),
-                role: role.clone(),
-                subject: (*subject).to_owned(),
-                propagate: *propagate,
-            };
-            steps.push(AccessStep::AddAcl(subjects.iter().map(acl).collect()));
-        }
+        let pool = if rights.pool.is_some() { "Pool" } else { "" };
+        let role = format!("Link{pool}{kind}{}", grant.suffix);
+        steps.push(AccessStep::AddRole { role: role.clone(), privileges: grant.privilege_list() });
+        steps.extend(grant.acls_by_path(&role, subjects).map(AccessStep::AddAcl));
     }
     steps.iter().map(AccessStep::to_string).collect::<Vec<_>>().join("; ")
 }

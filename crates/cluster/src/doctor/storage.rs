@@ -1,4 +1,4 @@
-//! Whether every node has somewhere to put disks, images and snippets.
+//! Checks that every node has a storage for disks, images and snippets.
 
 use std::collections::BTreeMap;
 
@@ -11,36 +11,34 @@ use super::CheckResult;
 use super::CheckStatus::{Fail, Note, Pass};
 use crate::storage_content::{self, ContentAddition};
 
-/// Proxmox's content types. A new install lacks some, and VMs can be cloned without them.
+/// The content types that pvelink uses. Only `images` is essential, and a new install lacks some.
 const NEEDED: [&str; 4] = ["images", "import", "iso", "snippets"];
 
-pub(super) async fn examine(client: &Client) -> Vec<CheckResult> {
+pub(super) async fn check(client: &Client) -> Vec<CheckResult> {
     let nodes = match client.nodes().await {
         Ok(nodes) => nodes,
-        Err(error) => return vec![Fail.on("storage", error.to_string())],
+        Err(error) => return vec![Fail.on("storage", error)],
     };
     let lists = nodes
         .into_iter()
         .filter(|node| !node.offline)
         .map(|node| async { (client.storages(&node.name).await, node.name) });
-    let (mut findings, mut seen) = (Vec::new(), Vec::new());
+    let (mut results, mut seen) = (Vec::new(), Vec::new());
     for (storages, node) in join_all(lists).await {
         match storages {
             Ok(storages) => seen.push((node, storages)),
             Err(error) => {
-                findings.push(Fail.on(
-                    "storage",
-                    super::with_fix(&error, &format!("on {node}, see: pvesm status")),
-                ));
+                let hint = format!("on {node}, see: pvesm status");
+                results.push(Fail.on("storage", error.to_string()).with_hint(hint));
             }
         }
     }
-    findings.extend(judge(&seen));
-    findings
+    results.extend(check_content_types(&seen));
+    results
 }
 
-fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<CheckResult> {
-    // Storages are defined for the whole cluster, so one command usually mends every node.
+fn check_content_types(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<CheckResult> {
+    // Storages are defined for the whole cluster, so one command usually fixes every node.
     let mut gaps = BTreeMap::<_, Vec<_>>::new();
     for (node, storages) in nodes {
         let missing = storage_content::missing(storages, &NEEDED);
@@ -53,21 +51,13 @@ fn judge(nodes: &[(NodeName, Vec<StorageEntry>)]) -> Vec<CheckResult> {
         }
     }
     if gaps.is_empty() && !nodes.is_empty() {
-        return vec![Pass.on(
-            "storage",
-            format!(
-                "{} can be stored on {}",
-                listed(NEEDED),
-                listed(nodes.iter().map(|(node, _)| node))
-            ),
-        )];
+        let nodes = listed(nodes.iter().map(|(node, _)| node));
+        return vec![Pass.on("storage", format!("{} can be stored on {nodes}", listed(NEEDED)))];
     }
-    let finding = |((missing, fix), nodes): ((Vec<&str>, String), Vec<&NodeName>)| {
+    let result = |((missing, fix), nodes): ((Vec<&str>, String), Vec<&NodeName>)| {
         let status = if missing.contains(&"images") { Fail } else { Note };
-        status.on(
-            "storage",
-            format!("no storage on {} takes {}\nfix: {fix}", listed(nodes), listed(missing)),
-        )
+        let text = format!("no storage on {} takes {}", listed(nodes), listed(missing));
+        status.on("storage", text).with_hint(fix)
     };
-    gaps.into_iter().map(finding).collect()
+    gaps.into_iter().map(result).collect()
 }

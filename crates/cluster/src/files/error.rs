@@ -1,80 +1,94 @@
-//! Why a file did not get to its storage.
+//! Why a file could not be put on a storage.
 
-use pvelink_api::{DownloadUrl, FilePath, TaskFailure};
-use pvelink_model::advice::Advice;
+use pvelink_api::{ApiError, DownloadUrl, FilePath, TaskFailure};
+use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::{NodeName, StorageId};
+
+/// What `qemu-img` says when Proxmox has it check a download that is named `.qcow2` and is not.
+const NOT_QCOW2: &str = "not in qcow2 format";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum FileError {
     #[error(transparent)]
-    Api(#[from] pvelink_api::ApiError),
-    #[error("cannot read {0}: {1}\nfix: check the path")]
+    Api(#[from] ApiError),
+    #[error("cannot read {0}: {1}")]
     Unreadable(String, String),
-    #[error(
-        "cannot download {0}: {1}\nfix: check the URL, or download it yourself and give the file"
-    )]
+    #[error("cannot download {0}: {1}")]
     Download(DownloadUrl, String),
-    #[error(
-        "{node} cannot download {url}\n{why}\nfix: check the URL and the node's way to it, or download it yourself and give the file"
-    )]
-    NodeDownload { node: NodeName, url: DownloadUrl, why: String },
-    #[error("cannot unpack {0}: {1}\nfix: download it again, or unpack it yourself")]
+    #[error("{node} cannot download {url}\n{why}")]
+    NodeDownload { node: NodeName, url: DownloadUrl, why: String, is_not_qcow2: bool },
+    #[error("cannot unpack {0}: {1}")]
     Damaged(String, String),
-    #[error(
-        "cannot write a temporary file in {0}: {1}\nfix: set TMPDIR to a folder with room for the image"
-    )]
+    #[error("cannot write a temporary file in {0}: {1}")]
     TempFile(String, String),
-    #[error(
-        "{name} does not have the expected checksum\nexpected {expected}\nfound    {found}\n\
-         fix: check that the checksum is that of this very file, and download it again"
-    )]
+    #[error("{name} does not have the expected checksum\nexpected {expected}\nfound    {found}")]
     Mismatch { name: String, expected: String, found: String },
-    #[error("{0} cannot be checked on this machine\nfix: give a SHA-256 or SHA-512 checksum")]
+    #[error("{0} cannot be checked on this machine")]
     Algorithm(&'static str),
-    #[error("{list} {why}\nfix: give the list that comes with the image, or the checksum itself")]
+    #[error("{list} {why}")]
     List { list: String, why: String },
-    #[error(
-        "{0} is {1}, not a disk image\nfix: give a qcow2, raw or vmdk image; it may be packed with xz, zstd or gzip"
-    )]
+    #[error("{0} is {1}, not a disk image")]
     NoImage(String, &'static str),
     #[error(
-        "{} on {node} takes {content}\nOr else this login may not see it.\nfix: {}",
-        wanted.as_ref().map_or("no storage".to_owned(), |id| format!("no storage {id}")),
-        storage_fix(content, others)
+        "{} on {node} takes {content}\nOr else this login may not see it.",
+        wanted.as_ref().map_or("no storage".to_owned(), |id| format!("no storage {id}"))
     )]
     NoStorage { node: NodeName, content: &'static str, wanted: Option<StorageId>, others: String },
     #[error(
-        "{0} may not add files to {1}\nThat takes Datastore.AllocateTemplate, which `setup` leaves out with --pool and --read-only.\n\
-         fix: use a token that has it"
+        "{0} may not add files to {1}\nThat takes Datastore.AllocateTemplate, which `setup` \
+         leaves out for a service account that is read-only or limited to a pool."
     )]
     MayNotAdd(String, StorageId),
-    #[error(
-        "{0} exists on {node}, and is another file\nIt was not touched.\n\
-         fix: choose another name, or on that node run: pvesm free {0}", node = .0.node
-    )]
+    #[error("{0} exists on {node}, and is another file\nIt was not touched.", node = .0.node)]
     OtherFileExists(FilePath),
-    #[error(
-        "{0} takes no disk image for import\nThat needs Proxmox 8.4 or later.\n\
-         fix: upgrade the node, or give a guest's disk as the image"
-    )]
+    #[error("{0} takes no disk image for import\nThat needs Proxmox 8.4 or later.")]
     TooOld(NodeName),
 }
 
-impl Advice for FileError {}
-
-fn storage_fix(content: &str, others: &str) -> String {
-    match content {
-        _ if !others.is_empty() => format!("use one of: {others}"),
-        "import" => "run `pvelink setup root@NODE`, which offers to add it".to_owned(),
-        _ => "pvelink doctor".to_owned(),
+impl Advice for FileError {
+    fn hint(&self) -> Hint {
+        const BY_HAND: &str = "download it yourself and give the file";
+        match self {
+            Self::Api(error) => error.hint(),
+            Self::Unreadable(..) => "check the path".into(),
+            Self::Download(..) => Hint::from("check the URL").or(BY_HAND),
+            Self::NodeDownload { .. } => {
+                Hint::from("check the URL and the node's way to it").or(BY_HAND)
+            }
+            Self::Damaged(..) => "download it again, or unpack it yourself".into(),
+            Self::TempFile(..) => "set TMPDIR to a folder with room for the image".into(),
+            Self::Mismatch { .. } => {
+                "check that the checksum is that of this very file, and download it again".into()
+            }
+            Self::Algorithm(_) => "give a SHA-256 or SHA-512 checksum".into(),
+            Self::List { .. } => {
+                "give the list that comes with the image, or the checksum itself".into()
+            }
+            Self::NoImage(..) => {
+                "give a qcow2, raw or vmdk image; it may be packed with xz, zstd or gzip".into()
+            }
+            Self::NoStorage { others, .. } if !others.is_empty() => {
+                format!("use one of: {others}").into()
+            }
+            Self::NoStorage { content: "import", .. } => {
+                "run `pvelink setup root@NODE`, which offers to add it".into()
+            }
+            Self::NoStorage { .. } => "pvelink doctor".into(),
+            Self::MayNotAdd(..) => "use a token that has it".into(),
+            Self::OtherFileExists(file) => {
+                format!("choose another name, or on that node run: pvesm free {file}").into()
+            }
+            Self::TooOld(_) => "upgrade the node, or give a guest's disk as the image".into(),
+        }
     }
 }
 
 impl FileError {
-    /// Why `to` was not taken. Proxmox 8.3 has the content type `import`, but only for appliances.
-    pub(super) fn from_refusal(to: &FilePath, error: pvelink_api::ApiError) -> Self {
+    /// Classifies a refused upload or download. Proxmox 8.3 has the content type `import`, but
+    /// accepts only the file names of appliances there.
+    pub(super) fn from_refusal(to: &FilePath, error: ApiError) -> Self {
         match &error {
-            pvelink_api::ApiError::Refused(refusal)
+            ApiError::Refused(refusal)
                 if to.content == "import" && refusal.parameters.contains_key("filename") =>
             {
                 Self::TooOld(to.node.clone())
@@ -83,7 +97,8 @@ impl FileError {
         }
     }
 
-    /// The task's log repeats the URL with its secrets, so only some of it is shown.
+    /// Classifies a failed download task. Log lines with a URL are left out, since a URL can
+    /// hold secrets.
     pub(super) fn from_download(url: &DownloadUrl, to: &FilePath, failure: &TaskFailure) -> Self {
         let TaskFailure { message, log, .. } = failure;
         match message.split('\'').collect::<Vec<_>>()[..] {
@@ -98,7 +113,8 @@ impl FileError {
                     log.iter().rfind(|line| !line.contains("://") && !line.contains('?'));
                 let why =
                     last_line.into_iter().chain([message]).cloned().collect::<Vec<_>>().join("\n");
-                Self::NodeDownload { node: to.node.clone(), url: url.clone(), why }
+                let is_not_qcow2 = log.iter().chain([message]).any(|line| line.contains(NOT_QCOW2));
+                Self::NodeDownload { node: to.node.clone(), url: url.clone(), why, is_not_qcow2 }
             }
         }
     }

@@ -13,6 +13,7 @@ pub mod nocloud;
 use std::time::Duration;
 
 use pvelink_api::{Checksum, Client, DownloadUrl, StorageEntry, Upload};
+use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, StorageId};
 
@@ -28,7 +29,7 @@ pub trait ProgressSink {
     fn step(&self, _what: &str, _bytes: Option<u64>) {}
     /// How many bytes of the step are done.
     fn advance(&self, _bytes: u64) {}
-    fn warning(&self, text: &str);
+    fn warning(&self, message: Message);
 }
 
 pub struct Files {
@@ -135,11 +136,11 @@ impl Files {
 }
 
 /// What to say of a file that [`Files::delete`] had to leave.
-pub fn undeleted_warning(file: &FilePath) -> String {
-    format!(
-        "{file} stays on {}\nThis login may not delete files.\n\
-         fix: on that node run `pvesm free {file}`, or widen the token: pvelink setup root@NODE --allow delete-files",
-        file.node
+pub fn undeleted_warning(file: &FilePath) -> Message {
+    Message::new(
+        format!("{file} stays on {}\nThis login may not delete files.", file.node),
+        Hint::from(format!("on that node run `pvesm free {file}`"))
+            .or("widen the token: pvelink setup root@NODE --allow delete-files"),
     )
 }
 

@@ -9,8 +9,8 @@ use super::*;
 struct Quiet;
 
 impl ProgressSink for Quiet {
-    fn warning(&self, text: &str) {
-        panic!("{text}");
+    fn warning(&self, message: Message) {
+        panic!("{message:?}");
     }
 }
 
@@ -70,7 +70,7 @@ fn an_image_is_known_by_its_bytes() {
     let with = |at: usize, magic: &[u8]| {
         let mut bytes = vec![0; 64 << 10];
         bytes[at..][..magic.len()].copy_from_slice(magic);
-        local(&bytes).format().map_err(|error| error.to_string().lines().next().unwrap().to_owned())
+        local(&bytes).format().map_err(|error| error.to_string())
     };
     assert_eq!(with(0, b"QFI\xfb"), Ok(ImageFormat::Qcow2));
     assert_eq!(with(0, b"KDMV"), Ok(ImageFormat::Vmdk));
@@ -118,7 +118,7 @@ fn a_failed_download_does_not_repeat_the_secrets_in_its_url() {
     };
     let message = FileError::from_download(&url, &file, &failure).to_string();
     assert_eq!(
-        message.split("\nfix").next().unwrap(),
+        message,
         "pve cannot download https://example.org/a.img\nERROR 404: Not Found.\ndownload failed: exit code 8"
     );
 }

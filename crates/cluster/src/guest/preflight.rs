@@ -10,7 +10,7 @@ use pvelink_model::{NodeName, StorageId, VolumeId};
 use super::cache::Freshness;
 use super::error::{ErrorSubject, GuestError};
 use super::guests::Guests;
-use crate::content::ContentAddition;
+use crate::storage_content::ContentAddition;
 
 impl Guests {
     /// Of the `allowed` nodes that are online, the one with the most free memory. A login without

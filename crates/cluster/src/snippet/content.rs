@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use libyaml_safer::{Event, EventData, Mark, Parser};
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint};
 use pvelink_model::snippet::{MAX_BYTES, SnippetText};
 use pvelink_model::text::without_bom;
 
@@ -18,20 +18,23 @@ pub struct SnippetContent(SnippetText);
 /// None quotes the text, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ContentError {
-    #[error(
-        "the snippet is larger than 1 MiB, the most that Proxmox reads\nfix: let the guest download what is large"
-    )]
+    #[error("the snippet is larger than 1 MiB, the most that Proxmox reads")]
     TooLarge,
-    #[error("the snippet is not text\nfix: save it as UTF-8")]
+    #[error("the snippet is not text")]
     NotText,
-    #[error(
-        "the #cloud-config is not valid YAML at line {line}, column {column}\n{why}\n\
-         fix: mend that line; cloud-init would skip the whole file"
-    )]
+    #[error("the #cloud-config is not valid YAML at line {line}, column {column}\n{why}")]
     Yaml { line: u64, column: u64, why: String },
 }
 
-impl Advice for ContentError {}
+impl Advice for ContentError {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::TooLarge => "let the guest download what is large".into(),
+            Self::NotText => "save it as UTF-8".into(),
+            Self::Yaml { .. } => "mend that line; cloud-init would skip the whole file".into(),
+        }
+    }
+}
 
 impl SnippetContent {
     /// `text` as it is stored. With a mark in front or a `\r` behind, a first line such as

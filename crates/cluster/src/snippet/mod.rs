@@ -5,54 +5,27 @@
 
 mod agent;
 mod content;
+mod error;
 mod nodes;
 
 use std::collections::BTreeMap;
 
-use pvelink_connect::{NodeClient, Nodes};
-use pvelink_model::advice::Advice;
+use pvelink_connect::{ConnectError, NodeClient, Nodes};
+use pvelink_model::advice::{Advice, Message};
 use pvelink_model::protocol::NodeReply;
 use pvelink_model::snippet::{
     ListedSnippet, OverwritePolicy, SnippetId, SnippetLookup, SnippetRequest, SnippetStorage,
     SnippetText,
 };
-use pvelink_model::text::listed;
 use pvelink_model::{NodeName, Owner, StorageId, Vmid};
 use serde::Serialize;
 
 pub use agent::AGENT;
 pub use agent::is_only_agent;
 pub use content::{ContentError, SnippetContent};
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SnippetError {
-    #[error(transparent)]
-    Node(#[from] pvelink_connect::ConnectError),
-    #[error(transparent)]
-    Content(#[from] ContentError),
-    #[error(
-        "there is no enabled storage {storage} that takes snippets\n{}\n\
-         fix: choose such a storage, or add the content type `snippets` under Datacenter > Storage",
-        if others.is_empty() { "No storage does.".to_owned() } else { format!("These do: {}.", listed(others)) }
-    )]
-    NoStorage { storage: StorageId, others: Vec<StorageId> },
-    #[error(
-        "there is no node {node} with the storage {storage}\nfix: choose among {}",
-        listed(others)
-    )]
-    NotOnNode { storage: StorageId, node: NodeName, others: Vec<NodeName> },
-    #[error(
-        "{0} is offline, so its snippets are out of reach\nfix: run this again when it is back"
-    )]
-    Offline(NodeName),
-    #[error(
-        "snippets need an SSH login, since Proxmox's API cannot write them\n\
-         fix: run `pvelink setup root@NODE`, or use proxmox_cloud_init_disk, which needs only a token"
-    )]
-    NoLogin,
-}
-
-impl Advice for SnippetError {}
+pub use error::SnippetError;
+pub use nodes::SnippetOutcome;
+use nodes::StorageNodes;
 
 #[derive(Clone, Debug)]
 pub struct PutSnippet {
@@ -83,20 +56,11 @@ pub struct RemoveSnippet {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct SnippetOutcome {
-    /// For a shared storage, this and `changed` have at most one node.
-    pub asked: Vec<NodeName>,
-    pub changed: Vec<NodeName>,
-    pub shared: bool,
-    pub warnings: Vec<String>,
-}
-
 /// What each node has under one id.
 #[derive(Clone, Debug)]
 pub struct SnippetCopies {
     pub found: Vec<(NodeName, SnippetLookup)>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 /// The copies of a snippet that are alike. Where nodes differ, an id has several.
@@ -150,7 +114,7 @@ impl Snippets {
             owner: put.owner.clone(),
             dry_run,
         };
-        Ok(SnippetOutcome::new(&storage, &targets, targets.change(request, put.dry_run).await?))
+        targets.change(request, put.dry_run).await
     }
 
     /// Refused while a guest uses a copy that would go.
@@ -163,7 +127,7 @@ impl Snippets {
             .retain(|node| keep.is_empty() || !storage.shared && !keep.contains(node.name()));
         let only_here = !nodes.is_empty() || !keep.is_empty();
         let request = |dry_run| SnippetRequest::Remove { id: id.clone(), only_here, dry_run };
-        Ok(SnippetOutcome::new(&storage, &targets, targets.change(request, *dry_run).await?))
+        targets.change(request, *dry_run).await
     }
 
     /// From `nodes`, or else from all that have the storage.
@@ -182,7 +146,7 @@ impl Snippets {
     pub async fn list(
         &self,
         only: Option<&StorageId>,
-    ) -> Result<(Vec<SnippetSummary>, Vec<String>), SnippetError> {
+    ) -> Result<(Vec<SnippetSummary>, Vec<Message>), SnippetError> {
         let storages = match only {
             Some(id) => vec![self.storage(id).await?],
             None => self.storages().await?,
@@ -198,10 +162,8 @@ impl Snippets {
                 .await
             {
                 // One share that is not mounted must not hide the rest.
-                Err(error @ SnippetError::Node(pvelink_connect::ConnectError::Failed { .. }))
-                    if only.is_none() =>
-                {
-                    warnings.push(error.to_string());
+                Err(error @ SnippetError::Node(ConnectError::Failed { .. })) if only.is_none() => {
+                    warnings.push(error.message());
                     continue;
                 }
                 lists => lists?,
@@ -223,7 +185,7 @@ impl Snippets {
         }
         let mut snippets: Vec<SnippetSummary> = snippets.into_values().collect();
         snippets.sort_by(|a, b| (&a.id, &a.nodes).cmp(&(&b.id, &b.nodes)));
-        warnings.sort();
+        warnings.sort_by(|a, b| a.text.cmp(&b.text));
         warnings.dedup();
         Ok((snippets, warnings))
     }
@@ -233,18 +195,19 @@ impl Snippets {
         Ok(self.nodes.get(self.nodes.first().name()).await?)
     }
 
+    async fn storage_nodes(
+        &self,
+        storage: &SnippetStorage,
+        named: &[NodeName],
+    ) -> Result<StorageNodes, SnippetError> {
+        StorageNodes::connect(&self.nodes, &self.first().await?, storage, named).await
+    }
+
     async fn storage(&self, id: &StorageId) -> Result<SnippetStorage, SnippetError> {
         let all = self.storages().await?;
         all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| SnippetError::NoStorage {
             storage: id.clone(),
             others: all.iter().map(|it| it.id.clone()).collect(),
         })
-    }
-}
-
-impl SnippetOutcome {
-    fn new(storage: &Storage, targets: &nodes::StorageNodes, changed: Vec<NodeName>) -> Self {
-        let asked = targets.nodes.iter().map(|node| node.name().clone()).collect();
-        Self { asked, changed, shared: storage.shared, warnings: targets.warnings() }
     }
 }

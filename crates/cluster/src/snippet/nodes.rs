@@ -1,12 +1,23 @@
 //! Which nodes to ask about a storage's snippets.
 
 use futures_util::future::{join_all, try_join_all};
-use pvelink_connect::NodeClient;
+use pvelink_connect::{NodeClient, Nodes};
 use pvelink_model::NodeName;
+use pvelink_model::advice::{Advice, Message};
 use pvelink_model::protocol::{ClusterMember, NodeReply};
 use pvelink_model::snippet::{SnippetRequest, SnippetStorage};
 
-use super::{SnippetError, Snippets};
+use super::SnippetError;
+
+/// What writing or removing a snippet did, or in a dry run would do.
+#[derive(Clone, Debug, Default)]
+pub struct SnippetOutcome {
+    /// For a shared storage, this and `changed` have at most one node.
+    pub asked: Vec<NodeName>,
+    pub changed: Vec<NodeName>,
+    pub shared: bool,
+    pub warnings: Vec<Message>,
+}
 
 #[derive(Default)]
 pub(super) struct StorageNodes {
@@ -14,20 +25,21 @@ pub(super) struct StorageNodes {
     pub nodes: Vec<NodeClient>,
     /// Why others were left out.
     pub skipped: Vec<SnippetError>,
+    shared: bool,
 }
 
-impl Snippets {
+impl StorageNodes {
     /// The nodes that have `storage`: all, or those of `named`. One that the cluster counts as
     /// offline is left out. One that should answer and does not is an error.
-    pub(super) async fn storage_nodes(
-        &self,
+    pub async fn connect(
+        nodes: &Nodes,
+        first: &NodeClient,
         storage: &SnippetStorage,
         named: &[NodeName],
-    ) -> Result<StorageNodes, SnippetError> {
-        let first = self.first().await?;
+    ) -> Result<Self, SnippetError> {
         let mut members = first.members().await?;
         members.retain(|it| storage.nodes.is_empty() || storage.nodes.contains(&it.name));
-        let mut targets = StorageNodes::default();
+        let mut targets = Self { shared: storage.shared, ..Self::default() };
         for node in named.iter().filter(|name| !members.iter().any(|it| it.name == **name)) {
             let others = members.iter().map(|it| it.name.clone()).collect();
             targets.skipped.push(SnippetError::NotOnNode {
@@ -42,7 +54,7 @@ impl Snippets {
         } else {
             members.retain(|it| named.is_empty() || named.contains(&it.name));
         }
-        let reached = join_all(members.iter().map(|it| self.nodes.get(&it.name))).await;
+        let reached = join_all(members.iter().map(|it| nodes.get(&it.name))).await;
         for (ClusterMember { name, online, .. }, node) in members.into_iter().zip(reached) {
             match node {
                 Ok(node) => targets.nodes.push(node),
@@ -52,9 +64,7 @@ impl Snippets {
         }
         Ok(targets)
     }
-}
 
-impl StorageNodes {
     /// Each node's reply, as `expected` takes it apart.
     pub async fn ask<T>(
         &self,
@@ -74,17 +84,20 @@ impl StorageNodes {
         &self,
         request: impl Fn(bool) -> SnippetRequest,
         dry_run: bool,
-    ) -> Result<Vec<NodeName>, SnippetError> {
+    ) -> Result<SnippetOutcome, SnippetError> {
         let changed =
             |reply| if let NodeReply::Changed(changed) = reply { Some(changed) } else { None };
         let mut replies = self.ask(request(true), changed).await?;
         if !dry_run && replies.iter().any(|(_, changed)| *changed) {
             replies = self.ask(request(false), changed).await?;
         }
-        Ok(replies.into_iter().filter_map(|(node, changed)| changed.then_some(node)).collect())
+        let asked = self.nodes.iter().map(|node| node.name().clone()).collect();
+        let changed =
+            replies.into_iter().filter_map(|(node, changed)| changed.then_some(node)).collect();
+        Ok(SnippetOutcome { asked, changed, shared: self.shared, warnings: self.warnings() })
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        self.skipped.iter().map(SnippetError::to_string).collect()
+    pub fn warnings(&self) -> Vec<Message> {
+        self.skipped.iter().map(SnippetError::message).collect()
     }
 }

@@ -41,7 +41,7 @@ impl AgentSnippet {
             .snippets
             .put(&PutSnippet { dry_run, ..PutSnippet::new(self.id.clone(), content) })
             .await?;
-        for warning in &done.warnings {
+        for warning in done.warnings {
             watcher.warning(warning);
         }
         Ok(done.changed)

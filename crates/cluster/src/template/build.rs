@@ -5,6 +5,7 @@ use std::pin::pin;
 use futures_util::FutureExt;
 use pvelink_api::{FilePath, Keys, RefusalCause};
 use pvelink_model::GuestKind;
+use pvelink_model::advice::Message;
 use tokio::time::Instant;
 
 use super::recipe::DISK;
@@ -128,9 +129,10 @@ impl TemplateBuild<'_> {
         let made = self.templates.vms.create(&origin, &spec, &mut progress).await;
         self.begun.extend(progress.identity);
         let identity = VmIdentity::of(&made?);
-        for notice in progress.notices.iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
+        for notice in
+            progress.notices.into_iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
         {
-            self.watcher.warning(&notice.to_string());
+            self.watcher.warning(notice.into());
         }
 
         go_on()?;
@@ -183,7 +185,7 @@ impl TemplateBuild<'_> {
 
     async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), TemplateError> {
         for warning in self.templates.api.run(call, self.templates.patience).await?.warnings {
-            self.watcher.warning(&GuestNotice::TaskWarning(warning).to_string());
+            self.watcher.warning(GuestNotice::TaskWarning(warning).into());
         }
         Ok(())
     }
@@ -193,11 +195,8 @@ impl TemplateBuild<'_> {
             let vmid = identity.path.vmid;
             self.watcher.step(&format!("removing the unfinished VM {vmid}"), None);
             if let Err(error) = self.templates.discard(identity, self.watcher).await {
-                let why = error.to_string();
-                self.watcher.warning(&format!(
-                    "the unfinished VM {vmid} could not be removed\n{}\nfix: run this again, which removes it",
-                    why.lines().next().unwrap_or_default()
-                ));
+                let text = format!("the unfinished VM {vmid} could not be removed\n{error}");
+                self.watcher.warning(Message::new(text, "run this again, which removes it"));
             }
         }
     }

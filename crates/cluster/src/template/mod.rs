@@ -135,7 +135,7 @@ impl Templates {
     ) -> Result<(), guest::GuestError> {
         if let DestroyOutcome::Destroyed(notices) = self.vms.destroy(identity).await? {
             for notice in notices {
-                watcher.warning(&notice.to_string());
+                watcher.warning(notice.into());
             }
         }
         Ok(())

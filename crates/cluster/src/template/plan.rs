@@ -1,6 +1,7 @@
 //! What making a template comes to on this cluster. Nothing here changes anything.
 
 use pvelink_api::GuestPath;
+use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 
@@ -66,9 +67,8 @@ impl Templates {
         recipe.check(recipe.settings.agent.is_some())?;
         let [nodes, offline] = self.nodes(&recipe.nodes).await?;
         for node in offline.iter().filter(|node| !served.contains(node)) {
-            watcher.warning(&format!(
-                "{node} is offline, and gets no template\nfix: run this again when it is back"
-            ));
+            let text = format!("{node} is offline, and gets no template");
+            watcher.warning(Message::new(text, "run this again when it is back"));
         }
         let source = ResolvedImage::of(recipe, watcher).await?;
         let fingerprint = recipe.fingerprint(&source.identity());
@@ -85,9 +85,8 @@ impl Templates {
         if let (TemplateImage::Url(url), None, false) =
             (&recipe.image, &recipe.checksum, plan.new.is_empty())
         {
-            watcher.warning(&format!(
-                "{url} is not checked\nfix: give its checksum, or the URL of the list that comes with it"
-            ));
+            let hint = "give its checksum, or the URL of the list that comes with it";
+            watcher.warning(Message::new(format!("{url} is not checked"), hint));
         }
         Ok(plan)
     }
@@ -136,10 +135,9 @@ impl Templates {
         let usual = ["local-lvm", "local-zfs", "local-btrfs"];
         let disks = self.files.storage(node, "images", recipe.storage.as_ref(), &usual).await?;
         if disks.kind == "lvm" {
-            watcher.warning(&format!(
-                "{} on {node} is thick LVM, which has no linked clones\nfix: make full clones, or choose another storage",
-                id(&disks)?
-            ));
+            let text =
+                format!("{} on {node} is thick LVM, which has no linked clones", id(&disks)?);
+            watcher.warning(Message::new(text, "make full clones, or choose another storage"));
         }
         let image_storage = if let TemplateImage::Volume(volume) = &recipe.image {
             let content = content_of(volume).unwrap_or_default();

@@ -55,19 +55,13 @@ impl Recipe {
         let needs_drive = agent || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
         match &self.image {
             TemplateImage::Volume(_) if self.checksum.is_some() => {
-                Err(TemplateError::Contradiction(
-                    "Proxmox cannot check a volume's checksum\nfix: leave it out, or give the image's URL or file",
-                ))
+                Err(TemplateError::ChecksumOfVolume)
             }
             TemplateImage::Volume(volume) if content_of(volume).is_none() => {
                 Err(TemplateError::NotImportable(volume.clone()))
             }
-            _ if needs_drive && self.cloud_init.is_none() => Err(TemplateError::Contradiction(
-                "the user, the password, the keys and the agent all need a cloud-init drive\nfix: keep the drive, or leave them out",
-            )),
-            _ if agent && self.settings.has_vendor_data() => Err(TemplateError::Contradiction(
-                "the agent's snippet would replace the vendor data in cicustom\nfix: install the agent from your own snippet, and set agent=1",
-            )),
+            _ if needs_drive && self.cloud_init.is_none() => Err(TemplateError::NoCloudInitDrive),
+            _ if agent && self.settings.has_vendor_data() => Err(TemplateError::VendorDataConflict),
             _ => Ok(()),
         }
     }

@@ -168,9 +168,7 @@ impl Templates {
             }
         }
         match (self.files.download(url, checksum, &files[0], watcher).await, files.get(1)) {
-            (Err(files::FileError::NodeDownload { why, .. }), Some(raw))
-                if why.contains("not in qcow2 format") =>
-            {
+            (Err(files::FileError::NodeDownload { is_not_qcow2: true, .. }), Some(raw)) => {
                 self.files.download(url, checksum, raw, watcher).await.map(|()| raw)
             }
             (outcome, _) => outcome.map(|()| &files[0]),

@@ -262,9 +262,9 @@ fn refusal(found: &SnippetLookup) -> Option<String> {
     Some(why.lines().map(pvelink_model::text::printable).collect::<Vec<_>>().join("\n"))
 }
 
-fn warn(call: &Call, warnings: &[String]) {
+fn warn(call: &Call, warnings: &[pvelink_model::advice::Message]) {
     for warning in warnings {
-        call.report(wording::warning(warning));
+        call.report(wording::warning(warning.clone()));
     }
 }
 

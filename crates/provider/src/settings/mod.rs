@@ -38,7 +38,7 @@ impl Provider for ProviderBlock {
         let skip_conflict_check =
             arguments.get("skip_conflict_check", pvelink_connect::parse_bool)?.unwrap_or_default();
         let settings = call.stop.or(resolve(&arguments)).await??;
-        settings.warnings.iter().for_each(|warning| call.report(wording::warning(warning)));
+        settings.warnings.iter().for_each(|warning| call.report(wording::warning(warning.clone())));
         let api = settings.api();
         if let Some(api) = &api {
             if matches!(api.credentials(), Credentials::Password { .. }) {

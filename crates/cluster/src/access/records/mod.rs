@@ -13,7 +13,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, RefusalCause};
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -34,17 +34,24 @@ pub enum RecordError {
     AlreadyExists,
     #[error("it is root@pam, or the login that is making this change")]
     WouldLockOut,
-    #[error(
-        "no token may change a password\nfix: log in with a user and a password for this change"
-    )]
+    #[error("no token may change a password")]
     PasswordByToken,
-    #[error(
-        "Proxmox hides the ACLs of {path} from {login}\nfix: grant it Sys.Audit on /access, or Permissions.Modify on {path}"
-    )]
+    #[error("Proxmox hides the ACLs of {path} from {login}")]
     Hidden { path: AclPath, login: LoginId },
 }
 
-impl Advice for RecordError {}
+impl Advice for RecordError {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Api(error) => error.hint(),
+            Self::AlreadyExists | Self::WouldLockOut => Hint::NONE,
+            Self::PasswordByToken => "log in with a user and a password for this change".into(),
+            Self::Hidden { path, .. } => {
+                format!("grant it Sys.Audit on /access, or Permissions.Modify on {path}").into()
+            }
+        }
+    }
+}
 
 #[expect(async_fn_in_trait, reason = "no caller needs the future to be Send")]
 pub trait AccessRecord: PartialEq + Sized {

@@ -17,8 +17,8 @@ impl SetupReporter for Teller<'_> {
         tracing::info!("{text}");
     }
 
-    fn warning(&self, text: &str) {
-        self.0.report(wording::warning(text));
+    fn warning(&self, message: pvelink_model::advice::Message) {
+        self.0.report(wording::warning(message));
     }
 
     /// Only a dry run and exports have any.

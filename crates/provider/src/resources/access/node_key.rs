@@ -198,13 +198,14 @@ impl NodeKeys {
         let Some(private) = given[PRIVATE].as_str() else { return Ok(()) };
         let login = login::with_key(&self.context, ssh, Some(host_key), Some(private.parse()?))?;
         // Only a warning: the key may be meant for a machine that has another way to the nodes.
-        if let Err(AccessError::VerificationFailed { why, fix, .. }) =
+        if let Err(AccessError::VerificationFailed { why, hint, .. }) =
             ring.verify(&key, login).await
         {
-            call.report(wording::warning(format!(
-                "the node key '{}' is installed, but does not work from this machine\n{why}\nfix: {fix}",
+            let text = format!(
+                "the node key '{}' is installed, but does not work from this machine\n{why}",
                 key.name
-            )));
+            );
+            call.report(wording::warning(pvelink_model::advice::Message::new(text, hint)));
         }
         Ok(())
     }

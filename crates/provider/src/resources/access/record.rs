@@ -187,8 +187,10 @@ impl<K: Kind> Managed<K> {
                 "the {label} is not removed: {error}\n\
                  fix: to stop managing it: terraform state rm {resource}.NAME"
             )),
-            RecordError::PasswordByToken => Diagnostic::error(format!(
-                "{error}, or add lifecycle {{ ignore_changes = [password] }}"
+            RecordError::PasswordByToken => wording::error(pvelink_model::advice::Message::new(
+                error.to_string(),
+                pvelink_model::advice::Advice::hint(&error)
+                    .or("add lifecycle { ignore_changes = [password] }"),
             ))
             .at("password"),
             RecordError::Api(_) | RecordError::Hidden { .. } => wording::error(error),

@@ -150,9 +150,9 @@ impl File {
             let local = LocalFile::from_bytes(&file.name, &seed(planned)?, &reporter).await?;
             files.check_destination(&file).await?;
             if *status == FileStatus::Untouched && files.size(&file).await?.is_some() {
-                reporter.warning(&format!(
+                reporter.warning(format!(
                     "{file} existed, and is overwritten\nAn earlier apply left it, or another project uses the same name."
-                ));
+                ).into());
             }
             files.upload(&local, &file, &reporter).await.map_err(wording::error)?;
             value.set("sha256", local.sha256.hex);
@@ -185,7 +185,7 @@ impl File {
                 file.node
             )));
         } else if !self.files()?.delete(&file).await.map_err(wording::error)? {
-            call.report(Diagnostic::warning(undeleted_warning(&file)));
+            call.report(wording::warning(undeleted_warning(&file)));
             *status = FileStatus::Left;
         }
         Ok(())

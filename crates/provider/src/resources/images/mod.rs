@@ -33,8 +33,8 @@ impl ProgressSink for Reporter<'_> {
         tracing::info!("{what}");
     }
 
-    fn warning(&self, text: &str) {
-        self.0.report(wording::warning(text));
+    fn warning(&self, message: pvelink_model::advice::Message) {
+        self.0.report(wording::warning(message));
     }
 }
 

@@ -209,7 +209,7 @@ impl Template {
         }
         let made = templates.create(plan, call.stop.requested(), &reporter).await;
         let made = made.map_err(wording::error)?;
-        made.left.iter().for_each(|file| reporter.warning(&undeleted_warning(file)));
+        made.left.iter().for_each(|file| reporter.warning(undeleted_warning(file)));
         copies.extend(made.templates);
         Ok(())
     }

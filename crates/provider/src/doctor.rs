@@ -1,18 +1,26 @@
-//! The workstation: whether Terraform is there, and whether its variables reach it.
+//! `doctor`'s checks of the workstation: that Terraform is installed, and that no variable for it
+//! is misspelt.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use pvelink_cluster::doctor::CheckResult;
+use pvelink_cluster::doctor::CheckStatus::{Fail, Note, Pass};
 use pvelink_connect::{Environment, SettingKey, read_text};
 use strsim::damerau_levenshtein;
 
-use super::CheckResult;
-use super::CheckStatus::{Fail, Note, Pass};
-
 const PREFIX: &str = "TF_VAR_";
 
+/// `project` is the folder with the Terraform configuration.
+pub fn run_checks(project: &Path) -> Vec<CheckResult> {
+    let environment = Environment::current();
+    let mut results = misspelt_variables(&environment, &declared_variables(project));
+    results.push(installed(&environment));
+    results
+}
+
 /// The names of the `variable` blocks in a folder's configuration.
-pub(super) fn declared_variables(project: &Path) -> BTreeSet<String> {
+fn declared_variables(project: &Path) -> BTreeSet<String> {
     let files =
         std::fs::read_dir(project).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_configuration = |path: &Path| {
@@ -30,30 +38,27 @@ pub(super) fn declared_variables(project: &Path) -> BTreeSet<String> {
 }
 
 /// Terraform ignores a `TF_VAR_` that no block declares, and then prompts for the one it lacks.
-pub(super) fn misspelt_variables(
-    environment: &Environment,
-    declared: &BTreeSet<String>,
-) -> Vec<CheckResult> {
+fn misspelt_variables(environment: &Environment, declared: &BTreeSet<String>) -> Vec<CheckResult> {
     let mut known: Vec<_> = declared.iter().map(|name| format!("{PREFIX}{name}")).collect();
     known.extend(SettingKey::ALL.iter().map(|field| field.variable.to_owned()));
     let is_name = |name: &str| {
         name.len() <= 200 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
-    let finding = |name: &str| {
+    let result = |name: &str| {
         let near = known
             .iter()
             .filter(|known| is_typo(name, known))
             .min_by_key(|known| damerau_levenshtein(name, known));
         let meant = near.cloned().or_else(|| with_proxmox_corrected(name))?;
-        let text = format!(
-            "{name} looks like a misspelling of {meant}, and is ignored\nfix: export {meant}=\"${name}\"; unset {name}"
-        );
-        (is_name(&meant) && environment.get(&meant).is_none()).then(|| Fail.on("variables", text))
+        let text = format!("{name} looks like a misspelling of {meant}, and is ignored");
+        let hint = format!("export {meant}=\"${name}\"; unset {name}");
+        (is_name(&meant) && environment.get(&meant).is_none())
+            .then(|| Fail.on("variables", text).with_hint(hint))
     };
     environment
         .names()
         .filter(|name| is_name(name) && known.iter().all(|known| known != name))
-        .filter_map(finding)
+        .filter_map(result)
         .collect()
 }
 
@@ -64,12 +69,12 @@ fn is_typo(typed: &str, known: &str) -> bool {
         8..14 => 1,
         _ => 2,
     };
-    // node1 is not a slip for node2.
+    // node1 is not a typo of node2.
     letters(typed) != letters(known)
         && damerau_levenshtein(&typed.to_lowercase(), &known.to_lowercase()) <= max_distance
 }
 
-/// For when there is no configuration to compare with.
+/// Corrects a word such as `promox`. This works with no configuration to compare with.
 fn with_proxmox_corrected(name: &str) -> Option<String> {
     let words = name.strip_prefix(PREFIX)?.split('_');
     let corrected: Vec<_> = words
@@ -86,24 +91,21 @@ fn with_proxmox_corrected(name: &str) -> Option<String> {
     Some(format!("{PREFIX}{}", corrected.join("_"))).filter(|corrected| corrected != name)
 }
 
-pub(super) fn installed(environment: &Environment) -> CheckResult {
+fn installed(environment: &Environment) -> CheckResult {
     let folders = std::env::split_paths(environment.get("PATH").unwrap_or_default());
-    match folders
-        .flat_map(|folder| ["terraform", "tofu"].map(|tool| folder.join(tool)))
-        .find(|tool| tool.is_file())
-    {
-        Some(tool) => Pass.on("terraform", tool.to_string_lossy()),
-        None => Note.on(
-            "terraform",
-            advice(
-                std::env::consts::OS,
-                &read_text(Path::new("/etc/os-release")).unwrap_or_default(),
-            ),
-        ),
+    let mut tools = folders.flat_map(|folder| ["terraform", "tofu"].map(|tool| folder.join(tool)));
+    if let Some(tool) = tools.find(|tool| tool.is_file()) {
+        return Pass.on("terraform", tool.display().to_string());
     }
+    let os_release = read_text(Path::new("/etc/os-release")).unwrap_or_default();
+    let (terraform, tofu) = install_commands(std::env::consts::OS, &os_release);
+    Note.on("terraform", "neither Terraform nor OpenTofu is installed")
+        .with_hint(format!("for Terraform: {terraform}"))
+        .with_hint(format!("or for OpenTofu: {tofu}"))
 }
 
-fn advice(os: &str, os_release: &str) -> String {
+/// How to install Terraform, and how to install OpenTofu.
+fn install_commands(os: &str, os_release: &str) -> (String, String) {
     let value = |key: &str| {
         os_release
             .lines()
@@ -118,7 +120,7 @@ fn advice(os: &str, os_release: &str) -> String {
             "curl -fsSL https://get.opentofu.org/install-opentofu.sh -o install-opentofu.sh && sh install-opentofu.sh --install-method {method}"
         )
     };
-    let (terraform, tofu) = if os == "macos" {
+    if os == "macos" {
         ("brew install hashicorp/tap/terraform".to_owned(), "brew install opentofu".to_owned())
     } else if let Some(codename) =
         value("UBUNTU_CODENAME").or(value("VERSION_CODENAME")).filter(|_| is(&["debian", "ubuntu"]))
@@ -143,10 +145,7 @@ fn advice(os: &str, os_release: &str) -> String {
         (terraform, tofu("rpm"))
     } else {
         ("see https://developer.hashicorp.com/terraform/install".to_owned(), tofu("standalone"))
-    };
-    format!(
-        "neither Terraform nor OpenTofu is installed\nfix: for Terraform: {terraform}\nfix: or for OpenTofu: {tofu}"
-    )
+    }
 }
 
 #[cfg(test)]
@@ -155,24 +154,15 @@ mod tests {
 
     fn fixes(set: &[&str], declared: &[&str]) -> Vec<String> {
         let environment = set.iter().map(|name| (*name, "hunter2")).collect();
-        let findings = misspelt_variables(
+        let results = misspelt_variables(
             &environment,
             &declared.iter().map(|name| (*name).to_owned()).collect(),
         );
-        findings
-            .iter()
-            .map(|finding| {
-                finding
-                    .text
-                    .split_once("fix: export ")
-                    .unwrap()
-                    .1
-                    .split_once('=')
-                    .unwrap()
-                    .0
-                    .to_owned()
-            })
-            .collect()
+        let meant = |result: &CheckResult| {
+            let hint = result.hints[0].worded(|_| None).unwrap();
+            hint.strip_prefix("export ").unwrap().split_once('=').unwrap().0.to_owned()
+        };
+        results.iter().map(meant).collect()
     }
 
     #[test]
@@ -230,8 +220,8 @@ mod tests {
             ("macos", "", "brew install hashicorp/tap/terraform", "brew install opentofu"),
             ("linux", "ID=arch", "terraform/install", "method standalone"),
         ] {
-            let advice = advice(os, release);
-            assert!(advice.contains(terraform) && advice.ends_with(tofu), "{advice}");
+            let commands = install_commands(os, release);
+            assert!(commands.0.contains(terraform) && commands.1.ends_with(tofu), "{commands:?}");
         }
     }
 }
