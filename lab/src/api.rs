@@ -1,4 +1,4 @@
-//! The stand-in API of `pvelink-lab-api`, joined to this lab's nodes and guests.
+//! Connects the stand-in API of `pvelink-lab-api` to this lab's nodes and guests.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -53,7 +53,7 @@ impl api::ClusterBackend for LabBackend {
         guest::stop(vmid).map_err(io::Error::other)
     }
 
-    /// A guest's stack cannot take a new NIC, so it starts anew.
+    /// A lab guest cannot hot-plug a NIC, so it is restarted.
     fn update_nics(&self, node: &str, vmid: u32) -> io::Result<()> {
         if guest::qemu::is_running(vmid) {
             return Err(io::Error::other("the lab cannot hot-plug a NIC under QEMU"));
@@ -91,7 +91,8 @@ impl api::ClusterBackend for LabBackend {
     }
 }
 
-/// Serves the API on every node, from threads of this process. Returns the command's variables.
+/// Serves the API on every node, from threads of this process. Returns the environment variables
+/// that connect to it.
 pub fn serve(settings: &LabSettings, nodes: &[LabNode]) -> Result<[(&'static str, String); 5]> {
     let release = if settings.pve == 8 { PveRelease::Eight } else { PveRelease::Nine };
     let described = nodes.iter().map(|node| describe(node, settings)).collect();
@@ -120,7 +121,8 @@ pub fn serve(settings: &LabSettings, nodes: &[LabNode]) -> Result<[(&'static str
     ])
 }
 
-/// A socket stays in the network namespace that it was made in.
+/// Binds the API's port on `node`. A socket stays in the network namespace that it was created in,
+/// so only one short-lived thread has to enter that namespace.
 fn listen(node: &LabNode) -> Result<TcpListener> {
     let namespace = File::open(format!("/proc/{}/ns/net", node.host()?.pid))?;
     let bind = move || {
@@ -146,7 +148,8 @@ fn describe(node: &LabNode, settings: &LabSettings) -> api::NodeSettings {
     api::NodeSettings { name: node.name.clone(), address: node.address().into(), interfaces }
 }
 
-/// Has the serving process run a command line, and ends as that did.
+/// Runs a command line in the process that serves the API. Prints its output, and returns its exit
+/// code.
 pub fn run(node: &str, line: &[String]) -> Result<u8> {
     let output = api::run_remotely(&state::path(SOCKET), node, line)?;
     io::stderr().write_all(output.stderr.as_bytes())?;

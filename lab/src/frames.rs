@@ -1,4 +1,4 @@
-//! Frames that no ordinary program sends.
+//! Builds and sends raw Ethernet frames, for traffic that no ordinary program sends.
 
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
@@ -24,7 +24,8 @@ pub fn repeat(interface: &str, frame: &[u8], pause: Duration) -> Result<()> {
     }
 }
 
-/// [`repeat`] in the background. An error ends the process, so that no test passes without it.
+/// Runs [`repeat`] in the background. An error ends the process, so that no test can pass without
+/// the traffic.
 pub fn keep_sending(interface: String, frame: Vec<u8>, pause: Duration) {
     std::thread::spawn(move || {
         if let Err(error) = repeat(&interface, &frame, pause) {
@@ -34,7 +35,7 @@ pub fn keep_sending(interface: String, frame: Vec<u8>, pause: Duration) {
     });
 }
 
-/// An ARP frame. A reply names `to` as its target's MAC.
+/// An ARP frame. In a reply, `to` is also the target's hardware address.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct ArpFrame {

@@ -1,4 +1,5 @@
-//! A machine of the lab: network, mount and UTS namespaces that one process holds open.
+//! A machine in the lab, which is a set of network, mount and UTS namespaces that one process keeps
+//! open.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -45,7 +46,8 @@ impl LabHost {
         Self::find(name)
     }
 
-    /// Moves this process, which must have one thread, into new namespaces, and holds them.
+    /// Moves this process into new namespaces, and registers them as the host `name`. The process
+    /// must have only one thread.
     pub fn enter_new_namespaces(name: &str, hostname: &str) -> Result<Self> {
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
         sethostname(hostname)?;
@@ -60,7 +62,7 @@ impl LabHost {
         Self::find(name)
     }
 
-    /// A command that will run on this host, from any other.
+    /// A command that will run on this host. It can be started from any other host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
         command.env_clear().env("PATH", PATH).stdin(Stdio::null());
@@ -87,7 +89,8 @@ impl LabHost {
         Ok(server.id())
     }
 
-    /// Replaces this process with `command` on this host, in the same folder if it is there too.
+    /// Replaces this process with `command` on this host. The current folder is kept if the host
+    /// has it too.
     pub fn exec(&self, command: &[OsString]) -> Result<()> {
         let folder = std::env::current_dir()?;
         for kind in ["net", "uts", "mnt"] {
@@ -122,17 +125,18 @@ impl LabHost {
             .collect())
     }
 
-    /// Pulls the plug.
+    /// Kills every process on this host, like a power cut.
     pub fn destroy(self) -> Result<()> {
         for process in self.processes()? {
-            // It may have ended by itself since.
+            // The process may have exited in the meantime.
             let _ = kill(process, Signal::SIGKILL);
         }
         Ok(fs::remove_file(pid_file(&self.name))?)
     }
 }
 
-/// The process that is becoming a host. It prints a line at each stage that it reaches.
+/// The process that sets up a new host and keeps it alive. It prints a line at each stage of its
+/// start-up.
 pub struct HostProcess {
     name: String,
     stages: BufReader<ChildStdout>,
@@ -156,13 +160,13 @@ impl HostProcess {
         Ok(())
     }
 
-    /// Tells whoever still waits that the next stage is reached.
+    /// Tells the parent process, if it is still waiting, that the next stage is reached.
     pub fn report_stage() {
         let _ = writeln!(std::io::stdout());
     }
 }
 
-/// The whole life of the process behind [`Host::create`].
+/// The main function of the process that [`LabHost::create`] starts.
 pub fn hold(name: &str, settings: &LabSettings) -> Result<()> {
     let host = LabHost::enter_new_namespaces(name, name)?;
     if name == lan::NAME {
@@ -174,7 +178,8 @@ pub fn hold(name: &str, settings: &LabSettings) -> Result<()> {
     }
 }
 
-/// A new network namespace inherits these from the real machine. IPv6 would make it chatter.
+/// Resets the settings that a new network namespace inherits from the real machine. IPv6 is turned
+/// off, because it would send unsolicited traffic.
 pub fn reset_network() -> Result<()> {
     mounts::mount_new("sysfs", "/sys")?;
     sysctl("ipv4/ip_forward", 0)?;
@@ -192,19 +197,20 @@ pub fn sysctl(name: &str, value: u8) -> Result<()> {
         .with_context(|| format!("cannot set net/{name}"))
 }
 
-/// Runs `command` with `input`, and fails with what it said if it fails.
+/// Runs `command` with `input` on stdin. If the command fails, the error holds its stderr.
 pub fn run_with_stdin(command: &mut Command, input: &str) -> Result<()> {
     let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()))
         .spawn()
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    // If it has stopped reading, its status says why.
+    // If the command has stopped reading, its exit status gives the reason.
     let _ = child.stdin.take().context("no pipe")?.write_all(input.as_bytes());
     let output = child.wait_with_output()?;
     ensure!(output.status.success(), "{}\n{input}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
 }
 
-/// `PVELINK_TEST_*` stay: they tell tests where their tools are.
+/// Removes the variables that start with one of `prefixes`. `PVELINK_TEST_*` are kept, because they
+/// tell tests where their tools are.
 pub fn remove_variables(command: &mut Command, prefixes: &[&str]) {
     for (name, _) in std::env::vars_os() {
         let has = |prefix: &&str| name.to_string_lossy().starts_with(prefix);

@@ -1,4 +1,5 @@
-//! Everything beyond the nodes' uplinks: a switch, a router and a DHCP server for each network.
+//! Builds everything beyond the nodes' uplinks: a switch, a router and a DHCP server for each
+//! network.
 
 use std::fmt::Write;
 use std::net::Ipv4Addr;
@@ -14,7 +15,7 @@ use crate::state::{self, LabSettings};
 
 pub const NAME: &str = "lan";
 
-/// Lower host numbers are the router's and the nodes'.
+/// The first host number that DHCP hands out. Lower numbers belong to the router and the nodes.
 const FIRST_LEASE: u32 = 10;
 
 /// The bridge that carries a VLAN, as Proxmox names it beside a plain bridge.
@@ -33,13 +34,14 @@ pub fn add_bridge(name: &str, mac: Option<&str>) -> String {
     format!("link add {name} {address} up type bridge mcast_snooping 0\n")
 }
 
-/// `ip` commands that make links usable now. The kernel takes note of a carrier up to a second
-/// late, unless it is asked about the link.
+/// `ip` commands that make links usable at once. The kernel notices a carrier up to a second late,
+/// unless the link is queried.
 pub fn sync_link_state(links: &[&str]) -> String {
     links.iter().flat_map(|link| ["link show dev ", link, "\n"]).collect()
 }
 
-/// The workstation has a subnet of its own, so that it is no neighbour of any guest.
+/// Creates the `lan` host and starts its DHCP server. The workstation gets a subnet of its own, so
+/// that it shares no segment with a guest.
 pub fn build(settings: &LabSettings) -> Result<()> {
     let lan = LabHost::create(NAME)?;
     let mut dnsmasq = format!(
@@ -80,13 +82,14 @@ pub fn route(lan: &LabHost, settings: &LabSettings) -> Result<()> {
     scenario::start_arp_chatter(settings)
 }
 
-/// Has the DHCP server give `mac` an address: `wanted`, else the one that it had before, else a
-/// free one that depends only on `seed`. The server ignores every other client.
+/// Makes the DHCP server give `mac` an address. A MAC that already has one in this network keeps
+/// it. Otherwise it gets `wanted`, or else a free address that depends only on `seed`. The server
+/// ignores clients that have no reservation.
 pub fn reserve(
     settings: &LabSettings,
     network: &LabNetwork,
     mac: &str,
-    wanted: Option<Ipv4Addr>,
+    requested: Option<Ipv4Addr>,
     seed: u32,
 ) -> Result<()> {
     let _lock = state::lock("leases")?;
@@ -105,7 +108,7 @@ pub fn reserve(
     let mut free = (0..size)
         .map(|step| settings.address(network, FIRST_LEASE + (first + step) % size).addr())
         .filter(|address| !taken.contains(address));
-    let address = wanted.or_else(|| free.next()).with_context(|| {
+    let address = requested.or_else(|| free.next()).with_context(|| {
         format!("no address is left in {subnet}\nfix: ask for fewer guests or a shorter --prefix")
     })?;
     state::write(state::path("leases"), format!("{text}{mac},{address}\n"))?;

@@ -2,9 +2,9 @@
 //!
 //! It uses no product crate, so that it cannot share the product's mistakes.
 //!
-//! Only the API is a daemon. Each machine is a [`host::Host`]: namespaces that one process
-//! holds open. All else that the lab knows is a file below [`state::DIR`], so any process inside
-//! can start or stop a guest. [`run`] builds the whole.
+//! Only the API is a daemon. Each machine is a [`host::LabHost`]: namespaces that one process keeps
+//! open. All other state is in files below [`state::DIR`], so any process inside the lab can start
+//! or stop a guest. [`run`] builds the lab.
 
 mod api;
 mod frames;
@@ -76,7 +76,7 @@ enum LabCommand {
     },
     /// Change who can reach a node
     Node { name: String, reach: node::Reachability },
-    /// Throw a switch of the stand-in API; `api help` lists them
+    /// Control the stand-in API; `api help` lists the commands
     #[command(disable_help_flag = true)]
     Api {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

@@ -1,4 +1,5 @@
-//! Each host's own view of the file system. Nothing written to these places reaches the disk.
+//! Gives each host its own view of the file system. Nothing written to these mounts reaches the
+//! disk.
 
 use std::fmt::Write;
 use std::fs::{self, File};
@@ -88,7 +89,7 @@ pub fn write_etc(etc: &Path, hostname: &str, home: &Path, settings: &LabSettings
     Ok(fs::create_dir_all(etc.join("sudoers.d"))?)
 }
 
-/// What the caller may not read is left out: they could not have used it.
+/// Copies a folder, and skips unreadable files: the caller could not have used those anyway.
 fn copy_readable(from: &Path, to: &Path, except: &[&str]) {
     let (Ok(entries), Ok(())) = (from.read_dir(), fs::create_dir_all(to)) else { return };
     for entry in entries.flatten().filter(|entry| !except.iter().any(|e| entry.file_name() == *e)) {

@@ -1,4 +1,4 @@
-//! A Proxmox node: its bridges, its private folders, and who can reach it.
+//! Builds a Proxmox node with its bridges and private folders, and controls who can reach it.
 
 use std::fmt::Write;
 use std::fs;
@@ -16,13 +16,14 @@ use crate::{lan, mounts, pve, ssh};
 /// The port through which each of [`NETWORKS`] leaves a node.
 pub const UPLINKS: [&str; 5] = ["eno1", "eno2", "eno1.20", "eno1.30", "ln_vnet1"];
 
-/// What each node has to itself. `/run` is last: the others are mounted from below it.
+/// The folders that are private to each node. `/run` is last, because the others are mounted from
+/// below it.
 const PRIVATE: [&str; 6] = ["/root", "/home", "/var/lib", "/usr/local/sbin", "/etc", "/run"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LabNode {
     pub name: String,
-    /// From 1, as in corosync.
+    /// The node id, which starts at 1 as in corosync.
     pub id: u8,
 }
 
@@ -49,7 +50,7 @@ impl LabNode {
         found.with_context(|| format!("this lab has no node `{name}`"))
     }
 
-    /// Its address on `vmbr0`.
+    /// The node's address on `vmbr0`.
     pub fn address(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(NETWORKS[0].base.to_bits() + 1 + u32::from(self.id))
     }
@@ -58,8 +59,8 @@ impl LabNode {
         LabHost::find(&self.name)
     }
 
-    /// Where every host finds this node's `path`, which must be below one of [`PRIVATE`].
-    /// A program in `/usr/local/sbin` is first on root's `PATH`.
+    /// The path at which any host can reach this node's file `path`, which must be below one of
+    /// [`PRIVATE`]. A program in `/usr/local/sbin` is first on root's `PATH`.
     pub fn file(&self, path: &str) -> PathBuf {
         state::path(format!("nodes/{}{path}", self.name))
     }
@@ -124,7 +125,8 @@ impl LabNode {
         format!("{}-{uplink}", self.name)
     }
 
-    /// Packets vanish without an error, which is the slow way for a connection to fail.
+    /// Changes who can reach the node. Packets are dropped silently, so connections fail slowly, by
+    /// timeout.
     pub fn set_reachability(&self, reach: Reachability) -> Result<()> {
         let settings = LabSettings::load()?;
         let lan = LabHost::find(lan::NAME)?;
@@ -139,7 +141,7 @@ impl LabNode {
             commands += &lan::sync_link_state(&[&bridge]);
             let address = settings.address(network, u32::from(self.id) + 1).addr();
             let rule = format!("iif office to {address} blackhole");
-            // There is none to delete if the node was up.
+            // There is no rule to delete if the node was up.
             let _ = lan.ip(&format!("rule del {rule}"));
             if reach != Reachability::Up && network.has_node {
                 writeln!(commands, "rule add {rule}")?;

@@ -1,4 +1,4 @@
-//! The cluster's file system, which each node sees as `/etc/pve`.
+//! Imitates the cluster file system, which each node sees as `/etc/pve`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -32,12 +32,12 @@ smbios1: uuid=00000000-0000-4000-8000-000000009000
 template: 1
 ";
 
-/// Where every host finds what the nodes call `/etc/pve/RELATIVE`.
+/// The path at which any host can reach the nodes' `/etc/pve/RELATIVE`.
 pub fn path(relative: impl AsRef<Path>) -> PathBuf {
     state::path("pve").join(relative)
 }
 
-/// Where a guest's config is.
+/// The location of a guest's config file.
 #[derive(Clone, Debug)]
 pub struct GuestConfigFile {
     pub vmid: u32,

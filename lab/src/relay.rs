@@ -1,4 +1,4 @@
-//! An `ssh` that can be made to fail at any step of a session with the node program.
+//! A wrapper around `ssh` that can inject a fault at any step of a session with the node program.
 //!
 //! It stands between the client and the real `ssh`, and asks the stand-in API before each step
 //! whether a fault is due. A call of `pvesh` is logged with its method and path. Other steps have
@@ -16,15 +16,16 @@ use serde_json::{Value, json};
 
 use crate::{api, host, state};
 
-/// How the lines of the node program's start begin, and the last of them.
+/// `MARK` starts each line that the node program prints during start-up. `GREETING` is the last
+/// such line.
 const MARK: &str = "@pvelink:";
 const GREETING: &str = "@pvelink:greeting";
 
 #[derive(Default)]
 struct RelaySession {
-    /// Until then, all that the client sends is the upload.
+    /// Until the greeting, everything that the client sends is the upload of the node program.
     is_greeted: AtomicBool,
-    /// What the line holds that is to be lost, with the connection.
+    /// Text that identifies the reply to lose. The connection breaks when a line contains it.
     lost: OnceLock<String>,
 }
 
@@ -98,7 +99,8 @@ impl RelaySession {
     }
 }
 
-/// A request is its name, or an object with that as its one key.
+/// The method and path under which a request is logged. A request is either a name, or an object
+/// with the name as its only key.
 fn name(request: &Value) -> (&'static str, &str) {
     match request.as_object().and_then(|it| it.iter().next()) {
         Some((key, inner)) if key == "admin" => name(inner),
@@ -116,7 +118,7 @@ fn name(request: &Value) -> (&'static str, &str) {
     }
 }
 
-/// Empty if there is none.
+/// The fault that is due at this step. Empty if there is none.
 fn fault(method: &str, path: &str) -> Result<String> {
     let line = ["api", "ssh-step", method, path].map(str::to_owned);
     Ok(pvelink_lab_api::run_remotely(&state::path(api::SOCKET), "", &line)?.stdout)

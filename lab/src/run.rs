@@ -56,6 +56,7 @@ pub struct RunArguments {
     command: Vec<OsString>,
 }
 
+/// Starts [`init`] in new namespaces, and returns its exit code.
 pub fn isolate(_: &RunArguments) -> Result<u8> {
     for (tool, package) in TOOLS {
         ensure!(
@@ -80,16 +81,18 @@ pub fn isolate(_: &RunArguments) -> Result<u8> {
     // A script's background job ignores SIGINT, and so would every program that a test interrupts.
     let mut lab = Command::new("env");
     lab.args(["--default-signal=INT", "setpriv"]);
-    // unshare ignores SIGTERM, so this process stays, and takes the lab along when it dies.
+    // unshare ignores SIGTERM, so this process stays as its parent, and the lab is killed when it
+    // dies.
     lab.args(["--pdeathsig", "KILL", "unshare", "--mount-proc"]).args(namespaces);
     lab.arg(std::env::current_exe()?).arg("init").args(std::env::args_os().skip(2));
     host::remove_variables(&mut lab, &USER_VARIABLES);
     Ok(code(lab.env("PATH", path).status()?))
 }
 
+/// Sets up the workstation as PID 1 of the lab, and starts [`build`].
 pub fn init(arguments: &RunArguments) -> Result<u8> {
     ensure!(std::process::id() == 1, "`init` is internal\nfix: use `pvelink-lab run`");
-    // Not `cover`, which would keep the files of a lab around this one.
+    // `mount_over` is not used, because it would keep the files of an enclosing lab.
     mounts::mount_new("tmpfs", "/run")?;
     for folder in ["bin", "home", "hosts", "locks", "log"] {
         fs::create_dir_all(state::path(folder))?;
@@ -106,8 +109,8 @@ pub fn init(arguments: &RunArguments) -> Result<u8> {
     sethostname("workstation")?;
     host::reset_network()?;
 
-    // Orphans come to this process. Collecting them here would steal the statuses of a
-    // builder's own children, so the builder is another process.
+    // As PID 1, this process reaps orphans. If it also built the lab, reaping would steal the exit
+    // statuses of the builder's own children, so the builder is another process.
     let mut builder = Command::new(std::env::current_exe()?);
     let builder =
         builder.arg("build").args(std::env::args_os().skip(2)).spawn()?.id().cast_signed();
@@ -120,6 +123,7 @@ pub fn init(arguments: &RunArguments) -> Result<u8> {
     }
 }
 
+/// Builds the nodes and guests, runs the user's command, and returns its exit code.
 pub fn build(arguments: &RunArguments) -> Result<u8> {
     let settings = LabSettings::load()?;
     let nodes = LabNode::all(&settings);
@@ -147,7 +151,7 @@ pub fn with_awx(command: &[OsString]) -> Result<u8> {
     Ok(code(status.with_context(|| format!("cannot run {}", command[0].display()))?))
 }
 
-/// As a shell would report it.
+/// The exit code, as a shell would report it.
 fn code(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.and_then(|code| code.try_into().ok()).unwrap_or(crate::FAILED)

@@ -1,4 +1,4 @@
-//! The parts of a scenario file that lie outside its guests. The rest is in `guest::habits`.
+//! Builds the parts of a scenario that are outside its guests. The rest is in `guest::behaviour`.
 
 use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -24,7 +24,8 @@ pub fn load() -> Result<Scenario> {
     Ok(if file.exists() { Scenario::load(&file)? } else { Scenario::default() })
 }
 
-/// Keeps the file where every host finds it, and returns the prefix that it asks for.
+/// Copies the scenario file to where every host can read it, and returns the prefix length that it
+/// asks for.
 pub fn install(file: &std::path::Path) -> Result<Option<u8>> {
     state::write(state::path("scenario.toml"), state::read(file)?)?;
     let prefix = Scenario::load(file)?.prefix;
@@ -32,7 +33,8 @@ pub fn install(file: &std::path::Path) -> Result<Option<u8>> {
     Ok(prefix)
 }
 
-/// Builds the world around the guests, which all live on `node`, and returns those to start.
+/// Writes the guests' configs on `node`, and builds the network around them. Returns the guests to
+/// start.
 pub fn build(settings: &LabSettings, node: &LabNode) -> Result<Vec<u32>> {
     let scenario = load()?;
     let lan = LabHost::find(lan::NAME)?;
@@ -69,7 +71,8 @@ pub fn build(settings: &LabSettings, node: &LabNode) -> Result<Vec<u32>> {
     Ok(started.map(|guest| guest.vmid).collect())
 }
 
-/// Has each router ask for its share of `chatter`. Call it in the routers' own process.
+/// Makes the routers keep sending ARP requests for the addresses in the scenario's `chatter`. Call
+/// this in the process of the `lan` host.
 pub fn start_arp_chatter(settings: &LabSettings) -> Result<()> {
     for target in load()?.chatter {
         let (index, network) = network_of(settings, target)?;
@@ -98,7 +101,7 @@ pub fn await_release() {
     }
 }
 
-/// Makes the router of `network` host number 1 of the /64 around `address`.
+/// Gives the router of `network` the address `::1` in the /64 that contains `address`.
 fn route_ipv6(lan: &LabHost, network: &LabNetwork, address: Ipv6Net) -> Result<()> {
     let bridge = lan::bridge_name(network.bridge, network.tag);
     let settings =

@@ -1,4 +1,4 @@
-//! Each node's sshd, and the keys that open it, laid out as pve-cluster does.
+//! Sets up each node's sshd and its keys, laid out as pve-cluster does.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -11,7 +11,8 @@ use crate::host::{self, run_with_stdin};
 use crate::node::LabNode;
 use crate::{pve, state};
 
-/// Makes the administrator's key, and `ssh_config` for those who want a bare `ssh -F` with it.
+/// Generates and authorizes the administrator's key, and writes an `ssh_config` that uses it, for
+/// `ssh -F`.
 pub fn authorize_administrator() -> Result<()> {
     authorize(&generate(&state::path("admin_key"), "ed25519", "admin@workstation")?)?;
     let dir = state::DIR;
@@ -59,7 +60,7 @@ pub fn variables(node: &LabNode) -> Result<[(&'static str, String); 3]> {
     ])
 }
 
-/// Returns the public key's line.
+/// Generates a key pair, and returns the public key's line.
 fn generate(file: &Path, kind: &str, comment: &str) -> Result<String> {
     fs::create_dir_all(file.parent().unwrap_or(file))?;
     let mut keygen = Command::new("ssh-keygen");

@@ -1,4 +1,4 @@
-//! What the lab knows: files in a tmpfs that every host sees at the same path.
+//! Stores the lab's state as files in a tmpfs that every host sees at the same path.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -18,7 +18,7 @@ pub const DIR: &str = "/run/lab";
 
 #[derive(Args, Clone, Debug, Deserialize, Serialize)]
 pub struct LabSettings {
-    /// Running guests, from vmid 200, dealt to the nodes in turn
+    /// The number of running guests, from vmid 200, spread over the nodes in turn
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub guests: u32,
     /// Nodes, named pve, pve2, ...
@@ -81,12 +81,13 @@ pub fn read(path: impl AsRef<Path>) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Excludes every other holder of `name`, in any process, until dropped.
+/// Takes the lock `name`, which all processes in the lab share, until the result is dropped.
 pub fn lock(name: &str) -> Result<Flock<File>> {
     let file = File::create(path("locks").join(name))?;
     Ok(Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, error)| error)?)
 }
 
+/// The address that each running guest really has, by vmid. Tests read it from `$LAB_TRUTH`.
 pub fn real_addresses() -> Result<BTreeMap<u32, Ipv4Addr>> {
     Ok(serde_json::from_str(&read(path("truth.json"))?)?)
 }
@@ -101,11 +102,11 @@ pub fn set_real_address(vmid: u32, address: Option<Ipv4Addr>) -> Result<()> {
     write(path("truth.json"), serde_json::to_string_pretty(&addresses)? + "\n")
 }
 
-/// Waits for something that gives no event to wait on.
+/// Polls until `done` returns true, for up to a minute.
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !done() {
-        ensure!(Instant::now() < deadline, "waited a minute in vain for {what}");
+        ensure!(Instant::now() < deadline, "timed out after a minute of waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(())

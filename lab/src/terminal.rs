@@ -1,4 +1,4 @@
-//! A terminal on a node, as termproxy opens it.
+//! Opens a terminal on a node, as Proxmox's termproxy does.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -11,11 +11,11 @@ use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 
 use crate::node::LabNode;
 
-/// What `login -f root` comes to. The real one needs PAM, and more privilege than a lab may have.
+/// A substitute for `login -f root`, which needs PAM and more privilege than a lab may have.
 const ROOTS_SHELL: &str = "cd /root; exec bash --login";
 const LOGIN_PROMPT: &str = r#"while printf '%s login: ' "$(uname -n)" && read -r _; do :; done"#;
 
-/// Gives the terminal's master, and the leader of its session.
+/// Returns the terminal's master side, and the leader of its session.
 pub fn open(node: &LabNode, is_root: bool) -> Result<(File, Child)> {
     let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
     grantpt(&master)?;

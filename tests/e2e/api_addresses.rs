@@ -1,4 +1,5 @@
-//! `pvelink ip` with the API: agents, containers, IPAM and static configs.
+//! Tests the addresses that `pvelink ip` gets from the API: guest agents, containers, IPAM and
+//! static configs.
 
 use std::process::Command;
 
@@ -86,7 +87,8 @@ fn token_alone(lab: &Lab) {
         found.guest(201)["problem"]["message"],
         "it has no guest agent; to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE"
     );
-    // No wait could help, so there is none. An unverified address does not make it a success.
+    // Waiting could not help, so pvelink returns at once. An unverified address does not satisfy
+    // `--wait`.
     with_only_a_token(lab, &["202", "--unverified", "--wait=24h"]).exits(3);
 }
 
@@ -120,7 +122,7 @@ fn an_agent_finds_a_guest_that_the_probe_cannot() {
 }
 
 #[test]
-fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
+fn a_dead_agent_does_not_delay_guests_that_the_probe_has_found() {
     lab(&["--guests", "4"], |lab| {
         let truth = lab.real_addresses();
         for vmid in ["200", "201", "202", "203"] {
@@ -129,7 +131,8 @@ fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
         assert_eq!(lab.pvelink(&["ip", "--format", "map"]).succeeds().json(), truth);
         assert_eq!(api_requests(), "");
 
-        // Nor does that of a guest which it has not found, even if the call would never return.
+        // Nor does the dead agent of a guest that the probe has not found, even if the call never
+        // returns.
         start_unprobeable_vm(lab, 204, 20);
         lab.control(&["api", "agent", "204", "dead"]);
         lab.control(&["api", "fault", "delay", "--seconds", "600", "--path", "*/agent/*"]);
@@ -140,7 +143,7 @@ fn a_dead_agent_holds_up_no_guest_that_the_probe_has_found() {
 }
 
 #[test]
-fn guests_that_a_token_cannot_ask_are_not_called_silent_and_their_cause_is_said_once() {
+fn guests_that_need_ssh_are_reported_as_not_asked_and_grouped_by_cause() {
     lab(&["--guests", "6"], |lab| {
         for vmid in [202, 203] {
             lab.sh(

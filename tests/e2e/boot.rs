@@ -1,4 +1,5 @@
-//! From a cloud image to a login, with guests that boot their own disks and run real cloud-init.
+//! Tests the path from a cloud image to a login, with guests that boot their own disks and run real
+//! cloud-init.
 
 use std::fs;
 use std::process::Command;
@@ -9,10 +10,11 @@ use pvelink_tests::{Run, RunOutcome};
 
 use crate::access::without_variables;
 
-/// Without KVM, on a loaded machine. The configuration's own limits are the same.
+/// Long enough for a busy machine without KVM. The Terraform configurations below use the same
+/// limit.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(1800);
 
-/// A clone that Proxmox's cloud-init drive sets up. It is told of an agent, and has none.
+/// A clone that is set up by Proxmox's cloud-init drive. It has `agent = 1`, but runs no agent.
 const WITH_SNIPPET: &str = r#"
 resource "proxmox_snippet" "vendor" { name = "vendor.yml"; content = file("vendor.yml") }
 resource "proxmox_vm_qemu" "drive" { vmid = 1400; name = "cloudinit-test"; target_node = "pve"
@@ -38,11 +40,12 @@ resource "proxmox_vm_qemu" "iso" { vmid = 1401; name = "iso-test"; target_node =
   disks { ide { ide2 { cdrom { iso = proxmox_cloud_init_disk.seed.id } } } } }
 output "iso" { value = proxmox_vm_qemu.iso.default_ipv4_address }"##;
 
-/// As a Windows editor saves it.
+/// Vendor data with a byte order mark and CRLF line endings, as a Windows editor saves it.
 const VENDOR: &str =
     "\u{feff}#cloud-config\r\nruncmd:\r\n  - echo the snippet ran > /etc/snippet\r\n";
 
-/// What `script` prints, once cloud-init has let `user` in and has ended without an error.
+/// Waits until `user` can log in and cloud-init has finished without an error. Then runs `script`
+/// and returns its output.
 fn log_in(user: &str, address: &serde_json::Value, script: &str) -> String {
     let login = format!("{user}@{}", address.as_str().expect("the VM has an address"));
     let ssh = |script: &str| -> RunOutcome {
@@ -81,7 +84,7 @@ impl Drop for PrintConsolesOnFailure {
 
 #[test]
 #[ignore = "boots real guests for minutes: cargo xtask boot"]
-fn a_cloud_image_becomes_a_vm_that_takes_its_snippet_and_lets_its_user_in() {
+fn a_cloud_image_becomes_a_vm_that_runs_its_snippet_and_accepts_a_login() {
     let image = std::env::var("PVELINK_TEST_IMAGE").expect("`cargo xtask boot` names the image");
     with_tool("terraform", &["--qemu"], |lab, project| {
         let (start, _consoles) = (Instant::now(), PrintConsolesOnFailure);

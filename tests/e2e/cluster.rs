@@ -1,4 +1,5 @@
-//! Ask one node, and get every guest. Guests 200, 201 and 202 live on `pve`, `pve2` and `pve3`.
+//! Tests that one node answers for the guests of the whole cluster. Guests 200, 201 and 202 are on
+//! `pve`, `pve2` and `pve3`.
 
 use crate::terminal::TestTerminal;
 use pvelink_tests::{Lab, Run, RunOutcome, lab};
@@ -74,7 +75,7 @@ fn a_node_whose_host_key_is_not_the_clusters_is_refused() {
 }
 
 #[test]
-fn a_dead_node_costs_only_its_own_guests() {
+fn a_dead_node_affects_only_its_own_guests() {
     lab(&THREE, |lab| {
         for state in ["down", "hung"] {
             lab.control(&["node", "pve2", state]);
@@ -88,7 +89,7 @@ fn a_dead_node_costs_only_its_own_guests() {
 }
 
 #[test]
-fn a_node_that_dies_during_a_wait_costs_only_its_own_guests() {
+fn a_node_that_dies_during_a_wait_affects_only_its_own_guests() {
     lab(&THREE, |lab| {
         lab.control(&["reboot", "201", NEVER_BOOTS]);
         // ssh takes about ten seconds to give up on a silent peer.

@@ -1,4 +1,4 @@
-//! Guests' `.conf` files, as Proxmox writes them and as people break them.
+//! Tests how `pvelink ip` reads guests' `.conf` files, both valid and broken.
 
 use std::fmt::Write;
 use std::fs;
@@ -19,7 +19,7 @@ fn map(lab: &Lab, options: &[&str]) -> Value {
 }
 
 #[test]
-fn macs_in_descriptions_snapshots_and_pending_changes_are_not_the_guests() {
+fn macs_in_descriptions_snapshots_and_pending_changes_are_ignored() {
     lab(&["--guests", "2"], |lab| {
         let others = "net0: virtio=BC:24:11:00:00:C9,bridge=vmbr0";
         let own = fs::read_to_string(file(lab, 200)).unwrap();
@@ -86,13 +86,14 @@ fn each_of_32_nics_has_its_own_address() {
 }
 
 #[test]
-fn a_broken_config_is_only_its_own_guests_problem() {
+fn a_broken_config_affects_only_its_own_guest() {
     lab(&["--guests", "7"], |lab| {
         fs::write(file(lab, 201), "name: a\nnet0 virtio\n").unwrap();
         fs::write(file(lab, 202), "net0: virtio=BC:24:11,bridge=vmbr0\n").unwrap();
         fs::write(file(lab, 203), b"\xff\xfe\0\x01binary").unwrap();
         fs::write(file(lab, 204), "#\n".repeat(1 << 20)).unwrap();
-        // Root can read any file, but not a folder or a link that leads to itself.
+        // Root can read any file, so these two are made unreadable as a folder and as a symlink
+        // loop.
         for vmid in [205, 206] {
             fs::remove_file(file(lab, vmid)).unwrap();
         }
@@ -115,7 +116,8 @@ fn a_broken_config_is_only_its_own_guests_problem() {
                 json!({"code": "bad-config", "message": message})
             );
         }
-        // The words for a loop of links depend on the C library that the node program was built with.
+        // The message for a symlink loop depends on the C library that the node program was built
+        // with.
         let message = outcome.guest(206)["problem"]["message"].to_string();
         assert!(
             message.contains("/206.conf: ") && message.contains("(os error 40); mend that file")
@@ -125,7 +127,7 @@ fn a_broken_config_is_only_its_own_guests_problem() {
 }
 
 #[test]
-fn names_tags_and_descriptions_cannot_drive_the_terminal() {
+fn names_tags_and_descriptions_cannot_inject_terminal_escapes() {
     lab(&["--guests", "2"], |lab| {
         let evil = "a\x1b]0;title\x07\x1b[2J\x08\r\u{9b}31m\u{202e}\x7f\tb";
         for vmid in [200, 201] {
@@ -187,9 +189,10 @@ fn every_shared_config_from_real_proxmox_gives_its_current_macs() {
     });
 }
 
-/// A refresh makes many searches on one connection, and they share a survey of the node.
+/// A Terraform refresh makes many searches on one connection, and they share cached data about the
+/// node.
 #[test]
-fn a_search_sees_what_has_changed_since_the_one_just_before() {
+fn a_search_sees_changes_made_since_the_previous_search() {
     lab(&["--guests", "2"], |lab| {
         map(lab, &[]);
         let mut node = lab.on("pve", &["sh", "-c", "exec /var/lib/pvelink/node-*"]);
@@ -213,7 +216,7 @@ fn a_search_sees_what_has_changed_since_the_one_just_before() {
         fs::write(file(lab, 201), config).unwrap();
         assert_eq!(find(201), Some(lab.address(201)));
 
-        // Another guest's new tap, and what is behind it.
+        // The search must also see another guest's new tap, and the address behind it.
         lab.control(&["reboot", "200"]);
         lab.sh("200", &format!("ip addr add {}/32 dev eth0", lab.address(201)));
         assert_eq!(find(201).unwrap(), "conflict");

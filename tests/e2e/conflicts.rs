@@ -1,4 +1,5 @@
-//! An address that another machine also holds is never the answer, however that one is hidden.
+//! Tests that an address is never reported if another machine also holds it, even one that is hard
+//! to detect.
 
 use pvelink_tests::terraform::{hcl, with_tool};
 use pvelink_tests::{Lab, Run, lab};
@@ -10,7 +11,7 @@ fn problem(lab: &Lab, arguments: &[&str]) -> Value {
 }
 
 #[test]
-fn a_holder_is_found_although_its_config_is_broken() {
+fn a_conflict_is_found_with_a_guest_whose_config_is_broken() {
     lab(&["--guests", "2"], |lab| {
         lab.sh("201", &format!("ip addr add {}/32 dev eth0", lab.address(200)));
         lab.sh("pve", "echo rubbish >>/etc/pve/qemu-server/201.conf");
@@ -19,7 +20,7 @@ fn a_holder_is_found_although_its_config_is_broken() {
 }
 
 #[test]
-fn a_holder_is_found_although_it_names_the_bridge_in_another_way() {
+fn a_conflict_is_found_with_a_guest_that_names_the_same_vlan_differently() {
     lab(&[], |lab| {
         for (vmid, place) in [("200", "vmbr0,tag=30"), ("201", "vmbr0v30")] {
             let nic =
@@ -36,7 +37,7 @@ fn a_holder_is_found_although_it_names_the_bridge_in_another_way() {
 }
 
 #[test]
-fn a_holder_is_heard_through_a_storm_of_arp_for_as_long_as_the_wait_lasts() {
+fn a_conflict_is_found_throughout_a_wait_despite_an_arp_storm() {
     lab(&["--guests", "1"], |lab| {
         lab.sh("lan", &format!("ip addr add {}/32 dev vmbr0", lab.address(200)));
         let frame = ["vmbr0", "02:00:00:00:00:77", "198.18.0.7", "ff:ff:ff:ff:ff:ff", "198.18.0.8"];
@@ -46,7 +47,7 @@ fn a_holder_is_heard_through_a_storm_of_arp_for_as_long_as_the_wait_lasts() {
 }
 
 #[test]
-fn a_holder_of_an_ipv6_address_is_found_although_it_is_not_asked_about() {
+fn an_ipv6_conflict_is_found_with_a_guest_that_was_not_selected() {
     lab(&["--guests", "2"], |lab| {
         for vmid in ["200", "201"] {
             lab.sh(vmid, "echo 0 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip addr add fd00::70/64 dev eth0 nodad");
@@ -66,7 +67,7 @@ fn an_unverified_address_that_another_guest_holds_is_refused() {
 }
 
 #[test]
-fn the_check_can_be_turned_off_on_the_command_line_and_in_the_provider() {
+fn the_conflict_check_can_be_turned_off_on_the_command_line_and_in_the_provider() {
     with_tool("tofu", &["--guests", "2"], |lab, project| {
         let ip = lab.address(200);
         lab.sh("201", &format!("ip addr flush dev eth0; ip addr add {ip}/24 dev eth0"));

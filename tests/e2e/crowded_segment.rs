@@ -1,13 +1,14 @@
-//! So many guests on one segment that each is swept first, and its gateway is left out.
+//! Tests a segment with so many guests that pvelink sweeps each guest first, and does not probe for
+//! its gateway.
 
 use pvelink_tests::{Run, lab};
 use serde_json::json;
 
 #[test]
-fn a_crowd_gets_the_same_checks_without_asking_for_its_gateway() {
+fn many_guests_get_the_same_checks_without_a_probe_for_their_gateway() {
     lab(&["--guests", "130"], |lab| {
-        // 201 has 200's address too. 202 leaves by its default route from another subnet. 203 has a
-        // VIP, and 204 has no address in the node's subnet.
+        // 201 also has 200's address. 202 has a default route whose source is in another subnet.
+        // 203 has a virtual IP. 204 has no address in the node's subnet.
         lab.sh("201", &format!("ip addr add {}/32 dev eth0", lab.address(200)));
         let route = "ip route replace default via 198.18.0.1 dev eth0 onlink src";
         lab.sh("202", &format!("ip addr add 198.19.7.2/24 dev eth0; {route} 198.19.7.2"));
@@ -18,7 +19,8 @@ fn a_crowd_gets_the_same_checks_without_asking_for_its_gateway() {
                 "ip addr flush dev eth0; ip addr add 198.19.7.4/24 dev eth0; {route} 198.19.7.4"
             ),
         );
-        // Otherwise the router would soon check its entry for 205, and so make itself known there.
+        // Otherwise the router would soon refresh its ARP entry for 205, and so appear in 205's ARP
+        // table.
         lab.sh("lan", "ip neigh flush all");
         lab.sh("205", "ip neigh flush all");
 
@@ -30,7 +32,8 @@ fn a_crowd_gets_the_same_checks_without_asking_for_its_gateway() {
             assert_eq!(outcome.guest(vmid)["nics"][0]["addresses"][0]["primary"], "preferred");
             expected[vmid.to_string()] = json!(lab.address(vmid));
         }
-        // Knowing of a second subnet, the node would sweep both, and that is not worth it for 130.
+        // Clear the node's cache. If it knew of a second subnet it would have to sweep both, which
+        // is not worthwhile for 130 guests.
         lab.sh("pve", "rm /var/lib/pvelink/seen.json");
         assert_eq!(lab.pvelink(&["ip", "--format", "map"]).succeeds().json(), expected);
         assert_eq!(lab.sh("205", "ip neigh show 198.18.0.1"), "");

@@ -1,4 +1,4 @@
-//! `pvelink external`, by itself and under Terraform.
+//! Tests `pvelink external`, by itself and under Terraform.
 
 use std::fs;
 use std::path::PathBuf;
@@ -84,7 +84,7 @@ fn terraform_passes_a_query_on_and_shows_an_error_with_its_fix() {
 }
 
 #[test]
-fn the_querys_keys_are_the_options_of_ip() {
+fn the_query_keys_match_the_options_of_pvelink_ip() {
     lab(&[], |lab| {
         define_sample_guests(lab);
         for (query, vmids) in [
@@ -114,7 +114,7 @@ fn a_named_guest_with_no_address_fails_the_plan() {
 }
 
 #[test]
-fn a_bad_query_is_named() {
+fn a_bad_query_gets_a_specific_error() {
     lab(&[], |lab| {
         let huge = format!(r#"{{"guests": "{}"}}"#, "200,".repeat(1 << 20));
         for (query, error) in [

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::stand_in::api;
 
-/// A VM's config above its first section, with the description, as written, under `#`.
+/// A guest's current config, without snapshots and pending changes. The key `#` holds the last line
+/// of the description.
 pub type ConfigLines = BTreeMap<String, String>;
 
 /// The node and the config file of every VM and container.
@@ -26,7 +27,7 @@ pub fn guests() -> BTreeMap<u64, (String, PathBuf)> {
     guests
 }
 
-/// Empty if there is no such VM.
+/// The text of a guest's config file. Empty if there is no such guest.
 pub fn config_text(vmid: u64) -> String {
     guests().get(&vmid).and_then(|(_, file)| std::fs::read_to_string(file).ok()).unwrap_or_default()
 }
@@ -41,7 +42,8 @@ pub fn config(vmid: u64) -> ConfigLines {
     lines.filter_map(pair).collect()
 }
 
-/// Asserts `key: value` lines, separated by `|`. A `*` matches anything, and `-` an absent key.
+/// Asserts lines of a guest's config, written as `key: value|key: value`. In a value, `*` matches
+/// anything, and `-` means that the key is absent.
 #[track_caller]
 pub fn assert_config(vmid: u64, lines: &str) {
     let config = config(vmid);
@@ -60,12 +62,13 @@ fn matches_glob(pattern: &str, text: &str) -> bool {
     })
 }
 
+/// A volume on one of the lab's storages.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredDisk {
     pub node: String,
     pub volid: String,
     pub size: u64,
-    /// Names the contents. A clone's start with those of its origin.
+    /// A label for the disk's contents. A clone's label starts with that of its source.
     pub data: String,
 }
 

@@ -1,4 +1,5 @@
-//! The public interface, against its record in `tests/interface`. A line that is gone is a break.
+//! Compares the public interface with its record in `tests/interface`. A missing line is a breaking
+//! change.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,6 +12,7 @@ use serde_json::{Value, from_value};
 
 type Lines = BTreeSet<String>;
 
+/// Compares `found` with `tests/interface/NAME.txt`. `PVELINK_TEST_UPDATE` records new lines.
 #[track_caller]
 fn assert_matches_record(name: &str, found: &Lines) {
     let file = repo_root().join(format!("tests/interface/{name}.txt"));
@@ -25,7 +27,7 @@ fn assert_matches_record(name: &str, found: &Lines) {
     }
 }
 
-/// `ssh` runs these, as the configs that users have saved tell it to.
+/// Hidden commands that are still public, because users' saved SSH configs call them.
 const HIDDEN: [&str; 2] = ["pvelink ssh-proxy", "pvelink ssh-host-key"];
 
 /// The short help, with no line wrapped.
@@ -43,20 +45,21 @@ fn subcommands(command: &str, help: &str) -> Vec<String> {
         .collect()
 }
 
-/// Each command that a help lists, with its own help.
+/// `command` and all its subcommands, each with its help text.
 fn helps(command: &str) -> Vec<(String, String)> {
     let help = help(command);
     let below = subcommands(command, &help).into_iter().flat_map(|command| helps(&command));
     [(command.to_owned(), help)].into_iter().chain(below).collect()
 }
 
-/// The commands that have none below them.
+/// The commands that have no subcommands.
 pub fn leaf_commands() -> Lines {
     let all = helps("pvelink").into_iter();
     all.filter(|(command, help)| subcommands(command, help).is_empty()).map(|it| it.0).collect()
 }
 
-/// The arguments and flags that a help names, their fixed values and defaults, and its variables.
+/// One line for each argument, flag, possible value, default and environment variable in a help
+/// text.
 fn interface_lines(help: &str) -> Lines {
     let mut lines = Lines::new();
     let entries = help.split("\nExample").next().unwrap().lines();
@@ -77,7 +80,7 @@ fn interface_lines(help: &str) -> Lines {
         let after = |label: &str| Some(entry.split_once(label)?.1.split_once(']')?.0);
         let values = after("[possible values: ").into_iter().flat_map(|list| list.split(", "));
         lines.extend(values.map(|value| format!("{name}={value}")));
-        // One of several words is a description, which may be reworded.
+        // A default of several words is a description and not a value, so it may be reworded.
         let default = after("[default: ").filter(|default| !default.contains(' '));
         lines.extend(default.map(|default| format!("{name} defaults to {default}")));
         lines.extend(names);
@@ -90,7 +93,7 @@ fn interface_lines(help: &str) -> Lines {
 }
 
 #[test]
-fn no_command_argument_default_or_variable_has_gone() {
+fn no_command_argument_default_or_variable_is_removed() {
     let (mut lines, shared) = (Lines::new(), interface_lines(&help("pvelink")));
     let hidden = HIDDEN.map(|command| (command.to_owned(), help(command)));
     for (command, help) in helps("pvelink").into_iter().chain(hidden) {
@@ -103,7 +106,7 @@ fn no_command_argument_default_or_variable_has_gone() {
 }
 
 #[test]
-fn each_command_has_an_example_that_a_terminal_of_80_columns_does_not_break() {
+fn each_command_has_an_example_that_fits_in_80_columns() {
     for (command, help) in helps("pvelink") {
         let (_, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("{command}"));
         let lines: Vec<_> = examples.lines().skip(1).take_while(|line| !line.is_empty()).collect();
@@ -114,8 +117,8 @@ fn each_command_has_an_example_that_a_terminal_of_80_columns_does_not_break() {
 }
 
 #[test]
-fn no_word_that_the_json_explains_itself_with_has_gone() {
-    /// serde names them all when it refuses another.
+fn no_enum_value_of_the_json_output_is_removed() {
+    /// Gets an enum's variants from the error that serde gives for an unknown one.
     fn words<T>(field: &str, refusal: serde_json::Result<T>) -> Vec<String> {
         let refusal = refusal.err().unwrap().to_string();
         refusal.split('`').skip(3).step_by(2).map(|word| format!("{field} {word}")).collect()
@@ -130,7 +133,8 @@ fn no_word_that_the_json_explains_itself_with_has_gone() {
     assert_matches_record("words", &all.into_iter().flatten().collect());
 }
 
-/// Numbered siblings, such as `scsi0` to `scsi30`, share their lines.
+/// Adds a line for each attribute and block of a schema. Numbered siblings, such as `scsi0` to
+/// `scsi30`, share one line.
 fn flatten(path: &str, block: &Value, lines: &mut Lines) {
     let stem = |name: &str| name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
     for members in ["attributes", "block_types"].iter().filter_map(|it| block[it].as_object()) {
@@ -150,7 +154,7 @@ fn flatten(path: &str, block: &Value, lines: &mut Lines) {
 }
 
 #[test]
-fn no_argument_or_attribute_of_the_provider_has_gone_or_changed() {
+fn no_provider_argument_or_attribute_is_removed_or_changed() {
     lab(&[], |lab| {
         lab.pvelink(&["provider", "install"]).succeeds();
         let [current, older] = ["3.0.2", "2.9.14"].map(|version| {
@@ -181,7 +185,7 @@ fn no_argument_or_attribute_of_the_provider_has_gone_or_changed() {
     });
 }
 
-/// Each path to a value, with that value's type.
+/// Adds a line for each leaf of a JSON value, with its path and its type.
 fn shape(path: &str, value: &Value, lines: &mut Lines) {
     let kind = match value {
         Value::Array(items) => {
@@ -199,7 +203,7 @@ fn shape(path: &str, value: &Value, lines: &mut Lines) {
 }
 
 #[test]
-fn no_field_of_the_json_or_of_a_profile_and_no_exit_status_has_gone_or_changed() {
+fn no_json_field_profile_key_or_exit_status_is_removed_or_changed() {
     lab(&["--guests", "2"], |lab| {
         lab.control(&["stop", "201"]);
         lab.pvelink(&["setup"]).succeeds();

@@ -1,4 +1,4 @@
-//! `pvelink ip`: what it prints, and for which guests.
+//! Tests what `pvelink ip` prints, and which guests it selects.
 
 use std::fs;
 
@@ -23,7 +23,7 @@ const MAP: &str = r#"{
 pub const SPARE_IS_STOPPED: &str =
     "error: 301 (spare) has no address\n  stopped: it is not running; start it: qm start 301\n";
 
-/// Four guests and the lab's template. The last one is stopped.
+/// Defines four guests beside the lab's template, and starts all but the last.
 pub fn define_sample_guests(lab: &Lab) {
     for (vmid, name, tags, host) in [
         (200, "talos-cp-1", "control;talos", 97),
@@ -127,7 +127,7 @@ fn a_named_guest_with_no_address_gives_status_3_and_the_others_addresses() {
 }
 
 #[test]
-fn a_bad_argument_is_named() {
+fn a_bad_argument_is_named_in_the_error() {
     lab(&[], |lab| {
         define_sample_guests(lab);
         lab.define_vm("pve", 302, "name: db\n");
@@ -157,7 +157,7 @@ fn a_bad_argument_is_named() {
 }
 
 #[test]
-fn a_bad_variable_is_named() {
+fn a_bad_variable_is_named_in_the_error() {
     lab(&[], |lab| {
         for (name, value) in [
             ("PVELINK_SUBNETS", "198.18.0/24"),
@@ -174,7 +174,7 @@ fn a_bad_variable_is_named() {
 }
 
 #[test]
-fn with_no_node_named_it_says_how_to_name_one() {
+fn without_a_node_the_error_says_how_to_name_one() {
     lab(&[], |lab| {
         assert_eq!(
             lab.pvelink(&["ip"]).env_clear().exits(2).stderr,
@@ -185,7 +185,7 @@ fn with_no_node_named_it_says_how_to_name_one() {
 }
 
 #[test]
-fn only_a_command_that_shows_other_addresses_has_the_node_look_for_them() {
+fn secondary_addresses_are_searched_only_for_commands_that_show_them() {
     lab(&["--guests", "1"], |lab| {
         for (command, primary_only) in [
             ("ip", false),

@@ -1,4 +1,4 @@
-//! `pvelink ip -6` against addresses that the kernel and dhcpcd really make.
+//! Tests `pvelink ip -6` against addresses that the real kernel and dhcpcd assign.
 
 use pvelink_tests::{Lab, Run, Running, lab, wait_until};
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 const SLAAC: &str = "2001:db8:18::,ra-only";
 const DHCPV6: &str = "2001:db8:18::1000,2001:db8:18::ffff,64";
 
-/// What SLAAC makes of guest 200's MAC.
+/// The address that SLAAC derives from guest 200's MAC.
 const EUI_64: &str = "2001:db8:18:0:be24:11ff:fe00:c8";
 
 const STABLE_PRIVACY: &str = "stable_secret=2001:db8:1:2:3:4:5:6";
@@ -79,7 +79,7 @@ fn a_dhcpv6_address_is_found() {
 }
 
 #[test]
-fn a_link_local_address_is_no_answer() {
+fn a_link_local_address_is_not_reported() {
     lab(&["--guests", "1"], |lab| {
         enable_ipv6(lab, &[]);
         assert_eq!(wait_for_address(lab, "scope link"), "fe80::be24:11ff:fe00:c8");
@@ -102,8 +102,8 @@ fn an_eui_64_address_outranks_a_temporary_one() {
     });
 }
 
-/// The guest speaks only from its temporary address. It names the other once, when it checks for
-/// duplicates, so that is learnt during a wait and then remembered.
+/// The guest sends only from its temporary address. It reveals the stable one once, during
+/// duplicate address detection, so pvelink learns it during a wait and then caches it.
 #[test]
 fn a_stable_privacy_address_seen_at_boot_outranks_a_temporary_one() {
     lab(&["--guests", "1"], |lab| {

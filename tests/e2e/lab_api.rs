@@ -1,4 +1,5 @@
-//! The stand-in API as the lab wires it in. Its own tests are in `lab/api`.
+//! Tests that the stand-in API is connected to the lab's nodes and guests. Its own tests are in
+//! `lab/api`.
 
 use std::env::var;
 use std::process::Command;
@@ -8,7 +9,8 @@ use serde_json::json;
 
 const PVE2: &str = "https://198.18.0.3:8006/api2/json";
 
-/// A request with the administrator's token, which reaches curl through its input.
+/// Makes a request with the administrator's token, which is passed on stdin to keep it off the
+/// command line.
 fn curl(url: &str, arguments: &[&str]) -> pvelink_tests::RunOutcome {
     let [ca, id, secret] =
         ["PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"].map(|it| var(it).unwrap());
@@ -44,7 +46,7 @@ fn a_vm_started_through_the_api_is_a_guest_whose_agent_sees_it() {
 }
 
 #[test]
-fn a_node_that_goes_down_takes_its_api_along() {
+fn a_node_that_is_down_does_not_serve_the_api() {
     lab(&["--nodes", "2", "--pve", "8"], |lab| {
         lab.control(&["api", "hurry"]);
         assert_eq!(curl(&format!("{PVE2}/version"), &[]).json()["data"]["release"], "8.4");

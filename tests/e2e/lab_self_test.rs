@@ -1,4 +1,4 @@
-//! The lab keeps its own promises, or the other tests prove nothing.
+//! Tests the lab itself, since every other test relies on it.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +23,7 @@ fn ssh(node: &str, script: &str) -> Command {
 }
 
 #[test]
-fn the_truth_is_what_each_guest_really_holds() {
+fn the_recorded_addresses_are_the_ones_that_the_guests_hold() {
     lab(&["--guests", "3", "--nodes", "2"], |lab| {
         for vmid in 200..203 {
             let held = lab.sh(&vmid.to_string(), "ip -br -4 addr show eth0");
@@ -78,7 +78,7 @@ fn members_reach_a_node_that_the_workstation_cannot() {
 }
 
 #[test]
-fn the_command_gives_its_status_and_inherits_no_credentials() {
+fn the_lab_returns_the_commands_status_and_passes_it_no_credentials() {
     let script = "echo $PM_PASS$VAULT_TOKEN$SSH_AUTH_SOCK$HOME ~root; exit 7";
     let outcome = (Command::new(program("pvelink-lab")).args(["run", "--", "sh", "-c", script]))
         .envs(["PM_PASS", "VAULT_TOKEN", "SSH_AUTH_SOCK"].map(|name| (name, "real")))
@@ -100,7 +100,7 @@ fn a_killed_lab_leaves_no_process_behind() {
         let living = all.filter(|it| it.path().join("cwd").read_link().is_ok());
         living.map(|it| it.path().join("ns/pid")).filter(is_inside).collect()
     };
-    // Held open, the namespace's number cannot pass to another test's lab.
+    // Keeping the namespace open stops another test's lab from reusing its inode number.
     let _held = std::fs::File::open(&processes()[0]).unwrap();
 
     outer.kill().unwrap();
@@ -110,7 +110,7 @@ fn a_killed_lab_leaves_no_process_behind() {
 
 #[test]
 fn an_ordinary_user_finds_guests_over_ssh() {
-    // Root's target folder may be closed to others.
+    // The programs are copied, because other users may be unable to read root's target folder.
     let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
     for name in ["pvelink", "pvelink-lab"] {

@@ -1,11 +1,11 @@
-//! An idle guest that does not forward, alone on a VLAN where the node has no address.
+//! Tests an idle guest that does not forward, and is alone on a VLAN where the node has no address.
 
 use pvelink_tests::{Lab, Run, lab};
 use serde_json::Value;
 
 const CONFIG: &str = "net0: virtio=BC:24:11:00:01:2C,bridge=vmbr0,tag=20\nostype: l26\n";
 
-/// Gives the guest one address, no route, and no word of either in its config.
+/// Gives the guest one address and no route. The address does not appear in the guest's config.
 fn set_address(lab: &Lab, address: &str) {
     lab.sh("300", &format!("ip addr flush dev eth0; ip addr add {address}/24 dev eth0"));
 }
@@ -26,7 +26,7 @@ fn a_lone_guest_is_found_again_from_its_last_known_address() {
         assert_eq!(with_subnet.guest(300)["ipv4"], "198.19.20.77");
         assert_eq!(ask().succeeds().guest(300)["ipv4"], "198.19.20.77");
 
-        // What is remembered only suggests where to look.
+        // The cached address is only a hint for where to search.
         set_address(lab, "198.19.20.140");
         assert_eq!(ask().succeeds().guest(300)["ipv4"], "198.19.20.140");
         lab.sh("300", "ip addr flush dev eth0");

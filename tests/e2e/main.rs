@@ -1,4 +1,5 @@
-//! End-to-end tests, a module for each topic. `pvelink_tests` says how they are written.
+//! The end-to-end tests, with one module for each topic. The crate `pvelink_tests` shows how to
+//! write one.
 
 mod acceptance;
 mod access;

@@ -1,4 +1,5 @@
-//! Asking costs the guests and the network nothing, and a noisy guest costs the others nothing.
+//! Tests that probing does not disturb the guests or the network, and that a flooding guest does
+//! not hide the others.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,11 +11,11 @@ const NODE_MAC: &str = "02:00:00:00:00:02";
 const CLIENT_LOG: &str = "/run/lab/log/client.log";
 const BROADCAST: &str = "ff:ff:ff:ff:ff:ff";
 
-/// It detects conflicts unless told not to.
+/// Runs dhcpcd, which detects address conflicts by default.
 const DHCPCD: &str = "mkdir -p /run/dhcpcd /var/lib/dhcpcd
     exec dhcpcd -4 --nobackground --nodelay --nodev --noipv4ll -f /dev/null -c /bin/true eth0";
 
-/// With `/sys` read-only, it does not wait for udev.
+/// Runs systemd-networkd. With `/sys` read-only, it does not wait for udev.
 const NETWORKD: &str = r"mount -o remount,bind,ro /sys
     mkdir -p /run/systemd/network /run/systemd/netif
     printf '%s\n' [Match] Name=eth0 [Network] DHCP=ipv4 LinkLocalAddressing=no IPv6AcceptRA=no \
@@ -32,7 +33,8 @@ fn dhcp_log_count(message: &str) -> usize {
     std::fs::read_to_string("/run/lab/log/dnsmasq.log").unwrap().matches(message).count()
 }
 
-/// networkd drops the lease before it declines, and then has no way to tell the server.
+/// The client's log is checked too: networkd drops its lease before it declines, so it cannot send
+/// the DHCPDECLINE.
 fn saw_a_conflict() -> bool {
     let log = std::fs::read_to_string(CLIENT_LOG).unwrap();
     dhcp_log_count("DHCPDECLINE") > 0 || log.contains("address conflict")
@@ -71,7 +73,7 @@ fn keeps_its_lease_during_a_wait(client: &str) {
     });
 }
 
-/// The control: it shows that the client, as these tests run it, can be harmed.
+/// The control experiment: shows that an ordinary probe does make this client lose its lease.
 fn loses_its_lease_to_a_plain_probe(client: &str) {
     lab(&["--guests", "1"], |lab| {
         let address = reboot_without_dhcp_client(lab);
@@ -104,7 +106,8 @@ fn networkd_loses_its_lease_to_a_plain_rfc_5227_probe() {
     loses_its_lease_to_a_plain_probe(NETWORKD);
 }
 
-/// Counts all that leaves the node's uplink, which is the most that any bystander can see.
+/// Counts every frame that leaves the node's uplink, which is the most that another machine can
+/// see.
 fn the_lan_sees_at_most_3_frames_per_guest(options: &[&str]) {
     lab(&[&["--guests", "9"], options].concat(), |lab| {
         for host in (200..209).map(|vmid| vmid.to_string()).chain(["pve".into(), "lan".into()]) {
@@ -113,7 +116,7 @@ fn the_lan_sees_at_most_3_frames_per_guest(options: &[&str]) {
         let before = lab.counter("pve", "eno1", "tx_packets");
         let found = lab.pvelink_on("pve", &["ip", "--format", "map"]).succeeds().json();
         assert_eq!(found, lab.real_addresses());
-        // Linux checks a neighbour that it has used five seconds later.
+        // Linux re-checks a neighbour five seconds after it has used that entry.
         sleep(Duration::from_secs(7));
         let frames = lab.counter("pve", "eno1", "tx_packets") - before;
         println!("the LAN saw {frames} frames");
@@ -141,7 +144,7 @@ fn a_flood_hides_no_other_guest(to: &str) {
         });
 
         let mut found = lab.pvelink(&["ip", "--format", "map"]).succeeds().json();
-        // The flooding guest may go unfound, but not be given a wrong address.
+        // The flooding guest may be missing from the result, but must not have a wrong address.
         found.as_object_mut().unwrap().entry("200").or_insert(truth["200"].clone());
         assert_eq!(found, truth);
     });
@@ -158,7 +161,7 @@ fn a_broadcast_flood_hides_no_other_guest() {
 }
 
 #[test]
-fn a_guest_that_uses_another_mac_keeps_the_lease_that_it_is_checking() {
+fn a_guest_with_an_unexpected_mac_keeps_its_lease_during_its_conflict_check() {
     lab(&["--guests", "1"], |lab| {
         let address = reboot_without_dhcp_client(lab);
         lab.sh(

@@ -1,4 +1,4 @@
-//! How every command treats a terminal, a pipe, a closed pipe and `NO_COLOR`.
+//! Tests how every command treats a terminal, a pipe, a closed pipe and `NO_COLOR`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,8 +12,8 @@ use crate::interface::leaf_commands;
 use crate::templates::images::{WORKSTATION, WebServer, qcow2};
 use crate::terminal::{TestTerminal, unset};
 
-/// Each command, its arguments, the progress that it shows, and how its stderr starts once its
-/// change is made.
+/// Each row holds a command, its arguments, the progress text that it shows, and the start of its
+/// stderr when it is run a second time.
 const COMMANDS: [[&str; 4]; 21] = [
     ["setup", "--name ci --dry-run", "logging in", ""],
     ["setup", "", "setting up access", "Nothing to change"],
@@ -40,7 +40,7 @@ const COMMANDS: [[&str; 4]; 21] = [
     ["setup", "--remove --yes", "removing the service account", "Nothing to change"],
     ["completions", "bash", "", ""],
     ["man", "pages", "", ""],
-    // From here on, the terminal and the pipes are ssh's own.
+    // Only the help is tested, because in a real login `ssh` owns the terminal and the pipes.
     ["ssh", "--help", "", ""],
 ];
 
@@ -48,7 +48,7 @@ fn closed_pipe() -> Stdio {
     std::io::pipe().unwrap().1.into()
 }
 
-/// Whether it sets a colour or a weight. A progress line only moves the cursor and erases.
+/// Whether the output sets a colour or bold text. A progress line only moves the cursor and erases.
 fn is_styled(screen: &str) -> bool {
     let mut sequences = screen.split("\x1b[").skip(1);
     sequences
@@ -56,7 +56,7 @@ fn is_styled(screen: &str) -> bool {
 }
 
 #[test]
-fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_without_colour() {
+fn every_command_survives_a_closed_pipe_is_quiet_in_a_pipe_and_obeys_no_color() {
     let covered = COMMANDS.map(|[command, ..]| format!("pvelink {command}"));
     assert_eq!(BTreeSet::from(covered), leaf_commands());
     lab(&["--guests", "1"], |lab| {
@@ -100,7 +100,7 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
             assert!(screen.contains(progress) && !is_styled(&screen), "{line}: {screen:?}");
         }
 
-        // What does use colour, unless it is told not to or writes to a pipe.
+        // These commands do use colour, unless `NO_COLOR` is set or the output is not a terminal.
         for (words, status) in
             [("--help", 0), ("ip --no-such-flag", 2), ("provider migrate project", 0)]
         {
@@ -118,7 +118,7 @@ fn every_command_outlives_its_reader_is_quiet_in_a_pipe_and_shows_progress_witho
 }
 
 #[test]
-fn a_transfer_and_a_wait_say_what_they_are_at_for_as_long_as_they_last() {
+fn transfers_and_waits_show_progress_until_they_end() {
     crate::templates::set_up(&["--guests", "1"], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
         let web = WebServer::serve(WORKSTATION, &home());
@@ -145,7 +145,7 @@ fn a_transfer_and_a_wait_say_what_they_are_at_for_as_long_as_they_last() {
 }
 
 #[test]
-fn the_slips_of_a_first_day_are_named() {
+fn common_beginner_mistakes_get_a_helpful_message() {
     lab(&[], |lab| {
         lab.pvelink(&["ip", "root@pve"]).exits(2).says("not a guest\nfix: put --ssh before it");
         lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says("if it is a time, write --wait=30s");

@@ -1,4 +1,5 @@
-//! Real VMs on real taps. Unlike a veth, a tap has a queue, which a sweep can overflow.
+//! Tests discovery with real VMs on real taps. Unlike a veth, a tap has a queue, which a sweep can
+//! overflow.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -10,11 +11,12 @@ use std::process::Command;
 use pvelink_tests::{Lab, Run, Running, lab, program, wait_until};
 use serde_json::Value;
 
-/// A kernel may have any of them built in. They are loaded twice, as kernels differ in the order.
+/// Kernel modules that the VM needs, unless they are built in. `INIT` loads them twice, because the
+/// required order differs between kernels.
 const MODULES: &str = "virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci \
     failover net_failover virtio_net";
 
-/// It is also udhcpc's script.
+/// The VM's init program, which is also udhcpc's script.
 const INIT: &str = r#"#!/busybox sh
 if [ $$ != 1 ]; then
     [ "$1" = bound ] && /busybox ip addr add "$ip/$mask" dev eth0 && echo "holds $ip." >/dev/console
@@ -78,7 +80,7 @@ impl QemuVm {
         Self { vmid, folder: folder.into(), qemu: qemu.current_dir(folder).begin() }
     }
 
-    /// What the VM itself says, once it has booted.
+    /// The address that the VM prints on its console once it has a lease.
     fn address(&mut self) -> String {
         let console = self.folder.join(format!("{}.console", self.vmid));
         let mut address = None;
@@ -125,7 +127,7 @@ fn real_vms_are_found_and_their_taps_drop_nothing() {
         assert_eq!(ask(&["301", "--wait"]).succeeds().guest(301)["ipv4"], on_a_24);
         assert_eq!(dropped(), before, "on a /24");
 
-        // Nothing reads the tap of a paused VM, so each run adds to what the last one left.
+        // Nothing reads the tap of a paused VM, so the frames of each run pile up in its queue.
         on_large_subnet.monitor_command("stop", "paused");
         for words in [&["300"][..], &["300"], &["300"], &["300"], &["300", "--wait=5s"]] {
             assert_eq!(ask(words).exits(3).guest(300)["ipv4"], Value::Null);

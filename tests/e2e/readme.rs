@@ -1,4 +1,4 @@
-//! The README's own commands, as a newcomer types them, and the links of every page.
+//! Runs the README's commands as a new user would, and checks the links in every Markdown page.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -22,7 +22,7 @@ fn blocks(heading: &str) -> Vec<String> {
     blocks.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
 }
 
-/// Types `commands` in the clone, with none of the lab's variables. The first failure ends them.
+/// Runs `commands` on a terminal without the lab's variables, and stops at the first failure.
 fn type_commands(commands: &str) -> TestTerminal {
     assert!(!commands.contains("https://"), "this would leave the lab:\n{commands}");
     fs::write("typed", commands).unwrap();
@@ -30,7 +30,8 @@ fn type_commands(commands: &str) -> TestTerminal {
     TestTerminal::run(&format!("{variables}; CHECKPOINT_DISABLE=1 sh -e typed"))
 }
 
-/// Leaves the workstation with a clone, and a key that the node admits for root. Returns that key.
+/// Gives the workstation the example from the repository, and an SSH key that the node accepts for
+/// root. Returns the public key.
 fn prepare_workstation(lab: &Lab) -> String {
     lab.control(&["api", "hurry"]);
     lab.sh("pve", "pvesm set local --content backup,iso,vztmpl");
@@ -52,7 +53,7 @@ fn start_bastion(lab: &Lab, key: &str) -> Sshd {
     let passwd = fs::read_to_string("/run/lab/etc/passwd").unwrap();
     let ops = passwd.lines().next().unwrap().replacen("root", "ops", 1);
     fs::write("/run/lab/etc/passwd", format!("{passwd}{ops}\n")).unwrap();
-    // The lab's users share one home, and this one needs its own.
+    // The lab's users share one home folder, but `ops` needs its own.
     let folder = home().join("bastion");
     let config = format!("ForceCommand cd {} && eval \"$SSH_ORIGINAL_COMMAND\"", folder.display());
     let bastion = Sshd::start(lab, "lan", &folder.join(".ssh"), key, &config);
@@ -86,7 +87,8 @@ fn the_readme_leads_from_a_root_login_to_awx() {
         terminal.answer("to the storage local? [y/N]", "y");
         terminal.answer("Enter a value:", "yes");
         terminal.shows("Apply complete! Resources: 9 added");
-        // No guest of the lab runs cloud-init, so this does its part.
+        // The lab's guests do not run cloud-init, so the test checks the config and starts sshd
+        // itself.
         let vmid = lab.pvelink(&["ip", "web-1", "--format", "json"]).succeeds().json()["guests"][0]
             ["vmid"]
             .to_string();
@@ -139,7 +141,7 @@ fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
 }
 
-/// As GitHub names those of a page's headings.
+/// The anchors that GitHub generates for a page's headings.
 fn anchors(page: &Path) -> Vec<String> {
     let anchor = |line: &str| {
         let title = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
@@ -149,7 +151,7 @@ fn anchors(page: &Path) -> Vec<String> {
 }
 
 #[test]
-fn every_link_between_the_pages_leads_somewhere() {
+fn every_link_between_the_pages_has_a_target() {
     let (mut broken, mut count) = (Vec::new(), 0);
     for page in pages(&repo_root()) {
         let text = prose(&page);

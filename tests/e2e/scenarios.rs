@@ -1,4 +1,4 @@
-//! Every file in `lab/scenarios`, against the real kernel. `SCENARIO=NAME` picks one.
+//! Runs every scenario in `lab/scenarios` against the real kernel. `SCENARIO=NAME` picks one.
 
 use std::path::Path;
 
@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 
 #[test]
 fn every_scenario_gets_its_expected_answer() {
-    let wanted = std::env::var("SCENARIO").ok();
+    let selected = std::env::var("SCENARIO").ok();
     let mut files = Scenario::files().unwrap();
-    files.retain(|file| wanted.as_ref().is_none_or(|wanted| name(file) == wanted));
-    assert!(!files.is_empty(), "lab/scenarios has no file for SCENARIO={wanted:?}");
+    files.retain(|file| selected.as_ref().is_none_or(|selected| name(file) == selected));
+    assert!(!files.is_empty(), "lab/scenarios has no file for SCENARIO={selected:?}");
 
     let mut failed = Vec::new();
     for file in &files {
         let scenario = Scenario::load(file).unwrap();
-        // A lease's ACK is seen only once, so each question then needs a lab of its own.
+        // A DHCP ACK can be observed only once, so with a late lease each run needs a lab of its
+        // own.
         let mut nics = scenario.guests.iter().flat_map(|guest| &guest.nics);
         let has_late_lease = nics.any(|nic| nic.lease_after_ms > 0);
         let labs: &[&[bool]] =
@@ -53,7 +54,7 @@ fn ask(lab: &Lab, scenario: &Scenario, strict: bool) -> RunOutcome {
     command.args(ask.ipv6.then_some("-6")).args(strict.then_some("--strict"));
     let Some(wait) = ask.wait_ms else { return command.outcome() };
 
-    // A wait that is to succeed ends by itself, so a loaded machine may have longer.
+    // A wait that should succeed ends early anyway, so it gets a longer limit for busy machines.
     let mut expected = scenario.guests.iter().flat_map(|guest| &guest.expect);
     let succeeds = expected.all(|it| it.address.is_some() && !(strict && is_weak(it)));
     let mut pvelink =
@@ -105,7 +106,7 @@ fn check(scenario: &Scenario, strict: bool, outcome: &RunOutcome) {
             assert!(message.contains(words), "guest {vmid}: `{message}` lacks `{words}`");
         }
     }
-    // Whether a wait for all guests covers a stopped one is for the tests of `--wait` to say.
+    // The tests of `--wait` cover whether a wait for all guests includes a stopped one.
     let allowed: &[i32] = match (is_complete, scenario.ask.guests.is_empty(), scenario.ask.wait_ms)
     {
         (true, ..) | (false, true, None) => &[0],

@@ -1,4 +1,5 @@
-//! The claims of docs/security.md that no other topic shows, and that each claim names a test.
+//! Tests the claims in docs/security.md that no other module covers, and that each claim names a
+//! test.
 
 use std::fs;
 use std::path::Path;
@@ -23,7 +24,7 @@ fn collect_tests(folder: &Path, names: &mut Vec<String>) {
 }
 
 #[test]
-fn each_row_of_the_page_names_tests_that_exist() {
+fn each_row_of_the_security_page_names_tests_that_exist() {
     let mut tests = Vec::new();
     for folder in ["crates", "tests"] {
         collect_tests(&repo_root().join(folder), &mut tests);
@@ -42,7 +43,7 @@ fn each_row_of_the_page_names_tests_that_exist() {
 }
 
 #[test]
-fn a_guests_claim_counts_unless_another_machine_disputes_it_or_strict_is_on() {
+fn an_address_that_a_guest_claims_is_accepted_unless_it_conflicts_or_strict_is_on() {
     lab(&["--guests", "1"], |lab| {
         let (leased, claimed) = (lab.address(200), "198.18.0.251");
         lab.sh("200", &format!("ip addr flush dev eth0; ip addr add {claimed}/24 dev eth0"));
@@ -57,7 +58,7 @@ fn a_guests_claim_counts_unless_another_machine_disputes_it_or_strict_is_on() {
         };
         let (believed, refused) = (json!([claimed, null]), json!([null, "ambiguous"]));
         assert_eq!(answer(&mut ask("")), believed);
-        // Not even the earlier answer, which the node remembers, vouches for it.
+        // The node has cached the earlier answer, but `--strict` does not accept that as evidence.
         assert_eq!(answer(&mut ask("--strict")), refused);
         assert_eq!(answer(&mut ask(&format!("--strict --known=200={leased}"))), refused);
         assert_eq!(answer(&mut ask(&format!("--strict --known=200={claimed}"))), believed);
@@ -65,7 +66,7 @@ fn a_guests_claim_counts_unless_another_machine_disputes_it_or_strict_is_on() {
         lab.sh("lan", &format!("ip addr add {claimed}/32 dev vmbr0"));
         assert_eq!(answer(&mut ask("")), json!([null, "conflict"]));
 
-        // Nothing asks the wire about what an agent says.
+        // An address from the guest agent is not checked for conflicts on the network.
         lab.control(&["api", "agent", "200", "alive"]);
         assert_eq!(answer(ask("").env_remove("PVELINK_SSH")), believed);
         assert_eq!(answer(ask("--strict").env_remove("PVELINK_SSH")), refused);

@@ -5,12 +5,14 @@ use std::process::Command;
 use pvelink_tests::{Run, program};
 use serde_json::Value;
 
-/// Throws a switch of the stand-in API.
+/// Runs a control command of the stand-in API, such as `fault drop --method PUT`, and returns its
+/// output.
 #[track_caller]
 pub fn api(line: &str) -> String {
     Command::new(program("pvelink-lab")).arg("api").args(line.split(' ')).succeeds().stdout
 }
 
+/// Every request that the stand-in API has received so far.
 pub fn requests() -> Vec<Value> {
     api("log").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -23,7 +25,7 @@ pub fn writes() -> Vec<String> {
     lines.into_iter().filter(|it| !it.starts_with("GET") && !it.ends_with("/ticket")).collect()
 }
 
-/// How many writes so far have a path that ends so.
+/// The number of write requests so far whose path ends with `ending`.
 pub fn count_writes(ending: &str) -> usize {
     writes().iter().filter(|line| line.ends_with(ending)).count()
 }

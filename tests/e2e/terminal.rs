@@ -1,4 +1,4 @@
-//! A person at a terminal, played through util-linux's `script`.
+//! Drives a command on a real terminal, as a person would, through util-linux's `script`.
 
 use std::io::{Read, Write};
 use std::process::{Child, Command, Stdio};
@@ -6,14 +6,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 
 use pvelink_tests::{TIMEOUT, program};
 
-/// A shell's command that removes each variable with one of these beginnings.
+/// A shell command that unsets `NO_COLOR`, and every variable that starts with one of `starts`.
 pub fn unset(starts: &[&str]) -> String {
     let names = std::env::vars().map(|(name, _)| name);
     let names = names.filter(|name| starts.iter().any(|start| name.starts_with(start)));
     names.fold("unset NO_COLOR".to_owned(), |command, name| command + " " + &name)
 }
 
-/// A link to the newest terminal.
+/// A symlink to the device of the most recently opened terminal.
 const DEVICE: &str = "/run/lab/terminal";
 
 pub struct TestTerminal {
@@ -48,7 +48,7 @@ impl TestTerminal {
     /// Waits until `words` have been shown, since the last answer.
     #[track_caller]
     pub fn shows(&mut self, words: &str) {
-        // A spinner never falls silent.
+        // A spinner keeps printing, so the timeout of each read is not enough.
         let end = std::time::Instant::now() + TIMEOUT;
         while !String::from_utf8_lossy(&self.screen[self.seen..]).contains(words) {
             let has_time = std::time::Instant::now() < end;
@@ -68,7 +68,7 @@ impl TestTerminal {
         writeln!(self.script.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
-    /// Everything that was shown, once the line has ended by itself with `status`.
+    /// Waits until the shell line exits with `status`, and returns everything that it showed.
     #[track_caller]
     pub fn ends(mut self, status: i32) -> String {
         while self.read() {}

@@ -1,4 +1,4 @@
-//! `pvelink ip --wait` and `--wait-port`, from the workstation.
+//! Tests `pvelink ip --wait` and `--wait-port` from the workstation.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use pvelink_tests::{Run, Running, lab};
 use serde_json::{Value, json};
 
-/// A boot that outlasts any test.
+/// A boot delay that is longer than any test.
 pub const NEVER_BOOTS: &str = "--boot-delay=3600000";
 
 #[track_caller]
@@ -92,7 +92,7 @@ fn a_wait_that_runs_out_gives_status_3_and_what_was_seen() {
 }
 
 #[test]
-fn an_address_that_was_given_up_while_another_guest_was_waited_for_is_not_the_answer() {
+fn a_wait_does_not_report_an_address_that_a_guest_dropped_while_another_booted() {
     lab(&["--guests", "2"], |lab| {
         lab.control(&["reboot", "201", "--stack=bare"]);
         let mut pvelink = lab.pvelink(&["ip", "--wait", "--format", "map"]).begin();
@@ -108,7 +108,7 @@ fn an_address_that_was_given_up_while_another_guest_was_waited_for_is_not_the_an
 }
 
 #[test]
-fn a_number_after_wait_is_a_guest_and_that_is_said() {
+fn a_number_after_wait_is_taken_as_a_guest_with_a_warning() {
     lab(&["--guests", "2"], |lab| {
         let run = |line: &str| lab.pvelink(&line.split(' ').collect::<Vec<_>>()).outcome();
         let warning = "warning: 200 was taken for a guest, not for the time to wait\n\

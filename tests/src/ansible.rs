@@ -1,9 +1,9 @@
-//! The real Ansibles that `cargo xtask tools` installs.
+//! Runs the real Ansible versions that `cargo xtask tools` installs.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-/// The name of its folder among the tools.
+/// An installed Ansible, identified by the name of its folder in `target/tools`.
 #[derive(Clone, Copy, Debug)]
 pub struct AnsibleInstall(&'static str);
 
@@ -11,7 +11,7 @@ pub const OLDEST: AnsibleInstall = AnsibleInstall("ansible-oldest");
 pub const NEWEST: AnsibleInstall = AnsibleInstall("ansible-newest");
 
 impl AnsibleInstall {
-    /// The folder of its programs, and of its `python`.
+    /// The folder that holds this Ansible's programs and its `python`.
     pub fn bin(self) -> PathBuf {
         let test = std::env::current_exe().expect("the test has a path");
         let target = test.ancestors().nth(3).expect("tests are built into PROFILE/deps/");
@@ -20,14 +20,16 @@ impl AnsibleInstall {
         bin
     }
 
-    /// One of its programs, such as `ansible-playbook`, which finds the others on its `PATH`.
+    /// A command for one of Ansible's programs, such as `ansible-playbook`. The others are on its
+    /// `PATH`.
     pub fn command(self, program: &str) -> Command {
         let rest = std::env::var_os("PATH").unwrap_or_default();
         let path =
             std::env::join_paths([self.bin()].into_iter().chain(std::env::split_paths(&rest)));
         let mut command = Command::new(self.bin().join(program));
         command.env("PATH", path.expect("no folder has a colon")).env("LC_ALL", "C.UTF-8");
-        // Its libraries' deprecations would pass for warnings about our files.
+        // Deprecation warnings from Python libraries would look like warnings about pvelink's
+        // output.
         command.env("PYTHONWARNINGS", "ignore");
         command
     }

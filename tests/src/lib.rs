@@ -1,4 +1,4 @@
-//! What end-to-end tests are written with. Start at [`lab`].
+//! The support library for the end-to-end tests. Start at [`lab`].
 //!
 //! ```text
 //! lab(&["--guests", "3"], |lab| {
@@ -23,28 +23,29 @@ use serde_json::Value;
 
 pub use crate::process::{Run, RunOutcome, Running};
 
-/// Tells the copy of a test that runs inside a lab which of its cases to run.
+/// The variable that tells a test, when it is restarted inside a lab, which case to run.
 const CASE: &str = "LAB_TEST_CASE";
-const FINISHED: &str = "the story in the lab ran to its end";
+const FINISHED: &str = "the test in the lab ran to its end";
 
-/// How long anything may take that should happen at once, on a loaded machine.
+/// The time limit for anything that should happen at once. It is long because the machine may be
+/// busy.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Runs `story` on the workstation of a new lab, made with `pvelink-lab run OPTIONS`.
+/// Runs `body` on the workstation of a new lab, which is made with `pvelink-lab run OPTIONS`.
 ///
-/// The calling test is started again inside the lab, so whatever it does before this call is done
-/// twice, and whatever it does after is done only outside. For several labs, see [`try_lab`].
+/// The calling test is started again inside the lab. So code before this call runs twice, and code
+/// after it runs only outside the lab. For a test with several labs, see [`try_lab`].
 pub fn lab(options: &[&str], body: impl FnOnce(&Lab)) {
     if let Err(output) = try_lab("", options, body) {
         panic!("the test failed in its lab:\n{output}");
     }
 }
 
-/// Like [`lab`], for a test with several labs, each with its own `case`. An error holds all that
-/// the story printed.
+/// Like [`lab`], for a test that uses several labs. Each lab needs a different `case` name. An
+/// error holds everything that `body` printed.
 pub fn try_lab(case: &str, options: &[&str], body: impl FnOnce(&Lab)) -> Result<(), String> {
-    if let Ok(wanted) = std::env::var(CASE) {
-        if wanted == case {
+    if let Ok(selected) = std::env::var(CASE) {
+        if selected == case {
             body(&Lab(()));
             println!("{FINISHED}");
             std::process::exit(0);
@@ -64,11 +65,11 @@ pub fn try_lab(case: &str, options: &[&str], body: impl FnOnce(&Lab)) -> Result<
         print!("{text}");
         Ok(())
     } else {
-        Err(format!("{text}\nThe story did not reach its end ({}).", output.status))
+        Err(format!("{text}\nThe test did not reach its end ({}).", output.status))
     }
 }
 
-/// A program of this workspace, from the folder that this test was built into.
+/// The path of one of this workspace's programs, in the folder that this test was built into.
 pub fn program(name: &str) -> PathBuf {
     let test = std::env::current_exe().expect("the test has a path");
     let path = test.ancestors().nth(2).expect("tests are built into deps/").join(name);
@@ -81,17 +82,17 @@ pub fn repo_root() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ has a parent").into()
 }
 
-/// Waits for something that gives no event to wait on.
+/// Polls until `done` returns true. Panics after [`TIMEOUT`], with `what` in the message.
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let deadline = Instant::now() + TIMEOUT;
     while !done() {
-        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }
 
-/// The lab around the running test. A host is a node's name, a vmid or `lan`.
+/// The lab that the current test runs in. A `host` argument is a node's name, a vmid or `lan`.
 pub struct Lab(());
 
 impl Lab {
@@ -109,6 +110,7 @@ impl Lab {
         command
     }
 
+    /// A command that runs `words` on `host`.
     pub fn on(&self, host: &str, words: &[&str]) -> Command {
         let mut command = Command::new(program("pvelink-lab"));
         command.args(["exec", host, "--"]).args(words);
@@ -130,8 +132,8 @@ impl Lab {
     /// Each running guest's real address, in the shape of `--format map`.
     pub fn real_addresses(&self) -> Value {
         let file = std::env::var("LAB_TRUTH").expect("the lab sets LAB_TRUTH");
-        let text = std::fs::read_to_string(file).expect("the truth is readable");
-        serde_json::from_str(&text).expect("the truth is JSON")
+        let text = std::fs::read_to_string(file).expect("LAB_TRUTH is readable");
+        serde_json::from_str(&text).expect("LAB_TRUTH is JSON")
     }
 
     /// A guest's real address, once it has one.
@@ -145,14 +147,15 @@ impl Lab {
         address.unwrap_or_default()
     }
 
-    /// A statistic of a link on `host`, such as `tx_packets`.
+    /// Reads a counter of a network interface on `host`, such as `tx_packets`.
     #[track_caller]
     pub fn counter(&self, host: &str, link: &str, name: &str) -> u64 {
         let text = self.sh(host, &format!("cat /sys/class/net/{link}/statistics/{name}"));
         text.trim().parse().expect("a counter is a number")
     }
 
-    /// Waits until `pvelink` has a packet socket on `node`, and so sees what happens next.
+    /// Waits until `pvelink` has opened a packet socket on `node`, so that it sees all later
+    /// traffic.
     #[track_caller]
     pub fn await_listener(&self, node: &str, pvelink: &mut Running) {
         let pid = std::fs::read_to_string(format!("/run/lab/hosts/{node}")).expect("it is a node");
@@ -162,8 +165,8 @@ impl Lab {
         });
     }
 
-    /// Where the test can read and write a node's `path`, which is below `/etc`, `/root`, `/home`,
-    /// `/run`, `/var/lib` or `/usr/local/sbin`.
+    /// The path at which the test can read and write the file `path` of a node. `path` must be
+    /// below `/etc`, `/root`, `/home`, `/run`, `/var/lib` or `/usr/local/sbin`.
     pub fn file(&self, node: &str, path: &str) -> PathBuf {
         match path.strip_prefix("/etc/pve/") {
             Some(shared) => format!("/run/lab/pve/{shared}").into(),
@@ -171,7 +174,7 @@ impl Lab {
         }
     }
 
-    /// Writes a VM's config on `node`, for `start` to use.
+    /// Writes a VM's config on `node`. The lab's `start` command can then start that VM.
     #[track_caller]
     pub fn define_vm(&self, node: &str, vmid: u32, config: &str) {
         let file = self.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));

@@ -1,4 +1,4 @@
-//! Running a program, and saying all that it printed when it disappoints.
+//! Runs programs for a test, and shows their full output when an assertion on them fails.
 
 use std::fmt;
 use std::io::Write;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// Ways to run a [`Command`] in a test.
 pub trait Run {
-    /// Starts it with `input` on stdin, and lets the story go on.
+    /// Starts the command in the background, with `input` on stdin.
     fn begin_with(&mut self, input: &str) -> Running;
 
     fn begin(&mut self) -> Running {
@@ -32,20 +32,21 @@ pub trait Run {
 
 impl Run for Command {
     fn begin_with(&mut self, input: &str) -> Running {
-        // Not the command's `Debug`, which would show keys in its environment.
+        // The command's `Debug` output is not used, because it would show secrets in the
+        // environment.
         let words = std::iter::once(self.get_program()).chain(self.get_args());
         let command = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
         let child =
             self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.unwrap_or_else(|error| panic!("cannot run `{command}`: {error}"));
         let (mut stdin, input) = (child.stdin.take().expect("stdin is piped"), input.to_owned());
-        // A program may end without reading.
+        // A write error is ignored, because a program may exit without reading its input.
         std::thread::spawn(move || stdin.write_all(input.as_bytes()));
         Running { command, child }
     }
 }
 
-/// A program in the background. One that is never waited for ends with its lab.
+/// A program running in the background. If the test never waits for it, it ends with the lab.
 pub struct Running {
     command: String,
     child: Child,
@@ -60,16 +61,17 @@ impl Running {
         self.child.try_wait().expect("the child is ours").is_some()
     }
 
-    /// Waits for its end, and returns what it printed on stderr.
+    /// Waits until the program closes stderr, and returns what it printed there.
     pub fn stderr(&mut self) -> String {
         let text = self.child.stderr.take().map(std::io::read_to_string);
         text.and_then(Result::ok).unwrap_or_default()
     }
 
-    /// Sends the signal `name`, such as `INT`. A leader's whole group gets it, as from a terminal.
+    /// Sends the signal `name`, such as `INT`. If the program leads a process group, the whole
+    /// group gets the signal, as it would from a terminal.
     pub fn signal(&self, name: &str) {
         let id = self.id();
-        // It may have ended already.
+        // The status is ignored, because the program may have exited already.
         let kill = format!("kill -{name} -{id} || kill -{name} {id}");
         Command::new("sh").args(["-c", &kill]).outcome();
     }
@@ -90,9 +92,10 @@ impl Running {
     }
 }
 
+/// The exit status and output of a program that has ended.
 pub struct RunOutcome {
     command: String,
-    /// `None` if a signal ended it.
+    /// `None` if a signal killed the program.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -112,7 +115,7 @@ impl RunOutcome {
         parsed.unwrap_or_else(|error| panic!("{error} in the output of {self}"))
     }
 
-    /// One guest of the output of `pvelink ip --format json`.
+    /// The entry for one guest in the output of `pvelink ip --format json`.
     #[track_caller]
     pub fn guest(&self, vmid: u32) -> Value {
         let report = self.json();

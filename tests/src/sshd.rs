@@ -1,4 +1,4 @@
-//! Real SSH servers on a lab's guests.
+//! Starts real SSH servers on the lab's guests.
 
 use std::fs;
 use std::path::Path;
@@ -17,23 +17,23 @@ pub fn keygen(file: &Path) -> String {
     public.expect("ssh-keygen wrote it").trim().to_owned()
 }
 
-/// Refuses what comes to port 22 of `host` from anywhere but `address`.
+/// Makes `host` reject connections to port 22 unless they come from `address`.
 pub fn allow_ssh_only_from(lab: &Lab, host: &str, address: &str) {
     let rule = format!("tcp dport 22 ip saddr != {address} reject with tcp reset");
     let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
     lab.sh(host, &format!("nft 'table ip only_jump {{ {chain}; }}'"));
 }
 
-/// It ends with its guest, if not before.
+/// A running SSH server. It stops with its guest, or earlier through [`Sshd::stop`].
 pub struct Sshd {
-    /// As `TYPE BASE64`.
+    /// The public host key, as `TYPE BASE64`.
     pub host_key: String,
     server: Running,
 }
 
 impl Sshd {
-    /// Starts one with a new host key. Its files, `log` among them, go into `folder`. Lines
-    /// of `config` beat the defaults.
+    /// Starts a server with a new host key. Its files, including `log`, go into `folder`. Lines in
+    /// `config` override the defaults.
     pub fn start(
         lab: &Lab,
         host: &str,
@@ -47,7 +47,8 @@ impl Sshd {
         let (host_key, at) = (keygen(&folder.join("host_key")), folder.display());
         write("authorized_keys", &format!("{authorized_keys}\n"));
         write("log", "");
-        // sntrup is slow. Newer servers keep ML-KEM, without which newer clients warn.
+        // The sntrup key exchange is slow. ML-KEM stays enabled, because newer clients warn without
+        // it.
         let defaults = format!(
             "HostKey {at}/host_key\nAuthorizedKeysFile {at}/authorized_keys\nPidFile none\n\
              PermitRootLogin yes\nUsePAM no\nStrictModes no\nKbdInteractiveAuthentication no\n\
@@ -55,7 +56,8 @@ impl Sshd {
              Subsystem sftp internal-sftp\n"
         );
         write("sshd_config", &format!("{config}\n{defaults}"));
-        // A session that outlives the server would hold our pipes open, and `stop` with them.
+        // Output goes to the log. Otherwise a session that outlives the server would keep our pipes
+        // open, and `stop` would hang.
         let script = format!(
             "mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f {at}/sshd_config -E {at}/log >>{at}/log 2>&1"
         );

@@ -1,4 +1,4 @@
-//! Real Terraform and OpenTofu, with the provider under test.
+//! Runs real Terraform and OpenTofu with the provider under test.
 //!
 //! ```text
 //! under_both(&["--guests", "1"], |lab, project| {
@@ -22,13 +22,15 @@ pub const TOOLS: [&str; 2] = ["terraform", "tofu"];
 const REQUIREMENT: &str =
     "terraform {\n  required_providers {\n    proxmox = { source = \"pvelink/proxmox\" }\n  }\n}\n";
 
-/// Runs `story` under each tool, each in a new lab after `pvelink setup`.
+/// Runs `body` once with Terraform and once with OpenTofu, each time in a new lab after
+/// `pvelink setup`.
 pub fn with_both_tools(options: &[&str], body: impl Fn(&Lab, &Project)) {
     for tool in TOOLS {
         with_tool(tool, options, &body);
     }
 }
 
+/// Runs `body` with one of [`TOOLS`], in a new lab after `pvelink setup`.
 pub fn with_tool(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &Project)) {
     let outcome = try_lab(tool, options, |lab| {
         lab.control(&["api", "hurry"]);
@@ -39,7 +41,7 @@ pub fn with_tool(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
-/// Lets a test write blocks on one line, with `; ` between arguments.
+/// Expands HCL that is written on one line, with `; ` between arguments, into valid HCL.
 pub fn hcl(text: &str) -> String {
     text.replace("; ", "\n").replace("{ ", "{\n").replace(" }", "\n}") + "\n"
 }
@@ -48,17 +50,18 @@ pub fn home() -> PathBuf {
     std::env::var_os("HOME").expect("the lab sets HOME").into()
 }
 
-/// A root module. Its commands get none of the administrator's variables, only the profile.
+/// A Terraform root module. Its commands log in with the saved profile: the administrator's
+/// connection variables are removed.
 pub struct Project {
     pub tool: &'static str,
     pub folder: PathBuf,
-    /// Set for every command.
+    /// Environment variables to set for every command.
     pub variables: Vec<(String, String)>,
     is_initialised: Cell<bool>,
 }
 
 impl Project {
-    /// A folder in the lab's `HOME`, whose `versions.tf` requires `pvelink/proxmox`.
+    /// Creates a project in the lab's `HOME`, with a `versions.tf` that requires `pvelink/proxmox`.
     pub fn new(tool: &'static str, name: &str) -> Self {
         let project = Self::at(tool, home().join(name));
         std::fs::create_dir_all(&project.folder).expect("HOME is writable");
@@ -86,12 +89,13 @@ impl Project {
         for host in ["registry.terraform.io", "registry.opentofu.org"] {
             let folder = format!("terraform.d/plugins/{host}/hashicorp/{name}/99.0.0/{platform}");
             let script = self.folder.join(folder).join(&file);
-            // A script, because every command would otherwise hash some 100 MB.
+            // A wrapper script is used, because Terraform would otherwise hash 100 MB on every
+            // command.
             write_script(&script, &format!("exec '{}'", on_path(&file).display()));
         }
     }
 
-    /// The tool in this folder, whether or not `init` has run.
+    /// A Terraform or OpenTofu command in this project. It does not run `init` first.
     pub fn command_without_init(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(on_path(self.tool));
         command.args(arguments).current_dir(&self.folder);
@@ -109,7 +113,7 @@ impl Project {
         command
     }
 
-    /// The tool in this folder, after `init`.
+    /// A Terraform or OpenTofu command in this project. The first call runs `init`.
     #[track_caller]
     pub fn command(&self, arguments: &[&str]) -> Command {
         if !self.is_initialised.replace(true) {
@@ -157,7 +161,8 @@ impl Project {
 }
 
 impl RunOutcome {
-    /// Asserts that it printed `words`, wherever the tool broke its lines.
+    /// Asserts that stdout or stderr contains `words`, ignoring differences in whitespace and line
+    /// breaks.
     #[track_caller]
     pub fn says(&self, words: &str) -> &Self {
         let flat = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -176,6 +181,7 @@ pub fn on_path(name: &str) -> PathBuf {
     })
 }
 
+/// Writes an executable shell script, and creates its folder.
 pub fn write_script(path: &Path, body: &str) {
     use std::os::unix::fs::PermissionsExt;
     std::fs::create_dir_all(path.parent().expect("it is in a folder")).expect("it is writable");

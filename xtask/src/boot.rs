@@ -16,7 +16,8 @@ const PREREQUISITES: Prerequisites = Prerequisites {
 pub fn run() -> Result<()> {
     PREREQUISITES.install()?;
     let image = cloud_image::build()?;
-    // The same choice of packages as in `test`, so that neither undoes the other's build.
+    // This selects the same packages as `cargo xtask test`, so that neither task forces a rebuild
+    // for the other.
     cargo("build --workspace --locked --bins --test e2e").run()?;
     let start = Instant::now();
     cargo("test --workspace --locked --test e2e -- --ignored --nocapture boot::")

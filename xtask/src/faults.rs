@@ -1,4 +1,5 @@
-//! `cargo xtask faults`: every kind of fault at every step of each command that changes something.
+//! `cargo xtask faults`: injects every kind of fault at every step of each command that changes
+//! something.
 
 use std::fs::File;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use crate::{test, workspace};
 /// The modules of `tests/e2e/faults`.
 const PARTS: [&str; 4] = ["setup", "template", "provider", "awx"];
 
-/// `words` are a part, and then perhaps text that a case's name must hold.
+/// `words` is empty, or one of [`PARTS`] followed by optional text that a case's name must contain.
 pub fn run(words: &[&str]) -> Result<()> {
     let (parts, text) = match words {
         [] => (&PARTS[..], String::new()),
@@ -21,7 +22,7 @@ pub fn run(words: &[&str]) -> Result<()> {
     test::PREREQUISITES.install()?;
     cargo("build --workspace --all-targets --locked").run()?;
 
-    // A lab shows what it printed only once it has ended.
+    // A lab shows its output only when it ends, so progress is read from a log file.
     let path = workspace::target().join("faults.log");
     std::fs::write(&path, "")?;
     let mut log = File::open(&path)?;

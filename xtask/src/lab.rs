@@ -1,4 +1,4 @@
-//! Carrying on inside a lab. xtask starts itself again there, as `xtask in-lab CHORE...`.
+//! Continues a task inside a lab. xtask starts itself again there, as `xtask in-lab TASK...`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,8 +12,7 @@ use crate::workspace;
 /// Addresses by vmid.
 pub type AddressMap = BTreeMap<String, String>;
 
-/// Runs `chore` in a new lab, on `node` or else on the workstation, with `programs` first on
-/// `PATH`.
+/// Runs `task` in a new lab, on `node` or else on the workstation, with `programs` first on `PATH`.
 pub fn enter(options: &str, node: Option<&str>, programs: &Path, task: &[&str]) -> Result<()> {
     let path = std::iter::once(programs.to_owned()).chain(workspace::search_path());
     let mut lab = command(workspace::target().join("debug/pvelink-lab"));
@@ -24,7 +23,7 @@ pub fn enter(options: &str, node: Option<&str>, programs: &Path, task: &[&str]) 
     Ok(())
 }
 
-/// The command of a blank-separated `line`, with the lab's own `PATH`.
+/// Builds a command from a space-separated `line`. It keeps the lab's own `PATH`.
 pub fn command_line(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
@@ -42,7 +41,7 @@ pub fn real_addresses() -> Result<AddressMap> {
     Ok(serde_json::from_str(&std::fs::read_to_string(file)?)?)
 }
 
-/// Fails unless the output of `pvelink ip --format map` is the whole truth and nothing else.
+/// Fails unless the output of `pvelink ip --format map` has exactly the guests' real addresses.
 pub fn check(output: &str) -> Result<AddressMap> {
     let (found, real) = (serde_json::from_str::<AddressMap>(output)?, real_addresses()?);
     let wrong = found.keys().chain(real.keys()).find(|vmid| found.get(*vmid) != real.get(*vmid));

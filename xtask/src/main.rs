@@ -1,6 +1,6 @@
-//! The project's chores, one file each. Run `cargo xtask` for the list.
+//! The project's development tasks, one module each. Run `cargo xtask` for the list.
 //!
-//! Each chore names what it needs ([`install::Needs`]), which is installed first if it is missing.
+//! Each task declares its [`install::Prerequisites`], and installs the missing ones first.
 
 mod acceptance;
 mod bench;
@@ -19,7 +19,7 @@ mod workspace;
 use std::process::ExitCode;
 
 const USAGE: &str = "\
-usage: cargo xtask CHORE
+usage: cargo xtask TASK
 
   demo             set up access in the lab, create nine VMs and get their addresses
   test             run every check and every test
@@ -31,11 +31,11 @@ usage: cargo xtask CHORE
   faults [PART]    try every fault at every step, which `test` only samples
   dist             build a release's archives and checksums in target/dist
   dist sums        only write the manifest and the checksums
-  dist try         install in each way, and do the main job with each
+  dist try         install in each supported way, and create VMs with each
   dist mac         type-check the client for Apple silicon
   tools            only install what `test` needs
 
-A chore first installs what it lacks, and says so.";
+A task first installs its missing prerequisites, and says so.";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -60,7 +60,7 @@ fn main() -> ExitCode {
             Ok(())
         }
         _ => {
-            eprintln!("error: there is no chore `{}`\n\n{USAGE}", arguments.join(" "));
+            eprintln!("error: there is no task `{}`\n\n{USAGE}", arguments.join(" "));
             return ExitCode::from(2);
         }
     };

@@ -10,8 +10,8 @@ const PREREQUISITES: Prerequisites = Prerequisites { vm: true, ..Prerequisites::
 
 pub fn run(arguments: &[&str]) -> Result<()> {
     PREREQUISITES.install()?;
-    // With one test among the targets, the dependencies get the same features as in `test`, so
-    // that neither chore undoes the other's build.
+    // Building one test gives the dependencies the same features as in `cargo xtask test`, so that
+    // neither task forces a rebuild for the other.
     let mut build = cargo("build --workspace --locked --bin pvelink-networks --test case_files");
     if !arguments.iter().any(|argument| argument.starts_with("--pvelink")) {
         build.args(["--bin", "pvelink"]);

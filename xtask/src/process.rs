@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Runs other programs, and turns their failures into errors.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
@@ -17,12 +17,12 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// The cargo that started this program, with the blank-separated `arguments`.
+/// A command for the cargo that started this program, with the space-separated `arguments`.
 pub fn cargo(arguments: &str) -> Command {
     let mut cargo = command(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(arguments.split(' '));
-    // `cargo run` describes xtask's package in these. Build scripts that watch them (ring's) would
-    // run again whenever a build by hand follows one by xtask.
+    // `cargo run` sets these variables for xtask's package. Build scripts that watch them, such as
+    // ring's, would rerun whenever a manual build follows one by xtask.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -44,11 +44,11 @@ pub fn is_root() -> bool {
 }
 
 pub trait RunCommand {
-    /// The command line, for people.
+    /// The command line, for use in messages.
     fn line(&self) -> String;
     /// Shows the command line, and runs it on our terminal. It must succeed.
     fn run(&mut self) -> Result<()>;
-    /// Runs it unseen and returns its output. It must succeed.
+    /// Runs the command without showing its output, and returns its stdout. It must succeed.
     fn capture_stdout(&mut self) -> Result<String>;
 }
 

@@ -1,4 +1,4 @@
-//! A project that uses the provider, inside a lab.
+//! Runs Terraform on a copy of an example project, inside a lab.
 
 use std::fs;
 use std::path::PathBuf;

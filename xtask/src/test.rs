@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check, the quickest first.
+//! `cargo xtask test`: runs every check and test, the quickest first.
 
 use std::io::Read;
 use std::path::Path;
@@ -51,7 +51,8 @@ pub fn run() -> Result<()> {
     cargo("clippy --workspace --all-targets --locked -- -D warnings").run()?;
     cargo("check --workspace --all-targets --locked").run()?;
     cargo("build --workspace --all-targets --locked").run()?;
-    // Every lab records its API requests here, for the last test to hold against Proxmox's schemas.
+    // Every lab records its API requests here. The last test checks them against Proxmox's API
+    // schemas.
     let requests = tempfile::tempdir_in(workspace::target())?;
     // Tests in a lab spend much of their time waiting.
     let threads = std::thread::available_parallelism()?.get() * 3 / 2;

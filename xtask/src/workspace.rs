@@ -1,4 +1,4 @@
-//! Where things are in the checkout.
+//! Finds the folders and files of the workspace.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub fn target() -> PathBuf {
     program.ancestors().nth(2).expect("cargo built this program").to_owned()
 }
 
-/// The cache of what does not come as an installed Debian package.
+/// The cache of tools that are not installed as Debian packages.
 pub fn tools() -> PathBuf {
     target().join("tools")
 }
@@ -28,7 +28,8 @@ pub fn search_path() -> Vec<PathBuf> {
         .collect()
 }
 
-/// The source files whose path `wanted` accepts, in order. Git is not asked: a tarball has none.
+/// The source files whose path `wanted` accepts, sorted. Git is not used, because a source tarball
+/// has no repository.
 pub fn files(wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let mut folders = vec![root().to_owned()];
     let mut files = Vec::new();

@@ -15,12 +15,12 @@ use crate::frames::{self, ArpFrame};
 use crate::host::{LabHost, run_with_stdin, sysctl};
 use crate::{lan, scenario};
 
-/// `None` for a guest that is in no scenario.
+/// The scenario's description of a guest. `None` if the scenario does not have that guest.
 pub fn of(vmid: u32) -> Result<Option<ScenarioGuest>> {
     Ok(scenario::load()?.guests.into_iter().find(|guest| guest.vmid == vmid))
 }
 
-/// Replaces what the config claims with what the scenario says is so.
+/// Replaces the NIC settings from the guest's config with the real ones from the scenario.
 pub fn override_nics(nics: &mut [LabNic], guest: &ScenarioGuest) {
     let mut wants_gateway = !guest.no_default_route;
     let addresses = guest.nics.iter().flat_map(|nic| &nic.addresses);
@@ -47,7 +47,8 @@ pub fn override_nics(nics: &mut [LabNic], guest: &ScenarioGuest) {
     }
 }
 
-/// Sets up all that is not a NIC's address.
+/// Applies everything in the scenario except the NICs' addresses: sysctls, inner interfaces, routes
+/// and the firewall.
 pub fn apply(guest: &ScenarioGuest, nics: &[LabNic], host: &LabHost) -> Result<()> {
     let proxies = !guest.proxy_arp.is_empty();
     sysctl("ipv4/ip_forward", (guest.forwarding || proxies).into())?;
@@ -71,7 +72,8 @@ pub fn apply(guest: &ScenarioGuest, nics: &[LabNic], host: &LabHost) -> Result<(
     run_with_stdin(Command::new("nft").args(["-f", "-"]), &firewall(guest, nics)?)
 }
 
-/// Tests read the counter with `nft list counter netdev lab harm`.
+/// The guest's nftables rules. They count frames that would harm Windows, and tests read that
+/// counter with `nft list counter netdev lab harm`.
 fn firewall(guest: &ScenarioGuest, nics: &[LabNic]) -> Result<String> {
     let mut rules = String::from("table netdev lab {\ncounter harm {}\n");
     for nic in nics {
@@ -97,7 +99,7 @@ fn firewall(guest: &ScenarioGuest, nics: &[LabNic]) -> Result<String> {
     Ok(rules)
 }
 
-/// Starts what the guest keeps sending on its first NIC.
+/// Starts the traffic that the guest keeps sending on its first NIC.
 pub fn start_background_traffic(
     guest: &ScenarioGuest,
     nics: &[LabNic],

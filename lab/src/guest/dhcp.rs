@@ -1,4 +1,4 @@
-//! A guest's DHCP client, which is busybox's.
+//! Runs busybox's DHCP client in a guest.
 
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;
@@ -20,10 +20,10 @@ ip addr replace "$ip/$mask" dev "$interface"
 echo "$ip"
 "#;
 
-/// Gets the NIC's number and its address, once the guest holds it.
+/// A channel that receives a NIC's number and its address once the guest has a lease.
 pub type Leases = Sender<(u32, Ipv4Addr)>;
 
-/// Has the server answer this NIC from now on.
+/// Makes the DHCP server answer this NIC from now on.
 pub fn reserve(nic: &LabNic, dhcp: &DhcpOptions) -> Result<()> {
     let Some(network) = nic.network() else { return Ok(()) };
     let seed = nic.vmid.wrapping_add(nic.index << 16);
@@ -36,7 +36,8 @@ pub fn run(nic: &LabNic, dhcp: &DhcpOptions, leases: &Leases) -> Result<()> {
         let mut ignored = spawn(nic, dhcp)?;
         scenario::await_release();
         std::thread::sleep(dhcp.ignored_for);
-        // A new client asks at once, where the old one would wait for its next second.
+        // A new client asks at once, whereas the old one would wait up to a second for its next
+        // retry.
         ignored.kill()?;
         ignored.wait()?;
         reserve(nic, dhcp)?;

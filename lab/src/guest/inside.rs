@@ -1,4 +1,5 @@
-//! The process that is a guest: it holds the namespaces, and does what an init system would.
+//! The process that runs a guest: it keeps the guest's namespaces open, and does what an init
+//! system would.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -73,7 +74,7 @@ fn attach(nic: &LabNic, stack: NetworkSetup, guest: &LabHost, node: &LabHost) ->
     if stack == NetworkSetup::None {
         node.ip(&format!("tuntap add {tap} mode tap"))?;
     } else if nic.disconnected {
-        // The NIC and the tap each lead nowhere.
+        // The NIC and the tap each get a separate veth peer, so nothing passes between them.
         guest.ip(&format!("{add} unplugged{}", nic.index))?;
         let end = nic.link("end");
         let commands = format!("link add {end} arp off up type veth peer {tap} netns {}", node.pid);

@@ -1,4 +1,4 @@
-//! Guests as their node sees them: started from a config, stopped and moved.
+//! Starts, stops and migrates the lab's guests, as their node would.
 
 mod behaviour;
 mod dhcp;
@@ -46,21 +46,23 @@ pub fn is_running(vmid: u32) -> bool {
     LabHost::find(&vmid.to_string()).is_ok()
 }
 
-/// Starts the guest of a config. Each NIC takes its configured address, or else a lease.
+/// Starts a guest from its config. Each NIC takes its configured address, or else a DHCP lease.
 pub fn start(start: &StartOptions) -> Result<()> {
     pve::write_vmlist()?;
     let mut process = power_on(start)?;
     if start.boot_delay == 0 { process.wait_for_stage() } else { Ok(()) }
 }
 
-/// The guests get their addresses in this order, so the same lab always has the same truth.
+/// Starts several guests. They get their addresses in this order, so the same lab always has the
+/// same addresses.
 pub fn start_all(vmids: &[u32]) -> Result<()> {
     let processes =
         vmids.iter().map(|&vmid| power_on(&StartOptions { vmid, ..StartOptions::default() }));
     processes.collect::<Result<Vec<_>>>()?.iter_mut().try_for_each(HostProcess::wait_for_stage)
 }
 
-/// Returns when the taps exist. The holder's next stage is that the guest has its addresses.
+/// Returns when the taps exist. The process reports its next stage when the guest has its
+/// addresses.
 fn power_on(start: &StartOptions) -> Result<HostProcess> {
     let (vmid, name) = (start.vmid, start.vmid.to_string());
     let _lock = state::lock(&name)?;
@@ -113,7 +115,8 @@ pub fn migrate(vmid: u32, target: &LabNode) -> Result<()> {
     pve::write_vmlist()
 }
 
-/// Has the effect of the announcement with which QEMU teaches the switches a guest's new place.
+/// Makes all bridges forget their learnt MACs. This has the same effect as the announcement that
+/// QEMU sends after a migration.
 fn flush_bridge_fdbs() -> Result<()> {
     let bridges = NETWORKS.map(|network| lan::bridge_name(network.bridge, network.tag));
     let flush = bridges.map(|name| format!("link set {name} type bridge fdb_flush\n")).concat();
@@ -121,7 +124,7 @@ fn flush_bridge_fdbs() -> Result<()> {
     LabNode::all(&LabSettings::load()?).iter().try_for_each(|node| node.host()?.ip(&flush))
 }
 
-/// The NICs that the guest was started with, whatever its config says by now.
+/// The NICs that the guest was started with, even if its config has changed since.
 fn running_nics(vmid: u32) -> Result<Vec<LabNic>> {
     Ok(serde_json::from_str(&state::read(nics_file(vmid))?)?)
 }

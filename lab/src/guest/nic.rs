@@ -1,4 +1,5 @@
-//! A NIC in a config, and the links that Proxmox makes for it on the node.
+//! Reads a guest's NICs from its config, and creates the links that Proxmox would create for them
+//! on the node.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -28,13 +29,13 @@ pub struct LabNic {
     pub link_down: bool,
     /// Nothing passes between the guest and the tap.
     pub disconnected: bool,
-    /// What the guest sets by itself.
+    /// The static addresses that the guest sets.
     pub addresses: Vec<IpNet>,
     pub gateways: Vec<IpAddr>,
     pub dhcp: Option<DhcpOptions>,
 }
 
-/// The default is an ordinary client and server.
+/// How DHCP behaves for one NIC. The default is an ordinary client and server.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct DhcpOptions {
     pub address: Option<Ipv4Addr>,
@@ -44,7 +45,7 @@ pub struct DhcpOptions {
 }
 
 impl LabNic {
-    /// In order of number. A NIC without a bridge has no tap, and is left out.
+    /// The NICs in a config, sorted by number. A NIC without a bridge has no tap, and is left out.
     pub fn all(config_file: &GuestConfigFile) -> Result<Vec<Self>> {
         let config = config_file.read()?;
         let mut nics = Vec::new();
@@ -82,12 +83,12 @@ impl LabNic {
         Ok(nics)
     }
 
-    /// `None` for a VLAN that has no router.
+    /// The lab network that the NIC is on. `None` for a VLAN that has no router.
     pub fn network(&self) -> Option<LabNetwork> {
         NETWORKS.into_iter().find(|it| it.bridge == self.bridge && it.tag == self.tag)
     }
 
-    /// Its name inside the guest.
+    /// The NIC's name inside the guest.
     pub fn interface(&self) -> String {
         format!("eth{}", self.index)
     }
@@ -125,11 +126,11 @@ impl LabNic {
         node.ip(&(commands + &lan::sync_link_state(&[&tap, &bridge])))
     }
 
-    /// Removes whichever of its links are on `node`.
+    /// Removes those of the NIC's links that are on `node`.
     pub fn remove(&self, node: &LabHost) {
         let firewall = ["fwln", "fwbr"].map(|kind| self.link(kind));
         for link in [self.tap()].iter().chain(firewall.iter().filter(|_| self.firewall)) {
-            // The kernel may have been first: a veth goes with its peer's namespace.
+            // The link may be gone already: the kernel deletes a veth with its peer's namespace.
             let _ = node.ip(&format!("link del {link}"));
         }
     }

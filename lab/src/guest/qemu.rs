@@ -1,4 +1,4 @@
-//! A VM that boots its own disk under QEMU, without KVM.
+//! Boots a VM from its own disk under QEMU, without KVM.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -27,12 +27,12 @@ pub fn is_running(vmid: u32) -> bool {
     pid_file(vmid).exists()
 }
 
-/// Pulls the plug, if there is one.
+/// Kills the VM's QEMU process, if there is one.
 pub fn stop(vmid: u32) -> Result<()> {
     let Ok(pid) = state::read(pid_file(vmid)) else { return Ok(()) };
     let pid = Pid::from_raw(pid.trim().parse()?);
     let _ = kill(pid, Signal::SIGKILL);
-    // Until then it holds the locks on its disks.
+    // QEMU holds the locks on its disks until it has exited.
     state::wait_until("QEMU's end", || !Path::new(&format!("/proc/{pid}/exe")).exists())?;
     Ok(std::fs::remove_file(pid_file(vmid))?)
 }
@@ -87,7 +87,8 @@ fn attach(vmid: u32, AttachedDrive { bus, index, boot, medium }: &AttachedDrive)
     ))
 }
 
-/// What the VM writes goes into a layer over the image, which lasts from one start to the next.
+/// Returns a qcow2 overlay on the disk's image. The overlay keeps the VM's writes from one start to
+/// the next.
 fn disk(data: &str, image: Option<&Path>, size: u64) -> Result<PathBuf> {
     let path = file(&format!("{}.qcow2", data.replace(['/', ':'], "_")));
     if !path.exists() {
@@ -103,7 +104,7 @@ fn disk(data: &str, image: Option<&Path>, size: u64) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// With the program and the options that Proxmox uses.
+/// Builds the cloud-init ISO, with the program and the options that Proxmox uses.
 fn seed(vmid: u32, files: &BTreeMap<&str, String>) -> Result<PathBuf> {
     let (folder, iso) = (file(&format!("{vmid}.seed")), file(&format!("{vmid}.iso")));
     files.iter().try_for_each(|(name, text)| state::write(folder.join(name), text))?;

@@ -1,4 +1,4 @@
-//! Access as code, and the node's shell. These need the password of root@pam too.
+//! Tests the access resources and `setup --web-shell`. These tests also need root@pam's password.
 
 use pvelink_api::{ApiCall, ApiToken, Credentials};
 use pvelink_tests::Run;
@@ -23,7 +23,7 @@ fn project(cluster: &TestCluster, mut variables: Vec<(String, String)>) -> Proje
     project
 }
 
-/// Forgets every resource, and imports it again.
+/// Deletes the state, and imports `resources` again.
 fn reimport(project: &Project, resources: &[&str]) {
     let block = |name: &&str| {
         format!("import {{ to = proxmox_{name}; id = {} }}\n", attribute(project, name, "id"))
@@ -35,7 +35,7 @@ fn reimport(project: &Project, resources: &[&str]) {
 }
 
 #[test]
-fn records_are_made_mended_changed_imported_and_destroyed() {
+fn access_resources_are_created_repaired_changed_imported_and_destroyed() {
     on_proxmox(|cluster| {
         let token_login = ["PM_API_URL", "PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"];
         let (mut project, name) = (project(cluster, variables(&token_login)), &cluster.name);
@@ -132,7 +132,7 @@ fn records_are_made_mended_changed_imported_and_destroyed() {
 }
 
 #[test]
-fn roots_password_is_enough_for_a_node_key_and_for_setup() {
+fn the_root_password_is_enough_for_a_node_key_and_for_setup() {
     on_proxmox(|cluster| {
         let (project, name) = (project(cluster, root_password()), &cluster.name);
         let traces = "cat /root/.ssh/authorized_keys; cat /root/.bash_history 2>/dev/null || true";

@@ -1,4 +1,4 @@
-//! The API client against a whole Proxmox.
+//! Tests the API client against a complete Proxmox.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::test_cluster::{disable_lab_agent, on_proxmox};
 
 #[test]
-fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
+fn a_node_is_trusted_only_with_the_fingerprint_that_it_lists() {
     on_proxmox(|cluster| {
         let version = |trust| {
             let server = HttpServer { trust, ..cluster.settings.servers[0].clone() };
@@ -36,7 +36,7 @@ fn a_node_is_trusted_by_the_fingerprint_that_it_lists_and_by_no_other() {
 fn a_password_login_writes_and_renews_its_ticket() {
     on_proxmox(|cluster| {
         let password = format!("p&ss wörd+{}", cluster.name);
-        let user = cluster.user(&password);
+        let user = cluster.create_user(&password);
         let log_in = |password: &str| {
             cluster.client(Credentials::Password {
                 user: user.parse().unwrap(),
@@ -57,10 +57,10 @@ fn a_password_login_writes_and_renews_its_ticket() {
 }
 
 #[test]
-fn each_kind_of_refusal_is_told_apart() {
+fn each_kind_of_api_error_gets_its_own_cause() {
     on_proxmox(|cluster| {
-        let user = cluster.user(&cluster.name);
-        let token = cluster.token(&user, "none");
+        let user = cluster.create_user(&cluster.name);
+        let token = cluster.create_token(&user, "none");
         let vmid = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
         let free = cluster.block_on(cluster.api.next_vmid()).unwrap();
         let config = || ApiCall::put(cluster.vm_path(vmid, "/config"));
@@ -99,9 +99,9 @@ fn each_kind_of_refusal_is_told_apart() {
 }
 
 #[test]
-fn a_vm_is_listed_as_it_is_from_its_first_moment() {
+fn a_new_vm_is_listed_at_once_with_its_current_status() {
     on_proxmox(|cluster| {
-        let pool = cluster.pool();
+        let pool = cluster.create_pool();
         let vmid = cluster
             .make_vm(&cluster.api, |vmid| {
                 cluster.create_vm_call(vmid).with("pool", pool).with("tags", "a,b")
@@ -144,7 +144,7 @@ fn a_vm_is_listed_as_it_is_from_its_first_moment() {
 }
 
 #[test]
-fn a_task_that_fails_after_its_200_is_an_error() {
+fn a_task_that_fails_after_http_200_is_an_error() {
     on_proxmox(|cluster| {
         let vmid = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
         let resize =
@@ -162,7 +162,7 @@ fn a_task_that_fails_after_its_200_is_an_error() {
 #[test]
 fn connections_that_proxmox_closes_cause_no_error() {
     on_proxmox(|cluster| {
-        // It closes one after 100 requests, and one that has been idle for 5 s.
+        // Proxmox closes a connection after 100 requests, or when it has been idle for 5 s.
         for round in 0..112 {
             if round == 110 {
                 std::thread::sleep(Duration::from_millis(5500));

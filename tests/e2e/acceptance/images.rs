@@ -1,5 +1,5 @@
-//! Templates, ISOs and cloud-init disks, with the token that `setup` makes. The node must be able
-//! to reach this machine, and have a storage `local` that takes imports, ISOs and snippets.
+//! Tests templates, ISOs and cloud-init disks with the token that `setup` creates. The node must be
+//! able to reach this machine, and its storage `local` must accept imports, ISOs and snippets.
 
 use std::fs;
 
@@ -19,7 +19,8 @@ fn serve(cluster: &TestCluster) -> WebServer {
     WebServer::serve(cluster.shell("echo $SSH_CLIENT").split(' ').next().unwrap(), cluster.folder())
 }
 
-/// The sizes of the files on `local` that bear the test's name. They go when the test ends.
+/// The sizes of the files on `local` whose name contains the test's name. Also schedules those
+/// files for deletion when the test ends.
 fn sizes_of_test_files(cluster: &TestCluster, content: &str) -> Vec<u64> {
     let path = format!("/nodes/{}/storage/local/content", cluster.node);
     let all = cluster.call(ApiCall::get(&path).with("content", content));
@@ -34,7 +35,7 @@ fn sizes_of_test_files(cluster: &TestCluster, content: &str) -> Vec<u64> {
     sizes
 }
 
-/// The VMs that bear the test's name.
+/// The VMs whose name contains the test's name.
 fn test_vms(cluster: &TestCluster) -> Vec<Value> {
     let all = cluster.call(ApiCall::get(format!("/nodes/{}/qemu", cluster.node)));
     let own =
@@ -105,7 +106,7 @@ fn templates_are_made_from_files_and_urls_and_have_linked_clones() {
 }
 
 #[test]
-fn the_resources_for_a_template_an_iso_and_a_cloud_init_disk_come_and_go() {
+fn the_template_iso_and_cloud_init_disk_resources_are_created_and_destroyed() {
     on_proxmox(|cluster| {
         let (terraform, base) = (ProviderProject::new(cluster), serve(cluster).base);
         let (project, name, node) = (&terraform.project, &cluster.name, &cluster.node);
@@ -135,7 +136,7 @@ fn the_resources_for_a_template_an_iso_and_a_cloud_init_disk_come_and_go() {
             (vec![], vec![54 << 10, 4 << 20])
         );
 
-        // The ISO is found to be the same, and so is not this project's to delete.
+        // The next apply finds an identical ISO already there, so the project must not delete it.
         cluster.set_up(&["--allow", "delete-files"]);
         fs::remove_file(project.folder.join("clone.tf")).unwrap();
         project.command(&["apply", "-auto-approve"]).succeeds();

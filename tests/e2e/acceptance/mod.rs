@@ -1,5 +1,6 @@
 //! The acceptance suite. With `PVELINK_ACCEPTANCE=1` it runs against the Proxmox that the usual
-//! variables name, where it changes only objects that it made. Otherwise it runs in two labs.
+//! connection variables name, and changes only objects that it created. Otherwise it runs in two
+//! labs, one for Proxmox 8 and one for Proxmox 9.
 
 mod as_code;
 mod client;

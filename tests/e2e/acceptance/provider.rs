@@ -1,4 +1,4 @@
-//! The provider, with the token that `setup` makes and a template of the test's own.
+//! Tests the provider with the token that `setup` creates, and a template that the test creates.
 
 use pvelink_api::ApiCall;
 use pvelink_model::Vmid;
@@ -6,11 +6,11 @@ use pvelink_tests::Run;
 use pvelink_tests::terraform::{Project, hcl};
 use serde_json::{Value, json};
 
-use super::setup::template;
+use super::setup::create_template;
 use super::test_cluster::{TestCluster, on_proxmox};
 use crate::vm::SSH_PUBLIC_KEY;
 
-/// Destroys what it has made, also when its test fails.
+/// A Terraform project that destroys its resources if the test panics.
 pub struct ProviderProject<'a> {
     cluster: &'a TestCluster,
     pub project: Project,
@@ -35,7 +35,7 @@ impl<'a> ProviderProject<'a> {
         Self { cluster, project }
     }
 
-    /// A VM that any host can run, with or without KVM.
+    /// Declares a VM that any host can run, with or without KVM.
     pub fn declare(&self, resource: &str, more: &str) {
         let (name, node) = (&self.cluster.name, &self.cluster.node);
         let text = format!(
@@ -60,7 +60,8 @@ impl<'a> ProviderProject<'a> {
         self.instances(resource)[0]["vmid"].to_string().parse().unwrap()
     }
 
-    /// Asserts words in the values of the config that is in force. No words stand for no value.
+    /// Asserts that each key of the VM's current config contains the given text. Empty text means
+    /// that the key must be absent.
     #[track_caller]
     fn assert_config(&self, resource: &str, expected: &[(&str, &str)]) {
         let path = self.cluster.vm_path(self.vmid(resource), "/config");
@@ -105,7 +106,7 @@ impl Drop for ProviderProject<'_> {
 fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
     on_proxmox(|cluster| {
         let (template, storage, pool) =
-            (template(cluster, &cluster.api), cluster.disk_storage(), cluster.pool());
+            (create_template(cluster, &cluster.api), cluster.disk_storage(), cluster.create_pool());
         let terraform = ProviderProject::new(cluster);
         let clone = |more: &str, disks: &str| {
             let common = format!(
@@ -155,7 +156,7 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
             ],
         );
 
-        // The guest has no system that could release a disk, or shut down.
+        // The guest has no operating system, so it can neither release a disk nor shut down.
         clone(&format!(r#"memory = 96; pool = "{pool}""#), &disk("scsi0", "1200M"));
         terraform.project.apply().says("rebooted").says("detached");
         terraform.assert_config(
@@ -180,10 +181,10 @@ fn a_clone_and_a_new_vm_are_made_changed_imported_and_destroyed() {
 }
 
 #[test]
-fn clones_made_at_once_each_get_a_vmid_of_their_own() {
+fn parallel_clones_get_distinct_vmids() {
     on_proxmox(|cluster| {
         let (template, terraform) =
-            (template(cluster, &cluster.api), ProviderProject::new(cluster));
+            (create_template(cluster, &cluster.api), ProviderProject::new(cluster));
         let more = format!(
             r#"count = 6; clone_id = {template}; full_clone = count.index < 3; vm_state = "stopped""#
         );
@@ -200,7 +201,7 @@ fn clones_made_at_once_each_get_a_vmid_of_their_own() {
 
 /// The VM has no disk. Its firmware asks the DHCP server of `vmbr0` for an address.
 #[test]
-fn a_vm_without_an_agent_comes_back_with_its_lease() {
+fn a_vm_without_an_agent_gets_its_dhcp_address_in_the_state() {
     on_proxmox(|cluster| {
         let terraform = ProviderProject::new(cluster);
         terraform.declare(
@@ -211,7 +212,7 @@ fn a_vm_without_an_agent_comes_back_with_its_lease() {
         terraform.project.apply();
         let found = terraform.instances("pxe")[0]["default_ipv4_address"].clone();
         assert!(found.as_str().unwrap().parse::<std::net::Ipv4Addr>().is_ok(), "{found}");
-        // Only a lab can tell which address is the right one.
+        // Only in a lab does the test know the guest's real address.
         if let Ok(file) = std::env::var("LAB_TRUTH") {
             let truth =
                 || serde_json::from_str::<Value>(&std::fs::read_to_string(&file).unwrap()).unwrap();

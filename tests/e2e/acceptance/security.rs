@@ -1,13 +1,13 @@
-//! How far the token of `setup` reaches, as Proxmox itself enforces it.
+//! Tests what Proxmox itself allows and denies to the token that `setup` creates.
 
 use pvelink_api::{ApiCall, RefusalCause};
 
 use super::test_cluster::on_proxmox;
 
 #[test]
-fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
+fn the_token_can_manage_any_guest_but_not_the_host() {
     on_proxmox(|cluster| {
-        let (storage, user) = (cluster.disk_storage(), cluster.user(&cluster.name));
+        let (storage, user) = (cluster.disk_storage(), cluster.create_user(&cluster.name));
         let make = |vmid| cluster.create_vm_call(vmid).with("scsi0", format!("{storage}:1"));
         let theirs = cluster.make_vm(&cluster.api, make).unwrap();
         cluster.set_up(&[]);
@@ -38,7 +38,7 @@ fn the_token_commands_guests_that_others_made_and_nothing_of_the_host() {
             let error = run(call).expect_err(refusal).to_string();
             assert!(error.contains(refusal), "{error}");
         }
-        // Proxmox looks for the script before it looks at the login.
+        // Proxmox checks that the hook script exists before it checks permissions.
         let script = format!("/var/lib/vz/snippets/{}.sh", cluster.name);
         cluster.shell(&format!("install -D /dev/null {script}"));
         let hooked = run(set("hookscript", &script.replace("/var/lib/vz/", "local:")));

@@ -1,4 +1,5 @@
-//! What `setup` grants and `doctor` prescribes, as Proxmox itself enforces it.
+//! Tests the permissions that `setup` grants and `doctor` recommends, as Proxmox itself enforces
+//! them.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use secrecy::ExposeSecret;
 use super::test_cluster::{TestCluster, on_proxmox};
 use crate::access::{fixes, vmids};
 
-/// Users, tokens, roles, ACLs and keys, and that the keys are still behind their link.
+/// A snapshot of the users, tokens, roles, ACLs and SSH keys. It includes the target of the
+/// `authorized_keys` symlink, to show that the link is intact.
 fn records(cluster: &TestCluster) -> String {
     cluster.shell(
         "cat /etc/pve/user.cfg /root/.ssh/authorized_keys; readlink /root/.ssh/authorized_keys",
@@ -28,7 +30,7 @@ fn assert_denied<T>(outcome: Result<T, ApiError>) {
     assert_eq!(outcome.err().and_then(|error| error.cause()), Some(RefusalCause::Denied));
 }
 
-pub fn template(cluster: &TestCluster, client: &Client) -> Vmid {
+pub fn create_template(cluster: &TestCluster, client: &Client) -> Vmid {
     let storage = cluster.disk_storage();
     let make = |vmid| {
         let disks = cluster
@@ -94,11 +96,11 @@ fn setup_then_doctor_then_ip_work_and_removal_leaves_no_trace() {
 }
 
 #[test]
-fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
+fn the_token_can_run_a_vms_life_cycle_and_needs_allow_for_more() {
     on_proxmox(|cluster| {
         cluster.set_up(&[]);
         let client = cluster.setup_token_client();
-        let template = template(cluster, &client);
+        let template = create_template(cluster, &client);
         let clone = cluster
             .make_vm(&client, |vmid| {
                 ApiCall::post(cluster.vm_path(template, "/clone")).with("newid", vmid)
@@ -140,10 +142,10 @@ fn the_token_takes_a_vm_from_template_to_destruction_and_no_further() {
 }
 
 #[test]
-fn a_pool_holds_for_the_token_and_the_key_and_so_does_read_only() {
+fn pool_and_read_only_restrict_both_the_token_and_the_key() {
     on_proxmox(|cluster| {
-        let pool = cluster.pool();
-        let template = template(cluster, &cluster.api);
+        let pool = cluster.create_pool();
+        let template = create_template(cluster, &cluster.api);
         let outside = cluster.make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid)).unwrap();
         let inside = cluster
             .make_vm(&cluster.api, |vmid| cluster.create_vm_call(vmid).with("pool", pool))
@@ -219,7 +221,7 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
                 "",
                 "remote port forwarding failed",
             ),
-            // sshd discards what a subsystem says.
+            // sshd discards a subsystem's stderr, so the client does not see the reason.
             ("scp", &["known", &remote], "", "Connection closed"),
             ("scp", &["-O", "known", &remote], "", no_shell),
             ("sftp", &["-b", "-", "node"], &format!("put known {target}\n"), "Connection closed"),
@@ -228,13 +230,13 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
             assert!(outcome.status != Some(0) && outcome.stderr.contains(refusal), "{outcome}");
         }
         cluster.shell(&format!("test ! -e {target}"));
-        // The same transfer is no trouble for the administrator's key.
+        // The same transfer succeeds with the administrator's key.
         cluster
             .openssh("scp", &Environment::current().values())
             .args(["known", &remote])
             .succeeds();
         cluster.shell(&format!("rm {target}"));
-        // sshd says what it will allow: agent, X11 and port forwarding would be in this list.
+        // sshd lists what the key may do. Agent, X11 and port forwarding would appear in this list.
         let stderr = try_with("ssh", &["-v", "node"], "").stderr;
         assert!(
             stderr.lines().any(|line| line.trim_end().ends_with("key options: command")),
@@ -246,13 +248,13 @@ fn the_key_is_refused_a_shell_a_file_transfer_and_any_forwarding() {
 #[test]
 fn a_dry_run_changes_nothing_and_its_commands_do_what_setup_does() {
     on_proxmox(|cluster| {
-        let options = ["--pool", cluster.pool(), "--allow", "startup,delete-files"];
+        let options = ["--pool", cluster.create_pool(), "--allow", "startup,delete-files"];
         let before = records(cluster);
         let script = cluster.set_up(&[&options[..], &["--dry-run"]].concat()).stdout;
         assert_eq!(records(cluster), before);
 
         cluster.shell(&format!("set -e\n{script}"));
-        // All that is left to do is a token whose secret setup has seen.
+        // The only work left is to create a token whose secret `setup` knows.
         let rest = cluster
             .set_up(&[&options[..], &["--dry-run", "--rotate", "--keep-old"]].concat())
             .stdout;
@@ -293,10 +295,10 @@ fn a_rotation_replaces_the_token_and_the_key() {
 }
 
 #[test]
-fn doctor_tells_which_side_of_a_separated_token_has_no_acl_and_its_fix_works() {
+fn doctor_says_whether_the_token_or_its_user_lacks_an_acl_and_its_fix_works() {
     on_proxmox(|cluster| {
-        let user = cluster.user(&cluster.name);
-        let token = cluster.token(&user, "tf-token");
+        let user = cluster.create_user(&cluster.name);
+        let token = cluster.create_token(&user, "tf-token");
         let id = token.id.to_string();
         let role = format!("Link{}", cluster.name);
         cluster.delete_at_end(format!("/access/roles/{role}"));
@@ -326,7 +328,8 @@ fn doctor_tells_which_side_of_a_separated_token_has_no_acl_and_its_fix_works() {
             cluster.call(acl(granted.0, granted.1, "Administrator"));
             let found = doctor().exits(1);
             assert!(found.stdout.contains(&diagnosis), "{found}");
-            // The role gets this test's name, in case the cluster has one of the usual name.
+            // The role is named after this test, in case the cluster already has one with the
+            // default name.
             cluster.shell(&fixes(&found, "privileges")[0].replace("LinkProvisioner", &role));
             assert!(doctor().succeeds().stdout.contains("all that it takes to manage every guest"));
             cluster.call(acl(granted.0, granted.1, "Administrator").flag("delete", true));

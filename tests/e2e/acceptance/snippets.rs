@@ -1,4 +1,4 @@
-//! Snippets that the restricted key writes, as Proxmox itself lists and reads them.
+//! Tests that Proxmox lists and reads the snippets that the restricted key writes.
 
 use pvelink_api::ApiCall;
 use pvelink_tests::Run;
@@ -9,7 +9,7 @@ use super::provider::ProviderProject;
 use super::test_cluster::on_proxmox;
 
 #[test]
-fn a_vm_starts_with_its_snippet_which_stays_while_it_is_used() {
+fn a_vm_starts_with_its_snippet_which_cannot_be_removed_while_in_use() {
     on_proxmox(|cluster| {
         let storages = cluster.block_on(cluster.api.storages(&cluster.node)).unwrap();
         let storage = storages.into_iter().find(|it| it.content.contains("snippets"));

@@ -1,4 +1,5 @@
-//! The Proxmox under test, and the objects that a test has made there.
+//! The Proxmox cluster that an acceptance test runs against, and the cleanup of what the test
+//! creates.
 
 use std::cell::RefCell;
 use std::os::unix::fs::PermissionsExt;
@@ -19,7 +20,8 @@ fn is_real() -> bool {
     std::env::var_os("PVELINK_ACCEPTANCE").is_some()
 }
 
-/// A real VM with no disk runs no agent. A lab guest always boots, and has to be told.
+/// Turns off the agent of a lab guest. A real VM without a disk runs no agent, but a lab guest
+/// always boots.
 pub fn disable_lab_agent(vmid: Vmid) {
     if !is_real() {
         Command::new(program("pvelink-lab"))
@@ -28,6 +30,7 @@ pub fn disable_lab_agent(vmid: Vmid) {
     }
 }
 
+/// Runs `body` on the real Proxmox if there is one, and otherwise in a lab for each major version.
 pub fn on_proxmox(body: impl Fn(&TestCluster)) {
     if is_real() {
         return body(&TestCluster::new());
@@ -42,17 +45,17 @@ pub fn on_proxmox(body: impl Fn(&TestCluster)) {
 }
 
 pub struct TestCluster {
-    /// With an administrator's token.
+    /// A client that uses an administrator's token.
     pub api: Client,
     pub settings: Settings,
     pub node: NodeName,
-    /// The name of whatever this test makes: holder, user, pool, VM.
+    /// The unique name of everything that this test creates: service account, user, pool and VMs.
     pub name: String,
     pub major: u32,
     runtime: Runtime,
     folder: TempDir,
     vms: RefCell<Vec<Vmid>>,
-    others: RefCell<Vec<String>>,
+    other_objects: RefCell<Vec<String>>,
 }
 
 impl TestCluster {
@@ -72,9 +75,9 @@ impl TestCluster {
             "accept{:x}",
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros()
         );
-        let (folder, vms, others) =
+        let (folder, vms, other_objects) =
             (tempfile::tempdir().unwrap(), RefCell::default(), RefCell::default());
-        Self { api, settings, node, name, major, runtime, folder, vms, others }
+        Self { api, settings, node, name, major, runtime, folder, vms, other_objects }
     }
 
     pub fn folder(&self) -> &std::path::Path {
@@ -98,19 +101,19 @@ impl TestCluster {
         Client::new(self.settings.servers.clone(), credentials)
     }
 
-    /// Deletes `path` when the test ends.
+    /// Deletes the API object at `path` when the test ends.
     pub fn delete_at_end(&self, path: String) {
-        self.others.borrow_mut().push(path);
+        self.other_objects.borrow_mut().push(path);
     }
 
-    pub fn user(&self, password: &str) -> String {
+    pub fn create_user(&self, password: &str) -> String {
         let user = format!("{}@pve", self.name);
         self.call(ApiCall::post("/access/users").with("userid", &user).with("password", password));
         self.delete_at_end(format!("/access/users/{user}"));
         user
     }
 
-    pub fn token(&self, user: &str, name: &str) -> ApiToken {
+    pub fn create_token(&self, user: &str, name: &str) -> ApiToken {
         let made = self.call(ApiCall::post(format!("/access/users/{user}/token/{name}")));
         self.delete_at_end(format!("/access/users/{user}/token/{name}"));
         ApiToken {
@@ -119,7 +122,7 @@ impl TestCluster {
         }
     }
 
-    pub fn pool(&self) -> &str {
+    pub fn create_pool(&self) -> &str {
         self.call(ApiCall::post("/pools").with("poolid", &self.name));
         self.delete_at_end(format!("/pools/{}", self.name));
         &self.name
@@ -129,7 +132,8 @@ impl TestCluster {
         format!("/nodes/{}/qemu/{vmid}{rest}", self.node)
     }
 
-    /// Runs the call that `make` builds for a free vmid. The VM is ours only if that succeeds.
+    /// Runs the call that `make` builds for a free vmid. The VM is scheduled for cleanup only if
+    /// the call succeeds, since the vmid may otherwise belong to someone else.
     pub fn make_vm(
         &self,
         client: &Client,
@@ -153,7 +157,7 @@ impl TestCluster {
         storages.into_iter().find(|storage| storage.content.contains("images")).unwrap().id
     }
 
-    /// `pvelink` with the administrator's variables, and profiles of this test's own.
+    /// `pvelink` with the administrator's variables, and a profile folder private to this test.
     pub fn pvelink(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(program("pvelink"));
         command
@@ -163,7 +167,7 @@ impl TestCluster {
         command
     }
 
-    /// `pvelink` with nothing but the profile.
+    /// `pvelink` with only the profile that `setup` saved.
     pub fn pvelink_with_profile(&self, arguments: &[&str]) -> Command {
         without_variables(self.pvelink(arguments))
     }
@@ -179,6 +183,7 @@ impl TestCluster {
         Profiles::locate(&environment).unwrap().get(None).unwrap().unwrap()
     }
 
+    /// A client that uses the token which `setup` saved.
     pub fn setup_token_client(&self) -> Client {
         self.client(self.profile().credentials().unwrap().unwrap())
     }
@@ -228,7 +233,7 @@ impl Drop for TestCluster {
     fn drop(&mut self) {
         let mut calls = Vec::new();
         for vmid in self.vms.take().into_iter().rev() {
-            // The test may have destroyed it, and the id may be somebody else's by now.
+            // The test may have destroyed the VM, and someone else may have reused its vmid.
             let config =
                 self.block_on(self.api.call::<Value>(ApiCall::get(self.vm_path(vmid, "/config"))));
             if config.is_ok_and(|config| config["name"] == *self.name) {
@@ -238,8 +243,9 @@ impl Drop for TestCluster {
                 ]);
             }
         }
-        for call in
-            calls.into_iter().chain(self.others.take().into_iter().rev().map(ApiCall::delete))
+        for call in calls
+            .into_iter()
+            .chain(self.other_objects.take().into_iter().rev().map(ApiCall::delete))
         {
             let _ = self
                 .run(&self.api, call)

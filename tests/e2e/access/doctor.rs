@@ -1,16 +1,17 @@
-//! The mistakes that `doctor` knows. Each fix that it prints is run.
+//! Tests each mistake that `doctor` diagnoses, and runs each fix that it prints.
 
 use pvelink_tests::Run;
 
 use super::*;
 
-/// A token as people make it by hand, and the variables for it with no SSH.
+/// Creates a token without ACLs, as a user would by hand, and returns its secret.
 fn create_manual_token(lab: &Lab) -> String {
     let made = lab.sh("pve", "pveum user add terraform@pve; pvesh create /access/users/terraform@pve/token/tf-token --output-format json");
     serde_json::from_str::<serde_json::Value>(&made).unwrap()["value"].as_str().unwrap().to_owned()
 }
 
-/// `doctor` after `mistake` must say `diagnosis`, and pass once its fix has run in the same shell.
+/// Asserts that `doctor` reports `diagnosis` after the shell command `mistake`, and that it passes
+/// once its suggested fix has run in the same shell.
 #[track_caller]
 fn assert_diagnosed_and_fixed(mistake: &str, topic: &str, diagnosis: &str) {
     let report = shell(&format!("{mistake}\npvelink doctor")).exits(1);
@@ -19,7 +20,7 @@ fn assert_diagnosed_and_fixed(mistake: &str, topic: &str, diagnosis: &str) {
 }
 
 #[test]
-fn mistakes_in_the_variables_are_named_and_mended() {
+fn mistakes_in_the_variables_are_diagnosed_and_the_fixes_work() {
     lab(&[], |lab| {
         let secret = create_manual_token(lab);
         lab.sh("pve", "pveum acl modify / --users terraform@pve --tokens 'terraform@pve!tf-token' --roles Administrator");
@@ -98,7 +99,7 @@ fn with_only_a_token_that_has_no_permissions_both_fixes_are_given_and_work() {
 }
 
 #[test]
-fn what_the_api_calls_only_401_is_told_apart_over_an_administrators_login() {
+fn the_cause_of_a_401_is_found_through_an_administrators_ssh_login() {
     lab(&[], |lab| {
         let secret = create_manual_token(lab);
         lab.sh("pve", "pveum acl modify / --users terraform@pve --tokens 'terraform@pve!tf-token' --roles PVEAuditor");
@@ -137,7 +138,7 @@ fn what_the_api_calls_only_401_is_told_apart_over_an_administrators_login() {
 }
 
 #[test]
-fn damage_to_what_setup_made_is_found_and_mended_by_setup() {
+fn damage_to_what_setup_created_is_found_and_repaired_by_setup() {
     lab(&["--nodes", "2"], |lab| {
         set_up(lab, &["--name", "ci"]);
         for (node, damage, topic) in [
@@ -177,7 +178,7 @@ fn a_missing_content_type_comes_with_the_command_that_adds_it() {
 }
 
 #[test]
-fn an_api_that_is_unreachable_or_untrusted_is_named() {
+fn an_unreachable_or_untrusted_api_is_reported() {
     lab(&[], |lab| {
         let report = lab.pvelink(&["doctor", "--api", "198.18.0.2:8007"]).exits(1).stdout;
         assert!(
@@ -223,7 +224,7 @@ fn a_password_login_takes_a_second_factor_and_survives_an_expired_ticket() {
 }
 
 #[test]
-fn a_missing_terraform_is_only_advice() {
+fn a_missing_terraform_is_only_a_note() {
     lab(&[], |lab| {
         let report =
             lab.pvelink(&["doctor"]).env_remove("PVELINK_SSH").env("PATH", empty_home()).succeeds();

@@ -1,4 +1,4 @@
-//! Setting up, and all that happens afterwards.
+//! Tests the life cycle of `setup`: the first run, reruns, rotation and removal.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -52,7 +52,7 @@ fn from_a_root_login_to_addresses_with_only_the_new_credentials() {
 }
 
 #[test]
-fn all_of_setup_takes_one_administrator_login() {
+fn setup_takes_only_one_administrator_login() {
     lab(&["--nodes", "2"], |lab| {
         set_up(lab, &["--dry-run"]);
         let logs = lab.sh("pve", "cat /run/lab/log/sshd-pve*.log");
@@ -68,7 +68,7 @@ fn all_of_setup_takes_one_administrator_login() {
 }
 
 #[test]
-fn a_run_cut_short_at_any_step_is_finished_by_the_next() {
+fn a_setup_that_fails_at_any_step_is_finished_by_the_next_run() {
     lab(&["--guests", "1"], |lab| {
         let before = records(lab);
         for fault in ["error", "lose-reply"] {
@@ -115,7 +115,7 @@ fn credentials_that_do_not_work_are_not_saved() {
 }
 
 #[test]
-fn a_node_that_was_away_or_is_new_is_covered_by_running_it_again() {
+fn rerunning_setup_covers_a_node_that_was_down_or_is_new() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         lab.control(&["node", "pve2", "down"]);
         assert!(set_up(lab, &[]).stderr.contains("warning: pve2 was left out\n"));
@@ -165,7 +165,7 @@ fn api_and_ssh_fail_over_when_the_first_node_is_down() {
 }
 
 #[test]
-fn holders_are_listed_and_neither_widen_nor_remove_each_other() {
+fn service_accounts_are_listed_and_do_not_affect_each_other() {
     lab(&["--guests", "2"], |lab| {
         lab.sh("pve", "pvesh set /pools/lab --vms 201");
         let before = records(lab);
@@ -232,7 +232,7 @@ fn what_setup_did_not_make_is_neither_taken_over_nor_removed() {
 }
 
 #[test]
-fn a_second_workstation_cannot_displace_the_first_by_accident() {
+fn a_second_workstation_cannot_replace_the_firsts_credentials_by_accident() {
     lab(&[], |lab| {
         set_up(lab, &[]);
         let before = records(lab);
@@ -257,7 +257,8 @@ fn the_saved_credentials_work_at_every_step_of_a_rotation() {
     for major in ["8", "9"] {
         lab_case(major, &["--pve", major], |lab| {
             set_up(lab, &["--read-only"]);
-            // Making the token, its ACL, marking it as saved, then the old one's ACL and itself.
+            // The steps are: create the token, add its ACL, mark it as saved, remove the old
+            // token's ACL, delete the old token.
             for (method, skip) in
                 [("POST", "0"), ("PUT", "0"), ("PUT", "1"), ("PUT", "2"), ("DELETE", "0")]
             {
@@ -285,7 +286,7 @@ fn the_saved_credentials_work_at_every_step_of_a_rotation() {
 }
 
 #[test]
-fn a_node_whose_keys_are_no_longer_linked_gets_the_key_and_loses_it_everywhere() {
+fn the_key_is_added_and_removed_on_a_node_whose_authorized_keys_is_not_a_symlink() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         lab.sh(
             "pve2",
@@ -293,7 +294,7 @@ fn a_node_whose_keys_are_no_longer_linked_gets_the_key_and_loses_it_everywhere()
         );
         set_up(lab, &[]);
         assert_finds_every_guest(lab, pvelink_with_profile(lab, &[]));
-        // Proxmox would merge the two files again, and so bring back a key left in either.
+        // Proxmox would merge the two files again, which would restore a key left in either.
         lab.sh("pve", "sed -i -e '' /root/.ssh/authorized_keys");
         set_up(lab, &["--remove", "--yes"]);
         for node in ["pve", "pve2"] {
@@ -306,7 +307,7 @@ fn a_node_whose_keys_are_no_longer_linked_gets_the_key_and_loses_it_everywhere()
 }
 
 #[test]
-fn it_works_on_the_node_itself() {
+fn setup_works_on_the_node_itself() {
     lab(&["--guests", "1"], |lab| {
         let exports = lab.pvelink_on("pve", &["setup", "--export"]).succeeds().stdout;
         let found = without_variables(shell(&format!(

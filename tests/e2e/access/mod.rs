@@ -1,5 +1,5 @@
-//! `setup`, `doctor` and the places for secrets, in what only a lab can stage: several nodes,
-//! faults, and a workstation with nothing on it. The acceptance suite has the rest.
+//! Tests `setup`, `doctor` and secret storage in situations that need a lab: several nodes,
+//! injected faults, and an empty workstation. The acceptance suite covers the rest.
 
 mod doctor;
 mod lifecycle;
@@ -12,6 +12,7 @@ use std::process::Command;
 use pvelink_connect::{Environment, Profiles, SettingKey, SettingValues};
 use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
 
+/// Removes the connection variables, so that the command can use only a saved profile.
 pub fn without_variables(mut command: Command) -> Command {
     for field in SettingKey::ALL {
         command.env_remove(field.variable);
@@ -19,7 +20,7 @@ pub fn without_variables(mut command: Command) -> Command {
     command
 }
 
-/// The commands that `doctor` prescribes for a topic.
+/// The fixes that `doctor` printed for one topic.
 pub fn fixes(report: &RunOutcome, topic: &str) -> Vec<String> {
     let mut on_topic = false;
     let lines = report.stdout.lines().filter(|line| {
@@ -40,7 +41,7 @@ pub fn vmids(report: &RunOutcome) -> Vec<u64> {
         .collect()
 }
 
-/// A lab whose API does not make a refused login wait.
+/// A lab whose API rejects a bad login without the usual delay.
 fn lab(options: &[&str], body: impl FnOnce(&Lab)) {
     lab_case("", options, body);
 }
@@ -100,7 +101,8 @@ pub fn records(lab: &Lab) -> String {
     )
 }
 
-/// The names of the tokens and of the keys that `setup` has made, without their random ends.
+/// The generations (such as `k1`) of the tokens and of the SSH keys that `setup` has created. These
+/// are their names without the random suffix.
 pub fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
     let records = records(lab);
     let after = |mark: &str| {
@@ -112,6 +114,7 @@ pub fn generations(lab: &Lab) -> (Vec<String>, Vec<String>) {
     (after("token:pvelink-"), after(" pvelink:"))
 }
 
+/// What [`generations`] returns if exactly these generations of token and key exist.
 fn tokens_and_keys(generations: &[&str]) -> (Vec<String>, Vec<String>) {
     let generations: Vec<_> = generations.iter().map(|name| (*name).to_owned()).collect();
     (generations.clone(), generations)

@@ -1,4 +1,4 @@
-//! Exports, a real Vault, and secrets staying out of sight.
+//! Tests `setup --export`, storage in a real Vault, and that secrets never appear in output.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -93,7 +93,7 @@ fn exports_alone_find_an_agentless_guest_with_an_empty_home() {
 }
 
 #[test]
-fn exported_credentials_outlive_a_rotation_until_they_are_dropped() {
+fn exported_credentials_work_after_a_rotation_until_they_are_dropped() {
     lab(&[], |lab| {
         let doctor = |exports: &str| without_variables(shell(&format!("{exports}pvelink doctor")));
         let old = set_up(lab, &["--name", "ci", "--export"]).stdout;
@@ -105,7 +105,7 @@ fn exported_credentials_outlive_a_rotation_until_they_are_dropped() {
         doctor(&new.stdout).succeeds();
         let drop_old =
             new.stderr.split_once("once nothing uses them: ").unwrap().1.lines().next().unwrap();
-        // The old token is still in this shell, beside the administrator's key.
+        // This shell still has the old token, as well as the administrator's SSH key.
         let old_token: Vec<_> = old.lines().filter(|line| line.contains(" PM_")).collect();
         shell(&format!("{}\n{drop_old}", old_token.join("\n"))).succeeds();
         assert!(!profiles().path().exists());
@@ -116,7 +116,7 @@ fn exported_credentials_outlive_a_rotation_until_they_are_dropped() {
 }
 
 #[test]
-fn exports_that_could_not_be_written_are_not_counted_as_handed_out() {
+fn exports_that_could_not_be_written_are_issued_again() {
     lab(&[], |lab| {
         assert!(
             shell("pvelink setup --export >/dev/full")
@@ -324,7 +324,7 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
         for values in holders {
             let key: pvelink_connect::ssh::SshKey =
                 values.get(SettingKey::SSH_KEY).unwrap().unwrap();
-            // This much of the file is the private half of an Ed25519 key.
+            // These characters of the file are the private half of an Ed25519 key.
             secrets.push(key.expose().lines().nth(4).unwrap()[28..58].to_owned());
             secrets.push(values.text(SettingKey::TOKEN_SECRET).unwrap().to_owned());
         }
@@ -335,7 +335,7 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
 }
 
 #[test]
-fn a_rotation_into_another_vault_and_a_removal_take_only_what_they_replace() {
+fn rotating_into_another_vault_keeps_the_old_token_and_removal_keeps_other_fields() {
     lab(&[], |lab| {
         let vault = DevVault::start(false);
         let setup = |address: &str, options: &[&str]| {

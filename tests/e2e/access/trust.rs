@@ -1,4 +1,5 @@
-//! Certificates and host keys that change, and nodes that are hard to reach.
+//! Tests `setup` and `doctor` with certificates and host keys that change, and nodes that are hard
+//! to reach.
 
 use pvelink_tests::Run;
 
@@ -13,7 +14,7 @@ fn renew(arguments: &[&str]) -> String {
 }
 
 #[test]
-fn the_pinned_ca_outlasts_a_renewal_and_a_custom_certificate_is_pinned_itself() {
+fn the_pinned_ca_survives_a_renewal_and_a_custom_certificate_is_pinned_itself() {
     lab(&[], |lab| {
         set_up(lab, &[]);
         renew(&[]);
@@ -32,7 +33,7 @@ fn the_pinned_ca_outlasts_a_renewal_and_a_custom_certificate_is_pinned_itself() 
 }
 
 #[test]
-fn a_certificate_that_the_systems_roots_vouch_for_is_followed_by_name() {
+fn a_certificate_signed_by_a_system_ca_is_trusted_by_name_after_a_renewal() {
     lab(&[], |lab| {
         let roots = empty_home().join("roots.pem");
         let with_roots = |mut command: Command| command.env("SSL_CERT_FILE", &roots).succeeds();

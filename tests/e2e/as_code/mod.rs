@@ -1,4 +1,5 @@
-//! Access as code, in what only a lab can stage. The acceptance suite has the ordinary life cycle.
+//! Tests the Terraform resources for access control in situations that need a lab. The acceptance
+//! suite covers their ordinary life cycle.
 
 mod node_key;
 mod records;
@@ -11,7 +12,8 @@ use crate::vm::TerraformReport;
 
 pub const APPLY: &str = "apply -auto-approve";
 
-/// A lab in which `pvelink setup` has not run, and a project with only the variables named.
+/// Runs `body` in a lab where `pvelink setup` has not run. The project gets only the API's URL, CA
+/// and token.
 fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &mut Project)) {
     let outcome = try_lab(tool, options, |lab| {
         lab.control(&["api", "hurry"]);
@@ -24,7 +26,7 @@ fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
-/// Those of these that are set.
+/// The name and value of each of these environment variables that is set.
 pub fn variables(names: &[&str]) -> Vec<(String, String)> {
     names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
 }
@@ -36,7 +38,7 @@ pub fn root_password() -> Vec<(String, String)> {
     [variables(&["PM_API_URL", "PVELINK_CA"]), login.into()].concat()
 }
 
-/// One resource, in a file named like it.
+/// Declares one resource in the file `NAME.tf`.
 pub fn declare(project: &Project, kind: &str, name: &str, arguments: &str) {
     let text = format!(r#"resource "proxmox_{kind}" "{name}" {{ {arguments} }}"#);
     project.write_file(&format!("{name}.tf"), &hcl(&text));

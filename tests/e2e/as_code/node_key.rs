@@ -1,4 +1,4 @@
-//! `proxmox_node_key`, over SSH and through the node's shell.
+//! Tests the resource `proxmox_node_key`, over SSH and through the node's web shell.
 
 use std::process::Command;
 
@@ -16,7 +16,7 @@ fn keys(lab: &Lab) -> String {
     lab.sh("pve", "cat /root/.ssh/authorized_keys")
 }
 
-/// The file of a new private key, and its public half as `TYPE BASE64`.
+/// Generates a key pair. Returns the private key's path, and the public key as `TYPE BASE64`.
 fn new_key(name: &str, options: &[&str]) -> (String, String) {
     let file = home().join(name).display().to_string();
     Command::new("ssh-keygen")
@@ -65,7 +65,7 @@ fn the_example_goes_from_roots_password_to_addresses_in_one_apply() {
 }
 
 #[test]
-fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
+fn a_given_key_is_installed_over_ssh_repaired_and_independent_of_setups_key() {
     without_setup("tofu", &["--nodes", "2", "--guests", "1"], |lab, project| {
         lab.pvelink(&["setup", "--name", "ci"]).succeeds();
         let before = keys(lab);
@@ -104,7 +104,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
             std::fs::remove_file(project.folder.join(name)).unwrap();
         }
 
-        // The service account of the same name goes, and leaves this key and its program.
+        // Removing the service account of the same name must leave this key and the node program.
         lab.pvelink(&["setup", "--name", "ci", "--remove", "--yes"]).succeeds();
         let others = keys(lab).replace(&line("", &public), "");
         project.assert_empty_plan();
@@ -147,7 +147,7 @@ fn a_given_key_is_installed_over_ssh_mended_and_kept_apart_from_setups() {
 }
 
 #[test]
-fn the_providers_own_key_is_let_in_through_the_shell_and_then_used() {
+fn the_providers_own_key_is_authorized_through_the_web_shell_and_then_used() {
     without_setup("terraform", &["--guests", "1", "--pve", "8"], |lab, project| {
         let (file, public) = new_key("ours", &["-t", "ed25519"]);
         project.variables = root_password();

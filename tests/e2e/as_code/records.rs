@@ -1,4 +1,4 @@
-//! Roles, users, tokens, ACLs and pools, when things go wrong.
+//! Tests how the role, user, token, ACL and pool resources handle faults and existing objects.
 
 use pvelink_tests::{Lab, Run, wait_until};
 use serde_json::json;
@@ -11,7 +11,7 @@ fn records(lab: &Lab) -> String {
 }
 
 #[test]
-fn a_pool_in_a_state_of_telmates_plans_nothing_and_writes_nothing() {
+fn a_pool_in_a_telmate_state_plans_nothing_and_writes_nothing() {
     without_setup("terraform", &[], |lab, project| {
         lab.sh("pve", "pveum pool add new --comment 'Managed by Terraform.'; pveum pool add old");
         let pool = |name: &str, comment: &str| {
@@ -87,8 +87,8 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
             assert!(records(lab).contains(line), "{}", records(lab));
         }
 
-        // Somebody else gives the token a new secret, and is using that.
-        // Only Proxmox 9 can, so the request is not held against the schema of 8.
+        // Someone else regenerates the token's secret. Only Proxmox 9 can do that, so this request
+        // is not checked against the API schema of Proxmox 8.
         api("unchecked");
         lab.sh("pve", "pvesh set /access/users/ci@pve/token/tf --regenerate 1");
         let planned = report(project, "plan -detailed-exitcode").exits(0);
@@ -115,7 +115,7 @@ fn lost_replies_and_ctrl_c_lose_no_secret_and_leave_nothing_behind() {
 }
 
 #[test]
-fn what_exists_is_not_taken_over_and_the_login_is_not_removed() {
+fn existing_objects_are_not_taken_over_and_the_providers_own_login_is_not_removed() {
     without_setup("terraform", &[], |lab, project| {
         let made = lab.sh(
             "pve",
@@ -161,7 +161,7 @@ fn what_exists_is_not_taken_over_and_the_login_is_not_removed() {
         destroyed.says("the user root@pam is not removed").says("terraform state rm");
         destroyed.says("the token root@pam!lab is not removed");
 
-        // A login that may not see ACLs is shown an empty list.
+        // Proxmox returns an empty list to a login that may not read ACLs.
         let secret = serde_json::from_str::<serde_json::Value>(&made).unwrap()["value"].take();
         let mut import = project.command(&["import", "proxmox_acl.acl", "/vms?their@pve?Theirs"]);
         import

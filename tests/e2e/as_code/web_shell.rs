@@ -1,4 +1,4 @@
-//! `pvelink setup --web-shell`.
+//! Tests `pvelink setup --web-shell`.
 
 use std::process::Command;
 
@@ -33,7 +33,7 @@ fn a_person_confirms_the_certificate_and_only_then_types_the_password() {
         assert!(screen.contains(&format!("fingerprint is {}", fingerprint(lab))), "{screen}");
         assert!(!api("log").contains(r#""via":"api""#));
 
-        // Start-up files that talk, and an interactive shell that is slow to come.
+        // The shell's start-up file prints a message, and delays the prompt.
         std::fs::write(lab.file("pve", "/root/.bash_profile"), "echo Welcome; sleep 1.5").unwrap();
         let (password, code) = (std::env::var("LAB_ROOT_PASSWORD").unwrap(), api("totp root@pam"));
         let mut setup = start();

@@ -1,4 +1,4 @@
-//! The inventory follows the guests.
+//! Tests that `pvelink awx sync` keeps an AWX inventory in step with the guests.
 
 use std::fs;
 use std::process::Command;
@@ -103,7 +103,7 @@ fn the_inventory_follows_the_guests_and_keeps_what_people_added() {
     });
 }
 
-/// A dry run, the run itself, and one more.
+/// Checks a dry run, the first real sync, and a second sync that changes nothing.
 fn first_runs(fixture: &AwxFixture) {
     let [web, db, talos] = [200, 201, 202].map(|vmid| fixture.lab.address(vmid));
     let changes = format!(
@@ -187,7 +187,7 @@ fn the_scheduled_example_follows_a_new_lease_and_stops_at_a_changed_key() {
     });
 }
 
-/// Has systemd check the units, and returns the command that it would run.
+/// Installs the example's units, checks them with systemd, and returns the service's command.
 fn install_example(fixture: &AwxFixture) -> Command {
     let read = |name: &str| {
         let text =
@@ -215,7 +215,7 @@ fn install_example(fixture: &AwxFixture) -> Command {
 }
 
 #[test]
-fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
+fn many_guests_are_synced_in_bulk_and_the_next_run_recovers_from_any_failure() {
     lab(&[], |lab| {
         let fixture = AwxFixture::with_closed_jump_host(lab);
         let sync = || {
@@ -233,7 +233,8 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
         let calls = |about: &str| fixture.writes().iter().filter(|it| it.contains(about)).count();
         let count = || fixture.get("inventories/1/hosts/")["count"].take();
 
-        // Each run gets one write further, and never hears that it did.
+        // In each run the first write succeeds but its reply is lost, so each run gets one write
+        // further.
         define(300..302);
         let mut runs = 0;
         while {
@@ -249,7 +250,8 @@ fn many_guests_go_in_bulk_and_any_failure_is_mended_by_the_next_run() {
 
         define(302..510);
         fixture.writes();
-        // The second hundred is too large for a proxy, and the rest goes in fifties.
+        // The second batch of 100 hosts is too large for a proxy, so the rest goes in batches of
+        // 50.
         fixture.awx.fault(AwxFault::Status(413), "POST /api/v2/bulk/", 1);
         sync().succeeds();
         assert_eq!((calls("/bulk/host_create/"), count()), (5, json!(210)));
@@ -287,7 +289,7 @@ fn another_clusters_hosts_are_replaced_only_on_request() {
         sync(&[]).succeeds();
         fixture.assert_no_change(sync(&[]).env_remove("PM_API_URL"));
 
-        // Another node, with the same name, address and vmid.
+        // This looks like a node of another cluster, with the same name, address and vmid.
         let key = format!("pve {}\n", keygen(&fixture.path("other")));
         fs::write(lab.file("pve", "/etc/pve/nodes/pve/ssh_known_hosts"), key).unwrap();
         edit_config(lab, 200, |it| it.replace("-4000-", "-4111-").replace("vm-200", "web"));

@@ -1,4 +1,4 @@
-//! Real jobs, on a guest that only the jump host can reach.
+//! Runs real Ansible jobs on a guest that only the jump host can reach.
 
 use std::fmt::Write;
 use std::fs;
@@ -54,7 +54,8 @@ fn needs_root_a_job_passes_the_jump_host_and_fails_on_a_wrong_key_at_either_hop(
 
         server.stop();
         let impostor = fixture.start_sshd(200, "impostor");
-        // Each release of Ansible has its own words and status for a password that it withholds.
+        // Ansible must not send the password. The message and exit status differ between its
+        // releases.
         let withheld = job(&fixture, NEWEST, MachineCredential::Password);
         assert!(withheld.status != Some(0) && !withheld.stdout.contains(&success), "{withheld}");
         let visits = || fs::read_to_string(fixture.path("200/log")).unwrap();
@@ -129,7 +130,7 @@ fn needs_root_kubernetes_accepts_the_secret_and_the_pod_in_which_ad_hoc_commands
     });
 }
 
-/// A job with the variables and mounts that a kubelet would make of the stored objects.
+/// A job with the variables and mounts that a kubelet would derive from `pod` and `secret`.
 fn in_pod(fixture: &AwxFixture, pod: &Value, secret: &Value) -> AwxJob {
     let (container, volume) = (&pod["spec"]["containers"][0], fixture.path("volume"));
     let mode = pod["spec"]["volumes"][0]["secret"]["defaultMode"].as_u64().unwrap();
@@ -143,7 +144,7 @@ fn in_pod(fixture: &AwxFixture, pod: &Value, secret: &Value) -> AwxJob {
     for variable in container["env"].as_array().unwrap() {
         job.environment[variable["name"].as_str().unwrap()] = variable["value"].clone();
     }
-    // The image's own config.
+    // This imitates the SSH config in the job's container image.
     job.mounts += "mount -t tmpfs -o mode=755 tmpfs /etc/ssh; mkdir /etc/ssh/ssh_config.d\n\
                    echo 'Include /etc/ssh/ssh_config.d/*.conf' >/etc/ssh/ssh_config\n";
     for mount in container["volumeMounts"].as_array().unwrap() {
@@ -156,7 +157,7 @@ fn in_pod(fixture: &AwxFixture, pod: &Value, secret: &Value) -> AwxJob {
     job
 }
 
-/// A real API server on the workstation's loopback. It ends with the lab.
+/// A real Kubernetes API server on the workstation's loopback. It stops with the lab.
 struct Kubernetes<'a>(&'a AwxFixture<'a>);
 
 impl<'a> Kubernetes<'a> {

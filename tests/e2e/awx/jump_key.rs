@@ -1,4 +1,4 @@
-//! What the jump key's line allows, as sshd enforces it, and where the key is kept.
+//! Tests what sshd allows with the jump key's `authorized_keys` line, and where the key is stored.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -26,7 +26,7 @@ fn assert_refused(words: &[&str], refusal: &str) {
 }
 
 #[test]
-fn the_jump_key_opens_port_22_and_runs_nothing() {
+fn the_jump_key_forwards_only_to_port_22_and_runs_no_command() {
     lab(&["--guests", "1"], |lab| {
         let mut fixture = AwxFixture::new(lab);
         let (guest, _server) = (lab.address(200), fixture.start_sshd(200, "web"));
@@ -34,7 +34,7 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
         let touch = format!("touch {}\n", marker.display());
         let listen = format!("{}:{guest}:22", socket.display());
 
-        // The second is the jump host itself.
+        // 127.0.0.1 is the jump host itself.
         for host in [guest.as_str(), "127.0.0.1"] {
             let mut tunnel = with_key("ssh", &["-W", &format!("{host}:22"), JUMP]);
             tunnel.begin_with("SSH-2.0-test\r\n").outcome().says("SSH-2.0-OpenSSH");
@@ -48,7 +48,8 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
         with_key("sftp", &["-b", "-", JUMP]).begin_with(&put).outcome().says("Connection closed");
         assert!(!marker.exists());
 
-        // No option of a key forbids listening on a Unix socket. The server's config does.
+        // No `authorized_keys` option can forbid listening on a Unix socket. Only sshd's config
+        // can.
         let mut listener = with_key("ssh", &["-N", "-R", &listen, JUMP]).begin();
         wait_until("sshd listens", || listener.has_ended() || socket.exists());
         listener.kill();
@@ -64,7 +65,7 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
             &lab.pvelink(&["awx", "key", "--jump", JUMP, "--host", &guest]).succeeds().stdout,
         );
         assert_refused(&["-W", "127.0.0.1:22"], "administratively prohibited");
-        only_awx_and_its_owner_get_the_key(&fixture);
+        assert_only_awx_and_the_owner_get_the_key(&fixture);
 
         // Without the line's options, the same command does run.
         fixture.authorize_jump_key(&line[line.find("ssh-ed25519").unwrap()..]);
@@ -73,7 +74,7 @@ fn the_jump_key_opens_port_22_and_runs_nothing() {
     });
 }
 
-fn only_awx_and_its_owner_get_the_key(fixture: &AwxFixture) {
+fn assert_only_awx_and_the_owner_get_the_key(fixture: &AwxFixture) {
     let file = format!("{KEYS}/{JUMP}");
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     let (key, template) = (fs::read_to_string(file).unwrap(), fixture.create_deploy_template());

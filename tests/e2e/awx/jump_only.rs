@@ -1,4 +1,4 @@
-//! The jump part by itself, for hosts that Proxmox knows nothing of, and all that can go wrong.
+//! Tests `pvelink awx sync --jump-only`, which serves hosts outside Proxmox, and its errors.
 
 use std::fs;
 use std::process::Command;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{AwxFixture, CREDENTIAL, JUMP, lines};
 
-/// With no way to reach Proxmox.
+/// `pvelink awx sync --jump-only`, without the variables that lead to Proxmox.
 fn sync(fixture: &AwxFixture, arguments: &[&str]) -> Command {
     let mut command = fixture.sync(&["--jump-only"]);
     command.args(arguments).env_remove("PVELINK_SSH").env_remove("PM_API_URL");
@@ -18,7 +18,7 @@ fn sync(fixture: &AwxFixture, arguments: &[&str]) -> Command {
 }
 
 #[test]
-fn the_route_is_tried_before_anything_is_uploaded_and_each_hop_is_named() {
+fn the_route_is_tested_before_any_upload_and_errors_name_the_failing_hop() {
     lab(&["--guests", "2"], |lab| {
         let mut fixture = AwxFixture::with_closed_jump_host(lab);
         let (target, closed) = (lab.address(200), lab.address(201));
@@ -73,7 +73,8 @@ fn the_route_is_tried_before_anything_is_uploaded_and_each_hop_is_named() {
             "{error}"
         );
 
-        // An alias is looked up, and the connection that it keeps open is not used.
+        // pvelink resolves an SSH alias, and must not reuse the alias's open ControlMaster
+        // connection.
         let socket = fixture.path("master");
         let config = format!(
             "Host bastion\n HostName 198.19.255.1\n User root\nHost *\n ControlPath {}\n",
@@ -112,7 +113,7 @@ fn the_route_is_tried_before_anything_is_uploaded_and_each_hop_is_named() {
 }
 
 #[test]
-fn neither_a_banner_nor_a_firewalls_limit_is_taken_for_another_fault() {
+fn an_ssh_banner_is_ignored_and_a_firewall_rate_limit_is_reported_as_such() {
     lab(&["--guests", "1"], |lab| {
         let mut fixture = AwxFixture::new(lab);
         fs::write(fixture.path("banner"), "No line end follows.").unwrap();
@@ -137,7 +138,7 @@ fn neither_a_banner_nor_a_firewalls_limit_is_taken_for_another_fault() {
 }
 
 #[test]
-fn a_key_is_mended_or_refused_and_no_field_can_carry_more_into_the_config() {
+fn a_jump_key_is_normalized_or_refused_and_no_field_can_inject_ssh_config() {
     lab(&[], |lab| {
         let fixture = AwxFixture::with_closed_jump_host(lab);
         let template = fixture.create_deploy_template();
@@ -218,7 +219,7 @@ fn a_key_is_mended_or_refused_and_no_field_can_carry_more_into_the_config() {
 }
 
 #[test]
-fn a_template_gets_the_keys_of_its_own_inventory_whatever_the_login_and_the_api_root() {
+fn a_job_template_gets_its_inventorys_host_keys_with_any_login_and_api_root() {
     lab(&["--guests", "1"], |lab| {
         let fixture = AwxFixture::new(lab);
         let (address, _server) = (lab.address(200), fixture.start_sshd(200, "target"));
@@ -287,7 +288,8 @@ fn a_template_gets_the_keys_of_its_own_inventory_whatever_the_login_and_the_api_
         assert_eq!(lines(known)[1], format!("{address} {} by-pvelink:class", key.trim()));
         assert_eq!(fixture.get("hosts/1/")["variables"], host["variables"]);
 
-        // An older pvelink's injectors, and a template that would undo the credential.
+        // Imitate the injectors of an older pvelink, and a job template that overrides the
+        // credential.
         fixture.awx.call("PATCH", "credential_types/31/", &json!({"injectors": {}}));
         let variables = json!({"extra_vars": "ansible_ssh_common_args: -C"});
         fixture.awx.call("PATCH", &format!("job_templates/{template}/"), &variables);

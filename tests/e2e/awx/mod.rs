@@ -1,4 +1,4 @@
-//! `pvelink awx`, with the stand-in for AWX and a real jump host.
+//! Tests `pvelink awx` against the stand-in for AWX and a real jump host.
 
 mod guests;
 mod jobs;
@@ -18,17 +18,17 @@ use tempfile::TempDir;
 
 /// The lab's router, as the workstation sees it.
 const JUMP: &str = "root@198.19.255.1";
-/// The same, as the guests see it.
+/// The jump host's address, as the guests see it.
 const JUMP_INSIDE: &str = "198.18.0.1";
 const CREDENTIAL: &str = "credential 'pvelink jump 198.19.255.1'";
 
-/// AWX, and a jump host that admits pvelink's own key by its locked-down line.
+/// A stand-in for AWX, and a jump host that accepts pvelink's restricted jump key.
 pub struct AwxFixture<'a> {
     lab: &'a Lab,
     pub awx: AwxStandIn,
     folder: TempDir,
     jump: Option<Sshd>,
-    /// The public half of `machine`, which is the key that guests admit.
+    /// The public half of the key file `machine`, which the guests accept for logins.
     machine_key: String,
 }
 
@@ -60,7 +60,8 @@ impl<'a> AwxFixture<'a> {
         self.jump = Some(Sshd::start(self.lab, "lan", &self.path("jump"), &line, ""));
     }
 
-    /// Starts an sshd that only the jump host reaches. Its host key is the file `key`, made if need be.
+    /// Starts an sshd that only the jump host can reach. Its host key is the file `key`, which is
+    /// generated if it is missing.
     pub fn start_sshd(&self, vmid: u32, key: &str) -> Sshd {
         if !self.path(key).exists() {
             keygen(&self.path(key));
@@ -70,7 +71,7 @@ impl<'a> AwxFixture<'a> {
         Sshd::start(self.lab, &host, &self.path(&host), &self.machine_key, &config)
     }
 
-    /// As `ssh-keygen` shows that of a key's file.
+    /// The fingerprint of the key file `key`, as `ssh-keygen -l` prints it.
     fn fingerprint(&self, key: &str) -> String {
         let listing = Command::new("ssh-keygen").arg("-lf").arg(self.path(key)).succeeds().stdout;
         listing.split(' ').nth(1).unwrap().to_owned()
@@ -82,7 +83,7 @@ impl<'a> AwxFixture<'a> {
         command
     }
 
-    /// The requests since the last call that were not reads.
+    /// The write requests that AWX received since the last call.
     fn writes(&self) -> Vec<String> {
         self.awx.take_log().into_iter().filter(|line| !line.starts_with("GET ")).collect()
     }
@@ -120,7 +121,7 @@ impl<'a> AwxFixture<'a> {
         self.inventory()["_meta"]["hostvars"][host].take()
     }
 
-    /// Makes the inventory `proxmox`, and the template `deploy` that uses it.
+    /// Creates the inventory `proxmox` and the job template `deploy`. Returns the template's id.
     fn create_deploy_template(&self) -> u64 {
         let inventory =
             self.awx.create("inventories/", &json!({"name": "proxmox", "organization": 1}));

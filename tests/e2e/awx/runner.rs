@@ -1,4 +1,4 @@
-//! A job as AWX has it run: by the real ansible-runner, as user 1000 in group 0, with no `.ssh`.
+//! Runs a job as AWX does: with the real ansible-runner, as user 1000 in group 0, with no `.ssh`.
 
 use std::fmt::Write;
 use std::fs;
@@ -24,7 +24,7 @@ const PLAYBOOK: &str = r#"
         msg: "user {{ lookup('pipe', 'id -u; ls -d ~runner/.ssh 2>/dev/null; true') }} came from {{ login.stdout.split()[0] }}."
 "#;
 
-/// The Machine credential.
+/// How AWX's Machine credential logs in to the guest.
 #[derive(Clone, Copy)]
 pub enum MachineCredential {
     Key,
@@ -41,7 +41,7 @@ pub struct AwxJob {
 }
 
 impl AwxJob {
-    /// On the site's first inventory.
+    /// A job on the fixture's first inventory.
     pub fn new(fixture: &AwxFixture, ansible: AnsibleInstall, login: MachineCredential) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let at = folder.path().display();
@@ -56,7 +56,7 @@ impl AwxJob {
                 "ANSIBLE_HOST_KEY_CHECKING": "False",
                 "ANSIBLE_INVENTORY_UNPARSED_FAILED": "True",
                 "ANSIBLE_SSH_CONTROL_PATH_DIR": format!("{at}/cp"),
-                // Not AWX's, but a loaded machine's.
+                // AWX does not set this. It is here because the test machine may be busy.
                 "ANSIBLE_TIMEOUT": "60",
                 "ANSIBLE_NOCOLOR": "True",
             }),
@@ -84,7 +84,7 @@ impl AwxJob {
         job
     }
 
-    /// With what the template's credentials yield.
+    /// Adds the files and variables that the job template's credentials inject.
     pub fn of_template(mut self, fixture: &AwxFixture, template: u64) -> Self {
         let folder = self.folder.path().join("env").display().to_string();
         let injected = fixture.awx.inject(template, &folder);
@@ -133,7 +133,7 @@ impl AwxJob {
     }
 }
 
-/// Commands that let any user get to `tools`, even if it lies in root's home.
+/// Shell commands that let any user reach `tools`, even if it is inside root's home.
 fn mounts_to_expose(tools: &Path, scratch: &Path) -> String {
     let is_closed =
         |folder: &&Path| folder.metadata().unwrap().permissions().mode() & 0o011 != 0o011;

@@ -1,4 +1,5 @@
-//! `pvelink awx sync`: one that makes all that it can, and one that follows changed guests.
+//! Injects faults into `pvelink awx sync`: a first sync that creates every kind of object, and a
+//! later one after the guests have changed.
 
 use std::fs;
 
@@ -27,7 +28,8 @@ fn sync_ends_with_each_object_once_and_the_key_in_the_job() {
         let web = fs::read_to_string(config(200)).unwrap();
         fs::write(config(200), format!("tags: old\n{web}")).unwrap();
 
-        // Only the first login uploads the node program, and `setup` has that step.
+        // Only the first login uploads the node program. The fault test of `setup` covers that
+        // step.
         lab.pvelink(&["ip"]).succeeds();
 
         let empty = fixture.awx.snapshot();

@@ -1,7 +1,9 @@
-//! Every kind of fault at every step of a command. Running it again must end in the right state.
+//! Injects every kind of fault at every step of a command, and checks that running the command
+//! again reaches the right state.
 //!
-//! A clean run shows the steps and the right state. The suite tries each trial's sample, and
-//! `cargo xtask faults` all that there is. `docs/faults.md` has the counts.
+//! A run without faults gives the list of steps and the expected state. The normal test suite tries
+//! only each test's `sample`, and `cargo xtask faults` tries every case. `docs/faults.md` has the
+//! counts.
 
 mod awx;
 mod provider;
@@ -24,32 +26,36 @@ use self::step::{FaultKind, FaultStep, StandIns};
 use crate::guest_state::{config_text, guests};
 use crate::vm::fixture::VmFixture;
 
-/// Asks for every case whose name holds its value, in place of the sample.
+/// If this variable is set, every case whose name contains its value runs instead of the sample.
 const EVERY_FAULT: &str = "PVELINK_TEST_EVERY_FAULT";
-/// A file for progress, failures and counts.
+/// This variable names a file that receives progress, failures and counts.
 const LOG: &str = "PVELINK_TEST_FAULT_LOG";
 
-/// A command, and what it must come to.
+/// A command to inject faults into, and the checks on its result.
 struct FaultTest<'a> {
     name: &'a str,
-    /// Brings about the state that it starts from, whatever the last case has left.
+    /// Restores the starting state, whatever the previous case left behind.
     prepare: &'a dyn Fn(),
     command: &'a dyn Fn() -> Command,
-    /// Asserts what must hold even between the two runs.
+    /// Asserts what must hold even after the faulted run and before the second run.
     check_between_runs: &'a dyn Fn(),
-    /// Asserts the right state, and describes what of it must be as after a clean run.
+    /// Asserts the final state. Returns a description of it, which must equal that of a run without
+    /// faults.
     check: &'a dyn Fn() -> String,
     awx: Option<&'a AwxStandIn>,
-    /// Each fault hits the first step whose name holds the text.
+    /// The cases for the normal test suite. Each fault hits the first step whose name contains the
+    /// text.
     sample: &'a [(FaultKind, &'a str)],
 }
 
-/// What became of a fault.
+/// The result of injecting one fault at one step.
 #[derive(Clone, Copy, PartialEq)]
 enum CaseResult {
-    /// Its request is made only at times, and did not come.
+    /// The command makes this step's request only sometimes, and did not make it in this run.
     NotTriggered,
+    /// The command succeeded despite the fault.
     Tolerated,
+    /// The command failed, and the second run reached the right state.
     FixedByRerun,
     Failed,
 }
@@ -59,7 +65,8 @@ impl FaultTest<'_> {
         install_relay();
         let stand_ins = StandIns::new(self.awx);
         let (steps, clean) = (self.steps(&stand_ins, FaultKind::Drop), (self.check)());
-        // Only a password login has a ticket, and root's steps may differ.
+        // Only a password login has a ticket that can expire, and its steps may differ from a
+        // token's.
         let with_ticket = LazyCell::new(|| {
             let steps = self.steps(&stand_ins, FaultKind::ExpiredTicket);
             (self.check)();
@@ -74,7 +81,7 @@ impl FaultTest<'_> {
             }
             let steps = if kind == FaultKind::ExpiredTicket { &*with_ticket } else { &steps };
             let steps = steps.iter().filter(|step| step.can_have(kind));
-            let is_named = |step: &FaultStep, text: &str| self.case(kind, step).contains(text);
+            let is_named = |step: &FaultStep, text: &str| self.case_name(kind, step).contains(text);
             let cases: Vec<_> = match &every {
                 Some(text) => steps.filter(|step| is_named(step, text)).collect(),
                 None => samples
@@ -97,15 +104,15 @@ impl FaultTest<'_> {
         ]
         .map(|result| results.iter().filter(|it| **it == result).count());
         log_progress(&format!(
-            "{}: {} steps, faults {counts:?}: {tolerated} ridden out, {fixed} mended by the next run, \
-             {failed} failed, and {not_triggered} not met",
+            "{}: {} steps, faults {counts:?}: {tolerated} tolerated, {fixed} fixed by the next run, \
+             {failed} failed, and {not_triggered} not triggered",
             self.name,
             steps.len()
         ));
         assert!(failed == 0 && not_triggered * 10 <= results.len(), "see the cases above");
     }
 
-    fn case(&self, kind: FaultKind, step: &FaultStep) -> String {
+    fn case_name(&self, kind: FaultKind, step: &FaultStep) -> String {
         format!("{}: {kind} at {step}", self.name)
     }
 
@@ -116,7 +123,7 @@ impl FaultTest<'_> {
         stand_ins.steps()
     }
 
-    /// A case that fails does not stop the others.
+    /// Runs one case. A failure is logged and returned, so that it does not stop the other cases.
     fn run_case(
         &self,
         stand_ins: &StandIns,
@@ -124,7 +131,7 @@ impl FaultTest<'_> {
         step: &FaultStep,
         clean: &str,
     ) -> CaseResult {
-        let (case, mut transcript) = (self.case(kind, step), String::new());
+        let (case, mut transcript) = (self.case_name(kind, step), String::new());
         println!("{case}");
         (self.prepare)();
         let result = catch_unwind(AssertUnwindSafe(|| {
@@ -145,7 +152,7 @@ impl FaultTest<'_> {
         }));
         stand_ins.clear();
         match result {
-            Ok(CaseResult::NotTriggered) => log_progress(&format!("not met: {case}")),
+            Ok(CaseResult::NotTriggered) => log_progress(&format!("not triggered: {case}")),
             Ok(_) => {}
             Err(ref why) => {
                 let why = why.downcast_ref::<String>().map_or("", String::as_str);
@@ -155,7 +162,7 @@ impl FaultTest<'_> {
         result.unwrap_or(CaseResult::Failed)
     }
 
-    /// Runs the command with the fault, and says whether it met that.
+    /// Runs the command with the fault injected. Also returns whether the fault was triggered.
     fn run_with_fault(
         &self,
         stand_ins: &StandIns,
@@ -171,7 +178,7 @@ impl FaultTest<'_> {
             if !running.has_ended() {
                 running.signal(name);
             }
-            // One that tidies up may need the answer.
+            // A command that cleans up after the signal may need the reply to the held request.
             has_ended_within(&mut running, Duration::from_millis(500));
             stand_ins.release();
         }
@@ -190,7 +197,9 @@ impl FaultTest<'_> {
     }
 }
 
-/// `ssh -G` only prints the config. OpenSSH's default key exchange would take a third of the time.
+/// Installs an `ssh` wrapper that goes through the lab's fault-injecting relay. `ssh -G` bypasses
+/// it, since that only prints the config. The wrapper picks a fast key exchange, because OpenSSH's
+/// default would take a third of the test's time.
 fn install_relay() {
     let script = format!(
         r#"[ "$1" = -G ] && exec '{}' "$@"
@@ -205,7 +214,8 @@ fn with_ssh_relay(mut command: Command) -> Command {
     command
 }
 
-/// With the password. SSH settings come along, as the profile's would now be left out.
+/// Makes `command` log in with root's password. The SSH variables are set too, because pvelink then
+/// ignores the profile's SSH settings.
 fn log_in_as_root(command: &mut Command) {
     let lab = |name| std::env::var(name).unwrap();
     if command.get_envs().all(|(name, value)| name != "PM_PASS" || value.is_none()) {
@@ -241,7 +251,7 @@ fn log_progress(text: &str) {
     }
 }
 
-/// The lines of a guest's config that are the same whenever it is made.
+/// A guest's config, without the lines that differ each time the guest is created.
 fn stable_config(vmid: u64) -> String {
     let config = config_text(vmid).replace(&format!("-{vmid}-"), "-VMID-");
     let is_random =

@@ -1,4 +1,4 @@
-//! `terraform apply` and `destroy`.
+//! Injects faults into `terraform apply` and `terraform destroy`.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -15,7 +15,8 @@ use super::{FaultTest, remove_guests, stable_config, with_ssh_relay};
 use crate::guest_state::{StoredDisk, assert_cloned_from, assert_config, disk, disks, guests};
 use crate::vm::fixture::{VmFixture, vm_test};
 
-/// It is cloned, configured, grown, given a disk, started and described.
+/// Declares a VM whose creation has many steps: clone, configure, grow a disk, add a disk, start,
+/// and set the description.
 fn declare_vm(fixture: &VmFixture, memory: u32, storage: &str, gib: u32) {
     let body = format!(
         r#"pool = "lab"; memory = {memory}; ipconfig0 = "ip=dhcp"; skip_ipv6 = true
@@ -25,14 +26,14 @@ fn declare_vm(fixture: &VmFixture, memory: u32, storage: &str, gib: u32) {
     fixture.declare_clone("web", &body);
 }
 
-/// Leaves no guest, and a project that has never been applied.
+/// Removes all guests and the state, as if the project had never been applied.
 fn start_afresh(fixture: &VmFixture) {
     remove_guests();
     let _ = fs::remove_file(fixture.project.folder.join("terraform.tfstate"));
     let _ = fs::remove_dir_all(fixture.project.folder.join(".terraform/pvelink-unfinished"));
 }
 
-/// Asserts that the resource `web` is the one guest, with so many disks, and gives its vmid.
+/// Asserts that the resource `web` is the only guest and has `count` disks. Returns its vmid.
 fn only_guest(fixture: &VmFixture, count: usize) -> u64 {
     let vmid = fixture.vmid("web");
     assert_eq!(guests().into_keys().collect::<Vec<_>>(), [vmid, 9000]);
@@ -58,7 +59,7 @@ fn destroy(fixture: &VmFixture, name: &str, sample: &[(FaultKind, &str)]) {
     let test = FaultTest {
         name,
         prepare: &|| {
-            // The trial before this has left a guest.
+            // The previous fault test leaves a guest, so the first case needs no apply.
             if guests().len() == 1 {
                 with_ssh_relay(fixture.command("apply -auto-approve")).succeeds();
             }
@@ -81,7 +82,7 @@ fn destroy(fixture: &VmFixture, name: &str, sample: &[(FaultKind, &str)]) {
 }
 
 #[test]
-fn apply_ends_with_one_whole_vm_in_the_state() {
+fn apply_ends_with_one_complete_vm_in_the_state() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         declare_vm(fixture, 1024, "local-lvm", 1);
         let check = || {
@@ -149,7 +150,7 @@ fn a_change_ends_with_the_same_data_on_the_disks_and_destroy_with_no_vm() {
 }
 
 #[test]
-fn apply_ends_with_one_whole_container_in_the_state_and_destroy_with_none() {
+fn apply_ends_with_one_complete_container_in_the_state_and_destroy_with_none() {
     vm_test("tofu", "--pve 8", "", |fixture| {
         fixture.upload("template/cache/debian.tar.zst");
         let resource = r#"resource "proxmox_lxc" "web" { hostname = "web"; target_node = "pve"
@@ -162,7 +163,7 @@ fn apply_ends_with_one_whole_container_in_the_state_and_destroy_with_none() {
             assert_config(vmid, "hostname: web|rootfs: local-lvm:*size=4G|#: -|lock: -");
             stable_config(vmid)
         };
-        // The third write takes the mark off.
+        // The third write removes the mark that says the container is unfinished.
         let sample = [
             (Error, "PUT /nodes/pve/lxc/100/config after 2"),
             (Kill, "PUT /nodes/pve/lxc/100/config after 2"),
@@ -184,7 +185,7 @@ fn two_applies_at_once_do_not_collide() {
             )));
             project
         });
-        // Both have been told the same next vmid by the time that either asks for it.
+        // The clones are held until both applies have asked for the same next free vmid.
         let mut commands = projects.each_ref().map(|it| it.command(&["apply", "-auto-approve"]));
         let stand_ins = StandIns::new(None);
         stand_ins.clear();

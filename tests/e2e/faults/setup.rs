@@ -1,4 +1,5 @@
-//! `pvelink setup`: the first run, the same with no SSH login, and a rotation.
+//! Injects faults into `pvelink setup`: a first run, a first run through the web shell, and a
+//! rotation.
 
 use std::fs;
 
@@ -10,7 +11,7 @@ use super::step::on_node;
 use super::{FaultTest, with_ssh_relay};
 use crate::access::{generations, without_variables};
 
-/// All that `setup` changes of `/etc/pve`.
+/// The files in `/etc/pve` that `setup` changes.
 const FILES: [&str; 3] = ["user.cfg", "priv/token.cfg", "priv/authorized_keys"];
 
 #[test]
@@ -49,7 +50,7 @@ fn setup_ends_with_one_token_and_one_key_whose_secrets_are_saved() {
 
         let rotation = FaultTest {
             name: "setup --rotate",
-            // The last case has left one token and one key.
+            // The previous case leaves one token and one key, which is the state to start from.
             prepare: &|| {},
             command: &|| lab.pvelink(&["setup", "--rotate"]),
             check_between_runs: &|| saved_secrets_work(lab),

@@ -1,4 +1,5 @@
-//! The kinds of fault, the steps that they hit, and the stand-ins that bring them about.
+//! Defines the kinds of fault and the steps of a command, and injects a fault through the stand-in
+//! servers.
 
 use std::cell::Cell;
 use std::fmt;
@@ -32,7 +33,7 @@ impl FaultKind {
         Self::Kill,
     ];
 
-    /// It arrives while the step's request is under way.
+    /// The signal that this fault sends while the step's request is in progress, if any.
     pub fn signal(self) -> Option<&'static str> {
         match self {
             Self::Interrupt => Some("INT"),
@@ -77,8 +78,9 @@ impl fmt::Display for FaultKind {
     }
 }
 
+/// How a step's request reaches its server.
 #[derive(Clone, Copy, PartialEq)]
-enum Transport {
+enum StepTransport {
     Token,
     Ticket,
     /// A call of `pvesh`, over SSH.
@@ -88,13 +90,15 @@ enum Transport {
     Awx,
 }
 
+/// One request of a command, at which a fault can be injected.
 #[derive(PartialEq)]
 pub struct FaultStep {
-    transport: Transport,
+    transport: StepTransport,
     method: String,
     path: String,
-    /// At Proxmox, the writes before it: polling makes the number of reads vary, so of those that
-    /// are alike only the first is a step. At AWX, the requests before it that start alike.
+    /// How many requests precede this step. For Proxmox only writes are counted, because polling
+    /// makes the number of reads vary; of identical reads between two writes, only the first is a
+    /// step. For AWX, earlier requests that start with the same method and path are counted.
     preceding: usize,
 }
 
@@ -103,20 +107,22 @@ impl FaultStep {
         !["GET", "SSH"].contains(&&*self.method) && !self.path.ends_with("/ticket")
     }
 
+    /// Whether this kind of fault can occur at this step.
     pub fn can_have(&self, kind: FaultKind) -> bool {
         let (transport, path) = (self.transport, &*self.path);
         let is_login =
-            transport == Transport::Ssh && (path == "login" || path.starts_with("reach/"));
+            transport == StepTransport::Ssh && (path == "login" || path.starts_with("reach/"));
         match kind {
             FaultKind::Drop | FaultKind::Interrupt | FaultKind::Kill => true,
             FaultKind::LoseReply => !is_login,
             FaultKind::Error => !is_login && path != "upload",
-            FaultKind::Timeout => !matches!(transport, Transport::Pvesh | Transport::Ssh),
+            FaultKind::Timeout => !matches!(transport, StepTransport::Pvesh | StepTransport::Ssh),
             FaultKind::LockTimeout => {
                 self.is_write() && !path.contains("/storage/") && !path.ends_with("/termproxy")
             }
             FaultKind::ExpiredTicket => {
-                transport == Transport::Ticket || transport == Transport::Awx && path != "/api/"
+                transport == StepTransport::Ticket
+                    || transport == StepTransport::Awx && path != "/api/"
             }
         }
     }
@@ -128,7 +134,8 @@ impl fmt::Display for FaultStep {
     }
 }
 
-/// Runs a tool of `pve`, or throws a switch of `api`, and starts no process for it.
+/// Runs a Proxmox tool on `pve` (such as `pvesh ...`), or a control command of the stand-in
+/// (`api ...`), without starting a process.
 #[track_caller]
 pub fn on_node(line: &str) -> String {
     let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
@@ -141,7 +148,7 @@ pub fn on_node(line: &str) -> String {
 /// The stand-ins that a command talks to.
 pub struct StandIns<'a> {
     awx: Option<&'a AwxStandIn>,
-    /// How much of Proxmox's log is about earlier runs.
+    /// How many entries of the Proxmox request log belong to earlier runs.
     skipped_requests: Cell<usize>,
 }
 
@@ -157,7 +164,7 @@ impl<'a> StandIns<'a> {
         self.awx.inspect(|awx| awx.clear()).map(AwxStandIn::take_log);
     }
 
-    /// Those since [`Self::clear`].
+    /// The requests to Proxmox since [`Self::clear`].
     pub fn requests(&self) -> Vec<Value> {
         let log = on_node(&format!("api log --skip {}", self.skipped_requests.get()));
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -169,10 +176,10 @@ impl<'a> StandIns<'a> {
             let [via, method, path] =
                 ["via", "method", "path"].map(|it| request[it].as_str().unwrap());
             let transport = match via {
-                "ssh" if method == "SSH" => Transport::Ssh,
-                "ssh" | "pvesh" => Transport::Pvesh,
-                _ if request["user"] == "root@pam" => Transport::Ticket,
-                _ => Transport::Token,
+                "ssh" if method == "SSH" => StepTransport::Ssh,
+                "ssh" | "pvesh" => StepTransport::Pvesh,
+                _ if request["user"] == "root@pam" => StepTransport::Ticket,
+                _ => StepTransport::Token,
             };
             let step = FaultStep {
                 transport,
@@ -181,7 +188,7 @@ impl<'a> StandIns<'a> {
                 preceding: writes,
             };
             writes += usize::from(via != "ssh" && step.is_write());
-            // `pvesh` is in the log twice: as its call passes SSH, and as it runs.
+            // A `pvesh` call is logged twice: when it passes through SSH, and when it runs.
             if via != "pvesh" && !steps.contains(&step) {
                 steps.push(step);
             }
@@ -191,7 +198,7 @@ impl<'a> StandIns<'a> {
             let preceding = log[..place].iter().filter(|earlier| earlier.starts_with(line)).count();
             let (method, path) = line.split_once(' ').unwrap();
             FaultStep {
-                transport: Transport::Awx,
+                transport: StepTransport::Awx,
                 method: method.into(),
                 path: path.into(),
                 preceding,
@@ -207,18 +214,17 @@ impl<'a> StandIns<'a> {
     ) {
         self.clear();
         let via = match (transport, kind) {
-            (Transport::Awx, _) => {
+            (StepTransport::Awx, _) => {
                 return self.awx.unwrap().fault(
                     kind.awx_fault(),
                     &format!("{method} {path}"),
                     *preceding,
                 );
             }
-            (Transport::Token | Transport::Ticket, _) => "api",
-            (Transport::Ssh, _) | (Transport::Pvesh, FaultKind::Drop | FaultKind::LoseReply) => {
-                "ssh"
-            }
-            (Transport::Pvesh, _) => "cli",
+            (StepTransport::Token | StepTransport::Ticket, _) => "api",
+            (StepTransport::Ssh, _)
+            | (StepTransport::Pvesh, FaultKind::Drop | FaultKind::LoseReply) => "ssh",
+            (StepTransport::Pvesh, _) => "cli",
         };
         let fault = kind.proxmox_fault();
         on_node(&format!(
@@ -227,14 +233,14 @@ impl<'a> StandIns<'a> {
     }
 
     pub fn was_triggered(&self, kind: FaultKind, step: &FaultStep) -> bool {
-        if step.transport == Transport::Awx {
+        if step.transport == StepTransport::Awx {
             return !self.awx.unwrap().has_faults();
         }
         self.faulted_request()
             .is_some_and(|it| kind != FaultKind::ExpiredTicket || it["user"].is_null())
     }
 
-    /// Lets a request run that has been held.
+    /// Lets a held request run, and waits until it has.
     pub fn release(&self) {
         on_node("api clear");
         wait_until("the request has run", || {
@@ -247,7 +253,7 @@ impl<'a> StandIns<'a> {
     }
 }
 
-/// The names of tasks and tokens differ from run to run.
+/// Replaces task ids and token names in `path` with `*`, because they differ from run to run.
 fn with_wildcards(path: &str) -> String {
     let is_token = |part: &str| part.starts_with('k') && path.contains("/token/");
     let parts =

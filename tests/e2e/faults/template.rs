@@ -1,4 +1,4 @@
-//! `pvelink template create`.
+//! Injects faults into `pvelink template create`.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ use crate::templates::images::qcow2;
 use crate::templates::{assert_config, create, imported_image, set_up, vmids};
 
 #[test]
-fn template_create_ends_with_one_whole_template() {
+fn template_create_ends_with_one_complete_template() {
     set_up(&[], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
         let test = FaultTest {

@@ -1,4 +1,4 @@
-//! Logins to an sshd that turns connections away, because too many have yet to log in.
+//! Tests logins to an sshd that drops connections because it has reached its `MaxStartups` limit.
 
 use std::fs;
 use std::process::Command;
@@ -20,8 +20,8 @@ fn fifty_logins_at_once_all_get_past_the_nodes_default_limit() {
     });
 }
 
-/// Runs `command` while the sshd at `address`, which admits one login at a time, is busy. It is
-/// freed once its `log` shows that it has turned a connection away.
+/// Runs `command` while another connection occupies the only login slot of the sshd at `address`.
+/// The slot is freed once the `log` shows that sshd has dropped a connection.
 fn run_while_sshd_is_full(
     lab: &Lab,
     address: &str,
@@ -54,7 +54,7 @@ fn limit_to_one_login(lab: &Lab, node: &str) -> String {
 }
 
 #[test]
-fn a_busy_jump_host_is_tried_again() {
+fn a_busy_jump_host_is_retried() {
     lab(&["--guests", "2"], |lab| {
         let user = SshUser::new(lab);
         user.start_sshd(200, "");
@@ -99,7 +99,7 @@ fn a_busy_jump_host_does_not_end_the_wait_for_a_port() {
 }
 
 #[test]
-fn a_busy_node_is_tried_again_behind_a_jump_host_and_behind_a_relay() {
+fn a_busy_node_is_retried_behind_a_jump_host_and_behind_a_relay() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         let jump = SshUser::new(lab).start_jump_host(200, 22);
         fs::write(home(".ssh/config"), format!("Host 198.18.0.2\n  ProxyJump {jump}\n")).unwrap();

@@ -1,4 +1,4 @@
-//! Inventories, as the oldest and the newest Ansible read them.
+//! Tests that the oldest and the newest supported Ansible can read pvelink's inventories.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::{home, set_config_lines, start_container};
 
-/// pvelink itself as the script, and a static file, for each Ansible.
+/// Each Ansible, paired with each kind of source: pvelink as an inventory script, and a static
+/// file.
 fn inventory_sources(lab: &Lab) -> [(AnsibleInstall, PathBuf); 4] {
     let (script, file) = (program("pvelink"), home("hosts.yml"));
     fs::write(&file, lab.pvelink(&["inventory"]).succeeds().stdout).unwrap();
@@ -90,7 +91,7 @@ fn every_guest_is_a_host_with_its_address_or_the_reason_for_none() {
             lab.pvelink(&["--host", "db-201"]).succeeds().json()["pvelink_warning"],
             warning
         );
-        // Only a person is told by the status: Ansible would drop every host.
+        // With `--list` the status must be 0, because Ansible drops every host if the script fails.
         lab.pvelink(&["inventory", "202"]).exits(3);
         assert_eq!(lab.pvelink(&["inventory", "202", "--list"]).succeeds().stderr, "");
 
@@ -128,7 +129,7 @@ fn every_setting_can_come_from_the_environment(lab: &Lab) {
     ] {
         let web = &list(variables, &["200"])["_meta"]["hostvars"]["web"];
         assert_eq!(web.get("ansible_host"), None, "{variables:?}");
-        // A wait may run out on a loaded machine before the port has refused.
+        // On a busy machine the wait may time out before the port has refused a connection.
         assert!(web["pvelink_problem"] == code || code == "port-closed", "{variables:?}: {web}");
     }
     for (name, value, error) in [
@@ -196,7 +197,7 @@ fn free_text_reaches_a_play_unchanged_and_runs_nothing() {
             assert!(!marker.exists(), "{ansible:?} with {source:?}");
         }
 
-        // Without the marks, the same text does run.
+        // The control experiment: without the `!unsafe` tags, the same text is executed.
         let unmarked = fs::read_to_string(home("hosts.yml")).unwrap().replace("!unsafe \"", "\"");
         fs::write(home("hosts.yml"), unmarked).unwrap();
         play(OLDEST, &home("hosts.yml"));

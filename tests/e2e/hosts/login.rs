@@ -1,4 +1,5 @@
-//! Logging in, by `pvelink ssh` and by a plain `ssh` with the config.
+//! Tests logins to guests with `pvelink ssh`, and with plain `ssh` and the output of
+//! `pvelink ssh-config`.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -19,7 +20,7 @@ fn fingerprint(vmid: u32) -> String {
 }
 
 #[test]
-fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
+fn ssh_and_ansible_reach_a_guest_through_a_chain_of_jump_hosts() {
     lab(&["--guests", "3"], |lab| {
         let user = SshUser::new(lab);
         let (outer, inner) = (user.start_jump_host(200, 2222), user.start_jump_host(201, 22));
@@ -56,7 +57,8 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         let advice = "if only a jump host can reach it, run `pvelink ssh-config --jump HOST`";
         assert!(refused.stderr.contains(advice), "{refused}");
 
-        // An alias for a hop, which is also the name of its guest.
+        // The user's alias for a jump host has the same name as the guest that the jump host runs
+        // on.
         let alias = format!("Host vm-200\n  HostName {outer}\n  Port 2222\n");
         include_config(&mut lab.pvelink(&["ssh-config", "-J", &format!("vm-200,{inner}")]), &alias);
         let login = ssh(&["web", PRINT_USER_AT_HOST]).succeeds();
@@ -66,7 +68,7 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
         let unchecked = ssh(&["-o", &other_proxy, "web", "true"]).exits(255);
         assert!(unchecked.stderr.starts_with("error: pvelink did not look up web"), "{unchecked}");
 
-        // The node cannot see this port open, so it is waited for from the last hop.
+        // The node cannot reach this port, so pvelink must poll it from the last jump host.
         web.stop();
         let mut waiting = lab.pvelink(&["ssh", "web", "-J", &chain, "--wait", "--accept-new-key"]);
         let mut waiting = waiting.args(["--", PRINT_USER_AT_HOST]).begin();
@@ -79,11 +81,11 @@ fn ssh_and_ansible_reach_a_guest_that_only_a_chain_of_jump_hosts_can() {
 }
 
 #[test]
-fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
+fn a_guests_host_key_survives_a_new_lease_resets_on_a_rebuild_and_may_not_change() {
     lab(&["--guests", "1"], |lab| {
         let user = SshUser::new(lab);
         user.start_sshd(200, "");
-        // None of these may weaken the check.
+        // These settings must not weaken the host key check.
         let lax = "Host *\n  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n";
         let config = include_config(&mut lab.pvelink(&["ssh-config"]), lax);
         let (address, first_key) = (lab.address(200), fingerprint(200));
@@ -126,7 +128,7 @@ fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
         );
         assert_eq!(by_config().succeeds().stderr, "");
 
-        // The same vmid, name, MAC and address.
+        // Rebuild the guest: it has a new UUID, but the same vmid, name, MAC and address.
         lab.control(&["stop", "200"]);
         set_config_lines(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
         lab.control(&["start", "200"]);
@@ -141,7 +143,7 @@ fn a_host_key_outlasts_a_lease_ends_with_a_rebuild_and_may_not_change() {
 }
 
 #[test]
-fn a_login_goes_to_one_guest_as_its_own_user_or_says_why_not() {
+fn a_login_selects_one_guest_and_its_cloud_init_user_or_reports_why_not() {
     lab(&["--guests", "3"], |lab| {
         let user = SshUser::new(lab);
         start_container(lab, 203, "ct");
@@ -215,7 +217,7 @@ fn a_login_through_a_jump_host_survives_a_logout_under_nohup() {
 }
 
 #[test]
-fn a_saved_config_still_leads_to_a_guest_whose_twin_is_gone() {
+fn a_saved_config_still_works_after_a_duplicate_name_is_resolved() {
     lab(&["--guests", "2"], |lab| {
         SshUser::new(lab).start_sshd(200, "");
         set_config_lines(lab, "pve", 201, "name: vm-200");

@@ -1,4 +1,4 @@
-//! `pvelink ssh`, `ssh-config` and `inventory`, with real SSH servers and real Ansible.
+//! Tests `pvelink ssh`, `ssh-config` and `inventory` with real SSH servers and real Ansible.
 
 mod busy_sshd;
 mod inventory;
@@ -39,7 +39,7 @@ impl<'a> SshUser<'a> {
         Sshd::start(self.lab, &vmid, &home(&format!("sshd-{vmid}")), &self.key, config)
     }
 
-    /// Starts a jump host whose key the person knows, and returns its address.
+    /// Starts a jump host, adds its key to the user's `known_hosts`, and returns its address.
     fn start_jump_host(&self, vmid: u32, port: u16) -> String {
         let (sshd, address) =
             (self.start_sshd(vmid, &format!("Port {port}")), self.lab.address(vmid));
@@ -50,7 +50,7 @@ impl<'a> SshUser<'a> {
     }
 }
 
-/// A running VM's config, with `lines` in place of those with the same keys.
+/// Adds `lines` to a VM's config, replacing existing lines that have the same keys.
 fn set_config_lines(lab: &Lab, node: &str, vmid: u32, lines: &str) {
     let file = lab.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
     let old = fs::read_to_string(file).unwrap();
@@ -80,5 +80,5 @@ fn ssh(arguments: &[&str]) -> Command {
     ssh
 }
 
-/// A command that prints who runs it, and where.
+/// A shell command that prints `USER@HOSTNAME`.
 const PRINT_USER_AT_HOST: &str = "echo $USER@$(uname -n)";

@@ -1,4 +1,4 @@
-//! A wait is for a guest, not for whichever guest has its vmid.
+//! Tests that `--wait` follows one guest, and not another guest that takes over its vmid.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ use crate::waiting::assert_keeps_waiting;
 
 const REPLACED: &str = "replaced: another guest (vm-200) has taken its vmid";
 
-/// Starts another guest with the vmid, the name and the MAC, and so with the address, of guest 200.
+/// Replaces guest 200 with a different guest that has the same vmid, name, MAC and therefore
+/// address.
 fn rebuild(lab: &Lab) {
     lab.control(&["stop", "200"]);
     set_config_lines(lab, "pve", 200, "smbios1: uuid=11111111-0000-4000-8000-000000000000");
@@ -87,7 +88,7 @@ fn a_wait_for_the_port_behind_a_jump_host_does_not_end_at_another_guest() {
 }
 
 #[test]
-fn a_try_that_hangs_until_another_guest_has_the_address_does_not_end_the_wait() {
+fn a_connection_attempt_that_hangs_until_the_guest_is_replaced_does_not_succeed() {
     lab(&["--guests", "2"], |lab| {
         let user = SshUser::new(lab);
         let jump = user.start_jump_host(201, 22);
@@ -111,7 +112,7 @@ fn a_try_that_hangs_until_another_guest_has_the_address_does_not_end_the_wait() 
 }
 
 #[test]
-fn a_lease_that_a_strict_wait_has_seen_still_counts_after_a_try_from_the_jump_host() {
+fn a_lease_seen_in_a_strict_wait_still_counts_after_a_port_check_from_the_jump_host() {
     lab(&["--guests", "2"], |lab| {
         let user = SshUser::new(lab);
         let jump = user.start_jump_host(201, 22);

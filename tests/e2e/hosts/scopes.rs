@@ -1,4 +1,4 @@
-//! The three commands with each way of reaching a cluster.
+//! Tests `ssh`, `ssh-config` and `inventory` with each kind of access to a cluster.
 
 use std::fs;
 use std::process::Command;
@@ -14,7 +14,8 @@ fn variables(inventory: &mut Command) -> Value {
     inventory.succeeds().json()["_meta"]["hostvars"].take()
 }
 
-/// Nothing listens there, so a login that heeds these variables fails.
+/// Sets the connection variables of another cluster. Nothing listens at that address, so a login
+/// that uses them fails.
 fn set_up_for_another_cluster(mut login: Command) -> Command {
     login
         .env(SettingKey::SSH.variable, "root@127.0.0.1:1")
@@ -24,7 +25,7 @@ fn set_up_for_another_cluster(mut login: Command) -> Command {
 }
 
 #[test]
-fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
+fn a_restricted_key_a_plain_login_a_token_and_a_local_run_give_the_same_results() {
     lab(&["--guests", "2", "--nodes", "2"], |lab| {
         SshUser::new(lab).start_sshd(201, "");
         set_config_lines(lab, "pve", 200, "#of another team");
@@ -102,13 +103,15 @@ fn a_restricted_key_a_bare_login_a_token_and_a_node_itself_give_the_same() {
     });
 }
 
-/// Asks the node itself about a guest in the holder's pool, and one outside it.
+/// Asks the node program directly for the details of two guests, one inside the key's pool and one
+/// outside it. Returns the vmids that it describes.
 fn vmids_visible_to_restricted_key() -> Vec<u32> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let environment = Environment::from_iter([("HOME", home("").display().to_string())]);
         let settings = Settings::resolve_in(Flags::default(), &environment).await.unwrap();
-        // A restricted key runs the installed program, whichever is asked for.
+        // A restricted key always runs the installed node program, so this placeholder is never
+        // used.
         let nodes = settings.nodes(NodeProgram { bytes: &[], sha256: "0" }).await.unwrap();
         let vmids = ["200", "201"].map(|vmid| vmid.parse().unwrap());
         let details = nodes.first().details(vmids.into()).await.unwrap();

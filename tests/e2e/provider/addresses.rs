@@ -1,4 +1,4 @@
-//! `proxmox_addresses`.
+//! Tests the data source `proxmox_addresses`.
 
 use pvelink_tests::terraform::{Project, hcl, with_both_tools};
 use pvelink_tests::{Run, lab};
@@ -61,7 +61,7 @@ fn after_setup_guests_are_selected_and_a_missing_address_warns_unless_waited_for
 
 #[test]
 fn a_dead_node_is_waited_for_once_and_not_for_each_of_its_guests() {
-    // Not `under`, in whose lab the API gives up on a node at once.
+    // `with_tool` is not used here, because the API in its lab gives up on a dead node at once.
     lab(&["--guests", "12", "--nodes", "2"], |lab| {
         lab.pvelink(&["setup"]).succeeds();
         lab.pvelink(&["provider", "install"]).succeeds();
@@ -72,7 +72,7 @@ fn a_dead_node_is_waited_for_once_and_not_for_each_of_its_guests() {
         let before = requests().len();
         project.command(&["plan", "-parallelism=1"]).succeeds().says("node-unreachable");
         let log = std::fs::read_to_string(project.folder.join("terraform-plugin-proxmox.log"));
-        // One more may have ended in the background.
+        // A second login attempt may have finished in the background.
         let logins = log.unwrap().matches("no direct login to pve2").count();
         assert!((1..=2).contains(&logins), "{logins} logins were tried");
         let is_passed_on = |it: &&Value| it["path"].as_str().unwrap().starts_with("/nodes/pve2/");

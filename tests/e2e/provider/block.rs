@@ -1,4 +1,4 @@
-//! The provider block: where credentials come from, and how the API is reached.
+//! Tests the provider block: where credentials come from, and how the API is reached.
 
 use std::os::unix::process::CommandExt;
 
@@ -21,7 +21,8 @@ fn with_only_the_api(tool: &'static str, body: impl FnOnce(&Lab, Project)) {
     outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
-/// A data source `name`, with a provider of its own.
+/// HCL for a data source and an output called `name`, which use their own provider with the body
+/// `block`.
 fn aliased_data_source(name: &str, block: &str) -> String {
     format!(
         "provider \"proxmox\" {{\nalias = \"{name}\"\n{block}\n}}\n\
@@ -34,7 +35,7 @@ fn apply(project: &Project) -> RunOutcome {
     project.command(&["apply", "-auto-approve"]).succeeds()
 }
 
-/// Whom the API has served.
+/// The users and tokens that have made API requests.
 fn users(lab: &Lab) -> Vec<String> {
     let log = lab.on("pve", &["pvelink-lab", "api", "log"]).succeeds().stdout;
     let requests = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
@@ -56,7 +57,7 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
             vault.cli(&["kv", "put", "secret/proxmox/terraform"]).args(pairs).succeeds();
             project.add_provider("vault");
 
-            // The password is wrong, and the token wins.
+            // The password is wrong, which shows that the token takes precedence.
             project.variables = [url, id, secret].map(|it| (it.to_owned(), variable(it))).into();
             let others =
                 [("PM_USER", "root@pam"), ("PM_PASS", "wrong"), ("PM_TLS_INSECURE", "true")];
@@ -124,7 +125,7 @@ fn a_block_that_is_unknown_at_plan_time_creates_a_vm_and_finds_it() {
 }
 
 #[test]
-fn a_mistake_in_the_block_is_named_with_its_fix() {
+fn a_mistake_in_the_block_is_reported_with_its_fix() {
     with_only_the_api("terraform", |_, project| {
         let url = format!("pm_api_url = {:?}", variable("PM_API_URL"));
         let login = |user| format!("{url}\npm_user = \"{user}\"\npm_password = \"hunter2\"");
@@ -203,7 +204,7 @@ fn the_proxy_the_log_and_the_list_of_privileges_take_effect() {
 }
 
 #[test]
-fn ctrl_c_at_a_terminal_reaches_the_provider_too_and_it_still_answers() {
+fn the_provider_still_answers_when_ctrl_c_hits_its_process_group() {
     for tool in TOOLS {
         with_only_the_api(tool, |lab, mut project| {
             let names = ["PM_API_URL", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET", "PVELINK_CA"];

@@ -1,4 +1,4 @@
-//! The folders of `examples/` that use the provider.
+//! Tests the folders of `examples/` that use the provider.
 
 use pvelink_tests::terraform::{Project, with_both_tools, with_tool};
 use pvelink_tests::{Run, repo_root};
@@ -12,9 +12,10 @@ fn copy(project: &Project, example: &str, files: &[&str]) {
 }
 
 #[test]
-fn the_data_source_serves_under_its_own_name_beside_another_provider() {
+fn the_data_source_works_under_its_own_name_beside_another_provider() {
     with_both_tools(&["--guests", "2"], |lab, project| {
-        // Its `main.tf` needs a provider from the registry. This stands for its VMs.
+        // The example's `main.tf` needs a provider from the registry, so `terraform_data` replaces
+        // its VMs.
         let example = repo_root().join("examples/beside-another-provider/addresses.tf");
         let example = std::fs::read_to_string(example).unwrap();
         project.write_file(
@@ -33,7 +34,7 @@ fn the_data_source_serves_under_its_own_name_beside_another_provider() {
 }
 
 #[test]
-fn the_clones_come_back_with_their_leases() {
+fn the_clones_example_outputs_the_dhcp_addresses() {
     with_tool("tofu", &[], |lab, project| {
         copy(project, "clones", &["main.tf", "versions.tf"]);
         project.write_file("terraform.tfvars", "vms = 2\ntemplate = \"template\"\ncicustom = null");

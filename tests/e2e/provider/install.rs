@@ -1,4 +1,4 @@
-//! `pvelink provider install`.
+//! Tests `pvelink provider install`.
 
 use std::fs;
 use std::path::Path;
@@ -26,7 +26,7 @@ fn sh(script: &str) -> Command {
 }
 
 #[test]
-fn telmates_pins_are_found_and_their_lock_files_outlive_an_upgrade() {
+fn telmate_version_pins_resolve_and_their_lock_files_survive_an_upgrade() {
     lab(&[], |_| {
         let (root, old) = (home().join(".terraform.d"), home().join("old"));
         fs::copy(program("pvelink"), &old).unwrap();
@@ -64,7 +64,7 @@ fn telmates_pins_are_found_and_their_lock_files_outlive_an_upgrade() {
 }
 
 #[test]
-fn a_provider_installation_block_is_named_with_a_fix_that_works() {
+fn a_provider_installation_block_gets_a_warning_with_a_fix_that_works() {
     lab(&[], |lab| {
         let settings = home().join(".terraformrc");
         let block =
@@ -107,7 +107,7 @@ fn a_fresh_clone_applies_with_an_empty_home_no_pvelink_on_path_and_one_vault_pat
             "#,
         );
         install(&program("pvelink"), &["--project", "origin"]).succeeds();
-        // A link would still work here, and nowhere else.
+        // A symlink would work in this test, but not in a clone on another machine.
         assert_eq!(sh("find origin -type l").succeeds().stdout, "");
         sh("mv origin clone").succeeds();
         for tool in TOOLS {

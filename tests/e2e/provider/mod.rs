@@ -1,4 +1,4 @@
-//! The provider's installation, its block and its data source, under Terraform and OpenTofu.
+//! Tests the provider's installation, provider block and data source, under Terraform and OpenTofu.
 
 mod addresses;
 mod block;

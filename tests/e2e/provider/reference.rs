@@ -1,4 +1,5 @@
-//! `docs/provider-reference.md`, from the schema as Terraform receives it.
+//! Generates `docs/provider-reference.md` from the schema that Terraform receives, and checks that
+//! the file is current.
 
 use std::fmt::Write;
 
@@ -89,7 +90,7 @@ fn has_same_fields(a: &Value, b: &Value) -> bool {
     a["attributes"] == b["attributes"] && a["block_types"] == b["block_types"]
 }
 
-/// The entries of `map`, with a series such as `scsi0` to `scsi30` as one.
+/// The entries of `map`. A numbered series, such as `scsi0` to `scsi30`, becomes one entry.
 fn numbered(map: &Value, are_alike: fn(&Value, &Value) -> bool) -> Vec<(String, &Value)> {
     let mut entries = Vec::new();
     for (name, value) in map.as_object().into_iter().flatten() {

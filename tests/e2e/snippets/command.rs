@@ -1,4 +1,4 @@
-//! `pvelink snippet`.
+//! Tests `pvelink snippet`.
 
 use std::fs;
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::access::without_variables;
 
 const TWO_NODES: &[&str] = &["--nodes", "2"];
 
-/// With the profile alone.
+/// `pvelink snippet LINE`, with only the saved profile.
 fn snippet(lab: &Lab, line: &str) -> Command {
     let mut command = without_variables(lab.pvelink(&["snippet"]));
     command.args(line.split(' '));
@@ -84,7 +84,8 @@ fn a_snippet_is_put_listed_and_removed_on_every_node() {
         snippet(lab, "rm nas:snippets/b.yml").succeeds();
         assert_eq!(snippet(lab, "list --format json").succeeds().json(), json!({"snippets": []}));
 
-        // The largest that Proxmox reads, of a character that JSON spells with six.
+        // The largest snippet that Proxmox reads, filled with a character that takes six bytes in
+        // JSON.
         let largest = "\x01".repeat(1 << 20);
         lab.control(&["node", "pve2", "cut-off"]);
         put(lab, "large", &largest).exits(0);
@@ -120,7 +121,7 @@ fn a_key_stays_within_its_scope() {
         );
         assert_eq!(copies(lab, "a.yml"), [ONE, ONE]);
 
-        // One node's refusal leaves the other as it was. The message says how to go on.
+        // If one node refuses, the other node stays unchanged. The error says how to proceed.
         fs::write(file(lab, "pve2", "old.yml"), ONE).unwrap();
         put(lab, "old.yml --overwrite", TWO)
             .exits(1)
@@ -137,7 +138,8 @@ fn a_key_stays_within_its_scope() {
         put(lab, "old.yml", ONE).exits(1).says("is a guest's hook script");
         assert_eq!(copies(lab, "old.yml"), [TWO, TWO]);
 
-        // This answers as the program does to any request that is newer than itself.
+        // This script imitates an older node program, which answers "unsupported" to a newer
+        // request.
         let greeting = r#"@pvelink:greeting {"protocol":1,"version":"0.0.9","node":"pve"}"#;
         let older = lab.file("pve", "/var/lib/pvelink/pvelink-node");
         fs::remove_file(&older).unwrap();

@@ -1,4 +1,4 @@
-//! Snippets, on the command line and in Terraform, with the key that `setup` makes.
+//! Tests snippets on the command line and in Terraform, with the key that `setup` creates.
 
 mod command;
 mod resource;
@@ -15,7 +15,7 @@ fn file(lab: &Lab, node: &str, name: &str) -> PathBuf {
     lab.file(node, &format!("/var/lib/vz/snippets/{name}"))
 }
 
-/// What `pve` and `pve2` have on `local`, with `-` for nothing.
+/// The content of a snippet on `local` of `pve` and of `pve2`. `-` stands for a missing file.
 fn copies(lab: &Lab, name: &str) -> [String; 2] {
     ["pve", "pve2"].map(|node| fs::read_to_string(file(lab, node, name)).unwrap_or("-".into()))
 }

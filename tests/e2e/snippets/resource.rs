@@ -1,4 +1,4 @@
-//! The resource `proxmox_snippet`.
+//! Tests the resource `proxmox_snippet`.
 
 use std::fs;
 
@@ -28,7 +28,7 @@ fn apply(project: &Project) -> RunOutcome {
 }
 
 #[test]
-fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
+fn a_snippet_is_edited_repaired_and_replaced_while_a_vm_uses_it() {
     with_both_tools(&["--nodes", "2"], |lab, project| {
         let share = add_share(lab);
         project.write(&hcl(VM));
@@ -54,7 +54,7 @@ fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
         assert_eq!(copies(lab, "a.yml"), [ONE, ONE]);
         assert_eq!(fs::read_to_string(share.join("s.yml")).unwrap(), ONE);
 
-        // Content that is known only after apply, and a copy that the VM does not need.
+        // The content is known only after apply, and the copy that the VM does not need is removed.
         project.write_file(
             "later.tf",
             &hcl(r#"resource "terraform_data" "later" { input = file("a.yml") }"#),
@@ -71,12 +71,13 @@ fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
         replacing_keeps_the_file(lab, project);
         assert_eq!(project.output("uuid"), uuid);
 
-        // A new name is a new id. The old VM goes before the old file.
+        // A new name gives a new id, which replaces the VM. The old VM is destroyed before the old
+        // file.
         declare(project, "a", r#"name = "b.yml"; content = file("a.yml")"#);
         apply(project).says("2 added, 0 changed, 2 destroyed");
         assert_eq!([copies(lab, "a.yml"), copies(lab, "b.yml")], [["-", "-"], [ONE, ONE]]);
 
-        importing_takes_what_creating_refuses(lab, project);
+        import_accepts_the_existing_file_that_create_refuses(lab, project);
 
         lab.define_vm("pve", 300, "cicustom: user=local:snippets/b.yml\n");
         run(project, "destroy -auto-approve")
@@ -90,7 +91,8 @@ fn a_snippet_is_edited_mended_and_replaced_under_its_vm() {
     });
 }
 
-/// One is destroyed before it is created, while in use, and the other after.
+/// Replaces two snippets. `a` is destroyed first, while a VM uses it. `shared` has
+/// `create_before_destroy`.
 fn replacing_keeps_the_file(lab: &Lab, project: &Project) {
     project.write_file("a.yml", ONE);
     let first = "lifecycle { create_before_destroy = true }";
@@ -106,7 +108,7 @@ fn replacing_keeps_the_file(lab: &Lab, project: &Project) {
     assert_eq!(fs::read_to_string("/run/lab/nas/snippets/s.yml").unwrap(), TWO);
 }
 
-fn importing_takes_what_creating_refuses(lab: &Lab, project: &Project) {
+fn import_accepts_the_existing_file_that_create_refuses(lab: &Lab, project: &Project) {
     let put = ["snippet", "put", "-", "--name", "c.yml", "--owner", "default", "--nodes", "pve"];
     lab.pvelink(&put).begin_with(TWO).outcome().exits(0);
     declare(project, "c", r#"name = "c.yml"; content = file("a.yml")"#);

@@ -1,5 +1,5 @@
-//! Each way in which a connection fails has its own message, and none waits for a person who is
-//! not there.
+//! Tests that each kind of SSH failure has its own message, and that pvelink never prompts when it
+//! runs unattended.
 
 use std::fs;
 use std::net::TcpListener;
@@ -23,7 +23,7 @@ fn external_on_a_terminal_says(preamble: &str, error: &str) {
 }
 
 #[test]
-fn a_refused_login_is_named() {
+fn a_refused_login_is_reported() {
     lab(&[], |lab| {
         write_ssh_config("");
         fs::write(lab.file("pve", "/etc/pve/priv/authorized_keys"), "").unwrap();
@@ -105,7 +105,7 @@ fn a_jump_host_cannot_prompt_terraform_either() {
 }
 
 #[test]
-fn a_host_that_is_not_proxmox_is_named_and_gets_no_upload() {
+fn a_host_that_is_not_proxmox_is_reported_and_gets_no_upload() {
     lab(&[], |lab| {
         write_ssh_config(start_bastion(lab));
         assert_fails(
@@ -118,7 +118,7 @@ fn a_host_that_is_not_proxmox_is_named_and_gets_no_upload() {
 }
 
 #[test]
-fn a_closed_port_and_an_unknown_name_are_told_apart() {
+fn a_closed_port_and_an_unknown_name_get_different_errors() {
     lab(&[], |lab| {
         for (target, cause) in
             [("pve:2222", "Connection refused"), ("pvf", "Could not resolve hostname pvf")]
@@ -134,7 +134,7 @@ fn a_closed_port_and_an_unknown_name_are_told_apart() {
 }
 
 #[test]
-fn a_node_that_drops_packets_is_given_up() {
+fn a_node_that_drops_packets_times_out() {
     lab(&[], |lab| {
         lab.control(&["node", "pve", "down"]);
         let outcome =
@@ -144,7 +144,7 @@ fn a_node_that_drops_packets_is_given_up() {
 }
 
 #[test]
-fn a_port_that_accepts_and_stays_silent_is_given_up() {
+fn a_port_that_accepts_and_stays_silent_times_out() {
     lab(&[], |lab| {
         let _silent = TcpListener::bind("127.0.0.1:2222").unwrap();
         let outcome = assert_fails(
@@ -157,7 +157,7 @@ fn a_port_that_accepts_and_stays_silent_is_given_up() {
 }
 
 #[test]
-fn a_login_whose_shell_hangs_is_given_up() {
+fn a_login_whose_shell_hangs_times_out() {
     lab(&[], |lab| {
         fs::write(lab.file("pve", "/root/.bashrc"), "read -r answer\n").unwrap();
         assert_fails(
@@ -169,7 +169,7 @@ fn a_login_whose_shell_hangs_is_given_up() {
 }
 
 #[test]
-fn a_connection_that_dies_during_a_wait_is_noticed_and_made_again() {
+fn a_connection_that_dies_during_a_wait_is_reopened() {
     lab(ONE_GUEST, |lab| {
         let waiting = start_endless_wait(lab, &mut ip_command(lab, "root@pve"));
         let [ssh] = processes("ssh\0")[..] else { panic!("there is not one ssh") };
@@ -182,7 +182,7 @@ fn a_connection_that_dies_during_a_wait_is_noticed_and_made_again() {
 }
 
 #[test]
-fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
+fn a_server_that_hangs_up_is_retried_and_then_reported_with_the_ssh_error() {
     lab(ONE_GUEST, |lab| {
         let server = TcpListener::bind("127.0.0.1:2222").unwrap();
         std::thread::spawn(move || server.incoming().for_each(drop));
@@ -193,7 +193,7 @@ fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
         );
         assert!(outcome.stderr.contains("by 127.0.0.1 port 2222"), "{outcome}");
 
-        // Only the first login goes there, as when sshd is past MaxStartups for a moment.
+        // Only the first login goes to that server, as if sshd had briefly exceeded MaxStartups.
         let once = r#"[ "$1" != -G ] && mkdir /run/lab/tried 2>/dev/null &&
             set -- -oHostName=127.0.0.1 -oPort=2222 "$@"; exec /usr/bin/ssh "$@""#;
         write_script("/run/lab/spies/ssh", once);
@@ -203,7 +203,7 @@ fn a_server_that_hangs_up_is_tried_again_and_then_quoted() {
 }
 
 #[test]
-fn a_broken_ssh_config_is_named() {
+fn a_broken_ssh_config_is_reported() {
     lab(&[], |lab| {
         write_ssh_config("Prot 22\n");
         let outcome = assert_fails(

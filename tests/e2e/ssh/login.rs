@@ -1,4 +1,4 @@
-//! Whatever gets the user's `ssh` to the node gets pvelink there.
+//! Tests that pvelink reaches a node with any SSH setup that works for the user's own `ssh`.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Reaching a node through the user's own `ssh`.
+//! Tests how pvelink reaches a node through the user's own `ssh`.
 
 mod failures;
 mod login;
@@ -22,15 +22,15 @@ pub const PASSWORD_HASH: &str =
 
 const NOT_STARTED_FIX: &str = "check that the login gives a shell and that /var/lib has room; for a restricted key, run `pvelink setup` again";
 
-/// Starts a shell line as someone who has only their own SSH set-up.
+/// A prefix for a shell line, which leaves only the user's own SSH setup.
 const AS_USER: &str = "unset PVELINK_SSH PVELINK_SSH_KEY PVELINK_SSH_HOST_KEY;";
 
-/// Asks for every address, with the lab's supplied key and pinned host key.
+/// `pvelink ip` for all guests, with the lab's supplied key and pinned host key.
 fn ip_command(lab: &Lab, target: &str) -> Command {
     lab.pvelink(&["ip", "--format", "map", "--ssh", target])
 }
 
-/// Asks for every address, with only the user's own SSH set-up.
+/// `pvelink ip` for all guests, with only the user's own SSH setup.
 fn ip_command_as_user(lab: &Lab, target: &str) -> Command {
     let mut command = ip_command(lab, target);
     command.env_remove("PVELINK_SSH_KEY").env_remove("PVELINK_SSH_HOST_KEY");
@@ -43,7 +43,7 @@ fn assert_finds_all(lab: &Lab, command: &mut Command) {
     assert_eq!((outcome.json(), outcome.stderr.as_str()), (lab.real_addresses(), ""));
 }
 
-/// Checks the first and the last line of the error. Those between are in OpenSSH's words.
+/// Checks the first and the last line of the error. The lines between them come from OpenSSH.
 #[track_caller]
 fn assert_fails(command: &mut Command, error: &str, fix: &str) -> RunOutcome {
     let outcome = run_without_input(command).exits(1);
@@ -78,8 +78,8 @@ fn start_sshd(lab: &Lab, host: &str, port: u16, options: &str) {
     wait_until("sshd listens", || fs::read_to_string(&log).unwrap().contains("Server listening"));
 }
 
-/// Makes the router a known SSH host, `bastion`, at which the user's key works. The returned lines
-/// of SSH config give it that name.
+/// Makes the router a known SSH host that accepts the user's key. Returns the lines of SSH config
+/// that name it `bastion`.
 fn start_bastion(lab: &Lab) -> &'static str {
     append(KNOWN_HOSTS, &format!("198.19.255.1 {}", new_key("bastion").public));
     fs::copy("/run/lab/admin_key.pub", "/run/lab/bastion_users").unwrap();

@@ -1,4 +1,4 @@
-//! The program that pvelink leaves on a node.
+//! Tests how pvelink installs and runs the node program.
 
 use std::fs;
 
@@ -6,13 +6,13 @@ use pvelink_tests::lab;
 
 use super::*;
 
-/// The names in the program's folder, beside the addresses that it remembers.
+/// The files in the node program's folder, apart from its address cache.
 fn installed(lab: &Lab) -> Vec<String> {
     lab.sh("pve", "ls -A -I seen.json /var/lib/pvelink").lines().map(String::from).collect()
 }
 
 #[test]
-fn it_is_one_small_static_file_named_by_its_hash_that_only_root_can_change() {
+fn the_node_program_is_a_small_static_root_only_file_named_by_its_hash() {
     lab(ONE_GUEST, |lab| {
         assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
         let hash = lab.sh("pve", "cat /var/lib/pvelink/node-* | sha256sum");
@@ -33,7 +33,7 @@ fn it_is_one_small_static_file_named_by_its_hash_that_only_root_can_change() {
 }
 
 #[test]
-fn it_is_uploaded_once_and_again_when_missing() {
+fn the_node_program_is_uploaded_once_and_again_when_missing() {
     lab(ONE_GUEST, |lab| {
         let file = || lab.sh("pve", "stat -c '%n %i %z' /var/lib/pvelink/node-*");
         assert_finds_all(lab, &mut ip_command(lab, "root@pve"));
@@ -58,7 +58,7 @@ fn several_first_runs_at_once_all_succeed() {
 }
 
 #[test]
-fn an_upload_that_is_cut_short_leaves_nothing() {
+fn a_truncated_upload_leaves_no_file() {
     lab(ONE_GUEST, |lab| {
         let head = lab.file("pve", "/usr/local/sbin/head");
         write_script(&head, "exec /usr/bin/head -c 100000");
@@ -75,7 +75,7 @@ fn an_upload_that_is_cut_short_leaves_nothing() {
 }
 
 #[test]
-fn it_ends_with_its_connection_even_when_pvelink_is_killed() {
+fn the_node_program_exits_with_its_connection_even_when_pvelink_is_killed() {
     lab(ONE_GUEST, |lab| {
         let waiting = start_endless_wait(lab, &mut ip_command(lab, "root@pve"));
         assert_eq!(processes("/var/lib/pvelink/node-").len(), 1);

@@ -1,4 +1,5 @@
-//! Logins other than root's. An ordinary user's lab has a single uid, so these need root.
+//! Tests logins as a user other than root. These tests need root, because an unprivileged lab has
+//! only one uid.
 
 use std::fs;
 
@@ -19,7 +20,7 @@ fn add_user(lab: &Lab, sudoers: &str) {
 }
 
 #[test]
-fn needs_root_a_user_with_free_sudo_is_enough() {
+fn needs_root_a_user_with_passwordless_sudo_is_enough() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "ops ALL=(ALL) NOPASSWD: ALL");
         for _with_and_without_upload in 0..2 {
@@ -57,7 +58,7 @@ fn needs_root_sudos_password_is_never_asked_of_terraform() {
 }
 
 #[test]
-fn needs_root_a_user_whom_sudo_turns_down_is_told() {
+fn needs_root_a_user_whom_sudo_refuses_gets_an_error() {
     lab(ONE_GUEST, |lab| {
         add_user(lab, "Defaults !authenticate\nops ALL=(ALL) /usr/bin/uptime");
         let error = "the login on ops@pve is not root, and sudo did not run the node program";

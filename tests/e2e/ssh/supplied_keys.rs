@@ -1,4 +1,5 @@
-//! `PVELINK_SSH_KEY` and `PVELINK_SSH_HOST_KEY`, which must beat whatever else the user has.
+//! Tests `PVELINK_SSH_KEY` and `PVELINK_SSH_HOST_KEY`, which must override the user's own keys and
+//! known hosts.
 
 use std::fs;
 

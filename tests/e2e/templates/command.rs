@@ -1,4 +1,4 @@
-//! `pvelink template`.
+//! Tests `pvelink template`.
 
 use std::fs;
 
@@ -124,7 +124,8 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
         }
         assert_eq!(vmids(), [100, 101, 102, 103]);
 
-        // An administrator may delete what was downloaded, and deletes nothing else.
+        // With an administrator's token, pvelink deletes the image that it downloaded, and nothing
+        // else.
         let before = files(lab, "pve", "import");
         lab.pvelink(&["template", "create", "tidy", "--image", &format!("{base}/rocky.img")])
             .succeeds();
@@ -142,7 +143,7 @@ fn the_node_downloads_a_url_unless_it_has_to_be_unpacked() {
 }
 
 #[test]
-fn every_default_can_be_changed_and_mistakes_are_named_before_anything_is_sent() {
+fn every_default_can_be_changed_and_mistakes_are_reported_before_any_write() {
     set_up(&[], |lab| {
         fs::write("a.qcow2", qcow2(1)).unwrap();
         fs::write("password", "\u{feff}p&ss word\r\n").unwrap();

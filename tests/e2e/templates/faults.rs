@@ -1,4 +1,4 @@
-//! Whatever goes wrong while a template is made, no half-made VM stays.
+//! Tests that no unfinished VM remains, whatever goes wrong while a template is created.
 
 use std::fs;
 
@@ -41,7 +41,8 @@ fn a_failure_at_any_step_on_the_second_node_leaves_no_vm_on_either() {
 fn ctrl_c_removes_the_unfinished_vm_and_after_a_kill_the_next_run_does() {
     set_up(&[], |lab| {
         fs::write("a.img", qcow2(1)).unwrap();
-        // Neither has both marks.
+        // An unfinished template is marked in both its name and its description. Each of these VMs
+        // has only one of the marks, so it must be left alone.
         lab.define_vm("pve", 300, "name: noble.unfinished-on-pve\n");
         lab.define_vm(
             "pve",
@@ -51,7 +52,7 @@ fn ctrl_c_removes_the_unfinished_vm_and_after_a_kill_the_next_run_does() {
         let begin = || {
             let imports = count_writes("/config");
             api("fault slow-task --seconds 3 --path /nodes/pve/qemu/*/config");
-            // So that the run cannot end before the signal, however late that comes.
+            // The delay keeps the run from ending before the signal arrives.
             api("fault delay --seconds 25 --path /nodes/pve/qemu/*/resize");
             let running = create(lab, LINE).begin();
             wait_until("the import has begun", || count_writes("/config") > imports);

@@ -1,4 +1,4 @@
-//! Small images, and a web server that hands them out.
+//! Generates small disk images, and serves them over HTTP.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -10,7 +10,7 @@ use pvelink_tests::Run;
 
 pub const WORKSTATION: &str = "198.19.255.2";
 
-/// A valid, empty qcow2 image of 64 MiB. `mark` tells it from others.
+/// A valid, empty qcow2 image of 64 MiB. Different values of `mark` give different files.
 pub fn qcow2(mark: u8) -> Vec<u8> {
     const CLUSTER: usize = 1 << 16;
     // The header, the table of reference counts, its one block, and the first-level table.
@@ -28,7 +28,8 @@ pub fn qcow2(mark: u8) -> Vec<u8> {
     bytes
 }
 
-/// A raw image of 4 MiB, with a hole in the middle and what looks like the end of a form.
+/// A raw image of 4 MiB. It has a run of zeros in the middle, and ends with what looks like a
+/// multipart boundary.
 pub fn raw() -> Vec<u8> {
     let mut bytes = vec![0; 4 << 20];
     fastrand::Rng::with_seed(1).fill(&mut bytes[..20_000]);
@@ -52,7 +53,7 @@ pub struct WebServer {
 }
 
 impl WebServer {
-    /// `address` is this machine's, as the nodes see it.
+    /// `address` is this machine's address, as the nodes see it.
     pub fn serve(address: &str, folder: &Path) -> Self {
         let listener = TcpListener::bind((address, 0)).unwrap();
         let base = format!("http://{}", listener.local_addr().unwrap());
@@ -90,7 +91,7 @@ impl WebServer {
         Self { base, sent }
     }
 
-    /// What has been sent since this was last asked, such as `a.img to 198.18.0.2`.
+    /// The downloads since the last call, such as `a.img to 198.18.0.2`.
     pub fn sent(&self) -> Vec<String> {
         std::mem::take(&mut self.sent.lock().unwrap())
     }

@@ -1,4 +1,4 @@
-//! The resources `proxmox_storage_iso` and `proxmox_cloud_init_disk`.
+//! Tests the resources `proxmox_storage_iso` and `proxmox_cloud_init_disk`.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ use super::{api, assert_config, files};
 const FOLDER: &str = "template/iso";
 
 #[test]
-fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_delete() {
+fn a_cloud_init_disk_is_a_valid_iso_and_stays_if_the_token_may_not_delete_it() {
     with_tool("tofu", &[], |lab, project| {
         let declare = |user_data: &str| {
             project.write_file("user-data", user_data);
@@ -53,7 +53,7 @@ fn a_cloud_init_disk_is_read_by_other_tools_and_stays_where_the_token_may_not_de
 }
 
 #[test]
-fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_place() {
+fn an_iso_is_verified_recreated_when_missing_and_never_overwrites_another_file() {
     with_tool("terraform", &[], |lab, project| {
         for name in ["one", "two"] {
             fs::write(home().join(format!("{name}.iso")), name).unwrap();
@@ -82,8 +82,8 @@ fn an_iso_is_checked_and_made_again_when_gone_and_never_takes_another_files_plac
         project.apply();
         assert_eq!((content(), web.sent()), ("one".into(), vec!["one.iso to 198.18.0.2".into()]));
 
-        // The token may not delete the old file, so the new one is written over it, even at a
-        // second attempt.
+        // The token may not delete the old file, so the new one overwrites it, even after a failed
+        // attempt.
         declare("mistyped", "");
         apply().exits(1).says("404 Not Found");
         assert_eq!(content(), "one");

@@ -1,4 +1,4 @@
-//! Templates, ISOs and cloud-init disks, with the token and the key that `setup` makes.
+//! Tests templates, ISOs and cloud-init disks, with the token and the key that `setup` creates.
 
 mod command;
 mod faults;
@@ -34,7 +34,7 @@ pub fn create(lab: &Lab, words: &str) -> Command {
     without_variables(command)
 }
 
-/// The vmids that have a config or a disk, but for the lab's own template.
+/// The vmids that have a config or a disk, except the lab's own template.
 pub fn vmids() -> Vec<u32> {
     let owners = disks().into_iter().map(|disk| disk.owner());
     let all: BTreeSet<u64> = guests().into_keys().chain(owners).collect();

@@ -1,4 +1,4 @@
-//! The resource `proxmox_template`.
+//! Tests the resource `proxmox_template`.
 
 use std::fs;
 
@@ -14,7 +14,7 @@ use crate::vm::SSH_PUBLIC_KEY;
 #[test]
 fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost() {
     with_both_tools(&["--nodes", "2"], |lab, project| {
-        // On a folder, unlike on LVM-thin, a linked clone needs its template.
+        // On directory storage, unlike on LVM-thin, a linked clone needs its template.
         lab.sh("pve", "pvesm set local --content images,import,iso,snippets");
         fs::write(home().join("debian-13-genericcloud-amd64.qcow2"), qcow2(1)).unwrap();
         sh(&home(), "sha512sum *.qcow2 >SHA512SUMS");
@@ -47,7 +47,7 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
         refused.says("They need its disk. Nothing was removed.");
         assert_eq!(vmids(), [100, 101, 102]);
 
-        // Nor is it lost to a successor that cannot be made.
+        // The template is also kept if its replacement cannot be created.
         project.write(&example);
         fs::remove_file(home().join("debian-13-genericcloud-amd64.qcow2")).unwrap();
         let replace = ["plan", "-replace=proxmox_template.debian"];
@@ -59,7 +59,7 @@ fn the_example_goes_from_a_url_to_a_linked_clone_whose_template_cannot_be_lost()
 }
 
 #[test]
-fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
+fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other_template() {
     with_tool("terraform", &["--nodes", "2"], |lab, project| {
         fs::write(project.folder.join("a.img"), qcow2(1)).unwrap();
         let declare = |more: &str| {
@@ -83,7 +83,7 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
             .says("this changes the imported template 100: cipassword, ciuser, memory, net0");
         assert_config("pve", 100, "memory: 512|ciuser: me|net0: *,tag=20");
 
-        // An edit by hand is set back, and what is no longer declared goes.
+        // A manual edit is reverted, and settings that are no longer declared are removed.
         let file = guests()[&100].1.clone();
         fs::write(&file, fs::read_to_string(&file).unwrap().replace("cores: 2", "cores: 8"))
             .unwrap();
@@ -123,7 +123,7 @@ fn a_template_follows_its_nodes_and_settings_and_takes_over_no_other() {
 }
 
 #[test]
-fn importing_a_template_costs_no_other_of_the_same_name() {
+fn importing_a_template_leaves_others_of_the_same_name_alone() {
     with_tool("terraform", &["--nodes", "2"], |lab, project| {
         for (node, vmid) in [("pve", 200), ("pve2", 201), ("pve", 202)] {
             lab.define_vm(node, vmid, "name: noble\ntemplate: 1\n");
@@ -152,7 +152,7 @@ fn setup_offers_the_content_types_that_a_new_install_lacks() {
         assert_eq!(lab.pvelink(&["setup", "--yes", "--dry-run"]).succeeds().stdout.trim(), command);
         create(lab, "a --image a.img").exits(1);
 
-        // As before Proxmox 8.3, whose folders take no `import`.
+        // Imitate Proxmox before 8.3, whose directory storage does not accept `import`.
         api("fault error --method PUT --path /storage/local");
         lab.pvelink(&["setup", "--yes"]).succeeds().says("could not be added to the storage local");
 

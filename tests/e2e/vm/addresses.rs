@@ -1,4 +1,4 @@
-//! Addresses on create and on refresh.
+//! Tests the addresses that `proxmox_vm_qemu` reports after a create and after a refresh.
 
 use pvelink_tests::terraform::hcl;
 use pvelink_tests::{Run, repo_root, wait_until};
@@ -8,7 +8,7 @@ use super::report::TerraformReport;
 use crate::guest_state::{config, guests};
 use crate::stand_in::{api, requests};
 
-/// No create that waits for nothing may take this long.
+/// A timeout in seconds, which a create reaches only if it waits for something that cannot answer.
 const LONG: u64 = 100;
 
 fn nic(more: &str) -> String {
@@ -32,22 +32,28 @@ fn create_returns_the_address_and_waits_only_for_what_can_answer() {
         api("agent 110 dead");
         fixture.remove_by_hand(110);
 
-        let patient = |name, more: &str| {
+        let declare_with_long_timeout = |name, more: &str| {
             fixture.declare_clone(name, &format!("agent_timeout = {LONG}; {more}"));
         };
         let record = r#"provisioner "local-exec" { command = "echo ${self.ssh_host}:${self.ssh_port} >reached" }"#;
-        patient("dhcp", &format!(r#"ipconfig0 = "ip=dhcp"; agent = 0; {record}"#));
-        patient("dead-agent", "vmid = 110; agent = 1");
-        patient("live-agent", "vmid = 111; agent = 1");
-        patient(
+        declare_with_long_timeout(
+            "dhcp",
+            &format!(r#"ipconfig0 = "ip=dhcp"; agent = 0; {record}"#),
+        );
+        declare_with_long_timeout("dead-agent", "vmid = 110; agent = 1");
+        declare_with_long_timeout("live-agent", "vmid = 111; agent = 1");
+        declare_with_long_timeout(
             "own-seed",
             r#"agent = 1; disk { slot = "ide2"; type = "cdrom"; iso = "local:iso/cidata.iso" }"#,
         );
-        patient("vlan", &nic("tag = 20; firewall = true"));
-        patient("both", r#"ipconfig0 = "ip=dhcp,ip6=2001:db8::7/64"; wait_for_ipv6 = true"#);
-        patient("unplugged", &nic("link_down = true"));
-        patient("stopped", r#"vm_state = "stopped""#);
-        patient("unasked", "define_connection_info = false");
+        declare_with_long_timeout("vlan", &nic("tag = 20; firewall = true"));
+        declare_with_long_timeout(
+            "both",
+            r#"ipconfig0 = "ip=dhcp,ip6=2001:db8::7/64"; wait_for_ipv6 = true"#,
+        );
+        declare_with_long_timeout("unplugged", &nic("link_down = true"));
+        declare_with_long_timeout("stopped", r#"vm_state = "stopped""#);
+        declare_with_long_timeout("unasked", "define_connection_info = false");
         fixture.declare_vm(
             "talos",
             &format!(
@@ -90,10 +96,11 @@ fn create_returns_the_address_and_waits_only_for_what_can_answer() {
 }
 
 #[test]
-fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
+fn require_address_fails_on_a_missing_or_ambiguous_address_or_a_closed_port() {
     let scenario = repo_root().join("lab/scenarios/vip-added-later.toml");
     vm_test("terraform", &format!("--pve 8 --scenario {}", scenario.display()), "", |fixture| {
-        // Whatever gets this vmid has two addresses, and nothing shows which is its own.
+        // In this scenario the guest with vmid 200 has two addresses, and nothing shows which is
+        // primary.
         fixture.remove_by_hand(200);
         let required = "require_address = true; agent_timeout = 2";
         fixture
@@ -132,7 +139,7 @@ fn an_address_can_be_required_to_exist_to_be_certain_or_to_have_a_port_open() {
 }
 
 #[test]
-fn a_lease_that_comes_before_the_start_has_ended_counts_as_strict() {
+fn a_lease_that_arrives_before_the_start_task_ends_satisfies_strict_address() {
     vm_test("tofu", "--pve 9", "", |fixture| {
         let strict = "strict_address = true; require_address = true; agent_timeout = 20";
         fixture.declare_clone("quick", &format!("vmid = 300; {strict}"));
@@ -146,7 +153,7 @@ fn a_lease_that_comes_before_the_start_has_ended_counts_as_strict() {
 }
 
 #[test]
-fn a_guest_that_takes_over_the_vmid_and_the_mac_during_a_create_gives_it_no_address() {
+fn create_reports_no_address_if_another_guest_takes_over_the_vmid_and_mac() {
     vm_test("tofu", "--pve 9", "", |fixture| {
         fixture.declare_clone(
             "taken",
@@ -180,11 +187,12 @@ fn a_large_refresh_searches_only_for_the_guests_that_the_address_cache_does_not_
     refresh_after(20, [0, 1, 2, 0, 2, 2, 2]);
 }
 
-/// Refreshes seven troubled VMs after a `crowd` of others. Each must take so many `searches`.
-fn refresh_after(crowd: u32, searches: [usize; 7]) {
+/// Refreshes seven VMs whose addresses have changed in various ways, after `crowd` unchanged VMs.
+/// `searches` is the number of searches expected for each of the seven.
+fn refresh_after(unchanged: u32, searches: [usize; 7]) {
     vm_test("terraform", "--pve 9", "", |fixture| {
         let quick = "full_clone = false; agent_timeout = 3600";
-        let each = format!("count = {crowd}; vmid = 300 + count.index; force_create = true");
+        let each = format!("count = {unchanged}; vmid = 300 + count.index; force_create = true");
         fixture.declare_clone("crowd", &format!("{each}; {quick}"));
         let names = ["vip", "moved", "robbed", "thief", "silent", "copied", "copy"];
         for (name, vmid) in names.into_iter().zip(100..) {
@@ -232,7 +240,7 @@ fn refresh_after(crowd: u32, searches: [usize; 7]) {
         let made = (100..107).map(|vmid| log.matches(&format!("vmids: [Vmid({vmid})]")).count());
         assert_eq!(made.collect::<Vec<_>>(), searches);
 
-        // The node no longer takes the key, so nothing can be checked.
+        // The node no longer accepts the key, so no address can be checked.
         let keys = fixture.lab.file("pve", "/etc/pve/priv/authorized_keys");
         let authorized = std::fs::read(&keys).unwrap();
         std::fs::write(&keys, "").unwrap();

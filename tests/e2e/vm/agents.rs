@@ -1,4 +1,5 @@
-//! Addresses where the provider has a token and no SSH login, and what provisioners get.
+//! Tests VM addresses when the provider has a token and no SSH login, and the address that
+//! provisioners get.
 
 use pvelink_tests::terraform::{hcl, home};
 use pvelink_tests::{Run, wait_until};
@@ -12,7 +13,7 @@ const NIC_WITHOUT_DHCP: &str =
     r#"network { id = 0; model = "virtio"; bridge = "vmbr0"; tag = 99 }"#;
 
 #[test]
-fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_no_answer() {
+fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_ignored() {
     vm_test("tofu", "--pve 9", "--allow agent", |fixture| {
         std::fs::remove_dir_all(home().join(".config/pvelink")).unwrap();
         let [url, id, secret, ca] =
@@ -35,12 +36,12 @@ fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_no_answer(
         wait_until("it has a NIC", || {
             fixture.lab.on("100", &["sh", "-ec", link_local]).outcome().status == Some(0)
         });
-        let asked = || {
+        let requested = || {
             let path = "/nodes/pve/qemu/100/agent/network-get-interfaces";
             requests().iter().filter(|it| it["path"] == path).count()
         };
-        let earlier = asked();
-        wait_until("its agent has told of those", || asked() > earlier + 1);
+        let earlier = requested();
+        wait_until("its agent has told of those", || requested() > earlier + 1);
         assert!(!apply.has_ended());
         fixture.lab.sh("100", "ip address add 192.0.2.20/24 dev eth0");
         let applied = TerraformReport::from(apply.outcome()).exits(0);
@@ -62,7 +63,7 @@ fn with_only_a_token_the_agent_is_asked_and_its_link_local_address_is_no_answer(
 
 /// Proxmox 9 has no `VM.Monitor`, and the token may not list users.
 #[test]
-fn remote_exec_reaches_a_leased_guest_with_no_agent_and_no_blanket_check() {
+fn remote_exec_reaches_a_dhcp_guest_without_an_agent_or_a_global_permission_check() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         let key = home().join("key").display().to_string();
         fixture.lab.sh("pve", &format!("ssh-keygen -q -t ed25519 -N '' -f {key}"));

@@ -1,4 +1,5 @@
-//! Every argument that Telmate writes to Proxmox arrives there, and leaves again when it is removed.
+//! Tests that every argument of Telmate's provider reaches Proxmox, and is cleared when it is
+//! removed.
 
 use pvelink_tests::terraform::hcl;
 
@@ -21,7 +22,8 @@ const PCI: &str = "device-id=0x0001 mdev=nvidia-1 pcie=1 rombar=0 sub-device-id=
     sub-vendor-id=0x0004 vendor-id=0x0002 x-vga=1";
 const NIC: &str = r#"network { id = 0; model = "virtio"; bridge = "vmbr0" }"#;
 
-/// Asserts the parts of a property string that Proxmox stores in the order in which it came.
+/// Asserts that a property string contains each of the space-separated `parts`. Their order is not
+/// checked, because Proxmox stores them in the order in which they were sent.
 #[track_caller]
 fn assert_property_parts(vmid: u64, key: &str, parts: &str) {
     assert_config(
@@ -102,7 +104,7 @@ fn as_root(fixture: &VmFixture) {
 }
 
 #[test]
-fn every_argument_reaches_proxmox_and_can_be_taken_back() {
+fn every_argument_reaches_proxmox_and_can_be_removed_again() {
     vm_test("tofu", "--pve 8", "--allow startup,devices", |fixture| {
         fixture.upload("template/iso/debian.iso");
         fixture.upload("snippets/v.yaml");

@@ -1,4 +1,4 @@
-//! What a plan says of a change, and that apply does just that.
+//! Tests what a plan says about a change to a VM, and that apply does exactly that.
 
 use pvelink_tests::Run;
 use serde_json::Value;
@@ -10,7 +10,8 @@ use crate::stand_in::{api, count_writes, writes};
 const NIC: &str = r#"network { id = 0; model = "virtio"; bridge = "vmbr0" }"#;
 const ADDRESSES: [&str; 3] = ["default_ipv4_address", "default_ipv6_address", "ssh_host"];
 
-/// A name, words of its configuration, what they become, and whether the address may change.
+/// Each row holds a VM's name, text in its configuration, the replacement text, and whether the
+/// change may affect the address.
 const CHANGES: [(&str, &str, &str, bool); 9] = [
     ("mac", "id = 0", r#"id = 0; macaddr = "02:AB:CD:00:00:77""#, true),
     ("bridge", "vmbr0", "vmbr1", true),
@@ -24,7 +25,7 @@ const CHANGES: [(&str, &str, &str, bool); 9] = [
 ];
 
 #[test]
-fn addresses_are_unknown_exactly_when_the_wiring_or_the_power_changes() {
+fn addresses_are_unknown_exactly_when_the_network_or_the_power_state_changes() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         for (name, ..) in CHANGES {
             fixture.declare_clone(
@@ -115,7 +116,7 @@ fn disks_grow_move_and_detach_but_never_shrink_or_vanish() {
         assert_eq!(["scsi0", "scsi1", "unused0"].map(|slot| disk(vmid, slot).data), before);
         assert_eq!(fixture.attribute("vm", "unused_disk")[0]["storage"], "vmdata");
 
-        // The same disks, written as a tree.
+        // The same disks, written as a nested `disks` block.
         fixture.declare_clone(
             "vm",
             r#"disks { scsi { scsi0 { ignore = true }; scsi1 { disk { storage = "vmdata"; size = 9 } } } }"#,

@@ -1,4 +1,5 @@
-//! What a clone keeps of its template, and spellings that must not show up as changes.
+//! Tests what a clone keeps from its template, and that equivalent spellings do not show up as
+//! changes.
 
 use super::fixture::{SSH_PUBLIC_KEY, vm_test};
 use crate::guest_state::{assert_cloned_from, assert_config, config, config_text, disk};

@@ -1,4 +1,4 @@
-//! The resource `proxmox_lxc`, and the data source `proxmox_ha_groups`.
+//! Tests the resource `proxmox_lxc` and the data source `proxmox_ha_groups`.
 
 use std::os::unix::process::CommandExt;
 
@@ -15,14 +15,14 @@ const FROM_OSTEMPLATE: &str = r#"ostemplate = "local:vztmpl/debian.tar.zst"; unp
 const DHCP: &str = r#"network { name = "eth0"; bridge = "vmbr0"; ip = "dhcp" }"#;
 
 impl VmFixture<'_> {
-    /// A container on `pve` that has its resource's name.
+    /// Declares a container on `pve` whose hostname is the resource's name.
     fn declare_container(&self, name: &str, more: &str) {
         let body = format!(r#"hostname = "{name}"; target_node = "pve"; {more}"#);
         let text = hcl(&format!("resource \"proxmox_lxc\" \"{name}\" {{ {body} }}"));
         self.project.write_file(&format!("{name}.tf"), &text);
     }
 
-    /// Makes a container that is not the project's, with `|` between the lines of its config.
+    /// Creates a container that Terraform does not manage. `|` separates the lines of its config.
     fn define_unmanaged_container(&self, vmid: u64, lines: &str) {
         let config = format!("{lines}|arch: amd64|rootfs: vmdata:vm-{vmid}-disk-7,size=2G|");
         let file = self.lab.file("pve", &format!("/etc/pve/nodes/pve/lxc/{vmid}.conf"));
@@ -122,7 +122,7 @@ fn a_container_is_made_cloned_changed_and_imported_with_no_volume_lost() {
         assert!(made["params"]["password"].is_string());
         fixture.assert_empty_plan();
 
-        // The first mount point goes, and the second takes its slot.
+        // The first mount point is removed, and the second takes its slot.
         let [root, old, data] = ["rootfs", "mp0", "mp1"].map(|key| disk(web_id, key));
         let mac = config(web_id)["net0"].clone();
         web(&format!("{}; memory = 1024", mount(0, "/data", "2G")));
@@ -160,13 +160,13 @@ fn a_container_is_made_cloned_changed_and_imported_with_no_volume_lost() {
             fixture.assert_state_has_address(name);
         }
 
-        a_plan_refuses_what_cannot_be_done(fixture);
-        an_import_and_a_rule_are_only_read(fixture);
-        an_unknown_value_may_turn_out_to_be_what_an_import_has(fixture);
+        a_plan_refuses_impossible_changes(fixture);
+        importing_and_reading_an_ha_rule_write_nothing(fixture);
+        an_unknown_value_that_matches_an_imported_guest_writes_nothing(fixture);
     });
 }
 
-fn a_plan_refuses_what_cannot_be_done(fixture: &VmFixture) {
+fn a_plan_refuses_impossible_changes(fixture: &VmFixture) {
     let mistakes =
         [("web", "\"2G\"", "\"1G\""), ("fixed", "unprivileged = true", "unprivileged = false")];
     for (name, old, new) in mistakes {
@@ -180,12 +180,12 @@ fn a_plan_refuses_what_cannot_be_done(fixture: &VmFixture) {
     }
 }
 
-fn an_import_and_a_rule_are_only_read(fixture: &VmFixture) {
+fn importing_and_reading_an_ha_rule_write_nothing(fixture: &VmFixture) {
     fixture.define_unmanaged_container(300, "hostname: kept|memory: 2048|mp3: /srv,mp=/srv|net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:03:00");
     fixture.unmanaged.borrow_mut().remove(&300);
     fixture.declare_container("kept", r#"ostemplate = "local:vztmpl/lost.tar.zst""#);
     fixture.project.write("import {\n  to = proxmox_lxc.kept\n  id = \"pve/lxc/300\"\n}\n");
-    // Proxmox 8 has no rules.
+    // Proxmox 8 has no HA rules, so these requests are not checked against its API schema.
     api("unchecked");
     fixture
         .append_to_cluster_file("ha/resources.cfg", "vm: 9000\n\tfailback 0\n\tstate ignored\n\n");
@@ -201,7 +201,7 @@ fn an_import_and_a_rule_are_only_read(fixture: &VmFixture) {
     fixture.assert_ha_group_was_read();
 }
 
-fn an_unknown_value_may_turn_out_to_be_what_an_import_has(fixture: &VmFixture) {
+fn an_unknown_value_that_matches_an_imported_guest_writes_nothing(fixture: &VmFixture) {
     let more = r#"memory = terraform_data.late.output; timeouts { delete = "5m" }"#;
     fixture
         .declare_container("kept", &format!(r#"ostemplate = "local:vztmpl/lost.tar.zst"; {more}"#));
@@ -220,7 +220,7 @@ fn an_unknown_value_may_turn_out_to_be_what_an_import_has(fixture: &VmFixture) {
 }
 
 #[test]
-fn a_container_is_made_once_and_a_strangers_is_never_touched() {
+fn a_container_is_created_once_and_an_unmanaged_one_is_never_touched() {
     vm_test("tofu", "--pve 8", "--allow ha", |fixture| {
         fixture.upload("template/cache/debian.tar.zst");
         fixture.append_to_cluster_file(
@@ -291,11 +291,11 @@ fn a_container_is_made_once_and_a_strangers_is_never_touched() {
 
         fixture.undeclare("recycled killed lost bound astray");
         assert_eq!(fixture.apply().changes(), ["replace dead"]);
-        one_that_a_killed_run_began_is_finished(fixture);
+        a_container_from_a_killed_run_is_resumed(fixture);
     });
 }
 
-fn one_that_a_killed_run_began_is_finished(fixture: &VmFixture) {
+fn a_container_from_a_killed_run_is_resumed(fixture: &VmFixture) {
     fixture.declare_container("late", &format!("{FROM_OSTEMPLATE}; vmid = 155; start = true"));
     let kill_at = |method: &str, call: &str| {
         let before = count_writes(call);
@@ -313,7 +313,7 @@ fn one_that_a_killed_run_began_is_finished(fixture: &VmFixture) {
             .sh("pve", "pvesh get /nodes/pve/lxc/155/status/current --output-format json")
             .contains("running")
     });
-    // The next run is killed as it takes the mark off.
+    // The next run is killed while it removes the mark that says the container is unfinished.
     kill_at("PUT", "155/config");
     wait_until("the mark is off", || {
         config(155).contains_key("hostname") && !config(155).contains_key("#")
@@ -324,7 +324,8 @@ fn one_that_a_killed_run_began_is_finished(fixture: &VmFixture) {
     fixture.apply().warns("late", &["guest 155", "killed run"]);
     assert_config(155, "#: -|hostname: late");
 
-    // As after an import: a container that is in the state is no other resource's to finish.
+    // Restore the crash note, as if the container had been imported. No other resource may resume a
+    // container that is in the state.
     std::fs::write(&note, record).unwrap();
     fixture.assert_empty_plan();
     assert!(!note.exists());

@@ -1,4 +1,5 @@
-//! Between the provider's last word on a new guest and the state that stores it.
+//! Tests a crash after the provider has returned a new guest, but before Terraform has saved it in
+//! the state.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -18,13 +19,13 @@ fn crash_notes(fixture: &VmFixture) -> Vec<String> {
 }
 
 #[test]
-fn a_vm_that_was_returned_to_a_dying_terraform_is_not_made_again() {
+fn a_vm_returned_just_before_terraform_is_killed_is_not_created_again() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         fixture.declare_clone("web", CLONE);
         api("fault hold --method POST --path */100/status/start");
         let apply = fixture.command("apply -auto-approve").process_group(0).begin();
         wait_until("it is to start", || count_writes("/status/start") == 1);
-        // Terraform alone, so that the provider's answer waits unread.
+        // Stop only Terraform, so that the provider finishes and its answer stays unread.
         Command::new("sh").args(["-c", &format!("kill -STOP {}", apply.id())]).succeeds();
         api("clear");
         wait_until("it is returned", || {
@@ -34,7 +35,7 @@ fn a_vm_that_was_returned_to_a_dying_terraform_is_not_made_again() {
         assert_eq!(apply.outcome().status, None);
         assert_config(100, "#: Managed by Terraform.");
 
-        // The state is written before its turn comes.
+        // The dependency makes Terraform write the state before it gets to the VM.
         fixture.project.write("resource \"terraform_data\" \"first\" {}");
         fixture.edit("web", CLONE, &format!("{CLONE}; depends_on = [terraform_data.first]"));
         fixture.apply().warns("web", &["guest 100", "killed run"]);
@@ -46,7 +47,7 @@ fn a_vm_that_was_returned_to_a_dying_terraform_is_not_made_again() {
 }
 
 #[test]
-fn guests_that_tofu_had_not_yet_written_down_are_not_made_again() {
+fn guests_that_tofu_had_not_yet_saved_in_the_state_are_not_created_again() {
     vm_test("tofu", "--pve 8", "", |fixture| {
         fixture.project.command(&["workspace", "new", "blue"]).succeeds();
         fixture.upload("template/cache/debian.tar.zst");
@@ -71,12 +72,13 @@ fn guests_that_tofu_had_not_yet_written_down_are_not_made_again() {
 }
 
 #[test]
-fn a_vm_that_a_state_has_or_had_goes_to_no_other_resource() {
+fn a_vm_that_is_or_was_in_a_state_is_not_adopted_by_another_resource() {
     for tool in ["terraform", "tofu"] {
         vm_test(tool, "--pve 9", "", |fixture| {
             let body = format!("{CLONE}; force_create = true");
             let vmids = || VmFixture::vmids_named("twin");
-            // In the same run, and from a provider that starts once the first VM is returned.
+            // The second VM is created in the same run, by a provider that starts after the first
+            // VM is returned.
             fixture.declare_clone("twin", &format!("count = 1; {body}"));
             fixture.project.write(&hcl(&format!(
                 r#"provider "proxmox" {{ alias = "late"; pm_timeout = proxmox_vm_qemu.twin[0].vmid }}
@@ -86,7 +88,7 @@ fn a_vm_that_a_state_has_or_had_goes_to_no_other_resource() {
             fixture.apply();
             assert_eq!(vmids(), [100, 101]);
 
-            // No run here reads the VM that was made last.
+            // None of the following runs refreshes the VM that was created last.
             fixture.edit("twin", "count = 1", "count = 2");
             fixture
                 .run("apply -auto-approve -refresh=false -target proxmox_vm_qemu.twin[1]")
@@ -111,7 +113,7 @@ fn a_vm_that_a_state_has_or_had_goes_to_no_other_resource() {
 }
 
 #[test]
-fn no_note_is_kept_of_a_guest_that_another_could_pass_for() {
+fn no_crash_note_is_kept_for_a_guest_without_a_unique_identity() {
     vm_test("tofu", "--pve 9", "", |fixture| {
         fixture.upload("template/cache/debian.tar.zst");
         let container = |name: &str, more: &str| {
@@ -131,7 +133,7 @@ fn no_note_is_kept_of_a_guest_that_another_could_pass_for() {
 }
 
 #[test]
-fn selecting_another_workspace_during_an_apply_frees_no_vm() {
+fn switching_workspace_during_an_apply_does_not_make_its_vm_adoptable() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         let select = |name| fixture.project.command(&["workspace", "select", name]).succeeds();
         fixture.project.command(&["workspace", "new", "blue"]).succeeds();

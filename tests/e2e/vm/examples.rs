@@ -1,4 +1,4 @@
-//! Configurations as people wrote them for Telmate's provider.
+//! Tests configurations that people have written for Telmate's provider.
 
 use pvelink_tests::repo_root;
 
@@ -7,7 +7,7 @@ use crate::guest_state::{assert_cloned_from, assert_config, config};
 use crate::stand_in::count_writes;
 
 #[test]
-fn the_three_vms_of_a_homelab_guide_run_once_their_mistakes_are_named() {
+fn the_three_vms_of_a_homelab_guide_run_once_their_reported_mistakes_are_fixed() {
     vm_test("terraform", "--pve 8", "", |fixture| {
         fixture.define_template("pve", 9001, "ubuntu-template", "vmdata");
         fixture.define_template("pve", 1400, "ubuntu-22.04-template", "vmdata");

@@ -1,4 +1,4 @@
-//! Nothing is lost or made twice, whatever goes wrong.
+//! Tests that no VM is lost or created twice, whatever goes wrong.
 
 use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
@@ -64,7 +64,7 @@ fn a_vm_is_in_the_state_after_an_error_a_timeout_or_an_interrupt() {
 }
 
 #[test]
-fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers() {
+fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_an_unmanaged_one() {
     vm_test("tofu", "--pve 8", "", |fixture| {
         api("fault slow-task --path */status/start --seconds 3 --times 2");
         fixture.declare_clone("numbered", "vmid = 150");
@@ -75,7 +75,8 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
         assert_eq!(apply.outcome().status, None);
         wait_until("both run", || VmFixture::is_running(100) && VmFixture::is_running(150));
 
-        // As in a fresh checkout, nothing shows that they are this project's.
+        // Without the crash notes, as in a fresh checkout, nothing shows that the VMs belong to
+        // this project.
         std::fs::remove_dir_all(fixture.project.folder.join(".terraform/pvelink-unfinished"))
             .unwrap();
 
@@ -84,7 +85,7 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
         failed.refuses("unnumbered", &["100"]);
         assert_eq!(guests().into_keys().collect::<Vec<_>>(), [100, 150, 9000]);
 
-        // The owner clears up, and somebody else takes one of the ids.
+        // The owner deletes both VMs, and someone else takes one of the vmids.
         for vmid in [100, 150] {
             fixture.remove_by_hand(vmid);
         }
@@ -96,7 +97,8 @@ fn after_a_kill_the_next_apply_neither_duplicates_a_vm_nor_deletes_a_strangers()
         fixture.apply();
         assert_eq!(["numbered", "unnumbered"].map(|name| fixture.vmid(name)), [150, 101]);
 
-        // One is deleted by hand. The other's id goes to a VM of the same name.
+        // Both VMs are deleted by hand, and an unrelated VM with the same name takes one of the
+        // vmids.
         for vmid in [101, 150] {
             fixture.remove_by_hand(vmid);
         }
@@ -132,14 +134,15 @@ fn a_kill_during_the_copy_is_not_followed_by_a_silent_duplicate() {
         assert_eq!(apply.outcome().status, None);
         wait_until("both copies have ended", || both(false));
 
-        // With another configuration, a VM is not the one that is wanted.
+        // Once the configuration has changed, the unfinished VM no longer matches it and is not
+        // resumed.
         fixture.edit("unnumbered", "clone =", "memory = 1024; clone =");
         let failed = fixture.apply_fails();
         failed.warns("numbered", &["guest 150", "killed run"]);
         failed.refuses("unnumbered", &["VM 100", "unfinished", "pve/qemu/100"]);
         assert_eq!(guests().into_keys().collect::<Vec<_>>(), [100, 150, 9000]);
 
-        // Once it is imported, no other resource takes it.
+        // Once the VM is imported, no other resource may resume it.
         fixture
             .project
             .write("import {\n  to = proxmox_vm_qemu.unnumbered\n  id = \"pve/qemu/100\"\n}\n");
@@ -152,7 +155,7 @@ fn a_kill_during_the_copy_is_not_followed_by_a_silent_duplicate() {
 }
 
 #[test]
-fn a_lost_reply_makes_nothing_twice() {
+fn a_lost_reply_creates_nothing_twice() {
     vm_test("terraform", "--pve 8", "", |fixture| {
         let kinds = ["lose-reply", "timeout", "drop"];
         for (kind, template) in kinds.into_iter().zip(9001..) {

@@ -1,4 +1,4 @@
-//! A project in a lab, and what the lab knows of its VMs.
+//! A Terraform project in a lab, with methods to declare VMs, apply, and inspect the state.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,8 +15,8 @@ use crate::guest_state::{StoredDisk, config, config_text, disks, guests};
 pub const SSH_PUBLIC_KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f me@laptop";
 
-/// Runs `story` after `pvelink setup ALLOW`, in a lab made with `options`. It then checks that the
-/// plan is empty, and that a destroy takes away all that the project made and nothing else.
+/// Runs `body` after `pvelink setup ALLOW`, in a lab made with `options`. Then checks that the plan
+/// is empty, and that a destroy removes everything that the project created and nothing else.
 pub fn vm_test(tool: &'static str, options: &str, allow: &str, body: impl FnOnce(&VmFixture)) {
     let options: Vec<_> = options.split_whitespace().collect();
     let outcome = try_lab(tool, &options, |lab| {
@@ -35,7 +35,7 @@ pub fn vm_test(tool: &'static str, options: &str, allow: &str, body: impl FnOnce
 pub struct VmFixture<'a> {
     pub lab: &'a Lab,
     pub project: Project,
-    /// The VMs that are not the project's.
+    /// The guests that the project does not manage, which a destroy must leave unchanged.
     pub unmanaged: RefCell<BTreeSet<u64>>,
 }
 
@@ -46,17 +46,17 @@ impl VmFixture<'_> {
         self.project.write_file(&format!("{name}.tf"), &text);
     }
 
-    /// A VM on `pve` that has its resource's name.
+    /// Declares a VM on `pve` whose name is the resource's name.
     pub fn declare_vm(&self, name: &str, more: &str) {
         self.declare(name, &format!(r#"name = "{name}"; target_node = "pve"; {more}"#));
     }
 
-    /// A clone of the lab's template.
+    /// Declares a clone of the lab's template.
     pub fn declare_clone(&self, name: &str, more: &str) {
         self.declare_vm(name, &format!(r#"clone = "template"; {more}"#));
     }
 
-    /// Replaces words in a resource's file.
+    /// Replaces the text `old` with `new` in a resource's file.
     #[track_caller]
     pub fn edit(&self, name: &str, old: &str, new: &str) {
         let file = self.project.folder.join(format!("{name}.tf"));
@@ -65,6 +65,7 @@ impl VmFixture<'_> {
         std::fs::write(file, text.replace(old.trim_end(), new.trim_end())).unwrap();
     }
 
+    /// Deletes the files of the resources in the space-separated `names`.
     pub fn undeclare(&self, names: &str) {
         for name in names.split(' ') {
             std::fs::remove_file(self.project.folder.join(format!("{name}.tf"))).unwrap();
@@ -136,14 +137,14 @@ impl VmFixture<'_> {
         guests().into_keys().filter(is_called).collect()
     }
 
-    /// Makes a VM that is not the project's, with `|` between the lines of its config.
+    /// Creates a VM that Terraform does not manage. `|` separates the lines of its config.
     pub fn define_unmanaged(&self, node: &str, vmid: u64, config: &str) {
         let config = format!("{config}|smbios1: uuid=00000000-0000-4000-8000-{vmid:012}|");
         self.lab.define_vm(node, vmid.try_into().unwrap(), &config.replace('|', "\n"));
         self.unmanaged.borrow_mut().insert(vmid);
     }
 
-    /// A template with one disk and one NIC.
+    /// Creates a template with one disk and one NIC.
     pub fn define_template(&self, node: &str, vmid: u64, name: &str, storage: &str) {
         let disk = format!("scsi0: {storage}:base-{vmid}-disk-0,size=2G|boot: order=scsi0");
         let nic = "net0: virtio=BC:24:11:00:00:01,bridge=vmbr0";
@@ -157,7 +158,7 @@ impl VmFixture<'_> {
         std::fs::write(file, "#cloud-config\n").unwrap();
     }
 
-    /// Adds to a file of `/etc/pve`.
+    /// Appends `text` to a file in `/etc/pve`.
     pub fn append_to_cluster_file(&self, name: &str, text: &str) {
         let file = self.lab.file("pve", &format!("/etc/pve/{name}"));
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();

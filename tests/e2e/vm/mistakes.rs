@@ -1,4 +1,4 @@
-//! Mistakes are named before anything is made.
+//! Tests that mistakes in a configuration are reported before anything is created.
 
 use pvelink_tests::Run;
 use pvelink_tests::terraform::hcl;
@@ -8,7 +8,7 @@ use crate::guest_state::config_text;
 use crate::stand_in::{api, writes};
 
 #[test]
-fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
+fn a_mistake_is_reported_at_its_attribute_before_anything_is_cloned() {
     vm_test("tofu", "--pve 9", "", |fixture| {
         fixture.define_unmanaged("pve", 150, "name: taken");
         fixture.define_template("pve", 9001, "twice", "local-lvm");
@@ -82,7 +82,7 @@ fn a_mistake_is_named_at_its_attribute_before_anything_is_cloned() {
 }
 
 #[test]
-fn a_replacement_warns_of_its_successor_and_one_that_fails_changes_nothing() {
+fn a_replacement_warns_about_the_new_vm_and_changes_nothing_if_it_fails() {
     for tool in pvelink_tests::terraform::TOOLS {
         vm_test(tool, "", "", |fixture| {
             fixture.define_unmanaged(
@@ -100,7 +100,7 @@ fn a_replacement_warns_of_its_successor_and_one_that_fails_changes_nothing() {
                 (vec!["replace kept".into()], vec![150])
             );
 
-            // It still counts as imported, so the disk that is not declared is not to be detached.
+            // The VM still counts as imported, so its undeclared disk must not be detached.
             fixture.edit("kept", "151", "150");
             fixture.assert_empty_plan();
             fixture.undeclare("kept");
@@ -110,7 +110,7 @@ fn a_replacement_warns_of_its_successor_and_one_that_fails_changes_nothing() {
 }
 
 #[test]
-fn a_separated_token_without_an_acl_is_told_what_it_lacks() {
+fn a_privilege_separated_token_without_an_acl_gets_an_error_that_names_the_privileges() {
     vm_test("terraform", "--pve 9", "", |fixture| {
         let made = fixture.lab.sh(
             "pve",

@@ -1,4 +1,5 @@
-//! The resource `proxmox_vm_qemu`. Starting the tool is what costs, so a test holds several cases.
+//! Tests the resources `proxmox_vm_qemu` and `proxmox_lxc`. Starting Terraform is slow, so each
+//! test covers several cases.
 
 mod addresses;
 mod agents;

@@ -1,4 +1,4 @@
-//! Several nodes, pools, high availability and import.
+//! Tests VMs with several nodes, pools, high availability and import.
 
 use pvelink_tests::wait_until;
 
@@ -66,7 +66,8 @@ fn a_vm_reaches_its_node_from_any_template_and_moves_with_its_disks() {
         let before = contents();
         fixture.edit("running", r#""pve""#, r#""pve2""#);
         fixture.edit("stopped", r#""pve""#, r#""pve2""#);
-        // Somebody else moves two: one stays on a listed node, and one is brought back.
+        // Someone else migrates two VMs. One is still on a listed node and stays; the other is
+        // moved back.
         let other = if node_of(either) == "pve" { "pve2" } else { "pve" };
         for (vmid, to) in [(either, other), (shared, "pve")] {
             let from = node_of(vmid);
@@ -136,7 +137,7 @@ fn pools_high_availability_and_power_follow_the_configuration_and_import_changes
         assert_config(101, "memory: 1024");
         fixture.assert_state_has_address("enforced");
 
-        // A VM that Telmate's provider made, under an id that names the wrong node.
+        // Import a VM that Telmate's provider created, with an id that names the wrong node.
         fixture.lab.define_vm(
             "pve",
             120,

@@ -1,4 +1,4 @@
-//! The older dialect, and states that Telmate's provider wrote.
+//! Tests the syntax of Telmate's older releases, and states that Telmate's provider wrote.
 
 use pvelink_tests::terraform::hcl;
 use pvelink_tests::{Run, repo_root};
@@ -16,7 +16,7 @@ fn pin(fixture: &VmFixture, version: &str) {
 }
 
 #[test]
-fn a_configuration_for_2_9_is_made_and_changed() {
+fn a_configuration_for_telmate_2_9_is_applied_and_changed() {
     vm_test("tofu", "", "", |fixture| {
         pin(fixture, "2.9.14");
         fixture.upload("template/iso/a.iso");
@@ -87,7 +87,8 @@ fn each_of_telmates_states_plans_nothing_and_then_changes_only_what_is_asked() {
             let before = (config_text(vmid.into()), writes());
             fixture.assert_empty_plan().has_no_diagnostic_for("old");
 
-            // The plan cannot know that this is what the VM has already.
+            // The size is unknown at plan time, and turns out to be the size that the VM already
+            // has.
             fixture.project.write(&hcl(r#"resource "terraform_data" "late" { input = "4G" }"#));
             fixture.edit("old", r#""4G""#, "terraform_data.late.output");
             fixture.apply();
@@ -129,7 +130,7 @@ fn corpus(fixture: &VmFixture, version: &str, numbers: &str) {
     for file in repo_root().join("../shared/terraform/corpus").read_dir().unwrap().flatten() {
         let number = file.file_name().to_string_lossy()[..2].to_owned();
         if numbers.split(' ').any(|it| it == number) {
-            // Its provisioner would log in to an example address.
+            // This provisioner is removed, because it would log in to an example address.
             let provisioner =
                 "  provisioner \"remote-exec\" {\n    inline = [\"echo ready\"]\n  }\n";
             let text = std::fs::read_to_string(file.path()).unwrap().replace(provisioner, "");

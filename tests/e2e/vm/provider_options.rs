@@ -1,4 +1,4 @@
-//! Arguments that steer the provider, and are no setting of the VM.
+//! Tests VM arguments that control the provider's behaviour, and are not Proxmox settings.
 
 use pvelink_tests::terraform::hcl;
 
@@ -7,7 +7,7 @@ use crate::guest_state::{assert_config, config_text, disk, guests};
 use crate::stand_in::{api, count_writes, writes};
 
 #[test]
-fn arguments_that_steer_the_provider_take_effect() {
+fn arguments_that_control_the_provider_take_effect() {
     vm_test("terraform", "--pve 9 --nodes 2", "--allow ha", |fixture| {
         for (vmid, name) in [(300, "twin"), (301, "quiet-twin")] {
             fixture.define_unmanaged("pve", vmid, &format!("name: {name}"));
@@ -22,7 +22,7 @@ fn arguments_that_steer_the_provider_take_effect() {
         fixture.declare_clone("severe", &format!("memory = 512; {severe}"));
         let root = r#"disk { slot = "scsi0"; storage = "local-lvm"; size = "3G" }"#;
         fixture.declare_clone("ignoring", root);
-        // Proxmox destroys it only with `purge`, though the HA manager leaves it alone.
+        // Proxmox destroys this VM only with `purge`, although the HA manager ignores it.
         fixture.declare_clone("unmanaged", r#"hastate = "ignored""#);
         let applied = fixture.apply();
         applied.warns("twin", &["same name", "300"]);
@@ -44,7 +44,7 @@ fn arguments_that_steer_the_provider_take_effect() {
         assert_eq!(writes().len(), done);
         assert_config(fixture.vmid("ignoring"), "scsi0: local-lvm:*size=3G|unused0: -");
 
-        // VMs that are made together are spread over the nodes that they may be on.
+        // VMs that are created together are spread over their `target_nodes`.
         fixture.define_template("pve2", 9001, "template", "local-lvm");
         let anywhere = r#"count = 2; name = "spread-${count.index}"; clone = "template"
             target_nodes = ["pve", "pve2"]; memory = 65536; vm_state = "stopped""#;
@@ -58,7 +58,7 @@ fn arguments_that_steer_the_provider_take_effect() {
 }
 
 #[test]
-fn blocks_may_be_unknown_until_apply_and_a_device_that_the_guest_keeps_goes_at_a_reboot() {
+fn blocks_may_be_unknown_until_apply_and_a_failed_hot_unplug_completes_at_a_reboot() {
     vm_test("tofu", "--pve 8", "", |fixture| {
         let slots = |slots: &str| {
             fixture.project.write(&hcl(&format!(

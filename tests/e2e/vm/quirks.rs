@@ -1,13 +1,13 @@
-//! Where Proxmox does not do what its lists and its statuses suggest.
+//! Tests cases where Proxmox behaves differently from what its lists and statuses suggest.
 
 use super::fixture::vm_test;
 use crate::guest_state::{assert_cloned_from, assert_config, config_text, disk, guests};
 use crate::stand_in::api;
 
 #[test]
-fn a_storage_of_another_node_a_disc_called_cloudinit_and_a_hibernated_vm_are_taken_as_they_are() {
+fn a_node_restricted_storage_an_iso_named_cloudinit_and_a_hibernated_vm_are_handled() {
     vm_test("tofu", "--nodes 2", "", |fixture| {
-        // The template's node lists it too, but cannot clone onto it.
+        // The template's node lists this storage too, but cannot clone onto it.
         fixture.append_to_cluster_file(
             "storage.cfg",
             "zfspool: far\n\tcontent images\n\tnodes pve2\n\n",

@@ -1,4 +1,4 @@
-//! Random sequences of changes. `PVELINK_TEST_SEED` chooses another than the usual one.
+//! Applies random sequences of changes to VMs. `PVELINK_TEST_SEED` chooses a different sequence.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -19,19 +19,20 @@ struct DesiredDrive {
     discard: bool,
 }
 
+/// The configuration that a VM should have after the changes so far.
 #[derive(Default)]
 struct DesiredVm {
     vmid: u64,
     is_on_second_node: bool,
     is_stopped: bool,
     is_tree: bool,
-    /// Arguments, as they are written.
+    /// Arguments and their values, in HCL syntax.
     arguments: BTreeMap<&'static str, &'static str>,
     drives: BTreeMap<&'static str, DesiredDrive>,
     cloudinit: Option<(&'static str, &'static str)>,
     /// The bridge of each NIC.
     nics: Vec<&'static str>,
-    /// The contents of each slot that has held a disk since it was last declared.
+    /// The contents first seen in each declared disk slot, which must never change.
     contents: BTreeMap<&'static str, String>,
 }
 
@@ -127,7 +128,8 @@ impl DesiredVm {
         text
     }
 
-    /// Asserts that the VM is as wished, and that no declared slot has had its contents swapped.
+    /// Asserts that the VM matches this description, and that no declared disk has had its contents
+    /// replaced.
     fn check(&mut self) {
         let (vmid, text) = (self.vmid, config_text(self.vmid));
         assert!(!text.contains("[PENDING]"), "{text}");
@@ -179,7 +181,7 @@ fn after_any_change_the_plan_is_empty_and_no_disk_is_lost() {
             );
             desired_vms.iter_mut().for_each(DesiredVm::check);
 
-            // Every disk that ever was is still there once, and its VM's config names it.
+            // Every disk ever seen must still exist exactly once, and be named in its VM's config.
             let all = disks();
             for disk in &all {
                 assert_eq!(guests()[&disk.owner()].0, disk.node, "{disk:?}");
@@ -191,7 +193,7 @@ fn after_any_change_the_plan_is_empty_and_no_disk_is_lost() {
             for data in &known {
                 assert_eq!(all.iter().filter(|it| it.data == *data).count(), 1, "{data}: {all:#?}");
             }
-            // The story's end checks the last round's.
+            // `vm_test` checks the plan after the last round.
             if round + 1 < ROUNDS {
                 fixture.assert_empty_plan();
             }

@@ -1,4 +1,4 @@
-//! What Terraform and OpenTofu print under `-json`.
+//! Parses what Terraform and OpenTofu print with `-json`, and asserts on its diagnostics.
 
 use std::fmt;
 
@@ -59,7 +59,7 @@ impl TerraformReport {
         self.find("error", name, words);
     }
 
-    /// An error that points at the line of `attribute`.
+    /// Asserts an error that contains `words` and points at the line of `attribute`.
     #[track_caller]
     pub fn refuses_at(&self, name: &str, attribute: &str, words: &[&str]) {
         let line = &self.find("error", name, words)["snippet"]["code"];
@@ -73,7 +73,7 @@ impl TerraformReport {
         assert!(said.is_empty(), "expected nothing about {name}:\n{self}");
     }
 
-    /// Such as `update web`, in order.
+    /// The planned changes, such as `update web`, sorted.
     pub fn changes(&self) -> Vec<String> {
         let planned = self.events.iter().filter(|event| event["type"] == "planned_change");
         let line = |event: &Value| {

@@ -1,14 +1,15 @@
-//! VMs and states as Telmate's provider leaves them, with attributes that are null left out.
+//! Builds the VMs and states that Telmate's provider leaves. Null attributes are left out.
 
 use pvelink_tests::Lab;
 use pvelink_tests::terraform::hcl;
 use serde_json::{Value, json};
 
-/// One of each shape of state.
+/// One release of Telmate's provider for each format of its state.
 pub const VERSIONS: [&str; 3] = ["2.9.14", "3.0.1-rc8", "3.0.2-rc04"];
 
+/// One resource as Telmate's provider leaves it.
 pub struct TelmateResource {
-    /// The resource's block.
+    /// The resource's HCL block.
     pub configuration: String,
     /// An entry of the state's `resources`.
     pub resource: Value,
@@ -18,7 +19,8 @@ fn joined<const N: usize>(objects: [Value; N]) -> Value {
     objects.into_iter().flat_map(|it| it.as_object().unwrap().clone()).collect()
 }
 
-/// Defines and starts a clone that has more from its template than its configuration says.
+/// Defines and starts a clone that has inherited settings from its template which its configuration
+/// does not mention.
 pub fn telmate_vm(lab: &Lab, version: &str, name: &str, vmid: u32) -> TelmateResource {
     let mac = format!("BC:24:11:7E:{:02X}:{:02X}", vmid >> 8, vmid & 0xff);
     let uuid = format!("2b44b32e-7714-4f05-951e-{vmid:012}");

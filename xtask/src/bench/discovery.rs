@@ -1,4 +1,4 @@
-//! The parts that time one pass over all guests.
+//! The benchmarks that time one search for all guests' addresses.
 
 use std::fs;
 use std::path::Path;
@@ -111,7 +111,7 @@ pub fn growth() -> Result<()> {
 /// Runs one pass with the installed node program wrapped in GNU time.
 fn peak_megabytes(program: &Path) -> Result<f64> {
     let (real, report) = ("/var/lib/pvelink/measured", "/run/peak");
-    // It may still be running, and cannot be written to then.
+    // The program is renamed, because a running program cannot be overwritten.
     fs::rename(program, real)?;
     fs::write(report, "")?;
     // No `exec`: pvelink kills the process that it started, and time must outlive that.

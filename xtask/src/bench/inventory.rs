@@ -1,4 +1,4 @@
-//! What an inventory costs beyond the search that it rests on.
+//! Measures how much longer `pvelink inventory` takes than the address search that it is based on.
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};

@@ -1,7 +1,8 @@
-//! `cargo xtask bench [PART]`: pvelink beside its peers, each part in a lab of its own.
+//! `cargo xtask bench [PART]`: compares pvelink with other tools. Each benchmark runs in its own
+//! lab.
 //!
-//! A wrong answer from pvelink fails the run. A missed target is only printed, since it may be the
-//! machine's doing.
+//! A wrong answer from pvelink fails the run. A missed target is only printed, since the machine
+//! may be the cause.
 
 mod discovery;
 mod inventory;
@@ -31,7 +32,7 @@ struct Benchmark {
     title: StaticStr,
     /// The options of `pvelink-lab run`, for each lab that it runs in.
     labs: &'static [StaticStr],
-    /// Where it runs, if not on the workstation.
+    /// The node that the benchmark runs on. `None` means the workstation.
     node: Option<StaticStr>,
     measure: Measure,
 }
@@ -136,7 +137,7 @@ fn part(name: &str) -> Result<&'static Benchmark> {
     })
 }
 
-/// What a figure should be.
+/// The target for a measured value.
 #[derive(Clone, Copy)]
 enum Goal {
     None,
@@ -167,14 +168,14 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Takes away the addresses that the node program remembers, which would spare it the search.
+/// Deletes each node's address cache, so that the next run has to search.
 fn clear_address_cache() {
     for node in std::fs::read_dir("/run/lab/nodes").into_iter().flatten().flatten() {
         let _ = std::fs::remove_file(node.path().join("var/lib/pvelink/seen.json"));
     }
 }
 
-/// Starts a guest on `vmbr0` that the lab did not begin with.
+/// Starts one more guest on `vmbr0`.
 fn start_extra_guest(options: &str) -> Result<()> {
     let config = "name: newcomer\nnet0: virtio=BC:24:11:00:03:84,bridge=vmbr0\nostype: l26\n";
     std::fs::write(format!("/run/lab/pve/nodes/pve/qemu-server/{EXTRA_GUEST}.conf"), config)?;

@@ -1,4 +1,4 @@
-//! The parts that time the provider.
+//! The benchmarks that time the Terraform provider.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +15,8 @@ use crate::terraform::ExampleProject;
 
 const RUNS: usize = 9;
 
-/// With static addresses, so that neither side waits for a lease.
+/// The VMs have static addresses, so that neither the provider nor the curl script waits for a
+/// lease.
 const NINE: &str = r#"
 variable "vms" {}
 resource "proxmox_vm_qemu" "web" {
@@ -91,7 +92,8 @@ pub fn refresh() -> Result<()> {
     Ok(())
 }
 
-/// Wraps the provider in GNU time. The result gives its CPU seconds and its peak in megabytes.
+/// Wraps the provider in GNU time. The returned function gives the provider's CPU seconds and its
+/// peak memory in megabytes.
 pub fn time_the_provider(project: &ExampleProject) -> Result<impl Fn() -> Result<[f64; 2]>> {
     // The launcher prefers a program in the project.
     let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
@@ -101,7 +103,7 @@ pub fn time_the_provider(project: &ExampleProject) -> Result<impl Fn() -> Result
     fs::set_permissions(wrapper, PermissionsExt::from_mode(0o755))?;
     Ok(|| {
         let (mut cpu, mut peak) = (0.0, 0.0);
-        // Terraform starts it several times.
+        // Terraform starts the provider several times, and each start adds a line.
         for line in fs::read_to_string(project.0.join("provider"))?.lines() {
             let figures = line.split(',').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
             let [user, system, kibibytes] = figures[..] else { bail!("GNU time said {line}") };
@@ -130,7 +132,7 @@ fn requests() -> Result<Vec<Value>> {
     Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
-/// Makes the writes of `requests` again, each VM's in a thread. The script is spared the reads.
+/// Repeats the writes in `requests` with curl, in one thread for each VM. Reads are left out.
 fn replay(requests: &[Value]) -> Result<()> {
     let one = |vmid: u32| {
         for request in requests.iter().filter(|request| request["method"] != "GET") {
@@ -149,7 +151,7 @@ fn replay(requests: &[Value]) -> Result<()> {
     })
 }
 
-/// One call, and the wait for its task.
+/// Makes one API call with curl, and waits for its task if it starts one.
 fn call(method: &str, path: &str, parameters: &Value) -> Result<Value> {
     let variable = std::env::var;
     let mut curl = lab::command_line("curl --fail --silent --show-error --noproxy * --config -");

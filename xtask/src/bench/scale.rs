@@ -1,4 +1,5 @@
-//! How each command grows from 100 guests to 1,000, on five nodes. Each size has a lab of its own.
+//! Measures how each command scales from 100 to 1,000 guests on five nodes. Each size has its own
+//! lab.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -34,7 +35,7 @@ output "addresses" {
 }
 "#;
 
-/// Seconds and megabytes, by what was run.
+/// The seconds and peak megabytes of each measured command.
 type Usages = BTreeMap<String, [f64; 2]>;
 
 pub fn measure() -> Result<()> {

@@ -1,4 +1,4 @@
-//! Timing commands side by side, and checking what they found.
+//! Times commands side by side, and checks the addresses that they found.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,14 +9,16 @@ use super::{Goal, clear_address_cache, median, print_result};
 use crate::lab::{self, AddressMap};
 use crate::process::RunCommand;
 
-/// Linux sends about one ICMP error a second to a host. Closer runs would be answered less.
+/// The pause before each run. Linux sends a host about one ICMP error per second, so runs closer
+/// together would get fewer answers.
 const PAUSE: Duration = Duration::from_millis(1100);
 
+/// A command to time, and how often to run it.
 pub struct TimedCommand {
     pub name: &'static str,
     pub command: Command,
     pub runs: usize,
-    /// Judges the output of one run.
+    /// Checks the output of one run.
     pub check: fn(&str) -> Result<()>,
 }
 
@@ -53,7 +55,8 @@ impl TimedCommand {
     }
 }
 
-/// Prints and returns each runner's median. They take turns, so that other load hits all alike.
+/// Prints and returns each command's median time. The commands take turns, so that other load
+/// affects them equally.
 pub fn time_commands<const N: usize>(mut commands: [TimedCommand; N]) -> Result<[f64; N]> {
     // The first contact installs the node program.
     lab::command_line("pvelink ip").capture_stdout()?;
@@ -72,7 +75,8 @@ pub fn time_commands<const N: usize>(mut commands: [TimedCommand; N]) -> Result<
     Ok(medians)
 }
 
-/// A peer that misses guests is told on, but keeps its time.
+/// Checks the output of nmap or arp-scan. Missed guests are reported, but the run's time still
+/// counts.
 fn check_scan(output: &str) -> Result<()> {
     let (found, real) = (scanned(output), lab::real_addresses()?);
     let right = real.iter().filter(|(vmid, address)| found.get(*vmid) == Some(address)).count();
@@ -83,7 +87,8 @@ fn check_scan(output: &str) -> Result<()> {
     Ok(())
 }
 
-/// Both peers print an address and then its MAC, and the lab's MACs end in the vmid.
+/// Parses the output of nmap or arp-scan. Both print an address and then its MAC, and the lab's
+/// MACs end in the vmid.
 fn scanned(output: &str) -> AddressMap {
     let (mut found, mut address) = (AddressMap::new(), "");
     for word in output.split_whitespace() {

@@ -1,4 +1,4 @@
-//! The memory and the time that an upload takes.
+//! Measures the memory and the time that an image upload takes.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,7 +18,7 @@ pub fn measure() -> Result<()> {
     let home = std::env::var("HOME")?;
     let image = Path::new(&home).join("image.raw");
     for mib in SIZES_IN_MIB {
-        // Not zeros, which something on the way might skip.
+        // The image is not filled with zeros, because some layer might skip those.
         let (mut file, piece) = (File::create(&image)?, vec![0xa5; 1 << 20]);
         (0..mib).try_for_each(|_| file.write_all(&piece))?;
         let mut create = lab::command_line(&format!(
@@ -49,7 +49,7 @@ pub fn measure() -> Result<()> {
     Ok(())
 }
 
-/// The same upload by hand. It does not wait for the node's check.
+/// Makes the same upload with curl. This does not wait for the node to verify the checksum.
 fn curl(folder: &str) -> Result<()> {
     let script = r#"echo "Authorization: PVEAPIToken=$PM_API_TOKEN_ID=$PM_API_TOKEN_SECRET" |
         curl -sSf --cacert "$PVELINK_CA" -H @- -H Expect: -F content=import -F checksum-algorithm=sha256 \

@@ -1,4 +1,4 @@
-//! How soon `--wait` ends, counted from when the guest's kernel announces its new address.
+//! Measures how soon `--wait` returns after the guest's kernel has announced its new address.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -13,7 +13,7 @@ use crate::process::RunCommand;
 pub fn measure() -> Result<()> {
     lab::command_line("pvelink ip").capture_stdout()?;
     for (kind, leased) in [("a lease", true), ("an address set in silence", false)] {
-        // Uneven steps, so that the moments fall in every phase of pvelink's rounds.
+        // Uneven steps make the address appear at different points of pvelink's polling cycle.
         let delays =
             (0..9).map(|step| delay(leased, 2000 + 430 * step)).collect::<Result<Vec<_>>>()?;
         let worst = delays.iter().copied().fold(0.0, f64::max);

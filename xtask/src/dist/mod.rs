@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
     sums()
 }
 
-/// Returns the program as it is released.
+/// Builds the release binary, and returns its path.
 pub fn build() -> Result<PathBuf> {
     let target = format!(
         "{}-{}",
@@ -36,7 +36,7 @@ pub fn build() -> Result<PathBuf> {
     if IS_LINUX {
         apt::install(&["musl-tools", "zip"])?;
     }
-    // The second is the node program's.
+    // The second target is for the node program.
     command("rustup").args(["target", "add", &target, "x86_64-unknown-linux-musl"]).run()?;
     let mut build = cargo(&format!("build --release --locked -p pvelink --target {target}"));
     build.env(format!("CC_{}", target.replace('-', "_")), if IS_LINUX { "musl-gcc" } else { "cc" });
@@ -44,14 +44,14 @@ pub fn build() -> Result<PathBuf> {
     Ok(workspace::target().join(&target).join("release/pvelink"))
 }
 
-/// Also for a folder that holds several platforms' files.
+/// Writes the checksums. The folder may hold the files of several platforms.
 pub fn sums() -> Result<()> {
     pack::sums(&folder())?.iter().for_each(|name| println!("{}", folder().join(name).display()));
     Ok(())
 }
 
-/// With xtask, which packs the release there. A check links nothing,
-/// so the C parts of the dependencies need not really be compiled.
+/// Type-checks pvelink for macOS, and xtask too, since it packs the release there. A check links
+/// nothing, so `true` can stand in for the C compiler.
 pub fn check_mac() -> Result<()> {
     const TARGET: &str = "aarch64-apple-darwin";
     command("rustup").args(["target", "add", TARGET]).run()?;

@@ -1,4 +1,4 @@
-//! From one built program to archives and their checksums.
+//! Packs the built program into release archives, and writes their checksums.
 
 use std::fs;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::workspace;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PROVIDER: &str = "terraform-provider-proxmox";
 const SYSTEM: &str = if IS_LINUX { "linux" } else { "darwin" };
-/// As both Debian and Terraform name it.
+/// The CPU architecture, as both Debian and Terraform name it.
 const PROCESSOR: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 pub fn archive() -> String {
@@ -38,7 +38,7 @@ pub fn all(program: &Path, out: &Path) -> Result<()> {
         tar.args(["--owner=0", "--group=0", "--numeric-owner"]);
         put(&package.join("DEBIAN/control"), control().as_bytes())?;
     }
-    // Whatever the builder's umask is.
+    // The modes must not depend on the builder's umask.
     command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&package).capture_stdout()?;
     tar.arg("-czf")
         .arg(out.join(archive()))
@@ -56,7 +56,7 @@ pub fn all(program: &Path, out: &Path) -> Result<()> {
     command("zip").arg("-jX").arg(out.join(provider_zip())).arg(plugin).capture_stdout().map(drop)
 }
 
-/// What goes below `/usr` or `~/.local`.
+/// Writes the files that are installed below `/usr` or `~/.local` into `prefix`.
 fn lay_out(program: &Path, prefix: &Path) -> Result<()> {
     fs::create_dir_all(prefix.join("bin"))?;
     fs::copy(program, prefix.join("bin/pvelink"))?;
@@ -109,7 +109,7 @@ pub fn sums(out: &Path) -> Result<Vec<String>> {
         names.sort();
         Ok(names)
     };
-    // The registry wants a list of the provider's files alone.
+    // Terraform's registry needs a checksum list with only the provider's files.
     for stem in ["pvelink", PROVIDER] {
         let is_listed = |name: &String| name.starts_with(stem) && !name.contains("SHA256SUMS");
         let mut shasum = if IS_LINUX { command("sha256sum") } else { command("shasum") };
@@ -136,7 +136,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (program, out) = (folder.path().join("pvelink"), folder.path().join("dist"));
         let script = "#!/bin/sh\n[ $1 = man ] && mkdir -p $2 && echo page >$2/pvelink.1\necho $2\n";
-        // By another process: a file that this one has open for writing while it forks cannot be run.
+        // Another process writes the script. If this one forked while it had the file open for
+        // writing, running the file would fail.
         command("sh")
             .args(["-c", "printf %s \"$0\" >\"$1\"", script])
             .arg(&program)

@@ -1,4 +1,5 @@
-//! `cargo xtask dist try`: installs pvelink in each way, and does the main job with it in a lab.
+//! `cargo xtask dist try`: installs pvelink in each supported way, and creates VMs with it in a
+//! lab.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +22,7 @@ pub fn run() -> Result<()> {
     ensure!(folder().join(pack::deb()).exists(), "nothing is packed\nfix: cargo xtask dist");
     cargo("build --locked -p pvelink-lab").run()?;
     let outside = tempfile::tempdir()?;
-    let place = |way: &str| outside.path().join(way);
+    let place = |method: &str| outside.path().join(method);
     let unpack = |program: &str, option: &str, file: String| {
         let mut unpack = command(program);
         unpack.arg(option).arg(folder().join(file)).current_dir(outside.path());
@@ -45,21 +46,21 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn test_in_lab(bin: &Path, what: &str) -> Result<()> {
-    lab::enter("--guests 2", None, bin, &["dist", what])
+fn test_in_lab(bin: &Path, mode: &str) -> Result<()> {
+    lab::enter("--guests 2", None, bin, &["dist", mode])
 }
 
-pub fn in_lab(what: &str) -> Result<()> {
+pub fn in_lab(mode: &str) -> Result<()> {
     let project = ExampleProject::clones()?;
     let terraform = |line: &str| {
         let mut terraform = project.command(&format!("terraform {line}"));
         // With no `setup`, the provider needs the administrator's variables.
         let variables = std::env::vars().filter(|(name, _)| {
-            what == "provider" && (name.starts_with("PM_") || name.starts_with("PVELINK_"))
+            mode == "provider" && (name.starts_with("PM_") || name.starts_with("PVELINK_"))
         });
         terraform.envs(variables).capture_stdout()
     };
-    if what == "provider" {
+    if mode == "provider" {
         let mirror = project.0.join("terraform.d/plugins/registry.terraform.io/pvelink/proxmox");
         fs::create_dir_all(&mirror)?;
         fs::copy(folder().join(pack::provider_zip()), mirror.join(pack::provider_zip()))?;

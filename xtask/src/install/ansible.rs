@@ -1,4 +1,4 @@
-//! The oldest ansible-core that pvelink supports and the newest, each with ansible-runner.
+//! Installs the oldest supported and the newest ansible-core, each with ansible-runner.
 
 use anyhow::Result;
 
@@ -7,7 +7,7 @@ use crate::process::{RunCommand, command, which};
 use crate::workspace;
 
 pub struct AnsibleRelease {
-    /// Its folder among the tools, where the tests look for it.
+    /// The folder in `target/tools` where the tests look for this Ansible.
     folder: &'static str,
     /// Each ansible-core runs on only a few releases of Python.
     python: &'static str,
@@ -24,7 +24,8 @@ pub const NEWEST: AnsibleRelease =
 
 impl AnsibleRelease {
     pub fn install(&self) -> Result<()> {
-        // Python's scripts name their own folder, so it cannot be made elsewhere and renamed.
+        // Python's scripts contain their own path, so the folder cannot be built elsewhere and
+        // renamed.
         let folder = workspace::tools().join(self.folder);
         let finished = folder.join("installed");
         if finished.exists() {
@@ -42,14 +43,17 @@ impl AnsibleRelease {
                 .args([self.python, "pip"])
                 .capture_stdout()?;
         } else {
-            eprintln!("There is no micromamba, so it gets this system's Python, whatever its age.");
+            eprintln!(
+                "There is no micromamba, so Ansible will use this system's Python, whatever its version."
+            );
             apt::install(&["python3-venv"])?;
             command("/usr/bin/python3").args(["-m", "venv"]).arg(&folder).capture_stdout()?;
         }
         command(folder.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet", "--no-compile", self.core, "ansible-runner"])
             .capture_stdout()?;
-        // Compiles what tests load, and only that: some run as a user who cannot write here.
+        // Precompile only the modules that tests load, because some tests run as a user who cannot
+        // write here.
         command(folder.join("bin/python"))
             .args(["-c", "import ansible_runner, ansible.executor.playbook_executor"])
             .capture_stdout()?;

@@ -1,4 +1,4 @@
-//! Debian packages.
+//! Installs or unpacks Debian packages.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,14 +8,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process::{RunCommand, command, is_root, which};
 
-/// Debian's own switch: while it exists, neither the package nor a boot starts the system's sshd.
-/// No other package that we install starts a server.
+/// While this file exists, Debian starts the system's sshd neither at installation nor at boot. No
+/// other package that xtask installs starts a server.
 const NO_SSHD: &str = "/etc/ssh/sshd_not_to_be_run";
 
 pub fn install(packages: &[&str]) -> Result<()> {
     if which("apt-get").is_none() {
         eprintln!(
-            "This system has no apt. See to these Debian packages' equals yourself: {}.",
+            "This system has no apt. Install the equivalents of these Debian packages yourself: {}.",
             packages.join(", ")
         );
         return Ok(());
@@ -42,7 +42,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
     if missing.contains(&"qemu-system-x86") && qemu_utils_is_too_new() {
         let release = os_release("VERSION_CODENAME");
         eprintln!(
-            "The installed qemu-utils does not go with {release}'s QEMU, and gives way to {release}'s own."
+            "The installed qemu-utils conflicts with {release}'s QEMU, so {release}'s own replaces it."
         );
         install.args(["--allow-downgrades", &format!("qemu-utils/{release}")]);
     }
@@ -94,7 +94,7 @@ fn is_installed(package: &str) -> bool {
     status.is_ok_and(|status| status == "installed")
 }
 
-/// One from backports conflicts with the release's `qemu-system-x86`.
+/// A `qemu-utils` from backports conflicts with the release's `qemu-system-x86`.
 fn qemu_utils_is_too_new() -> bool {
     let simulation =
         ["install", "--simulate", "--no-remove", "--no-install-recommends", "qemu-system-x86"];

@@ -1,4 +1,4 @@
-//! A Debian cloud image with real cloud-init, built from the packages of Debian's archive.
+//! Builds a Debian cloud image with real cloud-init from Debian's packages.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ const PACKAGES: [&str; 7] = [
     "syslinux-common",
 ];
 
-/// The image, which is built unless it is there and newer than its recipe.
+/// Returns the image's path. The image is built if it is missing or older than its build script.
 pub fn build() -> Result<PathBuf> {
     let recipe = workspace::root().join("xtask/src/install/cloud_image.sh");
     let image = workspace::tools().join("debian.qcow2");

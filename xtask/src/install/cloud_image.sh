@@ -10,7 +10,7 @@ work=$(mktemp -d "$image.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
 root=$work/root
 
-# The lab has no way out to a mirror, so the image carries one, with the guest agent alone.
+# The lab cannot reach a Debian mirror, so the image has its own, with only the guest agent.
 cat >"$work/mirror" <<'END'
 set -eu
 mkdir -p /srv/mirror/partial
@@ -44,7 +44,7 @@ datasource_list: [NoCloud]
 locale: false
 apt: {preserve_sources_list: true}
 END
-# Without KVM and on a loaded machine, a boot outlasts systemd's patience.
+# Without KVM and on a loaded machine, a boot takes longer than systemd's default timeouts.
 printf 'DefaultTimeoutStartSec=30min\nDefaultDeviceTimeoutSec=30min\n' \
     >>"$root/etc/systemd/system.conf"
 

@@ -1,4 +1,5 @@
-//! The tools that Debian lacks: from `PATH`, else conda-forge, else their maker's release.
+//! Installs the tools that Debian lacks. A tool on `PATH` is used as it is; otherwise it comes from
+//! conda-forge, or else from its maker's release.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ const RELEASES: &str = "https://releases.hashicorp.com";
 const TOFU_RELEASES: &str = "https://github.com/opentofu/opentofu/releases/download";
 
 pub struct ExternalTool {
-    /// Of the program, of its conda package and of its release.
+    /// The name of the program, of its conda package and of its release.
     name: &'static str,
     /// The release to download. conda-forge may give a later one.
     version: &'static str,
@@ -24,10 +25,10 @@ pub const EXTERNAL_PROVIDER: ExternalTool =
 pub const VAULT: ExternalTool = ExternalTool { name: "vault", version: "1.20.4" };
 pub const VAULT_PROVIDER: ExternalTool =
     ExternalTool { name: "terraform-provider-vault", version: "5.9.0" };
-/// Not HashiCorp's, but its release has the same files.
+/// OpenTofu is not HashiCorp's, but its releases have the same layout.
 pub const TOFU: ExternalTool = ExternalTool { name: "tofu", version: "1.11.5" };
 
-/// These two come from conda-forge or not at all.
+/// etcd and kube-apiserver are installed only from conda-forge.
 pub const ETCD: ExternalTool = ExternalTool { name: "etcd", version: "3.4.16" };
 pub const KUBE_APISERVER: ExternalTool = ExternalTool { name: "kube-apiserver", version: "1.34" };
 
@@ -54,7 +55,7 @@ impl ExternalTool {
             apt::install(&["ca-certificates", "curl", "unzip"])?;
             self.unpack_release(releases, scratch.path())?
         };
-        // Each is one self-contained Go program, so the rest of its package can go.
+        // Each tool is one self-contained Go program, so the rest of its package is not needed.
         Ok(std::fs::rename(program, bin.join(name))?)
     }
 
@@ -107,7 +108,8 @@ impl ExternalTool {
         format!("{}_{}_linux_{processor}.zip", self.name, self.version)
     }
 
-    /// A provider's file name goes on with its version, and conda puts it deep in a plugin folder.
+    /// Finds the program below `folder`. A provider's file name ends with its version, and conda
+    /// puts it deep in a plugin folder.
     fn find_in(&self, folder: &Path) -> Result<PathBuf> {
         let pattern =
             format!("{}{}", self.name, if self.name.contains("provider") { "*" } else { "" });

@@ -1,5 +1,5 @@
-//! A small kernel for the lab's QEMU guests. It is only unpacked: installed, it would be what this
-//! machine boots next.
+//! Downloads a small kernel for the lab's QEMU guests. It is only unpacked, because this machine
+//! would boot it next if it were installed.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,8 @@ use super::apt;
 use crate::process::{RunCommand, command};
 use crate::workspace;
 
-/// Debian's, then Ubuntu's. Each only depends on the packages of the current kernel.
+/// Debian's metapackage, then Ubuntu's. Each is empty, and depends on the current kernel's
+/// packages.
 const METAPACKAGES: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-virtual"];
 
 pub fn folder() -> PathBuf {
@@ -26,7 +27,7 @@ pub fn unpack() -> Result<()> {
         "Downloading a kernel for the lab's QEMU guests to {}. It is not installed.",
         folder.display()
     );
-    // Lists that are new enough spare an ordinary user the sudo.
+    // apt's lists are updated only if the first try fails, because the update needs sudo.
     unpack_into(&folder).or_else(|_| apt::update().and_then(|()| unpack_into(&folder)))
 }
 

@@ -1,4 +1,4 @@
-//! Installing what a chore lacks. Nothing is installed before it has been announced.
+//! Installs the missing prerequisites of a task. Each installation is announced before it starts.
 
 pub mod ansible;
 pub mod apt;
@@ -11,11 +11,11 @@ use anyhow::{Result, bail};
 
 use crate::process::{RunCommand, command, is_root};
 
-/// What the lab itself runs, and so every chore.
+/// The packages that the lab itself needs. Every task installs them.
 const LAB_PACKAGES: [&str; 6] =
     ["busybox-static", "dnsmasq-base", "iproute2", "nftables", "openssh-client", "openssh-server"];
 
-/// What a chore needs beside the lab.
+/// What a task needs in addition to the lab's packages.
 pub struct Prerequisites {
     /// Debian packages.
     pub packages: &'static [&'static str],
@@ -60,7 +60,7 @@ impl Prerequisites {
     }
 }
 
-/// Fails early, before minutes of building, where the lab could not start.
+/// Checks that the lab can create namespaces, so that a task fails before minutes of building.
 fn check_namespaces() -> Result<()> {
     let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
     let Err(refusal) =
@@ -94,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn apparmors_limit_on_ubuntu_is_named_with_its_setting() {
+    fn ubuntus_apparmor_restriction_is_reported_with_its_sysctl() {
         assert_eq!(
             namespace_advice(|_| "1\n".into()),
             "  AppArmor keeps user namespaces from ordinary users.\n\

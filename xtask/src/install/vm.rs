@@ -1,5 +1,6 @@
-//! The kernel and the programs of the VM in `lab/vm`. They are only unpacked: installed, they would
-//! start Open vSwitch and LXC's bridge on this machine, and change what it boots.
+//! Downloads the kernel and the programs of the VM in `lab/vm`. They are only unpacked: installing
+//! them would start Open vSwitch and LXC's bridge on this machine, and change the kernel that it
+//! boots.
 
 use anyhow::{Context, Result};
 
@@ -10,7 +11,7 @@ use crate::workspace;
 /// The first that apt knows is used. Debian 12's default kernel is older than Proxmox 8's.
 const KERNELS: [&str; 3] = ["linux-image-6.12-amd64", "linux-image-amd64", "linux-image-generic"];
 
-/// What a VM can be given beside this machine's own programs.
+/// The packages that the VM can use in addition to this machine's own programs.
 const PACKAGES: [&str; 6] = ["ipset", "iptables", "kmod", "lxc", "openvswitch-switch", "socat"];
 
 /// Fills `target/tools/vm`, unless it was already filled from the same lists.

@@ -1,10 +1,10 @@
-//! Terraform's `http` backend, on the lab's loopback.
+//! A server for Terraform's `http` state backend, on the lab's loopback.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
-/// Returns its URL.
+/// Starts the server, and returns its URL.
 pub fn serve(state: Arc<Mutex<String>>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/state", listener.local_addr().unwrap());

@@ -1,5 +1,5 @@
-//! `pvelink provider migrate`. Telmate's provider does not run here: its states and guests are
-//! written as it leaves them, and ours is installed under its address.
+//! Tests `pvelink provider migrate`. Telmate's provider does not run here. The tests write the
+//! states and guests that it would leave, and install pvelink under its registry address.
 
 mod backend;
 mod telmate;
@@ -55,7 +55,7 @@ fn project(lab: &Lab, tool: &'static str, version: &str) -> Project {
     project
 }
 
-/// In the project, with the environment that its tool gets.
+/// Runs `pvelink provider migrate` in the project, with the environment that Terraform gets.
 fn migrate(project: &Project, arguments: &[&str]) -> RunOutcome {
     let mut command = Command::new(program("pvelink"));
     command.args(["provider", "migrate"]).args(arguments).current_dir(&project.folder);
@@ -77,7 +77,7 @@ fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     folder.read_dir().unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
 }
 
-/// What a person has written, and the lock file.
+/// The project's configuration files and its lock file.
 fn source_files() -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = files(&home().join("infra"));
     files.retain(|path, _| {
@@ -88,7 +88,7 @@ fn source_files() -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
-/// Takes the way back that `moved` has printed.
+/// Runs the command for migrating back, which the migration `moved` has printed.
 fn migrate_back(project: &Project, moved: &RunOutcome) {
     let line = moved
         .stdout
@@ -139,9 +139,10 @@ fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no
         project.command_without_init(&["init"]).succeeds();
         let (before, writes_before) = (source_files(), writes());
 
-        nothing_changes_unless_all_can_move(&project);
+        nothing_changes_unless_everything_can_migrate(&project);
 
-        // It is cut short in the state of the second workspace, and again before `init`.
+        // The migration fails while it changes the second workspace's state, and then again at
+        // `init`.
         let tool = home().join("flaky");
         let fails = |pattern: &str| {
             let real = on_path("terraform");
@@ -191,7 +192,7 @@ fn a_project_with_modules_and_workspaces_moves_to_an_empty_plan_and_back_with_no
     });
 }
 
-fn nothing_changes_unless_all_can_move(project: &Project) {
+fn nothing_changes_unless_everything_can_migrate(project: &Project) {
     let at = |name: &str| project.folder.join(name);
     let migrate_without_change = |arguments: &[&str]| {
         let before = files(&home());
@@ -220,7 +221,8 @@ fn nothing_changes_unless_all_can_move(project: &Project) {
         .says("proxmox_lxc_guest");
     std::fs::remove_file(at("near/more.tf")).unwrap();
 
-    // `init` downloads a module whose path is absolute, and goes on listing it once it is not called.
+    // `init` treats a module with an absolute path as a download, and still lists it after its
+    // block is removed.
     let theirs = home().join("theirs");
     put(&theirs.join("main.tf"), &requirement("telmate/proxmox", "3.0.1-rc8"));
     put(
@@ -278,7 +280,7 @@ fn a_remote_state_that_terraform_wrote_moves_under_opentofu_and_back() {
 }
 
 #[test]
-fn a_project_that_names_no_version_is_held_to_its_dialect() {
+fn a_project_without_a_version_is_pinned_to_its_telmate_version() {
     lab(&[], |lab| {
         let project = project(lab, "tofu", "2.9.14");
         let mut vm = telmate_vm(lab, "2.9.14", "vm", 301);
@@ -286,7 +288,7 @@ fn a_project_that_names_no_version_is_held_to_its_dialect() {
             hcl(&format!("terraform {{ required_providers {{ proxmox = {{ {entry} }} }} }}"))
         };
         project.write_file("versions.tf", &required(r#"source = "telmate/proxmox""#));
-        // With OpenTofu's `for_each` on a provider, it is each instance that names it.
+        // With OpenTofu's `for_each` on a provider, the state names the provider in each instance.
         let each = hcl(r#"provider "proxmox" { alias = "each"; for_each = toset(["a"]) }"#);
         project.write(
             &(each + &vm.configuration.replacen('{', "{\nprovider = proxmox.each[\"a\"]", 1)),

@@ -1,4 +1,4 @@
-//! What Telmate's provider leaves of resources other than VMs.
+//! Builds the states and objects that Telmate's provider leaves for resources other than VMs.
 
 use pvelink_tests::Lab;
 use pvelink_tests::terraform::hcl;
