@@ -6,6 +6,8 @@ use std::process::Command;
 use pvelink_tests::{Lab, Run, lab};
 use serde_json::{Value, json};
 
+use crate::stand_in::api;
+
 fn with_only_a_token(lab: &Lab, arguments: &[&str]) -> Command {
     let mut command = lab.pvelink(&[&["ip", "--format", "json"], arguments].concat());
     for variable in ["PVELINK_SSH", "PVELINK_SSH_KEY", "PVELINK_SSH_HOST_KEY"] {
@@ -24,11 +26,6 @@ fn start_unprobeable_vm(lab: &Lab, vmid: u32, tag: u16) -> String {
     lab.control(&["start", &vmid.to_string()]);
     lab.sh(&vmid.to_string(), "ip route del default");
     lab.address(vmid)
-}
-
-fn api_requests() -> String {
-    let mut log = Command::new(pvelink_tests::program("pvelink-lab"));
-    log.args(["api", "log"]).succeeds().stdout
 }
 
 fn addresses(report: &Value) -> &Value {
@@ -129,7 +126,7 @@ fn a_dead_agent_does_not_delay_guests_that_the_probe_has_found() {
             lab.control(&["api", "agent", vmid, "dead"]);
         }
         assert_eq!(lab.pvelink(&["ip", "--format", "map"]).succeeds().json(), truth);
-        assert_eq!(api_requests(), "");
+        assert_eq!(api("log"), "");
 
         // Nor does the dead agent of a guest that the probe has not found, even if the call never
         // returns.

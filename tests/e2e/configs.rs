@@ -9,7 +9,7 @@ use pvelink_tests::{Lab, Run, lab, repo_root};
 use serde_json::{Value, json};
 
 fn file(lab: &Lab, vmid: u32) -> std::path::PathBuf {
-    lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"))
+    lab.vm_config("pve", vmid)
 }
 
 fn map(lab: &Lab, options: &[&str]) -> Value {

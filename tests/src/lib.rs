@@ -69,6 +69,16 @@ pub fn try_lab(case: &str, options: &[&str], body: impl FnOnce(&Lab)) -> Result<
     }
 }
 
+/// Like [`lab`], but the stand-in API skips its delays, such as the one after a failed login.
+/// A test with several labs gives each a different `case` name.
+pub fn fast_lab(case: &str, options: &[&str], body: impl FnOnce(&Lab)) {
+    let outcome = try_lab(case, options, |lab| {
+        lab.control(&["api", "hurry"]);
+        body(lab);
+    });
+    outcome.unwrap_or_else(|output| panic!("the test failed in its lab {case}:\n{output}"));
+}
+
 /// The path of one of this workspace's programs, in the folder that this test was built into.
 pub fn program(name: &str) -> PathBuf {
     let test = std::env::current_exe().expect("the test has a path");
@@ -174,11 +184,15 @@ impl Lab {
         }
     }
 
+    /// The path of the config file of a VM on `node`.
+    pub fn vm_config(&self, node: &str, vmid: u32) -> PathBuf {
+        self.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"))
+    }
+
     /// Writes a VM's config on `node`. The lab's `start` command can then start that VM.
     #[track_caller]
     pub fn define_vm(&self, node: &str, vmid: u32, config: &str) {
-        let file = self.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
-        std::fs::write(file, config).expect("the config is writable");
+        std::fs::write(self.vm_config(node, vmid), config).expect("the config is writable");
         self.control(&["refresh"]);
     }
 }

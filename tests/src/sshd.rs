@@ -17,6 +17,12 @@ pub fn keygen(file: &Path) -> String {
     public.expect("ssh-keygen wrote it").trim().to_owned()
 }
 
+/// The fingerprint of the key in `file`, as `ssh-keygen -l` prints it.
+pub fn fingerprint(file: &Path) -> String {
+    let listing = Command::new("ssh-keygen").arg("-lf").arg(file).succeeds().stdout;
+    listing.split(' ').nth(1).expect("the second word is the fingerprint").to_owned()
+}
+
 /// Makes `host` reject connections to port 22 unless they come from `address`.
 pub fn allow_ssh_only_from(lab: &Lab, host: &str, address: &str) {
     let rule = format!("tcp dport 22 ip saddr != {address} reject with tcp reset");

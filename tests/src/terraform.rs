@@ -15,7 +15,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Lab, Run, RunOutcome, try_lab};
+use crate::{Lab, Run, RunOutcome, fast_lab};
 
 pub const TOOLS: [&str; 2] = ["terraform", "tofu"];
 
@@ -32,13 +32,11 @@ pub fn with_both_tools(options: &[&str], body: impl Fn(&Lab, &Project)) {
 
 /// Runs `body` with one of [`TOOLS`], in a new lab after `pvelink setup`.
 pub fn with_tool(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &Project)) {
-    let outcome = try_lab(tool, options, |lab| {
-        lab.control(&["api", "hurry"]);
+    fast_lab(tool, options, |lab| {
         lab.pvelink(&["setup"]).succeeds();
         lab.pvelink(&["provider", "install"]).succeeds();
         body(lab, &Project::new(tool, "project"));
     });
-    outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
 /// Expands HCL that is written on one line, with `; ` between arguments, into valid HCL.

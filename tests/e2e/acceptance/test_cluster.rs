@@ -9,12 +9,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use pvelink_api::{ApiCall, ApiError, ApiToken, Client, Credentials, FinishedTask};
 use pvelink_connect::{Environment, Flags, Profiles, SettingKey, SettingValues, Settings};
 use pvelink_model::{NodeName, Vmid};
-use pvelink_tests::{Run, RunOutcome, TIMEOUT, program, try_lab};
+use pvelink_tests::{Run, RunOutcome, TIMEOUT, fast_lab, program};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::access::without_variables;
+use crate::stand_in::api;
 
 fn is_real() -> bool {
     std::env::var_os("PVELINK_ACCEPTANCE").is_some()
@@ -24,9 +25,7 @@ fn is_real() -> bool {
 /// always boots.
 pub fn disable_lab_agent(vmid: Vmid) {
     if !is_real() {
-        Command::new(program("pvelink-lab"))
-            .args(["api", "agent", &vmid.to_string(), "dead"])
-            .succeeds();
+        api(&format!("agent {vmid} dead"));
     }
 }
 
@@ -36,11 +35,9 @@ pub fn on_proxmox(body: impl Fn(&TestCluster)) {
         return body(&TestCluster::new());
     }
     for major in ["8", "9"] {
-        let outcome = try_lab(major, &["--pve", major], |lab| {
-            lab.control(&["api", "hurry"]);
+        fast_lab(major, &["--pve", major], |_| {
             body(&TestCluster::new());
         });
-        outcome.unwrap_or_else(|output| panic!("on Proxmox {major}:\n{output}"));
     }
 }
 

@@ -3,6 +3,7 @@
 use pvelink_tests::Run;
 
 use super::*;
+use crate::stand_in::api;
 
 /// Creates a token without ACLs, as a user would by hand, and returns its secret.
 fn create_manual_token(lab: &Lab) -> String {
@@ -74,7 +75,7 @@ fn mistakes_in_the_variables_are_diagnosed_and_the_fixes_work() {
 #[test]
 fn with_only_a_token_that_has_no_permissions_both_fixes_are_given_and_work() {
     for major in ["8", "9"] {
-        lab_case(major, &["--pve", major], |lab| {
+        fast_lab(major, &["--pve", major], |lab| {
             let secret = create_manual_token(lab);
             let doctor = || {
                 let mut doctor = lab.pvelink(&["doctor"]);
@@ -213,10 +214,7 @@ fn a_password_login_takes_a_second_factor_and_survives_an_expired_ticket() {
         lab.control(&["api", "fault", "expired-ticket", "--path", "/access/permissions"]);
         doctor("").exits(0);
 
-        let code = Command::new(pvelink_tests::program("pvelink-lab"))
-            .args(["api", "totp", "root@pam"])
-            .succeeds()
-            .stdout;
+        let code = api("totp root@pam");
         assert!(doctor("").exits(1).stdout.contains("login: root@pam needs a second factor\n"));
         doctor(&code).exits(0);
         assert!(doctor(&code).exits(1).stdout.contains("does not accept the second factor"));

@@ -12,7 +12,7 @@ const PROGRAM: &str = "/var/lib/pvelink/pvelink-node";
 #[test]
 fn from_a_root_login_to_addresses_with_only_the_new_credentials() {
     for major in ["8", "9"] {
-        lab_case(major, &["--pve", major, "--guests", "4", "--nodes", "2"], |lab| {
+        fast_lab(major, &["--pve", major, "--guests", "4", "--nodes", "2"], |lab| {
             let keys = lab.sh("pve", "cat /root/.ssh/authorized_keys");
             let mut root_only = lab.pvelink(&["setup", &std::env::var("PVELINK_SSH").unwrap()]);
             for variable in [
@@ -255,7 +255,7 @@ fn a_second_workstation_cannot_replace_the_firsts_credentials_by_accident() {
 #[test]
 fn the_saved_credentials_work_at_every_step_of_a_rotation() {
     for major in ["8", "9"] {
-        lab_case(major, &["--pve", major], |lab| {
+        fast_lab(major, &["--pve", major], |lab| {
             set_up(lab, &["--read-only"]);
             // The steps are: create the token, add its ACL, mark it as saved, remove the old
             // token's ACL, delete the old token.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use pvelink_connect::{Environment, Profiles, SettingKey, SettingValues};
-use pvelink_tests::{Lab, Run, RunOutcome, try_lab};
+use pvelink_tests::{Lab, Run, RunOutcome, fast_lab};
 
 /// Removes the connection variables, so that the command can use only a saved profile.
 pub fn without_variables(mut command: Command) -> Command {
@@ -43,15 +43,7 @@ pub fn vmids(report: &RunOutcome) -> Vec<u64> {
 
 /// A lab whose API rejects a bad login without the usual delay.
 fn lab(options: &[&str], body: impl FnOnce(&Lab)) {
-    lab_case("", options, body);
-}
-
-fn lab_case(name: &str, options: &[&str], body: impl FnOnce(&Lab)) {
-    let outcome = try_lab(name, options, |lab| {
-        lab.control(&["api", "hurry"]);
-        body(lab);
-    });
-    outcome.unwrap_or_else(|output| panic!("the test failed in its lab {name}:\n{output}"));
+    fast_lab("", options, body);
 }
 
 #[track_caller]

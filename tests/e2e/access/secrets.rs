@@ -7,6 +7,7 @@ use pvelink_tests::{Run, Running, wait_until};
 use serde_json::Value;
 
 use super::*;
+use crate::stand_in::api;
 
 const PATH: &str = "secret/proxmox/terraform";
 const ROOT_TOKEN: &str = "the-vault-root-token";
@@ -310,10 +311,7 @@ fn no_secret_is_in_any_output_or_argument_at_the_highest_log_level() {
         watch(lab.pvelink(&[&both[..], &["--remove", "--yes"]].concat()), 0);
 
         seen += &std::fs::read_to_string(wrappers.join("arguments")).unwrap();
-        seen += &Command::new(pvelink_tests::program("pvelink-lab"))
-            .args(["api", "log"])
-            .succeeds()
-            .stdout;
+        seen += &api("log");
         assert!(seen.contains("TRACE") && seen.contains("ssh-add -q -"));
         let mut secrets = vec![
             password,

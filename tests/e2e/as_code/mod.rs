@@ -6,7 +6,7 @@ mod records;
 mod web_shell;
 
 use pvelink_tests::terraform::{Project, hcl};
-use pvelink_tests::{Lab, Run, try_lab};
+use pvelink_tests::{Lab, Run, fast_lab};
 
 use crate::vm::TerraformReport;
 
@@ -15,15 +15,13 @@ pub const APPLY: &str = "apply -auto-approve";
 /// Runs `body` in a lab where `pvelink setup` has not run. The project gets only the API's URL, CA
 /// and token.
 fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &mut Project)) {
-    let outcome = try_lab(tool, options, |lab| {
-        lab.control(&["api", "hurry"]);
+    fast_lab(tool, options, |lab| {
         lab.pvelink(&["provider", "install"]).succeeds();
         let mut project = Project::new(tool, "project");
         project.variables =
             variables(&["PM_API_URL", "PVELINK_CA", "PM_API_TOKEN_ID", "PM_API_TOKEN_SECRET"]);
         body(lab, &mut project);
     });
-    outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
 /// The name and value of each of these environment variables that is set.

@@ -13,13 +13,13 @@ use super::{AwxFixture, CREDENTIAL, JUMP, lines};
 const DEPLOY: [&str; 2] = ["--job-template", "deploy"];
 
 fn edit_config(lab: &Lab, vmid: u32, edit: impl FnOnce(String) -> String) {
-    let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+    let file = lab.vm_config("pve", vmid);
     fs::write(&file, edit(fs::read_to_string(&file).unwrap())).unwrap();
 }
 
 fn destroy(lab: &Lab, vmids: impl IntoIterator<Item = u32>) {
     for vmid in vmids {
-        let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+        let file = lab.vm_config("pve", vmid);
         fs::remove_file(file).unwrap();
     }
     lab.control(&["refresh"]);
@@ -225,7 +225,7 @@ fn many_guests_are_synced_in_bulk_and_the_next_run_recovers_from_any_failure() {
         };
         let define = |vmids: std::ops::Range<u32>| {
             for vmid in vmids {
-                let file = lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"));
+                let file = lab.vm_config("pve", vmid);
                 fs::write(file, format!("name: vm-{vmid}\ntags: t{}\n", vmid % 2)).unwrap();
             }
             lab.control(&["refresh"]);

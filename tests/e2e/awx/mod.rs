@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use pvelink_lab_awx::AwxStandIn;
-use pvelink_tests::sshd::{Sshd, allow_ssh_only_from, keygen};
+use pvelink_tests::sshd::{Sshd, allow_ssh_only_from, fingerprint, keygen};
 use pvelink_tests::{Lab, Run, RunOutcome};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -73,8 +73,7 @@ impl<'a> AwxFixture<'a> {
 
     /// The fingerprint of the key file `key`, as `ssh-keygen -l` prints it.
     fn fingerprint(&self, key: &str) -> String {
-        let listing = Command::new("ssh-keygen").arg("-lf").arg(self.path(key)).succeeds().stdout;
-        listing.split(' ').nth(1).unwrap().to_owned()
+        fingerprint(&self.path(key))
     }
 
     pub fn sync(&self, arguments: &[&str]) -> Command {

@@ -20,9 +20,7 @@ const KINDS: [&str; 6] =
 fn sync_ends_with_each_object_once_and_the_key_in_the_job() {
     lab(&["--guests", "2"], |lab| {
         on_node("api hurry");
-        let (fixture, config) = (AwxFixture::new(lab), |vmid: u32| {
-            lab.file("pve", &format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf"))
-        });
+        let (fixture, config) = (AwxFixture::new(lab), |vmid: u32| lab.vm_config("pve", vmid));
         let _servers = [fixture.start_sshd(200, "web"), fixture.start_sshd(201, "db")];
         let template = fixture.awx.job_template("deploy", None, Some(&json!({"username": "root"})));
         let web = fs::read_to_string(config(200)).unwrap();

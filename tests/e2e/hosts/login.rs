@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use pvelink_tests::sshd::allow_ssh_only_from;
-use pvelink_tests::{Run, ansible, lab, program, wait_until};
+use pvelink_tests::{Run, ansible, lab, program, sshd, wait_until};
 
 use super::{
     PRINT_USER_AT_HOST, SshUser, home, include_config, set_config_lines, ssh, start_container,
@@ -14,9 +14,7 @@ use super::{
 use crate::terminal::TestTerminal;
 
 fn fingerprint(vmid: u32) -> String {
-    let key = home(&format!("sshd-{vmid}/host_key.pub"));
-    let line = Command::new("ssh-keygen").arg("-lf").arg(key).succeeds().stdout;
-    line.split(' ').nth(1).unwrap().to_owned()
+    sshd::fingerprint(&home(&format!("sshd-{vmid}/host_key.pub")))
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl<'a> SshUser<'a> {
 
 /// Adds `lines` to a VM's config, replacing existing lines that have the same keys.
 fn set_config_lines(lab: &Lab, node: &str, vmid: u32, lines: &str) {
-    let file = lab.file(node, &format!("/etc/pve/nodes/{node}/qemu-server/{vmid}.conf"));
+    let file = lab.vm_config(node, vmid);
     let old = fs::read_to_string(file).unwrap();
     let key = |line: &str| line.split(':').next().map(str::to_owned);
     let kept = old.lines().filter(|old| lines.lines().all(|new| key(new) != key(old)));

@@ -3,22 +3,20 @@
 use std::os::unix::process::CommandExt;
 
 use pvelink_tests::terraform::{Project, TOOLS, with_both_tools, with_tool};
-use pvelink_tests::{Lab, Run, RunOutcome, try_lab, wait_until};
+use pvelink_tests::{Lab, Run, RunOutcome, fast_lab, wait_until};
 
-use super::{ALL_ADDRESSES, variable};
+use super::{ALL_ADDRESSES, WEB_CLONE, variable};
 use crate::access::secrets::DevVault;
 use crate::proxy::TestProxy;
 
 /// A lab without `setup`, whose one guest has an agent. Only the API can then give its address.
 fn with_only_the_api(tool: &'static str, body: impl FnOnce(&Lab, Project)) {
-    let outcome = try_lab(tool, &["--guests", "1"], |lab| {
-        lab.control(&["api", "hurry"]);
+    fast_lab(tool, &["--guests", "1"], |lab| {
         lab.control(&["api", "agent", "200", "alive"]);
         lab.control(&["api", "refresh"]);
         lab.pvelink(&["provider", "install"]).succeeds();
         body(lab, Project::new(tool, "project"));
     });
-    outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
 /// HCL for a data source and an output called `name`, which use their own provider with the body
@@ -102,21 +100,13 @@ fn credentials_come_from_the_environment_the_block_variables_or_the_vault_provid
 #[test]
 fn a_block_that_is_unknown_at_plan_time_creates_a_vm_and_finds_it() {
     with_both_tools(&[], |lab, project| {
-        project.write(
-            r#"
+        let configuration = r#"
             resource "terraform_data" "late" { input = "root@198.18.0.2" }
             provider "proxmox" { subnets = ["${split("@", terraform_data.late.output)[1]}/32"] }
-            resource "proxmox_vm_qemu" "web" {
-              name        = "web"
-              target_node = "pve"
-              clone       = "template"
-              full_clone  = false
-              ipconfig0   = "ip=dhcp"
-            }
             data "proxmox_addresses" "web" { vmids = [proxmox_vm_qemu.web.vmid] }
             output "addresses" { value = data.proxmox_addresses.web.addresses }
-            "#,
-        );
+            "#;
+        project.write(&[WEB_CLONE, configuration].concat());
         project.apply();
         assert_eq!(project.output("addresses"), lab.real_addresses());
         assert_eq!(lab.real_addresses().as_object().unwrap().len(), 1);

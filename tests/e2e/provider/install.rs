@@ -7,7 +7,7 @@ use std::process::Command;
 use pvelink_tests::terraform::{Project, TOOLS, home, write_script};
 use pvelink_tests::{Run, lab, program};
 
-use super::ALL_ADDRESSES;
+use super::{ALL_ADDRESSES, WEB_CLONE};
 use crate::access::secrets::DevVault;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -91,21 +91,13 @@ fn a_fresh_clone_applies_with_an_empty_home_no_pvelink_on_path_and_one_vault_pat
     lab(&[], |lab| {
         let vault = DevVault::start(false);
         vault.with(lab.pvelink(&["setup", "--vault", "secret/proxmox/terraform"])).succeeds();
-        Project::new("terraform", "origin").write(
-            r#"
+        let configuration = r#"
             provider "proxmox" { vault = "secret/proxmox/terraform" }
-            resource "proxmox_vm_qemu" "web" {
-              name        = "web"
-              target_node = "pve"
-              clone       = "template"
-              full_clone  = false
-              ipconfig0   = "ip=dhcp"
-            }
             output "addresses" {
               value = { (proxmox_vm_qemu.web.vmid) = proxmox_vm_qemu.web.default_ipv4_address }
             }
-            "#,
-        );
+            "#;
+        Project::new("terraform", "origin").write(&[WEB_CLONE, configuration].concat());
         install(&program("pvelink"), &["--project", "origin"]).succeeds();
         // A symlink would work in this test, but not in a clone on another machine.
         assert_eq!(sh("find origin -type l").succeeds().stdout, "");

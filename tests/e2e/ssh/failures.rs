@@ -196,7 +196,7 @@ fn a_server_that_hangs_up_is_retried_and_then_reported_with_the_ssh_error() {
         // Only the first login goes to that server, as if sshd had briefly exceeded MaxStartups.
         let once = r#"[ "$1" != -G ] && mkdir /run/lab/tried 2>/dev/null &&
             set -- -oHostName=127.0.0.1 -oPort=2222 "$@"; exec /usr/bin/ssh "$@""#;
-        write_script("/run/lab/spies/ssh", once);
+        write_script(Path::new("/run/lab/spies/ssh"), once);
         assert_finds_all(lab, ip_command(lab, "root@pve").env("PATH", "/run/lab/spies:/usr/bin"));
         assert!(fs::exists("/run/lab/tried").unwrap());
     });
@@ -224,7 +224,7 @@ fn a_workstation_without_ssh_is_told_what_to_install() {
             "cannot run ssh: No such file or directory (os error 2)",
             fix,
         );
-        write_script("/run/lab/broken/ssh-agent", "exit 1");
+        write_script(Path::new("/run/lab/broken/ssh-agent"), "exit 1");
         let error = "cannot run ssh-agent: it ended at once";
         assert_fails(ip_command(lab, "pve").env("PATH", "/run/lab/broken:/usr/bin"), error, fix);
     });

@@ -8,10 +8,11 @@ mod supplied_keys;
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
+use pvelink_tests::sshd::fingerprint;
+use pvelink_tests::terraform::write_script;
 use pvelink_tests::{Lab, Run, RunOutcome, Running, wait_until};
 
 const ONE_GUEST: &[&str] = &["--guests", "1"];
@@ -101,11 +102,11 @@ fn new_key(name: &str) -> KeyPair {
     Command::new("ssh-keygen")
         .args(["-q", "-t", "ed25519", "-N", "", "-C", name, "-f", &file])
         .succeeds();
-    let listing = Command::new("ssh-keygen").args(["-l", "-f", &file]).succeeds().stdout;
+    let fingerprint = fingerprint(Path::new(&file));
     KeyPair {
         private: fs::read_to_string(&file).unwrap(),
         public: fs::read_to_string(file + ".pub").unwrap(),
-        fingerprint: listing.split(' ').nth(1).unwrap().to_owned(),
+        fingerprint,
     }
 }
 
@@ -121,12 +122,6 @@ fn logins() -> Vec<String> {
 fn append(file: impl AsRef<Path>, text: &str) {
     let mut file = File::options().create(true).append(true).open(file).unwrap();
     file.write_all(text.as_bytes()).unwrap();
-}
-
-fn write_script(file: impl AsRef<Path>, body: &str) {
-    fs::create_dir_all(file.as_ref().parent().unwrap()).unwrap();
-    fs::write(&file, format!("#!/bin/sh\n{body}\n")).unwrap();
-    fs::set_permissions(file, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// Makes `pvelink` wait for guest 200, which never gets an address, and returns once it listens.

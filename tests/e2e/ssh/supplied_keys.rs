@@ -81,7 +81,7 @@ fn the_key_is_in_no_programs_arguments_or_environment() {
             let wrapper = format!(
                 r#"{{ echo "ran {name} $*"; env; }} >>/run/lab/seen; exec /usr/bin/{name} "$@""#
             );
-            write_script(format!("/run/lab/spies/{name}"), &wrapper);
+            write_script(Path::new(&format!("/run/lab/spies/{name}")), &wrapper);
         }
         assert_finds_all(lab, ip_command(lab, "root@pve").env("PATH", "/run/lab/spies:/usr/bin"));
         let seen = fs::read_to_string("/run/lab/seen").unwrap();
@@ -148,7 +148,7 @@ fn a_wrong_pin_stops_a_login_that_the_user_trusts() {
         // Apple's ssh has an option of its own that skips the check behind any proxy.
         let apples = r#"[ "$1" = -G ] && echo nohostauthenticationforproxycommand yes ||
             { echo "$*" >/run/lab/arguments; exit 255; }"#;
-        write_script("/run/lab/spies/ssh", apples);
+        write_script(Path::new("/run/lab/spies/ssh"), apples);
         ip_command(lab, "pve").env("PATH", "/run/lab/spies:/usr/bin").exits(1);
         let arguments = fs::read_to_string("/run/lab/arguments").unwrap();
         assert!(arguments.contains(" nohostauthenticationforproxycommand=no "), "{arguments}");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use pvelink_tests::terraform::{Project, hcl};
-use pvelink_tests::{Lab, Run, try_lab, wait_until};
+use pvelink_tests::{Lab, Run, fast_lab, wait_until};
 use serde_json::Value;
 
 use super::report::TerraformReport;
@@ -19,8 +19,7 @@ pub const SSH_PUBLIC_KEY: &str =
 /// is empty, and that a destroy removes everything that the project created and nothing else.
 pub fn vm_test(tool: &'static str, options: &str, allow: &str, body: impl FnOnce(&VmFixture)) {
     let options: Vec<_> = options.split_whitespace().collect();
-    let outcome = try_lab(tool, &options, |lab| {
-        lab.control(&["api", "hurry"]);
+    fast_lab(tool, &options, |lab| {
         lab.pvelink(&["setup"]).args(allow.split_whitespace()).succeeds();
         lab.pvelink(&["provider", "install"]).succeeds();
         let project = Project::new(tool, "project");
@@ -29,7 +28,6 @@ pub fn vm_test(tool: &'static str, options: &str, allow: &str, body: impl FnOnce
         body(&fixture);
         fixture.destroy_and_check();
     });
-    outcome.unwrap_or_else(|output| panic!("the test failed under {tool}:\n{output}"));
 }
 
 pub struct VmFixture<'a> {
