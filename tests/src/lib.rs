@@ -4,7 +4,7 @@
 //! lab(&["--guests", "3"], |lab| {
 //!     lab.control(&["stop", "201"]);
 //!     let found = lab.pvelink(&["ip", "--format", "map"]).succeeds().json();
-//!     assert_eq!(found, lab.truth());
+//!     assert_eq!(found, lab.real_addresses());
 //! });
 //! ```
 //!

@@ -1,10 +1,10 @@
 //! Runs real Terraform and OpenTofu with the provider under test.
 //!
 //! ```text
-//! under_both(&["--guests", "1"], |lab, project| {
+//! with_both_tools(&["--guests", "1"], |lab, project| {
 //!     project.write(r#"data "proxmox_addresses" "all" {} ..."#);
 //!     project.apply();
-//!     assert_eq!(project.output("addresses"), lab.truth());
+//!     assert_eq!(project.output("addresses"), lab.real_addresses());
 //!     project.destroy();
 //! });
 //! ```

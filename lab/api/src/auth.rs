@@ -11,15 +11,15 @@ use ring::rand::SystemRandom;
 use crate::cluster::{StandInCluster, now};
 use crate::files::hex;
 use crate::files::user::{UserConfig, split_token};
-use crate::slots::locked;
+use crate::locks::lock_mutex;
 
 const TICKET_SECONDS: u64 = 2 * 3600;
 const VNC_TICKET_SECONDS: u64 = 40;
 const TOKEN_FILE: &str = "priv/token.cfg";
 
 /// Proxmox keeps these in PAM and in files that no client reads, so here they stay in memory.
-pub struct Secrets {
-    signer: hmac::Key,
+pub struct AuthSecrets {
+    signing_key: hmac::Key,
     pub passwords: BTreeMap<String, String>,
     /// The last time step whose code each enrolled user has spent.
     pub totp: BTreeMap<String, u64>,
@@ -39,21 +39,21 @@ pub fn uuid() -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex(&bytes[part])).join("-")
 }
 
-fn new_signer() -> hmac::Key {
+fn new_signing_key() -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, &random::<32>())
 }
 
-impl Secrets {
+impl AuthSecrets {
     pub fn new() -> Self {
-        Self { signer: new_signer(), passwords: BTreeMap::new(), totp: BTreeMap::new() }
+        Self { signing_key: new_signing_key(), passwords: BTreeMap::new(), totp: BTreeMap::new() }
     }
 
     pub fn expire_tickets(&mut self) {
-        self.signer = new_signer();
+        self.signing_key = new_signing_key();
     }
 
     fn sign(&self, text: &str) -> String {
-        BASE64_STANDARD.encode(hmac::sign(&self.signer, text.as_bytes()))
+        BASE64_STANDARD.encode(hmac::sign(&self.signing_key, text.as_bytes()))
     }
 
     /// A ticket for `subject`. Only a check with the same `bound_to` accepts it.
@@ -65,53 +65,54 @@ impl Secrets {
 
     pub fn subject_of(&self, ticket: &str, bound_to: &str) -> Option<String> {
         let (plain, signature) = ticket.rsplit_once("::+/")?;
-        let (subject, made) = plain.strip_prefix("PVE:")?.rsplit_once(':')?;
+        let (subject, issued_at) = plain.strip_prefix("PVE:")?.rsplit_once(':')?;
         let is_signed = signature == self.sign(&format!("{plain}:{bound_to}"));
-        (is_signed && is_fresh(made)).then(|| subject.to_owned())
+        (is_signed && is_fresh(issued_at)).then(|| subject.to_owned())
     }
 
     pub fn vnc_ticket(&self, bound_to: &str) -> String {
         self.vnc_ticket_at(now(), bound_to)
     }
 
-    fn vnc_ticket_at(&self, made: u64, bound_to: &str) -> String {
-        let plain = format!("PVEVNC:{made:08X}");
+    fn vnc_ticket_at(&self, issued_at: u64, bound_to: &str) -> String {
+        let plain = format!("PVEVNC:{issued_at:08X}");
         format!("{plain}::+/{}", self.sign(&format!("{plain}:{bound_to}")))
     }
 
     pub fn is_vnc_ticket(&self, ticket: &str, bound_to: &str) -> bool {
         (now() - VNC_TICKET_SECONDS..=now())
-            .any(|made| ticket == self.vnc_ticket_at(made, bound_to))
+            .any(|issued_at| ticket == self.vnc_ticket_at(issued_at, bound_to))
     }
 
     pub fn csrf_token(&self, user: &str) -> String {
         self.csrf_token_at(&format!("{:08X}", now()), user)
     }
 
-    fn csrf_token_at(&self, made: &str, user: &str) -> String {
-        format!("{made}:{}", self.sign(&format!("{made}:{user}")).trim_end_matches('='))
+    fn csrf_token_at(&self, issued_at: &str, user: &str) -> String {
+        format!("{issued_at}:{}", self.sign(&format!("{issued_at}:{user}")).trim_end_matches('='))
     }
 
     pub fn is_csrf_token(&self, token: &str, user: &str) -> bool {
-        let (made, _) = token.split_once(':').unwrap_or_default();
-        is_fresh(made) && token == self.csrf_token_at(made, user)
+        let (issued_at, _) = token.split_once(':').unwrap_or_default();
+        is_fresh(issued_at) && token == self.csrf_token_at(issued_at, user)
     }
 
     /// The time steps whose codes would be accepted: each only once, and only in order.
-    pub fn open_steps(&self, user: &str) -> std::ops::RangeInclusive<u64> {
-        let (step, spent) = (now() / 30, self.totp.get(user).copied().unwrap_or(u64::MAX));
-        (step - 1).max(spent.saturating_add(1))..=step + 1
+    pub fn unused_totp_steps(&self, user: &str) -> std::ops::RangeInclusive<u64> {
+        let (step, last_used) = (now() / 30, self.totp.get(user).copied().unwrap_or(u64::MAX));
+        (step - 1).max(last_used.saturating_add(1))..=step + 1
     }
 
-    pub fn spend_code(&mut self, user: &str, response: &str) -> bool {
+    pub fn use_totp_code(&mut self, user: &str, response: &str) -> bool {
         let code = response.strip_prefix("totp:");
-        let step = self.open_steps(user).find(|step| code == Some(&totp_code(*step)));
+        let step = self.unused_totp_steps(user).find(|step| code == Some(&totp_code(*step)));
         step.map(|step| self.totp.insert(user.into(), step)).is_some()
     }
 }
 
-fn is_fresh(made: &str) -> bool {
-    u64::from_str_radix(made, 16).is_ok_and(|made| now().saturating_sub(made) < TICKET_SECONDS)
+fn is_fresh(issued_at: &str) -> bool {
+    u64::from_str_radix(issued_at, 16)
+        .is_ok_and(|issued_at| now().saturating_sub(issued_at) < TICKET_SECONDS)
 }
 
 /// RFC 6238, with the key of its test vectors.
@@ -136,7 +137,7 @@ impl UserConfig {
 impl StandInCluster {
     /// Whose ticket this is, if it is good.
     pub(crate) fn check_ticket(&self, users: &UserConfig, ticket: &str) -> Option<String> {
-        locked(&self.secrets).subject_of(ticket, "").filter(|user| users.may_log_in(user))
+        lock_mutex(&self.secrets).subject_of(ticket, "").filter(|user| users.may_log_in(user))
     }
 
     /// The id in `user@realm!name=secret`, if the token is good.
@@ -172,8 +173,8 @@ mod tests {
 
     #[test]
     fn a_ticket_lasts_two_hours() {
-        let made = |age: u64| format!("{:08X}", super::now() - age);
-        assert!(super::is_fresh(&made(7000)));
-        assert!(!super::is_fresh(&made(7200)));
+        let issued_at = |age: u64| format!("{:08X}", super::now() - age);
+        assert!(super::is_fresh(&issued_at(7000)));
+        assert!(!super::is_fresh(&issued_at(7200)));
     }
 }

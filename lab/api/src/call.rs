@@ -7,61 +7,62 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::cluster::StandInCluster;
-use crate::endpoint::Endpoint;
-use crate::failure::{Failure, Result, die};
-use crate::faults::{Fault, Kind};
+use crate::endpoint::ApiEndpoint;
+use crate::error::{PveError, PveResult, die};
+use crate::faults::{InjectedFault, InjectedFaultKind};
 use crate::files::split_list;
 use crate::files::user::UserConfig;
+use crate::locks::LockGuard;
 use crate::params::Params;
-use crate::slots::Slot;
 
 #[derive(Clone)]
-pub struct Call {
+pub struct HandlerCall {
     pub cluster: Arc<StandInCluster>,
-    pub endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<ApiEndpoint>,
     /// Where the handler runs.
     pub node: String,
     /// Where the request arrived.
-    pub reached: String,
+    pub entry_node: String,
     /// A user or a token, or empty before a login.
     pub user: String,
     pub params: Params,
     /// `user.cfg` when the request arrived.
     pub users: UserConfig,
-    pub fault: Option<Fault>,
+    pub fault: Option<InjectedFault>,
     /// The length of a list of which the result is one page.
     pub total: OnceLock<usize>,
 }
 
-impl Call {
+impl HandlerCall {
     pub fn new(
         cluster: &Arc<StandInCluster>,
-        endpoint: Arc<Endpoint>,
-        reached: &str,
+        endpoint: Arc<ApiEndpoint>,
+        entry_node: &str,
         user: &str,
         params: Params,
-        fault: Option<Fault>,
-    ) -> Result<Self> {
+        fault: Option<InjectedFault>,
+    ) -> PveResult<Self> {
         let named = params.get("node").filter(|_| endpoint.path.starts_with("/nodes/"));
-        let node = named.filter(|node| *node != "localhost").map_or(reached, String::as_str).into();
+        let node =
+            named.filter(|node| *node != "localhost").map_or(entry_node, String::as_str).into();
         let users = UserConfig::read(&cluster.folder, cluster.release)?;
         let (cluster, user, total) = (cluster.clone(), user.into(), OnceLock::new());
-        let reached = reached.into();
-        Ok(Self { cluster, endpoint, node, reached, user, params, users, fault, total })
+        let entry_node = entry_node.into();
+        Ok(Self { cluster, endpoint, node, entry_node, user, params, users, fault, total })
     }
 
-    pub fn run(&self) -> Result<Value> {
-        if let Some(Fault { kind: Kind::Delay, duration }) = self.fault {
+    pub fn run(&self) -> PveResult<Value> {
+        if let Some(InjectedFault { kind: InjectedFaultKind::Delay, duration }) = self.fault {
             thread::sleep(duration);
         }
-        if self.suffers(Kind::Error) {
+        if self.has_fault(InjectedFaultKind::Error) {
             die!("ipcc_send_rec[1] failed: Connection refused");
         }
         (self.endpoint.verify)(&self.endpoint.params, &self.params, self.cluster.release)?;
         (self.endpoint.handler)(self)
     }
 
-    pub fn suffers(&self, kind: Kind) -> bool {
+    pub fn has_fault(&self, kind: InjectedFaultKind) -> bool {
         self.fault.is_some_and(|fault| fault.kind == kind)
     }
 
@@ -91,27 +92,28 @@ impl Call {
     }
 
     /// Whether an optional filter lets a value through.
-    pub fn wants(&self, name: &str, value: &str) -> bool {
+    pub fn filter_matches(&self, name: &str, value: &str) -> bool {
         self.get(name).is_none_or(|wanted| wanted == value)
     }
 
     /// Whether the caller holds any one of the privileges.
-    pub fn may(&self, path: &str, privileges: &[&str]) -> bool {
+    pub fn has_any_privilege(&self, path: &str, privileges: &[&str]) -> bool {
         let held = self.users.privileges(&self.user, path);
         privileges.iter().any(|privilege| held.contains_key(*privilege))
     }
 
-    pub fn require(&self, path: &str, privileges: &[&str]) -> Result<()> {
-        if self.may(path, privileges) {
+    pub fn require(&self, path: &str, privileges: &[&str]) -> PveResult<()> {
+        if self.has_any_privilege(path, privileges) {
             return Ok(());
         }
-        Err(Failure::denied(format!("{path}, {}", privileges.join("|"))))
+        Err(PveError::denied(format!("{path}, {}", privileges.join("|"))))
     }
 
     /// Takes the cluster-wide lock on a file of `/etc/pve`.
-    pub fn lock_file(&self, name: &str) -> Result<Slot<'_>> {
+    pub fn lock_file(&self, name: &str) -> PveResult<LockGuard<'_>> {
         let name = format!("file-{}", name.replace('.', "_"));
-        let Some(lock) = self.cluster.lock(&name, self.suffers(Kind::LockTimeout)) else {
+        let Some(lock) = self.cluster.lock(&name, self.has_fault(InjectedFaultKind::LockTimeout))
+        else {
             die!("cfs-lock '{name}' error: got lock request timeout");
         };
         Ok(lock)
@@ -120,9 +122,9 @@ impl Call {
     /// Changes `user.cfg` under its lock. `failed` starts the message if that goes wrong.
     pub fn change_users(
         &self,
-        failed: &str,
-        change: impl FnOnce(&mut UserConfig) -> Result<()>,
-    ) -> Result<Value> {
+        error_prefix: &str,
+        change: impl FnOnce(&mut UserConfig) -> PveResult<()>,
+    ) -> PveResult<Value> {
         let attempt = || {
             let _lock = self.lock_file("user.cfg")?;
             let mut users = UserConfig::read(&self.cluster.folder, self.cluster.release)?;
@@ -130,17 +132,17 @@ impl Call {
             self.cluster.folder.write("user.cfg", &users.to_string())?;
             Ok(Value::Null)
         };
-        attempt().map_err(|failure: Failure| failure.during(failed))
+        attempt().map_err(|failure: PveError| failure.prefixed(error_prefix))
     }
 }
 
 impl StandInCluster {
     /// Waits ten seconds for a lock, in vain if a fault has `jammed` it.
-    pub(crate) fn lock(&self, name: &str, jammed: bool) -> Option<Slot<'_>> {
-        if jammed {
-            thread::sleep(self.wait(10));
+    pub(crate) fn lock(&self, name: &str, forces_timeout: bool) -> Option<LockGuard<'_>> {
+        if forces_timeout {
+            thread::sleep(self.scaled_wait(10));
             return None;
         }
-        self.slots.take(name, 1, Duration::from_secs(10))
+        self.locks.take(name, 1, Duration::from_secs(10))
     }
 }

@@ -25,7 +25,7 @@ const CA_KEY_FILE: &str = "priv/pve-root-ca.key";
 const PRODUCT: &str = "Proxmox Virtual Environment";
 
 /// Like Proxmox's, each certificate is valid from the day before it was made.
-fn draft(
+fn certificate_params(
     names: Vec<String>,
     subject: [(DnType, &str); 3],
     days: i64,
@@ -41,13 +41,13 @@ fn draft(
     Ok(params)
 }
 
-fn authority(release: PveRelease, owner: &str) -> io::Result<CertificateParams> {
+fn ca_params(release: PveRelease, owner: &str) -> io::Result<CertificateParams> {
     let subject = [
         (DnType::CommonName, PRODUCT),
         (DnType::OrganizationalUnitName, "lab"),
         (DnType::OrganizationName, owner),
     ];
-    let mut params = draft(Vec::new(), subject, 3650)?;
+    let mut params = certificate_params(Vec::new(), subject, 3650)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     if release == PveRelease::Nine {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -56,13 +56,13 @@ fn authority(release: PveRelease, owner: &str) -> io::Result<CertificateParams> 
 }
 
 impl StandInCluster {
-    fn own_authority(&self) -> io::Result<CertificateParams> {
-        authority(self.release, "PVE Cluster Manager CA")
+    fn cluster_ca_params(&self) -> io::Result<CertificateParams> {
+        ca_params(self.release, "PVE Cluster Manager CA")
     }
 
-    pub(crate) fn make_authority(&self) -> io::Result<()> {
+    pub(crate) fn create_ca(&self) -> io::Result<()> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
-        let certificate = self.own_authority()?.self_signed(&key).map_err(io::Error::other)?;
+        let certificate = self.cluster_ca_params()?.self_signed(&key).map_err(io::Error::other)?;
         self.folder.write(CA_KEY_FILE, &key.serialize_pem())?;
         self.folder.write(CA_FILE, &certificate.pem())
     }
@@ -70,13 +70,13 @@ impl StandInCluster {
     pub(crate) fn renew_certificate(&self, node: &NodeSettings) -> io::Result<()> {
         let key = self.folder.read(CA_KEY_FILE)?.unwrap_or_default();
         let key = KeyPair::from_pem(&key).map_err(io::Error::other)?;
-        self.issue(node, "pve-ssl", &Issuer::new(self.own_authority()?, key))
+        self.issue(node, "pve-ssl", &Issuer::new(self.cluster_ca_params()?, key))
     }
 
     /// Gives a node a certificate from another CA, as ACME would. Returns that CA.
     pub(crate) fn add_foreign_certificate(&self, node: &NodeSettings) -> io::Result<String> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
-        let params = authority(PveRelease::Nine, "Another CA")?;
+        let params = ca_params(PveRelease::Nine, "Another CA")?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?;
         self.issue(node, "pveproxy-ssl", &Issuer::new(params, key))?;
         Ok(certificate.pem())
@@ -96,7 +96,7 @@ impl StandInCluster {
             (DnType::OrganizationName, PRODUCT),
             (DnType::CommonName, &full_name),
         ];
-        let mut params = draft(names.map(String::from).into(), subject, 730)?;
+        let mut params = certificate_params(names.map(String::from).into(), subject, 730)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
@@ -106,7 +106,7 @@ impl StandInCluster {
     }
 
     /// The file that a node presents, and its key. The cluster's CA is never sent along.
-    fn presented(&self, node: &str) -> [std::path::PathBuf; 2] {
+    fn served_files(&self, node: &str) -> [std::path::PathBuf; 2] {
         let pair = |stem| {
             ["pem", "key"].map(|end| self.folder.path(&format!("nodes/{node}/{stem}.{end}")))
         };
@@ -116,12 +116,12 @@ impl StandInCluster {
     }
 
     pub(crate) fn fingerprint(&self, node: &str) -> Option<String> {
-        let [file, _] = self.presented(node);
+        let [file, _] = self.served_files(node);
         Some(fingerprint(&CertificateDer::from_pem_file(file).ok()?))
     }
 
     pub(crate) fn tls(&self, node: &str) -> io::Result<Arc<ServerConfig>> {
-        let [chain, key] = self.presented(node);
+        let [chain, key] = self.served_files(node);
         let chain = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
         let key = PrivateKeyDer::from_pem_file(key).map_err(io::Error::other)?;
         #[allow(deprecated, reason = "ring builds in seconds, and the lab has no secrets to keep")]

@@ -11,15 +11,15 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use crate::auth::Secrets;
-use crate::endpoint::Endpoint;
-use crate::endpoints::{self, resources::Statistics};
-use crate::failure::{Result, die};
-use crate::faults::Faults;
-use crate::files::Folder;
-use crate::requests::Requests;
-use crate::slots::Slots;
-use crate::tasks::Task;
+use crate::auth::AuthSecrets;
+use crate::endpoint::ApiEndpoint;
+use crate::endpoints::{self, resources::StatusCache};
+use crate::error::{PveResult, die};
+use crate::faults::FaultRules;
+use crate::files::PveFolder;
+use crate::locks::LockTable;
+use crate::request_log::RequestLog;
+use crate::tasks::WorkerTask;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PveRelease {
@@ -34,7 +34,7 @@ pub struct ClusterSettings {
     pub folder: PathBuf,
     pub nodes: Vec<NodeSettings>,
     /// How long the proxy waits for a handler before it answers 596.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -102,49 +102,49 @@ pub trait ClusterBackend: Send + Sync {
 
 pub struct StandInCluster {
     pub(crate) release: PveRelease,
-    pub(crate) folder: Folder,
+    pub(crate) folder: PveFolder,
     pub(crate) nodes: Vec<NodeSettings>,
-    pub(crate) patience: Duration,
-    pub(crate) host: Arc<dyn ClusterBackend>,
-    pub(crate) endpoints: Vec<Arc<Endpoint>>,
-    pub(crate) secrets: Mutex<Secrets>,
-    pub(crate) proxies: Mutex<endpoints::shell::Proxies>,
-    pub(crate) slots: Slots,
-    pub(crate) tasks: Mutex<BTreeMap<String, Arc<Task>>>,
-    pub(crate) statistics: Mutex<Statistics>,
-    pub(crate) faults: Faults,
-    pub(crate) requests: Requests,
+    pub(crate) timeout: Duration,
+    pub(crate) backend: Arc<dyn ClusterBackend>,
+    pub(crate) endpoints: Vec<Arc<ApiEndpoint>>,
+    pub(crate) secrets: Mutex<AuthSecrets>,
+    pub(crate) proxies: Mutex<endpoints::shell::TermProxies>,
+    pub(crate) locks: LockTable,
+    pub(crate) tasks: Mutex<BTreeMap<String, Arc<WorkerTask>>>,
+    pub(crate) statistics: Mutex<StatusCache>,
+    pub(crate) faults: FaultRules,
+    pub(crate) requests: RequestLog,
     pub(crate) dead_agents: Mutex<BTreeSet<u32>>,
-    pub(crate) vms: Mutex<crate::vm::Memory>,
-    pub(crate) hurried: AtomicBool,
+    pub(crate) runtime: Mutex<crate::vm::GuestRuntime>,
+    pub(crate) short_waits: AtomicBool,
 }
 
 impl ClusterSettings {
     pub fn new(release: PveRelease, folder: PathBuf, nodes: Vec<NodeSettings>) -> Self {
-        Self { release, folder, nodes, patience: Duration::from_secs(30) }
+        Self { release, folder, nodes, timeout: Duration::from_secs(30) }
     }
 }
 
 impl StandInCluster {
     /// Call [`StandInCluster::install`] next, unless the folder is already set up.
-    pub fn new(settings: ClusterSettings, host: Arc<dyn ClusterBackend>) -> Arc<Self> {
+    pub fn new(settings: ClusterSettings, backend: Arc<dyn ClusterBackend>) -> Arc<Self> {
         Arc::new(Self {
             release: settings.release,
-            folder: Folder::new(settings.folder),
+            folder: PveFolder::new(settings.folder),
             nodes: settings.nodes,
-            patience: settings.patience,
-            host,
+            timeout: settings.timeout,
+            backend,
             endpoints: endpoints::all(settings.release).into_iter().map(Arc::new).collect(),
-            secrets: Mutex::new(Secrets::new()),
+            secrets: Mutex::new(AuthSecrets::new()),
             proxies: Mutex::default(),
-            slots: Slots::default(),
+            locks: LockTable::default(),
             tasks: Mutex::default(),
             statistics: Mutex::default(),
-            faults: Faults::default(),
-            requests: Requests::new(),
+            faults: FaultRules::default(),
+            requests: RequestLog::new(),
             dead_agents: Mutex::default(),
-            vms: Mutex::default(),
-            hurried: AtomicBool::new(false),
+            runtime: Mutex::default(),
+            short_waits: AtomicBool::new(false),
         })
     }
 
@@ -162,15 +162,16 @@ impl StandInCluster {
     }
 
     /// One of Proxmox's fixed waits, which a test may have shortened.
-    pub(crate) fn wait(&self, seconds: u64) -> Duration {
-        Duration::from_secs(seconds) / if self.hurried.load(Ordering::Relaxed) { 100 } else { 1 }
+    pub(crate) fn scaled_wait(&self, seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+            / if self.short_waits.load(Ordering::Relaxed) { 100 } else { 1 }
     }
 
-    pub(crate) fn by_release<T>(&self, eight: T, nine: T) -> T {
+    pub(crate) fn for_release<T>(&self, eight: T, nine: T) -> T {
         if self.release == PveRelease::Eight { eight } else { nine }
     }
 
-    pub(crate) fn node(&self, name: &str) -> Result<&NodeSettings> {
+    pub(crate) fn node(&self, name: &str) -> PveResult<&NodeSettings> {
         let Some(node) = self.nodes.iter().find(|node| node.name == name) else {
             die!(
                 "hostname lookup '{name}' failed - failed to get address info for: {name}: \

@@ -4,50 +4,50 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::failure::{Failure, Result};
+use crate::error::{PveError, PveResult};
 use crate::files::user::ROOT;
 use crate::params::{Param, Params, standard, verify};
 use crate::permissions::normalize;
 
-pub type Handler = fn(&Call) -> Result<Value>;
+pub type HandlerFn = fn(&HandlerCall) -> PveResult<Value>;
 
 /// Who may call. `root@pam` itself always may; its tokens are held to the rule.
 #[derive(Clone, Copy)]
-pub enum Rule {
+pub enum AccessRule {
     Root,
     /// Needs no login.
     World,
     /// Any login. The handler filters what it shows.
-    Anyone,
+    LoggedIn,
     /// Any one of the privileges, on a path in which `{name}` stands for a parameter.
-    Holds(&'static str, &'static [&'static str]),
-    Custom(fn(&Call) -> Result<()>),
+    AnyPrivilege(&'static str, &'static [&'static str]),
+    Custom(fn(&HandlerCall) -> PveResult<()>),
 }
 
-pub struct Endpoint {
+pub struct ApiEndpoint {
     pub method: &'static str,
     pub path: &'static str,
-    pub rule: Rule,
-    pub handler: Handler,
+    pub rule: AccessRule,
+    pub handler: HandlerFn,
     pub params: Vec<Param>,
-    pub verify: fn(&[Param], &Params, PveRelease) -> Result<()>,
+    pub verify: fn(&[Param], &Params, PveRelease) -> PveResult<()>,
     /// Runs in pvedaemon, on one of its three workers.
     pub is_protected: bool,
     pub allows_tokens: bool,
 }
 
-impl Endpoint {
+impl ApiEndpoint {
     /// `line` is a method and a path, such as `GET /pools/{poolid}`. The path's parameters are
     /// declared by it, and every write is protected.
-    pub fn new(line: &'static str, handler: Handler) -> Self {
+    pub fn new(line: &'static str, handler: HandlerFn) -> Self {
         let (method, path) = line.split_once(' ').unwrap_or_default();
         let params = path.split('/').filter_map(placeholder).map(|name| standard(name).required());
         Self {
             method,
             path,
-            rule: Rule::Root,
+            rule: AccessRule::Root,
             handler,
             params: params.collect(),
             verify,
@@ -56,7 +56,7 @@ impl Endpoint {
         }
     }
 
-    pub fn rule(self, rule: Rule) -> Self {
+    pub fn rule(self, rule: AccessRule) -> Self {
         Self { rule, ..self }
     }
 
@@ -98,14 +98,14 @@ fn placeholder(part: &str) -> Option<&str> {
     part.strip_prefix('{')?.strip_suffix('}')
 }
 
-impl Rule {
+impl AccessRule {
     /// Runs before the parameters are verified, which is why some bad ones earn a 403 or a 500.
-    pub fn check(self, call: &Call) -> Result<()> {
+    pub fn check(self, call: &HandlerCall) -> PveResult<()> {
         match self {
             _ if call.user == ROOT => Ok(()),
-            Self::World | Self::Anyone => Ok(()),
-            Self::Root => Err(Failure::denied("user != root@pam")),
-            Self::Holds(path, privileges) => {
+            Self::World | Self::LoggedIn => Ok(()),
+            Self::Root => Err(PveError::denied("user != root@pam")),
+            Self::AnyPrivilege(path, privileges) => {
                 let fill = |part| placeholder(part).map_or(part, |name| call.text(name));
                 let path = path.split('/').map(fill).collect::<Vec<_>>().join("/");
                 call.require(&normalize(&path).unwrap_or_default(), privileges)
@@ -116,7 +116,7 @@ impl Rule {
 }
 
 impl StandInCluster {
-    pub(crate) fn route(&self, method: &str, path: &str) -> Option<(Arc<Endpoint>, Params)> {
+    pub(crate) fn route(&self, method: &str, path: &str) -> Option<(Arc<ApiEndpoint>, Params)> {
         let mut candidates = self.endpoints.iter().filter(|endpoint| endpoint.method == method);
         candidates.find_map(|endpoint| Some((endpoint.clone(), endpoint.capture(path)?)))
     }

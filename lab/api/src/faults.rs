@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
+use crate::locks::lock_mutex;
 use crate::params::matches;
-use crate::requests::{Request, SSH};
-use crate::slots::locked;
+use crate::request_log::{LoggedRequest, SSH};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Kind {
+pub enum InjectedFaultKind {
     /// Close the connection before the request runs
     Drop,
     /// Run the request, then close the connection
@@ -42,20 +42,20 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Fault {
-    pub kind: Kind,
+pub struct InjectedFault {
+    pub kind: InjectedFaultKind,
     pub duration: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Via {
+enum RequestOrigin {
     Api,
     Cli,
     Ssh,
 }
 
-impl Via {
-    fn of(request: &Request) -> Self {
+impl RequestOrigin {
+    fn of(request: &LoggedRequest) -> Self {
         match request.via {
             "api" => Self::Api,
             SSH => Self::Ssh,
@@ -65,8 +65,8 @@ impl Via {
 }
 
 #[derive(Debug, Args)]
-pub struct Order {
-    kind: Kind,
+pub struct FaultRule {
+    kind: InjectedFaultKind,
     /// Only requests with this HTTP method (`pvesh create` is POST)
     #[arg(long)]
     method: Option<String>,
@@ -78,7 +78,7 @@ pub struct Order {
     node: Option<String>,
     /// Only requests over HTTP, those of pvesh, pveum and pvesm, or the steps of `pvelink-lab ssh`
     #[arg(long)]
-    via: Option<Via>,
+    via: Option<RequestOrigin>,
     /// Spare every request until this many writes have come, matching or not
     #[arg(long, default_value_t = 0)]
     after: u32,
@@ -99,57 +99,59 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sy
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-impl Order {
-    fn covers(&self, request: &Request) -> bool {
+impl FaultRule {
+    fn matches_request(&self, request: &LoggedRequest) -> bool {
         let pattern = self.path.split('*').map(regex_lite::escape).collect::<Vec<_>>().join(".*");
         self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&request.method))
             && self.node.as_ref().is_none_or(|node| *node == request.node)
-            && self.via.is_none_or(|via| via == Via::of(request))
+            && self.via.is_none_or(|via| via == RequestOrigin::of(request))
             && matches(&pattern, &request.path)
     }
 }
 
 #[derive(Default)]
-pub struct Faults {
-    orders: Mutex<Vec<Order>>,
+pub struct FaultRules {
+    rules: Mutex<Vec<FaultRule>>,
     cleared: Condvar,
 }
 
-impl Faults {
-    pub fn order(&self, order: Order) {
-        locked(&self.orders).push(order);
+impl FaultRules {
+    pub fn add(&self, rule: FaultRule) {
+        lock_mutex(&self.rules).push(rule);
     }
 
     pub fn clear(&self) {
-        locked(&self.orders).clear();
+        lock_mutex(&self.rules).clear();
         self.cleared.notify_all();
     }
 
     /// Returns at once, unless `fault` holds its request.
-    pub fn await_release(&self, fault: Option<Fault>) {
-        if fault.is_some_and(|fault| fault.kind == Kind::Hold) {
-            let is_held = |orders: &mut Vec<Order>| orders.iter().any(|it| it.kind == Kind::Hold);
-            drop(self.cleared.wait_while(locked(&self.orders), is_held));
+    pub fn wait_while_held(&self, fault: Option<InjectedFault>) {
+        if fault.is_some_and(|fault| fault.kind == InjectedFaultKind::Hold) {
+            let is_held = |rules: &mut Vec<FaultRule>| {
+                rules.iter().any(|it| it.kind == InjectedFaultKind::Hold)
+            };
+            drop(self.cleared.wait_while(lock_mutex(&self.rules), is_held));
         }
     }
 
     /// The oldest order that is due gets the request.
-    pub fn take(&self, request: &mut Request) -> Option<Fault> {
+    pub fn take(&self, request: &mut LoggedRequest) -> Option<InjectedFault> {
         let is_write =
             request.via != SSH && request.method != "GET" && !request.path.ends_with("/ticket");
-        for order in locked(&self.orders).iter_mut() {
-            if order.after > 0 {
-                order.after -= u32::from(is_write);
+        for rule in lock_mutex(&self.rules).iter_mut() {
+            if rule.after > 0 {
+                rule.after -= u32::from(is_write);
                 continue;
-            } else if order.times == 0 || !order.covers(request) {
+            } else if rule.times == 0 || !rule.matches_request(request) {
                 continue;
-            } else if order.skip > 0 {
-                order.skip -= 1;
+            } else if rule.skip > 0 {
+                rule.skip -= 1;
                 continue;
             }
-            order.times -= u32::from(!order.always);
+            rule.times -= u32::from(!rule.always);
             request.fault = true;
-            return Some(Fault { kind: order.kind, duration: order.seconds });
+            return Some(InjectedFault { kind: rule.kind, duration: rule.seconds });
         }
         None
     }

@@ -7,7 +7,7 @@ use crate::auth::uuid;
 use crate::certificates::CA_FILE;
 use crate::cluster::StandInCluster;
 use crate::files::user::ROOT;
-use crate::slots::locked;
+use crate::locks::lock_mutex;
 
 const FILES: [(&str, &str); 6] = [
     ("user.cfg", "user:root@pam:1:0::::::\ntoken:root@pam!lab:0:0::\n\n\npool:lab::::\n\n\n"),
@@ -44,7 +44,7 @@ impl StandInCluster {
                 self.folder.write(name, text)?;
             }
         }
-        self.make_authority()?;
+        self.create_ca()?;
         self.nodes.iter().try_for_each(|node| self.renew_certificate(node))?;
         let administrator = AdminCredentials {
             token_id: format!("{ROOT}!lab"),
@@ -54,7 +54,9 @@ impl StandInCluster {
             ca: self.folder.path(CA_FILE),
         };
         self.store_token(&administrator.token_id, Some(&administrator.token_secret))?;
-        locked(&self.secrets).passwords.insert(ROOT.into(), administrator.root_password.clone());
+        lock_mutex(&self.secrets)
+            .passwords
+            .insert(ROOT.into(), administrator.root_password.clone());
         Ok(administrator)
     }
 }

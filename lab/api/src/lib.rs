@@ -12,26 +12,26 @@ mod certificates;
 mod cluster;
 mod endpoint;
 mod endpoints;
-mod failure;
+mod error;
 mod faults;
 mod files;
+mod http;
 mod install;
+mod locks;
 mod loopback;
 mod params;
 mod permissions;
 mod privileges;
-mod requests;
-mod slots;
+mod request_log;
 mod tasks;
 mod tools;
 mod vm;
-mod wire;
 
 pub use cluster::{
     ClusterBackend, ClusterSettings, NodeInterface, NodeSettings, PveRelease, StandInCluster,
 };
 pub use install::AdminCredentials;
 pub use loopback::{Loopback, LoopbackBackend};
-pub use requests::REQUESTS_VARIABLE;
+pub use request_log::REQUESTS_VARIABLE;
 pub use tools::{ToolOutput, run_remotely};
-pub use vm::machine::{AttachedDrive, DriveMedium, VmHardware};
+pub use vm::hardware::{AttachedDrive, DriveMedium, VmHardware};

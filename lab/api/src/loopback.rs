@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 
-use crate::slots::locked;
+use crate::locks::lock_mutex;
 use crate::{
     AdminCredentials, ClusterBackend, ClusterSettings, NodeInterface, NodeSettings, PveRelease,
     StandInCluster, ToolOutput,
@@ -24,25 +24,25 @@ pub struct LoopbackBackend {
 
 impl ClusterBackend for LoopbackBackend {
     fn is_up(&self, node: &str) -> bool {
-        !locked(&self.down).contains(node)
+        !lock_mutex(&self.down).contains(node)
     }
 
     fn is_running(&self, vmid: u32) -> bool {
-        locked(&self.running).contains_key(&vmid)
+        lock_mutex(&self.running).contains_key(&vmid)
     }
 
     fn start(&self, _node: &str, vmid: u32) -> io::Result<()> {
-        locked(&self.running).insert(vmid, "[]".into());
+        lock_mutex(&self.running).insert(vmid, "[]".into());
         Ok(())
     }
 
     fn stop(&self, vmid: u32) -> io::Result<()> {
-        locked(&self.running).remove(&vmid);
+        lock_mutex(&self.running).remove(&vmid);
         Ok(())
     }
 
     fn addresses(&self, vmid: u32) -> io::Result<String> {
-        locked(&self.running).get(&vmid).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+        lock_mutex(&self.running).get(&vmid).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 }
 

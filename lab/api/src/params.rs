@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 
 use crate::PveRelease;
-use crate::failure::{Failure, Result};
+use crate::error::{PveError, PveResult};
 use crate::files::split_list;
 use crate::files::user::split_token;
 use crate::privileges;
@@ -23,14 +23,14 @@ pub const UNKNOWN: &str =
 pub const REALM: &str = r"[A-Za-z][A-Za-z0-9._-]+";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Type {
+pub enum ParamType {
     Text,
     Boolean,
     Integer,
 }
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum ParamFormat {
     ConfigId,
     Content,
     Email,
@@ -49,10 +49,10 @@ pub enum Format {
 #[derive(Clone)]
 pub struct Param {
     pub name: &'static str,
-    pub kind: Type,
+    pub kind: ParamType,
     pub is_required: bool,
     pub is_list: bool,
-    format: Option<Format>,
+    format: Option<ParamFormat>,
     pattern: Option<&'static str>,
     lengths: (usize, usize),
     choices: &'static [&'static str],
@@ -62,7 +62,7 @@ pub struct Param {
 pub fn text(name: &'static str) -> Param {
     Param {
         name,
-        kind: Type::Text,
+        kind: ParamType::Text,
         is_required: false,
         is_list: false,
         format: None,
@@ -74,29 +74,29 @@ pub fn text(name: &'static str) -> Param {
 }
 
 pub fn boolean(name: &'static str) -> Param {
-    Param { kind: Type::Boolean, ..text(name) }
+    Param { kind: ParamType::Boolean, ..text(name) }
 }
 
 /// An integer from zero up.
 pub fn count(name: &'static str) -> Param {
-    Param { kind: Type::Integer, ..text(name) }
+    Param { kind: ParamType::Integer, ..text(name) }
 }
 
-pub fn list(name: &'static str, format: Format) -> Param {
+pub fn list(name: &'static str, format: ParamFormat) -> Param {
     Param { is_list: true, ..text(name).format(format) }
 }
 
 /// A parameter that means the same wherever it appears, as those in paths do.
 pub fn standard(name: &'static str) -> Param {
     match name {
-        "node" => text(name).format(Format::Node),
-        "poolid" => text(name).format(Format::Pool),
-        "roleid" => text(name).format(Format::Role),
-        "groupid" => text(name).format(Format::Group),
-        "storage" => text(name).format(Format::Storage),
+        "node" => text(name).format(ParamFormat::Node),
+        "poolid" => text(name).format(ParamFormat::Pool),
+        "roleid" => text(name).format(ParamFormat::Role),
+        "groupid" => text(name).format(ParamFormat::Group),
+        "storage" => text(name).format(ParamFormat::Storage),
         "tokenid" => text(name).pattern(REALM),
-        "userid" => text(name).format(Format::User).length(0, 64),
-        "vmid" => count(name).format(Format::Vmid),
+        "userid" => text(name).format(ParamFormat::User).length(0, 64),
+        "vmid" => count(name).format(ParamFormat::Vmid),
         _ => text(name),
     }
 }
@@ -106,7 +106,7 @@ impl Param {
         Self { is_required: true, ..self }
     }
 
-    pub fn format(self, format: Format) -> Self {
+    pub fn format(self, format: ParamFormat) -> Self {
         Self { format: Some(format), ..self }
     }
 
@@ -114,8 +114,8 @@ impl Param {
         Self { pattern: Some(pattern), ..self }
     }
 
-    pub fn length(self, least: usize, most: usize) -> Self {
-        Self { lengths: (least, most), ..self }
+    pub fn length(self, min: usize, max: usize) -> Self {
+        Self { lengths: (min, max), ..self }
     }
 
     pub fn one_of(self, choices: &'static [&'static str]) -> Self {
@@ -128,23 +128,24 @@ impl Param {
 
     pub fn type_name(&self) -> &'static str {
         match self.kind {
-            Type::Text => "string",
-            Type::Boolean => "boolean",
-            Type::Integer => "integer",
+            ParamType::Text => "string",
+            ParamType::Boolean => "boolean",
+            ParamType::Integer => "integer",
         }
     }
 
     /// The first thing wrong with a value, in the order of Proxmox's checks.
-    fn objection(&self, value: &str, release: PveRelease) -> Option<String> {
+    fn validation_error(&self, value: &str, release: PveRelease) -> Option<String> {
         let has_type = match self.kind {
-            Type::Text => true,
-            Type::Boolean => value == "0" || value == "1",
-            Type::Integer => matches(r"[+-]?\d+", value),
+            ParamType::Text => true,
+            ParamType::Boolean => value == "0" || value == "1",
+            ParamType::Integer => matches(r"[+-]?\d+", value),
         };
         let items: Vec<_> = if self.is_list { split_list(value).collect() } else { vec![value] };
-        let malformed =
-            self.format.and_then(|it| items.iter().find_map(|item| it.objection(item, release)));
-        let ((least, most), length) = (self.lengths, value.chars().count());
+        let malformed = self
+            .format
+            .and_then(|it| items.iter().find_map(|item| it.validation_error(item, release)));
+        let ((min, max), length) = (self.lengths, value.chars().count());
         Some(if value == OBJECT {
             format!("type check ('{}') failed - got HASH", self.type_name())
         } else if value.contains('\0') && !self.is_list {
@@ -155,11 +156,11 @@ impl Param {
             format!("invalid format - {why}\n")
         } else if self.pattern.is_some_and(|pattern| !matches(pattern, value)) {
             "value does not match the regex pattern".into()
-        } else if length > most {
-            format!("value may only be {most} characters long")
-        } else if length < least {
-            format!("value must be at least {least} characters long")
-        } else if self.kind == Type::Integer && value.starts_with('-') {
+        } else if length > max {
+            format!("value may only be {max} characters long")
+        } else if length < min {
+            format!("value must be at least {min} characters long")
+        } else if self.kind == ParamType::Integer && value.starts_with('-') {
             "value must have a minimum value of 0".into()
         } else if !self.choices.is_empty() && !self.choices.contains(&value) {
             format!(
@@ -177,54 +178,57 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     Regex::new(&format!("^(?:{pattern})$")).expect("patterns are constants").is_match(text)
 }
 
-impl Format {
-    pub fn objection(self, value: &str, release: PveRelease) -> Option<String> {
-        let unless = |pattern, why: String| (!matches(pattern, value)).then_some(why);
-        let unlike =
-            |pattern, what| unless(pattern, format!("value does not look like a valid {what}"));
+impl ParamFormat {
+    pub fn validation_error(self, value: &str, release: PveRelease) -> Option<String> {
+        let unless_matches = |pattern, why: String| (!matches(pattern, value)).then_some(why);
+        let invalid_value = |pattern, what| {
+            unless_matches(pattern, format!("value does not look like a valid {what}"))
+        };
         let name = |pattern, what| {
-            unless(pattern, format!("{what} name '{value}' contains invalid characters"))
+            unless_matches(pattern, format!("{what} name '{value}' contains invalid characters"))
         };
         match self {
-            Self::ConfigId => {
-                unless(r"(?i)[a-z][a-z0-9_-]+", format!("invalid configuration ID '{value}'"))
-            }
-            Self::Content => unless(
+            Self::ConfigId => unless_matches(
+                r"(?i)[a-z][a-z0-9_-]+",
+                format!("invalid configuration ID '{value}'"),
+            ),
+            Self::Content => unless_matches(
                 "images|rootdir|vztmpl|iso|backup|snippets|import|none",
                 format!("invalid content type '{value}'"),
             ),
-            Self::Email => {
-                unlike(r"|[\w+~-]+(\.[\w+~-]+)*@[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)*", "email address")
-            }
+            Self::Email => invalid_value(
+                r"|[\w+~-]+(\.[\w+~-]+)*@[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)*",
+                "email address",
+            ),
             Self::Group => name(r"[\w.-]+", "group"),
-            Self::Node => unlike("[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?", "node name"),
+            Self::Node => invalid_value("[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?", "node name"),
             Self::Pool if value.split('/').count() > 3 => {
                 Some(format!("pool name '{value}' nested too deeply (max levels = 3)"))
             }
             Self::Pool => name(r"[\w.-]+(/[\w.-]+)*", "pool"),
             Self::Privilege if privileges::all(release).contains(value) => None,
             Self::Privilege => Some(format!("invalid privilege '{value}'")),
-            Self::Realm => unlike(REALM, "realm"),
+            Self::Realm => invalid_value(REALM, "realm"),
             Self::Role => name(r"[\w.-]+", "role"),
             Self::Storage if value.len() < 2 => {
                 Some(format!("storage ID '{value}' cannot be shorter than 2 characters"))
             }
-            Self::Storage => unless(
+            Self::Storage => unless_matches(
                 r"(?i)[a-z][\w.-]*[a-z0-9]",
                 format!("storage ID '{value}' contains illegal characters"),
             ),
             Self::Token => {
-                let is_good = |(user, name)| user_objection(user).is_none() && matches(REALM, name);
+                let is_good = |(user, name)| userid_error(user).is_none() && matches(REALM, name);
                 let why = format!("value '{value}' does not look like a valid token ID");
                 (!split_token(value).is_some_and(is_good)).then_some(why)
             }
-            Self::User => user_objection(value),
-            Self::Vmid => unlike("[1-9][0-9]{2,8}", "VM ID"),
+            Self::User => userid_error(value),
+            Self::Vmid => invalid_value("[1-9][0-9]{2,8}", "VM ID"),
         }
     }
 }
 
-pub fn user_objection(id: &str) -> Option<String> {
+pub fn userid_error(id: &str) -> Option<String> {
     match id.chars().count() {
         ..3 => Some(format!("user name '{id}' is too short")),
         length @ 65.. => Some(format!("user name '{id}' is too long ({length} > 64)")),
@@ -234,7 +238,7 @@ pub fn user_objection(id: &str) -> Option<String> {
 }
 
 /// Names every offender at once, as Proxmox does.
-pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result<()> {
+pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> PveResult<()> {
     let mut errors = BTreeMap::new();
     for name in given.keys().filter(|name| !declared.iter().any(|param| param.name == *name)) {
         errors.insert(name.clone(), UNKNOWN.into());
@@ -247,7 +251,7 @@ pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result
             }
             continue;
         };
-        errors.extend(param.objection(value, release).map(|why| (param.name.into(), why)));
+        errors.extend(param.validation_error(value, release).map(|why| (param.name.into(), why)));
         if let Some(other) = param.requires.filter(|other| !given.contains_key(*other)) {
             let why = match release {
                 PveRelease::Eight => {
@@ -258,5 +262,5 @@ pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result
             errors.insert(other.into(), why);
         }
     }
-    if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+    if errors.is_empty() { Ok(()) } else { Err(PveError::parameters(errors)) }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use crate::files::user::{ROOT, UserConfig, split_token};
 
 /// Roles or privileges, and whether each propagates.
-pub type Held = BTreeMap<String, bool>;
+pub type PrivilegeMap = BTreeMap<String, bool>;
 
 /// `/`, `/vms` and `/vms/100` for `/vms/100`.
-pub fn ancestry(path: &str) -> impl Iterator<Item = &str> {
+pub fn path_and_parents(path: &str) -> impl Iterator<Item = &str> {
     let parents = path.match_indices('/').map(|(index, _)| &path[..index.max(1)]);
     parents.chain((path != "/").then_some(path))
 }
@@ -20,12 +20,12 @@ pub fn normalize(path: &str) -> Option<String> {
 }
 
 impl UserConfig {
-    pub fn privileges(&self, holder: &str, path: &str) -> Held {
-        if holder == ROOT {
+    pub fn privileges(&self, subject: &str, path: &str) -> PrivilegeMap {
+        if subject == ROOT {
             return self.roles["Administrator"].iter().map(|name| (name.clone(), true)).collect();
         }
-        let Some((user, name)) = split_token(holder) else { return self.granted(holder, path) };
-        let Ok(token) = self.token(user, name) else { return Held::new() };
+        let Some((user, name)) = split_token(subject) else { return self.granted(subject, path) };
+        let Ok(token) = self.token(user, name) else { return PrivilegeMap::new() };
         let of_user = self.privileges(user, path);
         if !token.privsep {
             return of_user;
@@ -34,22 +34,22 @@ impl UserConfig {
             let both = *of_user.get(&name)? && propagates;
             Some((name, both))
         };
-        self.granted(holder, path).into_iter().filter_map(shared).collect()
+        self.granted(subject, path).into_iter().filter_map(shared).collect()
     }
 
     /// The privileges of the holder's roles on the path, and on any pool that contains it.
-    fn granted(&self, holder: &str, path: &str) -> Held {
-        let mut roles = self.roles_on(holder, path);
+    fn granted(&self, subject: &str, path: &str) -> PrivilegeMap {
+        let mut roles = self.roles_on(subject, path);
         for (id, pool) in &self.pools {
             let is_member = path.strip_prefix("/vms/").is_some_and(|id| pool.vms.contains(id))
                 || path.strip_prefix("/storage/").is_some_and(|id| pool.storage.contains(id));
             if is_member {
-                for role in self.roles_on(holder, &format!("/pool/{id}")).into_keys() {
+                for role in self.roles_on(subject, &format!("/pool/{id}")).into_keys() {
                     roles.entry(role).or_insert(false);
                 }
             }
         }
-        let mut held = Held::new();
+        let mut held = PrivilegeMap::new();
         if !roles.contains_key("NoAccess") {
             for (role, propagates) in roles {
                 for privilege in &self.roles[&role] {
@@ -61,23 +61,24 @@ impl UserConfig {
     }
 
     /// The deepest path with a grant decides, and there the holder's own beat its groups'.
-    fn roles_on(&self, holder: &str, path: &str) -> Held {
-        let groups = self.groups_of(holder).map(|group| format!("@{group}")).collect();
-        let candidates: [Vec<String>; 2] = [groups, vec![holder.to_owned()]];
-        let at = |level: &str, holders: &[String]| -> Held {
+    fn roles_on(&self, subject: &str, path: &str) -> PrivilegeMap {
+        let groups = self.groups_of(subject).map(|group| format!("@{group}")).collect();
+        let candidates: [Vec<String>; 2] = [groups, vec![subject.to_owned()]];
+        let at = |level: &str, subjects: &[String]| -> PrivilegeMap {
             let grants = self.acl.iter().filter(|(grant, propagates)| {
                 grant.path == level
-                    && holders.contains(&grant.holder)
+                    && subjects.contains(&grant.subject)
                     && (**propagates || level == path)
             });
             grants.map(|(grant, propagates)| (grant.role.clone(), *propagates)).collect()
         };
-        let found = ancestry(path).flat_map(|level| candidates.each_ref().map(|it| at(level, it)));
+        let found =
+            path_and_parents(path).flat_map(|level| candidates.each_ref().map(|it| at(level, it)));
         found.filter(|roles| !roles.is_empty()).last().unwrap_or_default()
     }
 
     /// Every path that has a grant on it or below it.
     pub fn acl_paths(&self) -> impl Iterator<Item = &str> {
-        self.acl.keys().flat_map(|grant| ancestry(&grant.path))
+        self.acl.keys().flat_map(|grant| path_and_parents(&grant.path))
     }
 }

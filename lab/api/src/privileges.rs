@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::PveRelease;
-use crate::files::user::Names;
+use crate::files::user::NameSet;
 
 /// The weakest built-in role that holds a privilege.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Tier {
+enum RoleTier {
     Auditor,
     User,
     Admin,
@@ -15,70 +15,77 @@ enum Tier {
 }
 
 /// The family in a role's name (`PVEVMUser`), the tier, and the privileges.
-type Row = (&'static str, Tier, &'static str);
+type PrivilegeRow = (&'static str, RoleTier, &'static str);
 
-const BOTH: [Row; 21] = [
-    ("VM", Tier::Auditor, "VM.Audit"),
-    ("VM", Tier::User, "VM.Backup VM.Config.CDROM VM.Config.Cloudinit VM.Console VM.PowerMgmt"),
-    ("VM", Tier::Admin, "VM.Allocate VM.Clone VM.Migrate VM.Snapshot VM.Snapshot.Rollback"),
-    ("VM", Tier::Admin, "VM.Config.CPU VM.Config.Disk VM.Config.HWType VM.Config.Memory"),
-    ("VM", Tier::Admin, "VM.Config.Network VM.Config.Options"),
-    ("Sys", Tier::Auditor, "Sys.Audit"),
-    ("Sys", Tier::Admin, "Sys.Console Sys.Syslog"),
-    ("Sys", Tier::Root, "Sys.AccessNetwork Sys.Incoming Sys.Modify Sys.PowerMgmt"),
-    ("Datastore", Tier::Auditor, "Datastore.Audit"),
-    ("Datastore", Tier::User, "Datastore.AllocateSpace"),
-    ("Datastore", Tier::Admin, "Datastore.Allocate Datastore.AllocateTemplate"),
-    ("SDN", Tier::Auditor, "SDN.Audit"),
-    ("SDN", Tier::User, "SDN.Use"),
-    ("SDN", Tier::Admin, "SDN.Allocate"),
-    ("User", Tier::Admin, "Group.Allocate Realm.AllocateUser User.Modify"),
-    ("User", Tier::Root, "Permissions.Modify Realm.Allocate"),
-    ("Pool", Tier::Auditor, "Pool.Audit"),
-    ("Pool", Tier::Admin, "Pool.Allocate"),
-    ("Mapping", Tier::Auditor, "Mapping.Audit"),
-    ("Mapping", Tier::User, "Mapping.Use"),
-    ("Mapping", Tier::Admin, "Mapping.Modify"),
+const IN_BOTH_RELEASES: [PrivilegeRow; 21] = [
+    ("VM", RoleTier::Auditor, "VM.Audit"),
+    ("VM", RoleTier::User, "VM.Backup VM.Config.CDROM VM.Config.Cloudinit VM.Console VM.PowerMgmt"),
+    ("VM", RoleTier::Admin, "VM.Allocate VM.Clone VM.Migrate VM.Snapshot VM.Snapshot.Rollback"),
+    ("VM", RoleTier::Admin, "VM.Config.CPU VM.Config.Disk VM.Config.HWType VM.Config.Memory"),
+    ("VM", RoleTier::Admin, "VM.Config.Network VM.Config.Options"),
+    ("Sys", RoleTier::Auditor, "Sys.Audit"),
+    ("Sys", RoleTier::Admin, "Sys.Console Sys.Syslog"),
+    ("Sys", RoleTier::Root, "Sys.AccessNetwork Sys.Incoming Sys.Modify Sys.PowerMgmt"),
+    ("Datastore", RoleTier::Auditor, "Datastore.Audit"),
+    ("Datastore", RoleTier::User, "Datastore.AllocateSpace"),
+    ("Datastore", RoleTier::Admin, "Datastore.Allocate Datastore.AllocateTemplate"),
+    ("SDN", RoleTier::Auditor, "SDN.Audit"),
+    ("SDN", RoleTier::User, "SDN.Use"),
+    ("SDN", RoleTier::Admin, "SDN.Allocate"),
+    ("User", RoleTier::Admin, "Group.Allocate Realm.AllocateUser User.Modify"),
+    ("User", RoleTier::Root, "Permissions.Modify Realm.Allocate"),
+    ("Pool", RoleTier::Auditor, "Pool.Audit"),
+    ("Pool", RoleTier::Admin, "Pool.Allocate"),
+    ("Mapping", RoleTier::Auditor, "Mapping.Audit"),
+    ("Mapping", RoleTier::User, "Mapping.Use"),
+    ("Mapping", RoleTier::Admin, "Mapping.Modify"),
 ];
 
-const EIGHT: [Row; 1] = [("VM", Tier::Admin, "VM.Monitor")];
+const ONLY_IN_8: [PrivilegeRow; 1] = [("VM", RoleTier::Admin, "VM.Monitor")];
 
-const NINE: [Row; 3] = [
-    ("VM", Tier::Auditor, "VM.GuestAgent.Audit"),
+const ONLY_IN_9: [PrivilegeRow; 3] = [
+    ("VM", RoleTier::Auditor, "VM.GuestAgent.Audit"),
     (
         "VM",
-        Tier::User,
+        RoleTier::User,
         "VM.GuestAgent.FileRead VM.GuestAgent.FileSystemMgmt VM.GuestAgent.FileWrite",
     ),
-    ("VM", Tier::Admin, "VM.GuestAgent.Unrestricted VM.Replicate"),
+    ("VM", RoleTier::Admin, "VM.GuestAgent.Unrestricted VM.Replicate"),
 ];
 
 /// The privileges up to a tier, of one family or of all.
-fn up_to(release: PveRelease, top: Tier, family: Option<&str>) -> Names {
-    let own: &[Row] = if release == PveRelease::Eight { &EIGHT } else { &NINE };
-    let rows = BOTH.iter().chain(own);
+fn privileges_up_to(release: PveRelease, top: RoleTier, family: Option<&str>) -> NameSet {
+    let release_rows: &[PrivilegeRow] =
+        if release == PveRelease::Eight { &ONLY_IN_8 } else { &ONLY_IN_9 };
+    let rows = IN_BOTH_RELEASES.iter().chain(release_rows);
     let rows = rows.filter(|(name, tier, _)| *tier <= top && family.is_none_or(|it| it == *name));
     rows.flat_map(|(_, _, names)| names.split(' ')).map(String::from).collect()
 }
 
-pub fn all(release: PveRelease) -> Names {
-    up_to(release, Tier::Root, None)
+pub fn all(release: PveRelease) -> NameSet {
+    privileges_up_to(release, RoleTier::Root, None)
 }
 
-pub fn built_in_roles(release: PveRelease) -> BTreeMap<String, Names> {
-    let mut admin = up_to(release, Tier::Admin, None);
+pub fn built_in_roles(release: PveRelease) -> BTreeMap<String, NameSet> {
+    let mut admin = privileges_up_to(release, RoleTier::Admin, None);
     admin.remove("Mapping.Modify");
     let mut roles = BTreeMap::from([
         ("Administrator".into(), all(release)),
-        ("NoAccess".into(), Names::new()),
+        ("NoAccess".into(), NameSet::new()),
         ("PVEAdmin".into(), admin),
-        ("PVEAuditor".into(), up_to(release, Tier::Auditor, None)),
+        ("PVEAuditor".into(), privileges_up_to(release, RoleTier::Auditor, None)),
         ("PVETemplateUser".into(), ["VM.Audit".into(), "VM.Clone".into()].into()),
     ]);
-    for (family, ..) in BOTH {
-        roles.insert(format!("PVE{family}Admin"), up_to(release, Tier::Admin, Some(family)));
+    for (family, ..) in IN_BOTH_RELEASES {
+        roles.insert(
+            format!("PVE{family}Admin"),
+            privileges_up_to(release, RoleTier::Admin, Some(family)),
+        );
         if !["Sys", "User"].contains(&family) {
-            roles.insert(format!("PVE{family}User"), up_to(release, Tier::User, Some(family)));
+            roles.insert(
+                format!("PVE{family}User"),
+                privileges_up_to(release, RoleTier::User, Some(family)),
+            );
         }
     }
     roles

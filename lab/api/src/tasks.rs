@@ -7,102 +7,108 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::{StandInCluster, now};
-use crate::failure::{Result, die};
-use crate::faults::{Fault, Kind};
-use crate::slots::{Slot, locked};
+use crate::error::{PveResult, die};
+use crate::faults::{InjectedFault, InjectedFaultKind};
+use crate::locks::{LockGuard, lock_mutex};
 
-pub struct Task {
+pub struct WorkerTask {
     pub cluster: Arc<StandInCluster>,
-    fault: Option<Fault>,
+    fault: Option<InjectedFault>,
     lines: Mutex<Vec<String>>,
     /// `OK`, `WARNINGS: n` or an error's text.
     pub exit_status: OnceLock<String>,
 }
 
-impl Call {
+impl HandlerCall {
     /// Starts a task and returns its UPID, whatever becomes of it.
     pub fn start_task(
         &self,
         kind: &str,
         id: impl std::fmt::Display,
-        work: impl FnOnce(&Task) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&WorkerTask) -> PveResult<()> + Send + 'static,
     ) -> Value {
         static NEXT_PID: AtomicU32 = AtomicU32::new(1000);
         let pid = NEXT_PID.fetch_add(1, Ordering::Relaxed);
-        let (node, user, born) = (&self.node, &self.user, pid.wrapping_mul(100));
-        let upid = format!("UPID:{node}:{pid:08X}:{born:08X}:{:08X}:{kind}:{id}:{user}:", now());
-        let task = Arc::new(Task {
+        let (node, user, pstart) = (&self.node, &self.user, pid.wrapping_mul(100));
+        let upid = format!("UPID:{node}:{pid:08X}:{pstart:08X}:{:08X}:{kind}:{id}:{user}:", now());
+        let task = Arc::new(WorkerTask {
             cluster: self.cluster.clone(),
             fault: self.fault,
             lines: Mutex::default(),
             exit_status: OnceLock::new(),
         });
-        locked(&self.cluster.tasks).insert(upid.clone(), task.clone());
+        lock_mutex(&self.cluster.tasks).insert(upid.clone(), task.clone());
         thread::spawn(move || task.finish(work(&task)));
         upid.into()
     }
 }
 
-impl Task {
+impl WorkerTask {
     pub fn log(&self, line: impl Into<String>) {
-        locked(&self.lines).push(line.into());
+        lock_mutex(&self.lines).push(line.into());
     }
 
     pub fn lines(&self) -> Vec<String> {
-        locked(&self.lines).clone()
+        lock_mutex(&self.lines).clone()
     }
 
-    pub fn suffers(&self, kind: Kind) -> bool {
+    pub fn has_fault(&self, kind: InjectedFaultKind) -> bool {
         self.fault.is_some_and(|fault| fault.kind == kind)
     }
 
     /// Takes a guest's lock file. An ordered fault strikes here, so a slow task holds the lock.
-    pub fn lock(&self, file: &str) -> Result<Slot<'_>> {
+    pub fn lock(&self, file: &str) -> PveResult<LockGuard<'_>> {
         let lock = self.acquire(file, Duration::from_secs(10))?;
-        self.suffer().map(|()| lock)
+        self.apply_fault().map(|()| lock)
     }
 
-    pub fn acquire(&self, file: &str, patience: Duration) -> Result<Slot<'_>> {
-        self.wait_for(file, patience, |patience| self.cluster.slots.take(file, 1, patience))
+    pub fn acquire(&self, file: &str, timeout: Duration) -> PveResult<LockGuard<'_>> {
+        self.wait_for(file, timeout, |timeout| self.cluster.locks.take(file, 1, timeout))
     }
 
-    pub fn share(&self, file: &str, patience: Duration) -> Result<[Slot<'_>; 2]> {
-        self.wait_for(file, patience, |patience| self.cluster.slots.share(file, patience))
+    pub fn share(&self, file: &str, timeout: Duration) -> PveResult<[LockGuard<'_>; 2]> {
+        self.wait_for(file, timeout, |timeout| self.cluster.locks.share(file, timeout))
     }
 
     fn wait_for<T>(
         &self,
         file: &str,
-        patience: Duration,
+        timeout: Duration,
         take: impl Fn(Duration) -> Option<T>,
-    ) -> Result<T> {
-        let is_jammed = self.suffers(Kind::LockTimeout);
-        let lock = take(Duration::ZERO).filter(|_| !is_jammed).or_else(|| {
+    ) -> PveResult<T> {
+        let forces_timeout = self.has_fault(InjectedFaultKind::LockTimeout);
+        let lock = take(Duration::ZERO).filter(|_| !forces_timeout).or_else(|| {
             self.log("trying to acquire lock...");
-            if is_jammed {
-                thread::sleep(self.cluster.wait(patience.as_secs()));
+            if forces_timeout {
+                thread::sleep(self.cluster.scaled_wait(timeout.as_secs()));
                 return None;
             }
-            take(patience).inspect(|_| self.log(" OK"))
+            take(timeout).inspect(|_| self.log(" OK"))
         });
         let Some(lock) = lock else { die!("can't lock file '{file}' - got timeout") };
         Ok(lock)
     }
 
     /// Lets an ordered fault slow the task, fail it or add a warning.
-    pub fn suffer(&self) -> Result<()> {
+    pub fn apply_fault(&self) -> PveResult<()> {
         match self.fault {
-            Some(Fault { kind: Kind::SlowTask, duration }) => thread::sleep(duration),
-            Some(Fault { kind: Kind::FailedTask, .. }) => die!("received interrupt"),
-            Some(Fault { kind: Kind::TaskWarning, .. }) => self.log("WARN: a test asked for this"),
+            Some(InjectedFault { kind: InjectedFaultKind::SlowTask, duration }) => {
+                thread::sleep(duration);
+            }
+            Some(InjectedFault { kind: InjectedFaultKind::FailedTask, .. }) => {
+                die!("received interrupt")
+            }
+            Some(InjectedFault { kind: InjectedFaultKind::TaskWarning, .. }) => {
+                self.log("WARN: a test asked for this");
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn finish(&self, result: Result<()>) {
+    fn finish(&self, result: PveResult<()>) {
         let warnings = self.lines().iter().filter(|line| line.starts_with("WARN: ")).count();
         let (prefix, status) = match result {
             Err(failure) => ("ERROR: ", failure.to_string().trim_end().replace('\n', " ")),

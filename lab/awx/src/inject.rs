@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::checks::{entries, fields, type_of};
-use crate::store::{Store, id, text};
+use crate::store::{AwxDatabase, id, text};
+use crate::validation::{entries, fields, type_of};
 
 #[derive(Debug, Default)]
 pub struct InjectedCredentials {
@@ -33,7 +33,7 @@ pub fn render(
     Ok(rendered)
 }
 
-pub fn inject(store: &Store, template: u64, folder: &str) -> InjectedCredentials {
+pub fn inject(store: &AwxDatabase, template: u64, folder: &str) -> InjectedCredentials {
     let mut injected = InjectedCredentials::default();
     for credential in store.linked(&format!("job_templates/{template}/credentials"), "credentials")
     {
@@ -50,9 +50,9 @@ pub fn inject(store: &Store, template: u64, folder: &str) -> InjectedCredentials
             values.insert(text(field, "id").to_owned(), value);
         }
         let fill = |template: &Value, values: &BTreeMap<String, String>| {
-            let filled =
+            let rendered =
                 render(template.as_str().unwrap_or_default(), |it| values.get(it).cloned());
-            filled.unwrap_or_else(|name| panic!("an injector cannot have {name:?}"))
+            rendered.unwrap_or_else(|name| panic!("an injector cannot have {name:?}"))
         };
         // No file sees another's path, as in the releases of AWX where that was broken.
         let inputs = values.clone();

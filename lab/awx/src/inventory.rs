@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use crate::Server;
-use crate::routes::{Outcome, Query, bad, html};
-use crate::store::{Kind, id, merged, text};
+use crate::AwxServer;
+use crate::routes::{AwxResult, QueryParams, field_error, html};
+use crate::store::{AwxModel, id, merged, text};
 
 /// JSON, or of YAML only lines of `name: value`.
 pub fn parse_variables(text: &str) -> Option<Map<String, Value>> {
@@ -31,29 +31,29 @@ fn names(objects: &[&Value]) -> Value {
 }
 
 /// The script leaves out what is empty.
-fn filled<const N: usize>(parts: [(&str, Value); N]) -> Map<String, Value> {
+fn without_empty<const N: usize>(parts: [(&str, Value); N]) -> Map<String, Value> {
     let parts = parts.into_iter().filter(|(_, part)| *part != json!([]) && *part != json!({}));
     parts.map(|(name, part)| (name.to_owned(), part)).collect()
 }
 
-impl Server {
+impl AwxServer {
     fn members(&self, group: &Value, relation: &str) -> Vec<&Value> {
         let plural = if relation == "hosts" { "hosts" } else { "groups" };
         self.store.linked(&format!("groups/{}/{relation}", id(group)), plural)
     }
 
-    pub fn script(&self, inventory: u64, query: &Query) -> Value {
+    pub fn script(&self, inventory: u64, query: &QueryParams) -> Value {
         let is_listed = |host: &&Value| query.contains_key("all") || host["enabled"] == true;
-        let mut hosts = self.store.within("hosts", inventory);
+        let mut hosts = self.store.in_inventory("hosts", inventory);
         hosts.retain(is_listed);
-        let (groups, mut grouped) = (self.store.within("groups", inventory), BTreeSet::new());
+        let (groups, mut grouped) = (self.store.in_inventory("groups", inventory), BTreeSet::new());
         let mut script = json!({});
         for group in &groups {
             let mut members = self.members(group, "hosts");
             members.retain(is_listed);
             grouped.extend(members.iter().map(|member| id(member)));
             let children = names(&self.members(group, "children"));
-            let entry = filled([
+            let entry = without_empty([
                 ("hosts", names(&members)),
                 ("children", children),
                 ("vars", variables(group)),
@@ -63,7 +63,7 @@ impl Server {
             }
         }
         let own = self.store.get("inventories", inventory).map(variables).unwrap_or_default();
-        script["all"] = filled([("vars", own), ("children", names(&groups))]).into();
+        script["all"] = without_empty([("vars", own), ("children", names(&groups))]).into();
         let ungrouped: Vec<_> =
             hosts.iter().copied().filter(|it| !grouped.contains(&id(it))).collect();
         script["all"]["hosts"] = names(&ungrouped);
@@ -102,39 +102,44 @@ impl Server {
         }
     }
 
-    pub fn bulk(&mut self, call: &str, body: &Value) -> Outcome {
-        let (most_made, most_removed) = self.switches.bulk_limits.ok_or(html(404))?;
+    pub fn bulk(&mut self, call: &str, body: &Value) -> AwxResult {
+        let (max_created, max_deleted) = self.switches.bulk_limits.ok_or(html(404))?;
         let hosts = body["hosts"].as_array().map(Vec::as_slice).unwrap_or_default();
         match call {
             "bulk" => Ok((
                 200,
-                json!({"BULK_JOB_MAX_LAUNCH": 100, "BULK_HOST_MAX_CREATE": most_made, "BULK_HOST_MAX_DELETE": most_removed}),
+                json!({"BULK_JOB_MAX_LAUNCH": 100, "BULK_HOST_MAX_CREATE": max_created, "BULK_HOST_MAX_DELETE": max_deleted}),
             )),
-            _ if hosts.is_empty() => Err(bad("hosts", "This list may not be empty.")),
-            "host_create" if hosts.len() > most_made => {
-                Err(bad("__all__", "Number of hosts exceeds system setting BULK_HOST_MAX_CREATE"))
+            _ if hosts.is_empty() => Err(field_error("hosts", "This list may not be empty.")),
+            "host_create" if hosts.len() > max_created => Err(field_error(
+                "__all__",
+                "Number of hosts exceeds system setting BULK_HOST_MAX_CREATE",
+            )),
+            "host_create" => {
+                self.create_hosts(body["inventory"].as_u64().unwrap_or_default(), hosts)
             }
-            "host_create" => self.make_hosts(body["inventory"].as_u64().unwrap_or_default(), hosts),
-            "host_delete" if hosts.len() > most_removed => {
-                Err(bad("ERROR", "Number of hosts exceeds system setting BULK_HOST_MAX_DELETE"))
-            }
+            "host_delete" if hosts.len() > max_deleted => Err(field_error(
+                "ERROR",
+                "Number of hosts exceeds system setting BULK_HOST_MAX_DELETE",
+            )),
             "host_delete" => self.remove_hosts(hosts),
             _ => Err(html(404)),
         }
     }
 
-    fn make_hosts(&mut self, inventory: u64, hosts: &[Value]) -> Outcome {
+    fn create_hosts(&mut self, inventory: u64, hosts: &[Value]) -> AwxResult {
         let mut counts = BTreeMap::<&str, usize>::new();
-        for host in self.store.within("hosts", inventory).into_iter().chain(hosts) {
+        for host in self.store.in_inventory("hosts", inventory).into_iter().chain(hosts) {
             *counts.entry(text(host, "name")).or_default() += 1;
         }
-        let twins = hosts.iter().filter(|host| counts[text(host, "name")] > 1);
-        let twins: Vec<_> = twins.map(|host| format!("'{}'", text(host, "name"))).collect();
-        if !twins.is_empty() {
+        let duplicates = hosts.iter().filter(|host| counts[text(host, "name")] > 1);
+        let duplicates: Vec<_> =
+            duplicates.map(|host| format!("'{}'", text(host, "name"))).collect();
+        if !duplicates.is_empty() {
             let message = "Hostnames must be unique in an inventory. Duplicates found:";
-            return Err(bad("__all__", &format!("{message} [{}]", twins.join(", "))));
+            return Err(field_error("__all__", &format!("{message} [{}]", duplicates.join(", "))));
         }
-        let kind = Kind::of("hosts").expect("it is listed");
+        let kind = AwxModel::of("hosts").expect("it is listed");
         let (url, mut made) = (format!("/api/v2/inventories/{inventory}/"), Vec::new());
         let blank = merged(&kind.blank(), &json!({"inventory": inventory}));
         for host in hosts {
@@ -146,7 +151,7 @@ impl Server {
         Ok((201, json!({"url": url, "hosts": made})))
     }
 
-    fn remove_hosts(&mut self, ids: &[Value]) -> Outcome {
+    fn remove_hosts(&mut self, ids: &[Value]) -> AwxResult {
         let ids = ids.iter().map(|id| id.as_u64().unwrap_or_default());
         if let Some(id) = ids.clone().find(|id| self.store.get("hosts", *id).is_none()) {
             let message = "Hosts do not exist or you lack permission to delete it";

@@ -5,12 +5,12 @@
 //!
 //! Start at [`AwxStandIn`].
 
-mod checks;
+mod http;
 mod inject;
 mod inventory;
 mod routes;
 mod store;
-mod wire;
+mod validation;
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::{Value, json};
 
 pub use crate::inject::InjectedCredentials;
-use crate::store::Store;
+use crate::store::AwxDatabase;
 
 /// The password of `admin`, a system administrator, and of `orgadmin`, who administers `Default`.
 pub const PASSWORD: &str = "lab-awx-password";
@@ -51,25 +51,25 @@ pub enum AwxFault {
 }
 
 /// All that the database held at one time.
-pub struct AwxSnapshot(Store);
+pub struct AwxSnapshot(AwxDatabase);
 
-struct Order {
+struct AwxFaultRule {
     fault: AwxFault,
     start: String,
     skip: usize,
 }
 
-struct Server {
-    store: Store,
+struct AwxServer {
+    store: AwxDatabase,
     switches: AwxSwitches,
-    orders: Vec<Order>,
+    fault_rules: Vec<AwxFaultRule>,
     log: Vec<String>,
 }
 
 /// It starts with the organization `Default`, the Machine credential type and two instance groups.
 pub struct AwxStandIn {
     pub url: String,
-    server: Arc<Mutex<Server>>,
+    server: Arc<Mutex<AwxServer>>,
 }
 
 impl AwxStandIn {
@@ -78,9 +78,14 @@ impl AwxStandIn {
         let url = format!("http://{}", listener.local_addr()?);
         let switches =
             AwxSwitches { gateway: false, bulk_limits: Some((100, 250)), max_page_size: 200 };
-        let server = Server { store: Store::new(), switches, orders: Vec::new(), log: Vec::new() };
+        let server = AwxServer {
+            store: AwxDatabase::new(),
+            switches,
+            fault_rules: Vec::new(),
+            log: Vec::new(),
+        };
         let server = Arc::new(Mutex::new(server));
-        wire::serve(listener, server.clone());
+        http::serve(listener, server.clone());
         Ok(Self { url, server })
     }
 
@@ -125,17 +130,17 @@ impl AwxStandIn {
 
     /// Spares `skip` requests whose line in the log would have this `start`, and hits the next.
     pub fn fault(&self, fault: AwxFault, start: &str, skip: usize) {
-        self.lock().orders.push(Order { fault, start: start.into(), skip });
+        self.lock().fault_rules.push(AwxFaultRule { fault, start: start.into(), skip });
     }
 
     /// Forgets the faults that have not struck yet.
     pub fn clear(&self) {
-        self.lock().orders.clear();
+        self.lock().fault_rules.clear();
     }
 
     /// Whether a fault has yet to strike.
     pub fn has_faults(&self) -> bool {
-        !self.lock().orders.is_empty()
+        !self.lock().fault_rules.is_empty()
     }
 
     pub fn snapshot(&self) -> AwxSnapshot {
@@ -156,7 +161,7 @@ impl AwxStandIn {
         inject::inject(&self.lock().store, template, folder)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Server> {
+    fn lock(&self) -> MutexGuard<'_, AwxServer> {
         self.server.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

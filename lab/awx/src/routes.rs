@@ -6,34 +6,34 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::store::{Kind, id, merged, text};
-use crate::{PASSWORD, Server, TOKEN, checks};
+use crate::store::{AwxModel, id, merged, text};
+use crate::{AwxServer, PASSWORD, TOKEN, validation};
 
 /// A status and a body. A string is a page of HTML.
-pub type Reply = (u16, Value);
-pub type Refusal = Reply;
-pub type Outcome = Result<Reply, Refusal>;
-pub type Query = BTreeMap<String, String>;
+pub type AwxResponse = (u16, Value);
+pub type AwxErrorResponse = AwxResponse;
+pub type AwxResult = Result<AwxResponse, AwxErrorResponse>;
+pub type QueryParams = BTreeMap<String, String>;
 
 pub const ADMIN: u64 = 1;
 const USERS: [(u64, &str); 2] = [(ADMIN, "admin"), (2, "orgadmin")];
 const DENIED: &str = "You do not have permission to perform this action.";
 
-pub fn bad(field: &str, message: &str) -> Refusal {
+pub fn field_error(field: &str, message: &str) -> AwxErrorResponse {
     (400, json!({field: [message]}))
 }
 
-pub fn detail(status: u16, message: &str) -> Refusal {
+pub fn detail(status: u16, message: &str) -> AwxErrorResponse {
     (status, json!({"detail": message}))
 }
 
-pub fn html(status: u16) -> Refusal {
+pub fn html(status: u16) -> AwxErrorResponse {
     (status, format!("<!doctype html>\n<h1>{status}</h1>\n").into())
 }
 
-impl Server {
+impl AwxServer {
     /// `request` is the method and the target.
-    pub fn answer(&mut self, request: &str, authorization: &str, body: &Value) -> Reply {
+    pub fn answer(&mut self, request: &str, authorization: &str, body: &Value) -> AwxResponse {
         let (method, target) = request.split_once(' ').unwrap_or_default();
         let root = if self.switches.gateway { "/api/controller/v2/" } else { "/api/v2/" };
         let index = json!({
@@ -67,16 +67,16 @@ impl Server {
             ("Bearer", TOKEN) => Some((ADMIN, true)),
             ("Bearer", token) => self.store.tokens.get(token).copied(),
             ("Basic", pair) => {
-                let is_theirs = |name| STANDARD.encode(format!("{name}:{PASSWORD}")) == pair;
-                USERS.iter().find(|(_, name)| is_theirs(name)).map(|(user, _)| (*user, true))
+                let matches_user = |name| STANDARD.encode(format!("{name}:{PASSWORD}")) == pair;
+                USERS.iter().find(|(_, name)| matches_user(name)).map(|(user, _)| (*user, true))
             }
             _ => None,
         }
     }
 
-    pub fn endpoint(&mut self, method: &str, target: &str, body: &Value, user: u64) -> Outcome {
+    pub fn endpoint(&mut self, method: &str, target: &str, body: &Value, user: u64) -> AwxResult {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let query: Query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let query: QueryParams = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let parts: Vec<&str> = path.split_terminator('/').collect();
         let is_global = match parts[..] {
             // An instance group can be used only by those who were given it.
@@ -104,7 +104,7 @@ impl Server {
             }
             (_, ["bulk" | "settings", call]) => self.bulk(call, body),
             (_, [plural, rest @ ..]) => {
-                let kind = Kind::of(plural).ok_or(html(404))?;
+                let kind = AwxModel::of(plural).ok_or(html(404))?;
                 match (method, rest) {
                     ("GET", []) => self.list(kind, self.store.all(plural).collect(), path, query),
                     ("POST", []) => self.write(kind, &kind.blank(), body),
@@ -120,7 +120,7 @@ impl Server {
         }
     }
 
-    fn find(&self, kind: &Kind, key: &str) -> Result<Value, Refusal> {
+    fn find(&self, kind: &AwxModel, key: &str) -> Result<Value, AwxErrorResponse> {
         let found = match key.parse() {
             Ok(id) => self.store.get(kind.plural, id),
             Err(_) => self.store.all(kind.plural).find(|object| object["name"] == key),
@@ -129,11 +129,17 @@ impl Server {
         found.cloned().ok_or_else(|| detail(404, &message))
     }
 
-    fn object(&mut self, method: &str, kind: &'static Kind, old: &Value, body: &Value) -> Outcome {
+    fn object(
+        &mut self,
+        method: &str,
+        kind: &'static AwxModel,
+        old: &Value,
+        body: &Value,
+    ) -> AwxResult {
         match (method, kind.plural) {
-            ("GET", _) => return Ok((200, checks::shown(&self.store, old))),
+            ("GET", _) => return Ok((200, validation::serialize(&self.store, old))),
             ("PATCH" | "PUT", _) => return self.write(kind, old, body),
-            ("DELETE", "credential_types") if checks::is_in_use(&self.store, old) => {
+            ("DELETE", "credential_types") if validation::is_in_use(&self.store, old) => {
                 return Err(detail(403, "Credential types that are in use cannot be deleted"));
             }
             ("DELETE", "groups") => self.remove_group(old),
@@ -143,30 +149,31 @@ impl Server {
         Ok((204, Value::Null))
     }
 
-    pub fn write(&mut self, kind: &'static Kind, old: &Value, body: &Value) -> Outcome {
+    pub fn write(&mut self, kind: &'static AwxModel, old: &Value, body: &Value) -> AwxResult {
         let mut new = merged(old, body);
-        checks::validate(&self.store, old, &mut new, body)?;
+        validation::validate(&self.store, old, &mut new, body)?;
         let saved = self.store.save(kind, new)?;
-        Ok((if id(old) == 0 { 201 } else { 200 }, checks::shown(&self.store, &saved)))
+        Ok((if id(old) == 0 { 201 } else { 200 }, validation::serialize(&self.store, &saved)))
     }
 
     fn related(
         &mut self,
         method: &str,
-        place: (&str, u64, &str),
+        relation_path: (&str, u64, &str),
         body: &Value,
-        query: Query,
-    ) -> Outcome {
-        let (plural, parent, relation) = place;
+        query: QueryParams,
+    ) -> AwxResult {
+        let (plural, parent, relation) = relation_path;
         if (method, plural, relation) == ("GET", "inventories", "script") {
             return Ok((200, self.script(parent, &query)));
         }
-        let kind = Kind::of(relation.replace("children", "groups").as_str()).ok_or(html(404))?;
+        let kind =
+            AwxModel::of(relation.replace("children", "groups").as_str()).ok_or(html(404))?;
         let name = format!("{plural}/{parent}/{relation}");
         let is_owned = plural == "inventories" && relation != "instance_groups";
         match method {
             "GET" if is_owned => {
-                self.list(kind, self.store.within(relation, parent), &(name + "/"), query)
+                self.list(kind, self.store.in_inventory(relation, parent), &(name + "/"), query)
             }
             "GET" => {
                 let mut linked = self.store.linked(&name, kind.plural);
@@ -184,7 +191,7 @@ impl Server {
                 // Its value is not looked at.
                 let is_removal = body.get("disassociate").is_some();
                 if relation == "credentials" && !is_removal {
-                    checks::attachable(&self.store, &name, other)?;
+                    validation::check_attachable(&self.store, &name, other)?;
                 }
                 let (other, links) = (id(other), self.store.links.entry(name).or_default());
                 if is_removal {
@@ -197,7 +204,13 @@ impl Server {
         }
     }
 
-    fn list(&self, kind: &Kind, mut all: Vec<&Value>, path: &str, mut query: Query) -> Outcome {
+    fn list(
+        &self,
+        kind: &AwxModel,
+        mut all: Vec<&Value>,
+        path: &str,
+        mut query: QueryParams,
+    ) -> AwxResult {
         for (field, wanted) in &query {
             if ["page", "page_size", "order_by"].contains(&field.as_str()) {
                 continue;
@@ -222,7 +235,8 @@ impl Server {
             (1..=last).contains(&page).then(|| format!("/api/v2/{path}?{query}"))
         };
         let shown = all.iter().skip((page - 1) * size).take(size);
-        let results: Vec<_> = shown.map(|object| checks::shown(&self.store, object)).collect();
+        let results: Vec<_> =
+            shown.map(|object| validation::serialize(&self.store, object)).collect();
         let (next, previous) = (link(page + 1), link(page - 1));
         Ok((
             200,

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::routes::{Refusal, bad};
+use crate::routes::{AwxErrorResponse, field_error};
 
 /// A model of AWX's, with those of its fields that the stand-in has.
-pub struct Kind {
+pub struct AwxModel {
     /// As in paths.
     pub plural: &'static str,
     /// As in the field `type`.
@@ -22,15 +22,15 @@ pub struct Kind {
 
 const NOT_UNIQUE: (&[&str], &str, &str) = (&["id"], "", "");
 
-pub const KINDS: [Kind; 9] = [
-    Kind {
+pub const MODELS: [AwxModel; 9] = [
+    AwxModel {
         plural: "organizations",
         name: "organization",
         model: "Organization",
         fields: r#"{"description": ""}"#,
         unique: (&["name"], "name", "Organization with this Name already exists."),
     },
-    Kind {
+    AwxModel {
         plural: "credential_types",
         name: "credential_type",
         model: "CredentialType",
@@ -41,7 +41,7 @@ pub const KINDS: [Kind; 9] = [
             "Credential type with this Name and Kind already exists.",
         ),
     },
-    Kind {
+    AwxModel {
         plural: "credentials",
         name: "credential",
         model: "Credential",
@@ -52,7 +52,7 @@ pub const KINDS: [Kind; 9] = [
             "Credential with this Organization, Name and Credential type already exists.",
         ),
     },
-    Kind {
+    AwxModel {
         plural: "inventories",
         name: "inventory",
         model: "Inventory",
@@ -63,7 +63,7 @@ pub const KINDS: [Kind; 9] = [
             "Inventory with this Name and Organization already exists.",
         ),
     },
-    Kind {
+    AwxModel {
         plural: "hosts",
         name: "host",
         model: "Host",
@@ -74,7 +74,7 @@ pub const KINDS: [Kind; 9] = [
             "Host with this Name and Inventory already exists.",
         ),
     },
-    Kind {
+    AwxModel {
         plural: "groups",
         name: "group",
         model: "Group",
@@ -85,21 +85,21 @@ pub const KINDS: [Kind; 9] = [
             "Group with this Name and Inventory already exists.",
         ),
     },
-    Kind {
+    AwxModel {
         plural: "instance_groups",
         name: "instance_group",
         model: "InstanceGroup",
         fields: r#"{"is_container_group": false, "pod_spec_override": ""}"#,
         unique: (&["name"], "name", "Instance group with this Name already exists."),
     },
-    Kind {
+    AwxModel {
         plural: "job_templates",
         name: "job_template",
         model: "JobTemplate",
         fields: r#"{"description": "", "organization": 1, "inventory": null, "project": null, "playbook": "", "extra_vars": ""}"#,
         unique: NOT_UNIQUE,
     },
-    Kind {
+    AwxModel {
         plural: "ad_hoc_commands",
         name: "ad_hoc_command",
         model: "AdHocCommand",
@@ -108,9 +108,9 @@ pub const KINDS: [Kind; 9] = [
     },
 ];
 
-impl Kind {
+impl AwxModel {
     pub fn of(plural: &str) -> Option<&'static Self> {
-        KINDS.iter().find(|kind| kind.plural == plural)
+        MODELS.iter().find(|kind| kind.plural == plural)
     }
 
     pub fn blank(&self) -> Value {
@@ -142,7 +142,7 @@ pub fn merged(object: &Value, body: &Value) -> Value {
 }
 
 #[derive(Clone, Default)]
-pub struct Store {
+pub struct AwxDatabase {
     tables: BTreeMap<&'static str, BTreeMap<u64, Value>>,
     last_ids: BTreeMap<&'static str, u64>,
     /// The id of each object, by its kind and the fields that are unique together.
@@ -153,7 +153,7 @@ pub struct Store {
     pub tokens: BTreeMap<String, (u64, bool)>,
 }
 
-impl Store {
+impl AwxDatabase {
     pub fn new() -> Self {
         let mut store = Self::default();
         let field = |id: &str, secret: bool| json!({"id": id, "secret": secret});
@@ -168,7 +168,7 @@ impl Store {
                 json!({"name": "Machine", "kind": "ssh", "namespace": "ssh", "inputs": {"fields": fields}}),
             ),
         ] {
-            let kind = Kind::of(plural).expect("it is listed");
+            let kind = AwxModel::of(plural).expect("it is listed");
             let mut object = merged(&kind.blank(), &body);
             if plural == "credential_types" {
                 object["managed"] = true.into();
@@ -189,7 +189,7 @@ impl Store {
     }
 
     /// The hosts or the groups of an inventory.
-    pub fn within(&self, plural: &str, inventory: u64) -> Vec<&Value> {
+    pub fn in_inventory(&self, plural: &str, inventory: u64) -> Vec<&Value> {
         self.all(plural).filter(|object| object["inventory"] == inventory).collect()
     }
 
@@ -199,8 +199,12 @@ impl Store {
     }
 
     /// An object with no id gets the next.
-    pub fn save(&mut self, kind: &'static Kind, mut object: Value) -> Result<Value, Refusal> {
-        let (fields, place, message) = kind.unique;
+    pub fn save(
+        &mut self,
+        kind: &'static AwxModel,
+        mut object: Value,
+    ) -> Result<Value, AwxErrorResponse> {
+        let (fields, error_field, message) = kind.unique;
         let key = |object: &Value| {
             json!([kind.plural, fields.iter().map(|it| &object[it]).collect::<Vec<_>>()])
                 .to_string()
@@ -208,7 +212,7 @@ impl Store {
         // The one that had this key may since have been renamed or removed.
         let last = self.ids.get(&key(&object)).and_then(|id| self.get(kind.plural, *id));
         if last.is_some_and(|other| id(other) != id(&object) && key(other) == key(&object)) {
-            return Err(bad(place, message));
+            return Err(field_error(error_field, message));
         }
         if id(&object) == 0 {
             let last = self.last_ids.entry(kind.plural).or_default();

@@ -74,30 +74,33 @@ fn prepare(awx: &AwxStandIn, step: &str) {
 
 /// Drops from `real` what the stand-in does not imitate: the fields of an object that it lacks, the
 /// wording of HTML, tokens, and the inputs of AWX's own credential types. All else must be equal.
-fn narrow(real: &mut Value, own: &Value) {
-    match (real, own) {
-        (Value::Object(real), Value::Object(own)) => {
-            if own.contains_key("type") && own.contains_key("id") || own.contains_key("ha") {
-                real.retain(|field, _| own.contains_key(field));
+fn drop_unmodelled(recorded: &mut Value, ours: &Value) {
+    match (recorded, ours) {
+        (Value::Object(recorded), Value::Object(ours)) => {
+            if ours.contains_key("type") && ours.contains_key("id") || ours.contains_key("ha") {
+                recorded.retain(|field, _| ours.contains_key(field));
             }
-            let is_managed = own.get("managed") == Some(&json!(true));
-            for (field, value) in real.iter_mut() {
-                match own.get(field) {
-                    Some(own) if field == "token" || field == "inputs" && is_managed => {
-                        *value = own.clone();
+            let is_managed = ours.get("managed") == Some(&json!(true));
+            for (field, value) in recorded.iter_mut() {
+                match ours.get(field) {
+                    Some(ours) if field == "token" || field == "inputs" && is_managed => {
+                        *value = ours.clone();
                     }
-                    Some(own) => narrow(value, own),
+                    Some(ours) => drop_unmodelled(value, ours),
                     None => {}
                 }
             }
         }
-        (Value::Array(real), Value::Array(own)) => {
-            real.iter_mut().zip(own).for_each(|(real, own)| narrow(real, own));
+        (Value::Array(recorded), Value::Array(ours)) => {
+            recorded
+                .iter_mut()
+                .zip(ours)
+                .for_each(|(recorded, ours)| drop_unmodelled(recorded, ours));
         }
-        (Value::String(real), Value::String(own))
-            if real.contains("<!doctype") && own.contains("<!doctype") =>
+        (Value::String(recorded), Value::String(ours))
+            if recorded.contains("<!doctype") && ours.contains("<!doctype") =>
         {
-            real.clone_from(own);
+            recorded.clone_from(ours);
         }
         _ => {}
     }
@@ -114,14 +117,14 @@ fn every_shared_recording_of_the_api_gets_the_same_answer() {
     for record in records {
         let step = record["step"].as_str().unwrap();
         prepare(&awx, step);
-        let (status, mut own) = send(&awx, &record);
+        let (status, mut ours) = send(&awx, &record);
         if step.contains("200 results, left out") {
-            assert_eq!(own["results"].take().as_array().unwrap().len(), 200);
-            own["results"] = json!([]);
+            assert_eq!(ours["results"].take().as_array().unwrap().len(), 200);
+            ours["results"] = json!([]);
         }
-        let mut real = record["response"].clone();
-        narrow(&mut real, &own);
-        assert_eq!((json!(status), own), (record["status"].clone(), real), "{step}");
+        let mut recorded = record["response"].clone();
+        drop_unmodelled(&mut recorded, &ours);
+        assert_eq!((json!(status), ours), (record["status"].clone(), recorded), "{step}");
     }
 }
 
@@ -140,7 +143,7 @@ fn a_credential_yields_the_files_of_the_shared_recording_of_a_job() {
     let (injected, job) = (awx.inject(template, "/env"), &records("job-01")[1]);
     assert_eq!(injected.environment.len(), 3);
     for (variable, path) in &injected.environment {
-        let real = &job["injected_files"][job["job_env"][variable].as_str().unwrap()];
-        assert_eq!(real["content"], injected.files[path], "{variable}");
+        let recorded = &job["injected_files"][job["job_env"][variable].as_str().unwrap()];
+        assert_eq!(recorded["content"], injected.files[path], "{variable}");
     }
 }

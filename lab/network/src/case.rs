@@ -11,7 +11,7 @@
 //! | 50 | VXLAN 50, over network 1 |
 //! | 60 | Not there: the node is its router, in a simple SDN zone |
 //!
-//! Any other tag leads nowhere. Start at [`Case`].
+//! Any other tag leads nowhere. Start at [`NetworkCase`].
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
@@ -21,23 +21,23 @@ use serde::Deserialize;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Case {
+pub struct NetworkCase {
     /// `cargo xtask test` runs only the cases that have this.
     #[serde(default)]
     pub sample: bool,
     /// Arguments for `pvelink ip`, beside `--format json` and `--wait`.
     #[serde(default)]
     pub arguments: Vec<String>,
-    pub node: Node,
+    pub node: CaseNode,
     #[serde(default)]
     pub lan: Lan,
     #[serde(rename = "guest")]
-    pub guests: Vec<Guest>,
+    pub guests: Vec<CaseGuest>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Node {
+pub struct CaseNode {
     /// The kind of `vmbr0`.
     pub bridge: BridgeKind,
     /// Makes the uplink a bond of two ports.
@@ -113,13 +113,13 @@ pub struct Lan {
     pub router_also_holds: Vec<IpAddr>,
     /// QinQ's outer tag is 802.1ad, not 802.1Q. The node's zone is set to match.
     pub qinq_802_1ad: bool,
-    pub machines: Vec<Machine>,
+    pub machines: Vec<LanMachine>,
 }
 
 /// A physical machine on the switch.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Machine {
+pub struct LanMachine {
     pub ip: IpAddr,
     /// By default, the network that `ip` belongs to.
     pub network: Option<u16>,
@@ -130,7 +130,7 @@ pub struct Machine {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch in a data file")]
-pub struct Guest {
+pub struct CaseGuest {
     pub vmid: u32,
     /// The options of `net0`, `net1` and so on, without the MAC. Inside they are `eth0`, `eth1`.
     pub net: Vec<String>,
@@ -138,8 +138,8 @@ pub struct Guest {
     pub config: Vec<String>,
     /// It has the MACs of this other guest, as a careless copy does.
     pub mac_of: Option<u32>,
-    pub kind: GuestKind,
-    pub addresses: Vec<Address>,
+    pub kind: CaseGuestKind,
+    pub addresses: Vec<CaseAddress>,
     /// Where its default route leads. By default, to the router of its first address.
     pub gateway: Option<IpAddr>,
     pub no_default_route: bool,
@@ -159,13 +159,13 @@ pub struct Guest {
     /// Skips the check that the network is as the case means it. Say why in a comment.
     pub skip_wiring_check: bool,
     /// Absent for a guest that `arguments` leave out.
-    pub expect: Option<Expect>,
+    pub expect: Option<CaseExpectation>,
 }
 
 /// A guest is always a network namespace.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-pub enum GuestKind {
+pub enum CaseGuestKind {
     /// A VM whose tap is a veth.
     #[default]
     Vm,
@@ -177,13 +177,13 @@ pub enum GuestKind {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Address {
+pub struct CaseAddress {
     pub ip: IpAddr,
     /// The guest's interface, `eth0` by default. On `eth0.20` the guest itself tags with 20.
     #[serde(default = "first_interface")]
     pub on: String,
     #[serde(default)]
-    pub from: Origin,
+    pub from: AddressOrigin,
 }
 
 fn first_interface() -> String {
@@ -192,7 +192,7 @@ fn first_interface() -> String {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
-pub enum Origin {
+pub enum AddressOrigin {
     #[default]
     Static,
     Dhcp,
@@ -206,7 +206,7 @@ pub enum Origin {
 /// with the `vlan` of the interface that it is on.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Expect {
+pub struct CaseExpectation {
     /// The answer: `ipv4`, or with `-6`, `ipv6`.
     pub address: Option<IpAddr>,
     /// Other addresses that must be listed as verified.
@@ -219,7 +219,7 @@ pub struct Expect {
     pub says: Vec<String>,
 }
 
-impl Case {
+impl NetworkCase {
     /// Every case file, in order of name.
     pub fn files() -> Result<Vec<PathBuf>> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../networks");
@@ -234,18 +234,18 @@ impl Case {
         toml::from_str(&text).with_context(|| format!("{} is not a valid case", path.display()))
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &CaseAddress> {
         self.guests.iter().flat_map(|guest| &guest.addresses)
     }
 
     /// Whether something happens during the wait.
     pub(crate) fn has_late_events(&self) -> bool {
         self.guests.iter().any(|guest| guest.starts_late)
-            || self.addresses().any(|address| address.from == Origin::LateDhcp)
+            || self.addresses().any(|address| address.from == AddressOrigin::LateDhcp)
     }
 }
 
-impl Guest {
+impl CaseGuest {
     /// The MAC of NIC number `index`.
     pub(crate) fn mac(&self, index: usize) -> String {
         mac(self.mac_of.unwrap_or(self.vmid), index)
@@ -257,7 +257,7 @@ pub(crate) fn mac(vmid: u32, index: usize) -> String {
     format!("BC:24:11:{index:02X}:{high:02X}:{low:02X}")
 }
 
-impl Address {
+impl CaseAddress {
     /// The tag that the guest itself puts on this address's frames.
     pub(crate) fn vlan(&self) -> Option<u16> {
         self.on.split_once('.')?.1.parse().ok()

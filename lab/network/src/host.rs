@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns};
 
-/// The stderr of the commands that [`Host::start`] has started.
+/// The stderr of the commands that [`NetNamespace::start`] has started.
 pub const BACKGROUND_LOG: &str = "/run/background.log";
 
-pub struct Host {
+pub struct NetNamespace {
     /// Its name for `ip netns`. The node has none: it is the namespace that this process is in.
     namespace: Option<String>,
 }
 
-pub const NODE: Host = Host { namespace: None };
+pub const NODE: NetNamespace = NetNamespace { namespace: None };
 
-impl Host {
+impl NetNamespace {
     pub fn named(name: &str) -> Self {
         Self { namespace: Some(name.to_owned()) }
     }
@@ -27,31 +27,31 @@ impl Host {
     pub fn create(name: &str, ipv6: bool) -> Result<Self> {
         NODE.run(&format!("ip netns add {name}"))?;
         let host = Self::named(name);
-        host.set("ipv6/conf/default/disable_ipv6", u8::from(!ipv6))?;
+        host.sysctl("ipv6/conf/default/disable_ipv6", u8::from(!ipv6))?;
         Ok(host)
     }
 
     /// Runs a command whose words are separated by blanks, and returns its output.
     pub fn run(&self, line: &str) -> Result<String> {
-        self.feed(line, "")
+        self.run_with_stdin(line, "")
     }
 
     /// Like [`Self::run`], with `input` on stdin.
-    pub fn feed(&self, line: &str, input: &str) -> Result<String> {
+    pub fn run_with_stdin(&self, line: &str, input: &str) -> Result<String> {
         let mut command = command(line);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = self.enter(|| Ok(command.spawn()?));
         let mut child = child.with_context(|| format!("cannot start `{line}`"))?;
         child.stdin.take().context("no pipe")?.write_all(input.as_bytes())?;
         let output = child.wait_with_output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{line}` failed: {complaint}{input}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{line}` failed: {stderr}{input}");
         Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Runs one `ip` command for each line.
     pub fn ip(&self, lines: &str) -> Result<()> {
-        self.feed("ip -batch -", lines).map(drop)
+        self.run_with_stdin("ip -batch -", lines).map(drop)
     }
 
     /// Starts a command that runs until the case ends.
@@ -63,7 +63,7 @@ impl Host {
     }
 
     /// Writes a setting below `/proc/sys/net`.
-    pub fn set(&self, setting: &str, value: u8) -> Result<()> {
+    pub fn sysctl(&self, setting: &str, value: u8) -> Result<()> {
         let path = format!("/proc/sys/net/{setting}");
         self.enter(|| std::fs::write(&path, value.to_string()).context(path))
     }

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use crate::case::{self, BondMode, Case, Machine, Origin, SecondBridge};
-use crate::host::{Host, NODE, wait_for};
+use crate::case::{self, AddressOrigin, BondMode, LanMachine, NetworkCase, SecondBridge};
+use crate::host::{NODE, NetNamespace, wait_for};
 use crate::subnet::{self, QINQ, ROUTER, SERVICE_TAG, SIMPLE, UNTAGGED, VXLAN};
 
 /// The networks that the router serves.
@@ -16,9 +16,9 @@ const ROUTED: [u16; 6] = [UNTAGGED, 10, 20, 30, QINQ, VXLAN];
 const FIRST_MACHINE: u8 = 10;
 
 /// Builds the LAN, and the node's cables: `eno1`, `eno2` for a bond, and `eno3` for `vmbr1`.
-pub fn build(case: &Case) -> Result<()> {
+pub fn build(case: &NetworkCase) -> Result<()> {
     // The switch passes every tag through unchanged.
-    let switch = Host::create("switch", false)?;
+    let switch = NetNamespace::create("switch", false)?;
     switch.ip("link add switch up type bridge mcast_snooping 0")?;
     let mut uplink_master = "switch";
     if case.node.bond == Some(BondMode::Lacp) {
@@ -42,21 +42,21 @@ pub fn build(case: &Case) -> Result<()> {
 /// lost.
 pub fn wait_for_lacp() -> Result<()> {
     wait_for("LACP", || {
-        let ports = Host::named("switch").run("ip -details link show master lag");
+        let ports = NetNamespace::named("switch").run("ip -details link show master lag");
         ports.is_ok_and(|ports| ports.matches("distributing").count() == 4)
     })
 }
 
 /// The host numbers on network 1 at which VXLAN tunnels from the node end.
-pub fn vxlan_peers(case: &Case) -> impl Iterator<Item = u8> {
+pub fn vxlan_peers(case: &NetworkCase) -> impl Iterator<Item = u8> {
     std::iter::once(ROUTER).chain((FIRST_MACHINE..).take(case.lan.machines.len()))
 }
 
-pub fn service_protocol(case: &Case) -> &'static str {
+pub fn service_protocol(case: &NetworkCase) -> &'static str {
     if case.lan.qinq_802_1ad { "802.1ad" } else { "802.1Q" }
 }
 
-fn build_router(case: &Case) -> Result<()> {
+fn build_router(case: &NetworkCase) -> Result<()> {
     let ipv6 = case.addresses().any(|address| address.ip.is_ipv6());
     let router = connect("router", ipv6)?;
     let mut commands = String::new();
@@ -73,32 +73,32 @@ fn build_router(case: &Case) -> Result<()> {
     }
     router.ip(&commands)?;
     // Otherwise its neighbour advertisements deny that it is a router, and guests drop the route.
-    router.set("ipv6/conf/all/forwarding", 1)?;
+    router.sysctl("ipv6/conf/all/forwarding", 1)?;
     // Like a hardware router, it answers for an address only on that address's own VLAN.
-    router.set("ipv4/conf/all/arp_ignore", 1)?;
+    router.sysctl("ipv4/conf/all/arp_ignore", 1)?;
     if case.lan.proxy_arp {
-        router.set("ipv4/ip_forward", 1)?;
+        router.sysctl("ipv4/ip_forward", 1)?;
         for device in ROUTED.map(interface) {
-            router.set(&format!("ipv4/conf/{device}/proxy_arp_pvlan"), 1)?;
-            router.set(&format!("ipv4/neigh/{device}/proxy_delay"), 0)?;
+            router.sysctl(&format!("ipv4/conf/{device}/proxy_arp_pvlan"), 1)?;
+            router.sysctl(&format!("ipv4/neigh/{device}/proxy_delay"), 0)?;
         }
     }
     serve_addresses(case, &router)
 }
 
 /// Starts dnsmasq, if a guest needs a lease or a router advertisement.
-fn serve_addresses(case: &Case, router: &Host) -> Result<()> {
+fn serve_addresses(case: &NetworkCase, router: &NetNamespace) -> Result<()> {
     let mut options = BTreeSet::new();
     for guest in &case.guests {
         for address in &guest.addresses {
             let (ip, network) = (address.ip, subnet::network_of(address.ip));
             let mac = guest.mac(address.nic().unwrap_or_default());
             match address.from {
-                Origin::Static => {}
-                Origin::Slaac => {
+                AddressOrigin::Static => {}
+                AddressOrigin::Slaac => {
                     options.insert(format!("--dhcp-range=2001:db8:{network}::,ra-only"));
                 }
-                Origin::Dhcp | Origin::LateDhcp => {
+                AddressOrigin::Dhcp | AddressOrigin::LateDhcp => {
                     options.insert(format!("--dhcp-range=198.18.{network}.0,static"));
                     options.insert(format!("--dhcp-host={mac},tag:!rom,{ip}"));
                 }
@@ -117,7 +117,7 @@ fn serve_addresses(case: &Case, router: &Host) -> Result<()> {
     ))
 }
 
-fn build_machine(case: &Case, number: u8, machine: &Machine) -> Result<()> {
+fn build_machine(case: &NetworkCase, number: u8, machine: &LanMachine) -> Result<()> {
     let network = machine.network.unwrap_or(subnet::network_of(machine.ip));
     anyhow::ensure!(network != SIMPLE, "a simple zone does not reach the LAN");
     let host = connect(&format!("machine{number}"), machine.ip.is_ipv6())?;
@@ -131,13 +131,13 @@ fn build_machine(case: &Case, number: u8, machine: &Machine) -> Result<()> {
     commands += &join(case, network);
     commands += &subnet::add_address(machine.ip, &interface(network));
     host.ip(&commands)?;
-    host.set("ipv4/conf/all/arp_ignore", 1)
+    host.sysctl("ipv4/conf/all/arp_ignore", 1)
 }
 
 /// Makes a host whose `eth0` is plugged into the switch.
-fn connect(name: &str, ipv6: bool) -> Result<Host> {
-    let host = Host::create(name, ipv6)?;
-    Host::named("switch")
+fn connect(name: &str, ipv6: bool) -> Result<NetNamespace> {
+    let host = NetNamespace::create(name, ipv6)?;
+    NetNamespace::named("switch")
         .ip(&format!("link add {name} up master switch type veth peer eth0 netns {name}"))?;
     host.ip("link set lo up\nlink set eth0 up")?;
     Ok(host)
@@ -149,7 +149,7 @@ fn interface(network: u16) -> String {
 }
 
 /// The `ip` commands that make that interface.
-fn join(case: &Case, network: u16) -> String {
+fn join(case: &NetworkCase, network: u16) -> String {
     let (name, protocol) = (interface(network), service_protocol(case));
     match network {
         UNTAGGED => String::new(),

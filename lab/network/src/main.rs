@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use pvelink_networks::{suite, trial};
+use pvelink_networks::{runner, suite};
 
 /// Runs the cases of lab/networks under a real kernel
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask networks")]
-struct Arguments {
+struct NetworksArguments {
     /// The names of cases, in which * stands for any text; by default, all cases
     #[arg(value_name = "GLOB")]
     globs: Vec<String>,
@@ -34,7 +34,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+    match run(NetworksArguments::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -45,13 +45,14 @@ fn main() -> ExitCode {
 }
 
 /// Says whether every case passed.
-fn run(arguments: Arguments) -> Result<bool> {
-    let Arguments { globs, sample, verbose, pvelink, jobs, in_vm_share, in_vm_case } = arguments;
+fn run(arguments: NetworksArguments) -> Result<bool> {
+    let NetworksArguments { globs, sample, verbose, pvelink, jobs, in_vm_share, in_vm_case } =
+        arguments;
     if let Some(name) = in_vm_case {
-        return trial::run_case(&name, verbose);
+        return runner::run_case(&name, verbose);
     }
     if let [job, jobs] = in_vm_share[..] {
-        return trial::run_share(job, jobs, verbose).map(|()| true);
+        return runner::run_share(job, jobs, verbose).map(|()| true);
     }
     let pvelink = pvelink.unwrap_or(std::env::current_exe()?.with_file_name("pvelink"));
     let jobs = jobs.unwrap_or(std::thread::available_parallelism()?.get());

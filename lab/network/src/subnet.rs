@@ -23,7 +23,7 @@ pub fn network_of(ip: IpAddr) -> u16 {
 }
 
 /// Host number `host` of the subnet that `ip` is in.
-pub fn neighbour(ip: IpAddr, host: u8) -> IpAddr {
+pub fn host_in_subnet(ip: IpAddr, host: u8) -> IpAddr {
     match ip {
         IpAddr::V4(ip) => Ipv4Addr::from_bits(ip.to_bits() >> 8 << 8 | u32::from(host)).into(),
         IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64 | u128::from(host)).into(),

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use pvelink_lab_vm::{Image, Vm};
+use pvelink_lab_vm::{KernelVm, RootImage};
 
-use crate::case::Case;
+use crate::case::NetworkCase;
 use crate::guest::system::DHCP_SCRIPT;
-use crate::trial::{CASES, VERDICT};
+use crate::runner::{CASES, VERDICT};
 
 const RUNNER: &str = "/usr/local/bin/pvelink-networks";
 
@@ -51,7 +51,7 @@ pub fn run(files: &[PathBuf], pvelink: &Path, jobs: usize, verbose: bool) -> Res
 
 /// The valid case files whose name matches one of `globs`. With no glob, every name matches.
 pub fn choose(globs: &[String], only_sample: bool) -> Result<Vec<PathBuf>> {
-    let mut files = Case::files()?;
+    let mut files = NetworkCase::files()?;
     for glob in globs {
         ensure!(
             files.iter().any(|file| matches(glob, &name(file))),
@@ -61,7 +61,7 @@ pub fn choose(globs: &[String], only_sample: bool) -> Result<Vec<PathBuf>> {
     files.retain(|file| globs.is_empty() || globs.iter().any(|glob| matches(glob, &name(file))));
     let mut chosen = Vec::new();
     for file in files {
-        if Case::load(&file)?.sample || !only_sample {
+        if NetworkCase::load(&file)?.sample || !only_sample {
             chosen.push(file);
         }
     }
@@ -80,8 +80,8 @@ fn matches(glob: &str, name: &str) -> bool {
     (0..=name.len()).any(|skipped| name.get(skipped..).is_some_and(|end| matches(rest, end)))
 }
 
-fn pack(files: &[PathBuf], pvelink: &Path) -> Result<Vm> {
-    let mut image = Image::new()?;
+fn pack(files: &[PathBuf], pvelink: &Path) -> Result<KernelVm> {
+    let mut image = RootImage::new()?;
     for file in files {
         image.add_file(file, &format!("{CASES}/{}", name(file)))?;
     }
@@ -96,7 +96,7 @@ fn pack(files: &[PathBuf], pvelink: &Path) -> Result<Vm> {
 }
 
 /// Boots one VM, prints each case's verdict and output, and returns the names of those that passed.
-fn run_share(vm: &Vm, job: usize, jobs: usize, verbose: bool) -> Result<Vec<String>> {
+fn run_share(vm: &KernelVm, job: usize, jobs: usize, verbose: bool) -> Result<Vec<String>> {
     let share = format!("--in-vm-share={job},{jobs}");
     let command: Vec<_> =
         [RUNNER, &share].into_iter().chain(verbose.then_some("--verbose")).collect();

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use pvelink_networks::case::Case;
+use pvelink_networks::case::NetworkCase;
 
 #[test]
-fn every_guest_that_is_asked_about_expects_exactly_one_outcome() {
-    for file in Case::files().unwrap() {
-        let case = Case::load(&file).unwrap();
+fn every_expectation_has_exactly_one_outcome() {
+    for file in NetworkCase::files().unwrap() {
+        let case = NetworkCase::load(&file).unwrap();
         let expectations: Vec<_> = case.guests.iter().flat_map(|guest| &guest.expect).collect();
         assert!(!expectations.is_empty(), "{} expects nothing", file.display());
         for expect in expectations {
@@ -23,10 +23,10 @@ fn every_guest_that_is_asked_about_expects_exactly_one_outcome() {
 #[test]
 fn the_sample_has_a_case_of_every_kind() {
     let mut is_sampled = BTreeMap::new();
-    for file in Case::files().unwrap() {
+    for file in NetworkCase::files().unwrap() {
         let name = file.file_stem().unwrap().to_str().unwrap();
         let kind = name.split('-').next().unwrap().to_owned();
-        *is_sampled.entry(kind).or_insert(false) |= Case::load(&file).unwrap().sample;
+        *is_sampled.entry(kind).or_insert(false) |= NetworkCase::load(&file).unwrap().sample;
     }
     is_sampled.retain(|_, is_sampled| !*is_sampled);
     assert!(is_sampled.is_empty(), "no case has `sample = true`: {:?}", is_sampled.keys());

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::Vm;
-use crate::tools::{FIX, Tools};
+use crate::KernelVm;
+use crate::tools::{INSTALL_HINT, VmTools};
 
 const FOLDERS: [&str; 12] = [
     "dev",
@@ -27,21 +27,21 @@ const FOLDERS: [&str; 12] = [
 ];
 
 /// The files of a VM. It starts with busybox and `modprobe`.
-pub struct Image {
-    tools: Tools,
+pub struct RootImage {
+    tools: VmTools,
     scratch: TempDir,
 }
 
-impl Image {
+impl RootImage {
     pub fn new() -> Result<Self> {
-        let mut image = Self { tools: Tools::find()?, scratch: tempfile::tempdir()? };
+        let mut image = Self { tools: VmTools::find()?, scratch: tempfile::tempdir()? };
         for folder in FOLDERS {
-            fs::create_dir_all(image.outside(folder))?;
+            fs::create_dir_all(image.staging_path(folder))?;
         }
         for folder in ["bin", "lib", "lib64", "sbin"] {
-            symlink(format!("usr/{folder}"), image.outside(folder))?;
+            symlink(format!("usr/{folder}"), image.staging_path(folder))?;
         }
-        symlink("/run", image.outside("var/run"))?;
+        symlink("/run", image.staging_path("var/run"))?;
         image.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n")?;
         image.write("/etc/group", "root:x:0:\n")?;
         image.write("/init", include_str!("init.sh"))?;
@@ -58,7 +58,10 @@ impl Image {
     /// Adds the program or library `source` as `path`, with the libraries that it loads.
     pub fn add_binary(&mut self, source: &Path, path: &str) -> Result<()> {
         self.add_file(source, path)?;
-        self.tools.libraries(source)?.iter().try_for_each(|library| self.add_in_place(library))
+        self.tools
+            .libraries(source)?
+            .iter()
+            .try_for_each(|library| self.add_at_installed_path(library))
     }
 
     /// Adds a file or a folder of `target/tools/vm`. `path` is where its package puts it.
@@ -74,14 +77,14 @@ impl Image {
     pub fn add_modules(&mut self, prefixes: &[&str]) -> Result<()> {
         let folder = self.tools.modules();
         for index in ["dep", "alias", "symbols", "builtin"] {
-            self.add_in_place(&folder.join(format!("modules.{index}.bin")))?;
+            self.add_at_installed_path(&folder.join(format!("modules.{index}.bin")))?;
         }
-        self.add_in_place(&folder.join("modules.softdep"))?;
+        self.add_at_installed_path(&folder.join("modules.softdep"))?;
         // A line is `MODULE: DEPENDENCY...`, and includes the indirect dependencies.
         for line in fs::read_to_string(folder.join("modules.dep"))?.lines() {
             if prefixes.iter().any(|prefix| line.starts_with(&format!("kernel/{prefix}"))) {
                 for module in line.replace(':', " ").split_whitespace() {
-                    self.add_in_place(&folder.join(module))?;
+                    self.add_at_installed_path(&folder.join(module))?;
                 }
             }
         }
@@ -89,28 +92,28 @@ impl Image {
     }
 
     pub fn add_file(&mut self, source: &Path, path: &str) -> Result<()> {
-        fs::copy(source, self.make_room(path)?)
+        fs::copy(source, self.create_parent_folder(path)?)
             .with_context(|| format!("cannot copy {} into the VM", source.display()))?;
         Ok(())
     }
 
     /// Adds an executable file with this text.
     pub fn write(&mut self, path: &str, text: &str) -> Result<()> {
-        let file = self.make_room(path)?;
+        let file = self.create_parent_folder(path)?;
         fs::write(&file, text)?;
         Ok(fs::set_permissions(file, fs::Permissions::from_mode(0o755))?)
     }
 
-    pub fn pack(self) -> Result<Vm> {
+    pub fn pack(self) -> Result<KernelVm> {
         let archive = self.scratch.path().join("initramfs");
         let status = Command::new("sh")
             .args(["-c", "find . | cpio --create --format=newc --owner=0:0 --quiet"])
-            .current_dir(self.outside("/"))
+            .current_dir(self.staging_path("/"))
             .stdout(File::create(&archive)?)
             .status()?;
-        ensure!(status.success(), "cpio could not pack the VM's files\n{FIX}");
-        fs::remove_dir_all(self.outside("/"))?;
-        Ok(Vm {
+        ensure!(status.success(), "cpio could not pack the VM's files\n{INSTALL_HINT}");
+        fs::remove_dir_all(self.staging_path("/"))?;
+        Ok(KernelVm {
             qemu: self.tools.program("qemu-system-x86_64")?,
             kernel: self.tools.kernel(),
             initramfs: archive,
@@ -119,20 +122,20 @@ impl Image {
     }
 
     /// Adds a file at the path that it has once its package is installed.
-    fn add_in_place(&mut self, source: &Path) -> Result<()> {
+    fn add_at_installed_path(&mut self, source: &Path) -> Result<()> {
         let path = source.strip_prefix(&self.tools.root).unwrap_or(source).to_string_lossy();
-        if self.outside(&path).exists() { Ok(()) } else { self.add_file(source, &path) }
+        if self.staging_path(&path).exists() { Ok(()) } else { self.add_file(source, &path) }
     }
 
     /// Makes the folder that `path` goes into.
-    fn make_room(&self, path: &str) -> Result<PathBuf> {
-        let file = self.outside(path);
+    fn create_parent_folder(&self, path: &str) -> Result<PathBuf> {
+        let file = self.staging_path(path);
         fs::create_dir_all(file.parent().context("a file needs a name")?)?;
         Ok(file)
     }
 
     /// Where the VM's `path` is on this machine, until the image is packed.
-    fn outside(&self, path: &str) -> PathBuf {
+    fn staging_path(&self, path: &str) -> PathBuf {
         self.scratch.path().join("root").join(path.trim_start_matches('/'))
     }
 }

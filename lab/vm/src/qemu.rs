@@ -15,20 +15,20 @@ const TIME_LIMIT: &str = "1800";
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off norandmaps \
     init_on_alloc=0 cryptomgr.notests no_timer_check tsc=reliable apparmor=0 audit=0";
 
-/// A packed [`Image`](crate::Image). It can be booted many times, also at once.
-pub struct Vm {
+/// A packed [`RootImage`](crate::RootImage). It can be booted many times, also at once.
+pub struct KernelVm {
     pub(crate) qemu: PathBuf,
     pub(crate) kernel: PathBuf,
     pub(crate) initramfs: PathBuf,
     pub(crate) scratch: TempDir,
 }
 
-impl Vm {
+impl KernelVm {
     /// Boots, runs `command` and returns its exit status. `on_line` gets each line of its stdout
     /// and stderr.
     ///
     /// The command travels on the kernel's command line, which holds 32 words and no quotes. Put
-    /// anything longer into a script, with [`Image::write`](crate::Image::write).
+    /// anything longer into a script, with [`RootImage::write`](crate::RootImage::write).
     pub fn run(&self, command: &[&str], mut on_line: impl FnMut(&str)) -> Result<u8> {
         ensure!(
             command.iter().all(|word| !word.contains([' ', '"'])),
@@ -58,8 +58,8 @@ impl Vm {
         let console = String::from_utf8_lossy(&std::fs::read(console)?).into_owned();
         let status = console.lines().find_map(|it| it.strip_prefix("exit status ")?.parse().ok());
         status.with_context(|| {
-            let complaint = String::from_utf8_lossy(&ended.stderr);
-            format!("the VM ended before its command did ({})\n{complaint}{console}", ended.status)
+            let stderr = String::from_utf8_lossy(&ended.stderr);
+            format!("the VM ended before its command did ({})\n{stderr}{console}", ended.status)
         })
     }
 }

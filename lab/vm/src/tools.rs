@@ -5,25 +5,25 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-pub const FIX: &str = "fix: cargo xtask tools";
+pub const INSTALL_HINT: &str = "fix: cargo xtask tools";
 
 /// Debian keeps `ovs-vswitchd` in the last, and links to it only when it is installed.
 const PROGRAM_FOLDERS: [&str; 5] =
     ["usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/openvswitch-switch"];
 
 /// The folder of unpacked packages, `target/tools/vm`.
-pub struct Tools {
+pub struct VmTools {
     pub root: PathBuf,
     /// The kernel's, as `uname -r` gives it.
     release: String,
 }
 
-impl Tools {
+impl VmTools {
     /// Looks above the running program, which cargo has put somewhere below `target`.
     pub fn find() -> Result<Self> {
         let program = std::env::current_exe()?;
         let root = program.ancestors().map(|it| it.join("tools/vm")).find(|it| it.is_dir());
-        let root = root.with_context(|| format!("target/tools/vm is missing\n{FIX}"))?;
+        let root = root.with_context(|| format!("target/tools/vm is missing\n{INSTALL_HINT}"))?;
         let release = root.join("usr/lib/modules").read_dir()?.next();
         let release = release.context("target/tools/vm holds no kernel")??.file_name();
         Ok(Self { root, release: release.to_string_lossy().into_owned() })
@@ -43,7 +43,9 @@ impl Tools {
             .into_iter()
             .flat_map(|root| PROGRAM_FOLDERS.map(|folder| root.join(folder).join(name)))
             .find(|path| path.is_file())
-            .with_context(|| format!("the VM needs the program {name}, which is missing\n{FIX}"))
+            .with_context(|| {
+                format!("the VM needs the program {name}, which is missing\n{INSTALL_HINT}")
+            })
     }
 
     /// The shared libraries that `binary` loads, and its loader. A static binary has none.

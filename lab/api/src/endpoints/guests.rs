@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, nodes};
-use crate::call::Call;
+use super::{JsonObject, nodes};
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Guest, Kind, main_property, property};
-use crate::params::{Format, boolean, text};
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, GuestLocation, GuestType, main_property, property};
+use crate::params::{ParamFormat, boolean, text};
 
-pub const AUDIT: Rule = Rule::Holds("/vms/{vmid}", &["VM.Audit"]);
+pub const AUDIT: AccessRule = AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Audit"]);
 
 /// The keys that come back as numbers. All others are strings, whatever they look like.
 const QEMU_NUMBERS: &str = "acpi allow-ksm autostart balloon ciupgrade cores cpuunits freeze \
@@ -19,42 +19,42 @@ const QEMU_NUMBERS: &str = "acpi allow-ksm autostart balloon ciupgrade cores cpu
 const LXC_NUMBERS: &str =
     "console cores cpuunits debug memory onboot protection snaptime swap template tty unprivileged";
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let views = [boolean("current"), text("snapshot").format(Format::ConfigId).length(0, 40)];
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let views = [boolean("current"), text("snapshot").format(ParamFormat::ConfigId).length(0, 40)];
     vec![
-        Endpoint::new("GET /nodes/{node}/qemu", index)
-            .rule(Rule::Anyone)
+        ApiEndpoint::new("GET /nodes/{node}/qemu", index)
+            .rule(AccessRule::LoggedIn)
             .protected()
             .params([boolean("full")]),
-        Endpoint::new("GET /nodes/{node}/lxc", index).rule(Rule::Anyone).protected(),
-        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/config", config)
+        ApiEndpoint::new("GET /nodes/{node}/lxc", index).rule(AccessRule::LoggedIn).protected(),
+        ApiEndpoint::new("GET /nodes/{node}/qemu/{vmid}/config", config)
             .rule(AUDIT)
             .params(views.clone()),
-        Endpoint::new("GET /nodes/{node}/lxc/{vmid}/config", config).rule(AUDIT).params(views),
-        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/status/current", current)
+        ApiEndpoint::new("GET /nodes/{node}/lxc/{vmid}/config", config).rule(AUDIT).params(views),
+        ApiEndpoint::new("GET /nodes/{node}/qemu/{vmid}/status/current", current)
             .rule(AUDIT)
             .protected(),
-        Endpoint::new("GET /nodes/{node}/lxc/{vmid}/status/current", current)
+        ApiEndpoint::new("GET /nodes/{node}/lxc/{vmid}/status/current", current)
             .rule(AUDIT)
             .protected(),
     ]
 }
 
 /// The guest in the request's path. It need not exist.
-pub fn named(call: &Call) -> Guest {
-    let kind = if call.endpoint.path.contains("/lxc") { Kind::Lxc } else { Kind::Qemu };
-    Guest { node: call.node.clone(), kind, vmid: call.number("vmid").unwrap_or_default() }
+pub fn from_path(call: &HandlerCall) -> GuestLocation {
+    let kind = if call.endpoint.path.contains("/lxc") { GuestType::Lxc } else { GuestType::Qemu };
+    GuestLocation { node: call.node.clone(), kind, vmid: call.number("vmid").unwrap_or_default() }
 }
 
-pub fn may_see(call: &Call, guest: &Guest) -> bool {
-    call.may(&format!("/vms/{}", guest.vmid), &["VM.Audit"])
+pub fn may_see(call: &HandlerCall, guest: &GuestLocation) -> bool {
+    call.has_any_privilege(&format!("/vms/{}", guest.vmid), &["VM.Audit"])
 }
 
-fn index(call: &Call) -> Result<Value> {
-    let (cluster, kind) = (&call.cluster, named(call).kind);
-    let mut guests = Guest::all(&cluster.folder)?;
+fn index(call: &HandlerCall) -> PveResult<Value> {
+    let (cluster, kind) = (&call.cluster, from_path(call).kind);
+    let mut guests = GuestLocation::all(&cluster.folder)?;
     guests.retain(|guest| guest.node == call.node && guest.kind == kind && may_see(call, guest));
-    let entry = |guest: &Guest| {
+    let entry = |guest: &GuestLocation| {
         let config = guest.read(&cluster.folder).ok()?;
         let status = status(cluster, guest, &config);
         Some(if call.is_set("full") { with_monitor(status, guest, &config) } else { status })
@@ -62,14 +62,14 @@ fn index(call: &Call) -> Result<Value> {
     Ok(guests.iter().filter_map(entry).collect())
 }
 
-fn config(call: &Call) -> Result<Value> {
+fn config(call: &HandlerCall) -> PveResult<Value> {
     if call.get("snapshot").is_some() && call.is_set("current") {
         let why = "cannot use 'snapshot' parameter with 'current'";
-        return Err(Failure::parameters(
+        return Err(PveError::parameters(
             ["snapshot", "current"].map(|it| (it.into(), why.into())).into(),
         ));
     }
-    let guest = named(call);
+    let guest = from_path(call);
     let mut config = guest.read(&call.cluster.folder)?;
     if let Some(wanted) = call.get("snapshot") {
         let Some((_, values)) = config.sections.iter().find(|(name, _)| name == wanted) else {
@@ -84,7 +84,7 @@ fn config(call: &Call) -> Result<Value> {
 }
 
 /// A config's value as the API gives it.
-pub fn show(kind: Kind, key: &str, value: &str) -> Value {
+pub fn show(kind: GuestType, key: &str, value: &str) -> Value {
     let numbers = kind.choose(QEMU_NUMBERS, LXC_NUMBERS);
     match (key, value.parse::<i64>()) {
         ("cipassword", _) => json!("**********"),
@@ -94,19 +94,19 @@ pub fn show(kind: Kind, key: &str, value: &str) -> Value {
     }
 }
 
-fn current(call: &Call) -> Result<Value> {
-    let guest = named(call);
+fn current(call: &HandlerCall) -> PveResult<Value> {
+    let guest = from_path(call);
     let config = guest.read(&call.cluster.folder)?;
     let status = status(&call.cluster, &guest, &config)
         .with("ha", Some(crate::vm::ha::status(&call.cluster, guest.vmid)));
-    if guest.kind == Kind::Lxc {
+    if guest.kind == GuestType::Lxc {
         return Ok(status);
     }
     Ok(with_monitor(status, &guest, &config).with("agent", config.has_agent().then_some(1)))
 }
 
 /// Adds what Proxmox learns only by asking QEMU and reading the taps' counters.
-fn with_monitor(status: Value, guest: &Guest, config: &Config) -> Value {
+fn with_monitor(status: Value, guest: &GuestLocation, config: &ConfigFile) -> Value {
     let taps = config.numbered("net").map(|(index, _)| format!("tap{}i{index}", guest.vmid));
     let nics: Value = taps.map(|tap| (tap, json!({"netin": 0, "netout": 0}))).collect();
     let nics = Some(nics).filter(|nics| status["status"] == "running" && *nics != json!({}));
@@ -115,9 +115,9 @@ fn with_monitor(status: Value, guest: &Guest, config: &Config) -> Value {
 }
 
 /// Load and traffic are always zero.
-pub fn status(cluster: &StandInCluster, guest: &Guest, config: &Config) -> Value {
+pub fn status(cluster: &StandInCluster, guest: &GuestLocation, config: &ConfigFile) -> Value {
     let (vmid, is_nine) = (guest.vmid, cluster.release == PveRelease::Nine);
-    let is_running = cluster.host.is_running(vmid);
+    let is_running = cluster.backend.is_running(vmid);
     let memory =
         config.get("memory").and_then(|it| main_property(it, "current")?.parse::<u64>().ok());
     let mut status = json!({
@@ -129,9 +129,9 @@ pub fn status(cluster: &StandInCluster, guest: &Guest, config: &Config) -> Value
         status[format!("pressure{resource}some")] = json!(0);
         status[format!("pressure{resource}full")] = json!(0);
     }
-    let own = match guest.kind {
-        Kind::Qemu => vm_status(vmid, config).with("memhost", is_nine.then_some(0)),
-        Kind::Lxc => json!({
+    let by_type = match guest.kind {
+        GuestType::Qemu => vm_status(vmid, config).with("memhost", is_nine.then_some(0)),
+        GuestType::Lxc => json!({
             "type": "lxc", "name": config.get("hostname").map_or(format!("CT{vmid}"), String::from),
             "cpus": config.number("cores").unwrap_or(nodes::CPUS),
             "maxdisk": config.get("rootfs").and_then(disk_size).unwrap_or(4 << 30),
@@ -139,13 +139,13 @@ pub fn status(cluster: &StandInCluster, guest: &Guest, config: &Config) -> Value
             "diskread": 0, "diskwrite": 0,
         }),
     };
-    (status.with_all(own).with("pid", is_running.then_some(vmid)))
+    (status.with_all(by_type).with("pid", is_running.then_some(vmid)))
         .with("template", config.is_template().then_some(1))
         .with("lock", config.get("lock"))
         .with("tags", config.get("tags"))
 }
 
-fn vm_status(vmid: u32, config: &Config) -> Value {
+fn vm_status(vmid: u32, config: &ConfigFile) -> Value {
     let cpus = config.number("sockets").unwrap_or(1) * config.number("cores").unwrap_or(1);
     let order = config.get("boot").and_then(|boot| property(boot, "order")).unwrap_or_default();
     let disks = order.split(';').filter_map(|device| config.get(device));

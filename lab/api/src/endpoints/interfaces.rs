@@ -5,51 +5,54 @@ use std::thread;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Object, guests};
+use super::{JsonObject, guests};
 use crate::PveRelease;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::slots::locked;
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::locks::lock_mutex;
 
 /// An entry of `ip -json address`.
 #[derive(Deserialize)]
-struct Link {
+struct IpLink {
     ifname: String,
     address: Option<String>,
-    addr_info: Vec<Address>,
+    addr_info: Vec<IpAddressInfo>,
 }
 
 #[derive(Deserialize)]
-struct Address {
+struct IpAddressInfo {
     family: String,
     local: String,
     prefixlen: u8,
 }
 
-pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<ApiEndpoint> {
     let privileges: &[&str] = match release {
         PveRelease::Eight => &["VM.Monitor"],
         PveRelease::Nine => &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
     };
     vec![
-        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", ask_agent)
-            .rule(Rule::Holds("/vms/{vmid}", privileges))
-            .protected(),
-        Endpoint::new("GET /nodes/{node}/lxc/{vmid}/interfaces", ask_container)
+        ApiEndpoint::new(
+            "GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces",
+            agent_interfaces,
+        )
+        .rule(AccessRule::AnyPrivilege("/vms/{vmid}", privileges))
+        .protected(),
+        ApiEndpoint::new("GET /nodes/{node}/lxc/{vmid}/interfaces", container_interfaces)
             .rule(guests::AUDIT)
             .protected(),
     ]
 }
 
-fn links(call: &Call, vmid: u32) -> Result<Vec<Link>> {
-    serde_json::from_str(&call.cluster.host.addresses(vmid)?)
-        .map_err(|error| Failure::new(500, error))
+fn links(call: &HandlerCall, vmid: u32) -> PveResult<Vec<IpLink>> {
+    serde_json::from_str(&call.cluster.backend.addresses(vmid)?)
+        .map_err(|error| PveError::new(500, error))
 }
 
 /// `families` are the words for IPv4 and IPv6, on which agent and container differ.
-fn show(link: &Link, families: [&str; 2]) -> Value {
-    let address = |it: &Address| {
+fn show(link: &IpLink, families: [&str; 2]) -> Value {
+    let address = |it: &IpAddressInfo| {
         let family = families[usize::from(it.family == "inet6")];
         json!({"ip-address": it.local, "ip-address-type": family, "prefix": it.prefixlen})
     };
@@ -57,22 +60,22 @@ fn show(link: &Link, families: [&str; 2]) -> Value {
     json!({"name": link.ifname, "hardware-address": link.address, "ip-addresses": addresses})
 }
 
-fn ask_agent(call: &Call) -> Result<Value> {
-    let (cluster, guest) = (&call.cluster, guests::named(call));
+fn agent_interfaces(call: &HandlerCall) -> PveResult<Value> {
+    let (cluster, guest) = (&call.cluster, guests::from_path(call));
     if !guest.read(&cluster.folder)?.has_agent() {
         die!("No QEMU guest agent configured");
     }
-    if !cluster.host.is_running(guest.vmid) {
+    if !cluster.backend.is_running(guest.vmid) {
         die!("VM {} is not running", guest.vmid);
     }
-    if locked(&cluster.dead_agents).contains(&guest.vmid) {
-        thread::sleep(cluster.wait(3));
+    if lock_mutex(&cluster.dead_agents).contains(&guest.vmid) {
+        thread::sleep(cluster.scaled_wait(3));
         die!("QEMU guest agent is not running");
     }
     let counters = ["bytes", "packets", "errs", "dropped"];
     let statistics: Value =
         counters.iter().flat_map(|it| [(format!("rx-{it}"), 0), (format!("tx-{it}"), 0)]).collect();
-    let entry = |link: &Link| {
+    let entry = |link: &IpLink| {
         let mut entry = show(link, ["ipv4", "ipv6"]).with("statistics", Some(statistics.clone()));
         // The agent leaves out what an interface does not have.
         if let Some(entry) = entry.as_object_mut() {
@@ -83,12 +86,12 @@ fn ask_agent(call: &Call) -> Result<Value> {
     Ok(json!({"result": links(call, guest.vmid)?.iter().map(entry).collect::<Value>()}))
 }
 
-fn ask_container(call: &Call) -> Result<Value> {
-    let guest = guests::named(call);
-    if guest.read(&call.cluster.folder).is_err() || !call.cluster.host.is_running(guest.vmid) {
+fn container_interfaces(call: &HandlerCall) -> PveResult<Value> {
+    let guest = guests::from_path(call);
+    if guest.read(&call.cluster.folder).is_err() || !call.cluster.backend.is_running(guest.vmid) {
         return Ok(Value::Null);
     }
-    let entry = |link: &Link| {
+    let entry = |link: &IpLink| {
         // `inet` and `inet6` each hold only the last address of their family.
         let last =
             link.addr_info.iter().map(|it| (&it.family, format!("{}/{}", it.local, it.prefixlen)));

@@ -2,33 +2,38 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, users};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
+use super::{JsonObject, users};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
 use crate::files::user::ROOT;
-use crate::params::{Format, boolean, standard, text};
-use crate::slots::locked;
+use crate::locks::lock_mutex;
+use crate::params::{ParamFormat, boolean, standard, text};
 
 const CHALLENGE: &str = r#"!tfa!{"totp":true}"#;
 
 pub const REALMS: [(&str, &str); 2] =
     [("pam", "Linux PAM standard authentication"), ("pve", "Proxmox VE authentication server")];
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     vec![
-        Endpoint::new("GET /access/domains", |_| Ok(realms())).rule(Rule::World),
-        Endpoint::new("GET /access/ticket", |_| Ok(Value::Null)).rule(Rule::World),
-        Endpoint::new("POST /access/ticket", log_in).rule(Rule::World).without_tokens().params([
-            text("username").length(0, 64).required(),
-            text("password").required(),
-            text("realm").format(Format::Realm).length(0, 32),
-            text("otp"),
-            text("tfa-challenge"),
-            boolean("new-format"),
-        ]),
-        Endpoint::new("PUT /access/password", change_password)
-            .rule(Rule::Custom(|call| users::is_self(call).or_else(|_| users::may_remove(call))))
+        ApiEndpoint::new("GET /access/domains", |_| Ok(realms())).rule(AccessRule::World),
+        ApiEndpoint::new("GET /access/ticket", |_| Ok(Value::Null)).rule(AccessRule::World),
+        ApiEndpoint::new("POST /access/ticket", log_in)
+            .rule(AccessRule::World)
+            .without_tokens()
+            .params([
+                text("username").length(0, 64).required(),
+                text("password").required(),
+                text("realm").format(ParamFormat::Realm).length(0, 32),
+                text("otp"),
+                text("tfa-challenge"),
+                boolean("new-format"),
+            ]),
+        ApiEndpoint::new("PUT /access/password", change_password)
+            .rule(AccessRule::Custom(|call| {
+                users::require_self(call).or_else(|_| users::require_user_removal(call))
+            }))
             .without_tokens()
             .params([
                 standard("userid").required(),
@@ -43,13 +48,13 @@ fn realms() -> Value {
     REALMS.into_iter().map(show).collect()
 }
 
-fn log_in(call: &Call) -> Result<Value> {
+fn log_in(call: &HandlerCall) -> PveResult<Value> {
     let realm = call.get("realm").map(|realm| format!("@{realm}")).unwrap_or_default();
     let user = format!("{}{realm}", call.text("username"));
     let Some(is_complete) = check_credentials(call, &user) else {
-        return Err(Failure::new(401, "authentication failure"));
+        return Err(PveError::new(401, "authentication failure"));
     };
-    let secrets = locked(&call.cluster.secrets);
+    let secrets = lock_mutex(&call.cluster.secrets);
     let is_auditor = call.users.privileges(&user, "/").contains_key("Sys.Audit");
     let reply = json!({"username": user, "CSRFPreventionToken": secrets.csrf_token(&user)});
     Ok(reply.with("clustername", call.cluster.name().filter(|_| is_auditor)).with_all(
@@ -62,27 +67,30 @@ fn log_in(call: &Call) -> Result<Value> {
 }
 
 /// `None` for a refusal, and false when a second factor must follow.
-fn check_credentials(call: &Call, user: &str) -> Option<bool> {
+fn check_credentials(call: &HandlerCall, user: &str) -> Option<bool> {
     let (password, otp) = (call.text("password"), call.get("otp"));
-    let mut secrets = locked(&call.cluster.secrets);
+    let mut secrets = lock_mutex(&call.cluster.secrets);
     if !call.users.may_log_in(user) {
         return None;
     }
     if let Some(challenge) = call.get("tfa-challenge") {
         secrets.subject_of(challenge, user).filter(|_| otp.is_none())?;
-        return secrets.spend_code(user, password).then_some(true);
+        return secrets.use_totp_code(user, password).then_some(true);
     }
-    if secrets.subject_of(password, "").is_some_and(|holder| holder == user || holder == ROOT) {
+    if secrets
+        .subject_of(password, "")
+        .is_some_and(|ticket_user| ticket_user == user || ticket_user == ROOT)
+    {
         return Some(true);
     }
     // A right `otp` is spent here, and Proxmox sends its challenge all the same.
     let is_known = secrets.passwords.get(user).is_some_and(|known| known == password)
-        && otp.is_none_or(|otp| secrets.spend_code(user, otp));
+        && otp.is_none_or(|otp| secrets.use_totp_code(user, otp));
     is_known.then(|| !secrets.totp.contains_key(user))
 }
 
 /// Which parts of the web interface to show.
-fn capabilities(call: &Call, user: &str) -> Value {
+fn capabilities(call: &HandlerCall, user: &str) -> Value {
     const PARTS: [(&str, &[&str]); 7] = [
         ("access", &["User.", "Group.", "Permissions."]),
         ("dc", &["Sys.Audit", "Sys.Modify", "SDN."]),
@@ -107,20 +115,20 @@ fn capabilities(call: &Call, user: &str) -> Value {
     PARTS.into_iter().map(part).collect()
 }
 
-fn change_password(call: &Call) -> Result<Value> {
+fn change_password(call: &HandlerCall) -> PveResult<Value> {
     let user = call.text("userid");
     call.users.user(user)?;
     if call.user != ROOT {
         if user != call.user && users::realm_of(user) == "pam" {
-            return Err(Failure::denied_silently());
+            return Err(PveError::denied_without_detail());
         }
         let Some(confirmation) = call.get("confirmation-password") else {
-            return Err(Failure::parameter(
+            return Err(PveError::parameter(
                 "confirmation-password",
                 "password is required to modify user",
             ));
         };
-        if locked(&call.cluster.secrets)
+        if lock_mutex(&call.cluster.secrets)
             .passwords
             .get(&call.user)
             .is_none_or(|it| it != confirmation)
@@ -131,11 +139,11 @@ fn change_password(call: &Call) -> Result<Value> {
     set_password(call, user).map(|()| Value::Null)
 }
 
-pub fn set_password(call: &Call, user: &str) -> Result<()> {
+pub fn set_password(call: &HandlerCall, user: &str) -> PveResult<()> {
     let realm = users::realm_of(user);
     if !REALMS.iter().any(|(known, _)| *known == realm) {
         die!("auth domain '{realm}' does not exist");
     }
-    locked(&call.cluster.secrets).passwords.insert(user.into(), call.text("password").into());
+    lock_mutex(&call.cluster.secrets).passwords.insert(user.into(), call.text("password").into());
     Ok(())
 }

@@ -20,10 +20,10 @@ mod users;
 use serde_json::{Map, Value};
 
 use crate::PveRelease;
-use crate::endpoint::Endpoint;
+use crate::endpoint::ApiEndpoint;
 
-pub fn all(release: PveRelease) -> Vec<Endpoint> {
-    let subjects = [
+pub fn all(release: PveRelease) -> Vec<ApiEndpoint> {
+    let groups = [
         acl::endpoints(),
         guests::endpoints(),
         interfaces::endpoints(release),
@@ -41,11 +41,11 @@ pub fn all(release: PveRelease) -> Vec<Endpoint> {
         users::endpoints(),
         crate::vm::endpoints(release),
     ];
-    subjects.into_iter().flatten().collect()
+    groups.into_iter().flatten().collect()
 }
 
 /// Building replies, in which Proxmox leaves out what it does not have.
-trait Object: Sized {
+trait JsonObject: Sized {
     fn with_all(self, more: Value) -> Value;
 
     fn with(self, key: &str, value: Option<impl Into<Value>>) -> Value {
@@ -58,7 +58,7 @@ trait Object: Sized {
     }
 }
 
-impl Object for Value {
+impl JsonObject for Value {
     fn with_all(mut self, mut more: Value) -> Value {
         if let (Some(own), Some(more)) = (self.as_object_mut(), more.as_object_mut()) {
             own.append(more);

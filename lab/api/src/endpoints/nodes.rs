@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, sdn};
-use crate::call::Call;
+use super::{JsonObject, sdn};
+use crate::call::HandlerCall;
 use crate::certificates::{CA_FILE, describe};
 use crate::cluster::{NodeInterface, PveRelease};
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::Result;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::PveResult;
 use crate::params::text;
 
 pub const CPUS: u64 = 2;
 
-pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
+pub fn endpoints(release: PveRelease) -> Vec<ApiEndpoint> {
     #[rustfmt::skip]
     let kinds: &[&str] = match release {
         PveRelease::Eight => &[
@@ -25,24 +25,24 @@ pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
         ],
     };
     let endpoints = [
-        Endpoint::new("GET /version", |call| Ok(version(call))),
-        Endpoint::new("GET /nodes", |call| Ok(index(call))),
-        Endpoint::new("GET /nodes/{node}/version", |call| Ok(version(call))),
-        Endpoint::new("GET /nodes/{node}/certificates/info", certificates),
-        Endpoint::new("GET /nodes/{node}/network", network).params([text("type").one_of(kinds)]),
+        ApiEndpoint::new("GET /version", |call| Ok(version(call))),
+        ApiEndpoint::new("GET /nodes", |call| Ok(index(call))),
+        ApiEndpoint::new("GET /nodes/{node}/version", |call| Ok(version(call))),
+        ApiEndpoint::new("GET /nodes/{node}/certificates/info", certificates),
+        ApiEndpoint::new("GET /nodes/{node}/network", network).params([text("type").one_of(kinds)]),
     ];
-    endpoints.map(|endpoint| endpoint.rule(Rule::Anyone)).into()
+    endpoints.map(|endpoint| endpoint.rule(AccessRule::LoggedIn)).into()
 }
 
-fn version(call: &Call) -> Value {
+fn version(call: &HandlerCall) -> Value {
     match call.cluster.release {
         PveRelease::Eight => json!({"release": "8.4", "version": "8.4.21", "repoid": "2606ac85"}),
         PveRelease::Nine => json!({"release": "9.2", "version": "9.2.11", "repoid": "14a22df3"}),
     }
 }
 
-pub fn entry(call: &Call, name: &str) -> Value {
-    let is_up = call.cluster.host.is_listed_online(name);
+pub fn entry(call: &HandlerCall, name: &str) -> Value {
+    let is_up = call.cluster.backend.is_listed_online(name);
     let status = if is_up { "online" } else { "offline" };
     let entry =
         json!({"id": format!("node/{name}"), "node": name, "type": "node", "status": status});
@@ -50,7 +50,7 @@ pub fn entry(call: &Call, name: &str) -> Value {
         "cpu": 0.25, "maxcpu": CPUS, "mem": 1_u64 << 31, "maxmem": 1_u64 << 34,
         "disk": super::storage::USED, "maxdisk": super::storage::SIZE, "uptime": 3600,
     });
-    let shows_figures = is_up && call.may(&format!("/nodes/{name}"), &["Sys.Audit"]);
+    let shows_figures = is_up && call.has_any_privilege(&format!("/nodes/{name}"), &["Sys.Audit"]);
     entry.with("level", is_up.then_some("")).with_all(if shows_figures {
         figures
     } else {
@@ -58,14 +58,14 @@ pub fn entry(call: &Call, name: &str) -> Value {
     })
 }
 
-fn index(call: &Call) -> Value {
+fn index(call: &HandlerCall) -> Value {
     let names = call.cluster.nodes.iter().map(|node| &node.name);
     names
         .map(|name| entry(call, name).with("ssl_fingerprint", call.cluster.fingerprint(name)))
         .collect()
 }
 
-fn certificates(call: &Call) -> Result<Value> {
+fn certificates(call: &HandlerCall) -> PveResult<Value> {
     let (own, mut entries) = (format!("nodes/{}/", call.node), Vec::new());
     for (folder, name) in [("", CA_FILE), (&own, "pve-ssl.pem"), (&own, "pveproxy-ssl.pem")] {
         let pem = call.cluster.folder.read(&format!("{folder}{name}"))?;
@@ -75,13 +75,13 @@ fn certificates(call: &Call) -> Result<Value> {
 }
 
 /// A grant on one VLAN of a bridge shows the bridge.
-pub fn may_see_bridge(call: &Call, zone: &str, bridge: &str) -> bool {
+pub fn may_see_bridge(call: &HandlerCall, zone: &str, bridge: &str) -> bool {
     let path = format!("/sdn/zones/{zone}/{bridge}");
     let vlans = call.users.acl_paths().filter(|other| other.starts_with(&format!("{path}/")));
-    vlans.chain([path.as_str()]).any(|path| call.may(path, &["SDN.Audit", "SDN.Use"]))
+    vlans.chain([path.as_str()]).any(|path| call.has_any_privilege(path, &["SDN.Audit", "SDN.Use"]))
 }
 
-fn network(call: &Call) -> Result<Value> {
+fn network(call: &HandlerCall) -> PveResult<Value> {
     let (filter, mut entries) = (call.text("type"), Vec::new());
     for (interface, priority) in call.cluster.node(&call.node)?.interfaces.iter().zip(3..) {
         let is_listed = match interface.bridge_ports {

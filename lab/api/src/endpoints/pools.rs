@@ -2,33 +2,34 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, acl, resources, storage};
+use super::{JsonObject, acl, resources, storage};
 use crate::PveRelease;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::Guest;
-use crate::files::user::{Names, Pool, UserConfig};
-use crate::params::{Format, boolean, list, standard, text};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::GuestLocation;
+use crate::files::user::{ConfigPool, NameSet, UserConfig};
+use crate::params::{ParamFormat, boolean, list, standard, text};
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let change = |line, handler| {
-        Endpoint::new(line, handler).rule(Rule::Holds("/pool/{poolid}", &["Pool.Allocate"]))
+        ApiEndpoint::new(line, handler)
+            .rule(AccessRule::AnyPrivilege("/pool/{poolid}", &["Pool.Allocate"]))
     };
     let (id, kind) = (standard("poolid"), text("type").one_of(&["qemu", "lxc", "storage"]));
     let changes = [
         boolean("allow-move"),
         text("comment"),
         boolean("delete"),
-        list("storage", Format::Storage),
-        list("vms", Format::Vmid),
+        list("storage", ParamFormat::Storage),
+        list("vms", ParamFormat::Vmid),
     ];
     vec![
-        Endpoint::new("GET /pools", index)
-            .rule(Rule::Anyone)
+        ApiEndpoint::new("GET /pools", index)
+            .rule(AccessRule::LoggedIn)
             .params([id.clone(), kind.clone().requires("poolid")]),
-        Endpoint::new("GET /pools/{poolid}", read)
-            .rule(Rule::Holds("/pool/{poolid}", &["Pool.Audit"]))
+        ApiEndpoint::new("GET /pools/{poolid}", read)
+            .rule(AccessRule::AnyPrivilege("/pool/{poolid}", &["Pool.Audit"]))
             .params([kind]),
         change("POST /pools", create).params([id.clone().required(), text("comment")]),
         change("PUT /pools", update).params([id.clone().required()]).params(changes.clone()),
@@ -38,16 +39,16 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-fn missing(id: &str) -> Failure {
-    Failure::new(500, format!("pool '{id}' does not exist"))
+fn missing(id: &str) -> PveError {
+    PveError::new(500, format!("pool '{id}' does not exist"))
 }
 
-pub fn may_see(call: &Call, id: &str) -> bool {
-    call.may(&format!("/pool/{id}"), &["Pool.Audit"])
+pub fn may_see(call: &HandlerCall, id: &str) -> bool {
+    call.has_any_privilege(&format!("/pool/{id}"), &["Pool.Audit"])
 }
 
 /// With `poolid`, Proxmox checks `Pool.Audit` and then ignores the outcome.
-fn index(call: &Call) -> Result<Value> {
+fn index(call: &HandlerCall) -> PveResult<Value> {
     if call.get("poolid").is_some() {
         return Ok(json!([read(call)?]));
     }
@@ -55,27 +56,29 @@ fn index(call: &Call) -> Result<Value> {
     Ok(pools.map(|(id, pool)| json!({"poolid": id}).with_comment(&pool.comment)).collect())
 }
 
-fn read(call: &Call) -> Result<Value> {
+fn read(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("poolid");
     let pool = call.users.pools.get(id).ok_or_else(|| missing(id))?;
     let mut members = Vec::new();
-    for guest in Guest::all(&call.cluster.folder)? {
-        if pool.vms.contains(&guest.vmid.to_string()) && call.wants("type", guest.kind.name()) {
+    for guest in GuestLocation::all(&call.cluster.folder)? {
+        if pool.vms.contains(&guest.vmid.to_string())
+            && call.filter_matches("type", guest.kind.name())
+        {
             members.push(resources::guest_entry(call, &guest));
         }
     }
     for section in storage::config(call)?.sections {
-        if pool.storage.contains(&section.id) && call.wants("type", "storage") {
+        if pool.storage.contains(&section.id) && call.filter_matches("type", "storage") {
             members.push(resources::storage_entry(&section, &call.node));
         }
     }
     Ok(json!({"poolid": id, "members": members}).with_comment(&pool.comment))
 }
 
-fn create(call: &Call) -> Result<Value> {
+fn create(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("poolid");
     call.change_users("create pool failed", |config| {
-        let pool = Pool { comment: call.text("comment").into(), ..Pool::default() };
+        let pool = ConfigPool { comment: call.text("comment").into(), ..ConfigPool::default() };
         if config.pools.insert(id.into(), pool).is_some() {
             die!("pool '{id}' already exists");
         }
@@ -90,18 +93,18 @@ fn create(call: &Call) -> Result<Value> {
     })
 }
 
-fn update(call: &Call) -> Result<Value> {
+fn update(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("poolid");
     call.change_users("update pools failed", |config| {
         let mut pool = config.pools.remove(id).ok_or_else(|| missing(id))?;
         pool.comment = call.get("comment").unwrap_or(&pool.comment).into();
         for vmid in call.list("vms") {
-            acl::require_say_over(call, &format!("/vms/{vmid}"))?;
+            acl::require_acl_change(call, &format!("/vms/{vmid}"))?;
             change_membership(call, &mut pool.vms, vmid, &format!("VM {vmid}"))?;
             leave_other_pool(call, config, vmid)?;
         }
         for storage in call.list("storage") {
-            acl::require_say_over(call, &format!("/storage/{storage}"))?;
+            acl::require_acl_change(call, &format!("/storage/{storage}"))?;
             change_membership(call, &mut pool.storage, storage, &format!("Storage '{storage}'"))?;
         }
         config.pools.insert(id.into(), pool);
@@ -109,7 +112,12 @@ fn update(call: &Call) -> Result<Value> {
     })
 }
 
-fn change_membership(call: &Call, members: &mut Names, id: &str, label: &str) -> Result<()> {
+fn change_membership(
+    call: &HandlerCall,
+    members: &mut NameSet,
+    id: &str,
+    label: &str,
+) -> PveResult<()> {
     if call.is_set("delete") {
         if !members.remove(id) {
             die!("{label} is not a pool member");
@@ -120,7 +128,7 @@ fn change_membership(call: &Call, members: &mut Names, id: &str, label: &str) ->
     Ok(())
 }
 
-fn leave_other_pool(call: &Call, config: &mut UserConfig, vmid: &str) -> Result<()> {
+fn leave_other_pool(call: &HandlerCall, config: &mut UserConfig, vmid: &str) -> PveResult<()> {
     for (id, pool) in &mut config.pools {
         if pool.vms.remove(vmid) {
             if !call.is_set("allow-move") {
@@ -132,9 +140,9 @@ fn leave_other_pool(call: &Call, config: &mut UserConfig, vmid: &str) -> Result<
     Ok(())
 }
 
-fn delete(call: &Call) -> Result<Value> {
+fn delete(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("poolid");
-    let (guests, storages) = (Guest::all(&call.cluster.folder)?, storage::config(call)?);
+    let (guests, storages) = (GuestLocation::all(&call.cluster.folder)?, storage::config(call)?);
     call.change_users("delete pool failed", |config| {
         let pool = config.pools.remove(id).ok_or_else(|| missing(id))?;
         let pools = config.pools.keys().filter(|other| other.starts_with(&format!("{id}/")));

@@ -3,53 +3,53 @@
 use serde_json::Value;
 
 use super::{guests, sdn};
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Guest, Kind, property};
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, GuestLocation, GuestType, property};
 use crate::files::user::ROOT;
+use crate::locks::lock_mutex;
 use crate::params::{boolean, count};
-use crate::slots::locked;
-use crate::tasks::Task;
-use crate::vm::container::Container;
-use crate::vm::{Vm, ha};
+use crate::tasks::WorkerTask;
+use crate::vm::container::ContainerHandle;
+use crate::vm::{VmHandle, ha};
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let (timeout, overrule) = (count("timeout"), boolean("overrule-shutdown"));
     let endpoints = [
-        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/status/start", start)
+        ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/status/start", start)
             .params([timeout.clone()]),
-        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/status/stop", stop)
+        ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/status/stop", stop)
             .params([timeout, overrule.clone()]),
-        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/start", start),
-        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/stop", stop).params([overrule]),
+        ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/status/start", start),
+        ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/status/stop", stop).params([overrule]),
     ];
-    let shutdown = Endpoint::new("POST /nodes/{node}/lxc/{vmid}/status/shutdown", stop)
+    let shutdown = ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/status/shutdown", stop)
         .params([count("timeout"), boolean("forceStop")]);
-    let rule = Rule::Holds("/vms/{vmid}", &["VM.PowerMgmt"]);
+    let rule = AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.PowerMgmt"]);
     let endpoints = endpoints.into_iter().map(|endpoint| endpoint.params([boolean("skiplock")]));
     endpoints.chain([shutdown]).map(|endpoint| endpoint.rule(rule)).collect()
 }
 
 /// Runs `work` in a task that holds the guest's lock.
 fn locked_task(
-    call: &Call,
+    call: &HandlerCall,
     verb: &'static str,
-    work: fn(&Task, &Guest, Config) -> Result<()>,
-) -> Result<Value> {
-    let (guest, skips_lock) = (guests::named(call), call.is_set("skiplock"));
+    work: fn(&WorkerTask, &GuestLocation, ConfigFile) -> PveResult<()>,
+) -> PveResult<Value> {
+    let (guest, skips_lock) = (guests::from_path(call), call.is_set("skiplock"));
     if skips_lock && call.user != ROOT {
-        return Err(Failure::parameter("skiplock", "Only root may use this option."));
+        return Err(PveError::parameter("skiplock", "Only root may use this option."));
     }
     let (kind, vmid) = (guest.kind, guest.vmid);
     if ha::manages(&call.cluster, vmid) {
         return Ok(ha::request(call, verb));
     }
     // Containers alone are checked before the task.
-    match (kind, verb, call.cluster.host.is_running(vmid)) {
-        (Kind::Lxc, "start", true) => die!("CT {vmid} already running"),
-        (Kind::Lxc, "stop", false) => die!("CT {vmid} not running"),
+    match (kind, verb, call.cluster.backend.is_running(vmid)) {
+        (GuestType::Lxc, "start", true) => die!("CT {vmid} already running"),
+        (GuestType::Lxc, "stop", false) => die!("CT {vmid} not running"),
         _ => {}
     }
     Ok(call.start_task(&format!("{}{verb}", kind.choose("qm", "vz")), vmid, move |task| {
@@ -70,19 +70,19 @@ fn locked_task(
     }))
 }
 
-fn start(call: &Call) -> Result<Value> {
+fn start(call: &HandlerCall) -> PveResult<Value> {
     locked_task(call, "start", boot)
 }
 
-pub fn boot(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
+pub fn boot(task: &WorkerTask, guest: &GuestLocation, mut config: ConfigFile) -> PveResult<()> {
     if config.is_template() {
         die!("you can't start a {} if it's a template", guest.kind.choose("vm", "CT"));
     }
-    if task.cluster.host.is_running(guest.vmid) {
+    if task.cluster.backend.is_running(guest.vmid) {
         die!("VM {} already running", guest.vmid);
     }
     apply_pending(task, guest, &mut config)?;
-    let vm = Vm::of(&task.cluster, guest);
+    let vm = VmHandle::of(&task.cluster, guest);
     if vm.generate_cloudinit(&mut config)? {
         task.log("generating cloud-init ISO");
     }
@@ -90,23 +90,23 @@ pub fn boot(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
     for (index, nic) in config.numbered("net") {
         check_nic(task, guest, index, nic)?;
     }
-    if let Some(machine) = vm.machine(&config)? {
+    if let Some(machine) = vm.hardware(&config)? {
         // The stand-in does not speak to a real agent.
-        locked(&task.cluster.dead_agents).insert(guest.vmid);
-        return Ok(task.cluster.host.boot(guest.vmid, &machine)?);
+        lock_mutex(&task.cluster.dead_agents).insert(guest.vmid);
+        return Ok(task.cluster.backend.boot(guest.vmid, &machine)?);
     }
-    Ok(task.cluster.host.start(&guest.node, guest.vmid)?)
+    Ok(task.cluster.backend.start(&guest.node, guest.vmid)?)
 }
 
-pub fn has_bridge(cluster: &StandInCluster, node: &str, bridge: &str) -> Result<bool> {
+pub fn has_bridge(cluster: &StandInCluster, node: &str, bridge: &str) -> PveResult<bool> {
     let interfaces = &cluster.node(node)?.interfaces;
     Ok(interfaces.iter().any(|it| it.name == bridge) || sdn::is_vnet(cluster, bridge)?)
 }
 
-fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
+fn check_nic(task: &WorkerTask, guest: &GuestLocation, index: u32, nic: &str) -> PveResult<()> {
     let cluster = &task.cluster;
     if let Some(mtu) =
-        property(nic, "mtu").filter(|_| guest.kind == Kind::Qemu && !nic.contains("virtio"))
+        property(nic, "mtu").filter(|_| guest.kind == GuestType::Qemu && !nic.contains("virtio"))
     {
         task.log(format!("WARN: netdev net{index}: ignoring MTU '{mtu}', not using VirtIO"));
     }
@@ -129,26 +129,30 @@ fn check_nic(task: &Task, guest: &Guest, index: u32, nic: &str) -> Result<()> {
     die!("start failed: QEMU exited with code 1");
 }
 
-fn stop(call: &Call) -> Result<Value> {
+fn stop(call: &HandlerCall) -> PveResult<Value> {
     if call.is_set("overrule-shutdown") {
-        locked(&call.cluster.vms).shutting_down.remove(&guests::named(call).vmid);
+        lock_mutex(&call.cluster.runtime).pending_shutdowns.remove(&guests::from_path(call).vmid);
     }
     locked_task(call, "stop", halt)
 }
 
-pub fn halt(task: &Task, guest: &Guest, mut config: Config) -> Result<()> {
-    if task.cluster.host.is_running(guest.vmid) {
-        task.cluster.host.stop(guest.vmid)?;
+pub fn halt(task: &WorkerTask, guest: &GuestLocation, mut config: ConfigFile) -> PveResult<()> {
+    if task.cluster.backend.is_running(guest.vmid) {
+        task.cluster.backend.stop(guest.vmid)?;
         apply_pending(task, guest, &mut config)?;
     }
     Ok(())
 }
 
-fn apply_pending(task: &Task, guest: &Guest, config: &mut Config) -> Result<()> {
-    if guest.kind == Kind::Qemu {
-        Vm::of(&task.cluster, guest).apply_pending(config)?;
+fn apply_pending(
+    task: &WorkerTask,
+    guest: &GuestLocation,
+    config: &mut ConfigFile,
+) -> PveResult<()> {
+    if guest.kind == GuestType::Qemu {
+        VmHandle::of(&task.cluster, guest).apply_pending(config)?;
     } else {
-        Container(Vm::of(&task.cluster, guest)).apply_pending(config)?;
+        ContainerHandle(VmHandle::of(&task.cluster, guest)).apply_pending(config)?;
     }
     Ok(())
 }

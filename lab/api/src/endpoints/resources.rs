@@ -5,47 +5,50 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Object, guests, nodes, pools, storage};
-use crate::call::Call;
+use super::{JsonObject, guests, nodes, pools, storage};
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result};
-use crate::files::guest::Guest;
-use crate::files::sections::Section;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult};
+use crate::files::guest::GuestLocation;
+use crate::files::sections::ConfigSection;
+use crate::locks::lock_mutex;
 use crate::params::{standard, text};
-use crate::slots::locked;
 
 /// What pvestatd last reported of each guest, and when.
-pub type Statistics = BTreeMap<u32, (Instant, Value)>;
+pub type StatusCache = BTreeMap<u32, (Instant, Value)>;
 
 /// How long the last report from a silent node is still shown.
-const REPORT_LIFE: Duration = Duration::from_secs(300);
+const STATUS_MAX_AGE: Duration = Duration::from_secs(300);
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     vec![
-        Endpoint::new("GET /cluster/resources", index)
-            .rule(Rule::Anyone)
+        ApiEndpoint::new("GET /cluster/resources", index)
+            .rule(AccessRule::LoggedIn)
             .params([text("type").one_of(&["vm", "storage", "node", "sdn"])]),
-        Endpoint::new("GET /cluster/status", |call| Ok(status(call)))
-            .rule(Rule::Holds("/", &["Sys.Audit"]))
+        ApiEndpoint::new("GET /cluster/status", |call| Ok(status(call)))
+            .rule(AccessRule::AnyPrivilege("/", &["Sys.Audit"]))
             .protected(),
-        Endpoint::new("GET /cluster/nextid", next_id).rule(Rule::Anyone).params([standard("vmid")]),
+        ApiEndpoint::new("GET /cluster/nextid", next_id)
+            .rule(AccessRule::LoggedIn)
+            .params([standard("vmid")]),
     ]
 }
 
 impl StandInCluster {
     pub(crate) fn collect_statistics(&self) {
-        let mut statistics = locked(&self.statistics);
-        statistics.retain(|_, (made, _)| made.elapsed() < REPORT_LIFE);
-        let guests = Guest::all(&self.folder).unwrap_or_default();
-        for guest in guests.iter().filter(|guest| self.host.is_up(&guest.node)) {
+        let mut statistics = lock_mutex(&self.statistics);
+        statistics.retain(|_, (collected_at, _)| collected_at.elapsed() < STATUS_MAX_AGE);
+        let guests = GuestLocation::all(&self.folder).unwrap_or_default();
+        for guest in guests.iter().filter(|guest| self.backend.is_up(&guest.node)) {
             let Ok(config) = guest.read(&self.folder) else { continue };
             let status = guests::status(self, guest, &config);
-            let same = [
+            let copied_keys = [
                 "cpu", "disk", "maxdisk", "maxmem", "mem", "name", "netin", "netout", "status",
                 "uptime",
             ];
-            let report = same.into_iter().map(|key| (key, status[key].clone())).collect::<Value>();
+            let report =
+                copied_keys.into_iter().map(|key| (key, status[key].clone())).collect::<Value>();
             let report = report
                 .with("memhost", (self.release == PveRelease::Nine).then_some(0))
                 .with_all(json!({
@@ -57,14 +60,17 @@ impl StandInCluster {
     }
 }
 
-pub fn guest_entry(call: &Call, Guest { node, kind, vmid }: &Guest) -> Value {
-    let (kind, report) = (kind.name(), locked(&call.cluster.statistics).get(vmid).cloned());
+pub fn guest_entry(
+    call: &HandlerCall,
+    GuestLocation { node, kind, vmid }: &GuestLocation,
+) -> Value {
+    let (kind, report) = (kind.name(), lock_mutex(&call.cluster.statistics).get(vmid).cloned());
     let id = format!("{kind}/{vmid}");
     json!({"id": id, "vmid": vmid, "node": node, "type": kind, "status": "unknown"})
         .with_all(report.map(|(_, report)| report).unwrap_or_default())
 }
 
-pub fn storage_entry(section: &Section, node: &str) -> Value {
+pub fn storage_entry(section: &ConfigSection, node: &str) -> Value {
     json!({
         "id": format!("storage/{node}/{}", section.id), "storage": section.id, "node": node,
         "type": "storage", "plugintype": section.kind, "status": "available",
@@ -86,15 +92,18 @@ fn local_zone(release: PveRelease, node: &str) -> Value {
     })
 }
 
-fn index(call: &Call) -> Result<Value> {
+fn index(call: &HandlerCall) -> PveResult<Value> {
     let (cluster, mut entries) = (&call.cluster, Vec::new());
-    for id in
-        call.users.pools.keys().filter(|id| call.wants("type", "pool") && pools::may_see(call, id))
+    for id in call
+        .users
+        .pools
+        .keys()
+        .filter(|id| call.filter_matches("type", "pool") && pools::may_see(call, id))
     {
         entries.push(json!({"id": format!("/pool/{id}"), "pool": id, "type": "pool"}));
     }
-    for guest in Guest::all(&cluster.folder)? {
-        if call.wants("type", "vm") && guests::may_see(call, &guest) {
+    for guest in GuestLocation::all(&cluster.folder)? {
+        if call.filter_matches("type", "vm") && guests::may_see(call, &guest) {
             let Ok(config) = guest.read(&cluster.folder) else { continue };
             let pool =
                 call.users.pool_of(&guest.vmid.to_string()).filter(|id| pools::may_see(call, id));
@@ -103,28 +112,30 @@ fn index(call: &Call) -> Result<Value> {
             entries.push(entry.with("lock", config.get("lock")).with("tags", config.get("tags")));
         }
     }
-    for node in cluster.nodes.iter().filter(|_| call.wants("type", "node")) {
+    for node in cluster.nodes.iter().filter(|_| call.filter_matches("type", "node")) {
         entries.push(nodes::entry(call, &node.name).with("cgroup-mode", Some(2)));
     }
     for section in storage::config(call)?.sections {
-        if call.wants("type", "storage")
-            && call.may(&format!("/storage/{}", section.id), &["Datastore.Audit"])
+        if call.filter_matches("type", "storage")
+            && call.has_any_privilege(&format!("/storage/{}", section.id), &["Datastore.Audit"])
         {
             let nodes =
                 cluster.nodes.iter().filter(|node| storage::is_enabled(&section, &node.name));
             entries.extend(nodes.map(|node| storage_entry(&section, &node.name)));
         }
     }
-    if call.may("/sdn/zones/localnetwork", &["SDN.Audit"]) {
+    if call.has_any_privilege("/sdn/zones/localnetwork", &["SDN.Audit"]) {
         let zones = cluster.nodes.iter().map(|node| local_zone(cluster.release, &node.name));
         entries.extend(
-            zones.filter(|zone| call.wants("type", zone["type"].as_str().unwrap_or_default())),
+            zones.filter(|zone| {
+                call.filter_matches("type", zone["type"].as_str().unwrap_or_default())
+            }),
         );
     }
     Ok(entries.into())
 }
 
-fn status(call: &Call) -> Value {
+fn status(call: &HandlerCall) -> Value {
     let cluster = &call.cluster;
     let (size, mut entries) = (cluster.nodes.len(), Vec::new());
     if let Some(name) = cluster.name() {
@@ -139,19 +150,19 @@ fn status(call: &Call) -> Value {
             "type": "node", "id": format!("node/{}", node.name), "name": node.name,
             "nodeid": number, "ip": node.address, "level": "",
             "local": u8::from(node.name == call.node),
-            "online": u8::from(cluster.host.is_listed_online(&node.name)),
+            "online": u8::from(cluster.backend.is_listed_online(&node.name)),
         }));
     }
     entries.into()
 }
 
 /// Reserves nothing, and answers with a string.
-fn next_id(call: &Call) -> Result<Value> {
-    let guests = Guest::all(&call.cluster.folder)?;
+fn next_id(call: &HandlerCall) -> PveResult<Value> {
+    let guests = GuestLocation::all(&call.cluster.folder)?;
     let is_free = |vmid: &u32| guests.iter().all(|guest| guest.vmid != *vmid);
     match call.number("vmid") {
         Some(vmid) if !is_free(&vmid) => {
-            Err(Failure::parameter("vmid", format!("VM {vmid} already exists")))
+            Err(PveError::parameter("vmid", format!("VM {vmid} already exists")))
         }
         asked => {
             Ok(json!(asked.or_else(|| (100..1_000_000).find(is_free)).map(|vmid| vmid.to_string())))

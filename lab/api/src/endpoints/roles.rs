@@ -2,52 +2,54 @@
 
 use serde_json::{Value, json};
 
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
 use crate::files::join;
-use crate::files::user::Names;
-use crate::params::{Format, boolean, list, standard};
+use crate::files::user::NameSet;
+use crate::params::{ParamFormat, boolean, list, standard};
 use crate::privileges::is_built_in;
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let (change, privileges) =
-        (Rule::Holds("/access", &["Sys.Modify"]), list("privs", Format::Privilege));
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let (change, privileges) = (
+        AccessRule::AnyPrivilege("/access", &["Sys.Modify"]),
+        list("privs", ParamFormat::Privilege),
+    );
     vec![
-        Endpoint::new("GET /access/roles", |call| Ok(index(call))).rule(Rule::Anyone),
-        Endpoint::new("POST /access/roles", create)
+        ApiEndpoint::new("GET /access/roles", |call| Ok(index(call))).rule(AccessRule::LoggedIn),
+        ApiEndpoint::new("POST /access/roles", create)
             .rule(change)
             .params([standard("roleid").required(), privileges.clone()]),
-        Endpoint::new("GET /access/roles/{roleid}", read).rule(Rule::Anyone),
-        Endpoint::new("PUT /access/roles/{roleid}", update)
+        ApiEndpoint::new("GET /access/roles/{roleid}", read).rule(AccessRule::LoggedIn),
+        ApiEndpoint::new("PUT /access/roles/{roleid}", update)
             .rule(change)
             .params([privileges, boolean("append").requires("privs")]),
-        Endpoint::new("DELETE /access/roles/{roleid}", delete).rule(change),
+        ApiEndpoint::new("DELETE /access/roles/{roleid}", delete).rule(change),
     ]
 }
 
-pub fn missing(role: &str) -> Failure {
-    Failure::new(500, format!("role '{role}' does not exist"))
+pub fn missing(role: &str) -> PveError {
+    PveError::new(500, format!("role '{role}' does not exist"))
 }
 
-fn index(call: &Call) -> Value {
-    let entry = |(id, role): (&String, &Names)| {
+fn index(call: &HandlerCall) -> Value {
+    let entry = |(id, role): (&String, &NameSet)| {
         let special = u8::from(is_built_in(id));
         json!({"roleid": id, "privs": join(role), "special": special})
     };
     call.users.roles.iter().map(entry).collect()
 }
 
-fn read(call: &Call) -> Result<Value> {
+fn read(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("roleid");
     Ok(call.users.roles.get(id).ok_or_else(|| missing(id))?.iter().map(|name| (name, 1)).collect())
 }
 
-fn create(call: &Call) -> Result<Value> {
+fn create(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("roleid");
     if id.to_uppercase().starts_with("PVE") {
         let why = "cannot use role ID starting with the (case-insensitive) 'PVE' namespace";
-        return Err(Failure::parameter("roleid", why));
+        return Err(PveError::parameter("roleid", why));
     }
     call.change_users("create role failed", |config| {
         if config.roles.insert(id.into(), call.list("privs").map(String::from).collect()).is_some()
@@ -58,7 +60,7 @@ fn create(call: &Call) -> Result<Value> {
     })
 }
 
-fn update(call: &Call) -> Result<Value> {
+fn update(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("roleid");
     if is_built_in(id) {
         die!("auto-generated role '{id}' cannot be modified");
@@ -73,7 +75,7 @@ fn update(call: &Call) -> Result<Value> {
     })
 }
 
-fn delete(call: &Call) -> Result<Value> {
+fn delete(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("roleid");
     if is_built_in(id) {
         die!("auto-generated role '{id}' cannot be deleted");

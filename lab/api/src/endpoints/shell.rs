@@ -7,20 +7,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::PveRelease;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
 use crate::files::user::split_token;
+use crate::locks::lock_mutex;
 use crate::params::{count, text};
-use crate::slots::locked;
 
 const CLIENT_WAIT: Duration = Duration::from_secs(10);
 
 /// By port.
-pub type Proxies = BTreeMap<u16, Proxy>;
+pub type TermProxies = BTreeMap<u16, TermProxy>;
 
 /// A termproxy that waits for its client.
-pub struct Proxy {
+pub struct TermProxy {
     pub node: String,
     pub user: String,
     pub ticket: String,
@@ -28,37 +28,37 @@ pub struct Proxy {
     pub task: Sender<()>,
 }
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let rule = Rule::Holds("/nodes/{node}", &["Sys.Console"]);
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let rule = AccessRule::AnyPrivilege("/nodes/{node}", &["Sys.Console"]);
     vec![
-        Endpoint::new("POST /nodes/{node}/termproxy", start).rule(rule),
-        Endpoint::new("GET /nodes/{node}/vncwebsocket", admit)
+        ApiEndpoint::new("POST /nodes/{node}/termproxy", start).rule(rule),
+        ApiEndpoint::new("GET /nodes/{node}/vncwebsocket", check_vnc_ticket)
             .rule(rule)
             .params([count("port").required(), text("vncticket").length(0, 512).required()]),
     ]
 }
 
 /// The node counts as it was spelt, so a ticket for `localhost` is none for its name.
-fn binding(call: &Call, port: u16) -> String {
+fn ticket_scope(call: &HandlerCall, port: u16) -> String {
     format!("{}:/nodes/{}:{port}", call.user, call.text("node"))
 }
 
-fn start(call: &Call) -> Result<Value> {
+fn start(call: &HandlerCall) -> PveResult<Value> {
     let user = call.user.clone();
     if call.cluster.release == PveRelease::Eight && split_token(&user).is_some() {
         die!("value '{user}' does not look like a valid user name");
     }
-    let mut proxies = locked(&call.cluster.proxies);
+    let mut proxies = lock_mutex(&call.cluster.proxies);
     let Some(port) = (5900..6000).find(|port| !proxies.contains_key(port)) else {
         die!("unable to find free port (5900-6000)");
     };
-    let ticket = locked(&call.cluster.secrets).vnc_ticket(&binding(call, port));
+    let ticket = lock_mutex(&call.cluster.secrets).vnc_ticket(&ticket_scope(call, port));
     let (task, events) = channel();
     let node = call.node.clone();
-    proxies.insert(port, Proxy { node, user: user.clone(), ticket: ticket.clone(), task });
+    proxies.insert(port, TermProxy { node, user: user.clone(), ticket: ticket.clone(), task });
     let upid = call.start_task("vncshell", "", move |task| {
         if events.recv_timeout(CLIENT_WAIT).is_err() {
-            locked(&task.cluster.proxies).remove(&port);
+            lock_mutex(&task.cluster.proxies).remove(&port);
             die!("failed waiting for client: timed out");
         }
         let _ = events.recv();
@@ -67,10 +67,12 @@ fn start(call: &Call) -> Result<Value> {
     Ok(json!({"user": user, "ticket": ticket, "port": port.to_string(), "upid": upid}))
 }
 
-fn admit(call: &Call) -> Result<Value> {
+fn check_vnc_ticket(call: &HandlerCall) -> PveResult<Value> {
     let port = call.number("port").unwrap_or_default();
-    if !locked(&call.cluster.secrets).is_vnc_ticket(call.text("vncticket"), &binding(call, port)) {
-        return Err(Failure::new(401, "permission denied - invalid PVEVNC ticket"));
+    if !lock_mutex(&call.cluster.secrets)
+        .is_vnc_ticket(call.text("vncticket"), &ticket_scope(call, port))
+    {
+        return Err(PveError::new(401, "permission denied - invalid PVEVNC ticket"));
     }
     Ok(json!({"port": port.to_string()}))
 }

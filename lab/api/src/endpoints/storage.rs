@@ -2,68 +2,73 @@
 
 use serde_json::{Value, json};
 
-use super::Object;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::sections::{Section, Sections};
+use super::JsonObject;
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::sections::{ConfigSection, SectionFile};
 use crate::files::{join, split_list};
-use crate::params::{Format, boolean, list, standard, text};
+use crate::params::{ParamFormat, boolean, list, standard, text};
 
 const FILE: &str = "storage.cfg";
 pub const SIZE: u64 = 100 << 30;
 pub const USED: u64 = SIZE / 4;
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let content = list("content", Format::Content);
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let content = list("content", ParamFormat::Content);
     vec![
-        Endpoint::new("GET /storage", index).rule(Rule::Anyone).params([text("type")]),
-        Endpoint::new("GET /storage/{storage}", read)
-            .rule(Rule::Holds("/storage/{storage}", &["Datastore.Allocate"])),
-        Endpoint::new("PUT /storage/{storage}", update)
-            .rule(Rule::Holds("/storage", &["Datastore.Allocate"]))
+        ApiEndpoint::new("GET /storage", index).rule(AccessRule::LoggedIn).params([text("type")]),
+        ApiEndpoint::new("GET /storage/{storage}", read)
+            .rule(AccessRule::AnyPrivilege("/storage/{storage}", &["Datastore.Allocate"])),
+        ApiEndpoint::new("PUT /storage/{storage}", update)
+            .rule(AccessRule::AnyPrivilege("/storage", &["Datastore.Allocate"]))
             .params([
                 content.clone(),
                 boolean("disable"),
-                list("nodes", Format::Node),
+                list("nodes", ParamFormat::Node),
                 boolean("shared"),
             ]),
-        Endpoint::new("GET /nodes/{node}/storage", on_node)
-            .rule(Rule::Anyone)
+        ApiEndpoint::new("GET /nodes/{node}/storage", on_node)
+            .rule(AccessRule::LoggedIn)
             .protected()
             .params([content, boolean("enabled"), standard("storage")]),
     ]
 }
 
-pub fn config(call: &Call) -> Result<Sections> {
-    Ok(Sections::read(&call.cluster.folder, FILE)?)
+pub fn config(call: &HandlerCall) -> PveResult<SectionFile> {
+    Ok(SectionFile::read(&call.cluster.folder, FILE)?)
 }
 
-pub fn is_enabled(section: &Section, node: &str) -> bool {
+pub fn is_enabled(section: &ConfigSection, node: &str) -> bool {
     section.get("disable") != "1" && section.is_on(node)
 }
 
-fn may_see(call: &Call, section: &Section) -> bool {
-    call.may(&format!("/storage/{}", section.id), &["Datastore.Audit", "Datastore.AllocateSpace"])
+fn may_see(call: &HandlerCall, section: &ConfigSection) -> bool {
+    call.has_any_privilege(
+        &format!("/storage/{}", section.id),
+        &["Datastore.Audit", "Datastore.AllocateSpace"],
+    )
 }
 
-fn missing(id: &str) -> Failure {
-    Failure::new(500, format!("storage '{id}' does not exist"))
+fn missing(id: &str) -> PveError {
+    PveError::new(500, format!("storage '{id}' does not exist"))
 }
 
-fn index(call: &Call) -> Result<Value> {
+fn index(call: &HandlerCall) -> PveResult<Value> {
     let config = config(call)?;
-    let listed =
-        config.sections.iter().filter(|it| may_see(call, it) && call.wants("type", &it.kind));
+    let listed = config
+        .sections
+        .iter()
+        .filter(|it| may_see(call, it) && call.filter_matches("type", &it.kind));
     Ok(listed.map(|section| config.show(section, "storage")).collect())
 }
 
-fn read(call: &Call) -> Result<Value> {
+fn read(call: &HandlerCall) -> PveResult<Value> {
     let (config, id) = (config(call)?, call.text("storage"));
     Ok(config.show(config.find(id).ok_or_else(|| missing(id))?, "storage"))
 }
 
-fn update(call: &Call) -> Result<Value> {
+fn update(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("storage");
     let attempt = || {
         let _lock = call.lock_file(FILE)?;
@@ -91,10 +96,10 @@ fn update(call: &Call) -> Result<Value> {
         config.write(&call.cluster.folder, FILE)?;
         Ok(reply)
     };
-    attempt().map_err(|failure: Failure| failure.during("update storage failed"))
+    attempt().map_err(|failure: PveError| failure.prefixed("update storage failed"))
 }
 
-fn on_node(call: &Call) -> Result<Value> {
+fn on_node(call: &HandlerCall) -> PveResult<Value> {
     let mut sections = config(call)?.sections;
     if call.get("content").is_some() {
         sections.retain(|it| {
@@ -102,13 +107,13 @@ fn on_node(call: &Call) -> Result<Value> {
                 && split_list(it.get("content")).any(|has| call.list("content").any(|it| it == has))
         });
     }
-    sections.retain(|section| call.wants("storage", &section.id));
+    sections.retain(|section| call.filter_matches("storage", &section.id));
     if call.get("storage").is_some() && sections.is_empty() {
-        return Err(Failure::parameter("storage", "No such storage."));
+        return Err(PveError::parameter("storage", "No such storage."));
     }
     sections
         .retain(|it| may_see(call, it) && !(call.is_set("enabled") && it.get("disable") == "1"));
-    let entry = |section: &Section| {
+    let entry = |section: &ConfigSection| {
         let enabled = is_enabled(section, &call.node);
         let (total, used) = if enabled { (SIZE, USED) } else { (0, 0) };
         let entry = json!({

@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Object;
+use super::JsonObject;
 use crate::PveRelease;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult};
 use crate::files::user::split_token;
+use crate::locks::lock_mutex;
 use crate::params::count;
-use crate::slots::locked;
-use crate::tasks::Task;
+use crate::tasks::WorkerTask;
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let endpoints = [
-        Endpoint::new("GET /nodes/{node}/tasks/{upid}/status", status),
-        Endpoint::new("GET /nodes/{node}/tasks/{upid}/log", log)
+        ApiEndpoint::new("GET /nodes/{node}/tasks/{upid}/status", status),
+        ApiEndpoint::new("GET /nodes/{node}/tasks/{upid}/log", log)
             .params([count("start"), count("limit")]),
     ];
-    endpoints.map(|endpoint| endpoint.rule(Rule::Anyone).protected()).into()
+    endpoints.map(|endpoint| endpoint.rule(AccessRule::LoggedIn).protected()).into()
 }
 
 /// What the UPID itself says.
 fn decode(upid: &str) -> Option<Value> {
-    let ["UPID", node, pid, born, start, kind, id, caller, ""] =
+    let ["UPID", node, pid, pstart, start, kind, id, caller, ""] =
         upid.split(':').collect::<Vec<_>>()[..]
     else {
         return None;
@@ -35,32 +35,32 @@ fn decode(upid: &str) -> Option<Value> {
         split_token(caller).map_or((caller, None), |(user, name)| (user, Some(name)));
     let fields = json!({
         "upid": upid, "node": node, "type": kind, "id": id, "user": user,
-        "pid": number(pid)?, "pstart": number(born)?, "starttime": number(start)?,
+        "pid": number(pid)?, "pstart": number(pstart)?, "starttime": number(start)?,
     });
     Some(fields.with("tokenid", token))
 }
 
 /// Only the node that ran a task knows it.
-fn find(call: &Call) -> Result<(Value, Option<Arc<Task>>)> {
+fn find(call: &HandlerCall) -> PveResult<(Value, Option<Arc<WorkerTask>>)> {
     let upid = call.text("upid");
     let fields =
-        decode(upid).ok_or_else(|| Failure::parameter("upid", "unable to parse worker upid"))?;
+        decode(upid).ok_or_else(|| PveError::parameter("upid", "unable to parse worker upid"))?;
     let task =
-        locked(&call.cluster.tasks).get(upid).filter(|_| fields["node"] == call.node).cloned();
+        lock_mutex(&call.cluster.tasks).get(upid).filter(|_| fields["node"] == call.node).cloned();
     Ok((fields, task))
 }
 
 /// A user also sees the tasks of their tokens.
-fn require_access(call: &Call, fields: &Value) -> Result<()> {
+fn require_access(call: &HandlerCall, fields: &Value) -> PveResult<()> {
     if fields["user"] == call.user || call.text("upid").ends_with(&format!(":{}:", call.user)) {
         return Ok(());
     }
     call.require(&format!("/nodes/{}", call.text("node")), &["Sys.Audit"])
 }
 
-fn status(call: &Call) -> Result<Value> {
+fn status(call: &HandlerCall) -> PveResult<Value> {
     let (fields, task) = find(call)?;
-    let task = task.ok_or_else(|| Failure::parameter("upid", "no such task"))?;
+    let task = task.ok_or_else(|| PveError::parameter("upid", "no such task"))?;
     require_access(call, &fields)?;
     Ok(fields.with_all(match task.exit_status.get() {
         Some(exit_status) => json!({"status": "stopped", "exitstatus": exit_status}),
@@ -68,7 +68,7 @@ fn status(call: &Call) -> Result<Value> {
     }))
 }
 
-fn log(call: &Call) -> Result<Value> {
+fn log(call: &HandlerCall) -> PveResult<Value> {
     let (fields, task) = find(call)?;
     require_access(call, &fields)?;
     let lines = task.as_ref().map(|task| task.lines()).unwrap_or_default();

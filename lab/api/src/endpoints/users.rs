@@ -2,50 +2,53 @@
 
 use serde_json::{Value, json};
 
-use super::{Object, login, tokens};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
+use super::{JsonObject, login, tokens};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
 use crate::files::join;
-use crate::files::user::{DETAILS, Group, User, UserConfig};
-use crate::params::{Format, boolean, count, list, standard, text, user_objection};
-use crate::slots::locked;
+use crate::files::user::{ConfigGroup, ConfigUser, DETAILS, UserConfig};
+use crate::locks::lock_mutex;
+use crate::params::{ParamFormat, boolean, count, list, standard, text, userid_error};
 
 const MODIFY: &[&str] = &["User.Modify"];
 const READ: &[&str] = &["User.Modify", "Sys.Audit"];
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let fields = [
         text("comment").length(0, 2048),
-        text("email").format(Format::Email).length(0, 254),
+        text("email").format(ParamFormat::Email).length(0, 254),
         boolean("enable"),
         count("expire"),
         text("firstname").length(0, 1024),
-        list("groups", Format::Group),
+        list("groups", ParamFormat::Group),
         text("keys").pattern("[0-9a-zA-Z!=]*"),
         text("lastname").length(0, 1024),
     ];
     vec![
-        Endpoint::new("GET /access/users", |call| Ok(index(call)))
-            .rule(Rule::Anyone)
+        ApiEndpoint::new("GET /access/users", |call| Ok(index(call)))
+            .rule(AccessRule::LoggedIn)
             .protected()
             .params([boolean("enabled"), boolean("full")]),
-        Endpoint::new("POST /access/users", create)
-            .rule(Rule::Custom(|call| may_use_realm(call).and_then(|()| may_assign_groups(call))))
+        ApiEndpoint::new("POST /access/users", create)
+            .rule(AccessRule::Custom(|call| {
+                require_realm_access(call).and_then(|()| require_group_assignment(call))
+            }))
             .params(fields.clone())
             .params([standard("userid").required(), text("password").length(8, 64)]),
-        Endpoint::new("GET /access/users/{userid}", read)
-            .rule(Rule::Custom(|call| oversees(call, READ))),
-        Endpoint::new("PUT /access/users/{userid}", update)
-            .rule(Rule::Custom(|call| {
+        ApiEndpoint::new("GET /access/users/{userid}", read)
+            .rule(AccessRule::Custom(|call| require_user_management(call, READ))),
+        ApiEndpoint::new("PUT /access/users/{userid}", update)
+            .rule(AccessRule::Custom(|call| {
                 call.users.user(verified_id(call)?)?;
-                may_assign_groups(call).and_then(|()| oversees(call, MODIFY))
+                require_group_assignment(call).and_then(|()| require_user_management(call, MODIFY))
             }))
             .params(fields)
             .params([boolean("append").requires("groups")]),
-        Endpoint::new("DELETE /access/users/{userid}", delete).rule(Rule::Custom(may_remove)),
-        Endpoint::new("POST /access/groups", create_group)
-            .rule(Rule::Holds("/access/groups", &["Group.Allocate"]))
+        ApiEndpoint::new("DELETE /access/users/{userid}", delete)
+            .rule(AccessRule::Custom(require_user_removal)),
+        ApiEndpoint::new("POST /access/groups", create_group)
+            .rule(AccessRule::AnyPrivilege("/access/groups", &["Group.Allocate"]))
             .params([standard("groupid").required(), text("comment")]),
     ]
 }
@@ -55,56 +58,61 @@ pub fn realm_of(user: &str) -> &str {
 }
 
 /// Permission checks meet the id before it has been verified.
-pub fn verified_id(call: &Call) -> Result<&str> {
+pub fn verified_id(call: &HandlerCall) -> PveResult<&str> {
     let id = call.text("userid");
-    user_objection(id).map_or(Ok(id), |why| Err(Failure::new(500, why)))
+    userid_error(id).map_or(Ok(id), |why| Err(PveError::new(500, why)))
 }
 
-pub fn is_self(call: &Call) -> Result<()> {
-    if verified_id(call)? == call.user { Ok(()) } else { Err(Failure::denied_silently()) }
+pub fn require_self(call: &HandlerCall) -> PveResult<()> {
+    if verified_id(call)? == call.user { Ok(()) } else { Err(PveError::denied_without_detail()) }
 }
 
-fn may_use_realm(call: &Call) -> Result<()> {
+fn require_realm_access(call: &HandlerCall) -> PveResult<()> {
     call.require(
         &format!("/access/realm/{}", realm_of(verified_id(call)?)),
         &["Realm.AllocateUser"],
     )
 }
 
-fn may_assign_groups(call: &Call) -> Result<()> {
-    if call.may("/access/groups", MODIFY) || call.list("groups").next().is_none() {
+fn require_group_assignment(call: &HandlerCall) -> PveResult<()> {
+    if call.has_any_privilege("/access/groups", MODIFY) || call.list("groups").next().is_none() {
         return call.require("/access/groups", MODIFY);
     }
     call.list("groups")
         .try_for_each(|group| call.require(&format!("/access/groups/{group}"), MODIFY))
 }
 
-fn has_say_over(call: &Call, user: &str, privileges: &[&str]) -> bool {
+fn may_manage_user(call: &HandlerCall, user: &str, privileges: &[&str]) -> bool {
     let mut groups = call.users.groups_of(user);
-    call.may("/access/groups", privileges)
-        || groups.any(|group| call.may(&format!("/access/groups/{group}"), privileges))
+    call.has_any_privilege("/access/groups", privileges)
+        || groups
+            .any(|group| call.has_any_privilege(&format!("/access/groups/{group}"), privileges))
 }
 
-pub fn oversees(call: &Call, privileges: &[&str]) -> Result<()> {
+pub fn require_user_management(call: &HandlerCall, privileges: &[&str]) -> PveResult<()> {
     let user = verified_id(call)?;
     call.users.user(user)?;
-    if has_say_over(call, user, privileges) { Ok(()) } else { Err(Failure::denied_silently()) }
+    if may_manage_user(call, user, privileges) {
+        Ok(())
+    } else {
+        Err(PveError::denied_without_detail())
+    }
 }
 
-pub fn may_remove(call: &Call) -> Result<()> {
-    may_use_realm(call).and_then(|()| oversees(call, MODIFY))
+pub fn require_user_removal(call: &HandlerCall) -> PveResult<()> {
+    require_realm_access(call).and_then(|()| require_user_management(call, MODIFY))
 }
 
-fn show(user: &User) -> Value {
+fn show(user: &ConfigUser) -> Value {
     json!(user.details).with_all(json!({"enable": u8::from(user.enable), "expire": user.expire}))
 }
 
-fn index(call: &Call) -> Value {
-    let is_listed = |(id, user): &(&String, &User)| {
-        (**id == call.user || has_say_over(call, id, READ))
+fn index(call: &HandlerCall) -> Value {
+    let is_listed = |(id, user): &(&String, &ConfigUser)| {
+        (**id == call.user || may_manage_user(call, id, READ))
             && call.flag("enabled").is_none_or(|wanted| wanted == user.enable)
     };
-    let entry = |(id, user): (&String, &User)| {
+    let entry = |(id, user): (&String, &ConfigUser)| {
         let realm =
             login::REALMS.iter().map(|(realm, _)| *realm).find(|realm| *realm == realm_of(id));
         let entry = show(user).with("userid", Some(id.as_str())).with("realm-type", realm);
@@ -117,7 +125,7 @@ fn index(call: &Call) -> Value {
     call.users.users.iter().filter(is_listed).map(entry).collect()
 }
 
-fn read(call: &Call) -> Result<Value> {
+fn read(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("userid");
     let (user, groups) = (call.users.user(id)?, call.users.groups_of(id).collect::<Vec<_>>());
     let tokens = user.tokens.iter().map(|(name, token)| (name, tokens::show(token)));
@@ -125,7 +133,7 @@ fn read(call: &Call) -> Result<Value> {
     Ok(show(user).with_all(json!({"groups": groups, "tokens": tokens})))
 }
 
-fn apply(call: &Call, config: &mut UserConfig) -> Result<()> {
+fn apply(call: &HandlerCall, config: &mut UserConfig) -> PveResult<()> {
     let id = call.text("userid");
     let user = config.user_mut(id)?;
     user.enable = call.flag("enable").unwrap_or(user.enable);
@@ -147,10 +155,14 @@ fn leave_groups(config: &mut UserConfig, user: &str) {
     }
 }
 
-fn create(call: &Call) -> Result<Value> {
+fn create(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("userid");
     call.change_users("create user failed", |config| {
-        if config.users.insert(id.into(), User { enable: true, ..User::default() }).is_some() {
+        if config
+            .users
+            .insert(id.into(), ConfigUser { enable: true, ..ConfigUser::default() })
+            .is_some()
+        {
             die!("user '{id}' already exists");
         }
         if call.get("password").is_some() {
@@ -160,28 +172,28 @@ fn create(call: &Call) -> Result<Value> {
     })
 }
 
-fn update(call: &Call) -> Result<Value> {
+fn update(call: &HandlerCall) -> PveResult<Value> {
     call.change_users("update user failed", |config| apply(call, config))
 }
 
 /// Succeeds for a missing user too; only the permission check, which root skips, notices that.
-fn delete(call: &Call) -> Result<Value> {
+fn delete(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("userid");
     call.change_users("delete user failed", |config| {
         config.users.remove(id);
-        config.acl.retain(|grant, _| grant.holder != id);
+        config.acl.retain(|grant, _| grant.subject != id);
         leave_groups(config, id);
-        let mut secrets = locked(&call.cluster.secrets);
+        let mut secrets = lock_mutex(&call.cluster.secrets);
         secrets.totp.remove(id);
         secrets.passwords.retain(|user, _| user != id || realm_of(id) == "pam");
         Ok(())
     })
 }
 
-fn create_group(call: &Call) -> Result<Value> {
+fn create_group(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("groupid");
     call.change_users("create group failed", |config| {
-        let group = Group { comment: call.text("comment").into(), ..Group::default() };
+        let group = ConfigGroup { comment: call.text("comment").into(), ..ConfigGroup::default() };
         if config.groups.insert(id.into(), group).is_some() {
             die!("group '{id}' already exists");
         }

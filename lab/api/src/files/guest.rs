@@ -4,33 +4,33 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io;
 
-use super::{Folder, decode_text, digest_of, encode_text, split_list};
-use crate::failure::{Result, die};
+use super::{PveFolder, decode_text, digest_of, encode_text, split_list};
+use crate::error::{PveResult, die};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum GuestType {
     Qemu,
     Lxc,
 }
 
 #[derive(Clone, Debug)]
-pub struct Guest {
+pub struct GuestLocation {
     pub node: String,
-    pub kind: Kind,
+    pub kind: GuestType,
     pub vmid: u32,
 }
 
 /// The keys of one section. Its `#` lines are under `description`.
-pub type Values = BTreeMap<String, String>;
+pub type ConfigValues = BTreeMap<String, String>;
 
-pub struct Config {
-    pub values: Values,
+pub struct ConfigFile {
+    pub values: ConfigValues,
     /// Pending changes, snapshots and the like, by the name in brackets.
-    pub sections: Vec<(String, Values)>,
+    pub sections: Vec<(String, ConfigValues)>,
     pub digest: String,
 }
 
-impl Kind {
+impl GuestType {
     pub fn name(self) -> &'static str {
         self.choose("qemu", "lxc")
     }
@@ -44,13 +44,13 @@ impl Kind {
     }
 }
 
-impl Guest {
+impl GuestLocation {
     /// What `.vmlist` holds: Proxmox's file system derives it from these same folders.
-    pub fn all(folder: &Folder) -> io::Result<Vec<Self>> {
+    pub fn all(folder: &PveFolder) -> io::Result<Vec<Self>> {
         let mut guests = Vec::new();
         for node in folder.path("nodes").read_dir()? {
             let node = node?.file_name().to_string_lossy().into_owned();
-            for kind in [Kind::Qemu, Kind::Lxc] {
+            for kind in [GuestType::Qemu, GuestType::Lxc] {
                 let files = folder.path(&kind.folder(&node)).read_dir().into_iter().flatten();
                 let vmids = files.filter_map(|file| {
                     file.ok()?.file_name().to_str()?.strip_suffix(".conf")?.parse().ok()
@@ -66,14 +66,14 @@ impl Guest {
         format!("{}/{}.conf", self.kind.folder(&self.node), self.vmid)
     }
 
-    pub fn read(&self, folder: &Folder) -> Result<Config> {
+    pub fn read(&self, folder: &PveFolder) -> PveResult<ConfigFile> {
         let Some(text) = folder.read(&self.file())? else {
             die!("Configuration file '{}' does not exist", self.file());
         };
-        let mut sections = vec![(String::new(), Values::new())];
+        let mut sections = vec![(String::new(), ConfigValues::new())];
         for line in text.lines() {
             if let Some(name) = line.strip_prefix('[') {
-                sections.push((name.trim_end().trim_end_matches(']').into(), Values::new()));
+                sections.push((name.trim_end().trim_end_matches(']').into(), ConfigValues::new()));
             } else if let Some((_, values)) = sections.last_mut() {
                 if let Some(comment) = line.strip_prefix('#') {
                     let description = values.entry("description".into()).or_default();
@@ -86,10 +86,10 @@ impl Guest {
             }
         }
         let (_, values) = sections.remove(0);
-        Ok(Config { values, sections, digest: digest_of(&text) })
+        Ok(ConfigFile { values, sections, digest: digest_of(&text) })
     }
 
-    pub fn write(&self, folder: &Folder, config: &Config) -> io::Result<()> {
+    pub fn write(&self, folder: &PveFolder, config: &ConfigFile) -> io::Result<()> {
         let mut text = section_text(&config.values);
         for (name, values) in &config.sections {
             let _ = write!(text, "\n[{name}]\n{}", section_text(values));
@@ -98,7 +98,7 @@ impl Guest {
     }
 }
 
-fn section_text(values: &Values) -> String {
+fn section_text(values: &ConfigValues) -> String {
     let mut text = String::new();
     for line in values.get("description").into_iter().flat_map(|it| it.lines()) {
         let _ = writeln!(text, "#{}", encode_text(line));
@@ -109,7 +109,7 @@ fn section_text(values: &Values) -> String {
     text
 }
 
-impl Config {
+impl ConfigFile {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(String::as_str)
     }
@@ -137,7 +137,8 @@ impl Config {
 
     /// Whether there were any pending changes.
     pub fn apply_pending(&mut self) -> bool {
-        let is_pending = |(name, _): &(String, Values)| name == "PENDING" || name == "pve:pending";
+        let is_pending =
+            |(name, _): &(String, ConfigValues)| name == "PENDING" || name == "pve:pending";
         let Some(index) = self.sections.iter().position(is_pending) else { return false };
         let (_, mut pending) = self.sections.remove(index);
         for key in split_list(&pending.remove("delete").unwrap_or_default()) {

@@ -13,9 +13,9 @@ use std::path::PathBuf;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use ring::digest;
 
-pub struct Folder(PathBuf);
+pub struct PveFolder(PathBuf);
 
-impl Folder {
+impl PveFolder {
     pub fn new(path: PathBuf) -> Self {
         Self(path)
     }
@@ -34,14 +34,15 @@ impl Folder {
 
     /// Readers see the old text or the new, never a part.
     pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
-        let draft = self.path(&format!("{name}.tmp.{}", crate::auth::uuid()));
-        if let Some(parent) = draft.parent() {
+        let temporary = self.path(&format!("{name}.tmp.{}", crate::auth::uuid()));
+        if let Some(parent) = temporary.parent() {
             fs::create_dir_all(parent)?;
         }
         let mode = if name.starts_with("priv/") { 0o600 } else { 0o640 };
-        let mut file = fs::File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        let mut file =
+            fs::File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
         file.write_all(text.as_bytes())?;
-        fs::rename(draft, self.path(name))
+        fs::rename(temporary, self.path(name))
     }
 }
 

@@ -6,28 +6,28 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::{Folder, digest_of};
+use super::{PveFolder, digest_of};
 
-pub struct Sections {
-    pub sections: Vec<Section>,
+pub struct SectionFile {
+    pub sections: Vec<ConfigSection>,
     pub digest: String,
 }
 
-pub struct Section {
+pub struct ConfigSection {
     pub kind: String,
     pub id: String,
     pub values: BTreeMap<String, String>,
 }
 
-impl Sections {
-    pub fn read(folder: &Folder, name: &str) -> io::Result<Self> {
+impl SectionFile {
+    pub fn read(folder: &PveFolder, name: &str) -> io::Result<Self> {
         let text = folder.read(name)?.unwrap_or_default();
-        let mut sections = Vec::<Section>::new();
+        let mut sections = Vec::<ConfigSection>::new();
         for line in text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')) {
             if !line.starts_with(char::is_whitespace) {
                 let (kind, id) = line.split_once(':').unwrap_or_default();
                 let values = BTreeMap::new();
-                sections.push(Section { kind: kind.into(), id: id.trim().into(), values });
+                sections.push(ConfigSection { kind: kind.into(), id: id.trim().into(), values });
             } else if let Some(section) = sections.last_mut() {
                 // A flag that is set stands alone.
                 let (key, value) = line.trim().split_once(' ').unwrap_or((line.trim(), "1"));
@@ -37,9 +37,9 @@ impl Sections {
         Ok(Self { sections, digest: digest_of(&text) })
     }
 
-    pub fn write(&self, folder: &Folder, name: &str) -> io::Result<()> {
+    pub fn write(&self, folder: &PveFolder, name: &str) -> io::Result<()> {
         let mut text = String::new();
-        for Section { kind, id, values } in &self.sections {
+        for ConfigSection { kind, id, values } in &self.sections {
             let _ = writeln!(text, "{kind}: {id}");
             // Proxmox writes the keys that a section must have before the others.
             let mut values: Vec<_> = values.iter().collect();
@@ -52,12 +52,12 @@ impl Sections {
         folder.write(name, &text)
     }
 
-    pub fn find(&self, id: &str) -> Option<&Section> {
+    pub fn find(&self, id: &str) -> Option<&ConfigSection> {
         self.sections.iter().find(|section| section.id == id)
     }
 
     /// A section as the API shows it, with its id under `id_key`.
-    pub fn show(&self, section: &Section, id_key: &str) -> Value {
+    pub fn show(&self, section: &ConfigSection, id_key: &str) -> Value {
         let mut shown = json!({id_key: section.id, "type": section.kind, "digest": self.digest});
         for (key, value) in &section.values {
             let is_number = ["disable", "shared", "sparse", "tag", "vlanaware"].contains(&&**key);
@@ -68,7 +68,7 @@ impl Sections {
     }
 }
 
-impl Section {
+impl ConfigSection {
     pub fn get(&self, key: &str) -> &str {
         self.values.get(key).map_or("", String::as_str)
     }

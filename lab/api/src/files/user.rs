@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::io;
 
-use super::{Folder, decode_text, encode_text, join, split_list};
+use super::{PveFolder, decode_text, encode_text, join, split_list};
 use crate::PveRelease;
-use crate::failure::{Result, die};
+use crate::error::{PveResult, die};
 use crate::privileges;
 
 pub const ROOT: &str = "root@pam";
@@ -14,54 +14,54 @@ pub const ROOT: &str = "root@pam";
 /// The free-text fields of a user, in the file's order.
 pub const DETAILS: [&str; 5] = ["firstname", "lastname", "email", "comment", "keys"];
 
-pub type Names = BTreeSet<String>;
+pub type NameSet = BTreeSet<String>;
 
 #[derive(Clone, Default)]
 pub struct UserConfig {
-    pub users: BTreeMap<String, User>,
-    pub groups: BTreeMap<String, Group>,
-    pub pools: BTreeMap<String, Pool>,
+    pub users: BTreeMap<String, ConfigUser>,
+    pub groups: BTreeMap<String, ConfigGroup>,
+    pub pools: BTreeMap<String, ConfigPool>,
     /// The built-in ones too.
-    pub roles: BTreeMap<String, Names>,
+    pub roles: BTreeMap<String, NameSet>,
     /// Whether each grant propagates.
-    pub acl: BTreeMap<Grant, bool>,
+    pub acl: BTreeMap<AclGrant, bool>,
     /// What reading the file has skipped. The tools print it, even when they succeed.
     pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Default)]
-pub struct User {
+pub struct ConfigUser {
     pub enable: bool,
     pub expire: u64,
     pub details: BTreeMap<&'static str, String>,
-    pub tokens: BTreeMap<String, Token>,
+    pub tokens: BTreeMap<String, ConfigToken>,
 }
 
 #[derive(Clone)]
-pub struct Token {
+pub struct ConfigToken {
     pub expire: u64,
     pub privsep: bool,
     pub comment: String,
 }
 
 #[derive(Clone, Default)]
-pub struct Group {
-    pub users: Names,
+pub struct ConfigGroup {
+    pub users: NameSet,
     pub comment: String,
 }
 
 #[derive(Clone, Default)]
-pub struct Pool {
+pub struct ConfigPool {
     pub comment: String,
-    pub vms: Names,
-    pub storage: Names,
+    pub vms: NameSet,
+    pub storage: NameSet,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Grant {
+pub struct AclGrant {
     pub path: String,
     /// A user, a token, or `@group`.
-    pub holder: String,
+    pub subject: String,
     pub role: String,
 }
 
@@ -71,12 +71,12 @@ pub fn split_token(id: &str) -> Option<(&str, &str)> {
 }
 
 impl UserConfig {
-    pub fn read(folder: &Folder, release: PveRelease) -> io::Result<Self> {
+    pub fn read(folder: &PveFolder, release: PveRelease) -> io::Result<Self> {
         let mut config = Self { roles: privileges::built_in_roles(release), ..Self::default() };
         for line in folder.read("user.cfg")?.unwrap_or_default().lines() {
             config.read_line(line.trim(), release);
         }
-        let root = || User { enable: true, ..User::default() };
+        let root = || ConfigUser { enable: true, ..ConfigUser::default() };
         config.users.entry(ROOT.into()).or_insert_with(root);
         Ok(config)
     }
@@ -85,7 +85,7 @@ impl UserConfig {
         // Perl's `split` drops empty fields at the end, which decides whether `email` is shown.
         let fields: Vec<_> = line.trim_end_matches(':').split(':').map(str::trim).collect();
         let field = |index: usize| fields.get(index).copied().unwrap_or_default();
-        let names = |index| split_list(field(index)).map(String::from).collect::<Names>();
+        let names = |index| split_list(field(index)).map(String::from).collect::<NameSet>();
         let text = |index| decode_text(field(index));
         let number = |index| field(index).parse::<u64>().unwrap_or_default();
         let id = field(1).to_owned();
@@ -95,19 +95,25 @@ impl UserConfig {
                 let details = details.filter(|(key, value)| *key == "email" || !value.is_empty());
                 let details = details.map(|(key, value)| (key, decode_text(value))).collect();
                 let (enable, expire, tokens) = (number(2) != 0, number(3), BTreeMap::new());
-                self.users.insert(id, User { enable, expire, details, tokens });
+                self.users.insert(id, ConfigUser { enable, expire, details, tokens });
             }
             "token" => {
                 let (user, name) = split_token(&id).unwrap_or_default();
                 if let Some(user) = self.users.get_mut(user) {
-                    let token =
-                        Token { expire: number(2), privsep: number(3) != 0, comment: text(4) };
+                    let token = ConfigToken {
+                        expire: number(2),
+                        privsep: number(3) != 0,
+                        comment: text(4),
+                    };
                     user.tokens.insert(name.into(), token);
                 }
             }
-            "group" => drop(self.groups.insert(id, Group { users: names(2), comment: text(3) })),
+            "group" => {
+                self.groups.insert(id, ConfigGroup { users: names(2), comment: text(3) });
+            }
             "pool" => {
-                self.pools.insert(id, Pool { comment: text(2), vms: names(3), storage: names(4) });
+                self.pools
+                    .insert(id, ConfigPool { comment: text(2), vms: names(3), storage: names(4) });
             }
             "role" => drop(self.roles.insert(id, &names(2) & &privileges::all(release))),
             "acl" => self.read_grants(field(2), &names(3), names(4), number(1) != 0),
@@ -116,36 +122,40 @@ impl UserConfig {
     }
 
     /// Deleting a role or a token leaves its grants in the file, to be skipped here.
-    fn read_grants(&mut self, path: &str, holders: &Names, roles: Names, propagate: bool) {
+    fn read_grants(&mut self, path: &str, subjects: &NameSet, roles: NameSet, propagate: bool) {
         for role in roles {
             if !self.roles.contains_key(&role) {
                 self.warnings.push(format!("user config - ignore invalid acl role '{role}'"));
                 continue;
             }
-            for holder in holders {
-                if split_token(holder).is_some_and(|(user, name)| self.token(user, name).is_err()) {
+            for subject in subjects {
+                if split_token(subject).is_some_and(|(user, name)| self.token(user, name).is_err())
+                {
                     self.warnings
-                        .push(format!("user config - ignore invalid acl token '{holder}'"));
+                        .push(format!("user config - ignore invalid acl token '{subject}'"));
                 } else {
-                    let grant =
-                        Grant { path: path.into(), holder: holder.clone(), role: role.clone() };
+                    let grant = AclGrant {
+                        path: path.into(),
+                        subject: subject.clone(),
+                        role: role.clone(),
+                    };
                     self.acl.insert(grant, propagate);
                 }
             }
         }
     }
 
-    pub fn user(&self, id: &str) -> Result<&User> {
+    pub fn user(&self, id: &str) -> PveResult<&ConfigUser> {
         let Some(user) = self.users.get(id) else { die!("no such user ('{id}')") };
         Ok(user)
     }
 
-    pub fn user_mut(&mut self, id: &str) -> Result<&mut User> {
+    pub fn user_mut(&mut self, id: &str) -> PveResult<&mut ConfigUser> {
         self.user(id)?;
         Ok(self.users.entry(id.into()).or_default())
     }
 
-    pub fn token(&self, user: &str, name: &str) -> Result<&Token> {
+    pub fn token(&self, user: &str, name: &str) -> PveResult<&ConfigToken> {
         let Some(token) = self.user(user)?.tokens.get(name) else {
             die!("no such token '{name}' for user '{user}'");
         };
@@ -163,15 +173,15 @@ impl UserConfig {
     /// One line for all holders who have the same roles on a path.
     fn write_acl(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut roles = BTreeMap::<_, Vec<_>>::new();
-        for (grant, propagate) in self.acl.iter().filter(|(grant, _)| grant.holder != ROOT) {
-            roles.entry((&grant.path, *propagate, &grant.holder)).or_default().push(&grant.role);
+        for (grant, propagate) in self.acl.iter().filter(|(grant, _)| grant.subject != ROOT) {
+            roles.entry((&grant.path, *propagate, &grant.subject)).or_default().push(&grant.role);
         }
-        let mut holders = BTreeMap::<_, Vec<_>>::new();
-        for ((path, propagate, holder), roles) in roles {
-            holders.entry((path, u8::from(propagate), join(roles))).or_default().push(holder);
+        let mut subjects = BTreeMap::<_, Vec<_>>::new();
+        for ((path, propagate, subject), roles) in roles {
+            subjects.entry((path, u8::from(propagate), join(roles))).or_default().push(subject);
         }
-        holders.into_iter().try_for_each(|((path, propagate, roles), holders)| {
-            writeln!(f, "acl:{propagate}:{path}:{}:{roles}:", join(holders))
+        subjects.into_iter().try_for_each(|((path, propagate, roles), subjects)| {
+            writeln!(f, "acl:{propagate}:{path}:{}:{roles}:", join(subjects))
         })
     }
 }
@@ -182,17 +192,17 @@ impl Display for UserConfig {
             let details = DETAILS.map(|key| user.details.get(key).map(|text| encode_text(text)));
             let details = details.map(Option::unwrap_or_default).join(":");
             writeln!(f, "user:{id}:{}:{}:{details}:", u8::from(user.enable), user.expire)?;
-            for (name, Token { expire, privsep, comment }) in &user.tokens {
+            for (name, ConfigToken { expire, privsep, comment }) in &user.tokens {
                 let (privsep, comment) = (u8::from(*privsep), encode_text(comment));
                 writeln!(f, "token:{id}!{name}:{expire}:{privsep}:{comment}:")?;
             }
         }
         writeln!(f)?;
-        for (id, Group { users, comment }) in &self.groups {
+        for (id, ConfigGroup { users, comment }) in &self.groups {
             writeln!(f, "group:{id}:{}:{}:", join(users), encode_text(comment))?;
         }
         writeln!(f)?;
-        for (id, Pool { comment, vms, storage }) in &self.pools {
+        for (id, ConfigPool { comment, vms, storage }) in &self.pools {
             writeln!(f, "pool:{id}:{}:{}:{}:", encode_text(comment), join(vms), join(storage))?;
         }
         writeln!(f)?;

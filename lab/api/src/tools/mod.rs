@@ -3,10 +3,10 @@
 //! All of them run inside the process that holds the cluster. What stands on a node's `PATH` only
 //! carries the arguments there, over a Unix socket, and the output back.
 
-mod commands;
+mod invocation;
 mod options;
 mod print;
-mod proxmox;
+mod pveum;
 mod switches;
 
 use std::io::{self, BufReader, Write};
@@ -42,8 +42,8 @@ impl StandInCluster {
     pub fn run(self: &Arc<Self>, node: &str, line: &[&str]) -> ToolOutput {
         match line {
             ["api", ..] => switches::run(self, line),
-            ["pvesh", rest @ ..] => proxmox::pvesh(self, node, rest),
-            ["pveum" | "pvesm", ..] => commands::run(self, node, line),
+            ["pvesh", rest @ ..] => invocation::pvesh(self, node, rest),
+            ["pveum" | "pvesm", ..] => pveum::run(self, node, line),
             _ => ToolOutput::failure(127, format!("no such tool: {}\n", line.join(" "))),
         }
     }

@@ -2,21 +2,25 @@
 
 use std::fmt::Write;
 
-use crate::failure::Failure;
-use crate::params::{Param, Params, Type};
+use crate::error::PveError;
+use crate::params::{Param, ParamType, Params};
 
 /// A bad command line: what `Getopt::Long` warned of, and what the tool then died of.
-pub struct Misuse {
+pub struct UsageError {
     pub warnings: String,
-    pub failure: Failure,
+    pub failure: PveError,
 }
 
-fn misuse(warnings: String, message: &str) -> Misuse {
-    Misuse { warnings, failure: Failure::new(400, message) }
+fn usage_error(warnings: String, message: &str) -> UsageError {
+    UsageError { warnings, failure: PveError::new(400, message) }
 }
 
 /// `positional` names the parameters that may be given without an option's name, in order.
-pub fn parse(declared: &[Param], positional: &[&str], words: &[&str]) -> Result<Params, Misuse> {
+pub fn parse(
+    declared: &[Param],
+    positional: &[&str],
+    words: &[&str],
+) -> Result<Params, UsageError> {
     let (mut params, mut bare, mut warnings) = (Params::new(), Vec::new(), String::new());
     let mut words = words.iter().copied().peekable();
     while let Some(word) = words.next() {
@@ -27,7 +31,7 @@ pub fn parse(declared: &[Param], positional: &[&str], words: &[&str]) -> Result<
                 option.split_once('=').map_or((option, None), |(name, it)| (name, Some(it)));
             let found = find(declared, &name.to_lowercase()).and_then(|param| {
                 let value = match param.kind {
-                    Type::Boolean => attached
+                    ParamType::Boolean => attached
                         .or_else(|| words.next_if(|it| option_in(it).is_none()))
                         .or(Some("")),
                     _ => attached
@@ -44,22 +48,22 @@ pub fn parse(declared: &[Param], positional: &[&str], words: &[&str]) -> Result<
         }
     }
     if !warnings.is_empty() {
-        return Err(misuse(warnings, "unable to parse option"));
+        return Err(usage_error(warnings, "unable to parse option"));
     }
     let is_required =
         |name: &&str| declared.iter().any(|param| param.name == *name && param.is_required);
     if bare.len() > positional.len() {
-        return Err(misuse(warnings, "too many arguments"));
+        return Err(usage_error(warnings, "too many arguments"));
     } else if positional[bare.len()..].iter().any(is_required) {
-        return Err(misuse(warnings, "not enough arguments"));
+        return Err(usage_error(warnings, "not enough arguments"));
     }
     params.extend(positional.iter().zip(bare).map(|(name, value)| ((*name).into(), value.into())));
-    for param in declared.iter().filter(|param| param.kind == Type::Boolean) {
+    for param in declared.iter().filter(|param| param.kind == ParamType::Boolean) {
         if let Some(value) = params.get_mut(param.name) {
             *value = match value.to_lowercase().as_str() {
                 "" | "1" | "on" | "yes" | "true" => "1".into(),
                 "0" | "off" | "no" | "false" => "0".into(),
-                _ => return Err(misuse(warnings, "unable to parse boolean option")),
+                _ => return Err(usage_error(warnings, "unable to parse boolean option")),
             };
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::endpoint::Endpoint;
+use crate::endpoint::ApiEndpoint;
 use crate::params::{Param, Params, boolean, text};
 
 /// The columns of the lists that `pveum` prints. Any other list shows the keys that it has.
@@ -24,10 +24,10 @@ pub fn options() -> [Param; 5] {
     [format, boolean("human-readable"), boolean("noborder"), boolean("noheader"), boolean("quiet")]
 }
 
-pub fn render(endpoint: &Endpoint, data: &Value, style: &Params) -> String {
+pub fn render(endpoint: &ApiEndpoint, data: &Value, style: &Params) -> String {
     let is_set = |name: &str| style.get(name).is_some_and(|value| value == "1");
     let table = |header: &[&str], rows: Vec<Vec<String>>| {
-        Table::new(header, rows).draw(!is_set("noheader"), !is_set("noborder"))
+        TextTable::new(header, rows).draw(!is_set("noheader"), !is_set("noborder"))
     };
     match (style.get("output-format").map(String::as_str), data) {
         _ if is_set("quiet") || data.is_null() && endpoint.method != "GET" => String::new(),
@@ -93,13 +93,13 @@ fn cell(value: &Value) -> String {
     }
 }
 
-struct Table {
+struct TextTable {
     /// The header first.
     rows: Vec<Vec<String>>,
     widths: Vec<usize>,
 }
 
-impl Table {
+impl TextTable {
     fn new(header: &[&str], mut rows: Vec<Vec<String>>) -> Self {
         rows.insert(0, header.iter().map(ToString::to_string).collect());
         let width = |column: usize| {

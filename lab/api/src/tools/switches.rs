@@ -9,22 +9,22 @@ use super::ToolOutput;
 use crate::auth::totp_code;
 use crate::cluster::StandInCluster;
 use crate::endpoints::sdn;
-use crate::failure::{Failure, Result, die};
-use crate::faults::Order;
-use crate::files::guest::Guest;
-use crate::requests::{Request, SSH};
-use crate::slots::locked;
+use crate::error::{PveError, PveResult, die};
+use crate::faults::FaultRule;
+use crate::files::guest::GuestLocation;
+use crate::locks::lock_mutex;
+use crate::request_log::{LoggedRequest, SSH};
 
 /// Switches of the stand-in API
 #[derive(Parser)]
 #[command(bin_name = "pvelink-lab api")]
-enum Switch {
+enum SwitchCommand {
     /// Make matching requests go wrong
-    Fault(Order),
+    Fault(FaultRule),
     /// Forget all faults
     Clear,
     /// Give a VM an agent that answers, one that never does, or none
-    Agent { vmid: u32, state: Agent },
+    Agent { vmid: u32, state: AgentState },
     /// Make a VM ignore requests to shut down
     Deaf { vmid: u32 },
     /// Print every disk as JSON, with a name for its contents that follows them when they move
@@ -63,14 +63,14 @@ enum Switch {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Agent {
+enum AgentState {
     Alive,
     Dead,
     Off,
 }
 
 pub fn run(cluster: &StandInCluster, line: &[&str]) -> ToolOutput {
-    match Switch::try_parse_from(line).map(|switch| throw(cluster, switch)) {
+    match SwitchCommand::try_parse_from(line).map(|switch| apply(cluster, switch)) {
         Ok(Ok(printed)) => ToolOutput::success(printed),
         Ok(Err(failure)) => ToolOutput::failure(1, format!("error: {failure}")),
         Err(usage) if usage.use_stderr() => ToolOutput::failure(2, usage.to_string()),
@@ -78,59 +78,63 @@ pub fn run(cluster: &StandInCluster, line: &[&str]) -> ToolOutput {
     }
 }
 
-fn throw(cluster: &StandInCluster, switch: Switch) -> Result<String> {
+fn apply(cluster: &StandInCluster, switch: SwitchCommand) -> PveResult<String> {
     match switch {
-        Switch::Fault(order) => cluster.faults.order(order),
-        Switch::Clear => cluster.faults.clear(),
-        Switch::Agent { vmid, state } => set_agent(cluster, &find(cluster, vmid)?, state)?,
-        Switch::Ipam { vmid, ip, nic } => sdn::allocate(cluster, &find(cluster, vmid)?, &nic, ip)?,
-        Switch::Deaf { vmid } => drop(locked(&cluster.vms).deaf.insert(vmid)),
-        Switch::Disks => return Ok(format!("{}\n", cluster.describe_disks()?)),
-        Switch::Refresh => {
-            locked(&cluster.statistics).clear();
+        SwitchCommand::Fault(rule) => cluster.faults.add(rule),
+        SwitchCommand::Clear => cluster.faults.clear(),
+        SwitchCommand::Agent { vmid, state } => set_agent(cluster, &find(cluster, vmid)?, state)?,
+        SwitchCommand::Ipam { vmid, ip, nic } => {
+            sdn::allocate(cluster, &find(cluster, vmid)?, &nic, ip)?;
+        }
+        SwitchCommand::Deaf { vmid } => {
+            lock_mutex(&cluster.runtime).ignoring_shutdown.insert(vmid);
+        }
+        SwitchCommand::Disks => return Ok(format!("{}\n", cluster.describe_disks()?)),
+        SwitchCommand::Refresh => {
+            lock_mutex(&cluster.statistics).clear();
             cluster.collect_statistics();
         }
-        Switch::Totp { user } => {
-            let mut secrets = locked(&cluster.secrets);
+        SwitchCommand::Totp { user } => {
+            let mut secrets = lock_mutex(&cluster.secrets);
             secrets.totp.entry(user.clone()).or_default();
             // The oldest open step may close before the code is used.
             let current = crate::cluster::now() / 30;
-            let Some(step) = secrets.open_steps(&user).find(|step| *step >= current) else {
+            let Some(step) = secrets.unused_totp_steps(&user).find(|step| *step >= current) else {
                 die!("{user} has spent every code of this half minute and the next");
             };
             return Ok(format!("{}\n", totp_code(step)));
         }
-        Switch::Renew { node, foreign: true } => {
+        SwitchCommand::Renew { node, foreign: true } => {
             return Ok(cluster.add_foreign_certificate(cluster.node(&node)?)?);
         }
-        Switch::Renew { node, .. } => cluster.renew_certificate(cluster.node(&node)?)?,
-        Switch::Hurry => cluster.hurried.store(true, Ordering::Relaxed),
-        Switch::Log { skip } => return Ok(cluster.requests.lines(skip)),
-        Switch::SshStep { method, path } => return Ok(ssh_step(cluster, method, path)),
-        Switch::Unchecked => cluster.requests.keep_from_schema_check(),
+        SwitchCommand::Renew { node, .. } => cluster.renew_certificate(cluster.node(&node)?)?,
+        SwitchCommand::Hurry => cluster.short_waits.store(true, Ordering::Relaxed),
+        SwitchCommand::Log { skip } => return Ok(cluster.requests.lines(skip)),
+        SwitchCommand::SshStep { method, path } => return Ok(ssh_step(cluster, method, path)),
+        SwitchCommand::Unchecked => cluster.requests.exclude_from_schema_check(),
     }
     Ok(String::new())
 }
 
 fn ssh_step(cluster: &StandInCluster, method: String, path: String) -> String {
-    let mut request = Request { via: SSH, method, path, ..Request::default() };
+    let mut request = LoggedRequest { via: SSH, method, path, ..LoggedRequest::default() };
     let (fault, entry) = (cluster.faults.take(&mut request), cluster.requests.add(&request));
-    cluster.faults.await_release(fault);
-    cluster.requests.amend(entry, |request| request.status = Some(200));
+    cluster.faults.wait_while_held(fault);
+    cluster.requests.update_entry(entry, |request| request.status = Some(200));
     let kind = fault.and_then(|fault| fault.kind.to_possible_value());
     kind.map(|kind| kind.get_name().to_owned()).unwrap_or_default()
 }
 
-fn find(cluster: &StandInCluster, vmid: u32) -> Result<Guest> {
-    let guest = Guest::all(&cluster.folder)?.into_iter().find(|guest| guest.vmid == vmid);
-    guest.ok_or_else(|| Failure::new(500, format!("there is no guest {vmid}")))
+fn find(cluster: &StandInCluster, vmid: u32) -> PveResult<GuestLocation> {
+    let guest = GuestLocation::all(&cluster.folder)?.into_iter().find(|guest| guest.vmid == vmid);
+    guest.ok_or_else(|| PveError::new(500, format!("there is no guest {vmid}")))
 }
 
-fn set_agent(cluster: &StandInCluster, guest: &Guest, state: Agent) -> Result<()> {
-    let mut dead = locked(&cluster.dead_agents);
+fn set_agent(cluster: &StandInCluster, guest: &GuestLocation, state: AgentState) -> PveResult<()> {
+    let mut dead = lock_mutex(&cluster.dead_agents);
     dead.remove(&guest.vmid);
-    dead.extend((state == Agent::Dead).then_some(guest.vmid));
+    dead.extend((state == AgentState::Dead).then_some(guest.vmid));
     let mut config = guest.read(&cluster.folder)?;
-    config.values.insert("agent".into(), u8::from(state != Agent::Off).to_string());
+    config.values.insert("agent".into(), u8::from(state != AgentState::Off).to_string());
     Ok(guest.write(&cluster.folder, &config)?)
 }

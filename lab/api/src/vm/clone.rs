@@ -4,72 +4,73 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::drives::{self, Drive};
-use super::volumes::{Disk, Layout, Name};
-use super::{Vm, family, is_among, options, properties};
+use super::drives::{self, DriveValue};
+use super::volumes::{ParsedVolid, SimulatedDisk, VolumeLayout};
+use super::{VmHandle, is_one_of, key_prefix, options, properties};
 use crate::auth::uuid;
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Values};
-use crate::params::{Format, boolean, count, standard, text};
-use crate::tasks::Task;
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues};
+use crate::params::{ParamFormat, boolean, count, standard, text};
+use crate::tasks::WorkerTask;
 
 /// How long a worker takes to start, in which the clone does not exist.
-const HEAD_START: Duration = Duration::from_millis(20);
+const WORKER_START_DELAY: Duration = Duration::from_millis(20);
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let endpoint = Endpoint::new("POST /nodes/{node}/qemu/{vmid}/clone", clone).params([
-        count("newid").format(Format::Vmid).required(),
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let endpoint = ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/clone", clone).params([
+        count("newid").format(ParamFormat::Vmid).required(),
         boolean("full"),
         count("bwlimit"),
         standard("storage"),
         text("format").one_of(&["raw", "qcow2", "vmdk"]),
-        text("pool").format(Format::Pool),
-        text("target").format(Format::Node),
+        text("pool").format(ParamFormat::Pool),
+        text("target").format(ParamFormat::Node),
     ]);
-    let verify = |declared: &_, given: &Values, release| {
-        let is_foreign = |key: &&String| options::exists(key) && !is_among(key, "description name");
-        match given.keys().find(is_foreign) {
-            Some(key) => Err(Failure::parameter(key, crate::params::UNKNOWN)),
+    let verify = |declared: &_, given: &ConfigValues, release| {
+        let is_rejected =
+            |key: &&String| options::exists(key) && !is_one_of(key, "description name");
+        match given.keys().find(is_rejected) {
+            Some(key) => Err(PveError::parameter(key, crate::params::UNKNOWN)),
             None => options::verify(declared, given, release),
         }
     };
-    vec![Endpoint { verify, ..endpoint.rule(Rule::Custom(may_clone)) }]
+    vec![ApiEndpoint { verify, ..endpoint.rule(AccessRule::Custom(require_clone_access)) }]
 }
 
-pub(super) fn may_clone(call: &Call) -> Result<()> {
+pub(super) fn require_clone_access(call: &HandlerCall) -> PveResult<()> {
     call.require(&format!("/vms/{}", call.text("vmid")), &["VM.Clone"])?;
     let pool = call.get("pool").map(|pool| format!("/pool/{pool}"));
     let mut paths = pool.into_iter().chain([format!("/vms/{}", call.text("newid"))]);
-    if paths.any(|path| call.may(&path, &["VM.Allocate"])) {
+    if paths.any(|path| call.has_any_privilege(&path, &["VM.Allocate"])) {
         Ok(())
     } else {
-        Err(Failure::denied_silently())
+        Err(PveError::denied_without_detail())
     }
 }
 
-fn copy_of(call: &Call) -> Vm<'_> {
-    Vm { vmid: call.number("newid").unwrap_or_default(), ..call.vm() }
+fn new_guest(call: &HandlerCall) -> VmHandle<'_> {
+    VmHandle { vmid: call.number("newid").unwrap_or_default(), ..call.vm() }
 }
 
-fn target(call: &Call) -> Option<&str> {
+fn target(call: &HandlerCall) -> Option<&str> {
     call.get("target").filter(|it| *it != call.node && *it != "localhost")
 }
 
-fn is_full(call: &Call, source: &Config) -> bool {
+fn is_full(call: &HandlerCall, source: &ConfigFile) -> bool {
     call.flag("full").unwrap_or(!source.is_template())
 }
 
-fn clone(call: &Call) -> Result<Value> {
+fn clone(call: &HandlerCall) -> PveResult<Value> {
     if !call.vm().file().exists() {
         die!("unable to find configuration file for VM {} on node '{}'", call.vm().vmid, call.node);
     }
     check(call)?;
-    Ok(call.fork("qmclone", |call, task| {
-        std::thread::sleep(HEAD_START);
-        let (source, new) = (call.vm(), copy_of(call));
+    Ok(call.fork_worker("qmclone", |call, task| {
+        std::thread::sleep(WORKER_START_DELAY);
+        let (source, new) = (call.vm(), new_guest(call));
         let _source = if source.is_running() {
             vec![task.acquire(&source.lock_file(), LOCK_WAIT)?]
         } else {
@@ -82,18 +83,18 @@ fn clone(call: &Call) -> Result<Value> {
             let file = format!("/etc/pve/nodes/{}/qemu-server/{}.conf", new.node, new.vmid);
             die!("close (rename) atomic file '{file}' failed: File exists");
         }
-        let mut made = Vec::new();
-        let built = build(call, task, &config, &mut made);
+        let mut allocated = Vec::new();
+        let built = build(call, task, &config, &mut allocated);
         if built.is_err() {
-            made.iter().try_for_each(|volid| new.free(volid).map(drop))?;
+            allocated.iter().try_for_each(|volid| new.free(volid).map(drop))?;
             new.remove()?;
         }
-        built.map_err(|failure| failure.during("clone failed"))
+        built.map_err(|failure| failure.prefixed("clone failed"))
     }))
 }
 
 /// Runs before the task, and again under the locks.
-fn check(call: &Call) -> Result<Config> {
+fn check(call: &HandlerCall) -> PveResult<ConfigFile> {
     let (vm, cluster, target) = (call.vm(), &call.cluster, target(call));
     call.check_pool()?;
     target.into_iter().try_for_each(|node| call.check_node(node))?;
@@ -117,7 +118,7 @@ fn check(call: &Call) -> Result<Config> {
             call.require("/", &["Sys.Console"])?;
             continue;
         }
-        is_shared &= Name::parse(cluster, &drive.file)?.storage.is_shared();
+        is_shared &= ParsedVolid::parse(cluster, &drive.file)?.storage.is_shared();
         if !drive.is_cdrom() && !drive.is_cloudinit() {
             call.require_space(call.get("storage").unwrap_or(drive.storage()))?;
         }
@@ -127,11 +128,11 @@ fn check(call: &Call) -> Result<Config> {
     if let Some(node) = target.filter(|_| !is_shared) {
         die!("can't clone VM to node '{node}' (VM uses local storage)");
     }
-    if copy_of(call).file().exists() {
-        die!("unable to create VM {}: config file already exists", copy_of(call).vmid);
+    if new_guest(call).file().exists() {
+        die!("unable to create VM {}: config file already exists", new_guest(call).vmid);
     }
     for (key, drive) in drives.iter().filter(|(key, it)| !is_full && can_be_linked(key, it)) {
-        let name = Name::parse(cluster, &drive.file)?;
+        let name = ParsedVolid::parse(cluster, &drive.file)?;
         if !name.is_base() || name.storage.kind == "lvm" {
             die!("Linked clone feature is not supported for '{}' ({key})", drive.file);
         }
@@ -139,19 +140,19 @@ fn check(call: &Call) -> Result<Config> {
     Ok(config)
 }
 
-fn can_be_linked(key: &str, drive: &Drive) -> bool {
+fn can_be_linked(key: &str, drive: &DriveValue) -> bool {
     drive.is_stored() && !drive.is_cloudinit() && key != "tpmstate0"
 }
 
 /// The settings of the clone, without its disks.
-fn settings(call: &Call, source: &Config) -> Values {
+fn settings(call: &HandlerCall, source: &ConfigFile) -> ConfigValues {
     let mut values = source.values.clone();
     values.retain(|key, value| {
-        let is_disk = drives::is_drive(key) && Drive::parse(value).is_stored();
-        !is_disk && !is_among(family(key), "parent snaptime template unused")
+        let is_disk = drives::is_drive(key) && DriveValue::parse(value).is_stored();
+        !is_disk && !is_one_of(key_prefix(key), "parent snaptime template unused")
     });
     for (key, value) in &mut values {
-        if family(key) == "net" {
+        if key_prefix(key) == "net" {
             let mut nic = properties::parse_nic(value);
             nic.remove("macaddr");
             *value = properties::print_nic(nic);
@@ -170,12 +171,17 @@ fn settings(call: &Call, source: &Config) -> Values {
     values
 }
 
-fn build(call: &Call, task: &Task, source: &Config, made: &mut Vec<String>) -> Result<()> {
-    let (new, mut config) = (copy_of(call), Config::from(settings(call, source)));
+fn build(
+    call: &HandlerCall,
+    task: &WorkerTask,
+    source: &ConfigFile,
+    allocated: &mut Vec<String>,
+) -> PveResult<()> {
+    let (new, mut config) = (new_guest(call), ConfigFile::from(settings(call, source)));
     let mut disks = drives::all(&source.values);
     disks.retain(|(_, drive)| drive.is_stored());
     if disks.is_empty() {
-        task.suffer()?;
+        task.apply_fault()?;
     }
     for (index, (key, mut drive)) in disks.iter().cloned().enumerate() {
         let is_linked = !is_full(call, source) && can_be_linked(&key, &drive);
@@ -184,28 +190,29 @@ fn build(call: &Call, task: &Task, source: &Config, made: &mut Vec<String>) -> R
         task.lock_storage(new, call.get("storage").unwrap_or(drive.storage()))?;
         // The last disk stands for the big one, whose copy may be slow or fail.
         if index + 1 == disks.len() {
-            task.suffer()?;
+            task.apply_fault()?;
         }
         let origin = call.vm().volume(&drive.file)?;
-        let disk = Disk { data: new.new_data(Some(&origin)), ..origin };
+        let disk = SimulatedDisk { data: new.new_content_id(Some(&origin)), ..origin };
         if is_linked {
             let in_files = new.cluster.storage(drive.storage())?.holds_files();
             let (format, base) =
                 (if in_files { "qcow2" } else { "raw" }, drive.file.split_once(':'));
-            let layout = Layout { format, is_cloudinit: false, base: base.map(|(_, name)| name) };
+            let layout =
+                VolumeLayout { format, is_cloudinit: false, base: base.map(|(_, name)| name) };
             drive.file = new.allocate(drive.storage(), layout, disk)?;
         } else {
             drive = new.copy(drive, call.get("storage"), call.get("format"), disk)?;
         }
-        made.push(drive.file.clone());
+        allocated.push(drive.file.clone());
         config.values.insert(key, drive.to_string());
         new.save(&mut config)?;
     }
     config.values.remove("lock");
     new.save(&mut config)?;
     if let Some(node) = target(call) {
-        std::fs::rename(new.file(), Vm { node, ..new }.file())?;
-        new.cluster.host.update_vmlist()?;
+        std::fs::rename(new.file(), VmHandle { node, ..new }.file())?;
+        new.cluster.backend.update_vmlist()?;
     }
     call.join_pool(new.vmid)
 }

@@ -7,16 +7,19 @@ use std::net::Ipv4Addr;
 use percent_encoding::percent_decode_str;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use super::Vm;
+use super::VmHandle;
 use super::properties::parse;
-use crate::failure::Result;
-use crate::files::guest::{Config, Values};
+use crate::error::PveResult;
+use crate::files::guest::{ConfigFile, ConfigValues};
 
-impl Vm<'_> {
+impl VmHandle<'_> {
     /// By name. A snippet in `cicustom` takes the place of what would be generated.
-    pub(super) fn seed(self, config: &Config) -> Result<BTreeMap<&'static str, String>> {
+    pub(super) fn cloudinit_files(
+        self,
+        config: &ConfigFile,
+    ) -> PveResult<BTreeMap<&'static str, String>> {
         let snippets = parse(config.get("cicustom").unwrap_or_default(), "");
-        let custom = |kind: &str| -> Result<Option<String>> {
+        let custom = |kind: &str| -> PveResult<Option<String>> {
             let Some(volid) = snippets.get(kind) else { return Ok(None) };
             Ok(self.file_of(volid)?.map(std::fs::read_to_string).transpose()?)
         };
@@ -42,7 +45,7 @@ impl Vm<'_> {
     }
 }
 
-fn user_data(config: &Config, vmid: u32) -> String {
+fn user_data(config: &ConfigFile, vmid: u32) -> String {
     let name = config.get("name").map_or(format!("VM{vmid}"), String::from);
     let (host, fqdn) = match (name.split_once('.'), config.get("searchdomain")) {
         (Some((host, _)), _) => (host, name.clone()),
@@ -66,7 +69,7 @@ fn user_data(config: &Config, vmid: u32) -> String {
     lines.join("\n") + "\n"
 }
 
-fn network_data(config: &Config, dns: Option<&str>) -> String {
+fn network_data(config: &ConfigFile, dns: Option<&str>) -> String {
     let mut lines = vec!["version: 1\nconfig:".to_owned()];
     for (index, nic) in config.numbered("net") {
         let Some(addresses) = config.get(&format!("ipconfig{index}")) else { continue };
@@ -88,7 +91,7 @@ fn network_data(config: &Config, dns: Option<&str>) -> String {
     lines.join("\n") + "\n"
 }
 
-fn subnets(addresses: &Values) -> Vec<String> {
+fn subnets(addresses: &ConfigValues) -> Vec<String> {
     let mut lines = Vec::new();
     for (key, gateway, version) in [("ip", "gw", 4), ("ip6", "gw6", 6)] {
         let Some(address) = addresses.get(key) else { continue };
@@ -115,13 +118,13 @@ fn subnets(addresses: &Values) -> Vec<String> {
 mod tests {
     use super::*;
 
-    fn config(lines: &str) -> Config {
+    fn config(lines: &str) -> ConfigFile {
         let pairs = lines.split('|').filter_map(|line| line.split_once(": "));
-        pairs.map(|(key, value)| (key.into(), value.into())).collect::<Values>().into()
+        pairs.map(|(key, value)| (key.into(), value.into())).collect::<ConfigValues>().into()
     }
 
     #[test]
-    fn user_data_has_the_login_and_upgrades_unless_told_not_to() {
+    fn user_data_has_the_login_and_upgrades_packages_by_default() {
         assert_eq!(
             user_data(&config("name: web.example|ciuser: dev|sshkeys: key%201%0A%0Akey2%0A"), 100),
             "#cloud-config\nhostname: web\nmanage_etc_hosts: true\nfqdn: web.example\nuser: dev\n\
@@ -131,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_nic_gets_addresses_only_from_a_sound_ipconfig() {
+    fn a_nic_gets_addresses_only_from_a_valid_ipconfig() {
         let nics = "net0: virtio=BC:24:11:00:00:0A|ipconfig0: ip=192.0.2.5/23,gw=192.0.2.1,ip6=dhcp|\
                     net1: virtio=BC:24:11:00:00:0B|ipconfig1: ip=dhcp,gw=192.0.2.1|\
                     net2: virtio=BC:24:11:00:00:0C";

@@ -2,35 +2,36 @@
 
 use serde_json::{Value, json};
 
-use super::Vm;
-use super::volumes::{Disk, Name, base_of};
-use crate::call::Call;
+use super::VmHandle;
+use super::volumes::{ParsedVolid, SimulatedDisk, base_of};
+use crate::call::HandlerCall;
 use crate::cluster::now;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result};
-use crate::params::{Format, standard, text};
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult};
+use crate::params::{ParamFormat, standard, text};
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     vec![
-        Endpoint::new("GET /nodes/{node}/storage/{storage}/content", list)
-            .rule(Rule::Holds(
+        ApiEndpoint::new("GET /nodes/{node}/storage/{storage}/content", list)
+            .rule(AccessRule::AnyPrivilege(
                 "/storage/{storage}",
                 &["Datastore.Audit", "Datastore.AllocateSpace"],
             ))
             .protected()
-            .params([text("content").format(Format::Content), standard("vmid")]),
-        Endpoint::new("DELETE /nodes/{node}/storage/{storage}/content/{volume}", delete)
-            .rule(Rule::Anyone),
+            .params([text("content").format(ParamFormat::Content), standard("vmid")]),
+        ApiEndpoint::new("DELETE /nodes/{node}/storage/{storage}/content/{volume}", delete)
+            .rule(AccessRule::LoggedIn),
     ]
 }
 
 /// What the caller may not use is left out, without a word.
-fn list(call: &Call) -> Result<Value> {
+fn list(call: &HandlerCall) -> PveResult<Value> {
     let (cluster, mut entries) = (&call.cluster, Vec::new());
     let storage = cluster.enabled_storage(call.text("storage"), &call.node)?;
-    let is_listed = |content: &str| storage.holds(content) && call.wants("content", content);
-    for ((node, volid), Disk { size, .. }) in cluster.disks()? {
-        let name = Name::parse(cluster, &volid)?;
+    let is_listed =
+        |content: &str| storage.holds(content) && call.filter_matches("content", content);
+    for ((node, volid), SimulatedDisk { size, .. }) in cluster.disks()? {
+        let name = ParsedVolid::parse(cluster, &volid)?;
         let is_here = name.storage.id == storage.id && (node.is_empty() || node == call.node);
         let is_wanted = call.number("vmid").is_none_or(|vmid| name.owner == Some(vmid));
         if is_here && is_wanted && is_listed("images") {
@@ -79,23 +80,23 @@ fn list(call: &Call) -> Result<Value> {
 }
 
 /// Nothing asks whether a guest uses the volume, and one that is missing is no error.
-fn delete(call: &Call) -> Result<Value> {
+fn delete(call: &HandlerCall) -> PveResult<Value> {
     let (storage, volume) = (call.text("storage"), call.text("volume"));
     let volid = match volume.split_once(':') {
         None => format!("{storage}:{volume}"),
         Some((named, _)) if named == storage => volume.to_owned(),
         Some((named, _)) => {
             let why = format!("storage ID mismatch ({named} != {storage})\n");
-            return Err(Failure::parameter("volume", why));
+            return Err(PveError::parameter("volume", why));
         }
     };
-    let name = Name::parse(&call.cluster, &volid)?;
+    let name = ParsedVolid::parse(&call.cluster, &volid)?;
     call.require(&format!("/storage/{storage}"), &["Datastore.Allocate"])?;
     let id = name.owner.map_or(storage.to_owned(), |owner| format!("{owner}@{storage}"));
     let node = call.node.clone();
     Ok(call.start_task("imgdel", id, move |task| {
-        task.suffer()?;
-        let vm = Vm { cluster: &task.cluster, node: &node, vmid: 0 };
+        task.apply_fault()?;
+        let vm = VmHandle { cluster: &task.cluster, node: &node, vmid: 0 };
         let is_removed = match vm.file_of(&volid)? {
             Some(file) => std::fs::remove_file(file).is_ok(),
             None => vm.free(&volid)?.is_some(),

@@ -2,28 +2,28 @@
 
 use serde_json::Value;
 
-use super::{Vm, drives, family, options, properties};
+use super::{VmHandle, drives, key_prefix, options, properties};
 use crate::auth::uuid;
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::now;
-use crate::endpoint::{Endpoint, Rule};
+use crate::endpoint::{AccessRule, ApiEndpoint};
 use crate::endpoints::power;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Values};
-use crate::params::{Format, boolean, count, standard, text};
-use crate::tasks::Task;
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues};
+use crate::params::{ParamFormat, boolean, count, standard, text};
+use crate::tasks::WorkerTask;
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let pool = text("pool").format(Format::Pool);
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let pool = text("pool").format(ParamFormat::Pool);
     let params = [standard("vmid").required(), pool, boolean("start"), count("bwlimit")];
-    let endpoint = Endpoint::new("POST /nodes/{node}/qemu", create).rule(Rule::Anyone);
-    vec![Endpoint { verify: options::verify, ..endpoint.params(params) }]
+    let endpoint = ApiEndpoint::new("POST /nodes/{node}/qemu", create).rule(AccessRule::LoggedIn);
+    vec![ApiEndpoint { verify: options::verify, ..endpoint.params(params) }]
 }
 
-fn create(call: &Call) -> Result<Value> {
-    let (vm, values) = (call.vm(), options::given(call)?);
+fn create(call: &HandlerCall) -> PveResult<Value> {
+    let (vm, values) = (call.vm(), options::from_request(call)?);
     call.check_pool()?;
-    call.require_on_vm(&["VM.Allocate"]).map_err(|_| Failure::denied_silently())?;
+    call.require_on_vm(&["VM.Allocate"]).map_err(|_| PveError::denied_without_detail())?;
     if call.is_set("start") {
         call.require_on_vm(&["VM.PowerMgmt"])?;
     }
@@ -32,19 +32,19 @@ fn create(call: &Call) -> Result<Value> {
     values.iter().try_for_each(|(key, value)| call.require_device(key, value, "set"))?;
     call.require_bridges(&values)?;
     let vmid = vm.vmid;
-    if let Some(holder) = vm.reserve("create")? {
-        let (kind, node) = (holder.kind.choose("VM", "CT"), holder.node);
+    if let Some(existing) = vm.reserve("create")? {
+        let (kind, node) = (existing.kind.choose("VM", "CT"), existing.node);
         die!("unable to create VM {vmid} - {kind} {vmid} already exists on node '{node}'");
     }
-    Ok(call.fork("qmcreate", move |call, task| {
-        let (vm, mut made) = (call.vm(), Vec::new());
+    Ok(call.fork_worker("qmcreate", move |call, task| {
+        let (vm, mut allocated) = (call.vm(), Vec::new());
         let built = task.lock(&vm.lock_file()).and_then(|_lock| {
-            build(call, task, values, &mut made).map_err(|failure| {
-                Failure::new(500, format!("unable to create VM {vmid} - {failure}"))
+            build(call, task, values, &mut allocated).map_err(|failure| {
+                PveError::new(500, format!("unable to create VM {vmid} - {failure}"))
             })
         });
         if built.is_err() {
-            made.iter().try_for_each(|volid| vm.free(volid).map(drop))?;
+            allocated.iter().try_for_each(|volid| vm.free(volid).map(drop))?;
             vm.remove()?;
             return built;
         }
@@ -58,31 +58,36 @@ fn create(call: &Call) -> Result<Value> {
     }))
 }
 
-fn build(call: &Call, task: &Task, mut values: Values, made: &mut Vec<String>) -> Result<()> {
-    let (vm, mut realized) = (call.vm(), Values::new());
+fn build(
+    call: &HandlerCall,
+    task: &WorkerTask,
+    mut values: ConfigValues,
+    allocated: &mut Vec<String>,
+) -> PveResult<()> {
+    let (vm, mut resolved) = (call.vm(), ConfigValues::new());
     for (key, asked) in drives::all(&values) {
         task.lock_storage(vm, asked.storage())?;
-        let drive = vm.realize(&key, asked.clone(), &realized)?;
+        let drive = vm.resolve_drive(&key, asked.clone(), &resolved)?;
         if drive.file != asked.file {
             task.log(format!("{key}: successfully created disk '{drive}'"));
-            made.push(drive.file.clone());
+            allocated.push(drive.file.clone());
         }
-        realized.insert(key, drive.to_string());
+        resolved.insert(key, drive.to_string());
     }
-    values.append(&mut realized);
+    values.append(&mut resolved);
     if let Some(tags) = values.get_mut("tags") {
         // The VM is not in its pool yet, and only 9 checks.
-        if call.cluster.by_release(false, true) {
+        if call.cluster.for_release(false, true) {
             call.require(&format!("/vms/{}", vm.vmid), &["VM.Config.Options"])?;
         }
-        *tags = properties::tidy_tags(tags);
+        *tags = properties::normalize_tags(tags);
     }
     if let Some(password) = values.get("cipassword") {
         let stored = stored_password(password, values.get("ostype").map(String::as_str));
         values.insert("cipassword".into(), stored);
     }
     add_defaults(vm, &mut values);
-    vm.save(&mut Config::from(values))
+    vm.save(&mut ConfigFile::from(values))
 }
 
 /// Windows needs the password itself. For others this stands for a salted hash.
@@ -93,11 +98,12 @@ pub fn stored_password(password: &str, ostype: Option<&str>) -> String {
     format!("$5${}${}", &uuid()[..8], crate::files::digest_of(password))
 }
 
-fn add_defaults(vm: Vm, values: &mut Values) {
+fn add_defaults(vm: VmHandle, values: &mut ConfigValues) {
     let mut drives = drives::all(values);
     let buses = ["ide", "scsi", "virtio", "sata"];
-    drives.retain(|(key, _)| buses.contains(&family(key)));
-    drives.sort_by_key(|(key, _)| (buses.iter().position(|bus| *bus == family(key)), key.len()));
+    drives.retain(|(key, _)| buses.contains(&key_prefix(key)));
+    drives
+        .sort_by_key(|(key, _)| (buses.iter().position(|bus| *bus == key_prefix(key)), key.len()));
     let first = |wants_cdrom: bool| {
         let found =
             drives.iter().find(|(_, it)| (it.is_cdrom() || it.is_cloudinit()) == wants_cdrom);

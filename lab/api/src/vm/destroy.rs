@@ -4,20 +4,20 @@ use serde_json::Value;
 
 use super::volumes::base_of;
 use super::{drives, ha, pending};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Result, die};
-use crate::files::guest::Config;
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveResult, die};
+use crate::files::guest::ConfigFile;
 use crate::params::boolean;
-use crate::tasks::Task;
+use crate::tasks::WorkerTask;
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let flags = ["destroy-unreferenced-disks", "purge", "skiplock"].map(boolean);
-    let rule = Rule::Holds("/vms/{vmid}", &["VM.Allocate"]);
-    vec![Endpoint::new("DELETE /nodes/{node}/qemu/{vmid}", destroy).rule(rule).params(flags)]
+    let rule = AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Allocate"]);
+    vec![ApiEndpoint::new("DELETE /nodes/{node}/qemu/{vmid}", destroy).rule(rule).params(flags)]
 }
 
-fn check(call: &Call) -> Result<Config> {
+fn check(call: &HandlerCall) -> PveResult<ConfigFile> {
     let (config, vmid) = (call.vm().load()?, call.vm().vmid);
     config.check_protection(&format!("can't remove VM {vmid}"))?;
     if !call.is_set("purge") && ha::resource(&call.cluster, vmid).is_some() {
@@ -28,10 +28,10 @@ fn check(call: &Call) -> Result<Config> {
     Ok(config)
 }
 
-fn destroy(call: &Call) -> Result<Value> {
-    call.refuse_unless_root("skiplock")?;
+fn destroy(call: &HandlerCall) -> PveResult<Value> {
+    call.require_root_for_flag("skiplock")?;
     check(call)?;
-    Ok(call.fork("qmdestroy", |call, task| {
+    Ok(call.fork_worker("qmdestroy", |call, task| {
         let vm = call.vm();
         let _lock = task.lock(&vm.lock_file())?;
         let config = check(call)?;
@@ -39,13 +39,17 @@ fn destroy(call: &Call) -> Result<Value> {
             call.check_lock(&config)?;
         }
         free_disks(call, task, &config)?;
-        forget(call, task, "VM")?;
+        remove_references(call, task, "VM")?;
         vm.remove()
     }))
 }
 
 /// Takes a guest out of pools and ACLs, and on a purge out of HA.
-pub(super) fn forget(call: &Call, task: &Task, noun: &str) -> Result<()> {
+pub(super) fn remove_references(
+    call: &HandlerCall,
+    task: &WorkerTask,
+    noun: &str,
+) -> PveResult<()> {
     let vmid = call.vm().vmid;
     call.change_users(&format!("access permissions cleanup for VM {vmid} failed"), |users| {
         users.acl.retain(|grant, _| grant.path != format!("/vms/{vmid}"));
@@ -56,12 +60,16 @@ pub(super) fn forget(call: &Call, task: &Task, noun: &str) -> Result<()> {
     })?;
     if call.is_set("purge") {
         task.log(format!("purging {noun} {vmid} from related configurations.."));
-        ha::forget(&call.cluster, vmid)?;
+        ha::remove_resource(&call.cluster, vmid)?;
     }
     Ok(())
 }
 
-pub(super) fn free_disks(call: &Call, task: &Task, config: &Config) -> Result<()> {
+pub(super) fn free_disks(
+    call: &HandlerCall,
+    task: &WorkerTask,
+    config: &ConfigFile,
+) -> PveResult<()> {
     let (vm, sections) = (call.vm(), [config.values.clone(), config.section(pending::SECTION)]);
     let drives = sections.iter().flat_map(drives::volumes).filter(|(_, it)| it.is_stored());
     let mut volids: Vec<_> = drives.map(|(_, drive)| drive.file).collect();
@@ -75,7 +83,7 @@ pub(super) fn free_disks(call: &Call, task: &Task, config: &Config) -> Result<()
     }
     for volid in volids {
         if let Err(why) = call.cluster.storage(volid.split(':').next().unwrap_or_default()) {
-            if call.cluster.by_release(true, false) {
+            if call.cluster.for_release(true, false) {
                 return Err(why);
             }
             task.log(format!(

@@ -2,28 +2,28 @@
 
 use serde_json::Value;
 
-use super::Vm;
-use super::drives::{self, Drive};
+use super::VmHandle;
+use super::drives::{self, DriveValue};
 use super::properties::parse_size;
-use super::volumes::{Disk, Name};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Result, die};
-use crate::files::guest::Config;
+use super::volumes::{ParsedVolid, SimulatedDisk};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveResult, die};
+use crate::files::guest::ConfigFile;
 use crate::params::{boolean, count, standard, text};
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let rule = Rule::Holds("/vms/{vmid}", &["VM.Config.Disk"]);
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let rule = AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Config.Disk"]);
     let disk = [text("disk").required(), text("digest").length(0, 40)];
     vec![
-        Endpoint::new("PUT /nodes/{node}/qemu/{vmid}/resize", resize)
+        ApiEndpoint::new("PUT /nodes/{node}/qemu/{vmid}/resize", resize)
             .rule(rule)
             .params(disk.clone())
             .params([
                 text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required(),
                 boolean("skiplock"),
             ]),
-        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/move_disk", move_disk)
+        ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/move_disk", move_disk)
             .rule(rule)
             .params(disk)
             .params([
@@ -32,32 +32,32 @@ pub fn endpoints() -> Vec<Endpoint> {
                 boolean("delete"),
                 count("bwlimit"),
             ]),
-        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/template", template)
-            .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"])),
+        ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/template", template)
+            .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Allocate"])),
     ]
 }
 
 /// The config, and the drive that the request names.
-fn named_drive(call: &Call) -> Result<(Config, Drive)> {
+fn named_drive(call: &HandlerCall) -> PveResult<(ConfigFile, DriveValue)> {
     let (config, key) = (call.vm().load()?, call.text("disk"));
     call.check_digest(&config)?;
     call.check_lock(&config)?;
-    let Some(drive) = config.get(key).map(Drive::parse) else {
+    let Some(drive) = config.get(key).map(DriveValue::parse) else {
         die!("disk '{key}' does not exist")
     };
     Ok((config, drive))
 }
 
-fn resize(call: &Call) -> Result<Value> {
-    call.refuse_unless_root("skiplock")?;
-    Ok(call.fork("resize", |call, task| {
+fn resize(call: &HandlerCall) -> PveResult<Value> {
+    call.require_root_for_flag("skiplock")?;
+    Ok(call.fork_worker("resize", |call, task| {
         let (vm, asked) = (call.vm(), call.text("size"));
         let _lock = task.lock(&vm.lock_file())?;
         let (mut config, mut drive) = named_drive(call)?;
         if drive.is_cdrom() || drive.is_cloudinit() {
             die!("you can't resize a cdrom");
         }
-        call.require_space(&Name::parse(vm.cluster, &drive.file)?.storage.id)?;
+        call.require_space(&ParsedVolid::parse(vm.cluster, &drive.file)?.storage.id)?;
         let disk = vm.volume(&drive.file)?;
         let size = parse_size(asked).unwrap_or_default()
             + if asked.starts_with('+') { disk.size } else { 0 };
@@ -66,30 +66,30 @@ fn resize(call: &Call) -> Result<Value> {
         } else if size == disk.size {
             return Ok(());
         }
-        vm.put(&drive.file, Disk { size, ..disk })?;
+        vm.store_disk(&drive.file, SimulatedDisk { size, ..disk })?;
         drive.set_size(size);
         config.values.insert(call.text("disk").into(), drive.to_string());
         vm.save(&mut config)
     }))
 }
 
-fn check_move(call: &Call) -> Result<(Config, Drive)> {
+fn check_move(call: &HandlerCall) -> PveResult<(ConfigFile, DriveValue)> {
     let ((config, drive), storage) = (named_drive(call)?, call.text("storage"));
     if drive.is_cdrom() {
         die!("you can't move a cdrom");
     }
-    let name = Name::parse(&call.cluster, &drive.file)?;
-    if name.storage.id == storage && call.wants("format", &name.format) {
+    let name = ParsedVolid::parse(&call.cluster, &drive.file)?;
+    if name.storage.id == storage && call.filter_matches("format", &name.format) {
         die!("you can't move to the same storage with same format");
     }
     call.cluster.enabled_storage(storage, &call.node)?.check_images()?;
     Ok((config, drive))
 }
 
-fn move_disk(call: &Call) -> Result<Value> {
+fn move_disk(call: &HandlerCall) -> PveResult<Value> {
     call.require_space(call.text("storage"))?;
     check_move(call)?;
-    Ok(call.fork("qmmove", |call, task| {
+    Ok(call.fork_worker("qmmove", |call, task| {
         let (vm, key) = (call.vm(), call.text("disk"));
         let _lock = task.lock(&vm.lock_file())?;
         let (mut config, old) = check_move(call)?;
@@ -103,13 +103,13 @@ fn move_disk(call: &Call) -> Result<Value> {
         if call.is_set("delete") {
             vm.free(&old.file).map(drop)
         } else {
-            vm.park(&mut config, &old)
+            vm.mark_unused(&mut config, &old)
         }?;
         vm.save(&mut config)
     }))
 }
 
-fn check_template(call: &Call) -> Result<Config> {
+fn check_template(call: &HandlerCall) -> PveResult<ConfigFile> {
     let config = call.vm().load()?;
     call.check_lock(&config)?;
     if config.is_template() {
@@ -120,9 +120,9 @@ fn check_template(call: &Call) -> Result<Config> {
     Ok(config)
 }
 
-fn template(call: &Call) -> Result<Value> {
+fn template(call: &HandlerCall) -> PveResult<Value> {
     check_template(call)?;
-    Ok(call.fork("qmtemplate", |call, task| {
+    Ok(call.fork_worker("qmtemplate", |call, task| {
         let vm = call.vm();
         let _lock = task.lock(&vm.lock_file())?;
         let mut config = check_template(call)?;
@@ -137,12 +137,12 @@ fn template(call: &Call) -> Result<Value> {
     }))
 }
 
-impl Vm<'_> {
-    pub(super) fn make_base(self, volid: &str) -> Result<String> {
-        let (leaf, disk) = (Name::parse(self.cluster, volid)?.leaf, self.volume(volid)?);
+impl VmHandle<'_> {
+    pub(super) fn make_base(self, volid: &str) -> PveResult<String> {
+        let (leaf, disk) = (ParsedVolid::parse(self.cluster, volid)?.leaf, self.volume(volid)?);
         let base = volid.replace(&leaf, &leaf.replacen("vm-", "base-", 1));
         self.free(volid)?;
-        self.put(&base, disk)?;
+        self.store_disk(&base, disk)?;
         Ok(base)
     }
 }

@@ -3,40 +3,43 @@
 use std::fmt;
 
 use super::properties::{self, parse_size, print_size};
-use super::volumes::{Disk, Layout, Name};
-use super::{Vm, family, is_among};
-use crate::failure::{Result, die};
-use crate::files::guest::{Config, Values};
+use super::volumes::{ParsedVolid, SimulatedDisk, VolumeLayout};
+use super::{VmHandle, is_one_of, key_prefix};
+use crate::error::{PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues};
 
 /// The size of a cloud-init drive, and of a TPM's state.
 pub const SMALL_DISK: u64 = 4 << 20;
 
-const SWITCHES: &str =
+const BOOLEAN_OPTIONS: &str =
     "backup detect_zeroes iothread pre-enrolled-keys replicate ro scsiblock shared snapshot ssd";
 
 #[derive(Clone)]
-pub struct Drive {
+pub struct DriveValue {
     pub file: String,
-    pub options: Values,
+    pub options: ConfigValues,
 }
 
 pub fn is_drive(key: &str) -> bool {
-    is_among(family(key), "efidisk ide mp rootfs sata scsi tpmstate virtio")
+    is_one_of(key_prefix(key), "efidisk ide mp rootfs sata scsi tpmstate virtio")
 }
 
 /// Without the unused ones.
-pub fn all(values: &Values) -> Vec<(String, Drive)> {
+pub fn all(values: &ConfigValues) -> Vec<(String, DriveValue)> {
     let drives = values.iter().filter(|(key, _)| is_drive(key));
-    drives.map(|(key, value)| (key.clone(), Drive::parse(value))).collect()
+    drives.map(|(key, value)| (key.clone(), DriveValue::parse(value))).collect()
 }
 
 /// With the unused ones.
-pub fn volumes(values: &Values) -> Vec<(String, Drive)> {
-    let unused = values.iter().filter(|(key, _)| family(key) == "unused");
-    all(values).into_iter().chain(unused.map(|(key, it)| (key.clone(), Drive::parse(it)))).collect()
+pub fn volumes(values: &ConfigValues) -> Vec<(String, DriveValue)> {
+    let unused = values.iter().filter(|(key, _)| key_prefix(key) == "unused");
+    all(values)
+        .into_iter()
+        .chain(unused.map(|(key, it)| (key.clone(), DriveValue::parse(it))))
+        .collect()
 }
 
-impl Drive {
+impl DriveValue {
     pub fn parse(text: &str) -> Self {
         let mut options = properties::parse(text, "file");
         let file = options.remove("file").or_else(|| options.remove("volume"));
@@ -69,7 +72,7 @@ impl Drive {
     }
 
     /// The storage and the bytes that `storage:GiB` asks for.
-    pub fn wanted(&self) -> Option<(&str, u64)> {
+    pub fn requested_allocation(&self) -> Option<(&str, u64)> {
         let (storage, size) = self.file.split_once(':').filter(|_| !self.is_cdrom())?;
         size.parse::<f64>().ok()?;
         Some((storage, parse_size(&format!("{size}G"))? / 1024 * 1024))
@@ -84,35 +87,43 @@ impl Drive {
     }
 }
 
-impl fmt::Display for Drive {
+impl fmt::Display for DriveValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&properties::print(&self.file, &self.options, SWITCHES))
+        f.write_str(&properties::print(&self.file, &self.options, BOOLEAN_OPTIONS))
     }
 }
 
-impl Vm<'_> {
+impl VmHandle<'_> {
     /// Makes the volume that a drive asks for, or measures the one that it names. `others` are the
     /// VM's other drives.
-    pub(super) fn realize(self, key: &str, mut drive: Drive, others: &Values) -> Result<Drive> {
-        let is_rival = |(other, it): &(String, Drive)| other != key && it.is_cloudinit();
+    pub(super) fn resolve_drive(
+        self,
+        key: &str,
+        mut drive: DriveValue,
+        others: &ConfigValues,
+    ) -> PveResult<DriveValue> {
+        let is_other_cloudinit =
+            |(other, it): &(String, DriveValue)| other != key && it.is_cloudinit();
         if let Some((other, _)) =
-            all(others).into_iter().find(is_rival).filter(|_| drive.is_cloudinit())
+            all(others).into_iter().find(is_other_cloudinit).filter(|_| drive.is_cloudinit())
         {
             die!("{key} - cloud-init drive is already attached at '{other}'");
         }
-        if is_among(&drive.file, "none cdrom") {
+        if is_one_of(&drive.file, "none cdrom") {
             drive.options.remove("size");
         } else if drive.file.ends_with(":cloudinit") {
             let in_files = self.cluster.storage(drive.storage())?.holds_files();
             let format = drive.options.remove("format");
             let format = format.as_deref().unwrap_or(if in_files { "qcow2" } else { "raw" });
-            let disk = Disk::new(SMALL_DISK, self.new_data(None));
-            let layout = Layout { format, is_cloudinit: true, base: None };
+            let disk = SimulatedDisk::new(SMALL_DISK, self.new_content_id(None));
+            let layout = VolumeLayout { format, is_cloudinit: true, base: None };
             drive.file = self.allocate(drive.storage(), layout, disk)?;
             drive.options.insert("media".into(), "cdrom".into());
         } else if let Some(source) = drive.options.remove("import-from") {
             let Ok(origin) = self.volume(&source) else {
-                let Ok(Name { storage, leaf, .. }) = Name::parse(self.cluster, &source) else {
+                let Ok(ParsedVolid { storage, leaf, .. }) =
+                    ParsedVolid::parse(self.cluster, &source)
+                else {
                     die!("unable to find file '{source}'");
                 };
                 die!("failed to stat '{}/import/{leaf}'", storage.get("path"));
@@ -121,11 +132,12 @@ impl Vm<'_> {
             let disk = self.import(&source, origin)?;
             drive.file = source;
             drive = self.copy(drive, Some(&storage), format.as_deref(), disk)?;
-        } else if let Some((_, size)) = drive.wanted() {
+        } else if let Some((_, size)) = drive.requested_allocation() {
             drive = self.new_disk(key, drive, size)?;
         } else {
-            let name = Name::parse(self.cluster, &drive.file);
-            if let (Ok(Name { format, .. }), Some(given)) = (name, drive.options.get("format"))
+            let name = ParsedVolid::parse(self.cluster, &drive.file);
+            if let (Ok(ParsedVolid { format, .. }), Some(given)) =
+                (name, drive.options.get("format"))
                 && format != *given
             {
                 let file = &drive.file;
@@ -133,7 +145,7 @@ impl Vm<'_> {
                     "drive '{key}' - volume '{file}' - 'format={given}' option different from storage format '{format}'"
                 );
             }
-            let Ok(Disk { size, .. }) = self.volume(&drive.file) else {
+            let Ok(SimulatedDisk { size, .. }) = self.volume(&drive.file) else {
                 die!("volume {} does not exist", drive.file);
             };
             drive.set_size(size);
@@ -141,7 +153,7 @@ impl Vm<'_> {
         Ok(drive)
     }
 
-    fn new_disk(self, key: &str, mut drive: Drive, wanted: u64) -> Result<Drive> {
+    fn new_disk(self, key: &str, mut drive: DriveValue, wanted: u64) -> PveResult<DriveValue> {
         let size = match (key, drive.options.get("efitype").map(String::as_str)) {
             ("efidisk0", Some("4m")) => 528 << 10,
             ("efidisk0", _) => 128 << 10,
@@ -149,9 +161,12 @@ impl Vm<'_> {
             _ => wanted,
         };
         let format = drive.options.remove("format").unwrap_or("raw".into());
-        let layout = Layout { format: &format, is_cloudinit: false, base: None };
-        drive.file =
-            self.allocate(drive.storage(), layout, Disk::new(size, self.new_data(None)))?;
+        let layout = VolumeLayout { format: &format, is_cloudinit: false, base: None };
+        drive.file = self.allocate(
+            drive.storage(),
+            layout,
+            SimulatedDisk::new(size, self.new_content_id(None)),
+        )?;
         drive.set_size(if key == "efidisk0" { self.volume(&drive.file)?.size } else { size });
         Ok(drive)
     }
@@ -160,15 +175,16 @@ impl Vm<'_> {
     /// gives way to raw.
     pub(super) fn copy(
         self,
-        mut drive: Drive,
+        mut drive: DriveValue,
         storage: Option<&str>,
         format: Option<&str>,
-        disk: Disk,
-    ) -> Result<Drive> {
+        disk: SimulatedDisk,
+    ) -> PveResult<DriveValue> {
         let storage = self.cluster.storage(storage.unwrap_or(drive.storage()))?;
-        let old = Name::parse(self.cluster, &drive.file).map_or("raw".into(), |it| it.format);
+        let old =
+            ParsedVolid::parse(self.cluster, &drive.file).map_or("raw".into(), |it| it.format);
         let format = if storage.holds_files() { format.unwrap_or(&old) } else { "raw" };
-        let layout = Layout { format, is_cloudinit: drive.is_cloudinit(), base: None };
+        let layout = VolumeLayout { format, is_cloudinit: drive.is_cloudinit(), base: None };
         drive.file = self.allocate(&storage.id, layout, disk)?;
         drive.options.remove("format");
         drive.set_size(self.volume(&drive.file)?.size);
@@ -176,13 +192,13 @@ impl Vm<'_> {
     }
 
     /// Keeps a disk that has left its slot as `unusedN`. A cloud-init drive is destroyed.
-    pub(super) fn park(self, config: &mut Config, drive: &Drive) -> Result<()> {
+    pub(super) fn mark_unused(self, config: &mut ConfigFile, drive: &DriveValue) -> PveResult<()> {
         if drive.is_cloudinit() {
             self.free(&drive.file)?;
         } else if drive.is_stored() && self.owns(&drive.file) {
             let mut keys = (0..256).map(|number| format!("unused{number}"));
-            let is_parked = keys.clone().any(|key| config.get(&key) == Some(&drive.file));
-            let free = keys.find(|key| config.get(key).is_none()).filter(|_| !is_parked);
+            let is_already_unused = keys.clone().any(|key| config.get(&key) == Some(&drive.file));
+            let free = keys.find(|key| config.get(key).is_none()).filter(|_| !is_already_unused);
             config.values.extend(free.map(|key| (key, drive.file.clone())));
         }
         Ok(())

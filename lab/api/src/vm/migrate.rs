@@ -2,21 +2,21 @@
 
 use serde_json::Value;
 
-use super::volumes::{Name, base_of};
-use super::{Vm, drives, family, ha, is_among};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, property};
-use crate::params::{Format, boolean, count, text};
-use crate::tasks::Task;
+use super::volumes::{ParsedVolid, base_of};
+use super::{VmHandle, drives, ha, is_one_of, key_prefix};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, property};
+use crate::params::{ParamFormat, boolean, count, text};
+use crate::tasks::WorkerTask;
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let endpoint = Endpoint::new("POST /nodes/{node}/qemu/{vmid}/migrate", migrate)
-        .rule(Rule::Holds("/vms/{vmid}", &["VM.Migrate"]))
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let endpoint = ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/migrate", migrate)
+        .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Migrate"]))
         .params(["force", "online", "with-local-disks"].map(boolean))
         .params([
-            text("target").format(Format::Node).required(),
+            text("target").format(ParamFormat::Node).required(),
             text("targetstorage"),
             count("bwlimit"),
         ]);
@@ -24,19 +24,19 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 /// Where `targetstorage` sends a storage's disks. It holds `FROM:TO` pairs, a default, or `1`.
-fn destination<'a>(call: &'a Call, from: &'a str) -> &'a str {
+fn destination<'a>(call: &'a HandlerCall, from: &'a str) -> &'a str {
     let paired = call.list("targetstorage").find_map(|it| it.strip_prefix(from)?.strip_prefix(':'));
     let default = call.list("targetstorage").find(|it| !it.contains(':') && *it != "1");
     paired.or(default).unwrap_or(from)
 }
 
-fn migrate(call: &Call) -> Result<Value> {
+fn migrate(call: &HandlerCall) -> PveResult<Value> {
     let (vm, target) = (call.vm(), call.text("target"));
     if target == vm.node {
-        return Err(Failure::parameter("target", "target is local node."));
+        return Err(PveError::parameter("target", "target is local node."));
     }
     call.check_node(target)?;
-    call.refuse_unless_root("force")?;
+    call.require_root_for_flag("force")?;
     let config = vm.load()?;
     call.check_lock(&config)?;
     if vm.is_running() && !call.is_set("online") {
@@ -50,25 +50,27 @@ fn migrate(call: &Call) -> Result<Value> {
         call.cluster.enabled_storage(destination(call, drive.storage()), target)?;
     }
     if ha::manages(&call.cluster, vm.vmid) {
-        return Ok(call.fork("hamigrate", |call, task| {
+        return Ok(call.fork_worker("hamigrate", |call, task| {
             task.log(format!(
                 "Requesting HA migration for VM {} to node {}",
                 call.vm().vmid,
                 call.text("target")
             ));
-            ha::later(call, "qmigrate", |call, task| carry(call, task, true));
+            ha::run_as_manager(call, "qmigrate", |call, task| run_migration(call, task, true));
             Ok(())
         }));
     }
-    Ok(call.fork("qmigrate", |call, task| carry(call, task, call.is_set("with-local-disks"))))
+    Ok(call.fork_worker("qmigrate", |call, task| {
+        run_migration(call, task, call.is_set("with-local-disks"))
+    }))
 }
 
-fn carry(call: &Call, task: &Task, with_local_disks: bool) -> Result<()> {
-    let (vm, target) = (call.vm(), Vm { node: call.text("target"), ..call.vm() });
+fn run_migration(call: &HandlerCall, task: &WorkerTask, with_local_disks: bool) -> PveResult<()> {
+    let (vm, target) = (call.vm(), VmHandle { node: call.text("target"), ..call.vm() });
     let _lock = task.acquire(&vm.lock_file(), std::time::Duration::from_secs(10))?;
     let mut config = vm.load()?;
     check_devices(call, &config)?;
-    if !vm.cluster.host.is_up(target.node) {
+    if !vm.cluster.backend.is_up(target.node) {
         die!("Can't connect to destination address using public key");
     }
     let local = local_disks(vm, &config, with_local_disks).or_else(|why| {
@@ -77,30 +79,30 @@ fn carry(call: &Call, task: &Task, with_local_disks: bool) -> Result<()> {
     })?;
     config.values.insert("lock".into(), "migrate".into());
     vm.save(&mut config)?;
-    let copied = task.suffer();
+    let copied = task.apply_fault();
     config.values.remove("lock");
     for (key, old) in local.into_iter().filter(|_| copied.is_ok()) {
         let storage = destination(call, old.storage());
         let new = target.copy(old.clone(), Some(storage), None, vm.volume(&old.file)?)?;
         vm.free(&old.file)?;
-        let value = if family(&key) == "unused" { new.file } else { new.to_string() };
+        let value = if key_prefix(&key) == "unused" { new.file } else { new.to_string() };
         config.values.insert(key, value);
     }
     // Until the file has moved, the new names are not to be taken for disks on the old node.
-    vm.disown(&config.values);
+    vm.skip_registration(&config.values);
     vm.save(&mut config)?;
     copied?;
-    vm.cluster.host.migrate(vm.vmid, target.node)?;
+    vm.cluster.backend.migrate(vm.vmid, target.node)?;
     if vm.file().exists() {
         std::fs::rename(vm.file(), target.file())?;
     }
     Ok(())
 }
 
-fn check_devices(call: &Call, config: &Config) -> Result<()> {
+fn check_devices(call: &HandlerCall, config: &ConfigFile) -> PveResult<()> {
     let is_local = |(key, value): &(&String, &String)| {
-        is_among(family(key), "hostpci parallel serial usb")
-            && !is_among(value, "socket spice host=spice")
+        is_one_of(key_prefix(key), "hostpci parallel serial usb")
+            && !is_one_of(value, "socket spice host=spice")
             && (property(value, "mapping").is_none() || call.vm().is_running())
     };
     let keys: Vec<_> = config.values.iter().filter(is_local).map(|(key, _)| key.as_str()).collect();
@@ -111,14 +113,16 @@ fn check_devices(call: &Call, config: &Config) -> Result<()> {
 }
 
 pub(super) fn local_disks(
-    vm: Vm,
-    config: &Config,
+    vm: VmHandle,
+    config: &ConfigFile,
     with_local_disks: bool,
-) -> Result<Vec<(String, drives::Drive)>> {
+) -> PveResult<Vec<(String, drives::DriveValue)>> {
     let mut local = Vec::new();
     for (key, drive) in drives::volumes(&config.values) {
         let file = &drive.file;
-        if file == "none" || Name::parse(vm.cluster, file).is_ok_and(|it| it.storage.is_shared()) {
+        if file == "none"
+            || ParsedVolid::parse(vm.cluster, file).is_ok_and(|it| it.storage.is_shared())
+        {
             continue;
         }
         if drive.is_cdrom() {

@@ -10,12 +10,12 @@ mod disks;
 mod drives;
 pub mod ha;
 mod ha_groups;
-pub mod machine;
+pub mod hardware;
 mod migrate;
 mod options;
 pub mod pending;
+mod permissions;
 mod properties;
-mod rights;
 mod shutdown;
 mod transfer;
 mod update;
@@ -25,16 +25,16 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::endpoint::Endpoint;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Guest, Kind, Values};
+use crate::endpoint::ApiEndpoint;
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues, GuestLocation, GuestType};
 use crate::files::user::ROOT;
-use crate::tasks::Task;
+use crate::tasks::WorkerTask;
 
-pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
-    let subjects = [
+pub fn endpoints(release: PveRelease) -> Vec<ApiEndpoint> {
+    let groups = [
         clone::endpoints(),
         content::endpoints(),
         container::endpoints(),
@@ -49,74 +49,74 @@ pub fn endpoints(release: PveRelease) -> Vec<Endpoint> {
         transfer::endpoints(),
         update::endpoints(),
     ];
-    subjects.into_iter().flatten().collect()
+    groups.into_iter().flatten().collect()
 }
 
 /// What the stand-in knows of VMs beyond their config files.
 #[derive(Default)]
-pub struct Memory {
-    pub volumes: volumes::Ledger,
+pub struct GuestRuntime {
+    pub volumes: volumes::DiskTable,
     /// Guests that ignore a request to shut down.
-    pub deaf: BTreeSet<u32>,
+    pub ignoring_shutdown: BTreeSet<u32>,
     /// Guests whose shutdown task is waiting. To leave this set is to be overruled.
-    pub shutting_down: BTreeSet<u32>,
+    pub pending_shutdowns: BTreeSet<u32>,
 }
 
 /// A VM's place. It need not exist.
 #[derive(Clone, Copy)]
-pub struct Vm<'a> {
+pub struct VmHandle<'a> {
     pub cluster: &'a StandInCluster,
     pub node: &'a str,
     pub vmid: u32,
 }
 
-impl Call {
-    fn vm(&self) -> Vm<'_> {
+impl HandlerCall {
+    fn vm(&self) -> VmHandle<'_> {
         let vmid = self.number("vmid").unwrap_or_default();
-        Vm { cluster: &self.cluster, node: &self.node, vmid }
+        VmHandle { cluster: &self.cluster, node: &self.node, vmid }
     }
 
     /// Goes on with the request in a task.
-    fn fork(
+    fn fork_worker(
         &self,
         kind: &str,
-        work: impl FnOnce(&Self, &Task) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Self, &WorkerTask) -> PveResult<()> + Send + 'static,
     ) -> Value {
         let call = self.clone();
         self.start_task(kind, self.vm().vmid, move |task| work(&call, task))
     }
 
-    fn refuse_unless_root(&self, flag: &str) -> Result<()> {
+    fn require_root_for_flag(&self, flag: &str) -> PveResult<()> {
         if self.get(flag).is_some_and(|it| it != "0") && self.user != ROOT {
-            return Err(Failure::parameter(flag, "Only root may use this option."));
+            return Err(PveError::parameter(flag, "Only root may use this option."));
         }
         Ok(())
     }
 
-    fn check_lock(&self, config: &Config) -> Result<()> {
+    fn check_lock(&self, config: &ConfigFile) -> PveResult<()> {
         match config.get("lock") {
             Some(lock) if !self.is_set("skiplock") => die!("VM is locked ({lock})"),
             _ => Ok(()),
         }
     }
 
-    fn check_digest(&self, config: &Config) -> Result<()> {
+    fn check_digest(&self, config: &ConfigFile) -> PveResult<()> {
         if self.get("digest").is_some_and(|digest| digest != config.digest) {
             die!("checksum mismatch (file change by other user?)");
         }
         Ok(())
     }
 
-    fn check_pool(&self) -> Result<()> {
+    fn check_pool(&self) -> PveResult<()> {
         match self.get("pool") {
             Some(pool) if !self.users.pools.contains_key(pool) => {
-                Err(Failure::denied(format!("pool '{pool}' does not exist")))
+                Err(PveError::denied(format!("pool '{pool}' does not exist")))
             }
             _ => Ok(()),
         }
     }
 
-    fn join_pool(&self, vmid: u32) -> Result<()> {
+    fn join_pool(&self, vmid: u32) -> PveResult<()> {
         let Some(pool) = self.get("pool") else { return Ok(()) };
         let joined =
             self.change_users(&format!("add VM {vmid} to pool '{pool}' failed"), |users| {
@@ -126,7 +126,7 @@ impl Call {
         joined.map(drop)
     }
 
-    fn check_node(&self, name: &str) -> Result<()> {
+    fn check_node(&self, name: &str) -> PveResult<()> {
         if self.cluster.node(name).is_err() {
             die!("no such cluster node '{name}'");
         }
@@ -134,13 +134,13 @@ impl Call {
     }
 }
 
-impl<'a> Vm<'a> {
-    pub fn of(cluster: &'a StandInCluster, guest: &'a Guest) -> Self {
+impl<'a> VmHandle<'a> {
+    pub fn of(cluster: &'a StandInCluster, guest: &'a GuestLocation) -> Self {
         Self { cluster, node: &guest.node, vmid: guest.vmid }
     }
 
-    fn guest(self) -> Guest {
-        Guest { node: self.node.into(), kind: Kind::Qemu, vmid: self.vmid }
+    fn guest(self) -> GuestLocation {
+        GuestLocation { node: self.node.into(), kind: GuestType::Qemu, vmid: self.vmid }
     }
 
     fn file(self) -> std::path::PathBuf {
@@ -152,21 +152,21 @@ impl<'a> Vm<'a> {
     }
 
     fn is_running(self) -> bool {
-        self.cluster.host.is_running(self.vmid)
+        self.cluster.backend.is_running(self.vmid)
     }
 
-    fn load(self) -> Result<Config> {
-        self.load_as(Kind::Qemu)
+    fn load(self) -> PveResult<ConfigFile> {
+        self.load_as(GuestType::Qemu)
     }
 
-    fn load_as(self, kind: Kind) -> Result<Config> {
-        let config = Guest { kind, ..self.guest() }.read(&self.cluster.folder)?;
-        self.adopt_volumes(&config.values);
+    fn load_as(self, kind: GuestType) -> PveResult<ConfigFile> {
+        let config = GuestLocation { kind, ..self.guest() }.read(&self.cluster.folder)?;
+        self.register_volumes(&config.values);
         Ok(config)
     }
 
     /// A volume that is attached again stops being unused.
-    fn save(self, config: &mut Config) -> Result<()> {
+    fn save(self, config: &mut ConfigFile) -> PveResult<()> {
         let sections = [config.values.clone(), config.section(pending::SECTION)];
         let used: Vec<_> = sections.iter().flat_map(drives::all).map(|(_, it)| it.file).collect();
         config.values.retain(|key, value| !key.starts_with("unused") || !used.contains(value));
@@ -175,43 +175,44 @@ impl<'a> Vm<'a> {
     }
 
     /// Makes the config file, unless any node has a guest with this id, which is returned.
-    fn reserve(self, lock: &str) -> Result<Option<Guest>> {
-        let _turn = self.cluster.lock("vmlist", false);
-        let holder = Guest::all(&self.cluster.folder)?.into_iter().find(|it| it.vmid == self.vmid);
-        if holder.is_none() {
-            self.save(&mut Config::from(Values::from([("lock".into(), lock.into())])))?;
-            self.cluster.host.update_vmlist()?;
+    fn reserve(self, lock: &str) -> PveResult<Option<GuestLocation>> {
+        let _lock = self.cluster.lock("vmlist", false);
+        let existing =
+            GuestLocation::all(&self.cluster.folder)?.into_iter().find(|it| it.vmid == self.vmid);
+        if existing.is_none() {
+            self.save(&mut ConfigFile::from(ConfigValues::from([("lock".into(), lock.into())])))?;
+            self.cluster.backend.update_vmlist()?;
         }
-        Ok(holder)
+        Ok(existing)
     }
 
-    fn remove(self) -> Result<()> {
+    fn remove(self) -> PveResult<()> {
         std::fs::remove_file(self.file())?;
-        Ok(self.cluster.host.update_vmlist()?)
+        Ok(self.cluster.backend.update_vmlist()?)
     }
 }
 
-impl From<Values> for Config {
-    fn from(values: Values) -> Self {
+impl From<ConfigValues> for ConfigFile {
+    fn from(values: ConfigValues) -> Self {
         Self { values, sections: Vec::new(), digest: String::new() }
     }
 }
 
-impl Config {
-    fn section(&self, name: &str) -> Values {
+impl ConfigFile {
+    fn section(&self, name: &str) -> ConfigValues {
         let found = self.sections.iter().find(|(it, _)| it == name);
         found.map(|(_, values)| values.clone()).unwrap_or_default()
     }
 
-    fn section_mut(&mut self, name: &str) -> &mut Values {
+    fn section_mut(&mut self, name: &str) -> &mut ConfigValues {
         let index = self.sections.iter().position(|(it, _)| it == name).unwrap_or_else(|| {
-            self.sections.insert(0, (name.into(), Values::new()));
+            self.sections.insert(0, (name.into(), ConfigValues::new()));
             0
         });
         &mut self.sections[index].1
     }
 
-    fn check_protection(&self, action: &str) -> Result<()> {
+    fn check_protection(&self, action: &str) -> PveResult<()> {
         if self.number("protection") == Some(1) {
             die!("{action} - protection mode enabled");
         }
@@ -220,10 +221,10 @@ impl Config {
 }
 
 /// `net` for `net0`, and any other key as it is.
-fn family(key: &str) -> &str {
+fn key_prefix(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-fn is_among(word: &str, words: &str) -> bool {
+fn is_one_of(word: &str, words: &str) -> bool {
     words.split_whitespace().any(|it| it == word)
 }

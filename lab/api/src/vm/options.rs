@@ -6,14 +6,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use self::Shape::{
-    Choice, Flag, Like, List, Number, Pattern, Properties, Short, Text, Valid, Whole,
+use self::ValueRule::{
+    Choice, Flag, FormatCheck, FormatPattern, Integer, List, MaxLength, Number, Pattern,
+    Properties, Text,
 };
-use super::{family, is_among, properties};
-use crate::call::Call;
+use super::{is_one_of, key_prefix, properties};
+use crate::call::HandlerCall;
 use crate::cluster::PveRelease;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::Values;
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::ConfigValues;
 use crate::files::{decode_text, split_list};
 use crate::params::{self, Param, Params, matches};
 
@@ -21,33 +22,33 @@ pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1
     i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
 
 /// Keys, separated by spaces, and their shape.
-pub(super) type Table = &'static [(&'static str, Shape)];
+pub(super) type OptionTable = &'static [(&'static str, ValueRule)];
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum ValueRule {
     Text,
     /// Text of at most so many characters.
-    Short(usize),
+    MaxLength(usize),
     Flag,
-    Whole(i64, i64),
+    Integer(i64, i64),
     Number,
     Choice(&'static str),
     Pattern(&'static str),
     /// A pattern, and the complaint, in which `{}` is the value.
-    Like(&'static str, &'static str),
+    FormatPattern(&'static str, &'static str),
     /// A test, and what a value that fails it does not look like.
-    Valid(fn(&str) -> bool, &'static str),
-    List(&'static Shape),
+    FormatCheck(fn(&str) -> bool, &'static str),
+    List(&'static ValueRule),
     /// The key that may be left out, and the tables of all keys.
-    Properties(&'static str, &'static [Table]),
+    Properties(&'static str, &'static [OptionTable]),
 }
 
-pub(super) const ANY: i64 = i64::MAX;
+pub(super) const NO_MAXIMUM: i64 = i64::MAX;
 pub(super) const DNS_NAME: &str =
     r"([a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?\.)*[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?";
-pub(super) const VOLUME: Shape =
-    Like(r"(?i)[a-z][\w.-]*[a-z0-9]:.+", "unable to parse volume ID '{}'");
-const ID: Shape = Like(r"(?i)[a-z][a-z0-9_-]+", "invalid configuration ID '{}'");
+pub(super) const VOLUME: ValueRule =
+    FormatPattern(r"(?i)[a-z][\w.-]*[a-z0-9]:.+", "unable to parse volume ID '{}'");
+const ID: ValueRule = FormatPattern(r"(?i)[a-z][a-z0-9_-]+", "invalid configuration ID '{}'");
 
 /// How many there are of each numbered key.
 const COUNTS: [(&str, u32); 12] = [
@@ -66,18 +67,18 @@ const COUNTS: [(&str, u32); 12] = [
 ];
 
 /// A numbered key ends in `#`.
-const OPTIONS: Table = &[
+const OPTIONS: OptionTable = &[
     ("acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection", Flag),
     ("reboot tablet tdf template", Flag),
     ("args cipassword ciuser searchdomain startdate vmgenid vmstatestorage", Text),
-    ("description", Short(8192)),
+    ("description", MaxLength(8192)),
     ("audio0 ivshmem keyboard numa# parallel# spice_enhancements watchdog", Text),
-    ("cores smp sockets vcpus", Whole(1, ANY)),
-    ("balloon migrate_speed", Whole(0, ANY)),
-    ("cpuunits", Whole(1, 262_144)),
-    ("shares", Whole(0, 50_000)),
+    ("cores smp sockets vcpus", Integer(1, NO_MAXIMUM)),
+    ("balloon migrate_speed", Integer(0, NO_MAXIMUM)),
+    ("cpuunits", Integer(1, 262_144)),
+    ("shares", Integer(0, 50_000)),
     ("cpulimit migrate_downtime", Number),
-    ("affinity", Like(r"\d+(-\d+)?(,\d+(-\d+)?)*", "invalid cpuset '{}'")),
+    ("affinity", FormatPattern(r"\d+(-\d+)?(,\d+(-\d+)?)*", "invalid cpuset '{}'")),
     ("arch", Choice("x86_64 aarch64")),
     ("bios", Choice("seabios ovmf")),
     ("bootdisk", Pattern(r"(ide|sata|scsi|virtio)\d+")),
@@ -85,18 +86,24 @@ const OPTIONS: Table = &[
     ("hookscript", VOLUME),
     ("hugepages", Choice("any 2 1024")),
     ("lock", Choice("backup clone create migrate rollback snapshot suspending suspended")),
-    ("name", Like(DNS_NAME, "value does not look like a valid DNS name")),
-    ("nameserver", List(&Valid(|it| it.parse::<IpAddr>().is_ok() || is_name(it), "address"))),
+    ("name", FormatPattern(DNS_NAME, "value does not look like a valid DNS name")),
+    ("nameserver", List(&FormatCheck(|it| it.parse::<IpAddr>().is_ok() || is_name(it), "address"))),
     ("ostype", Choice("other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris")),
     ("scsihw", Choice("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi")),
     ("serial#", Pattern("/dev/[^,]+|socket")),
-    ("sshkeys", Like(r"[-%a-zA-Z0-9_.!~*'()]*", "invalid urlencoded string: {}")),
-    ("tags", List(&Like(r"(?i)[a-z0-9_][a-z0-9_+.-]*", "invalid characters in tag"))),
+    ("sshkeys", FormatPattern(r"[-%a-zA-Z0-9_.!~*'()]*", "invalid urlencoded string: {}")),
+    ("tags", List(&FormatPattern(r"(?i)[a-z0-9_][a-z0-9_+.-]*", "invalid characters in tag"))),
     (
         "hotplug",
-        List(&Like("[01]|network|disk|cpu|memory|usb|cloudinit", "invalid hotplug feature '{}'")),
+        List(&FormatPattern(
+            "[01]|network|disk|cpu|memory|usb|cloudinit",
+            "invalid hotplug feature '{}'",
+        )),
     ),
-    ("startup", Like(r"(((order=|up=|down=)?\d+)?,?)*", "unable to parse startup options")),
+    (
+        "startup",
+        FormatPattern(r"(((order=|up=|down=)?\d+)?,?)*", "unable to parse startup options"),
+    ),
     ("agent", Properties("enabled", &[AGENT])),
     ("boot", Properties("legacy", &[&[("legacy", Pattern("[acdn]{1,4}")), ("order", Text)]])),
     ("cicustom", Properties("", &[&[("meta network user vendor", VOLUME)]])),
@@ -104,118 +111,129 @@ const OPTIONS: Table = &[
     ("hostpci#", Properties("host", &[PCI])),
     ("ipconfig#", Properties("", &[IPCONFIG])),
     ("machine", Properties("type", &[MACHINE])),
-    ("memory", Properties("current", &[&[("current", Whole(16, ANY))]])),
+    ("memory", Properties("current", &[&[("current", Integer(16, NO_MAXIMUM))]])),
     ("net#", Properties("model", &[NIC])),
     ("rng0", Properties("source", &[RNG])),
     ("smbios1", Properties("", &[SMBIOS])),
     ("usb#", Properties("host", &[USB])),
     ("vga", Properties("type", &[VGA])),
-    ("efidisk0", Properties("file", &[STORED, EFI])),
-    ("tpmstate0", Properties("file", &[STORED, &[("version", Choice("v1.2 v2.0"))]])),
-    ("ide#", Properties("file", &[STORED, DRIVE, SOLID, &[("model", Text)]])),
-    ("sata#", Properties("file", &[STORED, DRIVE, SOLID])),
-    ("scsi#", Properties("file", &[STORED, DRIVE, SOLID, THREADED, SCSI])),
-    ("virtio#", Properties("file", &[STORED, DRIVE, THREADED])),
+    ("efidisk0", Properties("file", &[VOLUME_KEYS, EFI])),
+    ("tpmstate0", Properties("file", &[VOLUME_KEYS, &[("version", Choice("v1.2 v2.0"))]])),
+    ("ide#", Properties("file", &[VOLUME_KEYS, DRIVE, SSD, &[("model", Text)]])),
+    ("sata#", Properties("file", &[VOLUME_KEYS, DRIVE, SSD])),
+    ("scsi#", Properties("file", &[VOLUME_KEYS, DRIVE, SSD, IOTHREAD, SCSI])),
+    ("virtio#", Properties("file", &[VOLUME_KEYS, DRIVE, IOTHREAD])),
     ("unused#", Properties("file", &[&[("file volume", VOLUME)]])),
 ];
 
-const AGENT: Table =
+const AGENT: OptionTable =
     &[("enabled freeze-fs-on-backup fstrim_cloned_disks", Flag), ("type", Choice("virtio isa"))];
-const CPU: Table = &[
+const CPU: OptionTable = &[
     ("cputype hv-vendor-id phys-bits reported-model", Text),
     ("flags", Pattern(r"[+-][\w.-]+(;[+-][\w.-]+)*")),
     ("hidden", Flag),
 ];
-const PCI: Table = &[
+const PCI: OptionTable = &[
     ("host", Pattern(r"(?i)(([0-9a-f]{4,}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.[0-9a-f])?;?)+")),
     ("mapping", ID),
     ("legacy-igd pcie rombar x-vga", Flag),
     ("mdev romfile", Text),
     ("device-id sub-device-id sub-vendor-id vendor-id", Pattern("0x[0-9a-fA-F]{4}")),
 ];
-pub(super) const IPCONFIG: Table = &[
+pub(super) const IPCONFIG: OptionTable = &[
     (
         "ip",
-        Valid(
-            |it| is_among(it, "dhcp manual") || is_cidr::<Ipv4Addr>(it, 32),
+        FormatCheck(
+            |it| is_one_of(it, "dhcp manual") || is_cidr::<Ipv4Addr>(it, 32),
             "ipv4 network configuration",
         ),
     ),
     (
         "ip6",
-        Valid(
-            |it| is_among(it, "auto dhcp manual") || is_cidr::<Ipv6Addr>(it, 128),
+        FormatCheck(
+            |it| is_one_of(it, "auto dhcp manual") || is_cidr::<Ipv6Addr>(it, 128),
             "ipv6 network configuration",
         ),
     ),
-    ("gw", Valid(|it| it.parse::<Ipv4Addr>().is_ok(), "IPv4 address")),
-    ("gw6", Valid(|it| it.parse::<Ipv6Addr>().is_ok(), "IPv6 address")),
+    ("gw", FormatCheck(|it| it.parse::<Ipv4Addr>().is_ok(), "IPv4 address")),
+    ("gw6", FormatCheck(|it| it.parse::<Ipv6Addr>().is_ok(), "IPv6 address")),
 ];
-const MACHINE: Table = &[
+const MACHINE: OptionTable = &[
     ("type", Pattern(r"pc|q35|virt|(pc(-i440fx|-q35)?|virt)-\d+(\.\d+)+(\+pve\d+)?(\.pxe)?")),
     ("viommu", Choice("intel virtio")),
     ("enable-s3 enable-s4", Flag),
 ];
-const NIC: Table = &[
+const NIC: OptionTable = &[
     ("model", Choice(NIC_MODELS)),
     (
         "macaddr",
-        Valid(|it| matches("(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}", it), "unicast MAC address"),
+        FormatCheck(
+            |it| matches("(?i)[0-9a-f][02468ace](:[0-9a-f]{2}){5}", it),
+            "unicast MAC address",
+        ),
     ),
-    ("bridge", Like(r"[-_.\w]+", "invalid bridge id '{}'")),
+    ("bridge", FormatPattern(r"[-_.\w]+", "invalid bridge id '{}'")),
     ("firewall link_down", Flag),
-    ("mtu", Whole(1, 65_520)),
-    ("queues", Whole(0, 64)),
+    ("mtu", Integer(1, 65_520)),
+    ("queues", Integer(0, 64)),
     ("rate", Number),
-    ("tag", Whole(1, 4094)),
+    ("tag", Integer(1, 4094)),
     ("trunks", Pattern(r"\d+(-\d+)?(;\d+(-\d+)?)*")),
 ];
-const RNG: Table = &[
+const RNG: OptionTable = &[
     ("source", Choice("/dev/urandom /dev/random /dev/hwrng")),
-    ("max_bytes period", Whole(0, ANY)),
+    ("max_bytes period", Integer(0, NO_MAXIMUM)),
 ];
-const SMBIOS: Table = &[
+const SMBIOS: OptionTable = &[
     ("uuid", Pattern("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}")),
     ("family manufacturer product serial sku version", Pattern("[A-Za-z0-9+/]+={0,2}")),
     ("base64", Flag),
 ];
-const USB: Table = &[
+const USB: OptionTable = &[
     ("host", Pattern(r"(?i)(0x)?[0-9a-f]{4}:(0x)?[0-9a-f]{4}|\d+-\d+(\.\d+)*|spice")),
     ("mapping", ID),
     ("usb3", Flag),
 ];
-const VGA: Table = &[
+const VGA: OptionTable = &[
     (
         "type",
         Choice(
             "cirrus qxl qxl2 qxl3 qxl4 none serial0 serial1 serial2 serial3 std virtio virtio-gl vmware",
         ),
     ),
-    ("memory", Whole(4, 512)),
+    ("memory", Integer(4, 512)),
     ("clipboard", Choice("vnc")),
 ];
-const STORED: Table = &[
+const VOLUME_KEYS: OptionTable = &[
     ("file volume import-from", Text),
     ("format", Choice("raw qcow qed qcow2 vmdk cloop")),
-    ("size", Like(r"\d+(\.\d+)?[KMGT]?", "value does not look like a valid disk size: {}")),
+    (
+        "size",
+        FormatPattern(r"\d+(\.\d+)?[KMGT]?", "value does not look like a valid disk size: {}"),
+    ),
 ];
-const EFI: Table = &[("efitype", Choice("2m 4m")), ("pre-enrolled-keys", Flag), ("ms-cert", Text)];
-const DRIVE: Table = &[
+const EFI: OptionTable =
+    &[("efitype", Choice("2m 4m")), ("pre-enrolled-keys", Flag), ("ms-cert", Text)];
+const DRIVE: OptionTable = &[
     ("aio", Choice("native threads io_uring")),
     ("backup detect_zeroes replicate shared snapshot", Flag),
-    ("bps bps_rd bps_wr iops iops_max iops_rd iops_rd_max iops_wr iops_wr_max", Whole(0, ANY)),
-    ("bps_max_length bps_rd_max_length bps_wr_max_length", Whole(1, ANY)),
-    ("iops_max_length iops_rd_max_length iops_wr_max_length", Whole(1, ANY)),
+    (
+        "bps bps_rd bps_wr iops iops_max iops_rd iops_rd_max iops_wr iops_wr_max",
+        Integer(0, NO_MAXIMUM),
+    ),
+    ("bps_max_length bps_rd_max_length bps_wr_max_length", Integer(1, NO_MAXIMUM)),
+    ("iops_max_length iops_rd_max_length iops_wr_max_length", Integer(1, NO_MAXIMUM)),
     ("mbps mbps_max mbps_rd mbps_rd_max mbps_wr mbps_wr_max", Number),
     ("cache", Choice("none writethrough writeback unsafe directsync")),
     ("discard", Choice("ignore on")),
     ("media", Choice("cdrom disk")),
     ("rerror werror", Choice("enospc ignore report stop")),
-    ("serial", Like(r"[-%a-zA-Z0-9_.!~*'()]{1,60}", "invalid urlencoded string: {}")),
+    ("serial", FormatPattern(r"[-%a-zA-Z0-9_.!~*'()]{1,60}", "invalid urlencoded string: {}")),
 ];
-const SOLID: Table = &[("ssd", Flag), ("wwn", Pattern("0x[0-9a-fA-F]{16}"))];
-const THREADED: Table = &[("iothread ro", Flag)];
-const SCSI: Table = &[("product vendor", Text), ("queues", Whole(2, ANY)), ("scsiblock", Flag)];
+const SSD: OptionTable = &[("ssd", Flag), ("wwn", Pattern("0x[0-9a-fA-F]{16}"))];
+const IOTHREAD: OptionTable = &[("iothread ro", Flag)];
+const SCSI: OptionTable =
+    &[("product vendor", Text), ("queues", Integer(2, NO_MAXIMUM)), ("scsiblock", Flag)];
 
 fn is_name(text: &str) -> bool {
     matches(DNS_NAME, text)
@@ -228,12 +246,12 @@ fn is_cidr<Address: std::str::FromStr>(text: &str, longest: u8) -> bool {
     })
 }
 
-pub(super) fn find(table: Table, key: &str) -> Option<Shape> {
-    table.iter().find(|(keys, _)| is_among(key, keys)).map(|(_, shape)| *shape)
+pub(super) fn find(table: OptionTable, key: &str) -> Option<ValueRule> {
+    table.iter().find(|(keys, _)| is_one_of(key, keys)).map(|(_, value_rule)| *value_rule)
 }
 
-pub(super) fn shape(key: &str) -> Option<Shape> {
-    let name = family(key);
+pub(super) fn value_rule(key: &str) -> Option<ValueRule> {
+    let name = key_prefix(key);
     match (COUNTS.iter().find(|(it, _)| *it == name), key[name.len()..].parse::<u32>()) {
         (Some((_, count)), Ok(index)) if index < *count => find(OPTIONS, &format!("{name}#")),
         _ => find(OPTIONS, key).filter(|_| !key.ends_with('#')),
@@ -241,48 +259,50 @@ pub(super) fn shape(key: &str) -> Option<Shape> {
 }
 
 pub fn exists(key: &str) -> bool {
-    shape(key).is_some()
+    value_rule(key).is_some()
 }
 
-impl Shape {
+impl ValueRule {
     /// `path` names the value, for the lines about its properties, if it is not itself one.
-    fn objection(self, value: &str, path: Option<&str>) -> Option<String> {
+    fn validation_error(self, value: &str, path: Option<&str>) -> Option<String> {
         let wrong_type = |name| Some(format!("type check ('{name}') failed - got '{value}'"));
         match self {
             Text => None,
-            Short(most) => (value.chars().count() > most)
-                .then(|| format!("value may only be {most} characters long")),
-            Flag if is_among(value, "0 1") => None,
+            MaxLength(max) => (value.chars().count() > max)
+                .then(|| format!("value may only be {max} characters long")),
+            Flag if is_one_of(value, "0 1") => None,
             Flag if path.is_none() && matches("(?i)on|off|yes|no|true|false", value) => None,
             Flag => wrong_type("boolean"),
             Number if value.parse::<f64>().is_ok() => None,
             Number => wrong_type("number"),
-            Whole(least, most) => match value.parse::<i64>() {
+            Integer(min, max) => match value.parse::<i64>() {
                 Err(_) => wrong_type("integer"),
-                Ok(it) if it < least => Some(format!("value must have a minimum value of {least}")),
-                Ok(it) => (it > most).then(|| format!("value must have a maximum value of {most}")),
+                Ok(it) if it < min => Some(format!("value must have a minimum value of {min}")),
+                Ok(it) => (it > max).then(|| format!("value must have a maximum value of {max}")),
             },
-            Choice(all) => (!is_among(value, all)).then(|| {
+            Choice(all) => (!is_one_of(value, all)).then(|| {
                 let all = all.replace(' ', ", ");
                 format!("value '{value}' does not have a value in the enumeration '{all}'")
             }),
             Pattern(pattern) => {
                 (!matches(pattern, value)).then(|| "value does not match the regex pattern".into())
             }
-            Like(pattern, why) => (!matches(pattern, value))
+            FormatPattern(pattern, why) => (!matches(pattern, value))
                 .then(|| format!("invalid format - {}\n", why.replace("{}", value))),
-            Valid(test, what) => (!test(value))
+            FormatCheck(test, what) => (!test(value))
                 .then(|| format!("invalid format - value does not look like a valid {what}\n")),
-            List(shape) => split_list(value).find_map(|item| shape.objection(item, path)),
+            List(value_rule) => {
+                split_list(value).find_map(|item| value_rule.validation_error(item, path))
+            }
             Properties(main, tables) => {
-                let why = property_objection(value, path.unwrap_or_default(), main, tables)?;
+                let why = property_error(value, path.unwrap_or_default(), main, tables)?;
                 Some(format!("invalid format - {why}"))
             }
         }
     }
 }
 
-fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> Option<String> {
+fn property_error(text: &str, path: &str, main: &str, tables: &[OptionTable]) -> Option<String> {
     let mut seen = Vec::new();
     for part in text.split(',').filter(|part| !part.trim().is_empty()) {
         let (key, value) = part.split_once('=').unwrap_or((main, part));
@@ -300,7 +320,7 @@ fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> O
     let mut errors = BTreeMap::new();
     for (key, value) in &given {
         let why = match tables.iter().find_map(|table| find(table, key)) {
-            Some(shape) => shape.objection(value, None),
+            Some(value_rule) => value_rule.validation_error(value, None),
             None => Some(params::UNKNOWN.into()),
         };
         errors.extend(why.map(|why| (key.as_str(), why)));
@@ -311,7 +331,7 @@ fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> O
     {
         errors.insert(other, format!("missing property - '{key}' requires this property"));
     }
-    if is_among(main, "file model current")
+    if is_one_of(main, "file model current")
         && !given.contains_key(main)
         && !seen.contains(&"volume")
     {
@@ -322,49 +342,51 @@ fn property_objection(text: &str, path: &str, main: &str, tables: &[Table]) -> O
 }
 
 /// Verifies a request that takes the keys of a config beside its `declared` parameters.
-pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> Result<()> {
-    verify_by(shape, declared, given, release)
+pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> PveResult<()> {
+    verify_by(value_rule, declared, given, release)
 }
 
 pub(super) fn verify_by(
-    shape: fn(&str) -> Option<Shape>,
+    value_rule: fn(&str) -> Option<ValueRule>,
     declared: &[Param],
     given: &Params,
     release: PveRelease,
-) -> Result<()> {
+) -> PveResult<()> {
     let (options, own): (Params, Params) =
-        given.clone().into_iter().partition(|(key, _)| shape(key).is_some());
+        given.clone().into_iter().partition(|(key, _)| value_rule(key).is_some());
     let mut errors =
         params::verify(declared, &own, release).err().map(|it| it.errors).unwrap_or_default();
     for (key, value) in options {
-        let why = shape(&key).and_then(|shape| shape.objection(&value, Some(&key)));
+        let why =
+            value_rule(&key).and_then(|value_rule| value_rule.validation_error(&value, Some(&key)));
         errors.extend(why.map(|why| (key, why)));
     }
-    if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+    if errors.is_empty() { Ok(()) } else { Err(PveError::parameters(errors)) }
 }
 
 /// The keys of a config in a request, with each NIC as it will be stored.
-pub fn given(call: &Call) -> Result<Values> {
+pub fn from_request(call: &HandlerCall) -> PveResult<ConfigValues> {
     let mut options = call.params.clone();
     options.retain(|key, _| exists(key));
     for (key, value) in &mut options {
-        if family(key) == "net" {
+        if key_prefix(key) == "net" {
             *value = properties::print_nic(properties::parse_nic(value));
         }
     }
-    check_keys(&decode_text(call.text("sshkeys")))?;
+    check_ssh_keys(&decode_text(call.text("sshkeys")))?;
     Ok(options)
 }
 
-pub(super) fn check_keys(keys: &str) -> Result<()> {
-    if !keys.lines().all(|line| line.trim().is_empty() || line.starts_with('#') || is_key(line)) {
+pub(super) fn check_ssh_keys(keys: &str) -> PveResult<()> {
+    if !keys.lines().all(|line| line.trim().is_empty() || line.starts_with('#') || is_ssh_key(line))
+    {
         die!("SSH public key validation error");
     }
     Ok(())
 }
 
 /// Whether a type is followed by a blob of that type, made of whole fields.
-fn is_key(line: &str) -> bool {
+fn is_ssh_key(line: &str) -> bool {
     let words: Vec<_> = line.split_whitespace().collect();
     words.windows(2).any(|pair| {
         let blob = STANDARD.decode(pair[1]).unwrap_or_default();

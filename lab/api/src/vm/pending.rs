@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::drives::{self, Drive};
+use super::drives::{self, DriveValue};
 use super::properties::{parse, parse_nic};
-use super::{Vm, family, is_among};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
+use super::{VmHandle, is_one_of, key_prefix};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
 use crate::endpoints::{guests, power};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Kind, Values, property};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues, GuestType, property};
 use crate::files::{join, split_list};
-use crate::slots::locked;
+use crate::locks::lock_mutex;
 
 pub const SECTION: &str = "PENDING";
 /// The values with which the cloud-init drive was last made, where they have changed since.
@@ -21,20 +21,20 @@ const OLD_CLOUDINIT: &str = "special:cloudinit";
 
 const CLOUDINIT: &str =
     "cicustom cipassword citype ciupgrade ciuser nameserver searchdomain sshkeys";
-const AT_ONCE: &str = "cpulimit cpuunits description hookscript ipconfig lock migrate_downtime \
+const ALWAYS_HOTPLUGGABLE: &str = "cpulimit cpuunits description hookscript ipconfig lock migrate_downtime \
     migrate_speed name onboot protection shares startup tags vmstatestorage";
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     vec![
-        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/pending", list).rule(guests::AUDIT),
-        Endpoint::new("GET /nodes/{node}/qemu/{vmid}/cloudinit", list_cloudinit)
+        ApiEndpoint::new("GET /nodes/{node}/qemu/{vmid}/pending", list).rule(guests::AUDIT),
+        ApiEndpoint::new("GET /nodes/{node}/qemu/{vmid}/cloudinit", list_cloudinit)
             .rule(guests::AUDIT),
-        Endpoint::new("PUT /nodes/{node}/qemu/{vmid}/cloudinit", regenerate)
-            .rule(Rule::Holds("/vms/{vmid}", &["VM.Config.Cloudinit"])),
+        ApiEndpoint::new("PUT /nodes/{node}/qemu/{vmid}/cloudinit", regenerate)
+            .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Config.Cloudinit"])),
     ]
 }
 
-impl Config {
+impl ConfigFile {
     /// The keys to delete, and whether each one's disk is to be destroyed.
     fn deletions(&self) -> BTreeMap<String, bool> {
         let list = self.section(SECTION).remove("delete").unwrap_or_default();
@@ -75,35 +75,36 @@ impl Config {
         deletions.chain(values.map(|(key, value)| (key, Some(value)))).collect()
     }
 
-    fn note_for_cloudinit(&mut self, key: &str, new: Option<&str>) {
-        if !is_among(key, CLOUDINIT) && !is_among(family(key), "ipconfig name net") {
+    fn record_cloudinit_change(&mut self, key: &str, new: Option<&str>) {
+        if !is_one_of(key, CLOUDINIT) && !is_one_of(key_prefix(key), "ipconfig name net") {
             return;
         }
         let old = self.get(key).map(String::from);
-        let noted = self.section_mut(OLD_CLOUDINIT);
-        let added = noted.remove("added").unwrap_or_default();
+        let recorded = self.section_mut(OLD_CLOUDINIT);
+        let added = recorded.remove("added").unwrap_or_default();
         let mut added: BTreeSet<_> = split_list(&added).collect();
-        match (noted.get(key), old) {
-            (Some(first), _) if Some(first.as_str()) == new => drop(noted.remove(key)),
+        match (recorded.get(key), old) {
+            (Some(first), _) if Some(first.as_str()) == new => drop(recorded.remove(key)),
             (Some(_), _) => {}
             (None, _) if added.contains(key) => added.retain(|it| *it != key || new.is_some()),
-            (None, Some(old)) => drop(noted.insert(key.into(), old)),
+            (None, Some(old)) => drop(recorded.insert(key.into(), old)),
             (None, None) => added.extend(new.map(|_| key)),
         }
-        noted.extend((!added.is_empty()).then(|| ("added".into(), join(added))));
+        recorded.extend((!added.is_empty()).then(|| ("added".into(), join(added))));
     }
 }
 
-impl Vm<'_> {
-    fn apply(self, config: &mut Config, key: &str, new: Option<String>) -> Result<()> {
+impl VmHandle<'_> {
+    fn apply(self, config: &mut ConfigFile, key: &str, new: Option<String>) -> PveResult<()> {
         let is_forced = config.deletions().get(key) == Some(&true);
         let old = config.values.remove(key).filter(|_| drives::is_drive(key));
-        match old.map(|old| Drive::parse(&old)) {
-            Some(old) if new.as_ref().is_some_and(|new| Drive::parse(new).file == old.file) => {}
+        match old.map(|old| DriveValue::parse(&old)) {
+            Some(old)
+                if new.as_ref().is_some_and(|new| DriveValue::parse(new).file == old.file) => {}
             Some(old) if is_forced && old.is_stored() && self.owns(&old.file) => {
                 self.free(&old.file)?;
             }
-            Some(old) => self.park(config, &old)?,
+            Some(old) => self.mark_unused(config, &old)?,
             None => {}
         }
         config.set_deletion(key, None);
@@ -113,27 +114,31 @@ impl Vm<'_> {
     }
 
     /// For a VM that is not running.
-    pub fn apply_pending(self, config: &mut Config) -> Result<()> {
+    pub fn apply_pending(self, config: &mut ConfigFile) -> PveResult<()> {
         let changes = config.changes();
-        self.adopt_volumes(&config.values);
+        self.register_volumes(&config.values);
         changes.iter().try_for_each(|(key, new)| self.apply(config, key, new.clone()))?;
         if changes.is_empty() { Ok(()) } else { self.save(config) }
     }
 
     /// Applies what can be applied, after a request has `touched` some keys.
-    pub(super) fn settle(self, config: &mut Config, touched: &BTreeSet<&str>) -> Result<()> {
+    pub(super) fn apply_or_hotplug(
+        self,
+        config: &mut ConfigFile,
+        touched: &BTreeSet<&str>,
+    ) -> PveResult<()> {
         if !self.is_running() {
             return self.apply_pending(config);
         }
-        let (before, mut errors) = (Config::from(config.values.clone()), BTreeMap::new());
+        let (before, mut errors) = (ConfigFile::from(config.values.clone()), BTreeMap::new());
         for (key, new) in config.changes().into_iter().filter(|(key, _)| touched.contains(&**key)) {
             match self.can_hotplug(&before, &key, new.as_deref()) {
-                Ok(true) if new.is_none() && self.holds_on_to(&key) => {
+                Ok(true) if new.is_none() && self.refuses_unplug(&key) => {
                     let why = format!("hotplug problem - error on hot-unplugging device '{key}'");
                     errors.insert(key, why);
                 }
                 Ok(true) => {
-                    config.note_for_cloudinit(&key, new.as_deref());
+                    config.record_cloudinit_change(&key, new.as_deref());
                     self.apply(config, &key, new)?;
                 }
                 Ok(false) => {}
@@ -141,35 +146,36 @@ impl Vm<'_> {
             }
         }
         self.save(config)?;
-        if wiring(&before) != wiring(config) {
-            self.cluster.host.update_nics(self.node, self.vmid)?;
+        if nic_connections(&before) != nic_connections(config) {
+            self.cluster.backend.update_nics(self.node, self.vmid)?;
         }
-        if errors.is_empty() { Ok(()) } else { Err(Failure::parameters(errors)) }
+        if errors.is_empty() { Ok(()) } else { Err(PveError::parameters(errors)) }
     }
 
     /// A PCI device goes only if the guest lets it.
-    fn holds_on_to(self, key: &str) -> bool {
-        is_among(family(key), "virtio net") && locked(&self.cluster.vms).deaf.contains(&self.vmid)
+    fn refuses_unplug(self, key: &str) -> bool {
+        is_one_of(key_prefix(key), "virtio net")
+            && lock_mutex(&self.cluster.runtime).ignoring_shutdown.contains(&self.vmid)
     }
 
-    fn can_hotplug(self, config: &Config, key: &str, new: Option<&str>) -> Result<bool> {
+    fn can_hotplug(self, config: &ConfigFile, key: &str, new: Option<&str>) -> PveResult<bool> {
         let features = config.get("hotplug").filter(|it| *it != "1").unwrap_or("network,disk,usb");
         let (has, old) = (|feature| split_list(features).any(|it| it == feature), config.get(key));
-        Ok(match family(key) {
-            name if is_among(name, AT_ONCE) || is_among(name, CLOUDINIT) => true,
+        Ok(match key_prefix(key) {
+            name if is_one_of(name, ALWAYS_HOTPLUGGABLE) || is_one_of(name, CLOUDINIT) => true,
             "hotplug" => {
                 ![old, new].iter().flatten().any(|it| it.contains("cpu") || it.contains("memory"))
             }
             "tablet" => has("usb"),
             "usb" => {
                 has("usb")
-                    && config.get("ostype").is_some_and(|it| is_among(it, "l26 win8 win10 win11"))
+                    && config.get("ostype").is_some_and(|it| is_one_of(it, "l26 win8 win10 win11"))
             }
             "vcpus" => has("cpu"),
             "memory" => has("memory"),
             "balloon" => (old == Some("0")) == (new == Some("0")),
             "agent" => old.zip(new).is_some_and(|(old, new)| {
-                agree(
+                have_same_values(
                     &parse(old, "enabled"),
                     &parse(new, "enabled"),
                     "enabled freeze-fs-on-backup type",
@@ -179,7 +185,11 @@ impl Vm<'_> {
                 let is_same_card = old.zip(new).is_some_and(|(old, new)| {
                     let are_bridged = [old, new].iter().all(|it| property(it, "bridge").is_some());
                     are_bridged
-                        && agree(&parse_nic(old), &parse_nic(new), "macaddr model mtu queues")
+                        && have_same_values(
+                            &parse_nic(old),
+                            &parse_nic(new),
+                            "macaddr model mtu queues",
+                        )
                 });
                 let can = is_same_card || has("network");
                 if let Some(bridge) = new.and_then(|it| property(it, "bridge")).filter(|_| can)
@@ -190,20 +200,20 @@ impl Vm<'_> {
                 can
             }
             "ide" | "sata" | "scsi" | "virtio" => {
-                let can_plug = has("disk") && is_among(family(key), "scsi virtio");
+                let can_plug = has("disk") && is_one_of(key_prefix(key), "scsi virtio");
                 let Some((old, new)) =
-                    old.zip(new).map(|(a, b)| (Drive::parse(a), Drive::parse(b)))
+                    old.zip(new).map(|(a, b)| (DriveValue::parse(a), DriveValue::parse(b)))
                 else {
                     return Ok(can_plug);
                 };
-                let is_medium = |drive: &Drive| drive.is_cdrom() || drive.is_cloudinit();
+                let is_medium = |drive: &DriveValue| drive.is_cdrom() || drive.is_cloudinit();
                 if is_medium(&old) != is_medium(&new) {
                     die!("unable to change media type");
                 }
                 let fixed = "aio cache discard iothread product queues ro ssd vendor";
                 is_medium(&old)
                     || if old.file == new.file {
-                        agree(&old.options, &new.options, fixed)
+                        have_same_values(&old.options, &new.options, fixed)
                     } else {
                         can_plug
                     }
@@ -213,7 +223,7 @@ impl Vm<'_> {
     }
 
     /// Makes the cloud-init drive anew, if there is one, and says whether there is.
-    pub fn generate_cloudinit(self, config: &mut Config) -> Result<bool> {
+    pub fn generate_cloudinit(self, config: &mut ConfigFile) -> PveResult<bool> {
         if !drives::all(&config.values).iter().any(|(_, drive)| drive.is_cloudinit()) {
             return Ok(false);
         }
@@ -226,7 +236,7 @@ impl Vm<'_> {
     }
 
     /// What keeps QEMU from starting.
-    pub fn check_hardware(self, config: &Config) -> Result<()> {
+    pub fn check_hardware(self, config: &ConfigFile) -> PveResult<()> {
         for (_, drive) in drives::all(&config.values) {
             if drive.file.contains(':') && !drive.is_cloudinit() {
                 self.volume(&drive.file)?;
@@ -245,27 +255,27 @@ impl Vm<'_> {
     }
 }
 
-fn agree(a: &Values, b: &Values, keys: &str) -> bool {
+fn have_same_values(a: &ConfigValues, b: &ConfigValues, keys: &str) -> bool {
     keys.split(' ').all(|key| a.get(key) == b.get(key))
 }
 
 /// What the host needs to know of the NICs.
-fn wiring(config: &Config) -> Vec<(u32, Values)> {
-    let wires = |(index, nic)| {
+fn nic_connections(config: &ConfigFile) -> Vec<(u32, ConfigValues)> {
+    let connection = |(index, nic)| {
         let mut nic = parse_nic(nic);
         nic.retain(|key, value| {
-            is_among(key, "bridge firewall link_down macaddr tag") && value != "0"
+            is_one_of(key, "bridge firewall link_down macaddr tag") && value != "0"
         });
         (index, nic)
     };
-    config.numbered("net").map(wires).collect()
+    config.numbered("net").map(connection).collect()
 }
 
 fn shown(key: &str, value: &str) -> Value {
-    guests::show(Kind::Qemu, key, value)
+    guests::show(GuestType::Qemu, key, value)
 }
 
-fn list(call: &Call) -> Result<Value> {
+fn list(call: &HandlerCall) -> PveResult<Value> {
     let config = call.vm().load()?;
     let mut entries = BTreeMap::from([("digest".into(), json!({"value": config.digest}))]);
     entries.extend(
@@ -287,7 +297,7 @@ fn list(call: &Call) -> Result<Value> {
 }
 
 /// A changed `ipconfigN` is not listed, unless it is new or gone.
-fn list_cloudinit(call: &Call) -> Result<Value> {
+fn list_cloudinit(call: &HandlerCall) -> PveResult<Value> {
     let config = call.vm().load()?;
     let mut old = config.section(OLD_CLOUDINIT);
     let added = old.remove("added").unwrap_or_default();
@@ -297,21 +307,21 @@ fn list_cloudinit(call: &Call) -> Result<Value> {
             _ if split_list(&added).any(|it| it == key) => {
                 Some(json!({"key": key, "pending": value}))
             }
-            _ if !is_among(key, CLOUDINIT) || value == 0 => None,
+            _ if !is_one_of(key, CLOUDINIT) || value == 0 => None,
             Some(old) => Some(json!({"key": key, "value": shown(key, old), "pending": value})),
             None => Some(json!({"key": key, "value": value})),
         }
     };
-    let gone = old.keys().filter(|key| config.get(key).is_none());
+    let deleted = old.keys().filter(|key| config.get(key).is_none());
     Ok(config
         .values
         .iter()
         .filter_map(entry)
-        .chain(gone.map(|key| json!({"key": key, "delete": 1})))
+        .chain(deleted.map(|key| json!({"key": key, "delete": 1})))
         .collect())
 }
 
-fn regenerate(call: &Call) -> Result<Value> {
+fn regenerate(call: &HandlerCall) -> PveResult<Value> {
     let (vm, file) = (call.vm(), call.vm().lock_file());
     let Some(_lock) = call.cluster.lock(&file, false) else {
         die!("can't lock file '{file}' - got timeout");

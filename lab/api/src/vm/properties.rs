@@ -2,23 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::{is_among, options};
+use super::{is_one_of, options};
 use crate::auth::uuid;
 use crate::cluster::PveRelease;
-use crate::files::guest::Values;
+use crate::files::guest::ConfigValues;
 use crate::files::split_list;
 
 /// The value without a key goes under `main`.
-pub fn parse(text: &str, main: &str) -> Values {
+pub fn parse(text: &str, main: &str) -> ConfigValues {
     let parts = text.split(',').filter(|part| !part.trim().is_empty());
     let pairs = parts.map(|part| part.split_once('=').unwrap_or((main, part)));
     pairs.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 /// `first`, and then the others in order of key. The `switches` become 0 or 1.
-pub fn print(first: &str, others: &Values, switches: &str) -> String {
+pub fn print(first: &str, others: &ConfigValues, boolean_keys: &str) -> String {
     let others = others.iter().map(|(key, value)| {
-        if is_among(key, switches) {
+        if is_one_of(key, boolean_keys) {
             format!("{key}={}", u8::from(is_on(value)))
         } else {
             format!("{key}={value}")
@@ -28,11 +28,11 @@ pub fn print(first: &str, others: &Values, switches: &str) -> String {
 }
 
 pub fn is_on(value: &str) -> bool {
-    is_among(&value.to_lowercase(), "1 on yes true")
+    is_one_of(&value.to_lowercase(), "1 on yes true")
 }
 
 /// With the keys `model` and `macaddr`, however they were written.
-pub fn parse_nic(text: &str) -> Values {
+pub fn parse_nic(text: &str) -> ConfigValues {
     let mut nic = parse(text, "model");
     for model in options::NIC_MODELS.split(' ') {
         if let Some(mac) = nic.remove(model) {
@@ -43,7 +43,7 @@ pub fn parse_nic(text: &str) -> Values {
 }
 
 /// A NIC without a MAC gets a new one.
-pub fn print_nic(mut nic: Values) -> String {
+pub fn print_nic(mut nic: ConfigValues) -> String {
     let mac = nic.remove("macaddr").unwrap_or_else(|| {
         let random = uuid().to_uppercase();
         format!("BC:24:11:{}:{}:{}", &random[..2], &random[2..4], &random[4..6])
@@ -52,7 +52,7 @@ pub fn print_nic(mut nic: Values) -> String {
     print(&format!("{model}={mac}"), &nic, "firewall link_down")
 }
 
-pub fn tidy_tags(tags: &str) -> String {
+pub fn normalize_tags(tags: &str) -> String {
     let tags: BTreeSet<_> = split_list(tags).map(str::to_lowercase).collect();
     Vec::from_iter(tags).join(";")
 }

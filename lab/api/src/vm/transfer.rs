@@ -8,29 +8,32 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::sections::Section;
-use crate::params::{Format, boolean, matches, text};
-use crate::tasks::Task;
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::sections::ConfigSection;
+use crate::params::{ParamFormat, boolean, matches, text};
+use crate::tasks::WorkerTask;
 
 const ALGORITHMS: [&str; 6] = ["md5", "sha1", "sha224", "sha256", "sha384", "sha512"];
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let file = [
-        text("content").format(Format::Content).one_of(&["iso", "vztmpl", "import"]).required(),
+        text("content")
+            .format(ParamFormat::Content)
+            .one_of(&["iso", "vztmpl", "import"])
+            .required(),
         text("filename").length(0, 255).required(),
         text("checksum").requires("checksum-algorithm"),
         text("checksum-algorithm").one_of(&ALGORITHMS).requires("checksum"),
     ];
     vec![
-        Endpoint::new("POST /nodes/{node}/storage/{storage}/upload", upload)
-            .rule(Rule::Holds("/storage/{storage}", &["Datastore.AllocateTemplate"]))
+        ApiEndpoint::new("POST /nodes/{node}/storage/{storage}/upload", upload)
+            .rule(AccessRule::AnyPrivilege("/storage/{storage}", &["Datastore.AllocateTemplate"]))
             .params(file.clone())
             .params([text("tmpfilename").pattern("/var/tmp/pveupload-[0-9a-f]+")]),
-        Endpoint::new("POST /nodes/{node}/storage/{storage}/download-url", download)
-            .rule(Rule::Custom(may_download))
+        ApiEndpoint::new("POST /nodes/{node}/storage/{storage}/download-url", download)
+            .rule(AccessRule::Custom(require_download_access))
             .params(file)
             .params([
                 text("url").pattern("https?://.*").required(),
@@ -39,26 +42,26 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-fn may_download(call: &Call) -> Result<()> {
+fn require_download_access(call: &HandlerCall) -> PveResult<()> {
     call.require(&format!("/storage/{}", call.text("storage")), &["Datastore.AllocateTemplate"])?;
-    if call.may("/", &["Sys.Audit"]) && call.may("/", &["Sys.Modify"])
-        || call.may(&format!("/nodes/{}", call.text("node")), &["Sys.AccessNetwork"])
+    if call.has_any_privilege("/", &["Sys.Audit"]) && call.has_any_privilege("/", &["Sys.Modify"])
+        || call.has_any_privilege(&format!("/nodes/{}", call.text("node")), &["Sys.AccessNetwork"])
     {
         return Ok(());
     }
-    Err(Failure::denied_silently())
+    Err(PveError::denied_without_detail())
 }
 
 /// Where a request's file is to go.
-struct Target {
+struct TargetFile {
     name: String,
     /// As the node calls it.
-    shown: String,
+    node_path: String,
     path: PathBuf,
 }
 
-impl Target {
-    fn new(call: &Call, storage: &Section) -> Result<Self> {
+impl TargetFile {
+    fn new(call: &HandlerCall, storage: &ConfigSection) -> PveResult<Self> {
         let last = call.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
         let name = last.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
         let content = call.text("content");
@@ -68,40 +71,41 @@ impl Target {
             _ => (r".+\.(ova|qcow2|raw|vmdk)", "invalid filename or wrong extension"),
         };
         if !matches(pattern, &name) {
-            return Err(Failure::parameter("filename", why));
+            return Err(PveError::parameter("filename", why));
         }
-        let shown = format!("{}/{}/{name}", storage.get("path"), super::volumes::folder(content));
+        let node_path =
+            format!("{}/{}/{name}", storage.get("path"), super::volumes::folder(content));
         let path = call.cluster.content_folder(storage, &call.node, content).join(&name);
-        Ok(Self { name, shown, path })
+        Ok(Self { name, node_path, path })
     }
 
     /// A file beside it, so that a disk imported from an older file keeps its bytes.
-    fn draft(&self) -> Result<NamedTempFile> {
+    fn temporary_file(&self) -> PveResult<NamedTempFile> {
         let folder = self.path.parent().unwrap_or(&self.path);
         fs::create_dir_all(folder)?;
         Ok(NamedTempFile::new_in(folder)?)
     }
 
     /// What `qemu-img info` would object to. `shown` is the file as the node calls it.
-    fn check_image(&self, file: &Path, shown: &str) -> Result<()> {
-        match Qcow2::read(file) {
+    fn check_image(&self, file: &Path, node_path: &str) -> PveResult<()> {
+        match Qcow2Header::read(file) {
             None if matches(r".*\.qcow2", &self.name) => {
-                die!("qemu-img: Could not open '{shown}': Image is not in qcow2 format")
+                die!("qemu-img: Could not open '{node_path}': Image is not in qcow2 format")
             }
-            Some(Qcow2 { has_backing_file: true, .. }) => {
-                die!("backing file not allowed for untrusted image '{shown}'!")
+            Some(Qcow2Header { has_backing_file: true, .. }) => {
+                die!("backing file not allowed for untrusted image '{node_path}'!")
             }
             _ => Ok(()),
         }
     }
 }
 
-pub struct Qcow2 {
+pub struct Qcow2Header {
     pub size: u64,
     has_backing_file: bool,
 }
 
-impl Qcow2 {
+impl Qcow2Header {
     pub fn read(file: &Path) -> Option<Self> {
         let mut head = [0; 32];
         File::open(file).ok()?.read_exact(&mut head).ok()?;
@@ -111,7 +115,7 @@ impl Qcow2 {
 }
 
 /// Fails unless `file` has the request's checksum, if there is one. `end` ends the message.
-fn verify(call: &Call, task: &Task, file: &Path, end: &str) -> Result<()> {
+fn verify(call: &HandlerCall, task: &WorkerTask, file: &Path, end: &str) -> PveResult<()> {
     let Some(expected) = call.get("checksum") else { return Ok(()) };
     task.log("calculating checksum...");
     let tool = format!("{}sum", call.text("checksum-algorithm"));
@@ -125,7 +129,7 @@ fn verify(call: &Call, task: &Task, file: &Path, end: &str) -> Result<()> {
 }
 
 /// It is not passed on: the node that was reached runs the task, and copies the file over.
-fn upload(call: &Call) -> Result<Value> {
+fn upload(call: &HandlerCall) -> PveResult<Value> {
     let storage = call.cluster.enabled_storage(call.text("storage"), &call.node)?;
     if !storage.holds_files() {
         die!("can't upload to storage type '{}'", storage.kind);
@@ -133,27 +137,29 @@ fn upload(call: &Call) -> Result<Value> {
     let Some(received) = call.get("tmpfilename").map(String::from) else {
         die!("missing temporary file name");
     };
-    let (target, content) = (Target::new(call, &storage)?, call.text("content"));
+    let (target, content) = (TargetFile::new(call, &storage)?, call.text("content"));
     if !storage.holds(content) {
         die!("storage '{}' does not support '{content}' content", storage.id);
     }
-    let spooled = call.cluster.node_file(&call.reached, &received);
+    let spooled = call.cluster.node_file(&call.entry_node, &received);
     let file = TempPath::try_from_path(spooled.with_extension("taken"))?;
     fs::rename(spooled, &file)?;
-    let (here, call) = (Call { node: call.reached.clone(), ..call.clone() }, call.clone());
+    let (here, call) =
+        (HandlerCall { node: call.entry_node.clone(), ..call.clone() }, call.clone());
     Ok(here.start_task("imgcopy", "", move |task| {
         task.log(format!("starting file import from: {received}"));
-        task.suffer()?;
+        task.apply_fault()?;
         verify(&call, task, &file, "")?;
         target.check_image(&file, &received)?;
-        task.log(format!("target file: {}", target.shown));
-        let draft = target.draft()?;
-        fs::rename(&file, &draft).or_else(|_| fs::copy(&file, &draft).map(drop))?;
-        Ok(fs::rename(&draft, &target.path)?)
+        task.log(format!("target file: {}", target.node_path));
+        let temporary_file = target.temporary_file()?;
+        fs::rename(&file, &temporary_file)
+            .or_else(|_| fs::copy(&file, &temporary_file).map(drop))?;
+        Ok(fs::rename(&temporary_file, &target.path)?)
     }))
 }
 
-fn download(call: &Call) -> Result<Value> {
+fn download(call: &HandlerCall) -> PveResult<Value> {
     let storage = call.cluster.enabled_storage(call.text("storage"), &call.node)?;
     let content = call.text("content");
     if !storage.holds_files() {
@@ -161,33 +167,38 @@ fn download(call: &Call) -> Result<Value> {
     } else if !storage.holds(content) {
         die!("storage '{}' is not configured for content-type '{content}'", storage.id);
     }
-    let (target, request) = (Target::new(call, &storage)?, call.clone());
+    let (target, request) = (TargetFile::new(call, &storage)?, call.clone());
     Ok(call.start_task("download", target.name.clone(), move |task| {
-        task.log(format!("downloading {} to {}", request.text("url"), target.shown));
-        task.suffer()?;
+        task.log(format!("downloading {} to {}", request.text("url"), target.node_path));
+        task.apply_fault()?;
         if target.path.exists() {
             if request.get("checksum").is_none() {
-                die!("refusing to override existing file '{}'", target.shown);
+                die!("refusing to override existing file '{}'", target.node_path);
             }
             return verify(&request, task, &target.path, ", aborting");
         }
-        let draft = target.draft()?;
-        wget(&request, task, draft.reopen()?)?;
-        verify(&request, task, draft.path(), "")?;
-        let checked = target.check_image(draft.path(), &format!("{}.tmp_dwnl", target.shown));
-        checked.map_err(|failure| failure.during("failed to verify file"))?;
-        Ok(fs::rename(&draft, &target.path)?)
+        let temporary_file = target.temporary_file()?;
+        wget(&request, task, temporary_file.reopen()?)?;
+        verify(&request, task, temporary_file.path(), "")?;
+        let checked =
+            target.check_image(temporary_file.path(), &format!("{}.tmp_dwnl", target.node_path));
+        checked.map_err(|failure| failure.prefixed("failed to verify file"))?;
+        Ok(fs::rename(&temporary_file, &target.path)?)
     }))
 }
 
-fn wget(call: &Call, task: &Task, into: File) -> Result<()> {
-    let mut command = call.cluster.host.command(&call.node, "wget")?;
+fn wget(call: &HandlerCall, task: &WorkerTask, into: File) -> PveResult<()> {
+    let mut command = call.cluster.backend.command(&call.node, "wget")?;
     command.args(["--no-config", "--no-hsts", "--no-proxy", "--progress=dot:giga", "-O", "-"]);
     let is_unchecked = call.flag("verify-certificates") == Some(false);
     command.args(is_unchecked.then_some("--no-check-certificate")).arg(call.text("url"));
     let mut child = command.env("LC_ALL", "C").stdout(into).stderr(Stdio::piped()).spawn()?;
-    let said = child.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines());
-    said.map_while(std::io::Result::ok).filter(|it| !it.is_empty()).for_each(|it| task.log(it));
+    let stderr_lines =
+        child.stderr.take().into_iter().flat_map(|pipe| BufReader::new(pipe).lines());
+    stderr_lines
+        .map_while(std::io::Result::ok)
+        .filter(|it| !it.is_empty())
+        .for_each(|it| task.log(it));
     match child.wait()?.code().unwrap_or(1) {
         0 => Ok(()),
         code => die!("download failed: exit code {code}"),

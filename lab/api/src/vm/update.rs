@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::drives::{self, Drive};
-use super::{create, family, options, pending, properties};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::faults::Kind;
-use crate::files::guest::{Config, Values, main_property, property};
+use super::drives::{self, DriveValue};
+use super::{create, key_prefix, options, pending, properties};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::faults::InjectedFaultKind;
+use crate::files::guest::{ConfigFile, ConfigValues, main_property, property};
+use crate::locks::lock_mutex;
 use crate::params::{boolean, count, text};
-use crate::slots::locked;
 
 const ANY_CONFIG: &[&str] = &[
     "VM.Config.Disk",
@@ -26,7 +26,7 @@ const ANY_CONFIG: &[&str] = &[
     "VM.Config.Cloudinit",
 ];
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let params = [
         text("delete"),
         text("revert"),
@@ -35,42 +35,44 @@ pub fn endpoints() -> Vec<Endpoint> {
         boolean("skiplock"),
     ];
     let endpoints = [
-        Endpoint::new("PUT /nodes/{node}/qemu/{vmid}/config", at_once),
-        Endpoint::new("POST /nodes/{node}/qemu/{vmid}/config", in_task)
+        ApiEndpoint::new("PUT /nodes/{node}/qemu/{vmid}/config", update_sync),
+        ApiEndpoint::new("POST /nodes/{node}/qemu/{vmid}/config", update_async)
             .params([count("background_delay")]),
     ];
-    let complete = |endpoint: Endpoint| Endpoint {
+    let complete = |endpoint: ApiEndpoint| ApiEndpoint {
         verify: options::verify,
-        ..endpoint.rule(Rule::Holds("/vms/{vmid}", ANY_CONFIG)).params(params.clone())
+        ..endpoint.rule(AccessRule::AnyPrivilege("/vms/{vmid}", ANY_CONFIG)).params(params.clone())
     };
     endpoints.map(complete).into()
 }
 
-fn at_once(call: &Call) -> Result<Value> {
+fn update_sync(call: &HandlerCall) -> PveResult<Value> {
     let (values, file) = (check_request(call)?, call.vm().lock_file());
     // Only 9 looks at the config before it has the lock.
-    if call.cluster.by_release(false, true) {
+    if call.cluster.for_release(false, true) {
         check_config(call, &values)?;
     }
-    let Some(_lock) = call.cluster.lock(&file, call.suffers(Kind::LockTimeout)) else {
+    let Some(_lock) = call.cluster.lock(&file, call.has_fault(InjectedFaultKind::LockTimeout))
+    else {
         die!("can't lock file '{file}' - got timeout");
     };
     update(call, values).map(|()| Value::Null)
 }
 
-fn in_task(call: &Call) -> Result<Value> {
+fn update_async(call: &HandlerCall) -> PveResult<Value> {
     let values = check_request(call)?;
     check_config(call, &values)?;
-    let upid = call.fork("qmconfig", |call, task| {
+    let upid = call.fork_worker("qmconfig", |call, task| {
         let _lock = task.lock(&call.vm().lock_file())?;
-        let shown = call.params.iter().filter(|(key, _)| !super::is_among(key, "digest node vmid"));
+        let shown =
+            call.params.iter().filter(|(key, _)| !super::is_one_of(key, "digest node vmid"));
         let shown = shown.map(|(key, value)| {
             format!("-{key} {}", if key == "cipassword" { "<hidden>" } else { value })
         });
         task.log(format!("update VM {}: {}", call.vm().vmid, shown.collect::<Vec<_>>().join(" ")));
         update(call, values)
     });
-    let task = locked(&call.cluster.tasks)[upid.as_str().unwrap_or_default()].clone();
+    let task = lock_mutex(&call.cluster.tasks)[upid.as_str().unwrap_or_default()].clone();
     let deadline =
         Instant::now() + Duration::from_secs(call.number("background_delay").unwrap_or(0));
     while Instant::now() < deadline {
@@ -85,9 +87,9 @@ fn in_task(call: &Call) -> Result<Value> {
     Ok(upid)
 }
 
-fn check_request(call: &Call) -> Result<Values> {
-    call.refuse_unless_root("skiplock")?;
-    let values = options::given(call)?;
+fn check_request(call: &HandlerCall) -> PveResult<ConfigValues> {
+    call.require_root_for_flag("skiplock")?;
+    let values = options::from_request(call)?;
     if values.is_empty() && call.text("delete").is_empty() && call.text("revert").is_empty() {
         die!("no options specified");
     }
@@ -95,9 +97,9 @@ fn check_request(call: &Call) -> Result<Values> {
         for key in call.list(list) {
             if values.contains_key(key) {
                 let why = format!("you can't use '-{key}' and -{list} {key}' at the same time");
-                return Err(Failure::parameter("delete", why));
+                return Err(PveError::parameter("delete", why));
             } else if !options::exists(key) {
-                return Err(Failure::parameter(list, format!("unknown option '{key}'")));
+                return Err(PveError::parameter(list, format!("unknown option '{key}'")));
             }
         }
     }
@@ -109,23 +111,23 @@ fn check_request(call: &Call) -> Result<Values> {
     Ok(values)
 }
 
-fn check_config(call: &Call, values: &Values) -> Result<Config> {
+fn check_config(call: &HandlerCall, values: &ConfigValues) -> PveResult<ConfigFile> {
     let config = call.vm().load()?;
     call.check_digest(&config)?;
     call.check_lock(&config)?;
     let pending = config.section(pending::SECTION);
-    let coming = |key| {
+    let effective = |key| {
         let value = [values, &pending, &config.values].into_iter().find_map(|it| it.get(key))?;
         main_property(value, "current")?.parse::<u64>().ok()
     };
     let is_touched = values.contains_key("memory") || values.contains_key("balloon");
-    if is_touched && coming("balloon") > coming("memory").or(Some(512)) {
+    if is_touched && effective("balloon") > effective("memory").or(Some(512)) {
         die!("balloon value too large (must be smaller than assigned memory)");
     }
     Ok(config)
 }
 
-fn update(call: &Call, mut values: Values) -> Result<()> {
+fn update(call: &HandlerCall, mut values: ConfigValues) -> PveResult<()> {
     let (vm, mut config) = (call.vm(), check_config(call, &values)?);
     let mut deleted: Vec<_> = call.list("delete").collect();
     for key in call.list("revert") {
@@ -144,7 +146,7 @@ fn update(call: &Call, mut values: Values) -> Result<()> {
             continue;
         }
         let value = prepare(call, &mut config, key, value)?;
-        let is_new_medium = drives::is_drive(key) && Drive::parse(&value).is_cdrom();
+        let is_new_medium = drives::is_drive(key) && DriveValue::parse(&value).is_cdrom();
         if is_new_medium
             && !order.is_empty()
             && !order.contains(key)
@@ -157,21 +159,28 @@ fn update(call: &Call, mut values: Values) -> Result<()> {
         vm.save(&mut config)?;
     }
     let touched = deleted.into_iter().chain(values.keys().map(String::as_str)).collect();
-    vm.settle(&mut config, &touched)
+    vm.apply_or_hotplug(&mut config, &touched)
 }
 
-fn delete(call: &Call, config: &mut Config, key: &str, order: &mut Vec<String>) -> Result<()> {
-    let (vm, waiting) = (call.vm(), config.section_mut(pending::SECTION).remove(key));
-    let Some(value) = config.get(key).map(String::from).or(waiting.clone()) else { return Ok(()) };
+fn delete(
+    call: &HandlerCall,
+    config: &mut ConfigFile,
+    key: &str,
+    order: &mut Vec<String>,
+) -> PveResult<()> {
+    let (vm, pending_value) = (call.vm(), config.section_mut(pending::SECTION).remove(key));
+    let Some(value) = config.get(key).map(String::from).or(pending_value.clone()) else {
+        return Ok(());
+    };
     if order.iter().any(|it| it == key) {
         order.retain(|it| it != key);
         config.set_pending("boot", properties::boot_order(order));
     }
-    if family(key) == "unused" {
+    if key_prefix(key) == "unused" {
         config.check_protection(&format!("can't remove unused disk '{value}'"))?;
         call.require_on_vm(&["VM.Config.Disk"])?;
         if vm.owns(&value) {
-            call.require_space(Drive::parse(&value).storage())?;
+            call.require_space(DriveValue::parse(&value).storage())?;
             vm.free(&value)?;
         }
         config.values.remove(key);
@@ -180,8 +189,10 @@ fn delete(call: &Call, config: &mut Config, key: &str, order: &mut Vec<String>) 
         call.require_on_vm(&["VM.Config.Options"])?;
     } else if drives::is_drive(key) {
         config.check_protection(&format!("can't remove drive '{key}'"))?;
-        call.require_drive(&Drive::parse(&value))?;
-        waiting.iter().try_for_each(|drive| vm.park(config, &Drive::parse(drive)))?;
+        call.require_drive(&DriveValue::parse(&value))?;
+        pending_value
+            .iter()
+            .try_for_each(|drive| vm.mark_unused(config, &DriveValue::parse(drive)))?;
     }
     call.require_device(key, &value, "delete")?;
     call.require_bridge(key, &value)?;
@@ -190,7 +201,12 @@ fn delete(call: &Call, config: &mut Config, key: &str, order: &mut Vec<String>) 
 }
 
 /// Checks what only the old value can tell, and returns the value to store.
-fn prepare(call: &Call, config: &mut Config, key: &str, value: &str) -> Result<String> {
+fn prepare(
+    call: &HandlerCall,
+    config: &mut ConfigFile,
+    key: &str,
+    value: &str,
+) -> PveResult<String> {
     let old = config.get(key).map(String::from);
     if let Some(old) = &old {
         call.require_device(key, old, "modify")?;
@@ -201,7 +217,7 @@ fn prepare(call: &Call, config: &mut Config, key: &str, value: &str) -> Result<S
         _ if drives::is_drive(key) => prepare_drive(call, config, key, value)?,
         "tags" => {
             call.require_on_vm(&["VM.Config.Options"])?;
-            properties::tidy_tags(value)
+            properties::normalize_tags(value)
         }
         "cipassword" => create::stored_password(value, config.get("ostype")),
         "vmgenid" if value == "1" => crate::auth::uuid(),
@@ -233,22 +249,28 @@ fn prepare(call: &Call, config: &mut Config, key: &str, value: &str) -> Result<S
     })
 }
 
-fn prepare_drive(call: &Call, config: &mut Config, key: &str, value: &str) -> Result<String> {
-    let (vm, drive, pending) = (call.vm(), Drive::parse(value), config.section(pending::SECTION));
+fn prepare_drive(
+    call: &HandlerCall,
+    config: &mut ConfigFile,
+    key: &str,
+    value: &str,
+) -> PveResult<String> {
+    let (vm, drive, pending) =
+        (call.vm(), DriveValue::parse(value), config.section(pending::SECTION));
     if let Some(old) = config.get(key) {
-        call.require_drive(&Drive::parse(old))?;
+        call.require_drive(&DriveValue::parse(old))?;
         let version = |it| property(it, "version").unwrap_or("v1.2");
         if key == "tpmstate0"
-            && Drive::parse(old).file == drive.file
+            && DriveValue::parse(old).file == drive.file
             && version(old) != version(value)
         {
             die!("cannot change TPM state version after creation");
         }
     }
     call.require_drive(&drive)?;
-    if let Some(waiting) = pending.get(key) {
-        vm.park(config, &Drive::parse(waiting))?;
+    if let Some(pending_value) = pending.get(key) {
+        vm.mark_unused(config, &DriveValue::parse(pending_value))?;
     }
     let others = config.values.clone().into_iter().chain(pending).collect();
-    Ok(vm.realize(key, drive, &others)?.to_string())
+    Ok(vm.resolve_drive(key, drive, &others)?.to_string())
 }

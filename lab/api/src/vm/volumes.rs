@@ -6,30 +6,30 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::transfer::Qcow2;
-use super::{Vm, drives, is_among};
+use super::transfer::Qcow2Header;
+use super::{VmHandle, drives, is_one_of};
 use crate::cluster::StandInCluster;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Guest, Values};
-use crate::files::sections::{Section, Sections};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigValues, GuestLocation};
+use crate::files::sections::{ConfigSection, SectionFile};
 use crate::files::split_list;
-use crate::slots::locked;
-use crate::tasks::Task;
+use crate::locks::lock_mutex;
+use crate::tasks::WorkerTask;
 
 /// A node, which is empty on shared storage, and a volume's id.
-type Place = (String, String);
+type DiskKey = (String, String);
 
 #[derive(Default)]
-pub struct Ledger {
-    disks: BTreeMap<Place, Disk>,
+pub struct DiskTable {
+    disks: BTreeMap<DiskKey, SimulatedDisk>,
     /// Every place that has ever held a disk.
-    known: BTreeSet<Place>,
-    made: u64,
+    known: BTreeSet<DiskKey>,
+    content_ids_issued: u64,
 }
 
 /// What a test needs in order to tell that no data was lost.
 #[derive(Clone, Serialize)]
-pub struct Disk {
+pub struct SimulatedDisk {
     pub size: u64,
     /// Stands for the contents: `blank-N`, or the name of what the disk first was, with `+N` for
     /// each cloning. Moving, migrating and growing keep it.
@@ -38,7 +38,7 @@ pub struct Disk {
     pub image: Option<PathBuf>,
 }
 
-impl Disk {
+impl SimulatedDisk {
     pub fn new(size: u64, data: impl Into<String>) -> Self {
         Self { size, data: data.into(), image: None }
     }
@@ -54,8 +54,8 @@ pub fn folder(content: &str) -> &str {
 }
 
 /// A volume's id, taken apart.
-pub struct Name {
-    pub storage: Section,
+pub struct ParsedVolid {
+    pub storage: ConfigSection,
     pub content: &'static str,
     pub owner: Option<u32>,
     pub format: String,
@@ -64,15 +64,15 @@ pub struct Name {
 }
 
 impl StandInCluster {
-    pub(super) fn storage(&self, id: &str) -> Result<Section> {
-        let all = Sections::read(&self.folder, "storage.cfg")?.sections;
+    pub(super) fn storage(&self, id: &str) -> PveResult<ConfigSection> {
+        let all = SectionFile::read(&self.folder, "storage.cfg")?.sections;
         let Some(storage) = all.into_iter().find(|it| it.id == id) else {
             die!("storage '{id}' does not exist");
         };
         Ok(storage)
     }
 
-    pub(super) fn enabled_storage(&self, id: &str, node: &str) -> Result<Section> {
+    pub(super) fn enabled_storage(&self, id: &str, node: &str) -> PveResult<ConfigSection> {
         let storage = self.storage(id)?;
         if storage.get("disable") == "1" {
             die!("storage '{id}' is disabled");
@@ -85,33 +85,38 @@ impl StandInCluster {
     /// Where a node's absolute path is. The first node's files stand for those of a shared storage.
     pub(crate) fn node_file(&self, node: &str, path: &str) -> PathBuf {
         let root =
-            self.host.root_folder(node).unwrap_or_else(|| self.folder.path("files").join(node));
+            self.backend.root_folder(node).unwrap_or_else(|| self.folder.path("files").join(node));
         root.join(path.trim_start_matches('/'))
     }
 
-    pub(super) fn content_folder(&self, storage: &Section, node: &str, content: &str) -> PathBuf {
+    pub(super) fn content_folder(
+        &self,
+        storage: &ConfigSection,
+        node: &str,
+        content: &str,
+    ) -> PathBuf {
         let node = if storage.is_shared() { &self.nodes[0].name } else { node };
         self.node_file(node, storage.get("path")).join(folder(content))
     }
 
     /// Every disk, by its node and id.
-    pub(super) fn disks(&self) -> Result<BTreeMap<Place, Disk>> {
-        for guest in &Guest::all(&self.folder)? {
+    pub(super) fn disks(&self) -> PveResult<BTreeMap<DiskKey, SimulatedDisk>> {
+        for guest in &GuestLocation::all(&self.folder)? {
             // A config may go while it is listed.
-            let _ = Vm::of(self, guest).load_as(guest.kind);
+            let _ = VmHandle::of(self, guest).load_as(guest.kind);
         }
-        Ok(locked(&self.vms).volumes.disks.clone())
+        Ok(lock_mutex(&self.runtime).volumes.disks.clone())
     }
 
-    pub(crate) fn describe_disks(&self) -> Result<Value> {
-        let entry = |((node, volid), disk): (Place, Disk)| json!({"node": node, "volid": volid, "size": disk.size, "data": disk.data, "image": disk.image});
+    pub(crate) fn describe_disks(&self) -> PveResult<Value> {
+        let entry = |((node, volid), disk): (DiskKey, SimulatedDisk)| json!({"node": node, "volid": volid, "size": disk.size, "data": disk.data, "image": disk.image});
         Ok(self.disks()?.into_iter().map(entry).collect())
     }
 }
 
-impl Section {
+impl ConfigSection {
     pub(super) fn is_shared(&self) -> bool {
-        self.get("shared") == "1" || is_among(&self.kind, "cephfs cifs nfs rbd")
+        self.get("shared") == "1" || is_one_of(&self.kind, "cephfs cifs nfs rbd")
     }
 
     pub(super) fn holds_files(&self) -> bool {
@@ -122,17 +127,17 @@ impl Section {
         split_list(self.get("content")).any(|it| it == content)
     }
 
-    pub(super) fn check_images(&self) -> Result<()> {
+    pub(super) fn check_images(&self) -> PveResult<()> {
         if self.holds("images") {
             return Ok(());
         }
         let why = format!("storage '{}' does not support vm images", self.id);
-        Err(Failure::parameter("storage", why))
+        Err(PveError::parameter("storage", why))
     }
 }
 
-impl Name {
-    pub fn parse(cluster: &StandInCluster, volid: &str) -> Result<Self> {
+impl ParsedVolid {
+    pub fn parse(cluster: &StandInCluster, volid: &str) -> PveResult<Self> {
         let Some((id, name)) = volid.split_once(':') else {
             die!("unable to parse volume ID '{volid}'");
         };
@@ -162,94 +167,102 @@ pub fn base_of(volid: &str) -> Option<&str> {
     Some(&volid[..end])
 }
 
-impl Vm<'_> {
-    fn place(self, volid: &str) -> Result<Place> {
-        let is_shared = Name::parse(self.cluster, volid)?.storage.is_shared();
+impl VmHandle<'_> {
+    fn disk_key(self, volid: &str) -> PveResult<DiskKey> {
+        let is_shared = ParsedVolid::parse(self.cluster, volid)?.storage.is_shared();
         Ok((if is_shared { "" } else { self.node }.into(), volid.into()))
     }
 
     /// The disks of a config that was written by hand exist from when it is first read.
-    pub(super) fn adopt_volumes(self, values: &Values) {
+    pub(super) fn register_volumes(self, values: &ConfigValues) {
         for (_, drive) in drives::all(values).into_iter().filter(|(_, it)| it.is_stored()) {
-            let Ok(place) = self.place(&drive.file) else { continue };
-            let ledger = &mut locked(&self.cluster.vms).volumes;
-            if ledger.known.insert(place.clone()) {
+            let Ok(disk_key) = self.disk_key(&drive.file) else { continue };
+            let table = &mut lock_mutex(&self.cluster.runtime).volumes;
+            if table.known.insert(disk_key.clone()) {
                 let size = drive.size().unwrap_or(drives::SMALL_DISK);
-                ledger.disks.insert(place, Disk::new(size, drive.file));
+                table.disks.insert(disk_key, SimulatedDisk::new(size, drive.file));
             }
         }
     }
 
-    /// Keeps [`Vm::adopt_volumes`] from these drives.
-    pub(super) fn disown(self, values: &Values) {
-        let places = drives::all(values).into_iter().flat_map(|(_, it)| self.place(&it.file));
-        let places: Vec<_> = places.collect();
-        locked(&self.cluster.vms).volumes.known.extend(places);
+    /// Keeps [`VmHandle::register_volumes`] from these drives.
+    pub(super) fn skip_registration(self, values: &ConfigValues) {
+        let disk_keys = drives::all(values).into_iter().flat_map(|(_, it)| self.disk_key(&it.file));
+        let disk_keys: Vec<_> = disk_keys.collect();
+        lock_mutex(&self.cluster.runtime).volumes.known.extend(disk_keys);
     }
 
     /// A disk, or a file seen as one.
-    pub fn volume(self, volid: &str) -> Result<Disk> {
+    pub fn volume(self, volid: &str) -> PveResult<SimulatedDisk> {
         let found = if volid.starts_with("/dev/") {
-            Some(Disk::new(1 << 40, volid))
+            Some(SimulatedDisk::new(1 << 40, volid))
         } else if let Some(file) = self.file_of(volid)? {
-            file.metadata().ok().map(|file| Disk::new(file.len(), volid))
+            file.metadata().ok().map(|file| SimulatedDisk::new(file.len(), volid))
         } else {
-            let place = self.place(volid)?;
-            locked(&self.cluster.vms).volumes.disks.get(&place).cloned()
+            let disk_key = self.disk_key(volid)?;
+            lock_mutex(&self.cluster.runtime).volumes.disks.get(&disk_key).cloned()
         };
-        found.ok_or_else(|| Failure::new(500, format!("volume '{volid}' does not exist")))
+        found.ok_or_else(|| PveError::new(500, format!("volume '{volid}' does not exist")))
     }
 
     /// What importing `source` makes. A file's bytes are kept, whatever becomes of the file.
-    pub(super) fn import(self, source: &str, origin: Disk) -> Result<Disk> {
-        let mut disk = Disk { data: self.new_data(Some(&origin)), ..origin };
+    pub(super) fn import(self, source: &str, origin: SimulatedDisk) -> PveResult<SimulatedDisk> {
+        let mut disk = SimulatedDisk { data: self.new_content_id(Some(&origin)), ..origin };
         if let Some(file) = self.file_of(source)? {
             let folder = self.cluster.node_file(self.node, "/var/lib/imported");
             let kept = folder.join(crate::auth::uuid());
             std::fs::create_dir_all(folder)?;
             std::fs::hard_link(&file, &kept).or_else(|_| std::fs::copy(&file, &kept).map(drop))?;
-            disk.size = Qcow2::read(&file).map_or(disk.size, |image| image.size);
+            disk.size = Qcow2Header::read(&file).map_or(disk.size, |image| image.size);
             disk.image = Some(kept);
         }
         Ok(disk)
     }
 
-    pub(super) fn file_of(self, volid: &str) -> Result<Option<PathBuf>> {
+    pub(super) fn file_of(self, volid: &str) -> PveResult<Option<PathBuf>> {
         if volid.starts_with('/') {
             return Ok(Some(self.cluster.node_file(self.node, volid)));
         }
-        let Name { storage, content, leaf, .. } = Name::parse(self.cluster, volid)?;
+        let ParsedVolid { storage, content, leaf, .. } = ParsedVolid::parse(self.cluster, volid)?;
         let folder = self.cluster.content_folder(&storage, self.node, content);
         Ok((content != "images").then(|| folder.join(leaf)))
     }
 
-    pub(super) fn put(self, volid: &str, disk: Disk) -> Result<()> {
-        let (place, ledger) = (self.place(volid)?, &mut locked(&self.cluster.vms).volumes);
-        ledger.known.insert(place.clone());
-        ledger.disks.insert(place, disk);
+    pub(super) fn store_disk(self, volid: &str, disk: SimulatedDisk) -> PveResult<()> {
+        let (disk_key, table) =
+            (self.disk_key(volid)?, &mut lock_mutex(&self.cluster.runtime).volumes);
+        table.known.insert(disk_key.clone());
+        table.disks.insert(disk_key, disk);
         Ok(())
     }
 
-    pub(super) fn free(self, volid: &str) -> Result<Option<Disk>> {
-        let place = self.place(volid)?;
-        Ok(locked(&self.cluster.vms).volumes.disks.remove(&place))
+    pub(super) fn free(self, volid: &str) -> PveResult<Option<SimulatedDisk>> {
+        let disk_key = self.disk_key(volid)?;
+        Ok(lock_mutex(&self.cluster.runtime).volumes.disks.remove(&disk_key))
     }
 
     pub(super) fn owns(self, volid: &str) -> bool {
-        Name::parse(self.cluster, volid).is_ok_and(|name| name.owner == Some(self.vmid))
+        ParsedVolid::parse(self.cluster, volid).is_ok_and(|name| name.owner == Some(self.vmid))
     }
 
     /// Contents that no other disk has, which start as those of `origin`.
-    pub(super) fn new_data(self, origin: Option<&Disk>) -> String {
-        let ledger = &mut locked(&self.cluster.vms).volumes;
-        ledger.made += 1;
-        origin.map_or(format!("blank-{}", ledger.made), |it| format!("{}+{}", it.data, ledger.made))
+    pub(super) fn new_content_id(self, origin: Option<&SimulatedDisk>) -> String {
+        let table = &mut lock_mutex(&self.cluster.runtime).volumes;
+        table.content_ids_issued += 1;
+        origin.map_or(format!("blank-{}", table.content_ids_issued), |it| {
+            format!("{}+{}", it.data, table.content_ids_issued)
+        })
     }
 
     /// Stores a new disk under the lowest free number, and returns its id. `base` is the name on
     /// the storage of the volume that it is a linked clone of.
-    pub(super) fn allocate(self, id: &str, layout: Layout, mut disk: Disk) -> Result<String> {
-        let Layout { format, is_cloudinit, base } = layout;
+    pub(super) fn allocate(
+        self,
+        id: &str,
+        layout: VolumeLayout,
+        mut disk: SimulatedDisk,
+    ) -> PveResult<String> {
+        let VolumeLayout { format, is_cloudinit, base } = layout;
         let (storage, vmid) = (self.cluster.enabled_storage(id, self.node)?, self.vmid);
         if format != "raw" && !storage.holds_files() {
             die!("unsupported format '{format}'");
@@ -258,9 +271,9 @@ impl Vm<'_> {
             disk.size = disk.size.next_multiple_of(4 << 20);
         }
         let node = if storage.is_shared() { "" } else { self.node };
-        let ledger = &mut locked(&self.cluster.vms).volumes;
+        let table = &mut lock_mutex(&self.cluster.runtime).volumes;
         let is_taken = |tail: &str| {
-            let here = ledger
+            let here = table
                 .disks
                 .keys()
                 .filter(|(at, it)| at == node && it.starts_with(&format!("{id}:")));
@@ -285,27 +298,27 @@ impl Vm<'_> {
         }
         // A thin volume does not depend on the one that it was cloned from.
         let base = base.filter(|_| storage.kind != "lvmthin").map(|base| format!("{base}/"));
-        let place = (node.to_owned(), format!("{id}:{}{name}", base.unwrap_or_default()));
-        ledger.known.insert(place.clone());
-        ledger.disks.insert(place.clone(), disk);
-        Ok(place.1)
+        let disk_key = (node.to_owned(), format!("{id}:{}{name}", base.unwrap_or_default()));
+        table.known.insert(disk_key.clone());
+        table.disks.insert(disk_key.clone(), disk);
+        Ok(disk_key.1)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Layout<'a> {
+pub struct VolumeLayout<'a> {
     pub format: &'a str,
     pub is_cloudinit: bool,
     pub base: Option<&'a str>,
 }
 
-impl Task {
+impl WorkerTask {
     /// Allocation takes a lock on its storage, which a fault may have jammed.
-    pub(super) fn lock_storage(&self, vm: Vm, id: &str) -> Result<()> {
-        if !self.suffers(crate::faults::Kind::StorageLock) {
+    pub(super) fn lock_storage(&self, vm: VmHandle, id: &str) -> PveResult<()> {
+        if !self.has_fault(crate::faults::InjectedFaultKind::StorageLock) {
             return Ok(());
         }
-        std::thread::sleep(vm.cluster.wait(10));
+        std::thread::sleep(vm.cluster.scaled_wait(10));
         if vm.cluster.storage(id)?.is_shared() {
             die!("cfs-lock 'storage-{id}' error: got lock request timeout");
         }

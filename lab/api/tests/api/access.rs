@@ -3,11 +3,11 @@
 use pvelink_lab_api::PveRelease::{Eight, Nine};
 use serde_json::{Value, json};
 
-use crate::client::{Pve, encode, ticket_headers};
+use crate::client::{TestPve, encode, ticket_headers};
 
 /// With the user `ann@pve`, her separated token, and the VMs 100 and 101.
-fn with_ann() -> (Pve, String) {
-    let pve = Pve::start(Nine);
+fn with_ann() -> (TestPve, String) {
+    let pve = TestPve::start(Nine);
     pve.run("pveum user add ann@pve --password anns-password");
     pve.run("pveum role add Read --privs VM.Audit");
     pve.run("pveum role add Power --privs VM.Audit,VM.PowerMgmt");
@@ -17,12 +17,12 @@ fn with_ann() -> (Pve, String) {
     (pve, token)
 }
 
-fn held(pve: &Pve, holder: &str, path: &str) -> Value {
+fn held(pve: &TestPve, holder: &str, path: &str) -> Value {
     pve.get(&format!("/access/permissions?userid={holder}&path={path}"))[path].clone()
 }
 
 #[test]
-fn a_separated_token_has_what_both_it_and_its_user_have() {
+fn a_privsep_token_has_only_the_privileges_that_its_user_also_has() {
     let (pve, token) = with_ann();
     pve.run("pveum acl modify / --roles Power --tokens ann@pve!tf");
     assert_eq!(held(&pve, "ann@pve!tf", "/vms/100"), json!({}));
@@ -33,7 +33,7 @@ fn a_separated_token_has_what_both_it_and_its_user_have() {
 }
 
 #[test]
-fn a_deeper_grant_replaces_and_one_without_propagation_stays_put() {
+fn a_deeper_grant_overrides_and_propagate_0_applies_to_its_own_path_only() {
     let (pve, _) = with_ann();
     pve.run("pveum acl modify / --roles Power --users ann@pve");
     pve.run("pveum acl modify /vms --roles Read --users ann@pve --propagate 0");
@@ -44,7 +44,7 @@ fn a_deeper_grant_replaces_and_one_without_propagation_stays_put() {
 }
 
 #[test]
-fn a_users_own_grant_beats_a_groups_and_no_access_beats_all() {
+fn a_user_grant_overrides_a_group_grant_and_no_access_overrides_both() {
     let (pve, _) = with_ann();
     pve.run("pveum group add ops");
     pve.run("pveum user modify ann@pve --groups ops");
@@ -97,7 +97,7 @@ fn each_step_of_granting_access_names_the_privilege_that_it_lacks() {
 }
 
 #[test]
-fn a_token_of_roots_is_not_root() {
+fn a_root_token_cannot_use_root_only_options() {
     let (pve, _) = with_ann();
     let line = "POST /nodes/pve/qemu/100/status/start";
     assert_eq!(
@@ -114,7 +114,7 @@ fn each_release_knows_only_its_own_agent_privilege() {
     for (release, own, other) in
         [(Eight, "VM.Monitor", "VM.GuestAgent.Audit"), (Nine, "VM.GuestAgent.Audit", "VM.Monitor")]
     {
-        let pve = Pve::start(release);
+        let pve = TestPve::start(release);
         assert_eq!(pve.get("/access/roles/PVEVMAdmin")[own], 1);
         let refused = pve.send("POST /access/roles", &format!("roleid=Agent&privs={own},{other}"));
         assert_eq!(
@@ -125,7 +125,7 @@ fn each_release_knows_only_its_own_agent_privilege() {
 }
 
 #[test]
-fn a_ticket_renews_itself_and_writes_only_with_its_csrf_token() {
+fn a_ticket_can_be_renewed_and_needs_its_csrf_token_to_write() {
     let (pve, _) = with_ann();
     assert_eq!(pve.log_in("ann@pve", "wrong", "").line(), "401 authentication failure");
     let first = pve.log_in("ann@pve", "anns-password", "").data();
@@ -164,7 +164,7 @@ fn a_second_factor_completes_the_login_and_works_once() {
 }
 
 #[test]
-fn a_token_dies_with_its_expiry_its_user_or_its_removal() {
+fn a_token_stops_working_when_expired_removed_regenerated_or_its_user_is_disabled() {
     let ends = [
         "pveum user token modify ann@pve tf --expire 1",
         "pveum user modify ann@pve --enable 0",

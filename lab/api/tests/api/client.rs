@@ -12,11 +12,11 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
 
-pub const BOTH: [PveRelease; 2] = [PveRelease::Eight, PveRelease::Nine];
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const RELEASES: [PveRelease; 2] = [PveRelease::Eight, PveRelease::Nine];
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct TestResponse {
     pub status: u16,
     pub reason: String,
     pub headers: BTreeMap<String, String>,
@@ -24,7 +24,7 @@ pub struct Reply {
     pub body: Value,
 }
 
-impl Reply {
+impl TestResponse {
     pub fn line(&self) -> String {
         format!("{} {}", self.status, self.reason)
     }
@@ -36,9 +36,9 @@ impl Reply {
     }
 }
 
-pub struct Connection(pub BufReader<StreamOwned<ClientConnection, TcpStream>>);
+pub struct TestConnection(pub BufReader<StreamOwned<ClientConnection, TcpStream>>);
 
-impl Connection {
+impl TestConnection {
     pub fn open(port: u16, ca: &str) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
@@ -49,7 +49,7 @@ impl Connection {
         let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
         let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap());
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(BufReader::new(StreamOwned::new(session.unwrap(), socket)))
     }
 
@@ -59,7 +59,7 @@ impl Connection {
         line: &str,
         headers: &str,
         body: &(impl AsRef<[u8]> + ?Sized),
-    ) -> Option<Reply> {
+    ) -> Option<TestResponse> {
         let body = body.as_ref();
         let (line, length) = (line.replacen(' ', " /api2/json", 1), body.len());
         let head = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n");
@@ -78,7 +78,7 @@ impl Connection {
         }
         let text = std::io::read_to_string(reader).unwrap();
         let body = serde_json::from_str(&text).unwrap_or(Value::String(text));
-        Some(Reply { status: status.parse().unwrap(), reason: reason.into(), headers, body })
+        Some(TestResponse { status: status.parse().unwrap(), reason: reason.into(), headers, body })
     }
 }
 
@@ -98,7 +98,7 @@ pub fn ticket_headers(login: &Value) -> String {
 
 #[track_caller]
 pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = found() {
             return found;
@@ -108,21 +108,21 @@ pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-pub struct Pve {
+pub struct TestPve {
     pub api: Loopback,
     /// The administrator's token, as a header.
     pub admin: String,
 }
 
-impl Pve {
+impl TestPve {
     /// With Proxmox's waits shortened.
     pub fn start(release: PveRelease) -> Self {
-        let pve = Self::unhurried(release, |_| {});
+        let pve = Self::with_real_waits(release, |_| {});
         pve.run("api hurry");
         pve
     }
 
-    pub fn unhurried(release: PveRelease, adjust: impl FnOnce(&mut ClusterSettings)) -> Self {
+    pub fn with_real_waits(release: PveRelease, adjust: impl FnOnce(&mut ClusterSettings)) -> Self {
         let api = Loopback::start_with(release, adjust).unwrap();
         let pve = Self { admin: token_header(&api.token_id, &api.token_secret), api };
         pve.run("api unchecked");
@@ -156,17 +156,17 @@ impl Pve {
         self.api.machines.running.lock().unwrap().insert(vmid, addresses.into());
     }
 
-    pub fn connect(&self) -> Connection {
-        Connection::open(self.api.ports[0], &self.read("pve-root-ca.pem"))
+    pub fn connect(&self) -> TestConnection {
+        TestConnection::open(self.api.ports[0], &self.read("pve-root-ca.pem"))
     }
 
     #[track_caller]
-    pub fn send_as(&self, headers: &str, line: &str, body: &str) -> Reply {
+    pub fn send_as(&self, headers: &str, line: &str, body: &str) -> TestResponse {
         self.connect().send(line, headers, body).expect("a reply")
     }
 
     #[track_caller]
-    pub fn send(&self, line: &str, body: &str) -> Reply {
+    pub fn send(&self, line: &str, body: &str) -> TestResponse {
         self.send_as(&self.admin, line, body)
     }
 
@@ -175,7 +175,7 @@ impl Pve {
         self.send(&format!("GET {path}"), "").data()
     }
 
-    pub fn log_in(&self, user: &str, password: &str, more: &str) -> Reply {
+    pub fn log_in(&self, user: &str, password: &str, more: &str) -> TestResponse {
         self.send_as(
             "",
             "POST /access/ticket",
@@ -184,7 +184,7 @@ impl Pve {
     }
 
     /// Waits for a task, and returns its exit status.
-    pub fn finish(&self, upid: &str) -> String {
+    pub fn wait_for_task(&self, upid: &str) -> String {
         let path =
             format!("/nodes/{}/tasks/{}/status", upid.split(':').nth(1).unwrap(), encode(upid));
         wait_for(|| self.get(&path)["exitstatus"].as_str().map(String::from))
@@ -192,7 +192,7 @@ impl Pve {
 
     /// Starts a task such as `200/status/start`, and returns its UPID.
     #[track_caller]
-    pub fn begin(&self, action: &str) -> String {
+    pub fn start_task(&self, action: &str) -> String {
         self.send(&format!("POST /nodes/pve/qemu/{action}"), "").data().as_str().unwrap().into()
     }
 
@@ -202,6 +202,6 @@ impl Pve {
 }
 
 /// A file of `shared/proxmox`, beside the checkout.
-pub fn shared(name: &str) -> std::path::PathBuf {
+pub fn shared_file(name: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/proxmox").join(name)
 }

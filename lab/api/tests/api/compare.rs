@@ -18,10 +18,11 @@ const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart s
     fingerprint issuer pem notafter notbefore public-key-bits public-key-type ctime snaptime";
 
 /// Lists are sorted, and only the type remains of what varies, or of the keys in `loose`.
-pub fn canonical(value: &Value, loose: &[&str]) -> Value {
+pub fn canonical(value: &Value, varying_keys: &[&str]) -> Value {
     match value {
         Value::Array(items) => {
-            let mut items: Vec<_> = items.iter().map(|item| canonical(item, loose)).collect();
+            let mut items: Vec<_> =
+                items.iter().map(|item| canonical(item, varying_keys)).collect();
             items.sort_by_key(Value::to_string);
             items.into()
         }
@@ -30,7 +31,7 @@ pub fn canonical(value: &Value, loose: &[&str]) -> Value {
                 let is_setting =
                     key == "value" && value.get("key").is_some_and(|it| it != "digest");
                 let varies = !is_setting
-                    && VARYING.split(' ').chain(loose.iter().copied()).any(|it| it == key)
+                    && VARYING.split(' ').chain(varying_keys.iter().copied()).any(|it| it == key)
                     || value["type"] == "node" && ["maxmem", "disk", "maxdisk"].contains(&key)
                     || key == "total" && fields.contains_key("storage")
                     || key == "subject" && value["filename"] == "pve-root-ca.pem";
@@ -38,9 +39,9 @@ pub fn canonical(value: &Value, loose: &[&str]) -> Value {
                     Value::String(_) if varies => json!("<string>"),
                     Value::Number(_) if varies => json!("<number>"),
                     Value::String(list) if key == "content" => {
-                        canonical(&list.split(',').collect(), loose)
+                        canonical(&list.split(',').collect(), varying_keys)
                     }
-                    other => canonical(other, loose),
+                    other => canonical(other, varying_keys),
                 }
             };
             fields.iter().map(|(key, value)| (key, field(key, value))).collect()

@@ -3,7 +3,7 @@
 use pvelink_lab_api::PveRelease::Nine;
 use serde_json::json;
 
-use crate::client::{Pve, encode, ticket_headers, wait_for};
+use crate::client::{TestPve, encode, ticket_headers, wait_for};
 
 #[test]
 fn each_fault_decides_the_reply_and_whether_the_write_happens() {
@@ -17,7 +17,7 @@ fn each_fault_decides_the_reply_and_whether_the_write_happens() {
         ("lock-timeout", Some(locked), false),
     ];
     for (fault, line, happens) in cases {
-        let pve = Pve::start(Nine);
+        let pve = TestPve::start(Nine);
         pve.run(&format!("api fault {fault} --times 2"));
         let reply = pve.connect().send("POST /pools", &pve.admin, "poolid=http");
         assert_eq!(reply.map(|reply| reply.line()).as_deref(), line, "{fault}");
@@ -29,7 +29,7 @@ fn each_fault_decides_the_reply_and_whether_the_write_happens() {
 
 #[test]
 fn a_fault_hits_only_the_requests_that_it_names() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.run("api fault error --always --node pve2");
     pve.run("api fault error --always --via cli");
     pve.run("api fault error --always --method POST");
@@ -48,8 +48,8 @@ fn a_fault_hits_only_the_requests_that_it_names() {
 }
 
 #[test]
-fn old_errors_have_only_their_reason_phrase() {
-    let pve = Pve::start(Nine);
+fn the_old_errors_fault_leaves_the_message_out_of_the_body() {
+    let pve = TestPve::start(Nine);
     pve.run("api fault old-errors");
     let reply = pve.send("GET /pools/none", "");
     assert_eq!(
@@ -60,7 +60,7 @@ fn old_errors_have_only_their_reason_phrase() {
 
 #[test]
 fn an_expired_ticket_cannot_be_renewed_but_the_password_works() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     let login = pve.log_in("root@pam", &pve.api.root_password, "").data();
     pve.run("api fault expired-ticket");
     assert_eq!(
@@ -72,31 +72,31 @@ fn an_expired_ticket_cannot_be_renewed_but_the_password_works() {
 }
 
 #[test]
-fn a_task_can_be_made_to_fail_warn_or_miss_its_lock() {
+fn a_task_can_be_made_to_fail_warn_or_time_out_on_its_lock() {
     let cases = [
         ("failed-task", "received interrupt"),
         ("task-warning", "WARNINGS: 1"),
         ("lock-timeout", "can't lock file '/var/lock/qemu-server/lock-100.conf' - got timeout"),
     ];
     for (fault, exit_status) in cases {
-        let pve = Pve::start(Nine);
+        let pve = TestPve::start(Nine);
         pve.write("nodes/pve/qemu-server/100.conf", "");
         pve.run(&format!("api fault {fault}"));
-        assert_eq!(pve.finish(&pve.begin("100/status/start")), exit_status);
+        assert_eq!(pve.wait_for_task(&pve.start_task("100/status/start")), exit_status);
     }
 }
 
 #[test]
 fn a_slow_task_keeps_running_and_keeps_its_guests_lock() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.write("nodes/pve/qemu-server/100.conf", "");
     pve.run("api fault slow-task --seconds 3600");
     let task =
         |upid: &str, part: &str| pve.get(&format!("/nodes/pve/tasks/{}/{part}", encode(upid)));
-    let slow = pve.begin("100/status/start");
+    let slow = pve.start_task("100/status/start");
     // A stop may get the lock before the slow task has taken it.
     wait_for(|| {
-        (task(&pve.begin("100/status/stop"), "log")[0]["t"] == "trying to acquire lock...")
+        (task(&pve.start_task("100/status/stop"), "log")[0]["t"] == "trying to acquire lock...")
             .then_some(())
     });
     let status = task(&slow, "status");
@@ -105,7 +105,7 @@ fn a_slow_task_keeps_running_and_keeps_its_guests_lock() {
 
 #[test]
 fn the_log_has_every_request_and_no_secret() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.run("pveum user add ann@pve --password anns-password");
     pve.log_in("ann@pve", "anns-password", "").data();
     pve.run("api fault drop");

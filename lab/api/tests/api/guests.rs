@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pvelink_lab_api::PveRelease::{Eight, Nine};
 use serde_json::json;
 
-use crate::client::{Pve, encode};
+use crate::client::{TestPve, encode};
 
 const FILE: &str = "nodes/pve/qemu-server/100.conf";
 const AGENT: &str = "GET /nodes/pve/qemu/100/agent/network-get-interfaces";
@@ -15,7 +15,7 @@ const ETH0: &str = r#"[{"ifname": "eth0", "address": "bc:24:11:00:00:64",
 
 #[test]
 fn pending_values_show_as_applied_until_a_stop_applies_them() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.write(
         FILE,
         "cores: 1\nmemory: 128\nname: a\n\n[PENDING]\ncores: 2\ndelete: name\n\n[old]\ncores: 9\n",
@@ -26,18 +26,18 @@ fn pending_values_show_as_applied_until_a_stop_applies_them() {
         json!([config["cores"], config["memory"], config["name"]])
     };
     assert_eq!([view(""), view("?current=1")], [json!([2, "128", null]), json!([1, "128", "a"])]);
-    assert_eq!(pve.finish(&pve.begin("100/status/stop")), "OK");
+    assert_eq!(pve.wait_for_task(&pve.start_task("100/status/stop")), "OK");
     assert_eq!(pve.read(FILE), "cores: 2\nmemory: 128\n\n[old]\ncores: 9\n");
 }
 
 #[test]
-fn the_cluster_list_lags_and_the_nodes_list_does_not() {
-    let pve = Pve::start(Nine);
+fn cluster_resources_lags_and_the_guest_list_of_a_node_is_current() {
+    let pve = TestPve::start(Nine);
     pve.write(FILE, "name: web\n");
     let listed = |path: &str| json!([pve.get(path)[0]["name"], pve.get(path)[0]["status"]]);
     assert_eq!(listed("/cluster/resources?type=vm"), json!([null, "unknown"]));
     pve.run("api refresh");
-    assert_eq!(pve.finish(&pve.begin("100/status/start")), "OK");
+    assert_eq!(pve.wait_for_task(&pve.start_task("100/status/start")), "OK");
     assert_eq!(listed("/cluster/resources?type=vm"), json!(["web", "stopped"]));
     assert_eq!(listed("/nodes/pve/qemu"), json!(["web", "running"]));
     assert_eq!(pve.get("/cluster/nextid"), "101");
@@ -52,22 +52,22 @@ fn a_start_is_accepted_and_then_fails_in_its_task() {
         (Eight, "net0: virtio,bridge=gone", "start failed: QEMU exited with code 1"),
     ];
     for (release, config, failure) in cases {
-        let pve = Pve::start(release);
+        let pve = TestPve::start(release);
         pve.write(FILE, config);
-        assert_eq!(pve.finish(&pve.begin("100/status/start")), failure);
+        assert_eq!(pve.wait_for_task(&pve.start_task("100/status/start")), failure);
         assert_eq!(pve.get("/nodes/pve/qemu/100/status/current")["status"], "stopped");
     }
 }
 
 #[test]
 fn a_task_log_comes_in_pages() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.write(
         FILE,
         "ide2: local:vm-100-cloudinit,media=cdrom\nnet0: e1000,bridge=vnet1,mtu=1400\n",
     );
-    let upid = pve.begin("100/status/start");
-    assert_eq!(pve.finish(&upid), "WARNINGS: 1");
+    let upid = pve.start_task("100/status/start");
+    assert_eq!(pve.wait_for_task(&upid), "WARNINGS: 1");
     let page = pve.send(&format!("GET /nodes/pve/tasks/{}/log?start=1&limit=1", encode(&upid)), "");
     let line = "WARN: netdev net0: ignoring MTU '1400', not using VirtIO";
     assert_eq!(page.body, json!({"total": 3, "data": [{"n": 2, "t": line}]}));
@@ -76,8 +76,8 @@ fn a_task_log_comes_in_pages() {
 }
 
 #[test]
-fn the_agent_fails_in_proxmoxs_order_and_then_reports_the_guest() {
-    let pve = Pve::start(Nine);
+fn agent_errors_come_in_the_same_order_as_in_proxmox() {
+    let pve = TestPve::start(Nine);
     pve.write(FILE, "agent: enabled=0\n");
     assert_eq!(pve.send(AGENT, "").line(), "500 No QEMU guest agent configured");
     pve.run("api agent 100 dead");
@@ -90,8 +90,8 @@ fn the_agent_fails_in_proxmoxs_order_and_then_reports_the_guest() {
 }
 
 #[test]
-fn a_fourth_question_to_a_dead_agent_waits_for_a_worker() {
-    let pve = Pve::unhurried(Nine, |_| {});
+fn a_fourth_request_to_a_dead_agent_waits_for_a_free_worker() {
+    let pve = TestPve::with_real_waits(Nine, |_| {});
     pve.write(FILE, "");
     pve.boot(100, ETH0);
     pve.run("api agent 100 dead");
@@ -106,7 +106,7 @@ fn a_fourth_question_to_a_dead_agent_waits_for_a_worker() {
 
 #[test]
 fn a_container_reports_its_interfaces_only_while_it_runs() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.write("nodes/pve/lxc/100.conf", "hostname: ct\n");
     assert_eq!(pve.get("/nodes/pve/lxc/100/interfaces"), json!(null));
     assert_eq!(
@@ -125,7 +125,7 @@ fn a_container_reports_its_interfaces_only_while_it_runs() {
 #[test]
 fn ipam_gives_the_vmid_as_a_string_on_8_and_a_number_on_9() {
     for (release, vmid) in [(Eight, json!("100")), (Nine, json!(100))] {
-        let pve = Pve::start(release);
+        let pve = TestPve::start(release);
         pve.write(FILE, "name: web\nnet0: virtio=BC:24:11:00:00:64,bridge=vnet1\n");
         pve.run("api ipam 100 198.19.40.7");
         let entry = json!({

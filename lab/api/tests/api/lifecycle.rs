@@ -3,22 +3,22 @@
 use pvelink_lab_api::PveRelease;
 use serde_json::{Value, json};
 
-use crate::client::{Pve, wait_for};
+use crate::client::{TestPve, wait_for};
 
 /// With the template 9000 on `pve`, whose disk is on `local-lvm`.
-fn with_template() -> Pve {
-    let pve = Pve::start(PveRelease::Nine);
+fn with_template() -> TestPve {
+    let pve = TestPve::start(PveRelease::Nine);
     assert_eq!(task(&pve, "POST /nodes/pve/qemu", "vmid=9000&scsi0=local-lvm:2"), "OK");
     assert_eq!(task(&pve, "POST /nodes/pve/qemu/9000/template", ""), "OK");
     pve
 }
 
-fn task(pve: &Pve, line: &str, body: &str) -> String {
-    pve.finish(pve.send(line, body).data().as_str().unwrap())
+fn task(pve: &TestPve, line: &str, body: &str) -> String {
+    pve.wait_for_task(pve.send(line, body).data().as_str().unwrap())
 }
 
 /// The node, id and contents of each disk other than the template's.
-fn disks(pve: &Pve) -> Vec<String> {
+fn disks(pve: &TestPve) -> Vec<String> {
     let all: Vec<Value> = serde_json::from_str(&pve.run("api disks")).unwrap();
     let line =
         |disk: &Value| ["node", "volid", "data"].map(|it| disk[it].as_str().unwrap()).join(" ");
@@ -26,7 +26,7 @@ fn disks(pve: &Pve) -> Vec<String> {
 }
 
 #[test]
-fn one_of_several_clones_to_an_id_wins_and_is_locked_until_it_is_whole() {
+fn only_one_clone_to_a_vmid_succeeds_and_it_is_locked_until_complete() {
     let pve = with_template();
     pve.run("api fault slow-task --path */clone --seconds 3600");
     pve.send("POST /nodes/pve/qemu/9000/clone", "newid=100").data();
@@ -41,7 +41,7 @@ fn one_of_several_clones_to_an_id_wins_and_is_locked_until_it_is_whole() {
 
     let replies = [(); 3].map(|()| pve.send("POST /nodes/pve/qemu/9000/clone", "newid=102"));
     let upids = replies.iter().filter_map(|reply| reply.body["data"].as_str());
-    assert_eq!(upids.filter(|upid| pve.finish(upid) == "OK").count(), 1);
+    assert_eq!(upids.filter(|upid| pve.wait_for_task(upid) == "OK").count(), 1);
     assert_eq!(disks(&pve).len(), 2);
 }
 
@@ -83,7 +83,7 @@ fn local_disks_reach_another_node_only_by_migration_and_keep_their_contents() {
 }
 
 #[test]
-fn the_manager_starts_a_highly_available_vm_which_only_a_purge_destroys() {
+fn ha_starts_a_managed_vm_and_destroying_it_needs_purge() {
     let pve = with_template();
     assert_eq!(task(&pve, "POST /nodes/pve/qemu/9000/clone", "newid=100"), "OK");
     let reaches = |state: &str| {

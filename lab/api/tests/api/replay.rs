@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use pvelink_lab_api::PveRelease;
 use serde_json::{Value, json};
 
-use crate::client::{Pve, Reply, encode, shared, ticket_headers, token_header};
+use crate::client::{TestPve, TestResponse, encode, shared_file, ticket_headers, token_header};
 use crate::compare::{canonical, difference};
-use crate::schema::Schema;
-use crate::{scenes, transfers};
+use crate::schema::ProxmoxSchema;
+use crate::{recorded_files, replay_setup};
 
 /// Steps that are not compared, with their tasks, and why. A name may be only the start of some.
-const LEFT_OUT: [(&str, &str); 13] = [
+const SKIPPED_STEPS: [(&str, &str); 13] = [
     ("extjs.error", "only /api2/json is served"),
     ("get /nodes", "recorded before pvestatd's first cycle; later steps cover /nodes"),
     ("json.null", "a null in a JSON body is dropped"),
@@ -75,8 +75,8 @@ const DISK_TASKS: [&str; 10] = [
     "resize",
 ];
 
-pub struct Replay {
-    pub pve: Pve,
+pub struct ReplaySession {
+    pub pve: TestPve,
     pub release: PveRelease,
     /// The headers for each user's ticket and each token.
     pub credentials: BTreeMap<String, String>,
@@ -84,7 +84,7 @@ pub struct Replay {
     pub tasks: BTreeMap<String, String>,
     root_ticket: String,
     /// The first stand-in, once another has taken over its folder.
-    pub folder_owner: Option<Pve>,
+    pub folder_owner: Option<TestPve>,
 }
 
 pub fn version(release: PveRelease) -> &'static str {
@@ -104,7 +104,7 @@ fn replies_match_the_shared_recordings_of_proxmox_9() {
 }
 
 fn recordings(release: PveRelease) -> Vec<Value> {
-    let files = shared("transcripts").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files = shared_file("transcripts").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let prefix = format!("/pve{}-", version(release));
     let files: BTreeSet<_> =
         files.filter(|path| path.to_string_lossy().contains(&prefix)).collect();
@@ -113,17 +113,23 @@ fn recordings(release: PveRelease) -> Vec<Value> {
 }
 
 fn replay(release: PveRelease) {
-    let (pve, schema) = (scenes::start(release, None), Schema::load(release));
-    let mut unseen: BTreeSet<_> = pve.api.endpoints().into_iter().collect();
+    let (pve, schema) = (replay_setup::start(release, None), ProxmoxSchema::load(release));
+    let mut unreplayed: BTreeSet<_> = pve.api.endpoints().into_iter().collect();
     let (credentials, tasks) =
         ([("root@pam!full".into(), pve.admin.clone())].into(), BTreeMap::new());
-    let mut replay =
-        Replay { pve, release, credentials, tasks, root_ticket: String::new(), folder_owner: None };
+    let mut replay = ReplaySession {
+        pve,
+        release,
+        credentials,
+        tasks,
+        root_ticket: String::new(),
+        folder_owner: None,
+    };
     let (mut compared, mut differences) = (0, Vec::new());
     for record in recordings(release) {
         let step = record["step"].as_str().unwrap();
-        scenes::prepare(&mut replay, &record);
-        let is_left_out = |(name, _): &(&str, &str)| {
+        replay_setup::prepare(&mut replay, &record);
+        let is_skipped = |(name, _): &(&str, &str)| {
             step == *name
                 || step.starts_with(&format!("{name}.task-"))
                 || name.ends_with(['-', '.']) && step.starts_with(name)
@@ -135,29 +141,31 @@ fn replay(release: PveRelease) {
         let path = path.trim_start_matches("/api2/json");
         // A path that Proxmox itself lacks is replayed, for its 501.
         let endpoint = schema.find(method, path);
-        if LEFT_OUT.iter().any(is_left_out)
+        if SKIPPED_STEPS.iter().any(is_skipped)
             || endpoint.as_ref().is_some_and(|it| !replay.pve.api.endpoints().contains(it))
         {
             continue;
         }
         if let Some(reply) = replay.send(&record, method, path) {
             compared += 1;
-            unseen.remove(&endpoint.unwrap_or_default());
-            differences.extend(judge(&record, &reply).map(|how| format!("{step} ({path}): {how}")));
+            unreplayed.remove(&endpoint.unwrap_or_default());
+            differences.extend(
+                compare_reply(&record, &reply).map(|how| format!("{step} ({path}): {how}")),
+            );
             replay.remember(&record, &reply.body["data"]);
         }
     }
     println!("{compared} replies compared");
     assert!(differences.is_empty(), "{}", differences.join("\n"));
     // Only 9 has it.
-    unseen.remove("GET /cluster/ha/rules");
-    assert_eq!(Vec::from_iter(unseen), UNRECORDED);
+    unreplayed.remove("GET /cluster/ha/rules");
+    assert_eq!(Vec::from_iter(unreplayed), UNRECORDED);
 }
 
-fn judge(record: &Value, reply: &Reply) -> Option<String> {
+fn compare_reply(record: &Value, reply: &TestResponse) -> Option<String> {
     let step = record["step"].as_str().unwrap();
     // Another task stands in for the clone that these steps watched, and the SDN's MAC was random.
-    let loose: &[&str] = if step.starts_with("task.") {
+    let varying_keys: &[&str] = if step.starts_with("task.") {
         &["id", "t", "total", "type"]
     } else if step.starts_with("termproxy.") {
         // Which ports are free depends on the time between the steps.
@@ -193,7 +201,7 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
             .get("response_headers")
             .filter(|_| !["post.bad-json", "upload.wrong-field"].contains(&step))
             .map(|_| headers);
-        let body = canonical(body, loose);
+        let body = canonical(body, varying_keys);
         json!({"status": status, "reason": reason, "headers": headers, "body": body})
     };
     difference(
@@ -207,20 +215,21 @@ fn judge(record: &Value, reply: &Reply) -> Option<String> {
     )
 }
 
-impl Replay {
+impl ReplaySession {
     /// `None` for a question about a task that the stand-in did not run.
-    fn send(&self, record: &Value, method: &str, path: &str) -> Option<Reply> {
+    fn send(&self, record: &Value, method: &str, path: &str) -> Option<TestResponse> {
         let (step, mut path) = (record["step"].as_str().unwrap(), path.to_owned());
         if let Some(recorded) = path.split('/').find(|part| part.starts_with("UPID%3A")) {
             let ours = self.tasks.get(step).or(self.tasks.get(recorded))?;
             path = path.replace(recorded, &encode(ours));
         }
         if path.ends_with("/upload") {
-            let headers = self.headers(record["auth"].as_str().unwrap()) + transfers::MULTIPART;
+            let headers =
+                self.headers(record["auth"].as_str().unwrap()) + recorded_files::MULTIPART;
             return self.pve.connect().send(
                 &format!("POST {path}"),
                 &headers,
-                &transfers::form(record),
+                &recorded_files::form(record),
             );
         }
         let params = record["params"].as_object().into_iter().flatten();
@@ -229,9 +238,9 @@ impl Replay {
                 format!("digest={}", self.text(&self.pve.get(&path)["digest"]))
             }
             ("download.exists-same-checksum", "checksum") => {
-                format!("checksum={}", transfers::checksum())
+                format!("checksum={}", recorded_files::checksum())
             }
-            (_, "url") => format!("url={}", encode(&transfers::served(&self.text(value)))),
+            (_, "url") => format!("url={}", encode(&recorded_files::served(&self.text(value)))),
             _ => format!("{key}={}", encode(&self.text(value))),
         });
         let form = form.collect::<Vec<_>>().join("&");
@@ -294,7 +303,7 @@ impl Replay {
             }
         }
         if let Some(ours) = data.as_str().filter(|text| text.starts_with("UPID:")) {
-            self.pve.finish(ours);
+            self.pve.wait_for_task(ours);
             self.tasks
                 .insert(encode(record["body"]["data"].as_str().unwrap_or_default()), ours.into());
         }

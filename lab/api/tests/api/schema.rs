@@ -6,10 +6,10 @@ use pvelink_lab_api::{PveRelease, REQUESTS_VARIABLE};
 use regex_lite::Regex;
 use serde_json::{Map, Value, json};
 
-use crate::client::{BOTH, Pve, shared};
+use crate::client::{RELEASES, TestPve, shared_file};
 use crate::replay::version;
 
-pub struct Schema(Vec<Value>);
+pub struct ProxmoxSchema(Vec<Value>);
 
 fn name(endpoint: &Value) -> String {
     format!("{} {}", endpoint["method"].as_str().unwrap(), endpoint["path"].as_str().unwrap())
@@ -20,9 +20,10 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
-impl Schema {
+impl ProxmoxSchema {
     pub fn load(release: PveRelease) -> Self {
-        let text = std::fs::read_to_string(shared(&format!("schema-{}.json", version(release))));
+        let text =
+            std::fs::read_to_string(shared_file(&format!("schema-{}.json", version(release))));
         let mut schema: Value = serde_json::from_str(&text.unwrap()).unwrap();
         Self(serde_json::from_value(schema["endpoints"].take()).unwrap())
     }
@@ -52,7 +53,7 @@ impl Schema {
     }
 
     /// What is wrong with an entry of the request log. Named formats are not in the schema.
-    fn objections(&self, request: &Value) -> Vec<String> {
+    fn violations(&self, request: &Value) -> Vec<String> {
         let found =
             self.endpoint(request["method"].as_str().unwrap(), request["path"].as_str().unwrap());
         let Some((endpoint, mut params)) = found else { return vec!["no such endpoint".into()] };
@@ -62,25 +63,25 @@ impl Schema {
             return Vec::new();
         }
         let declared = &endpoint["parameters"]["properties"];
-        let mut objections = Vec::new();
+        let mut violations = Vec::new();
         for (key, value) in &params {
             let family = format!("{}[n]", key.trim_end_matches(|c: char| c.is_ascii_digit()));
             let why = match declared.get(key).or(declared.get(family)) {
-                Some(rule) => objection(rule, value.as_str().unwrap(), &params),
+                Some(rule) => violation(rule, value.as_str().unwrap(), &params),
                 None => Some("is unknown"),
             };
-            objections.extend(why.map(|why| format!("{key} {why}")));
+            violations.extend(why.map(|why| format!("{key} {why}")));
         }
         for (key, rule) in declared.as_object().into_iter().flatten() {
             if number(&rule["optional"]) != Some(1.0) && !params.contains_key(key) {
-                objections.push(format!("{key} is missing"));
+                violations.push(format!("{key} is missing"));
             }
         }
-        objections
+        violations
     }
 }
 
-fn objection(rule: &Value, value: &str, params: &Map<String, Value>) -> Option<&'static str> {
+fn violation(rule: &Value, value: &str, params: &Map<String, Value>) -> Option<&'static str> {
     let outside = |it: f64, least: &str, most: &str| {
         number(&rule[least]).is_some_and(|least| it < least)
             || number(&rule[most]).is_some_and(|most| it > most)
@@ -122,26 +123,26 @@ fn every_request_of_the_suite_fits_both_shared_schemas() {
         files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     let lines: BTreeSet<_> = text.lines().collect();
     assert!(!lines.is_empty(), "no request was logged in {folder}");
-    let mut objections = BTreeSet::new();
-    for release in BOTH {
-        let schema = Schema::load(release);
+    let mut violations = BTreeSet::new();
+    for release in RELEASES {
+        let schema = ProxmoxSchema::load(release);
         for request in lines.iter().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
             let place = format!("{}: {} by {}", version(release), name(&request), request["via"]);
-            objections
-                .extend(schema.objections(&request).iter().map(|why| format!("{place}: {why}")));
+            violations
+                .extend(schema.violations(&request).iter().map(|why| format!("{place}: {why}")));
         }
     }
     println!("{} requests checked", text.lines().count());
     assert!(
-        objections.is_empty(),
-        "{objections:#?}\nfix: if that is on purpose, run `pvelink-lab api unchecked` first"
+        violations.is_empty(),
+        "{violations:#?}\nfix: if that is on purpose, run `pvelink-lab api unchecked` first"
     );
 }
 
 #[test]
 #[ignore = "reads ../shared"]
-fn the_shared_schemas_object_to_each_kind_of_bad_request() {
-    let [eight, nine] = BOTH.map(Schema::load);
+fn the_shared_schemas_reject_each_kind_of_bad_request() {
+    let [eight, nine] = RELEASES.map(ProxmoxSchema::load);
     let token = "/access/users/a@pve/token/tf";
     let cases = [
         ("GET", "/nope", json!({}), "no such endpoint"),
@@ -162,16 +163,16 @@ fn the_shared_schemas_object_to_each_kind_of_bad_request() {
     ];
     for (method, path, params, why) in cases {
         let request = json!({"method": method, "path": path, "params": params});
-        assert_eq!(eight.objections(&request), [why]);
-        assert_eq!(nine.objections(&request).is_empty(), why.starts_with("regenerate"));
+        assert_eq!(eight.violations(&request), [why]);
+        assert_eq!(nine.violations(&request).is_empty(), why.starts_with("regenerate"));
     }
 }
 
 #[test]
 #[ignore = "reads ../shared"]
 fn each_endpoint_is_in_the_shared_schema_with_the_same_plain_permission() {
-    for release in BOTH {
-        let (pve, schema) = (Pve::start(release), Schema::load(release));
+    for release in RELEASES {
+        let (pve, schema) = (TestPve::start(release), ProxmoxSchema::load(release));
         pve.run("pveum user add none@pve");
         let nobody = pve.add_token("none@pve tf");
         for ours in pve.api.endpoints() {

@@ -2,16 +2,16 @@
 
 use pvelink_lab_api::PveRelease::Nine;
 
-use crate::client::Pve;
+use crate::client::TestPve;
 
-fn outcome(pve: &Pve, line: &str) -> (u8, String, String) {
+fn outcome(pve: &TestPve, line: &str) -> (u8, String, String) {
     let output = pve.api.run(&line.split(' ').collect::<Vec<_>>());
     (output.code, output.stdout, output.stderr)
 }
 
 #[test]
-fn options_take_one_dash_or_two_and_any_unique_beginning() {
-    let pve = Pve::start(Nine);
+fn options_take_one_dash_or_two_and_any_unique_prefix() {
+    let pve = TestPve::start(Nine);
     pve.run("pveum role add Read -priv VM.Audit --privs=Sys.Audit");
     pve.run("pveum role mod Read --append --privs Pool.Audit");
     pve.run("pveum useradd ann@pve --Comment a:ü --enable no");
@@ -60,7 +60,7 @@ fn failures_are_plain_text_with_perls_exit_codes() {
             ),
         ),
     ];
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     for (line, code, stderr) in cases {
         assert_eq!(outcome(&pve, line), (code, String::new(), stderr), "{line}");
     }
@@ -68,7 +68,7 @@ fn failures_are_plain_text_with_perls_exit_codes() {
 
 #[test]
 fn pvesh_prints_bare_data_and_nothing_for_no_result() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     assert_eq!(pve.run("pvesh create /pools --poolid web --output-format json"), "");
     assert_eq!(
         pve.run("pvesh get /pools --output-format json"),
@@ -79,7 +79,7 @@ fn pvesh_prints_bare_data_and_nothing_for_no_result() {
 
 #[test]
 fn a_grant_to_a_removed_token_warns_until_the_next_write() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     pve.run("pveum acl modify / --roles PVEAuditor --tokens root@pam!lab");
     pve.run("pveum user token remove root@pam lab");
     let warning = "user config - ignore invalid acl token 'root@pam!lab'\n";
@@ -100,12 +100,12 @@ fn a_list_is_a_table() {
 │ lab     │         │      0 │ 0       │
 └─────────┴─────────┴────────┴─────────┘
 ";
-    assert_eq!(Pve::start(Nine).run("pveum user token list root@pam"), table);
+    assert_eq!(TestPve::start(Nine).run("pveum user token list root@pam"), table);
 }
 
 #[test]
 fn pvesm_sets_only_the_content_that_a_storage_can_hold() {
-    let pve = Pve::start(Nine);
+    let pve = TestPve::start(Nine);
     assert_eq!(pve.run("pvesm set local --content snippets,iso"), "");
     pve.run("pvesm set local-lvm --content images,snippets");
     let content =
@@ -115,7 +115,7 @@ fn pvesm_sets_only_the_content_that_a_storage_can_hold() {
 
 #[test]
 fn writes_from_many_callers_at_once_are_all_kept() {
-    let pve = &Pve::start(Nine);
+    let pve = &TestPve::start(Nine);
     std::thread::scope(|scope| {
         for number in 0..8 {
             scope.spawn(move || pve.add_token(&format!("root@pam t{number}")));

@@ -6,12 +6,12 @@ use std::fs;
 use anyhow::Result;
 
 use crate::host::{NODE, node_has_link, wait_for};
-use crate::node::plug::Nic;
+use crate::node::plug::GuestNic;
 
 const CONTAINERS: &str = "/var/lib/lxc";
 
 /// Starts it with a veth for each NIC, and gives its network namespace the name `name`.
-pub fn start(name: &str, nics: &[Nic]) -> Result<()> {
+pub fn start(name: &str, nics: &[GuestNic]) -> Result<()> {
     let root = format!("{CONTAINERS}/{name}/rootfs");
     for folder in ["dev", "proc", "sys"] {
         fs::create_dir_all(format!("{root}/{folder}"))?;
@@ -25,7 +25,7 @@ pub fn start(name: &str, nics: &[Nic]) -> Result<()> {
          lxc.idmap = g 0 100000 65536\n\
          lxc.init.cmd = /sleep 3600\n"
     );
-    for (index, Nic { tap, mac, .. }) in nics.iter().enumerate() {
+    for (index, GuestNic { tap, mac, .. }) in nics.iter().enumerate() {
         let name = format!("eth{index}");
         for (key, value) in [("type", "veth"), ("veth.pair", tap), ("hwaddr", mac), ("name", &name)]
         {

@@ -8,22 +8,22 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
-use crate::case::{Guest, GuestKind, Node};
-use crate::host::{Host, NODE, wait_for};
+use crate::case::{CaseGuest, CaseGuestKind, CaseNode};
+use crate::host::{NODE, NetNamespace, wait_for};
 use crate::node::firewall;
-use crate::node::plug::Nic;
+use crate::node::plug::GuestNic;
 
 /// The inside of a guest that has been started.
-pub fn host(guest: &Guest) -> Host {
-    Host::named(&namespace(guest))
+pub fn host(guest: &CaseGuest) -> NetNamespace {
+    NetNamespace::named(&namespace(guest))
 }
 
-fn namespace(guest: &Guest) -> String {
+fn namespace(guest: &CaseGuest) -> String {
     format!("guest{}", guest.vmid)
 }
 
-pub fn write_config(guest: &Guest) -> Result<()> {
-    let (vmid, is_container) = (guest.vmid, guest.kind == GuestKind::Container);
+pub fn write_config(guest: &CaseGuest) -> Result<()> {
+    let (vmid, is_container) = (guest.vmid, guest.kind == CaseGuestKind::Container);
     let (folder, mut config) = if is_container {
         ("lxc", format!("hostname: ct-{vmid}\nostype: debian\nunprivileged: 1\n"))
     } else {
@@ -48,22 +48,25 @@ pub fn write_config(guest: &Guest) -> Result<()> {
 }
 
 /// Makes the guest and its taps, plugs them in, and boots it.
-pub fn start(guest: &Guest, node: &Node) -> Result<()> {
-    let (namespace, nics) = (namespace(guest), Nic::all(guest)?);
-    if guest.kind == GuestKind::Container {
+pub fn start(guest: &CaseGuest, node: &CaseNode) -> Result<()> {
+    let (namespace, nics) = (namespace(guest), GuestNic::all(guest)?);
+    if guest.kind == CaseGuestKind::Container {
         container::start(&namespace, &nics)?;
     } else {
         // Without IPv6 a guest sends nothing unasked, so no case passes by luck.
-        Host::create(&namespace, guest.addresses.iter().any(|address| address.ip.is_ipv6()))?;
+        NetNamespace::create(
+            &namespace,
+            guest.addresses.iter().any(|address| address.ip.is_ipv6()),
+        )?;
     }
     for (index, nic) in nics.iter().enumerate() {
-        let Nic { tap, mac, .. } = nic;
+        let GuestNic { tap, mac, .. } = nic;
         match guest.kind {
-            GuestKind::Container => {}
-            GuestKind::Vm => NODE.ip(&format!(
+            CaseGuestKind::Container => {}
+            CaseGuestKind::Vm => NODE.ip(&format!(
                 "link add {tap} type veth peer eth{index} address {mac} netns {namespace}"
             ))?,
-            GuestKind::VmOnRealTap => add_real_tap(nic, &namespace, index)?,
+            CaseGuestKind::VmOnRealTap => add_real_tap(nic, &namespace, index)?,
         }
         nic.plug(node)?;
         if let Some(kind) = node.firewall.filter(|_| nic.firewall) {
@@ -75,16 +78,16 @@ pub fn start(guest: &Guest, node: &Node) -> Result<()> {
     guest.nested.map_or(Ok(()), |ip| start_nested(guest, ip))
 }
 
-fn start_nested(guest: &Guest, ip: Ipv4Addr) -> Result<()> {
+fn start_nested(guest: &CaseGuest, ip: Ipv4Addr) -> Result<()> {
     let name = format!("nested{}", guest.vmid);
-    let nested = Host::create(&name, false)?;
+    let nested = NetNamespace::create(&name, false)?;
     host(guest)
         .ip(&format!("link add link eth0 name inner netns {name} type macvlan mode bridge"))?;
     nested.ip(&format!("link set inner up\naddress add {ip}/24 dev inner"))
 }
 
 /// socat stands for QEMU: it copies frames between the tap and the guest's NIC, which is a tap too.
-fn add_real_tap(Nic { tap, mac, .. }: &Nic, namespace: &str, index: usize) -> Result<()> {
+fn add_real_tap(GuestNic { tap, mac, .. }: &GuestNic, namespace: &str, index: usize) -> Result<()> {
     let (inner, log) = (format!("in-{tap}"), format!("/run/{tap}.log"));
     let end = |name| format!("TUN,tun-type=tap,tun-name={name},iff-no-pi,iff-up");
     NODE.start(&format!("socat -s -d -d -lf {log} {} {}", end(tap), end(&inner)))?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::case::{Address, Guest, Origin};
-use crate::host::{Host, wait_for};
+use crate::case::{AddressOrigin, CaseAddress, CaseGuest};
+use crate::host::{NetNamespace, wait_for};
 use crate::subnet::{self, ROUTER};
 
 /// The path and the text of the script that the DHCP client runs at each event.
@@ -21,11 +21,11 @@ pub const DHCP_SCRIPT: (&str, &str) = (
 const BOOT_ROM_CLASS: &str = "PXEClient:Arch:00000:UNDI:002001";
 
 /// Sets up everything but the late leases.
-pub fn boot(guest: &Guest) -> Result<()> {
+pub fn boot(guest: &CaseGuest) -> Result<()> {
     let host = super::host(guest);
-    host.set("ipv4/ip_forward", guest.forwarding.into())?;
-    host.set("ipv4/conf/all/arp_ignore", guest.arp_ignore)?;
-    host.set("ipv4/conf/all/rp_filter", guest.rp_filter)?;
+    host.sysctl("ipv4/ip_forward", guest.forwarding.into())?;
+    host.sysctl("ipv4/conf/all/arp_ignore", guest.arp_ignore)?;
+    host.sysctl("ipv4/conf/all/rp_filter", guest.rp_filter)?;
     let mut commands = "link set lo up\n".to_owned();
     for index in 0..guest.net.len() {
         writeln!(commands, "link set eth{index} up")?;
@@ -42,7 +42,7 @@ pub fn boot(guest: &Guest) -> Result<()> {
         // This fails unless the server did tell the ROM from the system.
         host.ip(&format!("address del {ip}/24 dev eth0"))?;
     }
-    configure(guest, |origin| origin != Origin::LateDhcp)?;
+    configure(guest, |origin| origin != AddressOrigin::LateDhcp)?;
     if guest.asks_for_lease_in_vain {
         host.start(&format!("udhcpc -f -t 0 -T 2 -i eth0 -s {}", DHCP_SCRIPT.0))?;
     }
@@ -53,32 +53,32 @@ pub fn boot(guest: &Guest) -> Result<()> {
     Ok(())
 }
 
-pub fn get_late_leases(guest: &Guest) -> Result<()> {
-    configure(guest, |origin| origin == Origin::LateDhcp)
+pub fn get_late_leases(guest: &CaseGuest) -> Result<()> {
+    configure(guest, |origin| origin == AddressOrigin::LateDhcp)
 }
 
 /// Gets the addresses whose origin `is_due`, and the default route that goes with one of them.
-fn configure(guest: &Guest, is_due: impl Fn(Origin) -> bool) -> Result<()> {
+fn configure(guest: &CaseGuest, is_due: impl Fn(AddressOrigin) -> bool) -> Result<()> {
     let host = super::host(guest);
-    for Address { ip, on, from } in guest.addresses.iter().filter(|it| is_due(it.from)) {
+    for CaseAddress { ip, on, from } in guest.addresses.iter().filter(|it| is_due(it.from)) {
         match from {
-            Origin::Static => host.ip(&subnet::add_address(*ip, on))?,
-            Origin::Dhcp | Origin::LateDhcp => lease(&host, on, "")?,
-            Origin::Slaac => wait_for(&format!("SLAAC to give {ip}"), || {
+            AddressOrigin::Static => host.ip(&subnet::add_address(*ip, on))?,
+            AddressOrigin::Dhcp | AddressOrigin::LateDhcp => lease(&host, on, "")?,
+            AddressOrigin::Slaac => wait_for(&format!("SLAAC to give {ip}"), || {
                 let show = format!("ip address show dev {on} to {ip} -tentative");
                 host.run(&show).is_ok_and(|shown| !shown.is_empty())
             })?,
         }
     }
     let Some(first) = guest.addresses.first() else { return Ok(()) };
-    if is_due(first.from) && first.from != Origin::Slaac && !guest.no_default_route {
-        let gateway = guest.gateway.unwrap_or(subnet::neighbour(first.ip, ROUTER));
+    if is_due(first.from) && first.from != AddressOrigin::Slaac && !guest.no_default_route {
+        let gateway = guest.gateway.unwrap_or(subnet::host_in_subnet(first.ip, ROUTER));
         host.ip(&format!("route add default via {gateway}"))?;
     }
     Ok(())
 }
 
-fn lease(host: &Host, interface: &str, options: &str) -> Result<()> {
+fn lease(host: &NetNamespace, interface: &str, options: &str) -> Result<()> {
     let script = DHCP_SCRIPT.0;
     let client = format!("udhcpc -f -q -n -t 10 -T 1 -i {interface} -s {script} {options}");
     host.run(&client).map(drop).context("a guest got no lease")

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
-use super::plug::Nic;
+use super::plug::GuestNic;
 use crate::case::Firewall;
 use crate::host::NODE;
 
@@ -13,7 +13,7 @@ use crate::host::NODE;
 const ARP: &str = "0x0806";
 
 /// `addresses` are those that the NIC may send from.
-pub fn protect(firewall: Firewall, nic: &Nic, addresses: &[IpAddr]) -> Result<()> {
+pub fn protect(firewall: Firewall, nic: &GuestNic, addresses: &[IpAddr]) -> Result<()> {
     let addresses: Vec<String> = addresses.iter().map(IpAddr::to_string).collect();
     match firewall {
         Firewall::Iptables => with_iptables(nic, &addresses),
@@ -21,8 +21,8 @@ pub fn protect(firewall: Firewall, nic: &Nic, addresses: &[IpAddr]) -> Result<()
     }
 }
 
-fn with_iptables(Nic { tap, mac, .. }: &Nic, addresses: &[String]) -> Result<()> {
-    NODE.set("bridge/bridge-nf-call-iptables", 1)?;
+fn with_iptables(GuestNic { tap, mac, .. }: &GuestNic, addresses: &[String]) -> Result<()> {
+    NODE.sysctl("bridge/bridge-nf-call-iptables", 1)?;
     NODE.run(&format!("ipset create {tap}-ipfilter hash:net"))?;
     NODE.run(&format!("ebtables-nft -N {tap}-ARP -P DROP"))?;
     for ip in addresses {
@@ -46,10 +46,10 @@ fn with_iptables(Nic { tap, mac, .. }: &Nic, addresses: &[String]) -> Result<()>
          -A {tap}-OUT -m set ! --match-set {tap}-ipfilter src -j DROP\n\
          COMMIT\n"
     );
-    NODE.feed("iptables-legacy-restore --noflush", &rules).map(drop)
+    NODE.run_with_stdin("iptables-legacy-restore --noflush", &rules).map(drop)
 }
 
-fn with_nftables(Nic { tap, mac, .. }: &Nic, addresses: &str) -> Result<()> {
+fn with_nftables(GuestNic { tap, mac, .. }: &GuestNic, addresses: &str) -> Result<()> {
     let rules = format!(
         "table bridge {tap} {{
             chain replies {{
@@ -75,5 +75,5 @@ fn with_nftables(Nic { tap, mac, .. }: &Nic, addresses: &str) -> Result<()> {
             chain vm-in {{ type filter hook postrouting priority 0; oifname {tap} jump guest-in; }}
         }}\n"
     );
-    NODE.feed("nft -f -", &rules).map(drop)
+    NODE.run_with_stdin("nft -f -", &rules).map(drop)
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::symlink;
 
 use anyhow::{Result, ensure};
 
-use crate::case::{BondMode, BridgeKind, Case, Node, SecondBridge};
+use crate::case::{BondMode, BridgeKind, CaseNode, NetworkCase, SecondBridge};
 use crate::host::{NODE, node_has_link};
 use crate::lan;
 use crate::subnet::{self, ROUTER, UNTAGGED};
@@ -18,13 +18,13 @@ use crate::subnet::{self, ROUTER, UNTAGGED};
 const ALL_VLANS: &str = "2-4094";
 
 /// Needs the cables that [`lan::build`] makes.
-pub fn build(case: &Case) -> Result<()> {
+pub fn build(case: &NetworkCase) -> Result<()> {
     let node = &case.node;
     create_etc_pve()?;
     NODE.ip("link set lo up")?;
     // Bridged packets pass through iptables only while pve-firewall is on.
-    NODE.set("bridge/bridge-nf-call-iptables", 0)?;
-    NODE.set("bridge/bridge-nf-call-ip6tables", 0)?;
+    NODE.sysctl("bridge/bridge-nf-call-iptables", 0)?;
+    NODE.sysctl("bridge/bridge-nf-call-ip6tables", 0)?;
     let management = match node.bridge {
         BridgeKind::Ovs => ovs::build(node)?,
         BridgeKind::Plain | BridgeKind::VlanAware => build_linux_bridge(case)?,
@@ -56,7 +56,7 @@ fn create_etc_pve() -> Result<()> {
 }
 
 /// Makes `vmbr0`, and returns the device for the node's address.
-fn build_linux_bridge(case: &Case) -> Result<String> {
+fn build_linux_bridge(case: &NetworkCase) -> Result<String> {
     let node = &case.node;
     if let Some(mode) = node.bond {
         let mode = if mode == BondMode::Lacp { "802.3ad" } else { "active-backup" };
@@ -80,7 +80,7 @@ fn build_linux_bridge(case: &Case) -> Result<String> {
 }
 
 /// The port that leads from a Linux `vmbr0` to the switch.
-fn uplink(node: &Node) -> &'static str {
+fn uplink(node: &CaseNode) -> &'static str {
     if node.bond.is_some() { "bond0" } else { "eno1" }
 }
 
@@ -112,7 +112,7 @@ fn add_bridge_vlan(bridge: &str, tag: u16, protocol: &str) -> Result<String> {
 }
 
 /// Makes the bridge `vmbr0vTAG`, which stands for a VLAN of a plain `vmbr0`, and returns its name.
-fn add_bridge_for_tag(node: &Node, tag: u16) -> Result<String> {
+fn add_bridge_for_tag(node: &CaseNode, tag: u16) -> Result<String> {
     let (name, uplink) = (format!("vmbr0v{tag}"), uplink(node));
     if !node_has_link(&name) {
         let port = format!("{uplink}.{tag}");
@@ -125,5 +125,5 @@ fn add_bridge_for_tag(node: &Node, tag: u16) -> Result<String> {
 }
 
 fn disable_ipv6(link: &str) -> Result<()> {
-    NODE.set(&format!("ipv6/conf/{link}/disable_ipv6"), 1)
+    NODE.sysctl(&format!("ipv6/conf/{link}/disable_ipv6"), 1)
 }

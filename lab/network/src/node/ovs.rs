@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::case::{BondMode, Node, SecondBridge};
+use crate::case::{BondMode, CaseNode, SecondBridge};
 use crate::host::{NODE, wait_for};
 
 const SOCKET: &str = "/run/openvswitch/db.sock";
 
 /// Starts the daemons and makes `vmbr0`. Returns the device for the node's address.
-pub fn build(node: &Node) -> Result<String> {
+pub fn build(node: &CaseNode) -> Result<String> {
     start_daemons()?;
     let uplink = match node.bond {
         None => "add-port vmbr0 eno1",

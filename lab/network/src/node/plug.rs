@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{ALL_VLANS, add_bridge, add_bridge_for_tag, disable_ipv6, ovs};
-use crate::case::{Firewall, Guest, GuestKind, Node};
+use crate::case::{CaseGuest, CaseGuestKind, CaseNode, Firewall};
 use crate::host::{NODE, node_has_link};
 
 /// One `netN` of a guest.
-pub struct Nic {
+pub struct GuestNic {
     pub tap: String,
     pub mac: String,
     pub firewall: bool,
@@ -21,13 +21,13 @@ pub struct Nic {
     rate: Option<u64>,
 }
 
-impl Nic {
-    pub fn all(guest: &Guest) -> Result<Vec<Self>> {
+impl GuestNic {
+    pub fn all(guest: &CaseGuest) -> Result<Vec<Self>> {
         (0..guest.net.len()).map(|index| Self::parse(guest, index)).collect()
     }
 
-    fn parse(guest: &Guest, index: usize) -> Result<Self> {
-        let kind = if guest.kind == GuestKind::Container { "veth" } else { "tap" };
+    fn parse(guest: &CaseGuest, index: usize) -> Result<Self> {
+        let kind = if guest.kind == CaseGuestKind::Container { "veth" } else { "tap" };
         let mut nic = Self {
             tap: format!("{kind}{}i{index}", guest.vmid),
             mac: guest.mac(index),
@@ -52,7 +52,7 @@ impl Nic {
         Ok(nic)
     }
 
-    pub fn plug(&self, node: &Node) -> Result<()> {
+    pub fn plug(&self, node: &CaseNode) -> Result<()> {
         ensure!(node_has_link(&self.bridge), "bridge '{}' does not exist", self.bridge);
         disable_ipv6(&self.tap)?;
         NODE.ip(&format!("link set {} up promisc on", self.tap))?;
@@ -64,7 +64,7 @@ impl Nic {
         self.rate.map_or(Ok(()), |rate| self.limit_rate(rate))
     }
 
-    fn plug_into_linux_bridge(&self, node: &Node) -> Result<()> {
+    fn plug_into_linux_bridge(&self, node: &CaseNode) -> Result<()> {
         let Self { vmid, index, tap, mac, .. } = self;
         let mut port = tap.clone();
         if self.firewall && node.firewall != Some(Firewall::Nftables) {
@@ -111,7 +111,7 @@ impl Nic {
         let mut commands = vec![format!("vlan del dev {port} vid 1")];
         commands.extend(tagged.iter().map(|range| format!("vlan add dev {port} vid {range}")));
         commands.push(format!("vlan add dev {port} vid {} pvid untagged", self.tag.unwrap_or(1)));
-        NODE.feed("bridge -batch -", &commands.join("\n")).map(drop)
+        NODE.run_with_stdin("bridge -batch -", &commands.join("\n")).map(drop)
     }
 
     fn plug_into_ovs(&self) -> Result<()> {
@@ -145,6 +145,6 @@ impl Nic {
              qdisc add dev {tap} handle ffff: ingress\n\
              filter add dev {tap} parent ffff: prio 50 basic police {limit} mtu 64kb drop"
         );
-        NODE.feed("tc -batch -", &commands).map(drop)
+        NODE.run_with_stdin("tc -batch -", &commands).map(drop)
     }
 }

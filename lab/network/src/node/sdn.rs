@@ -5,12 +5,12 @@ use anyhow::Result;
 use super::{
     ALL_VLANS, add_bridge, add_bridge_for_tag, add_bridge_vlan, make_vlan_aware, ovs, uplink,
 };
-use crate::case::{BridgeKind, Case, Node, Vnet};
+use crate::case::{BridgeKind, CaseNode, NetworkCase, Vnet};
 use crate::host::NODE;
 use crate::lan;
 use crate::subnet::{self, QINQ, ROUTER, SERVICE_TAG, SIMPLE, UNTAGGED, VXLAN};
 
-pub fn build(case: &Case, vnet: Vnet) -> Result<()> {
+pub fn build(case: &NetworkCase, vnet: Vnet) -> Result<()> {
     let name = format!("vnet{}", vnet.network);
     let port = match vnet.network {
         SIMPLE => return simple_zone(&name),
@@ -22,7 +22,7 @@ pub fn build(case: &Case, vnet: Vnet) -> Result<()> {
 }
 
 /// Returns the vnet's port, as the next two do.
-fn vlan_zone(node: &Node, vnet: &str, tag: u16) -> Result<String> {
+fn vlan_zone(node: &CaseNode, vnet: &str, tag: u16) -> Result<String> {
     let link = format!("ln_{vnet}");
     match node.bridge {
         BridgeKind::VlanAware => return add_bridge_vlan("vmbr0", tag, "802.1Q"),
@@ -35,7 +35,7 @@ fn vlan_zone(node: &Node, vnet: &str, tag: u16) -> Result<String> {
     Ok(link)
 }
 
-fn qinq_zone(case: &Case) -> Result<String> {
+fn qinq_zone(case: &NetworkCase) -> Result<String> {
     let protocol = lan::service_protocol(case);
     let mut service_port = "sv_zone".to_owned();
     match case.node.bridge {
@@ -60,7 +60,7 @@ fn qinq_zone(case: &Case) -> Result<String> {
     add_bridge_vlan("z_zone", QINQ, "802.1Q")
 }
 
-fn vxlan_zone(case: &Case, vnet: &str) -> Result<String> {
+fn vxlan_zone(case: &NetworkCase, vnet: &str) -> Result<String> {
     let port = format!("vxlan_{vnet}");
     NODE.ip(&format!("link add {port} mtu 1450 type vxlan id {VXLAN} dstport 4789"))?;
     for peer in lan::vxlan_peers(case) {
@@ -74,7 +74,7 @@ fn vxlan_zone(case: &Case, vnet: &str) -> Result<String> {
 fn simple_zone(vnet: &str) -> Result<()> {
     add_bridge(vnet, &[])?;
     NODE.ip(&format!("address add 198.18.{SIMPLE}.{ROUTER}/24 dev {vnet}"))?;
-    NODE.set("ipv4/ip_forward", 1)?;
+    NODE.sysctl("ipv4/ip_forward", 1)?;
     NODE.run(&format!(
         "iptables-legacy -t nat -A POSTROUTING -s 198.18.{SIMPLE}.0/24 -o vmbr0 \
          -j SNAT --to-source 198.18.{UNTAGGED}.{}",

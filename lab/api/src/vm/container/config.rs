@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Container, PENDING, options, print_mount, print_nic};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
+use super::{ContainerHandle, PENDING, options, print_mount, print_nic};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
 use crate::endpoints::guests;
-use crate::failure::{Failure, Result, die};
-use crate::faults::Kind::LockTimeout;
-use crate::files::guest::{Config, Kind};
+use crate::error::{PveError, PveResult, die};
+use crate::faults::InjectedFaultKind::LockTimeout;
+use crate::files::guest::{ConfigFile, GuestType};
 use crate::files::{join, split_list};
-use crate::params::{Format, list, text};
-use crate::vm::drives::{self, Drive};
-use crate::vm::{family, is_among, properties};
+use crate::params::{ParamFormat, list, text};
+use crate::vm::drives::{self, DriveValue};
+use crate::vm::{is_one_of, key_prefix, properties};
 
-const HOT: &str = "cores cpulimit cpuunits description hookscript hostname lock memory net onboot \
+const HOTPLUGGABLE: &str = "cores cpulimit cpuunits description hookscript hostname lock memory net onboot \
     protection startup swap tags";
 
-pub fn endpoints() -> Vec<Endpoint> {
+pub fn endpoints() -> Vec<ApiEndpoint> {
     let privileges = &[
         "VM.Config.Disk",
         "VM.Config.CPU",
@@ -27,28 +27,28 @@ pub fn endpoints() -> Vec<Endpoint> {
         "VM.Config.Network",
         "VM.Config.Options",
     ];
-    let write = Endpoint::new("PUT /nodes/{node}/lxc/{vmid}/config", update)
-        .rule(Rule::Holds("/vms/{vmid}", privileges))
-        .params([list("delete", Format::ConfigId), text("digest").length(0, 40)]);
+    let write = ApiEndpoint::new("PUT /nodes/{node}/lxc/{vmid}/config", update)
+        .rule(AccessRule::AnyPrivilege("/vms/{vmid}", privileges))
+        .params([list("delete", ParamFormat::ConfigId), text("digest").length(0, 40)]);
     vec![
-        Endpoint { verify: options::verify, ..write },
-        Endpoint::new("GET /nodes/{node}/lxc/{vmid}/pending", pending).rule(guests::AUDIT),
+        ApiEndpoint { verify: options::verify, ..write },
+        ApiEndpoint::new("GET /nodes/{node}/lxc/{vmid}/pending", pending).rule(guests::AUDIT),
     ]
 }
 
 /// By key. A deletion has no value.
-type Changes = BTreeMap<String, Option<String>>;
+type PendingChanges = BTreeMap<String, Option<String>>;
 
-fn take_pending(config: &mut Config) -> Changes {
+fn take_pending(config: &mut ConfigFile) -> PendingChanges {
     let mut values = std::mem::take(config.section_mut(PENDING));
     let deleted = values.remove("delete").unwrap_or_default();
     let deleted = split_list(&deleted).map(|key| (key.to_owned(), None));
     deleted.chain(values.into_iter().map(|(key, value)| (key, Some(value)))).collect()
 }
 
-fn pending(call: &Call) -> Result<Value> {
+fn pending(call: &HandlerCall) -> PveResult<Value> {
     let mut config = call.container().load()?;
-    let shown = |key: &str, value: &str| guests::show(Kind::Lxc, key, value);
+    let shown = |key: &str, value: &str| guests::show(GuestType::Lxc, key, value);
     let mut entries =
         BTreeMap::from([("digest".into(), json!({"key": "digest", "value": config.digest}))]);
     entries.extend(
@@ -64,20 +64,21 @@ fn pending(call: &Call) -> Result<Value> {
     Ok(entries.into_values().collect())
 }
 
-fn update(call: &Call) -> Result<Value> {
+fn update(call: &HandlerCall) -> PveResult<Value> {
     let (container, vmid) = (call.container(), call.vm().vmid);
     let deleted = call.list("delete").map(|key| (key.to_owned(), None));
-    let asked: Changes =
-        deleted.chain(options::given(call).into_iter().map(|(key, it)| (key, Some(it)))).collect();
-    if asked.is_empty() {
+    let requested: PendingChanges = deleted
+        .chain(options::from_request(call).into_iter().map(|(key, it)| (key, Some(it))))
+        .collect();
+    if requested.is_empty() {
         die!("no options specified");
     }
-    let Some(_lock) = call.cluster.lock(&container.lock_file(), call.suffers(LockTimeout)) else {
+    let Some(_lock) = call.cluster.lock(&container.lock_file(), call.has_fault(LockTimeout)) else {
         die!("can't lock file '{}' - got timeout", container.lock_file());
     };
     let mut config = container.load_unlocked()?;
     call.check_container_digest(&config)?;
-    for (key, new) in &asked {
+    for (key, new) in &requested {
         call.require_container_key(&config.values, key, new.as_deref())?;
         match (key.as_str(), new) {
             ("memory" | "rootfs" | "ostype", None) => {
@@ -89,42 +90,42 @@ fn update(call: &Call) -> Result<Value> {
             }
             (_, Some(mount)) if drives::is_drive(key) => {
                 config.check_protection(&format!("can't update CT {vmid} drive '{key}'"))?;
-                let mount = Some(Drive::parse(mount)).filter(Drive::is_stored);
+                let mount = Some(DriveValue::parse(mount)).filter(DriveValue::is_stored);
                 mount.map_or(Ok(()), |mount| call.check_rootdir(mount.storage()))?;
             }
             _ => {}
         }
     }
     let is_running = call.vm().is_running();
-    let rewires = is_running && asked.keys().any(|key| family(key) == "net");
-    let mut waiting = take_pending(&mut config);
-    for (key, new) in asked {
-        waiting.remove(&key);
-        let is_new_mount = family(&key) == "mp" && config.get(&key).is_none();
+    let changes_nics = is_running && requested.keys().any(|key| key_prefix(key) == "net");
+    let mut still_pending = take_pending(&mut config);
+    for (key, new) in requested {
+        still_pending.remove(&key);
+        let is_new_mount = key_prefix(&key) == "mp" && config.get(&key).is_none();
         if config.values.get(&key) == new.as_ref() {
             continue;
         }
-        if !is_running || is_new_mount || is_among(family(&key), HOT) {
+        if !is_running || is_new_mount || is_one_of(key_prefix(&key), HOTPLUGGABLE) {
             container.apply(&mut config, &key, new).map_err(|why| {
-                Failure::parameter(&key, format!("unable to apply pending change {key} : {why}"))
+                PveError::parameter(&key, format!("unable to apply pending change {key} : {why}"))
             })?;
         } else {
-            waiting.insert(key, new);
+            still_pending.insert(key, new);
         }
     }
-    let deleted = join(waiting.iter().filter(|(_, new)| new.is_none()).map(|(key, _)| key));
+    let deleted = join(still_pending.iter().filter(|(_, new)| new.is_none()).map(|(key, _)| key));
     let section = config.section_mut(PENDING);
-    section.extend(waiting.into_iter().filter_map(|(key, new)| Some((key, new?))));
+    section.extend(still_pending.into_iter().filter_map(|(key, new)| Some((key, new?))));
     section.extend((!deleted.is_empty()).then(|| ("delete".into(), deleted)));
     container.save(&mut config)?;
-    if rewires {
-        call.cluster.host.update_nics(&call.node, vmid)?;
+    if changes_nics {
+        call.cluster.backend.update_nics(&call.node, vmid)?;
     }
     Ok(Value::Null)
 }
 
-impl Call {
-    pub(super) fn check_container_digest(&self, config: &Config) -> Result<()> {
+impl HandlerCall {
+    pub(super) fn check_container_digest(&self, config: &ConfigFile) -> PveResult<()> {
         if self.get("digest").is_some_and(|digest| digest != config.digest) {
             die!("detected modified configuration - file changed by other user? Try again.");
         }
@@ -132,9 +133,9 @@ impl Call {
     }
 }
 
-impl Container<'_> {
-    pub fn apply_pending(self, config: &mut Config) -> Result<()> {
-        self.0.adopt_volumes(&config.values);
+impl ContainerHandle<'_> {
+    pub fn apply_pending(self, config: &mut ConfigFile) -> PveResult<()> {
+        self.0.register_volumes(&config.values);
         let changes = take_pending(config);
         if changes.is_empty() {
             return Ok(());
@@ -144,13 +145,18 @@ impl Container<'_> {
     }
 
     /// Makes the volume that a mount point asks for. The one that it held becomes unused.
-    pub(super) fn apply(self, config: &mut Config, key: &str, new: Option<String>) -> Result<()> {
-        let new = new.map(|value| match family(key) {
+    pub(super) fn apply(
+        self,
+        config: &mut ConfigFile,
+        key: &str,
+        new: Option<String>,
+    ) -> PveResult<()> {
+        let new = new.map(|value| match key_prefix(key) {
             "net" => Ok(print_nic(properties::parse(&value, ""))),
-            "tags" => Ok(properties::tidy_tags(&value)),
-            "mp" | "rootfs" => match Drive::parse(&value) {
+            "tags" => Ok(properties::normalize_tags(&value)),
+            "mp" | "rootfs" => match DriveValue::parse(&value) {
                 mount if mount.is_stored() => {
-                    self.0.realize(key, mount, &[].into()).map(print_mount)
+                    self.0.resolve_drive(key, mount, &[].into()).map(print_mount)
                 }
                 bound => Ok(print_mount(bound)),
             },
@@ -160,7 +166,7 @@ impl Container<'_> {
             Some(value) => config.values.insert(key.into(), value),
             None => config.values.remove(key),
         };
-        old.filter(|_| family(key) == "mp")
-            .map_or(Ok(()), |old| self.0.park(config, &Drive::parse(&old)))
+        old.filter(|_| key_prefix(key) == "mp")
+            .map_or(Ok(()), |old| self.0.mark_unused(config, &DriveValue::parse(&old)))
     }
 }

@@ -2,21 +2,21 @@
 
 use serde_json::Value;
 
-use super::{Container, options, print_mount, print_nic};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
+use super::{ContainerHandle, options, print_mount, print_nic};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
 use crate::endpoints::power;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Config, Values};
-use crate::params::{Format, boolean, count, standard, text};
-use crate::tasks::Task;
-use crate::vm::volumes::{Disk, Layout, Name};
-use crate::vm::{Vm, clone, drives, family, is_among, properties};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues};
+use crate::params::{ParamFormat, boolean, count, standard, text};
+use crate::tasks::WorkerTask;
+use crate::vm::volumes::{ParsedVolid, SimulatedDisk, VolumeLayout};
+use crate::vm::{VmHandle, clone, drives, is_one_of, key_prefix, properties};
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let common = [text("pool").format(Format::Pool), standard("storage"), count("bwlimit")];
-    let create = Endpoint::new("POST /nodes/{node}/lxc", create)
-        .rule(Rule::Anyone)
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let common = [text("pool").format(ParamFormat::Pool), standard("storage"), count("bwlimit")];
+    let create = ApiEndpoint::new("POST /nodes/{node}/lxc", create)
+        .rule(AccessRule::LoggedIn)
         .params(common.clone())
         .params(["force", "ignore-unpack-errors", "start"].map(boolean))
         .params([
@@ -25,30 +25,32 @@ pub fn endpoints() -> Vec<Endpoint> {
             text("password").length(5, usize::MAX),
             text("ssh-public-keys"),
         ]);
-    let copy = Endpoint::new("POST /nodes/{node}/lxc/{vmid}/clone", copy)
-        .rule(Rule::Custom(clone::may_clone))
+    let copy = ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/clone", clone_container)
+        .rule(AccessRule::Custom(clone::require_clone_access))
         .params(common)
         .params([
-            count("newid").format(Format::Vmid).required(),
+            count("newid").format(ParamFormat::Vmid).required(),
             boolean("full"),
             text("description"),
             text("hostname").pattern(crate::vm::options::DNS_NAME),
-            text("target").format(Format::Node),
+            text("target").format(ParamFormat::Node),
         ]);
-    vec![Endpoint { verify: options::verify, ..create }, copy]
+    vec![ApiEndpoint { verify: options::verify, ..create }, copy]
 }
 
-fn create(call: &Call) -> Result<Value> {
-    let (mut values, vmid) = (options::given(call), call.vm().vmid);
-    let is_unprivileged = call.flag("unprivileged").unwrap_or(call.cluster.by_release(false, true));
-    if !is_unprivileged && call.cluster.by_release(false, true) {
+fn create(call: &HandlerCall) -> PveResult<Value> {
+    let (mut values, vmid) = (options::from_request(call), call.vm().vmid);
+    let is_unprivileged =
+        call.flag("unprivileged").unwrap_or(call.cluster.for_release(false, true));
+    if !is_unprivileged && call.cluster.for_release(false, true) {
         call.require("/", &["Sys.Modify"])?;
     }
-    crate::vm::options::check_keys(call.text("ssh-public-keys"))?;
+    crate::vm::options::check_ssh_keys(call.text("ssh-public-keys"))?;
     call.check_pool()?;
-    call.require_on_vm(&["VM.Allocate"]).map_err(|_| Failure::denied_silently())?;
+    call.require_on_vm(&["VM.Allocate"]).map_err(|_| PveError::denied_without_detail())?;
     values.remove("unprivileged");
-    let base = Values::from_iter(is_unprivileged.then(|| ("unprivileged".into(), "1".into())));
+    let base =
+        ConfigValues::from_iter(is_unprivileged.then(|| ("unprivileged".into(), "1".into())));
     values
         .iter()
         .try_for_each(|(key, value)| call.require_container_key(&base, key, Some(value)))?;
@@ -63,17 +65,17 @@ fn create(call: &Call) -> Result<Value> {
         if call.check_rootdir(mount.storage()).is_err() {
             let why =
                 format!("storage '{}' does not support container directories", mount.storage());
-            return Err(Failure::parameter("storage", why));
+            return Err(PveError::parameter("storage", why));
         }
     }
     call.container().reserve()?;
-    Ok(call.fork("vzcreate", move |call, task| {
-        let (container, mut config) = (call.container(), Config::from(base));
+    Ok(call.fork_worker("vzcreate", move |call, task| {
+        let (container, mut config) = (call.container(), ConfigFile::from(base));
         let built = task
             .lock(&container.lock_file())
             .and_then(|_lock| unpack(call, task, values, &mut config));
         if let Err(failure) = built {
-            container.abandon(&config)?;
+            container.roll_back(&config)?;
             die!("unable to create CT {vmid} - {}", failure.reason());
         }
         call.join_pool(vmid)?;
@@ -81,47 +83,53 @@ fn create(call: &Call) -> Result<Value> {
     }))
 }
 
-fn unpack(call: &Call, task: &Task, values: Values, config: &mut Config) -> Result<()> {
+fn unpack(
+    call: &HandlerCall,
+    task: &WorkerTask,
+    values: ConfigValues,
+    config: &mut ConfigFile,
+) -> PveResult<()> {
     let container = call.container();
     for (key, value) in values {
         if drives::is_drive(&key) {
-            task.lock_storage(call.vm(), drives::Drive::parse(&value).storage())?;
+            task.lock_storage(call.vm(), drives::DriveValue::parse(&value).storage())?;
         }
         container.apply(config, &key, Some(value))?;
     }
     call.vm().volume(call.text("ostemplate"))?;
     let hostname = format!("CT{}", call.vm().vmid);
-    let found = [
+    let defaults = [
         ("arch", "amd64"),
         ("ostype", "debian"),
         ("hostname", &hostname),
         ("memory", "512"),
         ("swap", "512"),
     ];
-    for (key, value) in found {
+    for (key, value) in defaults {
         config.values.entry(key.into()).or_insert(value.into());
     }
     container.save(config)
 }
 
-impl Container<'_> {
+impl ContainerHandle<'_> {
     /// Takes back a container that could not be finished.
-    fn abandon(self, config: &Config) -> Result<()> {
-        let made = drives::all(&config.values).into_iter().filter(|(_, it)| self.0.owns(&it.file));
-        made.into_iter().try_for_each(|(_, mount)| self.0.free(&mount.file).map(drop))?;
+    fn roll_back(self, config: &ConfigFile) -> PveResult<()> {
+        let allocated =
+            drives::all(&config.values).into_iter().filter(|(_, it)| self.0.owns(&it.file));
+        allocated.into_iter().try_for_each(|(_, mount)| self.0.free(&mount.file).map(drop))?;
         self.remove()
     }
 }
 
-fn copy_of(call: &Call) -> Container<'_> {
-    Container(Vm { vmid: call.number("newid").unwrap_or_default(), ..call.vm() })
+fn new_guest(call: &HandlerCall) -> ContainerHandle<'_> {
+    ContainerHandle(VmHandle { vmid: call.number("newid").unwrap_or_default(), ..call.vm() })
 }
 
-fn target(call: &Call) -> Option<&str> {
+fn target(call: &HandlerCall) -> Option<&str> {
     call.get("target").filter(|it| *it != call.node && *it != "localhost")
 }
 
-fn copy(call: &Call) -> Result<Value> {
+fn clone_container(call: &HandlerCall) -> PveResult<Value> {
     call.check_pool()?;
     target(call).into_iter().try_for_each(|node| call.check_node(node))?;
     if let Some(id) = call.get("storage")
@@ -130,33 +138,33 @@ fn copy(call: &Call) -> Result<Value> {
     {
         die!("can't clone to non-shared storage '{id}'");
     }
-    let (source, new) = (call.container().set_lock(Some("disk"))?, copy_of(call));
+    let (source, new) = (call.container().set_lock(Some("disk"))?, new_guest(call));
     let is_full = call.flag("full").unwrap_or(!source.is_template());
-    let begun = new.reserve().and_then(|()| {
+    let reserved = new.reserve().and_then(|()| {
         let mut config =
             settings(call, &source, is_full).or_else(|why| new.remove().and(Err(why)))?;
         new.save(&mut config).map(|()| config)
     });
-    let mut config = begun.or_else(|why| call.container().set_lock(None).and(Err(why)))?;
-    Ok(call.fork("vzclone", move |call, task| {
-        let new = copy_of(call);
+    let mut config = reserved.or_else(|why| call.container().set_lock(None).and(Err(why)))?;
+    Ok(call.fork_worker("vzclone", move |call, task| {
+        let new = new_guest(call);
         let built = copy_volumes(call, task, &source, &mut config, is_full);
         call.container().set_lock(None)?;
         if let Err(failure) = built {
-            return new.abandon(&config).and(Err(failure.during("clone failed")));
+            return new.roll_back(&config).and(Err(failure.prefixed("clone failed")));
         }
         call.join_pool(new.0.vmid)?;
         new.set_lock(None)?;
         if let Some(node) = target(call) {
-            std::fs::rename(new.file(), Container(Vm { node, ..new.0 }).file())?;
-            call.cluster.host.update_vmlist()?;
+            std::fs::rename(new.file(), ContainerHandle(VmHandle { node, ..new.0 }).file())?;
+            call.cluster.backend.update_vmlist()?;
         }
         Ok(())
     }))
 }
 
 /// The settings of the clone, without its volumes, if it can be made.
-fn settings(call: &Call, source: &Config, is_full: bool) -> Result<Config> {
+fn settings(call: &HandlerCall, source: &ConfigFile, is_full: bool) -> PveResult<ConfigFile> {
     if call.get("storage").is_some() && !is_full {
         die!("parameter 'storage' not allowed for linked clones");
     }
@@ -169,7 +177,7 @@ fn settings(call: &Call, source: &Config, is_full: bool) -> Result<Config> {
         if is_full && call.vm().is_running() {
             die!("Full clone of a running container is only possible from a snapshot");
         } else if !is_full
-            && (!Name::parse(&call.cluster, &mount.file)?.is_base() || storage.holds_files())
+            && (!ParsedVolid::parse(&call.cluster, &mount.file)?.is_base() || storage.holds_files())
         {
             die!("Linked clone feature for '{}' is not available", mount.file);
         } else if let Some(node) = target(call).filter(|_| !storage.is_shared()) {
@@ -177,8 +185,9 @@ fn settings(call: &Call, source: &Config, is_full: bool) -> Result<Config> {
         }
     }
     let mut values = source.values.clone();
-    values.retain(|key, _| !is_among(family(key), "mp parent rootfs snaptime template unused"));
-    for (_, value) in values.iter_mut().filter(|(key, _)| family(key) == "net") {
+    values
+        .retain(|key, _| !is_one_of(key_prefix(key), "mp parent rootfs snaptime template unused"));
+    for (_, value) in values.iter_mut().filter(|(key, _)| key_prefix(key) == "net") {
         let mut nic = properties::parse(value, "");
         nic.remove("hwaddr");
         *value = print_nic(nic);
@@ -193,19 +202,19 @@ fn settings(call: &Call, source: &Config, is_full: bool) -> Result<Config> {
 }
 
 fn copy_volumes(
-    call: &Call,
-    task: &Task,
-    source: &Config,
-    config: &mut Config,
+    call: &HandlerCall,
+    task: &WorkerTask,
+    source: &ConfigFile,
+    config: &mut ConfigFile,
     is_full: bool,
-) -> Result<()> {
-    let new = copy_of(call);
-    task.suffer()?;
+) -> PveResult<()> {
+    let new = new_guest(call);
+    task.apply_fault()?;
     for (key, mut mount) in drives::all(&source.values).into_iter().rev() {
         let origin = call.vm().volume(&mount.file)?;
-        let disk = Disk { data: new.0.new_data(Some(&origin)), ..origin };
+        let disk = SimulatedDisk { data: new.0.new_content_id(Some(&origin)), ..origin };
         let base = mount.file.split_once(':').map(|(_, name)| name).filter(|_| !is_full);
-        let layout = Layout { format: "raw", is_cloudinit: false, base };
+        let layout = VolumeLayout { format: "raw", is_cloudinit: false, base };
         mount.file =
             new.0.allocate(call.get("storage").unwrap_or(mount.storage()), layout, disk)?;
         config.values.insert(key, print_mount(mount));

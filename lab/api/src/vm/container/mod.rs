@@ -8,37 +8,37 @@ mod volumes;
 
 use serde_json::Value;
 
-use super::drives::{self, Drive};
-use super::{Vm, destroy, ha, properties};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Result, die};
-use crate::files::guest::{Config, Guest, Kind, Values};
+use super::drives::{self, DriveValue};
+use super::{VmHandle, destroy, ha, properties};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveResult, die};
+use crate::files::guest::{ConfigFile, ConfigValues, GuestLocation, GuestType};
 use crate::params::boolean;
 
 const PENDING: &str = "pve:pending";
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let removal = Endpoint::new("DELETE /nodes/{node}/lxc/{vmid}", remove)
-        .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"]))
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let removal = ApiEndpoint::new("DELETE /nodes/{node}/lxc/{vmid}", remove)
+        .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Allocate"]))
         .params(["destroy-unreferenced-disks", "purge"].map(boolean));
-    let subjects = [config::endpoints(), create::endpoints(), volumes::endpoints(), vec![removal]];
-    subjects.into_iter().flatten().collect()
+    let groups = [config::endpoints(), create::endpoints(), volumes::endpoints(), vec![removal]];
+    groups.into_iter().flatten().collect()
 }
 
 /// A container's place. It need not exist.
 #[derive(Clone, Copy)]
-pub struct Container<'a>(pub Vm<'a>);
+pub struct ContainerHandle<'a>(pub VmHandle<'a>);
 
-impl Call {
-    fn container(&self) -> Container<'_> {
-        Container(self.vm())
+impl HandlerCall {
+    fn container(&self) -> ContainerHandle<'_> {
+        ContainerHandle(self.vm())
     }
 }
 
-impl Container<'_> {
-    fn guest(self) -> Guest {
-        Guest { kind: Kind::Lxc, ..self.0.guest() }
+impl ContainerHandle<'_> {
+    fn guest(self) -> GuestLocation {
+        GuestLocation { kind: GuestType::Lxc, ..self.0.guest() }
     }
 
     fn file(self) -> std::path::PathBuf {
@@ -49,11 +49,11 @@ impl Container<'_> {
         format!("/run/lock/lxc/pve-config-{}.lock", self.0.vmid)
     }
 
-    fn load(self) -> Result<Config> {
-        self.0.load_as(Kind::Lxc)
+    fn load(self) -> PveResult<ConfigFile> {
+        self.0.load_as(GuestType::Lxc)
     }
 
-    fn load_unlocked(self) -> Result<Config> {
+    fn load_unlocked(self) -> PveResult<ConfigFile> {
         let config = self.load()?;
         match config.get("lock") {
             Some(lock) => die!("CT is locked ({lock})"),
@@ -62,7 +62,7 @@ impl Container<'_> {
     }
 
     /// A volume that is mounted again stops being unused.
-    fn save(self, config: &mut Config) -> Result<()> {
+    fn save(self, config: &mut ConfigFile) -> PveResult<()> {
         let sections = [config.values.clone(), config.section(PENDING)];
         let used: Vec<_> = sections.iter().flat_map(drives::all).map(|(_, it)| it.file).collect();
         config.values.retain(|key, value| !key.starts_with("unused") || !used.contains(value));
@@ -70,8 +70,8 @@ impl Container<'_> {
         Ok(self.guest().write(&self.0.cluster.folder, config)?)
     }
 
-    fn set_lock(self, lock: Option<&str>) -> Result<Config> {
-        let _turn = self.0.cluster.lock(&self.lock_file(), false);
+    fn set_lock(self, lock: Option<&str>) -> PveResult<ConfigFile> {
+        let _lock = self.0.cluster.lock(&self.lock_file(), false);
         let mut config = if lock.is_some() { self.load_unlocked() } else { self.load() }?;
         config.values.remove("lock");
         config.values.extend(lock.map(|lock| ("lock".into(), lock.into())));
@@ -79,28 +79,30 @@ impl Container<'_> {
     }
 
     /// Makes the config file, with nothing but a lock.
-    fn reserve(self) -> Result<()> {
+    fn reserve(self) -> PveResult<()> {
         let (cluster, vmid) = (self.0.cluster, self.0.vmid);
-        let _turn = cluster.lock("vmlist", false);
-        if let Some(holder) = Guest::all(&cluster.folder)?.into_iter().find(|it| it.vmid == vmid) {
+        let _lock = cluster.lock("vmlist", false);
+        if let Some(existing) =
+            GuestLocation::all(&cluster.folder)?.into_iter().find(|it| it.vmid == vmid)
+        {
             die!(
                 "{} {vmid} already exists on node '{}'",
-                holder.kind.choose("VM", "CT"),
-                holder.node
+                existing.kind.choose("VM", "CT"),
+                existing.node
             );
         }
-        self.save(&mut Config::from(Values::from([("lock".into(), "create".into())])))?;
-        Ok(cluster.host.update_vmlist()?)
+        self.save(&mut ConfigFile::from(ConfigValues::from([("lock".into(), "create".into())])))?;
+        Ok(cluster.backend.update_vmlist()?)
     }
 
-    fn remove(self) -> Result<()> {
+    fn remove(self) -> PveResult<()> {
         std::fs::remove_file(self.file())?;
-        Ok(self.0.cluster.host.update_vmlist()?)
+        Ok(self.0.cluster.backend.update_vmlist()?)
     }
 }
 
 /// The volume, the path, and then the rest in order.
-fn print_mount(mut mount: Drive) -> String {
+fn print_mount(mut mount: DriveValue) -> String {
     let path = mount.options.remove("mp").map(|path| format!(",mp={path}")).unwrap_or_default();
     properties::print(
         &format!("{}{path}", mount.file),
@@ -110,7 +112,7 @@ fn print_mount(mut mount: Drive) -> String {
 }
 
 /// A NIC without a MAC gets a new one.
-fn print_nic(mut nic: Values) -> String {
+fn print_nic(mut nic: ConfigValues) -> String {
     let random = crate::auth::uuid().to_uppercase();
     let mac = format!("BC:24:11:{}:{}:{}", &random[..2], &random[2..4], &random[4..6]);
     nic.entry("hwaddr".into()).or_insert(mac);
@@ -119,7 +121,7 @@ fn print_nic(mut nic: Values) -> String {
     properties::print(&format!("name={name}"), &nic, "firewall link_down")
 }
 
-fn check_removal(call: &Call) -> Result<Config> {
+fn check_removal(call: &HandlerCall) -> PveResult<ConfigFile> {
     let (container, vmid) = (call.container(), call.vm().vmid);
     container.load()?.check_protection(&format!("can't remove CT {vmid}"))?;
     let config = container.load_unlocked()?;
@@ -131,12 +133,12 @@ fn check_removal(call: &Call) -> Result<Config> {
     Ok(config)
 }
 
-fn remove(call: &Call) -> Result<Value> {
+fn remove(call: &HandlerCall) -> PveResult<Value> {
     check_removal(call)?;
-    Ok(call.fork("vzdestroy", |call, task| {
+    Ok(call.fork_worker("vzdestroy", |call, task| {
         let _lock = task.lock(&call.container().lock_file())?;
         destroy::free_disks(call, task, &check_removal(call)?)?;
-        destroy::forget(call, task, "CT")?;
+        destroy::remove_references(call, task, "CT")?;
         call.container().remove()
     }))
 }

@@ -2,42 +2,44 @@
 
 use serde_json::Value;
 
-use super::{Container, print_mount};
-use crate::call::Call;
-use crate::endpoint::{Endpoint, Rule};
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::Config;
-use crate::params::{Format, boolean, count, standard, text};
-use crate::tasks::Task;
-use crate::vm::drives::{self, Drive};
-use crate::vm::volumes::{Disk, Name};
-use crate::vm::{Vm, family, ha, migrate, properties};
+use super::{ContainerHandle, print_mount};
+use crate::call::HandlerCall;
+use crate::endpoint::{AccessRule, ApiEndpoint};
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::ConfigFile;
+use crate::params::{ParamFormat, boolean, count, standard, text};
+use crate::tasks::WorkerTask;
+use crate::vm::drives::{self, DriveValue};
+use crate::vm::volumes::{ParsedVolid, SimulatedDisk};
+use crate::vm::{VmHandle, ha, key_prefix, migrate, properties};
 
-pub fn endpoints() -> Vec<Endpoint> {
-    let (rule, digest) =
-        (Rule::Holds("/vms/{vmid}", &["VM.Config.Disk"]), text("digest").length(0, 40));
+pub fn endpoints() -> Vec<ApiEndpoint> {
+    let (rule, digest) = (
+        AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Config.Disk"]),
+        text("digest").length(0, 40),
+    );
     let mount = |name| text(name).pattern(r"rootfs|mp\d+").required();
     vec![
-        Endpoint::new("PUT /nodes/{node}/lxc/{vmid}/resize", resize).rule(rule).params([
+        ApiEndpoint::new("PUT /nodes/{node}/lxc/{vmid}/resize", resize).rule(rule).params([
             mount("disk"),
             text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required(),
             digest.clone(),
         ]),
-        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/move_volume", move_volume).rule(rule).params(
-            [
+        ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/move_volume", move_volume)
+            .rule(rule)
+            .params([
                 mount("volume"),
                 standard("storage").required(),
                 boolean("delete"),
                 count("bwlimit"),
                 digest,
-            ],
-        ),
-        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/template", template)
-            .rule(Rule::Holds("/vms/{vmid}", &["VM.Allocate"])),
-        Endpoint::new("POST /nodes/{node}/lxc/{vmid}/migrate", migrate)
-            .rule(Rule::Holds("/vms/{vmid}", &["VM.Migrate"]))
+            ]),
+        ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/template", template)
+            .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Allocate"])),
+        ApiEndpoint::new("POST /nodes/{node}/lxc/{vmid}/migrate", migrate)
+            .rule(AccessRule::AnyPrivilege("/vms/{vmid}", &["VM.Migrate"]))
             .params([
-                text("target").format(Format::Node).required(),
+                text("target").format(ParamFormat::Node).required(),
                 text("target-storage"),
                 count("bwlimit"),
             ]),
@@ -45,11 +47,11 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 /// The config, the mount point, and its volume at the size that is asked for.
-fn check_resize(call: &Call) -> Result<(Config, Drive, Disk)> {
+fn check_resize(call: &HandlerCall) -> PveResult<(ConfigFile, DriveValue, SimulatedDisk)> {
     let (config, asked) = (call.container().load_unlocked()?, call.text("size"));
     call.check_container_digest(&config)?;
-    let mount = Drive::parse(config.get(call.text("disk")).unwrap_or_default());
-    let name = Name::parse(&call.cluster, &mount.file)?;
+    let mount = DriveValue::parse(config.get(call.text("disk")).unwrap_or_default());
+    let name = ParsedVolid::parse(&call.cluster, &mount.file)?;
     if let Some(owner) = name.owner.filter(|owner| *owner != call.vm().vmid) {
         die!("can't resize mount point owned by another container ({owner})");
     }
@@ -60,40 +62,40 @@ fn check_resize(call: &Call) -> Result<(Config, Drive, Disk)> {
     match size.cmp(&disk.size) {
         std::cmp::Ordering::Less => die!("unable to shrink disk size"),
         std::cmp::Ordering::Equal => die!("disk is already at specified size"),
-        std::cmp::Ordering::Greater => Ok((config, mount, Disk { size, ..disk })),
+        std::cmp::Ordering::Greater => Ok((config, mount, SimulatedDisk { size, ..disk })),
     }
 }
 
-fn resize(call: &Call) -> Result<Value> {
+fn resize(call: &HandlerCall) -> PveResult<Value> {
     check_resize(call)?;
-    Ok(call.fork("resize", |call, task| {
+    Ok(call.fork_worker("resize", |call, task| {
         let _lock = task.lock(&call.container().lock_file())?;
         let (mut config, mut mount, disk) = check_resize(call)?;
         mount.set_size(disk.size);
-        call.vm().put(&mount.file, disk)?;
+        call.vm().store_disk(&mount.file, disk)?;
         config.values.insert(call.text("disk").into(), print_mount(mount));
         call.container().save(&mut config)
     }))
 }
 
-fn move_volume(call: &Call) -> Result<Value> {
+fn move_volume(call: &HandlerCall) -> PveResult<Value> {
     call.require_space(call.text("storage"))?;
     call.check_container_digest(&call.container().load_unlocked()?)?;
     if call.vm().is_running() {
         die!("cannot move volumes of a running container");
     }
     let mut config = call.container().set_lock(Some("disk"))?;
-    Ok(call.fork("move_volume", move |call, task| {
+    Ok(call.fork_worker("move_volume", move |call, task| {
         let (vm, key) = (call.vm(), call.text("volume"));
-        let old = Drive::parse(config.get(key).unwrap_or_default());
-        let moved = task.suffer().and_then(|()| {
+        let old = DriveValue::parse(config.get(key).unwrap_or_default());
+        let moved = task.apply_fault().and_then(|()| {
             call.check_rootdir(call.text("storage"))?;
             let new = vm.copy(old.clone(), call.get("storage"), None, vm.volume(&old.file)?)?;
             config.values.insert(key.into(), print_mount(new));
             if call.is_set("delete") {
                 vm.free(&old.file).map(drop)
             } else {
-                vm.park(&mut config, &old)
+                vm.mark_unused(&mut config, &old)
             }
         });
         config.values.remove("lock");
@@ -102,15 +104,15 @@ fn move_volume(call: &Call) -> Result<Value> {
 }
 
 /// It does not answer with its task.
-fn template(call: &Call) -> Result<Value> {
+fn template(call: &HandlerCall) -> PveResult<Value> {
     let mut config = call.container().load_unlocked()?;
     if config.is_template() {
         die!("you can't convert a template to a template");
     } else if call.vm().is_running() {
         die!("you can't convert a CT to template if the CT is running");
     }
-    call.fork("vztemplate", move |call, task| {
-        task.suffer()?;
+    call.fork_worker("vztemplate", move |call, task| {
+        task.apply_fault()?;
         for (key, mut mount) in
             drives::all(&config.values).into_iter().filter(|(_, it)| it.is_stored())
         {
@@ -123,26 +125,26 @@ fn template(call: &Call) -> Result<Value> {
     Ok(Value::Null)
 }
 
-fn migrate(call: &Call) -> Result<Value> {
+fn migrate(call: &HandlerCall) -> PveResult<Value> {
     if call.text("target") == call.node {
-        return Err(Failure::parameter("target", "target is local node."));
+        return Err(PveError::parameter("target", "target is local node."));
     }
     call.check_node(call.text("target"))?;
     call.container().load()?;
     if call.vm().is_running() {
         die!("can't migrate running container without --online or --restart");
     } else if !ha::manages(&call.cluster, call.vm().vmid) {
-        return Ok(call.fork("vzmigrate", carry));
+        return Ok(call.fork_worker("vzmigrate", run_migration));
     }
-    Ok(call.fork("hamigrate", |call, _| {
-        ha::later(call, "vzmigrate", carry);
+    Ok(call.fork_worker("hamigrate", |call, _| {
+        ha::run_as_manager(call, "vzmigrate", run_migration);
         Ok(())
     }))
 }
 
-fn carry(call: &Call, task: &Task) -> Result<()> {
+fn run_migration(call: &HandlerCall, task: &WorkerTask) -> PveResult<()> {
     let (here, there) =
-        (call.container(), Container(Vm { node: call.text("target"), ..call.vm() }));
+        (call.container(), ContainerHandle(VmHandle { node: call.text("target"), ..call.vm() }));
     let _lock = task.lock(&here.lock_file())?;
     let mut config = here.load_unlocked()?;
     let local = migrate::local_disks(here.0, &config, true).or_else(|why| {
@@ -155,12 +157,12 @@ fn carry(call: &Call, task: &Task) -> Result<()> {
             .find_map(|it| it.strip_prefix(old.storage())?.strip_prefix(':'));
         let new = there.0.copy(old.clone(), paired, None, here.0.volume(&old.file)?)?;
         here.0.free(&old.file)?;
-        let value = if family(&key) == "unused" { new.file } else { print_mount(new) };
+        let value = if key_prefix(&key) == "unused" { new.file } else { print_mount(new) };
         config.values.insert(key, value);
     }
     // Until the file has moved, the new names are not to be taken for volumes on the old node.
-    here.0.disown(&config.values);
+    here.0.skip_registration(&config.values);
     here.save(&mut config)?;
     std::fs::rename(here.file(), there.file())?;
-    Ok(call.cluster.host.update_vmlist()?)
+    Ok(call.cluster.backend.update_vmlist()?)
 }

@@ -4,64 +4,64 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use crate::case::{Case, Expect, Guest};
+use crate::case::{CaseExpectation, CaseGuest, NetworkCase};
 
 #[derive(Deserialize)]
-pub struct Answer {
-    guests: Vec<Report>,
+pub struct IpOutput {
+    guests: Vec<ReportedGuest>,
 }
 
 #[derive(Deserialize)]
-struct Report {
+struct ReportedGuest {
     vmid: u32,
     ipv4: Option<IpAddr>,
     ipv6: Option<IpAddr>,
-    problem: Option<Problem>,
-    nics: Vec<NicReport>,
+    problem: Option<ReportedProblem>,
+    nics: Vec<ReportedNic>,
 }
 
 #[derive(Deserialize)]
-struct Problem {
+struct ReportedProblem {
     code: String,
     message: String,
 }
 
 #[derive(Deserialize)]
-struct NicReport {
+struct ReportedNic {
     id: String,
-    addresses: Vec<Listed>,
+    addresses: Vec<ReportedAddress>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ReportedAddress {
     ip: IpAddr,
     vlan: Option<u16>,
     verified: bool,
 }
 
-impl Answer {
+impl IpOutput {
     /// One sentence for each thing that is not as `case` expects.
-    pub fn mistakes(&self, case: &Case) -> Vec<String> {
+    pub fn mismatches(&self, case: &NetworkCase) -> Vec<String> {
         let ipv6 = case.arguments.iter().any(|argument| argument == "-6");
-        let mut mistakes = Vec::new();
+        let mut mismatches = Vec::new();
         for guest in &case.guests {
             let found = match (self.guests.iter().find(|it| it.vmid == guest.vmid), &guest.expect) {
                 (Some(report), Some(expect)) => {
-                    let primary = report.primary_mistake(expect, ipv6);
-                    primary.into_iter().chain(report.list_mistakes(guest, expect)).collect()
+                    let primary = report.primary_mismatch(expect, ipv6);
+                    primary.into_iter().chain(report.address_mismatches(guest, expect)).collect()
                 }
                 (Some(_), None) => vec!["is reported, and the case expects nothing".to_owned()],
                 (None, Some(_)) => vec!["is not reported".to_owned()],
                 (None, None) => Vec::new(),
             };
-            mistakes.extend(found.iter().map(|mistake| format!("{} {mistake}", guest.vmid)));
+            mismatches.extend(found.iter().map(|mismatch| format!("{} {mismatch}", guest.vmid)));
         }
-        mistakes
+        mismatches
     }
 }
 
-impl Report {
-    fn primary_mistake(&self, expect: &Expect, ipv6: bool) -> Option<String> {
+impl ReportedGuest {
+    fn primary_mismatch(&self, expect: &CaseExpectation, ipv6: bool) -> Option<String> {
         let address = if ipv6 { self.ipv6 } else { self.ipv4 };
         let code = self.problem.as_ref().map(|problem| problem.code.as_str());
         let message = self.problem.as_ref().map_or("", |problem| &problem.message);
@@ -77,23 +77,23 @@ impl Report {
         Some(format!("has a message without `{missing}`: {message}"))
     }
 
-    fn list_mistakes(&self, guest: &Guest, expect: &Expect) -> Vec<String> {
-        let mut mistakes = Vec::new();
+    fn address_mismatches(&self, guest: &CaseGuest, expect: &CaseExpectation) -> Vec<String> {
+        let mut mismatches = Vec::new();
         let mut verified = Vec::new();
         for nic in &self.nics {
-            for &Listed { ip, vlan, .. } in nic.addresses.iter().filter(|it| it.verified) {
+            for &ReportedAddress { ip, vlan, .. } in nic.addresses.iter().filter(|it| it.verified) {
                 verified.push(ip);
                 if !guest.addresses.iter().any(|held| held.ip == ip && held.vlan() == vlan) {
                     let vlan = vlan.map_or("untagged".to_owned(), |tag| format!("on VLAN {tag}"));
-                    mistakes.push(format!("does not hold {ip} {vlan}, as listed for {}", nic.id));
+                    mismatches.push(format!("does not hold {ip} {vlan}, as listed for {}", nic.id));
                 }
             }
         }
         // A missing primary has its own sentence.
         let primary = expect.address.filter(|ip| [self.ipv4, self.ipv6].contains(&Some(*ip)));
         let missing = expect.also.iter().chain(&primary).filter(|ip| !verified.contains(ip));
-        mistakes.extend(missing.map(|ip| format!("lacks {ip} among its verified addresses")));
-        mistakes
+        mismatches.extend(missing.map(|ip| format!("lacks {ip} among its verified addresses")));
+        mismatches
     }
 }
 
@@ -109,7 +109,7 @@ mod tests {
 
     use super::*;
 
-    fn mistakes(ipv4: Option<&str>, problem: &Value, addresses: &Value) -> Vec<String> {
+    fn mismatches(ipv4: Option<&str>, problem: &Value, addresses: &Value) -> Vec<String> {
         let case = r#"
             node = { bridge = "plain" }
             [[guest]]
@@ -119,17 +119,17 @@ mod tests {
         let nics = json!([{"id": "net0", "addresses": addresses}]);
         let answer =
             json!({"guests": [{"vmid": 200, "ipv4": ipv4, "problem": problem, "nics": nics}]});
-        let answer: Answer = serde_json::from_value(answer).unwrap();
-        answer.mistakes(&toml::from_str(case).unwrap())
+        let answer: IpOutput = serde_json::from_value(answer).unwrap();
+        answer.mismatches(&toml::from_str(case).unwrap())
     }
 
     #[test]
-    fn the_right_address_counts_only_with_its_vlan() {
+    fn the_right_address_on_the_wrong_vlan_is_a_mismatch() {
         let ip = "198.18.20.50";
         let listed = |vlan: Option<u16>| json!([{"ip": ip, "vlan": vlan, "verified": true}]);
-        assert_eq!(mistakes(Some(ip), &Value::Null, &listed(Some(20))), [""; 0]);
+        assert_eq!(mismatches(Some(ip), &Value::Null, &listed(Some(20))), [""; 0]);
         assert_eq!(
-            mistakes(Some(ip), &Value::Null, &listed(None)),
+            mismatches(Some(ip), &Value::Null, &listed(None)),
             ["200 does not hold 198.18.20.50 untagged, as listed for net0"]
         );
     }
@@ -138,7 +138,7 @@ mod tests {
     fn a_problem_in_place_of_the_address_is_shown_with_its_message() {
         let problem = json!({"code": "silent", "message": "nothing answered"});
         assert_eq!(
-            mistakes(None, &problem, &json!([])),
+            mismatches(None, &problem, &json!([])),
             ["200 got `silent`, expected 198.18.20.50. nothing answered"]
         );
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type PveResult<T> = std::result::Result<T, PveError>;
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct PveError {
     pub status: u16,
     /// Nearly always ends in a newline, which clients get to see.
     pub message: String,
@@ -14,7 +14,7 @@ pub struct Failure {
     pub errors: BTreeMap<String, String>,
 }
 
-impl Failure {
+impl PveError {
     pub fn new(status: u16, message: impl fmt::Display) -> Self {
         Self { status, message: format!("{message}\n"), errors: BTreeMap::new() }
     }
@@ -32,12 +32,12 @@ impl Failure {
     }
 
     /// A refusal by a rule with alternatives, which names none of them.
-    pub fn denied_silently() -> Self {
+    pub fn denied_without_detail() -> Self {
         Self::new(403, "Permission check failed")
     }
 
     /// Proxmox puts a prefix on what fails under a lock, which turns any status into 500.
-    pub fn during(self, action: &str) -> Self {
+    pub fn prefixed(self, action: &str) -> Self {
         Self { status: 500, message: format!("{action}: {self}"), errors: BTreeMap::new() }
     }
 
@@ -47,7 +47,7 @@ impl Failure {
 }
 
 /// What a command-line tool or a task log shows.
-impl fmt::Display for Failure {
+impl fmt::Display for PveError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.status != 500 {
             write!(f, "{} ", self.status)?;
@@ -57,9 +57,9 @@ impl fmt::Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for PveError {}
 
-impl From<std::io::Error> for Failure {
+impl From<std::io::Error> for PveError {
     fn from(error: std::io::Error) -> Self {
         Self::new(500, error)
     }
@@ -68,7 +68,7 @@ impl From<std::io::Error> for Failure {
 /// Returns a failure with status 500.
 macro_rules! die {
     ($($format:tt)*) => {
-        return Err($crate::failure::Failure::new(500, format!($($format)*)))
+        return Err($crate::error::PveError::new(500, format!($($format)*)))
     };
 }
 pub(crate) use die;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::properties::boot_devices;
-use super::{Vm, drives, family};
-use crate::failure::Result;
-use crate::files::guest::Config;
+use super::{VmHandle, drives, key_prefix};
+use crate::error::PveResult;
+use crate::files::guest::ConfigFile;
 
 pub struct VmHardware {
     /// In MiB.
@@ -37,18 +37,20 @@ pub enum DriveMedium {
     CloudInit(BTreeMap<&'static str, String>),
 }
 
-impl Vm<'_> {
+impl VmHandle<'_> {
     /// `None` unless the host runs QEMU and one of the disks comes from a real image.
-    pub fn machine(self, config: &Config) -> Result<Option<VmHardware>> {
-        if !self.cluster.host.runs_qemu() {
+    pub fn hardware(self, config: &ConfigFile) -> PveResult<Option<VmHardware>> {
+        if !self.cluster.backend.runs_qemu() {
             return Ok(None);
         }
         let order = boot_devices(config.get("boot").unwrap_or_default());
         let mut attached = Vec::new();
         for (key, drive) in drives::all(&config.values) {
             let medium = if drive.is_cloudinit() {
-                DriveMedium::CloudInit(self.seed(config)?)
-            } else if !drive.file.contains(':') || ["efidisk", "tpmstate"].contains(&family(&key)) {
+                DriveMedium::CloudInit(self.cloudinit_files(config)?)
+            } else if !drive.file.contains(':')
+                || ["efidisk", "tpmstate"].contains(&key_prefix(&key))
+            {
                 continue;
             } else if let Some(file) = self.file_of(&drive.file)? {
                 DriveMedium::Iso(file)
@@ -56,7 +58,7 @@ impl Vm<'_> {
                 let disk = self.volume(&drive.file)?;
                 DriveMedium::Disk { data: disk.data, image: disk.image, size: disk.size }
             };
-            let bus = family(&key).to_owned();
+            let bus = key_prefix(&key).to_owned();
             let index = key[bus.len()..].parse().unwrap_or_default();
             attached.push(AttachedDrive {
                 bus,

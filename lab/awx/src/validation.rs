@@ -4,16 +4,16 @@ use serde_json::{Value, json};
 
 use crate::inject::render;
 use crate::inventory::parse_variables;
-use crate::routes::{Refusal, bad, detail, html};
-use crate::store::{Store, id, text};
+use crate::routes::{AwxErrorResponse, detail, field_error, html};
+use crate::store::{AwxDatabase, id, text};
 
-const HIDDEN: &str = "$encrypted$";
+const ENCRYPTED: &str = "$encrypted$";
 
 pub fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
     map.as_object().into_iter().flatten()
 }
 
-pub fn type_of<'a>(store: &'a Store, credential: &Value) -> &'a Value {
+pub fn type_of<'a>(store: &'a AwxDatabase, credential: &Value) -> &'a Value {
     let id = credential["credential_type"].as_u64().unwrap_or_default();
     store.get("credential_types", id).unwrap_or(&Value::Null)
 }
@@ -22,26 +22,30 @@ pub fn fields(kind: &Value) -> impl Iterator<Item = &Value> {
     kind["inputs"]["fields"].as_array().into_iter().flatten()
 }
 
-pub fn is_in_use(store: &Store, kind: &Value) -> bool {
+pub fn is_in_use(store: &AwxDatabase, kind: &Value) -> bool {
     store.all("credentials").any(|credential| credential["credential_type"] == id(kind))
 }
 
 /// An object as the API gives it.
-pub fn shown(store: &Store, object: &Value) -> Value {
+pub fn serialize(store: &AwxDatabase, object: &Value) -> Value {
     let mut shown = object.clone();
     if object["type"] == "credential" {
         let kind = type_of(store, object);
         shown["kind"] = kind["namespace"].clone();
         for field in fields(kind).filter(|field| field["secret"] == true) {
             if let Some(secret) = shown["inputs"].get_mut(text(field, "id")) {
-                *secret = HIDDEN.into();
+                *secret = ENCRYPTED.into();
             }
         }
     }
     shown
 }
 
-pub fn attachable(store: &Store, relation: &str, credential: &Value) -> Result<(), Refusal> {
+pub fn check_attachable(
+    store: &AwxDatabase,
+    relation: &str,
+    credential: &Value,
+) -> Result<(), AwxErrorResponse> {
     let kind = type_of(store, credential);
     if store.linked(relation, "credentials").iter().any(|other| type_of(store, other) == kind) {
         let message = format!("Cannot assign multiple {} credentials.", text(kind, "name"));
@@ -51,40 +55,57 @@ pub fn attachable(store: &Store, relation: &str, credential: &Value) -> Result<(
 }
 
 /// `old` has no id if the object is new.
-pub fn validate(store: &Store, old: &Value, new: &mut Value, body: &Value) -> Result<(), Refusal> {
+pub fn validate(
+    store: &AwxDatabase,
+    old: &Value,
+    new: &mut Value,
+    body: &Value,
+) -> Result<(), AwxErrorResponse> {
     for field in ["name", "variables", "extra_vars", "pod_spec_override"] {
         if let Some(value) = new.get_mut(field) {
-            *value = value.as_str().ok_or_else(|| bad(field, "Not a valid string."))?.trim().into();
+            *value = value
+                .as_str()
+                .ok_or_else(|| field_error(field, "Not a valid string."))?
+                .trim()
+                .into();
         }
     }
     if parse_variables(text(new, "variables")).is_none() {
-        return Err(bad("variables", "Cannot parse as JSON or YAML."));
+        return Err(field_error("variables", "Cannot parse as JSON or YAML."));
     }
     match text(old, "type") {
         "credential_type" => credential_type(store, old, new),
         "credential" => credential(store, old, new),
-        "host" => host(new).and_then(|()| clash(store, new, "groups", "Group")),
+        "host" => host(new).and_then(|()| check_name_conflict(store, new, "groups", "Group")),
         "group" if ["all", "_meta"].contains(&text(new, "name")) => {
-            Err(bad("name", "Invalid group name."))
+            Err(field_error("name", "Invalid group name."))
         }
-        "group" => clash(store, new, "hosts", "Host"),
+        "group" => check_name_conflict(store, new, "hosts", "Host"),
         "ad_hoc_command" => ad_hoc_command(store, body),
         _ => Ok(()),
     }
 }
 
-fn clash(store: &Store, new: &Value, plural: &str, model: &str) -> Result<(), Refusal> {
-    let others = store.within(plural, new["inventory"].as_u64().unwrap_or_default());
+fn check_name_conflict(
+    store: &AwxDatabase,
+    new: &Value,
+    plural: &str,
+    model: &str,
+) -> Result<(), AwxErrorResponse> {
+    let others = store.in_inventory(plural, new["inventory"].as_u64().unwrap_or_default());
     if others.iter().any(|other| other["name"] == new["name"]) {
-        return Err(bad("__all__", &format!("A {model} with that name already exists.")));
+        return Err(field_error("__all__", &format!("A {model} with that name already exists.")));
     }
     Ok(())
 }
 
-fn host(new: &mut Value) -> Result<(), Refusal> {
+fn host(new: &mut Value) -> Result<(), AwxErrorResponse> {
     let name = text(new, "name").to_owned();
     if name.contains("{{") || name.contains("{%") {
-        return Err(bad("name", &format!("Inline Jinja variables are not allowed.: {name}")));
+        return Err(field_error(
+            "name",
+            &format!("Inline Jinja variables are not allowed.: {name}"),
+        ));
     }
     if let Some((host, Ok(port))) = name.split_once(':').map(|(a, b)| (a, b.parse::<u16>())) {
         new["name"] = host.into();
@@ -93,28 +114,31 @@ fn host(new: &mut Value) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn ad_hoc_command(store: &Store, body: &Value) -> Result<(), Refusal> {
+fn ad_hoc_command(store: &AwxDatabase, body: &Value) -> Result<(), AwxErrorResponse> {
     let credential = store.get("credentials", body["credential"].as_u64().unwrap_or_default());
     if credential.is_none_or(|it| type_of(store, it)["kind"] != "ssh") {
-        return Err(bad("credential", "You must provide a machine / SSH credential."));
+        return Err(field_error("credential", "You must provide a machine / SSH credential."));
     }
     let variables = parse_variables(text(body, "extra_vars")).unwrap_or_default();
     variables.keys().find(|name| name.starts_with("ansible_")).map_or(Ok(()), |name| {
-        Err(bad("extra_vars", &format!("{name} are prohibited from use in ad hoc commands.")))
+        Err(field_error(
+            "extra_vars",
+            &format!("{name} are prohibited from use in ad hoc commands."),
+        ))
     })
 }
 
-fn credential_type(store: &Store, old: &Value, new: &Value) -> Result<(), Refusal> {
+fn credential_type(store: &AwxDatabase, old: &Value, new: &Value) -> Result<(), AwxErrorResponse> {
     let kind = text(new, "kind");
     if !["cloud", "net"].contains(&kind) {
-        return Err(bad("kind", &format!("Must be 'cloud' or 'net', not {kind}")));
+        return Err(field_error("kind", &format!("Must be 'cloud' or 'net', not {kind}")));
     }
     if old["inputs"] != new["inputs"] && is_in_use(store, old) {
         let message =
             "Modifications to inputs are not allowed for credential types that are in use";
         return Err(detail(403, message));
     }
-    let refuse = |message: String| Err(bad("injectors", &message));
+    let refuse = |message: String| Err(field_error("injectors", &message));
     let files = &new["injectors"]["file"];
     if files.get("template").is_some() && entries(files).count() > 1 {
         return refuse("Must use multi-file syntax when injecting multiple files".into());
@@ -164,9 +188,9 @@ fn credential_type(store: &Store, old: &Value, new: &Value) -> Result<(), Refusa
 }
 
 /// A required input may be missing, and a key may have a passphrase: both fail only in a job.
-fn credential(store: &Store, old: &Value, new: &mut Value) -> Result<(), Refusal> {
+fn credential(store: &AwxDatabase, old: &Value, new: &mut Value) -> Result<(), AwxErrorResponse> {
     if new["organization"].is_null() {
-        return Err(bad("detail", "Missing 'user', 'team', or 'organization'."));
+        return Err(field_error("detail", "Missing 'user', 'team', or 'organization'."));
     }
     let kind = type_of(store, new);
     for (name, value) in new["inputs"].as_object_mut().into_iter().flatten() {
@@ -174,16 +198,16 @@ fn credential(store: &Store, old: &Value, new: &mut Value) -> Result<(), Refusal
         let Some(field) = fields(kind).find(|field| field["id"] == *name) else {
             let message =
                 format!("Additional properties are not allowed ('{name}' was unexpected)");
-            return Err(bad("inputs", &message));
+            return Err(field_error("inputs", &message));
         };
         match value.as_str() {
             None => return refuse(format!("{value} is not of type 'string'")),
-            Some(HIDDEN) if id(old) == 0 => {
+            Some(ENCRYPTED) if id(old) == 0 => {
                 let message =
-                    format!("{HIDDEN} is a reserved keyword, and cannot be used for {name}.");
-                return Err(bad("inputs", &message));
+                    format!("{ENCRYPTED} is a reserved keyword, and cannot be used for {name}.");
+                return Err(field_error("inputs", &message));
             }
-            Some(HIDDEN) => *value = old["inputs"].get(name).ok_or(html(500))?.clone(),
+            Some(ENCRYPTED) => *value = old["inputs"].get(name).ok_or(html(500))?.clone(),
             Some(key) if field["format"] == "ssh_private_key" && !is_private_key(key) => {
                 let start: String = key.trim_start().chars().take(100).collect();
                 return refuse(format!("Invalid certificate or key: {start}..."));

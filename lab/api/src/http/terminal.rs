@@ -10,29 +10,33 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::{ServerConnection, StreamOwned};
 
-use super::request::HttpRequest;
+use super::request::IncomingRequest;
 use crate::cluster::StandInCluster;
 use crate::files::user::ROOT;
-use crate::slots::locked;
+use crate::locks::lock_mutex;
 
 const MAX_PAYLOAD: usize = 128 << 10;
 /// One thread serves both directions, since a TLS stream cannot be split.
-const TURN: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-type Stream = StreamOwned<ServerConnection, TcpStream>;
+type TlsStream = StreamOwned<ServerConnection, TcpStream>;
 
-pub fn is_asked_for(request: &HttpRequest) -> bool {
+pub fn is_websocket_upgrade(request: &IncomingRequest) -> bool {
     request.header("upgrade").is_some_and(|it| it.eq_ignore_ascii_case("websocket"))
         && request.path().ends_with("websocket")
 }
 
 /// Takes over a connection whose request `vncwebsocket` has admitted.
-pub fn serve(cluster: &StandInCluster, request: &HttpRequest, stream: Stream) -> io::Result<()> {
+pub fn serve(
+    cluster: &StandInCluster,
+    request: &IncomingRequest,
+    stream: TlsStream,
+) -> io::Result<()> {
     let port = request.params().and_then(|params| params.get("port")?.parse().ok());
-    let proxy = port.and_then(|port| locked(&cluster.proxies).remove(&port));
+    let proxy = port.and_then(|port| lock_mutex(&cluster.proxies).remove(&port));
     let proxy = proxy.ok_or(ErrorKind::ConnectionRefused)?;
     let _ = proxy.task.send(());
-    let mut client = Client::accept(request, stream)?;
+    let mut client = WebSocket::accept(request, stream)?;
 
     let mut input = Vec::new();
     let line = loop {
@@ -46,44 +50,44 @@ pub fn serve(cluster: &StandInCluster, request: &HttpRequest, stream: Stream) ->
     }
     client.send(b"OK")?;
 
-    let (mut pty, mut process) = cluster.host.terminal(&proxy.node, proxy.user == ROOT)?;
-    let screen = watch(pty.try_clone()?);
-    let outcome = carry(&mut client, input, &mut pty, &screen);
+    let (mut pty, mut process) = cluster.backend.terminal(&proxy.node, proxy.user == ROOT)?;
+    let pty_output = spawn_pty_reader(pty.try_clone()?);
+    let outcome = relay(&mut client, input, &mut pty, &pty_output);
     // It may have ended by itself.
     let _ = process.kill();
     process.wait()?;
     outcome
 }
 
-fn watch(mut pty: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
-    let (sender, screen) = channel();
+fn spawn_pty_reader(mut pty: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
+    let (sender, pty_output) = channel();
     thread::spawn(move || {
         let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = pty.read(&mut buffer) {
             let _ = sender.send(buffer[..length].to_vec());
         }
     });
-    screen
+    pty_output
 }
 
-fn carry(
-    client: &mut Client,
+fn relay(
+    client: &mut WebSocket,
     mut input: Vec<u8>,
     pty: &mut impl Write,
-    screen: &Receiver<Vec<u8>>,
+    pty_output: &Receiver<Vec<u8>>,
 ) -> io::Result<()> {
     let mut remaining = 0;
     loop {
         while !input.is_empty() {
             if remaining == 0 {
-                let Some(length) = take_head(&mut input) else { break };
+                let Some(length) = take_header(&mut input) else { break };
                 remaining = length;
             }
             let length = remaining.min(input.len());
             pty.write_all(input.drain(..length).as_slice())?;
             remaining -= length;
         }
-        match screen.try_recv() {
+        match pty_output.try_recv() {
             Ok(bytes) => client.send(&bytes)?,
             Err(TryRecvError::Empty) => client.receive(&mut input)?,
             Err(TryRecvError::Disconnected) => return Ok(()),
@@ -93,7 +97,7 @@ fn carry(
 
 /// Takes `0:LENGTH:`, and skips whatever comes before it. As in termproxy, a head that has not
 /// arrived whole is lost.
-fn take_head(input: &mut Vec<u8>) -> Option<usize> {
+fn take_header(input: &mut Vec<u8>) -> Option<usize> {
     while input.len() >= 2 {
         if input.remove(0) == b'0' {
             input.remove(0);
@@ -105,13 +109,13 @@ fn take_head(input: &mut Vec<u8>) -> Option<usize> {
     None
 }
 
-struct Client {
-    stream: Stream,
+struct WebSocket {
+    stream: TlsStream,
     frames: Vec<u8>,
 }
 
-impl Client {
-    fn accept(request: &HttpRequest, mut stream: Stream) -> io::Result<Self> {
+impl WebSocket {
+    fn accept(request: &IncomingRequest, mut stream: TlsStream) -> io::Result<Self> {
         let is_current = request.header("sec-websocket-version") == Some("13");
         let key = request.header("sec-websocket-key").filter(|_| is_current);
         let key =
@@ -125,7 +129,7 @@ impl Client {
             "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\
              Sec-WebSocket-Accept: {accept}\r\n{protocol}\r\n"
         )?;
-        stream.sock.set_read_timeout(Some(TURN))?;
+        stream.sock.set_read_timeout(Some(POLL_INTERVAL))?;
         Ok(Self { stream, frames: Vec::new() })
     }
 

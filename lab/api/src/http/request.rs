@@ -13,7 +13,7 @@ const MULTIPART: &str = "multipart/form-data";
 const HEAD_LIMIT: u64 = 8 * 1024;
 const HEADER_LINES: usize = 62;
 
-pub struct HttpRequest {
+pub struct IncomingRequest {
     pub method: String,
     /// The path and query, as sent.
     pub target: String,
@@ -24,7 +24,7 @@ pub struct HttpRequest {
     body: Vec<u8>,
 }
 
-impl HttpRequest {
+impl IncomingRequest {
     /// Proxmox never answers a request whose headers pass its limits, and neither does this.
     pub fn read(stream: &mut impl BufRead) -> io::Result<Self> {
         let (mut head, mut limited) = (Vec::new(), stream.by_ref().take(HEAD_LIMIT));

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::case::{Case, Guest};
+use crate::case::{CaseGuest, NetworkCase};
 use crate::guest;
 use crate::subnet::{self, ROUTER};
 
@@ -14,7 +14,7 @@ use crate::subnet::{self, ROUTER};
 const FIRST_SPARE: u8 = 240;
 
 /// It changes the guests' addresses and routes, so it comes after all questions.
-pub fn check(case: &Case) -> Result<()> {
+pub fn check(case: &NetworkCase) -> Result<()> {
     for (spare, guest) in (FIRST_SPARE..).zip(&case.guests) {
         let Some(expect) = guest.expect.as_ref().filter(|_| !guest.skip_wiring_check) else {
             continue;
@@ -22,7 +22,7 @@ pub fn check(case: &Case) -> Result<()> {
         // The guest's next ARP request then points the router at it, and not at a second holder.
         guest::host(guest).ip("neighbour flush all")?;
         for &ip in expect.address.iter().chain(&expect.also) {
-            let (router, device) = (subnet::neighbour(ip, ROUTER), interface(guest, ip)?);
+            let (router, device) = (subnet::host_in_subnet(ip, ROUTER), interface(guest, ip)?);
             ensure!(
                 guest::host(guest).reaches(&format!("-I {device} {router}")),
                 "guest {} does not reach {router} from {device}",
@@ -31,7 +31,7 @@ pub fn check(case: &Case) -> Result<()> {
         }
         if let Some(ip) = expect.conflict {
             ensure!(
-                has_another_holder(guest, ip, spare)?,
+                is_used_by_another_host(guest, ip, spare)?,
                 "nothing else that guest {} can reach holds {ip}",
                 guest.vmid
             );
@@ -41,20 +41,20 @@ pub fn check(case: &Case) -> Result<()> {
 }
 
 /// Moves the guest to a spare address for a moment, and pings its own from there.
-fn has_another_holder(guest: &Guest, ip: IpAddr, spare: u8) -> Result<bool> {
+fn is_used_by_another_host(guest: &CaseGuest, ip: IpAddr, spare: u8) -> Result<bool> {
     let (host, device) = (guest::host(guest), interface(guest, ip)?);
     let replace = |old, new| {
         let (old, add) = (subnet::with_prefix(old), subnet::add_address(new, device));
         host.ip(&format!("address del {old} dev {device}\n{add}"))
     };
-    let spare = subnet::neighbour(ip, spare);
+    let spare = subnet::host_in_subnet(ip, spare);
     replace(ip, spare)?;
     let answered = host.reaches(&format!("-I {device} {ip}"));
     replace(spare, ip)?;
     Ok(answered)
 }
 
-fn interface(guest: &Guest, ip: IpAddr) -> Result<&str> {
+fn interface(guest: &CaseGuest, ip: IpAddr) -> Result<&str> {
     let address = guest.addresses.iter().find(|address| address.ip == ip);
     Ok(&address.with_context(|| format!("guest {} does not have {ip}", guest.vmid))?.on)
 }

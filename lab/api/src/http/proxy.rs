@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::reply::Reply;
-use super::request::{BODY_LIMIT, HttpRequest};
+use super::reply::OutgoingResponse;
+use super::request::{BODY_LIMIT, IncomingRequest};
 use super::upload;
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::{PveRelease, StandInCluster};
-use crate::endpoint::Rule;
-use crate::failure::{Failure, Result};
-use crate::faults::{Fault, Kind};
+use crate::endpoint::AccessRule;
+use crate::error::{PveError, PveResult};
+use crate::faults::{InjectedFault, InjectedFaultKind};
 use crate::files::user::UserConfig;
-use crate::requests::Request;
-use crate::slots::locked;
+use crate::locks::lock_mutex;
+use crate::request_log::LoggedRequest;
 
 const WORKERS: usize = 3;
 
@@ -25,25 +25,29 @@ const WORKERS: usize = 3;
 pub fn answer(
     cluster: &Arc<StandInCluster>,
     node: &str,
-    http: &HttpRequest,
+    http: &IncomingRequest,
     stream: &mut dyn BufRead,
-) -> Option<Reply> {
+) -> Option<OutgoingResponse> {
     if !["GET", "POST", "PUT", "DELETE"].contains(&http.method.as_str()) {
-        return Some(Reply::empty(501, &format!("method '{}' not available", http.method)));
+        return Some(OutgoingResponse::empty(
+            501,
+            &format!("method '{}' not available", http.method),
+        ));
     }
     if http.header("transfer-encoding").is_some() {
-        return Some(Reply::plain(501, "chunked transfer encoding not supported"));
+        return Some(OutgoingResponse::plain(501, "chunked transfer encoding not supported"));
     }
     let Some(path) = http.path().strip_prefix("/api2/json").map(String::from) else {
-        return Some(Reply::plain(501, "no such uri"));
+        return Some(OutgoingResponse::plain(501, "no such uri"));
     };
     let (node, method, params) =
         (node.into(), http.method.clone(), http.params().unwrap_or_default());
-    let mut request = Request { via: "api", node, method, path, params, ..Request::default() };
+    let mut request =
+        LoggedRequest { via: "api", node, method, path, params, ..LoggedRequest::default() };
     let fault = cluster.faults.take(&mut request);
     let kind = fault.map(|fault| fault.kind);
-    if kind == Some(Kind::ExpiredTicket) {
-        locked(&cluster.secrets).expire_tickets();
+    if kind == Some(InjectedFaultKind::ExpiredTicket) {
+        lock_mutex(&cluster.secrets).expire_tickets();
     }
     let caller = authenticate(cluster, http, &request);
     request.user = caller.clone().ok().flatten();
@@ -52,37 +56,40 @@ pub fn answer(
     let (refusal, _file) = match received {
         Some(Ok(file)) => (None, Some(file)),
         Some(Err(refusal)) => (Some(refusal), None),
-        None => (refuse_body(cluster, http), None),
+        None => (check_body(cluster, http), None),
     };
     let entry = cluster.requests.add(&request);
-    cluster.faults.await_release(fault);
+    cluster.faults.wait_while_held(fault);
     let reply = match (kind, caller) {
-        (Some(Kind::Drop), _) => return None,
-        (_, Err(reason)) => Reply::empty(401, reason),
+        (Some(InjectedFaultKind::Drop), _) => return None,
+        (_, Err(reason)) => OutgoingResponse::empty(401, reason),
         _ => refusal.unwrap_or_else(|| {
             let reply = dispatch(cluster, request, http.token().is_some(), fault);
-            reply.unwrap_or_else(|failure| Reply::failure(&failure, kind != Some(Kind::OldErrors)))
+            reply.unwrap_or_else(|failure| {
+                OutgoingResponse::failure(&failure, kind != Some(InjectedFaultKind::OldErrors))
+            })
         }),
     };
-    if kind == Some(Kind::LoseReply) {
+    if kind == Some(InjectedFaultKind::LoseReply) {
         return None;
     }
     if reply.status == 401 {
-        thread::sleep(cluster.wait(3));
+        thread::sleep(cluster.scaled_wait(3));
     }
-    cluster.requests.amend(entry, |request| request.status = Some(reply.status));
+    cluster.requests.update_entry(entry, |request| request.status = Some(reply.status));
     Some(reply)
 }
 
 /// The caller, if the endpoint needs one, or the reason phrase of the 401.
 fn authenticate(
     cluster: &StandInCluster,
-    http: &HttpRequest,
-    request: &Request,
+    http: &IncomingRequest,
+    request: &LoggedRequest,
 ) -> std::result::Result<Option<String>, &'static str> {
     const FAILED: &str = "Authentication failed!";
     let route = cluster.route(&request.method, &request.path);
-    if route.is_some_and(|(it, _)| matches!(it.rule, Rule::World) && it.path == request.path) {
+    if route.is_some_and(|(it, _)| matches!(it.rule, AccessRule::World) && it.path == request.path)
+    {
         return Ok(None);
     }
     let users = UserConfig::read(&cluster.folder, cluster.release).map_err(|_| FAILED)?;
@@ -92,22 +99,22 @@ fn authenticate(
     };
     let user = cluster.check_ticket(&users, &ticket).ok_or(FAILED)?;
     let csrf = http.header("csrfpreventiontoken").unwrap_or_default();
-    if request.method != "GET" && !locked(&cluster.secrets).is_csrf_token(csrf, &user) {
+    if request.method != "GET" && !lock_mutex(&cluster.secrets).is_csrf_token(csrf, &user) {
         return Err("Permission denied - invalid csrf token");
     }
     Ok(Some(user))
 }
 
-fn refuse_body(cluster: &StandInCluster, http: &HttpRequest) -> Option<Reply> {
+fn check_body(cluster: &StandInCluster, http: &IncomingRequest) -> Option<OutgoingResponse> {
     let is_known =
         |kind: &&str| ["application/x-www-form-urlencoded", "application/json"].contains(kind);
-    let strange_type = http.content_type().filter(|kind| !is_known(kind) && http.length > 0);
+    let unknown_type = http.content_type().filter(|kind| !is_known(kind) && http.length > 0);
     Some(if http.length > 0 && !["POST", "PUT"].contains(&http.method.as_str()) {
-        Reply::plain(501, &format!("Unexpected content for method '{}'", http.method))
+        OutgoingResponse::plain(501, &format!("Unexpected content for method '{}'", http.method))
     } else if http.length > BODY_LIMIT {
-        Reply::plain(501, "for data too large")
-    } else if let Some(kind) = strange_type {
-        Reply::plain(506, &format!("upload 'Content-Type '{kind}' not implemented"))
+        OutgoingResponse::plain(501, "for data too large")
+    } else if let Some(kind) = unknown_type {
+        OutgoingResponse::plain(506, &format!("upload 'Content-Type '{kind}' not implemented"))
     } else if http.params().is_none() {
         // The words vary with the mistake. These are for a body that ends early.
         let line = if cluster.release == PveRelease::Eight { 917 } else { 934 };
@@ -116,7 +123,7 @@ fn refuse_body(cluster: &StandInCluster, http: &HttpRequest) -> Option<Reply> {
              at /usr/share/perl5/PVE/APIServer/AnyEvent.pm line {line}.\n",
             http.length
         );
-        Reply::plain(500, &text)
+        OutgoingResponse::plain(500, &text)
     } else {
         return None;
     })
@@ -124,56 +131,57 @@ fn refuse_body(cluster: &StandInCluster, http: &HttpRequest) -> Option<Reply> {
 
 fn dispatch(
     cluster: &Arc<StandInCluster>,
-    request: Request,
+    request: LoggedRequest,
     has_token: bool,
-    fault: Option<Fault>,
-) -> Result<Reply> {
-    let Request { node, user, method, path, params: given, .. } = request;
+    fault: Option<InjectedFault>,
+) -> PveResult<OutgoingResponse> {
+    let LoggedRequest { node, user, method, path, params: given, .. } = request;
     let Some((endpoint, mut params)) = cluster.route(&method, &path) else {
         let message = format!("Method '{method} {path}' not implemented");
-        return Err(Failure { message, ..Failure::new(501, "") });
+        return Err(PveError { message, ..PveError::new(501, "") });
     };
     for (name, value) in given {
         if params.insert(name.clone(), value.clone()).is_some_and(|in_path| in_path != value) {
             let why = "duplicate parameter (already defined in URI) with conflicting values!";
-            return Err(Failure::parameter(&name, why));
+            return Err(PveError::parameter(&name, why));
         }
     }
     if has_token && !endpoint.allows_tokens {
         let why = format!("URI '{path}' not available with API token, need proper ticket.\n");
-        return Err(Failure::denied(why));
+        return Err(PveError::denied(why));
     }
-    let call = Call::new(cluster, endpoint, &node, &user.unwrap_or_default(), params, fault)?;
+    let call =
+        HandlerCall::new(cluster, endpoint, &node, &user.unwrap_or_default(), params, fault)?;
     call.endpoint.rule.check(&call)?;
     cluster.node(&call.node)?;
-    if call.suffers(Kind::Unreachable) || !cluster.host.is_up(&call.node) {
-        thread::sleep(cluster.wait(3));
-        return Ok(Reply::empty(595, "No route to host"));
+    if call.has_fault(InjectedFaultKind::Unreachable) || !cluster.backend.is_up(&call.node) {
+        thread::sleep(cluster.scaled_wait(3));
+        return Ok(OutgoingResponse::empty(595, "No route to host"));
     }
-    if call.suffers(Kind::Timeout) {
-        work(&call).ok();
+    if call.has_fault(InjectedFaultKind::Timeout) {
+        run_on_worker(&call).ok();
         return Ok(timed_out());
     }
     if !call.endpoint.is_protected && call.node == node {
-        return work(&call);
+        return run_on_worker(&call);
     }
     // Passed on to pvedaemon or to another node, which goes on when the proxy gives up.
     let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || sender.send(work(&call)).is_ok());
-    receiver.recv_timeout(cluster.patience).unwrap_or_else(|_| Ok(timed_out()))
+    thread::spawn(move || sender.send(run_on_worker(&call)).is_ok());
+    receiver.recv_timeout(cluster.timeout).unwrap_or_else(|_| Ok(timed_out()))
 }
 
-fn timed_out() -> Reply {
-    Reply::empty(596, "Connection timed out")
+fn timed_out() -> OutgoingResponse {
+    OutgoingResponse::empty(596, "Connection timed out")
 }
 
-fn work(call: &Call) -> Result<Reply> {
+fn run_on_worker(call: &HandlerCall) -> PveResult<OutgoingResponse> {
     let daemon = if call.endpoint.is_protected { "pvedaemon" } else { "pveproxy" };
     let workers = format!("{daemon} on {}", call.node);
-    let _worker = call.cluster.slots.take(&workers, WORKERS, Duration::from_secs(3600));
+    let _worker = call.cluster.locks.take(&workers, WORKERS, Duration::from_secs(3600));
     let mut body = json!({"data": call.run()?});
     if let Some(total) = call.total.get() {
         body["total"] = json!(total);
     }
-    Ok(Reply::json(200, "OK", &body))
+    Ok(OutgoingResponse::json(200, "OK", &body))
 }

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
+use crate::locks::lock_mutex;
 use crate::params::Params;
-use crate::slots::locked;
 
 /// Names a folder. Each cluster appends its requests to a file there, for the schema check.
 pub const REQUESTS_VARIABLE: &str = "LAB_REQUESTS";
@@ -27,7 +27,7 @@ const SECRET_PARAMS: [&str; 7] = [
 ];
 
 #[derive(Clone, Default, Serialize)]
-pub struct Request {
+pub struct LoggedRequest {
     /// `api`, [`SSH`], or the name of a tool.
     pub via: &'static str,
     /// Where it arrived.
@@ -42,21 +42,21 @@ pub struct Request {
     pub fault: bool,
 }
 
-pub struct Requests {
-    seen: Mutex<Vec<Request>>,
+pub struct RequestLog {
+    entries: Mutex<Vec<LoggedRequest>>,
     file: Mutex<Option<PathBuf>>,
 }
 
-impl Requests {
+impl RequestLog {
     pub fn new() -> Self {
         let name = format!("{}.jsonl", crate::auth::uuid());
         let file =
             std::env::var_os(REQUESTS_VARIABLE).map(|folder| PathBuf::from(folder).join(name));
-        Self { seen: Mutex::default(), file: Mutex::new(file) }
+        Self { entries: Mutex::default(), file: Mutex::new(file) }
     }
 
-    /// Returns the number by which to [`Requests::amend`] the entry.
-    pub fn add(&self, request: &Request) -> usize {
+    /// Returns the number by which to [`RequestLog::amend`] the entry.
+    pub fn add(&self, request: &LoggedRequest) -> usize {
         let mut request = request.clone();
         for (name, value) in &mut request.params {
             if SECRET_PARAMS.contains(&name.as_str()) {
@@ -64,31 +64,31 @@ impl Requests {
                 *value = "REDACTED".into();
             }
         }
-        if let Some(path) = locked(&self.file).as_ref().filter(|_| request.via != SSH) {
+        if let Some(path) = lock_mutex(&self.file).as_ref().filter(|_| request.via != SSH) {
             let file = File::options().append(true).create(true).open(path);
             if let Err(error) = file.and_then(|mut file| file.write_all(line(&request).as_bytes()))
             {
                 eprintln!("cannot log a request to {}: {error}", path.display());
             }
         }
-        let mut seen = locked(&self.seen);
-        seen.push(request);
-        seen.len() - 1
+        let mut entries = lock_mutex(&self.entries);
+        entries.push(request);
+        entries.len() - 1
     }
 
-    pub fn amend(&self, number: usize, change: impl FnOnce(&mut Request)) {
-        change(&mut locked(&self.seen)[number]);
+    pub fn update_entry(&self, number: usize, change: impl FnOnce(&mut LoggedRequest)) {
+        change(&mut lock_mutex(&self.entries)[number]);
     }
 
-    pub fn keep_from_schema_check(&self) {
-        locked(&self.file).take();
+    pub fn exclude_from_schema_check(&self) {
+        lock_mutex(&self.file).take();
     }
 
     pub fn lines(&self, skip: usize) -> String {
-        locked(&self.seen).iter().skip(skip).map(line).collect()
+        lock_mutex(&self.entries).iter().skip(skip).map(line).collect()
     }
 }
 
-fn line(request: &Request) -> String {
+fn line(request: &LoggedRequest) -> String {
     format!("{}\n", serde_json::json!(request))
 }

@@ -5,19 +5,19 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom};
 
 use tempfile::TempPath;
 
-use super::reply::Reply;
-use super::request::HttpRequest;
+use super::reply::OutgoingResponse;
+use super::request::IncomingRequest;
 use crate::auth::uuid;
 use crate::cluster::StandInCluster;
 use crate::files::user::UserConfig;
 use crate::params::Params;
-use crate::requests::Request;
+use crate::request_log::LoggedRequest;
 
 /// How far from its end a body's last boundary is looked for.
-const TAIL: u64 = 4096;
+const BOUNDARY_SEARCH_LENGTH: u64 = 4096;
 
 /// The storage, if this is an upload.
-pub fn storage_of(request: &Request) -> Option<&str> {
+pub fn storage_of(request: &LoggedRequest) -> Option<&str> {
     match request.path.split('/').collect::<Vec<_>>()[..] {
         ["", "nodes", _, "storage", storage, "upload"] if request.method == "POST" => Some(storage),
         _ => None,
@@ -27,35 +27,42 @@ pub fn storage_of(request: &Request) -> Option<&str> {
 /// Adds the form's fields to `request`. The file goes when the result is dropped.
 pub fn receive(
     cluster: &StandInCluster,
-    http: &HttpRequest,
-    request: &mut Request,
+    http: &IncomingRequest,
+    request: &mut LoggedRequest,
     stream: &mut dyn BufRead,
-) -> Result<TempPath, Reply> {
-    let broken = |_| Reply::plain(500, "upload failed");
+) -> Result<TempPath, OutgoingResponse> {
+    let upload_failed = |_| OutgoingResponse::plain(500, "upload failed");
     let path = format!("/storage/{}", storage_of(request).unwrap_or_default());
     let users = UserConfig::read(&cluster.folder, cluster.release);
     let user = request.user.as_deref().unwrap_or_default();
     let privilege = "Datastore.AllocateTemplate";
     if !users.is_ok_and(|users| users.privileges(user, &path).contains_key(privilege)) {
-        return Err(Reply::empty(403, &format!("Permission check failed ({path}, {privilege})")));
+        return Err(OutgoingResponse::empty(
+            403,
+            &format!("Permission check failed ({path}, {privilege})"),
+        ));
     }
     let kind = http.header("content-type").unwrap_or_default();
     let Some((_, boundary)) = kind.split_once("boundary=") else {
-        return Err(Reply::plain(500, &format!("upload 'Content-Type '{kind}' not implemented")));
+        return Err(OutgoingResponse::plain(
+            500,
+            &format!("upload 'Content-Type '{kind}' not implemented"),
+        ));
     };
     let mut body = stream.take(http.length);
-    let field = read_fields(&mut body, &mut request.params).map_err(broken)?;
+    let field = read_fields(&mut body, &mut request.params).map_err(upload_failed)?;
     if field != "filename" {
-        let line = cluster.by_release(1281, 1325);
+        let line = cluster.for_release(1281, 1325);
         let text = format!(
             "wrong field name '{field}' for file upload, expected 'filename' \
              at /usr/share/perl5/PVE/APIServer/AnyEvent.pm line {line}.\n"
         );
-        return Err(Reply::plain(500, &text));
+        return Err(OutgoingResponse::plain(500, &text));
     }
     let name = format!("/var/tmp/pveupload-{}", uuid().replace('-', ""));
-    let file = TempPath::try_from_path(cluster.node_file(&request.node, &name)).map_err(broken)?;
-    spool(&mut body, &file, boundary).map_err(broken)?;
+    let file =
+        TempPath::try_from_path(cluster.node_file(&request.node, &name)).map_err(upload_failed)?;
+    spool(&mut body, &file, boundary).map_err(upload_failed)?;
     request.params.insert("tmpfilename".into(), name);
     Ok(file)
 }
@@ -85,7 +92,7 @@ fn read_fields(body: &mut impl BufRead, params: &mut Params) -> io::Result<Strin
 fn spool(body: &mut impl Read, path: &std::path::Path, boundary: &str) -> io::Result<()> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = File::create_new(path)?;
-    let start = io::copy(body, &mut file)?.saturating_sub(TAIL);
+    let start = io::copy(body, &mut file)?.saturating_sub(BOUNDARY_SEARCH_LENGTH);
     let (mut tail, end) = (Vec::new(), format!("\r\n--{boundary}--"));
     file.seek(SeekFrom::Start(start))?;
     file.read_to_end(&mut tail)?;

@@ -6,17 +6,17 @@ use std::time::SystemTime;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
-use super::request::HttpRequest;
-use crate::failure::Failure;
+use super::request::IncomingRequest;
+use crate::error::PveError;
 
-pub struct Reply {
+pub struct OutgoingResponse {
     pub status: u16,
     pub reason: String,
     pub header: Option<(&'static str, String)>,
     pub body: String,
 }
 
-impl Reply {
+impl OutgoingResponse {
     pub fn empty(status: u16, reason: &str) -> Self {
         Self { status, reason: reason.into(), header: None, body: String::new() }
     }
@@ -31,7 +31,7 @@ impl Reply {
         Self { header, body: body.to_string(), ..Self::empty(status, reason) }
     }
 
-    pub fn failure(failure: &Failure, has_message: bool) -> Self {
+    pub fn failure(failure: &PveError, has_message: bool) -> Self {
         let mut body = json!({"data": null});
         if has_message {
             body["message"] = json!(failure.message);
@@ -42,7 +42,7 @@ impl Reply {
         Self::json(failure.status, failure.reason(), &body)
     }
 
-    pub fn encode(self, request: &HttpRequest, keeps_alive: bool) -> io::Result<Vec<u8>> {
+    pub fn encode(self, request: &IncomingRequest, keeps_alive: bool) -> io::Result<Vec<u8>> {
         let date = httpdate::fmt_http_date(SystemTime::now());
         let connection = if keeps_alive { "Keep-Alive" } else { "close" };
         let mut bytes = Vec::new();

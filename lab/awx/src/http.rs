@@ -8,19 +8,19 @@ use std::thread;
 use serde_json::Value;
 
 use crate::routes::html;
-use crate::{AwxFault, Server};
+use crate::{AwxFault, AwxServer};
 
-pub fn serve(listener: TcpListener, server: Arc<Mutex<Server>>) {
+pub fn serve(listener: TcpListener, server: Arc<Mutex<AwxServer>>) {
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let server = server.clone();
             // An error here only means that the client has gone.
-            thread::spawn(move || converse(&server, &socket).ok());
+            thread::spawn(move || serve_connection(&server, &socket).ok());
         }
     });
 }
 
-fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
+fn serve_connection(server: &Mutex<AwxServer>, mut socket: &TcpStream) -> io::Result<()> {
     let mut reader = BufReader::new(socket);
     loop {
         let lines = reader.by_ref().lines().map_while(Result::ok);
@@ -66,14 +66,14 @@ fn converse(server: &Mutex<Server>, mut socket: &TcpStream) -> io::Result<()> {
     }
 }
 
-impl Server {
+impl AwxServer {
     /// The oldest order that is due gets the request.
     fn take_fault(&mut self, request: &str) -> Option<AwxFault> {
-        for (place, order) in self.orders.iter_mut().enumerate() {
-            if request.starts_with(&order.start) {
-                match order.skip.checked_sub(1) {
-                    Some(rest) => order.skip = rest,
-                    None => return Some(self.orders.remove(place).fault),
+        for (index, rule) in self.fault_rules.iter_mut().enumerate() {
+            if request.starts_with(&rule.start) {
+                match rule.skip.checked_sub(1) {
+                    Some(rest) => rule.skip = rest,
+                    None => return Some(self.fault_rules.remove(index).fault),
                 }
             }
         }

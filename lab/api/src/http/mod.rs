@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use rustls::{ServerConnection, StreamOwned};
 
-use self::reply::Reply;
-use self::request::HttpRequest;
+use self::reply::OutgoingResponse;
+use self::request::IncomingRequest;
 use crate::cluster::StandInCluster;
 
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUESTS_PER_CONNECTION: usize = 100;
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -30,17 +30,21 @@ impl StandInCluster {
             for socket in listener.incoming().flatten() {
                 let (cluster, node) = (cluster.clone(), node.clone());
                 // An error here only means that the client has gone.
-                thread::spawn(move || converse(&cluster, &node, socket).ok());
+                thread::spawn(move || serve_connection(&cluster, &node, socket).ok());
             }
         });
     }
 }
 
-fn converse(cluster: &Arc<StandInCluster>, node: &str, socket: TcpStream) -> io::Result<()> {
-    socket.set_read_timeout(Some(IDLE))?;
+fn serve_connection(
+    cluster: &Arc<StandInCluster>,
+    node: &str,
+    socket: TcpStream,
+) -> io::Result<()> {
+    socket.set_read_timeout(Some(IDLE_TIMEOUT))?;
     socket.set_nodelay(true)?;
     let mut first = [0];
-    if socket.peek(&mut first)? == 0 || !cluster.host.is_up(node) {
+    if socket.peek(&mut first)? == 0 || !cluster.backend.is_up(node) {
         return Ok(());
     }
     if first != [TLS_HANDSHAKE] {
@@ -49,16 +53,17 @@ fn converse(cluster: &Arc<StandInCluster>, node: &str, socket: TcpStream) -> io:
     let session = ServerConnection::new(cluster.tls(node)?).map_err(io::Error::other)?;
     let mut stream = BufReader::new(StreamOwned::new(session, socket));
     for served in 1..=REQUESTS_PER_CONNECTION {
-        let Ok(request) = HttpRequest::read(&mut stream) else { break };
-        let is_up = || cluster.host.is_up(node);
+        let Ok(request) = IncomingRequest::read(&mut stream) else { break };
+        let is_up = || cluster.backend.is_up(node);
         let reply = is_up().then(|| proxy::answer(cluster, node, &request, &mut stream)).flatten();
         let Some(reply) = reply.filter(|_| is_up()) else { return Ok(()) };
-        if reply.status == 200 && terminal::is_asked_for(&request) {
+        if reply.status == 200 && terminal::is_websocket_upgrade(&request) {
             return terminal::serve(cluster, &request, stream.into_inner());
         }
-        let stays = reply.status < 400 && request.keeps_alive() && served < REQUESTS_PER_CONNECTION;
-        stream.get_mut().write_all(&reply.encode(&request, stays)?)?;
-        if !stays {
+        let keeps_alive =
+            reply.status < 400 && request.keeps_alive() && served < REQUESTS_PER_CONNECTION;
+        stream.get_mut().write_all(&reply.encode(&request, keeps_alive)?)?;
+        if !keeps_alive {
             break;
         }
     }
@@ -73,10 +78,12 @@ fn converse(cluster: &Arc<StandInCluster>, node: &str, socket: TcpStream) -> io:
 
 fn redirect(socket: TcpStream) -> io::Result<()> {
     let mut stream = BufReader::new(socket);
-    let request = HttpRequest::read(&mut stream)?;
+    let request = IncomingRequest::read(&mut stream)?;
     let location =
         format!("https://{}{}", request.header("host").unwrap_or_default(), request.target);
-    let reply =
-        Reply { header: Some(("Location", location)), ..Reply::empty(301, "Moved Permanently") };
+    let reply = OutgoingResponse {
+        header: Some(("Location", location)),
+        ..OutgoingResponse::empty(301, "Moved Permanently")
+    };
     stream.get_mut().write_all(&reply.encode(&request, false)?)
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
 
-use crate::answer::Answer;
-use crate::case::Case;
+use crate::case::NetworkCase;
 use crate::host::{BACKGROUND_LOG, NODE};
-use crate::{guest, lan, node, wiring};
+use crate::output::IpOutput;
+use crate::{guest, lan, node, wiring_check};
 
 /// The VM's folder of case files.
 pub const CASES: &str = "/cases";
@@ -24,7 +24,7 @@ pub const VERDICT: &str = "@verdict ";
 const PRELOADED: &str = "bridge br_netfilter 8021q tun";
 
 /// Time for carriers to come up, and for the frames of the set-up to die down.
-const SETTLE: Duration = Duration::from_secs(4);
+const SETTLE_TIME: Duration = Duration::from_secs(4);
 
 /// The exit status of `pvelink ip --wait` when a guest has no address.
 const NO_ADDRESS: i32 = 3;
@@ -55,7 +55,7 @@ pub fn run_share(first: usize, step: usize, verbose: bool) -> Result<()> {
 /// Builds one case in the current namespaces, prints what pvelink got wrong, and says whether all
 /// was right.
 pub fn run_case(name: &str, verbose: bool) -> Result<bool> {
-    let case = Case::load(&Path::new(CASES).join(name))?;
+    let case = NetworkCase::load(&Path::new(CASES).join(name))?;
     build(&case)
         .inspect_err(|_| print!("{}", fs::read_to_string(BACKGROUND_LOG).unwrap_or_default()))
         .context("the lab could not build this network")?;
@@ -65,18 +65,18 @@ pub fn run_case(name: &str, verbose: bool) -> Result<bool> {
         (false, true) => &[Some("--wait=3s")],
         (false, false) => &[None, Some("--wait=3s")],
     };
-    let mut is_right = true;
+    let mut passed = true;
     for &wait in waits {
-        for mistake in ask(&case, wait, verbose)? {
-            println!("{}: {mistake}", wait.unwrap_or("at once"));
-            is_right = false;
+        for mismatch in run_pvelink(&case, wait, verbose)? {
+            println!("{}: {mismatch}", wait.unwrap_or("at once"));
+            passed = false;
         }
     }
-    wiring::check(&case).context("the network is not as the case means it")?;
-    Ok(is_right)
+    wiring_check::check(&case).context("the network is not as the case means it")?;
+    Ok(passed)
 }
 
-fn build(case: &Case) -> Result<()> {
+fn build(case: &NetworkCase) -> Result<()> {
     let mounts = [
         ("sysfs", "/sys"),
         ("cgroup2", "/sys/fs/cgroup"),
@@ -99,13 +99,13 @@ fn build(case: &Case) -> Result<()> {
             guest::start(guest, &case.node)?;
         }
     }
-    std::thread::sleep(SETTLE);
+    std::thread::sleep(SETTLE_TIME);
     Ok(())
 }
 
 /// Runs `pvelink ip` once, and returns its mistakes.
-fn ask(case: &Case, wait: Option<&str>, verbose: bool) -> Result<Vec<String>> {
-    forget_earlier_answers()?;
+fn run_pvelink(case: &NetworkCase, wait: Option<&str>, verbose: bool) -> Result<Vec<String>> {
+    clear_address_cache()?;
     let mut arguments = vec!["ip", "--format", "json"];
     arguments.extend(case.arguments.iter().map(String::as_str).chain(wait));
     let pvelink = Command::new("timeout")
@@ -128,23 +128,23 @@ fn ask(case: &Case, wait: Option<&str>, verbose: bool) -> Result<Vec<String>> {
     if verbose {
         print!("$ pvelink {}\n{stdout}{stderr}", arguments.join(" "));
     }
-    let Ok(answer) = serde_json::from_str::<Answer>(&stdout) else {
+    let Ok(answer) = serde_json::from_str::<IpOutput>(&stdout) else {
         return Ok(vec![format!("pvelink gave no report ({}): {}", output.status, stderr.trim())]);
     };
-    let mut mistakes = answer.mistakes(case);
+    let mut mismatches = answer.mismatches(case);
 
     let mut expectations = case.guests.iter().filter_map(|guest| guest.expect.as_ref());
     let are_named = case.guests.iter().any(|it| case.arguments.contains(&it.vmid.to_string()));
     let must_fail = (wait.is_some() || are_named) && expectations.any(|it| it.address.is_none());
     let status = if must_fail { NO_ADDRESS } else { 0 };
-    if mistakes.is_empty() && output.status.code() != Some(status) {
-        mistakes.push(format!("pvelink ended with {}, expected {status}", output.status));
+    if mismatches.is_empty() && output.status.code() != Some(status) {
+        mismatches.push(format!("pvelink ended with {}, expected {status}", output.status));
     }
-    Ok(mistakes)
+    Ok(mismatches)
 }
 
 /// Removes all that pvelink keeps on the node but its program, which is slow to install.
-fn forget_earlier_answers() -> Result<()> {
+fn clear_address_cache() -> Result<()> {
     for entry in fs::read_dir("/var/lib/pvelink").into_iter().flatten() {
         let entry = entry?;
         if !entry.file_name().to_string_lossy().starts_with("node-") {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ToolOutput;
-use super::proxmox::{DIED, Invocation};
+use super::invocation::{DIED, ToolInvocation};
 use crate::cluster::StandInCluster;
 use crate::params::Params;
 
@@ -91,7 +91,7 @@ pub fn run(cluster: &Arc<StandInCluster>, node: &str, line: &[&str]) -> ToolOutp
     let synopsis =
         positional.iter().fold(command.to_owned(), |text, name| format!("{text} <{name}>"));
     let prints = endpoint.method == "GET" || command.starts_with("user token");
-    let invocation = Invocation { tool, synopsis, endpoint, fixed, positional, prints };
+    let invocation = ToolInvocation { tool, synopsis, endpoint, fixed, positional, prints };
     match (command, &line[length..]) {
         ("user token permissions", [user, token, options @ ..]) => invocation.run(
             cluster,

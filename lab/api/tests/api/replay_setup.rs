@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use pvelink_lab_api::{NodeInterface, NodeSettings, PveRelease};
 use serde_json::{Value, json};
 
-use crate::client::{Pve, shared};
-use crate::replay::{Replay, version};
+use crate::client::{TestPve, shared_file};
+use crate::replay::{ReplaySession, version};
 
 const LOCAL: &str = "dir: local\n\tpath /var/lib/vz\n\tprune-backups keep-all=1\n\
     \tcontent backup,images,iso,rootdir,snippets,vztmpl\n";
 
 const DATA: &str = "dir: data\n\tpath /srv/data\n\tcontent images,rootdir\n";
 
-const AGENT_SEES: &str = r#"[
+const AGENT_INTERFACES: &str = r#"[
     {"ifname": "lo", "address": "00:00:00:00:00:00", "addr_info": [
         {"family": "inet", "local": "127.0.0.1", "prefixlen": 8},
         {"family": "inet6", "local": "::1", "prefixlen": 128}]},
@@ -22,7 +22,7 @@ const AGENT_SEES: &str = r#"[
         {"family": "inet6", "local": "fe80::be24:11ff:fe00:302", "prefixlen": 64}]}]"#;
 
 /// The lone node `pve1`, or, given the folder of that, a cluster in which `pve2` is down.
-pub fn start(release: PveRelease, folder: Option<PathBuf>) -> Pve {
+pub fn start(release: PveRelease, folder: Option<PathBuf>) -> TestPve {
     let port = NodeInterface { name: "eno1".into(), ..NodeInterface::default() };
     let bridge = |name: &str, ports: &str| NodeInterface {
         name: name.into(),
@@ -41,7 +41,7 @@ pub fn start(release: PveRelease, folder: Option<PathBuf>) -> Pve {
         interfaces: interfaces.clone(),
     };
     let is_new = folder.is_none();
-    let mut pve = Pve::unhurried(release, |settings| {
+    let mut pve = TestPve::with_real_waits(release, |settings| {
         settings.nodes = vec![node("pve1")];
         if let Some(folder) = folder {
             settings.folder = folder;
@@ -64,27 +64,32 @@ fn file(vmid: &str) -> String {
 }
 
 /// Defines a VM, with `|` between the lines of its config.
-fn define(pve: &Pve, vmid: u32, config: &str) {
+fn define(pve: &TestPve, vmid: u32, config: &str) {
     pve.write(&file(&vmid.to_string()), &config.replace('|', "\n"));
 }
 
 /// Runs before each step.
-pub fn prepare(replay: &mut Replay, record: &Value) {
+pub fn prepare(replay: &mut ReplaySession, record: &Value) {
     let step = record["step"].as_str().unwrap();
-    for scene in [making_guests, running_guests, least_privilege, terminals] {
-        scene(replay, step);
+    for setup in
+        [prepare_guest_creation, prepare_running_guests, prepare_least_privilege, prepare_terminals]
+    {
+        setup(replay, step);
     }
     if record["acl"].is_object() {
         grant(&replay.pve, &record["acl"]);
     }
 }
 
-fn recorded_file(replay: &Replay, name: &str) -> String {
-    std::fs::read_to_string(shared(&format!("conf/pve{}-{name}.conf", version(replay.release))))
-        .unwrap()
+fn recorded_file(replay: &ReplaySession, name: &str) -> String {
+    std::fs::read_to_string(shared_file(&format!(
+        "conf/pve{}-{name}.conf",
+        version(replay.release)
+    )))
+    .unwrap()
 }
 
-fn making_guests(replay: &mut Replay, step: &str) {
+fn prepare_guest_creation(replay: &mut ReplaySession, step: &str) {
     let pve = &replay.pve;
     match step {
         "storage.node-list" => pve.write("storage.cfg", &(pve.read("storage.cfg") + DATA)),
@@ -121,7 +126,7 @@ fn making_guests(replay: &mut Replay, step: &str) {
     }
 }
 
-fn running_guests(replay: &mut Replay, step: &str) {
+fn prepare_running_guests(replay: &mut ReplaySession, step: &str) {
     let pve = &replay.pve;
     match step {
         "agent.off-stopped" => {
@@ -137,7 +142,7 @@ fn running_guests(replay: &mut Replay, step: &str) {
                 format!("agent=1&net0={mac}0:03:02,bridge%3Dvmbr0"),
             ];
             for (vmid, own) in (300..).zip(own) {
-                perform(pve, "POST ", &format!("vmid={vmid}&name=guest{vmid}&{common}&{own}"));
+                run_task(pve, "POST ", &format!("vmid={vmid}&name=guest{vmid}&{common}&{own}"));
                 let name = file(&vmid.to_string());
                 pve.write(&name, &with_args(&pve.read(&name)));
             }
@@ -155,7 +160,7 @@ fn running_guests(replay: &mut Replay, step: &str) {
         "resources.right-after-start" if replay.release == PveRelease::Nine => {
             drop(pve.run("api refresh"));
         }
-        "agent.ok" => pve.boot(302, AGENT_SEES),
+        "agent.ok" => pve.boot(302, AGENT_INTERFACES),
         "stop.while-shutdown-runs" => drop(pve.run("api fault lock-timeout")),
         "start.missing-snippet" => {
             pve.send("PUT /nodes/pve1/qemu/100/config", "cicustom=user%3Dlocal:snippets/none.yaml")
@@ -172,7 +177,7 @@ fn running_guests(replay: &mut Replay, step: &str) {
     }
 }
 
-fn least_privilege(replay: &mut Replay, step: &str) {
+fn prepare_least_privilege(replay: &mut ReplaySession, step: &str) {
     let pve = &replay.pve;
     match step {
         "host.links-after-stop" => {
@@ -203,7 +208,7 @@ fn least_privilege(replay: &mut Replay, step: &str) {
             grant(pve, &json!({"/access": ["Sys.Modify"]}));
         }
         "vlan-tag" => {
-            perform(pve, "POST ", "vmid=400");
+            run_task(pve, "POST ", "vmid=400");
             let on_vms = ["VM.Config.Network", "VM.Config.Options"];
             grant(pve, &json!({"/vms": on_vms, "/sdn/zones/localnetwork/vmbr0": ["SDN.Use"]}));
         }
@@ -232,34 +237,34 @@ fn with_args(config: &str) -> String {
 }
 
 /// A file on the node, of which only the size matters.
-fn store(pve: &Pve, path: &str, size: u64) {
+fn store(pve: &TestPve, path: &str, size: u64) {
     let file = pve.api.folder.join(format!("files/pve1{path}"));
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
     std::fs::File::create(file).unwrap().set_len(size).unwrap();
 }
 
 /// Runs a task to its end, as root's token.
-fn perform(pve: &Pve, line: &str, body: &str) {
+fn run_task(pve: &TestPve, line: &str, body: &str) {
     let upid = pve.send(&line.replacen(' ', " /nodes/pve1/qemu", 1), body).data();
-    assert_eq!(pve.finish(upid.as_str().unwrap()), "OK");
+    assert_eq!(pve.wait_for_task(upid.as_str().unwrap()), "OK");
 }
 
 /// Removes a VM as the recording did between its steps, if there is one.
-fn destroy(pve: &Pve, vmid: u32) {
+fn destroy(pve: &TestPve, vmid: u32) {
     if pve.api.folder.join(file(&vmid.to_string())).exists() {
         pve.api.machines.running.lock().unwrap().remove(&vmid);
-        perform(pve, &format!("DELETE /{vmid}"), "");
+        run_task(pve, &format!("DELETE /{vmid}"), "");
     }
 }
 
-fn remove(pve: &Pve, vmids: &[&str]) {
+fn remove(pve: &TestPve, vmids: &[&str]) {
     for vmid in vmids {
         std::fs::remove_file(pve.api.folder.join(file(vmid))).unwrap();
     }
 }
 
 /// The recordings leave out the grants that let others than root open a terminal.
-fn terminals(replay: &mut Replay, step: &str) {
+fn prepare_terminals(replay: &mut ReplaySession, step: &str) {
     let verb = match step {
         "termproxy.other-token" => "modify",
         "vm-serial-console.token" => "delete",
@@ -270,7 +275,7 @@ fn terminals(replay: &mut Replay, step: &str) {
 }
 
 /// Gives `min@pve` and its token exactly these privileges on these paths.
-fn grant(pve: &Pve, acl: &Value) {
+fn grant(pve: &TestPve, acl: &Value) {
     let old = pve.read("user.cfg");
     let kept =
         old.lines().filter(|line| !line.starts_with("role:Min") && !line.contains(":min@pve,"));
@@ -285,16 +290,16 @@ fn grant(pve: &Pve, acl: &Value) {
 }
 
 /// A start by root, in place of the task that a step asks about. Its log has three lines.
-fn substitute_task(pve: &Pve) -> String {
+fn substitute_task(pve: &TestPve) -> String {
     define(pve, 299, "ide2: data:vm-299-cloudinit,media=cdrom|net0: e1000,mtu=1400");
     let upid = start_vm(pve, 299);
-    pve.finish(&upid);
+    pve.wait_for_task(&upid);
     pve.api.machines.running.lock().unwrap().remove(&299);
     remove(pve, &["299"]);
     upid
 }
 
-fn start_vm(pve: &Pve, vmid: u32) -> String {
+fn start_vm(pve: &TestPve, vmid: u32) -> String {
     pve.send(&format!("POST /nodes/pve1/qemu/{vmid}/status/start"), "")
         .data()
         .as_str()
@@ -302,7 +307,7 @@ fn start_vm(pve: &Pve, vmid: u32) -> String {
         .into()
 }
 
-fn add_sdn(pve: &Pve) {
+fn add_sdn(pve: &TestPve) {
     pve.write("sdn/zones.cfg", "simple: z1\n\tdhcp dnsmasq\n\tipam pve\n");
     pve.write("sdn/vnets.cfg", "vnet: vnet1\n\tzone z1\n");
     pve.write("sdn/subnets.cfg", "subnet: z1-198.51.100.0-24\n\tvnet vnet1\n");

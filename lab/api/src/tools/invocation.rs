@@ -8,24 +8,24 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{ToolOutput, options, print};
-use crate::call::Call;
+use crate::call::HandlerCall;
 use crate::cluster::StandInCluster;
-use crate::endpoint::Endpoint;
-use crate::failure::{Failure, Result};
-use crate::faults::Kind;
+use crate::endpoint::ApiEndpoint;
+use crate::error::{PveError, PveResult};
+use crate::faults::InjectedFaultKind;
 use crate::files::user::ROOT;
+use crate::locks::lock_mutex;
 use crate::params::{self, Params};
-use crate::requests::Request;
-use crate::slots::locked;
+use crate::request_log::LoggedRequest;
 
 /// The exit code of a Perl program that dies.
 pub const DIED: u8 = 255;
 
-pub struct Invocation<'a> {
+pub struct ToolInvocation<'a> {
     pub tool: &'static str,
     /// The words between the tool's name and its options, for the usage line.
     pub synopsis: String,
-    pub endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<ApiEndpoint>,
     /// Parameters that the command settles itself.
     pub fixed: Params,
     pub positional: &'a [&'a str],
@@ -46,14 +46,14 @@ pub fn pvesh(cluster: &Arc<StandInCluster>, node: &str, words: &[&str]) -> ToolO
         return ToolOutput::failure(1, format!("No '{verb}' handler defined for '{path}'\n"));
     };
     let synopsis = format!("{verb} <api_path>");
-    Invocation { tool: "pvesh", synopsis, endpoint, fixed, positional: &[], prints: true }.run(
+    ToolInvocation { tool: "pvesh", synopsis, endpoint, fixed, positional: &[], prints: true }.run(
         cluster,
         node,
         &words[2..],
     )
 }
 
-impl Invocation<'_> {
+impl ToolInvocation<'_> {
     pub fn run(&self, cluster: &Arc<StandInCluster>, node: &str, words: &[&str]) -> ToolOutput {
         let mut declared = self.endpoint.params.clone();
         declared.retain(|param| !self.fixed.contains_key(param.name));
@@ -61,8 +61,11 @@ impl Invocation<'_> {
         declared.extend(styles.iter().filter(|_| self.prints).cloned());
         let params = match options::parse(&declared, self.positional, words) {
             Ok(params) => params,
-            Err(misuse) => {
-                return ToolOutput::failure(DIED, misuse.warnings + &self.explain(&misuse.failure));
+            Err(usage_error) => {
+                return ToolOutput::failure(
+                    DIED,
+                    usage_error.warnings + &self.error_text(&usage_error.failure),
+                );
             }
         };
         let (style, mut params): (Params, Params) =
@@ -77,7 +80,7 @@ impl Invocation<'_> {
             Ok(_) => {}
             Err(failure) => {
                 output.code = exit_code(&failure);
-                output.stderr += &self.explain(&failure);
+                output.stderr += &self.error_text(&failure);
             }
         }
         output
@@ -89,7 +92,7 @@ impl Invocation<'_> {
         node: &str,
         params: Params,
         output: &mut ToolOutput,
-    ) -> Result<Value> {
+    ) -> PveResult<Value> {
         let (mut path, mut query) = (self.endpoint.path.to_owned(), params.clone());
         query.retain(|name, value| {
             let placeholder = format!("{{{name}}}");
@@ -97,38 +100,39 @@ impl Invocation<'_> {
             !self.endpoint.path.contains(&placeholder)
         });
         let (via, method, user) = (self.tool, self.endpoint.method.into(), Some(ROOT.into()));
-        let mut request = Request {
+        let mut request = LoggedRequest {
             via,
             node: node.into(),
             user,
             method,
             path,
             params: query,
-            ..Request::default()
+            ..LoggedRequest::default()
         };
         let (fault, entry) = (cluster.faults.take(&mut request), cluster.requests.add(&request));
-        cluster.faults.await_release(fault);
-        let call = Call::new(cluster, self.endpoint.clone(), node, ROOT, params, fault)?;
+        cluster.faults.wait_while_held(fault);
+        let call = HandlerCall::new(cluster, self.endpoint.clone(), node, ROOT, params, fault)?;
         output.stderr.extend(call.users.warnings.iter().map(|warning| format!("{warning}\n")));
         let address = cluster.node(&call.node)?.address;
-        if call.suffers(Kind::Unreachable) || !cluster.host.is_up(&call.node) {
+        if call.has_fault(InjectedFaultKind::Unreachable) || !cluster.backend.is_up(&call.node) {
             let _ =
                 writeln!(output.stderr, "ssh: connect to host {address} port 22: No route to host");
-            return Err(Failure::new(500, "proxy handler failed"));
+            return Err(PveError::new(500, "proxy handler failed"));
         }
-        let result = (!call.suffers(Kind::Drop)).then(|| call.run());
-        let is_cut_off = call.suffers(Kind::LoseReply) || call.suffers(Kind::Timeout);
+        let result = (!call.has_fault(InjectedFaultKind::Drop)).then(|| call.run());
+        let is_cut_off = call.has_fault(InjectedFaultKind::LoseReply)
+            || call.has_fault(InjectedFaultKind::Timeout);
         let Some(result) = result.filter(|_| !is_cut_off) else {
             output.code = DIED;
             return Ok(Value::Null);
         };
         let status = result.as_ref().map_or_else(|failure| failure.status, |_| 200);
-        cluster.requests.amend(entry, |request| request.status = Some(status));
+        cluster.requests.update_entry(entry, |request| request.status = Some(status));
         follow_task(cluster, result.as_ref().ok(), output);
         result
     }
 
-    fn explain(&self, failure: &Failure) -> String {
+    fn error_text(&self, failure: &PveError) -> String {
         let mut text = failure.to_string();
         if failure.status == 400 {
             let _ = write!(text, "{} {}", self.tool, self.synopsis);
@@ -150,7 +154,7 @@ impl Invocation<'_> {
 }
 
 /// Perl's `die` exits with `errno` if that is set, and these two failures leave `ENOENT` in it.
-fn exit_code(failure: &Failure) -> u8 {
+fn exit_code(failure: &PveError) -> u8 {
     let starts = ["Configuration file '", "create user failed: user '"];
     if starts.iter().any(|start| failure.message.starts_with(start)) { 2 } else { DIED }
 }
@@ -158,7 +162,7 @@ fn exit_code(failure: &Failure) -> u8 {
 /// On the command line a task runs in the foreground, and its log comes before its UPID.
 fn follow_task(cluster: &StandInCluster, data: Option<&Value>, output: &mut ToolOutput) {
     let task =
-        data.and_then(Value::as_str).and_then(|upid| locked(&cluster.tasks).get(upid).cloned());
+        data.and_then(Value::as_str).and_then(|upid| lock_mutex(&cluster.tasks).get(upid).cloned());
     let Some(task) = task else { return };
     while task.exit_status.get().is_none() {
         thread::sleep(Duration::from_millis(10));

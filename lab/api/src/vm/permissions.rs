@@ -1,12 +1,12 @@
 //! The privileges that each key of a config takes.
 
-use super::drives::{self, Drive};
-use super::volumes::Name;
-use super::{family, is_among, properties};
-use crate::call::Call;
-use crate::failure::{Failure, Result, die};
-use crate::files::guest::{Values, property};
-use crate::files::sections::Sections;
+use super::drives::{self, DriveValue};
+use super::volumes::ParsedVolid;
+use super::{is_one_of, key_prefix, properties};
+use crate::call::HandlerCall;
+use crate::error::{PveError, PveResult, die};
+use crate::files::guest::{ConfigValues, property};
+use crate::files::sections::SectionFile;
 use crate::files::user::ROOT;
 
 const PRIVILEGES: [(&[&str], &str); 8] = [
@@ -27,26 +27,30 @@ const PRIVILEGES: [(&[&str], &str); 8] = [
     ),
 ];
 
-impl Call {
+impl HandlerCall {
     /// Any one of the privileges on the VM, or on the pool that it is being made in.
-    pub(super) fn require_on_vm(&self, privileges: &[&str]) -> Result<()> {
-        if self.get("pool").is_some_and(|pool| self.may(&format!("/pool/{pool}"), privileges)) {
+    pub(super) fn require_on_vm(&self, privileges: &[&str]) -> PveResult<()> {
+        if self
+            .get("pool")
+            .is_some_and(|pool| self.has_any_privilege(&format!("/pool/{pool}"), privileges))
+        {
             return Ok(());
         }
         self.require(&format!("/vms/{}", self.vm().vmid), privileges)
     }
 
-    pub(super) fn require_space(&self, storage: &str) -> Result<()> {
+    pub(super) fn require_space(&self, storage: &str) -> PveResult<()> {
         self.require(&format!("/storage/{storage}"), &["Datastore.AllocateSpace"])
     }
 
     /// Drives, devices and tags are judged by their values, elsewhere.
-    pub(super) fn require_key(&self, key: &str) -> Result<()> {
-        let is_special = is_among(family(key), "hostpci serial tags unused usb");
+    pub(super) fn require_key(&self, key: &str) -> PveResult<()> {
+        let is_special = is_one_of(key_prefix(key), "hostpci serial tags unused usb");
         if self.user == ROOT || is_special || drives::is_drive(key) {
             return Ok(());
         }
-        let Some((privileges, _)) = PRIVILEGES.iter().find(|(_, it)| is_among(family(key), it))
+        let Some((privileges, _)) =
+            PRIVILEGES.iter().find(|(_, it)| is_one_of(key_prefix(key), it))
         else {
             die!("only root can set '{key}' config");
         };
@@ -55,19 +59,19 @@ impl Call {
     }
 
     /// For a serial port, or a USB or PCI device. `verb` is for the refusal of a serial port.
-    pub(super) fn require_device(&self, key: &str, value: &str, verb: &str) -> Result<()> {
-        if self.user == ROOT || !is_among(family(key), "hostpci serial usb") {
+    pub(super) fn require_device(&self, key: &str, value: &str, verb: &str) -> PveResult<()> {
+        if self.user == ROOT || !is_one_of(key_prefix(key), "hostpci serial usb") {
             return Ok(());
         }
-        if family(key) == "serial" && value != "socket" {
+        if key_prefix(key) == "serial" && value != "socket" {
             die!("only root can {verb} '{key}' config for real devices");
         }
         self.require_mapping(key, value)?;
         self.require_on_vm(&["VM.Config.HWType"])
     }
 
-    pub(super) fn require_mapping(&self, key: &str, value: &str) -> Result<()> {
-        let (kind, refused) = match family(key) {
+    pub(super) fn require_mapping(&self, key: &str, value: &str) -> PveResult<()> {
+        let (kind, refused) = match key_prefix(key) {
             "usb" if self.user != ROOT => ("usb", "real"),
             "hostpci" if self.user != ROOT => ("pci", "non-mapped"),
             _ => return Ok(()),
@@ -81,21 +85,21 @@ impl Call {
         }
     }
 
-    pub(super) fn require_bridges(&self, values: &Values) -> Result<()> {
+    pub(super) fn require_bridges(&self, values: &ConfigValues) -> PveResult<()> {
         values.iter().try_for_each(|(key, value)| self.require_bridge(key, value))
     }
 
-    pub(super) fn require_bridge(&self, key: &str, nic: &str) -> Result<()> {
-        let Some(bridge) = property(nic, "bridge").filter(|_| family(key) == "net") else {
+    pub(super) fn require_bridge(&self, key: &str, nic: &str) -> PveResult<()> {
+        let Some(bridge) = property(nic, "bridge").filter(|_| key_prefix(key) == "net") else {
             return Ok(());
         };
-        let vnets = Sections::read(&self.cluster.folder, "sdn/vnets.cfg")?;
+        let vnets = SectionFile::read(&self.cluster.folder, "sdn/vnets.cfg")?;
         let zone = vnets.find(bridge).map_or("localnetwork", |vnet| vnet.get("zone"));
         let tag = property(nic, "tag").map(|tag| format!("/{tag}")).unwrap_or_default();
         self.require(&format!("/sdn/zones/{zone}/{bridge}{tag}"), &["SDN.Use"])
     }
 
-    pub(super) fn require_drive(&self, drive: &Drive) -> Result<()> {
+    pub(super) fn require_drive(&self, drive: &DriveValue) -> PveResult<()> {
         if drive.is_cloudinit() {
             self.require_on_vm(&["VM.Config.Cloudinit"])?;
         }
@@ -104,24 +108,24 @@ impl Call {
     }
 
     /// For a volume that exists already. A list of volumes passes no `user`.
-    pub(super) fn require_volume(&self, volid: &str, user: Option<u32>) -> Result<()> {
+    pub(super) fn require_volume(&self, volid: &str, for_vmid: Option<u32>) -> PveResult<()> {
         if !volid.contains(':') || volid.starts_with('/') {
             if self.user == ROOT {
                 return Ok(());
             }
-            let line = self.cluster.by_release(581, 651);
+            let line = self.cluster.for_release(581, 651);
             die!(
                 "Only root can pass arbitrary filesystem paths. at /usr/share/perl5/PVE/Storage.pm line {line}."
             );
         }
-        let name = Name::parse(self.cluster.as_ref(), volid)?;
+        let name = ParsedVolid::parse(self.cluster.as_ref(), volid)?;
         let path = format!("/storage/{}", name.storage.id);
         match (name.content, name.owner) {
-            _ if self.may(&path, &["Datastore.Allocate"]) => Ok(()),
+            _ if self.has_any_privilege(&path, &["Datastore.Allocate"]) => Ok(()),
             ("iso" | "vztmpl" | "import", _) => {
                 self.require(&path, &["Datastore.AllocateSpace", "Datastore.Audit"])
             }
-            (_, Some(owner)) if Some(owner) == user => Ok(()),
+            (_, Some(owner)) if Some(owner) == for_vmid => Ok(()),
             (_, Some(owner)) => {
                 self.require(&path, &["Datastore.Audit"])?;
                 self.require(&format!("/vms/{owner}"), &["VM.Config.Disk"])
@@ -131,19 +135,19 @@ impl Call {
     }
 
     /// Checks the drives of a request, and access to their storages.
-    pub(super) fn require_storages(&self, values: &Values) -> Result<()> {
+    pub(super) fn require_storages(&self, values: &ConfigValues) -> PveResult<()> {
         let vmid = Some(self.vm().vmid);
         for (key, drive) in drives::all(values) {
-            let refuse = |why: &str| Err(Failure::parameter(&key, why));
+            let refuse = |why: &str| Err(PveError::parameter(&key, why));
             let source = drive.options.get("import-from");
-            if source.is_some() && drive.wanted().is_none_or(|(_, size)| size > 0) {
+            if source.is_some() && drive.requested_allocation().is_none_or(|(_, size)| size > 0) {
                 return refuse(
                     "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>",
                 );
             }
             if drive.file == "cdrom" {
                 self.require("/", &["Sys.Console"])?;
-            } else if let Some((storage, _)) = drive.wanted() {
+            } else if let Some((storage, _)) = drive.requested_allocation() {
                 self.require_space(storage)?;
                 self.cluster.storage(storage)?.check_images()?;
             } else if drive.file != "none" && !drive.file.ends_with(":cloudinit") {
@@ -158,7 +162,7 @@ impl Call {
                     "{source} has wrong type 'iso' - needs to be 'images' or 'import'"
                 ));
             }
-            match Name::parse(&self.cluster, source).ok().and_then(|name| name.owner) {
+            match ParsedVolid::parse(&self.cluster, source).ok().and_then(|name| name.owner) {
                 Some(owner) => self.require(&format!("/vms/{owner}"), &["VM.Clone"])?,
                 None => self.require_volume(source, vmid)?,
             }
