@@ -83,8 +83,8 @@ pub fn route(lan: &LabHost, settings: &LabSettings) -> Result<()> {
 }
 
 /// Makes the DHCP server give `mac` an address. A MAC that already has one in this network keeps
-/// it. Otherwise it gets `wanted`, or else a free address that depends only on `seed`. The server
-/// ignores clients that have no reservation.
+/// it. Otherwise it gets `requested`, or else a free address that depends only on `seed`. The
+/// server ignores clients that have no reservation.
 pub fn reserve(
     settings: &LabSettings,
     network: &LabNetwork,

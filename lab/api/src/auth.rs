@@ -1,4 +1,4 @@
-//! Tickets, token secrets, passwords and one-time codes.
+//! Issues and verifies tickets, token secrets, passwords and one-time codes.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -17,11 +17,12 @@ const TICKET_SECONDS: u64 = 2 * 3600;
 const VNC_TICKET_SECONDS: u64 = 40;
 const TOKEN_FILE: &str = "priv/token.cfg";
 
-/// Proxmox keeps these in PAM and in files that no client reads, so here they stay in memory.
+/// The secrets behind logins. Proxmox keeps them in PAM and in files that no client reads, so the
+/// stand-in keeps them in memory.
 pub struct AuthSecrets {
     signing_key: hmac::Key,
     pub passwords: BTreeMap<String, String>,
-    /// The last time step whose code each enrolled user has spent.
+    /// For each user with TOTP, the time step of the last code used.
     pub totp: BTreeMap<String, u64>,
 }
 
@@ -97,7 +98,8 @@ impl AuthSecrets {
         is_fresh(issued_at) && token == self.csrf_token_at(issued_at, user)
     }
 
-    /// The time steps whose codes would be accepted: each only once, and only in order.
+    /// The time steps whose TOTP codes are still valid. A code is invalid once it or a later code
+    /// has been used.
     pub fn unused_totp_steps(&self, user: &str) -> std::ops::RangeInclusive<u64> {
         let (step, last_used) = (now() / 30, self.totp.get(user).copied().unwrap_or(u64::MAX));
         (step - 1).max(last_used.saturating_add(1))..=step + 1
@@ -115,7 +117,7 @@ fn is_fresh(issued_at: &str) -> bool {
         .is_ok_and(|issued_at| now().saturating_sub(issued_at) < TICKET_SECONDS)
 }
 
-/// RFC 6238, with the key of its test vectors.
+/// The TOTP code for a time step. The key is the one from the test vectors of RFC 6238.
 pub fn totp_code(step: u64) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, b"12345678901234567890");
     let tag = hmac::sign(&key, &step.to_be_bytes());
@@ -135,12 +137,12 @@ impl UserConfig {
 }
 
 impl StandInCluster {
-    /// Whose ticket this is, if it is good.
+    /// Returns the ticket's user, if the ticket is valid.
     pub(crate) fn check_ticket(&self, users: &UserConfig, ticket: &str) -> Option<String> {
         lock_mutex(&self.secrets).subject_of(ticket, "").filter(|user| users.may_log_in(user))
     }
 
-    /// The id in `user@realm!name=secret`, if the token is good.
+    /// Returns the token id in `user@realm!name=secret`, if the token is valid.
     pub(crate) fn check_token(&self, users: &UserConfig, credential: &str) -> Option<String> {
         let (id, secret) = credential.rsplit_once('=')?;
         let (user, name) = split_token(id)?;

@@ -1,4 +1,5 @@
-//! One request as its handler sees it, whether it came over HTTP or from a tool on a node.
+//! Represents one request as its handler sees it, whether it came over HTTP or from a tool on a
+//! node.
 
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -19,9 +20,9 @@ use crate::params::Params;
 pub struct HandlerCall {
     pub cluster: Arc<StandInCluster>,
     pub endpoint: Arc<ApiEndpoint>,
-    /// Where the handler runs.
+    /// The node on which the handler runs.
     pub node: String,
-    /// Where the request arrived.
+    /// The node that received the request.
     pub entry_node: String,
     /// A user or a token, or empty before a login.
     pub user: String,
@@ -29,7 +30,7 @@ pub struct HandlerCall {
     /// `user.cfg` when the request arrived.
     pub users: UserConfig,
     pub fault: Option<InjectedFault>,
-    /// The length of a list of which the result is one page.
+    /// For a paged result, the length of the whole list.
     pub total: OnceLock<usize>,
 }
 
@@ -70,7 +71,7 @@ impl HandlerCall {
         self.params.get(name).map(String::as_str)
     }
 
-    /// Empty if absent.
+    /// A parameter's value, or an empty string if it is absent.
     pub fn text(&self, name: &str) -> &str {
         self.get(name).unwrap_or_default()
     }
@@ -91,7 +92,7 @@ impl HandlerCall {
         split_list(self.text(name))
     }
 
-    /// Whether an optional filter lets a value through.
+    /// Whether the filter parameter `name` is absent or equals `value`.
     pub fn filter_matches(&self, name: &str, value: &str) -> bool {
         self.get(name).is_none_or(|wanted| wanted == value)
     }
@@ -119,7 +120,7 @@ impl HandlerCall {
         Ok(lock)
     }
 
-    /// Changes `user.cfg` under its lock. `failed` starts the message if that goes wrong.
+    /// Changes `user.cfg` under its lock. An error's message starts with `error_prefix`.
     pub fn change_users(
         &self,
         error_prefix: &str,
@@ -137,7 +138,7 @@ impl HandlerCall {
 }
 
 impl StandInCluster {
-    /// Waits ten seconds for a lock, in vain if a fault has `jammed` it.
+    /// Waits up to ten seconds for a lock. With `forces_timeout`, the wait always times out.
     pub(crate) fn lock(&self, name: &str, forces_timeout: bool) -> Option<LockGuard<'_>> {
         if forces_timeout {
             thread::sleep(self.scaled_wait(10));

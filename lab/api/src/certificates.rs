@@ -1,4 +1,5 @@
-//! The cluster's CA and its nodes' certificates. Keys are P-256, as RSA takes seconds to make.
+//! Creates the cluster's CA and its nodes' certificates. Keys are P-256, because an RSA key takes
+//! seconds to generate.
 
 #![expect(clippy::redundant_closure_for_method_calls, reason = "yasna's lifetimes need closures")]
 
@@ -105,7 +106,8 @@ impl StandInCluster {
         self.folder.write(&format!("nodes/{}/{stem}.pem", node.name), &certificate.pem())
     }
 
-    /// The file that a node presents, and its key. The cluster's CA is never sent along.
+    /// The paths of the certificate that a node presents, and of its key. As on Proxmox, the
+    /// cluster's CA is not sent with it.
     fn served_files(&self, node: &str) -> [std::path::PathBuf; 2] {
         let pair = |stem| {
             ["pem", "key"].map(|end| self.folder.path(&format!("nodes/{node}/{stem}.{end}")))
@@ -154,7 +156,7 @@ pub fn describe(filename: &str, pem: &str) -> Option<Value> {
     };
     let (key_type, key_bits) = match key.len() {
         91 => ("id-ecPublicKey", 256),
-        // The modulus, and 38 bytes around it.
+        // The encoded key is the modulus plus 38 bytes.
         length => ("rsaEncryption", length.saturating_sub(38) * 8),
     };
     Some(json!({
@@ -176,7 +178,7 @@ fn parts(der: &[u8]) -> Option<Vec<Vec<u8>>> {
     members.ok()
 }
 
-/// In OpenSSL's one-line form: `/O=.../CN=...`.
+/// Formats a distinguished name in OpenSSL's one-line form, `/O=.../CN=...`.
 fn name(der: &[u8]) -> Option<String> {
     let attribute = |set: &Vec<u8>| {
         let [id, text] = &parts(&content(set)?)?[..] else { return None };

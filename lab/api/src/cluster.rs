@@ -1,4 +1,4 @@
-//! What all nodes share, and what they need from the machine around them.
+//! Holds the state that all nodes share, and defines the backend that runs their guests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -30,7 +30,7 @@ pub enum PveRelease {
 #[derive(Clone, Debug)]
 pub struct ClusterSettings {
     pub release: PveRelease,
-    /// Stands for `/etc/pve`.
+    /// The folder that takes the place of `/etc/pve`.
     pub folder: PathBuf,
     pub nodes: Vec<NodeSettings>,
     /// How long the proxy waits for a handler before it answers 596.
@@ -54,10 +54,10 @@ pub struct NodeInterface {
     pub gateway: Option<String>,
 }
 
-/// The part of a cluster that is no file.
+/// Provides the parts of a cluster that are not files, such as running guests and terminals.
 pub trait ClusterBackend: Send + Sync {
     fn is_up(&self, node: &str) -> bool;
-    /// What `.members` says, which is wrong for a while after a node has failed.
+    /// Whether `.members` lists the node as online. It still does for a while after a failure.
     fn is_listed_online(&self, node: &str) -> bool {
         self.is_up(node)
     }
@@ -82,7 +82,8 @@ pub trait ClusterBackend: Send + Sync {
     fn migrate(&self, _vmid: u32, _node: &str) -> io::Result<()> {
         Ok(())
     }
-    /// The master of a new terminal on a node, and what runs on it: root's shell, or a login prompt.
+    /// Opens a terminal on a node, with root's shell or a login prompt. Returns its master side and
+    /// the process.
     fn terminal(&self, _node: &str, _is_root: bool) -> io::Result<(File, Child)> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -94,7 +95,8 @@ pub trait ClusterBackend: Send + Sync {
     fn command(&self, _node: &str, program: &str) -> io::Result<Command> {
         Ok(Command::new(program))
     }
-    /// The folder that stands for a node's `/`. By default it is `files/NODE` in the cluster's.
+    /// The folder that takes the place of a node's `/`. The default is `files/NODE` in the
+    /// cluster's folder.
     fn root_folder(&self, _node: &str) -> Option<PathBuf> {
         None
     }
@@ -181,7 +183,7 @@ impl StandInCluster {
         Ok(node)
     }
 
-    /// A lone node is in no cluster.
+    /// The cluster's name. `None` for a single node, which is not in a cluster.
     pub(crate) fn name(&self) -> Option<&'static str> {
         (self.nodes.len() > 1).then_some("lab")
     }

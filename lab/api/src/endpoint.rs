@@ -1,4 +1,4 @@
-//! How an endpoint is declared and found.
+//! Declares an endpoint with its parameters and access rule, and finds it for a request.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::permissions::normalize;
 
 pub type HandlerFn = fn(&HandlerCall) -> PveResult<Value>;
 
-/// Who may call. `root@pam` itself always may; its tokens are held to the rule.
+/// Who may call an endpoint. `root@pam` always may, but its tokens must satisfy the rule.
 #[derive(Clone, Copy)]
 pub enum AccessRule {
     Root,
@@ -39,8 +39,8 @@ pub struct ApiEndpoint {
 }
 
 impl ApiEndpoint {
-    /// `line` is a method and a path, such as `GET /pools/{poolid}`. The path's parameters are
-    /// declared by it, and every write is protected.
+    /// Declares an endpoint from a `line` such as `GET /pools/{poolid}`. Placeholders become
+    /// required parameters, and every write runs in pvedaemon.
     pub fn new(line: &'static str, handler: HandlerFn) -> Self {
         let (method, path) = line.split_once(' ').unwrap_or_default();
         let params = path.split('/').filter_map(placeholder).map(|name| standard(name).required());
@@ -73,7 +73,7 @@ impl ApiEndpoint {
         Self { allows_tokens: false, ..self }
     }
 
-    /// The parameters in a path, if it is this endpoint's.
+    /// Extracts the parameters from `path`. `None` if the path does not match this endpoint.
     fn capture(&self, path: &str) -> Option<Params> {
         let mut given = path.split('/').filter(|part| !part.is_empty());
         let mut params = Params::new();
@@ -99,7 +99,8 @@ fn placeholder(part: &str) -> Option<&str> {
 }
 
 impl AccessRule {
-    /// Runs before the parameters are verified, which is why some bad ones earn a 403 or a 500.
+    /// Checks the caller's access. As in Proxmox, this runs before the parameters are verified, so
+    /// some invalid parameters give a 403 or a 500.
     pub fn check(self, call: &HandlerCall) -> PveResult<()> {
         match self {
             _ if call.user == ROOT => Ok(()),

@@ -1,4 +1,5 @@
-//! The two ways a Proxmox handler fails: Perl's `die`, and a `PVE::Exception` with a status.
+//! Represents the two ways in which a Proxmox handler fails: Perl's `die`, and a `PVE::Exception`
+//! with a status.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +9,7 @@ pub type PveResult<T> = std::result::Result<T, PveError>;
 #[derive(Clone, Debug)]
 pub struct PveError {
     pub status: u16,
-    /// Nearly always ends in a newline, which clients get to see.
+    /// The message. As in Proxmox, it nearly always ends in a newline, which clients see.
     pub message: String,
     /// What is wrong with each parameter.
     pub errors: BTreeMap<String, String>,
@@ -31,12 +32,12 @@ impl PveError {
         Self::new(403, format!("Permission check failed ({what})"))
     }
 
-    /// A refusal by a rule with alternatives, which names none of them.
+    /// The 403 of a rule with several alternatives, for which Proxmox names no privilege.
     pub fn denied_without_detail() -> Self {
         Self::new(403, "Permission check failed")
     }
 
-    /// Proxmox puts a prefix on what fails under a lock, which turns any status into 500.
+    /// Adds the prefix that Proxmox puts on an error under a lock. The status becomes 500.
     pub fn prefixed(self, action: &str) -> Self {
         Self { status: 500, message: format!("{action}: {self}"), errors: BTreeMap::new() }
     }

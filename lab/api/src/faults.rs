@@ -1,4 +1,4 @@
-//! Faults that a test has ordered for requests to come.
+//! Stores the fault rules of a test, and matches them against incoming requests.
 
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
@@ -21,9 +21,9 @@ pub enum InjectedFaultKind {
     Unreachable,
     /// Answer 596, and still run the request
     Timeout,
-    /// Let the request or its task wait in vain for its lock
+    /// Make the request or its task time out on its lock
     LockTimeout,
-    /// Let a task wait in vain for the lock on a storage
+    /// Make a task time out on the lock of a storage
     StorageLock,
     /// Expire every ticket issued so far
     ExpiredTicket,
@@ -79,10 +79,10 @@ pub struct FaultRule {
     /// Only requests over HTTP, those of pvesh, pveum and pvesm, or the steps of `pvelink-lab ssh`
     #[arg(long)]
     via: Option<RequestOrigin>,
-    /// Spare every request until this many writes have come, matching or not
+    /// Skip all requests until this many writes have arrived, matching or not
     #[arg(long, default_value_t = 0)]
     after: u32,
-    /// Spare this many matching requests first
+    /// Skip this many matching requests first
     #[arg(long, default_value_t = 0)]
     skip: u32,
     /// How many requests to hit
@@ -125,7 +125,7 @@ impl FaultRules {
         self.cleared.notify_all();
     }
 
-    /// Returns at once, unless `fault` holds its request.
+    /// If `fault` is `hold`, waits until the faults are cleared.
     pub fn wait_while_held(&self, fault: Option<InjectedFault>) {
         if fault.is_some_and(|fault| fault.kind == InjectedFaultKind::Hold) {
             let is_held = |rules: &mut Vec<FaultRule>| {
@@ -135,7 +135,8 @@ impl FaultRules {
         }
     }
 
-    /// The oldest order that is due gets the request.
+    /// Returns the fault of the oldest rule that matches `request` and has no requests left to
+    /// skip.
     pub fn take(&self, request: &mut LoggedRequest) -> Option<InjectedFault> {
         let is_write =
             request.via != SSH && request.method != "GET" && !request.path.ends_with("/ticket");

@@ -1,4 +1,4 @@
-//! What a new cluster starts with.
+//! Writes the initial files of a new cluster.
 
 use std::io;
 use std::path::PathBuf;
@@ -49,7 +49,7 @@ impl StandInCluster {
         let administrator = AdminCredentials {
             token_id: format!("{ROOT}!lab"),
             token_secret: uuid(),
-            // It needs encoding in a form, as real passwords do.
+            // The password has characters that must be encoded in a form, as real passwords do.
             root_password: format!("pw+&={}", &uuid()[..13]),
             ca: self.folder.path(CA_FILE),
         };

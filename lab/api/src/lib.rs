@@ -1,10 +1,11 @@
 //! A stand-in for the Proxmox VE API, and for `pvesh`, `pveum` and `pvesm`, in releases 8 and 9.
 //!
 //! It follows Proxmox's source and recordings of the real daemons, quirks included. It uses no
-//! crate of pvelink's, so that it cannot share their mistakes, and it is no proof that they work.
+//! product crate, so that it cannot share the product's mistakes. A test that passes against it may
+//! still fail on a real Proxmox.
 //!
-//! A [`StandInCluster`] keeps its state in a folder laid out like `/etc/pve`, and leaves running guests to
-//! a [`ClusterBackend`]. [`Loopback`] is a ready-made one for tests that need no lab.
+//! A [`StandInCluster`] keeps its state in a folder laid out like `/etc/pve`, and leaves running
+//! guests to a [`ClusterBackend`]. [`Loopback`] is a ready-made cluster for tests that need no lab.
 
 mod auth;
 mod call;

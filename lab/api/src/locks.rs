@@ -1,10 +1,10 @@
-//! Named things of which only a few may be held at once: file locks, and a daemon's workers.
+//! Provides named locks with a limited number of holders, for file locks and pvedaemon's workers.
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// A handler's panic must fail its own request, not every later one.
+/// Locks a mutex and ignores poisoning, so that a handler's panic fails only its own request.
 pub fn lock_mutex<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -33,7 +33,7 @@ impl LockTable {
         Some(LockGuard { locks: self, name: name.to_owned() })
     }
 
-    /// Holds a lock together with others who share it, and against anyone who takes it.
+    /// Takes a shared lock, which excludes only exclusive holders.
     pub fn share(&self, name: &str, timeout: Duration) -> Option<[LockGuard<'_>; 2]> {
         let names = [format!("{name} shared"), name.to_owned()];
         let is_taken = |taken: &mut HashMap<String, usize>| {

@@ -1,4 +1,4 @@
-//! A cluster on loopback, for tests that need no lab.
+//! Runs the stand-in on loopback, for tests that need no lab.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,7 +14,7 @@ use crate::{
     StandInCluster, ToolOutput,
 };
 
-/// Nodes and guests that are only entries in a list, for a test to change.
+/// A backend whose nodes and guests are only entries in lists, which a test can change.
 #[derive(Default)]
 pub struct LoopbackBackend {
     pub down: Mutex<BTreeSet<String>>,
@@ -46,10 +46,10 @@ impl ClusterBackend for LoopbackBackend {
     }
 }
 
-/// It starts with no guests: write their configs into `folder`. `/cluster/resources` moves on only
-/// with `api refresh`.
+/// A running cluster on loopback. It starts with no guests: write their configs into `folder`. The
+/// status in `/cluster/resources` changes only after `api refresh`.
 pub struct Loopback {
-    /// The first node's, ending in `/api2/json`.
+    /// The first node's URL, ending in `/api2/json`.
     pub url: String,
     /// Each node's port on 127.0.0.1.
     pub ports: Vec<u16>,
@@ -64,7 +64,7 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    /// With the nodes `pve` and `pve2`.
+    /// Starts a cluster with the nodes `pve` and `pve2`.
     pub fn start(release: PveRelease) -> io::Result<Self> {
         Self::start_with(release, |_| {})
     }
@@ -114,7 +114,7 @@ impl Loopback {
         })
     }
 
-    /// Such as `GET /pools/{poolid}`.
+    /// The names of all endpoints, such as `GET /pools/{poolid}`.
     pub fn endpoints(&self) -> Vec<String> {
         self.cluster.endpoints.iter().map(|it| format!("{} {}", it.method, it.path)).collect()
     }

@@ -1,4 +1,4 @@
-//! Declared parameters, and Proxmox's words for each way of getting one wrong.
+//! Declares parameters, and verifies them with Proxmox's error messages.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::privileges;
 /// A request's parameters. A key sent more than once has its values joined by NUL.
 pub type Params = BTreeMap<String, String>;
 
-/// Stands for a JSON object, which no parameter may be.
+/// A placeholder for a JSON object, which is not valid for any parameter.
 pub const OBJECT: &str = "\0HASH";
 
 pub const UNKNOWN: &str =
@@ -237,7 +237,7 @@ pub fn userid_error(id: &str) -> Option<String> {
     }
 }
 
-/// Names every offender at once, as Proxmox does.
+/// Verifies a request's parameters. Like Proxmox, it reports all invalid ones at once.
 pub fn verify(declared: &[Param], given: &Params, release: PveRelease) -> PveResult<()> {
     let mut errors = BTreeMap::new();
     for name in given.keys().filter(|name| !declared.iter().any(|param| param.name == *name)) {

@@ -1,4 +1,4 @@
-//! From ACLs to what a user or token may do on a path.
+//! Computes the privileges of a user or token on a path from the ACLs.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,7 @@ impl UserConfig {
         self.granted(subject, path).into_iter().filter_map(shared).collect()
     }
 
-    /// The privileges of the holder's roles on the path, and on any pool that contains it.
+    /// The privileges from the subject's roles on the path, and on any pool that contains it.
     fn granted(&self, subject: &str, path: &str) -> PrivilegeMap {
         let mut roles = self.roles_on(subject, path);
         for (id, pool) in &self.pools {
@@ -60,7 +60,8 @@ impl UserConfig {
         held
     }
 
-    /// The deepest path with a grant decides, and there the holder's own beat its groups'.
+    /// The subject's roles on a path. The deepest path with an ACL entry decides, and there the
+    /// subject's own entries override those of its groups.
     fn roles_on(&self, subject: &str, path: &str) -> PrivilegeMap {
         let groups = self.groups_of(subject).map(|group| format!("@{group}")).collect();
         let candidates: [Vec<String>; 2] = [groups, vec![subject.to_owned()]];

@@ -1,4 +1,4 @@
-//! The privileges of each release, and the roles that Proxmox builds from them.
+//! Lists the privileges of each release, and the built-in roles that Proxmox derives from them.
 
 use std::collections::BTreeMap;
 

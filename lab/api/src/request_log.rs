@@ -1,4 +1,4 @@
-//! The log of requests. It holds no secret.
+//! Logs every request, with secrets redacted.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,10 +10,11 @@ use serde::Serialize;
 use crate::locks::lock_mutex;
 use crate::params::Params;
 
-/// Names a folder. Each cluster appends its requests to a file there, for the schema check.
+/// This variable names a folder. Each cluster appends its requests to a file there, for the schema
+/// check.
 pub const REQUESTS_VARIABLE: &str = "LAB_REQUESTS";
 
-/// The `via` of a step of an SSH session, which is no request to Proxmox.
+/// The `via` of a step of an SSH session, which is not a request to Proxmox.
 pub const SSH: &str = "ssh";
 
 const SECRET_PARAMS: [&str; 7] = [
@@ -30,13 +31,13 @@ const SECRET_PARAMS: [&str; 7] = [
 pub struct LoggedRequest {
     /// `api`, [`SSH`], or the name of a tool.
     pub via: &'static str,
-    /// Where it arrived.
+    /// The node that received the request.
     pub node: String,
     pub user: Option<String>,
     pub method: String,
     pub path: String,
     pub params: Params,
-    /// Absent until it is answered, and for good if it never is.
+    /// The reply's status. `None` if no reply has been sent.
     pub status: Option<u16>,
     /// Whether a fault has hit it.
     pub fault: bool,
@@ -55,12 +56,12 @@ impl RequestLog {
         Self { entries: Mutex::default(), file: Mutex::new(file) }
     }
 
-    /// Returns the number by which to [`RequestLog::amend`] the entry.
+    /// Logs a request, and returns its index for [`RequestLog::update_entry`].
     pub fn add(&self, request: &LoggedRequest) -> usize {
         let mut request = request.clone();
         for (name, value) in &mut request.params {
             if SECRET_PARAMS.contains(&name.as_str()) {
-                // Of a length and an alphabet that every one of them may have.
+                // This placeholder passes the schema check for every secret parameter.
                 *value = "REDACTED".into();
             }
         }

@@ -1,4 +1,4 @@
-//! Work that goes on after its request has been answered.
+//! Runs worker tasks, which continue after their request has been answered.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -22,7 +22,7 @@ pub struct WorkerTask {
 }
 
 impl HandlerCall {
-    /// Starts a task and returns its UPID, whatever becomes of it.
+    /// Starts a task and returns its UPID, without waiting for the result.
     pub fn start_task(
         &self,
         kind: &str,
@@ -58,7 +58,8 @@ impl WorkerTask {
         self.fault.is_some_and(|fault| fault.kind == kind)
     }
 
-    /// Takes a guest's lock file. An ordered fault strikes here, so a slow task holds the lock.
+    /// Takes a guest's lock file, then applies any injected fault. A slow task therefore holds the
+    /// lock.
     pub fn lock(&self, file: &str) -> PveResult<LockGuard<'_>> {
         let lock = self.acquire(file, Duration::from_secs(10))?;
         self.apply_fault().map(|()| lock)
@@ -91,7 +92,7 @@ impl WorkerTask {
         Ok(lock)
     }
 
-    /// Lets an ordered fault slow the task, fail it or add a warning.
+    /// Applies an injected fault that slows the task, fails it or adds a warning.
     pub fn apply_fault(&self) -> PveResult<()> {
         match self.fault {
             Some(InjectedFault { kind: InjectedFaultKind::SlowTask, duration }) => {

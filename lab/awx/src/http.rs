@@ -1,4 +1,4 @@
-//! HTTP/1.1 with no TLS, a thread for each connection, and the faults.
+//! Serves plain HTTP/1.1 with a thread for each connection, and injects faults.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -67,7 +67,8 @@ fn serve_connection(server: &Mutex<AwxServer>, mut socket: &TcpStream) -> io::Re
 }
 
 impl AwxServer {
-    /// The oldest order that is due gets the request.
+    /// Removes and returns the oldest fault that matches `request` and has no requests left to
+    /// skip.
     fn take_fault(&mut self, request: &str) -> Option<AwxFault> {
         for (index, rule) in self.fault_rules.iter_mut().enumerate() {
             if request.starts_with(&rule.start) {

@@ -1,4 +1,5 @@
-//! What a custom credential gives a job, as in `CredentialType.inject_credential`.
+//! Computes the files and variables that a custom credential injects into a job, as AWX's
+//! `CredentialType.inject_credential` does.
 
 use std::collections::BTreeMap;
 
@@ -9,14 +10,14 @@ use crate::validation::{entries, fields, type_of};
 
 #[derive(Debug, Default)]
 pub struct InjectedCredentials {
-    /// By path. AWX makes each with the mode 0600.
+    /// The content of each file, by path. AWX creates these files with mode 0600.
     pub files: BTreeMap<String, String>,
     pub environment: BTreeMap<String, String>,
     pub extra_variables: BTreeMap<String, String>,
 }
 
-/// Of Jinja, only `{{ name }}` and `{{ name | default('text') }}`. An error holds the name that has
-/// no value, or `None` for bad syntax.
+/// Renders a Jinja template. Only `{{ name }}` and `{{ name | default('text') }}` are supported. An
+/// error holds the undefined name, or `None` for a syntax error.
 pub fn render(
     template: &str,
     value: impl Fn(&str) -> Option<String>,
@@ -54,7 +55,8 @@ pub fn inject(store: &AwxDatabase, template: u64, folder: &str) -> InjectedCrede
                 render(template.as_str().unwrap_or_default(), |it| values.get(it).cloned());
             rendered.unwrap_or_else(|name| panic!("an injector cannot have {name:?}"))
         };
-        // No file sees another's path, as in the releases of AWX where that was broken.
+        // A file's template cannot refer to another file's path, because some AWX releases do not
+        // support that.
         let inputs = values.clone();
         for (number, (label, template)) in entries(&kind["injectors"]["file"]).enumerate() {
             let path = format!("{folder}/tmp{}x{number}", id(credential));

@@ -1,4 +1,4 @@
-//! What only inventories have: the script, the bulk calls, and removing a group.
+//! The endpoints that are specific to inventories: the script, the bulk calls and group removal.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use crate::AwxServer;
 use crate::routes::{AwxResult, QueryParams, field_error, html};
 use crate::store::{AwxModel, id, merged, text};
 
-/// JSON, or of YAML only lines of `name: value`.
+/// Parses variables written as JSON, or as YAML that has only `name: value` lines.
 pub fn parse_variables(text: &str) -> Option<Map<String, Value>> {
     serde_json::from_str(text).ok().or_else(|| {
         let lines = text.lines().filter(|it| !["", "---"].contains(it) && !it.starts_with('#'));
@@ -30,7 +30,7 @@ fn names(objects: &[&Value]) -> Value {
     names.into()
 }
 
-/// The script leaves out what is empty.
+/// Builds an object without the empty lists and maps, which AWX omits from the script.
 fn without_empty<const N: usize>(parts: [(&str, Value); N]) -> Map<String, Value> {
     let parts = parts.into_iter().filter(|(_, part)| *part != json!([]) && *part != json!({}));
     parts.map(|(name, part)| (name.to_owned(), part)).collect()
@@ -82,7 +82,7 @@ impl AwxServer {
         script
     }
 
-    /// Its hosts and children go with it, unless another group has them.
+    /// Removes a group, and those of its hosts and child groups that belong to no other group.
     pub fn remove_group(&mut self, group: &Value) {
         let members = ["hosts", "children"].map(|relation| {
             (relation, self.members(group, relation).into_iter().cloned().collect::<Vec<_>>())

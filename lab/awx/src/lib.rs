@@ -1,7 +1,7 @@
 //! A stand-in for the API of AWX 24.6.1, on loopback.
 //!
-//! It follows AWX's source and recordings of the real server. It uses no crate of pvelink's, runs no
-//! job, and is no proof that anything works on AWX.
+//! It follows AWX's source and recordings of the real server. It uses no product crate and runs no
+//! jobs. A test that passes against it may still fail on a real AWX.
 //!
 //! Start at [`AwxStandIn`].
 
@@ -23,15 +23,16 @@ use crate::store::AwxDatabase;
 
 /// The password of `admin`, a system administrator, and of `orgadmin`, who administers `Default`.
 pub const PASSWORD: &str = "lab-awx-password";
-/// A token of `admin`'s, with the scope Write.
+/// A token for `admin`, with the scope Write.
 pub const TOKEN: &str = "lab-awx-token";
 
 /// What a test may change about the server.
 #[derive(Clone, Debug)]
 pub struct AwxSwitches {
-    /// The API is behind a gateway, at `/api/controller/v2/`, as since AAP 2.5.
+    /// Serves the API at `/api/controller/v2/`, as the gateway of AAP 2.5 and later does.
     pub gateway: bool,
-    /// The most hosts that a bulk call makes and removes. `None` for an AWX with no bulk calls.
+    /// The maximum number of hosts in a bulk create and in a bulk delete. `None` imitates an AWX
+    /// without bulk calls.
     pub bulk_limits: Option<(usize, usize)>,
     pub max_page_size: usize,
 }
@@ -44,13 +45,13 @@ pub enum AwxFault {
     LoseReply,
     /// Answer with this status and a page of HTML, and run nothing.
     Status(u16),
-    /// Run the request, and answer 504 as a proxy does that has given up on it.
+    /// Run the request, and answer 504 like a proxy that has timed out.
     Timeout,
-    /// Run the request, and say nothing until the client hangs up.
+    /// Run the request, and send no reply until the client disconnects.
     Hang,
 }
 
-/// All that the database held at one time.
+/// A copy of the database, for [`AwxStandIn::restore`].
 pub struct AwxSnapshot(AwxDatabase);
 
 struct AwxFaultRule {
@@ -66,7 +67,8 @@ struct AwxServer {
     log: Vec<String>,
 }
 
-/// It starts with the organization `Default`, the Machine credential type and two instance groups.
+/// A running stand-in for AWX. It starts with the organization `Default`, the Machine credential
+/// type and two instance groups.
 pub struct AwxStandIn {
     pub url: String,
     server: Arc<Mutex<AwxServer>>,
@@ -89,12 +91,13 @@ impl AwxStandIn {
         Ok(Self { url, server })
     }
 
-    /// What AWX's own tools would need to log in as `admin`.
+    /// The environment variables that log in as `admin`, as AWX's own tools name them.
     pub fn variables(&self) -> [(&'static str, String); 2] {
         [("CONTROLLER_HOST", self.url.clone()), ("CONTROLLER_OAUTH_TOKEN", TOKEN.into())]
     }
 
-    /// A request by `admin` to a path below the API's root, which must succeed. It is not logged.
+    /// Makes a request as `admin` to a path below the API's root, and panics if it fails. The
+    /// request is not logged.
     #[track_caller]
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
         let outcome = self.lock().endpoint(method, path, body, routes::ADMIN);
@@ -107,7 +110,8 @@ impl AwxStandIn {
         store::id(&self.call("POST", path, body))
     }
 
-    /// Makes a job template, with a Machine credential if there are inputs for one.
+    /// Creates a job template, and returns its id. If `machine` is given, it holds the inputs of a
+    /// Machine credential to attach.
     pub fn job_template(&self, name: &str, inventory: Option<u64>, machine: Option<&Value>) -> u64 {
         let template =
             self.create("job_templates/", &json!({"name": name, "inventory": inventory}));
@@ -128,17 +132,18 @@ impl AwxStandIn {
         change(&mut self.lock().switches);
     }
 
-    /// Spares `skip` requests whose line in the log would have this `start`, and hits the next.
+    /// Injects `fault` into one request whose `METHOD /path?query` begins with `start`. The first
+    /// `skip` matching requests run normally.
     pub fn fault(&self, fault: AwxFault, start: &str, skip: usize) {
         self.lock().fault_rules.push(AwxFaultRule { fault, start: start.into(), skip });
     }
 
-    /// Forgets the faults that have not struck yet.
+    /// Removes the faults that have not been triggered yet.
     pub fn clear(&self) {
         self.lock().fault_rules.clear();
     }
 
-    /// Whether a fault has yet to strike.
+    /// Whether any fault has not been triggered yet.
     pub fn has_faults(&self) -> bool {
         !self.lock().fault_rules.is_empty()
     }
@@ -156,7 +161,8 @@ impl AwxStandIn {
         std::mem::take(&mut self.lock().log)
     }
 
-    /// What a template's custom credentials give a job, whose files go into `folder`.
+    /// The files and variables that a job template's custom credentials inject into a job. The
+    /// files' paths are in `folder`.
     pub fn inject(&self, template: u64, folder: &str) -> InjectedCredentials {
         inject::inject(&self.lock().store, template, folder)
     }

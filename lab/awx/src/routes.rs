@@ -1,4 +1,4 @@
-//! From a request to its endpoint, and the endpoints that all kinds share.
+//! Routes a request to its endpoint, and implements the endpoints that all models share.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::store::{AwxModel, id, merged, text};
 use crate::{AwxServer, PASSWORD, TOKEN, validation};
 
-/// A status and a body. A string is a page of HTML.
+/// An HTTP status and a body. A string body is sent as HTML.
 pub type AwxResponse = (u16, Value);
 pub type AwxErrorResponse = AwxResponse;
 pub type AwxResult = Result<AwxResponse, AwxErrorResponse>;
@@ -32,7 +32,7 @@ pub fn html(status: u16) -> AwxErrorResponse {
 }
 
 impl AwxServer {
-    /// `request` is the method and the target.
+    /// Answers one request. `request` has the form `METHOD /path?query`.
     pub fn answer(&mut self, request: &str, authorization: &str, body: &Value) -> AwxResponse {
         let (method, target) = request.split_once(' ').unwrap_or_default();
         let root = if self.switches.gateway { "/api/controller/v2/" } else { "/api/v2/" };
@@ -79,7 +79,7 @@ impl AwxServer {
         let query: QueryParams = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         let parts: Vec<&str> = path.split_terminator('/').collect();
         let is_global = match parts[..] {
-            // An instance group can be used only by those who were given it.
+            // Using an instance group needs a role on it, which `orgadmin` lacks.
             ["credential_types" | "organizations" | "instance_groups", ..]
             | [_, _, "instance_groups"] => method != "GET",
             _ => path.starts_with("settings/"),
@@ -188,7 +188,7 @@ impl AwxServer {
             _ => {
                 let missing = format!("{} matching query does not exist.", kind.model);
                 let other = self.store.get(kind.plural, id(body)).ok_or(detail(400, &missing))?;
-                // Its value is not looked at.
+                // AWX checks only that `disassociate` is present, and ignores its value.
                 let is_removal = body.get("disassociate").is_some();
                 if relation == "credentials" && !is_removal {
                     validation::check_attachable(&self.store, &name, other)?;

@@ -1,4 +1,4 @@
-//! The database: a table of JSON objects for each kind, and the links between them.
+//! The in-memory database: a table of JSON objects for each AWX model, and their relations.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +6,18 @@ use serde_json::{Value, json};
 
 use crate::routes::{AwxErrorResponse, field_error};
 
-/// A model of AWX's, with those of its fields that the stand-in has.
+/// An AWX model, with only the fields that the stand-in implements.
 pub struct AwxModel {
-    /// As in paths.
+    /// The name in URLs, such as `job_templates`.
     pub plural: &'static str,
-    /// As in the field `type`.
+    /// The value of the field `type`, such as `job_template`.
     pub name: &'static str,
-    /// As in messages.
+    /// The name in error messages, such as `JobTemplate`.
     pub model: &'static str,
-    /// With their defaults, as JSON. All have a `name` too.
+    /// The fields and their defaults, as a JSON object. Every model also has a `name`.
     fields: &'static str,
-    /// The fields that are unique together, and the error.
+    /// The fields that must be unique together, then the field and the message of the error for a
+    /// duplicate.
     unique: (&'static [&'static str], &'static str, &'static str),
 }
 
@@ -128,7 +129,8 @@ pub fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object[field].as_str().unwrap_or_default()
 }
 
-/// `object` with those fields of `body` that it has. Django REST framework ignores the others.
+/// Returns `object`, updated from `body`. Unknown and read-only fields are ignored, as in Django
+/// REST framework.
 pub fn merged(object: &Value, body: &Value) -> Value {
     let mut merged = object.clone();
     for (field, value) in body.as_object().into_iter().flatten() {
@@ -145,9 +147,9 @@ pub fn merged(object: &Value, body: &Value) -> Value {
 pub struct AwxDatabase {
     tables: BTreeMap<&'static str, BTreeMap<u64, Value>>,
     last_ids: BTreeMap<&'static str, u64>,
-    /// The id of each object, by its kind and the fields that are unique together.
+    /// An index from a model and the values of its unique fields to an object's id.
     ids: BTreeMap<String, u64>,
-    /// The ids at the far end of each relation, such as `groups/1/hosts`, oldest first.
+    /// The related ids for each relation, such as `groups/1/hosts`, oldest first.
     pub links: BTreeMap<String, Vec<u64>>,
     /// Each token's user, and whether it may write.
     pub tokens: BTreeMap<String, (u64, bool)>,
@@ -198,7 +200,7 @@ impl AwxDatabase {
         ids.filter_map(|id| self.get(plural, *id)).collect()
     }
 
-    /// An object with no id gets the next.
+    /// Inserts or updates an object. A new object gets the next free id.
     pub fn save(
         &mut self,
         kind: &'static AwxModel,
@@ -209,7 +211,7 @@ impl AwxDatabase {
             json!([kind.plural, fields.iter().map(|it| &object[it]).collect::<Vec<_>>()])
                 .to_string()
         };
-        // The one that had this key may since have been renamed or removed.
+        // The index may be stale, because the object may have been renamed or removed.
         let last = self.ids.get(&key(&object)).and_then(|id| self.get(kind.plural, *id));
         if last.is_some_and(|other| id(other) != id(&object) && key(other) == key(&object)) {
             return Err(field_error(error_field, message));
@@ -225,7 +227,8 @@ impl AwxDatabase {
         Ok(object)
     }
 
-    /// Its links stay, and lead nowhere: no id is used twice.
+    /// Removes an object. Its relations are left dangling, which is safe because ids are never
+    /// reused.
     pub fn remove(&mut self, plural: &str, id: u64) -> Option<Value> {
         self.tables.get_mut(plural)?.remove(&id)
     }

@@ -1,4 +1,4 @@
-//! What AWX's serializers refuse, mend and hide.
+//! Imitates AWX's serializers, which validate and normalize input and mask secrets in output.
 
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ pub fn is_in_use(store: &AwxDatabase, kind: &Value) -> bool {
     store.all("credentials").any(|credential| credential["credential_type"] == id(kind))
 }
 
-/// An object as the API gives it.
+/// An object as the API returns it, with its secrets masked.
 pub fn serialize(store: &AwxDatabase, object: &Value) -> Value {
     let mut shown = object.clone();
     if object["type"] == "credential" {
@@ -54,7 +54,8 @@ pub fn check_attachable(
     Ok(())
 }
 
-/// `old` has no id if the object is new.
+/// Validates and normalizes `new`, which is about to replace `old`. When an object is created,
+/// `old` has the id 0.
 pub fn validate(
     store: &AwxDatabase,
     old: &Value,
@@ -187,7 +188,8 @@ fn credential_type(store: &AwxDatabase, old: &Value, new: &Value) -> Result<(), 
     Ok(())
 }
 
-/// A required input may be missing, and a key may have a passphrase: both fail only in a job.
+/// Validates a credential. Like AWX, this accepts a missing required input and a key with a
+/// passphrase, which fail only when a job runs.
 fn credential(store: &AwxDatabase, old: &Value, new: &mut Value) -> Result<(), AwxErrorResponse> {
     if new["organization"].is_null() {
         return Err(field_error("detail", "Missing 'user', 'team', or 'organization'."));

@@ -1,4 +1,4 @@
-//! The stand-in against the recordings of a real AWX 24.6.1.
+//! Replays the recordings of a real AWX 24.6.1 against the stand-in, and compares the replies.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/awx/transcripts");
 const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\\nAAAA\\n-----END OPENSSH PRIVATE KEY-----";
 
-/// The records of the files whose names have this start, in order.
+/// The records of the files whose names begin with `start`, in order.
 fn records(start: &str) -> Vec<Value> {
     let files = std::fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap());
     let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(start));
@@ -51,7 +51,7 @@ fn send(awx: &AwxStandIn, record: &Value) -> (u16, Value) {
     (reply[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_else(|_| page()))
 }
 
-/// What was done between the records, and not recorded.
+/// Creates the objects that existed before `step`, but whose creation was not recorded.
 fn prepare(awx: &AwxStandIn, step: &str) {
     let credential = |name: &str, kind: u64| {
         awx.create(
@@ -72,8 +72,8 @@ fn prepare(awx: &AwxStandIn, step: &str) {
     }
 }
 
-/// Drops from `real` what the stand-in does not imitate: the fields of an object that it lacks, the
-/// wording of HTML, tokens, and the inputs of AWX's own credential types. All else must be equal.
+/// Removes from `recorded` what the stand-in does not imitate: unimplemented fields, the text of
+/// HTML pages, tokens, and the inputs of built-in credential types. The rest must be equal.
 fn drop_unmodelled(recorded: &mut Value, ours: &Value) {
     match (recorded, ours) {
         (Value::Object(recorded), Value::Object(ours)) => {
@@ -111,7 +111,7 @@ fn drop_unmodelled(recorded: &mut Value, ours: &Value) {
 fn every_shared_recording_of_the_api_gets_the_same_answer() {
     let mut records = records("awx-");
     assert_eq!(records.len(), 114);
-    // These were recorded once the type had a credential.
+    // The "in use" steps were recorded after a credential of that type had been created.
     records.sort_by_key(|record| record["step"].as_str().unwrap().starts_with("in use"));
     let awx = AwxStandIn::start().unwrap();
     for record in records {

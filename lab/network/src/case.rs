@@ -1,4 +1,5 @@
-//! The format of `lab/networks/*.toml`: a node, its guests, the LAN, and the right answer.
+//! Defines the format of `lab/networks/*.toml`: a node, its guests, the LAN, and the expected
+//! result.
 //!
 //! Network N has the subnets `198.18.N.0/24` and `2001:db8:N::/64`. The router is host 1, and the
 //! node is host 2 of its management network. These networks exist:
@@ -22,10 +23,10 @@ use serde::Deserialize;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NetworkCase {
-    /// `cargo xtask test` runs only the cases that have this.
+    /// Includes the case in `cargo xtask test`, which runs only a sample.
     #[serde(default)]
     pub sample: bool,
-    /// Arguments for `pvelink ip`, beside `--format json` and `--wait`.
+    /// Arguments for `pvelink ip`, in addition to `--format json` and `--wait`.
     #[serde(default)]
     pub arguments: Vec<String>,
     pub node: CaseNode,
@@ -46,7 +47,7 @@ pub struct CaseNode {
     pub management_vlan: Option<u16>,
     /// `bridge-vids`: the VLANs that a VLAN-aware bridge's uplink carries. By default `2-4094`.
     pub bridge_vids: Option<String>,
-    /// Leaves the device of an Open vSwitch bridge down. It forwards all the same.
+    /// Leaves the device of an Open vSwitch bridge down. The bridge still forwards.
     #[serde(default)]
     pub bridge_down: bool,
     /// `bridge-disable-mac-learning`.
@@ -88,7 +89,8 @@ pub enum SecondBridge {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Vnet {
-    /// It sets the kind of zone: VLAN for 10 to 30, QinQ for 40, VXLAN for 50, simple for 60.
+    /// The network's number, which selects the zone type: VLAN for 10 to 30, QinQ for 40, VXLAN for
+    /// 50, simple for 60.
     pub network: u16,
     #[serde(default)]
     pub isolate_ports: bool,
@@ -103,13 +105,13 @@ pub enum Firewall {
     Nftables,
 }
 
-/// What is beyond the node's uplink.
+/// The router and the machines beyond the node's uplink.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lan {
     /// The router answers ARP at once for every address of its subnets (local proxy ARP).
     pub proxy_arp: bool,
-    /// Addresses that the router holds beside its own.
+    /// Further addresses of the router.
     pub router_also_holds: Vec<IpAddr>,
     /// QinQ's outer tag is 802.1ad, not 802.1Q. The node's zone is set to match.
     pub qinq_802_1ad: bool,
@@ -121,9 +123,9 @@ pub struct Lan {
 #[serde(deny_unknown_fields)]
 pub struct LanMachine {
     pub ip: IpAddr,
-    /// By default, the network that `ip` belongs to.
+    /// The network that the machine is on. By default, the one that `ip` belongs to.
     pub network: Option<u16>,
-    /// It uses the MAC of this guest's `net0`.
+    /// The vmid of a guest whose `net0` MAC the machine also uses.
     pub mac_of: Option<u32>,
 }
 
@@ -136,33 +138,33 @@ pub struct CaseGuest {
     pub net: Vec<String>,
     /// Further lines of its config, such as `lock: migrate`.
     pub config: Vec<String>,
-    /// It has the MACs of this other guest, as a careless copy does.
+    /// The vmid of another guest whose MACs this guest also uses, as if its config had been copied.
     pub mac_of: Option<u32>,
     pub kind: CaseGuestKind,
     pub addresses: Vec<CaseAddress>,
-    /// Where its default route leads. By default, to the router of its first address.
+    /// The default gateway. By default, the router of the guest's first address.
     pub gateway: Option<IpAddr>,
     pub no_default_route: bool,
     pub forwarding: bool,
     pub arp_ignore: u8,
     pub rp_filter: u8,
-    /// It runs a container that has this address, on a macvlan of `eth0` with a MAC of its own.
+    /// The address of a container inside the guest, on a macvlan of `eth0` with its own MAC.
     pub nested: Option<Ipv4Addr>,
-    /// It accepts TCP connections on this port.
+    /// A port on which the guest accepts TCP connections.
     pub listens: Option<u16>,
-    /// It has a config from the start, and its NICs appear one second into the wait.
+    /// The guest's config exists from the start, but its NICs appear one second into the wait.
     pub starts_late: bool,
-    /// Its boot ROM leases this address on `eth0` and holds it for 3 s, before the system starts.
+    /// An address that the boot ROM leases on `eth0` and holds for 3 s, before the system starts.
     pub boot_rom_lease: Option<Ipv4Addr>,
     /// A DHCP client on `eth0` keeps asking, and no server answers.
     pub asks_for_lease_in_vain: bool,
-    /// Skips the check that the network is as the case means it. Say why in a comment.
+    /// Skips the `ping` check that the network is wired as the case assumes. Say why in a comment.
     pub skip_wiring_check: bool,
     /// Absent for a guest that `arguments` leave out.
     pub expect: Option<CaseExpectation>,
 }
 
-/// A guest is always a network namespace.
+/// The kind of guest to imitate. Each is a network namespace.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum CaseGuestKind {
@@ -198,22 +200,22 @@ pub enum AddressOrigin {
     Dhcp,
     /// The DHCP client starts one second into the wait.
     LateDhcp,
-    /// From the router's advertisement and the MAC. `ip` must be what that gives.
+    /// The guest derives the address from the router advertisement and its MAC. `ip` must match.
     Slaac,
 }
 
-/// Whatever is expected, each address that pvelink calls verified must be one that the guest holds,
-/// with the `vlan` of the interface that it is on.
+/// The expected result for one guest. In addition, the guest must really hold every address that
+/// pvelink calls verified, on the VLAN that pvelink reports.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CaseExpectation {
-    /// The answer: `ipv4`, or with `-6`, `ipv6`.
+    /// The expected primary address: the field `ipv4`, or `ipv6` with `-6`.
     pub address: Option<IpAddr>,
     /// Other addresses that must be listed as verified.
     pub also: Vec<IpAddr>,
-    /// There is no answer, and the problem is a `conflict` about this address.
+    /// Expects no address, and a `conflict` problem about this address.
     pub conflict: Option<IpAddr>,
-    /// There is no answer, and the problem has this code.
+    /// Expects no address, and a problem with this code.
     pub problem: Option<String>,
     /// Words that the problem's message must contain.
     pub says: Vec<String>,
@@ -238,7 +240,7 @@ impl NetworkCase {
         self.guests.iter().flat_map(|guest| &guest.addresses)
     }
 
-    /// Whether something happens during the wait.
+    /// Whether a guest starts or gets a lease during the wait.
     pub(crate) fn has_late_events(&self) -> bool {
         self.guests.iter().any(|guest| guest.starts_late)
             || self.addresses().any(|address| address.from == AddressOrigin::LateDhcp)
@@ -263,7 +265,7 @@ impl CaseAddress {
         self.on.split_once('.')?.1.parse().ok()
     }
 
-    /// The number of the NIC that it is on.
+    /// The number of the NIC that has this address.
     pub(crate) fn nic(&self) -> Option<usize> {
         self.on.split('.').next()?.strip_prefix("eth")?.parse().ok()
     }

@@ -1,4 +1,4 @@
-//! Running commands on the node, or on a machine that is another network namespace.
+//! Runs commands on the node, or in the network namespace of another machine.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,7 +13,7 @@ use nix::sched::{CloneFlags, setns};
 pub const BACKGROUND_LOG: &str = "/run/background.log";
 
 pub struct NetNamespace {
-    /// Its name for `ip netns`. The node has none: it is the namespace that this process is in.
+    /// The name for `ip netns`. `None` for the node, which is this process's own namespace.
     namespace: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What is beyond the node's uplinks: a switch, a router that serves DHCP, and other machines.
+//! Builds everything beyond the node's uplinks: a switch, a router with DHCP, and other machines.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -12,7 +12,7 @@ use crate::subnet::{self, QINQ, ROUTER, SERVICE_TAG, SIMPLE, UNTAGGED, VXLAN};
 /// The networks that the router serves.
 const ROUTED: [u16; 6] = [UNTAGGED, 10, 20, 30, QINQ, VXLAN];
 
-/// The host number that the first machine has on network 1, if it needs one to end a VXLAN tunnel.
+/// The host number of the first machine on network 1. A machine uses it only as a VXLAN endpoint.
 const FIRST_MACHINE: u8 = 10;
 
 /// Builds the LAN, and the node's cables: `eno1`, `eno2` for a bond, and `eno3` for `vmbr1`.
@@ -47,7 +47,7 @@ pub fn wait_for_lacp() -> Result<()> {
     })
 }
 
-/// The host numbers on network 1 at which VXLAN tunnels from the node end.
+/// The host numbers, on network 1, of the node's VXLAN peers.
 pub fn vxlan_peers(case: &NetworkCase) -> impl Iterator<Item = u8> {
     std::iter::once(ROUTER).chain((FIRST_MACHINE..).take(case.lan.machines.len()))
 }
@@ -143,12 +143,12 @@ fn connect(name: &str, ipv6: bool) -> Result<NetNamespace> {
     Ok(host)
 }
 
-/// The interface by which a host on the switch is on `network`.
+/// The name of the interface that connects a host on the switch to `network`.
 fn interface(network: u16) -> String {
     if network == UNTAGGED { "eth0".to_owned() } else { format!("net{network}") }
 }
 
-/// The `ip` commands that make that interface.
+/// The `ip` commands that create a host's interface on `network`.
 fn join(case: &NetworkCase, network: u16) -> String {
     let (name, protocol) = (interface(network), service_protocol(case));
     match network {

@@ -1,8 +1,8 @@
-//! The lab's real-kernel tier: VLANs, Open vSwitch, bonds and SDN, wired as Proxmox wires them.
+//! Tests pvelink under a real kernel, with VLANs, Open vSwitch, bonds and SDN wired as on Proxmox.
 //!
-//! Each file in `lab/networks` is a [`case::NetworkCase`]. [`suite`] runs on this machine and boots the
-//! VMs. In a VM, [`runner`] builds one case's network, runs the real `pvelink ip` on the node, and
-//! compares its output with what the case expects. No product crate is used.
+//! Each file in `lab/networks` is a [`case::NetworkCase`]. [`suite`] runs on this machine and boots
+//! the VMs. In a VM, [`runner`] builds one case's network, runs the real `pvelink ip` on the node,
+//! and compares its output with what the case expects. No product crate is used.
 
 pub mod case;
 mod guest;

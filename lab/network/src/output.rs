@@ -1,4 +1,4 @@
-//! Comparing the output of `pvelink ip --format json` with what a case expects.
+//! Compares the output of `pvelink ip --format json` with what a case expects.
 
 use std::net::IpAddr;
 
@@ -89,7 +89,7 @@ impl ReportedGuest {
                 }
             }
         }
-        // A missing primary has its own sentence.
+        // `primary_mismatch` already reports a missing primary address.
         let primary = expect.address.filter(|ip| [self.ipv4, self.ipv6].contains(&Some(*ip)));
         let missing = expect.also.iter().chain(&primary).filter(|ip| !verified.contains(ip));
         mismatches.extend(missing.map(|ip| format!("lacks {ip} among its verified addresses")));

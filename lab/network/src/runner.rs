@@ -1,4 +1,4 @@
-//! Running cases, inside the VM.
+//! Builds and runs the cases, inside the VM.
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub const CASES: &str = "/cases";
 pub const VERDICT: &str = "@verdict ";
 
 /// The modules that the kernel does not load on demand, or whose loading changes how bridges work.
-/// Loaded first, they make each case behave the same alone and after others.
+/// They are loaded first, so that a case does not depend on the cases before it.
 const PRELOADED: &str = "bridge br_netfilter 8021q tun";
 
 /// Time for carriers to come up, and for the frames of the set-up to die down.
@@ -40,7 +40,8 @@ pub fn run_share(first: usize, step: usize, verbose: bool) -> Result<()> {
     }
     names.sort();
     for name in names.iter().skip(first).step_by(step) {
-        // When the first process of these namespaces ends, all that the case has made goes too.
+        // When the first process of these namespaces ends, the kernel removes all that the case
+        // created.
         let status = Command::new("unshare")
             .args(["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc"])
             .arg(std::env::current_exe()?)
@@ -52,8 +53,8 @@ pub fn run_share(first: usize, step: usize, verbose: bool) -> Result<()> {
     Ok(())
 }
 
-/// Builds one case in the current namespaces, prints what pvelink got wrong, and says whether all
-/// was right.
+/// Builds and runs one case in the current namespaces. Prints each mismatch, and returns whether
+/// the case passed.
 pub fn run_case(name: &str, verbose: bool) -> Result<bool> {
     let case = NetworkCase::load(&Path::new(CASES).join(name))?;
     build(&case)
@@ -103,7 +104,7 @@ fn build(case: &NetworkCase) -> Result<()> {
     Ok(())
 }
 
-/// Runs `pvelink ip` once, and returns its mistakes.
+/// Runs `pvelink ip` once, and returns the mismatches with the case's expectations.
 fn run_pvelink(case: &NetworkCase, wait: Option<&str>, verbose: bool) -> Result<Vec<String>> {
     clear_address_cache()?;
     let mut arguments = vec!["ip", "--format", "json"];
@@ -143,7 +144,7 @@ fn run_pvelink(case: &NetworkCase, wait: Option<&str>, verbose: bool) -> Result<
     Ok(mismatches)
 }
 
-/// Removes all that pvelink keeps on the node but its program, which is slow to install.
+/// Removes pvelink's files from the node, except the node program, which is slow to install.
 fn clear_address_cache() -> Result<()> {
     for entry in fs::read_dir("/var/lib/pvelink").into_iter().flatten() {
         let entry = entry?;

@@ -1,4 +1,4 @@
-//! The address plan that [`crate::case`] describes.
+//! Computes addresses in the networks that [`crate::case`] describes.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

@@ -1,4 +1,4 @@
-//! Choosing cases and booting the VMs that run them, on this machine.
+//! Selects the cases and boots the VMs that run them. This part runs outside the VM.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -19,7 +19,8 @@ const PROGRAMS: &str = "bridge dnsmasq ebtables-nft ip ipset iptables-legacy \
 /// The matches and targets of iptables and ebtables. Their names differ between releases.
 const XTABLES_PLUGINS: &str = "/usr/lib/x86_64-linux-gnu/xtables";
 
-/// A prefix that matches nothing is no error, since a kernel may have that part built in.
+/// The path prefixes of the kernel modules to include. A prefix may match nothing, since a kernel
+/// may have that module built in.
 const MODULES: &str = "crypto/crc32c drivers/net/bonding/ drivers/net/macvlan. drivers/net/tun. drivers/net/veth. \
     drivers/net/vxlan/ net/8021q/ net/bridge/ net/ipv4/netfilter/ net/netfilter/ net/openvswitch/ \
     net/sched/";

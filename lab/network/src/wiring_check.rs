@@ -1,4 +1,4 @@
-//! Checking, without pvelink, that a case's network is what its expectations assume.
+//! Checks, without pvelink, that a case's network is wired as its expectations assume.
 //!
 //! Otherwise a case that expects no conflict would also pass with its cable pulled.
 
@@ -13,13 +13,15 @@ use crate::subnet::{self, ROUTER};
 /// The first host number that a guest borrows to look for another holder of its own address.
 const FIRST_SPARE: u8 = 240;
 
-/// It changes the guests' addresses and routes, so it comes after all questions.
+/// Checks the wiring with `ping`. This changes the guests' addresses and routes, so call it after
+/// pvelink's last run.
 pub fn check(case: &NetworkCase) -> Result<()> {
     for (spare, guest) in (FIRST_SPARE..).zip(&case.guests) {
         let Some(expect) = guest.expect.as_ref().filter(|_| !guest.skip_wiring_check) else {
             continue;
         };
-        // The guest's next ARP request then points the router at it, and not at a second holder.
+        // The guest must then send an ARP request, which updates the router's entry if that pointed
+        // to another holder of the address.
         guest::host(guest).ip("neighbour flush all")?;
         for &ip in expect.address.iter().chain(&expect.also) {
             let (router, device) = (subnet::host_in_subnet(ip, ROUTER), interface(guest, ip)?);
@@ -40,7 +42,8 @@ pub fn check(case: &NetworkCase) -> Result<()> {
     Ok(())
 }
 
-/// Moves the guest to a spare address for a moment, and pings its own from there.
+/// Whether another host answers for `ip`. The guest briefly moves to a spare address, and pings
+/// `ip` from there.
 fn is_used_by_another_host(guest: &CaseGuest, ip: IpAddr, spare: u8) -> Result<bool> {
     let (host, device) = (guest::host(guest), interface(guest, ip)?);
     let replace = |old, new| {

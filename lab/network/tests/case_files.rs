@@ -1,4 +1,4 @@
-//! Mistakes in `lab/networks` that show without a VM.
+//! Checks the files in `lab/networks` for mistakes that can be found without a VM.
 
 use std::collections::BTreeMap;
 

@@ -1,9 +1,10 @@
-//! The format of `lab/scenarios/*.toml`: a network, a question, and the right answer.
+//! Defines the format of `lab/scenarios/*.toml`: a network, the options of `pvelink ip`, and the
+//! expected result.
 //!
 //! Each file runs twice. The lab builds it from real namespaces, and the tests of the `probe`
 //! crate model it in simulated time. This crate only reads the files.
 //!
-//! Every scenario starts from the same world, described by [`NETWORKS`]. Start at [`Scenario`].
+//! Every scenario has the networks in [`NETWORKS`]. Start at [`Scenario`].
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -52,7 +53,7 @@ pub struct Scenario {
     pub guests: Vec<ScenarioGuest>,
     /// Addresses of physical machines on untagged `vmbr0`, beyond the node's uplink.
     pub lan_hosts: Vec<Ipv4Addr>,
-    /// Entries planted in the node's neighbour table for `vmbr0`: address to MAC.
+    /// Entries to add to the node's neighbour table for `vmbr0`, from address to MAC.
     pub neighbours: BTreeMap<Ipv4Addr, String>,
     /// Addresses for which a router keeps asking, by broadcast ARP, ten times a second.
     pub chatter: Vec<Ipv4Addr>,
@@ -62,7 +63,7 @@ pub struct Scenario {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScenarioQuery {
-    /// Every guest, if empty.
+    /// The vmids to ask about. Empty means every guest.
     pub guests: Vec<u32>,
     pub subnets: Vec<String>,
     pub nic: Option<String>,
@@ -80,16 +81,17 @@ pub struct ScenarioGuest {
     pub state: PowerState,
     pub stack: GuestOs,
     pub forwarding: bool,
-    /// Answers ARP for these, and routes them to an interface inside. Implies `forwarding`.
+    /// The guest answers ARP for these subnets, and routes them to an internal interface. Implies
+    /// `forwarding`.
     pub proxy_arp: Vec<Ipv4Net>,
     pub rp_filter: u8,
     pub arp_ignore: u8,
     /// A firewall in the guest that drops all IP input but DHCP and neighbour discovery.
     pub drop_input: bool,
-    /// Otherwise the default route leads to host number 1 of the first NIC address that has a
-    /// subnet (a prefix shorter than /32), and for IPv6 to the router of `net0`.
+    /// Gives the guest no default route. Normally its IPv4 gateway is host number 1 in the subnet
+    /// of its first NIC address that is not a /32, and its IPv6 gateway is the router of `net0`.
     pub no_default_route: bool,
-    /// Addresses on interfaces that are no NIC, such as `lo` or `docker0`, by interface.
+    /// The addresses of internal interfaces, such as `lo` or `docker0`, by interface name.
     pub inner: BTreeMap<String, Vec<Ipv4Net>>,
     /// Keeps sending IP packets from this address, which is not its own, as a router does.
     pub relays_for: Option<Ipv4Addr>,
@@ -107,11 +109,11 @@ pub enum PowerState {
     #[default]
     Running,
     Stopped,
-    /// Has its taps, and answers nothing.
+    /// The guest has its taps, but answers nothing.
     Paused,
 }
 
-/// Whose habits the guest's Linux kernel imitates.
+/// The operating system whose network behaviour the guest's Linux kernel imitates.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum GuestOs {
@@ -135,15 +137,15 @@ pub struct ScenarioNic {
     pub link_down: bool,
     /// The MAC in the config. See [`ScenarioGuest::mac`] for the default.
     pub mac: Option<String>,
-    /// The MAC that the guest really uses, if another.
+    /// The MAC that the guest really uses, if it differs from the one in the config.
     pub actual_mac: Option<String>,
-    /// Set inside the guest, in this order, before any lease.
+    /// Static addresses. The guest sets them in this order, before it gets any lease.
     pub addresses: Vec<IpNet>,
-    /// What `ipconfigN`, or a container's `ip=`, claims. It sets nothing inside the guest.
+    /// The address to write into `ipconfigN`, or a container's `ip=`. The guest does not apply it.
     pub configured: Option<IpNet>,
     /// The address that DHCP will give. The client runs from the start.
     pub lease: Option<Ipv4Addr>,
-    /// The server ignores the client for this long after the question is put.
+    /// The DHCP server ignores the client for this long after the search starts.
     pub lease_after_ms: u64,
 }
 
@@ -151,7 +153,8 @@ pub struct ScenarioNic {
 #[serde(default, deny_unknown_fields)]
 pub struct ScenarioExpectation {
     pub address: Option<IpAddr>,
-    /// Why it is the primary. `--strict` must refuse `preferred` and `only`, and keep the rest.
+    /// The reason why `address` is the primary. `--strict` must refuse the reasons `preferred` and
+    /// `only`, and accept the others.
     pub primary: Option<String>,
     /// Other addresses that must be listed as verified.
     pub also: Vec<IpAddr>,

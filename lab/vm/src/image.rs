@@ -1,4 +1,4 @@
-//! The VM's root file system, which the kernel gets as an initramfs.
+//! Builds the VM's root file system, which the kernel gets as an initramfs.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -26,7 +26,7 @@ const FOLDERS: [&str; 12] = [
     "var/lib",
 ];
 
-/// The files of a VM. It starts with busybox and `modprobe`.
+/// A root file system under construction. A new one has busybox and `modprobe`.
 pub struct RootImage {
     tools: VmTools,
     scratch: TempDir,

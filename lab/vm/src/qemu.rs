@@ -1,4 +1,4 @@
-//! Booting an image.
+//! Boots a packed root image under QEMU, and runs a command in it.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempDir};
 
-/// In real seconds. It only ends a VM that hangs.
+/// The time limit in real seconds. Only a VM that hangs should reach it.
 const TIME_LIMIT: &str = "1800";
 
 /// The options after `panic` only save time under emulation. With `norandmaps`, a program has
@@ -15,7 +15,7 @@ const TIME_LIMIT: &str = "1800";
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off norandmaps \
     init_on_alloc=0 cryptomgr.notests no_timer_check tsc=reliable apparmor=0 audit=0";
 
-/// A packed [`RootImage`](crate::RootImage). It can be booted many times, also at once.
+/// A packed [`RootImage`](crate::RootImage). It can be booted many times, also in parallel.
 pub struct KernelVm {
     pub(crate) qemu: PathBuf,
     pub(crate) kernel: PathBuf,

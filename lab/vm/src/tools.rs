@@ -1,4 +1,4 @@
-//! Finding what `cargo xtask tools` has unpacked or installed for the VM.
+//! Finds the kernel and the programs that `cargo xtask tools` has provided for the VM.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,19 +7,20 @@ use anyhow::{Context, Result, ensure};
 
 pub const INSTALL_HINT: &str = "fix: cargo xtask tools";
 
-/// Debian keeps `ovs-vswitchd` in the last, and links to it only when it is installed.
+/// The folders to search for programs. Debian ships `ovs-vswitchd` in the last one, and links it
+/// into `/usr/sbin` only when the package is installed.
 const PROGRAM_FOLDERS: [&str; 5] =
     ["usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/openvswitch-switch"];
 
 /// The folder of unpacked packages, `target/tools/vm`.
 pub struct VmTools {
     pub root: PathBuf,
-    /// The kernel's, as `uname -r` gives it.
+    /// The kernel's release, as `uname -r` prints it.
     release: String,
 }
 
 impl VmTools {
-    /// Looks above the running program, which cargo has put somewhere below `target`.
+    /// Searches the parent folders of the running program, which cargo has put below `target`.
     pub fn find() -> Result<Self> {
         let program = std::env::current_exe()?;
         let root = program.ancestors().map(|it| it.join("tools/vm")).find(|it| it.is_dir());

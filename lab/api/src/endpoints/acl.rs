@@ -1,4 +1,4 @@
-//! Grants, and the permissions that follow from them.
+//! The endpoints for ACLs and effective permissions.
 
 use serde_json::{Value, json};
 
@@ -41,7 +41,8 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     ]
 }
 
-/// Whoever may create an object may also share it.
+/// Checks that the caller may change the ACL on `path`. The privilege to allocate an object is
+/// enough for that object's ACL.
 pub fn require_acl_change(call: &HandlerCall, path: &str) -> PveResult<()> {
     let owners = [
         ("/storage/", "Datastore.Allocate"),
@@ -95,7 +96,7 @@ fn update(call: &HandlerCall) -> PveResult<Value> {
     })
 }
 
-/// Without `Permissions.Modify`, one can pass on only what one holds.
+/// Checks that a caller without `Permissions.Modify` grants only privileges that they hold.
 fn check_no_escalation(
     call: &HandlerCall,
     config: &UserConfig,

@@ -1,4 +1,4 @@
-//! Reading guests: lists, configs and status.
+//! The endpoints that list guests and read their configs and status.
 
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ fn with_monitor(status: Value, guest: &GuestLocation, config: &ConfigFile) -> Va
     status.with("qmpstatus", Some(state)).with("nics", nics)
 }
 
-/// Load and traffic are always zero.
+/// A guest's status. Load and traffic are always zero.
 pub fn status(cluster: &StandInCluster, guest: &GuestLocation, config: &ConfigFile) -> Value {
     let (vmid, is_nine) = (guest.vmid, cluster.release == PveRelease::Nine);
     let is_running = cluster.backend.is_running(vmid);

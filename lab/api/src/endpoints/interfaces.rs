@@ -1,4 +1,4 @@
-//! The addresses inside a guest, as its agent or its container reports them.
+//! The endpoints that report the addresses inside a VM, through its agent, or inside a container.
 
 use std::thread;
 
@@ -50,7 +50,8 @@ fn links(call: &HandlerCall, vmid: u32) -> PveResult<Vec<IpLink>> {
         .map_err(|error| PveError::new(500, error))
 }
 
-/// `families` are the words for IPv4 and IPv6, on which agent and container differ.
+/// Formats one interface. `families` names IPv4 and IPv6, which the agent and the container
+/// endpoint spell differently.
 fn show(link: &IpLink, families: [&str; 2]) -> Value {
     let address = |it: &IpAddressInfo| {
         let family = families[usize::from(it.family == "inet6")];

@@ -1,4 +1,4 @@
-//! Logging in, realms and passwords.
+//! The endpoints for logins, realms and passwords.
 
 use serde_json::{Value, json};
 
@@ -66,7 +66,8 @@ fn log_in(call: &HandlerCall) -> PveResult<Value> {
     ))
 }
 
-/// `None` for a refusal, and false when a second factor must follow.
+/// Checks a login. Returns `None` if it is refused, and `Some(false)` if a second factor must
+/// follow.
 fn check_credentials(call: &HandlerCall, user: &str) -> Option<bool> {
     let (password, otp) = (call.text("password"), call.get("otp"));
     let mut secrets = lock_mutex(&call.cluster.secrets);
@@ -83,7 +84,7 @@ fn check_credentials(call: &HandlerCall, user: &str) -> Option<bool> {
     {
         return Some(true);
     }
-    // A right `otp` is spent here, and Proxmox sends its challenge all the same.
+    // A valid `otp` is used up here, but Proxmox still sends its second-factor challenge.
     let is_known = secrets.passwords.get(user).is_some_and(|known| known == password)
         && otp.is_none_or(|otp| secrets.use_totp_code(user, otp));
     is_known.then(|| !secrets.totp.contains_key(user))

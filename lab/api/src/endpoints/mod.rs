@@ -1,5 +1,6 @@
-//! The endpoints, a file for each subject. To add one, write its handler and add a line to that
-//! file's `endpoints`: `pvesh`, faults, the log and the recordings' replay then know it too.
+//! Collects the endpoints, with one file for each subject. To add one, write its handler and add a
+//! line to that file's `endpoints`. `pvesh`, faults, the log and the replay tests then cover it
+//! too.
 
 mod acl;
 pub mod guests;
@@ -44,7 +45,7 @@ pub fn all(release: PveRelease) -> Vec<ApiEndpoint> {
     groups.into_iter().flatten().collect()
 }
 
-/// Building replies, in which Proxmox leaves out what it does not have.
+/// Methods for building a reply. Like Proxmox, they omit keys that have no value.
 trait JsonObject: Sized {
     fn with_all(self, more: Value) -> Value;
 

@@ -1,4 +1,4 @@
-//! Nodes: version, certificates and network.
+//! The endpoints for a node's version, certificates and network.
 
 use serde_json::{Value, json};
 
@@ -74,7 +74,7 @@ fn certificates(call: &HandlerCall) -> PveResult<Value> {
     Ok(entries.into())
 }
 
-/// A grant on one VLAN of a bridge shows the bridge.
+/// Whether the caller may see a bridge. A privilege on one of its VLANs is enough.
 pub fn may_see_bridge(call: &HandlerCall, zone: &str, bridge: &str) -> bool {
     let path = format!("/sdn/zones/{zone}/{bridge}");
     let vlans = call.users.acl_paths().filter(|other| other.starts_with(&format!("{path}/")));

@@ -1,4 +1,4 @@
-//! Pools of guests and storages.
+//! The endpoints for pools of guests and storages.
 
 use serde_json::{Value, json};
 

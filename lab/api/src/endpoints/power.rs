@@ -1,4 +1,5 @@
-//! Starting and stopping guests. Nearly everything that can go wrong does so in the task.
+//! The endpoints that start and stop guests. Nearly every failure is reported by the task, not by
+//! the reply.
 
 use serde_json::Value;
 
@@ -46,7 +47,7 @@ fn locked_task(
     if ha::manages(&call.cluster, vmid) {
         return Ok(ha::request(call, verb));
     }
-    // Containers alone are checked before the task.
+    // Proxmox checks the power state before the task only for containers.
     match (kind, verb, call.cluster.backend.is_running(vmid)) {
         (GuestType::Lxc, "start", true) => die!("CT {vmid} already running"),
         (GuestType::Lxc, "stop", false) => die!("CT {vmid} not running"),
@@ -91,7 +92,7 @@ pub fn boot(task: &WorkerTask, guest: &GuestLocation, mut config: ConfigFile) ->
         check_nic(task, guest, index, nic)?;
     }
     if let Some(machine) = vm.hardware(&config)? {
-        // The stand-in does not speak to a real agent.
+        // The stand-in cannot talk to a real agent, so it treats this one as dead.
         lock_mutex(&task.cluster.dead_agents).insert(guest.vmid);
         return Ok(task.cluster.backend.boot(guest.vmid, &machine)?);
     }

@@ -1,4 +1,5 @@
-//! The cluster-wide lists. Which guests exist is always current; their status lags.
+//! The endpoints for cluster-wide lists. The set of guests is always current, but their status
+//! lags.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use crate::params::{standard, text};
 /// What pvestatd last reported of each guest, and when.
 pub type StatusCache = BTreeMap<u32, (Instant, Value)>;
 
-/// How long the last report from a silent node is still shown.
+/// How long a guest's last status is still shown after its node has stopped reporting.
 const STATUS_MAX_AGE: Duration = Duration::from_secs(300);
 
 pub fn endpoints() -> Vec<ApiEndpoint> {
@@ -156,7 +157,7 @@ fn status(call: &HandlerCall) -> Value {
     entries.into()
 }
 
-/// Reserves nothing, and answers with a string.
+/// Returns a free vmid as a string, and does not reserve it.
 fn next_id(call: &HandlerCall) -> PveResult<Value> {
     let guests = GuestLocation::all(&call.cluster.folder)?;
     let is_free = |vmid: &u32| guests.iter().all(|guest| guest.vmid != *vmid);

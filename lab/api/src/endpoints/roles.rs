@@ -1,4 +1,4 @@
-//! Roles.
+//! The endpoints for roles.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! SDN zones and vnets, and the addresses that Proxmox's own IPAM has given out.
+//! The endpoints for SDN zones, vnets, and the addresses in Proxmox's own IPAM.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,4 @@
-//! The node's shell: granting a terminal. `wire::terminal` then carries its bytes.
+//! The endpoints that open a node's web shell. `http::terminal` then relays its traffic.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Sender, channel};
@@ -16,7 +16,7 @@ use crate::params::{count, text};
 
 const CLIENT_WAIT: Duration = Duration::from_secs(10);
 
-/// By port.
+/// The waiting termproxies, by port.
 pub type TermProxies = BTreeMap<u16, TermProxy>;
 
 /// A termproxy that waits for its client.
@@ -24,7 +24,8 @@ pub struct TermProxy {
     pub node: String,
     pub user: String,
     pub ticket: String,
-    /// A message tells its task that the client has come, and its end that the client has gone.
+    /// Sending tells the task that the client has connected. Dropping the sender tells it that the
+    /// client has left.
     pub task: Sender<()>,
 }
 
@@ -38,7 +39,8 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     ]
 }
 
-/// The node counts as it was spelt, so a ticket for `localhost` is none for its name.
+/// What a terminal's ticket is valid for. It holds the node as the request spelt it, so a ticket
+/// for `localhost` does not work with the node's name.
 fn ticket_scope(call: &HandlerCall, port: u16) -> String {
     format!("{}:/nodes/{}:{port}", call.user, call.text("node"))
 }

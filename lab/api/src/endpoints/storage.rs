@@ -1,4 +1,4 @@
-//! Storages, as `storage.cfg` defines them.
+//! The endpoints for the storages in `storage.cfg`.
 
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ fn update(call: &HandlerCall) -> PveResult<Value> {
             section.values.extend(call.get(key).map(|value| (key.into(), value.into())));
         }
         if call.get("content").is_some() {
-            // What a storage cannot hold is dropped, and the call still succeeds.
+            // Content types that the storage cannot hold are dropped, and the call still succeeds.
             let holds_files =
                 !["lvm", "lvmthin", "rbd", "zfspool"].contains(&section.kind.as_str());
             let fits = |kind: &&str| holds_files || ["images", "rootdir"].contains(kind);

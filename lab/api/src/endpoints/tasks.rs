@@ -1,4 +1,4 @@
-//! A task's status and log.
+//! The endpoints for a task's status and log.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     endpoints.map(|endpoint| endpoint.rule(AccessRule::LoggedIn).protected()).into()
 }
 
-/// What the UPID itself says.
+/// Parses a UPID into the fields of a task's status.
 fn decode(upid: &str) -> Option<Value> {
     let ["UPID", node, pid, pstart, start, kind, id, caller, ""] =
         upid.split(':').collect::<Vec<_>>()[..]
@@ -40,7 +40,7 @@ fn decode(upid: &str) -> Option<Value> {
     Some(fields.with("tokenid", token))
 }
 
-/// Only the node that ran a task knows it.
+/// Finds the task of a request. Only the node that ran a task knows it.
 fn find(call: &HandlerCall) -> PveResult<(Value, Option<Arc<WorkerTask>>)> {
     let upid = call.text("upid");
     let fields =
@@ -74,7 +74,8 @@ fn log(call: &HandlerCall) -> PveResult<Value> {
     let lines = task.as_ref().map(|task| task.lines()).unwrap_or_default();
     call.total.get_or_init(|| lines.len().max(1));
     if task.is_none() {
-        // A success, and on 8 not even a list.
+        // Proxmox reports this with status 200. Release 8 returns the line without a list around
+        // it.
         let line = json!({"n": 1, "t": "unable to open file - No such file or directory"});
         return Ok(if call.cluster.release == PveRelease::Eight { line } else { json!([line]) });
     } else if lines.is_empty() {

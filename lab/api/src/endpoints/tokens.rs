@@ -1,4 +1,4 @@
-//! API tokens.
+//! The endpoints for API tokens.
 
 use serde_json::{Value, json};
 
@@ -59,7 +59,7 @@ fn updated_token(call: &HandlerCall, old: &ConfigToken) -> ConfigToken {
     }
 }
 
-/// Numbers that the caller sent come back as the strings they arrived as.
+/// Adds `privsep` and `expire` to a reply. Like Proxmox, it echoes them as strings.
 fn echo_params(call: &HandlerCall, reply: Value) -> Value {
     reply.with("privsep", call.get("privsep")).with("expire", call.get("expire"))
 }
@@ -108,7 +108,7 @@ fn update(call: &HandlerCall) -> PveResult<Value> {
     Ok(reply.with("value", secret))
 }
 
-/// The token's grants stay in the file until it is next written.
+/// Deletes a token. Its ACL entries stay in `user.cfg` until that file is next written.
 fn delete(call: &HandlerCall) -> PveResult<Value> {
     let (user, name, id) = names(call);
     call.users.token(user, name)?;

@@ -1,4 +1,4 @@
-//! Users and their groups.
+//! The endpoints for users and groups.
 
 use serde_json::{Value, json};
 
@@ -57,7 +57,8 @@ pub fn realm_of(user: &str) -> &str {
     user.rsplit('@').next().unwrap_or_default()
 }
 
-/// Permission checks meet the id before it has been verified.
+/// The `userid` parameter, for permission checks. These run before parameters are verified, so an
+/// invalid id gives a 500.
 pub fn verified_id(call: &HandlerCall) -> PveResult<&str> {
     let id = call.text("userid");
     userid_error(id).map_or(Ok(id), |why| Err(PveError::new(500, why)))
@@ -176,7 +177,8 @@ fn update(call: &HandlerCall) -> PveResult<Value> {
     call.change_users("update user failed", |config| apply(call, config))
 }
 
-/// Succeeds for a missing user too; only the permission check, which root skips, notices that.
+/// Deletes a user. For root this succeeds even if the user is missing, because only the permission
+/// check notices that.
 fn delete(call: &HandlerCall) -> PveResult<Value> {
     let id = call.text("userid");
     call.change_users("delete user failed", |config| {

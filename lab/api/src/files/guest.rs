@@ -1,4 +1,5 @@
-//! Guests' config files: `nodes/NODE/qemu-server/VMID.conf` and `nodes/NODE/lxc/VMID.conf`.
+//! Reads and writes guests' configs, `nodes/NODE/qemu-server/VMID.conf` and
+//! `nodes/NODE/lxc/VMID.conf`.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -45,7 +46,7 @@ impl GuestType {
 }
 
 impl GuestLocation {
-    /// What `.vmlist` holds: Proxmox's file system derives it from these same folders.
+    /// Lists every guest. Proxmox derives `.vmlist` from the same folders.
     pub fn all(folder: &PveFolder) -> io::Result<Vec<Self>> {
         let mut guests = Vec::new();
         for node in folder.path("nodes").read_dir()? {
@@ -127,7 +128,7 @@ impl ConfigFile {
         matches!(enabled, Some("1" | "on" | "yes" | "true"))
     }
 
-    /// The keys that are `prefix` and a number, as that number and the value.
+    /// The number and value of each key that is `prefix` plus a number, such as `net0`.
     pub fn numbered<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (u32, &'a str)> {
         let values = self.values.iter();
         values.filter_map(move |(key, value)| {
@@ -135,7 +136,7 @@ impl ConfigFile {
         })
     }
 
-    /// Whether there were any pending changes.
+    /// Applies the pending changes, and returns whether there were any.
     pub fn apply_pending(&mut self) -> bool {
         let is_pending =
             |(name, _): &(String, ConfigValues)| name == "PENDING" || name == "pve:pending";

@@ -1,4 +1,5 @@
-//! The files of `/etc/pve`. Each is read anew for every request, so a test may edit any of them.
+//! Reads and writes the files of `/etc/pve`. Every request reads them again, so a test may edit
+//! them.
 
 pub mod guest;
 pub mod sections;
@@ -32,7 +33,7 @@ impl PveFolder {
         }
     }
 
-    /// Readers see the old text or the new, never a part.
+    /// Replaces a file atomically.
     pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
         let temporary = self.path(&format!("{name}.tmp.{}", crate::auth::uuid()));
         if let Some(parent) = temporary.parent() {

@@ -1,4 +1,4 @@
-//! Files made of `type: id` sections, such as `storage.cfg` and `sdn/zones.cfg`.
+//! Reads and writes files made of `type: id` sections, such as `storage.cfg` and `sdn/zones.cfg`.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -29,7 +29,7 @@ impl SectionFile {
                 let values = BTreeMap::new();
                 sections.push(ConfigSection { kind: kind.into(), id: id.trim().into(), values });
             } else if let Some(section) = sections.last_mut() {
-                // A flag that is set stands alone.
+                // A key without a value is a flag that is set.
                 let (key, value) = line.trim().split_once(' ').unwrap_or((line.trim(), "1"));
                 section.values.insert(key.into(), value.trim().into());
             }

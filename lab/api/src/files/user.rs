@@ -1,4 +1,4 @@
-//! `user.cfg`: users, tokens, groups, pools, roles and ACLs.
+//! Reads and writes `user.cfg`, which holds users, tokens, groups, pools, roles and ACLs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -21,11 +21,11 @@ pub struct UserConfig {
     pub users: BTreeMap<String, ConfigUser>,
     pub groups: BTreeMap<String, ConfigGroup>,
     pub pools: BTreeMap<String, ConfigPool>,
-    /// The built-in ones too.
+    /// Each role's privileges, including those of the built-in roles.
     pub roles: BTreeMap<String, NameSet>,
     /// Whether each grant propagates.
     pub acl: BTreeMap<AclGrant, bool>,
-    /// What reading the file has skipped. The tools print it, even when they succeed.
+    /// Warnings about entries that were skipped. The tools print them even when they succeed.
     pub warnings: Vec<String>,
 }
 
@@ -121,7 +121,8 @@ impl UserConfig {
         }
     }
 
-    /// Deleting a role or a token leaves its grants in the file, to be skipped here.
+    /// Reads one ACL line. Entries for a deleted role or token stay in the file, and are skipped
+    /// here.
     fn read_grants(&mut self, path: &str, subjects: &NameSet, roles: NameSet, propagate: bool) {
         for role in roles {
             if !self.roles.contains_key(&role) {
@@ -170,7 +171,7 @@ impl UserConfig {
         self.groups.iter().filter(move |(_, group)| group.users.contains(user)).map(|(id, _)| id)
     }
 
-    /// One line for all holders who have the same roles on a path.
+    /// Writes the ACL, with one line for all subjects that have the same roles on a path.
     fn write_acl(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut roles = BTreeMap::<_, Vec<_>>::new();
         for (grant, propagate) in self.acl.iter().filter(|(grant, _)| grant.subject != ROOT) {

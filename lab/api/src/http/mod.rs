@@ -1,4 +1,4 @@
-//! pveproxy: HTTP over TLS, with a thread for each connection.
+//! Imitates pveproxy: serves HTTP over TLS, with a thread for each connection.
 
 mod proxy;
 mod reply;
@@ -67,11 +67,11 @@ fn serve_connection(
             break;
         }
     }
-    // An empty reply has no length: the end of the connection is its end.
+    // An empty reply has no `Content-Length`, so closing the connection marks its end.
     let mut stream = stream.into_inner();
     stream.conn.send_close_notify();
     stream.flush()?;
-    // Closing with unread bytes would reset the connection, and the reply with it.
+    // Closing with unread input would reset the connection, and the client would lose the reply.
     stream.sock.shutdown(std::net::Shutdown::Write)?;
     io::copy(&mut stream.sock.take(1 << 24), &mut io::sink()).map(drop)
 }

@@ -1,4 +1,4 @@
-//! From a request to its reply, with the checks in Proxmox's order.
+//! Handles an HTTP request, with the checks in the same order as Proxmox.
 
 use std::io::BufRead;
 use std::sync::{Arc, mpsc};
@@ -21,7 +21,7 @@ use crate::request_log::LoggedRequest;
 
 const WORKERS: usize = 3;
 
-/// `None` when a fault takes the connection instead.
+/// The reply to a request. `None` if a fault closes the connection instead.
 pub fn answer(
     cluster: &Arc<StandInCluster>,
     node: &str,
@@ -80,7 +80,8 @@ pub fn answer(
     Some(reply)
 }
 
-/// The caller, if the endpoint needs one, or the reason phrase of the 401.
+/// Returns the caller, or `None` if the endpoint needs no login. An error is the reason phrase of
+/// the 401.
 fn authenticate(
     cluster: &StandInCluster,
     http: &IncomingRequest,
@@ -116,7 +117,7 @@ fn check_body(cluster: &StandInCluster, http: &IncomingRequest) -> Option<Outgoi
     } else if let Some(kind) = unknown_type {
         OutgoingResponse::plain(506, &format!("upload 'Content-Type '{kind}' not implemented"))
     } else if http.params().is_none() {
-        // The words vary with the mistake. These are for a body that ends early.
+        // Proxmox's message depends on the syntax error. This is the one for a truncated body.
         let line = if cluster.release == PveRelease::Eight { 917 } else { 934 };
         let text = format!(
             "'\"' expected, at character offset {} (before \"(end of string)\") \
@@ -165,7 +166,8 @@ fn dispatch(
     if !call.endpoint.is_protected && call.node == node {
         return run_on_worker(&call);
     }
-    // Passed on to pvedaemon or to another node, which goes on when the proxy gives up.
+    // The request is forwarded to pvedaemon or another node, and keeps running if the proxy times
+    // out.
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(run_on_worker(&call)).is_ok());
     receiver.recv_timeout(cluster.timeout).unwrap_or_else(|_| Ok(timed_out()))

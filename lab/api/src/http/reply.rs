@@ -1,4 +1,4 @@
-//! Writing a reply. An error's text is its reason phrase.
+//! Writes an HTTP reply. As in Proxmox, an error's message is the reason phrase.
 
 use std::io::{self, Write};
 use std::time::SystemTime;

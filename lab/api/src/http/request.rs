@@ -1,4 +1,4 @@
-//! Reading a request and its parameters.
+//! Reads an HTTP request and its parameters.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
@@ -25,7 +25,7 @@ pub struct IncomingRequest {
 }
 
 impl IncomingRequest {
-    /// Proxmox never answers a request whose headers pass its limits, and neither does this.
+    /// Reads a request. If its headers exceed Proxmox's limits, it gets no reply, as on Proxmox.
     pub fn read(stream: &mut impl BufRead) -> io::Result<Self> {
         let (mut head, mut limited) = (Vec::new(), stream.by_ref().take(HEAD_LIMIT));
         while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
@@ -73,7 +73,7 @@ impl IncomingRequest {
         self.header("content-type")?.split(';').next().map(str::trim)
     }
 
-    /// Decoded before it is split, so an encoded `/` separates too.
+    /// The decoded path. It is decoded before it is split, so `%2F` also separates segments.
     pub fn path(&self) -> String {
         decode_text(self.target.split('?').next().unwrap_or_default())
     }
@@ -84,7 +84,7 @@ impl IncomingRequest {
             .find_map(|header| self.credential(header, "PVEAuthCookie"))
     }
 
-    /// A ticket beats a token.
+    /// The request's API token. It is ignored if the request also has a ticket.
     pub fn token(&self) -> Option<String> {
         self.credential("authorization", "PVEAPIToken").filter(|_| self.ticket().is_none())
     }
@@ -96,7 +96,7 @@ impl IncomingRequest {
         value.split(';').next().filter(|value| !value.is_empty()).map(decode_text)
     }
 
-    /// `None` for a body that claims to be JSON and is not.
+    /// The request's parameters. `None` if a JSON body cannot be parsed.
     pub fn params(&self) -> Option<Params> {
         let mut params = if !["POST", "PUT"].contains(&self.method.as_str()) {
             Params::new()
@@ -123,7 +123,7 @@ fn flatten(value: &Value) -> Option<String> {
     })
 }
 
-/// As Proxmox has it: `;` separates like `&`, and a second `=` ends the value.
+/// Decodes a form as Proxmox does: `;` separates like `&`, and a second `=` ends the value.
 fn decode_form(form: &str) -> Params {
     let mut params = Params::new();
     for pair in form.split(['&', ';']) {

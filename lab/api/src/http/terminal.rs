@@ -1,4 +1,4 @@
-//! pveproxy's websocket, and termproxy behind it.
+//! Imitates pveproxy's websocket, and termproxy behind it.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -16,7 +16,7 @@ use crate::files::user::ROOT;
 use crate::locks::lock_mutex;
 
 const MAX_PAYLOAD: usize = 128 << 10;
-/// One thread serves both directions, since a TLS stream cannot be split.
+/// How often to poll. One thread serves both directions, since a TLS stream cannot be split.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 type TlsStream = StreamOwned<ServerConnection, TcpStream>;
@@ -53,7 +53,7 @@ pub fn serve(
     let (mut pty, mut process) = cluster.backend.terminal(&proxy.node, proxy.user == ROOT)?;
     let pty_output = spawn_pty_reader(pty.try_clone()?);
     let outcome = relay(&mut client, input, &mut pty, &pty_output);
-    // It may have ended by itself.
+    // The process may have exited already.
     let _ = process.kill();
     process.wait()?;
     outcome
@@ -95,8 +95,8 @@ fn relay(
     }
 }
 
-/// Takes `0:LENGTH:`, and skips whatever comes before it. As in termproxy, a head that has not
-/// arrived whole is lost.
+/// Consumes the header `0:LENGTH:` and anything before it, and returns the length. As in termproxy,
+/// a header that has only partly arrived is lost.
 fn take_header(input: &mut Vec<u8>) -> Option<usize> {
     while input.len() >= 2 {
         if input.remove(0) == b'0' {
@@ -141,7 +141,7 @@ impl WebSocket {
         self.stream.write_all(&[&head, payload].concat())
     }
 
-    /// Adds the payloads that arrive within a moment.
+    /// Waits briefly for frames, and appends their payloads to `input`.
     fn receive(&mut self, input: &mut Vec<u8>) -> io::Result<()> {
         let mut buffer = [0; 16 << 10];
         match self.stream.read(&mut buffer) {
@@ -156,7 +156,8 @@ impl WebSocket {
         Ok(())
     }
 
-    /// Proxmox hangs up on a fragment, an extension, a frame without a mask, and a long one.
+    /// Takes the next complete frame. Like Proxmox, this closes the connection if the frame is
+    /// fragmented, uses an extension, has no mask or is too long.
     fn take_frame(&mut self) -> io::Result<Option<Vec<u8>>> {
         let [kind, size, ..] = self.frames[..] else { return Ok(None) };
         let (short, width) = match size & 0x7f {

@@ -1,4 +1,4 @@
-//! The body of an upload, which pveproxy writes to a file before any handler runs.
+//! Receives an upload, which pveproxy writes to a file before any handler runs.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
@@ -13,7 +13,7 @@ use crate::files::user::UserConfig;
 use crate::params::Params;
 use crate::request_log::LoggedRequest;
 
-/// How far from its end a body's last boundary is looked for.
+/// How many bytes at the end of a body are searched for the closing boundary.
 const BOUNDARY_SEARCH_LENGTH: u64 = 4096;
 
 /// The storage, if this is an upload.
@@ -24,7 +24,7 @@ pub fn storage_of(request: &LoggedRequest) -> Option<&str> {
     }
 }
 
-/// Adds the form's fields to `request`. The file goes when the result is dropped.
+/// Adds the form's fields to `request`. The uploaded file is deleted when the result is dropped.
 pub fn receive(
     cluster: &StandInCluster,
     http: &IncomingRequest,
@@ -88,7 +88,8 @@ fn read_fields(body: &mut impl BufRead, params: &mut Params) -> io::Result<Strin
     }
 }
 
-/// All up to the closing boundary is the file, even fields that come after it.
+/// Writes everything up to the closing boundary to `path`. As in Proxmox, any fields after the file
+/// become part of it.
 fn spool(body: &mut impl Read, path: &std::path::Path, boundary: &str) -> io::Result<()> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = File::create_new(path)?;

@@ -1,4 +1,4 @@
-//! Calling a handler from the command line, and `pvesh`, which can call any.
+//! Calls a handler from a command line, and implements `pvesh`, which can call any handler.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct ToolInvocation<'a> {
     /// The words between the tool's name and its options, for the usage line.
     pub synopsis: String,
     pub endpoint: Arc<ApiEndpoint>,
-    /// Parameters that the command settles itself.
+    /// Parameters whose values the command sets itself.
     pub fixed: Params,
     pub positional: &'a [&'a str],
     pub prints: bool,

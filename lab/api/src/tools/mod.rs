@@ -1,7 +1,7 @@
-//! The commands: `pvesh`, `pveum`, `pvesm`, and `api` for the switches.
+//! Implements `pvesh`, `pveum` and `pvesm`, and the control command `api`.
 //!
-//! All of them run inside the process that holds the cluster. What stands on a node's `PATH` only
-//! carries the arguments there, over a Unix socket, and the output back.
+//! All of them run inside the process that serves the cluster. The programs on a node's `PATH` only
+//! send their arguments there over a Unix socket, and print the output.
 
 mod invocation;
 mod options;
@@ -73,7 +73,7 @@ pub fn run_remotely(socket: &Path, node: &str, line: &[String]) -> io::Result<To
     Ok(serde_json::from_reader(BufReader::new(socket))?)
 }
 
-/// In one write: serde would make one for each quote in a log.
+/// Sends a message in one write. serde would otherwise make a write for each quote in a log.
 fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     socket.write_all(&serde_json::to_vec(message)?)
 }

@@ -1,11 +1,11 @@
-//! Options as Perl's `Getopt::Long` reads them for Proxmox's tools.
+//! Parses options as Perl's `Getopt::Long` does for Proxmox's tools.
 
 use std::fmt::Write;
 
 use crate::error::PveError;
 use crate::params::{Param, ParamType, Params};
 
-/// A bad command line: what `Getopt::Long` warned of, and what the tool then died of.
+/// An invalid command line: the warnings of `Getopt::Long`, and the tool's error.
 pub struct UsageError {
     pub warnings: String,
     pub failure: PveError,
@@ -70,12 +70,12 @@ pub fn parse(
     Ok(params)
 }
 
-/// One dash does as well as two.
+/// The option in `word`, after one dash or two.
 fn option_in(word: &str) -> Option<&str> {
     word.strip_prefix("--").or_else(|| word.strip_prefix('-')).filter(|_| word != "-")
 }
 
-/// By its whole name, or by a beginning that no other shares.
+/// Finds an option by its name, or by a unique prefix.
 fn find<'a>(declared: &'a [Param], name: &str) -> Result<&'a Param, String> {
     let mut found: Vec<_> = declared.iter().filter(|param| param.name.starts_with(name)).collect();
     found.sort_by_key(|param| param.name);
@@ -89,7 +89,7 @@ fn find<'a>(declared: &'a [Param], name: &str) -> Result<&'a Param, String> {
     }
 }
 
-/// A repeated list grows; any other repeated option keeps its last value.
+/// Stores an option's value. A repeated list option appends, and any other keeps its last value.
 fn store(params: &mut Params, param: &Param, value: &str) {
     let earlier = params.get(param.name).filter(|_| param.is_list);
     let value = earlier.map_or_else(|| value.into(), |earlier| format!("{earlier},{value}"));

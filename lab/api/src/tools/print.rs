@@ -1,4 +1,4 @@
-//! How the tools print a result.
+//! Formats the results that the tools print.
 
 use std::collections::BTreeSet;
 
@@ -94,7 +94,7 @@ fn cell(value: &Value) -> String {
 }
 
 struct TextTable {
-    /// The header first.
+    /// The rows, starting with the header.
     rows: Vec<Vec<String>>,
     widths: Vec<usize>,
 }

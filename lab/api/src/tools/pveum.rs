@@ -1,4 +1,4 @@
-//! `pveum` and `pvesm`: each subcommand is another name for an endpoint.
+//! Implements `pveum` and `pvesm`, whose subcommands each call one endpoint.
 
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ const ALIASES: [(&str, &str); 10] = [
     ("pveum usermod", "pveum user modify"),
 ];
 
-/// The command's full name and how many words it took. A word may be cut short while it is unique.
+/// Returns the command's full name, and how many words it consumed. A word may be a unique prefix.
 fn resolve(line: &[&str]) -> Option<(&'static str, usize)> {
     let mut known: Vec<_> =
         COMMANDS.iter().map(|(name, ..)| (*name, *name)).chain(ALIASES).collect();

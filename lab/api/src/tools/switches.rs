@@ -1,4 +1,4 @@
-//! `pvelink-lab api ...`: what a test can do to the cluster that no client can.
+//! Implements `pvelink-lab api ...`, the commands with which a test controls the stand-in.
 
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
@@ -15,7 +15,7 @@ use crate::files::guest::GuestLocation;
 use crate::locks::lock_mutex;
 use crate::request_log::{LoggedRequest, SSH};
 
-/// Switches of the stand-in API
+/// Control the stand-in API
 #[derive(Parser)]
 #[command(bin_name = "pvelink-lab api")]
 enum SwitchCommand {
@@ -27,7 +27,7 @@ enum SwitchCommand {
     Agent { vmid: u32, state: AgentState },
     /// Make a VM ignore requests to shut down
     Deaf { vmid: u32 },
-    /// Print every disk as JSON, with a name for its contents that follows them when they move
+    /// Print every disk as JSON, with an id for its contents that survives a move
     Disks,
     /// Record an address for a guest's NIC in the SDN's IPAM
     Ipam {
@@ -43,19 +43,19 @@ enum SwitchCommand {
     /// Give a node a new certificate
     Renew {
         node: String,
-        /// As pveproxy-ssl.pem, from another CA, which is printed
+        /// Write pveproxy-ssl.pem, signed by another CA, and print that CA
         #[arg(long)]
         foreign: bool,
     },
-    /// Shorten the waits for a 401, a 595, a dead agent and a jammed lock a hundredfold
+    /// Shorten the waits for a 401, a 595, a dead agent and a lock timeout a hundredfold
     Hurry,
     /// Print the requests so far as JSON lines
     Log {
-        /// Leave out this many
+        /// Skip this many requests
         #[arg(long, default_value_t = 0)]
         skip: usize,
     },
-    /// For `pvelink-lab ssh`: log a step, and print the fault that it meets
+    /// For `pvelink-lab ssh`: log a step, and print the fault to inject into it
     #[command(hide = true)]
     SshStep { method: String, path: String },
     /// Keep later requests, which are wrong on purpose, out of the schema check
@@ -97,7 +97,7 @@ fn apply(cluster: &StandInCluster, switch: SwitchCommand) -> PveResult<String> {
         SwitchCommand::Totp { user } => {
             let mut secrets = lock_mutex(&cluster.secrets);
             secrets.totp.entry(user.clone()).or_default();
-            // The oldest open step may close before the code is used.
+            // Skip the previous time step, whose code may expire before it is used.
             let current = crate::cluster::now() / 30;
             let Some(step) = secrets.unused_totp_steps(&user).find(|step| *step >= current) else {
                 die!("{user} has spent every code of this half minute and the next");

@@ -1,4 +1,5 @@
-//! Cloning. Nothing is reserved before the task, so several requests for one id all get a 200.
+//! Clones a VM. The vmid is not reserved before the task, so several requests for the same vmid all
+//! get a 200.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::files::guest::{ConfigFile, ConfigValues};
 use crate::params::{ParamFormat, boolean, count, standard, text};
 use crate::tasks::WorkerTask;
 
-/// How long a worker takes to start, in which the clone does not exist.
+/// How long a worker takes to start. During this time the clone does not exist.
 const WORKER_START_DELAY: Duration = Duration::from_millis(20);
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
@@ -93,7 +94,7 @@ fn clone(call: &HandlerCall) -> PveResult<Value> {
     }))
 }
 
-/// Runs before the task, and again under the locks.
+/// Checks a clone request. This runs before the task, and again under the locks.
 fn check(call: &HandlerCall) -> PveResult<ConfigFile> {
     let (vm, cluster, target) = (call.vm(), &call.cluster, target(call));
     call.check_pool()?;
@@ -188,7 +189,7 @@ fn build(
         let kind = if is_linked { "linked" } else { "full" };
         task.log(format!("create {kind} clone of drive {key} ({})", drive.file));
         task.lock_storage(new, call.get("storage").unwrap_or(drive.storage()))?;
-        // The last disk stands for the big one, whose copy may be slow or fail.
+        // Faults are injected at the last disk, to imitate a large copy that is slow or fails.
         if index + 1 == disks.len() {
             task.apply_fault()?;
         }

@@ -1,4 +1,4 @@
-//! The files of a cloud-init drive in the format `nocloud`, after `PVE::QemuServer::Cloudinit`.
+//! Generates the files of a `nocloud` cloud-init drive, as `PVE::QemuServer::Cloudinit` does.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -13,7 +13,7 @@ use crate::error::PveResult;
 use crate::files::guest::{ConfigFile, ConfigValues};
 
 impl VmHandle<'_> {
-    /// By name. A snippet in `cicustom` takes the place of what would be generated.
+    /// The drive's files, by name. A snippet in `cicustom` replaces the generated file.
     pub(super) fn cloudinit_files(
         self,
         config: &ConfigFile,
@@ -24,7 +24,8 @@ impl VmHandle<'_> {
             Ok(self.file_of(volid)?.map(std::fs::read_to_string).transpose()?)
         };
         let user = custom("user")?.unwrap_or_else(|| user_data(config, self.vmid));
-        // Proxmox falls back on the node's DNS server, for which its gateway stands.
+        // Proxmox falls back on the node's DNS server. The stand-in uses the node's gateway for
+        // that.
         let interfaces = &self.cluster.node(self.node)?.interfaces;
         let dns = interfaces.iter().find_map(|it| it.gateway.as_deref());
         let network = custom("network")?.unwrap_or_else(|| network_data(config, dns));
@@ -97,7 +98,7 @@ fn subnets(addresses: &ConfigValues) -> Vec<String> {
         let Some(address) = addresses.get(key) else { continue };
         let gateway = addresses.get(gateway).map(|it| format!("  gateway: '{it}'"));
         match (address.split_once('/'), version) {
-            // With a gateway beside `dhcp`, Proxmox fails to parse the whole, and writes nothing.
+            // Proxmox cannot parse a value with both `dhcp` and a gateway, and writes nothing.
             (None, _) if gateway.is_some() => return Vec::new(),
             (None, _) if address == "auto" => lines.push("- type: ipv6_slaac".into()),
             (None, _) => lines.push(format!("- type: dhcp{version}")),

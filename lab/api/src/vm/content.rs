@@ -1,4 +1,4 @@
-//! Listing what a storage holds, and deleting from it.
+//! Lists and deletes the content of a storage.
 
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     ]
 }
 
-/// What the caller may not use is left out, without a word.
+/// Lists a storage's volumes, and silently omits those that the caller may not use.
 fn list(call: &HandlerCall) -> PveResult<Value> {
     let (cluster, mut entries) = (&call.cluster, Vec::new());
     let storage = cluster.enabled_storage(call.text("storage"), &call.node)?;
@@ -79,7 +79,7 @@ fn list(call: &HandlerCall) -> PveResult<Value> {
     Ok(entries.into())
 }
 
-/// Nothing asks whether a guest uses the volume, and one that is missing is no error.
+/// Deletes a volume, even if a guest uses it. A missing volume is not an error.
 fn delete(call: &HandlerCall) -> PveResult<Value> {
     let (storage, volume) = (call.text("storage"), call.text("volume"));
     let volid = match volume.split_once(':') {

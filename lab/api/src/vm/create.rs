@@ -1,4 +1,4 @@
-//! Creating a VM. Its id is taken before the reply, and its disks are made in the task.
+//! Creates a VM. The vmid is reserved before the reply, and the disks are allocated in the task.
 
 use serde_json::Value;
 
@@ -76,7 +76,7 @@ fn build(
     }
     values.append(&mut resolved);
     if let Some(tags) = values.get_mut("tags") {
-        // The VM is not in its pool yet, and only 9 checks.
+        // Only release 9 checks this privilege, and it does so before the VM is in its pool.
         if call.cluster.for_release(false, true) {
             call.require(&format!("/vms/{}", vm.vmid), &["VM.Config.Options"])?;
         }
@@ -90,7 +90,7 @@ fn build(
     vm.save(&mut ConfigFile::from(values))
 }
 
-/// Windows needs the password itself. For others this stands for a salted hash.
+/// The `cipassword` to store: plain text for Windows, and otherwise an imitation of a salted hash.
 pub fn stored_password(password: &str, ostype: Option<&str>) -> String {
     if properties::is_windows(ostype) || password.starts_with('$') {
         return password.into();

@@ -1,4 +1,4 @@
-//! Removing a VM, with its disks and its place in pools and ACLs.
+//! Destroys a VM with its disks, and removes it from pools and ACLs.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Growing and moving disks, and making templates.
+//! Resizes and moves a VM's disks, and converts a VM to a template.
 
 use serde_json::Value;
 

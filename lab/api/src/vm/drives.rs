@@ -1,4 +1,4 @@
-//! The drives of a config: making, copying and detaching their volumes.
+//! Parses the drives of a config, and allocates, copies and detaches their volumes.
 
 use std::fmt;
 
@@ -24,13 +24,13 @@ pub fn is_drive(key: &str) -> bool {
     is_one_of(key_prefix(key), "efidisk ide mp rootfs sata scsi tpmstate virtio")
 }
 
-/// Without the unused ones.
+/// The drives of a config, without its `unusedN` volumes.
 pub fn all(values: &ConfigValues) -> Vec<(String, DriveValue)> {
     let drives = values.iter().filter(|(key, _)| is_drive(key));
     drives.map(|(key, value)| (key.clone(), DriveValue::parse(value))).collect()
 }
 
-/// With the unused ones.
+/// The drives of a config, and its `unusedN` volumes.
 pub fn volumes(values: &ConfigValues) -> Vec<(String, DriveValue)> {
     let unused = values.iter().filter(|(key, _)| key_prefix(key) == "unused");
     all(values)
@@ -57,7 +57,7 @@ impl DriveValue {
         })
     }
 
-    /// Other than the cloud-init drive.
+    /// Whether this is a CD-ROM drive. The cloud-init drive does not count.
     pub fn is_cdrom(&self) -> bool {
         self.options.get("media").is_some_and(|it| it == "cdrom") && !self.is_cloudinit()
     }
@@ -94,8 +94,8 @@ impl fmt::Display for DriveValue {
 }
 
 impl VmHandle<'_> {
-    /// Makes the volume that a drive asks for, or measures the one that it names. `others` are the
-    /// VM's other drives.
+    /// Allocates the volume that a drive asks for, or reads the size of the existing one that it
+    /// names. `others` are the VM's other drives.
     pub(super) fn resolve_drive(
         self,
         key: &str,
@@ -171,8 +171,8 @@ impl VmHandle<'_> {
         Ok(drive)
     }
 
-    /// A full copy for this VM, with the contents `disk`. A format that the storage cannot hold
-    /// gives way to raw.
+    /// Makes a full copy for this VM, with the contents `disk`. The format falls back to raw if the
+    /// storage does not support it.
     pub(super) fn copy(
         self,
         mut drive: DriveValue,

@@ -1,4 +1,5 @@
-//! High availability. A request for a managed VM only tells the manager, which acts a while later.
+//! Imitates high availability. A request for a managed VM only tells the HA manager, which acts
+//! later.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::tasks::WorkerTask;
 const FILE: &str = "ha/resources.cfg";
 const KEYS: [&str; 5] = ["comment", "group", "max_relocate", "max_restart", "state"];
 
-/// The real manager takes ten seconds and more.
+/// How long the HA manager takes to act. The real one takes ten seconds or more.
 const MANAGER_DELAY: Duration = Duration::from_millis(400);
 
 pub fn endpoints(release: PveRelease) -> Vec<ApiEndpoint> {
@@ -60,7 +61,7 @@ pub fn manages(cluster: &StandInCluster, vmid: u32) -> bool {
     resource(cluster, vmid).is_some_and(|it| it.get("state") != "ignored")
 }
 
-/// The state that is asked of a resource.
+/// The requested state of a guest's HA resource.
 pub fn state(cluster: &StandInCluster, vmid: u32) -> Option<String> {
     resource(cluster, vmid).map(|it| match it.get("state") {
         "" | "enabled" => "started".into(),
@@ -118,7 +119,7 @@ pub fn request(call: &HandlerCall, verb: &'static str) -> Value {
     })
 }
 
-/// Has the manager do something, in a task of its own.
+/// Runs `work` as the HA manager, in a separate task.
 pub fn run_as_manager(
     call: &HandlerCall,
     kind: &str,
@@ -187,7 +188,8 @@ fn settings(call: &HandlerCall) -> impl Iterator<Item = (String, String)> {
     KEYS.into_iter().filter_map(|key| Some((key.into(), call.get(key)?.into())))
 }
 
-/// On 9 groups have given way to rules, unless some are left from an upgrade.
+/// Checks the `group` parameter. Release 9 has rules instead of groups, unless some groups remain
+/// from an upgrade.
 fn check_group(call: &HandlerCall, must_exist: bool) -> PveResult<()> {
     let Some(group) = call.get("group") else { return Ok(()) };
     let groups = SectionFile::read(&call.cluster.folder, "ha/groups.cfg")?;

@@ -1,4 +1,4 @@
-//! Reading HA groups, and the rules that take their place on 9. A test writes their files.
+//! Reads HA groups, and the rules that replace them in release 9. Tests write these files directly.
 
 use serde_json::Value;
 

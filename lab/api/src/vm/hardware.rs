@@ -1,4 +1,4 @@
-//! A VM as hardware, for a host that boots real disks.
+//! Describes a VM's hardware, for a backend that boots real disks under QEMU.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ pub struct AttachedDrive {
 }
 
 pub enum DriveMedium {
-    /// `data` names the contents, which start as those of `image`, or else blank.
+    /// A disk. `data` identifies its contents, which start as a copy of `image`, or else blank.
     Disk {
         data: String,
         image: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub enum DriveMedium {
 }
 
 impl VmHandle<'_> {
-    /// `None` unless the host runs QEMU and one of the disks comes from a real image.
+    /// The VM's hardware. `None` unless the backend runs QEMU and a disk comes from a real image.
     pub fn hardware(self, config: &ConfigFile) -> PveResult<Option<VmHardware>> {
         if !self.cluster.backend.runs_qemu() {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! Moving a VM to another node, with its local disks.
+//! Migrates a VM and its local disks to another node.
 
 use serde_json::Value;
 
@@ -88,7 +88,8 @@ fn run_migration(call: &HandlerCall, task: &WorkerTask, with_local_disks: bool) 
         let value = if key_prefix(&key) == "unused" { new.file } else { new.to_string() };
         config.values.insert(key, value);
     }
-    // Until the file has moved, the new names are not to be taken for disks on the old node.
+    // The config is briefly on the old node with the new volume names. Those must not be registered
+    // as disks there.
     vm.skip_registration(&config.values);
     vm.save(&mut config)?;
     copied?;

@@ -1,4 +1,4 @@
-//! The life of a VM, from its creation to its removal, after qemu-server's `PVE::API2::Qemu`.
+//! Implements the life cycle of a VM, following qemu-server's `PVE::API2::Qemu`.
 
 mod clone;
 mod cloudinit;
@@ -58,11 +58,11 @@ pub struct GuestRuntime {
     pub volumes: volumes::DiskTable,
     /// Guests that ignore a request to shut down.
     pub ignoring_shutdown: BTreeSet<u32>,
-    /// Guests whose shutdown task is waiting. To leave this set is to be overruled.
+    /// Guests whose shutdown task is waiting. Removing a guest from this set overrules that task.
     pub pending_shutdowns: BTreeSet<u32>,
 }
 
-/// A VM's place. It need not exist.
+/// Identifies a VM by its node and vmid. The VM need not exist.
 #[derive(Clone, Copy)]
 pub struct VmHandle<'a> {
     pub cluster: &'a StandInCluster,
@@ -76,7 +76,7 @@ impl HandlerCall {
         VmHandle { cluster: &self.cluster, node: &self.node, vmid }
     }
 
-    /// Goes on with the request in a task.
+    /// Continues the request in a worker task, and returns the UPID.
     fn fork_worker(
         &self,
         kind: &str,
@@ -165,7 +165,7 @@ impl<'a> VmHandle<'a> {
         Ok(config)
     }
 
-    /// A volume that is attached again stops being unused.
+    /// Writes the config, without the `unusedN` entries of volumes that are attached again.
     fn save(self, config: &mut ConfigFile) -> PveResult<()> {
         let sections = [config.values.clone(), config.section(pending::SECTION)];
         let used: Vec<_> = sections.iter().flat_map(drives::all).map(|(_, it)| it.file).collect();
@@ -174,7 +174,8 @@ impl<'a> VmHandle<'a> {
         Ok(self.guest().write(&self.cluster.folder, config)?)
     }
 
-    /// Makes the config file, unless any node has a guest with this id, which is returned.
+    /// Reserves the vmid by creating the config file. If a guest on any node already has the vmid,
+    /// returns that guest instead.
     fn reserve(self, lock: &str) -> PveResult<Option<GuestLocation>> {
         let _lock = self.cluster.lock("vmlist", false);
         let existing =

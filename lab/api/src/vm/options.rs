@@ -1,4 +1,4 @@
-//! The keys of a VM's config, and the values that each takes.
+//! Defines the keys of a VM's config, and the valid values of each.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -21,7 +21,7 @@ use crate::params::{self, Param, Params, matches};
 pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 \
     i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
 
-/// Keys, separated by spaces, and their shape.
+/// Rows of space-separated keys, and the rule for their values.
 pub(super) type OptionTable = &'static [(&'static str, ValueRule)];
 
 #[derive(Clone, Copy)]
@@ -34,12 +34,12 @@ pub(super) enum ValueRule {
     Number,
     Choice(&'static str),
     Pattern(&'static str),
-    /// A pattern, and the complaint, in which `{}` is the value.
+    /// A pattern, and the error message, in which `{}` stands for the value.
     FormatPattern(&'static str, &'static str),
-    /// A test, and what a value that fails it does not look like.
+    /// A check, and the name of the expected format for the error message.
     FormatCheck(fn(&str) -> bool, &'static str),
     List(&'static ValueRule),
-    /// The key that may be left out, and the tables of all keys.
+    /// A property string: its default key, which may be omitted, and the tables of all its keys.
     Properties(&'static str, &'static [OptionTable]),
 }
 
@@ -66,7 +66,7 @@ const COUNTS: [(&str, u32); 12] = [
     ("virtio", 16),
 ];
 
-/// A numbered key ends in `#`.
+/// The keys of a config. `#` stands for the number in a key such as `net0`.
 const OPTIONS: OptionTable = &[
     ("acpi autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection", Flag),
     ("reboot tablet tdf template", Flag),
@@ -263,7 +263,8 @@ pub fn exists(key: &str) -> bool {
 }
 
 impl ValueRule {
-    /// `path` names the value, for the lines about its properties, if it is not itself one.
+    /// What is wrong with `value`, if anything. `path` is its key, for errors about its properties,
+    /// and is `None` if the value is itself a property.
     fn validation_error(self, value: &str, path: Option<&str>) -> Option<String> {
         let wrong_type = |name| Some(format!("type check ('{name}') failed - got '{value}'"));
         match self {
@@ -385,7 +386,7 @@ pub(super) fn check_ssh_keys(keys: &str) -> PveResult<()> {
     Ok(())
 }
 
-/// Whether a type is followed by a blob of that type, made of whole fields.
+/// Whether `line` has a key type, followed by a well-formed key of that type.
 fn is_ssh_key(line: &str) -> bool {
     let words: Vec<_> = line.split_whitespace().collect();
     words.windows(2).any(|pair| {

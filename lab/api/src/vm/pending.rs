@@ -1,4 +1,4 @@
-//! Pending changes: which of them a running VM takes at once, and what applying one does.
+//! Stores a VM's pending changes, and hot-plugs or applies them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,8 @@ use crate::files::{join, split_list};
 use crate::locks::lock_mutex;
 
 pub const SECTION: &str = "PENDING";
-/// The values with which the cloud-init drive was last made, where they have changed since.
+/// The config section that holds the old values of cloud-init keys that have changed since the
+/// drive was generated.
 const OLD_CLOUDINIT: &str = "special:cloudinit";
 
 const CLOUDINIT: &str =
@@ -55,7 +56,7 @@ impl ConfigFile {
         pending.extend((!list.is_empty()).then(|| ("delete".into(), list)));
     }
 
-    /// A change to what is already so is none.
+    /// Stores a pending change, unless the key already has that value.
     pub(super) fn set_pending(&mut self, key: &str, value: String) {
         self.set_deletion(key, None);
         self.section_mut(SECTION).remove(key);
@@ -68,7 +69,7 @@ impl ConfigFile {
         self.set_deletion(key, self.get(key).map(|_| force));
     }
 
-    /// Deletions come first, and have no value.
+    /// The pending changes. Deletions come first, with the value `None`.
     fn changes(&self) -> Vec<(String, Option<String>)> {
         let values = self.section(SECTION).into_iter().filter(|(key, _)| key != "delete");
         let deletions = self.deletions().into_keys().map(|key| (key, None));
@@ -113,7 +114,7 @@ impl VmHandle<'_> {
         Ok(())
     }
 
-    /// For a VM that is not running.
+    /// Applies all pending changes to a stopped VM.
     pub fn apply_pending(self, config: &mut ConfigFile) -> PveResult<()> {
         let changes = config.changes();
         self.register_volumes(&config.values);
@@ -152,7 +153,7 @@ impl VmHandle<'_> {
         if errors.is_empty() { Ok(()) } else { Err(PveError::parameters(errors)) }
     }
 
-    /// A PCI device goes only if the guest lets it.
+    /// Whether the guest refuses to release the PCI device `key`.
     fn refuses_unplug(self, key: &str) -> bool {
         is_one_of(key_prefix(key), "virtio net")
             && lock_mutex(&self.cluster.runtime).ignoring_shutdown.contains(&self.vmid)
@@ -222,7 +223,7 @@ impl VmHandle<'_> {
         })
     }
 
-    /// Makes the cloud-init drive anew, if there is one, and says whether there is.
+    /// Regenerates the cloud-init drive. Returns false if the VM has none.
     pub fn generate_cloudinit(self, config: &mut ConfigFile) -> PveResult<bool> {
         if !drives::all(&config.values).iter().any(|(_, drive)| drive.is_cloudinit()) {
             return Ok(false);
@@ -235,7 +236,7 @@ impl VmHandle<'_> {
         Ok(true)
     }
 
-    /// What keeps QEMU from starting.
+    /// Fails if QEMU could not start with this config.
     pub fn check_hardware(self, config: &ConfigFile) -> PveResult<()> {
         for (_, drive) in drives::all(&config.values) {
             if drive.file.contains(':') && !drive.is_cloudinit() {
@@ -259,7 +260,7 @@ fn have_same_values(a: &ConfigValues, b: &ConfigValues, keys: &str) -> bool {
     keys.split(' ').all(|key| a.get(key) == b.get(key))
 }
 
-/// What the host needs to know of the NICs.
+/// The NIC settings that the backend needs in order to connect the taps.
 fn nic_connections(config: &ConfigFile) -> Vec<(u32, ConfigValues)> {
     let connection = |(index, nic)| {
         let mut nic = parse_nic(nic);

@@ -1,4 +1,4 @@
-//! The privileges that each key of a config takes.
+//! Checks the privileges that each key of a VM's config requires.
 
 use super::drives::{self, DriveValue};
 use super::volumes::ParsedVolid;
@@ -43,7 +43,8 @@ impl HandlerCall {
         self.require(&format!("/storage/{storage}"), &["Datastore.AllocateSpace"])
     }
 
-    /// Drives, devices and tags are judged by their values, elsewhere.
+    /// Checks the privilege for `key`. Drives, devices and tags are checked elsewhere, by their
+    /// values.
     pub(super) fn require_key(&self, key: &str) -> PveResult<()> {
         let is_special = is_one_of(key_prefix(key), "hostpci serial tags unused usb");
         if self.user == ROOT || is_special || drives::is_drive(key) {
@@ -58,7 +59,8 @@ impl HandlerCall {
         if key == "startup" { self.require("/", &["Sys.Modify"]) } else { Ok(()) }
     }
 
-    /// For a serial port, or a USB or PCI device. `verb` is for the refusal of a serial port.
+    /// Checks access to a serial port, or a USB or PCI device. `verb` appears in the error for a
+    /// serial port.
     pub(super) fn require_device(&self, key: &str, value: &str, verb: &str) -> PveResult<()> {
         if self.user == ROOT || !is_one_of(key_prefix(key), "hostpci serial usb") {
             return Ok(());
@@ -107,7 +109,8 @@ impl HandlerCall {
         self.require_on_vm(&[if is_medium { "VM.Config.CDROM" } else { "VM.Config.Disk" }])
     }
 
-    /// For a volume that exists already. A list of volumes passes no `user`.
+    /// Checks access to an existing volume. A volume that belongs to the guest `for_vmid` needs no
+    /// further privilege.
     pub(super) fn require_volume(&self, volid: &str, for_vmid: Option<u32>) -> PveResult<()> {
         if !volid.contains(':') || volid.starts_with('/') {
             if self.user == ROOT {

@@ -1,4 +1,4 @@
-//! Property strings, such as `virtio=MAC,bridge=vmbr0`, and how Proxmox writes them anew.
+//! Parses property strings such as `virtio=MAC,bridge=vmbr0`, and formats them as Proxmox does.
 
 use std::collections::BTreeSet;
 
@@ -8,14 +8,14 @@ use crate::cluster::PveRelease;
 use crate::files::guest::ConfigValues;
 use crate::files::split_list;
 
-/// The value without a key goes under `main`.
+/// Parses a property string. A value without a key is stored under `main`.
 pub fn parse(text: &str, main: &str) -> ConfigValues {
     let parts = text.split(',').filter(|part| !part.trim().is_empty());
     let pairs = parts.map(|part| part.split_once('=').unwrap_or((main, part)));
     pairs.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// `first`, and then the others in order of key. The `switches` become 0 or 1.
+/// Formats `first`, and then the others sorted by key. The values of `boolean_keys` become 0 or 1.
 pub fn print(first: &str, others: &ConfigValues, boolean_keys: &str) -> String {
     let others = others.iter().map(|(key, value)| {
         if is_one_of(key, boolean_keys) {
@@ -31,7 +31,7 @@ pub fn is_on(value: &str) -> bool {
     is_one_of(&value.to_lowercase(), "1 on yes true")
 }
 
-/// With the keys `model` and `macaddr`, however they were written.
+/// Parses a NIC. The short form `virtio=MAC` becomes the keys `model` and `macaddr`.
 pub fn parse_nic(text: &str) -> ConfigValues {
     let mut nic = parse(text, "model");
     for model in options::NIC_MODELS.split(' ') {
@@ -42,7 +42,7 @@ pub fn parse_nic(text: &str) -> ConfigValues {
     nic
 }
 
-/// A NIC without a MAC gets a new one.
+/// Formats a NIC, and generates a MAC if it has none.
 pub fn print_nic(mut nic: ConfigValues) -> String {
     let mac = nic.remove("macaddr").unwrap_or_else(|| {
         let random = uuid().to_uppercase();
@@ -57,7 +57,7 @@ pub fn normalize_tags(tags: &str) -> String {
     Vec::from_iter(tags).join(";")
 }
 
-/// One space stands for nothing to boot from.
+/// Formats the `boot` key. Proxmox writes a single space for an empty boot order.
 pub fn boot_order(devices: &[String]) -> String {
     if devices.is_empty() { " ".into() } else { format!("order={}", devices.join(";")) }
 }
@@ -81,7 +81,7 @@ pub fn pinned_machine(release: PveRelease, machine: Option<&str>) -> Option<Stri
     }
 }
 
-/// In bytes, which is also the unit of a bare number.
+/// Parses a size such as `8G` into bytes. A number without a unit is in bytes.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "as Perl's int")]
 pub fn parse_size(text: &str) -> Option<u64> {
     let unit = ["K", "M", "G", "T"].into_iter().zip(1..).find(|(unit, _)| text.ends_with(unit));
@@ -89,7 +89,7 @@ pub fn parse_size(text: &str) -> Option<u64> {
     Some((number * 1024_f64.powi(unit.map_or(0, |(_, power)| power))) as u64)
 }
 
-/// In the largest unit that is exact.
+/// Formats a size in the largest unit that divides it exactly.
 pub fn print_size(bytes: u64) -> String {
     let units = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
     let exact = units.into_iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift);

@@ -1,4 +1,4 @@
-//! Shutting down and rebooting, which need the guest's consent.
+//! Shuts down and reboots guests. A guest may ignore either request.
 
 use std::time::{Duration, Instant};
 

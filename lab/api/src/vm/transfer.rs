@@ -1,4 +1,4 @@
-//! Getting a file onto a storage, after pve-storage's `upload` and `download-url`.
+//! Puts a file on a storage, following pve-storage's `upload` and `download-url`.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
@@ -55,7 +55,7 @@ fn require_download_access(call: &HandlerCall) -> PveResult<()> {
 /// Where a request's file is to go.
 struct TargetFile {
     name: String,
-    /// As the node calls it.
+    /// The path as the node sees it.
     node_path: String,
     path: PathBuf,
 }
@@ -79,14 +79,15 @@ impl TargetFile {
         Ok(Self { name, node_path, path })
     }
 
-    /// A file beside it, so that a disk imported from an older file keeps its bytes.
+    /// Creates a temporary file next to the target. The target is then replaced and not
+    /// overwritten, so a disk imported from the old file keeps its bytes.
     fn temporary_file(&self) -> PveResult<NamedTempFile> {
         let folder = self.path.parent().unwrap_or(&self.path);
         fs::create_dir_all(folder)?;
         Ok(NamedTempFile::new_in(folder)?)
     }
 
-    /// What `qemu-img info` would object to. `shown` is the file as the node calls it.
+    /// Fails if `qemu-img info` would reject the file. The error names it as `node_path`.
     fn check_image(&self, file: &Path, node_path: &str) -> PveResult<()> {
         match Qcow2Header::read(file) {
             None if matches(r".*\.qcow2", &self.name) => {
@@ -128,7 +129,8 @@ fn verify(call: &HandlerCall, task: &WorkerTask, file: &Path, end: &str) -> PveR
     Ok(())
 }
 
-/// It is not passed on: the node that was reached runs the task, and copies the file over.
+/// Handles an upload. It is not forwarded: the node that received it runs the task, and copies the
+/// file to the target node.
 fn upload(call: &HandlerCall) -> PveResult<Value> {
     let storage = call.cluster.enabled_storage(call.text("storage"), &call.node)?;
     if !storage.holds_files() {

@@ -1,5 +1,5 @@
-//! Changing a config. Each change is first written as pending, one at a time, so a request that
-//! fails half-way leaves its earlier changes behind.
+//! Updates a VM's config. Changes are written as pending one at a time, so a request that fails
+//! half-way leaves its earlier changes behind.
 
 use std::time::{Duration, Instant};
 
@@ -48,7 +48,7 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
 
 fn update_sync(call: &HandlerCall) -> PveResult<Value> {
     let (values, file) = (check_request(call)?, call.vm().lock_file());
-    // Only 9 looks at the config before it has the lock.
+    // Only release 9 checks the config before it takes the lock.
     if call.cluster.for_release(false, true) {
         check_config(call, &values)?;
     }
@@ -200,7 +200,7 @@ fn delete(
     Ok(())
 }
 
-/// Checks what only the old value can tell, and returns the value to store.
+/// Runs the checks that depend on the key's old value, and returns the value to store.
 fn prepare(
     call: &HandlerCall,
     config: &mut ConfigFile,

@@ -1,4 +1,5 @@
-//! Volumes. A disk is an entry in a ledger; an ISO, a snippet or an image to import is a real file.
+//! Simulates storage volumes. A disk is an entry in a table; an ISO, a snippet or an image to
+//! import is a real file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -22,17 +23,17 @@ type DiskKey = (String, String);
 #[derive(Default)]
 pub struct DiskTable {
     disks: BTreeMap<DiskKey, SimulatedDisk>,
-    /// Every place that has ever held a disk.
+    /// Every key that has ever had a disk, so that a deleted disk is not registered again.
     known: BTreeSet<DiskKey>,
     content_ids_issued: u64,
 }
 
-/// What a test needs in order to tell that no data was lost.
+/// A disk, with enough detail for a test to tell that no data was lost.
 #[derive(Clone, Serialize)]
 pub struct SimulatedDisk {
     pub size: u64,
-    /// Stands for the contents: `blank-N`, or the name of what the disk first was, with `+N` for
-    /// each cloning. Moving, migrating and growing keep it.
+    /// An id for the contents: `blank-N` or the disk's original name, with `+N` appended for each
+    /// clone. A move, a migration or a resize keeps it.
     pub data: String,
     /// A file with the bytes that it was imported from.
     pub image: Option<PathBuf>,
@@ -82,13 +83,14 @@ impl StandInCluster {
         Ok(storage)
     }
 
-    /// Where a node's absolute path is. The first node's files stand for those of a shared storage.
+    /// Maps an absolute path on a node to the real path.
     pub(crate) fn node_file(&self, node: &str, path: &str) -> PathBuf {
         let root =
             self.backend.root_folder(node).unwrap_or_else(|| self.folder.path("files").join(node));
         root.join(path.trim_start_matches('/'))
     }
 
+    /// The real folder for one content type of a storage. A shared storage uses the first node's.
     pub(super) fn content_folder(
         &self,
         storage: &ConfigSection,
@@ -102,7 +104,7 @@ impl StandInCluster {
     /// Every disk, by its node and id.
     pub(super) fn disks(&self) -> PveResult<BTreeMap<DiskKey, SimulatedDisk>> {
         for guest in &GuestLocation::all(&self.folder)? {
-            // A config may go while it is listed.
+            // A config may have been deleted since it was listed.
             let _ = VmHandle::of(self, guest).load_as(guest.kind);
         }
         Ok(lock_mutex(&self.runtime).volumes.disks.clone())
@@ -173,7 +175,7 @@ impl VmHandle<'_> {
         Ok((if is_shared { "" } else { self.node }.into(), volid.into()))
     }
 
-    /// The disks of a config that was written by hand exist from when it is first read.
+    /// Registers the disks of a hand-written config, which exist from when it is first read.
     pub(super) fn register_volumes(self, values: &ConfigValues) {
         for (_, drive) in drives::all(values).into_iter().filter(|(_, it)| it.is_stored()) {
             let Ok(disk_key) = self.disk_key(&drive.file) else { continue };
@@ -185,14 +187,14 @@ impl VmHandle<'_> {
         }
     }
 
-    /// Keeps [`VmHandle::register_volumes`] from these drives.
+    /// Makes [`VmHandle::register_volumes`] ignore these drives.
     pub(super) fn skip_registration(self, values: &ConfigValues) {
         let disk_keys = drives::all(values).into_iter().flat_map(|(_, it)| self.disk_key(&it.file));
         let disk_keys: Vec<_> = disk_keys.collect();
         lock_mutex(&self.cluster.runtime).volumes.known.extend(disk_keys);
     }
 
-    /// A disk, or a file seen as one.
+    /// Looks up a volume. A file or a device is described as a disk.
     pub fn volume(self, volid: &str) -> PveResult<SimulatedDisk> {
         let found = if volid.starts_with("/dev/") {
             Some(SimulatedDisk::new(1 << 40, volid))
@@ -205,7 +207,8 @@ impl VmHandle<'_> {
         found.ok_or_else(|| PveError::new(500, format!("volume '{volid}' does not exist")))
     }
 
-    /// What importing `source` makes. A file's bytes are kept, whatever becomes of the file.
+    /// The disk that results from importing `source`. It keeps a file's bytes even if the file is
+    /// later changed or deleted.
     pub(super) fn import(self, source: &str, origin: SimulatedDisk) -> PveResult<SimulatedDisk> {
         let mut disk = SimulatedDisk { data: self.new_content_id(Some(&origin)), ..origin };
         if let Some(file) = self.file_of(source)? {
@@ -245,7 +248,7 @@ impl VmHandle<'_> {
         ParsedVolid::parse(self.cluster, volid).is_ok_and(|name| name.owner == Some(self.vmid))
     }
 
-    /// Contents that no other disk has, which start as those of `origin`.
+    /// A new, unique id for contents that start as a copy of `origin`, or else blank.
     pub(super) fn new_content_id(self, origin: Option<&SimulatedDisk>) -> String {
         let table = &mut lock_mutex(&self.cluster.runtime).volumes;
         table.content_ids_issued += 1;
@@ -313,7 +316,7 @@ pub struct VolumeLayout<'a> {
 }
 
 impl WorkerTask {
-    /// Allocation takes a lock on its storage, which a fault may have jammed.
+    /// Imitates the storage lock that an allocation takes, which times out under an injected fault.
     pub(super) fn lock_storage(&self, vm: VmHandle, id: &str) -> PveResult<()> {
         if !self.has_fault(crate::faults::InjectedFaultKind::StorageLock) {
             return Ok(());

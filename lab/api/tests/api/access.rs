@@ -1,11 +1,11 @@
-//! Logins and permissions.
+//! Tests logins and permissions.
 
 use pvelink_lab_api::PveRelease::{Eight, Nine};
 use serde_json::{Value, json};
 
 use crate::client::{TestPve, encode, ticket_headers};
 
-/// With the user `ann@pve`, her separated token, and the VMs 100 and 101.
+/// A cluster with the user `ann@pve` and the VMs 100 and 101, and her privilege-separated token.
 fn with_ann() -> (TestPve, String) {
     let pve = TestPve::start(Nine);
     pve.run("pveum user add ann@pve --password anns-password");

@@ -1,4 +1,4 @@
-//! An HTTPS client that hides nothing, and a stand-in to point it at.
+//! Provides a raw HTTPS client, and a stand-in to point it at.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -20,7 +20,7 @@ pub struct TestResponse {
     pub status: u16,
     pub reason: String,
     pub headers: BTreeMap<String, String>,
-    /// A string, if it is not JSON.
+    /// The parsed body, or a string if it is not JSON.
     pub body: Value,
 }
 
@@ -90,7 +90,7 @@ pub fn token_header(id: &str, secret: &str) -> String {
     format!("Authorization: PVEAPIToken={id}={secret}\r\n")
 }
 
-/// From the data of a login's reply.
+/// The headers that authenticate with the ticket in a login's reply.
 pub fn ticket_headers(login: &Value) -> String {
     let [ticket, csrf] = ["ticket", "CSRFPreventionToken"].map(|key| login[key].as_str().unwrap());
     format!("Cookie: PVEAuthCookie={}\r\nCSRFPreventionToken: {csrf}\r\n", encode(ticket))
@@ -115,7 +115,7 @@ pub struct TestPve {
 }
 
 impl TestPve {
-    /// With Proxmox's waits shortened.
+    /// Starts a stand-in with Proxmox's waits shortened.
     pub fn start(release: PveRelease) -> Self {
         let pve = Self::with_real_waits(release, |_| {});
         pve.run("api hurry");

@@ -1,4 +1,4 @@
-//! Comparing two replies, when order is random and some values differ on every run.
+//! Compares two replies, ignoring their order and the values that differ on every run.
 
 use std::sync::LazyLock;
 
@@ -11,13 +11,13 @@ static RANDOM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[0-9a-f]{64}|(<upload-dir>|/var/tmp)/pveupload-\w+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|creation-qemu=.*|BC:24:11:(0[2-9A-F]:..|[^0].:..|..:[^0].|..:0[^3]):..").unwrap()
 });
 
-/// Secrets, clocks, load, sizes of the machine, and the makings of certificates.
+/// The keys whose values vary: secrets, times, load, machine sizes and certificate details.
 const VARYING: &str = "CSRFPreventionToken ticket value digest upid pid pstart starttime uptime \
     cpu mem \
     netin netout rx-bytes rx-packets tx-bytes tx-packets avail used used_fraction ssl_fingerprint \
     fingerprint issuer pem notafter notbefore public-key-bits public-key-type ctime snaptime";
 
-/// Lists are sorted, and only the type remains of what varies, or of the keys in `loose`.
+/// Sorts lists, and reduces the values of [`VARYING`] keys and of `varying_keys` to their type.
 pub fn canonical(value: &Value, varying_keys: &[&str]) -> Value {
     match value {
         Value::Array(items) => {

@@ -1,4 +1,4 @@
-//! The switches for faults, and the log of requests.
+//! Tests fault injection and the request log.
 
 use pvelink_lab_api::PveRelease::Nine;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Guests, their addresses and their tasks.
+//! Tests guests, their addresses and their tasks.
 
 use std::thread;
 use std::time::{Duration, Instant};

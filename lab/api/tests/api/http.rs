@@ -1,4 +1,4 @@
-//! HTTP and TLS as pveproxy speaks them.
+//! Tests that the stand-in speaks HTTP and TLS as pveproxy does.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

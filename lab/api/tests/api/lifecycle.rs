@@ -1,4 +1,5 @@
-//! What no recording shows of a VM's life: races, a second node, and where disks go.
+//! Tests the parts of a VM's life cycle that no recording shows: races, a second node, and moving
+//! disks.
 
 use pvelink_lab_api::PveRelease;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! The stand-in, tested on loopback.
+//! Tests the stand-in API on loopback.
 
 mod access;
 mod client;

@@ -1,4 +1,4 @@
-//! The files that the recordings uploaded and downloaded, of which they hold only the sizes.
+//! Recreates the files that the recordings uploaded and downloaded. Only their sizes were recorded.
 
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Write};
@@ -10,7 +10,7 @@ use serde_json::Value;
 pub const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=EDGE\r\n";
 const IMAGE_SIZE: usize = 196_616;
 
-/// One of the image's size is a qcow2 image of 64 MiB.
+/// A file of `size` bytes. One of `IMAGE_SIZE` bytes is a qcow2 image of 64 MiB.
 fn file(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     if size == IMAGE_SIZE {

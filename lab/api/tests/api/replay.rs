@@ -1,7 +1,7 @@
 //! Sends the recorded requests to the stand-in, in order, and compares the replies.
 //!
-//! A request for an endpoint that the stand-in lacks is passed over, and `scenes` makes up for what
-//! it would have changed.
+//! A request for an endpoint that the stand-in lacks is skipped, and `replay_setup` makes the
+//! changes that it would have made.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::compare::{canonical, difference};
 use crate::schema::ProxmoxSchema;
 use crate::{recorded_files, replay_setup};
 
-/// Steps that are not compared, with their tasks, and why. A name may be only the start of some.
+/// The steps that are not compared, nor their tasks, each with the reason. A name may be a prefix.
 const SKIPPED_STEPS: [(&str, &str); 13] = [
     ("extjs.error", "only /api2/json is served"),
     ("get /nodes", "recorded before pvestatd's first cycle; later steps cover /nodes"),
@@ -80,7 +80,8 @@ pub struct ReplaySession {
     pub release: PveRelease,
     /// The headers for each user's ticket and each token.
     pub credentials: BTreeMap<String, String>,
-    /// Our task for each recorded UPID as a path has it, or for a step that needs its own.
+    /// The stand-in's UPID for each recorded, URL-encoded UPID, or for the name of a step that
+    /// needs its own task.
     pub tasks: BTreeMap<String, String>,
     root_ticket: String,
     /// The first stand-in, once another has taken over its folder.
@@ -157,7 +158,7 @@ fn replay(release: PveRelease) {
     }
     println!("{compared} replies compared");
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-    // Only 9 has it.
+    // Only release 9 has this endpoint.
     unreplayed.remove("GET /cluster/ha/rules");
     assert_eq!(Vec::from_iter(unreplayed), UNRECORDED);
 }
@@ -216,7 +217,7 @@ fn compare_reply(record: &Value, reply: &TestResponse) -> Option<String> {
 }
 
 impl ReplaySession {
-    /// `None` for a question about a task that the stand-in did not run.
+    /// Sends a recorded request. `None` if it asks about a task that the stand-in did not run.
     fn send(&self, record: &Value, method: &str, path: &str) -> Option<TestResponse> {
         let (step, mut path) = (record["step"].as_str().unwrap(), path.to_owned());
         if let Some(recorded) = path.split('/').find(|part| part.starts_with("UPID%3A")) {

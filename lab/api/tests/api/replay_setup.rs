@@ -1,4 +1,4 @@
-//! The state in which the recordings found their node, where no replayed request brings it about.
+//! Recreates the state that the recorded node had, where no replayed request produces it.
 
 use std::path::PathBuf;
 
@@ -21,7 +21,8 @@ const AGENT_INTERFACES: &str = r#"[
         {"family": "inet", "local": "192.0.2.102", "prefixlen": 24},
         {"family": "inet6", "local": "fe80::be24:11ff:fe00:302", "prefixlen": 64}]}]"#;
 
-/// The lone node `pve1`, or, given the folder of that, a cluster in which `pve2` is down.
+/// Starts the single node `pve1`. Given that node's `folder`, starts a cluster in which `pve2` is
+/// down instead.
 pub fn start(release: PveRelease, folder: Option<PathBuf>) -> TestPve {
     let port = NodeInterface { name: "eno1".into(), ..NodeInterface::default() };
     let bridge = |name: &str, ports: &str| NodeInterface {
@@ -95,7 +96,7 @@ fn prepare_guest_creation(replay: &mut ReplaySession, step: &str) {
         "storage.node-list" => pve.write("storage.cfg", &(pve.read("storage.cfg") + DATA)),
         "content.list" => store(pve, "/var/lib/vz/snippets/u.yaml", 29),
         "create" => store(pve, "/srv/www/cloud.img", 64 << 20),
-        // When pvestatd last looked.
+        // In the recording, pvestatd last ran before this step.
         "resize.grow" => drop(pve.run("api refresh")),
         "template.convert" if replay.release == PveRelease::Nine => {
             let config = pve.read(&file("9000"));
@@ -196,7 +197,7 @@ fn prepare_least_privilege(replay: &mut ReplaySession, step: &str) {
                 &json!({"/storage/local": ["Datastore.AllocateTemplate", "Datastore.Audit"]}),
             );
         }
-        // Each flow cleared up after itself.
+        // Each recorded sequence removed its VMs when it ended.
         _ if step.ends_with(".result") => {
             destroy(pve, 400);
             destroy(pve, 401);
@@ -289,7 +290,8 @@ fn grant(pve: &TestPve, acl: &Value) {
     }
 }
 
-/// A start by root, in place of the task that a step asks about. Its log has three lines.
+/// Starts a VM as root, as a substitute for the task that a step asks about. Its log has three
+/// lines.
 fn substitute_task(pve: &TestPve) -> String {
     define(pve, 299, "ide2: data:vm-299-cloudinit,media=cdrom|net0: e1000,mtu=1400");
     let upid = start_vm(pve, 299);

@@ -1,4 +1,4 @@
-//! Proxmox's own description of its API, as a judge of requests and of the stand-in's routes.
+//! Checks logged requests and the stand-in's endpoints against Proxmox's own API schema.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ fn name(endpoint: &Value) -> String {
     format!("{} {}", endpoint["method"].as_str().unwrap(), endpoint["path"].as_str().unwrap())
 }
 
-/// Perl writes numbers as strings when it feels like it.
+/// Reads a number, which Proxmox's schema sometimes writes as a string.
 fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
@@ -87,7 +87,7 @@ fn violation(rule: &Value, value: &str, params: &Map<String, Value>) -> Option<&
             || number(&rule[most]).is_some_and(|most| it > most)
     };
     let length = f64::from(u32::try_from(value.chars().count()).unwrap());
-    // Perl's marker for default flags is unknown here, and a long repetition is too costly.
+    // The regex crate lacks Perl's `(?^:` syntax, and a long bounded repetition is too costly.
     let pattern =
         rule["pattern"].as_str().map(|it| it.replace("(?^:", "(?:").replace("{0,4096}", "*"));
     let checks = [

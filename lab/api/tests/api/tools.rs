@@ -1,4 +1,4 @@
-//! `pvesh`, `pveum` and `pvesm`. The expected text is what the real tools print.
+//! Tests `pvesh`, `pveum` and `pvesm`. The expected text is what the real tools print.
 
 use pvelink_lab_api::PveRelease::Nine;
 

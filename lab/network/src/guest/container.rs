@@ -1,4 +1,4 @@
-//! An unprivileged LXC container that only sleeps.
+//! Starts an unprivileged LXC container that only sleeps.
 
 use std::fmt::Write;
 use std::fs;
@@ -10,7 +10,7 @@ use crate::node::plug::GuestNic;
 
 const CONTAINERS: &str = "/var/lib/lxc";
 
-/// Starts it with a veth for each NIC, and gives its network namespace the name `name`.
+/// Starts a container with a veth for each NIC, and names its network namespace `name`.
 pub fn start(name: &str, nics: &[GuestNic]) -> Result<()> {
     let root = format!("{CONTAINERS}/{name}/rootfs");
     for folder in ["dev", "proc", "sys"] {

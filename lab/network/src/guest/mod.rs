@@ -1,4 +1,4 @@
-//! A guest as the node sees it: its config, and its taps.
+//! Creates the node's side of a guest: its config and its taps.
 
 mod container;
 pub mod system;
@@ -13,7 +13,7 @@ use crate::host::{NODE, NetNamespace, wait_for};
 use crate::node::firewall;
 use crate::node::plug::GuestNic;
 
-/// The inside of a guest that has been started.
+/// The network namespace of a running guest.
 pub fn host(guest: &CaseGuest) -> NetNamespace {
     NetNamespace::named(&namespace(guest))
 }
@@ -53,7 +53,7 @@ pub fn start(guest: &CaseGuest, node: &CaseNode) -> Result<()> {
     if guest.kind == CaseGuestKind::Container {
         container::start(&namespace, &nics)?;
     } else {
-        // Without IPv6 a guest sends nothing unasked, so no case passes by luck.
+        // Without IPv6 a guest sends no unsolicited traffic, which could make a case pass by luck.
         NetNamespace::create(
             &namespace,
             guest.addresses.iter().any(|address| address.ip.is_ipv6()),
@@ -86,7 +86,8 @@ fn start_nested(guest: &CaseGuest, ip: Ipv4Addr) -> Result<()> {
     nested.ip(&format!("link set inner up\naddress add {ip}/24 dev inner"))
 }
 
-/// socat stands for QEMU: it copies frames between the tap and the guest's NIC, which is a tap too.
+/// Creates a real tap. socat takes QEMU's place, and copies frames between that tap and the guest's
+/// NIC, which is also a tap.
 fn add_real_tap(GuestNic { tap, mac, .. }: &GuestNic, namespace: &str, index: usize) -> Result<()> {
     let (inner, log) = (format!("in-{tap}"), format!("/run/{tap}.log"));
     let end = |name| format!("TUN,tun-type=tap,tun-name={name},iff-no-pi,iff-up");

@@ -1,4 +1,4 @@
-//! What a guest's own system does with its NICs.
+//! Configures a guest's NICs from the inside, as its operating system would.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -39,7 +39,7 @@ pub fn boot(guest: &CaseGuest) -> Result<()> {
     if let Some(ip) = guest.boot_rom_lease {
         lease(&host, "eth0", &format!("-V {BOOT_ROM_CLASS}"))?;
         std::thread::sleep(Duration::from_secs(3));
-        // This fails unless the server did tell the ROM from the system.
+        // This fails unless the DHCP server recognized the boot ROM and gave it this address.
         host.ip(&format!("address del {ip}/24 dev eth0"))?;
     }
     configure(guest, |origin| origin != AddressOrigin::LateDhcp)?;
@@ -57,7 +57,8 @@ pub fn get_late_leases(guest: &CaseGuest) -> Result<()> {
     configure(guest, |origin| origin == AddressOrigin::LateDhcp)
 }
 
-/// Gets the addresses whose origin `is_due`, and the default route that goes with one of them.
+/// Configures the addresses whose origin `is_due` accepts. If the guest's first address is among
+/// them, this also adds the default route.
 fn configure(guest: &CaseGuest, is_due: impl Fn(AddressOrigin) -> bool) -> Result<()> {
     let host = super::host(guest);
     for CaseAddress { ip, on, from } in guest.addresses.iter().filter(|it| is_due(it.from)) {

@@ -1,5 +1,5 @@
-//! What Proxmox's two firewalls make of a guest with the input policy DROP, `macfilter` and an
-//! `ipfilter` set. Only the rules for IPv4 and ARP are here.
+//! Installs the rules that Proxmox's two firewalls generate for a guest with the input policy DROP,
+//! `macfilter` and an `ipfilter` set. Only the IPv4 and ARP rules are included.
 
 use std::net::IpAddr;
 
@@ -9,10 +9,10 @@ use super::plug::GuestNic;
 use crate::case::Firewall;
 use crate::host::NODE;
 
-/// ebtables knows the name only from `/etc/ethertypes`, which the VM lacks.
+/// The Ethernet type of ARP. ebtables reads such names from `/etc/ethertypes`, which the VM lacks.
 const ARP: &str = "0x0806";
 
-/// `addresses` are those that the NIC may send from.
+/// Installs the rules for one NIC, which may send only from `addresses`.
 pub fn protect(firewall: Firewall, nic: &GuestNic, addresses: &[IpAddr]) -> Result<()> {
     let addresses: Vec<String> = addresses.iter().map(IpAddr::to_string).collect();
     match firewall {

@@ -1,4 +1,4 @@
-//! The node: `/etc/pve`, and the bridges that ifupdown2 makes from `/etc/network/interfaces`.
+//! Builds the node: `/etc/pve`, and the bridges that ifupdown2 would create.
 
 pub mod firewall;
 mod ovs;
@@ -17,7 +17,7 @@ use crate::subnet::{self, ROUTER, UNTAGGED};
 
 const ALL_VLANS: &str = "2-4094";
 
-/// Needs the cables that [`lan::build`] makes.
+/// Builds the node. Call [`lan::build`] first, which creates the node's uplinks.
 pub fn build(case: &NetworkCase) -> Result<()> {
     let node = &case.node;
     create_etc_pve()?;

@@ -1,4 +1,4 @@
-//! Open vSwitch, with its kernel datapath and Debian's paths.
+//! Sets up Open vSwitch on the node, with its kernel datapath and Debian's paths.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Plugging a guest's tap into its bridge, as `tap_plug` in pve-common's `Network.pm` does.
+//! Plugs a guest's tap into its bridge, as `tap_plug` in pve-common's `Network.pm` does.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -17,7 +17,7 @@ pub struct GuestNic {
     tag: Option<u16>,
     /// Tags and ranges of tags.
     trunks: Vec<String>,
-    /// In MiB a second.
+    /// The rate limit, in MiB per second.
     rate: Option<u64>,
 }
 

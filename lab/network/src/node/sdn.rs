@@ -1,4 +1,4 @@
-//! SDN vnets, as the zone plugins of pve-network write them.
+//! Builds SDN vnets, as the zone plugins of pve-network configure them.
 
 use anyhow::Result;
 
@@ -21,7 +21,7 @@ pub fn build(case: &NetworkCase, vnet: Vnet) -> Result<()> {
     add_bridge(&name, &[&port])
 }
 
-/// Returns the vnet's port, as the next two do.
+/// Builds a VLAN zone, and returns the port to add to the vnet's bridge.
 fn vlan_zone(node: &CaseNode, vnet: &str, tag: u16) -> Result<String> {
     let link = format!("ln_{vnet}");
     match node.bridge {
@@ -52,7 +52,7 @@ fn qinq_zone(case: &NetworkCase) -> Result<String> {
             uplink(&case.node)
         ))?,
     }
-    // This pair waits for a vnet that has no tag of its own.
+    // Proxmox always creates this veth pair, although only a vnet without a tag uses it.
     NODE.ip("link add pr_zone up type veth peer ln_zone")?;
     let ports = [service_port.as_str(), "ln_zone"];
     add_bridge("z_zone", &ports)?;

@@ -1,4 +1,5 @@
-//! Writing a container's config. Every change is pending first, and a running one takes only some.
+//! Updates a container's config. Every change is first stored as pending, and only some can be
+//! applied to a running container.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +37,7 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     ]
 }
 
-/// By key. A deletion has no value.
+/// The new value of each key. `None` deletes the key.
 type PendingChanges = BTreeMap<String, Option<String>>;
 
 fn take_pending(config: &mut ConfigFile) -> PendingChanges {
@@ -144,7 +145,7 @@ impl ContainerHandle<'_> {
         self.save(config)
     }
 
-    /// Makes the volume that a mount point asks for. The one that it held becomes unused.
+    /// Applies one change. A mount point gets its new volume, and the old volume becomes unused.
     pub(super) fn apply(
         self,
         config: &mut ConfigFile,

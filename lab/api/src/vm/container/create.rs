@@ -1,4 +1,4 @@
-//! Creating and cloning a container. Unlike a VM's clone, both take the id before they answer.
+//! Creates and clones containers. Unlike a VM's clone, both reserve the vmid before they reply.
 
 use serde_json::Value;
 
@@ -112,7 +112,7 @@ fn unpack(
 }
 
 impl ContainerHandle<'_> {
-    /// Takes back a container that could not be finished.
+    /// Removes a container that could not be finished, and its volumes.
     fn roll_back(self, config: &ConfigFile) -> PveResult<()> {
         let allocated =
             drives::all(&config.values).into_iter().filter(|(_, it)| self.0.owns(&it.file));
@@ -163,7 +163,7 @@ fn clone_container(call: &HandlerCall) -> PveResult<Value> {
     }))
 }
 
-/// The settings of the clone, without its volumes, if it can be made.
+/// Checks that the clone is possible, and returns its settings without the volumes.
 fn settings(call: &HandlerCall, source: &ConfigFile, is_full: bool) -> PveResult<ConfigFile> {
     if call.get("storage").is_some() && !is_full {
         die!("parameter 'storage' not allowed for linked clones");

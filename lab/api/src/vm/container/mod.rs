@@ -1,5 +1,5 @@
-//! The life of a container, after pve-container's `PVE::API2::LXC`. Its volumes are in the same
-//! ledger as a VM's disks.
+//! Implements the life cycle of a container, following pve-container's `PVE::API2::LXC`. Its
+//! volumes are in the same table as VM disks.
 
 mod config;
 mod create;
@@ -26,7 +26,7 @@ pub fn endpoints() -> Vec<ApiEndpoint> {
     groups.into_iter().flatten().collect()
 }
 
-/// A container's place. It need not exist.
+/// Identifies a container by its node and vmid. The container need not exist.
 #[derive(Clone, Copy)]
 pub struct ContainerHandle<'a>(pub VmHandle<'a>);
 
@@ -61,7 +61,7 @@ impl ContainerHandle<'_> {
         }
     }
 
-    /// A volume that is mounted again stops being unused.
+    /// Writes the config, without the `unusedN` entries of volumes that are mounted again.
     fn save(self, config: &mut ConfigFile) -> PveResult<()> {
         let sections = [config.values.clone(), config.section(PENDING)];
         let used: Vec<_> = sections.iter().flat_map(drives::all).map(|(_, it)| it.file).collect();
@@ -101,7 +101,7 @@ impl ContainerHandle<'_> {
     }
 }
 
-/// The volume, the path, and then the rest in order.
+/// Formats a mount point: the volume, the path, and then the other options sorted by key.
 fn print_mount(mut mount: DriveValue) -> String {
     let path = mount.options.remove("mp").map(|path| format!(",mp={path}")).unwrap_or_default();
     properties::print(
@@ -111,7 +111,7 @@ fn print_mount(mut mount: DriveValue) -> String {
     )
 }
 
-/// A NIC without a MAC gets a new one.
+/// Formats a NIC, and generates a MAC if it has none.
 fn print_nic(mut nic: ConfigValues) -> String {
     let random = crate::auth::uuid().to_uppercase();
     let mac = format!("BC:24:11:{}:{}:{}", &random[..2], &random[2..4], &random[4..6]);

@@ -1,4 +1,4 @@
-//! The keys of a container's config: the values that each takes, and the privileges.
+//! Defines the valid values and the required privileges for each key of a container's config.
 
 use std::net::IpAddr;
 
@@ -18,7 +18,7 @@ use crate::vm::{is_one_of, key_prefix, properties};
 
 const NAME: ValueRule = FormatPattern(DNS_NAME, "value does not look like a valid DNS name");
 
-/// A numbered key ends in `#`.
+/// The keys of a config. `#` stands for the number in a key such as `net0`.
 const OPTIONS: OptionTable = &[
     ("console debug onboot protection template unprivileged", Flag),
     ("description", MaxLength(8192)),
@@ -112,7 +112,7 @@ pub fn from_request(call: &HandlerCall) -> ConfigValues {
 }
 
 impl HandlerCall {
-    /// To set a key of `config` to `new`, or to delete it.
+    /// Checks that the caller may set `key` to `new`, or delete it if `new` is `None`.
     pub(super) fn require_container_key(
         &self,
         config: &ConfigValues,

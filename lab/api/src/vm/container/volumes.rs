@@ -1,4 +1,4 @@
-//! Growing and moving a container's volumes, making a template of them, and migrating with them.
+//! Resizes and moves a container's volumes, converts it to a template, and migrates it.
 
 use serde_json::Value;
 
@@ -103,7 +103,7 @@ fn move_volume(call: &HandlerCall) -> PveResult<Value> {
     }))
 }
 
-/// It does not answer with its task.
+/// Converts a container to a template. Like Proxmox, it does not return the task's UPID.
 fn template(call: &HandlerCall) -> PveResult<Value> {
     let mut config = call.container().load_unlocked()?;
     if config.is_template() {
@@ -160,7 +160,8 @@ fn run_migration(call: &HandlerCall, task: &WorkerTask) -> PveResult<()> {
         let value = if key_prefix(&key) == "unused" { new.file } else { print_mount(new) };
         config.values.insert(key, value);
     }
-    // Until the file has moved, the new names are not to be taken for volumes on the old node.
+    // The config is briefly on the old node with the new volume names. Those must not be registered
+    // as volumes there.
     here.0.skip_registration(&config.values);
     here.save(&mut config)?;
     std::fs::rename(here.file(), there.file())?;
