@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use crate::{
-    ApiCall, ApiError, Credentials, Refusal, RefusalCause,
+    ApiCall, ApiError, Credentials, GrantAdvice, Refusal, RefusalCause,
     credentials::AuthHeaders,
     dead_nodes::DeadNodes,
     http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
@@ -31,6 +31,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub struct Client {
     shared: Arc<ClientState>,
     skips_dead_nodes: bool,
+    grant_advice: Option<GrantAdvice>,
 }
 
 struct ClientState {
@@ -46,7 +47,13 @@ impl Client {
         let transport = Transport::new(servers, None);
         let (session, dead_nodes) = Default::default();
         let shared = Arc::new(ClientState { transport, credentials, session, dead_nodes });
-        Self { shared, skips_dead_nodes: false }
+        Self { shared, skips_dead_nodes: false, grant_advice: None }
+    }
+
+    /// Lets `advice` give the hint when Proxmox refuses a call for a missing privilege.
+    #[must_use]
+    pub fn with_grant_advice(self, advice: GrantAdvice) -> Self {
+        Self { grant_advice: Some(advice), ..self }
     }
 
     /// A clone whose calls fail at once if their node has timed out in the last minute. It is for
@@ -147,7 +154,9 @@ impl Client {
             596..=599 | 502..=504 => {
                 no_reply_error(call, format!("{} {}", refusal.status, refusal.message))
             }
-            _ => ApiError::Refused(Box::new(refusal)),
+            _ => {
+                ApiError::Refused(Box::new(Refusal { grant_advice: self.grant_advice, ..refusal }))
+            }
         })
     }
 }

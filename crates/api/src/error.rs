@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint, SettingHint};
 use pvelink_model::text::quoted;
 use serde::Deserialize;
 
@@ -15,45 +15,55 @@ use crate::{
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     /// Nothing was sent.
-    #[error("cannot reach the Proxmox API\n{0}\nfix: {fix}", fix = fix_for(.0))]
+    #[error("cannot reach the Proxmox API\n{0}")]
     Unreachable(DialErrors),
-    #[error("Proxmox does not accept {0}\n{why}\nfix: pvelink doctor", why = .0.reasons_for_refusal())]
+    #[error("Proxmox does not accept {0}\n{why}", why = .0.reasons_for_refusal())]
     NotAccepted(LoginId),
-    #[error(
-        "{0} needs a second factor\nfix: set PM_OTP to a current code, or run `pvelink setup` to get a token"
-    )]
+    #[error("{0} needs a second factor")]
     SecondFactorNeeded(UserId),
     #[error(
-        "Proxmox does not accept the second factor of {0}\nA code works once, and only for a short time.\n\
-         fix: set PM_OTP to a new code, or run `pvelink setup` to get a token"
+        "Proxmox does not accept the second factor of {0}\nA code works once, and only for a short time."
     )]
     SecondFactorRefused(UserId),
     /// Proxmox answered, and did not do it.
     #[error(transparent)]
     Refused(Box<Refusal>),
     /// The request may or may not have taken effect.
-    #[error(
-        "{request} may or may not have taken effect\n{why}\nfix: check in Proxmox before trying again"
-    )]
+    #[error("{request} may or may not have taken effect\n{why}")]
     OutcomeUnknown { request: String, why: String },
     /// A read got no answer.
-    #[error("{request} got no answer\n{why}\nfix: pvelink doctor")]
+    #[error("{request} got no answer\n{why}")]
     NoAnswer { request: String, why: String },
-    #[error(
-        "the answer to {request} is not what Proxmox sends\n{why}\nfix: check that the URL leads to Proxmox VE 8 or 9"
-    )]
+    #[error("the answer to {request} is not what Proxmox sends\n{why}")]
     Unexpected { request: String, why: String },
     #[error("{0} cannot be sent: {1}")]
     Unsendable(String, String),
     #[error(transparent)]
     Task(Box<TaskFailure>),
-    #[error(
-        "the task {0} has not ended in time, and goes on\nfix: follow it in Proxmox's task list"
-    )]
+    #[error("the task {0} has not ended in time, and goes on")]
     StillRunning(Upid),
 }
 
-impl Advice for ApiError {}
+impl Advice for ApiError {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Unreachable(errors) => unreachable_hint(errors),
+            Self::NotAccepted(_) | Self::NoAnswer { .. } => "pvelink doctor".into(),
+            Self::SecondFactorNeeded(..) => {
+                "set PM_OTP to a current code, or run `pvelink setup` to get a token".into()
+            }
+            Self::SecondFactorRefused(..) => {
+                "set PM_OTP to a new code, or run `pvelink setup` to get a token".into()
+            }
+            Self::Refused(refusal) => refusal.hint(),
+            Self::OutcomeUnknown { .. } => "check in Proxmox before trying again".into(),
+            Self::Unexpected { .. } => "check that the URL leads to Proxmox VE 8 or 9".into(),
+            Self::Unsendable(..) => Hint::NONE,
+            Self::Task(failure) => failure.hint(),
+            Self::StillRunning(..) => "follow it in Proxmox's task list".into(),
+        }
+    }
+}
 
 impl ApiError {
     /// Why Proxmox refused the call or failed its task, if that is what happened.
@@ -68,15 +78,16 @@ impl ApiError {
     }
 }
 
-fn fix_for(errors: &DialErrors) -> &'static str {
+fn unreachable_hint(errors: &DialErrors) -> Hint {
     let distrust = errors.0.iter().find_map(|(_, error)| match error {
         DialError::Certificate(untrusted) => Some(untrusted.why),
         DialError::Network(_) => None,
     });
-    match distrust {
+    Hint::from(match distrust {
         None => "check the address, and on the node run: systemctl restart pveproxy",
         Some(UntrustedReason::UnknownIssuer) => {
-            "run `pvelink setup root@NODE` to pin the certificates, or give --ca a copy of the node's /etc/pve/pve-root-ca.pem"
+            let pin = Hint::from("run `pvelink setup root@NODE` to pin the certificates");
+            return pin.or(SettingHint::Ca);
         }
         Some(UntrustedReason::WrongName) => {
             "use a name that the certificate has, or run `pvelink setup root@NODE` to pin it for this address"
@@ -87,7 +98,7 @@ fn fix_for(errors: &DialErrors) -> &'static str {
         Some(UntrustedReason::WrongFingerprint) => {
             "if the certificate was renewed, run `pvelink setup root@NODE` to pin it again"
         }
-    }
+    })
 }
 
 /// Why Proxmox refused a call. Most refusals have status 500, so this is read from their text.
@@ -146,7 +157,13 @@ pub struct Refusal {
     pub message: String,
     /// What is wrong with each bad parameter.
     pub parameters: BTreeMap<String, String>,
+    /// Asked first for the hint about a missing privilege.
+    pub grant_advice: Option<GrantAdvice>,
 }
+
+/// Says how to grant a user a privilege on a path, for users whose rights are not managed with
+/// `pveum`. It returns `None` for all other users.
+pub type GrantAdvice = fn(user: &UserId, path: &str, privilege: &str) -> Option<Hint>;
 
 impl Refusal {
     pub(crate) fn read(request: String, login: LoginId, response: &HttpResponse) -> Self {
@@ -160,7 +177,7 @@ impl Refusal {
         let message = one_line(body.message.as_deref().unwrap_or(&response.reason));
         let parameters =
             body.errors.into_iter().flatten().map(|(k, v)| (one_line(&k), one_line(&v))).collect();
-        Self { request, login, status: response.status, message, parameters }
+        Self { request, login, status: response.status, message, parameters, grant_advice: None }
     }
 
     /// Whether Proxmox failed to fork the task's worker. That happens when another task of the same
@@ -191,39 +208,30 @@ impl Refusal {
         }
         if let Some((path, privilege)) = self.missing_privilege() {
             let _ = write!(detail, "\n{privilege} on {path} is not granted to {}.", self.login);
-            let _ = write!(detail, "\nfix: {}", self.how_to_grant(path, privilege));
-        } else if self.status == 403 {
-            detail += "\nfix: pvelink doctor";
-        } else if self.has_no_worker() && !self.failed_to_start() {
-            detail += "\nProxmox has left an empty, locked guest under the vmid.\n\
-                fix: remove it (qm or pct: unlock VMID, then destroy VMID), and try again";
-        } else if self.message.starts_with("only root can") {
-            detail += "\nNo token may do this, not even one of root's.\n\
-                fix: leave the setting out, or log in as root@pam with its password";
+        } else if self.has_left_empty_guest() {
+            detail += "\nProxmox has left an empty, locked guest under the vmid.";
+        } else if self.is_only_for_root() {
+            detail += "\nNo token may do this, not even one of root's.";
         }
         detail
     }
 
-    fn how_to_grant(&self, path: &str, privileges: &str) -> String {
+    fn has_left_empty_guest(&self) -> bool {
+        self.has_no_worker() && !self.failed_to_start()
+    }
+
+    fn is_only_for_root(&self) -> bool {
+        self.status != 403 && self.message.starts_with("only root can")
+    }
+
+    fn how_to_grant(&self, path: &str, privileges: &str) -> Hint {
         let privilege = privileges.split('|').next().unwrap_or(privileges);
         let (user, token) = match &self.login {
-            LoginId::Token(token) => (token.user().to_string(), Some(token)),
-            LoginId::User(user) => (user.to_string(), None),
+            LoginId::Token(token) => (token.user(), Some(token)),
+            LoginId::User(user) => (user, None),
         };
-        // `setup` would take back what is granted to its users by hand.
-        if let Some(holder) = user.strip_prefix("pvelink-").and_then(|it| it.strip_suffix("@pve")) {
-            let setup = format!("pvelink setup root@NODE --name {holder}");
-            return match (privilege, path) {
-                ("Sys.Console" | "Sys.Audit", "/") => format!("{setup} --allow ha"),
-                ("Sys.Modify", "/") => format!("{setup} --allow startup"),
-                ("Datastore.Allocate", _) => format!("{setup} --allow delete-files"),
-                ("Pool.Allocate", _) => format!("{setup} --allow pools"),
-                ("Mapping.Use", _) => format!("{setup} --allow devices"),
-                ("VM.Monitor", _) => format!("{setup} --allow agent"),
-                _ => format!(
-                    "if --pool or --read-only keeps it out, widen that: {setup} --reset-scope"
-                ),
-            };
+        if let Some(hint) = self.grant_advice.and_then(|advise| advise(user, path, privilege)) {
+            return hint;
         }
         let (role, path) = (quoted(&format!("Only.{privilege}")), quoted(path));
         // A token with privilege separation has only what both it and its user have.
@@ -231,9 +239,26 @@ impl Refusal {
         format!(
             "pveum role add {role} --privs {}; pveum acl modify {path} --roles {role} --users {}{}",
             quoted(privilege),
-            quoted(&user),
+            quoted(&user.to_string()),
             token.unwrap_or_default()
         )
+        .into()
+    }
+}
+
+impl Advice for Refusal {
+    fn hint(&self) -> Hint {
+        match self.missing_privilege() {
+            Some((path, privileges)) => self.how_to_grant(path, privileges),
+            None if self.status == 403 => "pvelink doctor".into(),
+            None if self.has_left_empty_guest() => {
+                "remove it (qm or pct: unlock VMID, then destroy VMID), and try again".into()
+            }
+            None if self.is_only_for_root() => {
+                "leave the setting out, or log in as root@pam with its password".into()
+            }
+            None => Hint::NONE,
+        }
     }
 }
 
@@ -249,11 +274,25 @@ pub struct TaskFailure {
 impl TaskFailure {
     fn detail(&self) -> String {
         let mut detail: String = self.log.iter().flat_map(|line| ["\n", line]).collect();
-        // Proxmox's words for a log that does not end in a result.
-        if self.message == "unexpected status" {
-            detail += "\nIt was killed, or its node went down, and it may have left work half done.\n\
-                fix: see the node's system log, and run this again";
+        if self.was_killed() {
+            detail +=
+                "\nIt was killed, or its node went down, and it may have left work half done.";
         }
         detail
+    }
+
+    /// Proxmox reports this status for a task whose log does not end in a result.
+    fn was_killed(&self) -> bool {
+        self.message == "unexpected status"
+    }
+}
+
+impl Advice for TaskFailure {
+    fn hint(&self) -> Hint {
+        if self.was_killed() {
+            "see the node's system log, and run this again".into()
+        } else {
+            Hint::NONE
+        }
     }
 }

@@ -37,7 +37,7 @@ pub use client::Client;
 pub use cluster::{Certificate, NodeEntry, PoolEntry, PveVersion, StorageEntry};
 pub use credentials::{ApiToken, Credentials, LoginId};
 pub use download::{Download, DownloadError, DownloadUrl};
-pub use error::{ApiError, Refusal, RefusalCause, TaskFailure};
+pub use error::{ApiError, GrantAdvice, Refusal, RefusalCause, TaskFailure};
 pub use failover::first_to_succeed;
 pub use guests::{AgentReply, GuestInterface, IpamAllocation, ListedGuest};
 pub use ha::{Ha, HaGroup};

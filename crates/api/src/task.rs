@@ -51,7 +51,7 @@ impl Client {
                 Err(error) => {
                     return Err(ApiError::OutcomeUnknown {
                         request: format!("the task {upid}"),
-                        why: headline(&error),
+                        why: error.to_string(),
                     });
                 }
             }
@@ -95,10 +95,6 @@ impl Client {
 
 fn task_call(upid: &Upid, endpoint: &str) -> ApiCall {
     ApiCall::get(format!("/nodes/{}/tasks/{}/{endpoint}", upid.node(), segment(upid)))
-}
-
-fn headline(error: &ApiError) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

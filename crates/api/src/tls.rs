@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use pvelink_model::advice::Advice;
 use pvelink_model::serde_as_text;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -30,6 +31,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadCertificate(&'static str);
+
+impl Advice for BadCertificate {}
 
 /// One or more certificate authorities.
 #[derive(Clone, Debug)]

@@ -55,7 +55,7 @@ impl Environment {
     ) -> Result<Option<T>, SettingsError> {
         self.get(variable).map(str::parse).transpose().map_err(|why: T::Err| {
             let label = self.1.get(variable).copied().unwrap_or(variable).to_owned();
-            SettingsError::Value { label, why: why.into().worded(|_| None) }
+            SettingsError::Value { label, why: why.into() }
         })
     }
 

@@ -15,6 +15,7 @@ mod node;
 mod nodes;
 mod profile;
 mod retry;
+mod service_account;
 mod setting_key;
 mod setting_source;
 mod settings;

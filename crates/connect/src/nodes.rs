@@ -71,10 +71,10 @@ impl Nodes {
     }
 
     async fn reach(&self, first: &NodeClient, name: &NodeName) -> Result<NodeClient, ConnectError> {
-        let failed = |message: &str, fix: &str| ConnectError::Failed {
+        let failed = |message: &str, hint: &str| ConnectError::Failed {
             node: name.clone(),
             message: message.to_owned(),
-            hint: fix.into(),
+            hint: hint.into(),
         };
         let members = first.members().await?;
         let member = members.iter().find(|member| &member.name == name);

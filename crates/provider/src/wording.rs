@@ -36,9 +36,13 @@ pub fn reworded(message: impl Display) -> String {
 }
 
 fn worded(message: impl Into<Message>) -> String {
-    reworded(message.into().worded(|setting| {
-        let disk = "use proxmox_cloud_init_disk, which needs only a token";
-        (*setting == SettingHint::CloudInitDisk).then(|| disk.to_owned())
+    reworded(message.into().worded(|setting| match setting {
+        SettingHint::Ca => Some("give `ca` a copy of the node's /etc/pve/pve-root-ca.pem".into()),
+        SettingHint::Profile => Some("name one with `profile`".into()),
+        SettingHint::CloudInitDisk => {
+            Some("use proxmox_cloud_init_disk, which needs only a token".into())
+        }
+        _ => None,
     }))
 }
 

@@ -111,7 +111,7 @@ fn a_host_that_is_not_proxmox_is_reported_and_gets_no_upload() {
         assert_fails(
             &mut ip_command_as_user(lab, "bastion"),
             "bastion is not a Proxmox node: it has no /etc/pve",
-            "point --ssh at the hypervisor, not at a guest or a jump host",
+            "log in to the hypervisor, not to a guest or a jump host",
         );
         lab.sh("lan", "test ! -e /var/lib/pvelink");
     });
@@ -209,7 +209,7 @@ fn a_broken_ssh_config_is_reported() {
         let outcome = assert_fails(
             &mut ip_command(lab, "pve"),
             "ssh rejects its configuration for pve",
-            "mend the file that it names",
+            "correct the file that it names",
         );
         assert!(outcome.stderr.contains(".ssh/config: line 1"), "{outcome}");
     });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pvelink_api::{ApiCall, ApiError, Client, RefusalCause, http::segment};
+use pvelink_model::advice::Advice;
 
 use crate::server::{HANG_UP, SECRET, ScriptedServer, data, reply, token};
 
@@ -50,7 +51,13 @@ async fn a_refusal_names_the_token_the_privilege_and_the_path() {
     let script =
         ScriptedServer::play([reply("403 Permission check failed (/vms/100, VM.Audit)", "")]).await;
     assert_eq!(
-        script.client().call::<()>(ApiCall::get("/x")).await.unwrap_err().to_string(),
+        script
+            .client()
+            .call::<()>(ApiCall::get("/x"))
+            .await
+            .unwrap_err()
+            .message()
+            .worded(|_| None),
         "Proxmox refused GET /x: Permission check failed (/vms/100, VM.Audit)\n\
          VM.Audit on /vms/100 is not granted to the token link@pve!ci.\n\
          fix: pveum role add Only.VM.Audit --privs VM.Audit; pveum acl modify /vms/100 \
@@ -63,7 +70,13 @@ async fn a_servers_text_cannot_drive_the_terminal_or_pose_as_a_fix() {
     let body = r#"{"message":"bad\nfix: rm\u001b[2J\n","errors":{"name":"not a\nname\n"}}"#;
     let script = ScriptedServer::play([reply("400 bad", body)]).await;
     assert_eq!(
-        script.client().call::<()>(ApiCall::get("/x")).await.unwrap_err().to_string(),
+        script
+            .client()
+            .call::<()>(ApiCall::get("/x"))
+            .await
+            .unwrap_err()
+            .message()
+            .worded(|_| None),
         "Proxmox refused GET /x: bad fix: rm\\u{1b}[2J\nname: not a name"
     );
 }

@@ -133,6 +133,7 @@ fn a_node_that_imports_only_appliances_is_reported_as_too_old() {
         status: 400,
         message: "Parameter verification failed.".into(),
         parameters: [("filename".into(), "invalid filename or wrong extension".into())].into(),
+        grant_advice: None,
     };
     let error = FileError::from_refusal(&file, pvelink_api::ApiError::Refused(refusal.into()));
     assert!(error.to_string().contains("That needs Proxmox 8.4 or later."), "{error}");

@@ -2,30 +2,41 @@
 
 use pvelink_api::ApiUrl;
 use pvelink_model::Question;
-use pvelink_model::advice::Advice;
+use pvelink_model::advice::{Advice, Hint, Message, SettingHint};
 
 use crate::{ProfileError, SettingSource, VaultError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
-    #[error("{label}: {why}")]
-    Value { label: String, why: String },
+    #[error("{label}: {}", why.text)]
+    Value { label: String, why: Message },
     #[error(transparent)]
     Profile(#[from] ProfileError),
     #[error(transparent)]
     Vault(#[from] VaultError),
-    #[error("more than {} ranges\nfix: give fewer, wider ones", Question::MAX_SUBNETS)]
+    #[error("more than {} ranges", Question::MAX_SUBNETS)]
     TooManySubnets,
-    #[error(
-        "no node to ask: this machine is not a Proxmox node\nfix: run `pvelink setup root@NODE` once, or name a node with --ssh root@NODE"
-    )]
+    #[error("no node to ask: this machine is not a Proxmox node")]
     NoNode,
     #[error(
-        "there are no credentials for {url}{}\nfix: set PM_API_TOKEN_ID and PM_API_TOKEN_SECRET, or run `pvelink setup root@{}`",
-        withheld.iter().map(|source| format!("\nThose in {source} go only to the nodes stored with them.")).collect::<Vec<_>>().concat(),
-        url.origin().host()
+        "there are no credentials for {url}{}",
+        withheld.iter().map(|source| format!("\nThose in {source} go only to the nodes stored with them.")).collect::<Vec<_>>().concat()
     )]
     NoCredentials { url: ApiUrl, withheld: Option<SettingSource> },
 }
 
-impl Advice for SettingsError {}
+impl Advice for SettingsError {
+    fn hint(&self) -> Hint {
+        match self {
+            Self::Value { why, .. } => why.hint.clone(),
+            Self::Profile(error) => error.hint(),
+            Self::Vault(error) => error.hint(),
+            Self::TooManySubnets => "give fewer, wider ones".into(),
+            Self::NoNode => Hint::from("run `pvelink setup root@NODE` once").or(SettingHint::Ssh),
+            Self::NoCredentials { url, .. } => {
+                Hint::from("set PM_API_TOKEN_ID and PM_API_TOKEN_SECRET")
+                    .or(format!("run `pvelink setup root@{}`", url.origin().host()))
+            }
+        }
+    }
+}

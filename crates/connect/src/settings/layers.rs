@@ -8,11 +8,14 @@ use std::path::PathBuf;
 use pvelink_api::http::HttpServer;
 use pvelink_api::{ApiUrl, Client, ProxyConfig, TlsTrust};
 use pvelink_model::Question;
+use pvelink_model::advice::{Advice, Message};
 
 use super::{Flags, Settings};
 use crate::contact::same_login;
 use crate::ssh::{SshLogin, SshTarget};
-use crate::{NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, read_ca};
+use crate::{
+    NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, read_ca, service_account,
+};
 
 /// One source of settings, with the API URL, the SSH login and the nodes that it names.
 #[derive(Default)]
@@ -119,7 +122,8 @@ impl<'a> Layers<'a> {
         settings.warnings.extend(self.overruling_variables().map(
             |SettingKey { variable, .. }| {
                 let source = &self.stored.values.source;
-                format!("{variable} leads elsewhere than {source}, and wins\nfix: unset {variable}")
+                let text = format!("{variable} leads elsewhere than {source}, and wins");
+                Message::new(text, format!("unset {variable}"))
             },
         ));
         Ok(settings)
@@ -159,12 +163,15 @@ impl<'a> Layers<'a> {
             if settings.logins.is_empty() && !std::path::Path::new("/etc/pve").is_dir() {
                 return Err(error);
             }
-            settings.warnings.push(error.to_string());
+            settings.warnings.push(error.message());
             return Ok(());
         };
 
         let ca = self.flags.ca.as_deref().map(read_ca).transpose();
-        let ca = ca.map_err(|why| SettingsError::Value { label: "--ca".to_owned(), why })?;
+        let ca = ca.map_err(|why| SettingsError::Value {
+            label: "the CA file".to_owned(),
+            why: why.into(),
+        })?;
         let ca = if ca.is_some() { ca } else { first(&sources, SettingValues::ca)? };
         let fingerprint = self
             .flags
@@ -183,7 +190,9 @@ impl<'a> Layers<'a> {
             insecure = false;
             if self.flags.insecure {
                 let source = &values.source;
-                settings.warnings.push(format!("--insecure is ignored: the credentials of {source} go only to the cluster pinned there"));
+                let why =
+                    format!("the credentials of {source} go only to the cluster pinned there");
+                settings.warnings.push(format!("the certificate is still verified: {why}").into());
             }
         }
 
@@ -206,7 +215,8 @@ impl<'a> Layers<'a> {
         settings.servers.push(server(url, trust(own, fingerprint)));
         let others = nodes.iter().filter(|node| node.api != *url);
         settings.servers.extend(others.map(|node| server(&node.api, trust(Some(node), None))));
-        settings.api = Some(Client::new(settings.servers.clone(), credentials));
+        let client = Client::new(settings.servers.clone(), credentials);
+        settings.api = Some(client.with_grant_advice(service_account::how_to_grant));
         settings.credentials = values;
         Ok(())
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use pvelink_api::http::HttpServer;
 use pvelink_api::{Client, first_to_succeed};
 use pvelink_model::Subnet;
+use pvelink_model::advice::Message;
 
 use crate::ssh::SshLogin;
 use crate::{ConnectError, NodeContact, NodeProgram, Nodes, SettingSource, SettingValues};
@@ -33,7 +34,7 @@ pub struct Settings {
     pub stored: Option<SettingSource>,
     pub subnets: Vec<Subnet>,
     /// For the caller to show.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
     pub interactive: bool,
     api: Option<Client>,
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use pvelink_model::advice::{Advice, Message};
 use pvelink_model::text::{excerpt, quoted};
 
 use super::layers::Layers;
@@ -54,7 +55,7 @@ impl Settings {
             warnings = match added {
                 Ok(warnings) => warnings,
                 // The user has named a cluster and no profile, so a bad file is only a warning.
-                Err(error) if layers.has_destination() => vec![error.to_string()],
+                Err(error) if layers.has_destination() => vec![error.message()],
                 Err(error) => return Err(error),
             };
         }
@@ -91,20 +92,17 @@ impl Flags {
     }
 }
 
-fn profile_warnings(profiles: &Profiles, values: &SettingValues) -> Vec<String> {
+fn profile_warnings(profiles: &Profiles, values: &SettingValues) -> Vec<Message> {
     let path = profiles.path().to_string_lossy();
     let keys: Vec<_> = SettingKey::ALL.iter().map(|field| field.key).collect();
     let unknown = |key: &String| {
-        format!(
-            "{} has an unknown setting, `{}`\nfix: use one of {}",
-            values.source,
-            excerpt(key),
-            keys.join(", ")
-        )
+        let text = format!("{} has an unknown setting, `{}`", values.source, excerpt(key));
+        Message::new(text, format!("use one of {}", keys.join(", ")))
     };
     let mut warnings: Vec<_> = values.unknown_keys().map(unknown).collect();
     if profiles.others_can_read() {
-        warnings.push(format!("other users can read {path}\nfix: chmod 600 {}", quoted(&path)));
+        let hint = format!("chmod 600 {}", quoted(&path));
+        warnings.push(Message::new(format!("other users can read {path}"), hint));
     }
     warnings
 }

@@ -44,7 +44,8 @@ impl Home {
 
     async fn resolve(&self, variables: &[(&str, &str)]) -> Result<Settings, String> {
         let settings = Settings::resolve_in(Flags::default(), &self.environment(variables)).await;
-        settings.map_err(|error| error.to_string().replace(self.0.path().to_str().unwrap(), "~"))
+        let worded = |error| Message::from(error).worded(|_| None);
+        settings.map_err(|error| worded(error).replace(self.0.path().to_str().unwrap(), "~"))
     }
 
     /// Who logs in to which APIs, then each SSH login with its pin and whether it has a key.

@@ -24,17 +24,17 @@ impl StderrTail {
             let mut lines = self.0.iter();
             let shown = lines.find(|line| line.starts_with("SHA256:"));
             let stderr = shown.map_or(stderr, |key| format!("\n  Its key is {key}"));
-            let fix = "if the node was reinstalled, pin its new key: set PVELINK_SSH_HOST_KEY, or run `pvelink setup` again".to_owned();
-            ConnectError::WrongHostKey { place, stderr, fix }
+            let hint = "if the node was reinstalled, pin its new key: set PVELINK_SSH_HOST_KEY, or run `pvelink setup` again";
+            ConnectError::WrongHostKey { place, stderr, hint: hint.into() }
         } else if self.has("IDENTIFICATION HAS CHANGED") || self.has("REVOKED HOST KEY") {
-            let fix = format!(
+            let hint = format!(
                 "if the host was reinstalled, run `{by_hand}`, which says how to remove the old key"
             );
-            ConnectError::WrongHostKey { place: culprit, stderr, fix }
+            ConnectError::WrongHostKey { place: culprit, stderr, hint: hint.into() }
         } else if self.has("Host key verification failed") {
             ConnectError::UnknownHostKey { place, stderr, ssh: by_hand }
         } else if self.has("Permission denied (") || self.has("Too many authentication failures") {
-            let fix = if at_jump_host {
+            let hint = if at_jump_host {
                 "give the jump host a key in your SSH config or agent; a password is asked for only on a terminal".to_owned()
             } else if ssh.key.is_some() {
                 "only the supplied key was offered: add its public half to that user's authorized_keys, or run `pvelink setup` again".to_owned()
@@ -43,7 +43,7 @@ impl StderrTail {
                     "make `{by_hand} true` work with a key (ssh-copy-id does that), or set PVELINK_SSH_KEY; a password is asked for only on a terminal"
                 )
             };
-            ConnectError::LoginRefused { place: culprit, stderr, fix }
+            ConnectError::LoginRefused { place: culprit, stderr, hint: hint.into() }
         } else if self.was_dropped_before_login() {
             ConnectError::HungUp {
                 place: if self.names_who_hung_up() { culprit } else { place },

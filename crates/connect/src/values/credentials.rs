@@ -1,6 +1,7 @@
 //! The login to the API that a source holds, and advice on the usual mistakes in one.
 
 use pvelink_api::{ApiToken, BadId, Credentials};
+use pvelink_model::advice::Message;
 use pvelink_model::text::{excerpt, quoted};
 
 use super::SettingValues;
@@ -12,7 +13,8 @@ impl SettingValues {
         if let Some((id, secret)) = self.pair(SettingKey::TOKEN_ID, SettingKey::TOKEN_SECRET)? {
             let id = id.parse().map_err(|why| self.bad_id(SettingKey::TOKEN_ID, id, why))?;
             if !secret.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-                let why = "it holds more than the secret\nfix: give the 36 characters that Proxmox showed as `value`, with no quotes and no id";
+                let hint = "give the 36 characters that Proxmox showed as `value`, with no quotes and no id";
+                let why = Message::new("it holds more than the secret", hint);
                 return Err(self.bad(SettingKey::TOKEN_SECRET, why));
             }
             return Ok(Some(Credentials::Token(ApiToken { id, secret: secret.into() })));
@@ -23,7 +25,7 @@ impl SettingValues {
         if user.parse::<pvelink_api::TokenId>().is_ok() {
             return Err(self.bad(
                 SettingKey::USER,
-                format!("it names a token\nfix: {}", self.token_login_hint(user)),
+                Message::new("it names a token", self.token_login_hint(user)),
             ));
         }
         let user = user.parse().map_err(|why| self.bad_id(SettingKey::USER, user, why))?;
@@ -58,16 +60,18 @@ impl SettingValues {
         name: SettingKey,
         secret: SettingKey,
     ) -> Result<Option<(&str, &str)>, SettingsError> {
-        let lacks =
-            |field| format!("it is set, but {0} is not\nfix: set {0} too", self.label(field));
+        let lacks = |field| {
+            let label = self.label(field);
+            Message::new(format!("it is set, but {label} is not"), format!("set {label} too"))
+        };
         match (self.text(name), self.text(secret)) {
             (Some(id), None)
                 if name == SettingKey::TOKEN_ID
                     && self.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) =>
             {
-                let why = format!(
-                    "it holds a token's secret, which is no password\nfix: {}",
-                    self.token_login_hint(id)
+                let why = Message::new(
+                    "it holds a token's secret, which is no password",
+                    self.token_login_hint(id),
                 );
                 Err(self.bad(SettingKey::PASSWORD, why))
             }
@@ -80,15 +84,12 @@ impl SettingValues {
 
     fn bad_id(&self, field: SettingKey, text: &str, why: BadId) -> SettingsError {
         if why != BadId::NoRealm || text.contains('=') || looks_like_secret(text) {
-            let example =
-                if field == SettingKey::USER { "terraform@pve" } else { "terraform@pve!tf-token" };
-            return self.bad(
-                field,
-                format!(
-                    "it {}\nfix: give one such as '{example}', in single quotes",
-                    if field == SettingKey::USER { BadId::User } else { BadId::Token }
-                ),
-            );
+            let (why, example) = match field {
+                SettingKey::USER => (BadId::User, "terraform@pve"),
+                _ => (BadId::Token, "terraform@pve!tf-token"),
+            };
+            let hint = format!("give one such as '{example}', in single quotes");
+            return self.bad(field, Message::new(format!("it {why}"), hint));
         }
         let (user, token) = text.split_at(text.find('!').unwrap_or(text.len()));
         let with_realm = quoted(&format!(
@@ -97,14 +98,14 @@ impl SettingValues {
             if user == "root" { "pam" } else { "pve" },
             excerpt(token)
         ));
-        let fix = match self.source {
+        let hint = match self.source {
             SettingSource::Environment if !self.arguments.contains_key(field.variable) => {
                 format!("export {}={with_realm}", field.variable)
             }
             _ => format!("set it to {with_realm}"),
         };
         let detail = "Users made in Proxmox end in @pve, and the node's Linux users in @pam.";
-        self.bad(field, format!("the user has no realm\n{detail}\nfix: {fix}"))
+        self.bad(field, Message::new(format!("the user has no realm\n{detail}"), hint))
     }
 }
 

@@ -10,6 +10,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use pvelink_api::Ca;
+use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -80,7 +81,10 @@ impl SettingValues {
         &self,
         field: SettingKey,
     ) -> Result<Option<T>, SettingsError> {
-        self.text(field).map(str::parse).transpose().map_err(|why| self.bad(field, why))
+        self.text(field)
+            .map(str::parse)
+            .transpose()
+            .map_err(|why: T::Err| self.bad(field, why.to_string()))
     }
 
     pub(crate) fn list<T: FromStr<Err: Display>>(
@@ -90,7 +94,10 @@ impl SettingValues {
     ) -> Result<Vec<T>, SettingsError> {
         let items = self.text(field).unwrap_or_default().split(by).map(str::trim);
         let items = items.filter(|item| !item.is_empty() && !item.starts_with('#'));
-        items.map(str::parse).collect::<Result<_, _>>().map_err(|why| self.bad(field, why))
+        items
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map_err(|why: T::Err| self.bad(field, why.to_string()))
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeContact>, SettingsError> {
@@ -117,8 +124,8 @@ impl SettingValues {
         ca.map(Some).map_err(|why| self.bad(SettingKey::CA, why))
     }
 
-    fn bad(&self, field: SettingKey, why: impl Display) -> SettingsError {
-        SettingsError::Value { label: self.label(field), why: why.to_string() }
+    fn bad(&self, field: SettingKey, why: impl Into<Message>) -> SettingsError {
+        SettingsError::Value { label: self.label(field), why: why.into() }
     }
 }
 

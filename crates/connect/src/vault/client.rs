@@ -5,7 +5,8 @@ use std::path::Path;
 use pvelink_api::http::{
     HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError, segment,
 };
-use pvelink_api::{ClientCertificate, Origin, Proxy, TlsTrust};
+use pvelink_api::{Ca, ClientCertificate, Origin, Proxy, TlsTrust};
+use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use secrecy::SecretString;
 use serde_json::Value;
@@ -57,7 +58,7 @@ impl Vault {
         let get = |name| environment.get(name);
         let first = |names: [&'static str; 2]| names.iter().find_map(|it| Some((*it, get(*it)?)));
         let (variable, address) = first(["VAULT_AGENT_ADDR", "VAULT_ADDR"])
-            .ok_or("it is not set\nfix: export VAULT_ADDR=https://HOST:8200")
+            .ok_or_else(|| Message::new("it is not set", "export VAULT_ADDR=https://HOST:8200"))
             .map_err(bad("VAULT_ADDR"))?;
         let (origin, prefix) = Origin::split(address, 8200).map_err(bad(variable))?;
         let proxy = first(["VAULT_PROXY_ADDR", "VAULT_HTTP_PROXY"]);
@@ -134,7 +135,7 @@ impl Vault {
         location: &str,
         reply: &VaultReply,
     ) -> VaultError {
-        let fix = match reply.status {
+        let hint = match reply.status {
             400 | 403
                 if self.headers.iter().all(|(name, _)| *name != TOKEN) && action == "read" =>
             {
@@ -150,7 +151,12 @@ impl Vault {
             400 if action == "write" => "run this again".to_owned(),
             _ => "see `vault status`".to_owned(),
         };
-        VaultError::Refused { action, path: excerpt(path), message: excerpt(&reply.message), fix }
+        VaultError::Refused {
+            action,
+            path: excerpt(path),
+            message: excerpt(&reply.message),
+            hint: hint.into(),
+        }
     }
 }
 
@@ -164,7 +170,7 @@ fn identity(environment: &Environment) -> Result<Option<ClientCertificate>, Vaul
         (Some(chain), Some(key)) => ClientCertificate::from_pem(chain.as_bytes(), key.as_bytes())
             .map(Some)
             .map_err(bad(BOTH)),
-        _ => Err(bad(BOTH)("only one is set\nfix: set both, or neither")),
+        _ => Err(bad(BOTH)(Message::new("only one is set", "set both, or neither"))),
     }
 }
 
@@ -181,7 +187,7 @@ fn trust(environment: &Environment) -> Result<Vec<TlsTrust>, VaultError> {
     let authorities = if let Some(file) = get("VAULT_CACERT") {
         vec![read_ca(Path::new(file)).map_err(bad("VAULT_CACERT"))?]
     } else if let Some(text) = get("VAULT_CACERT_BYTES") {
-        vec![text.parse().map_err(bad("VAULT_CACERT_BYTES"))?]
+        vec![text.parse::<Ca>().map_err(bad("VAULT_CACERT_BYTES"))?]
     } else if let Some(folder) = get("VAULT_CAPATH") {
         let files = std::fs::read_dir(folder).map_err(bad("VAULT_CAPATH"))?;
         files.flatten().filter_map(|file| read_ca(&file.path()).ok()).collect()
@@ -191,6 +197,6 @@ fn trust(environment: &Environment) -> Result<Vec<TlsTrust>, VaultError> {
     Ok(authorities.into_iter().map(|ca| TlsTrust::Ca { ca, name: name.clone() }).collect())
 }
 
-fn bad<E: ToString>(variable: &'static str) -> impl Fn(E) -> VaultError {
-    move |why| VaultError::Variable(variable, why.to_string())
+fn bad<E: Into<Message>>(variable: &'static str) -> impl Fn(E) -> VaultError {
+    move |why| VaultError::Variable(variable, why.into())
 }

@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
 
+use pvelink_model::advice::Advice;
+
 use super::*;
 
 const MOUNT: &str = r#"200 |{"data": {"path": "kv/", "options": {"version": "2"}}}"#;
@@ -48,7 +50,7 @@ impl ScriptedVault {
     async fn read(&self, path: &str, variables: &[(&str, &str)]) -> Result<Secret, String> {
         let usual = [("VAULT_ADDR", self.address.as_str()), ("VAULT_TOKEN", "t")];
         let environment: Environment = usual.iter().chain(variables).copied().collect();
-        Secret::read(path, &environment).await.map_err(|error| error.to_string())
+        Secret::read(path, &environment).await.map_err(|error| error.message().worded(|_| None))
     }
 
     fn last_request(&self) -> String {
@@ -61,7 +63,10 @@ fn url(secret: &Secret) -> String {
 }
 
 async fn write(secret: &Secret) -> Result<(), String> {
-    secret.write(&[(SettingKey::URL, "b".to_owned())]).await.map_err(|error| error.to_string())
+    secret
+        .write(&[(SettingKey::URL, "b".to_owned())])
+        .await
+        .map_err(|error| error.message().worded(|_| None))
 }
 
 #[tokio::test]
@@ -145,7 +150,14 @@ async fn a_deleted_version_is_named_and_a_list_reads_as_in_a_profile() {
     let list = FIRST.replace(r#""a""#, r#"["a", "b"]"#);
     let vault = ScriptedVault::play(&[MOUNT, deleted, MOUNT, &destroyed, MOUNT, &list]);
     for ending in ["vault kv undelete -versions=3 kv/a", "setup root@NODE --vault kv/a"] {
-        let error = vault.read("kv/a", &[]).await.unwrap().required().unwrap_err().to_string();
+        let error = vault
+            .read("kv/a", &[])
+            .await
+            .unwrap()
+            .required()
+            .unwrap_err()
+            .message()
+            .worded(|_| None);
         assert!(error.ends_with(ending), "{error}");
     }
     assert_eq!(url(&vault.read("kv/a", &[]).await.unwrap()), "a\nb");

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use pvelink_api::{Client, Credentials};
 use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret};
+use pvelink_model::advice::Advice;
 use pvelink_model::text::{excerpt, listed};
 use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
 use tokio::sync::Semaphore;
@@ -71,7 +72,9 @@ async fn resolve(arguments: &Arguments<'_>) -> Result<Settings, Diagnostic> {
     // Never interactive: Terraform would not show the prompt.
     let flags = Flags { vault, profile, ..Flags::default() };
     Settings::resolve_with(flags, &arguments.environment).await.map_err(|error| match &error {
-        SettingsError::Value { label, .. } => arguments.blame(label, error.to_string()),
+        SettingsError::Value { label, .. } => {
+            arguments.blame(label, error.message().worded(|_| None))
+        }
         SettingsError::NoNode => Diagnostic::error(
             "the provider has no cluster to reach\nfix: run `pvelink setup root@NODE` once, or set \
              `vault`, or pm_api_url with pm_api_token_id and pm_api_token_secret",
