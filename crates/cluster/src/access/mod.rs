@@ -13,6 +13,7 @@ mod options;
 mod plan;
 pub mod records;
 mod remove;
+mod requests;
 mod rights;
 mod save;
 mod session;

@@ -11,7 +11,7 @@ use pvelink_model::protocol::AdminRequest;
 use pvelink_model::{HostKey, NodeName, PoolName, Scope};
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccountName, AdminSession, Rights, key_file, state, verify};
+use super::{AccessError, AccountName, AdminSession, Rights, key_file, requests, verify};
 
 /// What follows [`AccountName::node_key_prefix`] in the comment.
 const LABEL: &str = "terraform";
@@ -75,7 +75,7 @@ impl<'a> AuthorizedKeys<'a> {
             let edit =
                 key_file::edit(file, &key.name.node_key_prefix(), &key.scope(), &key.by_label());
             if edit != key_file::KeyFileEdit::default()
-                || state::changed(node, AdminRequest::Install { dry_run: true }).await?
+                || requests::changed(node, AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
             }

@@ -7,18 +7,19 @@ use futures_util::future::join_all;
 use pvelink_api::http::{HttpServer, Transport};
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
-use pvelink_connect::{Environment, NodeClient, NodeContact};
-use pvelink_model::protocol::{self, AdminRequest, ClusterMember, NodeReply};
+use pvelink_connect::{ConnectError, Environment, NodeClient, NodeContact};
+use pvelink_model::advice::Hint;
+use pvelink_model::protocol::{ClusterMember, TrustAnchors};
 use pvelink_model::{HostKey, NodeName};
 
-use super::{AccessError, state};
+use super::{AccessError, requests};
 
 /// A node that does not show its certificate in this time is pinned by fingerprint alone.
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
 
 /// Every member of the cluster, the one that was logged in to first.
 pub(super) struct ClusterNodes {
-    pub members: Vec<(ClusterMember, Result<NodeClient, pvelink_connect::ConnectError>)>,
+    pub members: Vec<(ClusterMember, Result<NodeClient, ConnectError>)>,
     pub ca: Ca,
 }
 
@@ -32,7 +33,7 @@ pub(super) struct ContactResolver<'a> {
 
 impl ClusterNodes {
     pub async fn connect(first: &NodeClient) -> Result<Self, AccessError> {
-        let (mut members, trust) = tokio::try_join!(first.members(), trust(first))?;
+        let (mut members, trust) = tokio::try_join!(first.members(), requests::trust(first))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
         // Relayed, so that a password is asked for once and only one address need be reachable.
         let reached = members.into_iter().map(|member| async move {
@@ -41,10 +42,10 @@ impl ClusterNodes {
             } else if member.online {
                 first.relay_to(&member.name).await
             } else {
-                Err(pvelink_connect::ConnectError::Failed {
+                Err(ConnectError::Failed {
                     node: member.name.clone(),
                     message: "it is offline".to_owned(),
-                    hint: pvelink_model::advice::Hint::NONE,
+                    hint: Hint::NONE,
                 })
             };
             (member, node)
@@ -58,7 +59,7 @@ impl ClusterNodes {
         self.members.iter().filter_map(|(_, node)| node.as_ref().ok())
     }
 
-    pub fn unreachable(&self) -> impl Iterator<Item = (&NodeName, &pvelink_connect::ConnectError)> {
+    pub fn unreachable(&self) -> impl Iterator<Item = (&NodeName, &ConnectError)> {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
@@ -72,7 +73,7 @@ impl ClusterNodes {
         let Some((member, Ok(node))) = self.members.first() else {
             return Err(AccessError::Unreadable("the list of members".to_owned()));
         };
-        resolver.basic_contact(member, true, &trust(node).await?)
+        resolver.basic_contact(member, true, &requests::trust(node).await?)
     }
 
     /// In the order of the earlier run, so that it makes no difference which node is logged in to.
@@ -109,8 +110,8 @@ impl ContactResolver<'_> {
         };
         let path = format!("/nodes/{}/certificates/info", member.name);
         let (trust, certificates) = tokio::try_join!(
-            async { Ok(trust(node).await?) },
-            state::get::<Vec<Certificate>>(node, &path, &[])
+            async { Ok(requests::trust(node).await?) },
+            requests::get::<Vec<Certificate>>(node, &path, &[])
         )?;
         let mut contact = self.basic_contact(member, is_first, &trust)?;
 
@@ -145,7 +146,7 @@ impl ContactResolver<'_> {
         &self,
         member: &ClusterMember,
         is_first: bool,
-        trust: &protocol::TrustAnchors,
+        trust: &TrustAnchors,
     ) -> Result<NodeContact, AccessError> {
         let contact = preferred_host_key(&trust.host_keys)
             .and_then(|host_key| self.contact_with_key(member, is_first, host_key));
@@ -221,11 +222,4 @@ fn preferred_host_key(host_keys: &[HostKey]) -> Option<HostKey> {
         .find(|key| key.to_string().starts_with("ssh-ed25519"))
         .or(host_keys.first())
         .cloned()
-}
-
-async fn trust(node: &NodeClient) -> Result<protocol::TrustAnchors, pvelink_connect::ConnectError> {
-    match node.admin(AdminRequest::Trust).await? {
-        NodeReply::Trust(trust) => Ok(trust),
-        _ => Err(node.outdated()),
-    }
 }

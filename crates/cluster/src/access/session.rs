@@ -13,7 +13,7 @@ use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessState, AccessStep, ServiceAccount, key_file, state};
+use super::{AccessError, AccessState, AccessStep, ServiceAccount, key_file, requests, state};
 
 /// Where a run's words go.
 pub trait SetupReporter: Sync {
@@ -69,7 +69,7 @@ impl<'a> AdminSession<'a> {
     }
 
     pub async fn accounts(&self) -> Result<Vec<ServiceAccount>, AccessError> {
-        let users = state::get(&self.node, "/access/users", &[("full", "1")]).await?;
+        let users = requests::get(&self.node, "/access/users", &[("full", "1")]).await?;
         Ok(AccessState { users, ..AccessState::default() }.accounts())
     }
 
@@ -110,7 +110,7 @@ impl<'a> AdminSession<'a> {
             if self.dry_run {
                 continue;
             }
-            match state::text(&self.node, step.request()).await {
+            match requests::text(&self.node, step.request()).await {
                 Ok(text) if matches!(step, AccessStep::AddToken { .. }) => token = Some(text),
                 Ok(_) => {}
                 Err(cause) => return Err(AccessError::StepFailed { step, cause: Box::new(cause) }),
@@ -133,8 +133,10 @@ impl<'a> AdminSession<'a> {
 
     /// Each reachable node's `authorized_keys`.
     pub(super) async fn key_files(cluster: &ClusterNodes) -> Result<Vec<String>, AccessError> {
-        Ok(try_join_all(cluster.reachable().map(|node| state::text(node, AdminRequest::ReadKeys)))
-            .await?)
+        Ok(try_join_all(
+            cluster.reachable().map(|node| requests::text(node, AdminRequest::ReadKeys)),
+        )
+        .await?)
     }
 
     /// Makes `wanted`, by token, the service account's only keys.
@@ -151,7 +153,7 @@ impl<'a> AdminSession<'a> {
         let mut shown = Vec::new();
         for node in cluster.reachable() {
             let edit = key_file::edit(
-                &state::text(node, AdminRequest::ReadKeys).await?,
+                &requests::text(node, AdminRequest::ReadKeys).await?,
                 prefix,
                 scope,
                 wanted,
@@ -170,8 +172,11 @@ impl<'a> AdminSession<'a> {
             }
             shown.push(edit.clone());
             if !self.dry_run {
-                state::changed(node, AdminRequest::EditKeys { remove: edit.remove, add: edit.add })
-                    .await?;
+                requests::changed(
+                    node,
+                    AdminRequest::EditKeys { remove: edit.remove, add: edit.add },
+                )
+                .await?;
             }
         }
         Ok(())
@@ -185,7 +190,7 @@ impl<'a> AdminSession<'a> {
         change: &str,
     ) -> Result<(), AccessError> {
         let changed =
-            try_join_all(cluster.reachable().map(|node| state::changed(node, request.clone())))
+            try_join_all(cluster.reachable().map(|node| requests::changed(node, request.clone())))
                 .await?;
         for (node, _) in cluster.reachable().zip(changed).filter(|(_, changed)| *changed) {
             self.report_change(&format!("{change} on {}", node.name()))?;

@@ -11,7 +11,7 @@ use super::options::CurrentToken;
 use super::plan::{self, DesiredAccess};
 use super::{
     AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions,
-    key_file, state, verify,
+    key_file, requests, state, verify,
 };
 
 pub struct SetupOutcome {
@@ -131,6 +131,6 @@ fn read_token(created: &str) -> Result<ApiToken, AccessError> {
         id: pvelink_api::TokenId,
         value: String,
     }
-    state::decode(created, "the new token")
+    requests::decode(created, "the new token")
         .map(|CreatedToken { id, value }| ApiToken { id, secret: value.into() })
 }

@@ -34,7 +34,7 @@ impl AgentSnippet {
     pub async fn put(
         &self,
         dry_run: bool,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<Vec<NodeName>, TemplateError> {
         let content = snippet::AGENT.parse().map_err(snippet::SnippetError::from)?;
         let done = self
@@ -42,7 +42,7 @@ impl AgentSnippet {
             .put(&PutSnippet { dry_run, ..PutSnippet::new(self.id.clone(), content) })
             .await?;
         for warning in done.warnings {
-            watcher.warning(warning);
+            progress.warning(warning);
         }
         Ok(done.changed)
     }

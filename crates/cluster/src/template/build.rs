@@ -9,7 +9,9 @@ use pvelink_model::advice::Message;
 use tokio::time::Instant;
 
 use super::recipe::DISK;
-use super::{MADE_FROM, PlannedCopy, RECIPE, Recipe, TemplateError, TemplatePlan, Templates};
+use super::{
+    IMAGE_PREFIX, PlannedCopy, RECIPE_PREFIX, Recipe, TemplateError, TemplatePlan, Templates,
+};
 use crate::files::ProgressSink;
 use crate::guest::qemu::{DesiredValue, VmIdentity, VmOrigin};
 use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestState, Lookup};
@@ -26,9 +28,9 @@ pub struct CreatedTemplates {
 struct TemplateBuild<'a> {
     templates: &'a Templates,
     recipe: &'a Recipe,
-    watcher: &'a dyn ProgressSink,
+    progress: &'a dyn ProgressSink,
     staged: Vec<FilePath>,
-    begun: Vec<VmIdentity>,
+    created: Vec<VmIdentity>,
 }
 
 impl Templates {
@@ -38,24 +40,26 @@ impl Templates {
         &self,
         plan: TemplatePlan,
         stop: impl Future<Output = ()>,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<CreatedTemplates, TemplateError> {
-        let TemplatePlan { recipe, source, fingerprint, leftovers, new, .. } = plan;
-        let (staged, begun) = Default::default();
-        let mut work = TemplateBuild { templates: self, recipe: &recipe, watcher, staged, begun };
+        let TemplatePlan { recipe, image, fingerprint, leftovers, new, .. } = plan;
+        let (staged, created) = Default::default();
+        let mut build =
+            TemplateBuild { templates: self, recipe: &recipe, progress, staged, created };
         let mut stop = pin!(stop);
         let outcome = async {
             let stage = async {
                 for vm in leftovers {
-                    watcher.step(&format!("removing the unfinished VM {}", vm.path.vmid), None);
-                    self.discard(&VmIdentity::of(&vm), watcher).await?;
+                    progress.step(&format!("removing the unfinished VM {}", vm.path.vmid), None);
+                    self.remove_unfinished(&VmIdentity::of(&vm), progress).await?;
                 }
                 let mut volumes = Vec::new();
                 if !new.is_empty() {
-                    let source = source.unpacked(watcher).await?;
-                    for place in &new {
+                    let image = image.decompressed(progress).await?;
+                    for copy in &new {
                         volumes.push(
-                            self.stage(&recipe, &source, place, &mut work.staged, watcher).await?,
+                            self.stage_image(&recipe, &image, copy, &mut build.staged, progress)
+                                .await?,
                         );
                     }
                 }
@@ -66,41 +70,41 @@ impl Templates {
                 () = &mut stop => Err(TemplateError::Interrupted),
                 volumes = Box::pin(stage) => volumes,
             }?;
-            let mut go_on = || {
+            let mut check_stop = || {
                 stop.as_mut().now_or_never().map_or(Ok(()), |()| Err(TemplateError::Interrupted))
             };
-            for (place, volume) in new.iter().zip(volumes) {
-                Box::pin(work.build(place, &volume, &mut go_on)).await?;
+            for (copy, volume) in new.iter().zip(volumes) {
+                Box::pin(build.create_copy(copy, &volume, &mut check_stop)).await?;
             }
-            go_on()?;
-            work.finish(&fingerprint).await
+            check_stop()?;
+            build.finish(&fingerprint).await
         };
         let outcome = outcome.await;
         if outcome.is_err() {
-            work.undo().await;
+            build.undo().await;
         }
-        let left = work.unstage().await;
+        let left = build.delete_staged().await;
         outcome.map(|templates| CreatedTemplates { templates, left })
     }
 
     /// Removes a VM that is ours and unfinished, once no task holds it.
-    async fn discard(
+    async fn remove_unfinished(
         &self,
         identity: &VmIdentity,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), TemplateError> {
         let started = Instant::now();
-        if let Lookup::Found(vm) = self.vms.read(identity, false).await? {
+        if let Lookup::Found(vm) = self.guests.read(identity, false).await? {
             if vm.running {
                 return Err(TemplateError::Started(vm.path.vmid));
             }
             self.check_unused(&vm).await?;
         }
         loop {
-            match self.destroy(identity, watcher).await {
+            match self.destroy(identity, progress).await {
                 Err(GuestError::Api(error))
                     if error.cause() == Some(RefusalCause::LockTimeout)
-                        && started.elapsed() < self.patience => {}
+                        && started.elapsed() < self.task_timeout => {}
                 other => return Ok(other?),
             }
         }
@@ -110,62 +114,62 @@ impl Templates {
 impl TemplateBuild<'_> {
     /// The VM comes first and its disk after: a VM that is being created shows no name, and a copy
     /// of a disk takes long enough to be killed in.
-    async fn build(
+    async fn create_copy(
         &mut self,
-        place: &PlannedCopy,
+        copy: &PlannedCopy,
         volume: &str,
-        go_on: &mut impl FnMut() -> Result<(), TemplateError>,
+        check_stop: &mut impl FnMut() -> Result<(), TemplateError>,
     ) -> Result<(), TemplateError> {
-        let (recipe, node) = (self.recipe, &place.node);
-        go_on()?;
-        self.watcher.step(&format!("{node} imports the disk"), None);
+        let (recipe, node) = (self.recipe, &copy.node);
+        check_stop()?;
+        self.progress.step(&format!("{node} imports the disk"), None);
         let mut spec = recipe.settings.spec();
         spec.nodes = vec![node.clone()];
         spec.settings.insert("name".to_owned(), DesiredValue::Whole(recipe.name.unfinished(node)));
         // It would outlast a failure.
         spec.settings.remove("protection");
-        let (origin, mut progress) =
-            (VmOrigin { vmid: place.vmid, ..VmOrigin::default() }, GuestProgress::default());
-        let made = self.templates.vms.create(&origin, &spec, &mut progress).await;
-        self.begun.extend(progress.identity);
+        let (origin, mut creation) =
+            (VmOrigin { vmid: copy.vmid, ..VmOrigin::default() }, GuestProgress::default());
+        let made = self.templates.guests.create(&origin, &spec, &mut creation).await;
+        self.created.extend(creation.identity);
         let identity = VmIdentity::of(&made?);
         for notice in
-            progress.notices.into_iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
+            creation.notices.into_iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
         {
-            self.watcher.warning(notice.into());
+            self.progress.warning(notice.into());
         }
 
-        go_on()?;
-        let vm = self.own(&identity).await?;
+        check_stop()?;
+        let vm = self.require(&identity).await?;
         self.run(vm.path.configure(
             GuestKind::Qemu,
-            &drives(recipe, place, volume),
+            &drives(recipe, copy, volume),
             vm.get("digest"),
         ))
         .await?;
-        go_on()?;
+        check_stop()?;
         if let Some(wanted) = recipe.disk_size {
-            let (vm, slot) = (self.own(&identity).await?, DISK.parse().expect("it is a slot"));
+            let (vm, slot) = (self.require(&identity).await?, DISK.parse().expect("it is a slot"));
             match vm.drive(slot).and_then(|drive| drive.size()) {
                 Some(has) if has > wanted => return Err(TemplateError::Shrink { has, wanted }),
                 _ => self.run(vm.path.resize(GuestKind::Qemu, DISK, wanted)).await?,
             }
         }
-        go_on()?;
-        self.run(self.own(&identity).await?.path.make_template(GuestKind::Qemu)).await
+        check_stop()?;
+        self.run(self.require(&identity).await?.path.make_template(GuestKind::Qemu)).await
     }
 
     /// Gives every copy its name, in one write with the description that replaces the mark.
     async fn finish(&self, fingerprint: &str) -> Result<Vec<GuestState>, TemplateError> {
         let Recipe { name, image, settings, .. } = self.recipe;
-        let description = format!("{MADE_FROM}{image}\n\n{RECIPE}{fingerprint}");
+        let description = format!("{IMAGE_PREFIX}{image}\n\n{RECIPE_PREFIX}{fingerprint}");
         let mut keys = Keys::from([("name".to_owned(), name.to_string())]);
         keys.insert("description".to_owned(), description);
         let mut templates = Vec::new();
-        for identity in &self.begun {
-            let vm = self.own(identity).await?;
+        for identity in &self.created {
+            let vm = self.require(identity).await?;
             self.run(vm.path.configure(GuestKind::Qemu, &keys, vm.get("digest"))).await?;
-            templates.push(self.own(identity).await?);
+            templates.push(self.require(identity).await?);
         }
         if settings.spec().declares("protection") {
             for template in &templates {
@@ -176,33 +180,33 @@ impl TemplateBuild<'_> {
     }
 
     /// Asked before each step, because a call names only a vmid, which may have changed hands.
-    async fn own(&self, identity: &VmIdentity) -> Result<GuestState, TemplateError> {
-        match self.templates.vms.read(identity, false).await? {
+    async fn require(&self, identity: &VmIdentity) -> Result<GuestState, TemplateError> {
+        match self.templates.guests.read(identity, false).await? {
             Lookup::Found(vm) => Ok(*vm),
             _ => Err(GuestError::Gone(identity.label()).into()),
         }
     }
 
     async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), TemplateError> {
-        for warning in self.templates.api.run(call, self.templates.patience).await?.warnings {
-            self.watcher.warning(GuestNotice::TaskWarning(warning).into());
+        for warning in self.templates.api.run(call, self.templates.task_timeout).await?.warnings {
+            self.progress.warning(GuestNotice::TaskWarning(warning).into());
         }
         Ok(())
     }
 
     async fn undo(&self) {
-        for identity in &self.begun {
+        for identity in &self.created {
             let vmid = identity.path.vmid;
-            self.watcher.step(&format!("removing the unfinished VM {vmid}"), None);
-            if let Err(error) = self.templates.discard(identity, self.watcher).await {
+            self.progress.step(&format!("removing the unfinished VM {vmid}"), None);
+            if let Err(error) = self.templates.remove_unfinished(identity, self.progress).await {
                 let text = format!("the unfinished VM {vmid} could not be removed\n{error}");
-                self.watcher.warning(Message::new(text, "run this again, which removes it"));
+                self.progress.warning(Message::new(text, "run this again, which removes it"));
             }
         }
     }
 
     /// Deletes the images, and gives those that have to stay.
-    async fn unstage(self) -> Vec<FilePath> {
+    async fn delete_staged(self) -> Vec<FilePath> {
         let (files, mut left) = (&self.templates.files, Vec::new());
         for file in self.staged {
             let is_there = files.size(&file).await.is_ok_and(|size| size.is_some());
@@ -214,8 +218,8 @@ impl TemplateBuild<'_> {
     }
 }
 
-fn drives(recipe: &Recipe, place: &PlannedCopy, volume: &str) -> Keys {
-    let (storage, format) = (&place.storage, if place.as_qcow2 { ",format=qcow2" } else { "" });
+fn drives(recipe: &Recipe, copy: &PlannedCopy, volume: &str) -> Keys {
+    let (storage, format) = (&copy.storage, if copy.as_qcow2 { ",format=qcow2" } else { "" });
     let mut keys = Keys::from([
         (DISK.to_owned(), format!("{storage}:0,import-from={volume},discard=on{format}")),
         ("boot".to_owned(), format!("order={DISK}")),

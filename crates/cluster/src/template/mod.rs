@@ -6,12 +6,13 @@
 
 mod agent;
 mod build;
-mod check;
 mod error;
+mod image;
+mod name;
 mod plan;
 mod recipe;
 mod settings;
-mod source;
+mod stage;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -28,21 +29,22 @@ use crate::guest::{self, DestroyOutcome, GuestProgress, GuestState, GuestStep, G
 pub use agent::AgentSnippet;
 pub use build::CreatedTemplates;
 pub use error::TemplateError;
+pub use name::TemplateName;
 pub use plan::{PlannedCopy, TemplatePlan};
-pub use recipe::{Recipe, TemplateImage, TemplateName, TemplateNodes};
+pub use recipe::{Recipe, TemplateImage, TemplateNodes};
 pub use settings::{ExtraSetting, TemplateSettings};
 
 /// How the lines of a template's description start.
-const MADE_FROM: &str = "Made by pvelink from ";
-const RECIPE: &str = "Recipe: ";
+const IMAGE_PREFIX: &str = "Made by pvelink from ";
+const RECIPE_PREFIX: &str = "Recipe: ";
 
 /// A cluster's templates.
 pub struct Templates {
     api: Client,
     files: Files,
-    vms: Guests,
+    guests: Guests,
     /// How long one task may take.
-    patience: Duration,
+    task_timeout: Duration,
 }
 
 /// A line of `template list`. What only the config tells is absent if the node does not answer.
@@ -58,9 +60,10 @@ pub struct TemplateSummary {
 }
 
 impl Templates {
-    pub fn new(api: Client, patience: Duration) -> Self {
-        let (files, vms) = (Files::new(api.clone(), patience), Guests::new(api.clone(), patience));
-        Self { api, files, vms, patience }
+    pub fn new(api: Client, task_timeout: Duration) -> Self {
+        let (files, guests) =
+            (Files::new(api.clone(), task_timeout), Guests::new(api.clone(), task_timeout));
+        Self { api, files, guests, task_timeout }
     }
 
     /// Every VM template that the login may see, whoever made it, in order of vmid.
@@ -69,8 +72,8 @@ impl Templates {
         let templates = guests.filter(|it| it.guest.template && it.guest.kind == GuestKind::Qemu);
         let describe = async |pvelink_api::ListedGuest { guest, status }| {
             let path = guest::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
-            let is_silent = status == pvelink_model::GuestStatus::Unknown;
-            let vm = if is_silent { None } else { self.read(path).await.ok() };
+            let is_unreachable = status == pvelink_model::GuestStatus::Unknown;
+            let vm = if is_unreachable { None } else { self.read(path).await.ok() };
             let disk = vm.iter().flat_map(GuestState::drives);
             let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);
             let disk = { disk }.find(|drive| drive.medium == DriveMedium::Disk);
@@ -80,7 +83,10 @@ impl Templates {
                 node: guest.node,
                 storage: disk.as_ref().and_then(|it| it.storage()).map(ToString::to_string),
                 disk_size: disk.and_then(|it| it.size()).map(|size| size.to_string()),
-                image: vm.as_ref().and_then(|vm| noted(vm, MADE_FROM)).map(str::to_owned),
+                image: vm
+                    .as_ref()
+                    .and_then(|vm| description_field(vm, IMAGE_PREFIX))
+                    .map(str::to_owned),
             }
         };
         Ok(join_all(templates.map(describe)).await)
@@ -93,7 +99,7 @@ impl Templates {
 
     /// `None` if it is gone, is no template any more, or its vmid is another guest's.
     pub async fn find(&self, identity: &VmIdentity) -> Result<Option<GuestState>, TemplateError> {
-        Ok(match self.vms.read(identity, false).await? {
+        Ok(match self.guests.read(identity, false).await? {
             Lookup::Found(vm) if vm.is_set("template") => Some(*vm),
             _ => None,
         })
@@ -109,7 +115,7 @@ impl Templates {
     ) -> Result<(), TemplateError> {
         let (wanted, before) = specs(wanted, before);
         let identity = VmIdentity::of(template);
-        self.vms.update(&identity, &wanted, &before, &mut GuestProgress::default()).await?;
+        self.guests.update(&identity, &wanted, &before, &mut GuestProgress::default()).await?;
         Ok(())
     }
 
@@ -117,13 +123,13 @@ impl Templates {
     pub async fn remove(
         &self,
         templates: &[GuestState],
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), TemplateError> {
         for template in templates {
             self.check_unused(template).await?;
         }
         for template in templates {
-            self.destroy(&VmIdentity::of(template), watcher).await?;
+            self.destroy(&VmIdentity::of(template), progress).await?;
         }
         Ok(())
     }
@@ -131,11 +137,11 @@ impl Templates {
     async fn destroy(
         &self,
         identity: &VmIdentity,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<(), guest::GuestError> {
-        if let DestroyOutcome::Destroyed(notices) = self.vms.destroy(identity).await? {
+        if let DestroyOutcome::Destroyed(notices) = self.guests.destroy(identity).await? {
             for notice in notices {
-                watcher.warning(notice.into());
+                progress.warning(notice.into());
             }
         }
         Ok(())
@@ -186,6 +192,6 @@ fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (VmSpe
 }
 
 /// The rest of the description's line that starts with `start`.
-fn noted<'a>(vm: &'a GuestState, start: &str) -> Option<&'a str> {
+fn description_field<'a>(vm: &'a GuestState, start: &str) -> Option<&'a str> {
     vm.get("description")?.lines().find_map(|line| line.strip_prefix(start)).map(str::trim)
 }

@@ -1,23 +1,26 @@
 //! What making a template comes to on this cluster. Nothing here changes anything.
 
-use pvelink_api::GuestPath;
+use pvelink_api::{Download, GuestPath};
 use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 
+use super::image::ResolvedImage;
 use super::recipe::content_of;
-use super::source::ResolvedImage;
-use super::{RECIPE, Recipe, TemplateError, TemplateImage, TemplateNodes, Templates, noted};
-use crate::files::ProgressSink;
+use super::{
+    RECIPE_PREFIX, Recipe, TemplateError, TemplateImage, TemplateNodes, Templates,
+    description_field,
+};
+use crate::files::{FileError, ProgressSink};
 use crate::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
 use crate::guest::{self, GuestState, is_mark};
 
 /// The kinds of storage whose disks are files, and have snapshots only as qcow2.
-const FOLDERS: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
+const FILE_STORAGES: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
 
 pub struct TemplatePlan {
     pub(super) recipe: Recipe,
-    pub(super) source: ResolvedImage,
+    pub(super) image: ResolvedImage,
     pub(super) fingerprint: String,
     /// Copies that exist, made from the same image and with the same disks.
     pub existing: Vec<GuestState>,
@@ -39,15 +42,12 @@ pub struct PlannedCopy {
 
 impl Templates {
     /// The nodes that `placement` means now, and those of them that are offline.
-    pub async fn nodes(
-        &self,
-        placement: &TemplateNodes,
-    ) -> Result<[Vec<NodeName>; 2], TemplateError> {
+    pub async fn nodes(&self, wanted: &TemplateNodes) -> Result<[Vec<NodeName>; 2], TemplateError> {
         let (offline, online): (Vec<_>, Vec<_>) =
             self.api.nodes().await?.into_iter().partition(|node| node.offline);
         let [online, offline] = [online, offline]
             .map(|nodes| nodes.into_iter().map(|node| node.name).collect::<Vec<_>>());
-        match placement {
+        match wanted {
             TemplateNodes::First => Ok([online.into_iter().take(1).collect(), Vec::new()]),
             TemplateNodes::All => Ok([online, offline]),
             TemplateNodes::Named(names) => match names.iter().find(|name| !online.contains(name)) {
@@ -57,42 +57,64 @@ impl Templates {
         }
     }
 
+    /// Checks the image, the checksum and each node. The name and the vmid may be taken.
+    pub async fn check(
+        &self,
+        recipe: &Recipe,
+        progress: &dyn ProgressSink,
+    ) -> Result<(), TemplateError> {
+        let image = ResolvedImage::of(recipe, progress).await?;
+        if let ResolvedImage::Url(url, ..) | ResolvedImage::Compressed(url, _) = &image
+            && let Err(why) = Download::start(url).await
+        {
+            // The node may have a way to the server that this machine lacks.
+            if why.is_gone() || matches!(image, ResolvedImage::Compressed(..)) {
+                return Err(FileError::Download(url.clone(), why.to_string()).into());
+            }
+        }
+        let [nodes, _] = self.nodes(&recipe.nodes).await?;
+        for node in &nodes {
+            self.plan_copy(recipe, node, progress).await?;
+        }
+        Ok(())
+    }
+
     /// `served` are nodes on which the caller knows of a copy.
     pub async fn plan(
         &self,
         recipe: &Recipe,
-        served: &[NodeName],
-        watcher: &dyn ProgressSink,
+        done: &[NodeName],
+        progress: &dyn ProgressSink,
     ) -> Result<TemplatePlan, TemplateError> {
         recipe.check(recipe.settings.agent.is_some())?;
         let [nodes, offline] = self.nodes(&recipe.nodes).await?;
-        for node in offline.iter().filter(|node| !served.contains(node)) {
+        for node in offline.iter().filter(|node| !done.contains(node)) {
             let text = format!("{node} is offline, and gets no template");
-            watcher.warning(Message::new(text, "run this again when it is back"));
+            progress.warning(Message::new(text, "run this again when it is back"));
         }
-        let source = ResolvedImage::of(recipe, watcher).await?;
-        let fingerprint = recipe.fingerprint(&source.identity());
+        let image = ResolvedImage::of(recipe, progress).await?;
+        let fingerprint = recipe.fingerprint(&image.content_id());
         let (existing, leftovers, new) = Default::default();
         let mut plan =
-            TemplatePlan { recipe: recipe.clone(), source, fingerprint, existing, leftovers, new };
-        for node in nodes.iter().filter(|node| !served.contains(node)) {
-            if !self.survey(node, &mut plan).await? {
-                plan.new.push(self.place(recipe, node, watcher).await?);
+            TemplatePlan { recipe: recipe.clone(), image, fingerprint, existing, leftovers, new };
+        for node in nodes.iter().filter(|node| !done.contains(node)) {
+            if !self.find_copies(node, &mut plan).await? {
+                plan.new.push(self.plan_copy(recipe, node, progress).await?);
             }
         }
-        let is_first = served.is_empty() && plan.existing.is_empty();
-        self.number(&mut plan, is_first).await?;
+        let is_first = done.is_empty() && plan.existing.is_empty();
+        self.assign_vmids(&mut plan, is_first).await?;
         if let (TemplateImage::Url(url), None, false) =
             (&recipe.image, &recipe.checksum, plan.new.is_empty())
         {
             let hint = "give its checksum, or the URL of the list that comes with it";
-            watcher.warning(Message::new(format!("{url} is not checked"), hint));
+            progress.warning(Message::new(format!("{url} is not checked"), hint));
         }
         Ok(plan)
     }
 
     /// Notes what the node has of this template. Says whether it has a whole copy.
-    async fn survey(
+    async fn find_copies(
         &self,
         node: &NodeName,
         plan: &mut TemplatePlan,
@@ -104,7 +126,8 @@ impl Templates {
             let path = GuestPath { node: node.clone(), vmid };
             if guest.template && guest.name.as_deref() == Some(name.as_str()) {
                 let vm = self.find(&VmIdentity { path, by: IdentifiedBy::Vmid }).await?;
-                let vm = vm.filter(|vm| noted(vm, RECIPE) == Some(&plan.fingerprint));
+                let vm =
+                    vm.filter(|vm| description_field(vm, RECIPE_PREFIX) == Some(&plan.fingerprint));
                 let other =
                     || TemplateError::Exists { name: name.clone(), node: node.clone(), vmid };
                 plan.existing.push(vm.ok_or_else(other)?);
@@ -120,11 +143,11 @@ impl Templates {
         Ok(has_copy)
     }
 
-    pub(super) async fn place(
+    pub(super) async fn plan_copy(
         &self,
         recipe: &Recipe,
         node: &NodeName,
-        watcher: &dyn ProgressSink,
+        progress: &dyn ProgressSink,
     ) -> Result<PlannedCopy, TemplateError> {
         let id = |storage: &pvelink_api::StorageEntry| {
             storage.id.parse::<StorageId>().map_err(|why| pvelink_api::ApiError::Unexpected {
@@ -137,7 +160,7 @@ impl Templates {
         if disks.kind == "lvm" {
             let text =
                 format!("{} on {node} is thick LVM, which has no linked clones", id(&disks)?);
-            watcher.warning(Message::new(text, "make full clones, or choose another storage"));
+            progress.warning(Message::new(text, "make full clones, or choose another storage"));
         }
         let image_storage = if let TemplateImage::Volume(volume) = &recipe.image {
             let content = content_of(volume).unwrap_or_default();
@@ -159,8 +182,8 @@ impl Templates {
         // The agent's snippet is not there yet.
         let settings = super::TemplateSettings { agent: None, ..recipe.settings.clone() };
         let spec = VmSpec { nodes: vec![node.clone()], ..settings.spec() };
-        self.vms.preview_create(&VmOrigin::default(), &spec).await?;
-        let as_qcow2 = FOLDERS.contains(&disks.kind.as_str());
+        self.guests.preview_create(&VmOrigin::default(), &spec).await?;
+        let as_qcow2 = FILE_STORAGES.contains(&disks.kind.as_str());
         Ok(PlannedCopy {
             node: node.clone(),
             vmid: None,
@@ -171,19 +194,19 @@ impl Templates {
     }
 
     /// The template's first copy gets the recipe's vmid, and the others the next that are free.
-    async fn number(
+    async fn assign_vmids(
         &self,
         plan: &mut TemplatePlan,
         mut is_first: bool,
     ) -> Result<(), TemplateError> {
         let Some(wanted) = plan.recipe.vmid else { return Ok(()) };
         let mut candidates = (wanted.get()..).map_while(|number| Vmid::try_from(number).ok());
-        for place in &mut plan.new {
-            while place.vmid.is_none() {
+        for copy in &mut plan.new {
+            while copy.vmid.is_none() {
                 let vmid = candidates.next().filter(|vmid| !is_first || *vmid == wanted);
                 let vmid = vmid.ok_or(guest::GuestError::VmidTaken(wanted))?;
                 let is_left = plan.leftovers.iter().any(|vm| vm.path.vmid == vmid);
-                place.vmid = (is_left || self.api.is_vmid_free(vmid).await?).then_some(vmid);
+                copy.vmid = (is_left || self.api.is_vmid_free(vmid).await?).then_some(vmid);
             }
             is_first = false;
         }

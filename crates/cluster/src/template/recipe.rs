@@ -8,7 +8,7 @@ use pvelink_api::DownloadUrl;
 use pvelink_model::text::printable;
 use pvelink_model::{DiskSize, Invalid, NodeName, Slot, StorageId, Vmid, VolumeId};
 
-use super::{TemplateError, TemplateSettings};
+use super::{TemplateError, TemplateName, TemplateSettings};
 use crate::files::{ChecksumSource, fingerprint};
 
 /// The slot of the imported disk.
@@ -83,47 +83,6 @@ pub(super) fn content_of(volume: &VolumeId) -> Option<&'static str> {
         Some(("import", name)) if is_image && !name.contains('/') => Some("import"),
         Some(("import" | "iso" | "vztmpl" | "snippets" | "backup", _)) => None,
         _ => Some("images"),
-    }
-}
-
-/// A template's name, which Proxmox wants to be a DNS name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TemplateName(String);
-
-impl TemplateName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// What the copy on `node` is called until it is whole.
-    pub(super) fn unfinished(&self, node: &NodeName) -> String {
-        format!("{self}.unfinished-on-{node}")
-    }
-}
-
-impl FromStr for TemplateName {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let is_label = |label: &str| {
-            label.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
-                && !label.is_empty()
-                && label.trim_matches('-') == label
-        };
-        (text.len() <= 100 && text.split('.').all(is_label))
-            .then(|| Self(text.to_owned()))
-            .ok_or_else(|| {
-                Invalid::new(
-                    text,
-                    "a name (up to 100 letters and digits, with '-' or '.' between them)",
-                )
-            })
-    }
-}
-
-impl fmt::Display for TemplateName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 
@@ -219,14 +178,6 @@ mod tests {
             ("local:import/a.ova", "unusable"),
         ] {
             assert_eq!(kind(text), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn a_name_is_a_dns_name() {
-        assert!("Ubuntu-24.04".parse::<TemplateName>().is_ok());
-        for bad in ["", "a_b", "-a", "a-", "a..b", "a/b", "é"] {
-            assert!(bad.parse::<TemplateName>().is_err(), "{bad}");
         }
     }
 

@@ -86,12 +86,12 @@ impl TemplateSettings {
         }
     }
 
-    fn given(&self, key: &str) -> Option<&str> {
+    fn extra_value(&self, key: &str) -> Option<&str> {
         self.more.iter().rfind(|setting| setting.0 == key).map(|setting| setting.1.as_str())
     }
 
     pub(super) fn has_vendor_data(&self) -> bool {
-        setting::parts("cicustom", self.given("cicustom").unwrap_or_default())
+        setting::parts("cicustom", self.extra_value("cicustom").unwrap_or_default())
             .contains_key("vendor")
     }
 
@@ -121,16 +121,16 @@ impl TemplateSettings {
         keys.extend(logins.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
         keys.extend(self.agent.as_ref().map(|_| ("agent", "1".to_owned())));
         keys.extend(self.more.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())));
-        let own = self.given("cicustom").unwrap_or_default();
+        let own = self.extra_value("cicustom").unwrap_or_default();
         keys.extend(self.agent.as_ref().map(|id| ("cicustom", format!("{own},vendor={id}"))));
         // By its parts, so that a NIC keeps its MAC.
-        let wish = |(key, value): (&str, String)| match key_family(key) {
+        let desired = |(key, value): (&str, String)| match key_family(key) {
             "net" if !value.is_empty() => {
                 (key.to_owned(), DesiredValue::Parts(setting::parts(key, &value)))
             }
             _ => (key.to_owned(), DesiredValue::Whole(value)),
         };
-        let settings = keys.into_iter().map(wish).collect();
+        let settings = keys.into_iter().map(desired).collect();
         VmSpec {
             settings,
             pool: self.pool.clone(),

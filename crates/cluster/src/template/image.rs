@@ -1,0 +1,122 @@
+//! What kind of image a template is made from, and so who downloads it: the node or this machine.
+
+use pvelink_api::{Checksum, DownloadUrl};
+use pvelink_model::VolumeId;
+
+use super::{Recipe, TemplateError, TemplateImage};
+use crate::files::{self, ImageFormat, LocalFile, ProgressSink};
+
+const COMPRESSED: [&str; 4] = ["gz", "xz", "zst", "zstd"];
+/// What the node would take for a raw image, by a part of its name.
+const OTHER_FORMATS: [(&str, &str); 9] = [
+    ("tar", "a tar archive"),
+    ("tgz", "a tar archive"),
+    ("ova", "an appliance"),
+    ("zip", "a zip archive"),
+    ("bz2", "packed with bzip2"),
+    ("iso", "an ISO"),
+    ("vhd", "a VHD file"),
+    ("vhdx", "a VHDX file"),
+    ("vdi", "a VDI file"),
+];
+
+/// An image, as far as it can be known without fetching it.
+pub(super) enum ResolvedImage {
+    /// For the node to download, in the first of these formats that fits.
+    Url(DownloadUrl, Option<Checksum>, &'static [ImageFormat]),
+    /// To be downloaded and unpacked here.
+    Compressed(DownloadUrl, Option<Checksum>),
+    Local(LocalFile),
+    Volume(VolumeId),
+}
+
+impl ResolvedImage {
+    pub async fn of(recipe: &Recipe, progress: &dyn ProgressSink) -> Result<Self, TemplateError> {
+        let checksum = match &recipe.checksum {
+            Some(expected) => Some(expected.resolve(&recipe.image.file_name()).await?),
+            None => None,
+        };
+        Ok(match &recipe.image {
+            TemplateImage::Volume(volume) => Self::Volume(volume.clone()),
+            TemplateImage::File(path) => {
+                let local = LocalFile::open(path, checksum.as_ref(), progress).await?;
+                if !local.is_compressed()? {
+                    local.format()?;
+                }
+                Self::Local(local)
+            }
+            TemplateImage::Url(url) => Self::of_url(url.clone(), checksum)?,
+        })
+    }
+
+    fn of_url(url: DownloadUrl, checksum: Option<Checksum>) -> Result<Self, files::FileError> {
+        let name = url.file_name().to_ascii_lowercase();
+        let mut endings = name.rsplit('.').peekable();
+        let is_compressed = endings.next_if(|ending| COMPRESSED.contains(ending)).is_some();
+        let ending = endings.next().unwrap_or_default();
+        if let Some((_, kind)) = OTHER_FORMATS.iter().find(|(it, _)| *it == ending) {
+            return Err(files::FileError::NoImage(url.to_string(), kind));
+        }
+        Ok(match ending {
+            _ if is_compressed => Self::Compressed(url, checksum),
+            "qcow2" => Self::Url(url, checksum, &[ImageFormat::Qcow2]),
+            "raw" => Self::Url(url, checksum, &[ImageFormat::Raw]),
+            "vmdk" => Self::Url(url, checksum, &[ImageFormat::Vmdk]),
+            // Proxmox can tell that a file is no qcow2 image, but not that it is no raw one.
+            _ => Self::Url(url, checksum, &[ImageFormat::Qcow2, ImageFormat::Raw]),
+        })
+    }
+
+    /// Stands for its bytes, or where they are unknown for their place.
+    pub fn content_id(&self) -> String {
+        match self {
+            Self::Url(_, Some(checksum), _) | Self::Compressed(_, Some(checksum)) => {
+                checksum.hex.clone()
+            }
+            Self::Url(url, None, _) | Self::Compressed(url, None) => url.expose().to_owned(),
+            Self::Local(local) => local.sha256.hex.clone(),
+            Self::Volume(volume) => volume.to_string(),
+        }
+    }
+
+    /// Does this machine's part. What comes out is never [`Self::Compressed`].
+    pub async fn decompressed(self, progress: &dyn ProgressSink) -> Result<Self, TemplateError> {
+        let local = match self {
+            Self::Compressed(url, checksum) => {
+                LocalFile::download(&url, checksum.as_ref(), progress).await?
+            }
+            Self::Local(local) => local,
+            other => return Ok(other),
+        };
+        Ok(Self::Local(local.decompressed(progress).await?.unwrap_or(local)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_urls_name_says_who_downloads_it_and_as_what() {
+        let handling = |name: &str| match ResolvedImage::of_url(
+            format!("https://example.org/{name}").parse().unwrap(),
+            None,
+        ) {
+            Ok(ResolvedImage::Url(_, _, formats)) => format!("{formats:?}"),
+            Ok(_) => "here".to_owned(),
+            Err(_) => "refused".to_owned(),
+        };
+        for (name, expected) in [
+            ("a.QCOW2?b.xz", "[Qcow2]"),
+            ("noble.img", "[Qcow2, Raw]"),
+            ("download", "[Qcow2, Raw]"),
+            ("a.raw", "[Raw]"),
+            ("nocloud-amd64.raw.xz", "here"),
+            ("metal-amd64.raw.zst", "here"),
+            ("debian.tar.xz", "refused"),
+            ("a.iso", "refused"),
+        ] {
+            assert_eq!(handling(name), expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Putting an image on a storage, from where Proxmox can import it.
+//!
+//! The file is named after the template and a hash of the image. So a later run recognises it, and
+//! a login that may not delete files does not have to send it again.
+
+use std::time::SystemTime;
+
+use pvelink_api::{Checksum, DownloadUrl, FilePath};
+
+use super::image::ResolvedImage;
+use super::{PlannedCopy, Recipe, TemplateError, Templates};
+use crate::files::{self, ImageFormat, ProgressSink, fingerprint};
+
+impl Templates {
+    /// Gives the volume to import on that node. A file joins `staged` before it may exist.
+    pub(super) async fn stage_image(
+        &self,
+        recipe: &Recipe,
+        image: &ResolvedImage,
+        copy: &PlannedCopy,
+        staged: &mut Vec<FilePath>,
+        progress: &dyn ProgressSink,
+    ) -> Result<String, TemplateError> {
+        let mut content_id = image.content_id();
+        if let ResolvedImage::Url(_, None, _) = image {
+            // What a URL such as `latest` held yesterday is not what was asked for.
+            let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
+            content_id = format!("{content_id} {days}");
+        }
+        let path_for = |content_id: &str, format: ImageFormat| {
+            let (hash, extension) = (fingerprint(content_id), format.extension());
+            let (node, storage) = (copy.node.clone(), copy.image_storage.clone());
+            let name = format!("pvelink-{}-{hash}.{extension}", recipe.name);
+            FilePath { node, storage, content: "import", name }
+        };
+        // A server's error page, which the login could not delete, must not stand in for the image.
+        if let ResolvedImage::Url(_, None, _) = image {
+            let is_error_page = |size| ImageFormat::raw("", size).is_err();
+            while self
+                .files
+                .size(&path_for(&content_id, ImageFormat::Raw))
+                .await?
+                .is_some_and(is_error_page)
+            {
+                content_id += " again";
+            }
+        }
+        let mut staged_path = |format: ImageFormat| {
+            staged.push(path_for(&content_id, format));
+            path_for(&content_id, format)
+        };
+        match image {
+            ResolvedImage::Volume(volume) => Ok(volume.to_string()),
+            ResolvedImage::Compressed(..) => unreachable!("it has been unpacked"),
+            ResolvedImage::Local(local) => {
+                let file = staged_path(local.format()?);
+                if self.files.size(&file).await? != Some(local.size) {
+                    self.files.upload(local, &file, progress).await?;
+                }
+                Ok(file.to_string())
+            }
+            ResolvedImage::Url(url, checksum, formats) => {
+                let files: Vec<_> = formats.iter().map(|format| staged_path(*format)).collect();
+                let file = self.download(url, checksum.as_ref(), &files, progress).await?;
+                if file.name.ends_with(ImageFormat::Raw.extension()) {
+                    ImageFormat::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
+                }
+                Ok(file.to_string())
+            }
+        }
+    }
+
+    /// Gives the one of `files` that holds the image.
+    async fn download<'a>(
+        &self,
+        url: &DownloadUrl,
+        checksum: Option<&Checksum>,
+        files: &'a [FilePath],
+        progress: &dyn ProgressSink,
+    ) -> Result<&'a FilePath, files::FileError> {
+        for file in files {
+            if self.files.size(file).await?.is_some() {
+                if checksum.is_some() {
+                    self.files.download(url, checksum, file, progress).await?;
+                }
+                return Ok(file);
+            }
+        }
+        match (self.files.download(url, checksum, &files[0], progress).await, files.get(1)) {
+            (Err(files::FileError::NodeDownload { is_not_qcow2: true, .. }), Some(raw)) => {
+                self.files.download(url, checksum, raw, progress).await.map(|()| raw)
+            }
+            (outcome, _) => outcome.map(|()| &files[0]),
+        }
+    }
+}
