@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use pvelink_api::TokenId;
 use pvelink_api::access::{UserEntry, UserToken};
+use pvelink_api::{LoginId, TokenId};
 use pvelink_connect::ssh::SshKey;
 use pvelink_model::{Invalid, Scope};
 
@@ -55,6 +55,10 @@ impl AccountName {
 
     pub fn of_token(token: &TokenId) -> Option<Self> {
         Self::of_user(&token.user().to_string())
+    }
+
+    pub(crate) fn of_login(login: &LoginId) -> Option<Self> {
+        if let LoginId::Token(token) = login { Self::of_token(token) } else { None }
     }
 
     pub fn user(&self) -> String {

@@ -15,6 +15,12 @@ pub(super) struct KeyFileEdit {
     pub add: Vec<String>,
 }
 
+impl KeyFileEdit {
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.add.is_empty()
+    }
+}
+
 /// One of a service account's lines.
 struct KeyLine<'a> {
     whole: &'a str,

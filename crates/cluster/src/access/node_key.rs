@@ -50,7 +50,7 @@ pub struct AuthorizedKeys<'a> {
 impl<'a> AuthorizedKeys<'a> {
     pub async fn read(session: &'a AdminSession<'a>) -> Result<Self, AccessError> {
         let cluster = ClusterNodes::connect(&session.node).await?;
-        let files = AdminSession::key_files(&cluster).await?;
+        let files = cluster.key_files().await?;
         Ok(Self { session, cluster, files })
     }
 
@@ -74,7 +74,7 @@ impl<'a> AuthorizedKeys<'a> {
         for (node, file) in self.cluster.reachable().zip(&self.files) {
             let edit =
                 key_file::edit(file, &key.name.node_key_prefix(), &key.scope(), &key.by_label());
-            if edit != key_file::KeyFileEdit::default()
+            if !edit.is_empty()
                 || requests::changed(node, AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
@@ -110,7 +110,7 @@ impl<'a> AuthorizedKeys<'a> {
 
     /// Shows that `login` reaches every node, and is restricted there as `key` says.
     pub async fn verify(&self, key: &NodeKey, login: SshLogin) -> Result<(), AccessError> {
-        let nodes: Vec<_> = self.cluster.reachable().map(|node| node.name().clone()).collect();
+        let nodes = self.cluster.reachable_names();
         let login = Nodes::open(Some(login), self.session.program, false).await;
         verify::key_works(login, &key.scope(), &nodes).await
     }

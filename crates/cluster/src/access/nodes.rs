@@ -3,14 +3,15 @@
 use std::net::ToSocketAddrs;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use pvelink_api::http::{HttpServer, Transport};
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
 use pvelink_connect::{ConnectError, Environment, NodeClient, NodeContact};
 use pvelink_model::advice::Hint;
-use pvelink_model::protocol::{ClusterMember, TrustAnchors};
+use pvelink_model::protocol::{AdminRequest, ClusterMember, TrustAnchors};
 use pvelink_model::{HostKey, NodeName};
+use tokio::time::timeout;
 
 use super::{AccessError, requests};
 
@@ -59,17 +60,23 @@ impl ClusterNodes {
         self.members.iter().filter_map(|(_, node)| node.as_ref().ok())
     }
 
+    pub fn reachable_names(&self) -> Vec<NodeName> {
+        self.reachable().map(|node| node.name().clone()).collect()
+    }
+
+    /// Root's `authorized_keys` of each reachable node.
+    pub async fn key_files(&self) -> Result<Vec<String>, ConnectError> {
+        try_join_all(self.reachable().map(|node| requests::text(node, AdminRequest::ReadKeys)))
+            .await
+    }
+
     pub fn unreachable(&self) -> impl Iterator<Item = (&NodeName, &ConnectError)> {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
     /// The node that was logged in to, with nothing about its certificate.
     pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, AccessError> {
-        let route = match ssh {
-            Some(ssh) => Some(ssh.route().await?),
-            None => None,
-        };
-        let resolver = ContactResolver { ssh, route, api: None, earlier: &[] };
+        let resolver = ContactResolver::new(ssh).await?;
         let Some((member, Ok(node))) = self.members.first() else {
             return Err(AccessError::Unreadable("the list of members".to_owned()));
         };
@@ -95,7 +102,15 @@ impl ClusterNodes {
     }
 }
 
-impl ContactResolver<'_> {
+impl<'a> ContactResolver<'a> {
+    pub async fn new(ssh: Option<&'a SshLogin>) -> Result<Self, ConnectError> {
+        let route = match ssh {
+            Some(ssh) => Some(ssh.route().await?),
+            None => None,
+        };
+        Ok(Self { ssh, route, api: None, earlier: &[] })
+    }
+
     async fn contact(
         &self,
         member: &ClusterMember,
@@ -170,12 +185,10 @@ impl ContactResolver<'_> {
         let host = route.map(|route| route.host.clone()).or(ip.map(|ip| ip.to_string()));
         let host = host.unwrap_or_else(|| member.name.to_string());
         let (ssh, address) = match self.ssh.zip(self.route.as_ref()) {
-            Some((ssh, route)) if route.proxied && is_first => {
-                (root_at(ssh.target.host(), route.port)?, None)
-            }
-            Some((ssh, route)) if route.proxied => {
-                (root_at(ssh.target.host(), route.port)?, Some(member.ip?))
-            }
+            Some((ssh, route)) if route.proxied => (
+                root_at(ssh.target.host(), route.port)?,
+                if is_first { None } else { Some(member.ip?) },
+            ),
             _ => (root_at(&host, route.map_or(22, |route| route.port))?, None),
         };
         let api = ApiUrl::of_host(&host).ok()?;
@@ -200,14 +213,8 @@ impl ContactResolver<'_> {
             trust: vec![TlsTrust::System { name }],
             proxy_config,
         };
-        matches!(
-            tokio::time::timeout(
-                CERTIFICATE_CHECK,
-                Transport::new(vec![server], None).check_connection()
-            )
-            .await,
-            Ok(Ok(()))
-        )
+        let transport = Transport::new(vec![server], None);
+        matches!(timeout(CERTIFICATE_CHECK, transport.check_connection()).await, Ok(Ok(())))
     }
 }
 

@@ -38,7 +38,7 @@ impl AdminSession<'_> {
         name: &AccountName,
         prefix: &str,
     ) -> Result<(), AccessError> {
-        let files = Self::key_files(cluster).await?;
+        let files = cluster.key_files().await?;
         let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
         self.set_keys(cluster, prefix, &scope, &none).await?;
         let others_need_program = files.iter().any(|file| {

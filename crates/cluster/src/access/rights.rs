@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use pvelink_api::access::AclEntry;
 use pvelink_model::{Invalid, PoolName, Vmid};
+use strum::IntoEnumIterator;
 
 /// Cloning, configuring, running and destroying guests, and making templates.
 const MANAGE_GUESTS: [&str; 12] = [
@@ -28,7 +29,8 @@ const USE_RESOURCES: [&str; 3] = ["Datastore.AllocateSpace", "Datastore.Audit", 
 const ADD_IMAGES: [&str; 2] = ["Datastore.AllocateTemplate", "Sys.AccessNetwork"];
 
 /// Something that is left out unless asked for, because it opens more than it is wanted for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ExtraPrivilege {
     Ha,
     Startup,
@@ -39,20 +41,6 @@ pub enum ExtraPrivilege {
 }
 
 impl ExtraPrivilege {
-    const ALL: [Self; 6] =
-        [Self::Ha, Self::Startup, Self::DeleteFiles, Self::Agent, Self::Pools, Self::Devices];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Ha => "ha",
-            Self::Startup => "startup",
-            Self::DeleteFiles => "delete-files",
-            Self::Agent => "agent",
-            Self::Pools => "pools",
-            Self::Devices => "devices",
-        }
-    }
-
     /// What it grants on that major version, and what else that opens.
     pub fn consequence(self, major: u32) -> &'static str {
         match self {
@@ -85,17 +73,10 @@ impl FromStr for ExtraPrivilege {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let extra =
-            Self::ALL.into_iter().find(|extra| extra.name().eq_ignore_ascii_case(text.trim()));
+        let extra = Self::iter().find(|extra| extra.to_string().eq_ignore_ascii_case(text.trim()));
         extra.ok_or_else(|| {
             Invalid::new(text, "one of ha, startup, delete-files, agent, pools, devices")
         })
-    }
-}
-
-impl fmt::Display for ExtraPrivilege {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

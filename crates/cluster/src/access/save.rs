@@ -26,24 +26,12 @@ impl AdminSession<'_> {
         if let Some(more) = options.ca.as_ref().filter(|more| !ca.includes(more)) {
             ca = [ca.pem(), more.pem()].concat().parse().expect("two bundles make a bundle");
         }
-        let route = match &self.ssh {
-            Some(ssh) => Some(ssh.route().await?),
-            None => None,
-        };
-        let config = self
-            .ssh
-            .as_ref()
-            .and_then(|ssh| ssh.config.as_ref())
-            .filter(|_| route.as_ref().is_some_and(|route| route.proxied));
+        let mut resolver = ContactResolver::new(self.ssh.as_ref()).await?;
+        (resolver.api, resolver.earlier) = (options.api.as_ref(), &earlier);
+        let is_proxied = resolver.route.as_ref().is_some_and(|route| route.proxied);
+        let config = self.ssh.as_ref().and_then(|ssh| ssh.config.as_ref()).filter(|_| is_proxied);
         let ssh_config = config.and_then(|path| std::path::absolute(path).ok());
-        let nodes = cluster
-            .contacts(&ContactResolver {
-                ssh: self.ssh.as_ref(),
-                route,
-                api: options.api.as_ref(),
-                earlier: &earlier,
-            })
-            .await?;
+        let nodes = cluster.contacts(&resolver).await?;
         Ok(Access { token, key, ca, nodes, ssh_config })
     }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
-use pvelink_api::Client;
+use pvelink_api::access::UserEntry;
+use pvelink_api::{Client, PoolEntry};
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeClient, NodeProgram};
 use pvelink_model::advice::Message;
@@ -13,7 +14,7 @@ use pvelink_model::text::printable;
 use pvelink_model::{PoolName, Scope};
 
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessState, AccessStep, ServiceAccount, key_file, requests, state};
+use super::{AccessError, AccessStep, ServiceAccount, key_file, requests};
 
 /// Where a run's words go.
 pub trait SetupReporter: Sync {
@@ -68,9 +69,13 @@ impl<'a> AdminSession<'a> {
         })
     }
 
+    /// In order of name.
     pub async fn accounts(&self) -> Result<Vec<ServiceAccount>, AccessError> {
-        let users = requests::get(&self.node, "/access/users", &[("full", "1")]).await?;
-        Ok(AccessState { users, ..AccessState::default() }.accounts())
+        let users: Vec<UserEntry> =
+            requests::get(&self.node, "/access/users", &[("full", "1")]).await?;
+        let mut accounts: Vec<_> = users.iter().filter_map(ServiceAccount::of_user).collect();
+        accounts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(accounts)
     }
 
     /// Whether anything was changed, or in a dry run would be.
@@ -121,7 +126,7 @@ impl<'a> AdminSession<'a> {
 
     pub(super) async fn check_pool(&self, pool: Option<&PoolName>) -> Result<(), AccessError> {
         let Some(pool) = pool else { return Ok(()) };
-        let pools = state::pools(&self.node).await?;
+        let pools: Vec<PoolEntry> = requests::get(&self.node, "/pools", &[]).await?;
         let exists = pools.iter().any(|other| other.name.as_ref() == Some(pool));
         if exists { Ok(()) } else { Err(AccessError::NoPool(pool.clone())) }
     }
@@ -129,14 +134,6 @@ impl<'a> AdminSession<'a> {
     pub(super) async fn install_program(&self, cluster: &ClusterNodes) -> Result<(), AccessError> {
         let request = AdminRequest::Install { dry_run: self.dry_run };
         self.on_every_node(cluster, request, "install the node program").await
-    }
-
-    /// Each reachable node's `authorized_keys`.
-    pub(super) async fn key_files(cluster: &ClusterNodes) -> Result<Vec<String>, AccessError> {
-        Ok(try_join_all(
-            cluster.reachable().map(|node| requests::text(node, AdminRequest::ReadKeys)),
-        )
-        .await?)
     }
 
     /// Makes `wanted`, by token, the service account's only keys.
@@ -152,13 +149,9 @@ impl<'a> AdminSession<'a> {
     ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
         for node in cluster.reachable() {
-            let edit = key_file::edit(
-                &requests::text(node, AdminRequest::ReadKeys).await?,
-                prefix,
-                scope,
-                wanted,
-            );
-            if edit == key_file::KeyFileEdit::default() || self.dry_run && shown.contains(&edit) {
+            let file = requests::text(node, AdminRequest::ReadKeys).await?;
+            let edit = key_file::edit(&file, prefix, scope, wanted);
+            if edit.is_empty() || self.dry_run && shown.contains(&edit) {
                 continue;
             }
             for (verb, lines) in [("remove", &edit.remove), ("add", &edit.add)] {

@@ -11,7 +11,7 @@ use super::options::CurrentToken;
 use super::plan::{self, DesiredAccess};
 use super::{
     AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions,
-    key_file, requests, state, verify,
+    key_file, requests, verify,
 };
 
 pub struct SetupOutcome {
@@ -29,7 +29,7 @@ impl AdminSession<'_> {
     ) -> Result<SetupOutcome, AccessError> {
         let name = &options.name;
         let (version, mut state, cluster) = tokio::try_join!(
-            state::version(&self.node),
+            requests::get(&self.node, "/version", &[]),
             AccessState::read(&self.node),
             ClusterNodes::connect(&self.node)
         )?;
@@ -61,7 +61,8 @@ impl AdminSession<'_> {
 
         self.install_program(&cluster).await?;
         let (scope, prefix) = (name.scope(&rights), name.key_prefix());
-        let mut public: BTreeMap<_, _> = Self::key_files(&cluster)
+        let mut public: BTreeMap<_, _> = cluster
+            .key_files()
             .await?
             .iter()
             .flat_map(|file| key_file::public_keys(file, &prefix))
@@ -97,7 +98,7 @@ impl AdminSession<'_> {
                     .iter()
                     .try_for_each(|source| self.report_change(&format!("update {source}")))?;
             } else {
-                let nodes: Vec<_> = cluster.reachable().map(|node| node.name().clone()).collect();
+                let nodes = cluster.reachable_names();
                 verify::verify(&access, &grants, &scope, &nodes, self.program).await?;
                 self.save_secrets(name, &access, &issued, store).await?;
             }

@@ -1,7 +1,7 @@
 //! The cluster's users, roles and ACLs, as an administrator's login reads them.
 
+use pvelink_api::StorageEntry;
 use pvelink_api::access::{AclEntry, Permissions, RoleEntry, UserEntry};
-use pvelink_api::{PoolEntry, PveVersion, StorageEntry};
 use pvelink_connect::NodeClient;
 
 use super::{AccessError, AccessStep, AccountName, ServiceAccount, requests};
@@ -46,13 +46,6 @@ impl AccessState {
             }
         }
     }
-
-    /// In order of name.
-    pub fn accounts(&self) -> Vec<ServiceAccount> {
-        let mut accounts: Vec<_> = self.users.iter().filter_map(ServiceAccount::of_user).collect();
-        accounts.sort_by(|a, b| a.name.cmp(&b.name));
-        accounts
-    }
 }
 
 pub(crate) async fn permissions_of(
@@ -60,14 +53,6 @@ pub(crate) async fn permissions_of(
     user: &str,
 ) -> Result<Permissions, AccessError> {
     requests::get(node, "/access/permissions", &[("userid", user)]).await
-}
-
-pub(super) async fn version(node: &NodeClient) -> Result<PveVersion, AccessError> {
-    requests::get(node, "/version", &[]).await
-}
-
-pub(super) async fn pools(node: &NodeClient) -> Result<Vec<PoolEntry>, AccessError> {
-    requests::get(node, "/pools", &[]).await
 }
 
 /// The ids of the storages that hold files which pvelink may put there.

@@ -3,8 +3,8 @@
 use pvelink_api::{ApiToken, Ca, Credentials};
 use pvelink_connect::ssh::SshKey;
 use pvelink_connect::{
-    Access, Environment, ExportFormat, NodeContact, Profiles, SettingKey, SettingSource,
-    SettingValues, vault,
+    Access, Environment, ExportFormat, NodeContact, ProfileError, Profiles, SettingKey,
+    SettingSource, SettingValues, vault,
 };
 
 use super::{AccessError, AccountName, IssuedToken, ServiceAccount, SetupReporter};
@@ -49,6 +49,10 @@ impl SecretStore {
             None => None,
         };
         Ok(Self { destinations, environment, profiles, secret })
+    }
+
+    fn profile_file(&self) -> Result<Profiles, ProfileError> {
+        Profiles::locate(&self.environment)
     }
 
     /// The service account that was named, else the one whose secrets the destination has, else `default`.
@@ -103,14 +107,11 @@ impl SecretStore {
                 .iter()
                 .any(|field| values.text(*field).is_some())
         };
-        match self
-            .targets(name)
-            .into_iter()
-            .find(|values| has_secret(values) && !is_of_account(values, name, account, ca))
-        {
-            Some(values) => Err(AccessError::DestinationInUse(values.source)),
-            None => Ok(()),
-        }
+        let is_foreign = |values: &SettingValues| {
+            has_secret(values) && !is_of_account(values, name, account, ca)
+        };
+        let foreign = self.targets(name).into_iter().find(is_foreign);
+        foreign.map_or(Ok(()), |values| Err(AccessError::DestinationInUse(values.source)))
     }
 
     /// The newest of the service account's tokens whose secrets are at hand.
@@ -152,14 +153,10 @@ impl SecretStore {
     }
 
     fn location(&self, source: &SettingSource) -> String {
-        let host = rustix::system::uname();
-        IssuedToken::escape_location(&match (source, Profiles::locate(&self.environment)) {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        IssuedToken::escape_location(&match (source, self.profile_file()) {
             (SettingSource::Profile(name), Ok(file)) => {
-                format!(
-                    "profile {name} at {}:{}",
-                    host.nodename().to_string_lossy(),
-                    file.path().display()
-                )
+                format!("profile {name} at {host}:{}", file.path().display())
             }
             (SettingSource::Vault(path), _) => {
                 // The same path in another Vault is another copy, which a rotation here leaves in use.
@@ -187,7 +184,7 @@ impl SecretStore {
         for source in &self.outdated(name, access) {
             match (source, &self.secret) {
                 (SettingSource::Profile(profile), _) => {
-                    Profiles::locate(&self.environment)?.save(profile, &fields)?;
+                    self.profile_file()?.save(profile, &fields)?;
                 }
                 (_, Some(secret)) => secret.write(&fields).await?,
                 _ => continue,
@@ -207,21 +204,14 @@ impl SecretStore {
     /// Keeps secrets that could not be put where they belong, and names the profile.
     pub(super) fn save_fallback(&self, access: &Access) -> Option<String> {
         let profile = Self::fallback_profile(access);
-        Profiles::locate(&self.environment)
-            .ok()?
-            .save(&profile, &access.fields())
-            .ok()
-            .map(|()| profile)
+        self.profile_file().ok()?.save(&profile, &access.fields()).ok().map(|()| profile)
     }
 
     pub(super) fn remove_fallback(&self, access: &Access) -> Result<(), AccessError> {
         let profile = Self::fallback_profile(access);
-        if self
-            .profiles
-            .iter()
-            .any(|values| values.source == SettingSource::Profile(profile.clone()))
-        {
-            Profiles::locate(&self.environment)?.remove(&profile)?;
+        let source = SettingSource::Profile(profile.clone());
+        if self.profiles.iter().any(|values| values.source == source) {
+            self.profile_file()?.remove(&profile)?;
         }
         Ok(())
     }
@@ -248,10 +238,10 @@ impl SecretStore {
                 (SettingSource::Profile(profile), _)
                     if values.text(SettingKey::PASSWORD).is_some() =>
                 {
-                    Profiles::locate(&self.environment)?.save(profile, &blank)?;
+                    self.profile_file()?.save(profile, &blank)?;
                 }
                 (SettingSource::Profile(profile), _) => {
-                    Profiles::locate(&self.environment)?.remove(profile)?;
+                    self.profile_file()?.remove(profile)?;
                 }
                 (_, Some(secret)) => secret.write(&blank).await?,
                 _ => {}

@@ -104,7 +104,7 @@ fn explain_401(
     };
     let user = state.and_then(|state| state.user(&user_id.to_string()));
     let shown = quoted(&user_id.to_string());
-    let is_ours = token_id.and_then(AccountName::of_token).is_some();
+    let is_ours = AccountName::of_login(login).is_some();
     let new_token = if is_ours { format!("{setup} --rotate") } else { setup.to_owned() };
 
     if token_id.is_none() && values.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {

@@ -8,7 +8,6 @@ mod privileges;
 mod result;
 mod storage;
 
-use pvelink_api::LoginId;
 use pvelink_connect::{Flags, NodeProgram, SettingSource, Settings};
 use pvelink_model::text::quoted;
 
@@ -55,14 +54,9 @@ async fn check_cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckRe
 fn setup_command(settings: &Settings) -> String {
     let by_api = settings.servers.first().map(|server| format!("root@{}", server.origin.host()));
     let login = settings.logins.first().map(|ssh| ssh.target.to_string()).or(by_api);
-    let account = match settings.api().map(|client| client.credentials().login()) {
-        Some(LoginId::Token(token)) => AccountName::of_token(&token),
-        _ => None,
-    };
-    let setup = format!(
-        "pvelink setup{}",
-        login.map(|login| format!(" {}", quoted(&login))).unwrap_or_default()
-    );
+    let account = settings.api().and_then(|api| AccountName::of_login(&api.credentials().login()));
+    let login = login.map(|login| format!(" {}", quoted(&login))).unwrap_or_default();
+    let setup = format!("pvelink setup{login}");
     match (account, &settings.credentials.source) {
         (None, _) => setup,
         (Some(_), SettingSource::Profile(name)) => format!("{setup} --profile {}", quoted(name)),

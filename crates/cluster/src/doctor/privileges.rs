@@ -31,13 +31,11 @@ pub(super) async fn check(
     administrator: Option<&NodeClient>,
     setup: &str,
 ) -> CheckResult {
-    let account = match login {
-        LoginId::Token(token) => AccountName::of_token(token),
-        LoginId::User(_) => None,
-    };
-    let rights = match scope.filter(|scope| {
+    let account = AccountName::of_login(login);
+    let is_accounts = |scope: &&Scope| {
         account.as_ref().is_some_and(|name| name.to_string() == scope.owner.as_str())
-    }) {
+    };
+    let rights = match scope.filter(is_accounts) {
         Some(scope) => {
             Rights { read_only: scope.read_only, pool: scope.pool.clone(), ..Rights::default() }
         }

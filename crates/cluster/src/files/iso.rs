@@ -26,10 +26,7 @@ impl Files {
         let mut node_error = None;
         match self.size(to).await? {
             Some(size) if !overwrite => {
-                return self
-                    .check_same(url, checksum, to, size, progress)
-                    .await
-                    .map(|()| IsoOutcome::AlreadyThere);
+                return self.check_same(url, checksum, to, size, progress).await;
             }
             // Only an upload overwrites.
             Some(_) => {}
@@ -45,8 +42,7 @@ impl Files {
             (local, _) => local?,
         };
         if !overwrite && let Some(size) = self.size(to).await? {
-            let same = self.check_same(url, Some(&local.sha256), to, size, progress).await;
-            return same.map(|()| IsoOutcome::AlreadyThere);
+            return self.check_same(url, Some(&local.sha256), to, size, progress).await;
         }
         self.upload(&local, to, progress).await.map(|()| IsoOutcome::Created)
     }
@@ -59,7 +55,7 @@ impl Files {
         to: &FilePath,
         size: u64,
         progress: &dyn ProgressSink,
-    ) -> Result<(), FileError> {
+    ) -> Result<IsoOutcome, FileError> {
         let checksum = match checksum {
             Some(checksum) => checksum.clone(),
             None => match LocalFile::download(url, None, progress).await? {
@@ -67,6 +63,6 @@ impl Files {
                 _ => return Err(FileError::OtherFileExists(to.clone())),
             },
         };
-        self.download(url, Some(&checksum), to, progress).await
+        self.download(url, Some(&checksum), to, progress).await.map(|()| IsoOutcome::AlreadyThere)
     }
 }

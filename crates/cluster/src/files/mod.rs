@@ -12,7 +12,7 @@ pub mod nocloud;
 
 use std::time::Duration;
 
-use pvelink_api::{Checksum, Client, DownloadUrl, StorageEntry, Upload};
+use pvelink_api::{ApiError, Checksum, Client, DownloadUrl, StorageEntry, Upload};
 use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::listed;
 use pvelink_model::{NodeName, StorageId};
@@ -71,11 +71,7 @@ impl Files {
 
     /// Proxmox may refuse an upload only when all of it has been sent, so this is asked first.
     pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), FileError> {
-        if self
-            .api
-            .has_privilege("Datastore.AllocateTemplate", &format!("/storage/{storage}"))
-            .await?
-        {
+        if self.has_privilege("Datastore.AllocateTemplate", storage).await? {
             return Ok(());
         }
         Err(FileError::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
@@ -114,24 +110,22 @@ impl Files {
         progress.step(&format!("{} downloads {url}", to.node), None);
         match self.api.run(to.download(url.expose(), checksum), self.task_timeout).await {
             Ok(_) => Ok(()),
-            Err(pvelink_api::ApiError::Task(failure)) => {
-                Err(FileError::from_download(url, to, &failure))
-            }
+            Err(ApiError::Task(failure)) => Err(FileError::from_download(url, to, &failure)),
             Err(error) => Err(FileError::from_refusal(to, error)),
         }
     }
 
     /// `false` if the login may not delete files, so that this one stays.
     pub async fn delete(&self, file: &FilePath) -> Result<bool, FileError> {
-        if !self
-            .api
-            .has_privilege("Datastore.Allocate", &format!("/storage/{}", file.storage))
-            .await?
-        {
+        if !self.has_privilege("Datastore.Allocate", &file.storage).await? {
             return Ok(false);
         }
         self.api.run(file.delete(), self.task_timeout).await?;
         Ok(true)
+    }
+
+    async fn has_privilege(&self, privilege: &str, storage: &StorageId) -> Result<bool, ApiError> {
+        self.api.has_privilege(privilege, &format!("/storage/{storage}")).await
     }
 }
 

@@ -157,10 +157,8 @@ impl Snippets {
             warnings.extend(targets.warnings());
             let files =
                 |reply| if let NodeReply::Snippets(files) = reply { Some(files) } else { None };
-            let lists = match targets
-                .ask(SnippetRequest::List { storage: storage.id.clone() }, files)
-                .await
-            {
+            let request = SnippetRequest::List { storage: storage.id.clone() };
+            let lists = match targets.ask(request, files).await {
                 // One share that is not mounted must not hide the rest.
                 Err(error @ SnippetError::Node(ConnectError::Failed { .. })) if only.is_none() => {
                     warnings.push(error.message());

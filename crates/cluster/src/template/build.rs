@@ -50,7 +50,6 @@ impl Templates {
         let outcome = async {
             let stage = async {
                 for vm in leftovers {
-                    progress.step(&format!("removing the unfinished VM {}", vm.path.vmid), None);
                     self.remove_unfinished(&VmIdentity::of(&vm), progress).await?;
                 }
                 let mut volumes = Vec::new();
@@ -93,6 +92,7 @@ impl Templates {
         identity: &VmIdentity,
         progress: &dyn ProgressSink,
     ) -> Result<(), TemplateError> {
+        progress.step(&format!("removing the unfinished VM {}", identity.path.vmid), None);
         let started = Instant::now();
         if let Lookup::Found(vm) = self.guests.read(identity, false).await? {
             if vm.running {
@@ -140,13 +140,7 @@ impl TemplateBuild<'_> {
         }
 
         check_stop()?;
-        let vm = self.require(&identity).await?;
-        self.run(vm.path.configure(
-            GuestKind::Qemu,
-            &drives(recipe, copy, volume),
-            vm.get("digest"),
-        ))
-        .await?;
+        self.configure(&identity, &drives(recipe, copy, volume)).await?;
         check_stop()?;
         if let Some(wanted) = recipe.disk_size {
             let (vm, slot) = (self.require(&identity).await?, DISK.parse().expect("it is a slot"));
@@ -167,8 +161,7 @@ impl TemplateBuild<'_> {
         keys.insert("description".to_owned(), description);
         let mut templates = Vec::new();
         for identity in &self.created {
-            let vm = self.require(identity).await?;
-            self.run(vm.path.configure(GuestKind::Qemu, &keys, vm.get("digest"))).await?;
+            self.configure(identity, &keys).await?;
             templates.push(self.require(identity).await?);
         }
         if settings.spec().declares("protection") {
@@ -187,6 +180,11 @@ impl TemplateBuild<'_> {
         }
     }
 
+    async fn configure(&self, identity: &VmIdentity, keys: &Keys) -> Result<(), TemplateError> {
+        let vm = self.require(identity).await?;
+        self.run(vm.path.configure(GuestKind::Qemu, keys, vm.get("digest"))).await
+    }
+
     async fn run(&self, call: pvelink_api::ApiCall) -> Result<(), TemplateError> {
         for warning in self.templates.api.run(call, self.templates.task_timeout).await?.warnings {
             self.progress.warning(GuestNotice::TaskWarning(warning).into());
@@ -197,7 +195,6 @@ impl TemplateBuild<'_> {
     async fn undo(&self) {
         for identity in &self.created {
             let vmid = identity.path.vmid;
-            self.progress.step(&format!("removing the unfinished VM {vmid}"), None);
             if let Err(error) = self.templates.remove_unfinished(identity, self.progress).await {
                 let text = format!("the unfinished VM {vmid} could not be removed\n{error}");
                 self.progress.warning(Message::new(text, "run this again, which removes it"));

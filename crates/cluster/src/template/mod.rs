@@ -74,9 +74,11 @@ impl Templates {
             let path = guest::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
             let is_unreachable = status == pvelink_model::GuestStatus::Unknown;
             let vm = if is_unreachable { None } else { self.read(path).await.ok() };
-            let disk = vm.iter().flat_map(GuestState::drives);
-            let disk = disk.filter(|(slot, _)| !slot.is_firmware()).map(|(_, drive)| drive);
-            let disk = { disk }.find(|drive| drive.medium == DriveMedium::Disk);
+            let disk = vm.as_ref().and_then(|vm| {
+                vm.drives()
+                    .find(|(slot, drive)| !slot.is_firmware() && drive.medium == DriveMedium::Disk)
+            });
+            let disk = disk.map(|(_, drive)| drive);
             TemplateSummary {
                 vmid: guest.vmid,
                 name: guest.name,

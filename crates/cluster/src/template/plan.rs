@@ -164,12 +164,8 @@ impl Templates {
         }
         let image_storage = if let TemplateImage::Volume(volume) = &recipe.image {
             let content = content_of(volume).unwrap_or_default();
-            if !self
-                .api
-                .volumes(node, &volume.storage, content)
-                .await?
-                .contains(&volume.to_string())
-            {
+            let volumes = self.api.volumes(node, &volume.storage, content).await?;
+            if !volumes.contains(&volume.to_string()) {
                 return Err(TemplateError::NoVolume(volume.clone(), node.clone()));
             }
             volume.storage.clone()

@@ -75,13 +75,19 @@ impl AccessRecord for AclRecord {
 
 impl AclId {
     fn call(&self) -> ApiCall {
-        let list = match self.subject {
-            AclSubject::User(_) => "users",
-            AclSubject::Token(_) => "tokens",
-            AclSubject::Group(_) => "groups",
-        };
         let call = ApiCall::put("/access/acl").with("path", &self.path).with("roles", &self.role);
-        call.with(list, &self.subject)
+        call.with(self.subject.parameter(), &self.subject)
+    }
+}
+
+impl AclSubject {
+    /// The parameter of `PUT /access/acl` that takes it.
+    fn parameter(&self) -> &'static str {
+        match self {
+            Self::User(_) => "users",
+            Self::Token(_) => "tokens",
+            Self::Group(_) => "groups",
+        }
     }
 }
 
@@ -175,11 +181,7 @@ mod tests {
             ("/pool/a/b?ops?Role", "path=/pool/a/b roles=Role groups=ops"),
         ] {
             let AclId { path, subject, role } = text.parse().unwrap();
-            let list = match subject {
-                AclSubject::User(_) => "users",
-                AclSubject::Token(_) => "tokens",
-                AclSubject::Group(_) => "groups",
-            };
+            let list = subject.parameter();
             assert_eq!(format!("path={path} roles={role} {list}={subject}"), form);
         }
     }
