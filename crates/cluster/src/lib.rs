@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of Terraform or Ansible, and prints nothing: results are plain data.
 //!
-//! Start at [`addresses::find`].
+//! Start at [`addresses::find`] for addresses, and at [`guest::Guests`] for VMs and containers.
 
 pub mod access;
 pub mod addresses;

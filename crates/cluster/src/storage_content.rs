@@ -1,11 +1,11 @@
-//! The content types that a node's storages lack, and how they are added.
+//! Finds the content types that no storage of a node takes, and a storage to add them to.
 
 use std::fmt;
 
 use pvelink_api::StorageEntry;
 use pvelink_model::text::quoted;
 
-/// Those of `needed` that none of `storages` takes.
+/// The content types in `needed` that none of `storages` takes.
 pub(crate) fn missing(storages: &[StorageEntry], needed: &[&'static str]) -> Vec<&'static str> {
     let lacks = |kind: &&str| storages.iter().all(|storage| !storage.content.contains(*kind));
     needed.iter().copied().filter(lacks).collect()
@@ -19,14 +19,15 @@ pub struct ContentAddition {
 }
 
 impl ContentAddition {
-    /// To `local` if that fits. `None` if nothing is missing, or if no storage holds files.
+    /// Picks a storage that holds files, `local` if possible. `None` if nothing is missing, or if
+    /// there is no such storage.
     pub(crate) fn among(storages: &[StorageEntry], missing: Vec<&'static str>) -> Option<Self> {
         let folders = storages.iter().filter(|storage| storage.holds_files());
         let storage = folders.min_by_key(|storage| (storage.id != "local", &storage.id))?.clone();
         (!missing.is_empty()).then_some(Self { storage, missing })
     }
 
-    /// The option replaces the list, and Proxmox refuses `none` beside anything else.
+    /// The whole new value of `content`. Proxmox refuses `none` together with another type.
     pub(crate) fn content(&self) -> String {
         let kept = self.storage.content.iter().map(String::as_str).filter(|kind| *kind != "none");
         kept.chain(self.missing.iter().copied()).collect::<Vec<_>>().join(",")

@@ -1,7 +1,8 @@
-//! A service account, and how everything that `setup` made for it is recognised.
+//! A service account, and how to recognise the objects that `setup` made for it.
 //!
-//! Each service account has a user and roles of its own, so that no service account's rights can widen another's.
-//! The cluster itself is the record: comments on the user, the tokens and the keys.
+//! Each account has its own user and roles, so changing one account's rights never widens
+//! another's. All state is kept in the cluster, in the comments of the user, the tokens and the
+//! keys.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -19,7 +20,8 @@ const TOKEN_PREFIX: &str = "Made by pvelink setup. Kept in:";
 const KEY_PREFIX: &str = "pvelink:";
 const NOWHERE: &str = "nothing yet";
 
-/// Lower case and without dots, so that no two service accounts' roles can have the same name.
+/// A service account's name. It is lower case and has no dots, so the roles of two accounts never
+/// have the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AccountName(String);
 
@@ -69,7 +71,7 @@ impl AccountName {
         format!("{}!{token}", self.user())
     }
 
-    /// Proxmox keeps role names that start with `pve` for itself.
+    /// The prefix is `Link`, because Proxmox reserves role names that start with `pve`.
     pub fn role(&self, suffix: &str) -> String {
         format!("Link.{self}{suffix}")
     }
@@ -99,7 +101,7 @@ impl AccountName {
     }
 }
 
-/// Whether `setup` made this key, which is then no use to an administrator.
+/// Whether `setup` made this key. Such a key cannot serve as an administrator's login.
 pub fn is_restricted(key: &SshKey) -> bool {
     key.public().is_some_and(|public| public.comment.starts_with(KEY_PREFIX))
 }
@@ -107,7 +109,7 @@ pub fn is_restricted(key: &SshKey) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceAccount {
     pub name: AccountName,
-    /// An error if a newer pvelink, or a person, wrote the comment.
+    /// An error if the comment cannot be parsed: a newer pvelink or a person may have written it.
     pub rights: Result<Rights, Invalid>,
     /// Oldest first. There are several during a rotation.
     pub tokens: Vec<IssuedToken>,
@@ -131,14 +133,15 @@ impl ServiceAccount {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IssuedToken {
     pub generation: u32,
-    /// `k2-1a2b3c4d`. The random end keeps a removed token from passing for its successor.
+    /// Such as `k2-1a2b3c4d`. The random part keeps a new token from getting the name of a removed
+    /// one.
     pub name: String,
-    /// Where its secret was put. None: the run that made it was cut short, and nobody has it.
+    /// Where its secret was saved. Empty if the run that made it was interrupted before saving.
     pub locations: BTreeSet<String>,
 }
 
 impl IssuedToken {
-    /// Copies that `setup` cannot replace.
+    /// The location of secrets that were printed. `setup` cannot overwrite those copies.
     pub const EXPORTS: &str = "exports";
 
     pub(super) fn next(tokens: &[Self], random: u32) -> Self {
@@ -154,7 +157,7 @@ impl IssuedToken {
         Some(Self { generation, name: token.name.clone(), locations })
     }
 
-    /// Text that comes back from a comment as it went in.
+    /// Replaces the characters that would not survive in a token's comment.
     pub(super) fn escape_location(text: &str) -> String {
         text.chars()
             .map(|c| if c == ' ' || c.is_ascii_graphic() && !";%".contains(c) { c } else { '_' })

@@ -1,4 +1,5 @@
-//! A service account's lines in root's `authorized_keys`, known by the `mark` that starts their comments.
+//! Finds and edits a service account's lines in root's `authorized_keys`. They are recognised by
+//! the `prefix` of their comments.
 
 use std::collections::BTreeMap;
 
@@ -51,14 +52,14 @@ pub(super) fn public_keys(file: &str, prefix: &str) -> BTreeMap<String, String> 
     lines(file, prefix).map(|line| (line.token.to_owned(), line.key.to_owned())).collect()
 }
 
-/// The first of them, with its scope if that can be read.
+/// The account's first public key, with its scope if that can be parsed.
 pub(super) fn first(file: &str, prefix: &str) -> Option<(String, Option<Scope>)> {
     let line = lines(file, prefix).next()?;
     let scope = Scope::from_arguments(&line.arguments.split(' ').collect::<Vec<_>>());
     Some((line.key.to_owned(), scope.ok().flatten()))
 }
 
-/// Whether `key`, as `TYPE BASE64`, stands on a line that is not the service account's.
+/// Whether `key`, given as `TYPE BASE64`, is on a line that is not the account's.
 pub(super) fn has_other_line(file: &str, prefix: &str, key: &str) -> bool {
     let has_key =
         |line: &&str| line.split_whitespace().any(|word| key.split(' ').nth(1) == Some(word));
@@ -70,7 +71,7 @@ pub(super) fn needs_program(line: &str) -> bool {
     line.contains(INSTALLED_PATH)
 }
 
-/// What makes `keys`, by token, the service account's only lines in `file`.
+/// The edit that makes `keys`, indexed by token, the account's only lines in `file`.
 pub(super) fn edit(
     file: &str,
     prefix: &str,

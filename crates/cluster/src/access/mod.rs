@@ -1,8 +1,8 @@
-//! Giving a service account least-privilege access over one administrator login, and taking it back.
+//! Creates and removes service accounts: a user, a token and an SSH key with the least privileges.
 //!
-//! Start at [`AdminSession::set_up`]. `rights` says which privileges, `service account` how things are
-//! named and recognised, and `plan` what to change. For access as code, [`records`] are the single
-//! objects, and a [`NodeKey`] is a key with no service account.
+//! Start at [`AdminSession::set_up`]. `rights` chooses the privileges, `account` names and
+//! recognises the objects, and `plan` works out the changes. [`records`] manages single users,
+//! roles, tokens, ACLs and pools, and a [`NodeKey`] is a restricted key with no service account.
 
 mod account;
 mod error;

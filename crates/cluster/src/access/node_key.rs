@@ -1,7 +1,8 @@
 //! A restricted key by itself, with no user and no token.
 //!
-//! Its line is that of a service account's key under another comment, so `setup` and it leave each other's
-//! keys alone.
+//! Its line in `authorized_keys` is like that of a service account's key, but its comment has
+//! another prefix. So `setup` never touches a node key, and a node key never touches those of
+//! `setup`.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +62,7 @@ impl<'a> AuthorizedKeys<'a> {
         Some(NodeKey { name: name.clone(), public, read_only, pool })
     }
 
-    /// Whether a line that is not this name's has the same key. sshd obeys only the first of them.
+    /// Whether another line has the same key. sshd applies only the first line that matches.
     pub fn has_other_line(&self, name: &AccountName, public: &str) -> bool {
         self.files
             .iter()
@@ -83,7 +84,7 @@ impl<'a> AuthorizedKeys<'a> {
         Ok(outdated_nodes)
     }
 
-    /// Refuses a key that would not be restricted as it says.
+    /// Refuses a key that is already in use on another line, or whose pool does not exist.
     pub async fn check(&self, key: &NodeKey) -> Result<(), AccessError> {
         if self.has_other_line(&key.name, &key.public) {
             return Err(AccessError::KeyInUse);
@@ -91,7 +92,7 @@ impl<'a> AuthorizedKeys<'a> {
         self.session.check_pool(key.pool.as_ref()).await
     }
 
-    /// Makes it the only key of its name.
+    /// Installs the node program and `key`, which replaces any other key of the same name.
     pub async fn install(&self, key: &NodeKey) -> Result<(), AccessError> {
         let (session, prefix) = (self.session, key.name.node_key_prefix());
         session.install_program(&self.cluster).await?;
@@ -102,13 +103,13 @@ impl<'a> AuthorizedKeys<'a> {
         self.session.remove_keys(&self.cluster, name, &name.node_key_prefix()).await
     }
 
-    /// Where a key logs in, and how that node is recognised.
+    /// The SSH target for the key, and that node's host key.
     pub async fn login(&self) -> Result<(SshTarget, HostKey), AccessError> {
         let contact = self.cluster.first_contact(self.session.ssh.as_ref()).await?;
         Ok((contact.ssh, contact.host_key))
     }
 
-    /// Shows that `login` reaches every node, and is restricted there as `key` says.
+    /// Checks that `login` reaches every node, and has the scope of `key` there.
     pub async fn verify(&self, key: &NodeKey, login: SshLogin) -> Result<(), AccessError> {
         let nodes = self.cluster.reachable_names();
         let login = Nodes::open(Some(login), self.session.program, false).await;

@@ -1,4 +1,4 @@
-//! Finding out how each node is reached and recognised, over the administrator's login.
+//! Collects each node's addresses, host key and certificate over the administrator's login.
 
 use std::net::ToSocketAddrs;
 use std::time::Duration;
@@ -15,16 +15,17 @@ use tokio::time::timeout;
 
 use super::{AccessError, requests};
 
-/// A node that does not show its certificate in this time is pinned by fingerprint alone.
+/// If a node does not present its certificate in this time, only its fingerprint is pinned.
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
 
-/// Every member of the cluster, the one that was logged in to first.
+/// Every member of the cluster. The first is the one that the administrator logged in to.
 pub(super) struct ClusterNodes {
     pub members: Vec<(ClusterMember, Result<NodeClient, ConnectError>)>,
     pub ca: Ca,
 }
 
-/// How the administrator came in, and what is known from an earlier run.
+/// Works out a node's [`NodeContact`] from the administrator's login and from what an earlier run
+/// saved.
 pub(super) struct ContactResolver<'a> {
     pub ssh: Option<&'a SshLogin>,
     pub route: Option<SshRoute>,
@@ -36,7 +37,8 @@ impl ClusterNodes {
     pub async fn connect(first: &NodeClient) -> Result<Self, AccessError> {
         let (mut members, trust) = tokio::try_join!(first.members(), requests::trust(first))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
-        // Relayed, so that a password is asked for once and only one address need be reachable.
+        // Relay through the first node, so that a password is asked for only once and only one
+        // address has to be reachable.
         let reached = members.into_iter().map(|member| async move {
             let node = if member.name == *first.name() {
                 Ok(first.clone())
@@ -74,7 +76,7 @@ impl ClusterNodes {
         self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
     }
 
-    /// The node that was logged in to, with nothing about its certificate.
+    /// The contact of the first node, without its certificate.
     pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, AccessError> {
         let resolver = ContactResolver::new(ssh).await?;
         let Some((member, Ok(node))) = self.members.first() else {
@@ -83,7 +85,7 @@ impl ClusterNodes {
         resolver.basic_contact(member, true, &requests::trust(node).await?)
     }
 
-    /// In the order of the earlier run, so that it makes no difference which node is logged in to.
+    /// Keeps the order of the earlier run, so that logging in to another node changes nothing.
     pub async fn contacts(
         &self,
         resolver: &ContactResolver<'_>,
@@ -130,8 +132,8 @@ impl<'a> ContactResolver<'a> {
         )?;
         let mut contact = self.basic_contact(member, is_first, &trust)?;
 
-        // The cluster's address for a node may be one that the user cannot reach, so an address
-        // that was given before stays until that node is logged in to by another.
+        // The address that the cluster lists for a node may be unreachable for the user. So keep a
+        // saved address, unless the user has now logged in to this node at a different one.
         if let Some(earlier) = earlier.filter(|earlier| !is_first || earlier.ssh == contact.ssh) {
             contact = NodeContact { host_key: contact.host_key, ..earlier.clone() };
         }
@@ -177,7 +179,7 @@ impl<'a> ContactResolver<'a> {
         host_key: HostKey,
     ) -> Option<NodeContact> {
         let route = self.route.as_ref().filter(|_| is_first);
-        // A node that is in no cluster lists no address. On the node itself, its name gives it.
+        // A standalone node lists no address. When running on the node itself, resolve its name.
         let own = || {
             self.ssh.is_none().then(|| (member.name.as_str(), 0).to_socket_addrs().ok()?.next())?
         };
@@ -203,8 +205,9 @@ impl<'a> ContactResolver<'a> {
         })
     }
 
-    /// A self-signed certificate may bear a name that is somebody else's on the Internet. So the
-    /// system's roots may speak for a name only if they already do.
+    /// Whether the system's root CAs already accept the node's certificate for `name`. Only then
+    /// may they be trusted for it: a self-signed certificate can carry a name that belongs to
+    /// somebody else.
     async fn has_public_certificate(url: &ApiUrl, name: &str) -> bool {
         let Ok(proxy_config) = Environment::current().proxy_config() else { return false };
         let name = Some(name.to_owned());

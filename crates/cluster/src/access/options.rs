@@ -1,4 +1,4 @@
-//! What a run of `setup` is asked for, and which rights and which token that comes to.
+//! The options of `setup`, and the rights and the token that follow from them.
 
 use pvelink_api::{ApiUrl, Ca, PveVersion};
 use pvelink_connect::ssh::SshKey;
@@ -12,7 +12,7 @@ use super::{
 #[derive(Clone, Debug, Default)]
 pub struct SetupOptions {
     pub name: AccountName,
-    /// On top of those that the service account has, unless `reset_scope`.
+    /// Added to the account's present rights, unless `reset_scope` is set.
     pub rights: Rights,
     pub reset_scope: bool,
     pub rotate: bool,
@@ -21,25 +21,25 @@ pub struct SetupOptions {
     pub overwrite: bool,
     /// The API of the node that is logged in to, if it is not on port 8006 of the same host.
     pub api: Option<ApiUrl>,
-    /// Trusted beside the cluster's own.
+    /// A CA to trust in addition to the cluster's own.
     pub ca: Option<Ca>,
 }
 
 /// What becomes of a service account's older tokens and keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OldTokens {
-    /// Each goes once every copy of it has been overwritten.
+    /// Revoke a token once every saved copy of it has been overwritten.
     #[default]
     DropReplaced,
     Keep,
     Drop,
 }
 
-/// Which token the run is about.
+/// The token that the account is to use after this run.
 pub(super) enum CurrentToken {
     New(IssuedToken, SshKey),
     Saved(SavedSecrets),
-    /// Its secrets are elsewhere, so only the cluster's side is seen to.
+    /// Its secrets are saved elsewhere, so only the cluster is updated.
     Elsewhere(IssuedToken),
 }
 
@@ -52,11 +52,12 @@ impl CurrentToken {
         let tokens = account.map_or(&[][..], |account| &account.tokens);
         let newest_saved = tokens.iter().rfind(|token| !token.locations.is_empty());
         let saved = account.and_then(|account| store.saved_secrets(account));
-        // Running an unfinished rotation again finishes it.
+        // If an earlier run saved a token but did not record that, finish that run.
         let is_unfinished = saved.as_ref().is_some_and(|saved| saved.issued.locations.is_empty());
         match (saved, newest_saved) {
             (Some(saved), _) if is_unfinished => Ok(Self::Saved(saved)),
-            // The secrets at hand may be the very ones to drop.
+            // When dropping old tokens, keep the newest: the secrets saved here may be of an old
+            // one.
             (_, Some(token)) if !options.rotate && options.old == OldTokens::Drop => {
                 Ok(Self::Elsewhere(token.clone()))
             }
@@ -93,7 +94,8 @@ impl CurrentToken {
 }
 
 impl AdminSession<'_> {
-    /// The service account's rights from now on, checked against the cluster, and the roles that they take.
+    /// Works out the account's new rights, checks them against the cluster, and lists the roles
+    /// that they need.
     pub(super) async fn resolve_rights(
         &self,
         options: &SetupOptions,
@@ -101,7 +103,7 @@ impl AdminSession<'_> {
         version: &PveVersion,
         state: &AccessState,
     ) -> Result<(Rights, Vec<RoleGrant>), AccessError> {
-        // The newest privilege that we grant on Proxmox 8.
+        // This is the newest privilege that pvelink grants on Proxmox 8.
         if !state.roles.iter().any(|role| role.privileges.contains("Sys.AccessNetwork")) {
             return Err(AccessError::TooOld(pvelink_model::text::excerpt(&version.full)));
         }
@@ -123,7 +125,7 @@ impl AdminSession<'_> {
             if options.rights.templates.contains(&vmid) {
                 return Err(AccessError::NoTemplate(vmid));
             }
-            // Its vmid may go to somebody's VM next.
+            // Drop the right, since Proxmox may give the vmid to somebody else's VM.
             let text = format!("{vmid} is no longer a template, and may no longer be cloned");
             self.reporter.warning(text.into());
             rights.templates.remove(&vmid);

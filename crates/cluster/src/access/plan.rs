@@ -1,6 +1,5 @@
-//! From what is wanted and what exists to the steps between. Each plan is ordered so that a run
-//! may stop after any step: the marked user comes first and goes last, and is what makes the rest
-//! recognisable.
+//! Plans the steps that create, change or remove a service account. A run may stop after any step:
+//! the user, whose comment identifies everything else, is created first and deleted last.
 
 use pvelink_api::access::AclEntry;
 
@@ -52,7 +51,7 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     for grant in grants {
         acls.extend(grant.acls_by_path(&name.role(grant.suffix), &subjects).flatten());
     }
-    // What an administrator gave the old token by hand must not lapse with a rotation.
+    // Copy to the new token the ACLs that an administrator gave the old one by hand.
     if let (Some(old), Some(new)) = (wanted.kept.last(), wanted.new) {
         let added = state
             .acls
@@ -61,7 +60,7 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
         acls.extend(added.map(|acl| AclEntry { subject: name.token(&new.name), ..acl.clone() }));
     }
 
-    // Take away first, so that there is never more than the old or the new rights.
+    // Remove before adding, so that the account never has the old and the new rights at once.
     let is_stale = |acl: &&AclEntry| {
         name.has_role(&acl.role) && subjects.contains(&acl.subject) && !acls.contains(acl)
     };
@@ -98,7 +97,7 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     steps
 }
 
-/// Removes tokens. Proxmox would leave their ACLs behind, and warn of them at every command.
+/// Removes tokens and their ACLs. Proxmox would leave the ACLs, and warn of them at every command.
 pub(super) fn revoke(
     state: &AccessState,
     name: &AccountName,
@@ -116,7 +115,8 @@ pub(super) fn revoke(
     .collect()
 }
 
-/// Removes a service account. The second part names what stays because something else depends on it.
+/// Removes a service account. Also returns a warning for each object that stays because it is in
+/// use.
 pub(super) fn removal(
     state: &AccessState,
     account: &ServiceAccount,

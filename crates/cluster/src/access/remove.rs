@@ -1,4 +1,4 @@
-//! Taking back what `setup` made for a service account, and nothing else.
+//! Removes what `setup` made for a service account, and nothing else.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ impl AdminSession<'_> {
         let (state, cluster) =
             tokio::try_join!(AccessState::read(&self.node), ClusterNodes::connect(&self.node))?;
         let account = state.account(name);
-        // Keys are recognised by themselves, so they go even if the user was deleted by hand.
+        // Keys are recognised by their own comments, so they go even if the user was deleted by
+        // hand.
         self.remove_keys(&cluster, name, &name.key_prefix()).await?;
         if let Some(account) = &account {
             let (steps, kept) = plan::removal(&state, account);
@@ -31,7 +32,8 @@ impl AdminSession<'_> {
         Ok(())
     }
 
-    /// Removes the keys that have `mark`, and with the last of all keys the node program.
+    /// Removes the keys whose comments start with `prefix`, and the node program if no key needs
+    /// it.
     pub(super) async fn remove_keys(
         &self,
         cluster: &ClusterNodes,

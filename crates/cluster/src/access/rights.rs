@@ -28,7 +28,7 @@ const USE_RESOURCES: [&str; 3] = ["Datastore.AllocateSpace", "Datastore.Audit", 
 /// Uploading and downloading images. An upload replaces a file that others may use.
 const ADD_IMAGES: [&str; 2] = ["Datastore.AllocateTemplate", "Sys.AccessNetwork"];
 
-/// Something that is left out unless asked for, because it opens more than it is wanted for.
+/// A privilege that is granted only on request, because it allows more than its usual purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ExtraPrivilege {
@@ -41,7 +41,7 @@ pub enum ExtraPrivilege {
 }
 
 impl ExtraPrivilege {
-    /// What it grants on that major version, and what else that opens.
+    /// What it grants on that major version of Proxmox, and what else that allows.
     pub fn consequence(self, major: u32) -> &'static str {
         match self {
             Self::Ha => {
@@ -80,7 +80,8 @@ impl FromStr for ExtraPrivilege {
     }
 }
 
-/// It prints as the options that give it.
+/// A service account's rights. They print as options of `pvelink setup`, and are stored in that
+/// form in the user's comment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rights {
     pub read_only: bool,
@@ -127,7 +128,7 @@ impl RoleGrant {
 }
 
 impl Rights {
-    /// These with `given` on top. Leaving an option out never widens what a service account has.
+    /// Adds `given` to these rights. Leaving an option out never widens them.
     #[must_use]
     pub fn merged_with(mut self, given: &Self) -> Self {
         self.read_only |= given.read_only;
@@ -141,7 +142,7 @@ impl Rights {
         self
     }
 
-    /// Why these cannot go together, if they cannot.
+    /// The reason, if some of these rights exclude each other.
     pub fn contradiction(&self, major: u32) -> Option<String> {
         let writes = |extra: &&ExtraPrivilege| **extra != ExtraPrivilege::Agent || major < 9;
         if let Some(extra) = self.allow.iter().find(writes).filter(|_| self.read_only) {
@@ -171,7 +172,8 @@ impl Rights {
         }
         guests.extend(allows(ExtraPrivilege::Pools).then_some("Pool.Allocate"));
         shared.extend(allows(ExtraPrivilege::Devices).then_some("Mapping.Use"));
-        // IPAM shows every pool's addresses, and images are everybody's.
+        // Not for an account that is limited to a pool: IPAM shows the addresses of every pool, and
+        // all pools share the images.
         if self.pool.is_none() {
             shared.insert("SDN.Audit");
             shared.extend(ADD_IMAGES.into_iter().filter(|_| !self.read_only));
@@ -190,8 +192,8 @@ impl Rights {
         let templates = self.templates.iter().map(|vmid| format!("/vms/{vmid}")).collect();
         grants.push(grant(".templates", ["VM.Audit", "VM.Clone"].into(), templates));
 
-        // Proxmox checks these on `/` itself. Passed down, they would open each node's shell
-        // prompt and network settings.
+        // Proxmox checks these on `/` itself. If they propagated, they would open each node's shell
+        // and network settings.
         let mut datacenter = BTreeSet::new();
         datacenter.extend(
             ["Sys.Audit", "Sys.Console"].into_iter().filter(|_| allows(ExtraPrivilege::Ha)),

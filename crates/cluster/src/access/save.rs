@@ -1,4 +1,4 @@
-//! The end of a run of `setup`: the secrets go to their places, and older ones are retired.
+//! The last part of `setup`: saving the secrets, and choosing the older tokens to revoke.
 
 use pvelink_api::ApiToken;
 use pvelink_connect::Access;
@@ -59,7 +59,8 @@ impl AdminSession<'_> {
         Err(AccessError::SaveFailed { cause: Box::new(error), where_secrets_are })
     }
 
-    /// Notes on the token where its secret is. From then on no run takes it for abandoned.
+    /// Writes into the token's comment where its secret is saved. Without that, the next run would
+    /// revoke the token as abandoned.
     pub(super) async fn record_locations(
         &self,
         name: &AccountName,
@@ -78,7 +79,7 @@ impl AdminSession<'_> {
             .map(drop)
     }
 
-    /// Picks the older tokens that go, and tells of those that stay.
+    /// Picks the older tokens to revoke, and warns of those that stay.
     pub(super) fn tokens_to_revoke(
         &self,
         options: &SetupOptions,

@@ -16,7 +16,7 @@ use pvelink_model::{PoolName, Scope};
 use super::nodes::ClusterNodes;
 use super::{AccessError, AccessStep, ServiceAccount, key_file, requests};
 
-/// Where a run's words go.
+/// Receives the progress, the warnings and the output of `setup`.
 pub trait SetupReporter: Sync {
     fn progress(&self, text: &str);
     fn warning(&self, message: Message);
@@ -49,8 +49,8 @@ impl<'a> AdminSession<'a> {
         Ok(Self { node, ssh, program, dry_run, reporter, changed: AtomicBool::new(false) })
     }
 
-    /// Uses the shell of the node that answers `api`, whose login is root's. `ssh` is not tried: it
-    /// says how keys will reach that node.
+    /// Logs in through the web shell of the node behind `api`, which must be root's login. `ssh` is
+    /// not used now: it says how keys will reach that node later.
     pub async fn log_in_by_web_shell(
         api: &Client,
         ssh: SshLogin,
@@ -87,7 +87,7 @@ impl<'a> AdminSession<'a> {
         self.changed.store(true, Ordering::Relaxed);
     }
 
-    /// Tells of a change that has no `pveum` command.
+    /// Reports a change that has no `pveum` command. In a dry run it is a comment in the script.
     pub(super) fn report_change(&self, change: &str) -> Result<(), AccessError> {
         self.report_line("# ", change)
     }
@@ -104,7 +104,7 @@ impl<'a> AdminSession<'a> {
         Ok(())
     }
 
-    /// Gives what the step that adds a token printed, if there is one.
+    /// Runs the steps. If one adds a token, returns its output, which has the secret.
     pub(super) async fn apply(
         &self,
         steps: Vec<AccessStep>,
@@ -138,8 +138,8 @@ impl<'a> AdminSession<'a> {
 
     /// Makes `wanted`, by token, the service account's only keys.
     ///
-    /// The nodes share one file, so the first edit is usually the only one. But a node whose link
-    /// someone has replaced by a file has keys of its own.
+    /// The nodes normally share one file through a symlink, so the first edit is the only one. But
+    /// a node on which someone has replaced the symlink needs an edit of its own.
     pub(super) async fn set_keys(
         &self,
         cluster: &ClusterNodes,
@@ -175,7 +175,7 @@ impl<'a> AdminSession<'a> {
         Ok(())
     }
 
-    /// Sends `request` to every reachable node, and tells where it changed something.
+    /// Sends `request` to every reachable node, and reports `change` for each that it changed.
     pub(super) async fn on_every_node(
         &self,
         cluster: &ClusterNodes,

@@ -1,4 +1,4 @@
-//! One run of `setup`: look, decide, grant, prove, save, and only then retire what is old.
+//! One run of `setup`: read, plan, grant, verify, save, and only then revoke the old tokens.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ impl AdminSession<'_> {
         }
         let mut issued = current.issued().clone();
 
-        // A token whose secret nobody has is what an interrupted run leaves.
+        // An interrupted run can leave a token whose secret was never saved.
         let tokens = account.iter().flat_map(|account| account.tokens.clone());
         let (abandoned, kept): (Vec<_>, Vec<_>) =
             tokens.partition(|token| token.locations.is_empty() && *token != issued);
@@ -118,7 +118,7 @@ impl AdminSession<'_> {
 
 fn check_user(state: &AccessState, name: &AccountName) -> Result<(), AccessError> {
     plan::check_ownership(state, name)?;
-    // Somebody did that on purpose, and it is not ours to undo.
+    // An administrator disabled it on purpose, so do not enable it again.
     match state.user(&name.user()) {
         Some(user) if user.is_locked_out() => Err(AccessError::Disabled(user.id.clone())),
         _ => Ok(()),

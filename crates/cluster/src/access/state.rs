@@ -23,7 +23,7 @@ impl AccessState {
         Ok(Self { users, roles, acls })
     }
 
-    /// For a diagnosis, which can do without.
+    /// For `doctor`, which also works without it.
     pub(crate) async fn read_if_possible(administrator: Option<&NodeClient>) -> Option<Self> {
         Self::read(administrator?).await.inspect_err(|error| tracing::info!("{error}")).ok()
     }
@@ -36,7 +36,7 @@ impl AccessState {
         self.user(&name.user()).and_then(ServiceAccount::of_user)
     }
 
-    /// Keeps the ACLs in step with what has been done, for the next plan of the same run.
+    /// Applies the ACL changes in `steps` to this state, for the next plan of the same run.
     pub(super) fn track_acls(&mut self, steps: &[AccessStep]) {
         for step in steps {
             match step {

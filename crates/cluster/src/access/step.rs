@@ -51,7 +51,7 @@ pub enum AccessStep {
 }
 
 impl AccessStep {
-    /// As few steps as make or remove `acls`, since each costs a second.
+    /// Groups `acls` into as few steps as possible, since each step takes about a second.
     pub(crate) fn grouped(
         acls: impl IntoIterator<Item = AclEntry>,
         step: fn(Vec<AclEntry>) -> Self,

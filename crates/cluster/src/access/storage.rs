@@ -1,4 +1,4 @@
-//! The content types that templates and snippets need, and that a new install's storage lacks.
+//! Adds the content types that templates and snippets need, which a new install lacks.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::storage_content::{self, ContentAddition};
 const NEEDED: [&str; 2] = ["import", "snippets"];
 
 impl AdminSession<'_> {
-    /// What the node that is logged in to lacks. Storages are defined for the whole cluster.
+    /// The content types that the first node lacks. Storages are defined for the whole cluster.
     pub async fn missing_content(&self) -> Result<Option<ContentAddition>, AccessError> {
         let path = format!("/nodes/{}/storage", self.node.name());
         let mut storages: Vec<StorageEntry> = requests::get(&self.node, &path, &[]).await?;
@@ -22,7 +22,7 @@ impl AdminSession<'_> {
 
     pub async fn add_content(&self, addition: &ContentAddition) -> Result<(), AccessError> {
         let path = format!("/storage/{}", segment(&addition.storage.id));
-        // Somebody may have added a type while the question was open.
+        // Read it again: somebody may have added a type while the user was being asked.
         let storage = requests::get(&self.node, &path, &[]).await?;
         let addition = ContentAddition { storage, missing: addition.missing.clone() };
         self.report_line("", &addition.to_string())?;

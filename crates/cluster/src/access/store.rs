@@ -1,4 +1,4 @@
-//! The places that a service account's secrets go to, and come back from.
+//! Saves a service account's secrets in profiles, Vault or exports, and reads them back.
 
 use pvelink_api::{ApiToken, Ca, Credentials};
 use pvelink_connect::ssh::SshKey;
@@ -9,7 +9,7 @@ use pvelink_connect::{
 
 use super::{AccessError, AccountName, IssuedToken, ServiceAccount, SetupReporter};
 
-/// Where the user wants the secrets. With none of these, the profile named like the service account.
+/// Where to save the secrets. If none is set, they go to the profile with the account's name.
 #[derive(Clone, Debug, Default)]
 pub struct Destinations {
     pub profile: Option<String>,
@@ -55,7 +55,8 @@ impl SecretStore {
         Profiles::locate(&self.environment)
     }
 
-    /// The service account that was named, else the one whose secrets the destination has, else `default`.
+    /// The account to work on: `named`, else the one whose secrets are in the destination, else
+    /// `default`.
     pub fn account_name(&self, named: Option<AccountName>) -> AccountName {
         let present = || {
             self.targets(&AccountName::default())
@@ -78,7 +79,7 @@ impl SecretStore {
             .or(self.destinations.is_default().then(|| name.to_string()))
     }
 
-    /// What the profile and the Vault secret that are to be written hold now.
+    /// The present contents of the profile and the Vault secret that are to be written.
     fn targets(&self, name: &AccountName) -> Vec<SettingValues> {
         let profile = self.profile(name).map(SettingSource::Profile).map(|source| {
             let existing = self.profiles.iter().find(|values| values.source == source).cloned();
@@ -87,7 +88,7 @@ impl SecretStore {
         profile.into_iter().chain(self.secret.as_ref().map(vault::Secret::values)).collect()
     }
 
-    /// Every source at hand, the destinations first.
+    /// Every place that may hold secrets, the destinations first.
     fn sources(&self, name: &AccountName) -> impl Iterator<Item = SettingValues> {
         self.targets(name)
             .into_iter()
@@ -114,7 +115,7 @@ impl SecretStore {
         foreign.map_or(Ok(()), |values| Err(AccessError::DestinationInUse(values.source)))
     }
 
-    /// The newest of the service account's tokens whose secrets are at hand.
+    /// The secrets of the account's newest token that can be found here.
     pub(super) fn saved_secrets(&self, account: &ServiceAccount) -> Option<SavedSecrets> {
         let saved = self.sources(&account.name).filter_map(|values| {
             let (token, key) = (token(&values)?, values.get::<SshKey>(SettingKey::SSH_KEY).ok()??);
@@ -146,7 +147,7 @@ impl SecretStore {
         )
     }
 
-    /// The places that [`Self::save`] writes to.
+    /// The locations that [`Self::save`] writes to.
     pub(super) fn locations(&self, name: &AccountName) -> Vec<String> {
         let stored = self.targets(name).into_iter().map(|values| self.location(&values.source));
         stored.chain(self.destinations.export.map(|_| IssuedToken::EXPORTS.to_owned())).collect()
@@ -159,7 +160,8 @@ impl SecretStore {
                 format!("profile {name} at {host}:{}", file.path().display())
             }
             (SettingSource::Vault(path), _) => {
-                // The same path in another Vault is another copy, which a rotation here leaves in use.
+                // Name the server: the same path in another Vault is another copy, which a rotation
+                // here does not replace.
                 let server = self.secret.as_ref().map_or("", vault::Secret::server);
                 format!("Vault {path} at {server}")
             }
@@ -201,7 +203,8 @@ impl SecretStore {
         format!("unsaved-{}", access.token.id.name())
     }
 
-    /// Keeps secrets that could not be put where they belong, and names the profile.
+    /// Saves secrets that could not reach their destination in a spare profile, and returns its
+    /// name.
     pub(super) fn save_fallback(&self, access: &Access) -> Option<String> {
         let profile = Self::fallback_profile(access);
         self.profile_file().ok()?.save(&profile, &access.fields()).ok().map(|()| profile)
@@ -264,7 +267,8 @@ fn token(values: &SettingValues) -> Option<ApiToken> {
     }
 }
 
-/// Whether `values` are of this service account on this cluster. A token's name is as good a sign as the CA.
+/// Whether `values` belong to this account on this cluster. The cluster is recognised by its CA, or
+/// by the token's random name.
 fn is_of_account(
     values: &SettingValues,
     name: &AccountName,

@@ -1,3 +1,5 @@
+//! Tests of the rights, the plans and the key file, against a model of Proxmox.
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
@@ -11,7 +13,7 @@ fn ci() -> AccountName {
     "ci".parse().unwrap()
 }
 
-/// Proxmox, as far as the plans go. It refuses what Proxmox refuses.
+/// Applies a step as Proxmox would, and panics where Proxmox would refuse it.
 fn perform(state: &mut AccessState, step: &AccessStep) {
     fn user<'a>(state: &'a mut AccessState, id: &str) -> &'a mut UserEntry {
         state.users.iter_mut().find(|user| user.id == id).expect("no such user")

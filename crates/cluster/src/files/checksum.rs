@@ -95,7 +95,8 @@ async fn fetch(url: &DownloadUrl) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A line of `sha256sum`, with or without `--tag`. A checksum by itself has an empty name.
+/// Parses a line of `sha256sum` into a name and a checksum, in the GNU or the BSD format. A
+/// checksum by itself gets an empty name.
 fn entry(line: &str) -> Option<(&str, Checksum)> {
     let line = line.trim_start_matches('\u{feff}').trim();
     let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));

@@ -1,14 +1,14 @@
-//! Compressed images. Proxmox unpacks only ISOs by itself.
+//! Decompresses images. Proxmox itself decompresses only ISOs.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-/// Four times what `xz -9` needs. A file chooses its own dictionary, and so our memory.
+/// Four times what `xz -9` needs. Without a limit, a file could ask for any amount of memory.
 const XZ_MEMORY_KIB: u32 = 256 << 10;
 
-/// What `file` unpacks to, if `head`, its first bytes, shows it to be compressed.
+/// A reader that decompresses `file`. `None` if its first bytes, `head`, show no compression.
 pub(super) fn reader(
     head: &[u8],
     file: impl Read + Send + 'static,

@@ -1,4 +1,4 @@
-//! An ISO from a URL, under a name of the user's choice.
+//! Puts an ISO from a URL on a storage, under a name that the user chooses.
 
 use pvelink_api::{Checksum, DownloadUrl, FilePath, RefusalCause};
 
@@ -13,7 +13,7 @@ pub enum IsoOutcome {
 }
 
 impl Files {
-    /// Another file of that name is an error, unless the caller knows it to be its `own`.
+    /// A different file with the same name is an error, unless `overwrite` is set.
     pub async fn put_iso(
         &self,
         url: &DownloadUrl,
@@ -36,7 +36,8 @@ impl Files {
                 other => return other.map(|()| IsoOutcome::Created),
             },
         }
-        // Telmate's provider always downloads here, so a URL may be one that only we can reach.
+        // The node could not download it. The URL may be reachable only from this machine, so
+        // download it here and upload it.
         let local = match (LocalFile::download(url, checksum, progress).await, node_error) {
             (Err(FileError::Download(..)), Some(error)) => return Err(error),
             (local, _) => local?,
@@ -47,7 +48,8 @@ impl Files {
         self.upload(&local, to, progress).await.map(|()| IsoOutcome::Created)
     }
 
-    /// The API gives no checksum of a file, but asking to download over it compares one.
+    /// Checks that the file on the storage is the one at `url`. The API returns no checksums, but a
+    /// request to download over an existing file compares one.
     async fn check_same(
         &self,
         url: &DownloadUrl,

@@ -15,10 +15,10 @@ use super::{FileError, ProgressSink, decompress};
 
 const CHUNK: u64 = 1 << 20;
 const SECTOR: u64 = 512;
-/// Enough to hold the mark of an ISO.
+/// Enough to include an ISO's magic number.
 const HEAD_BYTES: u64 = 33 << 10;
 
-/// What is often taken for a disk image: where its mark is, the mark, and what it is.
+/// Formats that are often mistaken for a disk image: the offset, the magic number and the name.
 const OTHER_FORMATS: [(usize, &[u8], &str); 9] = [
     (0, b"BZh", "packed with bzip2"),
     (0, b"PK\x03\x04", "a zip archive"),
@@ -31,7 +31,7 @@ const OTHER_FORMATS: [(usize, &[u8], &str); 9] = [
     (32769, b"CD001", "an ISO"),
 ];
 
-/// What Proxmox imports. It goes by the file's extension.
+/// A format that Proxmox can import. Proxmox tells them apart by the extension alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageFormat {
     Qcow2,
@@ -48,7 +48,7 @@ impl ImageFormat {
         }
     }
 
-    /// Anything passes for a raw image, but a disk is at least made of whole sectors.
+    /// A raw image has no magic number, so only its size can be checked: it must be whole sectors.
     pub fn raw(name: &str, size: u64) -> Result<Self, FileError> {
         if size > 0 && size.is_multiple_of(SECTOR) {
             return Ok(Self::Raw);
@@ -72,7 +72,7 @@ impl LocalFile {
         progress: &dyn ProgressSink,
     ) -> Result<Self, FileError> {
         let name = excerpt(&path.to_string_lossy());
-        // Asked first, because opening a pipe would wait.
+        // Check the type first, because opening a pipe would block.
         let file = path.metadata().and_then(|metadata| {
             if metadata.is_file() {
                 File::open(path)
@@ -133,7 +133,7 @@ impl LocalFile {
         Ok(Self { name, file, size, sha256: sha256(&sums[0]) })
     }
 
-    /// What it unpacks to, in a temporary file, if it is compressed.
+    /// Decompresses it into a temporary file. `None` if it is not compressed.
     pub async fn decompressed(
         &self,
         progress: &dyn ProgressSink,
@@ -159,7 +159,8 @@ impl LocalFile {
         Ok(decompress::reader(&self.head()?, io::empty()).is_some())
     }
 
-    /// By its bytes: Ubuntu's `.img` is a qcow2 image, and others' is a raw one.
+    /// Detects the format from the content. The name is no guide: Ubuntu's `.img` is qcow2, and
+    /// others are raw.
     pub fn format(&self) -> Result<ImageFormat, FileError> {
         let head = self.head()?;
         let has = |at: usize, magic: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(magic));
@@ -183,7 +184,7 @@ impl LocalFile {
     }
 }
 
-/// One reading of a file, from its start to its end.
+/// One pass over a file, which hashes it and can also copy it.
 struct FileScan {
     reader: Box<dyn Read + Send>,
     copy: Option<Arc<File>>,
@@ -213,7 +214,8 @@ impl FileScan {
         Self { reader, copy, hashers, chunk: Vec::new(), size: 0 }
     }
 
-    /// Gives the size and the checksums. `source` is the file beneath the reader.
+    /// Returns the size and the checksums. `source` is the file that the reader reads, for
+    /// progress.
     async fn run(
         mut self,
         what: &str,
@@ -222,7 +224,7 @@ impl FileScan {
     ) -> Result<(u64, Vec<String>), ScanError> {
         progress.step(what, source.metadata().ok().map(|file| file.len()));
         loop {
-            // A piece at a time, so that other work goes on and this can be dropped.
+            // One chunk per blocking task, so that dropping this future stops the work.
             let step = tokio::task::spawn_blocking(move || self.step()).await;
             self = step.map_err(|panic| ScanError::Reading(panic.into()))??;
             if self.chunk.is_empty() {
@@ -242,7 +244,7 @@ impl FileScan {
             .read_to_end(&mut self.chunk)
             .map_err(ScanError::Reading)?;
         self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.chunk));
-        // Most of a raw image is zeros, which stay holes.
+        // A raw image is mostly zeros. Skipping them leaves holes, which take no space.
         let is_hole = || self.chunk.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
         if let Some(copy) = self.copy.as_ref().filter(|_| !is_hole()) {
             copy.write_all_at(&self.chunk, self.size).map_err(ScanError::Writing)?;
@@ -277,19 +279,19 @@ fn hex(bytes: &[u8]) -> String {
     })
 }
 
-/// A short name for `text` that is the same on every run.
+/// A short hash of `text` that is the same on every run.
 pub fn fingerprint(text: &str) -> String {
     hex(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..8])
 }
 
-/// `/tmp` is often memory.
+/// Prefers `/var/tmp`, because `/tmp` is often held in memory.
 fn temp_folder() -> PathBuf {
     let is_unset = std::env::var_os("TMPDIR").is_none();
     let on_disk = Some(PathBuf::from("/var/tmp")).filter(|folder| is_unset && folder.is_dir());
     on_disk.unwrap_or_else(std::env::temp_dir)
 }
 
-/// It has no name, so nothing is left of it however the program ends.
+/// The file has no name, so it disappears however the program ends.
 fn temp_file() -> Result<File, FileError> {
     tempfile::tempfile_in(temp_folder()).map_err(|error| temp_file_error(&error))
 }

@@ -1,7 +1,7 @@
 //! Getting images and ISOs onto a storage, and off it again.
 //!
-//! Dropping a future cancels it. A download that the node has begun goes on, and its file appears
-//! only when it is whole.
+//! Dropping a future cancels it. A download that the node has started continues, and its file
+//! appears only when it is complete.
 
 mod checksum;
 mod decompress;
@@ -23,7 +23,7 @@ pub use iso::IsoOutcome;
 pub use local::{ImageFormat, LocalFile, fingerprint};
 pub use pvelink_api::FilePath;
 
-/// Where the news of long work goes.
+/// Receives the progress and the warnings of a long operation.
 pub trait ProgressSink {
     /// A step begins. `bytes` is how many it takes, if that is known.
     fn step(&self, _what: &str, _bytes: Option<u64>) {}
@@ -48,7 +48,8 @@ impl Files {
         Ok(self.api.file_size(file).await?)
     }
 
-    /// The storage `wanted`, or else the first of `usual`, or else any, that takes `content`.
+    /// Picks a storage that takes `content`: `wanted` if it is given, else one of `usual`, else
+    /// any.
     pub async fn storage(
         &self,
         node: &NodeName,
@@ -69,7 +70,7 @@ impl Files {
         })
     }
 
-    /// Proxmox may refuse an upload only when all of it has been sent, so this is asked first.
+    /// Call this before an upload, since Proxmox may refuse one only after it has been sent.
     pub async fn check_may_add(&self, storage: &StorageId) -> Result<(), FileError> {
         if self.has_privilege("Datastore.AllocateTemplate", storage).await? {
             return Ok(());
@@ -77,7 +78,7 @@ impl Files {
         Err(FileError::MayNotAdd(self.api.credentials().login().to_string(), storage.clone()))
     }
 
-    /// Checks that the file's storage takes it, and from this login.
+    /// Checks that the file's storage takes its content type, and that this login may add files.
     pub async fn check_destination(&self, file: &FilePath) -> Result<(), FileError> {
         self.storage(&file.node, file.content, Some(&file.storage), &[]).await?;
         self.check_may_add(&file.storage).await
@@ -129,7 +130,7 @@ impl Files {
     }
 }
 
-/// What to say of a file that [`Files::delete`] had to leave.
+/// The warning for a file that [`Files::delete`] had to leave.
 pub fn undeleted_warning(file: &FilePath) -> Message {
     Message::new(
         format!("{file} stays on {}\nThis login may not delete files.", file.node),

@@ -14,7 +14,7 @@ const FIRST_FILE: usize = FIRST_TREE + 6;
 /// The most that one file may hold.
 pub const MAX_BYTES: usize = 16 << 20;
 
-/// What cloud-init is to read. None may be longer than [`MAX_BYTES`].
+/// The files that cloud-init reads. None may be longer than [`MAX_BYTES`].
 #[derive(Clone, Copy, Default)]
 pub struct NoCloudSeed<'a> {
     pub meta_data: &'a str,
@@ -25,7 +25,7 @@ pub struct NoCloudSeed<'a> {
 
 impl NoCloudSeed<'_> {
     pub fn iso(&self) -> Vec<u8> {
-        // In order of name. cloud-init ignores a disk that lacks the first or the third.
+        // Sorted by name. cloud-init ignores a disk that lacks `meta-data` or `user-data`.
         let files = [
             ("meta-data", self.meta_data, true),
             ("network-config", self.network_config, false),
@@ -76,7 +76,7 @@ impl Tree {
         }
     }
 
-    /// Linux shows a primary name in lower case, and without its ending.
+    /// Linux shows a primary name in lower case, and without the `.;1`.
     fn file_name(self, name: &str) -> Vec<u8> {
         match self {
             Self::Primary => self.text(&format!("{}.;1", name.to_uppercase())),
@@ -110,7 +110,7 @@ impl Tree {
     }
 }
 
-/// A number in both byte orders.
+/// Little-endian, then big-endian.
 fn both_byte_orders(number: usize) -> [[u8; 4]; 2] {
     let number = u32::try_from(number).expect("the files are small");
     [number.to_le_bytes(), number.to_be_bytes()]

@@ -1,3 +1,5 @@
+//! Tests of checksums, image formats, decompression and errors.
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 

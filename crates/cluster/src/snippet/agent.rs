@@ -17,8 +17,8 @@ runcmd:
 const STEM: &str = "pvelink-agent";
 
 impl Snippets {
-    /// The name for [`AGENT`]. Each service account has its own, since whoever can edit a snippet is root in
-    /// the guests that use it.
+    /// The name for [`AGENT`]. Each service account has its own, since whoever can edit a snippet
+    /// is root in the guests that use it.
     pub fn agent_name(&self) -> SnippetName {
         let account = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
         let name = format!("{STEM}{}.yml", account.unwrap_or_default());
@@ -26,7 +26,7 @@ impl Snippets {
     }
 }
 
-/// Whether a `cicustom` names that snippet, of whichever service account, and no other.
+/// Whether `cicustom` names the agent's snippet, of any service account, and nothing else.
 pub fn is_only_agent(cicustom: &str) -> bool {
     let name = cicustom.strip_prefix("vendor=").and_then(|id| id.split_once(":snippets/"));
     let account = name.and_then(|(_, name)| name.strip_prefix(STEM)?.strip_suffix(".yml"));

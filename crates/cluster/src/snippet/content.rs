@@ -1,4 +1,4 @@
-//! What goes into a snippet, made fit for cloud-init.
+//! Normalises a snippet's text, and checks that cloud-init can read it.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 100;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnippetContent(SnippetText);
 
-/// None quotes the text, which may hold a password.
+/// No variant quotes the text, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ContentError {
     #[error("the snippet is larger than 1 MiB, the most that Proxmox reads")]
@@ -37,8 +37,8 @@ impl Advice for ContentError {
 }
 
 impl SnippetContent {
-    /// `text` as it is stored. With a mark in front or a `\r` behind, a first line such as
-    /// `#cloud-config` or `#!/bin/sh` would not be recognised.
+    /// `text` as it is stored. With a byte order mark before it or a `\r` after it, cloud-init
+    /// would not recognise a first line such as `#cloud-config` or `#!/bin/sh`.
     pub fn normalised(text: &str) -> String {
         let text = without_bom(text);
         if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") }
@@ -60,7 +60,8 @@ impl FromStr for SnippetContent {
         if text.contains('\0') {
             return Err(ContentError::NotText);
         }
-        // As cloud-init tells it. `#cloud-config-archive` and Jinja templates are other formats.
+        // cloud-init detects the format in the same way. `#cloud-config-archive` and Jinja
+        // templates are other formats.
         let first = text.split_whitespace().next().unwrap_or_default();
         if first.eq_ignore_ascii_case("#cloud-config") {
             check_yaml(&text)?;
@@ -73,15 +74,16 @@ fn yaml_error(Mark { line, column, .. }: Mark, why: impl Into<String>) -> Conten
     ContentError::Yaml { line: line + 1, column: column + 1, why: why.into() }
 }
 
-/// The parser is a port of libyaml, the twin of the one in cloud-init. Those for YAML 1.2 refuse
-/// indentation that cloud-init takes. Aliases are not expanded, so no input takes long.
+/// Uses a port of libyaml, which behaves like cloud-init's parser. Parsers of YAML 1.2 refuse
+/// indentation that cloud-init accepts. Aliases are not expanded, so no input is slow.
 fn check_yaml(text: &str) -> Result<(), ContentError> {
     check_characters(text)?;
     let text = avoid_parser_panics(text);
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let (mut documents, mut anchors) = (0, BTreeSet::new());
-    // For each level that is open, if it is a mapping: whether a key comes next.
+    // One entry for each open level: `None` for a sequence, and for a mapping whether a key is
+    // next.
     let mut levels: Vec<Option<bool>> = Vec::new();
     for event in parser {
         let Event { data, start_mark: at, .. } = event.map_err(|error| parser_error(&error))?;

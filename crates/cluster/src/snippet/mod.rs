@@ -34,7 +34,7 @@ pub struct PutSnippet {
     /// Empty for every node that has the storage.
     pub nodes: Vec<NodeName>,
     pub existing: OverwritePolicy,
-    /// The service account that an administrator gives it to.
+    /// The service account to give it to, when an administrator writes it.
     pub owner: Option<Owner>,
     pub dry_run: bool,
 }
@@ -51,7 +51,7 @@ pub struct RemoveSnippet {
     pub id: SnippetId,
     /// Empty for every node that has the storage.
     pub nodes: Vec<NodeName>,
-    /// Those whose copies stay all the same.
+    /// Nodes that keep their copy, even if `nodes` includes them.
     pub keep: Vec<NodeName>,
     pub dry_run: bool,
 }
@@ -63,7 +63,7 @@ pub struct SnippetCopies {
     pub warnings: Vec<Message>,
 }
 
-/// The copies of a snippet that are alike. Where nodes differ, an id has several.
+/// A group of identical copies of a snippet. If the nodes differ, one id has several groups.
 #[derive(Clone, Debug, Serialize)]
 pub struct SnippetSummary {
     pub id: SnippetId,
@@ -130,7 +130,7 @@ impl Snippets {
         targets.change(request, *dry_run).await
     }
 
-    /// From `nodes`, or else from all that have the storage.
+    /// Reads the copies on `nodes`, or if that is empty on every node that has the storage.
     pub async fn read(
         &self,
         id: &SnippetId,
@@ -142,7 +142,7 @@ impl Snippets {
         Ok(SnippetCopies { found, warnings: targets.warnings() })
     }
 
-    /// What the login may see on one storage or all, in order, and warnings.
+    /// The snippets that the login may see, on one storage or on all, sorted by id, and warnings.
     pub async fn list(
         &self,
         only: Option<&StorageId>,
@@ -188,7 +188,7 @@ impl Snippets {
         Ok((snippets, warnings))
     }
 
-    /// Logs in again if the connection has been lost.
+    /// The node that was logged in to. Logs in again if the connection has been lost.
     async fn first(&self) -> Result<NodeClient, SnippetError> {
         Ok(self.nodes.get(self.nodes.first().name()).await?)
     }

@@ -1,4 +1,4 @@
-//! Which nodes to ask about a storage's snippets.
+//! Sends a snippet request to each node that has a copy of the storage.
 
 use futures_util::future::{join_all, try_join_all};
 use pvelink_connect::{NodeClient, Nodes};
@@ -23,14 +23,14 @@ pub struct SnippetOutcome {
 pub(super) struct StorageNodes {
     /// One for each copy: for a shared storage, a single node.
     pub nodes: Vec<NodeClient>,
-    /// Why others were left out.
+    /// Why other nodes were skipped.
     pub skipped: Vec<SnippetError>,
     shared: bool,
 }
 
 impl StorageNodes {
-    /// The nodes that have `storage`: all, or those of `named`. One that the cluster counts as
-    /// offline is left out. One that should answer and does not is an error.
+    /// Connects to the nodes in `named`, or if that is empty to all that have `storage`. A node
+    /// that the cluster lists as offline is skipped. Any other that does not answer is an error.
     pub async fn connect(
         nodes: &Nodes,
         first: &NodeClient,
@@ -65,7 +65,8 @@ impl StorageNodes {
         Ok(targets)
     }
 
-    /// Each node's reply, as `expected` takes it apart.
+    /// Each node's reply. `expected` extracts the value, or returns `None` for the wrong kind of
+    /// reply.
     pub async fn ask<T>(
         &self,
         request: SnippetRequest,
@@ -78,8 +79,8 @@ impl StorageNodes {
         try_join_all(self.nodes.iter().map(ask)).await
     }
 
-    /// The nodes that `request` changes. All are first asked for a dry run, so that one node's
-    /// refusal does not leave the others changed.
+    /// Sends `request` as a dry run first, so that one node's refusal does not leave the others
+    /// changed.
     pub async fn change(
         &self,
         request: impl Fn(bool) -> SnippetRequest,

@@ -1,5 +1,5 @@
-//! The snippet that installs the guest agent. A service account's templates share it, and it outlives them:
-//! their clones still name it.
+//! The snippet that installs the guest agent. A service account's templates share it. It is not
+//! removed with them, because their clones still refer to it.
 
 use pvelink_model::NodeName;
 use pvelink_model::StorageId;
@@ -15,7 +15,7 @@ pub struct AgentSnippet {
 }
 
 impl AgentSnippet {
-    /// With no `storage`, one that every node has, since clones migrate.
+    /// If no `storage` is given, prefers one that every node has, since clones can migrate.
     pub async fn choose(
         snippets: Snippets,
         storage: Option<StorageId>,
@@ -30,7 +30,7 @@ impl AgentSnippet {
         Ok(Self { id: SnippetId { storage, name: snippets.agent_name() }, snippets })
     }
 
-    /// Gives the nodes on which that changes something.
+    /// Writes the snippet, and returns the nodes on which that changes something.
     pub async fn put(
         &self,
         dry_run: bool,

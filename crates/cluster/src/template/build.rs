@@ -16,7 +16,7 @@ use crate::files::ProgressSink;
 use crate::guest::qemu::{DesiredValue, VmIdentity, VmOrigin};
 use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestState, Lookup};
 
-/// What a run has to show.
+/// The result of [`Templates::create`].
 #[derive(Debug, Default)]
 pub struct CreatedTemplates {
     pub templates: Vec<GuestState>,
@@ -34,8 +34,8 @@ struct TemplateBuild<'a> {
 }
 
 impl Templates {
-    /// Once `stop` has ended, it gives up and removes the VMs that it has begun. A task that is
-    /// copying a disk is waited for, since a killed one may leave a volume that nothing names.
+    /// When `stop` completes, gives up and removes the VMs that it has created. It first waits for
+    /// any task that is copying a disk, since killing one can leave an orphaned volume.
     pub async fn create(
         &self,
         plan: TemplatePlan,
@@ -86,7 +86,7 @@ impl Templates {
         outcome.map(|templates| CreatedTemplates { templates, left })
     }
 
-    /// Removes a VM that is ours and unfinished, once no task holds it.
+    /// Removes an unfinished VM of ours, and waits for any task that has it locked.
     async fn remove_unfinished(
         &self,
         identity: &VmIdentity,
@@ -112,8 +112,9 @@ impl Templates {
 }
 
 impl TemplateBuild<'_> {
-    /// The VM comes first and its disk after: a VM that is being created shows no name, and a copy
-    /// of a disk takes long enough to be killed in.
+    /// Creates the VM first, and imports its disk afterwards. Proxmox shows no name while it
+    /// creates a VM, so if this run were killed during a long import, the next could not find the
+    /// VM.
     async fn create_copy(
         &mut self,
         copy: &PlannedCopy,
@@ -126,7 +127,7 @@ impl TemplateBuild<'_> {
         let mut spec = recipe.settings.spec();
         spec.nodes = vec![node.clone()];
         spec.settings.insert("name".to_owned(), DesiredValue::Whole(recipe.name.unfinished(node)));
-        // It would outlast a failure.
+        // Protection is set last, since it would block the clean-up after a failure.
         spec.settings.remove("protection");
         let (origin, mut creation) =
             (VmOrigin { vmid: copy.vmid, ..VmOrigin::default() }, GuestProgress::default());
@@ -153,7 +154,8 @@ impl TemplateBuild<'_> {
         self.run(self.require(&identity).await?.path.make_template(GuestKind::Qemu)).await
     }
 
-    /// Gives every copy its name, in one write with the description that replaces the mark.
+    /// Gives every copy its real name and description in one write, which removes the unfinished
+    /// mark.
     async fn finish(&self, fingerprint: &str) -> Result<Vec<GuestState>, TemplateError> {
         let Recipe { name, image, settings, .. } = self.recipe;
         let description = format!("{IMAGE_PREFIX}{image}\n\n{RECIPE_PREFIX}{fingerprint}");
@@ -172,7 +174,8 @@ impl TemplateBuild<'_> {
         Ok(templates)
     }
 
-    /// Asked before each step, because a call names only a vmid, which may have changed hands.
+    /// Reads the VM before each step: a call names only a vmid, and another guest may have taken
+    /// that.
     async fn require(&self, identity: &VmIdentity) -> Result<GuestState, TemplateError> {
         match self.templates.guests.read(identity, false).await? {
             Lookup::Found(vm) => Ok(*vm),
@@ -202,7 +205,7 @@ impl TemplateBuild<'_> {
         }
     }
 
-    /// Deletes the images, and gives those that have to stay.
+    /// Deletes the staged images, and returns those that could not be deleted.
     async fn delete_staged(self) -> Vec<FilePath> {
         let (files, mut left) = (&self.templates.files, Vec::new());
         for file in self.staged {

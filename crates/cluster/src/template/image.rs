@@ -7,7 +7,7 @@ use super::{Recipe, TemplateError, TemplateImage};
 use crate::files::{self, ImageFormat, LocalFile, ProgressSink};
 
 const COMPRESSED: [&str; 4] = ["gz", "xz", "zst", "zstd"];
-/// What the node would take for a raw image, by a part of its name.
+/// Extensions of files that are not disk images. The node would import them as raw images.
 const OTHER_FORMATS: [(&str, &str); 9] = [
     ("tar", "a tar archive"),
     ("tgz", "a tar archive"),
@@ -20,7 +20,7 @@ const OTHER_FORMATS: [(&str, &str); 9] = [
     ("vdi", "a VDI file"),
 ];
 
-/// An image, as far as it can be known without fetching it.
+/// What is known about an image without downloading it.
 pub(super) enum ResolvedImage {
     /// For the node to download, in the first of these formats that fits.
     Url(DownloadUrl, Option<Checksum>, &'static [ImageFormat]),
@@ -62,12 +62,13 @@ impl ResolvedImage {
             "qcow2" => Self::Url(url, checksum, &[ImageFormat::Qcow2]),
             "raw" => Self::Url(url, checksum, &[ImageFormat::Raw]),
             "vmdk" => Self::Url(url, checksum, &[ImageFormat::Vmdk]),
-            // Proxmox can tell that a file is no qcow2 image, but not that it is no raw one.
+            // Try qcow2 first: Proxmox refuses a file that is not qcow2, but accepts anything as
+            // raw.
             _ => Self::Url(url, checksum, &[ImageFormat::Qcow2, ImageFormat::Raw]),
         })
     }
 
-    /// Stands for its bytes, or where they are unknown for their place.
+    /// Identifies the image: by its checksum if that is known, and else by its URL or volume id.
     pub fn content_id(&self) -> String {
         match self {
             Self::Url(_, Some(checksum), _) | Self::Compressed(_, Some(checksum)) => {
@@ -79,7 +80,8 @@ impl ResolvedImage {
         }
     }
 
-    /// Does this machine's part. What comes out is never [`Self::Compressed`].
+    /// Downloads and decompresses the image here, if it needs that. The result is never
+    /// [`Self::Compressed`].
     pub async fn decompressed(self, progress: &dyn ProgressSink) -> Result<Self, TemplateError> {
         let local = match self {
             Self::Compressed(url, checksum) => {

@@ -1,8 +1,8 @@
-//! From a cloud image to a template on each node that is to have one.
+//! Makes a template from a cloud image, with a copy on each node that needs one.
 //!
-//! [`Templates::plan`] only reads, and [`Templates::create`] carries a plan out. Until every copy
-//! is whole, each has a name and a description that mark it as unfinished: nothing clones it, and
-//! the next run knows what a killed one left.
+//! [`Templates::plan`] only reads, and [`Templates::create`] carries out the plan. Until all copies
+//! are complete, their names and descriptions mark them as unfinished. So nothing clones them, and
+//! the next run recognises what a killed run left behind.
 
 mod agent;
 mod build;
@@ -34,7 +34,7 @@ pub use plan::{PlannedCopy, TemplatePlan};
 pub use recipe::{Recipe, TemplateImage, TemplateNodes};
 pub use settings::{ExtraSetting, TemplateSettings};
 
-/// How the lines of a template's description start.
+/// The prefixes of the lines in a template's description.
 const IMAGE_PREFIX: &str = "Made by pvelink from ";
 const RECIPE_PREFIX: &str = "Recipe: ";
 
@@ -47,7 +47,8 @@ pub struct Templates {
     task_timeout: Duration,
 }
 
-/// A line of `template list`. What only the config tells is absent if the node does not answer.
+/// A row of `template list`. The fields that come from the config are empty if the node does not
+/// answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct TemplateSummary {
     pub vmid: Vmid,
@@ -55,7 +56,7 @@ pub struct TemplateSummary {
     pub node: NodeName,
     pub storage: Option<String>,
     pub disk_size: Option<String>,
-    /// What pvelink made it from.
+    /// The image that pvelink made it from.
     pub image: Option<String>,
 }
 
@@ -107,8 +108,8 @@ impl Templates {
         })
     }
 
-    /// Writes the settings that differ, and deletes those that only `before` has. Clones that
-    /// exist keep theirs.
+    /// Writes the settings that differ, and deletes those that only `before` has. Existing clones
+    /// do not change.
     pub async fn update_settings(
         &self,
         template: &GuestState,
@@ -149,7 +150,8 @@ impl Templates {
         Ok(())
     }
 
-    /// Proxmox checks again as it destroys, and also knows of the clones that we may not see.
+    /// Refuses a template that has linked clones. Proxmox checks again when it destroys one, and
+    /// also sees the clones that are hidden from this login.
     pub async fn check_unused(&self, template: &GuestState) -> Result<(), TemplateError> {
         let guest::GuestPath { node, vmid } = &template.path;
         let disks = template.drives().filter(|(_, drive)| drive.medium == DriveMedium::Disk);
@@ -182,8 +184,8 @@ pub fn changed_keys(
     steps.flat_map(keys).collect()
 }
 
-/// The planner leaves alone what has not changed since `before`. Here that is only the password,
-/// which cannot be read back.
+/// The two specs for the planner, which skips any setting that is the same in both. So `before`
+/// keeps only the settings to delete, and the password, which cannot be read back to compare.
 fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (VmSpec, VmSpec) {
     let (wanted, mut before) =
         (wanted.spec(), before.map(TemplateSettings::spec).unwrap_or_default());
@@ -193,7 +195,7 @@ fn specs(wanted: &TemplateSettings, before: Option<&TemplateSettings>) -> (VmSpe
     (wanted, before)
 }
 
-/// The rest of the description's line that starts with `start`.
+/// The rest of the line in the VM's description that starts with `start`.
 fn description_field<'a>(vm: &'a GuestState, start: &str) -> Option<&'a str> {
     vm.get("description")?.lines().find_map(|line| line.strip_prefix(start)).map(str::trim)
 }

@@ -14,7 +14,7 @@ impl TemplateName {
         &self.0
     }
 
-    /// What the copy on `node` is called until it is whole.
+    /// The name of the copy on `node` until it is complete.
     pub(super) fn unfinished(&self, node: &NodeName) -> String {
         format!("{self}.unfinished-on-{node}")
     }

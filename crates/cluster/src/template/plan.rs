@@ -1,4 +1,4 @@
-//! What making a template comes to on this cluster. Nothing here changes anything.
+//! Plans the copies of a template, and checks that they can be made. Nothing here changes anything.
 
 use pvelink_api::{Download, GuestPath};
 use pvelink_model::advice::Message;
@@ -15,7 +15,7 @@ use crate::files::{FileError, ProgressSink};
 use crate::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
 use crate::guest::{self, GuestState, is_mark};
 
-/// The kinds of storage whose disks are files, and have snapshots only as qcow2.
+/// The storage types whose disks are files. Those have snapshots only in the qcow2 format.
 const FILE_STORAGES: [&str; 4] = ["dir", "nfs", "cifs", "glusterfs"];
 
 pub struct TemplatePlan {
@@ -24,7 +24,7 @@ pub struct TemplatePlan {
     pub(super) fingerprint: String,
     /// Copies that exist, made from the same image and with the same disks.
     pub existing: Vec<GuestState>,
-    /// What a killed run left unfinished, which goes first.
+    /// Unfinished VMs that a killed run left behind. They are removed first.
     pub leftovers: Vec<GuestState>,
     pub new: Vec<PlannedCopy>,
 }
@@ -41,7 +41,7 @@ pub struct PlannedCopy {
 }
 
 impl Templates {
-    /// The nodes that `placement` means now, and those of them that are offline.
+    /// The nodes that `wanted` selects: those that are online, and those that are offline.
     pub async fn nodes(&self, wanted: &TemplateNodes) -> Result<[Vec<NodeName>; 2], TemplateError> {
         let (offline, online): (Vec<_>, Vec<_>) =
             self.api.nodes().await?.into_iter().partition(|node| node.offline);
@@ -57,7 +57,8 @@ impl Templates {
         }
     }
 
-    /// Checks the image, the checksum and each node. The name and the vmid may be taken.
+    /// Checks that the template could be made, before the one that it replaces is removed. So its
+    /// name and its vmid may still be taken.
     pub async fn check(
         &self,
         recipe: &Recipe,
@@ -67,7 +68,7 @@ impl Templates {
         if let ResolvedImage::Url(url, ..) | ResolvedImage::Compressed(url, _) = &image
             && let Err(why) = Download::start(url).await
         {
-            // The node may have a way to the server that this machine lacks.
+            // The node may reach a server that this machine cannot.
             if why.is_gone() || matches!(image, ResolvedImage::Compressed(..)) {
                 return Err(FileError::Download(url.clone(), why.to_string()).into());
             }
@@ -79,7 +80,7 @@ impl Templates {
         Ok(())
     }
 
-    /// `served` are nodes on which the caller knows of a copy.
+    /// `done` are the nodes on which the caller already knows of a copy.
     pub async fn plan(
         &self,
         recipe: &Recipe,
@@ -113,7 +114,8 @@ impl Templates {
         Ok(plan)
     }
 
-    /// Notes what the node has of this template. Says whether it has a whole copy.
+    /// Adds the node's existing copies and leftovers to `plan`. Returns whether it has a complete
+    /// copy.
     async fn find_copies(
         &self,
         node: &NodeName,

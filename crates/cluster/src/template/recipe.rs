@@ -1,4 +1,4 @@
-//! A template as it is wanted.
+//! The description of a wanted template: its image, its nodes and its disks.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct Recipe {
     pub image: TemplateImage,
     pub checksum: Option<ChecksumSource>,
     pub nodes: TemplateNodes,
-    /// That of the first copy. The others get the next that are free.
+    /// The vmid of the first copy. The others get the next free ones.
     pub vmid: Option<Vmid>,
     /// For the disks.
     pub storage: Option<StorageId>,
@@ -49,7 +49,7 @@ impl Recipe {
         }
     }
 
-    /// What is wrong with it on any cluster. `agent` says whether it is to get the agent's snippet.
+    /// The checks that need no cluster. `agent` says whether it is to get the agent's snippet.
     pub fn check(&self, agent: bool) -> Result<(), TemplateError> {
         let TemplateSettings { ciuser, cipassword, sshkeys, .. } = &self.settings;
         let needs_drive = agent || [ciuser, cipassword, sshkeys].into_iter().any(Option::is_some);
@@ -66,7 +66,7 @@ impl Recipe {
         }
     }
 
-    /// Stands for all that cannot be changed later. `image` stands for the image's bytes.
+    /// A hash of everything that cannot be changed later. `image` identifies the image's content.
     pub(super) fn fingerprint(&self, image: &str) -> String {
         let size = self.disk_size.map(|size| size.to_string()).unwrap_or_default();
         let slot = self.cloud_init.map(|slot| slot.to_string()).unwrap_or_default();
@@ -94,7 +94,7 @@ pub enum TemplateImage {
 }
 
 impl TemplateImage {
-    /// What a list of checksums calls it.
+    /// Its name in a list of checksums.
     pub(super) fn file_name(&self) -> String {
         match self {
             Self::Url(url) => url.file_name(),
@@ -104,7 +104,8 @@ impl TemplateImage {
     }
 }
 
-/// By its spelling alone, so that it means the same in every folder.
+/// Decides by the text alone, and not by whether a file exists, so it means the same in every
+/// folder.
 impl FromStr for TemplateImage {
     type Err = &'static str;
 
@@ -118,7 +119,7 @@ impl FromStr for TemplateImage {
     }
 }
 
-/// Without a URL's secrets or a file's folder: others read this in the description.
+/// Leaves out a URL's secrets and a file's folder, since this goes into the template's description.
 impl fmt::Display for TemplateImage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,4 +1,4 @@
-//! What a template's config holds beside its drives, and can be changed later.
+//! A template's settings other than its drives. They can be changed after it is made.
 
 use std::str::FromStr;
 
@@ -30,7 +30,7 @@ pub struct TemplateSettings {
     /// The id of the snippet that installs the guest agent.
     pub agent: Option<String>,
     pub pool: Option<PoolName>,
-    /// These win over all others.
+    /// These override all other settings.
     pub more: Vec<ExtraSetting>,
 }
 
@@ -72,7 +72,8 @@ impl TemplateSettings {
         name.ok_or_else(|| Invalid::new(text, "a bridge's name"))
     }
 
-    /// Refuses what is no list of public keys, above all a private one, without quoting it.
+    /// Refuses text that is not a list of public keys. The error never quotes it: it may be a
+    /// private key.
     pub fn public_keys(text: &str) -> Result<String, String> {
         let is_key = |line: &str| line.split_whitespace().any(|word| word.starts_with("AAAA"));
         let is_fine =
@@ -123,7 +124,7 @@ impl TemplateSettings {
         keys.extend(self.more.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())));
         let own = self.extra_value("cicustom").unwrap_or_default();
         keys.extend(self.agent.as_ref().map(|id| ("cicustom", format!("{own},vendor={id}"))));
-        // By its parts, so that a NIC keeps its MAC.
+        // A NIC is compared option by option, so that it keeps its MAC address.
         let desired = |(key, value): (&str, String)| match key_family(key) {
             "net" if !value.is_empty() => {
                 (key.to_owned(), DesiredValue::Parts(setting::parts(key, &value)))

@@ -12,7 +12,8 @@ use super::{PlannedCopy, Recipe, TemplateError, Templates};
 use crate::files::{self, ImageFormat, ProgressSink, fingerprint};
 
 impl Templates {
-    /// Gives the volume to import on that node. A file joins `staged` before it may exist.
+    /// Returns the volume to import on that node. Each file is added to `staged` before it is
+    /// created, so that it is cleaned up after an interruption too.
     pub(super) async fn stage_image(
         &self,
         recipe: &Recipe,
@@ -23,7 +24,8 @@ impl Templates {
     ) -> Result<String, TemplateError> {
         let mut content_id = image.content_id();
         if let ResolvedImage::Url(_, None, _) = image {
-            // What a URL such as `latest` held yesterday is not what was asked for.
+            // Without a checksum, reuse a download only on the same day: a URL such as `latest`
+            // changes.
             let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
             content_id = format!("{content_id} {days}");
         }
@@ -33,7 +35,8 @@ impl Templates {
             let name = format!("pvelink-{}-{hash}.{extension}", recipe.name);
             FilePath { node, storage, content: "import", name }
         };
-        // A server's error page, which the login could not delete, must not stand in for the image.
+        // An earlier run may have saved a server's error page and been unable to delete it. Use
+        // another name.
         if let ResolvedImage::Url(_, None, _) = image {
             let is_error_page = |size| ImageFormat::raw("", size).is_err();
             while self
@@ -70,7 +73,8 @@ impl Templates {
         }
     }
 
-    /// Gives the one of `files` that holds the image.
+    /// Downloads the image unless it is there already, and returns the one of `files` that holds
+    /// it.
     async fn download<'a>(
         &self,
         url: &DownloadUrl,

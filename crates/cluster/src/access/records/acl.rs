@@ -9,7 +9,7 @@ use pvelink_model::Invalid;
 
 use super::{AccessRecord, GroupName, RecordError, RoleName};
 
-/// Where the right to create an object is also the right to see and change its ACLs.
+/// Under each of these paths, the privilege to create an object also allows seeing its ACLs.
 const ALLOCATE_PRIVILEGES: [(&str, &str); 3] =
     [("/storage/", "Datastore.Allocate"), ("/vms/", "VM.Allocate"), ("/pool/", "Pool.Allocate")];
 
@@ -27,7 +27,7 @@ pub struct AclId {
     pub role: RoleName,
 }
 
-/// In the one spelling that Proxmox lists.
+/// A path, normalised as Proxmox lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AclPath(String);
 
@@ -49,7 +49,8 @@ impl AccessRecord for AclRecord {
         let listed: Vec<access::AclEntry> = api.call(ApiCall::get("/access/acl")).await?;
         let (subject, role) = (id.subject.to_string(), id.role.as_str());
         let mut here = listed.iter().filter(|acl| acl.path == id.path.0).peekable();
-        // The list is filtered without a word, and an ACL taken for gone would outlive `destroy`.
+        // Proxmox silently leaves out the ACLs that the login may not see. Taking one for gone
+        // would leave it in force after a destroy.
         if here.peek().is_none() && !id.path.is_visible(api).await? {
             return Err(RecordError::Hidden {
                 path: id.path.clone(),
@@ -125,7 +126,8 @@ impl FromStr for AclSubject {
         let subject = (text.parse().map(Self::Token).ok())
             .or_else(|| text.parse().map(Self::User).ok())
             .or_else(|| text.parse().map(Self::Group).ok());
-        // Proxmox takes a list, and would grant the role to each part. The text may be a secret.
+        // Proxmox would read `,` or `;` as a list, and grant the role to each part. The error hides
+        // the text, which may be a secret.
         subject.filter(|_| !text.contains([',', ';'])).ok_or_else(|| {
             Invalid::new("(hidden)", "one user (name@realm), token (name@realm!token) or group")
         })

@@ -1,7 +1,8 @@
 //! Roles, users, tokens, ACLs and pools, one at a time and through the API.
 //!
-//! A [`AccessRecord`] says how it is read and written. [`create`], [`update`] and [`delete`] add what
-//! holds for all of them: nothing is taken over, and a lost reply is looked into.
+//! An [`AccessRecord`] says how one kind is read and written. [`create`], [`update`] and [`delete`]
+//! add the rules for all kinds: an existing object is never taken over, and after a lost reply the
+//! object is read again.
 
 mod acl;
 mod pool;
@@ -23,7 +24,7 @@ pub use role::{Privilege, RoleName, RoleRecord};
 pub use token::TokenRecord;
 pub use user::{GroupName, UserRecord};
 
-/// How often a change is tried while its replies get lost.
+/// How often a change is sent if its replies keep getting lost.
 const MAX_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +78,7 @@ pub trait AccessRecord: PartialEq + Sized {
     }
 }
 
-/// Gives the secret, if there is one. Two creations of one record must not overlap.
+/// Returns the secret, if the record has one. Two creations of one record must not overlap.
 pub async fn create<R: AccessRecord>(
     api: &Client,
     wanted: &R,
@@ -86,7 +87,8 @@ pub async fn create<R: AccessRecord>(
     struct CreationReply {
         value: String,
     }
-    // Proxmox adds an ACL that exists without a word, and a lost reply needs the answer too.
+    // Check first: Proxmox accepts an ACL that exists already, and after a lost reply it must be
+    // clear that this call made the record.
     if R::read(api, wanted.id()).await?.is_some() {
         return Err(RecordError::AlreadyExists);
     }
@@ -99,14 +101,14 @@ pub async fn create<R: AccessRecord>(
         };
         match error.cause() {
             Some(RefusalCause::Exists) if attempts == 1 => return Err(RecordError::AlreadyExists),
-            // An earlier try has come through late.
+            // An earlier attempt has succeeded after all.
             Some(RefusalCause::Exists) => {}
             _ if is_reply_lost(&error) => {}
             _ => return Err(error.into()),
         }
         match R::read(api, wanted.id()).await? {
             Some(_) if !R::HAS_SECRET => return Ok(None),
-            // Its secret went with the reply, so nobody can be using it.
+            // Its secret was lost with the reply, so nobody can be using it.
             Some(_) => delete::<R>(api, wanted.id()).await?,
             None => {}
         }
@@ -136,7 +138,7 @@ pub async fn update<R: AccessRecord>(
     Ok(())
 }
 
-/// One that is gone already is no error.
+/// A record that is already gone counts as deleted.
 pub async fn delete<R: AccessRecord>(api: &Client, id: &R::Id) -> Result<(), RecordError> {
     if R::would_lock_out(id, &api.credentials().login()) {
         return Err(RecordError::WouldLockOut);
@@ -153,7 +155,8 @@ pub async fn delete<R: AccessRecord>(api: &Client, id: &R::Id) -> Result<(), Rec
     Ok(())
 }
 
-/// A comment or a name as Proxmox gives it back: without outer spaces, and to Perl "0" is nothing.
+/// A comment or a name as Proxmox returns it: trimmed, and with "0" as empty, since Perl takes that
+/// for false.
 pub fn as_stored(text: &str) -> &str {
     Some(text.trim_matches(' ')).filter(|text| *text != "0").unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use pvelink_model::PoolName;
 
 use super::{AccessRecord, RecordError, find};
 
-/// Only with the name as a parameter, not in the path, does Proxmox take a nested pool.
+/// Proxmox accepts a nested pool only if its name is a parameter, and not part of the path.
 const POOLS: &str = "/pools";
 
 #[derive(PartialEq)]

@@ -1,4 +1,4 @@
-//! A role.
+//! A role and its privileges.
 
 use std::collections::{BTreeMap, BTreeSet};
 

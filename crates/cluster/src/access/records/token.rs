@@ -8,7 +8,7 @@ use super::{AccessRecord, RecordError, user};
 pub struct TokenRecord {
     pub id: TokenId,
     pub comment: String,
-    /// Whether it has only what is granted to both it and its user.
+    /// Privilege separation: it has only what is granted to both it and its user.
     pub separated: bool,
     /// In seconds since 1970; 0 is never.
     pub expire: u64,
@@ -23,7 +23,7 @@ impl AccessRecord for TokenRecord {
         &self.id
     }
 
-    /// Through its user: asked for the token of a missing user, Proxmox says that it is forbidden.
+    /// Reads it through its user. If the user is missing, asking for the token itself gives a 403.
     async fn read(api: &Client, id: &TokenId) -> Result<Option<Self>, RecordError> {
         let details = user::details(api, id.user()).await?;
         Ok(details.and_then(|details| details.tokens?.remove(id.name())).map(|found| Self {
@@ -56,8 +56,8 @@ impl AccessRecord for TokenRecord {
 }
 
 impl TokenRecord {
-    /// Whether the token has been given another secret than this. Only a login can tell, so the
-    /// answer is no while the token could not log in anyway.
+    /// Whether the token's secret has been replaced and is no longer `secret`. Only logging in can
+    /// tell, so this is `false` while the token or its user is disabled or expired.
     pub async fn has_other_secret(&self, api: &Client, secret: &str) -> Result<bool, RecordError> {
         let details = user::details(api, self.id.user()).await?;
         let is_live = details.is_some_and(|details| {

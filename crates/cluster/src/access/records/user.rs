@@ -21,7 +21,8 @@ pub struct UserRecord {
     pub enabled: bool,
     /// In seconds since 1970; 0 is never.
     pub expire: u64,
-    /// As Proxmox lists them, which for a directory's groups is not always a [`GroupName`].
+    /// Plain text, because a group that is synced from a directory may not be a valid
+    /// [`GroupName`].
     pub groups: BTreeSet<String>,
     /// `None` leaves it as it is. It cannot be read.
     pub password: Option<String>,
@@ -68,7 +69,7 @@ impl AccessRecord for UserRecord {
         ApiCall::delete(path(id))
     }
 
-    /// Proxmox would bring root@pam back, but without its tokens and its second factors.
+    /// Proxmox recreates a deleted root@pam, but without its tokens and its second factors.
     fn would_lock_out(id: &UserId, login: &LoginId) -> bool {
         id.is_root()
             || match login {
