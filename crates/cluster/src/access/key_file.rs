@@ -71,13 +71,15 @@ pub(super) fn needs_program(line: &str) -> bool {
     line.contains(INSTALLED_PATH)
 }
 
-/// The edit that makes `keys`, indexed by token, the account's only lines in `file`.
-pub(super) fn edit(
-    file: &str,
-    prefix: &str,
-    scope: &Scope,
-    keys: &BTreeMap<String, String>,
-) -> KeyFileEdit {
+/// The keys that are to be the only ones whose comments start with `prefix`.
+pub(super) struct DesiredKeys {
+    pub prefix: String,
+    pub scope: Scope,
+    /// Public keys, by the name of their token.
+    pub keys: BTreeMap<String, String>,
+}
+
+pub(super) fn edit(file: &str, DesiredKeys { prefix, scope, keys }: &DesiredKeys) -> KeyFileEdit {
     let present: Vec<_> = lines(file, prefix).collect();
     let extra_options = present
         .iter()
@@ -90,12 +92,7 @@ pub(super) fn edit(
     let wanted: Vec<_> = keys.iter().map(line).collect();
     let stale =
         present.iter().filter(|line| !wanted.iter().any(|wanted| wanted == line.whole.trim()));
-    KeyFileEdit {
-        remove: stale.map(|line| line.whole.to_owned()).collect(),
-        add: wanted
-            .iter()
-            .filter(|wanted| present.iter().all(|line| line.whole.trim() != *wanted))
-            .cloned()
-            .collect(),
-    }
+    let remove = stale.map(|line| line.whole.to_owned()).collect();
+    let is_missing = |wanted: &String| present.iter().all(|line| line.whole.trim() != wanted);
+    KeyFileEdit { remove, add: wanted.into_iter().filter(is_missing).collect() }
 }

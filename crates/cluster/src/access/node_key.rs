@@ -4,15 +4,14 @@
 //! another prefix. So `setup` never touches a node key, and a node key never touches those of
 //! `setup`.
 
-use std::collections::BTreeMap;
-
 use pvelink_connect::Nodes;
 use pvelink_connect::ssh::{SshKey, SshLogin, SshTarget};
 use pvelink_model::protocol::AdminRequest;
-use pvelink_model::{HostKey, NodeName, PoolName, Scope};
+use pvelink_model::{HostKey, NodeName, PoolName};
 
+use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccountName, AdminSession, Rights, key_file, requests, verify};
+use super::{AccessError, AccountName, AdminSession, Rights, requests, verify};
 
 /// What follows [`AccountName::node_key_prefix`] in the comment.
 const LABEL: &str = "terraform";
@@ -31,13 +30,11 @@ impl NodeKey {
         SshKey::generate(&(name.node_key_prefix() + LABEL))
     }
 
-    fn scope(&self) -> Scope {
-        let (read_only, pool) = (self.read_only, self.pool.clone());
-        self.name.scope(&Rights { read_only, pool, ..Rights::default() })
-    }
-
-    fn by_label(&self) -> BTreeMap<String, String> {
-        [(LABEL.to_owned(), self.public.clone())].into()
+    fn desired_keys(&self) -> DesiredKeys {
+        let rights =
+            Rights { read_only: self.read_only, pool: self.pool.clone(), ..Rights::default() };
+        let keys = [(LABEL.to_owned(), self.public.clone())].into();
+        DesiredKeys { prefix: self.name.node_key_prefix(), scope: self.name.scope(&rights), keys }
     }
 }
 
@@ -73,9 +70,7 @@ impl<'a> AuthorizedKeys<'a> {
     pub async fn outdated_nodes(&self, key: &NodeKey) -> Result<Vec<NodeName>, AccessError> {
         let mut outdated_nodes = Vec::new();
         for (node, file) in self.cluster.reachable().zip(&self.files) {
-            let edit =
-                key_file::edit(file, &key.name.node_key_prefix(), &key.scope(), &key.by_label());
-            if !edit.is_empty()
+            if !key_file::edit(file, &key.desired_keys()).is_empty()
                 || requests::changed(node, AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
@@ -94,13 +89,12 @@ impl<'a> AuthorizedKeys<'a> {
 
     /// Installs the node program and `key`, which replaces any other key of the same name.
     pub async fn install(&self, key: &NodeKey) -> Result<(), AccessError> {
-        let (session, prefix) = (self.session, key.name.node_key_prefix());
-        session.install_program(&self.cluster).await?;
-        session.set_keys(&self.cluster, &prefix, &key.scope(), &key.by_label()).await
+        self.session.install_program(&self.cluster).await?;
+        self.session.set_keys(&self.cluster, &key.desired_keys()).await
     }
 
     pub async fn remove(&self, name: &AccountName) -> Result<(), AccessError> {
-        self.session.remove_keys(&self.cluster, name, &name.node_key_prefix()).await
+        self.session.remove_keys(&self.cluster, name, name.node_key_prefix()).await
     }
 
     /// The SSH target for the key, and that node's host key.
@@ -113,6 +107,6 @@ impl<'a> AuthorizedKeys<'a> {
     pub async fn verify(&self, key: &NodeKey, login: SshLogin) -> Result<(), AccessError> {
         let nodes = self.cluster.reachable_names();
         let login = Nodes::open(Some(login), self.session.program, false).await;
-        verify::key_works(login, &key.scope(), &nodes).await
+        verify::key_works(login, &key.desired_keys().scope, &nodes).await
     }
 }

@@ -64,10 +64,8 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     let is_stale = |acl: &&AclEntry| {
         name.has_role(&acl.role) && subjects.contains(&acl.subject) && !acls.contains(acl)
     };
-    steps.extend(AccessStep::grouped(
-        state.acls.iter().filter(is_stale).cloned(),
-        AccessStep::DeleteAcl,
-    ));
+    let unwanted = state.acls.iter().filter(is_stale).cloned();
+    steps.extend(AccessStep::grouped(unwanted, AccessStep::DeleteAcl));
     let in_use = |role: &str| grants.iter().any(|grant| name.role(grant.suffix) == role);
     steps.extend(
         unused_roles(state, name, &subjects)
@@ -90,10 +88,8 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
         token: new.name.clone(),
         comment: new.comment(),
     }));
-    steps.extend(AccessStep::grouped(
-        acls.into_iter().filter(|acl| !state.acls.contains(acl)),
-        AccessStep::AddAcl,
-    ));
+    acls.retain(|acl| !state.acls.contains(acl));
+    steps.extend(AccessStep::grouped(acls, AccessStep::AddAcl));
     steps
 }
 
@@ -105,14 +101,10 @@ pub(super) fn revoke(
 ) -> Vec<AccessStep> {
     let is_theirs =
         |acl: &&AclEntry| tokens.iter().any(|token| name.token(&token.name) == acl.subject);
-    let acls =
-        AccessStep::grouped(state.acls.iter().filter(is_theirs).cloned(), AccessStep::DeleteAcl);
-    acls.chain(
-        tokens
-            .iter()
-            .map(|token| AccessStep::DeleteToken { user: name.user(), token: token.name.clone() }),
-    )
-    .collect()
+    let acls = state.acls.iter().filter(is_theirs).cloned();
+    let delete =
+        |it: &IssuedToken| AccessStep::DeleteToken { user: name.user(), token: it.name.clone() };
+    AccessStep::grouped(acls, AccessStep::DeleteAcl).chain(tokens.iter().map(delete)).collect()
 }
 
 /// Removes a service account. Also returns a warning for each object that stays because it is in

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 
 use pvelink_model::protocol::AdminRequest;
 
+use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{
-    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, key_file, plan,
-};
+use super::store::SecretOwner;
+use super::{AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, plan};
 
 impl AdminSession<'_> {
     pub async fn remove(&self, name: &AccountName, store: &SecretStore) -> Result<(), AccessError> {
         let (state, cluster) =
             tokio::try_join!(AccessState::read(&self.node), ClusterNodes::connect(&self.node))?;
         let account = state.account(name);
-        // Keys are recognised by their own comments, so they go even if the user was deleted by
-        // hand.
-        self.remove_keys(&cluster, name, &name.key_prefix()).await?;
+        // Keys are recognised by their own comments, so they go even if the user is gone.
+        self.remove_keys(&cluster, name, name.key_prefix()).await?;
         if let Some(account) = &account {
             let (steps, kept) = plan::removal(&state, account);
             self.apply(steps).await?;
@@ -24,27 +23,26 @@ impl AdminSession<'_> {
                 self.reporter.warning(what.into());
             }
         }
-        for source in
-            store.delete_secrets(name, account.as_ref(), &cluster.ca, self.dry_run).await?
-        {
+        let owner = SecretOwner { name, account: account.as_ref(), ca: &cluster.ca };
+        for source in store.delete_secrets(&owner, self.dry_run).await? {
             self.report_change(&format!("delete the secrets in {source}"))?;
         }
         Ok(())
     }
 
-    /// Removes the keys whose comments start with `prefix`, and the node program if no key needs
-    /// it.
+    /// Removes the keys whose comments have `prefix`, and the node program if no key needs it.
     pub(super) async fn remove_keys(
         &self,
         cluster: &ClusterNodes,
         name: &AccountName,
-        prefix: &str,
+        prefix: String,
     ) -> Result<(), AccessError> {
         let files = cluster.key_files().await?;
-        let (scope, none) = (name.scope(&Rights::default()), BTreeMap::new());
-        self.set_keys(cluster, prefix, &scope, &none).await?;
+        let none =
+            DesiredKeys { prefix, scope: name.scope(&Rights::default()), keys: BTreeMap::new() };
+        self.set_keys(cluster, &none).await?;
         let others_need_program = files.iter().any(|file| {
-            let ours = key_file::edit(file, prefix, &scope, &none).remove;
+            let ours = key_file::edit(file, &none).remove;
             file.lines()
                 .any(|line| key_file::needs_program(line) && !ours.iter().any(|own| own == line))
         });

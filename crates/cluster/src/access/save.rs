@@ -6,9 +6,10 @@ use pvelink_connect::ssh::SshKey;
 use pvelink_model::advice::{Message, SettingHint};
 
 use super::nodes::{ClusterNodes, ContactResolver};
+use super::store::SecretOwner;
 use super::{
     AccessError, AccessStep, AccountName, AdminSession, IssuedToken, OldTokens, SecretStore,
-    ServiceAccount, SetupOptions,
+    SetupOptions,
 };
 
 impl AdminSession<'_> {
@@ -16,12 +17,12 @@ impl AdminSession<'_> {
     pub(super) async fn build_access(
         &self,
         options: &SetupOptions,
-        account: Option<&ServiceAccount>,
+        owner: &SecretOwner<'_>,
         store: &SecretStore,
         cluster: &ClusterNodes,
         (token, key): (ApiToken, SshKey),
     ) -> Result<Access, AccessError> {
-        let (earlier, saved_ca) = store.saved_nodes_and_ca(&options.name, account, &cluster.ca);
+        let (earlier, saved_ca) = store.saved_nodes_and_ca(owner);
         let mut ca = saved_ca.unwrap_or_else(|| cluster.ca.clone());
         if let Some(more) = options.ca.as_ref().filter(|more| !ca.includes(more)) {
             ca = [ca.pem(), more.pem()].concat().parse().expect("two bundles make a bundle");

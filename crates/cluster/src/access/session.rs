@@ -1,6 +1,5 @@
 //! The administrator's login, through which every change is made or, in a dry run, shown.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
@@ -8,13 +7,14 @@ use pvelink_api::access::UserEntry;
 use pvelink_api::{Client, PoolEntry};
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeClient, NodeProgram};
+use pvelink_model::PoolName;
 use pvelink_model::advice::Message;
 use pvelink_model::protocol::AdminRequest;
 use pvelink_model::text::printable;
-use pvelink_model::{PoolName, Scope};
 
+use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessStep, ServiceAccount, key_file, requests};
+use super::{AccessError, AccessStep, ServiceAccount, requests};
 
 /// Receives the progress, the warnings and the output of `setup`.
 pub trait SetupReporter: Sync {
@@ -59,14 +59,8 @@ impl<'a> AdminSession<'a> {
         reporter: &'a dyn SetupReporter,
     ) -> Result<Self, AccessError> {
         let node = NodeClient::start_in_shell(api, program).await?;
-        Ok(Self {
-            node,
-            ssh: Some(ssh),
-            program,
-            dry_run,
-            reporter,
-            changed: AtomicBool::new(false),
-        })
+        let ssh = Some(ssh);
+        Ok(Self { node, ssh, program, dry_run, reporter, changed: AtomicBool::new(false) })
     }
 
     /// In order of name.
@@ -95,10 +89,8 @@ impl<'a> AdminSession<'a> {
     pub(super) fn report_line(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
         self.note_change();
         if self.dry_run {
-            return self
-                .reporter
-                .output(&format!("{prefix}{}\n", printable(change)))
-                .map_err(AccessError::Output);
+            let line = format!("{prefix}{}\n", printable(change));
+            return self.reporter.output(&line).map_err(AccessError::Output);
         }
         self.reporter.progress(&printable(change));
         Ok(())
@@ -136,21 +128,19 @@ impl<'a> AdminSession<'a> {
         self.on_every_node(cluster, request, "install the node program").await
     }
 
-    /// Makes `wanted`, by token, the service account's only keys.
+    /// Edits root's `authorized_keys` on every reachable node.
     ///
     /// The nodes normally share one file through a symlink, so the first edit is the only one. But
     /// a node on which someone has replaced the symlink needs an edit of its own.
     pub(super) async fn set_keys(
         &self,
         cluster: &ClusterNodes,
-        prefix: &str,
-        scope: &Scope,
-        wanted: &BTreeMap<String, String>,
+        wanted: &DesiredKeys,
     ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
         for node in cluster.reachable() {
             let file = requests::text(node, AdminRequest::ReadKeys).await?;
-            let edit = key_file::edit(&file, prefix, scope, wanted);
+            let edit = key_file::edit(&file, wanted);
             if edit.is_empty() || self.dry_run && shown.contains(&edit) {
                 continue;
             }
@@ -165,11 +155,8 @@ impl<'a> AdminSession<'a> {
             }
             shown.push(edit.clone());
             if !self.dry_run {
-                requests::changed(
-                    node,
-                    AdminRequest::EditKeys { remove: edit.remove, add: edit.add },
-                )
-                .await?;
+                let request = AdminRequest::EditKeys { remove: edit.remove, add: edit.add };
+                requests::changed(node, request).await?;
             }
         }
         Ok(())

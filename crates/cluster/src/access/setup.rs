@@ -6,12 +6,14 @@ use pvelink_api::ApiToken;
 use pvelink_connect::ssh::SshKey;
 use serde::Deserialize;
 
+use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
 use super::options::CurrentToken;
 use super::plan::{self, DesiredAccess};
+use super::store::SecretOwner;
 use super::{
     AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions,
-    key_file, requests, verify,
+    requests, verify,
 };
 
 pub struct SetupOutcome {
@@ -38,9 +40,10 @@ impl AdminSession<'_> {
         let (rights, grants) =
             self.resolve_rights(options, account.as_ref(), &version, &state).await?;
         let current = CurrentToken::choose(options, account.as_ref(), store)?;
+        let owner = SecretOwner { name, account: account.as_ref(), ca: &cluster.ca };
         let has_secrets = current.key().is_some();
         if has_secrets && !options.overwrite {
-            store.check_overwrite(name, account.as_ref(), &cluster.ca)?;
+            store.check_overwrite(&owner)?;
         }
         let mut issued = current.issued().clone();
 
@@ -60,22 +63,18 @@ impl AdminSession<'_> {
         let created = self.apply(steps).await?;
 
         self.install_program(&cluster).await?;
-        let (scope, prefix) = (name.scope(&rights), name.key_prefix());
-        let mut public: BTreeMap<_, _> = cluster
-            .key_files()
-            .await?
-            .iter()
-            .flat_map(|file| key_file::public_keys(file, &prefix))
-            .collect();
-        public.retain(|token, _| kept.iter().any(|kept| kept.name == *token));
-        public.extend(
-            current.key().and_then(SshKey::public).map(|key| (issued.name.clone(), key.key)),
-        );
-        self.set_keys(&cluster, &prefix, &scope, &public).await?;
+        let (files, prefix) = (cluster.key_files().await?, name.key_prefix());
+        let mut keys: BTreeMap<_, _> =
+            files.iter().flat_map(|file| key_file::public_keys(file, &prefix)).collect();
+        keys.retain(|token, _| kept.iter().any(|kept| kept.name == *token));
+        keys.extend(current.key().and_then(SshKey::public).map(|it| (issued.name.clone(), it.key)));
+        let has_key = keys.contains_key(&issued.name);
+        let mut desired = DesiredKeys { prefix, scope: name.scope(&rights), keys };
+        self.set_keys(&cluster, &desired).await?;
 
         let secrets = match (current, created) {
             (CurrentToken::Elsewhere(_), _) => {
-                self.warn_of_missing_secrets(options, &issued, public.contains_key(&issued.name));
+                self.warn_of_missing_secrets(options, &issued, has_key);
                 None
             }
             (CurrentToken::Saved(saved), _) => Some((saved.token, saved.key)),
@@ -90,16 +89,14 @@ impl AdminSession<'_> {
             }
         };
         if let Some(secrets) = secrets {
-            let access =
-                self.build_access(options, account.as_ref(), store, &cluster, secrets).await?;
+            let access = self.build_access(options, &owner, store, &cluster, secrets).await?;
             if self.dry_run {
-                store
-                    .outdated(name, &access)
-                    .iter()
-                    .try_for_each(|source| self.report_change(&format!("update {source}")))?;
+                for source in store.outdated(name, &access) {
+                    self.report_change(&format!("update {source}"))?;
+                }
             } else {
                 let nodes = cluster.reachable_names();
-                verify::verify(&access, &grants, &scope, &nodes, self.program).await?;
+                verify::verify(&access, &grants, &desired.scope, &nodes, self.program).await?;
                 self.save_secrets(name, &access, &issued, store).await?;
             }
             self.record_locations(name, &mut issued, store).await?;
@@ -108,8 +105,8 @@ impl AdminSession<'_> {
         let older = kept.into_iter().filter(|token| token.generation < issued.generation);
         let revoked = self.tokens_to_revoke(options, older, &issued);
         if !revoked.is_empty() {
-            public.retain(|token, _| revoked.iter().all(|revoked| revoked.name != *token));
-            self.set_keys(&cluster, &prefix, &scope, &public).await?;
+            desired.keys.retain(|token, _| revoked.iter().all(|revoked| revoked.name != *token));
+            self.set_keys(&cluster, &desired).await?;
             self.apply(plan::revoke(&state, name, &revoked)).await?;
         }
         Ok(SetupOutcome { token: name.token(&issued.name), rights, has_secrets })

@@ -7,45 +7,18 @@ use pvelink_api::access::AclEntry;
 use pvelink_model::protocol::{AdminRequest, PveshMethod};
 use pvelink_model::text::quoted;
 
+/// The entries of one ACL step differ only in their subject.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccessStep {
-    AddUser {
-        user: String,
-        comment: String,
-    },
-    ModifyUser {
-        user: String,
-        comment: String,
-    },
-    DeleteUser {
-        user: String,
-    },
-    AddRole {
-        role: String,
-        privileges: String,
-    },
-    ModifyRole {
-        role: String,
-        privileges: String,
-    },
-    DeleteRole {
-        role: String,
-    },
-    AddToken {
-        user: String,
-        token: String,
-        comment: String,
-    },
-    ModifyToken {
-        user: String,
-        token: String,
-        comment: String,
-    },
-    DeleteToken {
-        user: String,
-        token: String,
-    },
-    /// Entries that differ only in their subject.
+    AddUser { user: String, comment: String },
+    ModifyUser { user: String, comment: String },
+    DeleteUser { user: String },
+    AddRole { role: String, privileges: String },
+    ModifyRole { role: String, privileges: String },
+    DeleteRole { role: String },
+    AddToken { user: String, token: String, comment: String },
+    ModifyToken { user: String, token: String, comment: String },
+    DeleteToken { user: String, token: String },
     AddAcl(Vec<AclEntry>),
     DeleteAcl(Vec<AclEntry>),
 }

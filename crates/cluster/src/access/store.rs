@@ -97,21 +97,14 @@ impl SecretStore {
     }
 
     /// Refuses to overwrite what may be the only copy of other credentials.
-    pub(super) fn check_overwrite(
-        &self,
-        name: &AccountName,
-        account: Option<&ServiceAccount>,
-        ca: &Ca,
-    ) -> Result<(), AccessError> {
+    pub(super) fn check_overwrite(&self, owner: &SecretOwner) -> Result<(), AccessError> {
         let has_secret = |values: &SettingValues| {
             [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
                 .iter()
                 .any(|field| values.text(*field).is_some())
         };
-        let is_foreign = |values: &SettingValues| {
-            has_secret(values) && !is_of_account(values, name, account, ca)
-        };
-        let foreign = self.targets(name).into_iter().find(is_foreign);
+        let is_foreign = |values: &SettingValues| has_secret(values) && !owner.owns(values);
+        let foreign = self.targets(owner.name).into_iter().find(is_foreign);
         foreign.map_or(Ok(()), |values| Err(AccessError::DestinationInUse(values.source)))
     }
 
@@ -131,20 +124,9 @@ impl SecretStore {
     }
 
     /// The nodes and the CAs that an earlier run saved for this service account.
-    pub(super) fn saved_nodes_and_ca(
-        &self,
-        name: &AccountName,
-        account: Option<&ServiceAccount>,
-        ca: &Ca,
-    ) -> (Vec<NodeContact>, Option<Ca>) {
-        let values = self
-            .sources(name)
-            .find(|values| is_of_account(values, name, account, ca))
-            .unwrap_or_default();
-        (
-            values.nodes().unwrap_or_default(),
-            values.ca().ok().flatten().filter(|saved| saved.includes(ca)),
-        )
+    pub(super) fn saved_nodes_and_ca(&self, owner: &SecretOwner) -> (Vec<NodeContact>, Option<Ca>) {
+        let values = self.sources(owner.name).find(|it| owner.owns(it)).unwrap_or_default();
+        (values.nodes().unwrap_or_default(), owner.saved_ca(&values))
     }
 
     /// The locations that [`Self::save`] writes to.
@@ -222,15 +204,12 @@ impl SecretStore {
     /// Deletes the service account's secrets from every profile, and from the Vault secret if one was named.
     pub(super) async fn delete_secrets(
         &self,
-        name: &AccountName,
-        account: Option<&ServiceAccount>,
-        ca: &Ca,
+        owner: &SecretOwner<'_>,
         dry_run: bool,
     ) -> Result<Vec<SettingSource>, AccessError> {
         let stored =
             self.profiles.iter().cloned().chain(self.secret.as_ref().map(vault::Secret::values));
-        let own: Vec<_> =
-            stored.filter(|values| is_of_account(values, name, account, ca)).collect();
+        let own: Vec<_> = stored.filter(|values| owner.owns(values)).collect();
         // `setup` never writes these.
         let by_hand =
             [SettingKey::USER, SettingKey::PASSWORD, SettingKey::OTP, SettingKey::SUBNETS];
@@ -267,19 +246,26 @@ fn token(values: &SettingValues) -> Option<ApiToken> {
     }
 }
 
-/// Whether `values` belong to this account on this cluster. The cluster is recognised by its CA, or
-/// by the token's random name.
-fn is_of_account(
-    values: &SettingValues,
-    name: &AccountName,
-    account: Option<&ServiceAccount>,
-    ca: &Ca,
-) -> bool {
-    let Some(ApiToken { id, .. }) =
-        token(values).filter(|token| AccountName::of_token(&token.id).as_ref() == Some(name))
-    else {
-        return false;
-    };
-    account.is_some_and(|account| account.tokens.iter().any(|issued| issued.name == id.name()))
-        || values.ca().is_ok_and(|saved| saved.is_some_and(|saved| saved.includes(ca)))
+/// A service account on one cluster. Another cluster may have an account with the same name.
+pub(super) struct SecretOwner<'a> {
+    pub name: &'a AccountName,
+    /// `None` if it does not exist in the cluster.
+    pub account: Option<&'a ServiceAccount>,
+    pub ca: &'a Ca,
+}
+
+impl SecretOwner<'_> {
+    /// The cluster is recognised by the token's random name, or by its CA.
+    fn owns(&self, values: &SettingValues) -> bool {
+        let Some(ApiToken { id, .. }) = token(values) else { return false };
+        let is_issued =
+            self.account.iter().flat_map(|it| &it.tokens).any(|it| it.name == id.name());
+        AccountName::of_token(&id).as_ref() == Some(self.name)
+            && (is_issued || self.saved_ca(values).is_some())
+    }
+
+    /// The CAs in `values`, if this cluster's is among them.
+    fn saved_ca(&self, values: &SettingValues) -> Option<Ca> {
+        values.ca().ok().flatten().filter(|saved| saved.includes(self.ca))
+    }
 }

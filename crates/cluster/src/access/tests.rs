@@ -193,14 +193,10 @@ fn only_the_accounts_own_lines_are_edited_and_added_options_stay() {
         "ssh-ed25519 D pvelink:ci:k1-c".into(),
     ];
     let file = format!("{}\r\n{old}\r\n", others.join("\r\n"));
-    let wanted = BTreeMap::from([("k2-b".to_owned(), "ssh-ed25519 NEW".to_owned())]);
+    let keys = BTreeMap::from([("k2-b".to_owned(), "ssh-ed25519 NEW".to_owned())]);
+    let (prefix, scope) = (ci().key_prefix(), ci().scope(&"--read-only".parse().unwrap()));
     assert_eq!(
-        key_file::edit(
-            &file,
-            &ci().key_prefix(),
-            &ci().scope(&"--read-only".parse().unwrap()),
-            &wanted
-        ),
+        key_file::edit(&file, &key_file::DesiredKeys { prefix, scope, keys }),
         key_file::KeyFileEdit {
             remove: vec![old],
             add: vec![line("from=\"192.0.2.1\",", "ci --read-only", "NEW", "pvelink:ci:k2-b")]
