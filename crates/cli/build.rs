@@ -35,9 +35,14 @@ fn embed() -> Result<(), String> {
 
 fn build(out: &Path) -> Result<PathBuf, String> {
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-    for source in
-        ["crates/model/src", "crates/probe/src", "crates/node", "Cargo.toml", "Cargo.lock"]
-    {
+    for source in [
+        "crates/advice-derive/src",
+        "crates/model/src",
+        "crates/probe/src",
+        "crates/node",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
     let (target, flags) = if is_installed(MUSL) {

@@ -4,6 +4,7 @@
 //! setting in different ways: one passes `--ca`, the other sets `ca`. So shared code only says
 //! which setting would help, with a [`SettingHint`], and each front end words that itself.
 
+pub use pvelink_advice_derive::Advice;
 use serde::{Deserialize, Serialize};
 
 /// A setting that would help. A front end that lacks the setting leaves the advice out.
@@ -103,6 +104,12 @@ impl From<&str> for Hint {
     }
 }
 
+impl From<&Self> for Hint {
+    fn from(hint: &Self) -> Self {
+        hint.clone()
+    }
+}
+
 impl From<SettingHint> for Hint {
     fn from(setting: SettingHint) -> Self {
         Self(vec![Action::Setting(setting)])
@@ -110,6 +117,23 @@ impl From<SettingHint> for Hint {
 }
 
 /// An error or a warning that knows what to do about itself. Its `Display` gives only the cause.
+///
+/// An enum can derive it:
+///
+/// ```
+/// use pvelink_model::advice::{Advice, SettingHint};
+///
+/// #[derive(Debug, thiserror::Error, Advice)]
+/// enum PowerError {
+///     #[error("VM {vmid} is paused")]
+///     #[hint("run `qm resume {vmid}`", SettingHint::Wait)]
+///     Paused { vmid: u32 },
+/// }
+///
+/// let message = PowerError::Paused { vmid: 100 }.message();
+/// let worded = message.worded(|_| Some("use --wait".to_owned()));
+/// assert_eq!(worded, "VM 100 is paused\nfix: run `qm resume 100`, or use --wait");
+/// ```
 pub trait Advice: std::fmt::Display {
     fn hint(&self) -> Hint {
         Hint::NONE

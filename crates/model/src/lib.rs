@@ -7,6 +7,9 @@
 //! Start at [`GuestConfig`], which is what Proxmox knows, and [`GuestReport`], which is what
 //! pvelink finds out.
 
+// `#[derive(Advice)]` refers to this crate by name.
+extern crate self as pvelink_model;
+
 pub mod advice;
 pub mod bootstrap;
 mod config;

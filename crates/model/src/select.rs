@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
-use crate::advice::{Advice, Hint};
+use crate::advice::Advice;
 use crate::text::{excerpt, listed};
 use crate::{Guest, Invalid, PoolName, Vmid, names};
 
@@ -77,26 +77,17 @@ pub struct Selector {
     pub pool: Option<PoolName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Advice)]
 pub enum SelectError {
     #[error("no guest {0}")]
+    #[hint("run `pvelink ip` with no arguments to list the guests that you can see")]
     Unknown(String),
     #[error("'{0}' is a template, and a template never runs")]
+    #[hint("name one of its clones")]
     Template(String),
     #[error("the name '{0}' belongs to several guests: {1}")]
+    #[hint("name one by its vmid")]
     Ambiguous(String, String),
-}
-
-impl Advice for SelectError {
-    fn hint(&self) -> Hint {
-        Hint::from(match self {
-            Self::Unknown(_) => {
-                "run `pvelink ip` with no arguments to list the guests that you can see"
-            }
-            Self::Template(_) => "name one of its clones",
-            Self::Ambiguous(..) => "name one by its vmid",
-        })
-    }
 }
 
 impl Selector {
