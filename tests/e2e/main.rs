@@ -13,6 +13,7 @@ mod conflicts;
 mod crowded_segment;
 mod external;
 mod faults;
+mod guest_core;
 mod guest_state;
 mod hosts;
 mod interface;
