@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pvelink_model::{GuestKind, Vmid};
 use serde::Deserialize;
 
-use crate::vm::with_some;
+use crate::guest_path::with_some;
 use crate::{ApiCall, ApiError, Client, GuestPath, lenient};
 
 const RESOURCES: &str = "/cluster/ha/resources";

@@ -16,6 +16,7 @@ mod download;
 mod error;
 mod error_text;
 mod failover;
+mod guest_path;
 mod guests;
 mod ha;
 pub mod http;
@@ -30,7 +31,6 @@ mod task;
 mod ticket;
 mod tls;
 mod upload;
-mod vm;
 
 pub use call::ApiCall;
 pub use client::Client;
@@ -39,6 +39,7 @@ pub use credentials::{ApiToken, Credentials, LoginId};
 pub use download::{Download, DownloadError, DownloadUrl};
 pub use error::{ApiError, GrantAdvice, Refusal, RefusalCause, TaskFailure};
 pub use failover::first_to_succeed;
+pub use guest_path::{ConfigWithPending, GuestPath, Keys, RunStatus};
 pub use guests::{AgentReply, GuestInterface, IpamAllocation, ListedGuest};
 pub use ha::{Ha, HaGroup};
 pub use id::{BadId, TokenId, Upid, UserId};
@@ -51,4 +52,3 @@ pub use tls::{
     UntrustedReason,
 };
 pub use upload::Upload;
-pub use vm::{ConfigWithPending, GuestPath, Keys, RunStatus};
