@@ -23,8 +23,9 @@ const OTHER_PROGRAMS: &[&str] = &[
     "systemctl",
     "talosctl",
 ];
-/// Flags of other programs that the code keeps in a string of their own.
-const OTHER_FLAGS: &[&str] = &["columns", "output-format", "timeout", "tokens", "users"];
+/// Flags of other programs that stand apart from the program's name, as in a list of arguments.
+const OTHER_FLAGS: &[&str] =
+    &["columns", "no-block", "output-format", "timeout", "tokens", "users"];
 
 fn has_flag(command: &Command, flag: &str) -> bool {
     command.get_arguments().any(|argument| argument.get_long() == Some(flag))
