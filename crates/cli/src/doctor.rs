@@ -1,6 +1,5 @@
 //! `pvelink doctor`.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use pvelink_cluster::doctor::{CheckResult, CheckStatus, run_checks};
@@ -9,7 +8,7 @@ use crate::connection::ConnectionArgs;
 use crate::error::{CommandResult, ExitOutcome};
 use crate::node_program::NODE_PROGRAM;
 use crate::progress::ProgressGuard;
-use crate::{terminal, wording};
+use crate::terminal;
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to fix them
 #[derive(clap::Args)]
@@ -41,9 +40,7 @@ fn describe(result: &CheckResult) -> String {
     if result.is_ambiguous {
         text += " Add --ssh root@NODE to learn which.";
     }
-    for hint in result.hints.iter().filter_map(|hint| hint.worded(wording::flag)) {
-        let _ = write!(text, "\nfix: {hint}");
-    }
-    let text = terminal::indent_details(&text).replace('\n', "\n      ");
+    let fixes: String = result.hints.iter().map(terminal::fix_line).collect();
+    let text = (terminal::indent_details(&text) + &fixes).replace('\n', "\n      ");
     format!("{mark:<4}  {}: {text}\n", result.topic)
 }

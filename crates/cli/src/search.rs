@@ -37,9 +37,9 @@ pub struct SearchArgs {
 fn guest(text: &str) -> Result<GuestPattern, String> {
     if text.contains('@') {
         let mistake = Message::new("this looks like a login, not a guest", "put --ssh before it");
-        return Err(terminal::worded(mistake));
+        return Err(terminal::render(mistake));
     }
-    text.parse().map_err(|why: Invalid| terminal::worded(why))
+    text.parse().map_err(|why: Invalid| terminal::render(why))
 }
 
 /// What counts as an address.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Read, Write};
 use std::process::{Command, ExitStatus, Stdio};
 
-use pvelink_model::advice::Message;
+use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::{is_terminal_control, printable};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -85,31 +85,41 @@ pub fn exit_with_clap_error(error: &clap::Error) -> ! {
 }
 
 pub fn warn(message: impl Into<Message>) {
-    note(&worded(message.into().prefixed("warning: ")));
+    write_to_stderr(&render(message.into().prefixed("warning: ")));
 }
 
 pub fn error(message: impl Into<Message>) {
-    note(&worded(message.into().prefixed("error: ")));
+    write_to_stderr(&render(message.into().prefixed("error: ")));
 }
 
 /// Progress that is worth keeping in a log.
 pub fn note(message: &impl Display) {
-    let _ =
-        progress::suspend(|| writeln!(io::stderr(), "{}", indent_details(&message.to_string())));
+    write_to_stderr(&indent_details(&message.to_string()));
 }
 
-/// The text of a message, and its hint in terms of flags.
-pub fn worded(message: impl Into<Message>) -> String {
-    message.into().worded(wording::flag)
+fn write_to_stderr(line: &str) {
+    let _ = progress::suspend(|| writeln!(io::stderr(), "{line}"));
 }
 
-/// A message made safe to show, with its details indented between the first line and the fix.
-pub fn indent_details(message: &str) -> String {
+/// A message as it is shown: its headline, its details indented, and its hint in terms of flags.
+pub fn render(message: impl Into<Message>) -> String {
+    let Message { text, hint } = message.into();
+    indent_details(&text) + &fix_line(&hint)
+}
+
+/// The hint on a new line. Empty if there is no hint.
+pub fn fix_line(hint: &Hint) -> String {
+    let words = hint.worded(wording::flag);
+    words.map(|words| format!("\nfix: {}", indent_details(&words))).unwrap_or_default()
+}
+
+/// Escapes terminal control characters, and indents the lines after the first.
+pub fn indent_details(text: &str) -> String {
     let line = |(index, line): (usize, &str)| {
-        let needs_no_indent = index == 0 || line.starts_with(' ') || line.starts_with("fix: ");
+        let needs_no_indent = index == 0 || line.starts_with(' ');
         format!("{}{}", if needs_no_indent { "" } else { "  " }, printable(line))
     };
-    message.lines().enumerate().map(line).collect::<Vec<_>>().join("\n")
+    text.lines().enumerate().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Logs our own crates only: a library's log might hold a header with a secret.
