@@ -82,7 +82,7 @@ fn token_alone(lab: &Lab) {
     }
     assert_eq!(
         found.guest(201)["problem"]["message"],
-        "it has no guest agent; to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE"
+        "it has no guest agent; to find it with no agent, give pvelink SSH access: run `pvelink setup`, or name a node with --ssh root@NODE"
     );
     // Waiting could not help, so pvelink returns at once. An unverified address does not satisfy
     // `--wait`.
@@ -157,7 +157,7 @@ fn guests_that_need_ssh_are_reported_as_not_asked_and_grouped_by_cause() {
             [200, 201].map(|vmid| found.guest(vmid)["problem"]["code"].take()),
             ["not-asked"; 2]
         );
-        let fix = "to find it with no agent, give pvelink SSH access: run `pvelink setup`, or add --ssh root@NODE";
+        let fix = "to find it with no agent, give pvelink SSH access: run `pvelink setup`, or name a node with --ssh root@NODE";
         assert_eq!(
             found.stderr.lines().collect::<Vec<_>>(),
             [

@@ -110,7 +110,7 @@ fn a_broken_config_affects_only_its_own_guest() {
             (205, "not a plain file"),
         ] {
             let message =
-                format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf: {cause}; mend that file");
+                format!("/etc/pve/nodes/pve/qemu-server/{vmid}.conf: {cause}; correct that file");
             assert_eq!(
                 outcome.guest(vmid)["problem"],
                 json!({"code": "bad-config", "message": message})
@@ -120,7 +120,7 @@ fn a_broken_config_affects_only_its_own_guest() {
         // with.
         let message = outcome.guest(206)["problem"]["message"].to_string();
         assert!(
-            message.contains("/206.conf: ") && message.contains("(os error 40); mend that file")
+            message.contains("/206.conf: ") && message.contains("(os error 40); correct that file")
         );
         lab.pvelink(&["ip", "201"]).exits(3);
     });

@@ -101,20 +101,22 @@ fn a_guest_that_stalls_in_a_sweep_is_left_room_in_its_queue_and_is_found_afterwa
 
 #[test]
 fn a_port_must_accept_and_a_closed_one_is_told_from_a_filtered_one() {
-    let knock = |port, drop_input| {
+    let check_port = |port, drop_input| {
         let mut simulation =
             one_guest(ScenarioGuest { drop_input, ..ScenarioGuest::default() }, 24, Some(1000));
         simulation.question.port = Some(port);
         configure(&mut simulation);
-        answer(simulation.run()).map_err(|(code, message)| format!("{code}: {message}"))
+        let run = simulation.run();
+        let worded = run.reports[&200].problem.as_ref().map(|problem| problem.worded(|_| None));
+        answer(run).map_err(|(code, _)| format!("{code}: {}", worded.unwrap()))
     };
-    assert_eq!(knock(22, false).as_deref(), Ok(ADDRESS));
+    assert_eq!(check_port(22, false).as_deref(), Ok(ADDRESS));
     assert_eq!(
-        knock(80, false).unwrap_err(),
+        check_port(80, false).unwrap_err(),
         "port-closed: it has 198.18.0.97, but port 80 is closed; check that the service starts"
     );
     assert_eq!(
-        knock(22, true).unwrap_err(),
+        check_port(22, true).unwrap_err(),
         "port-closed: it has 198.18.0.97, but port 22 does not answer; check its firewall"
     );
 }
