@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
-use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::{Run, lab};
+
+use crate::awx::AwxFixture;
 
 const API: &str = "198.18.0.2:8006";
 
@@ -25,7 +26,7 @@ impl TestProxy {
         let serve = move |mut client: TcpStream| {
             let mut from = BufReader::new(client.try_clone()?);
             let mut server = TcpStream::connect(&server)?;
-            let mut handshake = Vec::new();
+            let (mut handshake, mut is_forwarding) = (Vec::new(), false);
             if from.fill_buf()?.starts_with(&[5]) {
                 // The method, the login `u:@p`, and an IPv4 destination.
                 let steps: [(u64, &[u8]); 3] =
@@ -39,17 +40,22 @@ impl TestProxy {
                 if handshake.starts_with(b"CONNECT ") {
                     client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
                 } else {
-                    // One request a connection, so that each is recorded and loses its host.
                     let head = String::from_utf8_lossy(&handshake);
-                    let head = head.replacen("http://awx.invalid:80", "", 1);
-                    let head = head.replacen("\r\n", "\r\nconnection: close\r\n", 1);
-                    server.write_all(head.as_bytes())?;
+                    server.write_all(head.replacen("http://awx.invalid:80", "", 1).as_bytes())?;
+                    is_forwarding = true;
                 }
             }
             sender.send(handshake).unwrap();
             let mut to = server.try_clone()?;
             std::thread::spawn(move || io::copy(&mut from, &mut to));
             std::thread::spawn(move || {
+                let mut server = BufReader::new(server);
+                if is_forwarding {
+                    // Only a connection's first request is rewritten, so it must be the last.
+                    let mut status = String::new();
+                    server.read_line(&mut status)?;
+                    write!(client, "{status}connection: close\r\n")?;
+                }
                 io::copy(&mut server, &mut client)?;
                 client.shutdown(std::net::Shutdown::Both)
             });
@@ -101,13 +107,13 @@ fn setup_doctor_and_other_commands_reach_the_api_through_pm_proxy() {
 #[test]
 fn awx_is_reached_through_http_proxy_unless_no_proxy_lists_it() {
     lab(&["--guests", "1"], |lab| {
-        let awx = AwxStandIn::start().unwrap();
-        let variables = awx.variables();
+        let fixture = AwxFixture::new(lab);
+        let variables = fixture.awx.variables();
         let host = &variables.iter().find(|(name, _)| *name == "CONTROLLER_HOST").unwrap().1;
         let proxy = TestProxy::start(host.trim_start_matches("http://"));
         let sync = || {
-            let mut command = lab.pvelink(&["awx", "sync", "--no-jump"]);
-            command.envs(awx.variables()).env("CONTROLLER_HOST", "http://awx.invalid");
+            let mut command = fixture.sync(&[]);
+            command.env("CONTROLLER_HOST", "http://awx.invalid");
             command.env("HTTP_PROXY", format!("u:%40p@127.0.0.1:{}", proxy.port));
             command
         };
@@ -117,7 +123,7 @@ fn awx_is_reached_through_http_proxy_unless_no_proxy_lists_it() {
         assert!(heads.iter().all(|it| it.contains("proxy-authorization: Basic dTpAcA==\r\n")));
 
         sync().env("no_proxy", ".invalid").exits(1);
-        sync().envs(awx.variables()).succeeds();
+        sync().envs(fixture.awx.variables()).succeeds();
         assert_eq!(proxy.take_request_heads(), [""; 0]);
     });
 }
