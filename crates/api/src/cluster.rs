@@ -118,11 +118,11 @@ impl Client {
     /// The bridges and vnets of a node that the login may see.
     pub async fn bridges(&self, node: &NodeName) -> Result<BTreeSet<String>, ApiError> {
         #[derive(Deserialize)]
-        struct BridgeRow {
+        struct NodeNetworkRow {
             iface: String,
         }
         let call = ApiCall::get(format!("/nodes/{node}/network")).with("type", "any_bridge");
-        Ok(self.call::<Vec<BridgeRow>>(call).await?.into_iter().map(|row| row.iface).collect())
+        Ok(self.call::<Vec<NodeNetworkRow>>(call).await?.into_iter().map(|row| row.iface).collect())
     }
 
     /// Unlike a list, this also knows of guests that the login may not see.

@@ -3,8 +3,8 @@
 //!
 //! It does not decide what to change, and does not know where its settings come from.
 //!
-//! Start at [`Client`], which has a method for each thing that pvelink reads, and [`ApiCall`], which
-//! is any other request.
+//! Start at [`Client`], which has a method for each thing that pvelink reads, and [`ApiCall`],
+//! which is any other request.
 
 pub mod access;
 mod call;

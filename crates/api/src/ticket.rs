@@ -13,7 +13,7 @@ pub(crate) enum LoginState {
     None,
     /// Wall-clock time, because a ticket also ages while this machine sleeps.
     Open { ticket: Ticket, since: SystemTime },
-    /// A refused login is not tried again: repeated failures lock a second factor and trip fail2ban.
+    /// A refused login is not retried: repeated failures lock a second factor and trip fail2ban.
     Refused(ApiError),
 }
 

@@ -1,4 +1,4 @@
-//! Reading the user's SSH config for a host, and passing its route to an `ssh` that runs without it.
+//! Reading the user's SSH config for a host, and passing its route to an `ssh` that reads none.
 
 use std::collections::BTreeMap;
 
