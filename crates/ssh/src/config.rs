@@ -8,7 +8,7 @@ use pvelink_connect::ssh::quote_for_proxy_command;
 use pvelink_model::{Guest, GuestDetails, Invalid, Vmid, names};
 
 use crate::cloud_init_user;
-use crate::pvelink_path::{PvelinkPath, is_safe_in_ssh_config};
+use crate::login::{PvelinkPath, is_safe_in_ssh_config};
 
 const HEADER: &str = "\
 # Made by `pvelink ssh-config`. Each connection looks up its guest's address and host key.

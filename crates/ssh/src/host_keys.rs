@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pvelink_connect::{Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
-use pvelink_model::advice::{Advice, Hint};
+use pvelink_model::advice::Advice;
 use pvelink_model::text::excerpt;
 use serde::{Deserialize, Serialize};
 
@@ -36,32 +36,27 @@ pub enum HostKeyStatus {
     Replaced,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Advice)]
 pub enum HostKeyError {
     #[error("there is no folder for host keys: HOME is not set")]
+    #[hint("set HOME or XDG_STATE_HOME")]
     NoHome,
     #[error("cannot use {}: {cause}", path.display())]
+    #[hint("correct that, or set XDG_STATE_HOME to another folder")]
     Io { path: PathBuf, cause: io::Error },
     #[error("pvelink did not look up {0} for this connection, so it cannot check the host key")]
+    #[hint(
+        "let no -J, ProxyJump or ProxyCommand come before pvelink's; give jump hosts to `pvelink ssh-config --jump`"
+    )]
     NoPendingLogin(String),
     #[error("{} holds something other than host keys", path.display())]
+    #[hint("repair it, or run: {accept_command}")]
     Damaged { path: PathBuf, accept_command: String },
     #[error(
         "the host key of {label} has changed, though it is the same guest\nThe usual cause is a changed cloud-init setting (name, user, keys, network), after which cloud-init makes new host keys.\nOtherwise another machine may be answering for it. The key is now {fingerprint}."
     )]
+    #[hint("if you expected this, accept the new key: {accept_command}")]
     Changed { label: String, fingerprint: String, accept_command: String },
-}
-
-impl Advice for HostKeyError {
-    fn hint(&self) -> Hint {
-        match self {
-Self::NoHome => "set HOME or XDG_STATE_HOME".into(),
-Self::Io { .. } => "correct that, or set XDG_STATE_HOME to another folder".into(),
-Self::NoPendingLogin(_) => "let no -J, ProxyJump or ProxyCommand come before pvelink's; give jump hosts to `pvelink ssh-config --jump`".into(),
-Self::Damaged { accept_command, .. } => format!("repair it, or run: {accept_command}").into(),
-Self::Changed { accept_command, .. } => format!("if you expected this, accept the new key: {accept_command}").into(),
-}
-    }
 }
 
 pub struct HostKeyStore {
@@ -89,8 +84,7 @@ impl HostKeyStore {
         }
         let path = self.pending_file(ssh_pid, destination);
         let text = serde_json::to_string(pending).expect("it has only text and a switch");
-        let written =
-            private_temp_file(&path, &text).and_then(|temporary| Ok(temporary.persist(&path)?));
+        let written = private_temp_file(&path, &text).and_then(|file| Ok(file.persist(&path)?));
         written.map(drop).map_err(|cause| HostKeyError::Io { path, cause })
     }
 

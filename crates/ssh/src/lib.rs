@@ -7,21 +7,17 @@
 //! stored for that guest.
 
 mod config;
+mod guest;
 mod host_keys;
-mod identity;
 mod jump;
 mod login;
-mod pvelink_path;
 mod route;
 mod tunnel;
-mod user;
 
 pub use config::{GuestSshConfig, HostSuffix};
+pub use guest::{GuestUser, StableGuestId, cloud_init_user};
 pub use host_keys::{HostKeyError, HostKeyStatus, HostKeyStore, PendingLogin};
-pub use identity::StableGuestId;
 pub use jump::JumpChain;
-pub use login::GuestLogin;
-pub use pvelink_path::PvelinkPath;
+pub use login::{GuestLogin, PvelinkPath};
 pub use route::{GuestRoute, relay};
 pub use tunnel::run_tunnel;
-pub use user::{GuestUser, cloud_init_user};

@@ -42,10 +42,8 @@ impl GuestRoute {
     /// Whether the last jump host cannot connect to `guest`, or a jump host is too busy for a
     /// login. Both may pass with time.
     pub async fn cannot_reach_yet(&self, guest: SocketAddr) -> bool {
-        let Some(mut ssh) = self.tunnel(&guest.to_string()).map(tokio::process::Command::from)
-        else {
-            return false;
-        };
+        let Some(tunnel) = self.tunnel(&guest.to_string()) else { return false };
+        let mut ssh = tokio::process::Command::from(tunnel);
         // Below this level, ssh does not say why a tunnel failed.
         ssh.arg("-oLogLevel=INFO").stdin(Stdio::null()).kill_on_drop(true);
         let Ok(output) = ssh.output().await else { return false };

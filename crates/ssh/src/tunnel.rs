@@ -69,8 +69,6 @@ async fn attempt(tunnel: &Command) -> io::Result<TunnelExit> {
         () = async { drop(ssh.wait().await); sleep(STDERR_GRACE).await } => {}
     }
     let has_failed = ssh.wait().await?.code() == Some(255);
-    Ok(TunnelExit {
-        was_dropped_before_login: has_failed && stderr.was_dropped_before_login(),
-        disconnect_lines,
-    })
+    let was_dropped_before_login = has_failed && stderr.was_dropped_before_login();
+    Ok(TunnelExit { was_dropped_before_login, disconnect_lines })
 }

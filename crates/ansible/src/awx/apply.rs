@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pvelink_api::http::Method;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::client::{AwxClient, AwxId};
-use super::contents::{AwxHost, InventoryEdit, MADE_BY};
 use super::credential_type::credential_type;
-use super::key::JumpKey;
-use super::plan::AwxChange;
+use super::plan::{AwxChange, CredentialInputs};
 use super::state::{AwxState, NamedObject};
-use super::{AwxError, SyncReporter};
+use super::{AwxClient, AwxError, AwxHost, AwxId, InventoryEdit, JumpKey, MADE_BY, SyncReporter};
 
 /// AWX's default limit for creating hosts in bulk. Its limit for deleting them is higher.
 const BATCH_SIZE: usize = 100;
@@ -39,8 +36,8 @@ impl<'a> ChangeApplier<'a> {
         report: &'a dyn SyncReporter,
     ) -> Self {
         let contents = state.inventory.iter().map(|it| &it.contents);
-        let (hosts, groups) =
-            (contents.clone().flat_map(|it| &it.hosts), contents.flat_map(|it| &it.groups));
+        let hosts = contents.clone().flat_map(|it| &it.hosts);
+        let groups = contents.flat_map(|it| &it.groups);
         Self {
             awx,
             report,
@@ -66,19 +63,15 @@ impl<'a> ChangeApplier<'a> {
                 let body = json!({"injectors": credential_type()["injectors"]});
                 awx.patch(&format!("credential_types/{id}/"), &body).await?;
             }
-            AwxChange::Credential { id, name, inputs, .. } => {
-                // AWX replaces all inputs at once, so the key always goes along.
-                let key = self.key.map(|key| ("jump_key", key.text().to_owned()));
-                let inputs = inputs.iter().cloned().chain(key);
-                let inputs: Map<_, _> = inputs.map(|(id, text)| (id.into(), text.into())).collect();
-                if let Some(id) = id {
-                    awx.patch(&format!("credentials/{id}/"), &json!({"inputs": inputs})).await?;
-                } else {
-                    let mut body = self.new_object(name);
-                    body["credential_type"] = json!(self.credential_type);
-                    body["inputs"] = inputs.into();
-                    self.credential = Some(awx.create("credentials/", &body).await?);
-                }
+            AwxChange::AddCredential { name, inputs } => {
+                let mut body = self.new_object(name);
+                body["credential_type"] = json!(self.credential_type);
+                body["inputs"] = self.with_key(inputs);
+                self.credential = Some(awx.create("credentials/", &body).await?);
+            }
+            AwxChange::UpdateCredential { id, inputs, .. } => {
+                let body = json!({"inputs": self.with_key(inputs)});
+                awx.patch(&format!("credentials/{id}/"), &body).await?;
             }
             AwxChange::AddInventory(name) => {
                 self.inventory = awx.create("inventories/", &self.new_object(name)).await?;
@@ -103,6 +96,12 @@ impl<'a> ChangeApplier<'a> {
             }
         }
         Ok(())
+    }
+
+    /// AWX replaces all inputs at once, so the key always goes along.
+    fn with_key(&self, inputs: &CredentialInputs) -> Value {
+        let key = self.key.map(|key| ("jump_key", key.text().to_owned()));
+        inputs.iter().cloned().chain(key).collect()
     }
 
     fn new_object(&self, name: &str) -> Value {
@@ -210,18 +209,15 @@ fn host_fields(host: &AwxHost) -> Value {
 /// The size to try after a batch was refused, or 0 for single calls. The limit may have been
 /// lowered, and only a system administrator can read it. A proxy may limit a request's size.
 fn next_batch_size(size: usize, error: AwxError) -> Result<usize, AwxError> {
-    match error {
-        AwxError::Refused { status: 400, reason, .. } if reason.contains("BULK_HOST_MAX") => {
-            Ok(size / 2)
-        }
-        AwxError::Refused { status: 413, .. } => Ok(size / 2),
+    let AwxError::Refused { status, reason, .. } = &error else { return Err(error) };
+    match status {
+        400 if reason.contains("BULK_HOST_MAX") => Ok(size / 2),
+        413 => Ok(size / 2),
         // One host that is gone already fails the whole batch.
-        AwxError::Refused { status: 400, reason, .. } if reason.contains("Hosts do not exist") => {
-            Ok(0)
-        }
+        400 if reason.contains("Hosts do not exist") => Ok(0),
         // An older AWX has no bulk calls.
-        AwxError::Refused { status: 404, .. } => Ok(0),
-        other => Err(other),
+        404 => Ok(0),
+        _ => Err(error),
     }
 }
 

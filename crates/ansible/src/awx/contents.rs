@@ -1,15 +1,14 @@
 //! An inventory as AWX holds it, and the changes that can be made to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
+use itertools::Itertools;
 use pvelink_model::Vmid;
 use pvelink_model::text::{excerpt, listed};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::AwxError;
-use super::client::{AwxClient, AwxId};
+use super::{AwxClient, AwxError, AwxId};
 
 /// The description of every object that sync creates. A group with another one belongs to a user.
 pub const MADE_BY: &str = "Made by pvelink awx sync";
@@ -130,42 +129,36 @@ impl InventoryContents {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum InventoryEdit {
+    #[display("{}", _0.iter().map(|name| format!("- host {name}")).join("\n"))]
     Remove(BTreeSet<String>),
+    #[display("~ host {}: {}", from.name, differences(from, to))]
     Update { from: AwxHost, to: AwxHost },
+    #[display("{}", _0.iter().map(|it| format!("+ host {}: {}", it.name, address(it))).join("\n"))]
     Add(Vec<AwxHost>),
+    #[display("+ group {_0}")]
     AddGroup(String),
+    #[display("~ group {group}: with {}", listed(hosts))]
     Join { group: String, hosts: BTreeSet<String> },
+    #[display("~ group {group}: without {}", listed(hosts))]
     Leave { group: String, hosts: BTreeSet<String> },
+    #[display("- group {_0}")]
     RemoveGroup(String),
 }
 
-impl fmt::Display for InventoryEdit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines = |lines: &mut dyn Iterator<Item = String>| lines.collect::<Vec<_>>().join("\n");
-        let address = |host: &AwxHost| excerpt(host.text("ansible_host").unwrap_or("no address"));
-        f.write_str(&match self {
-            Self::Remove(names) => lines(&mut names.iter().map(|it| format!("- host {it}"))),
-            Self::Add(hosts) => {
-                lines(&mut hosts.iter().map(|it| format!("+ host {}: {}", it.name, address(it))))
-            }
-            Self::Update { from, to } => {
-                let names: BTreeSet<_> = from.variables.keys().chain(to.variables.keys()).collect();
-                let differs = |name: &&String| from.variables.get(*name) != to.variables.get(*name);
-                let parts = names.into_iter().filter(differs).map(|name| match name.as_str() {
-                    "ansible_host" => format!("{} -> {}", address(from), address(to)),
-                    _ => name.clone(),
-                });
-                let renamed = (from.name != to.name).then(|| format!("named {}", to.name));
-                let rebuilt = (from.instance_id != to.instance_id).then(|| "new identity".into());
-                let changes = listed(renamed.into_iter().chain(rebuilt).chain(parts));
-                format!("~ host {}: {changes}", from.name)
-            }
-            Self::AddGroup(name) => format!("+ group {name}"),
-            Self::Join { group, hosts } => format!("~ group {group}: with {}", listed(hosts)),
-            Self::Leave { group, hosts } => format!("~ group {group}: without {}", listed(hosts)),
-            Self::RemoveGroup(name) => format!("- group {name}"),
-        })
-    }
+fn address(host: &AwxHost) -> String {
+    excerpt(host.text("ansible_host").unwrap_or("no address"))
+}
+
+fn differences(from: &AwxHost, to: &AwxHost) -> String {
+    let names: BTreeSet<_> = from.variables.keys().chain(to.variables.keys()).collect();
+    let differs = |name: &&String| from.variables.get(*name) != to.variables.get(*name);
+    let variables = names.into_iter().filter(differs).map(|name| match name.as_str() {
+        "ansible_host" => format!("{} -> {}", address(from), address(to)),
+        _ => name.clone(),
+    });
+    let renamed = (from.name != to.name).then(|| format!("named {}", to.name));
+    let rebuilt = (from.instance_id != to.instance_id).then(|| "new identity".into());
+    listed(renamed.into_iter().chain(rebuilt).chain(variables))
 }

@@ -10,9 +10,9 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
 
-use super::contents::{AwxHost, AwxVariables, InventoryContents};
 use super::jump::{normalize_host, with_port_unless_22};
 use super::record::{EXTRA_ARGS, has_own_address};
+use super::{AwxHost, AwxVariables, InventoryContents};
 use crate::Inventory;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,10 +58,9 @@ pub struct JobDestinations {
 
 impl JobDestinations {
     pub fn add_host(&mut self, host: &SshTarget) -> Result<(), Invalid> {
-        let destination =
-            Destination::new(host.host(), host.host(), host.port().unwrap_or(22), "")?;
-        self.needed.entry(String::new()).or_default().insert(destination.name.clone());
-        self.destinations.push(destination);
+        let to = Destination::new(host.host(), host.host(), host.port().unwrap_or(22), "")?;
+        self.needed.entry(String::new()).or_default().insert(to.name.clone());
+        self.destinations.push(to);
         Ok(())
     }
 
@@ -82,10 +81,8 @@ impl JobDestinations {
                 Ok(Some(to)) => to,
                 Ok(None) => continue,
                 Err(why) => {
-                    let text = format!(
-                        "the host key of {} cannot be collected: {why}",
-                        excerpt(&host.name)
-                    );
+                    let host = excerpt(&host.name);
+                    let text = format!("the host key of {host} cannot be collected: {why}");
                     self.warnings.push(Message::new(text, "name it with --host"));
                     continue;
                 }
@@ -134,12 +131,8 @@ impl JobDestinations {
         let has_guests = contents.hosts.values().any(|host| host.vmid().is_some());
         let hidden = EXTRA_ARGS.iter().find(|name| shared().any(|it| it.contains_key(**name)));
         if let Some(variable) = hidden.filter(|_| has_guests) {
-            warn(
-                &format!(
-                    "sets {variable} for a group, which does not reach guests: each has its own"
-                ),
-                "add the options to those",
-            );
+            let why = "which does not reach guests: each has its own";
+            warn(&format!("sets {variable} for a group, {why}"), "add the options to those");
         }
     }
 }

@@ -5,17 +5,15 @@
 
 use std::time::Duration;
 
+use pvelink_connect::ConnectError;
 use pvelink_connect::ssh::piped_command;
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::AwxError;
 use super::destinations::Destination;
-use super::jump::{HostPatterns, JUMP_ALIAS, JumpHost};
-use super::key::JumpKey;
-use super::known_hosts::KnownHosts;
+use super::{AwxError, HostPatterns, JUMP_ALIAS, JumpHost, JumpKey, KnownHosts};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -85,8 +83,7 @@ impl HopCheck {
         let mut ssh = piped_command("ssh");
         ssh.arg("-F").arg(self.path("config")).args(options.iter().flat_map(|it| ["-o", it]));
         ssh.args(arguments).arg("exit").kill_on_drop(true);
-        let mut ssh =
-            ssh.spawn().map_err(|why| pvelink_connect::ConnectError::no_program("ssh", &why))?;
+        let mut ssh = ssh.spawn().map_err(|why| ConnectError::no_program("ssh", &why))?;
         let mut lines =
             BufReader::new(ssh.stderr.take().expect("piped").take(1 << 20)).split(b'\n');
         let mut text = String::new();

@@ -7,11 +7,10 @@ use pvelink_api::http::segment;
 use pvelink_model::advice::Message;
 use pvelink_model::{ProblemCode, Vmid};
 
-use super::GuestsToSync;
-use super::contents::{AwxHost, InventoryContents, InventoryEdit, MADE_BY};
-use super::known_hosts::KnownHosts;
-use super::pairing::{GuestAndHost, is_same_guest, pair};
-use super::record::{SyncRecord, desired_host, holds_another_cluster, synced_groups};
+use super::record::{
+    SyncRecord, desired_host, holds_another_cluster, is_same_guest, synced_groups,
+};
+use super::{AwxHost, GuestsToSync, InventoryContents, InventoryEdit, KnownHosts, MADE_BY};
 use crate::{Inventory, InventoryHost};
 
 #[derive(Default)]
@@ -40,18 +39,14 @@ impl InventoryPlan {
         let in_use = hosts.iter().filter_map(|host| host.address).collect();
         let (pairs, unmatched) = pair(hosts, &unselected, before);
         plan.remove(guests, &unselected, &unmatched);
-        let updates: Vec<_> = (plan.assign_names(pairs).into_iter())
-            .filter(|(host, _, old)| {
-                !old.is_some_and(|old| {
-                    is_same_cluster && keeps_last_address(host, old, &in_use, known)
-                })
-            })
-            .map(|(host, name, old)| {
-                let new =
-                    desired_host(host, name, old, guests, known.is_some(), &mut plan.warnings);
-                (old, new)
-            })
-            .collect();
+        let mut updates = Vec::new();
+        for (host, name, old) in plan.assign_names(pairs) {
+            let stays = |old| is_same_cluster && keeps_last_address(host, old, &in_use, known);
+            if !old.is_some_and(stays) {
+                let (has_jump, warnings) = (known.is_some(), &mut plan.warnings);
+                updates.push((old, desired_host(host, name, old, guests, has_jump, warnings)));
+            }
+        }
         // First, because updating a host overwrites the record of which groups sync put it in.
         plan.leave_groups(&updates);
         plan.write_hosts(&updates);
@@ -227,4 +222,33 @@ fn keeps_last_address(
         && host.name == old.name
         && is_same_guest(host, old)
         && !in_use.contains(&address)
+}
+
+type GuestAndHost<'a> = (&'a InventoryHost, Option<&'a AwxHost>);
+
+/// Returns each guest with its host, and the synced hosts that match no guest. A guest that was
+/// rebuilt under its old name gets the old host, with what users added to it. A guest that only
+/// reuses a vmid does not.
+fn pair<'a>(
+    guests: &'a [InventoryHost],
+    unselected: &BTreeSet<Vmid>,
+    before: &'a InventoryContents,
+) -> (Vec<GuestAndHost<'a>>, Vec<&'a AwxHost>) {
+    let mut free = BTreeMap::<Vmid, Vec<&AwxHost>>::new();
+    for (vmid, old) in before.hosts.values().filter_map(|old| Some((old.vmid()?, old))) {
+        free.entry(vmid).or_default().push(old);
+    }
+    let mut take = |vmid: Vmid, fits: &dyn Fn(&AwxHost) -> bool| {
+        let hosts = free.get_mut(&vmid)?;
+        Some(hosts.remove(hosts.iter().position(|old| fits(old))?))
+    };
+    let same =
+        |host: &'a InventoryHost| (host, take(host.guest.vmid, &|old| is_same_guest(host, old)));
+    let mut pairs: Vec<GuestAndHost> = guests.iter().map(same).collect();
+    for (host, old) in pairs.iter_mut().filter(|(_, old)| old.is_none()) {
+        let same_name = before.hosts.get(&host.name).and_then(AwxHost::vmid);
+        let gone = same_name.filter(|vmid| !unselected.contains(vmid));
+        *old = gone.and_then(|vmid| take(vmid, &|old| old.name == host.name));
+    }
+    (pairs, free.into_values().flatten().collect())
 }

@@ -1,12 +1,10 @@
 //! The jump host, and the SSH config that leads a job through it.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use pvelink_connect::ssh::SshLogin;
 use pvelink_model::Invalid;
-use pvelink_model::advice::Message;
 use pvelink_ssh::JumpChain;
 
 use super::AwxError;
@@ -15,7 +13,8 @@ use super::AwxError;
 pub const JUMP_ALIAS: &str = "pvelink-jump";
 
 /// A jump host as a job reaches it: aliases are resolved, and every field is safe in an SSH config.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{user}@{}", with_port_unless_22(host, *port))]
 pub struct JumpHost {
     pub(super) user: String,
     pub(super) host: String,
@@ -26,12 +25,9 @@ impl JumpHost {
     /// Looks the host up in the user's SSH config, which a job will not have.
     pub async fn resolve(jump: &JumpChain, config: Option<PathBuf>) -> Result<Self, AwxError> {
         let too_many_hops = || {
-            AwxError::Usage(Message::new(
-                format!(
-                    "{jump} lies behind another jump host or a proxy, and a job can pass only one"
-                ),
-                "give --jump the USER@ADDRESS of a host that AWX reaches directly",
-            ))
+            let why = "lies behind another jump host or a proxy, and a job can pass only one";
+            let hint = "give --jump the USER@ADDRESS of a host that AWX reaches directly";
+            AwxError::usage(format!("{jump} {why}"), hint)
         };
         let [target] = jump.hops() else { return Err(too_many_hops()) };
         let mut ssh = SshLogin::new(target.clone());
@@ -42,7 +38,7 @@ impl JumpHost {
         }
         Self::new(&route.user, &route.host, route.port).map_err(|why| {
             let hint = format!("correct what your SSH config says about {jump}");
-            AwxError::Usage(Message::new(why.to_string(), hint))
+            AwxError::usage(why.to_string(), hint)
         })
     }
 
@@ -62,12 +58,6 @@ impl JumpHost {
         let endpoint = [self.host.as_str(), &self.port.to_string(), &self.user];
         ssh_config(endpoint, login, &targets.0, &format!("ProxyJump {JUMP_ALIAS}"))
             + &format!("  UserKnownHostsFile {files}\n")
-    }
-}
-
-impl fmt::Display for JumpHost {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.user, with_port_unless_22(&self.host, self.port))
     }
 }
 
@@ -109,21 +99,15 @@ impl FromStr for HostPatterns {
             || !patterns.iter().all(is_pattern)
             || patterns.iter().all(|pattern| pattern.starts_with('!'))
         {
-            return Err(Invalid::new(
-                text,
-                "a list of SSH host patterns, such as '10.0.* !10.0.0.1'",
-            ));
+            let expected = "a list of SSH host patterns, such as '10.0.* !10.0.0.1'";
+            return Err(Invalid::new(text, expected));
         }
         Ok(Self(patterns.join(" ").to_ascii_lowercase()))
     }
 }
 
-pub fn ssh_config(
-    [host, port, user]: [&str; 3],
-    login: &str,
-    targets: &str,
-    proxy: &str,
-) -> String {
+pub fn ssh_config(endpoint: [&str; 3], login: &str, targets: &str, proxy: &str) -> String {
+    let [host, port, user] = endpoint;
     let login: String = login.lines().flat_map(|line| ["  ", line, "\n"]).collect();
     format!(
         "Host {JUMP_ALIAS}\n  HostName {host}\n  Port {port}\n  User {user}\n  HostKeyAlias {JUMP_ALIAS}\n\

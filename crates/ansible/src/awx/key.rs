@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use pvelink_connect::ssh::{SshAgent, SshKey, piped_command};
-use pvelink_connect::{Environment, private_temp_file, read_text};
+use pvelink_connect::{ConnectError, Environment, private_temp_file, read_text};
 use pvelink_model::HostKey;
-use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -34,26 +33,21 @@ impl KeySource {
         jump: &JumpHost,
         environment: &Environment,
     ) -> Result<Self, AwxError> {
-        Ok(match (file, environment.get(VARIABLE)) {
-            (Some(file), _) => Self::File(file),
-            (None, Some(text)) => Self::Variable(text.into()),
-            (None, None) => {
-                let folder = environment.folder("XDG_CONFIG_HOME", ".config").ok_or_else(|| {
-                    AwxError::Usage(Message::new("HOME is not set", "name a key with --jump-key"))
-                })?;
-                Self::Generated(folder.join("jump-keys").join(jump.to_string()))
-            }
-        })
+        if let Some(file) = file {
+            return Ok(Self::File(file));
+        }
+        if let Some(text) = environment.get(VARIABLE) {
+            return Ok(Self::Variable(text.into()));
+        }
+        let no_home = || AwxError::usage("HOME is not set", "name a key with --jump-key");
+        let folder = environment.folder("XDG_CONFIG_HOME", ".config").ok_or_else(no_home)?;
+        Ok(Self::Generated(folder.join("jump-keys").join(jump.to_string())))
     }
 
     /// The file, if there is none yet.
     pub fn missing_file(&self) -> Option<&Path> {
-        match self {
-            Self::File(file) | Self::Generated(file) if file.symlink_metadata().is_err() => {
-                Some(file)
-            }
-            _ => None,
-        }
+        let (Self::File(file) | Self::Generated(file)) = self else { return None };
+        file.symlink_metadata().is_err().then_some(file)
     }
 
     pub async fn read(&self) -> Result<JumpKey, AwxError> {
@@ -74,7 +68,7 @@ impl KeySource {
             return Err(bad("it has a passphrase, which a job cannot type", MAKE_ONE));
         }
         JumpKey::load(key).await.map_err(|error| match error {
-            AwxError::Ssh(pvelink_connect::ConnectError::BadKey { .. }) => {
+            AwxError::Ssh(ConnectError::BadKey { .. }) => {
                 bad("it is damaged, or needs a hardware token", MAKE_ONE)
             }
             other => other,
@@ -118,8 +112,7 @@ impl JumpKey {
         let listing = listing.map_err(|cause| AwxError::Io("run ssh-add", cause))?;
         // A hardware token's key has another type's name, and does not parse.
         let public = String::from_utf8_lossy(&listing.stdout).parse();
-        let public =
-            public.map_err(|_| pvelink_connect::ConnectError::BadKey { stderr: String::new() })?;
+        let public = public.map_err(|_| ConnectError::BadKey { stderr: String::new() })?;
         Ok(Self { private, public, agent })
     }
 

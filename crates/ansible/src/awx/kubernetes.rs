@@ -80,11 +80,8 @@ impl ContainerGroup {
 
     /// Whether `pod` is as sync wrote it, for whichever namespace.
     pub(super) fn wrote(&self, pod: &str) -> bool {
-        let lines = |pod: &str| {
-            let lines = pod.trim().lines().filter(|line| !line.starts_with("  namespace: "));
-            lines.collect::<Vec<_>>().join("\n")
-        };
-        lines(pod) == lines(&self.pod())
+        let is_fixed = |line: &&str| !line.starts_with("  namespace: ");
+        pod.trim().lines().filter(is_fixed).eq(self.pod().trim().lines().filter(is_fixed))
     }
 
     pub(super) fn is_mounted_by(&self, pod: &str) -> bool {

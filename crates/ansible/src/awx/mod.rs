@@ -18,7 +18,6 @@ mod key;
 mod known_hosts;
 mod kubernetes;
 mod options;
-mod pairing;
 mod plan;
 mod record;
 mod refusal;
@@ -37,3 +36,8 @@ pub use key::{JumpKey, KeySource};
 pub use kubernetes::{ContainerGroup, KubernetesName};
 pub use options::{GuestsToSync, JumpOptions, SyncOptions, SyncReporter};
 pub use sync::sync;
+
+use client::AwxId;
+use contents::{AwxHost, AwxVariables, InventoryContents, InventoryEdit, MADE_BY};
+use jump::JUMP_ALIAS;
+use known_hosts::KnownHosts;

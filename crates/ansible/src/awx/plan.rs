@@ -1,68 +1,41 @@
 //! The changes that a sync can make, and the planning of those for the jump host.
 
-use std::fmt;
-
 use pvelink_model::advice::Message;
 use pvelink_model::text::{excerpt, listed};
 
-use super::client::AwxId;
-use super::contents::InventoryEdit;
 use super::credential_type::{TYPE_NAME, credential_type};
-use super::jump::HostPatterns;
-use super::known_hosts::KnownHosts;
-use super::kubernetes::ContainerGroup;
 use super::state::{AwxState, JobTemplate};
-use super::{AwxError, JumpOptions};
+use super::{
+    AwxError, AwxId, ContainerGroup, HostPatterns, InventoryEdit, JumpOptions, KnownHosts,
+};
 
 /// An `id` of `None` means that the object is created.
+#[derive(derive_more::Display)]
 pub enum AwxChange {
-    CredentialType {
-        id: Option<AwxId>,
-    },
-    /// `inputs` has all but the jump key. `differs` names the inputs that change.
-    Credential {
-        id: Option<AwxId>,
-        name: String,
-        inputs: CredentialInputs,
-        differs: Vec<&'static str>,
-    },
+    #[display("{} credential type '{TYPE_NAME}'", sign(*id))]
+    CredentialType { id: Option<AwxId> },
+    #[display("+ credential '{name}'")]
+    AddCredential { name: String, inputs: CredentialInputs },
+    /// `differs` names the inputs that change.
+    #[display("~ credential '{name}': {}", listed(differs))]
+    UpdateCredential { id: AwxId, name: String, inputs: CredentialInputs, differs: Vec<String> },
+    #[display("+ inventory '{_0}'")]
     AddInventory(String),
+    #[display("{_0}")]
     Inventory(InventoryEdit),
-    Attach {
-        template: AwxId,
-        name: String,
-    },
-    ContainerGroup {
-        id: Option<AwxId>,
-        group: ContainerGroup,
-    },
-    RunInContainerGroup {
-        inventory: String,
-    },
+    #[display("~ job template '{name}': with the credential")]
+    Attach { template: AwxId, name: String },
+    #[display("{} container group '{}'", sign(*id), group.name())]
+    ContainerGroup { id: Option<AwxId>, group: ContainerGroup },
+    #[display("~ inventory '{inventory}': runs in the container group")]
+    RunInContainerGroup { inventory: String },
 }
 
+/// All but the jump key.
 pub type CredentialInputs = [(&'static str, String); 5];
 
-impl fmt::Display for AwxChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = |id: &Option<AwxId>| if id.is_some() { '~' } else { '+' };
-        match self {
-            Self::CredentialType { id } => write!(f, "{} credential type '{TYPE_NAME}'", sign(id)),
-            Self::Credential { id: None, name, .. } => write!(f, "+ credential '{name}'"),
-            Self::Credential { name, differs, .. } => {
-                write!(f, "~ credential '{name}': {}", listed(differs))
-            }
-            Self::AddInventory(name) => write!(f, "+ inventory '{name}'"),
-            Self::Inventory(edit) => edit.fmt(f),
-            Self::Attach { name, .. } => write!(f, "~ job template '{name}': with the credential"),
-            Self::ContainerGroup { id, group } => {
-                write!(f, "{} container group '{}'", sign(id), group.name())
-            }
-            Self::RunInContainerGroup { inventory } => {
-                write!(f, "~ inventory '{inventory}': runs in the container group")
-            }
-        }
-    }
+fn sign(id: Option<AwxId>) -> char {
+    if id.is_some() { '~' } else { '+' }
 }
 
 pub fn credential(
@@ -83,23 +56,24 @@ pub fn credential(
         ("known_hosts", known.to_string()),
         ("targets", targets.0.clone()),
     ];
-    let mut differs = Vec::new();
-    if let Some(old) = &state.credential {
-        let old_known = KnownHosts::parse(old.input("known_hosts"));
-        let is_same = |id: &str, text: &str| match id {
-            "known_hosts" => old_known == *known,
-            _ => old.input(id) == text,
-        };
-        differs.extend(inputs.iter().filter(|(id, text)| !is_same(id, text)).map(|(id, _)| *id));
-        if old_known.jump_key != known.jump_key || old.input("jump_key").is_empty() {
-            differs.push("jump_key");
-        }
-        if differs.is_empty() {
-            return changes;
-        }
+    let name = options.credential.clone();
+    let Some(old) = &state.credential else {
+        changes.push(AwxChange::AddCredential { name, inputs });
+        return changes;
+    };
+    let old_known = KnownHosts::parse(old.input("known_hosts"));
+    let is_same = |id: &str, text: &str| match id {
+        "known_hosts" => old_known == *known,
+        _ => old.input(id) == text,
+    };
+    let outdated = inputs.iter().filter(|(id, text)| !is_same(id, text));
+    let mut differs: Vec<_> = outdated.map(|(id, _)| (*id).to_owned()).collect();
+    if old_known.jump_key != known.jump_key || old.input("jump_key").is_empty() {
+        differs.push("jump_key".to_owned());
     }
-    let (id, name) = (state.credential.as_ref().map(|it| it.id), options.credential.clone());
-    changes.push(AwxChange::Credential { id, name, inputs, differs });
+    if !differs.is_empty() {
+        changes.push(AwxChange::UpdateCredential { id: old.id, name, inputs, differs });
+    }
     changes
 }
 
@@ -117,10 +91,10 @@ pub fn templates(
             None => changes.push(AwxChange::Attach { template: *id, name: name.clone() }),
             Some(own) if state.credential.as_ref().is_some_and(|it| it.id == own.id) => {}
             Some(other) => {
+                let other = excerpt(&other.name);
                 return Err(AwxError::Conflict {
                     what: format!(
-                        "{template} has the jump credential '{}', and can have only one",
-                        excerpt(&other.name)
+                        "{template} has the jump credential '{other}', and can have only one"
                     ),
                     hint: "remove it from the template in AWX, or update it by giving its name to --credential",
                 });
@@ -177,13 +151,11 @@ pub fn container_group(
         changes.push(AwxChange::RunInContainerGroup { inventory: inventory.to_owned() });
     }
     if let Some(first) = state.instance_groups.first().filter(|it| it.name != group.name()) {
-        let first = excerpt(&first.name);
-        warnings.push(Message::new(
-            format!(
-                "the inventory runs its commands in '{first}' first, whose pods lack the Secret"
-            ),
-            format!("put '{}' first among its instance groups", group.name()),
-        ));
+        let (first, own) = (excerpt(&first.name), group.name());
+        let text = format!(
+            "the inventory runs its commands in '{first}' first, whose pods lack the Secret"
+        );
+        warnings.push(Message::new(text, format!("put '{own}' first among its instance groups")));
     }
     Ok(changes)
 }

@@ -8,9 +8,7 @@ use pvelink_model::text::listed;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::contents::{AwxHost, AwxVariables, InventoryContents};
-use super::pairing::{is_same_guest, vmid_only_id};
-use super::{ClusterFingerprint, GuestsToSync};
+use super::{AwxHost, AwxVariables, ClusterFingerprint, GuestsToSync, InventoryContents};
 use crate::InventoryHost;
 
 /// The variable that holds a [`SyncRecord`].
@@ -51,6 +49,20 @@ pub fn synced_groups(entry: &AwxHost) -> BTreeSet<String> {
 /// Whether a person has set the host's `ansible_host`.
 pub fn has_own_address(entry: &AwxHost) -> bool {
     SyncRecord::of(entry).is_some_and(|record| !record.variables.contains("ansible_host"))
+}
+
+/// The `instance_id` of a guest whose identity is not known.
+fn vmid_only_id(host: &InventoryHost) -> String {
+    format!("pvelink-{}", host.guest.vmid)
+}
+
+pub fn is_same_guest(host: &InventoryHost, old: &AwxHost) -> bool {
+    match &host.identity {
+        Some(identity) => {
+            old.instance_id == identity.as_str() || old.instance_id == vmid_only_id(host)
+        }
+        None => old.vmid() == Some(host.guest.vmid),
+    }
 }
 
 /// The host that a guest should have, made from the `old` one if there is one.

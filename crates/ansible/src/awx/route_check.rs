@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use pvelink_connect::ssh::StderrTail;
 use pvelink_model::HostKey;
 use pvelink_model::advice::Message;
@@ -10,10 +11,8 @@ use pvelink_model::text::{excerpt, quoted};
 
 use super::destinations::Destination;
 use super::hop_check::{HopCheck, HopResult};
-use super::jump::{HostPatterns, JUMP_ALIAS, JumpHost};
 use super::key::{JumpKey, fingerprint};
-use super::known_hosts::KnownHosts;
-use super::{AwxError, JumpOptions, SyncReporter};
+use super::{AwxError, HostPatterns, JUMP_ALIAS, JumpHost, JumpOptions, KnownHosts, SyncReporter};
 
 /// sshd starts to drop logins when ten are under way.
 const PARALLEL_LOGINS: usize = 6;
@@ -101,16 +100,15 @@ impl RouteCheck<'_> {
                     "if it was reinstalled or replaced, add --accept-new-key pvelink-jump"
                 },
             ),
-            HopResult::Failed(text) if text.contains("Permission denied (") => Message::new(
-                format!(
-                    "first hop: the jump host {jump} does not accept the jump key{}",
-                    relevant_stderr(&text)
-                ),
-                format!(
-                    "add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {}",
-                    self.authorized_keys_line()
-                ),
-            ),
+            HopResult::Failed(text) if text.contains("Permission denied (") => {
+                let (stderr, line) = (relevant_stderr(&text), self.authorized_keys_line());
+                Message::new(
+                    format!("first hop: the jump host {jump} does not accept the jump key{stderr}"),
+                    format!(
+                        "add this line to ~/.ssh/authorized_keys of that user, and run this again:\n  {line}"
+                    ),
+                )
+            }
             HopResult::Failed(text) => Message::new(
                 format!("first hop: cannot reach the jump host {jump}{}", relevant_stderr(&text)),
                 "check its address and port",
@@ -208,6 +206,6 @@ fn relevant_stderr(text: &str) -> String {
         "Connection closed by UNKNOWN",
         "Connection to UNKNOWN",
     ];
-    let lines = text.lines().filter(|line| !NOISE.iter().any(|noise| line.starts_with(noise)));
-    StderrTail::of(lines.collect::<Vec<_>>().join("\n").as_bytes()).to_string()
+    let mut lines = text.lines().filter(|line| !NOISE.iter().any(|noise| line.starts_with(noise)));
+    StderrTail::of(lines.join("\n").as_bytes()).to_string()
 }

@@ -4,10 +4,8 @@ use pvelink_model::text::{excerpt, listed};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::client::{AwxClient, AwxId};
-use super::contents::InventoryContents;
 use super::credential_type::TYPE_NAME;
-use super::{AwxError, JumpOptions, SyncOptions};
+use super::{AwxClient, AwxError, AwxId, InventoryContents, JumpOptions, SyncOptions};
 
 #[derive(Deserialize)]
 pub struct NamedObject {

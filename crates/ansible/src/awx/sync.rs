@@ -4,17 +4,15 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 
 use super::apply::ChangeApplier;
-use super::contents::InventoryContents;
 use super::destinations::JobDestinations;
 use super::inventory_plan::InventoryPlan;
-use super::known_hosts::KnownHosts;
 use super::plan::{self, AwxChange};
 use super::record::holds_another_cluster;
 use super::route_check::RouteCheck;
 use super::state::AwxState;
 use super::{
-    AwxClient, AwxError, GuestsToSync, JumpKey, JumpOptions, KeySource, SyncOptions, SyncReporter,
-    jump,
+    AwxClient, AwxError, GuestsToSync, InventoryContents, JUMP_ALIAS, JumpKey, JumpOptions,
+    KeySource, KnownHosts, SyncOptions, SyncReporter,
 };
 
 /// Returns whether anything had to change. After any failure, running it again does the rest.
@@ -73,23 +71,21 @@ fn plan_inventory(
     report: &dyn SyncReporter,
 ) -> Result<(Vec<AwxChange>, InventoryContents), AwxError> {
     let Some(name) = options.inventory.clone() else { return Ok(Default::default()) };
-    let old = state.inventory.as_ref();
+    let (old, shown) = (state.inventory.as_ref(), excerpt(&name));
     let before = old.map(|it| it.contents.clone());
     let Some(guests) = guests else {
         let before = before.ok_or_else(|| AwxError::not_in_organization("inventory", &name))?;
         return Ok((Vec::new(), before));
     };
     if let Some(kind) = old.map(|it| excerpt(&it.kind)).filter(|kind| !kind.is_empty()) {
-        let what =
-            format!("'{}' is a {kind} inventory, and holds no hosts of its own", excerpt(&name));
+        let what = format!("'{shown}' is a {kind} inventory, and holds no hosts of its own");
         return Err(AwxError::Conflict { what, hint: "give --inventory another name" });
     }
     let before = before.unwrap_or_default();
     if !options.replace_cluster && holds_another_cluster(&before, &guests.cluster) {
         return Err(AwxError::Conflict {
             what: format!(
-                "the inventory '{}' holds the guests of another cluster, which this would remove",
-                excerpt(&name)
+                "the inventory '{shown}' holds the guests of another cluster, which this would remove"
             ),
             hint: "give each cluster an --inventory of its own; if this one has taken the other's place, as after a reinstall, add --replace-cluster",
         });
@@ -113,14 +109,13 @@ fn collect_destinations<'a>(
     for (name, contents) in inventories {
         collected.add_inventory(name, contents, guests.map(|it| &it.inventory));
     }
-    let labels =
-        || collected.destinations.iter().map(|it| it.label.as_str()).chain([jump::JUMP_ALIAS]);
+    let labels = || collected.destinations.iter().map(|it| it.label.as_str()).chain([JUMP_ALIAS]);
     let is_unknown = |name: &&String| !labels().any(|label| label.eq_ignore_ascii_case(name));
     if let Some(name) = jump.accept_new_keys.iter().find(is_unknown).map(|it| excerpt(it)) {
-        return Err(AwxError::Usage(Message::new(
+        return Err(AwxError::usage(
             format!("--accept-new-key: '{name}' is not among the hosts that can be tried now"),
             "give its name in the inventory, or pvelink-jump for the jump host",
-        )));
+        ));
     }
     if guests.is_none() && collected.destinations.is_empty() {
         collected.warnings.push(Message::new(
@@ -180,6 +175,5 @@ async fn test_route(
         let secret = group.secret(&jump.host, &targets, key.text(), &known.to_string());
         report.secret(&secret).map_err(|cause| AwxError::Io("print the Secret", cause))?;
     }
-    let changes = plan::credential(jump, state, &targets, &known);
-    Ok((key, changes))
+    Ok((key, plan::credential(jump, state, &targets, &known)))
 }

@@ -4,52 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use pvelink_ssh::JumpChain;
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::hosts::KIND_GROUPS;
 use super::variable::yaml_string;
 use super::{Inventory, Variable};
 
-type VariableMap = BTreeMap<&'static str, Variable>;
-
-#[derive(Serialize)]
-struct ScriptOutput<'a> {
-    /// Without this, Ansible would run the script again for each host.
-    #[serde(rename = "_meta")]
-    meta: ScriptMeta<'a>,
-    #[serde(flatten)]
-    groups: BTreeMap<&'a str, ScriptGroup<'a>>,
-}
-
-#[derive(Serialize)]
-struct ScriptMeta<'a> {
-    hostvars: BTreeMap<&'a str, &'a VariableMap>,
-}
-
-#[derive(Serialize)]
-struct ScriptGroup<'a> {
-    /// Written even if empty, because Ansible reads a group of `{}` as a host with that name.
-    hosts: Vec<&'a str>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    vars: VariableMap,
-}
+const JUMP_VARIABLE: &str = "ansible_ssh_common_args";
 
 /// The jump host is set on groups, so that `group_vars` can override it. It is not set on `all`,
 /// where it would also apply to the hosts of other inventories.
-fn group_variables(group: &str, jump: Option<&JumpChain>) -> VariableMap {
-    let option = |jump| ("ansible_ssh_common_args", Variable::Text(format!("-o ProxyJump={jump}")));
-    jump.filter(|_| KIND_GROUPS.contains(&group)).map(option).into_iter().collect()
+fn jump_option(group: &str, jump: Option<&JumpChain>) -> Option<Variable> {
+    let jump = jump.filter(|_| KIND_GROUPS.contains(&group))?;
+    Some(Variable::Text(format!("-o ProxyJump={jump}")))
 }
 
 impl Inventory {
-    /// What `--list` prints, as JSON.
-    pub fn script(&self, jump: Option<&JumpChain>) -> impl Serialize {
-        let hostvars = self.hosts.iter().map(|host| (host.name.as_str(), &host.variables));
-        let groups = self
-            .groups()
-            .into_iter()
-            .map(|(name, hosts)| (name, ScriptGroup { hosts, vars: group_variables(name, jump) }));
-        ScriptOutput { meta: ScriptMeta { hostvars: hostvars.collect() }, groups: groups.collect() }
+    /// What `--list` prints.
+    pub fn script(&self, jump: Option<&JumpChain>) -> Value {
+        let hostvars = self.hosts.iter().map(|host| (&host.name, &host.variables));
+        // Without `_meta`, Ansible would run the script again for each host.
+        let mut script = json!({"_meta": {"hostvars": hostvars.collect::<BTreeMap<_, _>>()}});
+        for (group, hosts) in self.groups() {
+            // Written even if empty, because Ansible reads a group of `{}` as a host with that name.
+            script[group]["hosts"] = json!(hosts);
+            if let Some(option) = jump_option(group, jump) {
+                script[group]["vars"][JUMP_VARIABLE] = json!(option);
+            }
+        }
+        script
     }
 
     pub fn yaml(&self, jump: Option<&JumpChain>) -> String {
@@ -69,12 +52,9 @@ impl Inventory {
             for host in hosts {
                 line(4, &yaml_string(host), None);
             }
-            let variables = group_variables(group, jump);
-            if !variables.is_empty() {
+            if let Some(option) = jump_option(group, jump) {
                 line(3, "vars", None);
-                for (name, value) in &variables {
-                    line(4, name, Some(value));
-                }
+                line(4, JUMP_VARIABLE, Some(&option));
             }
         }
         yaml

@@ -14,6 +14,8 @@ const STATUS_GROUPS: [&str; 2] = ["proxmox_all_running", "proxmox_all_stopped"];
 const NO_ADDRESS_GROUP: &str = "pvelink_no_address";
 const WARNING_VARIABLE: &str = "pvelink_warning";
 
+type VariableMap = BTreeMap<&'static str, Variable>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
     /// In order of vmid.
@@ -26,14 +28,13 @@ pub struct Inventory {
 pub struct InventoryHost {
     pub name: String,
     pub guest: Guest,
-    pub status: GuestStatus,
     pub address: Option<IpAddr>,
     /// Why there is no address, or only an unverified one.
     pub problem: Option<Problem>,
     /// `None` if the guest's config could not be read.
     pub identity: Option<StableGuestId>,
     pub groups: BTreeSet<String>,
-    pub variables: BTreeMap<&'static str, Variable>,
+    pub variables: VariableMap,
 }
 
 impl Inventory {
@@ -86,67 +87,57 @@ impl Inventory {
 
 impl InventoryHost {
     fn new(name: String, report: &GuestReport, ipv6: bool) -> Self {
-        let mut host = Self {
-            name,
-            guest: report.guest.clone(),
-            status: report.status,
-            address: report.address(ipv6),
-            problem: report.problem.clone(),
-            identity: StableGuestId::of(report),
-            groups: BTreeSet::new(),
-            variables: BTreeMap::new(),
-        };
-        host.groups = host.group_names();
-        host.variables = host.host_variables(report);
-        host
+        let (address, identity) = (report.address(ipv6), StableGuestId::of(report));
+        let groups = group_names(report, address);
+        let variables = host_variables(&name, report, address);
+        let (guest, problem) = (report.guest.clone(), report.problem.clone());
+        Self { name, guest, address, problem, identity, groups, variables }
     }
+}
 
-    fn known_status(&self) -> Option<GuestStatus> {
-        Some(self.status).filter(|status| *status != GuestStatus::Unknown)
-    }
+fn known_status(report: &GuestReport) -> Option<GuestStatus> {
+    Some(report.status).filter(|status| *status != GuestStatus::Unknown)
+}
 
-    fn group_names(&self) -> BTreeSet<String> {
-        let Guest { kind, node, pool, tags, .. } = &self.guest;
-        let mut groups = vec![format!("proxmox_all_{kind}"), format!("proxmox_{node}_{kind}")];
-        groups.extend(self.known_status().map(|status| format!("proxmox_all_{status}")));
-        groups.extend(pool.iter().map(|pool| format!("proxmox_pool_{pool}")));
-        groups.extend(tags.iter().map(|tag| format!("proxmox_tag_{tag}")));
-        groups.extend(self.address.is_none().then(|| NO_ADDRESS_GROUP.to_owned()));
-        let sanitize = |group: &String| {
-            group.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        };
-        groups.iter().map(sanitize).collect()
-    }
+fn group_names(report: &GuestReport, address: Option<IpAddr>) -> BTreeSet<String> {
+    let Guest { kind, node, pool, tags, .. } = &report.guest;
+    let mut groups = vec![format!("proxmox_all_{kind}"), format!("proxmox_{node}_{kind}")];
+    groups.extend(known_status(report).map(|status| format!("proxmox_all_{status}")));
+    groups.extend(pool.iter().map(|pool| format!("proxmox_pool_{pool}")));
+    groups.extend(tags.iter().map(|tag| format!("proxmox_tag_{tag}")));
+    groups.extend(address.is_none().then(|| NO_ADDRESS_GROUP.to_owned()));
+    let sanitize = |group: &String| {
+        group.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    };
+    groups.iter().map(sanitize).collect()
+}
 
-    fn host_variables(&self, report: &GuestReport) -> BTreeMap<&'static str, Variable> {
-        let Guest { vmid, name, kind, node, tags, .. } = &self.guest;
-        let details = report.details.as_deref().cloned().unwrap_or_default();
-        let tags = Some(tags).filter(|tags| !tags.is_empty());
-        let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
-        let source = addresses.find(|it| Some(it.ip) == self.address).map(|it| it.source);
-        let problem = self.problem.as_ref();
-        let warning = names::rename_warning(&self.guest, &self.name);
-        let variables = [
-            ("ansible_host", self.address.map(Variable::text)),
-            ("proxmox_ciuser", details.user.map(Variable::Text)),
-            ("proxmox_description", details.description.map(Variable::Text)),
-            ("proxmox_name", name.clone().map(Variable::Text)),
-            ("proxmox_node", Some(Variable::text(node))),
-            ("proxmox_status", self.known_status().map(Variable::text)),
-            ("proxmox_tags", tags.map(|tags| Variable::Text(tags.join(";")))),
-            (
-                "proxmox_tags_parsed",
-                tags.map(|tags| Variable::List(tags.iter().map(Variable::text).collect())),
-            ),
-            ("proxmox_template", Some(Variable::Bool(false))),
-            ("proxmox_vmid", Some(Variable::Number(vmid.get()))),
-            ("proxmox_vmtype", Some(Variable::text(kind))),
-            ("pvelink_identity", self.identity.as_ref().map(Variable::text)),
-            ("pvelink_problem", problem.map(|problem| Variable::text(problem.code))),
-            ("pvelink_reason", problem.map(|problem| Variable::text(&problem.message))),
-            ("pvelink_source", source.map(Variable::text)),
-            (WARNING_VARIABLE, warning.map(Variable::Text)),
-        ];
-        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-    }
+fn host_variables(host: &str, report: &GuestReport, address: Option<IpAddr>) -> VariableMap {
+    let Guest { vmid, name, kind, node, tags, .. } = &report.guest;
+    let details = report.details.as_deref().cloned().unwrap_or_default();
+    let tags = Some(tags).filter(|tags| !tags.is_empty());
+    let tag_list = tags.map(|tags| tags.iter().map(Variable::text).collect());
+    let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
+    let source = addresses.find(|it| Some(it.ip) == address).map(|it| it.source);
+    let problem = report.problem.as_ref();
+    let warning = names::rename_warning(&report.guest, host);
+    let variables = [
+        ("ansible_host", address.map(Variable::text)),
+        ("proxmox_ciuser", details.user.map(Variable::Text)),
+        ("proxmox_description", details.description.map(Variable::Text)),
+        ("proxmox_name", name.clone().map(Variable::Text)),
+        ("proxmox_node", Some(Variable::text(node))),
+        ("proxmox_status", known_status(report).map(Variable::text)),
+        ("proxmox_tags", tags.map(|tags| Variable::Text(tags.join(";")))),
+        ("proxmox_tags_parsed", tag_list.map(Variable::List)),
+        ("proxmox_template", Some(Variable::Bool(false))),
+        ("proxmox_vmid", Some(Variable::Number(vmid.get()))),
+        ("proxmox_vmtype", Some(Variable::text(kind))),
+        ("pvelink_identity", StableGuestId::of(report).map(Variable::text)),
+        ("pvelink_problem", problem.map(|problem| Variable::text(problem.code))),
+        ("pvelink_reason", problem.map(|problem| Variable::text(&problem.message))),
+        ("pvelink_source", source.map(Variable::text)),
+        (WARNING_VARIABLE, warning.map(Variable::Text)),
+    ];
+    variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

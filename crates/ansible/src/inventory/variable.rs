@@ -2,11 +2,14 @@
 
 use std::fmt::{Display, Write};
 
+use pvelink_model::text::listed;
 use serde::{Serialize, Serializer};
 
 /// It serializes as the JSON of a script inventory, which AWX's API takes too.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 pub enum Variable {
+    #[serde(serialize_with = "serialize_text")]
     Text(String),
     Number(u32),
     Bool(bool),
@@ -33,9 +36,7 @@ impl Variable {
             Self::Text(text) => yaml_string(text),
             Self::Number(number) => number.to_string(),
             Self::Bool(value) => value.to_string(),
-            Self::List(items) => {
-                format!("[{}]", items.iter().map(Self::yaml).collect::<Vec<_>>().join(", "))
-            }
+            Self::List(items) => format!("[{}]", listed(items.iter().map(Self::yaml))),
         }
     }
 }
@@ -54,16 +55,9 @@ pub(super) fn yaml_string(text: &str) -> String {
     quoted + "\""
 }
 
-impl Serialize for Variable {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Text(text) if could_be_template(text) => {
-                serializer.collect_map([("__ansible_unsafe", text)])
-            }
-            Self::Text(text) => text.serialize(serializer),
-            Self::Number(number) => number.serialize(serializer),
-            Self::Bool(value) => value.serialize(serializer),
-            Self::List(items) => items.serialize(serializer),
-        }
+fn serialize_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    if could_be_template(text) {
+        return serializer.collect_map([("__ansible_unsafe", text)]);
     }
+    serializer.serialize_str(text)
 }
