@@ -148,7 +148,8 @@ fn transfers_and_waits_show_progress_until_they_end() {
 fn common_beginner_mistakes_get_a_helpful_message() {
     lab(&[], |lab| {
         lab.pvelink(&["ip", "root@pve"]).exits(2).says("not a guest\nfix: put --ssh before it");
-        lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says("if it is a time, write --wait=30s");
+        let both_hints = "the guests that you can see, or if it is a time, write --wait=30s";
+        lab.pvelink(&["ip", "--wait", "30s"]).exits(2).says(both_hints);
         lab.pvelink(&["ssh", "a", "--wait", "30s"]).exits(2).says("write --wait=30s");
         let screen = TestTerminal::run("pvelink ip").ends(0);
         assert!(screen.ends_with("\nNo guest was found. Templates are left out.\n"), "{screen}");

@@ -1,15 +1,22 @@
-//! The flags that say which cluster to reach.
+//! The flags that say which cluster to reach, and through which jump hosts to reach its guests.
 
 use std::path::{Path, PathBuf};
 
 use pvelink_api::{ApiUrl, Fingerprint};
 use pvelink_cluster::access::is_restricted;
 use pvelink_connect::ssh::{SshLogin, SshTarget};
-use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError};
+use pvelink_connect::{Environment, Flags, NodeProgram, SettingKey, Settings, SettingsError};
 use pvelink_model::Subnet;
+use pvelink_ssh::JumpChain;
 
-use crate::error::{CommandError, CommandResult};
 use crate::variables::flag_or_variable;
+use crate::{CommandError, CommandResult};
+
+/// The program that runs on the nodes, which the build script embeds.
+pub const NODE_PROGRAM: NodeProgram = NodeProgram {
+    bytes: include_bytes!(concat!(env!("OUT_DIR"), "/node")),
+    sha256: env!("NODE_SHA256"),
+};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connecting")]
@@ -80,8 +87,7 @@ impl ConnectionArgs {
 
 /// The administrator's own SSH login. Without one, a command can run only on a node itself.
 pub fn administrator(flags: &Flags) -> CommandResult<Option<SshLogin>> {
-    let login = flags.administrator(&Environment::current(), is_restricted);
-    login.map_err(CommandError::usage)
+    flags.administrator(&Environment::current(), is_restricted).map_err(CommandError::usage)
 }
 
 pub fn no_node(hint: &str) -> CommandError {
@@ -91,4 +97,19 @@ pub fn no_node(hint: &str) -> CommandError {
 /// Whether this machine is a Proxmox node.
 pub fn is_node() -> bool {
     Path::new("/etc/pve").is_dir()
+}
+
+#[derive(clap::Args)]
+pub struct JumpArgs {
+    /// An SSH host to pass on the way, a chain of them with commas, or none [env: PVELINK_JUMP]
+    #[arg(short = 'J', long, value_name = "[USER@]HOST[:PORT]")]
+    jump: Option<JumpChain>,
+}
+
+impl JumpArgs {
+    /// `--jump none` overrides `PVELINK_JUMP`.
+    pub fn get(self) -> CommandResult<Option<JumpChain>> {
+        let jump = flag_or_variable(self.jump, "PVELINK_JUMP")?;
+        Ok(jump.filter(|jump| !jump.to_string().eq_ignore_ascii_case("none")))
+    }
 }

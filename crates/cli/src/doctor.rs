@@ -4,11 +4,7 @@ use std::path::Path;
 
 use pvelink_cluster::doctor::{CheckResult, CheckStatus, run_checks};
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandResult, ExitOutcome};
-use crate::node_program::NODE_PROGRAM;
-use crate::progress::ProgressGuard;
-use crate::terminal;
+use crate::{CommandResult, ConnectionArgs, ExitOutcome, NODE_PROGRAM, ProgressGuard, terminal};
 
 /// Check the API, the login, privileges, storage, SSH and every node, and say how to fix them
 #[derive(clap::Args)]

@@ -14,7 +14,7 @@ pub enum ExitOutcome {
 /// Why a command failed. `?` makes one from any error that has advice, and keeps its hint.
 #[derive(Debug)]
 pub struct CommandError {
-    pub message: Message,
+    message: Message,
     is_usage: bool,
 }
 
@@ -32,7 +32,9 @@ impl CommandError {
         Self::usage(Message::new(text, hint))
     }
 
-    pub fn exit_status(&self) -> u8 {
+    /// Prints the error, and returns the exit status.
+    pub fn report(self) -> u8 {
+        crate::terminal::error(self.message);
         if self.is_usage { 2 } else { 1 }
     }
 }

@@ -9,11 +9,9 @@ use pvelink_model::property::is_on;
 use pvelink_model::text::{excerpt, listed, without_bom};
 use serde_json::Value;
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::ip::AddressFormat;
 use crate::search::{AddressScope, GuestListing, SearchArgs};
-use crate::terminal;
+use crate::{CommandError, CommandResult, ConnectionArgs, ExitOutcome, terminal};
 
 const MAX_QUERY: u64 = 1 << 20;
 
@@ -63,10 +61,8 @@ impl ExternalQuery {
         let keys: Option<BTreeMap<String, Value>> = match without_bom(text).trim() {
             "" => None,
             text => serde_json::from_str(text).map_err(|error| {
-                Message::new(
-                    format!("the query is not a JSON object: {error}"),
-                    r#"give one such as {"guests": "200-208"}"#,
-                )
+                let hint = r#"give one such as {"guests": "200-208"}"#;
+                Message::new(format!("the query is not a JSON object: {error}"), hint)
             })?,
         };
         let command = Self::command();
@@ -78,21 +74,14 @@ impl ExternalQuery {
                     || name.strip_suffix('s') == Some(option.get_id().as_str())
             };
             let option = command.get_arguments().find(names).ok_or_else(|| {
-                Message::new(
-                    format!("the query has the unknown key '{}'", excerpt(&key)),
-                    format!("use {}", listed(command.get_arguments().map(Arg::get_id))),
-                )
+                let hint = format!("use {}", listed(command.get_arguments().map(Arg::get_id)));
+                Message::new(format!("the query has the unknown key '{}'", excerpt(&key)), hint)
             })?;
             let value = match value {
                 Value::Null => continue,
                 Value::String(text) => text,
                 Value::Bool(_) | Value::Number(_) => value.to_string(),
-                _ => {
-                    return Err(Message::new(
-                        format!("the query's '{key}' is not text"),
-                        r#"write a list as join(",", ...)"#,
-                    ));
-                }
+                _ => return Err(bad_key(&key, "not text", r#"write a list as join(",", ...)"#)),
             };
             if option.is_positional() { &mut guests } else { &mut arguments }
                 .extend(to_arguments(option, value.trim())?);
@@ -118,24 +107,17 @@ fn to_arguments(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
     let may_be_switch =
         is_switch || option.is_require_equals_set() && value.parse::<u64>().is_err();
     let items = value.split([',', ' ', '\n', '\r', '\t']).filter(|item| !item.is_empty());
+    let key = option.get_id().as_str();
+    // An empty list must not turn into every guest.
+    if ["guests", "tag", "pool"].contains(&key) && items.clone().next().is_none() {
+        return Err(bad_key(key, "empty", "leave it out to ask about every guest"));
+    }
     Ok(match value {
-        // An empty list must not turn into every guest.
-        _ if items.clone().next().is_none()
-            && ["guests", "tag", "pool"].contains(&option.get_id().as_str()) =>
-        {
-            return Err(Message::new(
-                format!("the query's '{}' is empty", option.get_id()),
-                "leave it out to ask about every guest",
-            ));
-        }
         "" => Vec::new(),
         _ if may_be_switch && is_on(value) => vec![flag],
         _ if may_be_switch && (is_off || value == "0") => Vec::new(),
         _ if is_switch => {
-            return Err(Message::new(
-                format!("the query's '{}' is '{}'", option.get_id(), excerpt(value)),
-                "give true or false",
-            ));
+            return Err(bad_key(key, &format!("'{}'", excerpt(value)), "give true or false"));
         }
         _ if option.is_positional() => items.map(str::to_owned).collect(),
         _ if option.get_value_delimiter().is_some() => {
@@ -143,4 +125,8 @@ fn to_arguments(option: &Arg, value: &str) -> Result<Vec<String>, Message> {
         }
         _ => vec![format!("{flag}={value}")],
     })
+}
+
+fn bad_key(key: &str, what: &str, hint: &str) -> Message {
+    Message::new(format!("the query's '{key}' is {what}"), hint)
 }

@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal};
 
 use pvelink_model::text::excerpt;
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
-use crate::jump::JumpArgs;
-use crate::selection::{self, SelectionArgs};
-use crate::{formats, terminal, variables};
+use crate::search::SearchArgs;
+use crate::{
+    CommandError, CommandResult, ConnectionArgs, ExitOutcome, JumpArgs, formats, selection,
+    terminal, variables,
+};
 
 /// Print an Ansible inventory, as a static YAML file or as a script does
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ use crate::{formats, terminal, variables};
 ))]
 pub struct InventoryArgs {
     #[command(flatten)]
-    selection: SelectionArgs,
+    search: SearchArgs,
     #[command(flatten)]
     jump: JumpArgs,
     /// Set ansible_user to each guest's cloud-init user, which overrides -u [env: PVELINK_CLOUD_INIT_USER]
@@ -49,14 +49,13 @@ impl InventoryArgs {
         let jump = self.jump.get()?;
         let sets_users = self.cloud_init_user || variables::switch("PVELINK_CLOUD_INIT_USER")?;
         let (mut inventory, found, _) =
-            self.selection.inventory(connection, terminal::is_interactive()).await?;
+            self.search.with_environment()?.inventory(connection).await?;
         if sets_users {
             inventory.use_cloud_init_users(&found.reports);
         }
         terminal::print(&match &self.host {
             Some(name) => {
-                let host = inventory.hosts.iter().find(|host| host.name == *name);
-                let Some(host) = host else {
+                let Some(host) = inventory.hosts.iter().find(|host| host.name == *name) else {
                     let text = format!("there is no host '{}'", excerpt(name));
                     let hint = "see the names in `pvelink inventory`";
                     return Err(CommandError::usage_with_hint(text, hint));

@@ -1,17 +1,13 @@
 //! `pvelink ip`, and the ways to print addresses.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
-use pvelink_ansible::Inventory;
+use pvelink_ansible::{Inventory, InventoryHost};
 use pvelink_model::text::listed;
-use pvelink_model::{Address, GuestReport, Vmid};
+use pvelink_model::{Address, GuestReport};
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandResult, ExitOutcome};
-use crate::formats::{self, json};
 use crate::search::{AddressScope, GuestListing, SearchArgs, SearchResult};
-use crate::terminal;
+use crate::{CommandResult, ConnectionArgs, ExitOutcome, formats, terminal};
 
 /// Show guests' addresses, and why a guest has none
 #[derive(clap::Args)]
@@ -72,24 +68,21 @@ impl AddressFormat {
             found.reports.iter().filter_map(|report| Some((report, report.address(found.ipv6)?)));
         match self {
             Self::Table => table(&found.reports, found.ipv6),
-            Self::Json => json(&BTreeMap::from([("guests", &found.reports)])),
+            Self::Json => formats::json(&BTreeMap::from([("guests", &found.reports)])),
             Self::Map => {
                 let by_vmid = answers.map(|(report, ip)| (report.guest.vmid, ip));
-                json(&by_vmid.collect::<BTreeMap<Vmid, IpAddr>>())
+                formats::json(&by_vmid.collect::<BTreeMap<_, _>>())
             }
             Self::Hosts => {
                 let hosts = Inventory::new(&listing.guests(), &found.reports, found.ipv6).hosts;
-                lines(hosts.iter().filter_map(|host| {
-                    Some(format!("{}\t{}", host.address?, host.name.to_lowercase()))
-                }))
+                let line = |host: InventoryHost| {
+                    Some(format!("{}\t{}\n", host.address?, host.name.to_lowercase()))
+                };
+                hosts.into_iter().filter_map(line).collect()
             }
-            Self::Bare => lines(answers.map(|(_, ip)| ip.to_string())),
+            Self::Bare => answers.map(|(_, ip)| ip.to_string() + "\n").collect(),
         }
     }
-}
-
-fn lines(lines: impl Iterator<Item = String>) -> String {
-    lines.map(|line| line + "\n").collect()
 }
 
 /// The note that follows an address on a VLAN interface of the guest's own.
@@ -109,17 +102,15 @@ fn table(reports: &[GuestReport], ipv6: bool) -> String {
                 listed(primary.and_then(|it| Some(format!("{}{}", it.primary?, vlan(it)))))
             }
         };
-        let addresses = report
-            .nics
-            .iter()
-            .flat_map(|nic| nic.addresses.iter().map(move |address| (nic.id, address)));
-        let others = addresses
-            .filter(|(nic, address)| (Some(*nic), Some(address.ip)) != (report.nic, answer))
-            .map(|(nic, address)| {
-                let nic = if Some(nic) == report.nic { String::new() } else { format!("{nic}=") };
+        let mut others = Vec::new();
+        for nic in &report.nics {
+            let is_chosen = Some(nic.id) == report.nic;
+            let prefix = if is_chosen { String::new() } else { format!("{}=", nic.id) };
+            for address in nic.addresses.iter().filter(|it| !is_chosen || Some(it.ip) != answer) {
                 let unverified = if address.verified { "" } else { " (unverified)" };
-                format!("{nic}{}{}{unverified}", address.ip, vlan(address))
-            });
+                others.push(format!("{prefix}{}{}{unverified}", address.ip, vlan(address)));
+            }
+        }
         [
             report.guest.vmid.to_string(),
             report.guest.name.as_deref().unwrap_or("-").to_owned(),

@@ -12,10 +12,8 @@ mod formats;
 mod hint_tests;
 mod inventory;
 mod ip;
-mod jump;
 mod manual;
 mod migrate;
-mod node_program;
 mod progress;
 mod provider;
 mod search;
@@ -32,8 +30,9 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
-use crate::error::{CommandResult, ExitOutcome};
-use crate::node_program::NODE_PROGRAM;
+use connection::{ConnectionArgs, JumpArgs, NODE_PROGRAM};
+use error::{CommandError, CommandResult, ExitOutcome};
+use progress::{ProgressGuard, during};
 
 /// From an empty Proxmox VE host to VMs that Terraform, SSH, Ansible and AWX can reach.
 #[derive(Parser)]
@@ -46,7 +45,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    connection: connection::ConnectionArgs,
+    connection: ConnectionArgs,
     /// Log to stderr; repeat for more [env: PVELINK_LOG=info|debug|trace]
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Logging")]
     verbose: u8,
@@ -89,14 +88,7 @@ fn main() -> ExitCode {
             .unwrap_or_else(|error| terminal::exit_with_clap_error(&error))
     });
     terminal::start_log(cli.as_ref().map_or(0, |cli| cli.verbose));
-    match run(cli) {
-        Ok(outcome) => ExitCode::from(outcome as u8),
-        Err(error) => {
-            let status = error.exit_status();
-            terminal::error(error.message);
-            ExitCode::from(status)
-        }
-    }
+    ExitCode::from(run(cli).map_or_else(CommandError::report, |outcome| outcome as u8))
 }
 
 /// With no command line, it is the Terraform provider.

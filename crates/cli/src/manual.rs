@@ -2,17 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
-use clap_complete::Shell;
-
-use crate::error::{CommandError, CommandResult, ExitOutcome};
-use crate::terminal;
+use crate::{CommandError, CommandResult, ExitOutcome, terminal};
 
 /// Print a shell's completions for pvelink
-#[derive(Args)]
+#[derive(clap::Args)]
 #[command(after_help = "Example:\n  source <(pvelink completions bash)")]
 pub struct CompletionsArgs {
-    shell: Shell,
+    shell: clap_complete::Shell,
 }
 
 impl CompletionsArgs {
@@ -25,7 +21,7 @@ impl CompletionsArgs {
 }
 
 /// Write a manual page for each command
-#[derive(Args)]
+#[derive(clap::Args)]
 #[command(after_help = "Example:\n  pvelink man ~/.local/share/man/man1")]
 pub struct ManArgs {
     /// Where to put them

@@ -8,9 +8,7 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::quoted;
 use pvelink_provider::telmate::migrate::{Direction, Migration, Request};
 
-use crate::error::{CommandResult, ExitOutcome};
-use crate::progress::{self, ProgressGuard};
-use crate::terminal;
+use crate::{CommandResult, ExitOutcome, ProgressGuard, progress, terminal};
 
 /// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
 #[derive(clap::Args)]

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_provider::install::{Installation, Platform, Release};
 
-use crate::error::{CommandResult, ExitOutcome};
-use crate::progress::ProgressGuard;
-use crate::terminal;
+use crate::{CommandResult, ExitOutcome, ProgressGuard, terminal};
 
 /// Manage the Terraform and OpenTofu provider pvelink/proxmox
 #[derive(clap::Subcommand)]

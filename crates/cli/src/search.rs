@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse_wait};
+use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindError, FindRequest, Sources, parse_wait};
 use pvelink_connect::Settings;
 use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::{excerpt, listed};
@@ -12,10 +12,10 @@ use pvelink_model::{
     PoolName, Problem, ProblemCode, Question, Selector, Vmid,
 };
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
-use crate::node_program::NODE_PROGRAM;
-use crate::{progress, terminal, variables, wording};
+use crate::{
+    CommandError, CommandResult, ConnectionArgs, ExitOutcome, NODE_PROGRAM, progress, terminal,
+    variables, wording,
+};
 
 /// Which guests, and what counts as an address.
 #[derive(clap::Args)]
@@ -113,39 +113,27 @@ impl GuestListing {
 
     pub async fn find(&self, request: &FindRequest) -> CommandResult<SearchResult> {
         let FindRequest { selector, question, wait, .. } = request;
-        let mut waiting = wait.map(|_| WaitProgress::default());
-        let progress =
-            |reports: &[GuestReport]| waiting.iter_mut().for_each(|waiting| waiting.show(reports));
+        let mut unreachable_nodes = BTreeSet::new();
+        let progress = |reports: &[GuestReport]| {
+            if wait.is_some() {
+                show_wait(reports, &mut unreachable_nodes);
+            }
+        };
         let search = addresses::find_among(&self.sources, request, self.listed.clone(), progress);
         let found = match wait {
             Some(_) => progress::during("asking the guests", search).await,
             None => progress::if_slow("asking the guests", search).await,
         };
-        let required = !selector.patterns.is_empty() || wait.is_some();
-        match found {
-            Ok(mut reports) => {
-                // The JSON that users get has the hint as part of the message.
-                for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
-                    problem.fold_hint(wording::flag);
-                }
-                Ok(SearchResult { reports, ipv6: question.ipv6, required, waited: *wait })
-            }
-            Err(addresses::FindError::Select(error)) => {
-                let mut message = Message::from(error);
-                if wait.is_some()
-                    && let Some(hint) = selector
-                        .patterns
-                        .iter()
-                        .map(GuestPattern::as_str)
-                        .filter(|word| word.parse::<Vmid>().is_err())
-                        .find_map(hint_for_time)
-                {
-                    message.hint = hint;
-                }
-                Err(CommandError::usage(message))
-            }
-            Err(error) => Err(error.into()),
+        let mut reports = found.map_err(|error| match error {
+            FindError::Select(error) => selection_error(error.into(), request),
+            other => other.into(),
+        })?;
+        // The JSON that users get has the hint as part of the message.
+        for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
+            problem.fold_hint(wording::flag);
         }
+        let required = !selector.patterns.is_empty() || wait.is_some();
+        Ok(SearchResult { reports, ipv6: question.ipv6, required, waited: *wait })
     }
 }
 
@@ -206,6 +194,13 @@ impl SearchArgs {
     }
 }
 
+/// A guest that does not exist may have been meant as the time of `--wait`.
+fn selection_error(Message { text, hint }: Message, request: &FindRequest) -> CommandError {
+    let words = request.selector.patterns.iter().map(GuestPattern::as_str);
+    let for_time = words.filter(|word| word.parse::<Vmid>().is_err()).find_map(hint_for_time);
+    CommandError::usage_with_hint(text, hint.or(request.wait.and(for_time).unwrap_or_default()))
+}
+
 /// In `--wait 30s`, the time is read as a guest or a command. `None` if `word` is not a time.
 pub fn hint_for_time(word: &str) -> Option<Hint> {
     parse_wait(word).ok().map(|_| format!("if it is a time, write --wait={}", excerpt(word)).into())
@@ -224,27 +219,15 @@ pub fn warn_if_time_read_as_vmid<'a>(guests: impl IntoIterator<Item = &'a str>) 
     }
 }
 
-/// What is shown during a wait.
-#[derive(Default)]
-struct WaitProgress {
-    unreachable_nodes: BTreeSet<NodeName>,
-}
-
-impl WaitProgress {
-    fn show(&mut self, reports: &[GuestReport]) {
-        let missing =
-            reports.iter().filter_map(|report| Some((&report.guest, report.problem.as_ref()?)));
-        progress::set_message(&format!(
-            "waiting for {}",
-            listed(missing.clone().take(12).map(|(guest, _)| guest.vmid))
-        ));
-        for (guest, problem) in
-            missing.filter(|(_, problem)| problem.code == ProblemCode::NodeUnreachable)
-        {
-            if self.unreachable_nodes.insert(guest.node.clone()) {
-                let (node, why) = (&guest.node, problem.worded(wording::flag));
-                terminal::warn(format!("still trying to reach {node}\n  {why}"));
-            }
+/// Shows which guests are still waited for, and warns once of each node that cannot be reached.
+fn show_wait(reports: &[GuestReport], unreachable_nodes: &mut BTreeSet<NodeName>) {
+    let missing = reports.iter().filter_map(|it| Some((&it.guest, it.problem.as_ref()?)));
+    let vmids = listed(missing.clone().take(12).map(|(guest, _)| guest.vmid));
+    progress::set_message(&format!("waiting for {vmids}"));
+    for (Guest { node, .. }, problem) in missing {
+        if problem.code == ProblemCode::NodeUnreachable && unreachable_nodes.insert(node.clone()) {
+            let why = problem.worded(wording::flag);
+            terminal::warn(format!("still trying to reach {node}\n  {why}"));
         }
     }
 }
@@ -262,10 +245,8 @@ impl SearchResult {
                 listed(vmids)
             ));
         }
-        let (unverified, missing): (Vec<_>, Vec<_>) = self
-            .reports
-            .iter()
-            .partition(|report| self.waited.is_none() && report.address(self.ipv6).is_some());
+        let is_used = |it: &&GuestReport| self.waited.is_none() && it.address(self.ipv6).is_some();
+        let (unverified, missing): (Vec<_>, Vec<_>) = self.reports.iter().partition(is_used);
         for cause in addresses::group_problems(unverified) {
             let (noun, verb) =
                 if cause.guests.len() == 1 { ("address", "is") } else { ("addresses", "are") };

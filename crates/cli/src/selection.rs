@@ -3,53 +3,41 @@
 
 use std::num::NonZeroU16;
 
+use itertools::Itertools;
 use pvelink_ansible::Inventory;
 use pvelink_cluster::addresses::{DEFAULT_WAIT, parse_wait};
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult};
 use crate::search::{AddressScope, GuestListing, SearchArgs, SearchResult};
 use crate::variables::{flag_or_variable, list, read, switch};
+use crate::{CommandError, CommandResult, ConnectionArgs, terminal};
 
 pub const VARIABLES: &str = "Where a selector is not given, its variable counts: PVELINK_GUESTS, \
     PVELINK_TAG, PVELINK_POOL, PVELINK_NIC, PVELINK_WAIT, PVELINK_WAIT_PORT, PVELINK_IPV6, \
     PVELINK_STRICT, PVELINK_UNVERIFIED, PVELINK_KNOWN.";
 
-#[derive(clap::Args)]
-pub struct SelectionArgs {
-    #[command(flatten)]
-    search: SearchArgs,
-}
-
-impl SelectionArgs {
+impl SearchArgs {
     pub async fn inventory(
         self,
         connection: ConnectionArgs,
-        interactive: bool,
     ) -> CommandResult<(Inventory, SearchResult, GuestListing)> {
-        self.search.warn_if_time_read_as_vmid();
-        let search = self.with_environment()?;
-        let listing = GuestListing::open(connection, interactive, None).await?;
-        let mut found = search.run_on(&listing, AddressScope::Primary).await?;
+        let listing = GuestListing::open(connection, terminal::is_interactive(), None).await?;
+        let mut found = self.run_on(&listing, AddressScope::Primary).await?;
         listing.sources.describe(&mut found.reports).await?;
         Ok((Inventory::new(&listing.guests(), &found.reports, found.ipv6), found, listing))
     }
 
     /// The selectors as text. The same selectors always give the same text.
-    pub fn describe(&self) -> CommandResult<String> {
-        let SearchArgs { guests, tag, pool, .. } = &self.search;
-        let (guests, tags) =
-            (list(guests.clone(), "PVELINK_GUESTS")?, list(tag.clone(), "PVELINK_TAG")?);
-        let pool = flag_or_variable(pool.clone(), "PVELINK_POOL")?;
-        let guests = guests.iter().map(|guest| guest.as_str().to_owned());
-        let mut words: Vec<_> = guests.chain(tags.iter().map(|tag| format!("tag={tag}"))).collect();
-        words.extend(pool.map(|pool| format!("pool={pool}")));
-        words.sort();
-        Ok(words.join(" "))
+    pub fn describe(&self) -> String {
+        let guests = self.guests.iter().map(|guest| guest.as_str().to_owned());
+        let tags = self.tag.iter().map(|tag| format!("tag={tag}"));
+        let pool = self.pool.iter().map(|pool| format!("pool={pool}"));
+        guests.chain(tags).chain(pool).sorted().join(" ")
     }
 
-    fn with_environment(self) -> CommandResult<SearchArgs> {
-        let SearchArgs { guests, tag, pool, mut rules } = self.search;
+    /// Takes what the command line leaves out from the [`VARIABLES`].
+    pub fn with_environment(self) -> CommandResult<Self> {
+        self.warn_if_time_read_as_vmid();
+        let Self { guests, tag, pool, mut rules } = self;
         let narrowing = [
             ("PVELINK_GUESTS", guests.is_empty()),
             ("PVELINK_TAG", tag.is_empty()),
@@ -84,11 +72,7 @@ impl SelectionArgs {
         rules.wait_port = flag_or_variable(port, "PVELINK_WAIT_PORT")?.map(u16::from);
         rules.ipv6 = rules.ipv6 || switch("PVELINK_IPV6")?;
         rules.known = list(rules.known, "PVELINK_KNOWN")?;
-        Ok(SearchArgs {
-            guests: list(guests, "PVELINK_GUESTS")?,
-            tag: list(tag, "PVELINK_TAG")?,
-            pool: flag_or_variable(pool, "PVELINK_POOL")?,
-            rules,
-        })
+        let (guests, tag) = (list(guests, "PVELINK_GUESTS")?, list(tag, "PVELINK_TAG")?);
+        Ok(Self { guests, tag, pool: flag_or_variable(pool, "PVELINK_POOL")?, rules })
     }
 }

@@ -9,12 +9,11 @@ use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetName};
 use pvelink_model::text::listed;
 use pvelink_model::{Invalid, NodeName, Owner, StorageId};
 
-use crate::connection::{self, ConnectionArgs};
-use crate::error::{CommandError, CommandResult, ExitOutcome};
 use crate::formats::ListFormat;
-use crate::node_program::NODE_PROGRAM;
-use crate::progress::{ProgressGuard, during};
-use crate::{formats, terminal};
+use crate::{
+    CommandError, CommandResult, ConnectionArgs, ExitOutcome, NODE_PROGRAM, ProgressGuard,
+    connection, during, formats, terminal,
+};
 
 /// Put cloud-init snippets on the nodes, list them and remove them
 #[derive(clap::Args)]
@@ -30,8 +29,23 @@ pub struct SnippetArgs {
 #[derive(clap::Subcommand)]
 enum SnippetCommand {
     Put(PutArgs),
-    List(ListArgs),
-    Rm(RmArgs),
+    /// List your snippets, where they are and which guests use them
+    #[command(after_help = "Example:\n  pvelink snippet list --format json")]
+    List {
+        /// Only those on this storage
+        #[arg(long)]
+        storage: Option<StorageId>,
+        #[command(flatten)]
+        format: ListFormat,
+    },
+    /// Remove a snippet, unless a guest uses it
+    #[command(after_help = "Example:\n  pvelink snippet rm local:snippets/vendor.yml")]
+    Rm {
+        /// Its id, or its name on --storage
+        snippet: String,
+        #[command(flatten)]
+        location: SnippetLocation,
+    },
 }
 
 /// Write a snippet on every node that has the storage, and print its id for cicustom
@@ -53,27 +67,6 @@ struct PutArgs {
     /// With an administrator's login: give it to this service account, whose key may then change it
     #[arg(long, value_name = "ACCOUNT")]
     owner: Option<Owner>,
-}
-
-/// List your snippets, where they are and which guests use them
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  pvelink snippet list --format json")]
-struct ListArgs {
-    /// Only those on this storage
-    #[arg(long)]
-    storage: Option<StorageId>,
-    #[command(flatten)]
-    format: ListFormat,
-}
-
-/// Remove a snippet, unless a guest uses it
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  pvelink snippet rm local:snippets/vendor.yml")]
-struct RmArgs {
-    /// Its id, or its name on --storage
-    snippet: String,
-    #[command(flatten)]
-    location: SnippetLocation,
 }
 
 #[derive(clap::Args)]
@@ -100,13 +93,16 @@ impl SnippetArgs {
                 report(&done, &put.id, ["Wrote", "Would write", "is up to date"], put.dry_run);
                 terminal::print(&format!("{}\n", put.id))?;
             }
-            SnippetCommand::Rm(rm) => {
-                let remove = rm.request().map_err(CommandError::usage)?;
+            SnippetCommand::Rm {
+                snippet,
+                location: SnippetLocation { storage, nodes, dry_run },
+            } => {
+                let id = snippet_id(&snippet, storage).map_err(CommandError::usage)?;
+                let remove = snippet::RemoveSnippet { id, nodes, keep: Vec::new(), dry_run };
                 let done = during("removing the snippet", log_in.await?.remove(&remove)).await?;
-                let words = ["Removed", "Would remove", "was not found"];
-                report(&done, &remove.id, words, remove.dry_run);
+                report(&done, &remove.id, ["Removed", "Would remove", "was not found"], dry_run);
             }
-            SnippetCommand::List(ListArgs { storage, format }) => {
+            SnippetCommand::List { storage, format } => {
                 let (found, warnings) =
                     during("asking the nodes", log_in.await?.list(storage.as_ref())).await?;
                 warnings.iter().cloned().for_each(terminal::warn);
@@ -144,16 +140,9 @@ impl PutArgs {
     }
 }
 
-impl RmArgs {
-    fn request(self) -> Result<snippet::RemoveSnippet, Invalid> {
-        let Self { snippet, location: SnippetLocation { storage, nodes, dry_run } } = self;
-        let id = if snippet.contains(':') {
-            snippet.parse()?
-        } else {
-            SnippetId { storage, name: snippet.parse()? }
-        };
-        Ok(snippet::RemoveSnippet { id, nodes, keep: Vec::new(), dry_run })
-    }
+/// `text` is a snippet's id, or its name on `storage`.
+fn snippet_id(text: &str, storage: StorageId) -> Result<SnippetId, Invalid> {
+    if text.contains(':') { text.parse() } else { Ok(SnippetId { storage, name: text.parse()? }) }
 }
 
 async fn log_in(connection: ConnectionArgs, as_admin: bool) -> CommandResult<Snippets> {
@@ -177,12 +166,8 @@ pub async fn open(settings: &Settings) -> CommandResult<Snippets> {
     Ok(Snippets::new(settings.nodes(NODE_PROGRAM).await?))
 }
 
-fn report(
-    done: &SnippetOutcome,
-    id: &SnippetId,
-    [did, would, unchanged]: [&str; 3],
-    dry_run: bool,
-) {
+fn report(done: &SnippetOutcome, id: &SnippetId, verbs: [&str; 3], dry_run: bool) {
+    let [did, would, unchanged] = verbs;
     done.warnings.iter().cloned().for_each(terminal::warn);
     let location = if done.shared { "shared storage".to_owned() } else { listed(&done.changed) };
     terminal::note(&if done.changed.is_empty() {

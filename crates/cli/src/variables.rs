@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use pvelink_connect::Environment;
 
-use crate::error::{CommandError, CommandResult};
+use crate::{CommandError, CommandResult};
 
 /// The flag's value, or else the variable's.
 pub fn flag_or_variable<T: FromStr<Err: Display>>(

@@ -9,13 +9,11 @@ use pvelink_ansible::awx::{
 use pvelink_connect::Environment;
 use pvelink_connect::ssh::SshTarget;
 use pvelink_model::HostKey;
+use pvelink_model::text::is_terminal_control;
 use pvelink_ssh::JumpChain;
 
-use super::name::AwxName;
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
-use crate::terminal;
 use crate::variables::flag_or_variable;
+use crate::{CommandError, CommandResult, ConnectionArgs, ExitOutcome, terminal};
 
 /// Make the jump key if there is none, and print its locked-down line for authorized_keys
 #[derive(clap::Args)]
@@ -73,31 +71,26 @@ pub struct JumpRouteArgs {
     namespace: Option<KubernetesName>,
 }
 
+type JumpLogin = (JumpHost, KeySource);
+
 pub fn needs_jump(what: &str) -> CommandError {
     CommandError::usage_with_hint(format!("{what} needs a jump host"), "add --jump USER@HOST")
 }
 
 impl JumpLoginArgs {
-    pub async fn resolve(
-        self,
-        connection: &ConnectionArgs,
-    ) -> CommandResult<Option<(JumpHost, KeySource)>> {
+    pub async fn resolve(self, connection: &ConnectionArgs) -> CommandResult<Option<JumpLogin>> {
         let Some(jump) = flag_or_variable(self.jump, "PVELINK_JUMP")? else {
             return if self.jump_key.is_some() { Err(needs_jump("--jump-key")) } else { Ok(None) };
         };
         let host =
             JumpHost::resolve(&jump, connection.ssh_config()?).await.map_err(classify_error)?;
-        let key = KeySource::choose(self.jump_key, &host, &Environment::current())
-            .map_err(classify_error)?;
-        Ok(Some((host, key)))
+        let key = KeySource::choose(self.jump_key, &host, &Environment::current());
+        Ok(Some((host, key.map_err(classify_error)?)))
     }
 }
 
 impl JumpRouteArgs {
-    pub fn options(
-        self,
-        login: Option<(JumpHost, KeySource)>,
-    ) -> CommandResult<Option<JumpOptions>> {
+    pub fn options(self, login: Option<JumpLogin>) -> CommandResult<Option<JumpOptions>> {
         let Some((host, key)) = login else {
             let given = [
                 ("--jump-host-key", self.jump_host_key.is_some()),
@@ -150,4 +143,21 @@ impl KeyArgs {
 /// Marks the errors that are mistakes in the command.
 pub fn classify_error(error: AwxError) -> CommandError {
     if error.is_usage() { CommandError::usage(error) } else { error.into() }
+}
+
+/// The name of an object in AWX.
+#[derive(Clone)]
+pub struct AwxName(pub String);
+
+impl std::str::FromStr for AwxName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // AWX trims a name, which would then not be found again.
+        let name = text.trim();
+        if !(1..=512).contains(&name.chars().count()) || name.contains(is_terminal_control) {
+            return Err("a name is one line of up to 512 characters");
+        }
+        Ok(Self(name.to_owned()))
+    }
 }

@@ -8,7 +8,7 @@ use pvelink_connect::ssh::SshTarget;
 use pvelink_connect::{Environment, ExportFormat, Flags, read_ca};
 use pvelink_model::{PoolName, Vmid};
 
-use crate::error::{CommandError, CommandResult};
+use crate::{CommandError, CommandResult};
 
 /// Make a least-privilege token and a restricted SSH key, over one administrator login
 ///
@@ -43,22 +43,12 @@ pub struct SetupArgs {
     #[arg(long, help_heading = "Scope", group = "change")]
     pool: Option<PoolName>,
     /// A template outside that pool which may be cloned
-    #[arg(
-        long,
-        help_heading = "Scope",
-        group = "change",
-        value_name = "VMID",
-        value_delimiter = ','
-    )]
+    #[arg(long, help_heading = "Scope", group = "change")]
+    #[arg(value_name = "VMID", value_delimiter = ',')]
     template: Vec<Vmid>,
     /// Add privileges that open more than they are for: ha, startup, delete-files, agent, pools, devices
-    #[arg(
-        long,
-        help_heading = "Scope",
-        group = "change",
-        value_name = "LIST",
-        value_delimiter = ','
-    )]
+    #[arg(long, help_heading = "Scope", group = "change")]
+    #[arg(value_name = "LIST", value_delimiter = ',')]
     allow: Vec<ExtraPrivilege>,
     /// Forget the scope of earlier runs, which is otherwise kept
     #[arg(long, help_heading = "Scope", group = "change")]

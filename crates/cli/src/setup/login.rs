@@ -1,17 +1,13 @@
 //! The administrator's one login, over SSH or through the web interface's shell.
 
-use pvelink_cluster::access::{AccessError, AdminSession};
+use pvelink_cluster::access::{AccessError, AdminSession, SetupReporter};
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{Environment, Flags, SettingKey};
 use pvelink_model::advice::Message;
 
 use super::arguments::SetupArgs;
-use super::reporter::TerminalSetupReporter;
 use super::web_shell::{self, WebShellTarget};
-use crate::connection;
-use crate::error::{CommandError, CommandResult};
-use crate::node_program::NODE_PROGRAM;
-use crate::progress::ProgressGuard;
+use crate::{CommandError, CommandResult, NODE_PROGRAM, ProgressGuard, connection, terminal};
 
 /// How the administrator gets to a node.
 pub enum LoginMethod {
@@ -81,5 +77,28 @@ impl SetupArgs {
             }
             _ => error.into(),
         })
+    }
+}
+
+/// What goes to stdout: the commands of a dry run, or exported secrets.
+enum TerminalSetupReporter {
+    Script,
+    Secrets,
+}
+
+impl SetupReporter for TerminalSetupReporter {
+    fn progress(&self, text: &str) {
+        terminal::note(&text);
+    }
+
+    fn warning(&self, message: Message) {
+        terminal::warn(message);
+    }
+
+    fn output(&self, text: &str) -> std::io::Result<()> {
+        match self {
+            Self::Script => terminal::print(text),
+            Self::Secrets => terminal::print_secret(text),
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 mod arguments;
 mod login;
-mod reporter;
 mod web_shell;
 
+use itertools::Itertools;
 use pvelink_cluster::access::{
     AccountName, AdminSession, Destinations, Rights, SecretStore, ServiceAccount,
 };
@@ -12,10 +12,10 @@ use pvelink_connect::{Environment, SettingKey};
 use pvelink_model::advice::{Hint, Message};
 use pvelink_model::text::{printable, quoted};
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
-use crate::progress::{ProgressGuard, during};
-use crate::{formats, terminal};
+use crate::{
+    CommandError, CommandResult, ConnectionArgs, ExitOutcome, ProgressGuard, during, formats,
+    terminal,
+};
 pub use arguments::SetupArgs;
 
 impl SetupArgs {
@@ -92,12 +92,9 @@ impl SetupArgs {
                 terminal::warn(Message::new(text, Hint::from(hint).or(own)));
             }
         } else {
-            terminal::warn(Message::new(
-                format!(
-                    "no storage takes {missing}\nTemplates need import, and snippets need snippets."
-                ),
-                format!("run this again with --yes, or on a node: {addition}"),
-            ));
+            let why = "Templates need import, and snippets need snippets.";
+            let hint = format!("run this again with --yes, or on a node: {addition}");
+            terminal::warn(Message::new(format!("no storage takes {missing}\n{why}"), hint));
         }
         Ok(())
     }
@@ -122,14 +119,12 @@ impl SetupArgs {
 
 /// Users often have an administrator's token in their shell's start-up file.
 fn warn_of_overriding_variables(environment: &Environment) {
-    let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
-        .map(|field| field.variable);
-    let set: Vec<_> = secrets.into_iter().filter(|name| environment.get(name).is_some()).collect();
+    let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY];
+    let names = secrets.iter().map(|key| key.variable);
+    let set = names.filter(|name| environment.get(name).is_some()).join(" ");
     if !set.is_empty() {
-        terminal::warn(Message::new(
-            "credentials in the environment win over the new ones",
-            format!("unset {}", set.join(" ")),
-        ));
+        let text = "credentials in the environment win over the new ones";
+        terminal::warn(Message::new(text, format!("unset {set}")));
     }
 }
 
@@ -138,29 +133,24 @@ fn scope(rights: &Rights) -> String {
 }
 
 fn next_step(destinations: &Destinations, name: &AccountName) -> String {
-    let (option, place) = match destinations {
-        Destinations { vault: Some(path), .. } => ("--vault", path.clone()),
-        Destinations { profile, .. } => {
-            ("--profile", profile.clone().unwrap_or_else(|| name.to_string()))
-        }
+    let (option, place) = match &destinations.vault {
+        Some(path) => ("--vault", path.clone()),
+        None => ("--profile", destinations.profile.clone().unwrap_or_else(|| name.to_string())),
     };
     format!("Check it with: pvelink doctor {option} {}", quoted(&place))
 }
 
 fn table<'a>(accounts: impl Iterator<Item = &'a ServiceAccount>) -> String {
-    let rows = accounts.flat_map(|ServiceAccount { name, rights, tokens }| {
+    let mut rows = Vec::new();
+    for ServiceAccount { name, rights, tokens } in accounts {
         let scope = match rights {
             Err(_) => "unknown".to_owned(),
             Ok(rights) if *rights == Rights::default() => "standard".to_owned(),
             Ok(rights) => rights.to_string(),
         };
-        let mut rows: Vec<_> =
-            tokens.iter().map(|token| (name.token(&token.name), token.locations_text())).collect();
-        if rows.is_empty() {
-            rows.push(("-".to_owned(), "-".to_owned()));
-        }
-        rows.into_iter()
-            .map(move |(token, places)| [name.to_string(), scope.clone(), token, places])
-    });
-    formats::table(["ACCOUNT", "SCOPE", "TOKEN", "KEPT IN"], rows)
+        let row = |token, places| [name.to_string(), scope.clone(), token, places];
+        rows.extend(tokens.iter().map(|it| row(name.token(&it.name), it.locations_text())));
+        rows.extend(tokens.is_empty().then(|| row("-".to_owned(), "-".to_owned())));
+    }
+    formats::table(["ACCOUNT", "SCOPE", "TOKEN", "KEPT IN"], rows.into_iter())
 }

@@ -7,8 +7,7 @@ use pvelink_connect::{Environment, Flags, SettingKey, SettingValues};
 
 use super::arguments::given_ca;
 use crate::connection::no_node;
-use crate::error::{CommandError, CommandResult};
-use crate::terminal;
+use crate::{CommandError, CommandResult, terminal};
 
 /// The API, and the SSH login that the new key will use.
 pub struct WebShellTarget {

@@ -6,15 +6,13 @@ use std::net::SocketAddr;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
 
-use pvelink_connect::{Environment, SettingKey};
+use pvelink_connect::{ConnectError, Environment, SettingKey};
 use pvelink_model::HostKey;
-use pvelink_ssh::{GuestRoute, HostKeyStatus, HostKeyStore, HostSuffix, JumpChain, PvelinkPath};
+use pvelink_ssh::{GuestRoute, HostKeyStatus, HostKeyStore, HostSuffix, JumpChain};
 
-use super::resolver::{GuestResolver, LoginRequest};
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult, ExitOutcome};
+use super::resolver::GuestResolver;
 use crate::search::AddressRules;
-use crate::terminal;
+use crate::{CommandError, CommandResult, ConnectionArgs, ExitOutcome, terminal};
 
 /// This `ssh-proxy` process and those that it runs under, each as `PID:HOST`.
 const PROXY_CHAIN_VARIABLE: &str = "PVELINK_SSH_PROXIES";
@@ -39,23 +37,22 @@ impl SshProxyArgs {
         // Stdin is ssh's pipe, and prompts go to the terminal by themselves.
         let resolver =
             GuestResolver::open(connection, self.jump, io::stderr().is_terminal()).await?;
-        let route = resolver.route.clone();
         let name = self.suffix.unwrap_or_default().strip(&self.host).unwrap_or(&self.host);
-        let login_request =
-            LoginRequest { port: Some(self.port), rules: self.rules, accept_new_key: false };
-        let Some(found) = resolver.resolve(name, login_request).await? else {
+        let Some(found) = resolver.resolve(name, Some(self.port), self.rules, false).await? else {
             return Ok(ExitOutcome::NoAddress);
         };
         found.save_pending(parent_id(), &self.host)?;
         let guest = SocketAddr::new(found.address, self.port);
-        if let Some(tunnel) = route.tunnel(&guest.to_string()) {
+        if let Some(tunnel) = found.route.tunnel(&guest.to_string()) {
             return run_tunnel(&tunnel).await;
         }
         let relayed = tokio::task::spawn_blocking(move || pvelink_ssh::relay(guest)).await;
         relayed.map_err(io::Error::from)?.map_err(|cause| {
-CommandError::new(format!("cannot reach {} at {guest}: {cause}", found.pending.label),
-"check that its SSH server runs; if only a jump host can reach it, run `pvelink ssh-config --jump HOST`")
-})?;
+            let text = format!("cannot reach {} at {guest}: {cause}", found.pending.label);
+            let hint = "check that its SSH server runs; \
+                        if only a jump host can reach it, run `pvelink ssh-config --jump HOST`";
+            CommandError::new(text, hint)
+        })?;
         Ok(ExitOutcome::Done)
     }
 }
@@ -78,9 +75,7 @@ impl SshTunnelArgs {
 
 async fn run_tunnel(tunnel: &Command) -> CommandResult<ExitOutcome> {
     tracing::debug!("running {tunnel:?}");
-    pvelink_ssh::run_tunnel(tunnel)
-        .await
-        .map_err(|why| pvelink_connect::ConnectError::no_program("ssh", &why))?;
+    pvelink_ssh::run_tunnel(tunnel).await.map_err(|why| ConnectError::no_program("ssh", &why))?;
     Ok(ExitOutcome::Done)
 }
 
@@ -103,17 +98,14 @@ fn reexec_with_clean_environment(host: &str, connection: &ConnectionArgs) -> Com
     }
     let mut again = Command::new(std::env::current_exe()?);
     again.args(std::env::args_os().skip(1)).env(PROXY_CHAIN_VARIABLE, format!("{proxies} {own}"));
-    for name in conflicting_variables(connection, &Environment::current()) {
+    for name in conflicting_variables(connection) {
         again.env_remove(name);
     }
     Err(again.exec().into())
 }
 
 /// The shell's variables may point at another cluster, whose guests have the same names.
-fn conflicting_variables(
-    connection: &ConnectionArgs,
-    environment: &Environment,
-) -> Vec<&'static str> {
+fn conflicting_variables(connection: &ConnectionArgs) -> Vec<&'static str> {
     // With --ssh, that node lists the guests, whatever the variables say.
     if connection.ssh.is_some() {
         return Vec::new();
@@ -122,7 +114,8 @@ fn conflicting_variables(
         [SettingKey::SSH, SettingKey::NODES, SettingKey::URL].map(|field| field.variable);
     let mut names = [&addresses[..], &["PVELINK_PROFILE", "PVELINK_VAULT"]].concat();
     // Credentials that were exported with another cluster's address must not be sent to this one.
-    if connection.api.is_none() && addresses.iter().any(|name| environment.get(name).is_some()) {
+    let is_set = |name: &&str| Environment::current().get(name).is_some();
+    if connection.api.is_none() && addresses.iter().any(is_set) {
         names.extend(SettingKey::ALL.iter().map(|field| field.variable));
     }
     names
@@ -151,13 +144,12 @@ impl SshHostKeyArgs {
         let accepted = if reason == "HOSTNAME" {
             keys.remove_pending(parent_id(), &destination);
             let key: HostKey = format!("{kind} {key}").parse()?;
-            let notice = match keys.check(&pending, &key, &fingerprint)? {
-                HostKeyStatus::Known => None,
-                HostKeyStatus::First => Some("Remembered the host key"),
-                HostKeyStatus::Replaced => Some("Accepted the new host key"),
-            };
-            if let Some(notice) = notice {
-                terminal::note(&format!("{notice} of {}: {fingerprint}", pending.label));
+            let note =
+                |what| terminal::note(&format!("{what} of {}: {fingerprint}", pending.label));
+            match keys.check(&pending, &key, &fingerprint)? {
+                HostKeyStatus::Known => {}
+                HostKeyStatus::First => note("Remembered the host key"),
+                HostKeyStatus::Replaced => note("Accepted the new host key"),
             }
             vec![key]
         } else {
@@ -168,13 +160,4 @@ impl SshHostKeyArgs {
         }
         Ok(ExitOutcome::Done)
     }
-}
-
-/// The link on `PATH`, if there is one, since a package's own folder may change with its version.
-pub fn pvelink_path() -> CommandResult<PvelinkPath> {
-    let own = std::env::current_exe()?.canonicalize()?;
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut links = std::env::split_paths(&path).map(|folder| folder.join("pvelink"));
-    let link = links.find(|it| it.is_absolute() && it.canonicalize().is_ok_and(|real| real == own));
-    Ok(PvelinkPath::new(&link.unwrap_or(own))?)
 }

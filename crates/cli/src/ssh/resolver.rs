@@ -10,10 +10,8 @@ use pvelink_model::{Guest, GuestReport, KnownAddress, Selector, names};
 use pvelink_ssh::{GuestRoute, GuestUser, HostKeyStore, JumpChain, PendingLogin, StableGuestId};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::connection::ConnectionArgs;
-use crate::error::{CommandError, CommandResult};
-use crate::progress::ProgressGuard;
 use crate::search::{AddressRules, AddressScope, GuestListing, SearchArgs};
+use crate::{CommandError, CommandResult, ConnectionArgs, ProgressGuard};
 
 /// Each try is a login on the jump host.
 const TUNNEL_PAUSE: Duration = Duration::from_secs(2);
@@ -25,16 +23,11 @@ pub struct GuestResolver {
     connection: ConnectionArgs,
 }
 
-pub struct LoginRequest {
-    pub port: Option<u16>,
-    pub rules: AddressRules,
-    pub accept_new_key: bool,
-}
-
 /// A guest that has been found.
 pub struct ResolvedGuest {
-    pub report: GuestReport,
+    report: GuestReport,
     pub address: IpAddr,
+    pub route: GuestRoute,
     pub pending: PendingLogin,
 }
 
@@ -80,9 +73,10 @@ impl GuestResolver {
     pub async fn resolve(
         self,
         name: &str,
-        login_request: LoginRequest,
+        port: Option<u16>,
+        mut rules: AddressRules,
+        accept_new_key: bool,
     ) -> CommandResult<Option<ResolvedGuest>> {
-        let LoginRequest { port, mut rules, accept_new_key } = login_request;
         let vmid = find_one(&self.listing.guests(), name)?.vmid;
         let mut command = vec![format!("pvelink ssh {vmid} --accept-new-key")];
         command.extend(port.filter(|port| *port != 22).map(|port| format!("--port {port}")));
@@ -133,7 +127,7 @@ impl GuestResolver {
         })?;
         let pending =
             PendingLogin { identity, label, accept_new_key, accept_command: command.join(" ") };
-        Ok(Some(ResolvedGuest { report, address, pending }))
+        Ok(Some(ResolvedGuest { report, address, route: self.route, pending }))
     }
 }
 

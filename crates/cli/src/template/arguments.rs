@@ -10,7 +10,7 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_model::{DiskSize, NodeName, PoolName, Slot, StorageId, Vmid};
 
-use crate::error::{CommandError, CommandResult};
+use crate::{CommandError, CommandResult};
 
 /// The slot of the cloud-init drive, or `None` for no drive. Without the alias, clap would treat
 /// the `Option` as an optional flag.
@@ -41,13 +41,8 @@ pub struct CreateArgs {
     pub(super) dry_run: bool,
 
     /// The nodes that get a copy, or `all` [default: the first]
-    #[arg(
-        long,
-        alias = "node",
-        help_heading = "Where",
-        value_name = "LIST",
-        value_delimiter = ','
-    )]
+    #[arg(long, alias = "node", help_heading = "Where")]
+    #[arg(value_name = "LIST", value_delimiter = ',')]
     nodes: Vec<NodeName>,
     /// The vmid of the first copy; others get the next free above it [default: the next free]
     #[arg(long, help_heading = "Where")]
@@ -160,9 +155,7 @@ fn bad_value(flag: &str, why: impl Into<Message>) -> CommandError {
 }
 
 fn read(flag: &str, path: &Path) -> CommandResult<String> {
-    let bad = |why: String| {
-        CommandError::usage(format!("--{flag}: {}: {why}", excerpt(&path.to_string_lossy())))
-    };
-    let text = pvelink_connect::read_text(path).map_err(|why| bad(why.to_string()))?;
-    if text.trim().is_empty() { Err(bad("it is empty".to_owned())) } else { Ok(text) }
+    let bad = |why: &str| bad_value(flag, format!("{}: {why}", excerpt(&path.to_string_lossy())));
+    let text = pvelink_connect::read_text(path).map_err(|why| bad(&why.to_string()))?;
+    if text.trim().is_empty() { Err(bad("it is empty")) } else { Ok(text) }
 }
