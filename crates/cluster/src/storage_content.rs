@@ -1,7 +1,6 @@
 //! Finds the content types that no storage of a node takes, and a storage to add them to.
 
-use std::fmt;
-
+use itertools::Itertools;
 use pvelink_api::StorageEntry;
 use pvelink_model::text::quoted;
 
@@ -12,7 +11,8 @@ pub(crate) fn missing(storages: &[StorageEntry], needed: &[&'static str]) -> Vec
 }
 
 /// Content types to add to a storage. It prints as the command that does that.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("pvesm set {} --content {}", quoted(&storage.id), quoted(&self.content()))]
 pub struct ContentAddition {
     pub storage: StorageEntry,
     pub missing: Vec<&'static str>,
@@ -30,13 +30,7 @@ impl ContentAddition {
     /// The whole new value of `content`. Proxmox refuses `none` together with another type.
     pub(crate) fn content(&self) -> String {
         let kept = self.storage.content.iter().map(String::as_str).filter(|kind| *kind != "none");
-        kept.chain(self.missing.iter().copied()).collect::<Vec<_>>().join(",")
-    }
-}
-
-impl fmt::Display for ContentAddition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pvesm set {} --content {}", quoted(&self.storage.id), quoted(&self.content()))
+        kept.chain(self.missing.iter().copied()).join(",")
     }
 }
 

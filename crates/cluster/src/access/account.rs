@@ -5,7 +5,6 @@
 //! keys.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::str::FromStr;
 
 use pvelink_api::access::{UserEntry, UserToken};
@@ -22,7 +21,7 @@ const NOWHERE: &str = "nothing yet";
 
 /// A service account's name. It is lower case and has no dots, so the roles of two accounts never
 /// have the same name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub struct AccountName(String);
 
 impl Default for AccountName {
@@ -40,12 +39,6 @@ impl FromStr for AccountName {
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         let expected = "a service account's name (up to 32 letters, digits, '-' and '_')";
         valid.then(|| Self(text.to_ascii_lowercase())).ok_or_else(|| Invalid::new(text, expected))
-    }
-}
-
-impl fmt::Display for AccountName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,85 +1,68 @@
 //! Why a file could not be put on a storage.
 
 use pvelink_api::{ApiError, DownloadUrl, FilePath, TaskFailure};
-use pvelink_model::advice::{Advice, Hint};
+use pvelink_model::advice::Advice;
 use pvelink_model::{NodeName, StorageId};
 
 /// What `qemu-img` says when Proxmox has it check a download that is named `.qcow2` and is not.
 const NOT_QCOW2: &str = "not in qcow2 format";
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Advice)]
 pub enum FileError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error("cannot read {0}: {1}")]
+    #[hint("check the path")]
     Unreadable(String, String),
     #[error("cannot download {0}: {1}")]
+    #[hint("check the URL", "download it yourself and give the file")]
     Download(DownloadUrl, String),
     #[error("{node} cannot download {url}\n{why}")]
+    #[hint("check the URL and the node's way to it", "download it yourself and give the file")]
     NodeDownload { node: NodeName, url: DownloadUrl, why: String, is_not_qcow2: bool },
     #[error("cannot unpack {0}: {1}")]
+    #[hint("download it again, or unpack it yourself")]
     Damaged(String, String),
     #[error("cannot write a temporary file in {0}: {1}")]
+    #[hint("set TMPDIR to a folder with room for the image")]
     TempFile(String, String),
     #[error("{name} does not have the expected checksum\nexpected {expected}\nfound    {found}")]
+    #[hint("check that the checksum is that of this very file, and download it again")]
     Mismatch { name: String, expected: String, found: String },
     #[error("{0} cannot be checked on this machine")]
+    #[hint("give a SHA-256 or SHA-512 checksum")]
     Algorithm(&'static str),
     #[error("{list} {why}")]
+    #[hint("give the list that comes with the image, or the checksum itself")]
     List { list: String, why: String },
     #[error("{0} is {1}, not a disk image")]
+    #[hint("give a qcow2, raw or vmdk image; it may be packed with xz, zstd or gzip")]
     NoImage(String, &'static str),
     #[error(
         "{} on {node} takes {content}\nOr else this login may not see it.",
         wanted.as_ref().map_or("no storage".to_owned(), |id| format!("no storage {id}"))
     )]
+    #[hint(storage_hint(content, others))]
     NoStorage { node: NodeName, content: &'static str, wanted: Option<StorageId>, others: String },
     #[error(
         "{0} may not add files to {1}\nThat takes Datastore.AllocateTemplate, which `setup` \
          leaves out for a service account that is read-only or limited to a pool."
     )]
+    #[hint("use a token that has it")]
     MayNotAdd(String, StorageId),
     #[error("{0} exists on {node}, and is another file\nIt was not touched.", node = .0.node)]
+    #[hint("choose another name, or on that node run: pvesm free {_0}")]
     OtherFileExists(FilePath),
     #[error("{0} takes no disk image for import\nThat needs Proxmox 8.4 or later.")]
+    #[hint("upgrade the node, or give a guest's disk as the image")]
     TooOld(NodeName),
 }
 
-impl Advice for FileError {
-    fn hint(&self) -> Hint {
-        const BY_HAND: &str = "download it yourself and give the file";
-        match self {
-            Self::Api(error) => error.hint(),
-            Self::Unreadable(..) => "check the path".into(),
-            Self::Download(..) => Hint::from("check the URL").or(BY_HAND),
-            Self::NodeDownload { .. } => {
-                Hint::from("check the URL and the node's way to it").or(BY_HAND)
-            }
-            Self::Damaged(..) => "download it again, or unpack it yourself".into(),
-            Self::TempFile(..) => "set TMPDIR to a folder with room for the image".into(),
-            Self::Mismatch { .. } => {
-                "check that the checksum is that of this very file, and download it again".into()
-            }
-            Self::Algorithm(_) => "give a SHA-256 or SHA-512 checksum".into(),
-            Self::List { .. } => {
-                "give the list that comes with the image, or the checksum itself".into()
-            }
-            Self::NoImage(..) => {
-                "give a qcow2, raw or vmdk image; it may be packed with xz, zstd or gzip".into()
-            }
-            Self::NoStorage { others, .. } if !others.is_empty() => {
-                format!("use one of: {others}").into()
-            }
-            Self::NoStorage { content: "import", .. } => {
-                "run `pvelink setup root@NODE`, which offers to add it".into()
-            }
-            Self::NoStorage { .. } => "pvelink doctor".into(),
-            Self::MayNotAdd(..) => "use a token that has it".into(),
-            Self::OtherFileExists(file) => {
-                format!("choose another name, or on that node run: pvesm free {file}").into()
-            }
-            Self::TooOld(_) => "upgrade the node, or give a guest's disk as the image".into(),
-        }
+fn storage_hint(content: &str, others: &str) -> String {
+    match content {
+        _ if !others.is_empty() => format!("use one of: {others}"),
+        "import" => "run `pvelink setup root@NODE`, which offers to add it".to_owned(),
+        _ => "pvelink doctor".to_owned(),
     }
 }
 

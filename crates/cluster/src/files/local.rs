@@ -31,8 +31,10 @@ const OTHER_FORMATS: [(usize, &[u8], &str); 9] = [
     (32769, b"CD001", "an ISO"),
 ];
 
-/// A format that Proxmox can import. Proxmox tells them apart by the extension alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A format that Proxmox can import. It prints as its file extension, by which alone Proxmox tells
+/// the formats apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum ImageFormat {
     Qcow2,
     Raw,
@@ -40,14 +42,6 @@ pub enum ImageFormat {
 }
 
 impl ImageFormat {
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Qcow2 => "qcow2",
-            Self::Raw => "raw",
-            Self::Vmdk => "vmdk",
-        }
-    }
-
     /// A raw image has no magic number, so only its size can be checked: it must be whole sectors.
     pub fn raw(name: &str, size: u64) -> Result<Self, FileError> {
         if size > 0 && size.is_multiple_of(SECTOR) {

@@ -32,6 +32,7 @@ pub trait ProgressSink {
     fn warning(&self, message: Message);
 }
 
+#[derive(derive_more::Constructor)]
 pub struct Files {
     api: Client,
     /// How long one task may take.
@@ -39,10 +40,6 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(api: Client, task_timeout: Duration) -> Self {
-        Self { api, task_timeout }
-    }
-
     /// `None` if there is no such file.
     pub async fn size(&self, file: &FilePath) -> Result<Option<u64>, FileError> {
         Ok(self.api.file_size(file).await?)

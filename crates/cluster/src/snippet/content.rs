@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use libyaml_safer::{Event, EventData, Mark, Parser};
-use pvelink_model::advice::{Advice, Hint};
+use pvelink_model::advice::Advice;
 use pvelink_model::snippet::{MAX_BYTES, SnippetText};
 use pvelink_model::text::without_bom;
 
@@ -16,24 +16,17 @@ const MAX_DEPTH: usize = 100;
 pub struct SnippetContent(SnippetText);
 
 /// No variant quotes the text, which may hold a password.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Advice)]
 pub enum ContentError {
     #[error("the snippet is larger than 1 MiB, the most that Proxmox reads")]
+    #[hint("let the guest download what is large")]
     TooLarge,
     #[error("the snippet is not text")]
+    #[hint("save it as UTF-8")]
     NotText,
     #[error("the #cloud-config is not valid YAML at line {line}, column {column}\n{why}")]
+    #[hint("mend that line; cloud-init would skip the whole file")]
     Yaml { line: u64, column: u64, why: String },
-}
-
-impl Advice for ContentError {
-    fn hint(&self) -> Hint {
-        match self {
-            Self::TooLarge => "let the guest download what is large".into(),
-            Self::NotText => "save it as UTF-8".into(),
-            Self::Yaml { .. } => "mend that line; cloud-init would skip the whole file".into(),
-        }
-    }
 }
 
 impl SnippetContent {

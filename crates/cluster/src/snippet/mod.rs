@@ -75,16 +75,12 @@ pub struct SnippetSummary {
     pub used_by: Vec<Vmid>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Constructor)]
 pub struct Snippets {
     nodes: Nodes,
 }
 
 impl Snippets {
-    pub fn new(nodes: Nodes) -> Self {
-        Self { nodes }
-    }
-
     /// The service account of the key. `None` for an administrator's login.
     pub fn owner(&self) -> Option<&Owner> {
         self.nodes.first().greeting().scope.as_ref().map(|scope| &scope.owner)

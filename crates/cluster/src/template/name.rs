@@ -1,12 +1,11 @@
 //! A template's name.
 
-use std::fmt;
 use std::str::FromStr;
 
 use pvelink_model::{Invalid, NodeName};
 
 /// A template's name, which Proxmox wants to be a DNS name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub struct TemplateName(String);
 
 impl TemplateName {
@@ -37,12 +36,6 @@ impl FromStr for TemplateName {
                     "a name (up to 100 letters and digits, with '-' or '.' between them)",
                 )
             })
-    }
-}
-
-impl fmt::Display for TemplateName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The description of a wanted template: its image, its nodes and its disks.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -86,10 +85,14 @@ pub(super) fn content_of(volume: &VolumeId) -> Option<&'static str> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It prints without a URL's secrets or a file's folder, since that goes into the template's
+/// description.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum TemplateImage {
     Url(DownloadUrl),
+    #[display("{}", printable(&self.file_name()))]
     File(PathBuf),
+    #[display("{}", printable(&self.file_name()))]
     Volume(VolumeId),
 }
 
@@ -115,16 +118,6 @@ impl FromStr for TemplateImage {
             _ if text.trim().is_empty() => Err("it is empty"),
             Ok(volume) => Ok(Self::Volume(volume)),
             Err(_) => Ok(Self::File(text.into())),
-        }
-    }
-}
-
-/// Leaves out a URL's secrets and a file's folder, since this goes into the template's description.
-impl fmt::Display for TemplateImage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Url(url) => url.fmt(f),
-            _ => f.write_str(&printable(&self.file_name())),
         }
     }
 }

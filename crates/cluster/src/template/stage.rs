@@ -30,9 +30,8 @@ impl Templates {
             content_id = format!("{content_id} {days}");
         }
         let path_for = |content_id: &str, format: ImageFormat| {
-            let (hash, extension) = (fingerprint(content_id), format.extension());
             let (node, storage) = (copy.node.clone(), copy.image_storage.clone());
-            let name = format!("pvelink-{}-{hash}.{extension}", recipe.name);
+            let name = format!("pvelink-{}-{}.{format}", recipe.name, fingerprint(content_id));
             FilePath { node, storage, content: "import", name }
         };
         // An earlier run may have saved a server's error page and been unable to delete it. Use
@@ -65,7 +64,7 @@ impl Templates {
             ResolvedImage::Url(url, checksum, formats) => {
                 let files: Vec<_> = formats.iter().map(|format| staged_path(*format)).collect();
                 let file = self.download(url, checksum.as_ref(), &files, progress).await?;
-                if file.name.ends_with(ImageFormat::Raw.extension()) {
+                if file.name.ends_with(&ImageFormat::Raw.to_string()) {
                     ImageFormat::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
                 }
                 Ok(file.to_string())

@@ -1,6 +1,5 @@
 //! One role, given to one user, token or group on one path.
 
-use std::fmt;
 use std::str::FromStr;
 
 use pvelink_api::access;
@@ -19,8 +18,8 @@ pub struct AclRecord {
     pub propagate: bool,
 }
 
-/// Written `PATH?SUBJECT?ROLE`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{path}?{subject}?{role}")]
 pub struct AclId {
     pub path: AclPath,
     pub subject: AclSubject,
@@ -28,10 +27,10 @@ pub struct AclId {
 }
 
 /// A path, normalised as Proxmox lists it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub struct AclPath(String);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum AclSubject {
     User(UserId),
     Token(TokenId),
@@ -144,28 +143,6 @@ impl FromStr for AclId {
         let (path, (subject, role)) = parts
             .ok_or_else(|| Invalid::new(text, "an ACL's id, such as /vms?ci@pve?PVEAuditor"))?;
         Ok(Self { path: path.parse()?, subject: subject.parse()?, role: role.parse()? })
-    }
-}
-
-impl fmt::Display for AclPath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl fmt::Display for AclSubject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::User(id) => id.fmt(f),
-            Self::Token(id) => id.fmt(f),
-            Self::Group(name) => name.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for AclId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}?{}?{}", self.path, self.subject, self.role)
     }
 }
 

@@ -14,7 +14,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, RefusalCause};
-use pvelink_model::advice::{Advice, Hint};
+use pvelink_model::advice::Advice;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -27,7 +27,7 @@ pub use user::{GroupName, UserRecord};
 /// How often a change is sent if its replies keep getting lost.
 const MAX_ATTEMPTS: u32 = 3;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Advice)]
 pub enum RecordError {
     #[error(transparent)]
     Api(#[from] pvelink_api::ApiError),
@@ -36,22 +36,11 @@ pub enum RecordError {
     #[error("it is root@pam, or the login that is making this change")]
     WouldLockOut,
     #[error("no token may change a password")]
+    #[hint("log in with a user and a password for this change")]
     PasswordByToken,
     #[error("Proxmox hides the ACLs of {path} from {login}")]
+    #[hint("grant it Sys.Audit on /access, or Permissions.Modify on {path}")]
     Hidden { path: AclPath, login: LoginId },
-}
-
-impl Advice for RecordError {
-    fn hint(&self) -> Hint {
-        match self {
-            Self::Api(error) => error.hint(),
-            Self::AlreadyExists | Self::WouldLockOut => Hint::NONE,
-            Self::PasswordByToken => "log in with a user and a password for this change".into(),
-            Self::Hidden { path, .. } => {
-                format!("grant it Sys.Audit on /access, or Permissions.Modify on {path}").into()
-            }
-        }
-    }
 }
 
 #[expect(async_fn_in_trait, reason = "no caller needs the future to be Send")]
