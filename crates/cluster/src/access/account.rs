@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use pvelink_api::access::{UserEntry, UserToken};
 use pvelink_api::{LoginId, TokenId};
 use pvelink_connect::ssh::SshKey;
@@ -112,8 +113,7 @@ impl ServiceAccount {
     /// `None` for a user that `setup` did not make.
     pub fn of_user(user: &UserEntry) -> Option<Self> {
         let rights = user.comment.strip_prefix(USER_PREFIX)?.parse();
-        let mut tokens: Vec<_> = user.tokens.iter().filter_map(IssuedToken::of_token).collect();
-        tokens.sort();
+        let tokens = user.tokens.iter().filter_map(IssuedToken::of_token).sorted().collect();
         Some(Self { name: AccountName::of_user(&user.id)?, rights, tokens })
     }
 
@@ -152,14 +152,11 @@ impl IssuedToken {
 
     /// Replaces the characters that would not survive in a token's comment.
     pub(super) fn escape_location(text: &str) -> String {
-        text.chars()
-            .map(|c| if c == ' ' || c.is_ascii_graphic() && !";%".contains(c) { c } else { '_' })
-            .collect()
+        text.replace(|c: char| c != ' ' && !c.is_ascii_graphic() || ";%".contains(c), "_")
     }
 
     pub fn locations_text(&self) -> String {
-        let locations: Vec<_> = self.locations.iter().map(String::as_str).collect();
-        if locations.is_empty() { NOWHERE.to_owned() } else { locations.join("; ") }
+        if self.locations.is_empty() { NOWHERE.into() } else { self.locations.iter().join("; ") }
     }
 
     pub(super) fn comment(&self) -> String {

@@ -66,9 +66,9 @@ pub(super) fn has_other_line(file: &str, prefix: &str, key: &str) -> bool {
     active_lines(file).filter(has_key).any(|line| lines(line, prefix).next().is_none())
 }
 
-/// Whether this line, whoever put it there, starts the node program.
-pub(super) fn needs_program(line: &str) -> bool {
-    line.contains(INSTALLED_PATH)
+/// Whether a line that is not the account's starts the node program, whoever put it there.
+pub(super) fn others_need_program(file: &str, prefix: &str) -> bool {
+    file.lines().any(|line| line.contains(INSTALLED_PATH) && lines(line, prefix).next().is_none())
 }
 
 /// The keys that are to be the only ones whose comments start with `prefix`.
@@ -81,11 +81,8 @@ pub(super) struct DesiredKeys {
 
 pub(super) fn edit(file: &str, DesiredKeys { prefix, scope, keys }: &DesiredKeys) -> KeyFileEdit {
     let present: Vec<_> = lines(file, prefix).collect();
-    let extra_options = present
-        .iter()
-        .map(|line| line.extra_options)
-        .find(|extra_options| !extra_options.is_empty())
-        .unwrap_or_default();
+    let mut extra_options = present.iter().map(|line| line.extra_options);
+    let extra_options = extra_options.find(|options| !options.is_empty()).unwrap_or_default();
     let line = |(token, key): (&String, &String)| {
         format!("{extra_options}{OPTIONS}{}\" {key} {prefix}{token}", scope.command())
     };

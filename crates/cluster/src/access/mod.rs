@@ -12,7 +12,6 @@ mod nodes;
 mod options;
 mod plan;
 pub mod records;
-mod remove;
 mod requests;
 mod rights;
 mod save;
@@ -20,7 +19,6 @@ mod session;
 mod setup;
 mod state;
 mod step;
-mod storage;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -61,9 +61,8 @@ impl<'a> AuthorizedKeys<'a> {
 
     /// Whether another line has the same key. sshd applies only the first line that matches.
     pub fn has_other_line(&self, name: &AccountName, public: &str) -> bool {
-        self.files
-            .iter()
-            .any(|file| key_file::has_other_line(file, &name.node_key_prefix(), public))
+        let prefix = name.node_key_prefix();
+        self.files.iter().any(|file| key_file::has_other_line(file, &prefix, public))
     }
 
     /// The nodes on which [`Self::install`] would change something.

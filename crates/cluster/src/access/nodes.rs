@@ -4,6 +4,7 @@ use std::net::ToSocketAddrs;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use itertools::Itertools;
 use pvelink_api::http::{HttpServer, Transport};
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
@@ -45,11 +46,8 @@ impl ClusterNodes {
             } else if member.online {
                 first.relay_to(&member.name).await
             } else {
-                Err(ConnectError::Failed {
-                    node: member.name.clone(),
-                    message: "it is offline".to_owned(),
-                    hint: Hint::NONE,
-                })
+                let (node, message) = (member.name.clone(), "it is offline".to_owned());
+                Err(ConnectError::Failed { node, message, hint: Hint::NONE })
             };
             (member, node)
         });
@@ -72,10 +70,6 @@ impl ClusterNodes {
             .await
     }
 
-    pub fn unreachable(&self) -> impl Iterator<Item = (&NodeName, &ConnectError)> {
-        self.members.iter().filter_map(|(member, node)| Some((&member.name, node.as_ref().err()?)))
-    }
-
     /// The contact of the first node, without its certificate.
     pub async fn first_contact(&self, ssh: Option<&SshLogin>) -> Result<NodeContact, AccessError> {
         let resolver = ContactResolver::new(ssh).await?;
@@ -94,8 +88,8 @@ impl ClusterNodes {
         let contacts = members.map(|(index, (member, node))| {
             resolver.contact(member, node.as_ref().ok(), index == 0)
         });
-        let contacts: Result<Vec<_>, _> = join_all(contacts).await.into_iter().collect();
-        let mut contacts: Vec<_> = contacts?.into_iter().flatten().collect();
+        let mut contacts: Vec<_> =
+            join_all(contacts).await.into_iter().flatten_ok().try_collect()?;
         let position = |contact: &NodeContact| {
             resolver.earlier.iter().position(|earlier| earlier.name == contact.name)
         };
@@ -144,10 +138,8 @@ impl<'a> ContactResolver<'a> {
             certificates.iter().find(|certificate| certificate.filename == "pveproxy-ssl.pem");
         contact.fingerprint = custom.and_then(|certificate| certificate.fingerprint);
         let names = custom.into_iter().flat_map(|certificate| &certificate.names);
-        let mut names = given
-            .map(|url| url.origin().host().to_owned())
-            .into_iter()
-            .chain(names.map(|name| name.replace('*', member.name.as_str())));
+        let names = names.map(|name| name.replace('*', member.name.as_str()));
+        let mut names = given.map(|url| url.origin().host().to_owned()).into_iter().chain(names);
         let is_dns = |name: &String| {
             name.parse::<NodeName>().is_ok() && name.parse::<std::net::IpAddr>().is_err()
         };
@@ -193,16 +185,9 @@ impl<'a> ContactResolver<'a> {
             ),
             _ => (root_at(&host, route.map_or(22, |route| route.port))?, None),
         };
-        let api = ApiUrl::of_host(&host).ok()?;
-        Some(NodeContact {
-            name: member.name.clone(),
-            api,
-            ssh,
-            address,
-            host_key,
-            fingerprint: None,
-            certificate_name: None,
-        })
+        let (name, api) = (member.name.clone(), ApiUrl::of_host(&host).ok()?);
+        let (fingerprint, certificate_name) = (None, None);
+        Some(NodeContact { name, api, ssh, address, host_key, fingerprint, certificate_name })
     }
 
     /// Whether the system's root CAs already accept the node's certificate for `name`. Only then
@@ -210,12 +195,8 @@ impl<'a> ContactResolver<'a> {
     /// somebody else.
     async fn has_public_certificate(url: &ApiUrl, name: &str) -> bool {
         let Ok(proxy_config) = Environment::current().proxy_config() else { return false };
-        let name = Some(name.to_owned());
-        let server = HttpServer {
-            origin: url.origin().clone(),
-            trust: vec![TlsTrust::System { name }],
-            proxy_config,
-        };
+        let trust = vec![TlsTrust::System { name: Some(name.to_owned()) }];
+        let server = HttpServer { origin: url.origin().clone(), trust, proxy_config };
         let transport = Transport::new(vec![server], None);
         matches!(timeout(CERTIFICATE_CHECK, transport.check_connection()).await, Ok(Ok(())))
     }
@@ -227,9 +208,5 @@ fn root_at(host: &str, port: u16) -> Option<SshTarget> {
 }
 
 fn preferred_host_key(host_keys: &[HostKey]) -> Option<HostKey> {
-    host_keys
-        .iter()
-        .find(|key| key.to_string().starts_with("ssh-ed25519"))
-        .or(host_keys.first())
-        .cloned()
+    host_keys.iter().find_or_first(|key| key.to_string().starts_with("ssh-ed25519")).cloned()
 }

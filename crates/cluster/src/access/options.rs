@@ -1,13 +1,16 @@
 //! The options of `setup`, and the rights and the token that follow from them.
 
-use pvelink_api::{ApiUrl, Ca, PveVersion};
+use pvelink_api::{ApiUrl, Ca, PveVersion, StorageEntry};
 use pvelink_connect::ssh::SshKey;
 
 use super::store::SavedSecrets;
 use super::{
     AccessError, AccessState, AccountName, AdminSession, ExtraPrivilege, IssuedToken, Rights,
-    RoleGrant, SecretStore, ServiceAccount, state,
+    RoleGrant, SecretStore, ServiceAccount, requests,
 };
+
+/// The content types of the files that pvelink may put on a storage.
+const FILE_CONTENT: [&str; 3] = ["iso", "import", "snippets"];
 
 #[derive(Clone, Debug, Default)]
 pub struct SetupOptions {
@@ -107,13 +110,11 @@ impl AdminSession<'_> {
         if !state.roles.iter().any(|role| role.privileges.contains("Sys.AccessNetwork")) {
             return Err(AccessError::TooOld(pvelink_model::text::excerpt(&version.full)));
         }
-        let earlier =
-            account.filter(|_| !options.reset_scope).map(|account| account.rights.clone());
-        let mut rights = earlier
-            .transpose()
-            .map_err(AccessError::UnknownScope)?
-            .unwrap_or_default()
-            .merged_with(&options.rights);
+        let earlier = match account.filter(|_| !options.reset_scope) {
+            Some(account) => account.rights.clone().map_err(AccessError::UnknownScope)?,
+            None => Rights::default(),
+        };
+        let mut rights = earlier.merged_with(&options.rights);
         if let Some(contradiction) = rights.contradiction(version.major()) {
             return Err(AccessError::Contradiction(contradiction));
         }
@@ -134,11 +135,12 @@ impl AdminSession<'_> {
             let text = format!("allowing {extra} {}", extra.consequence(version.major()));
             self.reporter.warning(text.into());
         }
-        let storages = if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
-            state::file_storages(&self.node).await?
-        } else {
-            Vec::new()
-        };
+        let mut storages: Vec<StorageEntry> = Vec::new();
+        if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
+            storages = requests::get(&self.node, "/storage", &[]).await?;
+        }
+        storages.retain(|storage| FILE_CONTENT.iter().any(|kind| storage.content.contains(*kind)));
+        let storages: Vec<_> = storages.into_iter().map(|storage| storage.id).collect();
         let grants = rights.grants(version.major(), &storages);
         Ok((rights, grants))
     }

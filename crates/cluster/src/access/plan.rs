@@ -20,19 +20,16 @@ pub(super) struct DesiredAccess<'a> {
 
 /// Refuses to take over a user or a role that only shares our name.
 pub(super) fn check_ownership(state: &AccessState, name: &AccountName) -> Result<(), AccessError> {
-    let taken = |what, deletion| Err(AccessError::NameTaken { what, deletion });
-    match state.user(&name.user()) {
-        Some(user) if ServiceAccount::of_user(user).is_none() => {
-            taken(format!("user {}", user.id), AccessStep::DeleteUser { user: user.id.clone() })
+    let user = name.user();
+    let role = state.roles.iter().map(|role| role.id.clone()).find(|role| name.has_role(role));
+    let (what, deletion) = match (state.user(&user), role) {
+        (Some(entry), _) if ServiceAccount::of_user(entry).is_none() => {
+            (format!("user {user}"), AccessStep::DeleteUser { user })
         }
-        Some(_) => Ok(()),
-        None => match state.roles.iter().find(|role| name.has_role(&role.id)) {
-            Some(role) => {
-                taken(format!("role {}", role.id), AccessStep::DeleteRole { role: role.id.clone() })
-            }
-            None => Ok(()),
-        },
-    }
+        (None, Some(role)) => (format!("role {role}"), AccessStep::DeleteRole { role }),
+        _ => return Ok(()),
+    };
+    Err(AccessError::NameTaken { what, deletion })
 }
 
 pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessStep> {
@@ -53,10 +50,8 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     }
     // Copy to the new token the ACLs that an administrator gave the old one by hand.
     if let (Some(old), Some(new)) = (wanted.kept.last(), wanted.new) {
-        let added = state
-            .acls
-            .iter()
-            .filter(|acl| acl.subject == name.token(&old.name) && !name.has_role(&acl.role));
+        let old = name.token(&old.name);
+        let added = state.acls.iter().filter(|acl| acl.subject == old && !name.has_role(&acl.role));
         acls.extend(added.map(|acl| AclEntry { subject: name.token(&new.name), ..acl.clone() }));
     }
 
@@ -67,11 +62,8 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
     let unwanted = state.acls.iter().filter(is_stale).cloned();
     steps.extend(AccessStep::grouped(unwanted, AccessStep::DeleteAcl));
     let in_use = |role: &str| grants.iter().any(|grant| name.role(grant.suffix) == role);
-    steps.extend(
-        unused_roles(state, name, &subjects)
-            .filter(|role| !in_use(role))
-            .map(|role| AccessStep::DeleteRole { role }),
-    );
+    let unused = unused_roles(state, name, &subjects).filter(|role| !in_use(role));
+    steps.extend(unused.map(|role| AccessStep::DeleteRole { role }));
 
     for grant in grants {
         let (role, privileges) = (name.role(grant.suffix), grant.privilege_list());
@@ -83,11 +75,9 @@ pub(super) fn grant(state: &AccessState, wanted: &DesiredAccess) -> Vec<AccessSt
             Some(_) => {}
         }
     }
-    steps.extend(wanted.new.map(|new| AccessStep::AddToken {
-        user,
-        token: new.name.clone(),
-        comment: new.comment(),
-    }));
+    if let Some(new) = wanted.new {
+        steps.push(AccessStep::AddToken { user, token: new.name.clone(), comment: new.comment() });
+    }
     acls.retain(|acl| !state.acls.contains(acl));
     steps.extend(AccessStep::grouped(acls, AccessStep::AddAcl));
     steps
@@ -118,12 +108,9 @@ pub(super) fn removal(
     subjects.extend(account.tokens.iter().map(|token| name.token(&token.name)));
     let mut steps = revoke(state, name, &account.tokens);
 
-    let (ours, added): (Vec<_>, Vec<_>) = state
-        .acls
-        .iter()
-        .filter(|acl| acl.subject == user)
-        .partition(|acl| name.has_role(&acl.role));
-    steps.extend(AccessStep::grouped(ours.into_iter().cloned(), AccessStep::DeleteAcl));
+    let of_user = state.acls.iter().filter(|acl| acl.subject == user).cloned();
+    let (ours, added): (Vec<_>, Vec<_>) = of_user.partition(|acl| name.has_role(&acl.role));
+    steps.extend(AccessStep::grouped(ours, AccessStep::DeleteAcl));
     let unused: Vec<_> = unused_roles(state, name, &subjects).collect();
     let shared =
         state.roles.iter().filter(|role| name.has_role(&role.id) && !unused.contains(&role.id));
@@ -154,9 +141,6 @@ fn unused_roles(
     let is_shared = |role: &String| {
         state.acls.iter().any(|acl| acl.role == *role && !subjects.contains(&acl.subject))
     };
-    state
-        .roles
-        .iter()
-        .map(|role| role.id.clone())
-        .filter(move |role| name.has_role(role) && !is_shared(role))
+    let roles = state.roles.iter().map(|role| role.id.clone());
+    roles.filter(move |role| name.has_role(role) && !is_shared(role))
 }

@@ -12,16 +12,13 @@ pub(super) async fn get<T: DeserializeOwned>(
     path: &str,
     params: &[(&str, &str)],
 ) -> Result<T, AccessError> {
-    let params =
-        params.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-    decode(
-        &text(
-            node,
-            AdminRequest::Pvesh { method: PveshMethod::Get, path: path.to_owned(), params },
-        )
-        .await?,
-        path,
-    )
+    let request = pvesh(PveshMethod::Get, path, params);
+    decode(&text(node, request).await?, path)
+}
+
+pub(super) fn pvesh(method: PveshMethod, path: &str, params: &[(&str, &str)]) -> AdminRequest {
+    let params = params.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+    AdminRequest::Pvesh { method, path: path.to_owned(), params }
 }
 
 /// The error does not quote the text, which may hold a secret.

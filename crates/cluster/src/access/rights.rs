@@ -74,9 +74,8 @@ impl FromStr for ExtraPrivilege {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let extra = Self::iter().find(|extra| extra.to_string().eq_ignore_ascii_case(text.trim()));
-        extra.ok_or_else(|| {
-            Invalid::new(text, "one of ha, startup, delete-files, agent, pools, devices")
-        })
+        let expected = "one of ha, startup, delete-files, agent, pools, devices";
+        extra.ok_or_else(|| Invalid::new(text, expected))
     }
 }
 
@@ -116,12 +115,9 @@ impl RoleGrant {
         subjects: &[impl ToString],
     ) -> impl Iterator<Item = Vec<AclEntry>> {
         self.paths.iter().map(move |path| {
-            let acl = |subject| AclEntry {
-                path: path.clone(),
-                role: role.to_owned(),
-                subject,
-                propagate: self.propagate,
-            };
+            let (role, propagate) = (role.to_owned(), self.propagate);
+            let acl =
+                |subject| AclEntry { path: path.clone(), role: role.clone(), subject, propagate };
             subjects.iter().map(ToString::to_string).map(acl).collect()
         })
     }
@@ -146,9 +142,9 @@ impl Rights {
     pub fn contradiction(&self, major: u32) -> Option<String> {
         let writes = |extra: &&ExtraPrivilege| **extra != ExtraPrivilege::Agent || major < 9;
         if let Some(extra) = self.allow.iter().find(writes).filter(|_| self.read_only) {
+            let consequence = extra.consequence(major);
             return Some(format!(
-                "a read-only service account cannot allow {extra}\nIt {}",
-                extra.consequence(major)
+                "a read-only service account cannot allow {extra}\nIt {consequence}"
             ));
         }
         (!self.templates.is_empty() && (self.read_only || self.pool.is_none())).then(|| {
@@ -195,9 +191,9 @@ impl Rights {
         // Proxmox checks these on `/` itself. If they propagated, they would open each node's shell
         // and network settings.
         let mut datacenter = BTreeSet::new();
-        datacenter.extend(
-            ["Sys.Audit", "Sys.Console"].into_iter().filter(|_| allows(ExtraPrivilege::Ha)),
-        );
+        if allows(ExtraPrivilege::Ha) {
+            datacenter.extend(["Sys.Audit", "Sys.Console"]);
+        }
         datacenter.extend(allows(ExtraPrivilege::Startup).then_some("Sys.Modify"));
         grants.push(RoleGrant { propagate: false, ..grant(".datacenter", datacenter, root()) });
 

@@ -70,14 +70,11 @@ impl AdminSession<'_> {
     ) -> Result<(), AccessError> {
         let before = issued.locations.len();
         issued.locations.extend(store.locations(name));
-        let step = AccessStep::ModifyToken {
-            user: name.user(),
-            token: issued.name.clone(),
-            comment: issued.comment(),
-        };
-        self.apply(Vec::from_iter((issued.locations.len() > before).then_some(step)))
-            .await
-            .map(drop)
+        if issued.locations.len() > before {
+            let (user, token, comment) = (name.user(), issued.name.clone(), issued.comment());
+            self.apply(vec![AccessStep::ModifyToken { user, token, comment }]).await?;
+        }
+        Ok(())
     }
 
     /// Picks the older tokens to revoke, and warns of those that stay.
@@ -94,14 +91,13 @@ impl AdminSession<'_> {
         });
         let login = self.ssh.as_ref().map(|ssh| format!("{} ", ssh.target)).unwrap_or_default();
         let name = &options.name;
+        let hint = format!("once nothing uses them: pvelink setup {login}--name {name} --drop-old");
         for token in kept {
             let (id, locations) = (name.token(&token.name), token.locations_text());
-            self.reporter.warning(Message::new(
-                format!(
-                    "the older token {id} and its key still work\nThey were put in: {locations}"
-                ),
-                format!("once nothing uses them: pvelink setup {login}--name {name} --drop-old"),
-            ));
+            let text = format!(
+                "the older token {id} and its key still work\nThey were put in: {locations}"
+            );
+            self.reporter.warning(Message::new(text, hint.as_str()));
         }
         revoked
     }

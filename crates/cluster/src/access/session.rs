@@ -4,17 +4,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
 use pvelink_api::access::UserEntry;
-use pvelink_api::{Client, PoolEntry};
+use pvelink_api::http::segment;
+use pvelink_api::{Client, PoolEntry, StorageEntry};
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{NodeClient, NodeProgram};
 use pvelink_model::PoolName;
 use pvelink_model::advice::Message;
-use pvelink_model::protocol::AdminRequest;
+use pvelink_model::protocol::{AdminRequest, PveshMethod};
 use pvelink_model::text::printable;
 
 use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessStep, ServiceAccount, requests};
+use super::{AccessError, AccessStep, AccountName, Rights, ServiceAccount, requests};
+use crate::storage_content::{self, ContentAddition};
+
+/// The content types that templates and snippets need, and that a new install lacks.
+const NEEDED_CONTENT: [&str; 2] = ["import", "snippets"];
 
 /// Receives the progress, the warnings and the output of `setup`.
 pub trait SetupReporter: Sync {
@@ -72,6 +77,28 @@ impl<'a> AdminSession<'a> {
         Ok(accounts)
     }
 
+    /// The content types that the first node lacks. Storages are defined for the whole cluster.
+    pub async fn missing_content(&self) -> Result<Option<ContentAddition>, AccessError> {
+        let path = format!("/nodes/{}/storage", self.node.name());
+        let mut storages: Vec<StorageEntry> = requests::get(&self.node, &path, &[]).await?;
+        storages.retain(|storage| !storage.is_elsewhere);
+        Ok(ContentAddition::among(&storages, storage_content::missing(&storages, &NEEDED_CONTENT)))
+    }
+
+    pub async fn add_content(&self, addition: &ContentAddition) -> Result<(), AccessError> {
+        let path = format!("/storage/{}", segment(&addition.storage.id));
+        // Read it again: somebody may have added a type while the user was being asked.
+        let storage = requests::get(&self.node, &path, &[]).await?;
+        let addition = ContentAddition { storage, missing: addition.missing.clone() };
+        self.report_line("", &addition.to_string())?;
+        if !self.dry_run {
+            let request =
+                requests::pvesh(PveshMethod::Set, &path, &[("content", &addition.content())]);
+            requests::text(&self.node, request).await?;
+        }
+        Ok(())
+    }
+
     /// Whether anything was changed, or in a dry run would be.
     pub fn has_changed(&self) -> bool {
         self.changed.load(Ordering::Relaxed)
@@ -86,7 +113,7 @@ impl<'a> AdminSession<'a> {
         self.report_line("# ", change)
     }
 
-    pub(super) fn report_line(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
+    fn report_line(&self, prefix: &str, change: &str) -> Result<(), AccessError> {
         self.note_change();
         if self.dry_run {
             let line = format!("{prefix}{}\n", printable(change));
@@ -147,10 +174,8 @@ impl<'a> AdminSession<'a> {
             for (verb, lines) in [("remove", &edit.remove), ("add", &edit.add)] {
                 for line in lines {
                     let comment = line.split_whitespace().last().unwrap_or_default();
-                    self.report_change(&format!(
-                        "{verb} the restricted key {comment} in root's authorized_keys on {}",
-                        node.name()
-                    ))?;
+                    let place = format!("root's authorized_keys on {}", node.name());
+                    self.report_change(&format!("{verb} the restricted key {comment} in {place}"))?;
                 }
             }
             shown.push(edit.clone());
@@ -162,21 +187,39 @@ impl<'a> AdminSession<'a> {
         Ok(())
     }
 
+    /// Removes the keys whose comments have `prefix`, and the node program if no key needs it.
+    pub(super) async fn remove_keys(
+        &self,
+        cluster: &ClusterNodes,
+        name: &AccountName,
+        prefix: String,
+    ) -> Result<(), AccessError> {
+        let files = cluster.key_files().await?;
+        let scope = name.scope(&Rights::default());
+        let none = DesiredKeys { prefix, scope, keys: [].into() };
+        self.set_keys(cluster, &none).await?;
+        if files.iter().any(|file| key_file::others_need_program(file, &none.prefix)) {
+            return Ok(());
+        }
+        let request = AdminRequest::Uninstall { dry_run: self.dry_run };
+        self.on_every_node(cluster, request, "remove the node program").await
+    }
+
     /// Sends `request` to every reachable node, and reports `change` for each that it changed.
-    pub(super) async fn on_every_node(
+    async fn on_every_node(
         &self,
         cluster: &ClusterNodes,
         request: AdminRequest,
         change: &str,
     ) -> Result<(), AccessError> {
-        let changed =
-            try_join_all(cluster.reachable().map(|node| requests::changed(node, request.clone())))
-                .await?;
+        let ask = |node| requests::changed(node, request.clone());
+        let changed = try_join_all(cluster.reachable().map(ask)).await?;
         for (node, _) in cluster.reachable().zip(changed).filter(|(_, changed)| *changed) {
             self.report_change(&format!("{change} on {}", node.name()))?;
         }
-        for (name, error) in cluster.unreachable() {
-            let text = format!("{name} was left out\n{error}");
+        for (member, node) in &cluster.members {
+            let Err(error) = node else { continue };
+            let text = format!("{} was left out\n{error}", member.name);
             self.reporter.warning(Message::new(text, "run this again when it is back"));
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! One run of `setup`: read, plan, grant, verify, save, and only then revoke the old tokens.
+//! One run of `setup`: read, plan, grant, verify, save, and only then revoke the old tokens. Also
+//! the removal of what it made.
 
 use std::collections::BTreeMap;
 
@@ -55,10 +56,8 @@ impl AdminSession<'_> {
         state.track_acls(&steps);
         self.apply(steps).await?;
         let new = matches!(current, CurrentToken::New(..)).then_some(&issued);
-        let steps = plan::grant(
-            &state,
-            &DesiredAccess { name, rights: &rights, grants: &grants, kept: &kept, new },
-        );
+        let wanted = DesiredAccess { name, rights: &rights, grants: &grants, kept: &kept, new };
+        let steps = plan::grant(&state, &wanted);
         state.track_acls(&steps);
         let created = self.apply(steps).await?;
 
@@ -80,9 +79,9 @@ impl AdminSession<'_> {
             (CurrentToken::Saved(saved), _) => Some((saved.token, saved.key)),
             (CurrentToken::New(_, key), Some(created)) => Some((read_token(&created)?, key)),
             (CurrentToken::New(..), None) => {
+                let locations = store.locations(name).join("; ");
                 self.report_change(&format!(
-                    "prove the token and the key, and put them in: {}",
-                    store.locations(name).join("; ")
+                    "prove the token and the key, and put them in: {locations}"
                 ))?;
                 self.record_locations(name, &mut issued, store).await?;
                 None
@@ -110,6 +109,27 @@ impl AdminSession<'_> {
             self.apply(plan::revoke(&state, name, &revoked)).await?;
         }
         Ok(SetupOutcome { token: name.token(&issued.name), rights, has_secrets })
+    }
+
+    /// Removes what `setup` made for a service account, and nothing else.
+    pub async fn remove(&self, name: &AccountName, store: &SecretStore) -> Result<(), AccessError> {
+        let (state, cluster) =
+            tokio::try_join!(AccessState::read(&self.node), ClusterNodes::connect(&self.node))?;
+        let account = state.account(name);
+        // Keys are recognised by their own comments, so they go even if the user is gone.
+        self.remove_keys(&cluster, name, name.key_prefix()).await?;
+        if let Some(account) = &account {
+            let (steps, kept) = plan::removal(&state, account);
+            self.apply(steps).await?;
+            for what in kept {
+                self.reporter.warning(what.into());
+            }
+        }
+        let owner = SecretOwner { name, account: account.as_ref(), ca: &cluster.ca };
+        for source in store.delete_secrets(&owner, self.dry_run).await? {
+            self.report_change(&format!("delete the secrets in {source}"))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,5 @@
 //! The cluster's users, roles and ACLs, as an administrator's login reads them.
 
-use pvelink_api::StorageEntry;
 use pvelink_api::access::{AclEntry, Permissions, RoleEntry, UserEntry};
 use pvelink_connect::NodeClient;
 
@@ -23,9 +22,10 @@ impl AccessState {
         Ok(Self { users, roles, acls })
     }
 
-    /// For `doctor`, which also works without it.
-    pub(crate) async fn read_if_possible(administrator: Option<&NodeClient>) -> Option<Self> {
-        Self::read(administrator?).await.inspect_err(|error| tracing::info!("{error}")).ok()
+    /// For `doctor`, which also works without it. `None` unless `node` is an administrator's login.
+    pub(crate) async fn read_if_possible(node: Option<&NodeClient>) -> Option<Self> {
+        let administrator = node.filter(|node| node.greeting().scope.is_none())?;
+        Self::read(administrator).await.inspect_err(|error| tracing::info!("{error}")).ok()
     }
 
     pub fn user(&self, id: &str) -> Option<&UserEntry> {
@@ -53,13 +53,4 @@ pub(crate) async fn permissions_of(
     user: &str,
 ) -> Result<Permissions, AccessError> {
     requests::get(node, "/access/permissions", &[("userid", user)]).await
-}
-
-/// The ids of the storages that hold files which pvelink may put there.
-pub(super) async fn file_storages(node: &NodeClient) -> Result<Vec<String>, AccessError> {
-    let mut storages: Vec<StorageEntry> = requests::get(node, "/storage", &[]).await?;
-    storages.retain(|storage| {
-        ["iso", "import", "snippets"].iter().any(|kind| storage.content.contains(*kind))
-    });
-    Ok(storages.into_iter().map(|storage| storage.id).collect())
 }

@@ -31,53 +31,47 @@ impl AccessStep {
     ) -> impl Iterator<Item = Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for acl in acls {
-            groups
-                .entry((acl.path.clone(), acl.role.clone(), acl.propagate))
-                .or_default()
-                .push(acl);
+            let key = (acl.path.clone(), acl.role.clone(), acl.propagate);
+            groups.entry(key).or_default().push(acl);
         }
         groups.into_values().map(step)
     }
 
     pub(super) fn request(&self) -> AdminRequest {
-        let mut params: BTreeMap<_, _> =
-            self.options().into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let mut set = |name: &str, value: &str| params.insert(name.to_owned(), value.to_owned());
-        let of_token = |user, token| format!("/access/users/{user}/token/{token}");
+        use PveshMethod::{Create, Delete, Set};
+        let of_token = |user, token| format!("users/{user}/token/{token}");
         let (method, path) = match self {
-            Self::AddUser { user, .. } => {
-                set("userid", user);
-                (PveshMethod::Create, "/access/users".to_owned())
-            }
-            Self::ModifyUser { user, .. } => (PveshMethod::Set, format!("/access/users/{user}")),
-            Self::DeleteUser { user } => (PveshMethod::Delete, format!("/access/users/{user}")),
-            Self::AddRole { role, .. } => {
-                set("roleid", role);
-                (PveshMethod::Create, "/access/roles".to_owned())
-            }
-            Self::ModifyRole { role, .. } => (PveshMethod::Set, format!("/access/roles/{role}")),
-            Self::DeleteRole { role } => (PveshMethod::Delete, format!("/access/roles/{role}")),
-            Self::AddToken { user, token, .. } => (PveshMethod::Create, of_token(user, token)),
-            Self::ModifyToken { user, token, .. } => (PveshMethod::Set, of_token(user, token)),
-            Self::DeleteToken { user, token } => (PveshMethod::Delete, of_token(user, token)),
-            Self::AddAcl(acls) | Self::DeleteAcl(acls) => {
-                set("path", &acls[0].path);
-                if matches!(self, Self::DeleteAcl(_)) {
-                    set("delete", "1");
-                }
-                (PveshMethod::Set, "/access/acl".to_owned())
-            }
+            Self::AddUser { .. } => (Create, "users".to_owned()),
+            Self::ModifyUser { user, .. } => (Set, format!("users/{user}")),
+            Self::DeleteUser { user } => (Delete, format!("users/{user}")),
+            Self::AddRole { .. } => (Create, "roles".to_owned()),
+            Self::ModifyRole { role, .. } => (Set, format!("roles/{role}")),
+            Self::DeleteRole { role } => (Delete, format!("roles/{role}")),
+            Self::AddToken { user, token, .. } => (Create, of_token(user, token)),
+            Self::ModifyToken { user, token, .. } => (Set, of_token(user, token)),
+            Self::DeleteToken { user, token } => (Delete, of_token(user, token)),
+            Self::AddAcl(_) | Self::DeleteAcl(_) => (Set, "acl".to_owned()),
         };
-        AdminRequest::Pvesh { method, path, params }
+        // The API takes as parameters some of what `pveum` takes as its subcommand and arguments.
+        let mut params = self.options();
+        match self {
+            Self::AddUser { user, .. } => params.push(("userid", user.into())),
+            Self::AddRole { role, .. } => params.push(("roleid", role.into())),
+            Self::AddAcl(acls) => params.push(("path", acls[0].path.clone())),
+            Self::DeleteAcl(acls) => {
+                params.extend([("path", acls[0].path.clone()), ("delete", "1".into())]);
+            }
+            _ => {}
+        }
+        let params = params.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        AdminRequest::Pvesh { method, path: format!("/access/{path}"), params }
     }
 
     fn options(&self) -> Vec<(&'static str, String)> {
         match self {
             Self::AddUser { comment, .. }
             | Self::ModifyUser { comment, .. }
-            | Self::ModifyToken { comment, .. } => {
-                vec![("comment", comment.clone())]
-            }
+            | Self::ModifyToken { comment, .. } => vec![("comment", comment.clone())],
             Self::AddToken { comment, .. } => {
                 vec![("privsep", "1".to_owned()), ("comment", comment.clone())]
             }

@@ -1,5 +1,6 @@
 //! Saves a service account's secrets in profiles, Vault or exports, and reads them back.
 
+use itertools::chain;
 use pvelink_api::{ApiToken, Ca, Credentials};
 use pvelink_connect::ssh::SshKey;
 use pvelink_connect::{
@@ -58,30 +59,20 @@ impl SecretStore {
     /// The account to work on: `named`, else the one whose secrets are in the destination, else
     /// `default`.
     pub fn account_name(&self, named: Option<AccountName>) -> AccountName {
-        let present = || {
-            self.targets(&AccountName::default())
-                .iter()
-                .find_map(|values| AccountName::of_token(&token(values)?.id))
-        };
+        let of_values = |values: &SettingValues| AccountName::of_token(&token(values)?.id);
+        let present = || self.targets(&AccountName::default()).iter().find_map(of_values);
         named.or_else(present).unwrap_or_default()
     }
 
     pub(super) fn only_exports(&self) -> bool {
-        self.destinations.profile.is_none()
-            && self.destinations.vault.is_none()
-            && self.destinations.export.is_some()
-    }
-
-    fn profile(&self, name: &AccountName) -> Option<String> {
-        self.destinations
-            .profile
-            .clone()
-            .or(self.destinations.is_default().then(|| name.to_string()))
+        matches!(self.destinations, Destinations { profile: None, vault: None, export: Some(_) })
     }
 
     /// The present contents of the profile and the Vault secret that are to be written.
     fn targets(&self, name: &AccountName) -> Vec<SettingValues> {
-        let profile = self.profile(name).map(SettingSource::Profile).map(|source| {
+        let default = self.destinations.is_default().then(|| name.to_string());
+        let profile = self.destinations.profile.clone().or(default);
+        let profile = profile.map(SettingSource::Profile).map(|source| {
             let existing = self.profiles.iter().find(|values| values.source == source).cloned();
             existing.unwrap_or_else(|| SettingValues::empty(source))
         });
@@ -90,19 +81,13 @@ impl SecretStore {
 
     /// Every place that may hold secrets, the destinations first.
     fn sources(&self, name: &AccountName) -> impl Iterator<Item = SettingValues> {
-        self.targets(name)
-            .into_iter()
-            .chain(self.profiles.clone())
-            .chain([self.environment.values()])
+        chain!(self.targets(name), self.profiles.clone(), [self.environment.values()])
     }
 
     /// Refuses to overwrite what may be the only copy of other credentials.
     pub(super) fn check_overwrite(&self, owner: &SecretOwner) -> Result<(), AccessError> {
-        let has_secret = |values: &SettingValues| {
-            [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY]
-                .iter()
-                .any(|field| values.text(*field).is_some())
-        };
+        let secrets = [SettingKey::TOKEN_SECRET, SettingKey::PASSWORD, SettingKey::SSH_KEY];
+        let has_secret = |it: &SettingValues| secrets.iter().any(|key| it.text(*key).is_some());
         let is_foreign = |values: &SettingValues| has_secret(values) && !owner.owns(values);
         let foreign = self.targets(owner.name).into_iter().find(is_foreign);
         foreign.map_or(Ok(()), |values| Err(AccessError::DestinationInUse(values.source)))
@@ -112,10 +97,8 @@ impl SecretStore {
     pub(super) fn saved_secrets(&self, account: &ServiceAccount) -> Option<SavedSecrets> {
         let saved = self.sources(&account.name).filter_map(|values| {
             let (token, key) = (token(&values)?, values.get::<SshKey>(SettingKey::SSH_KEY).ok()??);
-            let issued = account
-                .tokens
-                .iter()
-                .find(|issued| account.name.token(&issued.name) == token.id.to_string())?;
+            let id = token.id.to_string();
+            let issued = account.tokens.iter().find(|it| account.name.token(&it.name) == id)?;
             // The environment may pair our token with the administrator's own key.
             (key.public()?.comment == account.name.key_comment(&issued.name))
                 .then(|| SavedSecrets { issued: issued.clone(), token, key })
@@ -167,9 +150,7 @@ impl SecretStore {
         let fields = access.fields();
         for source in &self.outdated(name, access) {
             match (source, &self.secret) {
-                (SettingSource::Profile(profile), _) => {
-                    self.profile_file()?.save(profile, &fields)?;
-                }
+                (SettingSource::Profile(name), _) => self.profile_file()?.save(name, &fields)?,
                 (_, Some(secret)) => secret.write(&fields).await?,
                 _ => continue,
             }
@@ -201,7 +182,8 @@ impl SecretStore {
         Ok(())
     }
 
-    /// Deletes the service account's secrets from every profile, and from the Vault secret if one was named.
+    /// Deletes the service account's secrets from every profile, and from the Vault secret if one
+    /// was named.
     pub(super) async fn delete_secrets(
         &self,
         owner: &SecretOwner<'_>,
@@ -216,14 +198,13 @@ impl SecretStore {
         let ours = SettingKey::ALL.iter().filter(|field| !by_hand.contains(field));
         let blank: Vec<_> = ours.map(|field| (*field, String::new())).collect();
         for values in own.iter().filter(|_| !dry_run) {
+            let has_password = values.text(SettingKey::PASSWORD).is_some();
             match (&values.source, &self.secret) {
-                (SettingSource::Profile(profile), _)
-                    if values.text(SettingKey::PASSWORD).is_some() =>
-                {
-                    self.profile_file()?.save(profile, &blank)?;
+                (SettingSource::Profile(name), _) if has_password => {
+                    self.profile_file()?.save(name, &blank)?;
                 }
-                (SettingSource::Profile(profile), _) => {
-                    self.profile_file()?.remove(profile)?;
+                (SettingSource::Profile(name), _) => {
+                    self.profile_file()?.remove(name)?;
                 }
                 (_, Some(secret)) => secret.write(&blank).await?,
                 _ => {}

@@ -13,9 +13,8 @@ use crate::access::{AccessState, AccountName};
 
 pub(super) async fn check_servers(settings: &Settings, setup: &str) -> Vec<CheckResult> {
     if settings.servers.is_empty() {
-        return vec![
-            Note.on("api", "no API is set up, so only `pvelink ip` works").with_hint(setup),
-        ];
+        let text = "no API is set up, so only `pvelink ip` works";
+        return vec![Note.on("api", text).with_hint(setup)];
     }
     let servers = settings.servers.iter().enumerate();
     join_all(servers.map(|(index, server)| check_server(server, index == 0, setup))).await.concat()
@@ -29,26 +28,21 @@ async fn check_server(server: &HttpServer, is_first: bool, setup: &str) -> Vec<C
             Note.on("certificate", text).with_hint(format!("unset PM_TLS_INSECURE; {setup}"))
         }
         Ok(()) => Pass.on("certificate", format!("{origin} is trusted")),
-        Err(errors) => {
-            let text = errors.to_string();
-            match errors.0[0].1 {
-                DialError::Certificate(untrusted)
-                    if untrusted.why != UntrustedReason::OutOfDate =>
-                {
-                    Fail.on("certificate", text).with_hint(setup)
-                }
-                DialError::Certificate(_) => {
-                    Fail.on("certificate", text).with_hint(ApiError::Unreachable(errors).hint())
-                }
-                DialError::Network(_) => {
-                    // Servers after the first are for failover, and may have private addresses.
-                    let status = if is_first { Fail } else { Note };
-                    let hint = "check the address and the firewall, \
-                        and on that node run: systemctl restart pveproxy";
-                    return vec![status.on("api", text).with_hint(hint)];
-                }
+        Err(errors) => match errors.0[0].1 {
+            DialError::Certificate(untrusted) if untrusted.why != UntrustedReason::OutOfDate => {
+                Fail.on("certificate", errors.to_string()).with_hint(setup)
             }
-        }
+            DialError::Certificate(_) => Fail
+                .on("certificate", errors.to_string())
+                .with_hint(ApiError::Unreachable(errors).hint()),
+            DialError::Network(_) => {
+                // Servers after the first are for failover, and may have private addresses.
+                let status = if is_first { Fail } else { Note };
+                let hint = "check the address and the firewall, \
+                    and on that node run: systemctl restart pveproxy";
+                return vec![status.on("api", errors.to_string()).with_hint(hint)];
+            }
+        },
     };
     vec![Pass.on("api", format!("{origin} answers")), certificate]
 }
@@ -62,28 +56,22 @@ pub(super) async fn check_login(
     setup: &str,
 ) -> Vec<CheckResult> {
     let login = client.credentials().login();
-    let administrator = node.filter(|node| node.greeting().scope.is_none());
     let version = match client.version().await {
         Ok(version) => version,
         Err(ApiError::NotAccepted(_)) => {
-            let state = AccessState::read_if_possible(administrator).await;
+            let state = AccessState::read_if_possible(node).await;
             let why = explain_401(&login, &settings.credentials, state.as_ref(), setup);
             return vec![Fail.on("login", why)];
         }
         Err(error) => return vec![Fail.on("login", error)],
     };
-    let mut results =
-        vec![Pass.on("login", format!("{login}, on Proxmox {}", excerpt(&version.full)))];
+    let accepted = Pass.on("login", format!("{login}, on Proxmox {}", excerpt(&version.full)));
     let held = match client.permissions().await {
         Ok(held) => held,
-        Err(error) => {
-            return [results, vec![Fail.on("privileges", error.to_string()).with_hint(setup)]]
-                .concat();
-        }
+        Err(why) => return vec![accepted, Fail.on("privileges", why.to_string()).with_hint(setup)],
     };
-    let scope = node.and_then(|node| node.greeting().scope.as_ref());
-    results
-        .push(privileges::check(&login, &held, version.major(), scope, administrator, setup).await);
+    let granted = privileges::check(&login, &held, version.major(), node, setup).await;
+    let mut results = vec![accepted, granted];
     // Without this privilege, Proxmox silently returns an empty list of storages.
     if held.iter().any(|(_, privilege)| privilege == "Datastore.AllocateSpace") {
         results.extend(storage::check(client).await);
@@ -125,16 +113,12 @@ fn explain_401(
         return Message::new(format!("Proxmox does not accept {login}\n{why}"), new_token);
     };
     if user.is_locked_out() {
-        return Message::new(
-            format!("the user {user_id} is disabled or has expired"),
-            format!("pveum user modify {shown} --enable 1 --expire 0"),
-        );
+        let text = format!("the user {user_id} is disabled or has expired");
+        return Message::new(text, format!("pveum user modify {shown} --enable 1 --expire 0"));
     }
     let Some(token_id) = token_id else {
-        return Message::new(
-            format!("the password of {user_id} is wrong"),
-            format!("pveum passwd {shown}"),
-        );
+        let text = format!("the password of {user_id} is wrong");
+        return Message::new(text, format!("pveum passwd {shown}"));
     };
     match user.tokens.iter().find(|token| token.name == token_id.name()) {
         None => Message::new(format!("there is no token {token_id}"), new_token),

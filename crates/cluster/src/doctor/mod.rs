@@ -25,11 +25,9 @@ pub async fn run_checks(flags: Flags, program: NodeProgram) -> Vec<CheckResult> 
 }
 
 async fn check_cluster(settings: &Settings, program: NodeProgram) -> Vec<CheckResult> {
-    let source = settings
-        .stored
-        .as_ref()
-        .map_or("flags and the environment".to_owned(), ToString::to_string);
-    let is_mixed = settings.stored.is_some()
+    let stored = settings.stored.as_ref();
+    let source = stored.map_or("flags and the environment".to_owned(), ToString::to_string);
+    let is_mixed = stored.is_some()
         && settings.api().is_some()
         && settings.credentials.source == SettingSource::Environment;
     let but = if is_mixed { ", but with the API credentials in the environment" } else { "" };

@@ -1,6 +1,7 @@
 //! Checks the SSH logins, and the node program on every node.
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use pvelink_connect::{ConnectError, NodeClient, NodeProgram, Nodes, Settings};
 use pvelink_model::advice::Advice;
 use pvelink_model::protocol::ClusterMember;
@@ -19,10 +20,8 @@ pub(super) async fn check(
         let text = "no SSH login is set up, so guests without an agent cannot be asked";
         return (vec![Note.on("ssh", text).with_hint(setup)], None);
     }
-    let mut logins: Vec<_> = settings.logins.iter().cloned().map(Some).collect();
-    if logins.is_empty() {
-        logins.push(None);
-    }
+    // With no login, `None` stands for this machine.
+    let logins: Vec<_> = settings.logins.iter().cloned().map(Some).pad_using(1, |_| None).collect();
     // The logins run in parallel, so their prompts would be mixed up if there were several.
     let interactive = settings.interactive && logins.len() == 1;
     let opened =
@@ -34,11 +33,9 @@ pub(super) async fn check(
         results.push(match outcome {
             Ok(nodes) => {
                 let Some(ssh) = ssh else { continue };
-                let how = if nodes.first().greeting().scope.is_some() {
-                    "a restricted key"
-                } else {
-                    "an administrator's login"
-                };
+                let is_restricted = nodes.first().greeting().scope.is_some();
+                let how =
+                    if is_restricted { "a restricted key" } else { "an administrator's login" };
                 Pass.on("ssh", format!("{} lets us in, with {how}", ssh.destination()))
             }
             Err(error @ ConnectError::Unreachable { .. }) if index > 0 => {
@@ -54,18 +51,16 @@ pub(super) async fn check(
         });
     }
     let Some(nodes) = opened.into_iter().find_map(Result::ok) else { return (results, None) };
+    let check = |member| check_program(member, &nodes, settings, setup);
     match nodes.first().members().await {
-        Ok(members) => results.extend(
-            join_all(members.iter().map(|member| check_program(member, &nodes, settings, setup)))
-                .await,
-        ),
+        Ok(members) => results.extend(join_all(members.into_iter().map(check)).await),
         Err(error) => results.push(Fail.on("node", error)),
     }
     (results, Some(nodes.first().clone()))
 }
 
 async fn check_program(
-    member: &ClusterMember,
+    member: ClusterMember,
     nodes: &Nodes,
     settings: &Settings,
     setup: &str,
@@ -78,9 +73,7 @@ async fn check_program(
         }
         Err(error) => return Fail.on("node", error),
     };
-    if !settings.contacts.is_empty()
-        && settings.contacts.iter().all(|contact| contact.name != *name)
-    {
+    if !settings.contacts.is_empty() && settings.contacts.iter().all(|it| it.name != *name) {
         let text = format!("{name} works, but is not yet among the nodes to fail over to");
         return Note.on("node", text).with_hint(setup);
     }

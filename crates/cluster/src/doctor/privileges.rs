@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use pvelink_api::LoginId;
+use itertools::Itertools;
 use pvelink_api::access::Permissions;
+use pvelink_api::{LoginId, TokenId};
 use pvelink_connect::NodeClient;
-use pvelink_model::Scope;
 use pvelink_model::text::listed;
 
 use super::CheckResult;
@@ -27,15 +27,13 @@ pub(super) async fn check(
     login: &LoginId,
     held: &Permissions,
     major: u32,
-    scope: Option<&Scope>,
-    administrator: Option<&NodeClient>,
+    node: Option<&NodeClient>,
     setup: &str,
 ) -> CheckResult {
     let account = AccountName::of_login(login);
-    let is_accounts = |scope: &&Scope| {
-        account.as_ref().is_some_and(|name| name.to_string() == scope.owner.as_str())
-    };
-    let rights = match scope.filter(is_accounts) {
+    let scope = node.and_then(|node| node.greeting().scope.as_ref());
+    let owner = account.as_ref().map(AccountName::to_string);
+    let rights = match scope.filter(|scope| owner.as_deref() == Some(scope.owner.as_str())) {
         Some(scope) => {
             Rights { read_only: scope.read_only, pool: scope.pool.clone(), ..Rights::default() }
         }
@@ -61,14 +59,15 @@ pub(super) async fn check(
         format!("{login} lacks {}", listed(&missing))
     };
     let grant_to = |subjects: &[&str]| grant_commands(&rights, &grants, subjects);
-    let (user, token) = match login {
+    let id = match login {
         _ if account.is_some() => return Fail.on("privileges", lacks).with_hint(setup),
         LoginId::User(user) => {
             return Fail.on("privileges", lacks).with_hint(grant_to(&[&user.to_string()]));
         }
-        LoginId::Token(token) => (token.user().to_string(), token.to_string()),
+        LoginId::Token(id) => id,
     };
-    let Some(side) = lacking_side(administrator, &user, &token, &grants).await else {
+    let (user, token) = (id.user().to_string(), id.to_string());
+    let Some(side) = lacking_side(node, id, &grants).await else {
         let causes = "Either it has no ACL of its own, or its user has none.";
         // Do not grant both at once: an ACL of the user's own hides what its groups give it.
         let result = Fail
@@ -96,11 +95,8 @@ pub(super) async fn check(
 
 /// Guesses from its privileges whether a login is meant to be read-only, or limited to a pool.
 fn apparent_rights(held: &Permissions) -> Rights {
-    let audited: Vec<_> = held
-        .iter()
-        .filter(|(_, privilege)| *privilege == "VM.Audit")
-        .map(|(path, _)| path)
-        .collect();
+    let audited = held.iter().filter(|(_, privilege)| *privilege == "VM.Audit");
+    let audited: Vec<_> = audited.map(|(path, _)| path).collect();
     let pool = audited.iter().find_map(|path| path.strip_prefix("/pool/")?.parse().ok());
     let writes = held.iter().any(|(_, privilege)| {
         privilege.starts_with("VM.") && !privilege.ends_with("Audit") && privilege != "VM.Monitor"
@@ -127,37 +123,28 @@ fn lacking(grants: &[RoleGrant], held: &Permissions) -> BTreeSet<&'static str> {
             privilege == wanted && folders.iter().any(|folder| path.starts_with(folder))
         })
     };
-    grants
-        .iter()
-        .flat_map(|grant| grant.privileges.iter().copied())
-        .filter(|wanted| !is_held(wanted))
-        .collect()
+    let wanted = grants.iter().flat_map(|grant| grant.privileges.iter().copied());
+    wanted.filter(|wanted| !is_held(wanted)).collect()
 }
 
 /// `None` if it cannot be told, as without an administrator's login.
 async fn lacking_side(
-    administrator: Option<&NodeClient>,
-    user: &str,
-    token: &str,
+    node: Option<&NodeClient>,
+    id: &TokenId,
     grants: &[RoleGrant],
 ) -> Option<LackingSide> {
+    let (user, token) = (id.user().to_string(), id.to_string());
     if user == "root@pam" {
         return Some(LackingSide::Token);
     }
-    let (state, of_user) = tokio::join!(
-        AccessState::read_if_possible(administrator),
-        permissions_of(administrator?, user)
-    );
+    let administrator = node.filter(|node| node.greeting().scope.is_none())?;
+    let (state, of_user) =
+        tokio::join!(AccessState::read_if_possible(node), permissions_of(administrator, &user));
     let state = state?;
-    let is_separated = state
-        .user(user)?
-        .tokens
-        .iter()
-        .any(|own| token.ends_with(&format!("!{}", own.name)) && own.separated);
-    let roles = state
-        .roles
-        .iter()
-        .filter(|role| state.acls.iter().any(|acl| acl.subject == token && acl.role == role.id));
+    let is_separated =
+        state.user(&user)?.tokens.iter().any(|it| it.name == id.name() && it.separated);
+    let has_role = |role: &str| state.acls.iter().any(|it| it.subject == token && it.role == role);
+    let roles = state.roles.iter().filter(|role| has_role(&role.id));
     let own: BTreeSet<_> =
         roles.flat_map(|role| role.privileges.iter().map(String::as_str)).collect();
     let token_lacks =
@@ -179,5 +166,5 @@ fn grant_commands(rights: &Rights, grants: &[RoleGrant], subjects: &[&str]) -> S
         steps.push(AccessStep::AddRole { role: role.clone(), privileges: grant.privilege_list() });
         steps.extend(grant.acls_by_path(&role, subjects).map(AccessStep::AddAcl));
     }
-    steps.iter().map(AccessStep::to_string).collect::<Vec<_>>().join("; ")
+    steps.iter().join("; ")
 }

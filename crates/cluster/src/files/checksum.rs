@@ -53,13 +53,9 @@ impl FromStr for ChecksumSource {
             _ => return Ok(Self::File(text.into())),
         };
         checksum(algorithm, hex).map(Self::Given).ok_or_else(|| {
-            let kind = algorithm.map_or("a whole checksum".to_owned(), |it| {
-                format!("a {}", normalized_algorithm(it))
-            });
-            format!(
-                "'{}' is not {kind}: SHA-256 has 64 hex digits, and SHA-512 has 128",
-                excerpt(hex)
-            )
+            let kind = algorithm.map_or("whole checksum".to_owned(), normalized_algorithm);
+            let hex = excerpt(hex);
+            format!("'{hex}' is not a {kind}: SHA-256 has 64 hex digits, and SHA-512 has 128")
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Why a file could not be put on a storage.
 
+use itertools::Itertools;
 use pvelink_api::{ApiError, DownloadUrl, FilePath, TaskFailure};
 use pvelink_model::advice::Advice;
 use pvelink_model::{NodeName, StorageId};
@@ -94,8 +95,7 @@ impl FileError {
             _ => {
                 let last_line =
                     log.iter().rfind(|line| !line.contains("://") && !line.contains('?'));
-                let why =
-                    last_line.into_iter().chain([message]).cloned().collect::<Vec<_>>().join("\n");
+                let why = last_line.into_iter().chain([message]).join("\n");
                 let is_not_qcow2 = log.iter().chain([message]).any(|line| line.contains(NOT_QCOW2));
                 Self::NodeDownload { node: to.node.clone(), url: url.clone(), why, is_not_qcow2 }
             }

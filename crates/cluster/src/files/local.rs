@@ -1,12 +1,12 @@
 //! A file on this machine, checked and ready to be uploaded. It is never held in memory.
 
-use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use pvelink_api::{Checksum, Download, DownloadUrl};
 use pvelink_model::text::excerpt;
 use ring::digest::{self, Context};
@@ -67,13 +67,11 @@ impl LocalFile {
     ) -> Result<Self, FileError> {
         let name = excerpt(&path.to_string_lossy());
         // Check the type first, because opening a pipe would block.
-        let file = path.metadata().and_then(|metadata| {
-            if metadata.is_file() {
-                File::open(path)
-            } else {
-                Err(io::Error::other("it is no file"))
-            }
-        });
+        let file = match path.metadata() {
+            Ok(metadata) if metadata.is_file() => File::open(path),
+            Ok(_) => Err(io::Error::other("it is no file")),
+            Err(error) => Err(error),
+        };
         let file = file.map_err(|why| FileError::Unreadable(name.clone(), why.to_string()))?;
         Self::check(name, file, expected, progress).await
     }
@@ -141,12 +139,8 @@ impl LocalFile {
         let scan = scan.run(&format!("unpacking {name}"), &self.file, progress).await;
         let (size, sums) = scan.map_err(|why| why.into_file_error(name, FileError::Damaged))?;
         file.set_len(size).map_err(|error| temp_file_error(&error))?;
-        Ok(Some(Self {
-            name: format!("what is packed in {name}"),
-            file,
-            size,
-            sha256: sha256(&sums[0]),
-        }))
+        let name = format!("what is packed in {name}");
+        Ok(Some(Self { name, file, size, sha256: sha256(&sums[0]) }))
     }
 
     pub fn is_compressed(&self) -> Result<bool, FileError> {
@@ -158,16 +152,11 @@ impl LocalFile {
     pub fn format(&self) -> Result<ImageFormat, FileError> {
         let head = self.head()?;
         let has = |at: usize, magic: &[u8]| head.get(at..).is_some_and(|it| it.starts_with(magic));
-        if has(0, b"QFI\xfb") {
-            Ok(ImageFormat::Qcow2)
-        } else if has(0, b"KDMV") {
-            Ok(ImageFormat::Vmdk)
-        } else if let Some((_, _, kind)) =
-            OTHER_FORMATS.iter().find(|(at, magic, _)| has(*at, magic))
-        {
-            Err(FileError::NoImage(self.name.clone(), kind))
-        } else {
-            ImageFormat::raw(&self.name, self.size)
+        match OTHER_FORMATS.iter().find(|(at, magic, _)| has(*at, magic)) {
+            _ if has(0, b"QFI\xfb") => Ok(ImageFormat::Qcow2),
+            _ if has(0, b"KDMV") => Ok(ImageFormat::Vmdk),
+            Some((_, _, kind)) => Err(FileError::NoImage(self.name.clone(), kind)),
+            None => ImageFormat::raw(&self.name, self.size),
         }
     }
 
@@ -232,11 +221,8 @@ impl FileScan {
     fn step(mut self) -> Result<Self, ScanError> {
         static ZEROS: [u8; 4096] = [0; 4096];
         self.chunk.clear();
-        self.reader
-            .by_ref()
-            .take(CHUNK)
-            .read_to_end(&mut self.chunk)
-            .map_err(ScanError::Reading)?;
+        let read = self.reader.by_ref().take(CHUNK).read_to_end(&mut self.chunk);
+        read.map_err(ScanError::Reading)?;
         self.hashers.iter_mut().for_each(|hasher| hasher.update(&self.chunk));
         // A raw image is mostly zeros. Skipping them leaves holes, which take no space.
         let is_hole = || self.chunk.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()]);
@@ -267,10 +253,7 @@ fn sha256(hex: &str) -> Checksum {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes.iter().map(|byte| format!("{byte:02x}")).join("")
 }
 
 /// A short hash of `text` that is the same on every run.

@@ -80,6 +80,7 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
     let mut levels: Vec<Option<bool>> = Vec::new();
     for event in parser {
         let Event { data, start_mark: at, .. } = event.map_err(|error| parser_error(&error))?;
+        let refuse = |why: &str| Err(yaml_error(at, why));
         let (is_top, is_key) = (levels.is_empty(), levels.last() == Some(&Some(true)));
         if !matches!(data, EventData::SequenceEnd | EventData::MappingEnd)
             && let Some(Some(key_is_next)) = levels.last_mut()
@@ -88,26 +89,23 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
         }
         let (anchor, tag, fits_top) = match data {
             EventData::DocumentStart { .. } if documents > 0 => {
-                return Err(yaml_error(at, "A second document starts here."));
+                return refuse("A second document starts here.");
             }
             EventData::DocumentStart { .. } => {
                 documents += 1;
                 continue;
             }
             EventData::Alias { anchor } if !anchors.contains(&anchor) => {
-                return Err(yaml_error(
-                    at,
-                    "A value that starts with * needs quotes, or an anchor.",
-                ));
+                return refuse("A value that starts with * needs quotes, or an anchor.");
             }
             EventData::Scalar { tag: Some(tag), value, .. } if tag == "!" && value.is_empty() => {
-                return Err(yaml_error(at, "A lone ! needs quotes."));
+                return refuse("A lone ! needs quotes.");
             }
             EventData::Scalar { value, plain_implicit: true, .. } if value == "=" && !is_key => {
-                return Err(yaml_error(at, "A lone = needs quotes."));
+                return refuse("A lone = needs quotes.");
             }
             EventData::SequenceStart { .. } | EventData::MappingStart { .. } if is_key => {
-                return Err(yaml_error(at, "Text that starts with [ or {{ needs quotes."));
+                return refuse("Text that starts with [ or {{ needs quotes.");
             }
             EventData::Scalar { anchor, tag, value, .. } => (anchor, tag, value.is_empty()),
             EventData::SequenceStart { anchor, tag, .. } => {
@@ -125,16 +123,16 @@ fn check_yaml(text: &str) -> Result<(), ContentError> {
             _ => continue,
         };
         if is_top && !fits_top {
-            return Err(yaml_error(at, "It must be made of `key: value` lines."));
+            return refuse("It must be made of `key: value` lines.");
         }
         if tag.is_some_and(|tag| tag != "!" && !tag.starts_with("tag:yaml.org,2002:")) {
-            return Err(yaml_error(at, "A value that starts with ! needs quotes."));
+            return refuse("A value that starts with ! needs quotes.");
         }
         if levels.len() > MAX_DEPTH {
-            return Err(yaml_error(at, format!("It is nested more than {MAX_DEPTH} levels deep.")));
+            return refuse(&format!("It is nested more than {MAX_DEPTH} levels deep."));
         }
         if anchor.is_some_and(|anchor| !anchors.insert(anchor)) {
-            return Err(yaml_error(at, "An earlier anchor has the same name."));
+            return refuse("An earlier anchor has the same name.");
         }
     }
     Ok(())

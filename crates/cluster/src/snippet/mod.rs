@@ -3,29 +3,38 @@
 //! The API cannot write a snippet, so this goes through the node program, which also decides what
 //! the login may touch. Start at [`Snippets`].
 
-mod agent;
 mod content;
 mod error;
 mod nodes;
 
 use std::collections::BTreeMap;
 
-use pvelink_connect::{ConnectError, NodeClient, Nodes};
+use pvelink_connect::{ConnectError, Nodes};
 use pvelink_model::advice::{Advice, Message};
 use pvelink_model::protocol::NodeReply;
 use pvelink_model::snippet::{
-    ListedSnippet, OverwritePolicy, SnippetId, SnippetLookup, SnippetRequest, SnippetStorage,
-    SnippetText,
+    ListedSnippet, OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetRequest,
+    SnippetStorage, SnippetText,
 };
 use pvelink_model::{NodeName, Owner, StorageId, Vmid};
 use serde::Serialize;
 
-pub use agent::AGENT;
-pub use agent::is_only_agent;
 pub use content::{ContentError, SnippetContent};
 pub use error::SnippetError;
 pub use nodes::SnippetOutcome;
 use nodes::StorageNodes;
+
+/// Vendor data that installs the guest agent. Debian's family and Red Hat's give the package and
+/// the service the same name, and on later boots start it when they see its port.
+pub const AGENT: &str = "\
+#cloud-config
+packages:
+  - qemu-guest-agent
+runcmd:
+  - [systemctl, start, --no-block, qemu-guest-agent]
+";
+
+const AGENT_STEM: &str = "pvelink-agent";
 
 #[derive(Clone, Debug)]
 pub struct PutSnippet {
@@ -86,9 +95,17 @@ impl Snippets {
         self.nodes.first().greeting().scope.as_ref().map(|scope| &scope.owner)
     }
 
+    /// The name for [`AGENT`]. Each service account has its own, since whoever can edit a snippet
+    /// is root in the guests that use it.
+    pub fn agent_name(&self) -> SnippetName {
+        let account = self.owner().map(|owner| format!("-{:.64}", owner.as_str()));
+        let name = format!("{AGENT_STEM}{}.yml", account.unwrap_or_default());
+        name.parse().expect("a service account's name fits into a snippet's")
+    }
+
     /// The enabled storages that take snippets.
     pub async fn storages(&self) -> Result<Vec<SnippetStorage>, SnippetError> {
-        let first = self.first().await?;
+        let first = nodes::first(&self.nodes).await?;
         match first.snippet(SnippetRequest::Storages).await? {
             NodeReply::Storages(storages) => Ok(storages),
             _ => Err(first.outdated().into()),
@@ -97,7 +114,7 @@ impl Snippets {
 
     pub async fn put(&self, put: &PutSnippet) -> Result<SnippetOutcome, SnippetError> {
         let storage = self.storage(&put.id.storage).await?;
-        let targets = self.storage_nodes(&storage, &put.nodes).await?;
+        let targets = StorageNodes::connect(&self.nodes, &storage, &put.nodes).await?;
         if let Some(error) = targets.skipped.first()
             && (!put.nodes.is_empty() || targets.nodes.is_empty())
         {
@@ -117,10 +134,9 @@ impl Snippets {
     pub async fn remove(&self, remove: &RemoveSnippet) -> Result<SnippetOutcome, SnippetError> {
         let RemoveSnippet { id, nodes, keep, dry_run } = remove;
         let storage = self.storage(&id.storage).await?;
-        let mut targets = self.storage_nodes(&storage, nodes).await?;
-        targets
-            .nodes
-            .retain(|node| keep.is_empty() || !storage.shared && !keep.contains(node.name()));
+        let mut targets = StorageNodes::connect(&self.nodes, &storage, nodes).await?;
+        let is_kept = |name: &NodeName| !keep.is_empty() && (storage.shared || keep.contains(name));
+        targets.nodes.retain(|node| !is_kept(node.name()));
         let only_here = !nodes.is_empty() || !keep.is_empty();
         let request = |dry_run| SnippetRequest::Remove { id: id.clone(), only_here, dry_run };
         targets.change(request, *dry_run).await
@@ -132,7 +148,8 @@ impl Snippets {
         id: &SnippetId,
         nodes: &[NodeName],
     ) -> Result<SnippetCopies, SnippetError> {
-        let targets = self.storage_nodes(&self.storage(&id.storage).await?, nodes).await?;
+        let storage = self.storage(&id.storage).await?;
+        let targets = StorageNodes::connect(&self.nodes, &storage, nodes).await?;
         let found = |reply| if let NodeReply::Snippet(found) = reply { Some(found) } else { None };
         let found = targets.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
         Ok(SnippetCopies { found, warnings: targets.warnings() })
@@ -149,7 +166,7 @@ impl Snippets {
         };
         let (mut snippets, mut warnings) = (BTreeMap::new(), Vec::new());
         for storage in storages {
-            let targets = self.storage_nodes(&storage, &[]).await?;
+            let targets = StorageNodes::connect(&self.nodes, &storage, &[]).await?;
             warnings.extend(targets.warnings());
             let files =
                 |reply| if let NodeReply::Snippets(files) = reply { Some(files) } else { None };
@@ -164,16 +181,12 @@ impl Snippets {
             };
             for (node, files) in lists {
                 for ListedSnippet { name, bytes, owner, checksum, used_by } in files {
-                    let (id, shared) =
-                        (SnippetId { storage: storage.id.clone(), name }, storage.shared);
+                    let id = SnippetId { storage: storage.id.clone(), name };
                     let key = (id.clone(), checksum, owner.clone());
-                    let new =
-                        SnippetSummary { id, bytes, owner, shared, nodes: Vec::new(), used_by };
-                    snippets
-                        .entry(key)
-                        .or_insert(new)
-                        .nodes
-                        .extend((!shared).then(|| node.clone()));
+                    let (shared, nodes) = (storage.shared, Vec::new());
+                    let new = SnippetSummary { id, bytes, owner, shared, nodes, used_by };
+                    let summary = snippets.entry(key).or_insert(new);
+                    summary.nodes.extend((!shared).then(|| node.clone()));
                 }
             }
         }
@@ -184,24 +197,29 @@ impl Snippets {
         Ok((snippets, warnings))
     }
 
-    /// The node that was logged in to. Logs in again if the connection has been lost.
-    async fn first(&self) -> Result<NodeClient, SnippetError> {
-        Ok(self.nodes.get(self.nodes.first().name()).await?)
-    }
-
-    async fn storage_nodes(
-        &self,
-        storage: &SnippetStorage,
-        named: &[NodeName],
-    ) -> Result<StorageNodes, SnippetError> {
-        StorageNodes::connect(&self.nodes, &self.first().await?, storage, named).await
-    }
-
     async fn storage(&self, id: &StorageId) -> Result<SnippetStorage, SnippetError> {
         let all = self.storages().await?;
         all.iter().find(|it| it.id == *id).cloned().ok_or_else(|| SnippetError::NoStorage {
             storage: id.clone(),
             others: all.iter().map(|it| it.id.clone()).collect(),
         })
+    }
+}
+
+/// Whether `cicustom` names the agent's snippet, of any service account, and nothing else.
+pub fn is_only_agent(cicustom: &str) -> bool {
+    let name = cicustom.strip_prefix("vendor=").and_then(|id| id.split_once(":snippets/"));
+    let account = name.and_then(|(_, name)| name.strip_prefix(AGENT_STEM)?.strip_suffix(".yml"));
+    account.is_some_and(|it| it.is_empty() || it.starts_with('-')) && !cicustom.contains(',')
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_agents_snippet_is_told_from_one_with_a_like_name() {
+        let names =
+            ["agent.yml", "agent-ci.yml", "agents.yml", "agent-a.yml,user=a:snippets/b.yml"];
+        let is_it = |name| super::is_only_agent(&format!("vendor=a:snippets/pvelink-{name}"));
+        assert_eq!(names.map(is_it), [true, true, false, false]);
     }
 }

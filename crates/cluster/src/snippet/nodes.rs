@@ -28,25 +28,27 @@ pub(super) struct StorageNodes {
     shared: bool,
 }
 
+/// The node that was logged in to. Logs in again if the connection has been lost.
+pub(super) async fn first(nodes: &Nodes) -> Result<NodeClient, SnippetError> {
+    Ok(nodes.get(nodes.first().name()).await?)
+}
+
 impl StorageNodes {
     /// Connects to the nodes in `named`, or if that is empty to all that have `storage`. A node
     /// that the cluster lists as offline is skipped. Any other that does not answer is an error.
     pub async fn connect(
         nodes: &Nodes,
-        first: &NodeClient,
         storage: &SnippetStorage,
         named: &[NodeName],
     ) -> Result<Self, SnippetError> {
+        let first = first(nodes).await?;
         let mut members = first.members().await?;
         members.retain(|it| storage.nodes.is_empty() || storage.nodes.contains(&it.name));
         let mut targets = Self { shared: storage.shared, ..Self::default() };
         for node in named.iter().filter(|name| !members.iter().any(|it| it.name == **name)) {
             let others = members.iter().map(|it| it.name.clone()).collect();
-            targets.skipped.push(SnippetError::NotOnNode {
-                storage: storage.id.clone(),
-                node: node.clone(),
-                others,
-            });
+            let (storage, node) = (storage.id.clone(), node.clone());
+            targets.skipped.push(SnippetError::NotOnNode { storage, node, others });
         }
         if storage.shared {
             members.sort_by_key(|it| (it.name != *first.name(), !it.online));

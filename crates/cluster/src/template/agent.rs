@@ -1,9 +1,8 @@
 //! The snippet that installs the guest agent. A service account's templates share it. It is not
 //! removed with them, because their clones still refer to it.
 
-use pvelink_model::NodeName;
-use pvelink_model::StorageId;
 use pvelink_model::snippet::SnippetId;
+use pvelink_model::{NodeName, StorageId};
 
 use super::TemplateError;
 use crate::files::ProgressSink;
@@ -37,10 +36,8 @@ impl AgentSnippet {
         progress: &dyn ProgressSink,
     ) -> Result<Vec<NodeName>, TemplateError> {
         let content = snippet::AGENT.parse().map_err(snippet::SnippetError::from)?;
-        let done = self
-            .snippets
-            .put(&PutSnippet { dry_run, ..PutSnippet::new(self.id.clone(), content) })
-            .await?;
+        let put = PutSnippet { dry_run, ..PutSnippet::new(self.id.clone(), content) };
+        let done = self.snippets.put(&put).await?;
         for warning in done.warnings {
             progress.warning(warning);
         }

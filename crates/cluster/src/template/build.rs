@@ -25,11 +25,11 @@ pub struct CreatedTemplates {
 }
 
 /// A run, and what it has to undo if it fails.
-struct TemplateBuild<'a> {
-    templates: &'a Templates,
-    recipe: &'a Recipe,
-    progress: &'a dyn ProgressSink,
-    staged: Vec<FilePath>,
+pub(super) struct TemplateBuild<'a> {
+    pub templates: &'a Templates,
+    pub recipe: &'a Recipe,
+    pub progress: &'a dyn ProgressSink,
+    pub staged: Vec<FilePath>,
     created: Vec<VmIdentity>,
 }
 
@@ -50,16 +50,13 @@ impl Templates {
         let outcome = async {
             let stage = async {
                 for vm in leftovers {
-                    self.remove_unfinished(&VmIdentity::of(&vm), progress).await?;
+                    build.remove_unfinished(&VmIdentity::of(&vm)).await?;
                 }
                 let mut volumes = Vec::new();
                 if !new.is_empty() {
                     let image = image.decompressed(progress).await?;
                     for copy in &new {
-                        volumes.push(
-                            self.stage_image(&recipe, &image, copy, &mut build.staged, progress)
-                                .await?,
-                        );
+                        volumes.push(build.stage_image(&image, copy).await?);
                     }
                 }
                 Ok(volumes)
@@ -84,30 +81,6 @@ impl Templates {
         }
         let left = build.delete_staged().await;
         outcome.map(|templates| CreatedTemplates { templates, left })
-    }
-
-    /// Removes an unfinished VM of ours, and waits for any task that has it locked.
-    async fn remove_unfinished(
-        &self,
-        identity: &VmIdentity,
-        progress: &dyn ProgressSink,
-    ) -> Result<(), TemplateError> {
-        progress.step(&format!("removing the unfinished VM {}", identity.path.vmid), None);
-        let started = Instant::now();
-        if let Lookup::Found(vm) = self.guests.read(identity, false).await? {
-            if vm.running {
-                return Err(TemplateError::Started(vm.path.vmid));
-            }
-            self.check_unused(&vm).await?;
-        }
-        loop {
-            match self.destroy(identity, progress).await {
-                Err(GuestError::Api(error))
-                    if error.cause() == Some(RefusalCause::LockTimeout)
-                        && started.elapsed() < self.task_timeout => {}
-                other => return Ok(other?),
-            }
-        }
     }
 }
 
@@ -134,9 +107,8 @@ impl TemplateBuild<'_> {
         let made = self.templates.guests.create(&origin, &spec, &mut creation).await;
         self.created.extend(creation.identity);
         let identity = VmIdentity::of(&made?);
-        for notice in
-            creation.notices.into_iter().filter(|it| matches!(it, GuestNotice::TaskWarning(_)))
-        {
+        let is_warning = |notice: &GuestNotice| matches!(notice, GuestNotice::TaskWarning(_));
+        for notice in creation.notices.into_iter().filter(is_warning) {
             self.progress.warning(notice.into());
         }
 
@@ -195,10 +167,31 @@ impl TemplateBuild<'_> {
         Ok(())
     }
 
+    /// Removes an unfinished VM of ours, and waits for any task that has it locked.
+    async fn remove_unfinished(&self, identity: &VmIdentity) -> Result<(), TemplateError> {
+        let Self { templates, progress, .. } = *self;
+        progress.step(&format!("removing the unfinished VM {}", identity.path.vmid), None);
+        let started = Instant::now();
+        if let Lookup::Found(vm) = templates.guests.read(identity, false).await? {
+            if vm.running {
+                return Err(TemplateError::Started(vm.path.vmid));
+            }
+            templates.check_unused(&vm).await?;
+        }
+        loop {
+            match templates.destroy(identity, progress).await {
+                Err(GuestError::Api(error))
+                    if error.cause() == Some(RefusalCause::LockTimeout)
+                        && started.elapsed() < templates.task_timeout => {}
+                other => return Ok(other?),
+            }
+        }
+    }
+
     async fn undo(&self) {
         for identity in &self.created {
             let vmid = identity.path.vmid;
-            if let Err(error) = self.templates.remove_unfinished(identity, self.progress).await {
+            if let Err(error) = self.remove_unfinished(identity).await {
                 let text = format!("the unfinished VM {vmid} could not be removed\n{error}");
                 self.progress.warning(Message::new(text, "run this again, which removes it"));
             }
@@ -228,10 +221,8 @@ fn drives(recipe: &Recipe, copy: &PlannedCopy, volume: &str) -> Keys {
     if recipe.uefi {
         keys.insert("bios".to_owned(), "ovmf".to_owned());
         // With Microsoft's keys enrolled, an image that is not signed would not boot.
-        keys.insert(
-            "efidisk0".to_owned(),
-            format!("{storage}:1,efitype=4m,pre-enrolled-keys=0{format}"),
-        );
+        let efi_disk = format!("{storage}:1,efitype=4m,pre-enrolled-keys=0{format}");
+        keys.insert("efidisk0".to_owned(), efi_disk);
     }
     keys
 }

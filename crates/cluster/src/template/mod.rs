@@ -75,21 +75,18 @@ impl Templates {
             let path = guest::GuestPath { node: guest.node.clone(), vmid: guest.vmid };
             let is_unreachable = status == pvelink_model::GuestStatus::Unknown;
             let vm = if is_unreachable { None } else { self.read(path).await.ok() };
-            let disk = vm.as_ref().and_then(|vm| {
-                vm.drives()
-                    .find(|(slot, drive)| !slot.is_firmware() && drive.medium == DriveMedium::Disk)
-            });
+            let mut drives = vm.iter().flat_map(GuestState::drives);
+            let disk =
+                drives.find(|(slot, it)| !slot.is_firmware() && it.medium == DriveMedium::Disk);
             let disk = disk.map(|(_, drive)| drive);
+            let image = vm.as_ref().and_then(|vm| description_field(vm, IMAGE_PREFIX));
             TemplateSummary {
                 vmid: guest.vmid,
                 name: guest.name,
                 node: guest.node,
                 storage: disk.as_ref().and_then(|it| it.storage()).map(ToString::to_string),
                 disk_size: disk.and_then(|it| it.size()).map(|size| size.to_string()),
-                image: vm
-                    .as_ref()
-                    .and_then(|vm| description_field(vm, IMAGE_PREFIX))
-                    .map(str::to_owned),
+                image: image.map(str::to_owned),
             }
         };
         Ok(join_all(templates.map(describe)).await)

@@ -28,14 +28,9 @@ impl FromStr for TemplateName {
                 && !label.is_empty()
                 && label.trim_matches('-') == label
         };
-        (text.len() <= 100 && text.split('.').all(is_label))
-            .then(|| Self(text.to_owned()))
-            .ok_or_else(|| {
-                Invalid::new(
-                    text,
-                    "a name (up to 100 letters and digits, with '-' or '.' between them)",
-                )
-            })
+        let valid = text.len() <= 100 && text.split('.').all(is_label);
+        let expected = "a name (up to 100 letters and digits, with '-' or '.' between them)";
+        valid.then(|| Self(text.to_owned())).ok_or_else(|| Invalid::new(text, expected))
     }
 }
 

@@ -105,8 +105,9 @@ impl Templates {
         }
         let is_first = done.is_empty() && plan.existing.is_empty();
         self.assign_vmids(&mut plan, is_first).await?;
-        if let (TemplateImage::Url(url), None, false) =
-            (&recipe.image, &recipe.checksum, plan.new.is_empty())
+        if let TemplateImage::Url(url) = &recipe.image
+            && recipe.checksum.is_none()
+            && !plan.new.is_empty()
         {
             let hint = "give its checksum, or the URL of the list that comes with it";
             progress.warning(Message::new(format!("{url} is not checked"), hint));
@@ -145,7 +146,7 @@ impl Templates {
         Ok(has_copy)
     }
 
-    pub(super) async fn plan_copy(
+    async fn plan_copy(
         &self,
         recipe: &Recipe,
         node: &NodeName,
@@ -182,13 +183,8 @@ impl Templates {
         let spec = VmSpec { nodes: vec![node.clone()], ..settings.spec() };
         self.guests.preview_create(&VmOrigin::default(), &spec).await?;
         let as_qcow2 = FILE_STORAGES.contains(&disks.kind.as_str());
-        Ok(PlannedCopy {
-            node: node.clone(),
-            vmid: None,
-            storage: id(&disks)?,
-            as_qcow2,
-            image_storage,
-        })
+        let (node, storage) = (node.clone(), id(&disks)?);
+        Ok(PlannedCopy { node, vmid: None, storage, as_qcow2, image_storage })
     }
 
     /// The template's first copy gets the recipe's vmid, and the others the next that are free.

@@ -114,12 +114,9 @@ impl TemplateSettings {
             // Without it, a clone's NIC gets no address at all.
             ("ipconfig0", "ip=dhcp".to_owned()),
         ];
-        let logins = [
-            ("ciuser", &self.ciuser),
-            ("cipassword", &self.cipassword),
-            ("sshkeys", &self.sshkeys),
-        ];
-        keys.extend(logins.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
+        keys.extend(self.ciuser.clone().map(|user| ("ciuser", user)));
+        keys.extend(self.cipassword.clone().map(|password| ("cipassword", password)));
+        keys.extend(self.sshkeys.clone().map(|public_keys| ("sshkeys", public_keys)));
         keys.extend(self.agent.as_ref().map(|_| ("agent", "1".to_owned())));
         keys.extend(self.more.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())));
         let own = self.extra_value("cicustom").unwrap_or_default();
@@ -132,12 +129,8 @@ impl TemplateSettings {
             _ => (key.to_owned(), DesiredValue::Whole(value)),
         };
         let settings = keys.into_iter().map(desired).collect();
-        VmSpec {
-            settings,
-            pool: self.pool.clone(),
-            power: DesiredPower::Stopped,
-            ..VmSpec::default()
-        }
+        let (pool, power) = (self.pool.clone(), DesiredPower::Stopped);
+        VmSpec { settings, pool, power, ..VmSpec::default() }
     }
 }
 

@@ -7,39 +7,35 @@ use std::time::SystemTime;
 
 use pvelink_api::{Checksum, DownloadUrl, FilePath};
 
+use super::build::TemplateBuild;
 use super::image::ResolvedImage;
-use super::{PlannedCopy, Recipe, TemplateError, Templates};
-use crate::files::{self, ImageFormat, ProgressSink, fingerprint};
+use super::{PlannedCopy, TemplateError};
+use crate::files::{self, ImageFormat, fingerprint};
 
-impl Templates {
+impl TemplateBuild<'_> {
     /// Returns the volume to import on that node. Each file is added to `staged` before it is
     /// created, so that it is cleaned up after an interruption too.
     pub(super) async fn stage_image(
-        &self,
-        recipe: &Recipe,
+        &mut self,
         image: &ResolvedImage,
         copy: &PlannedCopy,
-        staged: &mut Vec<FilePath>,
-        progress: &dyn ProgressSink,
     ) -> Result<String, TemplateError> {
+        let (recipe, files) = (self.recipe, &self.templates.files);
+        let path_for = |content_id: &str, format: ImageFormat| {
+            let (node, storage) = (copy.node.clone(), copy.image_storage.clone());
+            let name = format!("pvelink-{}-{}.{format}", recipe.name, fingerprint(content_id));
+            FilePath { node, storage, content: "import", name }
+        };
         let mut content_id = image.content_id();
         if let ResolvedImage::Url(_, None, _) = image {
             // Without a checksum, reuse a download only on the same day: a URL such as `latest`
             // changes.
             let days = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86400;
             content_id = format!("{content_id} {days}");
-        }
-        let path_for = |content_id: &str, format: ImageFormat| {
-            let (node, storage) = (copy.node.clone(), copy.image_storage.clone());
-            let name = format!("pvelink-{}-{}.{format}", recipe.name, fingerprint(content_id));
-            FilePath { node, storage, content: "import", name }
-        };
-        // An earlier run may have saved a server's error page and been unable to delete it. Use
-        // another name.
-        if let ResolvedImage::Url(_, None, _) = image {
+            // An earlier run may have saved a server's error page and been unable to delete it.
+            // Use another name.
             let is_error_page = |size| ImageFormat::raw("", size).is_err();
-            while self
-                .files
+            while files
                 .size(&path_for(&content_id, ImageFormat::Raw))
                 .await?
                 .is_some_and(is_error_page)
@@ -48,7 +44,7 @@ impl Templates {
             }
         }
         let mut staged_path = |format: ImageFormat| {
-            staged.push(path_for(&content_id, format));
+            self.staged.push(path_for(&content_id, format));
             path_for(&content_id, format)
         };
         match image {
@@ -56,44 +52,44 @@ impl Templates {
             ResolvedImage::Compressed(..) => unreachable!("it has been unpacked"),
             ResolvedImage::Local(local) => {
                 let file = staged_path(local.format()?);
-                if self.files.size(&file).await? != Some(local.size) {
-                    self.files.upload(local, &file, progress).await?;
+                if files.size(&file).await? != Some(local.size) {
+                    files.upload(local, &file, self.progress).await?;
                 }
                 Ok(file.to_string())
             }
             ResolvedImage::Url(url, checksum, formats) => {
-                let files: Vec<_> = formats.iter().map(|format| staged_path(*format)).collect();
-                let file = self.download(url, checksum.as_ref(), &files, progress).await?;
+                let paths: Vec<_> = formats.iter().map(|format| staged_path(*format)).collect();
+                let file = self.download(url, checksum.as_ref(), &paths).await?;
                 if file.name.ends_with(&ImageFormat::Raw.to_string()) {
-                    ImageFormat::raw(&url.to_string(), self.files.size(file).await?.unwrap_or(0))?;
+                    ImageFormat::raw(&url.to_string(), files.size(file).await?.unwrap_or(0))?;
                 }
                 Ok(file.to_string())
             }
         }
     }
 
-    /// Downloads the image unless it is there already, and returns the one of `files` that holds
+    /// Downloads the image unless it is there already, and returns the one of `paths` that holds
     /// it.
     async fn download<'a>(
         &self,
         url: &DownloadUrl,
         checksum: Option<&Checksum>,
-        files: &'a [FilePath],
-        progress: &dyn ProgressSink,
+        paths: &'a [FilePath],
     ) -> Result<&'a FilePath, files::FileError> {
-        for file in files {
-            if self.files.size(file).await?.is_some() {
+        let files = &self.templates.files;
+        for path in paths {
+            if files.size(path).await?.is_some() {
                 if checksum.is_some() {
-                    self.files.download(url, checksum, file, progress).await?;
+                    files.download(url, checksum, path, self.progress).await?;
                 }
-                return Ok(file);
+                return Ok(path);
             }
         }
-        match (self.files.download(url, checksum, &files[0], progress).await, files.get(1)) {
+        match (files.download(url, checksum, &paths[0], self.progress).await, paths.get(1)) {
             (Err(files::FileError::NodeDownload { is_not_qcow2: true, .. }), Some(raw)) => {
-                self.files.download(url, checksum, raw, progress).await.map(|()| raw)
+                files.download(url, checksum, raw, self.progress).await.map(|()| raw)
             }
-            (outcome, _) => outcome.map(|()| &files[0]),
+            (outcome, _) => outcome.map(|()| &paths[0]),
         }
     }
 }

@@ -51,10 +51,8 @@ impl AccessRecord for AclRecord {
         // Proxmox silently leaves out the ACLs that the login may not see. Taking one for gone
         // would leave it in force after a destroy.
         if here.peek().is_none() && !id.path.is_visible(api).await? {
-            return Err(RecordError::Hidden {
-                path: id.path.clone(),
-                login: api.credentials().login(),
-            });
+            let login = api.credentials().login();
+            return Err(RecordError::Hidden { path: id.path.clone(), login });
         }
         let found = here.find(|acl| acl.subject == subject && acl.role == role);
         Ok(found.map(|acl| Self { id: id.clone(), propagate: acl.propagate }))

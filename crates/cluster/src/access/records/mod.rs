@@ -13,7 +13,7 @@ mod user;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use pvelink_api::{ApiCall, Client, Credentials, LoginId, RefusalCause};
+use pvelink_api::{ApiCall, ApiError, Client, Credentials, LoginId, RefusalCause};
 use pvelink_model::advice::Advice;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -30,7 +30,7 @@ const MAX_ATTEMPTS: u32 = 3;
 #[derive(Debug, thiserror::Error, Advice)]
 pub enum RecordError {
     #[error(transparent)]
-    Api(#[from] pvelink_api::ApiError),
+    Api(#[from] ApiError),
     #[error("it exists already")]
     AlreadyExists,
     #[error("it is root@pam, or the login that is making this change")]
@@ -92,7 +92,7 @@ pub async fn create<R: AccessRecord>(
             Some(RefusalCause::Exists) if attempts == 1 => return Err(RecordError::AlreadyExists),
             // An earlier attempt has succeeded after all.
             Some(RefusalCause::Exists) => {}
-            _ if is_reply_lost(&error) => {}
+            _ if matches!(error, ApiError::OutcomeUnknown { .. }) => {}
             _ => return Err(error.into()),
         }
         match R::read(api, wanted.id()).await? {
@@ -137,7 +137,7 @@ pub async fn delete<R: AccessRecord>(api: &Client, id: &R::Id) -> Result<(), Rec
         attempts += 1;
         match api.call::<IgnoredAny>(R::deletion(id)).await {
             Ok(_) => break,
-            Err(error) if is_reply_lost(&error) && attempts < MAX_ATTEMPTS => {}
+            Err(ApiError::OutcomeUnknown { .. }) if attempts < MAX_ATTEMPTS => {}
             Err(error) => return Err(error.into()),
         }
     }
@@ -150,18 +150,10 @@ pub fn as_stored(text: &str) -> &str {
     Some(text.trim_matches(' ')).filter(|text| *text != "0").unwrap_or_default()
 }
 
-fn is_reply_lost(error: &pvelink_api::ApiError) -> bool {
-    matches!(error, pvelink_api::ApiError::OutcomeUnknown { .. })
-}
-
 /// `None` if Proxmox says that there is no such thing.
 async fn find<T: DeserializeOwned>(api: &Client, call: ApiCall) -> Result<Option<T>, RecordError> {
     match api.call(call).await {
         Err(error) if error.cause() == Some(RefusalCause::Missing) => Ok(None),
         found => Ok(Some(found?)),
     }
-}
-
-fn comma_separated(names: impl IntoIterator<Item = impl ToString>) -> String {
-    names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>().join(",")
 }

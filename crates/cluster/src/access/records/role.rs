@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use pvelink_api::{ApiCall, Client, Credentials};
 use pvelink_model::checked_name;
 use serde::de::IgnoredAny;
 
-use super::{AccessRecord, RecordError, comma_separated, find};
+use super::{AccessRecord, RecordError, find};
 
 checked_name!(RoleName, "-._", "a role's name (a letter or digit, then those, '-', '.' or '_')");
 checked_name!(Privilege, ".", "one privilege, such as VM.Audit");
@@ -44,7 +45,7 @@ impl AccessRecord for RoleRecord {
 
 impl RoleRecord {
     fn with_fields(&self, call: ApiCall) -> ApiCall {
-        call.with("privs", comma_separated(&self.privileges))
+        call.with("privs", self.privileges.iter().join(","))
     }
 }
 

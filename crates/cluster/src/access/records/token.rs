@@ -41,9 +41,8 @@ impl AccessRecord for TokenRecord {
     fn changes(&self, _: &Self, _: &Credentials) -> Result<Vec<ApiCall>, RecordError> {
         // Proxmox 8 ignores an empty comment. A space is stored, and read back as nothing.
         let comment = if self.comment.is_empty() { " " } else { &self.comment };
-        Ok(vec![
-            self.with_fields(ApiCall::put(path(&self.id))).with("comment", comment).idempotent(),
-        ])
+        let call = self.with_fields(ApiCall::put(path(&self.id)));
+        Ok(vec![call.with("comment", comment).idempotent()])
     }
 
     fn deletion(id: &TokenId) -> ApiCall {

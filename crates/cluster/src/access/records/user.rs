@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use pvelink_api::access::UserDetails;
 use pvelink_api::http::segment;
 use pvelink_api::{ApiCall, Client, Credentials, LoginId, UserId};
 use pvelink_model::checked_name;
 
-use super::{AccessRecord, RecordError, comma_separated, find};
+use super::{AccessRecord, RecordError, find};
 
 checked_name!(GroupName, "-._", "a group's name (a letter or digit, then those, '-', '.' or '_')");
 
@@ -87,7 +88,7 @@ impl UserRecord {
             .with("lastname", &self.last_name)
             .flag("enable", self.enabled)
             .with("expire", self.expire)
-            .with("groups", comma_separated(&self.groups))
+            .with("groups", self.groups.iter().join(","))
     }
 }
 
