@@ -150,6 +150,25 @@ fn a_user_or_role_that_only_shares_our_name_is_not_taken_over() {
     }
 }
 
+#[test]
+fn the_comments_of_a_user_and_a_token_keep_their_stored_format() {
+    let of_user = "Made by pvelink setup --pool lab --template 9000 --allow delete-files";
+    let of_token = "Made by pvelink setup. Kept in: exports; profile ci at host:/a_b_c_d";
+    let token =
+        UserToken { name: "k2-00000abc".into(), comment: of_token.into(), ..UserToken::default() };
+    let (id, tokens) = ("pvelink-ci@pve".into(), vec![token]);
+    let user = UserEntry { id, comment: of_user.into(), tokens, ..UserEntry::default() };
+    let ServiceAccount { rights, tokens, .. } = ServiceAccount::of_user(&user).unwrap();
+
+    assert_eq!(ServiceAccount::comment(&rights.unwrap()), of_user);
+    assert_eq!((tokens[0].generation, tokens[0].comment().as_str()), (2, of_token));
+    let location = IssuedToken::escape_location("profile ci at host:/a;b%c\u{fc}d");
+    assert_eq!(tokens[0].locations, ["exports".to_owned(), location].into());
+    let unsaved = IssuedToken::next(&tokens, 1);
+    assert_eq!(unsaved.name, "k3-00000001");
+    assert_eq!(unsaved.comment(), "Made by pvelink setup. Kept in: nothing yet");
+}
+
 fn by_hand(role: &str, subject: &str) -> AclEntry {
     AclEntry {
         path: "/vms/100".into(),
