@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::{ApiCall, ApiError, ApiToken, Client, Credentials, UserId, lenient};
+use crate::{ApiCall, ApiError, ApiResult, ApiToken, Client, Credentials, UserId, lenient};
 
 /// An entry of `/access/users?full=1`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -135,19 +135,19 @@ impl Permissions {
 
 impl Client {
     /// What the login may do.
-    pub async fn permissions(&self) -> Result<Permissions, ApiError> {
-        self.call(ApiCall::get("/access/permissions")).await
+    pub async fn permissions(&self) -> ApiResult<Permissions> {
+        self.get("/access/permissions").await
     }
 
     /// Whether the login has `privilege` on the ACL path `path`.
-    pub async fn has_privilege(&self, privilege: &str, path: &str) -> Result<bool, ApiError> {
+    pub async fn has_privilege(&self, privilege: &str, path: &str) -> ApiResult<bool> {
         let held: Permissions =
             self.call(ApiCall::get("/access/permissions").with("path", path)).await?;
         Ok(held.iter().any(|held| held == (path, privilege)))
     }
 
     /// Whether Proxmox accepts another token than the login. A refusal takes it three seconds.
-    pub async fn accepts_token(&self, token: &ApiToken) -> Result<bool, ApiError> {
+    pub async fn accepts_token(&self, token: &ApiToken) -> ApiResult<bool> {
         match self.send(&ApiCall::get("/version"), &token.headers()).await {
             Ok(_) => Ok(true),
             Err(ApiError::NotAccepted(_)) => Ok(false),

@@ -1,13 +1,16 @@
 //! One request to the API, and the reading of its answer.
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use serde::{Deserialize, de::DeserializeOwned};
 use url::form_urlencoded;
 
-use crate::{ApiError, ApiUrl, http::Method};
+use crate::{ApiError, ApiResult, ApiUrl, http::Method};
 
 /// A method, a path and parameters. It has no `Debug`, because parameters may be secrets.
+#[derive(derive_more::Display)]
+#[display("{method} {path}")]
 #[must_use]
 pub struct ApiCall {
     pub(crate) method: Method,
@@ -46,8 +49,18 @@ impl ApiCall {
     }
 
     /// Adds a parameter. For a boolean use [`Self::flag`].
-    pub fn with(mut self, name: &str, value: impl fmt::Display) -> Self {
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
         self.parameters.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Adds a parameter if there is a value for it.
+    pub(crate) fn with_some(self, name: &str, value: Option<impl Display>) -> Self {
+        value.into_iter().fold(self, |call, value| call.with(name, value))
+    }
+
+    pub(crate) fn with_all(mut self, parameters: &BTreeMap<String, String>) -> Self {
+        self.parameters.extend(parameters.clone());
         self
     }
 
@@ -74,7 +87,7 @@ impl ApiCall {
         }
     }
 
-    pub(crate) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ApiError> {
+    pub(crate) fn decode<T: DeserializeOwned>(&self, body: &[u8]) -> ApiResult<T> {
         #[derive(Deserialize)]
         struct Envelope<T> {
             data: T,
@@ -90,11 +103,5 @@ impl ApiCall {
                 ApiError::OutcomeUnknown { request, why }
             }
         })
-    }
-}
-
-impl fmt::Display for ApiCall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)
     }
 }

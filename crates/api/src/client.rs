@@ -1,21 +1,17 @@
 //! Sending a call, and knowing when it may be sent again.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hyper::body::Bytes;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use crate::{
-    ApiCall, ApiError, Credentials, GrantAdvice, Refusal, RefusalCause,
-    credentials::AuthHeaders,
-    dead_nodes::DeadNodes,
-    http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError},
-    ticket::LoginState,
-};
+use crate::credentials::AuthHeaders;
+use crate::dead_nodes::DeadNodes;
+use crate::http::{HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError};
+use crate::ticket::LoginState;
+use crate::{ApiCall, ApiError, ApiResult, Credentials, GrantAdvice, Refusal, RefusalCause};
 
 /// How often an idempotent call is sent when its reply is lost.
 const MAX_TRIES: u32 = 3;
@@ -79,7 +75,7 @@ impl Client {
     ///
     /// It is repeated only where that is safe: when Proxmox says that it did nothing, or when the
     /// call is idempotent. Otherwise a lost reply is [`ApiError::OutcomeUnknown`].
-    pub async fn call<T: DeserializeOwned>(&self, call: ApiCall) -> Result<T, ApiError> {
+    pub async fn call<T: DeserializeOwned>(&self, call: ApiCall) -> ApiResult<T> {
         if self.skips_dead_nodes {
             self.shared.dead_nodes.check(&call)?;
         }
@@ -96,11 +92,12 @@ impl Client {
         call.decode(&body?)
     }
 
-    pub(crate) async fn send(
-        &self,
-        call: &ApiCall,
-        headers: &AuthHeaders,
-    ) -> Result<Bytes, ApiError> {
+    /// A read that has no parameters.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: impl Into<String>) -> ApiResult<T> {
+        self.call(ApiCall::get(path)).await
+    }
+
+    pub(crate) async fn send(&self, call: &ApiCall, headers: &AuthHeaders) -> ApiResult<Bytes> {
         let mut tried = 0;
         loop {
             tried += 1;
@@ -131,18 +128,14 @@ impl Client {
         &self,
         call: &ApiCall,
         headers: &AuthHeaders,
-    ) -> Result<HttpResponse, ApiError> {
+    ) -> ApiResult<HttpResponse> {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = HttpRequest { method: call.method.clone(), target: &target, headers, body };
         self.shared.transport.send(&request).await.map_err(|failure| transport_error(call, failure))
     }
 
-    pub(crate) fn check_status(
-        &self,
-        call: &ApiCall,
-        response: HttpResponse,
-    ) -> Result<Bytes, ApiError> {
+    pub(crate) fn check_status(&self, call: &ApiCall, response: HttpResponse) -> ApiResult<Bytes> {
         if response.status == 200 {
             return Ok(response.body);
         }
@@ -171,7 +164,7 @@ pub(crate) fn transport_error(call: &ApiCall, failure: TransportError) -> ApiErr
     }
 }
 
-fn no_reply_error(call: &ApiCall, why: String) -> ApiError {
+pub(crate) fn no_reply_error(call: &ApiCall, why: String) -> ApiError {
     match call.method {
         Method::GET => ApiError::NoAnswer { request: call.to_string(), why },
         _ => ApiError::OutcomeUnknown { request: call.to_string(), why },

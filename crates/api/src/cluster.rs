@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pvelink_model::{NodeName, PoolName, Vmid};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use crate::{ApiCall, ApiError, Client, Fingerprint, RefusalCause, lenient};
+use crate::{ApiCall, ApiResult, Client, Fingerprint, RefusalCause, lenient};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct PveVersion {
@@ -95,19 +95,19 @@ pub struct Certificate {
 }
 
 impl Client {
-    pub async fn version(&self) -> Result<PveVersion, ApiError> {
-        self.call(ApiCall::get("/version")).await
+    pub async fn version(&self) -> ApiResult<PveVersion> {
+        self.get("/version").await
     }
 
     /// In order of name.
-    pub async fn nodes(&self) -> Result<Vec<NodeEntry>, ApiError> {
-        let mut nodes: Vec<NodeEntry> = self.call(ApiCall::get("/nodes")).await?;
+    pub async fn nodes(&self) -> ApiResult<Vec<NodeEntry>> {
+        let mut nodes: Vec<NodeEntry> = self.get("/nodes").await?;
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(nodes)
     }
 
     /// The enabled storages of a node that the login may see, in order of id.
-    pub async fn storages(&self, node: &NodeName) -> Result<Vec<StorageEntry>, ApiError> {
+    pub async fn storages(&self, node: &NodeName) -> ApiResult<Vec<StorageEntry>> {
         let call = ApiCall::get(format!("/nodes/{node}/storage")).flag("enabled", true);
         let mut storages: Vec<StorageEntry> = self.call(call).await?;
         storages.retain(|storage| !storage.is_elsewhere);
@@ -116,7 +116,7 @@ impl Client {
     }
 
     /// The bridges and vnets of a node that the login may see.
-    pub async fn bridges(&self, node: &NodeName) -> Result<BTreeSet<String>, ApiError> {
+    pub async fn bridges(&self, node: &NodeName) -> ApiResult<BTreeSet<String>> {
         #[derive(Deserialize)]
         struct NodeNetworkRow {
             iface: String,
@@ -126,7 +126,7 @@ impl Client {
     }
 
     /// Unlike a list, this also knows of guests that the login may not see.
-    pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool, ApiError> {
+    pub async fn is_vmid_free(&self, vmid: Vmid) -> ApiResult<bool> {
         match self.call::<IgnoredAny>(ApiCall::get("/cluster/nextid").with("vmid", vmid)).await {
             Err(error) if error.cause() == Some(RefusalCause::Exists) => Ok(false),
             other => other.map(|_| true),
@@ -134,9 +134,9 @@ impl Client {
     }
 
     /// A vmid that is free now. Nothing reserves it.
-    pub async fn next_vmid(&self) -> Result<Vmid, ApiError> {
+    pub async fn next_vmid(&self) -> ApiResult<Vmid> {
         #[derive(Deserialize)]
         struct Next(#[serde(deserialize_with = "lenient::parsed")] Vmid);
-        self.call(ApiCall::get("/cluster/nextid")).await.map(|Next(vmid)| vmid)
+        self.get("/cluster/nextid").await.map(|Next(vmid)| vmid)
     }
 }

@@ -1,7 +1,6 @@
 //! What a client logs in with: an API token, or a user and a password.
 
-use std::fmt;
-
+use derive_more::Display;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{TokenId, UserId};
@@ -40,9 +39,11 @@ impl Credentials {
 }
 
 /// Credentials without their secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum LoginId {
+    #[display("the token {_0}")]
     Token(TokenId),
+    #[display("the user {_0}")]
     User(UserId),
 }
 
@@ -54,15 +55,6 @@ impl LoginId {
                 "Its secret is wrong, it has expired or been removed, or its user is disabled."
             }
             Self::User(_) => "The password or the realm is wrong, or the user is disabled.",
-        }
-    }
-}
-
-impl fmt::Display for LoginId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Token(id) => write!(f, "the token {id}"),
-            Self::User(id) => write!(f, "the user {id}"),
         }
     }
 }

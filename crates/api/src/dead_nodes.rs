@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{ApiCall, ApiError, Refusal, RefusalCause};
+use crate::{ApiCall, ApiError, ApiResult, Refusal, RefusalCause};
 
 /// A faster failure is not remembered: it is cheap to repeat, and may only be a daemon restarting.
 const SLOW: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ pub(crate) struct DeadNodes(Mutex<BTreeMap<String, (Instant, Refusal)>>);
 
 impl DeadNodes {
     /// If `call` is for a dead node, returns the remembered refusal without waiting for it again.
-    pub fn check(&self, call: &ApiCall) -> Result<(), ApiError> {
+    pub fn check(&self, call: &ApiCall) -> ApiResult<()> {
         let nodes = self.lock();
         let failure = call.node().and_then(|node| nodes.get(node));
         let Some((_, refusal)) = failure.filter(|(since, _)| since.elapsed() < LIFETIME) else {

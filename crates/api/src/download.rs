@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use derive_more::{Display, From};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Bytes, Incoming};
@@ -15,6 +16,7 @@ use pvelink_model::text::excerpt;
 use tokio::time::timeout;
 use url::{ParseError, Position, Url};
 
+use crate::error_text::silent_for;
 use crate::http::{HttpRequest, HttpServer, Method, Transport};
 use crate::origin::parse_as_written;
 use crate::{Origin, Proxy, TlsTrust};
@@ -24,7 +26,8 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_URL_BYTES: usize = 8 << 10;
 
 /// An HTTP or HTTPS address. It prints without its login and its query, which may be secrets.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Display)]
+#[display("{scheme}://{}{}", self.authority(), parts.path())]
 pub struct DownloadUrl {
     /// As it was given. A template's fingerprint is made from it, so it must not be normalized.
     text: String,
@@ -110,20 +113,14 @@ impl FromStr for DownloadUrl {
     }
 }
 
-impl fmt::Display for DownloadUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.authority(), self.parts.path())
-    }
-}
-
 impl fmt::Debug for DownloadUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write!(f, "{self}")
     }
 }
 
 /// Why a download did not start.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, From)]
 pub enum DownloadError {
     #[error("the server says {0}")]
     Status(StatusCode),
@@ -135,12 +132,6 @@ impl DownloadError {
     /// Whether the server has no such file, whoever asks.
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Status(StatusCode::NOT_FOUND | StatusCode::GONE))
-    }
-}
-
-impl From<String> for DownloadError {
-    fn from(why: String) -> Self {
-        Self::Other(why)
     }
 }
 
@@ -183,7 +174,7 @@ impl Download {
 }
 
 fn stalled() -> String {
-    format!("the server was silent for {} s", STALL_TIMEOUT.as_secs())
+    format!("the server was {}", silent_for(STALL_TIMEOUT))
 }
 
 async fn get(url: &DownloadUrl) -> Result<hyper::Response<Incoming>, String> {

@@ -7,62 +7,51 @@ use pvelink_model::text::quoted;
 use serde::Deserialize;
 
 use crate::error_text::one_line;
-use crate::{
-    LoginId, UntrustedReason, Upid, UserId,
-    http::{DialError, DialErrors, HttpResponse},
-};
+use crate::http::{DialError, DialErrors, HttpResponse};
+use crate::{LoginId, UntrustedReason, Upid, UserId};
 
-#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Clone, Debug, thiserror::Error, Advice)]
 pub enum ApiError {
     /// Nothing was sent.
     #[error("cannot reach the Proxmox API\n{0}")]
+    #[hint(unreachable_hint(_0))]
     Unreachable(DialErrors),
     #[error("Proxmox does not accept {0}\n{why}", why = .0.reasons_for_refusal())]
+    #[hint("pvelink doctor")]
     NotAccepted(LoginId),
     #[error("{0} needs a second factor")]
+    #[hint("set PM_OTP to a current code, or run `pvelink setup` to get a token")]
     SecondFactorNeeded(UserId),
     #[error(
         "Proxmox does not accept the second factor of {0}\nA code works once, and only for a short time."
     )]
+    #[hint("set PM_OTP to a new code, or run `pvelink setup` to get a token")]
     SecondFactorRefused(UserId),
     /// Proxmox answered, and did not do it.
     #[error(transparent)]
+    #[hint(_0.hint())]
     Refused(Box<Refusal>),
     /// The request may or may not have taken effect.
     #[error("{request} may or may not have taken effect\n{why}")]
+    #[hint("check in Proxmox before trying again")]
     OutcomeUnknown { request: String, why: String },
     /// A read got no answer.
     #[error("{request} got no answer\n{why}")]
+    #[hint("pvelink doctor")]
     NoAnswer { request: String, why: String },
     #[error("the answer to {request} is not what Proxmox sends\n{why}")]
+    #[hint("check that the URL leads to Proxmox VE 8 or 9")]
     Unexpected { request: String, why: String },
     #[error("{0} cannot be sent: {1}")]
     Unsendable(String, String),
     #[error(transparent)]
+    #[hint(_0.hint())]
     Task(Box<TaskFailure>),
     #[error("the task {0} has not ended in time, and goes on")]
+    #[hint("follow it in Proxmox's task list")]
     StillRunning(Upid),
-}
-
-impl Advice for ApiError {
-    fn hint(&self) -> Hint {
-        match self {
-            Self::Unreachable(errors) => unreachable_hint(errors),
-            Self::NotAccepted(_) | Self::NoAnswer { .. } => "pvelink doctor".into(),
-            Self::SecondFactorNeeded(..) => {
-                "set PM_OTP to a current code, or run `pvelink setup` to get a token".into()
-            }
-            Self::SecondFactorRefused(..) => {
-                "set PM_OTP to a new code, or run `pvelink setup` to get a token".into()
-            }
-            Self::Refused(refusal) => refusal.hint(),
-            Self::OutcomeUnknown { .. } => "check in Proxmox before trying again".into(),
-            Self::Unexpected { .. } => "check that the URL leads to Proxmox VE 8 or 9".into(),
-            Self::Unsendable(..) => Hint::NONE,
-            Self::Task(failure) => failure.hint(),
-            Self::StillRunning(..) => "follow it in Proxmox's task list".into(),
-        }
-    }
 }
 
 impl ApiError {
@@ -202,10 +191,8 @@ impl Refusal {
     }
 
     fn detail(&self) -> String {
-        let mut detail = String::new();
-        for (name, problem) in &self.parameters {
-            let _ = write!(detail, "\n{name}: {problem}");
-        }
+        let problems = self.parameters.iter().map(|(name, problem)| format!("\n{name}: {problem}"));
+        let mut detail: String = problems.collect();
         if let Some((path, privilege)) = self.missing_privilege() {
             let _ = write!(detail, "\n{privilege} on {path} is not granted to {}.", self.login);
         } else if self.has_left_empty_guest() {
@@ -234,15 +221,12 @@ impl Refusal {
             return hint;
         }
         let (role, path) = (quoted(&format!("Only.{privilege}")), quoted(path));
+        let (privilege, user) = (quoted(privilege), quoted(&user.to_string()));
+        let add_role = format!("pveum role add {role} --privs {privilege}");
+        let grant = format!("pveum acl modify {path} --roles {role} --users {user}");
         // A token with privilege separation has only what both it and its user have.
         let token = token.map(|token| format!(" --tokens {}", quoted(&token.to_string())));
-        format!(
-            "pveum role add {role} --privs {}; pveum acl modify {path} --roles {role} --users {}{}",
-            quoted(privilege),
-            quoted(&user.to_string()),
-            token.unwrap_or_default()
-        )
-        .into()
+        format!("{add_role}; {grant}{}", token.unwrap_or_default()).into()
     }
 }
 
@@ -289,10 +273,7 @@ impl TaskFailure {
 
 impl Advice for TaskFailure {
     fn hint(&self) -> Hint {
-        if self.was_killed() {
-            "see the node's system log, and run this again".into()
-        } else {
-            Hint::NONE
-        }
+        let hint = "see the node's system log, and run this again";
+        if self.was_killed() { hint.into() } else { Hint::NONE }
     }
 }

@@ -1,10 +1,13 @@
 //! Turning text from a server or a library into one line of an error message.
 
+use std::time::Duration;
+
+use itertools::Itertools;
 use pvelink_model::text::printable;
 
 /// A server's text on one line, so that it cannot control a terminal or pose as a hint.
 pub(crate) fn one_line(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = text.split_whitespace().join(" ");
     printable(&line.chars().take(1000).collect::<String>())
 }
 
@@ -14,4 +17,8 @@ pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
         Some(source) => root_cause(source),
         None => error.to_string().split(" (os error").next().unwrap_or_default().to_owned(),
     }
+}
+
+pub(crate) fn silent_for(timeout: Duration) -> String {
+    format!("silent for {} s", timeout.as_secs())
 }

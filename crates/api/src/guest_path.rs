@@ -7,7 +7,7 @@ use pvelink_model::{DiskSize, GuestStatus, NodeName, PoolName, StorageId, Vmid};
 use serde::Deserialize;
 
 use crate::guests::folder;
-use crate::{ApiCall, ApiError, Client, lenient};
+use crate::{ApiCall, ApiResult, Client, lenient};
 
 pub type Keys = BTreeMap<String, String>;
 
@@ -32,30 +32,18 @@ pub struct RunStatus {
     pub under_ha: bool,
 }
 
-pub(crate) fn with_some(
-    call: ApiCall,
-    name: &str,
-    value: Option<impl std::fmt::Display>,
-) -> ApiCall {
-    value.into_iter().fold(call, |call, value| call.with(name, value))
-}
-
-fn with_keys(call: ApiCall, keys: &Keys) -> ApiCall {
-    keys.iter().fold(call, |call, (key, value)| call.with(key, value))
-}
-
 impl GuestPath {
     fn path(&self, kind: GuestKind, rest: &str) -> String {
         format!("{}/{}{rest}", folder(&self.node, kind), self.vmid)
     }
 
     pub fn create(&self, kind: GuestKind, keys: &Keys) -> ApiCall {
-        with_keys(ApiCall::post(folder(&self.node, kind)).with("vmid", self.vmid), keys)
+        ApiCall::post(folder(&self.node, kind)).with("vmid", self.vmid).with_all(keys)
     }
 
     /// `options` are the clone call's own: `name`, `full`, `storage` and so on.
     pub fn clone_to(&self, kind: GuestKind, vmid: Vmid, options: &Keys) -> ApiCall {
-        with_keys(ApiCall::post(self.path(kind, "/clone")).with("newid", vmid), options)
+        ApiCall::post(self.path(kind, "/clone")).with("newid", vmid).with_all(options)
     }
 
     /// An empty value deletes its key; a deleted disk is kept as `unusedN`.
@@ -68,7 +56,7 @@ impl GuestPath {
         let (deleted, set): (Keys, Keys) =
             keys.clone().into_iter().partition(|(_, value)| value.is_empty());
         let deleted = deleted.into_keys().reduce(|list, key| format!("{list},{key}"));
-        with_some(with_keys(with_some(call, "digest", digest), &set), "delete", deleted)
+        call.with_some("digest", digest).with_all(&set).with_some("delete", deleted)
     }
 
     /// `key` is that of a disk or a mount point, such as `scsi0` or `rootfs`.
@@ -90,8 +78,8 @@ impl GuestPath {
             Qemu => ApiCall::post(self.path(kind, "/move_disk")).with("disk", key),
             Lxc => ApiCall::post(self.path(kind, "/move_volume")).with("volume", key),
         };
-        let call = with_some(call.with("storage", storage), "format", format);
-        with_some(with_some(call, "bwlimit", bwlimit), "digest", digest).flag("delete", true)
+        let call = call.with("storage", storage).with_some("format", format);
+        call.with_some("bwlimit", bwlimit).with_some("digest", digest).flag("delete", true)
     }
 
     /// `storages` maps local storages to those on `target`; any other keeps its name. Only a VM can
@@ -107,14 +95,10 @@ impl GuestPath {
         let pairs = storages.iter().map(|(from, to)| format!("{from}:{to}"));
         let pairs = pairs.reduce(|list, pair| format!("{list},{pair}"));
         let call = ApiCall::post(self.path(kind, "/migrate")).with("target", target);
-        let call = with_some(call, "bwlimit", bwlimit);
-        match kind {
-            Lxc => with_some(call, "target-storage", pairs),
-            Qemu if running => with_some(call, "targetstorage", pairs)
-                .flag("online", true)
-                .flag("with-local-disks", true),
-            Qemu => with_some(call, "targetstorage", pairs),
-        }
+        let name = if kind == Lxc { "target-storage" } else { "targetstorage" };
+        let call = call.with_some("bwlimit", bwlimit).with_some(name, pairs);
+        let is_live = kind == Qemu && running;
+        if is_live { call.flag("online", true).flag("with-local-disks", true) } else { call }
     }
 
     /// Makes the disks bases for linked clones, which `template=1` in a config does not. For a
@@ -138,7 +122,7 @@ impl GuestPath {
 
     /// `purge` also takes the vmid out of HA, replication and backup jobs.
     pub fn destroy(&self, kind: GuestKind, purge: bool) -> ApiCall {
-        with_some(ApiCall::delete(self.path(kind, "")), "purge", purge.then_some(1))
+        ApiCall::delete(self.path(kind, "")).with_some("purge", purge.then_some(1))
     }
 
     pub fn join_pool(&self, pool: &PoolName) -> ApiCall {
@@ -159,7 +143,7 @@ impl Client {
         &self,
         kind: GuestKind,
         guest: &GuestPath,
-    ) -> Result<ConfigWithPending, ApiError> {
+    ) -> ApiResult<ConfigWithPending> {
         #[derive(Deserialize)]
         struct Row {
             key: String,
@@ -170,7 +154,7 @@ impl Client {
             #[serde(default, deserialize_with = "lenient::flag")]
             delete: bool,
         }
-        let rows: Vec<Row> = self.call(ApiCall::get(guest.path(kind, "/pending"))).await?;
+        let rows: Vec<Row> = self.get(guest.path(kind, "/pending")).await?;
         let mut config = ConfigWithPending::default();
         for Row { key, value, pending, delete } in rows {
             if delete || pending.is_some() {
@@ -181,11 +165,7 @@ impl Client {
         Ok(config)
     }
 
-    pub async fn guest_status(
-        &self,
-        kind: GuestKind,
-        guest: &GuestPath,
-    ) -> Result<RunStatus, ApiError> {
+    pub async fn guest_status(&self, kind: GuestKind, guest: &GuestPath) -> ApiResult<RunStatus> {
         #[derive(Default, Deserialize)]
         struct Service {
             #[serde(default, deserialize_with = "lenient::flag")]
@@ -197,8 +177,7 @@ impl Client {
             #[serde(default)]
             ha: Service,
         }
-        let Reply { status, ha } =
-            self.call(ApiCall::get(guest.path(kind, "/status/current"))).await?;
+        let Reply { status, ha } = self.get(guest.path(kind, "/status/current")).await?;
         Ok(RunStatus { running: status == GuestStatus::Running, under_ha: ha.managed })
     }
 }

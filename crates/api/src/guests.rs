@@ -1,16 +1,14 @@
 //! Listing guests, and what Proxmox knows of their addresses.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use futures_util::future::join_all;
 use pvelink_model::{Guest, GuestConfig, GuestKind, GuestStatus, Mac, NodeName, PoolName, Vmid};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{ApiCall, ApiError, Client, RefusalCause, lenient};
+use crate::{ApiCall, ApiError, ApiResult, Client, RefusalCause, lenient};
 
 /// A guest in a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,15 +38,8 @@ impl GuestRow {
         let placeholders = [format!("VM {}", self.vmid), format!("CT{}", self.vmid)];
         let name = self.name.filter(|name| !placeholders.contains(name));
         let Self { vmid, pool, template, .. } = self;
-        let guest = Guest {
-            vmid,
-            name,
-            kind,
-            node,
-            tags: GuestConfig::split_tags(&self.tags),
-            pool,
-            template,
-        };
+        let tags = GuestConfig::split_tags(&self.tags);
+        let guest = Guest { vmid, name, kind, node, tags, pool, template };
         ListedGuest { guest, status: self.status.unwrap_or(GuestStatus::Unknown) }
     }
 }
@@ -135,7 +126,7 @@ impl Client {
     ///
     /// The guests of a node that does not answer are as [`Self::resources`] has them, with an
     /// unknown status.
-    pub async fn guests(&self) -> Result<Vec<ListedGuest>, ApiError> {
+    pub async fn guests(&self) -> ApiResult<Vec<ListedGuest>> {
         let (resources, nodes) = tokio::try_join!(self.resources(), self.nodes())?;
         let mut all: BTreeMap<_, _> =
             resources.into_iter().map(|listed| (listed.guest.vmid, listed)).collect();
@@ -162,7 +153,7 @@ impl Client {
 
     /// `/cluster/resources`: one quick call, but names, tags, `template` and status are up to 10 s
     /// old, and absent for a new guest. Ids, nodes and pools are current.
-    pub async fn resources(&self) -> Result<Vec<ListedGuest>, ApiError> {
+    pub async fn resources(&self) -> ApiResult<Vec<ListedGuest>> {
         #[derive(Deserialize)]
         struct ClusterResourceRow {
             node: NodeName,
@@ -173,19 +164,12 @@ impl Client {
         }
         let rows: Vec<ClusterResourceRow> =
             self.call(ApiCall::get("/cluster/resources").with("type", "vm")).await?;
-        Ok(rows
-            .into_iter()
-            .map(|ClusterResourceRow { node, kind, row }| row.listed(node, kind))
-            .collect())
+        Ok(rows.into_iter().map(|it| it.row.listed(it.node, it.kind)).collect())
     }
 
     /// One node's VMs or containers as they are now, without their pools.
-    pub async fn guests_on(
-        &self,
-        node: &NodeName,
-        kind: GuestKind,
-    ) -> Result<Vec<ListedGuest>, ApiError> {
-        let rows: Vec<GuestRow> = self.call(ApiCall::get(folder(node, kind))).await?;
+    pub async fn guests_on(&self, node: &NodeName, kind: GuestKind) -> ApiResult<Vec<ListedGuest>> {
+        let rows: Vec<GuestRow> = self.get(folder(node, kind)).await?;
         Ok(rows.into_iter().map(|row| row.listed(node.clone(), kind)).collect())
     }
 
@@ -195,21 +179,15 @@ impl Client {
         node: &NodeName,
         kind: GuestKind,
         vmid: Vmid,
-    ) -> Result<BTreeMap<String, String>, ApiError> {
+    ) -> ApiResult<BTreeMap<String, String>> {
         let call =
             ApiCall::get(format!("{}/{vmid}/config", folder(node, kind))).flag("current", true);
         let keys: BTreeMap<String, Value> = self.call(call).await?;
-        Ok(keys
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, lenient::scalar(value)?)))
-            .collect())
+        let as_text = |(key, value)| Some((key, lenient::scalar(value)?));
+        Ok(keys.into_iter().filter_map(as_text).collect())
     }
 
-    pub async fn agent_interfaces(
-        &self,
-        node: &NodeName,
-        vmid: Vmid,
-    ) -> Result<AgentReply, ApiError> {
+    pub async fn agent_interfaces(&self, node: &NodeName, vmid: Vmid) -> ApiResult<AgentReply> {
         #[derive(Deserialize)]
         struct AgentResult {
             result: Value,
@@ -243,14 +221,14 @@ impl Client {
         &self,
         node: &NodeName,
         vmid: Vmid,
-    ) -> Result<Option<Vec<GuestInterface>>, ApiError> {
+    ) -> ApiResult<Option<Vec<GuestInterface>>> {
         let rows: Option<Vec<GuestInterfaceRow>> =
-            self.call(ApiCall::get(format!("/nodes/{node}/lxc/{vmid}/interfaces"))).await?;
+            self.get(format!("/nodes/{node}/lxc/{vmid}/interfaces")).await?;
         Ok(rows.map(|rows| rows.into_iter().map(Into::into).collect()))
     }
 
     /// What Proxmox's own IPAM holds. Empty where SDN is not installed.
-    pub async fn ipam_allocations(&self) -> Result<Vec<IpamAllocation>, ApiError> {
+    pub async fn ipam_allocations(&self) -> ApiResult<Vec<IpamAllocation>> {
         #[derive(Deserialize)]
         struct IpamRow {
             #[serde(default, deserialize_with = "lenient::optional")]
@@ -262,12 +240,11 @@ impl Client {
             #[serde(default, deserialize_with = "lenient::text")]
             vnet: String,
         }
-        let entries: Vec<IpamRow> =
-            match self.call(ApiCall::get("/cluster/sdn/ipams/pve/status")).await {
-                Err(ApiError::Refused(refusal)) if refusal.status == 501 => Vec::new(),
-                Err(error) if error.cause() == Some(RefusalCause::Missing) => Vec::new(),
-                other => other?,
-            };
+        let entries: Vec<IpamRow> = match self.get("/cluster/sdn/ipams/pve/status").await {
+            Err(ApiError::Refused(refusal)) if refusal.status == 501 => Vec::new(),
+            Err(error) if error.cause() == Some(RefusalCause::Missing) => Vec::new(),
+            other => other?,
+        };
         let allocation = |IpamRow { ip, mac, vmid, vnet }| {
             Some(IpamAllocation { ip: ip?, mac: mac?, vmid, vnet })
         };

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pvelink_model::{GuestKind, Vmid};
 use serde::Deserialize;
 
-use crate::guest_path::with_some;
-use crate::{ApiCall, ApiError, Client, GuestPath, lenient};
+use crate::{ApiCall, ApiError, ApiResult, Client, GuestPath, lenient};
 
 const RESOURCES: &str = "/cluster/ha/resources";
 
@@ -65,16 +64,16 @@ impl GuestPath {
             Some(from) => {
                 let leaves_group = from.group.is_some() && to.group.is_none();
                 let call = ApiCall::put(format!("{RESOURCES}/{sid}"));
-                with_some(call, "delete", leaves_group.then_some("group"))
+                call.with_some("delete", leaves_group.then_some("group"))
             }
         };
-        with_some(call.with("state", &to.state), "group", to.group.as_ref())
+        call.with("state", &to.state).with_some("group", to.group.as_ref())
     }
 }
 
 impl Client {
-    pub async fn ha_resources(&self) -> Result<BTreeMap<Vmid, Ha>, ApiError> {
-        let resources: Vec<HaResourceRow> = self.call(ApiCall::get(RESOURCES)).await?;
+    pub async fn ha_resources(&self) -> ApiResult<BTreeMap<Vmid, Ha>> {
+        let resources: Vec<HaResourceRow> = self.get(RESOURCES).await?;
         let entry = |HaResourceRow { sid, state, group, .. }| {
             let state = state.unwrap_or_else(|| "started".to_owned());
             Some((sid.split_once(':')?.1.parse().ok()?, Ha { state, group }))
@@ -83,17 +82,14 @@ impl Client {
     }
 
     /// Where there are only rules, each node affinity rule as the group that it stands for.
-    pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, ApiError> {
-        match self.call(ApiCall::get("/cluster/ha/groups")).await {
+    pub async fn ha_groups(&self) -> ApiResult<Vec<HaGroup>> {
+        match self.get("/cluster/ha/groups").await {
             Err(ApiError::Refused(refusal)) if refusal.message.contains("migrated to rules") => {}
             other => return other,
         }
-        let (rules, resources) = tokio::try_join!(
-            self.call::<Vec<HaRuleRow>>(
-                ApiCall::get("/cluster/ha/rules").with("type", "node-affinity")
-            ),
-            self.call::<Vec<HaResourceRow>>(ApiCall::get(RESOURCES))
-        )?;
+        let list_rules = ApiCall::get("/cluster/ha/rules").with("type", "node-affinity");
+        let (rules, resources): (Vec<HaRuleRow>, Vec<HaResourceRow>) =
+            tokio::try_join!(self.call(list_rules), self.get(RESOURCES))?;
         Ok(rules.into_iter().map(|rule| rule.into_group(&resources)).collect())
     }
 }

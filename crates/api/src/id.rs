@@ -1,12 +1,13 @@
 //! The ids of users, API tokens and tasks.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
+use derive_more::Display;
 use pvelink_model::advice::Advice;
 use pvelink_model::{Invalid, NodeName, serde_as_text};
 
 /// What is wrong with an id. It never repeats the text, which may be a secret given by mistake.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Advice)]
 pub enum BadId {
     #[error("has no realm")]
     NoRealm,
@@ -16,10 +17,8 @@ pub enum BadId {
     Token,
 }
 
-impl Advice for BadId {}
-
 /// `name@realm`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 pub struct UserId(String);
 
 impl UserId {
@@ -52,14 +51,9 @@ impl FromStr for UserId {
     }
 }
 
-impl fmt::Display for UserId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// `name@realm!token`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{user}!{name}")]
 pub struct TokenId {
     user: UserId,
     name: String,
@@ -87,14 +81,9 @@ impl FromStr for TokenId {
     }
 }
 
-impl fmt::Display for TokenId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}!{}", self.user, self.name)
-    }
-}
-
 /// A task: `UPID:node:pid:pstart:start:type:id:user:`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{text}")]
 pub struct Upid {
     text: String,
     node: NodeName,
@@ -123,12 +112,6 @@ impl FromStr for Upid {
             }
             _ => Err(Invalid::new(text, "a task id")),
         }
-    }
-}
-
-impl fmt::Display for Upid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

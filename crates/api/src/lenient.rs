@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display, str::FromStr};
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
@@ -40,7 +41,7 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error>
 /// Words, whether they come as a list or in one string.
 pub(crate) fn words<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeSet<String>, D::Error> {
     let joined = match Value::deserialize(from)? {
-        Value::Array(items) => items.into_iter().filter_map(scalar).collect::<Vec<_>>().join(","),
+        Value::Array(items) => items.into_iter().filter_map(scalar).join(","),
         other => scalar(other).unwrap_or_default(),
     };
     Ok(joined.split([',', ';', ' ']).filter(|word| !word.is_empty()).map(str::to_owned).collect())

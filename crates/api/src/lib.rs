@@ -37,6 +37,7 @@ pub use client::Client;
 pub use cluster::{Certificate, NodeEntry, PoolEntry, PveVersion, StorageEntry};
 pub use credentials::{ApiToken, Credentials, LoginId};
 pub use download::{Download, DownloadError, DownloadUrl};
+use error::ApiResult;
 pub use error::{ApiError, GrantAdvice, Refusal, RefusalCause, TaskFailure};
 pub use failover::first_to_succeed;
 pub use guest_path::{ConfigWithPending, GuestPath, Keys, RunStatus};

@@ -4,16 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::ApiError::{NotAccepted, SecondFactorNeeded, SecondFactorRefused};
 use crate::credentials::AuthHeaders;
 use crate::ticket::{LoginState, Ticket};
-use crate::{ApiCall, ApiError, Client, Credentials, UserId};
+use crate::{ApiCall, ApiResult, Client, Credentials, UserId};
 
 /// Tickets last two hours.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 impl Client {
     /// The headers that authenticate a call, after logging in or renewing if that is due.
-    pub(crate) async fn authenticate(&self) -> Result<AuthHeaders, ApiError> {
+    pub(crate) async fn authenticate(&self) -> ApiResult<AuthHeaders> {
         let (user, password, otp) = match self.credentials() {
             Credentials::Token(token) => return Ok(token.headers()),
             Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
@@ -34,27 +35,20 @@ impl Client {
             Some(ticket) => Ok(ticket),
             None => self.log_in(user, password, otp).await,
         };
-        match outcome {
-            Ok(ticket) => {
-                let headers = ticket.headers();
-                *session = LoginState::Open { ticket, since: SystemTime::now() };
-                Ok(headers)
-            }
-            Err(
-                error @ (ApiError::NotAccepted(_)
-                | ApiError::SecondFactorNeeded(_)
-                | ApiError::SecondFactorRefused(_)),
-            ) => {
-                *session = LoginState::Refused(error.clone());
-                Err(error)
-            }
-            Err(error) => Err(error),
+        if let Err(error @ (NotAccepted(_) | SecondFactorNeeded(_) | SecondFactorRefused(_))) =
+            &outcome
+        {
+            *session = LoginState::Refused(error.clone());
         }
+        let ticket = outcome?;
+        let headers = ticket.headers();
+        *session = LoginState::Open { ticket, since: SystemTime::now() };
+        Ok(headers)
     }
 
     /// Renews a password login's ticket now. Calls do this by themselves after an hour; a caller
     /// that may make none for two hours needs it, or the second factor is asked for again.
-    pub async fn renew_ticket(&self) -> Result<(), ApiError> {
+    pub async fn renew_ticket(&self) -> ApiResult<()> {
         if let LoginState::Open { since, .. } = &mut *self.session().lock().await {
             *since = SystemTime::UNIX_EPOCH;
         }
@@ -76,15 +70,15 @@ impl Client {
         user: &UserId,
         password: &SecretString,
         otp: Option<&SecretString>,
-    ) -> Result<Ticket, ApiError> {
+    ) -> ApiResult<Ticket> {
         let first = self.ticket(user, password.expose_secret(), None).await?;
         if !first.needs_second_factor {
             return Ok(first);
         }
-        let code = otp.ok_or_else(|| ApiError::SecondFactorNeeded(user.clone()))?.expose_secret();
+        let code = otp.ok_or_else(|| SecondFactorNeeded(user.clone()))?.expose_secret();
         let response = if code.contains(':') { code.to_owned() } else { format!("totp:{code}") };
         match self.ticket(user, &response, Some(&first.value)).await {
-            Err(ApiError::NotAccepted(_)) => Err(ApiError::SecondFactorRefused(user.clone())),
+            Err(NotAccepted(_)) => Err(SecondFactorRefused(user.clone())),
             other => other,
         }
     }
@@ -94,7 +88,7 @@ impl Client {
         user: &UserId,
         password: &str,
         challenge: Option<&str>,
-    ) -> Result<Ticket, ApiError> {
+    ) -> ApiResult<Ticket> {
         let call =
             ApiCall::post("/access/ticket").with("username", user).with("password", password);
         let call = match challenge {

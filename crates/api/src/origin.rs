@@ -1,13 +1,15 @@
 //! Server addresses, parsed from the forms in which people write them.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{net::IpAddr, str::FromStr};
 
+use derive_more::Display;
 use pvelink_model::advice::Advice;
 use pvelink_model::serde_as_text;
 use url::{Host, ParseError, Position, Url};
 
 /// A scheme, a host and a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}://{}", if *tls { "https" } else { "http" }, self.authority())]
 pub struct Origin {
     pub(crate) tls: bool,
     pub(crate) host: String,
@@ -94,22 +96,14 @@ impl Origin {
     }
 
     pub(crate) fn authority(&self) -> String {
-        if self.host.contains(':') {
-            format!("[{}]:{}", self.host, self.port)
-        } else {
-            format!("{}:{}", self.host, self.port)
-        }
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.authority())
+        let Self { host, port, .. } = self;
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 }
 
 /// The address of one node's API. It prints as `https://host:8006/api2/json`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{_0}{}", Self::BASE)]
 pub struct ApiUrl(Origin);
 
 impl ApiUrl {
@@ -142,12 +136,6 @@ impl FromStr for ApiUrl {
 }
 
 serde_as_text!(ApiUrl);
-
-impl fmt::Display for ApiUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.0, Self::BASE)
-    }
-}
 
 #[cfg(test)]
 mod tests {

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 
-use crate::{ApiCall, ApiError, Client, lenient};
+use crate::{ApiCall, ApiError, ApiResult, Client, lenient};
 
 /// The node that serves the API. For a shell on any other node, Proxmox would use SSH.
 const NODE: &str = "/nodes/localhost";
@@ -37,7 +37,7 @@ struct TermproxyTicket {
 impl Client {
     /// A terminal on the node: what is written is typed, and what is read is its screen. Dropping
     /// it hangs up. Only for [`crate::Credentials::is_root`] is there a shell, and no login prompt.
-    pub async fn terminal(&self) -> Result<DuplexStream, ApiError> {
+    pub async fn terminal(&self) -> ApiResult<DuplexStream> {
         // A terminal that nobody connects to ends after ten seconds.
         let TermproxyTicket { user, ticket, port } =
             self.call(ApiCall::post(format!("{NODE}/termproxy")).idempotent()).await?;

@@ -1,15 +1,17 @@
 //! Files on a storage: listing them, having the node download one, and deleting one.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
 use pvelink_model::{NodeName, StorageId, VolumeId};
 use serde::Deserialize;
 
-use crate::{ApiCall, ApiError, Client, http::segment, lenient};
+use crate::{ApiCall, ApiResult, Client, http::segment, lenient};
 
 /// Where a file is, or is to be. Its methods make calls for [`Client::run`], and send nothing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// It prints as the id of its volume.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{storage}:{content}/{name}")]
 pub struct FilePath {
     pub node: NodeName,
     pub storage: StorageId,
@@ -33,25 +35,17 @@ impl FilePath {
 
     /// The task fails if the file exists, unless it has `checksum`.
     pub fn download(&self, url: &str, checksum: Option<&Checksum>) -> ApiCall {
-        let call = ApiCall::post(self.endpoint("download-url"))
+        ApiCall::post(self.endpoint("download-url"))
             .with("url", url)
             .with("content", self.content)
-            .with("filename", &self.name);
-        checksum.into_iter().fold(call, |call, Checksum { algorithm, hex }| {
-            call.with("checksum-algorithm", algorithm).with("checksum", hex)
-        })
+            .with("filename", &self.name)
+            .with_some("checksum-algorithm", checksum.map(|checksum| checksum.algorithm))
+            .with_some("checksum", checksum.map(|checksum| &checksum.hex))
     }
 
     /// A file that is missing is no error.
     pub fn delete(&self) -> ApiCall {
         ApiCall::delete(self.endpoint(&format!("content/{}", segment(self)))).idempotent()
-    }
-}
-
-/// The id of its volume.
-impl fmt::Display for FilePath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}/{}", self.storage, self.content, self.name)
     }
 }
 
@@ -69,7 +63,7 @@ impl Client {
         node: &NodeName,
         storage: &StorageId,
         content: &str,
-    ) -> Result<Vec<VolumeRow>, ApiError> {
+    ) -> ApiResult<Vec<VolumeRow>> {
         let call = ApiCall::get(format!("/nodes/{node}/storage/{storage}/content"));
         self.call(call.with("content", content)).await
     }
@@ -80,23 +74,19 @@ impl Client {
         node: &NodeName,
         storage: &StorageId,
         content: &str,
-    ) -> Result<BTreeSet<String>, ApiError> {
+    ) -> ApiResult<BTreeSet<String>> {
         Ok(self.content(node, storage, content).await?.into_iter().map(|it| it.volid).collect())
     }
 
     /// In bytes. `None` if there is no such file.
-    pub async fn file_size(&self, file: &FilePath) -> Result<Option<u64>, ApiError> {
-        let (volumes, id) =
-            (self.content(&file.node, &file.storage, file.content).await?, file.to_string());
+    pub async fn file_size(&self, file: &FilePath) -> ApiResult<Option<u64>> {
+        let volumes = self.content(&file.node, &file.storage, file.content).await?;
+        let id = file.to_string();
         Ok(volumes.iter().find(|it| it.volid == id).map(|it| it.size.unwrap_or(0)))
     }
 
     /// The disks on a storage that the login may see.
-    pub async fn disks(
-        &self,
-        node: &NodeName,
-        storage: &StorageId,
-    ) -> Result<Vec<VolumeId>, ApiError> {
+    pub async fn disks(&self, node: &NodeName, storage: &StorageId) -> ApiResult<Vec<VolumeId>> {
         let ids = self.volumes(node, storage, "images").await?;
         Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
     }

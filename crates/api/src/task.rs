@@ -5,10 +5,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    ApiCall, ApiError, Client, RefusalCause, TaskFailure, Upid, error_text::one_line,
-    http::segment, lenient,
-};
+use crate::error_text::one_line;
+use crate::http::segment;
+use crate::{ApiCall, ApiError, ApiResult, Client, RefusalCause, TaskFailure, Upid, lenient};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -27,7 +26,7 @@ fn pause_after(waited: Duration) -> Duration {
 
 impl Client {
     /// Makes a call, and waits for the task that it starts, if it starts one.
-    pub async fn run(&self, call: ApiCall, timeout: Duration) -> Result<FinishedTask, ApiError> {
+    pub async fn run(&self, call: ApiCall, timeout: Duration) -> ApiResult<FinishedTask> {
         match self.call::<Option<Upid>>(call).await? {
             Some(upid) => self.wait(&upid, timeout).await,
             None => Ok(FinishedTask::default()),
@@ -35,7 +34,7 @@ impl Client {
     }
 
     /// Waits for a task to end. The wait goes on while the API is unreachable.
-    pub async fn wait(&self, upid: &Upid, timeout: Duration) -> Result<FinishedTask, ApiError> {
+    pub async fn wait(&self, upid: &Upid, timeout: Duration) -> ApiResult<FinishedTask> {
         #[derive(Deserialize)]
         struct TaskStatusRow {
             status: String,
@@ -49,10 +48,8 @@ impl Client {
                 Ok(_) | Err(ApiError::Unreachable(_) | ApiError::NoAnswer { .. }) => {}
                 Err(error) if error.cause() == Some(RefusalCause::NodeUnreachable) => {}
                 Err(error) => {
-                    return Err(ApiError::OutcomeUnknown {
-                        request: format!("the task {upid}"),
-                        why: error.to_string(),
-                    });
+                    let request = format!("the task {upid}");
+                    return Err(ApiError::OutcomeUnknown { request, why: error.to_string() });
                 }
             }
             if started.elapsed() >= timeout {
@@ -68,21 +65,17 @@ impl Client {
         if exit.starts_with("WARNINGS: ") {
             let warnings = log.iter().filter_map(|line| line.strip_prefix("WARN: "));
             let warnings: Vec<_> = warnings.map(str::to_owned).collect();
-            return Ok(FinishedTask {
-                warnings: if warnings.is_empty() { vec![one_line(&exit)] } else { warnings },
-            });
+            let warnings = if warnings.is_empty() { vec![one_line(&exit)] } else { warnings };
+            return Ok(FinishedTask { warnings });
         }
         log.retain(|line| !line.is_empty() && !line.starts_with("TASK ERROR"));
         log.drain(..log.len().saturating_sub(LOG_LINES_SHOWN));
-        Err(ApiError::Task(Box::new(TaskFailure {
-            upid: upid.clone(),
-            message: one_line(&exit),
-            log,
-        })))
+        let failure = TaskFailure { upid: upid.clone(), message: one_line(&exit), log };
+        Err(ApiError::Task(failure.into()))
     }
 
     /// The whole log, which `limit=0` asks for. Proxmox has no way to ask for only its end.
-    async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, ApiError> {
+    async fn task_log(&self, upid: &Upid) -> ApiResult<Vec<String>> {
         #[derive(Deserialize)]
         struct TaskLogLine {
             #[serde(deserialize_with = "lenient::text")]

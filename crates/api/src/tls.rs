@@ -1,23 +1,20 @@
 //! Verifying a server's certificate against a CA, a fingerprint or the system's roots.
 
-use std::{
-    fmt,
-    str::FromStr,
-    sync::{Arc, LazyLock},
-};
+use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
 
+use derive_more::Display;
+use itertools::Itertools;
 use pvelink_model::advice::Advice;
 use pvelink_model::serde_as_text;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject};
+use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
-    sign::{CertifiedKey, SingleCertAndKey},
 };
 use sha2::{Digest, Sha256};
 
@@ -67,23 +64,23 @@ impl FromStr for Ca {
             }
             inside &= line != "-----END CERTIFICATE-----";
         }
-        let damaged = BadCertificate("a certificate in it is damaged");
-        let certificates: Result<Vec<_>, _> =
-            CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-        let certificates = certificates.map_err(|_| damaged.clone())?;
+        let damaged = || BadCertificate("a certificate in it is damaged");
+        let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).try_collect();
+        let certificates: Vec<_> = certificates.map_err(|_| damaged())?;
         if certificates.is_empty() {
             return Err(BadCertificate("it holds no certificate in PEM format"));
         }
         let mut roots = RootCertStore::empty();
         for certificate in &certificates {
-            roots.add(certificate.clone()).map_err(|_| damaged.clone())?;
+            roots.add(certificate.clone()).map_err(|_| damaged())?;
         }
         Ok(Self { pem, certificates, roots: Arc::new(roots) })
     }
 }
 
 /// The SHA-256 hash of a certificate. It prints as Proxmox shows it: `5C:F6:...`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{:02X}", _0.iter().format(":"))]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
@@ -106,12 +103,6 @@ impl FromStr for Fingerprint {
 }
 
 serde_as_text!(Fingerprint);
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02X}")).join(":"))
-    }
-}
 
 /// One way to verify a server's certificate. A server has a list of them, and one must succeed.
 #[derive(Clone, Debug)]
@@ -216,20 +207,13 @@ impl ServerCertVerifier for Verifier {
         let signed = |roots: &RootCertStore, names: &[Option<&str>]| {
             let leaf =
                 ParsedCertificate::try_from(leaf).map_err(|_| UntrustedReason::UnknownIssuer)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &leaf,
-                roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )
-            .map_err(|error| classify(&error))?;
+            let algorithms = self.algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&leaf, roots, chain, now, algorithms)
+                .map_err(|error| classify(&error))?;
             let mut names =
                 names.iter().flatten().filter_map(|name| ServerName::try_from(*name).ok());
-            names
-                .any(|name| verify_server_name(&leaf, &name).is_ok())
-                .then_some(())
-                .ok_or(UntrustedReason::WrongName)
+            let has_name = names.any(|name| verify_server_name(&leaf, &name).is_ok());
+            if has_name { Ok(()) } else { Err(UntrustedReason::WrongName) }
         };
         let host = host.to_str();
         let mut first_refusal = None;
@@ -249,10 +233,8 @@ impl ServerCertVerifier for Verifier {
                 Err(why) => first_refusal = first_refusal.or(Some(why)),
             }
         }
-        let untrusted = UntrustedCertificate {
-            why: first_refusal.unwrap_or(UntrustedReason::UnknownIssuer),
-            fingerprint,
-        };
+        let why = first_refusal.unwrap_or(UntrustedReason::UnknownIssuer);
+        let untrusted = UntrustedCertificate { why, fingerprint };
         Err(CertificateError::Other(rustls::OtherError(Arc::new(untrusted))).into())
     }
 
@@ -286,5 +268,16 @@ fn classify(error: &rustls::Error) -> UntrustedReason {
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
         ) => UntrustedReason::OutOfDate,
         _ => UntrustedReason::UnknownIssuer,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fingerprint_prints_as_pairs_of_capital_hex_digits() {
+        let fingerprint: Fingerprint = "0a".repeat(32).parse().unwrap();
+        assert_eq!(fingerprint.to_string(), ["0A"; 32].join(":"));
     }
 }

@@ -12,9 +12,10 @@ use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use crate::client::transport_error;
-use crate::http::{HttpRequest, Method, TransportError, exchange};
-use crate::{ApiCall, ApiError, Checksum, Client, FilePath, Upid};
+use crate::client::{no_reply_error, transport_error};
+use crate::error_text::silent_for;
+use crate::http::{HttpRequest, Method, exchange};
+use crate::{ApiCall, ApiError, ApiResult, Checksum, Client, FilePath, Upid};
 
 const CHUNK: u64 = 256 << 10;
 /// How long the node may stop reading the file, or take to reply once it has all of it.
@@ -60,7 +61,7 @@ impl Upload<'_> {
 impl Client {
     /// Returns the task that checks the file and puts it in place. `sent` is called with the number
     /// of bytes sent so far. If the future is dropped, the node discards the partial file.
-    pub async fn upload(&self, upload: &Upload<'_>, sent: impl Fn(u64)) -> Result<Upid, ApiError> {
+    pub async fn upload(&self, upload: &Upload<'_>, sent: impl Fn(u64)) -> ApiResult<Upid> {
         let call = ApiCall::post(upload.to.endpoint("upload"));
         let (target, headers) = (call.encode().0, self.authenticate().await?);
         let request =
@@ -81,20 +82,12 @@ impl Client {
         let frames = futures_util::stream::poll_fn(move |context| queue.poll_recv(context));
         *message.body_mut() = StreamBody::new(frames).boxed();
 
-        let silent = || {
-            transport_error(
-                &call,
-                TransportError::NoReply(format!("silent for {} s", STALL_TIMEOUT.as_secs())),
-            )
-        };
+        let silent = || no_reply_error(&call, silent_for(STALL_TIMEOUT));
         // If the connection has gone, the exchange says why.
-        let put =
-            async |bytes: Bytes| match timeout(STALL_TIMEOUT, chunks.send(Ok(Frame::data(bytes))))
-                .await
-            {
-                Ok(queued) => Ok(queued.is_ok()),
-                Err(_) => Err(silent()),
-            };
+        let put = async |bytes: Bytes| {
+            let queued = timeout(STALL_TIMEOUT, chunks.send(Ok(Frame::data(bytes)))).await;
+            queued.map(|queued| queued.is_ok()).map_err(|_| silent())
+        };
         let feed = async {
             let (mut is_open, mut offset) = (put(head.into()).await?, 0);
             while is_open && offset < upload.size {
@@ -110,7 +103,7 @@ impl Client {
             Err(silent())
         };
         let response = tokio::select! {
-            reply = exchange(&mut sender, message) => reply.map_err(|why| transport_error(&call, TransportError::NoReply(why))),
+            reply = exchange(&mut sender, message) => reply.map_err(|why| no_reply_error(&call, why)),
             failure = feed => failure,
         };
         call.decode(&self.check_status(&call, response?)?)

@@ -1,6 +1,7 @@
 //! Why a request got no reply.
 
-use std::fmt;
+use derive_more::Display;
+use itertools::Itertools;
 
 use crate::{Origin, UntrustedCertificate};
 
@@ -14,15 +15,9 @@ pub enum DialError {
 }
 
 /// Every server, with the reason why it could not be used.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}", _0.iter().map(|(origin, why)| format!("{origin}: {why}")).join("\n"))]
 pub struct DialErrors(pub Vec<(Origin, DialError)>);
-
-impl fmt::Display for DialErrors {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.0.iter().map(|(origin, why)| format!("{origin}: {why}")).collect();
-        f.write_str(&lines.join("\n"))
-    }
-}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TransportError {

@@ -1,13 +1,9 @@
 //! One request and its reply, on a connection that is open.
 
 use http_body_util::{BodyExt, Full, Limited, combinators::BoxBody};
-use hyper::{
-    Method,
-    body::Bytes,
-    client::conn::http1::{self, SendRequest},
-    ext::ReasonPhrase,
-    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, USER_AGENT},
-};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, USER_AGENT};
+use hyper::{Method, body::Bytes, ext::ReasonPhrase};
 use hyper_util::rt::TokioIo;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -17,7 +13,9 @@ use crate::error_text::root_cause;
 
 const BODY_LIMIT: usize = 64 << 20;
 
-pub(super) type RequestBody = BoxBody<Bytes, std::convert::Infallible>;
+type RequestBody = BoxBody<Bytes, std::convert::Infallible>;
+pub(super) type RequestMessage = hyper::Request<RequestBody>;
+pub(super) type RequestSender = SendRequest<RequestBody>;
 
 pub struct HttpRequest<'a> {
     pub method: Method,
@@ -40,16 +38,14 @@ pub struct HttpResponse {
 
 pub(super) async fn start(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> std::io::Result<SendRequest<RequestBody>> {
+) -> std::io::Result<RequestSender> {
     let (sender, connection) =
         http1::handshake(TokioIo::new(stream)).await.map_err(std::io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }
 
-pub(super) fn build(
-    request: &HttpRequest<'_>,
-) -> Result<hyper::Request<RequestBody>, TransportError> {
+pub(super) fn build(request: &HttpRequest<'_>) -> Result<RequestMessage, TransportError> {
     let mut message = hyper::Request::builder()
         .method(&request.method)
         .uri(request.target)
@@ -68,8 +64,8 @@ pub(super) fn build(
 }
 
 pub(crate) async fn exchange(
-    sender: &mut SendRequest<RequestBody>,
-    message: hyper::Request<RequestBody>,
+    sender: &mut RequestSender,
+    message: RequestMessage,
 ) -> Result<HttpResponse, String> {
     let broken = |error: &dyn std::error::Error| {
         tracing::debug!("no reply: {}", root_cause(error));
@@ -92,11 +88,6 @@ pub(crate) async fn exchange(
     })?;
     let upgrade = head.extensions.remove();
     let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).map(str::to_owned);
-    Ok(HttpResponse {
-        status: head.status.as_u16(),
-        reason,
-        body: body.to_bytes(),
-        location,
-        upgrade,
-    })
+    let (status, body) = (head.status.as_u16(), body.to_bytes());
+    Ok(HttpResponse { status, reason, body, location, upgrade })
 }

@@ -8,31 +8,22 @@
 mod error;
 mod message;
 
-use std::{
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 pub use hyper::Method;
-use hyper::{
-    client::conn::http1::SendRequest,
-    header::{HOST, HeaderValue, PROXY_AUTHORIZATION},
-};
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{
-    net::TcpStream,
-    time::{sleep, timeout},
-};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 
 pub use self::error::{DialError, DialErrors, TransportError};
 pub(crate) use self::message::exchange;
 pub use self::message::{HttpRequest, HttpResponse};
-use self::message::{RequestBody, build, start};
-use crate::error_text::root_cause;
+use self::message::{RequestMessage, RequestSender, build, start};
+use crate::error_text::{root_cause, silent_for};
 use crate::{
     ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed, tls,
 };
@@ -60,10 +51,7 @@ pub struct HttpServer {
 }
 
 impl HttpServer {
-    fn message_for(
-        &self,
-        request: &HttpRequest<'_>,
-    ) -> Result<hyper::Request<RequestBody>, TransportError> {
+    fn message_for(&self, request: &HttpRequest<'_>) -> Result<RequestMessage, TransportError> {
         let bad_host = || TransportError::Unsendable("the host");
         let mut message = build(request)?;
         // The request's own headers carry the login, so they win.
@@ -81,7 +69,7 @@ impl HttpServer {
 }
 
 struct HttpConnection {
-    sender: SendRequest<RequestBody>,
+    sender: RequestSender,
     server: usize,
 }
 
@@ -94,13 +82,11 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(servers: Vec<HttpServer>, identity: Option<&ClientCertificate>) -> Self {
-        let servers = servers
-            .into_iter()
-            .map(|server| {
-                let tls = tls::config(server.trust.clone(), identity);
-                (server, tls)
-            })
-            .collect();
+        let configure = |server: HttpServer| {
+            let tls = tls::config(server.trust.clone(), identity);
+            (server, tls)
+        };
+        let servers = servers.into_iter().map(configure).collect();
         Self { servers, preferred: AtomicUsize::new(0), idle: Mutex::default() }
     }
 
@@ -118,17 +104,13 @@ impl Transport {
 
         let started = Instant::now();
         let outcome = timeout(REPLY_TIMEOUT, exchange(&mut connection.sender, message)).await;
-        let outcome =
-            outcome.unwrap_or_else(|_| Err(format!("silent for {} s", REPLY_TIMEOUT.as_secs())));
+        let outcome = outcome.unwrap_or_else(|_| Err(silent_for(REPLY_TIMEOUT)));
         // Headers and bodies hold secrets, and are never logged.
         let status = outcome.as_ref().map(|response| response.status);
-        tracing::debug!(
-            "{} {origin}{}: {status:?} in {:.0?}",
-            request.method,
-            // The one secret that Proxmox wants in a URL.
-            request.target.split("&vncticket=").next().unwrap_or_default(),
-            started.elapsed()
-        );
+        // The one secret that Proxmox wants in a URL.
+        let target = request.target.split("&vncticket=").next().unwrap_or_default();
+        let (method, took) = (&request.method, started.elapsed());
+        tracing::debug!("{method} {origin}{target}: {status:?} in {took:.0?}");
         match outcome {
             Ok(response) => {
                 // pveproxy closes the connection after an error.
@@ -150,7 +132,7 @@ impl Transport {
     pub(crate) async fn open_for(
         &self,
         request: &HttpRequest<'_>,
-    ) -> Result<(SendRequest<RequestBody>, hyper::Request<RequestBody>), TransportError> {
+    ) -> Result<(RequestSender, RequestMessage), TransportError> {
         let HttpConnection { sender, server } =
             self.connect().await.map_err(TransportError::Unreachable)?;
         Ok((sender, self.servers[server].0.message_for(request)?))
@@ -189,7 +171,7 @@ impl Transport {
         }
     }
 
-    async fn open(&self, server: usize) -> Result<SendRequest<RequestBody>, DialError> {
+    async fn open(&self, server: usize) -> Result<RequestSender, DialError> {
         let (HttpServer { origin, proxy_config, .. }, config) = &self.servers[server];
         let open = async {
             let tcp = match &proxy_config.proxy {
@@ -208,7 +190,7 @@ impl Transport {
                 Some(untrusted) => DialError::Certificate(untrusted),
                 None => DialError::Network(root_cause(&error)),
             }),
-            () = sleep(CONNECT_TIMEOUT) => Err(DialError::Network(format!("silent for {} s", CONNECT_TIMEOUT.as_secs()))),
+            () = sleep(CONNECT_TIMEOUT) => Err(DialError::Network(silent_for(CONNECT_TIMEOUT))),
         }
     }
 }
