@@ -1,10 +1,10 @@
 //! What `setup` hands out: a token, a key, and how to reach and recognise every node.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use itertools::Itertools;
 use pvelink_api::{ApiToken, Ca};
 use pvelink_model::text::quoted;
 use secrecy::ExposeSecret;
@@ -35,16 +35,14 @@ impl Access {
     pub fn fields(&self) -> Vec<(SettingKey, String)> {
         let first =
             |part: fn(&NodeContact) -> String| self.nodes.first().map(part).unwrap_or_default();
+        let ssh_config = self.ssh_config.iter().map(|path| path.to_string_lossy()).collect();
         vec![
             (SettingKey::URL, first(|node| node.api.to_string())),
             (SettingKey::TOKEN_ID, self.token.id.to_string()),
             (SettingKey::TOKEN_SECRET, self.token.secret.expose_secret().to_owned()),
             (SettingKey::CA, self.ca.pem().to_owned()),
             (SettingKey::SSH, first(|node| node.ssh.to_string())),
-            (
-                SettingKey::SSH_CONFIG,
-                self.ssh_config.iter().map(|path| path.to_string_lossy()).collect(),
-            ),
+            (SettingKey::SSH_CONFIG, ssh_config),
             (SettingKey::SSH_KEY, self.key.expose().to_owned()),
             (SettingKey::SSH_HOST_KEY, first(|node| node.host_key.to_string())),
             (SettingKey::NODES, self.nodes.iter().map(|node| node.to_string() + "\n").collect()),
@@ -55,27 +53,22 @@ impl Access {
     }
 
     pub fn values(&self, source: SettingSource) -> SettingValues {
-        SettingValues::new(
-            source,
-            self.fields().into_iter().map(|(field, value)| (field.key, value)),
-        )
+        let pairs = self.fields().into_iter().map(|(field, value)| (field.key, value));
+        SettingValues::new(source, pairs)
     }
 
     /// One variable a line, since many CI systems cannot hold or mask more.
     pub fn exports(&self, format: ExportFormat) -> String {
-        let mut lines = String::new();
-        for (field, value) in self.fields().into_iter().filter(|(_, value)| !value.is_empty()) {
+        let line = |(field, value): (SettingKey, String)| {
             let value = match field {
                 SettingKey::CA | SettingKey::SSH_KEY => STANDARD.encode(value),
-                _ => value.lines().collect::<Vec<_>>().join(";"),
+                _ => value.lines().join(";"),
             };
-            let _ = match format {
-                ExportFormat::Shell => {
-                    writeln!(lines, "export {}={}", field.variable, quoted(&value))
-                }
-                ExportFormat::Env => writeln!(lines, "{}={value}", field.variable),
-            };
-        }
-        lines
+            match format {
+                ExportFormat::Shell => format!("export {}={}\n", field.variable, quoted(&value)),
+                ExportFormat::Env => format!("{}={value}\n", field.variable),
+            }
+        };
+        self.fields().into_iter().filter(|(_, value)| !value.is_empty()).map(line).collect()
     }
 }

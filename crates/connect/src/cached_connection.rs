@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{ConnectError, NodeClient};
+use crate::{ConnectError, ConnectResult, NodeClient};
 
 /// A faster failure is not remembered, because it is cheap to repeat.
 const SLOW: Duration = Duration::from_secs(1);
@@ -31,8 +31,8 @@ impl CachedConnection {
     /// while `open` runs in the background, so that the node is used again when it is back.
     pub async fn get(
         self: Arc<Self>,
-        open: impl Future<Output = Result<NodeClient, ConnectError>> + Send + 'static,
-    ) -> Result<NodeClient, ConnectError> {
+        open: impl Future<Output = ConnectResult<NodeClient>> + Send + 'static,
+    ) -> ConnectResult<NodeClient> {
         if let Some(error) = self.recent_failure() {
             if let Ok(mut node) = Arc::clone(&self.node).try_lock_owned() {
                 tokio::spawn(async move { self.attempt(&mut node, open).await.map(drop) });
@@ -50,8 +50,8 @@ impl CachedConnection {
     async fn attempt(
         &self,
         node: &mut Option<NodeClient>,
-        open: impl Future<Output = Result<NodeClient, ConnectError>>,
-    ) -> Result<NodeClient, ConnectError> {
+        open: impl Future<Output = ConnectResult<NodeClient>>,
+    ) -> ConnectResult<NodeClient> {
         let started = Instant::now();
         let outcome = open.await;
         let failure = outcome.as_ref().err().filter(|_| started.elapsed() >= SLOW);

@@ -1,6 +1,6 @@
 //! One entry of the `nodes` setting: a node's addresses, host key and certificate.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -44,11 +44,8 @@ impl NodeContact {
     }
 
     pub(crate) fn login(&self) -> SshLogin {
-        SshLogin {
-            address: self.address,
-            host_keys: vec![self.host_key.clone()],
-            ..SshLogin::new(self.ssh.clone())
-        }
+        let host_keys = vec![self.host_key.clone()];
+        SshLogin { address: self.address, host_keys, ..SshLogin::new(self.ssh.clone()) }
     }
 }
 
@@ -60,18 +57,6 @@ impl FromStr for NodeContact {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        fn get<T: FromStr<Err: fmt::Display>>(
-            from: &Properties,
-            key: &str,
-        ) -> Result<Option<T>, String> {
-            from.get(key)
-                .map(str::parse)
-                .transpose()
-                .map_err(|why| format!("a node's `{key}`: {why}"))
-        }
-        fn need<T: FromStr<Err: fmt::Display>>(from: &Properties, key: &str) -> Result<T, String> {
-            get(from, key)?.ok_or_else(|| format!("a node has no `{key}=`"))
-        }
         let from = Properties::parse(text);
         Ok(Self {
             name: need(&from, "name")?,
@@ -85,7 +70,15 @@ impl FromStr for NodeContact {
     }
 }
 
-impl fmt::Display for NodeContact {
+fn get<T: FromStr<Err: Display>>(from: &Properties, key: &str) -> Result<Option<T>, String> {
+    from.get(key).map(str::parse).transpose().map_err(|why| format!("a node's `{key}`: {why}"))
+}
+
+fn need<T: FromStr<Err: Display>>(from: &Properties, key: &str) -> Result<T, String> {
+    get(from, key)?.ok_or_else(|| format!("a node has no `{key}=`"))
+}
+
+impl Display for NodeContact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "name={},api={},ssh={}", self.name, self.api.origin(), self.ssh)?;
         self.address.iter().try_for_each(|address| write!(f, ",address={address}"))?;

@@ -9,11 +9,14 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 
 use crate::values::ArgumentNames;
-use crate::{SettingKey, SettingSource, SettingValues, SettingsError};
+use crate::{SettingKey, SettingSource, SettingValues, SettingsError, SettingsResult};
 
 /// The environment's variables, read once so that nothing else needs to.
 #[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>, ArgumentNames);
+pub struct Environment {
+    variables: BTreeMap<String, String>,
+    arguments: ArgumentNames,
+}
 
 impl Environment {
     pub fn current() -> Self {
@@ -23,13 +26,13 @@ impl Environment {
 
     /// An empty variable counts as unset, because CI systems set a missing secret to "".
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| without_bom(value).trim()).filter(|value| !value.is_empty())
+        Some(without_bom(self.variables.get(name)?).trim()).filter(|value| !value.is_empty())
     }
 
     /// Lets a provider argument take the place of a variable. Errors then name the argument.
     pub fn set_from_argument(&mut self, variable: &'static str, name: &'static str, value: String) {
-        self.0.insert(variable.to_owned(), value);
-        self.1.insert(variable, name);
+        self.variables.insert(variable.to_owned(), value);
+        self.arguments.insert(variable, name);
     }
 
     /// `$variable/pvelink` for an XDG variable, or `$HOME/usual/pvelink` if that is unset.
@@ -39,39 +42,33 @@ impl Environment {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.variables.keys().map(String::as_str)
     }
 
     /// The route to the Proxmox API: `PM_PROXY` and `PM_HTTP_HEADERS`. They describe this machine's
     /// network and not the cluster, so a profile or Vault cannot hold them.
-    pub fn proxy_config(&self) -> Result<ProxyConfig, SettingsError> {
+    pub fn proxy_config(&self) -> SettingsResult<ProxyConfig> {
         let headers = self.parse("PM_HTTP_HEADERS")?.unwrap_or_default();
         Ok(ProxyConfig { proxy: self.parse("PM_PROXY")?, headers })
     }
 
-    fn parse<T: FromStr<Err: Into<Message>>>(
-        &self,
-        variable: &str,
-    ) -> Result<Option<T>, SettingsError> {
+    fn parse<T: FromStr<Err: Into<Message>>>(&self, variable: &str) -> SettingsResult<Option<T>> {
         self.get(variable).map(str::parse).transpose().map_err(|why: T::Err| {
-            let label = self.1.get(variable).copied().unwrap_or(variable).to_owned();
+            let label = self.arguments.get(variable).copied().unwrap_or(variable).to_owned();
             SettingsError::Value { label, why: why.into() }
         })
     }
 
     pub fn values(&self) -> SettingValues {
-        let pairs = SettingKey::ALL
-            .iter()
-            .filter_map(|field| Some((field.key, self.0.get(field.variable)?)));
-        SettingValues::new(SettingSource::Environment, pairs).given_as(self.1.clone())
+        let pair = |field: &SettingKey| Some((field.key, self.variables.get(field.variable)?));
+        let pairs = SettingKey::ALL.iter().filter_map(pair);
+        SettingValues::new(SettingSource::Environment, pairs).given_as(self.arguments.clone())
     }
 }
 
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(
-            pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            ArgumentNames::new(),
-        )
+        let variables = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self { variables: variables.collect(), arguments: ArgumentNames::new() }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::cached_connection::CachedConnection;
 use crate::ssh::SshLogin;
-use crate::{ConnectError, NodeClient, NodeProgram};
+use crate::{ConnectError, ConnectResult, NodeClient, NodeProgram};
 
 /// How long to wait for a direct login before also trying the relay. A route that drops
 /// packets would otherwise cost the whole connect timeout.
@@ -35,7 +35,7 @@ impl Nodes {
         ssh: Option<SshLogin>,
         program: NodeProgram,
         interactive: bool,
-    ) -> Result<Self, ConnectError> {
+    ) -> ConnectResult<Self> {
         let first = NodeClient::start(ssh.as_ref(), program, interactive).await?;
         Ok(Self { first, ssh, program, connections: Arc::default() })
     }
@@ -45,7 +45,7 @@ impl Nodes {
     }
 
     /// A live connection to `name`: direct if that works, else relayed by the first node.
-    pub async fn get(&self, name: &NodeName) -> Result<NodeClient, ConnectError> {
+    pub async fn get(&self, name: &NodeName) -> ConnectResult<NodeClient> {
         // A direct connection outlives the first one.
         if let Some(node) = self.cached_connection(name).live() {
             return Ok(node);
@@ -65,40 +65,35 @@ impl Nodes {
     }
 
     fn cached_connection(&self, name: &NodeName) -> Arc<CachedConnection> {
-        Arc::clone(
-            self.connections.lock().expect("never poisoned").entry(name.clone()).or_default(),
-        )
+        let mut connections = self.connections.lock().expect("never poisoned");
+        Arc::clone(connections.entry(name.clone()).or_default())
     }
 
-    async fn reach(&self, first: &NodeClient, name: &NodeName) -> Result<NodeClient, ConnectError> {
+    async fn reach(&self, first: &NodeClient, name: &NodeName) -> ConnectResult<NodeClient> {
         let failed = |message: &str, hint: &str| ConnectError::Failed {
             node: name.clone(),
             message: message.to_owned(),
             hint: hint.into(),
         };
         let members = first.members().await?;
-        let member = members.iter().find(|member| &member.name == name);
-        let member = member.ok_or_else(|| {
-            failed(
-                "it is not a member of the cluster",
-                "move its guests' files out of /etc/pve/nodes",
-            )
-        })?;
+        let Some(member) = members.iter().find(|member| &member.name == name) else {
+            let hint = "move its guests' files out of /etc/pve/nodes";
+            return Err(failed("it is not a member of the cluster", hint));
+        };
         if member.online {
             return self.direct_or_relayed(first, member).await;
         }
-        let node = timeout(OFFLINE_TIMEOUT, self.direct_or_relayed(first, member))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        node.ok_or_else(|| failed("it is offline", "start it, or see `pvecm status`"))
+        match timeout(OFFLINE_TIMEOUT, self.direct_or_relayed(first, member)).await {
+            Ok(Ok(node)) => Ok(node),
+            _ => Err(failed("it is offline", "start it, or see `pvecm status`")),
+        }
     }
 
     async fn direct_or_relayed(
         &self,
         first: &NodeClient,
         member: &ClusterMember,
-    ) -> Result<NodeClient, ConnectError> {
+    ) -> ConnectResult<NodeClient> {
         let mut relayed = pin!(first.relay_to(&member.name));
         let can_pin = member.ip.is_some() && !member.host_keys.is_empty();
         let Some(ssh) = self.ssh.as_ref().filter(|_| can_pin) else { return relayed.await };
@@ -121,19 +116,12 @@ impl Nodes {
         }
     }
 
-    async fn log_in(
-        &self,
-        ssh: Option<&SshLogin>,
-        name: &NodeName,
-    ) -> Result<NodeClient, ConnectError> {
+    async fn log_in(&self, ssh: Option<&SshLogin>, name: &NodeName) -> ConnectResult<NodeClient> {
         let node = NodeClient::start(ssh, self.program, false).await?;
         if node.name() == name {
             return Ok(node);
         }
-        Err(ConnectError::Failed {
-            node: name.clone(),
-            message: format!("its address leads to {}", node.name()),
-            hint: Hint::NONE,
-        })
+        let message = format!("its address leads to {}", node.name());
+        Err(ConnectError::Failed { node: name.clone(), message, hint: Hint::NONE })
     }
 }

@@ -84,10 +84,9 @@ impl Profiles {
 
     pub fn remove(&self, name: &str) -> Result<(), ProfileError> {
         self.change(|document| {
-            document
-                .get_mut("profiles")
-                .and_then(Item::as_table_like_mut)
-                .map(|all| all.remove(name));
+            if let Some(all) = document.get_mut("profiles").and_then(Item::as_table_like_mut) {
+                all.remove(name);
+            }
             if document.get("default").and_then(Item::as_str) == Some(name) {
                 document.remove("default");
             }
@@ -102,11 +101,8 @@ impl Profiles {
         let mut document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| {
             // Not the error's own text, which quotes the line and so perhaps a secret.
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            self.damaged(format!(
-                "line {}: {}",
-                before.matches('\n').count() + 1,
-                excerpt(error.message())
-            ))
+            let line = before.matches('\n').count() + 1;
+            self.damaged(format!("line {line}: {}", excerpt(error.message())))
         })?;
         match document.get("version").and_then(Item::as_integer) {
             Some(FORMAT) => {}
@@ -122,9 +118,8 @@ impl Profiles {
         {
             return Err(self.damaged("each profile must be a table, [profiles.NAME]".to_owned()));
         }
-        if let Some((key, _)) =
-            document.iter().find(|(key, _)| !["version", "default", "profiles"].contains(key))
-        {
+        let is_known = |key| ["version", "default", "profiles"].contains(&key);
+        if let Some((key, _)) = document.iter().find(|(key, _)| !is_known(*key)) {
             return Err(self.damaged(format!("`{}` is outside any [profiles.NAME]", excerpt(key))));
         }
         Ok(document)
@@ -141,21 +136,15 @@ impl Profiles {
                 _ => None,
             }
         }
-        let pairs =
-            profile.as_table_like().into_iter().flat_map(TableLike::iter).map(|(key, item)| {
-                let why = || {
-                    format!(
-                        "`{}` of the profile '{}' is not text in quotes",
-                        excerpt(key),
-                        excerpt(name)
-                    )
-                };
-                Ok((key, item.as_value().and_then(text).ok_or_else(|| self.damaged(why()))?))
-            });
-        Ok(SettingValues::new(
-            SettingSource::Profile(name.to_owned()),
-            pairs.collect::<Result<Vec<_>, _>>()?,
-        ))
+        let mut pairs = Vec::new();
+        for (key, item) in profile.as_table_like().into_iter().flat_map(TableLike::iter) {
+            let Some(text) = item.as_value().and_then(text) else {
+                let setting = format!("`{}` of the profile '{}'", excerpt(key), excerpt(name));
+                return Err(self.damaged(format!("{setting} is not text in quotes")));
+            };
+            pairs.push((key, text));
+        }
+        Ok(SettingValues::new(SettingSource::Profile(name.to_owned()), pairs))
     }
 
     /// A reader sees the old file or the new one, and two writers take turns.

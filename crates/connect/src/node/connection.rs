@@ -75,11 +75,8 @@ impl NodeConnection {
     /// Stops a call that is still under way.
     pub fn cancel(&self, id: u64, relay: Option<NodeName>) {
         if lock(&self.state).waiting.remove(&id).is_some() {
-            let _ = self.lines.send(encode(&RequestEnvelope {
-                id,
-                relay,
-                request: NodeRequest::Cancel,
-            }));
+            let request = NodeRequest::Cancel;
+            let _ = self.lines.send(encode(&RequestEnvelope { id, relay, request }));
         }
     }
 

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use itertools::Itertools;
+use pvelink_api::Client;
 use pvelink_model::protocol::{
     self, AdminRequest, ClusterMember, Greeting, NodeReply, NodeRequest, ReplyEnvelope,
 };
@@ -19,10 +21,11 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
 use crate::ssh::{SshLogin, StderrTail};
-use crate::{ConnectError, retry_ssh_login};
+use crate::{ConnectError, ConnectResult, retry_ssh_login};
 use connection::NodeConnection;
-use process::{NodeProcess, ProcessInput};
+use process::NodeProcess;
 pub use start::NodeProgram;
+use start::StartedProcess;
 
 /// How long a node may take to read its own files.
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
@@ -45,47 +48,30 @@ impl NodeClient {
         ssh: Option<&SshLogin>,
         program: NodeProgram,
         interactive: bool,
-    ) -> Result<Self, ConnectError> {
+    ) -> ConnectResult<Self> {
         let start = || NodeProcess::start(ssh, program, interactive);
-        Self::over(
-            retry_ssh_login(start, |outcome| matches!(outcome, Err(ConnectError::HungUp { .. })))
-                .await?,
-        )
+        let hung_up =
+            |outcome: &ConnectResult<_>| matches!(outcome, Err(ConnectError::HungUp { .. }));
+        Self::over(retry_ssh_login(start, hung_up).await?)
     }
 
     /// Starts the program in the shell of the node that answers `api`, whose login is root's.
-    pub async fn start_in_shell(
-        api: &pvelink_api::Client,
-        program: NodeProgram,
-    ) -> Result<Self, ConnectError> {
+    pub async fn start_in_shell(api: &Client, program: NodeProgram) -> ConnectResult<Self> {
         Self::over(NodeProcess::start_in_shell(api, program).await?)
     }
 
-    fn over(
-        (process, stdin, greeting): (NodeProcess, ProcessInput, Greeting),
-    ) -> Result<Self, ConnectError> {
-        Self {
-            connection: Arc::new(NodeConnection::new(process, stdin)),
-            relayed: false,
-            is_lost: Arc::default(),
-            greeting,
-        }
-        .checked()
+    fn over((process, stdin, greeting): StartedProcess) -> ConnectResult<Self> {
+        let connection = Arc::new(NodeConnection::new(process, stdin));
+        Self { connection, relayed: false, is_lost: Arc::default(), greeting }.checked()
     }
 
     /// Another member of the cluster, reached through this one.
-    pub async fn relay_to(&self, name: &NodeName) -> Result<Self, ConnectError> {
+    pub async fn relay_to(&self, name: &NodeName) -> ConnectResult<Self> {
         let greeting = Greeting { node: name.clone(), ..self.greeting.clone() };
-        let other = Self {
-            connection: Arc::clone(&self.connection),
-            relayed: true,
-            is_lost: Arc::default(),
-            greeting,
-        };
+        let connection = Arc::clone(&self.connection);
+        let other = Self { connection, relayed: true, is_lost: Arc::default(), greeting };
         let greet = || other.call(NodeRequest::Greet, READ_TIMEOUT);
-        match retry_ssh_login(greet, |outcome| outcome.as_ref().is_err_and(was_relay_turned_away))
-            .await?
-        {
+        match retry_ssh_login(greet, was_relay_turned_away).await? {
             NodeReply::Greeting(greeting) => Self { greeting, ..other }.checked(),
             _ => Err(other.outdated()),
         }
@@ -103,7 +89,7 @@ impl NodeClient {
         self.connection.ended().is_none() && !self.is_lost.load(Ordering::Relaxed)
     }
 
-    pub async fn members(&self) -> Result<Vec<ClusterMember>, ConnectError> {
+    pub async fn members(&self) -> ConnectResult<Vec<ClusterMember>> {
         match self.call(NodeRequest::Cluster, READ_TIMEOUT).await? {
             NodeReply::Cluster(members) => Ok(members),
             _ => Err(self.outdated()),
@@ -111,17 +97,14 @@ impl NodeClient {
     }
 
     /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
-    pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> Result<Vec<Guest>, ConnectError> {
+    pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> ConnectResult<Vec<Guest>> {
         match self.call(NodeRequest::Guests { vmids }, READ_TIMEOUT).await? {
             NodeReply::Guests(guests) => Ok(guests),
             _ => Err(self.outdated()),
         }
     }
 
-    pub async fn details(
-        &self,
-        vmids: Vec<Vmid>,
-    ) -> Result<Vec<(Vmid, GuestDetails)>, ConnectError> {
+    pub async fn details(&self, vmids: Vec<Vmid>) -> ConnectResult<Vec<(Vmid, GuestDetails)>> {
         match self.call(NodeRequest::Details { vmids }, READ_TIMEOUT).await? {
             NodeReply::Details(details) => Ok(details),
             _ => Err(self.outdated()),
@@ -129,7 +112,7 @@ impl NodeClient {
     }
 
     /// Whether this node has a snippet, or `None` if it cannot tell.
-    pub async fn has_snippet(&self, volume: &str) -> Result<Option<bool>, ConnectError> {
+    pub async fn has_snippet(&self, volume: &str) -> ConnectResult<Option<bool>> {
         match self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ_TIMEOUT).await?
         {
             NodeReply::Exists(exists) => Ok(exists),
@@ -138,7 +121,7 @@ impl NodeClient {
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn snippet(&self, request: SnippetRequest) -> Result<NodeReply, ConnectError> {
+    pub async fn snippet(&self, request: SnippetRequest) -> ConnectResult<NodeReply> {
         self.call(NodeRequest::Snippet(request), WORK_TIMEOUT).await
     }
 
@@ -149,23 +132,21 @@ impl NodeClient {
     }
 
     /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn admin(&self, request: AdminRequest) -> Result<NodeReply, ConnectError> {
+    pub async fn admin(&self, request: AdminRequest) -> ConnectResult<NodeReply> {
         self.call(NodeRequest::Admin(request), WORK_TIMEOUT).await
     }
 
     /// The error for a reply that does not fit its request.
     pub fn outdated(&self) -> ConnectError {
-        ConnectError::Outdated {
-            node: self.name().clone(),
-            version: printable(&self.greeting.version),
-        }
+        let version = printable(&self.greeting.version);
+        ConnectError::Outdated { node: self.name().clone(), version }
     }
 
-    fn checked(self) -> Result<Self, ConnectError> {
+    fn checked(self) -> ConnectResult<Self> {
         if self.greeting.protocol == protocol::VERSION { Ok(self) } else { Err(self.outdated()) }
     }
 
-    async fn call(&self, request: NodeRequest, limit: Duration) -> Result<NodeReply, ConnectError> {
+    async fn call(&self, request: NodeRequest, limit: Duration) -> ConnectResult<NodeReply> {
         self.send(request).reply(Some(limit)).await
     }
 
@@ -181,12 +162,10 @@ impl NodeClient {
 }
 
 /// The first node quotes the last line of its own `ssh`. A newer `ssh` says nothing of a hang-up.
-fn was_relay_turned_away(error: &ConnectError) -> bool {
-    let ConnectError::Failed { message, .. } = error else { return false };
-    message
-        .lines()
-        .map(str::trim)
-        .any(|line| StderrTail::is_hang_up(line) || line == "the connection ended")
+fn was_relay_turned_away(outcome: &ConnectResult<NodeReply>) -> bool {
+    let Err(ConnectError::Failed { message, .. }) = outcome else { return false };
+    let mut lines = message.lines().map(str::trim);
+    lines.any(|line| StderrTail::is_hang_up(line) || line == "the connection ended")
 }
 
 /// The answers to [`NodeClient::find`]. Dropping this ends the search.
@@ -197,7 +176,7 @@ pub struct ReportStream {
 
 impl ReportStream {
     /// The next report, or `None` once every guest has had one and none is being watched.
-    pub async fn next(&mut self) -> Result<Option<GuestReport>, ConnectError> {
+    pub async fn next(&mut self) -> ConnectResult<Option<GuestReport>> {
         let reply = self.pending.reply(self.limit).await;
         // Otherwise each further search would have the first node wait for this one again.
         if reply.is_err() && self.pending.node.relayed {
@@ -218,26 +197,24 @@ struct PendingCall {
 }
 
 impl PendingCall {
-    async fn reply(&mut self, limit: Option<Duration>) -> Result<NodeReply, ConnectError> {
+    async fn reply(&mut self, limit: Option<Duration>) -> ConnectResult<NodeReply> {
         let node = self.node.name().clone();
         let limit = limit.unwrap_or(Duration::MAX);
-        match timeout(limit, self.replies.recv()).await {
-            Err(_) => {
-                self.node.is_lost.store(true, Ordering::Relaxed);
-                Err(ConnectError::TimedOut { node, seconds: limit.as_secs() })
-            }
-            Ok(None) => Err(ConnectError::Lost {
-                node,
-                stderr: self.node.connection.ended().unwrap_or_default(),
-            }),
-            Ok(Some(ReplyEnvelope { reply: NodeReply::Failed(message), hint, .. })) => {
-                let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
+        let Ok(answer) = timeout(limit, self.replies.recv()).await else {
+            self.node.is_lost.store(true, Ordering::Relaxed);
+            return Err(ConnectError::TimedOut { node, seconds: limit.as_secs() });
+        };
+        let Some(ReplyEnvelope { reply, hint, .. }) = answer else {
+            let stderr = self.node.connection.ended().unwrap_or_default();
+            return Err(ConnectError::Lost { node, stderr });
+        };
+        match reply {
+            NodeReply::Failed(message) => {
+                let message = message.lines().map(printable).join("\n");
                 Err(ConnectError::Failed { node, message, hint })
             }
-            Ok(Some(ReplyEnvelope { reply: NodeReply::Unsupported, .. })) => {
-                Err(self.node.outdated())
-            }
-            Ok(Some(answer)) => Ok(answer.reply),
+            NodeReply::Unsupported => Err(self.node.outdated()),
+            reply => Ok(reply),
         }
     }
 }

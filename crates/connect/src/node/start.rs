@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pvelink_api::Client;
 use pvelink_model::bootstrap::{self, StartupLine};
 use pvelink_model::protocol::Greeting;
 use pvelink_model::text::excerpt;
@@ -10,8 +11,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::process::{NodeProcess, ProcessInput};
 use super::shell;
-use crate::ConnectError;
 use crate::ssh::{SshLogin, piped_command};
+use crate::{ConnectError, ConnectResult};
 
 /// How long a login, and then each step of the start, may take when no person is involved.
 const STEP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -25,12 +26,15 @@ pub struct NodeProgram {
     pub sha256: &'static str,
 }
 
+/// A node program that has sent its greeting.
+pub(super) type StartedProcess = (NodeProcess, ProcessInput, Greeting);
+
 impl NodeProcess {
     pub async fn start(
         ssh: Option<&SshLogin>,
         program: NodeProgram,
         interactive: bool,
-    ) -> Result<(Self, ProcessInput, Greeting), ConnectError> {
+    ) -> ConnectResult<StartedProcess> {
         let remote = bootstrap::command(program.sha256, program.bytes.len());
         let installed = bootstrap::path(program.sha256);
         let command = if let Some(ssh) = ssh {
@@ -53,9 +57,9 @@ impl NodeProcess {
     /// pveproxy has no flow control, and hangs up when 640 KiB wait in it. The upload stays
     /// below that, because the kernel's buffers hold more than the whole program.
     pub async fn start_in_shell(
-        api: &pvelink_api::Client,
+        api: &Client,
         program: NodeProgram,
-    ) -> Result<(Self, ProcessInput, Greeting), ConnectError> {
+    ) -> ConnectResult<StartedProcess> {
         let (mut process, mut stdin) = Self::on_terminal(api.terminal().await?);
         let command = bootstrap::command(program.sha256, program.bytes.len());
         if !shell::run(&mut process, &mut stdin, &command).await {
@@ -71,11 +75,12 @@ impl NodeProcess {
         ssh: Option<&SshLogin>,
         program: NodeProgram,
         interactive: bool,
-    ) -> Result<Greeting, ConnectError> {
+    ) -> ConnectResult<Greeting> {
         let without_ssh = if self.child.is_some() { "this machine" } else { "the API's node" };
         let place = ssh.map_or_else(|| without_ssh.to_owned(), SshLogin::destination);
         let mut deadline =
             Instant::now() + if interactive { LONG_STEP_TIMEOUT } else { STEP_TIMEOUT };
+        let sudo_failed = |why, stderr| ConnectError::Sudo { place: place.clone(), why, stderr };
         let mut in_sudo = false;
         loop {
             let line = match timeout_at(deadline, self.line()).await {
@@ -100,17 +105,13 @@ impl NodeProcess {
                     let password = if interactive { ask_password(&place).await } else { None };
                     let Some(password) = password else {
                         let why = "sudo wants a password, which is asked for only on a terminal";
-                        return Err(ConnectError::Sudo { place, why, stderr: String::new() });
+                        return Err(sudo_failed(why, String::new()));
                     };
                     let _ = stdin.write_all((password + "\n").as_bytes()).await;
                     deadline = Instant::now() + STEP_TIMEOUT;
                 }
                 StartupLine::NoSudo => {
-                    return Err(ConnectError::Sudo {
-                        place,
-                        why: "sudo is not installed",
-                        stderr: String::new(),
-                    });
+                    return Err(sudo_failed("sudo is not installed", String::new()));
                 }
                 StartupLine::NotProxmox => return Err(ConnectError::NotProxmox { place }),
                 StartupLine::ForeignCpu(cpu) => {
@@ -125,11 +126,7 @@ impl NodeProcess {
         let ssh_failed = status.is_some_and(|status| status.code() == Some(255));
         Err(match ssh {
             Some(ssh) if ssh_failed => stderr.explain(ssh),
-            _ if in_sudo => ConnectError::Sudo {
-                place,
-                why: "sudo did not run the node program",
-                stderr: stderr.to_string(),
-            },
+            _ if in_sudo => sudo_failed("sudo did not run the node program", stderr.to_string()),
             _ => ConnectError::NotStarted { place, stderr: stderr.to_string() },
         })
     }

@@ -3,7 +3,7 @@
 //! Flags and the environment combine freely. What is stored is different: its token goes only to
 //! a stored URL, and its key only to a stored login.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use pvelink_api::http::HttpServer;
 use pvelink_api::{ApiUrl, Client, ProxyConfig, TlsTrust};
@@ -14,7 +14,8 @@ use super::{Flags, Settings};
 use crate::contact::same_login;
 use crate::ssh::{SshLogin, SshTarget};
 use crate::{
-    NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, read_ca, service_account,
+    NodeContact, SettingKey, SettingSource, SettingValues, SettingsError, SettingsResult, read_ca,
+    service_account,
 };
 
 /// One source of settings, with the API URL, the SSH login and the nodes that it names.
@@ -27,7 +28,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn new(values: SettingValues) -> Result<Self, SettingsError> {
+    fn new(values: SettingValues) -> SettingsResult<Self> {
         let nodes = values.nodes()?;
         let url = values.get(SettingKey::URL)?.or_else(|| Some(nodes.first()?.api.clone()));
         let target = values.get(SettingKey::SSH)?.or_else(|| Some(nodes.first()?.ssh.clone()));
@@ -52,23 +53,19 @@ pub(super) struct Layers<'a> {
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(flags: &'a Flags, environment: SettingValues) -> Result<Self, SettingsError> {
-        Ok(Self {
-            flags,
-            environment: Layer::new(environment)?,
-            stored: Layer::default(),
-            is_named: false,
-        })
+    pub fn new(flags: &'a Flags, environment: SettingValues) -> SettingsResult<Self> {
+        let environment = Layer::new(environment)?;
+        Ok(Self { flags, environment, stored: Layer::default(), is_named: false })
     }
 
-    pub fn add_named(&mut self, values: SettingValues) -> Result<(), SettingsError> {
+    pub fn add_named(&mut self, values: SettingValues) -> SettingsResult<()> {
         (self.stored, self.is_named) = (Layer::new(values)?, true);
         Ok(())
     }
 
     /// Adds the default profile, unless the user points elsewhere: one cluster's API beside
     /// another's nodes would mix their guests.
-    pub fn add_default(&mut self, values: SettingValues) -> Result<bool, SettingsError> {
+    pub fn add_default(&mut self, values: SettingValues) -> SettingsResult<bool> {
         let layer = Layer::new(values)?;
         let fits = self.given_url().is_none_or(|url| layer.has_url(url))
             && self.given_target().is_none_or(|target| layer.has_login(target));
@@ -92,17 +89,13 @@ impl<'a> Layers<'a> {
         self.flags.ssh.as_ref().or(self.environment.target.as_ref())
     }
 
-    pub fn settings(self, proxy_config: &ProxyConfig) -> Result<Settings, SettingsError> {
+    pub fn settings(self, proxy_config: &ProxyConfig) -> SettingsResult<Settings> {
         let in_use = self.is_named || self.stored.url.is_some() || self.stored.target.is_some();
+        let listing =
+            if self.environment.nodes.is_empty() { &self.stored } else { &self.environment };
         let mut settings = Settings {
             logins: self.logins()?,
-            contacts: if self.environment.nodes.is_empty() {
-                &self.stored
-            } else {
-                &self.environment
-            }
-            .nodes
-            .clone(),
+            contacts: listing.nodes.clone(),
             stored: in_use.then(|| self.stored.values.source.clone()),
             subnets: self.flags.subnets.clone(),
             interactive: self.flags.interactive,
@@ -119,13 +112,11 @@ impl<'a> Layers<'a> {
         if let Some(url) = self.given_url().or(self.stored.url.as_ref()) {
             self.add_api(url, proxy_config, &mut settings)?;
         }
-        settings.warnings.extend(self.overruling_variables().map(
-            |SettingKey { variable, .. }| {
-                let source = &self.stored.values.source;
-                let text = format!("{variable} leads elsewhere than {source}, and wins");
-                Message::new(text, format!("unset {variable}"))
-            },
-        ));
+        for SettingKey { variable, .. } in self.overruling_variables() {
+            let source = &self.stored.values.source;
+            let text = format!("{variable} leads elsewhere than {source}, and wins");
+            settings.warnings.push(Message::new(text, format!("unset {variable}")));
+        }
         Ok(settings)
     }
 
@@ -150,7 +141,7 @@ impl<'a> Layers<'a> {
         url: &ApiUrl,
         proxy_config: &ProxyConfig,
         settings: &mut Settings,
-    ) -> Result<(), SettingsError> {
+    ) -> SettingsResult<()> {
         let sources: Vec<_> = self.sources(self.stored.has_url(url)).collect();
         let found = first(&sources, |values| {
             Ok(values.credentials()?.map(|found| (found, values.clone())))
@@ -160,23 +151,21 @@ impl<'a> Layers<'a> {
             let withheld = (sources.len() == 1 && *source != SettingSource::Environment)
                 .then(|| source.clone());
             let error = SettingsError::NoCredentials { url: url.clone(), withheld };
-            if settings.logins.is_empty() && !std::path::Path::new("/etc/pve").is_dir() {
+            if settings.logins.is_empty() && !Path::new("/etc/pve").is_dir() {
                 return Err(error);
             }
             settings.warnings.push(error.message());
             return Ok(());
         };
 
-        let ca = self.flags.ca.as_deref().map(read_ca).transpose();
-        let ca = ca.map_err(|why| SettingsError::Value {
-            label: "the CA file".to_owned(),
-            why: why.into(),
-        })?;
-        let ca = if ca.is_some() { ca } else { first(&sources, SettingValues::ca)? };
-        let fingerprint = self
-            .flags
-            .fingerprint
-            .or(first(&sources, |values| values.get(SettingKey::FINGERPRINT))?);
+        let bad_ca =
+            |why: String| SettingsError::Value { label: "the CA file".into(), why: why.into() };
+        let ca = match &self.flags.ca {
+            Some(file) => Some(read_ca(file).map_err(bad_ca)?),
+            None => first(&sources, SettingValues::ca)?,
+        };
+        let fingerprint = first(&sources, |values| values.get(SettingKey::FINGERPRINT))?;
+        let fingerprint = self.flags.fingerprint.or(fingerprint);
         let mut insecure =
             self.flags.insecure || first(&sources, SettingValues::insecure)? == Some(true);
         let is_pinned =
@@ -221,7 +210,7 @@ impl<'a> Layers<'a> {
         Ok(())
     }
 
-    pub fn logins(&self) -> Result<Vec<SshLogin>, SettingsError> {
+    pub fn logins(&self) -> SettingsResult<Vec<SshLogin>> {
         let Some(target) = self.given_target().or(self.stored.target.as_ref()) else {
             return Ok(Vec::new());
         };
@@ -242,19 +231,13 @@ impl<'a> Layers<'a> {
                 login.host_keys = host_keys;
             }
         }
-        login.config = self
-            .flags
-            .ssh_config
-            .clone()
-            .or(first(&sources, |values| values.get::<PathBuf>(SettingKey::SSH_CONFIG))?);
+        let config = first(&sources, |values| values.get(SettingKey::SSH_CONFIG))?;
+        login.config = self.flags.ssh_config.clone().or(config);
         login.key = key;
 
-        let others = nodes.iter().filter(|node| Some(*node) != own).map(NodeContact::login);
-        let others = others.map(|SshLogin { target, host_keys, address, .. }| SshLogin {
-            target,
-            host_keys,
-            address,
-            ..login.clone()
+        let others = nodes.iter().filter(|node| Some(*node) != own).map(|node| {
+            let SshLogin { target, host_keys, address, .. } = node.login();
+            SshLogin { target, host_keys, address, ..login.clone() }
         });
         Ok([login.clone()].into_iter().chain(others).collect())
     }
@@ -263,8 +246,8 @@ impl<'a> Layers<'a> {
 /// A setting from the first source that has it.
 fn first<T>(
     sources: &[&Layer],
-    get: impl Fn(&SettingValues) -> Result<Option<T>, SettingsError>,
-) -> Result<Option<T>, SettingsError> {
+    get: impl Fn(&SettingValues) -> SettingsResult<Option<T>>,
+) -> SettingsResult<Option<T>> {
     sources.iter().find_map(|layer| get(&layer.values).transpose()).transpose()
 }
 
@@ -278,7 +261,6 @@ fn failover<'a>(
     let mut lists = sources.iter().filter(|layer| {
         *credentials == SettingSource::Environment || layer.values.source == *credentials
     });
-    lists
-        .find(|layer| has_chosen(layer) && !layer.nodes.is_empty())
-        .map_or(&[], |layer| &layer.nodes)
+    let list = lists.find(|layer| has_chosen(layer) && !layer.nodes.is_empty());
+    list.map_or(&[], |layer| &layer.nodes)
 }

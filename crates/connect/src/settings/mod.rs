@@ -1,24 +1,53 @@
 //! Which cluster to reach and how: flags, else the environment, else Vault or a profile.
 
-mod flags;
 mod layers;
 mod resolve;
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use pvelink_api::http::HttpServer;
-use pvelink_api::{Client, first_to_succeed};
+use pvelink_api::{ApiUrl, Client, Fingerprint, first_to_succeed};
 use pvelink_model::Subnet;
 use pvelink_model::advice::Message;
 
-use crate::ssh::SshLogin;
-use crate::{ConnectError, NodeContact, NodeProgram, Nodes, SettingSource, SettingValues};
-pub use flags::Flags;
+use crate::ssh::{SshLogin, SshTarget};
+use crate::{
+    ConnectError, ConnectResult, Environment, NodeContact, NodeProgram, Nodes, SettingSource,
+    SettingValues,
+};
 
 /// How long to wait for a login before also trying the next node.
 const HEAD_START: Duration = Duration::from_secs(2);
+
+/// Command-line flags, or their equivalents in the provider. They override the environment.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub ssh: Option<SshTarget>,
+    pub ssh_config: Option<PathBuf>,
+    pub api: Option<ApiUrl>,
+    pub ca: Option<PathBuf>,
+    pub fingerprint: Option<Fingerprint>,
+    pub insecure: bool,
+    pub profile: Option<String>,
+    pub vault: Option<String>,
+    pub subnets: Vec<Subnet>,
+    /// Whether a person is there to answer a prompt.
+    pub interactive: bool,
+}
+
+impl Flags {
+    /// The Vault path and the profile that were named. Either flag overrides both variables.
+    pub fn named_sources(&self, environment: &Environment) -> (Option<String>, Option<String>) {
+        if self.vault.is_some() || self.profile.is_some() {
+            return (self.vault.clone(), self.profile.clone());
+        }
+        let variable = |name| environment.get(name).map(str::to_owned);
+        (variable("PVELINK_VAULT"), variable("PVELINK_PROFILE"))
+    }
+}
 
 #[derive(Default)]
 pub struct Settings {
@@ -51,7 +80,7 @@ impl Settings {
     }
 
     /// Logs in to the first node that answers.
-    pub async fn nodes(&self, program: NodeProgram) -> Result<Nodes, ConnectError> {
+    pub async fn nodes(&self, program: NodeProgram) -> ConnectResult<Nodes> {
         let open = |ssh: Option<&SshLogin>| Nodes::open(ssh.cloned(), program, self.interactive);
         if self.logins.len() < 2 {
             return open(self.logins.first()).await;
@@ -63,10 +92,8 @@ impl Settings {
             Ok((_, nodes)) => Ok(nodes),
             Err(mut errors) => {
                 // A refusal tells the user more than a node that is down.
-                let most_useful = errors
-                    .iter()
-                    .position(|error| !matches!(error, ConnectError::Unreachable { .. }));
-                Err(errors.swap_remove(most_useful.unwrap_or(0)))
+                let is_useful = |error: &_| !matches!(error, ConnectError::Unreachable { .. });
+                Err(errors.swap_remove(errors.iter().position(is_useful).unwrap_or(0)))
             }
         }
     }

@@ -9,20 +9,18 @@ use super::layers::Layers;
 use super::{Flags, Settings};
 use crate::ssh::SshLogin;
 use crate::{
-    Access, Environment, Profiles, SettingKey, SettingSource, SettingValues, SettingsError, vault,
+    Access, Environment, Profiles, SettingKey, SettingSource, SettingValues, SettingsError,
+    SettingsResult, vault,
 };
 
 impl Settings {
     /// Reads the environment, and the profile or Vault. It does not contact the cluster.
-    pub async fn resolve(flags: Flags) -> Result<Self, SettingsError> {
+    pub async fn resolve(flags: Flags) -> SettingsResult<Self> {
         Self::resolve_with(flags, &Environment::current()).await
     }
 
     /// Like [`Self::resolve`], with these variables in place of the process's own.
-    pub async fn resolve_with(
-        flags: Flags,
-        environment: &Environment,
-    ) -> Result<Self, SettingsError> {
+    pub async fn resolve_with(flags: Flags, environment: &Environment) -> SettingsResult<Self> {
         let settings = Self::resolve_in(flags, environment).await?;
         if settings.logins.is_empty() && settings.api.is_none() && !Path::new("/etc/pve").is_dir() {
             return Err(SettingsError::NoNode);
@@ -31,10 +29,7 @@ impl Settings {
     }
 
     /// Like [`Self::resolve_with`], but settings that name no cluster are not an error.
-    pub async fn resolve_in(
-        flags: Flags,
-        environment: &Environment,
-    ) -> Result<Self, SettingsError> {
+    pub async fn resolve_in(flags: Flags, environment: &Environment) -> SettingsResult<Self> {
         let (vault, profile) = flags.named_sources(environment);
         let mut layers = Layers::new(&flags, environment.values())?;
         let proxy_config = environment.proxy_config()?;
@@ -65,7 +60,7 @@ impl Settings {
     }
 
     /// The settings of someone who has only `access`, and this machine's route to the API.
-    pub fn of_access(access: &Access) -> Result<Self, SettingsError> {
+    pub fn of_access(access: &Access) -> SettingsResult<Self> {
         Layers::new(&Flags::default(), access.values(SettingSource::Environment))?
             .settings(&Environment::current().proxy_config()?)
     }
@@ -78,7 +73,7 @@ impl Flags {
         &self,
         environment: &Environment,
         is_restricted: impl Fn(&crate::ssh::SshKey) -> bool,
-    ) -> Result<Option<SshLogin>, SettingsError> {
+    ) -> SettingsResult<Option<SshLogin>> {
         // `setup` needs the API only at its end, which is too late to report a bad value.
         environment.proxy_config()?;
         let login = Layers::new(self, environment.values())?.logins()?.into_iter().next();

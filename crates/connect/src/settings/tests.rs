@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Environment, Profiles, SettingKey};
+use crate::{Profiles, SettingKey};
 
 const PROFILE: &str = r#"version = 1
 

@@ -8,7 +8,7 @@ use tokio::process::Child;
 
 use super::spawn::{piped_command, without_prompts};
 use super::{SshKey, StderrTail};
-use crate::ConnectError;
+use crate::{ConnectError, ConnectResult};
 
 /// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub struct SshAgent {
 }
 
 impl SshAgent {
-    pub async fn start(key: &SshKey) -> Result<Self, ConnectError> {
+    pub async fn start(key: &SshKey) -> ConnectResult<Self> {
         // The shell waits for its input to close, which even SIGKILL of pvelink brings about.
         const CLEAN_UP: &str =
             r#"trap "" PIPE; echo; read -r _; kill "$SSH_AGENT_PID"; rm -rf "$0""#;
@@ -30,11 +30,8 @@ impl SshAgent {
         let mut agent = piped_command("ssh-agent");
         agent.arg("-a").arg(&socket).args(["sh", "-c", CLEAN_UP]).arg(folder.path());
         // In a group of its own, so that Ctrl-C does not end it before it has cleaned up.
-        let mut process = agent
-            .process_group(0)
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(|cause| failed("ssh-agent", cause))?;
+        agent.process_group(0).stderr(Stdio::null());
+        let mut process = agent.spawn().map_err(|cause| failed("ssh-agent", cause))?;
         let mut ready = BufReader::new(process.stdout.take().expect("piped"));
         if !matches!(ready.read_line(&mut String::new()).await, Ok(1..)) {
             return Err(ConnectError::no_program("ssh-agent", &"it ended at once"));

@@ -1,12 +1,13 @@
 //! The `ssh` command line for a login.
 
+use itertools::Itertools;
 use tokio::process::Command;
 
 use super::config::EffectiveConfig;
 use super::login::PINNED_NAME;
 use super::spawn::{piped_command, without_prompts};
 use super::{SshAgent, SshLogin};
-use crate::ConnectError;
+use crate::ConnectResult;
 
 /// Options for a plain pipe to one command. A dead connection is noticed within ten seconds.
 const ALWAYS: [&str; 11] = [
@@ -36,11 +37,7 @@ const IF_KNOWN: [(&str, &str); 5] = [
 
 impl SshLogin {
     /// The `ssh` that runs `remote` on the node.
-    pub(crate) async fn command(
-        &self,
-        remote: &str,
-        interactive: bool,
-    ) -> Result<Command, ConnectError> {
+    pub(crate) async fn command(&self, remote: &str, interactive: bool) -> ConnectResult<Command> {
         let agent = async {
             let Some(key) = &self.key else { return Ok(None) };
             self.agent.get_or_try_init(|| SshAgent::start(key)).await.map(Some)
@@ -72,9 +69,8 @@ impl SshLogin {
             // on it if our key were refused. So the config is left out, and its route passed on.
             ssh.args(["-F", "none"]);
             options.push(format!("IdentityAgent={}", agent.socket.display()));
-            options.extend(
-                ["IdentityFile=none", "PreferredAuthentications=publickey"].map(str::to_owned),
-            );
+            options.push("IdentityFile=none".to_owned());
+            options.push("PreferredAuthentications=publickey".to_owned());
             options.extend(config.route_options());
             if std::env::var_os("SSH_AUTH_SOCK").is_none() {
                 // For a jump host, in CI, where this may be the only key there is.
@@ -93,8 +89,7 @@ impl SshLogin {
         if self.host_keys.is_empty() {
             return vec![format!("StrictHostKeyChecking={}", if may_ask { "ask" } else { "yes" })];
         }
-        let lines: Vec<String> =
-            self.host_keys.iter().map(|key| format!("\"{PINNED_NAME} {key}\"")).collect();
+        let lines = self.host_keys.iter().map(|key| format!("\"{PINNED_NAME} {key}\""));
         // A node has keys of several kinds, and ssh would not ask for the pinned kind by itself.
         let algorithms = self.host_keys.iter().map(|key| match key.to_string().split(' ').next() {
             Some("ssh-rsa") => "rsa-sha2-512,rsa-sha2-256".to_owned(),
@@ -102,9 +97,9 @@ impl SshLogin {
         });
         vec![
             "StrictHostKeyChecking=yes".to_owned(),
-            format!("HostKeyAlgorithms={}", algorithms.collect::<Vec<_>>().join(",")),
+            format!("HostKeyAlgorithms={}", algorithms.format(",")),
             format!("HostKeyAlias={PINNED_NAME}"),
-            format!("KnownHostsCommand=/usr/bin/env printf \"%%s\\n\" {}", lines.join(" ")),
+            format!("KnownHostsCommand=/usr/bin/env printf \"%%s\\n\" {}", lines.format(" ")),
             "UserKnownHostsFile=/dev/null".to_owned(),
             "GlobalKnownHostsFile=/dev/null".to_owned(),
             "VerifyHostKeyDNS=no".to_owned(),

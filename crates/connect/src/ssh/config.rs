@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use pvelink_model::text::quoted;
 
 use super::{SshLogin, SshTarget, StderrTail, piped_command};
-use crate::ConnectError;
+use crate::{ConnectError, ConnectResult};
 
 /// The options for reaching and recognising a host, as opposed to those for logging in.
 const ROUTE: [&str; 14] = [
@@ -37,7 +37,7 @@ pub struct SshRoute {
 }
 
 impl SshLogin {
-    pub async fn route(&self) -> Result<SshRoute, ConnectError> {
+    pub async fn route(&self) -> ConnectResult<SshRoute> {
         let config = EffectiveConfig::of(self).await?;
         Ok(SshRoute {
             host: config.get("hostname").unwrap_or(self.target.host()).to_owned(),
@@ -56,7 +56,7 @@ pub(super) struct EffectiveConfig {
 }
 
 impl EffectiveConfig {
-    pub async fn of(ssh: &SshLogin) -> Result<Self, ConnectError> {
+    pub async fn of(ssh: &SshLogin) -> ConnectResult<Self> {
         let file = ssh.config.as_ref().map(|path| path.to_string_lossy().into_owned());
         let mut config = Self { file, options: BTreeMap::new() };
         let mut dump = piped_command("ssh");

@@ -45,10 +45,8 @@ impl StderrTail {
             };
             ConnectError::LoginRefused { place: culprit, stderr, hint: hint.into() }
         } else if self.was_dropped_before_login() {
-            ConnectError::HungUp {
-                place: if self.names_who_hung_up() { culprit } else { place },
-                stderr,
-            }
+            let place = if self.names_who_hung_up() { culprit } else { place };
+            ConnectError::HungUp { place, stderr }
         } else {
             ConnectError::Unreachable { place, stderr }
         }

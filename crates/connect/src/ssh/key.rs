@@ -66,12 +66,8 @@ impl FromStr for SshKey {
     /// Takes the key's text, or base64 of it. Line ends may have become CRLF, `\n` or spaces on
     /// the way through a web form.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let invalid = || {
-            Invalid::new(
-                "(hidden)",
-                "a private key: give the text of the key's file, or base64 of it, not its path or its public half",
-            )
-        };
+        const EXPECTED: &str = "a private key: give the text of the key's file, or base64 of it, not its path or its public half";
+        let invalid = || Invalid::new("(hidden)", EXPECTED);
         let squeezed = |text: &str| text.split_whitespace().collect::<String>();
         if text.len() > Self::MAX_BYTES {
             return Err(invalid());

@@ -44,10 +44,8 @@ impl FromStr for SshTarget {
         let (user, place) =
             bare.rsplit_once('@').map_or((None, bare), |(user, place)| (Some(user), place));
         if user.is_some_and(|user| user.contains(':')) {
-            return Err(Invalid::new(
-                &format!("...:...@{place}"),
-                "an SSH destination: leave the password out",
-            ));
+            let expected = "an SSH destination: leave the password out";
+            return Err(Invalid::new(&format!("...:...@{place}"), expected));
         }
         let (host, port) = match place.rsplit_once(':') {
             Some((host, port)) if !place.ends_with(']') && place.parse::<Ipv6Addr>().is_err() => {

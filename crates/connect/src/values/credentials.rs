@@ -5,11 +5,11 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::{excerpt, quoted};
 
 use super::SettingValues;
-use crate::{SettingKey, SettingSource, SettingsError};
+use crate::{SettingKey, SettingSource, SettingsError, SettingsResult};
 
 impl SettingValues {
     /// Given both a token and a password, the token wins.
-    pub fn credentials(&self) -> Result<Option<Credentials>, SettingsError> {
+    pub fn credentials(&self) -> SettingsResult<Option<Credentials>> {
         if let Some((id, secret)) = self.pair(SettingKey::TOKEN_ID, SettingKey::TOKEN_SECRET)? {
             let id = id.parse().map_err(|why| self.bad_id(SettingKey::TOKEN_ID, id, why))?;
             if !secret.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
@@ -23,61 +23,46 @@ impl SettingValues {
             return Ok(None);
         };
         if user.parse::<pvelink_api::TokenId>().is_ok() {
-            return Err(self.bad(
-                SettingKey::USER,
-                Message::new("it names a token", self.token_login_hint(user)),
-            ));
+            let why = Message::new("it names a token", self.token_login_hint(user));
+            return Err(self.bad(SettingKey::USER, why));
         }
         let user = user.parse().map_err(|why| self.bad_id(SettingKey::USER, user, why))?;
-        Ok(Some(Credentials::Password {
-            user,
-            password: password.into(),
-            otp: self.text(SettingKey::OTP).map(Into::into),
-        }))
+        let otp = self.text(SettingKey::OTP).map(Into::into);
+        Ok(Some(Credentials::Password { user, password: password.into(), otp }))
     }
 
     /// How to turn a password login that really holds a token's secret into a token login.
     pub fn token_login_hint(&self, id: &str) -> String {
-        match self.source {
+        let (id, source) = (quoted(id), &self.source);
+        match source {
             _ if self.arguments.contains_key(SettingKey::PASSWORD.variable) => format!(
-                "set pm_api_token_id to {}, and rename pm_password to pm_api_token_secret",
-                quoted(id)
+                "set pm_api_token_id to {id}, and rename pm_password to pm_api_token_secret"
             ),
             SettingSource::Environment => format!(
-                "export PM_API_TOKEN_ID={} PM_API_TOKEN_SECRET=\"$PM_PASS\"; unset PM_USER PM_PASS",
-                quoted(id)
+                "export PM_API_TOKEN_ID={id} PM_API_TOKEN_SECRET=\"$PM_PASS\"; unset PM_USER PM_PASS"
             ),
             _ => format!(
-                "in {}, set `token_id` to {}, and rename `password` to `token_secret`",
-                self.source,
-                quoted(id)
+                "in {source}, set `token_id` to {id}, and rename `password` to `token_secret`"
             ),
         }
     }
 
-    fn pair(
-        &self,
-        name: SettingKey,
-        secret: SettingKey,
-    ) -> Result<Option<(&str, &str)>, SettingsError> {
-        let lacks = |field| {
-            let label = self.label(field);
-            Message::new(format!("it is set, but {label} is not"), format!("set {label} too"))
-        };
+    fn pair(&self, name: SettingKey, secret: SettingKey) -> SettingsResult<Option<(&str, &str)>> {
         match (self.text(name), self.text(secret)) {
             (Some(id), None)
                 if name == SettingKey::TOKEN_ID
                     && self.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) =>
             {
-                let why = Message::new(
-                    "it holds a token's secret, which is no password",
-                    self.token_login_hint(id),
-                );
-                Err(self.bad(SettingKey::PASSWORD, why))
+                let why = "it holds a token's secret, which is no password";
+                Err(self.bad(SettingKey::PASSWORD, Message::new(why, self.token_login_hint(id))))
             }
             // Telmate's users often keep the name here and the secret in a Terraform variable.
             (_, None) => Ok(None),
-            (None, Some(_)) => Err(self.bad(secret, lacks(name))),
+            (None, Some(_)) => {
+                let label = self.label(name);
+                let why = format!("it is set, but {label} is not");
+                Err(self.bad(secret, Message::new(why, format!("set {label} too"))))
+            }
             (Some(name), Some(secret)) => Ok(Some((name, secret))),
         }
     }
@@ -92,12 +77,8 @@ impl SettingValues {
             return self.bad(field, Message::new(format!("it {why}"), hint));
         }
         let (user, token) = text.split_at(text.find('!').unwrap_or(text.len()));
-        let with_realm = quoted(&format!(
-            "{}@{}{}",
-            excerpt(user),
-            if user == "root" { "pam" } else { "pve" },
-            excerpt(token)
-        ));
+        let realm = if user == "root" { "pam" } else { "pve" };
+        let with_realm = quoted(&format!("{}@{realm}{}", excerpt(user), excerpt(token)));
         let hint = match self.source {
             SettingSource::Environment if !self.arguments.contains_key(field.variable) => {
                 format!("export {}={with_realm}", field.variable)

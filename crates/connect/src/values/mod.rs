@@ -9,12 +9,13 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use itertools::Itertools;
 use pvelink_api::Ca;
 use pvelink_model::advice::Message;
 use pvelink_model::text::without_bom;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{NodeContact, SettingKey, SettingSource, SettingsError, read_ca};
+use crate::{NodeContact, SettingKey, SettingSource, SettingsError, SettingsResult, read_ca};
 pub use credentials::looks_like_secret;
 
 /// For each variable that a provider argument has replaced, the name of that argument.
@@ -77,47 +78,36 @@ impl SettingValues {
         }
     }
 
-    pub fn get<T: FromStr<Err: Display>>(
-        &self,
-        field: SettingKey,
-    ) -> Result<Option<T>, SettingsError> {
-        self.text(field)
-            .map(str::parse)
-            .transpose()
-            .map_err(|why: T::Err| self.bad(field, why.to_string()))
+    pub fn get<T: FromStr<Err: Display>>(&self, field: SettingKey) -> SettingsResult<Option<T>> {
+        let value = self.text(field).map(T::from_str).transpose();
+        value.map_err(|why| self.bad(field, why.to_string()))
     }
 
     pub(crate) fn list<T: FromStr<Err: Display>>(
         &self,
         field: SettingKey,
         by: &[char],
-    ) -> Result<Vec<T>, SettingsError> {
+    ) -> SettingsResult<Vec<T>> {
         let items = self.text(field).unwrap_or_default().split(by).map(str::trim);
         let items = items.filter(|item| !item.is_empty() && !item.starts_with('#'));
-        items
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map_err(|why: T::Err| self.bad(field, why.to_string()))
+        items.map(T::from_str).try_collect().map_err(|why| self.bad(field, why.to_string()))
     }
 
-    pub fn nodes(&self) -> Result<Vec<NodeContact>, SettingsError> {
+    pub fn nodes(&self) -> SettingsResult<Vec<NodeContact>> {
         self.list(SettingKey::NODES, &['\n', ';'])
     }
 
-    pub(crate) fn insecure(&self) -> Result<Option<bool>, SettingsError> {
+    pub(crate) fn insecure(&self) -> SettingsResult<Option<bool>> {
         let text = self.text(SettingKey::INSECURE);
         text.map(parse_bool).transpose().map_err(|why| self.bad(SettingKey::INSECURE, why))
     }
 
     /// A path, the PEM text, or base64 of it for places that hold one line only.
-    pub fn ca(&self) -> Result<Option<Ca>, SettingsError> {
+    pub fn ca(&self) -> SettingsResult<Option<Ca>> {
         let Some(text) = self.text(SettingKey::CA) else { return Ok(None) };
-        let decoded =
-            STANDARD.decode(text.split_whitespace().collect::<String>()).unwrap_or_default();
-        let ca = match [text, &String::from_utf8_lossy(&decoded)]
-            .iter()
-            .find(|text| text.contains("-----BEGIN"))
-        {
+        let decoded = STANDARD.decode(text.split_whitespace().join("")).unwrap_or_default();
+        let decoded = String::from_utf8_lossy(&decoded);
+        let ca = match [text, &decoded].iter().find(|text| text.contains("-----BEGIN")) {
             Some(pem) => pem.replace("\\n", "\n").parse::<Ca>().map_err(|why| why.to_string()),
             None => read_ca(Path::new(text)),
         };

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use pvelink_api::http::{
     HttpRequest, HttpResponse, HttpServer, Method, Transport, TransportError, segment,
 };
@@ -39,9 +40,7 @@ impl From<HttpResponse> for VaultReply {
         let message = body["errors"][0].as_str().unwrap_or(&response.reason);
         // Vault lists its causes under a line that counts them.
         let message = message.rsplit_once("occurred:").map_or(message, |(_, causes)| causes);
-        let message: Vec<_> =
-            message.split('*').map(str::trim).filter(|it| !it.is_empty()).collect();
-        let message = message.join(", ");
+        let message = message.split('*').map(str::trim).filter(|it| !it.is_empty()).join(", ");
         Self { status: response.status, body, message }
     }
 }
@@ -74,13 +73,10 @@ impl Vault {
             ("x-vault-namespace", get("VAULT_NAMESPACE")),
         ];
         let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?.into())));
+        let (trust, proxy_config) = (trust(environment)?, proxy.transpose()?.into());
         Ok(Self {
             name: format!("{origin}{prefix}/{}", get("VAULT_NAMESPACE").unwrap_or_default()),
-            server: HttpServer {
-                origin,
-                trust: trust(environment)?,
-                proxy_config: proxy.transpose()?.into(),
-            },
+            server: HttpServer { origin, trust, proxy_config },
             prefix,
             identity: identity(environment)?,
             follows_redirects: !is_on(environment, "VAULT_DISABLE_REDIRECTS")?,
@@ -95,8 +91,8 @@ impl Vault {
         location: &str,
         content: Option<&str>,
     ) -> Result<VaultReply, VaultError> {
-        let location: Vec<_> = location.split('/').map(|part| segment(&part)).collect();
-        let target = format!("{}/v1/{}", self.prefix, location.join("/"));
+        let location = location.split('/').map(|part| segment(&part)).join("/");
+        let target = format!("{}/v1/{location}", self.prefix);
         let body = content.map(|content| ("application/json", content));
         let request = HttpRequest { method, target: &target, headers: &self.headers, body };
         let is_transient = |outcome: &Result<VaultReply, TransportError>| match outcome {
@@ -135,12 +131,9 @@ impl Vault {
         location: &str,
         reply: &VaultReply,
     ) -> VaultError {
+        let has_token = self.headers.iter().any(|(name, _)| *name == TOKEN);
         let hint = match reply.status {
-            400 | 403
-                if self.headers.iter().all(|(name, _)| *name != TOKEN) && action == "read" =>
-            {
-                return VaultError::NoToken;
-            }
+            400 | 403 if !has_token && action == "read" => return VaultError::NoToken,
             403 => format!(
                 "use a token whose policy has read, and for `setup` create and update, on {}",
                 excerpt(location)
@@ -151,12 +144,8 @@ impl Vault {
             400 if action == "write" => "run this again".to_owned(),
             _ => "see `vault status`".to_owned(),
         };
-        VaultError::Refused {
-            action,
-            path: excerpt(path),
-            message: excerpt(&reply.message),
-            hint: hint.into(),
-        }
+        let (path, message) = (excerpt(path), excerpt(&reply.message));
+        VaultError::Refused { action, path, message, hint: hint.into() }
     }
 }
 

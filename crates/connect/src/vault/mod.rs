@@ -4,6 +4,7 @@ mod client;
 #[cfg(test)]
 mod tests;
 
+use itertools::Itertools;
 use pvelink_api::http::Method;
 use pvelink_model::text::excerpt;
 use serde_json::{Map, Value, json};
@@ -84,7 +85,7 @@ impl Secret {
             match value {
                 Value::String(text) => text.clone(),
                 Value::Null => String::new(),
-                Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join("\n"),
+                Value::Array(items) => items.iter().map(text).join("\n"),
                 other => other.to_string(),
             }
         }

@@ -1,5 +1,20 @@
 //! The settings that the environment, a profile and a Vault secret can all hold.
 
+use derive_more::Display;
+use pvelink_model::text::excerpt;
+
+/// Where a setting was read from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Display)]
+pub enum SettingSource {
+    #[default]
+    #[display("the environment")]
+    Environment,
+    #[display("the profile '{}'", excerpt(_0))]
+    Profile(String),
+    #[display("Vault's {}", excerpt(_0))]
+    Vault(String),
+}
+
 /// A setting's key in a profile or in Vault, and its environment variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SettingKey {
