@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use pvelink_model::advice::{Advice, SettingHint};
 use pvelink_model::text::listed;
 use pvelink_model::{
-    Address, AddressSource, GuestReport, Mac, NicReport, NodeName, PrimaryReason, Problem,
-    ProblemCode, Question, Segment, Vmid,
+    Address, AddressSource, GuestReport, GuestStatus, Mac, NicReport, NodeName, PrimaryReason,
+    Problem, ProblemCode, Question, Segment, Vmid,
 };
 
 use super::request::FindRequest;
@@ -129,35 +130,22 @@ fn refusal(
 
 /// Fills in unverified addresses, if they were asked for. This comes last: they never end a wait.
 pub(super) fn finish(mut reports: Vec<GuestReport>, request: &FindRequest) -> Vec<GuestReport> {
+    use ProblemCode::{NodeUnreachable, NotAsked, Silent, Stopped, Unverified};
     let owners = AddressOwners::among(&reports, &request.question);
     let has_nothing_better = |report: &&mut GuestReport| {
-        let code = report.problem.as_ref().map(|problem| problem.code);
-        request.unverified
-            && matches!(
-                code,
-                Some(
-                    ProblemCode::Stopped
-                        | ProblemCode::Silent
-                        | ProblemCode::NotAsked
-                        | ProblemCode::Unverified
-                        | ProblemCode::NodeUnreachable
-                )
-            )
+        let code = problem_code(report).filter(|_| request.unverified);
+        matches!(code, Some(Stopped | Silent | NotAsked | Unverified | NodeUnreachable))
     };
     for report in reports.iter_mut().filter(has_nothing_better) {
         let addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
-        let mut candidates =
-            addresses.filter(|address| address.ip.is_ipv6() == request.question.ipv6);
-        if let (Some(&only), None) = (candidates.next(), candidates.next()) {
-            match owners.others(report, &only) {
-                None => report.set_address(only.ip),
-                Some(others) => {
-                    let message =
-                        format!("it should have {}, but {others} answers for that", only.ip);
-                    report.problem =
-                        Some(Problem::new(ProblemCode::Conflict, message).fix("give each its own"));
-                }
-            }
+        let candidates = addresses.filter(|it| it.ip.is_ipv6() == request.question.ipv6);
+        let Ok(&only) = candidates.exactly_one() else { continue };
+        if let Some(others) = owners.others(report, &only) {
+            let message = format!("it should have {}, but {others} answers for that", only.ip);
+            let problem = Problem::new(ProblemCode::Conflict, message).fix("give each its own");
+            report.problem = Some(problem);
+        } else {
+            report.set_address(only.ip);
         }
     }
     reports.iter_mut().for_each(resolve_node_flags);
@@ -176,6 +164,15 @@ fn resolve_node_flags(report: &mut GuestReport) {
     }
 }
 
+pub(super) fn problem_code(report: &GuestReport) -> Option<ProblemCode> {
+    report.problem.as_ref().map(|problem| problem.code)
+}
+
+pub(super) fn verified_addresses(nic: &NicReport, ipv6: bool) -> Vec<IpAddr> {
+    let verified = nic.addresses.iter().filter(|it| it.verified && it.ip.is_ipv6() == ipv6);
+    verified.map(|address| address.ip).collect()
+}
+
 /// The problem of a guest whose node or API call failed, with the error on one line.
 pub(super) fn unreachable(error: &impl Advice) -> Problem {
     let line = error.to_string().replace("\n  ", ": ").replace('\n', " ");
@@ -186,21 +183,14 @@ pub(super) fn unreachable(error: &impl Advice) -> Problem {
 /// bridge will deliver their traffic to either.
 pub fn shared_macs(reports: &[GuestReport]) -> Vec<(Mac, Vec<Vmid>)> {
     let mut users = BTreeMap::<(BroadcastDomain, Mac), BTreeSet<Vmid>>::new();
-    for report in
-        reports.iter().filter(|report| report.status == pvelink_model::GuestStatus::Running)
-    {
+    for report in reports.iter().filter(|report| report.status == GuestStatus::Running) {
         for nic in &report.nics {
-            users
-                .entry((broadcast_domain(report, nic, None), nic.mac))
-                .or_default()
-                .insert(report.guest.vmid);
+            let key = (broadcast_domain(report, nic, None), nic.mac);
+            users.entry(key).or_default().insert(report.guest.vmid);
         }
     }
-    users
-        .into_iter()
-        .filter(|(_, vmids)| vmids.len() > 1)
-        .map(|((_, mac), vmids)| (mac, Vec::from_iter(vmids)))
-        .collect()
+    users.retain(|_, vmids| vmids.len() > 1);
+    users.into_iter().map(|((_, mac), vmids)| (mac, Vec::from_iter(vmids))).collect()
 }
 
 #[cfg(test)]

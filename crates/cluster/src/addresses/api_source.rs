@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use itertools::Itertools;
 use pvelink_api::{AgentReply, Client, GuestInterface, IpamAllocation, RefusalCause};
 use pvelink_model::advice::{Message, SettingHint};
 use pvelink_model::{
@@ -51,46 +52,41 @@ impl ApiSource {
         let (mut report, has_agent) = match self.configured(&guest, status).await {
             Ok(configured) => configured,
             Err(problem) => {
-                return send(ApiReport {
-                    report: GuestReport::failed(guest, problem),
-                    is_complete: true,
-                    has_source: true,
-                });
+                let report = GuestReport::failed(guest, problem);
+                return send(ApiReport { report, is_complete: true, has_source: true });
             }
         };
         let mut has_source = has_agent || guest.kind == GuestKind::Lxc;
-        let outcome = if report.problem.is_some() {
-            Ok(())
-        } else if has_source {
+        if report.problem.is_none() && has_source {
             let problem = Some(self.not_asked(&report, "its agent did not answer in time"));
-            send(ApiReport {
-                report: GuestReport { problem, ..report.clone() },
-                is_complete: false,
-                has_source,
-            });
-            match self.interfaces(&guest).await {
-                Ok((source, interfaces)) => {
-                    self.choose_address(&mut report, source, &interfaces).await
-                }
-                Err((why, may_change)) => {
-                    has_source = may_change;
-                    Err(self.no_address(&report, ProblemCode::NotAsked, why))
-                }
-            }
-        } else {
-            Err(self.not_asked(&report, "it has no guest agent"))
-        };
-        report.problem = report.problem.or(outcome.err());
+            let meanwhile = GuestReport { problem, ..report.clone() };
+            send(ApiReport { report: meanwhile, is_complete: false, has_source });
+            has_source = self.ask_guest(&mut report).await;
+        } else if report.problem.is_none() {
+            report.problem = Some(self.not_asked(&report, "it has no guest agent"));
+        }
         // Read the config again. The call to the agent may have been queued for long, and another
         // guest with the same MAC may have taken the vmid since.
         if self.question.watch && report.problem.is_none() {
             let _turn = OTHER_CALLS.acquire().await;
-            identity::attach_details(
-                &mut report,
-                self.config(&guest).await.ok().map(|it| it.details),
-            );
+            let details = self.config(&guest).await.ok().map(|config| config.details);
+            identity::attach_details(&mut report, details);
         }
         send(ApiReport { report, is_complete: true, has_source });
+    }
+
+    /// Fills `report` from the agent or the container. Returns whether that can ever answer.
+    async fn ask_guest(&self, report: &mut GuestReport) -> bool {
+        match self.interfaces(&report.guest).await {
+            Ok(interfaces) => {
+                report.problem = self.choose_address(report, &interfaces).await.err();
+                true
+            }
+            Err((why, may_change)) => {
+                report.problem = Some(self.not_asked(report, why));
+                may_change
+            }
+        }
     }
 
     async fn config(&self, guest: &Guest) -> Result<GuestConfig, Problem> {
@@ -119,14 +115,13 @@ impl ApiSource {
         let config = config?;
         let mut report = GuestReport::new(guest.clone(), &config, status, self.question.nic);
         for nic in &mut report.nics {
-            for allocation in allocations {
-                if (allocation.mac, Some(&allocation.vnet)) == (nic.mac, nic.bridge.as_ref())
-                    && is_reportable(allocation.ip)
-                {
+            for IpamAllocation { mac, vnet, ip, .. } in allocations {
+                if (*mac, Some(vnet)) == (nic.mac, nic.bridge.as_ref()) && is_reportable(*ip) {
+                    let source = AddressSource::Ipam;
                     nic.add(Address {
-                        ip: allocation.ip,
+                        ip: *ip,
                         vlan: None,
-                        source: AddressSource::Ipam,
+                        source,
                         verified: false,
                         primary: None,
                     });
@@ -139,37 +134,27 @@ impl ApiSource {
 
     /// Asks the agent or the container for its interfaces. The error says why there are none, and
     /// whether waiting could change that.
-    async fn interfaces(
-        &self,
-        guest: &Guest,
-    ) -> Result<(AddressSource, Vec<GuestInterface>), (Message, bool)> {
+    async fn interfaces(&self, guest: &Guest) -> Result<Vec<GuestInterface>, (Message, bool)> {
         let failed = |error| {
             let Problem { message, hint, .. } = answer::unreachable(&error);
             (Message::new(message, hint), true)
         };
         if guest.kind == GuestKind::Lxc {
             let _turn = OTHER_CALLS.acquire().await;
-            let interfaces =
-                self.api.container_interfaces(&guest.node, guest.vmid).await.map_err(failed)?;
-            return Ok((
-                AddressSource::Container,
-                interfaces.ok_or(("it is not running".into(), true))?,
-            ));
+            let interfaces = self.api.container_interfaces(&guest.node, guest.vmid).await;
+            return interfaces.map_err(failed)?.ok_or(("it is not running".into(), true));
         }
         let _turn = AGENT_CALLS.acquire().await;
-        let (why, may_change) =
-            match self.api.agent_interfaces(&guest.node, guest.vmid).await.map_err(failed)? {
-                AgentReply::Interfaces(interfaces) => {
-                    return Ok((AddressSource::Agent, interfaces));
-                }
-                AgentReply::NotConfigured => ("it has no guest agent", false),
-                AgentReply::NotRunning => ("it is not running", true),
-                AgentReply::NoAnswer => ("its agent is not running", true),
-                AgentReply::Refused => (
-                    "the token may not ask its agent (`pvelink setup --allow agent` lets it)",
-                    false,
-                ),
-            };
+        let reply = self.api.agent_interfaces(&guest.node, guest.vmid).await.map_err(failed)?;
+        let (why, may_change) = match reply {
+            AgentReply::Interfaces(interfaces) => return Ok(interfaces),
+            AgentReply::NotConfigured => ("it has no guest agent", false),
+            AgentReply::NotRunning => ("it is not running", true),
+            AgentReply::NoAnswer => ("its agent is not running", true),
+            AgentReply::Refused => {
+                ("the token may not ask its agent (`pvelink setup --allow agent` lets it)", false)
+            }
+        };
         Err((why.into(), may_change))
     }
 
@@ -177,24 +162,19 @@ impl ApiSource {
     async fn choose_address(
         &self,
         report: &mut GuestReport,
-        source: AddressSource,
         interfaces: &[GuestInterface],
     ) -> Result<(), Problem> {
         let known: Vec<IpAddr> = self.question.known_for(report.guest.vmid).collect();
+        let is_container = report.guest.kind == GuestKind::Lxc;
+        let source = if is_container { AddressSource::Container } else { AddressSource::Agent };
         for nic in &mut report.nics {
-            add_reported_addresses(
-                nic,
-                source,
-                interfaces,
-                if Some(nic.id) == report.nic { &known } else { &[] },
-            );
+            let known = if Some(nic.id) == report.nic { &known[..] } else { &[] };
+            add_reported_addresses(nic, source, interfaces, known);
         }
         let wants_ipv6 = self.question.ipv6;
         let Some(nic) = report.chosen_nic().cloned() else { return Ok(()) };
         let Some(ip) = nic.primary(wants_ipv6).map(|address| address.ip) else {
-            let held =
-                nic.addresses.iter().filter(|it| it.verified && it.ip.is_ipv6() == wants_ipv6);
-            let held: Vec<IpAddr> = held.map(|address| address.ip).collect();
+            let held = answer::verified_addresses(&nic, wants_ipv6);
             return Err(if held.is_empty() {
                 let why = format!("it reports no address for the MAC of {}", nic.id);
                 self.no_address(report, ProblemCode::Silent, why.into())
@@ -208,16 +188,12 @@ impl ApiSource {
             });
         };
         // Without a node to probe the port on the guest's tap, connect to it through the network.
-        if let Some(port) = self.question.port
-            && !matches!(
-                timeout(Duration::from_secs(1), TcpStream::connect((ip, port))).await,
-                Ok(Ok(_))
-            )
-        {
-            return Err(Problem::new(
-                ProblemCode::PortClosed,
-                format!("it has {ip}, but port {port} cannot be reached from here"),
-            ));
+        if let Some(port) = self.question.port {
+            let connection = timeout(Duration::from_secs(1), TcpStream::connect((ip, port))).await;
+            if !matches!(connection, Ok(Ok(_))) {
+                let message = format!("it has {ip}, but port {port} cannot be reached from here");
+                return Err(Problem::new(ProblemCode::PortClosed, message));
+            }
         }
         report.set_address(ip);
         if let Some(ipv4) = nic.primary(false) {
@@ -227,7 +203,7 @@ impl ApiSource {
     }
 
     /// For a guest that the API has no way to ask.
-    fn not_asked(&self, report: &GuestReport, why: &str) -> Problem {
+    fn not_asked(&self, report: &GuestReport, why: impl Into<Message>) -> Problem {
         self.no_address(report, ProblemCode::NotAsked, why.into())
     }
 
@@ -236,9 +212,7 @@ impl ApiSource {
         let mut addresses = report.chosen_nic().into_iter().flat_map(|nic| &nic.addresses);
         let problem = if addresses.any(|address| address.ip.is_ipv6() == self.question.ipv6) {
             let message = format!("{}, so its configured address is unconfirmed", why.text);
-            Problem::new(ProblemCode::Unverified, message)
-                .fix(why.hint)
-                .fix(SettingHint::Unverified)
+            Problem::new(ProblemCode::Unverified, message).fix(why.hint.or(SettingHint::Unverified))
         } else {
             Problem::new(code, why.text).fix(why.hint)
         };
@@ -256,11 +230,7 @@ pub(super) async fn ask_agent(
 ) -> GuestReport {
     let mut report = GuestReport::new(guest, config, GuestStatus::Running, question.nic);
     if report.problem.is_none() {
-        let api_source = ApiSource::new(api, question);
-        report.problem = match api_source.interfaces(&report.guest).await {
-            Ok((source, held)) => api_source.choose_address(&mut report, source, &held).await.err(),
-            Err((why, _)) => Some(api_source.no_address(&report, ProblemCode::NotAsked, why)),
-        };
+        ApiSource::new(api, question).ask_guest(&mut report).await;
     }
     report
 }
@@ -274,13 +244,8 @@ fn add_reported_addresses(
 ) {
     let own = interfaces.iter().filter(|interface| interface.mac == Some(nic.mac));
     let is_all = own.clone().all(|interface| !interface.may_have_more);
-    let mut held: Vec<IpAddr> = own
-        .flat_map(|interface| interface.addresses.iter().copied())
-        .filter(|ip| is_reportable(*ip))
-        .take(256)
-        .collect();
-    held.sort();
-    held.dedup();
+    let held = own.flat_map(|interface| interface.addresses.iter().copied());
+    let held = held.filter(|ip| is_reportable(*ip)).take(256).sorted().dedup().collect_vec();
     for family in held.chunk_by(|a, b| a.is_ipv6() == b.is_ipv6()) {
         let reason = |ip: &IpAddr| {
             let is_configured = nic.addresses.iter().any(|address| address.ip == *ip);
@@ -293,13 +258,8 @@ fn add_reported_addresses(
         };
         let best = family.iter().filter_map(reason).min();
         for &ip in family {
-            nic.add(Address {
-                ip,
-                vlan: None,
-                source,
-                verified: true,
-                primary: best.filter(|(_, best)| *best == ip).map(|(why, _)| why),
-            });
+            let primary = best.filter(|(_, best)| *best == ip).map(|(why, _)| why);
+            nic.add(Address { ip, vlan: None, source, verified: true, primary });
         }
     }
 }
@@ -307,11 +267,8 @@ fn add_reported_addresses(
 /// Whether the probe only failed to find an address, as opposed to finding a fault such as a
 /// conflict.
 pub(super) fn api_could_help(probed: &GuestReport) -> bool {
-    let code = probed.problem.as_ref().map(|problem| problem.code);
-    matches!(
-        code,
-        Some(ProblemCode::Silent | ProblemCode::Ambiguous | ProblemCode::NodeUnreachable)
-    )
+    use ProblemCode::{Ambiguous, NodeUnreachable, Silent};
+    matches!(answer::problem_code(probed), Some(Silent | Ambiguous | NodeUnreachable))
 }
 
 /// The probe's report, with what the API can add to it.
@@ -323,9 +280,8 @@ pub(super) fn merge(probed: &GuestReport, from_api: &GuestReport, ipv6: bool) ->
     if probed.nics.is_empty() {
         report = GuestReport { problem: report.problem, ..from_api.clone() };
     }
-    for (nic, other) in
-        report.nics.iter_mut().zip(&from_api.nics).filter(|(nic, other)| nic.mac == other.mac)
-    {
+    let pairs = report.nics.iter_mut().zip(&from_api.nics);
+    for (nic, other) in pairs.filter(|(nic, other)| nic.mac == other.mac) {
         let has_primary = [false, true].map(|ipv6| nic.primary(ipv6).is_some());
         for address in &other.addresses {
             let primary =

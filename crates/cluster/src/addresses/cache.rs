@@ -12,9 +12,7 @@ use pvelink_connect::Nodes;
 use pvelink_model::{Guest, GuestReport, NodeName, Question, Vmid};
 use tokio::time::Instant;
 
-use super::find::find_among;
-use super::request::FindRequest;
-use super::sources::Sources;
+use super::{FindRequest, Sources, find_among};
 
 /// The cache is filled only after more misses than this. Terraform refreshes ten guests at once,
 /// so the cache would come too late for a smaller refresh.

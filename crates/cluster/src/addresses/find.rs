@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use pvelink_model::{AddressSource, Guest, GuestReport, GuestStatus, KnownAddress};
+use pvelink_model::{AddressSource, Guest, GuestReport, GuestStatus, KnownAddress, Question};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::answer;
-use super::request::FindRequest;
 use super::search::RunningSearch;
-use super::sources::{FindError, Sources};
+use super::sources::GuestList;
+use super::{FindError, FindRequest, Sources, answer};
 
 /// How long after the end of a wait a source may still take to give its first answer.
-pub(super) const GRACE: Duration = Duration::from_secs(25);
+const GRACE: Duration = Duration::from_secs(25);
 /// How much longer the API may take once the probe has answered. A live agent needs far less.
 const API_GRACE: Duration = Duration::from_secs(1);
 /// A wait for several guests that has lasted longer than this probes them again before it ends.
@@ -31,7 +30,7 @@ pub async fn find(
 pub async fn find_among(
     sources: &Sources,
     request: &FindRequest,
-    mut listed: Vec<(Guest, GuestStatus)>,
+    mut listed: GuestList,
     progress: impl FnMut(&[GuestReport]),
 ) -> Result<Vec<GuestReport>, FindError> {
     let guests: Vec<Guest> = listed.iter().map(|(guest, _)| guest.clone()).collect();
@@ -41,18 +40,16 @@ pub async fn find_among(
     let mut request = request.clone();
     // Read the identities from the first node, because a guest's own node may be unreachable when
     // the wait begins. A search through the API gets them with its first reports.
-    if request.wait.is_some()
-        && request.expected.is_empty()
-        && matches!(sources, Sources::Probe(..))
-    {
+    let is_probe = matches!(sources, Sources::Probe(..));
+    if is_probe && request.wait.is_some() && request.expected.is_empty() {
         request.expected = sources.details(&Vec::from_iter(&selected)).await?;
     }
-    Ok(run_to_end(sources, &request, RunningSearch::start(sources, &request, listed), progress)
-        .await)
+    let search = RunningSearch::start(sources, &request, listed);
+    Ok(run_to_end(sources, &request, search, progress).await)
 }
 
 /// Collects reports until every guest has its answer, or the wait is over.
-pub(super) async fn run_to_end(
+async fn run_to_end(
     sources: &Sources,
     request: &FindRequest,
     mut search: RunningSearch,
@@ -66,19 +63,16 @@ pub(super) async fn run_to_end(
         let mut reports = answer::apply_rules(search.reports(), request);
         let may_be_stale =
             reports.len() > 1 && request.wait.is_some() && now > start + RECHECK_AFTER;
-        let is_settled = |reports: &[GuestReport]| {
-            reports
-                .iter()
-                .all(|report| is_final(report) || search.cannot_get_address(report.guest.vmid))
-        };
-        if may_be_stale && is_settled(&reports) {
+        let is_settled =
+            |it: &GuestReport| is_final(it) || search.cannot_get_address(it.guest.vmid);
+        if may_be_stale && reports.iter().all(is_settled) {
             recheck_addresses(sources, request, &mut reports).await;
         }
         if !search.awaits_probe() && (request.wait.is_some() || search.has_probed_address()) {
             limit = limit.min(now.max(end) + API_GRACE);
         }
         let is_over = now >= end && !search.awaits_probe() && !search.awaits_api();
-        if is_settled(&reports) || is_over || now >= limit {
+        if reports.iter().all(is_settled) || is_over || now >= limit {
             return answer::finish(reports, request);
         }
         let reported = reports.into_iter().filter(|report| search.has_report(report.guest.vmid));
@@ -123,5 +117,40 @@ async fn recheck_addresses(sources: &Sources, request: &FindRequest, reports: &m
             let provisional = !addresses.any(|it| it.verified && Some(it.ip) == old.address(ipv6));
             *old = GuestReport { provisional, ..fresh };
         }
+    }
+}
+
+/// A wait that begins before its guest starts, because a DHCP lease can be seen only while it is
+/// being granted. Dropping it ends the wait.
+pub struct Watch {
+    sources: Sources,
+    request: FindRequest,
+    search: RunningSearch,
+}
+
+impl Watch {
+    /// Returns once the node is listening, or `None` if the node does not report the guest as
+    /// stopped. `request.wait` must be set.
+    pub(super) async fn begin(
+        sources: Sources,
+        request: FindRequest,
+        guest: Guest,
+    ) -> Option<Self> {
+        let mut search =
+            RunningSearch::start(&sources, &request, vec![(guest, GuestStatus::Unknown)]);
+        timeout(GRACE, search.await_probe()).await.ok()?;
+        let is_listening = search.reports().pop()?.status == GuestStatus::Stopped;
+        is_listening.then_some(Self { sources, request, search })
+    }
+
+    pub(super) fn question(&self) -> &Question {
+        &self.request.question
+    }
+
+    /// As [`find`], with a `wait` that counts from now.
+    pub(super) async fn finish(mut self, wait: Duration) -> Vec<GuestReport> {
+        self.search.handle_ready_events();
+        let request = FindRequest { wait: Some(wait), ..self.request };
+        run_to_end(&self.sources, &request, self.search, |_| {}).await
     }
 }

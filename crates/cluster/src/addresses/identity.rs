@@ -6,13 +6,14 @@ use pvelink_model::property::Properties;
 use pvelink_model::text::excerpt;
 use pvelink_model::{Guest, GuestConfig, GuestDetails, GuestReport, Mac, Problem, ProblemCode};
 
+use super::answer::problem_code;
 use crate::guest::{GuestPath, GuestState};
 
 /// The guest that a search is about.
 pub(super) struct ExpectedGuest {
-    guest: Guest,
+    pub guest: Guest,
     /// Absent until its config has been read. A clone's is blank while it is being made.
-    details: Option<GuestDetails>,
+    pub details: Option<GuestDetails>,
     /// The MACs of all its NICs, if the caller has read its config. Every report names a NIC, so
     /// these can be checked without reading the details from the node.
     macs: Option<Vec<Mac>>,
@@ -30,18 +31,10 @@ fn identifying_details(report: &GuestReport) -> Option<&GuestDetails> {
     report.details.as_deref().filter(|details| unique_id(details).is_some())
 }
 
-fn has_problem(report: &GuestReport, code: ProblemCode) -> bool {
-    report.problem.as_ref().is_some_and(|problem| problem.code == code)
-}
-
 impl ExpectedGuest {
     pub fn new(guest: Guest, details: Option<GuestDetails>) -> Self {
-        Self {
-            guest,
-            details: details.filter(|it| unique_id(it).is_some()),
-            macs: None,
-            successor: None,
-        }
+        let details = details.filter(|it| unique_id(it).is_some());
+        Self { guest, details, macs: None, successor: None }
     }
 
     /// The guest that the API has reported as `state`.
@@ -50,32 +43,20 @@ impl ExpectedGuest {
         let guest =
             Guest { vmid, name: None, kind, node, tags: Vec::new(), pool: None, template: false };
         // A node reads the config without the changes that are pending.
-        let mut keys = state.config.keys.clone();
-        for (key, current) in state.config.pending.clone() {
-            keys.remove(&key);
-            keys.extend(current.map(|value| (key, value)));
-        }
+        let keys = state.keys_in_effect();
         let details = GuestConfig::from_keys(kind, &keys).ok().map(|config| config.details);
         let mac_of = |nic| Properties::parse(nic).values().find_map(|value| value.parse().ok());
         let macs = state.nics().filter_map(|(_, nic)| mac_of(nic)).collect();
         Self { macs: Some(macs), ..Self::new(guest, details) }
     }
 
-    pub fn guest(&self) -> &Guest {
-        &self.guest
-    }
-
-    pub fn details(&self) -> Option<&GuestDetails> {
-        self.details.as_ref()
-    }
-
     /// Whether `report` can be about this guest.
     pub fn matches(&self, report: &GuestReport) -> bool {
         let has_other_nic = |macs: &Vec<Mac>| match report.chosen_nic() {
             Some(nic) => !macs.contains(&nic.mac),
-            None => has_problem(report, ProblemCode::NoNic) && !macs.is_empty(),
+            None => problem_code(report) == Some(ProblemCode::NoNic) && !macs.is_empty(),
         };
-        !(has_problem(report, ProblemCode::Replaced)
+        !(problem_code(report) == Some(ProblemCode::Replaced)
             || self.macs.as_ref().is_some_and(has_other_nic)
             || self.has_other_details(report))
     }

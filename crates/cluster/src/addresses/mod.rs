@@ -16,11 +16,10 @@ mod request;
 mod search;
 mod shared_problems;
 mod sources;
-mod watch;
 
 pub use answer::shared_macs;
 pub use cache::AddressCache;
-pub use find::{find, find_among};
+pub use find::{Watch, find, find_among};
 pub use one_guest::{
     AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, SearchContext,
     StartListener,
@@ -28,4 +27,3 @@ pub use one_guest::{
 pub use request::{DEFAULT_WAIT, FindRequest, parse_wait};
 pub use shared_problems::{SharedProblem, group_problems};
 pub use sources::{FindError, Sources};
-pub use watch::Watch;

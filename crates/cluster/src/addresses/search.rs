@@ -14,11 +14,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::answer;
 use super::api_source::{self, ApiReport, ApiSource};
 use super::identity::{ExpectedGuest, attach_current_details};
-use super::request::FindRequest;
-use super::sources::Sources;
+use super::sources::GuestList;
+use super::{FindRequest, Sources, answer};
 
 /// While waiting: how often to look for guests that have moved, and to retry a node that failed.
 const RELIST_INTERVAL: Duration = Duration::from_millis(500);
@@ -55,7 +54,7 @@ struct GuestEntry {
 }
 
 enum SearchEvent {
-    Listed(Vec<(Guest, GuestStatus)>),
+    Listed(GuestList),
     Probed(GuestReport),
     /// The node will send no more reports on these guests. The error is there if it failed.
     Ended(NodeName, Vec<Vmid>, Option<pvelink_connect::ConnectError>),
@@ -63,11 +62,7 @@ enum SearchEvent {
 }
 
 impl RunningSearch {
-    pub fn start(
-        sources: &Sources,
-        request: &FindRequest,
-        guests: Vec<(Guest, GuestStatus)>,
-    ) -> Self {
+    pub fn start(sources: &Sources, request: &FindRequest, guests: GuestList) -> Self {
         let question = Question { watch: request.wait.is_some(), ..request.question.clone() };
         let (api, api_delay) = match sources {
             Sources::Probe(_, api) => {
@@ -79,10 +74,8 @@ impl RunningSearch {
         let (sender, events) = unbounded_channel();
         let (entries, tasks) = Default::default();
         let identity = |(guest, _): &(Guest, GuestStatus)| {
-            (
-                guest.vmid,
-                ExpectedGuest::new(guest.clone(), request.expected.get(&guest.vmid).cloned()),
-            )
+            let details = request.expected.get(&guest.vmid).cloned();
+            (guest.vmid, ExpectedGuest::new(guest.clone(), details))
         };
         let mut search = Self {
             sources: sources.clone(),
@@ -112,10 +105,8 @@ impl RunningSearch {
             (None, Some(from_api)) => from_api.report.clone(),
             (None, None) => {
                 let message = format!("{} gave no answer", entry.guest.node);
-                GuestReport::failed(
-                    entry.guest.clone(),
-                    Problem::new(ProblemCode::NodeUnreachable, message).fix("check its load"),
-                )
+                let problem = Problem::new(ProblemCode::NodeUnreachable, message);
+                GuestReport::failed(entry.guest.clone(), problem.fix("check its load"))
             }
         };
         let checked =
@@ -124,9 +115,7 @@ impl RunningSearch {
     }
 
     pub fn has_report(&self, vmid: Vmid) -> bool {
-        self.entries
-            .get(&vmid)
-            .is_some_and(|entry| entry.probed.is_some() || entry.from_api.is_some())
+        self.entries.get(&vmid).is_some_and(|it| it.probed.is_some() || it.from_api.is_some())
     }
 
     pub fn awaits_probe(&self) -> bool {
@@ -142,13 +131,10 @@ impl RunningSearch {
 
     /// Whether a guest that needs the API still lacks the API's first complete report.
     pub fn awaits_api(&self) -> bool {
-        let is_incomplete = |entry: &&GuestEntry| {
-            entry.from_api.as_ref().is_none_or(|from_api| !from_api.is_complete)
-        };
-        self.entries
-            .values()
-            .filter(is_incomplete)
-            .any(|entry| entry.is_asking_api && entry.needs_api())
+        self.entries.values().any(|entry| {
+            let is_incomplete = entry.from_api.as_ref().is_none_or(|it| !it.is_complete);
+            is_incomplete && entry.is_asking_api && entry.needs_api()
+        })
     }
 
     pub fn has_probed_address(&self) -> bool {
@@ -212,9 +198,8 @@ impl RunningSearch {
             }
             SearchEvent::FromApi(from_api) => {
                 self.check_identity(&from_api.report);
-                if let Some(entry) =
-                    self.entry_on(&from_api.report.guest.node, from_api.report.guest.vmid)
-                {
+                let guest = &from_api.report.guest;
+                if let Some(entry) = self.entry_on(&guest.node, guest.vmid) {
                     entry.is_asking_api = !from_api.is_complete;
                     if from_api.is_complete || entry.from_api.is_none() {
                         entry.from_api = Some(from_api);
@@ -236,22 +221,17 @@ impl RunningSearch {
     }
 
     /// Starts asking about each guest on its current node, unless that is under way.
-    fn ask_about(&mut self, guests: Vec<(Guest, GuestStatus)>) {
+    fn ask_about(&mut self, guests: GuestList) {
         let mut unprobed = BTreeMap::<NodeName, Vec<Vmid>>::new();
         for (guest, status) in guests {
             let (vmid, node) = (guest.vmid, guest.node.clone());
-            let mut entry =
-                match self.entries.remove(&vmid).filter(|entry| entry.guest.node == node) {
-                    Some(entry) => GuestEntry { guest, status, ..entry },
-                    None => GuestEntry {
-                        guest,
-                        status,
-                        probed: None,
-                        from_api: None,
-                        is_being_probed: false,
-                        is_asking_api: false,
-                    },
-                };
+            let earlier = self.entries.remove(&vmid).filter(|entry| entry.guest.node == node);
+            let mut entry = if let Some(earlier) = earlier {
+                GuestEntry { guest, status, ..earlier }
+            } else {
+                let (probed, from_api, is_being_probed, is_asking_api) = Default::default();
+                GuestEntry { guest, status, probed, from_api, is_being_probed, is_asking_api }
+            };
             if matches!(self.sources, Sources::Probe(..))
                 && !std::mem::replace(&mut entry.is_being_probed, true)
             {
@@ -267,14 +247,8 @@ impl RunningSearch {
                 (nodes.clone(), self.question.clone(), self.sender.clone());
             self.tasks.spawn(async move {
                 let asked = async {
-                    probe(
-                        &nodes.get(&name).await?,
-                        vmids.clone(),
-                        question,
-                        checks_identity,
-                        &events,
-                    )
-                    .await
+                    let node = nodes.get(&name).await?;
+                    probe(&node, vmids.clone(), question, checks_identity, &events).await
                 };
                 let error = asked.await.err();
                 let _ = events.send(SearchEvent::Ended(name, vmids, error));
@@ -284,11 +258,8 @@ impl RunningSearch {
 
     /// Asks the API about a guest, if that could help and is not under way.
     fn ask_api(&mut self, vmid: Vmid) {
-        let (Some(api_source), Some(entry)) =
-            (self.api_source.clone(), self.entries.get_mut(&vmid))
-        else {
-            return;
-        };
+        let Some(api_source) = self.api_source.clone() else { return };
+        let Some(entry) = self.entries.get_mut(&vmid) else { return };
         if !entry.needs_api() {
             // Drop the API's report. It would be out of date by the time it was needed again.
             entry.from_api = None;
@@ -297,11 +268,8 @@ impl RunningSearch {
                 (entry.guest.clone(), entry.status, self.api_delay, self.sender.clone());
             self.tasks.spawn(async move {
                 sleep(delay).await;
-                api_source
-                    .ask(guest, status, |from_api| {
-                        drop(events.send(SearchEvent::FromApi(from_api)));
-                    })
-                    .await;
+                let send = |from_api| drop(events.send(SearchEvent::FromApi(from_api)));
+                api_source.ask(guest, status, send).await;
             });
         }
     }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, stream};
 use pvelink_api::Client;
 use pvelink_connect::{NodeProgram, Nodes, Settings};
-use pvelink_model::advice::{Advice, Hint};
+use pvelink_model::advice::Advice;
 use pvelink_model::{
     Guest, GuestConfig, GuestDetails, GuestReport, GuestStatus, SelectError, Vmid,
 };
 
 const CALLS_AT_ONCE: usize = 6;
+
+pub(super) type GuestList = Vec<(Guest, GuestStatus)>;
 
 /// Where a search gets its answers.
 #[derive(Clone)]
@@ -22,7 +24,7 @@ pub enum Sources {
     Api(Client),
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Advice)]
 pub enum FindError {
     #[error(transparent)]
     Node(#[from] pvelink_connect::ConnectError),
@@ -30,16 +32,6 @@ pub enum FindError {
     Api(#[from] pvelink_api::ApiError),
     #[error(transparent)]
     Select(#[from] SelectError),
-}
-
-impl Advice for FindError {
-    fn hint(&self) -> Hint {
-        match self {
-            Self::Node(error) => error.hint(),
-            Self::Api(error) => error.hint(),
-            Self::Select(error) => error.hint(),
-        }
-    }
 }
 
 impl Sources {
@@ -52,22 +44,16 @@ impl Sources {
     }
 
     /// Lists all guests, or at least those of `vmids`. A node gives no status here; the API does.
-    pub async fn list(
-        &self,
-        vmids: Option<Vec<Vmid>>,
-    ) -> Result<Vec<(Guest, GuestStatus)>, FindError> {
+    pub async fn list(&self, vmids: Option<Vec<Vmid>>) -> Result<GuestList, FindError> {
         Ok(match self {
             Self::Probe(nodes, _) => {
                 let guests = nodes.get(nodes.first().name()).await?.guests(vmids).await?;
                 guests.into_iter().map(|guest| (guest, GuestStatus::Unknown)).collect()
             }
-            Self::Api(api) => api
-                .skipping_dead_nodes()
-                .guests()
-                .await?
-                .into_iter()
-                .map(|it| (it.guest, it.status))
-                .collect(),
+            Self::Api(api) => {
+                let guests = api.skipping_dead_nodes().guests().await?;
+                guests.into_iter().map(|it| (it.guest, it.status)).collect()
+            }
         })
     }
 

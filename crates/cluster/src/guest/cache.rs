@@ -27,11 +27,13 @@ type Cached<T> = Result<Arc<T>, ApiError>;
 
 struct CacheMap<K, V>(Mutex<BTreeMap<K, CacheEntry<V>>>);
 
-impl<K: Ord, V> CacheMap<K, V> {
-    fn new() -> Self {
+impl<K, V> Default for CacheMap<K, V> {
+    fn default() -> Self {
         Self(Mutex::default())
     }
+}
 
+impl<K: Ord, V> CacheMap<K, V> {
     async fn get(
         &self,
         key: K,
@@ -42,8 +44,7 @@ impl<K: Ord, V> CacheMap<K, V> {
         let entry = Arc::clone(self.0.lock().expect("never poisoned").entry(key).or_default());
         let mut entry = entry.lock().await;
         let max_age = if freshness == Freshness::Recent { MAX_RECENT_AGE } else { Duration::ZERO };
-        if let Some((_, list)) = entry.as_ref().filter(|(requested, _)| *requested + max_age > now)
-        {
+        if let Some((_, list)) = entry.as_ref().filter(|(asked, _)| *asked + max_age > now) {
             return Ok(Arc::clone(list));
         }
         let requested = Instant::now();
@@ -67,17 +68,9 @@ pub(super) struct ListCache {
 
 impl ListCache {
     pub fn new(api: Client) -> Self {
-        Self {
-            api,
-            resources: CacheMap::new(),
-            on_node: CacheMap::new(),
-            nodes: CacheMap::new(),
-            configs: CacheMap::new(),
-            ha: CacheMap::new(),
-            bridges: CacheMap::new(),
-            storages: CacheMap::new(),
-            volumes: CacheMap::new(),
-        }
+        let (resources, on_node, nodes, configs, ha, bridges, storages, volumes) =
+            Default::default();
+        Self { api, resources, on_node, nodes, configs, ha, bridges, storages, volumes }
     }
 
     /// A caller that accepts a recent answer also accepts a node's recent failure to answer.

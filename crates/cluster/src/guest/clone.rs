@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use pvelink_api::{ConfigWithPending, GuestPath, Keys, ListedGuest};
+use itertools::Itertools;
+use pvelink_api::{GuestPath, Keys, ListedGuest};
 use pvelink_model::text::excerpt;
 use pvelink_model::{GuestKind, NodeName, Vmid};
 use tokio::sync::Semaphore;
 
-use super::cache::Freshness;
-use super::create_request::CloneRequest;
-use super::error::GuestError;
-use super::guests::Guests;
-use super::identity::GuestIdentity;
-use super::notice::GuestNotice;
-use super::progress::GuestProgress;
-use super::state::GuestState;
+use super::{
+    CloneRequest, GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestState, Guests,
+    Preflight, Result,
+};
 
 /// The guest to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,24 +22,29 @@ pub enum CloneSource {
 }
 
 impl CloneSource {
-    /// If several guests match, it prefers a template, and then a guest on `node`.
-    pub(super) fn find_in(
+    /// The source without its pending changes, which a clone does not get. If several guests
+    /// match, it prefers a template, and then a guest on the new guest's node.
+    pub(super) async fn find_in(
         &self,
         all: &[ListedGuest],
-        node: &NodeName,
-    ) -> Result<Option<GuestPath>, GuestError> {
-        let guests = all.iter().map(|listed| &listed.guest).filter(|guest| match self {
+        Preflight { guests, node, freshness }: Preflight<'_>,
+    ) -> Result<Option<GuestState>> {
+        let matching = all.iter().map(|listed| &listed.guest).filter(|guest| match self {
             Self::Name(name) => guest.name.as_ref() == Some(name),
             Self::Vmid(vmid) => guest.vmid == *vmid,
         });
-        let rank = |guest: &pvelink_model::Guest| (guest.template, guest.node == *node);
-        let best = guests.clone().map(rank).max();
-        let found: Vec<_> = guests.filter(|guest| Some(rank(guest)) == best).collect();
+        let found = matching.max_set_by_key(|guest| (guest.template, guest.node == *node));
         if found.len() > 1 {
             let vmids = found.iter().map(|guest| guest.vmid).collect();
             return Err(GuestError::AmbiguousSource { name: self.label(), vmids });
         }
-        Ok(found.first().map(|guest| GuestPath { node: guest.node.clone(), vmid: guest.vmid }))
+        let Some(guest) = found.first() else { return Ok(None) };
+        let path = GuestPath { node: guest.node.clone(), vmid: guest.vmid };
+        let config = guests.cache.config(guest.kind, &path, freshness).await?;
+        let mut source = GuestState::stopped(guest.kind, path, Arc::unwrap_or_clone(config));
+        source.config.keys = source.keys_in_effect();
+        source.config.pending.clear();
+        Ok(Some(source))
     }
 
     pub(super) fn label(&self) -> String {
@@ -54,22 +56,6 @@ impl CloneSource {
 }
 
 impl Guests {
-    /// The source at `path` without its pending changes, which a clone does not get.
-    pub(super) async fn read_clone_source(
-        &self,
-        kind: GuestKind,
-        path: GuestPath,
-        freshness: Freshness,
-    ) -> Result<GuestState, GuestError> {
-        let mut config =
-            ConfigWithPending::clone(&*self.cache.config(kind, &path, freshness).await?);
-        for (key, in_effect) in std::mem::take(&mut config.pending) {
-            config.keys.remove(&key);
-            config.keys.extend(in_effect.map(|value| (key, value)));
-        }
-        Ok(GuestState::stopped(kind, path, config))
-    }
-
     /// Clones straight to `node` if Proxmox can. Otherwise it makes a full clone on the source's
     /// node, which the guest's plan then migrates.
     pub(super) async fn create_clone<I: GuestIdentity>(
@@ -77,16 +63,15 @@ impl Guests {
         vmid: Option<Vmid>,
         node: &NodeName,
         mut options: Keys,
-        request: CloneRequest,
+        CloneRequest { source, full_options, queue, queue_limit }: CloneRequest,
         progress: &mut GuestProgress<I>,
-    ) -> Result<GuestState, GuestError> {
-        let CloneRequest { source, full_options, queue } = request;
+    ) -> Result<GuestState> {
         let clone = |path: &GuestPath, options: &Keys| source.clone_to(I::KIND, path.vmid, options);
-        let new_queue = || Arc::new(Semaphore::new(queue.limit));
-        let permits =
-            Arc::clone(self.claims().clone_queues.entry(queue.name).or_insert_with(new_queue));
+        let new_queue = || Arc::new(Semaphore::new(queue_limit));
+        let permits = Arc::clone(self.claims().clone_queues.entry(queue).or_insert_with(new_queue));
         let is_linked = options.get("full").is_some_and(|full| full == "0");
-        let skips_queue = is_linked && !queue.includes_linked;
+        // A linked clone copies nothing, but Proxmox locks a container even for that.
+        let skips_queue = is_linked && I::KIND == GuestKind::Qemu;
         let _permit = if skips_queue { None } else { Some(permits.acquire().await) };
         if source.node == *node {
             return self.create_marked(vmid, node, options, clone, progress).await;

@@ -4,20 +4,12 @@
 //! identity. The mark stays until [`Guests::finish`], so the next run can tell if this one is killed.
 
 use pvelink_api::{GuestPath, Keys};
-use pvelink_model::GuestKind;
+use pvelink_model::{Guest, GuestKind};
 
-use super::cache::Freshness;
-use super::create_request::CreateRequest;
-use super::error::GuestError;
-use super::executor::Executor;
-use super::guests::Guests;
-use super::identity::{GuestIdentity, is_mark};
-use super::notice::GuestNotice;
-use super::preflight::Preflight;
-use super::progress::GuestProgress;
-use super::read::Lookup;
-use super::spec::GuestSpec;
-use super::state::GuestState;
+use super::{
+    CreateRequest, Executor, Freshness, GuestError, GuestIdentity, GuestNotice, GuestProgress,
+    GuestSpec, GuestState, Guests, Lookup, Preflight, Result, is_mark,
+};
 
 impl Guests {
     /// The warnings or the error that [`Self::create`] would plan. It changes nothing, and does not
@@ -26,7 +18,7 @@ impl Guests {
         &self,
         origin: &S::Origin,
         wanted: &S,
-    ) -> Result<Vec<GuestNotice>, GuestError> {
+    ) -> Result<Vec<GuestNotice>> {
         self.reserve_vmid(S::requested_vmid(origin));
         Ok(self.prepare(origin, wanted).await?.notices)
     }
@@ -37,7 +29,7 @@ impl Guests {
         origin: &S::Origin,
         wanted: &S,
         progress: &mut GuestProgress<S::Identity>,
-    ) -> Result<GuestState, GuestError> {
+    ) -> Result<GuestState> {
         let (kind, vmid) = (S::Identity::KIND, S::requested_vmid(origin));
         self.reserve_vmid(vmid);
         let node = self.choose_node(wanted.nodes(), Freshness::Recent).await?;
@@ -45,12 +37,8 @@ impl Guests {
         *self.claims().memory.entry(node.clone()).or_default() += wanted.memory();
         let wanted = wanted.without_final_settings().resolve(&node, false);
         let check_vmid = async {
-            match vmid {
-                Some(vmid) if !self.api.is_vmid_free(vmid).await? => {
-                    Err(GuestError::VmidTaken(vmid))
-                }
-                _ => Ok(()),
-            }
+            let Some(vmid) = vmid else { return Ok(()) };
+            self.api.is_vmid_free(vmid).await?.then_some(()).ok_or(GuestError::VmidTaken(vmid))
         };
         let (request, ()) = tokio::try_join!(Box::pin(self.prepare(origin, &wanted)), check_vmid)?;
         progress.notices.extend(self.check_duplicates(kind, &request).await?);
@@ -70,7 +58,7 @@ impl Guests {
         attempt: &S::Identity,
         wanted: &S,
         progress: &mut GuestProgress<S::Identity>,
-    ) -> Result<Option<GuestState>, GuestError> {
+    ) -> Result<Option<GuestState>> {
         let vmid = attempt.vmid();
         // Claim it first. Otherwise the creation of a guest with the same name would report this
         // one as abandoned.
@@ -93,7 +81,7 @@ impl Guests {
         identity: &S::Identity,
         wanted: &S,
         is_complete: bool,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let (wanted, previous) = (wanted.final_settings(is_complete), S::Previous::default());
         // The wait for an address may have been long, and HA may have moved the guest meanwhile.
         let guest = self.require(identity, false).await?;
@@ -103,11 +91,7 @@ impl Guests {
     }
 
     /// Tries recent lists first. Something that they lack may have been created a moment ago.
-    async fn prepare<S: GuestSpec>(
-        &self,
-        origin: &S::Origin,
-        wanted: &S,
-    ) -> Result<CreateRequest, GuestError> {
+    async fn prepare<S: GuestSpec>(&self, origin: &S::Origin, wanted: &S) -> Result<CreateRequest> {
         let prepare = async |freshness| {
             let node = self.choose_node(wanted.nodes(), freshness).await?;
             wanted.prepare_create(Preflight { guests: self, node: &node, freshness }, origin).await
@@ -126,15 +110,15 @@ impl Guests {
         &self,
         kind: GuestKind,
         request: &CreateRequest,
-    ) -> Result<Vec<GuestNotice>, GuestError> {
+    ) -> Result<Vec<GuestNotice>> {
         let (mut same_name, mut unnamed) = (Vec::new(), Vec::new());
         for listed in self.cache.guests(kind, Freshness::Recent).await? {
-            let (listed, vmid) = (&listed.guest, listed.guest.vmid);
-            let may_match = listed.name.is_none() || listed.name == request.name;
-            if listed.template || !may_match || self.claims().used.contains(&vmid) {
+            let Guest { vmid, name, node, template, .. } = listed.guest;
+            let may_match = name.is_none() || name == request.name;
+            if template || !may_match || self.claims().used.contains(&vmid) {
                 continue;
             }
-            let path = GuestPath { node: listed.node.clone(), vmid };
+            let path = GuestPath { node: node.clone(), vmid };
             // It may have been destroyed a moment ago, to make way for the new guest.
             let Ok(config) = self.api.guest_config(kind, &path).await else { continue };
             let guest = GuestState::stopped(kind, path, config);
@@ -142,7 +126,6 @@ impl Guests {
                 unnamed.extend((kind == GuestKind::Qemu).then_some(vmid));
             } else if guest.name() == request.name.as_deref() {
                 if guest.get("description").is_some_and(is_mark) {
-                    let node = listed.node.clone();
                     return Err(GuestError::Unfinished { guest: guest.label(), node });
                 }
                 same_name.extend(request.warns_of_same_name.then_some(vmid));

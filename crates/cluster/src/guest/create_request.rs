@@ -2,8 +2,7 @@
 
 use pvelink_api::{GuestPath, Keys};
 
-use super::notice::GuestNotice;
-use super::step::GuestStep;
+use super::{GuestNotice, GuestStep};
 
 pub struct CreateRequest {
     /// The name that the guest will have, if that is known.
@@ -21,26 +20,14 @@ pub(super) struct CloneRequest {
     pub source: GuestPath,
     /// The parameters that turn the request into one for a full clone.
     pub full_options: Keys,
-    pub queue: CloneQueue,
-}
-
-/// Limits how many clones run at once.
-pub(super) struct CloneQueue {
-    /// Clones with the same name share the limit.
-    pub name: String,
-    pub limit: usize,
-    /// Whether linked clones queue too.
-    pub includes_linked: bool,
+    /// Clones with the same queue share its limit on how many run at once.
+    pub queue: String,
+    pub queue_limit: usize,
 }
 
 /// The config keys among `steps` that the create call of a guest with no source can take.
 pub(super) fn initial_config(steps: Vec<GuestStep>) -> Keys {
-    let mut config = Keys::new();
-    for step in steps {
-        if let GuestStep::Configure(keys) = step {
-            config.extend(keys);
-        }
-    }
+    let mut config: Keys = steps.into_iter().filter_map(GuestStep::into_keys).flatten().collect();
     // A token that is limited to a pool may not set tags before the guest is in the pool, and
     // protection would keep a failed guest from being destroyed.
     config.retain(|key, value| !value.is_empty() && key != "tags" && key != "protection");

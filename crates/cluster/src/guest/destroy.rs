@@ -1,12 +1,9 @@
 //! Destroying a guest with its disks.
 
-use super::error::{GuestError, line_from_proxmox};
-use super::guests::Guests;
-use super::identity::GuestIdentity;
-use super::notice::GuestNotice;
-use super::read::Lookup;
-use super::retry::Retries;
-use super::state::GuestState;
+use super::{
+    GuestError, GuestIdentity, GuestNotice, GuestState, Guests, Lookup, Result, Retries,
+    line_from_proxmox,
+};
 
 #[derive(Debug)]
 pub enum DestroyOutcome {
@@ -19,10 +16,7 @@ pub enum DestroyOutcome {
 impl Guests {
     /// Stops the guest without a shutdown, and destroys it. A guest that is already gone counts as
     /// destroyed.
-    pub async fn destroy(
-        &self,
-        identity: &impl GuestIdentity,
-    ) -> Result<DestroyOutcome, GuestError> {
+    pub async fn destroy(&self, identity: &impl GuestIdentity) -> Result<DestroyOutcome> {
         let mut retries = Retries::default();
         loop {
             let guest = match self.wait_idle(identity, false).await? {
@@ -41,7 +35,7 @@ impl Guests {
         }
     }
 
-    async fn stop_and_destroy(&self, guest: &GuestState) -> Result<Vec<GuestNotice>, GuestError> {
+    async fn stop_and_destroy(&self, guest: &GuestState) -> Result<Vec<GuestNotice>> {
         let run = |call| self.api.run(call, self.task_timeout);
         if guest.running {
             run(guest.path.stop(guest.kind)).await?;

@@ -5,18 +5,36 @@
 
 use std::collections::VecDeque;
 
-use pvelink_api::{ApiCall, Upid};
+use futures_util::future::BoxFuture;
+use pvelink_api::{ApiCall, GuestPath, Upid};
 
-use super::error::{GuestError, line_from_proxmox};
-use super::guests::Guests;
-use super::identity::GuestIdentity;
-use super::notice::GuestNotice;
-use super::progress::GuestProgress;
-use super::read::Lookup;
-use super::retry::Retries;
-use super::spec::GuestSpec;
-use super::state::GuestState;
-use super::step::GuestStep;
+use super::{
+    GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep, Guests, Lookup,
+    Result, Retries, line_from_proxmox,
+};
+
+/// What a create or an update shares with its caller. The caller owns this, so it can read it even
+/// after the work has failed or been cancelled.
+pub struct GuestProgress<I> {
+    /// The guest, from the moment that it may exist.
+    pub identity: Option<I>,
+    /// Warnings that no preview could have given.
+    pub notices: Vec<GuestNotice>,
+    /// Called before each request to create the guest, so that a later run can resume it.
+    pub on_attempt: Option<AttemptHook>,
+    /// Called once before the guest is started. The start waits for it.
+    pub before_start: Option<StartHook>,
+}
+
+/// Receives where the guest is about to be created, and its mark.
+pub type AttemptHook = Box<dyn Fn(&GuestPath, &str) + Send + Sync>;
+pub type StartHook = Box<dyn Fn(GuestState) -> BoxFuture<'static, ()> + Send + Sync>;
+
+impl<I> Default for GuestProgress<I> {
+    fn default() -> Self {
+        Self { identity: None, notices: Vec::new(), on_attempt: None, before_start: None }
+    }
+}
 
 pub(super) struct Executor<'a, S: GuestSpec> {
     guests: &'a Guests,
@@ -42,9 +60,9 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
         executor
     }
 
-    pub async fn run(&mut self, steps: Vec<GuestStep>) -> Result<(), GuestError> {
+    pub async fn run(&mut self, steps: Vec<GuestStep>) -> Result<()> {
         let mut is_rebooting = false;
-        let outcome = self.run_steps(steps.into(), &mut is_rebooting).await;
+        let outcome = self.run_steps(steps, &mut is_rebooting).await;
         // A failure must not leave a guest off that was only to be rebooted.
         if outcome.is_err() && is_rebooting && self.refresh().await.is_ok() {
             let _ = self.run_step(GuestStep::Start).await;
@@ -53,17 +71,13 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     }
 
     /// The guest as the steps have left it.
-    pub async fn into_guest(mut self) -> Result<GuestState, GuestError> {
+    pub async fn into_guest(mut self) -> Result<GuestState> {
         self.refresh().await?;
         Ok(self.guest)
     }
 
-    async fn run_steps(
-        &mut self,
-        mut steps: VecDeque<GuestStep>,
-        is_rebooting: &mut bool,
-    ) -> Result<(), GuestError> {
-        let mut done = Vec::new();
+    async fn run_steps(&mut self, steps: Vec<GuestStep>, is_rebooting: &mut bool) -> Result<()> {
+        let (mut steps, mut done) = (VecDeque::from(steps), Vec::new());
         while let Some(step) = steps.pop_front() {
             if step == GuestStep::Start {
                 self.prepare_start().await?;
@@ -85,7 +99,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
 
     /// Reads the guest and calls the start hook. If only the read fails, the start goes ahead
     /// without the hook, so that a reboot does not leave the guest off.
-    async fn prepare_start(&mut self) -> Result<(), GuestError> {
+    async fn prepare_start(&mut self) -> Result<()> {
         match self.refresh().await {
             Err(GuestError::Api(_)) => return Ok(()),
             other => other?,
@@ -97,7 +111,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     }
 
     /// Attempts what is left of `step` until it succeeds or fails for good.
-    async fn run_step(&mut self, mut step: GuestStep) -> Result<(), GuestError> {
+    async fn run_step(&mut self, mut step: GuestStep) -> Result<()> {
         let (mut retries, mut is_retry) = (Retries::default(), false);
         let new_identity = match &step {
             GuestStep::Configure(keys) => self.identity().after_write(keys),
@@ -126,7 +140,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     }
 
     /// Sends `step` once, and waits until it has taken effect.
-    async fn attempt(&mut self, step: &GuestStep) -> Result<(), GuestError> {
+    async fn attempt(&mut self, step: &GuestStep) -> Result<()> {
         let Some(call) = self.call_for(step) else { return Ok(()) };
         self.is_stale = true;
         let Guests { api, task_timeout, .. } = self.guests;
@@ -173,11 +187,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
         })
     }
 
-    async fn wait_until_done(
-        &mut self,
-        step: &GuestStep,
-        goal: &'static str,
-    ) -> Result<(), GuestError> {
+    async fn wait_until_done(&mut self, step: &GuestStep, goal: &'static str) -> Result<()> {
         let (guests, label) = (self.guests, self.guest.label());
         let done = guests.poll(async || {
             self.is_stale = true;
@@ -196,7 +206,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     }
 
     /// Reads the guest again if a request may have changed it.
-    async fn refresh(&mut self) -> Result<(), GuestError> {
+    async fn refresh(&mut self) -> Result<()> {
         if self.is_stale {
             let with_ha = self.wanted.uses_ha(self.previous);
             self.guest = self.guests.require(self.identity(), with_ha).await?;

@@ -1,16 +1,17 @@
-//! The handle on a cluster's guests, and the state that concurrent operations share through it.
+//! The handle on a cluster's guests: what concurrent operations share, and how they wait and retry.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use pvelink_api::ApiError::OutcomeUnknown;
 use pvelink_api::Client;
+use pvelink_api::RefusalCause::{Changed, LockTimeout, Locked};
 use pvelink_model::{NodeName, Vmid};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::cache::ListCache;
-use super::error::GuestError;
+use super::{GuestError, ListCache, Result};
 
 /// A cluster's VMs and containers. Concurrent operations must share one, or they race for vmids.
 pub struct Guests {
@@ -51,8 +52,8 @@ impl Guests {
     /// if the time is up.
     pub(super) async fn poll<T>(
         &self,
-        mut condition: impl AsyncFnMut() -> Result<Option<T>, GuestError>,
-    ) -> Result<Option<T>, GuestError> {
+        mut condition: impl AsyncFnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let started = Instant::now();
         loop {
             let value = condition().await?;
@@ -62,5 +63,35 @@ impl Guests {
             let pause = started.elapsed() / 5;
             sleep(pause.clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
         }
+    }
+}
+
+/// Counts the attempts at one request that lost its reply, or lost a race for a lock.
+#[derive(Default)]
+pub(super) struct Retries {
+    failures: u32,
+    /// Whether an attempt may have taken effect, or still may, although its reply was lost.
+    has_lost_reply: bool,
+}
+
+impl Retries {
+    const MAX_ATTEMPTS: u32 = 8;
+
+    /// Returns `error` if it is final. Otherwise it pauses for a random time, so that competing
+    /// runs do not collide again.
+    pub async fn back_off(&mut self, error: GuestError) -> Result<()> {
+        let is_lost_reply = matches!(error, GuestError::Api(OutcomeUnknown { .. }));
+        let is_contention = matches!(&error, GuestError::Api(error)
+            if matches!(error.cause(), Some(LockTimeout | Changed | Locked)));
+        self.failures += 1;
+        self.has_lost_reply |= is_lost_reply;
+        // After a lost reply, one refusal may only mean that the earlier attempt succeeded.
+        let is_transient =
+            is_lost_reply || is_contention || std::mem::take(&mut self.has_lost_reply);
+        if !is_transient || self.failures >= Self::MAX_ATTEMPTS {
+            return Err(error);
+        }
+        sleep(Duration::from_millis(fastrand::u64(25 << self.failures..50 << self.failures))).await;
+        Ok(())
     }
 }

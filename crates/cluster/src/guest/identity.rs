@@ -3,8 +3,7 @@
 use pvelink_api::{GuestPath, Keys};
 use pvelink_model::{GuestKind, Vmid};
 
-use super::label::GuestLabel;
-use super::state::GuestState;
+use super::{GuestLabel, GuestState};
 
 /// Stored in guests' descriptions, so it cannot change, and says "VM" for a container too.
 const MARK_PREFIX: &str = "pvelink has not finished creating this VM. Attempt ";

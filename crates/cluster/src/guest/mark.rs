@@ -5,18 +5,14 @@
 //! create a second guest.
 
 use pvelink_api::ApiError::{OutcomeUnknown, StillRunning, Task};
-use pvelink_api::{ApiCall, GuestPath, Keys, RefusalCause};
+use pvelink_api::RefusalCause::{Exists, LockTimeout};
+use pvelink_api::{ApiCall, GuestPath, Keys};
 use pvelink_model::{GuestKind, NodeName, Vmid};
 
-use super::cache::Freshness;
-use super::error::GuestError;
-use super::guests::Guests;
-use super::identity::{GuestIdentity, new_mark};
-use super::notice::GuestNotice;
-use super::progress::GuestProgress;
-use super::read::Lookup;
-use super::retry::Retries;
-use super::state::GuestState;
+use super::{
+    Freshness, GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestState, Guests, Lookup,
+    Result, Retries, new_mark,
+};
 
 impl Guests {
     /// Sends `request` until a guest with our mark exists, under `requested` or else the next free
@@ -28,7 +24,7 @@ impl Guests {
         mut options: Keys,
         request: impl Fn(&GuestPath, &Keys) -> ApiCall,
         progress: &mut GuestProgress<I>,
-    ) -> Result<GuestState, GuestError> {
+    ) -> Result<GuestState> {
         let mark = new_mark();
         options.insert("description".to_owned(), mark.clone());
         let mut retries = Retries::default();
@@ -62,11 +58,7 @@ impl Guests {
             let holder = if has_lost_reply && !held_vmid {
                 self.wait_idle(&identity, false).await?
             } else {
-                let is_race = !held_vmid
-                    && matches!(
-                        error.cause(),
-                        Some(RefusalCause::Exists | RefusalCause::LockTimeout)
-                    );
+                let is_race = !held_vmid && matches!(error.cause(), Some(Exists | LockTimeout));
                 let is_taken = (is_race || has_task_run) && !self.api.is_vmid_free(vmid).await?;
                 // A task that dies, or cannot clean up, leaves its guest behind.
                 let is_left_behind = is_taken
@@ -98,7 +90,7 @@ impl Guests {
 
     /// `/cluster/nextid` reserves nothing and gives every caller the same answer, so this skips the
     /// vmids that this run has claimed.
-    async fn claim_vmid(&self, requested: Option<Vmid>) -> Result<Vmid, GuestError> {
+    async fn claim_vmid(&self, requested: Option<Vmid>) -> Result<Vmid> {
         if let Some(vmid) = requested {
             self.claims().used.insert(vmid);
             return Ok(vmid);

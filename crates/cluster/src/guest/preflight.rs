@@ -7,9 +7,7 @@ use pvelink_model::advice::Hint;
 use pvelink_model::text::{excerpt, listed};
 use pvelink_model::{NodeName, StorageId, VolumeId};
 
-use super::cache::Freshness;
-use super::error::{ErrorSubject, GuestError};
-use super::guests::Guests;
+use super::{ErrorSubject, Freshness, GuestError, Guests, Result};
 use crate::storage_content::ContentAddition;
 
 impl Guests {
@@ -19,7 +17,7 @@ impl Guests {
         &self,
         allowed: &[NodeName],
         freshness: Freshness,
-    ) -> Result<NodeName, GuestError> {
+    ) -> Result<NodeName> {
         let (nodes, guests) =
             tokio::try_join!(self.cache.nodes(freshness), self.cache.resources(freshness))?;
         let claimed = self.claims().memory.clone();
@@ -52,7 +50,7 @@ pub(super) struct ViewPermission {
 }
 
 impl Preflight<'_> {
-    pub async fn check_bridge(self, nic: &str, bridge: &str) -> Result<(), GuestError> {
+    pub async fn check_bridge(self, nic: &str, bridge: &str) -> Result<()> {
         let bridges = self.guests.cache.bridges(self.node, self.freshness).await?;
         if bridges.contains(bridge) {
             return Ok(());
@@ -69,18 +67,15 @@ impl Preflight<'_> {
         storage: &StorageId,
         content: &'static str,
         subject: ErrorSubject,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let storages = self.guests.cache.storages(self.node, self.freshness).await?;
         match storages.iter().find(|found| found.id == storage.as_str()) {
             Some(found) if found.content.contains(content) => Ok(()),
             Some(found) => {
                 let command = ContentAddition { storage: found.clone(), missing: vec![content] };
                 let text = format!("the storage {storage} does not hold {content}");
-                Err(GuestError::missing(
-                    subject,
-                    text,
-                    format!("choose another, or run: {command}"),
-                ))
+                let hint = format!("choose another, or run: {command}");
+                Err(GuestError::missing(subject, text, hint))
             }
             // Proxmox reads a snippet as root, so the login need not see its storage.
             None if content == "snippets" && !self.can_list_snippets(storage).await? => Ok(()),
@@ -102,18 +97,15 @@ impl Preflight<'_> {
         storage: &StorageId,
         format: &str,
         subject: ErrorSubject,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let storages = self.guests.cache.storages(self.node, self.freshness).await?;
         let is_raw_only = storages.iter().any(|it| it.id == storage.as_str() && it.is_raw_only());
         if format == "raw" || !is_raw_only {
             return Ok(());
         }
         let text = format!("the storage {storage} holds only raw disks, and no {format}");
-        Err(GuestError::missing(
-            subject,
-            text,
-            "leave the format out, or choose a storage of files",
-        ))
+        let hint = "leave the format out, or choose a storage of files";
+        Err(GuestError::missing(subject, text, hint))
     }
 
     pub async fn check_file(
@@ -121,7 +113,7 @@ impl Preflight<'_> {
         volume: &VolumeId,
         content: &'static str,
         subject: ErrorSubject,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let Self { guests, node, freshness } = self;
         self.check_storage(&volume.storage, content, subject.clone()).await?;
         if content == "snippets" && !self.can_list_snippets(&volume.storage).await? {
@@ -136,12 +128,9 @@ impl Preflight<'_> {
         Err(GuestError::missing(subject, text, hint))
     }
 
-    async fn can_list_snippets(self, storage: &StorageId) -> Result<bool, GuestError> {
-        Ok(self
-            .guests
-            .api
-            .has_privilege("Datastore.Allocate", &format!("/storage/{storage}"))
-            .await?)
+    async fn can_list_snippets(self, storage: &StorageId) -> Result<bool> {
+        let path = format!("/storage/{storage}");
+        Ok(self.guests.api.has_privilege("Datastore.Allocate", &path).await?)
     }
 
     /// The error for something that is not in its list. Proxmox omits what a login may not see, so

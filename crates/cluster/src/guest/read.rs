@@ -3,11 +3,7 @@
 use pvelink_api::{GuestPath, RefusalCause};
 use pvelink_model::{GuestKind, GuestStatus};
 
-use super::cache::Freshness;
-use super::error::GuestError;
-use super::guests::Guests;
-use super::identity::GuestIdentity;
-use super::state::GuestState;
+use super::{Freshness, GuestError, GuestIdentity, GuestState, Guests, Result};
 
 /// What holds the vmid of an identity.
 #[derive(Debug)]
@@ -26,7 +22,7 @@ impl Guests {
         &self,
         identity: &impl GuestIdentity,
         with_ha: bool,
-    ) -> Result<Lookup, GuestError> {
+    ) -> Result<Lookup> {
         match self.look_up(identity, with_ha, Freshness::Recent).await {
             Ok(found @ Lookup::Found(_)) => Ok(found),
             Err(error) if !may_have_moved(&error) => Err(error),
@@ -35,11 +31,7 @@ impl Guests {
     }
 
     /// Reads the guest as it is now.
-    pub async fn read(
-        &self,
-        identity: &impl GuestIdentity,
-        with_ha: bool,
-    ) -> Result<Lookup, GuestError> {
+    pub async fn read(&self, identity: &impl GuestIdentity, with_ha: bool) -> Result<Lookup> {
         match self.look_up(identity, with_ha, Freshness::Fresh).await {
             Err(error) if may_have_moved(&error) => {
                 self.look_up(identity, with_ha, Freshness::Fresh).await
@@ -53,7 +45,7 @@ impl Guests {
         &self,
         identity: &impl GuestIdentity,
         with_ha: bool,
-    ) -> Result<Lookup, GuestError> {
+    ) -> Result<Lookup> {
         let mut is_recognized = false;
         let idle = self.poll(async || {
             let lookup = self.read(identity, with_ha).await?;
@@ -76,7 +68,7 @@ impl Guests {
         &self,
         identity: &impl GuestIdentity,
         with_ha: bool,
-    ) -> Result<GuestState, GuestError> {
+    ) -> Result<GuestState> {
         match self.wait_idle(identity, with_ha).await? {
             Lookup::Found(guest) => Ok(*guest),
             _ => Err(GuestError::Gone(identity.label())),
@@ -84,7 +76,7 @@ impl Guests {
     }
 
     /// Waits until a guest has `identity`, as it will if a write of its UUID is under way.
-    pub async fn wait_for_identity(&self, identity: &impl GuestIdentity) -> Result<(), GuestError> {
+    pub async fn wait_for_identity(&self, identity: &impl GuestIdentity) -> Result<()> {
         let found = self.poll(async || {
             Ok(matches!(self.read(identity, false).await?, Lookup::Found(_)).then_some(()))
         });
@@ -97,7 +89,7 @@ impl Guests {
         &self,
         guest: &GuestState,
         running: bool,
-    ) -> Result<bool, GuestError> {
+    ) -> Result<bool> {
         let under_ha = self.poll(async || {
             let status = self.api.guest_status(guest.kind, &guest.path).await?;
             Ok((!status.under_ha || status.running == running).then_some(status.under_ha))
@@ -111,7 +103,7 @@ impl Guests {
         identity: &I,
         with_ha: bool,
         freshness: Freshness,
-    ) -> Result<Lookup, GuestError> {
+    ) -> Result<Lookup> {
         let (kind, vmid) = (I::KIND, identity.vmid());
         let resources = self.cache.resources(freshness).await?;
         let Some(listed) = resources.iter().find(|listed| listed.guest.vmid == vmid) else {
@@ -148,7 +140,7 @@ impl Guests {
         &self,
         identity: &impl GuestIdentity,
         freshness: Freshness,
-    ) -> Result<Lookup, GuestError> {
+    ) -> Result<Lookup> {
         let vmid = identity.vmid();
         if freshness == Freshness::Recent || self.api.is_vmid_free(vmid).await? {
             Ok(Lookup::Absent)

@@ -3,12 +3,7 @@
 use pvelink_api::Keys;
 use pvelink_model::{NodeName, Vmid};
 
-use super::create_request::CreateRequest;
-use super::error::GuestError;
-use super::identity::GuestIdentity;
-use super::preflight::Preflight;
-use super::state::GuestState;
-use super::step::{GuestPlan, GuestStep};
+use super::{CreateRequest, GuestIdentity, GuestPlan, GuestState, GuestStep, Preflight, Result};
 
 /// What is wanted of a guest, and how to plan for it.
 pub trait GuestSpec: Sized {
@@ -20,20 +15,11 @@ pub trait GuestSpec: Sized {
 
     /// The steps that bring `guest` to this spec. `previous` is `None` for a guest that has just
     /// been created. It needs no cluster.
-    fn plan(
-        &self,
-        previous: Option<&Self::Previous>,
-        guest: &GuestState,
-    ) -> Result<GuestPlan, GuestError>;
+    fn plan(&self, previous: Option<&Self::Previous>, guest: &GuestState) -> Result<GuestPlan>;
 
     /// What to send for a config write that was `planned`, given `guest` as it is now. If this
     /// `is_retry`, an earlier attempt may have written some of the keys or all of them.
-    fn keys_to_write(
-        &self,
-        planned: &Keys,
-        guest: &GuestState,
-        is_retry: bool,
-    ) -> Result<Keys, GuestError>;
+    fn keys_to_write(&self, planned: &Keys, guest: &GuestState, is_retry: bool) -> Result<Keys>;
 
     /// Whether the rest of the plan may be out of date once `step` is done.
     fn must_plan_again_after(step: &GuestStep) -> bool;
@@ -78,7 +64,7 @@ pub trait GuestSpec: Sized {
         &self,
         preflight: Preflight<'_>,
         origin: &Self::Origin,
-    ) -> impl Future<Output = Result<CreateRequest, GuestError>>;
+    ) -> impl Future<Output = Result<CreateRequest>>;
 
     /// Checks that the node has the bridges, storages and files that this change to `guest` needs.
     fn check_update(
@@ -86,5 +72,5 @@ pub trait GuestSpec: Sized {
         preflight: Preflight<'_>,
         previous: &Self::Previous,
         guest: &GuestState,
-    ) -> impl Future<Output = Result<(), GuestError>>;
+    ) -> impl Future<Output = Result<()>>;
 }

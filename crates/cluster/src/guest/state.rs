@@ -1,11 +1,24 @@
-//! A VM or a container as Proxmox reports it.
+//! A VM or a container as Proxmox reports it, and what their configs have in common.
 
-use pvelink_api::{ConfigWithPending, GuestPath, Ha};
-use pvelink_model::{GuestKind, NodeName, PoolName, property::is_on};
+use std::collections::BTreeMap;
 
-use super::config::key_family;
-use super::error::GuestError;
-use super::label::GuestLabel;
+use pvelink_api::{ConfigWithPending, GuestPath, Ha, Keys};
+use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, property::is_on};
+
+use super::{GuestError, GuestLabel, Result, by_kind};
+
+/// The parts of a property string by name, such as `bridge` and `tag` of `net0`.
+pub type Parts = BTreeMap<String, String>;
+
+/// A config key without its number: `net` for `net0`.
+pub fn key_family(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// Whether a storage that is asked for `wanted` may allocate `actual`. LVM rounds up to 4 MiB.
+pub fn is_rounded_up(wanted: DiskSize, actual: DiskSize) -> bool {
+    (wanted.bytes()..=wanted.bytes().next_multiple_of(4 << 20)).contains(&actual.bytes())
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuestState {
@@ -48,7 +61,7 @@ impl GuestState {
 
     /// A VM's name, or a container's host name.
     pub(super) fn name(&self) -> Option<&str> {
-        self.get(if self.kind == GuestKind::Qemu { "name" } else { "hostname" })
+        self.get(by_kind(self.kind, "name", "hostname"))
     }
 
     /// Each NIC's key and value. A NIC with a pending change comes a second time, with the value
@@ -59,24 +72,30 @@ impl GuestState {
         keys.filter(|(key, _)| key_family(key) == "net")
     }
 
+    /// The config without its pending changes.
+    pub(crate) fn keys_in_effect(&self) -> Keys {
+        let mut keys = self.config.keys.clone();
+        for (key, in_effect) in self.config.pending.clone() {
+            keys.remove(&key);
+            keys.extend(in_effect.map(|value| (key, value)));
+        }
+        keys
+    }
+
     /// Whether the guest is locked by a task that will unlock it when it ends.
     pub(super) fn is_busy(&self) -> bool {
-        matches!(
-            (self.kind, self.get("lock")),
-            (_, Some("create" | "migrate" | "destroyed"))
-                | (GuestKind::Qemu, Some("clone"))
-                | (GuestKind::Lxc, Some("disk"))
-        )
+        let copy_lock = by_kind(self.kind, "clone", "disk");
+        self.get("lock")
+            .is_some_and(|it| ["create", "migrate", "destroyed", copy_lock].contains(&it))
     }
 
     /// Whether this is the nearly empty config that holds a vmid while a task creates or destroys
     /// its guest.
     pub(super) fn is_placeholder(&self) -> bool {
-        let always_present = if self.kind == GuestKind::Qemu { "smbios1" } else { "rootfs" };
-        self.is_busy() && self.get(always_present).is_none()
+        self.is_busy() && self.get(by_kind(self.kind, "smbios1", "rootfs")).is_none()
     }
 
-    pub(super) fn require_unlocked(&self) -> Result<(), GuestError> {
+    pub(super) fn require_unlocked(&self) -> Result<()> {
         match (self.kind, self.get("lock")) {
             // A hibernated VM can be started, which resumes it, and destroyed.
             (_, None) | (GuestKind::Qemu, Some("suspended")) => Ok(()),

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use pvelink_api::{Ha, Keys};
 use pvelink_model::property::Properties;
-use pvelink_model::{DiskSize, NodeName, PoolName, StorageId, VolumeId};
+use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, StorageId, VolumeId};
 
-use super::notice::GuestNotice;
-use super::state::GuestState;
+use super::{GuestError, GuestNotice, GuestState, Result, is_rounded_up};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GuestPlan {
@@ -41,6 +40,33 @@ pub enum GuestStep {
 }
 
 impl GuestStep {
+    /// The step, if any, that gives the `wanted` size to the disk in `key`.
+    pub(super) fn growth(
+        kind: GuestKind,
+        key: &str,
+        has: Option<DiskSize>,
+        wanted: Option<DiskSize>,
+    ) -> Result<Option<Self>> {
+        let key = key.to_owned();
+        match has.zip(wanted) {
+            Some((has, wanted)) if wanted < has && !is_rounded_up(wanted, has) => {
+                Err(GuestError::Shrink { kind, key, has, wanted })
+            }
+            _ => Ok(wanted.filter(|_| has < wanted).map(|size| Self::Grow { key, size })),
+        }
+    }
+
+    /// The keys, if this is a config write.
+    pub(super) fn into_keys(self) -> Option<Keys> {
+        if let Self::Configure(keys) = self { Some(keys) } else { None }
+    }
+
+    /// A move deserves a warning: it takes as long as a copy, and makes a linked disk a full one.
+    pub(super) fn move_notice(&self, kind: GuestKind) -> Option<GuestNotice> {
+        let Self::Move { key, storage, .. } = self.clone() else { return None };
+        Some(GuestNotice::Move { kind, key, storage })
+    }
+
     /// Whether `guest` already shows the result of this step. For a config write, only the guest's
     /// spec can tell which keys are left.
     pub(super) fn is_done(&self, guest: &GuestState) -> bool {

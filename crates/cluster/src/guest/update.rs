@@ -1,15 +1,9 @@
 //! Changing a guest that exists.
 
-use super::cache::Freshness;
-use super::error::GuestError;
-use super::executor::Executor;
-use super::guests::Guests;
-use super::notice::GuestNotice;
-use super::preflight::Preflight;
-use super::progress::GuestProgress;
-use super::read::Lookup;
-use super::spec::GuestSpec;
-use super::state::GuestState;
+use super::{
+    Executor, Freshness, GuestNotice, GuestProgress, GuestSpec, GuestState, Guests, Lookup,
+    Preflight, Result,
+};
 
 impl Guests {
     /// The warnings or the error that [`Self::update`] would plan. It changes nothing.
@@ -18,7 +12,7 @@ impl Guests {
         identity: &S::Identity,
         wanted: &S,
         previous: &S::Previous,
-    ) -> Result<Vec<GuestNotice>, GuestError> {
+    ) -> Result<Vec<GuestNotice>> {
         match self.read_cached(identity, false).await? {
             Lookup::Found(guest) => Ok(wanted.plan(Some(previous), &guest)?.notices),
             _ => Ok(Vec::new()),
@@ -32,7 +26,7 @@ impl Guests {
         wanted: &S,
         previous: &S::Previous,
         progress: &mut GuestProgress<S::Identity>,
-    ) -> Result<GuestState, GuestError> {
+    ) -> Result<GuestState> {
         progress.identity = Some(identity.clone());
         let guest = self.require(identity, wanted.uses_ha(Some(previous))).await?;
         self.converge(guest, wanted, Some(previous), progress).await
@@ -46,17 +40,15 @@ impl Guests {
         wanted: &S,
         previous: Option<&S::Previous>,
         progress: &mut GuestProgress<S::Identity>,
-    ) -> Result<GuestState, GuestError> {
+    ) -> Result<GuestState> {
         // A new guest goes on record by its own identity, even if it cannot be planned for.
         if let (None, Some(identity)) = (previous, &mut progress.identity) {
             wanted.update_identity(identity, &guest);
         }
-        let node = match wanted.nodes() {
-            nodes if nodes.is_empty() || nodes.contains(&guest.path.node) => {
-                guest.path.node.clone()
-            }
-            nodes => self.choose_node(nodes, Freshness::Fresh).await?,
-        };
+        let (nodes, mut node) = (wanted.nodes(), guest.path.node.clone());
+        if !nodes.is_empty() && !nodes.contains(&node) {
+            node = self.choose_node(nodes, Freshness::Fresh).await?;
+        }
         let wanted = wanted.resolve(&node, guest.running);
         let steps = wanted.plan(previous, &guest)?.steps;
         if let Some(previous) = previous {

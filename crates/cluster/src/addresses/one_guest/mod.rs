@@ -4,14 +4,10 @@
 //! [`GuestSearch::refresh`] checks the addresses that were recorded for it. Unlike
 //! [`find`](super::find()), both accept a static address from the guest's config without asking.
 
-mod listener;
-mod notice;
 mod options;
 mod query;
 mod search;
 
-pub use listener::StartListener;
-pub use notice::{AddressNotice, NoAddress};
 pub use options::AddressOptions;
-pub use query::SearchContext;
-pub use search::{AddressPair, GuestSearch};
+pub use query::{GuestSearch, NoAddress, SearchContext};
+pub use search::{AddressNotice, AddressPair, StartListener};

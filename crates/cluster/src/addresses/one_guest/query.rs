@@ -5,20 +5,18 @@ use std::time::Duration;
 
 use pvelink_api::Client;
 use pvelink_connect::{ConnectError, Nodes};
+use pvelink_model::advice::Message;
 use pvelink_model::{
-    GuestConfig, GuestKind, GuestReport, GuestStatus, KnownAddress, NicId, PrimaryReason,
+    GuestConfig, GuestKind, GuestReport, GuestStatus, KnownAddress, NicId, PrimaryReason, Problem,
     ProblemCode, Question, Selector,
 };
 use tokio::sync::OnceCell;
 
-use super::notice::NoAddress;
+use super::AddressOptions;
+use crate::addresses::answer::problem_code;
 use crate::addresses::api_source::ask_agent;
-use crate::addresses::cache::AddressCache;
-use crate::addresses::find::{find, find_among};
 use crate::addresses::identity::ExpectedGuest;
-use crate::addresses::request::FindRequest;
-use crate::addresses::sources::{FindError, Sources};
-use crate::addresses::watch::Watch;
+use crate::addresses::{AddressCache, FindError, FindRequest, Sources, Watch, find, find_among};
 use crate::guest::GuestState;
 
 /// The connections and settings that all searches of a run share.
@@ -32,6 +30,19 @@ pub trait SearchContext: Send + Sync {
     fn with_settings(&self, question: Question) -> Question;
 
     fn cache(&self) -> &AddressCache;
+}
+
+/// Why a search found no address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NoAddress {
+    /// The guest was asked. Its report has this problem, or none for this address family.
+    Reported(Option<Problem>),
+    /// The guest has no agent, and no SSH login is configured.
+    NoSource,
+    /// The node has another guest under this vmid, or belongs to another cluster.
+    OtherGuest,
+    /// The login, or another step before the guest could be asked, failed.
+    Failed(Message),
 }
 
 /// A report on the guest, or why there is none.
@@ -48,7 +59,7 @@ impl QueryResult {
     }
 
     pub fn code(&self) -> Option<ProblemCode> {
-        Some(self.report()?.problem.as_ref()?.code)
+        problem_code(self.report()?)
     }
 
     pub fn reason(self) -> NoAddress {
@@ -56,42 +67,39 @@ impl QueryResult {
     }
 }
 
-/// Asks about one guest, and reuses an answer for the other address family where it can.
-pub(super) struct GuestQuery<'a, C> {
+/// A search for the addresses of one VM or container. It reuses an answer for the other address
+/// family where it can.
+pub struct GuestSearch<'a, C> {
     context: &'a C,
+    pub(super) guest: &'a GuestState,
+    pub(super) options: AddressOptions,
     config: GuestConfig,
     expected: ExpectedGuest,
-    strict: bool,
     from_cache: OnceCell<Option<GuestReport>>,
     /// The node's first answer.
     from_node: OnceCell<QueryResult>,
     from_agent: OnceCell<GuestReport>,
 }
 
-impl<'a, C: SearchContext> GuestQuery<'a, C> {
-    pub fn new(context: &'a C, guest: &GuestState, strict: bool) -> Self {
-        Self {
-            context,
-            config: GuestConfig::from_keys(guest.kind, &guest.config.keys).unwrap_or_default(),
-            expected: ExpectedGuest::from_state(guest),
-            strict,
-            from_cache: OnceCell::new(),
-            from_node: OnceCell::new(),
-            from_agent: OnceCell::new(),
-        }
+impl<'a, C: SearchContext> GuestSearch<'a, C> {
+    pub fn new(context: &'a C, guest: &'a GuestState, options: AddressOptions) -> Self {
+        let config = GuestConfig::from_keys(guest.kind, &guest.config.keys).unwrap_or_default();
+        let expected = ExpectedGuest::from_state(guest);
+        let (from_cache, from_node, from_agent) = Default::default();
+        Self { context, guest, options, config, expected, from_cache, from_node, from_agent }
     }
 
-    /// The lowest-numbered NIC that is connected.
-    pub fn first_nic(&self) -> Option<NicId> {
+    /// The NIC whose addresses are searched for: the lowest-numbered one that is connected.
+    pub fn nic(&self) -> Option<NicId> {
         self.config.nics.iter().find(|nic| nic.is_connected()).map(|nic| nic.id)
     }
 
     /// The guest's report in the cache, if that has an address of either family.
-    pub async fn cached(&self) -> Option<&GuestReport> {
+    pub(super) async fn cached(&self) -> Option<&GuestReport> {
         let look_up = async || {
             let nodes = self.context.nodes().await?.ok()?;
             let question = self.context.with_settings(Question::default());
-            let report = self.context.cache().report(self.expected.guest(), nodes, question)?;
+            let report = self.context.cache().report(&self.expected.guest, nodes, question)?;
             let has_address = report.ipv4.is_some() || report.ipv6.is_some();
             (has_address && self.expected.matches(&report)).then_some(report)
         };
@@ -100,9 +108,14 @@ impl<'a, C: SearchContext> GuestQuery<'a, C> {
 
     /// Asks the node, without waiting. The agent is asked only if the node cannot be asked, or if
     /// the address `matters` and the node leaves it in doubt, because a dead agent costs 3 s.
-    pub async fn ask_once(&self, ipv6: bool, known: &[IpAddr], matters: bool) -> QueryResult {
+    pub(super) async fn ask_once(
+        &self,
+        ipv6: bool,
+        known: &[IpAddr],
+        matters: bool,
+    ) -> QueryResult {
         use ProblemCode::{Ambiguous, Isolated, NodeUnreachable, Silent};
-        let guest = self.expected.guest();
+        let guest = &self.expected.guest;
         let known = known.iter().map(|&ip| KnownAddress { vmid: guest.vmid, ip }).collect();
         let question = Question { ipv6, known, ..Question::default() };
         let probed = match self.from_node.get() {
@@ -118,7 +131,7 @@ impl<'a, C: SearchContext> GuestQuery<'a, C> {
         let ask =
             || ask_agent(api, guest.clone(), &self.config, Question { ipv6: false, ..question });
         let mut report = self.from_agent.get_or_init(ask).await.clone();
-        let is_enough = |why: PrimaryReason| why.is_strict() || !self.strict;
+        let is_enough = |why: PrimaryReason| why.is_strict() || !self.options.strict;
         let primary = report.chosen_nic().and_then(|nic| nic.primary(ipv6)).copied();
         match primary.filter(|address| address.primary.is_some_and(is_enough)) {
             Some(address) => report.set_address(address.ip),
@@ -128,40 +141,44 @@ impl<'a, C: SearchContext> GuestQuery<'a, C> {
         self.explain_failed_login(QueryResult(Ok(report))).await
     }
 
-    /// Asks the node and the agent for up to `wait`. A guest with no connected NIC is asked once.
-    pub async fn wait(&self, question: Question, wait: Duration) -> QueryResult {
-        self.search(question, self.agent(), self.first_nic().map(|_| wait)).await
+    /// Asks the node and the agent for up to `wait`, through `watch` if one has begun. A guest with
+    /// no connected NIC is asked once.
+    pub(super) async fn ask_for(
+        &self,
+        question: &Question,
+        wait: Duration,
+        watch: Option<Watch>,
+    ) -> QueryResult {
+        match watch {
+            Some(watch) => self.own_report(Ok(watch.finish(wait).await)),
+            None => self.search(question.clone(), self.agent(), self.nic().map(|_| wait)).await,
+        }
     }
 
     /// Has the node listen for the guest, which must be stopped. `None` if that is not possible.
-    pub async fn begin_watch(&self, question: Question, wait: Duration) -> Option<Watch> {
-        self.first_nic()?;
+    pub(super) async fn begin_watch(&self, question: Question) -> Option<Watch> {
+        self.nic()?;
         let sources = Sources::Probe(self.context.nodes().await?.ok()?, self.agent());
-        let request = self.request(question, Some(wait));
-        Watch::begin(sources, request, self.expected.guest().clone()).await
-    }
-
-    pub async fn finish_watch(&self, watch: Watch, wait: Duration) -> QueryResult {
-        self.own_report(Ok(watch.finish(wait).await))
+        let request = self.request(question, Some(self.options.timeout));
+        Watch::begin(sources, request, self.expected.guest.clone()).await
     }
 
     /// The API client, if it can ask the guest: a VM with an agent, or any container.
     fn agent(&self) -> Option<Client> {
-        let is_container = self.expected.guest().kind == GuestKind::Lxc;
-        self.context.api().filter(|_| is_container || self.config.agent)
+        self.context.api().filter(|_| self.guest.kind == GuestKind::Lxc || self.config.agent)
     }
 
     fn request(&self, question: Question, wait: Option<Duration>) -> FindRequest {
-        let vmid = self.expected.guest().vmid;
+        let vmid = self.expected.guest.vmid;
         let patterns = vmid.to_string().parse().into_iter().collect();
-        let details = wait.and(self.expected.details());
+        let details = wait.and(self.expected.details.clone());
         FindRequest {
             selector: Selector { patterns, ..Selector::default() },
             question: Question { primary_only: true, ..self.context.with_settings(question) },
             wait,
-            strict: self.strict,
+            strict: self.options.strict,
             unverified: false,
-            expected: details.map(|details| (vmid, details.clone())).into_iter().collect(),
+            expected: details.map(|details| (vmid, details)).into_iter().collect(),
         }
     }
 
@@ -181,7 +198,7 @@ impl<'a, C: SearchContext> GuestQuery<'a, C> {
         // The API has just said which node the guest is on. Listing all guests again for each
         // guest of a refresh would take quadratic time, so list them only if this one has moved.
         if wait.is_none() && matches!(sources, Sources::Probe(..)) {
-            let listed = vec![(self.expected.guest().clone(), GuestStatus::Unknown)];
+            let listed = vec![(self.expected.guest.clone(), GuestStatus::Unknown)];
             let result = self.own_report(find_among(&sources, &request, listed, |_| {}).await);
             if result.code() != Some(ProblemCode::Moved) {
                 return result;

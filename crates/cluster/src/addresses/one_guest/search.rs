@@ -1,16 +1,18 @@
 //! How long to wait for one guest's addresses, and which recorded addresses a refresh keeps.
 
 use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pvelink_model::{GuestReport, NicId, ProblemCode, Question};
+use pvelink_model::{GuestReport, ProblemCode, Question};
 use tokio::time::{Instant, sleep};
 
-use super::notice::AddressNotice;
-use super::options::{AddressOptions, FamilyPlan};
-use super::query::{GuestQuery, QueryResult, SearchContext};
-use crate::addresses::watch::Watch;
-use crate::guest::GuestState;
+use super::options::FamilyPlan;
+use super::query::QueryResult;
+use super::{AddressOptions, GuestSearch, NoAddress, SearchContext};
+use crate::addresses::Watch;
+use crate::addresses::answer::verified_addresses;
+use crate::guest::StartHook;
 
 /// How long a guest that has moved to another network gets to give up its old address.
 const RENEWAL_TIME: Duration = Duration::from_secs(10);
@@ -20,28 +22,27 @@ const RENEWAL_POLL: Duration = Duration::from_millis(250);
 /// A guest's IPv4 address, and then its IPv6 address.
 pub type AddressPair = [Option<IpAddr>; 2];
 
-/// A search for the addresses of one VM or container.
-pub struct GuestSearch<'a, C> {
-    guest: &'a GuestState,
-    options: AddressOptions,
-    query: GuestQuery<'a, C>,
+/// What a search for one guest has to tell the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AddressNotice {
+    /// A wait ended with no address of this family.
+    Missing { ipv6: bool, why: NoAddress },
+    /// A wait ended before the guest accepted a connection on the port.
+    PortClosed(NoAddress),
+    /// The guest has moved to another network, and still answers on its old address.
+    KeptOnNewNetwork(IpAddr),
+    /// A refresh found that the guest no longer has its last address.
+    Lost(IpAddr, NoAddress),
+    /// A refresh could neither confirm nor rule out the last address, and so kept it.
+    Unchecked(IpAddr, NoAddress),
 }
 
-impl<'a, C: SearchContext> GuestSearch<'a, C> {
-    pub fn new(context: &'a C, guest: &'a GuestState, options: AddressOptions) -> Self {
-        Self { guest, options, query: GuestQuery::new(context, guest, options.strict) }
-    }
-
-    /// The NIC whose addresses are searched for: the lowest-numbered one that is connected.
-    pub fn nic(&self) -> Option<NicId> {
-        self.query.first_nic()
-    }
-
+impl<C: SearchContext> GuestSearch<'_, C> {
     /// For a guest that is about to be started. A failure is left for [`Self::wait`] to report.
-    pub(super) async fn listen(&self) -> Vec<Watch> {
+    async fn listen(&self) -> Vec<Watch> {
         let mut watches = Vec::new();
         for question in self.options.awaited(self.guest) {
-            watches.extend(self.query.begin_watch(question, self.options.timeout).await);
+            watches.extend(self.begin_watch(question).await);
         }
         watches
     }
@@ -66,19 +67,17 @@ impl<'a, C: SearchContext> GuestSearch<'a, C> {
                 let watch = watches.extract_if(.., |watch| watch.question().ipv6 == ipv6).next();
                 let result = self.wait_until(end, question, stale, watch).await;
                 let address = result.address(ipv6);
+                let is_closed =
+                    configured.is_some() || result.code() == Some(ProblemCode::PortClosed);
                 match address {
                     Some(ip) if address == stale => notify(AddressNotice::KeptOnNewNetwork(ip)),
                     Some(_) => {}
-                    None if configured.is_some()
-                        || result.code() == Some(ProblemCode::PortClosed) =>
-                    {
-                        notify(AddressNotice::PortClosed(result.reason()));
-                    }
+                    None if is_closed => notify(AddressNotice::PortClosed(result.reason())),
                     None => notify(AddressNotice::Missing { ipv6, why: result.reason() }),
                 }
                 configured.or(address)
             } else if configured.is_none() && is_likely && found[0].is_some() {
-                self.query.ask_once(ipv6, &[], false).await.address(ipv6)
+                self.ask_once(ipv6, &[], false).await.address(ipv6)
             } else {
                 configured
             };
@@ -98,10 +97,7 @@ impl<'a, C: SearchContext> GuestSearch<'a, C> {
         let renewal_end = end.min(Instant::now() + RENEWAL_TIME);
         loop {
             let left = end.saturating_duration_since(Instant::now());
-            let result = match watch.take() {
-                Some(watch) => self.query.finish_watch(watch, left).await,
-                None => self.query.wait(question.clone(), left).await,
-            };
+            let result = self.ask_for(question, left, watch.take()).await;
             let is_stale = stale.is_some() && result.address(question.ipv6) == stale;
             if !is_stale || Instant::now() >= renewal_end {
                 return result;
@@ -132,18 +128,16 @@ impl<'a, C: SearchContext> GuestSearch<'a, C> {
             return configured;
         }
         // The cache's search did not know the last address, so it may confirm it but not change it.
-        if self.query.cached().await.is_some_and(|report| report.address(ipv6) == last)
+        if self.cached().await.is_some_and(|report| report.address(ipv6) == last)
             && (last.is_some() || !matters)
         {
             return last;
         }
         let known: Vec<IpAddr> = recorded.into_iter().flatten().collect();
-        let result = self.query.ask_once(ipv6, &known, matters).await;
+        let result = self.ask_once(ipv6, &known, matters).await;
         let (None, Some(last)) = (result.address(ipv6), last) else { return result.address(ipv6) };
         let nic = result.report().and_then(GuestReport::chosen_nic);
-        let listed = nic.iter().flat_map(|nic| &nic.addresses);
-        let verified: Vec<IpAddr> =
-            listed.filter(|it| it.verified && it.ip.is_ipv6() == ipv6).map(|it| it.ip).collect();
+        let verified = nic.map(|nic| verified_addresses(nic, ipv6)).unwrap_or_default();
         let is_lost = match result.code() {
             Some(ProblemCode::Conflict | ProblemCode::Stopped | ProblemCode::NoNic) => true,
             _ if verified.contains(&last) => return Some(last),
@@ -157,5 +151,32 @@ impl<'a, C: SearchContext> GuestSearch<'a, C> {
     /// A stopped guest has no address, not even a static one.
     fn families(&self) -> Vec<FamilyPlan> {
         if self.guest.running { self.options.families(self.guest) } else { Vec::new() }
+    }
+}
+
+/// Has the node listen before a guest is started, so that it cannot miss the guest's lease.
+#[derive(Default)]
+pub struct StartListener(Arc<Mutex<Vec<Watch>>>);
+
+impl StartListener {
+    /// The hook that begins the watches.
+    pub fn hook(
+        &self,
+        context: impl SearchContext + 'static,
+        options: AddressOptions,
+    ) -> StartHook {
+        let (watches, context) = (Arc::clone(&self.0), Arc::new(context));
+        Box::new(move |guest| {
+            let (watches, context) = (Arc::clone(&watches), Arc::clone(&context));
+            Box::pin(async move {
+                let begun = GuestSearch::new(&*context, &guest, options).listen().await;
+                *watches.lock().expect("never poisoned") = begun;
+            })
+        })
+    }
+
+    /// The watches for [`GuestSearch::wait`]. There are none if the hook has not run.
+    pub fn take(&self) -> Vec<Watch> {
+        std::mem::take(&mut self.0.lock().expect("never poisoned"))
     }
 }

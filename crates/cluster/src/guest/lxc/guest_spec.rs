@@ -1,17 +1,14 @@
 //! How the shared create and update code drives a [`ContainerSpec`].
 
 use pvelink_api::Keys;
-use pvelink_model::{NodeName, Vmid};
+use pvelink_model::{GuestKind::Lxc, NodeName, Vmid};
 
-use super::create::{check_needs, prepare_create};
-use super::identity::ContainerIdentity;
-use super::plan::plan;
 use super::setting::is_mount;
-use super::spec::{ContainerOrigin, ContainerSpec};
-use crate::guest::cache::Freshness;
-use crate::guest::create_request::CreateRequest;
-use crate::guest::preflight::Preflight;
-use crate::guest::{GuestError, GuestPlan, GuestSpec, GuestState, GuestStep};
+use super::{ContainerIdentity, ContainerOrigin, ContainerSpec, MountBacking, plan};
+use crate::guest::{
+    CloneRequest, CloneSource, CreateRequest, ErrorSubject, Freshness, GuestError, GuestPlan,
+    GuestSpec, GuestState, GuestStep, Preflight, Result, initial_config,
+};
 
 /// `description` holds the mark until the creation is finished, and `lock` forbids any later change.
 const FINAL_KEYS: [&str; 2] = ["description", "lock"];
@@ -22,7 +19,7 @@ impl GuestSpec for ContainerSpec {
     /// The spec holds only what is to change, so the planner needs nothing else.
     type Previous = ();
 
-    fn plan(&self, _: Option<&()>, container: &GuestState) -> Result<GuestPlan, GuestError> {
+    fn plan(&self, _: Option<&()>, container: &GuestState) -> Result<GuestPlan> {
         plan(self, container)
     }
 
@@ -33,16 +30,11 @@ impl GuestSpec for ContainerSpec {
         planned: &Keys,
         container: &GuestState,
         _is_retry: bool,
-    ) -> Result<Keys, GuestError> {
+    ) -> Result<Keys> {
         // A plan has one write for `protection`, and one for all other keys.
         let is_protection = |keys: &Keys| keys.contains_key("protection");
-        let same_write = |step| match step {
-            GuestStep::Configure(keys) if is_protection(&keys) == is_protection(planned) => {
-                Some(keys)
-            }
-            _ => None,
-        };
-        Ok(plan(self, container)?.steps.into_iter().find_map(same_write).unwrap_or_default())
+        let mut writes = plan(self, container)?.steps.into_iter().filter_map(GuestStep::into_keys);
+        Ok(writes.find(|keys| is_protection(keys) == is_protection(planned)).unwrap_or_default())
     }
 
     /// A migration can rename volumes, and an existing volume shows its size only once it is attached.
@@ -63,11 +55,8 @@ impl GuestSpec for ContainerSpec {
 
     fn resolve(&self, node: &NodeName, is_running: bool) -> Self {
         // Once the container is shut down for a change, nothing else shows that it was running.
-        Self {
-            node: Some(node.clone()),
-            running: self.running.or(Some(is_running)),
-            ..self.clone()
-        }
+        let running = self.running.or(Some(is_running));
+        Self { node: Some(node.clone()), running, ..self.clone() }
     }
 
     fn uses_ha(&self, _: Option<&()>) -> bool {
@@ -102,16 +91,70 @@ impl GuestSpec for ContainerSpec {
         &self,
         preflight: Preflight<'_>,
         origin: &ContainerOrigin,
-    ) -> Result<CreateRequest, GuestError> {
-        prepare_create(Preflight { freshness: Freshness::Fresh, ..preflight }, origin, self).await
+    ) -> Result<CreateRequest> {
+        let preflight = Preflight { freshness: Freshness::Fresh, ..preflight };
+        let mut empty = GuestState::empty(Lxc, preflight.node);
+        self.check_update(preflight, &(), &empty).await?;
+        let name = self.value("hostname").filter(|name| !name.is_empty()).map(str::to_owned);
+        let mut options = origin.options.clone();
+        options.extend(self.pool.iter().flatten().map(|pool| ("pool".into(), pool.to_string())));
+        options.extend(self.bwlimit.map(|limit| ("bwlimit".into(), limit.to_string())));
+        let (clone, notices) = if let Some(source) = &origin.source {
+            let source = find_source(preflight, source).await?;
+            // Planning against the source refuses an impossible change before the clone exists.
+            let notices = plan(self, &source)?.notices;
+            options.extend(name.clone().map(|name| ("hostname".into(), name)));
+            // Proxmox locks the source for each clone, even a template.
+            let (queue, queue_limit) = (source.path.vmid.to_string(), 1);
+            let full_options = [("full".into(), "1".into())].into();
+            (Some(CloneRequest { source: source.path, full_options, queue, queue_limit }), notices)
+        } else {
+            if let Some(flag) = self.value("unprivileged") {
+                options.insert("unprivileged".into(), flag.into());
+                empty.config.keys.insert("unprivileged".into(), flag.into());
+            }
+            let plan = plan(self, &empty)?;
+            options.extend(initial_config(plan.steps));
+            (None, plan.notices)
+        };
+        Ok(CreateRequest { name, warns_of_same_name: false, options, clone, notices })
     }
 
+    /// Checks every bridge of the spec, and each storage that `container` does not use there yet.
     async fn check_update(
         &self,
         preflight: Preflight<'_>,
         (): &(),
         container: &GuestState,
-    ) -> Result<(), GuestError> {
-        check_needs(preflight, self, container).await
+    ) -> Result<()> {
+        for (key, parts) in &self.settings {
+            if let Some(bridge) = parts.get("bridge").filter(|bridge| !bridge.is_empty()) {
+                preflight.check_bridge(key, bridge).await?;
+            }
+        }
+        for (key, mount) in &self.mounts {
+            let MountBacking::Storage(storage) = &mount.backing else { continue };
+            let is_there =
+                container.get(key).is_some_and(|it| it.starts_with(&format!("{storage}:")));
+            if !is_there || *preflight.node != container.path.node {
+                let subject = ErrorSubject::Key(key.clone(), "storage");
+                preflight.check_storage(storage, "rootdir", subject).await?;
+            }
+        }
+        Ok(())
     }
+}
+
+/// The container with this vmid or host name, with the config that its clone will have.
+async fn find_source(preflight: Preflight<'_>, name: &str) -> Result<GuestState> {
+    let all = preflight.guests.cache.guests(Lxc, preflight.freshness).await?;
+    let source = name.parse().map_or_else(|_| CloneSource::Name(name.into()), CloneSource::Vmid);
+    let Some(mut found) = source.find_in(&all, preflight).await? else {
+        let name = source.label();
+        let text = format!("the container {name} does not exist, or is hidden from this login");
+        let hint = "name the source by its vmid or its host name";
+        return Err(GuestError::missing(ErrorSubject::Source, text, hint));
+    };
+    found.config.keys.retain(|key, _| key != "template" && key != "protection");
+    Ok(found)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pvelink_model::property::Properties;
 use pvelink_model::{GuestKind, Vmid};
 
-use super::spec::ContainerSpec;
+use super::ContainerSpec;
 use crate::guest::{GuestIdentity, GuestPath, GuestState, is_mark, key_family};
 
 /// A container has no UUID. It is recognized by its MAC addresses, or by its host name if it has

@@ -1,6 +1,5 @@
 //! What is particular to a container: its spec, its planner and its identity.
 
-mod create;
 mod guest_spec;
 mod identity;
 mod mounts;

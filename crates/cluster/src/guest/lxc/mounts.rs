@@ -8,14 +8,16 @@ use pvelink_model::GuestKind::Lxc;
 use pvelink_model::{DiskSize, StorageId, VolumeId};
 
 use super::setting::{is_host_path, is_mount, join, merge, parts};
-use super::spec::{ContainerSpec, DesiredMount, MountBacking};
-use crate::guest::{GuestError, GuestNotice, GuestState, GuestStep, Parts, is_rounded_up};
+use super::{ContainerSpec, DesiredMount, MountBacking};
+use crate::guest::{GuestError, GuestNotice, GuestState, GuestStep, Parts, Result};
 
 #[derive(Default)]
 pub(super) struct MountChanges {
     pub writes: Keys,
     /// Moves and resizes. They name the keys as those are after `writes`.
     pub volume_steps: Vec<GuestStep>,
+    /// The keys whose volumes are moved.
+    pub moved: Vec<String>,
     /// The moves that a migration can make on its way, from storage to storage.
     pub storage_map: BTreeMap<StorageId, StorageId>,
     pub notices: Vec<GuestNotice>,
@@ -79,7 +81,7 @@ fn assign<'a>(
 }
 
 impl MountChanges {
-    pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<Self, GuestError> {
+    pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<Self> {
         let (assigned, unassigned) = assign(wanted, container);
         let mut changes = Self::default();
         changes.writes.extend(assigned.values().map(|it| (it.key.clone(), String::new())));
@@ -115,13 +117,9 @@ impl MountChanges {
             }
         }
         // Proxmox maps a whole storage, so it would also move a volume that is to stay on it.
-        let is_moved = |key: &String| {
-            let mut steps = changes.volume_steps.iter();
-            steps.any(|step| matches!(step, GuestStep::Move { key: moved, .. } if moved == key))
-        };
-        let staying = assigned.iter().filter(|(key, _)| !is_moved(key)).map(|(_, it)| it);
+        let staying = assigned.iter().filter(|(key, _)| !changes.moved.contains(key));
         let undeclared = unassigned.iter().filter(|it| !changes.writes.contains_key(&it.key));
-        for current in staying.chain(undeclared) {
+        for current in staying.map(|(_, it)| it).chain(undeclared) {
             if let Ok(volume) = current.volume().parse::<VolumeId>() {
                 changes.storage_map.remove(&volume.storage);
             }
@@ -135,32 +133,23 @@ impl MountChanges {
         mount: &DesiredMount,
         current: &CurrentMount,
         container: &GuestState,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let Ok(volume) = current.volume().parse::<VolumeId>() else { return Ok(()) };
-        let (key, mut steps) = (key.to_owned(), Vec::new());
+        let mut steps = Vec::new();
         if let MountBacking::Storage(storage) = mount.backing.clone()
             && storage != volume.storage
         {
             self.storage_map.insert(volume.storage.clone(), storage.clone());
-            steps.push(GuestStep::Move {
-                key: key.clone(),
-                storage: storage.clone(),
-                format: None,
-            });
-            self.notices.push(GuestNotice::Move { kind: Lxc, key: key.clone(), storage });
+            self.moved.push(key.to_owned());
+            steps.push(GuestStep::Move { key: key.to_owned(), storage, format: None });
         }
         let has = current.parts.get("size").and_then(|size| DiskSize::from_config(size));
-        match mount.size.zip(has).filter(|(wanted, has)| !is_rounded_up(*wanted, *has)) {
-            Some((wanted, has)) if wanted < has => {
-                return Err(GuestError::Shrink { kind: Lxc, key, has, wanted });
-            }
-            Some((size, _)) => steps.push(GuestStep::Grow { key: key.clone(), size }),
-            None => {}
-        }
+        steps.extend(GuestStep::growth(Lxc, key, has, has.and(mount.size))?);
         if !steps.is_empty() && volume.owner() != Some(container.path.vmid) {
-            let volume = current.volume().to_owned();
+            let (key, volume) = (key.to_owned(), current.volume().to_owned());
             return Err(GuestError::ForeignVolume { kind: Lxc, key, volume });
         }
+        self.notices.extend(steps.iter().filter_map(|step| step.move_notice(Lxc)));
         self.volume_steps.extend(steps);
         Ok(())
     }

@@ -1,30 +1,17 @@
 //! The container planner: from the wanted changes and the container as it is, to steps.
 
+use itertools::Itertools;
 use pvelink_api::Keys;
 use pvelink_model::property::is_on;
 
+use super::ContainerSpec;
 use super::mounts::MountChanges;
 use super::setting::{is_mount, join, merge, normalize, parts, satisfies};
-use super::spec::ContainerSpec;
-use crate::guest::{GuestError, GuestNotice, GuestPlan, GuestState, GuestStep, Parts, key_family};
+use crate::guest::{
+    GuestError, GuestNotice, GuestPlan, GuestState, GuestStep, Parts, Result, key_family,
+};
 
-/// The keys that a running container takes at once, besides its NICs and a new mount point.
-const LIVE_KEYS: [&str; 12] = [
-    "cores",
-    "cpulimit",
-    "cpuunits",
-    "description",
-    "hookscript",
-    "hostname",
-    "lock",
-    "memory",
-    "onboot",
-    "startup",
-    "swap",
-    "tags",
-];
-
-pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<GuestPlan, GuestError> {
+pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<GuestPlan> {
     let will_be_set = |flag: &str| wanted.value(flag).map_or(container.is_set(flag), is_on);
     let changes = |flag: &str| will_be_set(flag) != container.is_set(flag);
     if changes("unprivileged") {
@@ -32,7 +19,7 @@ pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<GuestPlan,
     } else if changes("template") && !will_be_set("template") {
         return Err(GuestError::TemplateIsPermanent);
     }
-    let MountChanges { mut writes, volume_steps, storage_map, mut notices } =
+    let MountChanges { mut writes, volume_steps, moved, storage_map, mut notices } =
         MountChanges::plan(wanted, container)?;
     if !writes.is_empty() && container.is_protected() && will_be_set("protection") {
         return Err(GuestError::Protected(container.label()));
@@ -41,13 +28,8 @@ pub fn plan(wanted: &ContainerSpec, container: &GuestState) -> Result<GuestPlan,
     let new_node = wanted.node.as_ref().filter(|node| **node != container.path.node);
 
     let not_live = writes.iter().filter(|(key, value)| !is_live(container, key, value));
-    let mut needs_stop: Vec<String> = not_live.map(|(key, _)| key.clone()).collect();
-    needs_stop.extend(volume_steps.iter().filter_map(|step| match step {
-        GuestStep::Move { key, .. } => Some(key.clone()),
-        _ => None,
-    }));
-    needs_stop.sort();
-    needs_stop.dedup();
+    let mut needs_stop =
+        not_live.map(|(key, _)| key.clone()).chain(moved).sorted().dedup().collect_vec();
     needs_stop.extend(new_node.map(|_| "its node".to_owned()));
     let will_run = wanted.running.unwrap_or(container.running) && !will_be_set("template");
     let shuts_down = container.running && (!will_run || !needs_stop.is_empty());
@@ -104,6 +86,8 @@ fn is_live(container: &GuestState, key: &str, value: &str) -> bool {
         // Proxmox unplugs only net0 to net9.
         "net" => !value.is_empty() || key.len() == "net0".len(),
         "mp" => container.get(key).is_none(),
-        _ => LIVE_KEYS.contains(&key),
+        "cores" | "cpulimit" | "cpuunits" | "description" | "hookscript" | "hostname" | "lock"
+        | "memory" | "onboot" | "startup" | "swap" | "tags" => true,
+        _ => false,
     }
 }

@@ -1,7 +1,6 @@
 //! The values of a container's config keys: their parts, and when two spellings mean the same.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use pvelink_model::DiskSize;
 use pvelink_model::property::{self, Properties, is_on};
 
@@ -62,9 +61,8 @@ pub fn parse_size(text: &str) -> Option<DiskSize> {
 
 /// Whether `found` is what `wanted` asks for, in a key (with an empty `part`) or in one of its parts.
 pub fn satisfies(key: &str, part: &str, wanted: &str, found: &str) -> bool {
-    let words = |text: &str| -> BTreeSet<String> {
-        text.split([';', ' ']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
-    };
+    let words =
+        |text: &str| text.split([';', ' ']).filter(|it| !it.is_empty()).sorted().dedup().join(";");
     wanted == found
         || match part {
             "" if SHARED_WITH_VMS.contains(&key) => vm_setting::satisfies(key, "", wanted, found),

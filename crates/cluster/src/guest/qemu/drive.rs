@@ -162,12 +162,9 @@ impl DesiredDrive {
 
     /// What to write, if anything, to give this drive's options to the reused drive `attached`.
     pub(super) fn value_to_write(&self, slot: Slot, attached: &AttachedDrive) -> Option<String> {
-        let key = slot.to_string();
         match self {
             Self::Disk(DesiredDisk { options, .. }) | Self::Passthrough { options, .. } => {
-                (!setting::unsatisfied_parts(&key, options, &attached.parts).is_empty()).then(
-                    || setting::join(&key, setting::merge(&key, options, attached.parts.clone())),
-                )
+                setting::parts_to_write(&slot.to_string(), options, attached.parts.clone())
             }
             Self::Cdrom(file) => (attached.file() != file).then(|| self.new_value(slot)),
             Self::CloudInit(_) | Self::Ignored => None,

@@ -1,18 +1,17 @@
 //! How the shared create and update code drives a [`VmSpec`].
 
 use pvelink_api::Keys;
-use pvelink_model::{NodeName, Slot, Vmid};
+use pvelink_model::{GuestKind::Qemu, NodeName, Slot, Vmid};
 
-use super::create::{check_needs, prepare_create};
-use super::drive::AttachedDrive;
-use super::identity::{IdentifiedBy, VmIdentity};
+use super::clone::{check_inherited_bridges, clone_request, find_source};
 use super::plan::{migration_steps, plan};
-use super::setting::{self, DesiredValue};
-use super::spec::{DesiredPower, RebootPolicy, VmOrigin, VmSpec};
-use crate::guest::create_request::CreateRequest;
-use crate::guest::preflight::Preflight;
+use super::{
+    AttachedDrive, DesiredDisk, DesiredDrive, DesiredPower, DesiredValue, IdentifiedBy,
+    RebootPolicy, VmIdentity, VmOrigin, VmSpec, setting,
+};
 use crate::guest::{
-    GuestError, GuestIdentity, GuestPlan, GuestSpec, GuestState, GuestStep, key_family,
+    CreateRequest, ErrorSubject, GuestIdentity, GuestPlan, GuestSpec, GuestState, GuestStep,
+    Preflight, Result, initial_config, key_family,
 };
 
 impl GuestSpec for VmSpec {
@@ -20,7 +19,7 @@ impl GuestSpec for VmSpec {
     type Origin = VmOrigin;
     type Previous = Self;
 
-    fn plan(&self, previous: Option<&Self>, vm: &GuestState) -> Result<GuestPlan, GuestError> {
+    fn plan(&self, previous: Option<&Self>, vm: &GuestState) -> Result<GuestPlan> {
         let mut plan = plan(self, previous, vm)?;
         // The migration comes first. The executor plans the other steps again on the new node.
         if let [node] = &self.nodes[..]
@@ -31,12 +30,7 @@ impl GuestSpec for VmSpec {
         Ok(plan)
     }
 
-    fn keys_to_write(
-        &self,
-        planned: &Keys,
-        vm: &GuestState,
-        is_retry: bool,
-    ) -> Result<Keys, GuestError> {
+    fn keys_to_write(&self, planned: &Keys, vm: &GuestState, is_retry: bool) -> Result<Keys> {
         let mut keys = planned.clone();
         keys.retain(|key, value| !is_retry || !must_not_repeat(vm, key, value));
         Ok(keys)
@@ -95,8 +89,43 @@ impl GuestSpec for VmSpec {
         &self,
         preflight: Preflight<'_>,
         origin: &VmOrigin,
-    ) -> Result<CreateRequest, GuestError> {
-        prepare_create(preflight, origin, self).await
+    ) -> Result<CreateRequest> {
+        let source = async {
+            let Some(source) = &origin.source else { return Ok(None) };
+            find_source(preflight, source).await.map(Some)
+        };
+        let nothing = Self::default();
+        let (source, ()) = tokio::try_join!(source, check_needs(preflight, self, &nothing))?;
+        let mut name = self.value("name").map(str::to_owned);
+        let mut options = Keys::new();
+        options.extend(name.clone().map(|name| ("name".to_owned(), name)));
+        options.extend(self.pool.as_ref().map(|pool| ("pool".to_owned(), pool.to_string())));
+        let (clone, notices) = if let Some(source) = source {
+            check_inherited_bridges(preflight, self, &source).await?;
+            let notices = plan(self, None, &source)?.notices;
+            let clone = clone_request(preflight, self, &source).await?;
+            if origin.linked {
+                options.insert("full".to_owned(), "0".to_owned());
+            } else {
+                options.extend(clone.full_options.clone());
+            }
+            let vmid = source.path.vmid.to_string();
+            name.get_or_insert_with(|| format!("Copy-of-VM-{}", source.name().unwrap_or(&vmid)));
+            (Some(clone), notices)
+        } else {
+            let plan = plan(self, None, &GuestState::empty(Qemu, preflight.node))?;
+            // Proxmox derives the boot order only from the devices that come with the create call.
+            options.extend(initial_config(plan.steps));
+            // Proxmox generates a UUID only for a VM that has no SMBIOS settings at all.
+            if let Some(smbios) = options.get_mut("smbios1")
+                && setting::smbios_uuid(smbios).is_none()
+            {
+                *smbios = format!("{smbios},uuid={}", random_uuid());
+            }
+            (None, plan.notices)
+        };
+        let warns_of_same_name = !origin.expects_same_name;
+        Ok(CreateRequest { name, warns_of_same_name, options, clone, notices })
     }
 
     async fn check_update(
@@ -104,7 +133,7 @@ impl GuestSpec for VmSpec {
         preflight: Preflight<'_>,
         previous: &Self,
         vm: &GuestState,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let present = if *preflight.node == vm.path.node { previous } else { &Self::default() };
         check_needs(preflight, self, present).await
     }
@@ -125,4 +154,51 @@ fn must_not_repeat(vm: &GuestState, key: &str, value: &str) -> bool {
             key_family(key) == "net" && !setting::parts(key, value).contains_key("macaddr")
         }
     }
+}
+
+/// Checks that the node has the bridges, storages and files that `spec` names and `present` does not.
+async fn check_needs(preflight: Preflight<'_>, spec: &VmSpec, present: &VmSpec) -> Result<()> {
+    for key in spec.settings.keys().filter(|key| key_family(key) == "net") {
+        let bridge = spec.part(key, "bridge");
+        if let Some(bridge) = bridge.filter(|_| bridge != present.part(key, "bridge")) {
+            preflight.check_bridge(key, bridge).await?;
+        }
+    }
+    for (storage, earlier, subject) in [
+        (&spec.storage, &present.storage, ErrorSubject::Storage),
+        (&spec.cloud_init, &present.cloud_init, ErrorSubject::Key("cloudinit".into(), "storage")),
+    ] {
+        if let Some(storage) = storage.as_ref().filter(|_| storage != earlier) {
+            preflight.check_storage(storage, "images", subject).await?;
+        }
+    }
+    let changed = spec.drives.iter().filter(|(slot, it)| present.drives.get(slot) != Some(it));
+    for (slot, drive) in changed {
+        let subject = |part| ErrorSubject::Key(slot.to_string(), part);
+        if let Some(storage) = drive.storage() {
+            preflight.check_storage(storage, "images", subject("storage")).await?;
+        }
+        if let DesiredDrive::Disk(DesiredDisk { storage, format: Some(format), .. }) = drive {
+            preflight.check_format(storage, format, subject("format")).await?;
+        }
+        if let DesiredDrive::Cdrom(file) = drive
+            && let Ok(volume) = file.parse()
+        {
+            preflight.check_file(&volume, "iso", subject("file")).await?;
+        }
+    }
+    if spec.value("cicustom") != present.value("cicustom") {
+        for volume in spec.snippets() {
+            let subject = ErrorSubject::Key("cicustom".to_owned(), "");
+            preflight.check_file(&volume, "snippets", subject).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A version 4 UUID.
+fn random_uuid() -> String {
+    let bits = fastrand::u128(..) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
+    let hex = format!("{bits:032x}");
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

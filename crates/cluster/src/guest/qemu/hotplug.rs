@@ -3,8 +3,7 @@
 
 use pvelink_model::Slot;
 
-use super::drive::{AttachedDrive, DriveMedium};
-use super::setting;
+use super::{AttachedDrive, DriveMedium, setting};
 use crate::guest::{GuestState, Parts, key_family};
 
 /// Whether cloud-init reads `key`. It does so only at boot.

@@ -1,6 +1,6 @@
 //! What is particular to a VM: its spec, its planner and its identity.
 
-mod create;
+mod clone;
 mod drive;
 mod guest_spec;
 mod hotplug;

@@ -1,9 +1,8 @@
 //! The values of a VM's config keys: their defaults, their parts, and when two spellings mean the
 //! same.
 
-use std::collections::BTreeSet;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use pvelink_model::property::{self, Properties, is_on};
 use pvelink_model::{Mac, Slot};
@@ -26,27 +25,18 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// How Proxmox shows any password.
 const MASKED_PASSWORD: &str = "**********";
 
-const OFF_BY_DEFAULT: [&str; 10] = [
-    "enabled",
-    "firewall",
-    "link_down",
-    "ssd",
-    "iothread",
-    "ro",
-    "pcie",
-    "x-vga",
-    "usb3",
-    "pre-enrolled-keys",
-];
-
 /// What Proxmox assumes for an absent part, or for an absent key if `part` is empty.
 fn default(key: &str, part: &str) -> &'static str {
     match (key_family(key), part) {
         ("cores" | "sockets" | "kvm" | "tablet", "") | (_, "backup" | "replicate" | "rombar") => {
             "1"
         }
-        ("numa" | "onboot" | "protection" | "cpulimit", "") => "0",
-        _ if OFF_BY_DEFAULT.contains(&part) => "0",
+        ("numa" | "onboot" | "protection" | "cpulimit", "")
+        | (
+            _,
+            "enabled" | "firewall" | "link_down" | "ssd" | "iothread" | "ro" | "pcie" | "x-vga"
+            | "usb3" | "pre-enrolled-keys",
+        ) => "0",
         ("bios", "") => "seabios",
         ("scsihw", "") => "lsi",
         ("ostype", "") => "other",
@@ -142,24 +132,18 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ';', ' ', '\t', '\r', '\n']).filter(|word| !word.is_empty())
 }
 
-fn sorted<T: Ord + AsRef<str>>(words: impl Iterator<Item = T>) -> String {
-    let words: BTreeSet<T> = words.collect();
-    words.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(";")
-}
-
 /// Drops the separators and indentation that Proxmox would refuse or misread.
 pub(in crate::guest) fn normalize(key: &str, text: &str) -> String {
-    let spaced = |words: &mut dyn Iterator<Item = &str>| words.collect::<Vec<_>>().join(" ");
     match key_family(key) {
-        "nameserver" | "searchdomain" => spaced(&mut words(text)),
-        "tags" => spaced(&mut words(text)).replace(' ', ";"),
+        "nameserver" | "searchdomain" => words(text).join(" "),
+        "tags" => words(text).join(";"),
         "hotplug" | "ipconfig" | "cicustom" | "startup" => Properties::parse(text).to_string(),
         "sshkeys" => {
             let lines = pvelink_model::text::without_bom(text).lines();
-            let lines = lines.map(|line| spaced(&mut line.split_whitespace()));
+            let lines = lines.map(|line| line.split_whitespace().join(" "));
             lines.filter(|line| !line.is_empty()).map(|line| line + "\n").collect()
         }
-        "description" => text.trim().lines().map(str::trim_end).collect::<Vec<_>>().join("\n"),
+        "description" => text.trim().lines().map(str::trim_end).join("\n"),
         _ => text.trim().to_owned(),
     }
 }
@@ -169,8 +153,10 @@ fn canonical(key: &str, name: &str, text: &str) -> String {
     let text = if name.is_empty() { normalize(key, text) } else { text.to_owned() };
     let text = if text.is_empty() { default(key, name) } else { &text };
     match (key_family(key), name) {
-        ("hotplug", _) if text == "1" => sorted(words(default(key, name))),
-        ("tags" | "hotplug", _) | ("cpu", "flags") => sorted(words(&text.to_lowercase())),
+        ("hotplug", _) if text == "1" => words(default(key, name)).sorted().join(";"),
+        ("tags" | "hotplug", _) | ("cpu", "flags") => {
+            words(&text.to_lowercase()).sorted().dedup().join(";")
+        }
         ("ipconfig" | "cicustom" | "startup", "") => join(key, parts(key, text)),
         (_, "macaddr") => text.to_lowercase().replace('-', ":"),
         (_, "uuid" | "wwn" | "host") => text.to_lowercase(),
@@ -217,6 +203,12 @@ pub(super) fn merge(key: &str, desired: &Parts, mut found: Parts) -> Parts {
     found
 }
 
+/// The value that gives `found` the `desired` parts, unless it has them.
+pub(super) fn parts_to_write(key: &str, desired: &Parts, found: Parts) -> Option<String> {
+    let is_satisfied = unsatisfied_parts(key, desired, &found).is_empty();
+    (!is_satisfied).then(|| join(key, merge(key, desired, found)))
+}
+
 impl DesiredValue {
     /// What to write over `stored`, if anything. An empty text deletes the key.
     pub(super) fn value_to_write(&self, key: &str, stored: Option<&str>) -> Option<String> {
@@ -231,11 +223,7 @@ impl DesiredValue {
                 Some(utf8_percent_encode(&normalize(key, text), ESCAPED).to_string())
             }
             Self::Whole(text) => Some(normalize(key, text)),
-            Self::Parts(desired) => {
-                let found = parts(key, stored.unwrap_or_default());
-                (!unsatisfied_parts(key, desired, &found).is_empty())
-                    .then(|| join(key, merge(key, desired, found)))
-            }
+            Self::Parts(desired) => parts_to_write(key, desired, parts(key, stored.unwrap_or(""))),
         }
     }
 

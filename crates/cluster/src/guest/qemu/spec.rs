@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use pvelink_api::Ha;
 use pvelink_model::{NodeName, PoolName, Slot, StorageId, Vmid, VolumeId};
 
-use super::drive::DesiredDrive;
-use super::setting::{self, DesiredValue};
+use super::{DesiredDrive, DesiredValue, setting};
 use crate::guest::{CloneSource, GuestState, key_family};
 
 /// What is declared about a VM. A key that it omits stays as it is, unless the previous spec

@@ -6,11 +6,11 @@ use pvelink_model::GuestKind::Qemu;
 use pvelink_model::{Slot, StorageId};
 
 use super::draft::VmPlanDraft;
-use crate::guest::qemu::drive::{AttachedDrive, DesiredDisk, DesiredDrive, DriveMedium};
-use crate::guest::{GuestError, GuestNotice, GuestStep, is_rounded_up};
+use crate::guest::qemu::{AttachedDrive, DesiredDisk, DesiredDrive, DriveMedium};
+use crate::guest::{GuestError, GuestNotice, GuestStep, Result};
 
 impl VmPlanDraft<'_> {
-    pub fn plan_drives(&mut self) -> Result<(), GuestError> {
+    pub fn plan_drives(&mut self) -> Result<()> {
         let Self { wanted, previous, vm, .. } = *self;
         let mut attached: BTreeMap<Slot, AttachedDrive> = vm.drives().collect();
         let data_disks = attached.iter().filter(|(s, d)| d.holds_data() && !s.is_firmware());
@@ -51,14 +51,14 @@ impl VmPlanDraft<'_> {
                 }
             }
         }
+        if previous.is_some() {
+            self.notices.extend(self.disk_steps.iter().filter_map(|step| step.move_notice(Qemu)));
+        }
         Ok(())
     }
 
     /// Clears the slots whose drives must go, and takes those drives out of `attached`.
-    fn plan_detaches(
-        &mut self,
-        attached: &mut BTreeMap<Slot, AttachedDrive>,
-    ) -> Result<(), GuestError> {
+    fn plan_detaches(&mut self, attached: &mut BTreeMap<Slot, AttachedDrive>) -> Result<()> {
         let leaving = attached.iter().filter(|(slot, drive)| self.must_detach(**slot, drive));
         let leaving: Vec<Slot> = leaving.map(|(slot, _)| *slot).collect();
         for (slot, drive) in leaving.iter().filter_map(|slot| attached.remove_entry(slot)) {
@@ -96,7 +96,7 @@ impl VmPlanDraft<'_> {
         slot: Slot,
         disk: &DesiredDisk,
         attached: &AttachedDrive,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let DesiredDisk { storage, format, .. } = disk.clone();
         let (key, mut steps) = (slot.to_string(), Vec::new());
         if attached.storage() != Some(&storage)
@@ -104,29 +104,12 @@ impl VmPlanDraft<'_> {
         {
             steps.push(GuestStep::Move { key: key.clone(), storage, format });
         }
-        match (attached.size(), disk.size) {
-            (Some(has), Some(wanted)) if wanted < has && !is_rounded_up(wanted, has) => {
-                return Err(GuestError::Shrink { kind: Qemu, key, has, wanted });
-            }
-            (has, Some(size)) if has < Some(size) => {
-                steps.push(GuestStep::Grow { key: key.clone(), size });
-            }
-            _ => {}
-        }
+        steps.extend(GuestStep::growth(Qemu, &key, attached.size(), disk.size)?);
         if !steps.is_empty() && !self.is_own(attached) {
             let volume = attached.file().to_owned();
             return Err(GuestError::ForeignVolume { kind: Qemu, key, volume });
         }
         self.disk_steps.extend(steps);
         Ok(())
-    }
-
-    /// A move deserves a warning: it takes as long as a copy, and makes a linked disk a full one.
-    pub fn warn_of_moves(&mut self) {
-        for step in self.disk_steps.iter().filter(|_| self.previous.is_some()) {
-            if let GuestStep::Move { key, storage, .. } = step.clone() {
-                self.notices.push(GuestNotice::Move { kind: Qemu, key, storage });
-            }
-        }
     }
 }

@@ -4,28 +4,25 @@
 
 mod draft;
 mod drives;
-mod migration;
 mod order;
-mod settings;
 
-use super::drive::{DesiredDrive, DriveMedium};
-use super::spec::VmSpec;
-use crate::guest::{GuestError, GuestPlan, GuestState};
+use std::collections::BTreeMap;
+
 use draft::VmPlanDraft;
+use pvelink_model::{NodeName, StorageId};
 
-pub(super) use migration::migration_steps;
+use super::{DesiredDrive, DesiredPower, DriveMedium, VmSpec};
+use crate::guest::{GuestPlan, GuestState, GuestStep, Result};
 
 /// Plans everything but a migration. `previous` is `None` for a VM that has just been created.
-pub fn plan(
-    wanted: &VmSpec,
-    previous: Option<&VmSpec>,
-    vm: &GuestState,
-) -> Result<GuestPlan, GuestError> {
+pub fn plan(wanted: &VmSpec, previous: Option<&VmSpec>, vm: &GuestState) -> Result<GuestPlan> {
     let with_slot = assign_cloud_init_slot(wanted, previous, vm);
-    let mut draft = VmPlanDraft::new(with_slot.as_ref().unwrap_or(wanted), previous, vm);
+    let wanted = with_slot.as_ref().unwrap_or(wanted);
+    let (cleared_slots, writes, disk_steps, notices) = Default::default();
+    let mut draft =
+        VmPlanDraft { wanted, previous, vm, cleared_slots, writes, disk_steps, notices };
     draft.plan_settings();
     draft.plan_drives()?;
-    draft.warn_of_moves();
     draft.warn_of_cloud_init();
     draft.into_plan()
 }
@@ -48,4 +45,29 @@ fn assign_cloud_init_slot(
     let mut spec = wanted.clone();
     spec.drives.insert(slot, DesiredDrive::CloudInit(storage));
     Some(spec)
+}
+
+/// A VM that is to be stopped anyway is shut down first, which spares it a live migration.
+pub(super) fn migration_steps(wanted: &VmSpec, vm: &GuestState, node: &NodeName) -> Vec<GuestStep> {
+    let stops = vm.running && wanted.power == DesiredPower::Stopped;
+    let migrate = GuestStep::Migrate(node.clone(), storage_map(wanted, vm));
+    stops.then_some(GuestStep::ShutDown).into_iter().chain([migrate]).collect()
+}
+
+/// The storages whose disks the migration can take straight to another storage. Proxmox maps a
+/// whole storage, so all of the VM's disks on it must have the same destination.
+fn storage_map(wanted: &VmSpec, vm: &GuestState) -> BTreeMap<StorageId, StorageId> {
+    let mut map = BTreeMap::new();
+    for (slot, drive) in vm.drives().filter(|(_, drive)| drive.holds_data()) {
+        let Some(from) = drive.storage() else { continue };
+        let target =
+            wanted.drives.get(&slot).map_or(wanted.storage.as_ref(), DesiredDrive::storage);
+        let to = target.filter(|_| vm.owns(&drive)).unwrap_or(from);
+        let agreed = map.entry(from.clone()).or_insert_with(|| to.clone());
+        if agreed != to {
+            agreed.clone_from(from);
+        }
+    }
+    map.retain(|from, to| from != to);
+    map
 }

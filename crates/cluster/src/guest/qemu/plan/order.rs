@@ -6,10 +6,8 @@ use pvelink_api::Keys;
 use pvelink_model::Slot;
 
 use super::draft::VmPlanDraft;
-use crate::guest::qemu::drive::AttachedDrive;
-use crate::guest::qemu::spec::{DesiredPower, RebootPolicy};
-use crate::guest::qemu::{hotplug, setting};
-use crate::guest::{GuestError, GuestNotice, GuestPlan, GuestStep};
+use crate::guest::qemu::{AttachedDrive, DesiredPower, RebootPolicy, hotplug, setting};
+use crate::guest::{GuestError, GuestNotice, GuestPlan, GuestStep, Result};
 
 impl VmPlanDraft<'_> {
     /// The value of `boot` to write once the devices are in place. Proxmox adds any CD-ROM that is
@@ -88,7 +86,7 @@ impl VmPlanDraft<'_> {
     }
 
     /// Puts the steps in an order that keeps the VM up for as long as possible.
-    pub fn into_plan(mut self) -> Result<GuestPlan, GuestError> {
+    pub fn into_plan(mut self) -> Result<GuestPlan> {
         let Self { wanted, previous, vm, .. } = self;
         let boot = self.plan_boot_order();
         let will_run = match wanted.power {
