@@ -38,10 +38,13 @@ impl GuestSpec for ContainerSpec {
     }
 
     /// A migration can rename volumes, and an existing volume shows its size only once it is attached.
+    /// A shutdown or a move takes long, and a later move must not remove a volume that someone has
+    /// attached meanwhile.
     fn must_plan_again_after(step: &GuestStep) -> bool {
         match step {
             GuestStep::Configure(keys) => keys.keys().any(|key| is_mount(key)),
-            step => matches!(step, GuestStep::Migrate(..)),
+            GuestStep::Migrate(..) | GuestStep::ShutDown | GuestStep::Move { .. } => true,
+            _ => false,
         }
     }
 

@@ -8,8 +8,8 @@ use pvelink_model::GuestKind::Lxc;
 
 use super::setting::parts;
 use super::{ContainerIdentity, ContainerSpec, DesiredMount, MountBacking, plan};
-use crate::guest::GuestStep::{Configure, Migrate, ShutDown, Start};
-use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestState, GuestStep};
+use crate::guest::GuestStep::{Configure, Migrate, Move, ShutDown, Start};
+use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep};
 
 fn keys(lines: &str) -> Keys {
     stopped(lines).config.keys
@@ -103,6 +103,15 @@ fn a_migration_maps_a_storage_only_if_no_volume_is_to_stay_on_it() {
     };
     assert_eq!(storage_map("zfs"), ["lvm:zfs"]);
     assert_eq!(storage_map("lvm"), [""; 0]);
+}
+
+#[test]
+fn each_move_is_planned_again_after_the_slow_step_before_it() {
+    let wanted = mounting([("mp0", mount("zfs", "1G", "/a")), ("mp1", mount("zfs", "2G", "/b"))]);
+    let steps = steps(&wanted, &running(TWO));
+    assert!(matches!(steps[..], [ShutDown, Move { .. }, Move { .. }, Start]));
+    let plans_again: Vec<_> = steps.iter().map(ContainerSpec::must_plan_again_after).collect();
+    assert_eq!(plans_again, [true, true, true, false]);
 }
 
 #[test]
