@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use crate::advice::Advice;
 use crate::property::{Properties, is_on};
 use crate::text::{excerpt, without_bom};
-use crate::{GuestDetails, GuestKind, Invalid, Mac, NicId, Segment};
+use crate::{GuestKind, Invalid, Mac, NicId, Segment};
 
 /// What a guest is running with now: no snapshot, and nothing pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +40,34 @@ pub struct NicConfig {
     pub configured: Vec<IpNet>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// What SSH and Ansible need to know of a guest, beside its address.
+///
+/// A restricted key may read these, so none may be a secret. The texts are as a user typed them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestDetails {
+    /// `ciuser`.
+    pub user: Option<String>,
+    /// From `smbios1`. Proxmox gives each new VM and each clone its own.
+    pub uuid: Option<String>,
+    /// That of the lowest-numbered NIC.
+    pub mac: Option<Mac>,
+    pub description: Option<String>,
+}
+
+impl GuestDetails {
+    fn from_keys(keys: &BTreeMap<String, String>, mac: Option<Mac>) -> Self {
+        let get = |key: &str| keys.get(key).map_or("", String::as_str);
+        let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        Self {
+            user: text(get("ciuser")),
+            uuid: Properties::parse(get("smbios1")).get("uuid").and_then(text),
+            mac,
+            description: text(get("description").trim_end()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Advice)]
 pub enum ConfigError {
     // Without the line's text, which may hold a password's hash.
     #[error("line {0} is not 'key: value'")]
@@ -51,8 +79,6 @@ pub enum ConfigError {
     #[error("'{0}' is not a NIC's key")]
     Key(String),
 }
-
-impl Advice for ConfigError {}
 
 impl GuestConfig {
     /// The largest file that Proxmox's cluster file system holds.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+
 use crate::{Invalid, Vmid, checked_name};
 
 checked_name!(
@@ -72,7 +74,8 @@ impl fmt::Display for DiskSize {
 }
 
 /// A file or a block device on a storage: `local-lvm:vm-100-disk-0`, `local:iso/debian.iso`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{storage}:{name}")]
 pub struct VolumeId {
     pub storage: StorageId,
     name: String,
@@ -134,14 +137,9 @@ impl FromStr for VolumeId {
     }
 }
 
-impl fmt::Display for VolumeId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.storage, self.name)
-    }
-}
-
 /// The config key of a drive: `scsi0`, `ide2`, `efidisk0`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{bus}{index}")]
 pub struct Slot {
     bus: &'static str,
     index: u32,
@@ -173,12 +171,6 @@ impl FromStr for Slot {
         Self::BUSES.into_iter().chain(Self::FIRMWARE).find_map(on).ok_or_else(|| {
             Invalid::new(text, "a slot (ide0 to 3, sata0 to 5, scsi0 to 30, virtio0 to 15)")
         })
-    }
-}
-
-impl fmt::Display for Slot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.bus, self.index)
     }
 }
 

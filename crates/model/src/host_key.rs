@@ -1,12 +1,13 @@
 //! SSH host keys.
 
-use std::fmt;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use crate::{Invalid, serde_as_text};
 
 /// A public key as `TYPE BASE64`, safe as it stands in an SSH option.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct HostKey(String);
 
 impl FromStr for HostKey {
@@ -28,12 +29,6 @@ impl FromStr for HostKey {
         let shown = words.first().and_then(|word| word.get(..word.len().min(20))).unwrap_or("");
         key.map(|pair| Self(pair.join(" ")))
             .ok_or_else(|| Invalid::new(shown, "the start of a host key (ssh-ed25519 AAAA...)"))
-    }
-}
-
-impl fmt::Display for HostKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

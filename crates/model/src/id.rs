@@ -1,14 +1,17 @@
-//! The names by which Proxmox knows guests, NICs, nodes and pools.
+//! The names by which Proxmox knows guests, NICs, nodes and pools, and the MAC of a NIC.
 
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, checked_name, serde_as_text};
 
 /// A guest's number, unique in its cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 #[serde(try_from = "u32")]
 pub struct Vmid(u32);
 
@@ -39,19 +42,14 @@ impl FromStr for Vmid {
     }
 }
 
-impl fmt::Display for Vmid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// A number in its one spelling: no sign and no leading zero.
 fn plain_number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|number: &u32| number.to_string() == text)
 }
 
 /// The config key of a NIC: `net0`, `net1` and so on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("net{_0}")]
 pub struct NicId(pub u32);
 
 impl FromStr for NicId {
@@ -63,13 +61,36 @@ impl FromStr for NicId {
     }
 }
 
-impl fmt::Display for NicId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "net{}", self.0)
+/// An Ethernet address. It is read in either case, and shown in upper case as Proxmox
+/// generates it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Mac(pub [u8; 6]);
+
+impl Mac {
+    pub const BROADCAST: Self = Self([0xff; 6]);
+}
+
+impl FromStr for Mac {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let octet = |pair: &str| {
+            let is_pair = pair.len() == 2 && pair.bytes().all(|digit| digit.is_ascii_hexdigit());
+            u8::from_str_radix(pair, 16).ok().filter(|_| is_pair)
+        };
+        let octets: Option<Vec<u8>> = text.split([':', '-']).map(octet).collect();
+        let octets = octets.and_then(|octets| octets.try_into().ok());
+        octets.map(Self).ok_or_else(|| Invalid::new(text, "a MAC address"))
     }
 }
 
-serde_as_text!(NicId);
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|octet| format!("{octet:02X}")).join(":"))
+    }
+}
+
+serde_as_text!(NicId, Mac);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

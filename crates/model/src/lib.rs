@@ -13,11 +13,9 @@ extern crate self as pvelink_model;
 pub mod advice;
 pub mod bootstrap;
 mod config;
-mod details;
 mod disk;
 mod host_key;
 mod id;
-mod mac;
 pub mod names;
 pub mod property;
 pub mod protocol;
@@ -29,12 +27,10 @@ pub mod snippet;
 mod subnet;
 pub mod text;
 
-pub use config::{ConfigError, GuestConfig, NicConfig};
-pub use details::GuestDetails;
+pub use config::{ConfigError, GuestConfig, GuestDetails, NicConfig};
 pub use disk::{DiskSize, Slot, StorageId, VolumeId};
 pub use host_key::HostKey;
-pub use id::{GuestKind, NicId, NodeName, PoolName, Vmid};
-pub use mac::Mac;
+pub use id::{GuestKind, Mac, NicId, NodeName, PoolName, Vmid};
 pub use question::{KnownAddress, Question};
 pub use report::{
     Address, AddressSource, Guest, GuestReport, GuestStatus, NicReport, PrimaryReason, Problem,

@@ -267,7 +267,10 @@ impl NicReport {
 impl GuestReport {
     /// A report on a guest whose config could not be had.
     pub fn failed(guest: Guest, problem: Problem) -> Self {
-        let (status, problem) = (GuestStatus::Unknown, Some(problem));
+        Self::without_nics(guest, GuestStatus::Unknown, Some(problem))
+    }
+
+    fn without_nics(guest: Guest, status: GuestStatus, problem: Option<Problem>) -> Self {
         Self {
             guest,
             status,
@@ -310,17 +313,8 @@ impl GuestReport {
             }
             _ => None,
         };
-        Self {
-            guest,
-            status,
-            ipv4: None,
-            ipv6: None,
-            problem,
-            nic: nic.map(|nic| nic.id),
-            nics: config.nics.iter().map(NicReport::new).collect(),
-            provisional: false,
-            details: None,
-        }
+        let nics = config.nics.iter().map(NicReport::new).collect();
+        Self { nic: nic.map(|nic| nic.id), nics, ..Self::without_nics(guest, status, problem) }
     }
 
     pub fn address(&self, ipv6: bool) -> Option<IpAddr> {

@@ -118,11 +118,8 @@ impl Selector {
         guests.sort_by_key(|guest| guest.vmid);
         let mut named = BTreeSet::new();
         for pattern in self.patterns.iter().map(|pattern| pattern.resolved(all)) {
-            let found: Vec<Vmid> = guests
-                .iter()
-                .filter(|guest| pattern.matches(guest))
-                .map(|guest| guest.vmid)
-                .collect();
+            let matching = guests.iter().filter(|guest| pattern.matches(guest));
+            let found: Vec<Vmid> = matching.map(|guest| guest.vmid).collect();
             let text = excerpt(&pattern.text);
             if found.is_empty() {
                 if wanted.is_empty() && all.iter().any(|guest| pattern.matches(guest)) {

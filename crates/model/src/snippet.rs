@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, NodeName, Owner, StorageId, Vmid, checked_name, serde_as_text};
@@ -18,7 +19,8 @@ checked_name!(
 );
 
 /// Such as `local:snippets/user.yml`, as it stands in `cicustom`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{storage}:snippets/{name}")]
 pub struct SnippetId {
     pub storage: StorageId,
     pub name: SnippetName,
@@ -32,12 +34,6 @@ impl FromStr for SnippetId {
             .split_once(":snippets/")
             .ok_or_else(|| Invalid::new(text, "a snippet's id, such as local:snippets/user.yml"))?;
         Ok(Self { storage: storage.parse()?, name: name.parse()? })
-    }
-}
-
-impl fmt::Display for SnippetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:snippets/{}", self.storage, self.name)
     }
 }
 
