@@ -29,10 +29,10 @@ pub fn handle(id: u64, request: AdminRequest) -> io::Result<Option<NodeReply>> {
         AdminRequest::Trust => NodeReply::Trust(trust()?),
         AdminRequest::Install { dry_run } => NodeReply::Changed(install(dry_run)?),
         AdminRequest::Uninstall { dry_run } => {
-            let present = Path::new(INSTALLED_PATH).exists();
+            let path = Path::new(INSTALLED_PATH);
+            let present = path.exists();
             if present && !dry_run {
-                fs::remove_file(INSTALLED_PATH)
-                    .map_err(files::with_path(Path::new(INSTALLED_PATH)))?;
+                fs::remove_file(path).map_err(files::with_path(path))?;
             }
             NodeReply::Changed(present)
         }
@@ -56,12 +56,7 @@ fn pvesh(
     path: &str,
     params: &BTreeMap<String, String>,
 ) -> io::Result<NodeReply> {
-    let verb = match method {
-        PveshMethod::Get => "get",
-        PveshMethod::Create => "create",
-        PveshMethod::Set => "set",
-        PveshMethod::Delete => "delete",
-    };
+    let verb: &str = method.into();
     let mut pvesh = Command::new("pvesh");
     pvesh
         .args([verb, path])
@@ -72,10 +67,8 @@ fn pvesh(
     if output.status.success() {
         return Ok(NodeReply::Text(String::from_utf8_lossy(&output.stdout).into_owned()));
     }
-    Err(io::Error::other(format!(
-        "pvesh {verb} {path}: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    )))
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("pvesh {verb} {path}: {}", stderr.trim())))
 }
 
 fn trust() -> io::Result<TrustAnchors> {

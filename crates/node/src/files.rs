@@ -20,9 +20,8 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
             return Err(io::Error::other("not a plain file"));
         }
         let mut bytes = Vec::with_capacity(4096);
-        if File::open(path)?.take(GuestConfig::MAX_BYTES + 1).read_to_end(&mut bytes)? as u64
-            > GuestConfig::MAX_BYTES
-        {
+        File::open(path)?.take(GuestConfig::MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > GuestConfig::MAX_BYTES {
             return Err(io::Error::other("larger than 1 MiB"));
         }
         if bytes.contains(&0) {
@@ -35,11 +34,8 @@ pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
 
 /// The names in a folder, or none if it cannot be read.
 pub fn names(folder: impl AsRef<Path>) -> impl Iterator<Item = String> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok())
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
 }
 
 /// Whether a file must be whole even after a power cut, which costs a wait for the disk.

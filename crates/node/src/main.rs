@@ -86,45 +86,47 @@ impl NodeServer {
         RequestEnvelope { id, relay, request }: RequestEnvelope,
     ) -> Result<Option<NodeReply>, Message> {
         let scope = self.greeting.scope.as_ref();
-        match (relay.filter(|node| *node != self.greeting.node), request) {
-            (_, NodeRequest::Admin(_)) if scope.is_some() => {
-                return Err(Message::new(
-                    "a restricted key may not do this",
-                    "use an administrator's login",
-                ));
-            }
-            (Some(node), request) => self.relay.forward(&node, id, request, scope)?,
-            (None, NodeRequest::Greet) => {
-                return Ok(Some(NodeReply::Greeting(self.greeting.clone())));
-            }
-            (None, NodeRequest::Cluster) => return Ok(Some(NodeReply::Cluster(pve::members()?))),
-            (None, NodeRequest::Guests { vmids }) => {
+        let in_scope = |entry: &pve::GuestFile| scope.is_none_or(|it| it.covers(&entry.guest));
+        if scope.is_some() && matches!(request, NodeRequest::Admin(_)) {
+            let hint = "use an administrator's login";
+            return Err(Message::new("a restricted key may not do this", hint));
+        }
+        if let Some(node) = relay.filter(|node| *node != self.greeting.node) {
+            self.relay.forward(&node, id, request, scope)?;
+            return Ok(None);
+        }
+        Ok(match request {
+            NodeRequest::Greet => Some(NodeReply::Greeting(self.greeting.clone())),
+            NodeRequest::Cluster => Some(NodeReply::Cluster(pve::members()?)),
+            NodeRequest::Guests { vmids } => {
                 let is_wanted = |vmid| vmids.as_ref().is_none_or(|vmids| vmids.contains(&vmid));
-                let guests = pve::guests(None, is_wanted)?.into_iter().map(|entry| entry.guest);
-                let in_scope = guests.filter(|guest| scope.is_none_or(|scope| scope.covers(guest)));
-                return Ok(Some(NodeReply::Guests(in_scope.collect())));
+                let entries = pve::guests(None, is_wanted)?.into_iter().filter(in_scope);
+                Some(NodeReply::Guests(entries.map(|entry| entry.guest).collect()))
             }
-            (None, NodeRequest::Details { vmids }) => {
-                let guests = pve::guests(None, |vmid| vmids.contains(&vmid))?.into_iter();
-                let details = guests
-                    .filter(|entry| scope.is_none_or(|scope| scope.covers(&entry.guest)))
+            NodeRequest::Details { vmids } => {
+                let entries = pve::guests(None, |vmid| vmids.contains(&vmid))?.into_iter();
+                let details = entries
+                    .filter(in_scope)
                     .filter_map(|entry| Some((entry.guest.vmid, entry.config.ok()?.details)));
-                return Ok(Some(NodeReply::Details(details.collect())));
+                Some(NodeReply::Details(details.collect()))
             }
-            (None, NodeRequest::Find { vmids, question }) => {
+            NodeRequest::Find { vmids, question } => {
                 let finder =
                     self.finder.take().map_or_else(|| Finder::start(self.greeting.clone()), Ok)?;
                 self.finder.insert(finder).find(id, vmids, question);
+                None
             }
-            (None, NodeRequest::HasSnippet { volume }) => {
-                return Ok(Some(NodeReply::Exists(snippets::exists(&volume))));
+            NodeRequest::HasSnippet { volume } => {
+                Some(NodeReply::Exists(snippets::exists(&volume)))
             }
-            (None, NodeRequest::Snippet(request)) => {
-                return snippets::handle(request, &self.greeting.node, scope).map(Some);
+            NodeRequest::Snippet(request) => {
+                Some(snippets::handle(request, &self.greeting.node, scope)?)
             }
-            (None, NodeRequest::Cancel) => self.finder.iter().for_each(|finder| finder.cancel(id)),
-            (None, NodeRequest::Admin(request)) => return Ok(admin::handle(id, request)?),
-        }
-        Ok(None)
+            NodeRequest::Cancel => {
+                self.finder.iter().for_each(|finder| finder.cancel(id));
+                None
+            }
+            NodeRequest::Admin(request) => admin::handle(id, request)?,
+        })
     }
 }

@@ -42,15 +42,8 @@ pub fn guests(
             for vmid in vmids.filter(|vmid| is_wanted(*vmid)) {
                 let (labels, config) = read_config(kind, &folder.join(format!("{vmid}.conf")));
                 let GuestConfig { name, tags, template, .. } = labels;
-                let guest = Guest {
-                    vmid,
-                    name,
-                    kind,
-                    node: node.clone(),
-                    tags,
-                    pool: pools.get(&vmid).cloned(),
-                    template,
-                };
+                let pool = pools.get(&vmid).cloned();
+                let guest = Guest { vmid, name, kind, node: node.clone(), tags, pool, template };
                 entries.insert(vmid, GuestFile { guest, config });
             }
         }

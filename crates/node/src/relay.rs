@@ -85,13 +85,9 @@ fn connect(
         format!("HostKeyAlias={node}"),
         format!("UserKnownHostsFile={}", pve::known_hosts(node).display()),
     ];
+    let options = OPTIONS.into_iter().chain(pins.iter().map(String::as_str));
     let mut ssh = Command::new("ssh")
-        .args(
-            OPTIONS
-                .into_iter()
-                .chain(pins.iter().map(String::as_str))
-                .flat_map(|option| ["-o", option]),
-        )
+        .args(options.flat_map(|option| ["-o", option]))
         .args(["-T", &format!("root@{ip}"), &remote])
         .stdin(Stdio::piped())
         .stdout(writer.try_clone()?)

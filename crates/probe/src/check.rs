@@ -4,10 +4,9 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Problem, ProblemCode};
 
-use crate::frame::{RawFrame, build};
+use crate::frame::build;
 use crate::snapshot::{Sender, Wire};
-use crate::topology::{Network, Tags};
-use crate::{SILENCE_TIMEOUT, Time};
+use crate::{Network, RawFrame, SILENCE_TIMEOUT, Tags, Time};
 
 /// How often the conflict check is started again because its answers may have been dropped.
 const REPEATS: u8 = 3;
@@ -109,9 +108,7 @@ impl PortCheck {
             ),
         };
         let (ip, port) = self.to;
-        Some(
-            Problem::new(ProblemCode::PortClosed, format!("it has {ip}, but port {port} {seen}"))
-                .fix(fix),
-        )
+        let message = format!("it has {ip}, but port {port} {seen}");
+        Some(Problem::new(ProblemCode::PortClosed, message).fix(fix))
     }
 }

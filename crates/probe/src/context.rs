@@ -46,6 +46,31 @@ pub(crate) struct NicContext<'a> {
     pub mismatch: Option<Mac>,
 }
 
+impl<'a> NicContext<'a> {
+    /// It takes an interface's fields one by one, so that the view does not borrow the interface's
+    /// passes while they change.
+    pub fn view(
+        self,
+        vlan: Option<u16>,
+        segment: SegmentId,
+        is_confirmed: bool,
+        observations: &'a Observations,
+    ) -> InterfaceView<'a> {
+        let Self { facts, segments, wire, native, mismatch } = self;
+        let (ranges, native_ranges) = (&segments[segment], vlan.map(|_| &segments[native]));
+        InterfaceView {
+            facts,
+            wire,
+            mismatch,
+            vlan,
+            is_confirmed,
+            observations,
+            ranges,
+            native_ranges,
+        }
+    }
+}
+
 /// All that a pass on one interface may read.
 pub(crate) struct InterfaceView<'a> {
     pub facts: &'a GuestFacts,
@@ -81,14 +106,8 @@ impl InterfaceView<'_> {
 
     /// The addresses that a lease, the config or the caller name.
     pub fn named(&self) -> impl Iterator<Item = IpAddr> {
-        let leases = self
-            .observations
-            .lease
-            .map(IpAddr::V4)
-            .into_iter()
-            .chain(self.observations.lease6.map(IpAddr::V6));
         let known: &[IpAddr] = if self.is_chosen() { &self.facts.known } else { &[] };
-        leases.chain(self.wire.configured.iter().chain(known).copied())
+        self.observations.leases().chain(self.wire.configured.iter().chain(known).copied())
     }
 
     /// Every address that this interface might have, by its config, a cache or overheard frames.

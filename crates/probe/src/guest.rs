@@ -7,14 +7,12 @@ use pvelink_model::{GuestReport, Question};
 use crate::check::{FinalChecks, PortCheck};
 use crate::conflict::AddressClaims;
 use crate::context::GuestFacts;
-use crate::frame::parse::{Frame, Payload};
+use crate::frame::{Frame, Payload};
 use crate::ipv4::ProbeOrigin;
 use crate::nic::NicProbe;
 use crate::segments::Segments;
-use crate::snapshot::ProbeTarget;
-use crate::topology::IfIndex;
 use crate::verdict::{self, Evidence};
-use crate::{SILENCE_TIMEOUT, Time};
+use crate::{IfIndex, ProbeTarget, SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
 
 /// While watching: how often a guest that has an address is asked again.
 const RECHECK: Time = Time::from_secs(2);
@@ -58,10 +56,8 @@ impl GuestProbe {
         let nics = target.wires.iter().map(|(wire, fdb)| {
             let same =
                 earlier.iter().position(|nic| (nic.wire.tap, nic.wire.mac) == (wire.tap, wire.mac));
-            let mut nic = same.map_or_else(
-                || NicProbe::new(wire.clone(), segments),
-                |at| earlier.swap_remove(at),
-            );
+            let kept = same.map(|at| earlier.swap_remove(at));
+            let mut nic = kept.unwrap_or_else(|| NicProbe::new(wire.clone(), segments));
             nic.take_hints(wire, fdb, segments);
             nic
         });
@@ -181,10 +177,8 @@ impl GuestProbe {
         let evidence = self.nics.iter().flat_map(|nic| Evidence::of(nic, &self.facts, segments));
         let mut report = self.target.report.clone();
         let delay = verdict::fill(&mut report, &evidence.collect::<Vec<_>>(), now);
-        for (listed, nic) in report.nics.iter_mut().filter_map(|listed| {
-            let nic = self.nics.iter().find(|nic| nic.wire.id == listed.id)?;
-            Some((listed, nic))
-        }) {
+        for listed in &mut report.nics {
+            let Some(nic) = self.nics.iter().find(|nic| nic.wire.id == listed.id) else { continue };
             listed.host_only = !segments[nic.native()].network.has_uplink;
         }
         let unchanged = |ip| self.answer.filter(|(earlier, _)| *earlier == ip);
@@ -221,12 +215,9 @@ impl GuestProbe {
 
     /// Handles a frame that came out of the guest.
     pub fn handle(&mut self, tap: IfIndex, frame: &Frame, now: Time, segments: &mut Segments) {
-        let (Some(at), Ok(vlan)) =
-            (self.nics.iter().position(|nic| nic.wire.tap == tap), frame.tags.guest_vlan())
-        else {
-            return;
-        };
-        self.nics[at].handle(frame, now, &self.facts, segments);
+        let Some(nic) = self.nics.iter_mut().find(|nic| nic.wire.tap == tap) else { return };
+        let Ok(vlan) = frame.tags.guest_vlan() else { return };
+        nic.handle(frame, now, &self.facts, segments);
         match (&frame.payload, &mut self.phase) {
             (&Payload::Ping { nonce, is_error: true, source: IpAddr::V4(_) }, _) => {
                 let mut interfaces = self.nics.iter().flat_map(|nic| &nic.interfaces);
@@ -243,17 +234,15 @@ impl GuestProbe {
 
     /// Handles a lease on its way to the guest. Whatever was found before it is out of date.
     pub fn handle_lease(&mut self, tap: IfIndex, frame: &Frame, now: Time) {
-        let (&Payload::Leased { client, ip }, Ok(vlan)) = (&frame.payload, frame.tags.guest_vlan())
-        else {
-            return;
-        };
+        let Payload::Leased { client, ip } = frame.payload else { return };
+        let Ok(vlan) = frame.tags.guest_vlan() else { return };
         let nic = self.nics.iter_mut().find(|nic| (nic.wire.tap, nic.wire.mac) == (tap, client));
         let Some(nic) = nic else { return };
         let is_new = nic.interface_mut(vlan).is_some_and(|it| it.observations.leased(ip, now));
         // Restart at most once in `STEP_TIMEOUT`, or forged leases could keep a pass from ever
         // ending.
-        if is_new && self.facts.is_watch && now >= nic.started + crate::STEP_TIMEOUT {
-            self.phase = Phase::Idle { until: now + crate::STEP_TIMEOUT };
+        if is_new && self.facts.is_watch && now >= nic.started + STEP_TIMEOUT {
+            self.phase = Phase::Idle { until: now + STEP_TIMEOUT };
         }
     }
 }

@@ -3,13 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::context::{GuestFacts, InterfaceView, NicContext};
-use crate::frame::RawFrame;
-use crate::frame::parse::{Frame, Payload};
+use crate::frame::{Frame, Payload};
 use crate::observations::Observations;
 use crate::segments::SegmentId;
-use crate::snapshot::Wire;
-use crate::topology::Tags;
-use crate::{Time, ipv4, ipv6};
+use crate::{RawFrame, Tags, Time, Wire, ipv4, ipv6};
 
 #[derive(Debug)]
 pub(crate) struct Interface {
@@ -30,11 +27,7 @@ impl Interface {
     }
 
     pub fn view<'a>(&'a self, context: NicContext<'a>) -> InterfaceView<'a> {
-        self.info().view(&self.observations, context)
-    }
-
-    fn info(&self) -> InterfaceInfo {
-        InterfaceInfo { vlan: self.vlan, segment: self.segment, is_confirmed: self.is_confirmed }
+        context.view(self.vlan, self.segment, self.is_confirmed, &self.observations)
     }
 
     /// Forgets every answer, since the guest may have rebooted.
@@ -49,7 +42,7 @@ impl Interface {
         context: NicContext,
         rng: &mut fastrand::Rng,
     ) -> Option<Time> {
-        let view = self.info().view(&self.observations, context);
+        let view = context.view(self.vlan, self.segment, self.is_confirmed, &self.observations);
         if context.facts.wants_ipv6 {
             self.ipv6.get_or_insert_with(|| ipv6::Ipv6Pass::new(now, rng.u16(..)));
         }
@@ -68,8 +61,8 @@ impl Interface {
         now: Time,
         context: NicContext<'a>,
     ) -> impl Iterator<Item = RawFrame> {
-        let (view, tags) =
-            (self.info().view(&self.observations, context), Tags::of_guest(self.vlan));
+        let view = context.view(self.vlan, self.segment, self.is_confirmed, &self.observations);
+        let tags = Tags::of_guest(self.vlan);
         let (ipv4, ipv6) = (&mut self.ipv4, &mut self.ipv6);
         std::iter::from_fn(move || {
             let ipv6 = ipv6.as_mut().and_then(|pass| pass.frames.pop_front());
@@ -82,7 +75,9 @@ impl Interface {
         self.observations.sent_by_guest(frame, now);
         match frame.payload {
             Payload::Arp(arp) => {
-                self.ipv4.handle_arp(arp, &self.info().view(&self.observations, context));
+                let view =
+                    context.view(self.vlan, self.segment, self.is_confirmed, &self.observations);
+                self.ipv4.handle_arp(arp, &view);
             }
             Payload::Ping { source: IpAddr::V4(source), nonce, is_error } => {
                 if let Some(origin) = self.ipv4.origin(nonce) {
@@ -119,34 +114,5 @@ impl Interface {
         let may_be_os = self.ipv4.sources().next().is_some() || held.iter().any(is_named);
         let has_answered = self.ipv4.arp.answering_style().is_some();
         self.observations.boot_rom.after_pass(self.ipv4.started, has_answered, may_be_os);
-    }
-}
-
-/// The fields that an [`InterfaceView`] copies, so that it does not borrow the passes while they
-/// change.
-#[derive(Clone, Copy)]
-struct InterfaceInfo {
-    vlan: Option<u16>,
-    segment: SegmentId,
-    is_confirmed: bool,
-}
-
-impl InterfaceInfo {
-    fn view<'a>(
-        self,
-        observations: &'a Observations,
-        context: NicContext<'a>,
-    ) -> InterfaceView<'a> {
-        let NicContext { facts, segments, wire, native, mismatch } = context;
-        InterfaceView {
-            facts,
-            wire,
-            mismatch,
-            vlan: self.vlan,
-            is_confirmed: self.is_confirmed,
-            observations,
-            ranges: &segments[self.segment],
-            native_ranges: self.vlan.map(|_| &segments[native]),
-        }
     }
 }

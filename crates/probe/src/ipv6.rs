@@ -7,14 +7,13 @@ use std::net::{IpAddr, Ipv6Addr};
 use pvelink_model::is_reportable;
 
 use crate::context::InterfaceView;
-use crate::frame::parse::Payload;
-use crate::frame::{RawFrame, build, eui64, halves, joined};
-use crate::{SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
+use crate::frame::{Payload, build, eui64, halves, joined};
+use crate::{RawFrame, SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
 
 /// The limit on what a guest's answers can make the pass store or ask.
 const LIMIT: usize = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Ipv6Pass {
     started: Time,
     /// How often the probes have been sent. They go twice, in case of a loss.
@@ -36,20 +35,7 @@ pub(crate) struct Ipv6Pass {
 
 impl Ipv6Pass {
     pub fn new(now: Time, nonce: u16) -> Self {
-        Self {
-            started: now,
-            rounds: 0,
-            ends: now + SILENCE_TIMEOUT,
-            nonce,
-            frames: VecDeque::new(),
-            asked: BTreeSet::new(),
-            suffixes: BTreeSet::new(),
-            link_id: None,
-            preferred: None,
-            is_ping_due: false,
-
-            held: BTreeSet::new(),
-        }
+        Self { started: now, ends: now + SILENCE_TIMEOUT, nonce, ..Self::default() }
     }
 
     /// Queues whatever is due. Returns `None` if the pass is over, and else when to come back.
@@ -64,9 +50,9 @@ impl Ipv6Pass {
         }
         if std::mem::take(&mut self.is_ping_due) {
             self.frames.push_back(build::ping_all_nodes(from, false, self.nonce));
-            self.frames.extend(
-                (!view.facts.windows).then(|| build::ping_all_nodes(from, true, self.nonce)),
-            );
+            if !view.facts.windows {
+                self.frames.push_back(build::ping_all_nodes(from, true, self.nonce));
+            }
         }
         for ip in self.candidates(view) {
             if is_reportable(ip.into()) && self.asked.len() < 2 * LIMIT && self.asked.insert(ip) {
@@ -85,10 +71,8 @@ impl Ipv6Pass {
         let mut candidates: Vec<Ipv6Addr> = suggested.chain(self.preferred).collect();
         let prefixes = candidates.iter().map(|ip| halves(*ip).0).chain(view.ranges.ipv6_prefixes());
         for prefix in prefixes.collect::<BTreeSet<u64>>() {
-            let ids = [eui64(view.wire.mac)]
-                .into_iter()
-                .chain(self.link_id)
-                .chain(self.suffixes.iter().copied());
+            let derived = [eui64(view.wire.mac)].into_iter().chain(self.link_id);
+            let ids = derived.chain(self.suffixes.iter().copied());
             candidates.extend(ids.filter(|id| *id != 0).map(|id| joined(prefix, id)));
         }
         candidates

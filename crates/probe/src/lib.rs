@@ -28,7 +28,7 @@ mod topology;
 mod verdict;
 mod vlan_search;
 
-pub use frame::{PING_ID, RawFrame, TCP_PORT};
+pub use frame::{PING_ID, TCP_PORT};
 pub use pacer::TapCounters;
 pub use probe::{FrameDirection, Probe, Transmit};
 pub use snapshot::{BridgeFdb, NodeSnapshot, ProbeTarget, Wire};
@@ -36,6 +36,10 @@ pub use topology::{
     Device, DeviceKind, IfIndex, Network, NodeAddress, Port, PortVlans, Switch, Tag, Tags,
     Topology, Untagged,
 };
+
+/// A frame to send. A sweep makes tens of thousands, so they are kept off the heap. The largest, an
+/// MLD query with three VLAN tags, has 102 bytes.
+pub type RawFrame = arrayvec::ArrayVec<u8, 104>;
 
 /// Frames that are sent at once, without pacing, by the link that they go out on.
 type Outbox = std::collections::BTreeMap<IfIndex, Vec<RawFrame>>;

@@ -2,16 +2,14 @@
 
 use pvelink_model::Mac;
 
-use crate::conflict::{AddressReply, Batch};
+use crate::conflict::Batch;
 use crate::context::{GuestFacts, NicContext};
-use crate::frame::RawFrame;
-use crate::frame::parse::{Frame, Payload};
+use crate::frame::{AddressReply, Frame, Payload};
 use crate::interface::Interface;
 use crate::pacer::TapPacer;
 use crate::segments::{SegmentId, Segments};
-use crate::snapshot::{BridgeFdb, Wire};
 use crate::vlan_search::VlanSearch;
-use crate::{STEP_TIMEOUT, Time};
+use crate::{BridgeFdb, RawFrame, STEP_TIMEOUT, Time, Wire};
 
 /// The longest that one pass may take, however large the ranges and slow the guest.
 const LONGEST_PASS: Time = Time::from_secs(20);
@@ -101,13 +99,8 @@ impl NicProbe {
     }
 
     pub fn context<'a>(&'a self, facts: &'a GuestFacts, segments: &'a Segments) -> NicContext<'a> {
-        NicContext {
-            facts,
-            segments,
-            wire: &self.wire,
-            native: self.native(),
-            mismatch: self.macs.mismatch(),
-        }
+        let (native, mismatch) = (self.native(), self.macs.mismatch());
+        NicContext { facts, segments, wire: &self.wire, native, mismatch }
     }
 
     /// Borrows the interfaces mutably, together with their context.
@@ -148,9 +141,8 @@ impl NicProbe {
             (self.pacer.is_stalled(now), AbortReason::Stalled),
             (now >= self.started + LONGEST_PASS, AbortReason::OutOfTime),
         ];
-        self.aborted = self
-            .aborted
-            .or(reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason));
+        let reason = reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason);
+        self.aborted = self.aborted.or(reason);
         if self.aborted.is_some() {
             self.interfaces.iter_mut().for_each(|interface| interface.ipv4.finished = false);
             return None;
@@ -231,9 +223,7 @@ impl NicProbe {
         for interface in interfaces {
             frames.extend(interface.frames(now, context).take(room - frames.len()));
         }
-        if !frames.is_empty() {
-            self.pacer.sent(frames.len(), now);
-        }
+        self.pacer.sent(frames.len(), now);
         frames
     }
 
@@ -254,9 +244,7 @@ impl NicProbe {
     pub fn batch_frames(&mut self, now: Time) -> Vec<RawFrame> {
         let Some(batch) = &mut self.batch else { return Vec::new() };
         let frames = batch.take(self.pacer.room(now), now);
-        if !frames.is_empty() {
-            self.pacer.sent(frames.len(), now);
-        }
+        self.pacer.sent(frames.len(), now);
         frames
     }
 

@@ -8,7 +8,7 @@ use pvelink_model::is_reportable;
 
 use crate::Time;
 use crate::boot_rom::BootRom;
-use crate::frame::parse::{Frame, Payload};
+use crate::frame::{Frame, Payload};
 
 /// How long after a DHCP message the exchange may still produce an address. Conflict detection
 /// alone takes up to 9 s (RFC 5227).
@@ -80,6 +80,11 @@ impl Observations {
         }
     }
 
+    /// The IPv4 lease, and then the IPv6 one.
+    pub fn leases(&self) -> impl Iterator<Item = IpAddr> {
+        self.lease.map(IpAddr::V4).into_iter().chain(self.lease6.map(IpAddr::V6))
+    }
+
     /// Whether the guest has taken `ip` for its own.
     pub fn has_used(&self, ip: Ipv4Addr) -> bool {
         self.lease == Some(ip) || self.announced.contains(&ip)
@@ -105,10 +110,8 @@ impl Observations {
     }
 
     pub fn tentative(&self, now: Time) -> impl Iterator<Item = Ipv6Addr> {
-        self.tentative
-            .iter()
-            .filter(move |(since, _)| now < *since + DAD_TIMEOUT)
-            .map(|(_, ip)| *ip)
+        let recent = self.tentative.iter().filter(move |(since, _)| now < *since + DAD_TIMEOUT);
+        recent.map(|(_, ip)| *ip)
     }
 }
 

@@ -62,9 +62,11 @@ impl TapPacer {
     }
 
     pub fn sent(&mut self, frames: usize, now: Time) {
-        self.unread += frames as u64;
-        self.last_sent = Some((now, frames));
-        self.waiting_since.get_or_insert(now);
+        if frames > 0 {
+            self.unread += frames as u64;
+            self.last_sent = Some((now, frames));
+            self.waiting_since.get_or_insert(now);
+        }
     }
 
     /// When to look at the counters again, if frames are waiting to go.

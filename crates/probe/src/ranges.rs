@@ -113,10 +113,8 @@ impl Ranges {
     }
 
     pub fn ipv4(&self) -> impl Iterator<Item = Ipv4Net> {
-        let given = self
-            .given
-            .iter()
-            .filter_map(|net| if let IpNet::V4(net) = net { Some(*net) } else { None });
+        let only_v4 = |net: &IpNet| if let IpNet::V4(net) = net { Some(*net) } else { None };
+        let given = self.given.iter().filter_map(only_v4);
         given.chain(self.learnt.iter().copied())
     }
 

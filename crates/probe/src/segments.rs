@@ -76,10 +76,7 @@ impl Segments {
 
     /// Whether `vlan` is tagged on the bridge port of `tap`, so that a guest can tag it itself.
     pub fn carries(&self, tap: IfIndex, vlan: u16) -> bool {
-        self.snapshot
-            .topology
-            .vlan_port(tap)
-            .is_none_or(|port| port.allows(vlan) && port.native() != Some(vlan))
+        self.snapshot.topology.vlan_port(tap).is_none_or(|port| port.carries_tagged(vlan))
     }
 
     /// Whether `tap` is on a port that is set up to carry tagged VLANs.
@@ -94,7 +91,7 @@ impl Segments {
         let port = self.snapshot.topology.vlan_port(wire.tap);
         // On a plain bridge, `tag=` already is the VLAN. A second tag inside it is too rare to try.
         let is_possible = |vlan: &u16| match port {
-            Some(port) => port.allows(*vlan) && port.native() != Some(*vlan),
+            Some(port) => port.carries_tagged(*vlan),
             None => wire.segment.vlan.is_none(),
         };
         let for_bridge = self.subnets.iter().filter_map(Subnet::segment);

@@ -8,12 +8,12 @@ use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
 use crate::context::NicContext;
-use crate::frame::{RawFrame, build};
+use crate::frame::build;
 use crate::interface::Interface;
 use crate::ipv4::ArpStyle;
 use crate::ranges::block_around;
 use crate::snapshot::{Sender, Wire};
-use crate::topology::Tags;
+use crate::{RawFrame, Tags};
 
 /// The most VLANs that get a pass although the guest has not shown that it uses them.
 const MAX_TRIED: usize = 32;

@@ -1,23 +1,23 @@
 //! The one thread that drives every search's `probe`, on one packet socket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use pvelink_model::advice::Message;
 use pvelink_model::protocol::{Greeting, NodeReply};
-use pvelink_probe::{FrameDirection, IfIndex, Time};
+use pvelink_probe::{FrameDirection, IfIndex, Time, Transmit};
 
 use super::fdb_reader::FdbReader;
 use super::flood_guard::FloodGuard;
 use super::last_found::LastFound;
 use super::local_state::LocalState;
 use super::search::NodeSearch;
-use super::sending;
 use crate::lines;
 use crate::sys::{self, Fdb, Filter, LinkEvents, Netlink, PacketSocket};
 
@@ -28,6 +28,8 @@ const MAX_FILTERED: usize = 64;
 /// How many links are written to, and about how many frames, before their answers are read.
 const ROUND_LINKS: usize = 256;
 const ROUND_FRAMES: usize = 5000;
+/// From this many links on, a second thread is worth starting.
+const MIN_LINKS_FOR_THREAD: usize = 16;
 const MAX_SEARCHES: usize = 256;
 /// Frames read in one go, so that no flood keeps the timers from running.
 const MAX_FRAMES: usize = 20_000;
@@ -161,27 +163,21 @@ impl Driver {
         }
         for search in self.searches.values_mut() {
             if !is_due && search.is_new() {
-                self.state.reload_guests(&self.login, &self.last_found, |vmid| {
-                    search.vmids.contains(&vmid)
-                })?;
+                let is_asked = |vmid| search.vmids.contains(&vmid);
+                self.state.reload_guests(&self.login, &self.last_found, is_asked)?;
             }
             if search.is_new() || is_due && search.follows_changes() {
-                search.update(
-                    &self.state,
-                    &mut FdbReader::new(&mut self.netlink, &self.state.links, &mut self.fdb),
-                );
+                let mut tables =
+                    FdbReader::new(&mut self.netlink, &self.state.links, &mut self.fdb);
+                search.update(&self.state, &mut tables);
             }
         }
         Ok(())
     }
 
     fn update_filter(&mut self) -> io::Result<()> {
-        let listening: Vec<IfIndex> = self
-            .searches
-            .values()
-            .flat_map(|search| search.probe.listening())
-            .take(MAX_FILTERED)
-            .collect();
+        let listening = self.searches.values().flat_map(|search| search.probe.listening());
+        let listening: Vec<IfIndex> = listening.take(MAX_FILTERED).collect();
         let claimed = self.searches.values().flat_map(|search| search.probe.claimed());
         let claimed =
             claimed.take(if self.floods.muted.is_empty() { 0 } else { MAX_FILTERED }).collect();
@@ -194,11 +190,7 @@ impl Driver {
             self.socket.set_filter(&wanted)?;
             self.filtered = wanted;
         }
-        let incoming = self
-            .floods
-            .muted
-            .iter()
-            .filter(|(_, direction)| *direction == FrameDirection::Incoming);
+        let incoming = self.floods.muted.iter().filter(|(_, way)| *way == FrameDirection::Incoming);
         let muted: Vec<IfIndex> = incoming.map(|(link, _)| *link).collect();
         self.searches.values_mut().for_each(|search| search.probe.handle_muted(&muted));
         Ok(())
@@ -246,7 +238,7 @@ impl Driver {
             if round.is_empty() {
                 return sent_any;
             }
-            for ((id, transmit), sent) in round.iter().zip(sending::send(&self.socket, &round)) {
+            for ((id, transmit), sent) in round.iter().zip(send_round(&self.socket, &round)) {
                 if let Some(search) =
                     self.searches.get_mut(id).filter(|_| sent < transmit.frames.len())
                 {
@@ -288,4 +280,27 @@ impl Driver {
     fn now(&self) -> Time {
         self.start.elapsed()
     }
+}
+
+/// Returns how many frames of each were taken. A container's kernel answers on the sender's
+/// processor, so a large round is shared with a second thread, unless that could reorder a link.
+fn send_round(socket: &PacketSocket, round: &[(u64, Transmit)]) -> Vec<usize> {
+    let next = AtomicUsize::new(0);
+    let taken: Vec<AtomicUsize> = round.iter().map(|_| AtomicUsize::new(0)).collect();
+    let work = || {
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some((_, transmit)) = round.get(index) else { return };
+            taken[index].store(socket.send(transmit.link, &transmit.frames), Ordering::Relaxed);
+        }
+    };
+    let links: BTreeSet<_> = round.iter().map(|(_, transmit)| transmit.link).collect();
+    std::thread::scope(|scope| {
+        if links.len() >= MIN_LINKS_FOR_THREAD && links.len() == round.len() {
+            // If no thread can be started, this one does it all.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    taken.into_iter().map(AtomicUsize::into_inner).collect()
 }

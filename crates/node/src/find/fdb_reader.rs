@@ -61,10 +61,8 @@ impl<'a> FdbReader<'a> {
             |what| format!("check the VLAN tag of {id}, and that the {what} carries that VLAN");
         let (seen, hint) = if network.has_uplink {
             let subnet = SettingHint::Subnet(format!("{segment}=CIDR"));
-            (
-                "nothing from outside the node has been heard on",
-                Hint::from(check("switch port")).or(subnet),
-            )
+            let hint = Hint::from(check("switch port")).or(subnet);
+            ("nothing from outside the node has been heard on", hint)
         } else {
             ("no uplink of the node carries", check("bridge").into())
         };
@@ -92,7 +90,7 @@ fn ports_with_routers(
         let device = links.topology.device(*link).filter(|device| device.name != switch.name)?;
         let is_guests = device.kind == DeviceKind::Tap
             || ["fwpr", "fwln"].iter().any(|it| device.name.starts_with(it));
-        let can_tag = vlan.is_some_and(|vlan| vlans.allows(vlan) && vlans.native() != Some(vlan));
+        let can_tag = vlan.is_some_and(|vlan| vlans.carries_tagged(vlan));
         (!is_guests || can_tag).then_some(*link)
     })
 }

@@ -20,12 +20,8 @@ pub struct LastFound(BTreeMap<String, Vec<IpAddr>>);
 
 impl LastFound {
     pub fn load() -> Self {
-        Self(
-            files::read(path())
-                .ok()
-                .and_then(|text| serde_json::from_str(&text).ok())
-                .unwrap_or_default(),
-        )
+        let text = files::read(path()).unwrap_or_default();
+        Self(serde_json::from_str(&text).unwrap_or_default())
     }
 
     /// Each address, with the VLAN that the guest tagged it with.

@@ -116,15 +116,12 @@ impl LocalState {
     ) -> Result<ProbeTarget, Box<GuestReport>> {
         let guest = local.entry.guest.clone();
         let config: &GuestConfig = local.entry.config.as_ref().map_err(|error| {
-            GuestReport::failed(
-                guest.clone(),
-                Problem::new(ProblemCode::BadConfig, error).fix("correct that file"),
-            )
+            let problem = Problem::new(ProblemCode::BadConfig, error).fix("correct that file");
+            GuestReport::failed(guest.clone(), problem)
         })?;
         let has_tap = |id: u32| {
-            ["tap", "veth"]
-                .iter()
-                .any(|prefix| self.links.get(&format!("{prefix}{}i{id}", guest.vmid)).is_some())
+            let exists = |prefix| self.links.get(&format!("{prefix}{}i{id}", guest.vmid)).is_some();
+            exists("tap") || exists("veth")
         };
         let is_running =
             config.nics.iter().any(|nic| has_tap(nic.id.0)) || pve::has_process(&guest);
@@ -135,21 +132,15 @@ impl LocalState {
         if let (None, Some(id)) = (&report.problem, report.nic)
             && !wires.iter().any(|(wire, _)| wire.id == id)
         {
-            report.problem = Some(
-                Problem::new(ProblemCode::Silent, format!("{id} has no tap on the node yet"))
-                    .fix(SettingHint::Wait),
-            );
+            let message = format!("{id} has no tap on the node yet");
+            report.problem =
+                Some(Problem::new(ProblemCode::Silent, message).fix(SettingHint::Wait));
         }
         if report.problem.is_some() {
             return Err(report.into());
         }
-        Ok(ProbeTarget {
-            report,
-            windows: config.windows,
-            is_migrating: config.is_migrating,
-            is_neighbour: false,
-            wires,
-        })
+        let GuestConfig { windows, is_migrating, .. } = *config;
+        Ok(ProbeTarget { report, windows, is_migrating, is_neighbour: false, wires })
     }
 
     /// The guest on `tap`, as a target that is probed only to learn its segment's subnet.

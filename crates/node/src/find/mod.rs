@@ -7,9 +7,8 @@ mod flood_guard;
 mod last_found;
 mod local_state;
 mod search;
-mod sending;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Sender, channel};
 
@@ -31,18 +30,10 @@ impl Finder {
         let (commands, inbox) = channel();
         let (waker, wakeups) = UnixStream::pair()?;
         wakeups.set_nonblocking(true)?;
-        let (opened, result) = channel();
-        std::thread::Builder::new().spawn(move || match Driver::open(login, inbox, wakeups) {
-            Ok(driver) => {
-                let _ = opened.send(Ok(()));
-                driver.run();
-            }
-            Err(error) => drop(opened.send(Err(error))),
-        })?;
-        let hint = |error: io::Error| {
+        let driver = Driver::open(login, inbox, wakeups).map_err(|error| {
             Message::new(format!("cannot open a packet socket: {error}"), "log in as root")
-        };
-        result.recv().map_err(io::Error::other)?.map_err(hint)?;
+        })?;
+        std::thread::Builder::new().spawn(move || driver.run())?;
         Ok(Self { commands, waker })
     }
 

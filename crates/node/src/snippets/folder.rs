@@ -81,11 +81,8 @@ impl SnippetFolder {
             return Err(self.refusal(name, "would be larger than 1 MiB", Hint::NONE));
         }
         if self.scope.is_some() && owner.is_some_and(|owner| owner.as_str() != self.login()) {
-            return Err(self.refusal(
-                name,
-                "can be given away only by an administrator",
-                SettingHint::AsAdmin,
-            ));
+            let why = "can be given away only by an administrator";
+            return Err(self.refusal(name, why, SettingHint::AsAdmin));
         }
         let _lock = self.begin_change(dry_run)?;
         let (file, entry) = (self.path.join(name.as_str()), self.entry(name)?);
@@ -97,11 +94,8 @@ impl SnippetFolder {
             match existing {
                 _ if is_same => {}
                 OverwritePolicy::Refuse => {
-                    return Err(self.refusal(
-                        name,
-                        "exists, with other content",
-                        "choose another name, or import it",
-                    ));
+                    let hint = "choose another name, or import it";
+                    return Err(self.refusal(name, "exists, with other content", hint));
                 }
                 OverwritePolicy::ReplaceOwn if !self.is_own(entry) => {
                     let hint = Hint::from(RENAME).or(SettingHint::Overwrite);
@@ -139,17 +133,18 @@ impl SnippetFolder {
         let Some(entry) = self.entry(name)? else { return Ok(false) };
         self.check_access(name, &entry)?;
         let uses = || self.uses_of(name).filter(|it| only_for.is_none_or(|node| it.node == *node));
-        let mut guests: Vec<String> = vmids(uses().filter(|it| it.is_visible))
-            .iter()
-            .map(|vmid| format!("VM {vmid}"))
-            .collect();
+        let visible = vmids(uses().filter(|it| it.is_visible));
+        let mut guests: Vec<String> = visible.iter().map(|vmid| format!("VM {vmid}")).collect();
         guests
             .extend(uses().any(|it| !it.is_visible).then(|| "a VM outside this key's pool".into()));
         if !guests.is_empty() {
-            return Err(self.refusal(name, &format!(
-                "is in use by {}\nA VM does not start without its snippets. Templates, snapshots and pending changes count too.",
+            let why = format!(
+                "is in use by {}\nA VM does not start without its snippets. \
+                 Templates, snapshots and pending changes count too.",
                 listed(guests)
-            ), "take it out of `cicustom` there first, or remove what uses it"));
+            );
+            let hint = "take it out of `cicustom` there first, or remove what uses it";
+            return Err(self.refusal(name, &why, hint));
         }
         if !dry_run {
             let file = self.path.join(name.as_str());
@@ -212,11 +207,8 @@ impl SnippetFolder {
 
     fn check_access(&self, name: &SnippetName, entry: &ExistingFile) -> Result<(), Message> {
         if let Some(what) = entry.off_limits {
-            return Err(self.refusal(
-                name,
-                &format!("is {what}, so pvelink leaves it alone"),
-                RENAME,
-            ));
+            let why = format!("is {what}, so pvelink leaves it alone");
+            return Err(self.refusal(name, &why, RENAME));
         }
         if self.scope.is_none() || self.is_own(entry) {
             return Ok(());
@@ -244,10 +236,9 @@ impl SnippetFolder {
         } else if self.scope.is_some()
             && files::names(&self.path).filter(is_own).count() >= MAX_FILES
         {
-            (
-                "would be one too many: a service account may have 2000 snippets on a storage",
-                "remove some",
-            )
+            let why =
+                "would be one too many: a service account may have 2000 snippets on a storage";
+            (why, "remove some")
         } else {
             return Ok(());
         };
@@ -257,10 +248,8 @@ impl SnippetFolder {
     /// Keeps other runs out, also those on other nodes of a share, until the result is dropped.
     fn begin_change(&self, dry_run: bool) -> Result<Option<File>, Message> {
         if self.scope.as_ref().is_some_and(|scope| scope.read_only) {
-            return Err(Message::new(
-                "this key is read-only",
-                "use a service account that `pvelink setup` made without --read-only",
-            ));
+            let hint = "use a service account that `pvelink setup` made without --read-only";
+            return Err(Message::new("this key is read-only", hint));
         }
         let has_records = self.has_records()?;
         if dry_run {

@@ -24,17 +24,9 @@ pub fn handle(
     let open = |id: &StorageId| -> Result<SnippetFolder, Message> {
         let path = storage::find(&storages, id)?.usable_folder()?;
         // Two storages may be two names for one folder.
-        let names: Vec<&StorageId> = storages
-            .iter()
-            .filter(|it| it.folder().as_ref() == Some(&path))
-            .map(|it| &it.id)
-            .collect();
-        Ok(SnippetFolder {
-            storage: id.clone(),
-            path,
-            scope: scope.cloned(),
-            uses: uses::read(&names, scope)?,
-        })
+        let same = storages.iter().filter(|it| it.folder().as_ref() == Some(&path));
+        let uses = uses::read(&same.map(|it| &it.id).collect::<Vec<_>>(), scope)?;
+        Ok(SnippetFolder { storage: id.clone(), path, scope: scope.cloned(), uses })
     };
     Ok(match request {
         SnippetRequest::Storages => NodeReply::Storages(
@@ -47,11 +39,8 @@ pub fn handle(
         ),
         SnippetRequest::Remove { id, only_here, dry_run } => {
             let is_local = only_here && !storage::find(&storages, &id.storage)?.is_shared();
-            NodeReply::Changed(open(&id.storage)?.remove(
-                &id.name,
-                is_local.then_some(node),
-                dry_run,
-            )?)
+            let only_for = is_local.then_some(node);
+            NodeReply::Changed(open(&id.storage)?.remove(&id.name, only_for, dry_run)?)
         }
     })
 }

@@ -40,11 +40,8 @@ fn parse(text: &str) -> Vec<StorageSection> {
     for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
         if line.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let header = line.split_once(':').and_then(|(kind, id)| {
-                Some(StorageSection {
-                    id: id.trim().parse().ok()?,
-                    kind: kind.to_owned(),
-                    options: Vec::new(),
-                })
+                let id = id.trim().parse().ok()?;
+                Some(StorageSection { id, kind: kind.to_owned(), options: Vec::new() })
             });
             is_open = header.is_some();
             sections.extend(header);
@@ -118,10 +115,8 @@ impl StorageSection {
         let is_there = self.root().is_some_and(|root| root.is_dir())
             && self.mount_point().is_none_or(|path| is_mounted(&path));
         self.folder().filter(|_| is_there).ok_or_else(|| {
-            Message::new(
-                format!("the storage {} is not mounted", self.id),
-                "see `pvesm status` on that node",
-            )
+            let text = format!("the storage {} is not mounted", self.id);
+            Message::new(text, "see `pvesm status` on that node")
         })
     }
 }

@@ -24,10 +24,8 @@ pub fn counters(
     let mut all = Vec::new();
     let mut add = |message: &[u8]| all.extend(parse(message));
     if taps.len() > MAX_SINGLE_QUERIES {
-        netlink.dump(
-            &NetlinkRequest { kind: RTM_GETSTATS, fixed: &header(0), attributes: &[] },
-            add,
-        )?;
+        let request = NetlinkRequest { kind: RTM_GETSTATS, fixed: &header(0), attributes: &[] };
+        netlink.dump(&request, add)?;
     } else {
         for &tap in taps {
             let request =

@@ -110,9 +110,6 @@ fn ovs_entry(line: &str, port: u32) -> Option<FdbEntry> {
     let mut columns = line.split_ascii_whitespace();
     columns.next()?.parse().ok().filter(|number: &u32| *number == port)?;
     let vlan = Some(columns.next()?.parse().ok()?).filter(|vlan| *vlan != 0);
-    Some(FdbEntry {
-        vlan,
-        mac: columns.next()?.parse().ok()?,
-        is_static: columns.next()? == "static",
-    })
+    let mac = columns.next()?.parse().ok()?;
+    Some(FdbEntry { vlan, mac, is_static: columns.next()? == "static" })
 }

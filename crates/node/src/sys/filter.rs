@@ -44,11 +44,8 @@ const IPV4: Condition = (half(12), 0x0800, true);
 const IPV6: Condition = (half(12), 0x86dd, true);
 
 fn has_direction(direction: FrameDirection) -> Condition {
-    (
-        ancillary(libc::SKF_AD_PKTTYPE),
-        libc::PACKET_OUTGOING.into(),
-        direction == FrameDirection::Outgoing,
-    )
+    let is_outgoing = direction == FrameDirection::Outgoing;
+    (ancillary(libc::SKF_AD_PKTTYPE), libc::PACKET_OUTGOING.into(), is_outgoing)
 }
 
 /// What the filter depends on.

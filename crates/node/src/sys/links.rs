@@ -77,23 +77,17 @@ impl Links {
         let bridges = entries.iter().filter_map(bridge_of).collect();
         let mut switches = linux_bridges(netlink, &entries)?;
         // A device that Open vSwitch has left behind, with nothing attached, is no reason to ask it.
-        let uses_ovs = entries.values().any(|entry| {
-            let is_ovs = |link| role(link) == Some(DeviceRole::OpenVswitch);
-            entry
-                .master
-                .is_some_and(|master| is_ovs(master) || entry.role == DeviceRole::OpenVswitch)
+        let is_ovs = |link: IfIndex| role(link) == Some(DeviceRole::OpenVswitch);
+        let uses_ovs = entries.iter().any(|(link, entry)| {
+            entry.master.is_some_and(|master| is_ovs(master) || is_ovs(*link))
         });
         let mut devices: Vec<Device> = entries.into_values().map(|entry| entry.device).collect();
         let by_name = devices.iter().filter(|it| it.is_up).map(|it| (it.name.clone(), it.link));
         let by_name = by_name.collect();
         let ovs_ports =
             if uses_ovs { ovs::add_switches(&mut devices, &mut switches)? } else { HashMap::new() };
-        Ok(Self {
-            topology: Arc::new(Topology::new(devices, switches)),
-            by_name,
-            bridges,
-            ovs_ports,
-        })
+        let topology = Arc::new(Topology::new(devices, switches));
+        Ok(Self { topology, by_name, bridges, ovs_ports })
     }
 
     /// The device of that name, if it is up.
@@ -109,10 +103,8 @@ fn dump_links(
     each: impl FnMut(&[u8]),
 ) -> io::Result<()> {
     let attributes = &[(libc::IFLA_EXT_MASK, &mask.to_ne_bytes()[..])];
-    netlink.dump(
-        &NetlinkRequest { kind: libc::RTM_GETLINK, fixed: &link_header(family, 0), attributes },
-        each,
-    )
+    let fixed = &link_header(family, 0);
+    netlink.dump(&NetlinkRequest { kind: libc::RTM_GETLINK, fixed, attributes }, each)
 }
 
 /// `None` for a device that is not Ethernet.

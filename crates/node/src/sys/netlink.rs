@@ -123,13 +123,10 @@ impl LinkEvents {
 
     /// Whether anything has happened since the last call.
     pub fn take(&self) -> bool {
-        let next = || {
-            matches!(
-                socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()),
-                Ok(_) | Err(nix::Error::ENOBUFS)
-            )
-        };
-        std::iter::repeat_with(next).take_while(|happened| *happened).count() > 0
+        let next = || socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty());
+        let is_event =
+            |result: &nix::Result<usize>| matches!(result, Ok(_) | Err(nix::Error::ENOBUFS));
+        std::iter::repeat_with(next).take_while(is_event).count() > 0
     }
 }
 

@@ -68,14 +68,12 @@ fn lookup<'a>(map: &'a Map, key: &str) -> Option<&'a str> {
 
 /// Runs one of Open vSwitch's tools, and returns what it prints.
 pub(super) fn run(tool: &str, arguments: &[&str]) -> io::Result<String> {
+    let path = std::env::var("PATH").unwrap_or_default();
     let output = Command::new(tool)
         .arg("--timeout=5")
         .args(arguments)
         // A login that is not interactive may lack these.
-        .env(
-            "PATH",
-            format!("{}:/usr/bin:/usr/local/bin", std::env::var("PATH").unwrap_or_default()),
-        )
+        .env("PATH", format!("{path}:/usr/bin:/usr/local/bin"))
         .stdin(Stdio::null())
         .output()?;
     if !output.status.success() {
@@ -91,10 +89,8 @@ pub fn add_switches(
 ) -> Result<HashMap<IfIndex, OvsPort>, Message> {
     let arguments: Vec<&str> = QUERY.split(' ').collect();
     run("ovs-vsctl", &arguments).and_then(|json| parse(&json, devices, switches)).map_err(|error| {
-        Message::new(
-            format!("cannot read Open vSwitch's ports with ovs-vsctl: {error}"),
-            "see `systemctl status openvswitch-switch` on the node",
-        )
+        let text = format!("cannot read Open vSwitch's ports with ovs-vsctl: {error}");
+        Message::new(text, "see `systemctl status openvswitch-switch` on the node")
     })
 }
 
@@ -170,10 +166,8 @@ fn mark_standby(devices: &mut [Device], members: &[IfIndex], port: &PortRow) {
 fn port_vlans(PortRow(_, _, mode, tag, trunks, other_config, _): &PortRow) -> PortVlans {
     const ANY: &[u16] = &[Tag::DOT1Q, Tag::DOT1AD];
     let tag = tag.members().first().copied();
-    let mode = mode
-        .members()
-        .first()
-        .map_or(if tag.is_some() { "access" } else { "trunk" }, String::as_str);
+    let default_mode = if tag.is_some() { "access" } else { "trunk" };
+    let mode = mode.members().first().map_or(default_mode, String::as_str);
     let trunks: Vec<RangeInclusive<u16>> = match trunks.members() {
         [] => vec![0..=4094],
         listed => {

@@ -6,8 +6,7 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
-use crate::Time;
-use crate::frame::RawFrame;
+use crate::{RawFrame, Time};
 
 /// How long the last answer may take.
 const LAST_ANSWER_TIMEOUT: Time = Time::from_millis(100);

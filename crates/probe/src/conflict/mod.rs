@@ -8,20 +8,16 @@
 
 mod batch;
 mod proxy;
-mod reply;
 
 use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Mac, Problem, ProblemCode};
 
-use crate::frame::{RawFrame, build};
+use crate::frame::{AddressReply, build};
 use crate::ranges::Ranges;
-use crate::snapshot::Wire;
-use crate::topology::{IfIndex, Network, Port, Tags};
-use crate::{Outbox, STEP_TIMEOUT, Time};
+use crate::{IfIndex, Network, Outbox, Port, RawFrame, STEP_TIMEOUT, Tags, Time, Wire};
 pub(crate) use batch::Batch;
 pub(crate) use proxy::ProxyTests;
-pub(crate) use reply::AddressReply;
 
 /// How long another holder of an address gets to answer. A wired LAN needs under a millisecond.
 const ANSWER_TIME: Time = Time::from_millis(10);
@@ -118,12 +114,8 @@ impl Claim {
             return false;
         }
         let has_room = self.responders.len() < MAX_RESPONDERS;
-        self.responders.extend(has_room.then_some(Responder {
-            mac,
-            heard: now,
-            doubt,
-            tested: now,
-        }));
+        let responder = Responder { mac, heard: now, doubt, tested: now };
+        self.responders.extend(has_room.then_some(responder));
         has_room
     }
 
@@ -135,8 +127,7 @@ impl Claim {
         if self.own_answers.len() < MAX_RESPONDERS {
             self.own_answers.push(answer);
         }
-        for responder in self.responders.iter_mut().filter(|responder| responder.mac == answer.from)
-        {
+        for responder in self.responders.iter_mut().filter(|it| it.mac == answer.from) {
             if responder.doubt == Doubt::Migrated {
                 responder.doubt = Doubt::None;
             }
@@ -160,9 +151,7 @@ impl Claim {
             return;
         }
         if answer.is_for_probe {
-            for responder in
-                self.responders.iter_mut().filter(|responder| responder.mac == answer.from)
-            {
+            for responder in self.responders.iter_mut().filter(|it| it.mac == answer.from) {
                 if let Doubt::Proxy { has_answered_probe, .. } = &mut responder.doubt {
                     *has_answered_probe = true;
                 }

@@ -13,12 +13,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use pvelink_model::Mac;
 
-use super::reply::AddressReply;
-use crate::Time;
-use crate::frame::{RawFrame, build};
+use crate::frame::{AddressReply, build};
 use crate::ranges::Ranges;
 use crate::snapshot::Sender;
-use crate::topology::{IfIndex, Port, Tags};
+use crate::{IfIndex, Port, RawFrame, Tags, Time};
 
 /// A machine that did not answer for both addresses is tested again after this, in case of a loss.
 const RETEST: Time = Time::from_secs(1);
@@ -127,10 +125,8 @@ impl ProxyTests {
 
     /// The addresses that an answer is awaited for.
     pub fn samples(&self) -> impl Iterator<Item = IpAddr> {
-        self.tests
-            .values()
-            .flat_map(|test| test.samples.iter().flatten())
-            .map(|(ip, _)| (*ip).into())
+        let samples = self.tests.values().flat_map(|test| test.samples.iter().flatten());
+        samples.map(|(ip, _)| (*ip).into())
     }
 
     pub fn answers_for_any(&self, port: &Port, mac: Mac) -> bool {

@@ -8,7 +8,8 @@ use etherparse::{
 };
 use pvelink_model::Mac;
 
-use super::{PING_ID, RawFrame, SOLICITED_NODE, TCP_PORT, eui64, joined};
+use super::{PING_ID, SOLICITED_NODE, TCP_PORT, eui64, joined};
+use crate::RawFrame;
 use crate::snapshot::{Sender, Wire};
 
 const FITS: &str = "a probe is far smaller than a packet may be";
@@ -146,13 +147,8 @@ pub(crate) fn solicitation(from: Mac, target: Ipv6Addr) -> RawFrame {
 pub(crate) fn ping_all_nodes(from: Mac, with_option: bool, nonce: u16) -> RawFrame {
     let ([a, b], [c, d]) = (PING_ID.to_be_bytes(), nonce.to_be_bytes());
     let source = joined(0x0100 << 48, nonce.into());
-    icmpv6(
-        from,
-        (source, ALL_NODES, 1),
-        with_option.then_some([0x9e, 4, 0, 0, 0, 0]),
-        (128, [a, b, c, d]),
-        &[],
-    )
+    let option = with_option.then_some([0x9e, 4, 0, 0, 0, 0]);
+    icmpv6(from, (source, ALL_NODES, 1), option, (128, [a, b, c, d]), &[])
 }
 
 /// An MLDv2 query, to be answered within a millisecond. It shows the last 24 bits of each address.

@@ -4,22 +4,10 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use pvelink_model::Mac;
 
-use super::{bytes, number};
-
-pub(super) enum DhcpMessage {
-    /// From a client that has no address.
-    Request {
-        client: Mac,
-        is_boot_rom: bool,
-    },
-    Ack {
-        client: Mac,
-        ip: Ipv4Addr,
-    },
-}
+use super::{Payload, bytes, number};
 
 /// RFC 2131, section 2.
-pub(super) fn v4(message: &[u8]) -> Option<DhcpMessage> {
+pub(super) fn v4(message: &[u8]) -> Option<Payload> {
     const MESSAGE_TYPE: u8 = 53;
     const DISCOVER: u8 = 1;
     const REQUEST: u8 = 3;
@@ -29,11 +17,11 @@ pub(super) fn v4(message: &[u8]) -> Option<DhcpMessage> {
         (Ipv4Addr::from(bytes::<4>(message, 12)?), Ipv4Addr::from(bytes::<4>(message, 16)?));
     let options = message.get(236..)?.strip_prefix(&[99, 130, 83, 99])?;
     match v4_options(options).find(|(code, _)| *code == MESSAGE_TYPE)?.1 {
-        [DISCOVER | REQUEST] if held.is_unspecified() => Some(DhcpMessage::Request {
+        [DISCOVER | REQUEST] if held.is_unspecified() => Some(Payload::DhcpRequest {
             client,
             is_boot_rom: v4_options(options).any(names_boot_rom),
         }),
-        [ACK] if !given.is_unspecified() => Some(DhcpMessage::Ack { client, ip: given }),
+        [ACK] if !given.is_unspecified() => Some(Payload::Leased { client, ip: given.into() }),
         _ => None,
     }
 }

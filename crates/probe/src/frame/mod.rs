@@ -2,11 +2,13 @@
 
 pub(crate) mod build;
 mod dhcp;
-pub(crate) mod parse;
+mod parse;
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pvelink_model::Mac;
+
+use crate::topology::Tags;
 
 /// Our end of a TCP check. Above Linux's ephemeral range, so no connection of the node has it.
 pub const TCP_PORT: u16 = 61_999;
@@ -14,9 +16,79 @@ pub const TCP_PORT: u16 = 61_999;
 /// Marks our pings, and the errors that quote them.
 pub const PING_ID: u16 = 0x7076;
 
-/// A frame to send. A sweep makes tens of thousands, so they are kept off the heap. The largest, an
-/// MLD query with three VLAN tags, has 102 bytes.
-pub type RawFrame = arrayvec::ArrayVec<u8, 104>;
+/// A frame that was received.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Frame {
+    pub to: Mac,
+    pub from: Mac,
+    pub tags: Tags,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Payload {
+    Arp(Arp),
+    /// The answer to one of our pings, or an error that quotes one.
+    Ping {
+        source: IpAddr,
+        nonce: u16,
+        is_error: bool,
+    },
+    /// The error that a route probe draws: its source, and the address recorded in its quote.
+    Route {
+        nonce: u16,
+        near: Ipv4Addr,
+        far: Ipv4Addr,
+    },
+    /// A DHCP client that has no address is asking for one.
+    DhcpRequest {
+        client: Mac,
+        is_boot_rom: bool,
+    },
+    /// A request of a `DHCPv6` client.
+    Dhcp6Request {
+        is_boot_rom: bool,
+    },
+    Leased {
+        client: Mac,
+        ip: IpAddr,
+    },
+    /// The answer to our SYN with this sequence number.
+    Tcp {
+        sequence: u32,
+        accepted: bool,
+    },
+    /// A neighbour advertisement, solicited, by the address's holder rather than a proxy.
+    Advertised(Ipv6Addr),
+    /// Duplicate address detection: the sender is about to take this address.
+    Tentative(Ipv6Addr),
+    /// An MLD report, with the last 24 bits of the sender's addresses.
+    Listening {
+        source: Ipv6Addr,
+        suffixes: Vec<u64>,
+    },
+}
+
+/// A frame that says "I have this address".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AddressReply {
+    pub ip: IpAddr,
+    pub from: Mac,
+    pub to: Mac,
+    /// Whether it answers ARP from 0.0.0.0, which Linux never answers by proxy.
+    pub is_for_probe: bool,
+}
+
+impl AddressReply {
+    pub fn of(frame: &Frame) -> Option<Self> {
+        let (ip, is_for_probe) = match frame.payload {
+            Payload::Arp(arp) if arp.is_reply => (arp.sender.into(), arp.target.is_unspecified()),
+            Payload::Advertised(ip) => (ip.into(), false),
+            _ => return None,
+        };
+        Some(Self { ip, from: frame.from, to: frame.to, is_for_probe })
+    }
+}
 
 /// An ARP packet for IPv4 over Ethernet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,60 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use etherparse::{ArpOperation, EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pvelink_model::Mac;
 
-use super::{Arp, PING_ID, SOLICITED_NODE, TCP_PORT, bytes, dhcp, number};
+use super::{Arp, Frame, PING_ID, Payload, SOLICITED_NODE, TCP_PORT, bytes, dhcp, number};
 use crate::topology::Tags;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Frame {
-    pub to: Mac,
-    pub from: Mac,
-    pub tags: Tags,
-    pub payload: Payload,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Payload {
-    Arp(Arp),
-    /// The answer to one of our pings, or an error that quotes one.
-    Ping {
-        source: IpAddr,
-        nonce: u16,
-        is_error: bool,
-    },
-    /// The error that a route probe draws: its source, and the address recorded in its quote.
-    Route {
-        nonce: u16,
-        near: Ipv4Addr,
-        far: Ipv4Addr,
-    },
-    /// A DHCP client that has no address is asking for one.
-    DhcpRequest {
-        client: Mac,
-        is_boot_rom: bool,
-    },
-    /// A request of a `DHCPv6` client.
-    Dhcp6Request {
-        is_boot_rom: bool,
-    },
-    Leased {
-        client: Mac,
-        ip: IpAddr,
-    },
-    /// The answer to our SYN with this sequence number.
-    Tcp {
-        sequence: u32,
-        accepted: bool,
-    },
-    /// A neighbour advertisement, solicited, by the address's holder rather than a proxy.
-    Advertised(Ipv6Addr),
-    /// Duplicate address detection: the sender is about to take this address.
-    Tentative(Ipv6Addr),
-    /// An MLD report, with the last 24 bits of the sender's addresses.
-    Listening {
-        source: Ipv6Addr,
-        suffixes: Vec<u64>,
-    },
-}
 
 impl Frame {
     pub fn parse(frame: &[u8]) -> Option<Self> {
@@ -86,14 +34,7 @@ impl Frame {
             (TransportSlice::Icmpv4(icmp), IpAddr::V4(source)) => icmpv4(source, icmp.slice())?,
             (TransportSlice::Icmpv6(icmp), IpAddr::V6(source)) => icmpv6(source, icmp.slice())?,
             (TransportSlice::Udp(udp), _) => match udp.destination_port() {
-                67 | 68 => match dhcp::v4(udp.payload())? {
-                    dhcp::DhcpMessage::Request { client, is_boot_rom } => {
-                        Payload::DhcpRequest { client, is_boot_rom }
-                    }
-                    dhcp::DhcpMessage::Ack { client, ip } => {
-                        Payload::Leased { client, ip: ip.into() }
-                    }
-                },
+                67 | 68 => dhcp::v4(udp.payload())?,
                 547 => Payload::Dhcp6Request { is_boot_rom: dhcp::is_v6_boot_rom(udp.payload()) },
                 546 => Payload::Leased { client: to, ip: dhcp::v6_lease(udp.payload())?.into() },
                 _ => return None,
@@ -140,10 +81,8 @@ fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<Payload> {
     let listening = |groups: Vec<Ipv6Addr>| {
         let groups = groups.into_iter().map(Ipv6Addr::to_bits);
         let suffixes = groups.filter_map(|group| u64::try_from(group ^ SOLICITED_NODE).ok());
-        Payload::Listening {
-            source,
-            suffixes: suffixes.filter(|suffix| *suffix < 1 << 24).collect(),
-        }
+        let suffixes = suffixes.filter(|suffix| *suffix < 1 << 24).collect();
+        Payload::Listening { source, suffixes }
     };
     match icmp.first()? {
         129 => ping(source.into(), icmp, 0),
@@ -156,15 +95,11 @@ fn icmpv6(source: Ipv6Addr, icmp: &[u8]) -> Option<Payload> {
         131 => Some(listening(vec![address(8)?])),
         143 => {
             let next = |at: &usize| {
-                Some(
-                    at + 20
-                        + usize::from(*icmp.get(at + 1)?) * 4
-                        + usize::from(number(icmp, at + 2)?) * 16,
-                )
+                let (extra_words, sources) = (*icmp.get(at + 1)?, number(icmp, at + 2)?);
+                Some(at + 20 + usize::from(extra_words) * 4 + usize::from(sources) * 16)
             };
-            Some(listening(
-                std::iter::successors(Some(8), next).map_while(|at| address(at + 4)).collect(),
-            ))
+            let records = std::iter::successors(Some(8), next);
+            Some(listening(records.map_while(|at| address(at + 4)).collect()))
         }
         _ => None,
     }

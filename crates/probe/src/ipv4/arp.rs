@@ -143,9 +143,12 @@ impl ArpRequests {
 
     /// The better of the styles in which the guest has answered.
     pub fn answering_style(&self) -> Option<ArpStyle> {
-        [ArpStyle::SelfProbe, ArpStyle::Ordinary]
-            .into_iter()
-            .find(|style| self.answered(*style).next().is_some())
+        self.first_answered().map(|(style, _)| style)
+    }
+
+    fn first_answered(&self) -> Option<(ArpStyle, Ipv4Addr)> {
+        let first = |style| Some((style, self.answered(style).next()?));
+        first(ArpStyle::SelfProbe).or_else(|| first(ArpStyle::Ordinary))
     }
 
     pub fn was_asked(&self, style: ArpStyle, ip: Ipv4Addr) -> bool {
@@ -189,10 +192,7 @@ impl ArpRequests {
         }
         let (key, tries) = match self.barrier {
             Barrier::Done => return None,
-            Barrier::Due => match self
-                .answering_style()
-                .and_then(|style| Some((style, self.answered(style).next()?)))
-            {
+            Barrier::Due => match self.first_answered() {
                 Some(key) => (key, 0),
                 None => return Some(self.last_sent + silence).filter(|end| now < *end),
             },

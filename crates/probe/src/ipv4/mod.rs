@@ -9,11 +9,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use pvelink_model::is_reportable;
 
 use crate::context::InterfaceView;
-use crate::frame::{Arp, RawFrame, build};
+use crate::frame::{Arp, build};
 use crate::observations::Observations;
 use crate::ranges::block_around;
 use crate::snapshot::Sender;
-use crate::{SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
+use crate::{RawFrame, SILENCE_TIMEOUT, STEP_TIMEOUT, Time};
 use arp::ArpRequests;
 pub(crate) use arp::ArpStyle;
 use route_probe::RouteProbe;
@@ -134,13 +134,10 @@ impl Ipv4Pass {
             }
             let has_rival = self.arp.answered(style).any(|ip| Some(ip) != self.far);
             let near_wait = self.near_sent.filter(|_| has_rival && self.near.is_none());
-            let near_wait = near_wait.map(|sent| sent + STEP_TIMEOUT);
-            let far_wait = far_wait.filter(|_| {
-                now < self.far_started
-                    + if view.facts.windows { STEP_TIMEOUT } else { SILENCE_TIMEOUT }
-            });
-            if let Some(wake) = near_wait.filter(|end| now < *end).into_iter().chain(far_wait).min()
-            {
+            let near_wait = near_wait.map(|sent| sent + STEP_TIMEOUT).filter(|end| now < *end);
+            let far_timeout = if view.facts.windows { STEP_TIMEOUT } else { SILENCE_TIMEOUT };
+            let far_wait = far_wait.filter(|_| now < self.far_started + far_timeout);
+            if let Some(wake) = near_wait.into_iter().chain(far_wait).min() {
                 return Some(wake);
             }
             let sweeps_all = view.is_chosen()
@@ -297,9 +294,8 @@ impl Ipv4Pass {
         if now >= due(self.far_sent) && self.frames.is_empty() {
             let nonce = rng.u16(..);
             // The second goes without the option, for firewalls that drop those, as pf does.
-            let with_option = !view.facts.windows
-                && self.nonces.iter().filter(|(_, origin)| *origin == ProbeOrigin::Far).count()
-                    != 1;
+            let sent = self.nonces.iter().filter(|(_, origin)| *origin == ProbeOrigin::Far).count();
+            let with_option = !view.facts.windows && sent != 1;
             self.nonces.push((nonce, ProbeOrigin::Far));
             self.frames.push_back(build::far_probe(view.wire, with_option, nonce, rng));
             self.far_sent = Some(now);
@@ -349,12 +345,8 @@ impl Ipv4Pass {
             }
         }
         if let Some(node) = targets.iter().find_map(|ip| network.neighbour_of(*ip)) {
-            self.frames.push_back(build::source_probe(
-                guest,
-                node,
-                style == ArpStyle::SelfProbe,
-                nonce,
-            ));
+            let with_option = style == ArpStyle::SelfProbe;
+            self.frames.push_back(build::source_probe(guest, node, with_option, nonce));
         }
         self.near_sent = Some(now);
         self.arp.renew_barrier();

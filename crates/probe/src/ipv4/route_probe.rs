@@ -7,8 +7,9 @@
 
 use std::net::Ipv4Addr;
 
+use crate::RawFrame;
 use crate::context::InterfaceView;
-use crate::frame::{RawFrame, build};
+use crate::frame::build;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum RouteProbe {

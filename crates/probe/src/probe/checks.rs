@@ -6,15 +6,13 @@ use std::net::IpAddr;
 use pvelink_model::{Mac, Vmid};
 
 use super::state::Probe;
-use crate::Time;
-use crate::conflict::{self, AddressReply, Batch, Claimant};
-use crate::frame::parse::Frame;
-use crate::frame::{RawFrame, build};
+use crate::conflict::{self, Batch, Claimant};
+use crate::frame::{AddressReply, Frame, build};
 use crate::guest::{GuestProbe, Phase};
 use crate::ipv4::{ArpStyle, only_v4};
 use crate::nic::NicProbe;
 use crate::segments::SegmentId;
-use crate::topology::{IfIndex, Network, Port};
+use crate::{IfIndex, Network, Port, RawFrame, Time};
 
 /// For how long the result of a guest's pass may replace a conflict check on that guest.
 const PASS_LIFETIME: Time = Time::from_millis(500);
@@ -48,10 +46,8 @@ impl Probe {
                     continue;
                 }
                 for (_, ip) in others {
-                    self.outbox
-                        .entry(port.link)
-                        .or_default()
-                        .push(conflict::question(network, port, ip));
+                    let question = conflict::question(network, port, ip);
+                    self.outbox.entry(port.link).or_default().push(question);
                 }
             }
             for ((vmid, ip), mac) in responders {

@@ -8,15 +8,14 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, ProblemCode, Question};
 
-use crate::conflict::{AddressReply, ProxyTests};
-use crate::frame::parse::{Frame, Payload};
+use crate::conflict::ProxyTests;
+use crate::frame::{AddressReply, Frame, Payload};
 use crate::guest::{GuestProbe, Phase};
 use crate::nic::NicProbe;
-use crate::pacer::TapCounters;
 use crate::segments::{SegmentId, Segments};
-use crate::snapshot::{NodeSnapshot, ProbeTarget, Wire};
-use crate::topology::{IfIndex, Network};
-use crate::{Outbox, RawFrame, Time};
+use crate::{
+    IfIndex, Network, NodeSnapshot, Outbox, ProbeTarget, RawFrame, TapCounters, Time, Wire,
+};
 pub use state::Probe;
 
 /// Which way a frame was going, as the node sees it.

@@ -5,11 +5,10 @@ use std::net::IpAddr;
 
 use pvelink_model::{GuestReport, Question, Vmid};
 
-use crate::Outbox;
 use crate::conflict::ProxyTests;
 use crate::guest::GuestProbe;
 use crate::segments::{SegmentId, Segments};
-use crate::topology::IfIndex;
+use crate::{IfIndex, Outbox};
 
 /// Answers one [`Question`].
 ///

@@ -94,8 +94,13 @@ impl PortVlans {
         !self.protocols.is_empty()
     }
 
-    pub fn allows(&self, vlan: u16) -> bool {
+    fn allows(&self, vlan: u16) -> bool {
         self.tagged.iter().any(|range| range.contains(&vlan))
+    }
+
+    /// Whether frames of `vlan` pass this port with their tag, so that a guest can tag it itself.
+    pub fn carries_tagged(&self, vlan: u16) -> bool {
+        self.allows(vlan) && self.native() != Some(vlan)
     }
 
     pub fn native(&self) -> Option<u16> {

@@ -1,6 +1,6 @@
 //! The VLAN tags on a frame.
 
-use crate::frame::RawFrame;
+use crate::RawFrame;
 
 /// One VLAN tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

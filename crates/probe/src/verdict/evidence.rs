@@ -54,8 +54,7 @@ impl<'a> Evidence<'a> {
     pub(super) fn named(&self, addresses: &[IpAddr]) -> Option<(IpAddr, PrimaryReason)> {
         let InterfaceView { observations, wire, .. } = self.view;
         let ip = self.view.named().find(|ip| addresses.contains(ip))?;
-        let is_leased = observations.lease.map(IpAddr::V4) == Some(ip)
-            || observations.lease6.map(IpAddr::V6) == Some(ip);
+        let is_leased = observations.leases().any(|lease| lease == ip);
         let why = match (is_leased, wire.configured.contains(&ip)) {
             (true, _) => PrimaryReason::Dhcp,
             (_, true) => PrimaryReason::Config,

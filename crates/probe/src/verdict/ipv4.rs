@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use pvelink_model::advice::{Hint, SettingHint};
+use pvelink_model::advice::SettingHint;
 use pvelink_model::text::listed;
 use pvelink_model::{PrimaryReason, Problem, ProblemCode};
 
@@ -161,39 +161,27 @@ fn no_address_problem(evidence: &Evidence, foreign: &[Ipv4Addr], unplaced: &[Ipv
     {
         return no_lease(evidence);
     }
-    let (message, hint) = if !foreign.is_empty() {
+    let silent = |what: &str| Problem::new(ProblemCode::Silent, format!("{id} {what}"));
+    if !foreign.is_empty() {
         let foreign = listed(foreign.iter().take(8));
-        (
-            format!("{id} shows no address of its own, only {foreign} of another NIC"),
-            Hint::from(SettingHint::Wait).or(SettingHint::Nic).or(subnet),
-        )
+        let what = format!("shows no address of its own, only {foreign} of another NIC");
+        silent(&what).fix(SettingHint::Wait).fix(SettingHint::Nic).fix(subnet)
     } else if let Some(source) = pass.sources().next() {
-        (
-            format!("{id} sends from {source}, but answers no ARP for it"),
-            "check its ARP filter".into(),
-        )
+        let what = format!("sends from {source}, but answers no ARP for it");
+        silent(&what).fix("check its ARP filter")
     } else if evidence.aborted == Some(AbortReason::OutOfTime) {
-        (
-            format!(
-                "{id} did not answer before the sweep ran out of time; a smaller range takes less"
-            ),
-            subnet.into(),
-        )
+        let what = "did not answer before the sweep ran out of time; a smaller range takes less";
+        silent(what).fix(subnet)
     } else if view.ranges.ipv4().next().is_none() {
-        (
-            format!("{id} did not answer, and no range is known for {segment}"),
-            Hint::from(subnet).or(evidence.vlan_hint()),
-        )
+        let what = format!("did not answer, and no range is known for {segment}");
+        silent(&what).fix(subnet).fix(evidence.vlan_hint())
     } else {
         let ranges = listed(view.ranges.ipv4().take(8));
-        (
-            format!(
-                "{id} did not answer in {ranges}: it may be booting, or its address may be elsewhere"
-            ),
-            Hint::from(SettingHint::Wait).or(subnet).or(evidence.vlan_hint()),
-        )
-    };
-    Problem::new(ProblemCode::Silent, message).fix(hint)
+        let what = format!(
+            "did not answer in {ranges}: it may be booting, or its address may be elsewhere"
+        );
+        silent(&what).fix(SettingHint::Wait).fix(subnet).fix(evidence.vlan_hint())
+    }
 }
 
 fn no_lease(evidence: &Evidence) -> Problem {

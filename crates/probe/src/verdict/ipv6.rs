@@ -49,10 +49,8 @@ pub(super) fn decide(evidence: &Evidence, now: Time) -> InterfaceVerdict {
 fn most_stable(pass: &Ipv6Pass, own_id: u64) -> Option<Ipv6Addr> {
     // A guest with a global and a unique local prefix has a set of addresses in each.
     let preferred = pass.preferred.filter(|ip| pass.held.contains(ip));
-    let held = pass
-        .held
-        .iter()
-        .filter(|ip| preferred.is_none_or(|preferred| halves(preferred).0 == halves(**ip).0));
+    let prefix = preferred.map(|ip| halves(ip).0);
+    let held = pass.held.iter().filter(|ip| prefix.is_none_or(|prefix| prefix == halves(**ip).0));
     let rank = |ip: &Ipv6Addr| match halves(*ip).1 {
         // Derived from the NIC, so neither temporary nor a VIP.
         id if id == own_id || Some(id) == pass.link_id => (0, false),

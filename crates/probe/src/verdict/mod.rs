@@ -31,13 +31,8 @@ pub(crate) fn fill(report: &mut GuestReport, all: &[Evidence], now: Time) -> Tim
                 let primary = answer.as_ref().ok().filter(|_| vlan == source.view.vlan);
                 for &ip in &verdict.addresses {
                     let primary = primary.filter(|(own, _)| *own == ip).map(|(_, why)| *why);
-                    listed.add(Address {
-                        ip,
-                        vlan,
-                        source: AddressSource::Probe,
-                        verified: true,
-                        primary,
-                    });
+                    let source = AddressSource::Probe;
+                    listed.add(Address { ip, vlan, source, verified: true, primary });
                 }
             }
             let is_asked_for = is_ipv6 == view.facts.wants_ipv6;

@@ -36,10 +36,8 @@ pub(super) fn choose<'a, 'b>(
     let has_untagged = !own.addresses.is_empty()
         || own.primary.as_ref().is_err_and(|problem| problem.code == ProblemCode::Ambiguous);
     let is_untagged_named = own.primary.as_ref().is_ok_and(|(_, why)| why.is_strict());
-    let is_doubtful = own
-        .primary
-        .as_ref()
-        .is_ok_and(|(ip, why)| *why == PrimaryReason::Only && may_be_tagged(untagged, *ip));
+    let is_doubtful =
+        matches!(own.primary, Ok((ip, PrimaryReason::Only)) if may_be_tagged(untagged, ip));
     match best {
         Some((evidence, (ip, why)))
             if !has_untagged
@@ -88,10 +86,8 @@ fn not_carried(evidence: &Evidence, vlan: u16, addresses: &[IpAddr]) -> Problem 
     let (why, fix) = if evidence.view.wire.segment.vlan == Some(vlan) {
         ("Proxmox tags that VLAN too", format!("remove tag={vlan} from {id}"))
     } else {
-        (
-            "its bridge port does not carry that VLAN tagged",
-            format!("add {vlan} to trunks= in {id}"),
-        )
+        let why = "its bridge port does not carry that VLAN tagged";
+        (why, format!("add {vlan} to trunks= in {id}"))
     };
     let message = format!("{id} {seen}, but {why}");
     Problem::new(ProblemCode::Silent, message).fix(fix).fix("stop tagging in the guest")
