@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use pvelink_connect::Environment;
 use pvelink_model::advice::Message;
 use pvelink_model::text::quoted;
-use pvelink_provider::telmate::migrate::{Direction, Migration, Request};
+use pvelink_provider::telmate::migrate::{Migration, MigrationDirection, MigrationRequest};
 
-use crate::{CommandResult, ExitOutcome, ProgressGuard, progress, terminal};
+use crate::{CommandResult, ExitOutcome, NODE_PROGRAM, ProgressGuard, progress, terminal};
 
 /// Move a project from telmate/proxmox to pvelink/proxmox, and show its plan. Nothing is applied
 #[derive(clap::Args)]
@@ -34,12 +34,14 @@ pub struct MigrateArgs {
 
 impl MigrateArgs {
     pub fn run(self) -> CommandResult<ExitOutcome> {
-        let direction = if self.back { Direction::Back } else { Direction::Over };
-        let request = Request {
+        let direction =
+            if self.back { MigrationDirection::ToTelmate } else { MigrationDirection::FromTelmate };
+        let request = MigrationRequest {
             folder: self.folder.clone(),
             tool: self.tool.clone(),
             direction,
             program: std::env::current_exe()?,
+            plugin: pvelink_provider::plugin(NODE_PROGRAM),
             environment: Environment::current(),
             is_dry_run: self.dry_run,
         };

@@ -3,37 +3,61 @@
 //!
 //! It makes no HTTP request of its own, and does not know the plugin protocol.
 //!
-//! [`plugin`] lists what is provided. Each part reaches the cluster through one [`Context`].
+//! [`plugin`] lists what is provided. Each resource in `resources` describes its attributes with a
+//! table from `schema`, and reaches the cluster through the one `ProviderContext`.
 
 mod context;
 pub mod doctor;
 pub mod install;
 mod resources;
+mod schema;
 mod settings;
 pub mod telmate;
-mod timeouts;
-mod wording;
 
+use pvelink_cluster::access::records::{
+    AclRecord, PoolRecord, RoleRecord, TokenRecord, UserRecord,
+};
 use pvelink_connect::NodeProgram;
 use pvelink_tfplugin::Plugin;
-use resources::{access, addresses, ha_groups, images, lxc, qemu, snippet};
 
-pub use context::Context;
 pub use pvelink_tfplugin::was_started_as_plugin;
 
-/// `program` is the node program.
+use context::ProviderContext;
+use resources::access::{NodeKeyResource, RecordResource};
+use resources::addresses::AddressesSource;
+use resources::file::{FileKind, FileResource};
+use resources::ha_groups::HaGroupsSource;
+use resources::lxc::ContainerResource;
+use resources::qemu::VmResource;
+use resources::registry::Registry;
+use resources::snippet::SnippetResource;
+use resources::template::TemplateResource;
+
 pub fn plugin(program: NodeProgram) -> Plugin {
-    let context = Context::new(program);
-    let plugin = Plugin::new(settings::ProviderBlock(context.clone()));
-    access::add_resources(images::add_resources(plugin, &context), &context)
-        .resource("proxmox_snippet", snippet::Snippet::new(context.clone()))
-        .resource(
-            "proxmox_vm_qemu",
-            qemu::VmQemu::new(context.clone(), telmate::dialect::Dialect::pinned()),
-        )
-        .resource("proxmox_lxc", lxc::Lxc(context.clone()))
-        .data_source("proxmox_ha_groups", ha_groups::HaGroups(context.clone()))
-        .data_source("proxmox_addresses", addresses::Addresses(context.clone()))
-        // For projects in which `proxmox` is another provider.
-        .data_source("pvelink_addresses", addresses::Addresses(context))
+    registry(program, telmate::Dialect::pinned()).plugin
 }
+
+fn registry(program: NodeProgram, dialect: telmate::Dialect) -> Registry {
+    let shared = ProviderContext::new(program);
+    let context = || shared.clone();
+    Registry::new(settings::ProviderBlock(context()), &shared)
+        .resource("proxmox_acl", RecordResource::<AclRecord>::new(context()))
+        .resource("proxmox_cloud_init_disk", FileResource::new(FileKind::CloudInitDisk, context()))
+        .resource("proxmox_lxc", ContainerResource(context()))
+        .resource("proxmox_node_key", NodeKeyResource::new(context()))
+        .resource("proxmox_pool", RecordResource::<PoolRecord>::new(context()))
+        .resource("proxmox_role", RecordResource::<RoleRecord>::new(context()))
+        .resource("proxmox_snippet", SnippetResource::new(context()))
+        .resource("proxmox_storage_iso", FileResource::new(FileKind::Iso, context()))
+        .resource("proxmox_template", TemplateResource::new(context()))
+        .resource("proxmox_user", RecordResource::<UserRecord>::new(context()))
+        .resource("proxmox_user_token", RecordResource::<TokenRecord>::new(context()))
+        .resource("proxmox_vm_qemu", VmResource { context: context(), dialect: Box::new(dialect) })
+        .data_source("proxmox_addresses", AddressesSource(context()))
+        .data_source("proxmox_ha_groups", HaGroupsSource(context()))
+        // For projects in which `proxmox` is another provider.
+        .data_source("pvelink_addresses", AddressesSource(context()))
+}
+
+#[cfg(test)]
+mod tests;

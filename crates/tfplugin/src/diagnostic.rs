@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PathStep {
     Attribute(String),
     Index(usize),
     Key(String),
@@ -11,25 +11,25 @@ pub enum Step {
 
 /// Such as `Path::from("network").index(0).attribute("bridge")`. A set's items have no path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Path(pub Vec<Step>);
+pub struct Path(pub Vec<PathStep>);
 
 impl Path {
     #[must_use]
     pub fn attribute(&self, name: &str) -> Self {
-        self.then(Step::Attribute(name.to_owned()))
+        self.then(PathStep::Attribute(name.to_owned()))
     }
 
     #[must_use]
     pub fn index(&self, index: usize) -> Self {
-        self.then(Step::Index(index))
+        self.then(PathStep::Index(index))
     }
 
     #[must_use]
     pub fn key(&self, key: &str) -> Self {
-        self.then(Step::Key(key.to_owned()))
+        self.then(PathStep::Key(key.to_owned()))
     }
 
-    fn then(&self, step: Step) -> Self {
+    fn then(&self, step: PathStep) -> Self {
         Self(self.0.iter().cloned().chain([step]).collect())
     }
 }
@@ -43,10 +43,10 @@ impl From<&str> for Path {
 impl Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(position, step)| match step {
-            Step::Attribute(name) if position == 0 => f.write_str(name),
-            Step::Attribute(name) => write!(f, ".{name}"),
-            Step::Index(index) => write!(f, "[{index}]"),
-            Step::Key(key) => write!(f, "[{key:?}]"),
+            PathStep::Attribute(name) if position == 0 => f.write_str(name),
+            PathStep::Attribute(name) => write!(f, ".{name}"),
+            PathStep::Index(index) => write!(f, "[{index}]"),
+            PathStep::Key(key) => write!(f, "[{key:?}]"),
         })
     }
 }
@@ -82,11 +82,5 @@ impl Diagnostic {
     #[must_use]
     pub fn at(self, path: impl Into<Path>) -> Self {
         Self { path: path.into(), ..self }
-    }
-}
-
-impl<E: std::error::Error> From<E> for Diagnostic {
-    fn from(error: E) -> Self {
-        Self::error(error)
     }
 }

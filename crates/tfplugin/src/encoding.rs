@@ -4,13 +4,17 @@ use rmpv::Value as Packed;
 use serde_json::json;
 
 use crate::messages::{self, DynamicValue};
-use crate::{Block, Diagnostic, Mode, Nesting, Path, Severity, Step, Type, Value};
+use crate::{Block, Diagnostic, Mode, Nesting, Path, PathStep, Severity, Type, Value};
 
 pub fn decode(block: &Block, value: Option<DynamicValue>) -> Result<Value, Diagnostic> {
     let DynamicValue { msgpack, json } = value.unwrap_or_default();
     let value = match (msgpack.is_empty(), json.is_empty()) {
-        (false, _) => unpack(rmpv::decode::read_value(&mut &msgpack[..])?),
-        (_, false) => serde_json::from_slice::<serde_json::Value>(&json)?.into(),
+        (false, _) => {
+            unpack(rmpv::decode::read_value(&mut &msgpack[..]).map_err(Diagnostic::error)?)
+        }
+        (_, false) => {
+            serde_json::from_slice::<serde_json::Value>(&json).map_err(Diagnostic::error)?.into()
+        }
         _ => Value::Null,
     };
     // A number that no float holds exactly, such as 0.1, arrives as text. This converts it.
@@ -27,7 +31,7 @@ pub fn encode(block: &Block, value: Value) -> DynamicValue {
 fn unpack(packed: Packed) -> Value {
     match packed {
         Packed::Nil | Packed::Binary(_) => Value::Null,
-        // Type 0 is a plain unknown, and type 12 one of which something is known.
+        // Type 0 is a plain unknown, and type 12 a refined one, such as "not null".
         Packed::Ext(..) => Value::Unknown,
         Packed::Boolean(value) => value.into(),
         Packed::Integer(_) | Packed::F32(_) | Packed::F64(_) => packed.as_f64().into(),
@@ -46,7 +50,7 @@ fn pack(value: Value) -> Packed {
         Value::Null => Packed::Nil,
         Value::Unknown => Packed::Ext(0, vec![0]),
         Value::Bool(value) => value.into(),
-        // As text, 0.1 equals the 0.1 of the configuration.
+        // Sent as text, 0.1 equals the configuration's 0.1. Sent as a float, it does not.
         Value::Number(number) => {
             value.as_i64().map_or_else(|| number.to_string().into(), Into::into)
         }
@@ -58,13 +62,14 @@ fn pack(value: Value) -> Packed {
     }
 }
 
-/// The version stays 0, and states are told apart by their shape. So a user can always go back.
-pub fn schema(block: &Block) -> messages::Schema {
-    messages::Schema { block: Some(describe(block)) }
+/// The schema version stays 0, so that a user can always go back to an older release. States of
+/// different releases are told apart by their shape.
+pub fn schema(block: &Block) -> messages::WireSchema {
+    messages::WireSchema { block: Some(describe(block)) }
 }
 
-fn describe(block: &Block) -> messages::Block {
-    let attributes = block.attributes.iter().map(|(name, attribute)| messages::Attribute {
+fn describe(block: &Block) -> messages::WireBlock {
+    let attributes = block.attributes.iter().map(|(name, attribute)| messages::WireAttribute {
         name: name.clone(),
         kind: type_name(&attribute.kind).to_string(),
         description: attribute.description.clone(),
@@ -74,7 +79,7 @@ fn describe(block: &Block) -> messages::Block {
         sensitive: attribute.sensitive,
         deprecated: attribute.deprecated,
     });
-    let blocks = block.blocks.iter().map(|(name, nested)| messages::NestedBlock {
+    let blocks = block.blocks.iter().map(|(name, nested)| messages::WireNestedBlock {
         name: name.clone(),
         block: Some(describe(&nested.block)),
         nesting: match nested.nesting {
@@ -84,7 +89,7 @@ fn describe(block: &Block) -> messages::Block {
         },
         max_items: nested.max_items.into(),
     });
-    messages::Block {
+    messages::WireBlock {
         attributes: attributes.collect(),
         blocks: blocks.collect(),
         description: block.description.clone(),
@@ -107,20 +112,24 @@ fn type_name(kind: &Type) -> serde_json::Value {
     }
 }
 
-pub fn path(path: Path) -> messages::Path {
+pub fn path(path: Path) -> messages::WirePath {
     let step = |step| match step {
-        Step::Attribute(name) => messages::Step { attribute: Some(name), ..Default::default() },
-        Step::Key(key) => messages::Step { key: Some(key), ..Default::default() },
-        Step::Index(index) => messages::Step { index: index.try_into().ok(), ..Default::default() },
+        PathStep::Attribute(name) => {
+            messages::WirePathStep { attribute: Some(name), ..Default::default() }
+        }
+        PathStep::Key(key) => messages::WirePathStep { key: Some(key), ..Default::default() },
+        PathStep::Index(index) => {
+            messages::WirePathStep { index: index.try_into().ok(), ..Default::default() }
+        }
     };
-    messages::Path { steps: path.0.into_iter().map(step).collect() }
+    messages::WirePath { steps: path.0.into_iter().map(step).collect() }
 }
 
-pub fn diagnostics(call: &crate::Call) -> Vec<messages::Diagnostic> {
-    // Messages quote servers, and Terraform prints them as they are.
+pub fn diagnostics(call: &crate::Call) -> Vec<messages::WireDiagnostic> {
+    // Messages quote what servers sent, and Terraform would print their control characters.
     let printable =
         |text: String| text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}");
-    let convert = |diagnostic: Diagnostic| messages::Diagnostic {
+    let convert = |diagnostic: Diagnostic| messages::WireDiagnostic {
         severity: match diagnostic.severity {
             Severity::Error => 1,
             Severity::Warning => 2,
@@ -135,11 +144,9 @@ pub fn diagnostics(call: &crate::Call) -> Vec<messages::Diagnostic> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Attribute;
 
     fn block() -> Block {
-        Block::default()
-            .attribute("n", Attribute::new(Type::list(Type::Number), Mode::Optional, ""))
+        Block::of([("n", Type::list(Type::Number))], [])
     }
 
     #[test]

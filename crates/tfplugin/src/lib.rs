@@ -2,6 +2,9 @@
 //!
 //! It knows nothing of what is provided, and has no opinion on plans: no defaults, no diffs.
 //!
+//! It is written by hand because HashiCorp's SDKs exist only for Go, and a provider needs little
+//! of gRPC: unary calls over one local socket.
+//!
 //! Implement [`Provider`], [`Resource`] and [`DataSource`] in terms of [`Value`], and hand them to
 //! a [`Plugin`]. All calls run on one thread, so nothing has to be `Send`, and nothing may block.
 
@@ -16,9 +19,9 @@ mod server;
 mod tls;
 mod value;
 
-pub use diagnostic::{Diagnostic, Path, Severity, Step};
+pub use diagnostic::{Diagnostic, Path, PathStep, Severity};
 pub use plugin::Plugin;
 pub use resource::{Call, Change, DataSource, Plan, Provider, Resource, State, Stop};
-pub use schema::{Attribute, Block, Mode, Nested, Nesting, Type};
+pub use schema::{Attribute, Block, Mode, NestedBlock, Nesting, Type};
 pub use server::was_started_as_plugin;
 pub use value::Value;

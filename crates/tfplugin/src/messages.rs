@@ -1,4 +1,5 @@
-//! The protocol's messages, with only the fields that we use. Calls share those of the same shape.
+//! The protocol's messages, with only the fields that we use. Calls whose messages have
+//! the same shape share one type.
 
 use prost::Message;
 
@@ -11,7 +12,7 @@ pub struct DynamicValue {
 }
 
 #[derive(Message)]
-pub struct Step {
+pub struct WirePathStep {
     #[prost(string, optional, tag = "1")]
     pub attribute: Option<String>,
     #[prost(string, optional, tag = "2")]
@@ -21,13 +22,13 @@ pub struct Step {
 }
 
 #[derive(Message)]
-pub struct Path {
+pub struct WirePath {
     #[prost(message, repeated, tag = "1")]
-    pub steps: Vec<Step>,
+    pub steps: Vec<WirePathStep>,
 }
 
 #[derive(Message)]
-pub struct Diagnostic {
+pub struct WireDiagnostic {
     #[prost(int32, tag = "1")]
     pub severity: i32,
     #[prost(string, tag = "2")]
@@ -35,12 +36,12 @@ pub struct Diagnostic {
     #[prost(string, tag = "3")]
     pub detail: String,
     #[prost(message, optional, tag = "4")]
-    pub path: Option<Path>,
+    pub path: Option<WirePath>,
 }
 
 #[derive(Message)]
 #[expect(clippy::struct_excessive_bools, reason = "the wire format")]
-pub struct Attribute {
+pub struct WireAttribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -60,11 +61,11 @@ pub struct Attribute {
 }
 
 #[derive(Message)]
-pub struct NestedBlock {
+pub struct WireNestedBlock {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub block: Option<Block>,
+    pub block: Option<WireBlock>,
     #[prost(int32, tag = "3")]
     pub nesting: i32,
     #[prost(int64, tag = "5")]
@@ -72,11 +73,11 @@ pub struct NestedBlock {
 }
 
 #[derive(Message)]
-pub struct Block {
+pub struct WireBlock {
     #[prost(message, repeated, tag = "2")]
-    pub attributes: Vec<Attribute>,
+    pub attributes: Vec<WireAttribute>,
     #[prost(message, repeated, tag = "3")]
-    pub blocks: Vec<NestedBlock>,
+    pub blocks: Vec<WireNestedBlock>,
     #[prost(string, tag = "4")]
     pub description: String,
     #[prost(bool, tag = "6")]
@@ -84,9 +85,9 @@ pub struct Block {
 }
 
 #[derive(Message)]
-pub struct Schema {
+pub struct WireSchema {
     #[prost(message, optional, tag = "2")]
-    pub block: Option<Block>,
+    pub block: Option<WireBlock>,
 }
 
 /// An entry of a map.
@@ -95,44 +96,44 @@ pub struct NamedSchema {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub schema: Option<Schema>,
+    pub schema: Option<WireSchema>,
 }
 
 #[derive(Message)]
-pub struct Capabilities {
+pub struct ServerCapabilities {
     #[prost(bool, tag = "2")]
     pub schema_is_optional: bool,
 }
 
 #[derive(Message)]
-pub struct Schemas {
+pub struct SchemasResponse {
     #[prost(message, optional, tag = "1")]
-    pub provider: Option<Schema>,
+    pub provider: Option<WireSchema>,
     #[prost(message, repeated, tag = "2")]
     pub resources: Vec<NamedSchema>,
     #[prost(message, repeated, tag = "3")]
     pub data_sources: Vec<NamedSchema>,
     #[prost(message, optional, tag = "6")]
-    pub capabilities: Option<Capabilities>,
+    pub capabilities: Option<ServerCapabilities>,
 }
 
 /// Any request about a resource or a data source.
 #[derive(Message)]
-pub struct Named {
+pub struct NamedRequest {
     #[prost(string, tag = "1")]
     pub name: String,
 }
 
 /// The reply to configuring the provider, and to validating anything else.
 #[derive(Message)]
-pub struct Checked {
+pub struct DiagnosticsResponse {
     #[prost(message, repeated, tag = "1")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<WireDiagnostic>,
 }
 
 /// A request to configure the provider, to validate anything else, or to read a data source.
 #[derive(Message)]
-pub struct Config {
+pub struct ConfigRequest {
     #[prost(message, optional, tag = "2")]
     pub config: Option<DynamicValue>,
 }
@@ -144,24 +145,24 @@ pub struct RawState {
 }
 
 #[derive(Message)]
-pub struct Upgrade {
+pub struct UpgradeRequest {
     #[prost(message, optional, tag = "3")]
     pub stored: Option<RawState>,
 }
 
 /// The reply to an upgrade or a read.
 #[derive(Message)]
-pub struct Answer {
+pub struct StateResponse {
     #[prost(message, optional, tag = "1")]
     pub state: Option<DynamicValue>,
     #[prost(message, repeated, tag = "2")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<WireDiagnostic>,
     #[prost(bytes, tag = "3")]
     pub private: Vec<u8>,
 }
 
 #[derive(Message)]
-pub struct Read {
+pub struct ReadRequest {
     #[prost(message, optional, tag = "2")]
     pub state: Option<DynamicValue>,
     #[prost(bytes, tag = "3")]
@@ -170,7 +171,7 @@ pub struct Read {
 
 /// A request to plan or to apply.
 #[derive(Message)]
-pub struct Change {
+pub struct ChangeRequest {
     #[prost(message, optional, tag = "2")]
     pub prior: Option<DynamicValue>,
     #[prost(message, optional, tag = "3")]
@@ -182,33 +183,33 @@ pub struct Change {
 }
 
 #[derive(Message)]
-pub struct Planned {
+pub struct PlanResponse {
     #[prost(message, optional, tag = "1")]
     pub state: Option<DynamicValue>,
     #[prost(message, repeated, tag = "2")]
-    pub replace: Vec<Path>,
+    pub replace: Vec<WirePath>,
     #[prost(bytes, tag = "3")]
     pub private: Vec<u8>,
     #[prost(message, repeated, tag = "4")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<WireDiagnostic>,
     #[prost(bool, tag = "5")]
     pub legacy_type_system: bool,
 }
 
 #[derive(Message)]
-pub struct Applied {
+pub struct ApplyResponse {
     #[prost(message, optional, tag = "1")]
     pub state: Option<DynamicValue>,
     #[prost(bytes, tag = "2")]
     pub private: Vec<u8>,
     #[prost(message, repeated, tag = "3")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<WireDiagnostic>,
     #[prost(bool, tag = "4")]
     pub legacy_type_system: bool,
 }
 
 #[derive(Message)]
-pub struct Import {
+pub struct ImportRequest {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -226,9 +227,9 @@ pub struct ImportedResource {
 }
 
 #[derive(Message)]
-pub struct Imported {
+pub struct ImportResponse {
     #[prost(message, repeated, tag = "1")]
     pub resources: Vec<ImportedResource>,
     #[prost(message, repeated, tag = "2")]
-    pub diagnostics: Vec<Diagnostic>,
+    pub diagnostics: Vec<WireDiagnostic>,
 }

@@ -1,4 +1,4 @@
-//! From a call's name and bytes to the provider, resource or data source that answers it.
+//! Decodes each call and routes it to the provider, resource or data source that answers it.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -8,44 +8,47 @@ use std::rc::Rc;
 use prost::Message;
 
 use crate::encoding::{self, decode, diagnostics, encode};
-use crate::messages::{self as wire, Named, NamedSchema};
-use crate::{Block, Call, Change, DataSource, Plan, Provider, Resource, State, Stop, Value};
+use crate::messages::{self as wire, NamedRequest, NamedSchema};
+use crate::{
+    Block, Call, Change, DataSource, Diagnostic, Plan, Provider, Resource, State, Stop, Value,
+};
 
 /// An encoded reply, or `None` for a call that we do not have or cannot read.
-type Reply<'a> = Pin<Box<dyn Future<Output = Option<Vec<u8>>> + 'a>>;
-type Handler = Box<dyn for<'a> Fn(&'a str, &'a [u8], &'a Block, &'a Call) -> Reply<'a>>;
+type EncodedReply<'a> = Pin<Box<dyn Future<Output = Option<Vec<u8>>> + 'a>>;
+type EndpointHandler =
+    Box<dyn for<'a> Fn(&'a str, &'a [u8], &'a Block, &'a Call) -> EncodedReply<'a>>;
 
-/// A provider, resource or data source, without its type.
-struct Part {
+/// A provider, resource or data source, with its Rust type erased.
+struct Endpoint {
     schema: LazyCell<Block, Box<dyn FnOnce() -> Block>>,
-    handler: Handler,
+    handler: EndpointHandler,
 }
 
-macro_rules! part {
-    ($part:expr, $answer:ident) => {{
-        let part = Rc::new($part);
-        let described = Rc::clone(&part);
-        Part {
+macro_rules! endpoint {
+    ($endpoint:expr, $answer:ident) => {{
+        let endpoint = Rc::new($endpoint);
+        let described = Rc::clone(&endpoint);
+        Endpoint {
             schema: LazyCell::new(Box::new(move || described.schema())),
             handler: Box::new(move |method, request, block, call| {
-                let part = Rc::clone(&part);
-                Box::pin(async move { $answer(&*part, method, request, block, call).await })
+                let endpoint = Rc::clone(&endpoint);
+                Box::pin(async move { $answer(&*endpoint, method, request, block, call).await })
             }),
         }
     }};
 }
 
 pub struct Plugin {
-    provider: Part,
-    resources: BTreeMap<String, Part>,
-    data_sources: BTreeMap<String, Part>,
+    provider: Endpoint,
+    resources: BTreeMap<String, Endpoint>,
+    data_sources: BTreeMap<String, Endpoint>,
     pub(crate) stop: Stop,
 }
 
 impl Plugin {
     pub fn new(provider: impl Provider) -> Self {
         Self {
-            provider: part!(provider, answer_provider),
+            provider: endpoint!(provider, answer_provider),
             resources: BTreeMap::new(),
             data_sources: BTreeMap::new(),
             stop: Stop::default(),
@@ -54,13 +57,13 @@ impl Plugin {
 
     #[must_use]
     pub fn resource(mut self, name: &str, resource: impl Resource) -> Self {
-        self.resources.insert(name.to_owned(), part!(resource, answer_resource));
+        self.resources.insert(name.to_owned(), endpoint!(resource, answer_resource));
         self
     }
 
     #[must_use]
     pub fn data_source(mut self, name: &str, source: impl DataSource) -> Self {
-        self.data_sources.insert(name.to_owned(), part!(source, answer_data_source));
+        self.data_sources.insert(name.to_owned(), endpoint!(source, answer_data_source));
         self
     }
 
@@ -70,7 +73,7 @@ impl Plugin {
     }
 
     pub(crate) async fn answer(&self, method: &str, request: &[u8]) -> Option<Vec<u8>> {
-        let part = match method {
+        let endpoint = match method {
             "GetProviderSchema" => return Some(self.schemas().encode_to_vec()),
             "StopProvider" => {
                 self.stop.request();
@@ -79,28 +82,28 @@ impl Plugin {
             "ValidateProviderConfig" => return Some(Vec::new()),
             "ConfigureProvider" => &self.provider,
             "ValidateDataResourceConfig" | "ReadDataSource" => {
-                self.data_sources.get(&Named::decode(request).ok()?.name)?
+                self.data_sources.get(&NamedRequest::decode(request).ok()?.name)?
             }
-            _ => self.resources.get(&Named::decode(request).ok()?.name)?,
+            _ => self.resources.get(&NamedRequest::decode(request).ok()?.name)?,
         };
         let (call, start) = (Call::new(self.stop.clone()), std::time::Instant::now());
-        let reply = (part.handler)(method, request, &part.schema, &call).await;
+        let reply = (endpoint.handler)(method, request, &endpoint.schema, &call).await;
         let outcome = if call.has_failed() { "failed" } else { "done" };
         tracing::info!("{method}: {outcome} in {:.0?}", start.elapsed());
         reply
     }
 
-    fn schemas(&self) -> wire::Schemas {
-        let named = |(name, part): (&String, &Part)| NamedSchema {
+    fn schemas(&self) -> wire::SchemasResponse {
+        let named = |(name, endpoint): (&String, &Endpoint)| NamedSchema {
             name: name.clone(),
-            schema: Some(encoding::schema(&part.schema)),
+            schema: Some(encoding::schema(&endpoint.schema)),
         };
-        wire::Schemas {
+        wire::SchemasResponse {
             provider: Some(encoding::schema(&self.provider.schema)),
             resources: self.resources.iter().map(named).collect(),
             data_sources: self.data_sources.iter().map(named).collect(),
-            // Terraform starts us several times in a run, and now asks only once.
-            capabilities: Some(wire::Capabilities { schema_is_optional: true }),
+            // Terraform starts a provider several times in a run. With this it asks for the schema once.
+            capabilities: Some(wire::ServerCapabilities { schema_is_optional: true }),
         }
     }
 }
@@ -112,9 +115,9 @@ async fn answer_provider(
     block: &Block,
     call: &Call,
 ) -> Option<Vec<u8>> {
-    let config = wire::Config::decode(request).ok()?.config;
+    let config = wire::ConfigRequest::decode(request).ok()?.config;
     call.check(async { provider.configure(decode(block, config)?, call).await }.await);
-    Some(checked(call))
+    Some(diagnostics_response(call))
 }
 
 async fn answer_data_source(
@@ -124,13 +127,13 @@ async fn answer_data_source(
     block: &Block,
     call: &Call,
 ) -> Option<Vec<u8>> {
-    let config = decode(block, wire::Config::decode(request).ok()?.config);
+    let config = decode(block, wire::ConfigRequest::decode(request).ok()?.config);
     if method == "ValidateDataResourceConfig" {
         call.check(config.map(|config| source.validate(&config, call)));
-        return Some(checked(call));
+        return Some(diagnostics_response(call));
     }
     let value = call.check(async { call.stop.or(source.read(config?, call)).await? }.await);
-    Some(answer(block, State { value: value.unwrap_or_default(), private: Vec::new() }, call))
+    Some(state_response(block, value.unwrap_or_default().into(), call))
 }
 
 async fn answer_resource(
@@ -142,18 +145,20 @@ async fn answer_resource(
 ) -> Option<Vec<u8>> {
     Some(match method {
         "ValidateResourceConfig" => {
-            let config = decode(block, wire::Config::decode(request).ok()?.config);
+            let config = decode(block, wire::ConfigRequest::decode(request).ok()?.config);
             call.check(config.map(|config| resource.validate(&config, call)));
-            checked(call)
+            diagnostics_response(call)
         }
         "UpgradeResourceState" => {
-            let stored = wire::Upgrade::decode(request).ok()?.stored?.json;
-            let stored = call.check(serde_json::from_slice::<serde_json::Value>(&stored));
+            let stored = wire::UpgradeRequest::decode(request).ok()?.stored?.json;
+            let stored = call.check(
+                serde_json::from_slice::<serde_json::Value>(&stored).map_err(Diagnostic::error),
+            );
             let value = stored.map(|stored| resource.upgrade(stored.into()));
-            answer(block, State { value: value.unwrap_or_default(), private: Vec::new() }, call)
+            state_response(block, value.unwrap_or_default().into(), call)
         }
         "ImportResourceState" => {
-            let wire::Import { name, id } = wire::Import::decode(request).ok()?;
+            let wire::ImportRequest { name, id } = wire::ImportRequest::decode(request).ok()?;
             let state = call.check(async { call.stop.or(resource.import(&id, call)).await? }.await);
             let imported = state.map(|State { value, private }| wire::ImportedResource {
                 name,
@@ -161,13 +166,13 @@ async fn answer_resource(
                 private,
             });
             let resources = imported.into_iter().collect();
-            wire::Imported { resources, diagnostics: diagnostics(call) }.encode_to_vec()
+            wire::ImportResponse { resources, diagnostics: diagnostics(call) }.encode_to_vec()
         }
         "ReadResource" => {
-            let wire::Read { state, private } = wire::Read::decode(request).ok()?;
+            let wire::ReadRequest { state, private } = wire::ReadRequest::decode(request).ok()?;
             let prior = State { value: decode(block, state).ok()?, private };
             let read = async { call.stop.or(resource.read(prior.clone(), call)).await? };
-            answer(block, call.check(read.await).unwrap_or(prior), call)
+            state_response(block, call.check(read.await).unwrap_or(prior), call)
         }
         "PlanResourceChange" => {
             let change = change(block, request)?;
@@ -178,43 +183,45 @@ async fn answer_resource(
                 call.check(async { call.stop.or(resource.plan(change, call)).await? }.await)
             };
             let Plan { state, replace } = plan.unwrap_or_default();
-            let planned = wire::Planned {
+            let planned = wire::PlanResponse {
                 state: Some(encode(block, state.value)),
                 replace: replace.into_iter().map(encoding::path).collect(),
                 private: state.private,
                 diagnostics: diagnostics(call),
-                legacy_type_system: true,
+                legacy_type_system: resource.uses_legacy_type_system(),
             };
             planned.encode_to_vec()
         }
         "ApplyResourceChange" => {
             let change = change(block, request)?;
-            let doomed = change.planned.is_null().then(|| change.prior.clone());
+            let to_destroy = change.planned.is_null().then(|| change.prior.clone());
             let State { mut value, private } = resource.apply(change, call).await;
-            // Null beside an error makes Terraform keep what it has. Any other value it would store
-            // with `private`, which in a replacement is that of the successor.
-            if call.has_failed() && doomed.is_some_and(|prior| prior == value) {
+            // After a failed destroy, null makes Terraform keep the state that it has. It would store
+            // any other value together with `private`, which in a replacement is the new resource's.
+            if call.has_failed() && to_destroy.is_some_and(|prior| prior == value) {
                 value = Value::Null;
             }
             value.forget_unknowns();
             let (state, diagnostics) = (Some(encode(block, value)), diagnostics(call));
-            wire::Applied { state, private, diagnostics, legacy_type_system: true }.encode_to_vec()
+            let legacy_type_system = resource.uses_legacy_type_system();
+            wire::ApplyResponse { state, private, diagnostics, legacy_type_system }.encode_to_vec()
         }
         _ => return None,
     })
 }
 
 fn change(block: &Block, request: &[u8]) -> Option<Change> {
-    let wire::Change { prior, planned, config, private } = wire::Change::decode(request).ok()?;
+    let wire::ChangeRequest { prior, planned, config, private } =
+        wire::ChangeRequest::decode(request).ok()?;
     let value = |value| decode(block, value).ok();
     Some(Change { prior: value(prior)?, planned: value(planned)?, config: value(config)?, private })
 }
 
-fn checked(call: &Call) -> Vec<u8> {
-    wire::Checked { diagnostics: diagnostics(call) }.encode_to_vec()
+fn diagnostics_response(call: &Call) -> Vec<u8> {
+    wire::DiagnosticsResponse { diagnostics: diagnostics(call) }.encode_to_vec()
 }
 
-fn answer(block: &Block, State { value, private }: State, call: &Call) -> Vec<u8> {
+fn state_response(block: &Block, State { value, private }: State, call: &Call) -> Vec<u8> {
     let state = Some(encode(block, value));
-    wire::Answer { state, diagnostics: diagnostics(call), private }.encode_to_vec()
+    wire::StateResponse { state, diagnostics: diagnostics(call), private }.encode_to_vec()
 }

@@ -14,10 +14,12 @@ pub trait Provider: 'static {
     async fn configure(&self, config: Value, call: &Call) -> Result<(), Diagnostic>;
 }
 
-/// Plans and results are sent with `legacy_type_system`, as those of Terraform's older SDK are.
-/// So they may differ from the configuration, and Terraform does not check that they agree.
 pub trait Resource: 'static {
     fn schema(&self) -> Block;
+
+    /// If true, Terraform treats the resource like one of its older SDK: it does not check that a
+    /// plan agrees with the configuration, or a result with the plan.
+    fn uses_legacy_type_system(&self) -> bool;
 
     /// Runs before the provider is configured, and again as unknown values become known.
     fn validate(&self, _config: &Value, _call: &Call) {}
@@ -59,6 +61,12 @@ pub struct State {
     pub private: Vec<u8>,
 }
 
+impl From<Value> for State {
+    fn from(value: Value) -> Self {
+        Self { value, private: Vec::new() }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Change {
     /// Null to create.
@@ -67,8 +75,8 @@ pub struct Change {
     /// destroy.
     pub planned: Value,
     pub config: Value,
-    /// To plan: that of the state. To apply: that of the plan, which for the destroy of a
-    /// replacement is the plan of the new resource.
+    /// To plan: the state's private data. To apply: the plan's. The destroy half of a replacement
+    /// gets the private data of the new resource's plan.
     pub private: Vec<u8>,
 }
 
@@ -79,7 +87,7 @@ pub struct Plan {
     pub replace: Vec<Path>,
 }
 
-/// One call from Terraform: where its warnings and errors go, and whether it is to stop.
+/// One call from Terraform: where its warnings and errors go, and whether the user has pressed Ctrl-C.
 #[derive(Debug, Default)]
 pub struct Call {
     pub stop: Stop,
@@ -91,8 +99,8 @@ impl Call {
         Self { stop, diagnostics: Mutex::default() }
     }
 
-    pub fn report(&self, diagnostic: impl Into<Diagnostic>) {
-        self.diagnostics.lock().expect("never poisoned").push(diagnostic.into());
+    pub fn report(&self, diagnostic: Diagnostic) {
+        self.diagnostics.lock().expect("never poisoned").push(diagnostic);
     }
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
@@ -104,7 +112,7 @@ impl Call {
     }
 
     /// Reports the error, if there is one.
-    pub fn check<T>(&self, result: Result<T, impl Into<Diagnostic>>) -> Option<T> {
+    pub fn check<T>(&self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|error| self.report(error)).ok()
     }
 }

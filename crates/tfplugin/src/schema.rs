@@ -1,4 +1,4 @@
-//! What a configuration may hold. It is built at run time, so a table can drive it.
+//! Schemas: the attributes and blocks that a configuration may hold.
 
 use std::collections::BTreeMap;
 
@@ -79,12 +79,6 @@ pub struct Attribute {
     pub deprecated: bool,
 }
 
-impl Attribute {
-    pub fn new(kind: Type, mode: Mode, description: impl Into<String>) -> Self {
-        Self { kind, mode, description: description.into(), sensitive: false, deprecated: false }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nesting {
     /// An object, or null.
@@ -95,17 +89,11 @@ pub enum Nesting {
 
 /// A block within a block.
 #[derive(Clone, Debug)]
-pub struct Nested {
+pub struct NestedBlock {
     pub block: Block,
     pub nesting: Nesting,
     /// 0 for no limit.
     pub max_items: u32,
-}
-
-impl Nested {
-    pub fn new(nesting: Nesting, block: Block) -> Self {
-        Self { block, nesting, max_items: 0 }
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -113,28 +101,12 @@ pub struct Block {
     pub description: String,
     pub deprecated: bool,
     pub attributes: BTreeMap<String, Attribute>,
-    pub blocks: BTreeMap<String, Nested>,
+    pub blocks: BTreeMap<String, NestedBlock>,
 }
 
 impl Block {
-    pub fn new(description: impl Into<String>) -> Self {
-        Self { description: description.into(), ..Self::default() }
-    }
-
-    #[must_use]
-    pub fn attribute(mut self, name: impl Into<String>, attribute: Attribute) -> Self {
-        self.attributes.insert(name.into(), attribute);
-        self
-    }
-
-    #[must_use]
-    pub fn block(mut self, name: impl Into<String>, nested: Nested) -> Self {
-        self.blocks.insert(name.into(), nested);
-        self
-    }
-
-    /// Gives `value` this shape: foreign keys go, missing attributes become null, and missing
-    /// lists of blocks empty. Every value that crosses the wire, either way, passes through here.
+    /// Gives `value` this shape: unknown keys are dropped, missing attributes become null, and
+    /// missing lists of blocks become empty. Every value that is sent or received passes through here.
     pub fn conform(&self, value: Value) -> Value {
         let mut given = match value {
             Value::Map(entries) => entries,
@@ -146,7 +118,7 @@ impl Block {
         for (name, attribute) in &self.attributes {
             entries.insert(name.clone(), attribute.kind.conform(take(name)));
         }
-        for (name, Nested { block, nesting, .. }) in &self.blocks {
+        for (name, NestedBlock { block, nesting, .. }) in &self.blocks {
             let value = match (nesting, take(name)) {
                 (Nesting::Single, value) => block.conform(value),
                 (_, Value::Unknown) => Value::Unknown,
@@ -168,16 +140,37 @@ mod tests {
 
     use super::*;
 
+    impl Block {
+        pub(crate) fn of<const A: usize, const B: usize>(
+            attributes: [(&str, Type); A],
+            blocks: [(&str, Nesting, &Self); B],
+        ) -> Self {
+            let attribute = |(name, kind): (&str, Type)| {
+                let (mode, description) = (Mode::Optional, String::new());
+                (
+                    name.into(),
+                    Attribute { kind, mode, description, sensitive: false, deprecated: false },
+                )
+            };
+            let block = |(name, nesting, block): (&str, Nesting, &Self)| {
+                (name.into(), NestedBlock { block: block.clone(), nesting, max_items: 0 })
+            };
+            let (attributes, blocks) = (attributes.map(attribute).into(), blocks.map(block).into());
+            Self { attributes, blocks, ..Self::default() }
+        }
+    }
+
     #[test]
     fn a_state_from_another_version_takes_the_shape_of_this_one() {
-        let optional = |kind| Attribute::new(kind, Mode::Optional, "");
-        let disk = Block::default().attribute("slot", optional(Type::String));
-        let block = Block::default()
-            .attribute("cores", optional(Type::Number))
-            .attribute("added", optional(Type::Bool))
-            .block("disk", Nested::new(Nesting::List, disk.clone()))
-            .block("cpu", Nested::new(Nesting::List, disk.clone()))
-            .block("timeouts", Nested::new(Nesting::Single, disk));
+        let disk = &Block::of([("slot", Type::String)], []);
+        let block = Block::of(
+            [("cores", Type::Number), ("added", Type::Bool)],
+            [
+                ("disk", Nesting::List, disk),
+                ("cpu", Nesting::List, disk),
+                ("timeouts", Nesting::Single, disk),
+            ],
+        );
         let stored = json!({"cores": "2", "gone": 1, "cpu": "host", "disk": [{"slot": 0}, null]});
         let shaped = json!({"cores": 2, "added": null, "cpu": [], "disk": [{"slot": "0"}], "timeouts": null});
         assert_eq!(block.conform(stored.into()), shaped.into());

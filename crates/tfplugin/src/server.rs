@@ -1,4 +1,4 @@
-//! The plugin's life: the handshake, the socket, signals, and the end.
+//! The plugin's process: the handshake, the socket, signals and shutdown.
 
 use std::error::Error;
 use std::fs::Permissions;
@@ -30,12 +30,12 @@ pub fn was_started_as_plugin() -> bool {
 }
 
 impl Plugin {
-    /// Answers Terraform until it says to end, or has itself gone.
+    /// Answers Terraform until it asks for a shutdown, or its process ends.
     pub async fn serve(self) -> io::Result<()> {
-        // Terraform shows a first line that is no handshake, and nothing of stderr.
+        // Terraform hides stderr, but shows the first line of stdout if that is not a handshake.
         let (acceptor, _folder, listener, handshake) =
             prepare().inspect_err(|error| drop(writeln!(io::stdout(), "{error}")))?;
-        // Ctrl-C reaches us too. To die of it would lose what has been created and not yet
+        // Ctrl-C reaches us too. Exiting on it would lose what has been created and not yet
         // returned, so we wait for Terraform's StopProvider.
         let _ignored = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
@@ -43,21 +43,21 @@ impl Plugin {
 
         writeln!(io::stdout(), "{handshake}")?;
 
-        let (plugin, end) = (Rc::new(self), Stop::default());
+        let (plugin, shutdown) = (Rc::new(self), Stop::default());
         let serving = async {
             let mut check = tokio::time::interval(ORPHAN_CHECK);
             loop {
                 tokio::select! {
                     accepted = listener.accept() => {
-                        let talk = talk(accepted?.0, acceptor.clone(), plugin.clone(), end.clone());
+                        let connection = serve_connection(accepted?.0, acceptor.clone(), plugin.clone(), shutdown.clone());
                         spawn_local(async {
-                            talk.await.inspect_err(|error| tracing::debug!("connection: {error}"))
+                            connection.await.inspect_err(|error| tracing::debug!("connection: {error}"))
                         });
                     }
                     _ = terminate.recv() => plugin.stop.request(),
-                    // Nobody would store what we did, and the next run must not meet us at work.
+                    // Terraform has died. Nobody would store our results, and we would race the next run.
                     _ = check.tick() => if parent_id() != parent { return Ok(()) },
-                    () = end.requested() => return Ok(()),
+                    () = shutdown.requested() => return Ok(()),
                 }
             }
         };
@@ -65,7 +65,7 @@ impl Plugin {
     }
 }
 
-/// All that can fail before the handshake, and its line.
+/// Does all that can fail before the handshake, and returns the handshake line last.
 fn prepare() -> io::Result<(TlsAcceptor, TempDir, UnixListener, String)> {
     let client = std::env::var("PLUGIN_CLIENT_CERT").map_err(|_| {
         io::Error::other("the caller gave no certificate; unset TF_DISABLE_PLUGIN_TLS")
@@ -90,11 +90,11 @@ fn listen(within: &Path) -> io::Result<(TempDir, UnixListener)> {
     Ok((folder, listener))
 }
 
-async fn talk(
+async fn serve_connection(
     stream: UnixStream,
     acceptor: TlsAcceptor,
     plugin: Rc<Plugin>,
-    end: Stop,
+    shutdown: Stop,
 ) -> Result<(), Box<dyn Error>> {
     let mut settings = h2::server::Builder::new();
     settings.initial_window_size(WINDOW).initial_connection_window_size(WINDOW);
@@ -110,7 +110,7 @@ async fn talk(
             });
         } else if head.uri.path() == "/plugin.GRPCController/Shutdown" {
             // Terraform takes the closed connection as the answer.
-            end.request();
+            shutdown.request();
         } else {
             let _ = grpc::send(sender, None);
         }

@@ -27,7 +27,7 @@ pub fn acceptor(client: &str) -> Result<(TlsAcceptor, CertificateDer<'static>), 
         reason = "ring has no post-quantum exchange, which a local socket can spare"
     )]
     let provider = Arc::new(ring::default_provider());
-    let pinned = Pinned {
+    let pinned = PinnedClientVerifier {
         certificate: CertificateDer::from_pem_slice(client.as_bytes())?,
         algorithms: provider.signature_verification_algorithms,
     };
@@ -44,12 +44,12 @@ pub fn acceptor(client: &str) -> Result<(TlsAcceptor, CertificateDer<'static>), 
 /// Terraform's certificate is P-521, which ring cannot check, and is marked as a CA, which webpki
 /// refuses in a client.
 #[derive(Debug)]
-struct Pinned {
+struct PinnedClientVerifier {
     certificate: CertificateDer<'static>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ClientCertVerifier for Pinned {
+impl ClientCertVerifier for PinnedClientVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -106,10 +106,13 @@ mod tests {
 
     use super::*;
 
-    type Identity = CertifiedKey<KeyPair>;
+    type TestCertificate = CertifiedKey<KeyPair>;
 
     /// `shown` is whose certificate the client shows, and whose key it signs with.
-    async fn is_served(pinned: &Identity, shown: Option<(&Identity, &Identity)>) -> bool {
+    async fn is_served(
+        pinned: &TestCertificate,
+        shown: Option<(&TestCertificate, &TestCertificate)>,
+    ) -> bool {
         let (acceptor, own) = acceptor(&pinned.cert.pem()).unwrap();
         let provider = acceptor.config().crypto_provider().clone();
         let mut roots = RootCertStore::empty();

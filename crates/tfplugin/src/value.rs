@@ -1,9 +1,8 @@
 //! A configuration, plan or state, or any part of one.
 
 use std::collections::BTreeMap;
-use std::ops::Index;
 
-/// Indexing never fails: what is missing is `Null`, and any part of `Unknown` is `Unknown`.
+/// It cannot be indexed by a string, since a misspelt name would then read as null.
 ///
 /// There is no `Display`, and `Debug` is for tests: a value may hold a secret.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,23 +67,15 @@ impl Value {
         if let Self::List(items) = self { items } else { &[] }
     }
 
+    /// The first item of a list, or null. Of an unknown list it is unknown.
+    pub fn first(&self) -> &Self {
+        self.items().first().unwrap_or(if self.is_unknown() { self } else { &Self::Null })
+    }
+
     /// Empty unless this is a map.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
         let entries = if let Self::Map(entries) = self { Some(entries) } else { None };
         entries.into_iter().flatten().map(|(key, value)| (key.as_str(), value))
-    }
-
-    /// The entry for `key`, made if need be. Anything but a map becomes an empty map first.
-    pub fn entry(&mut self, key: &str) -> &mut Self {
-        if !matches!(self, Self::Map(_)) {
-            *self = Self::Map(BTreeMap::new());
-        }
-        let Self::Map(entries) = self else { unreachable!() };
-        entries.entry(key.to_owned()).or_default()
-    }
-
-    pub fn set(&mut self, key: &str, value: impl Into<Self>) {
-        *self.entry(key) = value.into();
     }
 
     /// Empty unless this is a list.
@@ -99,27 +90,6 @@ impl Value {
             Self::Map(entries) => entries.values_mut().for_each(Self::forget_unknowns),
             _ => {}
         }
-    }
-
-    fn missing_part(&self) -> &'static Self {
-        if self.is_unknown() { &Self::Unknown } else { &Self::Null }
-    }
-}
-
-impl Index<&str> for Value {
-    type Output = Self;
-
-    fn index(&self, key: &str) -> &Self {
-        let found = if let Self::Map(entries) = self { entries.get(key) } else { None };
-        found.unwrap_or(self.missing_part())
-    }
-}
-
-impl Index<usize> for Value {
-    type Output = Self;
-
-    fn index(&self, index: usize) -> &Self {
-        self.items().get(index).unwrap_or(self.missing_part())
     }
 }
 

@@ -3,23 +3,28 @@
 use std::path::{Path, PathBuf};
 
 use pvelink_connect::{Environment, read_text};
+use pvelink_model::advice::Message;
 
-use super::HOSTS;
+use super::versions::HOSTS;
 
 /// A warning for each `provider_installation` block, which turns off the usual plugin folders.
-pub fn overriding(plugins: &Path, environment: &Environment) -> Vec<String> {
+pub fn overriding(plugins: &Path, environment: &Environment) -> Vec<Message> {
     let folder =
         format!("\"{}\"", plugins.display().to_string().replace('\\', r"\\").replace('"', "\\\""));
     let ours = HOSTS.map(|host| format!("\"{host}/pvelink/*\"")).join(", ");
     let warning = |file: PathBuf| {
         let text = without_comments(&read_text(&file).ok()?);
         (text.contains("provider_installation") && !text.contains(&folder)).then(|| {
-            format!(
-                "{} has a provider_installation block, so `init` will not look in {}\n\
-                 fix: add this to that block, and `exclude = [{ours}]` to its `direct`:\n  \
-                 filesystem_mirror {{\n    path    = {folder}\n    include = [{ours}]\n  }}",
-                file.display(),
-                plugins.display()
+            let (file, plugins) = (file.display(), plugins.display());
+            let hint = format!(
+                "add this to that block, and `exclude = [{ours}]` to its `direct`:\n  \
+                 filesystem_mirror {{\n    path    = {folder}\n    include = [{ours}]\n  }}"
+            );
+            Message::new(
+                format!(
+                    "{file} has a provider_installation block, so `init` will not look in {plugins}"
+                ),
+                hint,
             )
         })
     };
@@ -27,12 +32,15 @@ pub fn overriding(plugins: &Path, environment: &Environment) -> Vec<String> {
 }
 
 /// OpenTofu keeps its settings below `XDG_CONFIG_HOME` only as long as `root` does not exist.
-pub fn hidden_by(root: &Path, environment: &Environment) -> Option<String> {
+pub fn hidden_by(root: &Path, environment: &Environment) -> Option<Message> {
     let folder = tofu_folder(environment).filter(|_| !root.exists())?;
     let names: Vec<_> = fragments(&folder).map(|file| file.display().to_string()).collect();
     (!names.is_empty()).then(|| {
         let (names, root) = (names.join(", "), root.display());
-        format!("once {root} exists, OpenTofu no longer reads {names}\nfix: move that to {root}")
+        Message::new(
+            format!("once {root} exists, OpenTofu no longer reads {names}"),
+            format!("move that to {root}"),
+        )
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A lock file holds the checksum of what `init` found, and nothing repairs it once that has
 //! changed. So `init` finds only a launcher that is the same on every platform and in every release,
-//! and the program lies beside the plugin folder:
+//! and the program is stored beside the plugin folder:
 //!
 //! ```text
 //! ROOT/plugins/HOST/pvelink/proxmox/VERSION/PLATFORM/terraform-provider-proxmox_vVERSION
@@ -10,199 +10,13 @@
 //! ```
 
 mod cli_config;
+mod error;
+mod installation;
+mod platform;
 mod release;
+pub(crate) mod versions;
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
-
-use pvelink_connect::Environment;
-
-pub use release::{Platform, Release};
-
-const LAUNCHER: &[u8] = include_bytes!("launcher.sh");
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub(crate) const HOSTS: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
-/// Every release so far, since a lock file may name any of them.
-const RELEASES: [&str; 1] = ["0.1.0"];
-
-/// Our releases, and those of Telmate's that a configuration may be pinned to.
-pub fn versions() -> impl Iterator<Item = String> {
-    let telmates = crate::telmate::dialect::releases().map(|(version, _)| version);
-    RELEASES.map(str::to_owned).into_iter().chain(telmates)
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("HOME is not set\nfix: set it, or use --project")]
-    NoHome,
-    #[error("{} is not a folder\nfix: name the folder in which you run terraform", .0.display())]
-    NoProject(PathBuf),
-    #[error("{}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
-    #[error("the program for {0} has to come from a release\nfix: add --from FOLDER or --from URL")]
-    NoRelease(Platform),
-    #[error("cannot get {name}: {why}\nfix: point --from at the files of release {VERSION}")]
-    Fetch { name: String, why: String },
-    #[error("{0} does not match its checksum, so nothing was installed\nfix: download it again")]
-    Checksum(String),
-}
-
-impl pvelink_model::advice::Advice for Error {}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::Io { path: path.to_owned(), cause }
-}
-
-enum Content {
-    Executable(Vec<u8>),
-    Text(String),
-    Link(PathBuf),
-}
-
-/// What is missing or out of date.
-pub struct Installation {
-    /// A `terraform.d` folder.
-    pub root: PathBuf,
-    pub warnings: Vec<String>,
-    files: Vec<(PathBuf, Content)>,
-}
-
-impl Installation {
-    /// For all of the user's projects. It links to `program`, and so follows its upgrades.
-    pub fn for_user(program: &Path, environment: &Environment) -> Result<Self, Error> {
-        let home = Path::new(environment.get("HOME").ok_or(Error::NoHome)?);
-        let mut installation = Self::new(&home.join(".terraform.d"), environment)?;
-        installation.warnings.extend(cli_config::hidden_by(&installation.root, environment));
-        let link = installation.folder_of(Platform::OWN).join("pvelink");
-        // Someone may keep the program itself there.
-        if link != program {
-            installation.add(link, Content::Link(program.to_owned()));
-        }
-        installation.add_launchers(Platform::OWN);
-        Ok(installation)
-    }
-
-    /// For one project, wherever it is checked out: a copy of `program`, and for each of
-    /// `platforms` the program of `release`.
-    pub async fn for_project(
-        project: &Path,
-        program: &Path,
-        platforms: &[Platform],
-        release: Option<&Release>,
-        environment: &Environment,
-    ) -> Result<Self, Error> {
-        if !project.is_dir() {
-            return Err(Error::NoProject(project.to_owned()));
-        }
-        let mut installation = Self::new(&project.join("terraform.d"), environment)?;
-        for platform in Platform::ALL {
-            let folder = installation.folder_of(platform);
-            let bytes = match (release, platforms.contains(&platform)) {
-                (Some(release), true) => release.program(platform).await?,
-                _ if platform == Platform::OWN => fs::read(program).map_err(at(program))?,
-                (None, true) => return Err(Error::NoRelease(platform)),
-                (_, false) => {
-                    let other = fs::read_to_string(folder.join("version")).ok();
-                    installation.warnings.extend(other.filter(|it| it.trim() != VERSION).map(|_| {
-                        format!("the program for {platform} is not of version {VERSION}\nfix: add --platform {platform} --from RELEASE")
-                    }));
-                    continue;
-                }
-            };
-            installation.add(folder.join("pvelink"), Content::Executable(bytes));
-            installation.add(folder.join("version"), Content::Text(format!("{VERSION}\n")));
-            installation.add_launchers(platform);
-        }
-        Ok(installation)
-    }
-
-    fn new(root: &Path, environment: &Environment) -> Result<Self, Error> {
-        let root = std::path::absolute(root).map_err(at(root))?;
-        let warnings = cli_config::overriding(&root.join("plugins"), environment);
-        Ok(Self { root, warnings, files: Vec::new() })
-    }
-
-    fn folder_of(&self, platform: Platform) -> PathBuf {
-        self.root.join(format!("pvelink/{platform}"))
-    }
-
-    fn add_launchers(&mut self, platform: Platform) {
-        for host in HOSTS {
-            for version in versions() {
-                let path = self.root.join(format!(
-                    "plugins/{host}/pvelink/proxmox/{version}/{platform}/terraform-provider-proxmox_v{version}"
-                ));
-                self.add(path, Content::Executable(LAUNCHER.to_vec()));
-            }
-        }
-    }
-
-    fn add(&mut self, path: PathBuf, content: Content) {
-        let holds = |bytes: &[u8], mode: u32| {
-            let file = path.symlink_metadata();
-            file.is_ok_and(|file| file.is_file() && file.permissions().mode() & mode == mode)
-                && fs::read(&path).is_ok_and(|found| found == bytes)
-        };
-        let is_there = match &content {
-            Content::Executable(bytes) => holds(bytes, 0o100),
-            Content::Text(text) => holds(text.as_bytes(), 0),
-            Content::Link(target) => path.read_link().is_ok_and(|found| found == *target),
-        };
-        if !is_there {
-            self.files.push((path, content));
-        }
-    }
-
-    /// The files that [`Self::apply`] writes.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().map(|(path, _)| path.as_path())
-    }
-
-    pub fn apply(&self) -> Result<(), Error> {
-        self.files
-            .iter()
-            .try_for_each(|(path, content)| self.write(path, content).map_err(at(path)))
-    }
-
-    /// Replaces a file at one stroke, since Terraform may be running it. The draft lies outside
-    /// the plugin folder, where one that is left behind would change the checksum.
-    fn write(&self, path: &Path, content: &Content) -> io::Result<()> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        let folder = path.ancestors().find(|folder| folder.ends_with("pvelink") && folder.is_dir());
-        let folder = folder.unwrap_or(&self.root);
-        let (bytes, mode) = match content {
-            Content::Executable(bytes) => (&bytes[..], 0o755),
-            Content::Text(text) => (text.as_bytes(), 0o644),
-            Content::Link(target) => {
-                let link =
-                    tempfile::Builder::new().make_in(folder, |draft| symlink(target, draft))?;
-                return Ok(link.persist(path)?);
-            }
-        };
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.persist(path)?.set_permissions(Permissions::from_mode(mode))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use sha2::{Digest, Sha256};
-
-    use super::*;
-
-    #[test]
-    fn this_release_is_among_those_installed() {
-        assert!(RELEASES.contains(&VERSION), "add {VERSION} to RELEASES, and keep the others");
-    }
-
-    #[test]
-    fn the_launcher_has_not_changed_and_so_no_lock_file_breaks() {
-        assert_eq!(
-            format!("{:x}", Sha256::digest(LAUNCHER)),
-            "394c123e912b9145ccf636454135e5dd89a257304ccc1fa780a8f645ff42020d"
-        );
-    }
-}
+pub use error::InstallError;
+pub use installation::Installation;
+pub use platform::Platform;
+pub use release::Release;

@@ -1,49 +1,21 @@
 //! The programs of other platforms, from a release's archives. These have the registry's layout.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use pvelink_api::{Download, DownloadUrl};
-use pvelink_cluster::files::{self, ChecksumSource};
-use pvelink_model::Invalid;
+use pvelink_cluster::files::ChecksumSource;
 use sha2::{Digest, Sha256};
 
-use super::{Error, VERSION};
+use super::error::InstallError;
+use super::platform::Platform;
+use super::versions::VERSION;
 
 const NAME: &str = "terraform-provider-proxmox";
 const MAX_FILE: u64 = 512 << 20;
 const TOO_LARGE: &str = "it is larger than 512 MiB";
-
-/// As Terraform names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Platform(&'static str);
-
-impl Platform {
-    pub const ALL: [Self; 4] =
-        [Self("linux_amd64"), Self("linux_arm64"), Self("darwin_amd64"), Self("darwin_arm64")];
-    pub const OWN: Self =
-        Self::ALL[2 * cfg!(target_os = "macos") as usize + cfg!(target_arch = "aarch64") as usize];
-}
-
-impl FromStr for Platform {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let found = Self::ALL.into_iter().find(|it| it.0.eq_ignore_ascii_case(text.trim()));
-        found.ok_or_else(|| {
-            Invalid::new(text, "linux_amd64, linux_arm64, darwin_amd64 or darwin_arm64")
-        })
-    }
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
 
 /// Where the archives and their checksums are.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,9 +43,9 @@ impl FromStr for Release {
 }
 
 impl Release {
-    pub(super) async fn program(&self, platform: Platform) -> Result<Vec<u8>, Error> {
+    pub(super) async fn program(&self, platform: Platform) -> Result<Vec<u8>, InstallError> {
         let name = format!("{NAME}_{VERSION}_{platform}.zip");
-        let failed = |why: String| Error::Fetch { name: name.clone(), why };
+        let failed = |why: String| InstallError::Fetch { name: name.clone(), why };
         let sums = format!("{NAME}_{VERSION}_SHA256SUMS");
         let list = match self {
             Self::Folder(folder) => ChecksumSource::File(folder.join(sums)),
@@ -81,13 +53,11 @@ impl Release {
                 ChecksumSource::Url(base.join(&sums).map_err(|why| failed(why.into()))?)
             }
         };
-        // The advice that follows its first line is about images.
-        let headline =
-            |error: files::FileError| failed(error.to_string().lines().take(1).collect());
-        let sum = list.resolve(&name).await.map_err(headline)?;
+        // Its hint is about images, so only the cause is kept.
+        let sum = list.resolve(&name).await.map_err(|error| failed(error.to_string()))?;
         let archive = self.get(&name).await.map_err(failed)?;
         if format!("{:x}", Sha256::digest(&archive)) != sum.hex {
-            return Err(Error::Checksum(name));
+            return Err(InstallError::Checksum(name));
         }
         unpack(archive).map_err(|error| failed(error.to_string()))
     }

@@ -1,136 +1,165 @@
 //! The data source `proxmox_addresses`.
 
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, parse_wait};
+use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse_wait};
+use pvelink_model::advice::{SettingHint, Wording};
 use pvelink_model::text::listed;
-use pvelink_model::{GuestPattern, GuestReport, Problem, Question, Selector, Vmid};
-use pvelink_tfplugin::{Attribute, Block, Call, DataSource, Diagnostic, Mode, Type, Value};
+use pvelink_model::{GuestPattern, GuestReport, Question, Selector, Vmid};
+use pvelink_tfplugin::{Type, Value};
 
-use super::access;
-use crate::{Context, wording};
+use super::interface::DataSourceType;
+use crate::context::ProviderContext;
+use crate::schema::AttributeFlag::Sensitive;
+use crate::schema::Codec::{self, Flag, Other, Text};
+use crate::schema::{
+    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, names, wording,
+};
 
-pub struct Addresses(pub Context);
+names! { TABLE =>
+    ADDRESSES, GUESTS, IPV6, NAMES, NIC, POOL, SSH, SSH_HOST_KEY, SSH_KEY, STRICT, TAGS, VMIDS, WAIT, WAIT_PORT,
+}
 
-impl DataSource for Addresses {
-    fn schema(&self) -> Block {
-        use Type::{Bool, Number, String};
-        let given = |kind, description| Attribute::new(kind, Mode::Optional, description);
-        let found = |kind, description| Attribute::new(kind, Mode::Computed, description);
-        access::with_login(Block::new("The addresses of VMs and containers, whoever manages them. With no `vmids`, `names`, `tags` or `pool`, those of every guest. It is an error for any of these to match nothing."))
-            .attribute("vmids", given(Type::list(Number), "Guests by vmid. An empty list selects none."))
-            .attribute("names", given(Type::list(String), "Guests by name, glob (`web-*`) or range (`200-208`), beside those of `vmids`."))
-            .attribute("tags", given(Type::list(String), "Only guests that have all of these tags."))
-            .attribute("pool", given(String, "Only guests in this pool."))
-            .attribute("nic", given(String, "The NIC whose address is wanted, such as `net1`. By default, the lowest that is connected."))
-            .attribute("ipv6", given(Bool, "Put IPv6 addresses in `addresses`, and wait for those. Default: false."))
-            .attribute("strict", given(Bool, "Accept only an address that a lease or the guest's config names, never a possible VIP. Default: false."))
-            .attribute("wait", given(String, "Keep asking for up to this long, such as `2m`. A missing address is then an error, and otherwise a warning."))
-            .attribute("wait_port", given(Number, "Also wait until this TCP port accepts connections, for 2m unless `wait` is set."))
-            .attribute("addresses", found(Type::map(String), "The address of each guest that has one, by vmid."))
-            .attribute("guests", found(Type::map(guest_type()), "Every selected guest with every NIC, by vmid, in the shape of `pvelink ip --format json`."))
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    block("", "The addresses of VMs and containers, whoever manages them. With no `vmids`, `names`, `tags` or `pool`, those of every guest. It is an error for any of these to match nothing.").attributes([
+        attribute("vmids", Other(Type::list(Type::Number)), "Guests by vmid. An empty list selects none."),
+        attribute("names", Codec::text_list(), "Guests by name, glob (`web-*`) or range (`200-208`), beside those of `vmids`."),
+        attribute("tags", Codec::text_list(), "Only guests that have all of these tags."),
+        attribute("pool", Text, "Only guests in this pool."),
+        attribute("nic", Text, "The NIC whose address is wanted, such as `net1`. By default, the lowest that is connected."),
+        attribute("ipv6", Flag, "Put IPv6 addresses in `addresses`, and wait for those.").default(false),
+        attribute("strict", Flag, "Accept only an address that a lease or the guest's config names, never a possible VIP.").default(false),
+        attribute("wait", Text, "Keep asking for up to this long, such as `2m`. A missing address is then an error, and otherwise a warning."),
+        attribute("wait_port", Other(Type::Number), "Also wait until this TCP port accepts connections, for 2m unless `wait` is set."),
+        attribute("ssh", Text, "A login in place of the provider's, such as a `proxmox_node_key`'s `ssh`."),
+        attribute("ssh_key", Text, "The key for that login: a `proxmox_node_key`'s `private_key`.").with(Sensitive),
+        attribute("ssh_host_key", Text, "That node's host key: a `proxmox_node_key`'s `host_key`."),
+        attribute("addresses", Other(Type::map(Type::String)), "The address of each guest that has one, by vmid.").computed(),
+        attribute("guests", Other(Type::map(guest_type())), "Every selected guest with every NIC, by vmid, in the shape of `pvelink ip --format json`.").computed(),
+    ])
+});
+
+pub struct AddressesSource(pub ProviderContext);
+
+impl DataSourceType for AddressesSource {
+    const WORDING: Wording = |setting| match setting {
+        SettingHint::Wait => Some("allow more time with `wait`".into()),
+        SettingHint::Nic => Some("choose another NIC with `nic`".into()),
+        other => wording::provider(other),
+    };
+
+    fn table(&self) -> Table {
+        &TABLE
     }
 
-    fn validate(&self, config: &Value, call: &Call) {
+    fn validate(&self, config: &Value, call: &Operation) {
         call.check(request(config));
     }
 
-    async fn read(&self, mut config: Value, call: &Call) -> Result<Value, Diagnostic> {
+    async fn read(&self, mut config: Value, call: &Operation<'_>) -> Result<Value, Diag> {
         let mut request = request(&config)?;
         request.question = self.0.question(request.question)?;
         // A list made from no resources must not turn into every guest.
-        let is_listed = !config["vmids"].is_null() || !config["names"].is_null();
+        let is_listed = !config[VMIDS].is_null() || !config[NAMES].is_null();
         let reports = if is_listed && request.selector.patterns.is_empty() {
             Vec::new()
         } else {
-            let sources = access::sources(&self.0, &config).await?;
-            addresses::find(&sources, &request, |_| {}).await.map_err(wording::error)?
+            addresses::find(&self.sources(&config).await?, &request, |_| {}).await?
         };
-        explain(&reports, request.wait, call)?;
+        report_problems(&reports, request.wait, call)?;
 
         let vmid = |report: &GuestReport| report.guest.vmid.to_string();
         let ipv6 = request.question.ipv6;
         let address =
             |report: &GuestReport| Some((vmid(report), report.address(ipv6)?.to_string().into()));
-        config.set("addresses", Value::object(reports.iter().filter_map(address)));
-        config.set("guests", Value::object(reports.iter().map(|it| (vmid(it), guest(it)))));
+        config.set(ADDRESSES, Value::object(reports.iter().filter_map(address)));
+        config.set(GUESTS, Value::object(reports.into_iter().map(|it| (vmid(&it), guest(it)))));
         Ok(config)
     }
 }
 
+impl AddressesSource {
+    /// Where to ask: through the login in `config`, or else the provider's.
+    async fn sources(&self, config: &Value) -> Result<Sources, Diag> {
+        let Some(target) = config.optional(SSH, str::parse)? else {
+            return match [SSH_KEY, SSH_HOST_KEY].into_iter().find(|it| !config.text(*it).is_empty())
+            {
+                Some(name) => Err(name.invalid("it is set, but `ssh` is not").fix("set `ssh` too")),
+                None => self.0.sources().await,
+            };
+        };
+        let host_key = config.optional(SSH_HOST_KEY, str::parse)?;
+        let login = self.0.other_login(target, host_key, config.optional(SSH_KEY, str::parse)?)?;
+        let arguments = [SSH, SSH_KEY, SSH_HOST_KEY].map(|name| config.text(name).to_owned());
+        Ok(Sources::Probe(self.0.nodes_behind(login, arguments).await?, self.0.api().ok()))
+    }
+}
+
 /// What is still unknown counts as unset.
-fn request(config: &Value) -> Result<FindRequest, Diagnostic> {
-    let mut patterns: Vec<GuestPattern> = all(config, "vmids", |text| {
+fn request(config: &Value) -> Result<FindRequest, Diag> {
+    fn trimmed<T: FromStr>(text: &str) -> Result<T, T::Err> {
+        text.trim().parse()
+    }
+    let mut patterns: Vec<GuestPattern> = config.each(VMIDS, |text| {
         text.parse::<Vmid>()?;
         text.parse()
     })?;
-    patterns.extend(all(config, "names", GuestPattern::from_str)?);
-    if config["tags"] == Value::List(Vec::new()) {
-        let message = "`tags` is empty\nfix: leave it out to select guests whatever their tags";
-        return Err(Diagnostic::error(message).at("tags"));
+    patterns.extend(config.each(NAMES, trimmed::<GuestPattern>)?);
+    if config[TAGS] == Value::List(Vec::new()) {
+        return Err(Diag::error("`tags` is empty")
+            .fix("leave it out to select guests whatever their tags")
+            .at(TAGS));
     }
-    let selector = Selector {
-        patterns,
-        tags: all(config, "tags", String::from_str)?,
-        pool: all(config, "pool", str::parse)?.pop(),
-    };
+    let tags = config.each(TAGS, |tag| Ok::<_, Diag>(tag.trim().to_owned()))?;
+    // An empty `pool` is an error, since as unset it would select every guest.
+    let selector = Selector { patterns, tags, pool: config.each(POOL, trimmed)?.pop() };
     let port = |text: &str| text.parse().ok().filter(|port| *port > 0).ok_or("give 1 to 65535");
     let question = Question {
-        nic: all(config, "nic", str::parse)?.pop(),
-        ipv6: config["ipv6"].as_bool().unwrap_or_default(),
-        port: all(config, "wait_port", port)?.pop(),
+        nic: config.each(NIC, trimmed)?.pop(),
+        ipv6: config.is_true(IPV6),
+        port: config.optional(WAIT_PORT, port)?,
         ..Question::default()
     };
-    let wait = all(config, "wait", parse_wait)?.pop();
+    let wait = config.each(WAIT, |text| parse_wait(text.trim()))?.pop();
     let wait = wait.or(question.port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
-    let strict = config["strict"].as_bool().unwrap_or_default();
-    Ok(FindRequest { selector, question, wait, strict, ..FindRequest::default() })
+    Ok(FindRequest {
+        selector,
+        question,
+        wait,
+        strict: config.is_true(STRICT),
+        ..FindRequest::default()
+    })
 }
 
-/// Parses an argument, or each item of a list.
-fn all<T, Why: Display>(
-    config: &Value,
-    name: &str,
-    parse: impl Fn(&str) -> Result<T, Why>,
-) -> Result<Vec<T>, Diagnostic> {
-    let items = match &config[name] {
-        Value::Null => &[],
-        Value::List(items) => &items[..],
-        one => std::slice::from_ref(one),
-    };
-    let parsed = |item: &Value| match Type::String.conform(item.clone()).as_str() {
-        Some(text) => parse(text.trim()).map_err(|why| format!("`{name}`: {why}")),
-        None => Err(format!("`{name}` holds a null\nfix: wrap the list in compact()")),
-    };
-    let known = items.iter().filter(|item| !item.is_unknown());
-    known.map(parsed).collect::<Result<_, _>>().map_err(|why| Diagnostic::error(why).at(name))
-}
-
-fn explain(reports: &[GuestReport], wait: Option<Duration>, call: &Call) -> Result<(), Diagnostic> {
+/// A missing address is an error if it was waited for, and otherwise a warning.
+fn report_problems(
+    reports: &[GuestReport],
+    wait: Option<Duration>,
+    call: &Operation,
+) -> Result<(), Diag> {
     for (mac, vmids) in addresses::shared_macs(reports) {
-        call.report(Diagnostic::warning(format!(
-            "guests {} share the MAC {mac}, so their traffic gets mixed up\nfix: give each its own",
-            listed(vmids)
-        )));
+        let text =
+            format!("guests {} share the MAC {mac}, so their traffic gets mixed up", listed(vmids));
+        call.report(Diag::warning(text).fix("give each its own"));
     }
     let (mut missing, mut reasons) = (Vec::new(), String::new());
-    for cause in addresses::group_problems(reports) {
-        let Problem { code, message, .. } = &cause.problem;
-        let _ = write!(reasons, "\n{}: {code}: {message}", cause.labels());
-        missing.extend(cause.guests.iter().map(|guest| guest.vmid));
+    for group in addresses::group_problems(reports) {
+        let (code, problem) = (group.problem.code, group.problem.worded(call.wording));
+        let _ = write!(reasons, "\n{}: {code}: {problem}", group.labels());
+        missing.extend(group.guests.iter().map(|guest| guest.vmid));
     }
     let summary = match &missing[..] {
         [] => return Ok(()),
         [vmid] => format!("guest {vmid} has no address"),
         _ => format!("{} guests have no address", missing.len()),
     };
-    if let Some(wait) = wait {
-        let limit = humantime::format_duration(wait);
-        return Err(wording::error(format!("{summary} within {limit}{reasons}")));
+    if let Some(limit) = wait.map(humantime::format_duration) {
+        return Err(format!("{summary} within {limit}{reasons}").into());
     }
-    call.report(wording::warning(summary + &reasons));
+    call.warn(summary + &reasons);
     Ok(())
 }
 
@@ -149,7 +178,8 @@ fn guest_type() -> Type {
     object(&["name", "type", "node", "pool", "status", "ipv4", "ipv6"], others)
 }
 
-/// The schema keeps the fields that [`guest_type`] names.
-fn guest(report: &GuestReport) -> Value {
+/// The schema keeps only the fields that [`guest_type`] names.
+fn guest(mut report: GuestReport) -> Value {
+    report.problem.iter_mut().for_each(|problem| problem.fold_hint(AddressesSource::WORDING));
     serde_json::to_value(report).expect("a report is JSON").into()
 }

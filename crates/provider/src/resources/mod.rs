@@ -1,10 +1,15 @@
-//! The resources and data sources.
+//! The resources and data sources. Each implements a trait of [`interface`].
 
 pub mod access;
 pub mod addresses;
+pub mod file;
 pub mod guest;
 pub mod ha_groups;
-pub mod images;
+mod interface;
+mod keyed_mutex;
 pub mod lxc;
+mod progress;
 pub mod qemu;
+pub mod registry;
 pub mod snippet;
+pub mod template;

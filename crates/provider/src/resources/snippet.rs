@@ -1,204 +1,196 @@
 //! The resource `proxmox_snippet`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
-use std::str::FromStr;
+use std::sync::LazyLock;
 
+use itertools::Itertools;
 use pvelink_cluster::snippet::{
-    PutSnippet, RemoveSnippet, SnippetContent, SnippetCopies, SnippetError, Snippets,
+    PutSnippet, RemoveSnippet, SnippetContent, SnippetCopies, SnippetError,
 };
-use pvelink_model::NodeName;
-use pvelink_model::StorageId;
+use pvelink_model::advice::{Message, SettingHint, Wording};
 use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetText};
-use pvelink_tfplugin::{
-    Attribute, Block, Call, Change, Diagnostic, Mode, Path, Plan, Resource, State, Type, Value,
-};
+use pvelink_model::text::{listed, printable};
+use pvelink_model::{NodeName, StorageId};
+use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
-use crate::{Context, wording};
+use super::interface::ResourceType;
+use crate::context::ProviderContext;
+use crate::schema::AttributeFlag::Replaces;
+use crate::schema::Codec::{self, Text};
+use crate::schema::{
+    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, names, wording,
+};
 
-const DEFAULT_STORAGE: &str = "local";
+names! { TABLE => CONTENT, ID, NAME, NODES, STALE_NODES, STORAGE }
 
-pub struct Snippet {
-    context: Context,
-    applied: Mutex<Applied>,
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    block("", "A cloud-init snippet, written through the SSH key. Import it by its id.").attributes([
+        attribute("name", Text, "The file's name, such as `vendor.yml`.").required().with(Replaces),
+        attribute("content", Text, "Its text, up to 1 MiB. A `#cloud-config` must be valid YAML. A byte order mark and CRLF are dropped. A change keeps the id.").required(),
+        attribute("storage", Text, "A storage that takes snippets.").or_computed().default("local").with(Replaces),
+        attribute("nodes", Codec::text_set(), "The nodes that get a copy. By default, all that have the storage. A shared storage has one copy for all."),
+        attribute("id", Text, "Such as `local:snippets/vendor.yml`, for `cicustom`. It is known in the plan.").computed(),
+        attribute("stale_nodes", Codec::text_set(), "The nodes whose copy is missing or has other content. An apply corrects them.").computed(),
+    ])
+});
+
+pub struct SnippetResource {
+    context: ProviderContext,
+    applied: Mutex<AppliedSnippets>,
 }
 
-/// What this apply has done. A replacement that keeps its id is one file to Proxmox, and two
+/// What this apply has done. A replacement that keeps its id is one file to Proxmox but two
 /// objects to Terraform, which creates and destroys them in either order.
 #[derive(Default)]
-struct Applied {
-    /// Copies that a later destroy must leave.
+struct AppliedSnippets {
+    /// Copies that a later destroy must not remove.
     written: BTreeMap<SnippetId, Vec<NodeName>>,
-    /// Files that a destroy has left, for their replacement to overwrite.
-    spared: BTreeSet<SnippetId>,
+    /// Files that a destroy has left for their replacement to overwrite.
+    kept: BTreeSet<SnippetId>,
 }
 
-impl Resource for Snippet {
-    fn schema(&self) -> Block {
-        let text = |mode, description| Attribute::new(Type::String, mode, description);
-        let nodes = |mode, description| Attribute::new(Type::set(Type::String), mode, description);
-        Block::new("A cloud-init snippet, written through the SSH key. Import it by its id.")
-            .attribute("name", text(Mode::Required, "The file's name, such as `vendor.yml`. A change replaces the snippet."))
-            .attribute("content", text(Mode::Required, "Its text, up to 1 MiB. A `#cloud-config` must be valid YAML. A byte order mark and CRLF are dropped. A change keeps the id."))
-            .attribute("storage", text(Mode::OptionalComputed, "A storage that takes snippets. Default: `local`. A change replaces the snippet."))
-            .attribute("nodes", nodes(Mode::Optional, "The nodes that get a copy. By default, all that have the storage. A shared storage has one copy for all."))
-            .attribute("id", text(Mode::Computed, "Such as `local:snippets/vendor.yml`, for `cicustom`. It is known in the plan."))
-            .attribute("stale_nodes", nodes(Mode::Computed, "The nodes whose copy is missing or has other content. An apply mends them."))
+impl ResourceType for SnippetResource {
+    const WORDING: Wording = |setting| match setting {
+        SettingHint::Overwrite => Some("import it to manage it here".into()),
+        other => wording::provider(other),
+    };
+
+    fn table(&self) -> Table {
+        &TABLE
     }
 
-    fn validate(&self, config: &Value, call: &Call) {
-        call.check(parsed::<SnippetName>(config, "name"));
-        call.check(parsed::<StorageId>(config, "storage"));
-        call.check(parsed::<SnippetContent>(config, "content"));
+    fn validate(&self, config: &Value, call: &Operation) {
+        call.check(config.each(NAME, str::parse::<SnippetName>));
+        call.check(config.each(STORAGE, str::parse::<StorageId>));
+        call.check(config.each(CONTENT, str::parse::<SnippetContent>));
         call.check(nodes(config));
     }
 
-    async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic> {
+    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
         let id: SnippetId = id.trim().parse()?;
-        let SnippetCopies { found, .. } = self.copies(&id, &[], call).await?;
+        let SnippetCopies { found, .. } = self.copies(&id, &[]).await?;
         if let Some(why) = found.iter().find_map(|(_, found)| refusal(found)) {
-            return Err(Diagnostic::error(why));
+            return Err(why.into());
         }
-        let content = found.iter().find_map(|(_, found)| text(found)).ok_or_else(|| {
-            Diagnostic::error(format!("there is no snippet {id}\nfix: see `pvelink snippet list`"))
-        })?;
+        let content = found.iter().find_map(|(_, found)| text(found));
+        let missing =
+            || Diag::error(format!("there is no snippet {id}")).fix("see `pvelink snippet list`");
         let holders = found.iter().filter(|(_, found)| text(found).is_some());
         let holders: Value = holders.map(|(node, _)| node.as_str()).collect();
         let value = Value::object([
-            ("id", id.to_string().into()),
-            ("storage", id.storage.as_str().into()),
-            ("name", id.name.as_str().into()),
-            ("content", content.into()),
-            ("nodes", (holders.items().len() < found.len()).then_some(holders).into()),
+            (ID, id.to_string().into()),
+            (STORAGE, id.storage.as_str().into()),
+            (NAME, id.name.as_str().into()),
+            (CONTENT, content.ok_or_else(missing)?.into()),
+            (NODES, (holders.items().len() < found.len()).then_some(holders).into()),
         ]);
-        Ok(State { value, private: Vec::new() })
+        Ok(value.into())
     }
 
-    async fn read(&self, mut state: State, call: &Call) -> Result<State, Diagnostic> {
-        if !self.context.is_known() {
-            return Ok(state);
-        }
-        let value = &mut state.value;
+    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
         let SnippetCopies { mut found, warnings } =
-            self.copies(&id(value)?, &nodes(value)?, call).await?;
+            self.copies(&id(stored)?, &nodes(stored)?).await?;
         if warnings.is_empty() && found.iter().all(|(_, found)| *found == SnippetLookup::Nothing) {
-            return Ok(State::default());
+            return Ok(Value::Null);
         }
-        warn(call, &warnings);
-        // Another holder's key, such as a read-only one that plans in CI, cannot compare.
-        if let Some(why) = found.iter().find_map(|(_, found)| refusal(found)) {
-            call.report(Diagnostic::warning(why));
-            found.retain(|(_, found)| refusal(found).is_none());
-        }
-        let stored = SnippetContent::normalised(value["content"].as_str().unwrap_or_default());
-        let is_stale = |found: &SnippetLookup| text(found) != Some(stored.as_str());
-        let behind = found.iter().filter(|(_, found)| is_stale(found));
-        value.set("stale_nodes", behind.map(|(node, _)| node.as_str()).collect::<Value>());
+        call.warn_all(warnings);
+        // Another account's key, such as a read-only one that plans in CI, may not read the file.
+        call.warn_all(found.iter().find_map(|(_, found)| refusal(found)));
+        found.retain(|(_, found)| refusal(found).is_none());
+        let (mut value, content) =
+            (stored.clone(), SnippetContent::normalised(stored.text(CONTENT)));
+        let is_stale = |found: &SnippetLookup| text(found) != Some(content.as_str());
+        let stale = found.iter().filter(|(_, found)| is_stale(found));
+        value.set(STALE_NODES, stale.map(|(node, _)| node.as_str()).collect::<Value>());
         if found.iter().all(|(_, found)| is_stale(found))
             && let Some(other) = found.iter().find_map(|(_, found)| text(found))
         {
-            value.set("content", other);
+            value.set(CONTENT, other);
         }
-        Ok(state)
+        Ok(value)
     }
 
-    async fn plan(&self, change: Change, _: &Call) -> Result<Plan, Diagnostic> {
-        let Change { prior, config: mut value, .. } = change;
-        if value["storage"].is_null() {
-            value.set("storage", DEFAULT_STORAGE);
-        }
-        // Were the id unknown, so would `cicustom` be, and its VM would be replaced.
-        let id = id(&value).ok();
-        value.set("id", id.as_ref().map_or(Value::Unknown, |id| id.to_string().into()));
-        value.set("stale_nodes", Value::List(Vec::new()));
+    async fn plan(
+        &self,
+        Change { prior, config, .. }: Change,
+        _: &Operation<'_>,
+    ) -> Result<Plan, Diag> {
+        let mut plan = TABLE.plan(&config, &prior);
+        let value = &mut plan.state.value;
+        // If the id were unknown, `cicustom` would be too, and its VM would be replaced.
+        let id = id(value).ok();
+        value.set(ID, id.as_ref().map_or(Value::Unknown, |id| id.to_string().into()));
+        value.set(STALE_NODES, Value::List(Vec::new()));
         // A checkout with other line ends is no change.
-        let stored = |value: &Value| value["content"].as_str().map(SnippetContent::normalised);
-        if stored(&value).is_some() && stored(&value) == stored(&prior) {
-            value.set("content", prior["content"].clone());
+        let content = |value: &Value| value[CONTENT].as_str().map(SnippetContent::normalised);
+        if content(value).is_some() && content(value) == content(&prior) {
+            value.set(CONTENT, prior[CONTENT].clone());
         }
-        if let Some(id) = id.filter(|_| value != prior) {
+        if let Some(id) = id.filter(|_| *value != prior) {
             self.context.expect_snippet(id.to_string());
         }
-        let changed = ["name", "storage"].into_iter().filter(|name| value[*name] != prior[*name]);
-        let replace = changed.filter(|_| !prior.is_null()).map(Path::from).collect();
         // Terraform hands this to both halves of a replacement. The state never keeps it.
-        let private = if prior.is_null() { place(&value) } else { Vec::new() };
-        Ok(Plan { state: State { value, private }, replace })
+        if prior.is_null() {
+            plan.state.private = location(value);
+        }
+        Ok(plan)
     }
 
-    async fn apply(&self, change: Change, call: &Call) -> State {
+    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
         let mut value = change.prior.clone();
         let work = async {
             let applied = &mut *self.applied.lock().await;
             if change.planned.is_null() {
-                self.destroy(&change, applied, call).await?;
-                value = Value::Null;
-                Ok(())
+                self.destroy(&change, applied, call).await.map(|()| value = Value::Null)
             } else {
                 self.write(&change, &mut value, applied, call).await
             }
         };
-        let outcome = call.stop.or(Box::pin(work)).await;
-        call.check(outcome.and_then(|outcome| outcome));
-        State { value, private: Vec::new() }
+        call.check(call.interruptible(work).await);
+        value.into()
     }
 }
 
-impl Snippet {
-    pub fn new(context: Context) -> Self {
+impl SnippetResource {
+    pub fn new(context: ProviderContext) -> Self {
         Self { context, applied: Mutex::default() }
     }
 
-    async fn snippets(&self) -> Result<Snippets, Diagnostic> {
-        self.context.settings()?;
-        let nodes =
-            self.context.nodes().await.ok_or_else(|| wording::error(SnippetError::NoLogin))?;
-        Ok(Snippets::new(nodes.map_err(wording::error)?))
+    async fn copies(&self, id: &SnippetId, nodes: &[NodeName]) -> Result<SnippetCopies, Diag> {
+        Box::pin(self.context.snippets().await?.read(id, nodes)).await.map_err(locate)
     }
 
-    async fn copies(
-        &self,
-        id: &SnippetId,
-        nodes: &[NodeName],
-        call: &Call,
-    ) -> Result<SnippetCopies, Diagnostic> {
-        let read = async { self.snippets().await?.read(id, nodes).await.map_err(pointed) };
-        call.stop.or(Box::pin(read)).await?
-    }
-
-    /// Creates or updates, and keeps in `state` what would be right if it were cut short.
+    /// Creates or updates. At each step, `state` is what to store if the work is interrupted.
     async fn write(
         &self,
         Change { prior, planned, .. }: &Change,
         state: &mut Value,
-        applied: &mut Applied,
-        call: &Call,
-    ) -> Result<(), Diagnostic> {
-        let (snippets, id) = (self.snippets().await?, id(planned)?);
-        let content = planned["content"].as_str().unwrap_or_default().parse()?;
+        applied: &mut AppliedSnippets,
+        call: &Operation<'_>,
+    ) -> Result<(), Diag> {
+        let (snippets, id) = (self.context.snippets().await?, id(planned)?);
         // A file with other content may be another project's.
-        let is_new = prior.is_null() && !applied.spared.contains(&id);
-        let existing = if is_new { OverwritePolicy::Refuse } else { OverwritePolicy::ReplaceAny };
+        let is_new = prior.is_null() && !applied.kept.contains(&id);
         let mut put = PutSnippet {
             nodes: nodes(planned)?,
-            existing,
+            existing: if is_new { OverwritePolicy::Refuse } else { OverwritePolicy::ReplaceAny },
             dry_run: true,
-            ..PutSnippet::new(id.clone(), content)
+            ..PutSnippet::new(id.clone(), planned.text(CONTENT).parse()?)
         };
-        let wanted = snippets.put(&put).await.map_err(pointed)?.asked;
+        let wanted = snippets.put(&put).await.map_err(locate)?.asked;
         if prior.is_null() {
             state.clone_from(planned);
-        } else if !put.nodes.is_empty() && prior["nodes"] != planned["nodes"] {
+        } else if !put.nodes.is_empty() && prior[NODES] != planned[NODES] {
             let mut keep = applied.written.get(&id).cloned().unwrap_or_default();
             keep.extend(wanted);
             let remove =
                 RemoveSnippet { id: id.clone(), nodes: nodes(prior)?, keep, dry_run: false };
-            warn(call, &snippets.remove(&remove).await.map_err(pointed)?.warnings);
+            call.warn_all(snippets.remove(&remove).await.map_err(locate)?.warnings);
         }
         put.dry_run = false;
-        let done = snippets.put(&put).await.map_err(pointed)?;
-        warn(call, &done.warnings);
+        let done = snippets.put(&put).await.map_err(locate)?;
+        call.warn_all(done.warnings);
         applied.written.entry(id).or_default().extend(done.asked);
         state.clone_from(planned);
         Ok(())
@@ -207,72 +199,57 @@ impl Snippet {
     async fn destroy(
         &self,
         Change { prior, private, .. }: &Change,
-        applied: &mut Applied,
-        call: &Call,
-    ) -> Result<(), Diagnostic> {
+        applied: &mut AppliedSnippets,
+        call: &Operation<'_>,
+    ) -> Result<(), Diag> {
         let id = id(prior)?;
-        if *private == place(prior) {
-            applied.spared.insert(id);
+        if *private == location(prior) {
+            applied.kept.insert(id);
             return Ok(());
         }
         let keep = applied.written.get(&id).cloned().unwrap_or_default();
         let remove = RemoveSnippet { id, nodes: nodes(prior)?, keep, dry_run: false };
-        warn(call, &self.snippets().await?.remove(&remove).await.map_err(pointed)?.warnings);
+        call.warn_all(
+            self.context.snippets().await?.remove(&remove).await.map_err(locate)?.warnings,
+        );
         Ok(())
     }
 }
 
-/// `None` while it is unset or unknown.
-fn parsed<T: FromStr<Err: Display>>(value: &Value, name: &str) -> Result<Option<T>, Diagnostic> {
-    let parsed = value[name].as_str().map(str::parse).transpose();
-    parsed.map_err(|why| Diagnostic::error(why).at(name))
+fn id(value: &Value) -> Result<SnippetId, Diag> {
+    Ok(SnippetId {
+        storage: value.required(STORAGE, str::parse)?,
+        name: value.required(NAME, str::parse)?,
+    })
 }
 
-fn id(value: &Value) -> Result<SnippetId, Diagnostic> {
-    let parts = parsed(value, "storage")?.zip(parsed(value, "name")?);
-    let (storage, name) = parts.ok_or_else(|| Diagnostic::error("the snippet has no name"))?;
-    Ok(SnippetId { storage, name })
-}
-
-/// In order, and empty for all.
-fn nodes(value: &Value) -> Result<Vec<NodeName>, Diagnostic> {
-    let error = |why: &dyn Display| Diagnostic::error(why).at("nodes");
+/// Sorted. Empty means every node.
+fn nodes(value: &Value) -> Result<Vec<NodeName>, Diag> {
     // A list made from no resources must not turn into every node.
-    if value["nodes"] == Value::List(Vec::new()) {
-        return Err(error(&"`nodes` is empty\nfix: leave it out for every node"));
+    if value[NODES] == Value::List(Vec::new()) {
+        return Err(Diag::error("`nodes` is empty").fix("leave it out for every node").at(NODES));
     }
-    let known = value["nodes"].items().iter().filter(|node| !node.is_unknown());
-    let names = known.map(|node| node.as_str().unwrap_or_default().parse());
-    let names: BTreeSet<NodeName> = names.collect::<Result<_, _>>().map_err(|why| error(&why))?;
-    Ok(names.into_iter().collect())
+    Ok(value.each(NODES, str::parse)?.into_iter().sorted().dedup().collect())
 }
 
-/// The same for two objects that are the same files.
-fn place(value: &Value) -> Vec<u8> {
-    let id = value["id"].as_str().unwrap_or_default();
-    format!("{id} {}", pvelink_model::text::listed(nodes(value).unwrap_or_default())).into_bytes()
+/// Equal for two objects that stand for the same files.
+fn location(value: &Value) -> Vec<u8> {
+    format!("{} {}", value.text(ID), listed(nodes(value).unwrap_or_default())).into_bytes()
 }
 
 fn text(found: &SnippetLookup) -> Option<&str> {
     if let SnippetLookup::File(SnippetText(text)) = found { Some(text) } else { None }
 }
 
-fn refusal(found: &SnippetLookup) -> Option<String> {
+fn refusal(found: &SnippetLookup) -> Option<Message> {
     let SnippetLookup::Foreign(why) = found else { return None };
-    Some(why.lines().map(pvelink_model::text::printable).collect::<Vec<_>>().join("\n"))
+    Some(why.lines().map(printable).join("\n").into())
 }
 
-fn warn(call: &Call, warnings: &[pvelink_model::advice::Message]) {
-    for warning in warnings {
-        call.report(wording::warning(warning.clone()));
+fn locate(error: SnippetError) -> Diag {
+    match error {
+        SnippetError::NoStorage { .. } => Diag::error(error).at(STORAGE),
+        SnippetError::NotOnNode { .. } => Diag::error(error).at(NODES),
+        _ => error.into(),
     }
-}
-
-fn pointed(error: SnippetError) -> Diagnostic {
-    let path = match error {
-        SnippetError::NoStorage { .. } => "storage".into(),
-        SnippetError::NotOnNode { .. } => "nodes".into(),
-        _ => Path::default(),
-    };
-    wording::error(error).at(path)
 }

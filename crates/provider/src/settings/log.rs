@@ -1,31 +1,31 @@
-//! `pm_debug` and `pm_log_*`.
+//! Starts the provider's log, as `pm_debug` and `pm_log_*` ask.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 
 use pvelink_connect::parse_bool;
 use pvelink_model::text::excerpt;
-use pvelink_tfplugin::{Diagnostic, Path};
+use pvelink_tfplugin::Path;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
-use super::arguments::Arguments;
+use super::arguments::{PM_DEBUG, PM_LOG_ENABLE, PM_LOG_FILE, PM_LOG_LEVELS, ProviderArguments};
+use crate::schema::{Attributes, Diag};
 
-pub fn start(arguments: &Arguments) -> Result<(), Diagnostic> {
+pub fn start(arguments: &ProviderArguments) -> Result<(), Diag> {
     let config = arguments.config;
     let debug =
-        arguments.get("pm_debug", parse_bool)?.unwrap_or_default().then_some(LevelFilter::DEBUG);
-    let (writer, level) = if config["pm_log_enable"].as_bool() == Some(true) {
-        let path = config["pm_log_file"].as_str().filter(|path| !path.is_empty());
+        arguments.get(PM_DEBUG, parse_bool)?.unwrap_or_default().then_some(LevelFilter::DEBUG);
+    let (writer, level) = if config.is_true(PM_LOG_ENABLE) {
+        let path = config[PM_LOG_FILE].as_str().filter(|path| !path.is_empty());
         let path = path.unwrap_or("terraform-plugin-proxmox.log");
         let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
         let file = file.map_err(|error| {
-            Diagnostic::warning(format!("cannot log to {}: {error}", excerpt(path)))
-                .at("pm_log_file")
+            Diag::warning(format!("cannot log to {}: {error}", excerpt(path))).at(PM_LOG_FILE)
         })?;
-        let levels = config["pm_log_levels"].entries().map(|(key, name)| level(key, name.as_str()));
+        let levels = config[PM_LOG_LEVELS].entries().map(|(key, name)| level(key, name.as_str()));
         let level = levels.collect::<Result<Vec<_>, _>>()?.into_iter().chain(debug).max();
         (BoxMakeWriter::new(file), level.unwrap_or(LevelFilter::INFO))
     } else if let Some(level) = debug {
@@ -42,13 +42,15 @@ pub fn start(arguments: &Arguments) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-fn level(key: &str, name: Option<&str>) -> Result<LevelFilter, Diagnostic> {
+fn level(key: &str, name: Option<&str>) -> Result<LevelFilter, Diag> {
     match name.unwrap_or_default() {
         _ if key == "_capturelog" => Ok(LevelFilter::DEBUG),
         "panic" | "fatal" => Ok(LevelFilter::ERROR),
         name => name.parse().map_err(|_| {
-            let message = "that is no log level, so nothing is logged\nfix: use error, warn, info, debug or trace";
-            Diagnostic::warning(message).at(Path::from("pm_log_levels").key(key))
+            let warning = Diag::warning("that is no log level, so nothing is logged");
+            warning
+                .fix("use error, warn, info, debug or trace")
+                .at(Path::from(PM_LOG_LEVELS).key(key))
         }),
     }
 }

@@ -1,131 +1,132 @@
 //! The provider block. Configuring it contacts neither the API nor a node.
 
-mod arguments;
+pub mod arguments;
 mod log;
 
 use std::time::Duration;
 
 use pvelink_api::{Client, Credentials};
-use pvelink_connect::{Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret};
-use pvelink_model::advice::Advice;
+use pvelink_connect::{
+    Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret, parse_bool,
+};
 use pvelink_model::text::{excerpt, listed};
 use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
 use tokio::sync::Semaphore;
 
-use crate::context::{Configured, Context};
+use crate::context::{ProviderContext, ProviderSettings};
 use crate::resources::guest::journal::Journal;
-use crate::wording;
-use arguments::Arguments;
+use crate::schema::{Attributes, Diag, Operation, wording};
+use arguments::{
+    PM_MINIMUM_PERMISSION_CHECK, PM_MINIMUM_PERMISSION_LIST, PM_PARALLEL, PM_TIMEOUT, PROFILE,
+    PROVIDER, ProviderArguments, SKIP_CONFLICT_CHECK, VAULT,
+};
 
 const DEFAULT_TIMEOUT: u32 = 1200;
 
-pub struct ProviderBlock(pub Context);
+pub struct ProviderBlock(pub ProviderContext);
 
 impl Provider for ProviderBlock {
     fn schema(&self) -> Block {
-        arguments::schema()
+        PROVIDER.schema()
     }
 
     async fn configure(&self, config: Value, call: &Call) -> Result<(), Diagnostic> {
         Journal::of_project().recover();
-        // To go on with the rest might reach another cluster than the apply will.
-        if !config.is_wholly_known() {
-            return Ok(());
+        // With only the known values, the plan might reach another cluster than the apply will.
+        if config.is_wholly_known() {
+            let call = Operation { call, wording: wording::provider };
+            let settings = call.interruptible(read_settings(&config, &call)).await;
+            self.0.configure(settings.map_err(|error| call.word(error))?);
         }
-        let arguments = Arguments::new(&config, Environment::current());
-        call.check(log::start(&arguments));
-        let timeout = arguments.get("pm_timeout", positive)?.unwrap_or(DEFAULT_TIMEOUT);
-        let parallel = arguments.get("pm_parallel", positive)?;
-        let skip_conflict_check =
-            arguments.get("skip_conflict_check", pvelink_connect::parse_bool)?.unwrap_or_default();
-        let settings = call.stop.or(resolve(&arguments)).await??;
-        settings.warnings.iter().for_each(|warning| call.report(wording::warning(warning.clone())));
-        let api = settings.api();
-        if let Some(api) = &api {
-            if matches!(api.credentials(), Credentials::Password { .. }) {
-                check_password(&settings, &arguments.environment, call)?;
-            }
-            call.stop.or(check_listed_privileges(api, &config, call)).await??;
-        }
-        self.0.configure(Configured {
-            settings,
-            api,
-            skip_conflict_check,
-            timeout: Duration::from_secs(timeout.into()),
-            slots: parallel.map(|turns| Semaphore::new(turns as usize)),
-        });
         Ok(())
     }
+}
+
+async fn read_settings(config: &Value, call: &Operation<'_>) -> Result<ProviderSettings, Diag> {
+    let arguments = ProviderArguments::new(config, Environment::current());
+    call.check(log::start(&arguments));
+    let timeout = arguments.get(PM_TIMEOUT, positive)?.unwrap_or(DEFAULT_TIMEOUT);
+    let slots = arguments.get(PM_PARALLEL, positive)?.map(|count| Semaphore::new(count as usize));
+    let skip_conflict_check = arguments.get(SKIP_CONFLICT_CHECK, parse_bool)?.unwrap_or_default();
+    let settings = resolve(&arguments).await?;
+    call.warn_all(settings.warnings.clone());
+    if let Some(api) = settings.api() {
+        if matches!(api.credentials(), Credentials::Password { .. }) {
+            check_password(&settings, &arguments.environment, call)?;
+        }
+        check_listed_privileges(&api, config, call).await?;
+    }
+    Ok(ProviderSettings {
+        settings,
+        skip_conflict_check,
+        timeout: Duration::from_secs(timeout.into()),
+        slots,
+    })
 }
 
 fn positive(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|number| *number > 0).ok_or("it is not a whole number above 0")
 }
 
-async fn resolve(arguments: &Arguments<'_>) -> Result<Settings, Diagnostic> {
-    let place = |name: &str| arguments.config[name].as_str().filter(|text| !text.trim().is_empty());
-    let (vault, profile) = (place("vault").map(str::to_owned), place("profile").map(str::to_owned));
+async fn resolve(arguments: &ProviderArguments<'_>) -> Result<Settings, Diag> {
+    let given = |name| arguments.config.get::<String>(name).filter(|text| !text.trim().is_empty());
+    let (vault, profile) = (given(VAULT), given(PROFILE));
     if vault.is_some() && profile.is_some() {
-        let message = "both `vault` and `profile` are set\nfix: remove one";
-        return Err(Diagnostic::error(message).at("profile"));
+        return Err(Diag::error("both `vault` and `profile` are set")
+            .fix("remove one")
+            .at(PROFILE));
     }
     // Never interactive: Terraform would not show the prompt.
     let flags = Flags { vault, profile, ..Flags::default() };
     Settings::resolve_with(flags, &arguments.environment).await.map_err(|error| match &error {
         SettingsError::Value { label, .. } => {
-            arguments.blame(label, error.message().worded(|_| None))
+            let label = label.clone();
+            arguments::locate(error.into(), &label)
         }
-        SettingsError::NoNode => Diagnostic::error(
-            "the provider has no cluster to reach\nfix: run `pvelink setup root@NODE` once, or set \
-             `vault`, or pm_api_url with pm_api_token_id and pm_api_token_secret",
-        ),
-        _ => wording::error(error),
+        SettingsError::NoNode => Diag::error("the provider has no cluster to reach")
+            .fix("run `pvelink setup root@NODE` once")
+            .fix("set `vault`, or pm_api_url with pm_api_token_id and pm_api_token_secret"),
+        _ => error.into(),
     })
 }
 
 fn check_password(
     settings: &Settings,
     environment: &Environment,
-    call: &Call,
-) -> Result<(), Diagnostic> {
+    call: &Operation,
+) -> Result<(), Diag> {
     let given = &settings.credentials;
     if given.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
         let id = format!("{}!TOKEN", excerpt(given.text(SettingKey::USER).unwrap_or_default()));
-        call.report(Diagnostic::warning(format!(
-            "{} looks like a token's secret, which is no password\nfix: {}",
-            given.label(SettingKey::PASSWORD),
-            given.token_login_hint(&id)
-        )));
+        let text = format!(
+            "{} looks like a token's secret, which is no password",
+            given.label(SettingKey::PASSWORD)
+        );
+        call.report(Diag::warning(text).fix(given.token_login_hint(&id)));
     }
     if environment.get("PM_OTP_PROMPT") == Some("1") && given.text(SettingKey::OTP).is_none() {
-        return Err(Diagnostic::error(
-            "PM_OTP_PROMPT demands a code, and this provider never prompts\n\
-             fix: set PM_OTP, or set pm_otp to a variable that has no default",
-        ));
+        return Err(Diag::error("PM_OTP_PROMPT demands a code, and this provider never prompts")
+            .fix("set PM_OTP, or set pm_otp to a variable that has no default"));
     }
     Ok(())
 }
 
-/// Only a warning: the work at hand may need none of them.
+/// A missing privilege is only a warning, because this run may not need it.
 async fn check_listed_privileges(
     api: &Client,
     config: &Value,
-    call: &Call,
-) -> Result<(), Diagnostic> {
-    const LIST: &str = "pm_minimum_permission_list";
-    if config[LIST].items().is_empty()
-        || config["pm_minimum_permission_check"].as_bool() == Some(false)
-    {
+    call: &Operation<'_>,
+) -> Result<(), Diag> {
+    let list = PM_MINIMUM_PERMISSION_LIST;
+    if config[list].items().is_empty() || config.is_false(PM_MINIMUM_PERMISSION_CHECK) {
         return Ok(());
     }
-    let held = api.permissions().await.map_err(wording::error)?;
-    let wanted = config[LIST].items().iter().filter_map(Value::as_str);
-    let missing: Vec<_> = wanted.filter(|name| !held.iter().any(|it| it == ("/", name))).collect();
+    let held = api.permissions().await?;
+    let missing = config.texts(list).filter(|name| !held.iter().any(|it| it == ("/", name)));
+    let missing = listed(missing.map(excerpt));
     if !missing.is_empty() {
-        let (login, missing) =
-            (api.credentials().login(), listed(missing.into_iter().map(excerpt)));
-        let message = format!("{login} lacks {missing} on /\nfix: grant that, or remove {LIST}");
-        call.report(Diagnostic::warning(message).at(LIST));
+        let warning = Diag::warning(format!("{} lacks {missing} on /", api.credentials().login()));
+        call.report(warning.fix(format!("grant that, or remove {list}")).at(list));
     }
     Ok(())
 }

@@ -1,8 +1,20 @@
 //! Everything that exists only so that a project can move here from Telmate's provider.
+//!
+//! [`Dialect`] adapts `proxmox_vm_qemu` to the release that a project is pinned to, and [`migrate`]
+//! moves a project. Only the code that assembles the plugin imports this module.
 
-pub(crate) mod dialect;
-pub(crate) mod imported;
+mod attr;
+mod dialect;
+mod disks;
 pub mod migrate;
-pub(crate) mod normalize;
-pub(crate) mod table;
-pub(crate) mod upgrade;
+mod series;
+mod table;
+mod upgrade;
+
+pub(crate) use dialect::Dialect;
+
+#[cfg(test)]
+mod tests {
+    mod interface;
+    mod states;
+}

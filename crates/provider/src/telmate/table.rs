@@ -1,19 +1,21 @@
-//! The table of the older dialect: the current one, with what Telmate had up to 3.0.1-rc8.
+//! The table of `proxmox_vm_qemu` up to Telmate's 3.0.1-rc8, as changes to the current table.
 
 use std::sync::LazyLock;
 
+use pvelink_model::VolumeId;
 use pvelink_tfplugin::Value;
 
+use super::attr;
 use crate::resources::guest::checks;
-use crate::resources::guest::field::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
-use crate::resources::guest::field::Trait::{Deprecated, Named, Numbered, OfVolume, Replaces};
-use crate::resources::guest::field::Unset::{Alternative, Inherit};
-use crate::resources::guest::field::{Field, field};
-use crate::resources::guest::group::{Group, Key, Kind};
-use crate::resources::qemu::table::{VM, processor};
-use crate::telmate::normalize::volume_of;
+use crate::resources::qemu::table::{VM, drives, processor};
+use crate::schema::AttributeFlag::{Deprecated, MayBeWholeKey, OfVolume, Replaces};
+use crate::schema::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
+use crate::schema::Unset::{Alternative, Inherit};
+use crate::schema::{
+    AttributeSpec, Attributes, BlockFlag, BlockSpec, DeviceKey, KeyKind, Part, attribute,
+};
 
-/// The options of a `disk` that were renamed when it got a slot's name, as (old, new).
+/// The options of a `disk` that were renamed when `slot` became a name, as (old, new).
 const RENAMED: [(&str, &str); 12] = [
     ("aio", "asyncio"),
     ("ssd", "emulatessd"),
@@ -29,35 +31,38 @@ const RENAMED: [(&str, &str); 12] = [
     ("mbps_wr_max", "mbps_wr_burst"),
 ];
 
-pub static OLDER: LazyLock<Group> = LazyLock::new(|| {
+pub static OLDER_VM: LazyLock<BlockSpec> = LazyLock::new(|| {
     let mut vm = VM.clone();
-    vm.groups.retain(|group| group.name != "cpu");
-    let mut hostpci = current("hostpci");
-    hostpci.is_deprecated = false;
-    let id = |most| field("id", Int, "Its number. If unset, its position.").between(0, most);
+    vm.blocks.retain(|block| block.name != attr::CPU);
+    let id = |max| attribute("id", Int, "Its number. If unset, its position.").between(0, max);
     let usb = current("usb");
     let host = copy(&usb, "host").without(Deprecated);
-    vm.fields(machine()).fields(inherited()).fields(creation()).fields(unused()).groups([
-        disk(),
-        current("network").fields([id(31)]),
-        usb.fields([id(4), host]),
-        hostpci,
-    ])
+    vm.attributes(machine())
+        .attributes(inherited())
+        .attributes(creation())
+        .attributes(ignored())
+        .blocks([
+            disk(),
+            current("network").attributes([id(31)]),
+            usb.attributes([id(4), host]),
+            current("hostpci").without(BlockFlag::Deprecated),
+        ])
 });
 
-fn current(name: &str) -> Group {
-    VM.groups.iter().find(|group| group.name == name).expect("it is in the table").clone()
+fn current(name: &str) -> BlockSpec {
+    VM.blocks.iter().find(|block| block.name.as_str() == name).expect("it is in the table").clone()
 }
 
-fn copy(group: &Group, name: &str) -> Field {
-    group.field(name).expect("it is in the table").clone()
+fn copy(block: &BlockSpec, name: &str) -> AttributeSpec {
+    block.attributes.iter().find(|it| it.name.as_str() == name).expect("it is in the table").clone()
 }
 
-fn machine() -> [Field; 7] {
+fn machine() -> [AttributeSpec; 7] {
     let [cores, sockets, model, numa, vcores] = processor();
     [
-        field("cpu", Text, "The CPU model, or all of Proxmox's `cpu`.")
+        attribute("cpu", Text, "The CPU model, or all of Proxmox's `cpu`.")
             .key_part("cpu", "cputype")
+            .with(MayBeWholeKey)
             .unset(Alternative),
         model.renamed("cpu_type").yields_to("cpu"),
         vcores.renamed("vcpus"),
@@ -69,27 +74,27 @@ fn machine() -> [Field; 7] {
 }
 
 /// Telmate 2.9 wrote these only if they were set, and configurations count on the template's.
-fn inherited() -> impl Iterator<Item = Field> {
-    let is_inherited = |field: &&Field| {
-        field.name.starts_with("ipconfig")
-            || ["cicustom", "nameserver", "searchdomain", "tags"].contains(&&*field.name)
+fn inherited() -> impl Iterator<Item = AttributeSpec> {
+    let is_inherited = |entry: &&AttributeSpec| {
+        entry.name.as_str().starts_with("ipconfig")
+            || ["cicustom", "nameserver", "searchdomain", "tags"].contains(&entry.name.as_str())
     };
-    VM.fields.iter().filter(is_inherited).map(|field| field.clone().unset(Inherit))
+    VM.attributes.iter().filter(is_inherited).map(|entry| entry.clone().unset(Inherit))
 }
 
-fn creation() -> [Field; 3] {
+fn creation() -> [AttributeSpec; 3] {
     [
-        field("iso", Text, "An image that a new VM has in `ide2`.")
+        attribute("iso", Text, "An image that a new VM has in `ide2`.")
             .default("")
             .check(checks::volume)
             .with(Replaces),
-        field("oncreate", Flag, "Whether a new VM is started. It is left alone from then on."),
-        field("cloudinit_cdrom_storage", Text, "The storage of the cloud-init drive.")
+        attribute("oncreate", Flag, "Whether a new VM is started. It is left alone from then on."),
+        attribute("cloudinit_cdrom_storage", Text, "The storage of the cloud-init drive.")
             .check(checks::storage),
     ]
 }
 
-fn unused() -> impl Iterator<Item = Field> {
+fn ignored() -> impl Iterator<Item = AttributeSpec> {
     let names = [
         ("bridge", Text),
         ("disk_gb", Rate),
@@ -100,60 +105,86 @@ fn unused() -> impl Iterator<Item = Field> {
         ("storage_type", Text),
         ("vlan", Signed),
     ];
-    let ignored = |(name, codec)| field(name, codec, "Ignored, as by Telmate.").with(Deprecated);
+    let ignored =
+        |(name, codec)| attribute(name, codec, "Ignored, as by Telmate.").with(Deprecated);
     names.into_iter().map(ignored)
 }
 
 /// One block serves both lists: that of 2.9, whose `type` is a bus and whose `slot` a number, and
 /// that of 3.0.1-rc4.
-fn disk() -> Group {
+fn disk() -> BlockSpec {
     const TYPES: &[&str] =
         &["ide", "sata", "scsi", "virtio", "disk", "cdrom", "cloudinit", "ignore"];
     let list = current("disk");
     // These have been numbers, words and booleans. Terraform converts each of them to a string.
     let switch = |name, on, off| {
-        let mut field = copy(&list, name).one_of(&["true", "false", "1", "0", "on", "ignore"]);
-        field.codec = Switch { on, off };
-        field
+        let mut entry = copy(&list, name).one_of(&["true", "false", "1", "0", "on", "ignore"]);
+        entry.codec = Switch { on, off };
+        entry
     };
     let renamed = RENAMED.into_iter().flat_map(|(old, new)| {
-        let mut numbered = copy(&list, new).renamed(old).with(Numbered);
+        let mut numbered = copy(&list, new).renamed(old).only_if(is_numbered);
         if numbered.codec == Flag {
             numbered.codec = Int;
         }
-        [numbered, copy(&list, new).with(Named)]
+        [numbered, copy(&list, new).only_if(|disk| !is_numbered(disk))]
     });
     let limits = ["iops", "iops_max", "iops_max_length", "mbps"].map(|name| {
         let codec = if name == "mbps" { Rate } else { Count };
-        field(name, codec, "A limit on reads and writes.").part(name).default(0).with(Numbered)
+        attribute(name, codec, "A limit on reads and writes.")
+            .part(name)
+            .default(0)
+            .only_if(is_numbered)
     });
-    let volume = |name, part, about| {
-        field(name, Text, about).part(part).or_computed().with(OfVolume).with(Numbered)
+    let volume = |name, part: Part, description| {
+        attribute(name, Text, description)
+            .part(part)
+            .or_computed()
+            .with(OfVolume)
+            .only_if(is_numbered)
     };
     let mut cache = copy(&list, "cache").default("none");
     cache.codec = TextOr("none");
-    let fields = [
-        field("slot", Text, "Such as `scsi0`, or a number on the bus. If unset, its position.")
-            .check(checks::slot_or_number),
+    let changed = [
+        attribute("slot", Text, "Such as `scsi0`, or a number on the bus. If unset, its position.")
+            .check(|text| if text.parse::<u32>().is_ok() { Ok(()) } else { checks::slot(text) }),
         copy(&list, "type").one_of(TYPES),
-        field("media", Text, "`cdrom` makes it a CD drive.").one_of(&["disk", "cdrom"]),
-        field("storage_type", Text, "Ignored."),
-        volume("volume", "@volume", "A volume or an image that exists, or a path on the host."),
-        volume("file", "@file", "The volume's name on its storage."),
+        attribute("media", Text, "`cdrom` makes it a CD drive.").one_of(&["disk", "cdrom"]),
+        attribute("storage_type", Text, "Ignored."),
+        volume("volume", Part::Volume, "A volume or an image that exists, or a path on the host."),
+        volume("file", Part::FileName, "The volume's name on its storage."),
         cache,
         switch("backup", "1", "0").default("true"),
         switch("replicate", "1", "0"),
         switch("iothread", "1", ""),
         switch("discard", "on", ""),
     ];
-    let added: Vec<Field> = renamed.chain(limits).chain(fields).collect();
-    list.fields(added).drive(Key::BySlot, |disk| Some(kind(disk)))
+    let added: Vec<AttributeSpec> = renamed.chain(limits).chain(changed).collect();
+    list.attributes(added).drive(DeviceKey::Custom(|disk, _| key(disk)), |disk| Some(kind(disk)))
 }
 
-pub fn kind(disk: &Value) -> Kind {
-    match disk["media"].as_str() {
-        Some("cdrom") if volume_of(disk).is_some_and(|it| it.is_cloud_init()) => Kind::CloudInit,
-        Some("cdrom") => Kind::Cdrom,
-        _ => crate::resources::qemu::table::drives::kind(disk),
+/// The `slot` of a `disk` block, if it is a number and not a name.
+pub fn slot_number(disk: &Value) -> Option<u32> {
+    let slot = &disk[attr::SLOT];
+    slot.as_str().map_or_else(|| slot.as_i64()?.try_into().ok(), |text| text.parse().ok())
+}
+
+fn is_numbered(disk: &Value) -> bool {
+    slot_number(disk).is_some()
+}
+
+fn key(disk: &Value) -> Option<String> {
+    match slot_number(disk) {
+        Some(number) => Some(format!("{}{number}", disk[attr::TYPE].as_str().unwrap_or("disk"))),
+        None => disk[attr::SLOT].as_str().map(str::to_owned),
+    }
+}
+
+pub fn kind(disk: &Value) -> KeyKind {
+    let is_cloud_init = disk.get::<VolumeId>(attr::VOLUME).is_some_and(|it| it.is_cloud_init());
+    match disk.text(attr::MEDIA) {
+        "cdrom" if is_cloud_init => KeyKind::CloudInit,
+        "cdrom" => KeyKind::Cdrom,
+        _ => drives::kind(disk),
     }
 }

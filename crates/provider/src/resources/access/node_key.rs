@@ -1,224 +1,220 @@
 //! The resource `proxmox_node_key`.
 
+use std::sync::LazyLock;
+
 use pvelink_cluster::access::{AccessError, AccountName, AuthorizedKeys, NodeKey};
 use pvelink_connect::ssh::SshKey;
 use pvelink_model::text::without_bom;
 use pvelink_model::{HostKey, NodeName, PoolName};
-use pvelink_tfplugin::Mode::{Computed, Optional, OptionalComputed, Required};
-use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Plan, Resource, State, Type, Value};
+use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
-use super::field::{Field, Fields, as_a, blame, is_on, parsed, text};
-use super::login::{self, Teller};
-use crate::{Context, wording};
+use super::login;
+use crate::context::ProviderContext;
+use crate::resources::interface::ResourceType;
+use crate::schema::AttributeFlag::{Replaces, Sensitive};
+use crate::schema::Codec::{self, Flag, Text};
+use crate::schema::{
+    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, canonical_as, names,
+};
 
-const PRIVATE: &str = "private_key";
-const PUBLIC: &str = "public_key";
+names! { TABLE => HOST_KEY, ID, MISSING_ON, NAME, POOL, PRIVATE_KEY, PUBLIC_KEY, READ_ONLY, SSH }
 
-pub struct NodeKeys {
-    context: Context,
-    fields: Fields,
-    /// All keys share one file, and the last of them takes the node program with it.
-    turn: Mutex<()>,
-}
-
-fn fields() -> Fields {
-    let name = "The owner of the snippets that it writes: up to 32 letters, digits, `-` and `_`.";
-    let private = "A key in OpenSSH's format, with no passphrase. If neither this nor `public_key` is set, \
-        an Ed25519 key is made. Null if only the public key is known, as after an import.";
-    let missing =
-        "The nodes that lack the key, or this release's node program. The next apply mends them.";
-    Fields(vec![
-        Field::text("name", Required, name).spelt(as_a::<AccountName>).key(),
-        Field::text(PRIVATE, OptionalComputed, private).spelt(private_key).sensitive(),
-        Field::text(
-            PUBLIC,
-            OptionalComputed,
-            "Give only this to keep the private key out of the state.",
-        )
-        .spelt(public_key),
-        Field::switch("read_only", false, "Lets it only list guests and find their addresses."),
-        Field::text("pool", Optional, "Limits it to the guests of this pool.")
-            .spelt(as_a::<PoolName>),
-        Field::text("ssh", Computed, "Where it logs in, such as `root@192.0.2.10`."),
-        Field::text("host_key", Computed, "The host key of that node."),
-        Field::new("missing_on", Type::list(Type::String), Computed, missing),
-        Field::text("id", Computed, "The name in lower case. It is also the id to import."),
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    block("", "An SSH key that can run only pvelink's node program, on every node. The provider needs an administrator's `ssh`, or the password of `root@pam`.").attributes([
+        attribute("name", Text, "The owner of the snippets that it writes: up to 32 letters, digits, `-` and `_`.")
+            .required()
+            .canonical(canonical_as::<AccountName>)
+            .with(Replaces),
+        attribute("private_key", Text, "A key in OpenSSH's format, with no passphrase. If neither this nor `public_key` is set, an Ed25519 key is made. Null if only the public key is known, as after an import.")
+            .or_computed()
+            .canonical(|text| Ok(text.parse::<SshKey>()?.expose().to_owned()))
+            .with(Sensitive),
+        attribute("public_key", Text, "Give only this to keep the private key out of the state.").or_computed().canonical(public_key),
+        attribute("read_only", Flag, "Lets it only list guests and find their addresses.").or_computed().default(false),
+        attribute("pool", Text, "Limits it to the guests of this pool.").canonical(canonical_as::<PoolName>),
+        attribute("ssh", Text, "Where it logs in, such as `root@192.0.2.10`.").computed(),
+        attribute("host_key", Text, "The host key of that node.").computed(),
+        attribute("missing_on", Codec::text_list(), "The nodes that lack the key, or this release's node program. The next apply installs it there.").computed(),
+        attribute("id", Text, "The name in lower case. It is also the id to import.").computed(),
     ])
+});
+
+pub struct NodeKeyResource {
+    context: ProviderContext,
+    /// All keys share one file, and removing the last of them removes the node program too.
+    lock: Mutex<()>,
 }
 
-impl Resource for NodeKeys {
-    fn schema(&self) -> Block {
-        self.fields.block(
-            "An SSH key that can run only pvelink's node program, on every node. The provider needs \
-             an administrator's `ssh`, or the password of `root@pam`.",
-        )
+impl ResourceType for NodeKeyResource {
+    fn table(&self) -> Table {
+        &TABLE
     }
 
-    fn validate(&self, config: &Value, call: &Call) {
-        self.fields.validate(config, call);
+    fn validate(&self, config: &Value, call: &Operation) {
         if !call.has_failed() {
-            call.check(check_pair(&self.fields.canonical(config)));
+            call.check(check_pair(&TABLE.canonicalize(config)));
         }
     }
 
     /// The refresh that follows fills in the rest, or finds that there is no such key.
-    async fn import(&self, id: &str, _: &Call) -> Result<State, Diagnostic> {
-        let name = id.parse::<AccountName>()?.to_string();
-        let value = Value::object([("id", name.as_str().into()), ("name", name.into())]);
-        Ok(State { value, private: Vec::new() })
+    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+        let name = canonical_as::<AccountName>(id)?;
+        Ok(Value::object([(ID, name.as_str().into()), (NAME, name.into())]).into())
     }
 
-    async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic> {
-        if !self.context.is_known() {
-            return Ok(state);
-        }
-        let value = self.with_ring(call, async |ring| self.refresh(ring, &state.value, call).await);
-        Ok(State { value: value.await?, private: Vec::new() })
+    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+        self.with_keys(call, async |keys| refresh(keys, stored, call).await).await
     }
 
-    async fn plan(&self, change: Change, _: &Call) -> Result<Plan, Diagnostic> {
-        let Change { config, prior, private, .. } = change;
-        let (mut value, replace) = self.fields.plan(&config, &prior);
-        let given = self.fields.canonical(&config);
-        let (private_key, public_key) =
-            pair(&given, &self.fields.canonical(&prior), prior.is_null());
-        for (name, chosen) in [(PRIVATE, private_key), (PUBLIC, public_key)] {
-            if given[name].is_null() {
-                value.set(name, chosen);
-            }
-        }
-        // As the state spells them, where that means the same.
-        value = self.fields.refreshed(&prior, &value);
-        value.set("missing_on", Value::List(Vec::new()));
-        Ok(Plan { state: State { value, private }, replace })
+    async fn plan(
+        &self,
+        Change { config, prior, .. }: Change,
+        _: &Operation<'_>,
+    ) -> Result<Plan, Diag> {
+        plan(&config, &prior)
     }
 
-    /// Ctrl-C does not cut it short, since a new key would be installed and not stored.
-    async fn apply(&self, change: Change, call: &Call) -> State {
+    /// Ctrl-C does not interrupt it, since a new key would be installed and not stored.
+    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
         let mut value = change.prior.clone();
-        let outcome = self.with_ring(call, async |ring| {
+        let outcome = self.with_keys(call, async |keys| {
             if change.planned.is_null() {
-                ring.remove(&parsed(&change.prior, "name")?).await.map_err(wording::error)?;
+                keys.remove(&change.prior.required(NAME, str::parse)?).await?;
                 value = Value::Null;
                 return Ok(());
             }
-            self.install(ring, &change, &mut value, call).await
+            self.install(keys, &change, &mut value, call).await
         });
         call.check(outcome.await);
-        State { value, private: change.private }
+        value.into()
     }
 }
 
-impl NodeKeys {
-    pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), fields: fields(), turn: Mutex::default() }
+impl NodeKeyResource {
+    pub fn new(context: ProviderContext) -> Self {
+        Self { context, lock: Mutex::default() }
     }
 
-    async fn with_ring<T>(
+    async fn with_keys<T>(
         &self,
-        call: &Call,
-        work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T, Diagnostic>,
-    ) -> Result<T, Diagnostic> {
-        let (_turn, teller) = (self.turn.lock().await, Teller(call));
-        let logging_in = Box::pin(login::administrator(&self.context, &teller));
-        let administrator = call.stop.or(logging_in).await??;
-        let ring = AuthorizedKeys::read(&administrator).await.map_err(wording::error)?;
-        Box::pin(work(&ring)).await
+        call: &Operation<'_>,
+        work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T, Diag>,
+    ) -> Result<T, Diag> {
+        let _lock = self.lock.lock().await;
+        let session = call.interruptible(login::administrator(&self.context, call)).await?;
+        Box::pin(work(&AuthorizedKeys::read(&session).await?)).await
     }
 
-    async fn refresh(
-        &self,
-        ring: &AuthorizedKeys<'_>,
-        stored: &Value,
-        call: &Call,
-    ) -> Result<Value, Diagnostic> {
-        let name: AccountName = parsed(stored, "name")?;
-        let public = text(&self.fields.canonical(stored), PUBLIC);
-        if !public.is_empty() && ring.has_other_line(&name, &public) {
-            call.report(Diagnostic::warning(format!(
-                "the node key '{name}' may not be restricted\n\
-                 Root's authorized_keys has it on a line that this resource did not write.\n\
-                 fix: remove that line from /root/.ssh/authorized_keys"
-            )));
-        }
-        let Some(key) = ring.find(&name) else { return Ok(Value::Null) };
-        let outdated_nodes = ring.outdated_nodes(&key).await.map_err(wording::error)?;
-        let (ssh, host_key) = ring.login().await.map_err(wording::error)?;
-        let found = Value::object([
-            (PUBLIC, key.public.into()),
-            ("read_only", key.read_only.into()),
-            ("pool", key.pool.as_ref().map(PoolName::as_str).into()),
-            ("ssh", ssh.to_string().into()),
-            ("host_key", host_key.to_string().into()),
-        ]);
-        let mut value = self.fields.refreshed(stored, &found);
-        value.set("missing_on", outdated_nodes.iter().map(NodeName::as_str).collect::<Value>());
-        Ok(value)
-    }
-
-    /// Whatever happens, `state` then holds the key if a node may.
+    /// Whatever happens, `state` holds the key once a node may have it.
     async fn install(
         &self,
-        ring: &AuthorizedKeys<'_>,
+        keys: &AuthorizedKeys<'_>,
         Change { prior, planned, .. }: &Change,
         state: &mut Value,
-        call: &Call,
-    ) -> Result<(), Diagnostic> {
-        let name: AccountName = parsed(planned, "name")?;
-        if prior.is_null() && ring.find(&name).is_some() {
-            return Err(Diagnostic::error(format!(
-                "the node key '{name}' exists already, and is left as it is\n\
-                 fix: choose another name, or to manage it here: terraform import proxmox_node_key.NAME {name}"
-            )));
+        call: &Operation<'_>,
+    ) -> Result<(), Diag> {
+        let name: AccountName = planned.required(NAME, str::parse)?;
+        if prior.is_null() && keys.find(&name).is_some() {
+            return Err(Diag::error(format!(
+                "the node key '{name}' exists already, and is left as it is"
+            ))
+            .fix("choose another name")
+            .fix(format!("to manage it here: terraform import proxmox_node_key.NAME {name}")));
         }
         let mut value = planned.clone();
-        if planned[PUBLIC].is_unknown() {
-            let made = NodeKey::generate(&name);
-            value.set(PRIVATE, made.expose());
-            value.set(PUBLIC, public_half(&value[PRIVATE]));
+        if planned[PRIVATE_KEY].is_unknown() {
+            value.set(PRIVATE_KEY, NodeKey::generate(&name).expose());
         }
-        let given = self.fields.canonical(&value);
-        let key = NodeKey {
-            name,
-            public: text(&given, PUBLIC),
-            read_only: is_on(&given, "read_only"),
-            pool: given["pool"].as_str().map(str::parse).transpose()?,
-        };
-        ring.check(&key).await.map_err(wording::error)?;
-        let (ssh, host_key) = ring.login().await.map_err(wording::error)?;
+        if planned[PUBLIC_KEY].is_unknown() {
+            value.set(PUBLIC_KEY, public_half(&value[PRIVATE_KEY]));
+        }
+        let given = TABLE.canonicalize(&value);
+        let (_, public) = pair(&given, &TABLE.canonicalize(prior), false);
+        let public = public.as_str().unwrap_or_default().to_owned();
+        let pool = given.optional(POOL, str::parse)?;
+        let key = NodeKey { name, public, read_only: given.is_true(READ_ONLY), pool };
+        keys.check(&key).await?;
+        let (ssh, host_key) = keys.login().await?;
         if prior.is_null() {
-            value.set("id", key.name.to_string());
-            value.set("ssh", ssh.to_string());
-            value.set("host_key", host_key.to_string());
+            value.set(ID, key.name.to_string());
+            value.set(SSH, ssh.to_string());
+            value.set(HOST_KEY, host_key.to_string());
         }
         *state = value;
-        ring.install(&key).await.map_err(wording::error)?;
+        keys.install(&key).await?;
 
-        let Some(private) = given[PRIVATE].as_str() else { return Ok(()) };
-        let login = login::with_key(&self.context, ssh, Some(host_key), Some(private.parse()?))?;
+        let Some(private) = given.optional(PRIVATE_KEY, str::parse)? else { return Ok(()) };
+        let login = self.context.other_login(ssh, Some(host_key), Some(private))?;
         // Only a warning: the key may be meant for a machine that has another way to the nodes.
         if let Err(AccessError::VerificationFailed { why, hint, .. }) =
-            ring.verify(&key, login).await
+            keys.verify(&key, login).await
         {
             let text = format!(
-                "the node key '{}' is installed, but does not work from this machine\n{why}",
+                "the node key '{}' is installed, but does not work from this machine",
                 key.name
             );
-            call.report(wording::warning(pvelink_model::advice::Message::new(text, hint)));
+            call.report(Diag::warning(text).detail(&why).fix(hint));
         }
         Ok(())
     }
 }
 
-fn private_key(text: &str) -> Result<String, String> {
-    text.parse::<SshKey>().map(|key| key.expose().to_owned()).map_err(|why| why.to_string())
+fn plan(config: &Value, prior: &Value) -> Result<Plan, Diag> {
+    let mut plan = TABLE.plan(config, prior);
+    let (given, stored) = (TABLE.canonicalize(config), TABLE.canonicalize(prior));
+    let (private, public) = pair(&given, &stored, prior.is_null());
+    if private.is_unknown()
+        && given[PUBLIC_KEY].is_null()
+        && config[PRIVATE_KEY].as_str() == Some("")
+    {
+        let why = "it is blank, and Terraform lets a generated key take the place only of null";
+        return Err(PRIVATE_KEY.invalid(why).fix("pass null, or leave it out"));
+    }
+    for (name, key) in [(PRIVATE_KEY, private), (PUBLIC_KEY, public)] {
+        // A key that stays keeps its stored spelling.
+        let key = if key == stored[name] { prior[name].clone() } else { key };
+        if given[name].is_null() && TABLE.may_plan(name, config, prior, &key) {
+            plan.state.value.set(name, key);
+        }
+    }
+    plan.state.value.set(MISSING_ON, Value::List(Vec::new()));
+    Ok(plan)
 }
 
-/// One key, without the options that would be dropped from it.
-fn public_key(text: &str) -> Result<String, String> {
+async fn refresh(
+    keys: &AuthorizedKeys<'_>,
+    stored: &Value,
+    call: &Operation<'_>,
+) -> Result<Value, Diag> {
+    let name: AccountName = stored.required(NAME, str::parse)?;
+    let public = TABLE.canonicalize(stored).get::<String>(PUBLIC_KEY);
+    if public.is_some_and(|public| keys.has_other_line(&name, &public)) {
+        call.report(
+            Diag::warning(format!("the node key '{name}' may not be restricted"))
+                .detail("Root's authorized_keys has it on a line that this resource did not write.")
+                .fix("remove that line from /root/.ssh/authorized_keys"),
+        );
+    }
+    let Some(key) = keys.find(&name) else { return Ok(Value::Null) };
+    let outdated = keys.outdated_nodes(&key).await?;
+    let (ssh, host_key) = keys.login().await?;
+    let found = Value::object([
+        (PUBLIC_KEY, key.public.into()),
+        (READ_ONLY, key.read_only.into()),
+        (POOL, key.pool.as_ref().map(PoolName::as_str).into()),
+        (SSH, ssh.to_string().into()),
+        (HOST_KEY, host_key.to_string().into()),
+    ]);
+    let mut value = TABLE.refresh(stored, &found);
+    value.set(MISSING_ON, outdated.iter().map(NodeName::as_str).collect::<Value>());
+    Ok(value)
+}
+
+/// Accepts one key with no options, since those would be dropped.
+fn public_key(text: &str) -> Result<String, Diag> {
     let text = without_bom(text).trim();
-    let key = as_a::<HostKey>(text).ok().filter(|key| {
+    let key = canonical_as::<HostKey>(text).ok().filter(|key| {
         text.split_whitespace().next() == key.split(' ').next() && !text.contains(['\n', '\r'])
     });
     key.ok_or_else(|| "it is not one public key, such as ssh-ed25519 AAAA...".into())
@@ -230,14 +226,13 @@ fn public_half(private: &Value) -> Value {
     if private.is_unknown() { Value::Unknown } else { half().into() }
 }
 
-fn check_pair(given: &Value) -> Result<(), Diagnostic> {
-    match (&given[PRIVATE], public_half(&given[PRIVATE]), &given[PUBLIC]) {
-        (Value::String(_), Value::Null, Value::Null) => Err(blame(
-            PRIVATE,
-            "its public half cannot be read from it\nfix: set `public_key` too, or give an Ed25519 or RSA key in OpenSSH's own format",
-        )),
+fn check_pair(given: &Value) -> Result<(), Diag> {
+    match (&given[PRIVATE_KEY], public_half(&given[PRIVATE_KEY]), &given[PUBLIC_KEY]) {
+        (Value::String(_), Value::Null, Value::Null) => Err(PRIVATE_KEY
+            .invalid("its public half cannot be read from it")
+            .fix("set `public_key` too, or give an Ed25519 or RSA key in OpenSSH's own format")),
         (_, Value::String(half), Value::String(public)) if half != *public => {
-            Err(blame(PUBLIC, "it does not belong to `private_key`\nfix: leave it out"))
+            Err(PUBLIC_KEY.invalid("it does not belong to `private_key`").fix("leave it out"))
         }
         _ => Ok(()),
     }
@@ -246,15 +241,15 @@ fn check_pair(given: &Value) -> Result<(), Diagnostic> {
 /// The private and the public key to have. A key that exists stays until another is given.
 fn pair(given: &Value, prior: &Value, is_new: bool) -> (Value, Value) {
     let or = |value: Value, other: &Value| if value.is_null() { other.clone() } else { value };
-    match (&given[PRIVATE], &given[PUBLIC]) {
+    match (&given[PRIVATE_KEY], &given[PUBLIC_KEY]) {
         (Value::Null, Value::Null) if is_new => (Value::Unknown, Value::Unknown),
         (Value::Null, Value::Null) => {
-            (prior[PRIVATE].clone(), or(public_half(&prior[PRIVATE]), &prior[PUBLIC]))
+            (prior[PRIVATE_KEY].clone(), or(public_half(&prior[PRIVATE_KEY]), &prior[PUBLIC_KEY]))
         }
         (Value::Null, Value::Unknown) => (Value::Unknown, Value::Unknown),
         (Value::Null, public) => {
-            let belongs = public_half(&prior[PRIVATE]) == *public;
-            (belongs.then(|| prior[PRIVATE].clone()).into(), public.clone())
+            let belongs = public_half(&prior[PRIVATE_KEY]) == *public;
+            (belongs.then(|| prior[PRIVATE_KEY].clone()).into(), public.clone())
         }
         (private, public) => (private.clone(), or(public.clone(), &public_half(private))),
     }
@@ -270,7 +265,7 @@ mod tests {
     }
 
     fn keys(private: &Value, public: &Value) -> Value {
-        Value::object([(PRIVATE, private.clone()), (PUBLIC, public.clone())])
+        Value::object([(PRIVATE_KEY, private.clone()), (PUBLIC_KEY, public.clone())])
     }
 
     #[test]
@@ -289,9 +284,22 @@ mod tests {
     }
 
     #[test]
+    fn a_blank_key_is_planned_as_terraform_allows() {
+        let (ours, blank, null) = (new_pair(), Value::from(""), Value::Null);
+        let planned = |config: Value, prior: &Value| {
+            let value = plan(&config, prior).map_err(|error| error.path.to_string())?.state.value;
+            Ok::<_, String>((value[PRIVATE_KEY].clone(), value[PUBLIC_KEY].clone()))
+        };
+        assert_eq!(planned(keys(&blank, &blank), &keys(&ours.0, &ours.1)), Ok(ours.clone()));
+        assert_eq!(planned(keys(&blank, &ours.1), &null), Ok((blank.clone(), ours.1)));
+        assert_eq!(planned(keys(&null, &blank), &null), Ok((Value::Unknown, blank.clone())));
+        assert_eq!(planned(keys(&blank, &null), &null), Err("private_key".into()));
+    }
+
+    #[test]
     fn two_halves_must_belong_together() {
         let (ours, other) = (new_pair(), new_pair());
-        let check = |given| check_pair(&given).map_err(|error| error.summary);
+        let check = |given| check_pair(&given).map_err(|error| error.message.text);
         assert_eq!(check(keys(&ours.0, &ours.1)), Ok(()));
         assert_eq!(
             check(keys(&ours.0, &other.1)),

@@ -5,14 +5,20 @@ use std::marker::PhantomData;
 use pvelink_api::Client;
 use pvelink_cluster::access::records::{self, AccessRecord, RecordError};
 use pvelink_model::text::{printable, quoted};
-use pvelink_tfplugin::{Block, Call, Change, Diagnostic, Mode, Plan, Resource, State, Value};
+use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
-use super::field::{Field, Fields, text};
-use crate::{Context, wording};
+use crate::context::ProviderContext;
+use crate::resources::interface::ResourceType;
+use crate::schema::{
+    Attributes, BlockSpec, Codec, Diag, Operation, Table, attribute, block, names,
+};
 
-/// A record as Terraform sees it.
-pub trait Kind: AccessRecord + 'static {
+names! { record_table::<records::RoleRecord>("") => ID }
+
+/// A kind of record as Terraform sees it.
+pub trait RecordKind: AccessRecord + 'static {
+    /// The resource's type.
     const RESOURCE: &str;
     /// What messages call it.
     const NOUN: &str;
@@ -20,149 +26,148 @@ pub trait Kind: AccessRecord + 'static {
     const ID_PREFIX: &str = "";
     const ID_EXAMPLE: &str;
 
-    fn fields() -> Vec<Field>;
-
-    fn schema(fields: &Fields) -> Block;
+    /// Start it with [`record_table`].
+    fn table() -> Table;
 
     /// Checks what no single attribute shows.
-    fn validate(_config: &Value) -> Result<(), Diagnostic> {
+    fn validate(_config: &Value) -> Result<(), Diag> {
         Ok(())
     }
 
     /// `value` is in Proxmox's spelling.
-    fn parse(value: &Value) -> Result<Self, Diagnostic>;
+    fn from_value(value: &Value) -> Result<Self, Diag>;
 
     /// The attributes that can be read from Proxmox.
-    fn show(&self) -> Value;
+    fn to_value(&self) -> Value;
 
     fn amend_plan(_planned: &mut Value, _change: &Change) {}
 
+    /// Keeps the secret that Proxmox gave for a new record.
+    fn store_secret(_state: &mut Value, _secret: String) {}
+
     /// Warns of drift in what cannot be read.
-    async fn inspect(
+    async fn check_drift(
         &self,
         _api: &Client,
         _stored: &Value,
-        _call: &Call,
+        _call: &Operation<'_>,
     ) -> Result<(), RecordError> {
         Ok(())
     }
 }
 
-pub struct Managed<K> {
-    context: Context,
-    fields: Fields,
+/// A table with only the attribute `id`.
+pub fn record_table<K: RecordKind>(description: &str) -> BlockSpec {
+    let id = format!("Such as `{}`. It is also the id to import.", K::ID_EXAMPLE);
+    block("", description).attributes([attribute("id", Codec::Text, &id).computed()])
+}
+
+pub struct RecordResource<K> {
+    context: ProviderContext,
     /// Two resources that declare one record must not both find it missing.
     creating: Mutex<()>,
     kind: PhantomData<K>,
 }
 
-impl<K: Kind> Resource for Managed<K> {
-    fn schema(&self) -> Block {
-        K::schema(&self.fields)
+impl<K: RecordKind> ResourceType for RecordResource<K> {
+    fn table(&self) -> Table {
+        K::table()
     }
 
-    fn validate(&self, config: &Value, call: &Call) {
-        self.fields.validate(config, call);
+    fn validate(&self, config: &Value, call: &Operation) {
         call.check(K::validate(config));
     }
 
-    async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic> {
-        let id = Self::id(id)?;
-        let found = K::read(&self.context.api()?, &id).await.map_err(wording::error)?;
-        let missing = || format!("there is no {}\nfix: check the id", Self::label(&id));
-        let mut value = found.ok_or_else(|| Diagnostic::error(missing()))?.show();
-        value.set("id", Self::written(&id));
+    async fn import(&self, id: &str, call: &Operation<'_>) -> Result<State, Diag> {
+        let id = Self::parse_id(id)?;
+        let found = K::read(&self.context.api()?, &id).await?;
+        let missing =
+            || Diag::error(format!("there is no {}", Self::label(&id))).fix("check the id");
+        let mut value = found.ok_or_else(missing)?.to_value();
+        value.set(ID, Self::format_id(&id));
         if K::HAS_SECRET {
-            call.report(Diagnostic::warning(format!(
-                "the {} is imported without its secret\nProxmox shows a secret only once. The token keeps working, and `secret` is null.\n\
-                 fix: if you need a secret here, make a new one with `apply -replace`",
-                Self::label(&id)
-            )));
+            call.report(
+                Diag::warning(format!("the {} is imported without its secret", Self::label(&id)))
+                    .detail("Proxmox shows a secret only once. The token keeps working, and `secret` is null.")
+                    .fix("if you need a secret here, make a new one with `apply -replace`"),
+            );
         }
-        Ok(State { value, private: Vec::new() })
+        Ok(value.into())
     }
 
-    async fn read(&self, state: State, call: &Call) -> Result<State, Diagnostic> {
-        if !self.context.is_known() {
-            return Ok(state);
-        }
-        let (api, id) = (self.context.api()?, Self::id(&text(&state.value, "id"))?);
-        let Some(found) = K::read(&api, &id).await.map_err(wording::error)? else {
+    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+        let (api, id) = (self.context.api()?, Self::parse_id(stored.text(ID))?);
+        let Some(found) = K::read(&api, &id).await? else {
             if K::HAS_SECRET {
-                call.report(Diagnostic::warning(format!(
+                call.warn(format!(
                     "the {} has been removed from Proxmox\nIf it is made again, it has a new secret.",
                     Self::label(&id)
-                )));
+                ));
             }
-            return Ok(State::default());
+            return Ok(Value::Null);
         };
-        found.inspect(&api, &state.value, call).await.map_err(wording::error)?;
-        Ok(State { value: self.fields.refreshed(&state.value, &found.show()), ..state })
+        found.check_drift(&api, stored, call).await?;
+        Ok(K::table().refresh(stored, &found.to_value()))
     }
 
-    async fn plan(&self, change: Change, _: &Call) -> Result<Plan, Diagnostic> {
-        let (mut value, replace) = self.fields.plan(&change.config, &change.prior);
-        K::amend_plan(&mut value, &change);
-        let is_update = !change.prior.is_null() && replace.is_empty() && value != change.prior;
-        if is_update && value.is_wholly_known() && self.context.is_known() {
-            let (before, wanted) = (self.record(&change.prior)?, self.record(&value)?);
-            records::changes(&self.context.api()?, &before, &wanted)
+    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+        let mut plan = K::table().plan(&change.config, &change.prior);
+        let value = &mut plan.state.value;
+        K::amend_plan(value, &change);
+        let is_update =
+            !change.prior.is_null() && plan.replace.is_empty() && *value != change.prior;
+        if is_update && value.is_wholly_known() && self.context.is_configured() {
+            let (previous, wanted) = (Self::record(&change.prior)?, Self::record(value)?);
+            records::changes(&self.context.api()?, &previous, &wanted)
                 .map_err(|error| Self::explain(wanted.id(), error))?;
         }
-        Ok(Plan { state: State { value, private: change.private }, replace })
+        Ok(plan)
     }
 
-    /// Ctrl-C does not cut it short: it takes a moment, and a reply may hold a secret.
-    async fn apply(&self, change: Change, call: &Call) -> State {
-        let outcome = self.carry_out(&change).await;
-        State { value: call.check(outcome).unwrap_or(change.prior), private: change.private }
+    /// Ctrl-C does not interrupt it: it takes only a moment, and a reply may hold a secret.
+    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+        call.check(self.try_apply(&change).await).unwrap_or(change.prior).into()
     }
 }
 
-impl<K: Kind> Managed<K> {
-    pub fn new(context: &Context) -> Self {
-        let mut fields = K::fields();
-        let id = format!("Such as `{}`. It is also the id to import.", K::ID_EXAMPLE);
-        fields.push(Field::text("id", Mode::Computed, &id));
-        let (context, fields) = (context.clone(), Fields(fields));
-        Self { context, fields, creating: Mutex::default(), kind: PhantomData }
+impl<K: RecordKind> RecordResource<K> {
+    pub fn new(context: ProviderContext) -> Self {
+        Self { context, creating: Mutex::default(), kind: PhantomData }
     }
 
-    async fn carry_out(&self, Change { prior, planned, .. }: &Change) -> Result<Value, Diagnostic> {
+    async fn try_apply(&self, Change { prior, planned, .. }: &Change) -> Result<Value, Diag> {
         let (api, mut value) = (self.context.api()?, planned.clone());
         if planned.is_null() {
-            let id = Self::id(&text(prior, "id"))?;
+            let id = Self::parse_id(prior.text(ID))?;
             records::delete::<K>(&api, &id).await.map_err(|error| Self::explain(&id, error))?;
             return Ok(value);
         }
-        let wanted = self.record(planned)?;
+        let wanted = Self::record(planned)?;
         let explain = |error| Self::explain(wanted.id(), error);
         if prior.is_null() {
-            let _turn = self.creating.lock().await;
+            let _lock = self.creating.lock().await;
             if let Some(secret) = records::create(&api, &wanted).await.map_err(explain)? {
-                value.set("secret", secret);
+                K::store_secret(&mut value, secret);
             }
-            value.set("id", Self::written(wanted.id()));
+            value.set(ID, Self::format_id(wanted.id()));
         } else {
-            records::update(&api, &self.record(prior)?, &wanted).await.map_err(explain)?;
+            records::update(&api, &Self::record(prior)?, &wanted).await.map_err(explain)?;
         }
         Ok(value)
     }
 
-    fn record(&self, value: &Value) -> Result<K, Diagnostic> {
-        K::parse(&self.fields.canonical(value))
+    fn record(value: &Value) -> Result<K, Diag> {
+        K::from_value(&K::table().canonicalize(value))
     }
 
-    fn id(text: &str) -> Result<K::Id, Diagnostic> {
+    fn parse_id(text: &str) -> Result<K::Id, Diag> {
         text.strip_prefix(K::ID_PREFIX).unwrap_or(text).parse().map_err(|why| {
-            let (resource, example) = (K::RESOURCE, quoted(K::ID_EXAMPLE));
-            Diagnostic::error(format!(
-                "that is no id of a {resource}\n{why}\nfix: give one such as {example}"
-            ))
+            Diag::error(format!("that is no id of a {}\n{why}", K::RESOURCE))
+                .fix(format!("give one such as {}", quoted(K::ID_EXAMPLE)))
         })
     }
 
-    fn written(id: &K::Id) -> String {
+    fn format_id(id: &K::Id) -> String {
         format!("{}{id}", K::ID_PREFIX)
     }
 
@@ -170,30 +175,25 @@ impl<K: Kind> Managed<K> {
         printable(&format!("{} {id}", K::NOUN))
     }
 
-    fn explain(id: &K::Id, error: RecordError) -> Diagnostic {
+    /// Adds the advice that only a Terraform user can follow.
+    fn explain(id: &K::Id, error: RecordError) -> Diag {
         let (label, resource) = (Self::label(id), K::RESOURCE);
         match error {
             RecordError::AlreadyExists => {
                 let secret =
                     "\nIts secret cannot be read. If nobody has it, remove the token instead.";
-                Diagnostic::error(format!(
-                    "the {label} exists already, and is left as it is{}\n\
-                     fix: to manage it here: terraform import {resource}.NAME {}",
-                    if K::HAS_SECRET { secret } else { "" },
-                    quoted(&Self::written(id))
-                ))
+                let secret = if K::HAS_SECRET { secret } else { "" };
+                let id = quoted(&Self::format_id(id));
+                Diag::error(format!("the {label} exists already, and is left as it is{secret}"))
+                    .fix(format!("to manage it here: terraform import {resource}.NAME {id}"))
             }
-            RecordError::WouldLockOut => Diagnostic::error(format!(
-                "the {label} is not removed: {error}\n\
-                 fix: to stop managing it: terraform state rm {resource}.NAME"
-            )),
-            RecordError::PasswordByToken => wording::error(pvelink_model::advice::Message::new(
-                error.to_string(),
-                pvelink_model::advice::Advice::hint(&error)
-                    .or("add lifecycle { ignore_changes = [password] }"),
-            ))
-            .at("password"),
-            RecordError::Api(_) | RecordError::Hidden { .. } => wording::error(error),
+            RecordError::WouldLockOut => Diag::error(error)
+                .prefixed(&format!("the {label} is not removed: "))
+                .fix(format!("to stop managing it: terraform state rm {resource}.NAME")),
+            RecordError::PasswordByToken => Diag::error(error)
+                .fix("add lifecycle { ignore_changes = [password] }")
+                .at("password"),
+            RecordError::Api(_) | RecordError::Hidden { .. } => error.into(),
         }
     }
 }

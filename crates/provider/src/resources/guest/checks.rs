@@ -1,6 +1,5 @@
-//! What is wrong with a single value. Each message is a headline, and perhaps a `fix:` line.
+//! Checks of single values, for the tables of VMs and containers.
 
-use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
@@ -9,48 +8,13 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::text::{excerpt, without_bom};
 use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
-use pvelink_tfplugin::Value;
 
-use super::field::{Codec, Field, Rule};
+use crate::schema::{Diag, expect};
 
-type Verdict = Result<(), String>;
+type Checked = Result<(), Diag>;
 
-/// `is_part` says that the value goes into a property string, where it must stay one part.
-pub fn fault(field: &Field, value: &Value, is_part: bool) -> Option<String> {
-    let name = &field.name;
-    let is_whole = matches!(field.codec, Codec::Int | Codec::Count | Codec::Signed);
-    let text = match value {
-        Value::Number(_) if is_whole && value.as_i64().is_none() => {
-            return Some(format!("{name} must be a whole number"));
-        }
-        Value::Number(number) if *number < 0.0 && matches!(field.rule, Rule::Any) => {
-            return (field.codec != Codec::Signed).then(|| format!("{name} cannot be negative"));
-        }
-        Value::Number(number) => number.to_string(),
-        Value::String(text) => text.clone(),
-        _ => return None,
-    };
-    match field.rule {
-        Rule::OneOf(words) if !words.contains(&&*text) => Some(format!(
-            "{name} cannot be '{}'\nfix: use one of: {}",
-            excerpt(&text),
-            words.join(", ")
-        )),
-        Rule::Between(least, most) if !(least..=most).contains(&value.as_i64()?) => {
-            Some(format!("{name} must be from {least} to {most}, not {text}"))
-        }
-        Rule::Passes(check) if check(&text).is_err() => check(&text).err(),
-        _ => (is_part && text.contains([',', '\n']))
-            .then(|| format!("{name} cannot hold a comma or a line break")),
-    }
-}
-
-fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
-    text.parse::<T>().map(drop).map_err(|error| error.to_string())
-}
-
-pub fn expect(is_valid: bool, text: &str, what: &str) -> Verdict {
-    if is_valid { Ok(()) } else { Err(format!("'{}' is not {what}", excerpt(text))) }
+fn parses<T: FromStr<Err: Into<Diag>>>(text: &str) -> Checked {
+    text.parse::<T>().map(drop).map_err(Into::into)
 }
 
 fn is_made_of(text: &str, punctuation: &str) -> bool {
@@ -65,122 +29,121 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ';']).flat_map(str::split_whitespace)
 }
 
-pub fn node(text: &str) -> Verdict {
+pub fn node(text: &str) -> Checked {
     parses::<NodeName>(text)
 }
 
-pub fn pool(text: &str) -> Verdict {
+pub fn pool(text: &str) -> Checked {
     parses::<PoolName>(text)
 }
 
-pub fn storage(text: &str) -> Verdict {
+pub fn storage(text: &str) -> Checked {
     parses::<StorageId>(text)
 }
 
-pub fn size(text: &str) -> Verdict {
+pub fn size(text: &str) -> Checked {
     parses::<DiskSize>(text)
 }
 
-pub fn volume(text: &str) -> Verdict {
+pub fn volume(text: &str) -> Checked {
     parses::<VolumeId>(text)
 }
 
-pub fn device_or_volume(text: &str) -> Verdict {
+pub fn device_or_volume(text: &str) -> Checked {
     if text.starts_with('/') { Ok(()) } else { volume(text) }
 }
 
-pub fn slot(text: &str) -> Verdict {
+pub fn slot(text: &str) -> Checked {
     parses::<Slot>(text)?;
     expect(text.parse().is_ok_and(|slot: Slot| !slot.is_firmware()), text, "a drive's slot")
 }
 
-pub fn slot_or_number(text: &str) -> Verdict {
-    if text.parse::<u32>().is_ok() { Ok(()) } else { slot(text) }
-}
-
-pub fn description(text: &str) -> Verdict {
+pub fn description(text: &str) -> Checked {
     let length = text.trim().chars().count();
-    let message = || {
-        format!("the description has {length} characters, and Proxmox takes 8192\nfix: shorten it")
-    };
-    (length <= 8192).then_some(()).ok_or_else(message)
+    if length <= 8192 {
+        return Ok(());
+    }
+    let text = format!("the description has {length} characters, and Proxmox takes 8192");
+    Err(Diag::error(text).fix("shorten it"))
 }
 
-pub fn mac(text: &str) -> Verdict {
+pub fn mac(text: &str) -> Checked {
     let is_unicast = text.parse().is_ok_and(|mac: Mac| mac.0[0] & 1 == 0) && !text.contains('-');
     expect(is_unicast, text, "a unicast MAC address, such as BC:24:11:00:00:01")
 }
 
-pub fn mtu(text: &str) -> Verdict {
+pub fn mtu(text: &str) -> Checked {
     expect(matches!(text.parse(), Ok(1 | 576..=65_520u32)), text, "an MTU: 1, or 576 to 65520")
 }
 
-pub fn nic_model(text: &str) -> Verdict {
+pub fn nic_model(text: &str) -> Checked {
     const FAMILIES: [&str; 7] =
         ["virtio", "e1000", "rtl8139", "vmxnet3", "i8255", "ne2k_", "pcnet"];
     let is_known = FAMILIES.iter().any(|family| text.starts_with(family));
     expect(is_known, text, "a NIC model, such as virtio, e1000, e1000e, rtl8139 or vmxnet3")
 }
 
-pub fn machine(text: &str) -> Verdict {
+pub fn machine(text: &str) -> Checked {
     let is_known = ["pc", "q35", "virt"].iter().any(|family| text.starts_with(family));
     expect(is_known, text, "a machine type, such as pc, q35 or pc-q35-9.0")
 }
 
-pub fn hotplug(text: &str) -> Verdict {
+pub fn hotplug(text: &str) -> Checked {
     const FEATURES: [&str; 8] = ["0", "1", "network", "disk", "cpu", "memory", "usb", "cloudinit"];
     let what = "network, disk, cpu, memory, usb, cloudinit or 0";
     words(text).try_for_each(|word| expect(FEATURES.contains(&word), word, what))
 }
 
-pub fn serial(text: &str) -> Verdict {
+pub fn serial(text: &str) -> Checked {
     let what = "a serial number: up to 20 letters, digits, '-', '.' and '_'";
     expect(text.len() <= 20 && is_made_of(text, "-._"), text, what)
 }
 
-pub fn serial_port(text: &str) -> Verdict {
+pub fn serial_port(text: &str) -> Checked {
     expect(text == "socket" || text.starts_with("/dev/"), text, "socket, or a path under /dev")
 }
 
-pub fn wwn(text: &str) -> Verdict {
+pub fn wwn(text: &str) -> Checked {
     let is_valid = text.strip_prefix("0x").is_some_and(|digits| is_hex(digits, 16));
     expect(is_valid, text, "0x and 16 hexadecimal digits")
 }
 
-pub fn uuid(text: &str) -> Verdict {
+pub fn uuid(text: &str) -> Checked {
     let groups: Vec<&str> = text.split('-').collect();
     let is_valid =
         groups.len() == 5 && groups.iter().zip([8, 4, 4, 4, 12]).all(|(g, n)| is_hex(g, n));
     expect(is_valid, text, "a UUID")
 }
 
-pub fn tags(text: &str) -> Verdict {
+pub fn tags(text: &str) -> Checked {
     words(text).try_for_each(|tag| {
         let is_valid = is_made_of(tag, "-._+") && !tag.starts_with(['-', '.', '+']);
         expect(is_valid, tag, "a tag: a letter, digit or '_', then those, '-', '.' or '+'")
     })
 }
 
-pub fn name_servers(text: &str) -> Verdict {
+pub fn name_servers(text: &str) -> Checked {
     let is_host = |word: &str| word.parse::<IpAddr>().is_ok() || dns_name(word).is_ok();
     words(text).try_for_each(|word| expect(is_host(word), word, "a name server's address"))
 }
 
-pub fn dns_name(text: &str) -> Verdict {
+pub fn dns_name(text: &str) -> Checked {
     let label = |label: &str| {
         let pieces = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
         pieces.filter(|p| !p.is_empty()).collect::<Vec<_>>().join("-").trim_matches('-').to_owned()
     };
     let labels: Vec<String> =
         text.split('.').map(label).filter(|label| !label.is_empty()).collect();
-    let mended = labels.join(".");
-    expect(mended == text, text, "a valid name").map_err(|headline| {
-        let fix = if mended.is_empty() { "vm".to_owned() } else { excerpt(&mended) };
-        format!("{headline}\nProxmox wants a DNS name: letters, digits, inner hyphens and dots.\nfix: name = \"{fix}\"")
+    let corrected = labels.join(".");
+    expect(corrected == text, text, "a valid name").map_err(|error| {
+        let example = if corrected.is_empty() { "vm".to_owned() } else { excerpt(&corrected) };
+        let error =
+            error.detail("Proxmox wants a DNS name: letters, digits, inner hyphens and dots.");
+        error.fix(format!("use \"{example}\""))
     })
 }
 
-pub fn cicustom(text: &str) -> Verdict {
+pub fn cicustom(text: &str) -> Checked {
     parts("cicustom", text).iter().try_for_each(|(kind, file)| {
         let is_known = matches!(&**kind, "user" | "network" | "meta" | "vendor");
         let what = "user=, network=, meta= or vendor= and a snippet, such as local:snippets/a.yml";
@@ -188,7 +151,7 @@ pub fn cicustom(text: &str) -> Verdict {
     })
 }
 
-pub fn ipconfig(text: &str) -> Verdict {
+pub fn ipconfig(text: &str) -> Checked {
     let parts = parts("ipconfig", text);
     for (name, value) in &parts {
         let (is_valid, what) = match &**name {
@@ -208,33 +171,30 @@ pub fn ipconfig(text: &str) -> Verdict {
     }
     for (ip, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
         if parts.contains_key(gateway) && !parts.get(ip).is_some_and(|ip| ip.contains('/')) {
-            return Err(format!(
-                "{gateway}= needs a static address in {ip}=\n\
-                 Proxmox would accept it beside dhcp, and then give the NIC no address at all.\n\
-                 fix: remove {gateway}=, as DHCP supplies the gateway"
-            ));
+            return Err(Diag::error(format!("{gateway}= needs a static address in {ip}="))
+                .detail(
+                    "Proxmox would accept it beside dhcp, and then give the NIC no address at all.",
+                )
+                .fix(format!("remove {gateway}=, as DHCP supplies the gateway")));
         }
     }
     Ok(())
 }
 
 /// It never quotes the text, which may be a private key given by mistake.
-pub fn ssh_keys(text: &str) -> Verdict {
+pub fn ssh_keys(text: &str) -> Checked {
     for (index, line) in without_bom(text).lines().map(str::trim).enumerate() {
         let words: Vec<&str> = line.split_whitespace().collect();
         let has_key = words.windows(2).any(|pair| is_public_key(pair[0], pair[1]));
         if !has_key && !line.is_empty() && !line.starts_with('#') {
-            return Err(format!(
-                "line {} of sshkeys is not an SSH public key\n\
-                 fix: give the whole of a .pub file on one line, as in \"ssh-ed25519 AAAA... user@host\"",
-                index + 1
-            ));
+            return Err(Diag::error(format!("line {} of sshkeys is not an SSH public key", index + 1))
+                .fix("give the whole of a .pub file on one line, as in \"ssh-ed25519 AAAA... user@host\""));
         }
     }
     Ok(())
 }
 
-/// RFC 4253, section 6.6: strings with their lengths before them, of which the first is the type.
+/// RFC 4253, section 6.6: a key is a series of length-prefixed strings, and the first is its type.
 fn is_public_key(kind: &str, encoded: &str) -> bool {
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
     let (mut rest, mut strings) = (&bytes[..], Vec::new());

@@ -1,49 +1,67 @@
-//! From a configuration and a state to the planned state. It needs no cluster.
+//! From a container's configuration and state to its planned state. It needs no cluster.
 
 use std::collections::BTreeSet;
 
 use pvelink_cluster::guest::lxc::setting::is_mount;
 use pvelink_cluster::guest::{is_mark, key_family};
+use pvelink_model::GuestKind;
 use pvelink_tfplugin::{Path, Value};
 use serde_json::json;
 
-use super::blocks::{Item, blocks, devices, encode, has_three_states, items, means, root};
-use super::spec::{Asked, asked, identity};
-use super::table::{CONTAINER, PASSIVE};
+use super::attr;
+use super::spec::{ContainerChanges, changes};
+use super::table::CONTAINER;
+use super::values::{encode, has_three_states, items, satisfies, stored_block};
 use crate::resources::guest::addresses::ADDRESSES;
-use crate::resources::guest::blur;
-use crate::resources::guest::field::{Field, Trait, Unset, is_zero, parsed};
+use crate::resources::guest::id;
+use crate::resources::guest::values::unknown_where_different;
+use crate::schema::timeouts::TIMEOUTS;
+use crate::schema::{
+    AttributeFlag, AttributeName, AttributeSpec, Attributes, BlockItem, Unset, is_zero,
+};
 
-/// What the configuration named at the last apply. The state shows all that the container has, so
+/// Arguments that need no update for their own sake once the container exists.
+const NO_UPDATE_NEEDED: [AttributeName; 7] = [
+    attr::BWLIMIT,
+    attr::FORCE,
+    attr::FULL,
+    attr::IGNORE_UNPACK_ERRORS,
+    attr::RESTORE,
+    attr::TARGET_NODE,
+    attr::UNIQUE,
+];
+
+/// What the configuration set at the last apply. The state shows all that the container has, so
 /// only this tells an argument that was removed from one that was never there.
 #[derive(Clone, Default)]
-pub struct Declared {
-    /// Defaults, too, then apply only to what was once named.
-    pub is_imported: bool,
+pub struct DeclaredArguments {
+    /// In an imported container, even a default applies only to an argument that was once set.
+    is_imported: bool,
+    /// Each is a config key, or `KEY.ATTRIBUTE`. The key of the top level is empty.
     names: BTreeSet<String>,
 }
 
-impl Declared {
-    pub fn imported() -> Self {
+impl DeclaredArguments {
+    pub fn just_imported() -> Self {
         Self { is_imported: true, names: BTreeSet::new() }
     }
 
-    /// From the private state, which is JSON, as Telmate's provider needs it to be.
     pub fn read(private: &[u8]) -> Self {
-        let value: Value = serde_json::from_slice::<serde_json::Value>(private).ok().into();
-        let names = value["declared"].items().iter().filter_map(parsed).collect();
-        Self { is_imported: value["imported"] == true.into(), names }
+        let private: serde_json::Value = serde_json::from_slice(private).unwrap_or_default();
+        let names = serde_json::from_value(private["declared"].clone()).unwrap_or_default();
+        Self { is_imported: private["imported"] == true, names }
     }
 
-    pub fn write(&self) -> Vec<u8> {
+    /// The private state. It is a JSON object, because Telmate's provider fails on anything else.
+    pub fn to_private(&self) -> Vec<u8> {
         json!({"imported": self.is_imported, "declared": self.names}).to_string().into_bytes()
     }
 
-    fn name(item: &Item, field: &Field) -> String {
-        format!("{}.{}", item.key, field.name)
+    fn name(item: &BlockItem, attribute: &AttributeSpec) -> String {
+        format!("{}.{}", item.key(), attribute.name)
     }
 
-    /// Once `config` has been applied, what it no longer names is gone.
+    /// Forgets what `config` no longer sets. Call it once `config` has been applied.
     pub fn only(self, config: &Value) -> Self {
         Self { names: BTreeSet::new(), ..self }.with(config)
     }
@@ -51,190 +69,203 @@ impl Declared {
     fn with(&self, config: &Value) -> Self {
         let mut names = self.names.clone();
         for item in items(config) {
-            let given = item.group.fields.iter().filter(|field| !field.is_unset(item.get(field)));
-            names.extend(given.map(|field| Self::name(&item, field)));
-            names.insert(item.key);
+            let given = item.spec.attributes.iter().filter(|it| !it.is_unset(item.get(it)));
+            names.extend(given.map(|attribute| Self::name(&item, attribute)));
+            names.insert(item.key().to_owned());
         }
         Self { is_imported: self.is_imported, names }
     }
 
-    /// Whether a stored block stays that `config` lacks.
-    fn spares(&self, stored: &Item, config: &[Item]) -> bool {
-        let is_taken = config.iter().any(|it| it.key == stored.key);
-        !is_taken
-            && match stored.group.name.as_str() {
-                "rootfs" => true,
-                "mountpoint" => {
-                    is_zero(&stored.value["key"])
-                        && config.iter().all(|it| it.value["mp"] != stored.value["mp"])
-                }
-                _ => self.is_imported && !self.names.contains(&stored.key),
+    /// Whether a stored block stays although it is not among the `given` ones of its kind.
+    fn keeps(&self, stored: &BlockItem, given: &[BlockItem]) -> bool {
+        match stored.spec.name {
+            _ if given.iter().any(|it| it.key() == stored.key()) => false,
+            attr::ROOTFS => true,
+            attr::MOUNTPOINT => {
+                is_zero(&stored.value[attr::KEY])
+                    && given.iter().all(|it| it.value[attr::MP] != stored.value[attr::MP])
             }
+            _ => self.is_imported && !self.names.contains(stored.key()),
+        }
     }
 
-    fn attribute(&self, item: &Item, field: &'static Field, stored: Option<&Value>) -> Value {
-        let given = item.get(field);
-        if !field.is_unset(given) {
-            let is_same = |stored: &&Value| !given.is_unknown() && is_same(item, field, stored);
+    fn plan_attribute(
+        &self,
+        item: &BlockItem,
+        attribute: &AttributeSpec,
+        stored: Option<&Value>,
+    ) -> Value {
+        let given = item.get(attribute);
+        if !attribute.is_unset(given) {
+            let is_same =
+                |stored: &&Value| !given.is_unknown() && is_equivalent(item, attribute, stored);
             return stored.filter(is_same).unwrap_or(given).clone();
         }
-        let was_named = self.names.contains(&Self::name(item, field));
-        // A creation whose last write failed has left its mark, which is nobody's description.
+        let was_set = self.names.contains(&Self::name(item, attribute));
+        // If the last write of a creation failed, its mark is still there, and must not be kept.
         let is_mark = stored.and_then(Value::as_str).is_some_and(is_mark);
-        let is_found =
-            !was_named && !is_mark && (self.is_imported || field.unset == Unset::Inherit);
-        match (&field.unset, stored) {
-            (Unset::Keep, None) if field.is_computed() => Value::Unknown,
+        let is_kept =
+            !was_set && !is_mark && (self.is_imported || attribute.unset == Unset::Inherit);
+        match (&attribute.unset, stored) {
+            (Unset::Keep, None) if attribute.is_computed() => Value::Unknown,
             (Unset::Keep, Some(stored)) => stored.clone(),
-            (_, Some(stored)) if is_found => stored.clone(),
+            (_, Some(stored)) if is_kept => stored.clone(),
             // Telmate's states lack our own arguments.
-            (Unset::Default(_), Some(Value::Null)) if field.target.is_none() => Value::Null,
+            (Unset::Default(_), Some(Value::Null)) if attribute.target.is_none() => Value::Null,
             (Unset::Default(default), Some(stored)) if is_zero(default) && is_zero(stored) => {
                 stored.clone()
             }
             (Unset::Default(default), _) => default.clone(),
             (_, stored) => {
-                stored.filter(|it| is_zero(it) && !has_three_states(field)).cloned().into()
+                stored.filter(|it| is_zero(it) && !has_three_states(attribute)).cloned().into()
             }
         }
     }
 
-    fn block(&self, item: &Item, prior: &Value) -> Value {
-        let stored = item.stored_in(prior);
-        item.map(|field| self.attribute(item, field, stored.map(|it| &it[field.name.as_str()])))
+    fn plan_block(&self, item: &BlockItem, prior: &Value) -> Value {
+        let stored = stored_block(item, prior);
+        item.map(|attribute| {
+            self.plan_attribute(item, attribute, stored.map(|it| &it[attribute.name]))
+        })
     }
 }
 
-fn is_same(item: &Item, field: &'static Field, stored: &Value) -> bool {
-    let given = item.get(field);
-    let words =
-        |value: &Value| encode(field, value).split_whitespace().collect::<Vec<_>>().join(" ");
-    match item.target(field) {
-        _ if stored.is_null() && (has_three_states(field) || field.target.is_none()) => false,
+fn is_equivalent(item: &BlockItem, attribute: &AttributeSpec, stored: &Value) -> bool {
+    let given = item.get(attribute);
+    let [wanted, found] = [given, stored].map(|value| encode(attribute, value));
+    match item.target(attribute) {
+        _ if stored.is_null() && (has_three_states(attribute) || attribute.target.is_none()) => {
+            false
+        }
         _ if is_zero(given) && is_zero(stored) => true,
-        Some(target) => means(target, &encode(field, given), &encode(field, stored)),
-        None => field.name == "ssh_public_keys" && words(given) == words(stored),
+        Some(target) => satisfies(&target, &wanted, &found),
+        None => {
+            attribute.name == attr::SSH_PUBLIC_KEYS
+                && wanted.split_whitespace().eq(found.split_whitespace())
+        }
     }
 }
 
-pub struct Planned {
+pub struct ContainerPlan {
     pub value: Value,
     pub replace: Vec<Path>,
-    pub declared: Declared,
+    pub declared: DeclaredArguments,
 }
 
-pub fn plan(config: &Value, prior: &Value, declared: &Declared) -> Planned {
-    let fresh = Declared::default();
-    let declared = if prior.is_null() { &fresh } else { declared };
+pub fn plan(config: &Value, prior: &Value, declared: &DeclaredArguments) -> ContainerPlan {
+    let declared = if prior.is_null() { &DeclaredArguments::default() } else { declared };
     let mut value = draft(config, prior, declared);
     if prior.is_null() {
-        // Proxmox 9 would make an unprivileged one, where Telmate's provider asks for the other.
-        if config["unprivileged"].is_null() && is_zero(&config["clone"]) {
-            value.set("unprivileged", false);
+        // Proxmox 9 would create an unprivileged container, and Telmate's provider a privileged one.
+        if config[attr::UNPRIVILEGED].is_null() && is_zero(&config[attr::CLONE]) {
+            value.set(attr::UNPRIVILEGED, false);
         }
-        return Planned { value, replace: Vec::new(), declared: declared.with(config) };
+        return ContainerPlan { value, replace: Vec::new(), declared: declared.with(config) };
     }
 
-    // An import cannot know how the container was made. That is how one of Telmate's shows.
-    let is_adopted =
-        declared.is_imported || is_zero(&prior["ostemplate"]) && is_zero(&prior["clone"]);
-    let differs = |field: &&Field| {
-        let name = field.name.as_str();
-        let is_spared = is_adopted && prior[name].is_null() && !field.has(Trait::GuidesRefresh);
-        field.target.is_none()
-            && value[name] != prior[name]
-            && !PASSIVE.contains(&name)
-            && !is_spared
+    // An import cannot know how the container was created. That also shows one that Telmate imported.
+    let is_imported =
+        declared.is_imported || is_zero(&prior[attr::OSTEMPLATE]) && is_zero(&prior[attr::CLONE]);
+    let is_changed = |attribute: &&AttributeSpec| {
+        let name = attribute.name;
+        let is_exempt = NO_UPDATE_NEEDED.contains(&name)
+            || is_imported && prior[name].is_null() && !attribute.has(AttributeFlag::UsedByRefresh);
+        attribute.target.is_none() && value[name] != prior[name] && !is_exempt
     };
-    let own: Vec<_> = CONTAINER.fields.iter().filter(differs).collect();
-    let replacing = own.iter().filter(|field| field.has(Trait::Replaces));
-    let replace: Vec<Path> = replacing.map(|field| field.name.as_str().into()).collect();
+    // The changed arguments that only the provider reads.
+    let unmapped: Vec<_> = CONTAINER.attributes.iter().filter(is_changed).collect();
+    let replacing = unmapped.iter().filter(|attribute| attribute.has(AttributeFlag::Replaces));
+    let replace: Vec<Path> = replacing.map(|attribute| attribute.name.into()).collect();
     let needs_storing =
-        !own.is_empty() || !declared.is_imported && value["timeouts"] != prior["timeouts"];
-    let (asked, is_known) = (asked(&value, prior), config.is_wholly_known());
-    if is_known && asked.is_nothing() && !needs_storing {
-        return Planned { value: prior.clone(), replace, declared: declared.clone() };
+        !unmapped.is_empty() || !declared.is_imported && value[TIMEOUTS] != prior[TIMEOUTS];
+    let (changes, is_known) = (changes(&value, prior), config.is_wholly_known());
+    if is_known && changes.is_empty() && !needs_storing {
+        return ContainerPlan { value: prior.clone(), replace, declared: declared.clone() };
     }
-    // Terraform plans again when it applies, and demands that what was known stays the same. That
-    // plan may be the state as it stands, which can differ in what asks nothing.
+    // Terraform plans again when it applies, and demands that what was known stays the same. If the
+    // unknown values turn out as they are stored, that second plan may be the unchanged state.
     if !is_known
-        && own.iter().all(|field| value[field.name.as_str()].is_unknown())
-        && may_ask_nothing(&value, prior)
+        && unmapped.iter().all(|it| value[it.name].is_unknown())
+        && may_change_nothing(&value, prior)
     {
-        value = blur(value, prior);
+        value = unknown_where_different(value, prior);
     }
-    for name in results_in_doubt(config, &asked) {
-        value.set(name, Value::Unknown);
-    }
-    Planned { value, replace, declared: declared.with(config) }
+    value.set_all(unknown_results(config, &changes).into_iter().map(|name| (name, Value::Unknown)));
+    ContainerPlan { value, replace, declared: declared.with(config) }
 }
 
-/// Whether `planned` asks nothing if its unknown values turn out as they are stored.
-fn may_ask_nothing(planned: &Value, prior: &Value) -> bool {
-    let settled = planned
-        .entries()
-        .map(|(name, value)| (name, if value.is_unknown() { &prior[name] } else { value }.clone()));
-    asked(&Value::object(settled), prior).is_nothing()
+/// Whether `planned` changes nothing if its unknown values turn out as they are stored.
+fn may_change_nothing(planned: &Value, prior: &Value) -> bool {
+    let blocks = CONTAINER.blocks.iter().map(|block| block.name);
+    let names = CONTAINER.attributes.iter().map(|attribute| attribute.name).chain(blocks);
+    let as_stored = names
+        .map(|name| (name, if planned[name].is_unknown() { prior } else { planned }[name].clone()));
+    changes(&Value::object(as_stored), prior).is_empty()
 }
 
-/// The configuration, with the stored value wherever that is the same or is to stay.
-fn draft(config: &Value, prior: &Value, declared: &Declared) -> Value {
-    let mut value = declared.block(&root(config), prior);
-    value.set("timeouts", config["timeouts"].clone());
-    let node = identity(prior).ok().map(|identity| Value::from(identity.path.node.as_str()));
-    let renames_volumes = !is_zero(&config["target_node"])
-        && Some(&config["target_node"]) != node.as_ref()
-        || is_zero(&prior["template"]) && !is_zero(&config["template"]);
-    for group in devices() {
-        let given = blocks(config, group);
+/// The configuration, with the stored value wherever that is equivalent or is to stay.
+fn draft(config: &Value, prior: &Value, declared: &DeclaredArguments) -> Value {
+    let mut value = declared.plan_block(&CONTAINER.root(config), prior);
+    value.set(TIMEOUTS, config[TIMEOUTS].clone());
+    let node =
+        id::stored_path(GuestKind::Lxc, prior).ok().map(|path| Value::from(path.node.as_str()));
+    let renames_volumes = !is_zero(&config[attr::TARGET_NODE])
+        && Some(&config[attr::TARGET_NODE]) != node.as_ref()
+        || is_zero(&prior[attr::TEMPLATE]) && !is_zero(&config[attr::TEMPLATE]);
+    for spec in CONTAINER.blocks.iter().filter(|spec| spec.device.is_some()) {
+        let [given, stored] = [config, prior].map(|value| CONTAINER.root(value).children(spec));
         let planned = given.iter().map(|item| {
-            let mut block = declared.block(item, prior);
-            let moves = item.stored_in(prior).is_some_and(|it| it["storage"] != block["storage"]);
-            if is_mount(&item.key) && (moves || renames_volumes) && is_zero(&item.value["volume"]) {
-                block.set("volume", Value::Unknown);
-                block.set("file", Value::Unknown);
+            let mut block = declared.plan_block(item, prior);
+            let moves = stored_block(item, prior)
+                .is_some_and(|it| it[attr::STORAGE] != block[attr::STORAGE]);
+            if is_mount(item.key())
+                && (moves || renames_volumes)
+                && is_zero(&item.value[attr::VOLUME])
+            {
+                block.set(attr::VOLUME, Value::Unknown);
+                block.set(attr::FILE, Value::Unknown);
             }
-            if let Some(id) = item.key.strip_prefix("net") {
-                block.set("id", id.parse::<u32>().ok());
+            if let Some(id) = item.key().strip_prefix("net") {
+                block.set(attr::ID, id.parse::<u32>().ok());
             }
             block
         });
-        let spared = blocks(prior, group).into_iter().filter(|it| declared.spares(it, &given));
-        let all = planned.chain(spared.map(|it| it.value.clone())).collect();
-        value.set(
-            &group.name,
-            if config[group.name.as_str()].is_unknown() { Value::Unknown } else { all },
-        );
+        let kept = stored.iter().filter(|it| declared.keeps(it, &given)).map(|it| it.value.clone());
+        let blocks = planned.chain(kept).collect();
+        value.set(spec.name, if config[spec.name].is_unknown() { Value::Unknown } else { blocks });
     }
     value
 }
 
-fn results_in_doubt(config: &Value, Asked { spec, changes_mounts }: &Asked) -> Vec<&'static str> {
-    let is_open = |names: &[&str]| names.iter().any(|name| !config[*name].is_wholly_known());
+/// The computed attributes that applying the changes may alter.
+fn unknown_results(
+    config: &Value,
+    ContainerChanges { spec, changes_mounts }: &ContainerChanges,
+) -> Vec<AttributeName> {
+    let is_unknown = |name| !config[name].is_wholly_known();
     let is_nic = |key: &String| key_family(key) == "net";
-    let rewires = |parts: &[&str]| {
+    let changes_nic = |parts: &[&str]| {
         let mut nics = spec.settings.iter().filter(|(key, _)| is_nic(key));
         nics.any(|(_, nic)| parts.iter().any(|part| nic.contains_key(*part)))
             || spec.removed.iter().any(is_nic)
-            || is_open(&["network"])
+            || is_unknown(attr::NETWORK)
     };
     let mut names = Vec::new();
-    if spec.node.is_some() || is_open(&["target_node"]) {
-        names.extend(["id", "current_node"]);
+    if spec.node.is_some() || is_unknown(attr::TARGET_NODE) {
+        names.extend([attr::ID, attr::CURRENT_NODE]);
     }
-    if *changes_mounts || is_open(&["mountpoint"]) {
-        names.push("unused");
+    if *changes_mounts || is_unknown(attr::MOUNTPOINT) {
+        names.push(attr::UNUSED);
     }
-    if rewires(&["name", "hwaddr"])
+    if changes_nic(&["name", "hwaddr"])
         || spec.settings.contains_key("hostname")
-        || is_open(&["hostname"])
+        || is_unknown(attr::HOSTNAME)
     {
-        names.push("known_by");
+        names.push(attr::KNOWN_BY);
     }
-    if rewires(&["bridge", "hwaddr", "ip", "ip6", "tag"])
-        || spec.running.is_some()
-        || is_open(&["start", "hastate"])
-    {
+    let changes_power =
+        spec.running.is_some() || is_unknown(attr::START) || is_unknown(attr::HASTATE);
+    if changes_power || changes_nic(&["bridge", "hwaddr", "ip", "ip6", "tag"]) {
         names.extend(ADDRESSES);
     }
     names

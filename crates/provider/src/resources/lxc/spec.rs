@@ -1,152 +1,142 @@
-//! From a plan to what is asked of the container: only where it differs from the state, so that an
-//! update touches nothing that the plan does not show.
+//! From a plan to what is wanted of the container. Only what differs from the state is asked for,
+//! so an update touches nothing that its plan does not show.
 
-use pvelink_cluster::guest::lxc::setting::{is_host_path, is_mount};
-use pvelink_cluster::guest::lxc::{
-    ContainerIdentity, ContainerOrigin, ContainerSpec, DesiredMount, MountBacking, setting,
-};
+use pvelink_cluster::guest::lxc::setting::{is_host_path, is_mount, parse_size};
+use pvelink_cluster::guest::lxc::{ContainerOrigin, ContainerSpec, DesiredMount, MountBacking};
 use pvelink_cluster::guest::{Ha, Parts};
+use pvelink_model::GuestKind;
 use pvelink_model::text::without_bom;
-use pvelink_tfplugin::{Diagnostic, Mode, Value};
+use pvelink_tfplugin::{Mode, Value};
 
-use super::Lxc;
-use super::blocks::{Item, encode, items};
+use super::attr;
 use super::table::CONTAINER;
-use crate::resources::guest::Guest;
-use crate::resources::guest::field::{Unset, is_derived, parsed};
+use super::values::{encode, items, stored_block};
+use crate::resources::guest::id;
+use crate::resources::guest::values::canonical_ha_state;
+use crate::schema::{AttributeSpec, Attributes, BlockItem, Target, Unset};
 
-pub struct Asked {
+pub struct ContainerChanges {
     pub spec: ContainerSpec,
-    /// `spec` lists every mount point, changed or not.
+    /// `spec` does not show this, because it lists every mount point, changed or not.
     pub changes_mounts: bool,
 }
 
-impl Asked {
-    pub fn is_nothing(&self) -> bool {
+impl ContainerChanges {
+    pub fn is_empty(&self) -> bool {
         let ContainerSpec { settings, removed, node, pool, ha, running, .. } = &self.spec;
-        let is_placed = node.is_none() && pool.is_none() && ha.is_none() && running.is_none();
-        is_placed && settings.is_empty() && removed.is_empty() && !self.changes_mounts
+        let stays = node.is_none() && pool.is_none() && ha.is_none() && running.is_none();
+        stays && settings.is_empty() && removed.is_empty() && !self.changes_mounts
     }
 }
 
-pub fn asked(planned: &Value, prior: &Value) -> Asked {
+pub fn changes(planned: &Value, prior: &Value) -> ContainerChanges {
     let (mut spec, mut changes_mounts) = (ContainerSpec::default(), false);
     let declared = items(planned);
     for item in &declared {
-        let stored = item.stored_in(prior);
-        for (key, part, text) in differences(item, stored) {
-            spec.settings.entry(key).or_default().insert(part.to_owned(), text);
+        let stored = stored_block(item, prior);
+        for (attribute, target) in item.mapped().filter(|(it, _)| is_changed(item, it, stored)) {
+            if let Target::Config(key, part) = target
+                && let Some(name) = part.property()
+            {
+                let text = encode(attribute, item.get(attribute));
+                spec.settings.entry(key).or_default().insert(name.to_owned(), text);
+            }
         }
-        if is_mount(&item.key) {
-            let options = spec.settings.remove(&item.key).unwrap_or_default();
-            let is_changed = stored.is_none() || !options.is_empty();
+        if is_mount(item.key()) {
+            let options = spec.settings.remove(item.key()).unwrap_or_default();
+            changes_mounts |= stored.is_none() || !options.is_empty();
             let mount = mount(item, stored, prior, options);
-            let stays = match &mount.backing {
+            changes_mounts |= match &mount.backing {
                 MountBacking::Storage(_) => {
-                    stored.is_some_and(|it| it["storage"] == item.value["storage"])
+                    stored.is_none_or(|it| it[attr::STORAGE] != item.value[attr::STORAGE])
                 }
-                other => *other == MountBacking::Unchanged,
+                other => *other != MountBacking::Unchanged,
             };
-            changes_mounts |= is_changed || !stays;
-            spec.mounts.insert(item.key.clone(), mount);
+            spec.mounts.insert(item.key().to_owned(), mount);
         }
     }
-    let stored = items(prior).into_iter().map(|item| item.key);
-    spec.removed = stored.filter(|key| declared.iter().all(|item| item.key != *key)).collect();
+    let stored = items(prior).into_iter().map(|item| item.key().to_owned());
+    spec.removed = stored.filter(|key| declared.iter().all(|item| item.key() != key)).collect();
     changes_mounts |= spec.removed.iter().any(|key| is_mount(key));
 
     let ha = |value: &Value| {
-        let state = parsed::<String>(&value["hastate"])?.replace("enabled", "started");
-        Some(Ha { state, group: parsed(&value["hagroup"]) })
+        let state = canonical_ha_state(&value.get::<String>(attr::HASTATE)?).to_owned();
+        Some(Ha { state, group: value.get(attr::HAGROUP) })
     };
-    let pool = |value: &Value| parsed(&value["pool"]);
+    let starts = |value| CONTAINER.is_on(value, attr::START);
     spec.ha = Some(ha(planned)).filter(|wanted| *wanted != ha(prior));
-    spec.pool = Some(pool(planned)).filter(|wanted| *wanted != pool(prior));
-    spec.running = Some(CONTAINER.is_on(planned, "start"))
-        .filter(|starts| *starts != CONTAINER.is_on(prior, "start"));
-    // The HA manager would start it a moment later, too late for its address.
+    spec.pool = Some(planned.get(attr::POOL)).filter(|wanted| *wanted != prior.get(attr::POOL));
+    spec.running = Some(starts(planned)).filter(|wanted| *wanted != starts(prior));
+    // The HA manager would start it a moment later, too late to find its address.
     if spec.ha.iter().flatten().any(|ha| ha.state == "started") {
         spec.running = Some(true);
     }
-    let node = identity(prior).ok().map(|identity| identity.path.node);
-    spec.node = parsed(&planned["target_node"]).filter(|wanted| Some(wanted) != node.as_ref());
-    spec.may_reboot = CONTAINER.is_on(planned, "automatic_reboot");
-    spec.bwlimit = parsed(&planned["bwlimit"]);
-    Asked { spec, changes_mounts }
+    let node = id::stored_path(GuestKind::Lxc, prior).ok().map(|path| path.node);
+    spec.node = planned.get(attr::TARGET_NODE).filter(|wanted| Some(wanted) != node.as_ref());
+    spec.may_reboot = CONTAINER.is_on(planned, attr::AUTOMATIC_REBOOT);
+    spec.bwlimit = planned.get(attr::BWLIMIT);
+    ContainerChanges { spec, changes_mounts }
 }
 
-fn differences(item: &Item, stored: Option<&Value>) -> Vec<(String, &'static str, String)> {
-    let difference = |field| {
-        let ((key, part), value) = (item.target(field)?, item.get(field));
-        let is_asked = match stored {
-            _ if is_derived(key) || is_derived(part) || value.is_unknown() => false,
-            Some(stored) => stored[field.name.as_str()] != *value,
-            // A NIC that is declared does not stay in its template's VLAN.
-            None if field.unset == Unset::Inherit => !value.is_null() || field.is_computed(),
-            None => !value.is_null() || field.unset != Unset::Keep,
-        };
-        is_asked.then(|| (key.to_owned(), part, encode(field, value)))
-    };
-    item.group.fields.iter().filter(|it| it.mode != Mode::Computed).filter_map(difference).collect()
+fn is_changed(item: &BlockItem, attribute: &AttributeSpec, stored: Option<&Value>) -> bool {
+    let value = item.get(attribute);
+    match stored {
+        _ if attribute.mode == Mode::Computed || value.is_unknown() => false,
+        Some(stored) => stored[attribute.name] != *value,
+        // A NIC that is declared does not stay in its template's VLAN.
+        None if attribute.unset == Unset::Inherit => !value.is_null() || attribute.is_computed(),
+        None => !value.is_null() || attribute.unset != Unset::Keep,
+    }
 }
 
-fn mount(item: &Item, stored: Option<&Value>, prior: &Value, mut options: Parts) -> DesiredMount {
-    let text = |name: &str| parsed::<String>(&item.value[name]);
+fn mount(
+    item: &BlockItem,
+    stored: Option<&Value>,
+    prior: &Value,
+    mut options: Parts,
+) -> DesiredMount {
+    let text = |name| item.value.get::<String>(name);
     // The plan has the stored volume wherever that is to stay as it is.
-    let named = text("volume").or(text("storage").filter(|storage| is_host_path(storage)));
-    let backing = match (named.clone(), parsed(&item.value["storage"])) {
-        (Some(volume), _) if stored.is_none_or(|it| it["volume"].as_str() != Some(&volume)) => {
+    let named = text(attr::VOLUME).or(text(attr::STORAGE).filter(|storage| is_host_path(storage)));
+    let backing = match (named.clone(), item.value.get(attr::STORAGE)) {
+        (Some(volume), _) if stored.is_none_or(|it| it.text(attr::VOLUME) != volume) => {
             MountBacking::Named(volume)
         }
         (None, Some(storage)) => MountBacking::Storage(storage),
         _ => MountBacking::Unchanged,
     };
-    let size = text("size").and_then(|size| setting::parse_size(&size));
+    let size = text(attr::SIZE).and_then(|size| parse_size(&size));
     // For a folder of the host, the size is only a label.
     let is_labelled = options.remove("size").is_some() && named.is_some_and(|it| is_host_path(&it));
     options.extend(size.filter(|_| is_labelled).map(|size| ("size".to_owned(), size.to_string())));
-    let has_its_name = |it: &Item| text("key").is_some() && it.value["key"] == item.value["key"];
-    let previous_key = items(prior).into_iter().find(has_its_name).map(|it| it.key);
-    DesiredMount { backing, size, path: text("mp"), previous_key, options }
+    let has_same_name =
+        |it: &BlockItem| text(attr::KEY).is_some() && it.value[attr::KEY] == item.value[attr::KEY];
+    let previous_key = items(prior).into_iter().find(has_same_name).map(|it| it.key().to_owned());
+    DesiredMount { backing, size, path: text(attr::MP), previous_key, options }
 }
 
 pub fn origin(value: &Value) -> ContainerOrigin {
-    let text = |name: &str| parsed::<String>(&value[name]);
-    let flag = |name: &str| CONTAINER.is_on(value, name).then(|| "1".to_owned());
-    let source = text("clone").map(|source| source.trim().to_owned());
+    let text = |name| value.get::<String>(name);
+    let flag = |name| value.is_true(name).then(|| "1".to_owned());
+    let source = text(attr::CLONE).map(|source| source.trim().to_owned());
     let options = if source.is_some() {
-        let full = value["full"].as_bool().or(text("clone_storage").map(|_| true));
+        let full = value[attr::FULL].as_bool().or(text(attr::CLONE_STORAGE).map(|_| true));
         vec![
             ("full", full.map(|full| u8::from(full).to_string())),
-            ("storage", text("clone_storage").filter(|_| full == Some(true))),
+            ("storage", text(attr::CLONE_STORAGE).filter(|_| full == Some(true))),
         ]
     } else {
         let lines =
             |keys: String| without_bom(&keys).lines().flat_map(|key| [key.trim(), "\n"]).collect();
         vec![
-            ("ostemplate", text("ostemplate")),
-            ("password", text("password")),
-            ("ssh-public-keys", text("ssh_public_keys").map(lines)),
-            ("restore", flag("restore")),
-            ("unique", flag("restore").and(flag("unique"))),
-            ("ignore-unpack-errors", flag("ignore_unpack_errors")),
+            ("ostemplate", text(attr::OSTEMPLATE)),
+            ("password", text(attr::PASSWORD)),
+            ("ssh-public-keys", text(attr::SSH_PUBLIC_KEYS).map(lines)),
+            ("restore", flag(attr::RESTORE)),
+            ("unique", flag(attr::RESTORE).and(flag(attr::UNIQUE))),
+            ("ignore-unpack-errors", flag(attr::IGNORE_UNPACK_ERRORS)),
         ]
     };
     let options = options.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?)));
-    ContainerOrigin { vmid: parsed(&value["vmid"]), source, options: options.collect() }
-}
-
-/// It is kept in the state, since Terraform drops a tainted resource's private data. A state of
-/// Telmate's has the same in its own attributes.
-pub fn identity(state: &Value) -> Result<ContainerIdentity, Diagnostic> {
-    let path = Lxc::stored_path(state)?;
-    if !state["known_by"].is_null() {
-        return Ok(ContainerIdentity {
-            path,
-            identifiers: state["known_by"].items().iter().filter_map(parsed).collect(),
-        });
-    }
-    let macs = state["network"].items().iter().filter_map(|nic| nic["hwaddr"].as_str());
-    let hostname = state["hostname"].as_str().filter(|name| !name.is_empty());
-    Ok(ContainerIdentity::new(path, macs.filter(|mac| !mac.is_empty()), hostname))
+    ContainerOrigin { vmid: value.get(attr::VMID), source, options: options.collect() }
 }

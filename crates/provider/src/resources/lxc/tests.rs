@@ -1,14 +1,22 @@
+//! The mapping, with no cluster: what is planned, refreshed, imported and refused.
+
 use pvelink_api::{ConfigWithPending, GuestPath};
-use pvelink_cluster::guest::{GuestState, GuestStep, lxc};
+use pvelink_cluster::guest::lxc::{self, ContainerIdentity};
+use pvelink_cluster::guest::{GuestState, GuestStep};
+use pvelink_model::GuestKind;
 use pvelink_tfplugin::{Severity, Value};
 use serde_json::{Value as Json, json};
 
-use super::plan::{Declared, Planned, plan};
+use super::plan::{ContainerPlan, DeclaredArguments, plan};
 use super::table::CONTAINER;
-use super::{refresh, spec, validate};
+use super::{attr, refresh, spec, validate};
+use crate::resources::guest::StoredIdentity;
+use crate::schema::{Attributes, Operation, names};
+
+names! { CONTAINER => MEMORY, SWAP }
 
 fn shaped(json: &Json) -> Value {
-    CONTAINER.block().conform(json.clone().into())
+    CONTAINER.schema().conform(json.clone().into())
 }
 
 fn with(base: &Json, more: &Json) -> Json {
@@ -21,14 +29,7 @@ fn stopped(lines: &str) -> GuestState {
     let pairs = lines.split('|').filter_map(|line| line.split_once(": "));
     let keys = pairs.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).collect();
     let path = GuestPath { node: "pve".parse().unwrap(), vmid: "100".parse().unwrap() };
-    GuestState {
-        kind: pvelink_model::GuestKind::Lxc,
-        path,
-        config: ConfigWithPending { keys, ..ConfigWithPending::default() },
-        running: false,
-        pool: None,
-        ha: None,
-    }
+    GuestState::stopped(GuestKind::Lxc, path, ConfigWithPending { keys, ..Default::default() })
 }
 
 /// What Telmate's provider makes of [`config`]. It writes no flag that is false.
@@ -75,9 +76,14 @@ fn telmates_state() -> Value {
 }
 
 /// The plan for `config`, and each key that applying it would write.
-fn writes(config: &Json, prior: &Value, declared: &Declared) -> (Planned, Vec<String>) {
+fn writes(
+    config: &Json,
+    prior: &Value,
+    declared: &DeclaredArguments,
+) -> (ContainerPlan, Vec<String>) {
     let planned = plan(&shaped(config), prior, declared);
-    let steps = lxc::plan(&spec::asked(&planned.value, prior).spec, &stopped(MADE)).unwrap().steps;
+    let steps =
+        lxc::plan(&spec::changes(&planned.value, prior).spec, &stopped(MADE)).unwrap().steps;
     let lines = |step| match step {
         GuestStep::Configure(keys) => {
             keys.iter().map(|(key, text)| format!("{key}: {text}")).collect()
@@ -88,39 +94,43 @@ fn writes(config: &Json, prior: &Value, declared: &Declared) -> (Planned, Vec<St
 }
 
 fn migrated() -> Value {
-    CONTAINER.block().conform(refresh::refresh(&telmates_state(), &stopped(MADE)))
+    CONTAINER.schema().conform(refresh::refresh(&telmates_state(), &stopped(MADE)))
 }
 
 #[test]
 fn a_state_of_telmates_plans_no_change() {
-    let (prior, declared) = (migrated(), Declared::read(b"null"));
+    let (prior, declared) = (migrated(), DeclaredArguments::read(b"null"));
     let planned = plan(&shaped(&config()), &prior, &declared);
     assert_eq!((planned.value, planned.replace), (prior, Vec::new()));
     assert_eq!(
-        spec::identity(&telmates_state()).unwrap().identifiers,
+        ContainerIdentity::from_state(&telmates_state()).unwrap().identifiers,
         ["bc:24:11:00:00:0a".to_owned()].into()
     );
 }
 
 #[test]
 fn an_update_of_a_migrated_container_writes_only_what_was_changed() {
-    let (_, written) =
-        writes(&with(&config(), &json!({"memory": 1024})), &migrated(), &Declared::default());
+    let (_, written) = writes(
+        &with(&config(), &json!({"memory": 1024})),
+        &migrated(),
+        &DeclaredArguments::default(),
+    );
     assert_eq!(written, ["memory: 1024"]);
 }
 
 #[test]
 fn an_argument_that_was_named_is_cleared_when_it_is_removed() {
-    let named = Declared::default().only(&shaped(&with(&config(), &json!({"cores": 1}))));
+    let named = DeclaredArguments::default().only(&shaped(&with(&config(), &json!({"cores": 1}))));
     let config = with(&config(), &json!({"description": null, "tags": null, "features": []}));
-    let (_, written) = writes(&config, &migrated(), &Declared::read(&named.write()));
+    let (_, written) = writes(&config, &migrated(), &DeclaredArguments::read(&named.to_private()));
     assert_eq!(written, ["cores: ", "description: ", "features: ", "tags: "]);
 }
 
 #[test]
 fn only_what_a_container_is_made_from_replaces_it() {
     let replaced = |more: Json| {
-        let planned = plan(&shaped(&with(&config(), &more)), &migrated(), &Declared::default());
+        let planned =
+            plan(&shaped(&with(&config(), &more)), &migrated(), &DeclaredArguments::default());
         planned.replace.iter().map(ToString::to_string).collect::<Vec<_>>()
     };
     assert_eq!(replaced(json!({"vmid": 101, "password": "another"})), ["vmid", "password"]);
@@ -130,35 +140,42 @@ fn only_what_a_container_is_made_from_replaces_it() {
 
 #[test]
 fn an_import_plans_no_change_for_all_of_its_configuration_or_none() {
-    let prior = CONTAINER.block().conform(refresh::import(&stopped(MADE)));
+    let prior = CONTAINER.schema().conform(refresh::import(&stopped(MADE)));
     let mut whole = config();
     whole["mountpoint"][0]["replicate"] = Json::Null;
     for config in [whole, json!({"clone": "golden"})] {
-        let planned = plan(&shaped(&config), &prior, &Declared::imported());
+        let planned = plan(&shaped(&config), &prior, &DeclaredArguments::just_imported());
         assert_eq!((&planned.value, planned.replace), (&prior, Vec::new()));
     }
-    assert_eq!(writes(&json!({"swap": 64}), &prior, &Declared::imported()).1, ["swap: 64"]);
+    assert_eq!(
+        writes(&json!({"swap": 64}), &prior, &DeclaredArguments::just_imported()).1,
+        ["swap: 64"]
+    );
 }
 
 #[test]
 fn a_plan_with_an_unknown_value_promises_only_what_holds_if_that_is_as_stored() {
     let planned = |more: Json| {
         let mut config = shaped(&with(&config(), &more));
-        config.set("swap", Value::Unknown);
-        let value = plan(&config, &migrated(), &Declared::default()).value;
-        ["force", "memory", "hostname"].map(|name| value[name].clone())
+        config.set(SWAP, Value::Unknown);
+        let value = plan(&config, &migrated(), &DeclaredArguments::default()).value;
+        [attr::FORCE, MEMORY, attr::HOSTNAME].map(|name| value[name].clone())
     };
     assert_eq!(planned(json!({})), [Value::Unknown, 512.into(), "web".into()]);
     assert_eq!(planned(json!({"memory": 64})), [true.into(), 64.into(), "web".into()]);
 }
 
 #[test]
-fn a_value_cannot_add_a_part_and_an_idle_argument_is_pointed_out() {
+fn a_value_cannot_add_a_part_and_an_argument_without_effect_is_pointed_out() {
     let findings = |config: &Json| {
-        let found = validate::validate(&shaped(config));
+        let found = Operation::collect(|call| {
+            CONTAINER.validate(&shaped(config), call);
+            validate::validate(&shaped(config), call);
+        });
+        let path = |text: String| text.split(':').next().unwrap().to_owned();
         found
-            .iter()
-            .map(|it| (it.severity == Severity::Error, it.path.to_string()))
+            .into_iter()
+            .map(|(severity, text)| (severity == Severity::Error, path(text)))
             .collect::<Vec<_>>()
     };
     assert_eq!(findings(&config()), [(false, "force".to_owned())]);
@@ -167,7 +184,7 @@ fn a_value_cannot_add_a_part_and_an_idle_argument_is_pointed_out() {
         "clone": "900", "password": "four", "network": [{"name": "eth0,tag=9", "ip": "192.0.2.1"}],
         "mountpoint": [mount, mount, {"key": "b", "slot": 1, "mp": "/b"}],
     });
-    let errors = ["password", "mountpoint[1]", "mountpoint[2]", "network[0].name", "network[0].ip"];
+    let errors = ["password", "network[0].name", "network[0].ip", "mountpoint[1]", "mountpoint[2]"];
     let expected: Vec<_> = errors
         .map(|path| (true, path.to_owned()))
         .into_iter()

@@ -1,259 +1,289 @@
-//! From a configuration and a state to the planned state. It needs no cluster.
+//! From a VM's configuration and state to its planned state. It needs no cluster.
 
 use std::collections::BTreeMap;
 
-use pvelink_cluster::guest::qemu::setting::satisfies;
-use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, RebootPolicy, VmSpec};
+use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, RebootPolicy, VmSpec, setting};
+use pvelink_model::GuestKind;
 use pvelink_tfplugin::{Path, Value};
 
-use super::VmQemu;
-use super::refresh::means;
-use super::spec::{declares, identity, spec};
-use super::table::{self, VM};
-use super::walk::{Item, Target, attributes, has_known_shape, items, rewrite};
+use super::attr;
+use super::dialect::VmDialect;
+use super::imported::ImportedState;
+use super::refresh::satisfies;
+use super::spec::{declares, spec};
 use crate::resources::guest::addresses::ADDRESSES;
-use crate::resources::guest::field::{Field, Trait, Unset, is_zero};
-use crate::resources::guest::group::Kind;
-use crate::resources::guest::{Guest, blur};
-use crate::telmate::imported::{Imported, MIGRATED_FROM};
+use crate::resources::guest::id;
+use crate::resources::guest::values::unknown_where_different;
+use crate::schema::AttributeFlag::{BlankClears, OfVolume, Replaces};
+use crate::schema::timeouts::TIMEOUTS;
+use crate::schema::{
+    AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target, Unset, is_zero,
+};
 
-pub struct Planned {
+pub struct VmPlan {
     pub value: Value,
     pub replace: Vec<Path>,
-    pub imported: Imported,
+    pub imported: ImportedState,
 }
 
-pub fn plan(config: &Value, prior: &Value, imported: &Imported) -> Planned {
-    let stored = Stored::new(prior);
-    let nodes = spec(config).nodes;
-    let path = identity(prior).ok().map(|identity| identity.path);
-    let is_open =
-        !config["target_node"].is_wholly_known() || !config["target_nodes"].is_wholly_known();
-    let migrates =
-        is_open || path.as_ref().is_some_and(|p| !nodes.is_empty() && !nodes.contains(&p.node));
-    let mut planner = Planner { prior, stored, imported, migrates, replace: Vec::new() };
-    let mut value = rewrite(config, &mut |item| Some(planner.block(item)));
-    value.set(MIGRATED_FROM, prior[MIGRATED_FROM].clone());
-    for group in table::of(config).groups.iter().filter(|group| group.is_kept) {
-        let name = group.name.as_str();
+pub fn plan(
+    dialect: &dyn VmDialect,
+    config: &Value,
+    prior: &Value,
+    imported: &ImportedState,
+) -> VmPlan {
+    let table = dialect.table();
+    let nodes = spec(table, config).nodes;
+    let path = id::stored_path(GuestKind::Qemu, prior).ok();
+    let is_node_unknown =
+        [attr::TARGET_NODE, attr::TARGET_NODES].iter().any(|it| !config[*it].is_wholly_known());
+    let migrates = is_node_unknown
+        || path.as_ref().is_some_and(|it| !nodes.is_empty() && !nodes.contains(&it.node));
+    let stored = StoredTargets::new(table, prior);
+    let mut planner = AttributePlanner { prior, stored, imported, migrates, replace: Vec::new() };
+    let mut value = table.rewrite(config, |item| Some(planner.block(item)));
+    value.set(attr::MIGRATED_FROM, prior[attr::MIGRATED_FROM].clone());
+    for name in table.blocks.iter().filter(|it| it.has(BlockFlag::Kept)).map(|it| it.name) {
         if is_zero(&config[name]) {
-            let is_found_later = prior.is_null() && name == "smbios";
-            value.set(name, if is_found_later { Value::Unknown } else { prior[name].clone() });
+            let is_read_later = prior.is_null() && name == attr::SMBIOS;
+            value.set(name, if is_read_later { Value::Unknown } else { prior[name].clone() });
         }
     }
     let replace = planner.replace;
     let Some(mut path) = path else {
-        return Planned { value, replace, imported: Imported::default() };
+        return VmPlan { value, replace, imported: ImportedState::default() };
     };
 
-    let named = imported.clone().with(config, prior);
-    let (wanted, before) = named.specs(&value, prior);
-    let owes_reboot = !is_zero(&prior["reboot_required"]) && wanted.reboot == RebootPolicy::Allowed;
+    let declared = imported.clone().with_declared(table, config, prior);
+    let (wanted, previous) = dialect.specs(&value, prior, &declared);
+    let may_reboot = wanted.reboot == RebootPolicy::Allowed;
+    let owes_reboot = may_reboot && !is_zero(&prior[attr::REBOOT_REQUIRED]);
     let is_known = config.is_wholly_known();
-    let changes = !is_known || migrates || owes_reboot || differs(&wanted, &before);
-    if !changes && replace.is_empty() && !needs_storing(config, &value, prior, imported) {
-        return Planned { value: prior.clone(), replace, imported: imported.clone() };
+    let changes = !is_known || migrates || owes_reboot || differs(&wanted, &previous);
+    if !changes && replace.is_empty() && !needs_storing(table, config, &value, prior, imported) {
+        return VmPlan { value: prior.clone(), replace, imported: imported.clone() };
     }
     let mut unknown = Vec::new();
     match &nodes[..] {
         _ if !migrates => {}
-        [node] if !is_open => {
+        [node] if !is_node_unknown => {
             path.node = node.clone();
-            VmQemu::place(&path)
-                .into_iter()
-                .filter(|(n, _)| *n != "vmid")
-                .for_each(|(n, v)| value.set(n, v));
+            let location = id::location(GuestKind::Qemu, &path);
+            value.set_all(location.into_iter().filter(|(name, _)| *name != attr::VMID));
         }
-        _ => unknown.extend(["id", "current_node"]),
+        _ => unknown.extend([attr::ID, attr::CURRENT_NODE]),
     }
     if !is_known
         || migrates
-        || (&wanted.drives, &wanted.storage) != (&before.drives, &before.storage)
+        || wanted.drives != previous.drives
+        || wanted.storage != previous.storage
     {
-        unknown.extend(["linked_vmid", "unused_disk"]);
+        unknown.extend([attr::LINKED_VMID, attr::UNUSED_DISK]);
     }
-    if wanted.reboot == RebootPolicy::Allowed {
-        value.set("reboot_required", false);
+    if may_reboot {
+        value.set(attr::REBOOT_REQUIRED, false);
     } else if changes {
-        unknown.push("reboot_required");
+        unknown.push(attr::REBOOT_REQUIRED);
     }
-    let is_open = |name: &str| config[name].is_unknown();
-    let has_open_id = config["network"].items().iter().any(|nic| nic["id"].is_unknown());
-    if wanted.may_change_addresses(&before)
-        || has_open_id
-        || ["network", "vm_state", "power_state"].into_iter().any(is_open)
+    if wanted.may_change_addresses(&previous)
+        || config[attr::NETWORK].items().iter().any(|nic| nic[attr::ID].is_unknown())
+        || [attr::NETWORK, attr::VM_STATE, attr::POWER_STATE]
+            .iter()
+            .any(|it| config[*it].is_unknown())
     {
         unknown.extend(ADDRESSES);
     }
-    for name in unknown {
-        value.set(name, Value::Unknown);
-    }
-    Planned { value, replace, imported: named }
+    value.set_all(unknown.into_iter().map(|name| (name, Value::Unknown)));
+    VmPlan { value, replace, imported: declared }
 }
 
-/// `planned`, with all that depends on the unknown values of `config` unknown too.
+/// Whether it is known which blocks there are, and which device each declares.
+pub fn has_known_shape(table: Table, value: &Value) -> bool {
+    table.items(value).iter().all(|item| {
+        let blocks = item.spec.blocks.iter().map(|block| block.name);
+        let mut names =
+            blocks.chain([attr::ID, attr::SLOT].into_iter().filter(|_| !item.is_root()));
+        names.all(|name| !item.value[name].is_unknown())
+    })
+}
+
+/// Makes unknown each part of `planned` that depends on an unknown value of `config`.
 ///
 /// Terraform plans again when it applies, and demands that what was known stays the same. If the
-/// values turn out as they are stored, that plan may be the state as it stands, in another form.
+/// unknown values turn out as they are stored, that second plan may be the unchanged state.
 pub fn allow_for_unknowns(
+    dialect: &dyn VmDialect,
     planned: Value,
     config: &Value,
     prior: &Value,
-    imported: &Imported,
+    imported: &ImportedState,
 ) -> Value {
     if prior.is_null() || config.is_wholly_known() {
         return planned;
     }
-    let mut unchanged = config.clone();
-    for name in table::of(config).groups.iter().map(|group| group.name.as_str()) {
-        let alone = Value::object([(name, config[name].clone())]);
-        if !has_known_shape(&alone) {
-            unchanged.set(name, prior[name].clone());
+    let (table, mut as_stored) = (dialect.table(), config.clone());
+    for name in table.blocks.iter().map(|block| block.name) {
+        if !has_known_shape(table, &Value::object([(name, config[name].clone())])) {
+            as_stored.set(name, prior[name].clone());
         }
     }
-    let stored = Stored::new(prior);
-    let unchanged = rewrite(&unchanged, &mut |item| {
-        Some(attributes(item, |field| match (item.get(field), item.target(field)) {
+    let stored = StoredTargets::new(table, prior);
+    let as_stored = table.rewrite(&as_stored, |item| {
+        Some(item.map(|attribute| match (item.get(attribute), item.target(attribute)) {
             (given, _) if given.is_wholly_known() => given.clone(),
-            (_, Some(target)) => stored.get(field, &target).into(),
-            _ if item.is_root() => prior[&*field.name].clone(),
+            (_, Some(target)) => stored.get(attribute, &target).into(),
+            _ if item.is_root() => prior[attribute.name].clone(),
             _ => Value::Null,
         }))
     });
-    blur(planned, &plan(&unchanged, prior, imported).value)
+    unknown_where_different(planned, &plan(dialect, &as_stored, prior, imported).value)
 }
 
-/// Whether the step from `before` to `wanted` asks anything of the VM.
-fn differs(wanted: &VmSpec, before: &VmSpec) -> bool {
-    let follows = |key: &String, wish: &DesiredValue| {
-        before.settings.get(key).is_some_and(|earlier| wish.is_satisfied_by(key, earlier))
-            || wanted.keeps(key, before.value(key))
+/// Whether the step from `previous` to `wanted` asks anything of the VM.
+fn differs(wanted: &VmSpec, previous: &VmSpec) -> bool {
+    let holds = |key: &String, value: &DesiredValue| {
+        previous.settings.get(key).is_some_and(|earlier| value.is_satisfied_by(key, earlier))
     };
-    let nothing = DesiredValue::Whole(String::new());
-    let mut dropped = before.settings.keys().filter(|key| !wanted.declares(key));
-    !wanted.settings.iter().all(|(key, wish)| follows(key, wish))
-        || !dropped.all(|key| follows(key, &nothing))
-        || !wanted.drives.keys().eq(before.drives.keys())
-        || !wanted.drives.values().zip(before.drives.values()).all(is_same_drive)
-        || (&wanted.pool, &wanted.ha, wanted.power) != (&before.pool, &before.ha, before.power)
+    let absent = DesiredValue::Whole(String::new());
+    let mut dropped = previous.settings.keys().filter(|key| !wanted.declares(key));
+    !wanted.settings.iter().all(|(key, value)| holds(key, value))
+        || !dropped.all(|key| holds(key, &absent))
+        || !wanted.drives.keys().eq(previous.drives.keys())
+        || !wanted.drives.values().zip(previous.drives.values()).all(is_same_drive)
+        || (&wanted.pool, &wanted.ha, wanted.power)
+            != (&previous.pool, &previous.ha, previous.power)
 }
 
-/// The forms of a disk have different options, and different words for an option's default.
+/// Compares options by meaning, because `disk` and `disks` spell their defaults differently.
 fn is_same_drive(drives: (&DesiredDrive, &DesiredDrive)) -> bool {
-    let (now, then) = match drives {
-        (DesiredDrive::Disk(now), DesiredDrive::Disk(then))
-            if (&now.storage, now.size, &now.format)
-                == (&then.storage, then.size, &then.format) =>
+    use DesiredDrive::{Disk, Passthrough};
+    let (new, old) = match drives {
+        (Disk(new), Disk(old))
+            if (&new.storage, new.size, &new.format) == (&old.storage, old.size, &old.format) =>
         {
-            (&now.options, &then.options)
+            (&new.options, &old.options)
         }
-        (
-            DesiredDrive::Passthrough { file, options },
-            DesiredDrive::Passthrough { file: was, options: had },
-        ) if file == was => (options, had),
-        (now, then) => return now == then,
+        (Passthrough { file, options }, Passthrough { file: old_file, options: old })
+            if file == old_file =>
+        {
+            (options, old)
+        }
+        (new, old) => return new == old,
     };
-    now.iter()
-        .all(|(name, value)| satisfies("", name, value, then.get(name).map_or("", String::as_str)))
+    let old = |name| old.get(name).map_or("", String::as_str);
+    new.iter().all(|(name, value)| setting::satisfies("", name, value, old(name)))
 }
 
-/// Whether the state must take up something that does not change the VM.
-fn needs_storing(config: &Value, planned: &Value, prior: &Value, imported: &Imported) -> bool {
-    let is_new = |field: &Field| {
-        let name = field.name.as_str();
-        let (now, then) = (VM.argument(planned, name), VM.argument(prior, name));
-        let is_spared = field.has(Trait::Replaces) || imported.need_not_store(field, &prior[name]);
-        field.target.is_none() && now != then && !(is_zero(now) && is_zero(then)) && !is_spared
+/// Whether the state needs an update although the VM does not.
+fn needs_storing(
+    table: Table,
+    config: &Value,
+    planned: &Value,
+    prior: &Value,
+    imported: &ImportedState,
+) -> bool {
+    let is_changed = |attribute: &AttributeSpec| {
+        let [new, old] = [planned, prior].map(|value| table.or_default(value, attribute.name));
+        let is_exempt = attribute.has(Replaces)
+            || imported
+                .source
+                .is_some_and(|it| it.need_not_store(attribute, &prior[attribute.name]));
+        attribute.target.is_none() && new != old && !(is_zero(new) && is_zero(old)) && !is_exempt
     };
-    // Expressions may refer to a block, so one that stands for another form has to be stored.
-    let table = table::of(config);
-    let mut blocks = table.groups.iter().map(|group| group.name.as_str());
-    table.fields.iter().any(is_new)
-        || !imported.is_import() && planned["timeouts"] != prior["timeouts"]
-        || !imported.has_any_form()
-            && blocks.any(|name| !is_zero(&config[name]) && is_zero(&prior[name]))
+    // Expressions may refer to a block, so it is stored even if the state has its devices in others.
+    let is_added = |name| !is_zero(&config[name]) && is_zero(&prior[name]);
+    table.attributes.iter().any(is_changed)
+        || !imported.is_import && planned[TIMEOUTS] != prior[TIMEOUTS]
+        || imported.source.is_none_or(|source| !source.allows_other_blocks())
+            && table.blocks.iter().any(|block| is_added(block.name))
 }
 
-/// The state by what it stands for, whatever form it has.
-struct Stored<'a> {
-    values: BTreeMap<Target, (&'static Field, &'a Value)>,
-    kinds: BTreeMap<String, Kind>,
+/// A state's values by their targets, whichever blocks and attributes hold them.
+struct StoredTargets<'a> {
+    values: BTreeMap<Target, (&'static AttributeSpec, &'a Value)>,
+    kinds: BTreeMap<String, KeyKind>,
 }
 
-impl<'a> Stored<'a> {
-    fn new(prior: &'a Value) -> Self {
+impl<'a> StoredTargets<'a> {
+    fn new(table: Table, prior: &'a Value) -> Self {
         let mut stored = Self { values: BTreeMap::new(), kinds: BTreeMap::new() };
-        for item in items(prior).into_iter().filter(|_| !prior.is_null()) {
+        for item in table.items(prior).into_iter().filter(|_| !prior.is_null()) {
             stored.kinds.extend(item.device.clone());
-            for (field, target) in item.mapped() {
-                let value = item.get(field);
-                if field.unset != Unset::Alternative || declares(field, value) {
-                    stored.values.insert(target, (field, value));
+            for (attribute, target) in item.mapped() {
+                let value = item.get(attribute);
+                if attribute.unset != Unset::Alternative || declares(attribute, value) {
+                    stored.values.insert(target, (attribute, value));
                 }
             }
         }
         stored
     }
 
-    /// What is stored for `target`, as a value of `field`.
-    fn get(&self, field: &Field, target: &Target) -> Option<Value> {
-        let (other, value) = self.values.get(target)?;
-        let is_alike = other.codec == field.codec || value.is_null();
-        Some(if is_alike { (*value).clone() } else { field.decode(&other.encode(value)) })
+    /// What is stored for `target`, as a value of `attribute`.
+    fn get(&self, attribute: &AttributeSpec, target: &Target) -> Option<Value> {
+        let (holder, value) = self.values.get(target)?;
+        let is_same_type = holder.codec == attribute.codec || value.is_null();
+        Some(if is_same_type { (*value).clone() } else { attribute.decode(&holder.encode(value)) })
     }
 }
 
-struct Planner<'a> {
+struct AttributePlanner<'a> {
     prior: &'a Value,
-    stored: Stored<'a>,
-    imported: &'a Imported,
+    stored: StoredTargets<'a>,
+    imported: &'a ImportedState,
     migrates: bool,
     replace: Vec<Path>,
 }
 
-impl Planner<'_> {
-    fn block(&mut self, item: &Item) -> Value {
-        let is_same = |(key, kind): &(String, Kind)| self.stored.kinds.get(key) == Some(kind);
-        let is_new = item.device.as_ref().is_some_and(|device| !is_same(device));
+impl AttributePlanner<'_> {
+    fn block(&mut self, item: &BlockItem) -> Value {
+        let is_new = item
+            .device
+            .as_ref()
+            .is_some_and(|(key, kind)| self.stored.kinds.get(key) != Some(kind));
         let moves = self.migrates
-            || item.mapped().any(|(field, target)| {
-                let given = item.get(field);
-                matches!(target.1, "@storage" | "format")
-                    && !field.is_unset(given)
-                    && self.stored.get(field, &target).as_ref() != Some(given)
+            || item.mapped().any(|(attribute, target)| {
+                let given = item.get(attribute);
+                matches!(target, Target::Config(_, Part::Storage | Part::Named("format")))
+                    && !attribute.is_unset(given)
+                    && self.stored.get(attribute, &target).as_ref() != Some(given)
             });
-        attributes(item, |field| {
-            let target = item.target(field);
+        item.map(|attribute| {
+            let target = item.target(attribute);
             let stored = match &target {
-                _ if is_new || moves && field.has(Trait::OfVolume) => None,
-                Some(target) => self.stored.get(field, target),
+                _ if is_new || moves && attribute.has(OfVolume) => None,
+                Some(target) => self.stored.get(attribute, target),
                 None if item.is_root() && !self.prior.is_null() => {
-                    Some(self.prior[field.name.as_str()].clone())
+                    Some(self.prior[attribute.name].clone())
                 }
                 None => None,
             };
-            let given = item.get(field);
-            let is_found = self.imported.keeps(field, target.as_ref());
+            let given = item.get(attribute);
+            let is_kept = self.imported.keeps(attribute, target.as_ref());
             let planned = match (&target, &stored) {
-                (None, _) if field.target.is_some() && !given.is_unknown() => {
-                    return idle(item, field, stored);
+                (None, _) if attribute.target.is_some() && !given.is_unknown() => {
+                    return plan_inapplicable(item, attribute, stored);
                 }
-                (Some(target), Some(stored)) if !field.is_unset(given) => {
-                    let (wanted, found) = (field.encode(given), field.encode(stored));
-                    let is_same = declares(field, stored) && follows(target, &wanted, &found)
-                        || self.imported.has_rate_of(target, &wanted, &found);
-                    if is_same { stored.clone() } else { given.clone() }
+                _ if attribute.is_unset(given) => plan_unset(attribute, stored.clone(), is_kept),
+                (Some(target), Some(stored)) => {
+                    let (wanted, found) = (attribute.encode(given), attribute.encode(stored));
+                    let is_same = declares(attribute, stored)
+                        && is_unchanged(target, &wanted, &found)
+                        || self
+                            .imported
+                            .source
+                            .is_some_and(|it| it.wrote_as(target, &wanted, &found));
+                    if is_same { stored } else { given }.clone()
                 }
-                _ if !field.is_unset(given) => given.clone(),
-                _ => unset(field, stored.clone(), is_found),
+                _ => given.clone(),
             };
-            // Null is what an import leaves where it cannot know how the VM was made.
+            // An import leaves null where it cannot know how the VM was created.
             let was_set = |stored: &Value| target.is_some() || !stored.is_null();
-            if field.has(Trait::Replaces)
-                && !(is_found && self.imported.is_import())
+            if attribute.has(Replaces)
+                && !(is_kept && self.imported.is_import)
                 && stored.is_some_and(|stored| was_set(&stored) && stored != planned)
             {
-                self.replace.push(item.path_of(&field.name));
+                self.replace.push(item.path_of(attribute.name));
             }
             planned
         })
@@ -261,42 +291,44 @@ impl Planner<'_> {
 }
 
 /// Whether a VM that is as `stored` says is also as `wanted` says.
-fn follows(target: &Target, wanted: &str, stored: &str) -> bool {
-    match target.0.as_str() {
-        "@power" if wanted == "started" => true,
-        "cipassword" => DesiredValue::Whole(wanted.to_owned())
-            .is_satisfied_by("cipassword", &DesiredValue::Whole(stored.to_owned())),
-        _ => means(target, wanted, stored),
+fn is_unchanged(target: &Target, wanted: &str, stored: &str) -> bool {
+    let whole = |text: &str| DesiredValue::Whole(text.to_owned());
+    match target {
+        Target::Power if wanted == "started" => true,
+        Target::Config(key, _) if key == "cipassword" => {
+            whole(wanted).is_satisfied_by(key, &whole(stored))
+        }
+        _ => satisfies(target, wanted, stored),
     }
 }
 
-/// The plan for an attribute that does not apply where it stands.
-fn idle(item: &Item, field: &Field, stored: Option<Value>) -> Value {
-    let is_open = ["slot", "type", "passthrough"].iter().any(|name| item.value[*name].is_unknown());
-    match (item.get(field), &field.unset) {
-        (Value::Null, _) if field.yields_to.is_some_and(|it| item.value[it].is_unknown()) => {
-            Value::Unknown
-        }
+/// The plan for an attribute that has no effect in its block, such as `iso` on a hard disk.
+fn plan_inapplicable(item: &BlockItem, attribute: &AttributeSpec, stored: Option<Value>) -> Value {
+    let is_unknown = |name| item.value[name].is_unknown();
+    let is_device_unknown = item.device.is_none()
+        || [attr::SLOT, attr::TYPE, attr::PASSTHROUGH].into_iter().any(is_unknown);
+    match (item.get(attribute), &attribute.unset) {
+        (Value::Null, _) if attribute.yields_to.is_some_and(is_unknown) => Value::Unknown,
         (Value::Null, _) if item.is_root() => stored.filter(is_zero).into(),
         // Terraform plans again once the device is known, and then only an unknown may differ.
-        (Value::Null, _) if is_open || item.device.is_none() => Value::Unknown,
+        (Value::Null, _) if is_device_unknown => Value::Unknown,
         (Value::Null, Unset::Default(default)) => default.clone(),
-        (Value::Null, _) => field.decode(""),
+        (Value::Null, _) => attribute.decode(""),
         (given, _) => given.clone(),
     }
 }
 
 /// The plan for an attribute that the configuration leaves out.
-fn unset(field: &Field, stored: Option<Value>, is_found: bool) -> Value {
-    match (&field.unset, stored) {
+fn plan_unset(attribute: &AttributeSpec, stored: Option<Value>, is_kept: bool) -> Value {
+    match (&attribute.unset, stored) {
         (Unset::Alternative, _) => Value::Null,
         (Unset::Keep, Some(stored)) => stored,
-        (Unset::Keep, None) if field.is_computed() => Value::Unknown,
-        (_, Some(stored)) if is_found => stored,
+        (Unset::Keep, None) if attribute.is_computed() => Value::Unknown,
+        (_, Some(stored)) if is_kept => stored,
         // An argument that an older state lacks, or a description that a VM has never had.
         (Unset::Default(_), Some(stored))
-            if stored.is_null() && field.target.is_none()
-                || is_zero(&stored) && field.has(Trait::BlankClears) =>
+            if stored.is_null() && attribute.target.is_none()
+                || is_zero(&stored) && attribute.has(BlankClears) =>
         {
             stored
         }

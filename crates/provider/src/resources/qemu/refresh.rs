@@ -4,217 +4,180 @@
 //! clone has from its template stays out of it, and so out of every plan.
 
 use pvelink_cluster::guest::qemu::{DriveMedium, setting};
-use pvelink_cluster::guest::{GuestState, is_rounded_up, key_family};
+use pvelink_cluster::guest::{GuestState, is_rounded_up};
 use pvelink_cluster::snippet::is_only_agent;
-use pvelink_model::{DiskSize, Slot, VolumeId};
+use pvelink_model::{DiskSize, StorageId, VolumeId};
 use pvelink_tfplugin::Value;
 
-use super::VmQemu;
+use super::attr;
 use super::spec::{declares, spec};
-use super::walk::{Target, attributes, rewrite};
-use crate::resources::guest::Guest;
-use crate::resources::guest::field::{Field, Unset, parsed};
-use crate::resources::guest::group::Kind;
+use crate::resources::guest::id;
+use crate::resources::guest::values::{canonical_ha_state, outside_config};
+use crate::schema::{
+    AttributeName, AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target,
+    Unset, single_block,
+};
 
-/// What the VM has for a key's part.
-fn observed(vm: &GuestState, (key, part): &Target) -> String {
+/// What the VM has for `target`, in Proxmox's spelling. Empty if it has nothing.
+pub(super) fn observed(vm: &GuestState, target: &Target) -> String {
+    let Target::Config(key, part) = target else { return outside_config(vm, target) };
     let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
     let number = |number: Option<u32>| number.map(|n| n.to_string()).unwrap_or_default();
     let parts = setting::parts(key, vm.get(key).unwrap_or_default());
-    if let Some(drive) = key.parse().ok().and_then(|slot| vm.drive(slot)) {
-        let volume = drive.volume.as_ref();
-        return match *part {
-            "@storage" => text(drive.storage().map(pvelink_model::StorageId::as_str)),
-            "@iso" => text(Some(drive.file()).filter(|file| !matches!(*file, "none" | "cdrom"))),
-            "@volume" => drive.file().to_owned(),
-            "@file" => text(drive.file().split_once(':').map(|(_, name)| name)),
-            "@host" => u8::from(drive.file() == "cdrom").to_string(),
-            "@number" => number(volume.and_then(VolumeId::number)),
-            "@base" => number(volume.and_then(VolumeId::base).map(|(_, number)| number)),
-            "format" => drive.format().to_owned(),
-            "size" => drive.size().map(|size| size.to_string()).unwrap_or_default(),
-            _ => setting::part_or_default(key, &parts, part).to_owned(),
-        };
-    }
-    match (key.as_str(), part.strip_prefix('@')) {
-        ("@pool", _) => text(vm.pool.as_ref().map(pvelink_model::PoolName::as_str)),
-        ("@ha-state", _) => text(vm.ha.as_ref().map(|ha| &*ha.state)),
-        ("@ha-group", _) => text(vm.ha.as_ref().and_then(|ha| ha.group.as_deref())),
-        ("@power", _) => if vm.running { "running" } else { "stopped" }.to_owned(),
-        ("cpu", Some(flag)) => {
+    let drive = key.parse().ok().and_then(|slot| vm.drive(slot));
+    match (*part, drive) {
+        (Part::Storage, Some(drive)) => text(drive.storage().map(StorageId::as_str)),
+        (Part::Iso, Some(drive)) => {
+            text(Some(drive.file()).filter(|file| !matches!(*file, "none" | "cdrom")))
+        }
+        (Part::Volume, Some(drive)) => drive.file().to_owned(),
+        (Part::FileName, Some(drive)) => text(drive.file().split_once(':').map(|(_, name)| name)),
+        (Part::HostDrive, Some(drive)) => u8::from(drive.file() == "cdrom").to_string(),
+        (Part::DiskNumber, Some(drive)) => number(drive.volume.as_ref().and_then(VolumeId::number)),
+        (Part::BaseDiskNumber, Some(drive)) => {
+            number(drive.volume.and_then(|it| Some(it.base()?.1)))
+        }
+        (Part::Named("format"), Some(drive)) => drive.format().to_owned(),
+        (Part::Named("size"), Some(drive)) => {
+            drive.size().map(|it| it.to_string()).unwrap_or_default()
+        }
+        (Part::Named(name), _) => setting::part_or_default(key, &parts, name).to_owned(),
+        (Part::Whole, _) => setting::value_or_default(key, vm.get(key)),
+        (Part::CpuFlag(flag), _) => {
             let mut flags = setting::part_or_default(key, &parts, "flags").split(';');
-            let sign = flags.find_map(|f| f.strip_suffix(flag).filter(|sign| sign.len() == 1));
+            let sign = flags.find_map(|it| it.strip_suffix(flag).filter(|sign| sign.len() == 1));
             text(sign.map(|sign| if sign == "+" { "on" } else { "off" }))
         }
-        _ if part.is_empty() => setting::value_or_default(key, vm.get(key)),
-        _ => setting::part_or_default(key, &parts, part).to_owned(),
+        (_, None) => String::new(),
     }
 }
 
-/// Whether two spellings of a key's part mean the same, or `found` is what comes of `wanted`.
-pub fn means((key, part): &Target, wanted: &str, found: &str) -> bool {
-    match (key.as_str(), *part) {
-        (_, "size") => {
+fn observed_or_assumed(vm: &GuestState, attribute: &AttributeSpec, target: &Target) -> String {
+    Some(observed(vm, target)).filter(|it| !it.is_empty()).unwrap_or(attribute.assumed.to_owned())
+}
+
+/// Whether a VM that has `found` for `target` has what `wanted` asks for.
+pub fn satisfies(target: &Target, wanted: &str, found: &str) -> bool {
+    match target {
+        Target::Config(_, Part::Named("size")) => {
             let sizes = wanted.parse::<DiskSize>().ok().zip(found.parse().ok());
             sizes.map_or(wanted == found, |(wanted, found)| is_rounded_up(wanted, found))
         }
-        ("cicustom", _) if wanted.is_empty() && is_only_agent(found) => true,
-        ("@ha-state", _) if wanted == "enabled" => found == "enabled" || found == "started",
-        _ => setting::satisfies(key, part, wanted, found),
+        Target::Config(key, _)
+            if key == "cicustom" && wanted.is_empty() && is_only_agent(found) =>
+        {
+            true
+        }
+        Target::Config(key, part) => part
+            .property()
+            .map_or(wanted == found, |name| setting::satisfies(key, name, wanted, found)),
+        Target::HaState => wanted == found || canonical_ha_state(wanted) == found,
+        _ => wanted.trim() == found,
     }
 }
 
-fn has(vm: &GuestState, key: &str, kind: Kind) -> bool {
+/// Whether the VM has the device that a block declares.
+fn exists(vm: &GuestState, item: &BlockItem) -> bool {
+    let Some((key, kind)) = &item.device else { return true };
     let medium = key.parse().ok().and_then(|slot| vm.drive(slot)).map(|drive| drive.medium);
     match kind {
-        Kind::Ignored => true,
-        // These blocks may hold nothing but defaults, which leaves no key.
-        Kind::Setting => vm.get(key).is_some() || matches!(key, "startup" | "vga" | "smbios1"),
-        Kind::Disk => medium == Some(DriveMedium::Disk),
-        Kind::Passthrough => matches!(medium, Some(DriveMedium::Disk | DriveMedium::Device)),
-        Kind::Cdrom => medium == Some(DriveMedium::Cdrom),
-        Kind::CloudInit => medium == Some(DriveMedium::CloudInit),
+        KeyKind::Ignored => true,
+        KeyKind::Setting => vm.get(key).is_some() || item.spec.has(BlockFlag::KeyIsOptional),
+        KeyKind::Disk => medium == Some(DriveMedium::Disk),
+        KeyKind::Passthrough => matches!(medium, Some(DriveMedium::Disk | DriveMedium::Device)),
+        KeyKind::Cdrom => medium == Some(DriveMedium::Cdrom),
+        KeyKind::CloudInit => medium == Some(DriveMedium::CloudInit),
     }
 }
 
 /// `stored`, corrected wherever the VM differs from it.
-pub fn refresh(stored: &Value, vm: &GuestState) -> Value {
+pub fn refresh(table: Table, stored: &Value, vm: &GuestState) -> Value {
     let mut value =
-        read(stored, vm, |field, stored| field.is_computed() || declares(field, stored));
+        read(table, stored, vm, |it, stored, _| it.is_computed() || declares(it, stored));
     let node = Value::from(vm.path.node.as_str());
-    if parsed::<String>(&value["target_node"]).is_some() {
-        value.set("target_node", node.clone());
+    if !value.text(attr::TARGET_NODE).is_empty() {
+        value.set(attr::TARGET_NODE, node.clone());
     }
-    let nodes = value["target_nodes"].items();
+    let nodes = value[attr::TARGET_NODES].items();
     if !nodes.is_empty() && !nodes.contains(&node) {
-        value.set("target_nodes", Value::List(vec![node]));
+        value.set(attr::TARGET_NODES, Value::List(vec![node]));
     }
-    let waiting = !spec(stored).pending_keys(vm).is_empty();
-    for (name, result) in results(vm, waiting) {
-        value.set(name, result);
-    }
-    if value["smbios"].items().is_empty() {
-        value.set("smbios", smbios(vm));
+    value.set_all(results(table, stored, vm));
+    if value[attr::SMBIOS].items().is_empty() {
+        value.set(attr::SMBIOS, smbios(table, vm));
     }
     value
 }
 
-fn read(stored: &Value, vm: &GuestState, is_read: impl Fn(&Field, &Value) -> bool) -> Value {
-    rewrite(stored, &mut |item| {
-        if item.device.as_ref().is_some_and(|(key, kind)| !has(vm, key, *kind)) {
-            return None;
+/// Corrects the attributes for which `should_read` holds, given the stored value and the VM's.
+/// Drops the blocks of devices that are gone.
+pub(super) fn read(
+    table: Table,
+    stored: &Value,
+    vm: &GuestState,
+    should_read: impl Fn(&AttributeSpec, &Value, &str) -> bool,
+) -> Value {
+    let corrected = |item: &BlockItem, attribute: &AttributeSpec| {
+        let (stored, target) = (item.get(attribute), item.target(attribute)?);
+        let (mut wanted, found) =
+            (attribute.encode(stored), observed_or_assumed(vm, attribute, &target));
+        if matches!(&target, Target::Config(key, _) if key == "boot") {
+            wanted = setting::prune_boot_order(&wanted, |device| vm.get(device).is_some());
         }
-        Some(attributes(item, |field| {
-            let stored = item.get(field);
-            let Some(target) = item.target(field).filter(|_| is_read(field, stored)) else {
-                return stored.clone();
-            };
-            let (mut wanted, found) = (field.encode(stored), observed(vm, &target));
-            if target.0 == "boot" {
-                wanted = setting::prune_boot_order(&wanted, |device| vm.get(device).is_some());
-            }
-            let is_blank = stored.is_null() && field.unset != Unset::Clear;
-            let is_right = !is_blank && !stored.is_unknown() && means(&target, &wanted, &found);
-            if is_right { stored.clone() } else { field.decode(&found) }
-        }))
+        let is_blank = stored.is_unknown() || stored.is_null() && attribute.unset != Unset::Clear;
+        let is_wrong = is_blank || !satisfies(&target, &wanted, &found);
+        (is_wrong && should_read(attribute, stored, &found)).then(|| attribute.decode(&found))
+    };
+    table.rewrite(stored, |item| {
+        exists(vm, item)
+            .then(|| item.map(|it| corrected(item, it).unwrap_or_else(|| item.get(it).clone())))
     })
 }
 
-/// `planned`, with what was unknown in it.
-pub fn complete(planned: &Value, vm: &GuestState) -> Value {
-    let mut value = rewrite(planned, &mut |item| {
-        Some(attributes(item, |field| match (item.get(field), item.target(field)) {
-            (Value::Unknown, Some(target)) => field.decode(&observed(vm, &target)),
-            (Value::Unknown, None) if !item.is_root() => field.decode(""),
+/// `planned`, with its unknown values read from the VM.
+pub fn complete(table: Table, planned: &Value, vm: &GuestState) -> Value {
+    let mut value = table.rewrite(planned, |item| {
+        Some(item.map(|attribute| match (item.get(attribute), item.target(attribute)) {
+            (Value::Unknown, Some(target)) => {
+                attribute.decode(&observed_or_assumed(vm, attribute, &target))
+            }
+            (Value::Unknown, None) if !item.is_root() => attribute.decode(""),
             (planned, _) => planned.clone(),
         }))
     });
-    let waiting = !spec(planned).pending_keys(vm).is_empty();
-    let others = [("smbios", smbios(vm)), ("bootdisk", vm.get("bootdisk").unwrap_or("").into())];
-    for (name, result) in results(vm, waiting).into_iter().chain(others) {
-        if value[name].is_unknown() {
-            value.set(name, result);
-        }
-    }
+    let others = [
+        (attr::SMBIOS, smbios(table, vm)),
+        (attr::BOOTDISK, vm.get("bootdisk").unwrap_or("").into()),
+    ];
+    let results = results(table, planned, vm).chain(others);
+    value.set_all(results.filter(|(name, _)| planned[*name].is_unknown()));
     value
 }
 
-fn results(vm: &GuestState, reboot_required: bool) -> Vec<(&'static str, Value)> {
+/// The computed attributes that have no target.
+fn results(
+    table: Table,
+    value: &Value,
+    vm: &GuestState,
+) -> impl Iterator<Item = (AttributeName, Value)> {
     let base = vm.drives().find_map(|(_, drive)| drive.volume?.base());
     let unused = vm.config.keys.iter().filter_map(|(key, volume)| {
-        let (slot, (storage, file)) =
-            (key.strip_prefix("unused")?.parse::<u32>().ok()?, volume.split_once(':')?);
+        let slot = key.strip_prefix("unused")?.parse::<u32>().ok()?;
+        let (storage, file) = volume.split_once(':')?;
         Some(Value::object([
             ("slot", slot.into()),
             ("storage", storage.into()),
             ("file", file.into()),
         ]))
     });
-    let mut results = Vec::from(VmQemu::place(&vm.path));
-    results.extend([
-        ("linked_vmid", base.map_or(0, |(vmid, _)| vmid).into()),
-        ("unused_disk", unused.collect()),
-        ("reboot_required", reboot_required.into()),
-    ]);
-    results
+    id::location(vm.kind, &vm.path).into_iter().chain([
+        (attr::LINKED_VMID, base.map_or(0, |(vmid, _)| vmid).into()),
+        (attr::UNUSED_DISK, unused.collect()),
+        (attr::REBOOT_REQUIRED, (!spec(table, value).pending_keys(vm).is_empty()).into()),
+    ])
 }
 
-/// A list of one block.
-pub fn block<'a>(attributes: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
-    Value::List(vec![Value::object(attributes)])
-}
-
-fn smbios(vm: &GuestState) -> Value {
-    read(&Value::object([("smbios", block([]))]), vm, |_, _| true)["smbios"].clone()
-}
-
-/// All that the resource can say about a VM.
-pub fn import(vm: &GuestState) -> Value {
-    /// Stands in an attribute that must be read, though it is one of several for its part.
-    const PICKED: &str = "?";
-    fn inside<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
-        if parent[name].items().is_empty() {
-            parent.set(name, block([]));
-        }
-        &mut parent.entry(name).items_mut()[0]
-    }
-    let mut shape = Value::object([("target_node", PICKED.into())]);
-    let cpu = inside(&mut shape, "cpu");
-    if vm.get("cpu").is_some_and(|cpu| cpu.contains("flags=")) {
-        inside(cpu, "flags");
-    }
-    for (key, text) in &vm.config.keys {
-        let id = ("id", key[key_family(key).len()..].parse::<u32>().ok().into());
-        let (name, attributes) = match key_family(key) {
-            "net" => ("network", vec![id]),
-            "serial" => ("serial", vec![id]),
-            "hostpci" => ("pci", vec![id]),
-            "usb" => {
-                let ways = [("mapping=", "mapping_id"), (":", "device_id"), ("-", "port_id")];
-                let way = ways.into_iter().find(|(sign, _)| text.contains(sign));
-                (
-                    "usb",
-                    way.map(|(_, name)| (name, PICKED.into())).into_iter().chain([id]).collect(),
-                )
-            }
-            "efidisk" => ("efidisk", vec![]),
-            "tpmstate" => ("tpm_state", vec![]),
-            name @ ("rng" | "vga") => (name, vec![]),
-            _ => continue,
-        };
-        let earlier = shape[name].items().iter().cloned();
-        shape.set(name, earlier.chain([Value::object(attributes)]).collect::<Value>());
-    }
-    for (slot, drive) in vm.drives().filter(|(slot, _)| !Slot::is_firmware(*slot)) {
-        let kind = match drive.medium {
-            DriveMedium::Disk if vm.owns(&drive) => "disk",
-            DriveMedium::Disk | DriveMedium::Device => "passthrough",
-            DriveMedium::Cdrom => "cdrom",
-            DriveMedium::CloudInit => "cloudinit",
-        };
-        ["disks", slot.bus(), &slot.to_string(), kind].into_iter().fold(&mut shape, inside);
-    }
-    let is_read =
-        |field: &Field, stored: &Value| field.unset != Unset::Alternative || !stored.is_null();
-    refresh(&read(&shape, vm, is_read), vm)
+fn smbios(table: Table, vm: &GuestState) -> Value {
+    let shape = Value::object([(attr::SMBIOS, single_block([]))]);
+    read(table, &shape, vm, |_, _, _| true)[attr::SMBIOS].clone()
 }

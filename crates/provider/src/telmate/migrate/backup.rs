@@ -12,9 +12,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::modules::Edit;
-use super::relative;
-use super::tool::State;
+use super::modules::FileEdit;
+use super::tool::WorkspaceState;
 
 const FOLDER: &str = ".pvelink-backup";
 
@@ -24,11 +23,25 @@ pub fn next() -> PathBuf {
     Path::new(FOLDER).join(time.replace(':', ""))
 }
 
+/// `path` as it is reached from `folder`. Both are absolute.
+pub fn relative(folder: &Path, path: &Path) -> PathBuf {
+    let mut ways = folder
+        .ancestors()
+        .zip(0..)
+        .filter_map(|(above, steps)| Some((steps, path.strip_prefix(above).ok()?)));
+    ways.next().map_or(path.to_owned(), |(steps, rest)| Path::new(&"../".repeat(steps)).join(rest))
+}
+
 fn name(project: &Path, file: &Path) -> String {
     relative(project, file).to_string_lossy().replace('%', "%25").replace('/', "%2F")
 }
 
-pub fn write(project: &Path, folder: &Path, states: &[State], edits: &[Edit]) -> io::Result<()> {
+pub fn write(
+    project: &Path,
+    folder: &Path,
+    states: &[WorkspaceState],
+    edits: &[FileEdit],
+) -> io::Result<()> {
     let folder = project.join(folder);
     // A state holds secrets.
     for part in ["before", "after"] {
@@ -39,11 +52,11 @@ pub fn write(project: &Path, folder: &Path, states: &[State], edits: &[Edit]) ->
         let mut file = File::create_new(path)?;
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
     };
-    for State { workspace, text, .. } in states {
+    for WorkspaceState { workspace, text, .. } in states {
         let workspace = workspace.as_deref().unwrap_or("default").replace('/', "%2F");
         keep(folder.join(format!("{workspace}.tfstate")), text)?;
     }
-    edits.iter().try_for_each(|Edit { path, before, after, .. }| {
+    edits.iter().try_for_each(|FileEdit { path, before, after, .. }| {
         keep(folder.join("before").join(name(project, path)), before)?;
         keep(folder.join("after").join(name(project, path)), after)
     })

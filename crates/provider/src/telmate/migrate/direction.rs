@@ -1,8 +1,8 @@
 //! The two providers, and which of them a project leaves.
 
-use pvelink_connect::NodeProgram;
+use pvelink_tfplugin::Plugin;
 
-use crate::install::HOSTS;
+use crate::install::versions::HOSTS;
 
 const TELMATES_TYPES: [&str; 6] = [
     "proxmox_cloud_init_disk",
@@ -14,18 +14,18 @@ const TELMATES_TYPES: [&str; 6] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Over,
-    Back,
+pub enum MigrationDirection {
+    FromTelmate,
+    ToTelmate,
 }
 
-impl Direction {
+impl MigrationDirection {
     pub fn from(self) -> &'static str {
-        if self == Self::Over { "telmate/proxmox" } else { "pvelink/proxmox" }
+        if self == Self::FromTelmate { "telmate/proxmox" } else { "pvelink/proxmox" }
     }
 
     pub fn to(self) -> &'static str {
-        if self == Self::Over { "pvelink/proxmox" } else { "telmate/proxmox" }
+        if self == Self::FromTelmate { "pvelink/proxmox" } else { "telmate/proxmox" }
     }
 
     /// `address` with the other provider. The host stays: OpenTofu finds a provider only under the
@@ -34,11 +34,9 @@ impl Direction {
         address.replace(self.from(), self.to())
     }
 
-    pub(super) fn serves(self, kind: &str) -> bool {
-        if self == Self::Back {
-            return TELMATES_TYPES.contains(&kind);
-        }
-        crate::plugin(NodeProgram { bytes: &[], sha256: "" }).serves(kind)
+    /// Whether the provider that the project moves to has the resource type `kind`.
+    pub(super) fn serves(self, ours: &Plugin, kind: &str) -> bool {
+        if self == Self::ToTelmate { TELMATES_TYPES.contains(&kind) } else { ours.serves(kind) }
     }
 }
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use hcl_edit::Span;
 use hcl_edit::parser::parse_body;
 
-use super::error::at;
-use super::modules::{self, Edit};
-use super::{Direction, Error, backup, is_address_of, text};
+use super::direction::{MigrationDirection, is_address_of};
+use super::error::{MigrationError, at};
+use super::modules::{self, FileEdit};
+use super::{backup, text};
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
@@ -18,7 +19,7 @@ pub struct LockFile {
 }
 
 /// A provider's block in a lock file.
-pub struct Locked {
+pub struct LockedProvider {
     /// With its host.
     pub address: String,
     pub version: String,
@@ -27,10 +28,10 @@ pub struct Locked {
 }
 
 impl LockFile {
-    pub fn read(project: &Path) -> Result<Self, Error> {
+    pub fn read(project: &Path) -> Result<Self, MigrationError> {
         let path = project.join(LOCK_FILE);
         if !path.is_file() {
-            return Err(Error::NotInitialised(project.to_owned()));
+            return Err(MigrationError::NotInitialised(project.to_owned()));
         }
         Ok(Self { project: project.to_owned(), text: modules::read(&path)? })
     }
@@ -41,11 +42,11 @@ impl LockFile {
     }
 
     /// One for each registry under which it has `provider`.
-    pub fn entries(&self, provider: &str) -> Result<Vec<Locked>, Error> {
+    pub fn entries(&self, provider: &str) -> Result<Vec<LockedProvider>, MigrationError> {
         let entry = |block: &hcl_edit::structure::Block| {
             let string = |key| Some(block.body.get_attribute(key)?.value.as_str()?.to_owned());
             let address = block.labels.first().filter(|it| is_address_of(it.as_str(), provider))?;
-            Some(Locked {
+            Some(LockedProvider {
                 address: address.as_str().to_owned(),
                 version: string("version")?,
                 constraints: string("constraints").unwrap_or_default(),
@@ -59,21 +60,26 @@ impl LockFile {
 
     /// The other provider takes the old one's version. `init` adds the checksums, unless a backup
     /// has them.
-    pub fn edit(self, direction: Direction, edits_sources: bool) -> Result<Option<Edit>, Error> {
+    pub fn edit(
+        self,
+        direction: MigrationDirection,
+        edits_sources: bool,
+    ) -> Result<Option<FileEdit>, MigrationError> {
         let seen = self.project.join(LOCK_FILE);
         let path = seen.canonicalize().map_err(at(&seen))?;
         let (old, new) = (self.entries(direction.from())?, self.entries(direction.to())?);
         // With no source left to edit, the old one is there only for the state's sake.
         let keeps_new = !edits_sources && !new.is_empty();
-        if old.is_empty() || keeps_new && direction == Direction::Back {
+        if old.is_empty() || keeps_new && direction == MigrationDirection::ToTelmate {
             return Ok(None);
         }
-        let successor = |old: &Locked| {
+        let successor = |old: &LockedProvider| {
             let address = direction.successor(&old.address);
             let earlier =
                 backup::history(&self.project, &path).into_iter().find_map(|(text, _)| {
                     let lock = Self { project: self.project.clone(), text };
-                    let is_it = |it: &Locked| it.address == address && it.version == old.version;
+                    let is_it =
+                        |it: &LockedProvider| it.address == address && it.version == old.version;
                     let entry = lock.entries(direction.to()).ok()?.into_iter().find(is_it)?;
                     Some(lock.text[entry.span].to_owned())
                 });
@@ -87,11 +93,11 @@ impl LockFile {
             .collect();
         changes.extend(new.into_iter().filter(|_| !keeps_new).map(|it| (it.span, String::new())));
         let after = text::spliced(&self.text, changes);
-        Ok(Some(Edit { path, seen_at: vec![seen], before: self.text, after }))
+        Ok(Some(FileEdit { path, seen_at: vec![seen], before: self.text, after }))
     }
 }
 
-impl Locked {
+impl LockedProvider {
     /// Whether only the lock file keeps the project on 2.9. Telmate has no later version that is
     /// not a pre-release, but we have, and it takes other arguments.
     pub fn needs_pin(&self) -> bool {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::error::at;
-use super::{Direction, Error, text};
+use super::direction::MigrationDirection;
+use super::error::{MigrationError, at};
+use super::text;
 
 /// Far more than a configuration that a person has written, or even generated.
 const MAX_FILE: u64 = 32 << 20;
 
-pub struct Module {
+pub struct ProjectModule {
     /// Such as `web.vm`. Empty for the root.
     key: String,
     source: String,
@@ -21,8 +22,8 @@ pub struct Module {
 }
 
 #[derive(Clone)]
-pub struct Edit {
-    /// With no link in it.
+pub struct FileEdit {
+    /// Canonical, with symbolic links resolved.
     pub path: PathBuf,
     /// Where modules have it, perhaps as a link.
     pub seen_at: Vec<PathBuf>,
@@ -36,8 +37,8 @@ pub fn manifest(data: &Path) -> Value {
 }
 
 /// The root first. The list keeps modules that are no longer called, and those are left out.
-pub fn modules(project: &Path, data: &Path) -> Result<Vec<Module>, Error> {
-    let root = Module {
+pub fn modules(project: &Path, data: &Path) -> Result<Vec<ProjectModule>, MigrationError> {
+    let root = ProjectModule {
         key: String::new(),
         source: String::new(),
         folder: project.to_owned(),
@@ -64,7 +65,12 @@ pub fn modules(project: &Path, data: &Path) -> Result<Vec<Module>, Error> {
         if is_called {
             let is_own = parent.is_none_or(|it| it.is_own)
                 && ["./", "../"].iter().any(|start| source.starts_with(start));
-            modules.push(Module { key: key.to_owned(), source: source.to_owned(), folder, is_own });
+            modules.push(ProjectModule {
+                key: key.to_owned(),
+                source: source.to_owned(),
+                folder,
+                is_own,
+            });
         }
     }
     Ok(modules)
@@ -74,8 +80,8 @@ fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|end| end == "json")
 }
 
-impl Module {
-    fn files(&self) -> Result<Vec<(PathBuf, String)>, Error> {
+impl ProjectModule {
+    fn files(&self) -> Result<Vec<(PathBuf, String)>, MigrationError> {
         let is_configuration = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let stem = name.strip_suffix(".json").unwrap_or(&name);
@@ -101,9 +107,12 @@ impl Module {
     }
 }
 
-pub fn read(path: &Path) -> Result<String, Error> {
-    let uneditable =
-        |why: &str, fix| Error::Uneditable { path: path.to_owned(), why: why.to_owned(), fix };
+pub fn read(path: &Path) -> Result<String, MigrationError> {
+    let uneditable = |why: &str, hint| MigrationError::Uneditable {
+        path: path.to_owned(),
+        why: why.to_owned(),
+        hint,
+    };
     if path.metadata().map_err(at(path))?.len() > MAX_FILE {
         return Err(uneditable("it is larger than 32 MiB", "split it"));
     }
@@ -111,21 +120,21 @@ pub fn read(path: &Path) -> Result<String, Error> {
         .map_err(|_| uneditable("it is not UTF-8", "save it as UTF-8"))
 }
 
-pub fn unparsed(path: &Path) -> impl Fn(hcl_edit::parser::Error) -> Error {
-    move |error| Error::Uneditable {
+pub fn unparsed(path: &Path) -> impl Fn(hcl_edit::parser::Error) -> MigrationError {
+    move |error| MigrationError::Uneditable {
         path: path.to_owned(),
         why: format!("line {} cannot be read: {}", error.location().line(), error.message()),
-        fix: "mend it; or move `required_providers` to a file of its own",
+        hint: "correct it, or move `required_providers` to a file of its own",
     }
 }
 
 /// The first file that requires the provider gets the `pin`.
 pub fn edits(
-    modules: &[Module],
-    direction: Direction,
+    modules: &[ProjectModule],
+    direction: MigrationDirection,
     mut pin: Option<&str>,
-) -> Result<Vec<Edit>, Error> {
-    let (mut edits, mut downloaded) = (Vec::<Edit>::new(), Vec::new());
+) -> Result<Vec<FileEdit>, MigrationError> {
+    let (mut edits, mut downloaded) = (Vec::<FileEdit>::new(), Vec::new());
     for module in modules {
         for (seen, before) in module.files()? {
             let after =
@@ -139,7 +148,7 @@ pub fn edits(
             } else if let Some(edit) = edits.iter_mut().find(|edit| edit.path == path) {
                 edit.seen_at.push(seen);
             } else {
-                edits.push(Edit { path, seen_at: vec![seen], before, after });
+                edits.push(FileEdit { path, seen_at: vec![seen], before, after });
             }
             pin = None;
         }
@@ -148,12 +157,12 @@ pub fn edits(
     if downloaded.is_empty() {
         Ok(edits)
     } else {
-        Err(Error::Downloaded { provider: direction.from(), modules: downloaded })
+        Err(MigrationError::Downloaded { provider: direction.from(), modules: downloaded })
     }
 }
 
-impl Edit {
-    pub fn check(&self) -> Result<(), Error> {
+impl FileEdit {
+    pub fn check(&self) -> Result<(), MigrationError> {
         use rustix::fs::{Access, access};
         let folder = self.path.parent().unwrap_or(&self.path);
         let is_read_only = self.path.metadata().map_err(at(&self.path))?.permissions().readonly();
@@ -161,12 +170,16 @@ impl Edit {
             || access(folder, Access::WRITE_OK).and(access(&self.path, Access::WRITE_OK)).is_err()
         {
             let (path, why) = (self.path.clone(), "it is read-only".to_owned());
-            return Err(Error::Uneditable { path, why, fix: "make it and its folder writable" });
+            return Err(MigrationError::Uneditable {
+                path,
+                why,
+                hint: "make it and its folder writable",
+            });
         }
         Ok(())
     }
 
-    /// At one stroke, and only over what was read.
+    /// Replaces the file atomically, unless it has changed since it was read.
     pub fn write(&self) -> std::io::Result<()> {
         if fs::read(&self.path)? != self.before.as_bytes() {
             return Err(std::io::Error::other("it has changed since it was checked"));

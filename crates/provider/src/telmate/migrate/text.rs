@@ -7,7 +7,7 @@ use hcl_edit::Span;
 use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::parser::{Error, parse_body, parse_expr};
 
-use super::{Direction, is_address_of};
+use super::direction::{MigrationDirection, is_address_of};
 
 /// An entry of `required_providers`: where the insides of its strings are.
 struct Requirement {
@@ -50,7 +50,7 @@ fn requirements(text: &str, is_json: bool, provider: &str) -> Result<Vec<Require
         let source =
             string("source").filter(|source| is_address_of(&text[source.clone()], provider))?;
         // Under this name ours stands beside another provider, and has always been there.
-        (name != "pvelink" || provider == Direction::Back.to())
+        (name != "pvelink" || provider == MigrationDirection::ToTelmate.to())
             .then(|| Requirement { source, version: string("version") })
     };
     if is_json {
@@ -65,11 +65,11 @@ fn requirements(text: &str, is_json: bool, provider: &str) -> Result<Vec<Require
     Ok(entries.filter_map(requirement).collect())
 }
 
-/// `text` with the other provider as its `source`, and held to `pin` and its kin if that is given.
+/// `text` with the other provider as its `source`, and kept below version 3 if a `pin` is given.
 pub fn moved(
     text: &str,
     is_json: bool,
-    direction: Direction,
+    direction: MigrationDirection,
     pin: Option<&str>,
 ) -> Result<String, Error> {
     let mut edits = Vec::new();
@@ -142,7 +142,7 @@ mod tests {
     use super::*;
 
     fn over(text: &str, pin: Option<&str>) -> String {
-        moved(text, text.contains("\"terraform\""), Direction::Over, pin).unwrap()
+        moved(text, text.contains("\"terraform\""), MigrationDirection::FromTelmate, pin).unwrap()
     }
 
     fn required(entry: &str) -> String {
@@ -211,7 +211,7 @@ mod tests {
             ))
         };
         assert_eq!(
-            moved(&both("pvelink/proxmox"), false, Direction::Back, None).unwrap(),
+            moved(&both("pvelink/proxmox"), false, MigrationDirection::ToTelmate, None).unwrap(),
             both("telmate/proxmox")
         );
     }
@@ -222,10 +222,10 @@ mod tests {
         #[test]
         fn comments_survive_there_and_back(a in "[^\r\n]{0,20}", b in "[^*]{0,20}", gap in "[ \t]{0,3}") {
             let text = format!("#{a}\n") + &required(&format!("{{ /*{b}*/\n{gap}source{gap}={gap}\"telmate/proxmox\"{gap}//{a}\n}}"));
-            let there = moved(&text, false, Direction::Over, None).unwrap();
+            let there = moved(&text, false, MigrationDirection::FromTelmate, None).unwrap();
             prop_assert_eq!(&there, &text.replace("telmate/", "pvelink/"));
-            prop_assert_eq!(moved(&there, false, Direction::Back, None).unwrap(), text.clone());
-            prop_assert!(parse_body(&moved(&text, false, Direction::Over, Some("2.9.14")).unwrap()).is_ok());
+            prop_assert_eq!(moved(&there, false, MigrationDirection::ToTelmate, None).unwrap(), text.clone());
+            prop_assert!(parse_body(&moved(&text, false, MigrationDirection::FromTelmate, Some("2.9.14")).unwrap()).is_ok());
         }
     }
 }

@@ -6,22 +6,22 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
-use super::Error;
+use super::error::MigrationError;
 
 #[derive(Clone)]
-pub struct Tool {
+pub struct TerraformCli {
     pub program: PathBuf,
     pub folder: PathBuf,
 }
 
-pub struct State {
+pub struct WorkspaceState {
     /// `None` where the backend has no workspaces.
     pub workspace: Option<String>,
     pub text: String,
-    pub resources: Vec<Resource>,
+    pub resources: Vec<StateResource>,
 }
 
-pub struct Resource {
+pub struct StateResource {
     pub address: String,
     pub kind: String,
     /// With its host.
@@ -30,7 +30,7 @@ pub struct Resource {
     pub has_fraction: bool,
 }
 
-impl Tool {
+impl TerraformCli {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(&self.folder);
@@ -44,27 +44,28 @@ impl Tool {
         command
     }
 
-    pub fn no_tool(&self) -> impl Fn(std::io::Error) -> Error {
-        |cause| Error::NoTool { program: self.program.clone(), cause }
+    pub fn no_tool(&self) -> impl Fn(std::io::Error) -> MigrationError {
+        |cause| MigrationError::NoTool { program: self.program.clone(), cause }
     }
 
-    pub fn output(&self, command: &mut Command) -> Result<Output, Error> {
+    pub fn output(&self, command: &mut Command) -> Result<Output, MigrationError> {
         command.env("TF_INPUT", "0").stdin(Stdio::null()).output().map_err(self.no_tool())
     }
 
     /// What it printed. An error quotes only stderr, as stdout may be a state.
-    pub fn run(&self, command: &mut Command) -> Result<String, Error> {
+    pub fn run(&self, command: &mut Command) -> Result<String, MigrationError> {
         let output = self.output(command)?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         let words = command.get_args().map(|word| word.to_string_lossy());
         let words: Vec<_> = words.take_while(|word| !word.starts_with('-')).collect();
-        let said = String::from_utf8_lossy(&output.stderr);
-        let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).take(40).collect();
-        Err(Error::Tool {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<_> =
+            stderr.lines().filter(|line| !line.trim().is_empty()).take(40).collect();
+        Err(MigrationError::Tool {
             command: format!("{} {}", self.program.display(), words.join(" ")),
-            said: lines.join("\n"),
+            stderr: lines.join("\n"),
         })
     }
 
@@ -74,7 +75,7 @@ impl Tool {
     }
 
     /// The state of every workspace that has one.
-    pub fn states(&self) -> Result<Vec<State>, Error> {
+    pub fn states(&self) -> Result<Vec<WorkspaceState>, MigrationError> {
         let workspaces: BTreeSet<_> =
             match self.run(&mut self.command(&["workspace", "list", "-no-color"])) {
                 // Blank lines set warnings off from the list, whose own lines are indented or starred.
@@ -84,7 +85,9 @@ impl Tool {
                 .filter(|name| !name.is_empty() && !name.contains(' '))
                 .map(|name| Some(name.to_owned()))
                 .collect(),
-                Err(Error::Tool { said, .. }) if said.contains("workspaces not supported") => {
+                Err(MigrationError::Tool { stderr, .. })
+                    if stderr.contains("workspaces not supported") =>
+                {
                     [None].into()
                 }
                 Err(error) => return Err(error),
@@ -94,17 +97,15 @@ impl Tool {
             let text = self
                 .run(&mut self.command_in(workspace.as_deref(), &["state", "pull", "-no-color"]))?;
             if !text.trim().is_empty() {
-                states.push(State { resources: self.resources(&text)?, workspace, text });
+                states.push(WorkspaceState { resources: self.resources(&text)?, workspace, text });
             }
         }
         Ok(states)
     }
 
-    fn resources(&self, state: &str) -> Result<Vec<Resource>, Error> {
-        let state: Value = serde_json::from_str(state).map_err(|_| Error::Tool {
-            command: format!("{} state pull", self.program.display()),
-            said: "It printed something that is not a state.\nfix: name the program itself, not a wrapper, with --tool".into(),
-        })?;
+    fn resources(&self, state: &str) -> Result<Vec<StateResource>, MigrationError> {
+        let state: Value = serde_json::from_str(state)
+            .map_err(|_| MigrationError::NotAState(self.program.clone()))?;
         let resource = |it: &Value| {
             // OpenTofu names a provider that has `for_each` in each instance.
             let provider = it["provider"].as_str().or(it["instances"][0]["provider"].as_str())?;
@@ -113,7 +114,7 @@ impl Tool {
             let words = [it["module"].as_str(), mode, it["type"].as_str(), it["name"].as_str()];
             let instances = it["instances"].as_array().into_iter().flatten();
             let nics = instances.filter_map(|it| it["attributes"]["network"].as_array()).flatten();
-            Some(Resource {
+            Some(StateResource {
                 has_fraction: nics
                     .filter_map(|nic| nic["rate"].as_f64())
                     .any(|it| it.fract() > 0.0),

@@ -1,5 +1,5 @@
-//! Trying the move out. The tool validates a shadow of the project, in which the edited files are
-//! real and all else is a link, so it finds every resource and argument that would not be served.
+//! Trying the move out. The tool validates a temporary copy of the project, in which the edited
+//! files are real and all others are links, so it finds every resource and argument that would not be served.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,28 +10,28 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::error::at;
+use super::direction::MigrationDirection;
+use super::error::{MigrationError, at};
 use super::lock::{LOCK_FILE, LockFile};
-use super::modules::{self, Edit};
-use super::tool::Tool;
-use super::{Direction, Error};
+use super::modules::{self, FileEdit};
+use super::tool::TerraformCli;
 use crate::install::Installation;
 
 /// `data` is the project's `.terraform`. Other providers come from there, and none is downloaded.
 pub fn run(
-    tool: &Tool,
+    tool: &TerraformCli,
     data: &Path,
     program: &Path,
-    edits: &[Edit],
-    direction: Direction,
-) -> Result<(), Error> {
+    edits: &[FileEdit],
+    direction: MigrationDirection,
+) -> Result<(), MigrationError> {
     let scratch = tempfile::tempdir().map_err(at(&std::env::temp_dir()))?;
     let scratch = scratch.path();
     let home = scratch.to_string_lossy();
     let installation = Installation::for_user(program, &[("HOME", &*home)].into_iter().collect())?;
     installation.apply()?;
     let folder = shadow(scratch, &tool.folder, data, edits).map_err(at(scratch))?;
-    let tool = Tool { folder, ..tool.clone() };
+    let tool = TerraformCli { folder, ..tool.clone() };
     // A plugin cache of the user's would keep a link into the scratch folder.
     let apart = |mut command: Command| {
         for name in
@@ -44,18 +44,18 @@ pub fn run(
             .env("TF_CLI_CONFIG_FILE", scratch.join("settings"));
         command
     };
-    let invalid = |problems| Error::Invalid { provider: direction.to(), problems };
+    let invalid = |problems| MigrationError::Invalid { provider: direction.to(), problems };
 
     let mut init = apart(tool.init());
     for plugins in [installation.root.join("plugins"), data.join("providers")] {
         init.arg("-plugin-dir").arg(plugins);
     }
     match tool.run(&mut init) {
-        Err(Error::Tool { said, .. }) => return Err(invalid(vec![said])),
+        Err(MigrationError::Tool { stderr, .. }) => return Err(invalid(vec![stderr])),
         other => other?,
     };
     let left = LockFile::read(&tool.folder)?.entries(direction.from())?;
-    if !left.is_empty() && direction == Direction::Over {
+    if !left.is_empty() && direction == MigrationDirection::FromTelmate {
         return Err(invalid(vec![format!(
             "{} is still required, in a way that was not found.",
             direction.from()
@@ -82,12 +82,14 @@ pub fn run(
             detail.lines().next().unwrap_or_default()
         )
     };
-    let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-    Err(invalid(errors.take(20).map(problem).chain((!said.is_empty()).then_some(said)).collect()))
+    let stderr = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    Err(invalid(
+        errors.take(20).map(problem).chain((!stderr.is_empty()).then_some(stderr)).collect(),
+    ))
 }
 
 /// Returns the shadow of `project`. It is that of the whole tree, since modules lie anywhere.
-fn shadow(scratch: &Path, project: &Path, data: &Path, edits: &[Edit]) -> io::Result<PathBuf> {
+fn shadow(scratch: &Path, project: &Path, data: &Path, edits: &[FileEdit]) -> io::Result<PathBuf> {
     let shadow_of = |path: &Path| scratch.join("tree").join(path.strip_prefix("/").unwrap_or(path));
     let mut folders: BTreeSet<_> = project.ancestors().collect();
     fs::create_dir_all(shadow_of(project))?;

@@ -1,85 +1,88 @@
 //! The resource `proxmox_acl`.
 
+use std::sync::LazyLock;
+
 use pvelink_api::TokenId;
 use pvelink_cluster::access::records::{
     AclId, AclPath, AclRecord, AclSubject, GroupName, RoleName,
 };
-use pvelink_tfplugin::Mode::{Optional, Required};
-use pvelink_tfplugin::{Block, Diagnostic, Value};
+use pvelink_tfplugin::Value;
 
-use super::user;
-use crate::resources::access::field::{Field, Fields, as_a, is_on, parsed, text};
-use crate::resources::access::record::Kind;
+use super::attributes::{id_part, switch, user_id};
+use crate::resources::access::record::{RecordKind, record_table};
+use crate::schema::{
+    AttributeFlag, AttributeName, Attributes, BlockSpec, Codec, Diag, Table, attribute,
+    canonical_as, names,
+};
 
-const SUBJECTS: [&str; 3] = ["user_id", "token_id", "group_id"];
+names! { TABLE => GROUP_ID, PATH, PROPAGATE, ROLE_ID, TOKEN_ID, USER_ID }
 
-impl Kind for AclRecord {
+const SUBJECTS: [AttributeName; 3] = [USER_ID, TOKEN_ID, GROUP_ID];
+
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    let subject =
+        |name, description| attribute(name, Codec::Text, description).with(AttributeFlag::Replaces);
+    let description = "One role, given to one user, token or group on one path. Other ACLs on that path are left alone.";
+    record_table::<AclRecord>(description).attributes([
+        id_part("path", "Such as `/` or `/pool/ci`.").canonical(canonical_as::<AclPath>),
+        id_part("role_id", "The role to give.").canonical(canonical_as::<RoleName>),
+        subject("user_id", "The user to give it to.").canonical(one_user),
+        subject("token_id", "The token, as `name@realm!token`.").canonical(one_token),
+        subject("group_id", "The group.").canonical(canonical_as::<GroupName>),
+        switch("propagate", true, "Whether it also holds below the path."),
+    ])
+});
+
+impl RecordKind for AclRecord {
     const RESOURCE: &str = "proxmox_acl";
     const NOUN: &str = "ACL";
     const ID_EXAMPLE: &str = "/vms?terraform@pve?Provisioner";
 
-    fn fields() -> Vec<Field> {
-        vec![
-            Field::text("path", Required, "Such as `/` or `/pool/ci`.")
-                .spelt(as_a::<AclPath>)
-                .key(),
-            Field::text("role_id", Required, "The role to give.").spelt(as_a::<RoleName>).key(),
-            Field::text("user_id", Optional, "The user to give it to.").spelt(one_user).key(),
-            Field::text("token_id", Optional, "The token, as `name@realm!token`.")
-                .spelt(one_token)
-                .key(),
-            Field::text("group_id", Optional, "The group.").spelt(as_a::<GroupName>).key(),
-            Field::switch("propagate", true, "Whether it also holds below the path."),
-        ]
+    fn table() -> Table {
+        &TABLE
     }
 
-    fn schema(fields: &Fields) -> Block {
-        fields.block("One role, given to one user, token or group on one path. Other ACLs on that path are left alone.")
-    }
-
-    fn validate(config: &Value) -> Result<(), Diagnostic> {
-        let given = SUBJECTS.iter().filter(|name| !text(config, name).is_empty()).count();
+    fn validate(config: &Value) -> Result<(), Diag> {
+        let given = SUBJECTS.iter().filter(|name| !config.text(**name).is_empty()).count();
         if given == 1 || given == 0 && SUBJECTS.iter().any(|name| config[*name].is_unknown()) {
             return Ok(());
         }
-        Err(Diagnostic::error(
-            "an ACL is for exactly one user, token or group\n\
-             fix: set one of `user_id`, `token_id` and `group_id`; a token with privilege separation needs two ACLs",
-        ))
+        Err(Diag::error("an ACL is for exactly one user, token or group")
+            .fix("set one of `user_id`, `token_id` and `group_id`; a token with privilege separation needs two ACLs"))
     }
 
-    fn parse(value: &Value) -> Result<Self, Diagnostic> {
+    fn from_value(value: &Value) -> Result<Self, Diag> {
         Self::validate(value)?;
         let subject = SUBJECTS.into_iter().find(|name| !value[*name].is_null());
         let id = AclId {
-            path: parsed(value, "path")?,
-            subject: parsed(value, subject.unwrap_or_default())?,
-            role: parsed(value, "role_id")?,
+            path: value.required(PATH, str::parse)?,
+            subject: value.required(subject.unwrap_or(USER_ID), str::parse)?,
+            role: value.required(ROLE_ID, str::parse)?,
         };
-        Ok(Self { id, propagate: is_on(value, "propagate") })
+        Ok(Self { id, propagate: value.is_true(PROPAGATE) })
     }
 
-    fn show(&self) -> Value {
+    fn to_value(&self) -> Value {
         let subject = match self.id.subject {
-            AclSubject::User(_) => "user_id",
-            AclSubject::Token(_) => "token_id",
-            AclSubject::Group(_) => "group_id",
+            AclSubject::User(_) => USER_ID,
+            AclSubject::Token(_) => TOKEN_ID,
+            AclSubject::Group(_) => GROUP_ID,
         };
         Value::object([
-            ("path", self.id.path.to_string().into()),
+            (PATH, self.id.path.to_string().into()),
             (subject, self.id.subject.to_string().into()),
-            ("role_id", self.id.role.as_str().into()),
-            ("propagate", self.propagate.into()),
+            (ROLE_ID, self.id.role.as_str().into()),
+            (PROPAGATE, self.propagate.into()),
         ])
     }
 }
 
-fn one_user(text: &str) -> Result<String, String> {
-    user(text).and_then(|_| as_a::<AclSubject>(text))
+fn one_user(text: &str) -> Result<String, Diag> {
+    user_id(text).and_then(|_| canonical_as::<AclSubject>(text))
 }
 
-fn one_token(text: &str) -> Result<String, String> {
-    let fix = "fix: give a proxmox_user_token's `id`, such as terraform@pve!ci";
-    as_a::<TokenId>(text).map_err(|why| format!("it {why}\n{fix}"))?;
-    as_a::<AclSubject>(text)
+fn one_token(text: &str) -> Result<String, Diag> {
+    let fix = "give a proxmox_user_token's `id`, such as terraform@pve!ci";
+    text.parse::<TokenId>().map_err(|why| Diag::error(format!("it {why}")).fix(fix))?;
+    canonical_as::<AclSubject>(text)
 }

@@ -1,54 +1,62 @@
 //! The resource `proxmox_pool`.
 
+use std::sync::LazyLock;
+
 use pvelink_cluster::access::records::PoolRecord;
 use pvelink_model::PoolName;
-use pvelink_tfplugin::Mode::{Optional, OptionalComputed, Required};
-use pvelink_tfplugin::{Attribute, Block, Change, Diagnostic, Nested, Nesting, Type, Value};
+use pvelink_tfplugin::{Change, Nesting, Value};
 
-use super::free_text;
-use crate::resources::access::field::{Field, Fields, as_a, parsed, shown, text};
-use crate::resources::access::record::Kind;
+use super::attributes::{free_text, id_part};
+use crate::resources::access::record::{RecordKind, record_table};
+use crate::schema::{
+    Attributes, BlockFlag, BlockSpec, Codec, Diag, Table, attribute, block, canonical_as, names,
+    non_empty, timeouts,
+};
 
-impl Kind for PoolRecord {
+names! { TABLE => COMMENT, POOLID }
+
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    let timeouts = block(
+        "timeouts",
+        "Accepted for Telmate's configurations. A pool takes no task to wait for.",
+    )
+    .repeated(Nesting::Single, 0)
+    .attributes(timeouts::ENTRIES.map(|name| attribute(name, Codec::Text, "No effect.")));
+    record_table::<PoolRecord>(
+        "A pool. A VM joins it through its own `pool`. Only an empty pool is destroyed.",
+    )
+    // Telmate's states can hold null for `comment = ""`, and a checked plan may not keep that.
+    .with(BlockFlag::LegacyTypeSystem)
+    .attributes([
+        id_part("poolid", "Its name; `parent/child` for a nested pool.")
+            .canonical(canonical_as::<PoolName>),
+        free_text("comment").or_computed().default("Managed by Terraform."),
+    ])
+    .blocks([timeouts])
+});
+
+impl RecordKind for PoolRecord {
     const RESOURCE: &str = "proxmox_pool";
     const NOUN: &str = "pool";
     const ID_PREFIX: &str = "pools/";
     const ID_EXAMPLE: &str = "pools/ci";
 
-    fn fields() -> Vec<Field> {
-        vec![
-            Field::text("poolid", Required, "Its name; `parent/child` for a nested pool.")
-                .spelt(as_a::<PoolName>)
-                .key(),
-            Field::text("comment", OptionalComputed, "Default: `Managed by Terraform.`")
-                .spelt(free_text)
-                .or("Managed by Terraform."),
-        ]
+    fn table() -> Table {
+        &TABLE
     }
 
-    fn schema(fields: &Fields) -> Block {
-        let ignored = Attribute::new(Type::String, Optional, "No effect.");
-        let timeouts = crate::timeouts::NAMES.into_iter().fold(
-            Block::new("Accepted for Telmate's configurations. A pool takes no task to wait for."),
-            |block, name| block.attribute(name, ignored.clone()),
-        );
-        fields
-            .block("A pool. A VM joins it through its own `pool`. Only an empty pool is destroyed.")
-            .block("timeouts", Nested::new(Nesting::Single, timeouts))
+    fn from_value(value: &Value) -> Result<Self, Diag> {
+        Ok(Self { name: value.required(POOLID, str::parse)?, comment: value.text(COMMENT).into() })
     }
 
-    fn parse(value: &Value) -> Result<Self, Diagnostic> {
-        Ok(Self { name: parsed(value, "poolid")?, comment: text(value, "comment") })
+    fn to_value(&self) -> Value {
+        Value::object([(POOLID, self.name.as_str().into()), (COMMENT, non_empty(&self.comment))])
     }
 
-    fn show(&self) -> Value {
-        Value::object([("poolid", self.name.as_str().into()), ("comment", shown(&self.comment))])
-    }
-
-    /// Telmate 2.9 had no default comment, and its pools are not to change by moving here.
+    /// Telmate 2.9 had no default comment, and moving here must not change its pools.
     fn amend_plan(planned: &mut Value, Change { prior, config, .. }: &Change) {
-        if !prior.is_null() && config["comment"].is_null() && text(prior, "comment").is_empty() {
-            planned.set("comment", prior["comment"].clone());
+        if !prior.is_null() && config[COMMENT].is_null() && prior.text(COMMENT).is_empty() {
+            planned.set(COMMENT, prior[COMMENT].clone());
         }
     }
 }

@@ -1,48 +1,50 @@
 //! The resource `proxmox_role`.
 
+use std::sync::LazyLock;
+
 use pvelink_cluster::access::records::{Privilege, RoleName, RoleRecord};
-use pvelink_tfplugin::Mode::Required;
-use pvelink_tfplugin::{Block, Diagnostic, Type, Value};
+use pvelink_tfplugin::Value;
 
-use super::words;
-use crate::resources::access::field::{Field, Fields, as_a, parsed};
-use crate::resources::access::record::Kind;
+use super::attributes::id_part;
+use crate::resources::access::record::{RecordKind, record_table};
+use crate::schema::{Attributes, BlockSpec, Codec, Diag, Table, attribute, canonical_as, names};
 
-impl Kind for RoleRecord {
+names! { TABLE => PRIVILEGES, ROLE_ID }
+
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    record_table::<RoleRecord>("A role. Destroying it also ends every ACL that gives it.")
+        .attributes([
+            id_part("role_id", "Its name, which must not start with `PVE`.").canonical(custom_role),
+            attribute("privileges", Codec::text_set(), "Such as `VM.Audit`.")
+                .required()
+                .canonical(canonical_as::<Privilege>),
+        ])
+});
+
+impl RecordKind for RoleRecord {
     const RESOURCE: &str = "proxmox_role";
     const NOUN: &str = "role";
     const ID_EXAMPLE: &str = "Provisioner";
 
-    fn fields() -> Vec<Field> {
-        vec![
-            Field::text("role_id", Required, "Its name, which must not start with `PVE`.")
-                .spelt(own_role)
-                .key(),
-            Field::new("privileges", Type::set(Type::String), Required, "Such as `VM.Audit`.")
-                .spelt(as_a::<Privilege>),
-        ]
+    fn table() -> Table {
+        &TABLE
     }
 
-    fn schema(fields: &Fields) -> Block {
-        fields.block("A role. Destroying it also ends every ACL that gives it.")
+    fn from_value(value: &Value) -> Result<Self, Diag> {
+        let privileges = value.each(PRIVILEGES, str::parse)?.into_iter().collect();
+        Ok(Self { name: value.required(ROLE_ID, str::parse)?, privileges })
     }
 
-    fn parse(value: &Value) -> Result<Self, Diagnostic> {
-        let privileges = words(value, "privileges").map(str::parse).collect::<Result<_, _>>()?;
-        Ok(Self { name: parsed(value, "role_id")?, privileges })
-    }
-
-    fn show(&self) -> Value {
-        Value::object([
-            ("role_id", self.name.as_str().into()),
-            ("privileges", self.privileges.iter().map(Privilege::as_str).collect()),
-        ])
+    fn to_value(&self) -> Value {
+        let privileges = self.privileges.iter().map(Privilege::as_str).collect();
+        Value::object([(ROLE_ID, self.name.as_str().into()), (PRIVILEGES, privileges)])
     }
 }
 
-fn own_role(text: &str) -> Result<String, String> {
+fn custom_role(text: &str) -> Result<String, Diag> {
     if text.to_ascii_lowercase().starts_with("pve") {
-        return Err("Proxmox keeps names that start with PVE, in any case, for its own roles\nfix: choose another".into());
+        let text = "Proxmox keeps names that start with PVE, in any case, for its own roles";
+        return Err(Diag::error(text).fix("choose another"));
     }
-    as_a::<RoleName>(text)
+    canonical_as::<RoleName>(text)
 }

@@ -1,24 +1,44 @@
+//! The plans and checks of records, with no cluster.
+
+use pvelink_cluster::access::records::{
+    AclRecord, PoolRecord, RoleRecord, TokenRecord, UserRecord,
+};
+use pvelink_tfplugin::{Change, Value};
 use serde_json::json;
 
-use pvelink_cluster::access::records::{AclRecord, PoolRecord, RoleRecord, TokenRecord};
-use pvelink_tfplugin::{Call, Change, Value};
+use super::acl::PATH;
+use super::attributes::{format_date, parse_date};
+use super::token::SECRET;
+use super::user::COMMENT;
+use crate::resources::access::record::RecordKind;
+use crate::schema::Operation;
 
-use super::{date, seconds};
-use crate::resources::access::field::Fields;
-use crate::resources::access::record::Kind;
-
-fn plan<K: Kind>(config: serde_json::Value, prior: serde_json::Value) -> (Value, Vec<String>) {
+fn plan<K: RecordKind>(
+    config: serde_json::Value,
+    prior: serde_json::Value,
+) -> (Value, Vec<String>) {
     let change = Change { config: config.into(), prior: prior.into(), ..Change::default() };
-    let (mut planned, replace) = Fields(K::fields()).plan(&change.config, &change.prior);
-    K::amend_plan(&mut planned, &change);
-    (planned, replace.iter().map(ToString::to_string).collect())
+    let mut plan = K::table().plan(&change.config, &change.prior);
+    K::amend_plan(&mut plan.state.value, &change);
+    (plan.state.value, plan.replace.iter().map(ToString::to_string).collect())
 }
 
-fn complaints<K: Kind>(config: serde_json::Value) -> Vec<String> {
-    let (config, call) = (config.into(), Call::default());
-    Fields(K::fields()).validate(&config, &call);
-    call.check(K::validate(&config));
-    call.diagnostics().into_iter().map(|diagnostic| diagnostic.summary).collect()
+fn complaints<K: RecordKind>(config: serde_json::Value) -> Vec<String> {
+    let config = config.into();
+    let found = Operation::collect(|call| {
+        K::table().validate(&config, call);
+        call.check(K::validate(&config));
+    });
+    found.into_iter().map(|(_, text)| text.split_once(": ").unwrap().1.to_owned()).collect()
+}
+
+#[test]
+fn a_checked_plan_follows_the_configuration_between_null_and_blank() {
+    for (given, stored) in [(Some(""), None), (None, Some(""))] {
+        let user = |comment| json!({"user_id": "a@pve", "comment": comment});
+        let (planned, replace) = plan::<UserRecord>(user(given), user(stored));
+        assert_eq!((planned[COMMENT].as_str(), replace.len()), (given, 0));
+    }
 }
 
 #[test]
@@ -30,7 +50,7 @@ fn a_pool_of_any_telmate_release_plans_no_change() {
         (Some(""), None),
         (Some("ours "), Some("ours")),
     ] {
-        let prior = json!({"poolid": "ci", "comment": stored});
+        let prior = json!({"id": "pools/ci", "poolid": "ci", "comment": stored});
         let planned =
             plan::<PoolRecord>(json!({"poolid": "ci", "comment": comment}), prior.clone());
         assert_eq!(planned, (prior.into(), Vec::new()));
@@ -45,7 +65,7 @@ fn only_another_name_or_user_replaces_a_token() {
         "comment": "new", "expiration_date": "2030-01-31T00:00:00Z",
     });
     let (planned, replace) = plan::<TokenRecord>(changed, prior.clone());
-    assert_eq!((planned["secret"].as_str(), replace.len()), (Some("s"), 0));
+    assert_eq!((planned[SECRET].as_str(), replace.len()), (Some("s"), 0));
     let moved = json!({"user_id": "b@pve", "token_name": "cd"});
     assert_eq!(plan::<TokenRecord>(moved, prior).1, ["user_id", "token_name"]);
 }
@@ -54,13 +74,13 @@ fn only_another_name_or_user_replaces_a_token() {
 fn another_spelling_of_a_path_replaces_nothing() {
     let acl = |path| json!({"path": path, "role_id": "R", "user_id": "a@pve", "propagate": true});
     let (planned, replace) = plan::<AclRecord>(acl("//vms/"), acl("/vms"));
-    assert_eq!((planned["path"].as_str(), replace.len()), (Some("/vms"), 0));
+    assert_eq!((planned[PATH].as_str(), replace.len()), (Some("/vms"), 0));
 }
 
 #[test]
 fn a_date_beyond_the_calendar_is_its_last_day() {
-    assert_eq!(date(u64::MAX), "9999-12-31T23:59:59Z");
-    assert_eq!(seconds("2030-01-31T00:00:00.5Z"), Ok(1_896_048_000));
+    assert_eq!(format_date(u64::MAX), "9999-12-31T23:59:59Z".into());
+    assert_eq!(parse_date("2030-01-31T00:00:00.5Z"), Ok(1_896_048_000));
 }
 
 #[test]

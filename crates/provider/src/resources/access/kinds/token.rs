@@ -1,73 +1,94 @@
 //! The resource `proxmox_user_token`.
 
+use std::sync::LazyLock;
+
 use pvelink_api::{Client, TokenId};
 use pvelink_cluster::access::records::{RecordError, TokenRecord};
 use pvelink_model::text::printable;
-use pvelink_tfplugin::Mode::{Computed, Required};
-use pvelink_tfplugin::{Block, Call, Diagnostic, Value};
+use pvelink_tfplugin::Value;
 
-use super::{comment, date, expiration, expire, user};
-use crate::resources::access::field::{Field, Fields, blame, is_on, shown, text};
-use crate::resources::access::record::Kind;
+use super::attributes::{expiration, format_date, free_text, id_part, parse_date, switch, user_id};
+use crate::resources::access::record::{RecordKind, record_table};
+use crate::schema::{
+    AttributeFlag, Attributes, BlockSpec, Codec, Diag, Operation, Table, attribute, names,
+    non_empty,
+};
 
-impl Kind for TokenRecord {
+names! { TABLE => COMMENT, EXPIRATION_DATE, PRIVILEGES_SEPARATION, SECRET, TOKEN_NAME, USER_ID }
+
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    record_table::<TokenRecord>("An API token. It gets a new secret only when it is replaced.")
+        .attributes([
+            id_part("user_id", "Its user.").canonical(user_id),
+            id_part("token_name", "The part after the `!`.").canonical(token_name),
+            switch(
+                "privileges_separation",
+                true,
+                "Limits it to what is granted both to it and to its user.",
+            ),
+            free_text("comment"),
+            expiration(),
+            attribute("secret", Codec::Text, "For `pm_api_token_secret`. Null after an import.")
+                .computed()
+                .with(AttributeFlag::Sensitive),
+        ])
+});
+
+impl RecordKind for TokenRecord {
     const RESOURCE: &str = "proxmox_user_token";
     const NOUN: &str = "token";
     const ID_EXAMPLE: &str = "terraform@pve!ci";
 
-    fn fields() -> Vec<Field> {
-        let separation = "Limits it to what is granted both to it and to its user.";
-        vec![
-            Field::text("user_id", Required, "Its user.").spelt(user).key(),
-            Field::text("token_name", Required, "The part after the `!`.").spelt(token_name).key(),
-            Field::switch("privileges_separation", true, separation),
-            comment(),
-            expiration(),
-            Field::text("secret", Computed, "For `pm_api_token_secret`. Null after an import.")
-                .sensitive(),
-        ]
+    fn table() -> Table {
+        &TABLE
     }
 
-    fn schema(fields: &Fields) -> Block {
-        fields.block("An API token. It gets a new secret only when it is replaced.")
-    }
-
-    fn parse(value: &Value) -> Result<Self, Diagnostic> {
-        let id = format!("{}!{}", text(value, "user_id"), text(value, "token_name"));
+    fn from_value(value: &Value) -> Result<Self, Diag> {
         Ok(Self {
-            id: id.parse().map_err(|why| blame("token_name", why))?,
-            comment: text(value, "comment"),
-            separated: is_on(value, "privileges_separation"),
-            expire: expire(value)?,
+            id: value
+                .required(TOKEN_NAME, |name| format!("{}!{name}", value.text(USER_ID)).parse())?,
+            comment: value.text(COMMENT).into(),
+            separated: value.is_true(PRIVILEGES_SEPARATION),
+            expire: value.optional(EXPIRATION_DATE, parse_date)?.unwrap_or(0),
         })
     }
 
-    fn show(&self) -> Value {
+    fn to_value(&self) -> Value {
         Value::object([
-            ("user_id", self.id.user().to_string().into()),
-            ("token_name", self.id.name().into()),
-            ("comment", shown(&self.comment)),
-            ("privileges_separation", self.separated.into()),
-            ("expiration_date", shown(&date(self.expire))),
+            (USER_ID, self.id.user().to_string().into()),
+            (TOKEN_NAME, self.id.name().into()),
+            (COMMENT, non_empty(&self.comment)),
+            (PRIVILEGES_SEPARATION, self.separated.into()),
+            (EXPIRATION_DATE, format_date(self.expire)),
         ])
     }
 
-    /// Only a warning: whoever made the other secret is using it.
-    async fn inspect(&self, api: &Client, stored: &Value, call: &Call) -> Result<(), RecordError> {
-        if let Some(secret) = stored["secret"].as_str()
+    fn store_secret(state: &mut Value, secret: String) {
+        state.set(SECRET, secret);
+    }
+
+    /// Only a warning, because whoever made the other secret is using it.
+    async fn check_drift(
+        &self,
+        api: &Client,
+        stored: &Value,
+        call: &Operation<'_>,
+    ) -> Result<(), RecordError> {
+        if let Some(secret) = stored[SECRET].as_str()
             && self.has_other_secret(api, secret).await?
         {
-            call.report(Diagnostic::warning(format!(
-                "the secret of the token {} no longer works\nThe token has been given another outside Terraform.\n\
-                 fix: `apply -replace` on this resource makes a new one, and ends that other",
-                printable(&self.id.to_string())
-            )));
+            let id = printable(&self.id.to_string());
+            call.report(
+                Diag::warning(format!("the secret of the token {id} no longer works"))
+                    .detail("The token has been given another outside Terraform.")
+                    .fix("`apply -replace` on this resource makes a new one, and ends that other"),
+            );
         }
         Ok(())
     }
 }
 
-fn token_name(text: &str) -> Result<String, String> {
+fn token_name(text: &str) -> Result<String, Diag> {
     let id = format!("user@pve!{text}").parse::<TokenId>().ok().filter(|id| id.name() == text);
     let why = "it must be a letter, then one or more letters, digits, '-', '.' or '_'";
     id.map(|_| text.to_owned()).ok_or_else(|| why.into())

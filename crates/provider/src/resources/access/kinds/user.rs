@@ -1,65 +1,75 @@
 //! The resource `proxmox_user`.
 
+use std::sync::LazyLock;
+
 use pvelink_cluster::access::records::{GroupName, UserRecord};
-use pvelink_tfplugin::Mode::{Optional, Required};
-use pvelink_tfplugin::{Block, Diagnostic, Type, Value};
+use pvelink_tfplugin::Value;
 
-use super::{comment, date, expiration, expire, free_text, user, words};
-use crate::resources::access::field::{Field, Fields, as_a, is_on, parsed, shown, text};
-use crate::resources::access::record::Kind;
+use super::attributes::{expiration, format_date, free_text, id_part, parse_date, switch, user_id};
+use crate::resources::access::record::{RecordKind, record_table};
+use crate::schema::{
+    AttributeFlag, Attributes, BlockSpec, Codec, Diag, Table, attribute, canonical_as, names,
+    non_empty,
+};
 
-impl Kind for UserRecord {
+names! { TABLE => COMMENT, EMAIL, ENABLED, EXPIRATION_DATE, FIRST_NAME, GROUPS, LAST_NAME, PASSWORD, USER_ID }
+
+static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
+    let password = "Only for the realms `pve` and `pam`. A token can set it at creation, but not change it. \
+        It cannot be read back, and stays when this is removed.";
+    record_table::<UserRecord>("A user. Destroying it also removes all of its tokens and ACLs.")
+        .attributes([
+            id_part("user_id", "`name@realm`.").canonical(user_id),
+            attribute("password", Codec::Text, password).with(AttributeFlag::Sensitive),
+            switch("enabled", true, "Whether it and its tokens may log in."),
+            attribute(
+                "groups",
+                Codec::text_set(),
+                "All the groups that it is in. They must exist.",
+            )
+            .canonical(canonical_as::<GroupName>),
+            attribute("email", Codec::Text, "Its mail address."),
+            free_text("first_name"),
+            free_text("last_name"),
+            free_text("comment"),
+            expiration(),
+        ])
+});
+
+impl RecordKind for UserRecord {
     const RESOURCE: &str = "proxmox_user";
     const NOUN: &str = "user";
     const ID_EXAMPLE: &str = "terraform@pve";
 
-    fn fields() -> Vec<Field> {
-        let password = "Only for the realms `pve` and `pam`. A token can set it at creation, but not change it. \
-            It cannot be read back, and stays when this is removed.";
-        let groups = "All the groups that it is in. They must exist.";
-        vec![
-            Field::text("user_id", Required, "`name@realm`.").spelt(user).key(),
-            Field::text("password", Optional, password).sensitive(),
-            Field::switch("enabled", true, "Whether it and its tokens may log in."),
-            Field::new("groups", Type::set(Type::String), Optional, groups)
-                .spelt(as_a::<GroupName>),
-            Field::text("email", Optional, "Its mail address."),
-            Field::text("first_name", Optional, "Any text.").spelt(free_text),
-            Field::text("last_name", Optional, "Any text.").spelt(free_text),
-            comment(),
-            expiration(),
-        ]
+    fn table() -> Table {
+        &TABLE
     }
 
-    fn schema(fields: &Fields) -> Block {
-        fields.block("A user. Destroying it also removes all of its tokens and ACLs.")
-    }
-
-    fn parse(value: &Value) -> Result<Self, Diagnostic> {
+    fn from_value(value: &Value) -> Result<Self, Diag> {
         Ok(Self {
-            id: parsed(value, "user_id")?,
-            comment: text(value, "comment"),
-            email: text(value, "email"),
-            first_name: text(value, "first_name"),
-            last_name: text(value, "last_name"),
-            enabled: is_on(value, "enabled"),
-            expire: expire(value)?,
-            groups: words(value, "groups").map(str::to_owned).collect(),
-            password: value["password"].as_str().map(str::to_owned),
+            id: value.required(USER_ID, str::parse)?,
+            comment: value.text(COMMENT).into(),
+            email: value.text(EMAIL).into(),
+            first_name: value.text(FIRST_NAME).into(),
+            last_name: value.text(LAST_NAME).into(),
+            enabled: value.is_true(ENABLED),
+            expire: value.optional(EXPIRATION_DATE, parse_date)?.unwrap_or(0),
+            groups: value.texts(GROUPS).map(str::to_owned).collect(),
+            password: value.get(PASSWORD),
         })
     }
 
-    fn show(&self) -> Value {
+    fn to_value(&self) -> Value {
         let groups: Value = self.groups.iter().map(String::as_str).collect();
         Value::object([
-            ("user_id", self.id.to_string().into()),
-            ("comment", shown(&self.comment)),
-            ("email", shown(&self.email)),
-            ("first_name", shown(&self.first_name)),
-            ("last_name", shown(&self.last_name)),
-            ("enabled", self.enabled.into()),
-            ("expiration_date", shown(&date(self.expire))),
-            ("groups", (!self.groups.is_empty()).then_some(groups).into()),
+            (USER_ID, self.id.to_string().into()),
+            (COMMENT, non_empty(&self.comment)),
+            (EMAIL, non_empty(&self.email)),
+            (FIRST_NAME, non_empty(&self.first_name)),
+            (LAST_NAME, non_empty(&self.last_name)),
+            (ENABLED, self.enabled.into()),
+            (EXPIRATION_DATE, format_date(self.expire)),
+            (GROUPS, (!self.groups.is_empty()).then_some(groups).into()),
         ])
     }
 }

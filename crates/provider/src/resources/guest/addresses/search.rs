@@ -1,5 +1,4 @@
-//! Between a guest's address attributes and [`GuestSearch`]: its options, and its notices as
-//! diagnostics.
+//! Runs a [`GuestSearch`] with a resource's arguments, and reports its notices to Terraform.
 
 use std::time::Duration;
 
@@ -7,73 +6,82 @@ use pvelink_cluster::addresses::{
     AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, StartListener,
 };
 use pvelink_cluster::guest::{GuestLabel, GuestState, StartHook};
-use pvelink_model::advice::{Hint, Message, SettingHint};
-use pvelink_tfplugin::{Call, Diagnostic, Value};
+use pvelink_model::advice::{Hint, Message};
+use pvelink_tfplugin::{Change, Value};
 
-use crate::resources::guest::Guest;
-use crate::resources::guest::field::parsed;
+use super::table::{
+    AGENT_TIMEOUT, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
+    REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, STRICT_ADDRESS, WAIT_FOR_IPV6, WAIT_FOR_PORT,
+};
+use crate::context::ProviderContext;
+use crate::resources::guest::diagnostics::wording;
+use crate::schema::{Attributes, Diag, Operation, Table};
 
 /// The hook that has the node listen before the guest starts. `None` if the plan already has the
 /// addresses.
-pub fn start_hook<G: Guest>(
-    resource: &G,
+pub fn start_hook(
+    context: &ProviderContext,
+    table: Table,
     planned: &Value,
     listener: &StartListener,
 ) -> Option<StartHook> {
-    let hook = || listener.hook(resource.context().clone(), options::<G>(planned));
-    planned["ssh_host"].is_unknown().then(hook)
+    let hook = || listener.hook(context.clone(), options(table, planned));
+    planned[SSH_HOST].is_unknown().then(hook)
 }
 
 /// Waits for the addresses of a guest that has just been created or changed. `has_moved` says
 /// whether a NIC, such as `net0`, was on another bridge or VLAN in `prior`.
-pub async fn wait<G: Guest>(
-    resource: &G,
+pub async fn wait(
+    context: &ProviderContext,
+    table: Table,
     guest: &GuestState,
-    (prior, planned): (&Value, &Value),
+    Change { prior, planned, .. }: &Change,
     has_moved: impl Fn(&str) -> bool,
     listener: &StartListener,
-    call: &Call,
+    call: &Operation<'_>,
 ) -> AddressPair {
-    let search = GuestSearch::new(resource.context(), guest, options::<G>(planned));
+    let search = GuestSearch::new(context, guest, options(table, planned));
     let has_moved = search.nic().is_some_and(|nic| has_moved(&nic.to_string()));
     let stale = if has_moved { recorded(prior) } else { [None; 2] };
-    let is_required = G::table().is_on(planned, "require_address");
+    let is_required = table.is_on(planned, REQUIRE_ADDRESS);
     let notify = |notice| call.report(diagnostic(guest.label(), notice, is_required));
     Box::pin(search.wait(stale, listener.take(), notify)).await
 }
 
 /// Checks the addresses in `stored`, without waiting.
-pub async fn refresh<G: Guest>(
-    resource: &G,
+pub async fn refresh(
+    context: &ProviderContext,
+    table: Table,
     guest: &GuestState,
     stored: &Value,
-    call: &Call,
+    call: &Operation<'_>,
 ) -> AddressPair {
-    let search = GuestSearch::new(resource.context(), guest, options::<G>(stored));
+    let search = GuestSearch::new(context, guest, options(table, stored));
     let notify = |notice| call.report(diagnostic(guest.label(), notice, false));
     Box::pin(search.refresh(recorded(stored), notify)).await
 }
 
-fn options<G: Guest>(arguments: &Value) -> AddressOptions {
-    let is_on = |name| G::table().is_on(arguments, name);
-    let skips_both = !is_on("define_connection_info");
-    let seconds = parsed(G::table().argument(arguments, "agent_timeout"));
+fn options(table: Table, arguments: &Value) -> AddressOptions {
+    let is_on = |name| table.is_on(arguments, name);
+    let skips_both = !is_on(DEFINE_CONNECTION_INFO);
+    let seconds =
+        table.or_default(arguments, AGENT_TIMEOUT).as_i64().and_then(|it| it.try_into().ok());
     AddressOptions {
-        skip_ipv4: skips_both || is_on("skip_ipv4"),
-        skip_ipv6: skips_both || is_on("skip_ipv6"),
-        wait_for_ipv6: is_on("wait_for_ipv6"),
-        strict: is_on("strict_address"),
-        port: parsed(&arguments["wait_for_port"]),
+        skip_ipv4: skips_both || is_on(SKIP_IPV4),
+        skip_ipv6: skips_both || is_on(SKIP_IPV6),
+        wait_for_ipv6: is_on(WAIT_FOR_IPV6),
+        strict: is_on(STRICT_ADDRESS),
+        port: arguments.get(WAIT_FOR_PORT),
         timeout: Duration::from_secs(seconds.unwrap_or(0)),
     }
 }
 
 fn recorded(state: &Value) -> AddressPair {
-    ["default_ipv4_address", "default_ipv6_address"].map(|name| parsed(&state[name]))
+    [DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS].map(|name| state.get(name))
 }
 
 /// With `is_required`, a wait that ends without an address is an error and not a warning.
-fn diagnostic(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Diagnostic {
+fn diagnostic(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Diag {
     let is_error = is_required
         && matches!(notice, AddressNotice::Missing { .. } | AddressNotice::PortClosed(_));
     let explained = |what: &str, why| reason(why).prefixed(&format!("{guest} {what}\n"));
@@ -90,14 +98,13 @@ fn diagnostic(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Di
             "if it belongs to the old one, renew the guest's lease or reboot it",
         ),
     };
-    let text = message.worded(wording);
-    if is_error { Diagnostic::error(text) } else { Diagnostic::warning(text) }
+    if is_error { Diag::error(message) } else { Diag::warning(message) }
 }
 
 fn reason(why: NoAddress) -> Message {
     match why {
         NoAddress::Reported(Some(problem)) => {
-            Message::new(format!("{}: {}", problem.code, problem.message), problem.hint)
+            format!("{}: {}", problem.code, problem.worded(wording)).into()
         }
         NoAddress::Reported(None) => "".into(),
         NoAddress::NoSource => Message::new(
@@ -112,15 +119,4 @@ fn reason(why: NoAddress) -> Message {
         ),
         NoAddress::Failed(message) => message,
     }
-}
-
-/// The arguments of a guest's resource and of the provider block.
-fn wording(setting: &SettingHint) -> Option<String> {
-    Some(match setting {
-        SettingHint::Wait => "raise `agent_timeout`".into(),
-        SettingHint::Ca => "give `ca` a copy of the node's /etc/pve/pve-root-ca.pem".into(),
-        SettingHint::Ssh => "name a node in the provider's `ssh`".into(),
-        SettingHint::Subnet(subnet) => format!("add \"{subnet}\" to the provider's `subnets`"),
-        _ => return None,
-    })
 }

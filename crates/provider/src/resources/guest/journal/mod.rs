@@ -1,14 +1,17 @@
-//! Guests that are being created, noted in the project's `.terraform` folder.
+//! A journal of the guests that are being created, kept in the project's `.terraform` folder.
 //!
-//! Terraform stores a guest only once the provider has returned it. If the run is killed before
-//! then, the note lets the next one finish that guest. A note is locked while it is in use.
+//! Terraform stores a guest in its state only after the provider has returned it. So each creation
+//! first writes a note, a file that is locked while it is in use. If the run is killed, the next
+//! run finds the note and finishes that guest.
 //!
-//! A guest that has been returned may still be unstored: OpenTofu writes its state only every 20
-//! seconds. But to finish one that a state has, or had, would give it to a second resource. So its
-//! note is set aside, and counts again only if a later run finds the [`StateFile`] unwritten since.
+//! Even a guest that was returned may be lost, because OpenTofu writes its state only every 20
+//! seconds. But finishing a guest that is in a state would give it to a second resource. So the
+//! note of a returned guest is set aside, and a later run uses it only if the [`StateFile`] has not
+//! been written since.
 
 mod state_file;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -16,17 +19,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use pvelink_cluster::guest::lxc::ContainerIdentity;
-use pvelink_cluster::guest::qemu::IdentifiedBy;
-use pvelink_cluster::guest::{self, GuestError, GuestIdentity, GuestPath, is_mark};
-use pvelink_tfplugin::{Call, Change, Diagnostic, Value};
+use pvelink_cluster::guest::{AttemptHook, GuestPath};
+use pvelink_tfplugin::{Change, Value};
 use sha2::{Digest, Sha256};
 use state_file::StateFile;
 
 /// After this long, somebody may have put the guest to use.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-/// How long a creation that has failed or been interrupted may take to tidy up.
-pub const TIDYING: Duration = Duration::from_secs(3);
 const SECRETS: [&str; 3] = ["cipassword", "password", "ssh_private_key"];
 /// Starts the name of a note that is set aside: `returned WORKSPACE VERSION RUN NAME`.
 const RETURNED: &str = "returned";
@@ -43,101 +42,54 @@ struct Note {
     path: PathBuf,
 }
 
-/// A change's part in the journal. That of an update does nothing.
-///
-/// A guest is noted as a container is known: by signs, of which any will do. A VM has only one.
-pub struct Entry {
+/// What a note says about its guest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NotedGuest {
+    pub path: GuestPath,
+    /// Marks, UUIDs, MAC addresses or a host name. One match is enough to recognize the guest.
+    pub identifiers: BTreeSet<String>,
+}
+
+/// The note of one apply. An update has none, and then every method does nothing.
+pub struct JournalEntry {
     note: Option<Note>,
-    /// What a killed run noted, until that turns out to be gone.
-    begun: Option<ContainerIdentity>,
-    /// Asked at the start, since Terraform may be dead by the end.
+    /// The guest that a killed run began. Set it to `None` if that guest turns out not to exist.
+    pub unfinished: Option<NotedGuest>,
+    /// Read at the start, because Terraform may have been killed by the end.
     run: Option<String>,
 }
 
-impl Entry {
+impl JournalEntry {
     pub fn open(change: &Change) -> Self {
         let journal = Journal::of_project();
         let note = change.prior.is_null().then(|| journal.open(&change.config)).flatten();
-        Self { begun: note.as_ref().and_then(Note::read), note, run: journal.state().run() }
+        Self { unfinished: note.as_ref().and_then(Note::read), note, run: journal.state().run() }
     }
 
-    /// For a `Progress`, so that each attempt is noted before it is sent.
-    pub fn witness(&self) -> Option<guest::AttemptHook> {
+    /// Notes each attempt to create the guest before the request is sent.
+    pub fn attempt_hook(&self) -> Option<AttemptHook> {
         let file = Arc::clone(&self.note.as_ref()?.file);
         Some(Box::new(move |path, mark| {
-            write(&file, &ContainerIdentity::from_mark(path.clone(), mark));
+            write(&file, &NotedGuest { path: path.clone(), identifiers: [mark.to_owned()].into() });
         }))
     }
 
-    /// Lets `resume` finish the guest that a killed run began. `None` if there is none.
-    pub async fn resume<T>(
-        &mut self,
-        resume: impl AsyncFnOnce(ContainerIdentity) -> Result<Option<T>, GuestError>,
-    ) -> Result<Option<T>, GuestError> {
-        let Some(begun) = self.begun.clone() else { return Ok(None) };
-        let guest = resume(begun).await?;
-        self.begun.take_if(|_| guest.is_none());
-        Ok(guest)
+    pub fn record(&self, guest: &NotedGuest) {
+        self.note.iter().for_each(|note| write(&note.file, guest));
     }
 
-    /// For when no guest goes into the state. The note stays while a killed run's guest may exist.
+    /// For when no guest goes into the state. The note stays if a killed run's guest may exist.
     pub fn abandon(self) {
-        self.note.into_iter().filter(|_| self.begun.is_none()).for_each(Note::close);
+        self.note.into_iter().filter(|_| self.unfinished.is_none()).for_each(Note::close);
     }
 
-    /// For a guest whose signs another could have too: its note must not outlast this run.
-    pub fn close_on_return(&mut self) {
-        self.run = None;
-    }
-
-    /// Runs `unmark` for a new guest that is about to go into the state. The mark is all that the
-    /// note knows it by so far, so `identity` is noted first.
-    pub async fn finish(
-        self,
-        identity: &ContainerIdentity,
-        is_done: bool,
-        call: &Call,
-        unmark: Option<impl Future<Output = Result<(), GuestError>>>,
-    ) {
-        self.note.iter().for_each(|note| write(&note.file, identity));
-        match unmark {
-            Some(unmark) if is_done => {
-                if let Err(error) = unmark.await {
-                    call.report(Diagnostic::warning(format!(
-                        "the description is not set yet\n{}",
-                        super::advice::worded(&error)
-                    )));
-                }
-            }
-            Some(unmark) => drop(tokio::time::timeout(TIDYING, unmark).await),
-            None => {}
-        }
+    /// For a guest that is about to go into the state. Unless its identifiers are unique, a later
+    /// run could take another guest for it, so the note is deleted.
+    pub fn finish(self, is_unique: bool) {
         if let Some(note) = self.note {
-            Journal::of_project().set_aside(note, self.run);
+            Journal::of_project().set_aside(note, self.run.filter(|_| is_unique));
         }
     }
-}
-
-/// A VM as it is noted.
-pub fn noted(
-    guest::qemu::VmIdentity { path, by: proof }: &guest::qemu::VmIdentity,
-) -> ContainerIdentity {
-    let sign = if let IdentifiedBy::Mark(sign) | IdentifiedBy::Uuid(sign) = proof {
-        Some(sign.clone())
-    } else {
-        None
-    };
-    ContainerIdentity { path: path.clone(), identifiers: sign.into_iter().collect() }
-}
-
-/// The reverse of [`noted`].
-pub fn noted_vm(
-    ContainerIdentity { path, identifiers: mut signs }: ContainerIdentity,
-) -> guest::qemu::VmIdentity {
-    let proof = |sign: String| {
-        if is_mark(&sign) { IdentifiedBy::Mark(sign) } else { IdentifiedBy::Uuid(sign) }
-    };
-    guest::qemu::VmIdentity { path, by: signs.pop_first().map_or(IdentifiedBy::Vmid, proof) }
 }
 
 impl Journal {
@@ -173,7 +125,8 @@ impl Journal {
         digest(config, &mut hash);
         let prefix = format!("{:x}", hash.finalize());
 
-        // Those with a guest go first, before a namesake takes that for a stray.
+        // Resume notes that already have a guest first. Otherwise a resource with the same name
+        // would report that guest as abandoned.
         self.abandoned(&prefix).max_by_key(|note| note.read().is_some()).or_else(|| {
             let file = tempfile::Builder::new().prefix(&prefix).tempfile_in(&self.folder).ok()?;
             Note::lock(file.into_temp_path().keep().ok()?)
@@ -186,15 +139,16 @@ impl Journal {
         self.abandoned("").filter(is_of_it).for_each(Note::close);
     }
 
-    /// For a guest that is about to be returned. Of any state but the local one, nothing is known.
+    /// For a guest that is about to be returned. Only a local state can be watched, so with any
+    /// other backend the note is deleted.
     fn set_aside(&self, note: Note, run: Option<String>) {
         let Some((version, run)) = self.state().version().zip(run) else { return note.close() };
         let name = [RETURNED, &self.workspace, &version, &run, &note.name()].join(" ");
         note.rename(&name);
     }
 
-    /// Takes up the notes of guests that were returned and never stored, and drops those of the
-    /// others. It must come before this run writes its state.
+    /// Restores the notes of guests that were returned but never stored, and deletes the other
+    /// notes that were set aside. Call it before this run writes its state.
     pub fn recover(&self) {
         let this_run = self.state().run();
         for note in self.abandoned(RETURNED) {
@@ -239,17 +193,16 @@ impl Note {
         Some(Self { file: Arc::new(file), path }).filter(|note| note.path.exists())
     }
 
-    /// A note with no sign would fit any guest, and so counts as blank.
-    fn read(&self) -> Option<ContainerIdentity> {
+    /// A note with no identifier would match any guest, and so counts as blank.
+    fn read(&self) -> Option<NotedGuest> {
         let mut reader = BufReader::new(&*self.file);
         reader.rewind().ok()?;
         let line = reader.lines().next()?.ok()?;
         let mut words = line.split('\t');
         let path =
             GuestPath { node: words.next()?.parse().ok()?, vmid: words.next()?.parse().ok()? };
-        let signs = words.map(str::to_owned).collect();
-        Some(ContainerIdentity { path, identifiers: signs })
-            .filter(|identity| !identity.identifiers.is_empty())
+        let identifiers = words.map(str::to_owned).collect();
+        Some(NotedGuest { path, identifiers }).filter(|identity| !identity.identifiers.is_empty())
     }
 
     fn name(&self) -> String {
@@ -276,14 +229,15 @@ impl Drop for Note {
 }
 
 /// Only the first line counts, so one write replaces it.
-fn write(file: &File, ContainerIdentity { path, identifiers: signs }: &ContainerIdentity) {
-    if !signs.is_empty() {
-        let signs = signs.iter().map(String::as_str).collect::<Vec<_>>().join("\t");
-        let _ = file.write_all_at(format!("{}\t{}\t{signs}\n", path.node, path.vmid).as_bytes(), 0);
+fn write(file: &File, NotedGuest { path, identifiers }: &NotedGuest) {
+    if !identifiers.is_empty() {
+        let identifiers = identifiers.iter().map(String::as_str).collect::<Vec<_>>().join("\t");
+        let _ = file
+            .write_all_at(format!("{}\t{}\t{identifiers}\n", path.node, path.vmid).as_bytes(), 0);
     }
 }
 
-/// Secrets stay out of it: the state may be kept in a safer place than this folder.
+/// Hashes a configuration without its secrets: the state may be kept in a safer place than this folder.
 fn digest(value: &Value, hash: &mut Sha256) {
     hash.update("(");
     match value {
@@ -305,16 +259,13 @@ mod tests {
 
     use super::*;
 
-    fn identity() -> ContainerIdentity {
+    fn identity() -> NotedGuest {
         let path = GuestPath { node: "pve".parse().unwrap(), vmid: 100.try_into().unwrap() };
-        ContainerIdentity {
-            path,
-            identifiers: ["bc:24:11:00:00:01".into(), "hostname a".into()].into(),
-        }
+        NotedGuest { path, identifiers: ["bc:24:11:00:00:01".into(), "hostname a".into()].into() }
     }
 
     impl Note {
-        fn write(&self, identity: &ContainerIdentity) {
+        fn write(&self, identity: &NotedGuest) {
             write(&self.file, identity);
         }
     }
@@ -323,11 +274,10 @@ mod tests {
     fn a_shorter_record_replaces_a_longer_one() {
         let data = tempfile::tempdir().unwrap();
         let note = Journal::at(data.path(), data.path(), None).open(&Value::Null).unwrap();
-        let vm =
-            guest::qemu::VmIdentity { path: identity().path, by: IdentifiedBy::Uuid("1-2".into()) };
+        let vm = NotedGuest { identifiers: ["1-2".into()].into(), ..identity() };
         note.write(&identity());
-        note.write(&noted(&vm));
-        assert_eq!(note.read().map(noted_vm), Some(vm));
+        note.write(&vm);
+        assert_eq!(note.read(), Some(vm));
     }
 
     #[test]

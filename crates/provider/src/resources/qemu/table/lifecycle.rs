@@ -1,42 +1,39 @@
-//! Attributes that are no setting of the VM: how it is made, where it goes, and what is found out.
+//! The attributes that are not in a VM's config: how it is created, where it runs, and results.
 
 use pvelink_tfplugin::Type;
 
-use crate::resources::guest::field::Codec::{Count, Flag, Int, Other, Text};
-use crate::resources::guest::field::Trait::{Replaces, Sensitive};
-use crate::resources::guest::field::{Field, field};
-use crate::resources::guest::{addresses, checks};
-use crate::telmate::imported::MIGRATED_FROM;
+use crate::resources::guest::checks;
+use crate::schema::AttributeFlag::{Replaces, Sensitive};
+use crate::schema::Codec::{self, Count, Flag, Int, Other, Text};
+use crate::schema::{AttributeSpec, attribute};
 
-pub fn fields() -> impl Iterator<Item = Field> {
-    [origin(), addresses::fields(), results(), unused()].into_iter().flatten()
+pub fn attributes() -> impl Iterator<Item = AttributeSpec> {
+    [origin(), results(), ignored()].into_iter().flatten()
 }
 
-fn origin() -> Vec<Field> {
-    // These have a default so that null is left to mean "unknown, since the VM was imported".
-    let fixed = |field: Field| field.with(Replaces);
+fn origin() -> Vec<AttributeSpec> {
+    // Each has a default, so that null can mean "not known, because the VM was imported".
+    let fixed = |entry: AttributeSpec| entry.with(Replaces);
     vec![
-        fixed(field("vmid", Count, "If unset or 0, the next that is free.").or_computed())
+        fixed(attribute("clone", Text, "The name of the template or VM to clone.").default("")),
+        fixed(attribute("clone_id", Count, "Its vmid, in place of `clone`.").default(0))
             .between(100, 999_999_999),
-        fixed(field("clone", Text, "The name of the template or VM to clone.").default("")),
-        fixed(field("clone_id", Count, "Its vmid, in place of `clone`.").default(0))
-            .between(100, 999_999_999),
-        fixed(field("full_clone", Flag, "False makes a linked clone.").default(true)),
-        fixed(field("pxe", Flag, "Boots from the network. `boot` must name a NIC.").default(false)),
-        fixed(field("force_recreate_on_change_of", Text, "Any text.").default("")),
-        field("storage", Text, "Where a full clone's disks go, unless they are declared.")
+        fixed(attribute("full_clone", Flag, "False makes a linked clone.").default(true)),
+        fixed(attribute("pxe", Flag, "Boots from the network. `boot` must name a NIC.").default(false)),
+        fixed(attribute("force_recreate_on_change_of", Text, "Any text.").default("")),
+        attribute("storage", Text, "Where a full clone's disks go, unless they are declared.")
             .check(checks::storage),
-        field("force_create", Flag, "Makes the VM with no word about another of the same name.")
+        attribute("force_create", Flag, "Turns off the warning that another VM has the same name.")
             .default(false),
-        field("target_node", Text, "The node. A change migrates the VM.").check(checks::node),
-        field(
+        attribute("target_node", Text, "The node. A change migrates the VM.").check(checks::node),
+        attribute(
             "target_nodes",
-            Other(Type::set(Type::String)),
+            Codec::text_set(),
             "Nodes to choose from, by free memory. The VM stays while it is on one of them.",
         )
         .check(checks::node),
-        field("automatic_reboot", Flag, "Reboots the VM when a change needs it.").default(true),
-        field(
+        attribute("automatic_reboot", Flag, "Reboots the VM when a change needs it.").default(true),
+        attribute(
             "automatic_reboot_severity",
             Text,
             "What a change that needs a reboot gives when `automatic_reboot` is false. If unset, a warning.",
@@ -45,26 +42,24 @@ fn origin() -> Vec<Field> {
     ]
 }
 
-fn results() -> Vec<Field> {
+fn results() -> Vec<AttributeSpec> {
     let unused = [("file", Type::String), ("slot", Type::Number), ("storage", Type::String)];
     let computed = [
-        field("current_node", Text, "The node that the VM is on."),
-        field("linked_vmid", Int, "The template that a linked clone rests on, or 0."),
-        field(
-            MIGRATED_FROM,
+        attribute("linked_vmid", Int, "The template that a linked clone is based on, or 0."),
+        attribute(
+            "migrated_from",
             Text,
             "`2.9`, `3.0.1` or `3.0.2`, if the state has come from that series of Telmate's.",
         ),
-        field("reboot_required", Flag, "Whether a change waits for a reboot."),
-        field("unused_disk", Other(Type::list(Type::object(unused))), "Detached disks."),
+        attribute("reboot_required", Flag, "Whether a change waits for a reboot."),
+        attribute("unused_disk", Other(Type::list(Type::object(unused))), "Detached disks."),
     ];
-    let id = field("id", Text, "`NODE/qemu/VMID`.").or_computed();
-    computed.into_iter().map(Field::computed).chain([id]).collect()
+    computed.map(AttributeSpec::computed).into()
 }
 
-fn unused() -> Vec<Field> {
-    let sleep = |name, seconds| field(name, Int, "Ignored: nothing sleeps.").default(seconds);
-    let ignored = |name| field(name, Text, "Ignored, as it is by Telmate.");
+fn ignored() -> Vec<AttributeSpec> {
+    let sleep = |name, seconds| attribute(name, Int, "Ignored: nothing sleeps.").default(seconds);
+    let ignored = |name| attribute(name, Text, "Ignored, as it is by Telmate.");
     vec![
         sleep("additional_wait", 5),
         sleep("clone_wait", 10),

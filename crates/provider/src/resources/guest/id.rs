@@ -1,0 +1,36 @@
+//! A guest's resource id, `NODE/qemu/VMID` or `NODE/lxc/VMID`.
+
+use pvelink_cluster::guest::{GuestPath, noun};
+use pvelink_model::GuestKind;
+use pvelink_model::text::excerpt;
+use pvelink_tfplugin::Value;
+
+use super::table::{CURRENT_NODE, ID, VMID};
+use crate::schema::{AttributeName, Attributes, Diag};
+
+pub fn parse(kind: GuestKind, id: &str) -> Result<GuestPath, Diag> {
+    let path = id.trim().split_once(&format!("/{kind}/")).and_then(|(node, vmid)| {
+        Some(GuestPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
+    });
+    path.ok_or_else(|| {
+        Diag::error(format!("'{}' is not a {}'s id", excerpt(id), noun(kind)))
+            .fix(format!("write it as in pve/{kind}/100"))
+    })
+}
+
+/// Where `state` says that its guest is.
+pub fn stored_path(kind: GuestKind, state: &Value) -> Result<GuestPath, Diag> {
+    parse(kind, state.text(ID))
+}
+
+/// The attributes that say where a guest is.
+pub fn location(
+    kind: GuestKind,
+    GuestPath { node, vmid }: &GuestPath,
+) -> [(AttributeName, Value); 3] {
+    [
+        (ID, format!("{node}/{kind}/{vmid}").into()),
+        (VMID, vmid.get().into()),
+        (CURRENT_NODE, node.as_str().into()),
+    ]
+}

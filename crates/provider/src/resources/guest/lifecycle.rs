@@ -1,0 +1,197 @@
+//! Importing, refreshing, creating, changing and destroying a VM or a container.
+
+use std::time::Duration;
+
+use pvelink_cluster::addresses::StartListener;
+use pvelink_cluster::guest::{
+    DestroyOutcome, GuestError, GuestIdentity, GuestProgress, GuestSpec, GuestState, Guests,
+    Lookup, noun,
+};
+use pvelink_tfplugin::{Change, Value};
+
+use super::addresses::{self, SSH_HOST};
+use super::diagnostics::to_diag;
+use super::id;
+use super::journal::{Journal, JournalEntry, NotedGuest};
+use super::resource::{GuestResource, StoredIdentity};
+use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
+use crate::schema::{Diag, Operation, is_zero};
+
+/// How long a creation that has failed or been interrupted may take to clean up.
+pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The guest that an import names.
+pub async fn find<R: GuestResource>(resource: &R, id: &str) -> Result<Box<GuestState>, Diag> {
+    let path = id::parse(R::Identity::KIND, id)?;
+    let identity = R::Identity::from_note(NotedGuest { path, identifiers: [].into() });
+    let guests = resource.context().guests()?;
+    // Reading the HA state takes a privilege that the rest does not.
+    let found = match guests.read(&identity, true).await {
+        Ok(found) => found,
+        Err(_) => guests.read(&identity, false).await.map_err(|error| to_diag(&error))?,
+    };
+    match found {
+        Lookup::Found(guest) => Ok(guest),
+        _ => Err(Diag::error(format!("there is no {}", identity.label())).fix("check the id")),
+    }
+}
+
+/// Null if the guest is gone.
+pub async fn read<R: GuestResource>(
+    resource: &R,
+    stored: &Value,
+    call: &Operation<'_>,
+) -> Result<Value, Diag> {
+    let read = async {
+        let (identity, context) = (R::Identity::from_state(stored)?, resource.context());
+        let found = context.guests()?.read_cached(&identity, !is_zero(&stored[R::HA_STATE])).await;
+        Ok(match found.map_err(|error| to_diag(&error))? {
+            Lookup::Found(guest) => {
+                Journal::of_project().forget(&guest.path);
+                let mut value = resource.refresh(stored, &guest);
+                let found =
+                    addresses::refresh(context, resource.table(), &guest, stored, call).await;
+                addresses::store(&mut value, found);
+                value
+            }
+            Lookup::Unidentified => {
+                call.report(to_diag(&GuestError::Unidentified(identity.label())).into_warning());
+                stored.clone()
+            }
+            Lookup::OtherGuest => {
+                call.report(vmid_reused(&identity));
+                Value::Null
+            }
+            Lookup::Absent => Value::Null,
+        })
+    };
+    within(stored, READ, call, read).await
+}
+
+/// Null, or `prior` after an error.
+pub async fn destroy<R: GuestResource>(resource: &R, prior: &Value, call: &Operation<'_>) -> Value {
+    let destroy = async {
+        let _slot = resource.context().parallel_slot().await;
+        let identity = R::Identity::from_state(prior)?;
+        match resource.context().guests()?.destroy(&identity).await.map_err(|it| to_diag(&it))? {
+            DestroyOutcome::Destroyed(notices) => R::warn(call, prior, notices),
+            DestroyOutcome::OtherGuest => call.report(vmid_reused(&identity)),
+        }
+        Ok(Value::Null)
+    };
+    call.check(within(prior, DELETE, call, destroy).await).unwrap_or_else(|| prior.clone())
+}
+
+/// Whatever happens, the result is a state that holds the guest if it exists.
+pub async fn create_or_update<R: GuestResource>(
+    resource: &R,
+    change: &Change,
+    wanted: &R::Spec,
+    previous: &<R::Spec as GuestSpec>::Previous,
+    call: &Operation<'_>,
+) -> Value {
+    let Change { prior, planned, .. } = change;
+    let (context, table) = (resource.context(), resource.table());
+    let Some(guests) = call.check(context.guests()) else { return prior.clone() };
+    let (is_new, mut entry, mut state) = (prior.is_null(), JournalEntry::open(change), None);
+    let listener = StartListener::default();
+    let mut progress = GuestProgress {
+        on_attempt: entry.attempt_hook(),
+        before_start: addresses::start_hook(context, table, planned, &listener),
+        ..GuestProgress::default()
+    };
+    let work = async {
+        let locate = |error| resource.locate(&error, planned);
+        resource.check_apply(wanted, previous).await.map_err(locate)?;
+        let slot = context.parallel_slot().await;
+        let guest = if is_new {
+            let origin = resource.origin(planned);
+            Box::pin(resume_or_create(guests, &mut entry, &origin, wanted, &mut progress)).await
+        } else {
+            let identity = R::Identity::from_state(prior)?;
+            Box::pin(guests.update(&identity, wanted, previous, &mut progress)).await
+        };
+        drop(slot);
+        let guest = guest.map_err(locate)?;
+        let state = state.insert(resource.complete(planned, &guest));
+        if planned[SSH_HOST].is_unknown() {
+            let mut found = [None; 2];
+            if R::expects_address(&guest, planned) {
+                let changes_network = |nic: &str| resource.changes_network(nic, planned, prior);
+                found = addresses::wait(
+                    context,
+                    table,
+                    &guest,
+                    change,
+                    changes_network,
+                    &listener,
+                    call,
+                )
+                .await;
+            }
+            addresses::store(state, found);
+        }
+        Ok(())
+    };
+    let outcome = within(planned, if is_new { CREATE } else { UPDATE }, call, work).await;
+    R::warn(call, planned, progress.notices);
+    let is_done = call.check(outcome).is_some();
+    let Some(mut identity) = progress.identity else {
+        entry.abandon();
+        return prior.clone();
+    };
+    if !is_done {
+        identity = R::identity_after_failure(guests, identity, wanted).await;
+    }
+    if is_new {
+        // The note knows the guest only by its mark so far, so it is updated before that goes.
+        entry.record(&identity.to_note());
+        if !identity.needs_mark() {
+            remove_mark(guests, &identity, wanted, is_done, call).await;
+        }
+        entry.finish(R::is_unique(&identity, wanted));
+    }
+    state.unwrap_or_else(|| {
+        let mut state = if is_new { planned } else { prior }.clone();
+        identity.store(&mut state);
+        state
+    })
+}
+
+async fn resume_or_create<S: GuestSpec<Identity: StoredIdentity>>(
+    guests: &Guests,
+    entry: &mut JournalEntry,
+    origin: &S::Origin,
+    wanted: &S,
+    progress: &mut GuestProgress<S::Identity>,
+) -> Result<GuestState, GuestError> {
+    if let Some(attempt) = entry.unfinished.clone().map(S::Identity::from_note)
+        && let Some(guest) = guests.resume(&attempt, wanted, progress).await?
+    {
+        return Ok(guest);
+    }
+    entry.unfinished = None;
+    Box::pin(guests.create(origin, wanted, progress)).await
+}
+
+async fn remove_mark<S: GuestSpec>(
+    guests: &Guests,
+    identity: &S::Identity,
+    wanted: &S,
+    is_done: bool,
+    call: &Operation<'_>,
+) {
+    let finish = Box::pin(guests.finish(identity, wanted, is_done));
+    if !is_done {
+        let _ = tokio::time::timeout(CLEANUP_TIMEOUT, finish).await;
+    } else if let Err(error) = finish.await {
+        call.report(to_diag(&error).prefixed("the description is not set yet\n").into_warning());
+    }
+}
+
+fn vmid_reused<I: StoredIdentity>(identity: &I) -> Diag {
+    let noun = noun(I::KIND);
+    Diag::warning(format!("the vmid {} now belongs to another guest", identity.vmid()))
+        .detail(&format!("{} It is left alone, and that {noun} counts as gone.", I::MISMATCH))
+        .fix(format!("if it is the same {noun} after all, import it"))
+}

@@ -1,0 +1,17 @@
+//! The attributes of `proxmox_vm_qemu` that code reads by name. One that only maps to a key of
+//! the VM's config does not belong here.
+
+crate::schema::names! { tests::VM =>
+    AUTOMATIC_REBOOT, AUTOMATIC_REBOOT_SEVERITY, BALLOON, BOOT, BOOTDISK, CLONE, CLONE_ID,
+    CURRENT_NODE, DEFINE_CONNECTION_INFO, DESCRIPTION, DEVICE_ID, DISK, DISK_FILE, DISKS,
+    FORCE_CREATE, FULL_CLONE, HAGROUP, HASTATE, HOST, HOSTPCI, ID, IGNORE, ISO, LINKED_VMID,
+    MAPPING_ID, MEMORY, MIGRATED_FROM, NAME, NETWORK, PASSTHROUGH, PCI, PCIS, PORT_ID, POWER_STATE,
+    PXE, RAW_ID, REBOOT_REQUIRED, REQUIRE_ADDRESS, SIZE, SKIP_IPV6, SLOT, SMBIOS, STORAGE,
+    TARGET_NODE, TARGET_NODES, TYPE, UNUSED_DISK, USB, USBS, UUID, VM_STATE, VMID, WAIT_FOR_IPV6,
+    WAIT_FOR_PORT,
+}
+
+#[cfg(test)]
+mod tests {
+    pub use crate::resources::qemu::table::VM;
+}

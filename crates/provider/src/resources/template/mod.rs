@@ -1,0 +1,9 @@
+//! The resource `proxmox_template`: one template, with a copy on each of several nodes.
+
+mod apply;
+mod copies;
+mod plan;
+mod resource;
+mod table;
+
+pub use copies::TemplateResource;

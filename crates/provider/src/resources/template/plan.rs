@@ -1,0 +1,134 @@
+//! The plan for a `proxmox_template`, and what it checks and warns of.
+
+use pvelink_cluster::template::{TemplateError, TemplateNodes, changed_keys};
+use pvelink_model::NodeName;
+use pvelink_model::text::listed;
+use pvelink_tfplugin::{Change, Plan, State, Value};
+
+use super::copies::TemplateResource;
+use super::table::{
+    AGENT, AGENT_SNIPPET, BRIDGE, DRIFT, ID, IMAGE, IMAGE_STORAGE, NAME, NODES, SNIPPET_STORAGE,
+    STORAGE, TABLE, UUIDS, VMIDS, nodes, recipe, replaces, settings,
+};
+use crate::schema::{AttributeFlag, Attributes, Diag, Operation};
+
+/// The private state of a plan for a template that exists. A plan with no `prior` is given it only
+/// in a replacement, whether an argument asks for that or `-replace` does.
+const EXISTS: &[u8] = br#"{"exists":true}"#;
+
+impl TemplateResource {
+    pub(super) async fn plan_change(
+        &self,
+        change: Change,
+        call: &Operation<'_>,
+    ) -> Result<Plan, Diag> {
+        let Change { prior, planned: mut value, config, private } = change;
+        let fixed = TABLE
+            .attributes
+            .iter()
+            .filter(|it| it.has(AttributeFlag::Replaces) && !prior.is_null());
+        let replace: Vec<_> = fixed
+            .filter(|it| replaces(it.name, &prior, &config))
+            .map(|it| it.name.into())
+            .collect();
+        value.set(ID, config[NAME].clone());
+        value.set(DRIFT, Value::List(Vec::new()));
+        let is_same = |name| prior[name] == config[name];
+        if matches!(config[AGENT], Value::Null | Value::Bool(false)) {
+            value.set(AGENT_SNIPPET, Value::Null);
+        } else if !is_same(AGENT) || !is_same(SNIPPET_STORAGE) {
+            // Known if at all possible: a VM whose `cicustom` is unknown is replaced.
+            value.set(AGENT_SNIPPET, Value::Unknown);
+            if self.context.is_configured()
+                && !config[SNIPPET_STORAGE].is_unknown()
+                && let Ok(Some(agent)) = self.agent(&value).await
+            {
+                self.context.expect_snippet(agent.id.to_string());
+                value.set(AGENT_SNIPPET, agent.id.to_string());
+            }
+        }
+        if prior.is_null() || self.changes_nodes(&prior, &config).await? {
+            value.set(VMIDS, Value::Unknown);
+            value.set(UUIDS, Value::Unknown);
+            self.context.expect_template(config.text(NAME));
+        }
+        if self.context.is_configured()
+            && !prior.is_null()
+            && (!replace.is_empty() || prior[IMAGE].is_null())
+        {
+            self.preview(&prior, &value, !replace.is_empty(), call).await?;
+        }
+        if self.context.is_configured() && prior.is_null() && private == EXISTS {
+            Box::pin(self.check_replacement(&config, call)).await?;
+        }
+        let private = if prior.is_null() { Vec::new() } else { EXISTS.to_vec() };
+        Ok(Plan { state: State { value, private }, replace })
+    }
+
+    /// Whether a node is to gain or lose a copy.
+    async fn changes_nodes(&self, prior: &Value, config: &Value) -> Result<bool, Diag> {
+        let has = prior[VMIDS].entries().filter_map(|(node, _)| node.parse().ok());
+        let has: Vec<NodeName> = has.collect();
+        Ok(match nodes(config)? {
+            _ if !config[NODES].is_wholly_known() => true,
+            TemplateNodes::Named(nodes) => nodes != has,
+            TemplateNodes::All if self.context.is_configured() => {
+                let [online, _] = self.templates()?.nodes(&TemplateNodes::All).await?;
+                online.iter().any(|node| !has.contains(node))
+            }
+            TemplateNodes::All | TemplateNodes::First => false,
+        })
+    }
+
+    /// Terraform destroys the old template first, so what can be known to fail must fail now.
+    async fn check_replacement(&self, config: &Value, call: &Operation<'_>) -> Result<(), Diag> {
+        let places = [NODES, STORAGE, IMAGE_STORAGE, BRIDGE];
+        let is_placed = places.iter().all(|name| config[*name].is_wholly_known());
+        let (Ok(mut wanted), true) = (recipe(config), is_placed) else { return Ok(()) };
+        // A `proxmox_pool` of this plan may yet make it.
+        wanted.settings.pool = None;
+        self.templates()?.check(&wanted, call).await.map_err(|error| {
+            Diag::error(error).detail(
+                "The template that it was to replace is kept. If another resource makes what is \
+                 missing, apply that one first, with -target.",
+            )
+        })
+    }
+
+    /// Warns of what the plan's own lines do not show.
+    async fn preview(
+        &self,
+        prior: &Value,
+        planned: &Value,
+        is_replaced: bool,
+        call: &Operation<'_>,
+    ) -> Result<(), Diag> {
+        for vm in self.copies(prior, call).await? {
+            let (vmid, keys) = (vm.path.vmid, changed_keys(&vm, &settings(planned)?, None));
+            if is_replaced {
+                if let Err(TemplateError::InUse(_, clones)) =
+                    self.templates()?.check_unused(&vm).await
+                {
+                    let text = format!(
+                        "template {vmid} cannot be replaced while it has linked clones: {}",
+                        listed(clones)
+                    );
+                    call.report(
+                        Diag::warning(text)
+                            .detail("Unless this plan destroys them first, the apply stops there.")
+                            .fix("keep it, and declare the new template beside it under another name"),
+                    );
+                }
+            } else if planned[NODES].is_wholly_known() && nodes(planned)?.excludes(&vm.path.node) {
+                let node = &vm.path.node;
+                call.warn(format!(
+                    "the imported template {vmid} is left alone, as `nodes` lacks {node}"
+                ));
+            } else if !keys.is_empty() {
+                let text = format!("this changes the imported template {vmid}: {}", listed(keys));
+                call.report(Diag::warning(text).fix("to keep a value, declare it"));
+            }
+        }
+        Ok(())
+    }
+}
