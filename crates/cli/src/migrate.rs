@@ -62,9 +62,12 @@ impl MigrateArgs {
             print_line(&step.to_string())?;
             migration.take(step).map_err(|error| {
                 let Message { text, hint } = error.into();
-                let hint =
-                    if hint.is_empty() { "correct that, and run this again".into() } else { hint };
-                Message::new(text + "\nThe move is unfinished, and no guest was touched.", hint)
+                let text = text + "\nThe move is unfinished, and no guest was touched.";
+                if hint.is_empty() {
+                    Message::new(text, "correct that, and run this again")
+                } else {
+                    Message::new(text + " It can be run again.", hint)
+                }
             })?;
         }
         drop(progress);
