@@ -74,11 +74,6 @@ impl Diagnostic {
         Self { severity: Severity::Error, summary, detail, path: Path::default() }
     }
 
-    /// Terraform shows only the first of several warnings that have the same first line.
-    pub fn warning(message: impl Display) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(message) }
-    }
-
     #[must_use]
     pub fn at(self, path: impl Into<Path>) -> Self {
         Self { path: path.into(), ..self }

@@ -3,7 +3,10 @@
 use rmpv::Value as Packed;
 use serde_json::json;
 
-use crate::messages::{self, DynamicValue};
+use crate::messages::{
+    DynamicValue, WireAttribute, WireBlock, WireDiagnostic, WireNestedBlock, WirePath,
+    WirePathStep, WireSchema,
+};
 use crate::{Block, Diagnostic, Mode, Nesting, Path, PathStep, Severity, Type, Value};
 
 pub fn decode(block: &Block, value: Option<DynamicValue>) -> Result<Value, Diagnostic> {
@@ -12,13 +15,15 @@ pub fn decode(block: &Block, value: Option<DynamicValue>) -> Result<Value, Diagn
         (false, _) => {
             unpack(rmpv::decode::read_value(&mut &msgpack[..]).map_err(Diagnostic::error)?)
         }
-        (_, false) => {
-            serde_json::from_slice::<serde_json::Value>(&json).map_err(Diagnostic::error)?.into()
-        }
+        (_, false) => from_json(&json)?,
         _ => Value::Null,
     };
     // A number that no float holds exactly, such as 0.1, arrives as text. This converts it.
     Ok(block.conform(value))
+}
+
+pub fn from_json(json: &[u8]) -> Result<Value, Diagnostic> {
+    Ok(serde_json::from_slice::<serde_json::Value>(json).map_err(Diagnostic::error)?.into())
 }
 
 pub fn encode(block: &Block, value: Value) -> DynamicValue {
@@ -64,12 +69,12 @@ fn pack(value: Value) -> Packed {
 
 /// The schema version stays 0, so that a user can always go back to an older release. States of
 /// different releases are told apart by their shape.
-pub fn schema(block: &Block) -> messages::WireSchema {
-    messages::WireSchema { block: Some(describe(block)) }
+pub fn schema(block: &Block) -> WireSchema {
+    WireSchema { block: Some(describe(block)) }
 }
 
-fn describe(block: &Block) -> messages::WireBlock {
-    let attributes = block.attributes.iter().map(|(name, attribute)| messages::WireAttribute {
+fn describe(block: &Block) -> WireBlock {
+    let attributes = block.attributes.iter().map(|(name, attribute)| WireAttribute {
         name: name.clone(),
         kind: type_name(&attribute.kind).to_string(),
         description: attribute.description.clone(),
@@ -79,7 +84,7 @@ fn describe(block: &Block) -> messages::WireBlock {
         sensitive: attribute.sensitive,
         deprecated: attribute.deprecated,
     });
-    let blocks = block.blocks.iter().map(|(name, nested)| messages::WireNestedBlock {
+    let blocks = block.blocks.iter().map(|(name, nested)| WireNestedBlock {
         name: name.clone(),
         block: Some(describe(&nested.block)),
         nesting: match nested.nesting {
@@ -89,7 +94,7 @@ fn describe(block: &Block) -> messages::WireBlock {
         },
         max_items: nested.max_items.into(),
     });
-    messages::WireBlock {
+    WireBlock {
         attributes: attributes.collect(),
         blocks: blocks.collect(),
         description: block.description.clone(),
@@ -112,24 +117,22 @@ fn type_name(kind: &Type) -> serde_json::Value {
     }
 }
 
-pub fn path(path: Path) -> messages::WirePath {
+pub fn path(path: Path) -> WirePath {
     let step = |step| match step {
-        PathStep::Attribute(name) => {
-            messages::WirePathStep { attribute: Some(name), ..Default::default() }
-        }
-        PathStep::Key(key) => messages::WirePathStep { key: Some(key), ..Default::default() },
+        PathStep::Attribute(name) => WirePathStep { attribute: Some(name), ..Default::default() },
+        PathStep::Key(key) => WirePathStep { key: Some(key), ..Default::default() },
         PathStep::Index(index) => {
-            messages::WirePathStep { index: index.try_into().ok(), ..Default::default() }
+            WirePathStep { index: index.try_into().ok(), ..Default::default() }
         }
     };
-    messages::WirePath { steps: path.0.into_iter().map(step).collect() }
+    WirePath { steps: path.0.into_iter().map(step).collect() }
 }
 
-pub fn diagnostics(call: &crate::Call) -> Vec<messages::WireDiagnostic> {
+pub fn diagnostics(call: &crate::Call) -> Vec<WireDiagnostic> {
     // Messages quote what servers sent, and Terraform would print their control characters.
     let printable =
         |text: String| text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}");
-    let convert = |diagnostic: Diagnostic| messages::WireDiagnostic {
+    let convert = |diagnostic: Diagnostic| WireDiagnostic {
         severity: match diagnostic.severity {
             Severity::Error => 1,
             Severity::Warning => 2,

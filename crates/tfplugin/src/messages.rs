@@ -1,6 +1,8 @@
 //! The protocol's messages, with only the fields that we use. Calls whose messages have
 //! the same shape share one type.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 #[derive(Message)]
@@ -39,7 +41,7 @@ pub struct WireDiagnostic {
     pub path: Option<WirePath>,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "the wire format")]
 pub struct WireAttribute {
     #[prost(string, tag = "1")]
@@ -60,7 +62,7 @@ pub struct WireAttribute {
     pub deprecated: bool,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub struct WireNestedBlock {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -72,7 +74,7 @@ pub struct WireNestedBlock {
     pub max_items: i64,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub struct WireBlock {
     #[prost(message, repeated, tag = "2")]
     pub attributes: Vec<WireAttribute>,
@@ -84,19 +86,10 @@ pub struct WireBlock {
     pub deprecated: bool,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub struct WireSchema {
     #[prost(message, optional, tag = "2")]
     pub block: Option<WireBlock>,
-}
-
-/// An entry of a map.
-#[derive(Message)]
-pub struct NamedSchema {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, optional, tag = "2")]
-    pub schema: Option<WireSchema>,
 }
 
 #[derive(Message)]
@@ -109,10 +102,10 @@ pub struct ServerCapabilities {
 pub struct SchemasResponse {
     #[prost(message, optional, tag = "1")]
     pub provider: Option<WireSchema>,
-    #[prost(message, repeated, tag = "2")]
-    pub resources: Vec<NamedSchema>,
-    #[prost(message, repeated, tag = "3")]
-    pub data_sources: Vec<NamedSchema>,
+    #[prost(btree_map = "string, message", tag = "2")]
+    pub resources: BTreeMap<String, WireSchema>,
+    #[prost(btree_map = "string, message", tag = "3")]
+    pub data_sources: BTreeMap<String, WireSchema>,
     #[prost(message, optional, tag = "6")]
     pub capabilities: Option<ServerCapabilities>,
 }

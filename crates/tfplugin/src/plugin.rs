@@ -7,11 +7,9 @@ use std::rc::Rc;
 
 use prost::Message;
 
-use crate::encoding::{self, decode, diagnostics, encode};
-use crate::messages::{self as wire, NamedRequest, NamedSchema};
-use crate::{
-    Block, Call, Change, DataSource, Diagnostic, Plan, Provider, Resource, State, Stop, Value,
-};
+use crate::encoding::{self, decode, diagnostics, encode, from_json};
+use crate::messages::{self as wire, NamedRequest};
+use crate::{Block, Call, Change, DataSource, Plan, Provider, Resource, State, Stop, Value};
 
 /// An encoded reply, or `None` for a call that we do not have or cannot read.
 type EncodedReply<'a> = Pin<Box<dyn Future<Output = Option<Vec<u8>>> + 'a>>;
@@ -94,10 +92,7 @@ impl Plugin {
     }
 
     fn schemas(&self) -> wire::SchemasResponse {
-        let named = |(name, endpoint): (&String, &Endpoint)| NamedSchema {
-            name: name.clone(),
-            schema: Some(encoding::schema(&endpoint.schema)),
-        };
+        let named = |(name, it): (&String, &Endpoint)| (name.clone(), encoding::schema(&it.schema));
         wire::SchemasResponse {
             provider: Some(encoding::schema(&self.provider.schema)),
             resources: self.resources.iter().map(named).collect(),
@@ -151,10 +146,7 @@ async fn answer_resource(
         }
         "UpgradeResourceState" => {
             let stored = wire::UpgradeRequest::decode(request).ok()?.stored?.json;
-            let stored = call.check(
-                serde_json::from_slice::<serde_json::Value>(&stored).map_err(Diagnostic::error),
-            );
-            let value = stored.map(|stored| resource.upgrade(stored.into()));
+            let value = call.check(from_json(&stored)).map(|stored| resource.upgrade(stored));
             state_response(block, value.unwrap_or_default().into(), call)
         }
         "ImportResourceState" => {

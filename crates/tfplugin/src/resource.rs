@@ -22,13 +22,11 @@ pub trait Resource: 'static {
     fn uses_legacy_type_system(&self) -> bool;
 
     /// Runs before the provider is configured, and again as unknown values become known.
-    fn validate(&self, _config: &Value, _call: &Call) {}
+    fn validate(&self, config: &Value, call: &Call);
 
     /// Converts a stored state of any shape, from which Terraform has removed the attributes that
     /// the schema lacks. [`Block::conform`] then does the rest.
-    fn upgrade(&self, stored: Value) -> Value {
-        stored
-    }
+    fn upgrade(&self, stored: Value) -> Value;
 
     /// Terraform reads what this returns before it plans.
     async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic>;
@@ -48,7 +46,7 @@ pub trait Resource: 'static {
 pub trait DataSource: 'static {
     fn schema(&self) -> Block;
 
-    fn validate(&self, _config: &Value, _call: &Call) {}
+    fn validate(&self, config: &Value, call: &Call);
 
     /// Returns `config`, with the computed attributes filled in.
     async fn read(&self, config: Value, call: &Call) -> Result<Value, Diagnostic>;

@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 /// It cannot be indexed by a string, since a misspelt name would then read as null.
 ///
 /// There is no `Display`, and `Debug` is for tests: a value may hold a secret.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, derive_more::From)]
 pub enum Value {
     #[default]
     Null,
     /// Known only after apply.
     Unknown,
+    #[from]
     Bool(bool),
+    #[from(f64, i32, u8, u16, u32)]
     Number(f64),
+    #[from(String, &str)]
     String(String),
     /// A list or a set, of values or of blocks.
     List(Vec<Value>),
@@ -91,27 +94,6 @@ impl Value {
             _ => {}
         }
     }
-}
-
-macro_rules! conversions {
-    ($($from:ty => $variant:ident,)+) => {
-        $(impl From<$from> for Value {
-            fn from(value: $from) -> Self {
-                Self::$variant(value.into())
-            }
-        })+
-    };
-}
-
-conversions! {
-    bool => Bool,
-    f64 => Number,
-    i32 => Number,
-    u8 => Number,
-    u16 => Number,
-    u32 => Number,
-    &str => String,
-    String => String,
 }
 
 impl From<i64> for Value {
