@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use itertools::Itertools;
 use pvelink_cluster::doctor::CheckResult;
 use pvelink_cluster::doctor::CheckStatus::{Fail, Note, Pass};
 use pvelink_connect::{Environment, SettingKey, read_text};
@@ -45,21 +46,16 @@ fn misspelt_variables(environment: &Environment, declared: &BTreeSet<String>) ->
         name.len() <= 200 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
     let result = |name: &str| {
-        let near = known
-            .iter()
-            .filter(|known| is_typo(name, known))
-            .min_by_key(|known| damerau_levenshtein(name, known));
+        let typos = known.iter().filter(|known| is_typo(name, known));
+        let near = typos.min_by_key(|known| damerau_levenshtein(name, known));
         let meant = near.cloned().or_else(|| with_proxmox_corrected(name))?;
         let text = format!("{name} looks like a misspelling of {meant}, and is ignored");
         let hint = format!("export {meant}=\"${name}\"; unset {name}");
         (is_name(&meant) && environment.get(&meant).is_none())
             .then(|| Fail.on("variables", text).with_hint(hint))
     };
-    environment
-        .names()
-        .filter(|name| is_name(name) && known.iter().all(|known| known != name))
-        .filter_map(result)
-        .collect()
+    let is_unknown = |name: &&str| is_name(name) && known.iter().all(|known| known != name);
+    environment.names().filter(is_unknown).filter_map(result).collect()
 }
 
 fn is_typo(typed: &str, known: &str) -> bool {
@@ -76,19 +72,12 @@ fn is_typo(typed: &str, known: &str) -> bool {
 
 /// Corrects a word such as `promox`. This works with no configuration to compare with.
 fn with_proxmox_corrected(name: &str) -> Option<String> {
+    let is_misspelt = |word: &str| {
+        damerau_levenshtein(word, "proxmox") == 1 && word.chars().all(|c| c.is_ascii_lowercase())
+    };
     let words = name.strip_prefix(PREFIX)?.split('_');
-    let corrected: Vec<_> = words
-        .map(|word| {
-            if damerau_levenshtein(word, "proxmox") == 1
-                && word.chars().all(|c| c.is_ascii_lowercase())
-            {
-                "proxmox"
-            } else {
-                word
-            }
-        })
-        .collect();
-    Some(format!("{PREFIX}{}", corrected.join("_"))).filter(|corrected| corrected != name)
+    let corrected = words.map(|word| if is_misspelt(word) { "proxmox" } else { word }).join("_");
+    Some(format!("{PREFIX}{corrected}")).filter(|corrected| corrected != name)
 }
 
 fn installed(environment: &Environment) -> CheckResult {
@@ -107,10 +96,9 @@ fn installed(environment: &Environment) -> CheckResult {
 /// How to install Terraform, and how to install OpenTofu.
 fn install_commands(os: &str, os_release: &str) -> (String, String) {
     let value = |key: &str| {
-        os_release
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-            .map(|value| value.trim_matches(['"', '\'']))
+        let value =
+            os_release.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?;
+        Some(value.trim_matches(['"', '\'']))
     };
     let family: Vec<_> =
         ["ID", "ID_LIKE"].into_iter().filter_map(value).flat_map(str::split_whitespace).collect();

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use pvelink_connect::{Environment, read_text};
 use pvelink_model::advice::Message;
 
@@ -20,12 +21,10 @@ pub fn overriding(plugins: &Path, environment: &Environment) -> Vec<Message> {
                 "add this to that block, and `exclude = [{ours}]` to its `direct`:\n  \
                  filesystem_mirror {{\n    path    = {folder}\n    include = [{ours}]\n  }}"
             );
-            Message::new(
-                format!(
-                    "{file} has a provider_installation block, so `init` will not look in {plugins}"
-                ),
-                hint,
-            )
+            let text = format!(
+                "{file} has a provider_installation block, so `init` will not look in {plugins}"
+            );
+            Message::new(text, hint)
         })
     };
     files(environment).into_iter().filter(|file| file.is_file()).filter_map(warning).collect()
@@ -34,14 +33,10 @@ pub fn overriding(plugins: &Path, environment: &Environment) -> Vec<Message> {
 /// OpenTofu keeps its settings below `XDG_CONFIG_HOME` only as long as `root` does not exist.
 pub fn hidden_by(root: &Path, environment: &Environment) -> Option<Message> {
     let folder = tofu_folder(environment).filter(|_| !root.exists())?;
-    let names: Vec<_> = fragments(&folder).map(|file| file.display().to_string()).collect();
-    (!names.is_empty()).then(|| {
-        let (names, root) = (names.join(", "), root.display());
-        Message::new(
-            format!("once {root} exists, OpenTofu no longer reads {names}"),
-            format!("move that to {root}"),
-        )
-    })
+    let names = fragments(&folder).map(|file| file.display().to_string()).join(", ");
+    let root = root.display();
+    let text = format!("once {root} exists, OpenTofu no longer reads {names}");
+    (!names.is_empty()).then(|| Message::new(text, format!("move that to {root}")))
 }
 
 fn tofu_folder(environment: &Environment) -> Option<PathBuf> {

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use pvelink_model::advice::Advice;
 
-use super::platform::Platform;
-use super::versions::VERSION;
+use super::versions::{Platform, VERSION};
 
 #[derive(Debug, thiserror::Error, Advice)]
 pub enum InstallError {

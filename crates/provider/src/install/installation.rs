@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 use pvelink_connect::Environment;
 use pvelink_model::advice::Message;
 
-use super::cli_config;
 use super::error::{InstallError, at};
-use super::platform::Platform;
-use super::release::Release;
-use super::versions::{HOSTS, VERSION, versions};
+use super::versions::{HOSTS, Platform, VERSION, versions};
+use super::{Release, cli_config};
 
 const LAUNCHER: &[u8] = include_bytes!("launcher.sh");
 
@@ -65,15 +63,14 @@ impl Installation {
                 _ if platform == Platform::OWN => fs::read(program).map_err(at(program))?,
                 (None, true) => return Err(InstallError::NoRelease(platform)),
                 (_, false) => {
-                    let other = fs::read_to_string(folder.join("version")).ok();
-                    installation.warnings.extend(other.filter(|it| it.trim() != VERSION).map(
-                        |_| {
-                            Message::new(
-                                format!("the program for {platform} is not of version {VERSION}"),
-                                format!("add --platform {platform} --from RELEASE"),
-                            )
-                        },
-                    ));
+                    if fs::read_to_string(folder.join("version"))
+                        .is_ok_and(|it| it.trim() != VERSION)
+                    {
+                        installation.warnings.push(Message::new(
+                            format!("the program for {platform} is not of version {VERSION}"),
+                            format!("add --platform {platform} --from RELEASE"),
+                        ));
+                    }
                     continue;
                 }
             };

@@ -12,11 +12,10 @@
 mod cli_config;
 mod error;
 mod installation;
-mod platform;
 mod release;
 pub(crate) mod versions;
 
 pub use error::InstallError;
 pub use installation::Installation;
-pub use platform::Platform;
 pub use release::Release;
+pub use versions::Platform;

@@ -10,8 +10,7 @@ use pvelink_cluster::files::ChecksumSource;
 use sha2::{Digest, Sha256};
 
 use super::error::InstallError;
-use super::platform::Platform;
-use super::versions::VERSION;
+use super::versions::{Platform, VERSION};
 
 const NAME: &str = "terraform-provider-proxmox";
 const MAX_FILE: u64 = 512 << 20;
@@ -63,16 +62,14 @@ impl Release {
     }
 
     async fn get(&self, name: &str) -> Result<Vec<u8>, String> {
-        let mut download = match self {
+        let url = match self {
             Self::Folder(folder) => {
-                return File::open(folder.join(name))
-                    .and_then(read_all)
-                    .map_err(|error| error.to_string());
+                let bytes = File::open(folder.join(name)).and_then(read_all);
+                return bytes.map_err(|error| error.to_string());
             }
-            Self::Url(base) => {
-                Download::start(&base.join(name)?).await.map_err(|why| why.to_string())?
-            }
+            Self::Url(base) => base.join(name)?,
         };
+        let mut download = Download::start(&url).await.map_err(|why| why.to_string())?;
         let mut bytes = Vec::new();
         while let Some(piece) = download.next_chunk().await? {
             bytes.extend_from_slice(&piece);

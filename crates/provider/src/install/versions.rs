@@ -1,4 +1,8 @@
-//! The registries and the versions under which the provider is installed.
+//! The registries, versions and platforms under which the provider is installed.
+
+use std::str::FromStr;
+
+use pvelink_model::Invalid;
 
 pub const HOSTS: [&str; 2] = ["registry.terraform.io", "registry.opentofu.org"];
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -13,6 +17,27 @@ pub fn versions() -> impl Iterator<Item = String> {
         .chain((1..=9).map(|rc| format!("3.0.2-rc{rc:02}")))
         // With no pin, `init` takes the highest version that is no pre-release. That must not be 2.9.14.
         .chain(["3.0.2".to_owned()])
+}
+
+/// An operating system and an architecture, as Terraform names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub struct Platform(&'static str);
+
+impl Platform {
+    pub const ALL: [Self; 4] =
+        [Self("linux_amd64"), Self("linux_arm64"), Self("darwin_amd64"), Self("darwin_arm64")];
+    pub const OWN: Self =
+        Self::ALL[2 * cfg!(target_os = "macos") as usize + cfg!(target_arch = "aarch64") as usize];
+}
+
+impl FromStr for Platform {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.into_iter().find(|it| it.0.eq_ignore_ascii_case(text.trim()));
+        let expected = "linux_amd64, linux_arm64, darwin_amd64 or darwin_arm64";
+        found.ok_or_else(|| Invalid::new(text, expected))
+    }
 }
 
 #[test]

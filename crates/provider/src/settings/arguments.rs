@@ -81,11 +81,8 @@ impl<'a> ProviderArguments<'a> {
 
 /// Points `error` at `label`, if that is an argument and not a variable.
 pub fn locate(error: Diag, label: &str) -> Diag {
-    if PROVIDER.attributes.iter().any(|it| it.name.as_str() == label) {
-        error.at(label)
-    } else {
-        error
-    }
+    let is_argument = PROVIDER.attributes.iter().any(|it| it.name.as_str() == label);
+    if is_argument { error.at(label) } else { error }
 }
 
 /// A value as its variable would spell it. Blank is unset, since modules often default to `""`.

@@ -45,7 +45,8 @@ impl Provider for ProviderBlock {
 async fn read_settings(config: &Value, call: &Operation<'_>) -> Result<ProviderSettings, Diag> {
     let arguments = ProviderArguments::new(config, Environment::current());
     call.check(log::start(&arguments));
-    let timeout = arguments.get(PM_TIMEOUT, positive)?.unwrap_or(DEFAULT_TIMEOUT);
+    let seconds = arguments.get(PM_TIMEOUT, positive)?.unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = Duration::from_secs(seconds.into());
     let slots = arguments.get(PM_PARALLEL, positive)?.map(|count| Semaphore::new(count as usize));
     let skip_conflict_check = arguments.get(SKIP_CONFLICT_CHECK, parse_bool)?.unwrap_or_default();
     let settings = resolve(&arguments).await?;
@@ -56,12 +57,7 @@ async fn read_settings(config: &Value, call: &Operation<'_>) -> Result<ProviderS
         }
         check_listed_privileges(&api, config, call).await?;
     }
-    Ok(ProviderSettings {
-        settings,
-        skip_conflict_check,
-        timeout: Duration::from_secs(timeout.into()),
-        slots,
-    })
+    Ok(ProviderSettings { settings, skip_conflict_check, timeout, slots })
 }
 
 fn positive(text: &str) -> Result<u32, &'static str> {
@@ -98,10 +94,8 @@ fn check_password(
     let given = &settings.credentials;
     if given.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
         let id = format!("{}!TOKEN", excerpt(given.text(SettingKey::USER).unwrap_or_default()));
-        let text = format!(
-            "{} looks like a token's secret, which is no password",
-            given.label(SettingKey::PASSWORD)
-        );
+        let label = given.label(SettingKey::PASSWORD);
+        let text = format!("{label} looks like a token's secret, which is no password");
         call.report(Diag::warning(text).fix(given.token_login_hint(&id)));
     }
     if environment.get("PM_OTP_PROMPT") == Some("1") && given.text(SettingKey::OTP).is_none() {

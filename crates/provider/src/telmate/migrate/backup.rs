@@ -12,6 +12,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use itertools::Itertools;
+
 use super::modules::FileEdit;
 use super::tool::WorkspaceState;
 
@@ -25,11 +27,9 @@ pub fn next() -> PathBuf {
 
 /// `path` as it is reached from `folder`. Both are absolute.
 pub fn relative(folder: &Path, path: &Path) -> PathBuf {
-    let mut ways = folder
-        .ancestors()
-        .zip(0..)
-        .filter_map(|(above, steps)| Some((steps, path.strip_prefix(above).ok()?)));
-    ways.next().map_or(path.to_owned(), |(steps, rest)| Path::new(&"../".repeat(steps)).join(rest))
+    let mut ancestors = folder.ancestors().enumerate();
+    let way = ancestors.find_map(|(steps, above)| Some((steps, path.strip_prefix(above).ok()?)));
+    way.map_or(path.to_owned(), |(steps, rest)| Path::new(&"../".repeat(steps)).join(rest))
 }
 
 fn name(project: &Path, file: &Path) -> String {
@@ -65,13 +65,8 @@ pub fn write(
 /// What earlier moves made of `file`, as before and after, the latest first.
 pub fn history(project: &Path, file: &Path) -> Vec<(String, String)> {
     let entries = project.join(FOLDER).read_dir().into_iter().flatten().flatten();
-    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-    folders.sort();
+    let folders = entries.map(|entry| entry.path()).sorted().rev();
     let read =
         |folder: &Path, part| fs::read_to_string(folder.join(part).join(name(project, file))).ok();
-    folders
-        .iter()
-        .rev()
-        .filter_map(|folder| read(folder, "before").zip(read(folder, "after")))
-        .collect()
+    folders.filter_map(|folder| read(&folder, "before").zip(read(&folder, "after"))).collect()
 }

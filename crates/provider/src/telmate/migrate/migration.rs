@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
@@ -15,7 +14,7 @@ use super::direction::{MigrationDirection, is_address_of};
 use super::error::{MigrationError, at};
 use super::lock::LockFile;
 use super::modules::{self, FileEdit};
-use super::tool::{TerraformCli, WorkspaceState};
+use super::tool::{StateResource, TerraformCli, WorkspaceState};
 use super::trial;
 use crate::install::Installation;
 use crate::install::versions::versions;
@@ -33,34 +32,22 @@ pub struct MigrationRequest {
     pub is_dry_run: bool,
 }
 
+#[derive(derive_more::Display)]
 pub enum MigrationStep {
+    #[display("back up the state and the files in {}", _0.display())]
     BackUp(PathBuf),
+    #[display("install pvelink/proxmox in {}", _0.display())]
     Install(PathBuf),
-    Replace {
-        workspace: Option<String>,
-        from: String,
-        to: String,
-    },
+    #[display(
+        "replace {from} in the state{}",
+        workspace.as_ref().map(|name| format!(" of workspace {name}")).unwrap_or_default()
+    )]
+    Replace { workspace: Option<String>, from: String, to: String },
     /// Relative to the project, and which of the edits it is.
+    #[display("edit {}", _0.display())]
     Edit(PathBuf, usize),
+    #[display("run init")]
     Init,
-}
-
-impl fmt::Display for MigrationStep {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BackUp(folder) => {
-                write!(f, "back up the state and the files in {}", folder.display())
-            }
-            Self::Install(root) => write!(f, "install pvelink/proxmox in {}", root.display()),
-            Self::Replace { workspace: Some(name), from, .. } => {
-                write!(f, "replace {from} in the state of workspace {name}")
-            }
-            Self::Replace { from, .. } => write!(f, "replace {from} in the state"),
-            Self::Edit(path, _) => write!(f, "edit {}", path.display()),
-            Self::Init => f.write_str("run init"),
-        }
-    }
 }
 
 pub struct Migration {
@@ -121,9 +108,9 @@ impl Migration {
             if is_dry_run {
                 return Ok(migration);
             }
-            std::mem::take(&mut migration.steps)
-                .iter()
-                .try_for_each(|step| migration.take(step))?;
+            for step in std::mem::take(&mut migration.steps) {
+                migration.take(&step)?;
+            }
         }
         migration.add_states(&plugin)?;
         let pin = entry.needs_pin() && direction == MigrationDirection::FromTelmate;
@@ -145,9 +132,9 @@ impl Migration {
         if let Some(warning) = installation.warnings.first() {
             return Err(MigrationError::Hidden(warning.clone()));
         }
-        self.steps.extend(
-            installation.paths().next().map(|_| MigrationStep::Install(installation.root.clone())),
-        );
+        if installation.paths().next().is_some() {
+            self.steps.push(MigrationStep::Install(installation.root.clone()));
+        }
         self.installation = Some(installation);
         Ok(())
     }
@@ -162,16 +149,10 @@ impl Migration {
             ));
         }
         for state in states {
-            let moving: Vec<_> = state
-                .resources
-                .iter()
-                .filter(|it| is_address_of(&it.provider, direction.from()))
-                .collect();
-            let place = state
-                .workspace
-                .as_ref()
-                .map(|name| format!(", in workspace {name}"))
-                .unwrap_or_default();
+            let is_moving = |it: &&StateResource| is_address_of(&it.provider, direction.from());
+            let moving: Vec<_> = state.resources.iter().filter(is_moving).collect();
+            let place = state.workspace.as_ref().map(|name| format!(", in workspace {name}"));
+            let place = place.unwrap_or_default();
             if let Some(it) = moving.iter().find(|it| it.has_fraction)
                 && direction == MigrationDirection::ToTelmate
             {
@@ -213,10 +194,9 @@ impl Migration {
         }
         let lock = LockFile::read(&project)?.edit(self.direction, !self.edits.is_empty())?;
         self.edits.extend(lock);
-        let edits = self.edits.iter().enumerate();
-        self.steps.extend(
-            edits.map(|(index, edit)| MigrationStep::Edit(relative(&project, &edit.path), index)),
-        );
+        for (index, edit) in self.edits.iter().enumerate() {
+            self.steps.push(MigrationStep::Edit(relative(&project, &edit.path), index));
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::direction::MigrationDirection;
@@ -45,10 +46,9 @@ pub fn modules(project: &Path, data: &Path) -> Result<Vec<ProjectModule>, Migrat
         is_own: true,
     };
     let manifest = manifest(data);
-    let mut listed: Vec<_> = manifest["Modules"].as_array().into_iter().flatten().collect();
-    listed.sort_by_key(|entry| entry["Key"].as_str());
+    let listed = manifest["Modules"].as_array().into_iter().flatten();
     let mut modules = vec![root];
-    for entry in listed {
+    for entry in listed.sorted_by_key(|entry| entry["Key"].as_str()) {
         let [key, source, folder] =
             ["Key", "Source", "Dir"].map(|name| entry[name].as_str().unwrap_or_default());
         let (parent, name) = key.rsplit_once('.').unwrap_or(("", key));
@@ -65,12 +65,8 @@ pub fn modules(project: &Path, data: &Path) -> Result<Vec<ProjectModule>, Migrat
         if is_called {
             let is_own = parent.is_none_or(|it| it.is_own)
                 && ["./", "../"].iter().any(|start| source.starts_with(start));
-            modules.push(ProjectModule {
-                key: key.to_owned(),
-                source: source.to_owned(),
-                folder,
-                is_own,
-            });
+            let (key, source) = (key.to_owned(), source.to_owned());
+            modules.push(ProjectModule { key, source, folder, is_own });
         }
     }
     Ok(modules)
@@ -90,41 +86,34 @@ impl ProjectModule {
                 && path.is_file()
         };
         let entries = self.folder.read_dir().map_err(at(&self.folder))?;
-        let mut paths: Vec<_> =
-            entries.flatten().map(|entry| entry.path()).filter(is_configuration).collect();
-        paths.sort();
-        paths.into_iter().map(|path| Ok((path.clone(), read(&path)?))).collect()
+        let paths = entries.flatten().map(|entry| entry.path()).filter(is_configuration);
+        paths.sorted().map(|path| Ok((path.clone(), read(&path)?))).collect()
     }
 
     /// Without the query and the login that a URL may have, as either may be a secret.
     fn describe(&self) -> String {
         let place = self.source.split('?').next().unwrap_or_default();
-        format!(
-            "module.{} ({})",
-            self.key.replace('.', ".module."),
-            place.rsplit('@').next().unwrap_or(place)
-        )
+        let place = place.rsplit('@').next().unwrap_or(place);
+        format!("module.{} ({place})", self.key.replace('.', ".module."))
     }
+}
+
+fn uneditable(path: &Path, why: &str, hint: &'static str) -> MigrationError {
+    MigrationError::Uneditable { path: path.to_owned(), why: why.to_owned(), hint }
 }
 
 pub fn read(path: &Path) -> Result<String, MigrationError> {
-    let uneditable = |why: &str, hint| MigrationError::Uneditable {
-        path: path.to_owned(),
-        why: why.to_owned(),
-        hint,
-    };
     if path.metadata().map_err(at(path))?.len() > MAX_FILE {
-        return Err(uneditable("it is larger than 32 MiB", "split it"));
+        return Err(uneditable(path, "it is larger than 32 MiB", "split it"));
     }
     String::from_utf8(fs::read(path).map_err(at(path))?)
-        .map_err(|_| uneditable("it is not UTF-8", "save it as UTF-8"))
+        .map_err(|_| uneditable(path, "it is not UTF-8", "save it as UTF-8"))
 }
 
 pub fn unparsed(path: &Path) -> impl Fn(hcl_edit::parser::Error) -> MigrationError {
-    move |error| MigrationError::Uneditable {
-        path: path.to_owned(),
-        why: format!("line {} cannot be read: {}", error.location().line(), error.message()),
-        hint: "correct it, or move `required_providers` to a file of its own",
+    move |error| {
+        let why = format!("line {} cannot be read: {}", error.location().line(), error.message());
+        uneditable(path, &why, "correct it, or move `required_providers` to a file of its own")
     }
 }
 
@@ -169,12 +158,8 @@ impl FileEdit {
         if is_read_only
             || access(folder, Access::WRITE_OK).and(access(&self.path, Access::WRITE_OK)).is_err()
         {
-            let (path, why) = (self.path.clone(), "it is read-only".to_owned());
-            return Err(MigrationError::Uneditable {
-                path,
-                why,
-                hint: "make it and its folder writable",
-            });
+            let hint = "make it and its folder writable";
+            return Err(uneditable(&self.path, "it is read-only", hint));
         }
         Ok(())
     }

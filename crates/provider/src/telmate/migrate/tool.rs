@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::error::MigrationError;
+
+const NO_WORKSPACES: &str = "workspaces not supported";
 
 #[derive(Clone)]
 pub struct TerraformCli {
@@ -59,14 +62,11 @@ impl TerraformCli {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         let words = command.get_args().map(|word| word.to_string_lossy());
-        let words: Vec<_> = words.take_while(|word| !word.starts_with('-')).collect();
+        let words = words.take_while(|word| !word.starts_with('-')).join(" ");
+        let command = format!("{} {words}", self.program.display());
         let stderr = String::from_utf8_lossy(&output.stderr);
-        let lines: Vec<_> =
-            stderr.lines().filter(|line| !line.trim().is_empty()).take(40).collect();
-        Err(MigrationError::Tool {
-            command: format!("{} {}", self.program.display(), words.join(" ")),
-            stderr: lines.join("\n"),
-        })
+        let stderr = stderr.lines().filter(|line| !line.trim().is_empty()).take(40).join("\n");
+        Err(MigrationError::Tool { command, stderr })
     }
 
     /// Installs providers, and leaves the backend and the modules as they are.
@@ -76,22 +76,20 @@ impl TerraformCli {
 
     /// The state of every workspace that has one.
     pub fn states(&self) -> Result<Vec<WorkspaceState>, MigrationError> {
-        let workspaces: BTreeSet<_> =
-            match self.run(&mut self.command(&["workspace", "list", "-no-color"])) {
-                // Blank lines set warnings off from the list, whose own lines are indented or starred.
-                Ok(list) => (list
-                    .lines()
-                    .filter_map(|line| line.strip_prefix("* ").or(line.strip_prefix("  "))))
+        let list = self.run(&mut self.command(&["workspace", "list", "-no-color"]));
+        let workspaces: BTreeSet<_> = match list {
+            // Blank lines set warnings off from the list, whose own lines are indented or starred.
+            Ok(list) => list
+                .lines()
+                .filter_map(|line| line.strip_prefix("* ").or(line.strip_prefix("  ")))
                 .filter(|name| !name.is_empty() && !name.contains(' '))
                 .map(|name| Some(name.to_owned()))
                 .collect(),
-                Err(MigrationError::Tool { stderr, .. })
-                    if stderr.contains("workspaces not supported") =>
-                {
-                    [None].into()
-                }
-                Err(error) => return Err(error),
-            };
+            Err(MigrationError::Tool { stderr, .. }) if stderr.contains(NO_WORKSPACES) => {
+                [None].into()
+            }
+            Err(error) => return Err(error),
+        };
         let mut states = Vec::new();
         for workspace in workspaces {
             let text = self
@@ -114,11 +112,10 @@ impl TerraformCli {
             let words = [it["module"].as_str(), mode, it["type"].as_str(), it["name"].as_str()];
             let instances = it["instances"].as_array().into_iter().flatten();
             let nics = instances.filter_map(|it| it["attributes"]["network"].as_array()).flatten();
+            let mut rates = nics.filter_map(|nic| nic["rate"].as_f64());
             Some(StateResource {
-                has_fraction: nics
-                    .filter_map(|nic| nic["rate"].as_f64())
-                    .any(|it| it.fract() > 0.0),
-                address: words.into_iter().flatten().collect::<Vec<_>>().join("."),
+                has_fraction: rates.any(|it| it.fract() > 0.0),
+                address: words.into_iter().flatten().join("."),
                 kind: it["type"].as_str()?.to_owned(),
                 provider: provider.split('"').next()?.to_owned(),
             })

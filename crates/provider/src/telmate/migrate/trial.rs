@@ -56,36 +56,27 @@ pub fn run(
     };
     let left = LockFile::read(&tool.folder)?.entries(direction.from())?;
     if !left.is_empty() && direction == MigrationDirection::FromTelmate {
-        return Err(invalid(vec![format!(
-            "{} is still required, in a way that was not found.",
-            direction.from()
-        )]));
+        let text = format!("{} is still required, in a way that was not found.", direction.from());
+        return Err(invalid(vec![text]));
     }
     let output = tool.output(&mut apart(tool.command(&["validate", "-json"])))?;
     if output.status.success() {
         return Ok(());
     }
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    let errors = report["diagnostics"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|it| it["severity"] == "error");
+    let diagnostics = report["diagnostics"].as_array().into_iter().flatten();
+    let errors = diagnostics.filter(|it| it["severity"] == "error");
     let problem = |error: &Value| {
         let [file, summary, detail] =
             [&error["range"]["filename"], &error["summary"], &error["detail"]]
                 .map(|text| text.as_str().unwrap_or_default());
         let place = error["range"]["start"]["line"].as_u64().map(|line| format!("{file}:{line}: "));
-        format!(
-            "{}{summary}. {}",
-            place.unwrap_or_default(),
-            detail.lines().next().unwrap_or_default()
-        )
+        let detail = detail.lines().next().unwrap_or_default();
+        format!("{}{summary}. {detail}", place.unwrap_or_default())
     };
     let stderr = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-    Err(invalid(
-        errors.take(20).map(problem).chain((!stderr.is_empty()).then_some(stderr)).collect(),
-    ))
+    let problems = errors.take(20).map(problem).chain((!stderr.is_empty()).then_some(stderr));
+    Err(invalid(problems.collect()))
 }
 
 /// Returns the shadow of `project`. It is that of the whole tree, since modules lie anywhere.
