@@ -1,7 +1,7 @@
 //! What all resources share during one plan or apply.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use pvelink_api::Client;
@@ -17,12 +17,15 @@ use crate::schema::Diag;
 
 /// Clones share the settings and the connections.
 #[derive(Clone)]
-pub struct ProviderContext(Arc<SharedState>);
+pub struct ProviderContext {
+    pub program: NodeProgram,
+    shared: Arc<SharedState>,
+}
 
 type CachedLogin = OnceCell<Result<Nodes, ConnectError>>;
 
+#[derive(Default)]
 struct SharedState {
-    program: NodeProgram,
     configured: OnceLock<ProviderSettings>,
     guests: OnceLock<Guests>,
     /// A failure is kept too, so that a hundred VMs do not wait for a hundred timeouts.
@@ -43,38 +46,25 @@ pub struct ProviderSettings {
 
 impl ProviderContext {
     pub fn new(program: NodeProgram) -> Self {
-        Self(Arc::new(SharedState {
-            program,
-            configured: OnceLock::new(),
-            guests: OnceLock::new(),
-            nodes: OnceCell::new(),
-            other_logins: Mutex::default(),
-            address_cache: AddressCache::default(),
-            expected_snippets: Mutex::default(),
-            expected_templates: Mutex::default(),
-        }))
+        Self { program, shared: Arc::default() }
     }
 
     pub fn configure(&self, configured: ProviderSettings) {
         // Terraform configures each process once.
-        let _ = self.0.configured.set(configured);
+        let _ = self.shared.configured.set(configured);
     }
 
     /// False during a plan in which the provider block has unknown values. A resource then keeps
     /// its state and skips the checks that need the cluster. It is always true during an apply.
     pub fn is_configured(&self) -> bool {
-        self.0.configured.get().is_some()
+        self.shared.configured.get().is_some()
     }
 
     fn configured(&self) -> Result<&ProviderSettings, Diag> {
-        self.0.configured.get().ok_or_else(|| {
+        self.shared.configured.get().ok_or_else(|| {
             Diag::error("the provider block has values that are known only after apply")
                 .fix("add `depends_on` here, naming the resource that they come from")
         })
-    }
-
-    pub fn program(&self) -> NodeProgram {
-        self.0.program
     }
 
     pub fn settings(&self) -> Result<&Settings, Diag> {
@@ -92,13 +82,13 @@ impl ProviderContext {
     /// One for all kinds of guest, so that they do not race for vmids.
     pub fn guests(&self) -> Result<&Guests, Diag> {
         let (api, task_timeout) = (self.api()?, self.task_timeout()?);
-        Ok(self.0.guests.get_or_init(|| Guests::new(api, task_timeout)))
+        Ok(self.shared.guests.get_or_init(|| Guests::new(api, task_timeout)))
     }
 
     /// The nodes, logged in to at first use. `None` if there is no SSH login to use.
     pub async fn nodes(&self) -> Option<Result<Nodes, ConnectError>> {
         let settings = self.settings().ok().filter(|settings| settings.has_node())?;
-        Some(self.0.nodes.get_or_init(|| settings.nodes(self.0.program)).await.clone())
+        Some(self.shared.nodes.get_or_init(|| settings.nodes(self.program)).await.clone())
     }
 
     pub async fn snippets(&self) -> Result<Snippets, Diag> {
@@ -125,10 +115,8 @@ impl ProviderContext {
         ssh: SshLogin,
         arguments: [String; 3],
     ) -> Result<Nodes, ConnectError> {
-        let login = Arc::clone(
-            self.0.other_logins.lock().expect("never poisoned").entry(arguments).or_default(),
-        );
-        login.get_or_init(|| Nodes::open(Some(ssh), self.0.program, false)).await.clone()
+        let login = Arc::clone(locked(&self.shared.other_logins).entry(arguments).or_default());
+        login.get_or_init(|| Nodes::open(Some(ssh), self.program, false)).await.clone()
     }
 
     /// Where to ask for addresses.
@@ -148,20 +136,20 @@ impl ProviderContext {
 
     /// Notes that this plan writes a snippet, so that its VMs do not warn that it is missing.
     pub fn expect_snippet(&self, id: String) {
-        self.0.expected_snippets.lock().expect("never poisoned").insert(id);
+        locked(&self.shared.expected_snippets).insert(id);
     }
 
     pub fn expects_snippet(&self, id: &str) -> bool {
-        self.0.expected_snippets.lock().expect("never poisoned").contains(id)
+        locked(&self.shared.expected_snippets).contains(id)
     }
 
     /// The same for a template.
     pub fn expect_template(&self, name: &str) {
-        self.0.expected_templates.lock().expect("never poisoned").insert(name.to_owned());
+        locked(&self.shared.expected_templates).insert(name.to_owned());
     }
 
     pub fn expects_template(&self, name: &str) -> bool {
-        self.0.expected_templates.lock().expect("never poisoned").contains(name)
+        locked(&self.shared.expected_templates).contains(name)
     }
 
     /// How long one Proxmox task may take: `pm_timeout`.
@@ -174,6 +162,10 @@ impl ProviderContext {
     pub async fn parallel_slot(&self) -> Option<SemaphorePermit<'_>> {
         self.configured().ok()?.slots.as_ref()?.acquire().await.ok()
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("never poisoned")
 }
 
 impl SearchContext for ProviderContext {
@@ -190,6 +182,6 @@ impl SearchContext for ProviderContext {
     }
 
     fn cache(&self) -> &AddressCache {
-        &self.0.address_cache
+        &self.shared.address_cache
     }
 }

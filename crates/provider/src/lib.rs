@@ -29,18 +29,20 @@ use resources::file::{FileKind, FileResource};
 use resources::ha_groups::HaGroupsSource;
 use resources::lxc::ContainerResource;
 use resources::qemu::VmResource;
-use resources::registry::Registry;
+use resources::registry::{PluginBuilder, Registry};
 use resources::snippet::SnippetResource;
 use resources::template::TemplateResource;
 
 pub fn plugin(program: NodeProgram) -> Plugin {
-    registry(program, telmate::Dialect::pinned()).plugin
+    let context = ProviderContext::new(program);
+    let plugin = Plugin::new(settings::ProviderBlock(context.clone()));
+    let builder = PluginBuilder { plugin, context: context.clone() };
+    register(builder, &context, telmate::Dialect::pinned()).plugin
 }
 
-fn registry(program: NodeProgram, dialect: telmate::Dialect) -> Registry {
-    let shared = ProviderContext::new(program);
+fn register<R: Registry>(registry: R, shared: &ProviderContext, dialect: telmate::Dialect) -> R {
     let context = || shared.clone();
-    Registry::new(settings::ProviderBlock(context()), &shared)
+    registry
         .resource("proxmox_acl", RecordResource::<AclRecord>::new(context()))
         .resource("proxmox_cloud_init_disk", FileResource::new(FileKind::CloudInitDisk, context()))
         .resource("proxmox_lxc", ContainerResource(context()))

@@ -3,18 +3,42 @@
 use std::path::{Path, PathBuf};
 
 use pvelink_connect::NodeProgram;
-use pvelink_model::advice::SettingHint;
+use pvelink_model::advice::{SettingHint, Wording};
 use strum::IntoEnumIterator;
 
-use crate::resources::registry::Served;
+use crate::context::ProviderContext;
+use crate::resources::interface::{DataSourceType, ResourceType};
+use crate::resources::registry::Registry;
 use crate::schema::{BlockFlag, BlockSpec, Table};
 use crate::settings::arguments::PROVIDER;
 use crate::telmate::Dialect;
 
+/// What these tests need to know about a resource or a data source.
+struct Served {
+    name: &'static str,
+    rust_type: &'static str,
+    table: Table,
+    wording: Wording,
+}
+
+impl Registry for Vec<Served> {
+    fn resource<R: ResourceType>(mut self, name: &'static str, resource: R) -> Self {
+        let (rust_type, table) = (std::any::type_name::<R>(), resource.table());
+        self.push(Served { name, rust_type, table, wording: R::WORDING });
+        self
+    }
+
+    fn data_source<D: DataSourceType>(mut self, name: &'static str, source: D) -> Self {
+        let (rust_type, table) = (std::any::type_name::<D>(), source.table());
+        self.push(Served { name, rust_type, table, wording: D::WORDING });
+        self
+    }
+}
+
 fn served() -> Vec<Served> {
-    let program = NodeProgram { bytes: &[], sha256: "" };
-    let registries = [Dialect::Current, Dialect::Telmate301].map(|it| crate::registry(program, it));
-    registries.into_iter().flat_map(|registry| registry.served).collect()
+    let context = ProviderContext::new(NodeProgram { bytes: &[], sha256: "" });
+    let register = |served, dialect| crate::register(served, &context, dialect);
+    [Dialect::Current, Dialect::Telmate301].into_iter().fold(Vec::new(), register)
 }
 
 /// The words in backticks that look like arguments, and that neither `tables` nor the provider has.

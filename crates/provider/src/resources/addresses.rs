@@ -125,13 +125,8 @@ fn request(config: &Value) -> Result<FindRequest, Diag> {
     };
     let wait = config.each(WAIT, |text| parse_wait(text.trim()))?.pop();
     let wait = wait.or(question.port.and_then(|_| parse_wait(DEFAULT_WAIT).ok()));
-    Ok(FindRequest {
-        selector,
-        question,
-        wait,
-        strict: config.is_true(STRICT),
-        ..FindRequest::default()
-    })
+    let strict = config.is_true(STRICT);
+    Ok(FindRequest { selector, question, wait, strict, ..FindRequest::default() })
 }
 
 /// A missing address is an error if it was waited for, and otherwise a warning.

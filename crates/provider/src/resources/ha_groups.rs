@@ -39,11 +39,8 @@ impl DataSourceType for HaGroupsSource {
             let text = format!("there is no HA group or node affinity rule {}", excerpt(name));
             let error = Diag::error(text).fix("make it").at(GROUP_NAME);
             let others = listed(groups.iter().take(10).map(|group| excerpt(&group.name)));
-            return Err(if others.is_empty() {
-                error
-            } else {
-                error.fix(format!("use one of: {others}"))
-            });
+            let choice = (!others.is_empty()).then(|| format!("use one of: {others}"));
+            return Err(choice.into_iter().fold(error, Diag::fix));
         };
         config.set(ID, group.name.as_str());
         config.set(NODES, group.nodes.iter().map(String::as_str).collect::<Value>());

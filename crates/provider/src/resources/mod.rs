@@ -5,7 +5,7 @@ pub mod addresses;
 pub mod file;
 pub mod guest;
 pub mod ha_groups;
-mod interface;
+pub mod interface;
 mod keyed_mutex;
 pub mod lxc;
 mod progress;

@@ -3,61 +3,33 @@
 //! Each gets the checks of its table here, and its errors are worded for it.
 
 use pvelink_tfplugin::{
-    Block, Call, Change, DataSource, Diagnostic, Plan, Plugin, Provider, Resource, State, Value,
+    Block, Call, Change, DataSource, Diagnostic, Plan, Plugin, Resource, State, Value,
 };
 
 use super::interface::{DataSourceType, ResourceType};
 use crate::context::ProviderContext;
 use crate::schema::{BlockFlag, Operation};
 
-pub struct Registry {
+/// Takes each resource and data source, with its name in Terraform.
+pub trait Registry {
+    fn resource<R: ResourceType>(self, name: &'static str, resource: R) -> Self;
+
+    fn data_source<D: DataSourceType>(self, name: &'static str, source: D) -> Self;
+}
+
+pub struct PluginBuilder {
     pub plugin: Plugin,
-    context: ProviderContext,
-    #[cfg(test)]
-    pub served: Vec<Served>,
+    pub context: ProviderContext,
 }
 
-/// What the tests of all resources and data sources need to know about one.
-#[cfg(test)]
-pub struct Served {
-    pub name: &'static str,
-    pub rust_type: &'static str,
-    pub table: crate::schema::Table,
-    pub wording: pvelink_model::advice::Wording,
-}
-
-impl Registry {
-    pub fn new(provider: impl Provider, context: &ProviderContext) -> Self {
-        Self {
-            plugin: Plugin::new(provider),
-            context: context.clone(),
-            #[cfg(test)]
-            served: Vec::new(),
-        }
+impl Registry for PluginBuilder {
+    fn resource<R: ResourceType>(self, name: &'static str, resource: R) -> Self {
+        let resource = ServedResource(resource, self.context.clone());
+        Self { plugin: self.plugin.resource(name, resource), ..self }
     }
 
-    pub fn resource<R: ResourceType>(mut self, name: &'static str, resource: R) -> Self {
-        #[cfg(test)]
-        self.served.push(Served {
-            name,
-            rust_type: std::any::type_name::<R>(),
-            table: resource.table(),
-            wording: R::WORDING,
-        });
-        self.plugin = self.plugin.resource(name, ServedResource(resource, self.context.clone()));
-        self
-    }
-
-    pub fn data_source<D: DataSourceType>(mut self, name: &'static str, source: D) -> Self {
-        #[cfg(test)]
-        self.served.push(Served {
-            name,
-            rust_type: std::any::type_name::<D>(),
-            table: source.table(),
-            wording: D::WORDING,
-        });
-        self.plugin = self.plugin.data_source(name, ServedDataSource(source));
-        self
+    fn data_source<D: DataSourceType>(self, name: &'static str, source: D) -> Self {
+        Self { plugin: self.plugin.data_source(name, ServedDataSource(source)), ..self }
     }
 }
 

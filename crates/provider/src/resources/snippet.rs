@@ -50,6 +50,15 @@ struct AppliedSnippets {
     kept: BTreeSet<SnippetId>,
 }
 
+impl AppliedSnippets {
+    /// A request to remove the copies of `prior`, except those that this apply has written.
+    fn removal(&self, prior: &Value) -> Result<RemoveSnippet, Diag> {
+        let id = id(prior)?;
+        let keep = self.written.get(&id).cloned().unwrap_or_default();
+        Ok(RemoveSnippet { id, nodes: nodes(prior)?, keep, dry_run: false })
+    }
+}
+
 impl ResourceType for SnippetResource {
     const WORDING: Wording = |setting| match setting {
         SettingHint::Overwrite => Some("import it to manage it here".into()),
@@ -111,11 +120,8 @@ impl ResourceType for SnippetResource {
         Ok(value)
     }
 
-    async fn plan(
-        &self,
-        Change { prior, config, .. }: Change,
-        _: &Operation<'_>,
-    ) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+        let Change { prior, config, .. } = change;
         let mut plan = TABLE.plan(&config, &prior);
         let value = &mut plan.state.value;
         // If the id were unknown, `cicustom` would be too, and its VM would be replaced.
@@ -182,10 +188,8 @@ impl SnippetResource {
         if prior.is_null() {
             state.clone_from(planned);
         } else if !put.nodes.is_empty() && prior[NODES] != planned[NODES] {
-            let mut keep = applied.written.get(&id).cloned().unwrap_or_default();
-            keep.extend(wanted);
-            let remove =
-                RemoveSnippet { id: id.clone(), nodes: nodes(prior)?, keep, dry_run: false };
+            let mut remove = applied.removal(prior)?;
+            remove.keep.extend(wanted);
             call.warn_all(snippets.remove(&remove).await.map_err(locate)?.warnings);
         }
         put.dry_run = false;
@@ -202,25 +206,19 @@ impl SnippetResource {
         applied: &mut AppliedSnippets,
         call: &Operation<'_>,
     ) -> Result<(), Diag> {
-        let id = id(prior)?;
         if *private == location(prior) {
-            applied.kept.insert(id);
-            return Ok(());
+            applied.kept.insert(id(prior)?);
+        } else {
+            let (remove, snippets) = (applied.removal(prior)?, self.context.snippets().await?);
+            call.warn_all(snippets.remove(&remove).await.map_err(locate)?.warnings);
         }
-        let keep = applied.written.get(&id).cloned().unwrap_or_default();
-        let remove = RemoveSnippet { id, nodes: nodes(prior)?, keep, dry_run: false };
-        call.warn_all(
-            self.context.snippets().await?.remove(&remove).await.map_err(locate)?.warnings,
-        );
         Ok(())
     }
 }
 
 fn id(value: &Value) -> Result<SnippetId, Diag> {
-    Ok(SnippetId {
-        storage: value.required(STORAGE, str::parse)?,
-        name: value.required(NAME, str::parse)?,
-    })
+    let storage = value.required(STORAGE, str::parse)?;
+    Ok(SnippetId { storage, name: value.required(NAME, str::parse)? })
 }
 
 /// Sorted. Empty means every node.

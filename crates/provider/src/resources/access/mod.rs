@@ -3,7 +3,6 @@
 //! [`kinds`] has the table of each kind of record, and [`record`] the life cycle that they share.
 
 mod kinds;
-mod login;
 mod node_key;
 mod record;
 

@@ -2,14 +2,13 @@
 
 use std::sync::LazyLock;
 
-use pvelink_cluster::access::{AccessError, AccountName, AuthorizedKeys, NodeKey};
-use pvelink_connect::ssh::SshKey;
+use pvelink_cluster::access::{AccessError, AccountName, AdminSession, AuthorizedKeys, NodeKey};
+use pvelink_connect::ssh::{SshKey, SshLogin};
 use pvelink_model::text::without_bom;
 use pvelink_model::{HostKey, NodeName, PoolName};
 use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
-use super::login;
 use crate::context::ProviderContext;
 use crate::resources::interface::ResourceType;
 use crate::schema::AttributeFlag::{Replaces, Sensitive};
@@ -67,12 +66,8 @@ impl ResourceType for NodeKeyResource {
         self.with_keys(call, async |keys| refresh(keys, stored, call).await).await
     }
 
-    async fn plan(
-        &self,
-        Change { config, prior, .. }: Change,
-        _: &Operation<'_>,
-    ) -> Result<Plan, Diag> {
-        plan(&config, &prior)
+    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+        plan(&change.config, &change.prior)
     }
 
     /// Ctrl-C does not interrupt it, since a new key would be installed and not stored.
@@ -102,7 +97,7 @@ impl NodeKeyResource {
         work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T, Diag>,
     ) -> Result<T, Diag> {
         let _lock = self.lock.lock().await;
-        let session = call.interruptible(login::administrator(&self.context, call)).await?;
+        let session = call.interruptible(log_in_as_administrator(&self.context, call)).await?;
         Box::pin(work(&AuthorizedKeys::read(&session).await?)).await
     }
 
@@ -116,11 +111,10 @@ impl NodeKeyResource {
     ) -> Result<(), Diag> {
         let name: AccountName = planned.required(NAME, str::parse)?;
         if prior.is_null() && keys.find(&name).is_some() {
-            return Err(Diag::error(format!(
-                "the node key '{name}' exists already, and is left as it is"
-            ))
-            .fix("choose another name")
-            .fix(format!("to manage it here: terraform import proxmox_node_key.NAME {name}")));
+            let text = format!("the node key '{name}' exists already, and is left as it is");
+            return Err(Diag::error(text)
+                .fix("choose another name")
+                .fix(format!("to manage it here: terraform import proxmox_node_key.NAME {name}")));
         }
         let mut value = planned.clone();
         if planned[PRIVATE_KEY].is_unknown() {
@@ -147,16 +141,41 @@ impl NodeKeyResource {
         let Some(private) = given.optional(PRIVATE_KEY, str::parse)? else { return Ok(()) };
         let login = self.context.other_login(ssh, Some(host_key), Some(private))?;
         // Only a warning: the key may be meant for a machine that has another way to the nodes.
-        if let Err(AccessError::VerificationFailed { why, hint, .. }) =
-            keys.verify(&key, login).await
-        {
-            let text = format!(
-                "the node key '{}' is installed, but does not work from this machine",
-                key.name
-            );
+        let (name, verified) = (&key.name, keys.verify(&key, login).await);
+        if let Err(AccessError::VerificationFailed { why, hint, .. }) = verified {
+            let text =
+                format!("the node key '{name}' is installed, but does not work from this machine");
             call.report(Diag::warning(text).detail(&why).fix(hint));
         }
         Ok(())
+    }
+}
+
+/// Uses the provider's SSH login if that is an administrator's, and otherwise the node's web shell.
+async fn log_in_as_administrator<'a>(
+    context: &ProviderContext,
+    call: &'a Operation<'_>,
+) -> Result<AdminSession<'a>, Diag> {
+    let (settings, program) = (context.settings()?, context.program);
+    let ssh = settings.logins.first().cloned();
+    let mut ssh_error = None;
+    if settings.has_node() {
+        match AdminSession::log_in(ssh.clone(), program, false, false, call).await {
+            Ok(session) => return Ok(session),
+            Err(error) => ssh_error = Some(error),
+        }
+    }
+    match (context.api().ok().filter(|api| api.credentials().is_root()), ssh_error) {
+        (Some(api), _) => {
+            let at_api = || format!("root@{}", settings.servers[0].origin.host()).parse();
+            let ssh = ssh.map_or_else(|| at_api().map(SshLogin::new), Ok)?;
+            Ok(AdminSession::log_in_by_web_shell(&api, ssh, program, false, call).await?)
+        }
+        (None, None | Some(AccessError::Restricted(_))) => {
+            Err(Diag::error("a node key needs root on a node, which no token and no restricted key gives")
+                .fix("give the provider an administrator's `ssh`, or pm_user = \"root@pam\" with pm_password and no token"))
+        }
+        (None, Some(error)) => Err(error.into()),
     }
 }
 

@@ -1,6 +1,5 @@
 //! The resource `proxmox_template`: one template, with a copy on each of several nodes.
 
-mod apply;
 mod copies;
 mod plan;
 mod resource;

@@ -23,14 +23,9 @@ impl TemplateResource {
         call: &Operation<'_>,
     ) -> Result<Plan, Diag> {
         let Change { prior, planned: mut value, config, private } = change;
-        let fixed = TABLE
-            .attributes
-            .iter()
-            .filter(|it| it.has(AttributeFlag::Replaces) && !prior.is_null());
-        let replace: Vec<_> = fixed
-            .filter(|it| replaces(it.name, &prior, &config))
-            .map(|it| it.name.into())
-            .collect();
+        let fixed = TABLE.attributes.iter().filter(|it| it.has(AttributeFlag::Replaces));
+        let changed = fixed.filter(|it| !prior.is_null() && replaces(it.name, &prior, &config));
+        let replace: Vec<_> = changed.map(|it| it.name.into()).collect();
         value.set(ID, config[NAME].clone());
         value.set(DRIFT, Value::List(Vec::new()));
         let is_same = |name| prior[name] == config[name];
@@ -52,14 +47,12 @@ impl TemplateResource {
             value.set(UUIDS, Value::Unknown);
             self.context.expect_template(config.text(NAME));
         }
-        if self.context.is_configured()
-            && !prior.is_null()
-            && (!replace.is_empty() || prior[IMAGE].is_null())
-        {
-            self.preview(&prior, &value, !replace.is_empty(), call).await?;
-        }
-        if self.context.is_configured() && prior.is_null() && private == EXISTS {
-            Box::pin(self.check_replacement(&config, call)).await?;
+        if self.context.is_configured() {
+            if prior.is_null() && private == EXISTS {
+                Box::pin(self.check_replacement(&config, call)).await?;
+            } else if !prior.is_null() && (!replace.is_empty() || prior[IMAGE].is_null()) {
+                self.preview(&prior, &value, !replace.is_empty(), call).await?;
+            }
         }
         let private = if prior.is_null() { Vec::new() } else { EXISTS.to_vec() };
         Ok(Plan { state: State { value, private }, replace })
@@ -106,19 +99,16 @@ impl TemplateResource {
         for vm in self.copies(prior, call).await? {
             let (vmid, keys) = (vm.path.vmid, changed_keys(&vm, &settings(planned)?, None));
             if is_replaced {
-                if let Err(TemplateError::InUse(_, clones)) =
-                    self.templates()?.check_unused(&vm).await
-                {
-                    let text = format!(
-                        "template {vmid} cannot be replaced while it has linked clones: {}",
-                        listed(clones)
-                    );
-                    call.report(
-                        Diag::warning(text)
-                            .detail("Unless this plan destroys them first, the apply stops there.")
-                            .fix("keep it, and declare the new template beside it under another name"),
-                    );
-                }
+                let unused = self.templates()?.check_unused(&vm).await;
+                let Err(TemplateError::InUse(_, clones)) = unused else { continue };
+                let clones = listed(clones);
+                let text = format!(
+                    "template {vmid} cannot be replaced while it has linked clones: {clones}"
+                );
+                let warning = Diag::warning(text)
+                    .detail("Unless this plan destroys them first, the apply stops there.")
+                    .fix("keep it, and declare the new template beside it under another name");
+                call.report(warning);
             } else if planned[NODES].is_wholly_known() && nodes(planned)?.excludes(&vm.path.node) {
                 let node = &vm.path.node;
                 call.warn(format!(

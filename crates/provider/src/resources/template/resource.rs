@@ -1,7 +1,6 @@
 //! `proxmox_template` as Terraform sees it.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use pvelink_cluster::guest::GuestPath;
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity};
 use pvelink_cluster::template::changed_keys;
@@ -35,13 +34,9 @@ impl ResourceType for TemplateResource {
         }
         // Names need not be unique, and `vmids` would show only one of the two that a destroy removes.
         for GuestPath { node, vmid } in copies.iter().map(|vm| &vm.path) {
-            if let Some(other) =
-                copies.iter().rfind(|it| it.path.node == *node && it.path.vmid != *vmid)
-            {
-                let text = format!(
-                    "{node} has several templates called {id}: {vmid}, {}",
-                    other.path.vmid
-                );
+            let twin = copies.iter().rfind(|it| it.path.node == *node && it.path.vmid != *vmid);
+            if let Some(twin) = twin.map(|vm| vm.path.vmid) {
+                let text = format!("{node} has several templates called {id}: {vmid}, {twin}");
                 return Err(Diag::error(text).fix("rename all but one"));
             }
         }
@@ -56,9 +51,8 @@ impl ResourceType for TemplateResource {
         store(&mut value, &copies);
         // An imported template has no declared settings to drift from.
         let declared = copies.iter().filter(|_| !stored[IMAGE].is_null());
-        let drift: BTreeSet<_> =
-            declared.flat_map(|vm| changed_keys(vm, &wanted, Some(&wanted))).collect();
-        value.set(DRIFT, Value::from_iter(drift));
+        let drift = declared.flat_map(|vm| changed_keys(vm, &wanted, Some(&wanted)));
+        value.set(DRIFT, drift.sorted().dedup().collect::<Value>());
         Ok(if copies.is_empty() { Value::Null } else { value })
     }
 
@@ -66,11 +60,8 @@ impl ResourceType for TemplateResource {
         self.plan_change(change, call).await
     }
 
-    async fn apply(
-        &self,
-        Change { prior, planned, private, .. }: Change,
-        call: &Operation<'_>,
-    ) -> State {
+    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+        let Change { prior, planned, private, .. } = change;
         let name = prior.get(NAME).or(planned.get(NAME)).unwrap_or_default();
         let _locks = (self.locks.lock(name).await, self.context.parallel_slot().await);
         let Some(mut copies) = call.check(self.copies(&prior, call).await) else {

@@ -16,23 +16,19 @@ use crate::schema::{
 names! { TABLE => COMMENT, POOLID }
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
-    let timeouts = block(
-        "timeouts",
-        "Accepted for Telmate's configurations. A pool takes no task to wait for.",
-    )
-    .repeated(Nesting::Single, 0)
-    .attributes(timeouts::ENTRIES.map(|name| attribute(name, Codec::Text, "No effect.")));
-    record_table::<PoolRecord>(
-        "A pool. A VM joins it through its own `pool`. Only an empty pool is destroyed.",
-    )
-    // Telmate's states can hold null for `comment = ""`, and a checked plan may not keep that.
-    .with(BlockFlag::LegacyTypeSystem)
-    .attributes([
-        id_part("poolid", "Its name; `parent/child` for a nested pool.")
-            .canonical(canonical_as::<PoolName>),
-        free_text("comment").or_computed().default("Managed by Terraform."),
-    ])
-    .blocks([timeouts])
+    let unused = "Accepted for Telmate's configurations. A pool takes no task to wait for.";
+    let entries = timeouts::ENTRIES.map(|name| attribute(name, Codec::Text, "No effect."));
+    let description =
+        "A pool. A VM joins it through its own `pool`. Only an empty pool is destroyed.";
+    record_table::<PoolRecord>(description)
+        // Telmate's states can hold null for `comment = ""`, and a checked plan may not keep that.
+        .with(BlockFlag::LegacyTypeSystem)
+        .attributes([
+            id_part("poolid", "Its name; `parent/child` for a nested pool.")
+                .canonical(canonical_as::<PoolName>),
+            free_text("comment").or_computed().default("Managed by Terraform."),
+        ])
+        .blocks([block("timeouts", unused).repeated(Nesting::Single, 0).attributes(entries)])
 });
 
 impl RecordKind for PoolRecord {

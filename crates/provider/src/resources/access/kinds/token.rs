@@ -17,21 +17,17 @@ use crate::schema::{
 names! { TABLE => COMMENT, EXPIRATION_DATE, PRIVILEGES_SEPARATION, SECRET, TOKEN_NAME, USER_ID }
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
-    record_table::<TokenRecord>("An API token. It gets a new secret only when it is replaced.")
-        .attributes([
-            id_part("user_id", "Its user.").canonical(user_id),
-            id_part("token_name", "The part after the `!`.").canonical(token_name),
-            switch(
-                "privileges_separation",
-                true,
-                "Limits it to what is granted both to it and to its user.",
-            ),
-            free_text("comment"),
-            expiration(),
-            attribute("secret", Codec::Text, "For `pm_api_token_secret`. Null after an import.")
-                .computed()
-                .with(AttributeFlag::Sensitive),
-        ])
+    let description = "An API token. It gets a new secret only when it is replaced.";
+    let separation = "Limits it to what is granted both to it and to its user.";
+    let secret = "For `pm_api_token_secret`. Null after an import.";
+    record_table::<TokenRecord>(description).attributes([
+        id_part("user_id", "Its user.").canonical(user_id),
+        id_part("token_name", "The part after the `!`.").canonical(token_name),
+        switch("privileges_separation", true, separation),
+        free_text("comment"),
+        expiration(),
+        attribute("secret", Codec::Text, secret).computed().with(AttributeFlag::Sensitive),
+    ])
 });
 
 impl RecordKind for TokenRecord {

@@ -17,17 +17,13 @@ names! { TABLE => COMMENT, EMAIL, ENABLED, EXPIRATION_DATE, FIRST_NAME, GROUPS, 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
     let password = "Only for the realms `pve` and `pam`. A token can set it at creation, but not change it. \
         It cannot be read back, and stays when this is removed.";
+    let groups = "All the groups that it is in. They must exist.";
     record_table::<UserRecord>("A user. Destroying it also removes all of its tokens and ACLs.")
         .attributes([
             id_part("user_id", "`name@realm`.").canonical(user_id),
             attribute("password", Codec::Text, password).with(AttributeFlag::Sensitive),
             switch("enabled", true, "Whether it and its tokens may log in."),
-            attribute(
-                "groups",
-                Codec::text_set(),
-                "All the groups that it is in. They must exist.",
-            )
-            .canonical(canonical_as::<GroupName>),
+            attribute("groups", Codec::text_set(), groups).canonical(canonical_as::<GroupName>),
             attribute("email", Codec::Text, "Its mail address."),
             free_text("first_name"),
             free_text("last_name"),

@@ -1,0 +1,303 @@
+//! The resources that are one file on a storage: `proxmox_storage_iso` and `proxmox_cloud_init_disk`.
+
+use std::sync::LazyLock;
+
+use pvelink_api::DownloadUrl;
+use pvelink_cluster::files::nocloud::{MAX_BYTES, NoCloudSeed};
+use pvelink_cluster::files::{
+    ChecksumSource, FilePath, Files, IsoOutcome, LocalFile, undeleted_warning,
+};
+use pvelink_cluster::snippet::{ContentError, SnippetContent};
+use pvelink_model::Invalid;
+use pvelink_tfplugin::{Change, Path, Plan, State, Value};
+
+use super::interface::ResourceType;
+use super::keyed_mutex::KeyedMutex;
+use crate::context::ProviderContext;
+use crate::schema::Codec::{Flag, Text};
+use crate::schema::timeouts::{self, CREATE, DELETE, READ, within};
+use crate::schema::{
+    AttributeFlag, AttributeSpec, Attributes, BlockFlag, BlockSpec, Diag, Operation, Table,
+    attribute, block, names,
+};
+
+names! { ISO.clone().attributes(CLOUD_INIT_DISK.attributes.clone()) =>
+    CHECKSUM, CHECKSUM_ALGORITHM, FILENAME, ID, META_DATA, NAME, NETWORK_CONFIG, PVE_NODE, SHA256, SIZE,
+    STORAGE, URL, USER_DATA, VENDOR_DATA, WAS_THERE,
+}
+
+static ISO: LazyLock<BlockSpec> = LazyLock::new(|| {
+    file_table("An ISO from a URL. The node downloads it, and if it cannot, this machine does. Import it as `NODE/STORAGE:iso/FILE`.")
+        .attributes([
+            argument("url", "Where it comes from.").required(),
+            argument("filename", "Its name on the storage, which ends in `.iso` or `.img`.").required(),
+            argument("checksum", "Its checksum, or the URL or path of a list such as `SHA256SUMS`."),
+            argument("checksum_algorithm", "`md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`. By default, the checksum's length tells."),
+            attribute("was_there", Flag, "Whether the same file was there before this resource. If so, it is never deleted.").computed(),
+        ])
+        .blocks([timeouts::table()])
+});
+
+static CLOUD_INIT_DISK: LazyLock<BlockSpec> = LazyLock::new(|| {
+    file_table("A NoCloud ISO for cloud-init, which needs only a token. Attach it as a CD-ROM, in place of a cloud-init drive.").attributes([
+        argument("name", "The file is called `tf-ci-NAME.iso`.").required(),
+        argument("user_data", "The file `user-data`."),
+        argument("meta_data", "The file `meta-data`."),
+        argument("vendor_data", "The file `vendor-data`."),
+        argument("network_config", "The file `network-config`."),
+        attribute("sha256", Text, "The ISO's checksum.").computed(),
+        attribute("size", Text, "The ISO's size, such as `54K`.").computed(),
+    ])
+});
+
+fn file_table(description: &str) -> BlockSpec {
+    // Telmate's states hold "" where a configuration has null, and a checked plan may not keep that.
+    block("", description).with(BlockFlag::LegacyTypeSystem).attributes([
+        argument("pve_node", "The node.").required(),
+        argument("storage", "A storage that takes ISOs.").required(),
+        attribute("id", Text, "The volume, for a CD-ROM's `iso`.").computed(),
+    ])
+}
+
+fn argument(name: &'static str, description: &str) -> AttributeSpec {
+    attribute(name, Text, description).with(AttributeFlag::Replaces)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Iso,
+    CloudInitDisk,
+}
+
+impl FileKind {
+    fn path(self, value: &Value) -> Result<FilePath, Diag> {
+        let name = match self {
+            Self::Iso => value.required(FILENAME, file_name)?,
+            Self::CloudInitDisk => {
+                value.required(NAME, |name| file_name(&format!("tf-ci-{name}.iso")))?
+            }
+        };
+        let (node, storage) =
+            (value.required(PVE_NODE, str::parse)?, value.required(STORAGE, str::parse)?);
+        Ok(FilePath { node, storage, content: "iso", name })
+    }
+}
+
+/// What this apply has done to a file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum FileStatus {
+    #[default]
+    Untouched,
+    /// Its resource is destroyed, but the token may not delete it. A replacement overwrites it.
+    Left,
+    /// With `create_before_destroy`, the old resource must not delete the new one's file.
+    Written,
+}
+
+pub struct FileResource {
+    kind: FileKind,
+    context: ProviderContext,
+    statuses: KeyedMutex<FilePath, FileStatus>,
+}
+
+impl ResourceType for FileResource {
+    fn table(&self) -> Table {
+        if self.kind == FileKind::Iso { &ISO } else { &CLOUD_INIT_DISK }
+    }
+
+    fn validate(&self, config: &Value, call: &Operation) {
+        call.check_known(config, self.kind.path(config));
+    }
+
+    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+        if self.kind == FileKind::CloudInitDisk {
+            return Err(Diag::error("a cloud-init disk cannot be imported")
+                .fix("apply it, which writes the file anew"));
+        }
+        let malformed =
+            || Diag::error("that is no ISO's id").fix("write it as pve/local:iso/debian.iso");
+        let (node, volume) = id.split_once('/').ok_or_else(malformed)?;
+        let (storage, name) = volume.split_once(":iso/").ok_or_else(malformed)?;
+        let parts = [(PVE_NODE, node), (STORAGE, storage), (FILENAME, name)];
+        let mut value = Value::object(parts.map(|(name, text)| (name, text.into())));
+        value.set(ID, self.kind.path(&value)?.to_string());
+        Ok(value.into())
+    }
+
+    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+        let (file, mut value) = (self.kind.path(stored)?, stored.clone());
+        match within(stored, READ, call, async { Ok(self.files()?.size(&file).await?) }).await? {
+            Some(bytes) => value.set(SIZE, size(bytes)),
+            None => value = Value::Null,
+        }
+        Ok(value)
+    }
+
+    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+        let Change { prior, config, .. } = change;
+        let mut plan = self.table().plan(&config, &prior);
+        // Checked only for a new file, so that one that Telmate's provider accepted is not refused.
+        match self.kind {
+            FileKind::Iso if prior.is_null() && !config[URL].is_unknown() => drop(source(&config)?),
+            FileKind::CloudInitDisk if prior.is_null() => drop(seed(&config)?),
+            // An import cannot know where the ISO came from, so being told that replaces nothing.
+            FileKind::Iso if prior[URL].is_null() => {
+                plan.replace
+                    .retain(|path| [PVE_NODE, STORAGE, FILENAME].map(Path::from).contains(path));
+            }
+            _ => {}
+        }
+        Ok(plan)
+    }
+
+    async fn apply(&self, Change { prior, planned, .. }: Change, call: &Operation<'_>) -> State {
+        let value = if planned.is_null() {
+            let deleted = within(&prior, DELETE, call, self.destroy(&prior, call)).await;
+            call.check(deleted).map_or(prior, |()| Value::Null)
+        } else if prior.is_null() {
+            match call.check(within(&planned, CREATE, call, self.create(&planned, call)).await) {
+                Some(value) => value,
+                None => self.state_after_failure(planned).await.unwrap_or_default(),
+            }
+        } else {
+            planned
+        };
+        value.into()
+    }
+}
+
+impl FileResource {
+    pub fn new(kind: FileKind, context: ProviderContext) -> Self {
+        Self { kind, context, statuses: KeyedMutex::new() }
+    }
+
+    fn files(&self) -> Result<Files, Diag> {
+        Ok(Files::new(self.context.api()?, self.context.task_timeout()?))
+    }
+
+    async fn create(&self, planned: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+        let (file, files) = (self.kind.path(planned)?, self.files()?);
+        let mut status = self.statuses.lock(file.clone()).await;
+        let _slot = self.context.parallel_slot().await;
+        let mut value = planned.clone();
+        value.set(ID, file.to_string());
+        if self.kind == FileKind::Iso {
+            let (url, checksum) = source(planned)?;
+            let checksum = match checksum {
+                Some(source) => Some(source.resolve(&url.file_name()).await?),
+                None => None,
+            };
+            let overwrite = *status == FileStatus::Left;
+            let outcome = files.put_iso(&url, checksum.as_ref(), &file, overwrite, call).await?;
+            // Not in the private state, which Terraform withholds when it replaces a tainted resource.
+            value.set(WAS_THERE, outcome == IsoOutcome::AlreadyThere);
+        } else {
+            if *status == FileStatus::Written {
+                return Err(Diag::error(format!("two cloud-init disks are both {file}"))
+                    .fix("give each its own `name`"));
+            }
+            let local = LocalFile::from_bytes(&file.name, &seed(planned)?, call).await?;
+            files.check_destination(&file).await?;
+            if *status == FileStatus::Untouched && files.size(&file).await?.is_some() {
+                call.warn(format!(
+                    "{file} existed, and is overwritten\nAn earlier apply left it, or another project uses the same name."
+                ));
+            }
+            files.upload(&local, &file, call).await?;
+            value.set(SHA256, local.sha256.hex);
+            value.set(SIZE, size(local.size));
+        }
+        *status = FileStatus::Written;
+        Ok(value)
+    }
+
+    /// An old ISO that could not be deleted stays in the state, tainted. Otherwise the next apply
+    /// would take the file for somebody else's, and refuse to overwrite it.
+    async fn state_after_failure(&self, mut value: Value) -> Option<Value> {
+        let file = self.kind.path(&value).ok()?;
+        value.set(ID, file.to_string());
+        let is_left =
+            self.kind == FileKind::Iso && *self.statuses.lock(file).await == FileStatus::Left;
+        is_left.then_some(value)
+    }
+
+    async fn destroy(&self, prior: &Value, call: &Operation<'_>) -> Result<(), Diag> {
+        let file = self.kind.path(prior)?;
+        let mut status = self.statuses.lock(file.clone()).await;
+        let _slot = self.context.parallel_slot().await;
+        if *status == FileStatus::Written {
+            return Ok(());
+        }
+        if prior.is_true(WAS_THERE) {
+            let text = format!("{file} stays on {}\nIt was there before this resource.", file.node);
+            call.report(Diag::warning(text).fix(format!("on that node run: pvesm free {file}")));
+        } else if !self.files()?.delete(&file).await? {
+            call.warn(undeleted_warning(&file));
+            *status = FileStatus::Left;
+        }
+        Ok(())
+    }
+}
+
+/// Proxmox would store any other name under a different one.
+fn file_name(text: &str) -> Result<String, Invalid> {
+    let (stem, ending) = text.rsplit_once('.').unwrap_or_default();
+    let is_valid = (1..=250).contains(&stem.len())
+        && stem.bytes().all(|c| c.is_ascii_alphanumeric() || b"_.-".contains(&c))
+        && ["iso", "img"].contains(&ending.to_ascii_lowercase().as_str());
+    let expected = "an ISO's name (letters, digits, '_', '.' or '-', and then .iso or .img)";
+    is_valid.then(|| text.to_owned()).ok_or_else(|| Invalid::new(text, expected))
+}
+
+fn source(value: &Value) -> Result<(DownloadUrl, Option<ChecksumSource>), Diag> {
+    let named = value.text(CHECKSUM_ALGORITHM).replace('-', "");
+    let checksum = value.optional(CHECKSUM, |text| match text.parse()? {
+        ChecksumSource::Given(sum)
+            if !named.is_empty() && !named.eq_ignore_ascii_case(sum.algorithm) =>
+        {
+            Err(Diag::error(format!(
+                "it has the length of a {}, and `checksum_algorithm` names another",
+                sum.algorithm
+            )))
+        }
+        source => Ok(source),
+    })?;
+    Ok((value.required(URL, str::parse)?, checksum))
+}
+
+/// The cloud-init disk's bytes. Texts that are unknown count as empty.
+fn seed(value: &Value) -> Result<Vec<u8>, Diag> {
+    let parse = |text: &str| match text.parse::<SnippetContent>() {
+        _ if text.len() > MAX_BYTES => {
+            Err(Diag::error(format!("it is larger than {} MiB", MAX_BYTES >> 20)))
+        }
+        Err(error @ ContentError::Yaml { .. }) => Err(error.into()),
+        _ => Ok(SnippetContent::normalised(text)),
+    };
+    let text = |name| value.optional(name, parse).map(Option::unwrap_or_default);
+    let seed = NoCloudSeed {
+        meta_data: &text(META_DATA)?,
+        network_config: &text(NETWORK_CONFIG)?,
+        user_data: &text(USER_DATA)?,
+        vendor_data: &text(VENDOR_DATA)?,
+    };
+    Ok(seed.iso())
+}
+
+/// As Telmate's provider writes a size: in the largest unit, rounded as Go rounds.
+fn size(bytes: u64) -> String {
+    let power = bytes.checked_ilog(1024).unwrap_or(0);
+    let unit = 1024u64.pow(power);
+    let (whole, twice_rest) = (bytes / unit, bytes % unit * 2);
+    let up = twice_rest > unit || twice_rest == unit && whole % 2 == 1;
+    format!("{}{}", whole + u64::from(up), char::from(b"BKMGTPE"[power as usize]))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_size_is_rounded_to_the_even_neighbour_as_in_telmates_state() {
+        let sizes = [0, 1023, 1536, 2560, 2561, 55_296, 3 << 20].map(super::size);
+        assert_eq!(sizes, ["0B", "1023B", "2K", "2K", "3K", "54K", "3M"]);
+    }
+}
