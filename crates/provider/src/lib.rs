@@ -54,7 +54,7 @@ fn register<R: Registry>(registry: R, shared: &ProviderContext, dialect: telmate
         .resource("proxmox_template", TemplateResource::new(context()))
         .resource("proxmox_user", RecordResource::<UserRecord>::new(context()))
         .resource("proxmox_user_token", RecordResource::<TokenRecord>::new(context()))
-        .resource("proxmox_vm_qemu", VmResource { context: context(), dialect: Box::new(dialect) })
+        .resource("proxmox_vm_qemu", VmResource { context: context(), dialect })
         .data_source("proxmox_addresses", AddressesSource(context()))
         .data_source("proxmox_ha_groups", HaGroupsSource(context()))
         // For projects in which `proxmox` is another provider.

@@ -11,13 +11,10 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::Value;
 
-use super::series::{self, Series};
+use super::imported::{ImportedState, Series};
 use super::table::{OLDER_VM, slot_number};
 use super::{attr, disks, upgrade};
-use crate::resources::qemu::VmDialect;
-use crate::resources::qemu::imported::{ImportedState, StateSource};
-use crate::resources::qemu::spec::spec;
-use crate::resources::qemu::table::VM;
+use crate::resources::qemu::{VmDialect, spec::spec, table::VM};
 use crate::schema::{
     AttributeSpec, Attributes, BlockItem, Diag, Operation, Table, is_set, is_zero,
 };
@@ -47,16 +44,14 @@ impl Dialect {
 }
 
 impl VmDialect for Dialect {
+    type History = ImportedState;
+
     fn table(&self) -> Table {
         if *self == Self::Current { &VM } else { &OLDER_VM }
     }
 
     fn upgrade(&self, stored: Value) -> Value {
         if *self == Self::Current { upgrade::to_current(stored) } else { upgrade::to_older(stored) }
-    }
-
-    fn migrated_from(&self, state: &Value) -> Option<&'static dyn StateSource> {
-        Some(Series::of(state)?)
     }
 
     /// Gives each device a number, and spells out the power state.
@@ -76,7 +71,7 @@ impl VmDialect for Dialect {
             };
             config.set(attr::VM_STATE, power);
         }
-        series::drop_unwritten(&mut config, prior, imported);
+        imported.drop_unwritten(&mut config, prior);
         config
     }
 
@@ -104,13 +99,15 @@ impl VmDialect for Dialect {
         slot_number(drive.value).is_some() && demanded.contains(&attribute.name)
     }
 
-    fn spec(&self, value: &Value, is_new: bool) -> VmSpec {
-        let mut spec = spec(self.table(), value);
-        spec.cloud_init = value.get(attr::CLOUDINIT_CDROM_STORAGE);
-        if is_new && *self != Self::Current {
-            add_create_only(&mut spec, value);
+    fn specs(&self, planned: &Value, prior: &Value, imported: &ImportedState) -> (VmSpec, VmSpec) {
+        let [mut wanted, previous] = [planned, prior].map(|value| VmSpec {
+            cloud_init: value.get(attr::CLOUDINIT_CDROM_STORAGE),
+            ..spec(self.table(), value)
+        });
+        if prior.is_null() && *self != Self::Current {
+            add_create_only(&mut wanted, planned);
         }
-        spec
+        imported.reconcile(wanted, previous)
     }
 
     fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<(), Diag> {
@@ -123,7 +120,7 @@ impl VmDialect for Dialect {
         prior: &Value,
         imported: &ImportedState,
     ) -> Option<Message> {
-        series::undeclared_devices(self.table(), config, prior, imported)
+        imported.undeclared_devices(self.table(), config, prior)
     }
 }
 

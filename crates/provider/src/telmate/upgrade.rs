@@ -9,7 +9,7 @@ use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::disks::{is_owned, translate_volume};
-use super::series::Series;
+use super::imported::Series;
 use super::table::slot_number;
 use crate::resources::guest::id;
 use crate::schema::{AttributeName, Attributes, is_zero, names, single_block};

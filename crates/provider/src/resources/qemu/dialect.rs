@@ -1,69 +1,65 @@
-//! How `proxmox_vm_qemu` is adapted to the schema and the states of another provider's release.
+//! How `proxmox_vm_qemu` is adapted to another release's schema, and to states from elsewhere.
+//!
+//! The module `telmate` implements both traits. They are here so that nothing here depends on it.
 
 use pvelink_cluster::guest::qemu::VmSpec;
 use pvelink_model::advice::Message;
 use pvelink_tfplugin::Value;
 
-use super::imported::{ImportedState, StateSource};
-use super::spec::spec;
-use super::table::VM;
-use crate::schema::{AttributeSpec, BlockItem, Diag, Operation, Table};
+use crate::schema::{AttributeSpec, BlockItem, Diag, Operation, Table, Target};
 
-/// The default methods adapt nothing.
 pub trait VmDialect: 'static {
-    fn table(&self) -> Table {
-        &VM
-    }
+    type History: StateHistory;
+
+    fn table(&self) -> Table;
 
     /// Converts a state that any release wrote to the shape of [`Self::table`].
-    fn upgrade(&self, stored: Value) -> Value {
-        stored
-    }
-
-    /// The provider that first wrote `state`, if it was another.
-    fn migrated_from(&self, _state: &Value) -> Option<&'static dyn StateSource> {
-        None
-    }
+    fn upgrade(&self, stored: Value) -> Value;
 
     /// Fills in what `config` leaves implicit, so that the table can do the rest.
-    fn normalize(&self, config: &Value, _prior: &Value, _imported: &ImportedState) -> Value {
-        config.clone()
-    }
+    fn normalize(&self, config: &Value, prior: &Value, history: &Self::History) -> Value;
 
     /// Checks the arguments that only this dialect has.
-    fn validate(&self, _config: &Value, _call: &Operation) {}
+    fn validate(&self, config: &Value, call: &Operation);
 
     /// Whether `attribute` may be set without a warning on a drive that it does not apply to.
-    fn tolerates(&self, _drive: &BlockItem, _attribute: &AttributeSpec) -> bool {
-        false
-    }
-
-    /// What a plan or a state asks for. `is_new` says that the VM is yet to be created.
-    fn spec(&self, value: &Value, _is_new: bool) -> VmSpec {
-        spec(self.table(), value)
-    }
-
-    /// Refuses a change that is unsafe in this dialect. `config` is `given`, normalized.
-    fn check_change(&self, _given: &Value, _config: &Value, _prior: &Value) -> Result<(), Diag> {
-        Ok(())
-    }
-
-    /// A warning for every plan of this VM, even one without changes.
-    fn plan_warning(
-        &self,
-        _config: &Value,
-        _prior: &Value,
-        _imported: &ImportedState,
-    ) -> Option<Message> {
-        None
-    }
+    fn tolerates(&self, drive: &BlockItem, attribute: &AttributeSpec) -> bool;
 
     /// What `planned` asks for, and what was declared before.
-    fn specs(&self, planned: &Value, prior: &Value, imported: &ImportedState) -> (VmSpec, VmSpec) {
-        imported.reconcile(self.spec(planned, prior.is_null()), self.spec(prior, false))
-    }
+    fn specs(&self, planned: &Value, prior: &Value, history: &Self::History) -> (VmSpec, VmSpec);
 
-    fn imported_state(&self, state: &Value, private: &[u8]) -> ImportedState {
-        ImportedState::read(state, private, self.migrated_from(state))
-    }
+    /// Refuses a change that is unsafe in this dialect. `config` is `given`, normalized.
+    fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<(), Diag>;
+
+    /// A warning for every plan of this VM, even one without changes.
+    fn plan_warning(&self, config: &Value, prior: &Value, _: &Self::History) -> Option<Message>;
+}
+
+/// Who first wrote a state, and so what may be in it that no configuration gave. It is kept in the
+/// private state. The default is that of a VM that was created here.
+pub trait StateHistory: Clone + Default {
+    fn just_imported() -> Self;
+
+    fn read(state: &Value, private: &[u8]) -> Self;
+
+    fn to_private(&self) -> Vec<u8>;
+
+    /// Adds what `config` declares.
+    fn with_declared(self, table: Table, config: &Value, prior: &Value) -> Self;
+
+    /// Whether `terraform import` first wrote the state.
+    fn is_import(&self) -> bool;
+
+    /// Whether the stored value stays when the configuration leaves `attribute` out.
+    fn keeps(&self, attribute: &AttributeSpec, target: Option<&Target>) -> bool;
+
+    /// Whether an argument that only the provider reads may stay as `stored`, whatever is given.
+    fn need_not_store(&self, attribute: &AttributeSpec, stored: &Value) -> bool;
+
+    /// Whether a device may stay in another block than the configuration's, such as `disks`
+    /// in place of `disk`.
+    fn allows_other_blocks(&self) -> bool;
+
+    /// Whether the other provider wrote `found` to the VM when it was asked for `wanted`.
+    fn wrote_as(&self, target: &Target, wanted: &str, found: &str) -> bool;
 }

@@ -8,16 +8,14 @@ pub mod attr;
 mod dialect;
 mod identity;
 pub mod import;
-pub mod imported;
 pub mod plan;
-mod preview;
 pub mod refresh;
 mod resource;
 pub mod spec;
 pub mod table;
 pub mod validate;
 
-pub use dialect::VmDialect;
+pub use dialect::{StateHistory, VmDialect};
 pub use resource::VmResource;
 
 #[cfg(test)]

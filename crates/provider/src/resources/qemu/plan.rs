@@ -7,8 +7,7 @@ use pvelink_model::GuestKind;
 use pvelink_tfplugin::{Path, Value};
 
 use super::attr;
-use super::dialect::VmDialect;
-use super::imported::ImportedState;
+use super::dialect::{StateHistory, VmDialect};
 use super::refresh::satisfies;
 use super::spec::{declares, spec};
 use crate::resources::guest::addresses::ADDRESSES;
@@ -20,18 +19,18 @@ use crate::schema::{
     AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target, Unset, is_zero,
 };
 
-pub struct VmPlan {
+pub struct VmPlan<H> {
     pub value: Value,
     pub replace: Vec<Path>,
-    pub imported: ImportedState,
+    pub history: H,
 }
 
-pub fn plan(
-    dialect: &dyn VmDialect,
+pub fn plan<D: VmDialect>(
+    dialect: &D,
     config: &Value,
     prior: &Value,
-    imported: &ImportedState,
-) -> VmPlan {
+    history: &D::History,
+) -> VmPlan<D::History> {
     let table = dialect.table();
     let nodes = spec(table, config).nodes;
     let path = id::stored_path(GuestKind::Qemu, prior).ok();
@@ -40,7 +39,7 @@ pub fn plan(
     let migrates = is_node_unknown
         || path.as_ref().is_some_and(|it| !nodes.is_empty() && !nodes.contains(&it.node));
     let stored = StoredTargets::new(table, prior);
-    let mut planner = AttributePlanner { prior, stored, imported, migrates, replace: Vec::new() };
+    let mut planner = AttributePlanner { prior, stored, history, migrates, replace: Vec::new() };
     let mut value = table.rewrite(config, |item| Some(planner.block(item)));
     value.set(attr::MIGRATED_FROM, prior[attr::MIGRATED_FROM].clone());
     for name in table.blocks.iter().filter(|it| it.has(BlockFlag::Kept)).map(|it| it.name) {
@@ -51,17 +50,17 @@ pub fn plan(
     }
     let replace = planner.replace;
     let Some(mut path) = path else {
-        return VmPlan { value, replace, imported: ImportedState::default() };
+        return VmPlan { value, replace, history: D::History::default() };
     };
 
-    let declared = imported.clone().with_declared(table, config, prior);
+    let declared = history.clone().with_declared(table, config, prior);
     let (wanted, previous) = dialect.specs(&value, prior, &declared);
     let may_reboot = wanted.reboot == RebootPolicy::Allowed;
     let owes_reboot = may_reboot && !is_zero(&prior[attr::REBOOT_REQUIRED]);
     let is_known = config.is_wholly_known();
     let changes = !is_known || migrates || owes_reboot || differs(&wanted, &previous);
-    if !changes && replace.is_empty() && !needs_storing(table, config, &value, prior, imported) {
-        return VmPlan { value: prior.clone(), replace, imported: imported.clone() };
+    if !changes && replace.is_empty() && !needs_storing(table, config, &value, prior, history) {
+        return VmPlan { value: prior.clone(), replace, history: history.clone() };
     }
     let mut unknown = Vec::new();
     match &nodes[..] {
@@ -94,7 +93,7 @@ pub fn plan(
         unknown.extend(ADDRESSES);
     }
     value.set_all(unknown.into_iter().map(|name| (name, Value::Unknown)));
-    VmPlan { value, replace, imported: declared }
+    VmPlan { value, replace, history: declared }
 }
 
 /// Whether it is known which blocks there are, and which device each declares.
@@ -111,12 +110,12 @@ pub fn has_known_shape(table: Table, value: &Value) -> bool {
 ///
 /// Terraform plans again when it applies, and demands that what was known stays the same. If the
 /// unknown values turn out as they are stored, that second plan may be the unchanged state.
-pub fn allow_for_unknowns(
-    dialect: &dyn VmDialect,
+pub fn allow_for_unknowns<D: VmDialect>(
+    dialect: &D,
     planned: Value,
     config: &Value,
     prior: &Value,
-    imported: &ImportedState,
+    history: &D::History,
 ) -> Value {
     if prior.is_null() || config.is_wholly_known() {
         return planned;
@@ -136,7 +135,7 @@ pub fn allow_for_unknowns(
             _ => Value::Null,
         }))
     });
-    unknown_where_different(planned, &plan(dialect, &as_stored, prior, imported).value)
+    unknown_where_different(planned, &plan(dialect, &as_stored, prior, history).value)
 }
 
 /// Whether the step from `previous` to `wanted` asks anything of the VM.
@@ -180,22 +179,19 @@ fn needs_storing(
     config: &Value,
     planned: &Value,
     prior: &Value,
-    imported: &ImportedState,
+    history: &impl StateHistory,
 ) -> bool {
     let is_changed = |attribute: &AttributeSpec| {
         let [new, old] = [planned, prior].map(|value| table.or_default(value, attribute.name));
-        let is_exempt = attribute.has(Replaces)
-            || imported
-                .source
-                .is_some_and(|it| it.need_not_store(attribute, &prior[attribute.name]));
+        let is_exempt =
+            attribute.has(Replaces) || history.need_not_store(attribute, &prior[attribute.name]);
         attribute.target.is_none() && new != old && !(is_zero(new) && is_zero(old)) && !is_exempt
     };
     // Expressions may refer to a block, so it is stored even if the state has its devices in others.
     let is_added = |name| !is_zero(&config[name]) && is_zero(&prior[name]);
     table.attributes.iter().any(is_changed)
-        || !imported.is_import && planned[TIMEOUTS] != prior[TIMEOUTS]
-        || imported.source.is_none_or(|source| !source.allows_other_blocks())
-            && table.blocks.iter().any(|block| is_added(block.name))
+        || !history.is_import() && planned[TIMEOUTS] != prior[TIMEOUTS]
+        || !history.allows_other_blocks() && table.blocks.iter().any(|block| is_added(block.name))
 }
 
 /// A state's values by their targets, whichever blocks and attributes hold them.
@@ -227,15 +223,15 @@ impl<'a> StoredTargets<'a> {
     }
 }
 
-struct AttributePlanner<'a> {
+struct AttributePlanner<'a, H> {
     prior: &'a Value,
     stored: StoredTargets<'a>,
-    imported: &'a ImportedState,
+    history: &'a H,
     migrates: bool,
     replace: Vec<Path>,
 }
 
-impl AttributePlanner<'_> {
+impl<H: StateHistory> AttributePlanner<'_, H> {
     fn block(&mut self, item: &BlockItem) -> Value {
         let is_new = item
             .device
@@ -259,7 +255,7 @@ impl AttributePlanner<'_> {
                 None => None,
             };
             let given = item.get(attribute);
-            let is_kept = self.imported.keeps(attribute, target.as_ref());
+            let is_kept = self.history.keeps(attribute, target.as_ref());
             let planned = match (&target, &stored) {
                 (None, _) if attribute.target.is_some() && !given.is_unknown() => {
                     return plan_inapplicable(item, attribute, stored);
@@ -269,10 +265,7 @@ impl AttributePlanner<'_> {
                     let (wanted, found) = (attribute.encode(given), attribute.encode(stored));
                     let is_same = declares(attribute, stored)
                         && is_unchanged(target, &wanted, &found)
-                        || self
-                            .imported
-                            .source
-                            .is_some_and(|it| it.wrote_as(target, &wanted, &found));
+                        || self.history.wrote_as(target, &wanted, &found);
                     if is_same { stored } else { given }.clone()
                 }
                 _ => given.clone(),
@@ -280,7 +273,7 @@ impl AttributePlanner<'_> {
             // An import leaves null where it cannot know how the VM was created.
             let was_set = |stored: &Value| target.is_some() || !stored.is_null();
             if attribute.has(Replaces)
-                && !(is_kept && self.imported.is_import)
+                && !(is_kept && self.history.is_import())
                 && stored.is_some_and(|stored| was_set(&stored) && stored != planned)
             {
                 self.replace.push(item.path_of(attribute.name));

@@ -1,26 +1,25 @@
 //! `proxmox_vm_qemu` as Terraform and the shared guest code see it.
 
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
-use pvelink_cluster::guest::{GuestError, GuestState, Guests};
-use pvelink_model::advice::Wording;
+use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestState, Guests};
+use pvelink_model::advice::{Message, Wording};
 use pvelink_tfplugin::{Change, Plan, State, Value};
+use tokio::time::timeout;
 
-use super::dialect::VmDialect;
-use super::imported::ImportedState;
-use super::plan::{self, VmPlan};
-use super::preview::{check_snippets, preview};
+use super::dialect::{StateHistory, VmDialect};
+use super::plan::{self, VmPlan, has_known_shape};
 use super::{attr, import, refresh, spec, validate};
 use crate::context::ProviderContext;
-use crate::resources::guest::{GuestResource, diagnostics, lifecycle};
+use crate::resources::guest::{GuestResource, StoredIdentity, diagnostics, lifecycle};
 use crate::resources::interface::ResourceType;
 use crate::schema::{AttributeName, Diag, Operation, Table};
 
-pub struct VmResource {
+pub struct VmResource<D> {
     pub context: ProviderContext,
-    pub dialect: Box<dyn VmDialect>,
+    pub dialect: D,
 }
 
-impl ResourceType for VmResource {
+impl<D: VmDialect> ResourceType for VmResource<D> {
     const WORDING: Wording = diagnostics::wording;
 
     fn table(&self) -> Table {
@@ -28,11 +27,11 @@ impl ResourceType for VmResource {
     }
 
     fn normalize(&self, config: &Value) -> Value {
-        self.dialect.normalize(config, &Value::Null, &ImportedState::default())
+        self.dialect.normalize(config, &Value::Null, &D::History::default())
     }
 
     fn validate(&self, config: &Value, call: &Operation) {
-        validate::validate(&*self.dialect, config, call);
+        validate::validate(&self.dialect, config, call);
     }
 
     fn upgrade(&self, stored: Value) -> Value {
@@ -41,7 +40,7 @@ impl ResourceType for VmResource {
 
     async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
         let value = self.upgrade(import::import(&*lifecycle::find(self, id).await?));
-        Ok(State { value, private: ImportedState::just_imported().to_private() })
+        Ok(State { value, private: D::History::just_imported().to_private() })
     }
 
     async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
@@ -49,14 +48,14 @@ impl ResourceType for VmResource {
     }
 
     async fn plan(&self, change: Change, call: &Operation<'_>) -> Result<Plan, Diag> {
-        let (Change { prior, config: given, private, .. }, dialect) = (&change, &*self.dialect);
-        let stored = dialect.imported_state(prior, private);
+        let (Change { prior, config: given, private, .. }, dialect) = (&change, &self.dialect);
+        let stored = D::History::read(prior, private);
         let config = &dialect.normalize(given, prior, &stored);
         let mut plan = plan::plan(dialect, config, prior, &stored);
         if plan.replace.is_empty() {
             if plan.value != *prior {
                 dialect.check_change(given, config, prior)?;
-                preview(self, dialect, config, prior, &plan, call).await?;
+                self.preview(config, prior, &plan, call).await?;
             }
             Self::warn(call, &plan.value, dialect.plan_warning(config, prior, &stored));
             plan.value = plan::allow_for_unknowns(dialect, plan.value, config, prior, &stored);
@@ -64,11 +63,11 @@ impl ResourceType for VmResource {
             // Terraform plans the replacement next. It shows that plan's errors but not its
             // warnings, so those are given here.
             let (config, prior) = (&self.normalize(given), &Value::Null);
-            let plan = plan::plan(dialect, config, prior, &ImportedState::default());
-            let _ = preview(self, dialect, config, prior, &plan, call).await;
+            let plan = plan::plan(dialect, config, prior, &D::History::default());
+            let _ = self.preview(config, prior, &plan, call).await;
         }
-        let VmPlan { value, replace, imported } = plan;
-        Ok(Plan { state: State { value, private: imported.to_private() }, replace })
+        let VmPlan { value, replace, history } = plan;
+        Ok(Plan { state: State { value, private: history.to_private() }, replace })
     }
 
     async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
@@ -76,15 +75,74 @@ impl ResourceType for VmResource {
         let value = if planned.is_null() {
             lifecycle::destroy(self, prior, call).await
         } else {
-            let imported = self.dialect.imported_state(prior, private);
-            let (wanted, previous) = self.dialect.specs(planned, prior, &imported);
+            let history = D::History::read(prior, private);
+            let (wanted, previous) = self.dialect.specs(planned, prior, &history);
             lifecycle::create_or_update(self, &change, &wanted, &previous, call).await
         };
         State { value, private: change.private }
     }
 }
 
-impl GuestResource for VmResource {
+impl<D: VmDialect> VmResource<D> {
+    /// Warns of what applying `plan` would do to the VM, and refuses what cannot be done.
+    async fn preview(
+        &self,
+        config: &Value,
+        prior: &Value,
+        VmPlan { value: planned, history, .. }: &VmPlan<D::History>,
+        call: &Operation<'_>,
+    ) -> Result<(), Diag> {
+        use GuestError::{AmbiguousSource, Api, ForeignVolume, Missing, Shrink};
+        let Self { context, dialect } = self;
+        if !context.is_configured() {
+            return Ok(());
+        }
+        if !has_known_shape(dialect.table(), config) {
+            if !prior.is_null() {
+                call.warn(
+                    "some of a VM's blocks are known only after apply\n\
+                 So this plan cannot say whether it will be rebooted, or a disk detached.",
+                );
+            }
+            return Ok(());
+        }
+        let (wanted, previous) = dialect.specs(planned, prior, history);
+        let outcome = if !prior.is_null() {
+            context
+                .guests()?
+                .preview_update(&VmIdentity::from_state(prior)?, &wanted, &previous)
+                .await
+        } else if config[attr::CLONE].is_unknown() || config[attr::CLONE_ID].is_unknown() {
+            return Ok(());
+        } else {
+            context.guests()?.preview_create(&self.origin(planned), &wanted).await
+        };
+        match self.check_apply(&wanted, &previous).await.and(outcome) {
+            Ok(notices) => Self::warn(call, planned, notices),
+            Err(error @ (Shrink { .. } | ForeignVolume { .. })) => {
+                return Err(self.locate(&error, planned));
+            }
+            // An unknown value can look like a change, or like a name that does not exist.
+            Err(_) if !config.is_wholly_known() => {}
+            Err(Missing { subject: ErrorSubject::Key(key, _), .. })
+                if key == "cicustom"
+                    && wanted
+                        .snippets()
+                        .iter()
+                        .any(|it| context.expects_snippet(&it.to_string())) => {}
+            Err(Missing { subject: ErrorSubject::Source, .. })
+                if config[attr::CLONE].as_str().is_some_and(|it| context.expects_template(it)) => {}
+            // Another resource of this plan may still create what is missing.
+            Err(error @ (Missing { .. } | AmbiguousSource { .. } | Api(_))) => {
+                call.report(self.locate(&error, planned).into_warning());
+            }
+            Err(error) => return Err(self.locate(&error, planned)),
+        }
+        Ok(())
+    }
+}
+
+impl<D: VmDialect> GuestResource for VmResource<D> {
     type Identity = VmIdentity;
     type Spec = VmSpec;
 
@@ -119,8 +177,24 @@ impl GuestResource for VmResource {
         wanted.part("smbios1", "uuid").is_none()
     }
 
+    /// Asks the node whether new snippets exist. The API hides them from a token that may not delete them.
     async fn check_apply(&self, wanted: &VmSpec, previous: &VmSpec) -> Result<(), GuestError> {
-        check_snippets(&self.context, wanted, previous).await
+        let snippets = wanted.snippets();
+        let [name] = &wanted.nodes[..] else { return Ok(()) };
+        if snippets.is_empty() || snippets == previous.snippets() {
+            return Ok(());
+        }
+        let Some(Ok(nodes)) = self.context.nodes().await else { return Ok(()) };
+        let Ok(node) = nodes.get(name).await else { return Ok(()) };
+        for snippet in snippets {
+            if let Ok(Some(false)) = node.has_snippet(&snippet.to_string()).await {
+                let subject = ErrorSubject::Key("cicustom".to_owned(), "");
+                let message =
+                    Message::new(format!("{snippet} does not exist on {name}"), "put it there");
+                return Err(GuestError::Missing { subject, message });
+            }
+        }
+        Ok(())
     }
 
     /// If a new UUID is written after the failure, the old one would no longer match the VM.
@@ -135,8 +209,7 @@ impl GuestResource for VmResource {
         };
         let changed =
             VmIdentity { path: identity.path.clone(), by: IdentifiedBy::Uuid(new.to_owned()) };
-        let wait =
-            tokio::time::timeout(lifecycle::CLEANUP_TIMEOUT, guests.wait_for_identity(&changed));
+        let wait = timeout(lifecycle::CLEANUP_TIMEOUT, guests.wait_for_identity(&changed));
         if !old.eq_ignore_ascii_case(new) && matches!(wait.await, Ok(Ok(()))) {
             changed
         } else {

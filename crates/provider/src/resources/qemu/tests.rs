@@ -9,13 +9,13 @@ use pvelink_tfplugin::{Mode, Value};
 use serde_json::json;
 
 use super::import::import;
-use super::imported::ImportedState;
 use super::plan::plan;
 use super::table::VM;
-use super::{VmDialect, attr, refresh, validate};
+use super::{StateHistory, VmDialect, attr, refresh, validate};
 use crate::resources::guest::addresses::SSH_HOST;
 use crate::resources::guest::id;
 use crate::schema::{AttributeSpec, BlockSpec, Operation};
+use crate::telmate::{Dialect::Current, ImportedState};
 
 const MADE_BY_HAND: &str = "name: web|memory: 4096|cores: 4|cpu: x86-64-v2-AES,flags=+aes|agent: 1|\
     scsihw: virtio-scsi-single|tags: a;b|description: Mine|boot: order=scsi0|ciuser: me|onboot: 1|\
@@ -23,10 +23,6 @@ const MADE_BY_HAND: &str = "name: web|memory: 4096|cores: 4|cpu: x86-64-v2-AES,f
     ide2: a:vm-120-cloudinit,media=cdrom|net0: virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1|\
     usb0: host=1-2|vga: serial0|serial0: socket|efidisk0: a:vm-120-disk-2,efitype=4m,size=4M|\
     smbios1: uuid=3f1c2a9e-5b7d-4c0e-9a61-0d2f8e4b7c15|ipconfig0: ip=dhcp|cicustom: user=a:snippets/x";
-
-struct PlainDialect;
-
-impl VmDialect for PlainDialect {}
 
 pub fn value(json: serde_json::Value) -> Value {
     VM.schema().conform(json.into())
@@ -50,7 +46,7 @@ pub fn changed(from: &Value, to: &Value) -> Vec<String> {
 }
 
 /// Each error and warning, as `PATH: SUMMARY`.
-pub fn findings(dialect: &dyn VmDialect, config: &Value) -> Vec<String> {
+pub fn findings(dialect: &impl VmDialect, config: &Value) -> Vec<String> {
     let found = Operation::collect(|call| {
         dialect.table().validate(config, call);
         validate::validate(dialect, config, call);
@@ -71,12 +67,8 @@ fn an_imported_vm_is_not_changed_by_what_its_configuration_leaves_out() {
         json!({"clone_id": 9000, "full_clone": false, "target_nodes": ["pve", "pve2"], "cores": 4}),
         json!({"memory": 4096, "disk": [disk], "network": [nic], "cpu": [{"cores": 4}], "desc": "Mine"}),
     ] {
-        let planned = plan(
-            &PlainDialect,
-            &value(config.clone()),
-            &imported(),
-            &ImportedState::just_imported(),
-        );
+        let planned =
+            plan(&Current, &value(config.clone()), &imported(), &ImportedState::just_imported());
         assert_eq!(changed(&imported(), &planned.value), [""; 0], "{config}");
         assert_eq!(planned.replace, []);
     }
@@ -108,22 +100,18 @@ fn an_import_has_one_block_for_each_device() {
 #[test]
 fn the_private_state_keeps_the_names_that_earlier_releases_wrote() {
     let config = json!({"pool": "a", "disk": [{"slot": "scsi0", "storage": "a", "size": "8G"}]});
-    let planned = plan(&PlainDialect, &value(config), &imported(), &ImportedState::just_imported());
+    let planned = plan(&Current, &value(config), &imported(), &ImportedState::just_imported());
     assert_eq!(
-        String::from_utf8(planned.imported.to_private()).unwrap(),
+        String::from_utf8(planned.history.to_private()).unwrap(),
         r#"{"imported":["@pool","@pool.","scsi0","scsi0.@storage","scsi0.size"]}"#
     );
 }
 
 #[test]
 fn a_change_to_an_imported_vm_writes_only_that() {
-    let planned = plan(
-        &PlainDialect,
-        &value(json!({"tags": "c"})),
-        &imported(),
-        &ImportedState::just_imported(),
-    );
-    let (wanted, before) = PlainDialect.specs(&planned.value, &imported(), &planned.imported);
+    let planned =
+        plan(&Current, &value(json!({"tags": "c"})), &imported(), &ImportedState::just_imported());
+    let (wanted, before) = Current.specs(&planned.value, &imported(), &planned.history);
     let vm = vm("pve/qemu/120", MADE_BY_HAND);
     let steps = qemu::plan(&wanted, Some(&before), &vm).unwrap().steps;
     assert_eq!(format!("{steps:?}"), r#"[Configure({"tags": "c"})]"#);
@@ -137,7 +125,7 @@ fn a_refresh_shows_drift_and_keeps_the_spelling_of_the_rest() {
         "disk": [{"slot": "scsi1", "storage": "a", "size": "1024M", "replicate": true}],
     }));
     let drifted = vm("pve/qemu/120", &MADE_BY_HAND.replace("4096", "1024"));
-    let planned = plan(&PlainDialect, &config, &Value::Null, &ImportedState::default()).value;
+    let planned = plan(&Current, &config, &Value::Null, &ImportedState::default()).value;
     let state = VM.schema().conform(refresh::complete(&VM, &planned, &drifted));
     let refreshed = refresh::refresh(&VM, &state, &drifted);
     let undeclared =
@@ -178,7 +166,7 @@ fn a_mistake_is_named_at_its_attribute() {
         (json!({"pxe": true}), "pxe: pxe needs a NIC in the boot order"),
     ];
     for (config, expected) in mistakes {
-        assert_eq!(findings(&PlainDialect, &value(config)), [expected]);
+        assert_eq!(findings(&Current, &value(config)), [expected]);
     }
 }
 

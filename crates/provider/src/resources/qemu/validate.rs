@@ -24,7 +24,7 @@ const EXCLUSIVE: [&[AttributeName]; 6] = [
     &[attr::SKIP_IPV6, attr::WAIT_FOR_IPV6],
 ];
 
-pub fn validate(dialect: &dyn VmDialect, config: &Value, call: &Operation) {
+pub fn validate(dialect: &impl VmDialect, config: &Value, call: &Operation) {
     let (table, mut keys, mut has_cloud_init) = (dialect.table(), BTreeSet::new(), false);
     for item in table.items(config) {
         for attribute in &item.spec.attributes {
@@ -73,7 +73,7 @@ pub fn validate(dialect: &dyn VmDialect, config: &Value, call: &Operation) {
 }
 
 fn check_attribute(
-    dialect: &dyn VmDialect,
+    dialect: &impl VmDialect,
     item: &BlockItem,
     attribute: &AttributeSpec,
 ) -> Result<(), Diag> {

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use pvelink_tfplugin::{Block, Mode, Nesting, Type, Value};
 use serde_json::Value as Json;
 
-use crate::resources::qemu::imported::ImportedState;
 use crate::resources::qemu::plan::plan;
 use crate::resources::qemu::refresh::refresh;
 use crate::resources::qemu::table::VM;
 use crate::resources::qemu::tests::{changed, value, vm};
 use crate::schema::{AttributeName, Attributes, BlockSpec, Unset, is_zero};
-use crate::telmate::Dialect;
+use crate::telmate::{Dialect, ImportedState};
 
 fn interface() -> Json {
     let path =

@@ -7,12 +7,11 @@ use pvelink_tfplugin::{Block, Value};
 use serde_json::{Value as Json, json};
 
 use crate::resources::qemu::import::import;
-use crate::resources::qemu::imported::ImportedState;
 use crate::resources::qemu::plan::plan;
 use crate::resources::qemu::tests::{findings, vm};
-use crate::resources::qemu::{VmDialect, refresh};
+use crate::resources::qemu::{StateHistory, VmDialect, refresh};
 use crate::telmate::Dialect::{self, Current, Telmate29, Telmate301};
-use crate::telmate::attr;
+use crate::telmate::{ImportedState, attr};
 
 /// A VM under a pin, as Terraform would take it through the provider.
 struct PinnedVm {
@@ -72,7 +71,7 @@ impl PinnedVm {
     /// The steps, which are `None` for an empty plan. The state is then that of the plan.
     fn apply(&mut self, config: impl Into<Value>) -> Result<Option<Vec<GuestStep>>, String> {
         let (given, prior) = (shaped(self.dialect, config), &self.state);
-        let stored = self.dialect.imported_state(prior, &self.private);
+        let stored = ImportedState::read(prior, &self.private);
         let config = self.dialect.normalize(&given, prior, &stored);
         let planned = plan(&self.dialect, &config, prior, &stored);
         assert_eq!(planned.replace, []);
@@ -80,12 +79,9 @@ impl PinnedVm {
             return Ok(None);
         }
         self.dialect.check_change(&given, &config, prior).map_err(|error| error.message.text)?;
-        self.private = planned.imported.to_private();
-        let (wanted, before) = self.dialect.specs(
-            &planned.value,
-            prior,
-            &self.dialect.imported_state(prior, &self.private),
-        );
+        self.private = planned.history.to_private();
+        let (wanted, before) =
+            self.dialect.specs(&planned.value, prior, &ImportedState::read(prior, &self.private));
         let plan = qemu::plan(&wanted, Some(&before), &self.vm);
         self.state =
             shaped(self.dialect, refresh::complete(self.dialect.table(), &planned.value, &self.vm));
