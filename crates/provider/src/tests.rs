@@ -69,12 +69,29 @@ fn source_files(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+/// What a statement that gives a hint has before the hint's text.
+const HINT_STARTS: [&str; 9] = [
+    ".fix(",
+    "let fix =",
+    ".or(",
+    "Hint::from(",
+    "Message::new(",
+    "#[hint(",
+    " error(",
+    " refuse(",
+    " warn(",
+];
+
 /// Hints of a resource's own are plain text, so this reads them from its source.
 #[test]
 fn a_resources_own_hints_name_only_arguments_that_exist() {
     let (served, mut checked) = (served(), 0);
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    for file in source_files(&root).into_iter().filter(|file| !file.ends_with("tests.rs")) {
+    // The command line shows the hints of these two.
+    let is_cli = |file: &Path| file.iter().any(|name| name == "install" || name == "migrate");
+    let is_read =
+        |file: &PathBuf| !file.ends_with("tests.rs") && !is_cli(file.strip_prefix(&root).unwrap());
+    for file in source_files(&root).into_iter().filter(is_read) {
         let module = file.strip_prefix(&root).unwrap().with_extension("");
         let module: Vec<_> = module.iter().take(2).map(|name| name.to_str().unwrap()).collect();
         let is_own = |it: &Served| it.rust_type.contains(&format!("::{}::", module.join("::")));
@@ -83,9 +100,9 @@ fn a_resources_own_hints_name_only_arguments_that_exist() {
         let tables: Vec<_> =
             served.iter().filter(|it| is_shared || is_own(it)).map(|it| it.table).collect();
         let source = std::fs::read_to_string(&file).unwrap().replace("\\\"", "'");
-        let starts =
-            [".fix(", "let fix ="].into_iter().flat_map(|start| source.split(start).skip(1));
-        for hint in starts.filter_map(|rest| rest.split(';').next()?.split('"').nth(1)) {
+        let starts = HINT_STARTS.into_iter().flat_map(|start| source.split(start).skip(1));
+        let statements = starts.filter_map(|rest| rest.split(";\n").next()?.split("\n\n").next());
+        for hint in statements.flat_map(|statement| statement.split('"').skip(1).step_by(2)) {
             assert_eq!(missing_arguments(hint, &tables), [""; 0], "{}: {hint}", file.display());
             checked += 1;
         }
