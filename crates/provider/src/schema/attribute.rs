@@ -3,10 +3,7 @@
 use pvelink_model::property::is_on;
 use pvelink_tfplugin::{Mode, Type, Value};
 
-use super::diagnostic::Diag;
-use super::name::AttributeName;
-use super::reader::is_zero;
-use super::target::{Part, Target};
+use super::{AttributeName, Diag, Part, Target, is_zero};
 
 /// An attribute's type, and how Proxmox spells its values. There, an empty string means "absent".
 #[derive(Clone, Debug, PartialEq)]

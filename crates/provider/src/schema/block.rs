@@ -2,9 +2,7 @@
 
 use pvelink_tfplugin::{Nesting, Value};
 
-use super::attribute::{AttributeSpec, Unset};
-use super::name::AttributeName;
-use super::target::KeyKind;
+use super::{AttributeName, AttributeSpec, KeyKind, Unset};
 
 /// Which key of a guest's config a block declares.
 #[derive(Clone, Debug)]

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use pvelink_tfplugin::{Attribute, Block, NestedBlock, Type, Value};
 
-use super::attribute::{AttributeFlag, AttributeRule, AttributeSpec, Codec, Unset};
-use super::block::{BlockFlag, BlockSpec};
-use super::target::Target;
+use super::{
+    AttributeFlag, AttributeRule, AttributeSpec, BlockFlag, BlockSpec, Codec, Target, Unset,
+};
 
 impl BlockSpec {
     pub fn schema(&self) -> Block {

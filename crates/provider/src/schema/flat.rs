@@ -6,11 +6,10 @@ use std::str::FromStr;
 
 use pvelink_tfplugin::{Mode, Plan, Value};
 
-use super::attribute::{AttributeFlag, AttributeRule, AttributeSpec, Unset};
-use super::block::{BlockFlag, BlockSpec};
-use super::diagnostic::Diag;
-use super::name::AttributeName;
-use super::reader::{Attributes, non_empty};
+use super::{
+    AttributeFlag, AttributeName, AttributeRule, AttributeSpec, Attributes, BlockFlag, BlockSpec,
+    Diag, Unset, non_empty,
+};
 
 /// For [`AttributeSpec::canonical`]: the value must parse as a `T`, which also spells it.
 pub fn canonical_as<T: FromStr<Err: Into<Diag>> + Display>(text: &str) -> Result<String, Diag> {

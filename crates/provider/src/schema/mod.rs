@@ -18,6 +18,7 @@ mod validate;
 mod walk;
 pub mod wording;
 
+use attribute::AttributeRule;
 pub use attribute::{AttributeFlag, AttributeSpec, Codec, Unset, attribute};
 pub use block::{BlockFlag, BlockSpec, DeviceKey, Table, block};
 pub use diagnostic::{Diag, Operation, expect};

@@ -6,8 +6,7 @@ use std::str::FromStr;
 
 use pvelink_tfplugin::{Type, Value};
 
-use super::diagnostic::Diag;
-use super::name::AttributeName;
+use super::{AttributeName, Diag};
 
 /// An attribute that an old state lacks is null, and every attribute of an unknown block is unknown.
 impl Index<AttributeName> for Value {

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use pvelink_tfplugin::{Nesting, Value};
 
-use super::attribute::{Codec, attribute};
-use super::block::{BlockSpec, block};
-use super::diagnostic::{Diag, Operation, expect};
-use super::name::{AttributeName, names};
-use super::reader::Attributes;
+use super::{
+    AttributeName, Attributes, BlockSpec, Codec, Diag, Operation, attribute, block, expect, names,
+};
 
 pub const ENTRIES: [&str; 5] = ["create", "read", "update", "delete", "default"];
 const DEFAULT_LIMIT: Duration = Duration::from_secs(20 * 60);
@@ -16,15 +14,10 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(20 * 60);
 names! { table() => TIMEOUTS, CREATE, READ, UPDATE, DELETE, DEFAULT }
 
 pub fn table() -> BlockSpec {
-    let entry = |name| {
-        attribute(name, Codec::Text, "Such as `90s` or `1h`.").check(|text| {
-            expect(
-                humantime::parse_duration(text).is_ok(),
-                text,
-                "a duration, such as 90s or 1h30m",
-            )
-        })
+    let is_duration = |text: &str| {
+        expect(humantime::parse_duration(text).is_ok(), text, "a duration, such as 90s or 1h30m")
     };
+    let entry = |name| attribute(name, Codec::Text, "Such as `90s` or `1h`.").check(is_duration);
     block("timeouts", "How long each operation may take. If unset, `default`, or else 20 minutes.")
         .repeated(Nesting::Single, 0)
         .attributes(ENTRIES.map(entry))
@@ -40,12 +33,10 @@ pub async fn within<T>(
     let given = |name| humantime::parse_duration(resource[TIMEOUTS].text(name)).ok();
     let limit = given(operation).or_else(|| given(DEFAULT)).unwrap_or(DEFAULT_LIMIT);
     let timed_out = |_| {
-        Diag::error(format!(
-            "the {operation} timed out after {}",
-            humantime::format_duration(limit)
-        ))
-        .detail("A task that Proxmox has started goes on.")
-        .fix("allow more in the `timeouts` block")
+        let limit = humantime::format_duration(limit);
+        Diag::error(format!("the {operation} timed out after {limit}"))
+            .detail("A task that Proxmox has started goes on.")
+            .fix("allow more in the `timeouts` block")
     };
     let work = Box::pin(work);
     call.interruptible(async { tokio::time::timeout(limit, work).await.map_err(timed_out)? }).await

@@ -3,21 +3,17 @@
 use pvelink_model::text::excerpt;
 use pvelink_tfplugin::Value;
 
-use super::attribute::{AttributeFlag, AttributeRule, AttributeSpec, Codec};
-use super::block::BlockSpec;
-use super::diagnostic::{Diag, Operation};
-use super::name::AttributeName;
-use super::reader::is_set;
-use super::target::{Part, Target};
-use super::walk::BlockItem;
+use super::{
+    AttributeFlag, AttributeName, AttributeRule, AttributeSpec, BlockItem, BlockSpec, Codec, Diag,
+    Operation, Part, Target, is_set,
+};
 
 impl BlockSpec {
     pub fn validate(&'static self, config: &Value, call: &Operation) {
         for item in self.items(config) {
             for attribute in &item.spec.attributes {
-                call.check(
-                    check(&item, attribute).map_err(|it| it.at(item.path_of(attribute.name))),
-                );
+                let result = check(&item, attribute);
+                call.check(result.map_err(|it| it.at(item.path_of(attribute.name))));
             }
         }
     }

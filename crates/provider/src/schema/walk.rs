@@ -2,11 +2,10 @@
 
 use pvelink_tfplugin::{Nesting, Path, Value};
 
-use super::attribute::{AttributeFlag, AttributeSpec};
-use super::block::{BlockSpec, DeviceKey};
-use super::name::AttributeName;
-use super::reader::{Attributes, is_zero};
-use super::target::{KeyKind, Part, Target};
+use super::{
+    AttributeFlag, AttributeName, AttributeSpec, Attributes, BlockSpec, DeviceKey, KeyKind, Part,
+    Target, is_zero,
+};
 
 /// One block of a value, or the whole resource.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ use pvelink_model::VolumeId;
 use pvelink_tfplugin::Value;
 
 use super::attr;
-use crate::resources::guest::checks;
+use crate::resources::guest::{checks, table::part};
 use crate::resources::qemu::table::{VM, drives, processor};
 use crate::schema::AttributeFlag::{Deprecated, MayBeWholeKey, OfVolume, Replaces};
 use crate::schema::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
@@ -75,11 +75,9 @@ fn machine() -> [AttributeSpec; 7] {
 
 /// Telmate 2.9 wrote these only if they were set, and configurations count on the template's.
 fn inherited() -> impl Iterator<Item = AttributeSpec> {
-    let is_inherited = |entry: &&AttributeSpec| {
-        entry.name.as_str().starts_with("ipconfig")
-            || ["cicustom", "nameserver", "searchdomain", "tags"].contains(&entry.name.as_str())
-    };
-    VM.attributes.iter().filter(is_inherited).map(|entry| entry.clone().unset(Inherit))
+    let named = ["cicustom", "nameserver", "searchdomain", "tags"].map(|name| copy(&VM, name));
+    let ipconfigs = (0..16).map(|number| copy(&VM, &format!("ipconfig{number}")));
+    named.into_iter().chain(ipconfigs).map(|entry| entry.unset(Inherit))
 }
 
 fn creation() -> [AttributeSpec; 3] {
@@ -131,10 +129,7 @@ fn disk() -> BlockSpec {
     });
     let limits = ["iops", "iops_max", "iops_max_length", "mbps"].map(|name| {
         let codec = if name == "mbps" { Rate } else { Count };
-        attribute(name, codec, "A limit on reads and writes.")
-            .part(name)
-            .default(0)
-            .only_if(is_numbered)
+        part(name, codec, "A limit on reads and writes.").default(0).only_if(is_numbered)
     });
     let volume = |name, part: Part, description| {
         attribute(name, Text, description)

@@ -1,5 +1,6 @@
 //! Runs a [`GuestSearch`] with a resource's arguments, and reports its notices to Terraform.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use pvelink_cluster::addresses::{
@@ -10,38 +11,38 @@ use pvelink_model::advice::{Hint, Message};
 use pvelink_tfplugin::{Change, Value};
 
 use super::table::{
-    AGENT_TIMEOUT, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
+    ADDRESSES, AGENT_TIMEOUT, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
     REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, STRICT_ADDRESS, WAIT_FOR_IPV6, WAIT_FOR_PORT,
 };
-use crate::context::ProviderContext;
-use crate::resources::guest::diagnostics::wording;
+use super::{GuestResource, wording};
 use crate::schema::{Attributes, Diag, Operation, Table};
 
 /// The hook that has the node listen before the guest starts. `None` if the plan already has the
 /// addresses.
 pub fn start_hook(
-    context: &ProviderContext,
-    table: Table,
+    resource: &impl GuestResource,
     planned: &Value,
     listener: &StartListener,
 ) -> Option<StartHook> {
-    let hook = || listener.hook(context.clone(), options(table, planned));
+    let hook = || listener.hook(resource.context().clone(), options(resource.table(), planned));
     planned[SSH_HOST].is_unknown().then(hook)
 }
 
-/// Waits for the addresses of a guest that has just been created or changed. `has_moved` says
-/// whether a NIC, such as `net0`, was on another bridge or VLAN in `prior`.
-pub async fn wait(
-    context: &ProviderContext,
-    table: Table,
+/// Waits for the addresses of a guest that has just been created or changed.
+pub async fn wait<R: GuestResource>(
+    resource: &R,
     guest: &GuestState,
     Change { prior, planned, .. }: &Change,
-    has_moved: impl Fn(&str) -> bool,
     listener: &StartListener,
     call: &Operation<'_>,
 ) -> AddressPair {
-    let search = GuestSearch::new(context, guest, options(table, planned));
-    let has_moved = search.nic().is_some_and(|nic| has_moved(&nic.to_string()));
+    if !R::expects_address(guest, planned) {
+        return [None; 2];
+    }
+    let table = resource.table();
+    let search = GuestSearch::new(resource.context(), guest, options(table, planned));
+    let has_moved =
+        search.nic().is_some_and(|nic| resource.changes_network(&nic.to_string(), planned, prior));
     let stale = if has_moved { recorded(prior) } else { [None; 2] };
     let is_required = table.is_on(planned, REQUIRE_ADDRESS);
     let notify = |notice| call.report(diagnostic(guest.label(), notice, is_required));
@@ -50,15 +51,26 @@ pub async fn wait(
 
 /// Checks the addresses in `stored`, without waiting.
 pub async fn refresh(
-    context: &ProviderContext,
-    table: Table,
+    resource: &impl GuestResource,
     guest: &GuestState,
     stored: &Value,
     call: &Operation<'_>,
 ) -> AddressPair {
-    let search = GuestSearch::new(context, guest, options(table, stored));
+    let search = GuestSearch::new(resource.context(), guest, options(resource.table(), stored));
     let notify = |notice| call.report(diagnostic(guest.label(), notice, false));
     Box::pin(search.refresh(recorded(stored), notify)).await
+}
+
+pub fn store(value: &mut Value, [ipv4, ipv6]: AddressPair) {
+    let text = |ip: Option<IpAddr>| ip.map(|ip| ip.to_string()).unwrap_or_default();
+    let port = if ipv4.or(ipv6).is_some() { "22" } else { "" };
+    let texts = [text(ipv4), text(ipv6), text(ipv4.or(ipv6)), port.to_owned()];
+    for (name, text) in ADDRESSES.into_iter().zip(texts) {
+        // Telmate stores null for some of these, and a refresh should not show that as a change.
+        if !(text.is_empty() && value[name].is_null()) {
+            value.set(name, text);
+        }
+    }
 }
 
 fn options(table: Table, arguments: &Value) -> AddressOptions {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::{Ipv4Net, Ipv6Net};
+use itertools::Itertools;
 use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::text::{excerpt, without_bom};
 use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
@@ -72,6 +73,14 @@ pub fn mac(text: &str) -> Checked {
     expect(is_unicast, text, "a unicast MAC address, such as BC:24:11:00:00:01")
 }
 
+pub fn ipv4(text: &str) -> Checked {
+    expect(text.parse::<Ipv4Addr>().is_ok(), text, "an IPv4 address")
+}
+
+pub fn ipv6(text: &str) -> Checked {
+    expect(text.parse::<Ipv6Addr>().is_ok(), text, "an IPv6 address")
+}
+
 pub fn mtu(text: &str) -> Checked {
     expect(matches!(text.parse(), Ok(1 | 576..=65_520u32)), text, "an MTU: 1, or 576 to 65520")
 }
@@ -130,11 +139,9 @@ pub fn name_servers(text: &str) -> Checked {
 pub fn dns_name(text: &str) -> Checked {
     let label = |label: &str| {
         let pieces = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-        pieces.filter(|p| !p.is_empty()).collect::<Vec<_>>().join("-").trim_matches('-').to_owned()
+        pieces.filter(|piece| !piece.is_empty()).join("-").trim_matches('-').to_owned()
     };
-    let labels: Vec<String> =
-        text.split('.').map(label).filter(|label| !label.is_empty()).collect();
-    let corrected = labels.join(".");
+    let corrected = text.split('.').map(label).filter(|label| !label.is_empty()).join(".");
     expect(corrected == text, text, "a valid name").map_err(|error| {
         let example = if corrected.is_empty() { "vm".to_owned() } else { excerpt(&corrected) };
         let error =
@@ -154,20 +161,20 @@ pub fn cicustom(text: &str) -> Checked {
 pub fn ipconfig(text: &str) -> Checked {
     let parts = parts("ipconfig", text);
     for (name, value) in &parts {
-        let (is_valid, what) = match &**name {
-            "ip" => (
-                value == "dhcp" || value.parse::<Ipv4Net>().is_ok(),
-                "dhcp, or an address with its prefix, such as 192.0.2.9/24",
-            ),
-            "ip6" => (
-                matches!(&**value, "dhcp" | "auto") || value.parse::<Ipv6Net>().is_ok(),
-                "dhcp, auto, or an address with its prefix, such as 2001:db8::9/64",
-            ),
-            "gw" => (value.parse::<Ipv4Addr>().is_ok(), "an IPv4 address"),
-            "gw6" => (value.parse::<Ipv6Addr>().is_ok(), "an IPv6 address"),
-            _ => return expect(false, text, "a list of ip=, gw=, ip6= and gw6="),
-        };
-        expect(is_valid, value, what)?;
+        match &**name {
+            "ip" => {
+                let what = "dhcp, or an address with its prefix, such as 192.0.2.9/24";
+                expect(value == "dhcp" || value.parse::<Ipv4Net>().is_ok(), value, what)
+            }
+            "ip6" => {
+                let what = "dhcp, auto, or an address with its prefix, such as 2001:db8::9/64";
+                let is_dynamic = matches!(&**value, "dhcp" | "auto");
+                expect(is_dynamic || value.parse::<Ipv6Net>().is_ok(), value, what)
+            }
+            "gw" => ipv4(value),
+            "gw6" => ipv6(value),
+            _ => expect(false, text, "a list of ip=, gw=, ip6= and gw6="),
+        }?;
     }
     for (ip, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
         if parts.contains_key(gateway) && !parts.get(ip).is_some_and(|ip| ip.contains('/')) {

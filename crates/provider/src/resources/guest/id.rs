@@ -24,13 +24,8 @@ pub fn stored_path(kind: GuestKind, state: &Value) -> Result<GuestPath, Diag> {
 }
 
 /// The attributes that say where a guest is.
-pub fn location(
-    kind: GuestKind,
-    GuestPath { node, vmid }: &GuestPath,
-) -> [(AttributeName, Value); 3] {
-    [
-        (ID, format!("{node}/{kind}/{vmid}").into()),
-        (VMID, vmid.get().into()),
-        (CURRENT_NODE, node.as_str().into()),
-    ]
+pub fn location(kind: GuestKind, path: &GuestPath) -> [(AttributeName, Value); 3] {
+    let GuestPath { node, vmid } = path;
+    let id = format!("{node}/{kind}/{vmid}");
+    [(ID, id.into()), (VMID, vmid.get().into()), (CURRENT_NODE, node.as_str().into())]
 }

@@ -9,11 +9,8 @@ use pvelink_cluster::guest::{
 };
 use pvelink_tfplugin::{Change, Value};
 
-use super::addresses::{self, SSH_HOST};
-use super::diagnostics::to_diag;
-use super::id;
 use super::journal::{Journal, JournalEntry, NotedGuest};
-use super::resource::{GuestResource, StoredIdentity};
+use super::{GuestResource, StoredIdentity, addresses, id, table::SSH_HOST, to_diag};
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
 use crate::schema::{Diag, Operation, is_zero};
 
@@ -49,9 +46,10 @@ pub async fn read<R: GuestResource>(
             Lookup::Found(guest) => {
                 Journal::of_project().forget(&guest.path);
                 let mut value = resource.refresh(stored, &guest);
-                let found =
-                    addresses::refresh(context, resource.table(), &guest, stored, call).await;
-                addresses::store(&mut value, found);
+                addresses::store(
+                    &mut value,
+                    addresses::refresh(resource, &guest, stored, call).await,
+                );
                 value
             }
             Lookup::Unidentified => {
@@ -91,13 +89,14 @@ pub async fn create_or_update<R: GuestResource>(
     call: &Operation<'_>,
 ) -> Value {
     let Change { prior, planned, .. } = change;
-    let (context, table) = (resource.context(), resource.table());
+    let context = resource.context();
     let Some(guests) = call.check(context.guests()) else { return prior.clone() };
-    let (is_new, mut entry, mut state) = (prior.is_null(), JournalEntry::open(change), None);
+    let (is_new, mut state) = (prior.is_null(), None);
+    let mut entry = JournalEntry::open(resource.table(), change);
     let listener = StartListener::default();
     let mut progress = GuestProgress {
         on_attempt: entry.attempt_hook(),
-        before_start: addresses::start_hook(context, table, planned, &listener),
+        before_start: addresses::start_hook(resource, planned, &listener),
         ..GuestProgress::default()
     };
     let work = async {
@@ -115,20 +114,7 @@ pub async fn create_or_update<R: GuestResource>(
         let guest = guest.map_err(locate)?;
         let state = state.insert(resource.complete(planned, &guest));
         if planned[SSH_HOST].is_unknown() {
-            let mut found = [None; 2];
-            if R::expects_address(&guest, planned) {
-                let changes_network = |nic: &str| resource.changes_network(nic, planned, prior);
-                found = addresses::wait(
-                    context,
-                    table,
-                    &guest,
-                    change,
-                    changes_network,
-                    &listener,
-                    call,
-                )
-                .await;
-            }
+            let found = addresses::wait(resource, &guest, change, &listener, call).await;
             addresses::store(state, found);
         }
         Ok(())

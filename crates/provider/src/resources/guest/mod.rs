@@ -4,14 +4,16 @@
 //! its guests. [`table`] has the attributes that both have, and [`journal`] lets a run finish a
 //! guest that a killed run began.
 
-pub mod addresses;
+mod addresses;
 pub mod checks;
-pub mod diagnostics;
 pub mod id;
 pub mod journal;
 pub mod lifecycle;
 mod resource;
 pub mod table;
-pub mod values;
+mod values;
 
-pub use resource::{GuestResource, StoredIdentity};
+pub use journal::NotedGuest;
+pub use resource::{GuestResource, StoredIdentity, to_diag, wording};
+pub use table::ADDRESSES;
+pub use values::{canonical_ha_state, outside_config, unknown_where_different};

@@ -1,17 +1,16 @@
-//! What differs between the resource of a VM and that of a container.
+//! What differs between the resource of a VM and that of a container, and how both word errors.
 
 use pvelink_cluster::guest::{
     ErrorSubject, GuestError, GuestIdentity, GuestSpec, GuestState, Guests, noun,
 };
-use pvelink_model::advice::Message;
+use pvelink_model::advice::{Advice, Hint, Message, SettingHint};
 use pvelink_tfplugin::{Path, Value};
 
-use super::diagnostics::to_diag;
 use super::journal::NotedGuest;
 use super::table::VMID;
 use crate::context::ProviderContext;
 use crate::resources::interface::ResourceType;
-use crate::schema::{AttributeName, Attributes, Diag, Operation, is_zero};
+use crate::schema::{AttributeName, Attributes, Diag, Operation, is_zero, wording::provider};
 
 /// A guest's identity, as the state and the journal keep it. It cannot be private data, which
 /// Terraform drops from a tainted resource.
@@ -114,4 +113,34 @@ pub trait GuestResource: ResourceType {
             call.warn(warning.into().prefixed(&format!("{label}: ")));
         }
     }
+}
+
+pub fn wording(setting: &SettingHint) -> Option<String> {
+    match setting {
+        SettingHint::Wait => Some("raise `agent_timeout`".into()),
+        other => provider(other),
+    }
+}
+
+/// `error`, with the advice that only a Terraform user can follow.
+pub fn to_diag(error: &GuestError) -> Diag {
+    let hint = error.hint();
+    let hint = match error {
+        GuestError::Gone(_) => "plan again".into(),
+        GuestError::HotplugFailed(..) => Hint::from("apply again, which reboots it").or(hint),
+        GuestError::VmidTaken(_) => hint.or("import it"),
+        GuestError::Unfinished { guest, node } => {
+            hint.or(format!("import it as {node}/{}/{}", guest.kind, guest.vmid))
+        }
+        GuestError::Unidentified(guest) => format!(
+            "look at it in Proxmox; if it is not this {}, drop this one with `terraform state rm`",
+            noun(guest.kind)
+        )
+        .into(),
+        GuestError::UnprivilegedIsFixed(_) => {
+            hint.or("taint it, to destroy the container with its volumes and make another")
+        }
+        _ => hint,
+    };
+    Diag::error(Message::new(error.to_string(), hint))
 }

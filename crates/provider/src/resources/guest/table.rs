@@ -3,14 +3,34 @@
 use pvelink_cluster::guest::noun;
 use pvelink_model::GuestKind;
 
-use super::{addresses, checks};
-use crate::schema::AttributeFlag::Replaces;
-use crate::schema::Codec::{Count, Text};
-use crate::schema::{BlockFlag, BlockSpec, Target, attribute, block, names, timeouts};
+use super::checks;
+use crate::schema::AttributeFlag::{Replaces, UsedByRefresh};
+use crate::schema::Codec::{self, Count, Flag, Int, Text};
+use crate::schema::{
+    AttributeName, AttributeSpec, BlockFlag, BlockSpec, Target, attribute, block, names, timeouts,
+};
 
 pub const HA_STATES: &[&str] = &["started", "stopped", "enabled", "disabled", "ignored"];
 
-names! { guest_table(GuestKind::Qemu, "") => CURRENT_NODE, ID, VMID }
+names! { guest_table(GuestKind::Qemu, "") =>
+    AGENT_TIMEOUT, CURRENT_NODE, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
+    ID, REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, SSH_PORT, STRICT_ADDRESS, VMID,
+    WAIT_FOR_IPV6, WAIT_FOR_PORT,
+}
+
+/// The results of the search for addresses. A plan makes all of them unknown, or none.
+pub const ADDRESSES: [AttributeName; 4] =
+    [DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, SSH_HOST, SSH_PORT];
+
+/// An attribute that maps to the config key of the same name.
+pub fn keyed(name: &'static str, codec: Codec, description: &str) -> AttributeSpec {
+    attribute(name, codec, description).key(name)
+}
+
+/// An attribute that maps to the part of the same name, in the key that its block declares.
+pub fn part(name: &'static str, codec: Codec, description: &str) -> AttributeSpec {
+    attribute(name, codec, description).part(name)
+}
 
 /// The start of a VM's or a container's table.
 pub fn guest_table(kind: GuestKind, description: &str) -> BlockSpec {
@@ -26,9 +46,41 @@ pub fn guest_table(kind: GuestKind, description: &str) -> BlockSpec {
                 .between(100, 999_999_999),
             attribute("current_node", Text, &format!("The node that the {} is on.", noun(kind)))
                 .computed(),
-            attribute("tags", Text, "Separated by `;` or `,`.").key("tags").check(checks::tags),
+            keyed("tags", Text, "Separated by `;` or `,`.").check(checks::tags),
             attribute("pool", Text, "The resource pool.").maps_to(Target::Pool).check(checks::pool),
         ])
-        .attributes(addresses::attributes())
+        .attributes(addresses())
         .blocks([timeouts::table()])
+}
+
+/// The arguments of the search for addresses, and its results.
+fn addresses() -> impl Iterator<Item = AttributeSpec> {
+    let switch = |name, description| attribute(name, Flag, description).default(false);
+    let result = |name, description| attribute(name, Text, description).computed();
+    let results = [
+        result("default_ipv4_address", "Of the first connected NIC. Empty if there is none."),
+        result("default_ipv6_address", "Likewise. It is never link-local."),
+        result("ssh_host", "The IPv4 address, or else the IPv6 one."),
+        result("ssh_port", "`22`, if there is an address."),
+    ];
+    let arguments = [
+        attribute("define_connection_info", Flag, "False turns the search for addresses off.")
+            .default(true)
+            .with(UsedByRefresh),
+        attribute("agent_timeout", Int, "Seconds to wait for an address, from the agent or not.")
+            .default(90)
+            .between(1, 86_400),
+        switch("skip_ipv4", "Looks for no IPv4 address, and waits for an IPv6 one."),
+        switch("skip_ipv6", "Looks for no IPv6 address."),
+        switch("wait_for_ipv6", "Waits for an IPv6 address too."),
+        switch("require_address", "Makes it an error if the wait ends with no address."),
+        switch(
+            "strict_address",
+            "Accepts only an address that a lease or the guest's config names, and so never a VIP.",
+        )
+        .with(UsedByRefresh),
+        attribute("wait_for_port", Count, "Waits until this TCP port accepts on the address.")
+            .between(1, 65_535),
+    ];
+    arguments.into_iter().chain(results)
 }

@@ -1,5 +1,7 @@
 //! Helpers for the plans and refreshes of both kinds of guest.
 
+use std::iter::zip;
+
 use pvelink_cluster::guest::GuestState;
 use pvelink_tfplugin::Value;
 
@@ -27,16 +29,13 @@ pub fn unknown_where_different(one: Value, other: &Value) -> Value {
     match (one, other) {
         (Value::Map(entries), Value::Map(others)) => {
             Value::object(entries.into_iter().map(|(name, value)| {
-                let value =
-                    unknown_where_different(value, others.get(&name).unwrap_or(&Value::Null));
-                (name, value)
+                let other = others.get(&name).unwrap_or(&Value::Null);
+                (name, unknown_where_different(value, other))
             }))
         }
-        (Value::List(items), Value::List(others)) if items.len() == others.len() => items
-            .into_iter()
-            .zip(others)
-            .map(|(one, other)| unknown_where_different(one, other))
-            .collect(),
+        (Value::List(items), Value::List(others)) if items.len() == others.len() => {
+            zip(items, others).map(|(one, other)| unknown_where_different(one, other)).collect()
+        }
         (one, other) if one == *other => one,
         _ => Value::Unknown,
     }

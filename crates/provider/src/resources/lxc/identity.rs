@@ -5,8 +5,7 @@ use pvelink_cluster::guest::lxc::ContainerIdentity;
 use pvelink_tfplugin::Value;
 
 use super::attr;
-use crate::resources::guest::journal::NotedGuest;
-use crate::resources::guest::{StoredIdentity, id};
+use crate::resources::guest::{NotedGuest, StoredIdentity, id};
 use crate::schema::{Attributes, Diag};
 
 impl StoredIdentity for ContainerIdentity {
@@ -16,10 +15,8 @@ impl StoredIdentity for ContainerIdentity {
     fn from_state(state: &Value) -> Result<Self, Diag> {
         let path = id::stored_path(Self::KIND, state)?;
         if !state[attr::KNOWN_BY].is_null() {
-            return Ok(Self {
-                path,
-                identifiers: state.texts(attr::KNOWN_BY).map(str::to_owned).collect(),
-            });
+            let identifiers = state.texts(attr::KNOWN_BY).map(str::to_owned).collect();
+            return Ok(Self { path, identifiers });
         }
         let macs = state[attr::NETWORK].items().iter().map(|nic| nic.text(attr::HWADDR));
         let hostname = Some(state.text(attr::HOSTNAME)).filter(|name| !name.is_empty());

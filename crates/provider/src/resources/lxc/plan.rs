@@ -12,9 +12,7 @@ use super::attr;
 use super::spec::{ContainerChanges, changes};
 use super::table::CONTAINER;
 use super::values::{encode, has_three_states, items, satisfies, stored_block};
-use crate::resources::guest::addresses::ADDRESSES;
-use crate::resources::guest::id;
-use crate::resources::guest::values::unknown_where_different;
+use crate::resources::guest::{ADDRESSES, id, unknown_where_different};
 use crate::schema::timeouts::TIMEOUTS;
 use crate::schema::{
     AttributeFlag, AttributeName, AttributeSpec, Attributes, BlockItem, Unset, is_zero,

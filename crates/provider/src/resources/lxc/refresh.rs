@@ -8,8 +8,7 @@ use pvelink_tfplugin::Value;
 use super::attr;
 use super::table::CONTAINER;
 use super::values::{encode, items, satisfies};
-use crate::resources::guest::StoredIdentity;
-use crate::resources::guest::values::outside_config;
+use crate::resources::guest::{StoredIdentity, outside_config};
 use crate::schema::{
     AttributeName, AttributeSpec, Attributes, BlockFlag, BlockItem, Part, Target, is_zero,
 };

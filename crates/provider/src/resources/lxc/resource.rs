@@ -10,14 +10,14 @@ use super::plan::{self, ContainerPlan, DeclaredArguments};
 use super::table::CONTAINER;
 use super::{attr, refresh, spec, validate};
 use crate::context::ProviderContext;
-use crate::resources::guest::{GuestResource, StoredIdentity, diagnostics, lifecycle};
+use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
 use crate::resources::interface::ResourceType;
 use crate::schema::{AttributeName, Attributes, Diag, Operation, Table, is_zero};
 
 pub struct ContainerResource(pub ProviderContext);
 
 impl ResourceType for ContainerResource {
-    const WORDING: Wording = diagnostics::wording;
+    const WORDING: Wording = wording;
 
     fn table(&self) -> Table {
         &CONTAINER
@@ -125,9 +125,8 @@ impl GuestResource for ContainerResource {
     fn expects_address(container: &GuestState, planned: &Value) -> bool {
         let nic = setting::parts(container.get("net0").unwrap_or_default());
         nic.iter().any(|(name, value)| name.starts_with("ip") && value != "manual")
-            || [attr::REQUIRE_ADDRESS, attr::WAIT_FOR_PORT]
-                .into_iter()
-                .any(|name| !is_zero(&planned[name]))
+            || !is_zero(&planned[attr::REQUIRE_ADDRESS])
+            || !is_zero(&planned[attr::WAIT_FOR_PORT])
     }
 
     fn error_detail(error: &GuestError, planned: &Value) -> Option<&'static str> {

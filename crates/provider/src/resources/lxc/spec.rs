@@ -11,8 +11,7 @@ use pvelink_tfplugin::{Mode, Value};
 use super::attr;
 use super::table::CONTAINER;
 use super::values::{encode, items, stored_block};
-use crate::resources::guest::id;
-use crate::resources::guest::values::canonical_ha_state;
+use crate::resources::guest::{canonical_ha_state, id};
 use crate::schema::{AttributeSpec, Attributes, BlockItem, Target, Unset};
 
 pub struct ContainerChanges {

@@ -1,6 +1,5 @@
 //! The table of `proxmox_lxc`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use ipnet::{Ipv4Net, Ipv6Net};
@@ -10,7 +9,7 @@ use pvelink_tfplugin::{Nesting, Value};
 
 use super::attr;
 use crate::resources::guest::checks;
-use crate::resources::guest::table::{HA_STATES, guest_table};
+use crate::resources::guest::table::{HA_STATES, guest_table, keyed, part};
 use crate::schema::AttributeFlag::{Replaces, Sensitive};
 use crate::schema::BlockFlag::KeyIsOptional;
 use crate::schema::Codec::{self, Count, Flag, Int, Rate, Text};
@@ -28,6 +27,7 @@ pub static CONTAINER: LazyLock<BlockSpec> = LazyLock::new(|| {
 
 fn origin() -> Vec<AttributeSpec> {
     let fixed = |name, description| attribute(name, Text, description).with(Replaces);
+    let flag = |name, description| attribute(name, Flag, description);
     vec![
         fixed(
             "ostemplate",
@@ -41,30 +41,19 @@ fn origin() -> Vec<AttributeSpec> {
         }),
         fixed("ssh_public_keys", "Root's keys, one to a line. Not for a clone.")
             .check(checks::ssh_keys),
-        attribute(
+        flag(
             "full",
-            Flag,
             "Whether a clone is a full one. If unset, it is linked if its source is a template and there is no `clone_storage`.",
         ),
-        attribute("restore", Flag, "Makes the container from a backup."),
-        attribute("unique", Flag, "With `restore`, gives the backup's NICs new MAC addresses."),
-        attribute(
-            "ignore_unpack_errors",
-            Flag,
-            "Goes on if the template cannot be wholly unpacked.",
-        ),
-        attribute(
-            "force",
-            Flag,
-            "Only gives a warning: a guest that has the vmid is never overwritten.",
-        ),
+        flag("restore", "Makes the container from a backup."),
+        flag("unique", "With `restore`, gives the backup's NICs new MAC addresses."),
+        flag("ignore_unpack_errors", "Goes on if the template cannot be wholly unpacked."),
+        flag("force", "Only gives a warning: a guest that has the vmid is never overwritten."),
         attribute("bwlimit", Count, "KiB per second for making, moving and migrating volumes."),
     ]
 }
 
 fn settings() -> Vec<AttributeSpec> {
-    let keyed =
-        |name: &'static str, codec, description| attribute(name, codec, description).key(name);
     let inherited = |name, codec, description| keyed(name, codec, description).unset(Inherit);
     vec![
         keyed("hostname", Text, "A DNS name.").unset(Keep).check(checks::dns_name),
@@ -88,7 +77,7 @@ fn settings() -> Vec<AttributeSpec> {
         inherited("startup", Text, "Such as `order=1,up=30`."),
         inherited("hookscript", Text, "A snippet that the node runs. Only root@pam may set it.").check(checks::volume),
         keyed("protection", Flag, "Forbids removing it, and changing its mount points.").default(false),
-        attribute("description", Text, "Notes, in Markdown. A clone does not keep its source's.").key("description").unset(Inherit).check(checks::description),
+        keyed("description", Text, "Notes, in Markdown. A clone does not keep its source's.").unset(Inherit).check(checks::description),
         inherited("lock", Text, "Locks it, last of all. Only `pct unlock` lifts that."),
         keyed("template", Flag, "Makes it a template, for good.").unset(Keep),
     ]
@@ -111,21 +100,12 @@ fn placement() -> Vec<AttributeSpec> {
 }
 
 fn results() -> [AttributeSpec; 2] {
+    let list = |name, description| attribute(name, Codec::text_list(), description).computed();
     let known_by = "What tells it from a later guest with its vmid: its MAC addresses, or its host name if it has no NIC.";
     [
-        attribute(
-            "unused",
-            Codec::text_list(),
-            "The keys of its detached volumes, such as `unused0`.",
-        )
-        .computed(),
-        attribute("known_by", Codec::text_list(), known_by).computed(),
+        list("unused", "The keys of its detached volumes, such as `unused0`."),
+        list("known_by", known_by),
     ]
-}
-
-/// An attribute that maps to the part of the same name.
-fn part(name: &'static str, codec: Codec, description: &str) -> AttributeSpec {
-    attribute(name, codec, description).part(name)
 }
 
 fn features() -> BlockSpec {
@@ -224,12 +204,10 @@ fn network() -> BlockSpec {
             part("bridge", Text, "Such as `vmbr0`."),
             part("hwaddr", Text, "If unset, Proxmox picks one.").or_computed().check(checks::mac),
             part("ip", Text, "`dhcp`, `manual`, or an address with its prefix.").check(ip),
-            part("gw", Text, "The IPv4 gateway.")
-                .check(|text| expect(text.parse::<Ipv4Addr>().is_ok(), text, "an IPv4 address")),
+            part("gw", Text, "The IPv4 gateway.").check(checks::ipv4),
             part("ip6", Text, "`auto`, `dhcp`, `manual`, or an address with its prefix.")
                 .check(ip6),
-            part("gw6", Text, "The IPv6 gateway.")
-                .check(|text| expect(text.parse::<Ipv6Addr>().is_ok(), text, "an IPv6 address")),
+            part("gw6", Text, "The IPv6 gateway.").check(checks::ipv6),
             part("firewall", Flag, "Applies Proxmox's firewall."),
             part("mtu", Count, "In bytes.").between(64, 65_535),
             part("rate", Rate, "MB per second."),

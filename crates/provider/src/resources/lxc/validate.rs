@@ -36,11 +36,8 @@ pub fn validate(config: &Value, call: &Operation) {
     warn(attr::UNIQUE, is_zero(&config[attr::RESTORE]), "it needs restore");
     warn(attr::FULL, is_zero(&config[attr::CLONE]), "this is no clone");
     warn(attr::CLONE_STORAGE, is_zero(&config[attr::CLONE]), "this is no clone");
-    warn(
-        attr::CLONE_STORAGE,
-        config.is_false(attr::FULL),
-        "a linked clone stays on its template's storage",
-    );
+    let is_linked = config.is_false(attr::FULL);
+    warn(attr::CLONE_STORAGE, is_linked, "a linked clone stays on its template's storage");
     warn(attr::HAGROUP, is_zero(&config[attr::HASTATE]), "it needs hastate");
     warn(attr::START, is_set(&config[attr::TEMPLATE]), "a template cannot run");
 }

@@ -5,7 +5,7 @@ use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::table::CONTAINER;
-use crate::resources::guest::values::canonical_ha_state;
+use crate::resources::guest::canonical_ha_state;
 use crate::schema::{AttributeSpec, BlockItem, Codec, Part, Target, Unset, is_zero};
 
 /// The resource, and then each block that declares a config key.

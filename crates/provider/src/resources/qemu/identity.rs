@@ -5,8 +5,7 @@ use pvelink_cluster::guest::{GuestIdentity, is_mark};
 use pvelink_tfplugin::Value;
 
 use super::attr;
-use crate::resources::guest::journal::NotedGuest;
-use crate::resources::guest::{StoredIdentity, id};
+use crate::resources::guest::{NotedGuest, StoredIdentity, id};
 use crate::schema::{Attributes, Diag, single_block};
 
 impl StoredIdentity for VmIdentity {

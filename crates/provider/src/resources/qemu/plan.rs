@@ -10,9 +10,7 @@ use super::attr;
 use super::dialect::{StateHistory, VmDialect};
 use super::refresh::satisfies;
 use super::spec::{declares, spec};
-use crate::resources::guest::addresses::ADDRESSES;
-use crate::resources::guest::id;
-use crate::resources::guest::values::unknown_where_different;
+use crate::resources::guest::{ADDRESSES, id, unknown_where_different};
 use crate::schema::AttributeFlag::{BlankClears, OfVolume, Replaces};
 use crate::schema::timeouts::TIMEOUTS;
 use crate::schema::{
@@ -84,11 +82,10 @@ pub fn plan<D: VmDialect>(
     } else if changes {
         unknown.push(attr::REBOOT_REQUIRED);
     }
+    let deciding = [attr::NETWORK, attr::VM_STATE, attr::POWER_STATE];
     if wanted.may_change_addresses(&previous)
         || config[attr::NETWORK].items().iter().any(|nic| nic[attr::ID].is_unknown())
-        || [attr::NETWORK, attr::VM_STATE, attr::POWER_STATE]
-            .iter()
-            .any(|it| config[*it].is_unknown())
+        || deciding.iter().any(|name| config[*name].is_unknown())
     {
         unknown.extend(ADDRESSES);
     }
@@ -233,10 +230,8 @@ struct AttributePlanner<'a, H> {
 
 impl<H: StateHistory> AttributePlanner<'_, H> {
     fn block(&mut self, item: &BlockItem) -> Value {
-        let is_new = item
-            .device
-            .as_ref()
-            .is_some_and(|(key, kind)| self.stored.kinds.get(key) != Some(kind));
+        let is_stored = |(key, kind): &(String, KeyKind)| self.stored.kinds.get(key) == Some(kind);
+        let is_new = !item.device.as_ref().is_none_or(is_stored);
         let moves = self.migrates
             || item.mapped().any(|(attribute, target)| {
                 let given = item.get(attribute);

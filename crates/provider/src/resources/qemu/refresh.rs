@@ -11,8 +11,7 @@ use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::spec::{declares, spec};
-use crate::resources::guest::id;
-use crate::resources::guest::values::{canonical_ha_state, outside_config};
+use crate::resources::guest::{canonical_ha_state, id, outside_config};
 use crate::schema::{
     AttributeName, AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target,
     Unset, single_block,
@@ -164,11 +163,8 @@ fn results(
     let unused = vm.config.keys.iter().filter_map(|(key, volume)| {
         let slot = key.strip_prefix("unused")?.parse::<u32>().ok()?;
         let (storage, file) = volume.split_once(':')?;
-        Some(Value::object([
-            ("slot", slot.into()),
-            ("storage", storage.into()),
-            ("file", file.into()),
-        ]))
+        let entries = [("slot", slot.into()), ("storage", storage.into()), ("file", file.into())];
+        Some(Value::object(entries))
     });
     id::location(vm.kind, &vm.path).into_iter().chain([
         (attr::LINKED_VMID, base.map_or(0, |(vmid, _)| vmid).into()),

@@ -2,6 +2,7 @@
 
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
 use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestState, Guests};
+use pvelink_model::VolumeId;
 use pvelink_model::advice::{Message, Wording};
 use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::time::timeout;
@@ -10,7 +11,7 @@ use super::dialect::{StateHistory, VmDialect};
 use super::plan::{self, VmPlan, has_known_shape};
 use super::{attr, import, refresh, spec, validate};
 use crate::context::ProviderContext;
-use crate::resources::guest::{GuestResource, StoredIdentity, diagnostics, lifecycle};
+use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
 use crate::resources::interface::ResourceType;
 use crate::schema::{AttributeName, Diag, Operation, Table};
 
@@ -20,7 +21,7 @@ pub struct VmResource<D> {
 }
 
 impl<D: VmDialect> ResourceType for VmResource<D> {
-    const WORDING: Wording = diagnostics::wording;
+    const WORDING: Wording = wording;
 
     fn table(&self) -> Table {
         self.dialect.table()
@@ -101,22 +102,21 @@ impl<D: VmDialect> VmResource<D> {
             if !prior.is_null() {
                 call.warn(
                     "some of a VM's blocks are known only after apply\n\
-                 So this plan cannot say whether it will be rebooted, or a disk detached.",
+                     So this plan cannot say whether it will be rebooted, or a disk detached.",
                 );
             }
             return Ok(());
         }
         let (wanted, previous) = dialect.specs(planned, prior, history);
         let outcome = if !prior.is_null() {
-            context
-                .guests()?
-                .preview_update(&VmIdentity::from_state(prior)?, &wanted, &previous)
-                .await
+            let identity = VmIdentity::from_state(prior)?;
+            context.guests()?.preview_update(&identity, &wanted, &previous).await
         } else if config[attr::CLONE].is_unknown() || config[attr::CLONE_ID].is_unknown() {
             return Ok(());
         } else {
             context.guests()?.preview_create(&self.origin(planned), &wanted).await
         };
+        let is_expected = |snippet: &VolumeId| context.expects_snippet(&snippet.to_string());
         match self.check_apply(&wanted, &previous).await.and(outcome) {
             Ok(notices) => Self::warn(call, planned, notices),
             Err(error @ (Shrink { .. } | ForeignVolume { .. })) => {
@@ -125,11 +125,7 @@ impl<D: VmDialect> VmResource<D> {
             // An unknown value can look like a change, or like a name that does not exist.
             Err(_) if !config.is_wholly_known() => {}
             Err(Missing { subject: ErrorSubject::Key(key, _), .. })
-                if key == "cicustom"
-                    && wanted
-                        .snippets()
-                        .iter()
-                        .any(|it| context.expects_snippet(&it.to_string())) => {}
+                if key == "cicustom" && wanted.snippets().iter().any(is_expected) => {}
             Err(Missing { subject: ErrorSubject::Source, .. })
                 if config[attr::CLONE].as_str().is_some_and(|it| context.expects_template(it)) => {}
             // Another resource of this plan may still create what is missing.

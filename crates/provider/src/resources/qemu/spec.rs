@@ -12,7 +12,7 @@ use pvelink_model::Slot;
 use pvelink_tfplugin::{Mode, Value};
 
 use super::attr;
-use crate::resources::guest::values::canonical_ha_state;
+use crate::resources::guest::canonical_ha_state;
 use crate::schema::{AttributeSpec, Attributes, KeyKind, Part, Table, Target, Unset};
 
 /// What is declared for one config key, in Proxmox's spelling.
@@ -83,10 +83,8 @@ pub fn spec(table: Table, value: &Value) -> VmSpec {
 }
 
 fn properties(declared: DeclaredParts) -> Parts {
-    declared
-        .into_iter()
-        .filter_map(|(part, text)| Some((part.property()?.to_owned(), text)))
-        .collect()
+    let named = |(part, text): (Part, String)| Some((part.property()?.to_owned(), text));
+    declared.into_iter().filter_map(named).collect()
 }
 
 fn setting(key: &str, mut declared: DeclaredParts) -> DesiredValue {
@@ -106,9 +104,7 @@ fn setting(key: &str, mut declared: DeclaredParts) -> DesiredValue {
     // A device of the host is named by `host` or by `mapping`, and the other one must be removed.
     if matches!(key_family(key), "usb" | "hostpci") {
         let is_spice = key_family(key) == "usb" && !parts.contains_key("mapping");
-        parts
-            .entry("host".to_owned())
-            .or_insert_with(|| if is_spice { "spice" } else { "" }.into());
+        parts.entry("host".to_owned()).or_insert(if is_spice { "spice" } else { "" }.into());
         parts.entry("mapping".to_owned()).or_default();
     }
     DesiredValue::Parts(parts)

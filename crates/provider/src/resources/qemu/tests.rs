@@ -12,8 +12,8 @@ use super::import::import;
 use super::plan::plan;
 use super::table::VM;
 use super::{StateHistory, VmDialect, attr, refresh, validate};
-use crate::resources::guest::addresses::SSH_HOST;
 use crate::resources::guest::id;
+use crate::resources::guest::table::SSH_HOST;
 use crate::schema::{AttributeSpec, BlockSpec, Operation};
 use crate::telmate::{Dialect::Current, ImportedState};
 

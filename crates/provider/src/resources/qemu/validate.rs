@@ -28,10 +28,8 @@ pub fn validate(dialect: &impl VmDialect, config: &Value, call: &Operation) {
     let (table, mut keys, mut has_cloud_init) = (dialect.table(), BTreeSet::new(), false);
     for item in table.items(config) {
         for attribute in &item.spec.attributes {
-            call.check(
-                check_attribute(dialect, &item, attribute)
-                    .map_err(|it| it.at(item.path_of(attribute.name))),
-            );
+            let result = check_attribute(dialect, &item, attribute);
+            call.check(result.map_err(|it| it.at(item.path_of(attribute.name))));
         }
         let Some((key, kind)) = &item.device else { continue };
         let error =
@@ -154,7 +152,8 @@ fn check_combinations(config: &Value, call: &Operation) {
 
 /// The length of `smbios1` in Proxmox's config, where it always has a UUID.
 fn smbios_length(block: &Value) -> usize {
-    let texts = block.entries().filter(|(name, value)| *name != "uuid" && is_set(value));
+    let texts =
+        block.entries().filter(|(name, value)| *name != attr::UUID.as_str() && is_set(value));
     let parts = texts
         .filter_map(|(name, value)| Some(name.len() + 2 + value.as_str()?.len().div_ceil(3) * 4));
     "base64=1,uuid=00000000-0000-0000-0000-000000000000".len() + parts.sum::<usize>()

@@ -19,14 +19,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use itertools::Itertools;
 use pvelink_cluster::guest::{AttemptHook, GuestPath};
 use pvelink_tfplugin::{Change, Value};
 use sha2::{Digest, Sha256};
 use state_file::StateFile;
 
+use crate::schema::{AttributeFlag::Sensitive, Table};
+
 /// After this long, somebody may have put the guest to use.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-const SECRETS: [&str; 3] = ["cipassword", "password", "ssh_private_key"];
 /// Starts the name of a note that is set aside: `returned WORKSPACE VERSION RUN NAME`.
 const RETURNED: &str = "returned";
 
@@ -60,9 +62,10 @@ pub struct JournalEntry {
 }
 
 impl JournalEntry {
-    pub fn open(change: &Change) -> Self {
+    pub fn open(table: Table, change: &Change) -> Self {
         let journal = Journal::of_project();
-        let note = change.prior.is_null().then(|| journal.open(&change.config)).flatten();
+        let open = || journal.open(&without_secrets(table, &change.config));
+        let note = change.prior.is_null().then(open).flatten();
         Self { unfinished: note.as_ref().and_then(Note::read), note, run: journal.state().run() }
     }
 
@@ -231,19 +234,25 @@ impl Drop for Note {
 /// Only the first line counts, so one write replaces it.
 fn write(file: &File, NotedGuest { path, identifiers }: &NotedGuest) {
     if !identifiers.is_empty() {
-        let identifiers = identifiers.iter().map(String::as_str).collect::<Vec<_>>().join("\t");
-        let _ = file
-            .write_all_at(format!("{}\t{}\t{identifiers}\n", path.node, path.vmid).as_bytes(), 0);
+        let line = format!("{}\t{}\t{}\n", path.node, path.vmid, identifiers.iter().join("\t"));
+        let _ = file.write_all_at(line.as_bytes(), 0);
     }
 }
 
-/// Hashes a configuration without its secrets: the state may be kept in a safer place than this folder.
+/// A note's name must not depend on a secret: the state may be kept in a safer place than this folder.
+fn without_secrets(table: Table, config: &Value) -> Value {
+    table.rewrite(config, |item| {
+        let public = item.spec.attributes.iter().filter(|it| !it.has(Sensitive));
+        Some(Value::object(public.map(|it| (it.name, item.get(it).clone()))))
+    })
+}
+
 fn digest(value: &Value, hash: &mut Sha256) {
     hash.update("(");
     match value {
         Value::List(items) => items.iter().for_each(|item| digest(item, hash)),
         Value::Map(entries) => {
-            for (name, value) in entries.iter().filter(|(name, _)| !SECRETS.contains(&&***name)) {
+            for (name, value) in entries {
                 hash.update(name);
                 digest(value, hash);
             }
@@ -268,6 +277,18 @@ mod tests {
         fn write(&self, identity: &NotedGuest) {
             write(&self.file, identity);
         }
+    }
+
+    #[test]
+    fn a_sensitive_attribute_at_any_depth_stays_out_of_a_notes_name() {
+        use crate::schema::{Codec::Text, attribute, block};
+        let both = || [attribute("user", Text, ""), attribute("key", Text, "").with(Sensitive)];
+        let table = block("", "").attributes(both()).blocks([block("disk", "").attributes(both())]);
+        let config = json!({"user": "a", "key": "b", "disk": [{"user": "c", "key": "d"}]});
+        assert_eq!(
+            without_secrets(Box::leak(Box::new(table)), &config.into()),
+            Value::from(json!({"user": "a", "disk": [{"user": "c"}]}))
+        );
     }
 
     #[test]

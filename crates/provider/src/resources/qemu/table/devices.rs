@@ -2,7 +2,7 @@
 
 use pvelink_tfplugin::Nesting;
 
-use crate::resources::guest::checks;
+use crate::resources::guest::{checks, table::part};
 use crate::resources::qemu::attr;
 use crate::schema::AttributeFlag::{Base64, Deprecated};
 use crate::schema::BlockFlag::{self, Kept, KeyIsOptional, NotImported};
@@ -24,25 +24,19 @@ fn network() -> BlockSpec {
         .device(DeviceKey::Numbered("net", attr::ID))
         .attributes([
             id(31),
-            attribute("model", Text, "Such as `virtio` or `e1000`.")
-                .part("model")
-                .required()
-                .check(checks::nic_model),
-            attribute("macaddr", Mac, "If unset, Proxmox picks one, and it stays.")
-                .part("macaddr")
+            part("model", Text, "Such as `virtio` or `e1000`.").required().check(checks::nic_model),
+            part("macaddr", Mac, "If unset, Proxmox picks one, and it stays.")
                 .or_computed()
                 .check(checks::mac),
-            attribute("bridge", TextOr("nat"), "A bridge or vnet. `nat` is QEMU's own NAT.")
-                .part("bridge")
+            part("bridge", TextOr("nat"), "A bridge or vnet. `nat` is QEMU's own NAT.")
                 .default("nat"),
-            attribute("tag", Count, "The VLAN. 0 and -1 are none.").part("tag").between(-1, 4094),
-            attribute("firewall", Flag, "Applies the firewall.").part("firewall").default(false),
-            attribute("link_down", Flag, "Disconnects it, as if its cable were unplugged.")
-                .part("link_down")
+            part("tag", Count, "The VLAN. 0 and -1 are none.").between(-1, 4094),
+            part("firewall", Flag, "Applies the firewall.").default(false),
+            part("link_down", Flag, "Disconnects it, as if its cable were unplugged.")
                 .default(false),
-            attribute("mtu", Count, "1 takes the bridge's.").part("mtu").check(checks::mtu),
-            attribute("queues", Count, "Packet queues.").part("queues").between(0, 64),
-            attribute("rate", Rate, "A limit in MB per second.").part("rate"),
+            part("mtu", Count, "1 takes the bridge's.").check(checks::mtu),
+            part("queues", Count, "Packet queues.").between(0, 64),
+            part("rate", Rate, "A limit in MB per second."),
         ])
 }
 
@@ -65,22 +59,17 @@ fn vga() -> BlockSpec {
         .device(DeviceKey::Fixed("vga"))
         .with(KeyIsOptional)
         .attributes([
-            attribute("type", Text, "Such as `qxl`, `serial0` or `none`.")
-                .part("type")
-                .default("std"),
-            attribute("memory", Count, "In MiB.").part("memory").between(4, 512),
+            part("type", Text, "Such as `qxl`, `serial0` or `none`.").default("std"),
+            part("memory", Count, "In MiB.").between(4, 512),
         ])
 }
 
 fn rng() -> BlockSpec {
+    const SOURCES: &[&str] = &["/dev/urandom", "/dev/random", "/dev/hwrng"];
     block("rng", "A source of randomness.").device(DeviceKey::Fixed("rng0")).attributes([
-        attribute("source", Text, "On the host.").part("source").default("/dev/urandom").one_of(&[
-            "/dev/urandom",
-            "/dev/random",
-            "/dev/hwrng",
-        ]),
+        part("source", Text, "On the host.").default("/dev/urandom").one_of(SOURCES),
         attribute("limit", Int, "Bytes per period. 0 is no limit.").part("max_bytes").default(1024),
-        attribute("period", Count, "In milliseconds.").part("period"),
+        part("period", Count, "In milliseconds."),
     ])
 }
 
@@ -91,9 +80,8 @@ fn smbios() -> BlockSpec {
         .device(DeviceKey::Fixed("smbios1"))
         .with(Kept)
         .with(KeyIsOptional)
-        .attributes(names.map(|name| attribute(name, Text, "Any text.").part(name).with(Base64)))
-        .attributes([attribute("uuid", Text, "It tells this VM from a later one with its vmid.")
-            .part("uuid")
+        .attributes(names.map(|name| part(name, Text, "Any text.").with(Base64)))
+        .attributes([part("uuid", Text, "It tells this VM from a later one with its vmid.")
             .or_computed()
             .check(checks::uuid)])
 }
@@ -110,10 +98,10 @@ fn pci() -> [BlockSpec; 3] {
         |name, part| attribute(name, Text, "The id that the guest sees.").part(part).default("");
     let options = || {
         [
-            attribute("pcie", Flag, "Uses PCI Express. It needs `q35`.").part("pcie"),
+            part("pcie", Flag, "Uses PCI Express. It needs `q35`."),
             attribute("primary_gpu", Flag, "Makes it the display.").part("x-vga").default(false),
-            attribute("rombar", Flag, "Shows its ROM.").part("rombar").default(true),
-            attribute("mdev", Text, "A mediated device's type.").part("mdev").default(""),
+            part("rombar", Flag, "Shows its ROM.").default(true),
+            part("mdev", Text, "A mediated device's type.").default(""),
             guest_id("device_id", "device-id"),
             guest_id("vendor_id", "vendor-id"),
             guest_id("sub_device_id", "sub-device-id"),
@@ -133,9 +121,7 @@ fn pci() -> [BlockSpec; 3] {
             form("raw", "A device by its address.", raw("raw_id")),
         ])
     };
-    let switch = |name, description| {
-        attribute(name, Int, description).part(name).unset(Inherit).between(0, 1)
-    };
+    let switch = |name, description| part(name, Int, description).unset(Inherit).between(0, 1);
     let by_position = block("hostpci", "The old form of `pci`, numbered by position.")
         .repeated(Nesting::List, 16)
         .device(DeviceKey::Custom(|_, position| Some(format!("hostpci{position}"))))
@@ -159,7 +145,7 @@ fn pci() -> [BlockSpec; 3] {
 }
 
 fn usb() -> [BlockSpec; 2] {
-    let usb3 = || attribute("usb3", Flag, "Uses USB 3.").part("usb3").default(false);
+    let usb3 = || part("usb3", Flag, "Uses USB 3.").default(false);
     let device =
         || attribute("device_id", Text, "Vendor and product, such as `046d:c52b`.").part("host");
     let port = || attribute("port_id", Text, "Bus and port, such as `1-4`.").part("host");
@@ -182,7 +168,7 @@ fn usb() -> [BlockSpec; 2] {
         device().imported_if(|host| host.contains(':')),
         port().imported_if(|host| host.contains('-') && !host.contains(':')),
         mapping().imported_if(|mapping| !mapping.is_empty()),
-        attribute("host", Text, "The old name of `device_id`.").part("host").with(Deprecated),
+        part("host", Text, "The old name of `device_id`.").with(Deprecated),
     ];
     [
         block("usbs", "USB devices, by slot.").with(NotImported).blocks((0..5).map(slot)),

@@ -3,7 +3,7 @@
 use pvelink_model::Slot;
 use pvelink_tfplugin::{Nesting, Value};
 
-use crate::resources::guest::checks;
+use crate::resources::guest::{checks, table::part};
 use crate::resources::qemu::attr;
 use crate::schema::AttributeFlag::{OfVolume, Replaces};
 use crate::schema::BlockFlag::Kept;
@@ -45,13 +45,11 @@ fn slot(bus: &'static str, index: u32) -> BlockSpec {
     let cloud_init = block("cloudinit", "The cloud-init drive. One in another slot moves here.")
         .drive(key(), |_| Some(KeyKind::CloudInit))
         .attributes([storage().required()]);
+    let ignore =
+        attribute("ignore", Flag, "Leaves the slot alone, even if it was declared before.");
     block(name, "A slot. It takes one of its blocks, or `ignore`.")
         .drive(key(), |slot| slot.is_true(attr::IGNORE).then_some(KeyKind::Ignored))
-        .attributes([attribute(
-            "ignore",
-            Flag,
-            "Leaves the slot alone, even if it was declared before.",
-        )])
+        .attributes([ignore])
         .blocks([disk, passthrough, cdrom])
         .blocks((bus != "virtio").then_some(cloud_init))
 }
@@ -68,6 +66,7 @@ pub fn kind(disk: &Value) -> KeyKind {
 }
 
 fn list() -> BlockSpec {
+    const TYPES: &[&str] = &["disk", "cdrom", "cloudinit", "ignore"];
     block("disk", "A drive: `disks` as a list, in any order.")
         .repeated(Nesting::List, 0)
         .drive(DeviceKey::Custom(|disk, _| disk[attr::SLOT].as_str().map(str::to_owned)), |disk| {
@@ -75,12 +74,7 @@ fn list() -> BlockSpec {
         })
         .attributes([
             attribute("slot", Text, "Such as `scsi0`.").required().check(checks::slot),
-            attribute("type", Text, "What the slot holds.").default("disk").one_of(&[
-                "disk",
-                "cdrom",
-                "cloudinit",
-                "ignore",
-            ]),
+            attribute("type", Text, "What the slot holds.").default("disk").one_of(TYPES),
             attribute("passthrough", Flag, "Uses `disk_file`, or the host's CD drive.")
                 .part(Part::HostDrive)
                 .default(false),
@@ -149,21 +143,15 @@ fn options() -> Vec<AttributeSpec> {
         attribute("asyncio", Text, "How I/O is done.")
             .part("aio")
             .one_of(&["native", "threads", "io_uring"]),
-        attribute("backup", Flag, "Includes it in backups.").part("backup").default(true),
-        attribute("cache", Text, "The cache mode.").part("cache").default("").one_of(CACHES),
-        attribute("discard", Word("on"), "Passes TRIM on to the storage.").part("discard"),
+        part("backup", Flag, "Includes it in backups.").default(true),
+        part("cache", Text, "The cache mode.").default("").one_of(CACHES),
+        part("discard", Word("on"), "Passes TRIM on to the storage."),
         attribute("emulatessd", Flag, "Shows it as an SSD.").part("ssd"),
-        attribute("iothread", Flag, "Gives it a thread of its own.").part("iothread"),
+        part("iothread", Flag, "Gives it a thread of its own."),
         attribute("readonly", Flag, "Forbids writing.").part("ro"),
-        attribute("replicate", Flag, "Includes it in replication. Unset is false.")
-            .part("replicate"),
-        attribute("serial", Text, "Its serial number.")
-            .part("serial")
-            .default("")
-            .check(checks::serial),
-        attribute("wwn", Text, "Its worldwide name: `0x` and 16 digits.")
-            .part("wwn")
-            .check(checks::wwn),
+        part("replicate", Flag, "Includes it in replication. Unset is false."),
+        part("serial", Text, "Its serial number.").default("").check(checks::serial),
+        part("wwn", Text, "Its worldwide name: `0x` and 16 digits.").check(checks::wwn),
         iops("iops_r_concurrent", "iops_rd", "Reads per second. 0 is no limit."),
         iops("iops_r_burst", "iops_rd_max", "Reads per second in a burst."),
         iops("iops_r_burst_length", "iops_rd_max_length", "Seconds of a burst of reads."),
@@ -184,8 +172,7 @@ fn efi_disk() -> BlockSpec {
         .attributes([
             storage().required(),
             format().or_computed(),
-            attribute("efitype", Text, "A new one is `4m` unless this is set.")
-                .part("efitype")
+            part("efitype", Text, "A new one is `4m` unless this is set.")
                 .or_computed()
                 .one_of(&["2m", "4m"])
                 .with(Replaces),
@@ -201,8 +188,7 @@ fn tpm_state() -> BlockSpec {
         .drive(DeviceKey::Fixed("tpmstate0"), |_| Some(KeyKind::Disk))
         .attributes([
             storage().required(),
-            attribute("version", Text, "The TPM's version.")
-                .part("version")
+            part("version", Text, "The TPM's version.")
                 .default("v2.0")
                 .one_of(&["v2.0", "v1.2"])
                 .with(Replaces),

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use pvelink_model::GuestKind;
 
 use crate::resources::guest::checks;
-use crate::resources::guest::table::{HA_STATES, guest_table};
+use crate::resources::guest::table::{HA_STATES, guest_table, keyed};
 use crate::schema::AttributeFlag::{BlankClears, Deprecated, Replaces, Sensitive};
 use crate::schema::BlockFlag::{KeyIsOptional, NotImported};
 use crate::schema::Codec::{Count, Flag, Int, Signed, Text};
@@ -33,12 +33,10 @@ pub static VM: LazyLock<BlockSpec> = LazyLock::new(|| {
 
 fn general() -> Vec<AttributeSpec> {
     vec![
-        attribute("name", Text, "A DNS name, which cloud-init makes the host name.")
-            .key("name")
+        keyed("name", Text, "A DNS name, which cloud-init makes the host name.")
             .unset(Keep)
             .check(checks::dns_name),
-        attribute("description", Text, "Notes, in Markdown.")
-            .key("description")
+        keyed("description", Text, "Notes, in Markdown.")
             .default("Managed by Terraform.")
             .check(checks::description)
             .with(BlankClears)
@@ -48,9 +46,7 @@ fn general() -> Vec<AttributeSpec> {
             .check(checks::description)
             .unset(Alternative)
             .with(Deprecated),
-        attribute("protection", Flag, "Forbids removing the VM and its disks.")
-            .key("protection")
-            .default(false),
+        keyed("protection", Flag, "Forbids removing the VM and its disks.").default(false),
         attribute("hastate", Text, "Puts the VM under the HA manager, with this requested state.")
             .maps_to(Target::HaState)
             .unset(Inherit)
@@ -67,15 +63,13 @@ fn general() -> Vec<AttributeSpec> {
             .maps_to(Target::Power)
             .unset(Alternative)
             .one_of(&["running", "stopped"]),
-        attribute("onboot", Flag, "Starts the VM when its node boots.")
-            .key("onboot")
+        keyed("onboot", Flag, "Starts the VM when its node boots.")
             .default(false)
             .yields_to("start_at_node_boot"),
         attribute("start_at_node_boot", Flag, "The new name of `onboot`.")
             .key("onboot")
             .unset(Alternative),
-        attribute("startup", Text, "Such as `order=1,up=30`.")
-            .key("startup")
+        keyed("startup", Text, "Such as `order=1,up=30`.")
             .unset(Inherit)
             .yields_to("startup_shutdown"),
     ]
@@ -108,47 +102,25 @@ fn machine() -> Vec<AttributeSpec> {
             .key_part("memory", "current")
             .default(512)
             .between(16, 1 << 32),
-        attribute("balloon", Int, "The least memory in MiB. 0 turns ballooning off.")
-            .key("balloon")
+        keyed("balloon", Int, "The least memory in MiB. 0 turns ballooning off.")
             .default(0)
             .between(0, 1 << 32),
         attribute("agent", Int, "1 if the guest runs the QEMU guest agent.")
             .key_part("agent", "enabled")
             .default(0)
             .between(0, 1),
-        attribute("bios", Text, "The firmware.")
-            .key("bios")
-            .unset(Keep)
-            .one_of(&["seabios", "ovmf"]),
-        attribute("scsihw", Text, "The SCSI controller.")
-            .key("scsihw")
-            .unset(Keep)
-            .one_of(CONTROLLERS),
-        attribute("machine", Text, "Such as `q35`.")
-            .key("machine")
-            .unset(Keep)
-            .check(checks::machine),
+        keyed("bios", Text, "The firmware.").unset(Keep).one_of(&["seabios", "ovmf"]),
+        keyed("scsihw", Text, "The SCSI controller.").unset(Keep).one_of(CONTROLLERS),
+        keyed("machine", Text, "Such as `q35`.").unset(Keep).check(checks::machine),
         attribute("qemu_os", Text, "Such as `l26` or `win11`.").key("ostype").unset(Keep),
-        attribute("boot", Text, "Such as `order=scsi0;net0`.").key("boot").or_computed(),
-        attribute(
-            "args",
-            Text,
-            "Further arguments for QEMU. Only root@pam's password may set them.",
-        )
-        .key("args")
-        .unset(Inherit),
-        attribute(
-            "hotplug",
-            Text,
-            "What may be added and removed while the VM runs. `0` is nothing.",
-        )
-        .key("hotplug")
-        .default("network,disk,usb")
-        .check(checks::hotplug),
-        attribute("kvm", Flag, "Hardware virtualisation.").key("kvm").default(true),
-        attribute("tablet", Flag, "An absolute pointer for the console.")
-            .key("tablet")
-            .default(true),
+        keyed("boot", Text, "Such as `order=scsi0;net0`.").or_computed(),
+        keyed("args", Text, "Further arguments for QEMU. Only root@pam's password may set them.")
+            .unset(Inherit),
+        keyed("hotplug", Text, "What may be added and removed while the VM runs. `0` is nothing.")
+            .default("network,disk,usb")
+            .check(checks::hotplug),
+        keyed("kvm", Flag, "Hardware virtualisation.").default(true),
+        keyed("tablet", Flag, "An absolute pointer for the console.").default(true),
         old(cores, "cores"),
         old(sockets, "sockets"),
         old(model, "cpu_type"),
@@ -160,10 +132,10 @@ fn machine() -> Vec<AttributeSpec> {
 /// The attributes that can be given in the `cpu` block, or under deprecated names outside it.
 pub fn processor() -> [AttributeSpec; 5] {
     [
-        attribute("cores", Count, "Cores per socket.").key("cores").default(1).between(1, 8192),
-        attribute("sockets", Count, "CPU sockets.").key("sockets").default(1).between(1, 64),
+        keyed("cores", Count, "Cores per socket.").default(1).between(1, 8192),
+        keyed("sockets", Count, "CPU sockets.").default(1).between(1, 64),
         attribute("type", Text, "The CPU model.").key_part("cpu", "cputype").default("host"),
-        attribute("numa", Flag, "Shows the guest a NUMA layout.").key("numa").default(false),
+        keyed("numa", Flag, "Shows the guest a NUMA layout.").default(false),
         attribute("vcores", Count, "How many cores are plugged in. 0 is all.")
             .key("vcpus")
             .default(0),
@@ -202,46 +174,34 @@ fn cpu() -> BlockSpec {
                 .key("cpuunits")
                 .default(0)
                 .between(0, 262_144),
-            attribute(
-                "affinity",
-                Text,
-                "Host cores, such as `0-3,8`. It needs root@pam's password.",
-            )
-            .key("affinity")
-            .default(""),
+            keyed("affinity", Text, "Host cores, such as `0-3,8`. It needs root@pam's password.")
+                .default(""),
         ])
         .blocks([block("flags", "CPU features to turn on or off.").attributes(flags.map(flag))])
 }
 
 fn cloud_init() -> Vec<AttributeSpec> {
-    let login = |name, description| {
-        attribute(name, Text, description).key(name).unset(Inherit).with(BlankClears)
-    };
+    let login = |name, description| keyed(name, Text, description).unset(Inherit).with(BlankClears);
     let ipconfig = |number| {
         let name: &str = format!("ipconfig{number}").leak();
-        attribute(
+        keyed(
             name,
             Text,
             "For the NIC of that number: `ip=dhcp`, or `ip=192.0.2.9/24,gw=192.0.2.1`.",
         )
-        .key(name)
         .check(checks::ipconfig)
     };
     let mut attributes = vec![
         login("ciuser", "The user that cloud-init makes."),
         login("cipassword", "That user's password. It is never read back.").with(Sensitive),
         login("sshkeys", "That user's public keys, one to a line.").check(checks::ssh_keys),
-        attribute("ciupgrade", Flag, "Upgrades packages at first boot.")
-            .key("ciupgrade")
-            .default(false),
-        attribute("cicustom", Text, "Snippets, such as `vendor=local:snippets/agent.yml`.")
-            .key("cicustom")
+        keyed("ciupgrade", Flag, "Upgrades packages at first boot.").default(false),
+        keyed("cicustom", Text, "Snippets, such as `vendor=local:snippets/agent.yml`.")
             .check(checks::cicustom)
             .with(Replaces),
-        attribute("nameserver", Text, "DNS servers, separated by spaces or commas.")
-            .key("nameserver")
+        keyed("nameserver", Text, "DNS servers, separated by spaces or commas.")
             .check(checks::name_servers),
-        attribute("searchdomain", Text, "DNS search domains.").key("searchdomain"),
+        keyed("searchdomain", Text, "DNS search domains."),
     ];
     attributes.extend((0..16).map(ipconfig));
     attributes
