@@ -85,6 +85,6 @@ fn a_script_gives_the_fingerprint_and_no_secret_reaches_a_log() {
         setup(&pinned).succeeds().says("Nothing to change");
 
         let mut refused = lab.pvelink(&["setup"]);
-        refused.env_remove("PVELINK_SSH_KEY").exits(1).says("fix: or add --web-shell");
+        refused.env_remove("PVELINK_SSH_KEY").exits(1).says(", or add --web-shell");
     });
 }
