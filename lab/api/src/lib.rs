@@ -35,4 +35,4 @@ pub use install::AdminCredentials;
 pub use loopback::{Loopback, LoopbackBackend};
 pub use request_log::REQUESTS_VARIABLE;
 pub use tools::{ToolOutput, run_remotely};
-pub use vm::hardware::{AttachedDrive, DriveMedium, VmHardware};
+pub use vm::hardware::{QemuDrive, QemuMedium, VmHardware};

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pvelink_lab_api::{AttachedDrive, DriveMedium, VmHardware};
+use pvelink_lab_api::{QemuDrive, QemuMedium, VmHardware};
 
 use super::{NetworkSetup, StartOptions, running_nics};
 use crate::host::run_with_stdin;
@@ -66,13 +66,13 @@ fn launch(vmid: u32, machine: &VmHardware) -> Result<()> {
 }
 
 /// Makes the drive's file, and returns QEMU's options for it.
-fn attach(vmid: u32, AttachedDrive { bus, index, boot, medium }: &AttachedDrive) -> Result<String> {
+fn attach(vmid: u32, QemuDrive { bus, index, boot, medium }: &QemuDrive) -> Result<String> {
     let (path, kind, format) = match medium {
-        DriveMedium::Disk { data, image, size } => {
+        QemuMedium::Disk { data, image, size } => {
             (disk(data, image.as_deref(), *size)?, "hd", "qcow2,cache=unsafe")
         }
-        DriveMedium::Iso(path) => (path.clone(), "cd", "raw,media=cdrom"),
-        DriveMedium::CloudInit(files) => (seed(vmid, files)?, "cd", "raw,media=cdrom"),
+        QemuMedium::Iso(path) => (path.clone(), "cd", "raw,media=cdrom"),
+        QemuMedium::CloudInit(files) => (seed(vmid, files)?, "cd", "raw,media=cdrom"),
     };
     let device = match bus.as_str() {
         "ide" => format!("ide-{kind},bus=ide.{},unit={}", index / 2, index % 2),

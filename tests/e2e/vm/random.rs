@@ -13,7 +13,7 @@ const ROUNDS: usize = 6;
 const STORAGES: [&str; 2] = ["local-lvm", "vmdata"];
 
 #[derive(Clone)]
-struct DesiredDrive {
+struct RandomDisk {
     storage: &'static str,
     gib: u64,
     discard: bool,
@@ -28,7 +28,7 @@ struct DesiredVm {
     is_tree: bool,
     /// Arguments and their values, in HCL syntax.
     arguments: BTreeMap<&'static str, &'static str>,
-    drives: BTreeMap<&'static str, DesiredDrive>,
+    drives: BTreeMap<&'static str, RandomDisk>,
     cloudinit: Option<(&'static str, &'static str)>,
     /// The bridge of each NIC.
     nics: Vec<&'static str>,
@@ -58,13 +58,12 @@ impl DesiredVm {
                 self.contents.remove(slot);
             }
             5..10 => {
-                let drive = self.drives.entry(slot).or_insert(DesiredDrive {
+                let drive = self.drives.entry(slot).or_insert(RandomDisk {
                     storage,
                     gib: 2,
                     discard: false,
                 });
-                *drive =
-                    DesiredDrive { storage, gib: drive.gib + rng.u64(..2), discard: rng.bool() };
+                *drive = RandomDisk { storage, gib: drive.gib + rng.u64(..2), discard: rng.bool() };
             }
             _ => {
                 let (name, values) = pick(
@@ -103,7 +102,7 @@ impl DesiredVm {
             write!(text, r#"network {{ id = {id}; model = "virtio"; bridge = "{bridge}" }}; "#)
                 .unwrap();
         }
-        let drives = self.drives.iter().map(|(slot, DesiredDrive { storage, gib, discard })| {
+        let drives = self.drives.iter().map(|(slot, RandomDisk { storage, gib, discard })| {
             (
                 *slot,
                 "disk",

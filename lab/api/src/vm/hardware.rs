@@ -13,19 +13,19 @@ pub struct VmHardware {
     pub memory: u64,
     /// Whether it has the port that a guest agent listens on.
     pub agent_port: bool,
-    pub drives: Vec<AttachedDrive>,
+    pub drives: Vec<QemuDrive>,
 }
 
-pub struct AttachedDrive {
+pub struct QemuDrive {
     /// `ide`, `sata`, `scsi` or `virtio`.
     pub bus: String,
     pub index: u32,
     /// Its place in the boot order.
     pub boot: Option<usize>,
-    pub medium: DriveMedium,
+    pub medium: QemuMedium,
 }
 
-pub enum DriveMedium {
+pub enum QemuMedium {
     /// A disk. `data` identifies its contents, which start as a copy of `image`, or else blank.
     Disk {
         data: String,
@@ -47,20 +47,20 @@ impl VmHandle<'_> {
         let mut attached = Vec::new();
         for (key, drive) in drives::all(&config.values) {
             let medium = if drive.is_cloudinit() {
-                DriveMedium::CloudInit(self.cloudinit_files(config)?)
+                QemuMedium::CloudInit(self.cloudinit_files(config)?)
             } else if !drive.file.contains(':')
                 || ["efidisk", "tpmstate"].contains(&key_prefix(&key))
             {
                 continue;
             } else if let Some(file) = self.file_of(&drive.file)? {
-                DriveMedium::Iso(file)
+                QemuMedium::Iso(file)
             } else {
                 let disk = self.volume(&drive.file)?;
-                DriveMedium::Disk { data: disk.data, image: disk.image, size: disk.size }
+                QemuMedium::Disk { data: disk.data, image: disk.image, size: disk.size }
             };
             let bus = key_prefix(&key).to_owned();
             let index = key[bus.len()..].parse().unwrap_or_default();
-            attached.push(AttachedDrive {
+            attached.push(QemuDrive {
                 bus,
                 index,
                 boot: order.iter().position(|it| *it == key),
@@ -68,7 +68,7 @@ impl VmHandle<'_> {
             });
         }
         let is_real =
-            attached.iter().any(|it| matches!(it.medium, DriveMedium::Disk { image: Some(_), .. }));
+            attached.iter().any(|it| matches!(it.medium, QemuMedium::Disk { image: Some(_), .. }));
         let memory = config.number("memory").unwrap_or(512);
         Ok(is_real.then(|| VmHardware { memory, agent_port: config.has_agent(), drives: attached }))
     }

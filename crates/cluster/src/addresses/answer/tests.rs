@@ -1,3 +1,5 @@
+//! Tests of how the reports of several sources are combined.
+
 use serde_json::{Value, json};
 
 use super::*;

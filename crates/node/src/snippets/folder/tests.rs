@@ -1,3 +1,5 @@
+//! Tests of a snippets folder, on real files.
+
 use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
