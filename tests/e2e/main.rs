@@ -28,6 +28,7 @@ mod provider;
 mod proxy;
 mod qemu;
 mod readme;
+mod released;
 mod scenarios;
 mod security;
 mod snippets;
