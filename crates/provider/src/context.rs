@@ -13,7 +13,7 @@ use pvelink_connect::{ConnectError, NodeProgram, Nodes, Settings};
 use pvelink_model::{HostKey, Question};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
-use crate::schema::Diag;
+use crate::schema::prelude::*;
 
 /// Clones share the settings and the connections.
 #[derive(Clone)]
@@ -60,27 +60,27 @@ impl ProviderContext {
         self.shared.configured.get().is_some()
     }
 
-    fn configured(&self) -> Result<&ProviderSettings, Diag> {
+    fn configured(&self) -> Result<&ProviderSettings> {
         self.shared.configured.get().ok_or_else(|| {
-            Diag::error("the provider block has values that are known only after apply")
+            Issue::error("the provider block has values that are known only after apply")
                 .fix("add `depends_on` here, naming the resource that they come from")
         })
     }
 
-    pub fn settings(&self) -> Result<&Settings, Diag> {
+    pub fn settings(&self) -> Result<&Settings> {
         Ok(&self.configured()?.settings)
     }
 
-    pub fn api(&self) -> Result<Client, Diag> {
+    pub fn api(&self) -> Result<Client> {
         self.settings()?.api().ok_or_else(|| {
-            Diag::error("there are no credentials for the Proxmox API")
+            Issue::error("there are no credentials for the Proxmox API")
                 .fix("run `pvelink setup root@NODE`")
                 .fix("set pm_api_url, pm_api_token_id and pm_api_token_secret")
         })
     }
 
     /// One for all kinds of guest, so that they do not race for vmids.
-    pub fn guests(&self) -> Result<&Guests, Diag> {
+    pub fn guests(&self) -> Result<&Guests> {
         let (api, task_timeout) = (self.api()?, self.task_timeout()?);
         Ok(self.shared.guests.get_or_init(|| Guests::new(api, task_timeout)))
     }
@@ -91,7 +91,7 @@ impl ProviderContext {
         Some(self.shared.nodes.get_or_init(|| settings.nodes(self.program)).await.clone())
     }
 
-    pub async fn snippets(&self) -> Result<Snippets, Diag> {
+    pub async fn snippets(&self) -> Result<Snippets> {
         self.settings()?;
         Ok(Snippets::new(self.nodes().await.ok_or(SnippetError::NoLogin)??))
     }
@@ -102,7 +102,7 @@ impl ProviderContext {
         target: SshTarget,
         host_key: Option<HostKey>,
         key: Option<SshKey>,
-    ) -> Result<SshLogin, Diag> {
+    ) -> Result<SshLogin> {
         let mut login = SshLogin::new(target);
         login.config = self.settings()?.logins.first().and_then(|own| own.config.clone());
         (login.key, login.host_keys) = (key, Vec::from_iter(host_key));
@@ -120,7 +120,7 @@ impl ProviderContext {
     }
 
     /// Where to ask for addresses.
-    pub async fn sources(&self) -> Result<Sources, Diag> {
+    pub async fn sources(&self) -> Result<Sources> {
         Ok(match self.nodes().await {
             Some(nodes) => Sources::Probe(nodes?, self.api().ok()),
             None => Sources::Api(self.api()?),
@@ -128,7 +128,7 @@ impl ProviderContext {
     }
 
     /// `question`, with what the provider block says about every search for addresses.
-    pub fn question(&self, question: Question) -> Result<Question, Diag> {
+    pub fn question(&self, question: Question) -> Result<Question> {
         let ProviderSettings { settings, skip_conflict_check, .. } = self.configured()?;
         let (subnets, skip_conflict_check) = (settings.subnets.clone(), *skip_conflict_check);
         Ok(Question { subnets, skip_conflict_check, ..question })
@@ -153,7 +153,7 @@ impl ProviderContext {
     }
 
     /// How long one Proxmox task may take: `pm_timeout`.
-    pub fn task_timeout(&self) -> Result<Duration, Diag> {
+    pub fn task_timeout(&self) -> Result<Duration> {
         Ok(self.configured()?.timeout)
     }
 

@@ -7,9 +7,8 @@ use pvelink_model::advice::{SettingHint, Wording};
 use strum::IntoEnumIterator;
 
 use crate::context::ProviderContext;
-use crate::resources::interface::{DataSourceType, ResourceType};
 use crate::resources::registry::Registry;
-use crate::schema::{BlockFlag, BlockSpec, Table};
+use crate::schema::{BlockFlag, BlockSpec, DataSourceType, ResourceType, Table};
 use crate::settings::arguments::PROVIDER;
 use crate::telmate::Dialect;
 

@@ -127,7 +127,7 @@ async fn answer_data_source(
         call.check(config.map(|config| source.validate(&config, call)));
         return Some(diagnostics_response(call));
     }
-    let value = call.check(async { call.stop.or(source.read(config?, call)).await? }.await);
+    let value = call.run(async { source.read(config?, call).await }).await;
     Some(state_response(block, value.unwrap_or_default().into(), call))
 }
 
@@ -151,7 +151,7 @@ async fn answer_resource(
         }
         "ImportResourceState" => {
             let wire::ImportRequest { name, id } = wire::ImportRequest::decode(request).ok()?;
-            let state = call.check(async { call.stop.or(resource.import(&id, call)).await? }.await);
+            let state = call.run(resource.import(&id, call)).await;
             let imported = state.map(|State { value, private }| wire::ImportedResource {
                 name,
                 state: Some(encode(block, value)),
@@ -163,8 +163,8 @@ async fn answer_resource(
         "ReadResource" => {
             let wire::ReadRequest { state, private } = wire::ReadRequest::decode(request).ok()?;
             let prior = State { value: decode(block, state).ok()?, private };
-            let read = async { call.stop.or(resource.read(prior.clone(), call)).await? };
-            state_response(block, call.check(read.await).unwrap_or(prior), call)
+            let read = call.run(resource.read(prior.clone(), call)).await;
+            state_response(block, read.unwrap_or(prior), call)
         }
         "PlanResourceChange" => {
             let change = change(block, request)?;
@@ -172,7 +172,7 @@ async fn answer_resource(
                 let state = State { value: change.planned, private: change.private };
                 Some(Plan { state, replace: Vec::new() })
             } else {
-                call.check(async { call.stop.or(resource.plan(change, call)).await? }.await)
+                call.run(resource.plan(change, call)).await
             };
             let Plan { state, replace } = plan.unwrap_or_default();
             let planned = wire::PlanResponse {

@@ -1,7 +1,7 @@
 //! What a provider implements.
 #![expect(async_fn_in_trait, reason = "calls stay on one thread, so no future has to be Send")]
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
@@ -86,15 +86,16 @@ pub struct Plan {
 }
 
 /// One call from Terraform: where its warnings and errors go, and whether the user has pressed Ctrl-C.
-#[derive(Debug, Default)]
+/// Clones share both.
+#[derive(Clone, Debug, Default)]
 pub struct Call {
     pub stop: Stop,
-    diagnostics: Mutex<Vec<Diagnostic>>,
+    diagnostics: Arc<Mutex<Vec<Diagnostic>>>,
 }
 
 impl Call {
-    pub fn new(stop: Stop) -> Self {
-        Self { stop, diagnostics: Mutex::default() }
+    pub(crate) fn new(stop: Stop) -> Self {
+        Self { stop, diagnostics: Arc::default() }
     }
 
     pub fn report(&self, diagnostic: Diagnostic) {
@@ -110,8 +111,16 @@ impl Call {
     }
 
     /// Reports the error, if there is one.
-    pub fn check<T>(&self, result: Result<T, Diagnostic>) -> Option<T> {
+    pub(crate) fn check<T>(&self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|error| self.report(error)).ok()
+    }
+
+    /// Runs `work` until it ends or Ctrl-C, and reports the error, if there is one.
+    pub(crate) async fn run<T>(
+        &self,
+        work: impl Future<Output = Result<T, Diagnostic>>,
+    ) -> Option<T> {
+        self.check(self.stop.or(work).await.and_then(|outcome| outcome))
     }
 }
 
@@ -120,7 +129,7 @@ impl Call {
 pub struct Stop(watch::Sender<bool>);
 
 impl Stop {
-    pub fn request(&self) {
+    pub(crate) fn request(&self) {
         self.0.send_replace(true);
     }
 

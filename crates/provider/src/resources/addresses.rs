@@ -9,15 +9,9 @@ use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse
 use pvelink_model::advice::{SettingHint, Wording};
 use pvelink_model::text::listed;
 use pvelink_model::{GuestPattern, GuestReport, Question, Selector, Vmid};
-use pvelink_tfplugin::{Type, Value};
 
-use super::interface::DataSourceType;
 use crate::context::ProviderContext;
-use crate::schema::AttributeFlag::Sensitive;
-use crate::schema::Codec::{self, Flag, Other, Text};
-use crate::schema::{
-    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, names, wording,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE =>
     ADDRESSES, GUESTS, IPV6, NAMES, NIC, POOL, SSH, SSH_HOST_KEY, SSH_KEY, STRICT, TAGS, VMIDS, WAIT, WAIT_PORT,
@@ -59,7 +53,7 @@ impl DataSourceType for AddressesSource {
         call.check(request(config));
     }
 
-    async fn read(&self, mut config: Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, mut config: Value, call: &Operation) -> Result<Value> {
         let mut request = request(&config)?;
         request.question = self.0.question(request.question)?;
         // A list made from no resources must not turn into every guest.
@@ -83,7 +77,7 @@ impl DataSourceType for AddressesSource {
 
 impl AddressesSource {
     /// Where to ask: through the login in `config`, or else the provider's.
-    async fn sources(&self, config: &Value) -> Result<Sources, Diag> {
+    async fn sources(&self, config: &Value) -> Result<Sources> {
         let Some(target) = config.optional(SSH, str::parse)? else {
             return match [SSH_KEY, SSH_HOST_KEY].into_iter().find(|it| !config.text(*it).is_empty())
             {
@@ -99,7 +93,7 @@ impl AddressesSource {
 }
 
 /// What is still unknown counts as unset.
-fn request(config: &Value) -> Result<FindRequest, Diag> {
+fn request(config: &Value) -> Result<FindRequest> {
     fn trimmed<T: FromStr>(text: &str) -> Result<T, T::Err> {
         text.trim().parse()
     }
@@ -109,11 +103,11 @@ fn request(config: &Value) -> Result<FindRequest, Diag> {
     })?;
     patterns.extend(config.each(NAMES, trimmed::<GuestPattern>)?);
     if config[TAGS] == Value::List(Vec::new()) {
-        return Err(Diag::error("`tags` is empty")
+        return Err(Issue::error("`tags` is empty")
             .fix("leave it out to select guests whatever their tags")
             .at(TAGS));
     }
-    let tags = config.each(TAGS, |tag| Ok::<_, Diag>(tag.trim().to_owned()))?;
+    let tags = config.each(TAGS, |tag| Ok::<_, Issue>(tag.trim().to_owned()))?;
     // An empty `pool` is an error, since as unset it would select every guest.
     let selector = Selector { patterns, tags, pool: config.each(POOL, trimmed)?.pop() };
     let port = |text: &str| text.parse().ok().filter(|port| *port > 0).ok_or("give 1 to 65535");
@@ -134,11 +128,11 @@ fn report_problems(
     reports: &[GuestReport],
     wait: Option<Duration>,
     call: &Operation,
-) -> Result<(), Diag> {
+) -> Result<()> {
     for (mac, vmids) in addresses::shared_macs(reports) {
         let text =
             format!("guests {} share the MAC {mac}, so their traffic gets mixed up", listed(vmids));
-        call.report(Diag::warning(text).fix("give each its own"));
+        call.report(Issue::warning(text).fix("give each its own"));
     }
     let (mut missing, mut reasons) = (Vec::new(), String::new());
     for group in addresses::group_problems(reports) {

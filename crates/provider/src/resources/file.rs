@@ -9,17 +9,11 @@ use pvelink_cluster::files::{
 };
 use pvelink_cluster::snippet::{ContentError, SnippetContent};
 use pvelink_model::Invalid;
-use pvelink_tfplugin::{Change, Path, Plan, State, Value};
 
-use super::interface::ResourceType;
 use super::keyed_mutex::KeyedMutex;
 use crate::context::ProviderContext;
-use crate::schema::Codec::{Flag, Text};
-use crate::schema::timeouts::{self, CREATE, DELETE, READ, within};
-use crate::schema::{
-    AttributeFlag, AttributeSpec, Attributes, BlockFlag, BlockSpec, Diag, Operation, Table,
-    attribute, block, names,
-};
+use crate::schema::prelude::*;
+use crate::schema::timeouts::{CREATE, DELETE, READ, within};
 
 names! { ISO.clone().attributes(CLOUD_INIT_DISK.attributes.clone()) =>
     CHECKSUM, CHECKSUM_ALGORITHM, FILENAME, ID, META_DATA, NAME, NETWORK_CONFIG, PVE_NODE, SHA256, SIZE,
@@ -60,7 +54,7 @@ fn file_table(description: &str) -> BlockSpec {
 }
 
 fn argument(name: &'static str, description: &str) -> AttributeSpec {
-    attribute(name, Text, description).with(AttributeFlag::Replaces)
+    attribute(name, Text, description).with(Replaces)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +64,7 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    fn path(self, value: &Value) -> Result<FilePath, Diag> {
+    fn path(self, value: &Value) -> Result<FilePath> {
         let name = match self {
             Self::Iso => value.required(FILENAME, file_name)?,
             Self::CloudInitDisk => {
@@ -109,13 +103,13 @@ impl ResourceType for FileResource {
         call.check_known(config, self.kind.path(config));
     }
 
-    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, _: &Operation) -> Result<State> {
         if self.kind == FileKind::CloudInitDisk {
-            return Err(Diag::error("a cloud-init disk cannot be imported")
+            return Err(Issue::error("a cloud-init disk cannot be imported")
                 .fix("apply it, which writes the file anew"));
         }
         let malformed =
-            || Diag::error("that is no ISO's id").fix("write it as pve/local:iso/debian.iso");
+            || Issue::error("that is no ISO's id").fix("write it as pve/local:iso/debian.iso");
         let (node, volume) = id.split_once('/').ok_or_else(malformed)?;
         let (storage, name) = volume.split_once(":iso/").ok_or_else(malformed)?;
         let parts = [(PVE_NODE, node), (STORAGE, storage), (FILENAME, name)];
@@ -124,7 +118,7 @@ impl ResourceType for FileResource {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         let (file, mut value) = (self.kind.path(stored)?, stored.clone());
         match within(stored, READ, call, async { Ok(self.files()?.size(&file).await?) }).await? {
             Some(bytes) => value.set(SIZE, size(bytes)),
@@ -133,7 +127,7 @@ impl ResourceType for FileResource {
         Ok(value)
     }
 
-    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, _: &Operation) -> Result<Plan> {
         let Change { prior, config, .. } = change;
         let mut plan = self.table().plan(&config, &prior);
         // Checked only for a new file, so that one that Telmate's provider accepted is not refused.
@@ -150,7 +144,7 @@ impl ResourceType for FileResource {
         Ok(plan)
     }
 
-    async fn apply(&self, Change { prior, planned, .. }: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, Change { prior, planned, .. }: Change, call: &Operation) -> State {
         let value = if planned.is_null() {
             let deleted = within(&prior, DELETE, call, self.destroy(&prior, call)).await;
             call.check(deleted).map_or(prior, |()| Value::Null)
@@ -171,11 +165,11 @@ impl FileResource {
         Self { kind, context, statuses: KeyedMutex::new() }
     }
 
-    fn files(&self) -> Result<Files, Diag> {
+    fn files(&self) -> Result<Files> {
         Ok(Files::new(self.context.api()?, self.context.task_timeout()?))
     }
 
-    async fn create(&self, planned: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn create(&self, planned: &Value, call: &Operation) -> Result<Value> {
         let (file, files) = (self.kind.path(planned)?, self.files()?);
         let mut status = self.statuses.lock(file.clone()).await;
         let _slot = self.context.parallel_slot().await;
@@ -193,7 +187,7 @@ impl FileResource {
             value.set(WAS_THERE, outcome == IsoOutcome::AlreadyThere);
         } else {
             if *status == FileStatus::Written {
-                return Err(Diag::error(format!("two cloud-init disks are both {file}"))
+                return Err(Issue::error(format!("two cloud-init disks are both {file}"))
                     .fix("give each its own `name`"));
             }
             let local = LocalFile::from_bytes(&file.name, &seed(planned)?, call).await?;
@@ -221,7 +215,7 @@ impl FileResource {
         is_left.then_some(value)
     }
 
-    async fn destroy(&self, prior: &Value, call: &Operation<'_>) -> Result<(), Diag> {
+    async fn destroy(&self, prior: &Value, call: &Operation) -> Result<()> {
         let file = self.kind.path(prior)?;
         let mut status = self.statuses.lock(file.clone()).await;
         let _slot = self.context.parallel_slot().await;
@@ -230,7 +224,7 @@ impl FileResource {
         }
         if prior.is_true(WAS_THERE) {
             let text = format!("{file} stays on {}\nIt was there before this resource.", file.node);
-            call.report(Diag::warning(text).fix(format!("on that node run: pvesm free {file}")));
+            call.report(Issue::warning(text).fix(format!("on that node run: pvesm free {file}")));
         } else if !self.files()?.delete(&file).await? {
             call.warn(undeleted_warning(&file));
             *status = FileStatus::Left;
@@ -249,13 +243,13 @@ fn file_name(text: &str) -> Result<String, Invalid> {
     is_valid.then(|| text.to_owned()).ok_or_else(|| Invalid::new(text, expected))
 }
 
-fn source(value: &Value) -> Result<(DownloadUrl, Option<ChecksumSource>), Diag> {
+fn source(value: &Value) -> Result<(DownloadUrl, Option<ChecksumSource>)> {
     let named = value.text(CHECKSUM_ALGORITHM).replace('-', "");
     let checksum = value.optional(CHECKSUM, |text| match text.parse()? {
         ChecksumSource::Given(sum)
             if !named.is_empty() && !named.eq_ignore_ascii_case(sum.algorithm) =>
         {
-            Err(Diag::error(format!(
+            Err(Issue::error(format!(
                 "it has the length of a {}, and `checksum_algorithm` names another",
                 sum.algorithm
             )))
@@ -266,10 +260,10 @@ fn source(value: &Value) -> Result<(DownloadUrl, Option<ChecksumSource>), Diag> 
 }
 
 /// The cloud-init disk's bytes. Texts that are unknown count as empty.
-fn seed(value: &Value) -> Result<Vec<u8>, Diag> {
+fn seed(value: &Value) -> Result<Vec<u8>> {
     let parse = |text: &str| match text.parse::<SnippetContent>() {
         _ if text.len() > MAX_BYTES => {
-            Err(Diag::error(format!("it is larger than {} MiB", MAX_BYTES >> 20)))
+            Err(Issue::error(format!("it is larger than {} MiB", MAX_BYTES >> 20)))
         }
         Err(error @ ContentError::Yaml { .. }) => Err(error.into()),
         _ => Ok(SnippetContent::normalised(text)),

@@ -3,12 +3,9 @@
 use std::sync::LazyLock;
 
 use pvelink_model::text::{excerpt, listed};
-use pvelink_tfplugin::Value;
 
-use super::interface::DataSourceType;
 use crate::context::ProviderContext;
-use crate::schema::Codec::{self, Flag, Text};
-use crate::schema::{Attributes, BlockSpec, Diag, Operation, Table, attribute, block, names};
+use crate::schema::prelude::*;
 
 names! { TABLE => COMMENT, GROUP_NAME, ID, NODES, NOFAILBACK, RESTRICTED, TYPE }
 
@@ -31,16 +28,16 @@ impl DataSourceType for HaGroupsSource {
         &TABLE
     }
 
-    async fn read(&self, mut config: Value, _: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, mut config: Value, _: &Operation) -> Result<Value> {
         let groups = self.0.api()?.ha_groups().await?;
         let name = config.text(GROUP_NAME);
         let names = [Some(name), name.strip_prefix("ha-group-")];
         let Some(group) = groups.iter().find(|group| names.contains(&Some(&group.name))) else {
             let text = format!("there is no HA group or node affinity rule {}", excerpt(name));
-            let error = Diag::error(text).fix("make it").at(GROUP_NAME);
+            let error = Issue::error(text).fix("make it").at(GROUP_NAME);
             let others = listed(groups.iter().take(10).map(|group| excerpt(&group.name)));
             let choice = (!others.is_empty()).then(|| format!("use one of: {others}"));
-            return Err(choice.into_iter().fold(error, Diag::fix));
+            return Err(choice.into_iter().fold(error, Issue::fix));
         };
         config.set(ID, group.name.as_str());
         config.set(NODES, group.nodes.iter().map(String::as_str).collect::<Value>());

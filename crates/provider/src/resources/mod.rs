@@ -1,11 +1,10 @@
-//! The resources and data sources. Each implements a trait of [`interface`].
+//! The resources and data sources. Each implements `ResourceType` or `DataSourceType`.
 
 pub mod access;
 pub mod addresses;
 pub mod file;
 pub mod guest;
 pub mod ha_groups;
-pub mod interface;
 mod keyed_mutex;
 pub mod lxc;
 mod progress;

@@ -6,7 +6,7 @@ use pvelink_model::advice::Message;
 
 use crate::schema::Operation;
 
-impl ProgressSink for Operation<'_> {
+impl ProgressSink for Operation {
     fn step(&self, what: &str, _: Option<u64>) {
         tracing::info!("{what}");
     }
@@ -16,7 +16,7 @@ impl ProgressSink for Operation<'_> {
     }
 }
 
-impl SetupReporter for Operation<'_> {
+impl SetupReporter for Operation {
     fn progress(&self, text: &str) {
         tracing::info!("{text}");
     }

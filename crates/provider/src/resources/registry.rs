@@ -2,13 +2,10 @@
 //!
 //! Each gets the checks of its table here, and its errors are worded for it.
 
-use pvelink_tfplugin::{
-    Block, Call, Change, DataSource, Diagnostic, Plan, Plugin, Resource, State, Value,
-};
+use pvelink_tfplugin::{Block, Call, DataSource, Diagnostic, Plugin, Resource};
 
-use super::interface::{DataSourceType, ResourceType};
 use crate::context::ProviderContext;
-use crate::schema::{BlockFlag, Operation};
+use crate::schema::prelude::*;
 
 /// Takes each resource and data source, with its name in Terraform.
 pub trait Registry {
@@ -45,7 +42,7 @@ impl<R: ResourceType> Resource for ServedResource<R> {
     }
 
     fn validate(&self, config: &Value, call: &Call) {
-        let (config, call) = (self.0.normalize(config), Operation { call, wording: R::WORDING });
+        let (config, call) = (self.0.normalize(config), Operation::new(call, R::WORDING));
         self.0.table().validate(&config, &call);
         self.0.validate(&config, &call);
     }
@@ -55,7 +52,7 @@ impl<R: ResourceType> Resource for ServedResource<R> {
     }
 
     async fn import(&self, id: &str, call: &Call) -> Result<State, Diagnostic> {
-        let call = Operation { call, wording: R::WORDING };
+        let call = Operation::new(call, R::WORDING);
         self.0.import(id, &call).await.map_err(|error| call.word(error))
     }
 
@@ -63,18 +60,18 @@ impl<R: ResourceType> Resource for ServedResource<R> {
         if !self.1.is_configured() {
             return Ok(state);
         }
-        let call = Operation { call, wording: R::WORDING };
+        let call = Operation::new(call, R::WORDING);
         let value = self.0.read(&state.value, &call).await.map_err(|error| call.word(error))?;
         Ok(State { value, ..state })
     }
 
     async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic> {
-        let call = Operation { call, wording: R::WORDING };
+        let call = Operation::new(call, R::WORDING);
         self.0.plan(change, &call).await.map_err(|error| call.word(error))
     }
 
     async fn apply(&self, change: Change, call: &Call) -> State {
-        self.0.apply(change, &Operation { call, wording: R::WORDING }).await
+        self.0.apply(change, &Operation::new(call, R::WORDING)).await
     }
 }
 
@@ -86,13 +83,13 @@ impl<D: DataSourceType> DataSource for ServedDataSource<D> {
     }
 
     fn validate(&self, config: &Value, call: &Call) {
-        let call = Operation { call, wording: D::WORDING };
+        let call = Operation::new(call, D::WORDING);
         self.0.table().validate(config, &call);
         self.0.validate(config, &call);
     }
 
     async fn read(&self, config: Value, call: &Call) -> Result<Value, Diagnostic> {
-        let call = Operation { call, wording: D::WORDING };
+        let call = Operation::new(call, D::WORDING);
         self.0.read(config, &call).await.map_err(|error| call.word(error))
     }
 }

@@ -11,16 +11,10 @@ use pvelink_model::advice::{Message, SettingHint, Wording};
 use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetText};
 use pvelink_model::text::{listed, printable};
 use pvelink_model::{NodeName, StorageId};
-use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
-use super::interface::ResourceType;
 use crate::context::ProviderContext;
-use crate::schema::AttributeFlag::Replaces;
-use crate::schema::Codec::{self, Text};
-use crate::schema::{
-    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, names, wording,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => CONTENT, ID, NAME, NODES, STALE_NODES, STORAGE }
 
@@ -52,7 +46,7 @@ struct AppliedSnippets {
 
 impl AppliedSnippets {
     /// A request to remove the copies of `prior`, except those that this apply has written.
-    fn removal(&self, prior: &Value) -> Result<RemoveSnippet, Diag> {
+    fn removal(&self, prior: &Value) -> Result<RemoveSnippet> {
         let id = id(prior)?;
         let keep = self.written.get(&id).cloned().unwrap_or_default();
         Ok(RemoveSnippet { id, nodes: nodes(prior)?, keep, dry_run: false })
@@ -76,7 +70,7 @@ impl ResourceType for SnippetResource {
         call.check(nodes(config));
     }
 
-    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, _: &Operation) -> Result<State> {
         let id: SnippetId = id.trim().parse()?;
         let SnippetCopies { found, .. } = self.copies(&id, &[]).await?;
         if let Some(why) = found.iter().find_map(|(_, found)| refusal(found)) {
@@ -84,7 +78,7 @@ impl ResourceType for SnippetResource {
         }
         let content = found.iter().find_map(|(_, found)| text(found));
         let missing =
-            || Diag::error(format!("there is no snippet {id}")).fix("see `pvelink snippet list`");
+            || Issue::error(format!("there is no snippet {id}")).fix("see `pvelink snippet list`");
         let holders = found.iter().filter(|(_, found)| text(found).is_some());
         let holders: Value = holders.map(|(node, _)| node.as_str()).collect();
         let value = Value::object([
@@ -97,7 +91,7 @@ impl ResourceType for SnippetResource {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         let SnippetCopies { mut found, warnings } =
             self.copies(&id(stored)?, &nodes(stored)?).await?;
         if warnings.is_empty() && found.iter().all(|(_, found)| *found == SnippetLookup::Nothing) {
@@ -120,7 +114,7 @@ impl ResourceType for SnippetResource {
         Ok(value)
     }
 
-    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, _: &Operation) -> Result<Plan> {
         let Change { prior, config, .. } = change;
         let mut plan = TABLE.plan(&config, &prior);
         let value = &mut plan.state.value;
@@ -143,7 +137,7 @@ impl ResourceType for SnippetResource {
         Ok(plan)
     }
 
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, change: Change, call: &Operation) -> State {
         let mut value = change.prior.clone();
         let work = async {
             let applied = &mut *self.applied.lock().await;
@@ -163,7 +157,7 @@ impl SnippetResource {
         Self { context, applied: Mutex::default() }
     }
 
-    async fn copies(&self, id: &SnippetId, nodes: &[NodeName]) -> Result<SnippetCopies, Diag> {
+    async fn copies(&self, id: &SnippetId, nodes: &[NodeName]) -> Result<SnippetCopies> {
         Box::pin(self.context.snippets().await?.read(id, nodes)).await.map_err(locate)
     }
 
@@ -173,8 +167,8 @@ impl SnippetResource {
         Change { prior, planned, .. }: &Change,
         state: &mut Value,
         applied: &mut AppliedSnippets,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         let (snippets, id) = (self.context.snippets().await?, id(planned)?);
         // A file with other content may be another project's.
         let is_new = prior.is_null() && !applied.kept.contains(&id);
@@ -204,8 +198,8 @@ impl SnippetResource {
         &self,
         Change { prior, private, .. }: &Change,
         applied: &mut AppliedSnippets,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         if *private == location(prior) {
             applied.kept.insert(id(prior)?);
         } else {
@@ -216,16 +210,16 @@ impl SnippetResource {
     }
 }
 
-fn id(value: &Value) -> Result<SnippetId, Diag> {
+fn id(value: &Value) -> Result<SnippetId> {
     let storage = value.required(STORAGE, str::parse)?;
     Ok(SnippetId { storage, name: value.required(NAME, str::parse)? })
 }
 
 /// Sorted. Empty means every node.
-fn nodes(value: &Value) -> Result<Vec<NodeName>, Diag> {
+fn nodes(value: &Value) -> Result<Vec<NodeName>> {
     // A list made from no resources must not turn into every node.
     if value[NODES] == Value::List(Vec::new()) {
-        return Err(Diag::error("`nodes` is empty").fix("leave it out for every node").at(NODES));
+        return Err(Issue::error("`nodes` is empty").fix("leave it out for every node").at(NODES));
     }
     Ok(value.each(NODES, str::parse)?.into_iter().sorted().dedup().collect())
 }
@@ -244,10 +238,10 @@ fn refusal(found: &SnippetLookup) -> Option<Message> {
     Some(why.lines().map(printable).join("\n").into())
 }
 
-fn locate(error: SnippetError) -> Diag {
+fn locate(error: SnippetError) -> Issue {
     match error {
-        SnippetError::NoStorage { .. } => Diag::error(error).at(STORAGE),
-        SnippetError::NotOnNode { .. } => Diag::error(error).at(NODES),
+        SnippetError::NoStorage { .. } => Issue::error(error).at(STORAGE),
+        SnippetError::NotOnNode { .. } => Issue::error(error).at(NODES),
         _ => error.into(),
     }
 }

@@ -3,7 +3,7 @@
 use pvelink_model::property::is_on;
 use pvelink_tfplugin::{Mode, Type, Value};
 
-use super::{AttributeName, Diag, Part, Target, is_zero};
+use super::{AttributeName, Issue, Part, Target, is_zero};
 
 /// An attribute's type, and how Proxmox spells its values. There, an empty string means "absent".
 #[derive(Clone, Debug, PartialEq)]
@@ -82,8 +82,8 @@ pub enum AttributeRule {
     Any,
     OneOf(&'static [&'static str]),
     Between(i64, i64),
-    Passes(fn(&str) -> Result<(), Diag>),
-    Canonical(fn(&str) -> Result<String, Diag>),
+    Passes(fn(&str) -> Result<(), Issue>),
+    Canonical(fn(&str) -> Result<String, Issue>),
 }
 
 #[derive(Clone, Debug)]
@@ -181,13 +181,13 @@ impl AttributeSpec {
         Self { rule: AttributeRule::Between(min, max), ..self }
     }
 
-    pub fn check(self, check: fn(&str) -> Result<(), Diag>) -> Self {
+    pub fn check(self, check: fn(&str) -> Result<(), Issue>) -> Self {
         Self { rule: AttributeRule::Passes(check), ..self }
     }
 
     /// Checks a string, or each item of a set, and gives the spelling that Proxmox would return.
     /// [`BlockSpec::plan`](super::BlockSpec::plan) sees no change between two spellings of one value.
-    pub fn canonical(self, spelling: fn(&str) -> Result<String, Diag>) -> Self {
+    pub fn canonical(self, spelling: fn(&str) -> Result<String, Issue>) -> Self {
         Self { rule: AttributeRule::Canonical(spelling), ..self }
     }
 

@@ -8,18 +8,18 @@ use pvelink_tfplugin::{Mode, Plan, Value};
 
 use super::{
     AttributeFlag, AttributeName, AttributeRule, AttributeSpec, Attributes, BlockFlag, BlockSpec,
-    Diag, Unset, non_empty,
+    Issue, Unset, non_empty,
 };
 
 /// For [`AttributeSpec::canonical`]: the value must parse as a `T`, which also spells it.
-pub fn canonical_as<T: FromStr<Err: Into<Diag>> + Display>(text: &str) -> Result<String, Diag> {
+pub fn canonical_as<T: FromStr<Err: Into<Issue>> + Display>(text: &str) -> Result<String, Issue> {
     text.parse::<T>().map(|parsed| parsed.to_string()).map_err(Into::into)
 }
 
 impl AttributeSpec {
     /// This attribute of `block`, in the one spelling that all its equivalents share. An optional
     /// value that is empty becomes null.
-    pub(super) fn canonicalize(&self, block: &Value) -> Result<Value, Diag> {
+    pub(super) fn canonicalize(&self, block: &Value) -> Result<Value, Issue> {
         let spell = |text: &str| match self.rule {
             AttributeRule::Canonical(spell) => spell(text),
             _ => Ok(text.to_owned()),

@@ -3,13 +3,15 @@
 //! A table is a [`BlockSpec`] made with [`block`] and [`attribute`]. The Terraform schema, the
 //! reference docs and the checks of single values all come from it. Code that needs one attribute
 //! by name gets a constant from [`names!`], and reads it with [`Attributes`]. [`BlockItem`] walks over
-//! nested blocks, and errors and warnings are [`Diag`]s.
+//! nested blocks, and errors and warnings are [`Issue`]s. A resource implements [`ResourceType`], and
+//! gets all of this from [`prelude`].
 
 mod attribute;
 mod block;
 mod describe;
-mod diagnostic;
 mod flat;
+mod interface;
+mod issue;
 mod name;
 mod reader;
 mod target;
@@ -21,10 +23,18 @@ pub mod wording;
 use attribute::AttributeRule;
 pub use attribute::{AttributeFlag, AttributeSpec, Codec, Unset, attribute};
 pub use block::{BlockFlag, BlockSpec, DeviceKey, Table, block};
-pub use diagnostic::{Diag, Operation, expect};
 pub use flat::canonical_as;
+pub use interface::{DataSourceType, ResourceType};
+pub use issue::{Issue, Operation, Result, expect};
 pub use name::AttributeName;
 pub(crate) use name::names;
 pub use reader::{Attributes, is_set, is_zero, non_empty, single_block};
 pub use target::{KeyKind, Part, Target};
 pub use walk::BlockItem;
+
+/// The vocabulary of tables and resources: this module, and Terraform's values.
+pub mod prelude {
+    pub use pvelink_tfplugin::{Change, Mode, Nesting, Path, Plan, State, Type, Value};
+
+    pub use super::{AttributeFlag::*, Codec::*, *};
+}

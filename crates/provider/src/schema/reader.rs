@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use pvelink_tfplugin::{Type, Value};
 
-use super::{AttributeName, Diag};
+use super::{AttributeName, Issue};
 
 /// An attribute that an old state lacks is null, and every attribute of an unknown block is unknown.
 impl Index<AttributeName> for Value {
@@ -63,29 +63,29 @@ pub trait Attributes: Index<AttributeName, Output = Value> {
     }
 
     /// Parses a string or a number. An empty string counts as unset, since modules default to `""`.
-    fn optional<T, E: Into<Diag>>(
+    fn optional<T, E: Into<Issue>>(
         &self,
         name: AttributeName,
         parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Diag> {
+    ) -> Result<Option<T>, Issue> {
         if self[name].as_str() == Some("") { Ok(None) } else { Ok(self.each(name, parse)?.pop()) }
     }
 
-    fn required<T, E: Into<Diag>>(
+    fn required<T, E: Into<Issue>>(
         &self,
         name: AttributeName,
         parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<T, Diag> {
+    ) -> Result<T, Issue> {
         self.optional(name, parse)?
-            .ok_or_else(|| Diag::error(format!("`{name}` is empty")).at(name))
+            .ok_or_else(|| Issue::error(format!("`{name}` is empty")).at(name))
     }
 
     /// Parses each item of a list, or a single value as a list of one. Empty strings are parsed too.
-    fn each<T, E: Into<Diag>>(
+    fn each<T, E: Into<Issue>>(
         &self,
         name: AttributeName,
         parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Vec<T>, Diag> {
+    ) -> Result<Vec<T>, Issue> {
         let items = match &self[name] {
             Value::Null => &[],
             Value::List(items) => &items[..],
@@ -94,7 +94,7 @@ pub trait Attributes: Index<AttributeName, Output = Value> {
         let parse = |item: &Value| {
             let text = Type::String.conform(item.clone());
             let null = || {
-                Diag::error(format!("`{name}` holds a null"))
+                Issue::error(format!("`{name}` holds a null"))
                     .fix("wrap the list in compact()")
                     .at(name)
             };
@@ -120,7 +120,7 @@ impl Attributes for Value {
 
 impl AttributeName {
     /// An error that names this top-level attribute and points at it.
-    pub fn invalid(self, why: impl Into<Diag>) -> Diag {
+    pub fn invalid(self, why: impl Into<Issue>) -> Issue {
         why.into().prefixed(&format!("`{self}`: ")).at(self)
     }
 }

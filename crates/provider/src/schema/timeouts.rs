@@ -5,7 +5,7 @@ use std::time::Duration;
 use pvelink_tfplugin::{Nesting, Value};
 
 use super::{
-    AttributeName, Attributes, BlockSpec, Codec, Diag, Operation, attribute, block, expect, names,
+    AttributeName, Attributes, BlockSpec, Codec, Issue, Operation, attribute, block, expect, names,
 };
 
 pub const ENTRIES: [&str; 5] = ["create", "read", "update", "delete", "default"];
@@ -27,14 +27,14 @@ pub fn table() -> BlockSpec {
 pub async fn within<T>(
     resource: &Value,
     operation: AttributeName,
-    call: &Operation<'_>,
-    work: impl Future<Output = Result<T, Diag>>,
-) -> Result<T, Diag> {
+    call: &Operation,
+    work: impl Future<Output = Result<T, Issue>>,
+) -> Result<T, Issue> {
     let given = |name| humantime::parse_duration(resource[TIMEOUTS].text(name)).ok();
     let limit = given(operation).or_else(|| given(DEFAULT)).unwrap_or(DEFAULT_LIMIT);
     let timed_out = |_| {
         let limit = humantime::format_duration(limit);
-        Diag::error(format!("the {operation} timed out after {limit}"))
+        Issue::error(format!("the {operation} timed out after {limit}"))
             .detail("A task that Proxmox has started goes on.")
             .fix("allow more in the `timeouts` block")
     };

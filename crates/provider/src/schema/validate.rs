@@ -4,7 +4,7 @@ use pvelink_model::text::excerpt;
 use pvelink_tfplugin::Value;
 
 use super::{
-    AttributeFlag, AttributeName, AttributeRule, AttributeSpec, BlockItem, BlockSpec, Codec, Diag,
+    AttributeFlag, AttributeName, AttributeRule, AttributeSpec, BlockItem, BlockSpec, Codec, Issue,
     Operation, Part, Target, is_set,
 };
 
@@ -21,15 +21,15 @@ impl BlockSpec {
 
 impl BlockItem<'_> {
     /// Fails if this block sets more than one of `names`.
-    pub fn check_exclusive(&self, names: &[AttributeName]) -> Result<(), Diag> {
+    pub fn check_exclusive(&self, names: &[AttributeName]) -> Result<(), Issue> {
         let mut given = names.iter().filter(|name| is_set(&self.value[**name]));
         let (Some(first), Some(second)) = (given.next(), given.next()) else { return Ok(()) };
-        let error = Diag::error(format!("{second} conflicts with {first}"));
+        let error = Issue::error(format!("{second} conflicts with {first}"));
         Err(error.fix("remove one").at(self.path_of(*second)))
     }
 }
 
-fn check(item: &BlockItem, attribute: &AttributeSpec) -> Result<(), Diag> {
+fn check(item: &BlockItem, attribute: &AttributeSpec) -> Result<(), Issue> {
     let (value, name) = (item.get(attribute), attribute.name);
     if let AttributeRule::Canonical(_) = attribute.rule {
         return attribute.canonicalize(item.value).map(drop);
@@ -51,7 +51,7 @@ fn check(item: &BlockItem, attribute: &AttributeSpec) -> Result<(), Diag> {
     values.iter().try_for_each(|value| check_scalar(attribute, value, is_part))
 }
 
-fn check_scalar(attribute: &AttributeSpec, value: &Value, is_part: bool) -> Result<(), Diag> {
+fn check_scalar(attribute: &AttributeSpec, value: &Value, is_part: bool) -> Result<(), Issue> {
     let AttributeSpec { name, codec, rule, .. } = attribute;
     let is_whole = matches!(codec, Codec::Int | Codec::Count | Codec::Signed);
     let is_unsigned = matches!(codec, Codec::Int | Codec::Count | Codec::Rate);
@@ -70,7 +70,7 @@ fn check_scalar(attribute: &AttributeSpec, value: &Value, is_part: bool) -> Resu
     };
     match *rule {
         AttributeRule::OneOf(words) if !words.contains(&&*text) => {
-            let error = Diag::error(format!("{name} cannot be '{}'", excerpt(&text)));
+            let error = Issue::error(format!("{name} cannot be '{}'", excerpt(&text)));
             return Err(error.fix(format!("use one of: {}", words.join(", "))));
         }
         AttributeRule::Between(min, max)

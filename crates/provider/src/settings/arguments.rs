@@ -3,11 +3,8 @@
 use std::sync::LazyLock;
 
 use pvelink_connect::{Environment, SettingKey};
-use pvelink_tfplugin::{Type, Value};
 
-use crate::schema::AttributeFlag::Sensitive;
-use crate::schema::Codec::{self, Count, Flag, Other, Text};
-use crate::schema::{AttributeName, BlockSpec, Diag, attribute, block, names};
+use crate::schema::prelude::*;
 
 names! { PROVIDER =>
     PM_DEBUG, PM_LOG_ENABLE, PM_LOG_FILE, PM_LOG_LEVELS, PM_MINIMUM_PERMISSION_CHECK,
@@ -65,11 +62,11 @@ impl<'a> ProviderArguments<'a> {
     }
 
     /// The argument, or else its variable. An error names whichever it came from.
-    pub fn get<T, E: Into<Diag>>(
+    pub fn get<T, E: Into<Issue>>(
         &self,
         name: AttributeName,
         parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Diag> {
+    ) -> Result<Option<T>> {
         let variable = PROVIDER.attribute(name).and_then(|it| it.variable).unwrap_or_default();
         let given = text(&self.config[name]);
         let label = if given.is_some() { name.as_str() } else { variable };
@@ -80,7 +77,7 @@ impl<'a> ProviderArguments<'a> {
 }
 
 /// Points `error` at `label`, if that is an argument and not a variable.
-pub fn locate(error: Diag, label: &str) -> Diag {
+pub fn locate(error: Issue, label: &str) -> Issue {
     let is_argument = PROVIDER.attributes.iter().any(|it| it.name.as_str() == label);
     if is_argument { error.at(label) } else { error }
 }

@@ -5,16 +5,15 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use pvelink_connect::parse_bool;
 use pvelink_model::text::excerpt;
-use pvelink_tfplugin::Path;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::arguments::{PM_DEBUG, PM_LOG_ENABLE, PM_LOG_FILE, PM_LOG_LEVELS, ProviderArguments};
-use crate::schema::{Attributes, Diag};
+use crate::schema::prelude::*;
 
-pub fn start(arguments: &ProviderArguments) -> Result<(), Diag> {
+pub fn start(arguments: &ProviderArguments) -> Result<()> {
     let config = arguments.config;
     let debug =
         arguments.get(PM_DEBUG, parse_bool)?.unwrap_or_default().then_some(LevelFilter::DEBUG);
@@ -23,7 +22,7 @@ pub fn start(arguments: &ProviderArguments) -> Result<(), Diag> {
         let path = path.unwrap_or("terraform-plugin-proxmox.log");
         let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
         let file = file.map_err(|error| {
-            Diag::warning(format!("cannot log to {}: {error}", excerpt(path))).at(PM_LOG_FILE)
+            Issue::warning(format!("cannot log to {}: {error}", excerpt(path))).at(PM_LOG_FILE)
         })?;
         let levels = config[PM_LOG_LEVELS].entries().map(|(key, name)| level(key, name.as_str()));
         let level = levels.collect::<Result<Vec<_>, _>>()?.into_iter().chain(debug).max();
@@ -42,12 +41,12 @@ pub fn start(arguments: &ProviderArguments) -> Result<(), Diag> {
     Ok(())
 }
 
-fn level(key: &str, name: Option<&str>) -> Result<LevelFilter, Diag> {
+fn level(key: &str, name: Option<&str>) -> Result<LevelFilter> {
     match name.unwrap_or_default() {
         _ if key == "_capturelog" => Ok(LevelFilter::DEBUG),
         "panic" | "fatal" => Ok(LevelFilter::ERROR),
         name => name.parse().map_err(|_| {
-            Diag::warning("that is no log level, so nothing is logged")
+            Issue::warning("that is no log level, so nothing is logged")
                 .fix("use error, warn, info, debug or trace")
                 .at(Path::from(PM_LOG_LEVELS).key(key))
         }),

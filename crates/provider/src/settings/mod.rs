@@ -10,12 +10,12 @@ use pvelink_connect::{
     Environment, Flags, SettingKey, Settings, SettingsError, looks_like_secret, parse_bool,
 };
 use pvelink_model::text::{excerpt, listed};
-use pvelink_tfplugin::{Block, Call, Diagnostic, Provider, Value};
+use pvelink_tfplugin::{Block, Call, Diagnostic, Provider};
 use tokio::sync::Semaphore;
 
 use crate::context::{ProviderContext, ProviderSettings};
 use crate::resources::guest::journal::Journal;
-use crate::schema::{Attributes, Diag, Operation, wording};
+use crate::schema::prelude::*;
 use arguments::{
     PM_MINIMUM_PERMISSION_CHECK, PM_MINIMUM_PERMISSION_LIST, PM_PARALLEL, PM_TIMEOUT, PROFILE,
     PROVIDER, ProviderArguments, SKIP_CONFLICT_CHECK, VAULT,
@@ -34,7 +34,7 @@ impl Provider for ProviderBlock {
         Journal::of_project().recover();
         // With only the known values, the plan might reach another cluster than the apply will.
         if config.is_wholly_known() {
-            let call = Operation { call, wording: wording::provider };
+            let call = Operation::new(call, wording::provider);
             let settings = call.interruptible(read_settings(&config, &call)).await;
             self.0.configure(settings.map_err(|error| call.word(error))?);
         }
@@ -42,7 +42,7 @@ impl Provider for ProviderBlock {
     }
 }
 
-async fn read_settings(config: &Value, call: &Operation<'_>) -> Result<ProviderSettings, Diag> {
+async fn read_settings(config: &Value, call: &Operation) -> Result<ProviderSettings> {
     let arguments = ProviderArguments::new(config, Environment::current());
     call.check(log::start(&arguments));
     let seconds = arguments.get(PM_TIMEOUT, positive)?.unwrap_or(DEFAULT_TIMEOUT);
@@ -64,11 +64,11 @@ fn positive(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|number| *number > 0).ok_or("it is not a whole number above 0")
 }
 
-async fn resolve(arguments: &ProviderArguments<'_>) -> Result<Settings, Diag> {
+async fn resolve(arguments: &ProviderArguments<'_>) -> Result<Settings> {
     let given = |name| arguments.config.get::<String>(name).filter(|text| !text.trim().is_empty());
     let (vault, profile) = (given(VAULT), given(PROFILE));
     if vault.is_some() && profile.is_some() {
-        return Err(Diag::error("both `vault` and `profile` are set")
+        return Err(Issue::error("both `vault` and `profile` are set")
             .fix("remove one")
             .at(PROFILE));
     }
@@ -79,38 +79,30 @@ async fn resolve(arguments: &ProviderArguments<'_>) -> Result<Settings, Diag> {
             let label = label.clone();
             arguments::locate(error.into(), &label)
         }
-        SettingsError::NoNode => Diag::error("the provider has no cluster to reach")
+        SettingsError::NoNode => Issue::error("the provider has no cluster to reach")
             .fix("run `pvelink setup root@NODE` once")
             .fix("set `vault`, or pm_api_url with pm_api_token_id and pm_api_token_secret"),
         _ => error.into(),
     })
 }
 
-fn check_password(
-    settings: &Settings,
-    environment: &Environment,
-    call: &Operation,
-) -> Result<(), Diag> {
+fn check_password(settings: &Settings, environment: &Environment, call: &Operation) -> Result<()> {
     let given = &settings.credentials;
     if given.text(SettingKey::PASSWORD).is_some_and(looks_like_secret) {
         let id = format!("{}!TOKEN", excerpt(given.text(SettingKey::USER).unwrap_or_default()));
         let label = given.label(SettingKey::PASSWORD);
         let text = format!("{label} looks like a token's secret, which is no password");
-        call.report(Diag::warning(text).fix(given.token_login_hint(&id)));
+        call.report(Issue::warning(text).fix(given.token_login_hint(&id)));
     }
     if environment.get("PM_OTP_PROMPT") == Some("1") && given.text(SettingKey::OTP).is_none() {
-        return Err(Diag::error("PM_OTP_PROMPT demands a code, and this provider never prompts")
+        return Err(Issue::error("PM_OTP_PROMPT demands a code, and this provider never prompts")
             .fix("set PM_OTP, or set pm_otp to a variable that has no default"));
     }
     Ok(())
 }
 
 /// A missing privilege is only a warning, because this run may not need it.
-async fn check_listed_privileges(
-    api: &Client,
-    config: &Value,
-    call: &Operation<'_>,
-) -> Result<(), Diag> {
+async fn check_listed_privileges(api: &Client, config: &Value, call: &Operation) -> Result<()> {
     let list = PM_MINIMUM_PERMISSION_LIST;
     if config[list].items().is_empty() || config.is_false(PM_MINIMUM_PERMISSION_CHECK) {
         return Ok(());
@@ -119,7 +111,7 @@ async fn check_listed_privileges(
     let missing = config.texts(list).filter(|name| !held.iter().any(|it| it == ("/", name)));
     let missing = listed(missing.map(excerpt));
     if !missing.is_empty() {
-        let warning = Diag::warning(format!("{} lacks {missing} on /", api.credentials().login()));
+        let warning = Issue::warning(format!("{} lacks {missing} on /", api.credentials().login()));
         call.report(warning.fix(format!("grant that, or remove {list}")).at(list));
     }
     Ok(())

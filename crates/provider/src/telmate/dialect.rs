@@ -9,15 +9,12 @@ use pvelink_connect::Environment;
 use pvelink_model::Slot;
 use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
-use pvelink_tfplugin::Value;
 
 use super::imported::{ImportedState, Series};
 use super::table::{OLDER_VM, slot_number};
 use super::{attr, disks, upgrade};
 use crate::resources::qemu::{VmDialect, spec::spec, table::VM};
-use crate::schema::{
-    AttributeSpec, Attributes, BlockItem, Diag, Operation, Table, is_set, is_zero,
-};
+use crate::schema::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -81,12 +78,12 @@ impl VmDialect for Dialect {
         }
         for item in OLDER_VM.items(config).iter().filter(|item| item.device.is_some()) {
             if slot_number(item.value).is_some() && item.key().parse::<Slot>().is_err() {
-                let error = Diag::error(format!("{} is not a slot", excerpt(item.key())));
+                let error = Issue::error(format!("{} is not a slot", excerpt(item.key())));
                 let fix = "set `type` to ide, sata, scsi or virtio, and `slot` to a number that this bus has";
                 call.report(error.fix(fix).at(item.path.clone()));
             }
             if item.key() == "ide2" && is_set(&config[attr::ISO]) {
-                let error = Diag::error("iso goes into ide2, which is declared too");
+                let error = Issue::error("iso goes into ide2, which is declared too");
                 call.report(error.fix("use another slot").at(attr::ISO));
             }
         }
@@ -110,7 +107,7 @@ impl VmDialect for Dialect {
         imported.reconcile(wanted, previous)
     }
 
-    fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<(), Diag> {
+    fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<()> {
         disks::check_positions(self.table(), given, config, prior)
     }
 

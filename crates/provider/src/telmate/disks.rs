@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use pvelink_cluster::guest::is_rounded_up;
 use pvelink_model::{Slot, Vmid, VolumeId};
-use pvelink_tfplugin::{Path, Value};
 
 use super::attr;
 use super::table::{kind, slot_number};
 use crate::resources::qemu::plan::has_known_shape;
-use crate::schema::{Attributes, Diag, KeyKind, Table, is_zero};
+use crate::schema::prelude::*;
 
 /// Gives each `disk` block of `config` a slot. `is_migrated` says that Telmate wrote `prior`.
 pub fn assign_slots(config: &mut Value, prior: &Value, is_migrated: bool) {
@@ -89,12 +88,7 @@ pub fn translate_volume(disk: &mut Value, is_own: bool) {
 
 /// Refuses what looks like a block taken out of the list, put into it, or moved to another bus.
 /// By position, that would grow, move or detach a disk that was not meant.
-pub fn check_positions(
-    table: Table,
-    given: &Value,
-    config: &Value,
-    prior: &Value,
-) -> Result<(), Diag> {
+pub fn check_positions(table: Table, given: &Value, config: &Value, prior: &Value) -> Result<()> {
     if !has_known_shape(table, config) {
         return Ok(());
     }
@@ -117,7 +111,7 @@ pub fn check_positions(
             let fix = format!(
                 "give each disk block its slot; {other} is type = \"{bus}\" with slot = {number}"
             );
-            return Err(Diag::error(text).fix(fix).at(Path::from(attr::DISK).index(position)));
+            return Err(Issue::error(text).fix(fix).at(Path::from(attr::DISK).index(position)));
         }
     }
     Ok(())

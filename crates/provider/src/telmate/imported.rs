@@ -10,12 +10,10 @@ use pvelink_cluster::guest::key_family;
 use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, VmSpec};
 use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use crate::resources::qemu::{StateHistory, plan::has_known_shape, spec::spec};
-use crate::schema::AttributeFlag::UsedByRefresh;
-use crate::schema::{AttributeName, AttributeSpec, Attributes, Part, Table, Target, is_zero};
+use crate::schema::prelude::*;
 
 /// The key of the private state's one entry.
 const PRIVATE_KEY: &str = "imported";

@@ -3,17 +3,12 @@
 use std::sync::LazyLock;
 
 use pvelink_model::VolumeId;
-use pvelink_tfplugin::Value;
 
 use super::attr;
-use crate::resources::guest::{checks, table::part};
+use crate::resources::guest::{checks, part};
 use crate::resources::qemu::table::{VM, drives, processor};
-use crate::schema::AttributeFlag::{Deprecated, MayBeWholeKey, OfVolume, Replaces};
-use crate::schema::Codec::{Count, Flag, Int, Rate, Signed, Switch, Text, TextOr};
 use crate::schema::Unset::{Alternative, Inherit};
-use crate::schema::{
-    AttributeSpec, Attributes, BlockFlag, BlockSpec, DeviceKey, KeyKind, Part, attribute,
-};
+use crate::schema::prelude::*;
 
 /// The options of a `disk` that were renamed when `slot` became a name, as (old, new).
 const RENAMED: [(&str, &str); 12] = [

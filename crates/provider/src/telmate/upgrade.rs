@@ -5,14 +5,13 @@
 
 use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::{GuestKind, Slot};
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::disks::{is_owned, translate_volume};
 use super::imported::Series;
 use super::table::slot_number;
 use crate::resources::guest::id;
-use crate::schema::{AttributeName, Attributes, is_zero, names, single_block};
+use crate::schema::prelude::*;
 
 names! { crate::resources::qemu::table::VM => VCORES }
 

@@ -6,16 +6,10 @@ use pvelink_cluster::access::{AccessError, AccountName, AdminSession, Authorized
 use pvelink_connect::ssh::{SshKey, SshLogin};
 use pvelink_model::text::without_bom;
 use pvelink_model::{HostKey, NodeName, PoolName};
-use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
 use crate::context::ProviderContext;
-use crate::resources::interface::ResourceType;
-use crate::schema::AttributeFlag::{Replaces, Sensitive};
-use crate::schema::Codec::{self, Flag, Text};
-use crate::schema::{
-    Attributes, BlockSpec, Diag, Operation, Table, attribute, block, canonical_as, names,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => HOST_KEY, ID, MISSING_ON, NAME, POOL, PRIVATE_KEY, PUBLIC_KEY, READ_ONLY, SSH }
 
@@ -57,21 +51,21 @@ impl ResourceType for NodeKeyResource {
     }
 
     /// The refresh that follows fills in the rest, or finds that there is no such key.
-    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, _: &Operation) -> Result<State> {
         let name = canonical_as::<AccountName>(id)?;
         Ok(Value::object([(ID, name.as_str().into()), (NAME, name.into())]).into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         self.with_keys(call, async |keys| refresh(keys, stored, call).await).await
     }
 
-    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, _: &Operation) -> Result<Plan> {
         plan(&change.config, &change.prior)
     }
 
     /// Ctrl-C does not interrupt it, since a new key would be installed and not stored.
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, change: Change, call: &Operation) -> State {
         let mut value = change.prior.clone();
         let outcome = self.with_keys(call, async |keys| {
             if change.planned.is_null() {
@@ -93,9 +87,9 @@ impl NodeKeyResource {
 
     async fn with_keys<T>(
         &self,
-        call: &Operation<'_>,
-        work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T, Diag>,
-    ) -> Result<T, Diag> {
+        call: &Operation,
+        work: impl AsyncFnOnce(&AuthorizedKeys<'_>) -> Result<T>,
+    ) -> Result<T> {
         let _lock = self.lock.lock().await;
         let session = call.interruptible(log_in_as_administrator(&self.context, call)).await?;
         Box::pin(work(&AuthorizedKeys::read(&session).await?)).await
@@ -107,12 +101,12 @@ impl NodeKeyResource {
         keys: &AuthorizedKeys<'_>,
         Change { prior, planned, .. }: &Change,
         state: &mut Value,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         let name: AccountName = planned.required(NAME, str::parse)?;
         if prior.is_null() && keys.find(&name).is_some() {
             let text = format!("the node key '{name}' exists already, and is left as it is");
-            return Err(Diag::error(text)
+            return Err(Issue::error(text)
                 .fix("choose another name")
                 .fix(format!("to manage it here: terraform import proxmox_node_key.NAME {name}")));
         }
@@ -145,7 +139,7 @@ impl NodeKeyResource {
         if let Err(AccessError::VerificationFailed { why, hint, .. }) = verified {
             let text =
                 format!("the node key '{name}' is installed, but does not work from this machine");
-            call.report(Diag::warning(text).detail(&why).fix(hint));
+            call.report(Issue::warning(text).detail(&why).fix(hint));
         }
         Ok(())
     }
@@ -154,8 +148,8 @@ impl NodeKeyResource {
 /// Uses the provider's SSH login if that is an administrator's, and otherwise the node's web shell.
 async fn log_in_as_administrator<'a>(
     context: &ProviderContext,
-    call: &'a Operation<'_>,
-) -> Result<AdminSession<'a>, Diag> {
+    call: &'a Operation,
+) -> Result<AdminSession<'a>> {
     let (settings, program) = (context.settings()?, context.program);
     let ssh = settings.logins.first().cloned();
     let mut ssh_error = None;
@@ -172,14 +166,14 @@ async fn log_in_as_administrator<'a>(
             Ok(AdminSession::log_in_by_web_shell(&api, ssh, program, false, call).await?)
         }
         (None, None | Some(AccessError::Restricted(_))) => {
-            Err(Diag::error("a node key needs root on a node, which no token and no restricted key gives")
+            Err(Issue::error("a node key needs root on a node, which no token and no restricted key gives")
                 .fix("give the provider an administrator's `ssh`, or pm_user = \"root@pam\" with pm_password and no token"))
         }
         (None, Some(error)) => Err(error.into()),
     }
 }
 
-fn plan(config: &Value, prior: &Value) -> Result<Plan, Diag> {
+fn plan(config: &Value, prior: &Value) -> Result<Plan> {
     let mut plan = TABLE.plan(config, prior);
     let (given, stored) = (TABLE.canonicalize(config), TABLE.canonicalize(prior));
     let (private, public) = pair(&given, &stored, prior.is_null());
@@ -201,16 +195,12 @@ fn plan(config: &Value, prior: &Value) -> Result<Plan, Diag> {
     Ok(plan)
 }
 
-async fn refresh(
-    keys: &AuthorizedKeys<'_>,
-    stored: &Value,
-    call: &Operation<'_>,
-) -> Result<Value, Diag> {
+async fn refresh(keys: &AuthorizedKeys<'_>, stored: &Value, call: &Operation) -> Result<Value> {
     let name: AccountName = stored.required(NAME, str::parse)?;
     let public = TABLE.canonicalize(stored).get::<String>(PUBLIC_KEY);
     if public.is_some_and(|public| keys.has_other_line(&name, &public)) {
         call.report(
-            Diag::warning(format!("the node key '{name}' may not be restricted"))
+            Issue::warning(format!("the node key '{name}' may not be restricted"))
                 .detail("Root's authorized_keys has it on a line that this resource did not write.")
                 .fix("remove that line from /root/.ssh/authorized_keys"),
         );
@@ -231,7 +221,7 @@ async fn refresh(
 }
 
 /// Accepts one key with no options, since those would be dropped.
-fn public_key(text: &str) -> Result<String, Diag> {
+fn public_key(text: &str) -> Result<String> {
     let text = without_bom(text).trim();
     let key = canonical_as::<HostKey>(text).ok().filter(|key| {
         text.split_whitespace().next() == key.split(' ').next() && !text.contains(['\n', '\r'])
@@ -245,7 +235,7 @@ fn public_half(private: &Value) -> Value {
     if private.is_unknown() { Value::Unknown } else { half().into() }
 }
 
-fn check_pair(given: &Value) -> Result<(), Diag> {
+fn check_pair(given: &Value) -> Result<()> {
     match (&given[PRIVATE_KEY], public_half(&given[PRIVATE_KEY]), &given[PUBLIC_KEY]) {
         (Value::String(_), Value::Null, Value::Null) => Err(PRIVATE_KEY
             .invalid("its public half cannot be read from it")

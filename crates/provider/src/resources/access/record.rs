@@ -5,14 +5,10 @@ use std::marker::PhantomData;
 use pvelink_api::Client;
 use pvelink_cluster::access::records::{self, AccessRecord, RecordError};
 use pvelink_model::text::{printable, quoted};
-use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::sync::Mutex;
 
 use crate::context::ProviderContext;
-use crate::resources::interface::ResourceType;
-use crate::schema::{
-    Attributes, BlockSpec, Codec, Diag, Operation, Table, attribute, block, names,
-};
+use crate::schema::prelude::*;
 
 names! { record_table::<records::RoleRecord>("") => ID }
 
@@ -30,12 +26,12 @@ pub trait RecordKind: AccessRecord + 'static {
     fn table() -> Table;
 
     /// Checks what no single attribute shows.
-    fn validate(_config: &Value) -> Result<(), Diag> {
+    fn validate(_config: &Value) -> Result<()> {
         Ok(())
     }
 
     /// `value` is in Proxmox's spelling.
-    fn from_value(value: &Value) -> Result<Self, Diag>;
+    fn from_value(value: &Value) -> Result<Self>;
 
     /// The attributes that can be read from Proxmox.
     fn to_value(&self) -> Value;
@@ -50,7 +46,7 @@ pub trait RecordKind: AccessRecord + 'static {
         &self,
         _api: &Client,
         _stored: &Value,
-        _call: &Operation<'_>,
+        _call: &Operation,
     ) -> Result<(), RecordError> {
         Ok(())
     }
@@ -78,16 +74,16 @@ impl<K: RecordKind> ResourceType for RecordResource<K> {
         call.check(K::validate(config));
     }
 
-    async fn import(&self, id: &str, call: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, call: &Operation) -> Result<State> {
         let id = Self::parse_id(id)?;
         let found = K::read(&self.context.api()?, &id).await?;
         let missing =
-            || Diag::error(format!("there is no {}", Self::label(&id))).fix("check the id");
+            || Issue::error(format!("there is no {}", Self::label(&id))).fix("check the id");
         let mut value = found.ok_or_else(missing)?.to_value();
         value.set(ID, Self::format_id(&id));
         if K::HAS_SECRET {
             call.report(
-                Diag::warning(format!("the {} is imported without its secret", Self::label(&id)))
+                Issue::warning(format!("the {} is imported without its secret", Self::label(&id)))
                     .detail("Proxmox shows a secret only once. The token keeps working, and `secret` is null.")
                     .fix("if you need a secret here, make a new one with `apply -replace`"),
             );
@@ -95,7 +91,7 @@ impl<K: RecordKind> ResourceType for RecordResource<K> {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         let (api, id) = (self.context.api()?, Self::parse_id(stored.text(ID))?);
         let Some(found) = K::read(&api, &id).await? else {
             if K::HAS_SECRET {
@@ -110,7 +106,7 @@ impl<K: RecordKind> ResourceType for RecordResource<K> {
         Ok(K::table().refresh(stored, &found.to_value()))
     }
 
-    async fn plan(&self, change: Change, _: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, _: &Operation) -> Result<Plan> {
         let mut plan = K::table().plan(&change.config, &change.prior);
         let value = &mut plan.state.value;
         K::amend_plan(value, &change);
@@ -125,7 +121,7 @@ impl<K: RecordKind> ResourceType for RecordResource<K> {
     }
 
     /// Ctrl-C does not interrupt it: it takes only a moment, and a reply may hold a secret.
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, change: Change, call: &Operation) -> State {
         call.check(self.try_apply(&change).await).unwrap_or(change.prior).into()
     }
 }
@@ -135,7 +131,7 @@ impl<K: RecordKind> RecordResource<K> {
         Self { context, creating: Mutex::default(), kind: PhantomData }
     }
 
-    async fn try_apply(&self, Change { prior, planned, .. }: &Change) -> Result<Value, Diag> {
+    async fn try_apply(&self, Change { prior, planned, .. }: &Change) -> Result<Value> {
         let (api, mut value) = (self.context.api()?, planned.clone());
         if planned.is_null() {
             let id = Self::parse_id(prior.text(ID))?;
@@ -156,13 +152,13 @@ impl<K: RecordKind> RecordResource<K> {
         Ok(value)
     }
 
-    fn record(value: &Value) -> Result<K, Diag> {
+    fn record(value: &Value) -> Result<K> {
         K::from_value(&K::table().canonicalize(value))
     }
 
-    fn parse_id(text: &str) -> Result<K::Id, Diag> {
+    fn parse_id(text: &str) -> Result<K::Id> {
         text.strip_prefix(K::ID_PREFIX).unwrap_or(text).parse().map_err(|why| {
-            Diag::error(format!("that is no id of a {}\n{why}", K::RESOURCE))
+            Issue::error(format!("that is no id of a {}\n{why}", K::RESOURCE))
                 .fix(format!("give one such as {}", quoted(K::ID_EXAMPLE)))
         })
     }
@@ -176,7 +172,7 @@ impl<K: RecordKind> RecordResource<K> {
     }
 
     /// Adds the advice that only a Terraform user can follow.
-    fn explain(id: &K::Id, error: RecordError) -> Diag {
+    fn explain(id: &K::Id, error: RecordError) -> Issue {
         let (label, resource) = (Self::label(id), K::RESOURCE);
         match error {
             RecordError::AlreadyExists => {
@@ -184,13 +180,13 @@ impl<K: RecordKind> RecordResource<K> {
                     "\nIts secret cannot be read. If nobody has it, remove the token instead.";
                 let secret = if K::HAS_SECRET { secret } else { "" };
                 let id = quoted(&Self::format_id(id));
-                Diag::error(format!("the {label} exists already, and is left as it is{secret}"))
+                Issue::error(format!("the {label} exists already, and is left as it is{secret}"))
                     .fix(format!("to manage it here: terraform import {resource}.NAME {id}"))
             }
-            RecordError::WouldLockOut => Diag::error(error)
+            RecordError::WouldLockOut => Issue::error(error)
                 .prefixed(&format!("the {label} is not removed: "))
                 .fix(format!("to stop managing it: terraform state rm {resource}.NAME")),
-            RecordError::PasswordByToken => Diag::error(error)
+            RecordError::PasswordByToken => Issue::error(error)
                 .fix("add lifecycle { ignore_changes = [password] }")
                 .at("password"),
             RecordError::Api(_) | RecordError::Hidden { .. } => error.into(),

@@ -8,14 +8,13 @@ use pvelink_cluster::addresses::{
 };
 use pvelink_cluster::guest::{GuestLabel, GuestState, StartHook};
 use pvelink_model::advice::{Hint, Message};
-use pvelink_tfplugin::{Change, Value};
 
 use super::table::{
     ADDRESSES, AGENT_TIMEOUT, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
     REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, STRICT_ADDRESS, WAIT_FOR_IPV6, WAIT_FOR_PORT,
 };
 use super::{GuestResource, wording};
-use crate::schema::{Attributes, Diag, Operation, Table};
+use crate::schema::prelude::*;
 
 /// The hook that has the node listen before the guest starts. `None` if the plan already has the
 /// addresses.
@@ -34,7 +33,7 @@ pub async fn wait<R: GuestResource>(
     guest: &GuestState,
     Change { prior, planned, .. }: &Change,
     listener: &StartListener,
-    call: &Operation<'_>,
+    call: &Operation,
 ) -> AddressPair {
     if !R::expects_address(guest, planned) {
         return [None; 2];
@@ -45,7 +44,7 @@ pub async fn wait<R: GuestResource>(
         search.nic().is_some_and(|nic| resource.changes_network(&nic.to_string(), planned, prior));
     let stale = if has_moved { recorded(prior) } else { [None; 2] };
     let is_required = table.is_on(planned, REQUIRE_ADDRESS);
-    let notify = |notice| call.report(diagnostic(guest.label(), notice, is_required));
+    let notify = |notice| call.report(issue(guest.label(), notice, is_required));
     Box::pin(search.wait(stale, listener.take(), notify)).await
 }
 
@@ -54,10 +53,10 @@ pub async fn refresh(
     resource: &impl GuestResource,
     guest: &GuestState,
     stored: &Value,
-    call: &Operation<'_>,
+    call: &Operation,
 ) -> AddressPair {
     let search = GuestSearch::new(resource.context(), guest, options(resource.table(), stored));
-    let notify = |notice| call.report(diagnostic(guest.label(), notice, false));
+    let notify = |notice| call.report(issue(guest.label(), notice, false));
     Box::pin(search.refresh(recorded(stored), notify)).await
 }
 
@@ -93,7 +92,7 @@ fn recorded(state: &Value) -> AddressPair {
 }
 
 /// With `is_required`, a wait that ends without an address is an error and not a warning.
-fn diagnostic(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Diag {
+fn issue(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Issue {
     let is_error = is_required
         && matches!(notice, AddressNotice::Missing { .. } | AddressNotice::PortClosed(_));
     let explained = |what: &str, why| reason(why).prefixed(&format!("{guest} {what}\n"));
@@ -110,7 +109,7 @@ fn diagnostic(guest: GuestLabel, notice: AddressNotice, is_required: bool) -> Di
             "if it belongs to the old one, renew the guest's lease or reboot it",
         ),
     };
-    if is_error { Diag::error(message) } else { Diag::warning(message) }
+    if is_error { Issue::error(message) } else { Issue::warning(message) }
 }
 
 fn reason(why: NoAddress) -> Message {

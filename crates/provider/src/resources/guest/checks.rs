@@ -10,11 +10,9 @@ use pvelink_cluster::guest::qemu::setting::parts;
 use pvelink_model::text::{excerpt, without_bom};
 use pvelink_model::{DiskSize, Mac, NodeName, PoolName, Slot, StorageId, VolumeId};
 
-use crate::schema::{Diag, expect};
+use crate::schema::prelude::*;
 
-type Checked = Result<(), Diag>;
-
-fn parses<T: FromStr<Err: Into<Diag>>>(text: &str) -> Checked {
+fn parses<T: FromStr<Err: Into<Issue>>>(text: &str) -> Result<()> {
     text.parse::<T>().map(drop).map_err(Into::into)
 }
 
@@ -30,113 +28,113 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ';']).flat_map(str::split_whitespace)
 }
 
-pub fn node(text: &str) -> Checked {
+pub fn node(text: &str) -> Result<()> {
     parses::<NodeName>(text)
 }
 
-pub fn pool(text: &str) -> Checked {
+pub fn pool(text: &str) -> Result<()> {
     parses::<PoolName>(text)
 }
 
-pub fn storage(text: &str) -> Checked {
+pub fn storage(text: &str) -> Result<()> {
     parses::<StorageId>(text)
 }
 
-pub fn size(text: &str) -> Checked {
+pub fn size(text: &str) -> Result<()> {
     parses::<DiskSize>(text)
 }
 
-pub fn volume(text: &str) -> Checked {
+pub fn volume(text: &str) -> Result<()> {
     parses::<VolumeId>(text)
 }
 
-pub fn device_or_volume(text: &str) -> Checked {
+pub fn device_or_volume(text: &str) -> Result<()> {
     if text.starts_with('/') { Ok(()) } else { volume(text) }
 }
 
-pub fn slot(text: &str) -> Checked {
+pub fn slot(text: &str) -> Result<()> {
     parses::<Slot>(text)?;
     expect(text.parse().is_ok_and(|slot: Slot| !slot.is_firmware()), text, "a drive's slot")
 }
 
-pub fn description(text: &str) -> Checked {
+pub fn description(text: &str) -> Result<()> {
     let length = text.trim().chars().count();
     if length <= 8192 {
         return Ok(());
     }
     let text = format!("the description has {length} characters, and Proxmox takes 8192");
-    Err(Diag::error(text).fix("shorten it"))
+    Err(Issue::error(text).fix("shorten it"))
 }
 
-pub fn mac(text: &str) -> Checked {
+pub fn mac(text: &str) -> Result<()> {
     let is_unicast = text.parse().is_ok_and(|mac: Mac| mac.0[0] & 1 == 0) && !text.contains('-');
     expect(is_unicast, text, "a unicast MAC address, such as BC:24:11:00:00:01")
 }
 
-pub fn ipv4(text: &str) -> Checked {
+pub fn ipv4(text: &str) -> Result<()> {
     expect(text.parse::<Ipv4Addr>().is_ok(), text, "an IPv4 address")
 }
 
-pub fn ipv6(text: &str) -> Checked {
+pub fn ipv6(text: &str) -> Result<()> {
     expect(text.parse::<Ipv6Addr>().is_ok(), text, "an IPv6 address")
 }
 
-pub fn mtu(text: &str) -> Checked {
+pub fn mtu(text: &str) -> Result<()> {
     expect(matches!(text.parse(), Ok(1 | 576..=65_520u32)), text, "an MTU: 1, or 576 to 65520")
 }
 
-pub fn nic_model(text: &str) -> Checked {
+pub fn nic_model(text: &str) -> Result<()> {
     const FAMILIES: [&str; 7] =
         ["virtio", "e1000", "rtl8139", "vmxnet3", "i8255", "ne2k_", "pcnet"];
     let is_known = FAMILIES.iter().any(|family| text.starts_with(family));
     expect(is_known, text, "a NIC model, such as virtio, e1000, e1000e, rtl8139 or vmxnet3")
 }
 
-pub fn machine(text: &str) -> Checked {
+pub fn machine(text: &str) -> Result<()> {
     let is_known = ["pc", "q35", "virt"].iter().any(|family| text.starts_with(family));
     expect(is_known, text, "a machine type, such as pc, q35 or pc-q35-9.0")
 }
 
-pub fn hotplug(text: &str) -> Checked {
+pub fn hotplug(text: &str) -> Result<()> {
     const FEATURES: [&str; 8] = ["0", "1", "network", "disk", "cpu", "memory", "usb", "cloudinit"];
     let what = "network, disk, cpu, memory, usb, cloudinit or 0";
     words(text).try_for_each(|word| expect(FEATURES.contains(&word), word, what))
 }
 
-pub fn serial(text: &str) -> Checked {
+pub fn serial(text: &str) -> Result<()> {
     let what = "a serial number: up to 20 letters, digits, '-', '.' and '_'";
     expect(text.len() <= 20 && is_made_of(text, "-._"), text, what)
 }
 
-pub fn serial_port(text: &str) -> Checked {
+pub fn serial_port(text: &str) -> Result<()> {
     expect(text == "socket" || text.starts_with("/dev/"), text, "socket, or a path under /dev")
 }
 
-pub fn wwn(text: &str) -> Checked {
+pub fn wwn(text: &str) -> Result<()> {
     let is_valid = text.strip_prefix("0x").is_some_and(|digits| is_hex(digits, 16));
     expect(is_valid, text, "0x and 16 hexadecimal digits")
 }
 
-pub fn uuid(text: &str) -> Checked {
+pub fn uuid(text: &str) -> Result<()> {
     let groups: Vec<&str> = text.split('-').collect();
     let is_valid =
         groups.len() == 5 && groups.iter().zip([8, 4, 4, 4, 12]).all(|(g, n)| is_hex(g, n));
     expect(is_valid, text, "a UUID")
 }
 
-pub fn tags(text: &str) -> Checked {
+pub fn tags(text: &str) -> Result<()> {
     words(text).try_for_each(|tag| {
         let is_valid = is_made_of(tag, "-._+") && !tag.starts_with(['-', '.', '+']);
         expect(is_valid, tag, "a tag: a letter, digit or '_', then those, '-', '.' or '+'")
     })
 }
 
-pub fn name_servers(text: &str) -> Checked {
+pub fn name_servers(text: &str) -> Result<()> {
     let is_host = |word: &str| word.parse::<IpAddr>().is_ok() || dns_name(word).is_ok();
     words(text).try_for_each(|word| expect(is_host(word), word, "a name server's address"))
 }
 
-pub fn dns_name(text: &str) -> Checked {
+pub fn dns_name(text: &str) -> Result<()> {
     let label = |label: &str| {
         let pieces = label.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
         pieces.filter(|piece| !piece.is_empty()).join("-").trim_matches('-').to_owned()
@@ -150,7 +148,7 @@ pub fn dns_name(text: &str) -> Checked {
     })
 }
 
-pub fn cicustom(text: &str) -> Checked {
+pub fn cicustom(text: &str) -> Result<()> {
     parts("cicustom", text).iter().try_for_each(|(kind, file)| {
         let is_known = matches!(&**kind, "user" | "network" | "meta" | "vendor");
         let what = "user=, network=, meta= or vendor= and a snippet, such as local:snippets/a.yml";
@@ -158,7 +156,7 @@ pub fn cicustom(text: &str) -> Checked {
     })
 }
 
-pub fn ipconfig(text: &str) -> Checked {
+pub fn ipconfig(text: &str) -> Result<()> {
     let parts = parts("ipconfig", text);
     for (name, value) in &parts {
         match &**name {
@@ -178,7 +176,7 @@ pub fn ipconfig(text: &str) -> Checked {
     }
     for (ip, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
         if parts.contains_key(gateway) && !parts.get(ip).is_some_and(|ip| ip.contains('/')) {
-            return Err(Diag::error(format!("{gateway}= needs a static address in {ip}="))
+            return Err(Issue::error(format!("{gateway}= needs a static address in {ip}="))
                 .detail(
                     "Proxmox would accept it beside dhcp, and then give the NIC no address at all.",
                 )
@@ -189,12 +187,12 @@ pub fn ipconfig(text: &str) -> Checked {
 }
 
 /// It never quotes the text, which may be a private key given by mistake.
-pub fn ssh_keys(text: &str) -> Checked {
+pub fn ssh_keys(text: &str) -> Result<()> {
     for (index, line) in without_bom(text).lines().map(str::trim).enumerate() {
         let words: Vec<&str> = line.split_whitespace().collect();
         let has_key = words.windows(2).any(|pair| is_public_key(pair[0], pair[1]));
         if !has_key && !line.is_empty() && !line.starts_with('#') {
-            return Err(Diag::error(format!("line {} of sshkeys is not an SSH public key", index + 1))
+            return Err(Issue::error(format!("line {} of sshkeys is not an SSH public key", index + 1))
                 .fix("give the whole of a .pub file on one line, as in \"ssh-ed25519 AAAA... user@host\""));
         }
     }

@@ -3,23 +3,22 @@
 use pvelink_cluster::guest::{GuestPath, noun};
 use pvelink_model::GuestKind;
 use pvelink_model::text::excerpt;
-use pvelink_tfplugin::Value;
 
 use super::table::{CURRENT_NODE, ID, VMID};
-use crate::schema::{AttributeName, Attributes, Diag};
+use crate::schema::prelude::*;
 
-pub fn parse(kind: GuestKind, id: &str) -> Result<GuestPath, Diag> {
+pub fn parse(kind: GuestKind, id: &str) -> Result<GuestPath> {
     let path = id.trim().split_once(&format!("/{kind}/")).and_then(|(node, vmid)| {
         Some(GuestPath { node: node.parse().ok()?, vmid: vmid.parse().ok()? })
     });
     path.ok_or_else(|| {
-        Diag::error(format!("'{}' is not a {}'s id", excerpt(id), noun(kind)))
+        Issue::error(format!("'{}' is not a {}'s id", excerpt(id), noun(kind)))
             .fix(format!("write it as in pve/{kind}/100"))
     })
 }
 
 /// Where `state` says that its guest is.
-pub fn stored_path(kind: GuestKind, state: &Value) -> Result<GuestPath, Diag> {
+pub fn stored_path(kind: GuestKind, state: &Value) -> Result<GuestPath> {
     parse(kind, state.text(ID))
 }
 

@@ -7,29 +7,28 @@ use pvelink_cluster::guest::{
     DestroyOutcome, GuestError, GuestIdentity, GuestProgress, GuestSpec, GuestState, Guests,
     Lookup, noun,
 };
-use pvelink_tfplugin::{Change, Value};
 
 use super::journal::{Journal, JournalEntry, NotedGuest};
-use super::{GuestResource, StoredIdentity, addresses, id, table::SSH_HOST, to_diag};
+use super::{GuestResource, StoredIdentity, addresses, id, table::SSH_HOST, to_issue};
+use crate::schema::prelude::*;
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
-use crate::schema::{Diag, Operation, is_zero};
 
 /// How long a creation that has failed or been interrupted may take to clean up.
 pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The guest that an import names.
-pub async fn find<R: GuestResource>(resource: &R, id: &str) -> Result<Box<GuestState>, Diag> {
+pub async fn find<R: GuestResource>(resource: &R, id: &str) -> Result<Box<GuestState>> {
     let path = id::parse(R::Identity::KIND, id)?;
     let identity = R::Identity::from_note(NotedGuest { path, identifiers: [].into() });
     let guests = resource.context().guests()?;
     // Reading the HA state takes a privilege that the rest does not.
     let found = match guests.read(&identity, true).await {
         Ok(found) => found,
-        Err(_) => guests.read(&identity, false).await.map_err(|error| to_diag(&error))?,
+        Err(_) => guests.read(&identity, false).await.map_err(|error| to_issue(&error))?,
     };
     match found {
         Lookup::Found(guest) => Ok(guest),
-        _ => Err(Diag::error(format!("there is no {}", identity.label())).fix("check the id")),
+        _ => Err(Issue::error(format!("there is no {}", identity.label())).fix("check the id")),
     }
 }
 
@@ -37,12 +36,12 @@ pub async fn find<R: GuestResource>(resource: &R, id: &str) -> Result<Box<GuestS
 pub async fn read<R: GuestResource>(
     resource: &R,
     stored: &Value,
-    call: &Operation<'_>,
-) -> Result<Value, Diag> {
+    call: &Operation,
+) -> Result<Value> {
     let read = async {
         let (identity, context) = (R::Identity::from_state(stored)?, resource.context());
         let found = context.guests()?.read_cached(&identity, !is_zero(&stored[R::HA_STATE])).await;
-        Ok(match found.map_err(|error| to_diag(&error))? {
+        Ok(match found.map_err(|error| to_issue(&error))? {
             Lookup::Found(guest) => {
                 Journal::of_project().forget(&guest.path);
                 let mut value = resource.refresh(stored, &guest);
@@ -53,7 +52,7 @@ pub async fn read<R: GuestResource>(
                 value
             }
             Lookup::Unidentified => {
-                call.report(to_diag(&GuestError::Unidentified(identity.label())).into_warning());
+                call.report(to_issue(&GuestError::Unidentified(identity.label())).into_warning());
                 stored.clone()
             }
             Lookup::OtherGuest => {
@@ -67,11 +66,11 @@ pub async fn read<R: GuestResource>(
 }
 
 /// Null, or `prior` after an error.
-pub async fn destroy<R: GuestResource>(resource: &R, prior: &Value, call: &Operation<'_>) -> Value {
+pub async fn destroy<R: GuestResource>(resource: &R, prior: &Value, call: &Operation) -> Value {
     let destroy = async {
         let _slot = resource.context().parallel_slot().await;
         let identity = R::Identity::from_state(prior)?;
-        match resource.context().guests()?.destroy(&identity).await.map_err(|it| to_diag(&it))? {
+        match resource.context().guests()?.destroy(&identity).await.map_err(|it| to_issue(&it))? {
             DestroyOutcome::Destroyed(notices) => R::warn(call, prior, notices),
             DestroyOutcome::OtherGuest => call.report(vmid_reused(&identity)),
         }
@@ -86,7 +85,7 @@ pub async fn create_or_update<R: GuestResource>(
     change: &Change,
     wanted: &R::Spec,
     previous: &<R::Spec as GuestSpec>::Previous,
-    call: &Operation<'_>,
+    call: &Operation,
 ) -> Value {
     let Change { prior, planned, .. } = change;
     let context = resource.context();
@@ -165,19 +164,19 @@ async fn remove_mark<S: GuestSpec>(
     identity: &S::Identity,
     wanted: &S,
     is_done: bool,
-    call: &Operation<'_>,
+    call: &Operation,
 ) {
     let finish = Box::pin(guests.finish(identity, wanted, is_done));
     if !is_done {
         let _ = tokio::time::timeout(CLEANUP_TIMEOUT, finish).await;
     } else if let Err(error) = finish.await {
-        call.report(to_diag(&error).prefixed("the description is not set yet\n").into_warning());
+        call.report(to_issue(&error).prefixed("the description is not set yet\n").into_warning());
     }
 }
 
-fn vmid_reused<I: StoredIdentity>(identity: &I) -> Diag {
+fn vmid_reused<I: StoredIdentity>(identity: &I) -> Issue {
     let noun = noun(I::KIND);
-    Diag::warning(format!("the vmid {} now belongs to another guest", identity.vmid()))
+    Issue::warning(format!("the vmid {} now belongs to another guest", identity.vmid()))
         .detail(&format!("{} It is left alone, and that {noun} counts as gone.", I::MISMATCH))
         .fix(format!("if it is the same {noun} after all, import it"))
 }

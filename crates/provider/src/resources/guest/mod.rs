@@ -14,6 +14,6 @@ pub mod table;
 mod values;
 
 pub use journal::NotedGuest;
-pub use resource::{GuestResource, StoredIdentity, to_diag, wording};
-pub use table::ADDRESSES;
+pub use resource::{GuestResource, StoredIdentity, to_issue, wording};
+pub use table::{ADDRESSES, HA_STATES, guest_table, keyed, part};
 pub use values::{canonical_ha_state, outside_config, unknown_where_different};

@@ -4,13 +4,11 @@ use pvelink_cluster::guest::{
     ErrorSubject, GuestError, GuestIdentity, GuestSpec, GuestState, Guests, noun,
 };
 use pvelink_model::advice::{Advice, Hint, Message, SettingHint};
-use pvelink_tfplugin::{Path, Value};
 
 use super::journal::NotedGuest;
 use super::table::VMID;
 use crate::context::ProviderContext;
-use crate::resources::interface::ResourceType;
-use crate::schema::{AttributeName, Attributes, Diag, Operation, is_zero, wording::provider};
+use crate::schema::prelude::*;
 
 /// A guest's identity, as the state and the journal keep it. It cannot be private data, which
 /// Terraform drops from a tainted resource.
@@ -18,7 +16,7 @@ pub trait StoredIdentity: GuestIdentity {
     /// Tells the user how another guest with the same vmid was found to be another.
     const MISMATCH: &str;
 
-    fn from_state(state: &Value) -> Result<Self, Diag>;
+    fn from_state(state: &Value) -> Result<Self>;
 
     /// Writes to `state` what it takes to find the guest again.
     fn store(&self, state: &mut Value);
@@ -88,7 +86,7 @@ pub trait GuestResource: ResourceType {
     }
 
     /// `error`, pointed at the attribute of `planned` that it is about.
-    fn locate(&self, error: &GuestError, planned: &Value) -> Diag {
+    fn locate(&self, error: &GuestError, planned: &Value) -> Issue {
         let first_set = |names: &[AttributeName]| {
             names.iter().find(|name| !is_zero(&planned[**name])).map(|name| Path::from(*name))
         };
@@ -99,8 +97,8 @@ pub trait GuestResource: ResourceType {
             ErrorSubject::Vmid => Some(VMID.into()),
             ErrorSubject::Storage => Some("storage".into()),
         });
-        let diag = to_diag(error).at(path.unwrap_or_default());
-        Self::error_detail(error, planned).into_iter().fold(diag, Diag::detail)
+        let issue = to_issue(error).at(path.unwrap_or_default());
+        Self::error_detail(error, planned).into_iter().fold(issue, Issue::detail)
     }
 
     /// Starts each warning with the guest's name, because Terraform shows only one of several
@@ -118,12 +116,12 @@ pub trait GuestResource: ResourceType {
 pub fn wording(setting: &SettingHint) -> Option<String> {
     match setting {
         SettingHint::Wait => Some("raise `agent_timeout`".into()),
-        other => provider(other),
+        other => wording::provider(other),
     }
 }
 
 /// `error`, with the advice that only a Terraform user can follow.
-pub fn to_diag(error: &GuestError) -> Diag {
+pub fn to_issue(error: &GuestError) -> Issue {
     let hint = error.hint();
     let hint = match error {
         GuestError::Gone(_) => "plan again".into(),
@@ -142,5 +140,5 @@ pub fn to_diag(error: &GuestError) -> Diag {
         }
         _ => hint,
     };
-    Diag::error(Message::new(error.to_string(), hint))
+    Issue::error(Message::new(error.to_string(), hint))
 }

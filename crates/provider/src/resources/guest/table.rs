@@ -4,11 +4,7 @@ use pvelink_cluster::guest::noun;
 use pvelink_model::GuestKind;
 
 use super::checks;
-use crate::schema::AttributeFlag::{Replaces, UsedByRefresh};
-use crate::schema::Codec::{self, Count, Flag, Int, Text};
-use crate::schema::{
-    AttributeName, AttributeSpec, BlockFlag, BlockSpec, Target, attribute, block, names, timeouts,
-};
+use crate::schema::prelude::*;
 
 pub const HA_STATES: &[&str] = &["started", "stopped", "enabled", "disabled", "ignored"];
 

@@ -3,9 +3,8 @@
 use std::iter::zip;
 
 use pvelink_cluster::guest::GuestState;
-use pvelink_tfplugin::Value;
 
-use crate::schema::Target;
+use crate::schema::prelude::*;
 
 /// What `guest` has for a target that is not in its config. Empty if it has nothing.
 pub fn outside_config(guest: &GuestState, target: &Target) -> String {

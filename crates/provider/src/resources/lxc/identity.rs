@@ -2,17 +2,16 @@
 
 use pvelink_cluster::guest::GuestIdentity;
 use pvelink_cluster::guest::lxc::ContainerIdentity;
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use crate::resources::guest::{NotedGuest, StoredIdentity, id};
-use crate::schema::{Attributes, Diag};
+use crate::schema::prelude::*;
 
 impl StoredIdentity for ContainerIdentity {
     const MISMATCH: &str = "It has neither a MAC address of the container in the state, nor its host name if that had no NIC.";
 
     /// Telmate's states lack `known_by`, but have the MAC addresses and the host name.
-    fn from_state(state: &Value) -> Result<Self, Diag> {
+    fn from_state(state: &Value) -> Result<Self> {
         let path = id::stored_path(Self::KIND, state)?;
         if !state[attr::KNOWN_BY].is_null() {
             let identifiers = state.texts(attr::KNOWN_BY).map(str::to_owned).collect();

@@ -17,6 +17,7 @@ mod validate;
 mod values;
 
 pub use resource::ContainerResource;
+use table::CONTAINER;
 
 #[cfg(test)]
 mod tests;

@@ -5,18 +5,14 @@ use std::collections::BTreeSet;
 use pvelink_cluster::guest::lxc::setting::is_mount;
 use pvelink_cluster::guest::{is_mark, key_family};
 use pvelink_model::GuestKind;
-use pvelink_tfplugin::{Path, Value};
 use serde_json::json;
 
-use super::attr;
 use super::spec::{ContainerChanges, changes};
-use super::table::CONTAINER;
 use super::values::{encode, has_three_states, items, satisfies, stored_block};
+use super::{CONTAINER, attr};
 use crate::resources::guest::{ADDRESSES, id, unknown_where_different};
+use crate::schema::prelude::*;
 use crate::schema::timeouts::TIMEOUTS;
-use crate::schema::{
-    AttributeFlag, AttributeName, AttributeSpec, Attributes, BlockItem, Unset, is_zero,
-};
 
 /// Arguments that need no update for their own sake once the container exists.
 const NO_UPDATE_NEEDED: [AttributeName; 7] = [
@@ -167,12 +163,12 @@ pub fn plan(config: &Value, prior: &Value, declared: &DeclaredArguments) -> Cont
     let is_changed = |attribute: &&AttributeSpec| {
         let name = attribute.name;
         let is_exempt = NO_UPDATE_NEEDED.contains(&name)
-            || is_imported && prior[name].is_null() && !attribute.has(AttributeFlag::UsedByRefresh);
+            || is_imported && prior[name].is_null() && !attribute.has(UsedByRefresh);
         attribute.target.is_none() && value[name] != prior[name] && !is_exempt
     };
     // The changed arguments that only the provider reads.
     let unmapped: Vec<_> = CONTAINER.attributes.iter().filter(is_changed).collect();
-    let replacing = unmapped.iter().filter(|attribute| attribute.has(AttributeFlag::Replaces));
+    let replacing = unmapped.iter().filter(|attribute| attribute.has(Replaces));
     let replace: Vec<Path> = replacing.map(|attribute| attribute.name.into()).collect();
     let needs_storing =
         !unmapped.is_empty() || !declared.is_imported && value[TIMEOUTS] != prior[TIMEOUTS];

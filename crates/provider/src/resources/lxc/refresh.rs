@@ -3,15 +3,11 @@
 use pvelink_cluster::guest::lxc::ContainerIdentity;
 use pvelink_cluster::guest::lxc::setting::{is_host_path, parts};
 use pvelink_cluster::guest::{GuestState, key_family};
-use pvelink_tfplugin::Value;
 
-use super::attr;
-use super::table::CONTAINER;
 use super::values::{encode, items, satisfies};
+use super::{CONTAINER, attr};
 use crate::resources::guest::{StoredIdentity, outside_config};
-use crate::schema::{
-    AttributeName, AttributeSpec, Attributes, BlockFlag, BlockItem, Part, Target, is_zero,
-};
+use crate::schema::prelude::*;
 
 /// What the container has for `target`. `None` where the stored value is to stay whatever it has.
 fn observed(container: &GuestState, attribute: &AttributeSpec, target: &Target) -> Option<String> {

@@ -4,15 +4,12 @@ use pvelink_api::ApiError::Refused;
 use pvelink_cluster::guest::lxc::{ContainerIdentity, ContainerOrigin, ContainerSpec, setting};
 use pvelink_cluster::guest::{GuestError, GuestState};
 use pvelink_model::advice::Wording;
-use pvelink_tfplugin::{Change, Plan, State, Value};
 
 use super::plan::{self, ContainerPlan, DeclaredArguments};
-use super::table::CONTAINER;
-use super::{attr, refresh, spec, validate};
+use super::{CONTAINER, attr, refresh, spec, validate};
 use crate::context::ProviderContext;
 use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
-use crate::resources::interface::ResourceType;
-use crate::schema::{AttributeName, Attributes, Diag, Operation, Table, is_zero};
+use crate::schema::prelude::*;
 
 pub struct ContainerResource(pub ProviderContext);
 
@@ -27,21 +24,21 @@ impl ResourceType for ContainerResource {
         validate::validate(config, call);
     }
 
-    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, _: &Operation) -> Result<State> {
         let value = refresh::import(&*lifecycle::find(self, id).await?);
         Ok(State { value, private: DeclaredArguments::just_imported().to_private() })
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         lifecycle::read(self, stored, call).await
     }
 
-    async fn plan(&self, change: Change, call: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, call: &Operation) -> Result<Plan> {
         let Change { prior, config, private, .. } = &change;
         let ContainerPlan { value, replace, declared } =
             plan::plan(config, prior, &DeclaredArguments::read(private));
         if prior.is_null() && is_zero(&config[attr::OSTEMPLATE]) && is_zero(&config[attr::CLONE]) {
-            return Err(Diag::error("a new container needs ostemplate or clone").fix("add one"));
+            return Err(Issue::error("a new container needs ostemplate or clone").fix("add one"));
         }
         if self.0.is_configured() && prior.is_null() {
             self.0.guests()?.reserve_vmid(value.get(attr::VMID));
@@ -51,7 +48,7 @@ impl ResourceType for ContainerResource {
         Ok(Plan { state: State { value, private: declared.to_private() }, replace })
     }
 
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, change: Change, call: &Operation) -> State {
         let value = if change.planned.is_null() {
             lifecycle::destroy(self, &change.prior, call).await
         } else {
@@ -70,8 +67,8 @@ impl ContainerResource {
         &self,
         Change { prior, config, .. }: &Change,
         planned: &Value,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         if !config.is_wholly_known() {
             call.warn(
                 "some of a container's arguments are known only after apply\n\

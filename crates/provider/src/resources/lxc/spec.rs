@@ -6,13 +6,11 @@ use pvelink_cluster::guest::lxc::{ContainerOrigin, ContainerSpec, DesiredMount, 
 use pvelink_cluster::guest::{Ha, Parts};
 use pvelink_model::GuestKind;
 use pvelink_model::text::without_bom;
-use pvelink_tfplugin::{Mode, Value};
 
-use super::attr;
-use super::table::CONTAINER;
 use super::values::{encode, items, stored_block};
+use super::{CONTAINER, attr};
 use crate::resources::guest::{canonical_ha_state, id};
-use crate::schema::{AttributeSpec, Attributes, BlockItem, Target, Unset};
+use crate::schema::prelude::*;
 
 pub struct ContainerChanges {
     pub spec: ContainerSpec,

@@ -5,16 +5,12 @@ use std::sync::LazyLock;
 use ipnet::{Ipv4Net, Ipv6Net};
 use pvelink_cluster::guest::lxc::setting::{is_host_path, parse_size};
 use pvelink_model::GuestKind;
-use pvelink_tfplugin::{Nesting, Value};
 
 use super::attr;
-use crate::resources::guest::checks;
-use crate::resources::guest::table::{HA_STATES, guest_table, keyed, part};
-use crate::schema::AttributeFlag::{Replaces, Sensitive};
+use crate::resources::guest::{HA_STATES, checks, guest_table, keyed, part};
 use crate::schema::BlockFlag::KeyIsOptional;
-use crate::schema::Codec::{self, Count, Flag, Int, Rate, Text};
 use crate::schema::Unset::{Inherit, Keep};
-use crate::schema::{AttributeSpec, BlockSpec, DeviceKey, Part, Target, attribute, block, expect};
+use crate::schema::prelude::*;
 
 pub static CONTAINER: LazyLock<BlockSpec> = LazyLock::new(|| {
     guest_table(GuestKind::Lxc, "A container: made from an OS template or a backup, or cloned.")

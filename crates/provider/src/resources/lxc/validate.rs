@@ -4,11 +4,10 @@
 use std::collections::BTreeSet;
 
 use pvelink_cluster::guest::lxc::setting::is_host_path;
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::values::items;
-use crate::schema::{AttributeName, Attributes, BlockItem, Diag, Operation, is_set, is_zero};
+use crate::schema::prelude::*;
 
 pub fn validate(config: &Value, call: &Operation) {
     let mut keys = BTreeSet::new();
@@ -19,7 +18,7 @@ pub fn validate(config: &Value, call: &Operation) {
     let warn = |name: AttributeName, has_no_effect: bool, why: &str| {
         if has_no_effect && is_set(&config[name]) {
             call.report(
-                Diag::warning(format!("{name} has no effect: {why}")).fix("remove it").at(name),
+                Issue::warning(format!("{name} has no effect: {why}")).fix("remove it").at(name),
             );
         }
     };
@@ -42,22 +41,23 @@ pub fn validate(config: &Value, call: &Operation) {
     warn(attr::START, is_set(&config[attr::TEMPLATE]), "a template cannot run");
 }
 
-fn check_mount_point(item: &BlockItem, is_duplicate: bool) -> Result<(), Diag> {
+fn check_mount_point(item: &BlockItem, is_duplicate: bool) -> Result<()> {
     let (key, value) = (item.key(), item.value);
     let lacks = |name| is_zero(&value[name]);
     let may_be_host_path =
         value[attr::STORAGE].is_unknown() || is_host_path(value.text(attr::STORAGE));
     if is_duplicate {
-        Err(Diag::error(format!("{key} is declared twice"))
+        Err(Issue::error(format!("{key} is declared twice"))
             .fix("give each mount point its own slot"))
     } else if lacks(attr::KEY) || lacks(attr::MP) {
-        Err(Diag::error(format!("the key or the path of {key} is empty")).fix("give both a value"))
+        Err(Issue::error(format!("the key or the path of {key} is empty")).fix("give both a value"))
     } else if lacks(attr::VOLUME)
         && (lacks(attr::STORAGE) || !may_be_host_path && lacks(attr::SIZE))
     {
-        Err(Diag::error(format!("{key} needs a storage and a size, or a volume")).fix("add them"))
+        Err(Issue::error(format!("{key} needs a storage and a size, or a volume")).fix("add them"))
     } else if is_set(&value[attr::FILE]) {
-        Err(Diag::warning("file has no effect: it is only read").fix("name the volume in `volume`"))
+        Err(Issue::warning("file has no effect: it is only read")
+            .fix("name the volume in `volume`"))
     } else {
         Ok(())
     }

@@ -1,12 +1,10 @@
 //! Finding a container's devices in a value, and spelling its attributes as Proxmox does.
 
 use pvelink_cluster::guest::lxc::setting;
-use pvelink_tfplugin::Value;
 
-use super::attr;
-use super::table::CONTAINER;
+use super::{CONTAINER, attr};
 use crate::resources::guest::canonical_ha_state;
-use crate::schema::{AttributeSpec, BlockItem, Codec, Part, Target, Unset, is_zero};
+use crate::schema::prelude::*;
 
 /// The resource, and then each block that declares a config key.
 pub fn items(value: &Value) -> Vec<BlockItem<'_>> {

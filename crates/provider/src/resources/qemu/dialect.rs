@@ -4,9 +4,8 @@
 
 use pvelink_cluster::guest::qemu::VmSpec;
 use pvelink_model::advice::Message;
-use pvelink_tfplugin::Value;
 
-use crate::schema::{AttributeSpec, BlockItem, Diag, Operation, Table, Target};
+use crate::schema::prelude::*;
 
 pub trait VmDialect: 'static {
     type History: StateHistory;
@@ -29,7 +28,7 @@ pub trait VmDialect: 'static {
     fn specs(&self, planned: &Value, prior: &Value, history: &Self::History) -> (VmSpec, VmSpec);
 
     /// Refuses a change that is unsafe in this dialect. `config` is `given`, normalized.
-    fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<(), Diag>;
+    fn check_change(&self, given: &Value, config: &Value, prior: &Value) -> Result<()>;
 
     /// A warning for every plan of this VM, even one without changes.
     fn plan_warning(&self, config: &Value, prior: &Value, _: &Self::History) -> Option<Message>;

@@ -2,16 +2,15 @@
 
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity};
 use pvelink_cluster::guest::{GuestIdentity, is_mark};
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use crate::resources::guest::{NotedGuest, StoredIdentity, id};
-use crate::schema::{Attributes, Diag, single_block};
+use crate::schema::prelude::*;
 
 impl StoredIdentity for VmIdentity {
     const MISMATCH: &str = "Its SMBIOS UUID is not that of the VM in the state.";
 
-    fn from_state(state: &Value) -> Result<Self, Diag> {
+    fn from_state(state: &Value) -> Result<Self> {
         let uuid = state[attr::SMBIOS].first().get(attr::UUID).map(IdentifiedBy::Uuid);
         let mark = state.get::<String>(attr::DESCRIPTION).filter(|text| is_mark(text));
         let by = uuid.or(mark.map(IdentifiedBy::Mark)).unwrap_or(IdentifiedBy::Vmid);

@@ -3,12 +3,11 @@
 use pvelink_cluster::guest::qemu::DriveMedium;
 use pvelink_cluster::guest::{GuestState, key_family};
 use pvelink_model::Slot;
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::refresh::{observed, read, refresh};
 use super::table::VM;
-use crate::schema::{Attributes, BlockFlag, BlockSpec, DeviceKey, KeyKind, Unset};
+use crate::schema::prelude::*;
 
 pub fn import(vm: &GuestState) -> Value {
     let mut shape = nested_blocks(&VM, vm);

@@ -4,18 +4,13 @@ use std::collections::BTreeMap;
 
 use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, RebootPolicy, VmSpec, setting};
 use pvelink_model::GuestKind;
-use pvelink_tfplugin::{Path, Value};
 
-use super::attr;
-use super::dialect::{StateHistory, VmDialect};
 use super::refresh::satisfies;
 use super::spec::{declares, spec};
+use super::{StateHistory, VmDialect, attr};
 use crate::resources::guest::{ADDRESSES, id, unknown_where_different};
-use crate::schema::AttributeFlag::{BlankClears, OfVolume, Replaces};
+use crate::schema::prelude::*;
 use crate::schema::timeouts::TIMEOUTS;
-use crate::schema::{
-    AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target, Unset, is_zero,
-};
 
 pub struct VmPlan<H> {
     pub value: Value,

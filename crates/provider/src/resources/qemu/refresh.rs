@@ -7,15 +7,11 @@ use pvelink_cluster::guest::qemu::{DriveMedium, setting};
 use pvelink_cluster::guest::{GuestState, is_rounded_up};
 use pvelink_cluster::snippet::is_only_agent;
 use pvelink_model::{DiskSize, StorageId, VolumeId};
-use pvelink_tfplugin::Value;
 
 use super::attr;
 use super::spec::{declares, spec};
 use crate::resources::guest::{canonical_ha_state, id, outside_config};
-use crate::schema::{
-    AttributeName, AttributeSpec, Attributes, BlockFlag, BlockItem, KeyKind, Part, Table, Target,
-    Unset, single_block,
-};
+use crate::schema::prelude::*;
 
 /// What the VM has for `target`, in Proxmox's spelling. Empty if it has nothing.
 pub(super) fn observed(vm: &GuestState, target: &Target) -> String {

@@ -4,16 +4,13 @@ use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
 use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestState, Guests};
 use pvelink_model::VolumeId;
 use pvelink_model::advice::{Message, Wording};
-use pvelink_tfplugin::{Change, Plan, State, Value};
 use tokio::time::timeout;
 
-use super::dialect::{StateHistory, VmDialect};
 use super::plan::{self, VmPlan, has_known_shape};
-use super::{attr, import, refresh, spec, validate};
+use super::{StateHistory, VmDialect, attr, import, refresh, spec, validate};
 use crate::context::ProviderContext;
 use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
-use crate::resources::interface::ResourceType;
-use crate::schema::{AttributeName, Diag, Operation, Table};
+use crate::schema::prelude::*;
 
 pub struct VmResource<D> {
     pub context: ProviderContext,
@@ -39,16 +36,16 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
         self.dialect.upgrade(stored)
     }
 
-    async fn import(&self, id: &str, _: &Operation<'_>) -> Result<State, Diag> {
+    async fn import(&self, id: &str, _: &Operation) -> Result<State> {
         let value = self.upgrade(import::import(&*lifecycle::find(self, id).await?));
         Ok(State { value, private: D::History::just_imported().to_private() })
     }
 
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag> {
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
         lifecycle::read(self, stored, call).await
     }
 
-    async fn plan(&self, change: Change, call: &Operation<'_>) -> Result<Plan, Diag> {
+    async fn plan(&self, change: Change, call: &Operation) -> Result<Plan> {
         let (Change { prior, config: given, private, .. }, dialect) = (&change, &self.dialect);
         let stored = D::History::read(prior, private);
         let config = &dialect.normalize(given, prior, &stored);
@@ -71,7 +68,7 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
         Ok(Plan { state: State { value, private: history.to_private() }, replace })
     }
 
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State {
+    async fn apply(&self, change: Change, call: &Operation) -> State {
         let Change { prior, planned, private, .. } = &change;
         let value = if planned.is_null() {
             lifecycle::destroy(self, prior, call).await
@@ -91,8 +88,8 @@ impl<D: VmDialect> VmResource<D> {
         config: &Value,
         prior: &Value,
         VmPlan { value: planned, history, .. }: &VmPlan<D::History>,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         use GuestError::{AmbiguousSource, Api, ForeignVolume, Missing, Shrink};
         let Self { context, dialect } = self;
         if !context.is_configured() {

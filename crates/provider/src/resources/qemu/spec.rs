@@ -9,11 +9,10 @@ use pvelink_cluster::guest::qemu::{
 use pvelink_cluster::guest::{CloneSource, Ha, Parts, key_family};
 use pvelink_cluster::snippet::is_only_agent;
 use pvelink_model::Slot;
-use pvelink_tfplugin::{Mode, Value};
 
 use super::attr;
 use crate::resources::guest::canonical_ha_state;
-use crate::schema::{AttributeSpec, Attributes, KeyKind, Part, Table, Target, Unset};
+use crate::schema::prelude::*;
 
 /// What is declared for one config key, in Proxmox's spelling.
 type DeclaredParts = BTreeMap<Part, String>;

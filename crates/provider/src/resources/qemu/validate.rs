@@ -5,14 +5,9 @@ use std::collections::BTreeSet;
 use pvelink_cluster::guest::key_family;
 use pvelink_cluster::guest::qemu::setting::boot_order;
 use pvelink_model::text::excerpt;
-use pvelink_tfplugin::{Mode, Value};
 
-use super::attr;
-use super::dialect::VmDialect;
-use crate::schema::{
-    AttributeName, AttributeSpec, Attributes, BlockItem, Diag, KeyKind, Operation, Unset, is_set,
-    is_zero,
-};
+use super::{VmDialect, attr};
+use crate::schema::prelude::*;
 
 /// Top-level arguments of which only one may be set.
 const EXCLUSIVE: [&[AttributeName]; 6] = [
@@ -33,7 +28,7 @@ pub fn validate(dialect: &impl VmDialect, config: &Value, call: &Operation) {
         }
         let Some((key, kind)) = &item.device else { continue };
         let error =
-            |text: &str, fix: &str| call.report(Diag::error(text).fix(fix).at(item.path.clone()));
+            |text: &str, fix: &str| call.report(Issue::error(text).fix(fix).at(item.path.clone()));
         if !keys.insert(key.clone()) {
             error(&format!("{} is declared twice", excerpt(key)), "remove one");
         }
@@ -74,10 +69,10 @@ fn check_attribute(
     dialect: &impl VmDialect,
     item: &BlockItem,
     attribute: &AttributeSpec,
-) -> Result<(), Diag> {
+) -> Result<()> {
     let (value, name) = (item.get(attribute), attribute.name);
     if attribute.mode == Mode::Required && value.as_str() == Some("") {
-        return Err(Diag::error(format!("{name} is empty")).fix("give it a value"));
+        return Err(Issue::error(format!("{name} is empty")).fix("give it a value"));
     }
     let has_no_effect =
         attribute.target.is_some() && item.target(attribute).is_none() && name != attr::PASSTHROUGH;
@@ -90,7 +85,7 @@ fn check_attribute(
     {
         let text =
             format!("{name} does not apply to this kind of drive on {}", excerpt(item.key()));
-        return Err(Diag::warning(text).fix("remove it"));
+        return Err(Issue::warning(text).fix("remove it"));
     }
     Ok(())
 }
@@ -111,7 +106,7 @@ fn needed(item: &BlockItem, kind: KeyKind) -> &'static [AttributeName] {
 fn check_combinations(config: &Value, call: &Operation) {
     let refuse = |name: AttributeName, is_wrong: bool, text: &str, fix: &str| {
         if is_wrong && is_set(&config[name]) {
-            call.report(Diag::error(text).fix(fix).at(name));
+            call.report(Issue::error(text).fix(fix).at(name));
         }
     };
     let order = boot_order(config.text(attr::BOOT)).unwrap_or_default();

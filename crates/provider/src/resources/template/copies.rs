@@ -6,14 +6,13 @@ use pvelink_cluster::files::undeleted_warning;
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity};
 use pvelink_cluster::guest::{GuestPath, GuestState};
 use pvelink_cluster::template::{AgentSnippet, Recipe, TemplateNodes, Templates};
-use pvelink_tfplugin::Value;
 
 use super::table::{
     AGENT, AGENT_SNIPPET, ID, IMAGE, NAME, SNIPPET_STORAGE, UUIDS, VMIDS, recipe, settings,
 };
 use crate::context::ProviderContext;
 use crate::resources::keyed_mutex::KeyedMutex;
-use crate::schema::{Attributes, Diag, Operation};
+use crate::schema::prelude::*;
 
 pub struct TemplateResource {
     pub(super) context: ProviderContext,
@@ -27,17 +26,13 @@ impl TemplateResource {
         Self { context, locks: KeyedMutex::new(), templates: OnceCell::new() }
     }
 
-    pub(super) fn templates(&self) -> Result<&Templates, Diag> {
+    pub(super) fn templates(&self) -> Result<&Templates> {
         let (api, task_timeout) = (self.context.api()?, self.context.task_timeout()?);
         Ok(self.templates.get_or_init(|| Templates::new(api, task_timeout)))
     }
 
     /// The copies in `state` that still have their UUID and name. Any other is no longer managed.
-    pub(super) async fn copies(
-        &self,
-        state: &Value,
-        call: &Operation<'_>,
-    ) -> Result<Vec<GuestState>, Diag> {
+    pub(super) async fn copies(&self, state: &Value, call: &Operation) -> Result<Vec<GuestState>> {
         let mut copies = Vec::new();
         for (vmid, uuid) in state[UUIDS].entries() {
             // The vmid finds it, whichever node it is on.
@@ -55,7 +50,7 @@ impl TemplateResource {
         Ok(copies)
     }
 
-    pub(super) async fn agent(&self, planned: &Value) -> Result<Option<AgentSnippet>, Diag> {
+    pub(super) async fn agent(&self, planned: &Value) -> Result<Option<AgentSnippet>> {
         if !planned.is_true(AGENT) {
             return Ok(None);
         }
@@ -73,8 +68,8 @@ impl TemplateResource {
         prior: &Value,
         mut planned: Value,
         copies: &mut Vec<GuestState>,
-        call: &Operation<'_>,
-    ) -> Result<Value, Diag> {
+        call: &Operation,
+    ) -> Result<Value> {
         let templates = self.templates()?;
         let agent = call.interruptible(self.agent(&planned)).await?;
         planned.set(AGENT_SNIPPET, agent.as_ref().map(|agent| agent.id.to_string()));
@@ -106,8 +101,8 @@ impl TemplateResource {
         &self,
         wanted: &Recipe,
         copies: &mut Vec<GuestState>,
-        call: &Operation<'_>,
-    ) -> Result<(), Diag> {
+        call: &Operation,
+    ) -> Result<()> {
         let templates = self.templates()?;
         let served: Vec<_> = copies.iter().map(|vm| vm.path.node.clone()).collect();
         let is_complete = match &wanted.nodes {
@@ -122,7 +117,7 @@ impl TemplateResource {
         // Taking it over would let a destroy remove what somebody else made.
         if let Some(GuestPath { node, vmid }) = plan.existing.first().map(|vm| &vm.path) {
             let name = &wanted.name;
-            return Err(Diag::error(format!("{node} has the template {name} already: {vmid}"))
+            return Err(Issue::error(format!("{node} has the template {name} already: {vmid}"))
                 .detail("It was not touched.")
                 .fix(format!("import it with the id {name}, or choose another name")));
         }

@@ -1,7 +1,6 @@
 //! The resource `proxmox_template`: one template, with a copy on each of several nodes.
 
 mod copies;
-mod plan;
 mod resource;
 mod table;
 

@@ -7,11 +7,8 @@ use std::sync::LazyLock;
 
 use pvelink_cluster::files::ChecksumSource;
 use pvelink_cluster::template::{ExtraSetting, Recipe, TemplateNodes, TemplateSettings};
-use pvelink_tfplugin::{Type, Value};
 
-use crate::schema::AttributeFlag::{Replaces, Sensitive};
-use crate::schema::Codec::{self, Flag, Other, Text};
-use crate::schema::{AttributeName, Attributes, BlockSpec, Diag, attribute, block, names};
+use crate::schema::prelude::*;
 
 names! { TABLE =>
     AGENT, AGENT_SNIPPET, BRIDGE, CHECKSUM, CIPASSWORD, CIUSER, CLOUD_INIT, CORES, CPU, DISK_SIZE, DRIFT, ID,
@@ -57,7 +54,7 @@ pub static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
 });
 
 /// What is still unknown counts as unset.
-pub fn recipe(value: &Value) -> Result<Recipe, Diag> {
+pub fn recipe(value: &Value) -> Result<Recipe> {
     let usual = || Recipe::CLOUD_INIT.parse().ok();
     let recipe = Recipe {
         settings: settings(value)?,
@@ -76,16 +73,16 @@ pub fn recipe(value: &Value) -> Result<Recipe, Diag> {
     Ok(recipe)
 }
 
-pub fn nodes(value: &Value) -> Result<TemplateNodes, Diag> {
+pub fn nodes(value: &Value) -> Result<TemplateNodes> {
     if value[NODES] == Value::List(Vec::new()) {
-        return Err(Diag::error("`nodes` is empty")
+        return Err(Issue::error("`nodes` is empty")
             .fix("name a node, or leave it out for the first")
             .at(NODES));
     }
     Ok(TemplateNodes::new(value.each(NODES, str::parse)?.into_iter().collect()))
 }
 
-pub fn settings(value: &Value) -> Result<TemplateSettings, Diag> {
+pub fn settings(value: &Value) -> Result<TemplateSettings> {
     let more =
         value[SETTINGS].entries().filter_map(|(key, it)| Some(format!("{key}={}", it.as_str()?)));
     let more = more.map(|text| text.parse::<ExtraSetting>()).collect::<Result<_, _>>();

@@ -14,8 +14,7 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::modules::FileEdit;
-use super::tool::WorkspaceState;
+use super::{FileEdit, WorkspaceState};
 
 const FOLDER: &str = ".pvelink-backup";
 

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use hcl_edit::Span;
 use hcl_edit::parser::parse_body;
 
-use super::direction::{MigrationDirection, is_address_of};
-use super::error::{MigrationError, at};
-use super::modules::{self, FileEdit};
-use super::{backup, text};
+use super::{
+    FileEdit, MigrationDirection, MigrationError, at, backup, is_address_of, modules, text,
+};
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 

@@ -10,12 +10,11 @@ use pvelink_model::advice::Message;
 use pvelink_tfplugin::Plugin;
 
 use super::backup::{self, relative};
-use super::direction::{MigrationDirection, is_address_of};
-use super::error::{MigrationError, at};
 use super::lock::LockFile;
-use super::modules::{self, FileEdit};
-use super::tool::{StateResource, TerraformCli, WorkspaceState};
-use super::trial;
+use super::{
+    FileEdit, MigrationDirection, MigrationError, StateResource, TerraformCli, WorkspaceState, at,
+    is_address_of, modules, trial,
+};
 use crate::install::Installation;
 use crate::install::versions::versions;
 

@@ -15,5 +15,9 @@ mod tool;
 mod trial;
 
 pub use direction::MigrationDirection;
+use direction::is_address_of;
 pub use error::MigrationError;
+use error::at;
 pub use migration::{Migration, MigrationRequest, MigrationStep};
+use modules::FileEdit;
+use tool::{StateResource, TerraformCli, WorkspaceState};

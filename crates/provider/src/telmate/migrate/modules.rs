@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::direction::MigrationDirection;
-use super::error::{MigrationError, at};
-use super::text;
+use super::{MigrationDirection, MigrationError, at, text};
 
 /// Far more than a configuration that a person has written, or even generated.
 const MAX_FILE: u64 = 32 << 20;

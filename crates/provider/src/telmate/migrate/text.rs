@@ -7,7 +7,7 @@ use hcl_edit::Span;
 use hcl_edit::expr::{Expression, ObjectKey};
 use hcl_edit::parser::{Error, parse_body, parse_expr};
 
-use super::direction::{MigrationDirection, is_address_of};
+use super::{MigrationDirection, is_address_of};
 
 /// An entry of `required_providers`: where the insides of its strings are.
 struct Requirement {

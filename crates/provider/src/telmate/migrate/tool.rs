@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::error::MigrationError;
+use super::MigrationError;
 
 const NO_WORKSPACES: &str = "workspaces not supported";
 

@@ -10,11 +10,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::direction::MigrationDirection;
-use super::error::{MigrationError, at};
 use super::lock::{LOCK_FILE, LockFile};
-use super::modules::{self, FileEdit};
-use super::tool::TerraformCli;
+use super::{FileEdit, MigrationDirection, MigrationError, TerraformCli, at, modules};
 use crate::install::Installation;
 
 /// `data` is the project's `.terraform`. Other providers come from there, and none is downloaded.

@@ -6,22 +6,17 @@ use pvelink_api::TokenId;
 use pvelink_cluster::access::records::{
     AclId, AclPath, AclRecord, AclSubject, GroupName, RoleName,
 };
-use pvelink_tfplugin::Value;
 
 use super::attributes::{id_part, switch, user_id};
 use crate::resources::access::record::{RecordKind, record_table};
-use crate::schema::{
-    AttributeFlag, AttributeName, Attributes, BlockSpec, Codec, Diag, Table, attribute,
-    canonical_as, names,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => GROUP_ID, PATH, PROPAGATE, ROLE_ID, TOKEN_ID, USER_ID }
 
 const SUBJECTS: [AttributeName; 3] = [USER_ID, TOKEN_ID, GROUP_ID];
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
-    let subject =
-        |name, description| attribute(name, Codec::Text, description).with(AttributeFlag::Replaces);
+    let subject = |name, description| attribute(name, Codec::Text, description).with(Replaces);
     let description = "One role, given to one user, token or group on one path. Other ACLs on that path are left alone.";
     record_table::<AclRecord>(description).attributes([
         id_part("path", "Such as `/` or `/pool/ci`.").canonical(canonical_as::<AclPath>),
@@ -42,16 +37,16 @@ impl RecordKind for AclRecord {
         &TABLE
     }
 
-    fn validate(config: &Value) -> Result<(), Diag> {
+    fn validate(config: &Value) -> Result<()> {
         let given = SUBJECTS.iter().filter(|name| !config.text(**name).is_empty()).count();
         if given == 1 || given == 0 && SUBJECTS.iter().any(|name| config[*name].is_unknown()) {
             return Ok(());
         }
-        Err(Diag::error("an ACL is for exactly one user, token or group")
+        Err(Issue::error("an ACL is for exactly one user, token or group")
             .fix("set one of `user_id`, `token_id` and `group_id`; a token with privilege separation needs two ACLs"))
     }
 
-    fn from_value(value: &Value) -> Result<Self, Diag> {
+    fn from_value(value: &Value) -> Result<Self> {
         Self::validate(value)?;
         let subject = SUBJECTS.into_iter().find(|name| !value[*name].is_null());
         let id = AclId {
@@ -77,12 +72,12 @@ impl RecordKind for AclRecord {
     }
 }
 
-fn one_user(text: &str) -> Result<String, Diag> {
+fn one_user(text: &str) -> Result<String> {
     user_id(text).and_then(|_| canonical_as::<AclSubject>(text))
 }
 
-fn one_token(text: &str) -> Result<String, Diag> {
+fn one_token(text: &str) -> Result<String> {
     let fix = "give a proxmox_user_token's `id`, such as terraform@pve!ci";
-    text.parse::<TokenId>().map_err(|why| Diag::error(format!("it {why}")).fix(fix))?;
+    text.parse::<TokenId>().map_err(|why| Issue::error(format!("it {why}")).fix(fix))?;
     canonical_as::<AclSubject>(text)
 }

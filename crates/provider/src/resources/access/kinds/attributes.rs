@@ -4,17 +4,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use pvelink_api::UserId;
 use pvelink_cluster::access::records::as_stored;
-use pvelink_tfplugin::Value;
 
-use crate::schema::Codec::{Flag, Text};
-use crate::schema::{AttributeFlag, AttributeSpec, Diag, attribute};
+use crate::schema::prelude::*;
 
 /// The last second of the year 9999, after which RFC 3339 has no dates.
 const LAST_SECOND: u64 = 253_402_300_799;
 
 /// A required part of the record's id.
 pub fn id_part(name: &'static str, description: &str) -> AttributeSpec {
-    attribute(name, Text, description).required().with(AttributeFlag::Replaces)
+    attribute(name, Text, description).required().with(Replaces)
 }
 
 pub fn switch(name: &'static str, default: bool, description: &str) -> AttributeSpec {
@@ -47,7 +45,7 @@ pub fn format_date(seconds: u64) -> Value {
     (seconds > 0).then(|| humantime::format_rfc3339_seconds(time).to_string()).into()
 }
 
-pub fn user_id(text: &str) -> Result<String, Diag> {
+pub fn user_id(text: &str) -> Result<String> {
     let id = text.parse::<UserId>().map(|id| id.to_string());
-    id.map_err(|why| Diag::error(format!("it {why}")).fix("give one such as terraform@pve"))
+    id.map_err(|why| Issue::error(format!("it {why}")).fix("give one such as terraform@pve"))
 }

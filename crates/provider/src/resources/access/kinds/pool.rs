@@ -4,14 +4,10 @@ use std::sync::LazyLock;
 
 use pvelink_cluster::access::records::PoolRecord;
 use pvelink_model::PoolName;
-use pvelink_tfplugin::{Change, Nesting, Value};
 
 use super::attributes::{free_text, id_part};
 use crate::resources::access::record::{RecordKind, record_table};
-use crate::schema::{
-    Attributes, BlockFlag, BlockSpec, Codec, Diag, Table, attribute, block, canonical_as, names,
-    non_empty, timeouts,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => COMMENT, POOLID }
 
@@ -41,7 +37,7 @@ impl RecordKind for PoolRecord {
         &TABLE
     }
 
-    fn from_value(value: &Value) -> Result<Self, Diag> {
+    fn from_value(value: &Value) -> Result<Self> {
         Ok(Self { name: value.required(POOLID, str::parse)?, comment: value.text(COMMENT).into() })
     }
 

@@ -3,11 +3,10 @@
 use std::sync::LazyLock;
 
 use pvelink_cluster::access::records::{Privilege, RoleName, RoleRecord};
-use pvelink_tfplugin::Value;
 
 use super::attributes::id_part;
 use crate::resources::access::record::{RecordKind, record_table};
-use crate::schema::{Attributes, BlockSpec, Codec, Diag, Table, attribute, canonical_as, names};
+use crate::schema::prelude::*;
 
 names! { TABLE => PRIVILEGES, ROLE_ID }
 
@@ -30,7 +29,7 @@ impl RecordKind for RoleRecord {
         &TABLE
     }
 
-    fn from_value(value: &Value) -> Result<Self, Diag> {
+    fn from_value(value: &Value) -> Result<Self> {
         let privileges = value.each(PRIVILEGES, str::parse)?.into_iter().collect();
         Ok(Self { name: value.required(ROLE_ID, str::parse)?, privileges })
     }
@@ -41,10 +40,10 @@ impl RecordKind for RoleRecord {
     }
 }
 
-fn custom_role(text: &str) -> Result<String, Diag> {
+fn custom_role(text: &str) -> Result<String> {
     if text.to_ascii_lowercase().starts_with("pve") {
         let text = "Proxmox keeps names that start with PVE, in any case, for its own roles";
-        return Err(Diag::error(text).fix("choose another"));
+        return Err(Issue::error(text).fix("choose another"));
     }
     canonical_as::<RoleName>(text)
 }

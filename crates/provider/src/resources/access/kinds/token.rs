@@ -5,14 +5,10 @@ use std::sync::LazyLock;
 use pvelink_api::{Client, TokenId};
 use pvelink_cluster::access::records::{RecordError, TokenRecord};
 use pvelink_model::text::printable;
-use pvelink_tfplugin::Value;
 
 use super::attributes::{expiration, format_date, free_text, id_part, parse_date, switch, user_id};
 use crate::resources::access::record::{RecordKind, record_table};
-use crate::schema::{
-    AttributeFlag, Attributes, BlockSpec, Codec, Diag, Operation, Table, attribute, names,
-    non_empty,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => COMMENT, EXPIRATION_DATE, PRIVILEGES_SEPARATION, SECRET, TOKEN_NAME, USER_ID }
 
@@ -26,7 +22,7 @@ static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
         switch("privileges_separation", true, separation),
         free_text("comment"),
         expiration(),
-        attribute("secret", Codec::Text, secret).computed().with(AttributeFlag::Sensitive),
+        attribute("secret", Codec::Text, secret).computed().with(Sensitive),
     ])
 });
 
@@ -39,7 +35,7 @@ impl RecordKind for TokenRecord {
         &TABLE
     }
 
-    fn from_value(value: &Value) -> Result<Self, Diag> {
+    fn from_value(value: &Value) -> Result<Self> {
         Ok(Self {
             id: value
                 .required(TOKEN_NAME, |name| format!("{}!{name}", value.text(USER_ID)).parse())?,
@@ -68,14 +64,14 @@ impl RecordKind for TokenRecord {
         &self,
         api: &Client,
         stored: &Value,
-        call: &Operation<'_>,
+        call: &Operation,
     ) -> Result<(), RecordError> {
         if let Some(secret) = stored[SECRET].as_str()
             && self.has_other_secret(api, secret).await?
         {
             let id = printable(&self.id.to_string());
             call.report(
-                Diag::warning(format!("the secret of the token {id} no longer works"))
+                Issue::warning(format!("the secret of the token {id} no longer works"))
                     .detail("The token has been given another outside Terraform.")
                     .fix("`apply -replace` on this resource makes a new one, and ends that other"),
             );
@@ -84,7 +80,7 @@ impl RecordKind for TokenRecord {
     }
 }
 
-fn token_name(text: &str) -> Result<String, Diag> {
+fn token_name(text: &str) -> Result<String> {
     let id = format!("user@pve!{text}").parse::<TokenId>().ok().filter(|id| id.name() == text);
     let why = "it must be a letter, then one or more letters, digits, '-', '.' or '_'";
     id.map(|_| text.to_owned()).ok_or_else(|| why.into())

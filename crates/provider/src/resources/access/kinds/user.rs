@@ -3,14 +3,10 @@
 use std::sync::LazyLock;
 
 use pvelink_cluster::access::records::{GroupName, UserRecord};
-use pvelink_tfplugin::Value;
 
 use super::attributes::{expiration, format_date, free_text, id_part, parse_date, switch, user_id};
 use crate::resources::access::record::{RecordKind, record_table};
-use crate::schema::{
-    AttributeFlag, Attributes, BlockSpec, Codec, Diag, Table, attribute, canonical_as, names,
-    non_empty,
-};
+use crate::schema::prelude::*;
 
 names! { TABLE => COMMENT, EMAIL, ENABLED, EXPIRATION_DATE, FIRST_NAME, GROUPS, LAST_NAME, PASSWORD, USER_ID }
 
@@ -21,7 +17,7 @@ static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
     record_table::<UserRecord>("A user. Destroying it also removes all of its tokens and ACLs.")
         .attributes([
             id_part("user_id", "`name@realm`.").canonical(user_id),
-            attribute("password", Codec::Text, password).with(AttributeFlag::Sensitive),
+            attribute("password", Codec::Text, password).with(Sensitive),
             switch("enabled", true, "Whether it and its tokens may log in."),
             attribute("groups", Codec::text_set(), groups).canonical(canonical_as::<GroupName>),
             attribute("email", Codec::Text, "Its mail address."),
@@ -41,7 +37,7 @@ impl RecordKind for UserRecord {
         &TABLE
     }
 
-    fn from_value(value: &Value) -> Result<Self, Diag> {
+    fn from_value(value: &Value) -> Result<Self> {
         Ok(Self {
             id: value.required(USER_ID, str::parse)?,
             comment: value.text(COMMENT).into(),

@@ -1,14 +1,10 @@
 //! The blocks of a VM's devices other than drives.
 
-use pvelink_tfplugin::Nesting;
-
-use crate::resources::guest::{checks, table::part};
+use crate::resources::guest::{checks, part};
 use crate::resources::qemu::attr;
-use crate::schema::AttributeFlag::{Base64, Deprecated};
-use crate::schema::BlockFlag::{self, Kept, KeyIsOptional, NotImported};
-use crate::schema::Codec::{Count, Flag, Int, Mac, Rate, Text, TextOr};
+use crate::schema::BlockFlag::{Kept, KeyIsOptional, NotImported};
 use crate::schema::Unset::{Alternative, Inherit};
-use crate::schema::{AttributeSpec, BlockSpec, DeviceKey, Part, attribute, block};
+use crate::schema::prelude::*;
 
 pub fn blocks() -> impl Iterator<Item = BlockSpec> {
     [network(), serial(), vga(), rng(), smbios()].into_iter().chain(pci()).chain(usb())

@@ -1,17 +1,12 @@
 //! The blocks of a VM's drives: the tree `disks`, the list `disk`, the EFI disk and the TPM.
 
 use pvelink_model::Slot;
-use pvelink_tfplugin::{Nesting, Value};
 
-use crate::resources::guest::{checks, table::part};
+use crate::resources::guest::{checks, part};
 use crate::resources::qemu::attr;
-use crate::schema::AttributeFlag::{OfVolume, Replaces};
 use crate::schema::BlockFlag::Kept;
-use crate::schema::Codec::{Count, Flag, Int, Rate, Signed, Text, Word};
 use crate::schema::Unset::Keep;
-use crate::schema::{
-    AttributeSpec, Attributes, BlockSpec, DeviceKey, KeyKind, Part, Target, attribute, block,
-};
+use crate::schema::prelude::*;
 
 pub fn blocks() -> [BlockSpec; 4] {
     let tree = block("disks", "Drives by slot. A slot that was never declared is left alone.");

@@ -1,11 +1,7 @@
 //! The attributes that are not in a VM's config: how it is created, where it runs, and results.
 
-use pvelink_tfplugin::Type;
-
 use crate::resources::guest::checks;
-use crate::schema::AttributeFlag::{Replaces, Sensitive};
-use crate::schema::Codec::{self, Count, Flag, Int, Other, Text};
-use crate::schema::{AttributeSpec, attribute};
+use crate::schema::prelude::*;
 
 pub fn attributes() -> impl Iterator<Item = AttributeSpec> {
     [origin(), results(), ignored()].into_iter().flatten()

@@ -9,13 +9,10 @@ use std::sync::LazyLock;
 
 use pvelink_model::GuestKind;
 
-use crate::resources::guest::checks;
-use crate::resources::guest::table::{HA_STATES, guest_table, keyed};
-use crate::schema::AttributeFlag::{BlankClears, Deprecated, Replaces, Sensitive};
+use crate::resources::guest::{HA_STATES, checks, guest_table, keyed};
 use crate::schema::BlockFlag::{KeyIsOptional, NotImported};
-use crate::schema::Codec::{Count, Flag, Int, Signed, Text};
 use crate::schema::Unset::{Alternative, Inherit, Keep};
-use crate::schema::{AttributeSpec, BlockSpec, DeviceKey, Part, Target, attribute, block};
+use crate::schema::prelude::*;
 
 pub static VM: LazyLock<BlockSpec> = LazyLock::new(|| {
     guest_table(

@@ -3,7 +3,7 @@
 use pvelink_model::advice::Wording;
 use pvelink_tfplugin::{Change, Plan, State, Value};
 
-use crate::schema::{Diag, Operation, Table, wording};
+use super::{Operation, Result, Table, wording};
 
 /// [`pvelink_tfplugin::Resource`] says what Terraform expects of each method.
 ///
@@ -27,16 +27,16 @@ pub trait ResourceType: 'static {
         stored
     }
 
-    async fn import(&self, id: &str, call: &Operation<'_>) -> Result<State, Diag>;
+    async fn import(&self, id: &str, call: &Operation) -> Result<State>;
 
     /// Returns null if the resource is gone. Not called while the provider block has unknown values.
-    async fn read(&self, stored: &Value, call: &Operation<'_>) -> Result<Value, Diag>;
+    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value>;
 
-    async fn plan(&self, change: Change, call: &Operation<'_>) -> Result<Plan, Diag>;
+    async fn plan(&self, change: Change, call: &Operation) -> Result<Plan>;
 
     /// Creates if `prior` is null, destroys if `planned` is null, and else updates. Returns what
     /// exists afterwards, even if it has reported an error.
-    async fn apply(&self, change: Change, call: &Operation<'_>) -> State;
+    async fn apply(&self, change: Change, call: &Operation) -> State;
 }
 
 pub trait DataSourceType: 'static {
@@ -49,5 +49,5 @@ pub trait DataSourceType: 'static {
     fn validate(&self, _config: &Value, _call: &Operation) {}
 
     /// Returns `config`, with the computed attributes filled in.
-    async fn read(&self, config: Value, call: &Operation<'_>) -> Result<Value, Diag>;
+    async fn read(&self, config: Value, call: &Operation) -> Result<Value>;
 }
