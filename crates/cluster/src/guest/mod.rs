@@ -9,7 +9,6 @@
 mod cache;
 mod clone;
 mod create;
-mod create_request;
 mod destroy;
 mod error;
 mod executor;
@@ -40,9 +39,9 @@ pub use state::{GuestState, Parts, is_rounded_up, key_family};
 pub use step::{GuestPlan, GuestStep};
 
 use cache::{Freshness, ListCache};
-use create_request::{CloneRequest, CreateRequest, initial_config};
 use error::{Result, by_kind, line_from_proxmox};
 use executor::Executor;
 use guests::Retries;
 use identity::new_mark;
 use preflight::{Preflight, ViewPermission};
+use spec::{CloneRequest, CreateRequest, initial_config};

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use pvelink_cluster::addresses::{self, DEFAULT_WAIT, FindRequest, Sources, parse_wait};
-use pvelink_model::advice::{SettingHint, Wording};
 use pvelink_model::text::listed;
 use pvelink_model::{GuestPattern, GuestReport, Question, Selector, Vmid};
 

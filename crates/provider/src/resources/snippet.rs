@@ -7,7 +7,6 @@ use itertools::Itertools;
 use pvelink_cluster::snippet::{
     PutSnippet, RemoveSnippet, SnippetContent, SnippetCopies, SnippetError,
 };
-use pvelink_model::advice::{Message, SettingHint, Wording};
 use pvelink_model::snippet::{OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetText};
 use pvelink_model::text::{listed, printable};
 use pvelink_model::{NodeName, StorageId};

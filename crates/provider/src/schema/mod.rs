@@ -32,9 +32,12 @@ pub use reader::{Attributes, is_set, is_zero, non_empty, single_block};
 pub use target::{KeyKind, Part, Target};
 pub use walk::BlockItem;
 
-/// The vocabulary of tables and resources: this module, and Terraform's values.
+/// The vocabulary of tables and resources: this module, Terraform's values, and hints.
 pub mod prelude {
+    pub use pvelink_model::advice::{Hint, Message, SettingHint, Wording};
     pub use pvelink_tfplugin::{Change, Mode, Nesting, Path, Plan, State, Type, Value};
 
+    pub use super::BlockFlag::{Kept, KeyIsOptional, NotImported};
+    pub use super::Unset::{Alternative, Inherit, Keep};
     pub use super::{AttributeFlag::*, Codec::*, *};
 }

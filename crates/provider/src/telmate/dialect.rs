@@ -7,7 +7,6 @@ use pvelink_cluster::guest::qemu::setting::boot_order;
 use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, VmSpec};
 use pvelink_connect::Environment;
 use pvelink_model::Slot;
-use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 
 use super::imported::{ImportedState, Series};

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 
 use pvelink_cluster::guest::key_family;
 use pvelink_cluster::guest::qemu::{DesiredDrive, DesiredValue, VmSpec};
-use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 
 use super::attr;

@@ -7,7 +7,6 @@ use pvelink_model::VolumeId;
 use super::attr;
 use crate::resources::guest::{checks, part};
 use crate::resources::qemu::table::{VM, drives, processor};
-use crate::schema::Unset::{Alternative, Inherit};
 use crate::schema::prelude::*;
 
 /// The options of a `disk` that were renamed when `slot` became a name, as (old, new).

@@ -9,7 +9,7 @@ mod spec;
 
 pub use identity::ContainerIdentity;
 pub use plan::plan;
-pub use spec::{ContainerOrigin, ContainerSpec, DesiredMount, Membership, MountBacking};
+pub use spec::{ContainerOrigin, ContainerSpec, DesiredMount, MountBacking};
 
 #[cfg(test)]
 mod tests;

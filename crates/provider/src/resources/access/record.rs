@@ -55,7 +55,7 @@ pub trait RecordKind: AccessRecord + 'static {
 /// A table with only the attribute `id`.
 pub fn record_table<K: RecordKind>(description: &str) -> BlockSpec {
     let id = format!("Such as `{}`. It is also the id to import.", K::ID_EXAMPLE);
-    block("", description).attributes([attribute("id", Codec::Text, &id).computed()])
+    block("", description).attributes([attribute("id", Text, &id).computed()])
 }
 
 pub struct RecordResource<K> {

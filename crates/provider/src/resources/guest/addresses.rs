@@ -7,7 +7,6 @@ use pvelink_cluster::addresses::{
     AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, StartListener,
 };
 use pvelink_cluster::guest::{GuestLabel, GuestState, StartHook};
-use pvelink_model::advice::{Hint, Message};
 
 use super::table::{
     ADDRESSES, AGENT_TIMEOUT, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,

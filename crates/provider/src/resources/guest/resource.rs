@@ -3,7 +3,7 @@
 use pvelink_cluster::guest::{
     ErrorSubject, GuestError, GuestIdentity, GuestSpec, GuestState, Guests, noun,
 };
-use pvelink_model::advice::{Advice, Hint, Message, SettingHint};
+use pvelink_model::advice::Advice;
 
 use super::journal::NotedGuest;
 use super::table::VMID;

@@ -3,7 +3,6 @@
 use pvelink_api::ApiError::Refused;
 use pvelink_cluster::guest::lxc::{ContainerIdentity, ContainerOrigin, ContainerSpec, setting};
 use pvelink_cluster::guest::{GuestError, GuestState};
-use pvelink_model::advice::Wording;
 
 use super::plan::{self, ContainerPlan, DeclaredArguments};
 use super::{CONTAINER, attr, refresh, spec, validate};

@@ -8,8 +8,6 @@ use pvelink_model::GuestKind;
 
 use super::attr;
 use crate::resources::guest::{HA_STATES, checks, guest_table, keyed, part};
-use crate::schema::BlockFlag::KeyIsOptional;
-use crate::schema::Unset::{Inherit, Keep};
 use crate::schema::prelude::*;
 
 pub static CONTAINER: LazyLock<BlockSpec> = LazyLock::new(|| {

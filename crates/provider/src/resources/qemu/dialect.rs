@@ -3,7 +3,6 @@
 //! The module `telmate` implements both traits. They are here so that nothing here depends on it.
 
 use pvelink_cluster::guest::qemu::VmSpec;
-use pvelink_model::advice::Message;
 
 use crate::schema::prelude::*;
 

@@ -3,7 +3,6 @@
 use pvelink_cluster::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};
 use pvelink_cluster::guest::{ErrorSubject, GuestError, GuestState, Guests};
 use pvelink_model::VolumeId;
-use pvelink_model::advice::{Message, Wording};
 use tokio::time::timeout;
 
 use super::plan::{self, VmPlan, has_known_shape};

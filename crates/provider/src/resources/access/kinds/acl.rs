@@ -16,7 +16,7 @@ names! { TABLE => GROUP_ID, PATH, PROPAGATE, ROLE_ID, TOKEN_ID, USER_ID }
 const SUBJECTS: [AttributeName; 3] = [USER_ID, TOKEN_ID, GROUP_ID];
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
-    let subject = |name, description| attribute(name, Codec::Text, description).with(Replaces);
+    let subject = |name, description| attribute(name, Text, description).with(Replaces);
     let description = "One role, given to one user, token or group on one path. Other ACLs on that path are left alone.";
     record_table::<AclRecord>(description).attributes([
         id_part("path", "Such as `/` or `/pool/ci`.").canonical(canonical_as::<AclPath>),

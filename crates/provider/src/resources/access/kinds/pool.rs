@@ -13,7 +13,7 @@ names! { TABLE => COMMENT, POOLID }
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
     let unused = "Accepted for Telmate's configurations. A pool takes no task to wait for.";
-    let entries = timeouts::ENTRIES.map(|name| attribute(name, Codec::Text, "No effect."));
+    let entries = timeouts::ENTRIES.map(|name| attribute(name, Text, "No effect."));
     let description =
         "A pool. A VM joins it through its own `pool`. Only an empty pool is destroyed.";
     record_table::<PoolRecord>(description)

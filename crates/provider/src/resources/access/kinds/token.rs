@@ -22,7 +22,7 @@ static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
         switch("privileges_separation", true, separation),
         free_text("comment"),
         expiration(),
-        attribute("secret", Codec::Text, secret).computed().with(Sensitive),
+        attribute("secret", Text, secret).computed().with(Sensitive),
     ])
 });
 

@@ -17,10 +17,10 @@ static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
     record_table::<UserRecord>("A user. Destroying it also removes all of its tokens and ACLs.")
         .attributes([
             id_part("user_id", "`name@realm`.").canonical(user_id),
-            attribute("password", Codec::Text, password).with(Sensitive),
+            attribute("password", Text, password).with(Sensitive),
             switch("enabled", true, "Whether it and its tokens may log in."),
             attribute("groups", Codec::text_set(), groups).canonical(canonical_as::<GroupName>),
-            attribute("email", Codec::Text, "Its mail address."),
+            attribute("email", Text, "Its mail address."),
             free_text("first_name"),
             free_text("last_name"),
             free_text("comment"),

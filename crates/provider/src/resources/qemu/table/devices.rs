@@ -2,8 +2,6 @@
 
 use crate::resources::guest::{checks, part};
 use crate::resources::qemu::attr;
-use crate::schema::BlockFlag::{Kept, KeyIsOptional, NotImported};
-use crate::schema::Unset::{Alternative, Inherit};
 use crate::schema::prelude::*;
 
 pub fn blocks() -> impl Iterator<Item = BlockSpec> {

@@ -4,8 +4,6 @@ use pvelink_model::Slot;
 
 use crate::resources::guest::{checks, part};
 use crate::resources::qemu::attr;
-use crate::schema::BlockFlag::Kept;
-use crate::schema::Unset::Keep;
 use crate::schema::prelude::*;
 
 pub fn blocks() -> [BlockSpec; 4] {

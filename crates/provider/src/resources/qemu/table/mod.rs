@@ -10,8 +10,6 @@ use std::sync::LazyLock;
 use pvelink_model::GuestKind;
 
 use crate::resources::guest::{HA_STATES, checks, guest_table, keyed};
-use crate::schema::BlockFlag::{KeyIsOptional, NotImported};
-use crate::schema::Unset::{Alternative, Inherit, Keep};
 use crate::schema::prelude::*;
 
 pub static VM: LazyLock<BlockSpec> = LazyLock::new(|| {
