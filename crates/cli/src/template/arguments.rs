@@ -111,7 +111,7 @@ pub struct CreateArgs {
 impl CreateArgs {
     /// What may hold a secret is parsed here, because clap would quote it in an error.
     pub(super) fn recipe(&self) -> CommandResult<Recipe> {
-        let more = self.set.iter().map(|text| text.parse::<ExtraSetting>());
+        let extra = self.set.iter().map(|text| text.parse::<ExtraSetting>());
         let checksum = self.checksum.as_deref().map(str::parse::<ChecksumSource>).transpose();
         let password = self.cipassword_file.as_deref().map(|path| read("cipassword-file", path));
         let password = password.transpose()?.map(|text| text.trim_matches('\n').to_owned());
@@ -144,7 +144,7 @@ impl CreateArgs {
                 sshkeys: sshkeys.map_err(|why| bad_value("sshkeys", why))?,
                 agent: None,
                 pool: self.pool.clone(),
-                more: more.collect::<Result<_, _>>().map_err(|why| bad_value("set", why))?,
+                extra: extra.collect::<Result<_, _>>().map_err(|why| bad_value("set", why))?,
             },
         })
     }

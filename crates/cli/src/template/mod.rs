@@ -75,7 +75,7 @@ impl CreateArgs {
         }
         let mut copies = plan.existing.clone();
         let mut is_changed = !plan.leftovers.is_empty() || !snippet.is_empty();
-        let CreatedTemplates { templates: made, left } =
+        let CreatedTemplates { templates: made, undeleted_images } =
             templates.create(plan, interruption()?, &TerminalProgress).await?;
         progress::step("reading the template back", None);
         for copy in &copies {
@@ -86,7 +86,7 @@ impl CreateArgs {
                 is_changed = true;
             }
         }
-        for file in left {
+        for file in undeleted_images {
             let node = &file.node;
             terminal::note(&format!(
                 "The image stays on {node}, as this login may not delete files. To remove it there: pvesm free {file}"

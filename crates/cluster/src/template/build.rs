@@ -21,7 +21,7 @@ use crate::guest::{GuestError, GuestIdentity, GuestNotice, GuestProgress, GuestS
 pub struct CreatedTemplates {
     pub templates: Vec<GuestState>,
     /// Images that the login may not delete. A later run uses them again.
-    pub left: Vec<FilePath>,
+    pub undeleted_images: Vec<FilePath>,
 }
 
 /// A run, and what it has to undo if it fails.
@@ -79,8 +79,8 @@ impl Templates {
         if outcome.is_err() {
             build.undo().await;
         }
-        let left = build.delete_staged().await;
-        outcome.map(|templates| CreatedTemplates { templates, left })
+        let undeleted_images = build.delete_staged().await;
+        outcome.map(|templates| CreatedTemplates { templates, undeleted_images })
     }
 }
 

@@ -31,7 +31,7 @@ pub struct TemplateSettings {
     pub agent: Option<String>,
     pub pool: Option<PoolName>,
     /// These override all other settings.
-    pub more: Vec<ExtraSetting>,
+    pub extra: Vec<ExtraSetting>,
 }
 
 /// Any key of a VM's config, written `KEY=VALUE`. An empty value leaves the key out.
@@ -88,7 +88,7 @@ impl TemplateSettings {
     }
 
     fn extra_value(&self, key: &str) -> Option<&str> {
-        self.more.iter().rfind(|setting| setting.0 == key).map(|setting| setting.1.as_str())
+        self.extra.iter().rfind(|setting| setting.0 == key).map(|setting| setting.1.as_str())
     }
 
     pub(super) fn has_vendor_data(&self) -> bool {
@@ -118,7 +118,9 @@ impl TemplateSettings {
         keys.extend(self.cipassword.clone().map(|password| ("cipassword", password)));
         keys.extend(self.sshkeys.clone().map(|public_keys| ("sshkeys", public_keys)));
         keys.extend(self.agent.as_ref().map(|_| ("agent", "1".to_owned())));
-        keys.extend(self.more.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())));
+        keys.extend(
+            self.extra.iter().map(|ExtraSetting(key, value)| (key.as_str(), value.clone())),
+        );
         let own = self.extra_value("cicustom").unwrap_or_default();
         keys.extend(self.agent.as_ref().map(|id| ("cicustom", format!("{own},vendor={id}"))));
         // A NIC is compared option by option, so that it keeps its MAC address.
@@ -158,7 +160,7 @@ mod tests {
     fn a_setting_wins_over_a_default_and_the_agent_joins_other_snippets() {
         let more = ["vga=std", "ipconfig0=", "cicustom=user=local:snippets/u.yml"];
         let spec = TemplateSettings {
-            more: more.map(|text| text.parse().unwrap()).into(),
+            extra: more.map(|text| text.parse().unwrap()).into(),
             agent: Some("local:snippets/a.yml".into()),
             ..TemplateSettings::default()
         }

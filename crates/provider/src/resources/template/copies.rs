@@ -122,7 +122,7 @@ impl TemplateResource {
                 .fix(format!("import it with the id {name}, or choose another name")));
         }
         let created = templates.create(plan, call.call.stop.requested(), call).await?;
-        call.warn_all(created.left.iter().map(undeleted_warning));
+        call.warn_all(created.undeleted_images.iter().map(undeleted_warning));
         copies.extend(created.templates);
         Ok(())
     }

@@ -99,7 +99,7 @@ pub fn settings(value: &Value) -> Result<TemplateSettings> {
         sshkeys: value.optional(SSHKEYS, TemplateSettings::public_keys)?,
         agent: value.get(AGENT_SNIPPET),
         pool: value.optional(POOL, str::parse)?,
-        more: more.map_err(|why| SETTINGS.invalid(why))?,
+        extra: more.map_err(|why| SETTINGS.invalid(why))?,
     })
 }
 
