@@ -62,13 +62,6 @@ impl UserDetails {
     }
 }
 
-/// An entry of `/pools`.
-#[derive(Clone, Debug, Deserialize)]
-pub struct PoolDetails {
-    #[serde(default, deserialize_with = "lenient::text")]
-    pub comment: String,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct UserToken {

@@ -25,15 +25,15 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// A cluster's API. Clones share the connections and the login.
 #[derive(Clone)]
 pub struct Client {
-    shared: Arc<ClientState>,
+    pub(crate) shared: Arc<ClientState>,
     skips_dead_nodes: bool,
     grant_advice: Option<GrantAdvice>,
 }
 
-struct ClientState {
-    transport: Transport,
+pub(crate) struct ClientState {
+    pub transport: Transport,
     credentials: Credentials,
-    session: Mutex<LoginState>,
+    pub session: Mutex<LoginState>,
     dead_nodes: DeadNodes,
 }
 
@@ -61,14 +61,6 @@ impl Client {
 
     pub fn credentials(&self) -> &Credentials {
         &self.shared.credentials
-    }
-
-    pub(crate) fn transport(&self) -> &Transport {
-        &self.shared.transport
-    }
-
-    pub(crate) fn session(&self) -> &Mutex<LoginState> {
-        &self.shared.session
     }
 
     /// Makes a call, and reads its `data` as a `T`.

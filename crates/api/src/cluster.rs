@@ -81,6 +81,8 @@ impl StorageEntry {
 pub struct PoolEntry {
     #[serde(rename = "poolid", default, deserialize_with = "lenient::optional")]
     pub name: Option<PoolName>,
+    #[serde(default, deserialize_with = "lenient::text")]
+    pub comment: String,
 }
 
 /// An entry of `/nodes/N/certificates/info`.

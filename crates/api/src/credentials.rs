@@ -1,5 +1,6 @@
 //! What a client logs in with: an API token, or a user and a password.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use derive_more::Display;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -57,6 +58,11 @@ impl LoginId {
             Self::User(_) => "The password or the realm is wrong, or the user is disabled.",
         }
     }
+}
+
+/// The value of an `Authorization` header, for a login written `USER:PASSWORD`.
+pub fn basic_auth(login: impl AsRef<[u8]>) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(login))
 }
 
 pub(crate) type AuthHeaders = Vec<(&'static str, SecretString)>;

@@ -4,8 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use derive_more::{Display, From};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
@@ -19,7 +17,7 @@ use url::{ParseError, Position, Url};
 use crate::error_text::silent_for;
 use crate::http::{HttpRequest, HttpServer, Method, Transport};
 use crate::origin::parse_as_written;
-use crate::{Origin, Proxy, TlsTrust};
+use crate::{Origin, Proxy, TlsTrust, basic_auth};
 
 const MAX_REDIRECTS: usize = 10;
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,7 +60,7 @@ impl DownloadUrl {
         let (user, password) = (self.parts.username(), self.parts.password());
         let login = format!("{user}:{}", password.unwrap_or_default());
         let bytes: Vec<u8> = percent_decode_str(&login).collect();
-        (login != ":").then(|| format!("Basic {}", STANDARD.encode(bytes)))
+        (login != ":").then(|| basic_auth(bytes))
     }
 
     /// Resolves `reference` against this URL. The login is kept only if it names no host.

@@ -35,7 +35,7 @@ mod upload;
 pub use call::ApiCall;
 pub use client::Client;
 pub use cluster::{Certificate, NodeEntry, PoolEntry, PveVersion, StorageEntry};
-pub use credentials::{ApiToken, Credentials, LoginId};
+pub use credentials::{ApiToken, Credentials, LoginId, basic_auth};
 pub use download::{Download, DownloadError, DownloadUrl};
 use error::ApiResult;
 pub use error::{ApiError, GrantAdvice, Refusal, RefusalCause, TaskFailure};

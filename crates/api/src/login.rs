@@ -19,7 +19,7 @@ impl Client {
             Credentials::Token(token) => return Ok(token.headers()),
             Credentials::Password { user, password, otp } => (user, password, otp.as_ref()),
         };
-        let mut session = self.session().lock().await;
+        let mut session = self.shared.session.lock().await;
         let renewed = match &*session {
             LoginState::Refused(error) => return Err(error.clone()),
             LoginState::Open { ticket, since }
@@ -49,7 +49,7 @@ impl Client {
     /// Renews a password login's ticket now. Calls do this by themselves after an hour; a caller
     /// that may make none for two hours needs it, or the second factor is asked for again.
     pub async fn renew_ticket(&self) -> ApiResult<()> {
-        if let LoginState::Open { since, .. } = &mut *self.session().lock().await {
+        if let LoginState::Open { since, .. } = &mut *self.shared.session.lock().await {
             *since = SystemTime::UNIX_EPOCH;
         }
         self.authenticate().await.map(drop)
@@ -57,7 +57,7 @@ impl Client {
 
     /// Drops the ticket behind `refused`, unless another call has replaced it already.
     pub(crate) async fn forget_ticket(&self, refused: &AuthHeaders) {
-        let mut session = self.session().lock().await;
+        let mut session = self.shared.session.lock().await;
         if let LoginState::Open { ticket, .. } = &*session
             && ticket.headers()[0].1.expose_secret() == refused[0].1.expose_secret()
         {

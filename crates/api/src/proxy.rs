@@ -3,8 +3,6 @@
 use std::io;
 use std::str::FromStr;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -16,8 +14,8 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
-use crate::Origin;
 use crate::error_text::root_cause;
+use crate::{Origin, basic_auth};
 
 /// The route to a server. The default is a direct connection with no extra headers.
 #[derive(Clone, Debug, Default)]
@@ -131,8 +129,8 @@ impl Proxy {
     /// The value of the `Proxy-Authorization` header.
     pub(crate) fn authorization(&self) -> Option<HeaderValue> {
         let (user, password) = self.login.as_ref()?;
-        let pair = STANDARD.encode(format!("{user}:{}", password.expose_secret()));
-        let mut value = HeaderValue::try_from(format!("Basic {pair}")).ok()?;
+        let login = basic_auth(format!("{user}:{}", password.expose_secret()));
+        let mut value = HeaderValue::try_from(login).ok()?;
         value.set_sensitive(true);
         Some(value)
     }
@@ -184,6 +182,9 @@ fn uri(origin: &Origin) -> Uri {
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+
     use super::*;
 
     fn chosen(url: &str, variables: &[(&str, &str)]) -> Result<Option<String>, String> {

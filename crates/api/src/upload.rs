@@ -66,7 +66,7 @@ impl Client {
         let (target, headers) = (call.encode().0, self.authenticate().await?);
         let request =
             HttpRequest { method: Method::POST, target: &target, headers: &headers, body: None };
-        let opened = self.transport().open_for(&request).await;
+        let opened = self.shared.transport.open_for(&request).await;
         let (mut sender, mut message) =
             opened.map_err(|failure| transport_error(&call, failure))?;
 

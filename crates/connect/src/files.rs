@@ -37,6 +37,15 @@ pub fn private_temp_file(path: &Path, text: &str) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+/// Writes a file that only its owner can read. Even after a crash, it is whole or absent. Unless it
+/// may `replace` one, a file that is there already is an error.
+pub fn write_private(path: &Path, text: &str, replace: bool) -> io::Result<()> {
+    let file = private_temp_file(path, text)?;
+    file.as_file().sync_all()?;
+    if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
+    Ok(())
+}
+
 pub(crate) fn make_folder_of(file: &Path) -> io::Result<&Path> {
     let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

@@ -11,8 +11,7 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, Value, value};
 
 use crate::files::make_folder_of;
 use crate::{
-    Environment, ProfileError, SettingKey, SettingSource, SettingValues, private_temp_file,
-    read_text,
+    Environment, ProfileError, SettingKey, SettingSource, SettingValues, read_text, write_private,
 };
 
 /// Raised only by a change that an older pvelink would misread.
@@ -159,13 +158,8 @@ impl Profiles {
         let lock = lock().map_err(|cause| self.io(cause))?;
         let mut document = self.read()?;
         edit(&mut document);
-        let write = || {
-            let file = private_temp_file(&path, &document.to_string())?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            lock.sync_all()
-        };
-        write().map_err(|cause| self.io(cause))
+        let written = write_private(&path, &document.to_string(), true);
+        written.and_then(|()| lock.sync_all()).map_err(|cause| self.io(cause))
     }
 
     fn io(&self, cause: io::Error) -> ProfileError {

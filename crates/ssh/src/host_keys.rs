@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pvelink_connect::{Environment, private_temp_file, read_text};
+use pvelink_connect::{Environment, private_temp_file, read_text, write_private};
 use pvelink_model::HostKey;
 use pvelink_model::advice::Advice;
 use pvelink_model::text::excerpt;
@@ -137,14 +137,9 @@ impl HostKeyStore {
         }
         let path = self.key_file(&pending.identity);
         let line = format!("{} {key}\n", pending.identity);
-        let saved = private_temp_file(&path, &line).and_then(|file| {
-            file.as_file().sync_all()?;
-            let replaces = pending.accept_new_key;
-            Ok(if replaces { file.persist(&path) } else { file.persist_noclobber(&path) }?)
-        });
-        match saved {
-            Ok(_) if known.is_empty() => Ok(HostKeyStatus::First),
-            Ok(_) => Ok(HostKeyStatus::Replaced),
+        match write_private(&path, &line, pending.accept_new_key) {
+            Ok(()) if known.is_empty() => Ok(HostKeyStatus::First),
+            Ok(()) => Ok(HostKeyStatus::Replaced),
             // Another first connection was quicker.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists && path.is_file() => {
                 self.check(pending, key, fingerprint)

@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use pvelink_api::{Origin, Proxy, TlsTrust};
+use pvelink_api::{Origin, Proxy, TlsTrust, basic_auth};
 use pvelink_connect::{Environment, parse_bool, read_ca};
 use secrecy::SecretString;
 
@@ -41,7 +39,7 @@ impl Controller {
         let (authorization, login) = match (token, get("USERNAME").zip(get("PASSWORD"))) {
             (Some(token), _) => (format!("Bearer {token}"), "CONTROLLER_OAUTH_TOKEN"),
             (None, Some((user, password))) => (
-                format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+                basic_auth(format!("{user}:{password}")),
                 "CONTROLLER_USERNAME and CONTROLLER_PASSWORD",
             ),
             (None, None) => return Err(AwxError::NoLogin),

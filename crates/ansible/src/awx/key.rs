@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use pvelink_connect::ssh::{SshAgent, SshKey, piped_command};
-use pvelink_connect::{ConnectError, Environment, private_temp_file, read_text};
+use pvelink_connect::{ConnectError, Environment, read_text, write_private};
 use pvelink_model::HostKey;
 use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
@@ -92,12 +92,7 @@ impl JumpKey {
     pub async fn generate(file: Option<&Path>) -> Result<Self, AwxError> {
         let key = Self::load(SshKey::generate("pvelink-awx")).await?;
         let Some(file) = file else { return Ok(key) };
-        let save = || {
-            let temporary = private_temp_file(file, key.text())?;
-            temporary.as_file().sync_all()?;
-            temporary.persist_noclobber(file).map_err(|failure| failure.error)
-        };
-        save().map_err(|cause| AwxError::Key {
+        write_private(file, key.text(), false).map_err(|cause| AwxError::Key {
             place: shown(file),
             why: cause.to_string(),
             hint: "give --jump-key a path that you can write",

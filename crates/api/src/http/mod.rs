@@ -51,6 +51,11 @@ pub struct HttpServer {
 }
 
 impl HttpServer {
+    /// Connects and checks the certificate, and sends nothing.
+    pub async fn check_connection(&self) -> Result<(), DialErrors> {
+        Transport::new(vec![self.clone()], None).connect().await.map(drop)
+    }
+
     fn message_for(&self, request: &HttpRequest<'_>) -> Result<RequestMessage, TransportError> {
         let bad_host = || TransportError::Unsendable("the host");
         let mut message = build(request)?;
@@ -136,11 +141,6 @@ impl Transport {
         let HttpConnection { sender, server } =
             self.connect().await.map_err(TransportError::Unreachable)?;
         Ok((sender, self.servers[server].0.message_for(request)?))
-    }
-
-    /// Connects and checks the certificate, and sends nothing.
-    pub async fn check_connection(&self) -> Result<(), DialErrors> {
-        self.connect().await.map(drop)
     }
 
     fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(HttpConnection, Instant)>> {

@@ -1,6 +1,6 @@
 //! `pvelink setup --web-shell`: from nothing but root@pam's password to a login at the API.
 
-use pvelink_api::http::{DialError, HttpServer, Transport};
+use pvelink_api::http::{DialError, HttpServer};
 use pvelink_api::{ApiError, ApiUrl, Client, Credentials, TlsTrust, UntrustedCertificate, UserId};
 use pvelink_connect::ssh::{SshLogin, SshTarget};
 use pvelink_connect::{Environment, Flags, SettingKey, SettingValues};
@@ -88,8 +88,7 @@ impl WebShellTarget {
             proxy_config: proxy_config.clone(),
         };
         let server = trusting(trust);
-        let Err(failures) = Transport::new(vec![server.clone()], None).check_connection().await
-        else {
+        let Err(failures) = server.check_connection().await else {
             return Ok(server);
         };
         let [(origin, DialError::Certificate(UntrustedCertificate { why, fingerprint }))] =

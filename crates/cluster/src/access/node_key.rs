@@ -11,7 +11,7 @@ use pvelink_model::{HostKey, NodeName, PoolName};
 
 use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccountName, AdminSession, Rights, requests, verify};
+use super::{AccessError, AccountName, AdminSession, Rights, verify};
 
 /// What follows [`AccountName::node_key_prefix`] in the comment.
 const LABEL: &str = "terraform";
@@ -70,7 +70,7 @@ impl<'a> AuthorizedKeys<'a> {
         let mut outdated_nodes = Vec::new();
         for (node, file) in self.cluster.reachable().zip(&self.files) {
             if !key_file::edit(file, &key.desired_keys()).is_empty()
-                || requests::changed(node, AdminRequest::Install { dry_run: true }).await?
+                || node.admin::<bool>(AdminRequest::Install { dry_run: true }).await?
             {
                 outdated_nodes.push(node.name().clone());
             }

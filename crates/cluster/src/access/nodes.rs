@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use itertools::Itertools;
-use pvelink_api::http::{HttpServer, Transport};
+use pvelink_api::http::HttpServer;
 use pvelink_api::{ApiUrl, Ca, Certificate, TlsTrust};
 use pvelink_connect::ssh::{SshLogin, SshRoute, SshTarget};
 use pvelink_connect::{ConnectError, Environment, NodeClient, NodeContact};
@@ -14,7 +14,7 @@ use pvelink_model::protocol::{AdminRequest, ClusterMember, TrustAnchors};
 use pvelink_model::{HostKey, NodeName};
 use tokio::time::timeout;
 
-use super::{AccessError, requests};
+use super::{AccessError, pvesh};
 
 /// If a node does not present its certificate in this time, only its fingerprint is pinned.
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(5);
@@ -36,7 +36,8 @@ pub(super) struct ContactResolver<'a> {
 
 impl ClusterNodes {
     pub async fn connect(first: &NodeClient) -> Result<Self, AccessError> {
-        let (mut members, trust) = tokio::try_join!(first.members(), requests::trust(first))?;
+        let (mut members, trust) =
+            tokio::try_join!(first.members(), first.admin::<TrustAnchors>(AdminRequest::Trust))?;
         members.sort_by_key(|member| (member.name != *first.name(), member.name.clone()));
         // Relay through the first node, so that a password is asked for only once and only one
         // address has to be reachable.
@@ -66,8 +67,7 @@ impl ClusterNodes {
 
     /// Root's `authorized_keys` of each reachable node.
     pub async fn key_files(&self) -> Result<Vec<String>, ConnectError> {
-        try_join_all(self.reachable().map(|node| requests::text(node, AdminRequest::ReadKeys)))
-            .await
+        try_join_all(self.reachable().map(|node| node.admin(AdminRequest::ReadKeys))).await
     }
 
     /// The contact of the first node, without its certificate.
@@ -76,7 +76,7 @@ impl ClusterNodes {
         let Some((member, Ok(node))) = self.members.first() else {
             return Err(AccessError::Unreadable("the list of members".to_owned()));
         };
-        resolver.basic_contact(member, true, &requests::trust(node).await?)
+        resolver.basic_contact(member, true, &node.admin(AdminRequest::Trust).await?)
     }
 
     /// Keeps the order of the earlier run, so that logging in to another node changes nothing.
@@ -121,8 +121,8 @@ impl<'a> ContactResolver<'a> {
         };
         let path = format!("/nodes/{}/certificates/info", member.name);
         let (trust, certificates) = tokio::try_join!(
-            async { Ok(requests::trust(node).await?) },
-            requests::get::<Vec<Certificate>>(node, &path, &[])
+            async { Ok(node.admin(AdminRequest::Trust).await?) },
+            pvesh::get::<Vec<Certificate>>(node, &path, &[])
         )?;
         let mut contact = self.basic_contact(member, is_first, &trust)?;
 
@@ -197,8 +197,7 @@ impl<'a> ContactResolver<'a> {
         let Ok(proxy_config) = Environment::current().proxy_config() else { return false };
         let trust = vec![TlsTrust::System { name: Some(name.to_owned()) }];
         let server = HttpServer { origin: url.origin().clone(), trust, proxy_config };
-        let transport = Transport::new(vec![server], None);
-        matches!(timeout(CERTIFICATE_CHECK, transport.check_connection()).await, Ok(Ok(())))
+        matches!(timeout(CERTIFICATE_CHECK, server.check_connection()).await, Ok(Ok(())))
     }
 }
 

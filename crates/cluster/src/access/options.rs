@@ -6,7 +6,7 @@ use pvelink_connect::ssh::SshKey;
 use super::store::SavedSecrets;
 use super::{
     AccessError, AccessState, AccountName, AdminSession, ExtraPrivilege, IssuedToken, Rights,
-    RoleGrant, SecretStore, ServiceAccount, requests,
+    RoleGrant, SecretStore, ServiceAccount, pvesh,
 };
 
 /// The content types of the files that pvelink may put on a storage.
@@ -96,16 +96,23 @@ impl CurrentToken {
     }
 }
 
-impl AdminSession<'_> {
+/// One run of `setup`.
+pub(super) struct SetupRun<'a> {
+    pub session: &'a AdminSession<'a>,
+    pub options: &'a SetupOptions,
+    pub store: &'a SecretStore,
+}
+
+impl SetupRun<'_> {
     /// Works out the account's new rights, checks them against the cluster, and lists the roles
     /// that they need.
     pub(super) async fn resolve_rights(
         &self,
-        options: &SetupOptions,
         account: Option<&ServiceAccount>,
         version: &PveVersion,
         state: &AccessState,
     ) -> Result<(Rights, Vec<RoleGrant>), AccessError> {
+        let Self { session, options, .. } = *self;
         // This is the newest privilege that pvelink grants on Proxmox 8.
         if !state.roles.iter().any(|role| role.privileges.contains("Sys.AccessNetwork")) {
             return Err(AccessError::TooOld(pvelink_model::text::excerpt(&version.full)));
@@ -118,9 +125,9 @@ impl AdminSession<'_> {
         if let Some(contradiction) = rights.contradiction(version.major()) {
             return Err(AccessError::Contradiction(contradiction));
         }
-        self.check_pool(rights.pool.as_ref()).await?;
+        session.check_pool(rights.pool.as_ref()).await?;
         for vmid in rights.templates.clone() {
-            if self.node.guests(Some(vec![vmid])).await?.iter().any(|guest| guest.template) {
+            if session.node.guests(Some(vec![vmid])).await?.iter().any(|guest| guest.template) {
                 continue;
             }
             if options.rights.templates.contains(&vmid) {
@@ -128,16 +135,16 @@ impl AdminSession<'_> {
             }
             // Drop the right, since Proxmox may give the vmid to somebody else's VM.
             let text = format!("{vmid} is no longer a template, and may no longer be cloned");
-            self.reporter.warning(text.into());
+            session.reporter.warning(text.into());
             rights.templates.remove(&vmid);
         }
         for extra in &options.rights.allow {
             let text = format!("allowing {extra} {}", extra.consequence(version.major()));
-            self.reporter.warning(text.into());
+            session.reporter.warning(text.into());
         }
         let mut storages: Vec<StorageEntry> = Vec::new();
         if rights.allow.contains(&ExtraPrivilege::DeleteFiles) {
-            storages = requests::get(&self.node, "/storage", &[]).await?;
+            storages = pvesh::get(&session.node, "/storage", &[]).await?;
         }
         storages.retain(|storage| FILE_CONTENT.iter().any(|kind| storage.content.contains(*kind)));
         let storages: Vec<_> = storages.into_iter().map(|storage| storage.id).collect();

@@ -15,7 +15,7 @@ use pvelink_model::text::printable;
 
 use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::{AccessError, AccessStep, AccountName, Rights, ServiceAccount, requests};
+use super::{AccessError, AccessStep, AccountName, Rights, ServiceAccount, pvesh};
 use crate::storage_content::{self, ContentAddition};
 
 /// The content types that templates and snippets need, and that a new install lacks.
@@ -71,7 +71,7 @@ impl<'a> AdminSession<'a> {
     /// In order of name.
     pub async fn accounts(&self) -> Result<Vec<ServiceAccount>, AccessError> {
         let users: Vec<UserEntry> =
-            requests::get(&self.node, "/access/users", &[("full", "1")]).await?;
+            pvesh::get(&self.node, "/access/users", &[("full", "1")]).await?;
         let mut accounts: Vec<_> = users.iter().filter_map(ServiceAccount::of_user).collect();
         accounts.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(accounts)
@@ -80,7 +80,7 @@ impl<'a> AdminSession<'a> {
     /// The content types that the first node lacks. Storages are defined for the whole cluster.
     pub async fn missing_content(&self) -> Result<Option<ContentAddition>, AccessError> {
         let path = format!("/nodes/{}/storage", self.node.name());
-        let mut storages: Vec<StorageEntry> = requests::get(&self.node, &path, &[]).await?;
+        let mut storages: Vec<StorageEntry> = pvesh::get(&self.node, &path, &[]).await?;
         storages.retain(|storage| !storage.is_elsewhere);
         Ok(ContentAddition::among(&storages, storage_content::missing(&storages, &NEEDED_CONTENT)))
     }
@@ -88,13 +88,13 @@ impl<'a> AdminSession<'a> {
     pub async fn add_content(&self, addition: &ContentAddition) -> Result<(), AccessError> {
         let path = format!("/storage/{}", segment(&addition.storage.id));
         // Read it again: somebody may have added a type while the user was being asked.
-        let storage = requests::get(&self.node, &path, &[]).await?;
+        let storage = pvesh::get(&self.node, &path, &[]).await?;
         let addition = ContentAddition { storage, missing: addition.missing.clone() };
         self.report_line("", &addition.to_string())?;
         if !self.dry_run {
             let request =
-                requests::pvesh(PveshMethod::Set, &path, &[("content", &addition.content())]);
-            requests::text(&self.node, request).await?;
+                pvesh::request(PveshMethod::Set, &path, &[("content", &addition.content())]);
+            self.node.admin::<String>(request).await?;
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl<'a> AdminSession<'a> {
             if self.dry_run {
                 continue;
             }
-            match requests::text(&self.node, step.request()).await {
+            match self.node.admin::<String>(step.request()).await {
                 Ok(text) if matches!(step, AccessStep::AddToken { .. }) => token = Some(text),
                 Ok(_) => {}
                 Err(cause) => return Err(AccessError::StepFailed { step, cause: Box::new(cause) }),
@@ -145,7 +145,7 @@ impl<'a> AdminSession<'a> {
 
     pub(super) async fn check_pool(&self, pool: Option<&PoolName>) -> Result<(), AccessError> {
         let Some(pool) = pool else { return Ok(()) };
-        let pools: Vec<PoolEntry> = requests::get(&self.node, "/pools", &[]).await?;
+        let pools: Vec<PoolEntry> = pvesh::get(&self.node, "/pools", &[]).await?;
         let exists = pools.iter().any(|other| other.name.as_ref() == Some(pool));
         if exists { Ok(()) } else { Err(AccessError::NoPool(pool.clone())) }
     }
@@ -166,7 +166,7 @@ impl<'a> AdminSession<'a> {
     ) -> Result<(), AccessError> {
         let mut shown = Vec::new();
         for node in cluster.reachable() {
-            let file = requests::text(node, AdminRequest::ReadKeys).await?;
+            let file: String = node.admin(AdminRequest::ReadKeys).await?;
             let edit = key_file::edit(&file, wanted);
             if edit.is_empty() || self.dry_run && shown.contains(&edit) {
                 continue;
@@ -181,7 +181,7 @@ impl<'a> AdminSession<'a> {
             shown.push(edit.clone());
             if !self.dry_run {
                 let request = AdminRequest::EditKeys { remove: edit.remove, add: edit.add };
-                requests::changed(node, request).await?;
+                node.admin::<bool>(request).await?;
             }
         }
         Ok(())
@@ -212,8 +212,8 @@ impl<'a> AdminSession<'a> {
         request: AdminRequest,
         change: &str,
     ) -> Result<(), AccessError> {
-        let ask = |node| requests::changed(node, request.clone());
-        let changed = try_join_all(cluster.reachable().map(ask)).await?;
+        let replies = cluster.reachable().map(|node| node.admin::<bool>(request.clone()));
+        let changed = try_join_all(replies).await?;
         for (node, _) in cluster.reachable().zip(changed).filter(|(_, changed)| *changed) {
             self.report_change(&format!("{change} on {}", node.name()))?;
         }

@@ -9,12 +9,12 @@ use serde::Deserialize;
 
 use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
-use super::options::CurrentToken;
+use super::options::{CurrentToken, SetupRun};
 use super::plan::{self, DesiredAccess};
 use super::store::SecretOwner;
 use super::{
-    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions,
-    requests, verify,
+    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions, pvesh,
+    verify,
 };
 
 pub struct SetupOutcome {
@@ -30,16 +30,15 @@ impl AdminSession<'_> {
         options: &SetupOptions,
         store: &SecretStore,
     ) -> Result<SetupOutcome, AccessError> {
-        let name = &options.name;
+        let (name, run) = (&options.name, SetupRun { session: self, options, store });
         let (version, mut state, cluster) = tokio::try_join!(
-            requests::get(&self.node, "/version", &[]),
+            pvesh::get(&self.node, "/version", &[]),
             AccessState::read(&self.node),
             ClusterNodes::connect(&self.node)
         )?;
         check_user(&state, name)?;
         let account = state.account(name);
-        let (rights, grants) =
-            self.resolve_rights(options, account.as_ref(), &version, &state).await?;
+        let (rights, grants) = run.resolve_rights(account.as_ref(), &version, &state).await?;
         let current = CurrentToken::choose(options, account.as_ref(), store)?;
         let owner = SecretOwner { name, account: account.as_ref(), ca: &cluster.ca };
         let has_secrets = current.key().is_some();
@@ -73,7 +72,7 @@ impl AdminSession<'_> {
 
         let secrets = match (current, created) {
             (CurrentToken::Elsewhere(_), _) => {
-                self.warn_of_missing_secrets(options, &issued, has_key);
+                run.warn_of_missing_secrets(&issued, has_key);
                 None
             }
             (CurrentToken::Saved(saved), _) => Some((saved.token, saved.key)),
@@ -83,12 +82,12 @@ impl AdminSession<'_> {
                 self.report_change(&format!(
                     "prove the token and the key, and put them in: {locations}"
                 ))?;
-                self.record_locations(name, &mut issued, store).await?;
+                run.record_locations(&mut issued).await?;
                 None
             }
         };
         if let Some(secrets) = secrets {
-            let access = self.build_access(options, &owner, store, &cluster, secrets).await?;
+            let access = run.build_access(&owner, &cluster, secrets).await?;
             if self.dry_run {
                 for source in store.outdated(name, &access) {
                     self.report_change(&format!("update {source}"))?;
@@ -96,13 +95,13 @@ impl AdminSession<'_> {
             } else {
                 let nodes = cluster.reachable_names();
                 verify::verify(&access, &grants, &desired.scope, &nodes, self.program).await?;
-                self.save_secrets(name, &access, &issued, store).await?;
+                run.save_secrets(&access, &issued).await?;
             }
-            self.record_locations(name, &mut issued, store).await?;
+            run.record_locations(&mut issued).await?;
         }
 
         let older = kept.into_iter().filter(|token| token.generation < issued.generation);
-        let revoked = self.tokens_to_revoke(options, older, &issued);
+        let revoked = run.tokens_to_revoke(older, &issued);
         if !revoked.is_empty() {
             desired.keys.retain(|token, _| revoked.iter().all(|revoked| revoked.name != *token));
             self.set_keys(&cluster, &desired).await?;
@@ -149,6 +148,6 @@ fn read_token(created: &str) -> Result<ApiToken, AccessError> {
         id: pvelink_api::TokenId,
         value: String,
     }
-    requests::decode(created, "the new token")
+    pvesh::decode(created, "the new token")
         .map(|CreatedToken { id, value }| ApiToken { id, secret: value.into() })
 }

@@ -3,7 +3,7 @@
 use pvelink_api::access::{AclEntry, Permissions, RoleEntry, UserEntry};
 use pvelink_connect::NodeClient;
 
-use super::{AccessError, AccessStep, AccountName, ServiceAccount, requests};
+use super::{AccessError, AccessStep, AccountName, ServiceAccount, pvesh};
 
 #[derive(Clone, Debug, Default)]
 pub struct AccessState {
@@ -15,9 +15,9 @@ pub struct AccessState {
 impl AccessState {
     pub async fn read(node: &NodeClient) -> Result<Self, AccessError> {
         let (users, roles, acls) = tokio::try_join!(
-            requests::get(node, "/access/users", &[("full", "1")]),
-            requests::get(node, "/access/roles", &[]),
-            requests::get(node, "/access/acl", &[]),
+            pvesh::get(node, "/access/users", &[("full", "1")]),
+            pvesh::get(node, "/access/roles", &[]),
+            pvesh::get(node, "/access/acl", &[]),
         )?;
         Ok(Self { users, roles, acls })
     }
@@ -52,5 +52,5 @@ pub(crate) async fn permissions_of(
     node: &NodeClient,
     user: &str,
 ) -> Result<Permissions, AccessError> {
-    requests::get(node, "/access/permissions", &[("userid", user)]).await
+    pvesh::get(node, "/access/permissions", &[("userid", user)]).await
 }

@@ -1,7 +1,7 @@
 //! Checks that the API answers, that its certificates are trusted, and that it accepts the login.
 
 use futures_util::future::join_all;
-use pvelink_api::http::{DialError, HttpServer, Transport};
+use pvelink_api::http::{DialError, HttpServer};
 use pvelink_api::{ApiError, Client, LoginId, TlsTrust, UntrustedReason};
 use pvelink_connect::{NodeClient, SettingKey, SettingValues, Settings, looks_like_secret};
 use pvelink_model::advice::{Advice, Message};
@@ -22,7 +22,7 @@ pub(super) async fn check_servers(settings: &Settings, setup: &str) -> Vec<Check
 
 async fn check_server(server: &HttpServer, is_first: bool, setup: &str) -> Vec<CheckResult> {
     let origin = &server.origin;
-    let certificate = match Transport::new(vec![server.clone()], None).check_connection().await {
+    let certificate = match server.check_connection().await {
         Ok(()) if matches!(server.trust[..], [TlsTrust::Insecure]) => {
             let text = format!("{origin} is not checked, so anyone in between can take the secret");
             Note.on("certificate", text).with_hint(format!("unset PM_TLS_INSECURE; {setup}"))

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 
 use pvelink_connect::{ConnectError, Nodes};
 use pvelink_model::advice::{Advice, Message};
-use pvelink_model::protocol::NodeReply;
 use pvelink_model::snippet::{
     ListedSnippet, OverwritePolicy, SnippetId, SnippetLookup, SnippetName, SnippetRequest,
     SnippetStorage, SnippetText,
@@ -105,11 +104,7 @@ impl Snippets {
 
     /// The enabled storages that take snippets.
     pub async fn storages(&self) -> Result<Vec<SnippetStorage>, SnippetError> {
-        let first = nodes::first(&self.nodes).await?;
-        match first.snippet(SnippetRequest::Storages).await? {
-            NodeReply::Storages(storages) => Ok(storages),
-            _ => Err(first.outdated().into()),
-        }
+        Ok(nodes::first(&self.nodes).await?.snippet(SnippetRequest::Storages).await?)
     }
 
     pub async fn put(&self, put: &PutSnippet) -> Result<SnippetOutcome, SnippetError> {
@@ -150,8 +145,7 @@ impl Snippets {
     ) -> Result<SnippetCopies, SnippetError> {
         let storage = self.storage(&id.storage).await?;
         let targets = StorageNodes::connect(&self.nodes, &storage, nodes).await?;
-        let found = |reply| if let NodeReply::Snippet(found) = reply { Some(found) } else { None };
-        let found = targets.ask(SnippetRequest::Read { id: id.clone() }, found).await?;
+        let found = targets.ask(SnippetRequest::Read { id: id.clone() }).await?;
         Ok(SnippetCopies { found, warnings: targets.warnings() })
     }
 
@@ -168,10 +162,8 @@ impl Snippets {
         for storage in storages {
             let targets = StorageNodes::connect(&self.nodes, &storage, &[]).await?;
             warnings.extend(targets.warnings());
-            let files =
-                |reply| if let NodeReply::Snippets(files) = reply { Some(files) } else { None };
             let request = SnippetRequest::List { storage: storage.id.clone() };
-            let lists = match targets.ask(request, files).await {
+            let lists = match targets.ask::<Vec<ListedSnippet>>(request).await {
                 // One share that is not mounted must not hide the rest.
                 Err(error @ SnippetError::Node(ConnectError::Failed { .. })) if only.is_none() => {
                     warnings.push(error.message());

@@ -1,10 +1,10 @@
 //! Sends a snippet request to each node that has a copy of the storage.
 
 use futures_util::future::{join_all, try_join_all};
-use pvelink_connect::{NodeClient, Nodes};
+use pvelink_connect::{FromReply, NodeClient, Nodes};
 use pvelink_model::NodeName;
 use pvelink_model::advice::{Advice, Message};
-use pvelink_model::protocol::{ClusterMember, NodeReply};
+use pvelink_model::protocol::ClusterMember;
 use pvelink_model::snippet::{SnippetRequest, SnippetStorage};
 
 use super::SnippetError;
@@ -67,16 +67,13 @@ impl StorageNodes {
         Ok(targets)
     }
 
-    /// Each node's reply. `expected` extracts the value, or returns `None` for the wrong kind of
-    /// reply.
-    pub async fn ask<T>(
+    /// Each node's reply.
+    pub async fn ask<T: FromReply>(
         &self,
         request: SnippetRequest,
-        expected: impl Fn(NodeReply) -> Option<T>,
     ) -> Result<Vec<(NodeName, T)>, SnippetError> {
         let ask = async |node: &NodeClient| {
-            let reply = node.snippet(request.clone()).await?;
-            Ok((node.name().clone(), expected(reply).ok_or_else(|| node.outdated())?))
+            Ok((node.name().clone(), node.snippet(request.clone()).await?))
         };
         try_join_all(self.nodes.iter().map(ask)).await
     }
@@ -88,11 +85,9 @@ impl StorageNodes {
         request: impl Fn(bool) -> SnippetRequest,
         dry_run: bool,
     ) -> Result<SnippetOutcome, SnippetError> {
-        let changed =
-            |reply| if let NodeReply::Changed(changed) = reply { Some(changed) } else { None };
-        let mut replies = self.ask(request(true), changed).await?;
+        let mut replies = self.ask::<bool>(request(true)).await?;
         if !dry_run && replies.iter().any(|(_, changed)| *changed) {
-            replies = self.ask(request(false), changed).await?;
+            replies = self.ask(request(false)).await?;
         }
         let asked = self.nodes.iter().map(|node| node.name().clone()).collect();
         let changed =

@@ -2,6 +2,7 @@
 
 mod connection;
 mod process;
+mod reply;
 mod shell;
 mod start;
 
@@ -24,6 +25,7 @@ use crate::ssh::{SshLogin, StderrTail};
 use crate::{ConnectError, ConnectResult, retry_ssh_login};
 use connection::NodeConnection;
 use process::NodeProcess;
+pub use reply::FromReply;
 pub use start::NodeProgram;
 use start::StartedProcess;
 
@@ -71,10 +73,8 @@ impl NodeClient {
         let connection = Arc::clone(&self.connection);
         let other = Self { connection, relayed: true, is_lost: Arc::default(), greeting };
         let greet = || other.call(NodeRequest::Greet, READ_TIMEOUT);
-        match retry_ssh_login(greet, was_relay_turned_away).await? {
-            NodeReply::Greeting(greeting) => Self { greeting, ..other }.checked(),
-            _ => Err(other.outdated()),
-        }
+        let greeting = retry_ssh_login(greet, was_relay_turned_away).await?;
+        Self { greeting, ..other }.checked()
     }
 
     pub fn greeting(&self) -> &Greeting {
@@ -90,38 +90,24 @@ impl NodeClient {
     }
 
     pub async fn members(&self) -> ConnectResult<Vec<ClusterMember>> {
-        match self.call(NodeRequest::Cluster, READ_TIMEOUT).await? {
-            NodeReply::Cluster(members) => Ok(members),
-            _ => Err(self.outdated()),
-        }
+        self.call(NodeRequest::Cluster, READ_TIMEOUT).await
     }
 
     /// The guests of the whole cluster that this login may see: all, or those of `vmids`.
     pub async fn guests(&self, vmids: Option<Vec<Vmid>>) -> ConnectResult<Vec<Guest>> {
-        match self.call(NodeRequest::Guests { vmids }, READ_TIMEOUT).await? {
-            NodeReply::Guests(guests) => Ok(guests),
-            _ => Err(self.outdated()),
-        }
+        self.call(NodeRequest::Guests { vmids }, READ_TIMEOUT).await
     }
 
     pub async fn details(&self, vmids: Vec<Vmid>) -> ConnectResult<Vec<(Vmid, GuestDetails)>> {
-        match self.call(NodeRequest::Details { vmids }, READ_TIMEOUT).await? {
-            NodeReply::Details(details) => Ok(details),
-            _ => Err(self.outdated()),
-        }
+        self.call(NodeRequest::Details { vmids }, READ_TIMEOUT).await
     }
 
     /// Whether this node has a snippet, or `None` if it cannot tell.
     pub async fn has_snippet(&self, volume: &str) -> ConnectResult<Option<bool>> {
-        match self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ_TIMEOUT).await?
-        {
-            NodeReply::Exists(exists) => Ok(exists),
-            _ => Err(self.outdated()),
-        }
+        self.call(NodeRequest::HasSnippet { volume: volume.to_owned() }, READ_TIMEOUT).await
     }
 
-    /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn snippet(&self, request: SnippetRequest) -> ConnectResult<NodeReply> {
+    pub async fn snippet<T: FromReply>(&self, request: SnippetRequest) -> ConnectResult<T> {
         self.call(NodeRequest::Snippet(request), WORK_TIMEOUT).await
     }
 
@@ -131,13 +117,12 @@ impl NodeClient {
         ReportStream { pending: self.send(NodeRequest::Find { vmids, question }), limit }
     }
 
-    /// The reply is never `Failed` or `Unsupported`: those are errors.
-    pub async fn admin(&self, request: AdminRequest) -> ConnectResult<NodeReply> {
+    pub async fn admin<T: FromReply>(&self, request: AdminRequest) -> ConnectResult<T> {
         self.call(NodeRequest::Admin(request), WORK_TIMEOUT).await
     }
 
     /// The error for a reply that does not fit its request.
-    pub fn outdated(&self) -> ConnectError {
+    fn outdated(&self) -> ConnectError {
         let version = printable(&self.greeting.version);
         ConnectError::Outdated { node: self.name().clone(), version }
     }
@@ -146,8 +131,8 @@ impl NodeClient {
         if self.greeting.protocol == protocol::VERSION { Ok(self) } else { Err(self.outdated()) }
     }
 
-    async fn call(&self, request: NodeRequest, limit: Duration) -> ConnectResult<NodeReply> {
-        self.send(request).reply(Some(limit)).await
+    async fn call<T: FromReply>(&self, request: NodeRequest, limit: Duration) -> ConnectResult<T> {
+        T::from_reply(self.send(request).reply(Some(limit)).await?).ok_or_else(|| self.outdated())
     }
 
     fn send(&self, request: NodeRequest) -> PendingCall {
@@ -162,7 +147,7 @@ impl NodeClient {
 }
 
 /// The first node quotes the last line of its own `ssh`. A newer `ssh` says nothing of a hang-up.
-fn was_relay_turned_away(outcome: &ConnectResult<NodeReply>) -> bool {
+fn was_relay_turned_away(outcome: &ConnectResult<Greeting>) -> bool {
     let Err(ConnectError::Failed { message, .. }) = outcome else { return false };
     let mut lines = message.lines().map(str::trim);
     lines.any(|line| StderrTail::is_hang_up(line) || line == "the connection ended")

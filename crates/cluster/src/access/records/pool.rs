@@ -1,7 +1,6 @@
 //! A pool, without its members.
 
-use pvelink_api::access::PoolDetails;
-use pvelink_api::{ApiCall, Client, Credentials};
+use pvelink_api::{ApiCall, Client, Credentials, PoolEntry};
 use pvelink_model::PoolName;
 
 use super::{AccessRecord, RecordError, find};
@@ -23,7 +22,7 @@ impl AccessRecord for PoolRecord {
     }
 
     async fn read(api: &Client, name: &PoolName) -> Result<Option<Self>, RecordError> {
-        let found: Option<[PoolDetails; 1]> =
+        let found: Option<[PoolEntry; 1]> =
             find(api, ApiCall::get(POOLS).with("poolid", name)).await?;
         Ok(found.map(|[pool]| Self { name: name.clone(), comment: pool.comment }))
     }
