@@ -70,7 +70,7 @@ pub struct AwxClient {
 impl AwxClient {
     /// Whether others on the network could read what is sent.
     pub(super) fn is_unencrypted(&self) -> bool {
-        !self.origin.is_tls() && !["localhost", "127.0.0.1", "::1"].contains(&self.origin.host())
+        !self.origin.is_tls() && !self.origin.is_loopback()
     }
 
     /// A read is tried three times.
