@@ -1,6 +1,7 @@
 //! The administrator's one login, over SSH or through the web interface's shell.
 
 use pvelink_cluster::access::{AccessError, AdminSession, SetupReporter};
+use pvelink_cluster::files::ProgressSink;
 use pvelink_connect::ssh::SshLogin;
 use pvelink_connect::{Environment, Flags, SettingKey};
 use pvelink_model::advice::Message;
@@ -86,15 +87,17 @@ enum TerminalSetupReporter {
     Secrets,
 }
 
-impl SetupReporter for TerminalSetupReporter {
-    fn progress(&self, text: &str) {
+impl ProgressSink for TerminalSetupReporter {
+    fn step(&self, text: &str, _: Option<u64>) {
         terminal::note(&text);
     }
 
     fn warning(&self, message: Message) {
         terminal::warn(message);
     }
+}
 
+impl SetupReporter for TerminalSetupReporter {
     fn output(&self, text: &str) -> std::io::Result<()> {
         match self {
             Self::Script => terminal::print(text),

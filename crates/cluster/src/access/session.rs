@@ -16,15 +16,14 @@ use pvelink_model::text::printable;
 use super::key_file::{self, DesiredKeys};
 use super::nodes::ClusterNodes;
 use super::{AccessError, AccessStep, AccountName, Rights, ServiceAccount, pvesh};
+use crate::files::ProgressSink;
 use crate::storage_content::{self, ContentAddition};
 
 /// The content types that templates and snippets need, and that a new install lacks.
 const NEEDED_CONTENT: [&str; 2] = ["import", "snippets"];
 
 /// Receives the progress, the warnings and the output of `setup`.
-pub trait SetupReporter: Sync {
-    fn progress(&self, text: &str);
-    fn warning(&self, message: Message);
+pub trait SetupReporter: ProgressSink + Sync {
     /// The result: exports, or a dry run's script.
     fn output(&self, text: &str) -> std::io::Result<()>;
 }
@@ -119,7 +118,7 @@ impl<'a> AdminSession<'a> {
             let line = format!("{prefix}{}\n", printable(change));
             return self.reporter.output(&line).map_err(AccessError::Output);
         }
-        self.reporter.progress(&printable(change));
+        self.reporter.step(&printable(change), None);
         Ok(())
     }
 

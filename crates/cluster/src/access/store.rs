@@ -154,7 +154,7 @@ impl SecretStore {
                 (_, Some(secret)) => secret.write(&fields).await?,
                 _ => continue,
             }
-            reporter.progress(&format!("saved to {}", self.location(source)));
+            reporter.step(&format!("saved to {}", self.location(source)), None);
         }
         if let Some(format) = self.destinations.export {
             reporter.output(&access.exports(format)).map_err(AccessError::Output)?;

@@ -17,14 +17,6 @@ impl ProgressSink for Operation {
 }
 
 impl SetupReporter for Operation {
-    fn progress(&self, text: &str) {
-        tracing::info!("{text}");
-    }
-
-    fn warning(&self, message: Message) {
-        self.warn(message);
-    }
-
     /// Only a dry run and an export have output.
     fn output(&self, _: &str) -> std::io::Result<()> {
         Ok(())
