@@ -14,10 +14,9 @@ use pvelink_model::text::excerpt;
 use tokio::time::timeout;
 use url::{ParseError, Position, Url};
 
-use crate::error_text::silent_for;
 use crate::http::{HttpRequest, HttpServer, Method, Transport};
 use crate::origin::parse_as_written;
-use crate::{Origin, Proxy, TlsTrust, basic_auth};
+use crate::{Origin, Proxy, TlsTrust, basic_auth, silent_for};
 
 const MAX_REDIRECTS: usize = 10;
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);

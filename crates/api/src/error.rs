@@ -6,9 +6,8 @@ use pvelink_model::advice::{Advice, Hint, SettingHint};
 use pvelink_model::text::quoted;
 use serde::Deserialize;
 
-use crate::error_text::one_line;
 use crate::http::{DialError, DialErrors, HttpResponse};
-use crate::{LoginId, UntrustedReason, Upid, UserId};
+use crate::{LoginId, UntrustedReason, Upid, UserId, one_line};
 
 pub(crate) type ApiResult<T> = Result<T, ApiError>;
 

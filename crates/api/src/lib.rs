@@ -39,6 +39,7 @@ pub use credentials::{ApiToken, Credentials, LoginId, basic_auth};
 pub use download::{Download, DownloadError, DownloadUrl};
 use error::ApiResult;
 pub use error::{ApiError, GrantAdvice, Refusal, RefusalCause, TaskFailure};
+use error_text::{one_line, root_cause, silent_for};
 pub use failover::first_to_succeed;
 pub use guest_path::{ConfigWithPending, GuestPath, Keys, RunStatus};
 pub use guests::{AgentReply, GuestInterface, IpamAllocation, ListedGuest};

@@ -14,8 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
-use crate::error_text::root_cause;
-use crate::{Origin, basic_auth};
+use crate::{Origin, basic_auth, root_cause};
 
 /// The route to a server. The default is a direct connection with no extra headers.
 #[derive(Clone, Debug, Default)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use crate::error_text::one_line;
 use crate::http::segment;
-use crate::{ApiCall, ApiError, ApiResult, Client, RefusalCause, TaskFailure, Upid, lenient};
+use crate::{
+    ApiCall, ApiError, ApiResult, Client, RefusalCause, TaskFailure, Upid, lenient, one_line,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

@@ -13,9 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::client::{no_reply_error, transport_error};
-use crate::error_text::silent_for;
 use crate::http::{HttpRequest, Method, exchange};
-use crate::{ApiCall, ApiError, ApiResult, Checksum, Client, FilePath, Upid};
+use crate::{ApiCall, ApiError, ApiResult, Checksum, Client, FilePath, Upid, silent_for};
 
 const CHUNK: u64 = 256 << 10;
 /// How long the node may stop reading the file, or take to reply once it has all of it.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::jump::{JUMP_ALIAS, KEY_FILE_ONLY, ssh_config};
+use super::{JUMP_ALIAS, KEY_FILE_ONLY, ssh_config};
 
 /// AWX cannot change the inputs of a type that is in use, so changing them needs a new name.
 pub const TYPE_NAME: &str = "pvelink SSH jump host v1";

@@ -10,9 +10,8 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::excerpt;
 use serde_json::Value;
 
-use super::jump::{normalize_host, with_port_unless_22};
 use super::record::{EXTRA_ARGS, has_own_address};
-use super::{AwxHost, AwxVariables, InventoryContents};
+use super::{AwxHost, AwxVariables, InventoryContents, normalize_host, with_port_unless_22};
 use crate::Inventory;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

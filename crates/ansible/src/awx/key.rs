@@ -12,8 +12,7 @@ use pvelink_model::text::excerpt;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::jump::with_port;
-use super::{AwxError, JumpHost};
+use super::{AwxError, JumpHost, with_port};
 
 const VARIABLE: &str = "PVELINK_AWX_JUMP_KEY";
 const MAKE_ONE: &str = "leave it out, and pvelink makes a key for this alone";

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use pvelink_model::Invalid;
 use serde_json::json;
 
-use super::jump::{HostPatterns, JumpHost, KEY_FILE_ONLY};
+use super::{HostPatterns, JumpHost, KEY_FILE_ONLY};
 
 const FOLDER: &str = "/etc/pvelink";
 

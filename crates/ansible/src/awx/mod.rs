@@ -39,5 +39,5 @@ pub use sync::sync;
 
 use client::AwxId;
 use contents::{AwxHost, AwxVariables, InventoryContents, InventoryEdit, MADE_BY};
-use jump::JUMP_ALIAS;
+use jump::{JUMP_ALIAS, KEY_FILE_ONLY, normalize_host, ssh_config, with_port, with_port_unless_22};
 use known_hosts::KnownHosts;

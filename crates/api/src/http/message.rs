@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::error::TransportError;
-use crate::error_text::root_cause;
+use crate::root_cause;
 
 const BODY_LIMIT: usize = 64 << 20;
 

@@ -23,9 +23,9 @@ pub use self::error::{DialError, DialErrors, TransportError};
 pub(crate) use self::message::exchange;
 pub use self::message::{HttpRequest, HttpResponse};
 use self::message::{RequestMessage, RequestSender, build, start};
-use crate::error_text::{root_cause, silent_for};
 use crate::{
-    ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed, tls,
+    ClientCertificate, Origin, ProxyConfig, TlsTrust, UntrustedCertificate, first_to_succeed,
+    root_cause, silent_for, tls,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);

@@ -27,6 +27,7 @@ mod verify;
 pub use account::{AccountName, IssuedToken, ServiceAccount, is_restricted};
 pub use error::AccessError;
 pub use node_key::{AuthorizedKeys, NodeKey};
+use nodes::{ClusterNodes, ContactResolver};
 pub use options::{OldTokens, SetupOptions};
 pub use rights::{ExtraPrivilege, Rights, RoleGrant};
 pub use session::{AdminSession, SetupReporter};

@@ -10,8 +10,7 @@ use pvelink_model::protocol::AdminRequest;
 use pvelink_model::{HostKey, NodeName, PoolName};
 
 use super::key_file::{self, DesiredKeys};
-use super::nodes::ClusterNodes;
-use super::{AccessError, AccountName, AdminSession, Rights, verify};
+use super::{AccessError, AccountName, AdminSession, ClusterNodes, Rights, verify};
 
 /// What follows [`AccountName::node_key_prefix`] in the comment.
 const LABEL: &str = "terraform";

@@ -5,10 +5,9 @@ use pvelink_connect::Access;
 use pvelink_connect::ssh::SshKey;
 use pvelink_model::advice::{Message, SettingHint};
 
-use super::nodes::{ClusterNodes, ContactResolver};
 use super::options::SetupRun;
 use super::store::SecretOwner;
-use super::{AccessError, AccessStep, IssuedToken, OldTokens};
+use super::{AccessError, AccessStep, ClusterNodes, ContactResolver, IssuedToken, OldTokens};
 
 impl SetupRun<'_> {
     /// All that a service account needs to reach the cluster.

@@ -14,8 +14,7 @@ use pvelink_model::protocol::{AdminRequest, PveshMethod};
 use pvelink_model::text::printable;
 
 use super::key_file::{self, DesiredKeys};
-use super::nodes::ClusterNodes;
-use super::{AccessError, AccessStep, AccountName, Rights, ServiceAccount, pvesh};
+use super::{AccessError, AccessStep, AccountName, ClusterNodes, Rights, ServiceAccount, pvesh};
 use crate::files::ProgressSink;
 use crate::storage_content::{self, ContentAddition};
 

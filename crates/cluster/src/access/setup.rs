@@ -8,13 +8,12 @@ use pvelink_connect::ssh::SshKey;
 use serde::Deserialize;
 
 use super::key_file::{self, DesiredKeys};
-use super::nodes::ClusterNodes;
 use super::options::{CurrentToken, SetupRun};
 use super::plan::{self, DesiredAccess};
 use super::store::SecretOwner;
 use super::{
-    AccessError, AccessState, AccountName, AdminSession, Rights, SecretStore, SetupOptions, pvesh,
-    verify,
+    AccessError, AccessState, AccountName, AdminSession, ClusterNodes, Rights, SecretStore,
+    SetupOptions, pvesh, verify,
 };
 
 pub struct SetupOutcome {

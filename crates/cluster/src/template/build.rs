@@ -8,9 +8,8 @@ use pvelink_model::GuestKind;
 use pvelink_model::advice::Message;
 use tokio::time::Instant;
 
-use super::recipe::DISK;
 use super::{
-    IMAGE_PREFIX, PlannedCopy, RECIPE_PREFIX, Recipe, TemplateError, TemplatePlan, Templates,
+    DISK, IMAGE_PREFIX, PlannedCopy, RECIPE_PREFIX, Recipe, TemplateError, TemplatePlan, Templates,
 };
 use crate::files::ProgressSink;
 use crate::guest::qemu::{DesiredValue, VmIdentity, VmOrigin};

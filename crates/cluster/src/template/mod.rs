@@ -29,8 +29,10 @@ use crate::guest::{self, DestroyOutcome, GuestProgress, GuestState, GuestStep, G
 pub use agent::AgentSnippet;
 pub use build::CreatedTemplates;
 pub use error::TemplateError;
+use image::ResolvedImage;
 pub use name::TemplateName;
 pub use plan::{PlannedCopy, TemplatePlan};
+use recipe::{DISK, content_of};
 pub use recipe::{Recipe, TemplateImage, TemplateNodes};
 pub use settings::{ExtraSetting, TemplateSettings};
 

@@ -5,11 +5,9 @@ use pvelink_model::advice::Message;
 use pvelink_model::text::listed;
 use pvelink_model::{GuestKind, NodeName, StorageId, Vmid};
 
-use super::image::ResolvedImage;
-use super::recipe::content_of;
 use super::{
-    RECIPE_PREFIX, Recipe, TemplateError, TemplateImage, TemplateNodes, Templates,
-    description_field,
+    RECIPE_PREFIX, Recipe, ResolvedImage, TemplateError, TemplateImage, TemplateNodes, Templates,
+    content_of, description_field,
 };
 use crate::files::{FileError, ProgressSink};
 use crate::guest::qemu::{IdentifiedBy, VmIdentity, VmOrigin, VmSpec};

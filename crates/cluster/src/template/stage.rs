@@ -8,8 +8,7 @@ use std::time::SystemTime;
 use pvelink_api::{Checksum, DownloadUrl, FilePath};
 
 use super::build::TemplateBuild;
-use super::image::ResolvedImage;
-use super::{PlannedCopy, TemplateError};
+use super::{PlannedCopy, ResolvedImage, TemplateError};
 use crate::files::{self, ImageFormat, fingerprint};
 
 impl TemplateBuild<'_> {

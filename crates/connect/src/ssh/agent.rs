@@ -6,8 +6,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 
-use super::spawn::{piped_command, without_prompts};
-use super::{SshKey, StderrTail};
+use super::{SshKey, StderrTail, piped_command, without_prompts};
 use crate::{ConnectError, ConnectResult};
 
 /// An `ssh-agent` that holds one key, and ends when this is dropped or the process dies.

@@ -4,9 +4,7 @@ use itertools::Itertools;
 use tokio::process::Command;
 
 use super::config::EffectiveConfig;
-use super::login::PINNED_NAME;
-use super::spawn::{piped_command, without_prompts};
-use super::{SshAgent, SshLogin};
+use super::{PINNED_NAME, SshAgent, SshLogin, piped_command, without_prompts};
 use crate::ConnectResult;
 
 /// Options for a plain pipe to one command. A dead connection is noticed within ten seconds.

@@ -2,8 +2,7 @@
 
 use pvelink_model::text::quoted;
 
-use super::login::PINNED_NAME;
-use super::{SshLogin, StderrTail};
+use super::{PINNED_NAME, SshLogin, StderrTail};
 use crate::ConnectError;
 
 impl StderrTail {
