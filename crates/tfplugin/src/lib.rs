@@ -2,8 +2,8 @@
 //!
 //! It knows nothing of what is provided, and has no opinion on plans: no defaults, no diffs.
 //!
-//! It is written by hand because HashiCorp's SDKs exist only for Go, and a provider needs little
-//! of gRPC: unary calls over one local socket.
+//! It is written by hand because HashiCorp's SDKs exist only for Go, and none of the Rust crates
+//! could set `legacy_type_system`, authenticate the client, or tell a resource to stop.
 //!
 //! Implement [`Provider`], [`Resource`] and [`DataSource`] in terms of [`Value`], and hand them to
 //! a [`Plugin`]. All calls run on one thread, so nothing has to be `Send`, and nothing may block.

@@ -1,4 +1,4 @@
-//! Tests of how the reports of several sources are combined.
+//! Tests of turning the nodes' reports into answers.
 
 use serde_json::{Value, json};
 
