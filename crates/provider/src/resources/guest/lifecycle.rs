@@ -91,7 +91,7 @@ pub async fn create_or_update<R: GuestResource>(
     let context = resource.context();
     let Some(guests) = call.check(context.guests()) else { return prior.clone() };
     let (is_new, mut state) = (prior.is_null(), None);
-    let mut entry = JournalEntry::open(resource.table(), change);
+    let mut entry = JournalEntry::open(R::Identity::KIND, resource.table(), change);
     let listener = StartListener::default();
     let mut progress = GuestProgress {
         on_attempt: entry.attempt_hook(),

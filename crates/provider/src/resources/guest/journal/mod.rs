@@ -9,6 +9,7 @@
 //! note of a returned guest is set aside, and a later run uses it only if the [`StateFile`] has not
 //! been written since.
 
+mod name;
 mod state_file;
 
 use std::collections::BTreeSet;
@@ -21,11 +22,11 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use pvelink_cluster::guest::{AttemptHook, GuestPath};
+use pvelink_model::GuestKind;
 use pvelink_tfplugin::{Change, Value};
-use sha2::{Digest, Sha256};
 use state_file::StateFile;
 
-use crate::schema::{AttributeFlag::Sensitive, Table};
+use crate::schema::Table;
 
 /// After this long, somebody may have put the guest to use.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
@@ -62,9 +63,9 @@ pub struct JournalEntry {
 }
 
 impl JournalEntry {
-    pub fn open(table: Table, change: &Change) -> Self {
+    pub fn open(kind: GuestKind, table: Table, change: &Change) -> Self {
         let journal = Journal::of_project();
-        let open = || journal.open(&without_secrets(table, &change.config));
+        let open = || journal.open(&name::identifying_part(kind, table, &change.config));
         let note = change.prior.is_null().then(open).flatten();
         Self { unfinished: note.as_ref().and_then(Note::read), note, run: journal.state().run() }
     }
@@ -124,9 +125,7 @@ impl Journal {
         fs::create_dir_all(&self.folder).ok()?;
         // A copy of the project has the same notes, and only one of the two may finish their guests.
         let folder = fs::metadata(&self.folder).ok()?.ino();
-        let mut hash = Sha256::new_with_prefix(format!("{folder} {}", self.workspace));
-        digest(config, &mut hash);
-        let prefix = format!("{:x}", hash.finalize());
+        let prefix = name::hash(&format!("{folder} {}", self.workspace), config);
 
         // Resume notes that already have a guest first. Otherwise a resource with the same name
         // would report that guest as abandoned.
@@ -239,29 +238,6 @@ fn write(file: &File, NotedGuest { path, identifiers }: &NotedGuest) {
     }
 }
 
-/// A note's name must not depend on a secret: the state may be kept in a safer place than this folder.
-fn without_secrets(table: Table, config: &Value) -> Value {
-    table.rewrite(config, |item| {
-        let public = item.spec.attributes.iter().filter(|it| !it.has(Sensitive));
-        Some(Value::object(public.map(|it| (it.name, item.get(it).clone()))))
-    })
-}
-
-fn digest(value: &Value, hash: &mut Sha256) {
-    hash.update("(");
-    match value {
-        Value::List(items) => items.iter().for_each(|item| digest(item, hash)),
-        Value::Map(entries) => {
-            for (name, value) in entries {
-                hash.update(name);
-                digest(value, hash);
-            }
-        }
-        scalar => hash.update(format!("{scalar:?}")),
-    }
-    hash.update(")");
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -277,18 +253,6 @@ mod tests {
         fn write(&self, identity: &NotedGuest) {
             write(&self.file, identity);
         }
-    }
-
-    #[test]
-    fn a_sensitive_attribute_at_any_depth_stays_out_of_a_notes_name() {
-        use crate::schema::{Codec::Text, attribute, block};
-        let both = || [attribute("user", Text, ""), attribute("key", Text, "").with(Sensitive)];
-        let table = block("", "").attributes(both()).blocks([block("disk", "").attributes(both())]);
-        let config = json!({"user": "a", "key": "b", "disk": [{"user": "c", "key": "d"}]});
-        assert_eq!(
-            without_secrets(Box::leak(Box::new(table)), &config.into()),
-            Value::from(json!({"user": "a", "disk": [{"user": "c"}]}))
-        );
     }
 
     #[test]
