@@ -251,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn a_redirect_may_be_relative_but_may_not_drop_tls() {
+    fn a_download_follows_a_relative_redirect_but_not_out_of_tls() {
         let from = url("https://example.org/a/b?x=/y");
         for (location, expected) in [
             ("c?next=https://d", "https://example.org/a/c?next=https://d"),
