@@ -27,6 +27,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub struct Client {
     pub(crate) shared: Arc<ClientState>,
     skips_dead_nodes: bool,
+    /// The only server to ask, if this client must not fail over.
+    only_server: Option<usize>,
     grant_advice: Option<GrantAdvice>,
 }
 
@@ -43,7 +45,7 @@ impl Client {
         let transport = Transport::new(servers, None);
         let (session, dead_nodes) = Default::default();
         let shared = Arc::new(ClientState { transport, credentials, session, dead_nodes });
-        Self { shared, skips_dead_nodes: false, grant_advice: None }
+        Self { shared, skips_dead_nodes: false, only_server: None, grant_advice: None }
     }
 
     /// Lets `advice` give the hint when Proxmox refuses a call for a missing privilege.
@@ -57,6 +59,12 @@ impl Client {
     #[must_use]
     pub fn skipping_dead_nodes(&self) -> Self {
         Self { skips_dead_nodes: true, ..self.clone() }
+    }
+
+    /// For each server, a clone that asks only that one. The preferred server comes first.
+    pub(crate) fn for_each_server(&self) -> Vec<Self> {
+        let only = |server| Self { only_server: Some(server), ..self.clone() };
+        self.shared.transport.order().into_iter().map(only).collect()
     }
 
     pub fn credentials(&self) -> &Credentials {
@@ -124,7 +132,9 @@ impl Client {
         let (target, form) = call.encode();
         let body = form.as_deref().map(|form| ("application/x-www-form-urlencoded", form));
         let request = HttpRequest { method: call.method.clone(), target: &target, headers, body };
-        self.shared.transport.send(&request).await.map_err(|failure| transport_error(call, failure))
+        let transport = &self.shared.transport;
+        let order = self.only_server.map_or_else(|| transport.order(), |server| vec![server]);
+        transport.send_to(&order, &request).await.map_err(|failure| transport_error(call, failure))
     }
 
     pub(crate) fn check_status(&self, call: &ApiCall, response: HttpResponse) -> ApiResult<Bytes> {

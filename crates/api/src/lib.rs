@@ -25,6 +25,7 @@ mod lenient;
 mod login;
 mod origin;
 mod proxy;
+mod quorum;
 mod shell;
 mod storage;
 mod task;
@@ -47,6 +48,7 @@ pub use ha::{Ha, HaGroup};
 pub use id::{BadId, TokenId, Upid, UserId};
 pub use origin::{ApiUrl, BadUrl, Origin};
 pub use proxy::{ExtraHeaders, Proxy, ProxyConfig};
+pub use quorum::ClusterView;
 pub use storage::{Checksum, FilePath};
 pub use task::FinishedTask;
 pub use tls::{

@@ -60,6 +60,10 @@ impl HandlerCall {
             die!("ipcc_send_rec[1] failed: Connection refused");
         }
         (self.endpoint.verify)(&self.endpoint.params, &self.params, self.cluster.release)?;
+        let writes = self.endpoint.method != "GET" && !self.endpoint.path.ends_with("/ticket");
+        if writes && !self.has_quorum() {
+            die!("cluster not ready - no quorum?");
+        }
         (self.endpoint.handler)(self)
     }
 

@@ -23,6 +23,7 @@ mod loopback;
 mod params;
 mod permissions;
 mod privileges;
+mod quorum;
 mod request_log;
 mod tasks;
 mod tools;

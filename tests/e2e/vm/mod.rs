@@ -17,6 +17,7 @@ mod nodes;
 mod older_dialect;
 mod provider_options;
 mod quirks;
+mod quorum;
 mod random;
 mod report;
 pub mod telmate;

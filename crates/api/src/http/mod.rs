@@ -53,7 +53,7 @@ pub struct HttpServer {
 impl HttpServer {
     /// Connects and checks the certificate, and sends nothing.
     pub async fn check_connection(&self) -> Result<(), DialErrors> {
-        Transport::new(vec![self.clone()], None).connect().await.map(drop)
+        Transport::new(vec![self.clone()], None).connect(&[0]).await.map(drop)
     }
 
     fn message_for(&self, request: &HttpRequest<'_>) -> Result<RequestMessage, TransportError> {
@@ -95,14 +95,31 @@ impl Transport {
         Self { servers, preferred: AtomicUsize::new(0), idle: Mutex::default() }
     }
 
+    /// The servers' indexes, starting with the preferred one.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        (first..self.servers.len()).chain(0..first).collect()
+    }
+
     /// Sends a request once.
     pub async fn send(&self, request: &HttpRequest<'_>) -> Result<HttpResponse, TransportError> {
+        self.send_to(&self.order(), request).await
+    }
+
+    /// Sends a request once, to the first of the servers in `order` that answers. That server
+    /// becomes the preferred one.
+    pub(crate) async fn send_to(
+        &self,
+        order: &[usize],
+        request: &HttpRequest<'_>,
+    ) -> Result<HttpResponse, TransportError> {
         // A server may close an idle connection just as a request sets out. That is harmless for
         // a read, but would leave the outcome of a write unknown.
-        let reused = (request.method == Method::GET).then(|| self.take_idle()).flatten();
+        let reused =
+            (request.method == Method::GET).then(|| self.take_idle(*order.first()?)).flatten();
         let mut connection = match reused {
             Some(connection) => connection,
-            None => self.connect().await.map_err(TransportError::Unreachable)?,
+            None => self.connect(order).await.map_err(TransportError::Unreachable)?,
         };
         let server = &self.servers[connection.server].0;
         let (origin, message) = (&server.origin, server.message_for(request)?);
@@ -139,7 +156,7 @@ impl Transport {
         request: &HttpRequest<'_>,
     ) -> Result<(RequestSender, RequestMessage), TransportError> {
         let HttpConnection { sender, server } =
-            self.connect().await.map_err(TransportError::Unreachable)?;
+            self.connect(&self.order()).await.map_err(TransportError::Unreachable)?;
         Ok((sender, self.servers[server].0.message_for(request)?))
     }
 
@@ -147,17 +164,17 @@ impl Transport {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_idle(&self) -> Option<HttpConnection> {
+    fn take_idle(&self, server: usize) -> Option<HttpConnection> {
         let mut idle = self.idle();
         idle.retain(|(connection, since)| {
-            since.elapsed() < IDLE_LIMIT && !connection.sender.is_closed()
+            connection.server == server
+                && since.elapsed() < IDLE_LIMIT
+                && !connection.sender.is_closed()
         });
         idle.pop().map(|(connection, _)| connection)
     }
 
-    async fn connect(&self) -> Result<HttpConnection, DialErrors> {
-        let first = self.preferred.load(Ordering::Relaxed);
-        let order: Vec<_> = (first..self.servers.len()).chain(0..first).collect();
+    async fn connect(&self, order: &[usize]) -> Result<HttpConnection, DialErrors> {
         let attempts = order.iter().map(|server| self.open(*server)).collect();
         match first_to_succeed(attempts, HEAD_START).await {
             Ok((place, sender)) => {

@@ -2,10 +2,10 @@
 
 use futures_util::future::join_all;
 use pvelink_api::http::{DialError, HttpServer};
-use pvelink_api::{ApiError, Client, LoginId, TlsTrust, UntrustedReason};
+use pvelink_api::{ApiError, Client, ClusterView, LoginId, TlsTrust, UntrustedReason};
 use pvelink_connect::{NodeClient, SettingKey, SettingValues, Settings, looks_like_secret};
 use pvelink_model::advice::{Advice, Message};
-use pvelink_model::text::{excerpt, quoted};
+use pvelink_model::text::{excerpt, listed, quoted};
 
 use super::CheckStatus::{Fail, Note, Pass};
 use super::{CheckResult, privileges, storage};
@@ -72,11 +72,27 @@ pub(super) async fn check_login(
     };
     let granted = privileges::check(&login, &held, version.major(), node, setup).await;
     let mut results = vec![accepted, granted];
+    results.extend(client.cluster_view().await.ok().as_ref().and_then(check_quorum));
     // Without this privilege, Proxmox silently returns an empty list of storages.
     if held.iter().any(|(_, privilege)| privilege == "Datastore.AllocateSpace") {
         results.extend(storage::check(client).await);
     }
     results
+}
+
+/// `None` if all nodes are online.
+fn check_quorum(
+    ClusterView { offline, node_count, has_quorum }: &ClusterView,
+) -> Option<CheckResult> {
+    // With exactly half of the nodes, a QDevice may decide.
+    let (status, headline) = match (has_quorum, offline.len() * 2 > *node_count) {
+        _ if offline.is_empty() => return None,
+        (true, _) => (Note, "the cluster has quorum"),
+        (false, false) => (Note, "the node that answers may have lost quorum"),
+        (false, true) => (Fail, "the node that answers has lost quorum"),
+    };
+    let text = format!("{headline}, and these nodes are offline: {}", listed(offline));
+    Some(status.on("quorum", text).with_hint("on a node, see: pvecm status"))
 }
 
 /// Works out why Proxmox refused a login. It only answers 401, and gives no reason.

@@ -53,6 +53,14 @@ pub enum GuestError {
     )]
     #[hint("look at it in Proxmox")]
     Unidentified(GuestLabel),
+    /// With the nodes that are offline.
+    #[error(
+        "{0} was not found, but the node that was asked may have lost quorum\n\
+         These nodes are offline as it sees them: {nodes}. The guest may still exist on them.",
+        nodes = listed(.1)
+    )]
+    #[hint("bring those nodes back, and see `pvecm status` on one of them")]
+    NoQuorum(GuestLabel, Vec<NodeName>),
     /// Something that the guest needs does not exist, or is hidden from the login.
     #[error("{}", .message.text)]
     #[hint(&message.hint)]

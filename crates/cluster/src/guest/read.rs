@@ -1,6 +1,6 @@
 //! Reading a guest, wherever it is now, and making sure that it is still the same guest.
 
-use pvelink_api::{GuestPath, RefusalCause};
+use pvelink_api::{ClusterView, GuestPath, RefusalCause};
 use pvelink_model::{GuestKind, GuestStatus};
 
 use super::{Freshness, GuestError, GuestIdentity, GuestState, Guests, Result};
@@ -30,8 +30,25 @@ impl Guests {
         }
     }
 
-    /// Reads the guest as it is now.
+    /// Reads the guest as it is now. Only a node with quorum can say that it is gone, since a node
+    /// without quorum does not learn of the guests that the others create.
     pub async fn read(&self, identity: &impl GuestIdentity, with_ha: bool) -> Result<Lookup> {
+        let lookup = self.look_up_fresh(identity, with_ha).await?;
+        if !matches!(lookup, Lookup::Absent | Lookup::OtherGuest) {
+            return Ok(lookup);
+        }
+        let no_quorum = |view: ClusterView| GuestError::NoQuorum(identity.label(), view.offline);
+        let with_quorum = self.api.find_quorum().await?.map_err(no_quorum)?;
+        match self.look_up_fresh(identity, with_ha).await? {
+            // That read may have failed over to a node without quorum.
+            Lookup::Absent if !with_quorum.is_vmid_free(identity.vmid()).await? => {
+                Ok(Lookup::Unidentified)
+            }
+            lookup => Ok(lookup),
+        }
+    }
+
+    async fn look_up_fresh(&self, identity: &impl GuestIdentity, with_ha: bool) -> Result<Lookup> {
         match self.look_up(identity, with_ha, Freshness::Fresh).await {
             Err(error) if may_have_moved(&error) => {
                 self.look_up(identity, with_ha, Freshness::Fresh).await

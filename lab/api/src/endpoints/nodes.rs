@@ -42,7 +42,7 @@ fn version(call: &HandlerCall) -> Value {
 }
 
 pub fn entry(call: &HandlerCall, name: &str) -> Value {
-    let is_up = call.cluster.backend.is_listed_online(name);
+    let is_up = call.sees_online(name);
     let status = if is_up { "online" } else { "offline" };
     let entry =
         json!({"id": format!("node/{name}"), "node": name, "type": "node", "status": status});

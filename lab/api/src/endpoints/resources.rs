@@ -103,7 +103,7 @@ fn index(call: &HandlerCall) -> PveResult<Value> {
     {
         entries.push(json!({"id": format!("/pool/{id}"), "pool": id, "type": "pool"}));
     }
-    for guest in GuestLocation::all(&cluster.folder)? {
+    for guest in call.known_guests()? {
         if call.filter_matches("type", "vm") && guests::may_see(call, &guest) {
             let Ok(config) = guest.read(&cluster.folder) else { continue };
             let pool =
@@ -140,10 +140,10 @@ fn status(call: &HandlerCall) -> Value {
     let cluster = &call.cluster;
     let (size, mut entries) = (cluster.nodes.len(), Vec::new());
     if let Some(name) = cluster.name() {
-        // The lab's clusters keep their quorum however many nodes are down.
+        // A node that is down costs no quorum, as if the cluster had a QDevice.
         entries.push(json!({
             "type": "cluster", "id": "cluster", "name": name,
-            "nodes": size, "version": size, "quorate": 1,
+            "nodes": size, "version": size, "quorate": u8::from(call.has_quorum()),
         }));
     }
     for (node, number) in cluster.nodes.iter().zip(usize::from(size > 1)..) {
@@ -151,7 +151,7 @@ fn status(call: &HandlerCall) -> Value {
             "type": "node", "id": format!("node/{}", node.name), "name": node.name,
             "nodeid": number, "ip": node.address, "level": "",
             "local": u8::from(node.name == call.node),
-            "online": u8::from(cluster.backend.is_listed_online(&node.name)),
+            "online": u8::from(call.sees_online(&node.name)),
         }));
     }
     entries.into()
@@ -159,7 +159,7 @@ fn status(call: &HandlerCall) -> Value {
 
 /// Returns a free vmid as a string, and does not reserve it.
 fn next_id(call: &HandlerCall) -> PveResult<Value> {
-    let guests = GuestLocation::all(&call.cluster.folder)?;
+    let guests = call.known_guests()?;
     let is_free = |vmid: &u32| guests.iter().all(|guest| guest.vmid != *vmid);
     match call.number("vmid") {
         Some(vmid) if !is_free(&vmid) => {

@@ -27,6 +27,10 @@ enum SwitchCommand {
     Agent { vmid: u32, state: AgentState },
     /// Make a VM ignore requests to shut down
     Deaf { vmid: u32 },
+    /// Cut a node off from the others, so that it loses quorum
+    LoseQuorum { node: String },
+    /// Let that node join the others again
+    RegainQuorum { node: String },
     /// Print every disk as JSON, with an id for its contents that survives a move
     Disks,
     /// Record an address for a guest's NIC in the SDN's IPAM
@@ -88,6 +92,14 @@ fn apply(cluster: &StandInCluster, switch: SwitchCommand) -> PveResult<String> {
         }
         SwitchCommand::Deaf { vmid } => {
             lock_mutex(&cluster.runtime).ignoring_shutdown.insert(vmid);
+        }
+        SwitchCommand::LoseQuorum { node } => {
+            cluster.node(&node)?;
+            let guests = GuestLocation::all(&cluster.folder)?;
+            lock_mutex(&cluster.runtime).without_quorum.insert(node, guests);
+        }
+        SwitchCommand::RegainQuorum { node } => {
+            lock_mutex(&cluster.runtime).without_quorum.remove(&node);
         }
         SwitchCommand::Disks => return Ok(format!("{}\n", cluster.describe_disks()?)),
         SwitchCommand::Refresh => {

@@ -60,6 +60,8 @@ pub struct GuestRuntime {
     pub ignoring_shutdown: BTreeSet<u32>,
     /// Guests whose shutdown task is waiting. Removing a guest from this set overrules that task.
     pub pending_shutdowns: BTreeSet<u32>,
+    /// The nodes that have lost quorum, each with the guests that existed at that moment.
+    pub without_quorum: std::collections::BTreeMap<String, Vec<GuestLocation>>,
 }
 
 /// Identifies a VM by its node and vmid. The VM need not exist.

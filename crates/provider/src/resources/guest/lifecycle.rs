@@ -41,6 +41,10 @@ pub async fn read<R: GuestResource>(
     let read = async {
         let (identity, context) = (R::Identity::from_state(stored)?, resource.context());
         let found = context.guests()?.read_cached(&identity, !is_zero(&stored[R::HA_STATE])).await;
+        if let Err(error @ GuestError::NoQuorum(..)) = &found {
+            call.report(to_issue(error).detail("It stays in the state.").into_warning());
+            return Ok(stored.clone());
+        }
         Ok(match found.map_err(|error| to_issue(&error))? {
             Lookup::Found(guest) => {
                 Journal::of_project().forget(&guest.path);
