@@ -1,6 +1,7 @@
 //! One VM or container: reading it, and the calls that change it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use pvelink_model::GuestKind::{self, Lxc, Qemu};
 use pvelink_model::{DiskSize, GuestStatus, NodeName, PoolName, StorageId, Vmid};
@@ -111,9 +112,10 @@ impl GuestPath {
         ApiCall::post(self.path(kind, "/status/start"))
     }
 
-    /// Asks the guest, and pulls the plug if it has not obeyed within its shutdown timeout.
-    pub fn shut_down(&self, kind: GuestKind) -> ApiCall {
-        ApiCall::post(self.path(kind, "/status/shutdown")).flag("forceStop", true)
+    /// Asks the guest to power off. The task fails if the guest still runs after `timeout`, except
+    /// under HA, whose manager then stops it hard.
+    pub fn shut_down(&self, kind: GuestKind, timeout: Duration) -> ApiCall {
+        ApiCall::post(self.path(kind, "/status/shutdown")).with("timeout", timeout.as_secs())
     }
 
     pub fn stop(&self, kind: GuestKind) -> ApiCall {

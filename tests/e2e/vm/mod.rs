@@ -19,6 +19,7 @@ mod provider_options;
 mod quirks;
 mod quorum;
 mod random;
+mod reboots;
 mod report;
 pub mod telmate;
 

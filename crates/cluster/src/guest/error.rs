@@ -30,6 +30,12 @@ pub enum GuestError {
     #[error("{0} would not take a change while it runs\n{1}")]
     #[hint("reboot it from Proxmox")]
     HotplugFailed(GuestLabel, String),
+    #[error(
+        "{guest} did not shut down within {seconds} seconds, and may not be stopped hard\n\
+         It has been asked to shut down, and may still do so."
+    )]
+    #[hint("shut it down yourself and try again", "allow more time with down=SECONDS in `startup`")]
+    NotShutDown { guest: GuestLabel, seconds: u64 },
     #[error("what {wanted} is to hold is in {ignored}, which is to be left alone")]
     #[hint("stop ignoring {ignored}")]
     InIgnoredSlot { ignored: Slot, wanted: Slot },

@@ -4,6 +4,7 @@
 //! guest is read and identified before every attempt, and only what is left to do is sent.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use pvelink_api::{ApiCall, GuestPath, Upid};
@@ -24,6 +25,8 @@ pub struct GuestProgress<I> {
     pub on_attempt: Option<AttemptHook>,
     /// Called once before the guest is started. The start waits for it.
     pub before_start: Option<StartHook>,
+    /// Whether a guest that does not shut down is an error. Otherwise it is stopped hard.
+    pub fail_on_hard_stop: bool,
 }
 
 /// Receives where the guest is about to be created, and its mark.
@@ -32,7 +35,13 @@ pub type StartHook = Box<dyn Fn(GuestState) -> BoxFuture<'static, ()> + Send + S
 
 impl<I> Default for GuestProgress<I> {
     fn default() -> Self {
-        Self { identity: None, notices: Vec::new(), on_attempt: None, before_start: None }
+        Self {
+            identity: None,
+            notices: Vec::new(),
+            on_attempt: None,
+            before_start: None,
+            fail_on_hard_stop: false,
+        }
     }
 }
 
@@ -143,12 +152,11 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     async fn attempt(&mut self, step: &GuestStep) -> Result<()> {
         let Some(call) = self.call_for(step) else { return Ok(()) };
         self.is_stale = true;
-        let Guests { api, task_timeout, .. } = self.guests;
-        let task = api.call::<Option<Upid>>(call).await?;
-        if let Some(task) = &task {
-            let warnings = api.wait(task, *task_timeout).await?.warnings;
-            self.progress.notices.extend(warnings.into_iter().map(GuestNotice::TaskWarning));
-        }
+        let task = if *step == GuestStep::ShutDown {
+            self.shut_down(call).await?
+        } else {
+            self.run_call(call, self.guests.task_timeout).await?
+        };
         match step {
             GuestStep::ShutDown | GuestStep::Start => {
                 let running = *step == GuestStep::Start;
@@ -162,6 +170,40 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
             GuestStep::MakeTemplate => self.wait_until_done(step, "become a template").await,
             _ => Ok(()),
         }
+    }
+
+    /// Sends `call`, and waits for the task that it starts, if it starts one.
+    async fn run_call(&mut self, call: ApiCall, timeout: Duration) -> Result<Option<Upid>> {
+        let task = self.guests.api.call::<Option<Upid>>(call).await?;
+        if let Some(task) = &task {
+            let warnings = self.guests.api.wait(task, timeout).await?.warnings;
+            self.progress.notices.extend(warnings.into_iter().map(GuestNotice::TaskWarning));
+        }
+        Ok(task)
+    }
+
+    /// Proxmox's own `forceStop` would not tell whether the guest was stopped hard, so that is a
+    /// call of its own here.
+    async fn shut_down(&mut self, call: ApiCall) -> Result<Option<Upid>> {
+        const STILL_RUNNING: &[&str] =
+            &["VM quit/powerdown failed", "VM is paused", "container did not stop"];
+        let (task_timeout, timeout) = (self.guests.task_timeout, self.guest.shutdown_timeout());
+        match self.run_call(call, task_timeout + timeout).await {
+            Err(GuestError::Api(error)) if line_from_proxmox(&error, STILL_RUNNING).is_some() => {}
+            other => return other,
+        }
+        self.refresh().await?;
+        let (guest, seconds) = (self.guest.label(), timeout.as_secs());
+        if !self.guest.running {
+            return Ok(None);
+        } else if self.progress.fail_on_hard_stop {
+            return Err(GuestError::NotShutDown { guest, seconds });
+        }
+        self.is_stale = true;
+        let task = self.run_call(self.guest.path.stop(guest.kind), task_timeout).await;
+        // If the reply was lost, the stop may have happened all the same.
+        self.progress.notices.push(GuestNotice::HardStop { kind: guest.kind, seconds });
+        task
     }
 
     fn call_for(&self, step: &GuestStep) -> Option<ApiCall> {
@@ -182,7 +224,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
             GuestStep::Pool(None) => path.leave_pool(pool.as_ref()?),
             GuestStep::Ha(wanted) => path.set_ha(kind, ha.as_ref(), wanted.as_ref()),
             GuestStep::MakeTemplate => path.make_template(kind),
-            GuestStep::ShutDown => path.shut_down(kind),
+            GuestStep::ShutDown => path.shut_down(kind, self.guest.shutdown_timeout()),
             GuestStep::Start => path.start(kind),
         })
     }

@@ -10,7 +10,8 @@ use super::{by_kind, noun};
 pub enum GuestNotice {
     /// With the keys that need the reboot.
     #[display(
-        "the {} will be rebooted\nIt cannot take the change of {} while it runs.",
+        "the {} will be rebooted\nIt cannot take the change of {} while it runs. \
+         If it does not shut down in time, a hard stop may follow.",
         noun(*_0), listed(_1)
     )]
     Reboot(GuestKind, Vec<String>),
@@ -67,6 +68,12 @@ pub enum GuestNotice {
         "this is guest {_0}, which a killed run of this project began\nNo second one was made."
     )]
     Resumed(Vmid),
+    #[display(
+        "the {} was stopped hard\nIt did not shut down within {seconds} seconds, so it may have lost data that it had not yet written.",
+        noun(*kind)
+    )]
+    #[hint("allow more time with down=SECONDS in `startup`")]
+    HardStop { kind: GuestKind, seconds: u64 },
     #[display("Proxmox warns: {_0}")]
     TaskWarning(String),
 }

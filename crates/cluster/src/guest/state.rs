@@ -1,11 +1,16 @@
 //! A VM or a container as Proxmox reports it, and what their configs have in common.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use pvelink_api::{ConfigWithPending, GuestPath, Ha, Keys};
-use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, property::is_on};
+use pvelink_model::property::{Properties, is_on};
+use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName};
 
 use super::{GuestError, GuestLabel, Result, by_kind};
+
+/// For a guest with no shutdown time-out of its own. A node that powers off allows as much.
+const DEFAULT_SHUTDOWN_SECONDS: u32 = 180;
 
 /// The parts of a property string by name, such as `bridge` and `tag` of `net0`.
 pub type Parts = BTreeMap<String, String>;
@@ -53,6 +58,13 @@ impl GuestState {
 
     pub fn is_set(&self, flag: &str) -> bool {
         self.get(flag).is_some_and(is_on)
+    }
+
+    /// How long a shutdown may take: `down` in the guest's `startup`, or else a default.
+    pub(super) fn shutdown_timeout(&self) -> Duration {
+        let own = Properties::parse(self.get("startup").unwrap_or_default()).get("down");
+        let own = own.and_then(|seconds| seconds.parse().ok()).filter(|seconds| *seconds > 0);
+        Duration::from_secs(own.unwrap_or(DEFAULT_SHUTDOWN_SECONDS).into())
     }
 
     pub fn is_protected(&self) -> bool {

@@ -9,7 +9,8 @@ use pvelink_cluster::guest::{
 };
 
 use super::journal::{Journal, JournalEntry, NotedGuest};
-use super::{GuestResource, StoredIdentity, addresses, id, table::SSH_HOST, to_issue};
+use super::table::{FAIL_ON_HARD_STOP, SSH_HOST};
+use super::{GuestResource, StoredIdentity, addresses, id, to_issue};
 use crate::schema::prelude::*;
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
 
@@ -100,6 +101,7 @@ pub async fn create_or_update<R: GuestResource>(
     let mut progress = GuestProgress {
         on_attempt: entry.attempt_hook(),
         before_start: addresses::start_hook(resource, planned, &listener),
+        fail_on_hard_stop: planned.is_true(FAIL_ON_HARD_STOP),
         ..GuestProgress::default()
     };
     let work = async {

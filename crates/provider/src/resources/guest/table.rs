@@ -10,7 +10,7 @@ pub const HA_STATES: &[&str] = &["started", "stopped", "enabled", "disabled", "i
 
 names! { guest_table(GuestKind::Qemu, "") =>
     AGENT_TIMEOUT, CURRENT_NODE, DEFAULT_IPV4_ADDRESS, DEFAULT_IPV6_ADDRESS, DEFINE_CONNECTION_INFO,
-    ID, REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, SSH_PORT, STRICT_ADDRESS, VMID,
+    FAIL_ON_HARD_STOP, ID, REQUIRE_ADDRESS, SKIP_IPV4, SKIP_IPV6, SSH_HOST, SSH_PORT, STRICT_ADDRESS, VMID,
     WAIT_FOR_IPV6, WAIT_FOR_PORT,
 }
 
@@ -44,6 +44,7 @@ pub fn guest_table(kind: GuestKind, description: &str) -> BlockSpec {
                 .computed(),
             keyed("tags", Text, "Separated by `;` or `,`.").check(checks::tags),
             attribute("pool", Text, "The resource pool.").maps_to(Target::Pool).check(checks::pool),
+            attribute("fail_on_hard_stop", Flag, "Makes it an error if an update needs a shutdown and the guest does not obey. Otherwise it is stopped hard, with a warning."),
         ])
         .attributes(addresses())
         .blocks([timeouts::table()])
