@@ -42,6 +42,7 @@ pub struct ProviderSettings {
     pub skip_conflict_check: bool,
     pub timeout: Duration,
     pub slots: Option<Semaphore>,
+    pub parallel_reboots: usize,
 }
 
 impl ProviderContext {
@@ -82,7 +83,9 @@ impl ProviderContext {
     /// One for all kinds of guest, so that they do not race for vmids.
     pub fn guests(&self) -> Result<&Guests> {
         let (api, task_timeout) = (self.api()?, self.task_timeout()?);
-        Ok(self.shared.guests.get_or_init(|| Guests::new(api, task_timeout)))
+        let reboots = self.configured()?.parallel_reboots;
+        let new = || Guests::new(api, task_timeout).with_parallel_reboots(reboots);
+        Ok(self.shared.guests.get_or_init(new))
     }
 
     /// The nodes, logged in to at first use. `None` if there is no SSH login to use.

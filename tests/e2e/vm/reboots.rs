@@ -2,7 +2,7 @@
 
 use super::fixture::{VmFixture, vm_test};
 use crate::guest_state::config_text;
-use crate::stand_in::{api, count_writes, requests};
+use crate::stand_in::{api, count_writes, requests, writes};
 
 #[test]
 fn a_guest_that_ignores_the_shutdown_is_stopped_hard_with_a_warning_unless_that_is_forbidden() {
@@ -34,5 +34,44 @@ fn a_guest_that_ignores_the_shutdown_is_stopped_hard_with_a_warning_unless_that_
 
         fixture.edit("slow", "fail_on_hard_stop = true", "fail_on_hard_stop = false");
         fixture.apply().warns("slow", &["was stopped hard"]);
+    });
+}
+
+/// The shutdowns and starts after the first `skip` writes.
+fn power_changes(skip: usize) -> String {
+    let verbs = writes().into_iter().skip(skip);
+    let verbs = verbs.filter_map(|line| Some(line.split_once("/status/")?.1.to_owned()));
+    verbs.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn guests_are_rebooted_in_turn_and_the_rest_are_spared_if_a_required_one_is_not_back() {
+    vm_test("terraform", "", "", |fixture| {
+        let declare = |more: &str| {
+            let vms = r#"count = 3; name = "cp${count.index}"; clone = "template""#;
+            fixture.declare("cp", &format!(r#"{vms}; ipconfig0 = "ip=dhcp"; {more}"#));
+            writes().len()
+        };
+        declare("memory = 512");
+        fixture.apply();
+
+        let before = declare("memory = 640");
+        api("fault slow-task --seconds 1 --method POST --path */status/start --times 3");
+        fixture.apply();
+        assert_eq!(power_changes(before), "shutdown start shutdown start shutdown start");
+
+        // Nothing listens on this port, so no guest counts as back.
+        let closed = "wait_for_port = 9; agent_timeout = 2";
+        let before = declare(&format!("memory = 768; {closed}; require_address = true"));
+        let failed = fixture.apply_fails().to_string();
+        assert_eq!(power_changes(before), "shutdown start");
+        assert_eq!(failed.matches("has not come back after its reboot").count(), 1, "{failed}");
+        assert_eq!(failed.matches("another guest's reboot has failed").count(), 2, "{failed}");
+
+        let before = declare(&format!("memory = 896; {closed}"));
+        fixture.project.write_file("provider.tf", "provider \"proxmox\" { parallel_reboots = 3 }");
+        api("fault slow-task --seconds 3 --method POST --path */status/shutdown --times 3");
+        fixture.apply().warns("cp[0]", &["has not come back", "port-closed"]);
+        assert_eq!(power_changes(before), "shutdown shutdown shutdown start start start");
     });
 }

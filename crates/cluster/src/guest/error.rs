@@ -36,6 +36,9 @@ pub enum GuestError {
     )]
     #[hint("shut it down yourself and try again", "allow more time with down=SECONDS in `startup`")]
     NotShutDown { guest: GuestLabel, seconds: u64 },
+    #[error("{0} was not changed, because it needs a reboot and another guest's reboot has failed")]
+    #[hint("see to that guest, and try again")]
+    RebootsHalted(GuestLabel),
     #[error("what {wanted} is to hold is in {ignored}, which is to be left alone")]
     #[hint("stop ignoring {ignored}")]
     InIgnoredSlot { ignored: Slot, wanted: Slot },

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use pvelink_api::{ApiCall, GuestPath, Upid};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep, Guests, Lookup,
@@ -27,6 +28,11 @@ pub struct GuestProgress<I> {
     pub before_start: Option<StartHook>,
     /// Whether a guest that does not shut down is an error. Otherwise it is stopped hard.
     pub fail_on_hard_stop: bool,
+    /// Whether the guest has been asked to shut down for a reboot.
+    pub has_begun_reboot: bool,
+    /// The next guest is not rebooted until this is dropped. So keep the progress until this guest
+    /// is back.
+    pub reboot_permit: Option<OwnedSemaphorePermit>,
 }
 
 /// Receives where the guest is about to be created, and its mark.
@@ -41,6 +47,8 @@ impl<I> Default for GuestProgress<I> {
             on_attempt: None,
             before_start: None,
             fail_on_hard_stop: false,
+            has_begun_reboot: false,
+            reboot_permit: None,
         }
     }
 }
@@ -70,10 +78,9 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     }
 
     pub async fn run(&mut self, steps: Vec<GuestStep>) -> Result<()> {
-        let mut is_rebooting = false;
-        let outcome = self.run_steps(steps, &mut is_rebooting).await;
+        let outcome = self.run_steps(steps).await;
         // A failure must not leave a guest off that was only to be rebooted.
-        if outcome.is_err() && is_rebooting && self.refresh().await.is_ok() {
+        if outcome.is_err() && self.progress.has_begun_reboot && self.refresh().await.is_ok() {
             let _ = self.run_step(GuestStep::Start).await;
         }
         outcome
@@ -85,7 +92,7 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
         Ok(self.guest)
     }
 
-    async fn run_steps(&mut self, steps: Vec<GuestStep>, is_rebooting: &mut bool) -> Result<()> {
+    async fn run_steps(&mut self, steps: Vec<GuestStep>) -> Result<()> {
         let (mut steps, mut done) = (VecDeque::from(steps), Vec::new());
         while let Some(step) = steps.pop_front() {
             if step == GuestStep::Start {
@@ -93,7 +100,8 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
             } else {
                 self.refresh().await?;
             }
-            *is_rebooting |= step == GuestStep::ShutDown && steps.contains(&GuestStep::Start);
+            self.progress.has_begun_reboot |=
+                step == GuestStep::ShutDown && steps.contains(&GuestStep::Start);
             self.run_step(step.clone()).await?;
             if S::must_plan_again_after(&step) {
                 self.refresh().await?;

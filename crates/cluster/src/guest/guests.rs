@@ -20,6 +20,8 @@ pub struct Guests {
     pub(super) task_timeout: Duration,
     pub(super) cache: ListCache,
     claims: Mutex<CreationClaims>,
+    /// One permit for each guest that may be down for a reboot.
+    pub(super) reboots: Arc<Semaphore>,
 }
 
 /// What the creations of this run have claimed.
@@ -36,7 +38,19 @@ pub(super) struct CreationClaims {
 
 impl Guests {
     pub fn new(api: Client, task_timeout: Duration) -> Self {
-        Self { cache: ListCache::new(api.clone()), api, task_timeout, claims: Mutex::default() }
+        let (cache, reboots) = (ListCache::new(api.clone()), Arc::new(Semaphore::new(1)));
+        Self { api, task_timeout, cache, claims: Mutex::default(), reboots }
+    }
+
+    /// Lets updates reboot `count` guests at once, and not only one.
+    #[must_use]
+    pub fn with_parallel_reboots(self, count: usize) -> Self {
+        Self { reboots: Arc::new(Semaphore::new(count)), ..self }
+    }
+
+    /// Makes every update that has yet to begin its reboot fail. Call it when a guest has not come back.
+    pub fn halt_reboots(&self) {
+        self.reboots.close();
     }
 
     /// Keeps a vmid that was asked for by number from the guests that take the next free one.

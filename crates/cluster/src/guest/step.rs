@@ -14,6 +14,12 @@ pub struct GuestPlan {
     pub notices: Vec<GuestNotice>,
 }
 
+impl GuestPlan {
+    pub(super) fn reboots(&self) -> bool {
+        self.notices.iter().any(|notice| matches!(notice, GuestNotice::Reboot(..)))
+    }
+}
+
 /// One change to a guest. A `key` is that of a disk or a mount point, such as `scsi0` or `mp0`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GuestStep {

@@ -1,8 +1,10 @@
 //! Changing a guest that exists.
 
+use std::sync::Arc;
+
 use super::{
-    Executor, Freshness, GuestNotice, GuestProgress, GuestSpec, GuestState, Guests, Lookup,
-    Preflight, Result,
+    Executor, Freshness, GuestError, GuestNotice, GuestProgress, GuestSpec, GuestState, Guests,
+    Lookup, Preflight, Result,
 };
 
 impl Guests {
@@ -19,7 +21,8 @@ impl Guests {
         }
     }
 
-    /// Brings the guest to `wanted`, and returns it as it is afterwards.
+    /// Brings the guest to `wanted`, and returns it as it is afterwards. If that takes a reboot, it
+    /// first waits for its turn.
     pub async fn update<S: GuestSpec>(
         &self,
         identity: &S::Identity,
@@ -28,7 +31,17 @@ impl Guests {
         progress: &mut GuestProgress<S::Identity>,
     ) -> Result<GuestState> {
         progress.identity = Some(identity.clone());
-        let guest = self.require(identity, wanted.uses_ha(Some(previous))).await?;
+        let read = || self.require(identity, wanted.uses_ha(Some(previous)));
+        let mut guest = read().await?;
+        if wanted.plan(Some(previous), &guest).is_ok_and(|plan| plan.reboots()) {
+            let has_to_wait = self.reboots.available_permits() == 0;
+            let permit = Arc::clone(&self.reboots).acquire_owned().await;
+            progress.reboot_permit =
+                Some(permit.or(Err(GuestError::RebootsHalted(guest.label())))?);
+            if has_to_wait {
+                guest = read().await?;
+            }
+        }
         self.converge(guest, wanted, Some(previous), progress).await
     }
 

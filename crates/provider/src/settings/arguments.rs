@@ -7,7 +7,7 @@ use pvelink_connect::{Environment, SettingKey};
 use crate::schema::prelude::*;
 
 names! { PROVIDER =>
-    PM_DEBUG, PM_LOG_ENABLE, PM_LOG_FILE, PM_LOG_LEVELS, PM_MINIMUM_PERMISSION_CHECK,
+    PARALLEL_REBOOTS, PM_DEBUG, PM_LOG_ENABLE, PM_LOG_FILE, PM_LOG_LEVELS, PM_MINIMUM_PERMISSION_CHECK,
     PM_MINIMUM_PERMISSION_LIST, PM_PARALLEL, PM_TIMEOUT, PROFILE, SKIP_CONFLICT_CHECK, VAULT,
 }
 
@@ -24,6 +24,7 @@ pub static PROVIDER: LazyLock<BlockSpec> = LazyLock::new(|| {
         attribute("fingerprint", Text, "The SHA-256 fingerprint of the API's certificate, in place of a CA.").variable(SettingKey::FINGERPRINT.variable),
         attribute("subnets", Codec::text_list(), "Ranges to ask about where the node has no address, each `[BRIDGE[.VLAN]=]CIDR`.").variable(SettingKey::SUBNETS.variable),
         attribute("skip_conflict_check", Flag, "Accept a guest's address even if another machine also answers for it. Default: false.").variable("PVELINK_NO_CONFLICT_CHECK"),
+        attribute("parallel_reboots", Count, "How many guests an apply may reboot at once. The next goes down only when one is back. Default: 1."),
         attribute("pm_api_url", Text, "Such as `https://pve:8006/api2/json`.").variable(SettingKey::URL.variable),
         attribute("pm_api_token_id", Text, "Such as `terraform@pve!tf`. A token wins over a password.").variable(SettingKey::TOKEN_ID.variable),
         attribute("pm_api_token_secret", Text, "The token's secret.").variable(SettingKey::TOKEN_SECRET.variable).with(Sensitive),

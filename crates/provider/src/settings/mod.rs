@@ -17,8 +17,8 @@ use crate::context::{ProviderContext, ProviderSettings};
 use crate::resources::guest::journal::Journal;
 use crate::schema::prelude::*;
 use arguments::{
-    PM_MINIMUM_PERMISSION_CHECK, PM_MINIMUM_PERMISSION_LIST, PM_PARALLEL, PM_TIMEOUT, PROFILE,
-    PROVIDER, ProviderArguments, SKIP_CONFLICT_CHECK, VAULT,
+    PARALLEL_REBOOTS, PM_MINIMUM_PERMISSION_CHECK, PM_MINIMUM_PERMISSION_LIST, PM_PARALLEL,
+    PM_TIMEOUT, PROFILE, PROVIDER, ProviderArguments, SKIP_CONFLICT_CHECK, VAULT,
 };
 
 const DEFAULT_TIMEOUT: u32 = 1200;
@@ -48,6 +48,7 @@ async fn read_settings(config: &Value, call: &Operation) -> Result<ProviderSetti
     let seconds = arguments.get(PM_TIMEOUT, positive)?.unwrap_or(DEFAULT_TIMEOUT);
     let timeout = Duration::from_secs(seconds.into());
     let slots = arguments.get(PM_PARALLEL, positive)?.map(|count| Semaphore::new(count as usize));
+    let parallel_reboots = arguments.get(PARALLEL_REBOOTS, positive)?.unwrap_or(1) as usize;
     let skip_conflict_check = arguments.get(SKIP_CONFLICT_CHECK, parse_bool)?.unwrap_or_default();
     let settings = resolve(&arguments).await?;
     call.warn_all(settings.warnings.clone());
@@ -57,7 +58,7 @@ async fn read_settings(config: &Value, call: &Operation) -> Result<ProviderSetti
         }
         check_listed_privileges(&api, config, call).await?;
     }
-    Ok(ProviderSettings { settings, skip_conflict_check, timeout, slots })
+    Ok(ProviderSettings { settings, skip_conflict_check, timeout, slots, parallel_reboots })
 }
 
 fn positive(text: &str) -> Result<u32, &'static str> {

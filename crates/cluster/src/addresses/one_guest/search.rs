@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pvelink_model::{GuestReport, ProblemCode, Question};
+use pvelink_model::{GuestReport, KnownAddress, ProblemCode, Question};
 use tokio::time::{Instant, sleep};
 
 use super::options::FamilyPlan;
@@ -83,6 +83,20 @@ impl<C: SearchContext> GuestSearch<'_, C> {
             };
         }
         found
+    }
+
+    /// For a guest that has been rebooted: waits until it answers at the first of `addresses`, even
+    /// a static one, and accepts on the port. It cannot wait if there is no address or no source.
+    pub async fn wait_until_back(&self, addresses: AddressPair) -> Result<(), NoAddress> {
+        let Some(ip) = addresses.into_iter().flatten().next() else { return Ok(()) };
+        let known = vec![KnownAddress { vmid: self.guest.path.vmid, ip }];
+        let (ipv6, port) = (ip.is_ipv6(), self.options.port);
+        let question = Question { ipv6, known, port, ..Question::default() };
+        let result = self.ask_for(&question, self.options.timeout, None).await;
+        match (result.address(ipv6), result.reason()) {
+            (Some(_), _) | (None, NoAddress::NoSource) => Ok(()),
+            (None, why) => Err(why),
+        }
     }
 
     /// A guest answers on its `stale` address until it notices that its network has changed, so

@@ -47,6 +47,22 @@ pub async fn wait<R: GuestResource>(
     Box::pin(search.wait(stale, listener.take(), notify)).await
 }
 
+/// Waits until a guest that has been rebooted answers at its address in `state`.
+pub async fn wait_until_back(
+    resource: &impl GuestResource,
+    guest: &GuestState,
+    state: &Value,
+    call: &Operation,
+) {
+    let table = resource.table();
+    let search = GuestSearch::new(resource.context(), guest, options(table, state));
+    if let Err(why) = Box::pin(search.wait_until_back(recorded(state))).await {
+        let headline = format!("{} has not come back after its reboot\n", guest.label());
+        let issue = Issue::error(reason(why).prefixed(&headline));
+        call.report(if table.is_on(state, REQUIRE_ADDRESS) { issue } else { issue.into_warning() });
+    }
+}
+
 /// Checks the addresses in `stored`, without waiting.
 pub async fn refresh(
     resource: &impl GuestResource,

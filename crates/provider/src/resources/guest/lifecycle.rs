@@ -9,7 +9,7 @@ use pvelink_cluster::guest::{
 };
 
 use super::journal::{Journal, JournalEntry, NotedGuest};
-use super::table::{FAIL_ON_HARD_STOP, SSH_HOST};
+use super::table::{FAIL_ON_HARD_STOP, SSH_HOST, WAIT_FOR_PORT};
 use super::{GuestResource, StoredIdentity, addresses, id, to_issue};
 use crate::schema::prelude::*;
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
@@ -118,15 +118,24 @@ pub async fn create_or_update<R: GuestResource>(
         drop(slot);
         let guest = guest.map_err(locate)?;
         let state = state.insert(resource.complete(planned, &guest));
-        if planned[SSH_HOST].is_unknown() {
+        let needs_address = planned[SSH_HOST].is_unknown();
+        if needs_address {
             let found = addresses::wait(resource, &guest, change, &listener, call).await;
             addresses::store(state, found);
+        }
+        // That wait takes a static address without asking the guest, unless there is a port to check.
+        let has_waited = needs_address && !is_zero(&planned[WAIT_FOR_PORT]);
+        if progress.has_begun_reboot && !has_waited {
+            addresses::wait_until_back(resource, &guest, state, call).await;
         }
         Ok(())
     };
     let outcome = within(planned, if is_new { CREATE } else { UPDATE }, call, work).await;
     R::warn(call, planned, progress.notices);
     let is_done = call.check(outcome).is_some();
+    if progress.has_begun_reboot && call.has_failed() {
+        guests.halt_reboots();
+    }
     let Some(mut identity) = progress.identity else {
         entry.abandon();
         return prior.clone();
