@@ -21,6 +21,7 @@ mod quorum;
 mod random;
 mod reboots;
 mod report;
+mod stale_plans;
 pub mod telmate;
 
 pub use self::fixture::SSH_PUBLIC_KEY;

@@ -39,6 +39,13 @@ pub enum GuestError {
     #[error("{0} was not changed, because it needs a reboot and another guest's reboot has failed")]
     #[hint("see to that guest, and try again")]
     RebootsHalted(GuestLabel),
+    /// With what the plan did not announce, such as "a reboot".
+    #[error(
+        "{0} has changed since the plan was made\n\
+         The update would now take {more}, which the plan did not show. Nothing was changed.",
+        more = listed(.1)
+    )]
+    BeyondPlan(GuestLabel, Vec<String>),
     #[error("what {wanted} is to hold is in {ignored}, which is to be left alone")]
     #[hint("stop ignoring {ignored}")]
     InIgnoredSlot { ignored: Slot, wanted: Slot },

@@ -11,8 +11,8 @@ use pvelink_api::{ApiCall, GuestPath, Upid};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep, Guests, Lookup,
-    Result, Retries, line_from_proxmox,
+    GuestAtPlan, GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep, Guests,
+    Lookup, Result, Retries, line_from_proxmox,
 };
 
 /// What a create or an update shares with its caller. The caller owns this, so it can read it even
@@ -28,6 +28,8 @@ pub struct GuestProgress<I> {
     pub before_start: Option<StartHook>,
     /// Whether a guest that does not shut down is an error. Otherwise it is stopped hard.
     pub fail_on_hard_stop: bool,
+    /// If this is known, an update does nothing that its plan did not announce.
+    pub at_plan: Option<GuestAtPlan>,
     /// Whether the guest has been asked to shut down for a reboot.
     pub has_begun_reboot: bool,
     /// The next guest is not rebooted until this is dropped. So keep the progress until this guest
@@ -47,6 +49,7 @@ impl<I> Default for GuestProgress<I> {
             on_attempt: None,
             before_start: None,
             fail_on_hard_stop: false,
+            at_plan: None,
             has_begun_reboot: false,
             reboot_permit: None,
         }

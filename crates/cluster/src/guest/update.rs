@@ -62,14 +62,17 @@ impl Guests {
         if !nodes.is_empty() && !nodes.contains(&node) {
             node = self.choose_node(nodes, Freshness::Fresh).await?;
         }
-        let wanted = wanted.resolve(&node, guest.running);
-        let steps = wanted.plan(previous, &guest)?.steps;
+        let resolved = wanted.resolve(&node, guest.running);
+        let plan = resolved.plan(previous, &guest)?;
+        if let Some((at_plan, previous)) = progress.at_plan.as_ref().zip(previous) {
+            at_plan.check((wanted, previous), &node, &guest, &plan)?;
+        }
         if let Some(previous) = previous {
             let preflight = Preflight { guests: self, node: &node, freshness: Freshness::Fresh };
-            wanted.check_update(preflight, previous, &guest).await?;
+            resolved.check_update(preflight, previous, &guest).await?;
         }
-        let mut executor = Executor::new(self, guest, &wanted, previous, progress);
-        Box::pin(executor.run(steps)).await?;
+        let mut executor = Executor::new(self, guest, &resolved, previous, progress);
+        Box::pin(executor.run(plan.steps)).await?;
         executor.into_guest().await
     }
 }

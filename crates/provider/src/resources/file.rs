@@ -118,7 +118,7 @@ impl ResourceType for FileResource {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
+    async fn read(&self, stored: &Value, _: &mut Vec<u8>, call: &Operation) -> Result<Value> {
         let (file, mut value) = (self.kind.path(stored)?, stored.clone());
         match within(stored, READ, call, async { Ok(self.files()?.size(&file).await?) }).await? {
             Some(bytes) => value.set(SIZE, size(bytes)),

@@ -61,8 +61,9 @@ impl<R: ResourceType> Resource for ServedResource<R> {
             return Ok(state);
         }
         let call = Operation::new(call, R::WORDING);
-        let value = self.0.read(&state.value, &call).await.map_err(|error| call.word(error))?;
-        Ok(State { value, ..state })
+        let State { value, mut private } = state;
+        let value = self.0.read(&value, &mut private, &call).await.map_err(|it| call.word(it))?;
+        Ok(State { value, private })
     }
 
     async fn plan(&self, change: Change, call: &Call) -> Result<Plan, Diagnostic> {

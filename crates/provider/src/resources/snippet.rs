@@ -90,7 +90,7 @@ impl ResourceType for SnippetResource {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
+    async fn read(&self, stored: &Value, _: &mut Vec<u8>, call: &Operation) -> Result<Value> {
         let SnippetCopies { mut found, warnings } =
             self.copies(&id(stored)?, &nodes(stored)?).await?;
         if warnings.is_empty() && found.iter().all(|(_, found)| *found == SnippetLookup::Nothing) {

@@ -30,7 +30,8 @@ pub trait ResourceType: 'static {
     async fn import(&self, id: &str, call: &Operation) -> Result<State>;
 
     /// Returns null if the resource is gone. Not called while the provider block has unknown values.
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value>;
+    /// `private` is the private state, which Terraform keeps for the provider and never shows.
+    async fn read(&self, stored: &Value, private: &mut Vec<u8>, call: &Operation) -> Result<Value>;
 
     async fn plan(&self, change: Change, call: &Operation) -> Result<Plan>;
 

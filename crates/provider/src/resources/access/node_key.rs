@@ -56,7 +56,7 @@ impl ResourceType for NodeKeyResource {
         Ok(Value::object([(ID, name.as_str().into()), (NAME, name.into())]).into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
+    async fn read(&self, stored: &Value, _: &mut Vec<u8>, call: &Operation) -> Result<Value> {
         self.with_keys(call, async |keys| refresh(keys, stored, call).await).await
     }
 

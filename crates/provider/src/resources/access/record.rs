@@ -91,7 +91,7 @@ impl<K: RecordKind> ResourceType for RecordResource<K> {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
+    async fn read(&self, stored: &Value, _: &mut Vec<u8>, call: &Operation) -> Result<Value> {
         let (api, id) = (self.context.api()?, Self::parse_id(stored.text(ID))?);
         let Some(found) = K::read(&api, &id).await? else {
             if K::HAS_SECRET {

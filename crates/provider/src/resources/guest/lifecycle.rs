@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use pvelink_cluster::addresses::StartListener;
 use pvelink_cluster::guest::{
-    DestroyOutcome, GuestError, GuestIdentity, GuestProgress, GuestSpec, GuestState, Guests,
-    Lookup, noun,
+    DestroyOutcome, GuestAtPlan, GuestError, GuestIdentity, GuestProgress, GuestSpec, GuestState,
+    Guests, Lookup, noun,
 };
 
 use super::journal::{Journal, JournalEntry, NotedGuest};
 use super::table::{FAIL_ON_HARD_STOP, SSH_HOST, WAIT_FOR_PORT};
-use super::{GuestResource, StoredIdentity, addresses, id, to_issue};
+use super::{GuestResource, StoredIdentity, addresses, at_plan, id, to_issue};
 use crate::schema::prelude::*;
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
 
@@ -37,6 +37,7 @@ pub async fn find<R: GuestResource>(resource: &R, id: &str) -> Result<Box<GuestS
 pub async fn read<R: GuestResource>(
     resource: &R,
     stored: &Value,
+    private: &mut Vec<u8>,
     call: &Operation,
 ) -> Result<Value> {
     let read = async {
@@ -49,6 +50,7 @@ pub async fn read<R: GuestResource>(
         Ok(match found.map_err(|error| to_issue(&error))? {
             Lookup::Found(guest) => {
                 Journal::of_project().forget(&guest.path);
+                *private = at_plan::replace(private, Some(GuestAtPlan::of(&guest)));
                 let mut value = resource.refresh(stored, &guest);
                 addresses::store(
                     &mut value,
@@ -101,6 +103,7 @@ pub async fn create_or_update<R: GuestResource>(
     let mut progress = GuestProgress {
         on_attempt: entry.attempt_hook(),
         before_start: addresses::start_hook(resource, planned, &listener),
+        at_plan: at_plan::read(&change.private),
         fail_on_hard_stop: planned.is_true(FAIL_ON_HARD_STOP),
         ..GuestProgress::default()
     };

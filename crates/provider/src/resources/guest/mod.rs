@@ -5,6 +5,7 @@
 //! guest that a killed run began.
 
 mod addresses;
+pub mod at_plan;
 pub mod checks;
 pub mod id;
 pub mod journal;

@@ -125,6 +125,7 @@ pub fn to_issue(error: &GuestError) -> Issue {
     let hint = error.hint();
     let hint = match error {
         GuestError::Gone(_) => "plan again".into(),
+        GuestError::BeyondPlan(..) => "plan again, with a refresh".into(),
         GuestError::HotplugFailed(..) => Hint::from("apply again, which reboots it").or(hint),
         GuestError::VmidTaken(_) => hint.or("import it"),
         GuestError::Unfinished { guest, node } => {

@@ -7,7 +7,7 @@ use pvelink_cluster::guest::{GuestError, GuestState};
 use super::plan::{self, ContainerPlan, DeclaredArguments};
 use super::{CONTAINER, attr, refresh, spec, validate};
 use crate::context::ProviderContext;
-use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
+use crate::resources::guest::{GuestResource, StoredIdentity, at_plan, lifecycle, wording};
 use crate::schema::prelude::*;
 
 pub struct ContainerResource(pub ProviderContext);
@@ -28,8 +28,8 @@ impl ResourceType for ContainerResource {
         Ok(State { value, private: DeclaredArguments::just_imported().to_private() })
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
-        lifecycle::read(self, stored, call).await
+    async fn read(&self, stored: &Value, private: &mut Vec<u8>, call: &Operation) -> Result<Value> {
+        lifecycle::read(self, stored, private, call).await
     }
 
     async fn plan(&self, change: Change, call: &Operation) -> Result<Plan> {
@@ -44,7 +44,8 @@ impl ResourceType for ContainerResource {
         } else if self.0.is_configured() && replace.is_empty() && value != *prior {
             self.preview(&change, &value, call).await?;
         }
-        Ok(Plan { state: State { value, private: declared.to_private() }, replace })
+        let private = at_plan::replace(&declared.to_private(), at_plan::read(private));
+        Ok(Plan { state: State { value, private }, replace })
     }
 
     async fn apply(&self, change: Change, call: &Operation) -> State {

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::plan::{self, VmPlan, has_known_shape};
 use super::{StateHistory, VmDialect, attr, import, refresh, spec, validate};
 use crate::context::ProviderContext;
-use crate::resources::guest::{GuestResource, StoredIdentity, lifecycle, wording};
+use crate::resources::guest::{GuestResource, StoredIdentity, at_plan, lifecycle, wording};
 use crate::schema::prelude::*;
 
 pub struct VmResource<D> {
@@ -40,8 +40,8 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
         Ok(State { value, private: D::History::just_imported().to_private() })
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
-        lifecycle::read(self, stored, call).await
+    async fn read(&self, stored: &Value, private: &mut Vec<u8>, call: &Operation) -> Result<Value> {
+        lifecycle::read(self, stored, private, call).await
     }
 
     async fn plan(&self, change: Change, call: &Operation) -> Result<Plan> {
@@ -64,7 +64,8 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
             let _ = self.preview(config, prior, &plan, call).await;
         }
         let VmPlan { value, replace, history } = plan;
-        Ok(Plan { state: State { value, private: history.to_private() }, replace })
+        let private = at_plan::replace(&history.to_private(), at_plan::read(private));
+        Ok(Plan { state: State { value, private }, replace })
     }
 
     async fn apply(&self, change: Change, call: &Operation) -> State {
@@ -76,7 +77,7 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
             let (wanted, previous) = self.dialect.specs(planned, prior, &history);
             lifecycle::create_or_update(self, &change, &wanted, &previous, call).await
         };
-        State { value, private: change.private }
+        State { value, private: at_plan::replace(private, None) }
     }
 }
 

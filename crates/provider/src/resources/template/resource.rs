@@ -51,7 +51,7 @@ impl ResourceType for TemplateResource {
         Ok(value.into())
     }
 
-    async fn read(&self, stored: &Value, call: &Operation) -> Result<Value> {
+    async fn read(&self, stored: &Value, _: &mut Vec<u8>, call: &Operation) -> Result<Value> {
         let (copies, wanted) = (self.copies(stored, call).await?, settings(stored)?);
         let mut value = stored.clone();
         store(&mut value, &copies);

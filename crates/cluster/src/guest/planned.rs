@@ -1,0 +1,69 @@
+//! Keeping an update within what its plan announced.
+//!
+//! A plan may be applied hours later, and the guest may have changed by then. So the caller keeps
+//! the guest as the plan saw it. The update plans for that and for the guest as it is now, and stops
+//! if the second plan disturbs the guest in a way that the first does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pvelink_api::{ConfigWithPending, GuestPath, Keys};
+use pvelink_model::NodeName;
+use serde::{Deserialize, Serialize};
+
+use super::{GuestError, GuestNotice, GuestPlan, GuestSpec, GuestState, GuestStep, Result};
+
+/// A guest as it was when a plan was made. It is stored, so fields can only be added.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestAtPlan {
+    node: NodeName,
+    running: bool,
+    config: Keys,
+    pending: BTreeMap<String, Option<String>>,
+}
+
+impl GuestAtPlan {
+    pub fn of(guest: &GuestState) -> Self {
+        let ConfigWithPending { keys: mut config, pending } = guest.config.clone();
+        // It can be long, and a change to it never disturbs the guest.
+        config.remove("description");
+        Self { node: guest.path.node.clone(), running: guest.running, config, pending }
+    }
+
+    /// Fails if `plan`, which takes `guest` to `wanted` on `node`, disturbs the guest more than the
+    /// plan for this earlier state does.
+    pub(super) fn check<S: GuestSpec>(
+        &self,
+        (wanted, previous): (&S, &S::Previous),
+        node: &NodeName,
+        guest: &GuestState,
+        plan: &GuestPlan,
+    ) -> Result<()> {
+        let earlier = GuestState {
+            path: GuestPath { node: self.node.clone(), vmid: guest.path.vmid },
+            config: ConfigWithPending { keys: self.config.clone(), pending: self.pending.clone() },
+            running: self.running,
+            ..guest.clone()
+        };
+        let could_stay = wanted.nodes().is_empty() || wanted.nodes().contains(&self.node);
+        let wanted = wanted.resolve(if could_stay { &self.node } else { node }, self.running);
+        let announced = disturbances(&wanted.plan(Some(previous), &earlier).unwrap_or_default());
+        let more: Vec<_> = disturbances(plan).difference(&announced).cloned().collect();
+        if more.is_empty() { Ok(()) } else { Err(GuestError::BeyondPlan(guest.label(), more)) }
+    }
+}
+
+/// What `plan` does that must not come as a surprise, such as "a reboot".
+fn disturbances(plan: &GuestPlan) -> BTreeSet<String> {
+    let of_notices = plan.notices.iter().filter_map(|notice| match notice {
+        GuestNotice::Reboot(..) => Some("a reboot".to_owned()),
+        GuestNotice::Detach { volume, .. } => Some(format!("detaching {volume}")),
+        GuestNotice::Move { key, .. } => Some(format!("moving {key}")),
+        _ => None,
+    });
+    let of_steps = plan.steps.iter().filter_map(|step| match step {
+        GuestStep::ShutDown if !plan.reboots() => Some("a shutdown".to_owned()),
+        GuestStep::Migrate(node, _) => Some(format!("a migration to {node}")),
+        _ => None,
+    });
+    of_notices.chain(of_steps).collect()
+}
