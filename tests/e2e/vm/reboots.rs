@@ -1,4 +1,6 @@
-//! Tests how an update shuts down and reboots guests.
+//! Tests how an update shuts down, reboots and starts guests.
+
+use pvelink_tests::wait_until;
 
 use super::fixture::{VmFixture, vm_test};
 use crate::guest_state::config_text;
@@ -73,5 +75,24 @@ fn guests_are_rebooted_in_turn_and_the_rest_are_spared_if_a_required_one_is_not_
         api("fault slow-task --seconds 3 --method POST --path */status/shutdown --times 3");
         fixture.apply().warns("cp[0]", &["has not come back", "port-closed"]);
         assert_eq!(power_changes(before), "shutdown shutdown shutdown start start start");
+    });
+}
+
+#[test]
+fn a_start_that_another_start_overtakes_is_no_error() {
+    vm_test("tofu", "", "", |fixture| {
+        fixture.declare_clone("web", r#"vm_state = "stopped""#);
+        fixture.apply();
+        let vmid = fixture.vmid("web");
+        fixture.edit("web", r#"vm_state = "stopped""#, r#"vm_state = "running""#);
+        api("fault hold --via api --method POST --path */status/start");
+        let mut apply = fixture.command("apply -auto-approve");
+        let mut apply = apply.stdout(std::process::Stdio::null()).spawn().unwrap();
+        wait_until("the provider asks for the start", || count_writes("/status/start") == 1);
+        fixture.lab.sh("pve", &format!("pvesh create /nodes/pve/qemu/{vmid}/status/start"));
+        wait_until("it runs", || VmFixture::is_running(vmid));
+        api("clear");
+        assert!(apply.wait().unwrap().success());
+        fixture.assert_state_has_address("web");
     });
 }

@@ -163,10 +163,20 @@ impl<'a, S: GuestSpec> Executor<'a, S> {
     async fn attempt(&mut self, step: &GuestStep) -> Result<()> {
         let Some(call) = self.call_for(step) else { return Ok(()) };
         self.is_stale = true;
-        let task = if *step == GuestStep::ShutDown {
-            self.shut_down(call).await?
+        let outcome = if *step == GuestStep::ShutDown {
+            self.shut_down(call).await
         } else {
-            self.run_call(call, self.guests.task_timeout).await?
+            self.run_call(call, self.guests.task_timeout).await
+        };
+        let task = match outcome {
+            // Another start task, such as one of a killed run, held the guest's lock and went first.
+            Err(GuestError::Api(error))
+                if *step == GuestStep::Start
+                    && line_from_proxmox(&error, &["already running"]).is_some() =>
+            {
+                None
+            }
+            other => other?,
         };
         match step {
             GuestStep::ShutDown | GuestStep::Start => {
