@@ -130,3 +130,28 @@ fn a_privilege_separated_token_without_an_acl_gets_an_error_that_names_the_privi
         fixture.apply();
     });
 }
+
+#[test]
+fn the_plan_of_a_replacement_lists_its_disks_and_what_would_make_it_fail() {
+    vm_test("terraform", "", "", |fixture| {
+        fixture.define_unmanaged("pve", 150, "name: other");
+        let declare = |arguments| fixture.declare_vm("web", arguments);
+        let original = r#"clone = "template"; vmid = 300"#;
+        declare(original);
+        fixture.apply();
+
+        declare(r#"clone = "template"; vmid = 150; pool = "nosuch""#);
+        let plan = fixture.run("plan").exits(0);
+        plan.warns("web", &["disks will be destroyed", "scsi0 (local-lvm:vm-300-disk-0)."]);
+        plan.warns("web", &["the vmid 150 is taken"]);
+        plan.warns("web", &["the pool nosuch does not exist"]);
+
+        declare(r#"clone = "template"; vmid = 301; pool = "lab""#);
+        let plan = fixture.run("plan").exits(0).to_string();
+        assert!(!plan.contains("replacement fails"), "{plan}");
+
+        declare(r#"clone = "web"; vmid = 300"#);
+        fixture.apply_fails().refuses_at("web", "clone", &["VM 300", "a clone of itself"]);
+        declare(original);
+    });
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use pvelink_api::{GuestPath, Keys, ListedGuest};
 use pvelink_model::text::excerpt;
-use pvelink_model::{GuestKind, NodeName, Vmid};
+use pvelink_model::{Guest, GuestKind, NodeName, Vmid};
 use tokio::sync::Semaphore;
 
 use super::{
@@ -29,10 +29,7 @@ impl CloneSource {
         all: &[ListedGuest],
         Preflight { guests, node, freshness }: Preflight<'_>,
     ) -> Result<Option<GuestState>> {
-        let matching = all.iter().map(|listed| &listed.guest).filter(|guest| match self {
-            Self::Name(name) => guest.name.as_ref() == Some(name),
-            Self::Vmid(vmid) => guest.vmid == *vmid,
-        });
+        let matching = all.iter().map(|listed| &listed.guest).filter(|guest| self.matches(guest));
         let found = matching.max_set_by_key(|guest| (guest.template, guest.node == *node));
         if found.len() > 1 {
             let vmids = found.iter().map(|guest| guest.vmid).collect();
@@ -45,6 +42,13 @@ impl CloneSource {
         source.config.keys = source.keys_in_effect();
         source.config.pending.clear();
         Ok(Some(source))
+    }
+
+    pub(super) fn matches(&self, guest: &Guest) -> bool {
+        match self {
+            Self::Name(name) => guest.name.as_ref() == Some(name),
+            Self::Vmid(vmid) => guest.vmid == *vmid,
+        }
     }
 
     pub(super) fn label(&self) -> String {

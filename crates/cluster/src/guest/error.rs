@@ -46,6 +46,11 @@ pub enum GuestError {
         more = listed(.1)
     )]
     BeyondPlan(GuestLabel, Vec<String>),
+    #[error(
+        "{0} cannot be replaced by a clone of itself\nIt would be destroyed before the clone is made."
+    )]
+    #[hint("clone a template or another guest")]
+    CloneOfItself(GuestLabel),
     #[error("what {wanted} is to hold is in {ignored}, which is to be left alone")]
     #[hint("stop ignoring {ignored}")]
     InIgnoredSlot { ignored: Slot, wanted: Slot },
@@ -162,7 +167,7 @@ impl GuestError {
             Self::Shrink { key, .. } => part(key, "size"),
             Self::ForeignVolume { kind, key, .. } => part(key, by_kind(*kind, "storage", "")),
             Self::Missing { subject, .. } => Some(subject.clone()),
-            Self::AmbiguousSource { .. } => Some(ErrorSubject::Source),
+            Self::AmbiguousSource { .. } | Self::CloneOfItself(_) => Some(ErrorSubject::Source),
             Self::VmidTaken(_) => Some(ErrorSubject::Vmid),
             Self::Protected(_) => part("protection", ""),
             Self::UnprivilegedIsFixed(_) => part("unprivileged", ""),

@@ -1,7 +1,7 @@
 //! Warnings about a change to a guest: what its plan will do, and what came up while it ran.
 
 use pvelink_model::advice::Advice;
-use pvelink_model::{GuestKind, NodeName, Slot, StorageId, Vmid, text::listed};
+use pvelink_model::{GuestKind, NodeName, PoolName, Slot, StorageId, Vmid, text::listed};
 
 use super::{by_kind, noun};
 
@@ -74,6 +74,21 @@ pub enum GuestNotice {
     )]
     #[hint("allow more time with down=SECONDS in `startup`")]
     HardStop { kind: GuestKind, seconds: u64 },
+    #[display(
+        "its disks will be destroyed, with all their data\nThe replacement does not get {}.",
+        listed(_0)
+    )]
+    DisksDestroyed(Vec<String>),
+    #[display(
+        "the vmid {_0} is taken\nUnless it is freed first, the old guest is destroyed and its replacement fails."
+    )]
+    #[hint("choose another vmid")]
+    ReplacementVmidTaken(Vmid),
+    #[display(
+        "the pool {_0} does not exist\nUnless it is made first, the old guest is destroyed and its replacement fails."
+    )]
+    #[hint("pveum pool add {_0}")]
+    ReplacementPoolMissing(PoolName),
     #[display("Proxmox warns: {_0}")]
     TaskWarning(String),
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use pvelink_cluster::addresses::StartListener;
 use pvelink_cluster::guest::{
-    DestroyOutcome, GuestAtPlan, GuestError, GuestIdentity, GuestProgress, GuestSpec, GuestState,
-    Guests, Lookup, noun,
+    CloneSource, DestroyOutcome, GuestAtPlan, GuestError, GuestIdentity, GuestProgress, GuestSpec,
+    GuestState, Guests, Lookup, Replacement, noun,
 };
 
 use super::journal::{Journal, JournalEntry, NotedGuest};
-use super::table::{FAIL_ON_HARD_STOP, SSH_HOST, WAIT_FOR_PORT};
+use super::table::{FAIL_ON_HARD_STOP, POOL, SSH_HOST, VMID, WAIT_FOR_PORT};
 use super::{GuestResource, StoredIdentity, addresses, at_plan, id, to_issue};
 use crate::schema::prelude::*;
 use crate::schema::timeouts::{CREATE, DELETE, READ, UPDATE, within};
@@ -70,6 +70,23 @@ pub async fn read<R: GuestResource>(
         })
     };
     within(stored, READ, call, read).await
+}
+
+/// Warns of what replacing the guest in `prior` destroys, and of what would make it fail.
+pub async fn preview_replacement<R: GuestResource>(
+    resource: &R,
+    Change { prior, config, .. }: &Change,
+    source: Option<CloneSource>,
+    call: &Operation,
+) -> Result<()> {
+    if !resource.context().is_configured() {
+        return Ok(());
+    }
+    let (old, guests) = (R::Identity::from_state(prior)?, resource.context().guests()?);
+    let new = Replacement { vmid: config.get(VMID), source, pool: config.get(POOL) };
+    let notices = guests.preview_replacement(&old, new).await;
+    R::warn(call, prior, notices.map_err(|error| resource.locate(&error, config))?);
+    Ok(())
 }
 
 /// Null, or `prior` after an error.

@@ -2,7 +2,7 @@
 
 use pvelink_api::ApiError::Refused;
 use pvelink_cluster::guest::lxc::{ContainerIdentity, ContainerOrigin, ContainerSpec, setting};
-use pvelink_cluster::guest::{GuestError, GuestState};
+use pvelink_cluster::guest::{CloneSource, GuestError, GuestState};
 
 use super::plan::{self, ContainerPlan, DeclaredArguments};
 use super::{CONTAINER, attr, refresh, spec, validate};
@@ -41,7 +41,11 @@ impl ResourceType for ContainerResource {
         }
         if self.0.is_configured() && prior.is_null() {
             self.0.guests()?.reserve_vmid(value.get(attr::VMID));
-        } else if self.0.is_configured() && replace.is_empty() && value != *prior {
+        } else if !replace.is_empty() {
+            let by_name = || config.get(attr::CLONE).map(CloneSource::Name);
+            let source = config.get(attr::CLONE).map(CloneSource::Vmid).or_else(by_name);
+            lifecycle::preview_replacement(self, &change, source, call).await?;
+        } else if self.0.is_configured() && value != *prior {
             self.preview(&change, &value, call).await?;
         }
         let private = at_plan::replace(&declared.to_private(), at_plan::read(private));

@@ -57,6 +57,7 @@ impl<D: VmDialect> ResourceType for VmResource<D> {
             Self::warn(call, &plan.value, dialect.plan_warning(config, prior, &stored));
             plan.value = plan::allow_for_unknowns(dialect, plan.value, config, prior, &stored);
         } else {
+            lifecycle::preview_replacement(self, &change, self.origin(config).source, call).await?;
             // Terraform plans the replacement next. It shows that plan's errors but not its
             // warnings, so those are given here.
             let (config, prior) = (&self.normalize(given), &Value::Null);
