@@ -316,6 +316,21 @@ fn plan_unset(attribute: &AttributeSpec, stored: Option<Value>, is_kept: bool) -
             stored
         }
         (Unset::Default(default), _) => default.clone(),
+        // Where Proxmox assumes another value, a stored false or 0 is a setting to remove.
+        (Unset::Inherit, _) if !attribute.assumed.is_empty() => Value::Null,
         (_, stored) => stored.filter(is_zero).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn taking_false_out_of_the_configuration_removes_a_key_that_is_on_by_default() {
+        let acpi = attribute("acpi", Flag, "").key("acpi").unset(Inherit).assumed("1");
+        assert_eq!(plan_unset(&acpi, Some(false.into()), false), Value::Null);
+        // An import keeps what the configuration has never named.
+        assert_eq!(plan_unset(&acpi, Some(false.into()), true), false.into());
     }
 }
