@@ -25,7 +25,8 @@ fn a_node_without_quorum_cannot_make_a_vm_leave_the_state() {
         fixture.lab.sh("pve", "rm /etc/pve/nodes/pve2/qemu-server/300.conf");
         let words = ["VM 300", "may have lost quorum", "offline", "stays in the state"];
         fixture.assert_empty_plan().warns("web", &words);
-        fixture.run("destroy -auto-approve").exits(1).refuses("web", &words[..3]);
+        let refused = fixture.run("destroy -auto-approve").exits(1).to_string();
+        assert!(refused.contains("Error: VM 300 was not found, but"), "{refused}");
         assert_eq!(fixture.vmid("web"), 300);
 
         for node in ["pve", "pve2", "pve3"] {
