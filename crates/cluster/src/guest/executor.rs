@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use pvelink_api::{ApiCall, GuestPath, Upid};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     GuestAtPlan, GuestError, GuestIdentity, GuestNotice, GuestSpec, GuestState, GuestStep, Guests,
@@ -32,9 +31,6 @@ pub struct GuestProgress<I> {
     pub at_plan: Option<GuestAtPlan>,
     /// Whether the guest has been asked to shut down for a reboot.
     pub has_begun_reboot: bool,
-    /// The next guest is not rebooted until this is dropped. So keep the progress until this guest
-    /// is back.
-    pub reboot_permit: Option<OwnedSemaphorePermit>,
 }
 
 /// Receives where the guest is about to be created, and its mark.
@@ -51,7 +47,6 @@ impl<I> Default for GuestProgress<I> {
             fail_on_hard_stop: false,
             at_plan: None,
             has_begun_reboot: false,
-            reboot_permit: None,
         }
     }
 }

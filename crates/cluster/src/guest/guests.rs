@@ -21,7 +21,7 @@ pub struct Guests {
     pub(super) cache: ListCache,
     claims: Mutex<CreationClaims>,
     /// One permit for each guest that may be down for a reboot.
-    pub(super) reboots: Arc<Semaphore>,
+    pub(super) reboots: Semaphore,
 }
 
 /// What the creations of this run have claimed.
@@ -38,14 +38,14 @@ pub(super) struct CreationClaims {
 
 impl Guests {
     pub fn new(api: Client, task_timeout: Duration) -> Self {
-        let (cache, reboots) = (ListCache::new(api.clone()), Arc::new(Semaphore::new(1)));
+        let (cache, reboots) = (ListCache::new(api.clone()), Semaphore::new(1));
         Self { api, task_timeout, cache, claims: Mutex::default(), reboots }
     }
 
     /// Lets updates reboot `count` guests at once, and not only one.
     #[must_use]
     pub fn with_parallel_reboots(self, count: usize) -> Self {
-        Self { reboots: Arc::new(Semaphore::new(count)), ..self }
+        Self { reboots: Semaphore::new(count), ..self }
     }
 
     /// Makes every update that has yet to begin its reboot fail. Call it when a guest has not come back.

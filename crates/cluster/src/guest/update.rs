@@ -1,6 +1,6 @@
 //! Changing a guest that exists.
 
-use std::sync::Arc;
+use tokio::sync::SemaphorePermit;
 
 use super::{
     Executor, Freshness, GuestError, GuestNotice, GuestProgress, GuestSpec, GuestState, Guests,
@@ -21,8 +21,22 @@ impl Guests {
         }
     }
 
-    /// Brings the guest to `wanted`, and returns it as it is afterwards. If that takes a reboot, it
-    /// first waits for its turn.
+    /// If [`Self::update`] would reboot the guest, waits until it may. The next guest waits in turn
+    /// until the permit is dropped, so keep that until this guest is back.
+    pub async fn wait_for_reboot_turn<S: GuestSpec>(
+        &self,
+        identity: &S::Identity,
+        wanted: &S,
+        previous: &S::Previous,
+    ) -> Result<Option<SemaphorePermit<'_>>> {
+        let guest = self.require(identity, false).await?;
+        if !wanted.plan(Some(previous), &guest).is_ok_and(|plan| plan.reboots()) {
+            return Ok(None);
+        }
+        self.reboots.acquire().await.map(Some).or(Err(GuestError::RebootsHalted(guest.label())))
+    }
+
+    /// Brings the guest to `wanted`, and returns it as it is afterwards.
     pub async fn update<S: GuestSpec>(
         &self,
         identity: &S::Identity,
@@ -31,17 +45,7 @@ impl Guests {
         progress: &mut GuestProgress<S::Identity>,
     ) -> Result<GuestState> {
         progress.identity = Some(identity.clone());
-        let read = || self.require(identity, wanted.uses_ha(Some(previous)));
-        let mut guest = read().await?;
-        if wanted.plan(Some(previous), &guest).is_ok_and(|plan| plan.reboots()) {
-            let has_to_wait = self.reboots.available_permits() == 0;
-            let permit = Arc::clone(&self.reboots).acquire_owned().await;
-            progress.reboot_permit =
-                Some(permit.or(Err(GuestError::RebootsHalted(guest.label())))?);
-            if has_to_wait {
-                guest = read().await?;
-            }
-        }
+        let guest = self.require(identity, wanted.uses_ha(Some(previous))).await?;
         self.converge(guest, wanted, Some(previous), progress).await
     }
 

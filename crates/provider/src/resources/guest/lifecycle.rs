@@ -115,6 +115,19 @@ pub async fn create_or_update<R: GuestResource>(
     let context = resource.context();
     let Some(guests) = call.check(context.guests()) else { return prior.clone() };
     let (is_new, mut state) = (prior.is_null(), None);
+    // The wait for other guests' reboots takes no `pm_parallel` slot and none of the time-out. If
+    // the time ran out in the middle of this guest's reboot, it would be left off.
+    let wait_for_turn = async {
+        if is_new {
+            return Ok(None);
+        }
+        let identity = R::Identity::from_state(prior)?;
+        let turn = guests.wait_for_reboot_turn(&identity, wanted, previous).await;
+        turn.map_err(|error| resource.locate(&error, planned))
+    };
+    let Some(_turn) = call.check(call.interruptible(wait_for_turn).await) else {
+        return prior.clone();
+    };
     let mut entry = JournalEntry::open(R::Identity::KIND, resource.table(), change);
     let listener = StartListener::default();
     let mut progress = GuestProgress {
