@@ -14,7 +14,7 @@ pub const APPLY: &str = "apply -auto-approve";
 
 /// Runs `body` in a lab where `pvelink setup` has not run. The project gets only the API's URL, CA
 /// and token.
-fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &mut Project)) {
+pub fn without_setup(tool: &'static str, options: &[&str], body: impl FnOnce(&Lab, &mut Project)) {
     fast_lab(tool, options, |lab| {
         lab.pvelink(&["provider", "install"]).succeeds();
         let mut project = Project::new(tool, "project");

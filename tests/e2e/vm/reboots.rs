@@ -3,6 +3,7 @@
 use pvelink_tests::wait_until;
 
 use super::fixture::{VmFixture, vm_test};
+use crate::as_code;
 use crate::guest_state::config_text;
 use crate::stand_in::{api, count_writes, requests, writes};
 
@@ -94,5 +95,22 @@ fn a_start_that_another_start_overtakes_is_no_error() {
         api("clear");
         assert!(apply.wait().unwrap().success());
         fixture.assert_state_has_address("web");
+    });
+}
+
+#[test]
+fn a_silent_agent_does_not_fail_the_reboot_of_a_guest_with_a_static_address() {
+    as_code::without_setup("tofu", &[], |_, project| {
+        let declare = |memory: u32| {
+            let vm =
+                r#"name = "web"; clone = "template"; ipconfig0 = "ip=198.18.0.7/24"; agent = 1"#;
+            let arguments =
+                format!("{vm}; require_address = true; agent_timeout = 1; memory = {memory}");
+            as_code::declare(project, "vm_qemu", "web", &format!("vmid = 300; {arguments}"));
+            as_code::report(project, as_code::APPLY).exits(0)
+        };
+        declare(512);
+        api("agent 300 dead");
+        declare(640).warns("web", &["has not come back"]);
     });
 }

@@ -21,7 +21,7 @@ pub use answer::shared_macs;
 pub use cache::AddressCache;
 pub use find::{Watch, find, find_among};
 pub use one_guest::{
-    AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, SearchContext,
+    AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, NotBack, SearchContext,
     StartListener,
 };
 pub use request::{DEFAULT_WAIT, FindRequest, parse_wait};

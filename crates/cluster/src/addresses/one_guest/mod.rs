@@ -10,4 +10,4 @@ mod search;
 
 pub use options::AddressOptions;
 pub use query::{GuestSearch, NoAddress, SearchContext};
-pub use search::{AddressNotice, AddressPair, StartListener};
+pub use search::{AddressNotice, AddressPair, NotBack, StartListener};

@@ -163,6 +163,10 @@ impl<'a, C: SearchContext> GuestSearch<'a, C> {
         Watch::begin(sources, request, self.expected.guest.clone()).await
     }
 
+    pub(super) async fn has_ssh_login(&self) -> bool {
+        self.context.nodes().await.is_some()
+    }
+
     /// The API client, if it can ask the guest: a VM with an agent, or any container.
     fn agent(&self) -> Option<Client> {
         self.context.api().filter(|_| self.guest.kind == GuestKind::Lxc || self.config.agent)

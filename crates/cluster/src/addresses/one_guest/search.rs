@@ -37,6 +37,13 @@ pub enum AddressNotice {
     Unchecked(IpAddr, NoAddress),
 }
 
+/// A guest has not answered after its reboot.
+pub struct NotBack {
+    pub why: NoAddress,
+    /// Only the agent could be asked, and a guest with a static address may well run none.
+    pub may_be_up: bool,
+}
+
 impl<C: SearchContext> GuestSearch<'_, C> {
     /// For a guest that is about to be started. A failure is left for [`Self::wait`] to report.
     async fn listen(&self) -> Vec<Watch> {
@@ -87,7 +94,7 @@ impl<C: SearchContext> GuestSearch<'_, C> {
 
     /// For a guest that has been rebooted: waits until it answers at the first of `addresses`, even
     /// a static one, and accepts on the port. It cannot wait if there is no address or no source.
-    pub async fn wait_until_back(&self, addresses: AddressPair) -> Result<(), NoAddress> {
+    pub async fn wait_until_back(&self, addresses: AddressPair) -> Result<(), NotBack> {
         let Some(ip) = addresses.into_iter().flatten().next() else { return Ok(()) };
         let known = vec![KnownAddress { vmid: self.guest.path.vmid, ip }];
         let (ipv6, port) = (ip.is_ipv6(), self.options.port);
@@ -95,7 +102,11 @@ impl<C: SearchContext> GuestSearch<'_, C> {
         let result = self.ask_for(&question, self.options.timeout, None).await;
         match (result.address(ipv6), result.reason()) {
             (Some(_), _) | (None, NoAddress::NoSource) => Ok(()),
-            (None, why) => Err(why),
+            (None, why) => {
+                let is_static = self.families().iter().any(|family| family.configured == Some(ip));
+                let may_be_up = is_static && port.is_none() && !self.has_ssh_login().await;
+                Err(NotBack { why, may_be_up })
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use pvelink_cluster::addresses::{
-    AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, StartListener,
+    AddressNotice, AddressOptions, AddressPair, GuestSearch, NoAddress, NotBack, StartListener,
 };
 use pvelink_cluster::guest::{GuestLabel, GuestState, StartHook};
 
@@ -56,10 +56,12 @@ pub async fn wait_until_back(
 ) {
     let table = resource.table();
     let search = GuestSearch::new(resource.context(), guest, options(table, state));
-    if let Err(why) = Box::pin(search.wait_until_back(recorded(state))).await {
+    if let Err(NotBack { why, may_be_up }) = Box::pin(search.wait_until_back(recorded(state))).await
+    {
         let headline = format!("{} has not come back after its reboot\n", guest.label());
         let issue = Issue::error(reason(why).prefixed(&headline));
-        call.report(if table.is_on(state, REQUIRE_ADDRESS) { issue } else { issue.into_warning() });
+        let is_error = table.is_on(state, REQUIRE_ADDRESS) && !may_be_up;
+        call.report(if is_error { issue } else { issue.into_warning() });
     }
 }
 
