@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{GuestError, GuestNotice, GuestPlan, GuestSpec, GuestState, GuestStep, Result};
 
+/// Their values may hold secrets, and a plan needs to know only whether the guest has them.
+const FREE_TEXT_KEYS: [&str; 4] = ["args", "description", "env", "lxc"];
+
 /// A guest as it was when a plan was made. It is stored, so fields can only be added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GuestAtPlan {
@@ -23,9 +26,13 @@ pub struct GuestAtPlan {
 
 impl GuestAtPlan {
     pub fn of(guest: &GuestState) -> Self {
-        let ConfigWithPending { keys: mut config, pending } = guest.config.clone();
-        // It can be long, and a change to it never disturbs the guest.
-        config.remove("description");
+        let ConfigWithPending { keys: mut config, mut pending } = guest.config.clone();
+        for key in FREE_TEXT_KEYS {
+            let in_effect = pending.get_mut(key).and_then(Option::as_mut);
+            for value in config.get_mut(key).into_iter().chain(in_effect) {
+                "(not stored)".clone_into(value);
+            }
+        }
         Self { node: guest.path.node.clone(), running: guest.running, config, pending }
     }
 
@@ -66,4 +73,25 @@ fn disturbances(plan: &GuestPlan) -> BTreeSet<String> {
         _ => None,
     });
     of_notices.chain(of_steps).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use pvelink_model::GuestKind;
+
+    use super::*;
+
+    #[test]
+    fn free_text_is_not_stored() {
+        let mut guest = GuestState::from_lines(GuestKind::Lxc, "env: KEY=new|memory: 512");
+        guest.config.pending.insert("env".to_owned(), Some("KEY=old".to_owned()));
+        assert_eq!(
+            serde_json::json!(GuestAtPlan::of(&guest)),
+            serde_json::json!({
+                "node": "pve", "running": false,
+                "config": {"env": "(not stored)", "memory": "512"},
+                "pending": {"env": "(not stored)"},
+            })
+        );
+    }
 }
