@@ -81,11 +81,9 @@ pub(super) async fn check_login(
 }
 
 /// `None` if all nodes are online.
-fn check_quorum(
-    ClusterView { offline, node_count, has_quorum }: &ClusterView,
-) -> Option<CheckResult> {
+fn check_quorum(ClusterView { online, offline, has_quorum }: &ClusterView) -> Option<CheckResult> {
     // With exactly half of the nodes, a QDevice may decide.
-    let (status, headline) = match (has_quorum, offline.len() * 2 > *node_count) {
+    let (status, headline) = match (has_quorum, offline.len() > online.len()) {
         _ if offline.is_empty() => return None,
         (true, _) => (Note, "the cluster has quorum"),
         (false, false) => (Note, "the node that answers may have lost quorum"),

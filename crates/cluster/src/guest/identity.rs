@@ -25,7 +25,12 @@ pub trait GuestIdentity: Clone {
     /// The guest that is about to be created with `mark` as its description.
     fn from_mark(path: GuestPath, mark: &str) -> Self;
 
-    fn vmid(&self) -> Vmid;
+    /// Where the guest was last seen.
+    fn path(&self) -> &GuestPath;
+
+    fn vmid(&self) -> Vmid {
+        self.path().vmid
+    }
 
     fn label(&self) -> GuestLabel {
         GuestLabel { kind: Self::KIND, vmid: self.vmid() }

@@ -38,7 +38,7 @@ impl Guests {
             return Ok(lookup);
         }
         let no_quorum = |view: ClusterView| GuestError::NoQuorum(identity.label(), view.offline);
-        let with_quorum = self.api.find_quorum().await?.map_err(no_quorum)?;
+        let with_quorum = self.api.find_quorum(&identity.path().node).await?.map_err(no_quorum)?;
         match self.look_up_fresh(identity, with_ha).await? {
             // That read may have failed over to a node without quorum.
             Lookup::Absent if !with_quorum.is_vmid_free(identity.vmid()).await? => {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use pvelink_model::GuestKind;
 use pvelink_model::property::Properties;
-use pvelink_model::{GuestKind, Vmid};
 
 use super::ContainerSpec;
 use crate::guest::{GuestIdentity, GuestPath, GuestState, is_mark, key_family};
@@ -82,8 +82,8 @@ impl GuestIdentity for ContainerIdentity {
         Self { path, identifiers: [mark.to_owned()].into() }
     }
 
-    fn vmid(&self) -> Vmid {
-        self.path.vmid
+    fn path(&self) -> &GuestPath {
+        &self.path
     }
 
     fn has_mark(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Telling a VM from a later one with the same vmid, by its SMBIOS UUID.
 
 use pvelink_api::{GuestPath, Keys};
-use pvelink_model::{GuestKind, Vmid};
+use pvelink_model::GuestKind;
 
 use super::setting::smbios_uuid;
 use crate::guest::{GuestIdentity, GuestState};
@@ -43,8 +43,8 @@ impl GuestIdentity for VmIdentity {
         Self { path, by: IdentifiedBy::Mark(mark.to_owned()) }
     }
 
-    fn vmid(&self) -> Vmid {
-        self.path.vmid
+    fn path(&self) -> &GuestPath {
+        &self.path
     }
 
     fn has_mark(&self) -> bool {
