@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use pvelink_lab_awx::AwxStandIn;
 use pvelink_tests::sshd::{Sshd, keygen};
 use pvelink_tests::terraform::{Project, home};
@@ -119,6 +120,17 @@ fn project(lab: &Lab, tool: &'static str) -> Project {
     project
 }
 
+/// The private state of a resource, without the copy of its guest that a refresh adds.
+fn private_state(instance: &Value) -> serde_json::Map<String, Value> {
+    let bytes = BASE64_STANDARD.decode(instance["private"].as_str().unwrap_or_default()).unwrap();
+    let mut private = match &bytes[..] {
+        b"" | b"null" => serde_json::Map::new(),
+        json => serde_json::from_slice(json).unwrap(),
+    };
+    private.remove("pvelink_guest_at_plan");
+    private
+}
+
 /// Asserts that the plan is empty, and that a refresh keeps every value of the state.
 #[track_caller]
 fn assert_state_opens_whole(project: &Project) {
@@ -126,7 +138,7 @@ fn assert_state_opens_whole(project: &Project) {
         let state = project.state();
         let resources = state["resources"].as_array().unwrap().iter();
         let instances = resources.map(|resource| &resource["instances"][0]);
-        instances.map(|it| (it["attributes"].clone(), it["private"].clone())).collect::<Vec<_>>()
+        instances.map(|it| (it["attributes"].clone(), private_state(it))).collect::<Vec<_>>()
     };
     let released = instances();
     project.command_without_init(&["plan", "-detailed-exitcode"]).succeeds();
