@@ -181,7 +181,7 @@ fn every_argument_is_a_setting_steers_the_provider_or_is_ignored_by_telmate_too(
     let steering = "vmid clone clone_id full_clone pxe force_recreate_on_change_of storage \
         force_create target_node target_nodes automatic_reboot automatic_reboot_severity \
         define_connection_info agent_timeout skip_ipv4 skip_ipv6 wait_for_ipv6 require_address \
-        strict_address wait_for_port create read update delete default";
+        strict_address wait_for_port fail_on_hard_stop create read update delete default";
     let naming_a_device = "id slot type ignore";
     let sleeps = "additional_wait clone_wait ci_wait";
     let ignored = "bootdisk os_type os_network_config ssh_forward_ip ssh_user ssh_private_key";
