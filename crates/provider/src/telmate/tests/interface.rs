@@ -108,18 +108,10 @@ fn the_schema_differs_from_the_shared_record_of_telmates_only_on_purpose() {
         theirs(&all, fields, &Json::Null, "", &mut expected);
     }
     ours(&VM, &VM.schema(), "", &mut found);
-    let added: Vec<_> = found.keys().filter(|path| !expected.contains_key(*path)).collect();
-    assert_eq!(
-        added,
-        [
-            "migrated_from",
-            "require_address",
-            "storage",
-            "strict_address",
-            "wait_for_ipv6",
-            "wait_for_port"
-        ]
-    );
+    // `tests/interface` records what we add. None of it may be required of Telmate's users.
+    for (path, facts) in found.iter().filter(|(path, _)| !expected.contains_key(*path)) {
+        assert!(!facts.contains(" required "), "{path}: {facts}");
+    }
 
     let mut defaults = Vec::new();
     for (path, facts) in expected.iter().filter(|(path, facts)| found.get(*path) != Some(facts)) {
