@@ -122,7 +122,7 @@ fn an_attribute_yields_only_to_a_sibling_that_exists() {
 }
 
 #[test]
-fn terraform_checks_the_plans_of_all_resources_but_telmates() {
+fn terraform_checks_the_plans_of_all_resources_but_telmates_and_the_node_key() {
     let mut unchecked = served();
     unchecked.retain(|it| it.table.has(BlockFlag::LegacyTypeSystem));
     let unchecked: std::collections::BTreeSet<_> = unchecked.iter().map(|it| it.name).collect();
@@ -131,6 +131,7 @@ fn terraform_checks_the_plans_of_all_resources_but_telmates() {
         [
             "proxmox_cloud_init_disk",
             "proxmox_lxc",
+            "proxmox_node_key",
             "proxmox_pool",
             "proxmox_storage_iso",
             "proxmox_vm_qemu"

@@ -14,7 +14,10 @@ use crate::schema::prelude::*;
 names! { TABLE => HOST_KEY, ID, MISSING_ON, NAME, POOL, PRIVATE_KEY, PUBLIC_KEY, READ_ONLY, SSH }
 
 static TABLE: LazyLock<BlockSpec> = LazyLock::new(|| {
-    block("", "An SSH key that can run only pvelink's node program, on every node. The provider needs an administrator's `ssh`, or the password of `root@pam`.").attributes([
+    block("", "An SSH key that can run only pvelink's node program, on every node. The provider needs an administrator's `ssh`, or the password of `root@pam`.")
+    // A generated key takes the place of `private_key = ""`, which a checked plan may not do.
+    .with(BlockFlag::LegacyTypeSystem)
+    .attributes([
         attribute("name", Text, "The owner of the snippets that it writes: up to 32 letters, digits, `-` and `_`.")
             .required()
             .canonical(canonical_as::<AccountName>)
@@ -61,7 +64,7 @@ impl ResourceType for NodeKeyResource {
     }
 
     async fn plan(&self, change: Change, _: &Operation) -> Result<Plan> {
-        plan(&change.config, &change.prior)
+        Ok(plan(&change.config, &change.prior))
     }
 
     /// Ctrl-C does not interrupt it, since a new key would be installed and not stored.
@@ -173,26 +176,19 @@ async fn log_in_as_administrator<'a>(
     }
 }
 
-fn plan(config: &Value, prior: &Value) -> Result<Plan> {
+fn plan(config: &Value, prior: &Value) -> Plan {
     let mut plan = TABLE.plan(config, prior);
     let (given, stored) = (TABLE.canonicalize(config), TABLE.canonicalize(prior));
     let (private, public) = pair(&given, &stored, prior.is_null());
-    if private.is_unknown()
-        && given[PUBLIC_KEY].is_null()
-        && config[PRIVATE_KEY].as_str() == Some("")
-    {
-        let why = "it is blank, and Terraform lets a generated key take the place only of null";
-        return Err(PRIVATE_KEY.invalid(why).fix("pass null, or leave it out"));
-    }
     for (name, key) in [(PRIVATE_KEY, private), (PUBLIC_KEY, public)] {
         // A key that stays keeps its stored spelling.
         let key = if key == stored[name] { prior[name].clone() } else { key };
-        if given[name].is_null() && TABLE.may_plan(name, config, prior, &key) {
+        if given[name].is_null() {
             plan.state.value.set(name, key);
         }
     }
     plan.state.value.set(MISSING_ON, Value::List(Vec::new()));
-    Ok(plan)
+    plan
 }
 
 async fn refresh(keys: &AuthorizedKeys<'_>, stored: &Value, call: &Operation) -> Result<Value> {
@@ -293,16 +289,15 @@ mod tests {
     }
 
     #[test]
-    fn a_blank_key_is_planned_as_terraform_allows() {
+    fn a_blank_key_is_the_same_as_none() {
         let (ours, blank, null) = (new_pair(), Value::from(""), Value::Null);
         let planned = |config: Value, prior: &Value| {
-            let value = plan(&config, prior).map_err(|error| error.path.to_string())?.state.value;
-            Ok::<_, String>((value[PRIVATE_KEY].clone(), value[PUBLIC_KEY].clone()))
+            let value = plan(&config, prior).state.value;
+            (value[PRIVATE_KEY].clone(), value[PUBLIC_KEY].clone())
         };
-        assert_eq!(planned(keys(&blank, &blank), &keys(&ours.0, &ours.1)), Ok(ours.clone()));
-        assert_eq!(planned(keys(&blank, &ours.1), &null), Ok((blank.clone(), ours.1)));
-        assert_eq!(planned(keys(&null, &blank), &null), Ok((Value::Unknown, blank.clone())));
-        assert_eq!(planned(keys(&blank, &null), &null), Err("private_key".into()));
+        assert_eq!(planned(keys(&blank, &blank), &keys(&ours.0, &ours.1)), ours);
+        assert_eq!(planned(keys(&blank, &ours.1), &null), (null.clone(), ours.1));
+        assert_eq!(planned(keys(&blank, &blank), &null), (Value::Unknown, Value::Unknown));
     }
 
     #[test]
