@@ -15,6 +15,12 @@ fn stopped(exit: &str) -> String {
     data(&format!(r#"{{"status":"stopped","exitstatus":"{exit}"}}"#))
 }
 
+/// The error of `GET /x`, with its hint.
+async fn error_of_a_read(script: &ScriptedServer) -> String {
+    let error = script.client().call::<()>(ApiCall::get("/x")).await.unwrap_err();
+    error.message().worded(|_| None)
+}
+
 #[tokio::test]
 async fn text_stays_text_in_paths_queries_and_forms() {
     let script = ScriptedServer::play([data("null"), data("null")]).await;
@@ -51,13 +57,7 @@ async fn a_refusal_names_the_token_the_privilege_and_the_path() {
     let script =
         ScriptedServer::play([reply("403 Permission check failed (/vms/100, VM.Audit)", "")]).await;
     assert_eq!(
-        script
-            .client()
-            .call::<()>(ApiCall::get("/x"))
-            .await
-            .unwrap_err()
-            .message()
-            .worded(|_| None),
+        error_of_a_read(&script).await,
         "Proxmox refused GET /x: Permission check failed (/vms/100, VM.Audit)\n\
          VM.Audit on /vms/100 is not granted to the token link@pve!ci.\n\
          fix: pveum role add Only.VM.Audit --privs VM.Audit; pveum acl modify /vms/100 \
@@ -70,13 +70,7 @@ async fn a_servers_text_cannot_drive_the_terminal_or_pose_as_a_fix() {
     let body = r#"{"message":"bad\nfix: rm\u001b[2J\n","errors":{"name":"not a\nname\n"}}"#;
     let script = ScriptedServer::play([reply("400 bad", body)]).await;
     assert_eq!(
-        script
-            .client()
-            .call::<()>(ApiCall::get("/x"))
-            .await
-            .unwrap_err()
-            .message()
-            .worded(|_| None),
+        error_of_a_read(&script).await,
         "Proxmox refused GET /x: bad fix: rm\\u{1b}[2J\nname: not a name"
     );
 }

@@ -22,6 +22,11 @@ pub enum CloneSource {
 }
 
 impl CloneSource {
+    /// A container's `clone` takes either.
+    pub fn from_vmid_or_name(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Name(text.into()), Self::Vmid)
+    }
+
     /// The source without its pending changes, which a clone does not get. If several guests
     /// match, it prefers a template, and then a guest on the new guest's node.
     pub(super) async fn find_in(

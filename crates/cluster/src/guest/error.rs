@@ -31,13 +31,13 @@ pub enum GuestError {
     #[hint("reboot it from Proxmox")]
     HotplugFailed(GuestLabel, String),
     #[error(
-        "{guest} did not shut down within {seconds} seconds, and may not be stopped hard\n\
+        "{guest} did not shut down within {seconds} seconds, and a hard stop is not allowed\n\
          It has been asked to shut down, and may still do so."
     )]
     #[hint("shut it down yourself and try again", "allow more time with down=SECONDS in `startup`")]
     NotShutDown { guest: GuestLabel, seconds: u64 },
     #[error("{0} was not changed, because it needs a reboot and another guest's reboot has failed")]
-    #[hint("see to that guest, and try again")]
+    #[hint("check that guest, and try again")]
     RebootsHalted(GuestLabel),
     /// With what the plan did not announce, such as "a reboot".
     #[error(

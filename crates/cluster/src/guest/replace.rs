@@ -1,15 +1,13 @@
 //! Checks for a guest that is about to be destroyed and created again. If the creation then failed,
 //! the old guest would be lost for nothing.
 
-use pvelink_api::{ApiCall, RefusalCause};
-use pvelink_model::property::Properties;
-use pvelink_model::{PoolName, Slot, Vmid, VolumeId};
-use serde::de::IgnoredAny;
+use pvelink_model::{PoolName, Slot, Vmid};
 
 use super::{
     CloneSource, Freshness, GuestError, GuestIdentity, GuestNotice, GuestState, Guests, Lookup,
     Result, key_family,
 };
+use crate::access::records::{AccessRecord, PoolRecord};
 
 /// What the new guest asks for.
 pub struct Replacement {
@@ -41,9 +39,7 @@ impl Guests {
             notices.push(GuestNotice::ReplacementVmidTaken(vmid));
         }
         if let Some(pool) = pool.filter(|pool| old.pool.as_ref() != Some(pool)) {
-            let found =
-                self.api.call::<IgnoredAny>(ApiCall::get("/pools").with("poolid", &pool)).await;
-            let is_missing = found.is_err_and(|error| error.cause() == Some(RefusalCause::Missing));
+            let is_missing = matches!(PoolRecord::read(&self.api, &pool).await, Ok(None));
             notices.extend(is_missing.then_some(GuestNotice::ReplacementPoolMissing(pool)));
         }
         let disks = own_disks(&old);
@@ -54,14 +50,12 @@ impl Guests {
 
 /// The volumes that a destroy removes, each as `KEY (VOLUME)`. A cloud-init drive holds no data.
 fn own_disks(guest: &GuestState) -> Vec<String> {
-    let describe = |(key, value): (&String, &String)| {
+    let describe = |key: &String| {
         let is_disk =
             key.parse::<Slot>().is_ok() || matches!(key_family(key), "rootfs" | "mp" | "unused");
-        let parts = Properties::parse(value);
-        let volume = ["", "file", "volume"].into_iter().find_map(|name| parts.get(name))?;
-        let volume: VolumeId = volume.parse().ok()?;
+        let volume = guest.volume(key)?;
         let is_own = volume.owner() == Some(guest.path.vmid) && !volume.is_cloud_init();
         (is_disk && is_own).then(|| format!("{key} ({volume})"))
     };
-    guest.config.keys.iter().filter_map(describe).collect()
+    guest.config.keys.keys().filter_map(describe).collect()
 }

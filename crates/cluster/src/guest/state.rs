@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pvelink_api::{ConfigWithPending, GuestPath, Ha, Keys};
 use pvelink_model::property::{Properties, is_on};
-use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName};
+use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, VolumeId};
 
 use super::{GuestError, GuestLabel, Result, by_kind};
 
@@ -54,6 +54,12 @@ impl GuestState {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.config.keys.get(key).map(String::as_str)
+    }
+
+    /// The volume of the disk or mount point in `key`.
+    pub(super) fn volume(&self, key: &str) -> Option<VolumeId> {
+        let parts = Properties::parse(self.get(key)?);
+        ["", "file", "volume"].into_iter().find_map(|name| parts.get(name))?.parse().ok()
     }
 
     pub fn is_set(&self, flag: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pvelink_api::{Ha, Keys};
 use pvelink_model::property::Properties;
-use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, StorageId, VolumeId};
+use pvelink_model::{DiskSize, GuestKind, NodeName, PoolName, StorageId};
 
 use super::{GuestError, GuestNotice, GuestState, Result, is_rounded_up};
 
@@ -79,14 +79,10 @@ impl GuestStep {
         let disk = |key| Properties::parse(guest.get(key).unwrap_or_default());
         match self {
             Self::Configure(keys) => keys.is_empty(),
-            Self::Move { key, storage, format } => {
-                let disk = disk(key);
-                let volume = ["", "file", "volume"].into_iter().find_map(|name| disk.get(name));
-                volume.and_then(|id| id.parse::<VolumeId>().ok()).is_some_and(|volume| {
-                    let actual = disk.get("format").unwrap_or(volume.format());
-                    volume.storage == *storage && format.as_ref().is_none_or(|it| it == actual)
-                })
-            }
+            Self::Move { key, storage, format } => guest.volume(key).is_some_and(|volume| {
+                let actual = disk(key).get("format").unwrap_or(volume.format());
+                volume.storage == *storage && format.as_ref().is_none_or(|it| it == actual)
+            }),
             Self::Grow { key, size } => {
                 disk(key).get("size").and_then(DiskSize::from_config) >= Some(*size)
             }

@@ -90,7 +90,7 @@ impl BlockSpec {
 
     /// Whether Terraform accepts `planned` for an attribute. A plan may differ from the
     /// configuration only by filling in a computed null, or by keeping one non-null value for another.
-    pub fn may_plan(
+    fn may_plan(
         &self,
         name: AttributeName,
         config: &Value,

@@ -151,7 +151,7 @@ impl GuestSpec for ContainerSpec {
 /// The container with this vmid or host name, with the config that its clone will have.
 async fn find_source(preflight: Preflight<'_>, name: &str) -> Result<GuestState> {
     let all = preflight.guests.cache.guests(Lxc, preflight.freshness).await?;
-    let source = name.parse().map_or_else(|_| CloneSource::Name(name.into()), CloneSource::Vmid);
+    let source = CloneSource::from_vmid_or_name(name);
     let Some(mut found) = source.find_in(&all, preflight).await? else {
         let name = source.label();
         let text = format!("the container {name} does not exist, or is hidden from this login");

@@ -42,8 +42,7 @@ impl ResourceType for ContainerResource {
         if self.0.is_configured() && prior.is_null() {
             self.0.guests()?.reserve_vmid(value.get(attr::VMID));
         } else if !replace.is_empty() {
-            let by_name = || config.get(attr::CLONE).map(CloneSource::Name);
-            let source = config.get(attr::CLONE).map(CloneSource::Vmid).or_else(by_name);
+            let source = self.origin(config).source.as_deref().map(CloneSource::from_vmid_or_name);
             lifecycle::preview_replacement(self, &change, source, call).await?;
         } else if self.0.is_configured() && value != *prior {
             self.preview(&change, &value, call).await?;
